@@ -1,0 +1,19 @@
+# No faultScheduling here, so policies/serving.yaml decides how its replicas move.
+apiVersion: npu-reconciler.dev/v1alpha1
+kind: NPUJob
+metadata:
+  name: embed
+  namespace: serving
+spec:
+  workload: deployment
+  pool: a2
+  replicas: 3
+  chips: 1
+  template:
+    spec:
+      containers:
+        - name: embed
+          image: example.com/embed:2.0
+          args: ["--port", "8080"]
+          readinessProbe:
+            httpGet: {path: /health, port: 8080}

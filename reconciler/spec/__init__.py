@@ -1,0 +1,1 @@
+"""Internal. The vocabulary: our kinds, object identity, findings, plans and stored state."""

@@ -1,0 +1,18 @@
+"""The names that we put on things in a cluster."""
+
+GROUP = "npu-reconciler.dev"
+API_VERSION = f"{GROUP}/v1alpha1"
+STATE_NAMESPACE = "reconciler-system"
+
+NAME_LABEL = f"{GROUP}/name"  # on every applied object: the name that syncs it
+POOL_LABEL = f"{GROUP}/pool"  # on nodes
+JOB_LABEL = f"{GROUP}/job"  # on an NPUJob's pods
+
+FAULT_SCHEDULING = f"{GROUP}/fault-scheduling"  # on a workload: grace, force or off
+PRUNE = f"{GROUP}/prune"  # enabled or disabled
+ALLOW = f"{GROUP}/allow"  # rules to waive
+
+
+def field_manager(name: str) -> str:
+    """Permanent: a new manager name would strand every field that the old one owns."""
+    return f"{GROUP}/{name}"

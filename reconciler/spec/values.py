@@ -1,0 +1,81 @@
+"""The value types that our kinds are made of."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+MAX_POOL_NODES = 20_000
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
+_LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_RANGE = re.compile(r"([^\[\]]*)\[([0-9,-]+)\]([^\[\]]*)")
+_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+_AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(h|ms|m|s)"
+
+
+def parse_duration(value: Any) -> float:
+    """Seconds, from a number of seconds or from text such as `1m30s`."""
+    text = str(value)
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        return float(text)
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text):
+        raise ValueError("write a duration such as 30s, 5m or 1h30m")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+
+
+def format_duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def expand_nodes(pattern: str) -> list[str]:
+    """The names in `npu-[01-03,07]`. A plain name is its own list."""
+    names = [pattern]
+    if match := _RANGE.fullmatch(pattern):
+        names = []
+        for part in match[2].split(","):
+            bounds = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
+            first, last = (bounds[1], bounds[2] or bounds[1]) if bounds else ("1", "0")
+            numbers = range(int(first), int(last) + 1)
+            if not numbers:
+                raise ValueError("write a range from low to high, such as npu-[01-16]")
+            if len(names) + len(numbers) > MAX_POOL_NODES:
+                raise ValueError(f"a pool holds at most {MAX_POOL_NODES} nodes; split it")
+            names += [f"{match[1]}{number:0{len(first)}}{match[3]}" for number in numbers]
+    if not all(len(name) <= 253 and re.fullmatch(_DNS_NAME, name) for name in names):
+        raise ValueError('write a node name in lower case, or one range such as "npu-[01-16]"')
+    return names
+
+
+def _node_pattern(pattern: str) -> str:
+    expand_nodes(pattern)
+    return pattern
+
+
+def _matching(pattern: str, longest: int, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if len(value) > longest or not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+Name = Annotated[str, _matching(_DNS_LABEL, 63, "use at most 63 lower-case letters, digits and hyphens")]
+LabelKey = Annotated[
+    str, _matching(f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "write a label key such as example.com/rack")
+]
+LabelValue = Annotated[
+    str, _matching(f"({_LABEL_WORD})?", 63, "a label value is at most 63 letters, digits, '-', '_' and '.'")
+]
+Labels = dict[LabelKey, LabelValue]
+NodePattern = Annotated[str, AfterValidator(_node_pattern)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+# YAML reads an unquoted `off` as false.
+Mode = Annotated[
+    Literal["grace", "force", "off"], BeforeValidator(lambda value: "off" if value is False else value)
+]
