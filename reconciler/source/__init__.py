@@ -1,0 +1,1 @@
+"""Internal. Reads manifests from a working tree or from git."""

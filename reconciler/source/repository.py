@@ -1,0 +1,139 @@
+"""REPO and its options, read as a Revision."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from reconciler.source import selection, urls
+from reconciler.source.files import check_size, read_documents
+from reconciler.source.git import FILE, Git, Mirror, identity_of
+from reconciler.source.trees import CommitTree, Tree, WorkingTree
+from reconciler.spec import validation
+from reconciler.spec.documents import Document, Revision
+from reconciler.spec.findings import Failure, Finding, Location
+from reconciler.spec.kinds import Config
+from reconciler.spec.state import Origin
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line says about the source."""
+
+    repo: str = "."
+    rev: str | None = None
+    paths: tuple[str, ...] = ()
+    config: str | None = None
+    name: str | None = None
+
+
+class Repository:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._parsed: dict[tuple[str, str], list[Document]] = {}
+        self._mirror: Mirror | None = None
+        self.folder: Path | None = Path(request.repo).resolve()
+        if urls.is_url(request.repo) and not Path(request.repo).is_dir():
+            self.folder, self._mirror = None, Mirror(request.repo)
+
+    def __str__(self) -> str:
+        return urls.redact(self.request.repo)
+
+    def read(self) -> Revision:
+        """Blocks on git and the disk. A file that does not parse is a finding; anything else is raised."""
+        tree, identity, prefix = self._open()
+        config_file, config, config_document = self._config(tree)
+        paths = self._paths(tree, config, config_document)
+        selection.refuse_unreadable(tree, paths)
+        configs = {selection.CONFIG_FILE, config_file}
+        files = selection.manifests(tree, paths, configs)
+        documents, findings = self._parse(tree, files)
+
+        uncommitted = False
+        if isinstance(tree, WorkingTree):
+            head = tree.head()
+            read = [*files, *({config_file} & tree.kinds.keys())]
+            uncommitted = (
+                head is None
+                or read != [*selection.manifests(head, paths, configs), *({config_file} & head.kinds.keys())]
+                or not tree.matches(head, read)
+            )
+        origin = Origin(
+            repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + p) for p in paths}))
+        )
+        return Revision(origin, tree.commit, uncommitted, config, tuple(documents), tuple(findings))
+
+    def _open(self) -> tuple[Tree, str, str]:
+        """The files, the repository's identity, and REPO's path within it."""
+        rev = self.request.rev
+        if self._mirror:
+            tree = self._commit_tree(self._mirror, self._mirror.fetch(rev))
+            return tree, identity_of(self.request.repo, Path()), ""
+        assert self.folder
+        if not self.folder.is_dir():
+            fix = "name its folder, and the file with --path" if self.folder.exists() else "check the path"
+            raise Failure("path", f"{self} is neither a folder nor a git URL; {fix}")
+        git = Git.enclosing(self.folder)
+        if git is None:
+            if rev:
+                raise Failure(
+                    "revision", f"{self} is not a git repository, so it has no {rev}; leave out --rev"
+                )
+            return WorkingTree(self.folder, None), str(self.folder), ""
+        if rev or git.is_bare:
+            return self._commit_tree(git, git.commit(rev or "HEAD")), git.identity(), git.prefix
+        return WorkingTree(self.folder, git), git.identity(), git.prefix
+
+    def _commit_tree(self, git: Git, commit: str | None) -> CommitTree:
+        if commit is None:
+            rev = self.request.rev or "HEAD"
+            raise Failure("revision", f"{self} has no branch, tag or commit named {rev}; check --rev")
+        return CommitTree(git, commit)
+
+    def _config(self, tree: Tree) -> tuple[str, Config, Document]:
+        file = self.request.config or selection.CONFIG_FILE
+        if Path(file).is_absolute():
+            check_size(file, Path(file).stat().st_size)
+            documents = read_documents(file, Path(file).read_bytes())
+            if self.folder and Path(file).resolve().is_relative_to(self.folder):
+                file = Path(file).resolve().relative_to(self.folder).as_posix()
+        elif tree.kinds.get(file := selection.inside(file)) == FILE:
+            documents = read_documents(file, tree.read(file))
+        elif self.request.config or file in tree.kinds:
+            raise Failure("path", f"{self} has no regular file {file}; check --config")
+        else:
+            documents = []
+        if len(documents) > 1:
+            raise Failure("schema", "a second document; keep the settings in one", documents[1].source)
+        document = documents[0] if documents else Document({}, Location(file))
+        config = _valid_config(document)
+        if self.request.name is not None:
+            named = _valid_config(Document({"name": self.request.name}, Location("--name")))
+            config = config.model_copy(update={"name": named.name})
+        return file, config, document
+
+    def _paths(self, tree: Tree, config: Config, document: Document) -> tuple[str, ...]:
+        named: list[tuple[str, Location | None]] = [(path, None) for path in self.request.paths]
+        named = named or [(path, document.at("paths", i)) for i, path in enumerate(config.paths or [])]
+        for path, source in named:
+            if not selection.exists(tree, selection.inside(path, source)):
+                at = f" at {self.request.rev}" if self.request.rev else ""
+                raise Failure("path", f"{self} has no files under {path}{at}; check the path", source)
+        return tuple(selection.inside(path) for path, _ in named) or selection.default_paths(tree)
+
+    def _parse(self, tree: Tree, files: list[str]) -> tuple[list[Document], list[Finding]]:
+        parsed, findings = {}, []
+        for file in files:
+            try:
+                blob = (file, tree.blob_id(file))
+                parsed[blob] = self._parsed.get(blob) or read_documents(file, tree.read(file))
+            except Failure as failure:
+                findings.append(failure.finding)
+        self._parsed = parsed
+        return [document for documents in parsed.values() for document in documents], findings
+
+
+def _valid_config(document: Document) -> Config:
+    config = validation.parse(Config, document)
+    if isinstance(config, list):
+        raise Failure(config[0].rule, config[0].message, config[0].source)
+    return config
