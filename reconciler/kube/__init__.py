@@ -1,0 +1,1 @@
+"""Internal. Makes every request to the Kubernetes API."""

@@ -1,0 +1,248 @@
+"""Requests to the API server, with plain dicts in and out."""
+
+import asyncio
+import random
+import re
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from reconciler.kube.credentials import Credentials
+from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.kube.resources import PODS, Resource
+from reconciler.spec.objects import Json
+
+_PAGE = 500
+_ATTEMPTS = 6
+_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
+# The server reads an apply as YAML, which refuses or rewrites these characters unless they are escaped.
+_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+class Applied(NamedTuple):
+    body: Json
+    created: bool
+
+
+@dataclass(frozen=True)
+class Client:
+    _session: aiohttp.ClientSession
+    _credentials: Credentials
+    _fence: Callable[[], None] = lambda: None
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, kubeconfig: str | None, context: str | None = None) -> AsyncIterator[Self]:
+        credentials = await Credentials.load(kubeconfig, context)
+        # No shared limit: a Lease renewal or an eviction must not queue behind a large sync.
+        connector = aiohttp.TCPConnector(ssl=credentials.tls(), limit=0)
+        headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
+        async with aiohttp.ClientSession(
+            connector=connector, headers=headers, proxy=credentials.proxy
+        ) as session:
+            yield cls(session, credentials)
+
+    def fenced(self, fence: Callable[[], None]) -> Self:
+        """A client that calls `fence`, which may raise, just before each write."""
+        return replace(self, _fence=fence)
+
+    async def read(self, path: str) -> Json | None:
+        """None means 404 and nothing else: a denial or a timeout is never taken for absence."""
+        try:
+            return (await self._request("GET", path)).body
+        except ApiError as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        return await self.read(resource.path(namespace, name))
+
+    async def pages(
+        self, resource: Resource, namespace: str = "", selector: str = ""
+    ) -> AsyncIterator[tuple[list[Json], str]]:
+        """Each page's objects, with the version to watch from."""
+        query = {"limit": str(_PAGE), "labelSelector": selector}
+        kind = {"apiVersion": resource.api_version, "kind": resource.kind}
+        while True:
+            page = (await self._request("GET", resource.path(namespace), query)).body
+            yield [item | kind for item in page["items"] or []], page["metadata"]["resourceVersion"]
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    async def apply(self, resource: Resource, body: Json, manager: str, *, dry_run: bool = False) -> Applied:
+        query = {"fieldManager": manager, "force": "true", "dryRun": "All" if dry_run else ""}
+        return await self._request(
+            "PATCH", _path_of(resource, body), query, body, "application/apply-patch+yaml"
+        )
+
+    async def create(self, resource: Resource, body: Json) -> Json:
+        return (
+            await self._request("POST", resource.path(body["metadata"].get("namespace", "")), {}, body)
+        ).body
+
+    async def update(self, resource: Resource, body: Json) -> Json:
+        return (await self._request("PUT", _path_of(resource, body), {}, body)).body
+
+    async def merge(
+        self, resource: Resource, patch: Json, *, subresource: str = "", manager: str = ""
+    ) -> Json:
+        """A merge patch. A `uid` or `resourceVersion` in its metadata makes it conditional."""
+        path, query = _path_of(resource, patch, subresource), {"fieldManager": manager}
+        return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
+
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str, *, at_once: bool = False
+    ) -> None:
+        # Without a propagation policy a Job's pods are orphaned, and keep their chips.
+        options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        if at_once:
+            options["gracePeriodSeconds"] = 0
+        await self._remove("DELETE", resource.path(namespace, name), options)
+
+    async def evict(self, namespace: str, name: str, uid: str) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": namespace, "name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        await self._remove("POST", PODS.path(namespace, name, "eviction"), eviction)
+
+    async def watch(
+        self, resource: Resource, namespace: str, selector: str, version: str
+    ) -> AsyncIterator[Json]:
+        seconds = random.randint(300, 600)
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "labelSelector": selector,
+            "resourceVersion": version,
+            "timeoutSeconds": str(seconds),
+        }
+        # Our own deadline too: a proxy can drop the stream without a word.
+        deadline = aiohttp.ClientTimeout(total=seconds + 15, sock_connect=10)
+        path = resource.path(namespace)
+        async with self._send("GET", path, query, deadline) as response:
+            if response.status != 200:
+                raise _refusal(path, response.status, await response.read())
+            rest = b""
+            async for chunk in response.content.iter_any():  # an event can outgrow the line reader's limit
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    event = orjson.loads(line)
+                    if event["type"] == "ERROR":
+                        raise _refusal(path, event["object"].get("code", 500), orjson.dumps(event["object"]))
+                    yield event
+
+    async def _remove(self, method: str, path: str, body: Json) -> None:
+        try:
+            await self._request(method, path, {}, body)
+        except ApiError as refusal:
+            # Either way, the object with that UID is gone.
+            if refusal.status != 404 and not (refusal.status == 409 and refusal.other_uid):
+                raise
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> Applied:
+        data = None if body is None else _encode(body)
+        attempt = 0
+        while True:
+            attempt += 1
+            async with self._send(method, path, query or {}, _TIMEOUT, data, content_type) as response:
+                content = await response.read()
+            if response.status < 300:
+                return Applied(self._decode(content), created=response.status == 201)
+            refusal = _refusal(path, response.status, content)
+            pause = response.headers.get("Retry-After", "")
+            # A disruption budget's 429 is an answer, not throttling.
+            if not pause.isdigit() or attempt == _ATTEMPTS or "DisruptionBudget" in refusal.causes:
+                raise refusal
+            await asyncio.sleep(min(int(pause), 10))
+
+    @asynccontextmanager
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        deadline: aiohttp.ClientTimeout,
+        data: bytes | None = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = [*await self._credentials.headers(), ("Content-Type", content_type)]
+        url = URL(self._credentials.server + path, encoded=True).with_query(
+            {k: v for k, v in query.items() if v}
+        )
+        if method != "GET":
+            self._fence()
+        try:
+            async with self._session.request(
+                method,
+                url,
+                data=data,
+                headers=headers,
+                timeout=deadline,
+                allow_redirects=False,
+                server_hostname=self._credentials.server_name,
+            ) as response:
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as failure:
+            raise self._unreachable(_cause(failure)) from None
+
+    def _decode(self, content: bytes) -> Json:
+        try:
+            return dict(orjson.loads(content))
+        except (ValueError, TypeError):
+            raise self._unreachable("what answers there is not a Kubernetes API server") from None
+
+    def _unreachable(self, why: str) -> Unreachable:
+        return Unreachable(str(URL(self._credentials.server).with_user(None)), why)
+
+
+def _path_of(resource: Resource, body: Json, subresource: str = "") -> str:
+    return resource.path(body["metadata"].get("namespace", ""), body["metadata"]["name"], subresource)
+
+
+def _encode(body: Json) -> bytes:
+    return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(body).decode()).encode()
+
+
+def _refusal(path: str, status: int, content: bytes) -> ApiError:
+    try:
+        answer: Any = orjson.loads(content)
+    except ValueError:
+        answer = None
+    secret = re.match(r"/api/v1/(namespaces/[^/]+/)?secrets\b", path) is not None
+    return ApiError(status, answer if isinstance(answer, dict) else {}, secret=secret)
+
+
+def _cause(failure: Exception) -> str:
+    if isinstance(failure, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(failure, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not signed by the kubeconfig's authority, or not for that name"
+    if isinstance(failure, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    if isinstance(failure, ssl.SSLError):
+        return "the TLS handshake failed"
+    if isinstance(failure, aiohttp.ClientConnectorError):
+        return (
+            "the connection was refused"
+            if isinstance(failure.os_error, ConnectionError)
+            else "no route to it"
+        )
+    return "the connection was lost"

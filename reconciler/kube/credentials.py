@@ -1,0 +1,126 @@
+"""Chooses the cluster as kubectl does, and proves who we are to it."""
+
+import os
+import ssl
+import time
+import urllib.request
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from kubernetes.aio.client import Configuration
+from kubernetes.aio.config import incluster_config, kube_config
+
+from reconciler.spec.findings import Failure, Location, suggestion
+
+_REFRESH_AFTER = 60
+
+
+@dataclass
+class Credentials:
+    _settings: Any = field(repr=False)
+    _loader: Any = field(default=None, repr=False)
+    _user: dict[str, Any] = field(default_factory=dict, repr=False)
+    _loaded_at: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    async def load(cls, kubeconfig: str | None, context: str | None) -> Self:
+        settings = Configuration()
+        files = _kubeconfig_files(kubeconfig)
+        if not files:
+            _load_in_cluster(settings, context)
+            return cls(settings)
+        # The library's errors quote whole entries of the file, tokens included, so none is passed on.
+        try:
+            merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
+            loader = kube_config.KubeConfigLoader(
+                merger.config, _choose_context(merger, context), config_base_path=None
+            )
+            await loader.load_and_set(settings)
+            credentials = cls(settings, loader, loader._user.value if loader._user else {})
+            credentials.tls()
+        except (Failure, PermissionError):
+            raise
+        except Exception as invalid:
+            mark = getattr(invalid, "problem_mark", None)
+            where = Location(mark.name, mark.line + 1) if mark else Location(os.pathsep.join(files))
+            message = (
+                "not a usable kubeconfig; check it, and the files that it names, with kubectl config view"
+            )
+            raise Failure("kubeconfig", message, where) from None
+        return credentials
+
+    @property
+    def server(self) -> str:
+        host = str(self._settings.host).rstrip("/")
+        return host if "://" in host else f"https://{host}"
+
+    @property
+    def server_name(self) -> str | None:
+        return self._settings.tls_server_name or None
+
+    @property
+    def proxy(self) -> str | None:
+        if self._settings.proxy:
+            return str(self._settings.proxy)
+        url = urlsplit(self.server)
+        host = url.hostname or ""
+        if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+            return None
+        return urllib.request.getproxies().get(url.scheme)
+
+    def tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self._settings.ssl_ca_cert)
+        # Python 3.13 made this the default, and older clusters' CAs do not meet it.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if self._settings.cert_file:
+            context.load_cert_chain(self._settings.cert_file, self._settings.key_file)
+        if not self._settings.verify_ssl:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+    async def headers(self) -> list[tuple[str, str]]:
+        if self._loader and time.monotonic() - self._loaded_at > _REFRESH_AFTER:
+            self._loaded_at = time.monotonic()
+            await self._loader.load_and_set(self._settings)
+        token = await self._settings.get_api_key_with_prefix("BearerToken")
+        headers = [("Authorization", token.strip())] if token else []
+        # The library drops impersonation, and we would act with more rights than kubectl has.
+        if user := self._user.get("as"):
+            headers.append(("Impersonate-User", user))
+        return headers + [("Impersonate-Group", group) for group in self._user.get("as-groups") or []]
+
+
+def _kubeconfig_files(kubeconfig: str | None) -> list[str]:
+    named = [kubeconfig] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
+    named = [name for name in named if name]
+    paths = [Path(name).expanduser() for name in named or ["~/.kube/config"]]
+    files = [str(path) for path in paths if path.is_file() and path.stat().st_size]
+    if named and not files:
+        option = "--kubeconfig" if kubeconfig else "KUBECONFIG"
+        raise Failure("kubeconfig", f"no kubeconfig at {', '.join(named)}; check {option}")
+    return files
+
+
+def _choose_context(merger: Any, context: str | None) -> str:
+    # kubectl takes the first file's current-context. The library takes the last, which is another cluster.
+    current = (merger.config_files[path].get("current-context") for path in merger.paths)
+    chosen = context or next(filter(None, current), None)
+    known = [entry["name"] for entry in merger.config.value["contexts"]]
+    if chosen is None:
+        raise Failure("kubeconfig", "the kubeconfig has no current context; give --context")
+    if chosen not in known:
+        raise Failure("kubeconfig", f"the kubeconfig has no context {chosen}; {suggestion(chosen, known)}")
+    return str(chosen)
+
+
+def _load_in_cluster(settings: Any, context: str | None) -> None:
+    if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        fix = "give --kubeconfig, set KUBECONFIG, or start one with: reconciler sandbox up"
+        raise Failure("kubeconfig", f"no cluster is configured; {fix}")
+    try:
+        incluster_config.load_incluster_config(settings)
+    except incluster_config.ConfigException:  # type: ignore[attr-defined]
+        raise Failure("kubeconfig", "this pod has no service account token; mount one") from None

@@ -1,0 +1,197 @@
+"""One writer at a time, by a Lease."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.kube.resources import LEASES
+from reconciler.kube.store import create_state
+from reconciler.spec import marks
+from reconciler.spec.findings import Failure
+from reconciler.spec.objects import Json, annotations_of, dig
+
+REMEDIATION = "remediation"
+
+_NOTE = f"{marks.GROUP}/note"
+
+log = logging.getLogger(__name__)
+
+
+def sync_lease(name: str) -> str:
+    return f"sync-{name}"
+
+
+def holder_of(lease: Json | None) -> str:
+    return str(dig(lease, "spec", "holderIdentity") or "")
+
+
+def note_of(lease: Json | None) -> str:
+    return annotations_of(lease or {}).get(_NOTE, "")
+
+
+@dataclass(frozen=True)
+class Timings:
+    duration: int = 15
+    renew_deadline: float = 10
+    retry: float = 2
+
+
+class Held(Failure):
+    def __init__(self, lease: str, holder: str) -> None:
+        self.holder = holder
+        what = f"Lease {marks.STATE_NAMESPACE}/{lease}"
+        super().__init__(
+            "lease", f"{holder} is running and holds {what}; leave the work to it, or stop it first"
+        )
+
+
+class Lost(Failure):
+    def __init__(self, lease: str) -> None:
+        super().__init__("lease", f"could not renew Lease {lease}, so stopped writing")
+
+
+class Lease:
+    def __init__(self, client: Client, name: str, timings: Timings | None = None) -> None:
+        self.name = name
+        self.note = ""  # published with each renewal, for `status`
+        self._identity = f"{socket.gethostname()}-pid{os.getpid()}-{secrets.token_hex(3)}"
+        self._client = client
+        self._timings = timings or Timings()
+        self._record: Json = {}
+        self._valid_until = 0.0
+
+    @asynccontextmanager
+    async def held(self, *, stand_by: bool = False) -> AsyncIterator[Client]:
+        """Gives a client that writes only while the Lease is ours, and cancels the block if it is lost.
+
+        A dead holder is waited out. A live one raises Held, unless we are to stand by.
+        """
+        await self._acquire(stand_by)
+        try:
+            async with asyncio.timeout(None) as tenure:
+                renewing = asyncio.create_task(self._keep(tenure))
+                try:
+                    yield self._client.fenced(self._check)
+                finally:
+                    renewing.cancel()
+                    await asyncio.wait([renewing])
+        except TimeoutError:
+            if tenure.expired():
+                raise Lost(self.name) from None
+            raise
+        finally:
+            await self._release()
+
+    async def keep_leading(self, lead: Callable[[Client], Awaitable[None]]) -> None:
+        """Runs `lead` whenever the Lease is ours, and stands by whenever it is not."""
+        complaint = ""
+        while True:
+            try:
+                async with self.held(stand_by=True) as client:
+                    complaint = ""
+                    await lead(client)
+            except (Lost, Unreachable, ApiError) as failure:
+                if not self._record and failure.finding.rule == "denied":
+                    raise
+                if str(failure) != complaint:
+                    log.error("%s", complaint := str(failure))
+                await asyncio.sleep(self._timings.retry)
+
+    async def _acquire(self, stand_by: bool) -> None:
+        # Clocks differ between machines, so time only how long we have seen the record stand still.
+        seen: Json | None = None
+        seen_at = 0.0
+        while True:
+            record = await self._read()
+            holder = holder_of(record)
+            if record and holder not in ("", self._identity):
+                if seen is None:
+                    log.info("%s holds Lease %s; waiting", holder, self.name)
+                elif record["spec"] != seen and not stand_by:
+                    raise Held(self.name, holder)
+                if record["spec"] != seen:
+                    seen, seen_at = record["spec"], time.monotonic()
+                if time.monotonic() - seen_at < (record["spec"].get("leaseDurationSeconds") or 0):
+                    await asyncio.sleep(self._timings.retry / 4)
+                    continue
+            transitions = (dig(record, "spec", "leaseTransitions") or 0) + (record is not None)
+            if await self._write(record, {"acquireTime": _now(), "leaseTransitions": transitions}):
+                return
+
+    async def _keep(self, tenure: asyncio.Timeout) -> None:
+        with suppress(TimeoutError):
+            while True:
+                await asyncio.sleep(self._timings.retry)
+                async with asyncio.timeout(self._valid_until - time.monotonic()):
+                    if not await self._renew():
+                        break
+        self._valid_until = 0
+        tenure.reschedule(0)
+
+    async def _renew(self) -> bool:
+        """Tries until it has an answer: whether the Lease is still ours."""
+        while True:
+            try:
+                return await self._write_if_ours({})
+            except Failure:
+                await asyncio.sleep(self._timings.retry)
+
+    async def _release(self) -> None:
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(self._timings.retry):
+                await self._write_if_ours({"holderIdentity": "", "leaseDurationSeconds": 1})
+        self._valid_until = 0
+
+    async def _write_if_ours(self, spec: Json) -> bool:
+        record: Json | None = self._record
+        while holder_of(record) == self._identity:
+            if await self._write(record, spec):
+                return True
+            record = await self._read()
+        return False
+
+    async def _write(self, record: Json | None, spec: Json) -> bool:
+        started = time.monotonic()
+        ours = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": self._timings.duration,
+            "renewTime": _now(),
+        }
+        metadata = record["metadata"] if record else {"namespace": marks.STATE_NAMESPACE, "name": self.name}
+        annotations = {**annotations_of(record or {}), _NOTE: self.note}
+        body = {
+            "metadata": metadata | {"annotations": annotations},
+            "spec": (dig(record, "spec") or {}) | ours | spec,
+        }
+        try:
+            if record:
+                self._record = await self._client.update(LEASES, body)
+            else:
+                self._record = await create_state(self._client, LEASES, body)
+        except ApiError as refusal:
+            if refusal.status == 409 or (record and refusal.status == 404):
+                return False
+            raise
+        self._valid_until = started + self._timings.renew_deadline
+        return True
+
+    async def _read(self) -> Json | None:
+        return await self._client.get(LEASES, marks.STATE_NAMESPACE, self.name)
+
+    def _check(self) -> None:
+        # A process that was paused wakes before its renewal does.
+        if time.monotonic() >= self._valid_until:
+            raise Lost(self.name)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")  # the server wants exactly six digits

@@ -1,0 +1,32 @@
+"""Where each kind lives in the API."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+
+class Resource(NamedTuple):
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        scope = ["namespaces", namespace] if namespace and self.namespaced else []
+        steps = [*scope, self.plural, name, subresource]
+        return "/".join([api_root(self.api_version), *(quote(step, safe="") for step in steps if step)])
+
+
+def api_root(api_version: str) -> str:
+    return f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
+
+
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+PODS = Resource("v1", "Pod", "pods")
+SECRETS = Resource("v1", "Secret", "secrets")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
