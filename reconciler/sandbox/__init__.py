@@ -1,0 +1,1 @@
+"""Internal. A real control plane on loopback, with simulated Ascend nodes."""

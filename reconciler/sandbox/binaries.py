@@ -1,0 +1,93 @@
+"""The control plane's programs, fetched once from conda-forge into the user's cache."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import platformdirs
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn
+
+from reconciler.spec.findings import Failure
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+_PREFIX = "kubernetes-1.34"
+_PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
+
+
+def locate(bin_dir: Path | None, console: Console) -> Path:
+    """The folder that holds the programs."""
+    folder = bin_dir.resolve() if bin_dir else _cached(_PREFIX, _PACKAGES, console) / "bin"
+    if missing := [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]:
+        fix = "check --bin-dir" if bin_dir else f"delete {folder.parent} to fetch them again"
+        raise Failure("sandbox", f"{folder} lacks {', '.join(missing)}; {fix}")
+    return folder
+
+
+def _cached(name: str, packages: Sequence[str], console: Console) -> Path:
+    cache = platformdirs.user_cache_path("npu-reconciler", ensure_exists=True)
+    prefix, scratch = cache / name, cache / f"{name}.download"
+    complete = prefix / ".complete"
+    with (cache / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            console.print(f"Fetching the control plane from conda-forge into {prefix} (once)")
+            try:
+                asyncio.run(_install(packages, prefix, scratch, console))
+            except Exception as failure:  # rattler's errors share no base class
+                why = next(iter(str(failure).splitlines()), type(failure).__name__)
+                message = f"cannot fetch the control plane: {why}; check the network, or give --bin-dir"
+                raise Failure("sandbox", message) from None
+            complete.touch()
+            shutil.rmtree(scratch, ignore_errors=True)
+    return prefix
+
+
+async def _install(packages: Sequence[str], prefix: Path, scratch: Path, console: Console) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        gateway=rattler.Gateway(cache_dir=scratch / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    columns = (TextColumn("  {task.description}"), BarColumn(), DownloadColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        reporter = _Downloads(progress, {record.name.normalized: record.size or 0 for record in records})
+        await rattler.install(
+            records,
+            prefix,
+            cache_dir=scratch / "packages",
+            show_progress=False,
+            execute_link_scripts=False,
+            reporter=reporter,  # type: ignore[arg-type]
+        )
+
+
+class _Downloads:
+    """Rattler's progress callbacks: a bar for each package on a terminal, and a line for each in a log."""
+
+    def __init__(self, progress: Progress, sizes: dict[str, int]) -> None:
+        self._progress = progress
+        self._sizes = sizes
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return self._progress.add_task(package_name, total=self._sizes[package_name])
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._progress.update(TaskID(download_idx), completed=progress)
+
+    def on_populate_cache_complete(self, cache_entry: int) -> None:
+        task = self._progress.tasks[cache_entry]
+        self._progress.update(task.id, completed=task.total)
+        if self._progress.disable:
+            self._progress.console.print(f"  fetched {task.description} ({(task.total or 0) / 1e6:.1f} MB)")

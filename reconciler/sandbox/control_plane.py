@@ -1,0 +1,207 @@
+"""Runs etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback."""
+
+import asyncio
+import base64
+import json
+import random
+import secrets
+import socket
+import subprocess
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import trustme
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
+from reconciler.sandbox.processes import last_lines, spawn
+from reconciler.sandbox.settings import Home, Part, Settings
+from reconciler.spec.findings import Failure
+
+SIMULATOR = "simulator"
+
+_LOOPBACK = "127.0.0.1"
+_START_TIMEOUT = 90
+_OWN_USERS = ("kube-controller-manager", "kube-scheduler", SIMULATOR)
+# Logged on arrival, so a request is in the log before its sender has the answer.
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["ResponseStarted", "ResponseComplete"],
+    "rules": [{"level": "None", "users": ["system:apiserver", *_OWN_USERS]}, {"level": "Metadata"}],
+}
+
+
+class ControlPlane:
+    def __init__(self, home: Home, settings: Settings, lock: int) -> None:
+        self._home = home
+        self._settings = settings
+        self._lock = lock
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._api_port, self._etcd_port, self._peer_port = _free_ports(3)
+        self._ca, self._cert, self._key = (home.run / name for name in ("ca.pem", "cert.pem", "key.pem"))
+
+    async def start(self) -> None:
+        self._write_credentials()
+        self._start_etcd()
+        self._start_api_server()
+        async with Client.connect(str(self._home.kubeconfig_of(SIMULATOR))) as client:
+            await self._until("kube-apiserver", lambda: client.get(NAMESPACES, "", "kube-system"))
+            self._start_controllers()
+            await self._until(
+                "kube-controller-manager", lambda: client.get(SERVICE_ACCOUNTS, "default", "default")
+            )
+
+    def check(self) -> None:
+        for program, process in self._processes.items():
+            if process.poll() is not None:
+                log = self._home.log_of(program)
+                raise Failure(
+                    "sandbox", f"{program} exited with {process.returncode}; see {log}:\n{last_lines(log)}"
+                )
+
+    def stop(self) -> None:
+        # Nothing here is worth a graceful end: the data goes too.
+        for process in reversed(self._processes.values()):
+            process.kill()
+            process.wait()
+
+    async def _until(self, program: str, ready: Callable[[], Awaitable[object]]) -> None:
+        try:
+            async with asyncio.timeout(_START_TIMEOUT):
+                while True:
+                    self.check()
+                    try:
+                        if await ready():
+                            return
+                    except (Unreachable, ApiError):
+                        pass
+                    await asyncio.sleep(0.05)
+        except TimeoutError:
+            message = f"{program} was not ready in {_START_TIMEOUT}s; see {self._home.log_of(program)}"
+            raise Failure("sandbox", message) from None
+
+    def _write_credentials(self) -> None:
+        authority = trustme.CA()
+        certificate = authority.issue_cert(_LOOPBACK, "localhost")
+        authority.cert_pem.write_to_path(self._ca)
+        certificate.cert_chain_pems[0].write_to_path(self._cert)
+        certificate.private_key_pem.write_to_path(self._key)
+        cluster = {
+            "server": f"https://{_LOOPBACK}:{self._api_port}",
+            "certificate-authority-data": base64.b64encode(authority.cert_pem.bytes()).decode(),
+        }
+        tokens = {user: secrets.token_hex(24) for user in ("admin", *_OWN_USERS)}
+        rows = (f"{token},{user},{user},system:masters\n" for user, token in tokens.items())
+        (self._home.run / "tokens.csv").write_text("".join(rows))
+        for user, token in tokens.items():
+            kubeconfig = {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "sandbox",
+                "clusters": [{"name": "sandbox", "cluster": cluster}],
+                "users": [{"name": user, "user": {"token": token}}],
+                "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
+            }
+            self._home.kubeconfig_of(user).write_text(json.dumps(kubeconfig, indent=2))
+
+    def _start_etcd(self) -> None:
+        clients, peers = (f"https://{_LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
+        # Client certificates keep the machine's other users out.
+        tls = {
+            "cert-file": self._cert,
+            "key-file": self._key,
+            "trusted-ca-file": self._ca,
+            "client-cert-auth": "true",
+        }
+        flags = {
+            "data-dir": self._home.run / "etcd",
+            "listen-client-urls": clients,
+            "advertise-client-urls": clients,
+            "listen-peer-urls": peers,
+            "initial-advertise-peer-urls": peers,
+            "initial-cluster": f"default={peers}",
+            "heartbeat-interval": 20,
+            "election-timeout": 100,
+        }
+        self._spawn("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
+
+    def _start_api_server(self) -> None:
+        flags = {
+            "etcd-servers": f"https://{_LOOPBACK}:{self._etcd_port}",
+            "etcd-cafile": self._ca,
+            "etcd-certfile": self._cert,
+            "etcd-keyfile": self._key,
+            "bind-address": _LOOPBACK,
+            "advertise-address": _LOOPBACK,
+            "secure-port": self._api_port,
+            "endpoint-reconciler-type": "none",  # it refuses a loopback address
+            "tls-cert-file": self._cert,
+            "tls-private-key-file": self._key,
+            "token-auth-file": self._home.run / "tokens.csv",
+            "anonymous-auth": "false",
+            "authorization-mode": "RBAC",
+            "service-account-issuer": "https://kubernetes.default.svc",
+            "service-account-key-file": self._key,
+            "service-account-signing-key-file": self._key,
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "allow-privileged": "true",  # the vendor's DaemonSets are
+            "disable-admission-plugins": "TaintNodesByCondition",  # no controller would lift the taint
+            "audit-policy-file": self._write("audit-policy.json", _AUDIT_POLICY),
+            "audit-log-path": self._home.audit_log,
+            "audit-log-maxsize": 500,
+            "audit-log-maxbackup": 1,
+        }
+        self._spawn("kube-apiserver", flags)
+
+    def _start_controllers(self) -> None:
+        flags = {
+            "kubeconfig": self._home.kubeconfig_of("kube-controller-manager"),
+            "secure-port": 0,
+            "leader-elect": "false",
+            "controllers": "*,-nodelifecycle",  # nothing renews the nodes' Leases
+            "service-account-private-key-file": self._key,
+            "root-ca-file": self._ca,
+            "flex-volume-plugin-dir": self._home.run / "volume-plugins",
+            "kube-api-qps": 200,
+            "kube-api-burst": 400,
+        }
+        self._spawn("kube-controller-manager", flags)
+        # A second profile places the pods that ask for Volcano, with none of Volcano's own logic.
+        schedulers = ["default-scheduler", *([] if Part.VOLCANO in self._settings.without else ["volcano"])]
+        configuration = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self._home.kubeconfig_of("kube-scheduler"))},
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": name} for name in schedulers],
+        }
+        self._spawn(
+            "kube-scheduler", {"config": self._write("scheduler.json", configuration), "secure-port": 0}
+        )
+
+    def _write(self, name: str, content: object) -> Path:
+        (self._home.run / name).write_text(json.dumps(content))
+        return self._home.run / name
+
+    def _spawn(self, program: str, flags: dict[str, object]) -> None:
+        arguments = [f"--{flag}={value}" for flag, value in flags.items()]
+        with self._home.log_of(program).open("wb") as log:
+            self._processes[program] = spawn(
+                [self._settings.bin_dir / program, *arguments], log, inherit=[self._lock]
+            )
+
+
+def _free_ports(number: int) -> list[int]:
+    """From below the ephemeral range, where no outgoing connection can take one before it is bound."""
+    ports: set[int] = set()
+    while len(ports) < number:
+        port = random.randrange(20_000, 32_000)
+        with socket.socket() as probe:
+            try:
+                probe.bind((_LOOPBACK, port))
+            except OSError:
+                continue
+        ports.add(port)
+    return list(ports)

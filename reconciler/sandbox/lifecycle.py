@@ -1,0 +1,124 @@
+"""Starts and stops a sandbox."""
+
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import platformdirs
+
+from reconciler.sandbox.processes import last_lines
+from reconciler.sandbox.settings import Home, Machine, Settings
+from reconciler.spec.findings import Failure
+from reconciler.spec.kinds import NodePool
+
+_STOP_TIMEOUT = 10
+
+
+def home_at(folder: Path | None) -> Home:
+    return Home((folder or platformdirs.user_state_path("npu-reconciler") / "sandbox").resolve())
+
+
+def machines_of(pools: Iterable[NodePool]) -> list[Machine]:
+    return [
+        Machine(
+            name=name,
+            chip_type=pool.spec.hardware.chip_type if pool.spec.hardware else "",
+            chips=pool.spec.chips,
+        )
+        for pool in pools
+        for name in pool.spec.node_names
+    ]
+
+
+@contextmanager
+def running(home: Home, settings: Settings, *, keep: bool = False) -> Iterator[None]:
+    """A ready sandbox. It ends with the block or with this process, unless it is kept and all went well."""
+    supervisor = _launch(home, settings)
+    assert supervisor.stdin
+    assert supervisor.stdout
+    kept = False
+    try:
+        if (answer := supervisor.stdout.readline().decode()) != "ready\n":
+            reason = (answer + supervisor.stdout.read().decode()).strip() or last_lines(
+                home.log_of("supervisor")
+            )
+            raise Failure("sandbox", f"the sandbox did not start: {reason}")
+        yield
+        if keep:
+            os.write(supervisor.stdin.fileno(), b"keep\n")
+            kept = True
+    finally:
+        supervisor.stdin.close()
+        supervisor.stdout.close()
+        if not kept:
+            try:
+                supervisor.wait(_STOP_TIMEOUT)
+            except subprocess.TimeoutExpired:
+                supervisor.kill()
+                supervisor.wait()
+
+
+def is_up(home: Home) -> bool:
+    if not home.lock.exists():
+        return False
+    with home.lock.open("rb") as lock:
+        return not _try_lock(lock)
+
+
+def down(home: Home) -> bool:
+    """Ends the sandbox's processes and deletes its data. False if none was running."""
+    was_up = is_up(home)
+    # The pid is trusted only while the lock is held, so it cannot be another program's by now.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if is_up(home):
+            with suppress(ProcessLookupError, ValueError):
+                os.kill(int(home.lock.read_text()), number)
+        deadline = time.monotonic() + _STOP_TIMEOUT
+        while is_up(home) and time.monotonic() < deadline:
+            time.sleep(0.02)
+    if is_up(home):
+        raise Failure("sandbox", f"the sandbox did not stop; end the processes that hold {home.lock}")
+    if home.settings.exists():
+        shutil.rmtree(home.run)
+    return was_up
+
+
+def _launch(home: Home, settings: Settings) -> subprocess.Popen[bytes]:
+    home.root.mkdir(parents=True, exist_ok=True)
+    if home.run.exists() and not home.settings.exists():
+        raise Failure("sandbox", f"{home.run} is not a sandbox's folder; give another --dir")
+    with home.lock.open("ab") as lock:
+        if not _try_lock(lock):
+            raise Failure("sandbox", f"a sandbox is already up in {home.root}; run: reconciler sandbox down")
+        lock.truncate(0)
+        shutil.rmtree(home.run, ignore_errors=True)
+        home.run.mkdir(mode=0o700)
+        home.settings.write_text(settings.model_dump_json())
+        with home.log_of("supervisor").open("wb") as log:
+            supervisor = subprocess.Popen(
+                [sys.executable, "-m", "reconciler.sandbox.supervisor", home.root, str(lock.fileno())],
+                cwd=home.run,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        lock.write(str(supervisor.pid).encode())
+    return supervisor
+
+
+def _try_lock(lock: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

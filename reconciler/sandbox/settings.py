@@ -1,0 +1,60 @@
+"""What a sandbox is made of, and where it keeps its files."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import BaseModel
+
+
+class Part(StrEnum):
+    """What is simulated, and can be left out."""
+
+    KUBELET = "kubelet"
+    VOLCANO = "volcano"
+
+
+class Machine(BaseModel):
+    name: str
+    chip_type: str = ""
+    chips: int = 0
+
+
+class Settings(BaseModel):
+    bin_dir: Path
+    machines: list[Machine] = []
+    without: set[Part] = set()
+
+
+@dataclass(frozen=True)
+class Home:
+    """A sandbox's folder. Only `run/` is ever deleted."""
+
+    root: Path
+
+    @property
+    def lock(self) -> Path:
+        """Holds the supervisor's pid, and stays locked while any of the sandbox's processes lives."""
+        return self.root / "lock"
+
+    @property
+    def run(self) -> Path:
+        return self.root / "run"
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.kubeconfig_of("admin")
+
+    @property
+    def audit_log(self) -> Path:
+        return self.run / "audit.log"
+
+    @property
+    def settings(self) -> Path:
+        return self.run / "settings.json"
+
+    def kubeconfig_of(self, user: str) -> Path:
+        return self.run / f"{user}.kubeconfig"
+
+    def log_of(self, program: str) -> Path:
+        return self.run / f"{program}.log"

@@ -1,0 +1,84 @@
+"""The process that owns a sandbox: `python -m reconciler.sandbox.supervisor HOME LOCK_FD`.
+
+It writes `ready`, or why it failed, to standard output. Standard input is a lifeline: if that closes before
+a line arrives on it, whoever started the sandbox has gone, and the sandbox goes too.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from reconciler.kube.client import Client
+from reconciler.kube.concurrency import for_each, together
+from reconciler.kube.resources import NODES
+from reconciler.sandbox.control_plane import SIMULATOR, ControlPlane
+from reconciler.sandbox.hardware import node_manifest
+from reconciler.sandbox.settings import Home, Part, Settings
+from reconciler.sandbox.simulator import Simulator
+from reconciler.spec.findings import finding_of
+
+log = logging.getLogger(__name__)
+
+
+async def supervise(home: Home, settings: Settings, plane: ControlPlane) -> None:
+    _cancel_when_asked()
+    await plane.start()
+    async with Client.connect(str(home.kubeconfig_of(SIMULATOR))) as client:
+        await for_each(settings.machines, lambda machine: client.create(NODES, node_manifest(machine)))
+        if Part.KUBELET in settings.without:
+            await _serve(plane)
+        else:
+            simulator = Simulator(client)
+            await together(simulator.run(), _serve(plane, simulator.started))
+
+
+async def _serve(plane: ControlPlane, started: asyncio.Event | None = None) -> None:
+    if started:
+        await started.wait()
+    _say("ready")
+    while True:
+        plane.check()
+        await asyncio.sleep(0.5)
+
+
+def _cancel_when_asked() -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+
+    def on_lifeline() -> None:
+        loop.remove_reader(0)
+        if not os.read(0, 64):
+            task.cancel()
+
+    loop.add_reader(0, on_lifeline)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, task.cancel)
+
+
+def _say(text: str) -> None:
+    with suppress(BrokenPipeError):
+        os.write(1, text.encode() + b"\n")
+
+
+def main(root: str, lock: str) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    home = Home(Path(root))
+    settings = Settings.model_validate_json(home.settings.read_bytes())
+    plane = ControlPlane(home, settings, int(lock))
+    try:
+        asyncio.run(supervise(home, settings, plane))
+    except asyncio.CancelledError:
+        log.info("stopped")
+    except Exception as failure:
+        log.exception("failed")
+        _say(finding_of(failure).message)
+    finally:
+        plane.stop()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
