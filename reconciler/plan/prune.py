@@ -1,0 +1,60 @@
+"""Whether an object that has left the repository may be deleted."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from reconciler.plan.ownership import owner
+from reconciler.spec import marks
+from reconciler.spec.objects import CRD, NAMESPACE, Json, Key, annotations_of, is_terminating, labels_of
+
+# Each takes other things with it: its contents, its instances or its data.
+_PROTECTED = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
+_OPT_OUTS = {
+    marks.PRUNE: {"disabled"},
+    "kustomize.toolkit.fluxcd.io/prune": {"disabled"},
+    "kustomize.toolkit.fluxcd.io/reconcile": {"disabled"},
+    "kustomize.toolkit.fluxcd.io/ssa": {"ignore"},
+    "argocd.argoproj.io/sync-options": {"prune=false", "prune=confirm"},
+    "helm.sh/resource-policy": {"keep"},
+}
+_MASS_MINIMUM = 10
+
+
+class Verdict(NamedTuple):
+    action: Literal["delete", "keep", "forget"]  # what is kept stays in the inventory
+    reason: str = ""
+
+
+def verdict(live: Json | None, name: str, declared_uids: Collection[str] = ()) -> Verdict:
+    """Judges by the live object, since the manifest is gone by now."""
+    if live is None or is_terminating(live):
+        return Verdict("forget")
+    if live["metadata"]["uid"] in declared_uids:  # one object under two groups
+        return Verdict("forget")
+    if owner(live) != name:
+        return Verdict("forget", "it is no longer ours")
+    for key, value in (*labels_of(live).items(), *annotations_of(live).items()):
+        if _OPT_OUTS.get(key, set()) & {part.strip() for part in value.lower().split(",")}:
+            return Verdict("forget", f"{key} protects it")
+    key_of_live = Key.of(live)
+    if key_of_live == Key(*NAMESPACE, "", marks.STATE_NAMESPACE):
+        return Verdict("forget", "it holds the inventories and the ledger")
+    if key_of_live.group_kind in _PROTECTED and annotations_of(live).get(marks.PRUNE) != "enabled":
+        fix = f"delete it by hand, or annotate it with {marks.PRUNE}: enabled"
+        return Verdict("keep", f"deleting a {key_of_live.kind} destroys what it holds; {fix}")
+    return Verdict("delete")
+
+
+@dataclass(frozen=True)
+class Brakes:
+    uncommitted: bool  # and --prune was not given
+    allow_mass: bool
+
+    def hold(self, removals: int, tracked: int) -> str:
+        """Why these removals have to wait; empty if they may go ahead."""
+        if self.uncommitted:
+            return "there are uncommitted changes; commit them, or give --prune"
+        if removals > max(_MASS_MINIMUM, tracked / 2) and not self.allow_mass:
+            return f"{removals} of {tracked} would go at once; give --allow-mass-prune if that is meant"
+        return ""

@@ -1,0 +1,1 @@
+"""Internal. Pure: turns a repository's documents into Kubernetes objects."""

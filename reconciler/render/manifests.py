@@ -1,0 +1,116 @@
+"""Makes a plain manifest fit for server-side apply."""
+
+import base64
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from reconciler.spec.documents import Document, Manifest
+from reconciler.spec.findings import Failure
+from reconciler.spec.objects import NODE, SECRET, FieldPath, Json, Key, dig
+
+# The server's own fields. Left in an exported manifest, they make the apply fail.
+_SERVER_METADATA = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
+
+
+def unlisted(document: Document) -> Iterator[Document]:
+    """The items of a `List`, or else the document itself."""
+    kind, items = dig(document.body, "kind"), dig(document.body, "items")
+    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list)):
+        yield document
+        return
+    for index, item in enumerate(items):
+        yield from unlisted(
+            Document(item, document.at("items", index), partial(_line_in_item, document, index))
+        )
+
+
+def check_identity(document: Document) -> None:
+    body = document.body
+    if not isinstance(body, dict) or not body.keys() & {"apiVersion", "kind"}:
+        fix = "add apiVersion and kind, or keep the file out of the manifest paths"
+        raise Failure("not-a-manifest", f"this is not a Kubernetes object; {fix}", document.source)
+    if "sops" in body:
+        raise Failure("encrypted", "this is encrypted with SOPS; decrypt it first", document.at("sops"))
+    for path in (("apiVersion",), ("kind",), ("metadata", "name")):
+        value = dig(body, *path)
+        if not value or not isinstance(value, str):
+            problem = "is required; add it" if value in (None, "") else "must be text; put it in quotes"
+            raise Failure("schema", f"{'.'.join(path)} {problem}", document.at(*path))
+    if not _API_VERSION.fullmatch(body["apiVersion"]):
+        raise Failure("schema", "apiVersion must look like v1 or apps/v1", document.at("apiVersion"))
+
+
+def plain_manifest(document: Document) -> Manifest:
+    _check_metadata(document)
+    body = {key: value for key, value in document.body.items() if key != "status"}
+    body["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _SERVER_METADATA}
+    if _LAST_APPLIED in (annotations := body["metadata"].get("annotations") or {}):
+        body["metadata"]["annotations"] = {k: v for k, v in annotations.items() if k != _LAST_APPLIED}
+    group_kind = Key.of(body).group_kind
+    if group_kind == NODE:
+        message = "a Node is never applied; list it in a NodePool, and set its labels there"
+        raise Failure("node", message, document.source)
+    if group_kind == SECRET:
+        body = _with_string_data_folded(document, body)
+    if group_kind == ("rbac.authorization.k8s.io", "ClusterRole") and body.get("aggregationRule"):
+        body.pop("rules", None)  # the control plane fills them, and each apply would wipe them
+    return Manifest(body, document.source, document.line_of)
+
+
+def _check_metadata(document: Document) -> None:
+    metadata = document.body["metadata"]
+    for field in ("name", "namespace"):
+        value = metadata.get(field)
+        if value is not None and not isinstance(value, str):
+            raise Failure(
+                "schema", f"metadata.{field} must be text; put it in quotes", document.at("metadata", field)
+            )
+        if value in (".", "..") or re.search(r"[/%\x00-\x1f]", value or ""):
+            message = f"metadata.{field} cannot be . or .., or hold /, % or a control character; rename it"
+            raise Failure("schema", message, document.at("metadata", field))
+    for field in ("labels", "annotations"):
+        text_values(document, "metadata", field)
+
+
+def text_values(document: Document, *path: str) -> dict[str, str]:
+    """The mapping at a path, which may hold nothing but text."""
+    mapping = dig(document.body, *path)
+    if mapping is not None and not isinstance(mapping, dict):
+        raise Failure("schema", f"{'.'.join(path)} must be a mapping", document.at(*path))
+    for key, value in (mapping or {}).items():
+        if value is not None and not isinstance(value, str):
+            raise Failure(
+                "schema", f"{'.'.join(path)}.{key} must be text; put it in quotes", document.at(*path, key)
+            )
+    return {key: value or "" for key, value in (mapping or {}).items()}
+
+
+def _with_string_data_folded(document: Document, body: Json) -> Json:
+    """The server records ownership on `stringData`, so a key dropped from there would stay in `data`."""
+    data = text_values(document, "data")
+    for key, value in data.items():
+        try:
+            base64.b64decode(re.sub("[\r\n]", "", value), validate=True)
+        except ValueError:
+            message = f"data.{key} is not base64; encode it, or move it to stringData"
+            raise Failure("schema", message, document.at("data", key)) from None
+    for key, value in text_values(document, "stringData").items():
+        data[key] = base64.b64encode(value.encode()).decode()
+    rest = {key: value for key, value in body.items() if key not in ("data", "stringData")}
+    return rest | {"data": data} if data else rest
+
+
+def _line_in_item(document: Document, index: int, path: FieldPath) -> int | None:
+    return document.line_of(("items", index, *path))

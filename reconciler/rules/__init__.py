@@ -1,0 +1,1 @@
+"""Internal. Pure: finds mistakes in what a repository renders to."""

@@ -1,0 +1,1 @@
+"""Internal. Gathers what a plan needs from the cluster, and carries the plan out."""

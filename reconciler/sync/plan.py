@@ -1,0 +1,115 @@
+"""Everything that one sync would do, and the inventory that records it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from reconciler.kube.resources import Resource
+from reconciler.kube.store import Slot
+from reconciler.plan.digests import Digester
+from reconciler.plan.nodes import Relabelling
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Finding
+from reconciler.spec.objects import Key
+from reconciler.spec.outcome import Change, Outcome
+from reconciler.spec.overrides import Overrides
+from reconciler.spec.state import Entry, Inventory
+from reconciler.sync.dry_run import Step
+
+
+@dataclass
+class Removal:
+    """An inventory entry that is no longer declared, and whose object is still there."""
+
+    entry: Entry
+    resource: Resource
+    uid: str
+    change: Change | None  # None if it is to stay
+
+
+@dataclass
+class NodeStep:
+    name: str
+    relabelling: Relabelling
+    live: Mapping[str, str]
+    change: Change | None = None
+
+
+@dataclass
+class Plan:
+    desired: Desired
+    overrides: Overrides
+    slot: Slot[Inventory]
+    digester: Digester
+    steps: list[Step] = field(default_factory=list)
+    nodes: list[NodeStep] = field(default_factory=list)
+    removals: list[Removal] = field(default_factory=list)
+    declarations: list[Change] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[Change]:
+        parts: list[NodeStep | Step | Removal] = [*self.nodes, *self.steps, *self.removals]
+        return self.declarations + [part.change for part in parts if part.change]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.notes + [step.problem for step in self.steps if step.problem]
+
+    @property
+    def has_work(self) -> bool:
+        return any(change.result == "planned" for change in self.changes)
+
+    @property
+    def is_idle(self) -> bool:
+        """Not even a digest or the revision is out of date."""
+        return (
+            not (self.has_work or any(step.claim for step in self.steps))
+            and self.settled() == self.slot.value
+        )
+
+    def report_to(self, outcome: Outcome) -> None:
+        outcome.describe(self.desired)
+        outcome.changes = self.changes
+        outcome.findings += self.findings
+
+    def announced(self) -> Inventory:
+        """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
+        stored = self.slot.value or Inventory(origin=self.desired.revision.origin)
+        entries = {step.key: self.digester.entry(step.manifest, None) for step in self.steps}
+        labels = {node.name: node.relabelling.ours_after(node.live) for node in self.nodes}
+        labels |= {node: labels.get(node, {}) | ours for node, ours in stored.node_labels.items()}
+        return stored.model_copy(
+            update={
+                "origin": self.desired.revision.origin,
+                "entries": _sorted(entries | {entry.key: entry for entry in stored.entries}),
+                "node_labels": {node: ours for node, ours in labels.items() if ours},
+            }
+        )
+
+    def settled(self) -> Inventory:
+        """The inventory once every step has been taken."""
+        revision = self.desired.revision
+        entries = {step.key: self.digester.entry(step.manifest, step.live) for step in self.steps}
+        for removal in self.removals:
+            if removal.change is None or removal.change.result != "done":
+                entries[removal.entry.key] = removal.entry
+        stored = self.slot.value or Inventory(origin=revision.origin)
+        held = {change.key for change in self.declarations if change.result == "skipped"}
+        pools = {pool.metadata.name: pool for pool in stored.pools if pool.key in held}
+        policies = {policy.metadata.name: policy for policy in stored.policies if policy.key in held}
+        return Inventory(
+            origin=revision.origin,
+            revision=revision.commit,
+            uncommitted=revision.uncommitted,
+            synced_at=stored.synced_at,
+            entries=_sorted(entries),
+            node_labels={
+                node.name: ours for node in self.nodes if (ours := node.relabelling.ours_after(node.live))
+            },
+            pools=tuple(pool for _, pool in sorted({**pools, **self.desired.pools}.items())),
+            policies=tuple(policy for _, policy in sorted({**policies, **self.desired.policies}.items())),
+        )
+
+
+def _sorted(entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
+    return tuple(entries[key] for key in sorted(entries))
