@@ -1,0 +1,1 @@
+"""Internal. Pure: decides which pods leave which chips, and when."""

@@ -1,0 +1,1 @@
+"""Internal. Observes NPU health in the cluster, and carries moves out."""
