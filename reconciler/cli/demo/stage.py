@@ -1,0 +1,151 @@
+"""What the demo works with: a git repository, the real commands, and eyes on the cluster."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from rich.text import Text
+
+import reconciler
+from reconciler.cli.terminal import out
+from reconciler.controller.status import gather
+from reconciler.kube.client import Client
+from reconciler.report.status import Status, fleet_text
+from reconciler.report.text import line
+from reconciler.sandbox.processes import last_lines, spawn
+from reconciler.sandbox.settings import Home
+from reconciler.spec.findings import Failure
+
+T = TypeVar("T")
+
+_PATIENCE = 30
+_INDENT = "   "
+
+
+class Stage:
+    def __init__(self, folder: Path, home: Home) -> None:
+        self.repo = folder / "repo"
+        self._log = folder / "run.log"
+        self._log_shown = 0
+        self._scenes = 0
+        # None of the user's own cluster, settings or git hooks may reach the demo.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RECONCILER_", "GIT_"))}
+        self._environment = inherited | {
+            "KUBECONFIG": str(home.kubeconfig),
+            "RECONCILER_SANDBOX_DIR": str(home.root),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_SYSTEM": os.devnull,
+            **({"FORCE_COLOR": "1"} if out.is_terminal else {}),
+        }
+
+    def copy_example(self) -> None:
+        package = Path(reconciler.__file__).parent
+        example = package / "example" if (package / "example").is_dir() else package.parent
+        for folder in ("desired-state", "policies"):
+            shutil.copytree(example / folder, self.repo / folder, copy_function=shutil.copyfile)
+        self.git("init", "--initial-branch=main")
+        self.git("add", ".")
+        self.git("commit", "--message=Serve chat and embed")
+
+    def git(self, *arguments: str) -> None:
+        identity = ["-c", "user.name=demo", "-c", "user.email=demo@example.com"]
+        done = subprocess.run(
+            ["git", *identity, *arguments], cwd=self.repo, env=self._environment, capture_output=True
+        )
+        if done.returncode:
+            raise Failure("demo", f"git {arguments[0]} failed: {done.stderr.decode().strip()}")
+
+    @contextmanager
+    def scene(self, title: str) -> Iterator[Callable[[str], None]]:
+        """Yields a function that says what was seen, and how long that took."""
+        self._scenes += 1
+        out.print(line((f"{self._scenes}. {title}", "bold")))
+        started = time.monotonic()
+
+        def saw(what: str) -> None:
+            self.say(line(("✓ ", "bold green"), what, (f" ({time.monotonic() - started:.1f} s)", "dim")))
+
+        yield saw
+        out.print()
+
+    def say(self, *rows: Text) -> None:
+        for row in rows:
+            for part in row.split("\n", allow_blank=True):
+                out.print(Text(_INDENT) + part if part.plain else "")
+
+    def typed(self, *command: str) -> None:
+        self.say(line((f"$ {shlex.join(command)}", "bold cyan")))
+
+    async def reconciler(self, *arguments: str, expect: int = 0, last_line_only: bool = False) -> None:
+        self.typed("reconciler", *arguments)
+        process = await asyncio.create_subprocess_exec(
+            *_command(arguments),
+            cwd=self.repo,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        try:
+            rows = (await process.communicate())[0].decode(errors="replace").strip().split("\n")
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        as_expected = process.returncode == expect
+        self.say(*map(Text.from_ansi, rows[-1:] if last_line_only and as_expected else rows))
+        if not as_expected:
+            raise Failure("demo", f"reconciler {arguments[0]} exited with {process.returncode}, not {expect}")
+
+    @asynccontextmanager
+    async def loop(self, *arguments: str) -> AsyncIterator[None]:
+        self.typed("reconciler", "run", *arguments)
+        with self._log.open("wb") as log:
+            process = spawn(_command(("run", *arguments)), log, cwd=self.repo, env=self._environment)
+        try:
+            yield
+        finally:
+            process.kill()
+            process.wait()
+
+    async def show_log(self, until: str) -> None:
+        """Shows what the loop has logged since the last time, once it has said `until`."""
+
+        async def fresh() -> list[str]:
+            rows = self._log.read_text(errors="replace").split("\n")[self._log_shown : -1]
+            return rows if any(until in row for row in rows) else []
+
+        rows = await self.until(f"the loop logs '{until}'", fresh)
+        self._log_shown += len(rows)
+        self.say(*(line((f"run │ {row.split(' ', 2)[-1]}", "dim")) for row in rows))
+
+    def show_fleet(self, status: Status) -> None:
+        self.say(Text(), *fleet_text(status.machines, out.width - len(_INDENT)))
+
+    async def until(self, what: str, look: Callable[[], Awaitable[T | None]]) -> T:
+        deadline = time.monotonic() + _PATIENCE
+        while not (seen := await look()):
+            if time.monotonic() > deadline:
+                log = f"; the loop's last words:\n{last_lines(self._log)}" if self._log.exists() else ""
+                raise Failure("demo", f"waited {_PATIENCE}s in vain until {what}{log}")
+            await asyncio.sleep(0.05)
+        return seen
+
+    async def until_status(self, client: Client, what: str, holds: Callable[[Status], object]) -> Status:
+        async def look() -> Status | None:
+            status = await gather(client)
+            return status if holds(status) else None
+
+        return await self.until(what, look)
+
+
+def _command(arguments: tuple[str, ...]) -> list[str]:
+    return [sys.executable, "-m", "reconciler", *arguments]

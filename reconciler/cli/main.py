@@ -1,0 +1,61 @@
+"""The `reconciler` command."""
+
+import io
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import offline, online, sandbox, terminal
+
+app = typer.Typer(
+    help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.out.print(f"npu-reconciler {version('npu-reconciler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    terminal.start_logging()
+
+
+@app.command()
+def demo(bin_dir: sandbox.BinDir = None) -> None:
+    """Tell the whole story on a sandbox, from nothing."""
+    with terminal.reporting_failure():
+        from reconciler.cli.demo.story import tell
+
+        tell(bin_dir)
+
+
+for command in (offline.validate, offline.render, online.plan, online.sync, online.run, online.status):
+    app.command()(command)
+app.command("diff", hidden=True)(online.plan)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="reconciler")
+    except SystemExit as end:
+        # Typer and Rich exit with 1 when our reader has gone, and 1 means "there are changes".
+        if isinstance(end.__context__, BrokenPipeError):
+            os._exit(terminal.FAILED)
+        raise

@@ -1,0 +1,96 @@
+"""`validate` and `render`, which need no cluster."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+from reconciler.cli import options as o
+from reconciler.cli import terminal
+from reconciler.controller.loading import Loader
+from reconciler.plan.order import apply_order
+from reconciler.report import json_output, yaml_output
+from reconciler.report.text import line, revision_name
+from reconciler.source.repository import Repository, Request
+from reconciler.spec.findings import count, warning
+from reconciler.spec.masking import masked_object
+from reconciler.spec.outcome import Outcome
+
+
+class RenderFormat(StrEnum):
+    YAML = "yaml"
+    TEXT = "text"
+    JSON = "json"
+
+
+def loader_for(
+    repo: str,
+    rev: str | None,
+    paths: list[str] | None,
+    config: str | None,
+    name: str | None,
+    allow_empty: bool = False,
+) -> Loader:
+    return Loader(Repository(Request(repo, rev, tuple(paths or ()), config, name)), allow_empty=allow_empty)
+
+
+def validate(
+    repo: o.Repo = ".",
+    rev: o.Rev = None,
+    paths: o.Paths = None,
+    config: o.ConfigFile = None,
+    name: o.Name = None,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Check a repository, with no cluster."""
+    outcome, text = Outcome(), []
+    with terminal.collecting(outcome):
+        desired = loader_for(repo, rev, paths, config, name).load()
+        outcome.describe(desired)
+        if not outcome.failed:
+            policies = f"{len(desired.policies)} {'policy' if len(desired.policies) == 1 else 'policies'}"
+            held = f"{count(outcome.objects, 'object')}, {count(len(desired.pools), 'pool')}, {policies}"
+            text = [
+                line(
+                    ("Valid", "bold green"),
+                    f": {held} in {revision_name(outcome.revision, outcome.uncommitted)}.",
+                )
+            ]
+    terminal.finish(outcome, output, text)
+
+
+def render(
+    repo: o.Repo = ".",
+    rev: o.Rev = None,
+    paths: o.Paths = None,
+    config: o.ConfigFile = None,
+    name: o.Name = None,
+    output: Annotated[
+        RenderFormat,
+        Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="YAML (text is the same), or a JSON List."),
+    ] = RenderFormat.YAML,
+    show_secrets: Annotated[
+        bool, Option("--show-secrets", help="Print Secrets' values in place of ***.")
+    ] = False,
+) -> None:
+    """Print the Kubernetes objects that a repository stands for."""
+    outcome = Outcome()
+    with terminal.collecting(outcome):
+        desired = loader_for(repo, rev, paths, config, name).load()
+        outcome.describe(desired)
+        if not outcome.failed:
+            bodies = [
+                manifest.body
+                for manifest in sorted(desired.manifests, key=lambda each: apply_order(each.key))
+            ]
+            shown = bodies if show_secrets else [masked_object(body) for body in bodies]
+            if shown != bodies:
+                outcome.findings.append(
+                    warning("masked", "Secrets are masked; give --show-secrets to apply this output")
+                )
+            if output is RenderFormat.JSON:
+                terminal.write(json_output.dumps({"apiVersion": "v1", "kind": "List", "items": shown}) + "\n")
+            else:
+                terminal.write(yaml_output.dumps(shown))
+    as_json = outcome.failed and output is RenderFormat.JSON
+    terminal.finish(outcome, o.Format.JSON if as_json else o.Format.TEXT, [])

@@ -1,0 +1,139 @@
+"""`plan`, `sync`, `run` and `status`. Each imports the cluster's client itself, since that is slow."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from typer import Option
+
+from reconciler.cli import options as o
+from reconciler.cli import terminal
+from reconciler.cli.offline import loader_for
+from reconciler.report import json_output
+from reconciler.report.status import status_json, status_text
+from reconciler.report.text import outcome_text
+from reconciler.spec.findings import Failure
+from reconciler.spec.outcome import Outcome
+from reconciler.spec.overrides import Overrides
+from reconciler.spec.values import parse_duration
+
+if TYPE_CHECKING:
+    from reconciler.kube.client import Client
+
+T = TypeVar("T")
+
+
+def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    from reconciler.kube.client import Client
+
+    async def connected() -> T:
+        async with Client.connect(kubeconfig, context) as client:
+            return await work(client)
+
+    return terminal.run(connected())
+
+
+def plan(
+    repo: o.Repo = ".",
+    rev: o.Rev = None,
+    paths: o.Paths = None,
+    config: o.ConfigFile = None,
+    name: o.Name = None,
+    kubeconfig: o.Kubeconfig = None,
+    context: o.Context = None,
+    output: o.Output = o.Format.TEXT,
+    full: o.Full = False,
+    adopt: o.Adopt = False,
+    prune: o.Prune = False,
+    allow_empty: o.AllowEmpty = False,
+    allow_mass_prune: o.AllowMassPrune = False,
+) -> None:
+    """Show what a sync would do, and write nothing. Exits 0 with no changes, 1 with changes."""
+    outcome, overrides = Outcome(), Overrides(adopt, prune, allow_empty, allow_mass_prune, full)
+    with terminal.collecting(outcome):
+        from reconciler.controller import once
+
+        desired = loader_for(repo, rev, paths, config, name, allow_empty).load()
+        outcome.describe(desired)
+        if not outcome.failed:
+            with_cluster(kubeconfig, context, lambda client: once.plan(client, desired, overrides, outcome))
+    terminal.finish(outcome, output, outcome_text(outcome, applied=False), different=bool(outcome.changes))
+
+
+def sync(
+    repo: o.Repo = ".",
+    rev: o.Rev = None,
+    paths: o.Paths = None,
+    config: o.ConfigFile = None,
+    name: o.Name = None,
+    kubeconfig: o.Kubeconfig = None,
+    context: o.Context = None,
+    output: o.Output = o.Format.TEXT,
+    full: o.Full = False,
+    adopt: o.Adopt = False,
+    prune: o.Prune = False,
+    allow_empty: o.AllowEmpty = False,
+    allow_mass_prune: o.AllowMassPrune = False,
+) -> None:
+    """Apply, prune, and move faulted replicas, once. Exits 1 if something had to be left."""
+    outcome, overrides = Outcome(), Overrides(adopt, prune, allow_empty, allow_mass_prune, full)
+    with terminal.collecting(outcome):
+        from reconciler.controller import once
+
+        loader = loader_for(repo, rev, paths, config, name, allow_empty)
+        outcome.describe(desired := loader.load())
+        if not outcome.failed:
+            with_cluster(
+                kubeconfig, context, lambda client: once.sync(client, loader, desired, overrides, outcome)
+            )
+    terminal.finish(outcome, output, outcome_text(outcome, applied=True), different=outcome.unfinished)
+
+
+def run(
+    repo: o.Repo = ".",
+    rev: o.Rev = None,
+    paths: o.Paths = None,
+    config: o.ConfigFile = None,
+    name: o.Name = None,
+    kubeconfig: o.Kubeconfig = None,
+    context: o.Context = None,
+    interval: Annotated[str, Option(envvar="RECONCILER_INTERVAL", help="How often to poll git.")] = "30s",
+    adopt: o.Adopt = False,
+    prune: o.Prune = False,
+    allow_empty: o.AllowEmpty = False,
+    allow_mass_prune: o.AllowMassPrune = False,
+) -> None:
+    """Keep the cluster in sync and its replicas off faulted chips, until stopped."""
+    overrides = Overrides(adopt, prune, allow_empty, allow_mass_prune)
+    with terminal.reporting_failure(), suppress(terminal.Interrupted):
+        from reconciler.controller import loop
+
+        seconds, loader = _interval(interval), loader_for(repo, rev, paths, config, name, allow_empty)
+        with_cluster(kubeconfig, context, lambda client: loop.run(client, loader, overrides, seconds))
+
+
+def status(
+    name: o.Name = None,
+    kubeconfig: o.Kubeconfig = None,
+    context: o.Context = None,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Show what is synced, every chip's health and tenant, and the latest moves."""
+    with terminal.reporting_failure(output):
+        from reconciler.controller.status import gather
+
+        found = with_cluster(kubeconfig, context, lambda client: gather(client, name))
+        if output is o.Format.JSON:
+            terminal.write(json_output.dumps(status_json(found)) + "\n")
+        else:
+            terminal.show(status_text(found, terminal.out.width))
+            terminal.show_findings(found.findings)
+
+
+def _interval(text: str) -> float:
+    try:
+        if seconds := parse_duration(text):
+            return seconds
+    except ValueError as invalid:
+        raise Failure("usage", f"--interval: {invalid}") from None
+    raise Failure("usage", "--interval must be above zero")

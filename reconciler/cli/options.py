@@ -1,0 +1,74 @@
+"""The arguments and options that commands share. Only those that destroy nothing have a variable."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+_SOURCE, _CLUSTER, _GUARDS = "Source", "Cluster", "Overriding the guards"
+
+Repo = Annotated[str, Argument(metavar="[REPO]", envvar="RECONCILER_REPO", help="A folder or a git URL.")]
+Rev = Annotated[
+    str | None,
+    Option(
+        envvar="RECONCILER_REV",
+        help="Branch, tag or commit, in place of the working tree.",
+        rich_help_panel=_SOURCE,
+    ),
+]
+Paths = Annotated[
+    list[str] | None,
+    Option(
+        "--path",
+        envvar="RECONCILER_PATH",
+        help="Where in REPO the manifests are; repeatable.",
+        rich_help_panel=_SOURCE,
+    ),
+]
+ConfigFile = Annotated[
+    str | None,
+    Option(
+        "--config",
+        envvar="RECONCILER_CONFIG",
+        help="Settings in place of reconciler.yaml.",
+        rich_help_panel=_SOURCE,
+    ),
+]
+Name = Annotated[
+    str | None,
+    Option(envvar="RECONCILER_NAME", help="The name whose inventory this is.", rich_help_panel=_SOURCE),
+]
+Kubeconfig = Annotated[
+    str | None, Option(envvar="RECONCILER_KUBECONFIG", help="As for kubectl.", rich_help_panel=_CLUSTER)
+]
+Context = Annotated[
+    str | None, Option(envvar="RECONCILER_CONTEXT", help="As for kubectl.", rich_help_panel=_CLUSTER)
+]
+Output = Annotated[
+    Format, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="How to print the result.")
+]
+Full = Annotated[
+    bool, Option("--full", envvar="RECONCILER_FULL", help="Dry-run every object, whatever its digests say.")
+]
+Adopt = Annotated[
+    bool, Option("--adopt", help="Take over from another source or another name.", rich_help_panel=_GUARDS)
+]
+Prune = Annotated[
+    bool, Option("--prune", help="Prune even with uncommitted changes.", rich_help_panel=_GUARDS)
+]
+AllowEmpty = Annotated[
+    bool,
+    Option("--allow-empty", help="Accept a repository that declares no objects.", rich_help_panel=_GUARDS),
+]
+AllowMassPrune = Annotated[
+    bool,
+    Option(
+        "--allow-mass-prune", help="Prune over half of the objects, and over ten.", rich_help_panel=_GUARDS
+    ),
+]

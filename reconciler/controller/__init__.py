@@ -1,0 +1,1 @@
+"""Internal. Runs sync and fault handling under their Leases, once or in a loop."""

@@ -1,0 +1,53 @@
+"""`run`: the sync loop and the fault loop, side by side."""
+
+import asyncio
+
+from reconciler.controller.fault_loop import FaultLoop
+from reconciler.controller.journal import Journal
+from reconciler.controller.loading import Loader
+from reconciler.controller.sync_loop import SyncLoop
+from reconciler.kube import store
+from reconciler.kube.client import Client
+from reconciler.kube.concurrency import together
+from reconciler.remedy.observer import Observer
+from reconciler.spec.findings import Failure, errors_in, finding_of
+from reconciler.spec.overrides import Overrides
+from reconciler.sync.planner import check_source
+
+
+async def run(client: Client, loader: Loader, overrides: Overrides, interval: float) -> None:
+    """Runs until it is cancelled. It raises only for what is wrong from the start."""
+    observer = Observer(client)
+    await observer.load()
+
+    async def sync() -> None:
+        name = await _first_reading(client, loader, overrides, interval, observer.names)
+        await SyncLoop(client, loader, name, overrides, interval).run()
+
+    await together(FaultLoop(client, observer).run(), sync())
+
+
+async def _first_reading(
+    client: Client, loader: Loader, overrides: Overrides, interval: float, known: set[str]
+) -> str:
+    """The name to sync under.
+
+    A source that is broken at the start is most likely a typing mistake, and ends the run. But where the
+    cluster has been synced before, fault handling has to survive a restart with git down.
+    """
+    journal = Journal()
+    while True:
+        try:
+            desired = await loader.load_aside()
+        except (Failure, OSError) as failure:
+            name = loader.repository.request.name
+            if not known or (name and name not in known):
+                raise
+            journal.tell([finding_of(failure)])
+            await asyncio.sleep(interval)
+            continue
+        if desired.name not in known and (errors := errors_in(desired.findings)):
+            raise Failure(errors[0].rule, errors[0].message, errors[0].source)
+        if not overrides.adopt and not errors_in(desired.findings):
+            check_source(desired, await store.inventory_slot(desired.name).read(client))
+        return desired.name

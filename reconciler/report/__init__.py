@@ -1,0 +1,1 @@
+"""Internal. Shows plans and status as text and as JSON."""
