@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from reconciler.source import scalars
-from reconciler.source.yaml_reader import MAX_DEPTH, read_yaml
+from reconciler.source.yaml_reader import MAX_DEPTH, TOO_DEEP, read_yaml
 from reconciler.spec.documents import Document
 from reconciler.spec.findings import Failure, Location
 from reconciler.spec.objects import FieldPath
@@ -28,7 +28,7 @@ def read_json(file: str, text: str) -> list[Document]:
             pairs, end = _DECODER.raw_decode(text, start)
             documents.append(_document(pairs, text[start:end], source))
         except RecursionError:
-            raise Failure("limit", f"nested over {MAX_DEPTH} levels deep; flatten it", source) from None
+            raise Failure("limit", TOO_DEEP, source) from None
         line += text.count("\n", start, end)
     return documents
 

@@ -1,16 +1,15 @@
 """YAML, built from libyaml's events by kubectl's rules.
 
+Through PyYAML's binding: ruamel's is of an older libyaml, which refuses `{image: app:1.4}`.
 No message here quotes a value from the file: any of them could be a Secret.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from ruamel.yaml import events
-from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
-from ruamel.yaml.error import MarkedYAMLError
+from yaml import CBaseLoader, MarkedYAMLError, events
 
 from reconciler.source import scalars
 from reconciler.spec.documents import Document
@@ -18,9 +17,12 @@ from reconciler.spec.findings import Failure, Location
 from reconciler.spec.objects import FieldPath
 
 MAX_DEPTH = 150
+TOO_DEEP = f"nested over {MAX_DEPTH} levels deep; flatten it"
 MAX_ALIASED = 32 * 2**20  # bytes that a file's aliases may add
 
 _NODE_BYTES = 8
+_REPAIR_BUDGET = 32 * 2**20  # characters read again
+_COLON = "\U0010ffff"  # a noncharacter, which stands in for a colon that libyaml would trip on
 _UNPRINTABLE = re.compile("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
@@ -45,14 +47,30 @@ def read_yaml(file: str, text: str) -> list[Document]:
         prefixes = ((index, *path[:length]) for length in range(len(path), 0, -1))
         return next((lines()[prefix] for prefix in prefixes if prefix in lines()), None)
 
-    try:
-        return [
-            Document(body, Location(file, line), partial(line_of, index))
-            for index, (line, body) in enumerate(_Builder(file, text).documents())
-            if body is not None
-        ]
-    except MarkedYAMLError as invalid:
-        raise _syntax_failure(file, text, invalid) from None
+    repairs = 0
+    while True:
+        try:
+            return [
+                Document(body, Location(file, line), partial(line_of, index))
+                for index, (line, body) in enumerate(_Builder(file, text).documents())
+                if body is not None
+            ]
+        except MarkedYAMLError as invalid:
+            repairs += 1
+            repaired = _repaired(text, invalid) if repairs * len(text) < _REPAIR_BUDGET else None
+            if repaired is None:
+                raise _syntax_failure(file, text, invalid) from None
+            text = repaired
+
+
+def _repaired(text: str, invalid: MarkedYAMLError) -> str | None:
+    r"""Rewrites the two things that kubectl takes and libyaml does not: `"\'"` and `[a:, b]`."""
+    at = invalid.problem_mark.index if invalid.problem_mark else 0
+    if invalid.problem == "found unknown escape character" and text.startswith("\\'", at):
+        return text[:at] + text[at + 1 :]
+    if invalid.problem == "found unexpected ':'" and text.startswith(":", at):
+        return text[:at] + _COLON + text[at + 1 :]
+    return None
 
 
 class _Anchor(NamedTuple):
@@ -64,7 +82,7 @@ class _Anchor(NamedTuple):
 class _Builder:
     def __init__(self, file: str, text: str, lines: Lines | None = None) -> None:
         self._file = file
-        self._next = CParser(text).get_event
+        self._next: Callable[[], Any] = CBaseLoader(text).get_event
         self._lines = lines
         self._anchors: dict[str, _Anchor] = {}
         self._size = self._aliased = self._deepest = 0
@@ -107,11 +125,12 @@ class _Builder:
         return self._mapping(path) if isinstance(event, events.MappingStartEvent) else self._sequence(path)
 
     def _scalar(self, event: Any) -> scalars.Scalar:
-        self._size += len(event.value)
+        text: str = event.value if event.style else event.value.replace(_COLON, ":")
+        self._size += len(text)
         if event.tag is None:
-            return event.value if event.style else scalars.resolve(event.value)
+            return text if event.style else scalars.resolve(text)
         try:
-            return scalars.resolve_tagged(str(event.tag), event.value)
+            return scalars.resolve_tagged(event.tag, text)
         except ValueError as invalid:
             raise self._failure("syntax", str(invalid), event) from None
 
@@ -176,7 +195,7 @@ class _Builder:
     def _descend(self, depth: int, event: Any) -> None:
         self._deepest = max(self._deepest, depth)
         if depth - 1 > MAX_DEPTH:  # a path starts with the document's index
-            raise self._failure("limit", f"nested over {MAX_DEPTH} levels deep; flatten it", event)
+            raise self._failure("limit", TOO_DEEP, event)
 
     def _failure(self, rule: str, message: str, event: Any) -> Failure:
         return Failure(rule, message, Location(self._file, event.start_mark.line + 1))
@@ -185,14 +204,17 @@ class _Builder:
 def _is_merge(event: Any) -> bool:
     if not isinstance(event, events.ScalarEvent) or event.value != "<<":
         return False
-    return not event.style if event.tag is None else str(event.tag) in ("!", _MERGE_TAG)
+    return not event.style if event.tag is None else event.tag in ("!", _MERGE_TAG)
 
 
 def _syntax_failure(file: str, text: str, invalid: MarkedYAMLError) -> Failure:
+    assert invalid.problem_mark
     rows = text.splitlines()
     problem = invalid.problem or ""
     line = min(invalid.problem_mark.line + 1, len(rows))
     opened = invalid.context_mark.line + 1 if invalid.context_mark else line
+    if "nesting depth" in problem:
+        return Failure("limit", TOO_DEEP, Location(file, line))
     fix = "check the indentation and the quotes here and just above"
     if re.match(r"[ -]*\t", rows[line - 1]):
         problem, fix = "a tab in the indentation", "use spaces"
