@@ -41,7 +41,7 @@ class Client:
     async def connect(cls, kubeconfig: str | None, context: str | None = None) -> AsyncIterator[Self]:
         credentials = await Credentials.load(kubeconfig, context)
         # No shared limit: a Lease renewal or an eviction must not queue behind a large sync.
-        connector = aiohttp.TCPConnector(ssl=credentials.tls(), limit=0)
+        connector = aiohttp.TCPConnector(ssl=credentials.tls, limit=0)
         headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
         async with aiohttp.ClientSession(
             connector=connector, headers=headers, proxy=credentials.proxy

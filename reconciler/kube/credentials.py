@@ -19,6 +19,7 @@ _REFRESH_AFTER = 60
 
 @dataclass
 class Credentials:
+    tls: ssl.SSLContext
     _settings: Any = field(repr=False)
     _loader: Any = field(default=None, repr=False)
     _user: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -30,7 +31,7 @@ class Credentials:
         files = _kubeconfig_files(kubeconfig)
         if not files:
             _load_in_cluster(settings, context)
-            return cls(settings)
+            return cls(_tls(settings), settings)
         # The library's errors quote whole entries of the file, tokens included, so none is passed on.
         try:
             merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
@@ -38,8 +39,7 @@ class Credentials:
                 merger.config, _choose_context(merger, context), config_base_path=None
             )
             await loader.load_and_set(settings)
-            credentials = cls(settings, loader, loader._user.value if loader._user else {})
-            credentials.tls()
+            return cls(_tls(settings), settings, loader, loader._user.value if loader._user else {})
         except (Failure, PermissionError):
             raise
         except Exception as invalid:
@@ -49,7 +49,8 @@ class Credentials:
                 "not a usable kubeconfig; check it, and the files that it names, with kubectl config view"
             )
             raise Failure("kubeconfig", message, where) from None
-        return credentials
+        finally:
+            _remove_key_files()
 
     @property
     def server(self) -> str:
@@ -70,27 +71,34 @@ class Credentials:
             return None
         return urllib.request.getproxies().get(url.scheme)
 
-    def tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._settings.ssl_ca_cert)
-        # Python 3.13 made this the default, and older clusters' CAs do not meet it.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if self._settings.cert_file:
-            context.load_cert_chain(self._settings.cert_file, self._settings.key_file)
-        if not self._settings.verify_ssl:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        return context
-
     async def headers(self) -> list[tuple[str, str]]:
         if self._loader and time.monotonic() - self._loaded_at > _REFRESH_AFTER:
             self._loaded_at = time.monotonic()
             await self._loader.load_and_set(self._settings)
+            _remove_key_files()
         token = await self._settings.get_api_key_with_prefix("BearerToken")
         headers = [("Authorization", token.strip())] if token else []
         # The library drops impersonation, and we would act with more rights than kubectl has.
         if user := self._user.get("as"):
             headers.append(("Impersonate-User", user))
         return headers + [("Impersonate-Group", group) for group in self._user.get("as-groups") or []]
+
+
+def _tls(settings: Any) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    # Python 3.13 made this the default, and older clusters' CAs do not meet it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if settings.cert_file:
+        context.load_cert_chain(settings.cert_file, settings.key_file)
+    if not settings.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def _remove_key_files() -> None:
+    """The library writes keys to temporary files and removes them at exit, which a kill never reaches."""
+    kube_config._cleanup_temp_files()
 
 
 def _kubeconfig_files(kubeconfig: str | None) -> list[str]:

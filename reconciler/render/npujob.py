@@ -1,6 +1,6 @@
 """An NPUJob as a Deployment."""
 
-import copy
+import json
 from functools import partial
 
 from reconciler.ascend import labels as vendor
@@ -47,10 +47,13 @@ def deployment(job: NPUJob, product: Product, document: Document) -> Manifest:
 def _pod_template(job: NPUJob, product: Product, document: Document) -> Json:
     spec = job.spec
     if spec.template is None:
-        template: Json = {"spec": {"containers": [{"name": job.metadata.name, "image": spec.image}]}}
+        template: Json = {
+            "metadata": {},
+            "spec": {"containers": [{"name": job.metadata.name, "image": spec.image}]},
+        }
     else:
         _check_template(spec.template, document)
-        template = copy.deepcopy(spec.template)
+        template = json.loads(json.dumps(spec.template))  # deepcopy would leave aliased parts shared
 
     def put(*path: str | int, value: object) -> None:
         """Sets a field that we derive. To override the author's own value would be a surprise."""

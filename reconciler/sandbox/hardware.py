@@ -85,7 +85,6 @@ def node_manifest(machine: Machine) -> Json:
             "capacity": room,
             "allocatable": room,
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-            "nodeInfo": {"kubeletVersion": "simulated"},
         },
     }
 

@@ -31,6 +31,7 @@ class Repository:
         self.request = request
         self._parsed: dict[tuple[str, str], list[Document]] = {}
         self._mirror: Mirror | None = None
+        self._identity = ""  # of a URL
         self.folder: Path | None = Path(request.repo).resolve()
         if urls.is_url(request.repo) and not Path(request.repo).is_dir():
             self.folder, self._mirror = None, Mirror(request.repo)
@@ -54,6 +55,7 @@ class Repository:
             read = [*files, *({config_file} & tree.kinds.keys())]
             uncommitted = (
                 head is None
+                or any(finding.rule == "limit" for finding in findings)  # too large to compare
                 or read != [*selection.manifests(head, paths, configs), *({config_file} & head.kinds.keys())]
                 or not tree.matches(head, read)
             )
@@ -67,7 +69,8 @@ class Repository:
         rev = self.request.rev
         if self._mirror:
             tree = self._commit_tree(self._mirror, self._mirror.fetch(rev))
-            return tree, identity_of(self.request.repo, Path()), ""
+            self._identity = self._identity or identity_of(self.request.repo, Path())
+            return tree, self._identity, ""
         assert self.folder
         if not self.folder.is_dir():
             fix = "name its folder, and the file with --path" if self.folder.exists() else "check the path"

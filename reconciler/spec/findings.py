@@ -66,7 +66,8 @@ def finding_of(failure: BaseException) -> Finding:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     known = sorted(choices)
-    if close := difflib.get_close_matches(word, known, n=1):
+    completions = [choice for choice in known if word and choice.startswith(word)]
+    if close := difflib.get_close_matches(word, completions or known, n=1):
         return f"did you mean {close[0]}?"
     return f"use one of {', '.join(known)}" if known else "there are none"
 

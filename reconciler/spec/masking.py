@@ -6,7 +6,7 @@ from reconciler.spec.objects import FieldPath, Json, Key
 
 MASK = "***"
 
-_HARMLESS = ("apiVersion", "kind", "type", "immutable")
+_HARMLESS = ("apiVersion", "kind", "type")
 
 
 def is_sensitive(key: Key, path: FieldPath) -> bool:
@@ -25,7 +25,7 @@ def is_sensitive(key: Key, path: FieldPath) -> bool:
 def masked(value: Any) -> Any:
     if isinstance(value, dict):
         return dict.fromkeys(value, MASK)
-    return None if value is None else MASK
+    return value if value is None or isinstance(value, bool) else MASK
 
 
 def masked_object(body: Json) -> Json:
