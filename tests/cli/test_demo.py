@@ -1,0 +1,57 @@
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from reconciler.cli.demo import stage
+from tests.support.processes import processes_in
+from tests.support.repo import CHECKOUT
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    return tmp_path / "scratch"
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(bin_dir, tmp_path, scratch, monkeypatch):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
+    )
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.chdir(tmp_path)
+    where = subprocess.check_output(
+        [sys.executable, "-c", "import reconciler; print(reconciler.__file__)"], text=True
+    )
+    assert where.startswith(str(tmp_path))
+
+    done = subprocess.run(
+        [sys.executable, "-m", "reconciler", "demo", "--bin-dir", bin_dir], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len(re.findall(r"✓ .* \(\d+\.\d s\)", done.stdout)) == 8
+    assert "/spec/replicas: 4 → 5" in done.stdout
+    assert "1 unhealthy (✗)" in done.stdout
+    assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])
+
+
+def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, tmp_path, scratch, monkeypatch):
+    programs = tmp_path / "bin"
+    shutil.copytree(bin_dir, programs, copy_function=lambda source, link: Path(link).symlink_to(source))
+    (programs / "kube-scheduler").unlink()
+    (programs / "kube-scheduler").write_text("#!/bin/sh\nexec sleep 600\n")
+    (programs / "kube-scheduler").chmod(0o755)
+    monkeypatch.setattr(stage, "_PATIENCE", 2)
+
+    result = cli("demo", "--bin-dir", programs).expect(2)
+    assert "in vain until 7 replicas are Ready" in result.err
+    assert processes_in(scratch) == []

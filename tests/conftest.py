@@ -1,0 +1,99 @@
+import os
+import secrets
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from rich.console import Console
+
+from reconciler.sandbox import binaries, lifecycle
+from reconciler.sandbox.settings import Home, Settings
+from tests.support.cli import Cli
+from tests.support.cluster import Cluster
+from tests.support.repo import Repo
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    given = os.environ.get("RECONCILER_BIN_DIR")
+    return binaries.locate(Path(given) if given else None, Console(stderr=True))
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No test sees the user's cluster, sandbox, settings or git configuration."""
+    for name in list(os.environ):
+        if name.startswith(("RECONCILER_", "KUBERNETES_", "GIT_")) or name == "FORCE_COLOR":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", os.devnull)
+
+
+@contextmanager
+def _control_plane(bin_dir, **settings):
+    with tempfile.TemporaryDirectory(prefix="reconciler-test-") as folder:
+        home = Home(Path(folder))
+        with lifecycle.running(home, Settings(bin_dir=bin_dir, **settings)):
+            yield home
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox(bin_dir):
+    with _control_plane(bin_dir) as home:
+        yield home
+
+
+@pytest.fixture
+def cluster(shared_sandbox, bin_dir, monkeypatch):
+    """The shared sandbox, with a namespace for this test, and no nodes or stored state."""
+    monkeypatch.setenv("KUBECONFIG", str(shared_sandbox.kubeconfig))
+    cluster = Cluster(shared_sandbox, bin_dir, f"t{secrets.token_hex(4)}")
+    cluster.kubectl("create", "namespace", cluster.namespace)
+    yield cluster
+    cluster.clean()
+
+
+@pytest.fixture
+def empty_cluster(bin_dir, monkeypatch):
+    """Starts a control plane of this test's own."""
+    with ExitStack() as stack:
+
+        def start(**settings):
+            home = stack.enter_context(_control_plane(bin_dir, **settings))
+            monkeypatch.setenv("KUBECONFIG", str(home.kubeconfig))
+            return Cluster(home, bin_dir, "default")
+
+        yield start
+
+
+@pytest.fixture
+def repo(tmp_path, request):
+    repo = Repo(tmp_path / "repo")
+    if "cluster" in request.fixturenames:
+        repo.write("reconciler.yaml", {"namespace": request.getfixturevalue("cluster").namespace})
+    return repo
+
+
+@pytest.fixture
+def cli(tmp_path, request):
+    if "cluster" in request.fixturenames:
+        request.getfixturevalue("cluster")  # so that our processes end before it is cleaned
+    cli = Cli(tmp_path)
+    yield cli
+    cli.close()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = os.environ.get("MINDCLUSTER_CORPUS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("MINDCLUSTER_CORPUS does not name a folder of the vendor's manifests")
+    return Path(folder)

@@ -1,0 +1,54 @@
+import asyncio
+import time
+
+import pytest
+
+from reconciler.kube.client import Client
+from reconciler.kube.lease import Held, Lease, Lost, Timings
+from reconciler.kube.resources import CONFIG_MAPS
+
+QUICK = Timings(duration=3, renew_deadline=2, retry=0.2)
+
+
+def on(cluster, scenario):
+    async def connected():
+        async with Client.connect(str(cluster.home.kubeconfig)) as client, asyncio.timeout(60):
+            await scenario(client)
+
+    asyncio.run(connected())
+
+
+def test_a_live_holder_is_refused_and_a_released_lease_is_free(cluster):
+    async def scenario(client):
+        async with Lease(client, "test", Timings(retry=0.2)).held():
+            with pytest.raises(Held) as refusal:
+                async with Lease(client, "test", QUICK).held():
+                    pass
+            assert refusal.value.holder == cluster.holder("test")
+        async with Lease(client, "test", QUICK).held():
+            assert cluster.holder("test") != refusal.value.holder
+
+    on(cluster, scenario)
+    assert cluster.get("lease", "test", "-n", "reconciler-system")["spec"]["leaseTransitions"] == 1
+
+
+def test_losing_the_lease_cancels_the_work_and_leaves_the_new_holder(cluster):
+    async def scenario(client):
+        async with Lease(client, "test", QUICK).held():
+            cluster.patch("lease", "test", {"spec": {"holderIdentity": "usurper"}}, "-n", "reconciler-system")
+            await asyncio.Event().wait()
+
+    with pytest.raises(Lost):
+        on(cluster, scenario)
+    assert cluster.holder("test") == "usurper"
+
+
+def test_a_holder_that_was_paused_past_its_deadline_cannot_write(cluster):
+    async def scenario(client):
+        async with Lease(client, "test", QUICK).held() as writer:
+            time.sleep(QUICK.renew_deadline)  # noqa: ASYNC251 - the pause is what is tested
+            await writer.create(CONFIG_MAPS, {"metadata": {"namespace": cluster.namespace, "name": "late"}})
+
+    with pytest.raises(Lost):
+        on(cluster, scenario)
+    assert cluster.names("configmaps") == set()

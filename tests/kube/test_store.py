@@ -1,0 +1,56 @@
+"""Stored formats. The documents here are what format 1 wrote: every later release has to open them."""
+
+import asyncio
+import base64
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from reconciler.kube import store
+from reconciler.kube.client import Client
+from reconciler.spec.findings import Failure
+from reconciler.spec.state import Inventory, Ledger
+from tests.support.objects import config_map
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def stored(text):
+    packed = base64.b64encode(gzip.compress(text.encode())).decode()
+    return {"metadata": {"name": "a"}, "data": {"version": "1"}, "binaryData": {"state.json.gz": packed}}
+
+
+@pytest.mark.parametrize(("model", "file"), [(Inventory, "inventory-1.json"), (Ledger, "ledger-1.json")])
+def test_format_1_opens_whole(model, file):
+    text = (FORMATS / file).read_text()
+    assert store.decode(model, stored(text)).model_dump(mode="json", by_alias=True) == json.loads(text)
+
+
+@pytest.mark.parametrize(
+    ("damage", "advice"),
+    [({"data": {"version": "2"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
+)
+def test_an_inventory_that_cannot_be_read_stops_the_sync(cli, cluster, repo, damage, advice):
+    cli("sync", repo.write("a.yaml", config_map("a"))).expect(0)
+    cluster.patch("configmap", "inventory-default", damage, "-n", "reconciler-system")
+    with cluster.audited() as requests:
+        assert advice in cli("sync", repo.write("a.yaml", config_map("b")), "--prune").expect(2).err
+    assert requests.writes == []
+
+
+def test_a_write_over_what_was_not_read_is_refused(cluster):
+    ledger = Ledger.model_validate_json((FORMATS / "ledger-1.json").read_text())
+
+    async def scenario():
+        async with Client.connect(str(cluster.home.kubeconfig)) as client:
+            first, second = store.ledger_slot(), store.ledger_slot()
+            await first.write(client, Ledger())
+            await second.read(client)
+            await first.write(client, ledger)
+            await second.write(client, Ledger(moves=ledger.moves * 2))
+
+    with pytest.raises(Failure, match="another process changed ledger"):
+        asyncio.run(scenario())
+    assert len(cluster.state("ledger")["moves"]) == len(ledger.moves)

@@ -1,0 +1,85 @@
+"""The pure parts of a plan. How they meet a real server is in tests/sync."""
+
+import pytest
+
+from reconciler.plan import order, prune
+from reconciler.plan.nodes import Relabelling
+from reconciler.plan.rejections import locate
+from reconciler.source.files import read_documents
+from reconciler.spec.documents import Manifest
+from reconciler.spec.objects import Key
+
+APPLIED = [{"manager": "npu-reconciler.dev/app", "operation": "Apply"}]
+
+
+def live(kind="ConfigMap", name="a", **metadata):
+    ours = {"name": name, "uid": "1", "labels": {"npu-reconciler.dev/name": "app"}, "managedFields": APPLIED}
+    return {"apiVersion": "v1", "kind": kind, "metadata": ours | metadata}
+
+
+@pytest.mark.parametrize(
+    ("body", "action"),
+    [
+        (live(), "delete"),
+        (None, "forget"),
+        (live(deletionTimestamp="now"), "forget"),
+        (live(uid="declared"), "forget"),
+        (live(labels={}), "forget"),
+        (live(labels={"npu-reconciler.dev/name": "other"}), "forget"),
+        (live(managedFields=[{"manager": "operator", "operation": "Update"}]), "forget"),
+        (live(annotations={"npu-reconciler.dev/prune": "disabled"}), "forget"),
+        (live(annotations={"kustomize.toolkit.fluxcd.io/prune": "Disabled"}), "forget"),
+        (live(annotations={"argocd.argoproj.io/sync-options": "Validate=false, Prune=false"}), "forget"),
+        (live(annotations={"helm.sh/resource-policy": "keep"}), "forget"),
+        (live("Namespace"), "keep"),
+        (live("PersistentVolumeClaim"), "keep"),
+        (live("Namespace", annotations={"npu-reconciler.dev/prune": "enabled"}), "delete"),
+        (
+            live("Namespace", "reconciler-system", annotations={"npu-reconciler.dev/prune": "enabled"}),
+            "forget",
+        ),
+    ],
+)
+def test_what_may_be_pruned(body, action):
+    assert prune.verdict(body, "app", {"declared"}).action == action
+
+
+@pytest.mark.parametrize(("removals", "tracked", "held"), [(10, 10, False), (11, 22, False), (11, 21, True)])
+def test_a_mass_deletion_is_over_half_and_over_ten(removals, tracked, held):
+    assert bool(prune.Brakes(uncommitted=False, allow_mass=False).hold(removals, tracked)) is held
+
+
+def test_apply_order():
+    keys = [
+        Key("apiextensions.k8s.io", "CustomResourceDefinition", "", "a"),
+        Key("scheduling.volcano.sh", "Queue", "", "a"),
+        Key("", "ConfigMap", "ns", "a"),
+        Key("batch.volcano.sh", "Job", "ns", "a"),
+        Key("admissionregistration.k8s.io", "ValidatingWebhookConfiguration", "", "a"),
+    ]
+    assert sorted(keys[2:] + keys[:2], key=order.apply_order) == keys
+
+
+def test_only_labels_that_we_set_come_off():
+    live = {"before-us": "1", "ours": "1", "ours-then-edited": "2"}
+    relabelling = Relabelling({}, {"ours": "1", "ours-then-edited": "1"}, may_remove=True)
+    assert relabelling.patch(live) == {"ours": None}
+    assert Relabelling({"before-us": "1", "new": "1"}, {}, may_remove=True).ours_after(live) == {"new": "1"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "message", "line"),
+    [
+        (["spec.containers[1].resources.limits[huawei.com/Ascend910]"], "", 7),
+        (["spec.containers[1].resources.limits.huawei.com/Ascend910"], "", 7),
+        (["spec.containers[1].image"], "", 4),
+        ([], 'failed (ns/a; /v1, Kind=Pod): .spec.containers[name="b"].resources: expected map', 5),
+        ([], "errors:\n  .spec.containers[0].name: wrong\n  .spec.x: wrong", 3),
+        ([], "no path at all", 1),
+    ],
+)
+def test_a_refusal_is_traced_to_its_line(fields, message, line):
+    text = b"spec:\n containers:\n - name: a\n - name: b\n"
+    text += b"   resources:\n    limits:\n     huawei.com/Ascend910: x\n"
+    [document] = read_documents("a.yaml", text)
+    assert locate(Manifest(document.body, document.source, document.line_of), fields, message).line == line

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from reconciler.ascend.device_info import Fault, parse_device_info
+from tests.support.objects import CHIP, deployment
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def sandbox(cli, cluster):
+    return lambda *arguments: cli("sandbox", *arguments, "--dir", cluster.home.root)
+
+
+def published(cluster):
+    return cluster.get("configmap", "mindx-dl-deviceinfo-npu-1", "-n", "kube-system")["data"]
+
+
+def free_chips(cluster):
+    return json.loads(published(cluster)["DeviceInfoCfg"])["DeviceInfo"]["DeviceList"][CHIP]
+
+
+@pytest.mark.parametrize("chip_type", ["Ascend910", "Ascend310P", "Ascend310"])
+def test_a_fault_is_published_and_lowers_allocatable_until_it_heals(cluster, sandbox, chip_type):
+    def state():
+        report = parse_device_info(published(cluster))
+        assert not report.problem
+        return report.unhealthy, cluster.get("node", "npu-1")["status"]["allocatable"][
+            f"huawei.com/{chip_type}"
+        ]
+
+    cluster.add_simulated_nodes("npu-1", chip_type=chip_type)
+    sandbox("fault", "npu-1", "3", "--code", "0x80e18005", "--level", "RestartNPU").expect(0)
+    sandbox("fault", "npu-1", f"{chip_type}-4", "--level", "SubHealthFault").expect(0)
+    assert state() == ({f"{chip_type}-3": Fault("RestartNPU", ("80E18005",))}, "7")
+    assert sandbox("heal", "npu-1", "4").expect(0).out == f"npu-1 {chip_type}-4 is healthy.\n"
+    assert sandbox("heal").expect(0).out == f"npu-1 {chip_type}-3 is healthy.\n"
+    assert state() == ({}, "8")
+
+
+def test_pods_get_distinct_healthy_chips_and_give_them_back(cluster, sandbox):
+    cluster.add_simulated_nodes("npu-1", chips=6)
+    sandbox("fault", "npu-1", "1").expect(0)
+    cluster.apply(deployment(replicas=2, chips=2))
+    held = sorted(chip for _, chips in cluster.until_ready(2).values() for chip in chips)
+    assert held == ["Ascend910-0", "Ascend910-2", "Ascend910-3", "Ascend910-4"]
+    until(lambda: free_chips(cluster) == "Ascend910-5")
+    cluster.kubectl("scale", "deployment", "web", "--replicas=0")
+    until(lambda: not cluster.names("pods") and free_chips(cluster).count(",") == 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["npu1", "0"], "did you mean npu-1?"),
+        (["npu-1", "8"], "use 0 to 7"),
+        (["npu-1", "0", "--level", "Separate"], "did you mean SeparateNPU?"),
+        (["npu-1", "0", "--code", "oops"], "hexadecimal"),
+    ],
+)
+def test_a_fault_that_cannot_be(cluster, sandbox, arguments, advice):
+    cluster.add_simulated_nodes("npu-1")
+    assert advice in sandbox("fault", *arguments).expect(2).err

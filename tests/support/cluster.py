@@ -1,0 +1,171 @@
+"""A sandbox as the tests see it: through kubectl and the audit log, not through the code under test."""
+
+import base64
+import gzip
+import json
+import subprocess
+from contextlib import contextmanager
+
+from reconciler.sandbox.hardware import node_manifest
+from reconciler.sandbox.settings import Machine
+from tests.support.objects import CHIP, manifest
+from tests.support.waiting import until
+
+READS = ("get", "list", "watch")
+
+
+class Cluster:
+    def __init__(self, home, bin_dir, namespace):
+        self.home = home
+        self.namespace = namespace
+        self._kubectl = [
+            bin_dir / "kubectl",
+            f"--kubeconfig={home.kubeconfig}",
+            f"--cache-dir={home.run}/kubectl",
+        ]
+
+    def kubectl(self, *arguments, stdin=None):
+        scope = [] if "-n" in arguments or stdin else ["-n", self.namespace]
+        done = subprocess.run(
+            [*self._kubectl, *scope, *arguments], input=stdin, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def apply(self, *bodies):
+        items = [{**body, "metadata": {"namespace": self.namespace, **body["metadata"]}} for body in bodies]
+        self.kubectl(
+            "apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
+
+    def get(self, *what):
+        return json.loads(self.kubectl("get", *what, "--ignore-not-found", "-o", "json") or "null")
+
+    def items(self, *what):
+        return (self.get(*what) or {"items": []})["items"]
+
+    def names(self, kind):
+        return {item["metadata"]["name"] for item in self.items(kind)} - {"kube-root-ca.crt"}
+
+    def patch(self, kind, name, patch, *options):
+        self.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps(patch), *options)
+
+    def state(self, name):
+        body = self.get("configmap", name, "-n", "reconciler-system")
+        return body and json.loads(gzip.decompress(base64.b64decode(body["binaryData"]["state.json.gz"])))
+
+    def holder(self, lease):
+        body = self.get("lease", lease, "-n", "reconciler-system")
+        return body and body["spec"].get("holderIdentity")
+
+    def add_simulated_nodes(self, *names, chips=8, chip_type="Ascend910"):
+        machines = [Machine(name=name, chip_type=chip_type, chips=chips) for name in names]
+        self.apply(*({"apiVersion": "v1", "kind": "Node", **node_manifest(each)} for each in machines))
+        for name in names:
+            until(lambda name=name: self.get("configmap", f"mindx-dl-deviceinfo-{name}", "-n", "kube-system"))
+
+    def add_bare_node(self, name, labels=None):
+        """A Node with no kubelet: its pods neither start nor finish terminating."""
+        room = {"cpu": "8", "memory": "8Gi", "pods": "100", CHIP: "8"}
+        self.apply(
+            manifest(
+                "v1", "Node", name, {"labels": labels or {}}, status={"capacity": room, "allocatable": room}
+            )
+        )
+
+    def set_allocatable(self, node, chips):
+        self.patch("node", node, {"status": {"allocatable": {CHIP: str(chips)}}}, "--subresource=status")
+
+    def hand_out_chips(self, replicas):
+        """Does the Device Plugin's part for a bare node. Gives the pods' names, by chip."""
+
+        def placed():
+            pods = [pod["metadata"]["name"] for pod in self.items("pods") if pod["spec"].get("nodeName")]
+            return pods if len(pods) == replicas else None
+
+        pods = until(placed)
+        for chip, pod in enumerate(pods):
+            self.patch(
+                "pod", pod, {"metadata": {"annotations": {"huawei.com/AscendReal": f"Ascend910-{chip}"}}}
+            )
+        return pods
+
+    def mark_ready(self, pod):
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        self.patch("pod", pod, {"status": status}, "--subresource=status")
+
+    def terminating(self):
+        return {
+            pod["metadata"]["name"] for pod in self.items("pods") if "deletionTimestamp" in pod["metadata"]
+        }
+
+    def until_ready(self, replicas):
+        """The node and chips of each pod, by name, once exactly that many exist and all run."""
+
+        def ready():
+            pods = self.items("pods")
+            running = [
+                p
+                for p in pods
+                if p["status"]["phase"] == "Running" and "deletionTimestamp" not in p["metadata"]
+            ]
+            return running if len(running) == len(pods) == replicas else None
+
+        return {
+            pod["metadata"]["name"]: (
+                pod["spec"]["nodeName"],
+                pod["metadata"]["annotations"]["huawei.com/AscendReal"].split(","),
+            )
+            for pod in until(ready)
+        }
+
+    def kubeconfig_as(self, user, folder):
+        config = json.loads(self.home.kubeconfig.read_text())
+        config["users"][0]["user"]["as"] = user
+        (folder / f"{user}.kubeconfig").write_text(json.dumps(config))
+        return folder / f"{user}.kubeconfig"
+
+    @contextmanager
+    def audited(self):
+        """Fills a list with the requests that the reconciler makes during the block."""
+        start, requests = self.home.audit_log.stat().st_size, Requests()
+        yield requests
+        with self.home.audit_log.open("rb") as log:
+            log.seek(start)
+            events = map(json.loads, log.read().split(b"\n")[:-1])
+        requests += [event for event in events if event["userAgent"] == "npu-reconciler"]
+
+    def clean(self):
+        self.kubectl(
+            "delete", "deployments,statefulsets,replicasets,pods", "--all", "--force", "--wait=false"
+        )
+        self.kubectl("delete", "namespace", self.namespace, "--wait=false")
+        self.kubectl("delete", "nodes", "--all", "--wait=false")
+        self.kubectl(
+            "delete", "configmaps,leases,secrets", "--all", "--wait=false", "-n", "reconciler-system"
+        )
+        for namespace in ("kube-system", "mindx-dl"):
+            names = self.kubectl("get", "configmaps", "-o", "name", "-n", namespace).split()
+            if reports := [name for name in names if "deviceinfo" in name or "cluster-info" in name]:
+                self.kubectl("delete", *reports, "--wait=false", "-n", namespace)
+
+
+class Requests(list):
+    @property
+    def writes(self):
+        return [
+            _brief(each) for each in self if each["verb"] not in READS and "dryRun" not in each["requestURI"]
+        ]
+
+    @property
+    def dry_runs(self):
+        return [each["objectRef"]["name"] for each in self if "dryRun" in each["requestURI"]]
+
+
+def _brief(event):
+    target = event["objectRef"]
+    return (
+        event["verb"],
+        "/".join(filter(None, (target["resource"], target.get("subresource")))),
+        target.get("name"),
+    )

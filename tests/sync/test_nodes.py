@@ -1,0 +1,35 @@
+from tests.support.objects import config_map, pool
+
+
+def test_a_pool_labels_the_nodes_that_exist_and_takes_off_only_its_own(cli, cluster, repo):
+    before = {"rack": "7", "accelerator": "huawei-Ascend910"}
+    cluster.add_bare_node("npu-1", before)
+    cluster.kubectl("taint", "node", "npu-1", "theirs=1:NoSchedule")
+    repo.write("a.yaml", config_map("a"), pool(["npu-[1-2]"], labels={"tier": "gold"})).commit()
+
+    assert cli.json("sync", repo).expect(0).rules == ["missing-node"]
+    [node] = cluster.items("nodes")
+    assert node["metadata"]["labels"] == before | {
+        "accelerator-type": "module-910b-8",
+        "server-usage": "infer",
+        "workerselector": "dls-worker-node",
+        "npu-reconciler.dev/pool": "a2",
+        "tier": "gold",
+    }
+    assert [taint["key"] for taint in node["spec"]["taints"]] == ["theirs"]
+    cli("plan", repo).expect(0)
+
+    repo.write("a.yaml", config_map("a"), pool(["npu-2"]))
+    assert ("update", "Node", "npu-1", "skipped") in cli.json("sync", repo).expect(1).changes
+    assert cluster.get("node", "npu-1")["metadata"]["labels"] == node["metadata"]["labels"]
+    repo.commit()
+    cli("sync", repo).expect(0)
+    assert cluster.get("node", "npu-1")["metadata"]["labels"] == before
+
+
+def test_a_node_in_another_names_pool_is_not_taken(cli, cluster, repo):
+    cluster.add_bare_node("npu-1")
+    cli("sync", repo.write("a.yaml", pool(["npu-1"]))).expect(0)
+    repo.write("a.yaml", pool(["npu-1"], "rival"))
+    assert cli.json("sync", repo, "--name", "second").expect(2).rules == ["other-owner"]
+    assert cluster.get("node", "npu-1")["metadata"]["labels"]["npu-reconciler.dev/pool"] == "a2"
