@@ -20,11 +20,19 @@ async def run(client: Client, loader: Loader, overrides: Overrides, interval: fl
     observer = Observer(client)
     await observer.load()
 
+    source_read = asyncio.Event()
+
     async def sync() -> None:
         name = await _first_reading(client, loader, overrides, interval, observer.names)
+        source_read.set()
         await SyncLoop(client, loader, name, overrides, interval).run()
 
-    await together(FaultLoop(client, observer).run(), sync())
+    async def handle_faults() -> None:
+        if not observer.names:  # there is nothing to look after yet, and a mistyped REPO should write nothing
+            await source_read.wait()
+        await FaultLoop(client, observer).run()
+
+    await together(handle_faults(), sync())
 
 
 async def _first_reading(

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -162,8 +163,12 @@ def identity_of(remote: str, base: Path, hops: int = 8) -> str:
     if path is None:
         return urls.canonical(remote)
     folder = (base / path).resolve()
-    repository = Git.enclosing(folder) if folder.is_dir() else None
-    return repository.identity(hops) if repository else str(folder)
+    with suppress(
+        Failure, OSError
+    ):  # git will not read another user's repository, and a clone needs none of it
+        if folder.is_dir() and (repository := Git.enclosing(folder)):
+            return repository.identity(hops)
+    return str(folder.parent if folder.name == ".git" else folder)
 
 
 def _gist(complaint: str) -> str:

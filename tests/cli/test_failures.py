@@ -30,6 +30,7 @@ def test_a_bad_source(cli, cluster, repo, command):
     assert "no branch, tag or commit named nope" in one_message(
         cli.process(command, repo.url, "--rev", "nope")
     )
+    assert cluster.holder("remediation") is None
     assert "no files under nope" in one_message(cli.process(command, repo, "--path", "nope"))
 
 

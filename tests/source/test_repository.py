@@ -141,6 +141,14 @@ def test_a_clone_and_its_url_are_one_source(repo, tmp_path):
     )
 
 
+def test_a_clone_is_read_though_git_cannot_read_its_origin(repo, tmp_path):
+    repo.write("a.yaml", config_map("a")).commit()
+    repo.git("clone", repo, tmp_path / "clone")
+    origin = read(repo).origin
+    repo.write(".git/config", "[broken")
+    assert read(tmp_path / "clone").origin == origin
+
+
 @pytest.mark.parametrize(
     "url",
     [
