@@ -105,7 +105,7 @@ def run(
 ) -> None:
     """Keep the cluster in sync and its replicas off faulted chips, until stopped."""
     overrides = Overrides(adopt, prune, allow_empty, allow_mass_prune)
-    with terminal.reporting_failure(), suppress(terminal.Interrupted):
+    with terminal.reporting_failure(), suppress(terminal.Interrupted, KeyboardInterrupt):
         from reconciler.controller import loop
 
         seconds, loader = _interval(interval), loader_for(repo, rev, paths, config, name, allow_empty)

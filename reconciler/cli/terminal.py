@@ -101,7 +101,10 @@ def run(work: Coroutine[Any, Any, T]) -> T:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await work
 
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         return asyncio.run(until_signalled())
     except asyncio.CancelledError:
         raise Interrupted from None
+    finally:
+        signal.signal(signal.SIGTERM, handler)

@@ -28,7 +28,7 @@ async def run(client: Client, loader: Loader, overrides: Overrides, interval: fl
         await SyncLoop(client, loader, name, overrides, interval).run()
 
     async def handle_faults() -> None:
-        if not observer.names:  # there is nothing to look after yet, and a mistyped REPO should write nothing
+        if not await _was_synced(client, loader, observer.names):  # a mistyped REPO should write nothing
             await source_read.wait()
         await FaultLoop(client, observer).run()
 
@@ -40,16 +40,15 @@ async def _first_reading(
 ) -> str:
     """The name to sync under.
 
-    A source that is broken at the start is most likely a typing mistake, and ends the run. But where the
-    cluster has been synced before, fault handling has to survive a restart with git down.
+    A source that is broken at the start is most likely a typing mistake, and ends the run. But where it
+    has been synced before, fault handling has to survive a restart with git down.
     """
     journal = Journal()
     while True:
         try:
             desired = await loader.load_aside()
         except (Failure, OSError) as failure:
-            name = loader.repository.request.name
-            if not known or (name and name not in known):
+            if finding_of(failure).rule == "revision" or not await _was_synced(client, loader, known):
                 raise
             journal.tell([finding_of(failure)])
             await asyncio.sleep(interval)
@@ -59,3 +58,12 @@ async def _first_reading(
         if not overrides.adopt and not errors_in(desired.findings):
             check_source(desired, await store.inventory_slot(desired.name).read(client))
         return desired.name
+
+
+async def _was_synced(client: Client, loader: Loader, known: set[str]) -> bool:
+    asked = loader.repository.request.name
+    for name in known & {asked} if asked else known:
+        inventory = await store.inventory_slot(name).read(client)
+        if inventory and loader.repository.may_be(inventory.origin):
+            return True
+    return False

@@ -1,12 +1,21 @@
 """Whether an object that has left the repository may be deleted."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from reconciler.plan.ownership import owner
 from reconciler.spec import marks
-from reconciler.spec.objects import CRD, NAMESPACE, Json, Key, annotations_of, is_terminating, labels_of
+from reconciler.spec.objects import (
+    CRD,
+    NAMESPACE,
+    Json,
+    Key,
+    annotations_of,
+    defined_kind,
+    is_terminating,
+    labels_of,
+)
 
 # Each takes other things with it: its contents, its instances or its data.
 _PROTECTED = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
@@ -46,6 +55,16 @@ def verdict(live: Json | None, name: str, declared_uids: Collection[str] = ()) -
     return Verdict("delete")
 
 
+def dependant(live: Json, declared: Iterable[Key]) -> Key | None:
+    """A declared object that would be destroyed along with this one."""
+    key = Key.of(live)
+    if key.group_kind == NAMESPACE:
+        return next((each for each in declared if each.namespace == key.name), None)
+    if key.group_kind == CRD:
+        return next((each for each in declared if each.group_kind == defined_kind(live)), None)
+    return None
+
+
 @dataclass(frozen=True)
 class Brakes:
     uncommitted: bool  # and --prune was not given
@@ -56,5 +75,6 @@ class Brakes:
         if self.uncommitted:
             return "there are uncommitted changes; commit them, or give --prune"
         if removals > max(_MASS_MINIMUM, tracked / 2) and not self.allow_mass:
-            return f"{removals} of {tracked} would go at once; give --allow-mass-prune if that is meant"
+            share = f"{removals} of {max(removals, tracked)}"
+            return f"{share} would go at once; give --allow-mass-prune if that is meant"
         return ""

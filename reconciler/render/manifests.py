@@ -20,7 +20,12 @@ _SERVER_METADATA = (
     "managedFields",
     "selfLink",
 )
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Others keep these up to date. To own one would be to fight them for it.
+_BOOKKEEPING = {
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+}
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
 
 
@@ -56,8 +61,8 @@ def plain_manifest(document: Document) -> Manifest:
     _check_metadata(document)
     body = {key: value for key, value in document.body.items() if key != "status"}
     body["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _SERVER_METADATA}
-    if _LAST_APPLIED in (annotations := body["metadata"].get("annotations") or {}):
-        body["metadata"]["annotations"] = {k: v for k, v in annotations.items() if k != _LAST_APPLIED}
+    if _BOOKKEEPING & (annotations := body["metadata"].get("annotations") or {}).keys():
+        body["metadata"]["annotations"] = {k: v for k, v in annotations.items() if k not in _BOOKKEEPING}
     group_kind = Key.of(body).group_kind
     if group_kind == NODE:
         message = "a Node is never applied; list it in a NodePool, and set its labels there"

@@ -35,7 +35,7 @@ class Home:
     @property
     def lock(self) -> Path:
         """Holds the supervisor's pid, and stays locked while any of the sandbox's processes lives."""
-        return self.root / "lock"
+        return self.root / "npu-reconciler-sandbox.lock"
 
     @property
     def run(self) -> Path:
@@ -51,7 +51,8 @@ class Home:
 
     @property
     def settings(self) -> Path:
-        return self.run / "settings.json"
+        """Also marks `run/` as ours to delete, so no other program may have a file of this name."""
+        return self.run / "npu-reconciler-sandbox.json"
 
     def kubeconfig_of(self, user: str) -> Path:
         return self.run / f"{user}.kubeconfig"

@@ -1,8 +1,11 @@
 """A git repository on this machine, read through its objects. Nothing is ever checked out."""
 
+import atexit
 import fcntl
 import hashlib
 import os
+import signal
+import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -109,14 +112,9 @@ class Git:
         status, output, _ = self._execute(*arguments)
         return None if status else output
 
-    def _execute(self, *arguments: str, timeout: float | None = None) -> tuple[int, str, str]:
+    def _execute(self, *arguments: str) -> tuple[int, str, str]:
         try:
-            return self._git.execute(
-                ["git", *arguments],
-                with_extended_output=True,
-                with_exceptions=False,
-                kill_after_timeout=timeout,
-            )
+            return self._git.execute(["git", *arguments], with_extended_output=True, with_exceptions=False)
         except git.GitCommandNotFound:
             raise Failure("git", "git is not installed; install it and put it on PATH") from None
 
@@ -146,9 +144,7 @@ class Mirror(Git):
             if not (self.folder / "HEAD").exists():
                 self.run("init", "--quiet", "--bare")
             options = ["--quiet", "--no-tags", *([] if rev == _DEFAULT_BRANCH else ["--prune"])]
-            status, _, complaint = self._execute(
-                "fetch", *options, "source", *refspecs, timeout=FETCH_TIMEOUT
-            )
+            status, complaint = self._fetch(*options, "source", *refspecs)
             if status and "remote ref HEAD" in complaint:
                 raise Failure("revision", f"{self._url} has no default branch; name a branch with --rev")
             if status:
@@ -156,6 +152,32 @@ class Mirror(Git):
                 raise Failure("fetch", message)
             assert rev
             return self.commit(rev)
+
+    def _fetch(self, *arguments: str) -> tuple[int, str]:
+        """In a session of its own, so that its helpers can be ended with it, and ssh cannot prompt."""
+        with subprocess.Popen(
+            ["git", "fetch", *arguments],
+            cwd=self.folder,
+            env=os.environ | self._git.environment() | {"LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as fetch:
+
+            def end() -> None:
+                if fetch.returncode is None:
+                    os.killpg(fetch.pid, signal.SIGTERM)  # git then removes its lock files
+
+            atexit.register(end)  # the loop fetches in a thread, which an exit does not unwind
+            try:
+                complaint = fetch.communicate(timeout=FETCH_TIMEOUT)[1]
+                return fetch.returncode, complaint.decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                return 1, f"no answer in {FETCH_TIMEOUT}s"
+            finally:
+                end()
+                atexit.unregister(end)
 
 
 def identity_of(remote: str, base: Path, hops: int = 8) -> str:

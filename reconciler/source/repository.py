@@ -28,6 +28,11 @@ class Request:
 
 class Repository:
     def __init__(self, request: Request) -> None:
+        for option, values in (("REPO", [request.repo]), ("--rev", [request.rev]), ("--path", request.paths)):
+            if (
+                "" in values
+            ):  # most often a variable that is not set; the default could prune the wrong things
+                raise Failure("usage", f"{option} is empty; give it a value, or leave it out")
         self.request = request
         self._parsed: dict[tuple[str, str], list[Document]] = {}
         self._mirror: Mirror | None = None
@@ -63,6 +68,17 @@ class Repository:
             repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + p) for p in paths}))
         )
         return Revision(origin, tree.commit, uncommitted, config, tuple(documents), tuple(findings))
+
+    def may_be(self, origin: Origin) -> bool:
+        """Whether this is the source that an inventory records, as far as can be told without reading it."""
+        if self.folder is None:
+            identity, prefix = identity_of(self.request.repo, Path()), ""
+        elif self.folder.is_dir() and (git := Git.enclosing(self.folder)):
+            identity, prefix = git.identity(), git.prefix
+        else:
+            identity, prefix = str(self.folder), ""
+        paths = {posixpath.normpath(prefix + path) for path in self.request.paths}
+        return identity == origin.repository and paths <= set(origin.paths)
 
     def _open(self) -> tuple[Tree, str, str]:
         """The files, the repository's identity, and REPO's path within it."""

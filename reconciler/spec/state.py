@@ -28,8 +28,11 @@ class Origin(Record):
     paths: tuple[str, ...]
 
     def continues(self, earlier: "Origin") -> bool:
-        """A path may be added; losing one would prune what it held."""
-        return self.repository == earlier.repository and set(earlier.paths) <= set(self.paths)
+        """A path may be added or widened; losing one would prune what it held."""
+        return self.repository == earlier.repository and all(
+            any(path == "." or f"{old}/".startswith(f"{path}/") for path in self.paths)
+            for old in earlier.paths
+        )
 
     def __str__(self) -> str:
         return f"{self.repository} ({', '.join(self.paths)})"
@@ -61,6 +64,9 @@ class Inventory(Stored):
     synced_at: float | None = None
     entries: tuple[Entry, ...] = ()
     node_labels: dict[str, dict[str, str]] = {}
+    # Its size before the removals that wait. What is made meanwhile must not dilute a mass prune.
+    objects_before: int = 0
+    nodes_before: int = 0
     pools: tuple[NodePool, ...] = ()
     policies: tuple[FaultPolicy, ...] = ()
 

@@ -77,19 +77,28 @@ class _Applier:
             await for_each(crds, self._established)
 
     async def _validate_rest(self) -> None:
-        """Dry-runs what had to wait for a CRD or a Namespace, before any of the rest is applied."""
+        """Dry-runs what had to wait for a new object. Nothing else is applied until all have passed."""
         dry_run = DryRun(self._client, self._name, adopt=self._plan.overrides.adopt)
         steps = [step for step in self._plan.steps if not step.validated]
-        pending = [step for step in self._plan.steps if step.validated and step.writes]
         deadline = time.monotonic() + _SETTLE_TIMEOUT
         while steps:
             discovery = Discovery(self._client)
             for step in steps:
                 step.resource = await discovery.resource(step.manifest.api_version, step.key.kind)
-            await dry_run.examine(steps, pending)
-            pending += [step for step in steps if step.writes]
-            steps = [step for step in steps if step.problem and time.monotonic() < deadline]
-            await asyncio.sleep(10 * _POLL if steps else 0)
+            again = {step.key for step in steps}
+            await dry_run.examine(
+                steps, [each for each in self._plan.steps if each.writes and each.key not in again]
+            )
+            steps = [step for step in steps if step.problem or not step.validated]
+            awaited = {step.awaits for step in steps}
+            needed = [step for step in self._plan.steps if step.key in awaited and step.writes]
+            if self._failed and time.monotonic() < deadline:
+                await asyncio.sleep(10 * _POLL)
+            elif needed and not self._failed:
+                await for_each(needed, self._apply)
+                deadline = time.monotonic() + _SETTLE_TIMEOUT
+            else:
+                return
 
     async def _add_labels(self) -> None:
         await self._relabel([node for node in self._plan.nodes if not node.relabelling.stale(node.live)])

@@ -97,15 +97,17 @@ class Plan:
         held = {change.key for change in self.declarations if change.result == "skipped"}
         pools = {pool.metadata.name: pool for pool in stored.pools if pool.key in held}
         policies = {policy.metadata.name: policy for policy in stored.policies if policy.key in held}
+        labels = {node.name: ours for node in self.nodes if (ours := node.relabelling.ours_after(node.live))}
+        waiting = any(change.result == "skipped" for change in self.changes)
         return Inventory(
             origin=revision.origin,
             revision=revision.commit,
             uncommitted=revision.uncommitted,
             synced_at=stored.synced_at,
             entries=_sorted(entries),
-            node_labels={
-                node.name: ours for node in self.nodes if (ours := node.relabelling.ours_after(node.live))
-            },
+            node_labels=labels,
+            objects_before=stored.objects_before if waiting else len(self.steps),
+            nodes_before=stored.nodes_before if waiting else len(labels),
             pools=tuple(pool for _, pool in sorted({**pools, **self.desired.pools}.items())),
             policies=tuple(policy for _, policy in sorted({**policies, **self.desired.policies}.items())),
         )

@@ -111,6 +111,8 @@ async def _plan_removals(
         action, reason = prune.verdict(body, plan.desired.name, declared_uids)
         if action == "delete" and not plan.desired.revision.config.prune:
             action, reason = prune.Verdict("keep", "the settings say prune: false")
+        if action == "delete" and body and (held := prune.dependant(body, (step.key for step in plan.steps))):
+            action, reason = prune.Verdict("keep", f"{held} is still declared, and would go with it")
         if action == "forget" or not resource or not body:
             return None, reason
         change = Change("delete", resource.api_version, key) if action == "delete" else None
@@ -122,7 +124,7 @@ async def _plan_removals(
         if reason:
             plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
     deletions = [removal.change for removal in plan.removals if removal.change]
-    if reason := brakes.hold(len(deletions), len(stored)):
+    if reason := brakes.hold(len(deletions), plan.slot.value.objects_before if plan.slot.value else 0):
         for change in deletions:
             change.result, change.reason = "skipped", reason
 
@@ -145,7 +147,7 @@ async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune.Brakes) -> No
         relabelling = Relabelling(wanted, ours.get(name, {}), may_remove=desired.revision.config.prune)
         plan.nodes.append(NodeStep(name, relabelling, nodes[name]))
     leaving = sum(not node.relabelling.wanted for node in plan.nodes)
-    held = brakes.hold(leaving, len(ours))
+    held = brakes.hold(leaving, plan.slot.value.nodes_before if plan.slot.value else 0)
     for node in plan.nodes:
         source = desired.declared_in[pool_of[node.name].key].source if node.name in pool_of else None
         if (rival := node.relabelling.rival_pool(node.live)) and not plan.overrides.adopt:

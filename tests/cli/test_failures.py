@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.cli import COMMAND
 from tests.support.objects import config_map, manifest
+from tests.support.processes import processes_in
+from tests.support.waiting import until
 
 
 def one_message(result):
@@ -34,7 +36,26 @@ def test_a_bad_source(cli, cluster, repo, command):
     assert "no files under nope" in one_message(cli.process(command, repo, "--path", "nope"))
 
 
+def test_run_ends_for_a_mistyped_source_though_another_has_been_synced(cli, cluster, repo):
+    repo.write("a.yaml", config_map("a")).commit()
+    cli("sync", repo).expect(0)
+    assert "neither a folder" in one_message(cli.process("run", repo.path / "typo"))
+    assert "no files under" in one_message(cli.process("run", repo, "--path", "typo"))
+    assert "named typo" in cli.process("run", repo, "--rev", "typo").expect(2).err
+
+
+@pytest.mark.parametrize(("command", "code"), [("sync", 2), ("run", 0)])
+def test_a_stop_during_a_fetch_leaves_no_git_behind(cli, cluster, command, code):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/ops.git"
+        process = cli.start(command, url)
+        with silent.accept()[0]:
+            assert process.stop() == code
+            until(lambda: not processes_in(url))
+
+
 def test_other_bad_sources(cli, repo, closed_port):
+    assert "--rev is empty" in one_message(cli("validate", repo.url, "--rev", ""))
     assert "neither a folder nor a git URL" in one_message(cli("validate", repo.path / "nope"))
     assert "--name: name: use at most 63" in one_message(cli("validate", repo, "--name", "Not Valid"))
     message = one_message(cli("validate", f"http://user:CANARY@127.0.0.1:{closed_port}/ops.git"))

@@ -47,7 +47,7 @@ def test_up_use_and_down(cli, home, bin_dir, monkeypatch):
 def test_an_interrupted_start_leaves_no_process(cli, home, number):
     up = cli.start("sandbox", "up", CHECKOUT)
     until(lambda: len(processes_in(home.root)) >= 3)
-    assert up.stop(number) != 0
+    assert up.stop(number) == (-number if number == signal.SIGKILL else 2)
     assert "Traceback" not in up.log
     until(lambda: not processes_in(home.root))
 
@@ -77,6 +77,7 @@ def test_a_failed_start_says_why_and_leaves_no_process(cli, home, bin_dir, tmp_p
 
 def test_a_folder_that_is_not_ours_is_left_alone(cli, home):
     (home.run / "data").mkdir(parents=True)
+    (home.run / "settings.json").write_text("{}")
     assert "not a sandbox's folder" in cli("sandbox", "up", CHECKOUT).expect(2).err
     cli("sandbox", "down").expect(0)
     assert (home.run / "data").exists()

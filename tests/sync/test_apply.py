@@ -174,6 +174,34 @@ def test_objects_arrive_with_what_they_need_in_one_sync(cli, cluster, repo):
     cli("plan", repo, "--full").expect(0)
 
 
+def test_a_mistake_behind_a_new_service_account_changes_nothing_else(cli, cluster, repo):
+    cli("sync", repo.write("a.yaml", config_map("a", key="1"))).expect(0)
+    spec = {"serviceAccountName": "new", "containers": [{"name": "BAD_NAME", "image": "a"}]}
+    broken = [manifest("v1", "ServiceAccount", "new"), manifest("v1", "Pod", "a", spec=spec)]
+    result = cli.json("sync", repo.write("a.yaml", config_map("a", key="2"), *broken)).expect(2)
+    assert [change[1::2] for change in result.changes] == [
+        ("ServiceAccount", "done"),
+        ("ConfigMap", "skipped"),
+        ("Pod", "failed"),
+    ]
+
+
+def test_an_exported_deployment_does_not_claim_its_revision(cli, cluster, repo):
+    cluster.apply(deployment(replicas=0))
+
+    def revision():
+        return cluster.get("deployment", "web")["metadata"]["annotations"].get(
+            "deployment.kubernetes.io/revision"
+        )
+
+    until(revision)
+    exported = cluster.get("deployment", "web")
+    exported["spec"]["template"]["spec"]["containers"][0]["image"] = "example.com/web:2"
+    cli("sync", repo.write("a.yaml", exported)).expect(0)
+    until(lambda: revision() == "2")
+    cli("plan", repo).expect(0)
+
+
 def test_a_crd_and_its_object_gain_a_field_together(cli, cluster, repo):
     group = f"{unique()}.example.com"
     cli(

@@ -80,6 +80,35 @@ def test_a_mass_deletion_needs_its_flag(cli, cluster, synced):
     assert cluster.names("configmaps") == {"keep"}
 
 
+def test_what_a_mass_rename_creates_does_not_lift_the_guard(cli, cluster, synced):
+    for prefix, code in (("old", 0), ("new", 1), ("new", 1)):
+        synced.write("apps/drop.yaml", *(config_map(f"{prefix}{n}") for n in range(12))).commit()
+        cli("sync", synced).expect(code)
+    assert len(cluster.names("configmaps")) == 25
+
+
+def test_a_namespace_or_crd_stays_while_a_declared_object_would_go_with_it(cli, cluster, synced):
+    space = f"x{secrets.token_hex(4)}"
+    holders = [namespace(space), crd(f"{space}.example.com")]
+    for holder in holders:
+        holder["metadata"]["annotations"] = {"npu-reconciler.dev/prune": "enabled"}
+    mouse = manifest(f"{space}.example.com/v1", "Mouse", "a", {"namespace": space})
+    synced.write("apps/holders.yaml", *holders).write("apps/mouse.yaml", mouse).commit()
+    cli("sync", synced).expect(0)
+    synced.remove("apps/holders.yaml").commit()
+    result = cli.json("sync", synced).expect(0)
+    assert (result.changes, result.rules) == ([], ["not-pruned"] * 2)
+    synced.remove("apps/mouse.yaml").commit()
+    assert len(cli.json("sync", synced).expect(0).changes) == 3
+
+
+def test_a_path_may_be_widened_and_not_narrowed(cli, cluster, synced):
+    synced.write("apps/a/x.yaml", config_map("x")).commit()
+    cli("sync", synced, "--path", "apps/a", "--adopt").expect(0)
+    cli("sync", synced, "--path", "apps").expect(0)
+    assert cli.json("sync", synced, "--path", "apps/a").expect(2).rules == ["other-source"]
+
+
 def test_a_namespace_needs_its_own_opt_in(cli, cluster, synced):
     space = f"x{secrets.token_hex(4)}"
     cli("sync", synced.write("apps/space.yaml", namespace(space))).expect(0)
