@@ -13,6 +13,7 @@ _PARTS = (
     re.compile(rf"{_TYPE}-(V|VPro|IPro)-{_ID}"),  # mixed cards: Ascend310P-IPro-3
 )
 _RESOURCE = re.compile(re.escape(RESOURCE_PREFIX) + r"([Aa]scend.*|npu(-core)?)")
+_STATIC_VNPU = re.compile(re.escape(RESOURCE_PREFIX) + r"Ascend[0-9A-Za-z]+-[0-9]+c.*")
 
 
 def split_names(names: str) -> tuple[str, ...]:
@@ -42,3 +43,7 @@ def resource_of(chip: str) -> str:
 def is_npu_resource(resource: str) -> bool:
     """True for any Ascend resource, MindCluster's or another plugin's."""
     return _RESOURCE.fullmatch(resource) is not None
+
+
+def is_static_vnpu(resource: str) -> bool:
+    return _STATIC_VNPU.fullmatch(resource) is not None

@@ -1,54 +1,48 @@
-"""Chip health as the Device Plugin publishes it for one node, and as ClusterD aggregates it."""
+"""One node's chips, as its Device Plugin publishes them."""
 
-import hashlib
 import json
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from reconciler.ascend import levels
 from reconciler.ascend.chips import chip_of, split_names
+from reconciler.ascend.labels import RESOURCE_PREFIX
+from reconciler.ascend.node_info import NodeInfo, parse_switch_info
+from reconciler.ascend.wire import MALFORMED, check_code
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
-AGGREGATE_NAMESPACE = "mindx-dl"
-AGGREGATE_PREFIX = "cluster-info-device-"
+LATCHED = levels.MANUALLY_SEPARATE  # the data key that lists the chips at this level
 
 # An idle plugin rewrites its report every five minutes. Allow it to miss one.
 STALE_AFTER = 11 * 60
 
-PRE_SEPARATE = "PreSeparateNPU"
-LEVELS = (  # worst first
-    "ManuallySeparateNPU",
-    "SeparateNPU",
-    PRE_SEPARATE,
-    "RestartNPU",
-    "FreeRestartNPU",
-    "RestartBusiness",
-    "RestartRequest",
-    "SubHealthFault",
-    "NotHandleFault",
-)
-
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+NETWORK, PUBLIC = "CardNetworkUnhealthy", "PublicFault"
 
 
-@dataclass(frozen=True)
-class Fault:
-    level: str = ""
-    codes: tuple[str, ...] = ()
+class Alarm(NamedTuple):
+    """One fault code on one chip. It does not say that the chip is unhealthy: only the list does."""
 
-    def __str__(self) -> str:
-        return " ".join([self.level or "unhealthy", *self.codes])
+    chip: str
+    level: str
+    code: str = ""
+    category: str = ""
+    raised: float | None = None
 
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """One node's report. With a `problem`, it says nothing about the chips."""
+    """With a `problem`, it says nothing about the chips."""
 
-    updated: float = 0
-    unhealthy: Mapping[str, Fault] = field(default_factory=dict)
+    updated: float | None = None
+    unhealthy: frozenset[str] = frozenset()
+    alarms: tuple[Alarm, ...] = ()
+    network_unhealthy: frozenset[str] = frozenset()
     recovering: frozenset[str] = frozenset()
+    latched: frozenset[str] = frozenset()
+    free: frozenset[str] = frozenset()  # no inventory: a chip that is missing from it is most often busy
+    switch: NodeInfo | None = None
     problem: str = ""
 
 
@@ -56,63 +50,63 @@ def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:
     try:
         report = json.loads(data["DeviceInfoCfg"])
         devices, updated = report["DeviceInfo"]["DeviceList"], report["DeviceInfo"]["UpdateTime"]
-        if report.get("CheckCode") != _check_code(devices, updated):
+        if report.get("CheckCode") != check_code(
+            {"DeviceList": dict(sorted(devices.items())), "UpdateTime": updated}
+        ):
             return DeviceInfo(problem="its device-info fails its CheckCode")
         if not any(key.endswith("-Unhealthy") for key in devices):
             return DeviceInfo(problem="its device-info has no list of unhealthy chips")
-        faults = _faults(devices)
-        return DeviceInfo(
-            updated=float(updated),
-            # A fault record names a category; only this list says that a chip is unhealthy.
-            unhealthy={chip: faults.get(chip, Fault()) for chip in _listed(devices, "-Unhealthy")},
-            recovering=_listed(devices, "-Recovering"),
-        )
-    except _MALFORMED:
+        info = read_device_list(devices, float(updated))
+        switch = parse_switch_info(data["SwitchInfoCfg"]) if data.get("SwitchInfoCfg") else None
+        return replace(info, switch=switch, latched=_chips(data.get(LATCHED, "")))
+    except MALFORMED:
         return DeviceInfo(problem="its device-info is malformed")
 
 
-def parse_aggregate(name: str, data: Mapping[str, str]) -> dict[str, frozenset[str]]:
-    """The unhealthy chips by node in one of ClusterD's shards. An unreadable shard lists none."""
-    try:
-        return {
-            key.removeprefix(NAME_PREFIX): _listed(report["DeviceList"], "-Unhealthy")
-            for key, report in json.loads(data[name] or "{}").items()
-        }
-    except _MALFORMED:
-        return {}
+def parse_node_annotations(annotations: Mapping[str, str]) -> DeviceInfo | None:
+    """The report of a v2.0.2 plugin. Without a list of unhealthy chips, a faulted one just looks busy."""
+    lists = {
+        key: value
+        for key, value in annotations.items()
+        if key.startswith(RESOURCE_PREFIX + "Ascend") and key.endswith("Unhealthy")
+    }
+    return read_device_list(lists, None) if any(key.endswith("-Unhealthy") for key in lists) else None
 
 
-def _check_code(devices: Mapping[str, str], updated: int) -> str:
-    """SHA-256 of the report as Go's JSON encoder writes it."""
-    report = {"DeviceList": dict(sorted(devices.items())), "UpdateTime": updated}
-    text = json.dumps(report, separators=(",", ":"), ensure_ascii=False)
-    text = re.sub("[<>&\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
-    return hashlib.sha256(text.encode()).hexdigest()
+def read_device_list(devices: Mapping[str, str], updated: float | None) -> DeviceInfo:
+    def listed(suffix: str) -> frozenset[str]:
+        return _chips(",".join(value for key, value in devices.items() if key.endswith(suffix)))
+
+    # Go by suffix: plain 310 nodes file their faults under the 310P key.
+    lists = (json.loads(value or "[]") or [] for key, value in devices.items() if key.endswith("-Fault"))
+    return DeviceInfo(
+        updated=updated,
+        unhealthy=listed("-Unhealthy"),
+        alarms=tuple(alarm for records in lists for record in records for alarm in _alarms(record)),
+        network_unhealthy=listed("-NetworkUnhealthy"),
+        recovering=listed("-Recovering"),
+        free=_chips(",".join(value for key, value in devices.items() if "-" not in key)),
+    )
 
 
-def _listed(devices: Mapping[str, str], suffix: str) -> frozenset[str]:
-    names = ",".join(value for key, value in devices.items() if key.endswith(suffix))
+def _chips(names: str) -> frozenset[str]:
     return frozenset(filter(None, map(chip_of, split_names(names))))
 
 
-def _faults(devices: Mapping[str, str]) -> dict[str, Fault]:
-    # Go by suffix: plain 310 nodes file their faults under the 310P key.
-    records: list[dict[str, Any]] = []
-    for key, value in devices.items():
-        if key.endswith("-Fault"):
-            records += json.loads(value or "[]") or []
-    faults: dict[str, Fault] = {}
-    for record in sorted(records, key=_severity):
-        chip = chip_of(record["npu_name"])
-        if chip and record.get("fault_type") != "CardNetworkUnhealthy":
-            faults.setdefault(chip, Fault(_level(record), split_names(record.get("fault_code", ""))))
-    return faults
-
-
-def _level(record: Mapping[str, Any]) -> str:
-    return str(record.get("fault_handling") or record.get("fault_level") or "")
-
-
-def _severity(record: Mapping[str, Any]) -> int:
-    level = _level(record)
-    return LEVELS.index(level) if level in LEVELS else len(LEVELS)
+def _alarms(record: Mapping[str, Any]) -> Iterator[Alarm]:
+    chip, category = chip_of(record["npu_name"]), str(record.get("fault_type") or "")
+    worst = str(record.get("fault_handling") or record.get("fault_level") or "")
+    if chip is None or worst in levels.NO_FAULT:
+        return
+    details = record.get("fault_time_and_level_map") or {}
+    alarms = []
+    for code in split_names(record.get("fault_code") or ""):
+        detail = details.get(code) or {}
+        raised = float(detail.get("fault_time") or 0) / (1 if category == PUBLIC else 1000)
+        alarms.append(Alarm(chip, str(detail.get("fault_level") or worst), code, category, raised or None))
+    alarms.sort(key=lambda alarm: -levels.severity(alarm.level))
+    if not alarms or worst == levels.MANUALLY_SEPARATE:
+        yield Alarm(chip, worst, "", category)
+    elif levels.severity(worst) > levels.severity(alarms[0].level):  # the plugin has escalated it
+        alarms[0] = alarms[0]._replace(level=worst)
+    yield from alarms

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import offline, online, sandbox, terminal
+from reconciler.cli import faults, offline, online, sandbox, terminal
 
 app = typer.Typer(
     help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
@@ -43,7 +43,18 @@ def demo(bin_dir: sandbox.BinDir = None) -> None:
         tell(bin_dir)
 
 
-for command in (offline.validate, offline.render, online.plan, online.sync, online.run, online.status):
+for command in (
+    offline.validate,
+    offline.render,
+    online.plan,
+    online.sync,
+    online.run,
+    online.status,
+    faults.explain,
+    faults.hold,
+    faults.release,
+    faults.resume,
+):
     app.command()(command)
 app.command("diff", hidden=True)(online.plan)
 app.add_typer(sandbox.app, name="sandbox")

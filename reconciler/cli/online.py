@@ -9,7 +9,6 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.report import json_output
 from reconciler.report.status import status_json, status_text
 from reconciler.report.text import outcome_text
 from reconciler.spec.findings import Failure
@@ -98,6 +97,10 @@ def run(
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
     interval: Annotated[str, Option(envvar="RECONCILER_INTERVAL", help="How often to poll git.")] = "30s",
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, and write nothing."),
+    ] = False,
     adopt: o.Adopt = False,
     prune: o.Prune = False,
     allow_empty: o.AllowEmpty = False,
@@ -109,7 +112,9 @@ def run(
         from reconciler.controller import loop
 
         seconds, loader = _interval(interval), loader_for(repo, rev, paths, config, name, allow_empty)
-        with_cluster(kubeconfig, context, lambda client: loop.run(client, loader, overrides, seconds))
+        with_cluster(
+            kubeconfig, context, lambda client: loop.run(client, loader, overrides, seconds, dry_run=dry_run)
+        )
 
 
 def status(
@@ -123,11 +128,7 @@ def status(
         from reconciler.controller.status import gather
 
         found = with_cluster(kubeconfig, context, lambda client: gather(client, name))
-        if output is o.Format.JSON:
-            terminal.write(json_output.dumps(status_json(found)) + "\n")
-        else:
-            terminal.show(status_text(found, terminal.out.width))
-            terminal.show_findings(found.findings)
+        terminal.answer(output, status_json(found), status_text(found, terminal.out.width), found.findings)
 
 
 def _interval(text: str) -> float:

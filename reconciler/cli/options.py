@@ -72,3 +72,6 @@ AllowMassPrune = Annotated[
         "--allow-mass-prune", help="Prune over half of the objects, and over ten.", rich_help_panel=_GUARDS
     ),
 ]
+Node = Annotated[str, Argument(metavar="NODE")]
+CHIP_HELP = "A chip's number, or its name, such as Ascend910-3."
+Chip = Annotated[str, Argument(metavar="CHIP", help=CHIP_HELP)]

@@ -1,6 +1,7 @@
 """`sandbox up`, `down`, `fault` and `heal`."""
 
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +12,9 @@ from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
 from reconciler.cli.online import with_cluster
 from reconciler.sandbox import binaries, lifecycle
-from reconciler.sandbox.hardware import DEFAULT_CODE, DEFAULT_LEVEL
-from reconciler.sandbox.settings import Part, Settings
-from reconciler.spec.findings import Failure, count
+from reconciler.sandbox.settings import Part, Settings, Split
+from reconciler.sandbox.simulated.hardware import Kind
+from reconciler.spec.findings import Failure, count, suggestion
 from reconciler.spec.outcome import Outcome
 
 app = Typer(help="A real control plane on this machine, with simulated NPU nodes.", no_args_is_help=True)
@@ -24,7 +25,7 @@ Folder = Annotated[
 BinDir = Annotated[
     Path | None, Option(envvar="RECONCILER_BIN_DIR", help="Use the etcd and kube-* programs in this folder.")
 ]
-_CHIP = "A chip's number, or its name, such as Ascend910-3."
+_Chip = Annotated[str | None, Argument(metavar="[CHIP]", help=o.CHIP_HELP)]
 
 
 @app.command()
@@ -34,6 +35,16 @@ def up(
     paths: o.Paths = None,
     config: o.ConfigFile = None,
     without: Annotated[list[Part] | None, Option(help="Leave a simulated part out; repeatable.")] = None,
+    rescheduler: Annotated[
+        bool, Option("--rescheduler", help="Have Volcano evict labelled jobs, as the real one does.")
+    ] = False,
+    hot_reset: Annotated[
+        bool, Option("--hot-reset", help="Have the Device Plugin reset idle faulted chips.")
+    ] = False,
+    split: Annotated[
+        list[str] | None,
+        Option(metavar="POOL=HOW", help="Offer a pool's chips as dynamic or static vNPUs, or shared."),
+    ] = None,
     folder: Folder = None,
     bin_dir: BinDir = None,
 ) -> None:
@@ -43,11 +54,16 @@ def up(
         outcome.describe(desired := loader_for(repo, rev, paths, config, None, allow_empty=True).load())
         if outcome.failed:
             terminal.finish(outcome, o.Format.TEXT, [])
-        home, machines = lifecycle.home_at(folder), lifecycle.machines_of(desired.pools.values())
+        home, splits = lifecycle.home_at(folder), _splits(split or [], desired.pools)
+        machines = lifecycle.machines_of(desired.pools.values(), splits, hot_reset=hot_reset)
         programs = binaries.locate(bin_dir, terminal.err)
         terminal.err.print("Starting the control plane...")
         with lifecycle.running(
-            home, Settings(bin_dir=programs, machines=machines, without=set(without or ())), keep=True
+            home,
+            Settings(
+                bin_dir=programs, machines=machines, without=set(without or ()), rescheduler=rescheduler
+            ),
+            keep=True,
         ):
             size = f"{count(len(machines), 'node')} and {count(sum(each.chips for each in machines), 'chip')}"
             terminal.err.print(f"The sandbox is up, with {size}. To point kubectl and reconciler at it:\n")
@@ -68,43 +84,58 @@ def down(folder: Folder = None) -> None:
 
 @app.command()
 def fault(
-    node: Annotated[str, Argument(metavar="NODE")],
-    chip: Annotated[str, Argument(metavar="CHIP", help=_CHIP)],
-    code: Annotated[str, Option(help="The fault code, in hexadecimal.")] = DEFAULT_CODE,
-    level: Annotated[str, Option(help="The fault level.")] = DEFAULT_LEVEL,
+    node: o.Node,
+    chip: _Chip = None,
+    kind: Annotated[Kind, Option(help="What fails.")] = Kind.CHIP,
+    code: Annotated[str | None, Option(help="The fault code, in hexadecimal.")] = None,
+    level: Annotated[str | None, Option(help="The fault level; for a chip, SeparateNPU.")] = None,
+    flap: Annotated[int, Option(min=0, max=100, help="Fail and heal this many times, a second apart.")] = 0,
     folder: Folder = None,
 ) -> None:
-    """Make a simulated chip fail."""
+    """Make a simulated chip or node fail."""
     with terminal.reporting_failure():
         from reconciler.sandbox import injection
 
-        name = with_cluster(
-            _kubeconfig(folder), None, lambda client: injection.fault(client, node, chip, code, level)
+        kubeconfig = _kubeconfig(folder, Part.NODED if kind is Kind.NODE else Part.KUBELET)
+        terminal.out.print(
+            with_cluster(
+                kubeconfig, None, lambda client: injection.fault(client, node, chip, kind, code, level, flap)
+            )
         )
-        terminal.out.print(f"{node} {name} reports {level}.")
 
 
 @app.command()
 def heal(
-    node: Annotated[str | None, Argument(metavar="[NODE]")] = None,
-    chip: Annotated[str | None, Argument(metavar="[CHIP]", help=_CHIP)] = None,
-    folder: Folder = None,
+    node: Annotated[str | None, Argument(metavar="[NODE]")] = None, chip: _Chip = None, folder: Folder = None
 ) -> None:
-    """Heal one chip, every chip of a node, or all of them."""
+    """Heal one chip, one node, or all of them."""
     with terminal.reporting_failure():
         from reconciler.sandbox import injection
 
-        healed = with_cluster(_kubeconfig(folder), None, lambda client: injection.heal(client, node, chip))
-        terminal.out.print(
-            "\n".join(f"{at} {name} is healthy." for at, name in healed) or "No chip was faulted."
+        healed = with_cluster(
+            _kubeconfig(folder, Part.KUBELET), None, lambda client: injection.heal(client, node, chip)
         )
+        terminal.out.print("\n".join(healed) or "Nothing was faulted.")
 
 
-def _kubeconfig(folder: Path | None) -> str:
+def _splits(given: list[str], pools: Collection[str]) -> dict[str, Split]:
+    splits = {}
+    for pool, _, how in (each.partition("=") for each in given):
+        if pool not in pools:
+            raise Failure("usage", f"--split: there is no NodePool {pool}; {suggestion(pool, pools)}")
+        if how not in list(Split):
+            raise Failure("usage", f"--split: write {pool}=HOW; {suggestion(how, Split)}")
+        splits[pool] = Split(how)
+    return splits
+
+
+def _kubeconfig(folder: Path | None, needed: Part) -> str:
     """Always the sandbox's own, never the ambient one."""
     home = lifecycle.home_at(folder)
     if not lifecycle.is_up(home):
         raise Failure("sandbox", f"no sandbox is up in {home.root}; run: reconciler sandbox up")
-    if Part.KUBELET in Settings.model_validate_json(home.settings.read_bytes()).without:
-        raise Failure("sandbox", "this sandbox simulates no chips; start one that is not --without kubelet")
+    if needed in Settings.model_validate_json(home.settings.read_bytes()).without:
+        raise Failure(
+            "sandbox", f"this sandbox does not simulate that; start one that is not --without {needed}"
+        )
     return str(home.kubeconfig)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -15,7 +15,8 @@ from rich.text import Text
 from reconciler.cli.options import Format
 from reconciler.report import json_output
 from reconciler.report.text import finding_text, printable
-from reconciler.spec.findings import Failure, Finding, finding_of
+from reconciler.spec.findings import Failure, Finding, errors_in, finding_of
+from reconciler.spec.objects import Json
 from reconciler.spec.outcome import Outcome
 
 T = TypeVar("T")
@@ -83,12 +84,23 @@ def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
 
 
 def finish(outcome: Outcome, output: Format, text: Iterable[Text], *, different: bool = False) -> None:
+    answer(output, json_output.outcome_json(outcome), text, outcome.findings, different=different)
+
+
+def answer(
+    output: Format,
+    value: Json,
+    text: Iterable[Text],
+    findings: Sequence[Finding] = (),
+    *,
+    different: bool = False,
+) -> None:
     if output is Format.JSON:
-        write(json_output.dumps(json_output.outcome_json(outcome)) + "\n")
+        write(json_output.dumps(value) + "\n")
     else:
         show(text)
-    show_findings(outcome.findings)
-    raise typer.Exit(FAILED if outcome.failed else DIFFERENT if different else 0)
+    show_findings(findings)
+    raise typer.Exit(FAILED if errors_in(findings) else DIFFERENT if different else 0)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -1,4 +1,4 @@
-"""Moves pods off unhealthy chips for as long as we hold the remediation Lease.
+"""Handles faults for as long as we hold the remediation Lease.
 
 It shares nothing with the sync loop: pools and policies come from the cluster, so it never waits for git.
 """
@@ -6,43 +6,56 @@ It shares nothing with the sync loop: pools and policies come from the cluster, 
 import asyncio
 import logging
 import time
+from collections import deque
 
 from reconciler.controller.journal import Journal
-from reconciler.faults.moves import decide
+from reconciler.faults.decision import decide
+from reconciler.faults.news import News, news
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together, woken
 from reconciler.kube.lease import Lease
+from reconciler.remedy import events
 from reconciler.remedy.mover import Mover
 from reconciler.remedy.observer import Observer
-from reconciler.report.text import move_line
 from reconciler.spec.findings import errors_in, finding_of
-from reconciler.spec.state import Ledger
+from reconciler.spec.ledger import Ledger
 
-_BUSY_TICK = 0.5  # open moves have deadlines
-_IDLE_TICK = 30  # reports go stale
+BUSY_TICK = 0.5  # open moves and faults have deadlines
+IDLE_TICK = 30  # reports go stale
 _RETRY = 2
+_BACKLOG = 5000  # Events that may wait to be written
+_TOLD_AS_FINDINGS = ("NotMoved", "BreakerTripped")
 
 log = logging.getLogger(__name__)
 
 
 class FaultLoop:
     def __init__(self, client: Client, observer: Observer) -> None:
+        self._client = client
         self._observer = observer
         self._lease = Lease(client, lease.REMEDIATION)
         self._changed = asyncio.Event()
         self._journal = Journal()
+        self._unpublished: deque[News] = deque(maxlen=_BACKLOG)
+        self._told: Ledger | None = None
+        self._has_news = asyncio.Event()
 
     async def run(self) -> None:
-        await together(self._observer.watch(self._changed.set), self._lease.keep_leading(self._lead))
+        await together(
+            self._observer.watch(self._changed.set), self._lease.keep_leading(self._lead), self._publish()
+        )
 
     async def _lead(self, client: Client) -> None:
         log.info("handling faults")
+        self._told = None
         while True:
             try:
                 await self._handle(client)
             except lease.Lost:
                 raise
+            except store.Changed:
+                pass  # by an operator's command
             except Exception as failure:  # a write may have half happened, so start again from the ledger
                 self._journal.tell([finding := finding_of(failure)])
                 self._lease.note = str(finding)
@@ -51,17 +64,35 @@ class FaultLoop:
     async def _handle(self, client: Client) -> None:
         slot = store.ledger_slot()
         await slot.read(client)
-        mover = Mover(client, slot)
+        self._told = self._told or slot.value or Ledger()
+        mover, seen = Mover(client, slot), self._observer.ledger_version
         while True:
-            ledger = slot.value or Ledger()
+            if seen != (seen := self._observer.ledger_version) and not slot.has_seen(seen):
+                await slot.read(client)
             if self._observer.current:
-                decision = decide(self._observer.cluster(), ledger, time.time())
-                await mover.carry_out(decision)
-                finished = {move.uid for move in ledger.moves if move.state == "done"}
-                moves = [move for move in decision.moves.values() if move.uid not in finished]
-                self._journal.tell(decision.findings, map(move_line, moves))
-                self._lease.note = next(map(str, errors_in(decision.findings)), "")
+                cluster = self._observer.cluster()
+                decision = decide(cluster, slot.value or Ledger(), time.time(), mover.resting)
+                findings = [*decision.findings, *await mover.carry_out(cluster, decision)]
+                self._tell(self._told, slot.value or Ledger())
+                self._journal.tell(findings)
+                self._lease.note = next(map(str, errors_in(findings)), "")
             else:
                 self._lease.note = "a watch is down, so no pod is moved"
-            busy = slot.value and any(move.state != "done" for move in slot.value.moves)
-            await woken(self._changed, _BUSY_TICK if busy else _IDLE_TICK)
+            await woken(self._changed, IDLE_TICK if self._told.is_quiet and not mover.resting else BUSY_TICK)
+
+    def _tell(self, before: Ledger, after: Ledger) -> None:
+        self._told = after
+        for item in news(before, after) if after is not before else ():
+            if item.reason not in _TOLD_AS_FINDINGS:
+                log.info("%s", item.message)
+            self._unpublished.append(item)
+            self._has_news.set()
+
+    async def _publish(self) -> None:
+        """Aside, so that no eviction waits for an Event."""
+        journal = Journal()
+        while True:
+            await woken(self._has_news, None)
+            items = list(self._unpublished)
+            self._unpublished.clear()
+            journal.tell(await events.publish(self._client, items))

@@ -25,11 +25,11 @@ class Journal:
                 log.log(level, "%s", line)
         self._standing = set(entries)
 
-    def tell_changes(self, changes: Iterable[Change], findings: Iterable[Finding]) -> None:
+    def tell_changes(self, changes: Iterable[Change], findings: Iterable[Finding], *, dry_run: bool) -> None:
         held_back = []
         for change in changes:
             if change.result == "done":
                 log.info("%s", change_line(change))
-            elif change.result == "skipped" and change.reason:
+            elif (change.result == "skipped" and change.reason) or (change.result == "planned" and dry_run):
                 held_back.append(change_line(change))
         self.tell(findings, held_back)

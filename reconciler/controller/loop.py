@@ -5,6 +5,7 @@ import asyncio
 from reconciler.controller.fault_loop import FaultLoop
 from reconciler.controller.journal import Journal
 from reconciler.controller.loading import Loader
+from reconciler.controller.rehearsal import Rehearsal
 from reconciler.controller.sync_loop import SyncLoop
 from reconciler.kube import store
 from reconciler.kube.client import Client
@@ -15,22 +16,27 @@ from reconciler.spec.overrides import Overrides
 from reconciler.sync.planner import check_source
 
 
-async def run(client: Client, loader: Loader, overrides: Overrides, interval: float) -> None:
+async def run(
+    client: Client, loader: Loader, overrides: Overrides, interval: float, *, dry_run: bool
+) -> None:
     """Runs until it is cancelled. It raises only for what is wrong from the start."""
     observer = Observer(client)
     await observer.load()
 
     source_read = asyncio.Event()
+    rehearsal = Rehearsal(client, observer) if dry_run else None
 
     async def sync() -> None:
         name = await _first_reading(client, loader, overrides, interval, observer.names)
         source_read.set()
-        await SyncLoop(client, loader, name, overrides, interval).run()
+        await SyncLoop(
+            client, loader, name, overrides, interval, rehearsal.assume if rehearsal else None
+        ).run()
 
     async def handle_faults() -> None:
         if not await _was_synced(client, loader, observer.names):  # a mistyped REPO should write nothing
             await source_read.wait()
-        await FaultLoop(client, observer).run()
+        await (rehearsal or FaultLoop(client, observer)).run()
 
     await together(handle_faults(), sync())
 

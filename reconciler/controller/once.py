@@ -1,26 +1,30 @@
 """`plan` and `sync`: one pass. Each fills in an Outcome as it goes, so that a failure loses none of it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.controller.loading import Loader
-from reconciler.faults.cluster import Cluster, Scope, Workload
-from reconciler.faults.moves import Decision, decide
+from reconciler.controller.rehearsal import AsIfSynced
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import Decision, decide, needs_pods, preview
+from reconciler.faults.news import news
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Held, Lease
+from reconciler.remedy import events
 from reconciler.remedy.mover import Mover
 from reconciler.remedy.observer import Observer
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, errors_in
+from reconciler.spec.ledger import Ledger
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
-from reconciler.spec.state import Ledger
 from reconciler.sync.applier import carry_out, skip_rest
 from reconciler.sync.live import LiveObjects
-from reconciler.sync.plan import Plan
 from reconciler.sync.planner import make_plan
 
+_ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees its place in the budgets
 _PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be carried out
 
 
@@ -28,10 +32,8 @@ async def plan(client: Client, desired: Desired, overrides: Overrides, outcome: 
     planned = await make_plan(client, LiveObjects(client, desired.name), desired, overrides, preview=True)
     planned.report_to(outcome)
     ledger = await store.ledger_slot().read(client) or Ledger()
-    cluster = await _observe(client, ledger)
-    if not outcome.failed:
-        cluster = _as_if_synced(cluster, planned)
-    _report(decide(cluster, ledger, time.time()), outcome)
+    cluster = await _observe(client, ledger, None if outcome.failed else AsIfSynced(planned))
+    _report(preview(cluster, ledger, time.time()), outcome)
 
 
 async def sync(
@@ -64,22 +66,42 @@ async def sync(
 async def _remedy(client: Client, outcome: Outcome) -> None:
     slot = store.ledger_slot()
 
-    async def decide_now() -> Decision:
+    async def decide_now(resting: set[str]) -> tuple[Cluster, Decision]:
         ledger = await slot.read(client) or Ledger()
-        return decide(await _observe(client, ledger), ledger, time.time())
+        cluster = await _observe(client, ledger)
+        return cluster, decide(cluster, ledger, time.time(), resting)
 
-    decision = await decide_now()
+    cluster, decision = await decide_now(set())
+    messages_due = set(cluster.messages) != set(decision.ledger.public_faults)
     try:
-        if decision.evict or decision.force or decision.ledger != (slot.value or Ledger()):
+        if (
+            decision.evict
+            or decision.force
+            or decision.taints
+            or messages_due
+            or decision.ledger != (slot.value or Ledger())
+        ):
             async with Lease(client, lease.REMEDIATION).held() as writer:
-                decision = await decide_now()
-                await Mover(writer, slot).carry_out(decision)
+                mover, refused, errors = Mover(writer, slot), set[str](), []
+                before = await slot.read(client) or Ledger()
+                for _ in range(_ROUNDS):
+                    cluster, decision = await decide_now(refused)
+                    errors += await mover.carry_out(cluster, decision)
+                    decision = replace(decision, ledger=slot.value or Ledger())
+                    if not (decision.taints.keys() - mover.resting or mover.resting - refused):
+                        break
+                    refused |= mover.resting
+                outcome.findings += [
+                    *dict.fromkeys(errors),
+                    *await events.publish(client, news(before, decision.ledger)),
+                ]
     except Held as held:
-        decision = await decide_now()
-        for uid in decision.evict:
-            if decision.moves[uid].state == "planned":
-                update = {"state": "waiting", "reason": f"{held.holder} handles faults, and will move it"}
-                decision.moves[uid] = decision.moves[uid].model_copy(update=update)
+        _, decision = await decide_now(set())
+        waiting = {"state": "waiting", "reason": f"{held.holder} handles faults, and will move it"}
+        moves = tuple(
+            move.but(**waiting) if move.state == "planned" else move for move in decision.ledger.moves
+        )
+        decision = replace(decision, ledger=decision.ledger.but(moves=moves))
     finally:
         _report(decision, outcome)
 
@@ -91,26 +113,15 @@ async def _reload(loader: Loader, before: Desired) -> Desired:
     return desired
 
 
-async def _observe(client: Client, ledger: Ledger) -> Cluster:
-    observer = Observer(client)
-    await observer.load(only_if_faulted=all(move.state == "done" for move in ledger.moves))
-    return observer.cluster()
-
-
-def _as_if_synced(cluster: Cluster, planned: Plan) -> Cluster:
-    """The cluster with this revision's policies and workloads, so that a plan shows the moves to come."""
-    updated = {
-        step.uid: Workload.of(step.after)
-        for step in planned.steps
-        if step.after and step.uid and step.uid in cluster.workloads
-    }
-    return replace(
-        cluster,
-        workloads={**cluster.workloads, **updated},
-        scopes={**cluster.scopes, planned.desired.name: Scope.of(planned.settled())},
-    )
+async def _observe(
+    client: Client, ledger: Ledger, as_if: Callable[[Cluster], Cluster] | None = None
+) -> Cluster:
+    observer, seen_as = Observer(client), as_if or (lambda cluster: cluster)
+    await observer.load(lambda cluster: needs_pods(seen_as(cluster), ledger, time.time()))
+    return seen_as(observer.cluster())
 
 
 def _report(decision: Decision, outcome: Outcome) -> None:
-    outcome.moves = decision.open_moves
+    outcome.moves = decision.ledger.open_moves
+    outcome.isolations = list(decision.enforced.items())
     outcome.findings += decision.findings

@@ -1,10 +1,11 @@
-"""`status`: gathers what is, from the cluster alone."""
+"""`status` and `explain`: they gather what is, from the cluster alone."""
 
 import time
 from datetime import datetime
 
+from reconciler.faults.decision import decide
+from reconciler.faults.explanation import Explanation, explain
 from reconciler.faults.fleet import fleet
-from reconciler.faults.moves import decide
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.resources import LEASES
@@ -12,7 +13,7 @@ from reconciler.remedy.observer import Observer
 from reconciler.report.status import Leader, NameStatus, Status
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, suggestion
-from reconciler.spec.state import Ledger
+from reconciler.spec.ledger import Ledger
 
 _CLOCK_SKEW = 15
 
@@ -30,7 +31,14 @@ async def gather(client: Client, only: str | None = None) -> Status:
     cluster, now = observer.cluster(), time.time()
     decision = decide(cluster, ledger, now)
     remediation = await _leader(client, lease.REMEDIATION)
-    return Status(now, names, remediation, fleet(cluster, now), decision.ledger.moves, decision.findings)
+    return Status(now, names, remediation, fleet(cluster, decision), decision.ledger, decision.findings)
+
+
+async def gather_explanation(client: Client, target: str, namespace: str | None) -> Explanation:
+    observer = Observer(client)
+    await observer.load()
+    cluster, ledger = observer.cluster(), await store.ledger_slot().read(client) or Ledger()
+    return explain(cluster, decide(cluster, ledger, time.time()), target, namespace)
 
 
 async def _leader(client: Client, name: str) -> Leader | None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.controller.journal import Journal
@@ -18,6 +19,7 @@ from reconciler.spec.findings import Finding, error, errors_in, finding_of, warn
 from reconciler.spec.overrides import Overrides
 from reconciler.sync.applier import carry_out
 from reconciler.sync.live import LiveObjects
+from reconciler.sync.plan import Plan
 from reconciler.sync.planner import make_plan
 
 _FULL_EVERY = 600  # defaults and webhooks can change under matching digests
@@ -29,8 +31,16 @@ log = logging.getLogger(__name__)
 
 class SyncLoop:
     def __init__(
-        self, client: Client, loader: Loader, name: str, overrides: Overrides, interval: float
+        self,
+        client: Client,
+        loader: Loader,
+        name: str,
+        overrides: Overrides,
+        interval: float,
+        instead: Callable[[Plan], None] | None = None,
     ) -> None:
+        """With `instead`, each good plan goes there. Nothing is then written, and no Lease taken."""
+        self._instead = instead
         self._client = client
         self._loader = loader
         self._name = name
@@ -45,10 +55,15 @@ class SyncLoop:
         self._journal = Journal()
 
     async def run(self) -> None:
-        await together(self._watch_folder(), self._lease.keep_leading(self._lead))
+        await together(
+            self._watch_folder(),
+            self._lead(self._client) if self._instead else self._lease.keep_leading(self._lead),
+        )
 
     async def _lead(self, writer: Client) -> None:
-        log.info("syncing %s as %s", self._loader.repository, self._name)
+        log.info(
+            "%s %s as %s", "dry run of" if self._instead else "syncing", self._loader.repository, self._name
+        )
         self._desired = None  # the last holder may have synced a later commit
         live = LiveObjects(self._client, self._name, self._due.set)
         try:
@@ -106,6 +121,8 @@ class SyncLoop:
                 plan = await make_plan(self._client, live, desired, overrides)
                 if errors_in(plan.findings):
                     findings.append(_not_applied(desired))
+                elif self._instead:
+                    self._instead(plan)
                 elif not plan.is_idle:
                     await carry_out(writer, plan)
             except lease.Lost:
@@ -114,7 +131,7 @@ class SyncLoop:
                 problems.append(finding_of(failure))
         problems += plan.findings if plan else []
         changes = plan.changes if plan else []
-        self._journal.tell_changes(changes, problems + findings)
+        self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
         self._lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
         if desired and not errors_in(problems):
             await self._settle(desired, wrote=any(change.result == "done" for change in changes))
@@ -123,7 +140,7 @@ class SyncLoop:
     async def _settle(self, desired: Desired, *, wrote: bool) -> None:
         revision = _revision(desired)
         if wrote or revision != self._synced:
-            log.info("synced %s", revision)
+            log.info("%s %s", "planned" if self._instead else "synced", revision)
         self._synced = revision
         if wrote:
             await asyncio.sleep(_REST)

@@ -1,173 +1,125 @@
-"""The cluster as fault handling sees it: only the fields that a decision reads."""
+"""The cluster as fault handling sees it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
-from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import chip_of, is_npu_resource, split_names
+from reconciler.ascend.clusterd import Aggregate
 from reconciler.ascend.device_info import DeviceInfo
-from reconciler.spec import marks
-from reconciler.spec.kinds import FaultPolicy, NodePool
-from reconciler.spec.objects import (
-    Json,
-    Key,
-    annotations_of,
-    condition,
-    containers_of,
-    dig,
-    group_of,
-    is_terminating,
-    labels_of,
-)
-from reconciler.spec.state import Inventory
-
-_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+from reconciler.ascend.node_info import NodeInfo
+from reconciler.faults import workloads as kinds
+from reconciler.faults.nodes import Node
+from reconciler.faults.pods import Owner, Pod
+from reconciler.faults.scope import Scope
+from reconciler.faults.terms import Brakes, ChipRules
+from reconciler.faults.workloads import Workload
+from reconciler.spec.kinds import NodePool
+from reconciler.spec.ledger import PublicFault
+from reconciler.spec.objects import Json, Key, dig
 
 
-class Owner(NamedTuple):
-    key: Key
-    uid: str
-
-
-@dataclass(frozen=True)
-class Pod:
+class DisruptionBudget(NamedTuple):
     namespace: str
     name: str
-    uid: str
-    created: str
-    owner: Owner | None
-    node: str = ""
-    devices: tuple[str, ...] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)
-    scheduler: str = ""
-    tolerations: tuple[Json, ...] = ()
-    termination_period: float = 30
-    ready: bool = False
-    terminating: bool = False
-
-    @classmethod
-    def of(cls, body: Json) -> Self | None:
-        """None for a pod that holds no chips and will hold none."""
-        metadata, spec = body["metadata"], body["spec"]
-        devices = split_names(annotations_of(body).get(vendor.REAL_DEVICES, ""))
-        limits = [name for each in containers_of(spec) for name in dig(each, "resources", "limits") or {}]
-        finished = dig(body, "status", "phase") in ("Succeeded", "Failed")
-        if finished or not (devices or any(map(is_npu_resource, limits))):
-            return None
-        return cls(
-            namespace=metadata["namespace"],
-            name=metadata["name"],
-            uid=metadata["uid"],
-            created=metadata["creationTimestamp"],
-            owner=_controller(body),
-            node=spec.get("nodeName", ""),
-            devices=devices,
-            labels=labels_of(body),
-            scheduler=spec.get("schedulerName", ""),
-            tolerations=tuple(spec.get("tolerations") or ()),
-            termination_period=spec.get("terminationGracePeriodSeconds", 30),
-            ready=condition(body, "Ready").get("status") == "True",
-            terminating=is_terminating(body),
-        )
-
-    @property
-    def chips(self) -> frozenset[str]:
-        return frozenset(filter(None, map(chip_of, self.devices)))
-
-
-@dataclass(frozen=True)
-class Workload:
-    key: Key
-    uid: str
-    owner: Owner | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    fault_scheduling: str | None = None  # our annotation
-    replicas: int = 0
-    observed: bool = True  # False where only a pod's reference to it is known
+    selector: Json | None
+    allowed: int
 
     @classmethod
     def of(cls, body: Json) -> Self:
+        allowed = dig(body, "status", "disruptionsAllowed") or 0
         return cls(
-            key=Key.of(body),
-            uid=body["metadata"]["uid"],
-            owner=_controller(body),
-            labels=labels_of(body),
-            fault_scheduling=annotations_of(body).get(marks.FAULT_SCHEDULING),
-            replicas=0 if is_terminating(body) else dig(body, "spec", "replicas") or 0,
+            body["metadata"]["namespace"], body["metadata"]["name"], dig(body, "spec", "selector"), allowed
         )
-
-    def __str__(self) -> str:
-        return f"{self.key.kind}/{self.key.name}"
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    capacity: Mapping[str, int]
-    allocatable: Mapping[str, int]
-    taints: tuple[Json, ...] = ()
-
-    @classmethod
-    def of(cls, body: Json) -> Self:
-        cordon = [_CORDON] if dig(body, "spec", "unschedulable") else []
-        return cls(
-            name=body["metadata"]["name"],
-            capacity=_npu_amounts(dig(body, "status", "capacity")),
-            allocatable=_npu_amounts(dig(body, "status", "allocatable")),
-            taints=(*(dig(body, "spec", "taints") or ()), *cordon),
-        )
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What one name has put in our care."""
-
-    objects: frozenset[Key]
-    pools: tuple[NodePool, ...]
-    policies: tuple[FaultPolicy, ...]
-
-    @classmethod
-    def of(cls, inventory: Inventory) -> Self:
-        return cls(frozenset(entry.key for entry in inventory.entries), inventory.pools, inventory.policies)
 
 
 @dataclass(frozen=True)
 class Cluster:
     nodes: Mapping[str, Node]
     reports: Mapping[str, DeviceInfo]  # by node
-    aggregate: (
-        Mapping[str, frozenset[str]] | None
-    )  # ClusterD's unhealthy chips by node; None without ClusterD
+    aggregate: Aggregate | None  # None without ClusterD
     pods: Sequence[Pod]
     workloads: Mapping[str, Workload]  # by UID
     scopes: Mapping[str, Scope]  # by name
+    node_reports: Mapping[str, NodeInfo] = field(default_factory=dict)
+    pod_groups: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # their labels
+    budgets: Sequence[DisruptionBudget] = ()
+    messages: Sequence[PublicFault] = ()  # those of ours that are in the cluster
+
+    @cached_property
+    def brakes(self) -> Brakes:
+        return Brakes.of(self.scopes)
+
+    @cached_property
+    def chip_rules(self) -> ChipRules:
+        return ChipRules.of(self.scopes)
+
+    @cached_property
+    def maintained(self) -> Mapping[str, str]:
+        return {node: rule for scope in self.scopes.values() for node, rule in scope.maintained.items()}
+
+    @cached_property
+    def pod_by_uid(self) -> Mapping[str, Pod]:
+        return {pod.uid: pod for pod in self.pods}
+
+    def pool_of(self, node: str) -> NodePool | None:
+        return next((scope.pool_of[node] for scope in self.scopes.values() if node in scope.pool_of), None)
+
+    def pods_on(self, node: str) -> Sequence[Pod]:
+        """With no name, the pods that wait for a node."""
+        return self._pods_by_node.get(node, ())
+
+    def pods_in(self, namespace: str) -> Sequence[Pod]:
+        return self._pods_by_namespace.get(namespace, ())
+
+    def replicas_of(self, namespace: str, workload_uid: str) -> Sequence[Pod]:
+        if namespace not in self._replicas:
+            self._replicas[namespace] = defaultdict(list)
+            for pod in self.pods_in(namespace):
+                if workload := self.workload_of(pod):
+                    self._replicas[namespace][workload.uid].append(pod)
+        return self._replicas[namespace].get(workload_uid, ())
 
     def workload_of(self, pod: Pod) -> Workload | None:
-        """The pod's controller; for a ReplicaSet's pod, the Deployment above it."""
+        """The pod's controller, or the Deployment or LeaderWorkerSet above that."""
         if pod.owner is None:
             return None
+        if name := pod.labels.get(kinds.LWS_NAME):
+            key = Key(*kinds.LEADER_WORKER_SET, pod.namespace, name)
+            return self._leader_worker_sets.get(key) or Workload(key, str(key), observed=False)
         workload = self._look_up(pod.owner)
-        if workload.key.group_kind == ("apps", "ReplicaSet") and workload.owner:
+        if workload.key.group_kind == kinds.REPLICA_SET and workload.owner:
             return self._look_up(workload.owner)
         return workload
 
     def _look_up(self, owner: Owner) -> Workload:
-        return self.workloads.get(owner.uid) or Workload(owner.key, owner.uid, observed=False)
+        return self.workloads.get(owner.uid) or Workload(
+            owner.key, owner.uid, owner.api_version, observed=False
+        )
 
+    @cached_property
+    def _leader_worker_sets(self) -> Mapping[Key, Workload]:
+        return {
+            each.key: each
+            for each in self.workloads.values()
+            if each.key.group_kind == kinds.LEADER_WORKER_SET
+        }
 
-def _controller(body: Json) -> Owner | None:
-    for reference in dig(body, "metadata", "ownerReferences") or []:
-        if reference.get("controller"):
-            namespace = body["metadata"]["namespace"]
-            key = Key(group_of(reference["apiVersion"]), reference["kind"], namespace, reference["name"])
-            return Owner(key, reference["uid"])
-    return None
+    @cached_property
+    def _replicas(self) -> dict[str, dict[str, list[Pod]]]:
+        return {}
 
+    @cached_property
+    def _pods_by_node(self) -> Mapping[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.pods:
+            pods[pod.node].append(pod)
+        return pods
 
-def _npu_amounts(amounts: Mapping[str, str] | None) -> dict[str, int]:
-    return {
-        name: int(text)
-        for name, text in (amounts or {}).items()
-        if is_npu_resource(name) and text.isdecimal()
-    }
+    @cached_property
+    def _pods_by_namespace(self) -> Mapping[str, list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.pods:
+            pods[pod.namespace].append(pod)
+        return pods

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-from reconciler.ascend.chips import chip_id, resource_of
-from reconciler.ascend.device_info import Fault
-from reconciler.ascend.labels import RESOURCE_PREFIX
-from reconciler.faults.cluster import Cluster, Node, Pod
-from reconciler.faults.health import Health, health
-from reconciler.spec.kinds import NodePool
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import Decision
+from reconciler.faults.health import Health
+from reconciler.faults.nodes import chip_names
+from reconciler.faults.pods import Pod
+from reconciler.spec.ledger import Effect, Fault, Isolation, Means
 
-_MOST_CHIPS = 64  # a larger count is of cores or shares
+ChipState = Literal["healthy", "unhealthy", "isolated", "degraded", "resetting", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Tenant:
 @dataclass(frozen=True)
 class Chip:
     name: str
-    state: Literal["healthy", "unhealthy", "unknown"]
-    fault: Fault | None
+    state: ChipState
+    faults: tuple[Fault, ...]  # its own, the worst first
     tenants: tuple[Tenant, ...]
 
 
@@ -34,53 +34,51 @@ class Machine:
     pool: str | None
     health: Health
     chips: tuple[Chip, ...]
+    isolations: tuple[tuple[Isolation, Means], ...]
+    maintenance: bool
+    closed: bool  # by a taint of ours
 
 
-def fleet(cluster: Cluster, now: float) -> list[Machine]:
-    pools = {
-        node: pool
-        for scope in cluster.scopes.values()
-        for pool in scope.pools
-        for node in pool.spec.node_names
-    }
-    tenants: dict[str, dict[str, list[Tenant]]] = defaultdict(lambda: defaultdict(list))
-    for pod in cluster.pods:
-        workload = cluster.workload_of(pod)
-        for chip in pod.chips:
-            tenants[pod.node][chip].append(Tenant(pod, workload.key.name if workload else pod.name))
+def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
+    isolations: dict[str, list[tuple[Isolation, Means]]] = defaultdict(list)
+    for isolation, means in decision.enforced.items():
+        isolations[isolation.node].append((isolation, means))
     machines = []
     for name, node in sorted(cluster.nodes.items()):
-        known = health(cluster.reports.get(name), now)
-        pool = pools.get(name)
-        names = _chip_names(node, pool, {*known.unhealthy, *tenants[name]})
-        if names or node.capacity or name in cluster.reports:
-            chips = tuple(_chip(chip, known, tenants[name][chip]) for chip in names)
-            machines.append(Machine(name, pool.metadata.name if pool else None, known, chips))
+        health, pool = decision.healths[name], cluster.pool_of(name)
+        tenants: dict[str, list[Tenant]] = defaultdict(list)
+        for pod in cluster.pods_on(name):
+            workload = cluster.workload_of(pod)
+            for chip in pod.chips:
+                tenants[chip].append(Tenant(pod, workload.key.name if workload else pod.name))
+        held = {each.chip for each, _ in isolations[name] if each.cause != "fault"}
+        names = chip_names(node, pool, {*(each.chip for each in health.faults), *tenants, *held} - {""})
+        if names or node.capacity or name in cluster.reports or name in decision.closed_nodes:
+            chips = tuple(_chip(chip, health, chip in held, tenants[chip]) for chip in names)
+            machines.append(
+                Machine(
+                    name,
+                    pool.metadata.name if pool else None,
+                    health,
+                    chips,
+                    tuple(isolations[name]),
+                    maintenance=name in cluster.maintained,
+                    closed=name in decision.closed_nodes,
+                )
+            )
     return machines
 
 
-def _chip(name: str, known: Health, tenants: list[Tenant]) -> Chip:
-    fault = known.unhealthy.get(name)
-    return Chip(
-        name,
-        "unhealthy" if fault else "healthy" if known.state == "monitored" else "unknown",
-        fault,
-        tuple(tenants),
-    )
-
-
-def _chip_names(node: Node, pool: NodePool | None, seen: set[str]) -> list[str]:
-    """No report lists every chip, so ids run from 0 to the node's capacity unless others have been seen."""
-    amounts = {name: number for name, number in node.capacity.items() if 0 < number <= _MOST_CHIPS}
-    if not amounts and pool and pool.spec.hardware:
-        amounts = {pool.spec.hardware.resource: pool.spec.chips}
-    names = set(seen)
-    for resource, number in amounts.items():
-        missing = number - sum(resource_of(chip) == resource for chip in seen)
-        unseen = [
-            name
-            for i in range(number)
-            if (name := f"{resource.removeprefix(RESOURCE_PREFIX)}-{i}") not in seen
-        ]
-        names.update(unseen[: max(missing, 0)])
-    return sorted(names, key=lambda chip: (resource_of(chip), chip_id(chip)))
+def _chip(name: str, health: Health, isolated: bool, tenants: list[Tenant]) -> Chip:
+    faults = sorted(health.of_chips([name]), key=lambda fault: get_args(Effect).index(fault.effect))
+    effects = {fault.effect for fault in faults}
+    states: dict[ChipState, bool] = {
+        "unhealthy": any(fault.breaks for fault in faults),
+        "resetting": "resetting" in effects,
+        "isolated": isolated,
+        "degraded": bool(effects - {"notice"}),
+        "unknown": health.state != "monitored",
+        "healthy": True,
+    }
+    state = next(state for state, holds in states.items() if holds)
+    return Chip(name, state, tuple(fault for fault in faults if fault.chip), tuple(tenants))

@@ -1,32 +1,143 @@
-"""What a node's report lets us believe about its chips."""
+"""What all the reports together let us believe about a node.
 
-from collections.abc import Mapping
+A report that cannot be trusted says neither that something is faulted nor that it is sound.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconciler.ascend.device_info import STALE_AFTER, DeviceInfo, Fault
+from reconciler.ascend import device_info, node_info, reset
+from reconciler.ascend.device_info import DeviceInfo
+from reconciler.ascend.node_info import NodeInfo
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.grading import chip_faults, graded
+from reconciler.faults.nodes import Node
+from reconciler.spec.ledger import Effect, Fault, Ledger, Source
 from reconciler.spec.values import format_duration
+
+Healths = Mapping[str, "Health"]
+
+_NODE_EFFECTS: dict[str, Effect] = {
+    node_info.UNHEALTHY: "unhealthy",
+    node_info.PRE_SEPARATE: "pre-separated",
+    node_info.SUB_HEALTHY: "sub-health",
+    node_info.HEALTHY: "notice",
+}
+_THROUGH_THE_PLUGIN: tuple[Source, ...] = ("Device Plugin", "switch", "NodePool")
 
 
 @dataclass(frozen=True)
 class Health:
-    state: Literal["monitored", "unknown", "not monitored"]
+    state: Literal["monitored", "unknown", "not monitored"]  # of its chips
     reason: str = ""
-    unhealthy: Mapping[str, Fault] = field(default_factory=dict)
-    recovering: frozenset[str] = frozenset()
+    faults: tuple[Fault, ...] = ()
+    listed: frozenset[str] = frozenset()  # the chips that its plugin withholds from the kubelet
+    doubts: Mapping[Source, str] = field(default_factory=dict)  # its other reports that cannot be trusted
+
+    def hears(self, source: Source) -> bool:
+        return source not in self.doubts and (self.state == "monitored" or source not in _THROUGH_THE_PLUGIN)
+
+    def of_chips(self, chips: Collection[str]) -> list[Fault]:
+        """The faults of these chips, and of the whole node."""
+        return [fault for fault in self.faults if not fault.chip or fault.chip in chips]
 
 
-def health(report: DeviceInfo | None, now: float) -> Health:
-    """A report that cannot be trusted says neither that a chip is faulted nor that it is sound."""
-    if report is None:
-        return Health("not monitored", "it has no device-info")
-    if report.problem:
-        return Health("unknown", report.problem)
-    age = now - report.updated
-    if age > STALE_AFTER:  # a dead plugin leaves its last report for ever
-        return Health(
-            "unknown", f"its device-info is over {format_duration(STALE_AFTER)} old; check its Device Plugin"
+def assess(cluster: Cluster, ledger: Ledger, now: float) -> Healths:
+    echoes = {(each.node, each.chip, each.code) for each in (*ledger.public_faults, *cluster.messages)}
+    return {name: _health(cluster, node, echoes, now) for name, node in cluster.nodes.items()}
+
+
+def aggregated(cluster: Cluster, node: str, now: float) -> DeviceInfo | None:
+    """ClusterD's view of a node, if it is current.
+
+    It dates an entry by its last change, so age alone says nothing. An old entry that has fallen behind the
+    node's own report is what a dead ClusterD has left.
+    """
+    entry = cluster.aggregate.devices.get(node) if cluster.aggregate else None
+    if entry is None or abs(now - (entry.updated or 0)) <= device_info.STALE_AFTER:
+        return entry
+    own = cluster.reports.get(node)
+    if own is None or own.problem or abs(now - (own.updated or 0)) > device_info.STALE_AFTER:
+        return None
+    return entry if entry.free <= own.free and _codes(entry) == _codes(own) else None
+
+
+def _codes(report: DeviceInfo) -> set[tuple[str, str]]:
+    return {
+        (each.chip, each.code) for each in report.alarms if each.code and each.category != device_info.PUBLIC
+    }
+
+
+def _health(cluster: Cluster, node: Node, echoes: set[tuple[str, str, str]], now: float) -> Health:
+    faults: list[Fault] = []
+    doubts: dict[Source, str] = {}
+
+    def whole_node(source: Source, info: NodeInfo | None) -> None:
+        if info and (
+            doubt := info.problem or _age(info.updated, now, node_info.STALE_AFTER, "node-info", "NodeD")
+        ):
+            doubts[source] = doubt
+        elif info and (info.codes or info.status != node_info.HEALTHY):
+            effect, code = _NODE_EFFECTS[info.status], ",".join(info.codes[:8])
+            faults.append(Fault(chip="", source=source, effect=effect, level=info.status, code=code))
+
+    if not node.ready:
+        faults.append(
+            Fault(chip="", source="kubelet", effect="lost", level="NotReady", raised_at=node.changed_at)
         )
-    if age < -STALE_AFTER:
-        return Health("unknown", "its device-info is dated in the future; check the node's clock")
-    return Health("monitored", unhealthy=report.unhealthy, recovering=report.recovering)
+    whole_node("NodeD", cluster.node_reports.get(node.name))  # no report is the healthy state
+    if entry := aggregated(cluster, node.name, now):
+        public = (alarm for alarm in entry.alarms if alarm.category == device_info.PUBLIC)
+        faults += [
+            graded(each, entry, "ClusterD")
+            for each in public
+            if (node.name, each.chip, each.code) not in echoes
+        ]
+    elif cluster.aggregate and node.name in cluster.reports:
+        doubts["ClusterD"] = "ClusterD has no current report of it"
+
+    report = cluster.reports.get(node.name) or node.old_report
+    if report is None:
+        return Health("not monitored", "it has no device-info", tuple(faults), doubts=doubts)
+    if doubt := report.problem or _age(
+        report.updated, now, device_info.STALE_AFTER, "device-info", "Device Plugin"
+    ):
+        return Health("unknown", doubt, tuple(faults), doubts=doubts)
+    whole_node("switch", report.switch)
+    if report.alarms or report.unhealthy or report.network_unhealthy or report.recovering:
+        faults += chip_faults(report, cluster.chip_rules.levels, duo=reset.is_duo(node.labels))
+    faults += _missing(cluster, node)
+    unique = {fault.identity: fault for fault in faults}  # each vNPU of a chip repeats its faults
+    return Health("monitored", "", tuple(unique.values()), report.unhealthy, doubts)
+
+
+def _age(updated: float | None, now: float, limit: float, what: str, writer: str) -> str:
+    if updated is not None and now - updated > limit:  # a dead writer leaves its last report for ever
+        return f"its {what} is over {format_duration(limit)} old; check its {writer}"
+    if updated is not None and updated - now > limit:
+        return f"its {what} is dated in the future; check the node's clock"
+    return ""
+
+
+def _missing(cluster: Cluster, node: Node) -> Iterator[Fault]:
+    """A chip that falls off the bus is in no list. A pool's count may be wrong, so alone it moves no pod."""
+    pool = cluster.pool_of(node.name)
+    offered = (
+        sum(node.whole_chips.values())
+        if len(node.whole_chips) == sum(map(bool, node.capacity.values()))
+        else 0
+    )
+    found = len(node.chips) or offered
+    if pool is None or not 0 < found < pool.spec.chips:
+        return
+    yield Fault(
+        chip="",
+        source="NodePool",
+        effect="notice",
+        level=f"{pool.spec.chips - found} of {pool.spec.chips} chips missing",
+    )
+    if offered == len(node.chips):  # the kubelet has seen it go too
+        held = {chip for pod in cluster.pods_on(node.name) for chip in pod.chips}
+        for chip in sorted(held - node.chips):
+            yield Fault(chip=chip, source="NodePool", effect="unhealthy", level="missing")

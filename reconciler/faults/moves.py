@@ -1,227 +1,294 @@
-"""From the cluster, the ledger and the time: the moves, and what to do for them now.
+"""Which waves go now, and what each of the others waits for.
 
-A move is `waiting`, and later `blocked`, until placement on its chip is blocked. It is then `planned`, which
-is written to the ledger before the eviction; `issued` once the server takes that; and `done` when the pod has
-gone and its replacement is Ready on healthy chips.
+A move is `waiting` or `blocked` until nothing stands in its way. It is then `planned`, which is written to
+the ledger before the eviction, and `issued` once the server takes that. It ends `done` or `dropped`.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from reconciler.ascend.chips import chip_id, is_whole_chip
-from reconciler.ascend.device_info import PRE_SEPARATE
-from reconciler.faults import placement
-from reconciler.faults.cluster import Cluster, Pod
-from reconciler.faults.health import Health, health
-from reconciler.faults.ownership import HandsOff, Mandate, decide_owner
-from reconciler.spec.findings import Finding, warning
-from reconciler.spec.state import Cohort, Ledger, Move
+from reconciler.faults import placement, waves
+from reconciler.faults.budgets import Budgets
+from reconciler.faults.causes import Case
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.following import closed, refused
+from reconciler.faults.health import Healths
+from reconciler.faults.ownership import Mandate
+from reconciler.faults.pods import Pod
+from reconciler.faults.room import Room
+from reconciler.faults.waves import Wave
+from reconciler.spec.findings import count
+from reconciler.spec.ledger import Ledger, Move, MoveState
 from reconciler.spec.values import format_duration
 
-HISTORY = 200  # finished moves that the ledger keeps
-_QUIET = 5  # seconds; a move that is going well is not worth a ledger write for each of its stages
+ATTEMPT_WINDOW = 3600  # a replacement that lasts this long has not failed
+
+_RESUME = "mend the cause, then run: reconciler resume"
+
+
+class Halt(NamedTuple):
+    state: MoveState
+    reason: str
+
+
+def subject(cluster: Cluster, case: Case, pod: Pod) -> dict[str, Any]:
+    """The fields that a move and a stay share, for the pod of a case or another of its group."""
+    workload, cause = cluster.workload_of(pod), case.cause
+    return {
+        "namespace": pod.namespace,
+        "workload": str(workload or f"Pod/{pod.name}"),
+        "workload_uid": workload.uid if workload else pod.uid,
+        "workload_api_version": workload.api_version if workload else "",
+        "pod": pod.name,
+        "uid": pod.uid,
+        "node": pod.node,
+        "chips": cause.chips if pod is case.pod else (),
+        "cause": cause.kind,
+        "report": cause.report,
+        "fault": cause.what if pod is case.pod else f"works as one with {case.pod.name}",
+        "policy": "; ".join(filter(None, (case.owner.rule, cause.rule))),
+    }
 
 
 @dataclass
-class Decision:
-    moves: dict[str, Move] = field(default_factory=dict)  # by pod UID
+class Scheduler:
+    cluster: Cluster
+    healths: Healths
+    ledger: Ledger
+    moves: dict[str, Move]  # by pod UID; those under way have been followed up to now
+    closed_nodes: Collection[str]
+    resting: Collection[str]  # pods whose eviction has just been refused
+    now: float
     evict: list[str] = field(default_factory=list)
-    force: list[str] = field(default_factory=list)  # evicted pods that have overstayed
-    findings: list[Finding] = field(default_factory=list)
 
-    @property
-    def ledger(self) -> Ledger:
-        done = sorted(
-            (move for move in self.moves.values() if move.state == "done"), key=lambda m: m.done_at or 0
-        )
-        return Ledger(moves=(*done[-HISTORY:], *self.open_moves))
+    def __post_init__(self) -> None:
+        self._budgets = Budgets(self.cluster.brakes.max_moves, self._under_way())
+        self._begun = {move.wave for move in self.moves.values() if move.issued_at is not None}
+        self._reserved: list[Pod] = []
 
-    @property
-    def open_moves(self) -> list[Move]:
-        moves = (move for move in self.moves.values() if move.state != "done")
-        return sorted(moves, key=lambda move: (move.noticed_at, move.namespace, move.pod))
+    def is_taken(self, case: Case) -> bool:
+        """Whether the pod is already part of a move that has begun."""
+        move = self.moves.get(case.pod.uid)
+        if move and (move.issued_at is not None or (move.wave in self._begun and not move.closed)):
+            return True
+        owner = case.owner
+        if not isinstance(owner, Mandate) or not owner.group:
+            return False
+        lead = self._latest_waves.get(waves.group_key(case.pod.namespace, owner.workload.uid, owner.group))
+        return lead is not None and lead.state == "issued" and not waves.is_later(case.pod, lead.cohort)
 
+    def run(self, found: Iterable[Wave]) -> None:
+        unissued = {
+            uid: move for uid, move in self.moves.items() if move.issued_at is None and not move.closed
+        }
+        for uid, move in list(unissued.items()):
+            if (
+                move.wave in self._begun
+            ):  # half of a group is no use, so the rest follows whatever has changed
+                del unissued[uid]
+                self.evict += [uid] if uid not in self.resting else []
 
-def decide(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    healths = {node: health(cluster.reports.get(node), now) for node in cluster.nodes}
-    decision = Decision({move.uid: move for move in ledger.moves if move.state == "done"})
-    decision.findings = [
-        warning(
-            "health-unknown", f"the health of {node} is unknown, so no pod is moved off it: {each.reason}"
-        )
-        for node, each in sorted(healths.items())
-        if each.state == "unknown"
-    ]
-    earlier = {move.uid: move for move in ledger.moves if move.state != "done"}
-    if earlier or any(each.unhealthy for each in healths.values()):
-        decider = _Decider(cluster, healths, now, decision)
-        for move in earlier.values():
-            decider.follow(move)
-        for pod in cluster.pods:
-            if pod.uid not in decision.moves and not pod.terminating and pod.node in healths:
-                decider.consider(pod, earlier.get(pod.uid))
-    return decision
+        def turn(wave: Wave) -> tuple[bool, bool, float, str, str]:
+            pod = wave.cases[0].pod
+            earlier = unissued.get(pod.uid)
+            was_refused = earlier is not None and earlier.state == "blocked" and bool(earlier.wave)
+            return (
+                was_refused,
+                wave.voluntary,
+                earlier.noticed_at if earlier else self.now,
+                pod.namespace,
+                pod.name,
+            )
 
+        for wave in sorted(found, key=turn):
+            for move in self._schedule(wave, unissued):
+                self.moves[move.uid] = move
+                unissued.pop(move.uid, None)
+        for uid, move in unissued.items():
+            self.moves[uid] = closed(move, "dropped", self._lapse(move), self.now)
 
-def issued(move: Move, now: float) -> Move:
-    how = "evicted" if move.mode == "grace" else "deleted"
-    return move.model_copy(
-        update={"state": "issued", "issued_at": now, "forced": move.mode == "force", "reason": how}
-    )
+    def _schedule(self, wave: Wave, earlier: Mapping[str, Move]) -> list[Move]:
+        lead = self._lead(wave, [earlier[case.pod.uid] for case in wave.cases if case.pod.uid in earlier])
+        cases = {case.pod.uid: case for case in wave.cases}
 
+        def move_of(pod: Pod, mandate: Mandate, **changes: Any) -> Move:
+            fields = subject(self.cluster, cases.get(pod.uid, wave.cases[0]), pod) | {"cause": lead.cause}
+            return lead.but(**fields, watched=mandate.workload.observed, **changes)
 
-def forced(move: Move) -> Move:
-    reason = f"still terminating after {format_duration(move.force_after)}, so deleted at once"
-    return move.model_copy(update={"forced": True, "reason": reason})
+        spent = {
+            each.uid: waves.spent_after(wave, each, self.cluster, self._charged(each.uid))
+            for each in wave.workloads
+            if each.retries
+        }
+        before = earlier.get(lead.uid)
+        refusal = before.reason if before and before.wave and before.state == "blocked" else None
+        if refusal and lead.uid in self.resting:
+            return [earlier[pod.uid] for pod, _ in wave.members if pod.uid in earlier]
+        halt = self._objection(wave, lead, spent) or self._wait(wave, lead) or self._turn(wave)
+        if halt:
+            return [
+                move_of(pod, mandate, **halt._asdict()) for pod, mandate in wave.members[: len(wave.cases)]
+            ]
 
+        group = waves.peers(self.cluster, lead.namespace, lead.workload_uid, lead.group)
+        going = []
+        for pod, mandate in wave.evicted:
+            move = move_of(
+                pod,
+                mandate,
+                wave=lead.uid,
+                cohort=waves.cohort_of(group) if pod.uid == lead.uid else None,
+                retries=spent.get(mandate.workload.uid, 0),
+                force_after=max(mandate.terms.grace_period, pod.termination_period),
+                place_within=mandate.terms.placement_timeout,
+                ready_within=mandate.terms.replacement_timeout,
+            )
+            # A refused eviction is tried again, and shows its refusal until one goes through.
+            going.append(refused(move, refusal) if refusal else move)
+            self._budgets.take(move)
+            self.evict.append(pod.uid)
+        if not wave.voluntary:
+            self._reserved += [pod for pod, _ in wave.members]
+        return going
 
-def refused(move: Move, why: str) -> Move:
-    return move.model_copy(update={"state": "blocked", "reason": why})
-
-
-class _Decider:
-    def __init__(
-        self, cluster: Cluster, healths: Mapping[str, Health], now: float, decision: Decision
-    ) -> None:
-        self._cluster = cluster
-        self._healths = healths
-        self._now = now
-        self._decision = decision
-        self._pods = {pod.uid: pod for pod in cluster.pods}
-        self._replicas: dict[str, list[Pod]] = defaultdict(list)
-        for pod in cluster.pods:
-            if workload := cluster.workload_of(pod):
-                self._replicas[workload.uid].append(pod)
-
-    def consider(self, pod: Pod, earlier: Move | None) -> None:
-        node = self._healths[pod.node]
-        chips = sorted(pod.chips & node.unhealthy.keys(), key=chip_id) if node.unhealthy else []
-        owner = decide_owner(self._cluster, pod) if chips else None
-        if isinstance(owner, Mandate):
-            owner = _no_cause(pod, chips, node) or owner
-        if isinstance(owner, HandsOff):
-            where = f"{pod.node} {', '.join(chips)}"
-            message = f"Pod {pod.namespace}/{pod.name} is on unhealthy {where}, and stays: {owner.reason}"
-            self._decision.findings.append(warning("not-moved", message))
-        elif owner:
-            move = self._schedule(pod, chips, owner, earlier)
-            self._decision.moves[pod.uid] = move
-            if move.cohort:
-                self._decision.evict.append(pod.uid)
-
-    def follow(self, move: Move) -> None:
-        """Carries on with a move whose eviction was sent. Any other is decided afresh, or lapses."""
-        pod = self._pods.get(move.uid)
-        if move.state == "planned" and (pod is None or pod.terminating):
-            move = issued(move, self._now)  # we stopped between the eviction and its record
-        if move.issued_at is None:
-            return
-        if pod and not move.forced:
-            move = self._progress(move, "evicted; the pod is still shutting down")
-            if pod.terminating and self._now - (move.issued_at or 0) >= move.force_after:
-                self._decision.force.append(move.uid)
-        else:
-            move = self._confirm(move)
-        self._decision.moves[move.uid] = move
-
-    def _schedule(self, pod: Pod, chips: Sequence[str], mandate: Mandate, earlier: Move | None) -> Move:
-        node, policy = self._healths[pod.node], mandate.policy
-        noticed_at = earlier.noticed_at if earlier else self._now
+    def _lead(self, wave: Wave, earlier: list[Move]) -> Move:
+        """The move of the wave's first pod, with what is remembered of the wait so far."""
+        case, mandate = wave.cases[0], wave.mandate
+        same = [move for move in earlier if move.voluntary == wave.voluntary]
+        first = min(same, key=lambda move: move.noticed_at, default=None)
+        attempt, not_before = (first.attempt, first.not_before) if first else self._attempt(wave)
         visible_at = None
-        if mandate.volcano_first and placement.volcano_sees(self._cluster, pod, chips):
-            visible_at = self._now if earlier is None or earlier.visible_at is None else earlier.visible_at
-        fault = "; ".join(dict.fromkeys(str(node.unhealthy[chip]) for chip in chips))
-        move = Move(
-            namespace=pod.namespace,
-            workload=str(mandate.workload),
-            pod=pod.name,
-            uid=pod.uid,
-            node=pod.node,
-            chips=tuple(chips),
-            fault=fault,
-            mode=mandate.mode,
+        if self._is_volcanos_first(wave) and not any(
+            placement.unseen_by_volcano(self.cluster, each, self.healths[each.pod.node])
+            for each in wave.cases
+        ):
+            visible_at = first.visible_at if first and first.visible_at is not None else self.now
+        return Move(
+            **subject(self.cluster, case, case.pod),
+            mode=wave.mode,
             state="planned",
-            reason="the chip is unhealthy, and closed to new pods",
-            workload_uid=mandate.workload.uid,
-            force_after=max(policy.grace_period, pod.termination_period),
-            noticed_at=noticed_at,
+            reason="its place is closed to new pods",
+            group=mandate.group.but(size=len(wave.members)) if mandate.group else None,
+            noticed_at=first.noticed_at if first else self.now,
+            attempt=attempt,
+            not_before=not_before,
             visible_at=visible_at,
         )
-        if why := placement.still_open(self._cluster, pod, chips, node):
-            state = "blocked" if self._now - noticed_at >= policy.placement_timeout else "waiting"
-            return move.model_copy(
-                update={"state": state, "reason": f"{why}, so a replacement could land on the chip"}
-            )
-        if visible_at is not None and self._now - visible_at < policy.take_over_after:
-            reason = f"Volcano has {format_duration(policy.take_over_after)} to move it first"
-            return move.model_copy(update={"state": "waiting", "reason": reason})
-        move = move.model_copy(update={"cohort": _cohort(self._replicas[mandate.workload.uid])})
-        # A refused eviction is tried again, and shows its refusal until one goes through.
-        return (
-            refused(move, earlier.reason)
-            if earlier and earlier.cohort and earlier.state == "blocked"
-            else move
+
+    def _attempt(self, wave: Wave) -> tuple[int, float]:
+        """Which move in a row this is for the replica or group, and how long it backs off."""
+        pod, mandate = wave.members[0]
+        if mandate.group:
+            last = self._latest_waves.get(waves.group_key(pod.namespace, mandate.workload.uid, mandate.group))
+        else:
+            last = self._replaced.get(pod.uid)
+        planned = ("maintenance", "reset")
+        if last is None or not last.attempt or last.cause in planned or wave.cases[0].cause.kind in planned:
+            return 1, 0
+        if self.now - (last.issued_at or 0) > ATTEMPT_WINDOW:
+            return 1, 0
+        return last.attempt + 1, (last.issued_at or 0) + mandate.terms.backoff * 2 ** min(
+            last.attempt - 1, 20
         )
 
-    def _confirm(self, move: Move) -> Move:
-        replicas = [
-            pod for pod in self._replicas[move.workload_uid] if not pod.terminating and pod.uid != move.uid
-        ]
-        taken = {each.replacement_uid for each in self._decision.moves.values()}
-        newcomers = [pod for pod in replicas if _is_later(pod, move.cohort) and pod.uid not in taken]
-        done = {"state": "done", "done_at": self._now}
-        if pod := next(
-            filter(self._is_sound, sorted(newcomers, key=lambda pod: (pod.created, pod.name))), None
+    def _objection(self, wave: Wave, lead: Move, spent: Mapping[str, int]) -> Halt | None:
+        """What no waiting will change."""
+        limit = wave.mandate.terms.max_attempts
+        if self.ledger.breaker:
+            return Halt("blocked", f"the breaker has tripped; {_RESUME}")
+        if lead.attempt > limit:
+            return Halt(
+                "blocked", f"{count(limit, 'replacement')} in a row faulted too (maxAttempts); {_RESUME}"
+            )
+        if self._budgets.failing(wave) >= limit:
+            return Halt(
+                "blocked", f"{count(limit, 'replacement')} never became Ready (maxAttempts); {_RESUME}"
+            )
+        dangers = (waves.danger(each, spent.get(each.uid, 0)) for each in wave.workloads)
+        reason = next(filter(None, dangers), None) or waves.refusing_budget(wave, self.cluster)
+        return Halt("blocked", reason) if reason else None
+
+    def _wait(self, wave: Wave, lead: Move) -> Halt | None:
+        terms, waited = wave.mandate.terms, self.now - lead.noticed_at
+        if (
+            all(case.cause.kind == "lost" or case.cause.voluntary for case in wave.cases)
+            and not wave.voluntary
         ):
-            reason = f"{pod.name} is Ready on {pod.node} {', '.join(sorted(pod.chips, key=chip_id))}"
-            return move.model_copy(
-                update=done | {"reason": reason, "replacement": pod.name, "replacement_uid": pod.uid}
+            lost = (
+                each.raised_at
+                for case in wave.cases
+                if case.cause.kind == "lost"
+                for each in case.cause.faults
             )
-        workload = self._cluster.workloads.get(move.workload_uid)
-        if workload is None or sum(map(self._is_sound, replicas)) >= workload.replicas:
-            return move.model_copy(update=done | {"reason": "its workload needs no replacement"})
-        if not newcomers:
-            return self._progress(move, "the pod has gone, and has no replacement yet")
-        progress = (
-            "is not yet Ready on healthy chips"
-            if newcomers[0].node
-            else "is waiting for a node with free chips"
+            if self.now - min(lead.noticed_at if at is None else at for at in lost) < terms.node_lost_after:
+                return Halt("waiting", f"its node has {format_duration(terms.node_lost_after)} to come back")
+        for case in wave.cases:
+            if why := placement.still_open(self.cluster, case, self.healths[case.pod.node]):
+                state: MoveState = "blocked" if waited >= terms.placement_timeout else "waiting"
+                return Halt(state, f"{why}, so a replacement could land there")
+        if lead.visible_at is not None and self.now - lead.visible_at < terms.take_over_after:
+            return Halt("waiting", f"Volcano has {format_duration(terms.take_over_after)} to move it first")
+        if len(wave.members) > 1 and not wave.voluntary and waited < terms.gather_for:
+            return Halt(
+                "waiting",
+                f"its group moves once, after {format_duration(terms.gather_for)} for other faults to show",
+            )
+        if self.now < lead.not_before:
+            return Halt(
+                "waiting", f"it is a replacement that faulted too, so move {lead.attempt} in a row backs off"
+            )
+        return None
+
+    def _turn(self, wave: Wave) -> Halt | None:
+        if reason := self._budgets.exhausted(wave):
+            return Halt("waiting", reason)
+        if wave.voluntary:
+            self._room.reserve(self._reserved)
+            self._reserved = []
+            if not self._room.take([pod for pod, _ in wave.members], {case.pod.uid for case in wave.cases}):
+                return Halt("waiting", "it still works where it is, and no other node has room for it")
+        return None
+
+    def _is_volcanos_first(self, wave: Wave) -> bool:
+        """Volcano knows of faults, and nothing of our holds and maintenance."""
+        return any(mandate.volcano_first for _, mandate in wave.members) and any(
+            case.cause.faults for case in wave.cases
         )
-        return self._progress(move, f"its replacement {newcomers[0].name} {progress}")
 
-    def _progress(self, move: Move, reason: str) -> Move:
-        quiet = self._now - (move.issued_at or 0) < _QUIET
-        return move if quiet else move.model_copy(update={"reason": reason})
+    def _lapse(self, move: Move) -> str:
+        pod = self.cluster.pod_by_uid.get(move.uid)
+        if pod is None or pod.terminating:
+            return "Volcano moved it first" if move.visible_at is not None else "the pod left by other means"
+        return "it no longer has a cause to move on its own"
 
-    def _is_sound(self, pod: Pod) -> bool:
-        node = self._healths.get(pod.node)
-        if node is None or node.state != "monitored":
-            return False
-        return pod.ready and bool(pod.chips) and not pod.chips & node.unhealthy.keys()
+    def _under_way(self) -> list[Move]:
+        return [move for move in self.moves.values() if move.issued_at is not None and not move.closed]
 
+    def _charged(self, workload_uid: str) -> list[Move]:
+        going = set(self.evict)
+        moves = (
+            move for move in self.moves.values() if move.workload_uid == workload_uid and not move.settled
+        )
+        return [move for move in moves if move.issued_at is not None or move.uid in going]
 
-def _no_cause(pod: Pod, chips: Sequence[str], node: Health) -> HandsOff | None:
-    """Chips that are listed as unhealthy, and yet no reason to evict."""
-    if not all(map(is_whole_chip, pod.devices)):
-        return HandsOff("only pods on whole chips are moved, and it holds a virtual or shared device")
-    reasons = []
-    for chip in chips:
-        if node.unhealthy[chip].level == PRE_SEPARATE:
-            reasons.append(f"{PRE_SEPARATE} lets the current job finish")
-        elif chip in node.recovering and not node.unhealthy[chip].codes:
-            reasons.append("the chip has no fault of its own, and is only being reset with its neighbours")
-    return HandsOff(reasons[0]) if len(reasons) == len(chips) else None
+    @cached_property
+    def _room(self) -> Room:
+        room = Room(self.cluster, self.healths, self.closed_nodes)
+        room.reserve(pod for pod in self.cluster.pods_on("") if not pod.terminating)
+        room.reserve(filter(None, (self.cluster.pod_by_uid.get(move.uid) for move in self._under_way())))
+        return room
 
+    @cached_property
+    def _latest_waves(self) -> dict[tuple[str, ...], Move]:
+        leads = (move for move in self.moves.values() if move.uid == move.wave and move.issued_at is not None)
+        return {
+            waves.group_key(move.namespace, move.workload_uid, move.group): move
+            for move in sorted(leads, key=lambda move: move.issued_at or 0)
+            if move.group
+        }
 
-def _cohort(replicas: Sequence[Pod]) -> Cohort:
-    newest = max(pod.created for pod in replicas)
-    return Cohort(newest=newest, uids=tuple(sorted(_short(pod) for pod in replicas if pod.created == newest)))
-
-
-def _is_later(pod: Pod, cohort: Cohort | None) -> bool:
-    return cohort is not None and pod.created >= cohort.newest and _short(pod) not in cohort.uids
-
-
-def _short(pod: Pod) -> str:
-    return pod.uid[-8:]
+    @cached_property
+    def _replaced(self) -> dict[str | None, Move]:
+        return {move.replacement_uid: move for move in self.moves.values()}

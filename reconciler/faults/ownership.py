@@ -1,16 +1,18 @@
 """Who moves a faulted pod. Two evictors on one job destroy it, so each workload has exactly one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from reconciler.ascend import labels as vendor
-from reconciler.faults.cluster import Cluster, Pod, Workload
+from reconciler.faults import workloads as kinds
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.pods import Pod
+from reconciler.faults.scope import Scope
+from reconciler.faults.terms import Covering, Terms
+from reconciler.faults.workloads import Workload
 from reconciler.spec import marks
-from reconciler.spec.kinds import FaultPolicySpec
-
-_MOVABLE_KINDS = (("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"))
-_BY_CAUTION = ("off", "grace", "force")
+from reconciler.spec.ledger import Group
+from reconciler.spec.objects import Key
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class Mandate:
     workload: Workload
     mode: Literal["grace", "force"]
     volcano_first: bool
-    policy: FaultPolicySpec  # for its timings
+    group: Group | None
+    terms: Terms
+    rule: str
 
 
 @dataclass(frozen=True)
@@ -28,75 +32,116 @@ class HandsOff:
     """We report the pod, and never touch it."""
 
     reason: str
+    terms: Terms
+    rule: str = ""
 
 
 def decide_owner(cluster: Cluster, pod: Pod) -> Mandate | HandsOff | None:
     """None for a pod that is in no repository and under no policy. The first matching rule holds."""
     workload = cluster.workload_of(pod)
-    policies = _covering(cluster, pod, workload)
-    key = workload.key if workload else ("", "Pod", pod.namespace, pod.name)
-    if not policies and not any(key in scope.objects for scope in cluster.scopes.values()):
+    covering, home = _covering(cluster, pod, workload), repository_of(cluster, pod)
+    if not covering and not home:
         return None
+    terms = Terms.of(covering)
     if workload is None:
-        return HandsOff("it has no controller, so nothing would replace it")
-
-    def values(label: str) -> set[str]:
-        return {labels[label] for labels in (pod.labels, workload.labels) if label in labels}
-
+        return HandsOff("it has no controller, so nothing would replace it", terms)
+    where = home.where(workload.key) if home else ""
     for label, value, component in vendor.SELF_RECOVERY:
-        if value in values(label):
-            return HandsOff(f"{label}={value} leaves its recovery to {component}")
-    policy = _most_cautious(policies)
-    labelled = "|".join(sorted(values(vendor.FAULT_SCHEDULING))) if values(vendor.FAULT_SCHEDULING) else None
-    for source, mode in (
-        (f"its label {vendor.FAULT_SCHEDULING}", labelled),
-        (f"its annotation {marks.FAULT_SCHEDULING}", workload.fault_scheduling),
-        ("its FaultPolicy's mode", policy.mode),
+        if value in _values(cluster, pod, label):
+            return HandsOff(
+                f"{label}={value} leaves its recovery to {component}", terms, f"its label {label}"
+            )
+    # Volcano joins conflicting values too, and then does nothing.
+    values = _values(cluster, pod, vendor.FAULT_SCHEDULING)
+    for rule, mode in (
+        (
+            f"the label {vendor.FAULT_SCHEDULING} of {workload}{where}",
+            "|".join(sorted(values)) if values else None,
+        ),
+        (f"the annotation {marks.FAULT_SCHEDULING} of {workload}{where}", workload.fault_scheduling),
+        (terms.cited.get("mode", ""), terms.mode),
     ):
         if mode in ("grace", "force"):
-            volcano_first = labelled is not None and pod.scheduler == vendor.VOLCANO
-            mandate = Mandate(workload, "grace" if mode == "grace" else "force", volcano_first, policy)
-            return _obstacle(workload) or mandate
+            group = _grouping(pod, workload, covering)
+            if isinstance(group, str):
+                return HandsOff(group, terms, rule)
+            volcano_first = bool(values) and pod.scheduler == vendor.VOLCANO
+            return Mandate(
+                workload, "grace" if mode == "grace" else "force", volcano_first, group, terms, rule
+            )
         if mode is not None:
-            return HandsOff(f'{source} is "{mode}"')
-    return HandsOff("nothing asks for it; set faultScheduling, or a FaultPolicy's mode")
+            return HandsOff(f'{rule} says "{mode}"', terms, rule)
+    return HandsOff("nothing asks for it; set faultScheduling, or a FaultPolicy's mode", terms)
 
 
-def _obstacle(workload: Workload) -> HandsOff | None:
-    """Only a replica that stands alone can be moved by evicting it."""
-    if workload.key.group_kind not in _MOVABLE_KINDS:
-        return HandsOff(
-            f"only Deployments, ReplicaSets and StatefulSets are moved, and it belongs to {workload}"
-        )
-    if not workload.observed:
-        return HandsOff(f"its {workload} was not found")
-    if workload.owner:
-        return HandsOff(f"its {workload} is run by a {workload.owner.key.kind}, whose pods may work as one")
-    if vendor.RING_CONTROLLER in workload.labels:
-        return HandsOff(f"the pods of its {workload} share a RankTable, so one cannot move alone")
-    return None
+def repository_of(cluster: Cluster, pod: Pod) -> Scope | None:
+    workload = cluster.workload_of(pod)
+    keys = {workload.key if workload else Key("", "Pod", pod.namespace, pod.name)}
+    keys |= {workload.owner.key} if workload and workload.owner else set()
+    return next((scope for scope in cluster.scopes.values() if keys & scope.objects), None)
 
 
-def _covering(cluster: Cluster, pod: Pod, workload: Workload | None) -> list[FaultPolicySpec]:
+def volcano_evicts(cluster: Cluster, pod: Pod) -> bool:
+    return pod.scheduler == vendor.VOLCANO and bool(
+        _values(cluster, pod, vendor.FAULT_SCHEDULING) & {"grace", "force"}
+    )
+
+
+def _values(cluster: Cluster, pod: Pod, label: str) -> set[str]:
+    """A PodGroup keeps the labels that its job was created with, and Volcano goes by those."""
+    workload = cluster.workload_of(pod)
+    bearers = (
+        pod.labels,
+        workload.labels if workload else {},
+        cluster.pod_groups.get((pod.namespace, pod.pod_group), {}),
+    )
+    return {labels[label] for labels in bearers if label in labels}
+
+
+def _covering(cluster: Cluster, pod: Pod, workload: Workload | None) -> Covering:
     labels = {**(workload.labels if workload else {}), **pod.labels}
     return [
-        policy.spec
-        for scope in cluster.scopes.values()
+        (scope, policy)
+        for _, scope in sorted(cluster.scopes.items())
         for policy in scope.policies
         if (policy.spec.namespaces is None or pod.namespace in policy.spec.namespaces)
         and policy.spec.match_labels.items() <= labels.items()
     ]
 
 
-def _most_cautious(policies: Sequence[FaultPolicySpec]) -> FaultPolicySpec:
-    """Where policies overlap, the gentlest mode and the longest waits hold, whatever their order."""
-    if not policies:
-        return FaultPolicySpec()
-    return FaultPolicySpec().model_copy(
-        update={
-            "mode": min((each.mode for each in policies if each.mode), key=_BY_CAUTION.index, default=None),
-            "take_over_after": max(each.take_over_after for each in policies),
-            "grace_period": max(each.grace_period for each in policies),
-            "placement_timeout": max(each.placement_timeout for each in policies),
-        }
+def _grouping(pod: Pod, workload: Workload, covering: Covering) -> Group | str | None:
+    """The pods that go with this one; None if it stands alone; or why it cannot be moved at all."""
+    if obstacle := _obstacle(pod, workload):
+        return obstacle
+    specs = [policy.spec for _, policy in covering]
+    labels = {spec.group_label for spec in specs if spec.group_label and spec.group_label in pod.labels}
+    ways = {spec.group_by for spec in specs if spec.group_by}
+    if len(labels) > 1 or (not labels and len(ways) > 1):
+        return "its FaultPolicies disagree on how its pods are grouped; make them agree"
+    if workload.restarts_itself and not labels:
+        return Group()
+    if labels:
+        return Group(labels={label: pod.labels[label] for label in labels})
+    if ways:
+        return Group() if ways == {"owner"} else None
+    stranger = (
+        workload.owner.key if workload.owner and workload.owner.key.group_kind != kinds.CRON_JOB else None
     )
+    if stranger := (workload.key if workload.key.group_kind not in kinds.KNOWN else stranger):
+        fix = "set groupBy or groupLabel in a FaultPolicy"
+        return f"a {stranger.kind} runs it, whose pods may work as one; {fix}"
+    if workload.key.group_kind == kinds.LEADER_WORKER_SET:
+        return Group(labels={label: pod.labels.get(label, "") for label in (kinds.LWS_NAME, kinds.LWS_GROUP)})
+    return Group() if workload.as_one else None
+
+
+def _obstacle(pod: Pod, workload: Workload) -> str:
+    if workload.key.group_kind in kinds.NODE_BOUND:
+        return f"its {workload.key.kind} would put it back on the same node"
+    if pod.static_vnpu:
+        return "a pod on a static vNPU is not reschedulable"
+    if workload.key.group_kind in kinds.KNOWN and not workload.observed:
+        return f"its {workload} was not found"
+    if workload.observed and not workload.replicas:
+        return f"its {workload} wants no pods, so nothing would replace it"
+    return ""

@@ -1,48 +1,65 @@
-"""Whether the scheduler already avoids a faulted chip. Until it does, a replacement can land on it."""
-
-from collections.abc import Collection
+"""Whether the scheduler already avoids a bad place. Until it does, a replacement can land there."""
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import resource_of
-from reconciler.faults.cluster import Cluster, Node, Pod
+from reconciler.faults.causes import Case
+from reconciler.faults.cluster import Cluster
 from reconciler.faults.health import Health
-from reconciler.spec.objects import Json
+from reconciler.faults.nodes import Node
+from reconciler.faults.pods import Pod
+from reconciler.spec import marks
+from reconciler.spec.ledger import Fault
+from reconciler.spec.scheduling import repels
 
 
-def volcano_sees(cluster: Cluster, pod: Pod, chips: Collection[str]) -> bool:
+def closes_itself(fault: Fault, health: Health) -> bool:
+    """Whether every scheduler comes to avoid it with no help from us."""
+    return fault.chip in health.listed or fault.source == "NodePool"
+
+
+def unseen_by_volcano(cluster: Cluster, case: Case, health: Health) -> str | None:
     """With ClusterD, Volcano reads the aggregate, which holds a fault back while a job may heal itself."""
-    return cluster.aggregate is None or cluster.aggregate.get(pod.node, frozenset()).issuperset(chips)
-
-
-def still_open(cluster: Cluster, pod: Pod, chips: Collection[str], health: Health) -> str | None:
-    """Why new pods could still be placed on these chips; None once they cannot."""
-    if pod.scheduler == vendor.VOLCANO and cluster.aggregate is not None:
-        return None if volcano_sees(cluster, pod, chips) else "ClusterD does not list the chip as unhealthy"
-    node = cluster.nodes[pod.node]
-    if _repels(node, pod):
+    pod, aggregate = case.pod, cluster.aggregate
+    if pod.scheduler != vendor.VOLCANO or aggregate is None or case.cause.kind != "fault":
         return None
-    for resource in sorted({resource_of(chip) for chip in chips}):
-        # A count cannot say which chip it left out, so it has to account for all of them.
-        unhealthy = sum(resource_of(chip) == resource for chip in health.unhealthy)
-        if (
-            resource not in node.capacity
-            or node.allocatable.get(resource, 0) > node.capacity[resource] - unhealthy
-        ):
-            return f"the allocatable {resource} of {node.name} has not dropped"
+    for fault in case.cause.faults:
+        if fault.chip in health.listed and fault.chip not in aggregate.unhealthy(pod.node):
+            return "ClusterD does not list the chip as unhealthy"
+        if not fault.chip and pod.node not in aggregate.condemned:
+            return "ClusterD does not list the node as unhealthy"
     return None
 
 
-def _repels(node: Node, pod: Pod) -> bool:
-    return any(
-        taint["effect"] in ("NoSchedule", "NoExecute")
-        and not any(_tolerates(each, taint) for each in pod.tolerations)
-        for taint in node.taints
-    )
+def still_open(cluster: Cluster, case: Case, health: Health) -> str | None:
+    """Why new pods could still be placed there; None once they cannot."""
+    pod, cause, node = case.pod, case.cause, cluster.nodes[case.pod.node]
+    if why := unseen_by_volcano(cluster, case, health):
+        return why
+    if repels(node.taints, pod.tolerations):
+        return None
+    if cause.chips and all(fault.chip for fault in cause.faults):
+        gone = {fault.chip for fault in cause.faults if fault.source == "NodePool"}
+        chips = set(cause.chips) - gone
+        if pod.scheduler == vendor.VOLCANO and cluster.aggregate is not None:
+            if chips <= cluster.aggregate.unhealthy(node.name):
+                return None
+        elif chips <= health.listed:
+            return _not_dropped(node, pod, health) if chips else None
+    if any(taint["key"] in (marks.ISOLATED_TAINT, marks.MAINTENANCE_TAINT) for taint in node.taints):
+        return f"the pod tolerates the taint that closes {node.name}"
+    return f"{node.name} is not yet closed to new pods"
 
 
-def _tolerates(toleration: Json, taint: Json) -> bool:
-    return (
-        toleration.get("effect") in (None, "", taint["effect"])
-        and toleration.get("key") in (None, "", taint["key"])
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
-    )
+def _not_dropped(node: Node, pod: Pod, health: Health) -> str | None:
+    """A count cannot say which chip it left out, so it has to account for all of them."""
+    for resource in pod.npu_resources or sorted({resource_of(chip) for chip in pod.chips}):
+        capacity = node.capacity.get(resource, 0)
+        if (
+            sum(map(bool, node.capacity.values())) > 1
+        ):  # mixed cards: no list says which resource a chip is under
+            expected = len(pod.chips & health.listed)
+        else:  # a chip may be offered as many cores or shares
+            expected = len(health.listed) * max(capacity // len(node.chips) if node.chips else 1, 1)
+        if not capacity or node.allocatable.get(resource, 0) > capacity - expected:
+            return f"the allocatable {resource} of {node.name} has not dropped"
+    return None

@@ -116,6 +116,11 @@ class Client:
         }
         await self._remove("POST", PODS.path(namespace, name, "eviction"), eviction)
 
+    async def bind(self, metadata: Json, node: str) -> None:
+        """Places a pod, as a scheduler does. The annotations in `metadata` go onto the pod."""
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}}
+        await self._request("POST", _path_of(PODS, binding, "binding"), {}, binding)
+
     async def watch(
         self, resource: Resource, namespace: str, selector: str, version: str
     ) -> AsyncIterator[Json]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from reconciler.kube.client import Client
+from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import Resource
 from reconciler.spec.findings import Failure
@@ -16,6 +17,8 @@ from reconciler.spec.objects import Json
 T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
 
+_CRD_POLL = 10
+
 log = logging.getLogger(__name__)
 
 
@@ -23,6 +26,7 @@ class Informer(Generic[T]):
     """Keeps what `convert` makes of each object, and nothing where that is None.
 
     An event that leaves the converted value as it was, such as most status updates, wakes nobody.
+    An `optional` kind is empty until the server has its CRD.
     """
 
     def __init__(
@@ -33,6 +37,7 @@ class Informer(Generic[T]):
         *,
         namespace: str = "",
         selector: str = "",
+        optional: bool = False,
     ) -> None:
         self.items: dict[Name, T] = {}
         self.current = False  # whether `items` can be trusted
@@ -40,11 +45,21 @@ class Informer(Generic[T]):
         self._resource = resource
         self._convert = convert
         self._scope = (namespace, selector)
-        self._version = ""
+        self._optional = optional
+        self._version = ""  # empty while the kind is not served
+
+    @property
+    def served(self) -> bool:
+        return bool(self._version)
 
     async def load(self) -> None:
         items: dict[Name, T] = {}
         version = ""
+        if self._optional and not await Discovery(self._client).resource(
+            self._resource.api_version, self._resource.kind
+        ):
+            self.items, self._version, self.current = items, version, True
+            return
         async for page, version in self._client.pages(self._resource, *self._scope):  # noqa: B007
             items |= {_name(body): value for body in page if (value := self._convert(body)) is not None}
         self.items, self._version, self.current = items, version, True
@@ -56,6 +71,11 @@ class Informer(Generic[T]):
                 if not self.current:
                     await self.load()
                     changed()
+                while not self.served:
+                    await asyncio.sleep(_CRD_POLL)
+                    await self.load()
+                    if self.items:
+                        changed()
                 started = time.monotonic()
                 async for event in self._client.watch(self._resource, *self._scope, self._version):
                     self._version = event["object"]["metadata"]["resourceVersion"]

@@ -109,17 +109,19 @@ class Lease:
     async def _acquire(self, stand_by: bool) -> None:
         # Clocks differ between machines, so time only how long we have seen the record stand still.
         seen: Json | None = None
-        seen_at = 0.0
+        seen_at, told = 0.0, False
         while True:
             record = await self._read()
             holder = holder_of(record)
             if record and holder not in ("", self._identity):
-                if seen is None:
-                    log.info("%s holds Lease %s; waiting", holder, self.name)
-                elif record["spec"] != seen and not stand_by:
+                if seen is not None and record["spec"] != seen and not stand_by:
                     raise Held(self.name, holder)
                 if record["spec"] != seen:
                     seen, seen_at = record["spec"], time.monotonic()
+                # A live holder shows itself within one renewal, and that is no wait worth a line.
+                if not told and (stand_by or time.monotonic() - seen_at > 2 * self._timings.retry):
+                    log.info("%s holds Lease %s; waiting", holder, self.name)
+                    told = True
                 if time.monotonic() - seen_at < (record["spec"].get("leaseDurationSeconds") or 0):
                     await asyncio.sleep(self._timings.retry / 4)
                     continue

@@ -4,6 +4,8 @@ import base64
 import gzip
 import secrets
 import zlib
+from collections import deque
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from reconciler.kube.client import Client
@@ -11,15 +13,26 @@ from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.ledger import Ledger
+from reconciler.spec.models import Stored
 from reconciler.spec.objects import Json, dig
-from reconciler.spec.state import Inventory, Ledger, Stored
 
 S = TypeVar("S", bound=Stored)
 
 INVENTORY_PREFIX = "inventory-"
+LEDGER = "ledger"
 
 _FILE = "state.json.gz"
 _DIGEST_KEY = "digest-key"
+
+
+_CONFLICT_ATTEMPTS = 20
+
+
+class Changed(Failure):
+    def __init__(self, name: str) -> None:
+        super().__init__("state", f"another process changed {name} meanwhile; run it again")
 
 
 class Slot(Generic[S]):
@@ -30,6 +43,23 @@ class Slot(Generic[S]):
         self.value: S | None = None
         self._model = model
         self._version: str | None = None
+        self._written: deque[str] = deque(maxlen=100)
+
+    def has_seen(self, version: str | None) -> bool:
+        """A watch brings our own writes back, late."""
+        return version == self._version or version in self._written
+
+    async def update(self, client: Client, change: Callable[[S | None], S | None]) -> None:
+        """Writes the changed value. After a conflict it reads again, and changes that."""
+        for attempts_left in reversed(range(_CONFLICT_ATTEMPTS)):
+            try:
+                if (value := change(self.value)) is not None:
+                    await self.write(client, value)
+                return
+            except Changed:
+                if not attempts_left:
+                    raise
+                await self.read(client)
 
     async def read(self, client: Client) -> S | None:
         body = await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, self.name)
@@ -53,12 +83,11 @@ class Slot(Generic[S]):
                 body["metadata"]["resourceVersion"] = self._version
                 body = await client.update(CONFIG_MAPS, body)
         except ApiError as refusal:
-            if refusal.status == 409:
-                raise Failure(
-                    "state", f"another process changed {self.name} meanwhile; run it again"
-                ) from None
+            if refusal.status == 409 or (refusal.status == 404 and self._version):
+                raise Changed(self.name) from None
             raise
         self.value, self._version = value, body["metadata"]["resourceVersion"]
+        self._written.append(self._version)
 
 
 def inventory_slot(name: str) -> Slot[Inventory]:
@@ -66,7 +95,7 @@ def inventory_slot(name: str) -> Slot[Inventory]:
 
 
 def ledger_slot() -> Slot[Ledger]:
-    return Slot("ledger", Ledger)
+    return Slot(LEDGER, Ledger)
 
 
 def decode(model: type[S], body: Json) -> S:

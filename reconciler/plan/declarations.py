@@ -1,29 +1,46 @@
-"""Changes to the pools and policies that the cluster keeps for fault handling."""
+"""The pools and policies that the cluster keeps for fault handling."""
 
+from reconciler.ascend import labels as vendor
 from reconciler.plan.fields import value_changes
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired
-from reconciler.spec.kinds import FaultPolicy, NodePool
-from reconciler.spec.objects import Key
+from reconciler.spec.inventory import Inventory, source_key
+from reconciler.spec.objects import annotations_of, dig, labels_of
 from reconciler.spec.outcome import Change, Result
-from reconciler.spec.state import Inventory
+
+_ITEMISED = ("levels", "escalation", "hold")
 
 
 def declaration_changes(desired: Desired, inventory: Inventory | None, hold: str) -> list[Change]:
     """With a reason to `hold`, removals wait like any prune: a policy may be what forbids a move."""
-    stored: dict[Key, NodePool | FaultPolicy] = {}
-    if inventory:
-        stored = {pool.key: pool for pool in inventory.pools} | {
-            each.key: each for each in inventory.policies
-        }
-    declared: list[NodePool | FaultPolicy] = [*desired.pools.values(), *desired.policies.values()]
+    stored = inventory.declarations if inventory else {}
     changes = []
-    for after in declared:
-        source = desired.declared_in[after.key].source
-        before = stored.pop(after.key, None)
+    for key, after in desired.declarations.items():
+        source = desired.declared_in[key].source
+        before = stored.pop(key, None)
         if before is None:
-            changes.append(Change("create", marks.API_VERSION, after.key, source))
+            changes.append(Change("create", marks.API_VERSION, key, source))
         elif fields := value_changes(before.model_dump(by_alias=True), after.model_dump(by_alias=True)):
-            changes.append(Change("update", marks.API_VERSION, after.key, source, fields))
+            changes.append(Change("update", marks.API_VERSION, key, source, fields))
     result: Result = "skipped" if hold else "planned"
     return changes + [Change("delete", marks.API_VERSION, key, result=result, reason=hold) for key in stored]
+
+
+def rule_sources(desired: Desired) -> dict[str, str]:
+    """Where each rule is written, so that a decision can cite it with no repository at hand."""
+    sources: dict[str, str] = {}
+    for key, document in desired.declared_in.items():
+        for field, value in document.body["spec"].items():
+            if field in _ITEMISED:
+                items = value if isinstance(value, dict) else range(len(value))
+                sources |= {
+                    source_key(key, field, item): str(document.at("spec", field, item)) for item in items
+                }
+            elif key.kind != "NodePool" or field == "maintenance":
+                sources[source_key(key, field)] = str(document.at("spec", field))
+    for manifest in desired.manifests:
+        labels = (labels_of(manifest.body), labels_of(dig(manifest.body, "spec", "template")))
+        labelled = any(isinstance(each, dict) and vendor.FAULT_SCHEDULING in each for each in labels)
+        if labelled or marks.FAULT_SCHEDULING in annotations_of(manifest.body):
+            sources[source_key(manifest.key)] = str(manifest.source)
+    return sources

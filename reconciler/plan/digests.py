@@ -8,8 +8,8 @@ import orjson
 
 from reconciler.plan.ownership import owned_fields
 from reconciler.spec.documents import Manifest
+from reconciler.spec.inventory import Entry
 from reconciler.spec.objects import SECRET, Json, is_terminating
-from reconciler.spec.state import Entry
 
 
 class Live(NamedTuple):

@@ -1,17 +1,21 @@
-"""Carries a decision out: the intent goes to the ledger first, and then the evictions, by UID."""
+"""Carries a decision out: it goes to the ledger first, and then come the taints and the evictions, by UID."""
 
 import time
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable
 from typing import NamedTuple
 
-from reconciler.faults import moves
-from reconciler.faults.moves import Decision
+from reconciler.faults import following
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import Decision, with_moves
 from reconciler.kube.client import Client
-from reconciler.kube.concurrency import for_each
+from reconciler.kube.concurrency import for_each, together
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import PODS
 from reconciler.kube.store import Slot
+from reconciler.remedy import messages, nodes
 from reconciler.spec.findings import Finding, error
-from reconciler.spec.state import Ledger, Move
+from reconciler.spec.ledger import Ledger, Move
 
 _RETRY_AFTER = 2
 _BY_BUDGET = "a disruption budget refuses the eviction, and is never overridden"
@@ -26,34 +30,73 @@ class Mover:
     def __init__(self, client: Client, slot: Slot[Ledger]) -> None:
         self._client = client
         self._slot = slot
-        self._refusals: dict[str, _Refusal] = {}
+        self._refusals: dict[str, _Refusal] = {}  # by pod UID, node or message
 
-    async def carry_out(self, decision: Decision) -> None:
-        await self._record(decision)
-        now, wanted = time.monotonic(), [*decision.evict, *decision.force]
-        recent = {uid: refusal for uid, refusal in self._refusals.items() if now - refusal.at < _RETRY_AFTER}
-        self._refusals = {uid: recent[uid] for uid in wanted if uid in recent}
-        due = [decision.moves[uid] for uid in wanted if uid not in recent]
-        decision.moves |= {move.uid: move for move in await for_each(due, self._remove)}
-        decision.findings += [refusal.finding for refusal in self._refusals.values() if refusal.finding]
-        await self._record(decision)
+    @property
+    def resting(self) -> set[str]:
+        now = time.monotonic()
+        self._refusals = {key: each for key, each in self._refusals.items() if now - each.at < _RETRY_AFTER}
+        return set(self._refusals)
 
-    async def _remove(self, move: Move) -> Move:
-        overstayed = move.state == "issued"
-        try:
-            if move.mode == "force" or overstayed:
-                await self._client.delete(PODS, move.namespace, move.pod, move.uid, at_once=True)
-            else:
-                await self._client.evict(move.namespace, move.pod, move.uid)
-        except ApiError as refusal:
-            if "DisruptionBudget" in refusal.causes:
-                self._refusals[move.uid] = _Refusal(time.monotonic(), None)
-                return moves.refused(move, _BY_BUDGET)
-            finding = error(refusal.finding.rule, f"cannot move Pod {move.namespace}/{move.pod}: {refusal}")
-            self._refusals[move.uid] = _Refusal(time.monotonic(), finding)
-            return move if overstayed else moves.refused(move, str(refusal))
-        return moves.forced(move) if overstayed else moves.issued(move, time.time())
-
-    async def _record(self, decision: Decision) -> None:
+    async def carry_out(self, cluster: Cluster, decision: Decision) -> list[Finding]:
+        """Gives the errors that stand. One refusal holds up nothing else."""
+        for node, chip in decision.unlatch:  # before the release is recorded, since nothing would repeat it
+            await self._try(
+                f"{node} {chip}", f"release {node} {chip}", nodes.unlatch(self._client, node, chip)
+            )
         if decision.ledger != (self._slot.value or Ledger()):
             await self._slot.write(self._client, decision.ledger)
+        await together(self._close_and_open(cluster, decision), self._evict(decision))
+        return [each.finding for each in self._refusals.values() if each.finding]
+
+    async def _close_and_open(self, cluster: Cluster, decision: Decision) -> None:
+        client, resting, wanted = self._client, self.resting, decision.ledger.public_faults
+        await for_each(
+            [node for node in decision.taints if node not in resting],
+            lambda node: self._try(
+                node, f"taint Node {node}", nodes.set_taints(client, node, decision.taints[node])
+            ),
+        )
+        for fault in wanted:
+            if fault not in cluster.messages and fault.id not in resting:
+                await self._try(fault.id, "send a public fault", messages.send(client, fault))
+        for fault in cluster.messages:
+            if fault.id not in {each.id for each in wanted} | resting:
+                await self._try(fault.id, "delete a public fault", messages.discard(client, fault))
+
+    async def _evict(self, decision: Decision) -> None:
+        moves, resting = {move.uid: move for move in decision.ledger.moves}, self.resting
+        waves: dict[str, list[Move]] = defaultdict(list)
+        for uid in (*decision.evict, *(uid for uid in decision.force if uid not in resting)):
+            waves[moves[uid].wave].append(moves[uid])
+        results = [move for wave in await for_each(waves.values(), self._remove_wave) for move in wave]
+        if changed := [move for move in results if move != moves[move.uid]]:
+            # The pods are gone whatever else has happened to the ledger meanwhile.
+            await self._slot.update(self._client, lambda ledger: with_moves(ledger or Ledger(), changed))
+
+    async def _remove_wave(self, wave: list[Move]) -> Iterable[Move]:
+        first = await self._remove(wave[0])
+        if first.issued_at is None and first.uid == first.wave:  # so the group stays whole
+            return [following.refused(move, first.reason) for move in wave]
+        return [first, *await for_each(wave[1:], self._remove)]
+
+    async def _remove(self, move: Move) -> Move:
+        overstayed = move.issued_at is not None
+        if move.mode == "force" or overstayed:
+            request = self._client.delete(PODS, move.namespace, move.pod, move.uid, at_once=True)
+        else:
+            request = self._client.evict(move.namespace, move.pod, move.uid)
+        if why := await self._try(move.uid, f"move Pod {move.namespace}/{move.pod}", request):
+            return move if overstayed else following.refused(move, why)
+        return following.forced(move) if overstayed else following.issued(move, time.time())
+
+    async def _try(self, key: str, what: str, request: Awaitable[object]) -> str | None:
+        """Why the server refused, if it did."""
+        try:
+            await request
+        except ApiError as refusal:
+            by_budget = "DisruptionBudget" in refusal.causes
+            finding = None if by_budget else error(refusal.finding.rule, f"cannot {what}: {refusal}")
+            self._refusals[key] = _Refusal(time.monotonic(), finding)
+            return _BY_BUDGET if by_budget else str(refusal)
+        return None

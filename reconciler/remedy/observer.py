@@ -1,19 +1,34 @@
 """Reads all that fault handling decides on."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from reconciler.ascend import device_info
+from reconciler.ascend import clusterd, device_info, node_info
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.clusterd import Aggregate
 from reconciler.ascend.device_info import DeviceInfo
-from reconciler.faults.cluster import Cluster, Node, Pod, Scope, Workload
+from reconciler.ascend.node_info import NodeInfo
+from reconciler.faults.closing import MESSAGE_PREFIX
+from reconciler.faults.cluster import Cluster, DisruptionBudget
+from reconciler.faults.nodes import Node
+from reconciler.faults.pods import Pod
+from reconciler.faults.scope import Scope
+from reconciler.faults.workloads import Workload
 from reconciler.kube import resources, store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together
 from reconciler.kube.informer import Informer
+from reconciler.remedy import messages
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure
-from reconciler.spec.objects import Json
-from reconciler.spec.state import Inventory
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.ledger import PublicFault
+from reconciler.spec.objects import Json, labels_of
+
+
+class _Unreadable(NamedTuple):
+    why: str
 
 
 class Observer:
@@ -21,57 +36,80 @@ class Observer:
         config_maps = resources.CONFIG_MAPS
         # By name and not by label: before v6 the reports carry none.
         self._reports = Informer(client, config_maps, _report, namespace=device_info.NAMESPACE)
-        self._aggregates = Informer(
-            client, config_maps, _aggregate, namespace=device_info.AGGREGATE_NAMESPACE
-        )
-        self._scopes = Informer(client, config_maps, _scope, namespace=marks.STATE_NAMESPACE)
+        self._cluster_reports = Informer(client, config_maps, _cluster_report, namespace=clusterd.NAMESPACE)
+        self._state = Informer(client, config_maps, _state, namespace=marks.STATE_NAMESPACE)
         self._nodes = Informer(client, resources.NODES, Node.of)
         self._pods = Informer(client, resources.PODS, Pod.of)
+        self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of)
+        self._pod_groups = Informer(client, resources.POD_GROUPS, _switches, optional=True)
+        built_in = (resources.DEPLOYMENTS, resources.REPLICA_SETS, resources.STATEFUL_SETS, resources.JOBS)
+        custom = (resources.VCJOBS, resources.ACJOBS, resources.LEADER_WORKER_SETS)
         self._workloads = [
-            Informer(client, resource, Workload.of)
-            for resource in (resources.DEPLOYMENTS, resources.REPLICA_SETS, resources.STATEFUL_SETS)
+            Informer(client, each, Workload.of, optional=each in custom) for each in (*built_in, *custom)
         ]
-        self._details: list[Informer[Any]] = [self._aggregates, self._scopes, self._pods, *self._workloads]
-        self._all: list[Informer[Any]] = [self._reports, self._nodes, *self._details]
+        self._health: list[Informer[Any]] = [self._reports, self._cluster_reports, self._state, self._nodes]
+        self._tenants: list[Informer[Any]] = [self._pods, self._budgets, self._pod_groups, *self._workloads]
 
     @property
     def current(self) -> bool:
-        return all(informer.current for informer in self._all)
+        return all(informer.current for informer in (*self._health, *self._tenants))
 
     @property
     def names(self) -> set[str]:
         """The names that have been synced to this cluster."""
-        return {name.removeprefix(store.INVENTORY_PREFIX) for _, name in self._scopes.items}
+        stored = (name for _, name in self._state.items if name.startswith(store.INVENTORY_PREFIX))
+        return {name.removeprefix(store.INVENTORY_PREFIX) for name in stored}
 
-    async def load(self, *, only_if_faulted: bool = False) -> None:
+    @property
+    def ledger_version(self) -> str | None:
+        version = self._state.items.get((marks.STATE_NAMESPACE, store.LEDGER))
+        return version if isinstance(version, str) else None
+
+    async def load(self, needs_pods: Callable[[Cluster], bool] | None = None) -> None:
         """Listing every pod is the costly part, and on a healthy fleet it can change no decision."""
-        await self._reports.load()
-        if only_if_faulted and not self._reports.items:
-            return
-        await self._nodes.load()
-        if not only_if_faulted or any(report.unhealthy for report in self._reports.items.values()):
-            await together(*(informer.load() for informer in self._details))
+        await together(*(informer.load() for informer in self._health))
+        if needs_pods is None or needs_pods(self.cluster()):
+            await together(*(informer.load() for informer in self._tenants))
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        await together(*(informer.run(changed) for informer in self._all))
+        await together(*(informer.run(changed) for informer in (*self._health, *self._tenants)))
 
     def cluster(self) -> Cluster:
-        scopes = {}
-        for (_, name), scope in self._scopes.items.items():
-            if isinstance(scope, str):  # its policies may be the ones that forbid a move
-                raise Failure("state", f"no pod is moved while {scope}")
-            scopes[name.removeprefix(store.INVENTORY_PREFIX)] = scope
-        shards = self._aggregates.items.values()
+        state = {name: value for (_, name), value in self._state.items.items()}
+        for value in state.values():
+            if isinstance(value, _Unreadable):  # its policies may be the ones that forbid a move
+                raise Failure("state", f"no pod is moved while {value.why}")
+        nodes = {node.name: node for node in self._nodes.items.values()}
+        reports = {
+            name.removeprefix(device_info.NAME_PREFIX): each
+            for (_, name), each in self._reports.items.items()
+        }
+        others = {name: value for (_, name), value in self._cluster_reports.items.items()}
+        shards = [value for value in others.values() if isinstance(value, Aggregate)]
+        pods = list(self._pods.items.values())
+        if old := {name for name, node in nodes.items() if node.old_report and name not in reports}:
+            pods = [
+                replace(pod, devices=pod.devices or pod.assigned) if pod.node in old else pod for pod in pods
+            ]
         return Cluster(
-            nodes={node.name: node for node in self._nodes.items.values()},
-            reports={
-                name.removeprefix(device_info.NAME_PREFIX): report
-                for (_, name), report in self._reports.items.items()
-            },
-            aggregate={node: chips for shard in shards for node, chips in shard.items()} if shards else None,
-            pods=list(self._pods.items.values()),
+            nodes=nodes,
+            reports=reports,
+            aggregate=Aggregate.of(shards) if shards else None,
+            pods=pods,
             workloads={each.uid: each for informer in self._workloads for each in informer.items.values()},
-            scopes=scopes,
+            scopes={
+                name.removeprefix(store.INVENTORY_PREFIX): each
+                for name, each in state.items()
+                if isinstance(each, Scope)
+            },
+            node_reports={
+                name.removeprefix(node_info.NAME_PREFIX): each
+                for name, each in others.items()
+                if isinstance(each, NodeInfo)
+            },
+            pod_groups=dict(self._pod_groups.items),
+            budgets=list(self._budgets.items.values()),
+            messages=[each for each in state.values() if isinstance(each, PublicFault)],
         )
 
 
@@ -81,18 +119,25 @@ def _report(body: Json) -> DeviceInfo | None:
     return device_info.parse_device_info(body.get("data") or {})
 
 
-def _aggregate(body: Json) -> dict[str, frozenset[str]] | None:
+def _cluster_report(body: Json) -> NodeInfo | Aggregate | None:
+    name, data = body["metadata"]["name"], body.get("data") or {}
+    if name.startswith(node_info.NAME_PREFIX):
+        return node_info.parse_node_info(data)
+    return clusterd.parse_shard(name, data)
+
+
+def _state(body: Json) -> Scope | _Unreadable | PublicFault | str | None:
     name = body["metadata"]["name"]
-    if not name.startswith(device_info.AGGREGATE_PREFIX):
-        return None
-    return device_info.parse_aggregate(name, body.get("data") or {})
-
-
-def _scope(body: Json) -> Scope | str | None:
-    """The scope, or why it cannot be read."""
-    if not body["metadata"]["name"].startswith(store.INVENTORY_PREFIX):
-        return None
+    if name == store.LEDGER:
+        return str(body["metadata"]["resourceVersion"])
+    if name.startswith(MESSAGE_PREFIX):
+        return messages.read(body)
     try:
-        return Scope.of(store.decode(Inventory, body))
+        return Scope.of(store.decode(Inventory, body)) if name.startswith(store.INVENTORY_PREFIX) else None
     except Failure as failure:
-        return str(failure)
+        return _Unreadable(str(failure))
+
+
+def _switches(pod_group: Json) -> Mapping[str, str] | None:
+    watched = {vendor.FAULT_SCHEDULING, *(label for label, _, _ in vendor.SELF_RECOVERY)}
+    return {key: value for key, value in labels_of(pod_group).items() if key in watched} or None

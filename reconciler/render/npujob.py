@@ -5,19 +5,18 @@ from functools import partial
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import is_npu_resource
-from reconciler.ascend.products import Product
 from reconciler.render.manifests import text_values
 from reconciler.spec import marks
 from reconciler.spec.documents import Document, Manifest
 from reconciler.spec.findings import Failure
-from reconciler.spec.kinds import NPUJob
+from reconciler.spec.kinds import NodePool, NPUJob
 from reconciler.spec.objects import FieldPath, Json, containers_of, dig, dotted
 
 _TEMPLATE = ("spec", "template")
 _CONTAINERS = (*_TEMPLATE, "spec", "containers")
 
 
-def deployment(job: NPUJob, product: Product, document: Document) -> Manifest:
+def deployment(job: NPUJob, pool: NodePool, document: Document) -> Manifest:
     selector = {marks.JOB_LABEL: job.metadata.name}
     annotations = dict(job.metadata.annotations)
     if job.spec.evictor == "reconciler" and job.spec.fault_scheduling:
@@ -38,14 +37,15 @@ def deployment(job: NPUJob, product: Product, document: Document) -> Manifest:
             "selector": {"matchLabels": selector},
             # A surge pod would wait for ever on a pool with no free chips.
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
-            "template": _pod_template(job, product, document),
+            "template": _pod_template(job, pool, document),
         },
     }
     return Manifest(body, document.source, partial(_line_in_job, document))
 
 
-def _pod_template(job: NPUJob, product: Product, document: Document) -> Json:
-    spec = job.spec
+def _pod_template(job: NPUJob, pool: NodePool, document: Document) -> Json:
+    spec, product = job.spec, pool.spec.hardware
+    assert product
     if spec.template is None:
         template: Json = {
             "metadata": {},
@@ -75,6 +75,9 @@ def _pod_template(job: NPUJob, product: Product, document: Document) -> Json:
     put("metadata", "labels", vendor.RING_CONTROLLER, value=product.ring_controller)
     put("spec", "schedulerName", value=spec.scheduler)
     put("spec", "nodeSelector", marks.POOL_LABEL, value=spec.pool)
+    if accelerator_type := pool.node_labels.get(vendor.ACCELERATOR_TYPE):
+        # Volcano picks its placement rule by this selector. Without it, it refuses every node of an A2.
+        put("spec", "nodeSelector", vendor.ACCELERATOR_TYPE, value=accelerator_type)
     for bound in ("requests", "limits"):
         put("spec", "containers", 0, "resources", bound, product.resource, value=spec.chips)
     if spec.scheduler == vendor.VOLCANO:

@@ -8,6 +8,14 @@ from reconciler.ascend.chips import chip_id
 from reconciler.faults.fleet import Chip, Machine
 from reconciler.report.text import line
 
+SIGNS = {
+    "unhealthy": ("✗", "bold red"),
+    "isolated": ("⊘", "bold yellow"),
+    "degraded": ("!", "yellow"),
+    "resetting": ("↻", "yellow"),
+    "unknown": ("?", "yellow"),
+}
+
 _COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
 _WIDEST_CELL = 10
 
@@ -31,8 +39,11 @@ def grid(machines: Sequence[Machine], width: int) -> Iterator[Text]:
         for number in ids:
             text, style = _cell(chips.get(number), colours)
             row.append(line((text[: cell - 1].ljust(cell), style)))
-        if machine.health.state != "monitored":
-            row.append(machine.health.state, "yellow")
+        notes = {
+            machine.health.state: machine.health.state != "monitored",
+            "maintenance" if machine.maintenance else "closed": machine.closed,
+        }
+        row.append(", ".join(note for note, holds in notes.items() if holds), "yellow")
         row.rstrip()
         yield row
 
@@ -41,8 +52,6 @@ def _cell(chip: Chip | None, colours: dict[str, str]) -> tuple[str, str]:
     if chip is None:
         return "", ""
     workload = chip.tenants[0].workload if chip.tenants else ""
-    if chip.state == "unhealthy":
-        return f"✗{workload}", "bold red"
-    if chip.state == "unknown":
-        return f"?{workload}", "yellow"
+    if chip.state in SIGNS:
+        return SIGNS[chip.state][0] + workload, SIGNS[chip.state][1]
     return (workload, colours[workload]) if workload else ("·", "dim")

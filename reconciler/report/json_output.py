@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime
 
 from reconciler.spec.findings import Finding, Location
+from reconciler.spec.ledger import Episode, Isolation, Means, Move, Trip
 from reconciler.spec.objects import Json
 from reconciler.spec.outcome import Change, Outcome
-from reconciler.spec.state import Move
 
 VERSION = 1
 
@@ -22,6 +22,7 @@ def outcome_json(outcome: Outcome) -> Json:
         "uncommitted": outcome.uncommitted,
         "changes": [_change(change) for change in outcome.changes],
         "moves": [move_json(move) for move in outcome.moves],
+        "isolations": [isolation_json(*each) for each in outcome.isolations],
         "findings": [finding_json(finding) for finding in outcome.findings],
     }
 
@@ -34,14 +35,50 @@ def move_json(move: Move) -> Json:
         "uid",
         "node",
         "chips",
+        "cause",
         "fault",
+        "policy",
         "mode",
         "state",
         "reason",
         "replacement",
     }
-    times = {"noticedAt": move.noticed_at, "issuedAt": move.issued_at, "doneAt": move.done_at}
+    times = {
+        "noticedAt": move.noticed_at,
+        "issuedAt": move.issued_at,
+        "goneAt": move.gone_at,
+        "doneAt": move.done_at,
+    }
     return move.model_dump(mode="json", include=shown) | {name: timestamp(at) for name, at in times.items()}
+
+
+def isolation_json(isolation: Isolation, means: Means) -> Json:
+    shown = isolation.model_dump(include={"node", "cause", "reason"})
+    return shown | {
+        "chip": isolation.chip or None,
+        "policy": isolation.rule,
+        "by": means,
+        "since": timestamp(isolation.since),
+    }
+
+
+def episode_json(episode: Episode) -> Json:
+    fault = episode.fault
+    times = {"raisedAt": fault.raised_at, "beganAt": episode.began_at, "endedAt": episode.ended_at}
+    return {
+        "node": episode.node,
+        "chip": fault.chip or None,
+        "source": fault.source,
+        "effect": fault.effect,
+        "level": fault.level or None,
+        "code": fault.code or None,
+        "counted": episode.counts_from is not None,
+        **{name: timestamp(at) for name, at in times.items()},
+    }
+
+
+def trip_json(trip: Trip | None) -> Json | None:
+    return {"trippedAt": timestamp(trip.at), "reason": trip.reason} if trip else None
 
 
 def finding_json(finding: Finding) -> Json:

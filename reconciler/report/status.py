@@ -7,11 +7,12 @@ from rich.text import Text
 
 from reconciler.faults.fleet import Chip, Machine
 from reconciler.report import json_output
-from reconciler.report.grid import grid
-from reconciler.report.text import line, move_text, revision_name
+from reconciler.report.grid import SIGNS, grid
+from reconciler.report.text import isolation_text, line, move_text, revision_name
 from reconciler.spec.findings import Finding, count
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.ledger import Ledger
 from reconciler.spec.objects import Json
-from reconciler.spec.state import Inventory, Move
 from reconciler.spec.values import format_duration
 
 _RECENT_MOVES = 5
@@ -36,7 +37,7 @@ class Status:
     names: Sequence[NameStatus]
     remediation: Leader | None
     machines: Sequence[Machine]
-    moves: Sequence[Move]
+    ledger: Ledger
     findings: Sequence[Finding]
 
 
@@ -53,10 +54,14 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
     if not status.names:
         yield line("Nothing has been synced to this cluster.")
     yield from _leader_text(status.remediation, "Faults are handled by ", "No loop is handling faults.")
+    if trip := status.ledger.breaker:
+        yield line(
+            (f"The breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"), trip.reason
+        )
     yield Text()
     yield from fleet_text(status.machines, width)
-    done = [move for move in status.moves if move.state == "done"]
-    if moves := done[-_RECENT_MOVES:] + [move for move in status.moves if move.state != "done"]:
+    done = [move for move in status.ledger.moves if move.closed]
+    if moves := done[-_RECENT_MOVES:] + status.ledger.open_moves:
         yield Text()
         yield from map(move_text, moves)
 
@@ -70,15 +75,24 @@ def fleet_text(machines: Sequence[Machine], width: int) -> Iterator[Text]:
     tally = {
         "in use": sum(chip.state == "healthy" and bool(chip.tenants) for chip in chips),
         "free (·)": sum(chip.state == "healthy" and not chip.tenants for chip in chips),
-        "unhealthy (✗)": sum(chip.state == "unhealthy" for chip in chips),
-        "unknown (?)": sum(chip.state == "unknown" for chip in chips),
+        **{
+            f"{state} ({sign})": sum(chip.state == state for chip in chips)
+            for state, (sign, _) in SIGNS.items()
+        },
     }
     parts = [f"{number} {label}" for label, number in tally.items() if number]
     yield line((f"{count(len(chips), 'chip')}: {', '.join(parts)}", "dim"))
     for machine in machines:
-        for chip in machine.chips:
-            if chip.fault:
-                yield line(("✗ ", "bold red"), f"{machine.name} {chip.name}: {chip.fault}")
+        for fault in machine.health.faults:
+            sign, style = SIGNS[
+                "unhealthy" if fault.breaks else "resetting" if fault.effect == "resetting" else "degraded"
+            ]
+            sign, style = ("i", "dim") if fault.effect == "notice" else (sign, style)
+            place = f"{machine.name} {fault.chip}".rstrip()
+            notes: list[str] = [fault.source] if fault.source != "Device Plugin" else []
+            notes += ["network"] if fault.effect == "network" and fault.level else []
+            yield line((f"{sign} ", style), f"{place}: {fault}", (f"  {', '.join(notes)}".rstrip(), "dim"))
+        yield from (isolation_text(*each) for each in machine.isolations)
 
 
 def status_json(status: Status) -> Json:
@@ -97,18 +111,29 @@ def status_json(status: Status) -> Json:
             }
             for each in status.names
         ],
-        "remediation": {"leader": _leader_json(status.remediation)},
+        "remediation": {
+            "leader": _leader_json(status.remediation),
+            "breaker": json_output.trip_json(status.ledger.breaker),
+        },
         "nodes": [
             {
                 "name": machine.name,
                 "pool": machine.pool,
                 "health": machine.health.state,
                 "reason": machine.health.reason,
-                "chips": [_chip_json(chip) for chip in machine.chips],
+                "maintenance": machine.maintenance,
+                "closed": machine.closed,
+                "chips": [chip_json(chip) for chip in machine.chips],
             }
             for machine in status.machines
         ],
-        "moves": [json_output.move_json(move) for move in status.moves],
+        "faults": [
+            json_output.episode_json(each) for each in status.ledger.episodes if each.ended_at is None
+        ],
+        "isolations": [
+            json_output.isolation_json(*each) for machine in status.machines for each in machine.isolations
+        ],
+        "moves": [json_output.move_json(move) for move in status.ledger.moves],
         "findings": [json_output.finding_json(finding) for finding in status.findings],
     }
 
@@ -123,10 +148,11 @@ def _leader_json(leader: Leader | None) -> Json | None:
     return {"identity": leader.identity, "error": leader.error or None} if leader else None
 
 
-def _chip_json(chip: Chip) -> Json:
+def chip_json(chip: Chip) -> Json:
+    codes = [fault.code for fault in chip.faults if fault.code]
     return {
         "name": chip.name,
         "state": chip.state,
-        "fault": {"level": chip.fault.level or None, "codes": chip.fault.codes} if chip.fault else None,
+        "fault": {"level": chip.faults[0].level or None, "codes": codes} if chip.faults else None,
         "pods": [{"namespace": each.pod.namespace, "name": each.pod.name} for each in chip.tenants],
     }

@@ -9,13 +9,21 @@ from typing import Any
 
 from rich.text import Text
 
+from reconciler.faults.news import journey
 from reconciler.spec.findings import Finding, count
+from reconciler.spec.ledger import Isolation, Means, Move
 from reconciler.spec.objects import NODE
 from reconciler.spec.outcome import Change, FieldChange, Outcome
-from reconciler.spec.state import Move
 
 _SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
-_MOVE_STYLES = {"planned": "cyan", "waiting": "yellow", "blocked": "red", "issued": "cyan", "done": "green"}
+_MOVE_STYLES = {
+    "planned": "cyan",
+    "waiting": "yellow",
+    "blocked": "red",
+    "issued": "cyan",
+    "done": "green",
+    "dropped": "dim",
+}
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _NODES_NAMED = 6
 
@@ -48,33 +56,39 @@ def change_line(change: Change) -> str:
         return f"did not {change.action} {change.key}: {change.reason}"
     paths = [field.path for field in change.fields]
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-    return f"{change.action}d {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")
-
-
-def move_line(move: Move) -> str:
-    subject = f"{move.namespace}/{move.pod}" if move.state == "done" else _journey(move)
-    return f"move {move.state}: {subject}: {move.reason}"
+    verb = f"would {change.action}" if change.result == "planned" else f"{change.action}d"
+    return f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")
 
 
 def move_text(move: Move) -> Text:
-    state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), _journey(move))
+    state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), journey(move))
     return Text("\n").join([state, line(" " * 8, (move.reason, "dim"))])
+
+
+def isolation_text(isolation: Isolation, means: Means) -> Text:
+    how = (
+        "a taint on the whole node"
+        if means == "taint"
+        else f"{'the' if means == 'Device Plugin' else 'a'} {means}"
+    )
+    return line(
+        ("⊘ ", "bold yellow"),
+        f"{isolation.place} is isolated by {how}: {isolation.reason}",
+        (f"  {isolation.rule}".rstrip(), "dim"),
+    )
 
 
 def outcome_text(outcome: Outcome, *, applied: bool) -> Iterator[Text]:
     for changes in _grouped(outcome.changes):
         yield from _change_text(changes)
-    if outcome.changes and outcome.moves:
+    remedies = [*(isolation_text(*each) for each in outcome.isolations), *map(move_text, outcome.moves)]
+    if outcome.changes and remedies:
         yield Text()
-    yield from map(move_text, outcome.moves)
-    if outcome.changes or outcome.moves:
+    yield from remedies
+    if outcome.changes or remedies:
         yield Text()
     if outcome.changes or outcome.moves or not outcome.failed:
         yield line((_summary(outcome, applied), "bold"))
-
-
-def _journey(move: Move) -> str:
-    return f"{move.namespace}/{move.pod} off {move.node} {', '.join(move.chips)} ({move.fault}; {move.mode})"
 
 
 def _grouped(changes: Sequence[Change]) -> list[list[Change]]:

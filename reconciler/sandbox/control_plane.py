@@ -16,7 +16,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
 from reconciler.sandbox.processes import last_lines, spawn
-from reconciler.sandbox.settings import Home, Part, Settings
+from reconciler.sandbox.settings import Home, Settings
 from reconciler.spec.findings import Failure
 
 SIMULATOR = "simulator"
@@ -168,14 +168,11 @@ class ControlPlane:
             "kube-api-burst": 400,
         }
         self._spawn("kube-controller-manager", flags)
-        # A second profile places the pods that ask for Volcano, with none of Volcano's own logic.
-        schedulers = ["default-scheduler", *([] if Part.VOLCANO in self._settings.without else ["volcano"])]
         configuration = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": str(self._home.kubeconfig_of("kube-scheduler"))},
             "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": name} for name in schedulers],
         }
         self._spawn(
             "kube-scheduler", {"config": self._write("scheduler.json", configuration), "secure-port": 0}

@@ -1,42 +1,79 @@
-"""Breaks and heals simulated chips."""
+"""Breaks and heals simulated chips and nodes. Each call returns once the cluster shows the change."""
 
 import asyncio
+import json
 import re
 import time
+from collections.abc import Mapping
 
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.resources import CONFIG_MAPS, NODES
-from reconciler.sandbox import device_plugin
-from reconciler.sandbox.hardware import DEFAULT_CODE, DEFAULT_LEVEL, LEVELS, Fault, Hardware, fault_patch
+from reconciler.sandbox.simulated import device_plugin, noded
+from reconciler.sandbox.simulated.hardware import FAULTS, INVENTORY, Fault, Hardware, Kind, Spot, fault_patch
 from reconciler.spec.findings import Failure, suggestion
+from reconciler.spec.objects import annotations_of, condition, dig
 
 _PUBLISH_TIMEOUT = 30
+_FLAP_PAUSE = 1
 
 
 async def fault(
-    client: Client, node: str, chip: str, code: str = DEFAULT_CODE, level: str = DEFAULT_LEVEL
+    client: Client,
+    node: str,
+    chip: str | None,
+    kind: Kind,
+    code: str | None,
+    level: str | None,
+    flaps: int = 0,
 ) -> str:
-    """Returns the chip's full name once the node's device-info shows the fault."""
-    if level not in LEVELS:
-        raise Failure("sandbox", f"unknown level {level}; {suggestion(level, LEVELS)}")
+    """Gives a line that says what is now wrong. With `flaps`, it fails and heals that many times."""
+    usual_code, levels = FAULTS[kind]
+    code, level = code or usual_code, level or levels[0]
+    if level not in levels:
+        raise Failure("sandbox", f"a {kind} fault has no level {level}; {suggestion(level, levels)}")
     if not re.fullmatch("(0[xX])?[0-9a-fA-F]{1,16}", code):
-        raise Failure("sandbox", f"{code} is not a fault code; write hexadecimal, such as {DEFAULT_CODE}")
+        raise Failure("sandbox", f"{code} is not a fault code; write hexadecimal, such as {usual_code}")
+    if kind.of_a_chip != (chip is not None):
+        fix = "name the CHIP, or give --kind node, switch or lost" if kind.of_a_chip else "leave out CHIP"
+        raise Failure(
+            "sandbox", f"a {kind} fault is {'one chip' if kind.of_a_chip else 'the whole node'}'s; {fix}"
+        )
     [hardware] = await _machines(client, node)
-    number = _chip_number(hardware, chip)
-    await _set(client, hardware, {number: Fault(f"{int(code, 16):X}", level, int(time.time() * 1000))})
-    return hardware.name(number)
+    spot = Spot(kind, _chip_number(hardware, chip) if chip else 0)
+    if kind in (Kind.NETWORK, Kind.SWITCH) and hardware.machine.chip_type != "Ascend910":
+        raise Failure("sandbox", f"only a node with 910s can have a {kind} fault; choose another than {node}")
+    for flap in range(max(flaps, 1)):
+        await asyncio.sleep(_FLAP_PAUSE if flap else 0)
+        await _set(client, hardware, {spot: Fault(f"{int(code, 16):X}", level, int(time.time() * 1000))})
+        if flaps:
+            await asyncio.sleep(_FLAP_PAUSE)
+            await _set(client, hardware, {spot: None})
+    place = _place(hardware, spot)
+    return f"{place} reported {level} and healed, {flaps} times." if flaps else f"{place} reports {level}."
 
 
-async def heal(client: Client, node: str | None = None, chip: str | None = None) -> list[tuple[str, str]]:
-    """Heals one chip, one node or all. Returns the nodes and chips that were faulted."""
-    healed = []
+async def heal(client: Client, node: str | None = None, chip: str | None = None) -> list[str]:
+    """Heals one chip, one node or all. Gives a line for each thing that was faulted."""
+    lines = {}
     for hardware in await _machines(client, node):
-        chips = hardware.faults.keys() & ({_chip_number(hardware, chip)} if chip else hardware.faults.keys())
-        if chips:
-            await _set(client, hardware, dict.fromkeys(chips))
-            healed += [(hardware.node, hardware.name(number)) for number in sorted(chips)]
-    return healed
+        number = _chip_number(hardware, chip) if chip else None
+        spots = sorted(
+            spot
+            for spot in hardware.faults
+            if number is None or (spot.kind.of_a_chip and spot.chip == number)
+        )
+        if spots:
+            await _set(client, hardware, dict.fromkeys(spots))
+        for spot in spots:
+            latched = hardware.faults[spot].level == device_plugin.LATCHED
+            state = "has no fault, and stays latched until: reconciler release" if latched else "is healthy."
+            lines[_place(hardware, spot)] = f"{_place(hardware, spot)} {state}"
+    return list(lines.values())
+
+
+def _place(hardware: Hardware, spot: Spot) -> str:
+    return f"{hardware.node} {hardware.name(spot.chip)}" if spot.kind.of_a_chip else hardware.node
 
 
 async def _machines(client: Client, node: str | None) -> list[Hardware]:
@@ -51,26 +88,55 @@ async def _machines(client: Client, node: str | None) -> list[Hardware]:
 
 
 def _chip_number(hardware: Hardware, chip: str) -> int:
-    for number in range(hardware.chips):
+    chips = hardware.machine.chips
+    for number in range(chips):
         if chip in (str(number), hardware.name(number)):
             return number
-    has = f"use 0 to {hardware.chips - 1}" if hardware.chips else "it has none"
-    raise Failure("sandbox", f"{hardware.node} has no chip {chip}; {has}")
+    raise Failure(
+        "sandbox",
+        f"{hardware.node} has no chip {chip}; {f'use 0 to {chips - 1}' if chips else 'it has none'}",
+    )
 
 
-async def _set(client: Client, hardware: Hardware, faults: dict[int, Fault | None]) -> None:
-    await client.merge(NODES, fault_patch(hardware.node, faults))
-    wanted = {
-        hardware.name(chip): (fault.code, fault.level) if fault else None for chip, fault in faults.items()
-    }
+async def _set(client: Client, hardware: Hardware, faults: Mapping[Spot, Fault | None]) -> None:
+    now = Hardware.of(await client.merge(NODES, fault_patch(hardware.node, faults)))
+    assert now
+    silent = Spot(Kind.LOST) in now.faults  # it will publish the rest when it is back
     deadline = time.monotonic() + _PUBLISH_TIMEOUT
-    while time.monotonic() < deadline:
-        report = await client.get(
-            CONFIG_MAPS, device_plugin.NAMESPACE, device_plugin.config_map_name(hardware.node)
+    for spot, fault in faults.items():
+        while not (silent and spot.kind is not Kind.LOST) and not await _is_shown(
+            client, hardware, spot, fault
+        ):
+            if time.monotonic() > deadline:
+                raise Failure(
+                    "sandbox", f"{hardware.node} did not publish the change; see the sandbox's supervisor.log"
+                )
+            await asyncio.sleep(0.05)
+
+
+async def _is_shown(client: Client, hardware: Hardware, spot: Spot, fault: Fault | None) -> bool:
+    if spot.kind in (Kind.LOST, Kind.MISSING):
+        node = await client.get(NODES, "", hardware.node) or {}
+        if spot.kind is Kind.LOST:
+            return (condition(node, "Ready").get("status") == "True") == (fault is None)
+        return (hardware.name(spot.chip) in json.loads(annotations_of(node)[INVENTORY])) == (fault is None)
+    if spot.kind is Kind.NODE:
+        text = dig(
+            await client.get(CONFIG_MAPS, noded.NAMESPACE, noded.NAME_PREFIX + hardware.node),
+            "data",
+            "NodeInfo",
         )
-        records = device_plugin.published_faults(report) if report else []
-        shown = {record["npu_name"]: (record["fault_code"], record["fault_level"]) for record in records}
-        if all(shown.get(chip) == fault for chip, fault in wanted.items()):
-            return
-        await asyncio.sleep(0.05)
-    raise Failure("sandbox", f"{hardware.node} did not publish the change; see the sandbox's supervisor.log")
+        return f'"{fault.level}"' in (text or "") if fault else text is None
+    report = await client.get(CONFIG_MAPS, device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + hardware.node)
+    if spot.kind is Kind.SWITCH:
+        text = dig(report, "data", "SwitchInfoCfg")
+        return bool(json.loads(text)["FaultLevel"] == (fault.level if fault else ""))
+    category = "CardUnhealthy" if spot.kind is Kind.CHIP else "CardNetworkUnhealthy"
+    records = device_plugin.published_faults(report) if report else []
+    times = [
+        entry["fault_time"]
+        for each in records
+        if (each["npu_name"], each["fault_type"]) == (hardware.name(spot.chip), category)
+        for entry in each["fault_time_and_level_map"].values()
+    ]
+    return times == ([fault.time_ms] if fault else [])

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -15,7 +15,7 @@ from typing import IO
 import platformdirs
 
 from reconciler.sandbox.processes import last_lines
-from reconciler.sandbox.settings import Home, Machine, Settings
+from reconciler.sandbox.settings import Home, Machine, Settings, Split
 from reconciler.spec.findings import Failure
 from reconciler.spec.kinds import NodePool
 
@@ -26,12 +26,16 @@ def home_at(folder: Path | None) -> Home:
     return Home((folder or platformdirs.user_state_path("npu-reconciler") / "sandbox").resolve())
 
 
-def machines_of(pools: Iterable[NodePool]) -> list[Machine]:
+def machines_of(
+    pools: Iterable[NodePool], splits: Mapping[str, Split] | None = None, *, hot_reset: bool = False
+) -> list[Machine]:
     return [
         Machine(
             name=name,
             chip_type=pool.spec.hardware.chip_type if pool.spec.hardware else "",
             chips=pool.spec.chips,
+            split=(splits or {}).get(pool.metadata.name),
+            hot_reset=hot_reset,
         )
         for pool in pools
         for name in pool.spec.node_names

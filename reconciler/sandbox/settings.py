@@ -11,19 +11,33 @@ class Part(StrEnum):
     """What is simulated, and can be left out."""
 
     KUBELET = "kubelet"
+    NODED = "noded"
+    CLUSTERD = "clusterd"
     VOLCANO = "volcano"
+    OPERATOR = "operator"
+
+
+class Split(StrEnum):
+    """How a node offers its chips, if not whole."""
+
+    DYNAMIC = "dynamic"
+    STATIC = "static"
+    SHARED = "shared"
 
 
 class Machine(BaseModel):
     name: str
     chip_type: str = ""
     chips: int = 0
+    split: Split | None = None
+    hot_reset: bool = False
 
 
 class Settings(BaseModel):
     bin_dir: Path
     machines: list[Machine] = []
     without: set[Part] = set()
+    rescheduler: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,112 @@
-"""Drives a Kubelet for each simulated Node, through the API alone."""
+"""Installs and drives the simulated parts."""
 
 import asyncio
-import logging
-from collections import defaultdict
+from typing import Protocol
 
+from reconciler.kube import resources
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each, together, woken
-from reconciler.kube.informer import Informer
-from reconciler.kube.resources import NODES, PODS
-from reconciler.sandbox.hardware import Hardware
-from reconciler.sandbox.kubelet import Kubelet
-from reconciler.spec.findings import Failure
-from reconciler.spec.objects import Json, dig
+from reconciler.kube.discovery import Discovery
+from reconciler.kube.resources import Resource
+from reconciler.sandbox.settings import Part, Settings
+from reconciler.sandbox.simulated import clusterd
+from reconciler.sandbox.simulated.hardware import Hardware
+from reconciler.sandbox.simulated.jobs import AcjobController, VcjobController
+from reconciler.sandbox.simulated.kubelet import Kubelet
+from reconciler.sandbox.simulated.noded import NodeD
+from reconciler.sandbox.simulated.view import View, surviving
+from reconciler.sandbox.simulated.volcano import Volcano
+from reconciler.spec.objects import Json, group_of
 
-log = logging.getLogger(__name__)
+_TICK = 0.5
+_CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False)
+_KINDS = {
+    Part.VOLCANO: {resources.VCJOBS: "vcjob", resources.POD_GROUPS: "pg", _QUEUES: "q"},
+    Part.OPERATOR: {resources.ACJOBS: "acjob"},
+}
+
+
+class _Controller(Protocol):
+    async def reconcile(self, view: View) -> None: ...
+
+
+class _Kubelets:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._kubelets: dict[str, Kubelet] = {}  # by Node UID
+
+    async def reconcile(self, view: View) -> None:
+        machines, pods = view.machines(), view.pods_by_node()
+        uids = (node["metadata"]["uid"] for node, _ in machines)
+        self._kubelets = {uid: self._kubelets.get(uid) or Kubelet(self._client) for uid in uids}
+
+        async def reconcile(machine: tuple[Json, Hardware]) -> None:
+            node, hardware = machine
+            with surviving(hardware.node):
+                await self._kubelets[node["metadata"]["uid"]].reconcile(node, hardware, pods[hardware.node])
+
+        await for_each(machines, reconcile)
 
 
 class Simulator:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, settings: Settings) -> None:
         self.started = asyncio.Event()  # every node has published its first report
         self._client = client
-        self._nodes = Informer(client, NODES, Hardware.of)
-        self._pods = Informer(client, PODS, lambda pod: pod if dig(pod, "spec", "nodeName") else None)
-        self._kubelets: dict[str, Kubelet] = {}
+        self._parts = set(Part) - settings.without
+        self._view = View(client)
+        controllers: list[tuple[Part, _Controller]] = [
+            (Part.KUBELET, _Kubelets(client)),
+            (Part.NODED, NodeD(client)),
+            (Part.CLUSTERD, clusterd.ClusterD(client)),
+            (Part.VOLCANO, VcjobController(client)),
+            (Part.OPERATOR, AcjobController(client)),
+            (Part.VOLCANO, Volcano(client, rescheduler=settings.rescheduler)),
+        ]
+        self._controllers = [controller for part, controller in controllers if part in self._parts]
 
     async def run(self) -> None:
+        await self._install()
         changed = asyncio.Event()
-        await together(self._nodes.run(changed.set), self._pods.run(changed.set), self._loop(changed))
+        await together(self._view.watch(changed.set), self._loop(changed))
+
+    async def _install(self) -> None:
+        if self._parts & {Part.NODED, Part.CLUSTERD}:
+            await self._client.create(resources.NAMESPACES, {"metadata": {"name": clusterd.NAMESPACE}})
+        kinds = {resource: short for part in self._parts for resource, short in _KINDS.get(part, {}).items()}
+        await for_each(kinds, lambda resource: self._client.create(_CRDS, _crd(resource, kinds[resource])))
+        for resource in kinds:
+            while not await Discovery(self._client).resource(resource.api_version, resource.kind):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
 
     async def _loop(self, changed: asyncio.Event) -> None:
         while True:
-            await woken(changed, within=1)
-            if self._nodes.current and self._pods.current:
-                await self._reconcile()
+            await woken(changed, _TICK)
+            if self._view.current:
+                for controller in self._controllers:
+                    with surviving(type(controller).__name__):
+                        await controller.reconcile(self._view)
                 self.started.set()
 
-    async def _reconcile(self) -> None:
-        pods: dict[str, list[Json]] = defaultdict(list)
-        for pod in self._pods.items.values():
-            pods[pod["spec"]["nodeName"]].append(pod)
-        machines = list(self._nodes.items.values())
-        self._kubelets = {
-            each.node: self._kubelets.get(each.node) or Kubelet(self._client) for each in machines
-        }
 
-        async def reconcile(hardware: Hardware) -> None:
-            try:
-                await self._kubelets[hardware.node].reconcile(hardware, pods[hardware.node])
-            except Failure as failure:  # most often a pod that has just gone; the next round sees that
-                log.warning("%s: %s", hardware.node, failure)
-
-        await for_each(machines, reconcile)
+def _crd(resource: Resource, short_name: str) -> Json:
+    """It takes any content. Syncing the vendor's own CRD replaces it."""
+    group, version = group_of(resource.api_version), resource.api_version.rpartition("/")[2]
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "metadata": {"name": f"{resource.plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "names": {"kind": resource.kind, "plural": resource.plural, "shortNames": [short_name]},
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "schema": schema,
+                    "subresources": {"status": {}},
+                }
+            ],
+        },
+    }

@@ -16,8 +16,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each, together
 from reconciler.kube.resources import NODES
 from reconciler.sandbox.control_plane import SIMULATOR, ControlPlane
-from reconciler.sandbox.hardware import node_manifest
 from reconciler.sandbox.settings import Home, Part, Settings
+from reconciler.sandbox.simulated.hardware import node_manifest
 from reconciler.sandbox.simulator import Simulator
 from reconciler.spec.findings import finding_of
 
@@ -29,10 +29,10 @@ async def supervise(home: Home, settings: Settings, plane: ControlPlane) -> None
     await plane.start()
     async with Client.connect(str(home.kubeconfig_of(SIMULATOR))) as client:
         await for_each(settings.machines, lambda machine: client.create(NODES, node_manifest(machine)))
-        if Part.KUBELET in settings.without:
+        if settings.without == set(Part):
             await _serve(plane)
         else:
-            simulator = Simulator(client)
+            simulator = Simulator(client, settings)
             await together(simulator.run(), _serve(plane, simulator.started))
 
 

@@ -1,6 +1,7 @@
 """REPO and its options, read as a Revision."""
 
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,10 @@ from reconciler.source.files import check_size, read_documents
 from reconciler.source.git import FILE, Git, Mirror, identity_of
 from reconciler.source.trees import CommitTree, Tree, WorkingTree
 from reconciler.spec import validation
-from reconciler.spec.documents import Document, Revision
+from reconciler.spec.documents import Document, Revision, attachments_of
 from reconciler.spec.findings import Failure, Finding, Location
+from reconciler.spec.inventory import Origin
 from reconciler.spec.kinds import Config
-from reconciler.spec.state import Origin
 
 
 @dataclass(frozen=True)
@@ -52,22 +53,25 @@ class Repository:
         selection.refuse_unreadable(tree, paths)
         configs = {selection.CONFIG_FILE, config_file}
         files = selection.manifests(tree, paths, configs)
-        documents, findings = self._parse(tree, files)
+        documents, findings, attachments = self._parse(tree, files)
 
         uncommitted = False
         if isinstance(tree, WorkingTree):
             head = tree.head()
-            read = [*files, *({config_file} & tree.kinds.keys())]
+            others = {config_file, *attachments}
+            read = sorted({*files, *(others & tree.kinds.keys())})
             uncommitted = (
                 head is None
                 or any(finding.rule == "limit" for finding in findings)  # too large to compare
-                or read != [*selection.manifests(head, paths, configs), *({config_file} & head.kinds.keys())]
+                or read != sorted({*selection.manifests(head, paths, configs), *(others & head.kinds.keys())})
                 or not tree.matches(head, read)
             )
         origin = Origin(
             repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + p) for p in paths}))
         )
-        return Revision(origin, tree.commit, uncommitted, config, tuple(documents), tuple(findings))
+        return Revision(
+            origin, tree.commit, uncommitted, config, tuple(documents), tuple(findings), attachments
+        )
 
     def may_be(self, origin: Origin) -> bool:
         """Whether this is the source that an inventory records, as far as can be told without reading it."""
@@ -139,16 +143,33 @@ class Repository:
                 raise Failure("path", f"{self} has no files under {path}{at}; check the path", source)
         return tuple(selection.inside(path) for path, _ in named) or selection.default_paths(tree)
 
-    def _parse(self, tree: Tree, files: list[str]) -> tuple[list[Document], list[Finding]]:
+    def _parse(
+        self, tree: Tree, files: list[str]
+    ) -> tuple[list[Document], list[Finding], dict[str, tuple[Document, ...]]]:
         parsed, findings = {}, []
-        for file in files:
-            try:
-                blob = (file, tree.blob_id(file))
-                parsed[blob] = self._parsed.get(blob) or read_documents(file, tree.read(file))
-            except Failure as failure:
-                findings.append(failure.finding)
+
+        def parse(files: Iterable[str]) -> None:
+            for file in files:
+                try:
+                    blob = (file, tree.blob_id(file))
+                    parsed[blob] = self._parsed.get(blob) or read_documents(file, tree.read(file))
+                except Failure as failure:
+                    findings.append(failure.finding)
+
+        parse(files)
+        named = {
+            path for documents in parsed.values() for each in documents for path in attachments_of(each.body)
+        }
+        parse(sorted(path for path in named - {*files} if tree.kinds.get(path) == FILE))
         self._parsed = parsed
-        return [document for documents in parsed.values() for document in documents], findings
+        manifests = [
+            each for (file, _), documents in parsed.items() if file not in named for each in documents
+        ]
+        return (
+            manifests,
+            findings,
+            {file: tuple(documents) for (file, _), documents in parsed.items() if file in named},
+        )
 
 
 def _valid_config(document: Document) -> Config:

@@ -1,14 +1,17 @@
 """What a repository holds, before and after rendering."""
 
+import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+from reconciler.spec import marks
 from reconciler.spec.findings import Finding, Location
-from reconciler.spec.kinds import Config, FaultPolicy, NodePool
-from reconciler.spec.objects import FieldPath, Json, Key
-from reconciler.spec.state import Origin
+from reconciler.spec.inventory import Origin
+from reconciler.spec.kinds import Config, NodePool
+from reconciler.spec.objects import FieldPath, Json, Key, dig
+from reconciler.spec.policies import Policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,23 @@ class Revision:
     config: Config
     documents: tuple[Document, ...]
     findings: tuple[Finding, ...] = ()
+    attachments: Mapping[str, tuple[Document, ...]] = field(default_factory=dict)  # files that our kinds name
+
+
+def attachments_of(body: Any) -> list[str]:
+    """The files that a document names as its base. They are read, and are no manifests."""
+    if isinstance(items := dig(body, "items"), list):
+        return [path for item in items for path in attachments_of(item)]
+    named = dig(body, "spec", "faultConfig") if dig(body, "apiVersion") == marks.API_VERSION else None
+    return (
+        [attachment_path(path) for path in named.values() if isinstance(path, str)]
+        if isinstance(named, dict)
+        else []
+    )
+
+
+def attachment_path(path: str) -> str:
+    return posixpath.normpath(path)
 
 
 @dataclass(frozen=True)
@@ -65,10 +85,14 @@ class Desired:
     revision: Revision
     manifests: tuple[Manifest, ...]
     pools: Mapping[str, NodePool]
-    policies: Mapping[str, FaultPolicy]
+    policies: Mapping[Key, Policy]
     declared_in: Mapping[Key, Document]  # of each pool and policy
     findings: tuple[Finding, ...]
 
     @property
     def name(self) -> str:
         return self.revision.config.name
+
+    @property
+    def declarations(self) -> dict[Key, NodePool | Policy]:
+        return {**{pool.key: pool for pool in self.pools.values()}, **self.policies}

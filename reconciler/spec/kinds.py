@@ -2,21 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from reconciler.ascend.labels import VOLCANO
 from reconciler.ascend.products import PRODUCTS, Product
 from reconciler.spec import marks
 from reconciler.spec.findings import suggestion
-from reconciler.spec.objects import Key
-from reconciler.spec.values import MAX_POOL_NODES, Duration, Labels, Mode, Name, NodePattern, expand_nodes
+from reconciler.spec.models import Declaration, Metadata, Model
+from reconciler.spec.policies import ChipPolicy, FaultPolicy
+from reconciler.spec.values import MAX_POOL_NODES, Labels, Mode, Name, NodePattern, expand_nodes
 
 CPU = "cpu"
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True)
 
 
 class Config(Model):
@@ -28,24 +24,8 @@ class Config(Model):
     prune: bool = True
 
 
-class Metadata(Model):
-    name: Name
-    labels: Labels = {}
-    annotations: dict[str, str] = {}
-
-
 class NamespacedMetadata(Metadata):
     namespace: Name | None = None
-
-
-class Declaration(Model):
-    api_version: Literal["npu-reconciler.dev/v1alpha1"]
-    kind: str
-    metadata: Metadata
-
-    @property
-    def key(self) -> Key:
-        return Key(marks.GROUP, self.kind, "", self.metadata.name)
 
 
 class NodePoolSpec(Model):
@@ -53,6 +33,7 @@ class NodePoolSpec(Model):
     nodes: list[NodePattern]
     chips_per_node: Annotated[int, Field(ge=1, le=64)] | None = None
     labels: Labels = {}
+    maintenance: list[NodePattern] = []
 
     @field_validator("product")
     @classmethod
@@ -61,12 +42,20 @@ class NodePoolSpec(Model):
             raise ValueError(f"unknown product; {suggestion(product, [CPU, *PRODUCTS])}")
         return product
 
-    @field_validator("nodes")
+    @field_validator("nodes", "maintenance")
     @classmethod
     def _not_too_many(cls, nodes: list[str]) -> list[str]:
         if sum(len(expand_nodes(pattern)) for pattern in nodes) > MAX_POOL_NODES:
             raise ValueError(f"a pool holds at most {MAX_POOL_NODES} nodes; split it")
         return nodes
+
+    @field_validator("maintenance")
+    @classmethod
+    def _among_the_nodes(cls, maintenance: list[str], info: ValidationInfo) -> list[str]:
+        nodes = set(_expanded(info.data.get("nodes", maintenance))) if maintenance else set()
+        if stranger := next((name for name in _expanded(maintenance) if name not in nodes), None):
+            raise ValueError(f"{stranger} is not among the pool's nodes; list it there too, or correct it")
+        return maintenance
 
     @field_validator("labels")
     @classmethod
@@ -93,7 +82,15 @@ class NodePoolSpec(Model):
 
     @property
     def node_names(self) -> list[str]:
-        return list(dict.fromkeys(name for pattern in self.nodes for name in expand_nodes(pattern)))
+        return _expanded(self.nodes)
+
+    @property
+    def maintained(self) -> list[str]:
+        return _expanded(self.maintenance)
+
+
+def _expanded(patterns: list[str]) -> list[str]:
+    return list(dict.fromkeys(name for pattern in patterns for name in expand_nodes(pattern)))
 
 
 class NodePool(Declaration):
@@ -132,17 +129,9 @@ class NPUJob(Declaration):
     spec: NPUJobSpec
 
 
-class FaultPolicySpec(Model):
-    namespaces: Annotated[list[Name], Field(min_length=1)] | None = None
-    match_labels: Labels = {}
-    mode: Mode | None = None
-    take_over_after: Duration = 30.0
-    grace_period: Duration = 900.0
-    placement_timeout: Duration = 120.0
-
-
-class FaultPolicy(Declaration):
-    spec: FaultPolicySpec
-
-
-KINDS: dict[str, type[Declaration]] = {"NodePool": NodePool, "NPUJob": NPUJob, "FaultPolicy": FaultPolicy}
+KINDS: dict[str, type[Declaration]] = {
+    "NodePool": NodePool,
+    "NPUJob": NPUJob,
+    "FaultPolicy": FaultPolicy,
+    "ChipPolicy": ChipPolicy,
+}

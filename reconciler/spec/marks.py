@@ -12,6 +12,9 @@ FAULT_SCHEDULING = f"{GROUP}/fault-scheduling"  # on a workload: grace, force or
 PRUNE = f"{GROUP}/prune"  # enabled or disabled
 ALLOW = f"{GROUP}/allow"  # rules to waive
 
+ISOLATED_TAINT = f"{GROUP}/isolated"
+MAINTENANCE_TAINT = f"{GROUP}/maintenance"
+
 
 def field_manager(name: str) -> str:
     """Permanent: a new manager name would strand every field that the old one owns."""

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, Location, errors_in
+from reconciler.spec.ledger import Isolation, Means, Move
 from reconciler.spec.objects import Key
-from reconciler.spec.state import Move
 
 Action = Literal["create", "update", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
@@ -37,6 +37,7 @@ class Outcome:
     objects: int = 0
     changes: list[Change] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
+    isolations: list[tuple[Isolation, Means]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def describe(self, desired: Desired) -> None:

@@ -1,6 +1,6 @@
 """Reads a document as one of our models, and turns pydantic's complaints into findings."""
 
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -54,7 +54,10 @@ def _finding(model: type[BaseModel], document: Document, problem: ErrorDetails) 
 
 def _fields_beside(model: type[BaseModel], path: FieldPath) -> list[str]:
     fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
-    inner = fields.get(str(path[0]))
-    if len(path) > 1 and isinstance(inner, type) and issubclass(inner, BaseModel):
-        return _fields_beside(inner, path[1:])
+    annotation = fields.get(str(path[0]))
+    for inner in (
+        (annotation, *get_args(annotation)) if len(path) > 1 else ()
+    ):  # it may be optional, or a list
+        if isinstance(inner, type) and issubclass(inner, BaseModel):
+            return _fields_beside(inner, path[2:] if isinstance(path[1], int) else path[1:])
     return list(fields)

@@ -11,8 +11,8 @@ _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _RANGE = re.compile(r"([^\[\]]*)\[([0-9,-]+)\]([^\[\]]*)")
-_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
-_AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(h|ms|m|s)"
+_UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+_AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(d|h|ms|m|s)"
 
 
 def parse_duration(value: Any) -> float:
@@ -56,7 +56,7 @@ def _node_pattern(pattern: str) -> str:
     return pattern
 
 
-def _matching(pattern: str, longest: int, advice: str) -> AfterValidator:
+def matching(pattern: str, longest: int, advice: str) -> AfterValidator:
     def check(value: str) -> str:
         if len(value) > longest or not re.fullmatch(pattern, value, re.ASCII):
             raise ValueError(advice)
@@ -65,14 +65,15 @@ def _matching(pattern: str, longest: int, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Name = Annotated[str, _matching(_DNS_LABEL, 63, "use at most 63 lower-case letters, digits and hyphens")]
+Name = Annotated[str, matching(_DNS_LABEL, 63, "use at most 63 lower-case letters, digits and hyphens")]
 LabelKey = Annotated[
-    str, _matching(f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "write a label key such as example.com/rack")
+    str, matching(f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "write a label key such as example.com/rack")
 ]
 LabelValue = Annotated[
-    str, _matching(f"({_LABEL_WORD})?", 63, "a label value is at most 63 letters, digits, '-', '_' and '.'")
+    str, matching(f"({_LABEL_WORD})?", 63, "a label value is at most 63 letters, digits, '-', '_' and '.'")
 ]
 Labels = dict[LabelKey, LabelValue]
+NodeName = Annotated[str, matching(_DNS_NAME, 253, "write one node's name, in lower case")]
 NodePattern = Annotated[str, AfterValidator(_node_pattern)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 # YAML reads an unquoted `off` as false.

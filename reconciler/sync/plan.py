@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 
 from reconciler.kube.resources import Resource
 from reconciler.kube.store import Slot
+from reconciler.plan.declarations import rule_sources
 from reconciler.plan.digests import Digester
 from reconciler.plan.nodes import Relabelling
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding
+from reconciler.spec.inventory import Entry, Inventory
+from reconciler.spec.kinds import NodePool
 from reconciler.spec.objects import Key
 from reconciler.spec.outcome import Change, Outcome
 from reconciler.spec.overrides import Overrides
-from reconciler.spec.state import Entry, Inventory
+from reconciler.spec.policies import ChipPolicy, FaultPolicy
 from reconciler.sync.dry_run import Step
 
 
@@ -95,8 +98,12 @@ class Plan:
                 entries[removal.entry.key] = removal.entry
         stored = self.slot.value or Inventory(origin=revision.origin)
         held = {change.key for change in self.declarations if change.result == "skipped"}
-        pools = {pool.metadata.name: pool for pool in stored.pools if pool.key in held}
-        policies = {policy.metadata.name: policy for policy in stored.policies if policy.key in held}
+        declared = {
+            key: each for key, each in stored.declarations.items() if key in held
+        } | self.desired.declarations
+        declarations = [declared[key] for key in sorted(declared)]
+        kept = tuple(f"{key} " for key in held)
+        sources = {rule: place for rule, place in stored.sources.items() if rule.startswith(kept)}
         labels = {node.name: ours for node in self.nodes if (ours := node.relabelling.ours_after(node.live))}
         waiting = any(change.result == "skipped" for change in self.changes)
         return Inventory(
@@ -108,8 +115,10 @@ class Plan:
             node_labels=labels,
             objects_before=stored.objects_before if waiting else len(self.steps),
             nodes_before=stored.nodes_before if waiting else len(labels),
-            pools=tuple(pool for _, pool in sorted({**pools, **self.desired.pools}.items())),
-            policies=tuple(policy for _, policy in sorted({**policies, **self.desired.policies}.items())),
+            pools=tuple(each for each in declarations if isinstance(each, NodePool)),
+            policies=tuple(each for each in declarations if isinstance(each, FaultPolicy)),
+            chip_policies=tuple(each for each in declarations if isinstance(each, ChipPolicy)),
+            sources=sources | rule_sources(self.desired),
         )
 
 

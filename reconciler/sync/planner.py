@@ -14,10 +14,10 @@ from reconciler.plan.ownership import marked
 from reconciler.rules.checks import duplicates
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, count, error, warning
+from reconciler.spec.inventory import Entry, Inventory
 from reconciler.spec.objects import NODE, SECRET, Key
 from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
-from reconciler.spec.state import Entry, Inventory
 from reconciler.sync.dry_run import DryRun, Step
 from reconciler.sync.live import LiveObjects
 from reconciler.sync.plan import NodeStep, Plan, Removal

@@ -1,4 +1,5 @@
 from tests.support.objects import job, pool
+from tests.support.waiting import until
 
 
 def test_status_shows_names_chips_and_moves(cli, cluster, repo):
@@ -8,9 +9,10 @@ def test_status_shows_names_chips_and_moves(cli, cluster, repo):
     cluster.kubectl("cordon", "npu-2")
     commit = repo.write("a.yaml", pool(), job(chips=2, faultScheduling="grace")).commit()
     cli("sync", repo).expect(0)
-    [pod] = cluster.until_ready(1)
+    pod = cluster.until_running(1)[0].name
     cli("sandbox", "fault", "npu-1", "1", "--dir", cluster.home.root).expect(0)
 
+    until(lambda: "planned" in cli("status").out)  # once ClusterD has passed it on
     text = [" ".join(row.split()) for row in cli("status").expect(0).out.splitlines()]
     assert text[0].startswith(f"default: 1 object, synced {commit[:7]}")
     assert "npu-1 a2 chat ✗chat · · · · · ·" in text

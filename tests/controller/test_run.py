@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from reconciler.sandbox.settings import Part
 from tests.support.objects import config_map, device_info, job, policy, pool
 from tests.support.waiting import until
 
@@ -19,14 +20,11 @@ def value(cluster, name="a"):
 
 
 def assert_only_its_replica_moves(cli, cluster, loop, replicas=4):
-    before = cluster.until_ready(replicas)
-    victim, (node, chips) = min(before.items())
-    cli("sandbox", "fault", node, chips[0], "--dir", cluster.home.root).expect(0)
+    victim, *neighbours = cluster.until_running(replicas)
+    cli("sandbox", "fault", victim.node, victim.chips[0], "--dir", cluster.home.root).expect(0)
     loop.says("move done")
-    after = cluster.until_ready(replicas)
-    [replacement] = after.keys() - before.keys()
-    assert before.keys() - after.keys() == {victim}
-    assert after[replacement][0] != node or chips[0] not in after[replacement][1]
+    [replacement] = [pod for pod in cluster.until_running(replicas) if pod not in neighbours]
+    assert replacement.node != victim.node or victim.chips[0] not in replacement.chips
 
 
 def test_it_follows_a_folder_and_reverts_drift(cluster, repo, run):
@@ -104,7 +102,7 @@ def test_a_broken_commit_changes_nothing_and_faults_are_still_handled(cli, clust
     assert_only_its_replica_moves(cli, cluster, loop)
 
     repo.remove("broken.yaml").commit()
-    cluster.until_ready(1)
+    cluster.until_running(1)
     until(lambda: "failing" not in cli("status").out)
 
 
@@ -127,7 +125,7 @@ def test_one_loop_handles_faults_for_every_name(cli, cluster, repo, run):
 
 
 def test_with_no_simulator_a_report_and_a_lower_allocatable_end_exactly_that_pod(empty_cluster, repo, run):
-    cluster = empty_cluster(without={"kubelet", "volcano"})
+    cluster = empty_cluster(without=set(Part))
     cluster.add_bare_node("npu-1")
     repo.write(
         "a.yaml", pool(["npu-1"]), job(replicas=4, faultScheduling="grace", scheduler="default-scheduler")

@@ -11,7 +11,8 @@ import pytest
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.spec.findings import Failure
-from reconciler.spec.state import Inventory, Ledger
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.ledger import Ledger
 from tests.support.objects import config_map
 
 FORMATS = Path(__file__).parent / "formats"

@@ -66,7 +66,7 @@ def test_grace_waits_for_placement_records_its_intent_evicts_and_confirms(cli, c
     with cluster.audited() as requests:
         assert states(cli.json("sync", repo).expect(0)) == ["issued"]
         assert states(cli.json("sync", repo).expect(0)) == ["issued"]
-    writes = [write for write in requests.writes if write[1] != "leases"]
+    writes = [write for write in requests.writes if write[1] not in ("leases", "events")]
     assert writes[:2] == [("update", "configmaps", "ledger"), ("create", "pods/eviction", pods[1])]
     assert set(writes[2:]) == {("update", "configmaps", "ledger")}
     assert cluster.terminating() == {pods[1]}

@@ -33,7 +33,7 @@ def test_up_use_and_down(cli, home, bin_dir, monkeypatch):
 
     monkeypatch.setenv("KUBECONFIG", str(home.kubeconfig))
     cli("sync", CHECKOUT).expect(0)
-    assert sum(len(chips) for _, chips in cluster.until_ready(7).values()) == 11
+    assert sum(len(pod.chips) for pod in cluster.until_running(7)) == 11
 
     assert len(processes_in(home.root)) == 5
     assert "is down" in cli("sandbox", "down").expect(0).out

@@ -5,13 +5,22 @@ import gzip
 import json
 import subprocess
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from reconciler.sandbox.hardware import node_manifest
 from reconciler.sandbox.settings import Machine
+from reconciler.sandbox.simulated.hardware import Fault, Kind, Spot, fault_patch, node_manifest
 from tests.support.objects import CHIP, manifest
 from tests.support.waiting import until
 
 READS = ("get", "list", "watch")
+
+
+class RunningPod(NamedTuple):
+    name: str
+    uid: str
+    node: str
+    chips: list
+    labels: dict
 
 
 class Cluster:
@@ -58,11 +67,29 @@ class Cluster:
         body = self.get("lease", lease, "-n", "reconciler-system")
         return body and body["spec"].get("holderIdentity")
 
-    def add_simulated_nodes(self, *names, chips=8, chip_type="Ascend910"):
-        machines = [Machine(name=name, chip_type=chip_type, chips=chips) for name in names]
+    def add_simulated_nodes(self, *names, chips=8, chip_type="Ascend910", **options):
+        machines = [Machine(name=name, chip_type=chip_type, chips=chips, **options) for name in names]
         self.apply(*({"apiVersion": "v1", "kind": "Node", **node_manifest(each)} for each in machines))
-        for name in names:
-            until(lambda name=name: self.get("configmap", f"mindx-dl-deviceinfo-{name}", "-n", "kube-system"))
+        until(
+            lambda: all(
+                f'deviceinfo-{name}\\"' in self.kubectl("get", "configmaps", "-o", "json", "-n", "mindx-dl")
+                for name in names
+            )
+        )
+
+    def fail_at_once(self, *pods):
+        """Fails a chip of each pod, with one write for each node."""
+        for node in {pod.node for pod in pods}:
+            spots = (
+                Spot(Kind.CHIP, int(pod.chips[0].rpartition("-")[2])) for pod in pods if pod.node == node
+            )
+            self.patch(
+                "node", node, fault_patch(node, dict.fromkeys(spots, Fault("80E3A201", "SeparateNPU", 1)))
+            )
+
+    def events(self, reason, at_least):
+        events = self.items("events", f"--field-selector=reason={reason}")
+        return events if len(events) >= at_least else []
 
     def add_bare_node(self, name, labels=None):
         """A Node with no kubelet: its pods neither start nor finish terminating."""
@@ -99,25 +126,27 @@ class Cluster:
             pod["metadata"]["name"] for pod in self.items("pods") if "deletionTimestamp" in pod["metadata"]
         }
 
-    def until_ready(self, replicas):
-        """The node and chips of each pod, by name, once exactly that many exist and all run."""
-
-        def ready():
-            pods = self.items("pods")
-            running = [
-                p
-                for p in pods
-                if p["status"]["phase"] == "Running" and "deletionTimestamp" not in p["metadata"]
-            ]
-            return running if len(running) == len(pods) == replicas else None
-
-        return {
-            pod["metadata"]["name"]: (
+    def running(self, pods=None):
+        return [
+            RunningPod(
+                pod["metadata"]["name"],
+                pod["metadata"]["uid"],
                 pod["spec"]["nodeName"],
-                pod["metadata"]["annotations"]["huawei.com/AscendReal"].split(","),
+                pod["metadata"].get("annotations", {}).get("huawei.com/AscendReal", "").split(","),
+                pod["metadata"].get("labels", {}),
             )
-            for pod in until(ready)
-        }
+            for pod in (self.items("pods") if pods is None else pods)
+            if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def until_running(self, replicas):
+        """The pods, by name, once exactly that many exist and all run."""
+
+        def all_running():
+            pods = [pod for pod in self.items("pods") if pod["status"]["phase"] != "Failed"]
+            return [running] if len(running := self.running(pods)) == len(pods) == replicas else None
+
+        return until(all_running)[0]
 
     def kubeconfig_as(self, user, folder):
         config = json.loads(self.home.kubeconfig.read_text())
@@ -136,9 +165,8 @@ class Cluster:
         requests += [event for event in events if event["userAgent"] == "npu-reconciler"]
 
     def clean(self):
-        self.kubectl(
-            "delete", "deployments,statefulsets,replicasets,pods", "--all", "--force", "--wait=false"
-        )
+        kinds = "deployments,statefulsets,replicasets,jobs.batch,vcjob,acjob,pods"
+        self.kubectl("delete", kinds, "--all", "--force", "--wait=false")
         self.kubectl("delete", "namespace", self.namespace, "--wait=false")
         self.kubectl("delete", "nodes", "--all", "--wait=false")
         self.kubectl(
@@ -146,8 +174,8 @@ class Cluster:
         )
         for namespace in ("kube-system", "mindx-dl"):
             names = self.kubectl("get", "configmaps", "-o", "name", "-n", namespace).split()
-            if reports := [name for name in names if "deviceinfo" in name or "cluster-info" in name]:
-                self.kubectl("delete", *reports, "--wait=false", "-n", namespace)
+            if reports := [name for name in names if "info-" in name]:
+                self.kubectl("delete", *reports, "--wait=false", "--ignore-not-found", "-n", namespace)
 
 
 class Requests(list):

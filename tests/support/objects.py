@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from datetime import UTC, datetime
 
 OURS = "npu-reconciler.dev/v1alpha1"
 CHIP = "huawei.com/Ascend910"
@@ -61,16 +62,26 @@ def crd(group, scope="Namespaced", version="v1", fields=("size",)):
     )
 
 
-def report_data(unhealthy=(), level="SeparateNPU", age=0, devices=None):
-    records = [
-        {"fault_type": "CardUnhealthy", "npu_name": chip, "fault_handling": level, "fault_code": "80E3A201"}
-        for chip in unhealthy
-    ]
+def fault_record(chip, level, code, category="CardUnhealthy"):
+    return {"fault_type": category, "npu_name": chip, "fault_handling": level, "fault_code": code}
+
+
+def check_code(value):
+    return hashlib.sha256(json.dumps(value, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
+
+
+def report_data(unhealthy=(), level="SeparateNPU", age=0, devices=None, now=None):
     if devices is None:
+        records = [fault_record(chip, level, "80E3A201") for chip in unhealthy]
         devices = {f"{CHIP}-Fault": json.dumps(records), f"{CHIP}-Unhealthy": ",".join(unhealthy)}
-    info = {"DeviceList": devices, "UpdateTime": int(time.time() - age)}
-    code = hashlib.sha256(json.dumps(info, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
-    return {"DeviceInfoCfg": json.dumps({"DeviceInfo": info, "CheckCode": code})}
+    info = {"DeviceList": devices, "UpdateTime": int((now or time.time()) - age)}
+    return {"DeviceInfoCfg": json.dumps({"DeviceInfo": info, "CheckCode": check_code(info)})}
+
+
+def node_info_data(status, now):
+    info = {"FaultDevList": [{"FaultCode": ["2C000031"]}], "NodeStatus": status}
+    report = json.dumps({"NodeInfo": info, "CheckCode": check_code(info)})
+    return {"NodeInfo": report, "updateTime": datetime.fromtimestamp(now, UTC).isoformat()}
 
 
 def device_info(node, unhealthy=(), **options):
@@ -85,3 +96,62 @@ def aggregate(**unhealthy):
     }
     name = "cluster-info-device-0"
     return config_map(name, {"namespace": "mindx-dl"}, **{name: json.dumps(reports) if reports else ""})
+
+
+def chip_policy(name="chips", **spec):
+    return manifest(OURS, "ChipPolicy", name, spec=spec)
+
+
+def moved(mode):
+    """Metadata that makes us the evictor."""
+    return {"annotations": {"npu-reconciler.dev/fault-scheduling": mode}}
+
+
+def pod_template(chips=1, metadata=None, resource=CHIP, **pod_spec):
+    container = {"name": "ascend", "image": "example.com/model:1"}
+    if chips:
+        container["resources"] = {bound: {resource: chips} for bound in ("requests", "limits")}
+    return {"metadata": metadata or {}, "spec": {"containers": [container], **pod_spec}}
+
+
+def replicated(kind, name, metadata=None, replicas=2, template=None, **spec):
+    """A Deployment or StatefulSet."""
+    template = template or pod_template()
+    labels = {"app": name, **template["metadata"].get("labels", {})}
+    spec |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
+    spec |= {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": template | {"metadata": template["metadata"] | {"labels": labels}},
+    }
+    return manifest("apps/v1", kind, name, metadata, spec=spec)
+
+
+def batch_job(name, metadata=None, replicas=2, template=None, **spec):
+    template = template or pod_template()
+    template = template | {"spec": template["spec"] | {"restartPolicy": "Never"}}
+    return manifest(
+        "batch/v1", "Job", name, metadata, spec={"parallelism": replicas, "template": template, **spec}
+    )
+
+
+def vcjob(name, metadata=None, replicas=2, template=None, **spec):
+    task = {"name": "w", "replicas": replicas, "template": template or pod_template()}
+    usual = {
+        "minAvailable": replicas,
+        "maxRetry": 3,
+        "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
+    }
+    spec = {"schedulerName": "volcano", "queue": "default", "tasks": [task], **usual, **spec}
+    return manifest("batch.volcano.sh/v1alpha1", "Job", name, metadata, spec=spec)
+
+
+def acjob(name, metadata=None, replicas=2, template=None, **run_policy):
+    role = {"restartPolicy": "Never", "template": template or pod_template()}
+    metadata = {**(metadata or {}), "labels": {"framework": "pytorch", **(metadata or {}).get("labels", {})}}
+    spec = {
+        "schedulerName": "volcano",
+        "runPolicy": {"schedulingPolicy": {"minAvailable": replicas, "queue": "default"}, **run_policy},
+        "replicaSpecs": {"Master": role | {"replicas": 1}, "Worker": role | {"replicas": replicas - 1}},
+    }
+    return manifest("mindxdl.gitee.com/v1", "AscendJob", name, metadata, spec=spec)

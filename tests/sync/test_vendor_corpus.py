@@ -6,6 +6,7 @@ import shutil
 import pytest
 import yaml
 
+from reconciler.sandbox.settings import Part
 from tests.support.objects import namespace
 
 COMPONENTS = [
@@ -60,7 +61,7 @@ def test_every_file_validates_alone(cli, corpus):
 
 @pytest.mark.parametrize("job", JOBS)
 def test_components_and_a_job_sync_at_once_and_then_rest(cli, corpus, empty_cluster, repo, job):
-    cluster = empty_cluster(without={"kubelet"})
+    cluster = empty_cluster(without=set(Part))
     install(repo, corpus, job)
     documents = (
         each
@@ -83,7 +84,7 @@ def test_components_and_a_job_sync_at_once_and_then_rest(cli, corpus, empty_clus
 
 
 def test_a_sample_broken_on_purpose_gets_the_servers_reason(cli, corpus, empty_cluster, repo):
-    empty_cluster(without={"kubelet"})
+    empty_cluster(without=set(Part))
     install(repo, corpus, "inference/infer-vcjob-910.yaml")
     lines = (repo.path / "job.yaml").read_text().split("\n")
     line = next(number for number, text in enumerate(lines, 1) if "maxRetry: 3" in text)

@@ -10,7 +10,7 @@ from reconciler.cli import terminal
 from reconciler.cli.demo.stage import Stage
 from reconciler.cli.offline import loader_for
 from reconciler.cli.online import with_cluster
-from reconciler.faults.cluster import Pod
+from reconciler.faults.pods import Pod
 from reconciler.kube.client import Client
 from reconciler.kube.resources import DEPLOYMENTS, NODES
 from reconciler.report.status import Status
@@ -149,7 +149,7 @@ class _Story:
 
             await self._stage.until(f"{node} offers all its chips", restored)
             status = await self._until(
-                "it is healthy", lambda now: not any(m.health.unhealthy for m in now.machines)
+                "it is healthy", lambda now: not any(m.health.faults for m in now.machines)
             )
             if _ready(status).keys() != before.keys():
                 raise Failure("demo", "no pod should have moved when the chip healed")

@@ -1,24 +1,9 @@
-"""What we store in the cluster. Each format has a version, and every later release must open it."""
+"""The inventory: what one name has put in the cluster."""
 
-from typing import ClassVar, Literal
-
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_camel
-
-from reconciler.spec.kinds import FaultPolicy, NodePool
+from reconciler.spec.kinds import NodePool
+from reconciler.spec.models import Record, Stored
 from reconciler.spec.objects import Key, group_of
-
-MoveState = Literal["planned", "waiting", "blocked", "issued", "done"]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True)
-
-
-class Stored(Record):
-    """The whole content of one ConfigMap."""
-
-    VERSION: ClassVar[int]
+from reconciler.spec.policies import ChipPolicy, FaultPolicy
 
 
 class Origin(Record):
@@ -69,43 +54,18 @@ class Inventory(Stored):
     nodes_before: int = 0
     pools: tuple[NodePool, ...] = ()
     policies: tuple[FaultPolicy, ...] = ()
+    chip_policies: tuple[ChipPolicy, ...] = ()
+    sources: dict[str, str] = {}  # the file and line of each rule, by `source_key`
+
+    @property
+    def declarations(self) -> dict[Key, NodePool | FaultPolicy | ChipPolicy]:
+        declared: list[NodePool | FaultPolicy | ChipPolicy] = [
+            *self.pools,
+            *self.policies,
+            *self.chip_policies,
+        ]
+        return {each.key: each for each in declared}
 
 
-class Cohort(Record):
-    """Tells a workload's later pods from those that it had, by the API server's clock alone."""
-
-    newest: str  # the latest creationTimestamp
-    uids: tuple[str, ...]  # the pods created in that second
-
-
-class Move(Record):
-    """One pod's way off a faulted chip."""
-
-    namespace: str
-    workload: str
-    pod: str
-    uid: str
-    node: str
-    chips: tuple[str, ...]
-    fault: str
-    mode: Literal["grace", "force"]
-    state: MoveState
-    reason: str
-    workload_uid: str
-    force_after: float  # seconds that the evicted pod may take to end
-    noticed_at: float
-    visible_at: float | None = None  # when Volcano could first see the fault
-    cohort: Cohort | None = None  # set with the intent to evict
-    issued_at: float | None = None
-    forced: bool = False
-    done_at: float | None = None
-    replacement: str | None = None
-    replacement_uid: str | None = None
-
-
-class Ledger(Stored):
-    """The cluster's open moves and its latest finished ones."""
-
-    VERSION = 1
-
-    moves: tuple[Move, ...] = ()
+def source_key(key: Key, *path: str | int) -> str:
+    return " ".join(map(str, (key, *path)))

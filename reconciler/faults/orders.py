@@ -1,0 +1,35 @@
+"""What the operator's commands do to the ledger."""
+
+from reconciler.faults.escalation import forgive
+from reconciler.spec.ledger import Isolation, Ledger
+
+
+def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledger:
+    held = Isolation(node=node, chip=chip, cause="hold", reason=reason, vacate=True, since=now)
+    others = (each for each in ledger.isolations if each.until is not None or each.identity != held.identity)
+    return ledger.but(isolations=(*others, held))
+
+
+def release(ledger: Ledger, node: str, chip: str, now: float) -> Ledger:
+    """Lifts a hold by hand, and an escalation. What git holds, or a standing fault needs, stays."""
+    lifted = {(node, chip, "hold"), (node, chip, "escalation")}
+    isolations = tuple(
+        each.but(until=now, outcome="released by hand")
+        if each.until is None and each.identity in lifted
+        else each
+        for each in ledger.isolations
+    )
+    return ledger.but(isolations=isolations, episodes=forgive(ledger.episodes, node, chip))
+
+
+def resume(ledger: Ledger) -> Ledger:
+    """Resets the count of failed replacements, and the breaker. The same faults cannot trip it again."""
+    episodes = tuple(
+        each.but(acknowledged=True) if ledger.breaker and each.ended_at is None else each
+        for each in ledger.episodes
+    )
+    moves = tuple(
+        move.but(attempt=0) if move.issued_at is not None else move.but(attempt=1, not_before=0)
+        for move in ledger.moves
+    )
+    return ledger.but(breaker=None, episodes=episodes, moves=moves)

@@ -1,0 +1,92 @@
+"""What `hold`, `release` and `resume` say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from reconciler.faults.fleet import Chip, Machine
+from reconciler.report import json_output
+from reconciler.report.status import chip_json
+from reconciler.report.text import isolation_text, line
+from reconciler.spec.findings import Finding, count
+from reconciler.spec.ledger import Isolation, Means, Trip
+from reconciler.spec.objects import Json
+
+
+@dataclass(frozen=True)
+class ChipOrder:
+    """A chip as a hold or a release has left it."""
+
+    machine: Machine
+    chip: Chip
+    lifted: Sequence[str]
+    looping: bool
+    findings: Sequence[Finding]
+
+    @property
+    def isolations(self) -> list[tuple[Isolation, Means]]:
+        return [each for each in self.machine.isolations if each[0].chip == self.chip.name]
+
+    @property
+    def place(self) -> str:
+        return f"{self.machine.name} {self.chip.name}"
+
+
+@dataclass(frozen=True)
+class Resumption:
+    trip: Trip | None
+    retried: int
+
+
+def hold_text(order: ChipOrder) -> Iterator[Text]:
+    yield from (isolation_text(*each) for each in order.isolations)
+    for tenant in order.chip.tenants:
+        when = "The loop moves it" if order.looping else "No loop is running: `reconciler sync` moves it"
+        name = f"{tenant.pod.namespace}/{tenant.pod.name}"
+        yield line(
+            f"Pod {name} holds the chip. {when} if it may, once there is room; see: reconciler explain {name}"
+        )
+
+
+def release_text(order: ChipOrder) -> Iterator[Text]:
+    if order.lifted:
+        yield line(("Released ", "bold green"), f"{order.place} from: {', '.join(order.lifted)}.")
+    else:
+        yield line(f"Nothing that a release lifts was holding {order.place}.")
+    for isolation, _ in order.isolations:
+        fix = f"remove the hold from {isolation.rule}" if isolation.cause == "policy" else isolation.reason
+        yield line(("It stays isolated: ", "yellow"), fix)
+    for fault in order.chip.faults:
+        if fault.effect == "unhealthy":
+            yield line(("It stays out of use: ", "yellow"), f"{fault.source} still reports {fault}")
+
+
+def order_json(order: ChipOrder) -> Json:
+    return {
+        "version": json_output.VERSION,
+        "node": order.machine.name,
+        "chip": chip_json(order.chip),
+        "lifted": order.lifted,
+        "isolations": [json_output.isolation_json(*each) for each in order.isolations],
+        "findings": [json_output.finding_json(each) for each in order.findings],
+    }
+
+
+def resumption_text(resumption: Resumption) -> Iterator[Text]:
+    trip = resumption.trip
+    yield line(
+        f"The breaker is reset. It had tripped because {trip.reason}."
+        if trip
+        else "The breaker had not tripped."
+    )
+    if resumption.retried:
+        yield line(f"{count(resumption.retried, 'move')} that had backed off or stopped may go again.")
+
+
+def resumption_json(resumption: Resumption) -> Json:
+    return {
+        "version": json_output.VERSION,
+        "breaker": json_output.trip_json(resumption.trip),
+        "retried": resumption.retried,
+    }

@@ -1,0 +1,100 @@
+"""Kubernetes' rules for which pod may go on which node."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from reconciler.spec.objects import Json, containers_of, dig
+
+Amounts = Mapping[str, int]  # cpu in thousandths, all else in units
+
+_QUANTITY = re.compile(r"([0-9.]{1,30}(?:[eE][-+]?[0-9]{1,2})?)([numkMGTPE]|[KMGTPE]i)?")
+_SCALES = {
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
+    **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
+}
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def amounts(quantities: Mapping[str, str] | None) -> dict[str, int]:
+    """Of quantities that the API server has accepted."""
+    parsed = {}
+    for name, text in (quantities or {}).items():
+        if text.isdecimal():
+            parsed[name] = int(text) * (1000 if name == "cpu" else 1)
+        elif match := _QUANTITY.fullmatch(text):
+            parsed[name] = int(Fraction(match[1]) * _SCALES[match[2] or ""] * (1000 if name == "cpu" else 1))
+    return parsed
+
+
+def requests_of(pod_spec: Json) -> dict[str, int]:
+    def of(container: Json) -> Counter[str]:
+        return Counter(amounts(dig(container, "resources", "requests")))
+
+    inits = pod_spec.get("initContainers") or []
+    sidecars = [each for each in inits if each.get("restartPolicy") == "Always"]
+    total = sum(map(of, [*containers_of(pod_spec), *sidecars]), Counter({"pods": 1}))
+    for container in inits:
+        total |= of(container)
+    return dict(total)
+
+
+def repels(taints: Iterable[Json], tolerations: Iterable[Json]) -> bool:
+    return any(
+        taint["effect"] in ("NoSchedule", "NoExecute")
+        and not any(_tolerates(each, taint) for each in tolerations)
+        for taint in taints
+    )
+
+
+def selects(selector: Json | None, labels: Mapping[str, str]) -> bool:
+    """An empty label selector matches everything, and a missing one nothing."""
+    return (
+        selector is not None
+        and (selector.get("matchLabels") or {}).items() <= labels.items()
+        and all(_holds(each, labels) for each in selector.get("matchExpressions") or [])
+    )
+
+
+def attracts(name: str, labels: Mapping[str, str], node_selector: Mapping[str, str], affinity: Json) -> bool:
+    """Whether a node meets a pod's selector and its required node affinity."""
+    terms = dig(affinity, "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
+    return node_selector.items() <= labels.items() and (
+        terms is None
+        or any(
+            selects(term, labels)
+            and all(_holds(each, {"metadata.name": name}) for each in term.get("matchFields") or [])
+            for term in terms
+            if term
+        )
+    )
+
+
+def shunned(affinity: Json) -> list[Json]:
+    """The terms of a pod's required anti-affinity."""
+    return list(dig(affinity, "podAntiAffinity", _REQUIRED) or [])
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    return (
+        toleration.get("effect") in (None, "", taint["effect"])
+        and toleration.get("key") in (None, "", taint["key"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+    )
+
+
+def _holds(expression: Json, labels: Mapping[str, str]) -> bool:
+    value, values = labels.get(expression["key"]), expression.get("values") or []
+    match expression["operator"]:
+        case "In":
+            return value in values
+        case "NotIn":
+            return value not in values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+        case "Gt" | "Lt" as operator if value and value.isdecimal() and values[0].isdecimal():
+            return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])
+    return False

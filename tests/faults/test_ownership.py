@@ -1,0 +1,122 @@
+"""Who moves a faulted pod: each row of the table, and what is only reported."""
+
+import pytest
+
+from tests.support.objects import manifest, moved, replicated, vcjob
+from tests.support.world import World
+
+VOLCANO = {"schedulerName": "volcano"}
+FORCE_ALL = [{"mode": "force"}]
+ROLLOUT = {"apiVersion": "example.com/v1", "kind": "Rollout", "name": "r", "uid": "r"}
+
+
+def world(label=None, annotation="grace", policies=(), ours=True, own_labels=None, labels=None, **pod):
+    metadata = {**(moved(annotation) if annotation else {}), "labels": own_labels or {}}
+    world = World().add(replicated("Deployment", "chat", metadata), ours).fault()
+    world.policies = list(policies)
+    return world.pod("a", labels=labels or ({} if label is None else {"fault-scheduling": label}), **pod)
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (world("off", policies=FORCE_ALL), "report"),
+        (world("external-grace"), "report"),
+        (world(""), "report"),
+        (world(own_labels={"fault-scheduling": "off"}), "report"),
+        (world("grace", own_labels={"fault-scheduling": "force"}), "report"),
+        (world(labels={"process-recover-enable": "on"}), "report"),
+        (world(own_labels={"infer.huawei.com/ascend-infer-operator": "true"}), "report"),
+        (world(of=None, policies=FORCE_ALL), "report"),
+        (world("grace", **VOLCANO), "waiting"),
+        (world("force"), "force"),
+        (world("grace", annotation="force"), "grace"),
+        (world(**VOLCANO), "grace"),
+        (world(annotation="force", policies=[{"mode": "grace"}]), "force"),
+        (world(annotation="off", policies=FORCE_ALL), "report"),
+        (world(annotation=None, policies=FORCE_ALL, ours=False), "force"),
+        (world(annotation=None, policies=[{}], ours=False), "report"),
+        (world(annotation=None), "report"),
+        (world("force", ours=False), "ignore"),
+        (world(ours=False, policies=[{"namespaces": ["other"]}]), "ignore"),
+        (world(ours=False, policies=[{"matchLabels": {"a": "b"}}]), "ignore"),
+        (world(labels={"a": "b"}, ours=False, policies=[{"matchLabels": {"a": "b"}}]), "grace"),
+        (world(annotation=None, policies=[{"mode": "force"}, {"mode": "grace"}, {}]), "grace"),
+        (world(annotation=None, policies=[{"mode": "force"}, {"mode": "off"}]), "report"),
+    ],
+)
+def test_the_first_matching_row_holds(case, expected):
+    assert case.verdict() == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "why"),
+    [
+        (world(of=ROLLOUT, policies=FORCE_ALL), "a Rollout runs it"),
+        (
+            world(
+                of=ROLLOUT | {"apiVersion": "apps/v1", "kind": "DaemonSet"},
+                policies=[{"mode": "force", "groupBy": "pod"}],
+            ),
+            "same node",
+        ),
+        (
+            world(of=ROLLOUT | {"apiVersion": "apps/v1", "kind": "Deployment"}, policies=FORCE_ALL),
+            "was not found",
+        ),
+        (world().change("chat", replicas=0), "wants no pods"),
+        (world(policies=[{"groupBy": "pod"}, {"groupBy": "owner"}]), "disagree"),
+    ],
+)
+def test_when_in_doubt_it_only_reports(case, why):
+    assert case.verdict() == "report"
+    assert why in case.decision.findings[0].message
+
+
+def test_a_known_kind_under_an_unknown_owner_is_reported():
+    case = World(policy={"mode": "force"}).fault()
+    case.add(replicated("StatefulSet", "s", {"ownerReferences": [ROLLOUT | {"controller": True}]})).pod(
+        "a", of="s"
+    )
+    assert case.verdict() == "report"
+
+
+def test_a_cron_jobs_pod_is_in_scope_by_its_cron_job():
+    cron = {"apiVersion": "batch/v1", "kind": "CronJob", "name": "c", "uid": "c", "controller": True}
+    case = World().fault().add(manifest("batch/v1", "CronJob", "c"))
+    case.add(manifest("batch/v1", "Job", "j", moved("grace") | {"ownerReferences": [cron]}), ours=False)
+    assert case.pod("a", of="j").verdict() == "grace"
+
+
+@pytest.mark.parametrize(
+    ("grouping", "evicted"), [({"groupBy": "pod"}, ["a"]), ({"groupBy": "owner"}, ["a", "b"])]
+)
+def test_a_policy_says_how_an_unknown_owners_pods_are_grouped(grouping, evicted):
+    case = world(of=ROLLOUT, policies=[{"mode": "grace", "gatherFor": 0, **grouping}]).pod(
+        "b", "n2", of=ROLLOUT
+    )
+    assert case.step() == evicted
+    case.step(60)
+    assert case.move().state == "issued"  # we cannot see the owner, and do not take it for deleted
+
+
+def test_volcano_gets_its_time_from_when_it_could_see_the_fault():
+    case = world("force", **VOLCANO).clusterd()
+    assert case.verdict() == "waiting"
+    case.now += 50
+    assert [case.clusterd(n1=[0]).verdict(after) for after in (0, 29, 1)] == ["waiting", "waiting", "force"]
+
+
+def test_a_pod_that_volcano_moves_in_time_is_left_to_it():
+    case = world("force", **VOLCANO)
+    case.step()
+    assert case.change("a", terminating=True).step(30) == []
+    assert (case.move().state, case.move().reason) == ("dropped", "Volcano moved it first")
+
+
+def test_a_label_taken_off_a_live_job_still_binds_volcano_through_its_pod_group():
+    case = World().fault().add(vcjob("v", moved("force"), replicas=1))
+    case.pod("a", of="v", annotations={"scheduling.k8s.io/group-name": "v-1"}, **VOLCANO)
+    case.pod_groups["ns", "v-1"] = {"fault-scheduling": "grace"}
+    assert case.verdict() == "waiting"
+    assert "Volcano has 30s" in case.move().reason

@@ -1,0 +1,221 @@
+"""A cluster as plain values, for the decision code. Objects go in as the API server would give them."""
+
+import json
+from dataclasses import replace
+
+from reconciler.ascend.clusterd import Aggregate, parse_shard
+from reconciler.ascend.device_info import parse_device_info
+from reconciler.ascend.node_info import parse_node_info
+from reconciler.faults import following
+from reconciler.faults.closing import with_taints
+from reconciler.faults.cluster import Cluster, DisruptionBudget
+from reconciler.faults.decision import decide, with_moves
+from reconciler.faults.nodes import Node
+from reconciler.faults.pods import Pod
+from reconciler.faults.scope import Scope
+from reconciler.faults.workloads import Workload
+from reconciler.spec.kinds import NodePool
+from reconciler.spec.ledger import Ledger
+from reconciler.spec.policies import ChipPolicy, FaultPolicy
+from tests.support import objects
+from tests.support.objects import CHIP
+
+START = 1_800_000_000
+SEPARATE = ("SeparateNPU", "80E3A201")
+
+
+def name_of(chip):
+    return f"Ascend910-{chip}" if isinstance(chip, int) else chip
+
+
+class World:
+    """Nodes n1, n2... of eight chips, a Deployment `chat` of ours, and a loop's ledger."""
+
+    def __init__(self, nodes=2, policy=None, chips=None, pool=None):
+        self.now, self.ledger, self.removed, self._made = START, Ledger(), [], 0
+        self.nodes = {
+            f"n{i}": Node(f"n{i}", {CHIP: 8}, {CHIP: 8, "pods": 110}, chips=frozenset(map(name_of, range(8))))
+            for i in range(1, nodes + 1)
+        }
+        self.faults = {name: {} for name in self.nodes}  # by node and chip: level and code
+        self.reports, self.node_reports, self.pod_groups = {}, {}, {}
+        self.aggregate, self.budgets, self.messages = None, [], []
+        self.pods, self.workloads, self.ours = {}, {}, set()
+        self.policies, self.chip_policy, self.pool = [policy] if policy else [], chips, pool or {}
+        self.add(objects.replicated("Deployment", "chat", objects.moved("grace")))
+
+    def add(self, body, ours=True, **fields):
+        name = body["metadata"]["name"]
+        body = {**body, "metadata": {"namespace": "ns", "uid": name, **body["metadata"]}, **fields}
+        self.workloads[name] = workload = Workload.of(body)
+        self.ours = self.ours | {workload.key} if ours else self.ours - {workload.key}
+        return self
+
+    def pod(
+        self, name, node="n1", chips=(0,), of="chat", labels=None, annotations=None, resources=None, **spec
+    ):
+        """A Ready pod. `of` is a workload's name, an owner reference, or None."""
+        self._made += 1
+        if isinstance(of, str):
+            key = self.workloads[of].key
+            of = {"apiVersion": self.workloads[of].api_version, "kind": key.kind, "name": of, "uid": of}
+        devices = {"huawei.com/AscendReal": ",".join(map(name_of, chips))} if node else {}
+        requests = resources if resources is not None else {CHIP: str(len(chips))} if chips else {}
+        metadata = {
+            "namespace": "ns",
+            "name": name,
+            "uid": f"{name}-{self._made:08}",
+            "creationTimestamp": str(int(self.now)),
+            "labels": labels or {},
+            "annotations": devices | (annotations or {}),
+            "ownerReferences": [of | {"controller": True}] if of else [],
+        }
+        spec = {"nodeName": node, "containers": [{"resources": {"requests": requests}}], **spec}
+        status = {"conditions": [{"type": "Ready", "status": str(bool(node))}]}
+        self.pods[name] = Pod.of({"metadata": metadata, "spec": spec, "status": status})
+        return self
+
+    def change(self, name, **fields):
+        things = self.pods if name in self.pods else self.nodes if name in self.nodes else self.workloads
+        things[name] = replace(things[name], **fields)
+        return self
+
+    def fault(self, node="n1", chip=0, level=SEPARATE[0], code=SEPARATE[1]):
+        """As the plugin would: a report, and a lower allocatable."""
+        self.faults[node][chip] = (level, code)
+        return self._offer(node)
+
+    def heal(self, node="n1", chip=0):
+        self.faults[node].pop(chip, None)
+        return self._offer(node)
+
+    def report(self, node="n1", age=0, switch=None, **lists):
+        """A report that stays as it is: `lists` are the DeviceList's, by suffix."""
+        devices = {f"{CHIP}-{suffix}": value for suffix, value in ({"Unhealthy": ""} | lists).items()}
+        data = objects.report_data(devices=devices, now=self.now - age)
+        self.reports[node] = parse_device_info(
+            data | ({"SwitchInfoCfg": json.dumps(switch)} if switch else {})
+        )
+        return self
+
+    def noded(self, node, status, age=0):
+        self.node_reports[node] = parse_node_info(objects.node_info_data(status, self.now - age))
+        return self
+
+    def clusterd(self, condemned=(), public=(), age=0, **unhealthy):
+        """`public` are a node, a chip, a level and a code each."""
+        entries = {}
+        for node in self.nodes:
+            records = [
+                objects.fault_record(name_of(chip), *rest, "PublicFault")
+                for at, chip, *rest in public
+                if at == node
+            ]
+            lists = {
+                f"{CHIP}-Unhealthy": ",".join(map(name_of, unhealthy.get(node, ()))),
+                f"{CHIP}-Fault": json.dumps(records),
+            }
+            entries[f"mindx-dl-deviceinfo-{node}"] = {"DeviceList": lists, "UpdateTime": self.now - age}
+        nodes = {f"mindx-dl-nodeinfo-{node}": {"NodeStatus": "UnHealthy"} for node in condemned}
+        shards = {"cluster-info-device-0": entries, "cluster-info-node-cm": nodes}
+        self.aggregate = Aggregate.of(
+            parse_shard(name, {name: json.dumps(each)}) for name, each in shards.items()
+        )
+        return self
+
+    def disruption_budget(self, allowed):
+        self.budgets.append(DisruptionBudget("ns", "pdb", {}, allowed))
+        return self
+
+    @property
+    def cluster(self):
+        scope = Scope(
+            frozenset(self.ours),
+            (NodePool.model_validate(objects.pool([f"n[1-{len(self.nodes)}]"], **self.pool)),),
+            tuple(FaultPolicy.model_validate(objects.policy(**spec)) for spec in self.policies),
+            tuple(
+                ChipPolicy.model_validate(objects.chip_policy(**spec)) for spec in [self.chip_policy] if spec
+            ),
+        )
+        reports = {node: self._report(node) for node in self.nodes if node not in self.reports}
+        return Cluster(
+            dict(self.nodes),
+            reports | {node: report for node, report in self.reports.items() if report},
+            self.aggregate,
+            list(self.pods.values()),
+            {each.uid: each for each in self.workloads.values()},
+            {"default": scope},
+            self.node_reports,
+            self.pod_groups,
+            self.budgets,
+            self.messages,
+        )
+
+    def decide(self):
+        return decide(self.cluster, self.ledger, self.now)
+
+    def step(self, after=0):
+        """Lets the loop run until it rests. Gives the names of the pods that it evicted."""
+        self.now += after
+        before = len(self.removed)
+        for _ in range(10):
+            decision = self.decision = self.decide()
+            resting = decision.ledger == self.ledger and not (
+                decision.taints or decision.evict or decision.force
+            )
+            self.ledger = Ledger.model_validate_json(decision.ledger.model_dump_json())
+            if resting:
+                return sorted(self.removed[before:])
+            self.nodes = dict(with_taints(self.cluster, decision.taints).nodes)
+            self.messages = list(decision.ledger.public_faults)
+            moves = {move.uid: move for move in decision.ledger.moves}
+            done = [following.issued(moves[uid], self.now) for uid in decision.evict]
+            for move in done + [following.forced(moves[uid]) for uid in decision.force]:
+                self.ledger = with_moves(self.ledger, [move])
+                self.removed += [move.pod] if move in done else []
+                self.pods.pop(move.pod) if move.forced else self.change(move.pod, terminating=True)
+        raise AssertionError("the loop does not come to rest")
+
+    def replace(self, old, new, node="n2", chips=(0,), **options):
+        self.pods.pop(old, None)
+        return self.pod(new, node, chips, **options)
+
+    def move(self, pod="a"):
+        return [move for move in self.ledger.moves if move.pod == pod][-1]
+
+    def verdict(self, after=0):
+        """What becomes of the first troubled pod, in a word."""
+        if evicted := self.step(after):
+            return self.move(evicted[0]).mode
+        staying = any(stay.until is None for stay in self.ledger.stays)
+        return next((move.state for move in self.ledger.open_moves), "report" if staying else "ignore")
+
+    @property
+    def isolated(self):
+        return {each.place: means for each, means in self.decision.enforced.items()}
+
+    @property
+    def tainted(self):
+        return {name for name, node in self.nodes.items() if node.taints}
+
+    @property
+    def rules(self):
+        return [finding.rule for finding in self.decision.findings]
+
+    def _listed(self, node):
+        return [
+            chip
+            for chip, (level, _) in self.faults[node].items()
+            if level not in ("SubHealthFault", "NotHandleFault")
+        ]
+
+    def _offer(self, node):
+        return self.change(node, allocatable={CHIP: 8 - len(self._listed(node)), "pods": 110})
+
+    def _report(self, node):
+        records = [objects.fault_record(name_of(chip), *fault) for chip, fault in self.faults[node].items()]
+        devices = {
+            f"{CHIP}-Unhealthy": ",".join(map(name_of, self._listed(node))),
+            f"{CHIP}-Fault": json.dumps(records),
+        }
+        return parse_device_info(objects.report_data(devices=devices, now=self.now))
