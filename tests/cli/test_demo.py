@@ -1,13 +1,13 @@
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
+from functools import partial
 
 import pytest
 
-from reconciler.cli.demo import stage
+from reconciler.cli.demo import stage, story
+from reconciler.sandbox.settings import Part, Settings
 from tests.support.processes import processes_in
 from tests.support.repo import CHECKOUT
 
@@ -44,14 +44,10 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(bin_dir, tmp_path, scra
     assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])
 
 
-def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, tmp_path, scratch, monkeypatch):
-    programs = tmp_path / "bin"
-    shutil.copytree(bin_dir, programs, copy_function=lambda source, link: Path(link).symlink_to(source))
-    (programs / "kube-scheduler").unlink()
-    (programs / "kube-scheduler").write_text("#!/bin/sh\nexec sleep 600\n")
-    (programs / "kube-scheduler").chmod(0o755)
+def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeypatch):
+    monkeypatch.setattr(story, "Settings", partial(Settings, without={Part.VOLCANO}))
     monkeypatch.setattr(stage, "_PATIENCE", 2)
 
-    result = cli("demo", "--bin-dir", programs).expect(2)
+    result = cli("demo", "--bin-dir", bin_dir).expect(2)
     assert "in vain until 7 replicas are Ready" in result.err
     assert processes_in(scratch) == []

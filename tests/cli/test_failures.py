@@ -115,7 +115,14 @@ def test_a_denied_object_is_named_once_and_never_taken_for_absent(cli, cluster, 
 def test_json_has_its_shape_on_failure_too(cli, repo, command):
     result = cli.json(command, repo.path / "nope").expect(2).json
     [finding] = result.pop("findings")
-    assert result == {"version": 1, "revision": None, "uncommitted": False, "changes": [], "moves": []}
+    assert result == {
+        "version": 1,
+        "revision": None,
+        "uncommitted": False,
+        "changes": [],
+        "moves": [],
+        "isolations": [],
+    }
     assert finding.keys() == {"severity", "rule", "message", "source"}
 
 

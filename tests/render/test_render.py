@@ -43,7 +43,7 @@ def test_an_npujob_becomes_a_deployment(render):
                 },
                 "spec": {
                     "schedulerName": "volcano",
-                    "nodeSelector": {"npu-reconciler.dev/pool": "a2"},
+                    "nodeSelector": {"npu-reconciler.dev/pool": "a2", "accelerator-type": "module-910b-8"},
                     "containers": [
                         {
                             "name": "chat",
@@ -76,7 +76,11 @@ def test_a_template_is_kept_and_its_first_container_gets_the_chips(render):
     [deployment] = render(JOB + f"  chips: 2\n  template: {{spec: {{{spec}}}}}")
     pod = deployment["spec"]["template"]["spec"]
     assert [each["resources"]["limits"] for each in pod["containers"]] == [{"cpu": 4, CHIP: 2}, {"cpu": 4}]
-    assert pod["nodeSelector"] == {"a": "b", "npu-reconciler.dev/pool": "a2"}
+    assert pod["nodeSelector"] == {
+        "a": "b",
+        "npu-reconciler.dev/pool": "a2",
+        "accelerator-type": "module-910b-8",
+    }
 
 
 def test_namespaces_follow_scope(render, repo):

@@ -106,8 +106,10 @@ class Kubelet:
         if hardware.machine.split is Split.DYNAMIC:  # a vNPU is cut from one chip
             return next((parts[:number] for parts in free if len(parts) >= number), [])
         names = wire.split(annotations_of(pod).get(hardware.resource, ""))
-        chosen = [(chip, 0) for chip in hardware.chips if hardware.name(chip) in names and (chip, 0) not in taken]
-        # The plugin obeys Volcano, even onto a bad chip. Only another scheduler's pod can have got there first.
+        chosen = [
+            (chip, 0) for chip in hardware.chips if hardware.name(chip) in names and (chip, 0) not in taken
+        ]
+        # The plugin obeys Volcano, even onto a bad chip, unless another scheduler's pod got there first.
         if len(chosen) == number and not hardware.machine.split:
             return chosen
         return [unit for parts in free for unit in parts][:number]
