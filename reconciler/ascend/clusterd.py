@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -46,14 +47,12 @@ def parse_shard(name: str, data: Mapping[str, str]) -> Aggregate | None:
         if prefix in _NODES:
             condemned = (key for key, entry in entries if entry["NodeStatus"] == node_info.UNHEALTHY)
             return Aggregate(condemned=frozenset(key.removeprefix(_NODES[prefix]) for key in condemned))
-        return Aggregate(
-            {
-                key.removeprefix(device_info.NAME_PREFIX): device_info.read_device_list(
-                    entry["DeviceList"], float(entry.get("UpdateTime") or 0)
-                )
-                for key, entry in entries
-            }
-        )
+        devices = {}
+        for key, entry in entries:
+            with suppress(*MALFORMED):  # one node's entry must not hide a thousand others
+                info = device_info.read_device_list(entry["DeviceList"], float(entry.get("UpdateTime") or 0))
+                devices[key.removeprefix(device_info.NAME_PREFIX)] = info
+        return Aggregate(devices)
     except MALFORMED:
         return Aggregate()
 

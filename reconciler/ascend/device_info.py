@@ -9,7 +9,7 @@ from reconciler.ascend import levels
 from reconciler.ascend.chips import chip_of, split_names
 from reconciler.ascend.labels import RESOURCE_PREFIX
 from reconciler.ascend.node_info import NodeInfo, parse_switch_info
-from reconciler.ascend.wire import MALFORMED, check_code
+from reconciler.ascend.wire import MALFORMED, check_code, word
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
@@ -95,7 +95,7 @@ def _chips(names: str) -> frozenset[str]:
 
 def _alarms(record: Mapping[str, Any]) -> Iterator[Alarm]:
     chip, category = chip_of(record["npu_name"]), str(record.get("fault_type") or "")
-    worst = str(record.get("fault_handling") or record.get("fault_level") or "")
+    worst = word(record.get("fault_handling") or record.get("fault_level") or "")
     if chip is None or worst in levels.NO_FAULT:
         return
     details = record.get("fault_time_and_level_map") or {}
@@ -103,7 +103,9 @@ def _alarms(record: Mapping[str, Any]) -> Iterator[Alarm]:
     for code in split_names(record.get("fault_code") or ""):
         detail = details.get(code) or {}
         raised = float(detail.get("fault_time") or 0) / (1 if category == PUBLIC else 1000)
-        alarms.append(Alarm(chip, str(detail.get("fault_level") or worst), code, category, raised or None))
+        alarms.append(
+            Alarm(chip, word(detail.get("fault_level") or worst), word(code), category, raised or None)
+        )
     alarms.sort(key=lambda alarm: -levels.severity(alarm.level))
     if not alarms or worst == levels.MANUALLY_SEPARATE:
         yield Alarm(chip, worst, "", category)

@@ -7,6 +7,8 @@ VOLCANO = "volcano"
 ACCELERATOR = "accelerator"
 ACCELERATOR_TYPE = "accelerator-type"
 SERVER_USAGE = "server-usage"
+MANAGEMENT = {"masterselector": "dls-master-node"}
+SERVER_TYPE = "servertype"
 WORKER = {"workerselector": "dls-worker-node"}
 DUO_CARD = {"infer-card-type": "card-300i-duo"}  # set by the plugin
 CHIP_INVENTORY = "baseDeviceInfos"  # an annotation
@@ -22,7 +24,17 @@ REAL_DEVICES = "huawei.com/AscendReal"
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
 POD_GROUP = "scheduling.k8s.io/group-name"
 RETRY_TIMES = "fault-retry-times"
+POD_RESCHEDULING = "pod-rescheduling"
+SCHEDULE_POLICY = "huawei.com/schedule_policy"
+SP_BLOCK = "sp-block"
+STRATEGY_310 = "npu-310-strategy"
+DUO, DISTRIBUTED = "duo", "distributed"
+VNPU_LEVEL, VNPU_DVPP = "vnpu-level", "vnpu-dvpp"
+DEPLOY_NAME = "deploy-name"
+FRAMEWORK = "framework"
+SCALING_RULE, SCALING_GROUP, JOB_ID = "mind-cluster/scaling-rule", "mind-cluster/group-name", "jobID"
 ACJOB_VERSION = "version"  # how many restarts its job had had when the pod was made
+VCJOB_VERSION = "volcano.sh/job-version"
 SEPARATE_POD = {"fault-type": "Separate"}  # ClusterD's verdict on a combination of faults
 
 # Label, value, and the component that then recovers the pod itself.
@@ -30,3 +42,44 @@ SELF_RECOVERY = (
     ("process-recover-enable", "on", "ClusterD"),
     ("infer.huawei.com/ascend-infer-operator", "true", "the Infer Operator"),
 )
+
+# A job's PodGroup copies these when it is made, and never again.
+SCHEDULING_LABELS = frozenset(
+    {
+        FAULT_SCHEDULING,
+        RING_CONTROLLER,
+        RETRY_TIMES,
+        POD_RESCHEDULING,
+        STRATEGY_310,
+        DUO,
+        DISTRIBUTED,
+        VNPU_LEVEL,
+        VNPU_DVPP,
+        FRAMEWORK,
+        SCALING_RULE,
+        SCALING_GROUP,
+        JOB_ID,
+        SELF_RECOVERY[0][0],
+        "subHealthyStrategy",
+        "elastic-scheduling",
+        "tor-affinity",
+    }
+)
+SCHEDULING_ANNOTATIONS = frozenset(
+    {
+        MIN_AVAILABLE,
+        RECOVER_POLICY_PATH,
+        SCHEDULE_POLICY,
+        SP_BLOCK,
+        "sp-fit",
+        "recover-strategy",
+        "wait-reschedule-timeout",
+    }
+)
+
+# In pods.
+VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
+NPU_CORE = RESOURCE_PREFIX + "npu-core"
+ACJOB_CONTAINER, ACJOB_WORKER = "ascend", "Worker"
+ACJOB_LEADERS = {"pytorch": "Master", "mindspore": "Scheduler", "tensorflow": "Chief"}
+MOST_REPLICAS = 20_000

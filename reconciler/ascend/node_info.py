@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from reconciler.ascend.wire import MALFORMED, check_code
+from reconciler.ascend.wire import MALFORMED, check_code, word
 
 NAMESPACE = "mindx-dl"
 NAME_PREFIX = "mindx-dl-nodeinfo-"
@@ -65,4 +65,4 @@ def _switch_code(entry: str) -> Any:
 def _node_info(status: str, codes: list[Any], updated: float | None = None) -> NodeInfo:
     if status not in STATUSES:
         raise ValueError(status)
-    return NodeInfo(status, tuple(sorted(set(map(str, codes)))), updated)
+    return NodeInfo(status, tuple(sorted(set(map(word, codes)))), updated)

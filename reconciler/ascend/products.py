@@ -1,34 +1,63 @@
 """The servers and cards that a NodePool can name."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from reconciler.ascend import labels
+
+Family = Literal["310", "310P", "910", "A2", "A3"]
+CHIP_TYPES = ("Ascend910", "Ascend310P", "Ascend310")
 
 
 @dataclass(frozen=True)
 class Product:
-    chip_type: str
-    chips_per_node: int | None  # None for cards: it depends on how many the server holds
-    ring_controller: str
-    extra_labels: Mapping[str, str]
+    family: Family
+    chips_per_node: int | None = None  # None for cards: it depends on how many the server holds
+    accelerator_type: str = ""
+    inference: bool = False
+    duo: bool = False
+
+    @property
+    def chip_type(self) -> str:
+        return f"Ascend{self.family}" if self.family in ("310", "310P") else "Ascend910"
 
     @property
     def resource(self) -> str:
         return labels.RESOURCE_PREFIX + self.chip_type
 
     @property
+    def ring_controller(self) -> str:
+        return "ascend-910b" if self.family in ("A2", "A3") else f"ascend-{self.family}"
+
+    @property
     def node_labels(self) -> dict[str, str]:
-        return {**labels.WORKER, labels.ACCELERATOR: f"huawei-{self.chip_type}", **self.extra_labels}
+        extra = {labels.ACCELERATOR_TYPE: self.accelerator_type} if self.accelerator_type else {}
+        extra |= {labels.SERVER_USAGE: "infer"} if self.inference and self.family == "A2" else {}
+        return {**labels.WORKER, labels.ACCELERATOR: f"huawei-{self.chip_type}", **extra}
+
+    @property
+    def splits_dynamically(self) -> bool:
+        return self.family in ("310P", "A2") and not self.duo
+
+    @property
+    def has_rank_table(self) -> bool:
+        return self.chip_type == "Ascend910" or self.duo
 
 
 PRODUCTS = {
-    "atlas-300i": Product("Ascend310", None, "ascend-310", {}),
-    "atlas-300i-duo": Product("Ascend310P", None, "ascend-310P", {}),
-    "atlas-800i-a2": Product(
-        "Ascend910",
-        8,
-        "ascend-910b",
-        {labels.ACCELERATOR_TYPE: "module-910b-8", labels.SERVER_USAGE: "infer"},
-    ),
+    "atlas-300i": Product("310", inference=True),
+    "atlas-300i-pro": Product("310P", inference=True),
+    "atlas-300v": Product("310P", inference=True),
+    "atlas-300v-pro": Product("310P", inference=True),
+    "atlas-300i-duo": Product("310P", inference=True, duo=True),
+    "atlas-800": Product("910", 8, "module"),
+    "atlas-800-half": Product("910", 4, "half"),
+    "atlas-300t": Product("910", None, "card"),
+    "atlas-800t-a2": Product("A2", 8, "module-910b-8"),
+    "atlas-800i-a2": Product("A2", 8, "module-910b-8", inference=True),
+    "a200i-a2-box": Product("A2", 8, "module-910b-8", inference=True),
+    "atlas-200t-a2-box16": Product("A2", 16, "module-910b-16"),
+    "atlas-800t-a3": Product("A3", 16, "module-a3-16"),
+    "atlas-800i-a3": Product("A3", 16, "module-a3-16", inference=True),
+    "atlas-900-a3": Product("A3", 16, "module-a3-16-super-pod"),
 }

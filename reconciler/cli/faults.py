@@ -58,7 +58,7 @@ def release(
     context: o.Context = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
-    """Lift a hold, an escalation or ManuallySeparateNPU. Exits 1 if the chip stays isolated."""
+    """Lift a hold, an escalation or ManuallySeparateNPU. Exits 1 if the chip stays out of use."""
     with terminal.reporting_failure(output):
         from reconciler.controller import orders
 
@@ -68,7 +68,7 @@ def release(
             told.order_json(order),
             told.release_text(order),
             order.findings,
-            different=bool(order.isolations),
+            different=bool(order.isolations or order.standing_faults),
         )
 
 

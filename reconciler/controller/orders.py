@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from reconciler.ascend.chips import chip_id
@@ -23,20 +24,27 @@ from reconciler.spec.ledger import Ledger
 
 
 class _Target(NamedTuple):
-    node: str
+    machine: Machine
     chip: str
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.machine.name, self.chip
 
 
 async def hold(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
     target = await _find(client, node, chip)
-    before, _ = await _order(client, lambda ledger: orders.hold(ledger, *target, reason, time.time()))
+    before, _ = await _order(client, lambda ledger: orders.hold(ledger, *target.place, reason, time.time()))
     return await _enforce(client, target, before, [])
 
 
 async def release(client: Client, node: str, chip: str) -> ChipOrder:
     target = await _find(client, node, chip)
-    latches = await nodes.unlatch(client, *target)
-    before, after = await _order(client, lambda ledger: orders.release(ledger, *target, time.time()))
+    latches, health = await nodes.unlatch(client, *target.place), target.machine.health
+    unheard = health.state != "monitored" or bool(health.doubts)
+    before, after = await _order(
+        client, lambda ledger: orders.release(ledger, *target.place, time.time(), unheard=unheard)
+    )
     lifted = [each.cause for each in before.isolated if each not in after.isolated]
     return await _enforce(client, target, before, [*lifted, *latches])
 
@@ -70,10 +78,10 @@ async def _enforce(client: Client, target: _Target, before: Ledger, lifted: list
             decision = decide_isolation(cluster, ledger, time.time())
             findings = await Mover(writer, slot).carry_out(cluster, decision)
             findings += await events.publish(client, news(before, decision.ledger))
-    machine = next(each for each in await _machines(client) if each.name == target.node)
-    return ChipOrder(
-        machine, next(each for each in machine.chips if each.name == target.chip), lifted, looping, findings
-    )
+    gone = replace(target.machine, isolations=())
+    machine = next((each for each in await _machines(client) if each.name == gone.name), gone)
+    chip = next(each for each in (*machine.chips, *gone.chips) if each.name == target.chip)
+    return ChipOrder(machine, chip, lifted, looping, findings)
 
 
 async def _find(client: Client, node: str, chip: str) -> _Target:
@@ -82,7 +90,7 @@ async def _find(client: Client, node: str, chip: str) -> _Target:
         raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, machines)}")
     names = [each.name for each in machines[node].chips]
     if name := next((name for name in names if chip in (name, str(chip_id(name)))), None):
-        return _Target(node, name)
+        return _Target(machines[node], name)
     has = f"use one of {', '.join(str(chip_id(name)) for name in names)}" if names else "it has none"
     raise Failure("usage", f"{node} has no chip {chip}; {has}")
 

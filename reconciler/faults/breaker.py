@@ -1,30 +1,27 @@
 """When much of the fleet looks faulty at once, a report or a rollout is likelier to blame than the chips."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from reconciler.faults.cluster import Cluster
+from reconciler.faults.episodes import current
+from reconciler.faults.escalation import escalations
+from reconciler.faults.health import Healths
 from reconciler.faults.nodes import chip_names
-from reconciler.spec.ledger import Episode, Trip
+from reconciler.spec.ledger import Ledger, Trip
 from reconciler.spec.values import format_duration
 
 _FEWEST_NODES = 3  # a share of a small fleet is less than bad luck
 
 
-def trip(cluster: Cluster, episodes: Iterable[Episode], now: float) -> Trip | None:
-    """`episodes` are the current ones."""
+def trip(cluster: Cluster, healths: Healths, ledger: Ledger, now: float) -> Trip | None:
     brakes = cluster.brakes
     faulty: dict[str, set[str]] = defaultdict(set)
     recent = set()
-    for episode in episodes:
-        if (
-            episode.counts_from is not None
-            and not episode.acknowledged
-            and brakes.takes_capacity(episode.fault)
-        ):
-            faulty[episode.node].add(episode.fault.chip)
-            if now - episode.counts_from <= brakes.window:
-                recent.add(episode.node)
+    for node, chip, since in _losses(cluster, healths, ledger, now):
+        if node in cluster.nodes and node not in cluster.maintained:
+            faulty[node].add(chip)
+            recent |= {node} if now - since <= brakes.window else set()
     if len(faulty) < 2:  # one node is one fault, however much of the fleet it is
         return None
     sizes = {name: len(chip_names(node, cluster.pool_of(name))) for name, node in cluster.nodes.items()}
@@ -39,6 +36,24 @@ def trip(cluster: Cluster, episodes: Iterable[Episode], now: float) -> Trip | No
     ):
         return Trip(at=now, reason=f"{chips} of {sum(sizes.values())} chips look faulty")
     return None
+
+
+def _losses(
+    cluster: Cluster, healths: Healths, ledger: Ledger, now: float
+) -> Iterator[tuple[str, str, float]]:
+    """The node, the chip (none for all) and the start of each thing that takes capacity, or is about to."""
+    counted = [each for each in ledger.episodes if each.counts_from is not None and not each.acknowledged]
+    for episode in current(healths, counted):
+        if cluster.brakes.takes_capacity(episode.fault):
+            yield episode.node, episode.fault.chip, episode.counts_from or 0
+    # A fault that is harmless in itself can escalate, and a taint closes the whole node.
+    places = {(each.node, each.fault.chip) for each in counted}
+    due = escalations(cluster, healths, ledger.episodes, now)
+    for each in {
+        each.identity: each for each in (*due, *ledger.isolated) if each.cause == "escalation"
+    }.values():
+        if (each.node, each.chip) in places:
+            yield each.node, each.chip if cluster.chip_rules.sender else "", each.since
 
 
 def _limit(share: int | str, total: int, floor: int) -> float:

@@ -1,7 +1,7 @@
 """How many moves may be under way at once. A wave is one move."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from reconciler.faults.waves import Wave
 from reconciler.spec.findings import count
@@ -9,12 +9,13 @@ from reconciler.spec.ledger import Move
 
 
 class Budgets:
-    def __init__(self, max_moves: int, open_moves: Iterable[Move]) -> None:
+    def __init__(self, max_moves: int, open_moves: Sequence[Move]) -> None:
         self._max_moves = max_moves
         self._waves: set[str] = set()
         self._moving: dict[str, set[str]] = defaultdict(set)  # by workload UID
         self._stalled: dict[str, set[str]] = defaultdict(set)
         self._failing: dict[str, set[str]] = defaultdict(set)
+        self._lingering = {move.wave for move in open_moves if move.lingering}
         for move in open_moves:
             if move.stalled:
                 self._stalled[move.workload_uid].add(move.wave)
@@ -24,14 +25,17 @@ class Budgets:
                 self._failing[move.workload_uid].add(move.wave)
 
     def take(self, move: Move) -> None:
-        self._waves.add(move.wave)
-        self._moving[move.workload_uid].add(move.wave)
+        if not move.stranded:  # it is down already
+            self._waves |= {move.wave} - self._lingering
+            self._moving[move.workload_uid].add(move.wave)
 
     def failing(self, wave: Wave) -> int:
         """How many of its workload's replacements have had their time, and are not Ready."""
         return len(self._failing[wave.mandate.workload.uid])
 
     def exhausted(self, wave: Wave) -> str | None:
+        if wave.stranded:
+            return None
         for mandate in {mandate.workload.uid: mandate for _, mandate in wave.members}.values():
             uid, limit = mandate.workload.uid, mandate.terms.max_moves_per_workload
             busy = len(self._moving[uid])

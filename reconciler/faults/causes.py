@@ -1,7 +1,7 @@
 """Why a pod should leave its place."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
@@ -65,6 +65,8 @@ def _case(cluster: Cluster, pod: Pod, healths: Healths, isolations: Iterable[Iso
     if not (faults or held or maintenance) or (owner := decide_owner(cluster, pod)) is None:
         return None
     cause = _fault_cause(faults) or _held_cause(held) or _degraded_cause(pod, faults, owner.terms)
+    if pod.terminating:
+        return _stranded(pod, cause, owner) if cause and cause.kind == "lost" else None
     if cause is None and maintenance:
         cause = Cause("maintenance", (), "maintenance", maintenance)
     if cause:
@@ -79,6 +81,15 @@ _SPARED = {
     "pre-separated": f"{PRE_SEPARATE} lets the current job finish",
     "resetting": "the chip has no fault of its own, and is only being reset with its neighbours",
 }
+
+
+def _stranded(pod: Pod, cause: Cause, owner: Mandate | HandsOff) -> Case:
+    """Whoever evicted it has seen to its group, whose pods may be the replacements by now."""
+    if isinstance(owner, Mandate):
+        owner = replace(
+            owner, group=None, volcano_first=False, mode="grace" if owner.volcano_first else owner.mode
+        )
+    return Case(pod, cause, owner)
 
 
 def _is_vacated_too(cluster: Cluster, pod: Pod) -> bool:

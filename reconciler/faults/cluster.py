@@ -17,7 +17,7 @@ from reconciler.faults.terms import Brakes, ChipRules
 from reconciler.faults.workloads import Workload
 from reconciler.spec.kinds import NodePool
 from reconciler.spec.ledger import PublicFault
-from reconciler.spec.objects import Json, Key, dig
+from reconciler.spec.objects import LEADER_WORKER_SET, REPLICA_SET, Json, Key, dig
 
 
 class DisruptionBudget(NamedTuple):
@@ -86,10 +86,10 @@ class Cluster:
         if pod.owner is None:
             return None
         if name := pod.labels.get(kinds.LWS_NAME):
-            key = Key(*kinds.LEADER_WORKER_SET, pod.namespace, name)
+            key = Key(*LEADER_WORKER_SET, pod.namespace, name)
             return self._leader_worker_sets.get(key) or Workload(key, str(key), observed=False)
         workload = self._look_up(pod.owner)
-        if workload.key.group_kind == kinds.REPLICA_SET and workload.owner:
+        if workload.key.group_kind == REPLICA_SET and workload.owner:
             return self._look_up(workload.owner)
         return workload
 
@@ -101,9 +101,7 @@ class Cluster:
     @cached_property
     def _leader_worker_sets(self) -> Mapping[Key, Workload]:
         return {
-            each.key: each
-            for each in self.workloads.values()
-            if each.key.group_kind == kinds.LEADER_WORKER_SET
+            each.key: each for each in self.workloads.values() if each.key.group_kind == LEADER_WORKER_SET
         }
 
     @cached_property

@@ -7,7 +7,7 @@ from reconciler.faults import breaker, closing
 from reconciler.faults.causes import Case, cases
 from reconciler.faults.closing import Taints
 from reconciler.faults.cluster import Cluster
-from reconciler.faults.episodes import current, follow_episodes
+from reconciler.faults.episodes import follow_episodes
 from reconciler.faults.following import Follower
 from reconciler.faults.health import Healths, assess
 from reconciler.faults.isolation import Isolator
@@ -40,7 +40,9 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, resting: Collection[str
     ledger, healths = decision.ledger, decision.healths
     follower = Follower(cluster, healths, ledger.moves, now)
     follower.run()
-    scheduler = Scheduler(cluster, healths, ledger, follower.moves, decision.closed_nodes, resting, now)
+    scheduler = Scheduler(
+        cluster, healths, ledger, follower.moves, decision.closed_nodes, resting, follower.unreplaced, now
+    )
     found = list(
         gather(
             cluster,
@@ -63,7 +65,7 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
     healths = assess(cluster, ledger, now)
     episodes = follow_episodes(cluster, healths, ledger.episodes, now)
     trip = (
-        (ledger.breaker or breaker.trip(cluster, current(healths, episodes), now))
+        (ledger.breaker or breaker.trip(cluster, healths, ledger.but(episodes=episodes), now))
         if cluster.brakes.breaker
         else None
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.health import Healths
+from reconciler.faults.terms import ChipRules
 from reconciler.spec.ledger import Episode
 from reconciler.spec.policies import MOST_TIMES
 
@@ -29,7 +30,7 @@ def follow_episodes(
         episodes.append(episode)
     for (node, _), fault in sorted(shown.items()):
         episodes.append(_counted(cluster, Episode(node=node, fault=fault, began_at=now), now))
-    return _bounded(episodes)
+    return _bounded(episodes, cluster.chip_rules)
 
 
 def current(healths: Healths, episodes: Iterable[Episode]) -> list[Episode]:
@@ -48,13 +49,15 @@ def _counted(cluster: Cluster, episode: Episode, now: float) -> Episode:
     return episode.but(counts_from=now)
 
 
-def _bounded(episodes: Sequence[Episode]) -> tuple[Episode, ...]:
-    kept, per_chip = [], Counter[tuple[str, str]]()
+def _bounded(episodes: Sequence[Episode], rules: ChipRules) -> tuple[Episode, ...]:
+    """Faults that no escalation counts have an allowance of their own, and push out none that one does."""
+    kept, tally = [], Counter[object]()
     for episode in reversed(episodes):
-        place = (episode.node, episode.fault.chip)
+        counts = episode.fault.effect == "unhealthy" or rules.names(episode.fault.code)
+        place, share = (episode.node, episode.fault.chip, counts), 1 if counts else 10
         if episode.ended_at is None:
             kept.append(episode)
-        elif per_chip[place] < _PER_CHIP and len(kept) < HISTORY:
-            per_chip[place] += 1
+        elif tally[place] < _PER_CHIP // share and tally[counts] < HISTORY // share:
+            tally.update((place, counts))
             kept.append(episode)
     return tuple(reversed(kept))

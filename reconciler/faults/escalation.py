@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from reconciler.faults.cluster import Cluster
 from reconciler.faults.health import Health, Healths
 from reconciler.faults.terms import ChipRules
 from reconciler.spec.findings import count
@@ -15,8 +16,9 @@ _DEGRADING = ("unhealthy", "pre-separated", "sub-health", "network")
 
 
 def escalations(
-    rules: ChipRules, healths: Healths, episodes: Iterable[Episode], now: float
+    cluster: Cluster, healths: Healths, episodes: Iterable[Episode], now: float
 ) -> Iterator[Isolation]:
+    rules = cluster.chip_rules
     by_chip: dict[tuple[str, str], list[Episode]] = defaultdict(list)
     for episode in episodes if rules.escalations else ():
         if (
@@ -24,6 +26,7 @@ def escalations(
             and episode.counts_from is not None
             and not episode.forgiven
             and episode.node in healths
+            and episode.node not in cluster.maintained
         ):
             by_chip[episode.node, episode.fault.chip].append(episode)
     for (node, chip), history in by_chip.items():
@@ -46,7 +49,7 @@ def serve(isolation: Isolation, health: Health | None, rules: ChipRules, now: fl
     trusted = health is not None and health.state == "monitored" and not health.doubts
     faults = health.of_chips([isolation.chip]) if health else []
     if not trusted or any(
-        each.effect not in ("latched", "notice") or _is_named(rules, each.code) for each in faults
+        each.effect not in ("latched", "notice") or rules.names(each.code) for each in faults
     ):
         return isolation.but(clean_since=None)
     clean_since = now if isolation.clean_since is None else isolation.clean_since
@@ -62,10 +65,6 @@ def forgive(episodes: Iterable[Episode], node: str, chip: str) -> tuple[Episode,
     return tuple(
         each.but(forgiven=True) if (each.node, each.fault.chip) == (node, chip) else each for each in episodes
     )
-
-
-def _is_named(rules: ChipRules, code: str) -> bool:
-    return any(code in (rule.codes or ()) for rule, _ in rules.escalations)
 
 
 def _broken(rule: Escalation, history: Sequence[Episode], health: Health, now: float) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconciler.ascend.chips import chip_id
-from reconciler.faults import workloads as kinds
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import Decision
 from reconciler.faults.ownership import HandsOff, decide_owner
 from reconciler.faults.pods import Pod
 from reconciler.spec.findings import Failure, count, suggestion
 from reconciler.spec.ledger import Episode, Isolation, Move, Stay
+from reconciler.spec.objects import VCJOB
 from reconciler.spec.values import format_duration
 
 _ALIASES = {"po": "pod", "no": "node", "deploy": "deployment", "sts": "statefulset", "rs": "replicaset"}
@@ -108,7 +108,7 @@ def _resolve(text: str, namespace: str | None, known: set[_Target]) -> _Target:
 
 def _workload_target(api_version: str, workload: str, namespace: str) -> _Target:
     kind, name = workload.split("/", 1)
-    return _Target("vcjob" if api_version.startswith(kinds.VCJOB[0]) else kind.lower(), namespace, name)
+    return _Target("vcjob" if api_version.startswith(VCJOB[0]) else kind.lower(), namespace, name)
 
 
 def _targets_of_pod(cluster: Cluster, pod: Pod) -> set[_Target]:
@@ -140,7 +140,8 @@ def _node_state(cluster: Cluster, decision: Decision, node: str) -> str:
 
 
 def _subject(record: Move | Stay) -> str:
-    return f"Pod {record.namespace}/{record.pod} on {record.node} {', '.join(record.chips)}".rstrip()
+    place = f"on {record.node} {', '.join(record.chips)}".rstrip() if record.node else "with no node"
+    return f"Pod {record.namespace}/{record.pod} {place}"
 
 
 def _move_chain(move: Move) -> Chain:

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import Decision
 from reconciler.faults.health import Health
-from reconciler.faults.nodes import chip_names
+from reconciler.faults.nodes import Node, chip_names
 from reconciler.faults.pods import Pod
 from reconciler.spec.ledger import Effect, Fault, Isolation, Means
 
@@ -44,8 +44,9 @@ def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
     for isolation, means in decision.enforced.items():
         isolations[isolation.node].append((isolation, means))
     machines = []
-    for name, node in sorted(cluster.nodes.items()):
-        health, pool = decision.healths[name], cluster.pool_of(name)
+    for name in sorted({*cluster.nodes, *isolations}):  # an isolation outlasts its Node, which may rejoin
+        node, pool = cluster.nodes.get(name) or Node(name, {}, {}), cluster.pool_of(name)
+        health = decision.healths.get(name) or Health("not monitored", "it is no longer in the cluster")
         tenants: dict[str, list[Tenant]] = defaultdict(list)
         for pod in cluster.pods_on(name):
             workload = cluster.workload_of(pod)

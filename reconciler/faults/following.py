@@ -38,6 +38,7 @@ class Follower:
     def __init__(self, cluster: Cluster, healths: Healths, moves: Iterable[Move], now: float) -> None:
         self.moves = {move.uid: move for move in moves}
         self.overstayed: list[str] = []
+        self.unreplaced: set[str] = set()
         self._cluster = cluster
         self._healths = healths
         self._now = now
@@ -47,7 +48,7 @@ class Follower:
     def run(self) -> None:
         for uid, move in self.moves.items():
             pod = self._cluster.pod_by_uid.get(uid)
-            if move.wave and not move.closed and move.issued_at is None and (pod is None or pod.terminating):
+            if move.issued_at is None and not move.closed and self._was_sent(move):
                 move = issued(move, self._now)  # we stopped between the eviction and its record
             if move.issued_at is not None and not move.settled:
                 if move.gone_at is None and (pod is None or move.forced):
@@ -60,9 +61,29 @@ class Follower:
                 ):
                     self.overstayed.append(uid)
                 if not move.closed:
-                    move = self._confirm_group(move) if move.group else self._confirm(move)
+                    move = self._follow(move)
                     self._taken.add(move.replacement_uid)
             self.moves[uid] = move
+
+    def _was_sent(self, move: Move) -> bool:
+        """A wave's other pods go only after its first, so alone they have left by other means."""
+        pods = (self._cluster.pod_by_uid.get(uid) for uid in (move.uid, move.wave))
+        return bool(move.wave) and all(pod is None or (pod.terminating and not move.stranded) for pod in pods)
+
+    def _follow(self, move: Move) -> Move:
+        if move.stranded and move.gone_at is None:
+            return move.but(reason=f"already evicted; it is forced after {format_duration(move.force_after)}")
+        if move.stranded:
+            return closed(move, "done", "it was stuck terminating on its lost node, and has gone", self._now)
+        node = self._cluster.nodes.get(move.node)
+        if (
+            move.gone_at is None
+            and node
+            and not node.ready
+            and self._now - (move.issued_at or 0) >= move.place_within
+        ):
+            move = move.but(lingering=True)
+        return self._confirm_group(move) if move.group else self._confirm(move)
 
     def _confirm(self, move: Move) -> Move:
         replicas = self._peers(move)
@@ -76,7 +97,7 @@ class Follower:
             return closed(move, "dropped", f"its replacement {pod.name} is faulted too", self._now, pod)
         if move.watched and (workload is None or sum(map(self._is_sound, replicas)) >= workload.replicas):
             return closed(move, "done", "its workload needs no replacement", self._now)
-        return self._pending(move, newcomers[0] if newcomers else None)
+        return self._pending(move, newcomers[0] if newcomers else None, complete=bool(newcomers))
 
     def _confirm_group(self, move: Move) -> Move:
         """A group has arrived when all of it is new, and Ready."""
@@ -96,12 +117,12 @@ class Follower:
             return closed(move, "dropped", f"the new {pod.name} of its group is faulted too", self._now)
         size = workload.replicas if workload and not move.group.labels else move.group.size
         if laggard or len(newcomers) < size:
-            return self._pending(move, laggard)
+            return self._pending(move, laggard, complete=len(newcomers) >= size)
         free = [pod for pod in newcomers if pod.uid not in self._taken] or newcomers
         pod = next((pod for pod in free if pod.name == move.pod), free[0])
         return closed(move, "done", self._arrival(pod), self._now, pod)
 
-    def _pending(self, move: Move, newcomer: Pod | None) -> Move:
+    def _pending(self, move: Move, newcomer: Pod | None, *, complete: bool) -> Move:
         placed = newcomer is not None and bool(newcomer.node)
         if newcomer:
             progress = (
@@ -119,6 +140,8 @@ class Follower:
         if move.stalled or waited >= (move.ready_within if placed else move.place_within):
             unready = placed and waited >= move.ready_within
             return move.but(state="blocked", stalled="unready" if unready else "unplaced", reason=reason)
+        if move.gone_at is not None and not complete:
+            self.unreplaced.add(move.uid)
         return move if self._now - (move.issued_at or 0) < _QUIET else move.but(reason=reason)
 
     def _peers(self, move: Move) -> Sequence[Pod]:

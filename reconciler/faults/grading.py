@@ -25,7 +25,8 @@ def chip_faults(report: DeviceInfo, ours: Mapping[str, CodeLevel], *, duo: bool)
             if alarm.code:
                 yield graded(alarm, report, "Device Plugin", ours.get(alarm.code))
         sibling = f"{chip.rpartition('-')[0]}-{chip_id(chip) ^ 1}"
-        neighbour = chip in report.recovering or (duo and any(map(_explains, alarms.get(sibling, ()))))
+        to_blame = sibling in report.latched or any(map(_explains, alarms.get(sibling, ())))
+        neighbour = chip in report.recovering or (duo and to_blame)
         yield from _uncoded(chip, report, alarms[chip], neighbour)
 
 

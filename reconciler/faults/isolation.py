@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import levels, reset
 from reconciler.ascend.chips import chip_id
-from reconciler.faults import escalation
-from reconciler.faults.causes import cases
+from reconciler.faults import escalation, waves
+from reconciler.faults.causes import Case, Cause, cases
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.episodes import current
 from reconciler.faults.health import Healths
 from reconciler.faults.nodes import chip_names
 from reconciler.faults.ownership import Mandate, decide_owner
 from reconciler.faults.placement import closes_itself
+from reconciler.faults.pods import Pod
 from reconciler.spec import marks
 from reconciler.spec.findings import Finding, warning
 from reconciler.spec.ledger import Episode, Fault, Isolation, Ledger
@@ -41,10 +42,9 @@ class Isolator:
         active = {each.identity: each for each in reviewed if each.until is None}
         wanted = list(declared.values())
         if self.ledger.breaker is None:
-            rules = self.cluster.chip_rules
             wanted += [
                 *needed.values(),
-                *escalation.escalations(rules, self.healths, self.ledger.episodes, self.now),
+                *escalation.escalations(self.cluster, self.healths, self.ledger.episodes, self.now),
             ]
             wanted += self._for_resets()
         for each in wanted:
@@ -72,7 +72,9 @@ class Isolator:
                 open_faults = (
                     each.fault for each in self.ledger.episodes if each.node == node and each.ended_at is None
                 )
-                serious = filter(self.cluster.brakes.takes_capacity, open_faults)
+                graded = self.cluster.chip_rules.levels
+                standing = (each for each in open_faults if not each.rule or each.code in graded)
+                serious = filter(self.cluster.brakes.takes_capacity, standing)
                 if not any(
                     each.chip == isolation.chip and not closes_itself(each, self.healths[node])
                     for each in serious
@@ -172,15 +174,26 @@ class Isolator:
 
     def _can_vacate(self, episode: Episode, group: list[str]) -> bool:
         for pod in self.cluster.pods_on(episode.node):
-            in_the_way = pod.chips.intersection(group) and not pod.terminating
-            if in_the_way and not isinstance(decide_owner(self.cluster, pod), Mandate):
+            if pod.chips.intersection(group) and not pod.terminating and (why := self._obstacle(pod)):
                 message = (
                     f"the reset group of {episode.node} {episode.fault.chip} is not vacated: "
-                    f"Pod {pod.namespace}/{pod.name} is not ours to move, and would hold up the reset"
+                    f"Pod {pod.namespace}/{pod.name} would hold up the reset, since {why}"
                 )
                 self.findings.append(warning("not-reset", message))
                 return False
         return True
+
+    def _obstacle(self, pod: Pod) -> str | None:
+        owner = decide_owner(self.cluster, pod)
+        if not isinstance(owner, Mandate):
+            return "it is not ours to move"
+        [wave] = waves.gather(self.cluster, [Case(pod, Cause("reset", (), "", ""), owner)])
+        if not isinstance(wave, waves.Wave):
+            return "its group is not ours to move"
+        dangers = (
+            waves.danger(each, waves.spent_after(wave, each, self.cluster, ())) for each in wave.workloads
+        )
+        return next(filter(None, dangers), None)
 
     def _review_reset(self, isolation: Isolation) -> Isolation:
         settings, health = self.cluster.chip_rules.hot_reset, self.healths.get(isolation.node)

@@ -4,6 +4,7 @@ A move is `waiting` or `blocked` until nothing stands in its way. It is then `pl
 the ledger before the eviction, and `issued` once the server takes that. It ends `done` or `dropped`.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,7 @@ from reconciler.spec.values import format_duration
 
 ATTEMPT_WINDOW = 3600  # a replacement that lasts this long has not failed
 
+MOST_HALTED = 1000  # waiting moves that the ledger lists, and blocked ones; the rest come up in their turn
 _RESUME = "mend the cause, then run: reconciler resume"
 
 
@@ -60,6 +62,7 @@ class Scheduler:
     moves: dict[str, Move]  # by pod UID; those under way have been followed up to now
     closed_nodes: Collection[str]
     resting: Collection[str]  # pods whose eviction has just been refused
+    unreplaced: Collection[str]  # moved pods that have gone, and whose replacements do not exist yet
     now: float
     evict: list[str] = field(default_factory=list)
 
@@ -102,9 +105,14 @@ class Scheduler:
                 pod.name,
             )
 
+        halted = Counter[str]()
         for wave in sorted(found, key=turn):
             for move in self._schedule(wave, unissued):
-                self.moves[move.uid] = move
+                halted[move.state] += not move.wave
+                if move.wave or halted[move.state] <= MOST_HALTED:
+                    self.moves[move.uid] = move
+                elif move.uid in unissued:
+                    del self.moves[move.uid]
                 unissued.pop(move.uid, None)
         for uid, move in unissued.items():
             self.moves[uid] = closed(move, "dropped", self._lapse(move), self.now)
@@ -149,14 +157,16 @@ class Scheduler:
             going.append(refused(move, refusal) if refusal else move)
             self._budgets.take(move)
             self.evict.append(pod.uid)
-        if not wave.voluntary:
+        if not (wave.voluntary or wave.stranded):
             self._reserved += [pod for pod, _ in wave.members]
         return going
 
     def _lead(self, wave: Wave, earlier: list[Move]) -> Move:
         """The move of the wave's first pod, with what is remembered of the wait so far."""
         case, mandate = wave.cases[0], wave.mandate
-        same = [move for move in earlier if move.voluntary == wave.voluntary]
+        same = [
+            move for move in earlier if (move.voluntary, move.stranded) == (wave.voluntary, wave.stranded)
+        ]
         first = min(same, key=lambda move: move.noticed_at, default=None)
         attempt, not_before = (first.attempt, first.not_before) if first else self._attempt(wave)
         visible_at = None
@@ -172,6 +182,7 @@ class Scheduler:
             reason="its place is closed to new pods",
             group=mandate.group.but(size=len(wave.members)) if mandate.group else None,
             noticed_at=first.noticed_at if first else self.now,
+            stranded=wave.stranded,
             attempt=attempt,
             not_before=not_before,
             visible_at=visible_at,
@@ -187,7 +198,7 @@ class Scheduler:
         planned = ("maintenance", "reset")
         if last is None or not last.attempt or last.cause in planned or wave.cases[0].cause.kind in planned:
             return 1, 0
-        if self.now - (last.issued_at or 0) > ATTEMPT_WINDOW:
+        if wave.stranded or self.now - (last.issued_at or 0) > ATTEMPT_WINDOW:
             return 1, 0
         return last.attempt + 1, (last.issued_at or 0) + mandate.terms.backoff * 2 ** min(
             last.attempt - 1, 20
@@ -202,7 +213,7 @@ class Scheduler:
             return Halt(
                 "blocked", f"{count(limit, 'replacement')} in a row faulted too (maxAttempts); {_RESUME}"
             )
-        if self._budgets.failing(wave) >= limit:
+        if self._budgets.failing(wave) >= limit and not wave.stranded:
             return Halt(
                 "blocked", f"{count(limit, 'replacement')} never became Ready (maxAttempts); {_RESUME}"
             )
@@ -244,6 +255,8 @@ class Scheduler:
     def _turn(self, wave: Wave) -> Halt | None:
         if reason := self._budgets.exhausted(wave):
             return Halt("waiting", reason)
+        if wave.voluntary and self.unreplaced:
+            return Halt("waiting", "an earlier move's replacement has yet to take its room")
         if wave.voluntary:
             self._room.reserve(self._reserved)
             self._reserved = []
@@ -261,6 +274,10 @@ class Scheduler:
         pod = self.cluster.pod_by_uid.get(move.uid)
         if pod is None or pod.terminating:
             return "Volcano moved it first" if move.visible_at is not None else "the pod left by other means"
+        if move.group and self._latest_waves.get(
+            waves.group_key(move.namespace, move.workload_uid, move.group)
+        ):
+            return "its group's move takes it along"
         return "it no longer has a cause to move on its own"
 
     def _under_way(self) -> list[Move]:
@@ -277,7 +294,12 @@ class Scheduler:
     def _room(self) -> Room:
         room = Room(self.cluster, self.healths, self.closed_nodes)
         room.reserve(pod for pod in self.cluster.pods_on("") if not pod.terminating)
-        room.reserve(filter(None, (self.cluster.pod_by_uid.get(move.uid) for move in self._under_way())))
+        for move in self._under_way():
+            if move.group and move.uid == move.wave:  # its controller may be the one to end the others
+                group = waves.peers(self.cluster, move.namespace, move.workload_uid, move.group)
+                room.reserve(pod for pod in group if not waves.is_later(pod, move.cohort))
+            elif not (move.group or move.stranded) and (pod := self.cluster.pod_by_uid.get(move.uid)):
+                room.reserve([pod])
         return room
 
     @cached_property

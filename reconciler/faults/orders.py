@@ -10,9 +10,13 @@ def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledge
     return ledger.but(isolations=(*others, held))
 
 
-def release(ledger: Ledger, node: str, chip: str, now: float) -> Ledger:
-    """Lifts a hold by hand, and an escalation. What git holds, or a standing fault needs, stays."""
+def release(ledger: Ledger, node: str, chip: str, now: float, *, unheard: bool = False) -> Ledger:
+    """Lifts a hold by hand, and an escalation. What git holds, or a standing fault needs, stays.
+
+    If the node's reports are `unheard`, only a person can say that its faults are over.
+    """
     lifted = {(node, chip, "hold"), (node, chip, "escalation")}
+    lifted |= {(node, chip, "fault"), (node, "", "fault"), (node, chip, "reset")} if unheard else set()
     isolations = tuple(
         each.but(until=now, outcome="released by hand")
         if each.until is None and each.identity in lifted
@@ -24,10 +28,7 @@ def release(ledger: Ledger, node: str, chip: str, now: float) -> Ledger:
 
 def resume(ledger: Ledger) -> Ledger:
     """Resets the count of failed replacements, and the breaker. The same faults cannot trip it again."""
-    episodes = tuple(
-        each.but(acknowledged=True) if ledger.breaker and each.ended_at is None else each
-        for each in ledger.episodes
-    )
+    episodes = tuple(each.but(acknowledged=True) if ledger.breaker else each for each in ledger.episodes)
     moves = tuple(
         move.but(attempt=0) if move.issued_at is not None else move.but(attempt=1, not_before=0)
         for move in ledger.moves

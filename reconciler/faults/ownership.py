@@ -12,7 +12,7 @@ from reconciler.faults.terms import Covering, Terms
 from reconciler.faults.workloads import Workload
 from reconciler.spec import marks
 from reconciler.spec.ledger import Group
-from reconciler.spec.objects import Key
+from reconciler.spec.objects import CRON_JOB, LEADER_WORKER_SET, Key
 
 
 @dataclass(frozen=True)
@@ -124,14 +124,13 @@ def _grouping(pod: Pod, workload: Workload, covering: Covering) -> Group | str |
         return Group(labels={label: pod.labels[label] for label in labels})
     if ways:
         return Group() if ways == {"owner"} else None
-    stranger = (
-        workload.owner.key if workload.owner and workload.owner.key.group_kind != kinds.CRON_JOB else None
-    )
+    stranger = workload.owner.key if workload.owner and workload.owner.key.group_kind != CRON_JOB else None
     if stranger := (workload.key if workload.key.group_kind not in kinds.KNOWN else stranger):
         fix = "set groupBy or groupLabel in a FaultPolicy"
         return f"a {stranger.kind} runs it, whose pods may work as one; {fix}"
-    if workload.key.group_kind == kinds.LEADER_WORKER_SET:
-        return Group(labels={label: pod.labels.get(label, "") for label in (kinds.LWS_NAME, kinds.LWS_GROUP)})
+    if workload.key.group_kind == LEADER_WORKER_SET:
+        named = {label: pod.labels.get(label, "") for label in (kinds.LWS_NAME, kinds.LWS_GROUP)}
+        return Group(labels=named) if all(named.values()) else "its labels do not say which group it is in"
     return Group() if workload.as_one else None
 
 

@@ -48,7 +48,7 @@ class Pod:
     affinity: Json = field(default_factory=dict)
     tolerations: tuple[Json, ...] = ()
     termination_period: float = 30
-    retries: int = 0  # what its job had spent when it was made
+    retries: int = 0  # what its job had spent when it was made; of a vcjob, its version
     ready: bool = False
     terminating: bool = False
 
@@ -60,7 +60,8 @@ class Pod:
             return None
         requests = requests_of(spec)
         resources = [name for name in requests if is_npu_resource(name)]
-        retries = annotations.get(_INDEX_FAILURES) or labels_of(body).get(vendor.ACJOB_VERSION, "")
+        retries = annotations.get(_INDEX_FAILURES) or annotations.get(vendor.VCJOB_VERSION)
+        retries = retries or labels_of(body).get(vendor.ACJOB_VERSION, "")
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],

@@ -141,3 +141,7 @@ class ChipRules:
                 periods.append(spec.release_after)
         rules.release_after = max(periods, default=None)
         return rules
+
+    def names(self, code: str) -> bool:
+        """Whether an escalation counts this code, whatever its level."""
+        return any(code in (rule.codes or ()) for rule, _ in self.escalations)

@@ -12,6 +12,7 @@ from reconciler.faults.pods import Pod
 from reconciler.faults.workloads import Workload
 from reconciler.spec.findings import count
 from reconciler.spec.ledger import Cohort, Group, Move
+from reconciler.spec.objects import JOB
 from reconciler.spec.scheduling import selects
 
 LARGEST = 5000  # pods; the ledger has to hold a move for each
@@ -29,6 +30,10 @@ class Wave:
     @property
     def voluntary(self) -> bool:
         return self.cases[0].cause.voluntary
+
+    @property
+    def stranded(self) -> bool:
+        return self.cases[0].pod.terminating
 
     @property
     def mode(self) -> Literal["grace", "force"]:
@@ -93,6 +98,8 @@ def spent_after(wave: Wave, workload: Workload, cluster: Cluster, open_moves: It
     if retries is None or (retries.free_if_evicted and wave.mode == "grace"):
         return 0
     pods = [pod for pod, mandate in wave.members if mandate.workload.uid == workload.uid]
+    if wave.stranded and _is_paid_for(pods[0], workload, cluster):
+        return 0
     if retries.spent is not None:
         spent = retries.spent
     else:
@@ -142,6 +149,12 @@ def is_later(pod: Pod, cohort: Cohort | None) -> bool:
     if cohort is None or pod.created < cohort.newest:
         return False
     return pod.created > cohort.newest or _short(pod) not in cohort.uids
+
+
+def _is_paid_for(pod: Pod, workload: Workload, cluster: Cluster) -> bool:
+    """A Job charges for a pod as it begins to end. Others do once it has gone, if they have not restarted."""
+    versions = (each.retries for each in cluster.replicas_of(pod.namespace, workload.uid))
+    return workload.key.group_kind == JOB or pod.retries < max(workload.version, *versions)
 
 
 def _short(pod: Pod) -> str:

@@ -8,28 +8,28 @@ from reconciler.ascend import labels as vendor
 from reconciler.faults.pods import Owner, controller_of
 from reconciler.spec import marks
 from reconciler.spec.objects import (
-    GroupKind,
+    ACJOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    LEADER_WORKER_SET,
+    NODE,
+    REPLICA_SET,
+    STATEFUL_SET,
+    VCJOB,
     Json,
     Key,
     annotations_of,
     condition,
     dig,
     is_terminating,
+    items_of,
     labels_of,
 )
 
-DEPLOYMENT: GroupKind = ("apps", "Deployment")
-REPLICA_SET: GroupKind = ("apps", "ReplicaSet")
-STATEFUL_SET: GroupKind = ("apps", "StatefulSet")
-JOB: GroupKind = ("batch", "Job")
-CRON_JOB: GroupKind = ("batch", "CronJob")
-VCJOB: GroupKind = ("batch.volcano.sh", "Job")
-ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
-LEADER_WORKER_SET: GroupKind = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
-
 KNOWN = (DEPLOYMENT, REPLICA_SET, STATEFUL_SET, JOB, VCJOB, ACJOB, LEADER_WORKER_SET)
 REUSE_NAMES = (STATEFUL_SET, VCJOB, ACJOB, LEADER_WORKER_SET)
-NODE_BOUND = (("apps", "DaemonSet"), ("", "Node"))
+NODE_BOUND = (DAEMON_SET, NODE)
 
 LWS_NAME, LWS_GROUP = (f"leaderworkerset.sigs.k8s.io/{label}" for label in ("name", "group-index"))
 
@@ -60,6 +60,7 @@ class Workload:
     as_one: bool = False  # its pods work as one
     restarts_itself: bool = False  # it ends all its pods when it loses one
     retries: Retries | None = None
+    version: int = 0  # a vcjob's; it rises with each restart
     hazard: str = ""  # why an eviction would end it
 
     @classmethod
@@ -138,6 +139,7 @@ def _vcjob(body: Json, spec: Json, status: Json) -> Json:
     return {
         "replicas": 0 if ended else total - _number(status.get("succeeded")),
         "as_one": _number(spec.get("minAvailable")) > 1,
+        "version": _number(status.get("version")),
         "restarts_itself": actions("PodEvicted") == {"RestartJob"},
         "retries": retries if "RestartJob" in answers else None,
         "hazard": f"its policies answer an eviction with {fatal[0]}" if fatal else "",
@@ -180,7 +182,7 @@ def _number(value: Any) -> int:
 
 
 def _mappings(value: Any) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    return [each for _, each in items_of(value)]
 
 
 _DETAILS = {JOB: _job, VCJOB: _vcjob, ACJOB: _acjob, LEADER_WORKER_SET: _leader_worker_set}

@@ -1,16 +1,26 @@
 """A revision's documents as the objects, pools and policies that it asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from reconciler.render import manifests, npujob, scope
+from reconciler.ascend import rank_table
+from reconciler.ascend.components import DEVICE_PLUGIN
+from reconciler.render import manifests, scope
+from reconciler.render.components import choice
+from reconciler.render.components.patching import patched
 from reconciler.render.fault_config import fault_config
+from reconciler.render.npujob import npujob
 from reconciler.spec import marks, validation
+from reconciler.spec.components import Component, DevicePlugin
 from reconciler.spec.documents import Desired, Document, Manifest, Revision
 from reconciler.spec.findings import Failure, Finding, error, suggestion
+from reconciler.spec.installed import Components
 from reconciler.spec.kinds import KINDS, NodePool, NPUJob
 from reconciler.spec.models import Declaration
 from reconciler.spec.objects import Key, group_of
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
+
+_Items = Sequence[tuple[Document, Manifest | Declaration]]
 
 
 def render(revision: Revision) -> Desired:
@@ -34,20 +44,28 @@ def render(revision: Revision) -> Desired:
     pools = {item.metadata.name: item for _, item in items if isinstance(item, NodePool)}
     policies = {item.key: item for _, item in items if isinstance(item, FaultPolicy | ChipPolicy)}
 
-    objects = []
+    objects = [item for _, item in items if isinstance(item, Manifest)]
+    objects += _components(items, objects, pools, revision, findings)
+    rank_table_dir = Components.among(objects).rank_table_dir or rank_table.ROOT
     for document, item in items:
-        try:
-            if isinstance(item, Manifest):
-                objects.append(item)
+        with _noting(findings):
             # A missing pool may be in a document that was already reported.
-            elif isinstance(item, NPUJob) and (all_read or item.spec.pool in pools):
-                objects.append(_job(item, pools, document))
+            if isinstance(item, NPUJob) and (all_read or item.spec.pool in pools):
+                pool = _pool_of(item, pools, document)
+                objects += npujob(item, pool, document, revision.config.namespace, rank_table_dir)
             elif isinstance(item, ChipPolicy) and item.spec.fault_config:
                 objects.append(fault_config(item, document, revision.attachments))
-        except Failure as failure:
-            findings.append(failure.finding)
+    objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
     placed = scope.placed(objects, revision.config.namespace)
     return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings))
+
+
+@contextmanager
+def _noting(findings: list[Finding]) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        findings.append(failure.finding)
 
 
 def _read(document: Document) -> Manifest | Declaration | list[Finding]:
@@ -59,23 +77,48 @@ def _read(document: Document) -> Manifest | Declaration | list[Finding]:
     except Failure as failure:
         return [failure.finding]
     if kind not in KINDS:
-        return [
-            error(
-                "unknown-kind",
-                f"{marks.GROUP} has no kind {kind}; {suggestion(kind, KINDS)}",
-                document.at("kind"),
-            )
-        ]
+        message = f"{marks.GROUP} has no kind {kind}; {suggestion(kind, KINDS)}"
+        return [error("unknown-kind", message, document.at("kind"))]
     return validation.parse(KINDS[kind], document)
 
 
-def _job(job: NPUJob, pools: Mapping[str, NodePool], document: Document) -> Manifest:
-    name, where = job.spec.pool, ("spec", "pool")
-    if name not in pools:
-        fix = suggestion(name, pools) if pools else "declare it"
-        raise Failure("unknown-pool", f"there is no NodePool {name}; {fix}", document.at(*where))
-    if pools[name].spec.hardware is None:
-        raise Failure(
-            "unknown-pool", f"NodePool {name} has no chips; name a pool that does", document.at(*where)
+def _components(
+    items: _Items,
+    plain: Sequence[Manifest],
+    pools: Mapping[str, NodePool],
+    revision: Revision,
+    findings: list[Finding],
+) -> list[Manifest]:
+    def takes_the_rest(component: Component) -> bool:
+        return isinstance(component, DevicePlugin) and not (
+            component.spec.chip_type or component.spec.manifest
         )
-    return npujob.deployment(job, pools[name], document)
+
+    declared = [(document, item) for document, item in items if isinstance(item, Component)]
+    objects: list[Manifest] = []
+    for document, component in sorted(declared, key=lambda each: takes_the_rest(each[1])):
+        with _noting(findings):
+            if component.spec.manifest is not None:
+                base = choice.vendors_base(component, document, revision)
+            else:
+                plugins = (
+                    Components.among([*plain, *objects]).of(DEVICE_PLUGIN)
+                    if takes_the_rest(component)
+                    else ()
+                )
+                base = choice.our_base(
+                    component, document, pools.values(), {each.chip_type for each in plugins}
+                )
+            objects += patched(component, document, base)
+    return objects
+
+
+def _pool_of(job: NPUJob, pools: Mapping[str, NodePool], document: Document) -> NodePool:
+    name = job.spec.pool
+    if name not in pools:
+        problem = f"there is no NodePool {name}; {suggestion(name, pools) if pools else 'declare it'}"
+    elif pools[name].spec.hardware is None:
+        problem = f"NodePool {name} has no chips; name a pool that does"
+    else:
+        return pools[name]
+    raise Failure("unknown-pool", problem, document.at("spec", "pool"))

@@ -1,121 +1,153 @@
-"""An NPUJob as a Deployment."""
+"""An NPUJob as a Deployment, a vcjob or an acjob."""
 
-import json
+import math
 from functools import partial
 
 from reconciler.ascend import labels as vendor
+from reconciler.ascend import rank_table
 from reconciler.ascend.chips import is_npu_resource
-from reconciler.render.manifests import text_values
+from reconciler.ascend.components import DEFAULT_QUEUE
+from reconciler.render.pod_template import LOAD_TIME, pod_template
 from reconciler.spec import marks
 from reconciler.spec.documents import Document, Manifest
 from reconciler.spec.findings import Failure
-from reconciler.spec.kinds import NodePool, NPUJob
-from reconciler.spec.objects import FieldPath, Json, containers_of, dig, dotted
+from reconciler.spec.kinds import NodePool, NPUJob, NPUJobSpec
+from reconciler.spec.objects import FieldPath, Json, dig
 
-_TEMPLATE = ("spec", "template")
-_CONTAINERS = (*_TEMPLATE, "spec", "containers")
-
-
-def deployment(job: NPUJob, pool: NodePool, document: Document) -> Manifest:
-    selector = {marks.JOB_LABEL: job.metadata.name}
-    annotations = dict(job.metadata.annotations)
-    if job.spec.evictor == "reconciler" and job.spec.fault_scheduling:
-        # Not on the pod template, so that a change of mode restarts nothing.
-        annotations[marks.FAULT_SCHEDULING] = job.spec.fault_scheduling
-    metadata = {
-        "name": job.metadata.name,
-        "namespace": job.metadata.namespace,
-        "labels": job.metadata.labels | selector,
-        "annotations": annotations,
-    }
-    body = {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {key: value for key, value in metadata.items() if value},
-        "spec": {
-            "replicas": job.spec.replicas,
-            "selector": {"matchLabels": selector},
-            # A surge pod would wait for ever on a pool with no free chips.
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
-            "template": _pod_template(job, pool, document),
-        },
-    }
-    return Manifest(body, document.source, partial(_line_in_job, document))
+_MAX_RETRY = 3  # what stock Volcano's webhook would set; MindCluster ships none
+# The field of an NPUJob that a rendered field comes from.
+_SOURCES = {
+    "schedulerName": "scheduler",
+    "maxRetry": "retries",
+    "queue": "queue",
+    "replicas": "replicas",
+    "image": "image",
+    vendor.FAULT_SCHEDULING: "faultScheduling",
+    marks.FAULT_SCHEDULING: "faultScheduling",
+    vendor.VNPU_DVPP: "vnpu",
+    vendor.VNPU_LEVEL: "vnpu",
+}
 
 
-def _pod_template(job: NPUJob, pool: NodePool, document: Document) -> Json:
-    spec, product = job.spec, pool.spec.hardware
-    assert product
-    if spec.template is None:
-        template: Json = {
-            "metadata": {},
-            "spec": {"containers": [{"name": job.metadata.name, "image": spec.image}]},
-        }
-    else:
-        _check_template(spec.template, document)
-        template = json.loads(json.dumps(spec.template))  # deepcopy would leave aliased parts shared
-
-    def put(*path: str | int, value: object) -> None:
-        """Sets a field that we derive. To override the author's own value would be a surprise."""
-        parent = template
-        for depth, step in enumerate(path[:-1]):
-            if isinstance(step, str) and parent.get(step) is None:
-                parent[step] = {}
-            parent = parent[step]  # type: ignore[index]
-            if not isinstance(parent, list if isinstance(path[depth + 1], int) else dict):
-                at = (*_TEMPLATE, *path[: depth + 1])
-                raise Failure("schema", f"{dotted(at)} must be a mapping", document.at(*at))
-        if parent.setdefault(str(path[-1]), value) != value:
-            message = (
-                f"{dotted((*_TEMPLATE, *path))} follows from the NPUJob's own fields ({value}); remove it"
-            )
-            raise Failure("template", message, document.at(*_TEMPLATE, *path))
-
-    put("metadata", "labels", marks.JOB_LABEL, value=job.metadata.name)
-    put("metadata", "labels", vendor.RING_CONTROLLER, value=product.ring_controller)
-    put("spec", "schedulerName", value=spec.scheduler)
-    put("spec", "nodeSelector", marks.POOL_LABEL, value=spec.pool)
-    if accelerator_type := pool.node_labels.get(vendor.ACCELERATOR_TYPE):
-        # Volcano picks its placement rule by this selector. Without it, it refuses every node of an A2.
-        put("spec", "nodeSelector", vendor.ACCELERATOR_TYPE, value=accelerator_type)
-    for bound in ("requests", "limits"):
-        put("spec", "containers", 0, "resources", bound, product.resource, value=spec.chips)
-    if spec.scheduler == vendor.VOLCANO:
-        # Volcano otherwise places a Deployment's replicas all together or not at all.
-        put("metadata", "annotations", vendor.MIN_AVAILABLE, value="1")
-    if spec.evictor == "scheduler":
-        put("metadata", "labels", vendor.FAULT_SCHEDULING, value=spec.fault_scheduling)
-        # And it otherwise restarts every replica for one bad chip.
-        put("metadata", "annotations", vendor.RECOVER_POLICY_PATH, value="pod")
-    return template
-
-
-def _check_template(template: Json, document: Document) -> None:
-    containers = containers_of(template.get("spec"))
-    if not containers or containers != template["spec"]["containers"]:
-        message = "spec.template.spec.containers must be a list of containers; the first one gets the chips"
-        raise Failure("schema", message, document.at(*_CONTAINERS))
-    text_values(document, *_TEMPLATE, "metadata", "annotations")
-    if vendor.FAULT_SCHEDULING in text_values(document, *_TEMPLATE, "metadata", "labels"):
-        message = f"remove the label {vendor.FAULT_SCHEDULING}; set faultScheduling and evictor instead"
-        raise Failure(
-            "template", message, document.at(*_TEMPLATE, "metadata", "labels", vendor.FAULT_SCHEDULING)
+def npujob(
+    job: NPUJob, pool: NodePool, document: Document, namespace: str, rank_table_dir: str
+) -> list[Manifest]:
+    """`namespace` is the one for a job that names none."""
+    spec, name, namespace = job.spec, job.metadata.name, job.metadata.namespace or namespace
+    assert pool.spec.hardware
+    ring_controller = {vendor.RING_CONTROLLER: pool.spec.hardware.ring_controller}
+    bodies: list[Json] = []
+    volume: Json | None = None
+    if spec.rank_table_in == "file":
+        path = f"{rank_table_dir}/{rank_table.folder(namespace, name)}"
+        volume = {"name": rank_table.VOLUME, "hostPath": {"path": path, "type": "Directory"}}
+    elif spec.rank_table_in == "configMap":
+        volume = {"name": "rings-config", "configMap": {"name": rank_table.CONFIG_MAP + name}}
+        metadata = {"name": rank_table.CONFIG_MAP + name, "namespace": namespace, "labels": ring_controller}
+        bodies.append(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": rank_table.SEED}
         )
-    for index, container in enumerate(containers):
-        for bound in ("requests", "limits"):
-            amounts = dig(container, "resources", bound)
-            for resource in filter(is_npu_resource, amounts if isinstance(amounts, dict) else ()):
-                where = document.at(*_CONTAINERS, index, "resources", bound, resource)
-                raise Failure("template", f"remove {resource}; spec.chips asks for the chips", where)
+
+    # On a Deployment or a vcjob, its own label is what says that its pods work as one.
+    labels = {marks.JOB_LABEL: name} | (
+        ring_controller if volume or spec.as_one or spec.workload == "acjob" else {}
+    )
+    labels |= _job_labels(spec) if spec.workload != "deployment" else {}
+    for label in sorted(labels.keys() & job.metadata.labels.keys()):
+        if job.metadata.labels[label] != labels[label]:
+            message = f"the label {label} follows from the NPUJob's own fields ({labels[label]}); remove it"
+            raise Failure("template", message, document.at("metadata", "labels", label))
+    annotations = dict(job.metadata.annotations)
+    if spec.fault_scheduling and not spec.volcano_evicts:
+        # Not on the pod template, so that a change of mode restarts nothing.
+        annotations[marks.FAULT_SCHEDULING] = spec.fault_scheduling
+    api_version, kind, build = _WORKLOADS[spec.workload]
+    bodies.append(
+        {
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name, "namespace": namespace, "labels": job.metadata.labels | labels}
+            | ({"annotations": annotations} if annotations else {}),
+            "spec": build(job, pod_template(job, pool, document, volume)),
+        }
+    )
+    return [Manifest(body, document.source, partial(_line_in_job, document)) for body in bodies]
+
+
+def _job_labels(spec: NPUJobSpec) -> dict[str, str]:
+    labels = {vendor.FAULT_SCHEDULING: str(spec.fault_scheduling)} if spec.volcano_evicts else {}
+    if spec.workload == "acjob":
+        labels[vendor.FRAMEWORK] = spec.framework or "pytorch"
+        if spec.retries and spec.volcano_evicts and spec.fault_scheduling != "off":
+            labels[vendor.RETRY_TIMES] = str(spec.retries)
+    return labels
+
+
+def _deployment(job: NPUJob, template: Json) -> Json:
+    spec = job.spec
+    # A surge pod would wait for ever on a pool with no free chips.
+    rolling = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    return {
+        "replicas": spec.replicas,
+        "selector": {"matchLabels": {marks.JOB_LABEL: job.metadata.name}},
+        "strategy": {"type": "Recreate"} if spec.as_one else rolling,
+        "progressDeadlineSeconds": math.ceil(spec.load_time or LOAD_TIME),
+        "template": template,
+    }
+
+
+def _vcjob(job: NPUJob, template: Json) -> Json:
+    spec = job.spec
+    together = {
+        "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
+        "plugins": {"env": [], "svc": []},
+    }
+    return {
+        "schedulerName": spec.scheduler,
+        "queue": spec.queue or DEFAULT_QUEUE,
+        "minAvailable": spec.replicas if spec.as_one else min(spec.replicas, 1),
+        "maxRetry": spec.retries or _MAX_RETRY,
+        **(together if spec.as_one else {}),
+        "tasks": [{"name": "worker", "replicas": spec.replicas, "template": template}],
+    }
+
+
+def _acjob(job: NPUJob, template: Json) -> Json:
+    spec = job.spec
+    # The Operator overrides the template's restart policy with the role's.
+    role = {"restartPolicy": template["spec"].pop("restartPolicy", "Never"), "template": template}
+    lone_worker = (
+        spec.framework == "mindspore"
+        and spec.replicas == 1
+        and (spec.chips == 1 or (spec.vnpu and spec.vnpu.static))
+    )
+    leaders = 0 if lone_worker else 1
+    replicas = {
+        vendor.ACJOB_LEADERS[spec.framework or "pytorch"]: leaders,
+        vendor.ACJOB_WORKER: spec.replicas - leaders,
+    }
+    scheduling = {"minAvailable": spec.replicas, "queue": spec.queue or DEFAULT_QUEUE}
+    return {
+        "schedulerName": spec.scheduler,
+        "runPolicy": {"schedulingPolicy": scheduling}
+        | ({"backoffLimit": spec.retries} if spec.retries else {}),
+        "successPolicy": "AllWorkers",
+        "replicaSpecs": {name: {"replicas": number} | role for name, number in replicas.items() if number},
+    }
+
+
+_WORKLOADS = {
+    "deployment": ("apps/v1", "Deployment", _deployment),
+    "vcjob": ("batch.volcano.sh/v1alpha1", "Job", _vcjob),
+    "acjob": ("mindxdl.gitee.com/v1", "AscendJob", _acjob),
+}
 
 
 def _line_in_job(document: Document, path: FieldPath) -> int | None:
-    """The line of the NPUJob's field that a field of the Deployment comes from."""
     last = str(path[-1]) if path else ""
-    if is_npu_resource(last):
-        path = ("spec", "chips")
-    elif last == "schedulerName":
-        path = ("spec", "scheduler")
-    elif last == "image" and dig(document.body, "spec", "image"):
-        path = ("spec", "image")
-    return document.line_of(path)
+    fields = ("chips", "vnpu") if is_npu_resource(last) else (_SOURCES.get(last, ""),)
+    if field := next((each for each in fields if dig(document.body, "spec", each) is not None), None):
+        return document.line_of(("spec", field))
+    if "template" in path and dig(document.body, "spec", "template"):
+        return document.line_of(("spec", *path[path.index("template") :]))
+    return document.line_of(path) if path[:1] == ("metadata",) else None

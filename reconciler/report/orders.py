@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
+from reconciler.ascend.levels import MANUALLY_SEPARATE
 from reconciler.faults.fleet import Chip, Machine
 from reconciler.report import json_output
 from reconciler.report.status import chip_json
 from reconciler.report.text import isolation_text, line
 from reconciler.spec.findings import Finding, count
-from reconciler.spec.ledger import Isolation, Means, Trip
+from reconciler.spec.ledger import Fault, Isolation, Means, Trip
 from reconciler.spec.objects import Json
 
 
@@ -26,7 +27,16 @@ class ChipOrder:
 
     @property
     def isolations(self) -> list[tuple[Isolation, Means]]:
-        return [each for each in self.machine.isolations if each[0].chip == self.chip.name]
+        return [each for each in self.machine.isolations if each[0].chip in ("", self.chip.name)]
+
+    @property
+    def standing_faults(self) -> list[Fault]:
+        """The plugin shows its latch for a moment after it is lifted."""
+        return [
+            each
+            for each in self.chip.faults
+            if each.effect == "unhealthy" and each.level != MANUALLY_SEPARATE
+        ]
 
     @property
     def place(self) -> str:
@@ -57,9 +67,8 @@ def release_text(order: ChipOrder) -> Iterator[Text]:
     for isolation, _ in order.isolations:
         fix = f"remove the hold from {isolation.rule}" if isolation.cause == "policy" else isolation.reason
         yield line(("It stays isolated: ", "yellow"), fix)
-    for fault in order.chip.faults:
-        if fault.effect == "unhealthy":
-            yield line(("It stays out of use: ", "yellow"), f"{fault.source} still reports {fault}")
+    for fault in order.standing_faults:
+        yield line(("It stays out of use: ", "yellow"), f"{fault.source} still reports {fault}")
 
 
 def order_json(order: ChipOrder) -> Json:

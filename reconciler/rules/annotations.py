@@ -7,7 +7,10 @@ from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Finding, error, suggestion
 from reconciler.spec.objects import annotations_of, dig
 
-_OUR_VALUES = {marks.FAULT_SCHEDULING: ("grace", "force", "off"), marks.PRUNE: ("enabled", "disabled")}
+_OUR_VALUES = {
+    marks.FAULT_SCHEDULING: ("grace", "force", "off"),
+    **dict.fromkeys((marks.PRUNE, marks.RECREATE), ("enabled", "disabled")),
+}
 # To ignore one of these would run a hook at the wrong time, or overwrite what its author meant to protect.
 _FOREIGN = (
     "argocd.argoproj.io/hook",

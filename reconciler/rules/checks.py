@@ -1,34 +1,108 @@
 """Runs every rule. Rules look at rendered objects, so they hold for plain manifests as for our kinds."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from reconciler.rules import annotations, chips
+from reconciler.rules import (
+    annotations,
+    chips,
+    components,
+    fields,
+    flags,
+    jobs,
+    needs,
+    rank_table,
+    rescheduling,
+    vnpu,
+)
+from reconciler.rules.context import Context
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired, Manifest
-from reconciler.spec.findings import Finding, error
+from reconciler.spec.findings import Finding, Location, count, error
+from reconciler.spec.installed import Installed
 from reconciler.spec.objects import Key, annotations_of
+
+_OF_OBJECTS = (annotations.our_annotations, annotations.foreign_annotations, fields.known_fields)
+_OF_COMPONENTS = (flags.values, flags.combinations, components.surroundings, components.versions)
+_OF_WORKLOADS = (
+    chips.chip_requests,
+    chips.foreign_chips,
+    vnpu.vnpus,
+    rescheduling.switches,
+    rescheduling.template_metadata,
+    needs.missing_components,
+    needs.plugin_settings,
+    needs.gang_scheduling,
+    needs.queue,
+    jobs.size,
+    jobs.acjob,
+    jobs.vcjob,
+    jobs.distributed_inference,
+    rank_table.wiring,
+)
+# These are about the repository, and would be the same for every object that they concern.
+_TOLD_ONCE = ("missing-component", "missing-namespace", "missing-queue", "management-nodes")
 
 
 def check(desired: Desired) -> list[Finding]:
-    findings = [*duplicates(desired.manifests), *_nodes_in_two_pools(desired)]
+    # A document that could not be read may be the very one that is missed.
+    found = (each for _, each in broken_rules(desired) if not (desired.findings and each.rule in _TOLD_ONCE))
+    return [
+        *duplicates(desired.manifests),
+        *_nodes_in_two_pools(desired),
+        *chips.held_chips(desired),
+        *_once(found),
+    ]
+
+
+def broken_rules(desired: Desired) -> Iterator[tuple[Manifest, Finding]]:
+    """Those that an object can waive, and has not."""
+    context, installed = Context(desired), defaultdict(list)
+    for each in context.components.found:
+        installed[id(each.manifest)].append(each)
     for manifest in desired.manifests:
-        waived = {rule.strip() for rule in (annotations_of(manifest.body).get(marks.ALLOW) or "").split(",")}
-        found = (
-            *chips.chip_count(manifest, desired.pools),
-            *annotations.our_annotations(manifest),
-            *annotations.foreign_annotations(manifest),
-        )
-        findings += [finding for finding in found if finding.rule not in waived]
-    return findings
+        if found := list(_findings(manifest, installed.get(id(manifest), []), context)):
+            bearers = (
+                annotations_of(manifest.body),
+                manifest.component.metadata.annotations if manifest.component else {},
+            )
+            waived = {rule.strip() for each in bearers for rule in (each.get(marks.ALLOW) or "").split(",")}
+            yield from ((manifest, finding) for finding in found if finding.rule not in waived)
 
 
 def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
     seen: dict[Key, Manifest] = {}
+    told: set[tuple[Location, Location]] = set()  # a component that is declared twice is one mistake
     for manifest in manifests:
         first = seen.setdefault(manifest.key, manifest)
-        if first is not manifest:
+        if first is not manifest and (first.source, manifest.source) not in told:
+            told.add((first.source, manifest.source))
             message = f"{manifest.key} is already declared at {first.source}; remove or rename one"
             yield error("duplicate", message, manifest.source)
+
+
+def _findings(manifest: Manifest, installed: Iterable[Installed], context: Context) -> Iterator[Finding]:
+    for rule in _OF_OBJECTS:
+        yield from rule(manifest)
+    for each in installed:
+        for component_rule in _OF_COMPONENTS:
+            yield from component_rule(each, context)
+    if workload := context.workloads.get(id(manifest)):
+        for workload_rule in _OF_WORKLOADS:
+            yield from workload_rule(workload, context)
+
+
+def _once(findings: Iterable[Finding]) -> Iterator[Finding]:
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for finding in dict.fromkeys(findings):  # an NPUJob's roles share their lines
+        alike[finding.message if finding.rule in _TOLD_ONCE else finding].append(finding)
+    for first, *others in alike.values():
+        yield (
+            replace(first, message=f"{first.message} (and so for {count(len(others), 'other')})")
+            if others
+            else first
+        )
 
 
 def _nodes_in_two_pools(desired: Desired) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from reconciler.spec import marks
+from reconciler.spec.components import Component
 from reconciler.spec.findings import Finding, Location
 from reconciler.spec.inventory import Origin
 from reconciler.spec.kinds import Config, NodePool
@@ -32,6 +33,7 @@ class Manifest(Document):
     """A Kubernetes object, with the place in the repository that it comes from."""
 
     body: Json = field(repr=False)
+    component: Component | None = field(default=None, repr=False)  # on the workloads of a component's kind
 
     @cached_property
     def key(self) -> Key:
@@ -66,12 +68,13 @@ def attachments_of(body: Any) -> list[str]:
     """The files that a document names as its base. They are read, and are no manifests."""
     if isinstance(items := dig(body, "items"), list):
         return [path for item in items for path in attachments_of(item)]
-    named = dig(body, "spec", "faultConfig") if dig(body, "apiVersion") == marks.API_VERSION else None
-    return (
-        [attachment_path(path) for path in named.values() if isinstance(path, str)]
-        if isinstance(named, dict)
-        else []
+    if dig(body, "apiVersion") != marks.API_VERSION:
+        return []
+    named = (
+        dig(body, "spec", "manifest"),
+        *(dig(body, "spec", "faultConfig", each) for each in ("codes", "customization")),
     )
+    return [attachment_path(path) for path in named if isinstance(path, str)]
 
 
 def attachment_path(path: str) -> str:

@@ -4,13 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from reconciler.ascend.labels import VOLCANO
+from reconciler.ascend.labels import MANAGEMENT, MOST_REPLICAS, VOLCANO
 from reconciler.ascend.products import PRODUCTS, Product
 from reconciler.spec import marks
+from reconciler.spec.components import AscendOperator, ClusterD, DevicePlugin, NodeD, Volcano
 from reconciler.spec.findings import suggestion
 from reconciler.spec.models import Declaration, Metadata, Model
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
-from reconciler.spec.values import MAX_POOL_NODES, Labels, Mode, Name, NodePattern, expand_nodes
+from reconciler.spec.values import MAX_POOL_NODES, Duration, Labels, Mode, Name, NodePattern, expand_nodes
 
 CPU = "cpu"
 
@@ -22,6 +23,7 @@ class Config(Model):
     paths: Annotated[list[str], Field(min_length=1)] | None = None
     namespace: Name = "default"
     prune: bool = True
+    provided: list[Literal["DevicePlugin", "AscendOperator", "ClusterD", "NodeD", "Volcano"]] = []
 
 
 class NamespacedMetadata(Metadata):
@@ -29,9 +31,10 @@ class NamespacedMetadata(Metadata):
 
 
 class NodePoolSpec(Model):
-    product: str
+    product: Annotated[str, Field(json_schema_extra={"enum": [CPU, *PRODUCTS]})]
     nodes: list[NodePattern]
     chips_per_node: Annotated[int, Field(ge=1, le=64)] | None = None
+    management: bool = False
     labels: Labels = {}
     maintenance: list[NodePattern] = []
 
@@ -99,29 +102,95 @@ class NodePool(Declaration):
     @property
     def node_labels(self) -> dict[str, str]:
         vendor = self.spec.hardware.node_labels if self.spec.hardware else {}
-        return {**vendor, **self.spec.labels, marks.POOL_LABEL: self.metadata.name}
+        return {
+            **vendor,
+            **(MANAGEMENT if self.spec.management else {}),
+            **self.spec.labels,
+            marks.POOL_LABEL: self.metadata.name,
+        }
+
+
+class VNPU(Model):
+    static: str | None = None  # a size, such as 2c.1cpu
+    dynamic: Annotated[int, Field(ge=1)] | None = None  # AI cores
+    level: Literal["low", "high"] | None = None
+    dvpp: bool | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.static is None) == (self.dynamic is None):
+            raise ValueError("give either static, a size such as 2c, or dynamic, a number of AI cores")
+        if self.static is not None and (self.level or self.dvpp is not None):
+            raise ValueError("remove level and dvpp: a static size says both")
+        return self
 
 
 class NPUJobSpec(Model):
-    workload: Literal["deployment"] = "deployment"
+    workload: Literal["deployment", "vcjob", "acjob"] = "deployment"
+    framework: Literal["pytorch", "mindspore", "tensorflow"] | None = None
     pool: Name
-    replicas: Annotated[int, Field(ge=0, le=20_000)] = 1
-    chips: Annotated[int, Field(ge=1)]
+    replicas: Annotated[int, Field(ge=0, le=MOST_REPLICAS)] = 1
+    chips: Annotated[int, Field(ge=1)] | None = None
+    vnpu: VNPU | None = None
+    distributed: bool | None = None
+    rank_table: Literal["file", "configMap", "none"] | None = None
     fault_scheduling: Mode | None = None
-    evictor: Literal["reconciler", "scheduler"] = "reconciler"
+    evictor: Literal["reconciler", "scheduler"] | None = None
     scheduler: Annotated[str, Field(min_length=1)] = VOLCANO
+    queue: Name | None = None
+    retries: Annotated[int, Field(ge=1)] | None = None
+    load_time: Annotated[Duration, Field(ge=1)] | None = None
     image: Annotated[str, Field(min_length=1)] | None = None
     template: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.image is None) == (self.template is None):
-            raise ValueError("give either image or template")
-        if self.evictor == "scheduler" and self.scheduler != VOLCANO:
-            raise ValueError("only Volcano evicts by itself; set evictor: reconciler, or scheduler: volcano")
-        if self.evictor == "scheduler" and self.fault_scheduling is None:
-            raise ValueError("evictor: scheduler needs faultScheduling; set it to grace, force or off")
+        deployment, acjob, volcano = (
+            self.workload == "deployment",
+            self.workload == "acjob",
+            self.scheduler == VOLCANO,
+        )
+        mistakes = {
+            "give either image or template": (self.image is None) == (self.template is None),
+            "give either chips or vnpu": (self.chips is None) == (self.vnpu is None),
+            "only Volcano evicts by itself; set evictor: reconciler, or scheduler: volcano": (
+                self.evictor == "scheduler" and not volcano
+            ),
+            "evictor: scheduler needs faultScheduling; set it to grace, force or off": (
+                self.evictor == "scheduler" and self.fault_scheduling is None
+            ),
+            "a vcjob needs Volcano; remove scheduler": self.workload == "vcjob" and not volcano,
+            "framework is for an acjob; remove it, or set workload: acjob": self.framework and not acjob,
+            "queue and retries are for a vcjob or an acjob; remove them": deployment
+            and (self.queue or self.retries),
+            "loadTime is for a deployment; remove it": self.load_time and not deployment,
+            "an acjob has a leader; set replicas to 1 or more": acjob and not self.replicas,
+            "an acjob's replicas always work as one; remove distributed": (
+                acjob and self.replicas > 1 and self.distributed is False
+            ),
+            "a RankTable is for pods that work as one; set distributed: true, or remove rankTable": (
+                self.rank_table in ("file", "configMap") and self.replicas > 1 and not self.as_one
+            ),
+        }
+        if advice := next((advice for advice, made in mistakes.items() if made), None):
+            raise ValueError(advice)
         return self
+
+    @property
+    def as_one(self) -> bool:
+        return bool(self.distributed) or (self.workload == "acjob" and self.replicas > 1)
+
+    @property
+    def volcano_evicts(self) -> bool:
+        """A job's retries after a crash depend on the vendor's label, so it has that unless told otherwise."""
+        usual = "scheduler" if self.workload != "deployment" and self.scheduler == VOLCANO else "reconciler"
+        return self.fault_scheduling is not None and (self.evictor or usual) == "scheduler"
+
+    @property
+    def rank_table_in(self) -> str:
+        """As in the vendor's samples, unless told otherwise."""
+        usual = "file" if self.workload == "acjob" else "configMap"
+        return self.rank_table or (usual if self.as_one else "none")
 
 
 class NPUJob(Declaration):
@@ -130,8 +199,16 @@ class NPUJob(Declaration):
 
 
 KINDS: dict[str, type[Declaration]] = {
-    "NodePool": NodePool,
-    "NPUJob": NPUJob,
-    "FaultPolicy": FaultPolicy,
-    "ChipPolicy": ChipPolicy,
+    kind.__name__: kind
+    for kind in (
+        NodePool,
+        NPUJob,
+        FaultPolicy,
+        ChipPolicy,
+        DevicePlugin,
+        AscendOperator,
+        ClusterD,
+        NodeD,
+        Volcano,
+    )
 }

@@ -137,6 +137,7 @@ class Move(Subject):
     state: MoveState
     group: Group | None = None
     watched: bool = True  # whether we would see its workload go
+    stranded: bool = False  # somebody else evicted it, and its lost node cannot end it
     attempt: int = 1  # how many moves in a row this replica has needed; `resume` makes it 0
     not_before: float = 0
     visible_at: float | None = None  # when Volcano could first see the fault
@@ -151,6 +152,7 @@ class Move(Subject):
     issued_at: float | None = None
     forced: bool = False
     gone_at: float | None = None
+    lingering: bool = False  # on a lost node; it gives up its wave's place in `maxMoves`
     stalled: Literal["", "unplaced", "unready"] = ""
     done_at: float | None = None
     replacement: str | None = None

@@ -3,6 +3,7 @@
 GROUP = "npu-reconciler.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 STATE_NAMESPACE = "reconciler-system"
+SEED_MANAGER = f"{GROUP}.seed"  # creates what the cluster then writes to
 
 NAME_LABEL = f"{GROUP}/name"  # on every applied object: the name that syncs it
 POOL_LABEL = f"{GROUP}/pool"  # on nodes
@@ -10,6 +11,8 @@ JOB_LABEL = f"{GROUP}/job"  # on an NPUJob's pods
 
 FAULT_SCHEDULING = f"{GROUP}/fault-scheduling"  # on a workload: grace, force or off
 PRUNE = f"{GROUP}/prune"  # enabled or disabled
+RECREATE = f"{GROUP}/recreate"  # enabled or disabled
+INIT_PARAMS = f"{GROUP}/init-params"  # on the scheduler's pods: what it reads only when it starts
 ALLOW = f"{GROUP}/allow"  # rules to waive
 
 ISOLATED_TAINT = f"{GROUP}/isolated"

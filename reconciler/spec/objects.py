@@ -11,6 +11,18 @@ CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE: GroupKind = ("", "Namespace")
 NODE: GroupKind = ("", "Node")
 SECRET: GroupKind = ("", "Secret")
+CONFIG_MAP: GroupKind = ("", "ConfigMap")
+POD: GroupKind = ("", "Pod")
+DAEMON_SET: GroupKind = ("apps", "DaemonSet")
+DEPLOYMENT: GroupKind = ("apps", "Deployment")
+REPLICA_SET: GroupKind = ("apps", "ReplicaSet")
+STATEFUL_SET: GroupKind = ("apps", "StatefulSet")
+JOB: GroupKind = ("batch", "Job")
+CRON_JOB: GroupKind = ("batch", "CronJob")
+VCJOB: GroupKind = ("batch.volcano.sh", "Job")
+QUEUE: GroupKind = ("scheduling.volcano.sh", "Queue")
+ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
+LEADER_WORKER_SET: GroupKind = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
 
 
 class Key(NamedTuple):
@@ -49,6 +61,28 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
+def value_at(value: Any, path: FieldPath) -> Any:
+    """Like `dig`, and through lists too."""
+    for step in path:
+        in_list = isinstance(value, list) and isinstance(step, int) and step < len(value)
+        value = value[step] if in_list else value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def items_of(value: Any) -> list[tuple[int, Json]]:
+    """The mappings in what should be a list of them, each with its index."""
+    return (
+        [(i, each) for i, each in enumerate(value) if isinstance(each, dict)]
+        if isinstance(value, list)
+        else []
+    )
+
+
+def text_of(value: Any) -> dict[str, str]:
+    """What should be a mapping of text, as one."""
+    return {key: str(each) for key, each in value.items()} if isinstance(value, dict) else {}
+
+
 def labels_of(body: Json) -> Mapping[str, str]:
     return dig(body, "metadata", "labels") or {}
 
@@ -71,8 +105,7 @@ def defined_kind(crd: Json) -> GroupKind:
 
 
 def containers_of(pod_spec: Any) -> list[Json]:
-    containers = dig(pod_spec, "containers")
-    return [each for each in containers if isinstance(each, dict)] if isinstance(containers, list) else []
+    return [each for _, each in items_of(dig(pod_spec, "containers"))]
 
 
 def dotted(path: FieldPath) -> str:

@@ -86,7 +86,7 @@ class FaultPolicy(Declaration):
 class Escalation(Model):
     codes: FaultCodes | None = None
     times: Annotated[int, Field(ge=1, le=MOST_TIMES)] | None = None
-    window: Duration | None = None
+    window: Annotated[Duration, Field(gt=0)] | None = None
     lasting: Duration | None = None
     level: Literal["SeparateNPU", "PreSeparateNPU"] = "SeparateNPU"
 

@@ -18,6 +18,7 @@ _ADVICE = {
     "list_type": "must be a list",
     "string_type": "must be text; put it in quotes",
     "int_type": "must be a whole number, without quotes",
+    "float_type": "must be a number, without quotes",
     "bool_type": "must be true or false",
     "too_short": "must not be empty; fill it in or remove it",
     "string_too_short": "must not be empty; fill it in or remove it",
@@ -44,6 +45,9 @@ def _finding(model: type[BaseModel], document: Document, problem: ErrorDetails) 
     path = tuple(step for step in problem["loc"] if step != "[key]")
     if problem["type"] == "extra_forbidden":
         hint = suggestion(str(path[-1]), _fields_beside(model, path))
+        if path[-2:-1] == ("flags",):
+            message = f"{path[-1]} is not a known flag (a newer one goes in extraFlags); {hint}"
+            return error("unknown-field", message, document.at(*path))
         return error("unknown-field", f"{dotted(path)} is not a field; {hint}", document.at(*path))
     subject = dotted(path) or "the document"
     if advice := _ADVICE.get(problem["type"]):

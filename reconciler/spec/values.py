@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 MAX_POOL_NODES = 20_000
 
@@ -56,6 +56,12 @@ def _node_pattern(pattern: str) -> str:
     return pattern
 
 
+def _scalar(value: Any) -> Any:
+    if not isinstance(value, bool | int | float | str):
+        raise ValueError("write text, a number, true or false")
+    return value
+
+
 def matching(pattern: str, longest: int, advice: str) -> AfterValidator:
     def check(value: str) -> str:
         if len(value) > longest or not re.fullmatch(pattern, value, re.ASCII):
@@ -75,8 +81,11 @@ LabelValue = Annotated[
 Labels = dict[LabelKey, LabelValue]
 NodeName = Annotated[str, matching(_DNS_NAME, 253, "write one node's name, in lower case")]
 NodePattern = Annotated[str, AfterValidator(_node_pattern)]
-Duration = Annotated[float, BeforeValidator(parse_duration)]
+Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
+Scalar = Annotated[bool | int | float | str, BeforeValidator(_scalar)]
 # YAML reads an unquoted `off` as false.
 Mode = Annotated[
-    Literal["grace", "force", "off"], BeforeValidator(lambda value: "off" if value is False else value)
+    Literal["grace", "force", "off"],
+    BeforeValidator(lambda value: "off" if value is False else value),
+    WithJsonSchema({"enum": ["grace", "force", "off", False]}),
 ]

@@ -115,3 +115,12 @@ def test_an_order_that_cannot_be_followed_writes_nothing(cli, cluster, arguments
         assert advice in cli(*arguments).expect(2).err
         assert json.loads(cli.json("resume").expect(0).out)["breaker"] is None
     assert requests.writes == []
+
+
+def test_a_hold_outlasts_its_node_and_can_still_be_released(cli, cluster):
+    cluster.add_simulated_nodes("npu-1")
+    cli("hold", "npu-1", "3").expect(0)
+    cluster.kubectl("delete", "node", "npu-1")
+    assert [each["chip"] for each in cli.json("status").json["isolations"]] == ["Ascend910-3"]
+    assert cli.json("release", "npu-1", "3").expect(0).json["lifted"] == ["hold"]
+    assert cli.json("status").json["isolations"] == []

@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.faults import following, orders
 from reconciler.faults.decision import decide, with_moves
-from tests.support.objects import CHIP, acjob, moved, replicated
+from tests.support.objects import CHIP, acjob, moved, replicated, vcjob
 from tests.support.world import World
 
 MAINTENANCE = {"maintenance": ["n1"]}
@@ -215,3 +215,34 @@ def test_faults_under_maintenance_or_after_a_boot_count_only_once_they_outlast_i
     world.pool = {}
     assert (world.step(299), world.rules) == ([], [])
     assert (world.step(1), world.rules) == ([], ["breaker"])
+
+
+@pytest.mark.parametrize("build", [vcjob, acjob])
+def test_room_stays_promised_to_a_group_until_its_replacements_exist(build):
+    world = World(pool={"maintenance": ["n1"]}).add(build("w", moved("grace")))
+    world.pod("a", chips=[0, 1], of="w").pod("b", chips=[2, 3], of="w").pod("c", chips=[4, 5, 6, 7])
+    assert "c" not in world.pod("x", "n2", [0, 1], of=None).step()
+    del world.pods["a"], world.pods["b"]
+    assert world.step(1) == []
+
+
+def test_the_breaker_trips_before_escalation_closes_the_fleet():
+    world = World(20, chips={"escalation": [{"codes": ["80E01801"], "lasting": "5m"}]})
+    for node in world.nodes:
+        world.fault(node, level="NotHandleFault", code="80E01801")
+    world.step()
+    world.step(300)
+    assert (world.tainted, world.ledger.breaker.reason) == (set(), "20 of 20 nodes became faulty within 10m")
+    world.ledger = orders.resume(world.ledger)
+    world.step()
+    assert (len(world.tainted), world.ledger.breaker) == (20, None)
+
+
+def test_the_ledger_lists_only_so_many_halted_moves(monkeypatch):
+    monkeypatch.setattr("reconciler.faults.moves.MOST_HALTED", 3)
+    world = World(6)
+    for node in world.nodes:
+        world.pod(f"on-{node}", node).fault(node)
+    assert (world.step(), len(world.ledger.moves)) == ([], 3)
+    world.ledger = orders.resume(world.ledger)
+    assert len(world.step()) == 6

@@ -1,6 +1,7 @@
 """What each report and each level does to a pod, and to its node."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -235,3 +236,25 @@ def test_a_static_vnpu_is_reported_as_not_reschedulable():
     assert {stay.pod: stay.reason for stay in world.ledger.stays} == dict.fromkeys(
         ["on-it", "somewhere"], "a pod on a static vNPU is not reschedulable"
     )
+
+
+def test_no_node_info_is_the_healthy_state():
+    world = World().noded("n1", "UnHealthy")
+    world.step()
+    assert world.tainted == {"n1"}
+    del world.node_reports["n1"]
+    world.step(1)
+    assert (world.tainted, world.rules) == (set(), [])
+
+
+@pytest.mark.parametrize("code", ["\ud800", "F" * 5000])
+def test_a_code_that_cannot_be_stored_makes_its_node_unknown_and_stops_nothing(code):
+    world = World().fault().pod("a").fault("n2", code=code)
+    assert (world.step(), world.rules) == (["a"], ["health-unknown"])
+
+
+def test_a_duos_second_chip_stays_beside_a_latched_one():
+    world = World().pod("a", chips=[1]).change("n1", labels={"infer-card-type": "card-300i-duo"})
+    world.report(Unhealthy="Ascend910-0,Ascend910-1")
+    world.reports["n1"] = replace(world.reports["n1"], latched=frozenset({"Ascend910-0"}))
+    assert world.verdict() == "report"

@@ -65,8 +65,9 @@ class History:
             ["fault", "heal", "stale", "lost", "maintenance", "hold", "resume"], [9, 5, 2, 1, 1, 1, 2]
         )[0]:
             case "fault":
-                self.onsets[node, chip] += 1
-                world.fault(node, chip, luck.choice(LEVELS))
+                level, before = luck.choice(LEVELS), world.faults[node].get(chip, ("",))[0]
+                self.onsets[node, chip] += level in LEVELS[:2] and before not in LEVELS[:2]
+                world.fault(node, chip, level)
             case "heal":
                 for each in list(world.faults[node]):
                     world.heal(node, each)

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.faults import orders
 from reconciler.spec.ledger import Ledger
-from tests.support.objects import CHIP, fault_record, moved, replicated
+from tests.support.objects import CHIP, acjob, fault_record, moved, replicated
 from tests.support.world import World
 
 CHIP_0, PLACE = "Ascend910-0", "n1 Ascend910-0"
@@ -263,3 +263,46 @@ def test_a_reset_that_does_not_come_is_given_up_and_not_tried_again():
     world.step(600)
     assert (world.step(1), world.tainted) == ([], set())
     assert "check the plugin's -hotReset" in world.ledger.isolations[0].outcome
+
+
+def test_harmless_faults_push_no_counted_one_out_of_the_ledger():
+    world = World(chips={"escalation": [{"times": 2, "window": "1d"}]})
+    for level in ("SeparateNPU", *["NotHandleFault"] * 210, "SeparateNPU"):
+        world.fault(level=level).step(5)
+        world.heal().step(5)
+    assert list(world.isolated) == ["n1 Ascend910-0"]
+
+
+def test_a_fault_does_not_escalate_once_its_node_is_under_maintenance():
+    world = World(chips={"escalation": [{"lasting": "10m"}]})
+    world.fault().step()
+    world.pool = {"maintenance": ["n1"]}
+    world.step(600)
+    assert world.isolated == {}
+
+
+@pytest.mark.parametrize("way", ["release", "policy"])
+def test_a_taint_whose_report_has_gone_stale_can_be_lifted(way):
+    world = World(chips={"levels": {"SeparateNPU": ["80E18005"]}})
+    world.fault(level="NotHandleFault", code="80E18005").step()
+    world.report(age=9999).step(86400)
+    assert world.tainted == {"n1"}
+    if way == "release":
+        world.ledger = orders.release(world.ledger, "n1", "Ascend910-0", world.now, unheard=True)
+    else:
+        world.chip_policy = None
+    world.step()
+    assert world.tainted == set()
+
+
+def test_no_group_is_vacated_if_one_of_its_jobs_has_no_retry_to_spare():
+    world = World(3, chips={"hotReset": {"vacate": True}}).add(acjob("w", moved("grace"), backoffLimit=1))
+    world.fault(level="RestartNPU").pod("a", chips=[1], of="w").pod("b", chips=[2])
+    assert (world.step(), world.rules) == ([], ["not-reset"])
+
+
+def test_the_recover_label_is_not_relied_on_to_hold_a_healed_chip():
+    world = World(chips={"escalation": [{"times": 1, "window": "1d"}]})
+    world.fault().step()
+    world.heal().change("n1", labels={"huawei.com/Ascend910-Recover": "0"}).step(1)
+    assert world.isolated == {"n1 Ascend910-0": "taint"}

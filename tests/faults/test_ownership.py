@@ -120,3 +120,9 @@ def test_a_label_taken_off_a_live_job_still_binds_volcano_through_its_pod_group(
     case.pod_groups["ns", "v-1"] = {"fault-scheduling": "grace"}
     assert case.verdict() == "waiting"
     assert "Volcano has 30s" in case.move().reason
+
+
+def test_a_label_that_volcano_does_not_read_still_gets_the_pod_moved():
+    body = replicated("Deployment", "w", {"labels": {"fault-scheduling": "grace"}})
+    world = World().add(body).fault().pod("a", of="w", schedulerName="volcano")
+    assert (world.step(), world.step(30)) == ([], ["a"])

@@ -151,3 +151,27 @@ def test_a_malformed_job_stops_nothing():
     for body in (vcjob("v"), acjob("w")):
         world.add(body, spec=odd)
     assert world.step() == ["a"]
+
+
+def test_a_refused_wave_has_not_begun_because_another_of_its_pods_ends():
+    world = running(acjob("w", GRACE)).pod("c", "n2", [1], of="w")
+    world.step()
+    world.now += 6
+    ledger = world.decide().ledger
+    world.ledger = with_moves(ledger, [following.refused(move, "refused") for move in ledger.moves])
+    del world.pods["c"]
+    assert world.heal().step(1) == []
+
+
+def test_a_pod_that_does_not_say_its_group_is_reported_and_stops_nothing():
+    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec={"replicas": 1})
+    world = running(body, labels={"leaderworkerset.sigs.k8s.io/name": "w"}).fault(chip=1).pod("c", chips=[1])
+    assert (settled(world), world.rules) == (["c"], ["not-moved"])
+
+
+def test_a_job_and_a_vcjob_of_one_name_are_two_workloads():
+    world = World().add(vcjob("w", {"uid": "theirs"}), ours=False).fault().fault(chip=1)
+    owner = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": "w", "uid": "theirs"}
+    world.workloads["theirs"] = world.workloads["w"]
+    world.add(batch_job("w", GRACE)).pod("a", of="w").pod("b", chips=[1], of=owner)
+    assert (settled(world), world.rules) == (["a"], [])

@@ -202,6 +202,19 @@ def test_beside_volcanos_rescheduler_no_replacement_is_evicted(cli, empty_cluste
     assert {pod.labels["version"] for pod in after if pod.name.startswith("ac")} == {"1"}
 
 
+def test_beside_volcanos_rescheduler_a_lost_node_costs_a_job_one_retry(cli, empty_cluster, repo):
+    scene = Scene(cli, cluster := empty_cluster(rescheduler=True), repo)
+    training = acjob("ac", {"labels": {"fault-scheduling": "grace"}}, template=template(), backoffLimit=3)
+    training["spec"]["replicaSpecs"]["Master"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1
+    timings = policy(takeOverAfter="2s", nodeLostAfter="4s", gracePeriod=0, **UNBRAKED)
+    before = scene.start(training, timings, nodes=3, pods=2)
+    with cluster.audited() as requests:
+        scene.sandbox("fault", before[0].node, "--kind", "lost")
+        scene.loop.says("stuck terminating on its lost node")
+    assert {name for _, resource, name in requests.writes if resource.startswith("pods")} == {before[0].name}
+    assert {pod.labels["version"] for pod in cluster.until_running(2)} == {"1"}
+
+
 def test_a_chip_that_faults_three_times_stays_isolated_across_a_kill_and_comes_back_on_release(
     scene, cli, cluster
 ):

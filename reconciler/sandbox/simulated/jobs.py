@@ -20,6 +20,7 @@ _ENDINGS = {"AbortJob": "Aborted", "TerminateJob": "Terminated", "CompleteJob": 
 class _Run:
     version: int = 0  # how often it has been restarted
     ended: str = ""
+    first: Json = field(default_factory=dict)  # the job as it was made
     pods: dict[str, Json] = field(default_factory=dict)  # as last seen, by UID
     status: Json | None = None  # None until its PodGroup exists
 
@@ -33,7 +34,7 @@ class _JobController(ABC):
 
     async def reconcile(self, view: View) -> None:
         jobs = [job for job in self._jobs(view) if not is_terminating(job)]
-        self._runs = {(uid := job["metadata"]["uid"]): self._runs.get(uid) or _Run() for job in jobs}
+        self._runs = {(uid := job["metadata"]["uid"]): self._runs.get(uid) or _Run(first=job) for job in jobs}
         pods = view.pods_by_owner() if jobs else {}
         for job in jobs:
             with surviving(f"{self.resource.kind} {job['metadata']['name']}"):
@@ -193,8 +194,8 @@ class AcjobController(_JobController):
 
     def _lost(self, job: Json, run: _Run, pod: Json) -> None:
         run.version += labels_of(pod)["version"] == str(run.version)
-        limit = dig(job, "spec", "runPolicy", "backoffLimit")
-        limit = int(labels_of(job).get("fault-retry-times", 0)) if limit is None else limit
+        limit = dig(run.first, "spec", "runPolicy", "backoffLimit")
+        limit = int(labels_of(run.first).get("fault-retry-times", 0)) if limit is None else limit
         run.ended = "Failed" if 0 < limit < run.version else ""
 
     def _status(self, job: Json, run: _Run, running: Sequence[Json]) -> Json:

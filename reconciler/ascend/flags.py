@@ -1,0 +1,144 @@
+"""The components' flags, with the releases that have them. Volcano's are its `init-params`."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Release = tuple[int, int]
+Value = bool | int | float | str
+VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
+
+
+class Flag(NamedTuple):
+    name: str
+    default: Value  # which gives its type too
+    low: int | None = None
+    high: int | None = None
+    since: Release = (0, 0)
+    before: Release = (1000, 0)
+    choices: tuple[str, ...] = ()
+    lenient: bool = False  # a bad value gives way to the default, and does not end the program
+
+    @property
+    def allowed(self) -> str:
+        if self.choices:
+            return f"one of {', '.join(self.choices)}"
+        if isinstance(self.default, bool | str):
+            return "true or false" if isinstance(self.default, bool) else "text"
+        number = "a number" if isinstance(self.default, float) else "a whole number"
+        return f"{number} from {self.low} " + ("up" if self.high is None else f"to {self.high}")
+
+    def read(self, text: str) -> Value | None:
+        """As Go reads it. None if it is of another type, or out of range."""
+        if isinstance(self.default, str):
+            return text if text in self.choices or not self.choices else None
+        if isinstance(self.default, bool):
+            return _BOOLEANS.get(text)
+        fraction = r"(\.[0-9]+)?" if isinstance(self.default, float) else ""
+        if not re.fullmatch(rf"[-+]?[0-9]{{1,18}}{fraction}", text):
+            return None
+        number = type(self.default)(text)
+        inside = (self.low is None or number >= self.low) and (self.high is None or number <= self.high)
+        return number if inside else None
+
+
+_BOOLEANS = {
+    **dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "FALSE", "False"), False),
+}
+
+
+def release_of(version: str) -> Release:
+    match = re.fullmatch(VERSION, version)
+    assert match
+    return int(match[1]), int(match[2])
+
+
+def written(value: Value) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def definitions(flags: Sequence[Flag], name: str, release: Release | None = None) -> list[Flag]:
+    """The flag in that release; with none, in every release."""
+    return [
+        flag
+        for flag in flags
+        if flag.name == name and (release is None or flag.since <= release < flag.before)
+    ]
+
+
+def _logging(log_file: str, since: Release = (0, 0)) -> tuple[Flag, ...]:
+    return (
+        Flag("logFile", f"/var/log/mindx-dl/{log_file}"),
+        Flag("logLevel", 0, -1, 3, since),
+        Flag("maxAge", 7, 7, 700),
+        Flag("maxBackups", 30, 1, 30),
+    )
+
+
+_RESET_TIMEOUT = Flag("deviceResetTimeout", 60, 10, 600, (7, 1))
+
+DEVICE_PLUGIN = (
+    Flag("logLevel", 0, -1, 5, before=(3, 0)),
+    *_logging("devicePlugin/devicePlugin.log", (3, 0)),
+    Flag("volcanoType", False),
+    Flag("useAscendDocker", True, before=(26, 1)),
+    Flag("autoStowing", True),
+    Flag("fdFlag", False),
+    Flag("edgeLogFile", "/var/alog/AtlasEdge_log/devicePlugin.log"),
+    Flag("listWatchPeriod", 5, 3, 60, before=(7, 1)),
+    Flag("listWatchPeriod", 5, 3, 1800, (7, 1)),
+    Flag("mode", "", before=(3, 0), choices=("ascend310", "ascend710", "ascend910")),
+    Flag("mode", "", since=(3, 0), before=(5, 0)),  # with other names for the chips
+    Flag("isCompress", False, before=(3, 0)),
+    Flag("presetVirtualDevice", True, since=(3, 0)),
+    Flag("use310PMixedInsert", False, since=(5, 0)),
+    Flag("hotReset", -1, -1, 2, (5, 0)),
+    Flag("shareDevCount", 1, 1, 100, (5, 0)),
+    Flag("linkdownTimeout", 30, 1, 30, (5, 0)),
+    Flag("checkCachedPods", True, since=(5, 0)),
+    Flag("dealWatchHandler", False, since=(6, 0)),
+    Flag("enableSlowNode", False, since=(6, 0)),
+    Flag("thirdPartyScanDelay", 300, 0, None, (7, 0)),
+    _RESET_TIMEOUT,
+)
+OPERATOR = (
+    *_logging("ascend-operator/ascend-operator.log"),
+    Flag("enableGangScheduling", True),
+    Flag("isCompress", False),
+    Flag("kubeconfig", ""),
+    Flag("kubeApiQps", 50.0, 1, 10_000, (6, 0), lenient=True),
+    Flag("kubeApiBurst", 100, 1, 10_000, (6, 0), lenient=True),
+)
+CLUSTERD = (*_logging("clusterd/clusterd.log"), Flag("useProxy", False, since=(7, 2)))
+NODED = (
+    *_logging("noded/noded.log"),
+    Flag("reportInterval", 5, 1, 300, (6, 0)),
+    Flag("monitorPeriod", 60, 60, 600, (6, 0)),
+    Flag("resultMaxAge", 7, 7, 700, (7, 0)),
+    _RESET_TIMEOUT,
+)
+VOLCANO = tuple(
+    flag._replace(lenient=True)
+    for flag in (
+        Flag("grace-over-time", 900, 2, 3600),
+        Flag("presetVirtualDevice", False),  # the vendor's file sets it
+        Flag("useClusterInfoManager", True),
+        Flag("self-maintain-available-card", True),
+        Flag("forceEnqueue", True),
+        Flag("nslb-version", "1.0", choices=("1.0", "2.0")),
+        Flag("shared-tor-num", 2, 1, 2),
+        Flag("super-pod-size", 48, 1),
+        Flag("reserve-nodes", 2, 0),
+    )
+)
+# The scheduler follows the other init-params as they change.
+READ_AT_START = (
+    "useClusterInfoManager",
+    "self-maintain-available-card",
+    "forceEnqueue",
+    "nslb-version",
+    "shared-tor-num",
+)

@@ -1,0 +1,60 @@
+"""A lost node cannot end its pods, so they stay Terminating, and keep their names."""
+
+import pytest
+
+from tests.support.objects import acjob, moved, replicated, vcjob
+from tests.support.world import World
+
+LABEL = {"fault-scheduling": "grace"}
+VOLCANO = {"schedulerName": "volcano", "of": "w"}
+
+
+def lose(world, *nodes):
+    for node in nodes:
+        world.change(node, ready=False, changed_at=world.now)
+    world.step()
+    return world
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        acjob("w", {"labels": LABEL}, backoffLimit=2),
+        replicated("Deployment", "w", {"labels": {"ring-controller.atlas": "ascend-910b"}}),
+    ],
+)
+def test_after_volcano_only_the_stranded_pod_is_cleared_and_no_replacement_is_touched(body):
+    old, new = LABEL | {"version": "0"}, LABEL | {"version": "1"}
+    world = lose(
+        World(3).add(body).pod("a", labels=old, **VOLCANO).pod("b", "n2", labels=old, **VOLCANO), "n1"
+    )
+    world.now += 3
+    world.change("a", terminating=True).replace("b", "b-new", labels=new, **VOLCANO)
+    assert (world.step(1), world.step(60), world.step(899), list(world.pods)) == (
+        [],
+        ["a"],
+        [],
+        ["a", "b-new"],
+    )
+    assert (world.step(1), list(world.pods)) == ([], ["b-new"])
+    assert (world.move().state, world.move().retries) == ("done", 0)
+
+
+def test_a_vcjobs_other_pods_on_the_node_are_cleared_at_no_cost():
+    job = vcjob("w", moved("force"))
+    world = World(3).add(job, status={"retryCount": 1}).pod("a", of="w").pod("b", chips=[1], of="w")
+    assert lose(world, "n1").step(61) == ["a"]
+    world.add(job, status={"retryCount": 2, "version": 2}).change("b", terminating=True)
+    assert (world.step(1), world.pods) == (["b"], {})
+
+
+def test_a_stranded_pod_is_left_if_its_going_would_spend_the_last_retry():
+    world = World().add(vcjob("w", moved("force")), status={"retryCount": 2}).pod("a", of="w")
+    assert lose(world.change("a", terminating=True), "n1").verdict(61) == "blocked"
+
+
+def test_pods_that_cannot_end_hold_up_no_other_workloads_move():
+    world = World(30, {"maxMoves": 2}).add(replicated("StatefulSet", "w", moved("grace")))
+    assert lose(world.pod("w-0", of="w").pod("w-1", chips=[1], of="w"), "n1").step(61) == ["w-0", "w-1"]
+    world.pod("a", "n9").fault("n9")
+    assert (world.step(119), world.step(1)) == ([], ["a"])
