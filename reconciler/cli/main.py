@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import faults, offline, online, sandbox, terminal
+from reconciler.cli import faults, offline, online, sandbox, starting, terminal
 
 app = typer.Typer(
     help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
@@ -43,7 +43,10 @@ def demo(bin_dir: sandbox.BinDir = None) -> None:
         tell(bin_dir)
 
 
+app.command()(starting.init)
+app.command("import")(starting.import_)
 for command in (
+    starting.schema,
     offline.validate,
     offline.render,
     online.plan,

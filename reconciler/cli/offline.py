@@ -8,7 +8,7 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.controller.loading import Loader
-from reconciler.plan.order import apply_order
+from reconciler.plan.order import manifest_order
 from reconciler.report import json_output, yaml_output
 from reconciler.report.text import line, revision_name
 from reconciler.source.repository import Repository, Request
@@ -79,10 +79,7 @@ def render(
         desired = loader_for(repo, rev, paths, config, name).load()
         outcome.describe(desired)
         if not outcome.failed:
-            bodies = [
-                manifest.body
-                for manifest in sorted(desired.manifests, key=lambda each: apply_order(each.key))
-            ]
+            bodies = [manifest.body for manifest in sorted(desired.manifests, key=manifest_order)]
             shown = bodies if show_secrets else [masked_object(body) for body in bodies]
             if shown != bodies:
                 outcome.findings.append(

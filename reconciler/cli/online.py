@@ -69,16 +69,20 @@ def sync(
     context: o.Context = None,
     output: o.Output = o.Format.TEXT,
     full: o.Full = False,
+    timeout: o.Timeout = "5m",
     adopt: o.Adopt = False,
     prune: o.Prune = False,
     allow_empty: o.AllowEmpty = False,
     allow_mass_prune: o.AllowMassPrune = False,
 ) -> None:
     """Apply, prune, and move faulted replicas, once. Exits 1 if something had to be left."""
-    outcome, overrides = Outcome(), Overrides(adopt, prune, allow_empty, allow_mass_prune, full)
+    outcome = Outcome()
     with terminal.collecting(outcome):
         from reconciler.controller import once
 
+        overrides = Overrides(
+            adopt, prune, allow_empty, allow_mass_prune, full, _seconds("--timeout", timeout)
+        )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         outcome.describe(desired := loader.load())
         if not outcome.failed:
@@ -101,17 +105,23 @@ def run(
         bool,
         Option("--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, and write nothing."),
     ] = False,
+    timeout: o.Timeout = "5m",
     adopt: o.Adopt = False,
     prune: o.Prune = False,
     allow_empty: o.AllowEmpty = False,
     allow_mass_prune: o.AllowMassPrune = False,
 ) -> None:
     """Keep the cluster in sync and its replicas off faulted chips, until stopped."""
-    overrides = Overrides(adopt, prune, allow_empty, allow_mass_prune)
     with terminal.reporting_failure(), suppress(terminal.Interrupted, KeyboardInterrupt):
         from reconciler.controller import loop
 
-        seconds, loader = _interval(interval), loader_for(repo, rev, paths, config, name, allow_empty)
+        overrides = Overrides(
+            adopt, prune, allow_empty, allow_mass_prune, timeout=_seconds("--timeout", timeout)
+        )
+        seconds, loader = (
+            _seconds("--interval", interval),
+            loader_for(repo, rev, paths, config, name, allow_empty),
+        )
         with_cluster(
             kubeconfig, context, lambda client: loop.run(client, loader, overrides, seconds, dry_run=dry_run)
         )
@@ -131,10 +141,10 @@ def status(
         terminal.answer(output, status_json(found), status_text(found, terminal.out.width), found.findings)
 
 
-def _interval(text: str) -> float:
+def _seconds(option: str, text: str) -> float:
     try:
         if seconds := parse_duration(text):
             return seconds
     except ValueError as invalid:
-        raise Failure("usage", f"--interval: {invalid}") from None
-    raise Failure("usage", "--interval must be above zero")
+        raise Failure("usage", f"{option}: {invalid}") from None
+    raise Failure("usage", f"{option} must be above zero")

@@ -56,6 +56,12 @@ Output = Annotated[
 Full = Annotated[
     bool, Option("--full", envvar="RECONCILER_FULL", help="Dry-run every object, whatever its digests say.")
 ]
+Timeout = Annotated[
+    str,
+    Option(
+        envvar="RECONCILER_TIMEOUT", help="How long a sync may wait for changed components and ending jobs."
+    ),
+]
 Adopt = Annotated[
     bool, Option("--adopt", help="Take over from another source or another name.", rich_help_panel=_GUARDS)
 ]

@@ -14,6 +14,7 @@ from reconciler.report.status import Leader, NameStatus, Status
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, suggestion
 from reconciler.spec.ledger import Ledger
+from reconciler.sync.health import gather_health
 
 _CLOCK_SKEW = 15
 
@@ -26,7 +27,10 @@ async def gather(client: Client, only: str | None = None) -> Status:
     names = []
     for name in [only] if only else sorted(observer.names):
         if inventory := await store.inventory_slot(name).read(client):
-            names.append(NameStatus(name, inventory, await _leader(client, lease.sync_lease(name))))
+            leader = await _leader(client, lease.sync_lease(name))
+            names.append(
+                NameStatus(name, inventory, leader, await gather_health(client, name, inventory.entries))
+            )
     ledger = await store.ledger_slot().read(client) or Ledger()
     cluster, now = observer.cluster(), time.time()
     decision = decide(cluster, ledger, now)

@@ -124,7 +124,7 @@ class SyncLoop:
                 elif self._instead:
                     self._instead(plan)
                 elif not plan.is_idle:
-                    await carry_out(writer, plan)
+                    await carry_out(writer, plan, lambda: self._desired is not desired)
             except lease.Lost:
                 raise
             except Exception as failure:
@@ -133,7 +133,9 @@ class SyncLoop:
         changes = plan.changes if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
         self._lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
-        if desired and not errors_in(problems):
+        if plan and plan.cut_short:
+            self._due.set()
+        elif desired and not errors_in(problems):
             await self._settle(desired, wrote=any(change.result == "done" for change in changes))
         return bool(errors_in(problems))
 

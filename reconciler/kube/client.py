@@ -83,10 +83,14 @@ class Client:
             "PATCH", _path_of(resource, body), query, body, "application/apply-patch+yaml"
         )
 
-    async def create(self, resource: Resource, body: Json) -> Json:
-        return (
-            await self._request("POST", resource.path(body["metadata"].get("namespace", "")), {}, body)
-        ).body
+    async def create(
+        self, resource: Resource, body: Json, *, manager: str = "", dry_run: bool = False
+    ) -> Json:
+        path, query = (
+            resource.path(body["metadata"].get("namespace", "")),
+            {"fieldManager": manager, "dryRun": "All" if dry_run else ""},
+        )
+        return (await self._request("POST", path, query, body)).body
 
     async def update(self, resource: Resource, body: Json) -> Json:
         return (await self._request("PUT", _path_of(resource, body), {}, body)).body
@@ -99,10 +103,21 @@ class Client:
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
 
     async def delete(
-        self, resource: Resource, namespace: str, name: str, uid: str, *, at_once: bool = False
+        self,
+        resource: Resource,
+        namespace: str,
+        name: str,
+        uid: str,
+        *,
+        at_once: bool = False,
+        last: bool = False,
     ) -> None:
+        """With `last`, the object stays until what it owns has gone."""
         # Without a propagation policy a Job's pods are orphaned, and keep their chips.
-        options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        options: Json = {
+            "preconditions": {"uid": uid},
+            "propagationPolicy": "Foreground" if last else "Background",
+        }
         if at_once:
             options["gracePeriodSeconds"] = 0
         await self._remove("DELETE", resource.path(namespace, name), options)

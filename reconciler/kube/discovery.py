@@ -1,8 +1,9 @@
 """Asks the server which kinds it serves. Plurals and scopes are never guessed."""
 
 from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import Resource, api_root
-from reconciler.spec.objects import group_of
+from reconciler.spec.objects import Json, group_of
 
 
 class Discovery:
@@ -14,16 +15,27 @@ class Discovery:
 
     async def kinds(self, api_version: str) -> dict[str, Resource]:
         if api_version not in self._served:
-            listing = await self._client.read(api_root(api_version)) or {}
-            self._served[api_version] = {
-                item["kind"]: Resource(api_version, item["kind"], item["name"], item["namespaced"])
-                for item in listing.get("resources") or []
-                if "/" not in item["name"]
-            }
+            items = await self._listing(api_version)
+            self._served[api_version] = {item["kind"]: _resource(api_version, item) for item in items}
         return self._served[api_version]
 
     async def resource(self, api_version: str, kind: str) -> Resource | None:
         return (await self.kinds(api_version)).get(kind)
+
+    async def declarable(self) -> tuple[list[Resource], list[str]]:
+        """Every kind that can be listed and applied, at its preferred version; and the APIs that fail."""
+        groups = (await self._client.read("/apis") or {}).get("groups") or []
+        found: dict[tuple[str, str], Resource] = {}
+        silent = []
+        others = (version for group in groups for version in (group["preferredVersion"], *group["versions"]))
+        for api_version in dict.fromkeys(["v1", *(version["groupVersion"] for version in others)]):
+            try:
+                for item in await self._listing(api_version):
+                    if {"list", "create", "patch"} <= set(item.get("verbs") or ()):
+                        found.setdefault((group_of(api_version), item["kind"]), _resource(api_version, item))
+            except ApiError:
+                silent.append(api_version)
+        return list(found.values()), silent
 
     async def any_version(self, api_version: str, kind: str) -> Resource | None:
         """The kind at this version or, if that was retired, at another of its group."""
@@ -35,3 +47,11 @@ class Discovery:
             if resource := await self.resource(version["groupVersion"], kind):
                 break
         return resource
+
+    async def _listing(self, api_version: str) -> list[Json]:
+        listing = await self._client.read(api_root(api_version)) or {}
+        return [item for item in listing.get("resources") or [] if "/" not in item["name"]]
+
+
+def _resource(api_version: str, item: Json) -> Resource:
+    return Resource(api_version, item["kind"], item["name"], item["namespaced"])

@@ -43,6 +43,10 @@ class Digester:
             api_version=manifest.api_version, kind=kind, namespace=namespace, name=name, sent=sent, live=seen
         )
 
+    def is_unchanged(self, manifest: Manifest, stored: Entry) -> bool:
+        """Whether it is what we last sent. Never so of a Secret."""
+        return _digest(manifest.body) == stored.sent
+
     def in_sync(self, manifest: Manifest, live: Live, stored: Entry) -> bool:
         return bool(stored.sent) and not live.terminating and self.entry(manifest, live) == stored
 

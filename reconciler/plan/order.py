@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from reconciler.spec.objects import CRD, NAMESPACE, Key
+from reconciler.ascend.components import PROGRAMS, VOLCANO, program_named
+from reconciler.spec.documents import Manifest
+from reconciler.spec.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, QUEUE, Key
 
 FOUNDATION = 0
 
@@ -16,7 +18,7 @@ _STAGES = (
         ("", "ServiceAccount"),
         ("", "ResourceQuota"),
         ("", "LimitRange"),
-        ("scheduling.volcano.sh", "Queue"),
+        QUEUE,
     },
     {  # what a pod needs when it starts
         (_RBAC, "ClusterRoleBinding"),
@@ -28,21 +30,30 @@ _STAGES = (
         ("", "PersistentVolumeClaim"),
     },
 )
+_VOLCANO, _COMPONENTS, _WORKLOADS, _WEBHOOKS = range(len(_STAGES), len(_STAGES) + 4)
 _NOT_FOUND = re.compile(r"not found|no PriorityClass|unable to find")
 
 
-def stage(key: Key) -> int:
+def stage(key: Key, component: str = "") -> int:
+    """`component` is the kind of ours that a workload comes from, whatever its name."""
     for number, kinds in enumerate(_STAGES):
         if key.group_kind in kinds:
             return number
     if key.kind.endswith("Class"):
         return 1
+    named = program_named(key.namespace, key.name) if key.group_kind in (DEPLOYMENT, DAEMON_SET) else None
+    if component or named:  # the Operator and ClusterD do not start without Volcano
+        return _VOLCANO if PROGRAMS.get(component, named) is VOLCANO else _COMPONENTS
     # A webhook whose backend is not up yet can block every later write.
-    return len(_STAGES) + (key.group == "admissionregistration.k8s.io")
+    return _WEBHOOKS if key.group == "admissionregistration.k8s.io" else _WORKLOADS
 
 
 def apply_order(key: Key) -> tuple[int, Key]:
     return stage(key), key
+
+
+def manifest_order(manifest: Manifest) -> tuple[int, Key]:
+    return stage(manifest.key, manifest.component.kind if manifest.component else ""), manifest.key
 
 
 def awaited(refusal: str, refused: Key, created: Iterable[Key]) -> Key | None:

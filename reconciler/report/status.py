@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from reconciler.faults.fleet import Chip, Machine
+from reconciler.plan.health import Health
 from reconciler.report import json_output
 from reconciler.report.grid import SIGNS, grid
 from reconciler.report.text import isolation_text, line, move_text, revision_name
 from reconciler.spec.findings import Finding, count
-from reconciler.spec.inventory import Inventory
+from reconciler.spec.inventory import Entry, Inventory
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.objects import Json
 from reconciler.spec.values import format_duration
@@ -29,6 +30,7 @@ class NameStatus:
     name: str
     inventory: Inventory
     leader: Leader | None
+    health: Sequence[tuple[Entry, Health]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         yield line((each.name, "bold"), f": {count(len(inventory.entries), 'object')}, {synced}")
         yield line("  from ", str(inventory.origin))
         yield from _leader_text(each.leader, "  kept in sync by ", "  no loop is syncing it")
+        yield from _health_text(each.health)
     if not status.names:
         yield line("Nothing has been synced to this cluster.")
     yield from _leader_text(status.remediation, "Faults are handled by ", "No loop is handling faults.")
@@ -108,6 +111,16 @@ def status_json(status: Status) -> Json:
                 "syncedAt": json_output.timestamp(each.inventory.synced_at),
                 "objects": len(each.inventory.entries),
                 "leader": _leader_json(each.leader),
+                "health": [
+                    {
+                        "apiVersion": entry.api_version,
+                        "kind": entry.kind,
+                        "namespace": entry.namespace or None,
+                        "name": entry.name,
+                        **health._asdict(),
+                    }
+                    for entry, health in each.health
+                ],
             }
             for each in status.names
         ],
@@ -136,6 +149,15 @@ def status_json(status: Status) -> Json:
         "moves": [json_output.move_json(move) for move in status.ledger.moves],
         "findings": [json_output.finding_json(finding) for finding in status.findings],
     }
+
+
+def _health_text(healths: Sequence[tuple[Entry, Health]]) -> Iterator[Text]:
+    ailing = [(entry, health) for entry, health in healths if health.state != "healthy"]
+    if healths:
+        yield line(f"  {len(healths) - len(ailing)} of {len(healths)} workloads and queues are healthy")
+    for entry, health in ailing:
+        style = "yellow" if health.state == "progressing" else "bold red"
+        yield line("    ", (f"{health.state}: ", style), f"{entry.key}: {health.reason}")
 
 
 def _leader_text(leader: Leader | None, led: str, unled: str) -> Iterator[Text]:

@@ -15,7 +15,12 @@ from reconciler.spec.ledger import Isolation, Means, Move
 from reconciler.spec.objects import NODE
 from reconciler.spec.outcome import Change, FieldChange, Outcome
 
-_SIGNS = {"create": ("+", "green"), "update": ("~", "yellow"), "delete": ("-", "red")}
+_SIGNS = {
+    "create": ("+", "green"),
+    "update": ("~", "yellow"),
+    "recreate": ("±", "red"),
+    "delete": ("-", "red"),
+}
 _MOVE_STYLES = {
     "planned": "cyan",
     "waiting": "yellow",
@@ -26,6 +31,7 @@ _MOVE_STYLES = {
 }
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _NODES_NAMED = 6
+_LONGEST = 100
 
 
 def printable(text: str) -> str:
@@ -130,7 +136,12 @@ def _field_text(field: FieldChange) -> Iterator[Text]:
 
 
 def _value(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False)
+    return (
+        f"{text[:_LONGEST]}… (whole in -o json)"
+        if isinstance(value, dict) and len(text) > 2 * _LONGEST
+        else text
+    )
 
 
 def _summary(outcome: Outcome, applied: bool) -> str:

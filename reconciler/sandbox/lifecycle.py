@@ -34,6 +34,7 @@ def machines_of(
             name=name,
             chip_type=pool.spec.hardware.chip_type if pool.spec.hardware else "",
             chips=pool.spec.chips,
+            duo=bool(pool.spec.hardware and pool.spec.hardware.duo),
             split=(splits or {}).get(pool.metadata.name),
             hot_reset=hot_reset,
         )

@@ -29,6 +29,7 @@ class Machine(BaseModel):
     name: str
     chip_type: str = ""
     chips: int = 0
+    duo: bool = False
     split: Split | None = None
     hot_reset: bool = False
 

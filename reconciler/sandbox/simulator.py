@@ -19,10 +19,8 @@ from reconciler.sandbox.simulated.volcano import Volcano
 from reconciler.spec.objects import Json, group_of
 
 _TICK = 0.5
-_CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
-_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False)
 _KINDS = {
-    Part.VOLCANO: {resources.VCJOBS: "vcjob", resources.POD_GROUPS: "pg", _QUEUES: "q"},
+    Part.VOLCANO: {resources.VCJOBS: "vcjob", resources.POD_GROUPS: "pg", resources.QUEUES: "q"},
     Part.OPERATOR: {resources.ACJOBS: "acjob"},
 }
 
@@ -74,7 +72,9 @@ class Simulator:
         if self._parts & {Part.NODED, Part.CLUSTERD}:
             await self._client.create(resources.NAMESPACES, {"metadata": {"name": clusterd.NAMESPACE}})
         kinds = {resource: short for part in self._parts for resource, short in _KINDS.get(part, {}).items()}
-        await for_each(kinds, lambda resource: self._client.create(_CRDS, _crd(resource, kinds[resource])))
+        await for_each(
+            kinds, lambda resource: self._client.create(resources.CRDS, _crd(resource, kinds[resource]))
+        )
         for resource in kinds:
             while not await Discovery(self._client).resource(resource.api_version, resource.kind):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)

@@ -182,7 +182,7 @@ class NPUJobSpec(Model):
 
     @property
     def volcano_evicts(self) -> bool:
-        """A job's retries after a crash depend on the vendor's label, so it has that unless told otherwise."""
+        """A job's retries after a crash depend on the vendor's label, so it has that by default."""
         usual = "scheduler" if self.workload != "deployment" and self.scheduler == VOLCANO else "reconciler"
         return self.fault_scheduling is not None and (self.evictor or usual) == "scheduler"
 

@@ -8,7 +8,7 @@ from reconciler.spec.findings import Finding, Location, errors_in
 from reconciler.spec.ledger import Isolation, Means, Move
 from reconciler.spec.objects import Key
 
-Action = Literal["create", "update", "delete"]
+Action = Literal["create", "update", "recreate", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
 
 

@@ -10,3 +10,4 @@ class Overrides:
     allow_empty: bool = False
     allow_mass_prune: bool = False
     full: bool = False
+    timeout: float = 300  # seconds that one sync may wait, in all

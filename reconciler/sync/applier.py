@@ -17,8 +17,10 @@ from reconciler.plan.digests import Digester, summarise
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, error, errors_in
 from reconciler.spec.objects import CRD, SECRET, condition, labels_of
-from reconciler.sync.dry_run import DryRun, Step, rejection
+from reconciler.sync import jobs
+from reconciler.sync.dry_run import Step, rejection
 from reconciler.sync.plan import NodeStep, Plan, Removal
+from reconciler.sync.waiting import Patience, await_components
 
 Part = TypeVar("Part", NodeStep, Removal)
 
@@ -28,11 +30,11 @@ _POLL = 0.05
 _CONFLICT_ATTEMPTS = 8
 
 
-async def carry_out(client: Client, plan: Plan) -> None:
+async def carry_out(client: Client, plan: Plan, superseded: Callable[[], bool] = lambda: False) -> None:
     """Leaves each change done, failed or skipped, even if it raises."""
     try:
         if not errors_in(plan.findings):
-            await _Applier(client, plan).run()
+            await _Applier(client, plan, Patience(plan.overrides.timeout, superseded)).run()
     finally:
         skip_rest(plan)
 
@@ -44,7 +46,8 @@ def skip_rest(plan: Plan) -> None:
 
 
 class _Applier:
-    def __init__(self, client: Client, plan: Plan) -> None:
+    def __init__(self, client: Client, plan: Plan, patience: Patience) -> None:
+        self._patience = patience
         self._client = client
         self._plan = plan
         self._name = plan.desired.name
@@ -56,7 +59,7 @@ class _Applier:
         await plan.slot.write(self._client, plan.announced())
         for phase in (self._foundation, self._validate_rest, self._add_labels, self._objects, self._prune):
             await phase()
-            if self._failed:
+            if self._failed or plan.cut_short:
                 return
         inventory = plan.settled()
         if had_work or inventory != plan.slot.value:
@@ -78,7 +81,7 @@ class _Applier:
 
     async def _validate_rest(self) -> None:
         """Dry-runs what had to wait for a new object. Nothing else is applied until all have passed."""
-        dry_run = DryRun(self._client, self._name, adopt=self._plan.overrides.adopt)
+        dry_run = self._plan.dry_run(self._client)
         steps = [step for step in self._plan.steps if not step.validated]
         deadline = time.monotonic() + _SETTLE_TIMEOUT
         while steps:
@@ -104,9 +107,14 @@ class _Applier:
         await self._relabel([node for node in self._plan.nodes if not node.relabelling.stale(node.live)])
 
     async def _objects(self) -> None:
-        for _, steps in itertools.groupby(self._plan.steps, lambda step: order.stage(step.key)):
-            if not self._failed:
-                await for_each([step for step in steps if step.writes], self._apply)
+        for _, group in itertools.groupby(
+            self._plan.steps, lambda step: order.manifest_order(step.manifest)[0]
+        ):
+            if not (self._failed or self._plan.cut_short):
+                steps = [step for step in group if step.writes]
+                await for_each(steps, self._apply)
+                if not self._failed:
+                    await await_components(self._client, self._plan, steps, self._patience)
 
     async def _prune(self) -> None:
         await self._relabel(self._plan.nodes)
@@ -116,9 +124,14 @@ class _Applier:
 
     async def _apply(self, step: Step) -> None:
         assert step.resource
+        action = step.change.action if step.change else None
+        if action == "recreate" and not await jobs.clear(self._client, step, self._patience):
+            return
         deadline = time.monotonic() + (_SETTLE_TIMEOUT if step.awaits else 0)
         while True:
             try:
+                if action in ("create", "recreate"):
+                    await jobs.sow(self._client, step, self._plan.steps)
                 applied = await self._client.apply(
                     step.resource, step.manifest.body, marks.field_manager(self._name)
                 )

@@ -7,7 +7,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import Resource
-from reconciler.plan import order, rejections
+from reconciler.plan import order, recreate, rejections
 from reconciler.plan.digests import Live, summarise
 from reconciler.plan.fields import object_changes
 from reconciler.plan.ownership import owned_fields, owner
@@ -27,6 +27,8 @@ class Step:
 
     manifest: Manifest
     resource: Resource | None  # None while the server lacks the kind
+    seed: Json | None = field(default=None, repr=False)  # the data that a ConfigMap is made with, and no more
+    drift: bool = False  # git has not changed it since the last sync
     uid: str | None = None
     live: Live | None = None  # set once the object is known to be in sync
     change: Change | None = None
@@ -64,7 +66,9 @@ def rejection(manifest: Manifest, refusal: ApiError) -> Finding:
 
 
 class DryRun:
-    def __init__(self, client: Client, name: str, *, adopt: bool) -> None:
+    def __init__(self, client: Client, name: str, *, adopt: bool, hold: str) -> None:
+        """With a reason to `hold`, nothing is deleted to be made again."""
+        self._hold = hold
         self._client = client
         self._name = name
         self._adopt = adopt
@@ -138,10 +142,24 @@ class DryRun:
             _postpone(step, "it is being deleted")
         elif fields:
             step.plan("update").fields, step.after = fields, after
+            if recreate.is_needed(step.manifest, live, fields, drift=step.drift):
+                await self._plan_recreation(step, resource, live)
         elif owned_fields(live, self._name) != owned_fields(after, self._name):
             step.claim = True  # or a later edit of such a field would slip past the digest
         else:
             step.live = summarise(live, self._name)
+
+    async def _plan_recreation(self, step: Step, resource: Resource, live: Json) -> None:
+        assert step.change
+        step.change.action, step.change.reason, step.after = "recreate", recreate.cost(live), None
+        if why := recreate.refusal(step.manifest) or self._hold:
+            step.change.result, step.change.reason = "skipped", why
+            return
+        try:  # admission may refuse a new object where it lets an edit through
+            await self._client.create(resource, step.manifest.body, dry_run=True)
+        except ApiError as refusal:
+            if refusal.reason != "AlreadyExists":
+                step.fail(rejection(step.manifest, refusal))
 
     async def _refused(self, step: Step, resource: Resource, refusal: ApiError, awaited: Key | None) -> None:
         problem = rejection(step.manifest, refusal)

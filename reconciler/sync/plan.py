@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from reconciler.kube.client import Client
 from reconciler.kube.resources import Resource
 from reconciler.kube.store import Slot
 from reconciler.plan.declarations import rule_sources
@@ -16,7 +17,7 @@ from reconciler.spec.objects import Key
 from reconciler.spec.outcome import Change, Outcome
 from reconciler.spec.overrides import Overrides
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
-from reconciler.sync.dry_run import Step
+from reconciler.sync.dry_run import DryRun, Step
 
 
 @dataclass
@@ -48,6 +49,11 @@ class Plan:
     removals: list[Removal] = field(default_factory=list)
     declarations: list[Change] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
+    hold: str = ""  # why nothing may be deleted yet
+    cut_short: bool = False  # by a wait that ran out
+
+    def dry_run(self, client: Client) -> DryRun:
+        return DryRun(client, self.desired.name, adopt=self.overrides.adopt, hold=self.hold)
 
     @property
     def changes(self) -> list[Change]:

@@ -12,13 +12,14 @@ from reconciler.plan.digests import Digester
 from reconciler.plan.nodes import Relabelling, label_changes
 from reconciler.plan.ownership import marked
 from reconciler.rules.checks import duplicates
+from reconciler.spec import seeds
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, count, error, warning
 from reconciler.spec.inventory import Entry, Inventory
 from reconciler.spec.objects import NODE, SECRET, Key
 from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
-from reconciler.sync.dry_run import DryRun, Step
+from reconciler.sync.dry_run import Step
 from reconciler.sync.live import LiveObjects
 from reconciler.sync.plan import NodeStep, Plan, Removal
 
@@ -40,11 +41,12 @@ async def make_plan(
         desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
     )
 
+    plan.hold = brakes.hold(0, 0)
     await _plan_objects(plan, client, discovery, live, stored)
     await _plan_removals(plan, client, discovery, stored, brakes)
     if desired.pools or (inventory and inventory.node_labels):
         await _plan_nodes(plan, live, brakes)
-    plan.declarations = declaration_changes(desired, inventory, brakes.hold(0, 0))
+    plan.declarations = declaration_changes(desired, inventory, plan.hold)
     return plan
 
 
@@ -76,14 +78,19 @@ def _check_inventory(plan: Plan, inventory: Inventory, preview: bool) -> None:
 async def _plan_objects(
     plan: Plan, client: Client, discovery: Discovery, live: LiveObjects, stored: dict[Key, Entry]
 ) -> None:
-    name = plan.desired.name
+    name, declared = plan.desired.name, {manifest.key for manifest in plan.desired.manifests}
     await for_each({manifest.api_version for manifest in plan.desired.manifests}, discovery.kinds)
     for manifest in plan.desired.manifests:
         resource = await discovery.resource(manifest.api_version, manifest.key.kind)
         if resource and not resource.namespaced:
             manifest = manifest.with_metadata(namespace=None)
-        plan.steps.append(Step(marked(manifest, name), resource))
-    plan.steps.sort(key=lambda step: order.apply_order(step.key))
+        seed = manifest.body.get("data") if seeds.job_of(manifest.key, declared) is not None else None
+        if seed is not None:  # never applied, so never ours to revert
+            manifest = replace(
+                manifest, body={key: value for key, value in manifest.body.items() if key != "data"}
+            )
+        plan.steps.append(Step(marked(manifest, name), resource, seed))
+    plan.steps.sort(key=lambda step: order.manifest_order(step.manifest))
     plan.notes += duplicates(step.manifest for step in plan.steps)  # which scopes can reveal
 
     tracked = [(step, step.resource) for step in plan.steps if step.resource and step.key in stored]
@@ -92,9 +99,9 @@ async def _plan_objects(
         seen = live.get(resource, step.key)
         if seen and plan.digester.in_sync(step.manifest, seen, stored[step.key]):
             step.live, step.uid = seen, seen.uid
-    await DryRun(client, name, adopt=plan.overrides.adopt).examine(
-        [step for step in plan.steps if not step.live]
-    )
+    for step, _ in tracked:
+        step.drift = not step.live and plan.digester.is_unchanged(step.manifest, stored[step.key])
+    await plan.dry_run(client).examine([step for step in plan.steps if not step.live])
 
 
 async def _plan_removals(

@@ -45,9 +45,10 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(bin_dir, tmp_path, scra
 
 
 def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeypatch):
-    monkeypatch.setattr(story, "Settings", partial(Settings, without={Part.VOLCANO}))
+    monkeypatch.setattr(story, "Settings", partial(Settings, without={Part.KUBELET}))
     monkeypatch.setattr(stage, "_PATIENCE", 2)
 
     result = cli("demo", "--bin-dir", bin_dir).expect(2)
-    assert "in vain until 7 replicas are Ready" in result.err
+    assert "was not ready within 2s" in result.out
+    assert "reconciler sync exited with 1, not 0" in result.err
     assert processes_in(scratch) == []

@@ -8,15 +8,6 @@ JOB = "apiVersion: npu-reconciler.dev/v1alpha1\nkind: NPUJob\nmetadata: {name: c
 MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n"
 
 
-@pytest.fixture
-def render(cli, repo):
-    def render(*documents):
-        repo.write("pool.yaml", pool()).write("a.yaml", *documents)
-        return cli.json("render", repo, "--show-secrets").expect(0).json["items"]
-
-    return render
-
-
 def test_the_example_is_valid(cli):
     assert cli.json("validate", CHECKOUT).expect(0).rules == []
 
@@ -36,6 +27,7 @@ def test_an_npujob_becomes_a_deployment(render):
             "replicas": 4,
             "selector": {"matchLabels": {"npu-reconciler.dev/job": "chat"}},
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
+            "progressDeadlineSeconds": 1800,
             "template": {
                 "metadata": {
                     "labels": {"npu-reconciler.dev/job": "chat", "ring-controller.atlas": "ascend-910b"},
@@ -48,6 +40,14 @@ def test_an_npujob_becomes_a_deployment(render):
                         {
                             "name": "chat",
                             "image": "example.com/chat:1",
+                            "env": [
+                                {
+                                    "name": "ASCEND_VISIBLE_DEVICES",
+                                    "valueFrom": {
+                                        "fieldRef": {"fieldPath": f"metadata.annotations['{CHIP}']"}
+                                    },
+                                }
+                            ],
                             "resources": {"requests": {CHIP: 2}, "limits": {CHIP: 2}},
                         }
                     ],
@@ -119,7 +119,7 @@ def test_string_data_is_folded_into_data_and_wins(render):
     ("text", "rule", "line", "advice"),
     [
         (JOB + "  image: a\n  chip: 1\n", "unknown-field", 7, "did you mean chips?"),
-        (JOB + "  image: a\n", "schema", 4, "spec.chips is required"),
+        (JOB + "  image: a\n", "schema", 4, "either chips or vnpu"),
         (JOB + "  image: a\n  chips: '2'\n", "schema", 7, "whole number"),
         (JOB + "  image: a\n  chips: yes\n", "schema", 7, "whole number"),
         (JOB + "  chips: 1\n", "schema", 4, "either image or template"),
@@ -144,7 +144,7 @@ def test_string_data_is_folded_into_data_and_wins(render):
             10,
             "remove",
         ),
-        (POOL + "  nodes: [b]\n  product: atlas-800i\n", "schema", 6, "did you mean atlas-800i-a2?"),
+        (POOL + "  nodes: [b]\n  product: atlas800i-a2\n", "schema", 6, "did you mean atlas-800i-a2?"),
         (POOL + "  nodes: [b]\n  product: atlas-300i\n", "schema", 4, "add chipsPerNode"),
         (POOL + "  product: cpu\n  nodes:\n    - b\n    - b[3-1]\n", "schema", 8, "low to high"),
         (POOL.replace("NodePool", "NodePools"), "unknown-kind", 2, "did you mean NodePool?"),

@@ -25,9 +25,14 @@ def pool(nodes=("npu-1", "npu-2"), name="a2", **spec):
     return manifest(OURS, "NodePool", name, spec={"product": "atlas-800i-a2", "nodes": list(nodes), **spec})
 
 
-def job(name="chat", **spec):
+def job(name="chat", metadata=None, **spec):
+    chips = {} if "vnpu" in spec else {"chips": 1}
     image = {} if "template" in spec else {"image": "example.com/chat:1"}
-    return manifest(OURS, "NPUJob", name, spec={"pool": "a2", "chips": 1, **image, **spec})
+    return manifest(OURS, "NPUJob", name, metadata, spec={"pool": "a2", **chips, **image, **spec})
+
+
+def component(kind, name="main", **spec):
+    return manifest(OURS, kind, name, spec={"version": "v7.3.0", **spec})
 
 
 def policy(name="all", **spec):
@@ -155,3 +160,36 @@ def acjob(name, metadata=None, replicas=2, template=None, **run_policy):
         "replicaSpecs": {"Master": role | {"replicas": 1}, "Worker": role | {"replicas": replicas - 1}},
     }
     return manifest("mindxdl.gitee.com/v1", "AscendJob", name, metadata, spec=spec)
+
+
+def volcano_manifest(**params):
+    """The least that has the shape of the vendor's."""
+
+    def workload(name, script):
+        container = {
+            "name": name,
+            "image": f"example.com/{name}:1",
+            "command": ["/bin/ash"],
+            "args": ["-c", script],
+        }
+        return replicated(
+            "Deployment",
+            name,
+            {"namespace": "volcano-system"},
+            1,
+            {"metadata": {}, "spec": {"containers": [container]}},
+        )
+
+    arguments = json.dumps({"presetVirtualDevice": "true", **params})
+    conf = (
+        f"tiers: [{{plugins: [{{name: volcano-npu_v7.3.0}}]}}]\nconfigurations:\n- "
+        f"name: init-params\n  arguments: {arguments}\n"
+    )
+    return [
+        namespace("volcano-system"),
+        config_map(
+            "volcano-scheduler-configmap", {"namespace": "volcano-system"}, **{"volcano-scheduler.conf": conf}
+        ),
+        workload("volcano-scheduler", "umask 027; /vc-scheduler -v=2 2>&1"),
+        workload("volcano-controllers", "/vc-controller-manager --worker-threads=6 2>&1"),
+    ]

@@ -1,5 +1,6 @@
 """The vendor's own manifests, unchanged, on an empty control plane."""
 
+import itertools
 import re
 import shutil
 
@@ -7,7 +8,7 @@ import pytest
 import yaml
 
 from reconciler.sandbox.settings import Part
-from tests.support.objects import namespace
+from tests.support.objects import job, namespace, pool
 
 COMPONENTS = [
     "device-plugin/ascendplugin-volcano.yaml",
@@ -37,10 +38,13 @@ JOBS = [
 ]
 
 
-def install(repo, corpus, job):
+def install(repo, corpus, sample):
     for file in COMPONENTS:
         shutil.copyfile(corpus / "components" / file, repo.path / file.replace("/", "-"))
-    text = (corpus / "jobs" / job).read_text()
+    if "dynamic" in sample:  # as the manual says
+        for file in repo.path.glob("volcano-*.yaml"):
+            file.write_text(file.read_text().replace('Device":"true"', 'Device":"false"'))
+    text = (corpus / "jobs" / sample).read_text()
     needed = {"mindx-dl", "cluster-system", *re.findall(r"^  namespace: (\S+)", text, re.MULTILINE)} - {
         "default"
     }
@@ -51,45 +55,78 @@ def test_every_sample_is_listed(corpus):
     assert sorted(str(file.relative_to(corpus / "jobs")) for file in corpus.glob("jobs/*/*.yaml")) == JOBS
 
 
-def test_every_file_validates_alone(cli, corpus):
+def test_every_file_validates_alone_and_misses_only_what_is_installed_elsewhere(cli, corpus):
     files = [file.relative_to(corpus) for file in corpus.rglob("*.yaml")]
     assert len(files) > len(JOBS)
-    assert {str(file): cli("validate", corpus, "--path", file).err for file in files} == dict.fromkeys(
-        map(str, files), ""
-    )
+    for file in files:
+        assert set(cli.json("validate", corpus, "--path", file).expect(0).rules) <= {"missing-component"}, (
+            file
+        )
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_components_and_a_job_sync_at_once_and_then_rest(cli, corpus, empty_cluster, repo, job):
+@pytest.mark.parametrize("sample", JOBS)
+def test_no_sample_gets_an_error_beside_the_components_that_it_needs(cli, corpus, repo, sample):
+    install(repo, corpus, sample)
+    assert set(cli.json("validate", repo).expect(0).rules) <= {"missing-component"}
+
+
+@pytest.mark.parametrize("first", [1, 3, 7])  # a Deployment, a vcjob and an acjob
+def test_components_and_a_job_sync_at_once_and_every_sample_then_rests(
+    cli, corpus, empty_cluster, repo, first
+):
     cluster = empty_cluster(without=set(Part))
-    install(repo, corpus, job)
+    install(repo, corpus, JOBS[first])
     documents = (
         each
         for file in repo.path.glob("*.yaml")
         for each in yaml.load_all(file.read_text(), yaml.CSafeLoader)
     )
     declared = [("create", each["kind"], each["metadata"]["name"], "done") for each in documents if each]
-
-    with cluster.audited() as first:
+    with cluster.audited() as requests:
         changes = cli.json("sync", repo).expect(0).changes
     assert sorted(changes) == sorted(declared)
-    assert len(first.writes) > len(declared)
-
-    with cluster.audited() as later:
-        cli("plan", repo).expect(0)
-        cli("sync", repo).expect(0)
-    assert later
-    assert (later.writes, later.dry_runs) == ([], [])
+    assert len(requests.writes) > len(declared)
     cli("plan", repo, "--full").expect(0)
 
+    for sample in JOBS[[1, 3, 7].index(first) :: 3]:  # some share a name, so each is alone in its turn
+        cli("sync", repo.remove("job.yaml"), "--prune").expect(0)
+        install(repo, corpus, sample)
+        assert "create" in {action for action, *_ in cli.json("sync", repo).expect(0).changes}
+        with cluster.audited() as later:
+            cli("sync", repo).expect(0)
+        assert later
+        assert (later.writes, later.dry_runs) == ([], []), sample
+        cli("plan", repo, "--full").expect(0)
 
-def test_a_sample_broken_on_purpose_gets_the_servers_reason(cli, corpus, empty_cluster, repo):
-    empty_cluster(without=set(Part))
+
+def test_rendered_jobs_pass_the_vendors_crds_and_a_broken_sample_does_not(cli, corpus, empty_cluster, repo):
+    cluster = empty_cluster(without=set(Part))
     install(repo, corpus, "inference/infer-vcjob-910.yaml")
+    ways = [
+        {"workload": "vcjob"},
+        *({"workload": "acjob", "framework": each} for each in ("pytorch", "mindspore", "tensorflow")),
+    ]
+    shapes = [
+        {"replicas": 1},
+        {"replicas": 3, "distributed": True, "chips": 8, "retries": 4, "faultScheduling": "force"},
+        {
+            "replicas": 2,
+            "distributed": True,
+            "rankTable": "configMap",
+            "evictor": "reconciler",
+            "faultScheduling": "grace",
+        },
+        {"vnpu": {"static": "5c.1cpu.16g"}},
+    ]
+    jobs = [job(f"j{i}", **way, **shape) for i, (way, shape) in enumerate(itertools.product(ways, shapes))]
+    repo.write("ours.yaml", pool(product="atlas-800t-a2"), *jobs).commit()
+    cli("sync", repo).expect(0)  # an apply is refused for any field that the CRD lacks
+    assert (len(cluster.items("vcjob")), len(cluster.items("acjob"))) == (4, 12)
+
     lines = (repo.path / "job.yaml").read_text().split("\n")
     line = next(number for number, text in enumerate(lines, 1) if "maxRetry: 3" in text)
     repo.write("job.yaml", "\n".join(lines).replace("maxRetry: 3", "maxRetry: three")).commit()
 
-    [message] = cli("sync", repo).expect(2).err.splitlines()
+    [message] = [each for each in cli("sync", repo).expect(2).err.splitlines() if each.startswith("error")]
     assert message.startswith(f"error: job.yaml:{line}: the server refused Job vcjob/mindx-infer-test")
     assert ".spec.maxRetry: expected numeric" in message

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -14,7 +13,6 @@ from typing import TypeVar
 
 from rich.text import Text
 
-import reconciler
 from reconciler.cli.terminal import out
 from reconciler.controller.status import gather
 from reconciler.kube.client import Client
@@ -22,6 +20,7 @@ from reconciler.report.status import Status, fleet_text
 from reconciler.report.text import line
 from reconciler.sandbox.processes import last_lines, spawn
 from reconciler.sandbox.settings import Home
+from reconciler.source import writing
 from reconciler.spec.findings import Failure
 
 T = TypeVar("T")
@@ -41,19 +40,18 @@ class Stage:
         self._environment = inherited | {
             "KUBECONFIG": str(home.kubeconfig),
             "RECONCILER_SANDBOX_DIR": str(home.root),
+            "RECONCILER_TIMEOUT": str(_PATIENCE),
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_SYSTEM": os.devnull,
             **({"FORCE_COLOR": "1"} if out.is_terminal else {}),
         }
 
     def copy_example(self) -> None:
-        package = Path(reconciler.__file__).parent
-        example = package / "example" if (package / "example").is_dir() else package.parent
-        for folder in ("desired-state", "policies"):
-            shutil.copytree(example / folder, self.repo / folder, copy_function=shutil.copyfile)
+        self.repo.mkdir()
         self.git("init", "--initial-branch=main")
+        writing.start_repository(self.repo, writing.example())
         self.git("add", ".")
-        self.git("commit", "--message=Serve chat and embed")
+        self.git("commit", "--message=Start from the example")
 
     def git(self, *arguments: str) -> None:
         identity = ["-c", "user.name=demo", "-c", "user.email=demo@example.com"]

@@ -19,6 +19,7 @@ from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import Home, Settings
 from reconciler.spec.findings import Failure, count
 from reconciler.spec.objects import dig
+from reconciler.spec.templates import Workload
 
 _NAMESPACE, _JOB, _JOB_FILE = "serving", "chat", "desired-state/jobs/chat.yaml"
 
@@ -35,11 +36,8 @@ def tell(bin_dir: Path | None) -> None:
             machines = lifecycle.machines_of(desired.pools.values())
             stack.enter_context(lifecycle.running(home, Settings(bin_dir=programs, machines=machines)))
             saw(f"{count(len(machines), 'node')} with {sum(each.chips for each in machines)} chips are up")
-        replicas = {
-            each.key.name: each.body["spec"]["replicas"]
-            for each in desired.manifests
-            if each.key.kind == "Deployment"
-        }
+        workloads = filter(None, map(Workload.of, desired.manifests))
+        replicas = {each.manifest.key.name: each.npu_pods for each in workloads}
         with_cluster(str(home.kubeconfig), None, lambda client: _Story(stage, client, replicas).tell())
     terminal.out.print(
         line(

@@ -81,7 +81,7 @@ class DevicePlugin:
 
     async def _reset(self, hardware: Hardware, busy: set[int]) -> None:
         """As under -hotReset=2: a group is reset once no pod holds any chip of it."""
-        size = {"Ascend910": 16, "Ascend310P": 2}.get(hardware.machine.chip_type, 1)
+        size = 16 if hardware.machine.chip_type == "Ascend910" else 1 + hardware.machine.duo
         back = {chip for chip, at in self._resetting.items() if at <= time.monotonic()}
         await self._cure(hardware, back, _RESETTABLE)
         self._resetting = {chip: at for chip, at in self._resetting.items() if chip not in back}

@@ -122,7 +122,7 @@ def node_manifest(machine: Machine) -> Json:
     if machine.chips:
         room[hardware.resource] = str(machine.chips * hardware.units)
     labels = {"kubernetes.io/hostname": machine.name[:63], "kubernetes.io/os": "linux"}
-    if machine.chip_type == "Ascend310P":
+    if machine.duo:
         labels["infer-card-type"] = "card-300i-duo"
     return {
         "metadata": {

@@ -27,6 +27,7 @@ class View:
         self.vcjobs = Informer(client, resources.VCJOBS, dict, optional=True)
         self.acjobs = Informer(client, resources.ACJOBS, dict, optional=True)
         self.pod_groups = Informer(client, resources.POD_GROUPS, dict, optional=True)
+        self.queues = Informer(client, resources.QUEUES, dict, optional=True)
         self._all: list[Informer[Any]] = [
             self.nodes,
             self.pods,
@@ -34,6 +35,7 @@ class View:
             self.vcjobs,
             self.acjobs,
             self.pod_groups,
+            self.queues,
         ]
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from reconciler.kube.client import Client
-from reconciler.kube.resources import PODS
+from reconciler.kube.resources import PODS, QUEUES
 from reconciler.sandbox.simulated import clusterd, device_plugin, wire
 from reconciler.sandbox.simulated.hardware import INVENTORY
 from reconciler.sandbox.simulated.view import View, owner_uid, surviving
@@ -70,6 +70,10 @@ class Volcano:
         self._evicted: dict[str, set[str]] = {}  # the pods of each gang whose rescheduling is under way
 
     async def reconcile(self, view: View) -> None:
+        for (_, name), queue in list(view.queues.items.items()):
+            if not dig(queue, "status", "state"):
+                opened = {"metadata": {"name": name}, "status": {"state": "Open", "allocated": {}}}
+                await self._client.merge(QUEUES, opened, subresource="status")
         pods = [pod for pod in view.pods.items.values() if not wire.is_finished(pod)]
         unbound = {pod["metadata"]["uid"] for pod in pods if not pod["spec"].get("nodeName")}
         self._bound = {uid: pod for uid, pod in self._bound.items() if uid in unbound}

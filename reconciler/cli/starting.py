@@ -1,0 +1,93 @@
+"""`init`, `import` and `schema`: the ways to start a repository."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from reconciler.cli import options as o
+from reconciler.cli import terminal
+from reconciler.cli.online import with_cluster
+from reconciler.report import json_output, yaml_output
+from reconciler.report.text import line
+from reconciler.source import writing
+from reconciler.spec.findings import Finding, count
+from reconciler.spec.schema import json_schema
+
+_Folder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
+
+
+def init(folder: _Folder = Path(), output: o.Output = o.Format.TEXT) -> None:
+    """Start a repository from the example."""
+    with terminal.reporting_failure(output):
+        files = writing.example()
+        writing.start_repository(folder, files)
+        _tell(
+            folder,
+            files,
+            "Put your nodes in desired-state/pools.yaml and your own images in the jobs",
+            output,
+        )
+
+
+def import_(
+    folder: _Folder = Path(),
+    namespaces: Annotated[
+        list[str] | None, Option("--namespace", "-n", help="Only this namespace; repeatable.")
+    ] = None,
+    managers: Annotated[
+        list[str] | None,
+        Option("--manager", help="Also what this field manager made, such as helm; repeatable."),
+    ] = None,
+    kubeconfig: o.Kubeconfig = None,
+    context: o.Context = None,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Start a repository from what kubectl has put in a cluster, and from its nodes."""
+    with terminal.reporting_failure(output):
+        from reconciler.controller.importing import import_cluster
+
+        writing.check_vacant(folder)
+        found = with_cluster(
+            kubeconfig, context, lambda client: import_cluster(client, namespaces or (), managers or ())
+        )
+        files = {
+            file: yaml_output.dumps(bodies).removeprefix("---\n") for file, bodies in found.files.items()
+        }
+        writing.start_repository(folder, files)
+        _tell(
+            folder,
+            files,
+            "Secrets were not read, and stay as they are. Look the files over",
+            output,
+            found.findings,
+        )
+
+
+def schema(
+    kind: Annotated[
+        str | None, Argument(metavar="[KIND]", help="One of our kinds, or config for reconciler.yaml.")
+    ] = None,
+) -> None:
+    """Print JSON Schema of our kinds, for editors."""
+    with terminal.reporting_failure():
+        terminal.write(json_output.dumps(json_schema(kind)) + "\n")
+
+
+def _tell(
+    folder: Path, files: Iterable[str], advice: str, output: o.Format, findings: Sequence[Finding] = ()
+) -> None:
+    names = list(files)
+    text = [
+        *(line(("+ ", "green"), name) for name in names),
+        line((f"Wrote {count(len(names), 'file')} to {folder}.", "bold")),
+        line(f"{advice}, commit, and run: reconciler plan {shlex.quote(str(folder))}"),
+    ]
+    value = {
+        "version": json_output.VERSION,
+        "files": names,
+        "findings": list(map(json_output.finding_json, findings)),
+    }
+    terminal.answer(output, value, text, findings)

@@ -1,0 +1,41 @@
+"""Starts a repository. It never overwrites a file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import reconciler
+from reconciler.source.git import Git
+from reconciler.source.selection import CONFIG_FILE, CONVENTIONAL_PATHS
+from reconciler.spec.findings import Failure
+
+
+def example() -> dict[str, str]:
+    package = Path(reconciler.__file__).parent
+    root = (
+        package / "example" if (package / "example").is_dir() else package.parent
+    )  # installed, or a checkout
+    files = [
+        root / CONFIG_FILE,
+        *sorted(file for path in CONVENTIONAL_PATHS for file in (root / path).rglob("*.yaml")),
+    ]
+    return {file.relative_to(root).as_posix(): file.read_text(encoding="utf-8") for file in files}
+
+
+def check_vacant(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise Failure("path", f"{folder} is a file; name a folder")
+    for name in (CONFIG_FILE, *CONVENTIONAL_PATHS):
+        if (folder / name).exists() or (folder / name).is_symlink():
+            raise Failure(
+                "path", f"{folder / name} is there already, and nothing is overwritten; name another folder"
+            )
+
+
+def start_repository(folder: Path, files: Mapping[str, str]) -> None:
+    check_vacant(folder)
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / path).open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    if Git.enclosing(folder.resolve()) is None:
+        Git(folder).run("init", "--quiet")
