@@ -105,10 +105,16 @@ def _invocation(argv: Sequence[str], binary: str) -> tuple[int | None, list[_Wor
     for token in _TOKEN.finditer(argv[script]):
         if token["operator"] and words:
             break
-        text = (
-            "" if token["operator"] else "".join(shlex.split(token[0].replace("\\\n", ""))).replace("$$", "$")
-        )
+        text = "" if token["operator"] else _unquoted(token[0])
         if (words and token[0] != "\\\n") or (at_start and posixpath.basename(text) == binary):
             words.append(_Word(text, *token.span()))
         at_start = bool(token["operator"]) or (at_start and (text == "exec" or "=" in text))
     return script, words
+
+
+def _unquoted(word: str) -> str:
+    joined = re.sub(r"('[^']*')|\\\n", r"\1", word)
+    try:
+        return " ".join(shlex.split(joined)).replace("$$", "$")
+    except ValueError:  # a lone quote inside $(...)
+        return word

@@ -77,6 +77,9 @@ SCHEDULING_ANNOTATIONS = frozenset(
     }
 )
 
+# On the ConfigMaps that the components write.
+REPORT_LABELS = frozenset({"mx-consumer-cim", "mx-consumer-volcano"})
+
 # In pods.
 VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
 NPU_CORE = RESOURCE_PREFIX + "npu-core"

@@ -24,7 +24,7 @@ def switches(workload: Workload, context: Context) -> Iterator[Finding]:
         (each, each.labels, each.annotations) for each in workload.templates
     ]
     if workload.kind != POD:
-        bearers.insert(0, (manifest, dict(workload.own_labels), dict(annotations_of(manifest.body))))
+        bearers.insert(0, (manifest, workload.own_labels, dict(annotations_of(manifest.body))))
     values: list[str] = []
     for bearer, labels, annotations in bearers:
         yield from _misspelt(bearer, labels)

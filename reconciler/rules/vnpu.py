@@ -83,7 +83,7 @@ def _dynamic(workload: Workload, request: Request, context: Context) -> Iterator
             *values,
             "True",
             "False",
-            "None",
+            "",
         ):  # unquoted: told elsewhere
             message = f"{label} has an unknown value; {suggestion(template.labels[label], values)}"
             yield error("vnpu", message, template.at("metadata", "labels", label))

@@ -80,7 +80,11 @@ def items_of(value: Any) -> list[tuple[int, Json]]:
 
 def text_of(value: Any) -> dict[str, str]:
     """What should be a mapping of text, as one."""
-    return {key: str(each) for key, each in value.items()} if isinstance(value, dict) else {}
+    return (
+        {key: "" if each is None else str(each) for key, each in value.items()}
+        if isinstance(value, dict)
+        else {}
+    )
 
 
 def labels_of(body: Json) -> Mapping[str, str]:

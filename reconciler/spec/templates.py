@@ -94,9 +94,9 @@ class Workload:
         """Whether its PodGroup takes its own labels."""
         return self.kind in (VCJOB, ACJOB)
 
-    @property
-    def own_labels(self) -> Mapping[str, str]:
-        return objects.labels_of(self.manifest.body)
+    @cached_property
+    def own_labels(self) -> dict[str, str]:
+        return text_of(objects.labels_of(self.manifest.body))
 
     @cached_property
     def npu_templates(self) -> list[PodTemplate]:
@@ -116,7 +116,7 @@ class Workload:
 
     @cached_property
     def annotations(self) -> dict[str, str]:
-        own = objects.annotations_of(self.manifest.body)
+        own = text_of(objects.annotations_of(self.manifest.body))
         return {
             key: value
             for each in (own, *(t.annotations for t in self.templates))

@@ -148,7 +148,8 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
     cluster.namespace, written = "ml", by_hand()
     cluster.apply(namespace("ml"), crd("example.com"), *written)
     cluster.apply(manifest("v1", "Secret", "key", stringData={"a": CANARY}))
-    cluster.kubectl("create", "configmap", "charted", "--field-manager=helm")
+    cluster.kubectl("create", "configmap", "charted", "--from-literal=a=b", "--field-manager=helm")
+    cluster.kubectl("create", "serviceaccount", "blank")
     cluster.kubectl("set", "image", "deployment/web", "ascend=example.com/model:2")
     cluster.kubectl("rollout", "restart", "deployment/web")
     cluster.kubectl("rollout", "status", "deployment/web")
@@ -176,9 +177,14 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
     expected["Job", "vc"]["metadata"]["annotations"] = {"npu-reconciler.dev/allow": "max-retry"}
     del expected["Deployment", "scaled"]["spec"]["replicas"]
     del found["HorizontalPodAutoscaler", "scaled"]["spec"]["metrics"]
-    assert {name: found.pop(name) for name in expected} == expected
+    for name, body in expected.items():
+        assert yaml.safe_dump(found.pop(name)) == yaml.safe_dump(body)
     assert found.pop(("Namespace", "ml")) == namespace("ml")
-    assert found.keys() == {("CustomResourceDefinition", "mice.example.com"), ("NodePool", "800t-a2")}
+    assert found.keys() == {
+        ("ServiceAccount", "blank"),
+        ("CustomResourceDefinition", "mice.example.com"),
+        ("NodePool", "800t-a2"),
+    }
 
     Repo(folder).commit()
     changes = cli.json("sync", folder).expect(0).json["changes"]

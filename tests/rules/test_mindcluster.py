@@ -587,9 +587,8 @@ CASES = [
 )
 def test_rule(cli, repo, rule, severity, fix, wrong, right):
     repo.write("reconciler.yaml", {"provided": ALL})
-    [finding] = (
-        cli.json("validate", repo.write("a.yaml", *wrong)).expect(2 * (severity == E)).json["findings"]
-    )
+    findings = cli.json("validate", repo.write("a.yaml", *wrong)).expect(2 * (severity == E)).json["findings"]
+    [finding] = {each["message"]: each for each in findings}.values()  # each role has it
     assert (finding["rule"], finding["severity"], finding["source"]["file"]) == (rule, severity, "a.yaml")
     assert fix in finding["message"]
     assert finding["source"]["line"] > 1

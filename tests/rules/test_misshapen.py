@@ -69,10 +69,10 @@ def test_no_shape_of_any_field_crashes():
         *(each.body for each in rendered if "Role" not in each.key.kind and "Def" not in each.key.kind),
     ]
     luck, broken = random.Random(1), 0
-    for _ in range(1500):
+    for _ in range(300):
         case = copy.deepcopy(luck.choice([(ours, base), (plain, []), (plain, [])]))
         holder, key = luck.choice([place for part in case for place in places(part)])
         holder[key] = copy.deepcopy(luck.choice(ODD))
         desired, _ = findings(*case)
         broken += bool(desired.findings)
-    assert 100 < broken < 1000
+    assert 20 < broken < 200

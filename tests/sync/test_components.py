@@ -37,7 +37,8 @@ def test_an_install_goes_in_order_and_waits_only_for_what_it_changed(cli, fleet,
 
     result = cli.json("sync", declare("nowhere"), "--timeout", "2s").expect(1)
     assert result.rules == ["timeout"]
-    assert {name for _, kind, name, result in result.changes if result == "skipped" and kind != "NodePool"} == {
+    skipped = {name for _, kind, name, end in result.changes if end == "skipped" and kind != "NodePool"}
+    assert skipped == {
         "ascend-device-plugin-daemonset-910", "ascend-operator-manager", "clusterd", "chat", "web",
     }  # fmt: skip
     assert fleet.items("deployments", "-n", "mindx-dl") == []

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from reconciler.ascend.labels import REPORT_LABELS
 from reconciler.spec import objects
 from reconciler.spec.objects import Json, Key, annotations_of, condition, dig
 
@@ -27,10 +28,10 @@ def is_author(manager: str, also: Collection[str]) -> bool:
 def passed_over(live: Json, also: Collection[str]) -> str | None:
     """Why an object is not imported: empty where that needs no saying. `also` are more managers to import."""
     managers, kind = managers_of(live), Key.of(live).group_kind
-    if dig(live, "metadata", "ownerReferences") or objects.is_terminating(live):
+    if dig(live, "metadata", "ownerReferences") or objects.is_terminating(live) or _is_report(live):
         return ""
     if not set(managers) & set(also):
-        made = bool(_MAKERS & set(managers)) or LAST_APPLIED in annotations_of(live)
+        made = bool(_MAKERS & set(managers)) or LAST_APPLIED in annotations_of(live) or _is_blank(live)
         others = [
             each
             for each in managers
@@ -47,3 +48,17 @@ def passed_over(live: Json, also: Collection[str]) -> str | None:
     if ended and kind in (objects.JOB, objects.VCJOB, objects.ACJOB):
         return "jobs that have ended, which a sync would run again once they are deleted"
     return None
+
+
+def _is_report(live: Json) -> bool:
+    return bool(REPORT_LABELS & objects.labels_of(live).keys()) and LAST_APPLIED not in annotations_of(live)
+
+
+def _is_blank(live: Json) -> bool:
+    """`kubectl create serviceaccount` sets no field, and so leaves no record."""
+    key = Key.of(live)
+    return (
+        not managers_of(live)
+        and key.name != "default"
+        and key.namespace.partition("-")[0] not in ("", "kube")
+    )

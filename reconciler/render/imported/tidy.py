@@ -99,6 +99,8 @@ def tidy(live: Json, also: Collection[str], schema: Json | None, *, autoscaled: 
     if seed:
         with suppress(LookupError, ValueError, TypeError):
             body["data"] = json.loads(annotations_of(live)[LAST_APPLIED])["data"]
+    if kind == objects.JOB and objects.labels_of(live) == objects.labels_of(live["spec"]["template"]):
+        metadata["labels"] = {}  # copied from there
     if kind == objects.JOB and not body["spec"].get("manualSelector"):
         body["spec"].pop("selector", None)
         for bearer in (body, body["spec"]["template"]):
@@ -160,6 +162,8 @@ def _derived(name: str, part: Json) -> Json:
             return {"targetPort": part.get("port")}
         case "ServiceSpec" if part.get("clusterIP") != "None":
             return {"clusterIP": part.get("clusterIP")}
+        case "ServiceSpec" if "selector" not in part:
+            return {"ipFamilyPolicy": "RequireDualStack"}
     return {}
 
 
