@@ -7,7 +7,9 @@ READY := .venv/.installed
 demo: $(READY)
 	@$(BIN)/reconciler demo
 
+# The tests start the command often, and an environment that writes no bytecode would compile it each time.
 test: $(READY)
+	$(BIN)/python -m compileall -q reconciler
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 lint: $(READY)

@@ -12,6 +12,7 @@ from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import Home, Settings
 from tests.support.cli import Cli
 from tests.support.cluster import Cluster
+from tests.support.gitea import Gitea
 from tests.support.repo import Repo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,6 +23,35 @@ settings.load_profile("seeded")
 def bin_dir():
     given = os.environ.get("RECONCILER_BIN_DIR")
     return binaries.locate(Path(given) if given else None, Console(stderr=True))
+
+
+@pytest.fixture(scope="session")
+def program_dir():
+    packages = ["kustomize 5.8.*", "kubernetes-helm 4.*", "gitea 1.25.*", "openssh"]
+    return binaries.fetched("test-programs-1", packages, Console(stderr=True))
+
+
+@pytest.fixture
+def programs(program_dir, monkeypatch, tmp_path):
+    """Puts kustomize, helm and ssh on PATH."""
+    monkeypatch.setenv("PATH", f"{program_dir}{os.pathsep}{os.environ['PATH']}")
+    for name in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"HELM_{name}_HOME", str(tmp_path / "helm" / name))
+    return program_dir
+
+
+@pytest.fixture(scope="session")
+def shared_gitea(program_dir, tmp_path_factory):
+    with Gitea(tmp_path_factory.mktemp("gitea"), program_dir).running() as gitea:
+        yield gitea
+
+
+@pytest.fixture
+def gitea(shared_gitea, programs, monkeypatch):
+    for name in ("GIT_SSL_CAINFO", "SSL_CERT_FILE"):
+        monkeypatch.setenv(name, str(shared_gitea.authority))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return shared_gitea
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +86,7 @@ def cluster(shared_sandbox, bin_dir, monkeypatch):
     """The shared sandbox, with a namespace for this test, and no nodes or stored state."""
     monkeypatch.setenv("KUBECONFIG", str(shared_sandbox.kubeconfig))
     cluster = Cluster(shared_sandbox, bin_dir, f"t{secrets.token_hex(4)}")
-    cluster.kubectl("create", "namespace", cluster.namespace)
+    cluster.api.request("POST", "/api/v1/namespaces", {"metadata": {"name": cluster.namespace}})
     yield cluster
     cluster.clean()
 
@@ -89,6 +119,12 @@ def cli(tmp_path, request):
     cli = Cli(tmp_path)
     yield cli
     cli.close()
+
+
+@pytest.fixture
+def run(cli):
+    """Starts the loop. Unless a test says otherwise it polls hourly, so only watches can wake it."""
+    return lambda *arguments: cli.start("run", "--interval", "1h", *arguments)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
 class Flag(NamedTuple):
     name: str
     default: Value  # which gives its type too
-    low: int | None = None
+    low: float | None = None
     high: int | None = None
     since: Release = (0, 0)
     before: Release = (1000, 0)
@@ -109,7 +109,7 @@ OPERATOR = (
     Flag("enableGangScheduling", True),
     Flag("isCompress", False),
     Flag("kubeconfig", ""),
-    Flag("kubeApiQps", 50.0, 1, 10_000, (6, 0), lenient=True),
+    Flag("kubeApiQps", 50.0, 0.001, 10_000, (6, 0), lenient=True),
     Flag("kubeApiBurst", 100, 1, 10_000, (6, 0), lenient=True),
 )
 CLUSTERD = (*_logging("clusterd/clusterd.log"), Flag("useProxy", False, since=(7, 2)))

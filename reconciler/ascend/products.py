@@ -32,7 +32,7 @@ class Product:
     @property
     def node_labels(self) -> dict[str, str]:
         extra = {labels.ACCELERATOR_TYPE: self.accelerator_type} if self.accelerator_type else {}
-        extra |= {labels.SERVER_USAGE: "infer"} if self.inference and self.family == "A2" else {}
+        extra |= {labels.SERVER_USAGE: "infer"} if self.inference and self.family in ("A2", "A3") else {}
         return {**labels.WORKER, labels.ACCELERATOR: f"huawei-{self.chip_type}", **extra}
 
     @property

@@ -7,6 +7,7 @@ CONFIG_MAP = "rings-config-"
 RESET_CONFIG_MAP = "reset-config-"
 FAULT_CONFIG_MAP = "fault-config-"
 SEED = {"hccl.json": '{"status":"initializing"}\n'}
+SEEDS = {CONFIG_MAP: SEED, RESET_CONFIG_MAP: {"reset.json": SEED["hccl.json"]}}  # by the start of the name
 
 
 def folder(namespace: str, job: str) -> str:

@@ -1,4 +1,4 @@
-"""`explain`, `hold`, `release` and `resume`."""
+"""`explain`, `hold` and `release`."""
 
 from typing import Annotated
 
@@ -9,9 +9,6 @@ from reconciler.cli import terminal
 from reconciler.cli.online import with_cluster
 from reconciler.report import orders as told
 from reconciler.report.explanation import explanation_json, explanation_text
-from reconciler.spec.findings import Failure
-
-_LONGEST_REASON = 200
 
 
 def explain(
@@ -45,8 +42,7 @@ def hold(
     with terminal.reporting_failure(output):
         from reconciler.controller import orders
 
-        if not 0 < len(reason) <= _LONGEST_REASON or not reason.isprintable():
-            raise Failure("usage", f"--reason must be one line of 1 to {_LONGEST_REASON} characters")
+        o.check_reason(reason)
         order = with_cluster(kubeconfig, context, lambda client: orders.hold(client, node, chip, reason))
         terminal.answer(output, told.order_json(order), told.hold_text(order), order.findings)
 
@@ -70,14 +66,3 @@ def release(
             order.findings,
             different=bool(order.isolations or order.standing_faults),
         )
-
-
-def resume(
-    kubeconfig: o.Kubeconfig = None, context: o.Context = None, output: o.Output = o.Format.TEXT
-) -> None:
-    """Reset the breaker, and let moves that have stopped go again."""
-    with terminal.reporting_failure(output):
-        from reconciler.controller import orders
-
-        resumption = with_cluster(kubeconfig, context, orders.resume)
-        terminal.answer(output, told.resumption_json(resumption), told.resumption_text(resumption))

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import faults, offline, online, sandbox, starting, terminal
+from reconciler.cli import controls, faults, offline, online, sandbox, starting, terminal
 
 app = typer.Typer(
     help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
@@ -53,10 +53,13 @@ for command in (
     online.sync,
     online.run,
     online.status,
+    controls.history,
     faults.explain,
     faults.hold,
     faults.release,
-    faults.resume,
+    controls.suspend,
+    controls.resume,
+    controls.rollback,
 ):
     app.command()(command)
 app.command("diff", hidden=True)(online.plan)

@@ -9,12 +9,11 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
+from reconciler.forge.webhooks import Forge
 from reconciler.report.status import status_json, status_text
 from reconciler.report.text import outcome_text
-from reconciler.spec.findings import Failure
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
-from reconciler.spec.values import parse_duration
 
 if TYPE_CHECKING:
     from reconciler.kube.client import Client
@@ -52,11 +51,18 @@ def plan(
     with terminal.collecting(outcome):
         from reconciler.controller import once
 
-        desired = loader_for(repo, rev, paths, config, name, allow_empty).load()
-        outcome.describe(desired)
+        loader = loader_for(repo, rev, paths, config, name, allow_empty)
+        outcome.describe(desired := loader.load())
         if not outcome.failed:
-            with_cluster(kubeconfig, context, lambda client: once.plan(client, desired, overrides, outcome))
-    terminal.finish(outcome, output, outcome_text(outcome, applied=False), different=bool(outcome.changes))
+            with_cluster(
+                kubeconfig, context, lambda client: once.plan(client, loader, desired, overrides, outcome)
+            )
+    terminal.finish(
+        outcome,
+        output,
+        outcome_text(outcome, applied=False),
+        different=bool(outcome.changes or outcome.hooks),
+    )
 
 
 def sync(
@@ -69,6 +75,7 @@ def sync(
     context: o.Context = None,
     output: o.Output = o.Format.TEXT,
     full: o.Full = False,
+    wait: o.Wait = False,
     timeout: o.Timeout = "5m",
     adopt: o.Adopt = False,
     prune: o.Prune = False,
@@ -81,13 +88,15 @@ def sync(
         from reconciler.controller import once
 
         overrides = Overrides(
-            adopt, prune, allow_empty, allow_mass_prune, full, _seconds("--timeout", timeout)
+            adopt, prune, allow_empty, allow_mass_prune, full, o.seconds("--timeout", timeout)
         )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         outcome.describe(desired := loader.load())
         if not outcome.failed:
             with_cluster(
-                kubeconfig, context, lambda client: once.sync(client, loader, desired, overrides, outcome)
+                kubeconfig,
+                context,
+                lambda client: once.sync(client, loader, desired, overrides, outcome, wait=wait),
             )
     terminal.finish(outcome, output, outcome_text(outcome, applied=True), different=outcome.unfinished)
 
@@ -105,6 +114,13 @@ def run(
         bool,
         Option("--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, and write nothing."),
     ] = False,
+    webhook: Annotated[
+        Forge | None,
+        Option(envvar="RECONCILER_WEBHOOK", help="Fetch at once when this forge posts to /webhook."),
+    ] = None,
+    listen: Annotated[
+        str, Option(envvar="RECONCILER_LISTEN", help="Where to take webhooks.")
+    ] = "127.0.0.1:8080",
     timeout: o.Timeout = "5m",
     adopt: o.Adopt = False,
     prune: o.Prune = False,
@@ -116,14 +132,18 @@ def run(
         from reconciler.controller import loop
 
         overrides = Overrides(
-            adopt, prune, allow_empty, allow_mass_prune, timeout=_seconds("--timeout", timeout)
+            adopt, prune, allow_empty, allow_mass_prune, timeout=o.seconds("--timeout", timeout)
         )
         seconds, loader = (
-            _seconds("--interval", interval),
+            o.seconds("--interval", interval),
             loader_for(repo, rev, paths, config, name, allow_empty),
         )
         with_cluster(
-            kubeconfig, context, lambda client: loop.run(client, loader, overrides, seconds, dry_run=dry_run)
+            kubeconfig,
+            context,
+            lambda client: loop.run(
+                client, loader, overrides, seconds, dry_run=dry_run, webhook=webhook, listen=listen
+            ),
         )
 
 
@@ -139,12 +159,3 @@ def status(
 
         found = with_cluster(kubeconfig, context, lambda client: gather(client, name))
         terminal.answer(output, status_json(found), status_text(found, terminal.out.width), found.findings)
-
-
-def _seconds(option: str, text: str) -> float:
-    try:
-        if seconds := parse_duration(text):
-            return seconds
-    except ValueError as invalid:
-        raise Failure("usage", f"{option}: {invalid}") from None
-    raise Failure("usage", f"{option} must be above zero")

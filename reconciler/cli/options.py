@@ -5,6 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from reconciler.spec.findings import Failure
+from reconciler.spec.values import parse_duration
+
+_LONGEST_REASON = 200
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -58,15 +63,24 @@ Full = Annotated[
 ]
 Timeout = Annotated[
     str,
-    Option(
-        envvar="RECONCILER_TIMEOUT", help="How long a sync may wait for changed components and ending jobs."
-    ),
+    Option(envvar="RECONCILER_TIMEOUT", help="How long one sync may wait, in all."),
+]
+Wait = Annotated[
+    bool, Option("--wait", envvar="RECONCILER_WAIT", help="Also wait until everything is healthy.")
 ]
 Adopt = Annotated[
-    bool, Option("--adopt", help="Take over from another source or another name.", rich_help_panel=_GUARDS)
+    bool,
+    Option(
+        "--adopt",
+        help="Take over from Argo CD, Flux, another source or another name.",
+        rich_help_panel=_GUARDS,
+    ),
 ]
 Prune = Annotated[
-    bool, Option("--prune", help="Prune even with uncommitted changes.", rich_help_panel=_GUARDS)
+    bool,
+    Option(
+        "--prune", help="Prune even with uncommitted changes, or with Prune=confirm.", rich_help_panel=_GUARDS
+    ),
 ]
 AllowEmpty = Annotated[
     bool,
@@ -81,3 +95,17 @@ AllowMassPrune = Annotated[
 Node = Annotated[str, Argument(metavar="NODE")]
 CHIP_HELP = "A chip's number, or its name, such as Ascend910-3."
 Chip = Annotated[str, Argument(metavar="CHIP", help=CHIP_HELP)]
+
+
+def check_reason(reason: str) -> None:
+    if not 0 < len(reason) <= _LONGEST_REASON or not reason.isprintable():
+        raise Failure("usage", f"--reason must be one line of 1 to {_LONGEST_REASON} characters")
+
+
+def seconds(option: str, text: str) -> float:
+    try:
+        if parsed := parse_duration(text):
+            return parsed
+    except ValueError as invalid:
+        raise Failure("usage", f"{option}: {invalid}") from None
+    raise Failure("usage", f"{option} must be above zero")

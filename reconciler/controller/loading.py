@@ -2,14 +2,20 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import TypeVar
 
 from reconciler.render.desired import render
 from reconciler.rules.checks import check
 from reconciler.source.repository import Repository
+from reconciler.spec.controls import Pin
 from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Location, error
+from reconciler.spec.findings import Location, error, errors_in
+from reconciler.spec.inventory import Inventory
+
+T = TypeVar("T")
 
 
 class Loader:
@@ -19,32 +25,46 @@ class Loader:
         self._last: Desired | None = None
         self._busy = threading.Lock()
 
-    def load(self) -> Desired:
+    def load(self, pin: Pin | None = None) -> Desired:
         """Gives the same object again if nothing that it was made from has changed."""
         with self._busy:
-            revision = self.repository.read()
+            revision = self.repository.read(pin)
             if self._last and self._last.revision == revision:
                 return self._last
             desired = render(revision)
             findings = [*desired.findings, *check(desired)]
-            if not (findings or desired.manifests or desired.declared_in or self._allow_empty):
+            if not (errors_in(findings) or desired.manifests or desired.declared_in or self._allow_empty):
                 message = f"found no manifests in {revision.origin}; check REPO and --path"
                 findings.append(error("empty", message))
             findings.sort(key=lambda finding: ((at := finding.source or Location("")).file, at.line or 0))
             self._last = replace(desired, findings=tuple(findings))
             return self._last
 
-    async def load_aside(self) -> Desired:
-        """Off the event loop, so that git and parsing delay neither a Lease nor a move."""
-        result: Future[Desired] = Future()
+    async def load_aside(self, pin: Pin | None = None) -> Desired:
+        return await _aside(lambda: self.load(pin))
 
-        def work() -> None:
-            if result.set_running_or_notify_cancel():
-                try:
-                    result.set_result(self.load())
-                except Exception as failure:
-                    result.set_exception(failure)
+    async def sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
+        """What another name declares at the same revision; None if it follows another branch."""
 
-        # A daemon and not an executor's thread, which would hold up our exit until a hung fetch ends.
-        threading.Thread(target=work, daemon=True).start()
-        return await asyncio.wrap_future(result)
+        def work() -> Desired | None:
+            with self._busy:
+                revision = self.repository.read_sibling(desired.revision, inventory)
+            return render(revision) if revision else None
+
+        return await _aside(work)
+
+
+async def _aside(work: Callable[[], T]) -> T:
+    """Off the event loop, so that git and parsing delay neither a Lease nor a move."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as failure:
+                result.set_exception(failure)
+
+    # A daemon and not an executor's thread, which would hold up our exit until a hung fetch ends.
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,12 +1,15 @@
 """`run`: the sync loop and the fault loop, side by side."""
 
 import asyncio
+from contextlib import nullcontext
 
 from reconciler.controller.fault_loop import FaultLoop
 from reconciler.controller.journal import Journal
 from reconciler.controller.loading import Loader
 from reconciler.controller.rehearsal import Rehearsal
+from reconciler.controller.server import serving
 from reconciler.controller.sync_loop import SyncLoop
+from reconciler.forge.webhooks import Forge
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together
@@ -17,9 +20,30 @@ from reconciler.sync.planner import check_source
 
 
 async def run(
-    client: Client, loader: Loader, overrides: Overrides, interval: float, *, dry_run: bool
+    client: Client,
+    loader: Loader,
+    overrides: Overrides,
+    interval: float,
+    *,
+    dry_run: bool,
+    webhook: Forge | None,
+    listen: str,
 ) -> None:
     """Runs until it is cancelled. It raises only for what is wrong from the start."""
+    edited = asyncio.Event()
+    async with serving(listen, webhook, edited.set) if webhook else nullcontext():
+        await _run(client, loader, overrides, interval, edited, dry_run=dry_run)
+
+
+async def _run(
+    client: Client,
+    loader: Loader,
+    overrides: Overrides,
+    interval: float,
+    edited: asyncio.Event,
+    *,
+    dry_run: bool,
+) -> None:
     observer = Observer(client)
     await observer.load()
 
@@ -30,7 +54,7 @@ async def run(
         name = await _first_reading(client, loader, overrides, interval, observer.names)
         source_read.set()
         await SyncLoop(
-            client, loader, name, overrides, interval, rehearsal.assume if rehearsal else None
+            client, loader, name, overrides, interval, edited, rehearsal.assume if rehearsal else None
         ).run()
 
     async def handle_faults() -> None:

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from reconciler.controller import controls
 from reconciler.controller.loading import Loader
+from reconciler.controller.lookout import lookout
 from reconciler.controller.rehearsal import AsIfSynced
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import Decision, decide, needs_pods, preview
@@ -15,21 +17,32 @@ from reconciler.kube.lease import Held, Lease
 from reconciler.remedy import events
 from reconciler.remedy.mover import Mover
 from reconciler.remedy.observer import Observer
+from reconciler.spec.controls import Controls
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, errors_in
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
 from reconciler.sync.applier import carry_out, skip_rest
+from reconciler.sync.final_wait import await_health
 from reconciler.sync.live import LiveObjects
 from reconciler.sync.planner import make_plan
+from reconciler.sync.waiting import Patience
 
 _ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees its place in the budgets
 _PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be carried out
 
 
-async def plan(client: Client, desired: Desired, overrides: Overrides, outcome: Outcome) -> None:
-    planned = await make_plan(client, LiveObjects(client, desired.name), desired, overrides, preview=True)
+async def plan(
+    client: Client, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome
+) -> None:
+    desired, held = await _as_controlled(client, loader, desired, outcome)
+    if outcome.failed:
+        return
+    planned = await make_plan(
+        client, LiveObjects(client, desired.name), desired, overrides, loader.sibling, preview=True
+    )
+    planned.notes += controls.notices(desired, held.suspension_of(desired.name))
     planned.report_to(outcome)
     ledger = await store.ledger_slot().read(client) or Ledger()
     cluster = await _observe(client, ledger, None if outcome.failed else AsIfSynced(planned))
@@ -37,12 +50,15 @@ async def plan(client: Client, desired: Desired, overrides: Overrides, outcome: 
 
 
 async def sync(
-    client: Client, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome
+    client: Client, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome, *, wait: bool
 ) -> None:
-    live = LiveObjects(client, desired.name)
-    planned = await make_plan(client, live, desired, overrides)
+    desired, held = await _as_controlled(client, loader, desired, outcome)
+    if outcome.failed:
+        return
+    deadline, live = time.monotonic() + overrides.timeout, LiveObjects(client, desired.name)
+    planned = await make_plan(client, live, desired, overrides, loader.sibling)
     try:
-        if not errors_in(planned.findings) and not planned.is_idle:
+        if not (errors_in(planned.findings) or planned.is_idle or held.suspension_of(desired.name)):
             planned_at = time.monotonic()
             async with Lease(client, lease.sync_lease(desired.name)).held() as writer:
                 stored = planned.slot.value
@@ -51,16 +67,37 @@ async def sync(
                     or time.monotonic() - planned_at > _PLAN_LIFETIME
                 ):
                     # The last holder may have synced a later commit than the one that we read.
-                    planned = await make_plan(client, live, await _reload(loader, desired), overrides)
-                await carry_out(writer, planned)
+                    held = await controls.read(client)
+                    planned = await make_plan(
+                        client, live, await _reload(loader, desired, held), overrides, loader.sibling
+                    )
+                if not held.suspension_of(desired.name):
+                    deadline = time.monotonic() + overrides.timeout
+                    await controls.follow_branch(writer, planned.desired, held.closed_pin(desired.name))
+                    async with lookout(client, loader, planned) as superseded:
+                        await carry_out(writer, planned, superseded)
     except Held:
         if planned.has_work:  # otherwise only our records are behind, and the holder keeps those
             raise
     finally:
-        skip_rest(planned)
+        suspension = held.suspension_of(desired.name)
+        planned.notes += controls.notices(planned.desired, suspension)
+        skip_rest(planned, controls.SUSPENDED if suspension else "")
         planned.report_to(outcome)
     if not outcome.failed:
         await _remedy(client, outcome)
+    if wait and not outcome.failed:  # with no Lease, so that the next commit's sync need not wait
+        async with lookout(client, loader, planned) as superseded:
+            await await_health(client, planned, Patience(overrides.timeout, superseded, deadline), outcome)
+
+
+async def _as_controlled(
+    client: Client, loader: Loader, desired: Desired, outcome: Outcome
+) -> tuple[Desired, Controls]:
+    held = await controls.read(client)
+    if (pin := held.closed_pin(desired.name)) and desired.revision.commit in pin.over:
+        outcome.describe(desired := await loader.load_aside(pin))
+    return desired, held
 
 
 async def _remedy(client: Client, outcome: Outcome) -> None:
@@ -106,8 +143,8 @@ async def _remedy(client: Client, outcome: Outcome) -> None:
         _report(decision, outcome)
 
 
-async def _reload(loader: Loader, before: Desired) -> Desired:
-    desired = await loader.load_aside()
+async def _reload(loader: Loader, before: Desired, held: Controls) -> Desired:
+    desired = await loader.load_aside(held.closed_pin(before.name))
     if errors_in(desired.findings) or desired.name != before.name:
         raise Failure("source", "the repository changed while waiting for the Lease; run it again")
     return desired

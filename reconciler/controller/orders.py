@@ -1,7 +1,6 @@
-"""`hold`, `release` and `resume`. Each changes the ledger, which a running loop watches."""
+"""`hold` and `release`. Each changes the ledger, which a running loop watches."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from reconciler.kube.lease import Held, Lease
 from reconciler.remedy import events, nodes
 from reconciler.remedy.mover import Mover
 from reconciler.remedy.observer import Observer
-from reconciler.report.orders import ChipOrder, Resumption
+from reconciler.report.orders import ChipOrder
 from reconciler.spec.findings import Failure, suggestion
 from reconciler.spec.ledger import Ledger
 
@@ -34,7 +33,9 @@ class _Target(NamedTuple):
 
 async def hold(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
     target = await _find(client, node, chip)
-    before, _ = await _order(client, lambda ledger: orders.hold(ledger, *target.place, reason, time.time()))
+    before, _ = await store.ledger_slot().change(
+        client, lambda ledger: orders.hold(ledger, *target.place, reason, time.time())
+    )
     return await _enforce(client, target, before, [])
 
 
@@ -42,30 +43,11 @@ async def release(client: Client, node: str, chip: str) -> ChipOrder:
     target = await _find(client, node, chip)
     latches, health = await nodes.unlatch(client, *target.place), target.machine.health
     unheard = health.state != "monitored" or bool(health.doubts)
-    before, after = await _order(
+    before, after = await store.ledger_slot().change(
         client, lambda ledger: orders.release(ledger, *target.place, time.time(), unheard=unheard)
     )
     lifted = [each.cause for each in before.isolated if each not in after.isolated]
     return await _enforce(client, target, before, [*lifted, *latches])
-
-
-async def resume(client: Client) -> Resumption:
-    before, _ = await _order(client, orders.resume)
-    retried = sum(move.issued_at is None and move.attempt > 1 for move in before.open_moves)
-    return Resumption(before.breaker, retried)
-
-
-async def _order(client: Client, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
-    slot, before = store.ledger_slot(), Ledger()
-
-    def changed(stored: Ledger | None) -> Ledger | None:
-        nonlocal before
-        before = stored or Ledger()
-        return after if (after := change(before)) != before else stored
-
-    await slot.read(client)
-    await slot.update(client, changed)
-    return before, slot.value or Ledger()
 
 
 async def _enforce(client: Client, target: _Target, before: Ledger, lifted: list[str]) -> ChipOrder:

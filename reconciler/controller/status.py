@@ -3,6 +3,7 @@
 import time
 from datetime import datetime
 
+from reconciler.controller import controls
 from reconciler.faults.decision import decide
 from reconciler.faults.explanation import Explanation, explain
 from reconciler.faults.fleet import fleet
@@ -22,19 +23,20 @@ _CLOCK_SKEW = 15
 async def gather(client: Client, only: str | None = None) -> Status:
     observer = Observer(client)
     await observer.load()
-    if only is not None and only not in observer.names:
-        raise Failure("name", f"nothing is synced under the name {only}; {suggestion(only, observer.names)}")
-    names = []
-    for name in [only] if only else sorted(observer.names):
+    names, held = [], await controls.read(client)
+    for name in await names_in(client, only):
         if inventory := await store.inventory_slot(name).read(client):
-            leader = await _leader(client, lease.sync_lease(name))
+            leader = await leader_of(client, lease.sync_lease(name))
+            health = await gather_health(
+                client, name, ((each.api_version, each.key) for each in inventory.entries)
+            )
             names.append(
-                NameStatus(name, inventory, leader, await gather_health(client, name, inventory.entries))
+                NameStatus(name, inventory, leader, health, held.suspension_of(name), held.pins.get(name))
             )
     ledger = await store.ledger_slot().read(client) or Ledger()
     cluster, now = observer.cluster(), time.time()
     decision = decide(cluster, ledger, now)
-    remediation = await _leader(client, lease.REMEDIATION)
+    remediation = await leader_of(client, lease.REMEDIATION)
     return Status(now, names, remediation, fleet(cluster, decision), decision.ledger, decision.findings)
 
 
@@ -45,7 +47,14 @@ async def gather_explanation(client: Client, target: str, namespace: str | None)
     return explain(cluster, decide(cluster, ledger, time.time()), target, namespace)
 
 
-async def _leader(client: Client, name: str) -> Leader | None:
+async def names_in(client: Client, only: str | None) -> list[str]:
+    names = sorted(await store.inventory_names(client))
+    if only is not None and only not in names:
+        raise Failure("name", f"nothing is synced under the name {only}; {suggestion(only, names)}")
+    return [only] if only else names
+
+
+async def leader_of(client: Client, name: str) -> Leader | None:
     record = await client.get(LEASES, marks.STATE_NAMESPACE, name)
     if not record or not lease.holder_of(record):
         return None

@@ -4,21 +4,30 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
+from reconciler.controller import controls
 from reconciler.controller.journal import Journal
 from reconciler.controller.loading import Loader
-from reconciler.kube import lease
+from reconciler.controller.lookout import NEWER, STOPPED
+from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together, woken
+from reconciler.kube.informer import Informer
 from reconciler.kube.lease import Lease
+from reconciler.kube.resources import CONFIG_MAPS
 from reconciler.report.text import revision_name
 from reconciler.source import watching
+from reconciler.spec import marks
+from reconciler.spec.controls import Suspension
 from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Finding, error, errors_in, finding_of, warning
+from reconciler.spec.findings import Failure, Finding, error, errors_in, finding_of, warning
+from reconciler.spec.objects import Json
 from reconciler.spec.overrides import Overrides
-from reconciler.sync.applier import carry_out
+from reconciler.sync.applier import carry_out, skip_rest
 from reconciler.sync.live import LiveObjects
+from reconciler.sync.pacing import Pacing
 from reconciler.sync.plan import Plan
 from reconciler.sync.planner import make_plan
 
@@ -37,9 +46,13 @@ class SyncLoop:
         name: str,
         overrides: Overrides,
         interval: float,
+        edited: asyncio.Event,
         instead: Callable[[Plan], None] | None = None,
     ) -> None:
-        """With `instead`, each good plan goes there. Nothing is then written, and no Lease taken."""
+        """`edited` says that the source is worth reading now.
+
+        With `instead`, each good plan goes there. Nothing is then written, and no Lease taken.
+        """
         self._instead = instead
         self._client = client
         self._loader = loader
@@ -47,7 +60,9 @@ class SyncLoop:
         self._overrides = overrides
         self._interval = interval
         self._lease = Lease(client, lease.sync_lease(name))
-        self._edited = asyncio.Event()
+        self._edited = edited
+        self._suspension: Suspension | None = None
+        self._pacing = Pacing()
         self._due = asyncio.Event()
         self._desired: Desired | None = None  # None while there is nothing safe to sync
         self._source_findings: list[Finding] = []
@@ -67,7 +82,7 @@ class SyncLoop:
         self._desired = None  # the last holder may have synced a later commit
         live = LiveObjects(self._client, self._name, self._due.set)
         try:
-            await together(self._read(), self._passes(writer, live))
+            await together(self._watch_controls(), self._read(writer), self._passes(writer, live))
         finally:
             await live.close()
 
@@ -79,10 +94,29 @@ class SyncLoop:
             except (OSError, RuntimeError) as failure:
                 log.warning("cannot watch %s, so it is only polled: %s", folder, failure)
 
-    async def _read(self) -> None:
+    async def _watch_controls(self) -> None:
+        """Apart from the reading, so that a suspension does not wait for git."""
+        changed = asyncio.Event()
+
+        def version(body: Json) -> str | None:
+            return body["metadata"]["resourceVersion"] if body["metadata"]["name"] == store.CONTROLS else None
+
+        async def follow() -> None:
+            while True:
+                await woken(changed, None)
+                with suppress(Failure):  # the reading then fails too, and says why
+                    self._suspension = (await controls.read(self._client)).suspension_of(
+                        self._name
+                    ) or self._suspension
+                self._edited.set()
+
+        informer = Informer(self._client, CONFIG_MAPS, version, namespace=marks.STATE_NAMESPACE)
+        await together(informer.run(changed.set), follow())
+
+    async def _read(self, writer: Client) -> None:
         while True:
             try:
-                self._accept(await self._loader.load_aside())
+                await self._read_once(writer)
             except Exception as failure:
                 self._source_findings = [finding_of(failure)]
                 # A remote that is down changes nothing in what was last declared. A missing path does.
@@ -90,6 +124,17 @@ class SyncLoop:
                     self._desired = None
             self._due.set()
             await woken(self._edited, self._interval)
+
+    async def _read_once(self, writer: Client) -> None:
+        held = await controls.read(self._client)
+        pin, suspension = held.pins.get(self._name), held.suspension_of(self._name)
+        try:
+            self._accept(desired := await self._loader.load_aside(pin))
+        finally:
+            # Lifted only now, or what was suspended for would go before the commit that mends it.
+            self._suspension = suspension or (self._suspension if self._edited.is_set() else None)
+        if not self._instead and desired.name == self._name:
+            await controls.follow_branch(writer, desired, pin)
 
     def _accept(self, desired: Desired) -> None:
         findings = list(desired.findings)
@@ -105,7 +150,7 @@ class SyncLoop:
     async def _passes(self, writer: Client, live: LiveObjects) -> None:
         full_at, retry = time.monotonic() + _FULL_EVERY, 0.0
         while True:
-            await woken(self._due, retry or None)
+            await woken(self._due, retry or self._pacing.next_in(time.monotonic()))
             full = time.monotonic() >= full_at
             failed = await self._pass(writer, live, replace(self._overrides, full=full))
             retry = min(max(2 * retry, 1), self._interval) if failed else 0
@@ -118,26 +163,39 @@ class SyncLoop:
         plan, problems = None, []
         if desired:
             try:
-                plan = await make_plan(self._client, live, desired, overrides)
-                if errors_in(plan.findings):
-                    findings.append(_not_applied(desired))
-                elif self._instead:
-                    self._instead(plan)
-                elif not plan.is_idle:
-                    await carry_out(writer, plan, lambda: self._desired is not desired)
+                plan = await make_plan(self._client, live, desired, overrides, self._loader.sibling)
+                findings += [_not_applied(desired)] if errors_in(plan.findings) else []
+                await self._act(writer, plan)
             except lease.Lost:
                 raise
             except Exception as failure:
                 problems.append(finding_of(failure))
         problems += plan.findings if plan else []
-        changes = plan.changes if plan else []
+        changes = [*plan.changes, *plan.hook_changes] if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
         self._lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
-        if plan and plan.cut_short:
+        if plan and plan.cut_short and not errors_in(problems):
             self._due.set()
-        elif desired and not errors_in(problems):
+        elif desired and not errors_in(problems) and not self._suspension:
             await self._settle(desired, wrote=any(change.result == "done" for change in changes))
         return bool(errors_in(problems))
+
+    async def _act(self, writer: Client, plan: Plan) -> None:
+        plan.notes += controls.notices(plan.desired, self._suspension)
+        if errors_in(plan.findings):
+            return
+        if self._instead:
+            self._instead(plan)
+        elif self._suspension:
+            skip_rest(plan, controls.SUSPENDED)
+        else:
+            self._pacing.hold_back(plan, time.monotonic())
+            if not plan.is_idle:
+                await carry_out(writer, plan, lambda: self._superseded(plan.desired))
+                self._pacing.note(plan, time.monotonic())
+
+    def _superseded(self, desired: Desired) -> str:
+        return STOPPED if self._suspension else "" if self._desired is desired else NEWER
 
     async def _settle(self, desired: Desired, *, wrote: bool) -> None:
         revision = _revision(desired)

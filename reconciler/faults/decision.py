@@ -56,7 +56,7 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, resting: Collection[str
         ledger=ledger.but(moves=_in_order(scheduler.moves.values()), stays=stays),
         findings=[*decision.findings, *(_not_moved(stay) for stay in stays if stay.until is None)],
         evict=scheduler.evict,
-        force=[] if ledger.breaker else follower.overstayed,
+        force=[] if ledger.is_halted else follower.overstayed,
     )
 
 
@@ -75,8 +75,12 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
     enforced = closing.means(cluster, healths, ledger, now)
     taints = closing.wanted_taints(cluster, enforced)
     findings = [*_doubts(healths), *isolator.findings, *closing.unconfirmed(cluster, ledger, now)]
+    halted = "no pod is moved, and nothing more is isolated, until: reconciler resume"
+    if ledger.suspended:
+        findings.insert(
+            0, warning("suspended", f"fault handling is suspended ({ledger.suspended.reason}); {halted}")
+        )
     if trip:
-        halted = "no pod is moved, and nothing more is isolated, until: reconciler resume"
         findings.insert(0, warning("breaker", f"the breaker has tripped: {trip.reason}; {halted}"))
     return Decision(
         ledger,

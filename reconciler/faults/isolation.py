@@ -41,7 +41,7 @@ class Isolator:
         ]
         active = {each.identity: each for each in reviewed if each.until is None}
         wanted = list(declared.values())
-        if self.ledger.breaker is None:
+        if not self.ledger.is_halted:
             wanted += [
                 *needed.values(),
                 *escalation.escalations(self.cluster, self.healths, self.ledger.episodes, self.now),

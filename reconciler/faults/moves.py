@@ -207,6 +207,8 @@ class Scheduler:
     def _objection(self, wave: Wave, lead: Move, spent: Mapping[str, int]) -> Halt | None:
         """What no waiting will change."""
         limit = wave.mandate.terms.max_attempts
+        if self.ledger.suspended:
+            return Halt("blocked", "fault handling is suspended; lift that with: reconciler resume --faults")
         if self.ledger.breaker:
             return Halt("blocked", f"the breaker has tripped; {_RESUME}")
         if lead.attempt > limit:

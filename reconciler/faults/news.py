@@ -36,11 +36,7 @@ def move_line(move: Move) -> str:
 
 
 def news(before: Ledger, after: Ledger) -> Iterator[News]:
-    if after.breaker and not before.breaker:
-        yield News("BreakerTripped", f"the breaker has tripped: {after.breaker.reason}", (_LEDGER,), bad=True)
-    elif before.breaker and not after.breaker:
-        yield News("BreakerReset", "the breaker is reset", (_LEDGER,))
-
+    yield from _of_brakes(before, after)
     standing = {(each.identity, each.since) for each in before.isolated}
     for isolation in after.isolations:
         node = (About("v1", "Node", "", isolation.node, isolation.node),)  # kubectl looks a Node's up by name
@@ -86,3 +82,14 @@ def _about(subject: Subject) -> tuple[About, ...]:
         return (pod,)
     kind, name = subject.workload.split("/", 1)
     return pod, About(subject.workload_api_version, kind, subject.namespace, name, subject.workload_uid)
+
+
+def _of_brakes(before: Ledger, after: Ledger) -> Iterator[News]:
+    if after.suspended and not before.suspended:
+        yield News("Suspended", f"fault handling is suspended: {after.suspended.reason}", (_LEDGER,))
+    elif before.suspended and not after.suspended:
+        yield News("Resumed", "fault handling is resumed", (_LEDGER,))
+    if after.breaker and not before.breaker:
+        yield News("BreakerTripped", f"the breaker has tripped: {after.breaker.reason}", (_LEDGER,), bad=True)
+    elif before.breaker and not after.breaker:
+        yield News("BreakerReset", "the breaker is reset", (_LEDGER,))

@@ -27,10 +27,12 @@ def release(ledger: Ledger, node: str, chip: str, now: float, *, unheard: bool =
 
 
 def resume(ledger: Ledger) -> Ledger:
-    """Resets the count of failed replacements, and the breaker. The same faults cannot trip it again."""
+    """Lifts a suspension, the count of failed replacements and the breaker, for the faults that stand."""
+    if ledger.suspended and ledger.breaker and ledger.breaker.at > ledger.suspended.at:
+        return ledger.but(suspended=None)  # whoever lifts it may not know of the trip
     episodes = tuple(each.but(acknowledged=True) if ledger.breaker else each for each in ledger.episodes)
     moves = tuple(
         move.but(attempt=0) if move.issued_at is not None else move.but(attempt=1, not_before=0)
         for move in ledger.moves
     )
-    return ledger.but(breaker=None, episodes=episodes, moves=moves)
+    return ledger.but(breaker=None, suspended=None, episodes=episodes, moves=moves)

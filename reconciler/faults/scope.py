@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 from pydantic.alias_generators import to_camel
@@ -11,6 +11,8 @@ from reconciler.spec.inventory import Inventory, source_key
 from reconciler.spec.kinds import NodePool
 from reconciler.spec.objects import Key
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
+
+_camel = cache(to_camel)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Scope:
         return f"{key}{self.where(key, name, *path)}"
 
     def where(self, key: Key, name: str = "", *path: str | int) -> str:
-        place = self.sources.get(source_key(key, to_camel(name), *path) if name else source_key(key))
+        place = self.sources.get(source_key(key, _camel(name), *path) if name else source_key(key))
         return f" at {place}" if place else ""
 
 

@@ -16,7 +16,7 @@ from yarl import URL
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.resources import PODS, Resource
-from reconciler.spec.objects import Json
+from reconciler.spec.objects import Json, pointer
 
 _PAGE = 500
 _ATTEMPTS = 6
@@ -102,6 +102,34 @@ class Client:
         path, query = _path_of(resource, patch, subresource), {"fieldManager": manager}
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
 
+    async def set_managers(self, resource: Resource, live: Json, entries: list[Json]) -> Json:
+        """Rewrites `managedFields`, unless the object has changed since it was read."""
+        values = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
+        return await self._patch(
+            resource,
+            live,
+            [{"op": "replace", "path": f"/metadata/{key}", "value": value} for key, value in values.items()],
+        )
+
+    async def preview(self, resource: Resource, live: Json, wanted: Json) -> Json:
+        """What the server would make of this content, defaults and all. It is a dry run."""
+        content = wanted.keys() - {"apiVersion", "kind", "metadata", "status"}
+        gone = live.keys() - wanted.keys() - {"status"}
+        steps = [{"op": "add", "path": pointer((key,)), "value": wanted[key]} for key in content]
+        return await self._patch(
+            resource, live, steps + [{"op": "remove", "path": pointer((key,))} for key in gone], dry_run=True
+        )
+
+    async def _patch(
+        self, resource: Resource, live: Json, steps: list[Json], *, dry_run: bool = False
+    ) -> Json:
+        query = {"dryRun": "All" if dry_run else ""}
+        return (
+            await self._request(
+                "PATCH", _path_of(resource, live), query, steps, "application/json-patch+json"
+            )
+        ).body
+
     async def delete(
         self,
         resource: Resource,
@@ -175,7 +203,7 @@ class Client:
         method: str,
         path: str,
         query: Mapping[str, str] | None = None,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         content_type: str = "application/json",
     ) -> Applied:
         data = None if body is None else _encode(body)
@@ -237,7 +265,7 @@ def _path_of(resource: Resource, body: Json, subresource: str = "") -> str:
     return resource.path(body["metadata"].get("namespace", ""), body["metadata"]["name"], subresource)
 
 
-def _encode(body: Json) -> bytes:
+def _encode(body: Json | list[Json]) -> bytes:
     return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(body).decode()).encode()
 
 

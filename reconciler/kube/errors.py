@@ -12,6 +12,11 @@ _MISSING_NAMESPACE = re.compile(r'namespaces "[-a-z0-9]+" not found')
 _UNDECLARED = re.compile(r"\.([\w.-]+): field not declared in schema")
 # The server answers these mistakes in a manifest with 500, as if the fault were its own.
 _AUTHOR_MISTAKES = ("failed to create typed patch object", "failed to convert new object")
+_IMMUTABLE = re.compile(
+    "is immutable|cannot change roleRef|may not change once set|updates "
+    "to .* are forbidden|job updates may not"
+    "|pod updates may not"
+)
 _WITHHELD = "the server's text may quote the Secret, so it is withheld"
 
 
@@ -32,6 +37,8 @@ class ApiError(Failure):
         self.causes = {str(cause.get("reason")) for cause in causes}
         self.fields = [str(cause["field"]) for cause in causes if cause.get("field")]
         self.malformed = text.startswith(_AUTHOR_MISTAKES)
+        # Never by the status alone: a typing mistake is a 422 too.
+        self.immutable = status in (400, 403, 422) and _IMMUTABLE.search(text) is not None
         self.other_uid = "UID in" in text  # of a failed precondition
         denial = _DENIAL.search(text) if status == 403 else None
         if status == 401:

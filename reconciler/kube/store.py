@@ -1,17 +1,19 @@
-"""Our state in the cluster: one versioned, gzipped JSON document to a ConfigMap."""
+"""Our state in the cluster: versioned, gzipped JSON documents, each in one ConfigMap or in several."""
 
 import base64
 import gzip
+import hashlib
 import secrets
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
 from reconciler.spec import marks
+from reconciler.spec.controls import Controls
 from reconciler.spec.findings import Failure
 from reconciler.spec.inventory import Inventory
 from reconciler.spec.ledger import Ledger
@@ -21,9 +23,12 @@ from reconciler.spec.objects import Json, dig
 S = TypeVar("S", bound=Stored)
 
 INVENTORY_PREFIX = "inventory-"
-LEDGER = "ledger"
+LEDGER, CONTROLS = "ledger", "controls"
+PART_PREFIX = "part-"
+PART_BYTES = 900_000  # a ConfigMap holds 1 MiB
 
 _FILE = "state.json.gz"
+_PART_OF = f"{marks.GROUP}/part-of"
 _DIGEST_KEY = "digest-key"
 
 
@@ -43,6 +48,7 @@ class Slot(Generic[S]):
         self.value: S | None = None
         self._model = model
         self._version: str | None = None
+        self._parted = False
         self._written: deque[str] = deque(maxlen=100)
 
     def has_seen(self, version: str | None) -> bool:
@@ -61,21 +67,48 @@ class Slot(Generic[S]):
                     raise
                 await self.read(client)
 
+    async def change(self, client: Client, changed: Callable[[S], S]) -> tuple[S, S]:
+        """The value before and after. For a model that can be empty, which stands for an absent one."""
+        before = self._model()
+
+        def change(stored: S | None) -> S | None:
+            nonlocal before
+            before = stored or self._model()
+            return after if (after := changed(before)) != before else stored
+
+        await self.read(client)
+        await self.update(client, change)
+        return before, self.value or self._model()
+
     async def read(self, client: Client) -> S | None:
-        body = await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, self.name)
-        self.value = decode(self._model, body) if body else None
-        self._version = dig(body, "metadata", "resourceVersion")
+        for _ in range(_CONFLICT_ATTEMPTS):
+            body = await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, self.name)
+            parts = [await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, name) for name in parts_of(body)]
+            earlier, self._version = self._version, dig(body, "metadata", "resourceVersion")
+            if all(parts) or earlier == self._version:  # or else a writer has just replaced them
+                break
+        self._parted = bool(parts)
+        self.value = decode(self._model, body, parts) if body else None
         return self.value
 
     async def write(self, client: Client, value: S) -> None:
+        """Later parts go first and the head last, so a reader or a crash sees the old whole or the new."""
         if value == self.value:
             return
         packed = gzip.compress(value.model_dump_json(by_alias=True).encode(), compresslevel=6, mtime=0)
-        body: Json = {
-            "metadata": {"namespace": marks.STATE_NAMESPACE, "name": self.name},
-            "data": {"version": str(value.VERSION)},
-            "binaryData": {_FILE: base64.b64encode(packed).decode()},
-        }
+        head, *rest = (packed[start : start + PART_BYTES] for start in range(0, len(packed), PART_BYTES))
+        label = {_PART_OF: hashlib.sha256(self.name.encode()).hexdigest()[:32]}
+        # On a first write too: a writer that was killed may have left some.
+        old = await _parts_labelled(client, label) if rest or self._parted or not self._written else []
+        names = [f"{PART_PREFIX}{secrets.token_hex(8)}" for _ in rest]
+        for name, part in zip(names, rest, strict=True):
+            await create_state(client, CONFIG_MAPS, _config_map(name, part, {}, label))
+        body = _config_map(
+            self.name,
+            head,
+            {"version": str(value.VERSION)} | ({"parts": " ".join(names)} if names else {}),
+            {},
+        )
         try:
             if self._version is None:
                 body = await create_state(client, CONFIG_MAPS, body)
@@ -86,8 +119,37 @@ class Slot(Generic[S]):
             if refusal.status == 409 or (refusal.status == 404 and self._version):
                 raise Changed(self.name) from None
             raise
-        self.value, self._version = value, body["metadata"]["resourceVersion"]
-        self._written.append(self._version)
+        self.value, self._version, self._parted = value, body["metadata"]["resourceVersion"], bool(rest)
+        self._written.append(body["metadata"]["resourceVersion"])
+        for each in old:
+            await client.delete(CONFIG_MAPS, marks.STATE_NAMESPACE, each["name"], each["uid"])
+
+
+def _config_map(name: str, content: bytes, data: Json, labels: Json) -> Json:
+    metadata = {"namespace": marks.STATE_NAMESPACE, "name": name, "labels": labels}
+    return {"metadata": metadata, "data": data, "binaryData": {_FILE: base64.b64encode(content).decode()}}
+
+
+async def _parts_labelled(client: Client, label: dict[str, str]) -> list[Json]:
+    pages = client.pages(CONFIG_MAPS, marks.STATE_NAMESPACE, f"{_PART_OF}={label[_PART_OF]}")
+    return [body["metadata"] async for page, _ in pages for body in page]
+
+
+def parts_of(head: Json | None) -> list[str]:
+    return str(dig(head, "data", "parts") or "").split()
+
+
+async def inventory_names(client: Client) -> list[str]:
+    names = [
+        body["metadata"]["name"]
+        async for page, _ in client.pages(CONFIG_MAPS, marks.STATE_NAMESPACE)
+        for body in page
+    ]
+    return [name.removeprefix(INVENTORY_PREFIX) for name in names if name.startswith(INVENTORY_PREFIX)]
+
+
+def controls_slot() -> Slot[Controls]:
+    return Slot(CONTROLS, Controls)
 
 
 def inventory_slot(name: str) -> Slot[Inventory]:
@@ -98,13 +160,14 @@ def ledger_slot() -> Slot[Ledger]:
     return Slot(LEDGER, Ledger)
 
 
-def decode(model: type[S], body: Json) -> S:
+def decode(model: type[S], body: Json, parts: Sequence[Json | None] = ()) -> S:
     what = f"ConfigMap {marks.STATE_NAMESPACE}/{body['metadata']['name']}"
     version = dig(body, "data", "version") or ""
     if version.isdecimal() and int(version) > model.VERSION:
         raise Failure("state", f"{what} has format {version}, from a later release; upgrade npu-reconciler")
     try:
-        return model.model_validate_json(gzip.decompress(base64.b64decode(body["binaryData"][_FILE])))
+        packed = b"".join(base64.b64decode((each or {})["binaryData"][_FILE]) for each in (body, *parts))
+        return model.model_validate_json(gzip.decompress(packed))
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
         raise Failure("state", f"{what} is damaged; restore it, or delete it to start afresh") from None
 

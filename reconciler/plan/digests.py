@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from reconciler.plan.ownership import owned_fields
+from reconciler.plan import ignore
+from reconciler.plan.field_sets import names
+from reconciler.plan.ownership import entries_of, is_person, owned_fields
+from reconciler.plan.recreate import inert_part
+from reconciler.plan.takeover import RECONCILERS
 from reconciler.spec.documents import Manifest
 from reconciler.spec.inventory import Entry
 from reconciler.spec.objects import SECRET, Json, is_terminating
@@ -25,7 +29,13 @@ def summarise(live: Json, name: str) -> Live:
     owned = owned_fields(live, name)
     uid = live["metadata"]["uid"]
     values = _project(live, owned["fields"]) if owned else None
-    return Live(uid, _digest([uid, owned, values]), is_terminating(live))
+    # What these have added is no field of ours, and is drift or a fight all the same.
+    added = [
+        each.get("fieldsV1")
+        for each in entries_of(live)
+        if is_person(each["manager"]) or each["manager"] in RECONCILERS
+    ]
+    return Live(uid, _digest([uid, owned, values, *added]), is_terminating(live))
 
 
 @dataclass(frozen=True)
@@ -34,21 +44,37 @@ class Digester:
 
     key: bytes | None = field(repr=False)
 
-    def entry(self, manifest: Manifest, live: Live | None) -> Entry:
-        sent, seen = (_digest(manifest.body), live.digest) if live else ("", "")
-        if live and manifest.key.group_kind == SECRET:
-            sent, seen = (_digest(sent, self.key), _digest(seen, self.key)) if self.key else ("", "")
+    def entry(self, manifest: Manifest, live: Live | None, earlier: Entry | None = None) -> Entry:
+        """With no `live`, nothing has been sent since the `earlier` one."""
         _, kind, namespace, name = manifest.key
-        return Entry(
-            api_version=manifest.api_version, kind=kind, namespace=namespace, name=name, sent=sent, live=seen
-        )
+        entry = Entry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
+        if live:
+            return entry.but(
+                sent=self._sent(manifest),
+                live=self._keyed(manifest, live.digest),
+                inert=inert_digest(manifest),
+            )
+        return entry.but(sent=earlier.sent, inert=earlier.inert) if earlier else entry
 
     def is_unchanged(self, manifest: Manifest, stored: Entry) -> bool:
-        """Whether it is what we last sent. Never so of a Secret."""
-        return _digest(manifest.body) == stored.sent
+        """Whether it is what we last sent."""
+        return bool(stored.sent) and self._sent(manifest) == stored.sent
 
     def in_sync(self, manifest: Manifest, live: Live, stored: Entry) -> bool:
-        return bool(stored.sent) and not live.terminating and self.entry(manifest, live) == stored
+        same = self._keyed(manifest, live.digest) == stored.live
+        return same and not live.terminating and self.is_unchanged(manifest, stored)
+
+    def _sent(self, manifest: Manifest) -> str:
+        return self._keyed(manifest, _digest([ignore.blanked(manifest), manifest.ignored]))
+
+    def _keyed(self, manifest: Manifest, digest: str) -> str:
+        if manifest.key.group_kind != SECRET:
+            return digest
+        return _digest(digest, self.key) if self.key else ""
+
+
+def inert_digest(manifest: Manifest) -> str:
+    return _digest(part) if (part := inert_part(manifest)) else ""
 
 
 def _digest(value: Any, key: bytes = b"") -> str:
@@ -67,14 +93,5 @@ def _project(value: Any, fields: Json) -> Any:
         }
     if not isinstance(value, list):
         return value
-    keys = [(orjson.loads(step[2:]), below) for step, below in fields.items() if step[:2] == "k:"]
-    members = [orjson.loads(step[2:]) for step in fields if step[:2] == "v:"]
     # In the live order, which matters for init containers and env.
-    return [item for item in value if item in members] + [
-        _project(item, below) for item in value for key, below in keys if _has_key(item, key)
-    ]
-
-
-def _has_key(item: Any, key: Json) -> bool:
-    # A key may hold a default, such as a port's protocol, that the item leaves out.
-    return isinstance(item, dict) and all(item.get(name, wanted) == wanted for name, wanted in key.items())
+    return [_project(item, below) for item in value for step, below in fields.items() if names(step, item)]

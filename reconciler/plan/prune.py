@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from reconciler.plan.ownership import owner
-from reconciler.spec import marks
+from reconciler.plan.takeover import reconciler_of
+from reconciler.spec import conventions, marks
 from reconciler.spec.objects import (
     CRD,
     NAMESPACE,
@@ -14,19 +15,10 @@ from reconciler.spec.objects import (
     annotations_of,
     defined_kind,
     is_terminating,
-    labels_of,
 )
 
 # Each takes other things with it: its contents, its instances or its data.
-_PROTECTED = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
-_OPT_OUTS = {
-    marks.PRUNE: {"disabled"},
-    "kustomize.toolkit.fluxcd.io/prune": {"disabled"},
-    "kustomize.toolkit.fluxcd.io/reconcile": {"disabled"},
-    "kustomize.toolkit.fluxcd.io/ssa": {"ignore"},
-    "argocd.argoproj.io/sync-options": {"prune=false", "prune=confirm"},
-    "helm.sh/resource-policy": {"keep"},
-}
+HOLD_MORE = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
 _MASS_MINIMUM = 10
 
 
@@ -43,13 +35,14 @@ def verdict(live: Json | None, name: str, declared_uids: Collection[str] = ()) -
         return Verdict("forget")
     if owner(live) != name:
         return Verdict("forget", "it is no longer ours")
-    for key, value in (*labels_of(live).items(), *annotations_of(live).items()):
-        if _OPT_OUTS.get(key, set()) & {part.strip() for part in value.lower().split(",")}:
-            return Verdict("forget", f"{key} protects it")
+    if mark := conventions.protected_by(live):
+        return Verdict("forget", f"{mark} protects it")
+    if rival := reconciler_of(live):
+        return Verdict("forget", f"{rival} manages it now")
     key_of_live = Key.of(live)
     if key_of_live == Key(*NAMESPACE, "", marks.STATE_NAMESPACE):
         return Verdict("forget", "it holds the inventories and the ledger")
-    if key_of_live.group_kind in _PROTECTED and annotations_of(live).get(marks.PRUNE) != "enabled":
+    if key_of_live.group_kind in HOLD_MORE and annotations_of(live).get(marks.PRUNE) != "enabled":
         fix = f"delete it by hand, or annotate it with {marks.PRUNE}: enabled"
         return Verdict("keep", f"deleting a {key_of_live.kind} destroys what it holds; {fix}")
     return Verdict("delete")

@@ -14,7 +14,11 @@ _SELECTOR = re.compile(r"\[([^\]]*)\]")
 
 def locate(manifest: Manifest, fields: Sequence[str], message: str) -> Location:
     paths = [*fields, *_PATH_IN_TEXT.findall(message)]
-    return manifest.at(*_follow(manifest.body, "." + paths[0].lstrip("."))) if paths else manifest.source
+    return manifest.at(*follow(manifest.body, paths[0])) if paths else manifest.source
+
+
+def follow(body: Any, field: str) -> FieldPath:
+    return _follow(body, "." + field.lstrip("."))
 
 
 def _follow(value: Any, text: str) -> FieldPath:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from reconciler.ascend import clusterd, device_info, node_info
 from reconciler.ascend import labels as vendor
@@ -27,10 +27,6 @@ from reconciler.spec.ledger import PublicFault
 from reconciler.spec.objects import Json, labels_of
 
 
-class _Unreadable(NamedTuple):
-    why: str
-
-
 class Observer:
     def __init__(self, client: Client) -> None:
         config_maps = resources.CONFIG_MAPS
@@ -38,6 +34,7 @@ class Observer:
         self._reports = Informer(client, config_maps, _report, namespace=device_info.NAMESPACE)
         self._cluster_reports = Informer(client, config_maps, _cluster_report, namespace=clusterd.NAMESPACE)
         self._state = Informer(client, config_maps, _state, namespace=marks.STATE_NAMESPACE)
+        self._scopes: dict[str, tuple[Json, Scope]] = {}  # with what each was read from
         self._nodes = Informer(client, resources.NODES, Node.of)
         self._pods = Informer(client, resources.PODS, Pod.of)
         self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of)
@@ -76,9 +73,6 @@ class Observer:
 
     def cluster(self) -> Cluster:
         state = {name: value for (_, name), value in self._state.items.items()}
-        for value in state.values():
-            if isinstance(value, _Unreadable):  # its policies may be the ones that forbid a move
-                raise Failure("state", f"no pod is moved while {value.why}")
         nodes = {node.name: node for node in self._nodes.items.values()}
         reports = {
             name.removeprefix(device_info.NAME_PREFIX): each
@@ -97,11 +91,7 @@ class Observer:
             aggregate=Aggregate.of(shards) if shards else None,
             pods=pods,
             workloads={each.uid: each for informer in self._workloads for each in informer.items.values()},
-            scopes={
-                name.removeprefix(store.INVENTORY_PREFIX): each
-                for name, each in state.items()
-                if isinstance(each, Scope)
-            },
+            scopes={name: self._scope(name, state) for name in self.names},
             node_reports={
                 name.removeprefix(node_info.NAME_PREFIX): each
                 for name, each in others.items()
@@ -111,6 +101,16 @@ class Observer:
             budgets=list(self._budgets.items.values()),
             messages=[each for each in state.values() if isinstance(each, PublicFault)],
         )
+
+    def _scope(self, name: str, state: Mapping[str, Any]) -> Scope:
+        head = state[store.INVENTORY_PREFIX + name]
+        if self._scopes.get(name, (None,))[0] is not head:
+            try:
+                parts = [state.get(part) for part in store.parts_of(head)]
+                self._scopes[name] = head, Scope.of(store.decode(Inventory, head, parts))
+            except Failure as failure:  # its policies may be the ones that forbid a move
+                raise Failure("state", f"no pod is moved while {failure}") from None
+        return self._scopes[name][1]
 
 
 def _report(body: Json) -> DeviceInfo | None:
@@ -126,16 +126,13 @@ def _cluster_report(body: Json) -> NodeInfo | Aggregate | None:
     return clusterd.parse_shard(name, data)
 
 
-def _state(body: Json) -> Scope | _Unreadable | PublicFault | str | None:
+def _state(body: Json) -> Json | PublicFault | str | None:
     name = body["metadata"]["name"]
     if name == store.LEDGER:
         return str(body["metadata"]["resourceVersion"])
     if name.startswith(MESSAGE_PREFIX):
         return messages.read(body)
-    try:
-        return Scope.of(store.decode(Inventory, body)) if name.startswith(store.INVENTORY_PREFIX) else None
-    except Failure as failure:
-        return _Unreadable(str(failure))
+    return body if name.startswith((store.INVENTORY_PREFIX, store.PART_PREFIX)) else None
 
 
 def _switches(pod_group: Json) -> Mapping[str, str] | None:

@@ -12,8 +12,8 @@ from reconciler.render.fault_config import fault_config
 from reconciler.render.npujob import npujob
 from reconciler.spec import marks, validation
 from reconciler.spec.components import Component, DevicePlugin
-from reconciler.spec.documents import Desired, Document, Manifest, Revision
-from reconciler.spec.findings import Failure, Finding, error, suggestion
+from reconciler.spec.documents import Desired, Document, Manifest, Revision, unlisted
+from reconciler.spec.findings import Failure, Finding, error, errors_in, suggestion
 from reconciler.spec.installed import Components
 from reconciler.spec.kinds import KINDS, NodePool, NPUJob
 from reconciler.spec.models import Declaration
@@ -26,13 +26,13 @@ _Items = Sequence[tuple[Document, Manifest | Declaration]]
 def render(revision: Revision) -> Desired:
     findings = list(revision.findings)
     items: list[tuple[Document, Manifest | Declaration]] = []
-    for document in (item for each in revision.documents for item in manifests.unlisted(each)):
+    for document in (item for each in revision.documents for item in unlisted(each)):
         read = _read(document)
         if isinstance(read, list):
             findings += read
         else:
             items.append((document, read))
-    all_read = not findings
+    all_read = not errors_in(findings)
 
     declared_in: dict[Key, Document] = {}
     for document, item in items:

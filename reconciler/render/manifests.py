@@ -1,13 +1,14 @@
 """Makes a plain manifest fit for server-side apply."""
 
 import base64
+import copy
 import re
-from collections.abc import Iterator
-from functools import partial
+from typing import Any
 
+from reconciler.spec import conventions
 from reconciler.spec.documents import Document, Manifest
 from reconciler.spec.findings import Failure
-from reconciler.spec.objects import NODE, SECRET, FieldPath, Json, Key, dig
+from reconciler.spec.objects import CRD, LAST_APPLIED, NODE, SECRET, Json, Key, dig, items_of, text_of
 
 # The server's own fields. Left in an exported manifest, they make the apply fail.
 _SERVER_METADATA = (
@@ -22,23 +23,13 @@ _SERVER_METADATA = (
 )
 # Others keep these up to date. To own one would be to fight them for it.
 _BOOKKEEPING = {
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
+    conventions.TRACKING,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
 }
+_PEM = base64.b64encode(b"-----BEGIN")
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
-
-
-def unlisted(document: Document) -> Iterator[Document]:
-    """The items of a `List`, or else the document itself."""
-    kind, items = dig(document.body, "kind"), dig(document.body, "items")
-    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list)):
-        yield document
-        return
-    for index, item in enumerate(items):
-        yield from unlisted(
-            Document(item, document.at("items", index), partial(_line_in_item, document, index))
-        )
 
 
 def check_identity(document: Document) -> None:
@@ -49,7 +40,7 @@ def check_identity(document: Document) -> None:
     if "sops" in body:
         raise Failure("encrypted", "this is encrypted with SOPS; decrypt it first", document.at("sops"))
     for path in (("apiVersion",), ("kind",), ("metadata", "name")):
-        value = dig(body, *path)
+        value = dig(body, *path) or (_hooks_name(body) if path[0] == "metadata" else None)
         if not value or not isinstance(value, str):
             problem = "is required; add it" if value in (None, "") else "must be text; put it in quotes"
             raise Failure("schema", f"{'.'.join(path)} {problem}", document.at(*path))
@@ -61,6 +52,7 @@ def plain_manifest(document: Document) -> Manifest:
     _check_metadata(document)
     body = {key: value for key, value in document.body.items() if key != "status"}
     body["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _SERVER_METADATA}
+    body["metadata"]["name"] = body["metadata"].get("name") or _hooks_name(body)
     if _BOOKKEEPING & (annotations := body["metadata"].get("annotations") or {}).keys():
         body["metadata"]["annotations"] = {k: v for k, v in annotations.items() if k not in _BOOKKEEPING}
     group_kind = Key.of(body).group_kind
@@ -71,7 +63,37 @@ def plain_manifest(document: Document) -> Manifest:
         body = _with_string_data_folded(document, body)
     if group_kind == ("rbac.authorization.k8s.io", "ClusterRole") and body.get("aggregationRule"):
         body.pop("rules", None)  # the control plane fills them, and each apply would wipe them
+    if group_kind == CRD or group_kind[0] in ("admissionregistration.k8s.io", "apiregistration.k8s.io"):
+        body = _without_placeholder_bundles(body)
     return Manifest(body, document.source, document.line_of)
+
+
+def _hooks_name(body: Json) -> Any:
+    """A hook may have only `generateName`. It stands for the name until a sync gives it one."""
+    marked = text_of(dig(body, "metadata", "annotations")).keys() & {conventions.HOOK, conventions.HELM_HOOK}
+    return dig(body, "metadata", "generateName") if marked else None
+
+
+def _without_placeholder_bundles(body: Json) -> Json:
+    """A `caBundle` that is no certificate is for an injector to fill, and each apply would undo that."""
+
+    def holders(of: Json) -> list[Any]:
+        webhooks = (each.get("clientConfig") for _, each in items_of(of.get("webhooks")))
+        found = (of.get("spec"), dig(of, "spec", "conversion", "webhook", "clientConfig"), *webhooks)
+        return [each for each in found if isinstance(each, dict) and not _is_pem(each.get("caBundle", _PEM))]
+
+    if holders(body):
+        body = copy.deepcopy(body)
+        for holder in holders(body):
+            holder.pop("caBundle", None)
+    return body
+
+
+def _is_pem(bundle: Any) -> bool:
+    try:
+        return b"-----BEGIN" in base64.b64decode(bundle)
+    except (ValueError, TypeError):
+        return False
 
 
 def _check_metadata(document: Document) -> None:
@@ -115,7 +137,3 @@ def _with_string_data_folded(document: Document, body: Json) -> Json:
         data[key] = base64.b64encode(value.encode()).decode()
     rest = {key: value for key, value in body.items() if key not in ("data", "stringData")}
     return rest | {"data": data} if data else rest
-
-
-def _line_in_item(document: Document, index: int, path: FieldPath) -> int | None:
-    return document.line_of(("items", index, *path))

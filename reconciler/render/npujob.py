@@ -102,12 +102,14 @@ def _vcjob(job: NPUJob, template: Json) -> Json:
         "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
         "plugins": {"env": [], "svc": []},
     }
+    # The vendor's manual asks for it where Volcano replaces pods one by one.
+    apart = {"policies": [{"event": "PodFailed", "action": "RestartTask"}]} if spec.volcano_evicts else {}
     return {
         "schedulerName": spec.scheduler,
         "queue": spec.queue or DEFAULT_QUEUE,
         "minAvailable": spec.replicas if spec.as_one else min(spec.replicas, 1),
         "maxRetry": spec.retries or _MAX_RETRY,
-        **(together if spec.as_one else {}),
+        **(together if spec.as_one else apart),
         "tasks": [{"name": "worker", "replicas": spec.replicas, "template": template}],
     }
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from reconciler.spec.findings import Finding, Location
 from reconciler.spec.ledger import Episode, Isolation, Means, Move, Trip
 from reconciler.spec.objects import Json
-from reconciler.spec.outcome import Change, Outcome
+from reconciler.spec.outcome import Change, Checkup, Outcome
 
 VERSION = 1
 
@@ -20,10 +20,25 @@ def outcome_json(outcome: Outcome) -> Json:
         "version": VERSION,
         "revision": outcome.revision,
         "uncommitted": outcome.uncommitted,
+        "pinnedOver": outcome.pinned_over,
         "changes": [_change(change) for change in outcome.changes],
+        "hooks": [_change(hook) | {"phase": hook.hook} for hook in outcome.hooks],
+        "healthy": None if outcome.health is None else all(each.health.is_settled for each in outcome.health),
+        "health": [checkup_json(each) for each in outcome.health or ()],
         "moves": [move_json(move) for move in outcome.moves],
         "isolations": [isolation_json(*each) for each in outcome.isolations],
         "findings": [finding_json(finding) for finding in outcome.findings],
+    }
+
+
+def checkup_json(checkup: Checkup) -> Json:
+    key = checkup.key
+    return {
+        "apiVersion": checkup.api_version,
+        "kind": key.kind,
+        "namespace": key.namespace or None,
+        "name": key.name,
+        **checkup.health._asdict(),
     }
 
 

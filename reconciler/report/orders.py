@@ -1,4 +1,4 @@
-"""What `hold`, `release` and `resume` say."""
+"""What `hold` and `release` say."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from reconciler.faults.fleet import Chip, Machine
 from reconciler.report import json_output
 from reconciler.report.status import chip_json
 from reconciler.report.text import isolation_text, line
-from reconciler.spec.findings import Finding, count
-from reconciler.spec.ledger import Fault, Isolation, Means, Trip
+from reconciler.spec.findings import Finding
+from reconciler.spec.ledger import Fault, Isolation, Means
 from reconciler.spec.objects import Json
 
 
@@ -41,12 +41,6 @@ class ChipOrder:
     @property
     def place(self) -> str:
         return f"{self.machine.name} {self.chip.name}"
-
-
-@dataclass(frozen=True)
-class Resumption:
-    trip: Trip | None
-    retried: int
 
 
 def hold_text(order: ChipOrder) -> Iterator[Text]:
@@ -79,23 +73,4 @@ def order_json(order: ChipOrder) -> Json:
         "lifted": order.lifted,
         "isolations": [json_output.isolation_json(*each) for each in order.isolations],
         "findings": [json_output.finding_json(each) for each in order.findings],
-    }
-
-
-def resumption_text(resumption: Resumption) -> Iterator[Text]:
-    trip = resumption.trip
-    yield line(
-        f"The breaker is reset. It had tripped because {trip.reason}."
-        if trip
-        else "The breaker had not tripped."
-    )
-    if resumption.retried:
-        yield line(f"{count(resumption.retried, 'move')} that had backed off or stopped may go again.")
-
-
-def resumption_json(resumption: Resumption) -> Json:
-    return {
-        "version": json_output.VERSION,
-        "breaker": json_output.trip_json(resumption.trip),
-        "retried": resumption.retried,
     }

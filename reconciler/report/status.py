@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from reconciler.faults.fleet import Chip, Machine
-from reconciler.plan.health import Health
 from reconciler.report import json_output
 from reconciler.report.grid import SIGNS, grid
-from reconciler.report.text import isolation_text, line, move_text, revision_name
+from reconciler.report.text import health_text, isolation_text, line, move_text, revision_name
+from reconciler.spec.controls import Pin, Suspension
 from reconciler.spec.findings import Finding, count
-from reconciler.spec.inventory import Entry, Inventory
+from reconciler.spec.inventory import Inventory
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.objects import Json
+from reconciler.spec.outcome import Checkup
 from reconciler.spec.values import format_duration
 
 _RECENT_MOVES = 5
@@ -30,7 +31,9 @@ class NameStatus:
     name: str
     inventory: Inventory
     leader: Leader | None
-    health: Sequence[tuple[Entry, Health]]
+    health: Sequence[Checkup]
+    suspension: Suspension | None
+    pin: Pin | None
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,16 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         yield line((each.name, "bold"), f": {count(len(inventory.entries), 'object')}, {synced}")
         yield line("  from ", str(inventory.origin))
         yield from _leader_text(each.leader, "  kept in sync by ", "  no loop is syncing it")
-        yield from _health_text(each.health)
+        yield from _suspension_text("  sync", each.suspension, status.now)
+        if each.pin:
+            yield line(
+                (f"  rolled back to {each.pin.revision[:7]}", "bold yellow"), " until the branch moves"
+            )
+        yield from (Text("  ") + row for row in health_text(each.health))
     if not status.names:
         yield line("Nothing has been synced to this cluster.")
     yield from _leader_text(status.remediation, "Faults are handled by ", "No loop is handling faults.")
+    yield from _suspension_text("Fault handling", status.ledger.suspended, status.now)
     if trip := status.ledger.breaker:
         yield line(
             (f"The breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"), trip.reason
@@ -111,22 +120,17 @@ def status_json(status: Status) -> Json:
                 "syncedAt": json_output.timestamp(each.inventory.synced_at),
                 "objects": len(each.inventory.entries),
                 "leader": _leader_json(each.leader),
-                "health": [
-                    {
-                        "apiVersion": entry.api_version,
-                        "kind": entry.kind,
-                        "namespace": entry.namespace or None,
-                        "name": entry.name,
-                        **health._asdict(),
-                    }
-                    for entry, health in each.health
-                ],
+                "suspended": _suspension_json(each.suspension),
+                "pinned": each.pin.revision if each.pin else None,
+                "healthy": all(checkup.health.is_settled for checkup in each.health),
+                "health": [json_output.checkup_json(checkup) for checkup in each.health],
             }
             for each in status.names
         ],
         "remediation": {
             "leader": _leader_json(status.remediation),
             "breaker": json_output.trip_json(status.ledger.breaker),
+            "suspended": _suspension_json(status.ledger.suspended),
         },
         "nodes": [
             {
@@ -151,13 +155,18 @@ def status_json(status: Status) -> Json:
     }
 
 
-def _health_text(healths: Sequence[tuple[Entry, Health]]) -> Iterator[Text]:
-    ailing = [(entry, health) for entry, health in healths if health.state != "healthy"]
-    if healths:
-        yield line(f"  {len(healths) - len(ailing)} of {len(healths)} workloads and queues are healthy")
-    for entry, health in ailing:
-        style = "yellow" if health.state == "progressing" else "bold red"
-        yield line("    ", (f"{health.state}: ", style), f"{entry.key}: {health.reason}")
+def _suspension_text(what: str, suspension: Suspension | None, now: float) -> Iterator[Text]:
+    if suspension:
+        yield line(
+            (f"{what} was suspended {format_duration(now - suspension.at)} ago: ", "bold yellow"),
+            suspension.reason,
+        )
+
+
+def _suspension_json(suspension: Suspension | None) -> Json | None:
+    return (
+        {"since": json_output.timestamp(suspension.at), "reason": suspension.reason} if suspension else None
+    )
 
 
 def _leader_text(leader: Leader | None, led: str, unled: str) -> Iterator[Text]:

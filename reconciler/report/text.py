@@ -13,7 +13,7 @@ from reconciler.faults.news import journey
 from reconciler.spec.findings import Finding, count
 from reconciler.spec.ledger import Isolation, Means, Move
 from reconciler.spec.objects import NODE
-from reconciler.spec.outcome import Change, FieldChange, Outcome
+from reconciler.spec.outcome import Change, Checkup, FieldChange, Outcome
 
 _SIGNS = {
     "create": ("+", "green"),
@@ -58,12 +58,16 @@ def finding_text(finding: Finding) -> Text:
 
 
 def change_line(change: Change) -> str:
+    if change.hook:
+        verb = {"planned": "would run", "done": "ran"}.get(change.result, "did not run")
+        return f"{verb} the {change.hook} hook {change.key}"
     if change.result == "skipped":
         return f"did not {change.action} {change.key}: {change.reason}"
     paths = [field.path for field in change.fields]
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     verb = f"would {change.action}" if change.result == "planned" else f"{change.action}d"
-    return f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")
+    told = f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")
+    return f"{told} ({change.reason})" if change.reason else told
 
 
 def move_text(move: Move) -> Text:
@@ -84,17 +88,39 @@ def isolation_text(isolation: Isolation, means: Means) -> Text:
     )
 
 
+def health_text(checkups: Sequence[Checkup]) -> Iterator[Text]:
+    """What is fine and has nothing to tell, such as a Service, is not counted."""
+    telling = [each for each in checkups if each.health.reason not in ("", "Active")]
+    ailing = [each for each in telling if each.health.state != "healthy"]
+    if telling:
+        yield line(
+            f"{len(telling) - len(ailing)} of {len(telling)} workloads, volumes and queues are healthy"
+        )
+    for each in ailing:
+        style = "yellow" if each.health.state in ("progressing", "suspended") else "bold red"
+        yield line("  ", (f"{each.health.state}: ", style), f"{each.key}: {each.health.reason}")
+
+
 def outcome_text(outcome: Outcome, *, applied: bool) -> Iterator[Text]:
     for changes in _grouped(outcome.changes):
         yield from _change_text(changes)
+    for hook in outcome.hooks:
+        result = f"  {hook.result}" if hook.result in ("failed", "skipped") else ""
+        yield line(
+            (f"» {hook.key}", "cyan"),
+            f"  {hook.hook} hook",
+            (result, "bold red"),
+            (f"  {hook.source}", "dim"),
+        )
     remedies = [*(isolation_text(*each) for each in outcome.isolations), *map(move_text, outcome.moves)]
     if outcome.changes and remedies:
         yield Text()
     yield from remedies
-    if outcome.changes or remedies:
+    if outcome.changes or outcome.hooks or remedies:
         yield Text()
     if outcome.changes or outcome.moves or not outcome.failed:
         yield line((_summary(outcome, applied), "bold"))
+    yield from health_text(outcome.health or ())
 
 
 def _grouped(changes: Sequence[Change]) -> list[list[Change]]:

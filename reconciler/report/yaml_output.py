@@ -11,6 +11,7 @@ from reconciler.spec.objects import Json
 
 # Numbers, dates, times, `=` and `<<` all start otherwise, in whichever dialect.
 _WORD_START = re.compile("[A-Za-z/]")
+_SPACE_AT_END = re.compile(r"(?<=\S) +(?=\n)")
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -18,7 +19,19 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
 
-def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+class _BlockDumper(yaml.SafeDumper):
+    """Slower. For one line that ends in a space, the other writes a whole file as an escaped string."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def analyze_scalar(self, scalar: str) -> Any:
+        analysis = super().analyze_scalar(scalar)
+        analysis.allow_block = super().analyze_scalar(_SPACE_AT_END.sub("", scalar)).allow_block
+        return analysis
+
+
+def _text(dumper: _Dumper | _BlockDumper, text: str) -> yaml.ScalarNode:
     style: str | None
     if "\n" in text:
         style = '"' if re.search("[\x85\u2028\u2029\ufeff]", text) else "|"
@@ -28,9 +41,18 @@ def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 
 
 _Dumper.add_representer(str, _text)
+_BlockDumper.add_representer(str, _text)
 
 
 def dumps(bodies: Iterable[Json]) -> str:
-    return yaml.dump_all(
-        bodies, Dumper=_Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=2**30
+    return "".join(
+        yaml.dump(
+            body,
+            Dumper=_BlockDumper if " \\n" in repr(body.get("data")) else _Dumper,
+            explicit_start=True,
+            sort_keys=False,
+            allow_unicode=True,
+            width=2**30,
+        )
+        for body in bodies
     )

@@ -1,25 +1,21 @@
-"""Rules about annotations that ask for a behaviour."""
+"""Rules about annotations that ask for a behaviour. Another tool's is honoured, or refused by name."""
 
+import re
 from collections.abc import Iterator
 
-from reconciler.spec import marks
+from reconciler.spec import conventions, marks
 from reconciler.spec.documents import Manifest
-from reconciler.spec.findings import Finding, error, suggestion
+from reconciler.spec.findings import Finding, close_match, error, suggestion, warning
 from reconciler.spec.objects import annotations_of, dig
+from reconciler.spec.values import POINTER
 
 _OUR_VALUES = {
     marks.FAULT_SCHEDULING: ("grace", "force", "off"),
     **dict.fromkeys((marks.PRUNE, marks.RECREATE), ("enabled", "disabled")),
 }
-# To ignore one of these would run a hook at the wrong time, or overwrite what its author meant to protect.
-_FOREIGN = (
-    "argocd.argoproj.io/hook",
-    "argocd.argoproj.io/sync-wave",
-    "helm.sh/hook",
-    "kustomize.toolkit.fluxcd.io/force",
-    "kustomize.toolkit.fluxcd.io/reconcile",
-    "kustomize.toolkit.fluxcd.io/ssa",
-)
+_RULE = "foreign-annotation"
+_TRACKING = (f"{conventions.FLUX}name", f"{conventions.FLUX}namespace")
+_WAIVE = f"remove it, or have it ignored with {marks.ALLOW}: {_RULE}"
 
 
 def our_annotations(manifest: Manifest) -> Iterator[Finding]:
@@ -27,13 +23,52 @@ def our_annotations(manifest: Manifest) -> Iterator[Finding]:
         if key in _OUR_VALUES and value not in _OUR_VALUES[key]:
             message = f"{key} has an unknown value; {suggestion(value or '', _OUR_VALUES[key])}"
             yield error("annotation-value", message, manifest.at("metadata", "annotations", key))
+        elif key == marks.IGNORE and not all(
+            re.fullmatch(POINTER, each) for each in conventions.values_of(manifest.body, key)
+        ):
+            message = (
+                f"{key} must be JSON pointers to fields, with commas between; write one as /spec/replicas"
+            )
+            yield error("annotation-value", message, manifest.at("metadata", "annotations", key))
 
 
 def foreign_annotations(manifest: Manifest) -> Iterator[Finding]:
+    """To ignore one could run a hook at the wrong time, or overwrite what its author meant to protect."""
+    body = manifest.body
     for field in ("annotations", "labels"):
-        for key in dig(manifest.body, "metadata", field) or {}:
-            if key in _FOREIGN:
-                fix = f"remove it, or have it ignored with the annotation {marks.ALLOW}: foreign-annotation"
-                yield error(
-                    "foreign-annotation", f"{key} is not honoured; {fix}", manifest.at("metadata", field, key)
-                )
+        for key, text in (dig(body, "metadata", field) or {}).items():
+            if key in conventions.HONOURED:
+                problem = _unhonoured(manifest, key)
+            elif key == conventions.WAVE and not conventions.is_wave(text or ""):
+                problem = f'{key} must be a whole number; write one such as "-1"'
+            elif key.startswith(conventions.FLUX) and key not in _TRACKING:
+                problem = f"{key} is not honoured; {_WAIVE}"
+            elif key.startswith(conventions.ARGO) and key != conventions.WAVE:
+                meant = close_match(key, [conventions.WAVE, *conventions.HONOURED], 0.93)
+                problem = f"{key} is not honoured; did you mean {meant}?" if meant else None
+            else:
+                continue
+            if problem:
+                yield error(_RULE, problem, manifest.at("metadata", field, key))
+    unrun = [
+        each
+        for each in conventions.values_of(body, conventions.HELM_HOOK)
+        if each.endswith(("-delete", "-rollback"))
+    ]
+    if unrun and not conventions.phases_of(body):
+        message = f"{manifest.key} is a {unrun[0]} hook, which is never run; if it matters, run it by hand"
+        yield warning(_RULE, message, manifest.at("metadata", "annotations", conventions.HELM_HOOK))
+
+
+def _unhonoured(manifest: Manifest, key: str) -> str | None:
+    known = [
+        *conventions.HONOURED[key],
+        *(["Replace=true"] if conventions.is_replaced(manifest.body) else []),
+    ]
+    for value in conventions.values_of(manifest.body, key):
+        if value.lower() not in map(str.lower, known):
+            meant = close_match(
+                value, (each for each in known if not each.startswith(value.partition("=")[0] + "=")), 0.9
+            )
+            return f"{key}: {value} is not honoured; " + (f"did you mean {meant}?" if meant else _WAIVE)
+    return None

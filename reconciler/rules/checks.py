@@ -19,7 +19,7 @@ from reconciler.rules import (
 from reconciler.rules.context import Context
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired, Manifest
-from reconciler.spec.findings import Finding, Location, count, error
+from reconciler.spec.findings import Finding, Location, count, error, errors_in
 from reconciler.spec.installed import Installed
 from reconciler.spec.objects import Key, annotations_of
 
@@ -36,6 +36,8 @@ _OF_WORKLOADS = (
     needs.gang_scheduling,
     needs.queue,
     jobs.size,
+    jobs.pods,
+    jobs.name,
     jobs.acjob,
     jobs.vcjob,
     jobs.distributed_inference,
@@ -47,7 +49,11 @@ _TOLD_ONCE = ("missing-component", "missing-namespace", "missing-queue", "manage
 
 def check(desired: Desired) -> list[Finding]:
     # A document that could not be read may be the very one that is missed.
-    found = (each for _, each in broken_rules(desired) if not (desired.findings and each.rule in _TOLD_ONCE))
+    found = (
+        each
+        for _, each in broken_rules(desired)
+        if not (errors_in(desired.findings) and each.rule in _TOLD_ONCE)
+    )
     return [
         *duplicates(desired.manifests),
         *_nodes_in_two_pools(desired),
@@ -68,6 +74,7 @@ def broken_rules(desired: Desired) -> Iterator[tuple[Manifest, Finding]]:
                 manifest.component.metadata.annotations if manifest.component else {},
             )
             waived = {rule.strip() for each in bearers for rule in (each.get(marks.ALLOW) or "").split(",")}
+            waived |= {*desired.revision.config.allow}
             yield from ((manifest, finding) for finding in found if finding.rule not in waived)
 
 

@@ -14,6 +14,30 @@ from reconciler.spec.objects import dig
 
 _SHARED = "shareDevCount"
 _MIXED = "use310PMixedInsert"
+_SYSTEM_FOLDERS = {
+    f"/{each}"
+    for each in (
+        "bin",
+        "boot",
+        "dev",
+        "etc",
+        "home",
+        "lib",
+        "opt",
+        "proc",
+        "root",
+        "run",
+        "sbin",
+        "sys",
+        "tmp",
+        "usr",
+        "usr/local",
+        "var",
+        "var/lib",
+        "var/log",
+        "var/run",
+    )
+}
 
 
 def values(installed: Installed, context: Context) -> Iterator[Finding]:
@@ -111,6 +135,14 @@ def _out_of_range(installed: Installed, flag: Flag, text: str) -> Finding:
 
 def _log_file(installed: Installed) -> Iterator[Finding]:
     file = (installed.settings or {}).get("logFile")
+    if (
+        file
+        and installed.manifest.component
+        and posixpath.dirname(posixpath.normpath(file)) in _SYSTEM_FOLDERS
+    ):
+        message = "that logFile would mount a system folder of the host, whole; give it a folder of its own"
+        yield error("flag", message, installed.at("logFile"))
+        return
     if (
         file is None
         or "$" in file

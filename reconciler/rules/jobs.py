@@ -1,5 +1,6 @@
 """Rules about the shape of jobs. Their controllers refuse a wrong one with an Event at most."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,8 +9,8 @@ from reconciler.ascend.components import OPERATOR
 from reconciler.rules.context import Context, requests_of
 from reconciler.rules.needs import GANG
 from reconciler.spec.findings import Finding, count, error, suggestion, warning
-from reconciler.spec.objects import ACJOB, VCJOB, dig, items_of
-from reconciler.spec.templates import Workload
+from reconciler.spec.objects import ACJOB, DEPLOYMENT, STATEFUL_SET, VCJOB, Key, dig, items_of
+from reconciler.spec.templates import OPERATED, Workload
 
 _SCHEDULING = ("spec", "runPolicy", "schedulingPolicy")
 
@@ -34,6 +35,40 @@ def size(workload: Workload, context: Context) -> Iterator[Finding]:
         yield error("replicas", message, manifest.at(*path))
 
 
+def pods(workload: Workload, context: Context) -> Iterator[Finding]:
+    for template in workload.templates:
+        for path, container in template.listed("containers") if workload.is_job else ():
+            if not container.get("image"):
+                yield error("schema", "this container has no image; add one", template.at(*path))
+        if workload.kind in (DEPLOYMENT, STATEFUL_SET) and dig(
+            template.body, "spec", "restartPolicy"
+        ) not in (None, "", "Always"):
+            message = f"the pods of a {workload.manifest.key.kind} always restart; remove restartPolicy"
+            yield error("schema", message, template.at("spec", "restartPolicy"))
+
+
+def name(workload: Workload, context: Context) -> Iterator[Finding]:
+    key, where = workload.manifest.key, workload.manifest.at("metadata", "name")
+    for kind in OPERATED[: OPERATED.index(workload.kind)] if workload.needs_its_name else ():
+        if (other := Key(*kind, key.namespace, key.name)) in context.keys:
+            lacks = "pods" if workload.kind == ACJOB else "RankTable"
+            yield error(
+                "job-name", f"the Operator takes {key} for {other}, so it gets no {lacks}; rename one", where
+            )
+    leader = next(
+        (each.role for each in workload.templates if each.role in vendor.ACJOB_LEADERS.values()), ""
+    )
+    service = f"{key.name}-{leader.lower()}-0"
+    if workload.kind == ACJOB and leader and not re.fullmatch("[a-z][-a-z0-9]{0,62}", service):
+        fix = (
+            "begin the name with a letter, use no dot, "
+            f"and keep it to {63 - len(service) + len(key.name)} characters"
+        )
+        yield error(
+            "job-name", f"the Operator cannot make the Service {service}, so {key} gets no pods; {fix}", where
+        )
+
+
 def acjob(workload: Workload, context: Context) -> Iterator[Finding]:
     if workload.kind != ACJOB:
         return
@@ -56,8 +91,6 @@ def acjob(workload: Workload, context: Context) -> Iterator[Finding]:
                 "rename the main one"
             )
             yield error("acjob", message, template.at("spec", "containers", 0, "name"))
-        for path, _ in (each for each in containers if not each[1].get("image")):
-            yield error("acjob", "this container has no image; add one", template.at(*path))
     if dig(manifest.body, "spec", "successPolicy") not in (None, "", "AllWorkers"):
         yield error(
             "acjob",
@@ -116,7 +149,7 @@ def distributed_inference(workload: Workload, context: Context) -> Iterator[Find
     manifest, labels, several = workload.manifest, workload.labels, workload.npu_pods > 1
     marked = labels.get(vendor.DISTRIBUTED) == "true"
     gang = dig(manifest.body, "spec", "minAvailable") if workload.kind == VCJOB else 2
-    shares_a_table = vendor.RING_CONTROLLER in workload.own_labels and isinstance(gang, int) and gang > 1
+    shares_a_table = workload.has_rank_table and isinstance(gang, int) and gang > 1
     request = next(iter(requests_of(workload)), None)
     if request is None or not (marked or (several and (workload.kind == ACJOB or shares_a_table))):
         return

@@ -32,6 +32,12 @@ def missing_components(workload: Workload, context: Context) -> Iterator[Finding
     if is_rescheduled(workload) and (kinds := absent(VOLCANO, DEVICE_PLUGIN, CLUSTERD, NODED)):
         where = workload.at_label(vendor.FAULT_SCHEDULING)
         yield warning("missing-component", finding("rescheduling by Volcano", kinds), where)
+    elif context.components.of(DEVICE_PLUGIN) and absent(DEVICE_PLUGIN):  # there is one, for other chips
+        request = next(
+            each for each in requests_of(workload) if not context.components.plugins_for(each.chip_type)
+        )
+        message = finding(request.resource, [f"a DevicePlugin for the {request.chip_type}"])
+        yield warning("missing-component", message, request.template.at_npus(request.resource))
     if workload.kind == ACJOB and (kinds := absent(OPERATOR)):
         yield warning("missing-component", finding("an acjob", kinds), workload.manifest.at("kind"))
 

@@ -7,7 +7,7 @@ from reconciler.rules.context import Context, is_rescheduled, requests_of
 from reconciler.spec import marks
 from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Finding, close_match, error, suggestion, warning
-from reconciler.spec.objects import ACJOB, POD, annotations_of, dig
+from reconciler.spec.objects import ACJOB, DEPLOYMENT, POD, annotations_of, dig
 from reconciler.spec.templates import PodTemplate, Workload
 
 _LABEL = vendor.FAULT_SCHEDULING
@@ -109,7 +109,11 @@ def _place(workload: Workload) -> Iterator[Finding]:
     )
     pod_by_pod = pod_by_pod or any(seen.get(label) in values for label, values in _POD_BY_POD.items())
     if independent and is_rescheduled(workload) and not pod_by_pod:
-        fix = f"annotate its pod template with {vendor.RECOVER_POLICY_PATH}: pod"
+        itself = workload.kind == DEPLOYMENT and vendor.MIN_AVAILABLE not in workload.annotations
+        fix = (
+            f"annotate {'the Deployment itself' if itself else 'its pod template'} "
+            f"with {vendor.RECOVER_POLICY_PATH}: pod"
+        )
         message = (
             f"Volcano will restart all {workload.npu_pods} replicas of {manifest.key} for one bad chip; {fix}"
         )

@@ -21,14 +21,15 @@ _PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 
 def locate(bin_dir: Path | None, console: Console) -> Path:
     """The folder that holds the programs."""
-    folder = bin_dir.resolve() if bin_dir else _cached(_PREFIX, _PACKAGES, console) / "bin"
+    folder = bin_dir.resolve() if bin_dir else fetched(_PREFIX, _PACKAGES, console)
     if missing := [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]:
         fix = "check --bin-dir" if bin_dir else f"delete {folder.parent} to fetch them again"
         raise Failure("sandbox", f"{folder} lacks {', '.join(missing)}; {fix}")
     return folder
 
 
-def _cached(name: str, packages: Sequence[str], console: Console) -> Path:
+def fetched(name: str, packages: Sequence[str], console: Console) -> Path:
+    """The folder of these packages' programs."""
     cache = platformdirs.user_cache_path("npu-reconciler", ensure_exists=True)
     prefix, scratch = cache / name, cache / f"{name}.download"
     complete = prefix / ".complete"
@@ -36,16 +37,16 @@ def _cached(name: str, packages: Sequence[str], console: Console) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            console.print(f"Fetching the control plane from conda-forge into {prefix} (once)")
+            console.print(f"Fetching {name} from conda-forge into {prefix} (once)")
             try:
                 asyncio.run(_install(packages, prefix, scratch, console))
             except Exception as failure:  # rattler's errors share no base class
                 why = next(iter(str(failure).splitlines()), type(failure).__name__)
-                message = f"cannot fetch the control plane: {why}; check the network, or give --bin-dir"
+                message = f"cannot fetch {name}: {why}; check the network, or give --bin-dir"
                 raise Failure("sandbox", message) from None
             complete.touch()
             shutil.rmtree(scratch, ignore_errors=True)
-    return prefix
+    return prefix / "bin"
 
 
 async def _install(packages: Sequence[str], prefix: Path, scratch: Path, console: Console) -> None:

@@ -39,7 +39,7 @@ class ControlPlane:
         self._settings = settings
         self._lock = lock
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._api_port, self._etcd_port, self._peer_port = _free_ports(3)
+        self._api_port, self._etcd_port, self._peer_port = free_ports(3)
         self._ca, self._cert, self._key = (home.run / name for name in ("ca.pem", "cert.pem", "key.pem"))
 
     async def start(self) -> None:
@@ -124,6 +124,7 @@ class ControlPlane:
             "initial-cluster": f"default={peers}",
             "heartbeat-interval": 20,
             "election-timeout": 100,
+            "unsafe-no-fsync": "true",  # the data does not outlive the process
         }
         self._spawn("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
 
@@ -190,7 +191,7 @@ class ControlPlane:
             )
 
 
-def _free_ports(number: int) -> list[int]:
+def free_ports(number: int) -> list[int]:
     """From below the ephemeral range, where no outgoing connection can take one before it is bound."""
     ports: set[int] = set()
     while len(ports) < number:

@@ -27,7 +27,7 @@ def check_size(file: str, size: int) -> None:
 
 
 def read_documents(file: str, content: bytes) -> list[Document]:
-    text = _decode(file, content)
+    text = decode(file, content)
     if not text.lstrip().startswith("{"):
         return read_yaml(file, text)
     try:
@@ -44,7 +44,7 @@ def read_documents(file: str, content: bytes) -> list[Document]:
         raise Failure("syntax", message, Location(file, invalid.lineno)) from None
 
 
-def _decode(file: str, content: bytes) -> str:
+def decode(file: str, content: bytes) -> str:
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
     try:
         text = content.decode(encoding)

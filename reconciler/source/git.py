@@ -8,12 +8,13 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import platformdirs
 
-from reconciler.source import urls
+from reconciler.source import credentials, urls
 from reconciler.spec.findings import Failure
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # without git, fail on use and not on import
@@ -55,7 +56,11 @@ class Git:
         ignored = repository.prefix and repository.ask("check-ignore", "--quiet", ".") is not None
         return None if ignored else repository
 
-    @property
+    @cached_property
+    def top(self) -> "Git":
+        return Git(Path(self.run("rev-parse", "--show-toplevel"))) if self.prefix else self
+
+    @cached_property
     def prefix(self) -> str:
         """The folder's path within its repository."""
         return self.run("rev-parse", "--show-prefix")
@@ -77,6 +82,9 @@ class Git:
 
     def commit(self, rev: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}")
+
+    def descends_from(self, commit: str, ancestor: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", "--end-of-options", ancestor, commit) is not None
 
     def tree(self, commit: str) -> dict[str, Blob]:
         """Every file of a commit below the folder."""
@@ -128,10 +136,8 @@ class Mirror(Git):
         folder = platformdirs.user_cache_path("npu-reconciler") / "git" / name
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         super().__init__(folder)
-        # Through the environment, so that a password in the URL is not written to the clone's config.
-        slot = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        remote = {f"GIT_CONFIG_KEY_{slot}": "remote.source.url", f"GIT_CONFIG_VALUE_{slot}": url}
-        self._git.update_environment(GIT_DIR=str(folder), GIT_CONFIG_COUNT=str(slot + 1), **remote)
+        self._git.update_environment(GIT_DIR=str(folder))
+        self._remote = url
 
     def fetch(self, rev: str | None) -> str | None:
         """Brings the clone up to date, and gives the commit that `rev` or the default branch is at."""
@@ -158,7 +164,10 @@ class Mirror(Git):
         with subprocess.Popen(
             ["git", "fetch", *arguments],
             cwd=self.folder,
-            env=os.environ | self._git.environment() | {"LC_ALL": "C"},
+            env=os.environ
+            | self._git.environment()
+            | credentials.git_environment(self._remote)
+            | {"LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -194,5 +203,6 @@ def identity_of(remote: str, base: Path, hops: int = 8) -> str:
 
 
 def _gist(complaint: str) -> str:
-    first = next(iter(complaint.strip().splitlines()), "it gave no reason")
+    rows = (row for row in complaint.splitlines() if row.strip() and not row.lower().startswith("warning:"))
+    first = next(rows, "it gave no reason")
     return urls.redact(first.removeprefix("fatal: ").removeprefix("error: ")).rstrip(".")

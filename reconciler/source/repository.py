@@ -1,18 +1,19 @@
 """REPO and its options, read as a Revision."""
 
 import posixpath
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from reconciler.source import selection, urls
 from reconciler.source.files import check_size, read_documents
 from reconciler.source.git import FILE, Git, Mirror, identity_of
-from reconciler.source.trees import CommitTree, Tree, WorkingTree
+from reconciler.source.reading import Reader
+from reconciler.source.trees import CommitTree, Subtree, Tree, WorkingTree
 from reconciler.spec import validation
-from reconciler.spec.documents import Document, Revision, attachments_of
-from reconciler.spec.findings import Failure, Finding, Location
-from reconciler.spec.inventory import Origin
+from reconciler.spec.controls import Pin
+from reconciler.spec.documents import Document, Revision
+from reconciler.spec.findings import Failure, Location
+from reconciler.spec.inventory import Inventory, Origin
 from reconciler.spec.kinds import Config
 
 
@@ -35,7 +36,9 @@ class Repository:
             ):  # most often a variable that is not set; the default could prune the wrong things
                 raise Failure("usage", f"{option} is empty; give it a value, or leave it out")
         self.request = request
-        self._parsed: dict[tuple[str, str], list[Document]] = {}
+        self._reader = Reader()
+        self._git: Git | None = None
+        self._head: str | None = None  # of a URL, at the last fetch
         self._mirror: Mirror | None = None
         self._identity = ""  # of a URL
         self.folder: Path | None = Path(request.repo).resolve()
@@ -45,33 +48,69 @@ class Repository:
     def __str__(self) -> str:
         return urls.redact(self.request.repo)
 
-    def read(self) -> Revision:
+    def read(self, pin: Pin | None = None) -> Revision:
         """Blocks on git and the disk. A file that does not parse is a finding; anything else is raised."""
-        tree, identity, prefix = self._open()
+        tree, identity, prefix = self._open(pin)
+        pinned_over = tree.commit if pin and (pin.open or tree.commit in pin.over) else None
+        if pin and pinned_over:
+            tree = self._pinned_tree(pin)
         config_file, config, config_document = self._config(tree)
         paths = self._paths(tree, config, config_document)
-        selection.refuse_unreadable(tree, paths)
-        configs = {selection.CONFIG_FILE, config_file}
-        files = selection.manifests(tree, paths, configs)
-        documents, findings, attachments = self._parse(tree, files)
-
-        uncommitted = False
-        if isinstance(tree, WorkingTree):
-            head = tree.head()
-            others = {config_file, *attachments}
-            read = sorted({*files, *(others & tree.kinds.keys())})
-            uncommitted = (
-                head is None
-                or any(finding.rule == "limit" for finding in findings)  # too large to compare
-                or read != sorted({*selection.manifests(head, paths, configs), *(others & head.kinds.keys())})
-                or not tree.matches(head, read)
-            )
+        reading = self._reader.read(tree, paths, {selection.CONFIG_FILE, config_file}, config.namespace)
         origin = Origin(
             repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + p) for p in paths}))
         )
         return Revision(
-            origin, tree.commit, uncommitted, config, tuple(documents), tuple(findings), attachments
+            origin,
+            tree.commit,
+            reading.uncommitted,
+            config,
+            tuple(reading.documents),
+            tuple(reading.findings),
+            reading.attachments,
+            pinned_over,
+            prefix,
         )
+
+    def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:
+        """What another name of this repository has at a revision that was read here.
+
+        None if it follows another branch, as far as can be told.
+        """
+        git = self._git
+        committed = (
+            CommitTree(git, beside.commit) if git and beside.commit and not beside.uncommitted else None
+        )
+        root = (committed or self._open(None)[0]).top[0]
+        if (
+            git
+            and root.commit
+            and inventory.revision
+            and not git.descends_from(root.commit, inventory.revision)
+        ):
+            return None
+        paths = [path for path in inventory.origin.paths if selection.exists(root, path)]
+        tree = Subtree(root, inventory.folder)
+        reading = Reader().read(
+            tree,
+            [posixpath.relpath(path, inventory.folder or ".") for path in paths],
+            {selection.CONFIG_FILE},
+            inventory.namespace,
+        )
+        config = Config(namespace=inventory.namespace)
+        return Revision(
+            inventory.origin,
+            root.commit,
+            False,
+            config,
+            tuple(reading.documents),
+            tuple(reading.findings),
+            reading.attachments,
+        )
+
+    def resolve(self, rev: str) -> str | None:
+        """The commit of that name, once the repository has been read."""
+        return self._git.commit(rev) if self._git else None
 
     def may_be(self, origin: Origin) -> bool:
         """Whether this is the source that an inventory records, as far as can be told without reading it."""
@@ -84,18 +123,19 @@ class Repository:
         paths = {posixpath.normpath(prefix + path) for path in self.request.paths}
         return identity == origin.repository and paths <= set(origin.paths)
 
-    def _open(self) -> tuple[Tree, str, str]:
+    def _open(self, pin: Pin | None) -> tuple[Tree, str, str]:
         """The files, the repository's identity, and REPO's path within it."""
         rev = self.request.rev
         if self._mirror:
-            tree = self._commit_tree(self._mirror, self._mirror.fetch(rev))
+            self._git = self._mirror
+            tree = self._commit_tree(self._mirror, self._fetch(self._mirror, pin))
             self._identity = self._identity or identity_of(self.request.repo, Path())
             return tree, self._identity, ""
         assert self.folder
         if not self.folder.is_dir():
             fix = "name its folder, and the file with --path" if self.folder.exists() else "check the path"
             raise Failure("path", f"{self} is neither a folder nor a git URL; {fix}")
-        git = Git.enclosing(self.folder)
+        git = self._git = Git.enclosing(self.folder)
         if git is None:
             if rev:
                 raise Failure(
@@ -105,6 +145,21 @@ class Repository:
         if rev or git.is_bare:
             return self._commit_tree(git, git.commit(rev or "HEAD")), git.identity(), git.prefix
         return WorkingTree(self.folder, git), git.identity(), git.prefix
+
+    def _fetch(self, mirror: Mirror, pin: Pin | None) -> str | None:
+        """A rollback that has just been asked for does not wait for a remote that is down."""
+        try:
+            self._head = mirror.fetch(self.request.rev)
+        except Failure as failure:
+            if not (failure.finding.rule == "fetch" and self._head and pin and pin.open):
+                raise
+        return self._head
+
+    def _pinned_tree(self, pin: Pin) -> CommitTree:
+        if self._git is None or self._git.commit(pin.revision) is None:
+            fix = "push a commit, or run: reconciler rollback --clear"
+            raise Failure("rollback", f"{self} no longer has {pin.revision[:7]}, which is pinned; {fix}")
+        return CommitTree(self._git, pin.revision)
 
     def _commit_tree(self, git: Git, commit: str | None) -> CommitTree:
         if commit is None:
@@ -142,34 +197,6 @@ class Repository:
                 at = f" at {self.request.rev}" if self.request.rev else ""
                 raise Failure("path", f"{self} has no files under {path}{at}; check the path", source)
         return tuple(selection.inside(path) for path, _ in named) or selection.default_paths(tree)
-
-    def _parse(
-        self, tree: Tree, files: list[str]
-    ) -> tuple[list[Document], list[Finding], dict[str, tuple[Document, ...]]]:
-        parsed, findings = {}, []
-
-        def parse(files: Iterable[str]) -> None:
-            for file in files:
-                try:
-                    blob = (file, tree.blob_id(file))
-                    parsed[blob] = self._parsed.get(blob) or read_documents(file, tree.read(file))
-                except Failure as failure:
-                    findings.append(failure.finding)
-
-        parse(files)
-        named = {
-            path for documents in parsed.values() for each in documents for path in attachments_of(each.body)
-        }
-        parse(sorted(path for path in named - {*files} if tree.kinds.get(path) == FILE))
-        self._parsed = parsed
-        manifests = [
-            each for (file, _), documents in parsed.items() if file not in named for each in documents
-        ]
-        return (
-            manifests,
-            findings,
-            {file: tuple(documents) for (file, _), documents in parsed.items() if file in named},
-        )
 
 
 def _valid_config(document: Document) -> Config:

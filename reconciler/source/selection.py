@@ -1,22 +1,23 @@
-"""Which of a repository's files are manifests."""
+"""Which of a repository's files are manifests, and which of its folders have to be built."""
 
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
+from reconciler.source.builds.inputs import CHART, KUSTOMIZATIONS
 from reconciler.source.git import FILE, LINK, SUBMODULE
 from reconciler.source.trees import Tree
 from reconciler.spec.findings import Failure, Location
 
 CONFIG_FILE = "reconciler.yaml"
 CONVENTIONAL_PATHS = ("desired-state", "policies")
-
 _SUFFIXES = (".yaml", ".yml", ".json")
-_BUILDS = {
-    "kustomization.yaml": "kustomize build",
-    "kustomization.yml": "kustomize build",
-    "Kustomization": "kustomize build",
-    "Chart.yaml": "helm template",
-}
+
+
+class Selection(NamedTuple):
+    manifests: list[str]
+    kustomizations: list[str]
+    charts: list[str]  # each one's Chart.yaml
 
 
 def inside(path: str, source: Location | None = None) -> str:
@@ -35,34 +36,41 @@ def default_paths(tree: Tree) -> tuple[str, ...]:
     return CONVENTIONAL_PATHS if any(exists(tree, path) for path in CONVENTIONAL_PATHS) else (".",)
 
 
-def candidates(tree: Tree, paths: Sequence[str]) -> list[str]:
-    """Every entry under the paths, hidden ones aside."""
-    return sorted(file for file in tree.kinds if any(_is_visible(file, path) for path in paths))
+def select(
+    tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: Callable[[str], bool]
+) -> Selection:
+    """A folder with a kustomization or a chart is one unit, and is not entered."""
+    visible = sorted(file for file in tree.kinds if any(_is_visible(file, path) for path in paths))
+    selection, units = Selection([], [], []), set[str]()
+    for file in sorted(visible, key=lambda file: (file.count("/"), posixpath.basename(file) == CHART)):
+        folder, name = posixpath.split(file)
+        if name in (*KUSTOMIZATIONS, CHART) and not ignored(file) and not _is_in(file, units):
+            units.add(folder)
+            (selection.charts if name == CHART else selection.kustomizations).append(file)
+    for file in visible:
+        if not (_is_in(file, units) or file in configs or ignored(file)):
+            _refuse_unreadable(tree, file)
+            if tree.kinds[file] == FILE and (file.lower().endswith(_SUFFIXES) or file in paths):
+                selection.manifests.append(file)
+    return selection
 
 
-def manifests(tree: Tree, paths: Sequence[str], configs: Collection[str]) -> list[str]:
-    return [
-        file
-        for file in candidates(tree, paths)
-        if tree.kinds[file] == FILE
-        and (file.lower().endswith(_SUFFIXES) or file in paths)
-        and file not in configs
-    ]
-
-
-def refuse_unreadable(tree: Tree, paths: Sequence[str]) -> None:
+def _refuse_unreadable(tree: Tree, file: str) -> None:
     """To pass over something that may hold manifests would be to prune them."""
-    for file in candidates(tree, paths):
-        where = Location(file)
-        if tree.kinds[file] == SUBMODULE:
-            raise Failure("path", "submodules are not read; copy its files in, or narrow --path", where)
-        if tree.kinds[file] == LINK and not _is_harmless_link(tree, file):
-            raise Failure(
-                "path", "symbolic links are not followed; copy the files in, or narrow --path", where
-            )
-        if command := _BUILDS.get(posixpath.basename(file)):
-            message = f"this folder needs `{command}`, which is not run; commit its output, or narrow --path"
-            raise Failure("unsupported", message, where)
+    where, fix = Location(file), "or list it in .sourceignore"
+    if tree.kinds[file] == SUBMODULE:
+        raise Failure("path", f"submodules are not read; copy its files in, {fix}", where)
+    if tree.kinds[file] == LINK and not _is_harmless_link(tree, file):
+        raise Failure("path", f"symbolic links are not followed; copy the files in, {fix}", where)
+    if file.endswith(".jsonnet"):
+        raise Failure(
+            "unsupported", f"Jsonnet is not run; commit its output, {fix.replace('or', 'and', 1)}", where
+        )
+
+
+def _is_in(file: str, folders: Collection[str]) -> bool:
+    steps = file.split("/") if folders else []
+    return any("/".join(steps[:depth]) in folders for depth in range(len(steps)))
 
 
 def _is_harmless_link(tree: Tree, file: str) -> bool:

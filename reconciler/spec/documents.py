@@ -1,9 +1,9 @@
 """What a repository holds, before and after rendering."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from reconciler.spec import marks
@@ -34,6 +34,7 @@ class Manifest(Document):
 
     body: Json = field(repr=False)
     component: Component | None = field(default=None, repr=False)  # on the workloads of a component's kind
+    ignored: tuple[str, ...] = ()  # JSON pointers; a plan sets them
 
     @cached_property
     def key(self) -> Key:
@@ -62,6 +63,8 @@ class Revision:
     documents: tuple[Document, ...]
     findings: tuple[Finding, ...] = ()
     attachments: Mapping[str, tuple[Document, ...]] = field(default_factory=dict)  # files that our kinds name
+    pinned_over: str | None = None  # the commit that a rollback keeps out
+    folder: str = ""  # REPO's path within its git repository
 
 
 def attachments_of(body: Any) -> list[str]:
@@ -99,3 +102,19 @@ class Desired:
     @property
     def declarations(self) -> dict[Key, NodePool | Policy]:
         return {**{pool.key: pool for pool in self.pools.values()}, **self.policies}
+
+
+def unlisted(document: Document) -> Iterator[Document]:
+    """The items of a `List`, or else the document itself."""
+    kind, items = dig(document.body, "kind"), dig(document.body, "items")
+    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list)):
+        yield document
+        return
+    for index, item in enumerate(items):
+        yield from unlisted(
+            Document(item, document.at("items", index), partial(_line_in_item, document, index))
+        )
+
+
+def _line_in_item(document: Document, index: int, path: FieldPath) -> int | None:
+    return document.line_of(("items", index, *path))

@@ -1,9 +1,13 @@
 """The inventory: what one name has put in the cluster."""
 
+from typing import Literal
+
 from reconciler.spec.kinds import NodePool
 from reconciler.spec.models import Record, Stored
 from reconciler.spec.objects import Key, group_of
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
+
+Result = Literal["synced", "partial", "failed", "unfinished"]
 
 
 class Origin(Record):
@@ -32,10 +36,24 @@ class Entry(Record):
     name: str
     sent: str = ""  # digest of what we sent
     live: str = ""  # digest of its UID, the fields that we own and their values
+    inert: str = ""  # digest of what we sent that reaches pods only when the object is made
 
     @property
     def key(self) -> Key:
         return Key(group_of(self.api_version), self.kind, self.namespace, self.name)
+
+
+class Sync(Record):
+    """One line of the history. A sync that is killed stays `unfinished`."""
+
+    at: float
+    revision: str | None
+    uncommitted: bool = False
+    pinned_over: str | None = None
+    result: Result
+    drift: bool = False  # git had not changed
+    changes: dict[str, int] = {}  # those made, by action
+    message: str = ""
 
 
 class Inventory(Stored):
@@ -44,7 +62,11 @@ class Inventory(Stored):
     VERSION = 1
 
     origin: Origin
+    folder: str = ""  # with `namespace`, what another name needs to render this one
+    namespace: str = "default"
     revision: str | None = None  # the last commit that was applied whole
+    hook_run: str = ""  # set while a sync that called for hooks has not ended well
+    history: tuple[Sync, ...] = ()
     uncommitted: bool = False
     synced_at: float | None = None
     entries: tuple[Entry, ...] = ()

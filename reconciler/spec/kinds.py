@@ -1,5 +1,6 @@
 """Our kinds. They live in git alone: the cluster has no CRDs for them."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -7,13 +8,38 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from reconciler.ascend.labels import MANAGEMENT, MOST_REPLICAS, VOLCANO
 from reconciler.ascend.products import PRODUCTS, Product
 from reconciler.spec import marks
+from reconciler.spec.charts import HelmChart
 from reconciler.spec.components import AscendOperator, ClusterD, DevicePlugin, NodeD, Volcano
 from reconciler.spec.findings import suggestion
-from reconciler.spec.models import Declaration, Metadata, Model
+from reconciler.spec.models import Declaration, Model, NamespacedMetadata
+from reconciler.spec.objects import Key
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
-from reconciler.spec.values import MAX_POOL_NODES, Duration, Labels, Mode, Name, NodePattern, expand_nodes
+from reconciler.spec.values import (
+    MAX_POOL_NODES,
+    Duration,
+    Labels,
+    Mode,
+    Name,
+    NodePattern,
+    Pointer,
+    expand_nodes,
+)
 
 CPU = "cpu"
+
+
+class IgnoreRule(Model):
+    """Fields that git sets only when an object is made."""
+
+    group: str | None = None
+    kind: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    paths: Annotated[list[Pointer], Field(min_length=1)]
+
+    def covers(self, key: Key) -> bool:
+        wanted = (self.group, self.kind, self.namespace, self.name)
+        return all(each is None or fnmatchcase(part, each) for each, part in zip(wanted, key, strict=True))
 
 
 class Config(Model):
@@ -23,11 +49,9 @@ class Config(Model):
     paths: Annotated[list[str], Field(min_length=1)] | None = None
     namespace: Name = "default"
     prune: bool = True
+    ignore: list[IgnoreRule] = []
+    allow: list[str] = []  # rules that are waived on every object
     provided: list[Literal["DevicePlugin", "AscendOperator", "ClusterD", "NodeD", "Volcano"]] = []
-
-
-class NamespacedMetadata(Metadata):
-    namespace: Name | None = None
 
 
 class NodePoolSpec(Model):
@@ -36,6 +60,7 @@ class NodePoolSpec(Model):
     chips_per_node: Annotated[int, Field(ge=1, le=64)] | None = None
     management: bool = False
     labels: Labels = {}
+    without_labels: list[str] = []
     maintenance: list[NodePattern] = []
 
     @field_validator("product")
@@ -68,11 +93,16 @@ class NodePoolSpec(Model):
         return labels
 
     @model_validator(mode="after")
-    def _chip_count_is_known(self) -> Self:
+    def _fits_the_product(self) -> Self:
         if self.hardware and not self.chips:
             raise ValueError(f"add chipsPerNode: servers hold different numbers of {self.product} cards")
         if not self.hardware and self.chips_per_node:
             raise ValueError("remove chipsPerNode: a cpu pool has no chips")
+        usual = self.hardware.node_labels if self.hardware else {}
+        if stranger := next((each for each in self.without_labels if each not in usual), None):
+            raise ValueError(
+                f"withoutLabels has {stranger}, which the product does not set; {suggestion(stranger, usual)}"
+            )
         return self
 
     @property
@@ -103,7 +133,7 @@ class NodePool(Declaration):
     def node_labels(self) -> dict[str, str]:
         vendor = self.spec.hardware.node_labels if self.spec.hardware else {}
         return {
-            **vendor,
+            **{key: value for key, value in vendor.items() if key not in self.spec.without_labels},
             **(MANAGEMENT if self.spec.management else {}),
             **self.spec.labels,
             marks.POOL_LABEL: self.metadata.name,
@@ -210,5 +240,6 @@ KINDS: dict[str, type[Declaration]] = {
         ClusterD,
         NodeD,
         Volcano,
+        HelmChart,
     )
 }

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from reconciler.spec.controls import Suspension
 from reconciler.spec.models import Record, Stored
 
 Source = Literal["Device Plugin", "switch", "NodeD", "ClusterD", "kubelet", "NodePool"]
@@ -179,8 +180,13 @@ class Ledger(Stored):
     isolations: tuple[Isolation, ...] = ()
     public_faults: tuple[PublicFault, ...] = ()
     breaker: Trip | None = None
+    suspended: Suspension | None = None
     stays: tuple[Stay, ...] = ()
     moves: tuple[Move, ...] = ()
+
+    @property
+    def is_halted(self) -> bool:
+        return bool(self.breaker or self.suspended)
 
     @property
     def isolated(self) -> list[Isolation]:

@@ -13,6 +13,8 @@ FAULT_SCHEDULING = f"{GROUP}/fault-scheduling"  # on a workload: grace, force or
 PRUNE = f"{GROUP}/prune"  # enabled or disabled
 RECREATE = f"{GROUP}/recreate"  # enabled or disabled
 INIT_PARAMS = f"{GROUP}/init-params"  # on the scheduler's pods: what it reads only when it starts
+IGNORE = f"{GROUP}/ignore"  # JSON pointers to the fields that are set only when the object is made
+HOOK_RUN = f"{GROUP}/hook-run"  # on a hook: the sync that it is for
 ALLOW = f"{GROUP}/allow"  # rules to waive
 
 ISOLATED_TAINT = f"{GROUP}/isolated"

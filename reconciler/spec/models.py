@@ -20,6 +20,10 @@ class Metadata(Model):
     annotations: dict[str, str] = {}
 
 
+class NamespacedMetadata(Metadata):
+    namespace: Name | None = None
+
+
 class Declaration(Model):
     api_version: Literal["npu-reconciler.dev/v1alpha1"]
     kind: str

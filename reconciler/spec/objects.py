@@ -1,11 +1,13 @@
 """Kubernetes objects as plain dicts, and their identity."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 Json = dict[str, Any]
 FieldPath = tuple[str | int, ...]
 GroupKind = tuple[str, str]
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE: GroupKind = ("", "Namespace")
@@ -20,6 +22,7 @@ STATEFUL_SET: GroupKind = ("apps", "StatefulSet")
 JOB: GroupKind = ("batch", "Job")
 CRON_JOB: GroupKind = ("batch", "CronJob")
 VCJOB: GroupKind = ("batch.volcano.sh", "Job")
+AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler")
 QUEUE: GroupKind = ("scheduling.volcano.sh", "Queue")
 ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
 LEADER_WORKER_SET: GroupKind = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
@@ -101,11 +104,21 @@ def is_terminating(body: Json) -> bool:
 
 def condition(body: Json, name: str) -> Json:
     """The status condition of that type; empty if there is none."""
-    return next((item for item in dig(body, "status", "conditions") or [] if item.get("type") == name), {})
+    return next(
+        (item for _, item in items_of(dig(body, "status", "conditions")) if item.get("type") == name), {}
+    )
 
 
 def defined_kind(crd: Json) -> GroupKind:
     return str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind"))
+
+
+def scale_target(autoscaler: Json) -> Key:
+    target = text_of(dig(autoscaler, "spec", "scaleTargetRef"))
+    namespace = Key.of(autoscaler).namespace
+    return Key(
+        group_of(target.get("apiVersion", "")), target.get("kind", ""), namespace, target.get("name", "")
+    )
 
 
 def containers_of(pod_spec: Any) -> list[Json]:
@@ -119,3 +132,10 @@ def dotted(path: FieldPath) -> str:
 
 def pointer(path: FieldPath) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from texts_in(item)

@@ -1,8 +1,9 @@
 """What `validate`, `plan` and `sync` report."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from reconciler.spec.conventions import Phase
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, Location, errors_in
 from reconciler.spec.ledger import Isolation, Means, Move
@@ -28,6 +29,22 @@ class Change:
     fields: tuple[FieldChange, ...] = ()
     result: Result = "planned"
     reason: str = ""
+    hook: Phase | None = None
+
+
+class Health(NamedTuple):
+    state: Literal["healthy", "suspended", "progressing", "failed", "missing"]
+    reason: str = ""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.state in ("healthy", "suspended")
+
+
+class Checkup(NamedTuple):
+    api_version: str
+    key: Key
+    health: Health
 
 
 @dataclass
@@ -36,13 +53,16 @@ class Outcome:
     uncommitted: bool = False
     objects: int = 0
     changes: list[Change] = field(default_factory=list)
+    hooks: list[Change] = field(default_factory=list)
+    health: list[Checkup] | None = None  # None where it was not asked for
+    pinned_over: str | None = None
     moves: list[Move] = field(default_factory=list)
     isolations: list[tuple[Isolation, Means]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def describe(self, desired: Desired) -> None:
         self.revision, self.uncommitted = desired.revision.commit, desired.revision.uncommitted
-        self.objects = len(desired.manifests)
+        self.objects, self.pinned_over = len(desired.manifests), desired.revision.pinned_over
         self.findings = list(desired.findings)
 
     @property
@@ -51,6 +71,9 @@ class Outcome:
 
     @property
     def unfinished(self) -> bool:
-        return any(change.result != "done" for change in self.changes) or any(
-            move.state not in ("issued", "done") for move in self.moves
+        return (
+            any(change.result != "done" for change in (*self.changes, *self.hooks))
+            or any(move.state not in ("issued", "done") for move in self.moves)
+            or any(not each.health.is_settled for each in self.health or ())
+            or any(each.rule == "timeout" for each in self.findings)
         )

@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import Any, Self
 
 from reconciler.ascend import labels as vendor
+from reconciler.ascend import rank_table
 from reconciler.ascend.chips import is_npu_resource
 from reconciler.spec import objects
 from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Location
 from reconciler.spec.objects import ACJOB, VCJOB, FieldPath, Json, dig, items_of, text_of
+
+OPERATED = (objects.DEPLOYMENT, VCJOB, objects.STATEFUL_SET, ACJOB)  # in the order of the Operator's lookup
 
 _TEMPLATE = ("spec", "template")
 _LWS = ("spec", "leaderWorkerTemplate")
@@ -116,12 +119,29 @@ class Workload:
 
     @cached_property
     def annotations(self) -> dict[str, str]:
+        """As Volcano sees them."""
         own = text_of(objects.annotations_of(self.manifest.body))
-        return {
+        both = {
             key: value
             for each in (own, *(t.annotations for t in self.templates))
             for key, value in each.items()
         }
+        return own if self.kind == objects.DEPLOYMENT and vendor.MIN_AVAILABLE not in both else both
+
+    @cached_property
+    def has_rank_table(self) -> bool:
+        """Whether the Operator writes one for it, and its pods mount it."""
+        volumes = (volume for template in self.npu_templates for _, volume in template.listed("volumes"))
+        return (self.kind == ACJOB or vendor.RING_CONTROLLER in self.own_labels) and any(
+            each.get("name") == rank_table.VOLUME
+            or str(dig(each, "configMap", "name")).startswith(rank_table.CONFIG_MAP)
+            for each in volumes
+        )
+
+    @property
+    def needs_its_name(self) -> bool:
+        """The Operator looks a workload up by name alone, through the kinds that it serves."""
+        return self.kind == ACJOB or (self.kind in OPERATED and self.has_rank_table)
 
     def at_label(self, label: str) -> Location:
         bearer = next((each for each in self.templates if label in each.labels), None)

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 MAX_POOL_NODES = 20_000
 
+POINTER = r"(?!/(apiVersion|kind|metadata(/name|/namespace|/\*)?|\*)$)(/([^/~]|~[01])+)+"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
@@ -79,6 +80,10 @@ LabelValue = Annotated[
     str, matching(f"({_LABEL_WORD})?", 63, "a label value is at most 63 letters, digits, '-', '_' and '.'")
 ]
 Labels = dict[LabelKey, LabelValue]
+Pointer = Annotated[
+    str,
+    matching(POINTER, 1000, "write a JSON pointer to a field, such as /spec/replicas; a / in a key is ~1"),
+]
 NodeName = Annotated[str, matching(_DNS_NAME, 253, "write one node's name, in lower case")]
 NodePattern = Annotated[str, AfterValidator(_node_pattern)]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]

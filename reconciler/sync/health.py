@@ -1,29 +1,57 @@
-"""The health of a name's objects: one list for each kind that has any."""
+"""The health of a name's objects: one list for each kind that has many."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each
 from reconciler.kube.discovery import Discovery
-from reconciler.kube.informer import Informer
-from reconciler.plan.health import Health, has_rule, health_of
+from reconciler.kube.resources import STORAGE_CLASSES, Resource
+from reconciler.plan.health import CLAIM, has_health, health_of
 from reconciler.spec import marks
-from reconciler.spec.inventory import Entry
+from reconciler.spec.objects import Json, Key, dig
+from reconciler.spec.outcome import Checkup, Health
+
+_FEW = 3
 
 
-async def gather_health(client: Client, name: str, entries: Iterable[Entry]) -> list[tuple[Entry, Health]]:
-    ruled, discovery = [entry for entry in entries if has_rule(entry.key.group_kind)], Discovery(client)
+async def gather_health(client: Client, name: str, objects: Iterable[tuple[str, Key]]) -> list[Checkup]:
+    """`objects` are each an apiVersion and a key. Those of a kind with no status are left out."""
+    by_kind: dict[tuple[str, str], list[Key]] = defaultdict(list)
+    for api_version, key in objects:
+        if has_health(key.group_kind):
+            by_kind[api_version, key.kind].append(key)
+    discovery = Discovery(client)
 
-    async def listed(kind: tuple[str, str]) -> dict[tuple[str, str], Health]:
-        if (resource := await discovery.any_version(*kind)) is None:
-            return {}
-        informer = Informer(client, resource, health_of, selector=f"{marks.NAME_LABEL}={name}")
-        await informer.load()
-        return informer.items
+    async def of_kind(kind: tuple[str, str]) -> list[Checkup]:
+        resource, keys = await discovery.any_version(*kind), by_kind[kind]
+        bodies = await _read(client, name, resource, keys) if resource else {}
+        return [Checkup(kind[0], key, await _health(client, bodies.get(key))) for key in keys]
 
-    kinds = list({(entry.api_version, entry.kind) for entry in ruled})
-    found = dict(zip(kinds, await for_each(kinds, listed), strict=True))
-    return [
-        (each, found[each.api_version, each.kind].get((each.namespace, each.name), health_of(None)))
-        for each in ruled
-    ]
+    return [each for found in await for_each(by_kind, of_kind) for each in found]
+
+
+async def _read(client: Client, name: str, resource: Resource, keys: list[Key]) -> dict[Key, Json | None]:
+    bodies: dict[Key, Json | None] = {}
+    if len(keys) > _FEW:
+        async for page, _ in client.pages(resource, selector=f"{marks.NAME_LABEL}={name}"):
+            bodies |= {Key.of(body): body for body in page}
+    rest = [key for key in keys if key not in bodies]
+    return bodies | dict(
+        zip(
+            rest, await for_each(rest, lambda key: client.get(resource, key.namespace, key.name)), strict=True
+        )
+    )
+
+
+async def _health(client: Client, live: Json | None) -> Health:
+    health = health_of(live)
+    unbound = live is not None and Key.of(live).group_kind == CLAIM and health.reason == "Pending"
+    named = dig(live, "spec", "storageClassName") if unbound else None
+    # To wait for it would be to wait for a pod that a later wave makes.
+    if (
+        named
+        and dig(await client.get(STORAGE_CLASSES, "", named), "volumeBindingMode") == "WaitForFirstConsumer"
+    ):
+        return Health("healthy", "it is bound when a pod first uses it")
+    return health

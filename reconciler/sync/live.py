@@ -9,10 +9,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each
 from reconciler.kube.errors import ApiError
 from reconciler.kube.informer import Informer
-from reconciler.kube.resources import NODES, Resource
+from reconciler.kube.resources import AUTOSCALERS, NODES, Resource
 from reconciler.plan.digests import Live, summarise
 from reconciler.spec import marks
-from reconciler.spec.objects import Key, labels_of
+from reconciler.spec.objects import Key, labels_of, scale_target
 
 
 class LiveObjects:
@@ -24,7 +24,8 @@ class LiveObjects:
         self._changed = changed
         self._kinds: dict[Resource, Informer[Live]] = {}
         self._nodes = Informer(client, NODES, labels_of)
-        self._watches: dict[Resource, asyncio.Task[None]] = {}
+        self._autoscalers = Informer(client, AUTOSCALERS, scale_target)
+        self._watches: dict[Resource | str, asyncio.Task[None]] = {}
 
     async def cover(self, resources: Collection[Resource]) -> None:
         for resource in self._kinds.keys() - set(resources):
@@ -42,6 +43,14 @@ class LiveObjects:
         await self._refresh(NODES, self._nodes)
         return {name: labels for (_, name), labels in self._nodes.items.items()}
 
+    async def autoscaled(self) -> set[Key]:
+        try:
+            await self._refresh("autoscalers", self._autoscalers)
+        except ApiError as refusal:
+            if refusal.status != 403:
+                raise
+        return set(self._autoscalers.items.values())
+
     async def close(self) -> None:
         for watch in self._watches.values():
             watch.cancel()
@@ -57,7 +66,7 @@ class LiveObjects:
         except ApiError:
             self._kinds[resource].current = False  # without the right to list, each object gets a dry run
 
-    async def _refresh(self, resource: Resource, informer: Informer[Any]) -> None:
+    async def _refresh(self, resource: Resource | str, informer: Informer[Any]) -> None:
         watch = self._watches.get(resource)
         if watch and watch.done():
             self._watches.pop(resource).result()  # a watch ends only by crashing

@@ -1,23 +1,31 @@
 """Everything that one sync would do, and the inventory that records it."""
 
+import sys
+import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from reconciler.kube.client import Client
 from reconciler.kube.resources import Resource
 from reconciler.kube.store import Slot
+from reconciler.plan import order
 from reconciler.plan.declarations import rule_sources
 from reconciler.plan.digests import Digester
+from reconciler.plan.history import recorded
 from reconciler.plan.nodes import Relabelling
 from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Finding
-from reconciler.spec.inventory import Entry, Inventory
+from reconciler.spec.findings import Finding, Location, errors_in
+from reconciler.spec.inventory import Entry, Inventory, Result, Sync
 from reconciler.spec.kinds import NodePool
 from reconciler.spec.objects import Key
 from reconciler.spec.outcome import Change, Outcome
 from reconciler.spec.overrides import Overrides
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
-from reconciler.sync.dry_run import DryRun, Step
+from reconciler.sync.comparing import Comparer
+from reconciler.sync.dry_run import DryRun
+from reconciler.sync.siblings import Siblings
+from reconciler.sync.step import Step
 
 
 @dataclass
@@ -28,6 +36,14 @@ class Removal:
     resource: Resource
     uid: str
     change: Change | None  # None if it is to stay
+    wave: int
+    last: bool  # it goes only once all else is healthy
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """A Namespace or CRD goes last, whatever its wave."""
+        stage = order.stage(self.entry.key)
+        return (self.wave if stage != order.FOUNDATION else -sys.maxsize), stage
 
 
 @dataclass
@@ -44,16 +60,22 @@ class Plan:
     overrides: Overrides
     slot: Slot[Inventory]
     digester: Digester
+    siblings: Siblings
     steps: list[Step] = field(default_factory=list)
     nodes: list[NodeStep] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
     declarations: list[Change] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     hold: str = ""  # why nothing may be deleted yet
-    cut_short: bool = False  # by a wait that ran out
+    hooks: list[Step] = field(default_factory=list)  # only if this sync calls for them
+    hook_run: str = ""
+    cut_short: str = ""  # why a wait ended it
+    began_at: float = field(default_factory=time.time)
 
     def dry_run(self, client: Client) -> DryRun:
-        return DryRun(client, self.desired.name, adopt=self.overrides.adopt, hold=self.hold)
+        return DryRun(
+            Comparer(client, self.desired.name, self.overrides.adopt, self.hold, self.siblings.is_given_up)
+        )
 
     @property
     def changes(self) -> list[Change]:
@@ -61,12 +83,32 @@ class Plan:
         return self.declarations + [part.change for part in parts if part.change]
 
     @property
+    def hook_changes(self) -> list[Change]:
+        """A SyncFail hook is among them only once it has been called for."""
+        return [
+            hook.change
+            for hook in self.hooks
+            if hook.change and (hook.change.hook != "SyncFail" or hook.uid or hook.problem)
+        ]
+
+    @property
     def findings(self) -> list[Finding]:
-        return self.notes + [step.problem for step in self.steps if step.problem]
+        return self.notes + [step.problem for step in (*self.steps, *self.hooks) if step.problem]
 
     @property
     def has_work(self) -> bool:
-        return any(change.result == "planned" for change in self.changes)
+        return bool(self.hooks) or any(change.result == "planned" for change in self.changes)
+
+    @property
+    def has_more_to_write(self) -> bool:
+        parts: list[Step | Removal] = [*self.steps, *self.removals]
+        return any(part.change and part.change.result == "planned" for part in parts)
+
+    @property
+    def follows_git(self) -> bool:
+        """Whether it has more to do to objects than to revert drift."""
+        removing = any(each.change and each.change.result == "planned" for each in self.removals)
+        return removing or any(step.planned and not step.drift for step in self.steps)
 
     @property
     def is_idle(self) -> bool:
@@ -76,9 +118,13 @@ class Plan:
             and self.settled() == self.slot.value
         )
 
+    def source_of(self, key: Key) -> Location | None:
+        return next((step.manifest.source for step in (*self.steps, *self.hooks) if step.key == key), None)
+
     def report_to(self, outcome: Outcome) -> None:
         outcome.describe(self.desired)
         outcome.changes = self.changes
+        outcome.hooks = self.hook_changes
         outcome.findings += self.findings
 
     def announced(self) -> Inventory:
@@ -90,15 +136,63 @@ class Plan:
         return stored.model_copy(
             update={
                 "origin": self.desired.revision.origin,
+                "folder": self.desired.revision.folder,
+                "namespace": self.desired.revision.config.namespace,
+                "hook_run": self.hook_run,
+                "history": self._history("unfinished") if self.has_work else stored.history,
                 "entries": _sorted(entries | {entry.key: entry for entry in stored.entries}),
                 "node_labels": {node: ours for node, ours in labels.items() if ours},
             }
         )
 
+    def interrupted(self, why: str) -> Inventory:
+        assert self.slot.value
+        return self.slot.value.but(
+            history=self._history(
+                "partial" if why == self.cut_short and not errors_in(self.findings) else "failed", why
+            )
+        )
+
+    def concluded(self) -> Inventory:
+        inventory = self.settled()
+        skipped = next((change for change in self.changes if change.result == "skipped"), None)
+        last = inventory.history[-1] if inventory.history else None
+        if (
+            last is None
+            or last.result != "synced"
+            or (last.revision, last.uncommitted) != (inventory.revision, inventory.uncommitted)
+        ):
+            history = (
+                self._history("partial", f"{skipped.key}: {skipped.reason}")
+                if skipped
+                else self._history("synced")
+            )
+            inventory = inventory.but(history=history)
+        return inventory.but(synced_at=self.began_at) if inventory != self.slot.value else inventory
+
+    def _history(self, result: Result, message: str = "") -> tuple[Sync, ...]:
+        revision, done = self.desired.revision, [change for change in self.changes if change.result == "done"]
+        drifted = {step.key for step in self.steps if step.drift}
+        record = Sync(
+            at=self.began_at,
+            revision=revision.commit,
+            uncommitted=revision.uncommitted,
+            pinned_over=revision.pinned_over,
+            result=result,
+            drift=bool(done) and all(change.key in drifted for change in done),
+            changes=dict(Counter[str](change.action for change in done)),
+            message=message,
+        )
+        return recorded(self.slot.value.history if self.slot.value else (), record)
+
     def settled(self) -> Inventory:
         """The inventory once every step has been taken."""
         revision = self.desired.revision
-        entries = {step.key: self.digester.entry(step.manifest, step.live) for step in self.steps}
+        earlier = {entry.key: entry for entry in self.slot.value.entries} if self.slot.value else {}
+        entries = {
+            step.key: self.digester.entry(step.manifest, step.live, earlier.get(step.key))
+            for step in self.steps
+        }
         for removal in self.removals:
             if removal.change is None or removal.change.result != "done":
                 entries[removal.entry.key] = removal.entry
@@ -114,6 +208,9 @@ class Plan:
         waiting = any(change.result == "skipped" for change in self.changes)
         return Inventory(
             origin=revision.origin,
+            folder=revision.folder,
+            namespace=revision.config.namespace,
+            history=stored.history,
             revision=revision.commit,
             uncommitted=revision.uncommitted,
             synced_at=stored.synced_at,

@@ -6,44 +6,61 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each
 from reconciler.kube.discovery import Discovery
-from reconciler.plan import order, prune
+from reconciler.plan import ignore, prune
 from reconciler.plan.declarations import declaration_changes
-from reconciler.plan.digests import Digester
+from reconciler.plan.digests import Digester, inert_digest
 from reconciler.plan.nodes import Relabelling, label_changes
 from reconciler.plan.ownership import marked
 from reconciler.rules.checks import duplicates
-from reconciler.spec import seeds
+from reconciler.spec import conventions, seeds
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, count, error, warning
 from reconciler.spec.inventory import Entry, Inventory
-from reconciler.spec.objects import NODE, SECRET, Key
+from reconciler.spec.objects import AUTOSCALER, NODE, SECRET, Key, dig, scale_target
 from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
-from reconciler.sync.dry_run import Step
+from reconciler.sync import hooks
 from reconciler.sync.live import LiveObjects
-from reconciler.sync.plan import NodeStep, Plan, Removal
+from reconciler.sync.plan import NodeStep, Plan
+from reconciler.sync.removals import plan_removals, spare_what_is_in_use
+from reconciler.sync.siblings import Renderer, Siblings
+from reconciler.sync.step import Step
+from reconciler.sync.successions import plan_successions
 
 
 async def make_plan(
-    client: Client, live: LiveObjects, desired: Desired, overrides: Overrides, *, preview: bool = False
+    client: Client,
+    live: LiveObjects,
+    desired: Desired,
+    overrides: Overrides,
+    renderer: Renderer,
+    *,
+    preview: bool = False,
 ) -> Plan:
     slot = store.inventory_slot(desired.name)
     inventory = await slot.read(client)
     has_secrets = any(manifest.key.group_kind == SECRET for manifest in desired.manifests)
-    plan = Plan(
-        desired, overrides, slot, Digester(await store.read_digest_key(client) if has_secrets else None)
-    )
+    digester = Digester(await store.read_digest_key(client) if has_secrets else None)
+    plan = Plan(desired, overrides, slot, digester, Siblings(client, desired, renderer))
     if inventory:
         _check_inventory(plan, inventory, preview)
+
     discovery = Discovery(client)
     stored = {entry.key: entry for entry in inventory.entries} if inventory else {}
     brakes = prune.Brakes(
         desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
     )
-
     plan.hold = brakes.hold(0, 0)
-    await _plan_objects(plan, client, discovery, live, stored)
-    await _plan_removals(plan, client, discovery, stored, brakes)
+    steps = await _steps(plan, discovery, live)
+    plan.notes += duplicates(step.manifest for step in steps)  # which scopes can reveal
+    wanted = [step for step in steps if not conventions.frozen_by(step.manifest.body)]
+    plan.steps = [step for step in wanted if not conventions.is_hook(step.manifest.body)]
+    await _plan_objects(plan, client, live, stored)
+    gone = stored.keys() - {step.key for step in steps}
+    await plan_removals(plan, client, discovery, [stored[key] for key in gone], brakes)
+    await plan_successions(plan, client, discovery)
+    spare_what_is_in_use(plan)
+    await _plan_hooks(plan, client, [step for step in wanted if conventions.is_hook(step.manifest.body)])
     if desired.pools or (inventory and inventory.node_labels):
         await _plan_nodes(plan, live, brakes)
     plan.declarations = declaration_changes(desired, inventory, plan.hold)
@@ -75,65 +92,59 @@ def _check_inventory(plan: Plan, inventory: Inventory, preview: bool) -> None:
         )
 
 
-async def _plan_objects(
-    plan: Plan, client: Client, discovery: Discovery, live: LiveObjects, stored: dict[Key, Entry]
-) -> None:
-    name, declared = plan.desired.name, {manifest.key for manifest in plan.desired.manifests}
-    await for_each({manifest.api_version for manifest in plan.desired.manifests}, discovery.kinds)
-    for manifest in plan.desired.manifests:
+async def _steps(plan: Plan, discovery: Discovery, live: LiveObjects) -> list[Step]:
+    manifests, steps = plan.desired.manifests, []
+    declared = {manifest.key for manifest in manifests}
+    autoscaled = {scale_target(each.body) for each in manifests if each.key.group_kind == AUTOSCALER}
+    if any(each.key.group == "apps" or dig(each.body, "spec", "replicas") is not None for each in manifests):
+        autoscaled |= await live.autoscaled()
+    await for_each({manifest.api_version for manifest in manifests}, discovery.kinds)
+    for manifest in manifests:
         resource = await discovery.resource(manifest.api_version, manifest.key.kind)
         if resource and not resource.namespaced:
             manifest = manifest.with_metadata(namespace=None)
+        if ignored := ignore.pointers_for(
+            manifest, plan.desired.revision.config, autoscaled=manifest.key in autoscaled
+        ):
+            manifest = replace(manifest, ignored=ignored)
         seed = manifest.body.get("data") if seeds.job_of(manifest.key, declared) is not None else None
         if seed is not None:  # never applied, so never ours to revert
             manifest = replace(
                 manifest, body={key: value for key, value in manifest.body.items() if key != "data"}
             )
-        plan.steps.append(Step(marked(manifest, name), resource, seed))
-    plan.steps.sort(key=lambda step: order.manifest_order(step.manifest))
-    plan.notes += duplicates(step.manifest for step in plan.steps)  # which scopes can reveal
+        steps.append(Step(marked(manifest, plan.desired.name), resource, seed))
+    return sorted(steps, key=lambda step: (step.place, step.key))
 
+
+async def _plan_objects(plan: Plan, client: Client, live: LiveObjects, stored: dict[Key, Entry]) -> None:
     tracked = [(step, step.resource) for step in plan.steps if step.resource and step.key in stored]
     await live.cover({resource for _, resource in tracked})
-    for step, resource in [] if plan.overrides.full else tracked:
-        seen = live.get(resource, step.key)
+    for step, resource in tracked:
+        seen = None if plan.overrides.full else live.get(resource, step.key)
         if seen and plan.digester.in_sync(step.manifest, seen, stored[step.key]):
             step.live, step.uid = seen, seen.uid
-    for step, _ in tracked:
-        step.drift = not step.live and plan.digester.is_unchanged(step.manifest, stored[step.key])
+        else:
+            step.drift = plan.digester.is_unchanged(step.manifest, stored[step.key])
+            step.as_made = stored[step.key].inert == inert_digest(step.manifest)
     await plan.dry_run(client).examine([step for step in plan.steps if not step.live])
 
 
-async def _plan_removals(
-    plan: Plan, client: Client, discovery: Discovery, stored: dict[Key, Entry], brakes: prune.Brakes
-) -> None:
-    declared_uids = {step.uid for step in plan.steps if step.uid}
-    gone = sorted(stored.keys() - {step.key for step in plan.steps}, key=order.apply_order, reverse=True)
-
-    async def judge(key: Key) -> tuple[Removal | None, str]:
-        entry = stored[key]
-        # With its CRD deleted, the object has gone too.
-        resource = await discovery.any_version(entry.api_version, entry.kind)
-        body = await client.get(resource, key.namespace, key.name) if resource else None
-        action, reason = prune.verdict(body, plan.desired.name, declared_uids)
-        if action == "delete" and not plan.desired.revision.config.prune:
-            action, reason = prune.Verdict("keep", "the settings say prune: false")
-        if action == "delete" and body and (held := prune.dependant(body, (step.key for step in plan.steps))):
-            action, reason = prune.Verdict("keep", f"{held} is still declared, and would go with it")
-        if action == "forget" or not resource or not body:
-            return None, reason
-        change = Change("delete", resource.api_version, key) if action == "delete" else None
-        return Removal(entry, resource, body["metadata"]["uid"], change), reason
-
-    for key, (removal, reason) in zip(gone, await for_each(gone, judge), strict=True):
-        if removal:
-            plan.removals.append(removal)
-        if reason:
-            plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
-    deletions = [removal.change for removal in plan.removals if removal.change]
-    if reason := brakes.hold(len(deletions), plan.slot.value.objects_before if plan.slot.value else 0):
-        for change in deletions:
-            change.result, change.reason = "skipped", reason
+async def _plan_hooks(plan: Plan, client: Client, declared: list[Step]) -> None:
+    """They run when git has changed something, and again until such a sync has ended well."""
+    revision, owed = plan.desired.revision, plan.slot.value.hook_run if plan.slot.value else ""
+    if declared and (plan.follows_git or owed):
+        commit = "tree" if revision.uncommitted or not revision.commit else revision.commit[:7]
+        plan.hook_run = (
+            owed if commit != "tree" and owed.startswith(commit) else f"{commit}-{int(plan.began_at * 10):x}"
+        )
+        steps = (each for step in declared for each in hooks.hook_steps(step, plan.hook_run))
+        plan.hooks = sorted(
+            steps,
+            key=lambda step: (
+                conventions.PHASES.index(step.change.hook) if step.change and step.change.hook else 0
+            ),
+        )
+        await for_each(plan.hooks, lambda hook: hooks.check(client, hook))
 
 
 async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune.Brakes) -> None:

@@ -3,68 +3,78 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 
 from reconciler.kube.client import Client
-from reconciler.plan.health import health_of
-from reconciler.spec.findings import warning
+from reconciler.spec.findings import Finding, Location, error, warning
+from reconciler.spec.objects import Key
+from reconciler.spec.outcome import Checkup
 from reconciler.spec.values import format_duration
-from reconciler.sync.dry_run import Step
-from reconciler.sync.plan import Plan, Removal
+from reconciler.sync.health import gather_health
 
-_POLL = 0.25
+_FIRST_POLL, _LAST_POLL = 0.05, 1
 
 log = logging.getLogger(__name__)
 
 
-class Patience:
-    def __init__(self, seconds: float, superseded: Callable[[], bool]) -> None:
-        self._seconds = seconds
-        self._superseded = superseded
-        self._deadline = time.monotonic() + seconds
+class Halt(Exception):
+    """A wait ran out, or what it waited for has failed. The rest of the sync is skipped."""
 
-    async def until(self, done: Callable[[], Awaitable[bool]]) -> str:
+    def __init__(self, key: Key, problem: str, *, failed: bool = False) -> None:
+        super().__init__(f"{key} {problem}")
+        self.key = key
+        self._failed = failed
+
+    def finding(self, source: Location | None) -> Finding:
+        return (
+            error("unhealthy", str(self), source) if self._failed else warning("timeout", str(self), source)
+        )
+
+
+class Patience:
+    def __init__(
+        self, seconds: float, superseded: Callable[[], str] = str, deadline: float | None = None
+    ) -> None:
+        """`superseded` says why to give up early, if there is a reason."""
+        self._seconds = seconds
+        self.superseded = superseded
+        self._deadline = deadline or time.monotonic() + seconds
+
+    def renewed(self) -> "Patience":
+        return Patience(self._seconds, self.superseded)
+
+    async def until(self, done: Callable[[], Awaitable[bool]], what: str) -> str:
         """Why it gave up; empty if it did not."""
+        pause = _FIRST_POLL
         while not await done():
-            if self._superseded():
-                return "when a newer revision came"
+            if why := self.superseded():
+                return f"when {why}"
             if time.monotonic() >= self._deadline:
                 return f"within {format_duration(self._seconds)} (--timeout)"
-            await asyncio.sleep(_POLL)
+            if pause == _FIRST_POLL:
+                log.info("waiting for %s", what)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LAST_POLL)
         return ""
 
+    async def until_healthy(self, client: Client, name: str, objects: Iterable[tuple[str, Key]]) -> None:
+        pending, ailing = list(objects), list[Checkup]()
 
-async def await_components(client: Client, plan: Plan, applied: Sequence[Step], patience: Patience) -> None:
-    """Cuts the plan short if one that it has just changed does not come up, since the rest needs them."""
-    parts: list[Step | Removal] = [*plan.steps, *plan.removals]
-    rest = [part.change for part in parts if part.change and part.change.result == "planned"]
-    for step in filter(_rolls, applied) if rest else ():
-        log.info("waiting for %s", step.key)
-        if why := await _unready(client, step, patience):
-            message = f"{step.key} {why}; the next sync applies the rest without waiting"
-            plan.notes.append(warning("timeout", message, step.manifest.source))
-            plan.cut_short = True
-            for change in rest:
-                change.result, change.reason = "skipped", f"{step.key} is not ready"
+        async def settled() -> bool:
+            ailing[:] = (
+                each for each in await gather_health(client, name, pending) if not each.health.is_settled
+            )
+            pending[:] = ((each.api_version, each.key) for each in ailing)
+            return not ailing or any(each.health.state == "failed" for each in ailing)
+
+        if not pending:
             return
-
-
-def _rolls(step: Step) -> bool:
-    if step.manifest.component is None or step.change is None:
-        return False
-    return step.change.action == "create" or any(
-        each.path.startswith("/spec/") for each in step.change.fields
-    )
-
-
-async def _unready(client: Client, step: Step, patience: Patience) -> str:
-    health = health_of(None)
-
-    async def settled() -> bool:
-        nonlocal health
-        assert step.resource
-        health = health_of(await client.get(step.resource, step.key.namespace, step.key.name))
-        return health.state != "progressing"
-
-    when = await patience.until(settled)
-    return "" if health.state == "healthy" else f"was not ready {when}".rstrip() + f": {health.reason}"
+        more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
+        when = await self.until(settled, f"{pending[0][1]}{more} to be healthy")
+        if worst := min(ailing, key=lambda each: each.health.state != "failed", default=None):
+            failed = worst.health.state == "failed"
+            raise Halt(
+                worst.key,
+                f"{'has failed' if failed else f'was not ready {when}'}: {worst.health.reason}",
+                failed=failed,
+            )

@@ -44,7 +44,7 @@ def test_a_hold_closes_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     assert taints(cluster, pod.node) == ["theirs"]
     assert {
         event["reason"]
-        for event in cluster.items("events", "-n", "default")
+        for event in cluster.items("events", "default")
         if event["involvedObject"]["name"] == pod.node
     } >= {"Isolated", "Released"}
 
@@ -69,7 +69,7 @@ def test_a_release_clears_the_plugins_latch_and_label_and_touches_nothing_else(c
             "ManuallySeparateNPU",
             "Recover label",
         ]
-        data = cluster.get("configmap", report["metadata"]["name"], "-n", "kube-system")["data"]
+        data = cluster.get("configmap", report["metadata"]["name"], "kube-system")["data"]
         assert data == report["data"] | {"ManuallySeparateNPU": latched}
         assert cluster.get("node", "npu-1")["metadata"].get("labels", {}) == labels
 

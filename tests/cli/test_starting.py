@@ -27,6 +27,7 @@ from tests.support.repo import CHECKOUT, Repo
 from tests.support.waiting import until
 
 CANARY = "canary-7f3a9c"
+WORKER = {"workerselector": "dls-worker-node"}
 
 
 def documents_in(folder):
@@ -65,7 +66,8 @@ def test_the_schema_takes_the_example_and_refuses_what_validate_does(cli):
 
 
 def node(name, capacity=None, **labels):
-    labels = {key.replace("_", "-"): value for key, value in labels.items()}
+    chips = {"accelerator": "huawei-" + min(capacity).partition("/")[2]} if capacity else {}
+    labels = {key.replace("_", "-"): value for key, value in (chips | WORKER | labels).items()}
     return manifest("v1", "Node", name, {"labels": labels}, status={"capacity": capacity or {}})
 
 
@@ -90,8 +92,35 @@ def test_pools_follow_the_nodes_hardware_and_labels():
             "chipsPerNode": 8,
             "labels": {"accelerator-type": "module-a3-8-super-pod"},
         },
-        {"product": "cpu", "nodes": ["master"], "management": True},
+        {"product": "cpu", "nodes": ["master"], "management": True, "labels": WORKER},
     ]
+
+
+def test_an_imported_pool_adds_no_label_that_its_nodes_lack(cli, cluster, tmp_path):
+    cluster.add_bare_node("npu-1", {"servertype": "Ascend910B-20"})
+    before = cluster.get("node", "npu-1")["metadata"]["labels"]
+    assert (
+        "atlas-800t-a2 of NodePool 800t-a2 is a guess"
+        in cli("import", tmp_path / "a", "-n", cluster.namespace).expect(0).err
+    )
+    cli("sync", tmp_path / "a", "--path", "desired-state/pools.yaml").expect(0)
+    assert cluster.get("node", "npu-1")["metadata"]["labels"] == before | {
+        "npu-reconciler.dev/pool": "800t-a2"
+    }
+
+
+def test_import_keeps_what_a_person_bound_and_no_table_that_the_cluster_wrote(cli, cluster, tmp_path):
+    twice = pod_template(0)
+    twice["spec"]["containers"][0]["env"] = [{"name": "A", "value": each} for each in "12"]
+    cluster.apply(
+        manifest("v1", "ServiceAccount", "a", secrets=[{"name": "s"}]),
+        replicated("Deployment", "twice", replicas=0, template=twice),
+    )
+    cluster.kubectl("create", "configmap", "rings-config-a", "--from-literal=hccl.json=completed")
+    assert "Deployment" in cli("import", tmp_path / "a", "-n", cluster.namespace).expect(0).err
+    found = {each["kind"]: each for each in documents_in(tmp_path / "a")}
+    assert (found["ServiceAccount"]["secrets"], "Deployment" in found) == ([{"name": "s"}], False)
+    assert "initializing" in found["ConfigMap"]["data"]["hccl.json"]
 
 
 def by_hand():
@@ -153,9 +182,7 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
     cluster.kubectl("set", "image", "deployment/web", "ascend=example.com/model:2")
     cluster.kubectl("rollout", "restart", "deployment/web")
     cluster.kubectl("rollout", "status", "deployment/web")
-    cluster.patch(
-        "configmap", "rings-config-vc", {"data": {"hccl.json": "completed"}}, "--field-manager=operator"
-    )
+    cluster.patch("configmap", "rings-config-vc", {"data": {"hccl.json": "completed"}}, manager="operator")
     before = cluster.until_running(10)
 
     folder = tmp_path / "imported"
@@ -192,6 +219,12 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
     cli("plan", folder, "--full").expect(0)
     assert cluster.until_running(10) == before
     assert cluster.get("configmap", "rings-config-vc")["data"] == {"hccl.json": "completed"}
+    web = expected["Deployment", "web"]
+    del web["spec"]["template"]["spec"]["containers"][0]["env"]
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    Repo(folder).write("desired-state/ml/web.deployment.yaml", web).commit()
+    cli("sync", folder).expect(0)
+    assert "env" not in cluster.get("deployment", "web")["spec"]["template"]["spec"]["containers"][0]
 
     files = cli.json("import", tmp_path / "charts", "-n", "ml", "--manager", "helm").expect(0).json["files"]
     assert files == ["desired-state/ml/charted.configmap.yaml", "desired-state/pools.yaml"]
@@ -220,7 +253,7 @@ def test_the_vendors_install_is_imported_and_synced_with_no_restart(cli, corpus,
         cluster.kubectl("apply", "-f", "-", stdin=(corpus / f"{file}.yaml").read_text())
 
     def pods():
-        running = cluster.running(cluster.items("pods", "--all-namespaces"))
+        running = cluster.running(cluster.items("pods", ""))
         return running if len(running) == 9 else None
 
     before = until(pods)

@@ -1,4 +1,4 @@
-"""`run` as a process. Its poll is an hour apart unless a test says otherwise, so only watches can wake it."""
+"""`run` as a process."""
 
 import shutil
 import signal
@@ -8,15 +8,6 @@ import pytest
 from reconciler.sandbox.settings import Part
 from tests.support.objects import config_map, device_info, job, policy, pool
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def run(cli):
-    return lambda *arguments: cli.start("run", "--interval", "1h", *arguments)
-
-
-def value(cluster, name="a"):
-    return (cluster.get("configmap", name) or {"data": {}})["data"].get("key")
 
 
 def assert_only_its_replica_moves(cli, cluster, loop, replicas=4):
@@ -34,15 +25,15 @@ def test_it_follows_a_folder_and_reverts_drift(cluster, repo, run):
 
     repo.write("a.yaml", config_map("a", key="2"), pool(["npu-1"])).remove("b.yaml")
     loop.says("did not delete ConfigMap")
-    until(lambda: value(cluster) == "2")
-    assert value(cluster, "b")
+    until(lambda: cluster.value() == "2")
+    assert cluster.value("b")
     repo.commit()
-    until(lambda: not value(cluster, "b"))
+    until(lambda: not cluster.value("b"))
 
     cluster.patch("configmap", "a", {"data": {"key": "by hand"}})
-    until(lambda: value(cluster) == "2")
+    until(lambda: cluster.value() == "2")
     cluster.kubectl("delete", "configmap", "a", "--wait=false")
-    until(lambda: value(cluster) == "2")
+    until(lambda: cluster.value() == "2")
     cluster.kubectl("label", "node", "npu-1", "accelerator-")
     until(lambda: "accelerator" in cluster.get("node", "npu-1")["metadata"]["labels"])
 
@@ -55,10 +46,10 @@ def test_it_polls_a_url_idles_without_writes_and_outlasts_an_outage(cluster, rep
     loop = run(repo.url, "--interval", "200ms").says("synced")
     commit = repo.write("a.yaml", config_map("a", key="2")).commit()
     loop.says(f"synced {commit[:7]}")
-    assert value(cluster) == "2"
+    assert cluster.value() == "2"
 
     def renewed():
-        return cluster.get("lease", "sync-default", "-n", "reconciler-system")["spec"]["renewTime"]
+        return cluster.get("lease", "sync-default", "reconciler-system")["spec"]["renewTime"]
 
     with cluster.audited() as requests:
         seen = set()
@@ -68,7 +59,7 @@ def test_it_polls_a_url_idles_without_writes_and_outlasts_an_outage(cluster, rep
     repo.path.rename(repo.path.with_name("away"))
     loop.says("cannot fetch")
     cluster.patch("configmap", "a", {"data": {"key": "by hand"}})
-    until(lambda: value(cluster) == "2")
+    until(lambda: cluster.value() == "2")
     assert loop.log.count("cannot fetch") == 1
     assert loop.stop(signal.SIGINT) == 0
 
@@ -152,7 +143,7 @@ def test_sync_refuses_a_live_holder_by_name_unless_it_is_idle(cli, cluster, repo
     repo.write("a.yaml", config_map("a", key="2"))
     cli("plan", repo).expect(1)
     assert f"{cluster.holder('sync-default')} is running" in cli("sync", repo).expect(2).err
-    assert value(cluster) == "1"
+    assert cluster.value() == "1"
 
 
 def test_sync_waits_out_a_dead_holder(cli, cluster, repo, run):
@@ -160,7 +151,7 @@ def test_sync_waits_out_a_dead_holder(cli, cluster, repo, run):
     run(repo).says("synced").stop(signal.SIGKILL)
     assert cluster.holder("sync-default")
     cli("sync", repo.write("a.yaml", config_map("a", key="2"))).expect(0)
-    assert value(cluster) == "2"
+    assert cluster.value() == "2"
 
 
 def test_a_standby_takes_over_at_the_latest_commit(cluster, repo, run):

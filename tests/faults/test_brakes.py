@@ -4,6 +4,8 @@ import pytest
 
 from reconciler.faults import following, orders
 from reconciler.faults.decision import decide, with_moves
+from reconciler.spec.controls import Suspension
+from reconciler.spec.ledger import Ledger, Trip
 from tests.support.objects import CHIP, acjob, moved, replicated, vcjob
 from tests.support.world import World
 
@@ -246,3 +248,9 @@ def test_the_ledger_lists_only_so_many_halted_moves(monkeypatch):
     assert (world.step(), len(world.ledger.moves)) == ([], 3)
     world.ledger = orders.resume(world.ledger)
     assert len(world.step()) == 6
+
+
+def test_a_resume_does_not_reset_a_breaker_that_tripped_during_the_suspension():
+    suspended = Ledger(suspended=Suspension(at=1, reason="a"), breaker=Trip(at=2, reason="b"))
+    assert orders.resume(suspended) == suspended.but(suspended=None)
+    assert orders.resume(orders.resume(suspended)) == Ledger()

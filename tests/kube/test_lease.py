@@ -29,13 +29,13 @@ def test_a_live_holder_is_refused_and_a_released_lease_is_free(cluster):
             assert cluster.holder("test") != refusal.value.holder
 
     on(cluster, scenario)
-    assert cluster.get("lease", "test", "-n", "reconciler-system")["spec"]["leaseTransitions"] == 1
+    assert cluster.get("lease", "test", "reconciler-system")["spec"]["leaseTransitions"] == 1
 
 
 def test_losing_the_lease_cancels_the_work_and_leaves_the_new_holder(cluster):
     async def scenario(client):
         async with Lease(client, "test", QUICK).held():
-            cluster.patch("lease", "test", {"spec": {"holderIdentity": "usurper"}}, "-n", "reconciler-system")
+            cluster.patch("lease", "test", {"spec": {"holderIdentity": "usurper"}}, "reconciler-system")
             await asyncio.Event().wait()
 
     with pytest.raises(Lost):

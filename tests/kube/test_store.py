@@ -4,16 +4,18 @@ import asyncio
 import base64
 import gzip
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 from reconciler.kube import store
 from reconciler.kube.client import Client
+from reconciler.spec.controls import Controls
 from reconciler.spec.findings import Failure
 from reconciler.spec.inventory import Inventory
 from reconciler.spec.ledger import Ledger
-from tests.support.objects import config_map
+from tests.support.objects import config_map, policy
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -23,7 +25,10 @@ def stored(text):
     return {"metadata": {"name": "a"}, "data": {"version": "1"}, "binaryData": {"state.json.gz": packed}}
 
 
-@pytest.mark.parametrize(("model", "file"), [(Inventory, "inventory-1.json"), (Ledger, "ledger-1.json")])
+@pytest.mark.parametrize(
+    ("model", "file"),
+    [(Inventory, "inventory-1.json"), (Ledger, "ledger-1.json"), (Controls, "controls-1.json")],
+)
 def test_format_1_opens_whole(model, file):
     text = (FORMATS / file).read_text()
     assert store.decode(model, stored(text)).model_dump(mode="json", by_alias=True) == json.loads(text)
@@ -35,7 +40,7 @@ def test_format_1_opens_whole(model, file):
 )
 def test_an_inventory_that_cannot_be_read_stops_the_sync(cli, cluster, repo, damage, advice):
     cli("sync", repo.write("a.yaml", config_map("a"))).expect(0)
-    cluster.patch("configmap", "inventory-default", damage, "-n", "reconciler-system")
+    cluster.patch("configmap", "inventory-default", damage, "reconciler-system")
     with cluster.audited() as requests:
         assert advice in cli("sync", repo.write("a.yaml", config_map("b")), "--prune").expect(2).err
     assert requests.writes == []
@@ -55,3 +60,24 @@ def test_a_write_over_what_was_not_read_is_refused(cluster):
     with pytest.raises(Failure, match="another process changed ledger"):
         asyncio.run(scenario())
     assert len(cluster.state("ledger")["moves"]) == len(ledger.moves)
+
+
+def test_an_inventory_outgrows_one_config_map_and_shrinks_again(cli, cluster, repo):
+    def parts():
+        return [
+            each
+            for each in cluster.items("configmaps", "reconciler-system")
+            if each["metadata"]["name"].startswith("part-")
+        ]
+
+    pick = random.Random(1)
+    policies = [
+        policy(f"p{n}", namespaces=[pick.randbytes(30).hex() for _ in range(1000)]) for n in range(40)
+    ]
+    repo.write("a.yaml", config_map("a"), config_map("b")).write("policies.yaml", *policies).commit()
+    cli("sync", repo).expect(0)
+    assert len(parts()) == 1
+    cli("status").expect(0)
+    repo.write("a.yaml", config_map("a")).remove("policies.yaml").commit()
+    cli("sync", repo).expect(0)
+    assert (cluster.names("configmaps"), parts()) == ({"a"}, [])

@@ -2,11 +2,13 @@
 
 import pytest
 
-from reconciler.plan import order, prune
+from reconciler.plan import history, order, prune
+from reconciler.plan.backoff import Backoff
 from reconciler.plan.nodes import Relabelling
 from reconciler.plan.rejections import locate
 from reconciler.source.files import read_documents
 from reconciler.spec.documents import Manifest
+from reconciler.spec.inventory import Sync
 from reconciler.spec.objects import Key
 
 APPLIED = [{"manager": "npu-reconciler.dev/app", "operation": "Apply"}]
@@ -83,3 +85,22 @@ def test_a_refusal_is_traced_to_its_line(fields, message, line):
     text += b"   resources:\n    limits:\n     huawei.com/Ascend910: x\n"
     [document] = read_documents("a.yaml", text)
     assert locate(Manifest(document.body, document.source, document.line_of), fields, message).line == line
+
+
+def test_reverts_come_later_and_later_up_to_five_minutes():
+    backoff, delays = Backoff(), []
+    for _ in range(9):
+        backoff.note("key", 0)
+        delays.append(backoff.remaining("key", 0))
+    assert delays == [0, 0, 2, 6, 18, 54, 162, 300, 300]
+    backoff.note("key", 601)
+    assert backoff.remaining("key", 601) == 0
+
+
+def test_a_fight_does_not_push_revisions_out_of_the_history():
+    kept = (Sync(at=0, revision="old", result="synced"),)
+    for at in range(1, 200):
+        kept = history.recorded(
+            kept, Sync(at=at, revision="new", result="synced", drift=True, changes={"update": 1})
+        )
+    assert (len(kept), history.previous(kept)) == (21, "old")

@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.plan.health import health_of
-from tests.support.objects import acjob, manifest, replicated, vcjob
+from tests.support.objects import acjob, batch_job, crd, manifest, pod_template, replicated, vcjob
 
 WEB = replicated("Deployment", "w", {"generation": 2})
 ROLLED = {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}
@@ -14,6 +14,23 @@ SCHEDULED = {
     "numberAvailable": 3,
 }
 QUEUE = manifest("scheduling.volcano.sh/v1beta1", "Queue", "q")
+
+
+SET = replicated("StatefulSet", "s", {"generation": 2})
+READY = ROLLED | {"readyReplicas": 2}
+POD, CLAIM, SERVICE = (
+    manifest("v1", kind, "a", spec={"type": "LoadBalancer"})
+    for kind in ("Pod", "PersistentVolumeClaim", "Service")
+)
+CUSTOM = manifest("example.com/v1", "Mouse", "a", {"generation": 2})
+
+
+def given(body, **spec):
+    return body | {"spec": body["spec"] | spec}
+
+
+def denied(name):
+    return {"conditions": [{"type": name, "status": "False"}]}
 
 
 def phase(name, **counts):
@@ -49,6 +66,47 @@ def condition(name, **active):
         (acjob("a"), condition("Running", Master=1, Worker=1), "healthy"),
         (acjob("a"), condition("Failed", Master=1, Worker=1), "failed"),
         (acjob("a"), condition("Succeeded"), "healthy"),
+        (given(WEB, paused=True), ROLLED, "suspended"),
+        (SET, READY, "healthy"),
+        (SET, READY | {"updatedReplicas": 1}, "progressing"),
+        (
+            given(SET, updateStrategy={"rollingUpdate": {"partition": 1}}),
+            READY | {"updatedReplicas": 1},
+            "healthy",
+        ),
+        (given(SET, updateStrategy={"type": "OnDelete"}), READY | {"updatedReplicas": 0}, "healthy"),
+        (replicated("ReplicaSet", "r"), ROLLED | {"fullyLabeledReplicas": 2}, "healthy"),
+        (
+            replicated("ReplicaSet", "r"),
+            ROLLED | {"fullyLabeledReplicas": 2} | condition("ReplicaFailure"),
+            "progressing",
+        ),
+        (batch_job("j", template=pod_template(0)), {"active": 2, "ready": 2}, "progressing"),
+        (batch_job("j"), {"active": 2, "ready": 2}, "healthy"),
+        (batch_job("j"), condition("Complete"), "healthy"),
+        (batch_job("j"), condition("Failed"), "failed"),
+        (batch_job("j", suspend=True), {}, "suspended"),
+        (POD, {"phase": "Running"}, "progressing"),
+        (POD, {"phase": "Running"} | condition("Ready"), "healthy"),
+        (POD, {"phase": "Succeeded"}, "healthy"),
+        (POD, {"phase": "Failed"}, "failed"),
+        (POD, {"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}, "failed"),
+        *(
+            (CLAIM, {"phase": name}, state)
+            for name, state in [("Bound", "healthy"), ("Pending", "progressing"), ("Lost", "failed")]
+        ),
+        (SERVICE, {}, "progressing"),
+        (SERVICE, {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}, "healthy"),
+        (given(SERVICE, type="ClusterIP"), {}, "healthy"),
+        (crd("a"), {}, "progressing"),
+        (crd("a"), condition("Established"), "healthy"),
+        (crd("a"), denied("NamesAccepted"), "failed"),
+        (CUSTOM, {}, "healthy"),
+        (CUSTOM, denied("Ready"), "progressing"),
+        (CUSTOM, condition("Ready") | {"observedGeneration": 1}, "progressing"),
+        (CUSTOM, condition("Reconciling"), "progressing"),
+        (CUSTOM, condition("Stalled"), "failed"),
+        (manifest("v1", "Service", "a", {"deletionTimestamp": "2026-01-01T00:00:00Z"}), {}, "progressing"),
         (QUEUE, {}, "progressing"),
         (QUEUE, {"state": "Open"}, "healthy"),
         (QUEUE, {"state": "Closed"}, "failed"),

@@ -62,7 +62,7 @@ class Scene:
         }
 
     def aggregate(self):
-        return self.cluster.get("configmap", "cluster-info-device-0", "-n", "mindx-dl")["data"][
+        return self.cluster.get("configmap", "cluster-info-device-0", "mindx-dl")["data"][
             "cluster-info-device-0"
         ]
 
@@ -347,8 +347,17 @@ def test_parts_of_chips(scene, cluster):
     }
     for split in resources:
         cluster.add_simulated_nodes(split, chips=2, chip_type="Ascend310P", split=split)
+    waived = {
+        "npu-reconciler.dev/allow": "vnpu,vnpu-count,vnpu-mix,vnpu-rescheduling"
+    }  # no cluster has all three
     documents = (
-        replicated("Deployment", split, moved("grace"), 1, pod_template(2, resource=name))
+        replicated(
+            "Deployment",
+            split,
+            {"annotations": moved("grace")["annotations"] | waived},
+            1,
+            pod_template(2, resource=name),
+        )
         for split, name in resources.items()
     )
     before = scene.start(*documents, nodes=1, pods=3)

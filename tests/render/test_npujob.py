@@ -21,7 +21,13 @@ def test_a_vcjobs_replicas_stand_alone_unless_it_is_distributed(render):
     [alone] = render(job(workload="vcjob", replicas=3, faultScheduling="grace"))
     assert alone["metadata"]["labels"] == {"npu-reconciler.dev/job": "chat", "fault-scheduling": "grace"}
     [task] = alone["spec"].pop("tasks")
-    assert alone["spec"] == {"schedulerName": "volcano", "queue": "default", "minAvailable": 1, "maxRetry": 3}
+    assert alone["spec"] == {
+        "schedulerName": "volcano",
+        "queue": "default",
+        "minAvailable": 1,
+        "maxRetry": 3,
+        "policies": [{"event": "PodFailed", "action": "RestartTask"}],
+    }
     assert (task["replicas"], task["template"]["metadata"]["annotations"]) == (
         3,
         {"huawei.com/recover_policy_path": "pod"},

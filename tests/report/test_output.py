@@ -74,3 +74,9 @@ def test_users_text_stays_text():
     rows = shown({"k": "a\nb"}, {"k": "a\n\x1b[2J"}, name="[bold]x\x1b[31m")
     assert rows[0] == "~ ConfigMap ns/[bold]x\\x1b[31m"
     assert "\x1b" not in "".join(rows)
+
+
+def test_a_file_with_a_space_at_the_end_of_a_line_stays_a_block():
+    body = {"data": {"conf": "a: \n  b: 1\n", "blank": "a\n \nb \n"}}
+    text = yaml_output.dumps([body])
+    assert ("conf: |\n    a: \n" in text, yaml.safe_load(text)) == (True, body)

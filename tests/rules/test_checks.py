@@ -5,7 +5,7 @@ from tests.support.objects import config_map, deployment, job, manifest, policy,
 IN_POOL = {"nodeSelector": {"npu-reconciler.dev/pool": "a2"}}
 
 
-def annotated(**annotations):
+def bearing(**annotations):
     return {"annotations": annotations}
 
 
@@ -19,7 +19,7 @@ def annotated(**annotations):
         (
             [
                 deployment(
-                    chips=9, metadata=annotated(**{"npu-reconciler.dev/allow": "x, chip-count"}), **IN_POOL
+                    chips=9, metadata=bearing(**{"npu-reconciler.dev/allow": "x, chip-count"}), **IN_POOL
                 )
             ],
             [],
@@ -29,12 +29,26 @@ def annotated(**annotations):
         ([manifest("batch/v1", "Job", "a"), manifest("batch.volcano.sh/v1alpha1", "Job", "a")], []),
         ([policy(), policy()], ["duplicate"]),
         ([pool(["npu-[2-3]"], "other")], ["duplicate"]),
-        ([config_map("a", annotated(**{"npu-reconciler.dev/prune": "disabled"}))], []),
-        ([config_map("a", annotated(**{"npu-reconciler.dev/prune": "disable"}))], ["annotation-value"]),
-        ([config_map("a", annotated(**{"argocd.argoproj.io/hook": "PreSync"}))], ["foreign-annotation"]),
-        (
-            [config_map("a", {"labels": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}})],
-            ["foreign-annotation"],
+        ([config_map("a", bearing(**{"npu-reconciler.dev/prune": "disabled"}))], []),
+        ([config_map("a", bearing(**{"npu-reconciler.dev/prune": "disable"}))], ["annotation-value"]),
+        *(
+            ([config_map("a", bearing(**{key: value}))], ["foreign-annotation"] * refused)
+            for key, value, refused in [
+                ("argocd.argoproj.io/hook", "PreSync, PostSync", False),
+                ("argocd.argoproj.io/hook", "PreDelete", True),
+                ("argocd.argoproj.io/hook-delete-policy", "HookSucceded", True),
+                ("argocd.argoproj.io/sync-wave", "-1", False),
+                ("argocd.argoproj.io/sync-wave", "first", True),
+                ("argocd.argoproj.io/sync-waves", "1", True),
+                ("argocd.argoproj.io/sync-options", "Prune=false , ServerSideApply=true", False),
+                ("argocd.argoproj.io/sync-options", "Replace=true", True),
+                ("argocd.argoproj.io/sync-options", "Replace=true,Force=true", False),
+                ("argocd.argoproj.io/sync-options", "Validate=false", True),
+                ("argocd.argoproj.io/compare-options", "IgnoreExtraneous", False),
+                ("kustomize.toolkit.fluxcd.io/reconcile", "Disabled", False),
+                ("kustomize.toolkit.fluxcd.io/ssa", "Replace", True),
+                ("kustomize.toolkit.fluxcd.io/decrypt", "disabled", True),
+            ]
         ),
     ],
 )

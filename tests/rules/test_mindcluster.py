@@ -100,6 +100,8 @@ READ_ONLY = {
     "volumeMounts": [{"name": "l", "mountPath": "/log"}],
 }
 DYNAMIC_PLUGIN = "-volcanoType -presetVirtualDevice=false"
+BY_POD, ALONE = {"huawei.com/recover_policy_path": "pod"}, {"huawei.com/schedule_minAvailable": "1"}
+FILE = [{"name": "ranktable", "hostPath": {"path": "/user/mindx-dl/ranktable/default.w"}}]
 E, W = "error", "warning"
 
 # The rule, its severity, words of its fix, what breaks it, and what does not.
@@ -209,8 +211,40 @@ CASES = [
         "restarts-all",
         W,
         "recover_policy_path: pod",
-        [serve(labels=GRACE, replicas=3)],
-        [serve(labels=GRACE, replicas=3, annotations={"huawei.com/recover_policy_path": "pod"})],
+        *([serve(labels=GRACE, replicas=3, annotations=ALONE | each)] for each in ({}, BY_POD)),
+    ),
+    (
+        "restarts-all",
+        W,
+        "the Deployment itself",
+        [serve(labels=GRACE, replicas=3, annotations=BY_POD)],
+        [serve(labels=GRACE, replicas=3, own={"annotations": BY_POD})],
+    ),
+    ("job-name", E, "gets no pods; rename", *([acjob("w"), serve(0, name=each)] for each in "wx")),
+    (
+        "job-name",
+        E,
+        "gets no RankTable",
+        *([vcjob("w", {"labels": RING}, template=pod(volumes=FILE)), serve(0, name=each)] for each in "wx"),
+    ),
+    ("job-name", E, "with a letter", [acjob("7b")], [acjob("b7")]),
+    ("job-name", E, "54 characters", [acjob("a" * 55)], [acjob("a" * 54)]),
+    ("schema", E, "no image", [vcjob("w", template=pod(main={"image": ""}))], [vcjob("w")]),
+    ("schema", E, "remove restartPolicy", *([serve(restartPolicy=each)] for each in ("Never", "Always"))),
+    (
+        "flag",
+        E,
+        "folder of its own",
+        *(
+            [*SPACES, component("NodeD", flags={"logFile": each})]
+            for each in ("/var/log/a.log", "/var/log/a/a.log")
+        ),
+    ),
+    (
+        "distributed-inference",
+        E,
+        "only as an acjob",
+        *([vcjob("w", {"labels": DYNAMIC}, template=pod(2, CORE, volumes=each))] for each in (FILE, [])),
     ),
     (
         "vnpu-rescheduling",
@@ -279,7 +313,7 @@ CASES = [
         E,
         "only as an acjob",
         *(
-            [DUO, build("w", {"labels": DYNAMIC}, template=pod(2, P, on=within("duo")))]
+            [DUO, build("w", {"labels": DYNAMIC}, template=pod(2, P, on=within("duo"), volumes=FILE))]
             for build in (vcjob, acjob)
         ),
     ),
@@ -294,7 +328,7 @@ CASES = [
         W,
         "unless it trains",
         *(
-            [pool(product=each), vcjob("w", {"labels": RING}, template=pod(on=A2))]
+            [pool(product=each), vcjob("w", {"labels": RING}, template=pod(on=A2, volumes=FILE))]
             for each in ("atlas-800i-a2", "atlas-800t-a2")
         ),
     ),
@@ -333,7 +367,7 @@ CASES = [
         E,
         "1, 2, 4 or 8",
         *(
-            [serve(6, on="module-910b-8", annotations={"huawei.com/schedule_policy": each})]
+            [serve(6, on="module-910b-8", own={"annotations": {"huawei.com/schedule_policy": each}})]
             for each in ("chip4-node8", "chip8-node8")
         ),
     ),
@@ -445,7 +479,7 @@ CASES = [
     ),
     ("flag-range", E, "true or false", [plugin("-volcanoType=yes")], [plugin("-volcanoType=$(VOLCANO)")]),
     ("flag-range", E, "goes by 900", *(volcano_manifest(**{"grace-over-time": n}) for n in ("3601", "3600"))),
-    ("flag-range", E, "from 1 to 10000", [operator("--kubeApiQps=0")], [operator("--kubeApiQps=1.5")]),
+    ("flag-range", E, "0.001 to 10000", [operator("--kubeApiQps=0")], [operator("--kubeApiQps=0.5")]),
     ("flag", W, "did you mean hotReset?", [plugin("-hotRest=1")], [plugin("-useSingleDieMode")]),
     ("flag", E, "-name=value", [plugin("-volcanoType false")], [plugin("-volcanoType=false")]),
     (
@@ -630,3 +664,12 @@ def test_a_finding_points_at_the_line_to_change(cli, repo, document, text):
     repo.write("reconciler.yaml", {"provided": ALL}).write("pool.yaml", pool()).write("a.yaml", document)
     [finding] = cli.json("validate", repo).json["findings"]
     assert text in (repo.path / "a.yaml").read_text().split("\n")[finding["source"]["line"] - 1]
+
+
+def test_a_plugin_for_other_chips_is_no_plugin(cli, repo):
+    repo.write("a.yaml", serve(1, P), plugin("-volcanoType"))
+    assert "needs a DevicePlugin for the Ascend310P" in cli("validate", repo).expect(0).err
+    assert (
+        cli.json("validate", repo.write("a.yaml", serve(1, P), plugin("-volcanoType", "Ascend310P"))).rules
+        == []
+    )

@@ -25,8 +25,14 @@ def test_up_use_and_down(cli, home, bin_dir, monkeypatch):
     exports = cli.process("sandbox", "up", CHECKOUT).expect(0).out.splitlines()
     assert shlex.split(exports[0]) == ["export", f"KUBECONFIG={home.kubeconfig}"]
     cluster = Cluster(home, bin_dir, "serving")
-    nodes = {node["metadata"]["name"]: node["status"]["allocatable"][CHIP] for node in cluster.items("nodes")}
-    assert nodes == {"npu-01": "8", "npu-02": "8", "npu-03": "8"}
+    nodes = {
+        node["metadata"]["name"]: node["status"]["allocatable"].get(CHIP) for node in cluster.items("nodes")
+    }
+    assert {name: chips for name, chips in nodes.items() if chips} == {
+        "npu-01": "8",
+        "npu-02": "8",
+        "npu-03": "8",
+    }
     sockets = [each for process in processes_in(home.root) for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert "already up" in cli("sandbox", "up", CHECKOUT).expect(2).err

@@ -13,7 +13,7 @@ def sandbox(cli, cluster):
 
 
 def published(cluster):
-    return cluster.get("configmap", "mindx-dl-deviceinfo-npu-1", "-n", "kube-system")["data"]
+    return cluster.get("configmap", "mindx-dl-deviceinfo-npu-1", "kube-system")["data"]
 
 
 def free_chips(cluster):

@@ -107,3 +107,64 @@ def test_json_and_yaml_that_looks_like_it(kubectl, spec):
         f'{{"apiVersion": "example.com/v1", "kind": "Sample", "metadata": {{"name": "a"}},\t"spec": {spec}}}'
     )
     assert ours(text) == kubectl(text) is not None
+
+
+def generated(pick, anchors, depth=0):
+    """A node in block style, as the text that follows its key or dash."""
+    kinds = (
+        ["plain"] * 3
+        + ["quoted", "block", "flow", "folded plain"]
+        + ["alias"] * bool(anchors)
+        + ["map", "map", "list"] * (depth < 3)
+    )
+    words = pick.choices([*SCALARS, "推理", "🚀", "a#b", "a:b", "it's"], k=pick.randint(1, 3))
+    match kind := pick.choice(kinds):
+        case "plain":
+            return f" {words[0]}{pick.choice(['', '  # note', ' '])}"
+        case "quoted":
+            text = " ".join(words)
+            escape = pick.choice(
+                ["", r"\t", r"\x41", r"\u00e9", r"\U0001F680", r"\N", r"\e", "\\\n  ", "\n\n  "]
+            )
+            return pick.choice([f' "{text}{escape}"', " '" + text.replace("'", "''") + "'"])
+        case "block":
+            rows = (
+                pick.choice(["\n  ", "\n\n  ", "\n    "] if index else ["\n  "]) + word
+                for index, word in enumerate(words)
+            )
+            return (
+                " "
+                f"{pick.choice('|>')}{pick.choice(['', '-', '+'])}{''.join(rows)}{pick.choice(['', chr(10)])}"
+            )
+        case "flow":
+            return pick.choice([f" [{', '.join(words)}]", f" {{a: {words[0]},\n  b: [], c}}"])
+        case "folded plain":
+            return " " + "\n  ".join(words)
+        case "alias":
+            return f" *{pick.choice(anchors)}"
+    heads = (
+        ["-"] * len(words)
+        if kind == "list"
+        else [f"{key}:" for key in pick.sample(["a", "b", "on", "0x10", '"c d"', "键"], len(words))]
+    )
+    merge = pick.randrange(len(heads) * 2) if kind == "map" and anchors else None
+    rows = [
+        f"<<: *{pick.choice(anchors)}" if index == merge else head + generated(pick, anchors, depth + 1)
+        for index, head in enumerate(heads)
+    ]
+    anchor = f"m{pick.getrandbits(40)}" if kind == "map" and pick.random() < 0.3 else ""
+    anchors += [anchor] * bool(anchor)
+    return (f" &{anchor}" if anchor else "") + "".join(f"\n{row}" for row in rows).replace("\n", "\n  ")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_generated_documents(kubectl, seed):
+    pick, rows, anchors = random.Random(seed), [], []
+    for index in range(400):
+        del anchors[:-3]
+        rows.append(f"v{index}:{generated(pick, anchors)}")
+    text = HEAD + "spec:\n  " + "\n".join(rows).replace("\n", "\n  ") + "\n"
+    text = text.replace("\n", "\r\n") if seed % 2 else text
+    expected = kubectl(text)
+    assert len(expected) == len(rows)
+    assert ours(text) == expected

@@ -179,12 +179,6 @@ def test_links_are_refused_and_never_passed_over(repo, link, target, committed):
         read(repo, rev=repo.commit() if committed else None)
 
 
-@pytest.mark.parametrize("file", ["app/kustomization.yaml", "app/Chart.yaml"])
-def test_a_folder_that_needs_building_is_refused(repo, file):
-    with pytest.raises(Failure, match="which is not run"):
-        read(repo.write(file, "a: 1"))
-
-
 def test_a_submodule_is_refused(repo):
     Repo(repo.path / "vendor").write("a.yaml", config_map("a")).commit()
     for rev in (None, repo.commit()):

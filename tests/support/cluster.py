@@ -1,14 +1,17 @@
-"""A sandbox as the tests see it: through kubectl and the audit log, not through the code under test."""
+"""A sandbox as the tests see it: through its API and the audit log, not through the code under test."""
 
 import base64
 import gzip
 import json
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from reconciler.sandbox.settings import Machine
 from reconciler.sandbox.simulated.hardware import Fault, Kind, Spot, fault_patch, node_manifest
+from tests.support.api import Api
 from tests.support.objects import CHIP, manifest
 from tests.support.waiting import until
 
@@ -27,6 +30,7 @@ class Cluster:
     def __init__(self, home, bin_dir, namespace):
         self.home = home
         self.namespace = namespace
+        self.api = Api(home.kubeconfig)
         self._kubectl = [
             bin_dir / "kubectl",
             f"--kubeconfig={home.kubeconfig}",
@@ -47,24 +51,37 @@ class Cluster:
             "apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
         )
 
-    def get(self, *what):
-        return json.loads(self.kubectl("get", *what, "--ignore-not-found", "-o", "json") or "null")
+    def get(self, kind, name, namespace=None):
+        return self.api.request("GET", self.api.path(kind, namespace or self.namespace, name))
 
-    def items(self, *what):
-        return (self.get(*what) or {"items": []})["items"]
+    def items(self, kind, namespace=None):
+        """With the namespace "", those of all."""
+        return self.api.request(
+            "GET", self.api.path(kind, self.namespace if namespace is None else namespace)
+        )["items"]
 
     def names(self, kind):
         return {item["metadata"]["name"] for item in self.items(kind)} - {"kube-root-ca.crt"}
 
-    def patch(self, kind, name, patch, *options):
-        self.kubectl("patch", kind, name, "--type=merge", "-p", json.dumps(patch), *options)
+    def patch(self, kind, name, patch, namespace=None, manager="kubectl-patch", subresource=""):
+        path = f"{self.api.path(kind, namespace or self.namespace, name)}/{subresource}".rstrip("/")
+        assert self.api.request("PATCH", f"{path}?fieldManager={manager}", patch)
+
+    def delete(self, kind, name="", namespace=None):
+        """At once, and with no name all of them."""
+        options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+        self.api.request("DELETE", self.api.path(kind, namespace or self.namespace, name), options)
+
+    def value(self, name="a"):
+        """That of a ConfigMap from `config_map`."""
+        return (self.get("configmap", name) or {"data": {}})["data"].get("key")
 
     def state(self, name):
-        body = self.get("configmap", name, "-n", "reconciler-system")
+        body = self.get("configmap", name, "reconciler-system")
         return body and json.loads(gzip.decompress(base64.b64decode(body["binaryData"]["state.json.gz"])))
 
     def holder(self, lease):
-        body = self.get("lease", lease, "-n", "reconciler-system")
+        body = self.get("lease", lease, "reconciler-system")
         return body and body["spec"].get("holderIdentity")
 
     def add_simulated_nodes(self, *names, chips=8, chip_type="Ascend910", **options):
@@ -72,8 +89,7 @@ class Cluster:
         self.apply(*({"apiVersion": "v1", "kind": "Node", **node_manifest(each)} for each in machines))
         until(
             lambda: all(
-                f'deviceinfo-{name}\\"' in self.kubectl("get", "configmaps", "-o", "json", "-n", "mindx-dl")
-                for name in names
+                f'deviceinfo-{name}\\"' in json.dumps(self.items("configmaps", "mindx-dl")) for name in names
             )
         )
 
@@ -88,7 +104,7 @@ class Cluster:
             )
 
     def events(self, reason, at_least):
-        events = self.items("events", f"--field-selector=reason={reason}")
+        events = [each for each in self.items("events") if each["reason"] == reason]
         return events if len(events) >= at_least else []
 
     def add_bare_node(self, name, labels=None):
@@ -101,7 +117,7 @@ class Cluster:
         )
 
     def set_allocatable(self, node, chips):
-        self.patch("node", node, {"status": {"allocatable": {CHIP: str(chips)}}}, "--subresource=status")
+        self.patch("node", node, {"status": {"allocatable": {CHIP: str(chips)}}}, subresource="status")
 
     def hand_out_chips(self, replicas):
         """Does the Device Plugin's part for a bare node. Gives the pods' names, by chip."""
@@ -119,7 +135,7 @@ class Cluster:
 
     def mark_ready(self, pod):
         status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-        self.patch("pod", pod, {"status": status}, "--subresource=status")
+        self.patch("pod", pod, {"status": status}, subresource="status")
 
     def terminating(self):
         return {
@@ -158,24 +174,52 @@ class Cluster:
     def audited(self):
         """Fills a list with the requests that the reconciler makes during the block."""
         start, requests = self.home.audit_log.stat().st_size, Requests()
+        requests.start = start
         yield requests
         with self.home.audit_log.open("rb") as log:
             log.seek(start)
             events = map(json.loads, log.read().split(b"\n")[:-1])
         requests += [event for event in events if event["userAgent"] == "npu-reconciler"]
 
+    @contextmanager
+    def ending_pods(self, phase_of=lambda pod: "Succeeded"):
+        """Ends each pod as soon as it is made, as a kubelet would when its command exits."""
+        over = threading.Event()
+
+        def end():
+            while not over.wait(0.05):
+                for pod in self.items("pods"):
+                    if pod["status"]["phase"] == "Pending" and (phase := phase_of(pod)):
+                        path = self.api.path("pod", self.namespace, pod["metadata"]["name"])
+                        self.api.request("PATCH", f"{path}/status", {"status": {"phase": phase}})
+
+        with ThreadPoolExecutor() as pool:
+            ending = pool.submit(end)
+            try:
+                yield
+            finally:
+                over.set()
+            ending.result()
+
     def clean(self):
-        kinds = "deployments,statefulsets,replicasets,jobs.batch,vcjob,acjob,pods"
-        self.kubectl("delete", kinds, "--all", "--force", "--wait=false")
-        self.kubectl("delete", "namespace", self.namespace, "--wait=false")
-        self.kubectl("delete", "nodes", "--all", "--wait=false")
-        self.kubectl(
-            "delete", "configmaps,leases,secrets", "--all", "--wait=false", "-n", "reconciler-system"
-        )
+        for kind in (
+            "deployments",
+            "statefulsets",
+            "replicasets",
+            "jobs.batch",
+            "vcjob",
+            "acjob",
+            "pods",
+            "nodes",
+        ):
+            self.delete(kind)
+        self.delete("namespace", self.namespace)
+        for kind in ("configmaps", "leases", "secrets"):
+            self.delete(kind, namespace="reconciler-system")
         for namespace in ("kube-system", "mindx-dl"):
-            names = self.kubectl("get", "configmaps", "-o", "name", "-n", namespace).split()
-            if reports := [name for name in names if "info-" in name]:
-                self.kubectl("delete", *reports, "--wait=false", "--ignore-not-found", "-n", namespace)
+            for each in self.items("configmaps", namespace):
+                if "info-" in each["metadata"]["name"]:
+                    self.delete("configmap", each["metadata"]["name"], namespace)
 
 
 class Requests(list):

@@ -193,3 +193,33 @@ def volcano_manifest(**params):
         workload("volcano-scheduler", "umask 027; /vc-scheduler -v=2 2>&1"),
         workload("volcano-controllers", "/vc-controller-manager --worker-threads=6 2>&1"),
     ]
+
+
+def annotated(**annotations):
+    """Metadata. `argo_sync_wave` stands for Argo CD's `sync-wave`, and so for `flux_` and `our_`."""
+    owners = {
+        "argo": "argocd.argoproj.io",
+        "flux": "kustomize.toolkit.fluxcd.io",
+        "our": "npu-reconciler.dev",
+        "helm": "helm.sh",
+    }
+    names = (name.partition("_") for name in annotations)
+    keys = (f"{owners[owner]}/{name.replace('_', '-')}" for owner, _, name in names)
+    return {"annotations": dict(zip(keys, annotations.values(), strict=True))}
+
+
+def kustomization(*resources, **fields):
+    return {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": list(resources),
+        **fields,
+    }
+
+
+def chart(name, **fields):
+    return {"apiVersion": "v2", "name": name, "version": "1.0.0", **fields}
+
+
+def helm_chart(name="app", metadata=None, **spec):
+    return manifest(OURS, "HelmChart", name, metadata, spec=spec)

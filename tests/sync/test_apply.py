@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from tests.support.objects import config_map, crd, deployment, manifest, namespace, policy
+from tests.support.objects import config_map, crd, deployment, manifest, namespace, policy, replicated
 from tests.support.waiting import until
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -63,7 +63,7 @@ def test_cost_follows_the_change(cli, cluster, repo):
 
     repo.write("one.yaml", config_map("one", key="new")).commit()
     cluster.patch("configmap", "c1", {"data": {"key": "drift"}})
-    cluster.patch("configmap", "c2", {"data": {"theirs": "no drift"}})
+    cluster.patch("configmap", "c2", {"data": {"theirs": "no drift"}}, manager="an-operator")
     with cluster.audited() as requests:
         assert [change[2] for change in cli.json("sync", repo).expect(0).changes] == ["c1", "one"]
     assert sorted(requests.dry_runs) == ["c1", "one"]
@@ -117,6 +117,7 @@ def test_declaring_a_default_is_no_change_but_is_then_defended(cli, cluster, rep
 
 
 def test_defaults_and_canonical_forms_are_no_drift(cli, cluster, repo):
+    """Each of Flux's syncs wiped the rules of an aggregated role (fluxcd/flux2#2472)."""
     web = deployment()
     container = web["spec"]["template"]["spec"]["containers"][0]
     container |= {"resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}, "ports": [{"containerPort": 80}]}
@@ -139,6 +140,20 @@ def test_a_field_dropped_from_git_goes(cli, cluster, repo):
     assert cluster.get("configmap", "a")["data"] == {"one": "1"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("Deployment", {"strategy": {"type": "Recreate"}}),
+        ("StatefulSet", {"updateStrategy": {"type": "OnDelete"}}),
+    ],
+)
+def test_a_default_does_not_forbid_another_strategy(cli, cluster, repo, kind, spec):
+    for fields in ({}, spec, {}):
+        cli("sync", repo.write("a.yaml", replicated(kind, "a", replicas=0, **fields))).expect(0)
+        assert ("rollingUpdate" in cluster.get(kind.lower(), "a")["spec"][min(spec)]) == (not fields)
+        cli("plan", repo, "--full").expect(0)
+
+
 def test_any_text_arrives_unchanged(cli, cluster, repo):
     escaped = r"推理 🚀 \x7f \x85 \u2028 \ufeff \uffff \0 \t"
     repo.write(
@@ -149,6 +164,7 @@ def test_any_text_arrives_unchanged(cli, cluster, repo):
 
 
 def test_objects_arrive_with_what_they_need_in_one_sync(cli, cluster, repo):
+    """A dry run in a namespace that the same change makes broke Flux's diff (fluxcd/flux2#3270)."""
     group, space, priority = f"{unique()}.example.com", unique(), unique()
     containers = [{"name": "a", "image": "a"}]
     repo.write(
@@ -170,7 +186,7 @@ def test_objects_arrive_with_what_they_need_in_one_sync(cli, cluster, repo):
         c["reason"] for c in plan.json["changes"] if c["name"] == "jerry"
     )
     assert {change[3] for change in cli.json("sync", repo).expect(0).changes} == {"done"}
-    assert cluster.get(f"mice.{group}", "jerry", "-n", space)["spec"] == {"size": 1}
+    assert cluster.get(f"mice.{group}", "jerry", space)["spec"] == {"size": 1}
     cli("plan", repo, "--full").expect(0)
 
 
@@ -259,13 +275,14 @@ def test_one_broken_object_stops_the_whole_commit(
     with cluster.audited() as requests:
         sync = cli.json("sync", repo).expect(2)
     assert requests.writes == []
-    [finding] = sync.json["findings"]
+    [finding] = (each for each in sync.json["findings"] if each["severity"] == "error")
     assert finding["source"] == {"file": "web.yaml", "line": line}
     assert reason in finding["message"]
     assert [result for *_, result in sync.changes] == ["skipped", "skipped", "skipped", "failed"]
 
 
 def test_a_failure_midway_prunes_nothing_and_orphans_nothing(cli, cluster, repo):
+    """See fluxcd/kustomize-controller#409."""
     group = f"{unique()}.example.com"
     repo.write("old.yaml", config_map("old"), config_map("stays")).commit()
     cli("sync", repo).expect(0)

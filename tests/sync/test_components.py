@@ -15,7 +15,7 @@ def fleet(empty_cluster):
 
 
 def created(cluster, kind, name, where):
-    return cluster.get(kind, name, "-n", where)
+    return cluster.get(kind, name, where)
 
 
 def test_an_install_goes_in_order_and_waits_only_for_what_it_changed(cli, fleet, repo):
@@ -41,7 +41,7 @@ def test_an_install_goes_in_order_and_waits_only_for_what_it_changed(cli, fleet,
     assert skipped == {
         "ascend-device-plugin-daemonset-910", "ascend-operator-manager", "clusterd", "chat", "web",
     }  # fmt: skip
-    assert fleet.items("deployments", "-n", "mindx-dl") == []
+    assert fleet.items("deployments", "mindx-dl") == []
 
     with fleet.audited() as requests:
         cli("sync", declare()).expect(0)
@@ -53,7 +53,7 @@ def test_an_install_goes_in_order_and_waits_only_for_what_it_changed(cli, fleet,
     ]
     assert created(fleet, "deployment", "clusterd", "mindx-dl")["status"]["availableReplicas"] == 1
     until(lambda: {each["state"] for each in cli.json("status").json["names"][0]["health"]} == {"healthy"})
-    assert "8 of 8 workloads and queues are healthy" in cli("status").out
+    assert "8 of 8 workloads, volumes and queues are healthy" in cli("status").out
 
     # With nothing behind it, a change is not waited for; nor later, when something else changes.
     cli("sync", declare("nowhere"), "--timeout", "1s").expect(0)

@@ -6,9 +6,11 @@ from reconciler.plan import recreate
 from reconciler.plan.fields import object_changes
 from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Location
-from tests.support.objects import acjob, config_map, job, pool, replicated, vcjob
+from tests.support.objects import acjob, config_map, job, pod_template, pool, replicated, vcjob
 
 OPT_IN = {"annotations": {"npu-reconciler.dev/recreate": "enabled"}}
+RING = {"labels": {"ring-controller.atlas": "ascend-910b"}}
+RANKED = pod_template(volumes=[{"name": "t", "configMap": {"name": "rings-config-a"}}])
 COMPLETED = {"data": {"hccl.json": "completed", "version": "2"}}
 
 
@@ -22,12 +24,25 @@ COMPLETED = {"data": {"hccl.json": "completed", "version": "2"}}
         (acjob("a"), acjob("a", replicas=3), True),
         (acjob("a"), acjob("a", {"annotations": {"sp-block": "16"}}), True),
         (replicated("Deployment", "a"), replicated("Deployment", "a", replicas=3), False),
+        (vcjob("a", RING, 3, RANKED), vcjob("a", RING, 2, RANKED), True),
+        (replicated("Deployment", "a"), replicated("Deployment", "a", RING, template=RANKED), True),
+        *(
+            (
+                replicated("Deployment", "a", RING, 2, RANKED),
+                replicated("Deployment", "a", RING, size, RANKED),
+                size > 0,
+            )
+            for size in (0, 3)
+        ),
     ],
 )
 def test_which_edits_need_a_new_job(before, after, needed):
     fields = object_changes(before, after)
     assert fields
-    assert recreate.is_needed(Manifest(after, Location("a")), before, fields, drift=False) == needed
+    assert (
+        recreate.is_needed(Manifest(after, Location("a")), before, fields, drift=False, as_made=False)
+        == needed
+    )
 
 
 @pytest.mark.parametrize("workload", ["vcjob", "acjob"])
@@ -65,8 +80,48 @@ def test_a_job_is_made_again_only_on_its_opt_in_and_on_a_fresh_rank_table(cli, c
     after = cluster.until_running(2)
     cluster.patch(workload, "chat", {"spec": {"schedulerName": "other"}})
     assert outcome("sync", repo, code=0)[:2] == ("update", "done")
+    cluster.patch(workload, "chat", {"spec": {"schedulerName": "other"}})
+    declare("a:2", OPT_IN | {"labels": {"team": "b"}}).commit()
+    assert outcome("sync", repo, code=0)[:2] == ("update", "done")
     assert cluster.until_running(2) == after
     cli("plan", repo).expect(0)
+
+
+def test_a_job_of_another_kind_takes_the_old_ones_place_only_on_its_opt_in(cli, cluster, repo):
+    def declare(workload, metadata=None):
+        repo.write(
+            "a.yaml", pool(), job(metadata=metadata, workload=workload, replicas=2, distributed=True)
+        ).commit()
+
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    declare("vcjob")
+    cli("sync", repo).expect(0)
+    before = cluster.until_running(2)
+    cluster.patch("configmap", "rings-config-chat", COMPLETED)
+    declare("acjob")
+    assert set(cli.json("sync", repo).expect(1).changes) == {
+        ("recreate", "AscendJob", "chat", "skipped"),
+        ("delete", "Job", "chat", "skipped"),
+        ("delete", "ConfigMap", "rings-config-chat", "skipped"),
+    }
+    assert cluster.until_running(2) == before
+    assert cluster.get("configmap", "rings-config-chat")["data"] == COMPLETED["data"]
+
+    declare("acjob", OPT_IN)
+    with cluster.audited() as requests:
+        cli("sync", repo).expect(0)
+    assert [each[:2] for each in requests.writes if each[2] == "chat"] == [
+        ("delete", "jobs"),
+        ("patch", "ascendjobs"),
+    ]
+    assert not {pod.uid for pod in before} & {pod.uid for pod in cluster.until_running(2)}
+    cli("plan", repo).expect(0)
+
+
+def test_an_acjob_is_not_made_beside_somebody_elses_namesake(cli, cluster, repo):
+    cluster.apply(replicated("Deployment", "a", replicas=0))
+    assert "cannot tell the two apart" in cli("sync", repo.write("a.yaml", acjob("a"))).expect(1).out
+    assert cluster.names("acjob") == set()
 
 
 def test_a_job_that_the_server_would_not_take_again_is_not_deleted(cli, cluster, repo):
@@ -75,7 +130,7 @@ def test_a_job_that_the_server_would_not_take_again_is_not_deleted(cli, cluster,
     cluster.kubectl("create", "quota", "none", "--hard=count/jobs.batch.volcano.sh=0")
     used = {"count/jobs.batch.volcano.sh": "1"}
     cluster.patch(
-        "quota", "none", {"status": {"hard": dict.fromkeys(used, "0"), "used": used}}, "--subresource=status"
+        "quota", "none", {"status": {"hard": dict.fromkeys(used, "0"), "used": used}}, subresource="status"
     )
     repo.write("a.yaml", vcjob("a", OPT_IN, replicas=0, maxRetry=9)).commit()
     with cluster.audited() as requests:
@@ -89,7 +144,7 @@ def test_what_the_cluster_writes_is_never_drift(cli, cluster, repo, name):
     cli("sync", repo).expect(0)
     cli("plan", repo, "--full").expect(0)
     assert cluster.get("configmap", name)["data"] == {"hccl.json": "initializing"}
-    cluster.patch("configmap", name, COMPLETED)
+    cluster.patch("configmap", name, COMPLETED, manager="ascend-operator")
     with cluster.audited() as requests:
         cli("sync", repo).expect(0)
     assert (requests.writes, requests.dry_runs) == ([], [])

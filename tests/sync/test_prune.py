@@ -17,6 +17,7 @@ def synced(cli, cluster, repo):
 
 
 def test_a_copy_of_our_label_is_not_ours(cli, cluster, synced):
+    """Collecting by label deleted an operator's children (fluxcd/kustomize-controller#315)."""
     cluster.apply(config_map("operators-child", {"labels": {"npu-reconciler.dev/name": "default"}}))
     synced.remove("apps/drop.yaml").commit()
     assert cli.json("sync", synced).expect(0).changes == [("delete", "ConfigMap", "drop", "done")]
@@ -140,6 +141,7 @@ def test_a_new_api_version_is_the_same_object(cli, cluster, synced):
 
 
 def test_an_entry_whose_crd_has_gone_is_dropped(cli, cluster, synced):
+    """See fluxcd/kustomize-controller#90."""
     group = f"x{secrets.token_hex(4)}.example.com"
     cli("sync", synced.write("apps/mice.yaml", crd(group), manifest(f"{group}/v1", "Mouse", "a"))).expect(0)
     cluster.kubectl("delete", "crd", f"mice.{group}")

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from tests.support.objects import manifest
+from tests.support.objects import annotated, config_map, manifest
+from tests.support.waiting import until
 
 OLD, NEW, NUMBER = "canary-one-3f9a", "canary-two-77c1", 918273645546372819
 
@@ -31,6 +32,7 @@ def everything_printed(cli, repo):
 
 
 def test_a_diff_names_the_keys_and_no_value(cli, cluster, repo):
+    """See argoproj/argo-cd#897."""
     # kubectl copies the whole Secret into an annotation.
     cluster.apply(secret(stringData={"changed": OLD}))
     cli(
@@ -72,6 +74,7 @@ def test_a_diff_names_the_keys_and_no_value(cli, cluster, repo):
     ],
 )
 def test_no_failure_quotes_a_value(cli, cluster, repo, broken):
+    """See argoproj/argo-cd#16193."""
     last, printed = everything_printed(cli, repo.write("a.yaml", broken))
     assert last.expect(2).json["findings"][0]["source"]["file"] == "a.yaml"
     assert_silent(printed)
@@ -95,3 +98,42 @@ def test_a_secrets_digests_are_keyed_and_still_spare_the_dry_run(cli, cluster, r
 
     cluster.patch("secret", "token", {"stringData": {"key": NEW}})
     cli("plan", repo).expect(1)
+
+
+def test_no_path_of_the_loop_lets_a_value_out(cli, cluster, repo, run):
+    """Adoption, drift, a refused edit, a recreation, a hook, a rollback and a file that does not parse."""
+    repo.write("b.yaml", config_map("b"))
+    cluster.apply(secret(stringData={"key": OLD, "dropped": NEW}))
+    first = repo.write("a.yaml", secret(stringData={"key": OLD})).commit()
+    printed = [cli("plan", repo).expect(1), cli.json("plan", repo)]
+    loop = run(repo, "--rev", "main").says("synced")
+    cluster.patch("secret", "token", {"stringData": {"key": NEW, "added": NEW}})
+    until(lambda: cluster.get("secret", "token")["data"] == {"key": encoded(OLD)})
+
+    retyped = {"type": "example.com/other", "stringData": {"key": NEW}}
+    hook = manifest(
+        "v1",
+        "Secret",
+        "hook",
+        annotated(argo_hook="PreSync"),
+        type="kubernetes.io/dockerconfigjson",
+        stringData={".dockerconfigjson": NEW},
+    )
+    for documents, told in [
+        ([secret(**retyped)], "nothing of"),
+        ([secret(annotated(our_recreate="enabled"), **retyped)], "synced"),
+        ([secret(annotated(our_recreate="enabled"), type=retyped["type"]), hook], "nothing of"),
+        ([f"apiVersion: v1\nkind: Secret\nstringData: {{key: [{NEW}}}"], "nothing of"),
+    ]:
+        repo.write("a.yaml", *documents)
+        printed += [cli("plan", repo, "--prune"), cli.json("plan", repo, "--prune")]
+        loop.says(f"{told} {repo.commit()[:7]}")
+    printed.append(cli("rollback", "--to", first, "--wait").expect(0))
+    printed += [cli(command, "-o", form) for command in ("status", "history") for form in ("text", "json")]
+    stored = [
+        cluster.state("inventory-default"),
+        cluster.state("controls"),
+        cluster.items("leases", "reconciler-system"),
+        cluster.items("events", ""),
+    ]
+    assert_silent(loop.log, json.dumps(stored), *(each.out + each.err for each in printed))

@@ -44,11 +44,13 @@ def install(repo, corpus, sample):
     if "dynamic" in sample:  # as the manual says
         for file in repo.path.glob("volcano-*.yaml"):
             file.write_text(file.read_text().replace('Device":"true"', 'Device":"false"'))
-    text = (corpus / "jobs" / sample).read_text()
-    needed = {"mindx-dl", "cluster-system", *re.findall(r"^  namespace: (\S+)", text, re.MULTILINE)} - {
-        "default"
-    }
-    repo.write("job.yaml", text).write("namespaces.yaml", *map(namespace, sorted(needed))).commit()
+    repo.write("job.yaml", (corpus / "jobs" / sample).read_text())
+    repo.write("namespaces.yaml", *map(namespace, sorted(namespaces_of(corpus, sample)))).commit()
+
+
+def namespaces_of(corpus, sample):
+    named = re.findall(r"^  namespace: (\S+)", (corpus / "jobs" / sample).read_text(), re.MULTILINE)
+    return {"mindx-dl", "cluster-system", *named} - {"default"}
 
 
 def test_every_sample_is_listed(corpus):
@@ -70,12 +72,22 @@ def test_no_sample_gets_an_error_beside_the_components_that_it_needs(cli, corpus
     assert set(cli.json("validate", repo).expect(0).rules) <= {"missing-component"}
 
 
-@pytest.mark.parametrize("first", [1, 3, 7])  # a Deployment, a vcjob and an acjob
-def test_components_and_a_job_sync_at_once_and_every_sample_then_rests(
-    cli, corpus, empty_cluster, repo, first
-):
+def test_components_and_jobs_sync_at_once_and_every_sample_then_rests(cli, corpus, empty_cluster, repo):
+    def assert_at_rest(*source):
+        with cluster.audited() as later:
+            cli("sync", *source).expect(0)
+        assert later
+        assert (later.writes, later.dry_runs) == ([], [])
+        cli("plan", *source, "--full").expect(0)
+
     cluster = empty_cluster(without=set(Part))
-    install(repo, corpus, JOBS[first])
+    install(repo, corpus, JOBS[1])
+    repo.write(
+        "namespaces.yaml",
+        *map(namespace, sorted({each for sample in JOBS for each in namespaces_of(corpus, sample)})),
+    )
+    for index in (9, 7):  # so a Deployment, a vcjob and an acjob
+        repo.write(f"job-{index}.yaml", (corpus / "jobs" / JOBS[index]).read_text())
     documents = (
         each
         for file in repo.path.glob("*.yaml")
@@ -86,17 +98,16 @@ def test_components_and_a_job_sync_at_once_and_every_sample_then_rests(
         changes = cli.json("sync", repo).expect(0).changes
     assert sorted(changes) == sorted(declared)
     assert len(requests.writes) > len(declared)
-    cli("plan", repo, "--full").expect(0)
+    assert_at_rest(repo)
 
-    for sample in JOBS[[1, 3, 7].index(first) :: 3]:  # some share a name, so each is alone in its turn
-        cli("sync", repo.remove("job.yaml"), "--prune").expect(0)
-        install(repo, corpus, sample)
-        assert "create" in {action for action, *_ in cli.json("sync", repo).expect(0).changes}
-        with cluster.audited() as later:
-            cli("sync", repo).expect(0)
-        assert later
-        assert (later.writes, later.dry_runs) == ([], []), sample
-        cli("plan", repo, "--full").expect(0)
+    cli("sync", repo.remove("job.yaml").remove("job-9.yaml").remove("job-7.yaml"), "--prune").expect(0)
+    samples = (repo, "--name", "samples", "--path", ".samples", "--prune", "--allow-empty")
+    for sample in JOBS:  # some share a name, so each is alone in its turn
+        repo.write(".samples/job.yaml", (corpus / "jobs" / sample).read_text())
+        assert "create" in {action for action, *_ in cli.json("sync", *samples).expect(0).changes}
+        assert_at_rest(*samples)
+        repo.write(".samples/job.yaml", "")
+        cli("sync", *samples).expect(0)
 
 
 def test_rendered_jobs_pass_the_vendors_crds_and_a_broken_sample_does_not(cli, corpus, empty_cluster, repo):

@@ -7,7 +7,7 @@ from reconciler.ascend.products import CHIP_TYPES
 from reconciler.render import manifests
 from reconciler.render.components import bases
 from reconciler.spec.components import Component, DevicePlugin
-from reconciler.spec.documents import Document, Manifest, Revision, attachment_path
+from reconciler.spec.documents import Document, Manifest, Revision, attachment_path, unlisted
 from reconciler.spec.findings import Failure
 from reconciler.spec.kinds import NodePool
 
@@ -22,7 +22,7 @@ def vendors_base(component: Component, document: Document, revision: Revision) -
         raise Failure(
             "path", f"the repository has no readable file {path}; {fix}", document.at("spec", "manifest")
         )
-    items = [item for each in found for item in manifests.unlisted(each)]
+    items = [item for each in found for item in unlisted(each)]
     for item in items:
         manifests.check_identity(item)
     return [manifests.plain_manifest(item) for item in items]

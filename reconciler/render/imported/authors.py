@@ -3,10 +3,9 @@
 from collections.abc import Collection
 
 from reconciler.ascend.labels import REPORT_LABELS
-from reconciler.spec import objects
-from reconciler.spec.objects import Json, Key, annotations_of, condition, dig
+from reconciler.spec import fields, objects
+from reconciler.spec.objects import LAST_APPLIED, Json, Key, annotations_of, condition, dig
 
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MAKERS = {
     "kubectl",
     *(f"kubectl-{verb}" for verb in ("client-side-apply", "create", "replace", "run", "expose", "autoscale")),
@@ -43,11 +42,21 @@ def passed_over(live: Json, also: Collection[str]) -> str | None:
             return ""
     if kind == objects.POD:
         return "bare pods, which cannot be edited or moved; give each a workload"
+    if any(name == "Container" and _repeats(part.get("env")) for _, name, part in fields.typed_parts(live)):
+        return (
+            "one variable twice in a container, which no server-side apply takes; "
+            "remove one, and import again"
+        )
     ended = any(condition(live, each).get("status") == "True" for each in ("Complete", "Succeeded", "Failed"))
     ended = ended or dig(live, "status", "state", "phase") in ("Completed", "Failed", "Terminated", "Aborted")
     if ended and kind in (objects.JOB, objects.VCJOB, objects.ACJOB):
         return "jobs that have ended, which a sync would run again once they are deleted"
     return None
+
+
+def _repeats(items: object) -> bool:
+    names = [each.get("name") for _, each in objects.items_of(items)]
+    return len(set(names)) < len(names)
 
 
 def _is_report(live: Json) -> bool:

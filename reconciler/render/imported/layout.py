@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from reconciler.ascend.labels import ACCELERATOR_TYPE
 from reconciler.render.imported.authors import passed_over
 from reconciler.render.imported.pools import pools_of
 from reconciler.render.imported.tidy import tidy
 from reconciler.spec import objects, seeds
 from reconciler.spec.findings import Finding, count, warning
-from reconciler.spec.objects import Json, Key, defined_kind, dig, group_of
+from reconciler.spec.objects import Json, Key, defined_kind, dig, scale_target
 
 _ROOT = "desired-state"
 _SHORT_NAMES = {objects.VCJOB: "vcjob", objects.ACJOB: "acjob", objects.CRD: "crd"}
@@ -31,7 +32,10 @@ def imported(
         for crd in crds
         for version in crd["spec"]["versions"]
     }
-    keys, scaled = {Key.of(each) for each in live}, {_scale_target(each) for each in live}
+    keys, scaled = (
+        {Key.of(each) for each in live},
+        {scale_target(each) for each in live if Key.of(each).group_kind == objects.AUTOSCALER},
+    )
     files: dict[str, list[Json]] = defaultdict(list)
     left: dict[str, list[Key]] = defaultdict(list)
     for body in sorted(live, key=Key.of):
@@ -49,6 +53,9 @@ def imported(
         for why, keys in sorted(left.items())
         if why
     ]
+    for pool in (each for each in pools if ACCELERATOR_TYPE in each["spec"].get("withoutLabels", ())):
+        guess = f"the product {pool['spec']['product']} of NodePool {pool['metadata']['name']} is a guess"
+        findings.append(warning("guessed", f"{guess}, since its nodes have no {ACCELERATOR_TYPE}; check it"))
     return Imported(dict(sorted(files.items())), findings)
 
 
@@ -62,20 +69,6 @@ def _file(key: Key) -> str:
         else f"{re.sub('[^-a-z0-9.]', '-', key.name.lower()).lstrip('.')[:200]}.{kind}"
     )
     return f"{_ROOT}/{folder}/{name}.yaml"
-
-
-def _scale_target(body: Json) -> Key | None:
-    target = dig(body, "spec", "scaleTargetRef") if body["kind"] == "HorizontalPodAutoscaler" else None
-    return (
-        Key(
-            group_of(target.get("apiVersion", "")),
-            target["kind"],
-            body["metadata"]["namespace"],
-            target["name"],
-        )
-        if target
-        else None
-    )
 
 
 def _some(keys: Sequence[Key]) -> str:

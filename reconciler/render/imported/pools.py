@@ -39,6 +39,8 @@ def pools_of(nodes: Iterable[Json]) -> list[Json]:
         )
         usual = PRODUCTS[product].node_labels if product != CPU else {}
         extra = {key: labels[key] for key in _BY_HAND if key in labels and labels[key] != usual.get(key)}
+        # To add one would start a component on a node that was left out, or name the wrong hardware.
+        spec |= {"withoutLabels": lacking} if (lacking := sorted(usual.keys() - labels.keys())) else {}
         if product != CPU or "management" in spec:
             size = chips if product != CPU and PRODUCTS[product].chips_per_node is None else 0
             name = labels.get(marks.POOL_LABEL) or (
@@ -91,6 +93,7 @@ def _product(chip_type: str, chips: int, labels: dict[str, str]) -> str:
         product = PRODUCTS[name]
         return (
             product.accelerator_type == given,
+            product.family == "A2" and labels.get(vendor.SERVER_TYPE, "").startswith("Ascend910B"),
             bool(given) and SequenceMatcher(None, product.accelerator_type, given).ratio(),
             product.duo == duo,
             product.node_labels.get(vendor.SERVER_USAGE) == labels.get(vendor.SERVER_USAGE),

@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from reconciler.render.imported.authors import LAST_APPLIED, is_author
+from reconciler.ascend import rank_table
+from reconciler.render.imported.authors import is_author
 from reconciler.spec import fields, objects
-from reconciler.spec.objects import Json, Key, annotations_of, dig
+from reconciler.spec.objects import LAST_APPLIED, Json, Key, annotations_of, dig
 
 _ROLLOUT = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}
 _MODE = {"defaultMode": 0o644}
@@ -66,10 +67,8 @@ _DEFAULTS: Mapping[str, Json] = {
 # What the cluster chose. An apply that leaves these out leaves them as they are.
 _ASSIGNED = {
     "ServiceSpec": ("clusterIPs", "ipFamilies", "healthCheckNodePort"),
-    "PersistentVolumeSpec": ("claimRef",),
     "PersistentVolumeClaim": ("apiVersion", "kind", "status"),
     "v1 Namespace": ("spec",),
-    "v1 ServiceAccount": ("secrets",),
 }
 _BOOKKEEPING = {
     LAST_APPLIED,
@@ -97,8 +96,12 @@ def tidy(live: Json, also: Collection[str], schema: Json | None, *, autoscaled: 
     if autoscaled:
         body["spec"].pop("replicas", None)
     if seed:
+        body["data"] = rank_table.SEEDS.get(
+            next((each for each in rank_table.SEEDS if metadata["name"].startswith(each)), ""), {}
+        )
         with suppress(LookupError, ValueError, TypeError):
             body["data"] = json.loads(annotations_of(live)[LAST_APPLIED])["data"]
+    _strip_bindings(body, live, also)
     if kind == objects.JOB and objects.labels_of(live) == objects.labels_of(live["spec"]["template"]):
         metadata["labels"] = {}  # copied from there
     if kind == objects.JOB and not body["spec"].get("manualSelector"):
@@ -116,6 +119,18 @@ def tidy(live: Json, also: Collection[str], schema: Json | None, *, autoscaled: 
         _strip_by_schema(body, schema)
     _strip("ObjectMeta", body["metadata"])
     return body
+
+
+def _strip_bindings(body: Json, live: Json, also: Collection[str]) -> None:
+    """A controller fills these in, unless a person has."""
+    entries = dig(live, "metadata", "managedFields") or []
+    authors = [each.get("fieldsV1") for each in entries if is_author(each.get("manager", ""), also)]
+    if body["kind"] == "ServiceAccount" and not any(dig(each, "f:secrets") for each in authors):
+        body.pop("secrets", None)
+    if body["kind"] == "PersistentVolume" and (claim := body["spec"].pop("claimRef", None)):
+        with_claim = '"claimRef"' in annotations_of(live).get(LAST_APPLIED, "")
+        if with_claim or any(dig(each, "f:spec", "f:claimRef") is not None for each in authors):
+            body["spec"]["claimRef"] = {key: claim[key] for key in ("namespace", "name") if key in claim}
 
 
 def _authored(live: Json, field: str, also: Collection[str]) -> Json:

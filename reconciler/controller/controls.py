@@ -1,0 +1,42 @@
+"""What a sync makes of the operator's suspensions and rollbacks."""
+
+from reconciler.kube import store
+from reconciler.kube.client import Client
+from reconciler.report.text import revision_name
+from reconciler.spec.controls import Controls, Pin, Suspension
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Finding, warning
+
+SUSPENDED = "sync is suspended"
+
+
+async def read(client: Client) -> Controls:
+    return await store.controls_slot().read(client) or Controls()
+
+
+def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
+    found, revision = [], desired.revision
+    if suspension:
+        found.append(
+            warning(
+                "suspended", f"{SUSPENDED} ({suspension.reason}); lift that with: reconciler resume --sync"
+            )
+        )
+    if revision.pinned_over:
+        pinned, over = (revision_name(each, False) for each in (revision.commit, revision.pinned_over))
+        ends = "until the branch moves, or: reconciler rollback --clear"
+        found.append(warning("rollback", f"{pinned} is synced in place of {over}, {ends}"))
+    return found
+
+
+async def follow_branch(client: Client, desired: Desired, pin: Pin | None) -> None:
+    """Records where the branch stands under a new pin, and drops one that the branch has left."""
+    over = desired.revision.pinned_over
+    if pin is None or (over and not pin.open):
+        return
+    after = pin.but(over=tuple(dict.fromkeys((*pin.over, over))), open=False) if over else None
+
+    await store.controls_slot().change(
+        client,
+        lambda held: held.with_pin(desired.name, after) if held.pins.get(desired.name) == pin else held,
+    )

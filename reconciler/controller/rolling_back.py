@@ -1,0 +1,119 @@
+"""`history` and `rollback`."""
+
+import time
+from collections.abc import Sequence
+
+from reconciler.controller import once
+from reconciler.controller.loading import Loader
+from reconciler.controller.status import leader_of, names_in
+from reconciler.kube import lease, store
+from reconciler.kube.client import Client
+from reconciler.plan import history
+from reconciler.spec.controls import Pin
+from reconciler.spec.findings import Failure, errors_in, warning
+from reconciler.spec.inventory import Inventory, Sync
+from reconciler.spec.outcome import Outcome
+from reconciler.spec.overrides import Overrides
+from reconciler.sync.health import gather_health
+from reconciler.sync.planner import check_source
+from reconciler.sync.waiting import Halt, Patience
+
+_SHORTEST_ID = 4
+
+
+async def histories(client: Client, only: str | None) -> dict[str, Sequence[Sync]]:
+    found = {name: await store.inventory_slot(name).read(client) for name in await names_in(client, only)}
+    return {name: inventory.history for name, inventory in found.items() if inventory}
+
+
+async def rollback(
+    client: Client,
+    loader: Loader,
+    to: str | None,
+    overrides: Overrides,
+    outcome: Outcome,
+    *,
+    clear: bool,
+    wait: bool,
+) -> str | None:
+    """Pins, or clears the pin, and syncs. If a loop is there to sync, gives its identity instead."""
+    name, inventory = await _inventory(client, loader)
+    leader = await leader_of(client, lease.sync_lease(name))
+    revision = None if clear else await _target(loader, inventory, to)
+    if leader:
+        last = history.commits(inventory.history)[-1:]
+        over = tuple(each.pinned_over or each.revision or "" for each in last)
+        await _pin(
+            client, name, Pin(revision=revision, over=over, at=time.time(), open=True) if revision else None
+        )
+        outcome.revision, outcome.pinned_over = revision, over[0] if over and revision else None
+        if wait and revision:
+            await _await_loop(client, name, revision, Patience(overrides.timeout), outcome)
+        return leader.identity
+    head = await loader.load_aside()
+    if head.name != name or head.revision.commit is None:
+        raise Failure(
+            "name", f"{loader.repository} is not the git repository that {name} is synced from; check REPO"
+        )
+    check_source(head, inventory)
+    pin = Pin(revision=revision, over=(head.revision.commit,), at=time.time()) if revision else None
+    outcome.describe(desired := await loader.load_aside(pin))
+    if desired.name != name:
+        raise Failure("name", f"that revision has the name {desired.name}; give --name {name}")
+    if not errors_in(desired.findings):
+        await _pin(client, name, pin)
+        await once.sync(client, loader, desired, overrides, outcome, wait=wait)
+    return None
+
+
+async def _await_loop(client: Client, name: str, revision: str, patience: Patience, outcome: Outcome) -> None:
+    slot = store.inventory_slot(name)
+
+    async def synced() -> bool:
+        inventory = await slot.read(client)
+        return inventory is not None and inventory.revision == revision and not inventory.uncommitted
+
+    when = await patience.until(synced, f"the loop to sync {revision[:7]}")
+    objects = [(each.api_version, each.key) for each in (slot.value.entries if slot.value else ())]
+    try:
+        if when:
+            outcome.findings.append(
+                warning("timeout", f"the loop had not synced it {when}; see: reconciler status")
+            )
+        else:
+            await patience.until_healthy(client, name, objects)
+    except Halt as halt:
+        outcome.findings.append(halt.finding(None))
+    outcome.health = await gather_health(client, name, objects)
+
+
+async def _inventory(client: Client, loader: Loader) -> tuple[str, Inventory]:
+    """REPO is read only if it has to be: in an incident there may be no clone at hand."""
+    names = await names_in(client, loader.repository.request.name)
+    name = names[0] if len(names) == 1 else (await loader.load_aside()).name
+    if inventory := await store.inventory_slot(name).read(client):
+        return name, inventory
+    raise Failure("rollback", f"nothing has been synced under the name {name}; check REPO and --name")
+
+
+async def _target(loader: Loader, inventory: Inventory, to: str | None) -> str:
+    if to is None:
+        if earlier := history.previous(inventory.history):
+            return earlier
+        raise Failure("rollback", "the history has no earlier commit that was synced; name one with --to")
+    known = {each.revision for each in inventory.history if each.revision and each.revision.startswith(to)}
+    if len(known) == 1 and len(to) >= _SHORTEST_ID:
+        return known.pop()
+    head = await loader.load_aside()
+    if head.revision.origin.repository == inventory.origin.repository and (
+        commit := loader.repository.resolve(to)
+    ):
+        return commit
+    raise Failure(
+        "revision",
+        f"neither the history nor a clone in {loader.repository} has {to}; see: reconciler history",
+    )
+
+
+async def _pin(client: Client, name: str, pin: Pin | None) -> None:
+    await store.controls_slot().change(client, lambda held: held.with_pin(name, pin))

@@ -1,0 +1,1 @@
+"""Internal. GitHub, GitLab, Gitea and Gitee."""

@@ -1,0 +1,33 @@
+"""A name's history, and the revision that a rollback goes to."""
+
+from collections.abc import Sequence
+
+from reconciler.spec.inventory import Sync
+
+KEPT = 100
+_KEPT_OF_DRIFT = 20  # so that a fight cannot push out the revisions
+
+
+def recorded(history: Sequence[Sync], record: Sync) -> tuple[Sync, ...]:
+    """With the record in place of its own beginning, and of the same end that the last try had."""
+    earlier = [each for each in history if each.at != record.at]
+    if earlier and earlier[-1].but(at=record.at, changes={}) == record:
+        record = earlier.pop()
+    drifts = [each for each in (*earlier, record) if each.drift][:-_KEPT_OF_DRIFT]
+    return tuple(each for each in (*earlier, record) if each not in drifts)[-KEPT:]
+
+
+def commits(history: Sequence[Sync]) -> list[Sync]:
+    return [each for each in history if each.revision and not each.uncommitted]
+
+
+def previous(history: Sequence[Sync]) -> str | None:
+    """The commit that was synced before the latest sync's. After a rollback, the one before that."""
+    earlier, latest = commits(history), history[-1] if history else None
+    if latest and latest.pinned_over:
+        earlier = earlier[
+            : next((at for at, each in enumerate(earlier) if each.revision == latest.revision), 0)
+        ]
+    current = latest.revision if latest and not latest.uncommitted else None
+    good = (each.revision for each in reversed(earlier) if each.result in ("synced", "partial"))
+    return next((each for each in good if each != current), None)

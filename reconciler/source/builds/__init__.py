@@ -1,0 +1,1 @@
+"""Internal. Kustomize folders and Helm charts, through the real programs."""

@@ -1,0 +1,114 @@
+"""Sync hooks: objects that are made for one sync, and are neither compared nor pruned."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.plan.health import has_health, outcome_of
+from reconciler.plan.ownership import owner
+from reconciler.plan.prune import HOLD_MORE
+from reconciler.spec import conventions, marks
+from reconciler.spec.conventions import FAILED, SUCCEEDED
+from reconciler.spec.documents import Manifest
+from reconciler.spec.findings import Failure, error
+from reconciler.spec.objects import annotations_of, is_terminating
+from reconciler.sync.step import Step, rejection
+from reconciler.sync.waiting import Halt
+from reconciler.sync.writing import Writer
+
+_LONGEST_NAME = 63  # a Job's name becomes a label
+
+
+def hook_steps(step: Step, run: str) -> list[Step]:
+    """One for each of its phases. `run` tells this sync's instances from those of another."""
+    steps = []
+    for phase in conventions.phases_of(step.manifest.body):
+        manifest = step.manifest.with_metadata(
+            annotations={**annotations_of(step.manifest.body), marks.HOOK_RUN: f"{run}-{phase}"}
+        )
+        steps.append(Step(_named(manifest, f"{run}-{phase.lower()}"), step.resource))
+        steps[-1].plan("create").hook = phase
+    return steps
+
+
+async def check(client: Client, hook: Step) -> None:
+    """Finds a mistake in it before anything is applied. What it needs may not exist yet."""
+    try:
+        if hook.resource:
+            await client.apply(hook.resource, hook.manifest.body, marks.GROUP, dry_run=True)
+    except ApiError as refusal:
+        if refusal.malformed or (refusal.status in (400, 422) and not refusal.immutable):
+            hook.fail(rejection(hook.manifest, refusal))
+
+
+async def start(writer: Writer, hook: Step) -> None:
+    """An instance that this same sync has started before a crash or a timeout is followed, not run again."""
+    resource, key, body = await writer.resource_of(hook), hook.key, hook.manifest.body
+    live = await writer.client.get(resource, key.namespace, key.name)
+    if live and not (conventions.is_hook(live) or owner(live) == writer.name):
+        hook.fail(
+            error("other-owner", f"{key} exists, and is no hook; rename the hook", hook.manifest.source)
+        )
+        return
+    same = (
+        live is not None and annotations_of(live).get(marks.HOOK_RUN) == annotations_of(body)[marks.HOOK_RUN]
+    )
+    if live and same and outcome_of(live).state != "failed" and not is_terminating(live):
+        hook.uid = live["metadata"]["uid"]
+        return
+    if (
+        live
+        and key.group_kind not in HOLD_MORE
+        and (when := await writer.remove(resource, key, live["metadata"]["uid"]))
+    ):
+        raise Halt(key, f"was left by an earlier sync, and had not gone {when}")
+    try:
+        hook.uid = (await writer.apply(resource, body))["metadata"]["uid"]
+    except ApiError as refusal:
+        hook.fail(rejection(hook.manifest, refusal))
+
+
+async def finish(writer: Writer, hook: Step) -> None:
+    assert hook.change
+    outcome = outcome_of(None)
+
+    async def ended() -> bool:
+        nonlocal outcome
+        assert hook.resource
+        outcome = outcome_of(await writer.client.get(hook.resource, hook.key.namespace, hook.key.name))
+        return outcome.state not in ("progressing", "suspended")
+
+    if has_health(hook.key.group_kind):
+        if when := await writer.patience.until(ended, f"the {hook.change.hook} hook {hook.key}"):
+            raise Halt(hook.key, f"had not ended {when}: {outcome.reason}")
+        if outcome.state != "healthy":
+            hook.fail(
+                error(
+                    "hook",
+                    f"the {hook.change.hook} hook {hook.key} failed: {outcome.reason}",
+                    hook.manifest.source,
+                )
+            )
+            return
+    hook.change.result = "done"
+
+
+async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> None:
+    """At the end of the sync, so that a hook's ServiceAccount outlives the Job that needs it."""
+    for hook in reversed(
+        [each for each in hooks if each.uid and each.resource and each.key.group_kind not in HOLD_MORE]
+    ):
+        assert hook.resource
+        assert hook.uid
+        own_end = hook.change is not None and hook.change.hook == "SyncFail" and hook.change.result == "done"
+        if conventions.is_deleted(hook.manifest.body, SUCCEEDED if succeeded or own_end else FAILED):
+            with suppress(Failure):  # the next sync's hook replaces it
+                await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)
+
+
+def _named(manifest: Manifest, suffix: str) -> Manifest:
+    prefix = manifest.body["metadata"].get("generateName")
+    if prefix != manifest.key.name:
+        return manifest
+    return manifest.with_metadata(name=prefix[: _LONGEST_NAME - len(suffix)] + suffix, generateName=None)

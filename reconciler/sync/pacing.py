@@ -1,0 +1,43 @@
+"""What a loop remembers between passes, so that it neither fights nor runs a failing hook without end."""
+
+from reconciler.plan.backoff import Backoff
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Finding, errors_in
+from reconciler.sync.plan import Plan
+
+_HOOK_REST = 600
+
+
+class Pacing:
+    def __init__(self) -> None:
+        self._backoff = Backoff()
+        self._due_at: float | None = None
+        self._failed: tuple[Desired, float, list[Finding]] | None = None  # a sync that ran hooks
+
+    def next_in(self, now: float) -> float | None:
+        """Seconds until something that is held back may go."""
+        return None if self._due_at is None else max(self._due_at - now, 0)
+
+    def hold_back(self, plan: Plan, now: float) -> None:
+        if self._failed and self._failed[0] is plan.desired and now - self._failed[1] < _HOOK_REST:
+            plan.notes += self._failed[2]
+        delays = []
+        for step in (each for each in plan.steps if each.drift and each.planned):
+            assert step.change
+            if delay := self._backoff.remaining(step.key, now):
+                advice = "stop that, or add an ignore rule"
+                step.skip(
+                    f"{step.change.reason or 'changed'} again and again, so each revert waits longer; "
+                    f"{advice}"
+                )
+                delays.append(delay)
+        self._due_at = now + min(delays) if delays else None
+
+    def note(self, plan: Plan, now: float) -> None:
+        if any(hook.uid for hook in plan.hooks):
+            self._failed = (plan.desired, now, errors) if (errors := errors_in(plan.findings)) else None
+        for step in (each for each in plan.steps if each.change and each.change.result == "done"):
+            if step.drift:
+                self._backoff.note(step.key, now)
+            else:
+                self._backoff.forget(step.key)

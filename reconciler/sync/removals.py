@@ -1,0 +1,114 @@
+"""Plans what has left the repository."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from reconciler.kube.client import Client
+from reconciler.kube.concurrency import for_each
+from reconciler.kube.discovery import Discovery
+from reconciler.kube.errors import ApiError
+from reconciler.kube.resources import Resource
+from reconciler.plan import order, prune
+from reconciler.spec import conventions
+from reconciler.spec.findings import count, warning
+from reconciler.spec.inventory import Entry
+from reconciler.spec.objects import CRD, NAMESPACE, Json, Key, defined_kind, dig, texts_in
+from reconciler.spec.outcome import Change
+from reconciler.sync.plan import Plan, Removal
+
+_UNTOLD = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")
+
+
+async def plan_removals(
+    plan: Plan, client: Client, discovery: Discovery, gone: Collection[Entry], brakes: prune.Brakes
+) -> None:
+    declared_uids = {step.uid for step in plan.steps if step.uid}
+
+    async def judge(entry: Entry) -> Removal | None:
+        key = entry.key
+        # With its CRD deleted, the object has gone too.
+        resource = await discovery.any_version(entry.api_version, entry.kind)
+        body = await client.get(resource, key.namespace, key.name) if resource else None
+        action, reason = prune.verdict(body, plan.desired.name, declared_uids)
+        if action == "delete" and body and (why := await _objection(plan, body)):
+            action, reason = prune.Verdict("keep", why)
+        if reason:
+            plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
+        if action == "forget" or not resource or not body:
+            return None
+        change = Change("delete", resource.api_version, key) if action == "delete" else None
+        if change and key.group_kind in (NAMESPACE, CRD):
+            change.reason = await _contents(client, discovery, body)
+        last = conventions.has_option(body, "PruneLast=true")
+        return Removal(entry, resource, body["metadata"]["uid"], change, conventions.wave_of(body), last)
+
+    told = len(plan.notes)
+    plan.removals = [each for each in await for_each(gone, judge) if each]
+    plan.notes[told:] = sorted(plan.notes[told:], key=str)
+    plan.removals.sort(key=lambda each: (each.place, order.apply_order(each.entry.key)), reverse=True)
+    deletions = [removal.change for removal in plan.removals if removal.change]
+    if reason := brakes.hold(len(deletions), plan.slot.value.objects_before if plan.slot.value else 0):
+        for change in deletions:
+            change.result, change.reason = "skipped", reason
+
+
+def spare_what_is_in_use(plan: Plan) -> None:
+    """A workload that is left as it is may still mount what git has dropped."""
+    for step in (each for each in plan.steps if each.left and plan.removals):
+        named = set(texts_in(dig(step.left, "spec")))
+        for change in (
+            each.change for each in plan.removals if each.change and each.change.result == "planned"
+        ):
+            if change.key.name in named and change.key.namespace in ("", step.key.namespace):
+                change.result, change.reason = (
+                    "skipped",
+                    f"{Key.of(step.left or {})} is left as it is, and still names it",
+                )
+
+
+async def _objection(plan: Plan, live: Json) -> str:
+    emptied = not plan.desired.manifests  # the nearest thing here to deleting an Application
+    if not plan.desired.revision.config.prune:
+        return "the settings say prune: false"
+    if held := prune.dependant(live, (step.key for step in plan.steps)):
+        return f"{held} is still declared, and would go with it"
+    if emptied and conventions.has_option(live, "Delete=false"):
+        return "it has Delete=false, and nothing else is declared"
+    asked = ("Prune=confirm", *(["Delete=confirm"] if emptied else []))
+    if conventions.has_option(live, *asked) and not plan.overrides.prune_uncommitted:
+        return "it asks for a confirmation; give that with: reconciler sync --prune"
+    return await plan.siblings.claim_on(Key.of(live))
+
+
+async def _contents(client: Client, discovery: Discovery, live: Json) -> str:
+    """What goes with a Namespace or a CRD, whoever's it is."""
+    key, kinds = Key.of(live), (await discovery.declarable())[0]
+    if key.group_kind == CRD:
+        kinds = [
+            each for each in kinds if (each.api_version.rpartition("/")[0], each.kind) == defined_kind(live)
+        ]
+
+    async def counted(resource: Resource) -> int:
+        try:
+            return sum(
+                [
+                    len(page)
+                    async for page, _ in client.pages(
+                        resource, key.name if key.group_kind == NAMESPACE else ""
+                    )
+                ]
+            )
+        except ApiError:
+            return 0
+
+    kinds = [
+        each for each in kinds if each.kind not in _UNTOLD and (each.namespaced or key.group_kind == CRD)
+    ]
+    tally = +Counter(
+        {each.kind: number for each, number in zip(kinds, await for_each(kinds, counted), strict=True)}
+    )
+    return (
+        f"with it go {', '.join(count(number, kind) for kind, number in sorted(tally.items()))}"
+        if tally
+        else ""
+    )

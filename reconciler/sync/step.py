@@ -1,0 +1,86 @@
+"""One declared object, and what a sync has to do about it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from reconciler.kube.errors import ApiError
+from reconciler.kube.resources import Resource
+from reconciler.plan import order, rejections
+from reconciler.plan.digests import Live
+from reconciler.plan.takeover import Takeover
+from reconciler.spec import conventions
+from reconciler.spec.documents import Manifest
+from reconciler.spec.findings import Finding, error
+from reconciler.spec.objects import Json, Key
+from reconciler.spec.outcome import Action, Change
+
+
+class Predecessor(NamedTuple):
+    """A workload of another kind and the same name, which has to go first."""
+
+    resource: Resource
+    uid: str
+    change: Change
+
+
+@dataclass
+class Step:
+    manifest: Manifest
+    resource: Resource | None  # None while the server lacks the kind
+    seed: Json | None = field(default=None, repr=False)  # the data that a ConfigMap is made with, and no more
+    drift: bool = False  # git has not changed it since the last sync
+    as_made: bool = False  # nor what reaches its pods only when it is made
+    uid: str | None = None
+    live: Live | None = None  # set once the object is known to be in sync
+    change: Change | None = None
+    after: Json | None = field(default=None, repr=False)  # the dry run's answer to an update
+    claim: bool = False  # no value changes, but which fields we own does
+    first_patch: Json | None = None  # to its spec, for what an apply cannot do
+    takeover: Takeover | None = None
+    left: Json | None = field(default=None, repr=False)  # the live object, if it stays as it is
+    replaces: Predecessor | None = None
+    awaits: Key | None = None  # a new object that this one needs first
+    validated: bool = True
+    problem: Finding | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.manifest.key
+
+    @cached_property
+    def wave(self) -> int:
+        return conventions.wave_of(self.manifest.body)
+
+    @cached_property
+    def place(self) -> tuple[int, int]:
+        """In the order of an apply."""
+        return self.wave, order.manifest_order(self.manifest)[0]
+
+    @property
+    def planned(self) -> bool:
+        return self.change is not None and self.change.result == "planned"
+
+    @property
+    def writes(self) -> bool:
+        return self.claim or self.planned
+
+    def plan(self, action: Action) -> Change:
+        self.change = Change(action, self.manifest.api_version, self.key, self.manifest.source)
+        return self.change
+
+    def skip(self, reason: str, left: Json | None = None) -> None:
+        self.left = left
+        change = self.change or self.plan("update" if self.uid else "create")
+        change.result, change.reason, self.claim = "skipped", reason, False
+
+    def fail(self, problem: Finding) -> None:
+        self.problem = problem
+        (self.change or self.plan("update" if self.uid else "create")).result = "failed"
+
+
+def rejection(manifest: Manifest, refusal: ApiError, advice: str = "") -> Finding:
+    text = refusal.finding.message
+    denied = refusal.finding.rule == "denied"
+    message = f"{manifest.key}: {text}" if denied else f"the server refused {manifest.key}: {text}"
+    return error(refusal.finding.rule, message + advice, rejections.locate(manifest, refusal.fields, text))

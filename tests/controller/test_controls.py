@@ -1,0 +1,115 @@
+"""`history`, `rollback`, `suspend` and `resume`."""
+
+import pytest
+
+from tests.support.objects import config_map, job, pool
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def commits(cli, cluster, repo):
+    commits = []
+    for key in "123":
+        commits.append(repo.write("a.yaml", config_map("a", key=key), config_map(f"only-{key}")).commit())
+        cli("sync", repo.url).expect(0)
+    return commits
+
+
+def test_the_history_has_each_sync_that_did_something(cli, cluster, repo, commits):
+    cli("sync", repo).expect(0)
+    cluster.patch("configmap", "a", {"data": {"key": "drift"}})
+    cli("sync", repo).expect(0)
+    history = cli.json("history").expect(0).json["history"]
+    assert [(each["revision"], each["drift"]) for each in history] == [
+        (commits[2], True),
+        *((each, False) for each in commits[::-1]),
+    ]
+    assert history[1]["changes"] == {"create": 1, "update": 1, "delete": 1}
+    assert f"{commits[0][:7]}  synced     2 created" in cli("history").out
+    assert "did you mean default?" in cli("history", "--name", "defaul").expect(2).err
+
+
+def test_a_rollback_holds_until_the_branch_moves(cli, cluster, repo, commits):
+    assert cli.json("rollback", repo).expect(0).json["pinnedOver"] == commits[2]
+    assert (cluster.value(), cluster.names("configmaps")) == ("2", {"a", "only-2"})
+    for command in ("plan", "sync"):
+        result = cli.json(command, repo.url).expect(0)
+        assert (result.json["revision"], result.rules) == (commits[1], ["rollback"])
+    assert cli.json("status").json["names"][0]["pinned"] == commits[1]
+    cli("rollback", repo).expect(0)
+    assert cluster.value() == "1"
+    assert "no earlier commit" in cli("rollback", repo).expect(2).err
+    assert "see: reconciler history" in cli("rollback", repo, "--to", "nowhere").expect(2).err
+    cli("rollback", repo, "--clear").expect(0)
+    assert cluster.value() == "3"
+
+    cli("rollback", repo, "--to", "HEAD~2").expect(0)
+    repo.write("a.yaml", config_map("a", key="4")).commit()
+    cli("plan", repo).expect(1)
+    assert cli.json("status").json["names"][0]["pinned"] == commits[0]
+    cli("sync", repo).expect(0)
+    assert (cluster.value(), cli.json("status").json["names"][0]["pinned"]) == ("4", None)
+
+
+def test_a_loop_rolls_back_with_no_clone_at_hand_past_a_broken_commit_and_a_restart(
+    cli, cluster, repo, commits, run, tmp_path
+):
+    repo.write("broken.yaml", "kind: [").commit()
+    loop = run(repo.url).says("is applied")
+    assert "The loop" in cli("rollback", tmp_path / "none", "--to", commits[0][:7], "--wait").expect(0).out
+    assert cluster.value() == "1"
+    until(lambda: not cluster.state("controls")["pins"]["default"]["open"])
+    loop.stop()
+    loop = run(repo.url, "--interval", "200ms").says(f"synced {commits[0][:7]}")
+    loop.says(f"synced {repo.remove('broken.yaml').commit()[:7]}")
+    assert cluster.value() == "3"
+    until(lambda: not cluster.state("controls")["pins"])
+
+
+def test_a_suspended_sync_writes_nothing_and_says_so(cli, cluster, repo):
+    cli("sync", repo.write("a.yaml", config_map("a", key="1"))).expect(0)
+    assert "did you mean default?" in cli("suspend", "--name", "defaul").expect(2).err
+    assert cli.json("suspend", "--name", "default", "--reason", "incident").expect(0).json["faults"] is False
+    with cluster.audited() as requests:
+        result = cli.json("sync", repo.write("a.yaml", config_map("a", key="2"))).expect(1)
+    assert (requests.writes, result.rules) == ([], ["suspended"])
+    assert "ago: incident" in cli("status").out
+    cli("resume", "--faults").expect(0)
+    cli("sync", repo).expect(1)
+    cli("suspend").expect(0)
+    assert "every name" in cli("resume", "--name", "default").expect(2).err
+    cli("resume").expect(0)
+    cli("sync", repo).expect(0)
+
+
+def test_a_loop_suspends_sync_and_faults_apart(cli, cluster, repo, run):
+    def fault():
+        victim = cluster.until_running(2)[0]
+        cluster.fail_at_once(victim)
+        return victim
+
+    cluster.add_simulated_nodes("npu-1")
+    repo.write("job.yaml", pool(["npu-1"]), job(replicas=2, faultScheduling="force")).write(
+        "a.yaml", config_map("a", key="1")
+    ).commit()
+    loop = run(repo.url).says("synced")
+    cli("suspend", "--sync").expect(0)
+    loop.says("sync is suspended")
+    cluster.patch("configmap", "a", {"data": {"key": "by hand"}})
+    loop.says("did not update ConfigMap")
+    fault()
+    loop.says("move done")
+    assert cluster.value() == "by hand"
+
+    commit = repo.write("a.yaml", config_map("a", key="by hand")).commit()
+    cli("suspend", "--faults").expect(0)
+    with cluster.audited() as requests:
+        cli("resume", "--sync").expect(0)
+        loop.says(f"synced {commit[:7]}")
+    assert "updated ConfigMap" not in loop.log  # the old commit was not applied first
+    assert requests.writes
+    victim = fault()
+    loop.says("move blocked")
+    assert victim in cluster.running()
+    cli("resume", "--faults").expect(0)
+    loop.says("move done", 2)

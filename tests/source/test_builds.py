@@ -1,0 +1,225 @@
+"""Kustomize and Helm, through the real programs."""
+
+import base64
+import json
+import subprocess
+
+import pytest
+
+from tests.support.gitea import PASSWORD, USER
+from tests.support.objects import (
+    chart,
+    config_map,
+    deployment,
+    helm_chart,
+    job,
+    kustomization,
+    manifest,
+    pool,
+)
+
+pytestmark = pytest.mark.usefixtures("programs")
+
+CANARY = "canary-9b27e4"
+NOTES = """\
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "{{ .Release.Name }}-{{ .Chart.Name }}"}
+data: {key: {{ .Values.key | quote }}, space: {{ .Release.Namespace }}}
+"""
+PASSWORDS = """\
+apiVersion: v1
+kind: Secret
+metadata: {name: made}
+stringData: {password: {{ randAlphaNum 20 | quote }}, user: {{ .Values.key }}}
+"""
+
+
+def write_chart(repo, folder, **fields):
+    repo.write(f"{folder}/Chart.yaml", chart(folder.rpartition("/")[2], **fields))
+    return repo.write(f"{folder}/values.yaml", {"key": "usual"}).write(
+        f"{folder}/templates/notes.yaml", NOTES
+    )
+
+
+def write_overlay(repo):
+    repo.write("base/kustomization.yaml", kustomization("web.yaml")).write(
+        "base/web.yaml", deployment(replicas=0)
+    )
+    generated = [{"name": "settings", "envs": ["settings.env"]}]
+    images = [{"name": "example.com/web", "newTag": "2"}]
+    repo.write(
+        "prod/kustomization.yaml",
+        kustomization("../base", namePrefix="prod-", images=images, configMapGenerator=generated),
+    )
+    return repo.write("prod/settings.env", "key=推理\n")
+
+
+def rendered(cli, *arguments):
+    return {each["metadata"]["name"]: each for each in cli.json("render", *arguments).expect(0).json["items"]}
+
+
+def keys(cli, *arguments):
+    return {name: each["data"]["key"] for name, each in rendered(cli, *arguments).items()}
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_an_overlay_is_what_kustomize_builds_and_its_base_is_not_built_alone(cli, repo, committed):
+    write_overlay(repo).commit()
+    found = rendered(cli, repo.url if committed else repo)
+    built = subprocess.run(
+        ["kustomize", "build", repo.path / "prod"], capture_output=True, text=True, check=True
+    )
+    assert found == rendered(cli, repo.write("built/all.yaml", built.stdout), "--path", "built")
+    assert found["prod-web"]["spec"]["template"]["spec"]["containers"][0]["image"] == "example.com/web:2"
+
+
+def test_our_kinds_go_through_an_overlay_and_a_finding_names_the_file_that_they_came_from(cli, repo):
+    repo.write("base/kustomization.yaml", kustomization("pool.yaml", "job.yaml")).write(
+        "base/pool.yaml", pool()
+    )
+    repo.write("prod/kustomization.yaml", kustomization("../base", namespace="serving"))
+    assert (
+        rendered(cli, repo.write("base/job.yaml", job()), "--path", "prod")["chat"]["metadata"]["namespace"]
+        == "serving"
+    )
+    [finding] = (
+        cli.json("validate", repo.write("base/job.yaml", job(chips=9)), "--path", "prod")
+        .expect(2)
+        .json["findings"]
+    )
+    assert (finding["rule"], finding["source"]["file"]) == ("chip-count", "base/job.yaml")
+
+
+@pytest.mark.parametrize("base", ["../../outside", "/etc", "missing.yaml"])
+def test_a_build_that_fails_or_leaves_the_repository_is_an_error_and_never_an_empty_set(cli, repo, base):
+    (repo.path.parent / "outside").mkdir()
+    (repo.path.parent / "outside/kustomization.yaml").write_text(
+        "configMapGenerator: [{name: a, literals: [a=b]}]"
+    )
+    repo.write("app/kustomization.yaml", kustomization(base)).write("a.yaml", config_map("a"))
+    [finding] = cli.json("validate", repo).expect(2).json["findings"]
+    assert finding["source"]["file"] == "app/kustomization.yaml"
+
+
+def test_a_missing_program_is_named(cli, repo, monkeypatch, tmp_path, programs):
+    (tmp_path / "git").symlink_to(programs / "git")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "this needs kustomize; install it" in cli("validate", write_overlay(repo)).expect(2).err
+
+
+def test_a_chart_folder_is_one_release_with_its_dependencies(cli, repo):
+    write_chart(repo, "lib/common")
+    write_chart(
+        repo,
+        "app",
+        dependencies=[{"name": "common", "version": "1.0.0", "repository": "file://../lib/common"}],
+    )
+    repo.write(
+        "app/templates/tests/probe.yaml", config_map("probe", {"annotations": {"helm.sh/hook": "test"}})
+    ).commit()
+    assert keys(cli, repo) == {"app-app": "usual", "app-common": "usual"}
+    assert repo.git("status", "--porcelain", "--ignored") == ""
+
+
+def test_a_helm_charts_values_go_over_its_files_which_are_no_manifests(cli, repo):
+    write_chart(repo, "charts/app").write("one, two.yaml", {"key": "first"}).write(
+        "b.yaml", {"key": "second"}
+    )
+    files = {"chart": "charts/app", "valuesFiles": ["one, two.yaml", "b.yaml"]}
+    repo.write(
+        "a.yaml",
+        helm_chart("x", **files),
+        helm_chart("y", {"namespace": "ml"}, releaseName="z", values={"key": "on"}, **files),
+    )
+    assert keys(cli, repo) == {"x-app": "second", "z-app": "on"}
+    found = rendered(cli, repo)["z-app"]
+    assert (found["metadata"]["namespace"], found["data"]["space"]) == ("ml", "ml")
+
+
+def test_charts_from_a_repository_and_a_registry(cli, repo, gitea, tmp_path):
+    write_chart(repo, ".source/remote")
+    subprocess.run(["helm", "package", repo.path / ".source/remote", "-d", tmp_path], check=True)
+    packed, index = tmp_path / "remote-1.0.0.tgz", f"/api/packages/{USER}/helm"
+    gitea.request("POST", f"{index}/api/charts", packed.read_bytes())
+    subprocess.run(
+        ["helm", "registry", "login", gitea.host, "-u", USER, "--password-stdin"],
+        input=PASSWORD.encode(),
+        check=True,
+    )
+    subprocess.run(["helm", "push", packed, f"oci://{gitea.host}/{USER}"], check=True)
+
+    url = f"https://{gitea.host}{index}"
+    write_chart(repo, "app", dependencies=[{"name": "remote", "version": "1.0.0", "repository": url}])
+    subprocess.run(["helm", "dependency", "update", repo.path / "app"], check=True)
+    repo.remove("app/charts/remote-1.0.0.tgz")  # the lock is committed, and the charts are not
+    repo.write(
+        "a.yaml",
+        helm_chart("x", chart="remote", repo=url, version="1.0.0"),
+        helm_chart("y", chart=f"oci://{gitea.host}/{USER}/remote", version="1.0.0", values={"key": "ours"}),
+    )
+    assert keys(cli, repo) == {
+        "x-remote": "usual",
+        "y-remote": "ours",
+        "app-app": "usual",
+        "app-remote": "usual",
+    }
+    repo.write("a.yaml", helm_chart("x", chart="remote", repo=url, version="9.9.9"))
+    assert cli("validate", repo).expect(2).err.startswith("error: a.yaml:2: helm failed")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "literals": [CANARY]}])},
+        {
+            "kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "envs": ["e"]}]),
+            "e": f"a=1\na={CANARY}\n{CANARY}!=\xff".encode("latin-1"),
+        },
+        {
+            "kustomization.yaml": kustomization("s.yaml"),
+            "s.yaml": f"kind: Secret\nstringData: {{a: {CANARY}}}\n",
+        },
+        {
+            "kustomization.yaml": kustomization(
+                patches=[{"patch": json.dumps(manifest("v1", "Secret", "a", stringData=[CANARY]))[:-1]}]
+            )
+        },
+        {"Chart.yaml": chart("a"), "values.yaml": {"p": CANARY}, "templates/a.yaml": "{{ fail .Values.p }}"},
+        {
+            "Chart.yaml": chart("a"),
+            "values.yaml": {"p": CANARY},
+            "templates/a.yaml": "{{ fail (b64enc .Values.p) }}",
+        },
+        {"Chart.yaml": chart("a"), "values.yaml": {"p": CANARY}, "templates/a.yaml": "{{ .Values.p }}"},
+        {"Chart.yaml": chart("a"), "values.yaml": f"p: *{CANARY}"},
+    ],
+)
+def test_no_complaint_of_a_program_quotes_a_value(cli, repo, files):
+    for file, content in files.items():
+        repo.write(f"app/{file}", content)
+    result = cli.json("validate", repo).expect(2)
+    for canary in (CANARY, base64.b64encode(CANARY.encode()).decode().rstrip("=")):
+        assert canary not in result.out + result.err
+
+
+def test_an_overlay_and_a_chart_show_no_drift_after_one_sync(cli, cluster, repo):
+    write_chart(write_overlay(repo), "app").write("app/templates/secret.yaml", PASSWORDS).commit()
+    assert cli.json("sync", repo).expect(0).rules == ["unstable"]
+    made = cluster.get("secret", "made")["data"]
+    with cluster.audited() as requests:
+        cli("sync", repo).expect(0)
+    assert requests.writes == []
+    cli("plan", repo, "--full").expect(0)
+
+    repo.write("app/values.yaml", {"key": "other"}).write("prod/settings.env", "key=2\n").commit()
+    cli("sync", repo).expect(0)
+    assert cluster.get("secret", "made")["data"] == made | {"user": base64.b64encode(b"other").decode()}
+    assert len(cluster.names("configmaps")) == 2
+
+
+def test_an_edit_to_a_base_outside_the_path_is_uncommitted(cli, repo):
+    write_overlay(repo).commit()
+    assert not cli.json("validate", repo, "--path", "prod").json["uncommitted"]
+    repo.write("base/web.yaml", deployment(replicas=3))
+    assert cli.json("validate", repo, "--path", "prod").json["uncommitted"]
