@@ -14,14 +14,12 @@ async def read(client: Client) -> Controls:
     return await store.controls_slot().read(client) or Controls()
 
 
+def suspended(suspension: Suspension) -> Finding:
+    return warning("suspended", f"{SUSPENDED} ({suspension.reason}); see: reconciler resume --help")
+
+
 def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
-    found, revision = [], desired.revision
-    if suspension:
-        found.append(
-            warning(
-                "suspended", f"{SUSPENDED} ({suspension.reason}); lift that with: reconciler resume --sync"
-            )
-        )
+    found, revision = [suspended(suspension)] if suspension else [], desired.revision
     if revision.pinned_over:
         pinned, over = (revision_name(each, False) for each in (revision.commit, revision.pinned_over))
         ends = "until the branch moves, or: reconciler rollback --clear"

@@ -1,7 +1,7 @@
 """A loop's log. The same trouble comes up on every pass, and is told once."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from reconciler.report.text import change_line
 from reconciler.spec.findings import Finding
@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 class Journal:
     def __init__(self) -> None:
         self._standing: set[str] = set()
+        self._done: dict[int, Change] = {}
 
     def tell(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
         """Takes all that holds now, and logs what did not hold the last time."""
@@ -25,11 +26,19 @@ class Journal:
                 log.log(level, "%s", line)
         self._standing = set(entries)
 
-    def tell_changes(self, changes: Iterable[Change], findings: Iterable[Finding], *, dry_run: bool) -> None:
-        held_back = []
+    def tell_done(self, changes: Iterable[Change]) -> None:
         for change in changes:
-            if change.result == "done":
+            if change.result == "done" and id(change) not in self._done:
+                self._done[id(change)] = change
                 log.info("%s", change_line(change))
-            elif (change.result == "skipped" and change.reason) or (change.result == "planned" and dry_run):
-                held_back.append(change_line(change))
-        self.tell(findings, held_back)
+
+    def tell_changes(self, changes: Sequence[Change], findings: Iterable[Finding], *, dry_run: bool) -> None:
+        """At the end of a pass."""
+        self.tell_done(changes)
+        self._done.clear()
+        held_back = (
+            each
+            for each in changes
+            if (each.result == "skipped" and each.reason) or (each.result == "planned" and dry_run)
+        )
+        self.tell(findings, map(change_line, held_back))

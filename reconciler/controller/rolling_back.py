@@ -3,12 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from reconciler.controller import once
+from reconciler.controller import controls, once
 from reconciler.controller.loading import Loader
 from reconciler.controller.status import leader_of, names_in
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.plan import history
+from reconciler.report.status import Leader
 from reconciler.spec.controls import Pin
 from reconciler.spec.findings import Failure, errors_in, warning
 from reconciler.spec.inventory import Inventory, Sync
@@ -39,7 +40,13 @@ async def rollback(
     """Pins, or clears the pin, and syncs. If a loop is there to sync, gives its identity instead."""
     name, inventory = await _inventory(client, loader)
     leader = await leader_of(client, lease.sync_lease(name))
-    revision = None if clear else await _target(loader, inventory, to)
+    revision = (
+        None
+        if clear
+        else await _named(loader, inventory, to)
+        if to
+        else await _previous(client, loader, name, inventory, leader)
+    )
     if leader:
         last = history.commits(inventory.history)[-1:]
         over = tuple(each.pinned_over or each.revision or "" for each in last)
@@ -47,7 +54,10 @@ async def rollback(
             client, name, Pin(revision=revision, over=over, at=time.time(), open=True) if revision else None
         )
         outcome.revision, outcome.pinned_over = revision, over[0] if over and revision else None
-        if wait and revision:
+        if suspension := (await controls.read(client)).suspension_of(name):
+            outcome.findings.append(controls.suspended(suspension))
+            outcome.held_up = True
+        elif wait and revision:
             await _await_loop(client, name, revision, Patience(overrides.timeout), outcome)
         return leader.identity
     head = await loader.load_aside()
@@ -71,12 +81,18 @@ async def _await_loop(client: Client, name: str, revision: str, patience: Patien
 
     async def synced() -> bool:
         inventory = await slot.read(client)
-        return inventory is not None and inventory.revision == revision and not inventory.uncommitted
+        last = inventory.history[-1] if inventory and inventory.history else None
+        return (
+            last is not None
+            and (last.revision, last.uncommitted) == (revision, False)
+            and last.result in ("synced", "partial")
+        )
 
     when = await patience.until(synced, f"the loop to sync {revision[:7]}")
     objects = [(each.api_version, each.key) for each in (slot.value.entries if slot.value else ())]
     try:
         if when:
+            outcome.held_up = True
             outcome.findings.append(
                 warning("timeout", f"the loop had not synced it {when}; see: reconciler status")
             )
@@ -96,11 +112,33 @@ async def _inventory(client: Client, loader: Loader) -> tuple[str, Inventory]:
     raise Failure("rollback", f"nothing has been synced under the name {name}; check REPO and --name")
 
 
-async def _target(loader: Loader, inventory: Inventory, to: str | None) -> str:
-    if to is None:
-        if earlier := history.previous(inventory.history):
-            return earlier
-        raise Failure("rollback", "the history has no earlier commit that was synced; name one with --to")
+async def _previous(
+    client: Client, loader: Loader, name: str, inventory: Inventory, leader: Leader | None
+) -> str:
+    """A commit that was refused is in no history. To leave it is to stay on the last one that is."""
+    pin, last = (
+        (await controls.read(client)).pins.get(name),
+        inventory.history[-1] if inventory.history else None,
+    )
+    leaving = last.revision if last and not last.uncommitted else None
+    if leader is None:
+        head = (await loader.load_aside()).revision.commit
+        pin, leaving = pin if pin and head in pin.over else None, leaving and head
+    elif (
+        leader.error
+        and not leader.error.startswith("cannot fetch")
+        and last
+        and last.result in ("synced", "partial")
+    ):
+        leaving = None
+    if earlier := history.previous(
+        inventory.history, pin.revision if pin else leaving, pinned=pin is not None
+    ):
+        return earlier
+    raise Failure("rollback", "the history has no earlier commit that was synced; name one with --to")
+
+
+async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
     known = {each.revision for each in inventory.history if each.revision and each.revision.startswith(to)}
     if len(known) == 1 and len(to) >= _SHORTEST_ID:
         return known.pop()

@@ -191,11 +191,13 @@ class SyncLoop:
         else:
             self._pacing.hold_back(plan, time.monotonic())
             if not plan.is_idle:
-                await carry_out(writer, plan, lambda: self._superseded(plan.desired))
+                await carry_out(writer, plan, lambda: self._superseded(plan))
                 self._pacing.note(plan, time.monotonic())
 
-    def _superseded(self, desired: Desired) -> str:
-        return STOPPED if self._suspension else "" if self._desired is desired else NEWER
+    def _superseded(self, plan: Plan) -> str:
+        """Called while it waits, which may be for long."""
+        self._journal.tell_done([*plan.changes, *plan.hook_changes])
+        return STOPPED if self._suspension else "" if self._desired is plan.desired else NEWER
 
     async def _settle(self, desired: Desired, *, wrote: bool) -> None:
         revision = _revision(desired)

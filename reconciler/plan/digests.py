@@ -1,6 +1,7 @@
 """Digests that show an object to be in sync without a request."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -75,6 +76,11 @@ class Digester:
 
 def inert_digest(manifest: Manifest) -> str:
     return _digest(part) if (part := inert_part(manifest)) else ""
+
+
+def tree_digest(manifests: Iterable[Manifest]) -> str:
+    """Stands for a commit. It is shown, so Secrets are left out."""
+    return _digest([ignore.blanked(each) for each in manifests if each.key.group_kind != SECRET])[:7]
 
 
 def _digest(value: Any, key: bytes = b"") -> str:

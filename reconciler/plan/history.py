@@ -21,13 +21,10 @@ def commits(history: Sequence[Sync]) -> list[Sync]:
     return [each for each in history if each.revision and not each.uncommitted]
 
 
-def previous(history: Sequence[Sync]) -> str | None:
-    """The commit that was synced before the latest sync's. After a rollback, the one before that."""
-    earlier, latest = commits(history), history[-1] if history else None
-    if latest and latest.pinned_over:
-        earlier = earlier[
-            : next((at for at, each in enumerate(earlier) if each.revision == latest.revision), 0)
-        ]
-    current = latest.revision if latest and not latest.uncommitted else None
+def previous(history: Sequence[Sync], leaving: str | None, *, pinned: bool = False) -> str | None:
+    """The last commit but `leaving` whose sync came to its end. Under a pin, the last before that one."""
+    earlier = commits(history)
+    if pinned:
+        earlier = earlier[: next((at for at, each in enumerate(earlier) if each.revision == leaving), None)]
     good = (each.revision for each in reversed(earlier) if each.result in ("synced", "partial"))
-    return next((each for each in good if each != current), None)
+    return next((each for each in good if each != leaving), None)

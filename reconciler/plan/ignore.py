@@ -85,8 +85,10 @@ def _keep(ours: Any, live: Any, steps: list[str], is_theirs: Any, at: FieldPath)
         for index in map(int, _choices(ours, step)):
             if (other := _counterpart(ours[index], index, live)) is not None and rest:
                 _keep(ours[index], live[other], rest, is_theirs, (*at, other))
-            elif other is not None:
-                ours[index] = live[other]
+            elif other is not None and (
+                isinstance(live[other], dict) or (len(ours) == len(live) and live[other] not in ours)
+            ):
+                ours[index] = live[other]  # a bare word is known only by its place
     elif isinstance(ours, dict) and isinstance(live, dict):
         for key in dict.fromkeys([*_choices(ours, step), *_choices(live, step)]):
             value = live.get(key, _ABSENT)

@@ -14,11 +14,12 @@ from reconciler.spec.objects import (
     Key,
     annotations_of,
     defined_kind,
+    dig,
     is_terminating,
 )
 
 # Each takes other things with it: its contents, its instances or its data.
-HOLD_MORE = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
+_HOLD_MORE = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
 _MASS_MINIMUM = 10
 
 
@@ -42,10 +43,17 @@ def verdict(live: Json | None, name: str, declared_uids: Collection[str] = ()) -
     key_of_live = Key.of(live)
     if key_of_live == Key(*NAMESPACE, "", marks.STATE_NAMESPACE):
         return Verdict("forget", "it holds the inventories and the ledger")
-    if key_of_live.group_kind in HOLD_MORE and annotations_of(live).get(marks.PRUNE) != "enabled":
+    if holds_more(live) and annotations_of(live).get(marks.PRUNE) != "enabled":
         fix = f"delete it by hand, or annotate it with {marks.PRUNE}: enabled"
         return Verdict("keep", f"deleting a {key_of_live.kind} destroys what it holds; {fix}")
     return Verdict("delete")
+
+
+def holds_more(body: Json) -> bool:
+    takes_its_claims = dig(body, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+    return Key.of(body).group_kind in _HOLD_MORE or (
+        takes_its_claims and bool(dig(body, "spec", "volumeClaimTemplates"))
+    )
 
 
 def dependant(live: Json, declared: Iterable[Key]) -> Key | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reconciler.ascend import labels as vendor
-from reconciler.plan.prune import HOLD_MORE
+from reconciler.plan.prune import holds_more
 from reconciler.spec import conventions, marks
 from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Location, count
@@ -76,7 +76,7 @@ def missing_opt_in(manifest: Manifest, live: Json) -> str:
     if not (conventions.may_be_recreated(manifest.body) or conventions.may_be_recreated(live)):
         return f"to have it deleted and made again, annotate it with {marks.RECREATE}: enabled"
     # An overlay can put an annotation on everything, so these need the second one as well.
-    if manifest.key.group_kind in HOLD_MORE and not conventions.says(manifest.body, marks.PRUNE, "enabled"):
+    if holds_more(live) and not conventions.says(manifest.body, marks.PRUNE, "enabled"):
         return (
             "deleting it destroys what it holds; "
             f"if that is meant, annotate it with {marks.PRUNE}: enabled too"

@@ -6,7 +6,7 @@ from reconciler.plan import field_sets, ignore
 from reconciler.plan.ownership import entries_of, is_ours, is_person
 from reconciler.spec import conventions, marks
 from reconciler.spec.documents import Manifest
-from reconciler.spec.objects import SECRET, FieldPath, Json, Key, annotations_of
+from reconciler.spec.objects import LAST_APPLIED, SECRET, FieldPath, Json, Key, annotations_of, dig, value_at
 
 RECONCILERS = {
     "kustomize-controller": "Flux",
@@ -14,11 +14,10 @@ RECONCILERS = {
     "argocd-controller": "Argo CD",
     "argocd-application-controller": "Argo CD",
 }
-# To take one of these off would stop or restart pods, or lift a guard.
+# To take one of these off would stop or restart pods.
 _LEFT_ALONE: tuple[FieldPath, ...] = (
     ("spec", "replicas"),
     ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"),
-    *(("metadata", field, key) for field in ("labels", "annotations") for key in conventions.PROTECTIONS),
     # The server's own, which it books to whoever made the object.
     ("metadata", "labels", "kubernetes.io/metadata.name"),
     ("metadata", "annotations", "deprecated.daemonset.template.generation"),
@@ -66,6 +65,12 @@ class Takeover:
     def _split(self, live: Json) -> tuple[Json, list[Json]]:
         spared = [
             *_LEFT_ALONE,
+            *self._protections(live),
+            *(
+                ()
+                if "imagePullPolicy" in annotations_of(live).get(LAST_APPLIED, "")
+                else self._pull_policies(live)
+            ),
             *ignore.paths_in(live, self.manifest.ignored),
             *([("data",)] if self.seeded else []),
         ]
@@ -86,6 +91,25 @@ class Takeover:
                 )
                 left.append(entry | {"manager": manager, "fieldsV1": theirs})
         return field_sets.union(taken), left
+
+    def _protections(self, live: Json) -> list[FieldPath]:
+        """Those that git does not declare: an operator sets them by hand during an incident."""
+        marked = (
+            (field, key, value)
+            for field in ("labels", "annotations")
+            for key, value in (dig(live, "metadata", field) or {}).items()
+        )
+        return [
+            ("metadata", field, key)
+            for field, key, value in marked
+            if conventions.is_protective(key, value)
+            and dig(self.manifest.body, "metadata", field, key) is None
+        ]
+
+    def _pull_policies(self, live: Json) -> list[FieldPath]:
+        """The server chose one by an earlier image's tag, and to choose again would restart the pods."""
+        paths = ignore.paths_in(live, ["/spec/template/spec/*/*/imagePullPolicy"])
+        return [path for path in paths if value_at(self.manifest.body, path) is None]
 
     def _takes(self, entry: Json, live: Json) -> bool:
         manager = entry.get("manager", "")

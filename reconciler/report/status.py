@@ -55,6 +55,12 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
             synced = f"synced {revision_name(inventory.revision, inventory.uncommitted)} {age} ago"
         yield line((each.name, "bold"), f": {count(len(inventory.entries), 'object')}, {synced}")
         yield line("  from ", str(inventory.origin))
+        for last in (sync for sync in inventory.history[-1:] if sync.result != "synced"):
+            ended = f"  the last sync, of {revision_name(last.revision, last.uncommitted)}, is {last.result}"
+            yield line(
+                (ended.replace("is failed", "failed"), "bold yellow"),
+                f": {last.message}" if last.message else "",
+            )
         yield from _leader_text(each.leader, "  kept in sync by ", "  no loop is syncing it")
         yield from _suspension_text("  sync", each.suspension, status.now)
         if each.pin:
@@ -121,6 +127,7 @@ def status_json(status: Status) -> Json:
                 "objects": len(each.inventory.entries),
                 "leader": _leader_json(each.leader),
                 "suspended": _suspension_json(each.suspension),
+                "result": next((sync.result for sync in each.inventory.history[-1:]), None),
                 "pinned": each.pin.revision if each.pin else None,
                 "healthy": all(checkup.health.is_settled for checkup in each.health),
                 "health": [json_output.checkup_json(checkup) for checkup in each.health],

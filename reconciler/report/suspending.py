@@ -41,7 +41,10 @@ def suspended_text(suspended: Suspended) -> Iterator[Text]:
         )
     if suspended.faults:
         yield line("Fault handling is suspended: no pod is moved, and nothing more is isolated.")
-    yield line("Lift it with: reconciler resume")
+    options = [f" --name {name}" if name != EVERY_NAME else " --sync" for name in suspended.names] + [
+        " --faults"
+    ] * suspended.faults
+    yield line(f"Lift it with: reconciler resume{''.join(options)}")
 
 
 def suspended_json(suspended: Suspended) -> Json:

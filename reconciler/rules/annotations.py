@@ -39,13 +39,23 @@ def foreign_annotations(manifest: Manifest) -> Iterator[Finding]:
         for key, text in (dig(body, "metadata", field) or {}).items():
             if key in conventions.HONOURED:
                 problem = _unhonoured(manifest, key)
-            elif key == conventions.WAVE and not conventions.is_wave(text or ""):
-                problem = f'{key} must be a whole number; write one such as "-1"'
+            elif key in (conventions.WAVE, conventions.HELM_WEIGHT):
+                problem = (
+                    None
+                    if conventions.is_wave(text or "")
+                    else f'{key} must be a whole number; write one such as "-1"'
+                )
             elif key.startswith(conventions.FLUX) and key not in _TRACKING:
                 problem = f"{key} is not honoured; {_WAIVE}"
-            elif key.startswith(conventions.ARGO) and key != conventions.WAVE:
+            elif key.startswith(conventions.ARGO) and key not in conventions.BOOKKEEPING:
                 meant = close_match(key, [conventions.WAVE, *conventions.HONOURED], 0.93)
-                problem = f"{key} is not honoured; did you mean {meant}?" if meant else None
+                problem = (
+                    f"{key} is not honoured; did you mean {meant}?"
+                    if meant
+                    else None
+                    if manifest.key.group == "argoproj.io"
+                    else f"{key} is not honoured; {_WAIVE}"
+                )
             else:
                 continue
             if problem:

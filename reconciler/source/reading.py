@@ -20,6 +20,7 @@ class Reading:
     documents: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     attachments: dict[str, tuple[Document, ...]] = field(default_factory=dict)
+    units: dict[str, bool] = field(default_factory=dict)
     uncommitted: bool = False
 
 
@@ -61,6 +62,7 @@ class Reader:
             each for file, each in failures.items() if file in named or prefix + file not in builder.read
         ]
         reading.findings += builder.findings
+        reading.units = {file: file in builder.alone for file in (*chosen.kustomizations, *chosen.charts)}
         if isinstance(tree, WorkingTree):
             read = {*chosen.manifests, *named, *configs}
             reading.uncommitted = any(

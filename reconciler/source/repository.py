@@ -70,6 +70,7 @@ class Repository:
             reading.attachments,
             pinned_over,
             prefix,
+            reading.units,
         )
 
     def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:

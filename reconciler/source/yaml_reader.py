@@ -224,8 +224,12 @@ def _syntax_failure(file: str, text: str, invalid: MarkedYAMLError) -> Failure:
         fix = "use single quotes, or double the backslash"
     elif "expected ':'" in problem:
         line, fix = opened, "write key: value, with a space after the colon"
-    elif "flow" in (invalid.context or "") and opened != line:
-        fix = f"close the bracket that opens on line {opened}"
+    elif "flow" in (invalid.context or "") and (opened != line or "node" in str(invalid.context)):
+        fix = (
+            "close the last bracket"
+            if "node" in str(invalid.context)
+            else f"close the bracket that opens on line {opened}"
+        )
     elif "mapping values" in problem:
         fix = "check the indentation, and put a value that holds ': ' in quotes"
     return Failure("syntax", f"invalid YAML: {problem}; {fix}", Location(file, line))

@@ -31,11 +31,34 @@ _HELM_DELETIONS = {
     "hook-failed": FAILED,
 }
 
+# Argo CD's own records and settings, which ask nothing of a sync.
+BOOKKEEPING = tuple(
+    ARGO + each
+    for each in (
+        "tracking-id",
+        "instance",
+        "installation-id",
+        "secret-type",
+        "managed-by",
+        "managed-by-url",
+        "ignore-resource-updates",
+        "auto-label-cluster-info",
+    )
+)
 # The values that we honour. Some ask for what we do anyway.
 HONOURED = {
     HOOK: (*PHASES, "Skip"),
     HOOK_DELETION: tuple(_HELM_DELETIONS.values()),
     HELM_DELETION: tuple(_HELM_DELETIONS),
+    HELM_HOOK: (
+        *_HELM_PHASES,
+        "crd-install",
+        "test",
+        "test-success",
+        "test-failure",
+        *(f"{when}-{what}" for when in ("pre", "post") for what in ("delete", "rollback")),
+    ),
+    HELM_KEEP: ("keep",),
     SYNC_OPTIONS: (
         *(f"{option}={value}" for option in ("Prune", "Delete") for value in ("true", "false", "confirm")),
         *(
@@ -52,14 +75,6 @@ HONOURED = {
     f"{FLUX}substitute": ("disabled",),
     f"{FLUX}ssa": ("Override", "Merge", "IfNotPresent", "Ignore"),
 }
-# An operator sets these by hand during an incident, and no sync takes them off.
-PROTECTIONS = (
-    marks.PRUNE,
-    marks.RECREATE,
-    SYNC_OPTIONS,
-    HELM_KEEP,
-    *(FLUX + each for each in ("prune", "reconcile", "force", "ssa")),
-)
 
 
 def values_of(body: Json, key: str) -> list[str]:
@@ -117,6 +132,16 @@ def protected_by(live: Json) -> str | None:
         (HELM_KEEP, "keep"),
     )
     return next((key for key, value in opt_outs if says(live, key, value)), None) or frozen_by(live)
+
+
+def is_protective(key: str, value: str) -> bool:
+    body = {"metadata": {"annotations": {key: value}}}
+    held = (
+        protected_by(body)
+        or merges(body)
+        or has_option(body, "Prune=confirm", "Delete=false", "Delete=confirm")
+    )
+    return bool(held) and not may_be_recreated(body)
 
 
 def has_option(body: Json, *options: str) -> bool:

@@ -65,6 +65,13 @@ class Revision:
     attachments: Mapping[str, tuple[Document, ...]] = field(default_factory=dict)  # files that our kinds name
     pinned_over: str | None = None  # the commit that a rollback keeps out
     folder: str = ""  # REPO's path within its git repository
+    units: Mapping[str, bool] = field(
+        default_factory=dict
+    )  # kustomizations and charts: whether each is built alone
+
+    @property
+    def bases(self) -> tuple[str, ...]:
+        return tuple(sorted(file for file, alone in self.units.items() if not alone))
 
 
 def attachments_of(body: Any) -> list[str]:

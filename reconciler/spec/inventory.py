@@ -65,6 +65,7 @@ class Inventory(Stored):
     folder: str = ""  # with `namespace`, what another name needs to render this one
     namespace: str = "default"
     revision: str | None = None  # the last commit that was applied whole
+    bases: tuple[str, ...] = ()  # kustomizations and charts that were only parts of others
     hook_run: str = ""  # set while a sync that called for hooks has not ended well
     history: tuple[Sync, ...] = ()
     uncommitted: bool = False

@@ -55,6 +55,7 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     hooks: list[Change] = field(default_factory=list)
     health: list[Checkup] | None = None  # None where it was not asked for
+    held_up: bool = False  # a loop has yet to do what was asked of it
     pinned_over: str | None = None
     moves: list[Move] = field(default_factory=list)
     isolations: list[tuple[Isolation, Means]] = field(default_factory=list)
@@ -75,5 +76,5 @@ class Outcome:
             any(change.result != "done" for change in (*self.changes, *self.hooks))
             or any(move.state not in ("issued", "done") for move in self.moves)
             or any(not each.health.is_settled for each in self.health or ())
-            or any(each.rule == "timeout" for each in self.findings)
+            or self.held_up
         )

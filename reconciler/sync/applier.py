@@ -72,6 +72,7 @@ class _Applier:
     async def _phases(self) -> None:
         await self._foundation()
         await self._validate_rest()
+        await self._revert_drift()
         await self._hooks("PreSync")
         await self._pruner.add_labels()
         await self._waves()
@@ -149,6 +150,13 @@ class _Applier:
             await self._write(needed)
             deadline = time.monotonic() + SETTLE_TIMEOUT
 
+    async def _revert_drift(self) -> None:
+        """First, since it waits for no hook and no wave."""
+        for _, stage in itertools.groupby(
+            (step for step in self._plan.steps if step.drift and step.validated), lambda step: step.place
+        ):
+            await self._write(stage)
+
     def _hooks_of(self, phase: Phase) -> list[Step]:
         return [hook for hook in self._plan.hooks if hook.change and hook.change.hook == phase]
 
@@ -170,7 +178,7 @@ class _Applier:
         plan, during = self._plan, self._hooks_of("Sync")
         for wave in sorted({step.wave for step in (*plan.steps, *during)}):
             steps, started = ([each for each in group if each.wave == wave] for group in (plan.steps, during))
-            if started or any(step.planned and not step.drift for step in steps):  # drift waits for nothing
+            if started or any(step.planned for step in steps):
                 await self._until_healthy(step for step in plan.steps if step.wave < wave)
             for _, stage in itertools.groupby(steps, lambda step: step.place):
                 written = [step for step in stage if step.writes]

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.plan.health import has_health, outcome_of
 from reconciler.plan.ownership import owner
-from reconciler.plan.prune import HOLD_MORE
+from reconciler.plan.prune import holds_more
+from reconciler.plan.takeover import Takeover, reconciler_of
 from reconciler.spec import conventions, marks
 from reconciler.spec.conventions import FAILED, SUCCEEDED
 from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Failure, error
-from reconciler.spec.objects import annotations_of, is_terminating
+from reconciler.spec.objects import Json, annotations_of, dig, is_terminating
 from reconciler.sync.step import Step, rejection
 from reconciler.sync.waiting import Halt
 from reconciler.sync.writing import Writer
 
+_TTL, _SHORTEST_TTL = "ttlSecondsAfterFinished", 60
 _LONGEST_NAME = 63  # a Job's name becomes a label
 
 
@@ -27,29 +30,42 @@ def hook_steps(step: Step, run: str) -> list[Step]:
         manifest = step.manifest.with_metadata(
             annotations={**annotations_of(step.manifest.body), marks.HOOK_RUN: f"{run}-{phase}"}
         )
-        steps.append(Step(_named(manifest, f"{run}-{phase.lower()}"), step.resource))
+        steps.append(Step(_named(_lasting(manifest), f"{run}-{phase.lower()}"), step.resource))
         steps[-1].plan("create").hook = phase
     return steps
 
 
-async def check(client: Client, hook: Step) -> None:
+async def check(client: Client, hook: Step, name: str, *, adopt: bool) -> None:
     """Finds a mistake in it before anything is applied. What it needs may not exist yet."""
+    if hook.resource is None:
+        return
+    live = await client.get(hook.resource, hook.key.namespace, hook.key.name)
+    if live and (objection := _objection(live, name, adopt)):
+        hook.fail(error("other-owner", f"{hook.key} exists, and {objection}", hook.manifest.source))
+        return
+    hook.takeover = Takeover(hook.manifest, name, adopt)
     try:
-        if hook.resource:
-            await client.apply(hook.resource, hook.manifest.body, marks.GROUP, dry_run=True)
+        await client.apply(hook.resource, hook.manifest.body, marks.GROUP, dry_run=True)
     except ApiError as refusal:
         if refusal.malformed or (refusal.status in (400, 422) and not refusal.immutable):
             hook.fail(rejection(hook.manifest, refusal))
+
+
+def _objection(live: Json, name: str, adopt: bool) -> str:
+    if not (conventions.is_hook(live) or owner(live) == name):
+        return "is no hook; rename the hook"
+    if mark := conventions.frozen_by(live):
+        return f"has {mark}; remove that to have the hook run"
+    rival = None if adopt else reconciler_of(live) or (owner(live) != name and owner(live))
+    return f"{rival} manages it; stop it there, and then take it with --adopt" if rival else ""
 
 
 async def start(writer: Writer, hook: Step) -> None:
     """An instance that this same sync has started before a crash or a timeout is followed, not run again."""
     resource, key, body = await writer.resource_of(hook), hook.key, hook.manifest.body
     live = await writer.client.get(resource, key.namespace, key.name)
-    if live and not (conventions.is_hook(live) or owner(live) == writer.name):
-        hook.fail(
-            error("other-owner", f"{key} exists, and is no hook; rename the hook", hook.manifest.source)
-        )
+    if live and (objection := _objection(live, writer.name, bool(hook.takeover and hook.takeover.adopt))):
+        hook.fail(error("other-owner", f"{key} exists, and {objection}", hook.manifest.source))
         return
     same = (
         live is not None and annotations_of(live).get(marks.HOOK_RUN) == annotations_of(body)[marks.HOOK_RUN]
@@ -57,16 +73,21 @@ async def start(writer: Writer, hook: Step) -> None:
     if live and same and outcome_of(live).state != "failed" and not is_terminating(live):
         hook.uid = live["metadata"]["uid"]
         return
-    if (
-        live
-        and key.group_kind not in HOLD_MORE
-        and (when := await writer.remove(resource, key, live["metadata"]["uid"]))
-    ):
+    # One that is kept may hold a password that was generated once.
+    kept = live is not None and (_is_kept(live) or (hook.manifest.ignored and not has_health(key.group_kind)))
+    if live and not kept and (when := await writer.remove(resource, key, live["metadata"]["uid"])):
         raise Halt(key, f"was left by an earlier sync, and had not gone {when}")
     try:
-        hook.uid = (await writer.apply(resource, body))["metadata"]["uid"]
+        if kept:
+            hook.uid = (await writer.update(hook, resource))["metadata"]["uid"]
+        else:
+            hook.uid = (await writer.apply(resource, body))["metadata"]["uid"]
     except ApiError as refusal:
         hook.fail(rejection(hook.manifest, refusal))
+
+
+def _is_kept(body: Json) -> bool:
+    return holds_more(body) or conventions.protected_by(body) is not None
 
 
 async def finish(writer: Writer, hook: Step) -> None:
@@ -97,7 +118,7 @@ async def finish(writer: Writer, hook: Step) -> None:
 async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> None:
     """At the end of the sync, so that a hook's ServiceAccount outlives the Job that needs it."""
     for hook in reversed(
-        [each for each in hooks if each.uid and each.resource and each.key.group_kind not in HOLD_MORE]
+        [each for each in hooks if each.uid and each.resource and not _is_kept(each.manifest.body)]
     ):
         assert hook.resource
         assert hook.uid
@@ -105,6 +126,14 @@ async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> Non
         if conventions.is_deleted(hook.manifest.body, SUCCEEDED if succeeded or own_end else FAILED):
             with suppress(Failure):  # the next sync's hook replaces it
                 await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)
+
+
+def _lasting(manifest: Manifest) -> Manifest:
+    """A Job that is deleted as it ends leaves nobody the time to see how."""
+    ttl = dig(manifest.body, "spec", _TTL)
+    if not isinstance(ttl, int) or ttl >= _SHORTEST_TTL:
+        return manifest
+    return replace(manifest, body=manifest.body | {"spec": manifest.body["spec"] | {_TTL: _SHORTEST_TTL}})
 
 
 def _named(manifest: Manifest, suffix: str) -> Manifest:

@@ -113,10 +113,10 @@ class Plan:
     @property
     def is_idle(self) -> bool:
         """Not even a digest or the revision is out of date."""
-        return (
-            not (self.has_work or any(step.claim for step in self.steps))
-            and self.settled() == self.slot.value
-        )
+        if self.has_work or any(step.claim for step in self.steps) or self.slot.value is None:
+            return False
+        ended = all(each.result in ("synced", "partial") for each in self.slot.value.history[-1:])
+        return ended and self.settled() == self.slot.value
 
     def source_of(self, key: Key) -> Location | None:
         return next((step.manifest.source for step in (*self.steps, *self.hooks) if step.key == key), None)
@@ -131,6 +131,9 @@ class Plan:
         """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
         stored = self.slot.value or Inventory(origin=self.desired.revision.origin)
         entries = {step.key: self.digester.entry(step.manifest, None) for step in self.steps}
+        # Whether these are sent will not be known if the sync is cut short, so neither version is then drift.
+        edited = {step.key for step in self.steps if step.planned and not step.drift}
+        entries |= {each.key: each.but(sent="") if each.key in edited else each for each in stored.entries}
         labels = {node.name: node.relabelling.ours_after(node.live) for node in self.nodes}
         labels |= {node: labels.get(node, {}) | ours for node, ours in stored.node_labels.items()}
         return stored.model_copy(
@@ -140,7 +143,7 @@ class Plan:
                 "namespace": self.desired.revision.config.namespace,
                 "hook_run": self.hook_run,
                 "history": self._history("unfinished") if self.has_work else stored.history,
-                "entries": _sorted(entries | {entry.key: entry for entry in stored.entries}),
+                "entries": _sorted(entries),
                 "node_labels": {node: ours for node, ours in labels.items() if ours},
             }
         )
@@ -149,7 +152,7 @@ class Plan:
         assert self.slot.value
         return self.slot.value.but(
             history=self._history(
-                "partial" if why == self.cut_short and not errors_in(self.findings) else "failed", why
+                "unfinished" if why == self.cut_short and not errors_in(self.findings) else "failed", why
             )
         )
 
@@ -210,6 +213,7 @@ class Plan:
             origin=revision.origin,
             folder=revision.folder,
             namespace=revision.config.namespace,
+            bases=revision.bases,
             history=stored.history,
             revision=revision.commit,
             uncommitted=revision.uncommitted,

@@ -8,13 +8,13 @@ from reconciler.kube.concurrency import for_each
 from reconciler.kube.discovery import Discovery
 from reconciler.plan import ignore, prune
 from reconciler.plan.declarations import declaration_changes
-from reconciler.plan.digests import Digester, inert_digest
+from reconciler.plan.digests import Digester, inert_digest, tree_digest
 from reconciler.plan.nodes import Relabelling, label_changes
 from reconciler.plan.ownership import marked
 from reconciler.rules.checks import duplicates
 from reconciler.spec import conventions, seeds
 from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Failure, count, error, warning
+from reconciler.spec.findings import Failure, Location, count, error, warning
 from reconciler.spec.inventory import Entry, Inventory
 from reconciler.spec.objects import AUTOSCALER, NODE, SECRET, Key, dig, scale_target
 from reconciler.spec.outcome import Change
@@ -59,7 +59,7 @@ async def make_plan(
     gone = stored.keys() - {step.key for step in steps}
     await plan_removals(plan, client, discovery, [stored[key] for key in gone], brakes)
     await plan_successions(plan, client, discovery)
-    spare_what_is_in_use(plan)
+    await spare_what_is_in_use(plan, client, steps)
     await _plan_hooks(plan, client, [step for step in wanted if conventions.is_hook(step.manifest.body)])
     if desired.pools or (inventory and inventory.node_labels):
         await _plan_nodes(plan, live, brakes)
@@ -84,6 +84,14 @@ def _check_inventory(plan: Plan, inventory: Inventory, preview: bool) -> None:
         if not preview:
             raise
         plan.notes.append(warning(failure.finding.rule, f"sync would refuse: {failure}"))
+    for file in (
+        each for each in inventory.bases if plan.desired.revision.units.get(each) and not plan.overrides.adopt
+    ):
+        message = (
+            "nothing uses this any more, so it would be deployed by itself; "
+            "remove it, list it in .sourceignore, or give --adopt if that is meant"
+        )
+        plan.notes.append(error("build", message, Location(file)))
     if inventory.entries and not plan.desired.manifests and not plan.overrides.allow_empty:
         held = count(len(inventory.entries), "object")
         raise Failure(
@@ -133,10 +141,12 @@ async def _plan_hooks(plan: Plan, client: Client, declared: list[Step]) -> None:
     """They run when git has changed something, and again until such a sync has ended well."""
     revision, owed = plan.desired.revision, plan.slot.value.hook_run if plan.slot.value else ""
     if declared and (plan.follows_git or owed):
-        commit = "tree" if revision.uncommitted or not revision.commit else revision.commit[:7]
-        plan.hook_run = (
-            owed if commit != "tree" and owed.startswith(commit) else f"{commit}-{int(plan.began_at * 10):x}"
+        commit = (
+            revision.commit[:7]
+            if revision.commit and not revision.uncommitted
+            else tree_digest(step.manifest for step in (*plan.steps, *declared))
         )
+        plan.hook_run = owed if owed.startswith(commit) else f"{commit}-{int(plan.began_at * 10):x}"
         steps = (each for step in declared for each in hooks.hook_steps(step, plan.hook_run))
         plan.hooks = sorted(
             steps,
@@ -144,7 +154,9 @@ async def _plan_hooks(plan: Plan, client: Client, declared: list[Step]) -> None:
                 conventions.PHASES.index(step.change.hook) if step.change and step.change.hook else 0
             ),
         )
-        await for_each(plan.hooks, lambda hook: hooks.check(client, hook))
+        await for_each(
+            plan.hooks, lambda hook: hooks.check(client, hook, plan.desired.name, adopt=plan.overrides.adopt)
+        )
 
 
 async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune.Brakes) -> None:

@@ -12,9 +12,20 @@ from reconciler.plan import order, prune
 from reconciler.spec import conventions
 from reconciler.spec.findings import count, warning
 from reconciler.spec.inventory import Entry
-from reconciler.spec.objects import CRD, NAMESPACE, Json, Key, defined_kind, dig, texts_in
+from reconciler.spec.objects import (
+    AUTOSCALER,
+    CRD,
+    NAMESPACE,
+    Json,
+    Key,
+    defined_kind,
+    dig,
+    scale_target,
+    texts_in,
+)
 from reconciler.spec.outcome import Change
 from reconciler.sync.plan import Plan, Removal
+from reconciler.sync.step import Step
 
 _UNTOLD = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")
 
@@ -39,6 +50,12 @@ async def plan_removals(
         change = Change("delete", resource.api_version, key) if action == "delete" else None
         if change and key.group_kind in (NAMESPACE, CRD):
             change.reason = await _contents(client, discovery, body)
+        if (
+            change
+            and key.group_kind == AUTOSCALER
+            and any(step.key == scale_target(body) for step in plan.steps)
+        ):
+            change.reason = f"the next sync then gives {scale_target(body)} the replicas that git sets"
         last = conventions.has_option(body, "PruneLast=true")
         return Removal(entry, resource, body["metadata"]["uid"], change, conventions.wave_of(body), last)
 
@@ -52,9 +69,12 @@ async def plan_removals(
             change.result, change.reason = "skipped", reason
 
 
-def spare_what_is_in_use(plan: Plan) -> None:
+async def spare_what_is_in_use(plan: Plan, client: Client, steps: Collection[Step]) -> None:
     """A workload that is left as it is may still mount what git has dropped."""
-    for step in (each for each in plan.steps if each.left and plan.removals):
+    for step in steps if plan.removals else ():
+        body = step.manifest.body
+        if step.resource and (conventions.frozen_by(body) or conventions.is_created_only(body)):
+            step.left = await client.get(step.resource, step.key.namespace, step.key.name)
         named = set(texts_in(dig(step.left, "spec")))
         for change in (
             each.change for each in plan.removals if each.change and each.change.result == "planned"
@@ -70,7 +90,7 @@ async def _objection(plan: Plan, live: Json) -> str:
     emptied = not plan.desired.manifests  # the nearest thing here to deleting an Application
     if not plan.desired.revision.config.prune:
         return "the settings say prune: false"
-    if held := prune.dependant(live, (step.key for step in plan.steps)):
+    if held := prune.dependant(live, (each.key for each in plan.desired.manifests)):
         return f"{held} is still declared, and would go with it"
     if emptied and conventions.has_option(live, "Delete=false"):
         return "it has Delete=false, and nothing else is declared"

@@ -42,7 +42,7 @@ class Writer:
         deadline = time.monotonic() + (SETTLE_TIMEOUT if step.awaits else 0)
         while True:
             try:
-                applied = await (self._create if action in ("create", "recreate") else self._update)(
+                applied = await (self._create if action in ("create", "recreate") else self.update)(
                     step, resource
                 )
                 break
@@ -102,7 +102,7 @@ class Writer:
                     await self.client.merge(CONFIG_MAPS, self._seeded(other), manager=marks.SEED_MANAGER)
         return await self.apply(resource, step.manifest.body)
 
-    async def _update(self, step: Step, resource: Resource) -> Json:
+    async def update(self, step: Step, resource: Resource) -> Json:
         if step.first_patch:
             metadata = {"namespace": step.key.namespace, "name": step.key.name, "uid": step.uid}
             await self.client.merge(

@@ -113,3 +113,18 @@ def test_a_loop_suspends_sync_and_faults_apart(cli, cluster, repo, run):
     assert victim in cluster.running()
     cli("resume", "--faults").expect(0)
     loop.says("move done", 2)
+
+
+@pytest.mark.parametrize("looping", [False, True])
+def test_to_roll_a_refused_commit_back_is_to_stay_on_the_last_good_one(
+    cli, cluster, repo, commits, run, looping
+):
+    repo.write("broken.yaml", "kind: [").commit()
+    if looping:
+        run(repo.url).says("is applied")
+        until(lambda: "failing" in cli("status").out)
+    assert cli.json("rollback", repo, "--wait").expect(0).json["revision"] == commits[2]
+    assert cli.json("rollback", repo, "--wait").expect(0).json["revision"] == commits[1]
+    assert cluster.value() == "2"
+    assert "resume --name default\n" in cli("suspend", "--name", "default").out
+    assert "suspended" in cli.json("rollback", repo, "--wait").expect(1).rules

@@ -2,12 +2,13 @@
 
 import pytest
 
-from reconciler.plan import history, order, prune
+from reconciler.plan import history, ignore, order, prune
 from reconciler.plan.backoff import Backoff
 from reconciler.plan.nodes import Relabelling
 from reconciler.plan.rejections import locate
 from reconciler.source.files import read_documents
 from reconciler.spec.documents import Manifest
+from reconciler.spec.findings import Location
 from reconciler.spec.inventory import Sync
 from reconciler.spec.objects import Key
 
@@ -103,4 +104,22 @@ def test_a_fight_does_not_push_revisions_out_of_the_history():
         kept = history.recorded(
             kept, Sync(at=at, revision="new", result="synced", drift=True, changes={"update": 1})
         )
-    assert (len(kept), history.previous(kept)) == (21, "old")
+    assert (len(kept), history.previous(kept, "new")) == (21, "old")
+
+
+def test_an_object_whose_kind_has_moved_to_another_group_is_not_pruned():
+    ours = {"manager": "npu-reconciler.dev/a", "operation": "Apply"}
+    metadata = {"name": "a", "uid": "1", "labels": {"npu-reconciler.dev/name": "a"}, "managedFields": [ours]}
+    live = {"apiVersion": "extensions/v1beta1", "kind": "Ingress", "metadata": metadata}
+    assert [prune.verdict(live, "a", uids).action for uids in ((), ["1"])] == ["delete", "forget"]
+
+
+def test_an_ignored_word_is_not_kept_in_a_list_that_has_shifted():
+    def sent(words):
+        manifest = Manifest(
+            {"metadata": {}, "args": words}, Location("a"), ignored=(f"/args/{words.index('new token')}",)
+        )
+        return ignore.resolved(manifest, {"metadata": {}, "args": ["token", "user"]}, "a")["args"]
+
+    assert sent(["new token", "other"]) == ["token", "other"]
+    assert sent(["first", "new token", "user"]) == ["first", "new token", "user"]

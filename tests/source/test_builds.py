@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.gitea import PASSWORD, USER
 from tests.support.objects import (
+    annotated,
     chart,
     config_map,
     deployment,
@@ -20,7 +21,7 @@ from tests.support.objects import (
 
 pytestmark = pytest.mark.usefixtures("programs")
 
-CANARY = "canary-9b27e4"
+CANARY = "CanaryHorse"
 NOTES = """\
 apiVersion: v1
 kind: ConfigMap
@@ -174,7 +175,7 @@ def test_charts_from_a_repository_and_a_registry(cli, repo, gitea, tmp_path):
         {"kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "literals": [CANARY]}])},
         {
             "kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "envs": ["e"]}]),
-            "e": f"a=1\na={CANARY}\n{CANARY}!=\xff".encode("latin-1"),
+            "e": f"a={CANARY}\xff".encode("latin-1"),
         },
         {
             "kustomization.yaml": kustomization("s.yaml"),
@@ -193,13 +194,31 @@ def test_charts_from_a_repository_and_a_registry(cli, repo, gitea, tmp_path):
         },
         {"Chart.yaml": chart("a"), "values.yaml": {"p": CANARY}, "templates/a.yaml": "{{ .Values.p }}"},
         {"Chart.yaml": chart("a"), "values.yaml": f"p: *{CANARY}"},
+        {
+            "Chart.yaml": chart("a"),
+            "values.yaml": {"p": f"*{CANARY}"},
+            "templates/a.yaml": "a: {{ .Values.p }}",
+        },
+        {
+            "Chart.yaml": chart("a"),
+            "values.yaml": {"p": CANARY},
+            "templates/a.yaml": '{{ fail (printf "a/b%sc" .Values.p) }}',
+        },
+        {
+            "kustomization.yaml": kustomization("s.yaml"),
+            "s.yaml": f"kind: Secret\nstringData:\n  a: *{CANARY}\n",
+        },
     ],
 )
 def test_no_complaint_of_a_program_quotes_a_value(cli, repo, files):
     for file, content in files.items():
         repo.write(f"app/{file}", content)
     result = cli.json("validate", repo).expect(2)
-    for canary in (CANARY, base64.b64encode(CANARY.encode()).decode().rstrip("=")):
+    for canary in (
+        CANARY,
+        base64.b64encode(CANARY.encode()).decode().rstrip("="),
+        " ".join(map(str, CANARY.encode())),
+    ):
         assert canary not in result.out + result.err
 
 
@@ -223,3 +242,70 @@ def test_an_edit_to_a_base_outside_the_path_is_uncommitted(cli, repo):
     assert not cli.json("validate", repo, "--path", "prod").json["uncommitted"]
     repo.write("base/web.yaml", deployment(replicas=3))
     assert cli.json("validate", repo, "--path", "prod").json["uncommitted"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_however_a_builds_files_were_saved_it_gives_the_same(cli, repo, encoding):
+    write_chart(repo, "app").write("k/kustomization.yaml", kustomization("a.yaml")).write(
+        "k/a.yaml", config_map("a", key="推理"), config_map("b")
+    )
+    clean = rendered(cli, repo)
+    for file in repo.path.glob("[ak]*/**/*.yaml"):
+        file.write_bytes(file.read_text().replace("\n", "\r\n").encode(encoding))
+    assert (rendered(cli, repo), len(clean)) == (clean, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"), [("kind: A\nkind: B\n", "duplicate-key"), ("metadata:\n\tname: a\n", "syntax")]
+)
+def test_a_mistake_in_a_builds_file_gets_that_file_and_line(cli, repo, text, rule):
+    repo.write("k/kustomization.yaml", kustomization("a.yaml")).write("k/a.yaml", text)
+    [finding] = cli.json("validate", repo).expect(2).json["findings"]
+    assert (finding["rule"], finding["source"]) == (rule, {"file": "k/a.yaml", "line": 2})
+
+
+def test_a_complaint_keeps_its_cause(cli, repo):
+    repo.write("k/kustomization.yaml", kustomization("nope.yaml")).write(
+        "k/notes.txt", "no such file or directory"
+    )
+    message = cli("validate", repo).expect(2).err
+    assert ("nope.yaml: no such file or directory" in message, "../repository" in message) == (True, False)
+
+
+def test_no_build_is_fed_ciphertext(cli, repo):
+    encrypted = "ENC[AES256_GCM,data:eA==,type:str]"
+    write_chart(repo, "app").write("a.yaml", helm_chart(chart="app", valuesFiles=["v.yaml"])).write(
+        "v.yaml", {"key": encrypted, "sops": {}}
+    )
+    repo.write(
+        "k/kustomization.yaml", kustomization(secretGenerator=[{"name": "a", "envs": ["a.env"]}])
+    ).write("k/a.env", f"a={encrypted}")
+    findings = cli.json("validate", repo).expect(2).json["findings"]
+    assert {(each["rule"], each["source"]["file"]) for each in findings} == {
+        ("encrypted", "k/a.env"),
+        ("encrypted", "v.yaml"),
+    }
+
+
+def test_what_varies_is_found_under_kustomize_in_a_list_and_by_the_clock(cli, repo):
+    body = config_map("a", annotated(our_ignore="/data/own"), key="{{ now | unixEpoch }}")
+    write_chart(repo, "k/charts/app").write("k/charts/app/templates/notes.yaml", PASSWORDS)
+    repo.write("k/kustomization.yaml", kustomization(helmCharts=[{"name": "app", "releaseName": "a"}]))
+    write_chart(repo, "app").write(
+        "app/templates/notes.yaml", {"apiVersion": "v1", "kind": "List", "items": [body]}
+    )
+    found = rendered(cli, repo.write("a.yaml", helm_chart(metadata={"namespace": "ml"}, chart="app")))
+    assert found["a"]["metadata"] == {"name": "a", "namespace": "ml"} | annotated(
+        our_ignore="/data/own,/data/key"
+    )
+    assert "npu-reconciler.dev/ignore" in found["made"]["metadata"]["annotations"]
+
+
+def test_a_base_that_loses_its_last_user_is_not_deployed_by_itself(cli, cluster, repo):
+    write_overlay(repo).commit()
+    cli("sync", repo).expect(0)
+    repo.write("prod/kustomization.yaml", kustomization("a.yaml")).write(
+        "prod/a.yaml", config_map("a")
+    ).commit()
+    assert "base/kustomization.yaml: nothing uses this" in cli("sync", repo).expect(2).err
+    assert cluster.names("deployments") == {"prod-web"}

@@ -178,3 +178,22 @@ def test_the_loop_backs_off_from_a_fight_names_the_other_and_still_takes_commits
     until(lambda: cluster.value() == "1")  # later, and with nothing to wake it
     repo.write("a.yaml", config_map("a", key="2")).commit()
     until(lambda: cluster.value() == "2")
+
+
+def test_git_can_withdraw_an_opt_in_that_it_adopted(cli, cluster, repo):
+    marks = annotated(flux_force="enabled", our_prune="enabled", flux_prune="disabled")
+    cluster.apply(config_map("a", marks))
+    for metadata in (marks, None):
+        cli("sync", repo.write("a.yaml", config_map("a", metadata))).expect(0)
+    assert "annotations" not in cluster.get("configmap", "a")["metadata"]
+
+
+def test_a_default_from_an_earlier_image_restarts_nothing(cli, cluster, repo):
+    floating = deployment()
+    floating["spec"]["template"]["spec"]["containers"][0]["image"] = "example.com/web:latest"
+    cluster.apply(floating)
+    cluster.apply(deployment())
+    before = cluster.get("deployment", "web")["spec"]
+    cli("sync", repo.write("a.yaml", deployment())).expect(0)
+    cli("sync", repo, "--full").expect(0)
+    assert cluster.get("deployment", "web")["spec"] == before

@@ -2,7 +2,15 @@
 
 import pytest
 
-from tests.support.objects import annotated, batch_job, config_map, deployment, manifest, namespace
+from tests.support.objects import (
+    annotated,
+    batch_job,
+    config_map,
+    deployment,
+    manifest,
+    namespace,
+    replicated,
+)
 
 RBAC = "rbac.authorization.k8s.io"
 RECREATE = annotated(our_recreate="enabled")
@@ -175,3 +183,34 @@ def test_an_object_that_moves_between_names_is_handed_over_in_either_order(cli, 
     live = cluster.get("configmap", "a")
     assert (live["metadata"]["uid"], live["data"]) == (uid, {"key": "2"})
     assert [each["name"] for each in cluster.state("inventory-one")["entries"]] == ["b"]
+
+
+@pytest.mark.parametrize("mark", [annotated(flux_ssa="IfNotPresent"), annotated(flux_reconcile="disabled")])
+def test_what_a_workload_that_is_not_updated_still_mounts_stays(cli, cluster, repo, mark):
+    for name, metadata in (("one", None), ("two", mark)):
+        web = deployment(metadata=metadata, replicas=0, volumes=[{"name": "v", "configMap": {"name": name}}])
+        repo.write("a.yaml", web, config_map(name)).commit()
+        cli("sync", repo)
+    assert "still names it" in cli("sync", repo).expect(1).out
+    assert cluster.names("configmaps") == {"one", "two"}
+
+
+def test_a_stateful_set_that_deletes_its_claims_is_guarded_as_they_are(cli, cluster, repo):
+    def stateful(size):
+        claim = {
+            "metadata": {"name": "data"},
+            "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}},
+        }
+        return replicated(
+            "StatefulSet",
+            "db",
+            RECREATE,
+            0,
+            volumeClaimTemplates=[claim],
+            persistentVolumeClaimRetentionPolicy={"whenDeleted": "Delete"},
+        )
+
+    repo.write("a.yaml", stateful("1Gi")).write("b.yaml", config_map("b")).commit()
+    cli("sync", repo).expect(0)
+    assert "prune: enabled too" in cli("sync", repo.write("a.yaml", stateful("2Gi")), "--prune").expect(2).err
+    assert cli.json("sync", repo.remove("a.yaml"), "--prune").expect(0).rules == ["not-pruned"]

@@ -28,7 +28,8 @@ def test_a_wave_waits_for_the_one_before_and_pruning_goes_backwards(cli, cluster
     ).commit()
     result = cli.json("sync", repo, "--timeout", "300ms").expect(1)
     assert (result.rules, cluster.names("configmaps")) == (["timeout"], {"early", "b"})
-    assert cli.json("history").json["history"][0]["result"] == "partial"
+    assert cli.json("history").json["history"][0]["result"] == "unfinished"
+    assert "is unfinished: Deployment" in cli("status").out
     cluster.add_simulated_nodes("npu-1")
     cli("sync", repo).expect(0)
     assert cluster.get("deployment", "web")["status"]["availableReplicas"] == 1
@@ -184,3 +185,39 @@ def test_a_hook_never_replaces_an_object_that_is_no_hook(cli, cluster, repo):
         "sync", repo.write("a.yaml", config_map("a", annotated(argo_hook="PreSync")), config_map("b"))
     ).expect(2)
     assert (cluster.value(), cluster.value("b")) == ("theirs", None)
+
+
+def test_a_hook_that_is_kept_or_is_somebody_elses_is_not_deleted(cli, cluster, repo):
+    def declare(key):
+        once = config_map(
+            "once",
+            annotated(helm_hook="pre-install", helm_resource_policy="keep", our_ignore="/data/key"),
+            key=key,
+        )
+        return repo.write("a.yaml", once, config_map("a", key=key))
+
+    for key in "12":
+        cli("sync", declare(key)).expect(0)
+    assert cluster.value("once") == "1"
+    cluster.patch("configmap", "once", {"data": {"theirs": "x"}}, manager="argocd-controller")
+    assert "Argo CD manages it" in cli("plan", declare("3")).expect(2).err
+    cli("sync", repo, "--adopt").expect(0)
+    cli("sync", declare("4")).expect(0)
+    assert cluster.value("once") == "1"
+
+
+def test_a_hook_that_would_be_deleted_as_it_ends_is_seen_to_end(cli, cluster, repo):
+    brief = hook("brief", argo_hook="PreSync")
+    brief["spec"]["ttlSecondsAfterFinished"] = 0
+    cli("sync", repo.write("a.yaml", brief, config_map("a")), "--timeout", "100ms").expect(1)
+    uid = cluster.get("jobs.batch", "brief")["metadata"]["uid"]
+    with cluster.ending_pods():
+        cli("sync", repo).expect(0)
+    assert cluster.get("jobs.batch", "brief")["metadata"]["uid"] == uid
+
+
+def test_drift_behind_a_stuck_wave_is_reverted(cli, cluster, repo):
+    cli("sync", repo.write("a.yaml", config_map("a", wave(2)))).expect(0)
+    cluster.delete("configmap", "a")
+    cli("sync", repo.write("b.yaml", deployment(), config_map("b", wave(1))), "--timeout", "100ms").expect(1)
+    assert cluster.names("configmaps") == {"a"}

@@ -35,6 +35,7 @@ class Builder:
     built: dict[str, Built] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)  # every input file
     folders: set[str] = field(default_factory=set)
+    alone: set[str] = field(default_factory=set)  # the units that are built for themselves
     findings: list[Finding] = field(default_factory=list)
 
     def kustomizations(self, files: Sequence[str]) -> list[Document]:
@@ -50,6 +51,7 @@ class Builder:
                 folder in other.folders and not other.folders <= inputs.folders for other in units.values()
             )
             if not is_base and dig(inputs.body_of(self.prefix + file), "kind") != "Component":
+                self.alone.add(file)
                 with self._noting():
                     documents += self._cached(
                         inputs,
@@ -78,6 +80,7 @@ class Builder:
                 units[file] = self._inputs(posixpath.dirname(self.prefix + file) or ".")
         for file, inputs in units.items():
             if not any(self.prefix + file in other.files for other in units.values() if other is not inputs):
+                self.alone.add(file)
                 with self._noting():
                     name = re.sub(
                         "[^a-z0-9]+", "-", str(dig(inputs.body_of(self.prefix + file), "name")).lower()

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ import platformdirs
 
 from reconciler.source.builds.inputs import CHART, repositories_of, within
 from reconciler.source.builds.programs import Workshop
+from reconciler.source.builds.unstable import pinned
 from reconciler.source.files import decode, read_documents
 from reconciler.spec import marks
 from reconciler.spec.charts import HelmChartSpec
-from reconciler.spec.documents import Document
-from reconciler.spec.findings import Failure, Finding, Location, warning
-from reconciler.spec.objects import FieldPath, annotations_of, dig, items_of, pointer
+from reconciler.spec.documents import Document, unlisted
+from reconciler.spec.findings import Failure, Finding, Location
+from reconciler.spec.objects import dig, items_of
 
 _SOURCE = re.compile(r"# Source: [^/]+/(.+)")
 
@@ -61,13 +61,10 @@ def template(
         options.insert(0, f"--values={plain}")
     options += [f"--kube-version={spec.kube_version}"] if spec.kube_version else []
     options += [f"--api-versions={each}" for each in spec.api_versions]
-    first, second = (
-        _documents(
-            workshop, workshop.run("helm", "template", *options, "--", release, chart), folder, namespace
-        )
-        for _ in range(2)
+    command = ("helm", "template", *options, "--", release, str(chart))
+    return pinned(
+        workshop, lambda env: _documents(workshop, workshop.run(*command, env=env), folder, namespace)
     )
-    return first, list(_pin_what_varies(first, second, workshop.source))
 
 
 def _fetch_dependencies(workshop: Workshop, folder: str, transport: list[str], done: set[str]) -> None:
@@ -110,7 +107,7 @@ def _users_repositories() -> list[dict[str, Any]]:
 
 def _documents(workshop: Workshop, output: bytes, folder: str | None, namespace: str) -> list[Document]:
     try:
-        built = read_documents(workshop.source.file, output)
+        built = [item for each in read_documents(workshop.source.file, output) for item in unlisted(each)]
     except Failure as failure:
         problem = failure.finding
         line = problem.source.line if problem.source else None
@@ -133,37 +130,3 @@ def _origin(workshop: Workshop, rows: list[str] | bytes, line: int | None, folde
     named = next(filter(None, above), None)
     file = within(folder, named[1]) if folder and named else ""
     return Location(workshop.inputs.shown(file)) if file in workshop.inputs.files else workshop.source
-
-
-def _pin_what_varies(first: list[Document], second: list[Document], source: Location) -> Iterator[Finding]:
-    """A generated password is set when its object is made. Each sync would otherwise change it."""
-    for one, other in zip(first, second, strict=False):
-        paths = list(_differences(one.body, other.body, ()))
-        if not paths or not isinstance(dig(one.body, "metadata"), dict):
-            continue
-        what = f"{one.body.get('kind')} {dig(one.body, 'metadata', 'name')}"
-        if ("metadata", "name") in paths and not annotations_of(one.body).get("helm.sh/hook"):
-            raise Failure(
-                "unstable", f"the chart names {what} anew each time; set its name in the values", source
-            )
-        pointers = [pointer(path) for path in paths if path != ("metadata", "name")]
-        if pointers:
-            one.body["metadata"]["annotations"] = {
-                **annotations_of(one.body),
-                marks.IGNORE: ",".join(pointers),
-            }
-            fix = "so it is set only when the object is made; give it in the values to manage it"
-            yield warning(
-                "unstable", f"the chart renders {pointers[0]} of {what} differently each time, {fix}", source
-            )
-
-
-def _differences(one: Any, other: Any, path: FieldPath) -> Iterator[FieldPath]:
-    if isinstance(one, dict) and isinstance(other, dict) and (one.keys() == other.keys() or len(path) < 2):
-        for key in one:
-            yield from _differences(one[key], other.get(key), (*path, key))
-    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        for index, pair in enumerate(zip(one, other, strict=True)):
-            yield from _differences(*pair, (*path, index))
-    elif one != other:
-        yield path

@@ -1,5 +1,6 @@
 """The files that a build reads. It runs on a copy of them, and so can neither reach nor change any other."""
 
+import codecs
 import hashlib
 import posixpath
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from reconciler.source.files import read_documents
+from reconciler.source.files import decode, read_documents
 from reconciler.source.git import FILE, LINK
 from reconciler.source.trees import Tree
 from reconciler.spec.findings import Failure, Location
@@ -15,6 +16,8 @@ from reconciler.spec.objects import dig, items_of, texts_in
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 CHART = "Chart.yaml"
+_ENCRYPTED = b"ENC[AES256_GCM,data:"
+_TEXTS = (".yaml", ".yml", ".json", ".tpl", ".env", ".lock", "kustomization")
 _BASES = ("resources", "bases", "components")
 
 
@@ -60,7 +63,26 @@ class Inputs:
     def copy_to(self, folder: Path) -> None:
         for file in self.files:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file).write_bytes(self.root.read(file))
+            content = self.root.read(file)
+            if _ENCRYPTED in content:
+                message = (
+                    "this is encrypted with SOPS, and a build would apply the ciphertext; "
+                    "keep it out of the folder, or list it in .sourceignore"
+                )
+                raise Failure("encrypted", message, Location(self.shown(file)))
+            # Of a file in UTF-16, kustomize silently reads only the first document.
+            if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and file.lower().endswith(
+                _TEXTS
+            ):
+                content = decode(self.shown(file), content).encode()
+            (folder / file).write_bytes(content)
+
+    def check(self, complaint: str) -> None:
+        """Raises our own reader's word, with its line, for a file that a program may have stumbled on."""
+        for file in sorted(self.files):
+            suspect = posixpath.basename(file) in complaint or "yaml: " in complaint
+            if suspect and file.lower().endswith((".yaml", ".yml")) and b"{{" not in self.root.read(file):
+                read_documents(self.shown(file), self.root.read(file))
 
     def body_of(self, file: str) -> Any:
         """None for one that cannot be read: the program has its own word for that."""

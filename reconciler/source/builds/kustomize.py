@@ -3,11 +3,13 @@
 import json
 import posixpath
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
-from reconciler.source.builds.inputs import within
+from reconciler.source.builds.inputs import KUSTOMIZATIONS, within
 from reconciler.source.builds.programs import Workshop
+from reconciler.source.builds.unstable import pinned
 from reconciler.source.files import read_documents
 from reconciler.spec import marks
 from reconciler.spec.documents import Document
@@ -26,7 +28,20 @@ def build(workshop: Workshop, folder: str) -> tuple[list[Document], list[Finding
         "buildMetadata": ["originAnnotations"],
     }
     (wrapper / "kustomization.yaml").write_text(json.dumps(asked, ensure_ascii=False), encoding="utf-8")
-    output = workshop.run("kustomize", "build", "--enable-helm", wrapper)
+
+    def render(env: Mapping[str, str]) -> list[Document]:
+        return _documents(
+            workshop, workshop.run("kustomize", "build", "--enable-helm", wrapper, env=env), wrapper.name
+        )
+
+    has_charts = any(
+        b"helmChart" in inputs.root.read(file) for file in inputs.files if file.endswith(KUSTOMIZATIONS)
+    )
+    return pinned(workshop, render) if has_charts else (render({}), [])
+
+
+def _documents(workshop: Workshop, output: bytes, wrapper: str) -> list[Document]:
+    inputs = workshop.inputs
 
     @cache
     def originals(file: str) -> list[Document]:
@@ -46,7 +61,7 @@ def build(workshop: Workshop, folder: str) -> tuple[list[Document], list[Finding
             metadata.pop("annotations", None)
         if body.get("apiVersion") == marks.API_VERSION and body.get("kind") not in _NAMESPACED:
             metadata.pop("namespace", None)  # kustomize gives one to every kind that it does not know
-        file = posixpath.relpath(within(wrapper.name, origin[1]), workshop.copy.name) if origin else ""
+        file = posixpath.relpath(within(wrapper, origin[1]), workshop.copy.name) if origin else ""
         if file not in inputs.files:
             documents.append(Document(body, workshop.source))
             continue
@@ -61,7 +76,7 @@ def build(workshop: Workshop, folder: str) -> tuple[list[Document], list[Finding
             if original
             else Document(body, Location(inputs.shown(file)))
         )
-    return documents, []
+    return documents
 
 
 def _name(document: Document) -> str:

@@ -1,26 +1,21 @@
-"""Runs kustomize or helm, and tells its complaint without anything that may be a Secret's value."""
+"""Runs kustomize or helm."""
 
-import base64
 import os
-import re
 import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reconciler.source import urls
+from reconciler.source.builds.complaints import harmless
 from reconciler.source.builds.inputs import Inputs
 from reconciler.spec.findings import Failure, Location
-from reconciler.spec.masking import MASK
 
 TIMEOUT = 300
 MAX_OUTPUT = 128 * 2**20
-_WORD = re.compile(r"""[^\s"'`:=,;()\[\]{}<>\\]+""")
-_LONGEST_COMPLAINT = 700
 
 
 @dataclass
@@ -68,58 +63,14 @@ class Workshop:
                     if process.returncode is None:
                         os.killpg(process.pid, signal.SIGKILL)
             if process.returncode:
-                raise Failure("build", f"{program} failed: {self._harmless(complaint)}", self.source)
+                self.inputs.check(complaint)
+                complaint = complaint.replace(f"{self.copy}/", "").replace(f"{self.folder}/", "")
+                raise Failure(
+                    "build", f"{program} failed: {harmless(complaint, self.inputs, self.values)}", self.source
+                )
             if output.seek(0, os.SEEK_END) > MAX_OUTPUT:
                 raise Failure(
                     "limit", f"{program} printed over {MAX_OUTPUT // 2**20} MiB; split it", self.source
                 )
             output.seek(0)
             return output.read()
-
-    def _harmless(self, complaint: str) -> str:
-        """Either program may quote its input, whole or cut short, plain or encoded."""
-        rows = [
-            row
-            for row in complaint.splitlines()
-            if row.strip() and not row.startswith(("# Warning", "Use --debug"))
-        ]
-        text = (
-            urls.redact(" ".join(rows))
-            .replace(f"{self.copy}/", "")
-            .replace(f"{self.folder}/", "")
-            .removeprefix("Error: ")
-        )
-        names = {step for file in self.inputs.files for step in file.split("/")}
-        hidden = _value_words([self.values, *self._sensitive_texts()])
-
-        def shown(match: re.Match[str]) -> str:
-            word = match[0].rstrip(".")
-            if word.rpartition("/")[2] in names or (word.isdecimal() and len(word) < 4):
-                return match[0]
-            random_looking = any(
-                len(part) >= 12 and re.search(r"[0-9]", part) for part in re.split(r"[./]", word)
-            )
-            cut_short = match[0].endswith("...") and any(each.startswith(word) for each in hidden)
-            return MASK if word in hidden or random_looking or cut_short else match[0]
-
-        return _WORD.sub(
-            shown, text[:_LONGEST_COMPLAINT].rpartition(" ")[0] if len(text) > _LONGEST_COMPLAINT else text
-        )
-
-    def _sensitive_texts(self) -> Iterable[str]:
-        for file in self.inputs.files:
-            text = self.inputs.root.read(file).decode(errors="replace")
-            if "secret" in text.lower() or not re.search(
-                r"^\W*(apiVersion|kind|resources)\b", text, re.MULTILINE
-            ):
-                yield re.sub(r"\{\{.*?\}\}", " ", text)
-
-
-def _value_words(texts: Sequence[str]) -> set[str]:
-    rows = (row for text in texts for row in text.splitlines() if not row.lstrip().startswith("#"))
-    values = [
-        re.sub(r"""^[\s-]*["']?[\w./-]+["']?(:(\s|$)|=)""", "", row).strip().strip("\"',") for row in rows
-    ]
-    values = [value for value in values if not value.endswith((".yaml", ".yml", ".json"))]
-    words = {word.rstrip(".") for value in values for word in _WORD.findall(value)}
-    return words | {base64.b64encode(each.encode()).decode().rstrip("=") for each in (*values, *words)}
