@@ -15,6 +15,8 @@ from tests.support.cluster import Cluster
 from tests.support.gitea import Gitea
 from tests.support.repo import Repo
 
+_AMBIENT = ("RECONCILER_", "KUBERNETES_", "GIT", "gitee", "FORGEJO_", "CI_", "DRONE_", "CHANGE_ID")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -56,9 +58,9 @@ def gitea(shared_gitea, programs, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path):
-    """No test sees the user's cluster, sandbox, settings or git configuration."""
+    """No test sees the user's cluster, sandbox, forge, settings or git configuration."""
     for name in list(os.environ):
-        if name.startswith(("RECONCILER_", "KUBERNETES_", "GIT_")) or name == "FORCE_COLOR":
+        if name.startswith(_AMBIENT) or name == "FORCE_COLOR":
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -1,5 +1,6 @@
-"""How many chips or cores MindCluster's Volcano accepts for a pod. With any other number it stays Pending."""
+"""How many chips or cores MindCluster's Volcano accepts for a pod, and which go together."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -75,3 +76,48 @@ def counts_310(chip_type: str, switches: Mapping[str, str]) -> Counts:
     if chip_type == "Ascend310":
         return _always(range(1, 5 if by_card else 65))
     return _always(range(1, (33 if by_card else 17) if switches.get(labels.DUO) == "true" else 65))
+
+
+CARD_310 = "card-310"
+_RINGS = {"module": 4, "module-910b-16": 8, CARD_310: 4}  # a pod that fits in one has to stay in it
+_BY_CARD = ("module-a3-16", SUPER_POD)  # two chips each
+
+
+class Grouping(NamedTuple):
+    """What a rule means for a pod of so many chips."""
+
+    rule: str
+    chips: int
+    several: bool = False  # whether its job has more pods
+
+    @property
+    def ring(self) -> int:
+        return size if 1 < self.chips <= (size := _RINGS.get(self.rule, 0)) else 0
+
+    @property
+    def in_pairs(self) -> bool:
+        """The two chips of a card, or one from each ring."""
+        return self.chips > 1 and (self.rule in _BY_CARD or (self.rule in _RINGS and not self.ring))
+
+    def groups(self, free: Collection[int]) -> list[int]:
+        """How many of these chips it can use, in each group that it has to stay within."""
+        if self.ring:
+            return list(Counter(chip // self.ring for chip in free).values())
+        if not self.in_pairs:
+            return [len(free)]
+        if self.rule in _BY_CARD:
+            return [sum(chip ^ 1 in free for chip in free)]
+        size = _RINGS[self.rule]
+        left, right = ({chip % size for chip in free if chip // size == side} for side in (0, 1))
+        return [2 * (min(len(left), len(right)) if self.several else len(left & right))]
+
+    def spoilt_by(self, other: "Grouping") -> int:
+        """The most places for such a pod that one other pod can take away."""
+        alike = other.rule == self.rule
+        if self.in_pairs:
+            lost = other.chips if alike and other.in_pairs else 2 * other.chips
+        elif self.ring and not (alike and (other.chips <= self.ring or other.chips == 2 * self.ring)):
+            return other.chips
+        else:
+            lost = other.chips
+        return -(-lost // self.chips)

@@ -10,7 +10,7 @@ from reconciler.cli.offline import loader_for
 from reconciler.cli.online import with_cluster
 from reconciler.report import suspending as told
 from reconciler.report.history import history_json, history_text, left_to_text
-from reconciler.report.text import outcome_text
+from reconciler.report.outcome import sync_text
 from reconciler.spec.findings import Failure
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
@@ -66,7 +66,7 @@ def rollback(
                 client, loader, to, overrides, outcome, clear=clear, wait=wait
             ),
         )
-    text = outcome_text(outcome, applied=True)
+    text = sync_text(outcome)
     terminal.finish(
         outcome, output, left_to_text(outcome, loop) if loop else text, different=outcome.unfinished
     )

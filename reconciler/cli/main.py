@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import controls, faults, offline, online, sandbox, starting, terminal
+from reconciler.cli import controls, faults, offline, online, planning, sandbox, starting, terminal
 
 app = typer.Typer(
     help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
@@ -49,7 +49,7 @@ for command in (
     starting.schema,
     offline.validate,
     offline.render,
-    online.plan,
+    planning.plan,
     online.sync,
     online.run,
     online.status,
@@ -62,7 +62,7 @@ for command in (
     controls.rollback,
 ):
     app.command()(command)
-app.command("diff", hidden=True)(online.plan)
+app.command("diff", hidden=True)(planning.plan)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -1,5 +1,6 @@
-"""`plan`, `sync`, `run` and `status`. Each imports the cluster's client itself, since that is slow."""
+"""`sync`, `run` and `status`. Each imports the cluster's client itself, since that is slow."""
 
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -9,9 +10,10 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.forge.webhooks import Forge
+from reconciler.forge.address import TOKEN, Forge, address_of
+from reconciler.report.outcome import sync_text
 from reconciler.report.status import status_json, status_text
-from reconciler.report.text import outcome_text
+from reconciler.source import credentials
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
 
@@ -29,40 +31,6 @@ def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["C
             return await work(client)
 
     return terminal.run(connected())
-
-
-def plan(
-    repo: o.Repo = ".",
-    rev: o.Rev = None,
-    paths: o.Paths = None,
-    config: o.ConfigFile = None,
-    name: o.Name = None,
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    output: o.Output = o.Format.TEXT,
-    full: o.Full = False,
-    adopt: o.Adopt = False,
-    prune: o.Prune = False,
-    allow_empty: o.AllowEmpty = False,
-    allow_mass_prune: o.AllowMassPrune = False,
-) -> None:
-    """Show what a sync would do, and write nothing. Exits 0 with no changes, 1 with changes."""
-    outcome, overrides = Outcome(), Overrides(adopt, prune, allow_empty, allow_mass_prune, full)
-    with terminal.collecting(outcome):
-        from reconciler.controller import once
-
-        loader = loader_for(repo, rev, paths, config, name, allow_empty)
-        outcome.describe(desired := loader.load())
-        if not outcome.failed:
-            with_cluster(
-                kubeconfig, context, lambda client: once.plan(client, loader, desired, overrides, outcome)
-            )
-    terminal.finish(
-        outcome,
-        output,
-        outcome_text(outcome, applied=False),
-        different=bool(outcome.changes or outcome.hooks),
-    )
 
 
 def sync(
@@ -98,7 +66,7 @@ def sync(
                 context,
                 lambda client: once.sync(client, loader, desired, overrides, outcome, wait=wait),
             )
-    terminal.finish(outcome, output, outcome_text(outcome, applied=True), different=outcome.unfinished)
+    terminal.finish(outcome, output, sync_text(outcome), different=outcome.unfinished)
 
 
 def run(
@@ -121,6 +89,8 @@ def run(
     listen: Annotated[
         str, Option(envvar="RECONCILER_LISTEN", help="Where to take webhooks.")
     ] = "127.0.0.1:8080",
+    forge: o.ForgeKind = None,
+    forge_url: o.ForgeUrl = None,
     timeout: o.Timeout = "5m",
     adopt: o.Adopt = False,
     prune: o.Prune = False,
@@ -134,17 +104,15 @@ def run(
         overrides = Overrides(
             adopt, prune, allow_empty, allow_mass_prune, timeout=o.seconds("--timeout", timeout)
         )
-        seconds, loader = (
-            o.seconds("--interval", interval),
-            loader_for(repo, rev, paths, config, name, allow_empty),
+        loader = loader_for(repo, rev, paths, config, name, allow_empty)
+        # A token that is there for some other program is not taken for a wish.
+        statuses = (
+            address_of(forge or webhook, forge_url, loader.repository.remote(), os.environ)
+            if credentials.secret(TOKEN)
+            else None
         )
-        with_cluster(
-            kubeconfig,
-            context,
-            lambda client: loop.run(
-                client, loader, overrides, seconds, dry_run=dry_run, webhook=webhook, listen=listen
-            ),
-        )
+        settings = loop.Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
+        with_cluster(kubeconfig, context, lambda client: loop.run(client, loader, overrides, settings))
 
 
 def status(

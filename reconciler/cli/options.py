@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from reconciler.forge.address import Forge
 from reconciler.spec.findings import Failure
 from reconciler.spec.values import parse_duration
 
@@ -16,7 +17,7 @@ class Format(StrEnum):
     JSON = "json"
 
 
-_SOURCE, _CLUSTER, _GUARDS = "Source", "Cluster", "Overriding the guards"
+_SOURCE, _CLUSTER, _GUARDS, FORGE = "Source", "Cluster", "Overriding the guards", "Forge"
 
 Repo = Annotated[str, Argument(metavar="[REPO]", envvar="RECONCILER_REPO", help="A folder or a git URL.")]
 Rev = Annotated[
@@ -90,6 +91,23 @@ AllowMassPrune = Annotated[
     bool,
     Option(
         "--allow-mass-prune", help="Prune over half of the objects, and over ten.", rich_help_panel=_GUARDS
+    ),
+]
+ForgeKind = Annotated[
+    Forge | None,
+    Option(
+        "--forge",
+        envvar="RECONCILER_FORGE",
+        help="Its kind, if its address does not tell.",
+        rich_help_panel=FORGE,
+    ),
+]
+ForgeUrl = Annotated[
+    str | None,
+    Option(
+        envvar="RECONCILER_FORGE_URL",
+        help="The repository's web address, if git's does not tell.",
+        rich_help_panel=FORGE,
     ),
 ]
 Node = Annotated[str, Argument(metavar="NODE")]

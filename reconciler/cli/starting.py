@@ -22,13 +22,15 @@ _Folder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
 def init(folder: _Folder = Path(), output: o.Output = o.Format.TEXT) -> None:
     """Start a repository from the example."""
     with terminal.reporting_failure(output):
-        files = writing.example()
+        workflows, findings = writing.workflows(folder)
+        files = writing.example() | workflows
         writing.start_repository(folder, files)
         _tell(
             folder,
             files,
             "Put your nodes in desired-state/pools.yaml and your own images in the jobs",
             output,
+            findings,
         )
 
 

@@ -43,6 +43,14 @@ class Loader:
     async def load_aside(self, pin: Pin | None = None) -> Desired:
         return await _aside(lambda: self.load(pin))
 
+    def other(self, rev: str) -> Desired:
+        """Another revision. Our rules are not run on it."""
+        with self._busy:
+            return render(self.repository.at(rev).read())
+
+    async def other_aside(self, rev: str) -> Desired:
+        return await _aside(lambda: self.other(rev))
+
     async def sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
         """What another name declares at the same revision; None if it follows another branch."""
 

@@ -1,15 +1,19 @@
 """`run`: the sync loop and the fault loop, side by side."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
 
+from reconciler.controller.announcing import Announcer
 from reconciler.controller.fault_loop import FaultLoop
 from reconciler.controller.journal import Journal
 from reconciler.controller.loading import Loader
 from reconciler.controller.rehearsal import Rehearsal
 from reconciler.controller.server import serving
 from reconciler.controller.sync_loop import SyncLoop
-from reconciler.forge.webhooks import Forge
+from reconciler.forge.address import Address, Forge
+from reconciler.forge.statuses import Status
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together
@@ -19,31 +23,35 @@ from reconciler.spec.overrides import Overrides
 from reconciler.sync.planner import check_source
 
 
-async def run(
-    client: Client,
-    loader: Loader,
-    overrides: Overrides,
-    interval: float,
-    *,
-    dry_run: bool,
-    webhook: Forge | None,
-    listen: str,
-) -> None:
+@dataclass(frozen=True)
+class Settings:
+    interval: float
+    dry_run: bool
+    webhook: Forge | None
+    listen: str
+    statuses: Address | None
+
+
+async def run(client: Client, loader: Loader, overrides: Overrides, settings: Settings) -> None:
     """Runs until it is cancelled. It raises only for what is wrong from the start."""
     edited = asyncio.Event()
-    async with serving(listen, webhook, edited.set) if webhook else nullcontext():
-        await _run(client, loader, overrides, interval, edited, dry_run=dry_run)
+    announcer = Announcer(settings.statuses) if settings.statuses and not settings.dry_run else None
+    async with serving(settings.listen, settings.webhook, edited.set) if settings.webhook else nullcontext():
+        loops = _run(
+            client, loader, overrides, settings, edited, announcer.tell if announcer else lambda status: None
+        )
+        await together(loops, *([announcer.run()] if announcer else []))
 
 
 async def _run(
     client: Client,
     loader: Loader,
     overrides: Overrides,
-    interval: float,
+    settings: Settings,
     edited: asyncio.Event,
-    *,
-    dry_run: bool,
+    announce: Callable[[Status], None],
 ) -> None:
+    interval, dry_run = settings.interval, settings.dry_run
     observer = Observer(client)
     await observer.load()
 
@@ -54,7 +62,14 @@ async def _run(
         name = await _first_reading(client, loader, overrides, interval, observer.names)
         source_read.set()
         await SyncLoop(
-            client, loader, name, overrides, interval, edited, rehearsal.assume if rehearsal else None
+            client,
+            loader,
+            name,
+            overrides,
+            interval,
+            edited,
+            announce,
+            rehearsal.assume if rehearsal else None,
         ).run()
 
     async def handle_faults() -> None:

@@ -1,15 +1,13 @@
-"""`plan` and `sync`: one pass. Each fills in an Outcome as it goes, so that a failure loses none of it."""
+"""`sync`: one pass. It fills in an Outcome as it goes, so that a failure loses none of it."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.controller import controls
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import lookout
-from reconciler.controller.rehearsal import AsIfSynced
 from reconciler.faults.cluster import Cluster
-from reconciler.faults.decision import Decision, decide, needs_pods, preview
+from reconciler.faults.decision import Decision, decide, needs_pods
 from reconciler.faults.news import news
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
@@ -33,26 +31,10 @@ _ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees i
 _PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be carried out
 
 
-async def plan(
-    client: Client, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome
-) -> None:
-    desired, held = await _as_controlled(client, loader, desired, outcome)
-    if outcome.failed:
-        return
-    planned = await make_plan(
-        client, LiveObjects(client, desired.name), desired, overrides, loader.sibling, preview=True
-    )
-    planned.notes += controls.notices(desired, held.suspension_of(desired.name))
-    planned.report_to(outcome)
-    ledger = await store.ledger_slot().read(client) or Ledger()
-    cluster = await _observe(client, ledger, None if outcome.failed else AsIfSynced(planned))
-    _report(preview(cluster, ledger, time.time()), outcome)
-
-
 async def sync(
     client: Client, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome, *, wait: bool
 ) -> None:
-    desired, held = await _as_controlled(client, loader, desired, outcome)
+    desired, held = await as_controlled(client, loader, desired, outcome)
     if outcome.failed:
         return
     deadline, live = time.monotonic() + overrides.timeout, LiveObjects(client, desired.name)
@@ -91,7 +73,7 @@ async def sync(
             await await_health(client, planned, Patience(overrides.timeout, superseded, deadline), outcome)
 
 
-async def _as_controlled(
+async def as_controlled(
     client: Client, loader: Loader, desired: Desired, outcome: Outcome
 ) -> tuple[Desired, Controls]:
     held = await controls.read(client)
@@ -140,7 +122,7 @@ async def _remedy(client: Client, outcome: Outcome) -> None:
         )
         decision = replace(decision, ledger=decision.ledger.but(moves=moves))
     finally:
-        _report(decision, outcome)
+        report_decision(decision, outcome)
 
 
 async def _reload(loader: Loader, before: Desired, held: Controls) -> Desired:
@@ -150,15 +132,13 @@ async def _reload(loader: Loader, before: Desired, held: Controls) -> Desired:
     return desired
 
 
-async def _observe(
-    client: Client, ledger: Ledger, as_if: Callable[[Cluster], Cluster] | None = None
-) -> Cluster:
-    observer, seen_as = Observer(client), as_if or (lambda cluster: cluster)
-    await observer.load(lambda cluster: needs_pods(seen_as(cluster), ledger, time.time()))
-    return seen_as(observer.cluster())
+async def _observe(client: Client, ledger: Ledger) -> Cluster:
+    observer = Observer(client)
+    await observer.load(lambda cluster: needs_pods(cluster, ledger, time.time()))
+    return observer.cluster()
 
 
-def _report(decision: Decision, outcome: Outcome) -> None:
+def report_decision(decision: Decision, outcome: Outcome) -> None:
     outcome.moves = decision.ledger.open_moves
     outcome.isolations = list(decision.enforced.items())
     outcome.findings += decision.findings

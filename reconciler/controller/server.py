@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from reconciler.forge.webhooks import Forge, is_genuine
+from reconciler.forge.address import Forge
+from reconciler.forge.webhooks import is_genuine
 from reconciler.source import credentials
 from reconciler.spec.findings import Failure
 

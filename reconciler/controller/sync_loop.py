@@ -8,9 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from reconciler.controller import controls
+from reconciler.controller.announcing import statuses_of
 from reconciler.controller.journal import Journal
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import NEWER, STOPPED
+from reconciler.forge.statuses import Status
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together, woken
@@ -21,7 +23,7 @@ from reconciler.report.text import revision_name
 from reconciler.source import watching
 from reconciler.spec import marks
 from reconciler.spec.controls import Suspension
-from reconciler.spec.documents import Desired
+from reconciler.spec.documents import Desired, Revision
 from reconciler.spec.findings import Failure, Finding, error, errors_in, finding_of, warning
 from reconciler.spec.objects import Json
 from reconciler.spec.overrides import Overrides
@@ -47,6 +49,7 @@ class SyncLoop:
         overrides: Overrides,
         interval: float,
         edited: asyncio.Event,
+        announce: Callable[[Status], None],
         instead: Callable[[Plan], None] | None = None,
     ) -> None:
         """`edited` says that the source is worth reading now.
@@ -61,6 +64,8 @@ class SyncLoop:
         self._interval = interval
         self._lease = Lease(client, lease.sync_lease(name))
         self._edited = edited
+        self._announce = announce
+        self._revision: Revision | None = None  # the last that was read, however broken
         self._suspension: Suspension | None = None
         self._pacing = Pacing()
         self._due = asyncio.Event()
@@ -121,7 +126,7 @@ class SyncLoop:
                 self._source_findings = [finding_of(failure)]
                 # A remote that is down changes nothing in what was last declared. A missing path does.
                 if self._source_findings[0].rule != "fetch":
-                    self._desired = None
+                    self._desired = self._revision = None
             self._due.set()
             await woken(self._edited, self._interval)
 
@@ -137,7 +142,7 @@ class SyncLoop:
             await controls.follow_branch(writer, desired, pin)
 
     def _accept(self, desired: Desired) -> None:
-        findings = list(desired.findings)
+        findings, self._revision = list(desired.findings), desired.revision
         if desired.name != self._name:
             findings.append(
                 error("name", f"the name changed from {self._name} to {desired.name}; restart to use it")
@@ -159,7 +164,7 @@ class SyncLoop:
 
     async def _pass(self, writer: Client, live: LiveObjects, overrides: Overrides) -> bool:
         """Whether it failed, in a way that trying again might mend."""
-        desired, findings = self._desired, list(self._source_findings)
+        desired, revision, findings = self._desired, self._revision, list(self._source_findings)
         plan, problems = None, []
         if desired:
             try:
@@ -174,6 +179,8 @@ class SyncLoop:
         changes = [*plan.changes, *plan.hook_changes] if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
         self._lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
+        for status in statuses_of(self._name, revision, problems + findings, changes) if revision else ():
+            self._announce(status)
         if plan and plan.cut_short and not errors_in(problems):
             self._due.set()
         elif desired and not errors_in(problems) and not self._suspension:
@@ -191,6 +198,8 @@ class SyncLoop:
         else:
             self._pacing.hold_back(plan, time.monotonic())
             if not plan.is_idle:
+                for status in statuses_of(self._name, plan.desired.revision, [], plan.changes):
+                    self._announce(status)
                 await carry_out(writer, plan, lambda: self._superseded(plan))
                 self._pacing.note(plan, time.monotonic())
 

@@ -19,7 +19,7 @@ from reconciler.spec.objects import (
     is_terminating,
     labels_of,
 )
-from reconciler.spec.scheduling import Amounts, requests_of
+from reconciler.spec.scheduling import Amounts, claims_of, other_constraints, requests_of
 
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 
@@ -47,6 +47,12 @@ class Pod:
     node_selector: Mapping[str, str] = field(default_factory=dict)
     affinity: Json = field(default_factory=dict)
     tolerations: tuple[Json, ...] = ()
+    constraints: tuple[str, ...] = ()  # the names of any others
+    claims: tuple[str, ...] = ()
+    prioritised: bool = False
+    placement: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the annotations that Volcano picks its rule by
     termination_period: float = 30
     retries: int = 0  # what its job had spent when it was made; of a vcjob, its version
     ready: bool = False
@@ -79,6 +85,14 @@ class Pod:
             node_selector=spec.get("nodeSelector") or {},
             affinity=spec.get("affinity") or {},
             tolerations=tuple(spec.get("tolerations") or ()),
+            constraints=other_constraints(spec),
+            claims=claims_of(spec),
+            prioritised=bool(spec.get("priorityClassName")),
+            placement={
+                key: annotations[key]
+                for key in (vendor.SCHEDULE_POLICY, vendor.SP_BLOCK)
+                if key in annotations
+            },
             termination_period=spec.get("terminationGracePeriodSeconds", 30),
             retries=int(retries) if retries.isdecimal() and len(retries) < 10 else 0,
             ready=condition(body, "Ready").get("status") == "True",

@@ -4,17 +4,11 @@ import base64
 import binascii
 import hmac
 from collections.abc import Mapping
-from enum import StrEnum
 from urllib.parse import unquote
 
+from reconciler.forge.address import Forge
+
 _MAX_AGE = 3600  # Gitee's own bound; it signs no body
-
-
-class Forge(StrEnum):
-    GITHUB = "github"
-    GITLAB = "gitlab"
-    GITEA = "gitea"
-    GITEE = "gitee"
 
 
 def is_genuine(forge: Forge, secret: str, headers: Mapping[str, str], body: bytes, now: float) -> bool:

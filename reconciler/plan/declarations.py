@@ -1,29 +1,36 @@
 """The pools and policies that the cluster keeps for fault handling."""
 
+from collections.abc import Mapping
+
 from reconciler.ascend import labels as vendor
-from reconciler.plan.fields import value_changes
+from reconciler.plan.fields import located, value_changes
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired
-from reconciler.spec.inventory import Inventory, source_key
-from reconciler.spec.objects import annotations_of, dig, labels_of
+from reconciler.spec.inventory import source_key
+from reconciler.spec.models import Declaration
+from reconciler.spec.objects import Key, annotations_of, dig, labels_of
 from reconciler.spec.outcome import Change, Result
 
 _ITEMISED = ("levels", "escalation", "hold")
 
 
-def declaration_changes(desired: Desired, inventory: Inventory | None, hold: str) -> list[Change]:
+def declaration_changes(desired: Desired, stored: Mapping[Key, Declaration], hold: str = "") -> list[Change]:
     """With a reason to `hold`, removals wait like any prune: a policy may be what forbids a move."""
-    stored = inventory.declarations if inventory else {}
-    changes = []
-    for key, after in desired.declarations.items():
-        source = desired.declared_in[key].source
-        before = stored.pop(key, None)
+    changes, declared = [], desired.declarations
+    for key, after in declared.items():
+        document, before = desired.declared_in[key], stored.get(key)
         if before is None:
-            changes.append(Change("create", marks.API_VERSION, key, source))
+            changes.append(Change("create", marks.API_VERSION, key, document.source))
         elif fields := value_changes(before.model_dump(by_alias=True), after.model_dump(by_alias=True)):
-            changes.append(Change("update", marks.API_VERSION, key, source, fields))
+            changes.append(
+                Change("update", marks.API_VERSION, key, document.source, located(fields, document))
+            )
     result: Result = "skipped" if hold else "planned"
-    return changes + [Change("delete", marks.API_VERSION, key, result=result, reason=hold) for key in stored]
+    return changes + [
+        Change("delete", marks.API_VERSION, key, result=result, reason=hold)
+        for key in stored
+        if key not in declared
+    ]
 
 
 def rule_sources(desired: Desired) -> dict[str, str]:

@@ -36,7 +36,7 @@ def paths_in(value: Any, pointers: Iterable[str]) -> Iterator[FieldPath]:
 def blanked(manifest: Manifest) -> Json:
     """Without the values that no update sends."""
     body: Json = json.loads(json.dumps(manifest.body)) if manifest.ignored else manifest.body
-    for path in sorted(paths_in(body, manifest.ignored), key=len, reverse=True):
+    for path in sorted(set(paths_in(body, manifest.ignored)), key=len, reverse=True):
         value_at(body, path[:-1])[path[-1]] = None
     return body
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reconciler.spec import marks
-from reconciler.spec.objects import pointer
 from reconciler.spec.outcome import FieldChange
 
 Labels = Mapping[str, str]
@@ -45,6 +44,4 @@ class Relabelling:
 
 
 def label_changes(live: Labels, patch: Mapping[str, str | None]) -> tuple[FieldChange, ...]:
-    return tuple(
-        FieldChange(pointer(("metadata", "labels", key)), live.get(key), patch[key]) for key in sorted(patch)
-    )
+    return tuple(FieldChange(("metadata", "labels", key), live.get(key), patch[key]) for key in sorted(patch))

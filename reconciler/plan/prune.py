@@ -36,10 +36,15 @@ def verdict(live: Json | None, name: str, declared_uids: Collection[str] = ()) -
         return Verdict("forget")
     if owner(live) != name:
         return Verdict("forget", "it is no longer ours")
-    if mark := conventions.protected_by(live):
-        return Verdict("forget", f"{mark} protects it")
     if rival := reconciler_of(live):
         return Verdict("forget", f"{rival} manages it now")
+    return by_marks(live)
+
+
+def by_marks(live: Json) -> Verdict:
+    """The part that a manifest can tell too."""
+    if mark := conventions.protected_by(live):
+        return Verdict("forget", f"{mark} protects it")
     key_of_live = Key.of(live)
     if key_of_live == Key(*NAMESPACE, "", marks.STATE_NAMESPACE):
         return Verdict("forget", "it holds the inventories and the ledger")

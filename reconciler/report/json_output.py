@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 from reconciler.spec.findings import Finding, Location
 from reconciler.spec.ledger import Episode, Isolation, Means, Move, Trip
-from reconciler.spec.objects import Json
-from reconciler.spec.outcome import Change, Checkup, Outcome
+from reconciler.spec.objects import Json, Key
+from reconciler.spec.outcome import Change, Checkup, FieldChange, Outcome
+from reconciler.spec.review import Consequences, Fit, Headroom, Review
 
 VERSION = 1
 
@@ -31,15 +32,78 @@ def outcome_json(outcome: Outcome) -> Json:
     }
 
 
-def checkup_json(checkup: Checkup) -> Json:
-    key = checkup.key
-    return {
-        "apiVersion": checkup.api_version,
-        "kind": key.kind,
-        "namespace": key.namespace or None,
-        "name": key.name,
-        **checkup.health._asdict(),
+def plan_json(outcome: Outcome, verdict: str) -> Json:
+    review = outcome.review or Review(offline=False)
+    impacts = [
+        _key(each.key) | {name: value for name, value in each._asdict().items() if name != "key"}
+        for each in review.impacts
+    ]
+    return outcome_json(outcome) | {
+        "verdict": verdict,
+        "base": review.base,
+        "offline": review.offline,
+        "impact": impacts,
+        "fit": _fit(review.fit) if review.fit else None,
+        "headroom": _headroom(review.headroom) if review.headroom else None,
+        "policyPreview": _consequences(review.consequences) if review.consequences else None,
     }
+
+
+def _fit(fit: Fit) -> Json:
+    return {
+        "fits": fit.answer,
+        "pools": [
+            {
+                "pool": each.pool or None,
+                "resource": each.resource,
+                "before": each.before._asdict(),
+                "after": each.after._asdict(),
+            }
+            for each in fit.pools
+        ],
+        "problems": [
+            {
+                "problem": each.kind,
+                **_key(each.key),
+                "certain": each.certain,
+                "message": each.message,
+                "source": _location(each.source),
+            }
+            for each in fit.problems
+        ],
+    }
+
+
+def _headroom(headroom: Headroom) -> Json:
+    losses = [
+        {
+            "of": [{"node": node, "chip": chip or None} for node, chip in each.places],
+            "certain": each.certain,
+            "strands": list(map(_key, each.strands)),
+        }
+        for each in headroom.losses
+    ]
+    return {"chip": headroom.chip, "node": headroom.node, "losses": losses}
+
+
+def _consequences(found: Consequences) -> Json:
+    def isolation(each: Isolation) -> Json:
+        return each.model_dump(include={"node", "cause", "reason"}) | {"chip": each.chip or None}
+
+    return {
+        "moves": list(map(move_json, found.moves)),
+        "spared": list(map(move_json, found.spared)),
+        "isolations": list(map(isolation, found.isolations)),
+        "released": list(map(isolation, found.released)),
+    }
+
+
+def _key(key: Key) -> Json:
+    return {"kind": key.kind, "namespace": key.namespace or None, "name": key.name}
+
+
+def checkup_json(checkup: Checkup) -> Json:
+    return {"apiVersion": checkup.api_version, **_key(checkup.key), **checkup.health._asdict()}
 
 
 def move_json(move: Move) -> Json:
@@ -118,12 +182,26 @@ def _change(change: Change) -> Json:
         "result": change.result,
         "reason": change.reason,
         "apiVersion": change.api_version,
-        "kind": change.key.kind,
-        "namespace": change.key.namespace or None,
-        "name": change.key.name,
+        **_key(change.key),
         "source": _location(change.source),
-        "fields": [{"path": field.path, "from": field.before, "to": field.after} for field in change.fields],
+        "drift": change.drift,
+        "fields": list(map(_field, change.fields)),
     }
+
+
+def _field(field: FieldChange) -> Json:
+    flags = [
+        {"name": each.name, "from": each.before, "to": each.after, "source": _location(each.source)}
+        for each in field.flags
+    ]
+    return {
+        "path": field.path,
+        "from": field.before,
+        "to": field.after,
+        "label": field.label or field.path,
+        "source": _location(field.source),
+        "drift": field.drift,
+    } | ({"flags": flags} if flags else {})
 
 
 def _location(source: Location | None) -> Json | None:

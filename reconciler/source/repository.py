@@ -1,7 +1,8 @@
 """REPO and its options, read as a Revision."""
 
+import copy
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reconciler.source import selection, urls
@@ -112,6 +113,36 @@ class Repository:
     def resolve(self, rev: str) -> str | None:
         """The commit of that name, once the repository has been read."""
         return self._git.commit(rev) if self._git else None
+
+    def merge_base(self, one: str | None, other: str | None) -> str | None:
+        """None unless this clone has both commits."""
+        return (
+            self._git.ask("merge-base", "--end-of-options", one, other)
+            if self._git and one and other
+            else None
+        )
+
+    def remote(self) -> str | None:
+        """Its URL, or that of its origin."""
+        git = Git.enclosing(self.folder) if self.folder and self.folder.is_dir() else None
+        return (
+            self.request.repo
+            if self._mirror
+            else git.ask("config", "--get", "remote.origin.url")
+            if git
+            else None
+        )
+
+    def tips(self) -> tuple[str, ...]:
+        """The commit that was asked for, even if it is broken; and if it is a merge, what it merges."""
+        rev = self._head or self.request.rev or "HEAD"
+        return tuple(filter(None, map(self.resolve, (rev, f"{rev}^2"))))
+
+    def at(self, rev: str) -> "Repository":
+        """The same source at another revision. What has been parsed here is not parsed again."""
+        other = Repository(replace(self.request, rev=rev))
+        other._reader = copy.copy(self._reader)
+        return other
 
     def may_be(self, origin: Origin) -> bool:
         """Whether this is the source that an inventory records, as far as can be told without reading it."""

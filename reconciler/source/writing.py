@@ -6,7 +6,9 @@ from pathlib import Path
 import reconciler
 from reconciler.source.git import Git
 from reconciler.source.selection import CONFIG_FILE, CONVENTIONAL_PATHS
-from reconciler.spec.findings import Failure
+from reconciler.spec.findings import Failure, Finding, warning
+
+_WORKFLOWS = {".github/workflows/npu-reconciler.yml": "github.yml", ".gitlab-ci.yml": "gitlab.yml"}
 
 
 def example() -> dict[str, str]:
@@ -19,6 +21,33 @@ def example() -> dict[str, str]:
         *sorted(file for path in CONVENTIONAL_PATHS for file in (root / path).rglob("*.yaml")),
     ]
     return {file.relative_to(root).as_posix(): file.read_text(encoding="utf-8") for file in files}
+
+
+def workflows(folder: Path) -> tuple[dict[str, str], list[Finding]]:
+    """Those that can go there. A forge looks for them only at the repository's root."""
+    git = Git.enclosing(folder.resolve()) if folder.is_dir() else None
+    above = git or next((Git.enclosing(each) for each in folder.resolve().parents if each.is_dir()), None)
+    findings = []
+    if above and not (git and not git.prefix):
+        findings.append(
+            warning(
+                "workflow",
+                f"move the workflows to the root of the git repository, and name {folder} in their plan",
+            )
+        )
+    texts = {
+        path: (Path(reconciler.__file__).parent / "workflows" / name).read_text(encoding="utf-8")
+        for path, name in _WORKFLOWS.items()
+    }
+    for path in [each for each in texts if (folder / each).exists() or (folder / each).is_symlink()]:
+        del texts[path]
+        findings.append(
+            warning(
+                "workflow",
+                f"{path} is there already, and is left as it is; run init in an empty folder to see ours",
+            )
+        )
+    return texts, findings
 
 
 def check_vacant(folder: Path) -> None:

@@ -7,17 +7,34 @@ from reconciler.spec.conventions import Phase
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, Location, errors_in
 from reconciler.spec.ledger import Isolation, Means, Move
-from reconciler.spec.objects import Key
+from reconciler.spec.objects import FieldPath, Key, pointer
+from reconciler.spec.review import Review
 
 Action = Literal["create", "update", "recreate", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
 
 
+class FlagChange(NamedTuple):
+    name: str
+    before: str | None
+    after: str | None
+    source: Location | None = None
+
+
 @dataclass(frozen=True)
 class FieldChange:
-    path: str  # a JSON pointer
+    steps: FieldPath
     before: Any  # None where the field is absent
     after: Any
+    label: str = ""  # its path, with list items by their keys
+    flags: tuple[FlagChange, ...] = ()  # those of a component that are inside its text
+    only_flags: bool = False
+    source: Location | None = None
+    drift: bool = False
+
+    @property
+    def path(self) -> str:
+        return pointer(self.steps)
 
 
 @dataclass
@@ -30,6 +47,7 @@ class Change:
     result: Result = "planned"
     reason: str = ""
     hook: Phase | None = None
+    drift: bool = False  # it was due before this revision
 
 
 class Health(NamedTuple):
@@ -57,6 +75,7 @@ class Outcome:
     health: list[Checkup] | None = None  # None where it was not asked for
     held_up: bool = False  # a loop has yet to do what was asked of it
     pinned_over: str | None = None
+    review: Review | None = None  # a plan's
     moves: list[Move] = field(default_factory=list)
     isolations: list[tuple[Isolation, Means]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 
-from reconciler.spec.objects import Json, containers_of, dig
+from reconciler.spec.objects import Json, containers_of, dig, items_of, text_of
 
 Amounts = Mapping[str, int]  # cpu in thousandths, all else in units
 
@@ -15,6 +16,16 @@ _SCALES = {
     **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
 }
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the cluster has that can keep a pod from starting, whatever room there is."""
+
+    quotas: frozenset[str] = frozenset()  # namespaces
+    queues: frozenset[str] = frozenset()  # with a capability
+    roaming: frozenset[tuple[str, str]] | None = None  # the claims that any node can mount; None if unknown
+    unread: bool = False
 
 
 def amounts(quantities: Mapping[str, str] | None) -> dict[str, int]:
@@ -30,7 +41,9 @@ def amounts(quantities: Mapping[str, str] | None) -> dict[str, int]:
 
 def requests_of(pod_spec: Json) -> dict[str, int]:
     def of(container: Json) -> Counter[str]:
-        return Counter(amounts(dig(container, "resources", "requests")))
+        """In a template the server has not yet filled requests in from limits."""
+        limits, requests = (text_of(dig(container, "resources", each)) for each in ("limits", "requests"))
+        return Counter(amounts(limits | requests))
 
     inits = pod_spec.get("initContainers") or []
     sidecars = [each for each in inits if each.get("restartPolicy") == "Always"]
@@ -74,6 +87,29 @@ def attracts(name: str, labels: Mapping[str, str], node_selector: Mapping[str, s
 def shunned(affinity: Json) -> list[Json]:
     """The terms of a pod's required anti-affinity."""
     return list(dig(affinity, "podAntiAffinity", _REQUIRED) or [])
+
+
+def other_constraints(pod_spec: Json) -> tuple[str, ...]:
+    """What else narrows a pod's nodes. Nothing here works these out."""
+    ports = (port for each in containers_of(pod_spec) for _, port in items_of(each.get("ports")))
+    spreads = (
+        each.get("whenUnsatisfiable") for _, each in items_of(pod_spec.get("topologySpreadConstraints"))
+    )
+    volumes = (each for _, each in items_of(pod_spec.get("volumes")))
+    found = {
+        "pod affinity": dig(pod_spec, "affinity", "podAffinity", _REQUIRED),
+        "topology spread": "DoNotSchedule" in spreads,
+        "host ports": any(port.get("hostPort") or pod_spec.get("hostNetwork") for port in ports),
+        "scheduling gates": pod_spec.get("schedulingGates"),
+        "resource claims": pod_spec.get("resourceClaims") or any("ephemeral" in each for each in volumes),
+        "runtime class": pod_spec.get("runtimeClassName") not in (None, "", "ascend"),
+    }
+    return tuple(name for name, given in found.items() if given)
+
+
+def claims_of(pod_spec: Json) -> tuple[str, ...]:
+    names = (dig(each, "persistentVolumeClaim", "claimName") for _, each in items_of(pod_spec.get("volumes")))
+    return tuple(str(name) for name in names if name)
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:

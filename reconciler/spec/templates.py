@@ -28,6 +28,7 @@ _SINGLE: Mapping[objects.GroupKind, tuple[tuple[str, ...], tuple[str, ...]]] = {
     objects.JOB: (_TEMPLATE, ("spec", "parallelism")),
     objects.CRON_JOB: (("spec", "jobTemplate", *_TEMPLATE), ("spec", "jobTemplate", "spec", "parallelism")),
 }
+POD_MAKERS = (*_SINGLE, VCJOB, ACJOB, objects.LEADER_WORKER_SET)
 
 
 @dataclass(frozen=True)

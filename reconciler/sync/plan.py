@@ -12,6 +12,7 @@ from reconciler.kube.store import Slot
 from reconciler.plan import order
 from reconciler.plan.declarations import rule_sources
 from reconciler.plan.digests import Digester
+from reconciler.plan.fields import located
 from reconciler.plan.history import recorded
 from reconciler.plan.nodes import Relabelling
 from reconciler.spec.documents import Desired
@@ -123,6 +124,12 @@ class Plan:
 
     def report_to(self, outcome: Outcome) -> None:
         outcome.describe(self.desired)
+        for step in (each for each in self.steps if each.change):
+            assert step.change
+            step.change.drift, step.change.fields = (
+                step.drift,
+                located(step.change.fields, step.manifest, drift=step.drift),
+            )
         outcome.changes = self.changes
         outcome.hooks = self.hook_changes
         outcome.findings += self.findings

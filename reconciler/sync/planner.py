@@ -11,6 +11,7 @@ from reconciler.plan.declarations import declaration_changes
 from reconciler.plan.digests import Digester, inert_digest, tree_digest
 from reconciler.plan.nodes import Relabelling, label_changes
 from reconciler.plan.ownership import marked
+from reconciler.plan.revisions import UNUSED_BASE
 from reconciler.rules.checks import duplicates
 from reconciler.spec import conventions, seeds
 from reconciler.spec.documents import Desired
@@ -63,7 +64,7 @@ async def make_plan(
     await _plan_hooks(plan, client, [step for step in wanted if conventions.is_hook(step.manifest.body)])
     if desired.pools or (inventory and inventory.node_labels):
         await _plan_nodes(plan, live, brakes)
-    plan.declarations = declaration_changes(desired, inventory, plan.hold)
+    plan.declarations = declaration_changes(desired, inventory.declarations if inventory else {}, plan.hold)
     return plan
 
 
@@ -87,11 +88,7 @@ def _check_inventory(plan: Plan, inventory: Inventory, preview: bool) -> None:
     for file in (
         each for each in inventory.bases if plan.desired.revision.units.get(each) and not plan.overrides.adopt
     ):
-        message = (
-            "nothing uses this any more, so it would be deployed by itself; "
-            "remove it, list it in .sourceignore, or give --adopt if that is meant"
-        )
-        plan.notes.append(error("build", message, Location(file)))
+        plan.notes.append(error("build", UNUSED_BASE, Location(file)))
     if inventory.entries and not plan.desired.manifests and not plan.overrides.allow_empty:
         held = count(len(inventory.entries), "object")
         raise Failure(

@@ -115,6 +115,12 @@ def test_a_denied_object_is_named_once_and_never_taken_for_absent(cli, cluster, 
 def test_json_has_its_shape_on_failure_too(cli, repo, command):
     result = cli.json(command, repo.path / "nope").expect(2).json
     [finding] = result.pop("findings")
+    if command == "plan":
+        review = [
+            result.pop(key)
+            for key in ("verdict", "base", "offline", "impact", "fit", "headroom", "policyPreview")
+        ]
+        assert ("1 error" in review[0], any(review[1:])) == (True, False)
     assert result == {
         "version": 1,
         "revision": None,

@@ -41,6 +41,9 @@ def test_init_writes_a_valid_repository_and_overwrites_nothing(cli, tmp_path):
     (folder / "reconciler.yaml").write_text("name: mine\n")
     assert "nothing is overwritten" in cli("init", folder).expect(2).err
     assert (folder / "reconciler.yaml").read_text() == "name: mine\n"
+    other = Repo(tmp_path / "other").write(".gitlab-ci.yml", "mine: {}")
+    assert cli.json("init", other).expect(0).rules == ["workflow"]
+    assert (other.path / ".gitlab-ci.yml").read_text() == "mine: {}"
 
 
 def test_the_schema_takes_the_example_and_refuses_what_validate_does(cli):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from reconciler.plan.fields import value_changes
 from reconciler.report import yaml_output
-from reconciler.report.text import outcome_text
+from reconciler.report.outcome import sync_text
 from reconciler.source.files import read_documents
 from reconciler.spec.objects import Key
 from reconciler.spec.outcome import Change, Outcome
@@ -46,10 +46,10 @@ def test_rendered_yaml_reads_back_the_same_in_either_dialect(value):
 
 def shown(before, after, name="a"):
     change = Change("update", "v1", Key("", "ConfigMap", "ns", name), fields=value_changes(before, after))
-    return [row.plain for row in outcome_text(Outcome("9f2c1ab000", changes=[change]), applied=False)]
+    return [row.plain for row in sync_text(Outcome("9f2c1ab000", changes=[change]))]
 
 
-def test_a_plan_shows_each_field():
+def test_each_field_is_shown():
     before = {"a/b": 1, "flag": 1, "gone": "x", "script": "one\ntwo\n", "list": [1, 2]}
     after = {"a/b": 2, "flag": True, "__new": [1], "script": "one\n2\n", "list": [1]}
     assert shown(before, after) == [
@@ -66,7 +66,7 @@ def test_a_plan_shows_each_field():
         "      +2",
         "       ",
         "",
-        "Plan of 9f2c1ab: 1 to update.",
+        "Sync of 9f2c1ab: 1 updated.",
     ]
 
 

@@ -36,7 +36,17 @@ def test_plan_writes_nothing_and_says_what_sync_then_does(cli, cluster, repo):
         "namespace": cluster.namespace,
         "name": "web",
         "source": {"file": "web.yaml", "line": 2},
-        "fields": [{"path": "/spec/replicas", "from": 2, "to": 4}],
+        "drift": False,
+        "fields": [
+            {
+                "path": "/spec/replicas",
+                "from": 2,
+                "to": 4,
+                "label": "/spec/replicas",
+                "source": {"file": "web.yaml", "line": 9},
+                "drift": False,
+            }
+        ],
     }
     assert [change[:3] for change in plan.changes] == [
         ("create", "ConfigMap", "b"),
@@ -45,7 +55,8 @@ def test_plan_writes_nothing_and_says_what_sync_then_does(cli, cluster, repo):
     ]
 
     sync = cli.json("sync", repo).expect(0)
-    assert sync.json["changes"] == [change | {"result": "done"} for change in plan.json["changes"]]
+    assert sync.json["changes"][:2] == [change | {"result": "done"} for change in plan.json["changes"][:2]]
+    assert sync.changes[2:] == [("delete", "ConfigMap", "a", "done")]
     assert cluster.names("configmaps") == {"b"}
     assert cluster.get("deployment", "web")["spec"]["replicas"] == 4
     assert "no changes, 2 objects in sync" in cli("diff", repo).expect(0).out
@@ -326,3 +337,34 @@ def test_a_change_of_policy_alone_is_a_change(cli, cluster, repo):
     repo.write("a.yaml", policy(mode="force")).commit()
     [change] = cli.json("plan", repo).expect(1).json["changes"]
     assert change["fields"] == [{"path": "/spec/mode", "from": "grace", "to": "force"}]
+
+
+def test_a_plan_tells_the_revisions_changes_from_those_that_were_due_already(cli, cluster, repo):
+    repo.write(
+        "a.yaml", config_map("both", ours="1", theirs="1"), config_map("edited"), config_map("deleted")
+    ).write("b.yaml", config_map("dropped")).commit()
+    cli("sync", repo).expect(0)
+    cluster.patch("configmap", "both", {"data": {"ours": "x", "theirs": "x", "added": "x"}})
+    cluster.patch("configmap", "edited", {"data": {"key": "x"}})
+    cluster.delete("configmap", "deleted")
+    repo.write(
+        "a.yaml", config_map("both", ours="2", theirs="1"), config_map("edited"), config_map("deleted")
+    ).remove("b.yaml").commit()
+    changes = {each["name"]: each for each in cli.json("plan", repo).expect(1).json["changes"]}
+    assert {name: each["drift"] for name, each in changes.items()} == {
+        "both": False,
+        "edited": True,
+        "deleted": True,
+        "dropped": False,
+    }
+    assert {each["path"]: each["drift"] for each in changes["both"]["fields"]} == {
+        "/data/added": True,
+        "/data/ours": False,
+        "/data/theirs": True,
+    }
+    assert changes["dropped"]["source"] == {"file": "b.yaml", "line": 2}
+    own, _, due = cli("plan", repo).out.partition("Due already")
+    assert ("/both" in own, "/edited" in due, "(2 due already)" in own) == (True, True, True)
+
+    cli("sync", repo).expect(0)
+    assert cli.json("plan", repo, "--rev", "HEAD~").expect(1).rules == ["behind"]

@@ -43,7 +43,8 @@ def test_a_diff_names_the_keys_and_no_value(cli, cluster, repo):
         secret({"annotations": {"note": NEW}}, stringData={"changed": NEW, "added": NEW, "same": OLD}),
     )
 
-    assert cli.json("plan", repo).expect(1).json["changes"][0]["fields"] == [
+    fields = cli.json("plan", repo).expect(1).json["changes"][0]["fields"]
+    assert [{key: each[key] for key in ("path", "from", "to")} for each in fields] == [
         {"path": "/data/added", "from": None, "to": "***"},
         {"path": "/data/changed", "from": "***", "to": "***"},
         {"path": "/data/removed", "from": "***", "to": None},

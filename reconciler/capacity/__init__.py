@@ -1,0 +1,1 @@
+"""Internal. Whether the pods that a revision asks for find chips, now and after a loss."""

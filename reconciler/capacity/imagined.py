@@ -1,0 +1,80 @@
+"""A cluster as its NodePools describe it: every chip healthy, and no pod but the repository's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from reconciler.ascend.device_info import DeviceInfo
+from reconciler.capacity.needs import HOSTNAME
+from reconciler.capacity.revised import Revised, revised
+from reconciler.capacity.tenancy import Tenancy
+from reconciler.faults import closing
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import decide_isolation
+from reconciler.faults.nodes import Node
+from reconciler.faults.pods import Pod
+from reconciler.faults.scope import Scope
+from reconciler.spec.documents import Desired, Manifest
+from reconciler.spec.ledger import Ledger
+from reconciler.spec.objects import Key
+from reconciler.spec.outcome import Change
+from reconciler.spec.policies import ChipPolicy, FaultPolicy
+
+_PODS = 110  # the kubelet's default
+
+
+def tenancy_of(
+    desired: Desired,
+    manifests: Mapping[Key, Manifest],
+    changes: Iterable[Change],
+    base: Sequence[Revised] = (),
+) -> Tenancy:
+    cluster = _cluster(desired)
+    decision = decide_isolation(cluster, Ledger(), 0)
+    if cluster.chip_rules.sender:  # which takes a chip, and leaves its node open
+        taints = {node: keys for node, keys in decision.taints.items() if node in cluster.maintained}
+        decision = replace(decision, taints=taints, closed_nodes=taints.keys())
+    labels = {label for node in cluster.nodes.values() for label in node.labels}
+    resources = {name for node in cluster.nodes.values() for name in node.allocatable}
+
+    def known(pod: Pod) -> Pod:
+        """Less what no NodePool tells."""
+        unknown = [f"the node label {each}" for each in pod.node_selector if each not in labels]
+        unknown += ["node affinity"] * ("nodeAffinity" in pod.affinity)
+        return replace(
+            pod,
+            requests={name: amount for name, amount in pod.requests.items() if name in resources},
+            node_selector={key: value for key, value in pod.node_selector.items() if key in labels},
+            affinity={key: value for key, value in pod.affinity.items() if key != "nodeAffinity"},
+            constraints=(*pod.constraints, *unknown),
+        )
+
+    # What is held back is still in the cluster, as the base has it.
+    old, changes = {each.key: each for each in base}, list(changes)
+    workloads = [
+        replace(each, adapt=known, before=old[each.key].samples if each.key in old else ())
+        for each in revised(manifests, changes, {})
+    ]
+    workloads += [
+        replace(old[each.key], adapt=known)
+        for each in changes
+        if each.result != "planned" and each.key in old
+    ]
+    return Tenancy(closing.with_taints(cluster, decision.taints), decision, workloads)
+
+
+def _cluster(desired: Desired) -> Cluster:
+    nodes = {}
+    for pool in desired.pools.values():
+        chips = {pool.spec.hardware.resource: pool.spec.chips} if pool.spec.hardware else {}
+        for name in pool.spec.node_names:
+            labels = pool.node_labels | {HOSTNAME: name, "kubernetes.io/os": "linux"}
+            nodes[name] = Node(name, chips, chips | {"pods": _PODS}, labels=labels)
+    policies = desired.policies.values()
+    scope = Scope(
+        frozenset(each.key for each in desired.manifests),
+        tuple(desired.pools.values()),
+        tuple(each for each in policies if isinstance(each, FaultPolicy)),
+        tuple(each for each in policies if isinstance(each, ChipPolicy)),
+    )
+    reports = {name: DeviceInfo() for name, node in nodes.items() if node.capacity}
+    return Cluster(nodes, reports, None, (), {}, {desired.name: scope})

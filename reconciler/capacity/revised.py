@@ -1,0 +1,190 @@
+"""A workload of the repository, as a sync would leave it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.chips import is_npu_resource
+from reconciler.ascend.components import DEFAULT_QUEUE
+from reconciler.faults.pods import Owner, Pod
+from reconciler.spec import objects
+from reconciler.spec.documents import Manifest
+from reconciler.spec.objects import ACJOB, VCJOB, Json, Key, dig
+from reconciler.spec.outcome import Change
+from reconciler.spec.scheduling import attracts, repels, selects, shunned
+from reconciler.spec.templates import PodTemplate, Workload
+
+_COUNTED = (
+    objects.POD,
+    objects.DEPLOYMENT,
+    objects.REPLICA_SET,
+    objects.STATEFUL_SET,
+    objects.JOB,
+    VCJOB,
+    ACJOB,
+)
+_ROLLED = {
+    objects.DEPLOYMENT: "template",
+    objects.STATEFUL_SET: "template",
+    objects.DAEMON_SET: "template",
+    objects.LEADER_WORKER_SET: "leaderWorkerTemplate",
+}
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Revised:
+    key: Key
+    manifest: Manifest | None  # None if it is deleted
+    change: Change | None
+    size: int | None = (
+        None  # its pods, where the cluster knows better than git: it has ended, or is autoscaled
+    )
+    before: Sequence[tuple[Pod, int]] = ()  # with no cluster, its samples at the base
+    adapt: Callable[[Pod], Pod] = lambda pod: pod
+
+    @property
+    def restarts(self) -> bool:
+        """Whether all its pods end."""
+        if self.change is None or self.change.action != "update":
+            return self.change is not None and self.change.action != "create"
+        spec = dig(self.manifest.body, "spec") if self.manifest else None
+        by_hand = dig(spec, "updateStrategy", "type") == "OnDelete" or dig(spec, "paused")
+        template = ("spec", _ROLLED.get(self.key.group_kind, ""))
+        return not by_hand and any(each.steps[:2] == template for each in self.change.fields)
+
+    @cached_property
+    def workload(self) -> Workload | None:
+        return Workload.of(self.manifest) if self.manifest else None
+
+    @property
+    def is_counted(self) -> bool:
+        return self.manifest is None or bool(self.samples)
+
+    @property
+    def replicas(self) -> int:
+        return sum(number for _, number in self.samples)
+
+    @cached_property
+    def samples(self) -> list[tuple[Pod, int]]:
+        """One pod of each template, and how many there are to be. Empty if that cannot be told."""
+        if self.workload is None or self.key.group_kind not in _COUNTED:
+            return []
+        templates, spec = self.workload.templates, self.workload.manifest.body.get("spec")
+        size = 0 if self.key.group_kind == objects.JOB and dig(spec, "suspend") else self.size
+        if (
+            size is None
+            and self.key.group_kind == objects.JOB
+            and type(completions := dig(spec, "completions")) is int
+        ):
+            size = min(completions, templates[0].replicas)
+        try:
+            return [
+                (
+                    self.sample(each),
+                    max(size if size == 0 or (size and len(templates) == 1) else each.replicas, 0),
+                )
+                for each in templates
+            ]
+        except _MISSHAPEN:
+            return []
+
+    @property
+    def one_by_one(self) -> bool:
+        """Whether Volcano takes each of a Deployment's pods as a job."""
+        return bool(
+            self.workload and not self.workload.is_job and vendor.MIN_AVAILABLE in self.workload.annotations
+        )
+
+    @property
+    def is_gang(self) -> bool:
+        if (
+            self.workload is None
+            or self.replicas < 2
+            or not all(each.under_volcano for each in self.workload.templates)
+        ):
+            return False
+        return not self.one_by_one and dig(self.workload.manifest.body, "spec", "minAvailable") in (
+            None,
+            self.replicas,
+        )
+
+    @property
+    def queue(self) -> str:
+        if self.workload is None or not any(each.under_volcano for each in self.workload.templates):
+            return ""
+        spec = self.workload.manifest.body.get("spec")
+        return str(dig(spec, "queue") or dig(spec, "runPolicy", "schedulingPolicy", "queue") or DEFAULT_QUEUE)
+
+    @property
+    def has_claim_templates(self) -> bool:
+        return bool(self.manifest and dig(self.manifest.body, "spec", "volumeClaimTemplates"))
+
+    def sample(self, template: PodTemplate) -> Pod:
+        assert self.workload
+        key, workload = self.key, self.workload
+        metadata = {
+            "namespace": key.namespace,
+            "name": key.name,
+            "uid": f"{key} {template.role}",
+            "creationTimestamp": "",
+        }
+        seen = {"labels": workload.labels | template.labels, "annotations": workload.annotations}
+        pod = Pod.of(
+            {
+                "metadata": metadata | seen,
+                "spec": template.body["spec"] | {"nodeSelector": template.node_selector},
+            }
+        )
+        assert pod
+        # A field of the wrong shape shows here, and not in the middle of a packing.
+        attracts("", pod.node_selector, {}, pod.affinity)
+        repels([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
+        for term in shunned(pod.affinity):
+            selects(term.get("labelSelector"), {term["topologyKey"]: ""})
+        owner = None if key.group_kind == objects.POD else Owner(key, str(key), workload.manifest.api_version)
+        scheduler = vendor.VOLCANO if template.under_volcano else pod.scheduler
+        pinned = ("its nodeName",) if pod.node else ()
+        return self.adapt(
+            replace(pod, node="", owner=owner, scheduler=scheduler, constraints=pod.constraints + pinned)
+        )
+
+
+def revised(
+    manifests: Mapping[Key, Manifest], changes: Iterable[Change], sizes: Mapping[Key, int]
+) -> Iterator[Revised]:
+    """`sizes` are those of the live workloads. One whose change is held back is left out: its pods stay."""
+    by_key = {each.key: each for each in changes}
+    for key in dict.fromkeys([*manifests, *by_key]):
+        change, manifest = by_key.get(key), manifests.get(key)
+        if change and change.result != "planned":
+            continue
+        if manifest is None and change and change.action == "delete":
+            yield Revised(key, None, change)
+        elif manifest and (Workload.of(manifest) or asks_for_chips(manifest)):
+            resized = change is not None and (
+                change.action != "update"
+                or any(each.steps[-1] in ("replicas", "parallelism", "suspend") for each in change.fields)
+            )
+            yield Revised(key, manifest, change, None if resized else sizes.get(key))
+
+
+def asks_for_chips(manifest: Manifest) -> bool:
+    def asks(value: Any) -> bool:
+        if isinstance(value, list):
+            return any(map(asks, value))
+        return isinstance(value, dict) and any(
+            (is_npu_resource(key) and not isinstance(item, dict) and item not in (0, "0")) or asks(item)
+            for key, item in value.items()
+            if key != "annotations"
+        )
+
+    # These name chips only to limit them.
+    limits = manifest.key.kind in ("ResourceQuota", "LimitRange") or manifest.key.group_kind in (
+        objects.QUEUE,
+        objects.CRD,
+    )
+    body: Json = manifest.body
+    return not limits and asks(body.get("spec"))

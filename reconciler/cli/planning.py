@@ -1,0 +1,150 @@
+"""`plan`."""
+
+import os
+from enum import StrEnum
+from pathlib import PurePath
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from reconciler.cli import options as o
+from reconciler.cli import terminal
+from reconciler.cli.offline import loader_for
+from reconciler.cli.online import with_cluster
+from reconciler.controller.loading import Loader
+from reconciler.forge.address import PullRequest, address_of, pull_request_of
+from reconciler.report import json_output
+from reconciler.report.markdown import markdown
+from reconciler.report.review import SHOWN_AS_SECTIONS, review_text, verdict
+from reconciler.report.text import line
+from reconciler.spec.findings import Failure, errors_in
+from reconciler.spec.outcome import Outcome
+from reconciler.spec.overrides import Overrides
+
+
+class PlanFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+def plan(
+    repo: o.Repo = ".",
+    rev: o.Rev = None,
+    paths: o.Paths = None,
+    config: o.ConfigFile = None,
+    name: o.Name = None,
+    kubeconfig: o.Kubeconfig = None,
+    context: o.Context = None,
+    output: Annotated[
+        PlanFormat, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="How to print the result.")
+    ] = PlanFormat.TEXT,
+    base: Annotated[
+        str | None,
+        Option(
+            metavar="REV",
+            envvar="RECONCILER_BASE",
+            help="Compare with this revision, and not with a cluster.",
+        ),
+    ] = None,
+    full: o.Full = False,
+    comment: Annotated[
+        bool,
+        Option(
+            "--comment",
+            envvar="RECONCILER_COMMENT",
+            help="Keep it as a comment on the pull request, and set the status.",
+            rich_help_panel=o.FORGE,
+        ),
+    ] = False,
+    pr: Annotated[
+        int | None,
+        Option(
+            min=1,
+            envvar="RECONCILER_PR",
+            help="Its number, if no CI variable tells.",
+            rich_help_panel=o.FORGE,
+        ),
+    ] = None,
+    label: Annotated[
+        str | None,
+        Option(
+            envvar="RECONCILER_LABEL",
+            help="Tells this cluster's comment from another's.",
+            rich_help_panel=o.FORGE,
+        ),
+    ] = None,
+    forge: o.ForgeKind = None,
+    forge_url: o.ForgeUrl = None,
+    adopt: o.Adopt = False,
+    prune: o.Prune = False,
+    allow_empty: o.AllowEmpty = False,
+    allow_mass_prune: o.AllowMassPrune = False,
+) -> None:
+    """Show what a sync would do to the cluster, its chips and its replicas. Exits 1 if there are changes."""
+    outcome, overrides = Outcome(), Overrides(adopt, prune, allow_empty, allow_mass_prune, full)
+    loader = pull = None
+    with terminal.collecting(outcome):
+        loader = loader_for(repo, rev, paths, config, name, allow_empty)
+        if comment:
+            pull = pull_request_of(
+                address_of(forge, forge_url, loader.repository.remote(), os.environ), pr, os.environ
+            )
+        if base == "":
+            raise Failure("usage", "--base is empty; give it a value, or leave it out")
+        _plan(loader, base, overrides, (kubeconfig, context), pull, outcome)
+    with terminal.collecting(told := Outcome()):
+        if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
+            from reconciler.controller import announcing
+
+            # By the options alone: a revision that is broken has no name.
+            parts = (name, config and PurePath(config).stem, *(paths or ()), context)
+            terminal.run(
+                announcing.comment(
+                    pull, (label or "/".join(filter(None, parts)))[:100], outcome, loader.repository.tips()
+                )
+            )
+    _show(outcome, told, output)
+
+
+def _plan(
+    loader: Loader,
+    base: str | None,
+    overrides: Overrides,
+    cluster: tuple[str | None, str | None],
+    pull: PullRequest | None,
+    outcome: Outcome,
+) -> None:
+    outcome.describe(desired := loader.load())
+    if outcome.failed:
+        return
+    if base:
+        from reconciler.controller.comparing import compare
+
+        compare(loader, desired, base, outcome)
+        return
+    from reconciler.controller import announcing, reviewing
+
+    target = terminal.run(announcing.target_of(pull)) if pull else None
+    with_cluster(*cluster, lambda client: reviewing.plan(client, loader, desired, overrides, outcome, target))
+
+
+def _show(outcome: Outcome, told: Outcome, output: PlanFormat) -> None:
+    """`told` has the forge's failure, which is no part of the verdict."""
+    headline, report = verdict(outcome), markdown(outcome) if output is PlanFormat.MARKDOWN else ""
+    has_report = outcome.review is not None or not outcome.failed
+    outcome.findings += told.findings
+    if output is PlanFormat.TEXT:
+        terminal.show([line((headline, "bold"))] if has_report else [])
+    else:
+        terminal.write(report or json_output.dumps(json_output.plan_json(outcome, headline)) + "\n")
+    terminal.show_findings(errors_in(outcome.findings))
+    if output is PlanFormat.TEXT:
+        terminal.show(review_text(outcome))
+    terminal.show_findings(
+        each for each in outcome.findings if each.severity != "error" and each.rule not in SHOWN_AS_SECTIONS
+    )
+    raise typer.Exit(
+        terminal.FAILED if outcome.failed else terminal.DIFFERENT if outcome.changes or outcome.hooks else 0
+    )

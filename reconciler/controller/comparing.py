@@ -1,0 +1,42 @@
+"""`plan --base`: against another revision, with no cluster and no credentials."""
+
+from dataclasses import replace
+
+from reconciler.capacity import imagined
+from reconciler.capacity.assessment import assess, findings_of
+from reconciler.controller.loading import Loader
+from reconciler.plan import revisions
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Failure, Location, error, errors_in, warning
+from reconciler.spec.outcome import Outcome
+
+
+def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
+    base = _base(loader, desired, rev, outcome)
+    for file in (each for each in base.revision.bases if desired.revision.units.get(each)):
+        outcome.findings.append(error("build", revisions.UNUSED_BASE, Location(file)))
+    outcome.changes = revisions.changes_between(base, desired)
+    outcome.hooks = revisions.hooks_of(desired) if outcome.changes else []
+    before = imagined.tenancy_of(base, revisions.applied(base), [])
+    after = imagined.tenancy_of(desired, revisions.applied(desired), outcome.changes, before.workloads)
+    outcome.review = assess(before, after, outcome.changes, base.revision.commit, offline=True)
+    outcome.findings += findings_of(outcome.review, desired)
+
+
+def _base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:
+    try:
+        base = loader.other(rev)
+    except Failure as failure:
+        if failure.finding.rule == "revision":
+            raise Failure(
+                "revision",
+                f"{loader.repository} has no commit {rev}; "
+                "check --base, and fetch it if the clone is shallow",
+            ) from None
+        outcome.findings.append(warning("base", f"all counts as new, since {rev} cannot be read: {failure}"))
+        return Desired(
+            replace(desired.revision, commit=loader.repository.resolve(rev), units={}), (), {}, {}, {}, ()
+        )
+    if errors := errors_in(base.findings):
+        outcome.findings.append(warning("base", f"what {rev} cannot render counts as new: {errors[0]}"))
+    return base

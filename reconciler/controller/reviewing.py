@@ -1,0 +1,115 @@
+"""`plan`: against the cluster, or against another revision. It writes nothing."""
+
+import time
+from contextlib import suppress
+
+from reconciler.capacity.assessment import assess, findings_of
+from reconciler.capacity.revised import Revised, asks_for_chips, revised
+from reconciler.capacity.tenancy import Tenancy
+from reconciler.controller import controls
+from reconciler.controller.loading import Loader
+from reconciler.controller.once import as_controlled, report_decision
+from reconciler.controller.rehearsal import AsIfSynced
+from reconciler.faults import closing
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import needs_pods, preview
+from reconciler.kube import store
+from reconciler.kube.client import Client
+from reconciler.plan.attribution import attribute
+from reconciler.remedy.observer import Observer
+from reconciler.spec import marks
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Failure, errors_in, warning
+from reconciler.spec.ledger import Ledger
+from reconciler.spec.outcome import Outcome
+from reconciler.spec.overrides import Overrides
+from reconciler.spec.review import Review
+from reconciler.spec.scheduling import Limits
+from reconciler.spec.templates import POD_MAKERS
+from reconciler.sync.limits import read_limits
+from reconciler.sync.live import LiveObjects
+from reconciler.sync.plan import Plan
+from reconciler.sync.planner import make_plan
+
+
+async def plan(
+    client: Client,
+    loader: Loader,
+    desired: Desired,
+    overrides: Overrides,
+    outcome: Outcome,
+    target: str | None = None,
+) -> None:
+    """`target` is the commit that a pull request is to be merged into."""
+    desired, held = await as_controlled(client, loader, desired, outcome)
+    if outcome.failed:
+        return
+    planned = await make_plan(
+        client, LiveObjects(client, desired.name), desired, overrides, loader.sibling, preview=True
+    )
+    planned.notes += controls.notices(desired, held.suspension_of(desired.name))
+    planned.report_to(outcome)
+    base = await _attribute(loader, planned, outcome, target) if outcome.changes else None
+    outcome.review = Review(offline=False, base=base)
+
+    ledger, observer, now = await store.ledger_slot().read(client) or Ledger(), Observer(client), time.time()
+    as_if = (lambda cluster: cluster) if outcome.failed else AsIfSynced(planned)
+    manifests = {step.key: step.manifest for step in planned.steps}
+    assessed = not outcome.failed and (
+        any(each.key.group_kind in POD_MAKERS or each.key.group == marks.GROUP for each in outcome.changes)
+        or any(map(asks_for_chips, manifests.values()))
+    )
+    await observer.load(lambda cluster: assessed or needs_pods(as_if(cluster), ledger, now))
+    cluster = observer.cluster()
+    if not assessed:
+        report_decision(preview(as_if(cluster), ledger, now), outcome)
+        return
+    sizes = {each.key: each.replicas for each in cluster.workloads.values()}
+    workloads = list(revised(manifests, outcome.changes, sizes))
+    claims = {
+        (pod.namespace, claim)
+        for pod in (*cluster.pods, *(pod for each in workloads for pod, _ in each.samples))
+        if pod.uses_npus
+        for claim in pod.claims
+    }
+    limits = await read_limits(client, manifests.values(), list(claims))
+    before, after = (
+        _tenancy(cluster, ledger, now, [], limits),
+        _tenancy(as_if(cluster), ledger, now, workloads, limits),
+    )
+    report_decision(after.decision, outcome)
+    outcome.review = assess(before, after, outcome.changes, base, offline=False)
+    outcome.findings += findings_of(outcome.review, desired)
+
+
+def _tenancy(
+    cluster: Cluster, ledger: Ledger, now: float, workloads: list[Revised], limits: Limits
+) -> Tenancy:
+    decision = preview(cluster, ledger, now)
+    return Tenancy(closing.with_taints(cluster, decision.taints), decision, workloads, limits)
+
+
+async def _attribute(loader: Loader, planned: Plan, outcome: Outcome, target: str | None) -> str | None:
+    """Gives the commit that it went by. With none at hand, only the digests tell what is drift."""
+    revision, stored = planned.desired.revision, planned.slot.value
+    synced = stored.revision if stored and stored.origin.repository == revision.origin.repository else None
+    shared = loader.repository.merge_base(revision.commit, synced)
+    if synced and shared and shared != synced and not revision.pinned_over:
+        message = (
+            f"the cluster is at {synced[:7]}, which this revision does not include, "
+            "so the plan undoes it too; merge or rebase"
+        )
+        outcome.findings.append(warning("behind", message))
+    # The cluster may hold uncommitted changes, and to undo those is this revision's doing.
+    commit = loader.repository.merge_base(revision.commit, target) or (
+        None if stored and stored.uncommitted else shared
+    )
+    with suppress(Failure):
+        if (
+            commit
+            and not revision.pinned_over
+            and not errors_in((base := await loader.other_aside(commit)).findings)
+        ):
+            attribute(outcome.changes, base, planned.desired)
+            return commit
+    return None

@@ -1,0 +1,124 @@
+"""What a sync of one revision would change in a cluster that is at another. No cluster is asked."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reconciler.plan import ignore, order, prune, recreate
+from reconciler.plan.declarations import declaration_changes
+from reconciler.plan.fields import located, object_changes
+from reconciler.plan.nodes import Relabelling, label_changes
+from reconciler.spec import conventions, objects, seeds
+from reconciler.spec.documents import Desired, Manifest
+from reconciler.spec.objects import AUTOSCALER, NODE, Json, Key, scale_target
+from reconciler.spec.outcome import Change, FieldChange
+
+UNUSED_BASE = (
+    "nothing uses this any more, so it would be deployed by itself; "
+    "remove it, list it in .sourceignore, or give --adopt if that is meant"
+)
+# The usual ones. Only a server knows them all.
+_IMMUTABLE = {
+    **dict.fromkeys((objects.DEPLOYMENT, objects.DAEMON_SET), ("selector",)),
+    objects.STATEFUL_SET: ("selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy"),
+    objects.JOB: ("selector", "template"),
+}
+
+
+def changes_between(base: Desired, desired: Desired) -> list[Change]:
+    before, after = applied(base), applied(desired)
+    found = (_change(before.get(key), manifest) for key, manifest in after.items())
+    gone = sorted(
+        (each for key, each in before.items() if key not in after), key=order.manifest_order, reverse=True
+    )
+    deletions = [_deletion(each, desired) for each in gone]
+    going = [each for each in deletions if each.result == "planned"]
+    if reason := prune.Brakes(uncommitted=False, allow_mass=False).hold(len(going), len(before)):
+        for each in going:
+            each.result, each.reason = "skipped", reason
+    return [
+        *declaration_changes(desired, base.declarations),
+        *_relabellings(base, desired),
+        *filter(None, found),
+        *deletions,
+    ]
+
+
+def hooks_of(desired: Desired) -> list[Change]:
+    return [
+        Change("create", each.api_version, each.key, each.source, hook=phase)
+        for phase in conventions.PHASES
+        if phase != "SyncFail"
+        for each in desired.manifests
+        if phase in conventions.phases_of(each.body)
+    ]
+
+
+def applied(desired: Desired) -> dict[Key, Manifest]:
+    """In the order of an apply, with no hooks."""
+    keys = {each.key for each in desired.manifests}
+    autoscaled = {scale_target(each.body) for each in desired.manifests if each.key.group_kind == AUTOSCALER}
+
+    def with_ignored(manifest: Manifest) -> Manifest:
+        pointers = ignore.pointers_for(
+            manifest, desired.revision.config, autoscaled=manifest.key in autoscaled
+        )
+        pointers += ("/data",) if seeds.job_of(manifest.key, keys) is not None else ()
+        return replace(manifest, ignored=pointers) if pointers else manifest
+
+    ordered = sorted(desired.manifests, key=order.manifest_order)
+    return {each.key: with_ignored(each) for each in ordered if not conventions.is_hook(each.body)}
+
+
+def field_changes(before: Manifest, after: Manifest) -> tuple[FieldChange, ...]:
+    def compared(manifest: Manifest) -> Json:
+        return ignore.blanked(replace(manifest, ignored=after.ignored))
+
+    return object_changes(compared(before), compared(after))
+
+
+def _change(before: Manifest | None, after: Manifest) -> Change | None:
+    if conventions.frozen_by(after.body):
+        return None
+    if before is None:
+        return Change("create", after.api_version, after.key, after.source)
+    if conventions.is_created_only(after.body) or not (fields := field_changes(before, after)):
+        return None
+    change = Change("update", after.api_version, after.key, after.source, located(fields, after))
+    refused = any(
+        each.steps[:2] == ("spec", field)
+        for each in fields
+        for field in _IMMUTABLE.get(after.key.group_kind, ())
+    )
+    if refused or recreate.is_needed(after, before.body, fields, drift=False, as_made=False):
+        why, advice = (
+            recreate.IMMUTABLE if refused else recreate.INERT,
+            recreate.missing_opt_in(after, before.body),
+        )
+        change.action, change.result = "recreate", "skipped" if advice else "planned"
+        change.reason = f"{why}; {advice}" if advice else f"{why}, so it is deleted and made again"
+    return change
+
+
+def _deletion(manifest: Manifest, desired: Desired) -> Change:
+    verdict = prune.by_marks(manifest.body)
+    reason = verdict.reason or ("" if desired.revision.config.prune else "the settings say prune: false")
+    return Change(
+        "delete",
+        manifest.api_version,
+        manifest.key,
+        manifest.source,
+        result="skipped" if reason else "planned",
+        reason=reason,
+    )
+
+
+def _relabellings(base: Desired, desired: Desired) -> Iterator[Change]:
+    old, new = (
+        {node: pool for pool in each.pools.values() for node in pool.spec.node_names}
+        for each in (base, desired)
+    )
+    for node in sorted(old.keys() | new.keys()):
+        was, now = (each[node].node_labels if node in each else {} for each in (old, new))
+        if patch := Relabelling(now, was, desired.revision.config.prune).patch(was):
+            source = desired.declared_in[new[node].key].source if node in new else None
+            yield Change("update", "v1", Key(*NODE, "", node), source, label_changes(was, patch))

@@ -1,0 +1,103 @@
+"""A change and its fields, as rows of text."""
+
+import difflib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from reconciler.report.text import line
+from reconciler.spec.findings import Location
+from reconciler.spec.objects import NODE
+from reconciler.spec.outcome import Change, FieldChange
+
+_SIGNS = {
+    "create": ("+", "green"),
+    "update": ("~", "yellow"),
+    "recreate": ("±", "red"),
+    "delete": ("-", "red"),
+}
+_NODES_NAMED = 6
+_LONGEST = 100
+
+
+def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
+    """One for each object. A pool's nodes mostly change alike, and share one."""
+    groups: dict[object, list[Change]] = {}
+    for change in changes:
+        alike = (
+            (
+                change.source,
+                tuple((each.path, each.before, each.after) for each in change.fields),
+                change.result,
+                change.reason,
+            )
+            if change.key.group_kind == NODE
+            else None
+        )
+        groups.setdefault(alike or id(change), []).append(change)
+    return [list(_change_text(each)) for each in groups.values()]
+
+
+def hook_text(hook: Change) -> Text:
+    result = f"  {hook.result}" if hook.result in ("failed", "skipped") else ""
+    return line(
+        (f"» {hook.key}", "cyan"), f"  {hook.hook} hook", (result, "bold red"), (f"  {hook.source}", "dim")
+    )
+
+
+def _change_text(changes: Sequence[Change]) -> Iterator[Text]:
+    first = changes[0]
+    sign, colour = _SIGNS[first.action]
+    subject = ", ".join([str(first.key), *(change.key.name for change in changes[1:_NODES_NAMED])])
+    if len(changes) > _NODES_NAMED:
+        subject += f" and {len(changes) - _NODES_NAMED} more"
+    result = f"  {first.result}" if first.result in ("failed", "skipped") else ""
+    source = f"  {first.source}" if first.source else ""
+    source += "  (due already)" if first.drift and first.action in ("delete", "recreate") else ""
+    yield line((f"{sign} {subject}", colour), (result, "bold red"), (source, "dim"))
+    if first.reason:
+        yield line("    ", (first.reason, "italic"))
+    for field in first.fields:
+        yield from _field_text(field, first)
+
+
+def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
+    def notes(source: Location | None) -> tuple[str, str]:
+        place = f"  {source}" if source and source != change.source else ""
+        return place + ("  (drift)" if field.drift and not change.drift else ""), "dim"
+
+    for flag in field.flags:
+        values = (
+            ("(default)" if each is None else each, style)
+            for each, style in ((flag.before, "red"), (flag.after, "green"))
+        )
+        yield line(f"    flag {flag.name}: ", next(values), " → ", next(values), notes(flag.source))
+    if field.only_flags:
+        return
+    path, before, after, where = (
+        f"    {field.label or field.path}: ",
+        field.before,
+        field.after,
+        notes(field.source),
+    )
+    if isinstance(before, str) and isinstance(after, str) and "\n" in before.strip() + after.strip():
+        yield line(path.rstrip(), where)
+        rows = list(difflib.unified_diff(before.split("\n"), after.split("\n"), lineterm="", n=2))[2:]
+        yield from (line("      ", (row, {"+": "green", "-": "red"}.get(row[0], "dim"))) for row in rows)
+    elif before is None:
+        yield line(path, (f"+ {_value(after)}", "green"), where)
+    elif after is None:
+        yield line(path, (f"- {_value(before)}", "red"), where)
+    else:
+        yield line(path, (_value(before), "red"), " → ", (_value(after), "green"), where)
+
+
+def _value(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return (
+        f"{text[:_LONGEST]}… (whole in -o json)"
+        if isinstance(value, dict) and len(text) > 2 * _LONGEST
+        else text
+    )

@@ -1,0 +1,94 @@
+"""What a plan tells a reviewer beyond its changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from reconciler.spec.findings import Location
+from reconciler.spec.ledger import Isolation, Move
+from reconciler.spec.objects import Key
+
+Answer = Literal["yes", "maybe", "no"]  # "yes" and "no" are proved
+
+
+class Impact(NamedTuple):
+    key: Key
+    effect: Literal["restarts", "stops", "starts"]
+    pods: int
+    chips: int
+    nodes: int | None  # None where it is not known
+    component: bool = False
+
+
+class Tally(NamedTuple):
+    wanted: int = 0
+    healthy: int = 0
+
+
+class PoolUse(NamedTuple):
+    pool: str  # empty for what is in no pool, or may go in several
+    resource: str
+    before: Tally
+    after: Tally
+
+
+class Problem(NamedTuple):
+    kind: Literal["unplaced", "stalled", "uncounted"]
+    key: Key
+    certain: bool
+    message: str
+    source: Location | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    answer: Answer
+    pools: Sequence[PoolUse]
+    problems: Sequence[Problem]
+
+
+class Loss(NamedTuple):
+    """Losses that have the same outcome, each on its own."""
+
+    places: Sequence[tuple[str, str]]  # a node and a chip, which is empty for the whole node
+    certain: bool
+    strands: tuple[Key, ...]
+
+    @property
+    def of_nodes(self) -> bool:
+        return not self.places[0][1]
+
+    @property
+    def names(self) -> list[str]:
+        return [" ".join(filter(None, each)) for each in self.places]
+
+
+@dataclass(frozen=True)
+class Headroom:
+    chip: Answer
+    node: Answer
+    losses: Sequence[Loss]
+
+
+@dataclass(frozen=True)
+class Consequences:
+    """What changed policies would do now, that the stored ones would not; and the reverse."""
+
+    moves: Sequence[Move]
+    isolations: Sequence[Isolation]
+    spared: Sequence[Move]
+    released: Sequence[Isolation]
+
+
+@dataclass(frozen=True)
+class Review:
+    offline: bool
+    base: str | None = None  # the commit that tells its own changes from drift
+    impacts: Sequence[Impact] = ()
+    fit: Fit | None = None  # None where nothing asks for chips
+    headroom: Headroom | None = None  # None where nothing is reschedulable
+    consequences: Consequences | None = None  # None where no policy changes
+
+
+def worst(answers: Sequence[Answer]) -> Answer:
+    return "no" if "no" in answers else "maybe" if "maybe" in answers else "yes"

@@ -1,0 +1,60 @@
+"""Reads what can keep a pod from starting though there are chips: quotas, queues and volumes."""
+
+from collections.abc import Collection, Iterable
+
+from reconciler.kube.client import Client
+from reconciler.kube.concurrency import for_each
+from reconciler.kube.errors import ApiError
+from reconciler.kube.resources import CLAIMS, QUEUES, QUOTAS, VOLUMES, Resource
+from reconciler.spec.documents import Manifest
+from reconciler.spec.objects import Json, Key, dig
+from reconciler.spec.scheduling import Limits
+
+
+async def read_limits(
+    client: Client, manifests: Iterable[Manifest], claims: Collection[tuple[str, str]]
+) -> Limits:
+    """`claims` are by namespace and name. What we may not read is in doubt."""
+    declared = [each.body for each in manifests]
+
+    async def bodies(resource: Resource) -> list[Json]:
+        try:
+            live = [body async for page, _ in client.pages(resource) for body in page]
+        except ApiError as refusal:
+            if refusal.status != 404:
+                raise
+            live = []
+        return live + [each for each in declared if each["kind"] == resource.kind]
+
+    async def roams(claim: tuple[str, str]) -> bool:
+        named = dig(await client.get(CLAIMS, *claim), "spec", "volumeName")
+        volume = dig(await client.get(VOLUMES, "", named), "spec") if named else None
+        modes = dig(volume, "accessModes") or ()
+        return not dig(volume, "nodeAffinity") and any(each.endswith("Many") for each in modes)
+
+    try:
+        quotas, queues = await for_each((QUOTAS, QUEUES), bodies)
+        roaming = [claim for claim, found in zip(claims, await for_each(claims, roams), strict=True) if found]
+    except ApiError as refusal:
+        if refusal.status != 403:
+            raise
+        return Limits(roaming=frozenset(), unread=True)
+    return Limits(
+        frozenset(
+            Key.of(each).namespace
+            for each in quotas
+            if any(map(_limits_pods, dig(each, "spec", "hard") or ()))
+        ),
+        frozenset(
+            Key.of(each).name
+            for each in queues
+            if dig(each, "spec", "capability") or dig(each, "status", "state") in ("Closed", "Closing")
+        ),
+        frozenset(roaming),
+    )
+
+
+def _limits_pods(name: str) -> bool:
+    return name in ("cpu", "memory", "pods", "count/pods") or (
+        name.startswith(("requests.", "limits.")) and name != "requests.storage"
+    )

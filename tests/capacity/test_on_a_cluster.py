@@ -1,0 +1,153 @@
+"""Verdicts against what the real kube-scheduler then does."""
+
+import os
+import random
+
+import pytest
+
+from tests.support.cluster import RunningPod
+from tests.support.objects import annotated, chip_policy, deployment, job, manifest, policy, pool
+from tests.support.waiting import until
+
+SCHEDULER = {"scheduler": "default-scheduler"}
+
+
+def settled(cluster, replicas):
+    """The names of the workloads with a pod that the scheduler has given up on."""
+
+    def is_refused(pod):
+        return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", []))
+
+    def look():
+        pods = [pod for pod in cluster.items("pods") if pod["status"]["phase"] != "Failed"]
+        ended = len(pods) == replicas and all(is_refused(pod) or cluster.running([pod]) for pod in pods)
+        return (
+            [{pod["metadata"]["name"].rsplit("-", 2)[0] for pod in pods if is_refused(pod)}]
+            if ended
+            else None
+        )
+
+    return until(look)[0]
+
+
+def random_cluster(cluster, pick):
+    names = [f"npu-{index}" for index in range(pick.randint(2, 4))]
+    cluster.add_simulated_nodes(*names)
+    if pick.random() < 0.3:
+        cluster.patch("node", names[0], {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}})
+    theirs = pick.randint(0, 3)
+    cluster.apply(deployment("theirs", replicas=theirs, chips=pick.choice([1, 2])))
+    pods = cluster.until_running(theirs)
+    held = {(pod.node, chip) for pod in pods for chip in pod.chips}
+    if pick.random() < 0.5 and (names[-1], "Ascend910-7") not in held:
+        cluster.fail_at_once(RunningPod("", "", names[-1], ["Ascend910-7"], {}))
+        until(lambda: cluster.get("node", names[-1])["status"]["allocatable"]["huawei.com/Ascend910"] == "7")
+    return names, theirs
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 8))))
+def test_the_scheduler_does_what_the_verdict_says(cli, cluster, repo, seed, record_property):
+    pick = random.Random(seed)
+    names, theirs = random_cluster(cluster, pick)
+    sizes = {
+        f"j{index}": (pick.randint(1, 3), pick.choice([1, 1, 2, 2, 3, 4, 8]))
+        for index in range(pick.randint(1, 3))
+    }
+    jobs = (
+        job(name, replicas=replicas, chips=chips, faultScheduling="force", **SCHEDULER)
+        for name, (replicas, chips) in sizes.items()
+    )
+    repo.write(
+        "a.yaml", pool(names), *jobs, policy(nodeLostAfter=0, gatherFor=0, breaker={"enabled": False})
+    ).commit()
+    plan, replicas = (
+        cli.json("plan", repo).expect(1).json,
+        theirs + sum(number for number, _ in sizes.values()),
+    )
+    cli("sync", repo).expect(0)
+    unplaced, problems = settled(cluster, replicas), plan["fit"]["problems"]
+    assert plan["fit"]["fits"] in ("maybe", "no" if unplaced else "yes")
+    assert (
+        {each["name"] for each in problems if each["certain"]}
+        <= unplaced
+        <= {each["name"] for each in problems}
+    )
+
+    now = cli.json("plan", repo).expect(0).json
+    assert now["fit"]["fits"] == ("no" if unplaced else "yes")
+    record_property("verdicts", f"{plan['fit']['fits']} {plan['headroom']['node']} {now['headroom']['node']}")
+    if unplaced:
+        return
+    # The node whose loss is said to strand something, or else the fullest.
+    losses = (place for each in now["headroom"]["losses"] if each["certain"] for place in each["of"])
+    certain = [each["node"] for each in losses if not each["chip"]]
+    pods = cluster.until_running(replicas)
+    lost = next(iter(certain), None) or max(
+        names, key=lambda name: sum(len(pod.chips) for pod in pods if pod.node == name)
+    )
+    cluster.delete("node", lost)
+    for pod in (each for each in pods if each.node == lost):
+        cluster.delete("pod", pod.name)
+    stranded = settled(cluster, replicas) - {"theirs"}
+    assert now["headroom"]["node"] in ("maybe", "no" if stranded else "yes")
+    assert plan["headroom"]["node"] != "yes" or not stranded
+
+
+def test_a_rolling_update_that_is_said_to_stall_does_and_its_fix_works(cli, cluster, repo):
+    def declare(version, **strategy):
+        web = deployment(replicas=2, chips=4, pod_labels={"v": version})
+        web["spec"] |= {"strategy": {"rollingUpdate": strategy}} if strategy else {}
+        return repo.write("a.yaml", web)
+
+    cluster.add_simulated_nodes("npu-1")
+    cli("sync", declare("1"), "--wait").expect(0)
+    plan = cli.json("plan", declare("2")).expect(1).json
+    assert [(each["problem"], each["certain"]) for each in plan["fit"]["problems"]] == [("stalled", True)]
+    assert [(each["effect"], each["pods"], each["chips"], each["nodes"]) for each in plan["impact"]] == [
+        ("restarts", 2, 8, 1)
+    ]
+    assert cli.json("plan", declare("2", maxSurge=0, maxUnavailable=1)).json["fit"]["fits"] == "yes"
+    cli("sync", repo, "--wait").expect(0)
+    cli("sync", declare("3")).expect(0)
+    assert settled(cluster, 3) == {"web"}
+
+
+def test_what_it_does_not_work_out_is_never_said_to_fit(cli, cluster, repo):
+    def problems(*documents):
+        plan = cli.json("plan", repo.write("a.yaml", *documents)).expect(1).json
+        assert plan["fit"]["fits"] == ("maybe" if plan["fit"]["problems"] else "yes")
+        return " ".join(each["message"] for each in plan["fit"]["problems"])
+
+    cluster.add_simulated_nodes("npu-1")
+    assert problems(deployment(chips=1)) == ""
+    assert "volumes" in problems(
+        deployment(chips=1, volumes=[{"name": "m", "persistentVolumeClaim": {"claimName": "m"}}])
+    )
+    assert "the scheduler hami" in problems(deployment(chips=1, schedulerName="hami"))
+    assert "ResourceQuota" in problems(
+        deployment(chips=1), manifest("v1", "ResourceQuota", "q", spec={"hard": {"pods": "0"}})
+    )
+    waived = deployment(metadata=annotated(our_allow="fit"), chips=9)
+    result = cli.json("plan", repo.write("a.yaml", waived))
+    assert (result.json["fit"]["fits"], result.rules) == ("no", [])
+
+
+def test_a_changed_policy_shows_the_moves_and_isolations_that_it_would_cause(cli, cluster, repo):
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    repo.write("a.yaml", pool(), job(replicas=2, **SCHEDULER)).commit()
+    cli("sync", repo).expect(0)
+    victim, other = cluster.until_running(2)
+    cluster.fail_at_once(victim)
+    until(lambda: "stays on" in cli("plan", repo).err)
+    assert cli.json("plan", repo).json["policyPreview"] is None
+
+    repo.write(
+        "b.yaml",
+        policy(mode="grace"),
+        chip_policy(hold=[{"node": other.node, "chip": 7, "reason": "suspect"}]),
+    )
+    preview = cli.json("plan", repo).expect(1).json["policyPreview"]
+    assert victim.name in [each["pod"] for each in preview["moves"]]
+    assert (other.node, "Ascend910-7") in [(each["node"], each["chip"]) for each in preview["isolations"]]
+    assert f"isolates {other.node} Ascend910-7: suspect" in cli("plan", repo).out
+    assert victim in cluster.running()

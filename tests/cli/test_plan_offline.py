@@ -1,0 +1,199 @@
+"""`plan --base`. No test here has a cluster."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.support.objects import (
+    CHIP,
+    annotated,
+    chip_policy,
+    component,
+    config_map,
+    deployment,
+    job,
+    manifest,
+    pod_template,
+    policy,
+    pool,
+    volcano_manifest,
+)
+from tests.support.repo import CHECKOUT, Repo
+
+A2 = {"nodeSelector": {"npu-reconciler.dev/pool": "a2"}}
+
+
+@pytest.fixture
+def plan(cli, repo):
+    def plan(before, after, *options):
+        repo.write("a.yaml", *before).commit()
+        return cli("plan", repo.write("a.yaml", *after), "--base", "HEAD", *(options or ("-o", "json")))
+
+    return plan
+
+
+def test_the_verdict_comes_first_and_then_what_is_deleted(plan):
+    before = [
+        pool(),
+        job(replicas=2, faultScheduling="grace"),
+        config_map("old"),
+        job("tune", workload="vcjob"),
+    ]
+    after = [
+        pool(),
+        job(replicas=3, image="example.com/chat:2", faultScheduling="grace"),
+        config_map("new"),
+        job("tune", annotated(our_recreate="enabled"), workload="vcjob", chips=2),
+    ]
+    rows = plan(before, after, "-o", "text").expect(1).out.splitlines()
+    assert rows[0].endswith(
+        ": 1 to create, 1 to update, 1 to recreate, 1 to delete; 3 pods restart; "
+        "fits the pools; survives any one chip or node."
+    )
+    assert [row.split("  ")[0] for row in rows if row[:1] in tuple("+-~±")] == [
+        "± Job default/tune",
+        "- ConfigMap default/old",
+        "+ ConfigMap default/new",
+        "~ Deployment default/chat",
+    ]
+    assert "a2    Ascend910  3 → 5   16" in rows
+
+
+def test_the_same_revision_is_no_change(plan):
+    assert "no changes" in plan([config_map("a")], [config_map("a")], "-o", "text").expect(0).out
+
+
+def test_list_items_are_matched_by_key_and_each_field_has_its_line(plan, repo):
+    def web(*names):
+        body = deployment()
+        body["spec"]["template"]["spec"]["containers"][0]["env"] = [
+            {"name": name[0], "value": name} for name in names
+        ]
+        return [body]
+
+    [change] = plan(web("a1", "b1", "c1"), web("new", "a1", "c2")).json["changes"]
+    env = "/spec/template/spec/containers[main]/env"
+    assert [(each["label"], each["path"].partition("env/")[2], each["to"]) for each in change["fields"]] == [
+        (f"{env}[b]", "1", None),
+        (f"{env}[c]/value", "2/value", "c2"),
+        (f"{env}[n]", "0", {"name": "n", "value": "new"}),
+    ]
+    assert '"c2"' in (repo.path / "a.yaml").read_text().split("\n")[change["fields"][1]["source"]["line"] - 1]
+    [field] = plan(web("a1", "b1"), web("b1", "a1")).json["changes"][0]["fields"]
+    assert (field["label"], field["to"]) == (f"{env} (order)", ["b", "a"])
+
+
+def test_a_components_flags_are_shown_one_by_one_with_the_nodes_that_it_rolls_on(plan, repo):
+    def plugin(**flags):
+        return [pool(), component("DevicePlugin", flags=flags)]
+
+    text = plan(plugin(listWatchPeriod=5), plugin(listWatchPeriod=10, hotReset=1), "-o", "text").out
+    line = next(
+        number
+        for number, row in enumerate((repo.path / "a.yaml").read_text().split("\n"), 1)
+        if "listWatchPeriod" in row
+    )
+    assert f"    flag listWatchPeriod: 5 → 10  a.yaml:{line}\n" in text
+    assert ("flag hotReset: (default) → 1" in text, "logFile" in text) == (True, False)
+    assert "rolls    DaemonSet kube-system/ascend-device-plugin-daemonset: 2 pods, on 2 nodes" in text
+    assert (
+        "flag grace-over-time: 900 → 60"
+        in plan(*(volcano_manifest(**{"grace-over-time": each}) for each in ("900", "60")), "-o", "text").out
+    )
+
+
+def test_a_secret_shows_only_its_keys(plan):
+    before, after = ([manifest("v1", "Secret", "a", stringData={"key": f"canary-{each}"})] for each in "12")
+    for form in ("text", "json", "markdown"):
+        text = plan(before, after, "-o", form).expect(1).out
+        assert ("/data/key" in text, "canary" in text, "Y2FuYXJ5" in text) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("documents", "answer", "words"),
+    [
+        ([job(replicas=4, chips=4)], "yes", ""),
+        ([job(replicas=3, chips=5)], "no", "there is room for 2"),
+        ([job(workload="acjob", replicas=3, chips=8)], "no", "too few"),
+        (
+            [job("a", replicas=3, chips=4), job("b", replicas=2, chips=4)],
+            "no",
+            "too few for it and Deployment default/b",
+        ),
+        ([job("a", replicas=2, chips=4), job("b", chips=8)], "maybe", "packs it well"),
+        (
+            [deployment(chips=1, nodeSelector={"npu-reconciler.dev/pool": "b"})],
+            "no",
+            "no NPU node has the labels",
+        ),
+        (
+            [deployment(chips=1, nodeSelector={"host-arch": "huawei-arm"})],
+            "maybe",
+            "the node label host-arch",
+        ),
+        (
+            [job(replicas=2, chips=8), chip_policy(hold=[{"node": "npu-1", "chip": 0, "reason": "a"}])],
+            "no",
+            "tainted",
+        ),
+        (
+            [manifest("ray.io/v1", "RayCluster", "a", spec={"workers": [pod_template()]})],
+            "maybe",
+            "cannot be told",
+        ),
+        ([deployment(chips=1, tolerations="all")], "maybe", "cannot be told"),
+        ([job(), manifest("v1", "LimitRange", "a", spec={"limits": [{"max": {CHIP: 8}}]})], "yes", ""),
+    ],
+)
+def test_fit_by_the_pools(plan, documents, answer, words):
+    fit = plan([pool()], [pool(), *documents]).expect(1).json["fit"]
+    assert (fit["fits"], words in " ".join(each["message"] for each in fit["problems"])) == (answer, True), (
+        fit
+    )
+
+
+@pytest.mark.parametrize(("replicas", "answer"), [(2, "yes"), (3, "yes"), (4, "no")])
+def test_a_surge_that_has_no_chips(plan, replicas, answer):
+    def web(version):
+        body = deployment(replicas=replicas, chips=4, pod_labels={"v": version}, **A2)
+        body["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 0}}
+        return [pool(), body]
+
+    assert plan(web("1"), web("2")).json["fit"]["fits"] == answer
+
+
+@pytest.mark.parametrize(
+    ("spec", "chip", "node"),
+    [({"replicas": 2}, "yes", "yes"), ({"replicas": 3}, "yes", "no"), ({"replicas": 4}, "no", "no")],
+)
+def test_headroom_by_the_pools(plan, spec, chip, node):
+    result = plan([pool()], [pool(), job(chips=4, faultScheduling="grace", **spec), job("idle", replicas=0)])
+    headroom = result.json["headroom"]
+    assert (headroom["chip"], headroom["node"], "headroom" in result.rules) == (chip, node, node == "no")
+    assert {each["name"] for loss in headroom["losses"] for each in loss["strands"]} <= {"chat"}
+
+
+def test_what_nobody_would_move_has_no_headroom_until_a_policy_covers_it(plan):
+    documents = [pool(), job(replicas=4, chips=4)]
+    assert plan([pool()], documents).json["headroom"] is None
+    assert plan(documents, [*documents, policy(mode="grace")]).json["headroom"]["node"] == "no"
+
+
+def test_a_base_that_is_missing_or_broken(cli, repo):
+    repo.write("a.yaml", "kind: [").commit()
+    repo.write("a.yaml", config_map("a"))
+    assert "check --base" in cli("plan", repo, "--base", "nowhere").expect(2).err
+    result = cli.json("plan", repo, "--base", "HEAD").expect(1)
+    assert (result.changes, result.rules) == ([("create", "ConfigMap", "a", "planned")], ["base"])
+
+
+def test_the_readmes_report_is_what_its_commands_print(cli, tmp_path):
+    rows = (CHECKOUT / "README.md").read_text().partition("```console\n")[2].partition("```")[0].splitlines()
+    *edits, command = (row[2:] for row in rows if row.startswith("$ "))
+    cli("init", tmp_path / "repo").expect(0)
+    Repo(tmp_path / "repo").commit()
+    subprocess.run("\n".join(edits), shell=True, cwd=tmp_path / "repo", check=True)
+    printed = cli(*command.split()[1:], tmp_path / "repo").expect(1).out.strip()
+    texts = (printed, "\n".join(rows[len(edits) + 1 :]))
+    assert len({re.sub(r"\b[0-9a-f]{7}\b", "", each) for each in texts}) == 1, printed

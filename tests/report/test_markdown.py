@@ -1,0 +1,57 @@
+"""The comment, as a CommonMark parser reads it."""
+
+import re
+
+from markdown_it import MarkdownIt
+
+from tests.support.objects import config_map, job, pool
+
+HOSTILE = "```\n````\n</details><img src=x> @everyone #1 [a](http://b)\n/merge\n~~~\n"
+
+
+def parsed(text):
+    """What is in its fences, and all the rest."""
+    tokens = MarkdownIt("commonmark").enable("table").parse(text)
+    fences = [each for each in tokens if each.type == "fence"]
+    assert all(text.split("\n")[each.map[1] - 1] == each.markup for each in fences), "a fence is not closed"
+    inline = (child for each in tokens for child in each.children or [each] if each.type != "fence")
+    return "".join(each.content for each in fences), "".join(
+        each.content for each in inline if each.type != "code_inline"
+    )
+
+
+def test_a_manifests_text_stays_text(cli, repo):
+    repo.write("@everyone `.yaml", config_map("a", key="a\nb\n")).commit()
+    repo.write("@everyone `.yaml", config_map("a", key=HOSTILE), config_map(HOSTILE))
+    texts = [cli("plan", repo, "--base", "HEAD", "-o", "markdown").out]
+    texts.append(
+        cli("plan", repo.write("b.yaml", job() | {"kind": HOSTILE}), "--base", "HEAD", "-o", "markdown")
+        .expect(2)
+        .out
+    )
+    for text in texts:
+        inside, outside = parsed(text)
+        assert "@everyone" in inside
+        assert not re.search("[@<#~`]|merge", outside)
+        assert not re.search("^/", text, re.MULTILINE)
+
+
+def test_five_thousand_objects_give_one_comment_that_says_what_it_left_out(cli, repo):
+    def many(version, names):
+        return (
+            config_map(f"c{number}", key=f"推理 {version}\n" * (1 + 200 * (number == 2000)))
+            for number in names
+        )
+
+    repo.write("a.yaml", *many(1, range(4000))).write("b.yaml", pool(), job()).commit()
+    repo.write("a.yaml", *many(2, range(1900, 5000))).write("b.yaml", pool(), job(replicas=17))
+    text = cli("plan", repo, "--base", "HEAD", "-o", "markdown").expect(1).out
+    inside, outside = parsed(text)
+    assert 50_000 < len(text.encode()) <= 65_000
+    assert "1000 to create, 2101 to update, 1900 to delete" in outside
+    assert "Deployment default/chat will not be placed" in inside
+    left_out = [
+        int(each.replace(",", "")) for each in re.findall("([0-9,]+) of these [0-9,]+ are left out", outside)
+    ]
+    assert len(re.findall("^[-+~] ", inside, re.MULTILINE)) + sum(left_out) == 5001
+    assert outside.index("Deleted") < outside.index("Changes")
