@@ -1,6 +1,7 @@
 """All that a plan says of pods and chips."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from reconciler.capacity.fit import fit
 from reconciler.capacity.headroom import headroom
@@ -18,9 +19,7 @@ from reconciler.spec.review import Review
 _POLICIES = ("FaultPolicy", "ChipPolicy")
 
 
-def assess(
-    before: Tenancy, after: Tenancy, changes: Iterable[Change], base: str | None, *, offline: bool
-) -> Review:
+def assess(review: Review, before: Tenancy, after: Tenancy, changes: Iterable[Change]) -> Review:
     declarations = [each.key.kind for each in changes if each.key.group == marks.GROUP]
     would = consequences(before.decision.ledger, after.decision.ledger)
     found = (
@@ -28,15 +27,15 @@ def assess(
         if "NodePool" in declarations or _uses_chips(before) or _uses_chips(after)
         else None
     )
-    return Review(
-        offline,
-        base,
-        list(impacts(after, offline=offline)),
-        found,
-        headroom(after, fits=found.answer == "yes") if found else None,
-        would
-        if any(kind in _POLICIES for kind in declarations) or (declarations and any(vars(would).values()))
-        else None,
+    previewed = any(kind in _POLICIES for kind in declarations) or (
+        declarations and any(vars(would).values())
+    )
+    return replace(
+        review,
+        impacts=list(impacts(after, offline=review.offline)),
+        fit=found,
+        headroom=headroom(after, fits=found.answer == "yes") if found else None,
+        consequences=would if previewed else None,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from reconciler.capacity import rollouts
+from reconciler.capacity import rollouts, waves
 from reconciler.capacity.needs import Demand, Need
 from reconciler.capacity.packing import Packing
 from reconciler.capacity.places import ELSEWHERE, Place
@@ -24,21 +24,13 @@ def fit(before: Tenancy, after: Tenancy) -> Fit:
         {each.key: each for each in after.workloads},
     )
     obstacles = cache(lambda need: _obstacles(need, list(after.places.values())))
-    unplaced = {
-        each.key: _unplaced(each, workloads[each.key], after, packing, obstacles)
-        for each in after.demands
-        if each.judged and not packing.is_sure(each.need)
-    }
+    unsure = (each for each in after.demands if each.judged and not packing.is_sure(each.need))
+    unplaced = [_unplaced(each, workloads[each.key], after, packing, obstacles) for each in unsure]
+    told = {each.key: each.certain for each in unplaced}
     problems = [
-        *unplaced.values(),
-        *filter(
-            None,
-            (
-                rollouts.stall(each, after)
-                for each in after.workloads
-                if each.key not in unplaced or not unplaced[each.key].certain
-            ),
-        ),
+        *unplaced,
+        *(each for each in waves.deadlocks(after) if each.key not in told),
+        *(each for each in rollouts.stalls(after) if not told.get(each.key)),
         *_uncounted(after),
     ]
     answers: list[Answer] = [packing.answer(), *("no" if each.certain else "maybe" for each in problems)]
@@ -65,7 +57,7 @@ def _unplaced(
         why += "; it is a gang, so no pod starts until all can" if workload.is_gang and certain else ""
         why += "" if certain else "; a pod with a priority may preempt others"
     elif packing.is_overbooked(need):
-        why = f"there are too few for it and {beside or 'its other pods'}, so some pod will wait"
+        why = f"there are too few for it beside {beside or 'its other pods'}, so some pod will wait"
     elif need.doubts:
         why = f"there is room, but this does not reckon with {listing(need.doubts)}"
     else:
@@ -101,7 +93,15 @@ def _obstacles(need: Need, places: Sequence[Place]) -> str:
 
 def _uncounted(tenancy: Tenancy) -> Iterator[Problem]:
     for each in tenancy.workloads:
-        if (
+        if each.manifest and (
+            unknown := sorted(tenancy.unknown & {name for pod, _ in each.samples for name in pod.requests})
+        ):
+            message = (
+                f"{each.key} asks for {unknown[0]}, which no NodePool has; "
+                "declare the pool, or plan against the cluster"
+            )
+            yield Problem("uncounted", each.key, False, message, each.manifest.source)
+        elif (
             each.manifest
             and not any(pod.uses_npus for pod, _ in each.samples)
             and asks_for_chips(each.manifest)

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from reconciler.ascend.chips import is_npu_resource
 from reconciler.ascend.device_info import DeviceInfo
 from reconciler.capacity.needs import HOSTNAME
 from reconciler.capacity.revised import Revised, revised
 from reconciler.capacity.tenancy import Tenancy
+from reconciler.capacity.waves import awaited_below
 from reconciler.faults import closing
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import decide_isolation
@@ -15,9 +17,10 @@ from reconciler.faults.pods import Pod
 from reconciler.faults.scope import Scope
 from reconciler.spec.documents import Desired, Manifest
 from reconciler.spec.ledger import Ledger
-from reconciler.spec.objects import Key
+from reconciler.spec.objects import Json, Key
 from reconciler.spec.outcome import Change
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
+from reconciler.spec.scheduling import Limits, is_shared, required_nodes
 
 _PODS = 110  # the kubelet's default
 
@@ -39,10 +42,14 @@ def tenancy_of(
     def known(pod: Pod) -> Pod:
         """Less what no NodePool tells."""
         unknown = [f"the node label {each}" for each in pod.node_selector if each not in labels]
-        unknown += ["node affinity"] * ("nodeAffinity" in pod.affinity)
+        unknown += ["node affinity"] * (required_nodes(pod.affinity) is not None)
         return replace(
             pod,
-            requests={name: amount for name, amount in pod.requests.items() if name in resources},
+            requests={
+                name: amount
+                for name, amount in pod.requests.items()
+                if name in resources or is_npu_resource(name)
+            },
             node_selector={key: value for key, value in pod.node_selector.items() if key in labels},
             affinity={key: value for key, value in pod.affinity.items() if key != "nodeAffinity"},
             constraints=(*pod.constraints, *unknown),
@@ -51,15 +58,29 @@ def tenancy_of(
     # What is held back is still in the cluster, as the base has it.
     old, changes = {each.key: each for each in base}, list(changes)
     workloads = [
-        replace(each, adapt=known, before=old[each.key].samples if each.key in old else ())
-        for each in revised(manifests, changes, {})
+        replace(each, adapt=known, was=old.get(each.key)) for each in revised(manifests, changes, {})
     ]
     workloads += [
         replace(old[each.key], adapt=known)
         for each in changes
         if each.result != "planned" and each.key in old
     ]
-    return Tenancy(closing.with_taints(cluster, decision.taints), decision, workloads)
+    asked = {name for each in workloads for pod, _ in each.samples for name in pod.npu_resources}
+    return Tenancy(
+        closing.with_taints(cluster, decision.taints),
+        decision,
+        workloads,
+        _limits([each.body for each in manifests.values()]),
+        frozenset(asked - resources),
+        awaited_below(manifests.values(), changes),
+    )
+
+
+def _limits(bodies: Sequence[Json]) -> Limits:
+    claims = (
+        each for each in bodies if each["kind"] == "PersistentVolumeClaim" and is_shared(each.get("spec"))
+    )
+    return Limits.of(bodies, ((Key.of(each).namespace, Key.of(each).name) for each in claims))
 
 
 def _cluster(desired: Desired) -> Cluster:

@@ -7,45 +7,66 @@ from reconciler.ascend.components import program_named
 from reconciler.capacity.revised import Revised
 from reconciler.capacity.tenancy import Tenancy
 from reconciler.faults.pods import Pod
-from reconciler.spec.objects import DAEMON_SET
-from reconciler.spec.review import Impact
+from reconciler.spec.objects import DAEMON_SET, LEADER_WORKER_SET, dig
+from reconciler.spec.review import Effect, Impact
 from reconciler.spec.scheduling import attracts
 
 
 def impacts(tenancy: Tenancy, *, offline: bool) -> Iterator[Impact]:
-    for each in (workload for workload in tenancy.workloads if workload.change):
+    for each in tenancy.workloads:
+        placed = tenancy.placed(each.key)
+        had, held = _extent(each.was, tenancy) if offline else _size([(pod, 1) for pod in placed])
+        # The cluster knows better than a selector where a DaemonSet's pods are.
+        moved = each.change and (
+            each.change.action == "create"
+            or any("nodeSelector" in field.steps for field in each.change.fields)
+        )
+        has, holds = _extent(each, tenancy) if offline or moved or each.is_counted else (had, held)
+        if not (
+            each.change
+            or (each.size is not None and has != had and has != len(tenancy.pods.get(each.key, ())))
+        ):
+            continue
         component = bool(
             (each.manifest and each.manifest.component) or program_named(each.key.namespace, each.key.name)
         )
-        placed = tenancy.placed(each.key)
-        old = each.before if offline else [(pod, 1) for pod in placed]
-        (had, held), (has, holds) = _size(old), _size(each.samples)
-        nodes = None if offline else len({pod.node for pod in placed})
-        if each.key.group_kind == DAEMON_SET and each.change:
-            created = each.change.action == "create"
-            pods = _nodes_of(each, tenancy) if offline or created else had
-            if pods and (created or each.restarts):
-                yield Impact(
-                    each.key,
-                    "starts" if created else "restarts" if each.manifest else "stops",
-                    pods,
-                    held,
-                    pods,
-                    component,
-                )
-        elif each.restarts and had:
-            yield Impact(each.key, "restarts" if each.manifest else "stops", had, held, nodes, component)
-            if has > had:
-                yield Impact(each.key, "starts", has - had, holds * (has - had) // has, None, component)
-        elif each.is_counted and has != had:
-            yield Impact(
-                each.key,
-                "starts" if has > had else "stops",
-                abs(has - had),
-                abs(holds - held),
-                None,
-                component,
+        kept = min(had, has)
+        effects: dict[Effect, tuple[int, int]] = {
+            "restarts": (kept * each.restarts, held * kept // max(had, 1)),
+            "stops": (had - kept, held - held * kept // max(had, 1)),
+            "starts": (has - kept, holds * (has - kept) // max(has, 1)),
+        }
+        for effect, (pods, chips) in effects.items():
+            whole = effect != "starts" and pods == len(placed)
+            nodes = (
+                pods
+                if each.key.group_kind == DAEMON_SET
+                else len({pod.node for pod in placed})
+                if whole
+                else None
             )
+            if pods:
+                yield Impact(
+                    each.key, effect, pods, chips, nodes, component, bool(each.change and each.change.drift)
+                )
+
+
+def _extent(workload: Revised | None, tenancy: Tenancy) -> tuple[int, int]:
+    """Its pods and chips, by its manifest."""
+    if workload is None or workload.workload is None or workload.samples:
+        return _size(workload.samples if workload else ())
+    templates, spec = workload.workload.templates, workload.workload.manifest.body.get("spec")
+    pods = 0
+    if workload.key.group_kind == DAEMON_SET:
+        pods = sum(
+            attracts(node.name, node.labels, templates[0].node_selector, {})
+            for node in tenancy.cluster.nodes.values()
+        )
+    elif workload.key.group_kind == LEADER_WORKER_SET:
+        pods = templates[-1].replicas * (
+            size if type(size := dig(spec, "leaderWorkerTemplate", "size")) is int else 1
+        )
+    return pods, pods * templates[-1].npus.total() if pods else 0
 
 
 def _size(pods: Sequence[tuple[Pod, int]]) -> tuple[int, int]:
@@ -55,12 +76,3 @@ def _size(pods: Sequence[tuple[Pod, int]]) -> tuple[int, int]:
         return sum(1 if name == vendor.NPU_CORE else pod.requests[name] for name in pod.npu_resources)
 
     return sum(number for _, number in pods), sum(number * chips(pod) for pod, number in pods)
-
-
-def _nodes_of(daemon_set: Revised, tenancy: Tenancy) -> int:
-    templates = daemon_set.workload.templates if daemon_set.workload else ()
-    return sum(
-        attracts(node.name, node.labels, each.node_selector, {})
-        for each in templates
-        for node in tenancy.cluster.nodes.values()
-    )

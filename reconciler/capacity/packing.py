@@ -42,8 +42,15 @@ class Packing:
 
     def _is_overbooked(self, need: Need) -> bool:
         """Whether its nodes are too few for it and for those that have no other nodes."""
-        if any(each.pod.prioritised for each in self._all):  # it may preempt
-            return False
+        if any(
+            each.pod.prioritised and each.resource == need.resource for each in self._judged
+        ):  # it may preempt
+            emptied = (
+                place.node.allocatable.get(need.resource, 0) // need.chips
+                for place in self._places
+                if not place.refusal(need)
+            )
+            return sum(emptied) < self._judged[need]
         places = self._open(need)
         rivals = [
             each

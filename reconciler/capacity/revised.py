@@ -1,6 +1,7 @@
 """A workload of the repository, as a sync would leave it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,9 @@ from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import is_npu_resource
 from reconciler.ascend.components import DEFAULT_QUEUE
 from reconciler.faults.pods import Owner, Pod
-from reconciler.spec import objects
+from reconciler.spec import conventions, objects
 from reconciler.spec.documents import Manifest
-from reconciler.spec.objects import ACJOB, VCJOB, Json, Key, dig
+from reconciler.spec.objects import ACJOB, VCJOB, Json, Key, dig, scale_target, texts_in
 from reconciler.spec.outcome import Change
 from reconciler.spec.scheduling import attracts, repels, selects, shunned
 from reconciler.spec.templates import PodTemplate, Workload
@@ -27,6 +28,7 @@ _COUNTED = (
 )
 _ROLLED = {
     objects.DEPLOYMENT: "template",
+    objects.POD: "containers",
     objects.STATEFUL_SET: "template",
     objects.DAEMON_SET: "template",
     objects.LEADER_WORKER_SET: "leaderWorkerTemplate",
@@ -42,7 +44,7 @@ class Revised:
     size: int | None = (
         None  # its pods, where the cluster knows better than git: it has ended, or is autoscaled
     )
-    before: Sequence[tuple[Pod, int]] = ()  # with no cluster, its samples at the base
+    was: "Revised | None" = None  # with no cluster, as the base has it
     adapt: Callable[[Pod], Pod] = lambda pod: pod
 
     @property
@@ -53,7 +55,19 @@ class Revised:
         spec = dig(self.manifest.body, "spec") if self.manifest else None
         by_hand = dig(spec, "updateStrategy", "type") == "OnDelete" or dig(spec, "paused")
         template = ("spec", _ROLLED.get(self.key.group_kind, ""))
-        return not by_hand and any(each.steps[:2] == template for each in self.change.fields)
+        # What was edited while it was paused may roll now.
+        return not by_hand and any(
+            each.steps[:2] in (template, ("spec", "paused")) for each in self.change.fields
+        )
+
+    @property
+    def before(self) -> list[tuple[Pod, int]]:
+        return self.was.samples if self.was else []
+
+    @property
+    def wave(self) -> int:
+        """A prune comes after them all."""
+        return conventions.wave_of(self.manifest.body) if self.manifest else sys.maxsize
 
     @cached_property
     def workload(self) -> Workload | None:
@@ -70,7 +84,11 @@ class Revised:
     @cached_property
     def samples(self) -> list[tuple[Pod, int]]:
         """One pod of each template, and how many there are to be. Empty if that cannot be told."""
-        if self.workload is None or self.key.group_kind not in _COUNTED:
+        if (
+            self.workload is None
+            or self.key.group_kind not in _COUNTED
+            or conventions.is_hook(self.workload.manifest.body)
+        ):
             return []
         templates, spec = self.workload.templates, self.workload.manifest.body.get("spec")
         size = 0 if self.key.group_kind == objects.JOB and dig(spec, "suspend") else self.size
@@ -157,6 +175,14 @@ def revised(
 ) -> Iterator[Revised]:
     """`sizes` are those of the live workloads. One whose change is held back is left out: its pods stay."""
     by_key = {each.key: each for each in changes}
+    scalers = {
+        scale_target(each.body): each
+        for each in manifests.values()
+        if each.key.group_kind == objects.AUTOSCALER
+    }
+    unscaled = any(
+        each.action == "delete" and each.key.group_kind == objects.AUTOSCALER for each in by_key.values()
+    )
     for key in dict.fromkeys([*manifests, *by_key]):
         change, manifest = by_key.get(key), manifests.get(key)
         if change and change.result != "planned":
@@ -168,7 +194,19 @@ def revised(
                 change.action != "update"
                 or any(each.steps[-1] in ("replicas", "parallelism", "suspend") for each in change.fields)
             )
-            yield Revised(key, manifest, change, None if resized else sizes.get(key))
+            size = (
+                None if resized or (unscaled and key not in scalers and manifest.ignored) else sizes.get(key)
+            )
+            workload = Revised(key, manifest, change, size)
+            yield _within(workload, scalers[key].body) if key in scalers and workload.replicas else workload
+
+
+def _within(workload: Revised, autoscaler: Json) -> Revised:
+    least, most = (
+        each if type(each := dig(autoscaler, "spec", field)) is int else 1
+        for field in ("minReplicas", "maxReplicas")
+    )
+    return replace(workload, size=max(min(workload.replicas, most), least))
 
 
 def asks_for_chips(manifest: Manifest) -> bool:
@@ -187,4 +225,5 @@ def asks_for_chips(manifest: Manifest) -> bool:
         objects.CRD,
     )
     body: Json = manifest.body
-    return not limits and asks(body.get("spec"))
+    by_name = Workload.of(manifest) is None and any(map(is_npu_resource, texts_in(body.get("spec"))))
+    return not limits and (by_name or asks(body.get("spec")))

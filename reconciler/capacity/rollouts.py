@@ -1,7 +1,8 @@
-"""Whether a Deployment's rolling update can take its next step, while its old pods hold their chips."""
+"""Whether Deployments' rolling updates can take their next steps, while old pods hold their chips."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 from reconciler.capacity.needs import Demand
 from reconciler.capacity.packing import Packing
@@ -10,62 +11,91 @@ from reconciler.capacity.tenancy import Tenancy
 from reconciler.spec.objects import DEPLOYMENT, dig
 from reconciler.spec.review import Problem
 
-_FIX = "set maxSurge: 0 and maxUnavailable: 1, or free some chips"
 
+class _Rollout(NamedTuple):
+    workload: Revised
+    demand: Demand
+    unavailable: int
+    first: int  # the new pods that must find places beside the old ones
+    most: int  # and the most that it ever has beside them
 
-def stall(workload: Revised, tenancy: Tenancy) -> Problem | None:
-    old = tenancy.placed(workload.key)
-    steps = _steps(workload) if old or workload.before else None
-    demand = (
-        next((each for each in tenancy.demands if each.key == workload.key and each.judged), None)
-        if steps
-        else None
-    )
-    if demand is None or steps is None:
-        return None
-    (surge, unavailable), need = steps, demand.need
-    # A gang starts only whole, so what the unavailable ones free is not enough for it.
-    first = min(surge, demand.pods) if workload.is_gang else int(not unavailable)
-    olds = old or [pod for pod, _ in workload.before]
-    reusable = all(
-        all(pod.requests.get(name, 0) >= amount for name, amount in need.pod.requests.items())
-        and (
-            pod.node in tenancy.places and not tenancy.places[pod.node].refusal(need)
-            if pod.node
-            else pod.node_selector == need.pod.node_selector
+    @classmethod
+    def of(cls, workload: Revised, demand: Demand, tenancy: Tenancy) -> Self | None:
+        old = [(pod, 1) for pod in tenancy.placed(workload.key)] or workload.before
+        if not old or (steps := _steps(workload)) is None:
+            return None
+        (surge, unavailable), need, places = steps, demand.need, tenancy.places
+        reusable = all(
+            all(pod.requests.get(name, 0) >= amount for name, amount in need.pod.requests.items())
+            and (
+                pod.node in places and not places[pod.node].refusal(need)
+                if pod.node
+                else pod.node_selector == need.pod.node_selector
+            )
+            for pod, _ in old
         )
-        for pod in olds
-    )
-    wanted = first if reusable else demand.pods
-    if not wanted:
-        return None
-    others = [each for each in tenancy.demands if each.key != workload.key]
-    places = dict(tenancy.places)
-    for pod in (each for each in old if each.node in places):
-        places[pod.node] = replace(places[pod.node], pods=(*places[pod.node].pods, pod))
-    # With no cluster, it is not known where the old pods are.
-    others += [
-        Demand(tenancy.need_of(pod, workload.key), number, workload.key)
-        for pod, number in workload.before
-        if not old
-    ]
+        if not reusable:
+            return cls(workload, demand, unavailable, demand.pods, demand.pods)
+        # A gang starts only whole, so what the unavailable ones free is not enough for it.
+        first = min(surge, demand.pods) if workload.is_gang else int(not unavailable)
+        growth = max(demand.pods - sum(number for _, number in old), 0)
+        return cls(workload, demand, unavailable, first, min(surge + growth, demand.pods))
 
-    def beside_the_old(pods: int) -> Packing:
-        return Packing(places.values(), [*others, demand._replace(pods=pods)])
 
-    if beside_the_old(wanted).is_sure(need):
-        return None
-    certain = not unavailable and beside_the_old(1).is_overbooked(need)
-    why = (
-        "its surge pod has no free chips"
-        if certain
-        else "its new pods may find no chips while the old ones hold theirs"
+def stalls(tenancy: Tenancy) -> Iterator[Problem]:
+    """One that is shown to end gives up its old pods' chips, which may let another go on."""
+    demands = {each.key: each for each in tenancy.demands if each.judged and not each.need.doubts}
+    found = (
+        _Rollout.of(each, demands[each.key], tenancy) for each in tenancy.workloads if each.key in demands
     )
-    assert workload.manifest
-    message = f"the rolling update of {workload.key} {'will' if certain else 'may'} stall: {why}"
-    fix = _FIX if first else "use the strategy Recreate, or free some chips"
-    return Problem(
-        "stalled", workload.key, certain, f"{message}; {fix}", workload.manifest.at("spec", "strategy")
+    stuck = [each for each in found if each and each.first]
+    while stuck:
+        together = _beside_the_old(tenancy, stuck, None)
+        left = [each for each in stuck if not together.is_sure(each.demand.need)]
+        if len(left) == len(stuck):
+            left = [
+                each for each in stuck if not _beside_the_old(tenancy, stuck, each).is_sure(each.demand.need)
+            ]
+        if len(left) == len(stuck):
+            break
+        stuck = left
+    for each in stuck:
+        alone = each._replace(first=1)
+        certain = not each.unavailable and _beside_the_old(tenancy, [alone], alone).is_overbooked(
+            each.demand.need
+        )
+        why = (
+            "its surge pod has no free chips"
+            if certain
+            else "its new pods may find no chips while old ones hold theirs"
+        )
+        fix = (
+            "set maxSurge: 0 and maxUnavailable: 1"
+            if not each.unavailable and each.first < each.demand.pods
+            else "use the strategy Recreate"
+        )
+        assert each.workload.manifest
+        message = (
+            f"the rolling update of {each.demand.key} {'will' if certain else 'may'} stall: {why}; "
+            f"{fix}, or free some chips"
+        )
+        yield Problem(
+            "stalled", each.demand.key, certain, message, each.workload.manifest.at("spec", "strategy")
+        )
+
+
+def _beside_the_old(tenancy: Tenancy, rollouts: Sequence[_Rollout], asked: _Rollout | None) -> Packing:
+    places, old = tenancy.with_old((each.workload for each in rollouts), scaled=True)
+    pods = {each.demand.key: each.first if each is asked else max(each.first, each.most) for each in rollouts}
+    return Packing(
+        places,
+        [
+            *old,
+            *(
+                each._replace(pods=pods[each.key]) if each.judged and each.key in pods else each
+                for each in tenancy.demands
+            ),
+        ],
     )
 
 

@@ -1,6 +1,6 @@
 """A cluster's pods after a sync: those that stay where they are, and those that want a place."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +23,8 @@ class Tenancy:
     decision: Decision
     workloads: Sequence[Revised] = ()
     limits: Limits = field(default_factory=Limits)
+    unknown: frozenset[str] = frozenset()  # with no cluster, the resources that no NodePool tells of
+    awaited_below: int | None = None  # the sync waits for the health of every wave below this
 
     @cached_property
     def pods(self) -> Mapping[Key, list[Pod]]:
@@ -84,9 +86,7 @@ class Tenancy:
 
     def need_of(self, pod: Pod, key: Key) -> Need:
         declared, limits = self._declared.get(key), self.limits
-        bound = limits.roaming is not None and any(
-            (pod.namespace, each) not in limits.roaming for each in pod.claims
-        )
+        bound = any((pod.namespace, each) not in limits.roaming for each in pod.claims)
         found = {
             "quotas and queues, which could not be read": limits.unread,
             "a ResourceQuota": pod.namespace in limits.quotas,
@@ -108,12 +108,39 @@ class Tenancy:
 
     def _demands_of(self, workload: Revised) -> Iterator[Demand]:
         placed, afresh = len(self.placed(workload.key)), self.starts_afresh(workload)
+        shrinks, pods = not workload.restarts and placed > workload.replicas, Counter[Need]()
         for pod, number in workload.samples:
-            if (number := number if afresh else number - placed) > 0:
-                shrinks = not workload.restarts and placed > workload.replicas
-                yield Demand(
-                    self.need_of(pod, workload.key), number, workload.key, pod.uses_npus and not shrinks
-                )
+            if self.unknown.isdisjoint(pod.requests):
+                pods[self.need_of(pod, workload.key)] += number if afresh else number - placed
+        if len(workload.samples) == 1 and not afresh:  # the surge of a rollout that has stalled already
+            pods |= Counter(dict.fromkeys(pods, len(self.pods.get(workload.key, ())) - placed))
+        return (
+            Demand(need, number, workload.key, need.chips > 0 and not shrinks)
+            for need, number in (+pods).items()
+        )
+
+    def with_old(
+        self, workloads: Iterable[Revised], *, scaled: bool = False
+    ) -> tuple[list[Place], list[Demand]]:
+        """The places while these still have their old pods, and those of the pods whose place is not known.
+
+        `scaled` is for once a rollout has dropped the pods that it will not replace.
+        """
+        places, unplaced = dict(self.places), []
+        for each in workloads:
+            old = self.placed(each.key)
+            if scaled and len(old) > each.replicas:
+                unplaced.append(Demand(self.need_of(old[0], each.key), each.replicas, each.key))
+                continue
+            for pod in (pod for pod in old if pod.node in places):
+                places[pod.node] = replace(places[pod.node], pods=(*places[pod.node].pods, pod))
+            sizes = ((pod, min(number, each.replicas) if scaled else number) for pod, number in each.before)
+            unplaced += [
+                Demand(self.need_of(pod, each.key), number, each.key)
+                for pod, number in sizes
+                if pod.uses_npus
+            ]
+        return list(places.values()), unplaced
 
     @cached_property
     def _declared(self) -> Mapping[Key, Revised]:

@@ -146,5 +146,11 @@ def _show(outcome: Outcome, told: Outcome, output: PlanFormat) -> None:
         each for each in outcome.findings if each.severity != "error" and each.rule not in SHOWN_AS_SECTIONS
     )
     raise typer.Exit(
-        terminal.FAILED if outcome.failed else terminal.DIFFERENT if outcome.changes or outcome.hooks else 0
+        terminal.FAILED
+        if outcome.failed
+        else terminal.DIFFERENT
+        if outcome.changes
+        or outcome.hooks
+        or (outcome.review and outcome.review.offline and outcome.review.settings)
+        else 0
     )

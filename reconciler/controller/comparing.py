@@ -18,8 +18,14 @@ def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Non
     outcome.changes = revisions.changes_between(base, desired)
     outcome.hooks = revisions.hooks_of(desired) if outcome.changes else []
     before = imagined.tenancy_of(base, revisions.applied(base), [])
-    after = imagined.tenancy_of(desired, revisions.applied(desired), outcome.changes, before.workloads)
-    outcome.review = assess(before, after, outcome.changes, base.revision.commit, offline=True)
+    hooks = {
+        each.key: each for each in desired.manifests if any(each.key == hook.key for hook in outcome.hooks)
+    }
+    after = imagined.tenancy_of(
+        desired, revisions.applied(desired) | hooks, outcome.changes, before.workloads
+    )
+    review = revisions.review_of(base, desired, outcome.changes, offline=True)
+    outcome.review = assess(review, before, after, outcome.changes)
     outcome.findings += findings_of(outcome.review, desired)
 
 
@@ -30,8 +36,7 @@ def _base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desir
         if failure.finding.rule == "revision":
             raise Failure(
                 "revision",
-                f"{loader.repository} has no commit {rev}; "
-                "check --base, and fetch it if the clone is shallow",
+                f"the repository has no commit {rev}; check --base, and fetch it if the clone is shallow",
             ) from None
         outcome.findings.append(warning("base", f"all counts as new, since {rev} cannot be read: {failure}"))
         return Desired(

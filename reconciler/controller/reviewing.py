@@ -2,10 +2,12 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from reconciler.capacity.assessment import assess, findings_of
 from reconciler.capacity.revised import Revised, asks_for_chips, revised
 from reconciler.capacity.tenancy import Tenancy
+from reconciler.capacity.waves import awaited_below
 from reconciler.controller import controls
 from reconciler.controller.loading import Loader
 from reconciler.controller.once import as_controlled, report_decision
@@ -16,6 +18,7 @@ from reconciler.faults.decision import needs_pods, preview
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.plan.attribution import attribute
+from reconciler.plan.revisions import review_of
 from reconciler.remedy.observer import Observer
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired
@@ -23,7 +26,6 @@ from reconciler.spec.findings import Failure, errors_in, warning
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
-from reconciler.spec.review import Review
 from reconciler.spec.scheduling import Limits
 from reconciler.spec.templates import POD_MAKERS
 from reconciler.sync.limits import read_limits
@@ -49,12 +51,12 @@ async def plan(
     )
     planned.notes += controls.notices(desired, held.suspension_of(desired.name))
     planned.report_to(outcome)
-    base = await _attribute(loader, planned, outcome, target) if outcome.changes else None
-    outcome.review = Review(offline=False, base=base)
+    base = await _attribute(loader, planned, outcome, target) if outcome.changes or target else None
+    outcome.review = review_of(base, desired, outcome.changes, offline=False)
 
     ledger, observer, now = await store.ledger_slot().read(client) or Ledger(), Observer(client), time.time()
     as_if = (lambda cluster: cluster) if outcome.failed else AsIfSynced(planned)
-    manifests = {step.key: step.manifest for step in planned.steps}
+    manifests = {step.key: step.manifest for step in (*planned.steps, *planned.hooks)}
     assessed = not outcome.failed and (
         any(each.key.group_kind in POD_MAKERS or each.key.group == marks.GROUP for each in outcome.changes)
         or any(map(asks_for_chips, manifests.values()))
@@ -77,8 +79,9 @@ async def plan(
         _tenancy(cluster, ledger, now, [], limits),
         _tenancy(as_if(cluster), ledger, now, workloads, limits),
     )
+    after = replace(after, awaited_below=awaited_below(manifests.values(), outcome.changes))
     report_decision(after.decision, outcome)
-    outcome.review = assess(before, after, outcome.changes, base, offline=False)
+    outcome.review = assess(outcome.review, before, after, outcome.changes)
     outcome.findings += findings_of(outcome.review, desired)
 
 
@@ -89,8 +92,8 @@ def _tenancy(
     return Tenancy(closing.with_taints(cluster, decision.taints), decision, workloads, limits)
 
 
-async def _attribute(loader: Loader, planned: Plan, outcome: Outcome, target: str | None) -> str | None:
-    """Gives the commit that it went by. With none at hand, only the digests tell what is drift."""
+async def _attribute(loader: Loader, planned: Plan, outcome: Outcome, target: str | None) -> Desired | None:
+    """Gives the base that it went by. With none at hand, only the digests tell what is drift."""
     revision, stored = planned.desired.revision, planned.slot.value
     synced = stored.revision if stored and stored.origin.repository == revision.origin.repository else None
     shared = loader.repository.merge_base(revision.commit, synced)
@@ -111,5 +114,5 @@ async def _attribute(loader: Loader, planned: Plan, outcome: Outcome, target: st
             and not errors_in((base := await loader.other_aside(commit)).findings)
         ):
             attribute(outcome.changes, base, planned.desired)
-            return commit
+            return base
     return None

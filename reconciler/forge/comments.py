@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from reconciler.forge.address import Forge, PullRequest
 from reconciler.forge.api import Api, Refused
+from reconciler.spec.findings import Failure
 from reconciler.spec.objects import Json, dig
 
 _RUNNERS = ("github-actions[bot]", "gitea-actions", "forgejo-actions")  # whose tokens cannot ask who they are
@@ -37,7 +38,13 @@ async def keep_comment(api: Api, pull: PullRequest, label: str, head: str, text:
     if (await ends_of(api, pull)).head != head:
         return False
     if not earlier:
-        await api.request("POST", listing, {"body": body})
+        made = await api.request("POST", listing, {"body": body})
+        if not _is_by(made, me):  # so each run would make another
+            await api.request("DELETE", f"{one}/{int(made['id'])}")
+            raise Failure(
+                "forge",
+                "the token cannot tell whose it is, and so cannot find its own comment; give it read:user",
+            )
     for comment in (
         each for each in earlier if each["body"].strip() != body.strip()
     ):  # two runs may have raced

@@ -5,14 +5,19 @@ from dataclasses import replace
 
 from reconciler.plan import revisions
 from reconciler.spec.documents import Desired, Manifest
-from reconciler.spec.objects import Key, value_at
+from reconciler.spec.objects import NODE, Key, value_at
 from reconciler.spec.outcome import Change, FieldChange
 
 
 def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> None:
     """In doubt, a change counts as the revision's own."""
     own = {each.key: each for each in revisions.changes_between(base, desired)}
-    manifests = revisions.applied(desired)
+    manifests, earlier = revisions.applied(desired), revisions.applied(base)
+    # What the base ignored or held back, this revision lets loose.
+    freed = {
+        key for key, each in manifests.items() if key in earlier and each.ignored != earlier[key].ignored
+    }
+    pruning = desired.revision.config.prune and not base.revision.config.prune
     # With no cluster to ask, a cluster-wide kind may have been given a namespace.
     spelt = {key._replace(namespace=""): key for key in (*own, *manifests)} | {
         key: key for key in (*own, *manifests)
@@ -20,6 +25,9 @@ def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> Non
     for change in changes:
         key: Key = spelt.get(change.key, change.key)
         made = own.get(key)
+        if key in freed or (pruning and (change.action == "delete" or key.group_kind == NODE)):
+            change.drift, change.fields = False, tuple(replace(each, drift=False) for each in change.fields)
+            continue
         change.drift = made is None
         change.source = change.source or (made.source if made else None)
         change.fields = tuple(

@@ -1,16 +1,18 @@
 """What a sync of one revision would change in a cluster that is at another. No cluster is asked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from reconciler.plan import ignore, order, prune, recreate
 from reconciler.plan.declarations import declaration_changes
-from reconciler.plan.fields import located, object_changes
+from reconciler.plan.fields import located, object_changes, value_changes
 from reconciler.plan.nodes import Relabelling, label_changes
 from reconciler.spec import conventions, objects, seeds
 from reconciler.spec.documents import Desired, Manifest
+from reconciler.spec.masking import masked_object
 from reconciler.spec.objects import AUTOSCALER, NODE, Json, Key, scale_target
 from reconciler.spec.outcome import Change, FieldChange
+from reconciler.spec.review import Review
 
 UNUSED_BASE = (
     "nothing uses this any more, so it would be deployed by itself; "
@@ -109,6 +111,7 @@ def _deletion(manifest: Manifest, desired: Desired) -> Change:
         manifest.source,
         result="skipped" if reason else "planned",
         reason=reason,
+        last=conventions.is_pruned_last(manifest.body),
     )
 
 
@@ -122,3 +125,24 @@ def _relabellings(base: Desired, desired: Desired) -> Iterator[Change]:
         if patch := Relabelling(now, was, desired.revision.config.prune).patch(was):
             source = desired.declared_in[new[node].key].source if node in new else None
             yield Change("update", "v1", Key(*NODE, "", node), source, label_changes(was, patch))
+
+
+def review_of(base: Desired | None, desired: Desired, changes: Iterable[Change], *, offline: bool) -> Review:
+    """The part of a review that needs no more than the revisions."""
+    before, after = ((each or desired).revision.config.model_dump(by_alias=True) for each in (base, desired))
+    # With no cluster to ask, a cluster-wide kind may have been given a namespace.
+    manifests = {each.key._replace(namespace=""): each for each in desired.manifests} | {
+        each.key: each for each in desired.manifests
+    }
+    new = (
+        each.key for each in changes if each.action == "create" and not each.drift and each.key in manifests
+    )
+    return Review(
+        offline,
+        base.revision.commit if base else None,
+        [(each.label, each.before, each.after) for each in value_changes(before, after)],
+        {
+            key: masked_object(manifests[key].with_metadata(namespace=key.namespace or None).body)
+            for key in new
+        },
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.text import Text
 
+from reconciler.report import yaml_output
 from reconciler.report.text import line
 from reconciler.spec.findings import Location
 from reconciler.spec.objects import NODE
@@ -19,7 +20,7 @@ _SIGNS = {
     "delete": ("-", "red"),
 }
 _NODES_NAMED = 6
-_LONGEST = 100
+_LONGEST, _CONTEXT = 100, 20
 
 
 def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
@@ -86,18 +87,42 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
         yield line(path.rstrip(), where)
         rows = list(difflib.unified_diff(before.split("\n"), after.split("\n"), lineterm="", n=2))[2:]
         yield from (line("      ", (row, {"+": "green", "-": "red"}.get(row[0], "dim"))) for row in rows)
+    elif (
+        isinstance(whole := after if before is None else before if after is None else "", dict | list)
+        and len(_json(whole)) > _LONGEST
+    ):
+        sign, colour = ("+", "green") if before is None else ("-", "red")
+        yield line(path.rstrip(), where)
+        yield from (line("      ", (f"{sign} {row}", colour)) for row in yaml_output.rows(whole))
     elif before is None:
-        yield line(path, (f"+ {_value(after)}", "green"), where)
+        yield line(path, (f"+ {_json(after)}", "green"), where)
     elif after is None:
-        yield line(path, (f"- {_value(before)}", "red"), where)
+        yield line(path, (f"- {_json(before)}", "red"), where)
     else:
-        yield line(path, (_value(before), "red"), " → ", (_value(after), "green"), where)
+        old, new = _where_they_differ(_json(before), _json(after))
+        yield line(path, (old, "red"), " → ", (new, "green"), where)
 
 
-def _value(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return (
-        f"{text[:_LONGEST]}… (whole in -o json)"
-        if isinstance(value, dict) and len(text) > 2 * _LONGEST
-        else text
+def values_text(before: Any, after: Any) -> str:
+    return " → ".join(_where_they_differ(_json(before), _json(after)))
+
+
+def _where_they_differ(before: str, after: str) -> tuple[str, str]:
+    """Of long texts, less what they share at either end."""
+    if max(len(before), len(after)) <= _LONGEST:
+        return before, after
+    start = max(_shared(before, after) - _CONTEXT, 0)
+    end = max(_shared(before[start:][::-1], after[start:][::-1]) - _CONTEXT, 0)
+    old, new = (
+        "…" * bool(start) + each[start : len(each) - end] + "…" * bool(end) for each in (before, after)
     )
+    return old, new
+
+
+def _shared(one: str, other: str) -> int:
+    differences = (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differences, min(len(one), len(other)))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

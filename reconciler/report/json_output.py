@@ -42,6 +42,8 @@ def plan_json(outcome: Outcome, verdict: str) -> Json:
         "verdict": verdict,
         "base": review.base,
         "offline": review.offline,
+        "settings": [{"path": path, "from": before, "to": after} for path, before, after in review.settings],
+        "created": list(review.created.values()),
         "impact": impacts,
         "fit": _fit(review.fit) if review.fit else None,
         "headroom": _headroom(review.headroom) if review.headroom else None,

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from reconciler.report import yaml_output
 from reconciler.report.review import Section, sections, verdict
+from reconciler.report.text import line
 from reconciler.spec.outcome import Outcome
 
 LIMIT = 65_000  # bytes. GitHub takes 65,536 characters, and a marker goes in front
@@ -17,7 +19,7 @@ _OVERHEAD = 250  # a section's title, fence and note of what is left out
 
 
 def markdown(outcome: Outcome, limit: int = LIMIT) -> str:
-    head, found = f"**{verdict(outcome)}**\n", sections(outcome)
+    head, found = f"**{verdict(outcome)}**\n", [*sections(outcome), *_new_objects(outcome)]
     blocks = [[_block(block, wrap=section.is_prose) for block in section.blocks] for section in found]
     tables = [_table(section.table) for section in found]
     fences = ["`" * max(3, *(_longest_run(each) + 1 for each in ("", *texts))) for texts in blocks]
@@ -36,7 +38,7 @@ def markdown(outcome: Outcome, limit: int = LIMIT) -> str:
     for section, texts, table, fence, number in zip(found, blocks, tables, fences, shown, strict=True):
         parts += [f"#### {section.title}\n", table]
         parts += (
-            [f"{fence}{'text' if section.is_prose else 'diff'}\n{''.join(texts[:number])}{fence}\n"]
+            [f"{fence}{'text' if section.is_prose else section.language}\n{''.join(texts[:number])}{fence}\n"]
             if number
             else []
         )
@@ -44,10 +46,16 @@ def markdown(outcome: Outcome, limit: int = LIMIT) -> str:
     return "\n".join(filter(None, parts))
 
 
+def _new_objects(outcome: Outcome) -> list[Section]:
+    """A reviewer has no `render` at hand."""
+    bodies = outcome.review.created.values() if outcome.review else ()
+    blocks = [[line(row) for row in ("---", *yaml_output.rows(body))] for body in bodies]
+    return [Section("What the new objects hold", blocks, language="yaml", rank=-1)] if blocks else []
+
+
 def _left_out(section: Section, number: int) -> str:
     return (
-        f"*{number:,} of these {len(section.blocks):,} are left out for "
-        "length. `reconciler plan` prints them all.*\n"
+        f"*{number} of these {len(section.blocks)} are left out for length. The command line has them all.*\n"
     )
 
 
@@ -62,7 +70,7 @@ def _block(rows: Sequence[Text], *, wrap: bool) -> str:
     kept = [
         each if len(each) <= _LONGEST_ROW else f"{each[:_LONGEST_ROW]}… (cut)" for each in lines[:_MOST_ROWS]
     ]
-    kept += [f"    … and {len(lines) - _MOST_ROWS:,} more lines"] if len(lines) > _MOST_ROWS else []
+    kept += [f"    … and {len(lines) - _MOST_ROWS} more lines"] if len(lines) > _MOST_ROWS else []
     # A forge that reads fences less carefully than CommonMark must find no command at the start of a line.
     return "".join(f" {each}\n" if each.startswith(("/", "`")) else f"{each}\n" for each in kept)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rich.text import Text
 
 from reconciler.faults.news import journey
-from reconciler.report.changes import change_blocks, hook_text
+from reconciler.report.changes import change_blocks, hook_text, values_text
 from reconciler.report.outcome import tally
 from reconciler.report.text import finding_text, isolation_text, line, move_text, revision_name
 from reconciler.spec.findings import count, errors_in, listing
@@ -18,6 +18,19 @@ SHOWN_AS_SECTIONS = ("fit", "headroom")  # rules
 _FITS = {"yes": "fits", "maybe": "may not fit", "no": "does not fit"}
 _SURVIVES = {"yes": "survives", "maybe": "may not survive", "no": "does not survive"}
 _NAMED = 4
+_NO_VERDICT = (
+    "kubeconfig",
+    "unreachable",
+    "denied",
+    "server",
+    "state",
+    "revision",
+    "fetch",
+    "git",
+    "usage",
+    "system",
+    "crash",
+)
 
 
 @dataclass
@@ -27,6 +40,7 @@ class Section:
     table: Sequence[Sequence[str]] = field(default_factory=list)
     is_prose: bool = False
     is_findings: bool = False
+    language: str = "diff"
     rank: int = 0  # where there is no room for all, the highest go first
 
 
@@ -35,12 +49,15 @@ def verdict(outcome: Outcome) -> str:
     review, revision = outcome.review, revision_name(outcome.revision, outcome.uncommitted)
     against = f" against {review.base[:7]}" if review and review.offline and review.base else ""
     if errors := errors_in(outcome.findings):
+        if all(each.rule in _NO_VERDICT for each in errors):
+            return f"The plan of {revision} could not be made. That says nothing of the revision."
         return f"Plan of {revision}{against}: {count(len(errors), 'error')}, so nothing would be applied."
     drifts = sum(each.drift for each in outcome.changes)
     parts = [
         tally(outcome, applied=False)
         + (f" ({'all' if drifts == len(outcome.changes) else drifts} due already)" if drifts else "")
     ]
+    parts += [f"{count(len(review.settings), 'setting')} to change"] if review and review.settings else []
     for effect in ("restarts", "stops"):
         if pods := sum(each.pods for each in review.impacts if each.effect == effect) if review else 0:
             parts.append(f"{count(pods, 'pod')} {effect if pods == 1 else effect.removesuffix('s')}")
@@ -81,6 +98,11 @@ def sections(outcome: Outcome) -> list[Section]:
                 *([hook_text(each)] for each in outcome.hooks),
             ],
             rank=1,
+        ),
+        Section(
+            "Settings",
+            [[line(f"~ {path}: ", values_text(*values))] for path, *values in review.settings],
+            rank=3,
         ),
         Section("Due already, without this revision", change_blocks([each for each in others if each.drift])),
         Section(
@@ -129,7 +151,9 @@ def _impact_text(impact: Impact) -> Text:
     where = f", on {count(impact.nodes, 'node')}" if impact.nodes else ""
     effect = "rolls" if impact.component and impact.effect == "restarts" else impact.effect
     return line(
-        (f"{effect:9}", "green" if effect == "starts" else "yellow"), f"{impact.key}: {listing(size)}{where}"
+        (f"{effect:9}", "green" if effect == "starts" else "yellow"),
+        f"{impact.key}: {listing(size)}{where}",
+        ("  (due already)" * impact.drift, "dim"),
     )
 
 
@@ -180,7 +204,7 @@ def _headroom(headroom: Headroom) -> Section:
     blocks = []
     for loss in headroom.losses:
         places, number = _some(loss.names), count(len(loss.places), "node" if loss.of_nodes else "chip")
-        lost = places if len(loss.places) == 1 else f"any of {number} ({places})"
+        lost = " or ".join(loss.names) if len(loss.places) < 3 else f"any of {number} ({places})"
         effect = (
             "may strand" if not loss.certain else "strands" if len(loss.strands) == 1 else "strands some of"
         )

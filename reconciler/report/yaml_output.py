@@ -56,3 +56,12 @@ def dumps(bodies: Iterable[Json]) -> str:
         )
         for body in bodies
     )
+
+
+def rows(value: Any) -> list[str]:
+    """For a person to read."""
+    return (
+        yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+        .rstrip("\n")
+        .split("\n")
+    )

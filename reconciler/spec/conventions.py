@@ -148,6 +148,10 @@ def has_option(body: Json, *options: str) -> bool:
     return says(body, SYNC_OPTIONS, *options)
 
 
+def is_pruned_last(body: Json) -> bool:
+    return has_option(body, "PruneLast=true")
+
+
 def is_created_only(body: Json) -> bool:
     return says(body, f"{FLUX}ssa", "IfNotPresent")
 

@@ -48,6 +48,7 @@ class Change:
     reason: str = ""
     hook: Phase | None = None
     drift: bool = False  # it was due before this revision
+    last: bool = False  # a deletion that waits until all else is healthy
 
 
 class Health(NamedTuple):

@@ -1,23 +1,25 @@
 """What a plan tells a reviewer beyond its changes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from reconciler.spec.findings import Location
 from reconciler.spec.ledger import Isolation, Move
-from reconciler.spec.objects import Key
+from reconciler.spec.objects import Json, Key
 
 Answer = Literal["yes", "maybe", "no"]  # "yes" and "no" are proved
+Effect = Literal["restarts", "stops", "starts"]
 
 
 class Impact(NamedTuple):
     key: Key
-    effect: Literal["restarts", "stops", "starts"]
+    effect: Effect
     pods: int
     chips: int
     nodes: int | None  # None where it is not known
     component: bool = False
+    drift: bool = False
 
 
 class Tally(NamedTuple):
@@ -84,6 +86,10 @@ class Consequences:
 class Review:
     offline: bool
     base: str | None = None  # the commit that tells its own changes from drift
+    settings: Sequence[
+        tuple[str, Any, Any]
+    ] = ()  # those of reconciler.yaml that change: a path, before and after
+    created: Mapping[Key, Json] = field(default_factory=dict)  # with Secrets masked
     impacts: Sequence[Impact] = ()
     fit: Fit | None = None  # None where nothing asks for chips
     headroom: Headroom | None = None  # None where nothing is reschedulable

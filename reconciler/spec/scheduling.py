@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, Self
 
-from reconciler.spec.objects import Json, containers_of, dig, items_of, text_of
+from reconciler.spec.objects import QUEUE, Json, Key, containers_of, dig, items_of, text_of, texts_in
 
 Amounts = Mapping[str, int]  # cpu in thousandths, all else in units
 
@@ -24,8 +25,45 @@ class Limits:
 
     quotas: frozenset[str] = frozenset()  # namespaces
     queues: frozenset[str] = frozenset()  # with a capability
-    roaming: frozenset[tuple[str, str]] | None = None  # the claims that any node can mount; None if unknown
+    roaming: frozenset[tuple[str, str]] = frozenset()  # the claims that any node can mount
     unread: bool = False
+
+    @classmethod
+    def of(cls, bodies: Sequence[Json], roaming: Iterable[tuple[str, str]]) -> Self:
+        quotas = (
+            each
+            for each in bodies
+            if each["kind"] == "ResourceQuota" and any(map(_limits_pods, text_of(dig(each, "spec", "hard"))))
+        )
+        queues = (
+            each
+            for each in bodies
+            if Key.of(each).group_kind == QUEUE
+            and (dig(each, "spec", "capability") or dig(each, "status", "state") in ("Closed", "Closing"))
+        )
+        return cls(
+            frozenset(Key.of(each).namespace for each in quotas),
+            frozenset(Key.of(each).name for each in queues),
+            frozenset(roaming),
+        )
+
+
+def _limits_pods(name: str) -> bool:
+    return name in ("cpu", "memory", "pods", "count/pods") or (
+        name.startswith(("requests.", "limits.")) and name != "requests.storage"
+    )
+
+
+def is_shared(volume_spec: Any) -> bool:
+    """Whether any number of nodes can mount a volume, or a claim."""
+    return not dig(volume_spec, "nodeAffinity") and any(
+        each.endswith("Many") for each in texts_in(dig(volume_spec, "accessModes"))
+    )
+
+
+def required_nodes(affinity: Json) -> list[Json] | None:
+    terms: list[Json] | None = dig(affinity, "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
+    return terms
 
 
 def amounts(quantities: Mapping[str, str] | None) -> dict[str, int]:
@@ -72,7 +110,7 @@ def selects(selector: Json | None, labels: Mapping[str, str]) -> bool:
 
 def attracts(name: str, labels: Mapping[str, str], node_selector: Mapping[str, str], affinity: Json) -> bool:
     """Whether a node meets a pod's selector and its required node affinity."""
-    terms = dig(affinity, "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
+    terms = required_nodes(affinity)
     return node_selector.items() <= labels.items() and (
         terms is None
         or any(

@@ -76,7 +76,10 @@ class _Applier:
         await self._hooks("PreSync")
         await self._pruner.add_labels()
         await self._waves()
-        if any(each.last and each.change and each.change.result == "planned" for each in self._plan.removals):
+        if any(
+            each.change and each.change.last and each.change.result == "planned"
+            for each in self._plan.removals
+        ):
             await self._until_healthy(self._plan.steps)
         if self._plan.has_more_to_write and (why := self._writer.patience.superseded()):
             self._plan.cut_short = why  # what comes next may declare it again

@@ -7,8 +7,8 @@ from reconciler.kube.concurrency import for_each
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import CLAIMS, QUEUES, QUOTAS, VOLUMES, Resource
 from reconciler.spec.documents import Manifest
-from reconciler.spec.objects import Json, Key, dig
-from reconciler.spec.scheduling import Limits
+from reconciler.spec.objects import Json, dig
+from reconciler.spec.scheduling import Limits, is_shared
 
 
 async def read_limits(
@@ -28,9 +28,7 @@ async def read_limits(
 
     async def roams(claim: tuple[str, str]) -> bool:
         named = dig(await client.get(CLAIMS, *claim), "spec", "volumeName")
-        volume = dig(await client.get(VOLUMES, "", named), "spec") if named else None
-        modes = dig(volume, "accessModes") or ()
-        return not dig(volume, "nodeAffinity") and any(each.endswith("Many") for each in modes)
+        return bool(named) and is_shared(dig(await client.get(VOLUMES, "", named), "spec"))
 
     try:
         quotas, queues = await for_each((QUOTAS, QUEUES), bodies)
@@ -38,23 +36,5 @@ async def read_limits(
     except ApiError as refusal:
         if refusal.status != 403:
             raise
-        return Limits(roaming=frozenset(), unread=True)
-    return Limits(
-        frozenset(
-            Key.of(each).namespace
-            for each in quotas
-            if any(map(_limits_pods, dig(each, "spec", "hard") or ()))
-        ),
-        frozenset(
-            Key.of(each).name
-            for each in queues
-            if dig(each, "spec", "capability") or dig(each, "status", "state") in ("Closed", "Closing")
-        ),
-        frozenset(roaming),
-    )
-
-
-def _limits_pods(name: str) -> bool:
-    return name in ("cpu", "memory", "pods", "count/pods") or (
-        name.startswith(("requests.", "limits.")) and name != "requests.storage"
-    )
+        return Limits(unread=True)
+    return Limits.of([*quotas, *queues], roaming)

@@ -38,7 +38,6 @@ class Removal:
     uid: str
     change: Change | None  # None if it is to stay
     wave: int
-    last: bool  # it goes only once all else is healthy
 
     @property
     def place(self) -> tuple[int, int]:

@@ -47,7 +47,11 @@ async def plan_removals(
             plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
         if action == "forget" or not resource or not body:
             return None
-        change = Change("delete", resource.api_version, key) if action == "delete" else None
+        change = (
+            Change("delete", resource.api_version, key, last=conventions.is_pruned_last(body))
+            if action == "delete"
+            else None
+        )
         if change and key.group_kind in (NAMESPACE, CRD):
             change.reason = await _contents(client, discovery, body)
         if (
@@ -56,8 +60,7 @@ async def plan_removals(
             and any(step.key == scale_target(body) for step in plan.steps)
         ):
             change.reason = f"the next sync then gives {scale_target(body)} the replicas that git sets"
-        last = conventions.has_option(body, "PruneLast=true")
-        return Removal(entry, resource, body["metadata"]["uid"], change, conventions.wave_of(body), last)
+        return Removal(entry, resource, body["metadata"]["uid"], change, conventions.wave_of(body))
 
     told = len(plan.notes)
     plan.removals = [each for each in await for_each(gone, judge) if each]

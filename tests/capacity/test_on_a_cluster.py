@@ -110,6 +110,40 @@ def test_a_rolling_update_that_is_said_to_stall_does_and_its_fix_works(cli, clus
     cli("sync", repo, "--wait").expect(0)
     cli("sync", declare("3")).expect(0)
     assert settled(cluster, 3) == {"web"}
+    assert cli.json("plan", repo).expect(0).json["fit"]["fits"] == "no"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 4))))
+def test_the_scheduler_does_finish_the_rollouts_that_are_said_to_fit(
+    cli, cluster, repo, seed, record_property
+):
+    def declare(version):
+        bodies = [
+            deployment(
+                name, replicas=pick.randint(1, 3), chips=pick.choice([1, 2, 2, 4]), pod_labels={"v": version}
+            )
+            for name in "ab"
+        ]
+        for body in bodies:
+            rolling = [
+                {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}} for surge in (0, 1)
+            ]
+            body["spec"]["strategy"] = pick.choice([{}, {"type": "Recreate"}, *rolling])
+        return repo.write("a.yaml", *bodies), sum(each["spec"]["replicas"] for each in bodies)
+
+    pick = random.Random(seed)
+    cluster.add_simulated_nodes("npu-1", "npu-2", chips=6)
+    while cli.json("plan", declare("1")[0]).json["fit"]["fits"] != "yes":
+        pass
+    cli("sync", repo, "--wait").expect(0)
+    _, replicas = declare("2")
+    answer = cli.json("plan", repo).expect(1).json["fit"]["fits"]
+    record_property("verdicts", answer)
+    cli("sync", repo, *["--wait", "--timeout", "60s"] * (answer == "yes")).expect(0)
+    if answer == "yes":
+        assert {pod.labels["v"] for pod in cluster.until_running(replicas)} == {"2"}
+    elif answer == "no":
+        until(lambda: "Unschedulable" in str(cluster.items("pods")))
 
 
 def test_what_it_does_not_work_out_is_never_said_to_fit(cli, cluster, repo):

@@ -118,7 +118,17 @@ def test_json_has_its_shape_on_failure_too(cli, repo, command):
     if command == "plan":
         review = [
             result.pop(key)
-            for key in ("verdict", "base", "offline", "impact", "fit", "headroom", "policyPreview")
+            for key in (
+                "verdict",
+                "base",
+                "offline",
+                "settings",
+                "created",
+                "impact",
+                "fit",
+                "headroom",
+                "policyPreview",
+            )
         ]
         assert ("1 error" in review[0], any(review[1:])) == (True, False)
     assert result == {

@@ -8,6 +8,7 @@ import pytest
 from tests.support.objects import (
     CHIP,
     annotated,
+    batch_job,
     chip_policy,
     component,
     config_map,
@@ -17,11 +18,26 @@ from tests.support.objects import (
     pod_template,
     policy,
     pool,
+    replicated,
     volcano_manifest,
 )
 from tests.support.repo import CHECKOUT, Repo
 
 A2 = {"nodeSelector": {"npu-reconciler.dev/pool": "a2"}}
+
+
+def autoscaler(name, least):
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}
+    return manifest(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        name,
+        spec={"scaleTargetRef": target, "minReplicas": least, "maxReplicas": 9},
+    )
+
+
+def web(name, replicas, chips, version="1", metadata=None):
+    return deployment(name, metadata, replicas, chips, {"v": version})
 
 
 @pytest.fixture
@@ -119,7 +135,7 @@ def test_a_secret_shows_only_its_keys(plan):
         (
             [job("a", replicas=3, chips=4), job("b", replicas=2, chips=4)],
             "no",
-            "too few for it and Deployment default/b",
+            "too few for it beside Deployment default/b",
         ),
         ([job("a", replicas=2, chips=4), job("b", chips=8)], "maybe", "packs it well"),
         (
@@ -135,7 +151,7 @@ def test_a_secret_shows_only_its_keys(plan):
         (
             [job(replicas=2, chips=8), chip_policy(hold=[{"node": "npu-1", "chip": 0, "reason": "a"}])],
             "no",
-            "tainted",
+            "a taint on 1",
         ),
         (
             [manifest("ray.io/v1", "RayCluster", "a", spec={"workers": [pod_template()]})],
@@ -143,6 +159,34 @@ def test_a_secret_shows_only_its_keys(plan):
             "cannot be told",
         ),
         ([deployment(chips=1, tolerations="all")], "maybe", "cannot be told"),
+        (
+            [manifest("a.io/v1", "Model", "a", spec={"resourceName": CHIP, "count": 64})],
+            "maybe",
+            "cannot be told",
+        ),
+        ([job(), batch_job("warm", annotated(argo_hook="PreSync"))], "maybe", "Job default/warm"),
+        ([job(chips=8), autoscaler("chat", 3)], "no", "needs 3 pods"),
+        (
+            [job(), manifest("v1", "ResourceQuota", "a", spec={"hard": {f"requests.{CHIP}": 0}})],
+            "maybe",
+            "ResourceQuota",
+        ),
+        (
+            [replicated("Deployment", "a", template=pod_template(resource="huawei.com/Ascend310P"))],
+            "maybe",
+            "no NodePool has",
+        ),
+        ([deployment(replicas=3, chips=8, priorityClassName="high")], "no", "will not be placed"),
+        (
+            [
+                deployment(
+                    chips=1,
+                    affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+                )
+            ],
+            "yes",
+            "",
+        ),
         ([job(), manifest("v1", "LimitRange", "a", spec={"limits": [{"max": {CHIP: 8}}]})], "yes", ""),
     ],
 )
@@ -197,3 +241,58 @@ def test_the_readmes_report_is_what_its_commands_print(cli, tmp_path):
     printed = cli(*command.split()[1:], tmp_path / "repo").expect(1).out.strip()
     texts = (printed, "\n".join(rows[len(edits) + 1 :]))
     assert len({re.sub(r"\b[0-9a-f]{7}\b", "", each) for each in texts}) == 1, printed
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "answer"),
+    [
+        ([web("a", 1, 8), web("b", 1, 8)], [web("a", 1, 4, "2"), web("b", 1, 4, "2")], "maybe"),
+        ([web("a", 1, 4), web("b", 1, 4)], [web("a", 1, 4, "2"), web("b", 1, 4, "2")], "yes"),
+        ([web("a", 2, 8)], [web("a", 1, 8, "2")], "yes"),
+        ([web("a", 2, 8)], [web("a", 0, 8), web("b", 1, 8)], "yes"),
+        (
+            [web("a", 2, 8)],
+            [web("a", 0, 8), web("b", 1, 8, metadata=annotated(argo_sync_wave="-1"))],
+            "maybe",
+        ),
+        ([web("a", 2, 8, metadata=annotated(argo_sync_options="PruneLast=true"))], [web("b", 1, 8)], "maybe"),
+    ],
+)
+def test_chips_that_are_freed_too_late_do_not_count(plan, before, after, answer):
+    assert plan([pool(), *before], [pool(), *after]).json["fit"]["fits"] == answer
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "impact"),
+    [
+        ([component("NodeD")], [], [("stops", 2, 0)]),
+        ([web("a", 2, 2)], [web("a", 1, 2, "2")], [("restarts", 1, 2), ("stops", 1, 2)]),
+        ([web("a", 1, 2)], [web("a", 1, 2), autoscaler("a", 3)], [("starts", 2, 4)]),
+        (
+            *(
+                [manifest("v1", "Pod", "a", spec={"containers": [{"name": "a", "image": each}]})]
+                for each in "12"
+            ),
+            [("restarts", 1, 0)],
+        ),
+    ],
+)
+def test_impact(plan, before, after, impact):
+    found = plan([pool(), *before], [pool(), *after]).json["impact"]
+    assert [(each["effect"], each["pods"], each["chips"]) for each in found] == impact
+
+
+def test_a_comment_shows_what_a_new_object_holds_and_where_a_long_value_changes(plan):
+    secret = manifest("v1", "Secret", "s", stringData={"key": "canary"})
+    text = plan(
+        [config_map("a", key="x" * 400 + "old")],
+        [config_map("a", key="x" * 400 + "new"), config_map("b", key="fresh"), secret],
+        "-o",
+        "markdown",
+    ).out
+    assert ('old" → …' in text, "  key: fresh" in text, 'key: "***"' in text, "Y2FuYXJ5" in text) == (
+        True,
+        True,
+        True,
+        False,
+    )

@@ -222,6 +222,14 @@ def test_from_a_pull_request_to_a_green_status_on_a_real_gitea(cli, cluster, rep
     repo.git("switch", "--create", "scale")
     commit = push(2)
     api("POST", "/pulls", {"head": "scale", "base": "main", "title": "Scale"})
+    blind = gitea.request(
+        "POST",
+        f"/api/v1/users/{USER}/tokens",
+        {"name": f"{name}-blind", "scopes": ["write:repository", "write:issue"]},
+    )
+    with monkeypatch.context() as patch:
+        patch.setenv("RECONCILER_FORGE_TOKEN", blind["sha1"])
+        assert "give it read:user" in cli("plan", repo, "--comment", "--pr", "1").expect(2).err
     [first] = comments(commit)
     [second] = comments(push(3))
     assert (first["id"], "/spec/replicas: 0 → 2" in first["body"]) == (second["id"], True)

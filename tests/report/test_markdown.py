@@ -53,5 +53,7 @@ def test_five_thousand_objects_give_one_comment_that_says_what_it_left_out(cli, 
     left_out = [
         int(each.replace(",", "")) for each in re.findall("([0-9,]+) of these [0-9,]+ are left out", outside)
     ]
-    assert len(re.findall("^[-+~] ", inside, re.MULTILINE)) + sum(left_out) == 5001
+    assert (
+        len(re.findall("^([-+~] |---)", inside, re.MULTILINE)) + sum(left_out) == 5001 + 1000
+    )  # and the new ones' content
     assert outside.index("Deleted") < outside.index("Changes")

@@ -15,6 +15,21 @@ from tests.support.api import Api
 from tests.support.objects import CHIP, manifest
 from tests.support.waiting import until
 
+_CLEANED = (
+    *(
+        "deployments",
+        "statefulsets",
+        "daemonsets",
+        "replicasets",
+        "cronjobs",
+        "jobs.batch",
+        "vcjob",
+        "acjob",
+        "pods",
+        "nodes",
+    ),
+    *("configmaps", "secrets", "services", "hpa", "pdb", "pvc", "quota", "events"),
+)
 READS = ("get", "list", "watch")
 
 
@@ -202,18 +217,9 @@ class Cluster:
             ending.result()
 
     def clean(self):
-        for kind in (
-            "deployments",
-            "statefulsets",
-            "replicasets",
-            "jobs.batch",
-            "vcjob",
-            "acjob",
-            "pods",
-            "nodes",
-        ):
+        # The namespace stays: to delete one costs its controller hundreds of requests.
+        for kind in _CLEANED:
             self.delete(kind)
-        self.delete("namespace", self.namespace)
         for kind in ("configmaps", "leases", "secrets"):
             self.delete(kind, namespace="reconciler-system")
         for namespace in ("kube-system", "mindx-dl"):

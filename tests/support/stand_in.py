@@ -98,7 +98,8 @@ class StandIn:
         if request == f"GET {comments}":
             return 200, self.comments[(int(query["page"]) - 1) * _PAGE :][:_PAGE]
         if request == f"POST {comments}":
-            return 201, self.add(body["body"], US)
+            self.add(body["body"], US)
+            return 201, self.comments[-1]
         if request.startswith(edit):
             return 200, self.comments[int(request.removeprefix(edit))].update(body)
         return (

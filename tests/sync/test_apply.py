@@ -336,7 +336,9 @@ def test_a_change_of_policy_alone_is_a_change(cli, cluster, repo):
     cli("sync", repo).expect(0)
     repo.write("a.yaml", policy(mode="force")).commit()
     [change] = cli.json("plan", repo).expect(1).json["changes"]
-    assert change["fields"] == [{"path": "/spec/mode", "from": "grace", "to": "force"}]
+    assert [(each["path"], each["from"], each["to"]) for each in change["fields"]] == [
+        ("/spec/mode", "grace", "force")
+    ]
 
 
 def test_a_plan_tells_the_revisions_changes_from_those_that_were_due_already(cli, cluster, repo):
@@ -368,3 +370,22 @@ def test_a_plan_tells_the_revisions_changes_from_those_that_were_due_already(cli
 
     cli("sync", repo).expect(0)
     assert cli.json("plan", repo, "--rev", "HEAD~").expect(1).rules == ["behind"]
+
+
+def test_what_a_change_of_settings_lets_loose_is_the_revisions_own(cli, cluster, repo):
+    repo.write("a.yaml", config_map("a")).write("b.yaml", config_map("b"))
+    repo.write(
+        "reconciler.yaml",
+        {"namespace": cluster.namespace, "prune": False, "ignore": [{"paths": ["/data/key"]}]},
+    ).commit()
+    cli("sync", repo).expect(0)
+    cluster.patch("configmap", "a", {"data": {"key": "theirs"}})
+    repo.remove("b.yaml").commit()
+    cli("sync", repo).expect(0)
+    repo.write("reconciler.yaml", {"namespace": cluster.namespace}).commit()
+    plan = cli.json("plan", repo).expect(1).json
+    assert [(each["action"], each["drift"]) for each in plan["changes"]] == [
+        ("update", False),
+        ("delete", False),
+    ]
+    assert "~ /prune: false → true" in cli("plan", repo, "--base", "HEAD~").expect(1).out
