@@ -2,15 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint install constraints clean
+.PHONY: demo test bench lint install constraints clean
 
 demo: $(READY)
-	@$(BIN)/reconciler demo
+	@$(BIN)/reconciler demo $(ARGS)
 
 # The tests start the command often, and an environment that writes no bytecode would compile it each time.
 test: $(READY)
 	$(BIN)/python -m compileall -q reconciler
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m compileall -q reconciler
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -63,6 +63,7 @@ def _isolated(monkeypatch, tmp_path):
         if name.startswith(_AMBIENT) or name == "FORCE_COLOR":
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("RECONCILER_LISTEN", "127.0.0.1:0")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)

@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import controls, faults, offline, online, planning, sandbox, starting, terminal
+from reconciler.cli import (
+    controls,
+    faults,
+    installing,
+    logs,
+    offline,
+    online,
+    planning,
+    sandbox,
+    starting,
+    terminal,
+)
 
 app = typer.Typer(
     help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
@@ -31,16 +42,22 @@ def _start(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    terminal.start_logging()
+    logs.start()
 
 
 @app.command()
-def demo(bin_dir: sandbox.BinDir = None) -> None:
+def demo(
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Then leave the sandbox, the loop and its status page running.")
+    ] = False,
+    folder: sandbox.Folder = None,
+    bin_dir: sandbox.BinDir = None,
+) -> None:
     """Tell the whole story on a sandbox, from nothing."""
     with terminal.reporting_failure():
         from reconciler.cli.demo.story import tell
 
-        tell(bin_dir)
+        tell(bin_dir, folder, keep=keep)
 
 
 app.command()(starting.init)
@@ -52,6 +69,7 @@ for command in (
     planning.plan,
     online.sync,
     online.run,
+    installing.install,
     online.status,
     controls.history,
     faults.explain,

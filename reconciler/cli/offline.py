@@ -14,6 +14,7 @@ from reconciler.report.text import line, revision_name
 from reconciler.source.repository import Repository, Request
 from reconciler.spec.findings import count, warning
 from reconciler.spec.masking import masked_object
+from reconciler.spec.objects import Json
 from reconciler.spec.outcome import Outcome
 
 
@@ -21,6 +22,19 @@ class RenderFormat(StrEnum):
     YAML = "yaml"
     TEXT = "text"
     JSON = "json"
+
+
+RenderOutput = Annotated[
+    RenderFormat,
+    Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="YAML (text is the same), or a JSON List."),
+]
+
+
+def write_objects(bodies: list[Json], output: RenderFormat) -> None:
+    if output is RenderFormat.JSON:
+        terminal.write(json_output.dumps({"apiVersion": "v1", "kind": "List", "items": bodies}) + "\n")
+    else:
+        terminal.write(yaml_output.dumps(bodies))
 
 
 def loader_for(
@@ -65,10 +79,7 @@ def render(
     paths: o.Paths = None,
     config: o.ConfigFile = None,
     name: o.Name = None,
-    output: Annotated[
-        RenderFormat,
-        Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="YAML (text is the same), or a JSON List."),
-    ] = RenderFormat.YAML,
+    output: RenderOutput = RenderFormat.YAML,
     show_secrets: Annotated[
         bool, Option("--show-secrets", help="Print Secrets' values in place of ***.")
     ] = False,
@@ -85,9 +96,6 @@ def render(
                 outcome.findings.append(
                     warning("masked", "Secrets are masked; give --show-secrets to apply this output")
                 )
-            if output is RenderFormat.JSON:
-                terminal.write(json_output.dumps({"apiVersion": "v1", "kind": "List", "items": shown}) + "\n")
-            else:
-                terminal.write(yaml_output.dumps(shown))
+            write_objects(shown, output)
     as_json = outcome.failed and output is RenderFormat.JSON
     terminal.finish(outcome, o.Format.JSON if as_json else o.Format.TEXT, [])

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Option
 
+from reconciler.cli import logs, terminal
 from reconciler.cli import options as o
-from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.forge.address import TOKEN, Forge, address_of
+from reconciler.controller.settings import LISTEN, Settings
+from reconciler.forge.address import TOKEN, address_of
 from reconciler.report.outcome import sync_text
 from reconciler.report.status import status_json, status_text
 from reconciler.source import credentials
@@ -77,18 +78,20 @@ def run(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
-    interval: Annotated[str, Option(envvar="RECONCILER_INTERVAL", help="How often to poll git.")] = "30s",
-    dry_run: Annotated[
-        bool,
-        Option("--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, and write nothing."),
-    ] = False,
-    webhook: Annotated[
-        Forge | None,
-        Option(envvar="RECONCILER_WEBHOOK", help="Fetch at once when this forge posts to /webhook."),
-    ] = None,
+    interval: o.Interval = "30s",
+    dry_run: o.DryRun = False,
+    webhook: o.Webhook = None,
     listen: Annotated[
-        str, Option(envvar="RECONCILER_LISTEN", help="Where to take webhooks.")
-    ] = "127.0.0.1:8080",
+        str | None,
+        Option(
+            envvar="RECONCILER_LISTEN",
+            help="Where to serve the status page, probes, metrics and webhooks.",
+            show_default=LISTEN,
+        ),
+    ] = None,
+    log_format: Annotated[
+        o.Format, Option(envvar="RECONCILER_LOG_FORMAT", help="How to write the log.")
+    ] = o.Format.TEXT,
     forge: o.ForgeKind = None,
     forge_url: o.ForgeUrl = None,
     timeout: o.Timeout = "5m",
@@ -98,8 +101,8 @@ def run(
     allow_mass_prune: o.AllowMassPrune = False,
 ) -> None:
     """Keep the cluster in sync and its replicas off faulted chips, until stopped."""
-    with terminal.reporting_failure(), suppress(terminal.Interrupted, KeyboardInterrupt):
-        from reconciler.controller import loop
+    with logs.written_as(log_format), suppress(terminal.Interrupted, KeyboardInterrupt):
+        from reconciler.controller.loop import Loop
 
         overrides = Overrides(
             adopt, prune, allow_empty, allow_mass_prune, timeout=o.seconds("--timeout", timeout)
@@ -111,8 +114,8 @@ def run(
             if credentials.secret(TOKEN)
             else None
         )
-        settings = loop.Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
-        with_cluster(kubeconfig, context, lambda client: loop.run(client, loader, overrides, settings))
+        settings = Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
+        with_cluster(kubeconfig, context, lambda client: Loop(client, loader, overrides, settings).run())
 
 
 def status(

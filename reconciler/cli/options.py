@@ -69,6 +69,13 @@ Timeout = Annotated[
 Wait = Annotated[
     bool, Option("--wait", envvar="RECONCILER_WAIT", help="Also wait until everything is healthy.")
 ]
+Interval = Annotated[str, Option(envvar="RECONCILER_INTERVAL", help="How often to poll git.")]
+DryRun = Annotated[
+    bool, Option("--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, and write nothing.")
+]
+Webhook = Annotated[
+    Forge | None, Option(envvar="RECONCILER_WEBHOOK", help="Fetch at once when this forge posts to /webhook.")
+]
 Adopt = Annotated[
     bool,
     Option(

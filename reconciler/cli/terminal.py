@@ -1,7 +1,6 @@
 """Results to standard output, everything else to standard error, and the exit code."""
 
 import asyncio
-import logging
 import signal
 import sys
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
@@ -14,7 +13,7 @@ from rich.text import Text
 
 from reconciler.cli.options import Format
 from reconciler.report import json_output
-from reconciler.report.text import finding_text, printable
+from reconciler.report.text import finding_text
 from reconciler.spec.findings import Failure, Finding, errors_in, finding_of
 from reconciler.spec.objects import Json
 from reconciler.spec.outcome import Outcome
@@ -30,19 +29,6 @@ err = Console(soft_wrap=True, highlight=False, markup=False, emoji=False, stderr
 class Interrupted(Failure):
     def __init__(self) -> None:
         super().__init__("interrupted", "interrupted")
-
-
-class _LogFormat(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{printable(record.getMessage())}"
-
-
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_LogFormat())
-    logging.basicConfig(level=logging.ERROR, handlers=[handler])
-    logging.getLogger("reconciler").setLevel(logging.INFO)
 
 
 def show(lines: Iterable[Text]) -> None:

@@ -1,7 +1,7 @@
 """Tells a forge of plans and syncs."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -12,11 +12,11 @@ from reconciler.forge.comments import ends_of, keep_comment
 from reconciler.forge.statuses import Status, set_status
 from reconciler.kube.concurrency import woken
 from reconciler.report.markdown import markdown
+from reconciler.report.progress import Pass
 from reconciler.report.review import verdict
 from reconciler.report.text import change_line
-from reconciler.spec.documents import Revision
-from reconciler.spec.findings import Failure, Finding, errors_in, finding_of, warning
-from reconciler.spec.outcome import Change, Outcome
+from reconciler.spec.findings import Failure, errors_in, finding_of, warning
+from reconciler.spec.outcome import Outcome
 
 SYNCING = "syncing"
 _OUTAGES = ("fetch", "unreachable", "server", "lease")  # which say nothing of the commit
@@ -46,11 +46,10 @@ async def comment(pull: PullRequest, label: str, outcome: Outcome, commits: tupl
         await set_status(api, status)
 
 
-def statuses_of(
-    name: str, revision: Revision, findings: Iterable[Finding], changes: Sequence[Change]
-) -> Iterator[Status]:
+def statuses_of(sync: Pass) -> Iterator[Status]:
     """Where a loop's sync of a revision stands."""
-    if revision.commit is None or revision.uncommitted:
+    name, revision, findings, changes, *_ = sync
+    if revision is None or revision.commit is None or revision.uncommitted:
         return
     status = partial(Status, revision.commit, f"npu-reconciler/sync/{name}")
     left = next((each for each in changes if each.result == "skipped" and not each.drift), None)
@@ -75,7 +74,11 @@ class Announcer:
         self._told: dict[str, Status] = {}
         self._news = asyncio.Event()
 
-    def tell(self, status: Status) -> None:
+    def tell(self, sync: Pass) -> None:
+        for status in statuses_of(sync):
+            self._tell(status)
+
+    def _tell(self, status: Status) -> None:
         earlier = self._told.pop(status.commit, None)
         # Neither drift nor a retry is news.
         if earlier and (earlier == status or (status.state == "pending" and status.description == SYNCING)):

@@ -7,8 +7,9 @@ import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 
-from reconciler.controller.journal import Journal
+from reconciler.controller.journal import Journal, details
 from reconciler.faults.decision import decide
 from reconciler.faults.news import News, news
 from reconciler.kube import lease, store
@@ -18,6 +19,7 @@ from reconciler.kube.lease import Lease
 from reconciler.remedy import events
 from reconciler.remedy.mover import Mover
 from reconciler.remedy.observer import Observer
+from reconciler.report.json_output import move_json
 from reconciler.spec.findings import errors_in, finding_of
 from reconciler.spec.ledger import Ledger
 
@@ -31,7 +33,8 @@ log = logging.getLogger(__name__)
 
 
 class FaultLoop:
-    def __init__(self, client: Client, observer: Observer) -> None:
+    def __init__(self, client: Client, observer: Observer, report: Callable[[News], None]) -> None:
+        self._report = report
         self._client = client
         self._observer = observer
         self._lease = Lease(client, lease.REMEDIATION)
@@ -40,6 +43,10 @@ class FaultLoop:
         self._unpublished: deque[News] = deque(maxlen=_BACKLOG)
         self._told: Ledger | None = None
         self._has_news = asyncio.Event()
+
+    @property
+    def leads(self) -> bool:
+        return self._lease.is_ours
 
     async def run(self) -> None:
         await together(
@@ -84,7 +91,9 @@ class FaultLoop:
         self._told = after
         for item in news(before, after) if after is not before else ():
             if item.reason not in _TOLD_AS_FINDINGS:
-                log.info("%s", item.message)
+                about = {"move": move_json(item.move)} if item.move else {}
+                log.info("%s", item.message, extra=details(event=item.reason, **about))
+            self._report(item)
             self._unpublished.append(item)
             self._has_news.set()
 

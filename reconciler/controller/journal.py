@@ -3,11 +3,17 @@
 import logging
 from collections.abc import Iterable, Sequence
 
+from reconciler.report.json_output import key_json
 from reconciler.report.text import change_line
 from reconciler.spec.findings import Finding
 from reconciler.spec.outcome import Change
 
 log = logging.getLogger(__name__)
+
+
+def details(**fields: object) -> dict[str, object]:
+    """What a line of a JSON log has beside its message."""
+    return {"details": fields}
 
 
 class Journal:
@@ -17,20 +23,26 @@ class Journal:
 
     def tell(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
         """Takes all that holds now, and logs what did not hold the last time."""
-        entries = dict.fromkeys(lines, logging.INFO)
-        entries |= {
-            str(each): logging.ERROR if each.severity == "error" else logging.WARNING for each in findings
+        entries: dict[str, Finding | None] = {
+            **dict.fromkeys(lines),
+            **{str(each): each for each in findings},
         }
-        for line, level in entries.items():
-            if line not in self._standing:
-                log.log(level, "%s", line)
+        for line, finding in entries.items():
+            if line in self._standing:
+                continue
+            if finding:
+                level = logging.ERROR if finding.severity == "error" else logging.WARNING
+                log.log(level, "%s", line, extra=details(rule=finding.rule))
+            else:
+                log.info("%s", line)
         self._standing = set(entries)
 
     def tell_done(self, changes: Iterable[Change]) -> None:
         for change in changes:
             if change.result == "done" and id(change) not in self._done:
                 self._done[id(change)] = change
-                log.info("%s", change_line(change))
+                about = details(event="Changed", action=change.action, **key_json(change.key))
+                log.info("%s", change_line(change), extra=about)
 
     def tell_changes(self, changes: Sequence[Change], findings: Iterable[Finding], *, dry_run: bool) -> None:
         """At the end of a pass."""

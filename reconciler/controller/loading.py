@@ -1,12 +1,9 @@
 """From a repository to its checked desired state."""
 
-import asyncio
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import replace
-from typing import TypeVar
 
+from reconciler.kube.concurrency import aside
 from reconciler.render.desired import render
 from reconciler.rules.checks import check
 from reconciler.source.repository import Repository
@@ -14,8 +11,6 @@ from reconciler.spec.controls import Pin
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Location, error, errors_in
 from reconciler.spec.inventory import Inventory
-
-T = TypeVar("T")
 
 
 class Loader:
@@ -41,7 +36,7 @@ class Loader:
             return self._last
 
     async def load_aside(self, pin: Pin | None = None) -> Desired:
-        return await _aside(lambda: self.load(pin))
+        return await aside(lambda: self.load(pin))
 
     def other(self, rev: str) -> Desired:
         """Another revision. Our rules are not run on it."""
@@ -49,7 +44,7 @@ class Loader:
             return render(self.repository.at(rev).read())
 
     async def other_aside(self, rev: str) -> Desired:
-        return await _aside(lambda: self.other(rev))
+        return await aside(lambda: self.other(rev))
 
     async def sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
         """What another name declares at the same revision; None if it follows another branch."""
@@ -59,20 +54,4 @@ class Loader:
                 revision = self.repository.read_sibling(desired.revision, inventory)
             return render(revision) if revision else None
 
-        return await _aside(work)
-
-
-async def _aside(work: Callable[[], T]) -> T:
-    """Off the event loop, so that git and parsing delay neither a Lease nor a move."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except Exception as failure:
-                result.set_exception(failure)
-
-    # A daemon and not an executor's thread, which would hold up our exit until a hung fetch ends.
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
+        return await aside(work)

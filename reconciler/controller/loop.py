@@ -1,83 +1,109 @@
-"""`run`: the sync loop and the fault loop, side by side."""
+"""`run`: the fault loop and the server, and in a thread of its own the sync loop."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+import sys
+import time
 
 from reconciler.controller.announcing import Announcer
+from reconciler.controller.board import Board
 from reconciler.controller.fault_loop import FaultLoop
 from reconciler.controller.journal import Journal
 from reconciler.controller.loading import Loader
-from reconciler.controller.rehearsal import Rehearsal
-from reconciler.controller.server import serving
+from reconciler.controller.metrics import Metrics
+from reconciler.controller.notifying import Notifier
+from reconciler.controller.rehearsal import AsIfSynced, Rehearsal
+from reconciler.controller.settings import Settings
 from reconciler.controller.sync_loop import SyncLoop
-from reconciler.forge.address import Address, Forge
-from reconciler.forge.statuses import Status
-from reconciler.kube import store
+from reconciler.controller.web.server import Probes, serving
+from reconciler.faults.news import News
+from reconciler.forge import notifications
+from reconciler.kube import lease, store
 from reconciler.kube.client import Client
-from reconciler.kube.concurrency import together
+from reconciler.kube.concurrency import apart, posting, together
 from reconciler.remedy.observer import Observer
+from reconciler.report.progress import Pass
 from reconciler.spec.findings import Failure, errors_in, finding_of
 from reconciler.spec.overrides import Overrides
 from reconciler.sync.planner import check_source
 
-
-@dataclass(frozen=True)
-class Settings:
-    interval: float
-    dry_run: bool
-    webhook: Forge | None
-    listen: str
-    statuses: Address | None
+_SWITCH_INTERVAL = 0.0005  # an eviction waits this long for the sync's thread after each system call
+_STUCK_AFTER = 120
 
 
-async def run(client: Client, loader: Loader, overrides: Overrides, settings: Settings) -> None:
-    """Runs until it is cancelled. It raises only for what is wrong from the start."""
-    edited = asyncio.Event()
-    announcer = Announcer(settings.statuses) if settings.statuses and not settings.dry_run else None
-    async with serving(settings.listen, settings.webhook, edited.set) if settings.webhook else nullcontext():
-        loops = _run(
-            client, loader, overrides, settings, edited, announcer.tell if announcer else lambda status: None
+class Loop:
+    def __init__(self, client: Client, loader: Loader, overrides: Overrides, settings: Settings) -> None:
+        self._client = client
+        self._loader = loader
+        self._overrides = overrides
+        self._settings = settings
+        self._observer = Observer(client)
+        self._board = Board(client, self._observer)
+        self._metrics = Metrics()
+        self._notifier = (
+            Notifier(self._metrics.lost) if notifications.target() and not settings.dry_run else None
         )
-        await together(loops, *([announcer.run()] if announcer else []))
+        self._faults = FaultLoop(client, self._observer, self._tell_news)
+        self._rehearsal = Rehearsal(client, self._observer)
+        self._assume = posting(self._rehearsal.assume)
+        self._source_read = asyncio.Event()
+        self._beat: float | None = None  # of the sync's thread
 
+    async def run(self) -> None:
+        """Runs until it is cancelled. It raises only for what is wrong from the start."""
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)):
+            await self._observer.load()
+            notifying = [self._notifier.run()] if self._notifier else []
+            await together(self._handle_faults(), self._sync(), self._board.watch(), *notifying)
 
-async def _run(
-    client: Client,
-    loader: Loader,
-    overrides: Overrides,
-    settings: Settings,
-    edited: asyncio.Event,
-    announce: Callable[[Status], None],
-) -> None:
-    interval, dry_run = settings.interval, settings.dry_run
-    observer = Observer(client)
-    await observer.load()
+    async def _handle_faults(self) -> None:
+        if not await _was_synced(self._client, self._loader, self._observer.names):
+            await self._source_read.wait()  # a mistyped REPO should write nothing
+        await (self._rehearsal if self._settings.dry_run else self._faults).run()
 
-    source_read = asyncio.Event()
-    rehearsal = Rehearsal(client, observer) if dry_run else None
+    async def _sync(self) -> None:
+        name = self._board.name = await _first_reading(
+            self._client, self._loader, self._overrides, self._settings.interval, self._observer.names
+        )
+        self._source_read.set()
+        await apart(lambda: self._sync_apart(name))
 
-    async def sync() -> None:
-        name = await _first_reading(client, loader, overrides, interval, observer.names)
-        source_read.set()
-        await SyncLoop(
-            client,
-            loader,
-            name,
-            overrides,
-            interval,
-            edited,
-            announce,
-            rehearsal.assume if rehearsal else None,
-        ).run()
+    async def _sync_apart(self, name: str) -> None:
+        settings = self._settings
+        announcer = Announcer(settings.statuses) if settings.statuses and not settings.dry_run else None
 
-    async def handle_faults() -> None:
-        if not await _was_synced(client, loader, observer.names):  # a mistyped REPO should write nothing
-            await source_read.wait()
-        await (rehearsal or FaultLoop(client, observer)).run()
+        def report(sync: Pass) -> None:
+            self._metrics.count_pass(sync)
+            if self._notifier:
+                self._notifier.tell_pass(sync)
+            if announcer:
+                announcer.tell(sync)
 
-    await together(handle_faults(), sync())
+        async with self._client.another() as client:
+            instead = (lambda plan: self._assume(AsIfSynced(plan))) if settings.dry_run else None
+            loop = SyncLoop(client, self._loader, name, self._overrides, settings.interval, report, instead)
+            self._board.progress, self._board.pushed = lambda: loop.progress, posting(loop.read_now)
+            await together(loop.run(), self._keep_beating(), *([announcer.run()] if announcer else []))
+
+    async def _keep_beating(self) -> None:
+        while True:
+            self._beat = time.monotonic()
+            await asyncio.sleep(_STUCK_AFTER / 10)
+
+    def _is_alive(self) -> bool:
+        """An outage of git or of the cluster is nothing that a restart would mend."""
+        return self._beat is None or time.monotonic() - self._beat < _STUCK_AFTER
+
+    def _tell_news(self, item: News) -> None:
+        self._metrics.count_news(item)
+        if self._notifier:
+            self._notifier.tell_news(item)
+
+    async def _scrape(self) -> bytes:
+        board, leases = self._board, {lease.REMEDIATION: self._faults.leads}
+        if board.name:
+            leases[lease.sync_lease(board.name)] = board.progress() is not None and not self._settings.dry_run
+        return self._metrics.text(await board.view(), board.name, leases)
 
 
 async def _first_reading(

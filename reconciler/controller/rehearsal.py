@@ -60,8 +60,8 @@ class Rehearsal:
         self._as_if: AsIfSynced | None = None
         self._changed = asyncio.Event()
 
-    def assume(self, planned: Plan) -> None:
-        self._as_if = AsIfSynced(planned)
+    def assume(self, as_if: AsIfSynced) -> None:
+        self._as_if = as_if
         self._changed.set()
 
     async def run(self) -> None:

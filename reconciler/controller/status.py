@@ -15,6 +15,7 @@ from reconciler.report.status import Leader, NameStatus, Status
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, suggestion
 from reconciler.spec.ledger import Ledger
+from reconciler.spec.objects import Json, annotations_of
 from reconciler.sync.health import gather_health
 
 _CLOCK_SKEW = 15
@@ -55,11 +56,14 @@ async def names_in(client: Client, only: str | None) -> list[str]:
 
 
 async def leader_of(client: Client, name: str) -> Leader | None:
-    record = await client.get(LEASES, marks.STATE_NAMESPACE, name)
+    return leader_in(await client.get(LEASES, marks.STATE_NAMESPACE, name))
+
+
+def leader_in(record: Json | None) -> Leader | None:
     if not record or not lease.holder_of(record):
         return None
     # Our clock is good enough for showing a holder, though never for replacing one.
     renewed = datetime.fromisoformat(record["spec"]["renewTime"]).timestamp()
     if time.time() - renewed > record["spec"]["leaseDurationSeconds"] + _CLOCK_SKEW:
         return None
-    return Leader(lease.holder_of(record), lease.note_of(record))
+    return Leader(lease.holder_of(record), annotations_of(record).get(lease.NOTE, ""))

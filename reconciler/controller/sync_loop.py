@@ -8,17 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from reconciler.controller import controls
-from reconciler.controller.announcing import statuses_of
-from reconciler.controller.journal import Journal
+from reconciler.controller.journal import Journal, details
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import NEWER, STOPPED
-from reconciler.forge.statuses import Status
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together, woken
 from reconciler.kube.informer import Informer
 from reconciler.kube.lease import Lease
 from reconciler.kube.resources import CONFIG_MAPS
+from reconciler.report.progress import Pass, Progress
 from reconciler.report.text import revision_name
 from reconciler.source import watching
 from reconciler.spec import marks
@@ -48,14 +47,10 @@ class SyncLoop:
         name: str,
         overrides: Overrides,
         interval: float,
-        edited: asyncio.Event,
-        announce: Callable[[Status], None],
+        report: Callable[[Pass], None],
         instead: Callable[[Plan], None] | None = None,
     ) -> None:
-        """`edited` says that the source is worth reading now.
-
-        With `instead`, each good plan goes there. Nothing is then written, and no Lease taken.
-        """
+        """With `instead`, each good plan goes there. Nothing is then written, and no Lease taken."""
         self._instead = instead
         self._client = client
         self._loader = loader
@@ -63,8 +58,9 @@ class SyncLoop:
         self._overrides = overrides
         self._interval = interval
         self._lease = Lease(client, lease.sync_lease(name))
-        self._edited = edited
-        self._announce = announce
+        self._edited = asyncio.Event()
+        self._report = report
+        self.progress: Progress | None = None  # while we lead, or rehearse
         self._revision: Revision | None = None  # the last that was read, however broken
         self._suspension: Suspension | None = None
         self._pacing = Pacing()
@@ -73,6 +69,9 @@ class SyncLoop:
         self._source_findings: list[Finding] = []
         self._synced = ""
         self._journal = Journal()
+
+    def read_now(self) -> None:
+        self._edited.set()
 
     async def run(self) -> None:
         await together(
@@ -85,10 +84,12 @@ class SyncLoop:
             "%s %s as %s", "dry run of" if self._instead else "syncing", self._loader.repository, self._name
         )
         self._desired = None  # the last holder may have synced a later commit
+        self.progress = Progress()
         live = LiveObjects(self._client, self._name, self._due.set)
         try:
             await together(self._watch_controls(), self._read(writer), self._passes(writer, live))
         finally:
+            self.progress = None
             await live.close()
 
     async def _watch_folder(self) -> None:
@@ -179,8 +180,7 @@ class SyncLoop:
         changes = [*plan.changes, *plan.hook_changes] if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
         self._lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
-        for status in statuses_of(self._name, revision, problems + findings, changes) if revision else ():
-            self._announce(status)
+        self._tell(Pass(self._name, revision, problems + findings, changes, suspended=bool(self._suspension)))
         if plan and plan.cut_short and not errors_in(problems):
             self._due.set()
         elif desired and not errors_in(problems) and not self._suspension:
@@ -198,10 +198,14 @@ class SyncLoop:
         else:
             self._pacing.hold_back(plan, time.monotonic())
             if not plan.is_idle:
-                for status in statuses_of(self._name, plan.desired.revision, [], plan.changes):
-                    self._announce(status)
+                self._tell(Pass(self._name, plan.desired.revision, [], plan.changes, ended=False))
                 await carry_out(writer, plan, lambda: self._superseded(plan))
                 self._pacing.note(plan, time.monotonic())
+
+    def _tell(self, sync: Pass) -> None:
+        self.progress = Progress.of(sync)
+        self._lease.progress = self.progress.model_dump_json(by_alias=True)
+        self._report(sync)
 
     def _superseded(self, plan: Plan) -> str:
         """Called while it waits, which may be for long."""
@@ -211,7 +215,10 @@ class SyncLoop:
     async def _settle(self, desired: Desired, *, wrote: bool) -> None:
         revision = _revision(desired)
         if wrote or revision != self._synced:
-            log.info("%s %s", "planned" if self._instead else "synced", revision)
+            event = "planned" if self._instead else "synced"
+            log.info(
+                "%s %s", event, revision, extra=details(event=event.title(), revision=desired.revision.commit)
+            )
         self._synced = revision
         if wrote:
             await asyncio.sleep(_REST)

@@ -20,6 +20,7 @@ class News(NamedTuple):
     message: str
     about: tuple[About, ...]
     bad: bool = False
+    move: Move | None = None
 
 
 _LEDGER = About("v1", "ConfigMap", marks.STATE_NAMESPACE, "ledger")
@@ -65,7 +66,11 @@ def news(before: Ledger, after: Ledger) -> Iterator[News]:
         )
         if changed and move.state != "planned":
             yield News(
-                f"Move{move.state.title()}", move_line(move), _about(move), bad=move.state == "blocked"
+                f"Move{move.state.title()}",
+                move_line(move),
+                _about(move),
+                bad=move.state == "blocked",
+                move=move,
             )
         elif was and move.forced and not was.forced:
             yield News(
@@ -73,6 +78,7 @@ def news(before: Ledger, after: Ledger) -> Iterator[News]:
                 f"{move.namespace}/{move.pod} overstayed its eviction, and was deleted at once",
                 _about(move),
                 bad=True,
+                move=move,
             )
 
 

@@ -5,7 +5,7 @@ import random
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -19,7 +19,10 @@ from reconciler.kube.resources import PODS, Resource
 from reconciler.spec.objects import Json, pointer
 
 _PAGE = 500
-_ATTEMPTS = 6
+_ATTEMPTS = 10
+# A stream that a proxy has dropped just looks quiet, and hides every fault until its deadline.
+_WATCH_SECONDS = (30, 45)
+_WATCH_SLACK = 10
 _TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
 # The server reads an apply as YAML, which refuses or rewrites these characters unless they are escaped.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -39,7 +42,16 @@ class Client:
     @classmethod
     @asynccontextmanager
     async def connect(cls, kubeconfig: str | None, context: str | None = None) -> AsyncIterator[Self]:
-        credentials = await Credentials.load(kubeconfig, context)
+        async with cls._open(await Credentials.load(kubeconfig, context)) as client:
+            yield client
+
+    def another(self) -> AbstractAsyncContextManager[Self]:
+        """With connections of its own, for another event loop."""
+        return self._open(self._credentials)
+
+    @classmethod
+    @asynccontextmanager
+    async def _open(cls, credentials: Credentials) -> AsyncIterator[Self]:
         # No shared limit: a Lease renewal or an eviction must not queue behind a large sync.
         connector = aiohttp.TCPConnector(ssl=credentials.tls, limit=0)
         headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
@@ -165,9 +177,9 @@ class Client:
         await self._request("POST", _path_of(PODS, binding, "binding"), {}, binding)
 
     async def watch(
-        self, resource: Resource, namespace: str, selector: str, version: str
+        self, resource: Resource, namespace: str, selector: str, version: str, opened: Callable[[], None]
     ) -> AsyncIterator[Json]:
-        seconds = random.randint(300, 600)
+        seconds = random.randint(*_WATCH_SECONDS)
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -175,17 +187,17 @@ class Client:
             "resourceVersion": version,
             "timeoutSeconds": str(seconds),
         }
-        # Our own deadline too: a proxy can drop the stream without a word.
-        deadline = aiohttp.ClientTimeout(total=seconds + 15, sock_connect=10)
+        deadline = aiohttp.ClientTimeout(total=seconds + _WATCH_SLACK, sock_connect=10)
         path = resource.path(namespace)
         async with self._send("GET", path, query, deadline) as response:
             if response.status != 200:
-                raise _refusal(path, response.status, await response.read())
+                raise await self._refused(path, response, await response.read())
+            opened()
             rest = b""
             async for chunk in response.content.iter_any():  # an event can outgrow the line reader's limit
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in lines:
-                    event = orjson.loads(line)
+                    event = self._decode(line)
                     if event["type"] == "ERROR":
                         raise _refusal(path, event["object"].get("code", 500), orjson.dumps(event["object"]))
                     yield event
@@ -210,16 +222,26 @@ class Client:
         attempt = 0
         while True:
             attempt += 1
+            sent = await self._credentials.headers()
             async with self._send(method, path, query or {}, _TIMEOUT, data, content_type) as response:
                 content = await response.read()
             if response.status < 300:
                 return Applied(self._decode(content), created=response.status == 201)
-            refusal = _refusal(path, response.status, content)
-            pause = response.headers.get("Retry-After", "")
-            # A disruption budget's 429 is an answer, not throttling.
-            if not pause.isdigit() or attempt == _ATTEMPTS or "DisruptionBudget" in refusal.causes:
+            refusal = await self._refused(path, response, content)
+            rotated = response.status == 401 and await self._credentials.headers() != sent
+            if attempt == _ATTEMPTS or not (rotated or refusal.retry_after is not None):
                 raise refusal
-            await asyncio.sleep(min(int(pause), 10))
+            await asyncio.sleep(refusal.retry_after or 0)
+
+    async def _refused(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
+        refusal = _refusal(path, response.status, content)
+        pause = response.headers.get("Retry-After", "1" if response.status == 429 else "")
+        # A disruption budget's 429 is an answer, not throttling.
+        if re.fullmatch("[0-9]{1,9}", pause) and "DisruptionBudget" not in refusal.causes:
+            refusal.retry_after = min(int(pause), 10)
+        if response.status == 401:
+            await self._credentials.refresh()
+        return refusal
 
     @asynccontextmanager
     async def _send(

@@ -1,10 +1,14 @@
-"""Many requests at once, but not all at once."""
+"""Work side by side: many requests at once but not all, and what must not hold up the event loop."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -43,3 +47,50 @@ async def woken(event: asyncio.Event, within: float | None) -> None:
         async with asyncio.timeout(within):
             await event.wait()
     event.clear()
+
+
+async def aside(work: Callable[[], T]) -> T:
+    """In a thread, which a cancellation abandons."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as failure:
+                result.set_exception(failure)
+
+    # A daemon and not an executor's thread, which would hold up our exit until a hung fetch ends.
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+async def apart(work: Callable[[], Awaitable[None]]) -> None:
+    """On an event loop of its own, so that its computing delays nothing here. A cancellation unwinds it."""
+    cancelled: Future[None] = Future()
+
+    async def until_cancelled() -> None:
+        task = asyncio.ensure_future(work())
+        await asyncio.wait([task, asyncio.wrap_future(cancelled)], return_when=asyncio.FIRST_COMPLETED)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    ended = asyncio.ensure_future(aside(lambda: asyncio.run(until_cancelled())))
+    try:
+        await asyncio.shield(ended)
+    except asyncio.CancelledError:
+        cancelled.set_result(None)
+        await ended
+        raise
+
+
+def posting(function: Callable[P, object]) -> Callable[P, None]:
+    """Any thread may call the result, and the function then runs on this event loop."""
+    loop = asyncio.get_running_loop()
+
+    def post(*arguments: P.args, **named: P.kwargs) -> None:
+        with suppress(RuntimeError):  # the loop has ended
+            loop.call_soon_threadsafe(partial(function, *arguments, **named))
+
+    return post

@@ -4,6 +4,8 @@ import os
 import ssl
 import time
 import urllib.request
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -15,13 +17,14 @@ from kubernetes.aio.config import incluster_config, kube_config
 from reconciler.spec.findings import Failure, Location, suggestion
 
 _REFRESH_AFTER = 60
+_RETRY_AFTER = 1  # a refused token is read again no more often than this
 
 
 @dataclass
 class Credentials:
     tls: ssl.SSLContext
     _settings: Any = field(repr=False)
-    _loader: Any = field(default=None, repr=False)
+    _reload: Callable[[], Awaitable[object]] = field(repr=False)
     _user: dict[str, Any] = field(default_factory=dict, repr=False)
     _loaded_at: float = field(default_factory=time.monotonic)
 
@@ -30,8 +33,8 @@ class Credentials:
         settings = Configuration()
         files = _kubeconfig_files(kubeconfig)
         if not files:
-            _load_in_cluster(settings, context)
-            return cls(_tls(settings), settings)
+            await _load_in_cluster(settings, context)
+            return cls(_tls(settings), settings, lambda: _load_in_cluster(settings, context))
         # The library's errors quote whole entries of the file, tokens included, so none is passed on.
         try:
             merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
@@ -39,7 +42,8 @@ class Credentials:
                 merger.config, _choose_context(merger, context), config_base_path=None
             )
             await loader.load_and_set(settings)
-            return cls(_tls(settings), settings, loader, loader._user.value if loader._user else {})
+            user = loader._user.value if loader._user else {}
+            return cls(_tls(settings), settings, lambda: loader.load_and_set(settings), user)
         except (Failure, PermissionError):
             raise
         except Exception as invalid:
@@ -71,11 +75,16 @@ class Credentials:
             return None
         return urllib.request.getproxies().get(url.scheme)
 
-    async def headers(self) -> list[tuple[str, str]]:
-        if self._loader and time.monotonic() - self._loaded_at > _REFRESH_AFTER:
+    async def refresh(self, older_than: float = _RETRY_AFTER) -> None:
+        """Tokens rotate. If the new one cannot be read, the old one may still do."""
+        if time.monotonic() - self._loaded_at > older_than:
             self._loaded_at = time.monotonic()
-            await self._loader.load_and_set(self._settings)
+            with suppress(Exception):
+                await self._reload()
             _remove_key_files()
+
+    async def headers(self) -> list[tuple[str, str]]:
+        await self.refresh(_REFRESH_AFTER)
         token = await self._settings.get_api_key_with_prefix("BearerToken")
         headers = [("Authorization", token.strip())] if token else []
         # The library drops impersonation, and we would act with more rights than kubectl has.
@@ -124,11 +133,11 @@ def _choose_context(merger: Any, context: str | None) -> str:
     return str(chosen)
 
 
-def _load_in_cluster(settings: Any, context: str | None) -> None:
+async def _load_in_cluster(settings: Any, context: str | None) -> None:
     if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
         fix = "give --kubeconfig, set KUBECONFIG, or start one with: reconciler sandbox up"
         raise Failure("kubeconfig", f"no cluster is configured; {fix}")
     try:
-        incluster_config.load_incluster_config(settings)
+        incluster_config.load_incluster_config(settings, try_refresh_token=False)
     except incluster_config.ConfigException:  # type: ignore[attr-defined]
         raise Failure("kubeconfig", "this pod has no service account token; mount one") from None

@@ -33,6 +33,7 @@ class ApiError(Failure):
         text = str(answer.get("message") or f"the server answered {status}")
         causes = dig(answer, "details", "causes") or []
         self.status = status
+        self.retry_after: int | None = None  # seconds, where the server asks to be tried again
         self.reason = str(answer.get("reason") or "")
         self.causes = {str(cause.get("reason")) for cause in causes}
         self.fields = [str(cause["field"]) for cause in causes if cause.get("field")]

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 from reconciler.kube.client import Client
@@ -18,6 +19,8 @@ T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
 
 _CRD_POLL = 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.8, 8
+_CATCH_UP = 1  # seconds that a resumed watch gets to bring what it has missed
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ class Informer(Generic[T]):
         optional: bool = False,
     ) -> None:
         self.items: dict[Name, T] = {}
-        self.current = False  # whether `items` can be trusted
+        self._current_from = math.inf
         self._client = client
         self._resource = resource
         self._convert = convert
@@ -49,48 +52,72 @@ class Informer(Generic[T]):
         self._version = ""  # empty while the kind is not served
 
     @property
+    def current(self) -> bool:
+        """Whether `items` can be trusted."""
+        return time.monotonic() >= self._current_from
+
+    @property
     def served(self) -> bool:
         return bool(self._version)
 
     async def load(self) -> None:
         items: dict[Name, T] = {}
         version = ""
-        if self._optional and not await Discovery(self._client).resource(
-            self._resource.api_version, self._resource.kind
-        ):
-            self.items, self._version, self.current = items, version, True
-            return
-        async for page, version in self._client.pages(self._resource, *self._scope):  # noqa: B007
-            items |= {_name(body): value for body in page if (value := self._convert(body)) is not None}
-        self.items, self._version, self.current = items, version, True
+        try:
+            if not self._optional or await Discovery(self._client).resource(*self._resource[:2]):
+                async for page, version in self._client.pages(self._resource, *self._scope):  # noqa: B007
+                    items |= {
+                        _name(body): value for body in page if (value := self._convert(body)) is not None
+                    }
+        except Failure:
+            self._current_from = math.inf
+            raise
+        self.items, self._version, self._current_from = items, version, 0
 
     async def run(self, changed: Callable[[], None]) -> None:
-        pause, complaint = 0.0, ""
+        pause, complaint, listed = 0.0, "", self.current
         while True:
             try:
-                if not self.current:
+                if not listed:
                     await self.load()
+                    listed = True
                     changed()
-                while not self.served:
-                    await asyncio.sleep(_CRD_POLL)
-                    await self.load()
-                    if self.items:
-                        changed()
+                await self._until_served(changed)
                 started = time.monotonic()
-                async for event in self._client.watch(self._resource, *self._scope, self._version):
-                    self._version = event["object"]["metadata"]["resourceVersion"]
+                async for event in self._events(changed):
                     pause, complaint = 0.0, ""
                     if event["type"] != "BOOKMARK" and self._note(event):
                         changed()
                 await asyncio.sleep(started + 1 - time.monotonic())  # a proxy may end each stream at once
             except Failure as failure:
-                self.current = False
-                expired = isinstance(failure, ApiError) and failure.status == 410
-                if not expired and str(failure) != complaint:
+                self._current_from = math.inf
+                refusal = failure if isinstance(failure, ApiError) else None
+                # A list would only add to the load of a server that is throttling.
+                listed = listed and refusal is not None and refusal.status == 429
+                if not (refusal and refusal.status == 410) and str(failure) != complaint:
                     complaint = str(failure)
                     log.warning("watching %s: %s", self._resource.plural, failure)
-                await asyncio.sleep(pause * random.uniform(0.8, 1.2))
-                pause = min(max(2 * pause, 0.8), 30)
+                await asyncio.sleep(
+                    max(pause * random.uniform(0.8, 1.2), (refusal and refusal.retry_after) or 0)
+                )
+                pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+
+    async def _until_served(self, changed: Callable[[], None]) -> None:
+        while not self.served:
+            await asyncio.sleep(_CRD_POLL)
+            await self.load()
+            if self.items:
+                changed()
+
+    async def _events(self, changed: Callable[[], None]) -> AsyncIterator[Json]:
+        def opened() -> None:
+            if not self.current:
+                self._current_from = time.monotonic() + _CATCH_UP
+                asyncio.get_running_loop().call_later(1.1 * _CATCH_UP, changed)
+
+        async for event in self._client.watch(self._resource, *self._scope, self._version, opened):
+            self._version = event["object"]["metadata"]["resourceVersion"]
+            yield event
 
     def _note(self, event: Json) -> bool:
         name = _name(event["object"])

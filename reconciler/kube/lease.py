@@ -21,7 +21,10 @@ from reconciler.spec.objects import Json, annotations_of, dig
 
 REMEDIATION = "remediation"
 
-_NOTE = f"{marks.GROUP}/note"
+# Annotations. The holder publishes the first two with each renewal.
+NOTE = f"{marks.GROUP}/note"  # what stops it
+PROGRESS = f"{marks.GROUP}/progress"
+PUSHED = f"{marks.GROUP}/pushed"  # changes when a standby has taken a webhook
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +35,6 @@ def sync_lease(name: str) -> str:
 
 def holder_of(lease: Json | None) -> str:
     return str(dig(lease, "spec", "holderIdentity") or "")
-
-
-def note_of(lease: Json | None) -> str:
-    return annotations_of(lease or {}).get(_NOTE, "")
 
 
 @dataclass(frozen=True)
@@ -62,12 +61,16 @@ class Lost(Failure):
 class Lease:
     def __init__(self, client: Client, name: str, timings: Timings | None = None) -> None:
         self.name = name
-        self.note = ""  # published with each renewal, for `status`
+        self.note = self.progress = ""
         self._identity = f"{socket.gethostname()}-pid{os.getpid()}-{secrets.token_hex(3)}"
         self._client = client
         self._timings = timings or Timings()
         self._record: Json = {}
         self._valid_until = 0.0
+
+    @property
+    def is_ours(self) -> bool:
+        return time.monotonic() < self._valid_until
 
     @asynccontextmanager
     async def held(self, *, stand_by: bool = False) -> AsyncIterator[Client]:
@@ -148,6 +151,7 @@ class Lease:
                 await asyncio.sleep(self._timings.retry)
 
     async def _release(self) -> None:
+        self.note = self.progress = ""
         with suppress(Failure, TimeoutError):
             async with asyncio.timeout(self._timings.retry):
                 await self._write_if_ours({"holderIdentity": "", "leaseDurationSeconds": 1})
@@ -169,7 +173,7 @@ class Lease:
             "renewTime": _now(),
         }
         metadata = record["metadata"] if record else {"namespace": marks.STATE_NAMESPACE, "name": self.name}
-        annotations = {**annotations_of(record or {}), _NOTE: self.note}
+        annotations = {**annotations_of(record or {}), NOTE: self.note, PROGRESS: self.progress}
         body = {
             "metadata": metadata | {"annotations": annotations},
             "spec": (dig(record, "spec") or {}) | ours | spec,
@@ -191,7 +195,7 @@ class Lease:
 
     def _check(self) -> None:
         # A process that was paused wakes before its renewal does.
-        if time.monotonic() >= self._valid_until:
+        if not self.is_ours:
             raise Lost(self.name)
 
 

@@ -34,7 +34,7 @@ class Observer:
         self._reports = Informer(client, config_maps, _report, namespace=device_info.NAMESPACE)
         self._cluster_reports = Informer(client, config_maps, _cluster_report, namespace=clusterd.NAMESPACE)
         self._state = Informer(client, config_maps, _state, namespace=marks.STATE_NAMESPACE)
-        self._scopes: dict[str, tuple[Json, Scope]] = {}  # with what each was read from
+        self._scopes: dict[str, tuple[Json, Inventory, Scope]] = {}  # with what each was read from
         self._nodes = Informer(client, resources.NODES, Node.of)
         self._pods = Informer(client, resources.PODS, Pod.of)
         self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of)
@@ -91,7 +91,7 @@ class Observer:
             aggregate=Aggregate.of(shards) if shards else None,
             pods=pods,
             workloads={each.uid: each for informer in self._workloads for each in informer.items.values()},
-            scopes={name: self._scope(name, state) for name in self.names},
+            scopes={name: self._decoded(name)[1] for name in self.names},
             node_reports={
                 name.removeprefix(node_info.NAME_PREFIX): each
                 for name, each in others.items()
@@ -102,15 +102,19 @@ class Observer:
             messages=[each for each in state.values() if isinstance(each, PublicFault)],
         )
 
-    def _scope(self, name: str, state: Mapping[str, Any]) -> Scope:
+    def inventory(self, name: str) -> Inventory:
+        return self._decoded(name)[0]
+
+    def _decoded(self, name: str) -> tuple[Inventory, Scope]:
+        state: dict[str, Any] = {key: value for (_, key), value in self._state.items.items()}
         head = state[store.INVENTORY_PREFIX + name]
         if self._scopes.get(name, (None,))[0] is not head:
             try:
-                parts = [state.get(part) for part in store.parts_of(head)]
-                self._scopes[name] = head, Scope.of(store.decode(Inventory, head, parts))
+                inventory = store.decode(Inventory, head, [state.get(part) for part in store.parts_of(head)])
+                self._scopes[name] = head, inventory, Scope.of(inventory)
             except Failure as failure:  # its policies may be the ones that forbid a move
                 raise Failure("state", f"no pod is moved while {failure}") from None
-        return self._scopes[name][1]
+        return self._scopes[name][1:]
 
 
 def _report(body: Json) -> DeviceInfo | None:

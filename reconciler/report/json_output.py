@@ -35,7 +35,7 @@ def outcome_json(outcome: Outcome) -> Json:
 def plan_json(outcome: Outcome, verdict: str) -> Json:
     review = outcome.review or Review(offline=False)
     impacts = [
-        _key(each.key) | {name: value for name, value in each._asdict().items() if name != "key"}
+        key_json(each.key) | {name: value for name, value in each._asdict().items() if name != "key"}
         for each in review.impacts
     ]
     return outcome_json(outcome) | {
@@ -66,7 +66,7 @@ def _fit(fit: Fit) -> Json:
         "problems": [
             {
                 "problem": each.kind,
-                **_key(each.key),
+                **key_json(each.key),
                 "certain": each.certain,
                 "message": each.message,
                 "source": _location(each.source),
@@ -81,7 +81,7 @@ def _headroom(headroom: Headroom) -> Json:
         {
             "of": [{"node": node, "chip": chip or None} for node, chip in each.places],
             "certain": each.certain,
-            "strands": list(map(_key, each.strands)),
+            "strands": list(map(key_json, each.strands)),
         }
         for each in headroom.losses
     ]
@@ -100,12 +100,12 @@ def _consequences(found: Consequences) -> Json:
     }
 
 
-def _key(key: Key) -> Json:
+def key_json(key: Key) -> Json:
     return {"kind": key.kind, "namespace": key.namespace or None, "name": key.name}
 
 
 def checkup_json(checkup: Checkup) -> Json:
-    return {"apiVersion": checkup.api_version, **_key(checkup.key), **checkup.health._asdict()}
+    return {"apiVersion": checkup.api_version, **key_json(checkup.key), **checkup.health._asdict()}
 
 
 def move_json(move: Move) -> Json:
@@ -184,7 +184,7 @@ def _change(change: Change) -> Json:
         "result": change.result,
         "reason": change.reason,
         "apiVersion": change.api_version,
-        **_key(change.key),
+        **key_json(change.key),
         "source": _location(change.source),
         "drift": change.drift,
         "fields": list(map(_field, change.fields)),

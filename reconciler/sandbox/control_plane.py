@@ -61,6 +61,12 @@ class ControlPlane:
                     "sandbox", f"{program} exited with {process.returncode}; see {log}:\n{last_lines(log)}"
                 )
 
+    def restart_api_server(self) -> None:
+        """As after a crash: etcd keeps the data, and every watch is cut."""
+        self._processes["kube-apiserver"].kill()
+        self._processes["kube-apiserver"].wait()
+        self._start_api_server()
+
     def stop(self) -> None:
         # Nothing here is worth a graceful end: the data goes too.
         for process in reversed(self._processes.values()):
@@ -185,7 +191,7 @@ class ControlPlane:
 
     def _spawn(self, program: str, flags: dict[str, object]) -> None:
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
-        with self._home.log_of(program).open("wb") as log:
+        with self._home.log_of(program).open("ab") as log:
             self._processes[program] = spawn(
                 [self._settings.bin_dir / program, *arguments], log, inherit=[self._lock]
             )

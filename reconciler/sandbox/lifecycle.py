@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -71,29 +71,64 @@ def running(home: Home, settings: Settings, *, keep: bool = False) -> Iterator[N
                 supervisor.wait()
 
 
+@contextmanager
+def hosting(
+    home: Home, command: Sequence[str], log: IO[bytes], cwd: Path, env: Mapping[str, str]
+) -> Iterator[None]:
+    """Runs a program that, if all goes well, outlasts the block and ends with `down`."""
+    with home.guest_lock.open("wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        guest = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+        lock.write(str(guest.pid).encode())
+    try:
+        yield
+    except BaseException:
+        guest.kill()
+        guest.wait()
+        raise
+
+
 def is_up(home: Home) -> bool:
-    if not home.lock.exists():
-        return False
-    with home.lock.open("rb") as lock:
-        return not _try_lock(lock)
+    return _is_held(home.lock)
 
 
 def down(home: Home) -> bool:
     """Ends the sandbox's processes and deletes its data. False if none was running."""
     was_up = is_up(home)
-    # The pid is trusted only while the lock is held, so it cannot be another program's by now.
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if is_up(home):
-            with suppress(ProcessLookupError, ValueError):
-                os.kill(int(home.lock.read_text()), number)
-        deadline = time.monotonic() + _STOP_TIMEOUT
-        while is_up(home) and time.monotonic() < deadline:
-            time.sleep(0.02)
-    if is_up(home):
-        raise Failure("sandbox", f"the sandbox did not stop; end the processes that hold {home.lock}")
+    _end_holder(home.guest_lock)
+    _end_holder(home.lock)
     if home.settings.exists():
         shutil.rmtree(home.run)
     return was_up
+
+
+def _is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as lock:
+        return not _try_lock(lock)
+
+
+def _end_holder(lock: Path) -> None:
+    # The pid is trusted only while the lock is held, so it cannot be another program's by now.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if _is_held(lock):
+            with suppress(ProcessLookupError, ValueError):
+                os.kill(int(lock.read_text()), number)
+        deadline = time.monotonic() + _STOP_TIMEOUT
+        while _is_held(lock) and time.monotonic() < deadline:
+            time.sleep(0.02)
+    if _is_held(lock):
+        raise Failure("sandbox", f"the sandbox did not stop; end the processes that hold {lock}")
 
 
 def _launch(home: Home, settings: Settings) -> subprocess.Popen[bytes]:
@@ -104,6 +139,7 @@ def _launch(home: Home, settings: Settings) -> subprocess.Popen[bytes]:
         if not _try_lock(lock):
             raise Failure("sandbox", f"a sandbox is already up in {home.root}; run: reconciler sandbox down")
         lock.truncate(0)
+        _end_holder(home.guest_lock)
         shutil.rmtree(home.run, ignore_errors=True)
         home.run.mkdir(mode=0o700)
         home.settings.write_text(settings.model_dump_json())

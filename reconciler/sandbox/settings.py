@@ -53,6 +53,11 @@ class Home:
         return self.root / "npu-reconciler-sandbox.lock"
 
     @property
+    def guest_lock(self) -> Path:
+        """Likewise, for a process that is left running beside the sandbox."""
+        return self.root / "npu-reconciler-guest.lock"
+
+    @property
     def run(self) -> Path:
         return self.root / "run"
 

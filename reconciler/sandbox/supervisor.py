@@ -2,6 +2,7 @@
 
 It writes `ready`, or why it failed, to standard output. Standard input is a lifeline: if that closes before
 a line arrives on it, whoever started the sandbox has gone, and the sandbox goes too.
+SIGUSR1 restarts the API server.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 async def supervise(home: Home, settings: Settings, plane: ControlPlane) -> None:
     _cancel_when_asked()
     await plane.start()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, plane.restart_api_server)
     async with Client.connect(str(home.kubeconfig_of(SIMULATOR))) as client:
         await for_each(settings.machines, lambda machine: client.create(NODES, node_manifest(machine)))
         if settings.without == set(Part):

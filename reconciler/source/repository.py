@@ -133,6 +133,11 @@ class Repository:
             else None
         )
 
+    def prefix(self) -> str:
+        """A folder's path within its git repository."""
+        git = Git.enclosing(self.folder) if self.folder else None
+        return git.prefix if git else ""
+
     def tips(self) -> tuple[str, ...]:
         """The commit that was asked for, even if it is broken; and if it is a merge, what it merges."""
         rev = self._head or self.request.rev or "HEAD"

@@ -17,6 +17,11 @@ def redact(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
+def has_secret(url: str) -> bool:
+    """A lone user may be a token, except over ssh."""
+    return redact(url) != url and not re.match(r"ssh://[^:/@]*@[^@]*$", url)
+
+
 def local_path(url: str) -> str | None:
     """The folder that a remote names, if it is on this machine."""
     if url.startswith("file://"):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -61,10 +62,8 @@ class LiveObjects:
             selector = f"{marks.NAME_LABEL}={self._name}"
             convert = partial(summarise, name=self._name)
             self._kinds[resource] = Informer(self._client, resource, convert, selector=selector)
-        try:
+        with suppress(ApiError):  # without the right to list, each object gets a dry run
             await self._refresh(resource, self._kinds[resource])
-        except ApiError:
-            self._kinds[resource].current = False  # without the right to list, each object gets a dry run
 
     async def _refresh(self, resource: Resource | str, informer: Informer[Any]) -> None:
         watch = self._watches.get(resource)

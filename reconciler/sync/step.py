@@ -66,7 +66,9 @@ class Step:
         return self.claim or self.planned
 
     def plan(self, action: Action) -> Change:
-        self.change = Change(action, self.manifest.api_version, self.key, self.manifest.source)
+        self.change = Change(
+            action, self.manifest.api_version, self.key, self.manifest.source, drift=self.drift
+        )
         return self.change
 
     def skip(self, reason: str, left: Json | None = None) -> None:

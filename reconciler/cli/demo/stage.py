@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -18,9 +19,9 @@ from reconciler.controller.status import gather
 from reconciler.kube.client import Client
 from reconciler.report.status import Status, fleet_text
 from reconciler.report.text import line
+from reconciler.sandbox.lifecycle import hosting
 from reconciler.sandbox.processes import last_lines, spawn
 from reconciler.sandbox.settings import Home
-from reconciler.source import writing
 from reconciler.spec.findings import Failure
 
 T = TypeVar("T")
@@ -30,9 +31,11 @@ _INDENT = "   "
 
 
 class Stage:
-    def __init__(self, folder: Path, home: Home) -> None:
-        self.repo = folder / "repo"
-        self._log = folder / "run.log"
+    def __init__(self, home: Home, *, keep: bool) -> None:
+        self.repo = home.run / "repo"
+        self._home = home
+        self._keep = keep
+        self._log = home.log_of("reconciler")
         self._log_shown = 0
         self._scenes = 0
         # None of the user's own cluster, settings or git hooks may reach the demo.
@@ -41,15 +44,15 @@ class Stage:
             "KUBECONFIG": str(home.kubeconfig),
             "RECONCILER_SANDBOX_DIR": str(home.root),
             "RECONCILER_TIMEOUT": str(_PATIENCE),
+            "RECONCILER_LISTEN": "127.0.0.1:0",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_SYSTEM": os.devnull,
             **({"FORCE_COLOR": "1"} if out.is_terminal else {}),
         }
 
-    def copy_example(self) -> None:
-        self.repo.mkdir()
+    def take_repository(self, folder: Path) -> None:
+        shutil.move(folder, self.repo)
         self.git("init", "--initial-branch=main")
-        writing.start_repository(self.repo, writing.example())
         self.git("add", ".")
         self.git("commit", "--message=Start from the example")
 
@@ -106,13 +109,22 @@ class Stage:
     @asynccontextmanager
     async def loop(self, *arguments: str) -> AsyncIterator[None]:
         self.typed("reconciler", "run", *arguments)
+        command = _command(("run", *arguments))
         with self._log.open("wb") as log:
-            process = spawn(_command(("run", *arguments)), log, cwd=self.repo, env=self._environment)
+            if self._keep:
+                with hosting(self._home, command, log, self.repo, self._environment):
+                    yield
+                return
+            process = spawn(command, log, cwd=self.repo, env=self._environment)
         try:
             yield
         finally:
             process.kill()
             process.wait()
+
+    @property
+    def status_page(self) -> str:
+        return self._log.read_text(errors="replace").partition("status page is at ")[2].split()[0]
 
     async def show_log(self, until: str) -> None:
         """Shows what the loop has logged since the last time, once it has said `until`."""

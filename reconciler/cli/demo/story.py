@@ -1,5 +1,6 @@
 """The demo's story. Each scene waits to see its outcome in the cluster, and fails without it."""
 
+import shlex
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,7 +17,8 @@ from reconciler.kube.resources import DEPLOYMENTS, NODES
 from reconciler.report.status import Status
 from reconciler.report.text import line
 from reconciler.sandbox import binaries, lifecycle
-from reconciler.sandbox.settings import Home, Settings
+from reconciler.sandbox.settings import Settings
+from reconciler.source import writing
 from reconciler.spec.findings import Failure, count
 from reconciler.spec.objects import dig
 from reconciler.spec.templates import Workload
@@ -24,27 +26,38 @@ from reconciler.spec.templates import Workload
 _NAMESPACE, _JOB, _JOB_FILE = "serving", "chat", "desired-state/jobs/chat.yaml"
 
 
-def tell(bin_dir: Path | None) -> None:
+def tell(bin_dir: Path | None, folder: Path | None, *, keep: bool) -> None:
     programs = binaries.locate(bin_dir, terminal.err)
     started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="reconciler-demo-") as folder, ExitStack() as stack:
-        home = Home(Path(folder) / "sandbox")
-        stage = Stage(Path(folder), home)
+    with tempfile.TemporaryDirectory(prefix="reconciler-demo-") as scratch, ExitStack() as stack:
+        home = lifecycle.home_at(folder if keep else Path(scratch) / "sandbox")
+        stage = Stage(home, keep=keep)
         with stage.scene("A real Kubernetes control plane, with simulated Ascend nodes") as saw:
-            stage.copy_example()
-            desired = loader_for(str(stage.repo), None, None, None, None).load()
+            writing.start_repository(example := Path(scratch) / "example", writing.example())
+            desired = loader_for(str(example), None, None, None, None).load()
             machines = lifecycle.machines_of(desired.pools.values())
-            stack.enter_context(lifecycle.running(home, Settings(bin_dir=programs, machines=machines)))
+            stack.enter_context(
+                lifecycle.running(home, Settings(bin_dir=programs, machines=machines), keep=keep)
+            )
+            stage.take_repository(example)
             saw(f"{count(len(machines), 'node')} with {sum(each.chips for each in machines)} chips are up")
         workloads = filter(None, map(Workload.of, desired.manifests))
         replicas = {each.manifest.key.name: each.npu_pods for each in workloads}
         with_cluster(str(home.kubeconfig), None, lambda client: _Story(stage, client, replicas).tell())
-    terminal.out.print(
-        line(
-            (f"Every step happened, in {time.monotonic() - started:.0f} s.", "bold"), " The sandbox is gone."
-        )
-    )
-    terminal.out.print("To try it by hand: reconciler sandbox up")
+    ending = " The sandbox and the loop are still running." if keep else " The sandbox is gone."
+    terminal.out.print(line((f"Every step happened, in {time.monotonic() - started:.0f} s.", "bold"), ending))
+    if not keep:
+        terminal.out.print("To keep it, with its status page: reconciler demo --keep")
+        return
+    where = f" --dir {shlex.quote(str(folder))}" if folder else ""
+    for what, how in {
+        "Status page": stage.status_page,
+        "Fail a chip": f"reconciler sandbox fault {machines[0].name} 0{where}",
+        "Commit in": str(stage.repo),
+        "For kubectl": f"export KUBECONFIG={shlex.quote(str(home.kubeconfig))}",
+        "End it all": f"reconciler sandbox down{where}",
+    }.items():
+        terminal.out.print(line((f"{what:13}", "dim"), how))
 
 
 class _Story:

@@ -1,0 +1,89 @@
+"""`plan`, a first `sync`, and one change in `run`."""
+
+import asyncio
+import json
+import time
+from statistics import median
+
+from benchmarks.bench import BARE, RECONCILER, Bench, shown
+from benchmarks.repository import Repository
+
+_ROUNDS, _CHANGES = 3, 15
+_DIFF = ("kubectl", "diff", "--server-side", "--filename")
+
+
+async def first_sync(bench: Bench) -> None:
+    ours, kubectl, bare = [], [], []
+    for turn in range(_ROUNDS):
+        repository = await bench.repository(f"first-ours-{turn}", 1000)
+        ours.append(await bench.timed(*RECONCILER, "sync", repository.path))
+
+        repository = await bench.repository(f"first-kubectl-{turn}", 1000)
+        diff = await bench.timed(*_DIFF, repository.manifests, expect=1)
+        kubectl.append(diff + await bench.timed("kubectl", "apply", *_DIFF[2:], repository.manifests))
+
+        repository = await bench.repository(f"first-bare-{turn}", 1000)
+        (file := repository.path / "objects.json").write_text(json.dumps(repository.bodies))
+        bare.append(await bench.timed(*BARE, "apply", file))
+    work, taken = "First `sync`, 1,000 objects", median(ours)
+    gain, cost = median(kubectl) / taken, taken / median(bare)
+    peer = f"`kubectl diff`, then `apply`: {shown(median(kubectl))}"
+    bench.report(work, shown(taken), peer, f"{gain:.1f}x faster", "2x", holds=gain >= 2)
+    bench.report(
+        "", "", f"bare client: {shown(median(bare))}", f"{cost:.2f}x its time", "1.3x", holds=cost <= 1.3
+    )
+
+
+async def plan(bench: Bench) -> None:
+    for objects, target, rounds in ((1000, 4, _ROUNDS), (10_000, 10, 1)):
+        repository = await bench.synced(objects)
+        ours = median([await bench.timed(*RECONCILER, "plan", repository.path) for _ in range(_ROUNDS)])
+        peers = {
+            "`kubectl diff --server-side`": (*_DIFF, repository.manifests),
+            "with `--concurrency 8`": (*_DIFF, repository.manifests, "--concurrency=8"),
+            "`flux diff kustomization`": _flux_diff(repository),
+        }
+        for index, (peer, command) in enumerate(peers.items()):
+            theirs = median([await bench.timed(*command) for _ in range(rounds)])
+            head = ("", "") if index else (f"`plan`, {objects:,} objects, nothing changed", shown(ours))
+            result, goal = f"{theirs / ours:.1f}x faster", "" if index else f"{target}x"
+            bench.report(*head, f"{peer}: {shown(theirs)}", result, goal, holds=theirs / ours >= target)
+
+
+async def one_change(bench: Bench) -> None:
+    (small, few), (large, many) = [await _changes(bench, await bench.synced(size)) for size in (100, 10_000)]
+    bench.report(
+        "`run`, one object changed among 10,000",
+        f"{shown(large)}, {many} requests",
+        f"among 100: {shown(small)}, {few} requests",
+        f"{large / small:.1f}x its time",
+        "2x, and as many requests",
+        holds=large <= 2 * small and few == many,
+    )
+
+
+async def _changes(bench: Bench, repository: Repository) -> tuple[float, int]:
+    """From the webhook until the commit is logged as synced; and the requests, until the loop rests again."""
+    times, requests = [], []
+    async with bench.loop(repository) as loop:
+        for number in range(_CHANGES):
+            commit = repository.release([number], time.time_ns())
+            await bench.quiet()
+            with bench.audited() as made:
+                started = time.perf_counter()
+                await loop.push()
+                times.append((await loop.says(f"synced {commit[:7]}"))[0] - started)
+                await asyncio.sleep(2)
+            requests.append(
+                sum(n for (verb, resource), n in made.items() if verb != "watch" and resource != "leases")
+            )
+    return median(times), int(median(requests))
+
+
+def _flux_diff(repository: Repository) -> tuple[str, ...]:
+    name, file = repository.name, repository.path.with_suffix(".flux.yaml")
+    spec = {"interval": "1h", "prune": True, "sourceRef": {"kind": "GitRepository", "name": name}}
+    head = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization"}
+    file.write_text(json.dumps(head | {"metadata": {"name": name, "namespace": name}, "spec": spec}))
+    options = (f"--path={repository.manifests}", f"--kustomization-file={file}", "--progress-bar=false")
+    return "flux", "diff", "kustomization", name, f"--namespace={name}", "--timeout=1h", *options

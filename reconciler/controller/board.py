@@ -1,0 +1,112 @@
+"""What the status page and the metrics show. It comes from the watches, so a standby shows it too."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from reconciler.controller.status import leader_in
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import decide_isolation
+from reconciler.faults.fleet import Machine, fleet
+from reconciler.kube import lease, store
+from reconciler.kube.client import Client
+from reconciler.kube.concurrency import aside
+from reconciler.kube.informer import Informer
+from reconciler.kube.resources import LEASES
+from reconciler.remedy.observer import Observer
+from reconciler.report.page import NameView, View
+from reconciler.report.progress import Progress
+from reconciler.spec import marks
+from reconciler.spec.findings import Failure, Finding, error
+from reconciler.spec.ledger import Ledger
+from reconciler.spec.objects import Json, annotations_of
+
+_FRESH_FOR = 1  # seconds; at a thousand nodes a view is worth sharing
+
+
+class Board:
+    def __init__(self, client: Client, observer: Observer) -> None:
+        self.name: str | None = None  # ours, once the source has been read
+        self.progress: Callable[[], Progress | None] = lambda: None  # while we lead, or rehearse
+        self.pushed: Callable[[], None] = lambda: None
+        self._client = client
+        self._observer = observer
+        self._leases: Informer[Json] = Informer(client, LEASES, dict, namespace=marks.STATE_NAMESPACE)
+        self._ledger = store.ledger_slot()
+        self._lock = asyncio.Lock()
+        self._view: View | None = None
+        self._made_at = 0.0
+        self._last_push: str | None = None
+
+    @property
+    def current(self) -> bool:
+        return self._observer.current
+
+    async def watch(self) -> None:
+        await self._leases.run(self._heed_pushes)
+
+    async def relay_push(self) -> None:
+        """A Service sends a webhook to any replica, and only the leader fetches."""
+        self.pushed()
+        if self.name and self.progress() is None:
+            metadata = {"namespace": marks.STATE_NAMESPACE, "name": lease.sync_lease(self.name)}
+            with suppress(Failure, TimeoutError):  # polling goes on
+                async with asyncio.timeout(5):
+                    annotations = {lease.PUSHED: secrets.token_hex(8)}
+                    await self._client.merge(LEASES, {"metadata": metadata | {"annotations": annotations}})
+
+    async def view(self) -> View:
+        async with self._lock:
+            if self._view is None or time.monotonic() - self._made_at >= _FRESH_FOR:
+                self._view, self._made_at = await self._look(), time.monotonic()
+            return self._view
+
+    async def _look(self) -> View:
+        observer, now = self._observer, time.time()
+        machines: list[Machine] = []
+        findings: list[Finding] = []
+        try:
+            if self.current and not self._ledger.has_seen(observer.ledger_version):
+                async with asyncio.timeout(5):
+                    await self._ledger.read(self._client)
+            machines, findings = await aside(
+                partial(_fleet, observer.cluster(), self._ledger.value or Ledger(), now)
+            )
+        except Failure as failure:
+            findings = [failure.finding]
+        except TimeoutError:
+            findings = [error("unreachable", "the cluster did not show the ledger in time")]
+        return View(
+            now,
+            self.current,
+            [self._name_view(name) for name in sorted(observer.names | set(filter(None, [self.name])))],
+            leader_in(self._lease(lease.REMEDIATION)),
+            machines,
+            self._ledger.value or Ledger(),
+            findings,
+        )
+
+    def _name_view(self, name: str) -> NameView:
+        record, inventory = self._lease(lease.sync_lease(name)), None
+        leader = leader_in(record)
+        published = Progress.parse(annotations_of(record).get(lease.PROGRESS, "") if leader else "")
+        with suppress(Failure, KeyError):  # it is damaged, or not yet there
+            inventory = self._observer.inventory(name)
+        return NameView(name, inventory, leader, (name == self.name and self.progress()) or published)
+
+    def _lease(self, name: str) -> Json:
+        return self._leases.items.get((marks.STATE_NAMESPACE, name), {})
+
+    def _heed_pushes(self) -> None:
+        push = annotations_of(self._lease(lease.sync_lease(self.name or ""))).get(lease.PUSHED)
+        if push != self._last_push:
+            self._last_push = push
+            self.pushed()
+
+
+def _fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[list[Machine], list[Finding]]:
+    decision = decide_isolation(cluster, ledger, now)
+    return fleet(cluster, decision), list(decision.findings)

@@ -1,0 +1,1 @@
+"""Internal. The loop's HTTP endpoints, and the status page."""

@@ -1,0 +1,71 @@
+// The timeline of moves, and what a click on a chip shows.
+
+import { badge, byId, clock, dim, draw, duration, element } from "./dom.js";
+
+export function drawMoves({ moves, moreMoves, now }) {
+  draw(byId("moves"), [moves, moreMoves, moves.some((move) => !move.doneAt) && now], () => [
+    moves.length ? timeline(moves, now) : dim("No pod has had to move."),
+    moreMoves && dim(`and ${moreMoves} more; see: reconciler status`),
+  ]);
+}
+
+export function drawDetail(detail, now) {
+  byId("detail").hidden = !detail;
+  if (!detail) return;
+  draw(byId("detail"), detail, () => {
+    const close = element("button", "close", "×");
+    close.ariaLabel = "Close";
+    const pods = detail.pods.map((pod) => element("p", "", element("code", "", pod.name), dim(` ${pod.state}`)));
+    const history = detail.history.map((each) =>
+      element(
+        "p",
+        "",
+        dim(`${clock(each.from)}, ${each.until ? `for ${duration(each.until - each.from)}` : "and still"} `),
+        `${each.chip || "the node"}: ${each.text}`,
+      ),
+    );
+    return [
+      element("div", "heading", element("h2", "", detail.title), badge(detail.state === "used" ? "in use" : detail.state), close),
+      detail.note && element("p", "warning", detail.note),
+      ...detail.faults.map((fault) => element("p", "error", fault)),
+      element("h3", "", "Pods"),
+      ...(pods.length ? pods : [dim("None.")]),
+      element("h3", "", "Fault history"),
+      ...(history.length ? history : [dim("No fault is on record.")]),
+      detail.moves.length && element("h3", "", "Moved off it"),
+      ...detail.moves.map((move) => element("p", "", dim(`${clock(move.noticedAt)} `), element("code", "", move.pod), dim(` ${move.state}`))),
+    ];
+  });
+}
+
+function timeline(moves, now) {
+  return element(
+    "ol",
+    "timeline",
+    ...moves.map((move) =>
+      element(
+        "li",
+        move.state,
+        element("div", "heading", dim(clock(move.noticedAt)), element("code", "", move.pod), badge(move.state)),
+        element("p", "", `off ${[move.node || "the queue", move.chips.join(", ")].join(" ")} `, dim(move.fault)),
+        stages(move, now),
+        element("p", "dim", move.reason),
+      ),
+    ),
+  );
+}
+
+/** A replacement can be Ready before the old pod has gone, and the move ends there. */
+function stages(move, now) {
+  const end = move.doneAt ?? now;
+  const issued = Math.min(move.issuedAt ?? end, end);
+  const gone = Math.max(Math.min(move.goneAt ?? end, end), issued);
+  const spans = { waiting: issued - move.noticedAt, stopping: gone - issued, starting: end - gone };
+  const parts = Object.entries(spans).map(([stage, seconds]) => {
+    const part = element("span", stage);
+    part.style.flexGrow = Math.max(seconds * 1000, 0);
+    part.title = `${stage}: ${duration(seconds)}`;
+    return part;
+  });
+  return element("div", "stages", element("div", "bar", ...parts), dim(duration(end - move.noticedAt)));
+}
