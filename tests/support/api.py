@@ -3,8 +3,9 @@
 import base64
 import json
 import ssl
-import urllib.error
-import urllib.request
+from functools import cache
+
+import urllib3
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
@@ -13,30 +14,16 @@ class Api:
     def __init__(self, kubeconfig):
         config = json.loads(kubeconfig.read_text())
         cluster = config["clusters"][0]["cluster"]
-        trust = ssl.create_default_context(
-            cadata=base64.b64decode(cluster["certificate-authority-data"]).decode()
-        )
-        self._opener = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
-        )
-        self._server, self._token = cluster["server"], config["users"][0]["user"]["token"]
-        self._kinds = {}
+        self._pool, self._kinds = _shared(cluster["server"], cluster["certificate-authority-data"])
+        self._token = config["users"][0]["user"]["token"]
 
-    def request(self, method, path, body=None, accept="application/json"):
+    def request(self, method, path, body=None, accept="application/json", content=None):
         """None for a 404."""
-        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content = content or ("application/merge-patch+json" if method == "PATCH" else "application/json")
         headers = {"Authorization": f"Bearer {self._token}", "Accept": accept, "Content-Type": content}
-        data = None if body is None else json.dumps(body).encode()
-        try:
-            with self._opener.open(
-                urllib.request.Request(self._server + path, data, headers, method=method)
-            ) as answer:
-                return json.load(answer)
-        except urllib.error.HTTPError as refusal:
-            with refusal:
-                if refusal.code != 404:
-                    raise AssertionError(refusal.read()) from None
-            return None
+        answer = self._pool.request(method, path, body=None if body is None else json.dumps(body), headers=headers)
+        assert answer.status < 300 or answer.status == 404, answer.data
+        return None if answer.status == 404 else answer.json()
 
     def path(self, kind, namespace, name=""):
         """`kind` is any name that kubectl would take."""
@@ -48,6 +35,7 @@ class Api:
         )
 
     def _discover(self):
+        kinds = {}
         for root in ("/api", "/apis"):
             for group in self.request("GET", root, accept=_DISCOVERY)["items"]:
                 name = group["metadata"].get("name", "")
@@ -56,5 +44,13 @@ class Api:
                         prefix = "/".join(filter(None, (root, name, version["version"])))
                         found = prefix, each["resource"], each["scope"] == "Namespaced"
                         for word in (each["resource"], each["singularResource"], *each.get("shortNames", [])):
-                            self._kinds.setdefault(word, found)
-                            self._kinds.setdefault(f"{word}.{name}", found)
+                            kinds.setdefault(word, found)
+                            kinds.setdefault(f"{word}.{name}", found)
+        self._kinds |= kinds
+
+
+@cache
+def _shared(server, authority):
+    """A TLS handshake costs five times what a request does."""
+    trust = ssl.create_default_context(cadata=base64.b64decode(authority).decode())
+    return urllib3.connection_from_url(server, ssl_context=trust, maxsize=8, retries=False), {}
