@@ -84,10 +84,18 @@ def shared_sandbox(bin_dir):
         yield home
 
 
+@pytest.fixture(scope="session")
+def shared_account(shared_sandbox, bin_dir):
+    return Cluster(shared_sandbox, bin_dir, "default").install()
+
+
 @pytest.fixture
-def cluster(shared_sandbox, bin_dir, monkeypatch):
-    """The shared sandbox, with a namespace for this test, and no nodes or stored state."""
-    monkeypatch.setenv("KUBECONFIG", str(shared_sandbox.kubeconfig))
+def cluster(shared_sandbox, shared_account, bin_dir, monkeypatch):
+    """The shared sandbox, with a namespace for this test, and no nodes or stored state.
+
+    Here and in `empty_cluster`, the reconciler has the account that `install` prints.
+    """
+    monkeypatch.setenv("KUBECONFIG", str(shared_account))
     cluster = Cluster(shared_sandbox, bin_dir, f"t{secrets.token_hex(4)}")
     cluster.api.request("POST", "/api/v1/namespaces", {"metadata": {"name": cluster.namespace}})
     yield cluster
@@ -101,8 +109,9 @@ def empty_cluster(bin_dir, monkeypatch):
 
         def start(**settings):
             home = stack.enter_context(_control_plane(bin_dir, **settings))
-            monkeypatch.setenv("KUBECONFIG", str(home.kubeconfig))
-            return Cluster(home, bin_dir, "default")
+            cluster = Cluster(home, bin_dir, "default")
+            monkeypatch.setenv("KUBECONFIG", str(cluster.install()))
+            return cluster
 
         yield start
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, Self
 
 from reconciler.ascend import device_info, node_info
@@ -50,11 +51,17 @@ def parse_shard(name: str, data: Mapping[str, str]) -> Aggregate | None:
         devices = {}
         for key, entry in entries:
             with suppress(*MALFORMED):  # one node's entry must not hide a thousand others
-                info = device_info.read_device_list(entry["DeviceList"], float(entry.get("UpdateTime") or 0))
+                info = _entry(tuple(entry["DeviceList"].items()), float(entry.get("UpdateTime") or 0))
                 devices[key.removeprefix(device_info.NAME_PREFIX)] = info
         return Aggregate(devices)
     except MALFORMED:
         return Aggregate()
+
+
+@lru_cache(maxsize=5000)
+def _entry(devices: tuple[tuple[str, str], ...], updated: float) -> DeviceInfo:
+    """ClusterD writes a thousand nodes anew when one has changed."""
+    return device_info.read_device_list(dict(devices), updated)
 
 
 def public_fault_message(

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from reconciler.ascend import levels
 from reconciler.ascend.chips import chip_of, split_names
 from reconciler.ascend.labels import RESOURCE_PREFIX
-from reconciler.ascend.node_info import NodeInfo, parse_switch_info
+from reconciler.ascend.node_info import HEALTHY, NodeInfo, parse_switch_info
 from reconciler.ascend.wire import MALFORMED, check_code, word
 
 NAMESPACE = "kube-system"
@@ -44,6 +45,18 @@ class DeviceInfo:
     free: frozenset[str] = frozenset()  # no inventory: a chip that is missing from it is most often busy
     switch: NodeInfo | None = None
     problem: str = ""
+
+    @cached_property
+    def is_clean(self) -> bool:
+        switch = self.switch
+        return not (
+            self.problem
+            or self.alarms
+            or self.unhealthy
+            or self.network_unhealthy
+            or self.recovering
+            or (switch and (switch.problem or switch.codes or switch.updated or switch.status != HEALTHY))
+        )
 
 
 def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:

@@ -11,6 +11,7 @@ from reconciler.controller.status import leader_in
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import decide_isolation
 from reconciler.faults.fleet import Machine, fleet
+from reconciler.faults.scope import Scope
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import aside
@@ -90,12 +91,14 @@ class Board:
         )
 
     def _name_view(self, name: str) -> NameView:
-        record, inventory = self._lease(lease.sync_lease(name)), None
+        record, inventory, scope = self._lease(lease.sync_lease(name)), None, Scope()
         leader = leader_in(record)
         published = Progress.parse(annotations_of(record).get(lease.PROGRESS, "") if leader else "")
         with suppress(Failure, KeyError):  # it is damaged, or not yet there
-            inventory = self._observer.inventory(name)
-        return NameView(name, inventory, leader, (name == self.name and self.progress()) or published)
+            inventory, scope = self._observer.inventory(name)
+        return NameView(
+            name, inventory, len(scope.objects), leader, (name == self.name and self.progress()) or published
+        )
 
     def _lease(self, name: str) -> Json:
         return self._leases.items.get((marks.STATE_NAMESPACE, name), {})

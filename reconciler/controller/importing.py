@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reconciler.kube.client import Client
 from reconciler.render.desired import render
 from reconciler.render.imported.layout import Imported, imported
-from reconciler.rules.checks import broken_rules
+from reconciler.rules.checks import Checker
 from reconciler.spec import marks
 from reconciler.spec.documents import Document, Revision
 from reconciler.spec.findings import Failure, Location, warning
@@ -34,7 +34,7 @@ def _waive_errors(result: Imported) -> None:
     documents = [Document(body, Location(file)) for file, bodies in result.files.items() for body in bodies]
     bodies = {Key.of(each.body): each.body for each in documents}
     desired = render(Revision(Origin(repository="", paths=()), None, False, Config(), tuple(documents)))
-    for manifest, finding in list(broken_rules(desired)):
+    for manifest, finding in Checker().broken_rules(desired):
         if finding.severity == "error":
             body = bodies[manifest.key]
             waived = {*filter(None, annotations_of(body).get(marks.ALLOW, "").split(",")), finding.rule}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reconciler.kube.concurrency import aside
 from reconciler.render.desired import render
-from reconciler.rules.checks import check
+from reconciler.rules.checks import Checker
 from reconciler.source.repository import Repository
 from reconciler.spec.controls import Pin
 from reconciler.spec.documents import Desired
@@ -18,6 +18,7 @@ class Loader:
         self.repository = repository
         self._allow_empty = allow_empty
         self._last: Desired | None = None
+        self._checker = Checker()
         self._busy = threading.Lock()
 
     def load(self, pin: Pin | None = None) -> Desired:
@@ -27,7 +28,7 @@ class Loader:
             if self._last and self._last.revision == revision:
                 return self._last
             desired = render(revision)
-            findings = [*desired.findings, *check(desired)]
+            findings = [*desired.findings, *self._checker.check(desired)]
             if not (errors_in(findings) or desired.manifests or desired.declared_in or self._allow_empty):
                 message = f"found no manifests in {revision.origin}; check REPO and --path"
                 findings.append(error("empty", message))

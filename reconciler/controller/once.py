@@ -23,8 +23,7 @@ from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
 from reconciler.sync.applier import carry_out, skip_rest
 from reconciler.sync.final_wait import await_health
-from reconciler.sync.live import LiveObjects
-from reconciler.sync.planner import make_plan
+from reconciler.sync.planner import Planner
 from reconciler.sync.waiting import Patience
 
 _ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees its place in the budgets
@@ -37,8 +36,8 @@ async def sync(
     desired, held = await as_controlled(client, loader, desired, outcome)
     if outcome.failed:
         return
-    deadline, live = time.monotonic() + overrides.timeout, LiveObjects(client, desired.name)
-    planned = await make_plan(client, live, desired, overrides, loader.sibling)
+    deadline, planner = time.monotonic() + overrides.timeout, Planner(client, desired.name, loader.sibling)
+    planned = await planner.plan(desired, overrides)
     try:
         if not (errors_in(planned.findings) or planned.is_idle or held.suspension_of(desired.name)):
             planned_at = time.monotonic()
@@ -50,9 +49,7 @@ async def sync(
                 ):
                     # The last holder may have synced a later commit than the one that we read.
                     held = await controls.read(client)
-                    planned = await make_plan(
-                        client, live, await _reload(loader, desired, held), overrides, loader.sibling
-                    )
+                    planned = await planner.plan(await _reload(loader, desired, held), overrides)
                 if not held.suspension_of(desired.name):
                     deadline = time.monotonic() + overrides.timeout
                     await controls.follow_branch(writer, planned.desired, held.closed_pin(desired.name))

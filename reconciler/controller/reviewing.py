@@ -29,9 +29,8 @@ from reconciler.spec.overrides import Overrides
 from reconciler.spec.scheduling import Limits
 from reconciler.spec.templates import POD_MAKERS
 from reconciler.sync.limits import read_limits
-from reconciler.sync.live import LiveObjects
 from reconciler.sync.plan import Plan
-from reconciler.sync.planner import make_plan
+from reconciler.sync.planner import Planner
 
 
 async def plan(
@@ -46,9 +45,7 @@ async def plan(
     desired, held = await as_controlled(client, loader, desired, outcome)
     if outcome.failed:
         return
-    planned = await make_plan(
-        client, LiveObjects(client, desired.name), desired, overrides, loader.sibling, preview=True
-    )
+    planned = await Planner(client, desired.name, loader.sibling).plan(desired, overrides, preview=True)
     planned.notes += controls.notices(desired, held.suspension_of(desired.name))
     planned.report_to(outcome)
     base = await _attribute(loader, planned, outcome, target) if outcome.changes or target else None

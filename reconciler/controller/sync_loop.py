@@ -27,10 +27,9 @@ from reconciler.spec.findings import Failure, Finding, error, errors_in, finding
 from reconciler.spec.objects import Json
 from reconciler.spec.overrides import Overrides
 from reconciler.sync.applier import carry_out, skip_rest
-from reconciler.sync.live import LiveObjects
 from reconciler.sync.pacing import Pacing
 from reconciler.sync.plan import Plan
-from reconciler.sync.planner import make_plan
+from reconciler.sync.planner import Planner
 
 _FULL_EVERY = 600  # defaults and webhooks can change under matching digests
 _REST = 0.5  # after a write, so that a fight with another controller cannot spin
@@ -85,12 +84,12 @@ class SyncLoop:
         )
         self._desired = None  # the last holder may have synced a later commit
         self.progress = Progress()
-        live = LiveObjects(self._client, self._name, self._due.set)
+        planner = Planner(self._client, self._name, self._loader.sibling, self._due.set)
         try:
-            await together(self._watch_controls(), self._read(writer), self._passes(writer, live))
+            await together(self._watch_controls(), self._read(writer), self._passes(writer, planner))
         finally:
             self.progress = None
-            await live.close()
+            await planner.close()
 
     async def _watch_folder(self) -> None:
         if folder := self._loader.repository.folder:
@@ -153,23 +152,23 @@ class SyncLoop:
         self._desired = None if errors_in(findings) else desired
         self._source_findings = findings
 
-    async def _passes(self, writer: Client, live: LiveObjects) -> None:
+    async def _passes(self, writer: Client, planner: Planner) -> None:
         full_at, retry = time.monotonic() + _FULL_EVERY, 0.0
         while True:
             await woken(self._due, retry or self._pacing.next_in(time.monotonic()))
             full = time.monotonic() >= full_at
-            failed = await self._pass(writer, live, replace(self._overrides, full=full))
+            failed = await self._pass(writer, planner, replace(self._overrides, full=full))
             retry = min(max(2 * retry, 1), self._interval) if failed else 0
             if full and not failed:
                 full_at = time.monotonic() + _FULL_EVERY
 
-    async def _pass(self, writer: Client, live: LiveObjects, overrides: Overrides) -> bool:
+    async def _pass(self, writer: Client, planner: Planner, overrides: Overrides) -> bool:
         """Whether it failed, in a way that trying again might mend."""
         desired, revision, findings = self._desired, self._revision, list(self._source_findings)
         plan, problems = None, []
         if desired:
             try:
-                plan = await make_plan(self._client, live, desired, overrides, self._loader.sibling)
+                plan = await planner.plan(desired, overrides)
                 findings += [_not_applied(desired)] if errors_in(plan.findings) else []
                 await self._act(writer, plan)
             except lease.Lost:

@@ -7,7 +7,7 @@ from reconciler.faults.cluster import Cluster
 from reconciler.faults.episodes import current
 from reconciler.faults.escalation import escalations
 from reconciler.faults.health import Healths
-from reconciler.faults.nodes import chip_names
+from reconciler.faults.nodes import chip_count
 from reconciler.spec.ledger import Ledger, Trip
 from reconciler.spec.values import format_duration
 
@@ -24,7 +24,7 @@ def trip(cluster: Cluster, healths: Healths, ledger: Ledger, now: float) -> Trip
             recent |= {node} if now - since <= brakes.window else set()
     if len(faulty) < 2:  # one node is one fault, however much of the fleet it is
         return None
-    sizes = {name: len(chip_names(node, cluster.pool_of(name))) for name, node in cluster.nodes.items()}
+    sizes = {name: chip_count(node, cluster.pool_of(name)) for name, node in cluster.nodes.items()}
     fleet = {name for name, size in sizes.items() if size}
     recent &= fleet
     if len(recent) > min(_limit(share, len(fleet), _FEWEST_NODES) for share in brakes.faulty_nodes):

@@ -40,7 +40,9 @@ class Case:
 
 def cases(cluster: Cluster, healths: Healths, isolations: Sequence[Isolation]) -> Iterator[Case]:
     troubled = {
-        node for node, health in healths.items() if any(each.effect != "notice" for each in health.faults)
+        node
+        for node, health in healths.items()
+        if health.faults and any(each.effect != "notice" for each in health.faults)
     }
     troubled |= {*cluster.maintained, *(each.node for each in isolations)}
     for node in sorted(troubled & healths.keys()):

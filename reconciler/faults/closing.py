@@ -107,7 +107,8 @@ def taint_changes(cluster: Cluster, wanted: Taints) -> Taints:
     return {
         name: keys
         for name, node in cluster.nodes.items()
-        if (keys := wanted.get(name, frozenset()))
+        if (node.taints or name in wanted)
+        and (keys := wanted.get(name, frozenset()))
         != {each["key"] for each in node.taints if each["key"] in OUR_TAINTS}
     }
 

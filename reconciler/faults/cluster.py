@@ -1,7 +1,7 @@
 """The cluster as fault handling sees it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ from reconciler.ascend.device_info import DeviceInfo
 from reconciler.ascend.node_info import NodeInfo
 from reconciler.faults import workloads as kinds
 from reconciler.faults.nodes import Node
+from reconciler.faults.pod_index import PodIndex
 from reconciler.faults.pods import Owner, Pod
 from reconciler.faults.scope import Scope
 from reconciler.faults.terms import Brakes, ChipRules
@@ -39,7 +40,7 @@ class Cluster:
     nodes: Mapping[str, Node]
     reports: Mapping[str, DeviceInfo]  # by node
     aggregate: Aggregate | None  # None without ClusterD
-    pods: Sequence[Pod]
+    pods: Collection[Pod]
     workloads: Mapping[str, Workload]  # by UID
     scopes: Mapping[str, Scope]  # by name
     node_reports: Mapping[str, NodeInfo] = field(default_factory=dict)
@@ -59,26 +60,26 @@ class Cluster:
     def maintained(self) -> Mapping[str, str]:
         return {node: rule for scope in self.scopes.values() for node, rule in scope.maintained.items()}
 
-    @cached_property
+    @property
     def pod_by_uid(self) -> Mapping[str, Pod]:
-        return {pod.uid: pod for pod in self.pods}
+        return self._index.by_uid
 
     def pool_of(self, node: str) -> NodePool | None:
-        return next((scope.pool_of[node] for scope in self.scopes.values() if node in scope.pool_of), None)
+        return self._pools.get(node)
 
     def pods_on(self, node: str) -> Sequence[Pod]:
         """With no name, the pods that wait for a node."""
-        return self._pods_by_node.get(node, ())
+        return self._index.by_node.get(node, ())
 
     def pods_in(self, namespace: str) -> Sequence[Pod]:
-        return self._pods_by_namespace.get(namespace, ())
+        return [pod for pods in self._lineages.get(namespace, ()) for pod in pods]
 
     def replicas_of(self, namespace: str, workload_uid: str) -> Sequence[Pod]:
         if namespace not in self._replicas:
-            self._replicas[namespace] = defaultdict(list)
-            for pod in self.pods_in(namespace):
-                if workload := self.workload_of(pod):
-                    self._replicas[namespace][workload.uid].append(pod)
+            self._replicas[namespace] = defaultdict(tuple)
+            for pods in self._lineages.get(namespace, ()):
+                if workload := self.workload_of(pods[0]):
+                    self._replicas[namespace][workload.uid] += pods
         return self._replicas[namespace].get(workload_uid, ())
 
     def workload_of(self, pod: Pod) -> Workload | None:
@@ -105,19 +106,24 @@ class Cluster:
         }
 
     @cached_property
-    def _replicas(self) -> dict[str, dict[str, list[Pod]]]:
+    def _replicas(self) -> dict[str, dict[str, tuple[Pod, ...]]]:
         return {}
 
     @cached_property
-    def _pods_by_node(self) -> Mapping[str, list[Pod]]:
-        pods = defaultdict(list)
-        for pod in self.pods:
-            pods[pod.node].append(pod)
-        return pods
+    def _pools(self) -> Mapping[str, NodePool]:
+        pools: dict[str, NodePool] = {}
+        for scope in reversed(list(self.scopes.values())):
+            pools |= scope.pool_of
+        return pools
 
     @cached_property
-    def _pods_by_namespace(self) -> Mapping[str, list[Pod]]:
-        pods = defaultdict(list)
-        for pod in self.pods:
-            pods[pod.namespace].append(pod)
-        return pods
+    def _index(self) -> PodIndex:
+        return self.pods if isinstance(self.pods, PodIndex) else PodIndex().changed((), self.pods)
+
+    @cached_property
+    def _lineages(self) -> Mapping[str, list[tuple[Pod, ...]]]:
+        """By namespace."""
+        lineages = defaultdict(list)
+        for (namespace, _, _), pods in self._index.by_lineage.items():
+            lineages[namespace].append(pods)
+        return lineages

@@ -152,7 +152,9 @@ def _not_moved(stay: Stay) -> Finding:
 
 
 def _doubts(healths: Healths) -> Iterator[Finding]:
-    for node, health in sorted(healths.items()):
+    for node, health in sorted(
+        each for each in healths.items() if each[1].doubts or each[1].state == "unknown"
+    ):
         # A ClusterD that is down would be told for every node. It shows in the moves that wait for it.
         reasons = [why for source, why in health.doubts.items() if source != "ClusterD"]
         for reason in [health.reason, *reasons] if health.state == "unknown" else reasons:

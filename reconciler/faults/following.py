@@ -1,6 +1,6 @@
 """What becomes of a move once its eviction has been sent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from reconciler.ascend.chips import chip_id
 from reconciler.faults import workloads as kinds
@@ -8,7 +8,7 @@ from reconciler.faults.cluster import Cluster
 from reconciler.faults.health import Healths
 from reconciler.faults.pods import Pod
 from reconciler.faults.waves import is_later, peers
-from reconciler.spec.ledger import Move, MoveState
+from reconciler.spec.ledger import Cohort, Move, MoveState
 from reconciler.spec.values import format_duration
 
 _QUIET = 5  # seconds; a move that is going well is not worth a ledger write for each of its stages
@@ -43,6 +43,7 @@ class Follower:
         self._healths = healths
         self._now = now
         self._taken = {move.replacement_uid for move in self.moves.values()}
+        self._sound: dict[str, set[str]] = {}  # by workload
         self._verdicts: dict[str, tuple[list[Pod], Pod | None]] = {}
 
     def run(self) -> None:
@@ -86,8 +87,7 @@ class Follower:
         return self._confirm_group(move) if move.group else self._confirm(move)
 
     def _confirm(self, move: Move) -> Move:
-        replicas = self._peers(move)
-        newcomers = [pod for pod in replicas if is_later(pod, move.cohort) and pod.uid not in self._taken]
+        newcomers = [pod for pod in self._newcomers(move, move.cohort) if pod.uid not in self._taken]
         workload = self._cluster.workloads.get(move.workload_uid)
         if workload and workload.key.group_kind in kinds.REUSE_NAMES:
             newcomers = [pod for pod in newcomers if pod.name == move.pod]
@@ -95,7 +95,7 @@ class Follower:
             return closed(move, "done", self._arrival(pod), self._now, pod)
         if pod := next(filter(self._is_faulted, newcomers), None):
             return closed(move, "dropped", f"its replacement {pod.name} is faulted too", self._now, pod)
-        if move.watched and (workload is None or sum(map(self._is_sound, replicas)) >= workload.replicas):
+        if move.watched and (workload is None or self._sound_peers(move) >= workload.replicas):
             return closed(move, "done", "its workload needs no replacement", self._now)
         return self._pending(move, newcomers[0] if newcomers else None, complete=bool(newcomers))
 
@@ -103,8 +103,7 @@ class Follower:
         """A group has arrived when all of it is new, and Ready."""
         assert move.group
         if move.wave not in self._verdicts:
-            members, cohort = self._peers(move), self.moves.get(move.wave, move).cohort
-            newcomers = [pod for pod in members if is_later(pod, cohort)]
+            newcomers = self._newcomers(move, self.moves.get(move.wave, move).cohort)
             self._verdicts[move.wave] = (
                 newcomers,
                 next((pod for pod in newcomers if not self._is_sound(pod)), None),
@@ -144,10 +143,16 @@ class Follower:
             self.unreplaced.add(move.uid)
         return move if self._now - (move.issued_at or 0) < _QUIET else move.but(reason=reason)
 
-    def _peers(self, move: Move) -> Sequence[Pod]:
+    def _newcomers(self, move: Move, cohort: Cohort | None) -> list[Pod]:
         pods = peers(self._cluster, move.namespace, move.workload_uid, move.group)
-        alive = (pod for pod in pods if not pod.terminating and pod.uid != move.uid)
-        return sorted(alive, key=lambda pod: (pod.created, pod.name))
+        later = (pod for pod in pods if is_later(pod, cohort) and not pod.terminating and pod.uid != move.uid)
+        return sorted(later, key=lambda pod: (pod.created, pod.name))
+
+    def _sound_peers(self, move: Move) -> int:
+        if (uid := move.workload_uid) not in self._sound:
+            pods = self._cluster.replicas_of(move.namespace, uid)
+            self._sound[uid] = {pod.uid for pod in pods if not pod.terminating and self._is_sound(pod)}
+        return len(self._sound[uid]) - (move.uid in self._sound[uid])
 
     def _arrival(self, pod: Pod) -> str:
         place = " ".join([pod.node, ", ".join(sorted(pod.chips, key=chip_id))]).rstrip()
@@ -157,7 +162,10 @@ class Follower:
     def _is_faulted(self, pod: Pod) -> bool:
         health = self._healths.get(pod.node)
         return (
-            pod.uses_npus and health is not None and any(each.breaks for each in health.of_chips(pod.chips))
+            pod.uses_npus
+            and health is not None
+            and bool(health.faults)
+            and any(each.breaks for each in health.of_chips(pod.chips))
         )
 
     def _is_sound(self, pod: Pod) -> bool:

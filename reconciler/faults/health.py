@@ -43,9 +43,18 @@ class Health:
         return [fault for fault in self.faults if not fault.chip or fault.chip in chips]
 
 
+_SOUND = Health("monitored")
+
+
 def assess(cluster: Cluster, ledger: Ledger, now: float) -> Healths:
     echoes = {(each.node, each.chip, each.code) for each in (*ledger.public_faults, *cluster.messages)}
-    return {name: _health(cluster, node, echoes, now) for name, node in cluster.nodes.items()}
+    largest = max((pool.spec.chips for scope in cluster.scopes.values() for pool in scope.pools), default=0)
+    return {
+        name: _SOUND
+        if _is_plainly_sound(cluster, node, largest, now)
+        else _health(cluster, node, echoes, now)
+        for name, node in cluster.nodes.items()
+    }
 
 
 def aggregated(cluster: Cluster, node: str, now: float) -> DeviceInfo | None:
@@ -67,6 +76,18 @@ def _codes(report: DeviceInfo) -> set[tuple[str, str]]:
     return {
         (each.chip, each.code) for each in report.alarms if each.code and each.category != device_info.PUBLIC
     }
+
+
+def _is_plainly_sound(cluster: Cluster, node: Node, largest_pool: int, now: float) -> bool:
+    """A short cut for nearly all nodes: each report is fresh and tells nothing, and no chip is missing."""
+    report = cluster.reports.get(node.name)
+    if not (report and report.is_clean and node.ready) or node.name in cluster.node_reports:
+        return False
+    if abs(now - (report.updated or 0)) > device_info.STALE_AFTER:
+        return False
+    if cluster.aggregate and not ((entry := aggregated(cluster, node.name, now)) and not entry.alarms):
+        return False
+    return (len(node.chips) or node.offered) >= largest_pool or not any(_missing(cluster, node))
 
 
 def _health(cluster: Cluster, node: Node, echoes: set[tuple[str, str, str]], now: float) -> Health:
@@ -123,12 +144,7 @@ def _age(updated: float | None, now: float, limit: float, what: str, writer: str
 def _missing(cluster: Cluster, node: Node) -> Iterator[Fault]:
     """A chip that falls off the bus is in no list. A pool's count may be wrong, so alone it moves no pod."""
     pool = cluster.pool_of(node.name)
-    offered = (
-        sum(node.whole_chips.values())
-        if len(node.whole_chips) == sum(map(bool, node.capacity.values()))
-        else 0
-    )
-    found = len(node.chips) or offered
+    found = len(node.chips) or node.offered
     if pool is None or not 0 < found < pool.spec.chips:
         return
     yield Fault(
@@ -137,7 +153,7 @@ def _missing(cluster: Cluster, node: Node) -> Iterator[Fault]:
         effect="notice",
         level=f"{pool.spec.chips - found} of {pool.spec.chips} chips missing",
     )
-    if offered == len(node.chips):  # the kubelet has seen it go too
+    if node.offered == len(node.chips):  # the kubelet has seen it go too
         held = {chip for pod in cluster.pods_on(node.name) for chip in pod.chips}
         for chip in sorted(held - node.chips):
             yield Fault(chip=chip, source="NodePool", effect="unhealthy", level="missing")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Self
 
 from reconciler.ascend import labels as vendor
@@ -50,7 +51,7 @@ class Node:
             old_report=parse_node_annotations(annotations_of(body)),
         )
 
-    @property
+    @cached_property
     def whole_chips(self) -> dict[str, int]:
         """Its capacity, without vNPUs and cores."""
         return {
@@ -58,6 +59,16 @@ class Node:
             for name, number in self.capacity.items()
             if 0 < number <= _MOST_CHIPS and is_whole_chip(name.removeprefix(vendor.RESOURCE_PREFIX) + "-0")
         }
+
+    @cached_property
+    def offered(self) -> int:
+        """Its whole chips; 0 if it offers parts of any."""
+        whole = self.whole_chips
+        return sum(whole.values()) if len(whole) == sum(map(bool, self.capacity.values())) else 0
+
+
+def chip_count(node: Node, pool: NodePool | None) -> int:
+    return len(node.chips) or sum(node.whole_chips.values()) or (pool.spec.chips if pool else 0)
 
 
 def chip_names(node: Node, pool: NodePool | None, seen: Collection[str] = ()) -> list[str]:

@@ -1,6 +1,6 @@
 """What the synced repositories put in our care, and their rules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Self
@@ -24,8 +24,8 @@ class Scope:
     sources: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, inventory: Inventory) -> Self:
-        objects = frozenset(entry.key for entry in inventory.entries)
+    def of(cls, inventory: Inventory, others: Iterable[Key] = ()) -> Self:
+        objects = frozenset(others).union(entry.key for entry in inventory.entries)
         return cls(objects, inventory.pools, inventory.policies, inventory.chip_policies, inventory.sources)
 
     @cached_property

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
 
 _CRD_POLL = 10
+_MOST_CHANGES = 2000
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.8, 8
 _CATCH_UP = 1  # seconds that a resumed watch gets to bring what it has missed
 
@@ -44,6 +45,7 @@ class Informer(Generic[T]):
     ) -> None:
         self.items: dict[Name, T] = {}
         self._current_from = math.inf
+        self._before: dict[Name, T | None] | None = None  # what has been replaced since `changes`
         self._client = client
         self._resource = resource
         self._convert = convert
@@ -72,7 +74,15 @@ class Informer(Generic[T]):
         except Failure:
             self._current_from = math.inf
             raise
-        self.items, self._version, self._current_from = items, version, 0
+        self.items, self._version, self._current_from, self._before = items, version, 0, None
+
+    def changes(self) -> tuple[list[T], list[T]] | None:
+        """The values that have gone and come since the last call. None if all of them may have."""
+        before, self._before = self._before, {}
+        if before is None:
+            return None
+        come = (self.items[name] for name in before if name in self.items)
+        return [each for each in before.values() if each is not None], list(come)
 
     async def run(self, changed: Callable[[], None]) -> None:
         pause, complaint, listed = 0.0, "", self.current
@@ -121,11 +131,17 @@ class Informer(Generic[T]):
 
     def _note(self, event: Json) -> bool:
         name = _name(event["object"])
-        before = self.items.pop(name, None)
+        before = self.items.get(name)
         after = None if event["type"] == "DELETED" else self._convert(event["object"])
+        if before == after:
+            return False
+        self.items.pop(name, None)
         if after is not None:
             self.items[name] = after
-        return before != after
+        if self._before is not None:
+            self._before.setdefault(name, before)
+            self._before = self._before if len(self._before) <= _MOST_CHANGES else None  # nobody is asking
+        return True
 
 
 def _name(body: Json) -> Name:

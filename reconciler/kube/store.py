@@ -6,9 +6,10 @@ import hashlib
 import secrets
 import zlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
+from reconciler.kube.bulk import Bulk
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
@@ -49,6 +50,7 @@ class Slot(Generic[S]):
         self._model = model
         self._version: str | None = None
         self._parted = False
+        self._bulk = Bulk()
         self._written: deque[str] = deque(maxlen=100)
 
     def has_seen(self, version: str | None) -> bool:
@@ -83,32 +85,40 @@ class Slot(Generic[S]):
     async def read(self, client: Client) -> S | None:
         for _ in range(_CONFLICT_ATTEMPTS):
             body = await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, self.name)
-            parts = [await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, name) for name in parts_of(body)]
-            earlier, self._version = self._version, dig(body, "metadata", "resourceVersion")
-            if all(parts) or earlier == self._version:  # or else a writer has just replaced them
+            version = dig(body, "metadata", "resourceVersion")
+            if self.value is not None and version == self._version:
+                return self.value
+            names = [
+                *_named(body, "parts"),
+                *(each for each in _named(body, "bulk") if each not in self._bulk.names),
+            ]
+            parts = {name: await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, name) for name in names}
+            self.value, earlier, self._version = None, self._version, version
+            if all(parts.values()) or earlier == version:  # or else a writer has just replaced them
                 break
-        self._parted = bool(parts)
-        self.value = decode(self._model, body, parts) if body else None
+        self._parted = bool(_named(body, "parts"))
+        self.value = self._bulk.joined(decode(self._model, body, parts, self._bulk)) if body else None
+        self._bulk = self._bulk if body else Bulk()
         return self.value
 
     async def write(self, client: Client, value: S) -> None:
         """Later parts go first and the head last, so a reader or a crash sees the old whole or the new."""
         if value == self.value:
             return
-        packed = gzip.compress(value.model_dump_json(by_alias=True).encode(), compresslevel=6, mtime=0)
-        head, *rest = (packed[start : start + PART_BYTES] for start in range(0, len(packed), PART_BYTES))
+        content, bulk = self._bulk.split(value)
+        head, *rest = _packed(content.model_dump_json(by_alias=True).encode())
         label = {_PART_OF: hashlib.sha256(self.name.encode()).hexdigest()[:32]}
+        is_new = bool(bulk.entries and not bulk.names)
         # On a first write too: a writer that was killed may have left some.
-        old = await _parts_labelled(client, label) if rest or self._parted or not self._written else []
-        names = [f"{PART_PREFIX}{secrets.token_hex(8)}" for _ in rest]
-        for name, part in zip(names, rest, strict=True):
-            await create_state(client, CONFIG_MAPS, _config_map(name, part, {}, label))
-        body = _config_map(
-            self.name,
-            head,
-            {"version": str(value.VERSION)} | ({"parts": " ".join(names)} if names else {}),
-            {},
-        )
+        leaves_parts = rest or self._parted or bulk is not self._bulk or not self._written
+        old = await _parts_labelled(client, label) if leaves_parts else []
+        if is_new:
+            bulk.names = await _create_parts(client, _packed(bulk.dump()), label)
+        named = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
+        data = {"version": str(value.VERSION)} | {
+            key: " ".join(names) for key, names in named.items() if names
+        }
+        body = _config_map(self.name, head, data, {})
         try:
             if self._version is None:
                 body = await create_state(client, CONFIG_MAPS, body)
@@ -119,10 +129,23 @@ class Slot(Generic[S]):
             if refusal.status == 409 or (refusal.status == 404 and self._version):
                 raise Changed(self.name) from None
             raise
-        self.value, self._version, self._parted = value, body["metadata"]["resourceVersion"], bool(rest)
+        self.value, self._version = value, body["metadata"]["resourceVersion"]
+        self._parted, self._bulk = bool(rest), bulk
         self._written.append(body["metadata"]["resourceVersion"])
-        for each in old:
+        for each in (each for each in old if each["name"] not in bulk.names):
             await client.delete(CONFIG_MAPS, marks.STATE_NAMESPACE, each["name"], each["uid"])
+
+
+def _packed(content: bytes) -> list[bytes]:
+    packed = gzip.compress(content, compresslevel=1, mtime=0)  # an eviction waits for the ledger's
+    return [packed[start : start + PART_BYTES] for start in range(0, len(packed), PART_BYTES)]
+
+
+async def _create_parts(client: Client, parts: Sequence[bytes], label: dict[str, str]) -> list[str]:
+    names = [f"{PART_PREFIX}{secrets.token_hex(8)}" for _ in parts]
+    for name, part in zip(names, parts, strict=True):
+        await create_state(client, CONFIG_MAPS, _config_map(name, part, {}, label))
+    return names
 
 
 def _config_map(name: str, content: bytes, data: Json, labels: Json) -> Json:
@@ -135,8 +158,8 @@ async def _parts_labelled(client: Client, label: dict[str, str]) -> list[Json]:
     return [body["metadata"] async for page, _ in pages for body in page]
 
 
-def parts_of(head: Json | None) -> list[str]:
-    return str(dig(head, "data", "parts") or "").split()
+def _named(head: Json | None, key: str) -> list[str]:
+    return str(dig(head, "data", key) or "").split()
 
 
 async def inventory_names(client: Client) -> list[str]:
@@ -160,14 +183,23 @@ def ledger_slot() -> Slot[Ledger]:
     return Slot(LEDGER, Ledger)
 
 
-def decode(model: type[S], body: Json, parts: Sequence[Json | None] = ()) -> S:
+def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
+    """The head's value. `bulk` is the one that was last read, and is made the one that this head names."""
     what = f"ConfigMap {marks.STATE_NAMESPACE}/{body['metadata']['name']}"
     version = dig(body, "data", "version") or ""
     if version.isdecimal() and int(version) > model.VERSION:
         raise Failure("state", f"{what} has format {version}, from a later release; upgrade npu-reconciler")
+
+    def unpacked(*bodies: Json | None) -> bytes:
+        return gzip.decompress(
+            b"".join(base64.b64decode((each or {})["binaryData"][_FILE]) for each in bodies)
+        )
+
     try:
-        packed = b"".join(base64.b64decode((each or {})["binaryData"][_FILE]) for each in (body, *parts))
-        return model.model_validate_json(gzip.decompress(packed))
+        value = model.model_validate_json(unpacked(body, *map(parts.get, _named(body, "parts"))))
+        if (names := _named(body, "bulk")) != bulk.names:
+            bulk.load(names, unpacked(*map(parts.get, names)) if names else b"[]")
+        return value
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
         raise Failure("state", f"{what} is damaged; restore it, or delete it to start afresh") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from reconciler.ascend import labels as vendor
 from reconciler.plan.fields import located, value_changes
 from reconciler.spec import marks
-from reconciler.spec.documents import Desired
+from reconciler.spec.documents import Desired, Manifest
 from reconciler.spec.inventory import source_key
 from reconciler.spec.models import Declaration
 from reconciler.spec.objects import Key, annotations_of, dig, labels_of
@@ -46,8 +46,12 @@ def rule_sources(desired: Desired) -> dict[str, str]:
             elif key.kind != "NodePool" or field == "maintenance":
                 sources[source_key(key, field)] = str(document.at("spec", field))
     for manifest in desired.manifests:
-        labels = (labels_of(manifest.body), labels_of(dig(manifest.body, "spec", "template")))
-        labelled = any(isinstance(each, dict) and vendor.FAULT_SCHEDULING in each for each in labels)
-        if labelled or marks.FAULT_SCHEDULING in annotations_of(manifest.body):
+        if manifest.derived(_says_who_moves_it):
             sources[source_key(manifest.key)] = str(manifest.source)
     return sources
+
+
+def _says_who_moves_it(manifest: Manifest) -> bool:
+    labels = (labels_of(manifest.body), labels_of(dig(manifest.body, "spec", "template")))
+    labelled = any(isinstance(each, dict) and vendor.FAULT_SCHEDULING in each for each in labels)
+    return labelled or marks.FAULT_SCHEDULING in annotations_of(manifest.body)

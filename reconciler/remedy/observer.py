@@ -1,6 +1,7 @@
 """Reads all that fault handling decides on."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,12 @@ from reconciler.ascend.node_info import NodeInfo
 from reconciler.faults.closing import MESSAGE_PREFIX
 from reconciler.faults.cluster import Cluster, DisruptionBudget
 from reconciler.faults.nodes import Node
+from reconciler.faults.pod_index import PodIndex
 from reconciler.faults.pods import Pod
 from reconciler.faults.scope import Scope
 from reconciler.faults.workloads import Workload
 from reconciler.kube import resources, store
+from reconciler.kube.bulk import Bulk
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import together
 from reconciler.kube.informer import Informer
@@ -35,8 +38,11 @@ class Observer:
         self._cluster_reports = Informer(client, config_maps, _cluster_report, namespace=clusterd.NAMESPACE)
         self._state = Informer(client, config_maps, _state, namespace=marks.STATE_NAMESPACE)
         self._scopes: dict[str, tuple[Json, Inventory, Scope]] = {}  # with what each was read from
+        self._bulks: dict[str, Bulk] = defaultdict(Bulk)
         self._nodes = Informer(client, resources.NODES, Node.of)
         self._pods = Informer(client, resources.PODS, Pod.of)
+        self._index = PodIndex()
+        self._aggregate: tuple[list[Aggregate], Aggregate | None] = [], None  # with its shards
         self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of)
         self._pod_groups = Informer(client, resources.POD_GROUPS, _switches, optional=True)
         built_in = (resources.DEPLOYMENTS, resources.REPLICA_SETS, resources.STATEFUL_SETS, resources.JOBS)
@@ -80,7 +86,12 @@ class Observer:
         }
         others = {name: value for (_, name), value in self._cluster_reports.items.items()}
         shards = [value for value in others.values() if isinstance(value, Aggregate)]
-        pods = list(self._pods.items.values())
+        if shards != self._aggregate[0]:
+            self._aggregate = shards, Aggregate.of(shards) if shards else None
+        if (changes := self._pods.changes()) is None:
+            self._index, changes = PodIndex(), ([], list(self._pods.items.values()))
+        self._index = self._index.changed(*changes) if any(changes) else self._index
+        pods: Collection[Pod] = self._index
         if old := {name for name, node in nodes.items() if node.old_report and name not in reports}:
             pods = [
                 replace(pod, devices=pod.devices or pod.assigned) if pod.node in old else pod for pod in pods
@@ -88,10 +99,10 @@ class Observer:
         return Cluster(
             nodes=nodes,
             reports=reports,
-            aggregate=Aggregate.of(shards) if shards else None,
+            aggregate=self._aggregate[1],
             pods=pods,
             workloads={each.uid: each for informer in self._workloads for each in informer.items.values()},
-            scopes={name: self._decoded(name)[1] for name in self.names},
+            scopes={name: self.inventory(name)[1] for name in self.names},
             node_reports={
                 name.removeprefix(node_info.NAME_PREFIX): each
                 for name, each in others.items()
@@ -102,16 +113,14 @@ class Observer:
             messages=[each for each in state.values() if isinstance(each, PublicFault)],
         )
 
-    def inventory(self, name: str) -> Inventory:
-        return self._decoded(name)[0]
-
-    def _decoded(self, name: str) -> tuple[Inventory, Scope]:
+    def inventory(self, name: str) -> tuple[Inventory, Scope]:
+        """Only the scope has all its objects."""
         state: dict[str, Any] = {key: value for (_, key), value in self._state.items.items()}
         head = state[store.INVENTORY_PREFIX + name]
         if self._scopes.get(name, (None,))[0] is not head:
             try:
-                inventory = store.decode(Inventory, head, [state.get(part) for part in store.parts_of(head)])
-                self._scopes[name] = head, inventory, Scope.of(inventory)
+                inventory = store.decode(Inventory, head, state, self._bulks[name])
+                self._scopes[name] = head, inventory, Scope.of(inventory, self._bulks[name].entries)
             except Failure as failure:  # its policies may be the ones that forbid a move
                 raise Failure("state", f"no pod is moved while {failure}") from None
         return self._scopes[name][1:]

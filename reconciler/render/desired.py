@@ -20,18 +20,21 @@ from reconciler.spec.models import Declaration
 from reconciler.spec.objects import Key, group_of
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
 
-_Items = Sequence[tuple[Document, Manifest | Declaration]]
+_Items = Sequence[tuple[Document, Declaration]]
 
 
 def render(revision: Revision) -> Desired:
-    findings = list(revision.findings)
-    items: list[tuple[Document, Manifest | Declaration]] = []
-    for document in (item for each in revision.documents for item in unlisted(each)):
-        read = _read(document)
-        if isinstance(read, list):
-            findings += read
-        else:
-            items.append((document, read))
+    findings, namespace = list(revision.findings), revision.config.namespace
+    objects: list[Manifest] = []
+    items: list[tuple[Document, Declaration]] = []
+    for whole in revision.documents:
+        for document, read in whole.derived(_read_all):
+            if isinstance(read, Manifest):
+                objects.append(read)
+            elif isinstance(read, list):
+                findings += read
+            else:
+                items.append((document, read))
     all_read = not errors_in(findings)
 
     declared_in: dict[Key, Document] = {}
@@ -44,20 +47,40 @@ def render(revision: Revision) -> Desired:
     pools = {item.metadata.name: item for _, item in items if isinstance(item, NodePool)}
     policies = {item.key: item for _, item in items if isinstance(item, FaultPolicy | ChipPolicy)}
 
-    objects = [item for _, item in items if isinstance(item, Manifest)]
     objects += _components(items, objects, pools, revision, findings)
-    rank_table_dir = Components.among(objects).rank_table_dir or rank_table.ROOT
+    objects += _jobs_and_fault_configs(items, objects, pools, revision, findings, all_read=all_read)
+    objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
+    placed = scope.placed(objects, namespace)
+    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings))
+
+
+def _jobs_and_fault_configs(
+    items: _Items,
+    others: Sequence[Manifest],
+    pools: Mapping[str, NodePool],
+    revision: Revision,
+    findings: list[Finding],
+    *,
+    all_read: bool,
+) -> list[Manifest]:
+    has_jobs = any(isinstance(item, NPUJob) for _, item in items)
+    rank_table_dir = Components.among(others if has_jobs else ()).rank_table_dir or rank_table.ROOT
+    objects: list[Manifest] = []
     for document, item in items:
         with _noting(findings):
             # A missing pool may be in a document that was already reported.
             if isinstance(item, NPUJob) and (all_read or item.spec.pool in pools):
                 pool = _pool_of(item, pools, document)
-                objects += npujob(item, pool, document, revision.config.namespace, rank_table_dir)
+                objects += document.derived(_job, item, pool, revision.config.namespace, rank_table_dir)
             elif isinstance(item, ChipPolicy) and item.spec.fault_config:
                 objects.append(fault_config(item, document, revision.attachments))
-    objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
-    placed = scope.placed(objects, revision.config.namespace)
-    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings))
+    return objects
+
+
+def _job(
+    document: Document, job: NPUJob, pool: NodePool, namespace: str, rank_table_dir: str
+) -> list[Manifest]:
+    return list(npujob(job, pool, document, namespace, rank_table_dir))
 
 
 @contextmanager
@@ -66,6 +89,10 @@ def _noting(findings: list[Finding]) -> Iterator[None]:
         yield
     except Failure as failure:
         findings.append(failure.finding)
+
+
+def _read_all(document: Document) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
+    return [(item, _read(item)) for item in unlisted(document)]
 
 
 def _read(document: Document) -> Manifest | Declaration | list[Finding]:
@@ -99,18 +126,27 @@ def _components(
     for document, component in sorted(declared, key=lambda each: takes_the_rest(each[1])):
         with _noting(findings):
             if component.spec.manifest is not None:
-                base = choice.vendors_base(component, document, revision)
-            else:
-                plugins = (
-                    Components.among([*plain, *objects]).of(DEVICE_PLUGIN)
-                    if takes_the_rest(component)
-                    else ()
-                )
-                base = choice.our_base(
-                    component, document, pools.values(), {each.chip_type for each in plugins}
-                )
-            objects += patched(component, document, base)
+                objects += document.derived(_on_vendors_base, component, revision.attachments)
+                continue
+            plugins = (
+                Components.among([*plain, *objects]).of(DEVICE_PLUGIN) if takes_the_rest(component) else ()
+            )
+            objects += document.derived(_on_our_base, component, pools, {each.chip_type for each in plugins})
     return objects
+
+
+def _on_vendors_base(
+    document: Document,
+    component: Component,
+    attachments: Mapping[str, tuple[Document, ...]],
+) -> list[Manifest]:
+    return list(patched(component, document, choice.vendors_base(component, document, attachments)))
+
+
+def _on_our_base(
+    document: Document, component: Component, pools: Mapping[str, NodePool], served: set[str | None]
+) -> list[Manifest]:
+    return list(patched(component, document, choice.our_base(component, document, pools.values(), served)))
 
 
 def _pool_of(job: NPUJob, pools: Mapping[str, NodePool], document: Document) -> NodePool:

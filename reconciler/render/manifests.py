@@ -51,7 +51,9 @@ def check_identity(document: Document) -> None:
 def plain_manifest(document: Document) -> Manifest:
     _check_metadata(document)
     body = {key: value for key, value in document.body.items() if key != "status"}
-    body["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _SERVER_METADATA}
+    body["metadata"] = {
+        k: v for k, v in body["metadata"].items() if v is not None and k not in _SERVER_METADATA
+    }
     body["metadata"]["name"] = body["metadata"].get("name") or _hooks_name(body)
     if _BOOKKEEPING & (annotations := body["metadata"].get("annotations") or {}).keys():
         body["metadata"]["annotations"] = {k: v for k, v in annotations.items() if k not in _BOOKKEEPING}

@@ -28,11 +28,17 @@ def placed(manifests: Sequence[Manifest], default: str) -> list[Manifest]:
     cluster_scoped |= {
         defined_kind(manifest.body)
         for manifest in manifests
-        if manifest.key.group_kind == CRD and dig(manifest.body, "spec", "scope") == "Cluster"
+        if manifest.key[:2] == CRD and dig(manifest.body, "spec", "scope") == "Cluster"
     }
     return [
-        manifest.with_metadata(
-            namespace=None if manifest.key.group_kind in cluster_scoped else manifest.key.namespace or default
-        )
+        manifest.derived(_moved, None)
+        if manifest.key[:2] in cluster_scoped
+        else manifest
+        if manifest.key.namespace
+        else manifest.derived(_moved, default)
         for manifest in manifests
     ]
+
+
+def _moved(manifest: Manifest, namespace: str | None) -> Manifest:
+    return manifest.with_metadata(namespace=namespace)

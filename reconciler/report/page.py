@@ -23,6 +23,7 @@ _NAMED_UP_TO = 32  # nodes; a larger fleet has no room for its workloads' names
 class NameView:
     name: str
     inventory: Inventory | None
+    objects: int
     leader: Leader | None
     progress: Progress
 
@@ -119,7 +120,7 @@ def _name(view: NameView) -> Json:
         "name": view.name,
         "leader": view.leader.identity if view.leader else None,
         "origin": str(inventory.origin) if inventory else None,
-        "objects": len(inventory.entries) if inventory else 0,
+        "objects": view.objects,
         "synced": inventory.revision if inventory else None,
         "syncedAt": inventory.synced_at if inventory else None,
     }

@@ -20,8 +20,8 @@ from reconciler.rules.context import Context
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired, Manifest
 from reconciler.spec.findings import Finding, Location, count, error, errors_in
-from reconciler.spec.installed import Installed
 from reconciler.spec.objects import Key, annotations_of
+from reconciler.spec.templates import Workload
 
 _OF_OBJECTS = (annotations.our_annotations, annotations.foreign_annotations, fields.known_fields)
 _OF_COMPONENTS = (flags.values, flags.combinations, components.surroundings, components.versions)
@@ -47,35 +47,34 @@ _OF_WORKLOADS = (
 _TOLD_ONCE = ("missing-component", "missing-namespace", "missing-queue", "management-nodes")
 
 
-def check(desired: Desired) -> list[Finding]:
-    # A document that could not be read may be the very one that is missed.
-    found = (
-        each
-        for _, each in broken_rules(desired)
-        if not (errors_in(desired.findings) and each.rule in _TOLD_ONCE)
-    )
-    return [
-        *duplicates(desired.manifests),
-        *_nodes_in_two_pools(desired),
-        *chips.held_chips(desired),
-        *_once(found),
-    ]
+class Checker:
+    """It runs the rules again on what has changed; on all, if their context has."""
 
+    def __init__(self) -> None:
+        self._context: Context | None = None
+        self._found: dict[Manifest, list[Finding]] = {}
 
-def broken_rules(desired: Desired) -> Iterator[tuple[Manifest, Finding]]:
-    """Those that an object can waive, and has not."""
-    context, installed = Context(desired), defaultdict(list)
-    for each in context.components.found:
-        installed[id(each.manifest)].append(each)
-    for manifest in desired.manifests:
-        if found := list(_findings(manifest, installed.get(id(manifest), []), context)):
-            bearers = (
-                annotations_of(manifest.body),
-                manifest.component.metadata.annotations if manifest.component else {},
-            )
-            waived = {rule.strip() for each in bearers for rule in (each.get(marks.ALLOW) or "").split(",")}
-            waived |= {*desired.revision.config.allow}
-            yield from ((manifest, finding) for finding in found if finding.rule not in waived)
+    def check(self, desired: Desired) -> list[Finding]:
+        # A document that could not be read may be the very one that is missed.
+        unread = bool(errors_in(desired.findings))
+        found = [each for _, each in self.broken_rules(desired) if not (unread and each.rule in _TOLD_ONCE)]
+        assert self._context
+        return [
+            *duplicates(desired.manifests if len(self._context.keys) < len(desired.manifests) else ()),
+            *_nodes_in_two_pools(desired),
+            *chips.held_chips(desired),
+            *_once(found),
+        ]
+
+    def broken_rules(self, desired: Desired) -> list[tuple[Manifest, Finding]]:
+        """Those that an object can waive, and has not."""
+        context = Context.of(desired)
+        known = self._found if context == self._context else {}
+        found = {
+            each: known[each] if each in known else _unwaived(each, context) for each in desired.manifests
+        }
+        self._context, self._found = context, found
+        return [(manifest, each) for manifest, findings in found.items() for each in findings]
 
 
 def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
@@ -89,13 +88,27 @@ def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
             yield error("duplicate", message, manifest.source)
 
 
-def _findings(manifest: Manifest, installed: Iterable[Installed], context: Context) -> Iterator[Finding]:
-    for rule in _OF_OBJECTS:
-        yield from rule(manifest)
-    for each in installed:
-        for component_rule in _OF_COMPONENTS:
+def _unwaived(manifest: Manifest, context: Context) -> list[Finding]:
+    found = [*manifest.derived(_in_itself), *_in_context(manifest, context)]
+    if not found:
+        return found
+    bearers = (
+        annotations_of(manifest.body),
+        manifest.component.metadata.annotations if manifest.component else {},
+    )
+    waived = {rule.strip() for each in bearers for rule in (each.get(marks.ALLOW) or "").split(",")}
+    return [each for each in found if each.rule not in waived and each.rule not in context.config.allow]
+
+
+def _in_itself(manifest: Manifest) -> tuple[Finding, ...]:
+    return tuple(each for rule in _OF_OBJECTS for each in rule(manifest))
+
+
+def _in_context(manifest: Manifest, context: Context) -> Iterator[Finding]:
+    for each in context.components.found:
+        for component_rule in _OF_COMPONENTS if each.manifest is manifest else ():
             yield from component_rule(each, context)
-    if workload := context.workloads.get(id(manifest)):
+    if workload := Workload.of(manifest):
         for workload_rule in _OF_WORKLOADS:
             yield from workload_rule(workload, context)
 

@@ -14,7 +14,7 @@ _STATISTICS = "cluster-system"  # where ClusterD keeps its public faults across 
 
 
 def surroundings(installed: Installed, context: Context) -> Iterator[Finding]:
-    manifest, template, pools = installed.manifest, installed.template, context.desired.pools.values()
+    manifest, template, pools = installed.manifest, installed.template, context.pools.values()
     managed = vendor.MANAGEMENT.items() <= template.node_selector.items()
     if managed and pools and not any(vendor.MANAGEMENT.items() <= pool.node_labels.items() for pool in pools):
         message = "components run on management nodes, and no NodePool has any; set management: true on one"

@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.products import CHIP_TYPES, Product
 from reconciler.spec import marks
-from reconciler.spec.documents import Desired
+from reconciler.spec.documents import Desired, Manifest
 from reconciler.spec.installed import Components
-from reconciler.spec.kinds import NodePool
+from reconciler.spec.kinds import Config, NodePool
 from reconciler.spec.objects import Key
-from reconciler.spec.templates import PodTemplate, Workload
+from reconciler.spec.templates import POD_MAKERS, PodTemplate, Workload
 
 _MIXED_CARDS = ("V", "VPro", "IPro")
+_WORKLOAD_KINDS = {kind for _, kind in POD_MAKERS}
 
 
 class Request(NamedTuple):
@@ -65,29 +65,34 @@ def is_rescheduled(workload: Workload) -> bool:
 
 @dataclass(frozen=True)
 class Context:
-    desired: Desired
+    """While it stays equal, what the rules found in an object still holds."""
 
-    @cached_property
-    def components(self) -> Components:
-        return Components.among(self.desired.manifests)
+    config: Config
+    pools: Mapping[str, NodePool]
+    components: Components
+    keys: set[Key]
+    first_static_vnpu: Request | None
 
-    @cached_property
-    def workloads(self) -> Mapping[int, Workload]:
-        """By their manifests' identity."""
-        return {id(each): workload for each in self.desired.manifests if (workload := Workload.of(each))}
-
-    @cached_property
-    def keys(self) -> set[Key]:
-        return {manifest.key for manifest in self.desired.manifests}
-
-    @cached_property
-    def first_static_vnpu(self) -> Request | None:
-        requests = (request for workload in self.workloads.values() for request in requests_of(workload))
-        return next((request for request in requests if request.size), None)
+    @classmethod
+    def of(cls, desired: Desired) -> Self:
+        manifests = desired.manifests
+        statics = (each.derived(_static_vnpu) for each in manifests if each.key.kind in _WORKLOAD_KINDS)
+        return cls(
+            desired.revision.config,
+            desired.pools,
+            Components.among(manifests),
+            {manifest.key for manifest in manifests},
+            next(filter(None, statics), None),
+        )
 
     def pool_of(self, template: PodTemplate) -> NodePool | None:
-        return self.desired.pools.get(template.node_selector.get(marks.POOL_LABEL, ""))
+        return self.pools.get(template.node_selector.get(marks.POOL_LABEL, ""))
 
     def product_of(self, template: PodTemplate) -> Product | None:
         pool = self.pool_of(template)
         return pool.spec.hardware if pool else None
+
+
+def _static_vnpu(manifest: Manifest) -> Request | None:
+    workload = Workload.of(manifest)
+    return next((each for each in requests_of(workload) if each.size), None) if workload else None

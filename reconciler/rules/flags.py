@@ -87,7 +87,7 @@ def combinations(installed: Installed, context: Context) -> Iterator[Finding]:
     shared = installed.value(_SHARED) not in (None, 1)
     pools = (
         pool
-        for pool in context.desired.pools.values()
+        for pool in context.pools.values()
         if pool.spec.hardware and pool.spec.hardware.chip_type == installed.chip_type
     )
     selected = installed.template.node_selector.items()

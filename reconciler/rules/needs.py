@@ -16,7 +16,7 @@ GANG = "enableGangScheduling"
 
 def missing_components(workload: Workload, context: Context) -> Iterator[Finding]:
     def absent(*programs: Program) -> list[str]:
-        provided = context.desired.revision.config.provided
+        provided = context.config.provided
         return [each.kind for each in programs if each.kind not in provided and not declared(each)]
 
     def declared(program: Program) -> bool:

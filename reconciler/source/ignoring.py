@@ -20,7 +20,9 @@ _USUAL = GitIgnoreSpec.from_lines(
 class Ignored:
     def __init__(self, root: Tree) -> None:
         self.files = sorted(
-            path for path, kind in root.kinds.items() if kind == FILE and posixpath.basename(path) == NAME
+            path
+            for path, kind in root.kinds.items()
+            if path.endswith(NAME) and kind == FILE and posixpath.basename(path) == NAME
         )
         self._specs = {posixpath.dirname(path): _spec(path, root.read(path)) for path in self.files}
 

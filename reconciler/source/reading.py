@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from reconciler.source import selection
 from reconciler.source.builds.builder import Builder, Built
 from reconciler.source.files import read_documents
-from reconciler.source.git import FILE
+from reconciler.source.git import FILE, LINK
 from reconciler.source.ignoring import Ignored
 from reconciler.source.trees import Tree, WorkingTree
 from reconciler.spec.documents import Document, attachments_of
@@ -30,11 +30,12 @@ class Reader:
     def __init__(self) -> None:
         self._parsed: dict[tuple[str, str], list[Document]] = {}
         self._built: dict[str, Built] = {}
+        self._chosen: tuple[object, selection.Selection] | None = None
 
     def read(self, tree: Tree, paths: Sequence[str], configs: Collection[str], namespace: str) -> Reading:
         root, prefix = tree.top
         ignored, reading, parsed = Ignored(root), Reading(), {}
-        chosen = selection.select(tree, paths, configs, lambda file: ignored(prefix + file))
+        chosen = self._select(tree, paths, configs, ignored)
         builder = Builder(root, prefix, ignored, namespace, self._built)
         by_file: dict[str, list[Document]] = {}
         failures: dict[str, Finding] = {}
@@ -49,14 +50,18 @@ class Reader:
 
         built = builder.kustomizations(chosen.kustomizations)
         parse(file for file in chosen.manifests if prefix + file not in builder.read)
-        declared = [*built, *(each for documents in by_file.values() for each in documents)]
+        declared = [
+            each for documents in (built, *by_file.values()) for each in documents if not each.is_plain
+        ]
         built += builder.charts(declared, chosen.charts)
-        named = {path for each in (*declared, *built) for path in attachments_of(each.body)}
+        named = {
+            path for each in (*declared, *built) if not each.is_plain for path in attachments_of(each.body)
+        }
         parse(sorted(path for path in named - by_file.keys() if tree.kinds.get(path) == FILE))
         self._parsed, self._built = parsed, builder.built
 
         plain = (file for file in by_file if file not in named and prefix + file not in builder.read)
-        reading.documents = [*(each for file in plain for each in by_file[file]), *built]
+        reading.documents = [each for file in plain for each in by_file[file]] + built
         reading.attachments = {file: tuple(by_file[file]) for file in named & by_file.keys()}
         reading.findings = [
             each for file, each in failures.items() if file in named or prefix + file not in builder.read
@@ -77,6 +82,17 @@ class Reader:
                 ignored,
             )
         return reading
+
+    def _select(
+        self, tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: Ignored
+    ) -> selection.Selection:
+        """Most commits only edit files."""
+        root, prefix = tree.top
+        links = [tree.link_target(file) for file, kind in tree.kinds.items() if kind == LINK]
+        basis = (tree.kinds, paths, configs, links, [(file, root.blob_id(file)) for file in ignored.files])
+        if self._chosen is None or self._chosen[0] != basis:
+            self._chosen = basis, selection.select(tree, paths, configs, lambda file: ignored(prefix + file))
+        return self._chosen[1]
 
 
 def _documents(file: str, content: bytes) -> list[Document]:

@@ -5,6 +5,7 @@ No message here quotes a value from the file: any of them could be a Secret.
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -162,7 +163,7 @@ class _Builder:
             message = "a key must be text; if this is a value such as {{ name }}, put it in quotes"
             raise self._failure("syntax", message, event)
         try:
-            return scalars.as_key(key)
+            return sys.intern(scalars.as_key(key))
         except ValueError as invalid:
             raise self._failure("syntax", str(invalid), event) from None
 

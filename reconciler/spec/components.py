@@ -22,7 +22,7 @@ Untyped = dict[FlagName, Scalar]
 class Flags(BaseModel):
     """Types are checked here. Ranges depend on the version, and are a rule's to check."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 def _typed(program: Program) -> type[Flags]:

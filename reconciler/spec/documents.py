@@ -1,10 +1,11 @@
 """What a repository holds, before and after rendering."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 from reconciler.spec import marks
 from reconciler.spec.components import Component
@@ -14,6 +15,9 @@ from reconciler.spec.kinds import Config, NodePool
 from reconciler.spec.objects import FieldPath, Json, Key, dig
 from reconciler.spec.policies import Policy
 
+T = TypeVar("T")
+Inputs = TypeVarTuple("Inputs")
+
 
 @dataclass(frozen=True, eq=False)
 class Document:
@@ -22,10 +26,23 @@ class Document:
     body: Any = field(repr=False)
     source: Location
     line_of: Callable[[FieldPath], int | None] = field(default=lambda path: None, repr=False)
+    _derived: dict[object, tuple[object, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def at(self, *path: str | int) -> Location:
         """Where a field is, or else the nearest thing that encloses it."""
         return Location(self.source.file, self.line_of(path) or self.source.line)
+
+    def derived(self, function: Callable[[Self, *Inputs], T], *inputs: *Inputs) -> T:
+        """What a pure function makes of it. That is kept, so a commit costs only what it has changed."""
+        known = self._derived.get(function)
+        if known is None or known[0] != inputs:
+            known = self._derived[function] = inputs, function(self, *inputs)
+        return known[1]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Neither one of our kinds nor a list, which may hold some."""
+        return dig(self.body, "apiVersion") != marks.API_VERSION and dig(self.body, "items") is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +57,7 @@ class Manifest(Document):
     def key(self) -> Key:
         return Key.of(self.body)
 
-    @property
+    @cached_property
     def api_version(self) -> str:
         return str(self.body["apiVersion"])
 
@@ -105,6 +122,14 @@ class Desired:
     @property
     def name(self) -> str:
         return self.revision.config.name
+
+    @cached_property
+    def by_kind(self) -> Mapping[tuple[str, str], Sequence[Manifest]]:
+        """By apiVersion and kind."""
+        groups = defaultdict(list)
+        for manifest in self.manifests:
+            groups[manifest.api_version, manifest.key.kind].append(manifest)
+        return dict(groups)
 
     @property
     def declarations(self) -> dict[Key, NodePool | Policy]:

@@ -16,6 +16,8 @@ from reconciler.spec.templates import PodTemplate, Workload
 
 FLAG = "<flag>"  # in a field's path, before the name of a flag inside its text
 
+_PARTS = {kind for _, kind in (CONFIG_MAP, DEPLOYMENT, DAEMON_SET)}
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -72,9 +74,9 @@ class Components:
 
     @classmethod
     def among(cls, manifests: Iterable[Manifest]) -> Self:
-        manifests = list(manifests)
-        confs = [each for each in manifests if scheduler_conf_of(each) is not None]
-        return cls(tuple(each for manifest in manifests for each in _installed(manifest, confs)))
+        parts = [each for each in manifests if each.key.kind in _PARTS and each.derived(_is_part)]
+        confs = [each for each in parts if scheduler_conf_of(each) is not None]
+        return cls(tuple(each for manifest in parts for each in manifest.derived(_all_installed, confs)))
 
     def of(self, program: Program) -> list[Installed]:
         return [each for each in self.found if each.program is program]
@@ -106,6 +108,14 @@ def command_line(container: Json, binary: str, known: tuple[flags.Flag, ...] = (
         return any(not isinstance(flag.default, bool) for flag in flags.definitions(known, name))
 
     return CommandLine.of(argv_of(container), binary, takes_value)
+
+
+def _is_part(manifest: Manifest) -> bool:
+    return scheduler_conf_of(manifest) is not None or any(_installed(manifest, []))
+
+
+def _all_installed(manifest: Manifest, confs: list[Manifest]) -> list[Installed]:
+    return list(_installed(manifest, confs))
 
 
 def _installed(manifest: Manifest, confs: list[Manifest]) -> Iterator[Installed]:

@@ -1,5 +1,8 @@
 """The inventory: what one name has put in the cluster."""
 
+from collections.abc import Mapping
+from functools import cached_property
+from operator import attrgetter
 from typing import Literal
 
 from reconciler.spec.kinds import NodePool
@@ -38,7 +41,7 @@ class Entry(Record):
     live: str = ""  # digest of its UID, the fields that we own and their values
     inert: str = ""  # digest of what we sent that reaches pods only when the object is made
 
-    @property
+    @cached_property
     def key(self) -> Key:
         return Key(group_of(self.api_version), self.kind, self.namespace, self.name)
 
@@ -88,6 +91,10 @@ class Inventory(Stored):
             *self.chip_policies,
         ]
         return {each.key: each for each in declared}
+
+
+def in_order(entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
+    return tuple(sorted(entries.values(), key=attrgetter("key")))
 
 
 def source_key(key: Key, *path: str | int) -> str:

@@ -11,7 +11,9 @@ from reconciler.spec.values import Labels, Name
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
+    )
 
 
 class Metadata(Model):
@@ -35,7 +37,9 @@ class Declaration(Model):
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, defer_build=True
+    )
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -5,6 +5,8 @@ from collections.abc import Container
 from reconciler.ascend import rank_table
 from reconciler.spec.objects import ACJOB, CONFIG_MAP, VCJOB, Key
 
+JOB_KINDS = {kind for _, kind in (VCJOB, ACJOB)}
+
 
 def job_of(key: Key, declared: Container[Key]) -> str | None:
     """The name of the job that such a ConfigMap is for."""

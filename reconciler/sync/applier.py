@@ -53,9 +53,9 @@ class _Applier:
 
     async def run(self) -> None:
         plan = self._plan
-        if plan.digester.key is None and any(step.key.group_kind == SECRET for step in plan.steps):
+        if plan.digester.key is None and any(step.key.group_kind == SECRET for step in plan.due):
             plan.digester = Digester(await store.create_digest_key(self._client))
-        await plan.slot.write(self._client, plan.announced())
+        await plan.slot.write(self._client, plan.announce())
         try:
             await self._phases()
         except Halt as halt:
@@ -114,7 +114,7 @@ class _Applier:
         self._check()
 
     def _check(self) -> None:
-        if any(step.problem for step in (*self._plan.steps, *self._plan.hooks)):
+        if any(step.problem for step in (*self._plan.due, *self._plan.hooks)):
             raise _Failed
 
     async def _until_healthy(self, steps: Iterable[Step], patience: Patience | None = None) -> None:
@@ -123,9 +123,7 @@ class _Applier:
 
     async def _foundation(self) -> None:
         """Whatever their waves: an earlier one may need them."""
-        steps = [
-            step for step in self._plan.steps if order.stage(step.key) == order.FOUNDATION and step.writes
-        ]
+        steps = [step for step in self._plan.due if order.stage(step.key) == order.FOUNDATION and step.writes]
         await self._write(steps)
         await self._until_healthy(
             (step for step in steps if step.key.group_kind == CRD and step.change), Patience(_CRD_TIMEOUT)
@@ -133,14 +131,14 @@ class _Applier:
 
     async def _validate_rest(self) -> None:
         """Dry-runs what had to wait for a new object. Nothing else is applied until all have passed."""
-        steps = [step for step in self._plan.steps if not step.validated]
+        steps = [step for step in self._plan.due if not step.validated]
         deadline = time.monotonic() + SETTLE_TIMEOUT
         while steps:
             discovery = Discovery(self._client)
             for step in steps:
                 step.resource = await discovery.resource(step.manifest.api_version, step.key.kind)
             again = {step.key for step in steps}
-            pending = [each for each in self._plan.steps if each.writes and each.key not in again]
+            pending = [each for each in self._plan.due if each.writes and each.key not in again]
             await self._plan.dry_run(self._client).examine(steps, pending)
             steps = [step for step in steps if step.problem or not step.validated]
             awaited = {step.awaits for step in steps}
@@ -148,7 +146,7 @@ class _Applier:
                 await asyncio.sleep(0.5)
                 continue
             self._check()
-            if not (needed := [step for step in self._plan.steps if step.key in awaited and step.writes]):
+            if not (needed := [step for step in self._plan.due if step.key in awaited and step.writes]):
                 return
             await self._write(needed)
             deadline = time.monotonic() + SETTLE_TIMEOUT
@@ -156,7 +154,7 @@ class _Applier:
     async def _revert_drift(self) -> None:
         """First, since it waits for no hook and no wave."""
         for _, stage in itertools.groupby(
-            (step for step in self._plan.steps if step.drift and step.validated), lambda step: step.place
+            (step for step in self._plan.due if step.drift and step.validated), lambda step: step.place
         ):
             await self._write(stage)
 
@@ -179,10 +177,10 @@ class _Applier:
 
     async def _waves(self) -> None:
         plan, during = self._plan, self._hooks_of("Sync")
-        for wave in sorted({step.wave for step in (*plan.steps, *during)}):
-            steps, started = ([each for each in group if each.wave == wave] for group in (plan.steps, during))
+        for wave in sorted({step.wave for step in (*plan.due, *during)}):
+            steps, started = ([each for each in group if each.wave == wave] for group in (plan.due, during))
             if started or any(step.planned for step in steps):
-                await self._until_healthy(step for step in plan.steps if step.wave < wave)
+                await self._until_healthy(itertools.takewhile(lambda step: step.wave < wave, plan.steps))  # noqa: B023
             for _, stage in itertools.groupby(steps, lambda step: step.place):
                 written = [step for step in stage if step.writes]
                 await self._write(written)

@@ -35,10 +35,9 @@ class LiveObjects:
                 watch.cancel()
         await for_each(resources, self._cover)
 
-    def get(self, resource: Resource, key: Key) -> Live | None:
-        """None means "not known here", never "absent"."""
-        informer = self._kinds.get(resource)
-        return informer.items.get((key.namespace, key.name)) if informer and informer.current else None
+    def copies(self) -> dict[Resource | None, Mapping[tuple[str, ...], Live]]:
+        """By namespace and name. What is missing is "not known here", never "absent"."""
+        return {resource: informer.items for resource, informer in self._kinds.items() if informer.current}  # type: ignore[misc]
 
     async def node_labels(self) -> dict[str, Mapping[str, str]]:
         await self._refresh(NODES, self._nodes)

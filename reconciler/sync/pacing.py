@@ -22,7 +22,7 @@ class Pacing:
         if self._failed and self._failed[0] is plan.desired and now - self._failed[1] < _HOOK_REST:
             plan.notes += self._failed[2]
         delays = []
-        for step in (each for each in plan.steps if each.drift and each.planned):
+        for step in (each for each in plan.due if each.drift and each.planned):
             assert step.change
             if delay := self._backoff.remaining(step.key, now):
                 advice = "stop that, or add an ignore rule"
@@ -36,7 +36,7 @@ class Pacing:
     def note(self, plan: Plan, now: float) -> None:
         if any(hook.uid for hook in plan.hooks):
             self._failed = (plan.desired, now, errors) if (errors := errors_in(plan.findings)) else None
-        for step in (each for each in plan.steps if each.change and each.change.result == "done"):
+        for step in (each for each in plan.due if each.change and each.change.result == "done"):
             if step.drift:
                 self._backoff.note(step.key, now)
             else:

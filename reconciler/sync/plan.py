@@ -17,7 +17,7 @@ from reconciler.plan.history import recorded
 from reconciler.plan.nodes import Relabelling
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, Location, errors_in
-from reconciler.spec.inventory import Entry, Inventory, Result, Sync
+from reconciler.spec.inventory import Entry, Inventory, Result, Sync, in_order
 from reconciler.spec.kinds import NodePool
 from reconciler.spec.objects import Key
 from reconciler.spec.outcome import Change, Outcome
@@ -59,9 +59,12 @@ class Plan:
     desired: Desired
     overrides: Overrides
     slot: Slot[Inventory]
+    stored: Mapping[Key, Entry]  # the inventory's entries
     digester: Digester
     siblings: Siblings
     steps: list[Step] = field(default_factory=list)
+    due: list[Step] = field(default_factory=list)  # those that their digests do not vouch for
+    unlisted: set[Key] = field(default_factory=set)  # stored, or declared, and not among the steps
     nodes: list[NodeStep] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
     declarations: list[Change] = field(default_factory=list)
@@ -79,7 +82,7 @@ class Plan:
 
     @property
     def changes(self) -> list[Change]:
-        parts: list[NodeStep | Step | Removal] = [*self.nodes, *self.steps, *self.removals]
+        parts: list[NodeStep | Step | Removal] = [*self.nodes, *self.due, *self.removals]
         return self.declarations + [part.change for part in parts if part.change]
 
     @property
@@ -93,7 +96,7 @@ class Plan:
 
     @property
     def findings(self) -> list[Finding]:
-        return self.notes + [step.problem for step in (*self.steps, *self.hooks) if step.problem]
+        return self.notes + [step.problem for step in (*self.due, *self.hooks) if step.problem]
 
     @property
     def has_work(self) -> bool:
@@ -101,19 +104,19 @@ class Plan:
 
     @property
     def has_more_to_write(self) -> bool:
-        parts: list[Step | Removal] = [*self.steps, *self.removals]
+        parts: list[Step | Removal] = [*self.due, *self.removals]
         return any(part.change and part.change.result == "planned" for part in parts)
 
     @property
     def follows_git(self) -> bool:
         """Whether it has more to do to objects than to revert drift."""
         removing = any(each.change and each.change.result == "planned" for each in self.removals)
-        return removing or any(step.planned and not step.drift for step in self.steps)
+        return removing or any(step.planned and not step.drift for step in self.due)
 
     @property
     def is_idle(self) -> bool:
         """Not even a digest or the revision is out of date."""
-        if self.has_work or any(step.claim for step in self.steps) or self.slot.value is None:
+        if self.has_work or any(step.claim for step in self.due) or self.slot.value is None:
             return False
         ended = all(each.result in ("synced", "partial") for each in self.slot.value.history[-1:])
         return ended and self.settled() == self.slot.value
@@ -123,7 +126,7 @@ class Plan:
 
     def report_to(self, outcome: Outcome) -> None:
         outcome.describe(self.desired)
-        for step in (each for each in self.steps if each.change):
+        for step in (each for each in self.due if each.change):
             assert step.change
             step.change.drift, step.change.fields = (
                 step.drift,
@@ -133,13 +136,18 @@ class Plan:
         outcome.hooks = self.hook_changes
         outcome.findings += self.findings
 
-    def announced(self) -> Inventory:
+    def announce(self) -> Inventory:
         """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
         stored = self.slot.value or Inventory(origin=self.desired.revision.origin)
-        entries = {step.key: self.digester.entry(step.manifest, None) for step in self.steps}
-        # Whether these are sent will not be known if the sync is cut short, so neither version is then drift.
-        edited = {step.key for step in self.steps if step.planned and not step.drift}
-        entries |= {each.key: each.but(sent="") if each.key in edited else each for each in stored.entries}
+        entries = dict(self.stored)
+        for step in self.due:
+            if step.key not in entries:
+                entries[step.key] = self.digester.entry(step.manifest, None)
+            elif step.planned and not step.drift:
+                # If the sync is cut short, nobody knows whether it was sent: neither version is then drift.
+                entries[step.key] = entries[step.key].but(sent="")
+        ordered = self._in_order(entries)
+        self.stored = entries if len(entries) == len(self.stored) else {each.key: each for each in ordered}
         labels = {node.name: node.relabelling.ours_after(node.live) for node in self.nodes}
         labels |= {node: labels.get(node, {}) | ours for node, ours in stored.node_labels.items()}
         return stored.model_copy(
@@ -149,7 +157,7 @@ class Plan:
                 "namespace": self.desired.revision.config.namespace,
                 "hook_run": self.hook_run,
                 "history": self._history("unfinished") if self.has_work else stored.history,
-                "entries": _sorted(entries),
+                "entries": ordered,
                 "node_labels": {node: ours for node, ours in labels.items() if ours},
             }
         )
@@ -179,9 +187,16 @@ class Plan:
             inventory = inventory.but(history=history)
         return inventory.but(synced_at=self.began_at) if inventory != self.slot.value else inventory
 
+    def _in_order(self, entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
+        return (
+            tuple(entries.values())
+            if all(step.key in self.stored for step in self.due)
+            else in_order(entries)
+        )
+
     def _history(self, result: Result, message: str = "") -> tuple[Sync, ...]:
         revision, done = self.desired.revision, [change for change in self.changes if change.result == "done"]
-        drifted = {step.key for step in self.steps if step.drift}
+        drifted = {step.key for step in self.due if step.drift}
         record = Sync(
             at=self.began_at,
             revision=revision.commit,
@@ -197,14 +212,14 @@ class Plan:
     def settled(self) -> Inventory:
         """The inventory once every step has been taken."""
         revision = self.desired.revision
-        earlier = {entry.key: entry for entry in self.slot.value.entries} if self.slot.value else {}
-        entries = {
-            step.key: self.digester.entry(step.manifest, step.live, earlier.get(step.key))
-            for step in self.steps
+        entries = dict(self.stored)
+        staying = {
+            each.entry.key for each in self.removals if not each.change or each.change.result != "done"
         }
-        for removal in self.removals:
-            if removal.change is None or removal.change.result != "done":
-                entries[removal.entry.key] = removal.entry
+        for key in self.unlisted - staying:
+            entries.pop(key, None)
+        for step in self.due:
+            entries[step.key] = self.digester.entry(step.manifest, step.live, entries.get(step.key))
         stored = self.slot.value or Inventory(origin=revision.origin)
         held = {change.key for change in self.declarations if change.result == "skipped"}
         declared = {
@@ -224,7 +239,7 @@ class Plan:
             revision=revision.commit,
             uncommitted=revision.uncommitted,
             synced_at=stored.synced_at,
-            entries=_sorted(entries),
+            entries=self._in_order(entries),
             node_labels=labels,
             objects_before=stored.objects_before if waiting else len(self.steps),
             nodes_before=stored.nodes_before if waiting else len(labels),
@@ -233,7 +248,3 @@ class Plan:
             chip_policies=tuple(each for each in declarations if isinstance(each, ChipPolicy)),
             sources=sources | rule_sources(self.desired),
         )
-
-
-def _sorted(entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
-    return tuple(entries[key] for key in sorted(entries))

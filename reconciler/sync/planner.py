@@ -1,23 +1,24 @@
 """The one planner behind `plan`, `sync` and `run`. It writes nothing."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import for_each
 from reconciler.kube.discovery import Discovery
-from reconciler.plan import ignore, prune
+from reconciler.kube.resources import Resource
+from reconciler.plan import prune
 from reconciler.plan.declarations import declaration_changes
 from reconciler.plan.digests import Digester, inert_digest, tree_digest
 from reconciler.plan.nodes import Relabelling, label_changes
-from reconciler.plan.ownership import marked
 from reconciler.plan.revisions import UNUSED_BASE
 from reconciler.rules.checks import duplicates
-from reconciler.spec import conventions, seeds
+from reconciler.spec import conventions
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, Location, count, error, warning
-from reconciler.spec.inventory import Entry, Inventory
-from reconciler.spec.objects import AUTOSCALER, NODE, SECRET, Key, dig, scale_target
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.objects import NODE, SECRET, Key
 from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
 from reconciler.sync import hooks
@@ -26,46 +27,63 @@ from reconciler.sync.plan import NodeStep, Plan
 from reconciler.sync.removals import plan_removals, spare_what_is_in_use
 from reconciler.sync.siblings import Renderer, Siblings
 from reconciler.sync.step import Step
+from reconciler.sync.steps import Steps
 from reconciler.sync.successions import plan_successions
 
 
-async def make_plan(
-    client: Client,
-    live: LiveObjects,
-    desired: Desired,
-    overrides: Overrides,
-    renderer: Renderer,
-    *,
-    preview: bool = False,
-) -> Plan:
-    slot = store.inventory_slot(desired.name)
-    inventory = await slot.read(client)
-    has_secrets = any(manifest.key.group_kind == SECRET for manifest in desired.manifests)
-    digester = Digester(await store.read_digest_key(client) if has_secrets else None)
-    plan = Plan(desired, overrides, slot, digester, Siblings(client, desired, renderer))
-    if inventory:
-        _check_inventory(plan, inventory, preview)
+class Planner:
+    """For one name. Given `changed`, it keeps watching what it has read, and calls that on drift."""
 
-    discovery = Discovery(client)
-    stored = {entry.key: entry for entry in inventory.entries} if inventory else {}
-    brakes = prune.Brakes(
-        desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
-    )
-    plan.hold = brakes.hold(0, 0)
-    steps = await _steps(plan, discovery, live)
-    plan.notes += duplicates(step.manifest for step in steps)  # which scopes can reveal
-    wanted = [step for step in steps if not conventions.frozen_by(step.manifest.body)]
-    plan.steps = [step for step in wanted if not conventions.is_hook(step.manifest.body)]
-    await _plan_objects(plan, client, live, stored)
-    gone = stored.keys() - {step.key for step in steps}
-    await plan_removals(plan, client, discovery, [stored[key] for key in gone], brakes)
-    await plan_successions(plan, client, discovery)
-    await spare_what_is_in_use(plan, client, steps)
-    await _plan_hooks(plan, client, [step for step in wanted if conventions.is_hook(step.manifest.body)])
-    if desired.pools or (inventory and inventory.node_labels):
-        await _plan_nodes(plan, live, brakes)
-    plan.declarations = declaration_changes(desired, inventory.declarations if inventory else {}, plan.hold)
-    return plan
+    def __init__(
+        self, client: Client, name: str, renderer: Renderer, changed: Callable[[], None] | None = None
+    ) -> None:
+        self._client = client
+        self._renderer = renderer
+        self._live = LiveObjects(client, name, changed)
+        self._slot = store.inventory_slot(name)
+        self._steps = Steps()
+
+    async def close(self) -> None:
+        await self._live.close()
+
+    async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> Plan:
+        """It voids the plan before it."""
+        client, live = self._client, self._live
+        inventory = await self._slot.read(client)
+        has_secrets = ("v1", SECRET[1]) in desired.by_kind
+        digester = Digester(await store.read_digest_key(client) if has_secrets else None)
+        stored = {entry.key: entry for entry in inventory.entries} if inventory else {}
+        plan = Plan(
+            desired, overrides, self._slot, stored, digester, Siblings(client, desired, self._renderer)
+        )
+        if inventory:
+            _check_inventory(plan, inventory, preview)
+
+        discovery = Discovery(client)
+        brakes = prune.Brakes(
+            desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
+        )
+        plan.hold = brakes.hold(0, 0)
+        steps = await self._steps.of(desired, digester, discovery, live)
+        declared = {step.key for step in steps}
+        if len(declared) < len(steps):  # which scopes can reveal
+            plan.notes += duplicates(step.manifest for step in steps)
+        others = [step for step in steps if step.role != "object"]
+        plan.steps = [step for step in steps if step.role == "object"] if others else steps
+        await _plan_objects(plan, client, live, self._steps.resources if stored else set())
+        gone = set(stored).difference(declared)
+        plan.unlisted = gone | {step.key for step in others}
+        if gone:
+            await plan_removals(plan, client, discovery, [stored[key] for key in gone], brakes)
+        await plan_successions(plan, client, discovery)
+        await spare_what_is_in_use(plan, client, steps)
+        await _plan_hooks(plan, client, [step for step in others if step.role == "hook"])
+        if desired.pools or (inventory and inventory.node_labels):
+            await _plan_nodes(plan, live, brakes)
+        plan.declarations = declaration_changes(
+            desired, inventory.declarations if inventory else {}, plan.hold
+        )
+        return plan
 
 
 def check_source(desired: Desired, inventory: Inventory | None) -> None:
@@ -97,41 +115,24 @@ def _check_inventory(plan: Plan, inventory: Inventory, preview: bool) -> None:
         )
 
 
-async def _steps(plan: Plan, discovery: Discovery, live: LiveObjects) -> list[Step]:
-    manifests, steps = plan.desired.manifests, []
-    declared = {manifest.key for manifest in manifests}
-    autoscaled = {scale_target(each.body) for each in manifests if each.key.group_kind == AUTOSCALER}
-    if any(each.key.group == "apps" or dig(each.body, "spec", "replicas") is not None for each in manifests):
-        autoscaled |= await live.autoscaled()
-    await for_each({manifest.api_version for manifest in manifests}, discovery.kinds)
-    for manifest in manifests:
-        resource = await discovery.resource(manifest.api_version, manifest.key.kind)
-        if resource and not resource.namespaced:
-            manifest = manifest.with_metadata(namespace=None)
-        if ignored := ignore.pointers_for(
-            manifest, plan.desired.revision.config, autoscaled=manifest.key in autoscaled
-        ):
-            manifest = replace(manifest, ignored=ignored)
-        seed = manifest.body.get("data") if seeds.job_of(manifest.key, declared) is not None else None
-        if seed is not None:  # never applied, so never ours to revert
-            manifest = replace(
-                manifest, body={key: value for key, value in manifest.body.items() if key != "data"}
-            )
-        steps.append(Step(marked(manifest, plan.desired.name), resource, seed))
-    return sorted(steps, key=lambda step: (step.place, step.key))
-
-
-async def _plan_objects(plan: Plan, client: Client, live: LiveObjects, stored: dict[Key, Entry]) -> None:
-    tracked = [(step, step.resource) for step in plan.steps if step.resource and step.key in stored]
-    await live.cover({resource for _, resource in tracked})
-    for step, resource in tracked:
-        seen = None if plan.overrides.full else live.get(resource, step.key)
-        if seen and plan.digester.in_sync(step.manifest, seen, stored[step.key]):
-            step.live, step.uid = seen, seen.uid
-        else:
-            step.drift = plan.digester.is_unchanged(step.manifest, stored[step.key])
-            step.as_made = stored[step.key].inert == inert_digest(step.manifest)
-    await plan.dry_run(client).examine([step for step in plan.steps if not step.live])
+async def _plan_objects(plan: Plan, client: Client, live: LiveObjects, resources: set[Resource]) -> None:
+    stored, digester = plan.stored, plan.digester
+    await live.cover(resources)
+    copies = {} if plan.overrides.full else live.copies()
+    for step in plan.steps:
+        entry = stored.get(step.key)
+        seen = copies[step.resource].get(step.key[2:]) if entry and step.resource in copies else None
+        if seen and seen is step.live and entry is step.entry:
+            continue
+        step.live = step.uid = step.entry = None
+        if entry and seen and digester.in_sync(step.manifest, seen, entry):
+            step.live, step.uid, step.entry = seen, seen.uid, entry
+            continue
+        plan.due.append(step)
+        if entry and step.resource:
+            step.drift = digester.is_unchanged(step.manifest, entry)
+            step.as_made = entry.inert == inert_digest(step.manifest)
+    await plan.dry_run(client).examine(plan.due)
 
 
 async def _plan_hooks(plan: Plan, client: Client, declared: list[Step]) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.resources import Resource
@@ -12,6 +12,7 @@ from reconciler.plan.takeover import Takeover
 from reconciler.spec import conventions
 from reconciler.spec.documents import Manifest
 from reconciler.spec.findings import Finding, error
+from reconciler.spec.inventory import Entry
 from reconciler.spec.objects import Json, Key
 from reconciler.spec.outcome import Action, Change
 
@@ -24,7 +25,7 @@ class Predecessor(NamedTuple):
     change: Change
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     manifest: Manifest
     resource: Resource | None  # None while the server lacks the kind
@@ -33,6 +34,7 @@ class Step:
     as_made: bool = False  # nor what reaches its pods only when it is made
     uid: str | None = None
     live: Live | None = None  # set once the object is known to be in sync
+    entry: Entry | None = None  # set if its digests alone have shown that
     change: Change | None = None
     after: Json | None = field(default=None, repr=False)  # the dry run's answer to an update
     claim: bool = False  # no value changes, but which fields we own does
@@ -44,7 +46,7 @@ class Step:
     validated: bool = True
     problem: Finding | None = None
 
-    @property
+    @cached_property
     def key(self) -> Key:
         return self.manifest.key
 
@@ -56,6 +58,15 @@ class Step:
     def place(self) -> tuple[int, int]:
         """In the order of an apply."""
         return self.wave, order.manifest_order(self.manifest)[0]
+
+    @cached_property
+    def rank(self) -> tuple[int, int, str, str, str, str]:
+        return *self.place, *self.key
+
+    @cached_property
+    def role(self) -> Literal["object", "hook", "frozen"]:
+        body = self.manifest.body
+        return "frozen" if conventions.frozen_by(body) else "hook" if conventions.is_hook(body) else "object"
 
     @property
     def planned(self) -> bool:

@@ -12,7 +12,8 @@ from reconciler.sync.step import Predecessor, Step
 
 
 async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> None:
-    declared = {step.key for step in plan.steps}
+    new = [each for each in plan.due if each.planned and not each.uid and each.key.group_kind in OPERATED]
+    declared = {step.key for step in plan.steps} if new else set()
     removals = {each.entry.key: each for each in plan.removals}
 
     async def look(step: Step) -> None:
@@ -26,10 +27,7 @@ async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> 
             if served and (live := await client.get(served, key.namespace, key.name)):
                 _follow(step, served, live, removals.get(key))
 
-    await for_each(
-        [each for each in plan.steps if each.planned and not each.uid and each.key.group_kind in OPERATED],
-        look,
-    )
+    await for_each(new, look)
 
 
 def _follow(step: Step, resource: Resource, live: Json, removal: Removal | None) -> None:

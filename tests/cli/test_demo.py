@@ -5,6 +5,7 @@ import zipfile
 from functools import partial
 
 import pytest
+import urllib3
 
 from reconciler.cli.demo import stage, story
 from reconciler.sandbox.settings import Part, Settings
@@ -20,7 +21,9 @@ def scratch(tmp_path, monkeypatch):
     return tmp_path / "scratch"
 
 
-def test_the_demo_runs_from_a_wheel_outside_the_checkout(bin_dir, tmp_path, scratch, monkeypatch):
+def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_can_be_kept(
+    cli, bin_dir, tmp_path, scratch, monkeypatch
+):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
     )
@@ -34,14 +37,21 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(bin_dir, tmp_path, scra
     )
     assert where.startswith(str(tmp_path))
 
-    done = subprocess.run(
-        [sys.executable, "-m", "reconciler", "demo", "--bin-dir", bin_dir], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert len(re.findall(r"✓ .* \(\d+\.\d s\)", done.stdout)) == 8
-    assert "/spec/replicas: 4 → 5" in done.stdout
-    assert "1 unhealthy (✗)" in done.stdout
-    assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])
+    try:
+        done = cli.process("demo", "--keep", "--dir", scratch, "--bin-dir", bin_dir).expect(0)
+        assert len(re.findall(r"✓ .* \(\d+\.\d s\)", done.out)) == 8
+        assert "/spec/replicas: 4 → 5" in done.out
+        assert "1 unhealthy (✗)" in done.out
+        page = re.search(r"Status page +(\S+)", done.out)[1]
+        assert b"<title>npu-reconciler" in urllib3.request("GET", page).data
+        assert [move["state"] for move in urllib3.request("GET", f"{page}page/overview").json()["moves"]] == [
+            "done"
+        ]
+    finally:
+        cli("sandbox", "down", "--dir", scratch).expect(0)
+    with pytest.raises(urllib3.exceptions.HTTPError):
+        urllib3.request("GET", page, retries=False)
+    assert processes_in(scratch) == []
 
 
 def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeypatch):
@@ -51,4 +61,4 @@ def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeyp
     result = cli("demo", "--bin-dir", bin_dir).expect(2)
     assert "was not ready within 2s" in result.out
     assert "reconciler sync exited with 1, not 0" in result.err
-    assert processes_in(scratch) == []
+    assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.kube import store
+from reconciler.kube import bulk, store
+from reconciler.kube.bulk import Bulk
 from reconciler.kube.client import Client
 from reconciler.spec.controls import Controls
 from reconciler.spec.findings import Failure
@@ -31,7 +32,9 @@ def stored(text):
 )
 def test_format_1_opens_whole(model, file):
     text = (FORMATS / file).read_text()
-    assert store.decode(model, stored(text)).model_dump(mode="json", by_alias=True) == json.loads(text)
+    assert store.decode(model, stored(text), {}, Bulk()).model_dump(mode="json", by_alias=True) == json.loads(
+        text
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,3 +84,28 @@ def test_an_inventory_outgrows_one_config_map_and_shrinks_again(cli, cluster, re
     repo.write("a.yaml", config_map("a")).remove("policies.yaml").commit()
     cli("sync", repo).expect(0)
     assert (cluster.names("configmaps"), parts()) == ({"a"}, [])
+
+
+def test_a_change_among_many_objects_writes_only_the_inventorys_head(cli, cluster, repo, monkeypatch):
+    def sync(*names, **edited):
+        repo.write("a.yaml", *(config_map(name, key=edited.get(name, "1")) for name in names)).commit()
+        with cluster.audited() as requests:
+            cli("sync", repo).expect(0)
+        with cluster.audited() as planning:
+            cli("plan", repo).expect(0)
+        assert (cluster.names("configmaps"), planning.dry_runs) == (set(names), [])
+        assert cli.json("status").json["names"][0]["objects"] == len(names)
+        parts = [
+            each
+            for each in cluster.items("configmaps", "reconciler-system")
+            if "part-" in each["metadata"]["name"]
+        ]
+        return len(parts), any("part-" in (name or "") for _, _, name in requests.writes)
+
+    monkeypatch.setattr(bulk, "MOST_IN_HEAD", 2)
+    assert sync(*"abcde") == (1, True)
+    assert sync(*"abcde", a="2") == (1, False)
+    assert sync(*"abcdef", a="2") == (1, False)
+    assert sync(*"abcdef", a="2", b="2") == (1, True)
+    assert sync(*"bcdef", b="2") == (1, True)
+    assert sync(*"bc") == (0, True)

@@ -4,7 +4,7 @@ import copy
 import random
 
 from reconciler.render.desired import render
-from reconciler.rules.checks import check
+from reconciler.rules.checks import Checker
 from reconciler.spec.documents import Document, Revision
 from reconciler.spec.findings import Location
 from reconciler.spec.inventory import Origin
@@ -38,7 +38,7 @@ def findings(bodies, base):
 
     origin = Origin(repository="", paths=())
     desired = render(Revision(origin, None, False, Config(), documents(bodies), (), {"v": documents(base)}))
-    return desired, check(desired)
+    return desired, Checker().check(desired)
 
 
 def places(value):

@@ -21,9 +21,11 @@ class Api:
         """None for a 404."""
         content = content or ("application/merge-patch+json" if method == "PATCH" else "application/json")
         headers = {"Authorization": f"Bearer {self._token}", "Accept": accept, "Content-Type": content}
-        answer = self._pool.request(method, path, body=None if body is None else json.dumps(body), headers=headers)
+        answer = self._pool.request(
+            method, path, body=None if body is None else json.dumps(body), headers=headers
+        )
         assert answer.status < 300 or answer.status == 404, answer.data
-        return None if answer.status == 404 else answer.json()
+        return None if answer.status == 404 else answer.json() if "json" in accept else answer.data
 
     def path(self, kind, namespace, name=""):
         """`kind` is any name that kubectl would take."""

@@ -1,9 +1,11 @@
 import json
+import re
 import signal
 import subprocess
 import sys
 from dataclasses import dataclass
 
+import urllib3
 from typer.testing import CliRunner
 
 from reconciler.cli.main import app
@@ -54,8 +56,10 @@ class Cli:
         )
         return Result(done.returncode, done.stdout, done.stderr)
 
-    def start(self, *arguments):
-        self._started.append(Background(arguments, self._folder / f"process-{len(self._started)}.log"))
+    def start(self, *arguments, command=COMMAND):
+        self._started.append(
+            Background([*command, *map(str, arguments)], self._folder / f"process-{len(self._started)}.log")
+        )
         return self._started[-1]
 
     def close(self):
@@ -66,11 +70,11 @@ class Cli:
 
 
 class Background:
-    def __init__(self, arguments, log):
+    def __init__(self, command, log):
         self._log = log
         with log.open("wb") as stream:
             self.process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
+                command,
                 stdout=stream,
                 stderr=stream,
                 cwd=log.parent,
@@ -86,6 +90,13 @@ class Background:
         until(lambda: self.log.count(text) >= times or self.process.poll() is not None)
         assert self.log.count(text) >= times, self.log
         return self
+
+    def get(self, path, **headers):
+        return urllib3.request("GET", self.url + path, headers=headers, retries=False)
+
+    @property
+    def url(self):
+        return re.search(r"status page is at (http://[\d.:]+)/", self.says("status page is at").log)[1]
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

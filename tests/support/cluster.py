@@ -3,12 +3,18 @@
 import base64
 import gzip
 import json
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+import psutil
+import urllib3
+from typer.testing import CliRunner
+
+from reconciler.cli.main import app
 from reconciler.sandbox.settings import Machine
 from reconciler.sandbox.simulated.hardware import Fault, Kind, Spot, fault_patch, node_manifest
 from tests.support.api import Api
@@ -184,6 +190,60 @@ class Cluster:
         config["users"][0]["user"]["as"] = user
         (folder / f"{user}.kubeconfig").write_text(json.dumps(config))
         return folder / f"{user}.kubeconfig"
+
+    def install(self, *options):
+        """Applies the account that `install` prints, and gives a kubeconfig of it."""
+        printed = CliRunner().invoke(app, ["install", "https://example.com/a.git", "-o", "json", *options])
+        bodies = json.loads(printed.stdout)["items"]
+        for body in bodies:
+            if body["kind"] not in ("Deployment", "PodDisruptionBudget", "Service"):
+                self.server_side_apply(body)
+        [account] = (body["metadata"]["name"] for body in bodies if body["kind"] == "ServiceAccount")
+        config = json.loads(self.home.kubeconfig.read_text())
+        config["users"][0]["user"]["token"] = self.token_of(account)
+        (kubeconfig := self.home.kubeconfig_of(account)).write_text(json.dumps(config))
+        lease = {
+            "verb": "update",
+            "group": "coordination.k8s.io",
+            "resource": "leases",
+            "namespace": "reconciler-system",
+        }
+        until(lambda: self.may(account, lease) and self.may(account, {"verb": "list", "resource": "pods"}))
+        return kubeconfig
+
+    def token_of(self, account):
+        path = self.api.path("serviceaccount", "reconciler-system", account)
+        return self.api.request("POST", f"{path}/token", {"spec": {"expirationSeconds": 86400}})["status"][
+            "token"
+        ]
+
+    def may(self, account, what):
+        spec = {"user": f"system:serviceaccount:reconciler-system:{account}", "resourceAttributes": what}
+        return self.api.request("POST", self.api.path("subjectaccessreviews", ""), {"spec": spec})["status"][
+            "allowed"
+        ]
+
+    def server_side_apply(self, body, query=""):
+        path = self.api.path(
+            body["kind"].lower(), body["metadata"].get("namespace"), body["metadata"]["name"]
+        )
+        query = f"?fieldManager=test&force=true&fieldValidation=Strict{query}"
+        return self.api.request("PATCH", path + query, body, content="application/apply-patch+yaml")
+
+    def restart_api_server(self):
+        """Kills it, and waits for the next one. Gives the size of the audit log in between."""
+        supervisor = psutil.Process(int(self.home.lock.read_text()))
+        [server] = (each for each in supervisor.children() if each.name() == "kube-apiserver")
+        supervisor.send_signal(signal.SIGUSR1)
+        until(lambda: not server.is_running())
+        logged = self.home.audit_log.stat().st_size
+
+        def answers():
+            with suppress(urllib3.exceptions.HTTPError, AssertionError):
+                return self.api.request("GET", "/readyz", accept="*/*") and self.items("nodes")
+
+        until(answers, 120)
+        return logged
 
     @contextmanager
     def audited(self):

@@ -1,22 +1,26 @@
 """Which base each component's kind starts from."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from reconciler.ascend import flags
 from reconciler.ascend.products import CHIP_TYPES
 from reconciler.render import manifests
 from reconciler.render.components import bases
 from reconciler.spec.components import Component, DevicePlugin
-from reconciler.spec.documents import Document, Manifest, Revision, attachment_path, unlisted
+from reconciler.spec.documents import Document, Manifest, attachment_path, unlisted
 from reconciler.spec.findings import Failure
 from reconciler.spec.kinds import NodePool
 
 _OURS = {"AscendOperator": bases.operator, "ClusterD": bases.clusterd, "NodeD": bases.noded}
 
 
-def vendors_base(component: Component, document: Document, revision: Revision) -> list[Manifest]:
+def vendors_base(
+    component: Component,
+    document: Document,
+    attachments: Mapping[str, tuple[Document, ...]],
+) -> list[Manifest]:
     path = component.spec.manifest or ""
-    found = revision.attachments.get(attachment_path(path))
+    found = attachments.get(attachment_path(path))
     if found is None:
         fix = "commit the vendor's manifest, and give its path from the repository's root"
         raise Failure(

@@ -3,6 +3,7 @@
 import json
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from reconciler.ascend import components as vendor
@@ -52,7 +53,7 @@ def patched(component: Component, document: Document, base: Sequence[Manifest]) 
     except (TypeError, AttributeError, KeyError):
         message = f"{component.spec.manifest} has a malformed pod template; copy the vendor's file again"
         raise Failure("base", message, document.at("spec", "manifest")) from None
-    return manifests
+    return [replace(each) for each in manifests]  # without what was derived before the edits
 
 
 class _Patch:

@@ -1,0 +1,53 @@
+"""Most of a large inventory's entries are stored apart, so that a sync writes only those that it changed."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from reconciler.spec.inventory import Entry, Inventory, in_order
+from reconciler.spec.models import Stored
+from reconciler.spec.objects import Key
+
+S = TypeVar("S", bound=Stored)
+
+MOST_IN_HEAD = 200
+
+
+@dataclass
+class Bulk:
+    """The head's own entries override these."""
+
+    entries: dict[Key, Entry] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)  # of its ConfigMaps, which never change
+
+    def load(self, names: list[str], content: bytes) -> None:
+        self.entries = {each.key: each for each in _adapter().validate_json(content)}
+        self.names = names
+
+    def dump(self) -> bytes:
+        return _adapter().dump_json(list(self.entries.values()), by_alias=True)
+
+    def joined(self, head: S) -> S:
+        if not (self.entries and isinstance(head, Inventory)):
+            return head
+        return head.but(entries=in_order(self.entries | {each.key: each for each in head.entries}))
+
+    def split(self, value: S) -> tuple[S, "Bulk"]:
+        """What goes in the head; and this bulk, or a new one that has yet to be written."""
+        if not isinstance(value, Inventory):
+            return value, self
+        if len(value.entries) <= MOST_IN_HEAD:
+            return value, Bulk() if self.names else self
+        get = self.entries.get
+        differing = [each for each in value.entries if get(each.key) is not each and get(each.key) != each]
+        added = sum(each.key not in self.entries for each in differing)
+        if len(differing) <= MOST_IN_HEAD and len(value.entries) == len(self.entries) + added:
+            return value.but(entries=tuple(differing)), self
+        return value.but(entries=()), Bulk({each.key: each for each in value.entries})
+
+
+@cache
+def _adapter() -> TypeAdapter[list[Entry]]:
+    return TypeAdapter(list[Entry])

@@ -1,0 +1,76 @@
+"""A step for each manifest, in the order of an apply. A loop keeps those that were in sync."""
+
+from collections.abc import Container
+from dataclasses import replace
+from operator import attrgetter
+
+from reconciler.kube.concurrency import for_each
+from reconciler.kube.discovery import Discovery
+from reconciler.kube.resources import Resource
+from reconciler.plan import ignore
+from reconciler.plan.digests import Digester
+from reconciler.plan.ownership import marked
+from reconciler.spec import seeds
+from reconciler.spec.documents import Desired, Manifest
+from reconciler.spec.kinds import Config
+from reconciler.spec.objects import AUTOSCALER, Key, dig, scale_target
+from reconciler.sync.live import LiveObjects
+from reconciler.sync.step import Step
+
+
+class Steps:
+    def __init__(self) -> None:
+        self._basis: object = None
+        self._made: dict[Step, Manifest] = {}  # in order, which makes the next sort quick
+        self.resources = set[Resource]()
+
+    async def of(
+        self, desired: Desired, digester: Digester, discovery: Discovery, live: LiveObjects
+    ) -> list[Step]:
+        manifests, config = desired.manifests, desired.revision.config
+        scalers = (
+            each for (_, kind), group in desired.by_kind.items() if kind == AUTOSCALER[1] for each in group
+        )
+        autoscaled = {scale_target(each.body) for each in scalers if each.key.group_kind == AUTOSCALER}
+        if any(
+            each.key.group == "apps" or dig(each.body, "spec", "replicas") is not None for each in manifests
+        ):
+            autoscaled |= await live.autoscaled()
+        await for_each({api_version for api_version, _ in desired.by_kind}, discovery.kinds)
+        resources = {kind: await discovery.resource(*kind) for kind in desired.by_kind}
+        jobs = {
+            each.key
+            for (_, kind), group in desired.by_kind.items()
+            if kind in seeds.JOB_KINDS
+            for each in group
+        }
+        self.resources = set(filter(None, resources.values()))
+
+        basis, new = (config, digester, autoscaled, resources, jobs), set(manifests)
+        earlier = self._made if basis == self._basis else {}
+        made = {step: manifest for step, manifest in earlier.items() if step.entry and manifest in new}
+        new.difference_update(made.values())
+        for each in filter(new.__contains__, manifests if new else ()):
+            made[_step(each, resources[each.api_version, each.key.kind], config, autoscaled, jobs)] = each
+        steps = sorted(made, key=attrgetter("rank"))
+        self._basis, self._made = basis, dict(zip(steps, map(made.__getitem__, steps), strict=True))
+        return steps
+
+
+def _step(
+    manifest: Manifest,
+    resource: Resource | None,
+    config: Config,
+    autoscaled: Container[Key],
+    jobs: Container[Key],
+) -> Step:
+    if resource and not resource.namespaced:
+        manifest = manifest.with_metadata(namespace=None)
+    if ignored := ignore.pointers_for(manifest, config, autoscaled=manifest.key in autoscaled):
+        manifest = replace(manifest, ignored=ignored)
+    seed = manifest.body.get("data") if seeds.job_of(manifest.key, jobs) is not None else None
+    if seed is not None:  # never applied, so never ours to revert
+        manifest = replace(
+            manifest, body={key: value for key, value in manifest.body.items() if key != "data"}
+        )
+    return Step(marked(manifest, config.name), resource, seed)

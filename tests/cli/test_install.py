@@ -1,0 +1,98 @@
+import json
+import os
+
+import pytest
+import yaml
+
+from tests.support.objects import config_map, job, manifest, pool
+from tests.support.repo import CHECKOUT
+from tests.support.waiting import until
+
+URL = "https://example.com/cluster.git"
+
+
+def printed(cli, *arguments):
+    result = cli("install", *arguments).expect(0)
+    return {body["kind"]: body for body in yaml.safe_load_all(result.out)}, result.err
+
+
+def container_of(bodies):
+    return bodies["Deployment"]["spec"]["template"]["spec"]["containers"][0]
+
+
+def test_the_server_takes_every_object_and_the_pod_meets_the_restricted_standard(cli, cluster):
+    bodies = (
+        cli.json("install", "git@example.com:a/b.git", "--image", "example.com/a:1").expect(0).json["items"]
+    )
+    assert all(cluster.server_side_apply(body, "&dryRun=All") for body in bodies)
+    [spec] = (body["spec"] for body in bodies if body["kind"] == "Deployment")
+    pod = manifest("v1", "Pod", "a", {"namespace": "reconciler-system"}, spec=spec["template"]["spec"])
+    assert (spec["replicas"], bool(cluster.server_side_apply(pod, "&dryRun=All"))) == (2, True)
+    pod["spec"]["securityContext"]["runAsUser"] = 0
+    with pytest.raises(AssertionError, match="violates PodSecurity"):
+        cluster.server_side_apply(pod, "&dryRun=All")
+    assert "USER 65532" in (CHECKOUT / "Dockerfile").read_text()
+
+
+def test_the_printed_command_runs_under_a_narrow_account_and_its_probes_pass(cli, cluster, repo, monkeypatch):
+    options = ("--name", "narrow", "--resource", "deployments.apps")
+    monkeypatch.setenv("KUBECONFIG", str(cluster.install(*options)))
+    assert not cluster.may(
+        "npu-reconciler-narrow", {"verb": "get", "resource": "secrets", "namespace": "default"}
+    )
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    repo.write("a.yaml", pool(), job(replicas=2, faultScheduling="grace")).commit()
+    container = container_of(printed(cli, repo.url, *options)[0])
+    loop = cli.start(*(each.replace("0.0.0.0:8080", "127.0.0.1:0") for each in container["args"])).says(
+        "synced"
+    )
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert loop.get(container[probe]["httpGet"]["path"]).status == 200
+
+    victim, _ = cluster.until_running(2)
+    cluster.fail_at_once(victim)
+    loop.says("move done")
+    until(lambda: cluster.events("MoveDone", 1))
+    assert {json.loads(row)["level"] for row in loop.log.splitlines()} <= {"info", "warning"}
+    assert "denied" not in loop.log
+    repo.write("b.yaml", config_map("b")).commit()
+    assert "grant that with RBAC" in cli("plan", repo, "--name", "narrow").expect(2).err
+
+
+def test_options_reach_the_loop_as_text(cli):
+    bodies, _ = printed(
+        cli, URL, "--rev", "$(RECONCILER_GIT_PASSWORD)", "--path", "a b", "--webhook", "gitee", "--dry-run"
+    )
+    assert container_of(bodies)["args"] == [
+        "run", "--rev=$$(RECONCILER_GIT_PASSWORD)", "--path=a b", "--interval=30s", "--webhook=gitee",
+        "--dry-run", "--listen=0.0.0.0:8080", "--log-format=json", "--", URL,
+    ]  # fmt: skip
+
+
+def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
+    bodies, warnings = printed(cli, repo)
+    assert container_of(bodies)["env"][-1]["valueFrom"]["secretKeyRef"]["key"] == "RECONCILER_REPO"
+    assert "has no origin" in warnings
+    repo.git("remote", "add", "origin", URL.replace("://", "://me:CANARY@"))
+    bodies, warnings = printed(cli, repo)
+    assert (container_of(bodies)["args"][-1], "CANARY" in f"{bodies}{warnings}") == (URL, False)
+    assert (
+        container_of(printed(cli, "ssh://git@example.com/a.git")[0])["args"][-1]
+        == "ssh://git@example.com/a.git"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ([URL.replace("://", "://CANARY@")], "put them in its Secret"),
+        ([URL, "--resource", "Deployment"], "deployments.apps"),
+        ([URL, "--name", "A_b"], "lower-case"),
+        ([URL, "--interval", "soon"], "--interval"),
+        ([URL, "--rev", ""], "is empty"),
+        ([os.devnull], "neither a folder nor a git URL"),
+    ],
+)
+def test_a_mistake_prints_no_manifest(cli, arguments, advice):
+    result = cli("install", *arguments).expect(2)
+    assert (result.out, advice in result.err, "CANARY" in result.err) == ("", True, False)

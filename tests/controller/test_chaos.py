@@ -1,0 +1,153 @@
+"""Commits, drift and faults, while the leader is killed, the API server restarts and git goes away."""
+
+import json
+import os
+import random
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from reconciler.sandbox.settings import Machine
+from reconciler.sandbox.simulated.hardware import Kind, Spot, fault_patch
+from tests.support.objects import config_map, job, policy, pool
+from tests.support.waiting import until
+
+NODES = [f"npu-{number}" for number in range(1, 5)]
+JOBS = {"chat": "grace", "embed": "force"}
+REPLICAS = 4
+LEASES = ("sync-default", "remediation")
+PATIENCE = 180
+
+
+class Chaos:
+    def __init__(self, cli, cluster, repo, seed):
+        self.cli, self.cluster, self.repo, self.luck = cli, cluster, repo, random.Random(seed)
+        self.declared = {"always": "same"}
+        self.faulted = {}  # the pod that was on each chip when it failed
+        self.victims = set()
+        self.restarts = []  # each the size of the audit log when the API server was killed
+        self.remote = repo.path.with_name("remote")
+        self.remote.symlink_to(repo.path)
+        jobs = (job(name, replicas=REPLICAS, faultScheduling=mode) for name, mode in JOBS.items())
+        rules = policy(breaker={"enabled": False}, backoff="1ms", maxAttempts=100)
+        repo.write("fleet.yaml", pool(NODES), rules, *jobs)
+        self.commit()
+        self.replicas = [self.start(), self.start()]
+
+    def start(self):
+        return self.cli.start("run", self.remote.as_uri(), "--interval", "500ms")
+
+    def leader(self, lease):
+        holder = self.cluster.holder(lease) or ""
+        return next((each for each in self.replicas if f"-pid{each.process.pid}-" in holder), None)
+
+    def commit(self):
+        for name in self.luck.sample("abcdef", 3):
+            if self.declared.pop(name, None) is None or self.luck.random() < 0.6:
+                self.declared[name] = str(self.luck.random())
+        self.repo.write(
+            "a.yaml", *(config_map(name, key=value) for name, value in self.declared.items())
+        ).commit()
+
+    def drift(self):
+        path = self.cluster.api.path("configmap", "default", self.luck.choice(sorted(self.declared)))
+        method, body = self.luck.choice([("DELETE", {}), ("PATCH", {"data": {"key": "by hand"}})])
+        self.cluster.api.request(method, path, body)
+
+    def fault(self):
+        pods = [pod for pod in self.cluster.running() if pod.name not in self.victims and pod.chips != [""]]
+        spots = {
+            (pod.node, pod.chips[0]): pod for pod in pods if pod.node not in {n for n, _ in self.faulted}
+        }
+        if spots := spots or {(pod.node, pod.chips[0]): pod for pod in pods}:
+            victim = spots[spot := self.luck.choice(sorted(spots))]
+            self.faulted[spot] = victim.name
+            self.victims.add(victim.name)
+            self.cluster.fail_at_once(victim)
+
+    def work(self):
+        for act in self.luck.sample([self.commit, self.drift, self.fault], 3):
+            act()
+        time.sleep(self.luck.random() ** 2)  # not a wait: it picks the moment of the blow
+
+    def kill_the_leader(self, number=signal.SIGKILL):
+        leader = until(lambda: self.leader("remediation"), PATIENCE)
+        self.work()
+        leader.stop(number)
+        self.replicas = [self.start(), *(each for each in self.replicas if each is not leader)]
+
+    def stop_the_leader(self):
+        self.kill_the_leader(signal.SIGTERM)
+
+    def restart_the_api_server(self):
+        for (
+            each
+        ) in self.replicas:  # one that cannot reach it at its start exits, for its kubelet to try again
+            until(lambda each=each: each.get("/readyz").status == 200, PATIENCE)
+        self.work()
+        self.restarts.append(self.cluster.restart_api_server())
+
+    def take_git_away(self):
+        told = sum(each.log.count("cannot fetch") for each in self.replicas)
+        self.remote.unlink()
+        self.work()
+        until(lambda: sum(each.log.count("cannot fetch") for each in self.replicas) > told, PATIENCE)
+        self.remote.symlink_to(self.repo.path)
+
+    def round(self):
+        blows = [self.kill_the_leader, self.stop_the_leader, self.restart_the_api_server, self.take_git_away]
+        for blow in self.luck.sample(blows, len(blows)):
+            until(lambda: all(map(self.leader, LEASES)), PATIENCE)
+            blow()
+            self.work()
+        until(self.has_converged, PATIENCE)
+        for node, chip in self.faulted:
+            spot = Spot(Kind.CHIP, int(chip.rpartition("-")[2]))
+            self.cluster.patch("node", node, fault_patch(node, {spot: None}))
+        self.faulted = {}
+        until(lambda: all(each["endedAt"] for each in self.cluster.state("ledger")["episodes"]), PATIENCE)
+
+    def has_converged(self):
+        cluster, pods = self.cluster, self.cluster.running()
+        values = {each["metadata"]["name"]: each["data"].get("key") for each in cluster.items("configmaps")}
+        return (
+            values == self.declared | {"kube-root-ca.crt": None}
+            and len(pods) == len(cluster.items("pods")) == REPLICAS * len(JOBS)
+            and not any((pod.node, pod.chips[0]) in self.faulted for pod in pods)
+            and all(move["state"] in ("done", "dropped") for move in cluster.state("ledger")["moves"])
+        )
+
+    def removals(self):
+        """By pod and by life of the API server: a request that it has died with may be sent again."""
+        counts, offset = Counter(), 0
+        for row in self.cluster.home.audit_log.read_bytes().split(b"\n")[:-1]:
+            offset += len(row) + 1
+            if b'"userAgent":"npu-reconciler"' in row and b'"resource":"pods"' in row:
+                event = json.loads(row)
+                if event["verb"] in ("create", "delete"):
+                    counts[event["objectRef"]["name"], sum(offset > at for at in self.restarts)] += 1
+        return counts
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", 1))))
+def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(
+    cli, empty_cluster, repo, seed, monkeypatch
+):
+    cluster = empty_cluster(machines=[Machine(name=name, chip_type="Ascend910", chips=8) for name in NODES])
+    narrow = ("--resource", "configmaps", "--resource", "deployments.apps")
+    monkeypatch.setenv("KUBECONFIG", str(cluster.install(*narrow)))
+    chaos = Chaos(cli, cluster, repo, seed)
+    first = {pod.name for pod in cluster.until_running(REPLICAS * len(JOBS))}
+    for _ in range(int(os.environ.get("CHAOS_ROUNDS", 1))):
+        chaos.round()
+
+    removals = chaos.removals()
+    assert {name for name, _ in removals} == chaos.victims
+    assert set(removals.values()) == {1}
+    assert len(chaos.victims) >= 4
+    assert first - chaos.victims <= {pod.name for pod in cluster.running()}
+    assert all(each.process.poll() is None and "This is a bug" not in each.log for each in chaos.replicas)
+    assert cli.json("plan", repo, "--full").expect(0).json["moves"] == []

@@ -1,0 +1,139 @@
+"""Watches against the real API server, through a proxy that throttles, stalls and loses their place."""
+
+import asyncio
+import json
+
+import pytest
+
+from reconciler.kube import client as client_module
+from reconciler.kube import credentials, informer
+from reconciler.kube.client import Client
+from reconciler.kube.informer import Informer
+from reconciler.kube.resources import CONFIG_MAPS
+from reconciler.spec.findings import Failure
+from tests.support.objects import config_map
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+def proxy(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(informer, "_FIRST_PAUSE", 0.05)
+    with Proxy(cluster.home.kubeconfig, tmp_path).serving() as proxy:
+        yield proxy
+
+
+def put(cluster, name, value):
+    cluster.server_side_apply(config_map(name, {"namespace": cluster.namespace}, key=value))
+
+
+def follows_a_change(cluster, kubeconfig):
+    """Lists; then one object goes, one changes and one comes; then it has to catch up."""
+    put(cluster, "gone", "1")
+    put(cluster, "edited", "1")
+
+    async def scenario():
+        async with Client.connect(str(kubeconfig)) as client, asyncio.timeout(60):
+            copy = Informer(
+                client, CONFIG_MAPS, lambda body: body["data"].get("key"), namespace=cluster.namespace
+            )
+            await copy.load()
+            assert copy.changes() is None
+            cluster.delete("configmap", "gone")
+            put(cluster, "edited", "2")
+            put(cluster, "new", "3")
+            changed = asyncio.Event()
+            watching = asyncio.create_task(copy.run(changed.set))
+            while not (copy.current and sorted(copy.items.values()) == ["2", "3"]):
+                await changed.wait()
+                changed.clear()
+            watching.cancel()
+            return copy.changes()
+
+    return asyncio.run(scenario())
+
+
+def first_watches(proxy, number, meddle):
+    def only_those(request, query):
+        if "watch" in query and len(kinds(proxy, "watch")) <= number:
+            return meddle(query)
+        return None
+
+    proxy.meddle = only_those
+
+
+def kinds(proxy, key):
+    return [query for _, _, query in proxy.seen if key in query]
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda query: query.update(resourceVersion="1"),
+        lambda query: 410,
+        lambda query: 504,
+    ],
+    ids=["the server says that it has expired", "HTTP 410", "ahead of the server"],
+)
+def test_a_watch_that_has_lost_its_place_lists_again(cluster, proxy, meddle):
+    first_watches(proxy, 1, meddle)
+    assert follows_a_change(cluster, proxy.kubeconfig) is None
+    assert len(kinds(proxy, "limit")) == 2
+
+
+def test_a_throttled_watch_goes_on_from_its_place_with_no_list(cluster, proxy):
+    first_watches(proxy, 2, lambda query: 429)
+    gone, come = follows_a_change(cluster, proxy.kubeconfig)
+    assert (sorted(gone), sorted(come)) == (["1", "1"], ["2", "3"])
+    assert (len(kinds(proxy, "limit")), len(kinds(proxy, "watch"))) == (1, 3)
+
+
+def test_a_throttled_list_is_tried_again(cluster, proxy):
+    proxy.meddle = lambda request, query: 429 if len(proxy.seen) == 1 else None
+    assert follows_a_change(cluster, proxy.kubeconfig)
+    assert len(kinds(proxy, "limit")) == 2
+
+
+def test_a_stream_that_goes_silent_is_given_up(cluster, proxy, monkeypatch):
+    monkeypatch.setattr(client_module, "_WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(client_module, "_WATCH_SLACK", 0.5)
+    first_watches(proxy, 1, lambda query: Proxy.STALL)
+    assert follows_a_change(cluster, proxy.kubeconfig) is None
+
+
+@pytest.mark.parametrize("where", ["tokenFile", "in a pod"])
+def test_a_rotated_token_is_read_when_the_old_one_is_refused(cluster, tmp_path, monkeypatch, where):
+    config, token = json.loads(cluster.home.kubeconfig.read_text()), tmp_path / "token"
+    token.write_text("expired")
+    if where == "tokenFile":
+        config["users"][0]["user"] = {"tokenFile": str(token)}
+        (kubeconfig := tmp_path / "config").write_text(json.dumps(config))
+        monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+    else:
+        monkeypatch.delenv("KUBECONFIG")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv(
+            "KUBERNETES_SERVICE_PORT", config["clusters"][0]["cluster"]["server"].rpartition(":")[2]
+        )
+        monkeypatch.setattr(credentials.incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
+        monkeypatch.setattr(
+            credentials.incluster_config, "SERVICE_CERT_FILENAME", str(cluster.home.run / "ca.pem")
+        )
+    put(cluster, "a", "1")
+
+    async def scenario():
+        async with Client.connect(None) as client, asyncio.timeout(60):
+            copy = Informer(
+                client, CONFIG_MAPS, lambda body: body["data"].get("key"), namespace=cluster.namespace
+            )
+            with pytest.raises(Failure, match="does not accept"):
+                await copy.load()
+            token.write_text(cluster.token_of("npu-reconciler"))
+            listed = asyncio.Event()
+            watching = asyncio.create_task(copy.run(listed.set))
+            async with asyncio.timeout(credentials._REFRESH_AFTER / 2):
+                await listed.wait()
+            watching.cancel()
+            return list(copy.items.values())
+
+    assert asyncio.run(scenario()) == ["1"]
