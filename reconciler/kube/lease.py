@@ -67,6 +67,7 @@ class Lease:
         self._timings = timings or Timings()
         self._record: Json = {}
         self._valid_until = 0.0
+        self._has_stood_by = False
 
     @property
     def is_ours(self) -> bool:
@@ -103,7 +104,8 @@ class Lease:
                     complaint = ""
                     await lead(client)
             except (Lost, Unreachable, ApiError) as failure:
-                if not self._record and failure.finding.rule == "denied":
+                # Only at first is that a missing role: a server that has just started denies everything.
+                if failure.finding.rule == "denied" and not (complaint or self._record or self._has_stood_by):
                     raise
                 if str(failure) != complaint:
                     log.error("%s", complaint := str(failure))
@@ -117,6 +119,7 @@ class Lease:
             record = await self._read()
             holder = holder_of(record)
             if record and holder not in ("", self._identity):
+                self._has_stood_by = True
                 if seen is not None and record["spec"] != seen and not stand_by:
                     raise Held(self.name, holder)
                 if record["spec"] != seen:

@@ -54,3 +54,15 @@ def test_a_leader_that_cannot_renew_stops_writing_and_comes_back(cluster, repo, 
         proxy.meddle = lambda request, query: None
         until(lambda: cluster.value() == "1")
         loop.stop()
+
+
+def test_a_standby_outlasts_the_denials_of_a_server_that_is_starting(cluster, repo, run, tmp_path):
+    repo.write("a.yaml", config_map("a")).commit()
+    leader = run(repo).says("synced")
+    with Proxy(Path(os.environ["KUBECONFIG"]), tmp_path).serving() as proxy:
+        standby = run(repo, "--kubeconfig", proxy.kubeconfig).says("holds Lease", 2)
+        proxy.meddle = lambda request, query: 401
+        standby.says("error: the cluster does not accept")
+        proxy.meddle = lambda request, query: None
+        leader.stop()
+        assert standby.says("synced").stop() == 0

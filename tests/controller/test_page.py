@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -87,7 +86,7 @@ def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
         chip(page, neighbour.node, neighbour.chips[0].rpartition("-")[2]).click()
         expect(page.locator("#detail")).to_contain_text(f"{neighbour.name} Ready")
 
-        in_thread(cli, "suspend", "--reason", MARKUP)
+        cli.process("suspend", "--reason", MARKUP).expect(0)
         repo.write("b.yaml", config_map("a", key=MARKUP), secret | {"stringData": {"key": "CANARY"}}).commit()
         expect(page.locator(".diff")).to_contain_text(MARKUP)
         expect(page.locator(".diff")).to_contain_text("Secret")
@@ -98,14 +97,9 @@ def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
         expect(page.locator("#liveness")).to_contain_text("does not answer")
 
 
-def in_thread(cli, *arguments):
-    with ThreadPoolExecutor() as pool:
-        pool.submit(cli, *arguments).result().expect(0)
-
-
 @contextmanager
 def serving(world, *, on_loopback):
-    cluster = world.cluster()
+    cluster = world.cluster
     decision = decide(cluster, world.ledger, world.now)
     view = View(world.now, True, [], None, fleet(cluster, decision), decision.ledger, [])
 

@@ -9,7 +9,7 @@ from reconciler.kube import client as client_module
 from reconciler.kube import credentials, informer
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
-from reconciler.kube.resources import CONFIG_MAPS
+from reconciler.kube.resources import CONFIG_MAPS, POD_GROUPS
 from reconciler.spec.findings import Failure
 from tests.support.objects import config_map
 from tests.support.proxy import Proxy
@@ -65,19 +65,28 @@ def kinds(proxy, key):
     return [query for _, _, query in proxy.seen if key in query]
 
 
-@pytest.mark.parametrize(
-    "meddle",
-    [
-        lambda query: query.update(resourceVersion="1"),
-        lambda query: 410,
-        lambda query: 504,
-    ],
-    ids=["the server says that it has expired", "HTTP 410", "ahead of the server"],
-)
-def test_a_watch_that_has_lost_its_place_lists_again(cluster, proxy, meddle):
-    first_watches(proxy, 1, meddle)
+@pytest.mark.parametrize("status", [410, 504])
+def test_a_watch_that_has_lost_its_place_lists_again(cluster, proxy, status):
+    first_watches(proxy, 1, lambda query: status)
     assert follows_a_change(cluster, proxy.kubeconfig) is None
     assert len(kinds(proxy, "limit")) == 2
+
+
+def test_so_does_one_that_the_server_ends_as_expired(cluster, proxy, caplog):
+    """The server remembers nothing of a custom kind from before its CRD."""
+    first_watches(proxy, 1, lambda query: query.update(resourceVersion="1"))
+
+    async def scenario():
+        async with Client.connect(str(proxy.kubeconfig)) as client, asyncio.timeout(60):
+            copy, listed = Informer(client, POD_GROUPS, dict), asyncio.Event()
+            await copy.load()
+            watching = asyncio.create_task(copy.run(listed.set))
+            await listed.wait()
+            watching.cancel()
+            return copy.current
+
+    assert asyncio.run(scenario())
+    assert (len(kinds(proxy, "limit")), caplog.messages) == (2, [])
 
 
 def test_a_throttled_watch_goes_on_from_its_place_with_no_list(cluster, proxy):
