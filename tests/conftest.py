@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import tempfile
@@ -16,6 +17,10 @@ from tests.support.gitea import Gitea
 from tests.support.repo import Repo
 
 _AMBIENT = ("RECONCILER_", "KUBERNETES_", "GIT", "gitee", "FORGEJO_", "CI_", "DRONE_", "CHANGE_ID")
+
+gc.set_threshold(50_000, 10, 10)  # as the command does
+# Several control planes share the cores. This takes a quarter off the work of each.
+os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -63,6 +68,7 @@ def _isolated(monkeypatch, tmp_path):
         if name.startswith(_AMBIENT) or name == "FORCE_COLOR":
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # to load the usual ones costs each process 0.2 s
     monkeypatch.setenv("RECONCILER_LISTEN", "127.0.0.1:0")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -51,14 +51,15 @@ class Loop:
     async def run(self) -> None:
         """Runs until it is cancelled. It raises only for what is wrong from the start."""
         sys.setswitchinterval(_SWITCH_INTERVAL)
-        async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)):
+        async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)) as addresses:
             await self._observer.load()
             notifying = [self._notifier.run()] if self._notifier else []
-            await together(self._handle_faults(), self._sync(), self._board.watch(), *notifying)
+            await together(self._handle_faults(addresses), self._sync(), self._board.watch(), *notifying)
 
-    async def _handle_faults(self) -> None:
+    async def _handle_faults(self, addresses: list[str]) -> None:
         if not await _was_synced(self._client, self._loader, self._observer.names):
             await self._source_read.wait()  # a mistyped REPO should write nothing
+        Journal().tell(lines=addresses)
         await (self._rehearsal if self._settings.dry_run else self._faults).run()
 
     async def _sync(self) -> None:

@@ -22,6 +22,8 @@ from reconciler.spec.findings import Failure
 SIMULATOR = "simulator"
 
 _LOOPBACK = "127.0.0.1"
+# Sockets in our own folder, which keeps the machine's other users out. etcd wants them named like addresses.
+_ETCD, _ETCD_PEER = "unix://etcd:1", "unix://etcd:2"
 _START_TIMEOUT = 90
 _OWN_USERS = ("kube-controller-manager", "kube-scheduler", SIMULATOR)
 # Logged on arrival, so a request is in the log before its sender has the answer.
@@ -39,7 +41,7 @@ class ControlPlane:
         self._settings = settings
         self._lock = lock
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._api_port, self._etcd_port, self._peer_port = free_ports(3)
+        [self._api_port] = free_ports(1)
         self._ca, self._cert, self._key = (home.run / name for name in ("ca.pem", "cert.pem", "key.pem"))
 
     async def start(self) -> None:
@@ -113,33 +115,22 @@ class ControlPlane:
             self._home.kubeconfig_of(user).write_text(json.dumps(kubeconfig, indent=2))
 
     def _start_etcd(self) -> None:
-        clients, peers = (f"https://{_LOOPBACK}:{port}" for port in (self._etcd_port, self._peer_port))
-        # Client certificates keep the machine's other users out.
-        tls = {
-            "cert-file": self._cert,
-            "key-file": self._key,
-            "trusted-ca-file": self._ca,
-            "client-cert-auth": "true",
-        }
         flags = {
             "data-dir": self._home.run / "etcd",
-            "listen-client-urls": clients,
-            "advertise-client-urls": clients,
-            "listen-peer-urls": peers,
-            "initial-advertise-peer-urls": peers,
-            "initial-cluster": f"default={peers}",
+            "listen-client-urls": _ETCD,
+            "advertise-client-urls": _ETCD,
+            "listen-peer-urls": _ETCD_PEER,
+            "initial-advertise-peer-urls": _ETCD_PEER,
+            "initial-cluster": f"default={_ETCD_PEER}",
             "heartbeat-interval": 20,
             "election-timeout": 100,
             "unsafe-no-fsync": "true",  # the data does not outlive the process
         }
-        self._spawn("etcd", flags | tls | {f"peer-{flag}": value for flag, value in tls.items()})
+        self._spawn("etcd", flags)
 
     def _start_api_server(self) -> None:
         flags = {
-            "etcd-servers": f"https://{_LOOPBACK}:{self._etcd_port}",
-            "etcd-cafile": self._ca,
-            "etcd-certfile": self._cert,
-            "etcd-keyfile": self._key,
+            "etcd-servers": _ETCD,
             "bind-address": _LOOPBACK,
             "advertise-address": _LOOPBACK,
             "secure-port": self._api_port,
@@ -193,7 +184,7 @@ class ControlPlane:
         arguments = [f"--{flag}={value}" for flag, value in flags.items()]
         with self._home.log_of(program).open("ab") as log:
             self._processes[program] = spawn(
-                [self._settings.bin_dir / program, *arguments], log, inherit=[self._lock]
+                [self._settings.bin_dir / program, *arguments], log, inherit=[self._lock], cwd=self._home.run
             )
 
 

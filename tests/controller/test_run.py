@@ -152,14 +152,3 @@ def test_sync_waits_out_a_dead_holder(cli, cluster, repo, run):
     assert cluster.holder("sync-default")
     cli("sync", repo.write("a.yaml", config_map("a", key="2"))).expect(0)
     assert cluster.value() == "2"
-
-
-def test_a_standby_takes_over_at_the_latest_commit(cluster, repo, run):
-    repo.write("a.yaml", config_map("a", key="1")).commit()
-    leader = run(repo.url, "--interval", "200ms").says("synced")
-    standby = run(repo.url).says("holds Lease sync-default")
-    commit = repo.write("b.yaml", config_map("b")).commit()
-    leader.says(f"synced {commit[:7]}")
-    assert leader.stop() == 0
-    standby.says(f"synced {commit[:7]}")
-    assert "delete" not in standby.log

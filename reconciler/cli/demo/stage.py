@@ -52,7 +52,8 @@ class Stage:
 
     def take_repository(self, folder: Path) -> None:
         shutil.move(folder, self.repo)
-        self.git("init", "--initial-branch=main")
+        self.git("init")
+        self.git("symbolic-ref", "HEAD", "refs/heads/main")
         self.git("add", ".")
         self.git("commit", "--message=Start from the example")
 

@@ -25,7 +25,9 @@ class Probes(NamedTuple):
 
 
 @asynccontextmanager
-async def serving(settings: Settings, board: Board, probes: Probes) -> AsyncIterator[None]:
+async def serving(settings: Settings, board: Board, probes: Probes) -> AsyncIterator[list[str]]:
+    """Gives lines for the log, which say where."""
+
     async def healthz(_: web.Request) -> web.Response:
         return _verdict(probes.is_alive(), "the sync loop is stuck")
 
@@ -46,6 +48,7 @@ async def serving(settings: Settings, board: Board, probes: Probes) -> AsyncIter
     runner = web.AppRunner(app, access_log=None, logger=silent, auto_decompress=False, shutdown_timeout=1)
     await runner.setup()
     try:
+        told = []
         if await _listen(runner, settings):
             status_page.on_loopback = all(
                 ipaddress.ip_address(each[0]).is_loopback for each in runner.addresses
@@ -53,12 +56,11 @@ async def serving(settings: Settings, board: Board, probes: Probes) -> AsyncIter
             host, port, *_ = runner.addresses[0]
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             if has_token or status_page.on_loopback:
-                log.info("the status page is at %s/", url)
+                told.append(f"the status page is at {url}/")
             else:
-                log.info("probes and metrics are at %s; for the status page, set %s", url, page.TOKEN)
-            if settings.webhook:
-                log.info("taking %s webhooks at %s/webhook", settings.webhook, url)
-        yield
+                told.append(f"probes and metrics are at {url}; for the status page, set {page.TOKEN}")
+            told += [f"taking {settings.webhook} webhooks at {url}/webhook"] if settings.webhook else []
+        yield told
     finally:
         await runner.cleanup()
 
