@@ -71,6 +71,8 @@ def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
 
 
 def _chip(name: str, health: Health, isolated: bool, tenants: list[Tenant]) -> Chip:
+    if not (health.faults or isolated) and health.state == "monitored":
+        return Chip(name, "healthy", (), tuple(tenants))
     faults = sorted(health.of_chips([name]), key=lambda fault: get_args(Effect).index(fault.effect))
     effects = {fault.effect for fault in faults}
     states: dict[ChipState, bool] = {

@@ -1,6 +1,7 @@
 """The value types that our kinds are made of."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
@@ -33,6 +34,7 @@ def format_duration(seconds: float) -> str:
     return f"{max(seconds, 0):.0f}s"
 
 
+@lru_cache(maxsize=64)
 def expand_nodes(pattern: str) -> list[str]:
     """The names in `npu-[01-03,07]`. A plain name is its own list."""
     names = [pattern]

@@ -1,7 +1,9 @@
 """A step for each manifest, in the order of an apply. A loop keeps those that were in sync."""
 
+import bisect
 from collections.abc import Container
 from dataclasses import replace
+from itertools import filterfalse
 from operator import attrgetter
 
 from reconciler.kube.concurrency import for_each
@@ -21,7 +23,8 @@ from reconciler.sync.step import Step
 class Steps:
     def __init__(self) -> None:
         self._basis: object = None
-        self._made: dict[Step, Manifest] = {}  # in order, which makes the next sort quick
+        self._made: dict[Manifest, Step] = {}
+        self._steps: list[Step] = []
         self.resources = set[Resource]()
 
     async def of(
@@ -46,15 +49,20 @@ class Steps:
         }
         self.resources = set(filter(None, resources.values()))
 
-        basis, new = (config, digester, autoscaled, resources, jobs), set(manifests)
-        earlier = self._made if basis == self._basis else {}
-        made = {step: manifest for step, manifest in earlier.items() if step.entry and manifest in new}
-        new.difference_update(made.values())
+        basis, declared = (config, digester, autoscaled, resources, jobs), set(manifests)
+        if basis != self._basis:
+            self._basis, self._made, self._steps = basis, {}, []
+        # One that has been through a dry run holds what came of that, and is made anew.
+        stale = {each for each, step in self._made.items() if step.entry is None or each not in declared}
+        if gone := {self._made.pop(each) for each in stale}:
+            self._steps = list(filterfalse(gone.__contains__, self._steps))
+        new = declared.difference(self._made)
         for each in filter(new.__contains__, manifests if new else ()):
-            made[_step(each, resources[each.api_version, each.key.kind], config, autoscaled, jobs)] = each
-        steps = sorted(made, key=attrgetter("rank"))
-        self._basis, self._made = basis, dict(zip(steps, map(made.__getitem__, steps), strict=True))
-        return steps
+            self._made[each] = _step(
+                each, resources[each.api_version, each.key.kind], config, autoscaled, jobs
+            )
+            bisect.insort(self._steps, self._made[each], key=attrgetter("rank"))
+        return list(self._steps)
 
 
 def _step(

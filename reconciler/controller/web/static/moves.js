@@ -20,7 +20,7 @@ export function drawDetail(detail, now) {
       element(
         "p",
         "",
-        dim(`${clock(each.from)}, ${each.until ? `for ${duration(each.until - each.from)}` : "and still"} `),
+        dim(each.until ? `${clock(each.from)}, for ${duration(each.until - each.from)} ` : `Since ${clock(each.from)} `),
         `${each.chip || "the node"}: ${each.text}`,
       ),
     );
@@ -46,7 +46,8 @@ function timeline(moves, now) {
       element(
         "li",
         move.state,
-        element("div", "heading", dim(clock(move.noticedAt)), element("code", "", move.pod), badge(move.state)),
+        element("div", "heading", dim(clock(move.noticedAt)), badge(move.state)),
+        element("code", "", move.pod),
         element("p", "", `off ${[move.node || "the queue", move.chips.join(", ")].join(" ")} `, dim(move.fault)),
         stages(move, now),
         element("p", "dim", move.reason),
