@@ -10,6 +10,17 @@ from benchmarks.repository import Repository
 
 _ROUNDS, _CHANGES = 3, 15
 _DIFF = ("kubectl", "diff", "--server-side", "--filename")
+# `flux diff` reads its Kustomization from the cluster. No controller of Flux runs.
+_ANYTHING = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+_FLUX_KIND = {
+    "metadata": {"name": "kustomizations.kustomize.toolkit.fluxcd.io"},
+    "spec": {
+        "group": "kustomize.toolkit.fluxcd.io",
+        "scope": "Namespaced",
+        "names": {"kind": "Kustomization", "plural": "kustomizations"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": _ANYTHING}],
+    },
+}
 
 
 async def first_sync(bench: Bench) -> None:
@@ -35,13 +46,14 @@ async def first_sync(bench: Bench) -> None:
 
 
 async def plan(bench: Bench) -> None:
+    await bench.api.send("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _FLUX_KIND)
     for objects, target, rounds in ((1000, 4, _ROUNDS), (10_000, 10, 1)):
         repository = await bench.synced(objects)
         ours = median([await bench.timed(*RECONCILER, "plan", repository.path) for _ in range(_ROUNDS)])
         peers = {
             "`kubectl diff --server-side`": (*_DIFF, repository.manifests),
             "with `--concurrency 8`": (*_DIFF, repository.manifests, "--concurrency=8"),
-            "`flux diff kustomization`": _flux_diff(repository),
+            "`flux diff kustomization`": await _flux_diff(bench, repository),
         }
         for index, (peer, command) in enumerate(peers.items()):
             theirs = median([await bench.timed(*command) for _ in range(rounds)])
@@ -80,10 +92,15 @@ async def _changes(bench: Bench, repository: Repository) -> tuple[float, int]:
     return median(times), int(median(requests))
 
 
-def _flux_diff(repository: Repository) -> tuple[str, ...]:
-    name, file = repository.name, repository.path.with_suffix(".flux.yaml")
+async def _flux_diff(bench: Bench, repository: Repository) -> tuple[str, ...]:
+    name, version = repository.name, "kustomize.toolkit.fluxcd.io/v1"
     spec = {"interval": "1h", "prune": True, "sourceRef": {"kind": "GitRepository", "name": name}}
-    head = {"apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization"}
-    file.write_text(json.dumps(head | {"metadata": {"name": name, "namespace": name}, "spec": spec}))
-    options = (f"--path={repository.manifests}", f"--kustomization-file={file}", "--progress-bar=false")
-    return "flux", "diff", "kustomization", name, f"--namespace={name}", "--timeout=1h", *options
+    body = {"apiVersion": version, "kind": "Kustomization", "metadata": {"name": name}, "spec": spec}
+    await bench.api.send("POST", f"/apis/{version}/namespaces/{name}/kustomizations", body)
+    options = (
+        f"--namespace={name}",
+        f"--path={repository.manifests}",
+        "--progress-bar=false",
+        "--timeout=1h",
+    )
+    return "flux", "diff", "kustomization", name, *options

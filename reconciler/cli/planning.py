@@ -124,9 +124,13 @@ def _plan(
 
         compare(loader, desired, base, outcome)
         return
-    from reconciler.controller import announcing, reviewing
+    from reconciler.controller import reviewing
 
-    target = terminal.run(announcing.target_of(pull)) if pull else None
+    target = None
+    if pull:
+        from reconciler.controller import announcing
+
+        target = terminal.run(announcing.target_of(pull))
     with_cluster(*cluster, lambda client: reviewing.plan(client, loader, desired, overrides, outcome, target))
 
 

@@ -9,13 +9,13 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-import aiohttp
 import orjson
 from yarl import URL
 
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.resources import PODS, Resource
+from reconciler.kube.transport import aiohttp
 from reconciler.spec.objects import Json, pointer
 
 _PAGE = 500

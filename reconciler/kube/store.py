@@ -113,7 +113,7 @@ class Slot(Generic[S]):
         leaves_parts = rest or self._parted or bulk is not self._bulk or not self._written
         old = await _parts_labelled(client, label) if leaves_parts else []
         if is_new:
-            bulk.names = await _create_parts(client, _packed(bulk.dump()), label)
+            bulk.name(await _create_parts(client, _packed(bulk.dump()), label))
         named = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
         data = {"version": str(value.VERSION)} | {
             key: " ".join(names) for key, names in named.items() if names
@@ -198,7 +198,7 @@ def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: B
     try:
         value = model.model_validate_json(unpacked(body, *map(parts.get, _named(body, "parts"))))
         if (names := _named(body, "bulk")) != bulk.names:
-            bulk.load(names, unpacked(*map(parts.get, names)) if names else b"[]")
+            bulk.load(names, lambda: unpacked(*map(parts.get, names)))
         return value
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
         raise Failure("state", f"{what} is damaged; restore it, or delete it to start afresh") from None

@@ -48,12 +48,14 @@ def pods(workload: Workload, context: Context) -> Iterator[Finding]:
 
 
 def name(workload: Workload, context: Context) -> Iterator[Finding]:
-    key, where = workload.manifest.key, workload.manifest.at("metadata", "name")
+    key, at = workload.manifest.key, workload.manifest.at
     for kind in OPERATED[: OPERATED.index(workload.kind)] if workload.needs_its_name else ():
         if (other := Key(*kind, key.namespace, key.name)) in context.keys:
             lacks = "pods" if workload.kind == ACJOB else "RankTable"
             yield error(
-                "job-name", f"the Operator takes {key} for {other}, so it gets no {lacks}; rename one", where
+                "job-name",
+                f"the Operator takes {key} for {other}, so it gets no {lacks}; rename one",
+                at("metadata", "name"),
             )
     leader = next(
         (each.role for each in workload.templates if each.role in vendor.ACJOB_LEADERS.values()), ""
@@ -65,7 +67,9 @@ def name(workload: Workload, context: Context) -> Iterator[Finding]:
             f"and keep it to {63 - len(service) + len(key.name)} characters"
         )
         yield error(
-            "job-name", f"the Operator cannot make the Service {service}, so {key} gets no pods; {fix}", where
+            "job-name",
+            f"the Operator cannot make the Service {service}, so {key} gets no pods; {fix}",
+            at("metadata", "name"),
         )
 
 

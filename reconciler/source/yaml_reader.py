@@ -107,6 +107,9 @@ class _Builder:
         return value
 
     def _node(self, event: Any, path: FieldPath) -> Any:
+        if type(event) is events.ScalarEvent and event.anchor is None:  # nearly all are
+            self._size += _NODE_BYTES
+            return self._scalar(event)
         if isinstance(event, events.AliasEvent):
             return self._alias(event, path)
         if event.anchor is None:

@@ -61,6 +61,7 @@ def test_after_any_edit_it_gives_what_a_new_one_does(repo, seed):
             (repo.path / file).unlink(missing_ok=True)
         else:
             repo.write(file, *pick.choice(VERSIONS[file]))
-        assert (found := seen_by(kept)) == seen_by(Loader(Repository(Request(str(repo))))), file
+        found = seen_by(kept)
+        assert found == seen_by(Loader(Repository(Request(str(repo))))), file
         rules |= {each.rule for each in found[1]}
     assert len(rules) >= 5
