@@ -7,7 +7,7 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.cli.online import with_cluster
+from reconciler.cli.online import Where
 from reconciler.report import suspending as told
 from reconciler.report.history import history_json, history_text, left_to_text
 from reconciler.report.outcome import sync_text
@@ -25,13 +25,14 @@ def history(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show what was synced, newest first."""
     with terminal.reporting_failure(output):
         from reconciler.controller.rolling_back import histories
 
-        found = with_cluster(kubeconfig, context, lambda client: histories(client, name))
+        found = Where(kubeconfig, context, slurm).reach(lambda targets: histories(targets, name))
         terminal.answer(output, history_json(found), history_text(found))
 
 
@@ -45,10 +46,12 @@ def rollback(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: o.Output = o.Format.TEXT,
     wait: o.Wait = False,
     timeout: o.Timeout = "5m",
     allow_mass_prune: o.AllowMassPrune = False,
+    allow_restart: o.AllowRestart = False,
 ) -> None:
     """Sync an earlier revision, and stay on it until the branch moves."""
     outcome, loop = Outcome(), None
@@ -57,14 +60,17 @@ def rollback(
 
         if to == "" or (to and clear):
             raise Failure("usage", "give --to a commit, or give --clear alone")
-        overrides = Overrides(allow_mass_prune=allow_mass_prune, timeout=o.seconds("--timeout", timeout))
+        overrides = Overrides(
+            allow_mass_prune=allow_mass_prune,
+            timeout=o.seconds("--timeout", timeout),
+            allow_restart=allow_restart,
+        )
         loader = loader_for(repo, rev, paths, config, name)
-        loop = with_cluster(
-            kubeconfig,
-            context,
-            lambda client: rolling_back.rollback(
-                client, loader, to, overrides, outcome, clear=clear, wait=wait
+        loop = Where(kubeconfig, context, slurm).reach(
+            lambda targets: rolling_back.rollback(
+                targets, loader, to, overrides, outcome, clear=clear, wait=wait
             ),
+            loader,
         )
     text = sync_text(outcome)
     terminal.finish(
@@ -79,6 +85,7 @@ def suspend(
     reason: Annotated[str, Option(help="Why, for whoever finds it suspended.")] = "by hand",
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Stop syncing and handling faults, or one of the two, until `resume`."""
@@ -86,10 +93,8 @@ def suspend(
         from reconciler.controller import suspending
 
         o.check_reason(reason)
-        done = with_cluster(
-            kubeconfig,
-            context,
-            lambda client: suspending.suspend(client, name, reason, **_chosen(sync, faults, name)),
+        done = Where(kubeconfig, context, slurm).reach(
+            lambda targets: suspending.suspend(targets, name, reason, **_chosen(sync, faults, name)),
         )
         terminal.answer(output, told.suspended_json(done), told.suspended_text(done))
 
@@ -100,14 +105,15 @@ def resume(
     name: _Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Lift suspensions, reset the breaker, and let moves that have stopped go again."""
     with terminal.reporting_failure(output):
         from reconciler.controller import suspending
 
-        done = with_cluster(
-            kubeconfig, context, lambda client: suspending.resume(client, name, **_chosen(sync, faults, name))
+        done = Where(kubeconfig, context, slurm).reach(
+            lambda targets: suspending.resume(targets, name, **_chosen(sync, faults, name))
         )
         terminal.answer(
             output, told.resumption_json(done), told.resumption_text(done), different=done.still_tripped

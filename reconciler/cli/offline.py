@@ -9,19 +9,28 @@ from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.controller.loading import Loader
 from reconciler.plan.order import manifest_order
+from reconciler.render.vertex import slurm_spec
 from reconciler.report import json_output, yaml_output
 from reconciler.report.text import line, revision_name
 from reconciler.source.repository import Repository, Request
-from reconciler.spec.findings import count, warning
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Failure, count, warning
 from reconciler.spec.masking import masked_object
 from reconciler.spec.objects import Json
 from reconciler.spec.outcome import Outcome
+from reconciler.spec.slurm import conf
 
 
 class RenderFormat(StrEnum):
     YAML = "yaml"
     TEXT = "text"
     JSON = "json"
+
+
+class Target(StrEnum):
+    KUBERNETES = "kubernetes"
+    SLURM = "slurm"
+    VERTEX = "vertex"
 
 
 RenderOutput = Annotated[
@@ -80,16 +89,25 @@ def render(
     config: o.ConfigFile = None,
     name: o.Name = None,
     output: RenderOutput = RenderFormat.YAML,
+    target: Annotated[
+        Target, Option(help="Kubernetes objects, our file of slurm.conf, or Vertex's orchestratorSpec.")
+    ] = Target.KUBERNETES,
     show_secrets: Annotated[
         bool, Option("--show-secrets", help="Print Secrets' values in place of ***.")
     ] = False,
 ) -> None:
-    """Print the Kubernetes objects that a repository stands for."""
+    """Print what a repository stands for."""
     outcome = Outcome()
     with terminal.collecting(outcome):
         desired = loader_for(repo, rev, paths, config, name).load()
         outcome.describe(desired)
-        if not outcome.failed:
+        if not outcome.failed and target is not Target.KUBERNETES:
+            terminal.write(_slurm_text(desired, target))
+        elif not outcome.failed:
+            if not desired.needs_kubernetes:
+                outcome.findings.append(
+                    warning("target", "there is only Slurm here; give --target slurm or vertex")
+                )
             bodies = [manifest.body for manifest in sorted(desired.manifests, key=manifest_order)]
             shown = bodies if show_secrets else [masked_object(body) for body in bodies]
             if shown != bodies:
@@ -99,3 +117,11 @@ def render(
             write_objects(shown, output)
     as_json = outcome.failed and output is RenderFormat.JSON
     terminal.finish(outcome, o.Format.JSON if as_json else o.Format.TEXT, [])
+
+
+def _slurm_text(desired: Desired, target: Target) -> str:
+    if desired.slurm is None:
+        raise Failure("usage", f"--target {target} needs a SlurmCluster; declare one")
+    if target is Target.SLURM:
+        return conf.text_of(desired.slurm.items)
+    return json_output.dumps({"orchestratorSpec": {"slurmSpec": slurm_spec(desired.slurm.cluster)}}) + "\n"

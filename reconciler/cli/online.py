@@ -3,22 +3,28 @@
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 from typer import Option
 
 from reconciler.cli import logs, terminal
 from reconciler.cli import options as o
 from reconciler.cli.offline import loader_for
+from reconciler.controller.loading import Loader, check_targets
 from reconciler.controller.settings import LISTEN, Settings
 from reconciler.forge.address import TOKEN, address_of
 from reconciler.report.outcome import sync_text
 from reconciler.report.status import status_json, status_text
 from reconciler.source import credentials
+from reconciler.source.site import read_site
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Failure, errors_in
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
+from reconciler.spec.slurm.site import Site
 
 if TYPE_CHECKING:
+    from reconciler.controller.targets import Targets
     from reconciler.kube.client import Client
 
 T = TypeVar("T")
@@ -34,6 +40,38 @@ def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["C
     return terminal.run(connected())
 
 
+class Where(NamedTuple):
+    """What the command line says about the targets."""
+
+    kubeconfig: str | None
+    context: str | None
+    slurm: str | None
+
+    def site(self, loader: Loader | None = None) -> Site | None:
+        folder = loader.repository.folder if loader else None
+        return None if self.slurm is None else read_site(self.slurm, folder)
+
+    def reach(
+        self,
+        work: Callable[["Targets"], Awaitable[T]],
+        loader: Loader | None = None,
+        desired: Desired | None = None,
+    ) -> T:
+        site = self.site(loader)
+        if desired:
+            check_targets(desired, has_slurm=site is not None)
+        from reconciler.controller.targets import Targets
+
+        async def connected() -> T:
+            needed = bool(desired and desired.needs_kubernetes)
+            async with Targets.connect(
+                self.kubeconfig, self.context, site, needs_kubernetes=needed
+            ) as targets:
+                return await work(targets)
+
+        return terminal.run(connected())
+
+
 def sync(
     repo: o.Repo = ".",
     rev: o.Rev = None,
@@ -42,6 +80,7 @@ def sync(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: o.Output = o.Format.TEXT,
     full: o.Full = False,
     wait: o.Wait = False,
@@ -50,6 +89,7 @@ def sync(
     prune: o.Prune = False,
     allow_empty: o.AllowEmpty = False,
     allow_mass_prune: o.AllowMassPrune = False,
+    allow_restart: o.AllowRestart = False,
 ) -> None:
     """Apply, prune, and move faulted replicas, once. Exits 1 if something had to be left."""
     outcome = Outcome()
@@ -57,15 +97,15 @@ def sync(
         from reconciler.controller import once
 
         overrides = Overrides(
-            adopt, prune, allow_empty, allow_mass_prune, full, o.seconds("--timeout", timeout)
+            adopt, prune, allow_empty, allow_mass_prune, full, o.seconds("--timeout", timeout), allow_restart
         )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         outcome.describe(desired := loader.load())
         if not outcome.failed:
-            with_cluster(
-                kubeconfig,
-                context,
-                lambda client: once.sync(client, loader, desired, overrides, outcome, wait=wait),
+            Where(kubeconfig, context, slurm).reach(
+                lambda targets: once.sync(targets, loader, desired, overrides, outcome, wait=wait),
+                loader,
+                desired,
             )
     terminal.finish(outcome, output, sync_text(outcome), different=outcome.unfinished)
 
@@ -78,6 +118,7 @@ def run(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     interval: o.Interval = "30s",
     dry_run: o.DryRun = False,
     webhook: o.Webhook = None,
@@ -99,13 +140,19 @@ def run(
     prune: o.Prune = False,
     allow_empty: o.AllowEmpty = False,
     allow_mass_prune: o.AllowMassPrune = False,
+    allow_restart: o.AllowRestart = False,
 ) -> None:
     """Keep the cluster in sync and its replicas off faulted chips, until stopped."""
     with logs.written_as(log_format), suppress(terminal.Interrupted, KeyboardInterrupt):
         from reconciler.controller.loop import Loop
 
         overrides = Overrides(
-            adopt, prune, allow_empty, allow_mass_prune, timeout=o.seconds("--timeout", timeout)
+            adopt,
+            prune,
+            allow_empty,
+            allow_mass_prune,
+            timeout=o.seconds("--timeout", timeout),
+            allow_restart=allow_restart,
         )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         # A token that is there for some other program is not taken for a wish.
@@ -115,18 +162,33 @@ def run(
             else None
         )
         settings = Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
-        with_cluster(kubeconfig, context, lambda client: Loop(client, loader, overrides, settings).run())
+        Where(kubeconfig, context, slurm).reach(
+            lambda targets: Loop(targets, loader, overrides, settings).run(),
+            loader,
+            _first_look(loader, slurm),
+        )
+
+
+def _first_look(loader: Loader, slurm: str | None) -> Desired | None:
+    """Tells whether Kubernetes is needed. If git fails, what Slurm has stored tells."""
+    if slurm is None and loader.repository.folder is None:
+        return None
+    with suppress(Failure, OSError):
+        if not errors_in((desired := loader.load()).findings) and (slurm or not desired.needs_kubernetes):
+            return desired
+    return None
 
 
 def status(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
-    """Show what is synced, every chip's health and tenant, and the latest moves."""
+    """Show what is synced, every chip's health and tenant, and the latest moves; or Slurm's queue."""
     with terminal.reporting_failure(output):
         from reconciler.controller.status import gather
 
-        found = with_cluster(kubeconfig, context, lambda client: gather(client, name))
+        found = Where(kubeconfig, context, slurm).reach(lambda targets: gather(targets, name))
         terminal.answer(output, status_json(found), status_text(found, terminal.out.width), found.findings)

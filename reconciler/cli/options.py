@@ -56,6 +56,15 @@ Kubeconfig = Annotated[
 Context = Annotated[
     str | None, Option(envvar="RECONCILER_CONTEXT", help="As for kubectl.", rich_help_panel=_CLUSTER)
 ]
+Slurm = Annotated[
+    str | None,
+    Option(
+        metavar="FILE",
+        envvar="RECONCILER_SLURM",
+        help="Your settings for Slurm: where it is, and how it is restarted.",
+        rich_help_panel=_CLUSTER,
+    ),
+]
 Output = Annotated[
     Format, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="How to print the result.")
 ]
@@ -99,6 +108,10 @@ AllowMassPrune = Annotated[
     Option(
         "--allow-mass-prune", help="Prune over half of the objects, and over ten.", rich_help_panel=_GUARDS
     ),
+]
+AllowRestart = Annotated[
+    bool,
+    Option("--allow-restart", help="Restart slurmctld for a change that needs it.", rich_help_panel=_GUARDS),
 ]
 ForgeKind = Annotated[
     Forge | None,

@@ -11,7 +11,7 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.cli.online import with_cluster
+from reconciler.cli.online import Where
 from reconciler.controller.loading import Loader
 from reconciler.forge.address import PullRequest, address_of, pull_request_of
 from reconciler.report import json_output
@@ -37,6 +37,7 @@ def plan(
     name: o.Name = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
+    slurm: o.Slurm = None,
     output: Annotated[
         PlanFormat, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="How to print the result.")
     ] = PlanFormat.TEXT,
@@ -81,9 +82,13 @@ def plan(
     prune: o.Prune = False,
     allow_empty: o.AllowEmpty = False,
     allow_mass_prune: o.AllowMassPrune = False,
+    allow_restart: o.AllowRestart = False,
 ) -> None:
     """Show what a sync would do to the cluster, its chips and its replicas. Exits 1 if there are changes."""
-    outcome, overrides = Outcome(), Overrides(adopt, prune, allow_empty, allow_mass_prune, full)
+    outcome, overrides = (
+        Outcome(),
+        Overrides(adopt, prune, allow_empty, allow_mass_prune, full, allow_restart=allow_restart),
+    )
     loader = pull = None
     with terminal.collecting(outcome):
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
@@ -93,7 +98,7 @@ def plan(
             )
         if base == "":
             raise Failure("usage", "--base is empty; give it a value, or leave it out")
-        _plan(loader, base, overrides, (kubeconfig, context), pull, outcome)
+        _plan(loader, base, overrides, Where(kubeconfig, context, slurm), pull, outcome)
     with terminal.collecting(told := Outcome()):
         if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
             from reconciler.controller import announcing
@@ -112,7 +117,7 @@ def _plan(
     loader: Loader,
     base: str | None,
     overrides: Overrides,
-    cluster: tuple[str | None, str | None],
+    where: Where,
     pull: PullRequest | None,
     outcome: Outcome,
 ) -> None:
@@ -131,7 +136,9 @@ def _plan(
         from reconciler.controller import announcing
 
         target = terminal.run(announcing.target_of(pull))
-    with_cluster(*cluster, lambda client: reviewing.plan(client, loader, desired, overrides, outcome, target))
+    where.reach(
+        lambda targets: reviewing.plan(targets, loader, desired, overrides, outcome, target), loader, desired
+    )
 
 
 def _show(outcome: Outcome, told: Outcome, output: PlanFormat) -> None:

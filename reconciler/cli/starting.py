@@ -10,12 +10,15 @@ from typer import Argument, Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.online import with_cluster
+from reconciler.render.vertex import imported
 from reconciler.report import json_output, yaml_output
 from reconciler.report.text import line
 from reconciler.source import writing
+from reconciler.source.files import read_one
 from reconciler.spec.findings import Finding, count
 from reconciler.spec.schema import json_schema
 
+_THEN_PLAN = ", commit, and run: reconciler plan"
 _Folder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
 
 
@@ -28,7 +31,7 @@ def init(folder: _Folder = Path(), output: o.Output = o.Format.TEXT) -> None:
         _tell(
             folder,
             files,
-            "Put your nodes in desired-state/pools.yaml and your own images in the jobs",
+            f"Put your nodes in desired-state/pools.yaml and your own images in the jobs{_THEN_PLAN}",
             output,
             findings,
         )
@@ -43,29 +46,30 @@ def import_(
         list[str] | None,
         Option("--manager", help="Also what this field manager made, such as helm; repeatable."),
     ] = None,
+    vertex: Annotated[
+        Path | None, Option(metavar="FILE", help="Read this JSON of a Vertex AI cluster, and no Kubernetes.")
+    ] = None,
     kubeconfig: o.Kubeconfig = None,
     context: o.Context = None,
     output: o.Output = o.Format.TEXT,
 ) -> None:
-    """Start a repository from what kubectl has put in a cluster, and from its nodes."""
+    """Start a repository from what kubectl has put in a cluster, and from its nodes; or from Vertex AI."""
     with terminal.reporting_failure(output):
         from reconciler.controller.importing import import_cluster
 
         writing.check_vacant(folder)
-        found = with_cluster(
-            kubeconfig, context, lambda client: import_cluster(client, namespaces or (), managers or ())
-        )
-        files = {
-            file: yaml_output.dumps(bodies).removeprefix("---\n") for file, bodies in found.files.items()
-        }
+        if vertex:
+            bodies, findings = imported(read_one(vertex))
+            advice = "Look the files over, commit, and run: reconciler render --target vertex"
+        else:
+            found = with_cluster(
+                kubeconfig, context, lambda client: import_cluster(client, namespaces or (), managers or ())
+            )
+            bodies, findings = dict(found.files), list(found.findings)
+            advice = f"Secrets were not read, and stay as they are. Look the files over{_THEN_PLAN}"
+        files = {file: yaml_output.dumps(each).removeprefix("---\n") for file, each in bodies.items()}
         writing.start_repository(folder, files)
-        _tell(
-            folder,
-            files,
-            "Secrets were not read, and stay as they are. Look the files over",
-            output,
-            found.findings,
-        )
+        _tell(folder, files, advice, output, findings)
 
 
 def schema(
@@ -85,7 +89,7 @@ def _tell(
     text = [
         *(line(("+ ", "green"), name) for name in names),
         line((f"Wrote {count(len(names), 'file')} to {folder}.", "bold")),
-        line(f"{advice}, commit, and run: reconciler plan {shlex.quote(str(folder))}"),
+        line(f"{advice} {shlex.quote(str(folder))}"),
     ]
     value = {
         "version": json_output.VERSION,

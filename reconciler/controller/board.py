@@ -3,13 +3,15 @@
 import asyncio
 import secrets
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from reconciler.controller.status import leader_in
+from reconciler.controller.targets import Targets, leader_in
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import decide_isolation
+from reconciler.faults.drains import Reports, halted, reports_of
 from reconciler.faults.fleet import Machine, fleet
 from reconciler.faults.scope import Scope
 from reconciler.kube import lease, store
@@ -20,31 +22,102 @@ from reconciler.kube.resources import LEASES
 from reconciler.remedy.observer import Observer
 from reconciler.report.page import NameView, View
 from reconciler.report.progress import Progress
+from reconciler.report.status import Leader
+from reconciler.slurm import lock
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, Finding, error
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.objects import Json, annotations_of
+from reconciler.spec.slurm.state import SlurmControls
 
 _FRESH_FOR = 1  # seconds; at a thousand nodes a view is worth sharing
 
 
-class Board:
-    def __init__(self, client: Client, observer: Observer) -> None:
+class Board(ABC):
+    def __init__(self) -> None:
         self.name: str | None = None  # ours, once the source has been read
         self.progress: Callable[[], Progress | None] = lambda: None  # while we lead, or rehearse
         self.pushed: Callable[[], None] = lambda: None
+        self._lock = asyncio.Lock()
+        self._view: View | None = None
+        self._made_at = 0.0
+
+    @property
+    def current(self) -> bool:
+        return True
+
+    async def relay_push(self) -> None:
+        self.pushed()
+
+    async def view(self) -> View:
+        async with self._lock:
+            if self._view is None or time.monotonic() - self._made_at >= _FRESH_FOR:
+                self._view, self._made_at = await self._look(), time.monotonic()
+            return self._view
+
+    @abstractmethod
+    async def _look(self) -> View: ...
+
+
+class SlurmBoard(Board):
+    """With no Kubernetes there are no chips to show, only the sync."""
+
+    def __init__(self, targets: Targets) -> None:
+        super().__init__()
+        self._targets = targets
+
+    async def _look(self) -> View:
+        targets, own = self._targets, self.progress()
+        try:
+            async with asyncio.timeout(5):
+                stored, holder = (
+                    await targets.slurm_inventory(),
+                    await lock.holder_of(targets.slurm, lock.SYNC),
+                )
+                drainer = await targets.holder(lock.DRAINS)
+                held = await targets.controls()
+        except (Failure, TimeoutError) as failure:
+            finding = (
+                failure.finding
+                if isinstance(failure, Failure)
+                else error("unreachable", f"{targets.slurm} is slow")
+            )
+            names = [NameView(self.name, None, 0, None, own or Progress())] if self.name else []
+            return View(time.time(), False, names, None, [], Ledger(), [finding])
+        leader = Leader(holder["identity"], holder["note"]) if holder else None
+        progress = own or Progress.parse(holder.get("progress", ""))
+        names = (
+            [NameView(self.name, stored, stored.size if stored else 0, leader, progress)] if self.name else []
+        )
+        ledger = Ledger(suspended=held.faults if isinstance(held, SlurmControls) else None)
+        return View(time.time(), True, names, drainer, [], ledger, [])
+
+
+class ClusterBoard(Board):
+    def __init__(self, client: Client, observer: Observer) -> None:
+        super().__init__()
         self._client = client
         self._observer = observer
         self._leases: Informer[Json] = Informer(client, LEASES, dict, namespace=marks.STATE_NAMESPACE)
         self._ledger = store.ledger_slot()
-        self._lock = asyncio.Lock()
-        self._view: View | None = None
-        self._made_at = 0.0
         self._last_push: str | None = None
+        self._halted: str | None = None  # None while the fleet cannot be judged
 
     @property
     def current(self) -> bool:
         return self._observer.current
+
+    async def reports(self) -> Reports:
+        """For Slurm's drains."""
+        view = await self.view()
+        return (
+            reports_of(view.machines, self._halted)
+            if view.current and self._halted is not None
+            else self._blind()
+        )
+
+    def _blind(self) -> Reports:
+        return Reports(halted=halted(self._ledger.value or Ledger()))
 
     async def watch(self) -> None:
         await self._leases.run(self._heed_pushes)
@@ -59,12 +132,6 @@ class Board:
                     annotations = {lease.PUSHED: secrets.token_hex(8)}
                     await self._client.merge(LEASES, {"metadata": metadata | {"annotations": annotations}})
 
-    async def view(self) -> View:
-        async with self._lock:
-            if self._view is None or time.monotonic() - self._made_at >= _FRESH_FOR:
-                self._view, self._made_at = await self._look(), time.monotonic()
-            return self._view
-
     async def _look(self) -> View:
         observer, now = self._observer, time.time()
         machines: list[Machine] = []
@@ -73,13 +140,16 @@ class Board:
             if self.current and not self._ledger.has_seen(observer.ledger_version):
                 async with asyncio.timeout(5):
                     await self._ledger.read(self._client)
-            machines, findings = await aside(
+            machines, findings, self._halted = await aside(
                 partial(_fleet, observer.cluster(), self._ledger.value or Ledger(), now)
             )
         except Failure as failure:
-            findings = [failure.finding]
+            findings, self._halted = [failure.finding], None
         except TimeoutError:
-            findings = [error("unreachable", "the cluster did not show the ledger in time")]
+            findings, self._halted = (
+                [error("unreachable", "the cluster did not show the ledger in time")],
+                None,
+            )
         return View(
             now,
             self.current,
@@ -110,6 +180,6 @@ class Board:
             self.pushed()
 
 
-def _fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[list[Machine], list[Finding]]:
+def _fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[list[Machine], list[Finding], str]:
     decision = decide_isolation(cluster, ledger, now)
-    return fleet(cluster, decision), list(decision.findings)
+    return fleet(cluster, decision), list(decision.findings), halted(decision.ledger)

@@ -6,6 +6,7 @@ from reconciler.capacity import imagined
 from reconciler.capacity.assessment import assess, findings_of
 from reconciler.controller.loading import Loader
 from reconciler.plan import revisions
+from reconciler.rules.slurm import vertex_immutables
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, Location, error, errors_in, warning
 from reconciler.spec.outcome import Outcome
@@ -16,6 +17,7 @@ def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Non
     for file in (each for each in base.revision.bases if desired.revision.units.get(each)):
         outcome.findings.append(error("build", revisions.UNUSED_BASE, Location(file)))
     outcome.changes = revisions.changes_between(base, desired)
+    outcome.findings += vertex_immutables(base, desired)
     outcome.hooks = revisions.hooks_of(desired) if outcome.changes else []
     before = imagined.tenancy_of(base, revisions.applied(base), [])
     hooks = {

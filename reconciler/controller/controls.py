@@ -1,17 +1,12 @@
 """What a sync makes of the operator's suspensions and rollbacks."""
 
-from reconciler.kube import store
-from reconciler.kube.client import Client
+from reconciler.controller.targets import Targets
 from reconciler.report.text import revision_name
-from reconciler.spec.controls import Controls, Pin, Suspension
+from reconciler.spec.controls import Pin, Suspension
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, warning
 
 SUSPENDED = "sync is suspended"
-
-
-async def read(client: Client) -> Controls:
-    return await store.controls_slot().read(client) or Controls()
 
 
 def suspended(suspension: Suspension) -> Finding:
@@ -27,14 +22,13 @@ def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
     return found
 
 
-async def follow_branch(client: Client, desired: Desired, pin: Pin | None) -> None:
+async def follow_branch(targets: Targets, desired: Desired, pin: Pin | None) -> None:
     """Records where the branch stands under a new pin, and drops one that the branch has left."""
     over = desired.revision.pinned_over
     if pin is None or (over and not pin.open):
         return
     after = pin.but(over=tuple(dict.fromkeys((*pin.over, over))), open=False) if over else None
 
-    await store.controls_slot().change(
-        client,
+    await targets.change_controls(
         lambda held: held.with_pin(desired.name, after) if held.pins.get(desired.name) == pin else held,
     )

@@ -9,7 +9,7 @@ from reconciler.rules.checks import Checker
 from reconciler.source.repository import Repository
 from reconciler.spec.controls import Pin
 from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Location, error, errors_in
+from reconciler.spec.findings import Failure, Location, error, errors_in
 from reconciler.spec.inventory import Inventory
 
 
@@ -29,7 +29,8 @@ class Loader:
                 return self._last
             desired = render(revision)
             findings = [*desired.findings, *self._checker.check(desired)]
-            if not (errors_in(findings) or desired.manifests or desired.declared_in or self._allow_empty):
+            declares = desired.manifests or desired.declared_in or desired.slurm
+            if not (errors_in(findings) or declares or self._allow_empty):
                 message = f"found no manifests in {revision.origin}; check REPO and --path"
                 findings.append(error("empty", message))
             findings.sort(key=lambda finding: ((at := finding.source or Location("")).file, at.line or 0))
@@ -56,3 +57,16 @@ class Loader:
             return render(revision) if revision else None
 
         return await aside(work)
+
+
+def check_targets(desired: Desired, *, has_slurm: bool) -> None:
+    """Before anything is asked of a cluster."""
+    if desired.slurm and desired.slurm.on_vertex and (has_slurm or not desired.needs_kubernetes):
+        message = (
+            "Vertex runs this cluster, and is never called; "
+            "review it with plan --base, and send Vertex the output of: reconciler render --target vertex"
+        )
+        raise Failure("usage", message, desired.slurm.at("platform"))
+    if desired.slurm and not desired.slurm.on_vertex and not has_slurm:
+        message = "nothing says where this Slurm is; name the file of your settings with --slurm"
+        raise Failure("usage", message, desired.slurm.at())

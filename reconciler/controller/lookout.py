@@ -4,20 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from reconciler.controller import controls
 from reconciler.controller.loading import Loader
-from reconciler.kube import store
-from reconciler.kube.client import Client
+from reconciler.controller.plans import Plans
+from reconciler.controller.targets import Targets
 from reconciler.spec.findings import Failure
 from reconciler.spec.inventory import Inventory
-from reconciler.sync.plan import Plan
 
 NEWER, STOPPED = "a newer revision came", "sync was suspended"
 _FOLDER_POLL, _URL_POLL = 1, 10
 
 
 @asynccontextmanager
-async def lookout(client: Client, loader: Loader, plan: Plan) -> AsyncIterator[Callable[[], str]]:
+async def lookout(targets: Targets, loader: Loader, plan: Plans) -> AsyncIterator[Callable[[], str]]:
     """Gives the reason to give up, once there is one. It looks only after it has been asked."""
     desired, asked, reason = plan.desired, asyncio.Event(), ""
 
@@ -27,15 +25,15 @@ async def lookout(client: Client, loader: Loader, plan: Plan) -> AsyncIterator[C
 
     async def look() -> None:
         nonlocal reason
-        known = {desired.revision.commit, _last_synced(plan.slot.value)}
+        known = {desired.revision.commit, _last_synced(plan.stored)}
         while not reason:
             await asked.wait()
             asked.clear()
             await asyncio.sleep(_FOLDER_POLL if loader.repository.folder else _URL_POLL)
             with suppress(Failure, OSError):  # an outage is no reason
-                held = await controls.read(client)
+                held = await targets.controls()
                 now = await loader.load_aside(held.closed_pin(desired.name))
-                synced = _last_synced(await store.inventory_slot(desired.name).read(client))
+                synced = _last_synced(await targets.inventory(desired.name))
                 newer = now.revision.commit != desired.revision.commit or synced not in known
                 reason = STOPPED if held.suspension_of(desired.name) else NEWER if newer else ""
 

@@ -3,48 +3,67 @@
 import asyncio
 import sys
 import time
+from collections.abc import Callable
 
 from reconciler.controller.announcing import Announcer
-from reconciler.controller.board import Board
+from reconciler.controller.board import ClusterBoard, SlurmBoard
+from reconciler.controller.drains import DrainLoop
 from reconciler.controller.fault_loop import FaultLoop
 from reconciler.controller.journal import Journal
-from reconciler.controller.loading import Loader
+from reconciler.controller.loading import Loader, check_targets
 from reconciler.controller.metrics import Metrics
 from reconciler.controller.notifying import Notifier
+from reconciler.controller.plans import Plans
 from reconciler.controller.rehearsal import AsIfSynced, Rehearsal
 from reconciler.controller.settings import Settings
 from reconciler.controller.sync_loop import SyncLoop
+from reconciler.controller.targets import Targets
 from reconciler.controller.web.server import Probes, serving
 from reconciler.faults.news import News
 from reconciler.forge import notifications
-from reconciler.kube import lease, store
+from reconciler.kube import lease
 from reconciler.kube.client import Client
 from reconciler.kube.concurrency import apart, posting, together
+from reconciler.plan.sources import check_source
 from reconciler.remedy.observer import Observer
 from reconciler.report.progress import Pass
+from reconciler.slurm.lock import DRAINS
 from reconciler.spec.findings import Failure, errors_in, finding_of
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
-from reconciler.sync.planner import check_source
 
 _SWITCH_INTERVAL = 0.0005  # an eviction waits this long for the sync's thread after each system call
 _STUCK_AFTER = 120
 
 
+class _Cluster:
+    """The parts that there are only with Kubernetes."""
+
+    def __init__(self, client: Client, report: Callable[[News], None]) -> None:
+        self.observer = Observer(client)
+        self.board = ClusterBoard(client, self.observer)
+        self.faults = FaultLoop(client, self.observer, report)
+        self.rehearsal = Rehearsal(client, self.observer)
+
+
 class Loop:
-    def __init__(self, client: Client, loader: Loader, overrides: Overrides, settings: Settings) -> None:
-        self._client = client
+    def __init__(self, targets: Targets, loader: Loader, overrides: Overrides, settings: Settings) -> None:
+        self._targets = targets
         self._loader = loader
         self._overrides = overrides
         self._settings = settings
-        self._observer = Observer(client)
-        self._board = Board(client, self._observer)
         self._metrics = Metrics()
         self._notifier = (
             Notifier(self._metrics.lost) if notifications.target() and not settings.dry_run else None
         )
-        self._faults = FaultLoop(client, self._observer, self._tell_news)
-        self._rehearsal = Rehearsal(client, self._observer)
-        self._assume = posting(self._rehearsal.assume)
+        self._cluster = cluster = _Cluster(targets.client, self._tell_news) if targets.client else None
+        self._board = cluster.board if cluster else SlurmBoard(targets)
+        reports = cluster.board.reports if cluster else None
+        self._drains = (
+            DrainLoop(targets, reports, settings.interval, self._tell_drain) if targets.shell else None
+        )
+        self._after_sync, self._instead_of_sync = posting(self._wake_drains), posting(self._assume)
         self._source_read = asyncio.Event()
         self._beat: float | None = None  # of the sync's thread
 
@@ -52,19 +71,28 @@ class Loop:
         """Runs until it is cancelled. It raises only for what is wrong from the start."""
         sys.setswitchinterval(_SWITCH_INTERVAL)
         async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)) as addresses:
-            await self._observer.load()
-            notifying = [self._notifier.run()] if self._notifier else []
-            await together(self._handle_faults(addresses), self._sync(), self._board.watch(), *notifying)
+            if self._cluster:
+                await self._cluster.observer.load()
+            await together(
+                self._handle_faults(addresses),
+                self._sync(),
+                *([self._cluster.board.watch()] if self._cluster else []),
+                *([self._notifier.run()] if self._notifier else []),
+            )
 
     async def _handle_faults(self, addresses: list[str]) -> None:
-        if not await _was_synced(self._client, self._loader, self._observer.names):
+        cluster, dry_run = self._cluster, self._settings.dry_run
+        if not await _was_synced(self._targets, self._loader):
             await self._source_read.wait()  # a mistyped REPO should write nothing
         Journal().tell(lines=addresses)
-        await (self._rehearsal if self._settings.dry_run else self._faults).run()
+        await together(
+            *([(cluster.rehearsal if dry_run else cluster.faults).run()] if cluster else []),
+            *([self._drains.run(dry_run=dry_run)] if self._drains else []),
+        )
 
     async def _sync(self) -> None:
         name = self._board.name = await _first_reading(
-            self._client, self._loader, self._overrides, self._settings.interval, self._observer.names
+            self._targets, self._loader, self._overrides, self._settings.interval
         )
         self._source_read.set()
         await apart(lambda: self._sync_apart(name))
@@ -79,12 +107,27 @@ class Loop:
                 self._notifier.tell_pass(sync)
             if announcer:
                 announcer.tell(sync)
+            if sync.ended and any(each.result == "done" for each in sync.changes):
+                self._after_sync()
 
-        async with self._client.another() as client:
-            instead = (lambda plan: self._assume(AsIfSynced(plan))) if settings.dry_run else None
-            loop = SyncLoop(client, self._loader, name, self._overrides, settings.interval, report, instead)
+        def rehearse(plans: Plans) -> None:
+            as_if = AsIfSynced(plans.kubernetes) if plans.kubernetes else None
+            self._instead_of_sync(as_if, plans.slurm.settled(plans.slurm.live) if plans.slurm else None)
+
+        async with self._targets.another() as targets:
+            instead = rehearse if settings.dry_run else None
+            loop = SyncLoop(targets, self._loader, name, self._overrides, settings.interval, report, instead)
             self._board.progress, self._board.pushed = lambda: loop.progress, posting(loop.read_now)
             await together(loop.run(), self._keep_beating(), *([announcer.run()] if announcer else []))
+
+    def _wake_drains(self, assumed: Inventory | None = None) -> None:
+        if self._drains:
+            self._drains.wake(assumed)
+
+    def _assume(self, as_if: AsIfSynced | None, inventory: Inventory | None) -> None:
+        if self._cluster and as_if:
+            self._cluster.rehearsal.assume(as_if)
+        self._wake_drains(inventory)
 
     async def _keep_beating(self) -> None:
         while True:
@@ -100,16 +143,19 @@ class Loop:
         if self._notifier:
             self._notifier.tell_news(item)
 
+    def _tell_drain(self, change: Change) -> None:
+        if self._notifier:
+            self._notifier.tell_drain(change)
+
     async def _scrape(self) -> bytes:
-        board, leases = self._board, {lease.REMEDIATION: self._faults.leads}
+        board, leases = self._board, {lease.REMEDIATION: self._cluster.faults.leads} if self._cluster else {}
+        leases |= {DRAINS: self._drains.lock.is_ours} if self._drains else {}
         if board.name:
             leases[lease.sync_lease(board.name)] = board.progress() is not None and not self._settings.dry_run
         return self._metrics.text(await board.view(), board.name, leases)
 
 
-async def _first_reading(
-    client: Client, loader: Loader, overrides: Overrides, interval: float, known: set[str]
-) -> str:
+async def _first_reading(targets: Targets, loader: Loader, overrides: Overrides, interval: float) -> str:
     """The name to sync under.
 
     A source that is broken at the start is most likely a typing mistake, and ends the run. But where it
@@ -120,22 +166,25 @@ async def _first_reading(
         try:
             desired = await loader.load_aside()
         except (Failure, OSError) as failure:
-            if finding_of(failure).rule == "revision" or not await _was_synced(client, loader, known):
+            if finding_of(failure).rule == "revision" or not await _was_synced(targets, loader):
                 raise
             journal.tell([finding_of(failure)])
             await asyncio.sleep(interval)
             continue
-        if desired.name not in known and (errors := errors_in(desired.findings)):
+        inventory = await targets.inventory(desired.name)
+        if inventory is None and (errors := errors_in(desired.findings)):
             raise Failure(errors[0].rule, errors[0].message, errors[0].source)
+        if inventory is None:
+            check_targets(desired, has_slurm=targets.shell is not None)
         if not overrides.adopt and not errors_in(desired.findings):
-            check_source(desired, await store.inventory_slot(desired.name).read(client))
+            check_source(desired, inventory)
         return desired.name
 
 
-async def _was_synced(client: Client, loader: Loader, known: set[str]) -> bool:
-    asked = loader.repository.request.name
+async def _was_synced(targets: Targets, loader: Loader) -> bool:
+    asked, known = loader.repository.request.name, set(await targets.names(None))
     for name in known & {asked} if asked else known:
-        inventory = await store.inventory_slot(name).read(client)
+        inventory = await targets.inventory(name)
         if inventory and loader.repository.may_be(inventory.origin):
             return True
     return False

@@ -3,9 +3,11 @@
 import time
 from dataclasses import replace
 
-from reconciler.controller import controls
+from reconciler.controller import controls, drains
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import lookout
+from reconciler.controller.plans import Planners
+from reconciler.controller.targets import Targets, Tenure
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import Decision, decide, needs_pods
 from reconciler.faults.news import news
@@ -21,9 +23,7 @@ from reconciler.spec.findings import Failure, errors_in
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
-from reconciler.sync.applier import carry_out, skip_rest
 from reconciler.sync.final_wait import await_health
-from reconciler.sync.planner import Planner
 from reconciler.sync.waiting import Patience
 
 _ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees its place in the budgets
@@ -31,49 +31,49 @@ _PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be ca
 
 
 async def sync(
-    client: Client, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome, *, wait: bool
+    targets: Targets, loader: Loader, desired: Desired, overrides: Overrides, outcome: Outcome, *, wait: bool
 ) -> None:
-    desired, held = await as_controlled(client, loader, desired, outcome)
+    desired, held = await as_controlled(targets, loader, desired, outcome)
     if outcome.failed:
         return
-    deadline, planner = time.monotonic() + overrides.timeout, Planner(client, desired.name, loader.sibling)
+    deadline, planner = time.monotonic() + overrides.timeout, Planners(targets, desired.name, loader)
     planned = await planner.plan(desired, overrides)
     try:
         if not (errors_in(planned.findings) or planned.is_idle or held.suspension_of(desired.name)):
             planned_at = time.monotonic()
-            async with Lease(client, lease.sync_lease(desired.name)).held() as writer:
-                stored = planned.slot.value
-                if (
-                    await planned.slot.read(client) != stored
-                    or time.monotonic() - planned_at > _PLAN_LIFETIME
-                ):
+            async with Tenure(targets, desired.name).held() as writer:
+                if await planned.is_stale(targets) or time.monotonic() - planned_at > _PLAN_LIFETIME:
                     # The last holder may have synced a later commit than the one that we read.
-                    held = await controls.read(client)
+                    held = await targets.controls()
                     planned = await planner.plan(await _reload(loader, desired, held), overrides)
                 if not held.suspension_of(desired.name):
                     deadline = time.monotonic() + overrides.timeout
                     await controls.follow_branch(writer, planned.desired, held.closed_pin(desired.name))
-                    async with lookout(client, loader, planned) as superseded:
-                        await carry_out(writer, planned, superseded)
+                    async with lookout(targets, loader, planned) as superseded:
+                        await planned.carry_out(writer, superseded)
     except Held:
         if planned.has_work:  # otherwise only our records are behind, and the holder keeps those
             raise
     finally:
         suspension = held.suspension_of(desired.name)
         planned.notes += controls.notices(planned.desired, suspension)
-        skip_rest(planned, controls.SUSPENDED if suspension else "")
+        planned.skip_rest(controls.SUSPENDED if suspension else "")
         planned.report_to(outcome)
-    if not outcome.failed:
-        await _remedy(client, outcome)
-    if wait and not outcome.failed:  # with no Lease, so that the next commit's sync need not wait
-        async with lookout(client, loader, planned) as superseded:
-            await await_health(client, planned, Patience(overrides.timeout, superseded, deadline), outcome)
+    if targets.client and not outcome.failed:
+        await _remedy(targets.client, outcome)
+    if planned.slurm and not outcome.failed:
+        await drains.once(targets, desired.name, outcome)
+    # With no Lease, so that the next commit's sync need not wait.
+    if wait and targets.client and planned.kubernetes and not outcome.failed:
+        async with lookout(targets, loader, planned) as superseded:
+            patience = Patience(overrides.timeout, superseded, deadline)
+            await await_health(targets.client, planned.kubernetes, patience, outcome)
 
 
 async def as_controlled(
-    client: Client, loader: Loader, desired: Desired, outcome: Outcome
+    targets: Targets, loader: Loader, desired: Desired, outcome: Outcome
 ) -> tuple[Desired, Controls]:
-    held = await controls.read(client)
+    held = await targets.controls()
     if (pin := held.closed_pin(desired.name)) and desired.revision.commit in pin.over:
         outcome.describe(desired := await loader.load_aside(pin))
     return desired, held

@@ -8,10 +8,12 @@ from reconciler.capacity.assessment import assess, findings_of
 from reconciler.capacity.revised import Revised, asks_for_chips, revised
 from reconciler.capacity.tenancy import Tenancy
 from reconciler.capacity.waves import awaited_below
-from reconciler.controller import controls
+from reconciler.controller import controls, drains
 from reconciler.controller.loading import Loader
 from reconciler.controller.once import as_controlled, report_decision
+from reconciler.controller.plans import Planners, Plans
 from reconciler.controller.rehearsal import AsIfSynced
+from reconciler.controller.targets import Targets
 from reconciler.faults import closing
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import needs_pods, preview
@@ -30,11 +32,10 @@ from reconciler.spec.scheduling import Limits
 from reconciler.spec.templates import POD_MAKERS
 from reconciler.sync.limits import read_limits
 from reconciler.sync.plan import Plan
-from reconciler.sync.planner import Planner
 
 
 async def plan(
-    client: Client,
+    targets: Targets,
     loader: Loader,
     desired: Desired,
     overrides: Overrides,
@@ -42,17 +43,24 @@ async def plan(
     target: str | None = None,
 ) -> None:
     """`target` is the commit that a pull request is to be merged into."""
-    desired, held = await as_controlled(client, loader, desired, outcome)
+    desired, held = await as_controlled(targets, loader, desired, outcome)
     if outcome.failed:
         return
-    planned = await Planner(client, desired.name, loader.sibling).plan(desired, overrides, preview=True)
+    planned = await Planners(targets, desired.name, loader).plan(desired, overrides, preview=True)
     planned.notes += controls.notices(desired, held.suspension_of(desired.name))
     planned.report_to(outcome)
     base = await _attribute(loader, planned, outcome, target) if outcome.changes or target else None
     outcome.review = review_of(base, desired, outcome.changes, offline=False)
+    as_if = AsIfSynced(planned.kubernetes) if planned.kubernetes and not outcome.failed else drains.as_it_is
+    if targets.client and planned.kubernetes:
+        await _assess(targets.client, planned.kubernetes, as_if, outcome)
+    if planned.slurm and not outcome.failed:
+        outcome.changes += await drains.preview(targets, planned.slurm, as_if)
 
+
+async def _assess(client: Client, planned: Plan, as_if: drains.AsIf, outcome: Outcome) -> None:
+    assert outcome.review
     ledger, observer, now = await store.ledger_slot().read(client) or Ledger(), Observer(client), time.time()
-    as_if = (lambda cluster: cluster) if outcome.failed else AsIfSynced(planned)
     manifests = {step.key: step.manifest for step in (*planned.steps, *planned.hooks)}
     assessed = not outcome.failed and (
         any(each.key.group_kind in POD_MAKERS or each.key.group == marks.GROUP for each in outcome.changes)
@@ -79,7 +87,7 @@ async def plan(
     after = replace(after, awaited_below=awaited_below(manifests.values(), outcome.changes))
     report_decision(after.decision, outcome)
     outcome.review = assess(outcome.review, before, after, outcome.changes)
-    outcome.findings += findings_of(outcome.review, desired)
+    outcome.findings += findings_of(outcome.review, planned.desired)
 
 
 def _tenancy(
@@ -89,9 +97,9 @@ def _tenancy(
     return Tenancy(closing.with_taints(cluster, decision.taints), decision, workloads, limits)
 
 
-async def _attribute(loader: Loader, planned: Plan, outcome: Outcome, target: str | None) -> Desired | None:
+async def _attribute(loader: Loader, planned: Plans, outcome: Outcome, target: str | None) -> Desired | None:
     """Gives the base that it went by. With none at hand, only the digests tell what is drift."""
-    revision, stored = planned.desired.revision, planned.slot.value
+    revision, stored = planned.desired.revision, planned.stored
     synced = stored.revision if stored and stored.origin.repository == revision.origin.repository else None
     shared = loader.repository.merge_base(revision.commit, synced)
     if synced and shared and shared != synced and not revision.pinned_over:

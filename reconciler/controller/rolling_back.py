@@ -1,34 +1,33 @@
 """`history` and `rollback`."""
 
 import time
-from collections.abc import Sequence
 
 from reconciler.controller import controls, once
 from reconciler.controller.loading import Loader
-from reconciler.controller.status import leader_of, names_in
-from reconciler.kube import lease, store
-from reconciler.kube.client import Client
+from reconciler.controller.targets import Targets
 from reconciler.plan import history
+from reconciler.plan.sources import check_source
 from reconciler.report.status import Leader
 from reconciler.spec.controls import Pin
 from reconciler.spec.findings import Failure, errors_in, warning
-from reconciler.spec.inventory import Inventory, Sync
+from reconciler.spec.inventory import Inventory
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
 from reconciler.sync.health import gather_health
-from reconciler.sync.planner import check_source
 from reconciler.sync.waiting import Halt, Patience
 
 _SHORTEST_ID = 4
 
 
-async def histories(client: Client, only: str | None) -> dict[str, Sequence[Sync]]:
-    found = {name: await store.inventory_slot(name).read(client) for name in await names_in(client, only)}
-    return {name: inventory.history for name, inventory in found.items() if inventory}
+async def histories(targets: Targets, only: str | None) -> list[tuple[str, Inventory]]:
+    found = [(name, await targets.inventory(name)) for name in await targets.names(only)]
+    if targets.client and (slurm := await targets.slurm_inventory(only)):
+        found.append((slurm.name, slurm))
+    return [(name, inventory) for name, inventory in found if inventory]
 
 
 async def rollback(
-    client: Client,
+    targets: Targets,
     loader: Loader,
     to: str | None,
     overrides: Overrides,
@@ -38,27 +37,27 @@ async def rollback(
     wait: bool,
 ) -> str | None:
     """Pins, or clears the pin, and syncs. If a loop is there to sync, gives its identity instead."""
-    name, inventory = await _inventory(client, loader)
-    leader = await leader_of(client, lease.sync_lease(name))
+    name, inventory = await _inventory(targets, loader)
+    leader = await targets.leader(name)
     revision = (
         None
         if clear
         else await _named(loader, inventory, to)
         if to
-        else await _previous(client, loader, name, inventory, leader)
+        else await _previous(targets, loader, name, inventory, leader)
     )
     if leader:
         last = history.commits(inventory.history)[-1:]
         over = tuple(each.pinned_over or each.revision or "" for each in last)
         await _pin(
-            client, name, Pin(revision=revision, over=over, at=time.time(), open=True) if revision else None
+            targets, name, Pin(revision=revision, over=over, at=time.time(), open=True) if revision else None
         )
         outcome.revision, outcome.pinned_over = revision, over[0] if over and revision else None
-        if suspension := (await controls.read(client)).suspension_of(name):
+        if suspension := (await targets.controls()).suspension_of(name):
             outcome.findings.append(controls.suspended(suspension))
             outcome.held_up = True
         elif wait and revision:
-            await _await_loop(client, name, revision, Patience(overrides.timeout), outcome)
+            await _await_loop(targets, name, revision, Patience(overrides.timeout), outcome)
         return leader.identity
     head = await loader.load_aside()
     if head.name != name or head.revision.commit is None:
@@ -71,16 +70,16 @@ async def rollback(
     if desired.name != name:
         raise Failure("name", f"that revision has the name {desired.name}; give --name {name}")
     if not errors_in(desired.findings):
-        await _pin(client, name, pin)
-        await once.sync(client, loader, desired, overrides, outcome, wait=wait)
+        await _pin(targets, name, pin)
+        await once.sync(targets, loader, desired, overrides, outcome, wait=wait)
     return None
 
 
-async def _await_loop(client: Client, name: str, revision: str, patience: Patience, outcome: Outcome) -> None:
-    slot = store.inventory_slot(name)
-
+async def _await_loop(
+    targets: Targets, name: str, revision: str, patience: Patience, outcome: Outcome
+) -> None:
     async def synced() -> bool:
-        inventory = await slot.read(client)
+        inventory = await targets.inventory(name)
         last = inventory.history[-1] if inventory and inventory.history else None
         return (
             last is not None
@@ -89,35 +88,37 @@ async def _await_loop(client: Client, name: str, revision: str, patience: Patien
         )
 
     when = await patience.until(synced, f"the loop to sync {revision[:7]}")
-    objects = [(each.api_version, each.key) for each in (slot.value.entries if slot.value else ())]
+    stored = await targets.inventory(name)
+    objects = [(each.api_version, each.key) for each in (stored.entries if stored else ())]
     try:
         if when:
             outcome.held_up = True
             outcome.findings.append(
                 warning("timeout", f"the loop had not synced it {when}; see: reconciler status")
             )
-        else:
-            await patience.until_healthy(client, name, objects)
+        elif targets.client:
+            await patience.until_healthy(targets.client, name, objects)
     except Halt as halt:
         outcome.findings.append(halt.finding(None))
-    outcome.health = await gather_health(client, name, objects)
+    if targets.client:
+        outcome.health = await gather_health(targets.client, name, objects)
 
 
-async def _inventory(client: Client, loader: Loader) -> tuple[str, Inventory]:
+async def _inventory(targets: Targets, loader: Loader) -> tuple[str, Inventory]:
     """REPO is read only if it has to be: in an incident there may be no clone at hand."""
-    names = await names_in(client, loader.repository.request.name)
+    names = await targets.names(loader.repository.request.name)
     name = names[0] if len(names) == 1 else (await loader.load_aside()).name
-    if inventory := await store.inventory_slot(name).read(client):
+    if inventory := await targets.inventory(name):
         return name, inventory
     raise Failure("rollback", f"nothing has been synced under the name {name}; check REPO and --name")
 
 
 async def _previous(
-    client: Client, loader: Loader, name: str, inventory: Inventory, leader: Leader | None
+    targets: Targets, loader: Loader, name: str, inventory: Inventory, leader: Leader | None
 ) -> str:
     """A commit that was refused is in no history. To leave it is to stay on the last one that is."""
     pin, last = (
-        (await controls.read(client)).pins.get(name),
+        (await targets.controls()).pins.get(name),
         inventory.history[-1] if inventory.history else None,
     )
     leaving = last.revision if last and not last.uncommitted else None
@@ -153,5 +154,5 @@ async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
     )
 
 
-async def _pin(client: Client, name: str, pin: Pin | None) -> None:
-    await store.controls_slot().change(client, lambda held: held.with_pin(name, pin))
+async def _pin(targets: Targets, name: str, pin: Pin | None) -> None:
+    await targets.change_controls(lambda held: held.with_pin(name, pin))

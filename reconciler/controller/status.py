@@ -1,44 +1,55 @@
 """`status` and `explain`: they gather what is, from the cluster alone."""
 
 import time
-from datetime import datetime
 
-from reconciler.controller import controls
+from reconciler.controller.targets import Targets, leader_of
 from reconciler.faults.decision import decide
 from reconciler.faults.explanation import Explanation, explain
 from reconciler.faults.fleet import fleet
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
-from reconciler.kube.resources import LEASES
+from reconciler.plan.slurm import standing
 from reconciler.remedy.observer import Observer
-from reconciler.report.status import Leader, NameStatus, Status
-from reconciler.spec import marks
-from reconciler.spec.findings import Failure, suggestion
+from reconciler.report.slurm import SlurmStatus
+from reconciler.report.status import NameStatus, Status
+from reconciler.slurm import lock
+from reconciler.slurm.reading import read_controller, read_factors
 from reconciler.spec.ledger import Ledger
-from reconciler.spec.objects import Json, annotations_of
+from reconciler.spec.slurm.state import SlurmControls
 from reconciler.sync.health import gather_health
 
-_CLOCK_SKEW = 15
 
-
-async def gather(client: Client, only: str | None = None) -> Status:
-    observer = Observer(client)
-    await observer.load()
-    names, held = [], await controls.read(client)
-    for name in await names_in(client, only):
-        if inventory := await store.inventory_slot(name).read(client):
-            leader = await leader_of(client, lease.sync_lease(name))
-            health = await gather_health(
-                client, name, ((each.api_version, each.key) for each in inventory.entries)
-            )
+async def gather(targets: Targets, only: str | None = None) -> Status:
+    client, names, held = targets.client, [], await targets.controls()
+    for name in await targets.names(only):
+        if inventory := await targets.inventory(name):
+            objects = ((each.api_version, each.key) for each in inventory.entries)
+            health = await gather_health(client, name, objects) if client else []
+            leader = await targets.leader(name)
             names.append(
                 NameStatus(name, inventory, leader, health, held.suspension_of(name), held.pins.get(name))
             )
-    ledger = await store.ledger_slot().read(client) or Ledger()
-    cluster, now = observer.cluster(), time.time()
-    decision = decide(cluster, ledger, now)
+    slurm, now = await _slurm(targets) if targets.shell else None, time.time()
+    if client is None:
+        ledger = Ledger(suspended=held.faults if isinstance(held, SlurmControls) else None)
+        return Status(
+            now, names, await targets.holder(lock.DRAINS), [], ledger, [], slurm, has_kubernetes=False
+        )
+    observer = Observer(client)
+    await observer.load()
+    cluster, ledger = observer.cluster(), await store.ledger_slot().read(client) or Ledger()
+    decision = decide(cluster, ledger, now := time.time())
     remediation = await leader_of(client, lease.REMEDIATION)
-    return Status(now, names, remediation, fleet(cluster, decision), decision.ledger, decision.findings)
+    return Status(
+        now, names, remediation, fleet(cluster, decision), decision.ledger, decision.findings, slurm
+    )
+
+
+async def _slurm(targets: Targets) -> SlurmStatus:
+    controller, stored = await read_controller(targets.slurm), await targets.slurm_inventory()
+    return SlurmStatus(
+        controller, await read_factors(targets.slurm), standing.awaiting_restart(controller, stored), stored
+    )
 
 
 async def gather_explanation(client: Client, target: str, namespace: str | None) -> Explanation:
@@ -46,24 +57,3 @@ async def gather_explanation(client: Client, target: str, namespace: str | None)
     await observer.load()
     cluster, ledger = observer.cluster(), await store.ledger_slot().read(client) or Ledger()
     return explain(cluster, decide(cluster, ledger, time.time()), target, namespace)
-
-
-async def names_in(client: Client, only: str | None) -> list[str]:
-    names = sorted(await store.inventory_names(client))
-    if only is not None and only not in names:
-        raise Failure("name", f"nothing is synced under the name {only}; {suggestion(only, names)}")
-    return [only] if only else names
-
-
-async def leader_of(client: Client, name: str) -> Leader | None:
-    return leader_in(await client.get(LEASES, marks.STATE_NAMESPACE, name))
-
-
-def leader_in(record: Json | None) -> Leader | None:
-    if not record or not lease.holder_of(record):
-        return None
-    # Our clock is good enough for showing a holder, though never for replacing one.
-    renewed = datetime.fromisoformat(record["spec"]["renewTime"]).timestamp()
-    if time.time() - renewed > record["spec"]["leaseDurationSeconds"] + _CLOCK_SKEW:
-        return None
-    return Leader(lease.holder_of(record), annotations_of(record).get(lease.NOTE, ""))

@@ -1,26 +1,28 @@
 """`suspend` and `resume`. Sync's suspensions are in the controls, and that of faults in the ledger."""
 
 import time
+from collections.abc import Callable
 
-from reconciler.controller.status import names_in
+from reconciler.controller.targets import Targets
 from reconciler.faults import orders
 from reconciler.kube import store
-from reconciler.kube.client import Client
 from reconciler.report.suspending import Resumption, Suspended
+from reconciler.slurm.store import change_controls
 from reconciler.spec.controls import EVERY_NAME, Controls, Suspension
 from reconciler.spec.findings import Failure
+from reconciler.spec.ledger import Ledger
 
 
-async def suspend(client: Client, name: str | None, reason: str, *, sync: bool, faults: bool) -> Suspended:
+async def suspend(targets: Targets, name: str | None, reason: str, *, sync: bool, faults: bool) -> Suspended:
     suspension = Suspension(at=time.time(), reason=reason)
-    await names_in(client, name)
+    await targets.names(name)
     if sync:
-        await store.controls_slot().change(
-            client, lambda held: held.but(suspended=held.suspended | {name or EVERY_NAME: suspension})
+        await targets.change_controls(
+            lambda held: held.but(suspended=held.suspended | {name or EVERY_NAME: suspension})
         )
     if faults:
-        await store.ledger_slot().change(
-            client,
+        await _change_ledger(
+            targets,
             lambda ledger: ledger.but(
                 suspended=ledger.suspended.but(reason=reason) if ledger.suspended else suspension
             ),
@@ -28,7 +30,7 @@ async def suspend(client: Client, name: str | None, reason: str, *, sync: bool, 
     return Suspended([name or EVERY_NAME] if sync else [], faults)
 
 
-async def resume(client: Client, name: str | None, *, sync: bool, faults: bool) -> Resumption:
+async def resume(targets: Targets, name: str | None, *, sync: bool, faults: bool) -> Resumption:
     def lifted(held: Controls) -> Controls:
         if name and EVERY_NAME in held.suspended:
             raise Failure("usage", "sync is suspended for every name; leave out --name")
@@ -38,6 +40,16 @@ async def resume(client: Client, name: str | None, *, sync: bool, faults: bool) 
 
     names = None
     if sync:
-        was, now = await store.controls_slot().change(client, lifted)
+        was, now = await targets.change_controls(lifted)
         names = sorted(was.suspended.keys() - now.suspended.keys())
-    return Resumption(names, await store.ledger_slot().change(client, orders.resume) if faults else None)
+    return Resumption(names, await _change_ledger(targets, orders.resume) if faults else None)
+
+
+async def _change_ledger(targets: Targets, changed: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
+    if targets.client:
+        return await store.ledger_slot().change(targets.client, changed)
+    # Slurm alone has no ledger, and of all that one holds, only a suspension.
+    before, after = await change_controls(
+        targets.slurm, lambda held: held.but(faults=changed(Ledger(suspended=held.faults)).suspended)
+    )
+    return Ledger(suspended=before.faults), Ledger(suspended=after.faults)

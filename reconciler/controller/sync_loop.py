@@ -11,25 +11,18 @@ from reconciler.controller import controls
 from reconciler.controller.journal import Journal, details
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import NEWER, STOPPED
-from reconciler.kube import lease, store
-from reconciler.kube.client import Client
+from reconciler.controller.plans import Planners, Plans
+from reconciler.controller.targets import Targets, Tenure
+from reconciler.kube import lease
 from reconciler.kube.concurrency import together, woken
-from reconciler.kube.informer import Informer
-from reconciler.kube.lease import Lease
-from reconciler.kube.resources import CONFIG_MAPS
 from reconciler.report.progress import Pass, Progress
 from reconciler.report.text import revision_name
 from reconciler.source import watching
-from reconciler.spec import marks
 from reconciler.spec.controls import Suspension
 from reconciler.spec.documents import Desired, Revision
 from reconciler.spec.findings import Failure, Finding, error, errors_in, finding_of, warning
-from reconciler.spec.objects import Json
 from reconciler.spec.overrides import Overrides
-from reconciler.sync.applier import carry_out, skip_rest
 from reconciler.sync.pacing import Pacing
-from reconciler.sync.plan import Plan
-from reconciler.sync.planner import Planner
 
 _FULL_EVERY = 600  # defaults and webhooks can change under matching digests
 _REST = 0.5  # after a write, so that a fight with another controller cannot spin
@@ -41,22 +34,22 @@ log = logging.getLogger(__name__)
 class SyncLoop:
     def __init__(
         self,
-        client: Client,
+        targets: Targets,
         loader: Loader,
         name: str,
         overrides: Overrides,
         interval: float,
         report: Callable[[Pass], None],
-        instead: Callable[[Plan], None] | None = None,
+        instead: Callable[[Plans], None] | None = None,
     ) -> None:
         """With `instead`, each good plan goes there. Nothing is then written, and no Lease taken."""
         self._instead = instead
-        self._client = client
+        self._targets = targets
         self._loader = loader
         self._name = name
         self._overrides = overrides
         self._interval = interval
-        self._lease = Lease(client, lease.sync_lease(name))
+        self._tenure = Tenure(targets, name)
         self._edited = asyncio.Event()
         self._report = report
         self.progress: Progress | None = None  # while we lead, or rehearse
@@ -75,16 +68,16 @@ class SyncLoop:
     async def run(self) -> None:
         await together(
             self._watch_folder(),
-            self._lead(self._client) if self._instead else self._lease.keep_leading(self._lead),
+            self._lead(self._targets) if self._instead else self._tenure.keep_leading(self._lead),
         )
 
-    async def _lead(self, writer: Client) -> None:
+    async def _lead(self, writer: Targets) -> None:
         log.info(
             "%s %s as %s", "dry run of" if self._instead else "syncing", self._loader.repository, self._name
         )
         self._desired = None  # the last holder may have synced a later commit
         self.progress = Progress()
-        planner = Planner(self._client, self._name, self._loader.sibling, self._due.set)
+        planner = Planners(self._targets, self._name, self._loader, self._due.set)
         try:
             await together(self._watch_controls(), self._read(writer), self._passes(writer, planner))
         finally:
@@ -103,22 +96,18 @@ class SyncLoop:
         """Apart from the reading, so that a suspension does not wait for git."""
         changed = asyncio.Event()
 
-        def version(body: Json) -> str | None:
-            return body["metadata"]["resourceVersion"] if body["metadata"]["name"] == store.CONTROLS else None
-
         async def follow() -> None:
             while True:
                 await woken(changed, None)
                 with suppress(Failure):  # the reading then fails too, and says why
-                    self._suspension = (await controls.read(self._client)).suspension_of(
+                    self._suspension = (await self._targets.controls()).suspension_of(
                         self._name
                     ) or self._suspension
                 self._edited.set()
 
-        informer = Informer(self._client, CONFIG_MAPS, version, namespace=marks.STATE_NAMESPACE)
-        await together(informer.run(changed.set), follow())
+        await together(self._targets.watch_controls(changed.set), follow())
 
-    async def _read(self, writer: Client) -> None:
+    async def _read(self, writer: Targets) -> None:
         while True:
             try:
                 await self._read_once(writer)
@@ -130,8 +119,8 @@ class SyncLoop:
             self._due.set()
             await woken(self._edited, self._interval)
 
-    async def _read_once(self, writer: Client) -> None:
-        held = await controls.read(self._client)
+    async def _read_once(self, writer: Targets) -> None:
+        held = await self._targets.controls()
         pin, suspension = held.pins.get(self._name), held.suspension_of(self._name)
         try:
             self._accept(desired := await self._loader.load_aside(pin))
@@ -152,7 +141,7 @@ class SyncLoop:
         self._desired = None if errors_in(findings) else desired
         self._source_findings = findings
 
-    async def _passes(self, writer: Client, planner: Planner) -> None:
+    async def _passes(self, writer: Targets, planner: Planners) -> None:
         full_at, retry = time.monotonic() + _FULL_EVERY, 0.0
         while True:
             await woken(self._due, retry or self._pacing.next_in(time.monotonic()))
@@ -162,7 +151,7 @@ class SyncLoop:
             if full and not failed:
                 full_at = time.monotonic() + _FULL_EVERY
 
-    async def _pass(self, writer: Client, planner: Planner, overrides: Overrides) -> bool:
+    async def _pass(self, writer: Targets, planner: Planners, overrides: Overrides) -> bool:
         """Whether it failed, in a way that trying again might mend."""
         desired, revision, findings = self._desired, self._revision, list(self._source_findings)
         plan, problems = None, []
@@ -178,7 +167,7 @@ class SyncLoop:
         problems += plan.findings if plan else []
         changes = [*plan.changes, *plan.hook_changes] if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
-        self._lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
+        self._tenure.lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
         self._tell(Pass(self._name, revision, problems + findings, changes, suspended=bool(self._suspension)))
         if plan and plan.cut_short and not errors_in(problems):
             self._due.set()
@@ -186,27 +175,30 @@ class SyncLoop:
             await self._settle(desired, wrote=any(change.result == "done" for change in changes))
         return bool(errors_in(problems))
 
-    async def _act(self, writer: Client, plan: Plan) -> None:
+    async def _act(self, writer: Targets, plan: Plans) -> None:
+        if not writer.client and plan.has_work:  # nothing watches Slurm's controls
+            self._suspension = (await writer.controls()).suspension_of(self._name) or self._suspension
         plan.notes += controls.notices(plan.desired, self._suspension)
         if errors_in(plan.findings):
             return
         if self._instead:
             self._instead(plan)
         elif self._suspension:
-            skip_rest(plan, controls.SUSPENDED)
+            plan.skip_rest(controls.SUSPENDED)
         else:
-            self._pacing.hold_back(plan, time.monotonic())
+            slurm = plan.slurm.changes if plan.slurm else []
+            self._pacing.hold_back(plan.kubernetes, slurm, time.monotonic())
             if not plan.is_idle:
                 self._tell(Pass(self._name, plan.desired.revision, [], plan.changes, ended=False))
-                await carry_out(writer, plan, lambda: self._superseded(plan))
-                self._pacing.note(plan, time.monotonic())
+                await plan.carry_out(writer, lambda: self._superseded(plan))
+                self._pacing.note(plan.kubernetes, slurm, time.monotonic())
 
     def _tell(self, sync: Pass) -> None:
         self.progress = Progress.of(sync)
-        self._lease.progress = self.progress.model_dump_json(by_alias=True)
+        self._tenure.lease.progress = self.progress.model_dump_json(by_alias=True)
         self._report(sync)
 
-    def _superseded(self, plan: Plan) -> str:
+    def _superseded(self, plan: Plans) -> str:
         """Called while it waits, which may be for long."""
         self._journal.tell_done([*plan.changes, *plan.hook_changes])
         return STOPPED if self._suspension else "" if self._desired is plan.desired else NEWER

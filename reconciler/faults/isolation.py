@@ -103,7 +103,7 @@ class Isolator:
                     vacate=True,
                     since=self.now,
                 )
-            else:
+            elif hold.node in self.cluster.nodes or not self.cluster.pool_of(hold.node):  # it may be Slurm's
                 message = f"{rule} holds chip {hold.chip} of {hold.node}, which does not exist; check it"
                 self.findings.append(warning("missing-chip", message))
 

@@ -49,6 +49,16 @@ async def woken(event: asyncio.Event, within: float | None) -> None:
     event.clear()
 
 
+async def to_the_end(work: Awaitable[None]) -> None:
+    """A cancellation waits for it."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
 async def aside(work: Callable[[], T]) -> T:
     """In a thread, which a cancellation abandons."""
     result: Future[T] = Future()

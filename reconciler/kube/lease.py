@@ -45,17 +45,16 @@ class Timings:
 
 
 class Held(Failure):
-    def __init__(self, lease: str, holder: str) -> None:
+    def __init__(self, what: str, holder: str) -> None:
         self.holder = holder
-        what = f"Lease {marks.STATE_NAMESPACE}/{lease}"
         super().__init__(
             "lease", f"{holder} is running and holds {what}; leave the work to it, or stop it first"
         )
 
 
 class Lost(Failure):
-    def __init__(self, lease: str) -> None:
-        super().__init__("lease", f"could not renew Lease {lease}, so stopped writing")
+    def __init__(self, what: str) -> None:
+        super().__init__("lease", f"could not renew {what}, so stopped writing")
 
 
 class Lease:
@@ -90,7 +89,7 @@ class Lease:
                     await asyncio.wait([renewing])
         except TimeoutError:
             if tenure.expired():
-                raise Lost(self.name) from None
+                raise Lost(f"Lease {self.name}") from None
             raise
         finally:
             await self._release()
@@ -121,7 +120,7 @@ class Lease:
             if record and holder not in ("", self._identity):
                 self._has_stood_by = True
                 if seen is not None and record["spec"] != seen and not stand_by:
-                    raise Held(self.name, holder)
+                    raise Held(f"Lease {marks.STATE_NAMESPACE}/{self.name}", holder)
                 if record["spec"] != seen:
                     seen, seen_at = record["spec"], time.monotonic()
                 # A live holder shows itself within one renewal, and that is no wait worth a line.
@@ -199,7 +198,7 @@ class Lease:
     def _check(self) -> None:
         # A process that was paused wakes before its renewal does.
         if not self.is_ours:
-            raise Lost(self.name)
+            raise Lost(f"Lease {self.name}")
 
 
 def _now() -> str:

@@ -17,7 +17,7 @@ from reconciler.spec.outcome import FieldChange
 _COMPARED_METADATA: Json = {"labels": {}, "annotations": {}, "finalizers": [], "ownerReferences": []}
 # kubectl's copy of the whole object, and the server's counter. Neither is a change worth showing.
 _RECORDS = (LAST_APPLIED, "deprecated.daemonset.template.generation")
-_ITEM_KEYS = ("mountPath", "name", "containerPort", "port", "key", "topologyKey", "event", "node")
+_ITEM_KEYS = ("mountPath", "name", "containerPort", "port", "key", "topologyKey", "event", "node", "id")
 
 
 def object_changes(live: Json, after: Json) -> tuple[FieldChange, ...]:

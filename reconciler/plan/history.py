@@ -1,11 +1,27 @@
 """A name's history, and the revision that a rollback goes to."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from reconciler.spec.inventory import Sync
+from reconciler.spec.documents import Revision
+from reconciler.spec.inventory import Result, Sync
+from reconciler.spec.outcome import Change
 
 KEPT = 100
 _KEPT_OF_DRIFT = 20  # so that a fight cannot push out the revisions
+
+
+def record_of(revision: Revision, at: float, result: Result, done: Sequence[Change], message: str) -> Sync:
+    return Sync(
+        at=at,
+        revision=revision.commit,
+        uncommitted=revision.uncommitted,
+        pinned_over=revision.pinned_over,
+        result=result,
+        drift=bool(done) and all(each.drift for each in done),
+        changes=dict(Counter[str](each.action for each in done)),
+        message=message,
+    )
 
 
 def recorded(history: Sequence[Sync], record: Sync) -> tuple[Sync, ...]:

@@ -7,6 +7,7 @@ from reconciler.plan import ignore, order, prune, recreate
 from reconciler.plan.declarations import declaration_changes
 from reconciler.plan.fields import located, object_changes, value_changes
 from reconciler.plan.nodes import Relabelling, label_changes
+from reconciler.plan.slurm import differences
 from reconciler.spec import conventions, objects, seeds
 from reconciler.spec.documents import Desired, Manifest
 from reconciler.spec.masking import masked_object
@@ -39,9 +40,10 @@ def changes_between(base: Desired, desired: Desired) -> list[Change]:
             each.result, each.reason = "skipped", reason
     return [
         *declaration_changes(desired, base.declarations),
-        *_relabellings(base, desired),
+        *(_relabellings(base, desired) if desired.needs_kubernetes else ()),
         *filter(None, found),
         *deletions,
+        *differences.between(base.slurm, desired.slurm, prunes=desired.revision.config.prune),
     ]
 
 

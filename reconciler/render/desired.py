@@ -10,6 +10,7 @@ from reconciler.render.components import choice
 from reconciler.render.components.patching import patched
 from reconciler.render.fault_config import fault_config
 from reconciler.render.npujob import npujob
+from reconciler.render.slurm import desired_slurm
 from reconciler.spec import marks, validation
 from reconciler.spec.components import Component, DevicePlugin
 from reconciler.spec.documents import Desired, Document, Manifest, Revision, unlisted
@@ -19,6 +20,8 @@ from reconciler.spec.kinds import KINDS, NodePool, NPUJob
 from reconciler.spec.models import Declaration
 from reconciler.spec.objects import Key, group_of
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
+from reconciler.spec.slurm.items import DesiredSlurm
+from reconciler.spec.slurm.kind import SlurmCluster
 
 _Items = Sequence[tuple[Document, Declaration]]
 
@@ -51,7 +54,19 @@ def render(revision: Revision) -> Desired:
     objects += _jobs_and_fault_configs(items, objects, pools, revision, findings, all_read=all_read)
     objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
     placed = scope.placed(objects, namespace)
-    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings))
+    slurm = _slurm(items, pools, findings)
+    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings), slurm)
+
+
+def _slurm(items: _Items, pools: Mapping[str, NodePool], findings: list[Finding]) -> DesiredSlurm | None:
+    clusters = [(document, item) for document, item in items if isinstance(item, SlurmCluster)]
+    for document, _ in clusters[1:]:
+        message = (
+            f"a SlurmCluster is already declared at {clusters[0][0].source}; "
+            "give each its own paths and name, with --config"
+        )
+        findings.append(error("duplicate", message, document.source))
+    return next((document.derived(desired_slurm, item, pools) for document, item in clusters), None)
 
 
 def _jobs_and_fault_configs(

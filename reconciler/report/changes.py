@@ -12,6 +12,7 @@ from reconciler.report.text import line
 from reconciler.spec.findings import Location
 from reconciler.spec.objects import NODE
 from reconciler.spec.outcome import Change, FieldChange
+from reconciler.spec.slurm import items
 
 _SIGNS = {
     "create": ("+", "green"),
@@ -57,7 +58,8 @@ def _change_text(changes: Sequence[Change]) -> Iterator[Text]:
     result = f"  {first.result}" if first.result in ("failed", "skipped") else ""
     source = f"  {first.source}" if first.source else ""
     source += "  (due already)" if first.drift and first.action in ("delete", "recreate") else ""
-    yield line((f"{sign} {subject}", colour), (result, "bold red"), (source, "dim"))
+    takes = (f"  [{first.takes}]" if first.takes else "", "bold" if first.takes == "restart" else "cyan")
+    yield line((f"{sign} {subject}", colour), takes, (result, "bold red"), (source, "dim"))
     if first.reason:
         yield line("    ", (first.reason, "italic"))
     for field in first.fields:
@@ -83,9 +85,11 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
         field.after,
         notes(field.source),
     )
-    if isinstance(before, str) and isinstance(after, str) and "\n" in before.strip() + after.strip():
+    is_text = isinstance(before, str) and isinstance(after, str) and "\n" in before.strip() + after.strip()
+    if is_text or change.key[:2] == (items.GROUP, items.SCRIPTS):
         yield line(path.rstrip(), where)
-        rows = list(difflib.unified_diff(before.split("\n"), after.split("\n"), lineterm="", n=2))[2:]
+        old_rows, new_rows = (str(each).split("\n") * (each is not None) for each in (before, after))
+        rows = list(difflib.unified_diff(old_rows, new_rows, lineterm="", n=2))[2:]
         yield from (line("      ", (row, {"+": "green", "-": "red"}.get(row[0], "dim"))) for row in rows)
     elif (
         isinstance(whole := after if before is None else before if after is None else "", dict | list)

@@ -1,25 +1,26 @@
 """What `history` and `rollback` show."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from rich.text import Text
 
 from reconciler.report import json_output
 from reconciler.report.text import health_text, line
-from reconciler.spec.inventory import Sync
+from reconciler.spec.inventory import Inventory
 from reconciler.spec.objects import Json
 from reconciler.spec.outcome import Outcome
+from reconciler.spec.slurm.state import SlurmInventory
 
 _STYLES = {"synced": "green", "partial": "yellow", "failed": "bold red", "unfinished": "yellow"}
 
 
-def history_text(histories: Mapping[str, Sequence[Sync]]) -> Iterator[Text]:
+def history_text(histories: Sequence[tuple[str, Inventory]]) -> Iterator[Text]:
     if not histories:
         yield line("Nothing has been synced to this cluster.")
-    for name, history in histories.items():
-        yield line((name, "bold"))
-        for each in reversed(history):
+    for name, inventory in histories:
+        yield line((name, "bold"), ", in Slurm" * isinstance(inventory, SlurmInventory))
+        for each in reversed(inventory.history):
             revision = (each.revision or "tree")[:7] + ("+" if each.uncommitted and each.revision else "")
             notes = [f"{number} {action}d" for action, number in each.changes.items()]
             notes += ["drift"] if each.drift else []
@@ -35,17 +36,18 @@ def history_text(histories: Mapping[str, Sequence[Sync]]) -> Iterator[Text]:
                 yield line("    ", (each.message, "italic"))
 
 
-def history_json(histories: Mapping[str, Sequence[Sync]]) -> Json:
+def history_json(histories: Sequence[tuple[str, Inventory]]) -> Json:
     syncs = sorted(
-        ((each, name) for name, history in histories.items() for each in history),
+        ((each, name, inventory) for name, inventory in histories for each in inventory.history),
         key=lambda pair: -pair[0].at,
     )
     return {
         "version": json_output.VERSION,
         "history": [
             {"name": name, "at": json_output.timestamp(each.at), "pinnedOver": each.pinned_over}
+            | {"target": "slurm" if isinstance(inventory, SlurmInventory) else "kubernetes"}
             | each.model_dump(include={"revision", "uncommitted", "result", "drift", "changes", "message"})
-            for each, name in syncs
+            for each, name, inventory in syncs
         ],
     }
 

@@ -8,6 +8,7 @@ from reconciler.spec.ledger import Episode, Isolation, Means, Move, Trip
 from reconciler.spec.objects import Json, Key
 from reconciler.spec.outcome import Change, Checkup, FieldChange, Outcome
 from reconciler.spec.review import Consequences, Fit, Headroom, Review
+from reconciler.spec.slurm.items import GROUP as SLURM
 
 VERSION = 1
 
@@ -179,7 +180,7 @@ def timestamp(seconds: float | None) -> str | None:
 
 def _change(change: Change) -> Json:
     return {
-        "target": "kubernetes",
+        "target": "slurm" if change.key.group == SLURM else "kubernetes",
         "action": change.action,
         "result": change.result,
         "reason": change.reason,
@@ -188,7 +189,7 @@ def _change(change: Change) -> Json:
         "source": _location(change.source),
         "drift": change.drift,
         "fields": list(map(_field, change.fields)),
-    }
+    } | ({"class": change.takes} if change.takes else {})
 
 
 def _field(field: FieldChange) -> Json:

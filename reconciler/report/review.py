@@ -8,7 +8,7 @@ from rich.text import Text
 from reconciler.faults.news import journey
 from reconciler.report.changes import change_blocks, hook_text, values_text
 from reconciler.report.outcome import tally
-from reconciler.report.text import finding_text, isolation_text, line, move_text, revision_name
+from reconciler.report.text import finding_text, isolation_text, line, move_text, revision_name, table
 from reconciler.spec.findings import count, errors_in, listing
 from reconciler.spec.outcome import Change, Outcome
 from reconciler.spec.review import Answer, Consequences, Fit, Headroom, Impact, Review
@@ -58,6 +58,12 @@ def verdict(outcome: Outcome) -> str:
         + (f" ({'all' if drifts == len(outcome.changes) else drifts} due already)" if drifts else "")
     ]
     parts += [f"{count(len(review.settings), 'setting')} to change"] if review and review.settings else []
+    takes = {each.takes for each in outcome.changes if each.result == "planned"}
+    parts += [
+        f"slurmctld is {v}"
+        for k, v in (("restart", "restarted"), ("reconfigure", "reconfigured"))
+        if k in takes
+    ][:1]
     for effect in ("restarts", "stops"):
         if pods := sum(each.pods for each in review.impacts if each.effect == effect) if review else 0:
             parts.append(f"{count(pods, 'pod')} {effect if pods == 1 else effect.removesuffix('s')}")
@@ -128,9 +134,7 @@ def review_text(outcome: Outcome) -> Iterator[Text]:
     """All that follows the verdict, but for the findings: those go to standard error."""
     for section in (each for each in sections(outcome) if not each.is_findings):
         yield from (Text(), line((section.title, "bold")))
-        widths = [max(map(len, column)) for column in zip(*section.table, strict=True)]
-        for number, cells in enumerate(section.table):
-            yield line(("  ".join(map(str.ljust, cells, widths)).rstrip(), "" if number else "dim"))
+        yield from table(section.table)
         yield from (row for block in section.blocks for row in block)
 
 

@@ -8,6 +8,7 @@ from rich.text import Text
 from reconciler.faults.fleet import Chip, Machine
 from reconciler.report import json_output
 from reconciler.report.grid import SIGNS, grid
+from reconciler.report.slurm import SlurmStatus, slurm_json, slurm_text
 from reconciler.report.text import health_text, isolation_text, line, move_text, revision_name
 from reconciler.spec.controls import Pin, Suspension
 from reconciler.spec.findings import Finding, count
@@ -44,6 +45,8 @@ class Status:
     machines: Sequence[Machine]
     ledger: Ledger
     findings: Sequence[Finding]
+    slurm: SlurmStatus | None = None
+    has_kubernetes: bool = True
 
 
 def status_text(status: Status, width: int) -> Iterator[Text]:
@@ -53,7 +56,7 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         if inventory.synced_at is not None:
             age = format_duration(status.now - inventory.synced_at)
             synced = f"synced {revision_name(inventory.revision, inventory.uncommitted)} {age} ago"
-        yield line((each.name, "bold"), f": {count(len(inventory.entries), 'object')}, {synced}")
+        yield line((each.name, "bold"), f": {count(inventory.size, 'object')}, {synced}")
         yield line("  from ", str(inventory.origin))
         for last in (sync for sync in inventory.history[-1:] if sync.result != "synced"):
             ended = f"  the last sync, of {revision_name(last.revision, last.uncommitted)}, is {last.result}"
@@ -76,12 +79,14 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         yield line(
             (f"The breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"), trip.reason
         )
-    yield Text()
-    yield from fleet_text(status.machines, width)
+    if status.has_kubernetes:
+        yield from (Text(), *fleet_text(status.machines, width))
     done = [move for move in status.ledger.moves if move.closed]
     if moves := done[-_RECENT_MOVES:] + status.ledger.open_moves:
         yield Text()
         yield from map(move_text, moves)
+    if status.slurm:
+        yield from (Text(), *slurm_text(status.slurm))
 
 
 def fleet_text(machines: Sequence[Machine], width: int) -> Iterator[Text]:
@@ -124,7 +129,7 @@ def status_json(status: Status) -> Json:
                 "revision": each.inventory.revision,
                 "uncommitted": each.inventory.uncommitted,
                 "syncedAt": json_output.timestamp(each.inventory.synced_at),
-                "objects": len(each.inventory.entries),
+                "objects": each.inventory.size,
                 "leader": _leader_json(each.leader),
                 "suspended": _suspension_json(each.suspension),
                 "result": next((sync.result for sync in each.inventory.history[-1:]), None),
@@ -158,6 +163,7 @@ def status_json(status: Status) -> Json:
             json_output.isolation_json(*each) for machine in status.machines for each in machine.isolations
         ],
         "moves": [json_output.move_json(move) for move in status.ledger.moves],
+        "slurm": slurm_json(status.slurm) if status.slurm else None,
         "findings": [json_output.finding_json(finding) for finding in status.findings],
     }
 

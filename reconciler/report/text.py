@@ -9,6 +9,7 @@ from reconciler.faults.news import journey
 from reconciler.spec.findings import Finding
 from reconciler.spec.ledger import Isolation, Means, Move
 from reconciler.spec.outcome import Change, Checkup
+from reconciler.spec.slurm import items
 
 _MOVE_STYLES = {
     "planned": "cyan",
@@ -33,6 +34,13 @@ def line(*parts: str | tuple[str, str]) -> Text:
     )
 
 
+def table(rows: Sequence[Sequence[str]]) -> Iterator[Text]:
+    """The first row is its head."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, cells in enumerate(rows):
+        yield line(("  ".join(map(str.ljust, cells, widths)).rstrip(), "" if number else "dim"))
+
+
 def revision_name(commit: str | None, uncommitted: bool) -> str:
     if commit is None:
         return "the working tree"
@@ -50,7 +58,8 @@ def change_line(change: Change) -> str:
         return f"{verb} the {change.hook} hook {change.key}"
     if change.result == "skipped":
         return f"did not {change.action} {change.key}: {change.reason}"
-    paths = [field.path for field in change.fields]
+    is_drain = change.takes and change.key.kind in (items.NODE, items.JOB)
+    paths = [f"{each.label}={each.after}" if is_drain else each.path for each in change.fields]
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     verb = f"would {change.action}" if change.result == "planned" else f"{change.action}d"
     told = f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")

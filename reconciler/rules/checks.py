@@ -17,6 +17,7 @@ from reconciler.rules import (
     vnpu,
 )
 from reconciler.rules.context import Context
+from reconciler.rules.slurm import slurm_rules
 from reconciler.spec import marks
 from reconciler.spec.documents import Desired, Manifest
 from reconciler.spec.findings import Finding, Location, count, error, errors_in
@@ -63,6 +64,7 @@ class Checker:
             *duplicates(desired.manifests if len(self._context.keys) < len(desired.manifests) else ()),
             *_nodes_in_two_pools(desired),
             *chips.held_chips(desired),
+            *slurm_rules(desired),
             *_once(found),
         ]
 

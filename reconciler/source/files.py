@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from pathlib import Path
 
 from reconciler.source.json_reader import read_json
 from reconciler.source.yaml_reader import read_yaml
@@ -42,6 +43,17 @@ def read_documents(file: str, content: bytes) -> list[Document]:
             f"invalid JSON: {invalid.msg} (column {invalid.colno}); check the commas, quotes and brackets"
         )
         raise Failure("syntax", message, Location(file, invalid.lineno)) from None
+
+
+def read_one(path: Path) -> Document:
+    """Of a file that the command line names. An empty one is an empty mapping."""
+    with path.open("rb") as stream:
+        content = stream.read(MAX_FILE_BYTES + 1)
+    check_size(str(path), len(content))
+    documents = read_documents(str(path), content) or [Document({}, Location(str(path)))]
+    if len(documents) > 1:
+        raise Failure("schema", "a second document; keep one in this file", documents[1].source)
+    return documents[0]
 
 
 def decode(file: str, content: bytes) -> str:

@@ -13,7 +13,8 @@ from reconciler.spec.findings import Finding, Location
 from reconciler.spec.inventory import Origin
 from reconciler.spec.kinds import Config, NodePool
 from reconciler.spec.objects import FieldPath, Json, Key, dig
-from reconciler.spec.policies import Policy
+from reconciler.spec.policies import FaultPolicy, Policy
+from reconciler.spec.slurm.items import DesiredSlurm
 
 T = TypeVar("T")
 Inputs = TypeVarTuple("Inputs")
@@ -118,10 +119,20 @@ class Desired:
     policies: Mapping[Key, Policy]
     declared_in: Mapping[Key, Document]  # of each pool and policy
     findings: tuple[Finding, ...]
+    slurm: DesiredSlurm | None = None
 
     @property
     def name(self) -> str:
         return self.revision.config.name
+
+    @property
+    def needs_kubernetes(self) -> bool:
+        has_pod_rules = any(isinstance(each, FaultPolicy) for each in self.policies.values())
+        return self.slurm is None or bool(self.manifests) or has_pod_rules
+
+    @property
+    def size(self) -> int:
+        return len(self.manifests) + len(self.slurm.items if self.slurm else ())
 
     @cached_property
     def by_kind(self) -> Mapping[tuple[str, str], Sequence[Manifest]]:

@@ -84,6 +84,10 @@ class Inventory(Stored):
     sources: dict[str, str] = {}  # the file and line of each rule, by `source_key`
 
     @property
+    def size(self) -> int:
+        return len(self.entries)
+
+    @property
     def declarations(self) -> dict[Key, NodePool | FaultPolicy | ChipPolicy]:
         declared: list[NodePool | FaultPolicy | ChipPolicy] = [
             *self.pools,

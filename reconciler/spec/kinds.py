@@ -14,6 +14,7 @@ from reconciler.spec.findings import suggestion
 from reconciler.spec.models import Declaration, Model, NamespacedMetadata
 from reconciler.spec.objects import Key
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
+from reconciler.spec.slurm.kind import SlurmCluster
 from reconciler.spec.values import (
     MAX_POOL_NODES,
     Duration,
@@ -241,5 +242,6 @@ KINDS: dict[str, type[Declaration]] = {
         NodeD,
         Volcano,
         HelmChart,
+        SlurmCluster,
     )
 }

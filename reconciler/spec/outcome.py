@@ -12,6 +12,7 @@ from reconciler.spec.review import Review
 
 Action = Literal["create", "update", "recreate", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
+Takes = Literal["live", "reconfigure", "restart"]  # what Slurm needs for a change to hold, least first
 
 
 class FlagChange(NamedTuple):
@@ -49,6 +50,7 @@ class Change:
     hook: Phase | None = None
     drift: bool = False  # it was due before this revision
     last: bool = False  # a deletion that waits until all else is healthy
+    takes: Takes | None = None
 
 
 class Health(NamedTuple):
@@ -83,7 +85,7 @@ class Outcome:
 
     def describe(self, desired: Desired) -> None:
         self.revision, self.uncommitted = desired.revision.commit, desired.revision.uncommitted
-        self.objects, self.pinned_over = len(desired.manifests), desired.revision.pinned_over
+        self.objects, self.pinned_over = desired.size, desired.revision.pinned_over
         self.findings = list(desired.findings)
 
     @property

@@ -11,3 +11,4 @@ class Overrides:
     allow_mass_prune: bool = False
     full: bool = False
     timeout: float = 300  # seconds that one sync may wait, in all
+    allow_restart: bool = False

@@ -58,6 +58,8 @@ def _finding(model: type[BaseModel], document: Document, problem: ErrorDetails) 
 
 def _fields_beside(model: type[BaseModel], path: FieldPath) -> list[str]:
     fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+    if model.model_config.get("validate_by_name") and "_" in str(path[0]):
+        fields = {name: field.annotation for name, field in model.model_fields.items()}
     annotation = fields.get(str(path[0]))
     for inner in (
         (annotation, *get_args(annotation)) if len(path) > 1 else ()

@@ -1,11 +1,15 @@
 """What a loop remembers between passes, so that it neither fights nor runs a failing hook without end."""
 
+from collections.abc import Sequence
+
 from reconciler.plan.backoff import Backoff
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, errors_in
+from reconciler.spec.outcome import Change
 from reconciler.sync.plan import Plan
 
 _HOOK_REST = 600
+_AGAIN = "again and again, so each revert waits longer"
 
 
 class Pacing:
@@ -18,26 +22,28 @@ class Pacing:
         """Seconds until something that is held back may go."""
         return None if self._due_at is None else max(self._due_at - now, 0)
 
-    def hold_back(self, plan: Plan, now: float) -> None:
-        if self._failed and self._failed[0] is plan.desired and now - self._failed[1] < _HOOK_REST:
+    def hold_back(self, plan: Plan | None, others: Sequence[Change], now: float) -> None:
+        """`others` are the changes to Slurm."""
+        if plan and self._failed and self._failed[0] is plan.desired and now - self._failed[1] < _HOOK_REST:
             plan.notes += self._failed[2]
         delays = []
-        for step in (each for each in plan.due if each.drift and each.planned):
+        for step in (each for each in (plan.due if plan else ()) if each.drift and each.planned):
             assert step.change
             if delay := self._backoff.remaining(step.key, now):
-                advice = "stop that, or add an ignore rule"
-                step.skip(
-                    f"{step.change.reason or 'changed'} again and again, so each revert waits longer; "
-                    f"{advice}"
-                )
+                step.skip(f"{step.change.reason or 'changed'} {_AGAIN}; stop that, or add an ignore rule")
+                delays.append(delay)
+        for change in (each for each in others if each.drift and each.result == "planned"):
+            if delay := self._backoff.remaining(change.key, now):
+                change.result, change.reason = "skipped", f"changed {_AGAIN}; stop that, or put it in git"
                 delays.append(delay)
         self._due_at = now + min(delays) if delays else None
 
-    def note(self, plan: Plan, now: float) -> None:
-        if any(hook.uid for hook in plan.hooks):
+    def note(self, plan: Plan | None, others: Sequence[Change], now: float) -> None:
+        if plan and any(hook.uid for hook in plan.hooks):
             self._failed = (plan.desired, now, errors) if (errors := errors_in(plan.findings)) else None
-        for step in (each for each in plan.due if each.change and each.change.result == "done"):
-            if step.drift:
-                self._backoff.note(step.key, now)
+        changes = [*(each.change for each in (plan.due if plan else ()) if each.change), *others]
+        for change in (each for each in changes if each.result == "done"):
+            if change.drift:
+                self._backoff.note(change.key, now)
             else:
-                self._backoff.forget(step.key)
+                self._backoff.forget(change.key)

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,14 +12,14 @@ from reconciler.plan import order
 from reconciler.plan.declarations import rule_sources
 from reconciler.plan.digests import Digester
 from reconciler.plan.fields import located
-from reconciler.plan.history import recorded
+from reconciler.plan.history import record_of, recorded
 from reconciler.plan.nodes import Relabelling
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Finding, Location, errors_in
 from reconciler.spec.inventory import Entry, Inventory, Result, Sync, in_order
 from reconciler.spec.kinds import NodePool
 from reconciler.spec.objects import Key
-from reconciler.spec.outcome import Change, Outcome
+from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
 from reconciler.spec.policies import ChipPolicy, FaultPolicy
 from reconciler.sync.comparing import Comparer
@@ -124,17 +123,15 @@ class Plan:
     def source_of(self, key: Key) -> Location | None:
         return next((step.manifest.source for step in (*self.steps, *self.hooks) if step.key == key), None)
 
-    def report_to(self, outcome: Outcome) -> None:
-        outcome.describe(self.desired)
-        for step in (each for each in self.due if each.change):
-            assert step.change
-            step.change.drift, step.change.fields = (
-                step.drift,
-                located(step.change.fields, step.manifest, drift=step.drift),
-            )
-        outcome.changes = self.changes
-        outcome.hooks = self.hook_changes
-        outcome.findings += self.findings
+    def mark_drift(self) -> None:
+        for step in self.due:
+            if step.change:
+                step.change.drift = step.drift
+
+    def locate_fields(self) -> None:
+        for step in self.due:
+            if step.change:
+                step.change.fields = located(step.change.fields, step.manifest, drift=step.drift)
 
     def announce(self) -> Inventory:
         """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
@@ -195,18 +192,9 @@ class Plan:
         )
 
     def _history(self, result: Result, message: str = "") -> tuple[Sync, ...]:
-        revision, done = self.desired.revision, [change for change in self.changes if change.result == "done"]
-        drifted = {step.key for step in self.due if step.drift}
-        record = Sync(
-            at=self.began_at,
-            revision=revision.commit,
-            uncommitted=revision.uncommitted,
-            pinned_over=revision.pinned_over,
-            result=result,
-            drift=bool(done) and all(change.key in drifted for change in done),
-            changes=dict(Counter[str](change.action for change in done)),
-            message=message,
-        )
+        self.mark_drift()
+        done = [change for change in self.changes if change.result == "done"]
+        record = record_of(self.desired.revision, self.began_at, result, done, message)
         return recorded(self.slot.value.history if self.slot.value else (), record)
 
     def settled(self) -> Inventory:

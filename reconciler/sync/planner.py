@@ -13,6 +13,7 @@ from reconciler.plan.declarations import declaration_changes
 from reconciler.plan.digests import Digester, inert_digest, tree_digest
 from reconciler.plan.nodes import Relabelling, label_changes
 from reconciler.plan.revisions import UNUSED_BASE
+from reconciler.plan.sources import check_source
 from reconciler.rules.checks import duplicates
 from reconciler.spec import conventions
 from reconciler.spec.documents import Desired
@@ -86,15 +87,6 @@ class Planner:
         return plan
 
 
-def check_source(desired: Desired, inventory: Inventory | None) -> None:
-    if inventory and not desired.revision.origin.continues(inventory.origin):
-        message = (
-            f"the name {desired.name} is synced from {inventory.origin}, not {desired.revision.origin}; "
-            "choose another --name, or hand its objects to this source with --adopt"
-        )
-        raise Failure("other-source", message)
-
-
 def _check_inventory(plan: Plan, inventory: Inventory, preview: bool) -> None:
     try:
         if not plan.overrides.adopt:
@@ -162,7 +154,7 @@ async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune.Brakes) -> No
     nodes = await live.node_labels()
     ours = plan.slot.value.node_labels if plan.slot.value else {}
     pool_of = {name: pool for pool in desired.pools.values() for name in pool.spec.node_names}
-    for pool in desired.pools.values():
+    for pool in (v for k, v in desired.pools.items() if not (desired.slurm and k in desired.slurm.pools)):
         if missing := [name for name in pool.spec.node_names if name not in nodes]:
             names = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
             message = f"the cluster has no node {names}; nodes are labelled once they join, and never created"

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from reconciler.cli.terminal import out
 from reconciler.controller.status import gather
+from reconciler.controller.targets import Targets
 from reconciler.kube.client import Client
 from reconciler.report.status import Status, fleet_text
 from reconciler.report.text import line
@@ -152,7 +153,7 @@ class Stage:
 
     async def until_status(self, client: Client, what: str, holds: Callable[[Status], object]) -> Status:
         async def look() -> Status | None:
-            status = await gather(client)
+            status = await gather(Targets(client))
             return status if holds(status) else None
 
         return await self.until(what, look)

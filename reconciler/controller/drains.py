@@ -1,0 +1,135 @@
+"""Keeps Slurm's jobs off bad chips. Holds come from the stored inventory, so it never waits for git."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from reconciler.controller.journal import Journal
+from reconciler.controller.targets import Targets
+from reconciler.faults.cluster import Cluster
+from reconciler.faults.decision import decide_isolation
+from reconciler.faults.drains import Reports, drain_changes, halted, reports_of
+from reconciler.faults.fleet import fleet
+from reconciler.kube import store
+from reconciler.kube.lease import Held, Lost
+from reconciler.remedy.observer import Observer
+from reconciler.slurm import draining, lock
+from reconciler.slurm import store as slurm_store
+from reconciler.slurm.plan import SlurmPlan
+from reconciler.slurm.reading import read_controller
+from reconciler.slurm.shell import Shell
+from reconciler.spec.findings import errors_in, finding_of
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.ledger import Ledger
+from reconciler.spec.outcome import Change, Outcome
+from reconciler.spec.slurm.state import SlurmControls
+
+_TICK = 1  # how often the reports are looked at; Slurm is asked only when they change
+_RETRY, _LONGEST = 5, 30
+
+AsIf = Callable[[Cluster], Cluster]
+
+
+def as_it_is(cluster: Cluster) -> Cluster:
+    return cluster
+
+
+async def preview(targets: Targets, plan: SlurmPlan, as_if: AsIf) -> list[Change]:
+    """As if the plan had been carried out."""
+    reports, controller = await _reports(targets, as_if), plan.live.controller
+    changes = drain_changes(plan.settled(plan.live), reports, controller)
+    due = {each.key for each in drain_changes(plan.stored, reports, controller)} if plan.stored else set()
+    for change in changes:
+        change.drift = change.key in due
+    return changes
+
+
+async def once(targets: Targets, name: str, outcome: Outcome) -> None:
+    reports = await _reports(targets, as_it_is)
+    changes = await _due(targets.slurm, await targets.slurm_inventory(name), reports)
+    try:
+        if any(each.result == "planned" for each in changes):
+            async with lock.Lock(targets.slurm, lock.DRAINS).held() as shell:
+                changes = await _due(shell, await targets.slurm_inventory(name), reports)
+                outcome.findings += await draining.carry_out(shell, changes)
+    except Held as held:
+        for change in (each for each in changes if each.result == "planned"):
+            change.result, change.reason = "skipped", f"{held.holder} drains nodes, and will do it"
+    finally:
+        outcome.changes += changes
+
+
+async def _reports(targets: Targets, as_if: AsIf) -> Reports:
+    if targets.client is None:
+        return await own_reports(targets.slurm)
+    observer = Observer(targets.client)
+    await observer.load()
+    cluster, ledger = as_if(observer.cluster()), await store.ledger_slot().read(targets.client) or Ledger()
+    decision = decide_isolation(cluster, ledger, time.time())
+    return reports_of(fleet(cluster, decision), halted(decision.ledger))
+
+
+async def own_reports(shell: Shell) -> Reports:
+    """With no Kubernetes, there is only the operator's brake."""
+    held = await slurm_store.read(shell, SlurmControls) or SlurmControls()
+    return Reports(halted=halted(Ledger(suspended=held.faults)))
+
+
+async def _due(shell: Shell, inventory: Inventory | None, reports: Reports) -> list[Change]:
+    return drain_changes(inventory, reports, await read_controller(shell)) if inventory else []
+
+
+class DrainLoop:
+    def __init__(
+        self,
+        targets: Targets,
+        reports: Callable[[], Awaitable[Reports]] | None,
+        interval: float,
+        report: Callable[[Change], None],
+    ) -> None:
+        """`reports` are those of Kubernetes, from its watches."""
+        self.lock = lock.Lock(targets.slurm, lock.DRAINS)
+        self._targets = targets
+        self._reports = reports
+        self._interval = interval
+        self._report = report
+        self._synced = asyncio.Event()
+        self._assumed: Inventory | None = None
+
+    def wake(self, assumed: Inventory | None = None) -> None:
+        """After a sync; or in a dry run, with the inventory that one would have left."""
+        self._assumed = assumed
+        self._synced.set()
+
+    async def run(self, *, dry_run: bool) -> None:
+        if dry_run:
+            await self._lead(self._targets.slurm, dry_run=True)
+        else:
+            await self.lock.keep_leading(self._lead)
+
+    async def _lead(self, shell: Shell, *, dry_run: bool = False) -> None:
+        journal, seen, due_at = Journal(), None, 0.0
+        while True:
+            reports = await self._reports() if self._reports else None
+            if self._synced.is_set() or reports != seen or time.monotonic() >= due_at:
+                self._synced.clear()
+                changes, findings = [], []
+                try:
+                    inventory = self._assumed or await self._targets.slurm_inventory()
+                    changes = await _due(shell, inventory, reports or await own_reports(shell))
+                    findings = [] if dry_run else await draining.carry_out(shell, changes)
+                except Lost:
+                    raise
+                except Exception as failure:
+                    findings = [finding_of(failure)]
+                journal.tell_changes(changes, findings, dry_run=dry_run)
+                for change in (each for each in changes if each.result == "done"):
+                    self._report(change)
+                self.lock.note = next(map(str, errors_in(findings)), "")
+                seen, due_at = (
+                    reports,
+                    time.monotonic() + min(self._interval, _RETRY if findings else _LONGEST),
+                )
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._synced.wait(), _TICK)

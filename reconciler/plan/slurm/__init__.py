@@ -1,0 +1,1 @@
+"""Internal. What is to change in a Slurm cluster."""

@@ -1,0 +1,125 @@
+"""What stands in the way of a revision on this very cluster."""
+
+from collections.abc import Iterator
+
+from reconciler.plan.slurm import standing
+from reconciler.spec.findings import Finding, error, listing, suggestion
+from reconciler.spec.slurm import conf, forms, hostlist, items
+from reconciler.spec.slurm.items import Items, of_kind
+from reconciler.spec.slurm.live import Live
+from reconciler.spec.slurm.state import SlurmInventory
+
+_NAMING = {"QOS": items.QOS, "DefaultQOS": items.QOS, "Preempt": items.QOS, "Parent": items.ACCOUNT}
+_UNSEEN = ("FUTURE", "CLOUD")  # slurmctld may not list these
+
+
+def errors(wanted: Items, live: Live) -> Iterator[Finding]:
+    yield from _conflicts(wanted, live)
+    yield from _nodes(wanted, live)
+    yield from _untracked(wanted, live)
+    if needy := next(_needing_the_database(wanted), None):
+        if live.database:
+            yield from _references(wanted, live)
+        else:
+            message = "this needs slurmdbd, which slurm.conf does not name; set up accounting first"
+            yield error("slurm-accounting", message, needy.source)
+
+
+def needs_database(wanted: Items) -> bool:
+    return any(_needing_the_database(wanted))
+
+
+def against_reload(live: Live, stored: SlurmInventory | None, wanted: Items) -> str:
+    """A reload reads every file, and forgets all that is in none."""
+    files, controller = live.files, live.controller
+    filed = {name for name, _ in conf.records(files.whole(files.text), "partitionname")}
+    ours = {each.name for each in stored.items if each.kind == items.PARTITION} if stored else set()
+    if strays := sorted(
+        controller.partitions.keys() - filed - ours - of_kind(wanted, items.PARTITION).keys()
+    ):
+        return (
+            f"partition {listing(strays)} is in no file, so a reload would end it and its jobs; "
+            "declare it, put it in slurm.conf, or delete it"
+        )
+    is_theirs = not controller.has_loaded_the_files and not (stored and stored.files == files.digest)
+    if is_theirs and not other_nodes(live):
+        return "slurm.conf has edits that slurmctld has not loaded; load them first: scontrol reconfigure"
+    return ""
+
+
+def other_nodes(live: Live) -> bool:
+    """Whether the files have other nodes than slurmctld, which only a restart survives."""
+    filed, nodes = live.files.nodes, live.controller.nodes
+    dynamic = {name for name, node in nodes.items() if any("DYNAMIC_NORM" in each for each in node.states)}
+    added = (name for name, state in filed.items() if name not in nodes and state not in _UNSEEN)
+    return any(added) or bool(nodes.keys() - filed.keys() - dynamic)
+
+
+def _conflicts(wanted: Items, live: Live) -> Iterator[Finding]:
+    files, rival = live.files, standing.default_of_others(live.files)
+    theirs = {
+        **{(items.SETTING, name): line for name, (_, line) in conf.settings(files.others).items()},
+        **{(items.PARTITION, name): line for name, line in conf.records(files.others, "partitionname")},
+    }
+    for key, item in wanted.items():
+        if line := theirs.get((key.kind, key.name.lower() if key.kind == items.SETTING else key.name)):
+            yield error("slurm-conflict", f"{line.source} has {key.name} too; remove one", item.source)
+        elif rival and key.kind == items.PARTITION and item.values["Default"] == "YES":
+            message = f"{rival[1].source} makes {rival[0]} the default partition; keep one"
+            yield error("slurm-conflict", message, item.source)
+    for line in files.ours:
+        is_template = line.record == "partitionname" and line.pairs[0][1].upper() == "DEFAULT"
+        if line.included or is_template or line.record not in ("", "partitionname"):
+            yield error(
+                "slurm-conflict", "this file is replaced whole; move the line to slurm.conf", line.source
+            )
+    if "keeppart" in (flags := live.controller.config.get("reconfigflags", "")).lower():
+        message = (
+            f"with ReconfigFlags={flags}, a reload would not change partitions; remove it from slurm.conf"
+        )
+        yield error("slurm-conflict", message)
+
+
+def _nodes(wanted: Items, live: Live) -> Iterator[Finding]:
+    for item in of_kind(wanted, items.PARTITION).values():
+        if missing := set(hostlist.expanded(item.values["Nodes"])) - live.files.nodes.keys():
+            message = (
+                f"slurm.conf has no node {hostlist.compressed(missing)}; add its NodeName line there first"
+            )
+            yield error("missing-node", message, item.at("Nodes"))
+
+
+def _needing_the_database(wanted: Items) -> Iterator[items.Item]:
+    for key, item in wanted.items():
+        enforces = key.name == items.ENFORCE and item.values.get(items.VALUE, forms.NONE) != forms.NONE
+        if key.kind in items.IN_THE_DATABASE or enforces or "QOS" in item.values:
+            yield item
+
+
+def _references(wanted: Items, live: Live) -> Iterator[Finding]:
+    assert live.database
+    known = {*wanted, *live.database.items}
+    for key, item in wanted.items():
+        named = [(field, _NAMING[field], name) for field in _NAMING for name in _listed(item, field)]
+        named += [("", items.ACCOUNT, key.namespace)] if key.kind == items.USER else []
+        for field, kind, name in (each for each in named if items.key(*each[1:]) not in known):
+            hint = suggestion(name, (each.name for each in known if each.kind == kind))
+            yield error(
+                "slurm-accounting", f"there is no {kind} {name}; declare it, or {hint}", item.at(field)
+            )
+
+
+def _untracked(wanted: Items, live: Live) -> Iterator[Finding]:
+    tracked = live.controller.config.get("accountingstoragetres", "").lower().split(",")
+    for key, item in wanted.items():
+        for field, value in item.values.items():
+            for name in (
+                forms.tres_of(value) if "TRES" in (key.name if field == items.VALUE else field) else ()
+            ):
+                if name not in tracked:
+                    message = f"Slurm does not track {name}; add it to AccountingStorageTRES, and restart"
+                    yield error("slurm-accounting", message, item.at(field))
+
+
+def _listed(item: items.Item, field: str) -> list[str]:
+    return item.values[field].split(",") if field in item.values else []

@@ -1,0 +1,90 @@
+"""What our file says and what slurmctld shows, in the spelling of git's items."""
+
+from collections.abc import Iterable
+
+from reconciler.plan.slurm.differences import READ_AT_START, needs_restart
+from reconciler.spec.objects import Key
+from reconciler.spec.slurm import conf, forms, hostlist, items
+from reconciler.spec.slurm.conf import Files
+from reconciler.spec.slurm.items import Item, Values
+from reconciler.spec.slurm.live import Controller, Live
+from reconciler.spec.slurm.state import SlurmInventory
+
+SETTINGS = ""  # their place among what was shown
+_UNSET = ("(null)", "N/A")
+_DERIVED = ("TotalCPUs", "TotalNodes", "TRES", "NodeSets")
+
+
+def written(files: Files) -> dict[Key, Item]:
+    given = (pair for line in files.ours if not line.record for pair in line.pairs)
+    found = {
+        items.key(items.SETTING, name): Item({items.VALUE: value})
+        for name, value in items.normalised(items.SETTING, given).items()
+    }
+    partitions = {
+        name: {"Nodes": "", "Default": "NO", "State": "UP"} | _partition(line.pairs[1:], files)
+        for name, line in conf.records(files.ours, "partitionname")
+    }
+    defaults = [each for each in partitions.values() if each["Default"] == "YES"]
+    for each in defaults[:-1]:  # the last wins
+        each["Default"] = "NO"
+    return found | {items.key(items.PARTITION, name): Item(each) for name, each in partitions.items()}
+
+
+def shown(live: Live) -> dict[str, dict[str, str]]:
+    partitions = {
+        name: _partition((pair for pair in each.items() if pair[0] not in _DERIVED), live.files)
+        for name, each in live.controller.partitions.items()
+    }
+    return partitions | {SETTINGS: settings_of(live.controller)}
+
+
+def settings_of(controller: Controller) -> dict[str, str]:
+    """Under priority/basic it has no weights."""
+    given = {name: value for name, value in controller.config.items() if name in items.MARKS[items.SETTING]}
+    unset = {"preempttype": "preempt/none"}  # from 23.11
+    return items.normalised(
+        items.SETTING, ((k, unset.get(k, "") if v in _UNSET else v) for k, v in given.items())
+    )
+
+
+def in_force(controller: Controller, stored: SlurmInventory | None) -> dict[str, str]:
+    """Of the settings that are read only at the start."""
+    if stored and stored.booted == controller.booted:
+        return stored.in_force
+    return {name: value for name, value in settings_of(controller).items() if name in READ_AT_START}
+
+
+def awaiting_restart(controller: Controller, stored: SlurmInventory | None) -> list[str]:
+    read = settings_of(controller)
+    return [k for k, v in in_force(controller, stored).items() if needs_restart(k, v, read.get(k))]
+
+
+def baseline(live: Live, stored: SlurmInventory | None) -> dict[str, dict[str, str]]:
+    """What was shown when the files were last loaded. The operator's own edits may have moved any default."""
+    return stored.shown if stored and stored.files == live.files.digest else {}
+
+
+def default_of_others(files: Files) -> tuple[str, conf.Line] | None:
+    return next(
+        (
+            (name, line)
+            for name, line in conf.records(files.others, "partitionname")
+            if any(key.lower() == "default" and forms.yes_or_no(value) == "YES" for key, value in line.pairs)
+        ),
+        None,
+    )
+
+
+def _partition(pairs: Iterable[tuple[str, str]], files: Files) -> dict[str, str]:
+    values = items.normalised(items.PARTITION, ((k, "" if v in _UNSET else v) for k, v in pairs))
+    return values | {"Nodes": hostlist.compressed(_nodes(values, files))}
+
+
+def _nodes(values: Values, files: Files) -> Iterable[str]:
+    sets = {
+        name: next((value for key, value in line.pairs if key.lower() == "nodes"), name)
+        for name, line in conf.records(files.others, "nodeset")
+    }
+    for name in hostlist.expanded(values.get("Nodes", "")):
+        yield from files.nodes if name.upper() == "ALL" else hostlist.expanded(sets.get(name, name))

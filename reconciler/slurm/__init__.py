@@ -1,0 +1,1 @@
+"""Internal. Reads and changes a Slurm cluster through its own commands."""

@@ -1,0 +1,127 @@
+"""Carries a plan for Slurm out. After the first failure nothing more is applied, and nothing is pruned."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+
+from reconciler.kube.concurrency import to_the_end
+from reconciler.plan.slurm.accounts import account_changes
+from reconciler.plan.slurm.configuration import Configuration
+from reconciler.plan.slurm.differences import removals
+from reconciler.slurm import reloading, scripts, store
+from reconciler.slurm.database import commands_for, read_database
+from reconciler.slurm.plan import SlurmPlan
+from reconciler.slurm.planner import observe
+from reconciler.slurm.reading import read_files
+from reconciler.slurm.shell import Shell
+from reconciler.spec.findings import Failure, warning
+from reconciler.spec.outcome import Change
+from reconciler.spec.slurm.items import Item
+from reconciler.spec.slurm.live import Live
+
+
+async def carry_out(shell: Shell, plan: SlurmPlan) -> None:
+    await _Applier(shell, plan).run()
+
+
+class _Applier:
+    def __init__(self, shell: Shell, plan: SlurmPlan) -> None:
+        self._shell = shell
+        self._plan = plan
+        self._inventory = plan.announced()
+        self._at_work: Sequence[Change] = ()
+
+    async def run(self) -> None:
+        shell, plan = self._shell, self._plan
+        if plan.has_work:
+            self._inventory = plan.noted(self._inventory, "unfinished")
+            await store.write(shell, self._inventory)
+        try:
+            live = await self._steps() if plan.has_work else plan.live
+        except Failure as failure:
+            for change in _planned(self._at_work):
+                change.result = "failed"
+            plan.findings.append(failure.finding)
+            with suppress(Failure):
+                await store.write(shell, plan.noted(self._inventory, "failed", str(failure)))
+            return
+        for change in _planned(plan.declarations):
+            change.result = "done"
+        await store.write(shell, plan.concluded(live))
+
+    async def _steps(self) -> Live:
+        """Accounts come before the enforcement that needs them, and go after the partitions."""
+        shell, plan = self._shell, self._plan
+        await self._accounts([each for each in _planned(plan.accounts) if each.action != "delete"])
+        if due := _planned(plan.scripts):
+            self._at_work = due
+            texts = {each.key.name: plan.wanted.get(each.key, Item({})).values for each in due}
+            await scripts.write_scripts(shell, texts)
+            await reloading.distribute(shell)
+            _done(due)
+        if plan.configuration.planned:
+            self._at_work = plan.configuration.changes
+            await to_the_end(self._reload())  # or a signal could leave slurmctld dead
+        await self._accounts(removals(_planned(plan.accounts)))
+        live = await observe(shell, plan.wanted, plan.stored, await read_files(shell))
+        done = {each.key for each in plan.configuration.changes if each.result == "done"}
+        for change in Configuration(plan.wanted, live, plan.settled(live)).changes:
+            if change.key in done and change.action != "delete":
+                shown = ", ".join(f"{each.label}={each.before}" for each in change.fields)
+                plan.findings.append(
+                    warning("slurm", f"{change.key} was set, and has {shown}", change.source)
+                )
+        return live
+
+    async def _accounts(self, due: Sequence[Change]) -> None:
+        if not due:
+            return
+        plan, cluster = self._plan, self._plan.live.controller.cluster
+        self._at_work = due
+        commands = [(change, each) for change in due for each in commands_for(change, cluster)]
+        answers = await self._shell.ask(*(each for _, each in commands))
+        after = await read_database(self._shell, cluster)
+        left = {each.key for each in account_changes(plan.wanted, after, {})}
+        left |= {each.key for each in removals(due) if each.key in after.items}
+        complaints = {
+            k.key: v.complaint for (k, _), v in reversed(list(zip(commands, answers, strict=True))) if v.code
+        }
+        _done([each for each in due if each.key not in left])
+        for change in _planned(due):
+            said = complaints.get(change.key, "it reads back otherwise")
+            raise Failure("slurm-accounting", f"cannot {change.action} {change.key}: {said}", change.source)
+
+    async def _reload(self) -> None:
+        shell, plan, configuration = self._shell, self._plan, self._plan.configuration
+        if await read_files(shell) != plan.live.files:
+            raise Failure("slurm", "slurm.conf was edited meanwhile; run it again")
+        for removal in removals(configuration.planned):
+            # A reload would kill a job that has come since the plan. Slurm's own delete refuses to.
+            name = shlex.quote(f"PartitionName={removal.key.name}")
+            if removal.key.name in plan.live.controller.partitions:
+                [answer] = await shell.ask(f"scontrol update {name} State=DRAIN && scontrol delete {name}")
+                if answer.code and "in use" not in answer.complaint:
+                    raise Failure("slurm", f"cannot delete {removal.key}: {answer.complaint}")
+                if answer.code:
+                    configuration.drain(removal, "a job")
+        if not self._inventory.owed:  # or else the file in place was never loaded
+            await reloading.keep_previous(shell, plan.live.files.text)
+        self._inventory = self._inventory.but(owed="restart" if configuration.restarts else "reconfigure")
+        await store.write(shell, self._inventory)
+        booted = plan.live.controller.booted if configuration.restarts else None
+        try:
+            await reloading.reload(shell, configuration.text(), booted=booted)
+        except reloading.RolledBack:
+            self._inventory = self._inventory.but(owed=None)
+            raise
+        self._inventory = self._inventory.but(owed=None, files="")
+        _done(configuration.planned)
+
+
+def _planned(changes: Sequence[Change]) -> list[Change]:
+    return [each for each in changes if each.result == "planned"]
+
+
+def _done(changes: Sequence[Change]) -> None:
+    for each in changes:
+        each.result = "done"

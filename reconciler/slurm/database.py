@@ -1,0 +1,93 @@
+"""sacctmgr. Its exit code does not tell "already so" from failure, so we read, write and read again."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+
+from reconciler.slurm.shell import Shell
+from reconciler.spec.findings import Failure
+from reconciler.spec.objects import Key
+from reconciler.spec.outcome import Change, FieldChange
+from reconciler.spec.slurm import forms, items
+from reconciler.spec.slurm.items import ACCOUNT, QOS, USER, Values
+from reconciler.spec.slurm.live import Association, Database
+
+_OF_QOS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser")
+_OF_ASSOCIATIONS = ("Parent", "Fairshare", "MaxJobs", "QOS", "DefaultQOS", "MaxWall", "GrpTRES")
+_OF_ACCOUNTS = ("Description", "Organization")
+_CLEARED = {"Parent": "root", "QOS": "", "Preempt": ""}
+
+
+async def read_database(shell: Shell, cluster: str) -> Database:
+    def show(what: str, *fields: str) -> str:
+        columns = ",".join(fields).replace("Parent", "ParentName")
+        return f"sacctmgr --noheader --parsable2 show {what} format={columns}"
+
+    answers = await shell.ask(
+        show("qos", "Name", *_OF_QOS),
+        show("account", "Account", *_OF_ACCOUNTS),
+        show("association woplimits", "Cluster", "Account", "User", "Partition", *_OF_ASSOCIATIONS),
+        show(f"association onlydefaults cluster={shlex.quote(cluster)}", "User", "Account"),
+        until_failure=True,
+    )
+    if answers[-1].code:
+        raise Failure("unreachable", f"slurmdbd does not answer {shell}: {answers[-1].complaint}")
+    qos, accounts, rows, defaults = ([row.split("|") for row in each.out.splitlines()] for each in answers)
+    found: dict[Key, Values] = {items.key(QOS, name): _values(QOS, _OF_QOS, rest) for name, *rest in qos}
+    described = {name: _values(ACCOUNT, _OF_ACCOUNTS, rest) for name, *rest in accounts}
+    associations = [
+        Association(row[0], row[1], row[2], row[3], _values(ACCOUNT, _OF_ASSOCIATIONS, row[4:]))
+        for row in rows
+    ]
+    is_default = set(map(tuple, defaults))
+    for each in (each for each in associations if each.cluster == cluster and not each.partition):
+        if each.user:
+            default = {"Default": "YES"} if (each.user, each.account) in is_default else {}
+            found[items.key(USER, each.user, each.account)] = {**each.values, **default}
+        else:
+            found[items.key(ACCOUNT, each.account)] = {**each.values, **described.get(each.account, {})}
+    return Database(found, associations)
+
+
+def commands_for(change: Change, cluster: str) -> Iterator[str]:
+    """One to add or delete, and others to set: an `add` ignores attributes of what another cluster has."""
+    key, fields = change.key, {each.label: each for each in change.fields}
+    entity, where = key.kind.lower(), [f"name={key.name}"]
+    on_cluster = [] if key.kind == QOS else [f"cluster={cluster}"]
+    within = [*where, *on_cluster, *([f"account={key.namespace}"] if key.kind == USER else [])]
+    if change.action == "delete":
+        yield _sacctmgr("delete", entity, "where", *(within if key.kind == USER else where))
+        return
+    if change.action == "create":
+        yield _sacctmgr("add", entity, *within, *_settings(key, _taken(fields, "Parent")))
+    if described := _taken(fields, *_OF_ACCOUNTS):
+        yield _sacctmgr("modify", entity, "where", *where, "set", *_settings(key, described))
+    if _taken(fields, "Default"):
+        yield _sacctmgr(
+            "modify", entity, "where", *where, *on_cluster, "set", f"DefaultAccount={key.namespace}"
+        )
+    if fields:
+        alone = ['partition=""'] if key.kind == USER else []
+        yield _sacctmgr("modify", entity, "where", *within, *alone, "set", *_settings(key, fields.values()))
+
+
+def _taken(fields: dict[str, FieldChange], *names: str) -> list[FieldChange]:
+    return [fields.pop(name) for name in names if name in fields]
+
+
+def _settings(key: Key, fields: Iterable[FieldChange]) -> Iterator[str]:
+    for field in fields:
+        name, value = field.label, field.after
+        if "TRES" in name:  # sacctmgr merges it with what is there
+            amounts = dict.fromkeys(forms.tres_of(field.before or ""), "-1") | forms.tres_of(value or "")
+            value = ",".join(f"{kind}={amount.upper()}" for kind, amount in amounts.items())
+        elif value is None:
+            value = key.name if name in _OF_ACCOUNTS else _CLEARED.get(name, "-1")
+        yield f"{name}={value}"
+
+
+def _sacctmgr(*words: str) -> str:
+    return shlex.join(["sacctmgr", "--immediate", *words])
+
+
+def _values(kind: str, names: Iterable[str], cells: Iterable[str]) -> Values:
+    return items.normalised(kind, (pair for pair in zip(names, cells, strict=False) if pair[1]))

@@ -1,0 +1,126 @@
+"""Everything that one sync would do to Slurm, and the inventory that records it."""
+
+import time
+from dataclasses import dataclass, field
+
+from reconciler.plan.history import record_of, recorded
+from reconciler.plan.slurm import standing
+from reconciler.plan.slurm.configuration import Configuration
+from reconciler.slurm.scripts import digest
+from reconciler.spec.documents import Desired
+from reconciler.spec.findings import Finding
+from reconciler.spec.inventory import Result
+from reconciler.spec.kinds import NodePool
+from reconciler.spec.objects import Key
+from reconciler.spec.outcome import Change
+from reconciler.spec.policies import ChipPolicy
+from reconciler.spec.slurm import items
+from reconciler.spec.slurm.items import Items
+from reconciler.spec.slurm.live import Live
+from reconciler.spec.slurm.state import Held, SlurmInventory
+
+
+@dataclass
+class SlurmPlan:
+    desired: Desired
+    wanted: Items
+    live: Live
+    stored: SlurmInventory | None
+    with_kubernetes: bool
+    configuration: Configuration
+    declarations: list[Change] = field(default_factory=list)
+    accounts: list[Change] = field(default_factory=list)
+    scripts: list[Change] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    began_at: float = field(default_factory=time.time)
+
+    @property
+    def changes(self) -> list[Change]:
+        shown = [] if self.with_kubernetes else self.declarations  # or else its plan has them
+        return [*shown, *self.scripts, *self.configuration.changes, *self.accounts]
+
+    @property
+    def held(self) -> dict[Key, Held]:
+        return {each.key: each for each in self.stored.items} if self.stored else {}
+
+    @property
+    def has_work(self) -> bool:
+        return any(each.result == "planned" for each in self.changes)
+
+    @property
+    def is_idle(self) -> bool:
+        if self.has_work or self.stored is None:
+            return False
+        ended = all(each.result in ("synced", "partial") for each in self.stored.history[-1:])
+        return ended and self.settled(self.live) == self.stored
+
+    def values_of(self, key: Key) -> dict[str, str]:
+        values = self.wanted[key].values
+        return {k: digest(v) for k, v in values.items()} if key.kind == items.SCRIPTS else dict(values)
+
+    def announced(self) -> SlurmInventory:
+        """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
+        revision, controller, held = self.desired.revision, self.live.controller, self.held
+        for key in (each.key for each in self.changes if (each.action, each.result) == ("create", "planned")):
+            if key in self.wanted:
+                held[key] = _held(key, held[key].values if key in held else {}, made=True)
+        stored = self.stored or SlurmInventory(origin=revision.origin, name=self.desired.name)
+        return self._with_baseline(stored, self.live).but(
+            origin=revision.origin,
+            name=self.desired.name,
+            with_kubernetes=self.with_kubernetes,
+            items=tuple(held.values()),
+            booted=controller.booted,
+            in_force=standing.in_force(controller, self.stored),
+        )
+
+    def settled(self, live: Live) -> SlurmInventory:
+        """Once every step has been taken, and Slurm has become `live`."""
+        revision, before = self.desired.revision, self.announced()
+        held = {each.key: each for each in before.items}
+        waiting = {each.key for each in (*self.changes, *self.declarations) if each.result == "skipped"}
+        after = {
+            key: _held(key, self.values_of(key), made=key in held and held[key].made)
+            for key in self.wanted
+            if key not in waiting
+        } | {key: each for key, each in held.items() if key in waiting}
+        declared = {k: v for k, v in before.declarations.items() if k in waiting} | self.desired.declarations
+        reloaded = any(each.result == "done" for each in self.configuration.changes)
+        return self._with_baseline(before.but(files="", owed=None) if reloaded else before, live).but(
+            revision=revision.commit,
+            uncommitted=revision.uncommitted,
+            items=tuple(after[key] for key in sorted(after)),
+            objects_before=before.objects_before if waiting else len(after),
+            pools=tuple(v for _, v in sorted(declared.items()) if isinstance(v, NodePool)),
+            chip_policies=tuple(v for _, v in sorted(declared.items()) if isinstance(v, ChipPolicy)),
+            booted=live.controller.booted,
+            in_force=standing.in_force(live.controller, before),
+        )
+
+    def concluded(self, live: Live) -> SlurmInventory:
+        inventory = self.settled(live).but(synced_at=self.began_at)
+        last = inventory.history[-1] if inventory.history else None
+        done = any(each.result == "done" for each in self.changes)
+        if not done and last and last.result == "synced" and inventory.revision == last.revision:
+            return inventory
+        if skipped := next((each for each in self.changes if each.result == "skipped"), None):
+            return self.noted(inventory, "partial", f"{skipped.key}: {skipped.reason}")
+        return self.noted(inventory, "synced")
+
+    def noted(self, inventory: SlurmInventory, result: Result, message: str = "") -> SlurmInventory:
+        done = [each for each in self.changes if each.result == "done"]
+        record = record_of(self.desired.revision, self.began_at, result, done, message)
+        return inventory.but(history=recorded(inventory.history, record))
+
+    @staticmethod
+    def _with_baseline(inventory: SlurmInventory, live: Live) -> SlurmInventory:
+        if inventory.files == live.files.digest or not live.controller.has_loaded_the_files:
+            return inventory
+        ours = {standing.SETTINGS, *items.of_kind(standing.written(live.files), items.PARTITION)}
+        return inventory.but(
+            files=live.files.digest, shown={k: v for k, v in standing.shown(live).items() if k in ours}
+        )
+
+
+def _held(key: Key, values: dict[str, str], *, made: bool) -> Held:
+    return Held(kind=key.kind, name=key.name, account=key.namespace, values=values, made=made)

@@ -1,0 +1,50 @@
+"""Slurm's short form for many hosts, such as `a4-[0-2,7],login`."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+_ITEM = re.compile(r"(?:[^,\s\[]|\[[^\]]*\])+")
+_BRACKETS = re.compile(r"\[([0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*)\]")
+
+
+def expanded(hostlist: str) -> list[str]:
+    return [
+        "".join(pieces)
+        for item in _ITEM.findall(hostlist)
+        for pieces in itertools.product(
+            *(_numbers(part) if index % 2 else [part] for index, part in enumerate(_BRACKETS.split(item)))
+        )
+    ]
+
+
+def compressed(names: Iterable[str]) -> str:
+    """The same text for the same set."""
+    families: dict[str, list[str]] = defaultdict(list)
+    plain = []
+    for name in set(names):
+        if match := re.fullmatch(r"(.*[^0-9])([0-9]{1,9})", name):
+            families[match[1]].append(match[2])
+        else:
+            plain.append(name)
+    ranged = (
+        prefix + (numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]")
+        for prefix, numbers in families.items()
+    )
+    return ",".join(sorted([*plain, *ranged]))
+
+
+def _numbers(ranges: str) -> Iterator[str]:
+    for first, _, last in (each.partition("-") for each in ranges.split(",")):
+        yield from (f"{number:0{len(first)}}" for number in range(int(first), int(last or first) + 1))
+
+
+def _ranges(numbers: list[str]) -> Iterator[str]:
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda each: (len(each), each)):
+        if runs and number == f"{int(runs[-1][-1]) + 1:0{len(runs[-1][0])}}":
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return (run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

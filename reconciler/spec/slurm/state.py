@@ -1,0 +1,50 @@
+"""What we store beside our file on the Slurm controller."""
+
+from typing import Literal
+
+from reconciler.spec.controls import Controls, Suspension
+from reconciler.spec.inventory import Inventory
+from reconciler.spec.models import Record
+from reconciler.spec.objects import Key
+from reconciler.spec.slurm import items
+
+
+class Held(Record):
+    """An item that a repository has declared."""
+
+    kind: str
+    name: str
+    account: str = ""
+    values: dict[str, str] = {}  # as last applied; for scripts, their digests
+    made: bool = False  # by us, so that it may be pruned
+
+    @property
+    def key(self) -> Key:
+        return items.key(self.kind, self.name, self.account)
+
+
+class SlurmInventory(Inventory):
+    VERSION = 1
+
+    name: str
+    with_kubernetes: bool = False  # which then has the controls and the Lease
+    items: tuple[Held, ...] = ()
+    # What slurmctld showed once it had loaded these files. It tells drift in what git leaves unsaid.
+    files: str = ""
+    shown: dict[str, dict[str, str]] = {}  # by partition, and the settings under ""
+    # It shows a new value as soon as it has read it, so we remember those that it started with.
+    booted: str = ""
+    in_force: dict[str, str] = {}
+    owed: Literal["reconfigure", "restart"] | None = (
+        None  # from before our file is replaced until it is loaded
+    )
+
+    @property
+    def size(self) -> int:
+        return len(self.items)
+
+
+class SlurmControls(Controls):
+    VERSION = 1
+
+    faults: Suspension | None = None

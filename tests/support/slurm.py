@@ -1,0 +1,257 @@
+"""A real Slurm on loopback: munged, MariaDB, slurmdbd, slurmctld and three slurmd."""
+
+import getpass
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from reconciler.sandbox.processes import spawn
+from tests.support.waiting import until
+
+NODES = ["a4-0", "a4-1", "a4-2"]
+USER = getpass.getuser()
+
+_PATH = f"{os.environ['PATH']}:/usr/sbin"
+_PROGRAMS = ("munged", "mariadb-install-db", "mariadbd", "slurmdbd", "slurmctld", "slurmd", "sbatch")
+# What the operator's `restart` does where there is no systemd.
+_RESTART = """#!/bin/bash
+cd "$(dirname "$0")"
+pid=$(cat ctld.pid 2>/dev/null)
+if grep -qs slurmctld "/proc/$pid/cmdline"; then
+  kill "$pid"
+  while grep -qs slurmctld "/proc/$pid/cmdline"; do sleep 0.02; done
+fi
+SLURM_CONF=$PWD/slurm.conf PATH=$PATH:/usr/sbin setsid slurmctld -D >>ctld.log 2>&1 </dev/null &
+echo $! >ctld.pid
+"""
+
+
+def free_ports(number):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(number)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
+
+
+def _unavailable():
+    if missing := [each for each in _PROGRAMS if not shutil.which(each, path=_PATH)]:
+        return f"Slurm's tests need {', '.join(missing)}; .ci/run names Debian's packages"
+    if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
+        return (
+            "Slurm listens where the host's name points, and that is not 127.0.0.1; see docs/development.md"
+        )
+    return ""
+
+
+@contextmanager
+def running():
+    if reason := _unavailable():
+        (pytest.fail if os.environ.get("REQUIRE_SLURM") else pytest.skip)(reason)
+    with tempfile.TemporaryDirectory(prefix="reconciler-slurm-") as folder:
+        slurm = Slurm(Path(folder).resolve())
+        try:
+            slurm.start()
+            yield slurm
+        finally:
+            slurm.stop()
+
+
+class Slurm:
+    def __init__(self, folder):
+        self.folder = folder
+        self.conf, self.file = folder / "slurm.conf", folder / "reconciler.conf"
+        self.state = folder / "reconciler.conf.d"
+        self._daemons = []
+        self._env = {"PATH": _PATH, "SLURM_CONF": str(self.conf)}
+
+    def start(self):
+        folder, password = self.folder, secrets.token_hex(12)
+        folder.chmod(0o755)  # munged insists
+        controller, database, sql, *nodes, self.spare_port = free_ports(7)
+        both = (
+            f"AuthType=auth/munge\nAuthInfo=socket={folder}/munge.sock\nSlurmUser={USER}\n"
+            "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\n"
+        )
+        self._write("munge.key", secrets.token_hex(64), 0o600)
+        self._write(
+            "init.sql", f"GRANT ALL ON slurm_acct_db.* TO slurm@'127.0.0.1' IDENTIFIED BY '{password}';"
+        )
+        self._write(
+            "slurmdbd.conf",
+            f"{both}DbdHost=localhost\nDbdPort={database}\nPidFile={folder}/dbd.pid\nStorageUser=slurm\n"
+            f"StorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\nStoragePort={sql}\n"
+            f"StoragePass={password}\n",
+            0o600,
+        )
+        settings = f"""
+            ClusterName=lab SlurmctldHost=localhost SlurmctldPort={controller} SlurmdUser={USER}
+            StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n
+            SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid
+            ProctrackType=proctrack/linuxproc SelectType=select/cons_tres SelectTypeParameters=CR_Core
+            SlurmdParameters=config_overrides ReturnToService=2 MailProg=/bin/true MessageTimeout=4
+            SchedulerParameters=batch_sched_delay=0,sched_interval=1 GresTypes=npu
+            AccountingStorageType=accounting_storage/slurmdbd AccountingStorageTRES=gres/npu
+            AccountingStorageHost=127.0.0.1 AccountingStoragePort={database}
+            AccountingStoragePass={folder}/munge.sock
+        """
+        self.main = both + "\n".join(
+            [
+                *settings.split(),
+                "NodeName=a4-[0-2] NodeHostname=localhost NodeAddr=127.0.0.1 \\",
+                f"  Port={','.join(map(str, nodes))} CPUs=2 RealMemory=1000 Gres=npu:8  # three on one host",
+                "PartitionName=own Nodes=a4-[0-2]",  # the operator's; slurmctld does not start with none
+                f"Include {self.file}\n",
+            ]
+        )
+        self._write("slurm.conf", self.main)
+        self._write("reconciler.conf", "# for the reconciler\n")
+        self._write("restart", _RESTART, 0o755)
+        (folder / "state").mkdir()
+        munge = (f"--{k}={folder}/munge.{v}" for k, v in _MUNGE.items())
+        self._spawn("munged", "-F", *munge)
+        options = ["--no-defaults", f"--datadir={folder}/db", f"--user={USER}", "--innodb-log-file-size=8M"]
+        options += ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync", "--debug-no-sync"]
+        self.run("mariadb-install-db", *options, "--skip-test-db")
+        listening = (f"--socket={folder}/db.sock", "--bind-address=127.0.0.1", f"--port={sql}")
+        self._spawn("mariadbd", *options, *listening, "--skip-name-resolve", f"--init-file={folder}/init.sql")
+        until((folder / "db.sock").exists)
+        self._spawn("slurmdbd", "-D")
+        until(lambda: self.ask("sacctmgr", "-n", "list", "cluster").returncode == 0)
+        self.restart()
+        for node in NODES:
+            self._spawn("slurmd", "-D", "-N", node)
+        self.await_idle()
+
+    def stop(self):
+        if self.is_up:
+            self._cancel_jobs()  # their steps would outlive slurmd
+        with suppress(OSError, ValueError, psutil.Error):
+            if (controller := psutil.Process(self.pid)).name() == "slurmctld":
+                controller.kill()
+        for each in reversed(self._daemons):
+            each.send_signal(signal.SIGKILL)
+            each.wait()
+
+    def reset(self):
+        """As it started, for the next test."""
+        is_up = self.is_up
+        if is_up:
+            self._cancel_jobs()
+        owed = not is_up or self.conf.read_text() != self.main or self._restarted_as != self.pid
+        self._write("slurm.conf", self.main)
+        self._write("reconciler.conf", "# for the reconciler\n")
+        shutil.rmtree(self.state, ignore_errors=True)
+        self.restart() if owed else self.reconfigure()
+        self._cancel_jobs()
+        self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=UNDRAIN")
+        for kind in ("user", "account", "qos"):
+            if (
+                names := set(self.run("sacctmgr", "-nP", "show", kind, "format=" + _KEYS[kind]).split())
+                - _BUILT_IN
+            ):
+                self.sacctmgr("delete", kind, ",".join(names))
+        for account in {each for user, each in self.associations() if user and each != "root"}:
+            self.sacctmgr("delete", "account", account)
+        self.await_idle()
+
+    def settings(self, **more):
+        """The operator's file."""
+        values = {"conf": str(self.conf), "restart": str(self.folder / "restart"), "returnWithin": "4s"}
+        self._write("site.json", json.dumps({k: v for k, v in (values | more).items() if v is not None}))
+        return self.folder / "site.json"
+
+    def ask(self, *command):
+        words = list(map(str, command))
+        return subprocess.run(words, env=self._env, cwd=self.folder, capture_output=True, text=True)
+
+    def run(self, *command):
+        done = self.ask(*command)
+        assert done.returncode == 0, f"{command}: {done.stderr}{done.stdout}"
+        return done.stdout.strip()
+
+    def sacctmgr(self, *words):
+        return self.run("sacctmgr", "-inP", *words)
+
+    def associations(self):
+        return {
+            tuple(row.split("|")) for row in self.sacctmgr("show", "assoc", "format=user,account").split()
+        }
+
+    def reconfigure(self):
+        self.run("scontrol", "reconfigure")
+
+    def restart(self):
+        self.run(self.folder / "restart")
+        until(lambda: self.is_up)
+        self._restarted_as = self.pid
+
+    @property
+    def pid(self):
+        return int((self.folder / "ctld.pid").read_text())
+
+    @property
+    def is_up(self):
+        with suppress(OSError, ValueError, psutil.Error):
+            listens = any(each.status == "LISTEN" for each in psutil.Process(self.pid).net_connections())
+            return listens and self.ask("scontrol", "ping").returncode == 0
+        return False
+
+    def config(self, key):
+        rows = (row.partition("=") for row in self.run("scontrol", "show", "config").splitlines())
+        return next((value.strip() for name, _, value in rows if name.strip() == key), None)
+
+    def show(self, kind, name):
+        """Its fields; none if there is no such thing."""
+        done = self.ask("scontrol", "-ao", "show", kind, name)
+        return dict(word.partition("=")[::2] for word in done.stdout.split()) if done.returncode == 0 else {}
+
+    def drained(self):
+        rows = self.run("sinfo", "-ahN", "-t", "drain", "-o", "%N|%E").splitlines()
+        return dict(row.split("|", 1) for row in rows)
+
+    def submit(self, *options, command="sleep 600"):
+        return self.run("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap={command}")
+
+    def started(self, *options):
+        job = self.submit(*options)
+        self.await_state(job, "RUNNING")
+        return job
+
+    def await_state(self, job, state):
+        until(lambda: self.show("job", job).get("JobState") == state)
+
+    def await_idle(self):
+        until(lambda: all(self.show("node", each).get("State") == "IDLE" for each in NODES))
+
+    def _cancel_jobs(self):
+        def is_empty():
+            if jobs := self.run("squeue", "-aho", "%A").split():
+                self.ask("scancel", *jobs)
+            return not jobs
+
+        until(is_empty)
+
+    def _write(self, name, text, mode=0o644):
+        (self.folder / name).touch(mode)
+        (self.folder / name).write_text(text)
+
+    def _spawn(self, *command):
+        with (self.folder / f"{command[0]}.log").open("ab") as log:
+            program = shutil.which(command[0], path=_PATH)
+            self._daemons.append(spawn([program, *command[1:]], log, cwd=self.folder, env=self._env))
+
+
+_MUNGE = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+_KEYS = {"user": "user", "account": "account", "qos": "name"}
+_BUILT_IN = {"root", "normal"}
