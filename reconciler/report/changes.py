@@ -62,6 +62,11 @@ def _change_text(changes: Sequence[Change]) -> Iterator[Text]:
     yield line((f"{sign} {subject}", colour), takes, (result, "bold red"), (source, "dim"))
     if first.reason:
         yield line("    ", (first.reason, "italic"))
+    if first.takes and first.action == "create":  # as Slurm itself would write it
+        yield from [line("    ", " ".join(f"{each.label}={each.after}" for each in first.fields))] * bool(
+            first.fields
+        )
+        return
     for field in first.fields:
         yield from _field_text(field, first)
 
@@ -80,7 +85,7 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
     if field.only_flags:
         return
     path, before, after, where = (
-        f"    {field.label or field.path}: ",
+        "    " if change.key[:2] == (items.GROUP, items.SETTING) else f"    {field.label or field.path}: ",
         field.before,
         field.after,
         notes(field.source),
@@ -88,7 +93,10 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
     is_text = isinstance(before, str) and isinstance(after, str) and "\n" in before.strip() + after.strip()
     if is_text or change.key[:2] == (items.GROUP, items.SCRIPTS):
         yield line(path.rstrip(), where)
-        old_rows, new_rows = (str(each).split("\n") * (each is not None) for each in (before, after))
+        old_rows, new_rows = (
+            str(each).removesuffix("\n" * (None in (before, after))).split("\n") * (each is not None)
+            for each in (before, after)
+        )
         rows = list(difflib.unified_diff(old_rows, new_rows, lineterm="", n=2))[2:]
         yield from (line("      ", (row, {"+": "green", "-": "red"}.get(row[0], "dim"))) for row in rows)
     elif (

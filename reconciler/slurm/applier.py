@@ -8,13 +8,13 @@ from reconciler.kube.concurrency import to_the_end
 from reconciler.plan.slurm.accounts import account_changes
 from reconciler.plan.slurm.configuration import Configuration
 from reconciler.plan.slurm.differences import removals
-from reconciler.slurm import reloading, scripts, store
-from reconciler.slurm.database import commands_for, read_database
+from reconciler.slurm import database, reloading, scripts, store
 from reconciler.slurm.plan import SlurmPlan
 from reconciler.slurm.planner import observe
 from reconciler.slurm.reading import read_files
 from reconciler.slurm.shell import Shell
 from reconciler.spec.findings import Failure, warning
+from reconciler.spec.objects import Key
 from reconciler.spec.outcome import Change
 from reconciler.spec.slurm.items import Item
 from reconciler.spec.slurm.live import Live
@@ -78,15 +78,14 @@ class _Applier:
             return
         plan, cluster = self._plan, self._plan.live.controller.cluster
         self._at_work = due
-        commands = [(change, each) for change in due for each in commands_for(change, cluster)]
-        answers = await self._shell.ask(*(each for _, each in commands))
-        after = await read_database(self._shell, cluster)
-        left = {each.key for each in account_changes(plan.wanted, after, {})}
-        left |= {each.key for each in removals(due) if each.key in after.items}
-        complaints = {
-            k.key: v.complaint for (k, _), v in reversed(list(zip(commands, answers, strict=True))) if v.code
-        }
-        _done([each for each in due if each.key not in left])
+        complaints, left = dict[Key, str](), list(due)
+        for _ in range(2):  # to add what exists in part ignores its attributes, so they are set next
+            if left:
+                complaints = await database.write(self._shell, left, cluster) | complaints
+                after, keys = await database.read_database(self._shell, cluster), {each.key for each in left}
+                left = [each for each in account_changes(plan.wanted, after, plan.held) if each.key in keys]
+        undone = {each.key for each in left}
+        _done([each for each in due if each.key not in undone])
         for change in _planned(due):
             said = complaints.get(change.key, "it reads back otherwise")
             raise Failure("slurm-accounting", f"cannot {change.action} {change.key}: {said}", change.source)

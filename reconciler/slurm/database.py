@@ -1,8 +1,9 @@
 """sacctmgr. Its exit code does not tell "already so" from failure, so we read, write and read again."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from reconciler.kube.concurrency import for_each
 from reconciler.slurm.shell import Shell
 from reconciler.spec.findings import Failure
 from reconciler.spec.objects import Key
@@ -14,6 +15,7 @@ from reconciler.spec.slurm.live import Association, Database
 _OF_QOS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser")
 _OF_ASSOCIATIONS = ("Parent", "Fairshare", "MaxJobs", "QOS", "DefaultQOS", "MaxWall", "GrpTRES")
 _OF_ACCOUNTS = ("Description", "Organization")
+_AT_ONCE = 50  # each takes a good part of a second
 _CLEARED = {"Parent": "root", "QOS": "", "Preempt": ""}
 
 
@@ -22,15 +24,15 @@ async def read_database(shell: Shell, cluster: str) -> Database:
         columns = ",".join(fields).replace("Parent", "ParentName")
         return f"sacctmgr --noheader --parsable2 show {what} format={columns}"
 
-    answers = await shell.ask(
+    commands = (
         show("qos", "Name", *_OF_QOS),
         show("account", "Account", *_OF_ACCOUNTS),
         show("association woplimits", "Cluster", "Account", "User", "Partition", *_OF_ASSOCIATIONS),
         show(f"association onlydefaults cluster={shlex.quote(cluster)}", "User", "Account"),
-        until_failure=True,
     )
-    if answers[-1].code:
-        raise Failure("unreachable", f"slurmdbd does not answer {shell}: {answers[-1].complaint}")
+    answers = [answer for [answer] in await for_each(commands, shell.ask)]  # each spends its time waiting
+    for answer in (each for each in answers if each.code):
+        raise Failure("unreachable", f"slurmdbd does not answer {shell}: {answer.complaint}")
     qos, accounts, rows, defaults = ([row.split("|") for row in each.out.splitlines()] for each in answers)
     found: dict[Key, Values] = {items.key(QOS, name): _values(QOS, _OF_QOS, rest) for name, *rest in qos}
     described = {name: _values(ACCOUNT, _OF_ACCOUNTS, rest) for name, *rest in accounts}
@@ -48,8 +50,19 @@ async def read_database(shell: Shell, cluster: str) -> Database:
     return Database(found, associations)
 
 
-def commands_for(change: Change, cluster: str) -> Iterator[str]:
-    """One to add or delete, and others to set: an `add` ignores attributes of what another cluster has."""
+async def write(shell: Shell, changes: Sequence[Change], cluster: str) -> dict[Key, str]:
+    """Gives the complaints."""
+    commands = [(change.key, each) for change in changes for each in _commands(change, cluster)]
+    complaints: dict[Key, str] = {}
+    for start in range(0, len(commands), _AT_ONCE):
+        keys, batch = zip(*commands[start : start + _AT_ONCE], strict=True)
+        for key, answer in zip(keys, await shell.ask(*batch), strict=True):
+            if answer.code:
+                complaints.setdefault(key, answer.complaint)
+    return complaints
+
+
+def _commands(change: Change, cluster: str) -> Iterator[str]:
     key, fields = change.key, {each.label: each for each in change.fields}
     entity, where = key.kind.lower(), [f"name={key.name}"]
     on_cluster = [] if key.kind == QOS else [f"cluster={cluster}"]
@@ -58,7 +71,9 @@ def commands_for(change: Change, cluster: str) -> Iterator[str]:
         yield _sacctmgr("delete", entity, "where", *(within if key.kind == USER else where))
         return
     if change.action == "create":
-        yield _sacctmgr("add", entity, *within, *_settings(key, _taken(fields, "Parent")))
+        _taken(fields, "Default")  # a new user's first account is that
+        yield _sacctmgr("add", entity, *within, *_settings(key, fields.values()))
+        return
     if described := _taken(fields, *_OF_ACCOUNTS):
         yield _sacctmgr("modify", entity, "where", *where, "set", *_settings(key, described))
     if _taken(fields, "Default"):

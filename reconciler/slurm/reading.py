@@ -47,7 +47,7 @@ async def read_files(shell: Shell) -> Files:
 
     await follow(site.conf, 0)
     if text is None:
-        fix = f"make that file with a comment in it, add the line `Include {site.file}`, and run: scontrol reconfigure"
+        fix = f"make that file, add the line `Include {site.file}`, and run: scontrol reconfigure"
         raise Failure("slurm", f"{site.place(site.conf)} does not include {site.file}; {fix}")
     return Files(*halves, site.place(site.file), text)
 

@@ -67,7 +67,9 @@ def _scratch(lines: Sequence[Line], port: int) -> Iterator[str]:
         elif line.record in ("nodeset", "partitionname"):
             yield _joined([pair for pair in line.pairs if pair[0].lower() not in _IN_THE_DATABASE])
         elif not line.record:
-            yield from (_joined([_untracked(each)]) for each in line.pairs if _HARMLESS.fullmatch(each[0].lower()))
+            yield from (
+                _joined([_untracked(each)]) for each in line.pairs if _HARMLESS.fullmatch(each[0].lower())
+            )
 
 
 def _untracked(pair: tuple[str, str]) -> tuple[str, str]:

@@ -67,6 +67,7 @@ class Cli:
             each.process.kill()
             each.process.wait()
             print(each.log)
+        self._started = []
 
 
 class Background:

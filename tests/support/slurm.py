@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -73,7 +74,9 @@ class Slurm:
         self.conf, self.file = folder / "slurm.conf", folder / "reconciler.conf"
         self.state = folder / "reconciler.conf.d"
         self._daemons = []
-        self._env = {"PATH": _PATH, "SLURM_CONF": str(self.conf)}
+        self._has_accounts = False
+        # MariaDB starts by deleting the temporary tables that it finds, even another's.
+        self._env = {"PATH": _PATH, "SLURM_CONF": str(self.conf), "TMPDIR": str(folder)}
 
     def start(self):
         folder, password = self.folder, secrets.token_hex(12)
@@ -151,18 +154,20 @@ class Slurm:
         owed = not is_up or self.conf.read_text() != self.main or self._restarted_as != self.pid
         self._write("slurm.conf", self.main)
         self._write("reconciler.conf", "# for the reconciler\n")
+        inventory = self.state / "inventory.json"
+        self._has_accounts |= inventory.exists() and bool(
+            re.search('"(QOS|Account|User)"', inventory.read_text())
+        )
         shutil.rmtree(self.state, ignore_errors=True)
         self.restart() if owed else self.reconfigure()
         self._cancel_jobs()
         self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=UNDRAIN")
-        for kind in ("user", "account", "qos"):
-            if (
-                names := set(self.run("sacctmgr", "-nP", "show", kind, "format=" + _KEYS[kind]).split())
-                - _BUILT_IN
-            ):
-                self.sacctmgr("delete", kind, ",".join(names))
-        for account in {each for user, each in self.associations() if user and each != "root"}:
-            self.sacctmgr("delete", "account", account)
+        if self._has_accounts:
+            self.ask("sacctmgr", "-i", "modify", "user", "root", "set", "defaultaccount=root")
+            for kind, key in (("user", "user"), ("account", "account"), ("qos", "name")):
+                if names := set(self.sacctmgr("show", kind, f"format={key}").split()) - {"root", "normal"}:
+                    self.sacctmgr("delete", kind, ",".join(names))
+        self._has_accounts = False
         self.await_idle()
 
     def settings(self, **more):
@@ -181,6 +186,7 @@ class Slurm:
         return done.stdout.strip()
 
     def sacctmgr(self, *words):
+        self._has_accounts = True
         return self.run("sacctmgr", "-inP", *words)
 
     def associations(self):
@@ -253,5 +259,24 @@ class Slurm:
 
 
 _MUNGE = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-_KEYS = {"user": "user", "account": "account", "qos": "name"}
-_BUILT_IN = {"root", "normal"}
+
+
+def pool(name="a4", nodes="a4-[0-2]", **spec):
+    return ours("NodePool", name, {"product": "atlas-800t-a2", "nodes": [nodes], **spec})
+
+
+def partition(name, *pools, **fields):
+    return {"id": name, "node_pool_ids": list(pools or ["a4"]), **fields}
+
+
+def slurm_cluster(*partitions, **spec):
+    return ours("SlurmCluster", "lab", {"partitions": list(partitions or [partition("batch")]), **spec})
+
+
+def ours(kind, name, spec):
+    return {
+        "apiVersion": "npu-reconciler.dev/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }

@@ -1,0 +1,100 @@
+"""Jobs leave a node with a bad chip, and only what we drained comes back."""
+
+from reconciler.faults.drains import Cause, Reports, drain_changes
+from reconciler.spec.inventory import Inventory, Origin
+from reconciler.spec.slurm.live import Controller, Node
+from tests.support.slurm import NODES, ours, partition, pool
+from tests.support.waiting import until
+
+
+def holding(*nodes, reason="ECC errors"):
+    return ours(
+        "ChipPolicy", "chips", {"hold": [{"node": each, "chip": 3, "reason": reason} for each in nodes]}
+    )
+
+
+def moved_from(slurm, job, node):
+    def is_elsewhere():
+        shown = slurm.show("job", job)
+        return shown["JobState"] == "RUNNING" and shown["NodeList"] != node
+
+    until(is_elsewhere)
+    return slurm.show("job", job)["Restarts"] == "1"
+
+
+def test_a_hold_drains_and_requeues_and_only_our_drains_are_lifted(slurm, repo, declare, cli):
+    declare()
+    cli("sync", repo).expect(0)
+    pinned = slurm.started("--nodelist=a4-0", "--no-requeue", "--mem=100")
+    slurm.run("scontrol", "update", "NodeName=a4-2", "State=DRAIN", "Reason=fan")
+    bystander = slurm.started("--nodelist=a4-1")
+    job = slurm.started()
+    assert slurm.show("job", job)["NodeList"] == "a4-0"
+
+    declare(beside=[pool(), holding("a4-0", "a4-2", reason='ECC"\nState=DOWN $(x) 芯片')])
+    planned = cli.json("plan", repo).expect(1).changes
+    assert ("update", "Job", job, "planned") in planned
+    assert slurm.drained() == {"a4-2": "fan"}
+    synced = cli.json("sync", repo).expect(1)
+    assert {each[2:] for each in synced.changes} == {
+        ("chips", "done"),
+        ("a4-0", "done"),
+        (job, "done"),
+        (pinned, "skipped"),
+    }
+    assert slurm.drained() == {"a4-0": "npu-reconciler: held: chip 3, ECC State DOWN (x) 芯片", "a4-2": "fan"}
+    assert moved_from(slurm, job, "a4-0")
+    assert [slurm.show("job", each)["Restarts"] for each in (pinned, bystander)] == ["0", "0"]
+    assert cli.json("plan", repo).changes == [("update", "Job", pinned, "skipped")]
+    assert "a4-0 is draining: npu-reconciler: held" in cli("status").out
+
+    declare(beside=[pool(maintenance=["a4-1"])])
+    cli("suspend", "--faults").expect(0)
+    cli("sync", repo).expect(1)
+    assert set(slurm.drained()) == {"a4-0", "a4-2"}
+    cli("resume").expect(0)
+    cli("sync", repo).expect(0)
+    assert slurm.drained() == {"a4-1": "npu-reconciler: maintenance: NodePool a4", "a4-2": "fan"}
+    assert slurm.show("job", bystander)["JobState"] == "RUNNING"
+
+
+def test_a_reported_fault_drains_with_git_broken_and_one_commit_feeds_both(
+    cluster, slurm, repo, declare, cli, run
+):
+    cluster.add_simulated_nodes(*NODES)
+    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "beside"}, "data": {"a": "1"}}
+    declare(beside=[pool(), config_map])
+    synced = cli.json("sync", repo).expect(0).json["changes"]
+    assert {(each["target"], each["name"]) for each in synced} >= {
+        ("kubernetes", "beside"),
+        ("slurm", "batch"),
+    }
+    job = slurm.started()
+    node = slurm.show("job", job)["NodeList"]
+
+    declare(partition("batch", qos="gone"), beside=[pool(), config_map | {"data": {"a": "2"}}])
+    loop = run(repo).says("there is no QOS gone")
+    cli("sandbox", "fault", node, "3", "--dir", cluster.home.root).expect(0)
+    loop.says(f"updated Job {job}")
+    assert slurm.drained()[node].startswith("npu-reconciler: fault: Ascend910-3 SeparateNPU")
+    assert moved_from(slurm, job, node)
+    assert cluster.get("configmaps", "beside")["data"] == {"a": "1"}
+    status = cli.json("status").json
+    assert (len(status["nodes"]), status["slurm"]["cluster"]) == (3, "lab")
+
+    cli("sandbox", "heal", "--dir", cluster.home.root).expect(0)
+    loop.says("State=UNDRAIN")
+    assert slurm.drained() == {}
+
+
+def test_a_condemned_node_returns_only_on_a_report_that_clears_it():
+    drained = Node(("IDLE", "DRAIN"), Cause("fault", "Ascend910-3").reason)
+    inventory = Inventory(origin=Origin(repository="r", paths=()))
+
+    def results(reports):
+        changes = drain_changes(inventory, reports, Controller({}, {}, {"a4-0": drained}, []))
+        return [(each.fields[0].after, each.result) for each in changes]
+
+    assert results(Reports()) == []
+    assert results(Reports(sound=frozenset(NODES))) == [("UNDRAIN", "planned")]
+    assert results(Reports(sound=frozenset(NODES), halted="the breaker")) == [("UNDRAIN", "skipped")]
