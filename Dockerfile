@@ -1,4 +1,4 @@
-FROM condaforge/miniforge3:latest AS builders
+FROM condaforge/miniforge3:25.3.1-0 AS builders
 RUN conda create --yes --quiet --prefix /builders 'kustomize=5.8' 'kubernetes-helm=4'
 
 FROM python:3.11-slim

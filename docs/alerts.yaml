@@ -3,7 +3,7 @@ groups:
   - name: npu-reconciler
     rules:
       - alert: ReconcilerHasNoLeader
-        expr: max by (lease) (reconciler_leader) == 0 or absent(reconciler_leader)
+        expr: max by (lease) (reconciler_leader) == 0 or absent(reconciler_watches_up)
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No replica holds the Lease {{ $labels.lease }}"}
@@ -12,6 +12,16 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "A replica cannot watch the cluster, and would move no pod"}
+      - alert: ReconcilerFaultHandlingFails
+        expr: max(reconciler_faults_failing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "An error hinders fault handling; see: reconciler status"}
+      - alert: ReconcilerFaultHandlingSuspended
+        expr: max(reconciler_faults_suspended) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations: {summary: "No pod is moved until: reconciler resume"}
       - alert: ReconcilerBreakerTripped
         expr: max(reconciler_breaker_tripped) == 1
         labels: {severity: critical}

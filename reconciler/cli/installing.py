@@ -1,5 +1,6 @@
 """`install`."""
 
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import RenderFormat, RenderOutput, write_objects
 from reconciler.render.installation import Installation, app_of, manifests
-from reconciler.source import urls
+from reconciler.source import selection, urls
 from reconciler.source.repository import Repository, Request
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, warning
@@ -42,9 +43,16 @@ def install(
     """Print the manifests that run the loop in a cluster. For a folder, it follows the folder's origin."""
     with terminal.reporting_failure():
         o.seconds("--interval", interval)
-        url, findings = _url_of(Repository(Request(repo, rev, tuple(paths or ()), config, name))), []
+        repository = Repository(Request(repo, rev, tuple(paths or ()), config, name))
+        url, findings = _url_of(repository), []
+        for path in (*(paths or ()), *([config] if config else [])):
+            selection.inside(path)
+        app = app_of(name or _name_in(repository), dry_run=dry_run)
+        if webhook:
+            message = f"the pods start once the Secret {app} has RECONCILER_WEBHOOK_SECRET"
+            findings.append(warning("install", message))
         if url is None:
-            where = f"RECONCILER_REPO in the Secret {marks.STATE_NAMESPACE}/{app_of(name)}"
+            where = f"RECONCILER_REPO in the Secret {marks.STATE_NAMESPACE}/{app}"
             message = (
                 f"{repo} has no origin that a pod could fetch, so the pods wait for {where}; or give a URL"
             )
@@ -60,7 +68,7 @@ def install(
         given = [("rev", rev), *(("path", each) for each in paths or ()), ("config", config), ("name", name)]
         given += [("interval", interval), ("webhook", webhook)]
         installation = Installation(
-            app=app_of(name),
+            app=app,
             url=url and (urls.redact(url) if urls.has_secret(url) else url),
             arguments=[f"--{key}={value}" for key, value in given if value] + ["--dry-run"] * dry_run,
             image=image or f"npu-reconciler:{version('npu-reconciler')}",
@@ -68,6 +76,15 @@ def install(
         )
         write_objects(manifests(installation), output)
         terminal.show_findings(findings)
+
+
+def _name_in(repository: Repository) -> str | None:
+    """Or a second name's install would replace the first one's. A URL is not fetched for it."""
+    if repository.folder is None and repository.request.config:
+        raise Failure("usage", "with a URL and --config, give --name too, as that file has it")
+    with suppress(Failure):
+        return repository.read().config.name if repository.folder else None
+    return None
 
 
 def _url_of(repository: Repository) -> str | None:

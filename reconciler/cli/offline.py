@@ -104,7 +104,7 @@ def render(
         if not outcome.failed and target is not Target.KUBERNETES:
             terminal.write(_slurm_text(desired, target))
         elif not outcome.failed:
-            if not desired.needs_kubernetes:
+            if desired.is_slurm_alone:
                 outcome.findings.append(
                     warning("target", "there is only Slurm here; give --target slurm or vertex")
                 )

@@ -174,7 +174,7 @@ def _first_look(loader: Loader, slurm: str | None) -> Desired | None:
     if slurm is None and loader.repository.folder is None:
         return None
     with suppress(Failure, OSError):
-        if not errors_in((desired := loader.load()).findings) and (slurm or not desired.needs_kubernetes):
+        if not errors_in((desired := loader.load()).findings) and (slurm or desired.is_slurm_alone):
             return desired
     return None
 

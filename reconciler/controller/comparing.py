@@ -18,6 +18,9 @@ def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Non
         outcome.findings.append(error("build", revisions.UNUSED_BASE, Location(file)))
     outcome.changes = revisions.changes_between(base, desired)
     outcome.findings += vertex_immutables(base, desired)
+    outcome.review = revisions.review_of(base, desired, outcome.changes, offline=True)
+    if desired.is_slurm_alone:  # what fits there is for its queue to tell
+        return
     outcome.hooks = revisions.hooks_of(desired) if outcome.changes else []
     before = imagined.tenancy_of(base, revisions.applied(base), [])
     hooks = {
@@ -26,8 +29,7 @@ def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Non
     after = imagined.tenancy_of(
         desired, revisions.applied(desired) | hooks, outcome.changes, before.workloads
     )
-    review = revisions.review_of(base, desired, outcome.changes, offline=True)
-    outcome.review = assess(review, before, after, outcome.changes)
+    outcome.review = assess(outcome.review, before, after, outcome.changes)
     outcome.findings += findings_of(outcome.review, desired)
 
 

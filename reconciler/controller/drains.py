@@ -12,6 +12,7 @@ from reconciler.faults.decision import decide_isolation
 from reconciler.faults.drains import Reports, drain_changes, halted, reports_of
 from reconciler.faults.fleet import fleet
 from reconciler.kube import store
+from reconciler.kube.concurrency import together
 from reconciler.kube.lease import Held, Lost
 from reconciler.remedy.observer import Observer
 from reconciler.slurm import draining, lock
@@ -19,7 +20,7 @@ from reconciler.slurm import store as slurm_store
 from reconciler.slurm.plan import SlurmPlan
 from reconciler.slurm.reading import read_controller
 from reconciler.slurm.shell import Shell
-from reconciler.spec.findings import errors_in, finding_of
+from reconciler.spec.findings import Finding, errors_in, finding_of
 from reconciler.spec.inventory import Inventory
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.outcome import Change, Outcome
@@ -53,6 +54,7 @@ async def once(targets: Targets, name: str, outcome: Outcome) -> None:
             async with lock.Lock(targets.slurm, lock.DRAINS).held() as shell:
                 changes = await _due(shell, await targets.slurm_inventory(name), reports)
                 outcome.findings += await draining.carry_out(shell, changes)
+            await draining.hasten(targets.slurm, changes)
     except Held as held:
         for change in (each for each in changes if each.result == "planned"):
             change.result, change.reason = "skipped", f"{held.holder} drains nodes, and will do it"
@@ -96,6 +98,8 @@ class DrainLoop:
         self._report = report
         self._synced = asyncio.Event()
         self._assumed: Inventory | None = None
+        self._done: asyncio.Queue[Change] = asyncio.Queue()
+        self._journal = Journal()
 
     def wake(self, assumed: Inventory | None = None) -> None:
         """After a sync; or in a dry run, with the inventory that one would have left."""
@@ -104,28 +108,17 @@ class DrainLoop:
 
     async def run(self, *, dry_run: bool) -> None:
         if dry_run:
-            await self._lead(self._targets.slurm, dry_run=True)
+            await self._watch(self._targets.slurm, dry_run=True)
         else:
-            await self.lock.keep_leading(self._lead)
+            await together(self.lock.keep_leading(self._watch), self._hasten())
 
-    async def _lead(self, shell: Shell, *, dry_run: bool = False) -> None:
-        journal, seen, due_at = Journal(), None, 0.0
+    async def _watch(self, shell: Shell, *, dry_run: bool = False) -> None:
+        seen, due_at = None, 0.0
         while True:
             reports = await self._reports() if self._reports else None
             if self._synced.is_set() or reports != seen or time.monotonic() >= due_at:
                 self._synced.clear()
-                changes, findings = [], []
-                try:
-                    inventory = self._assumed or await self._targets.slurm_inventory()
-                    changes = await _due(shell, inventory, reports or await own_reports(shell))
-                    findings = [] if dry_run else await draining.carry_out(shell, changes)
-                except Lost:
-                    raise
-                except Exception as failure:
-                    findings = [finding_of(failure)]
-                journal.tell_changes(changes, findings, dry_run=dry_run)
-                for change in (each for each in changes if each.result == "done"):
-                    self._report(change)
+                findings = await self._pass(shell, reports, dry_run=dry_run)
                 self.lock.note = next(map(str, errors_in(findings)), "")
                 seen, due_at = (
                     reports,
@@ -133,3 +126,25 @@ class DrainLoop:
                 )
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._synced.wait(), _TICK)
+
+    async def _pass(self, shell: Shell, reports: Reports | None, *, dry_run: bool) -> list[Finding]:
+        changes = []
+        try:
+            inventory = self._assumed or await self._targets.slurm_inventory()
+            changes = await _due(shell, inventory, reports or await own_reports(shell))
+            findings = [] if dry_run else await draining.carry_out(shell, changes)
+        except Lost:
+            raise
+        except Exception as failure:
+            findings = [finding_of(failure)]
+        self._journal.tell_changes(changes, findings, dry_run=dry_run)
+        for change in (each for each in changes if each.result == "done"):
+            self._report(change)
+            self._done.put_nowait(change)
+        return findings
+
+    async def _hasten(self) -> None:
+        """Aside, so that no drain waits for another's jobs to end."""
+        while True:
+            changes = [await self._done.get(), *(self._done.get_nowait() for _ in range(self._done.qsize()))]
+            await draining.hasten(self._targets.slurm, changes)

@@ -61,7 +61,7 @@ class Loader:
 
 def check_targets(desired: Desired, *, has_slurm: bool) -> None:
     """Before anything is asked of a cluster."""
-    if desired.slurm and desired.slurm.on_vertex and (has_slurm or not desired.needs_kubernetes):
+    if desired.slurm and desired.slurm.on_vertex and (has_slurm or desired.is_slurm_alone):
         message = (
             "Vertex runs this cluster, and is never called; "
             "review it with plan --base, and send Vertex the output of: reconciler render --target vertex"

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 from reconciler.controller.announcing import Announcer
 from reconciler.controller.board import ClusterBoard, SlurmBoard
@@ -26,7 +27,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.concurrency import apart, posting, together
 from reconciler.plan.sources import check_source
 from reconciler.remedy.observer import Observer
-from reconciler.report.progress import Pass
+from reconciler.report.progress import Pass, Progress
 from reconciler.slurm.lock import DRAINS
 from reconciler.spec.findings import Failure, errors_in, finding_of
 from reconciler.spec.inventory import Inventory
@@ -65,6 +66,7 @@ class Loop:
         )
         self._after_sync, self._instead_of_sync = posting(self._wake_drains), posting(self._assume)
         self._source_read = asyncio.Event()
+        self._leads: Callable[[], bool] = lambda: False
         self._beat: float | None = None  # of the sync's thread
 
     async def run(self) -> None:
@@ -82,7 +84,7 @@ class Loop:
 
     async def _handle_faults(self, addresses: list[str]) -> None:
         cluster, dry_run = self._cluster, self._settings.dry_run
-        if not await _was_synced(self._targets, self._loader):
+        if not await self._synced_as():
             await self._source_read.wait()  # a mistyped REPO should write nothing
         Journal().tell(lines=addresses)
         await together(
@@ -91,9 +93,7 @@ class Loop:
         )
 
     async def _sync(self) -> None:
-        name = self._board.name = await _first_reading(
-            self._targets, self._loader, self._overrides, self._settings.interval
-        )
+        name = self._board.name = await self._first_reading()
         self._source_read.set()
         await apart(lambda: self._sync_apart(name))
 
@@ -102,9 +102,7 @@ class Loop:
         announcer = Announcer(settings.statuses) if settings.statuses and not settings.dry_run else None
 
         def report(sync: Pass) -> None:
-            self._metrics.count_pass(sync)
-            if self._notifier:
-                self._notifier.tell_pass(sync)
+            self._tell_pass(sync)
             if announcer:
                 announcer.tell(sync)
             if sync.ended and any(each.result == "done" for each in sync.changes):
@@ -118,6 +116,7 @@ class Loop:
             instead = rehearse if settings.dry_run else None
             loop = SyncLoop(targets, self._loader, name, self._overrides, settings.interval, report, instead)
             self._board.progress, self._board.pushed = lambda: loop.progress, posting(loop.read_now)
+            self._leads = lambda: loop.leads
             await together(loop.run(), self._keep_beating(), *([announcer.run()] if announcer else []))
 
     def _wake_drains(self, assumed: Inventory | None = None) -> None:
@@ -138,6 +137,11 @@ class Loop:
         """An outage of git or of the cluster is nothing that a restart would mend."""
         return self._beat is None or time.monotonic() - self._beat < _STUCK_AFTER
 
+    def _tell_pass(self, sync: Pass) -> None:
+        self._metrics.count_pass(sync)
+        if self._notifier:
+            self._notifier.tell_pass(sync)
+
     def _tell_news(self, item: News) -> None:
         self._metrics.count_news(item)
         if self._notifier:
@@ -151,40 +155,40 @@ class Loop:
         board, leases = self._board, {lease.REMEDIATION: self._cluster.faults.leads} if self._cluster else {}
         leases |= {DRAINS: self._drains.lock.is_ours} if self._drains else {}
         if board.name:
-            leases[lease.sync_lease(board.name)] = board.progress() is not None and not self._settings.dry_run
-        return self._metrics.text(await board.view(), board.name, leases)
+            leases[lease.sync_lease(board.name)] = self._leads()
+        return self._metrics.text(await board.view(), board.name, {} if self._settings.dry_run else leases)
 
+    async def _first_reading(self) -> str:
+        """The name to sync under.
 
-async def _first_reading(targets: Targets, loader: Loader, overrides: Overrides, interval: float) -> str:
-    """The name to sync under.
-
-    A source that is broken at the start is most likely a typing mistake, and ends the run. But where it
-    has been synced before, fault handling has to survive a restart with git down.
-    """
-    journal = Journal()
-    while True:
-        try:
-            desired = await loader.load_aside()
-        except (Failure, OSError) as failure:
-            if finding_of(failure).rule == "revision" or not await _was_synced(targets, loader):
-                raise
-            journal.tell([finding_of(failure)])
-            await asyncio.sleep(interval)
-            continue
-        inventory = await targets.inventory(desired.name)
-        if inventory is None and (errors := errors_in(desired.findings)):
-            raise Failure(errors[0].rule, errors[0].message, errors[0].source)
-        if inventory is None:
-            check_targets(desired, has_slurm=targets.shell is not None)
-        if not overrides.adopt and not errors_in(desired.findings):
+        A source that is broken at the start is most likely a typing mistake, and ends the run. But where it
+        has been synced before, fault handling has to survive a restart with git down.
+        """
+        journal = Journal()
+        while True:
+            try:
+                desired = await self._loader.load_aside()
+                break
+            except (Failure, OSError) as failure:
+                finding, name = finding_of(failure), await self._synced_as()
+                if finding.rule == "revision" or name is None:
+                    raise
+            journal.tell([finding])
+            self._tell_pass(failed := Pass(name, None, [finding], []))
+            self._board.name, self._board.progress = name, partial(Progress.of, failed)
+            await asyncio.sleep(self._settings.interval)
+        if (inventory := await self._targets.inventory(desired.name)) is None:
+            for error in errors_in(desired.findings):
+                raise Failure(error.rule, error.message, error.source)
+            check_targets(desired, has_slurm=self._targets.shell is not None)
+        elif not (self._overrides.adopt or errors_in(desired.findings)):
             check_source(desired, inventory)
         return desired.name
 
-
-async def _was_synced(targets: Targets, loader: Loader) -> bool:
-    asked, known = loader.repository.request.name, set(await targets.names(None))
-    for name in known & {asked} if asked else known:
-        inventory = await targets.inventory(name)
-        if inventory and loader.repository.may_be(inventory.origin):
-            return True
-    return False
+    async def _synced_as(self) -> str | None:
+        asked = self._loader.repository.request.name
+        for name in (each for each in await self._targets.names(None) if asked in (None, each)):
+            inventory = await self._targets.inventory(name)
+            if inventory and self._loader.repository.may_be(inventory.origin):
+                return name
+        return None

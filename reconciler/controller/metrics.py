@@ -55,7 +55,7 @@ class Metrics:
         synced, failed = (self._syncs.labels(sync.name, result) for result in ("synced", "failed"))
         done = [each for each in sync.changes if each.result == "done" and sync.ended]
         self._reverts.labels(sync.name).inc(sum(each.drift for each in done))
-        if errors_in(sync.findings):
+        if errors_in(sync.findings) and sync.ended:
             failed.inc()
         elif done:
             synced.inc()
@@ -82,6 +82,8 @@ class Metrics:
             "leader", "Whether this process holds the Lease.", "lease", (((k,), v) for k, v in leases.items())
         )
         gauge("watches_up", "Whether all that fault handling reads is current.", "", [((), view.current)])
+        failing = errors_in(view.findings) or (view.remediation and view.remediation.error)
+        gauge("faults_failing", "Whether an error hinders fault handling.", "", [((), bool(failing))])
         gauge(
             "sync_state",
             "1 for the state that the sync is in.",

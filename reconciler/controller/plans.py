@@ -115,7 +115,7 @@ class Planners:
 
     async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> Plans:
         check_targets(desired, has_slurm=self._slurm is not None)
-        if desired.manifests and not self._kubernetes:
+        if desired.needs_kubernetes and not self._kubernetes:
             raise Failure("usage", "the repository now has Kubernetes objects too; restart to sync them")
         plans = Plans(desired, None, None)
         if self._kubernetes:

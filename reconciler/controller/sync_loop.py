@@ -59,8 +59,13 @@ class SyncLoop:
         self._due = asyncio.Event()
         self._desired: Desired | None = None  # None while there is nothing safe to sync
         self._source_findings: list[Finding] = []
+        self._failing: tuple[Desired | None, list[Finding]] = None, []  # a retry is still that failure
         self._synced = ""
         self._journal = Journal()
+
+    @property
+    def leads(self) -> bool:
+        return self._tenure.lease.is_ours
 
     def read_now(self) -> None:
         self._edited.set()
@@ -167,8 +172,15 @@ class SyncLoop:
         problems += plan.findings if plan else []
         changes = [*plan.changes, *plan.hook_changes] if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
-        self._tenure.lease.note = next(map(str, errors_in(problems + findings)), "")[:_NOTE_LENGTH]
-        self._tell(Pass(self._name, revision, problems + findings, changes, suspended=bool(self._suspension)))
+        # A wait that no newer revision has ended will be begun again, and somebody should know.
+        is_stuck = desired is self._desired and not self._suspension
+        told = [
+            replace(each, severity="error") if is_stuck and each.rule == "timeout" else each
+            for each in problems
+        ]
+        self._failing = desired, errors_in(told)
+        self._tenure.lease.note = next(map(str, errors_in(told + findings)), "")[:_NOTE_LENGTH]
+        self._tell(Pass(self._name, revision, told + findings, changes, suspended=bool(self._suspension)))
         if plan and plan.cut_short and not errors_in(problems):
             self._due.set()
         elif desired and not errors_in(problems) and not self._suspension:
@@ -189,7 +201,8 @@ class SyncLoop:
             slurm = plan.slurm.changes if plan.slurm else []
             self._pacing.hold_back(plan.kubernetes, slurm, time.monotonic())
             if not plan.is_idle:
-                self._tell(Pass(self._name, plan.desired.revision, [], plan.changes, ended=False))
+                standing = self._failing[1] if self._failing[0] is plan.desired else []
+                self._tell(Pass(self._name, plan.desired.revision, standing, plan.changes, ended=False))
                 await plan.carry_out(writer, lambda: self._superseded(plan))
                 self._pacing.note(plan.kubernetes, slurm, time.monotonic())
 

@@ -34,11 +34,14 @@ async def together(*work: Awaitable[object]) -> None:
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            if not task.cancelling():  # a second cancellation would cut its clean-up short
-                task.cancel()
+    except BaseException as end:
+        # Our own cancellation has been passed on, and a second would cut their clean-up short.
+        this = asyncio.current_task()
+        passed_on = isinstance(end, asyncio.CancelledError) and this is not None and this.cancelling()
+        for task in () if passed_on else tasks:
+            task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        raise
 
 
 async def woken(event: asyncio.Event, within: float | None) -> None:

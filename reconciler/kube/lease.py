@@ -16,7 +16,7 @@ from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.resources import LEASES
 from reconciler.kube.store import create_state
 from reconciler.spec import marks
-from reconciler.spec.findings import Failure
+from reconciler.spec.findings import Failure, finding_of
 from reconciler.spec.objects import Json, annotations_of, dig
 
 REMEDIATION = "remediation"
@@ -135,12 +135,16 @@ class Lease:
                 return
 
     async def _keep(self, tenure: asyncio.Timeout) -> None:
-        with suppress(TimeoutError):
+        try:
             while True:
                 await asyncio.sleep(self._timings.retry)
                 async with asyncio.timeout(self._valid_until - time.monotonic()):
                     if not await self._renew():
                         break
+        except TimeoutError:
+            pass
+        except Exception as failure:  # or we would go on as a leader that nobody else sees
+            log.error("%s", finding_of(failure))
         self._valid_until = 0
         tenure.reschedule(0)
 
@@ -175,7 +179,8 @@ class Lease:
             "renewTime": _now(),
         }
         metadata = record["metadata"] if record else {"namespace": marks.STATE_NAMESPACE, "name": self.name}
-        annotations = {**annotations_of(record or {}), NOTE: self.note, PROGRESS: self.progress}
+        note = self.note.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+        annotations = {**annotations_of(record or {}), NOTE: note, PROGRESS: self.progress}
         body = {
             "metadata": metadata | {"annotations": annotations},
             "spec": (dig(record, "spec") or {}) | ours | spec,

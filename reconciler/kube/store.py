@@ -28,6 +28,7 @@ LEDGER, CONTROLS = "ledger", "controls"
 PART_PREFIX = "part-"
 PART_BYTES = 900_000  # a ConfigMap holds 1 MiB
 
+_WITHOUT_BULK = 1  # an inventory's format 2 only adds that, so a small one stays open to older readers
 _FILE = "state.json.gz"
 _PART_OF = f"{marks.GROUP}/part-of"
 _DIGEST_KEY = "digest-key"
@@ -115,9 +116,11 @@ class Slot(Generic[S]):
         if is_new:
             bulk.name(await _create_parts(client, _packed(bulk.dump()), label))
         named = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
-        data = {"version": str(value.VERSION)} | {
-            key: " ".join(names) for key, names in named.items() if names
-        }
+        data = {
+            "version": str(
+                _WITHOUT_BULK if isinstance(value, Inventory) and not bulk.names else value.VERSION
+            )
+        } | {key: " ".join(names) for key, names in named.items() if names}
         body = _config_map(self.name, head, data, {})
         try:
             if self._version is None:

@@ -40,7 +40,7 @@ def changes_between(base: Desired, desired: Desired) -> list[Change]:
             each.result, each.reason = "skipped", reason
     return [
         *declaration_changes(desired, base.declarations),
-        *(_relabellings(base, desired) if desired.needs_kubernetes else ()),
+        *(() if desired.is_slurm_alone else _relabellings(base, desired)),
         *filter(None, found),
         *deletions,
         *differences.between(base.slurm, desired.slurm, prunes=desired.revision.config.prune),

@@ -16,7 +16,8 @@ _USER, _PORT = 65532, 8080
 _SECRETS_AT = "/run/secrets/npu-reconciler"
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _READ, _SYNC = "get list watch", "get list watch create patch delete"
-_LONGEST_NAME = 63 - len(f"{APP}-")
+_DRY_RUN = "-dry-run"
+_LONGEST_NAME = 63 - len(f"{APP}-{_DRY_RUN}")
 
 
 def _rule(group: str, resources: str, verbs: str) -> Json:
@@ -59,11 +60,11 @@ class Installation:
     resources: Sequence[str]  # that it may sync; none for all
 
 
-def app_of(name: str | None) -> str:
-    """Each name has a loop, an account and a Secret of its own."""
+def app_of(name: str | None, *, dry_run: bool) -> str:
+    """Each name has a loop, an account and a Secret of its own, and so has its dry run."""
     if name and not (re.fullmatch(_LABEL, name) and len(name) <= _LONGEST_NAME):
         raise Failure("usage", f"--name must be up to {_LONGEST_NAME} lower-case letters, digits and hyphens")
-    return f"{APP}-{name}" if name and name != "default" else APP
+    return (f"{APP}-{name}" if name and name != "default" else APP) + _DRY_RUN * dry_run
 
 
 def manifests(installation: Installation) -> list[Json]:

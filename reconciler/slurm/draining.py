@@ -1,12 +1,18 @@
 """Drains and undrains nodes, and requeues their jobs."""
 
+import asyncio
 import shlex
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 
+from reconciler.slurm.reading import read_controller
 from reconciler.slurm.shell import Shell
-from reconciler.spec.findings import Finding, error
+from reconciler.spec.findings import Failure, Finding, error
 from reconciler.spec.outcome import Change
 from reconciler.spec.slurm import items
+
+_ENDING, _PAUSE = 45, 1  # Slurm usually gives a job 30 seconds to end
 
 
 async def carry_out(shell: Shell, changes: Sequence[Change]) -> list[Finding]:
@@ -33,9 +39,22 @@ def _update(change: Change) -> str:
 
 
 def _requeue(change: Change) -> str:
-    """Slurm would make it wait two minutes. That can be lifted once its steps have ended."""
-    job = shlex.quote(change.key.name)
-    return (
-        f"scontrol requeue {job} && for _ in $(seq 50); do "
-        f"scontrol update JobId={job} StartTime=now && break; sleep 0.1; done"
-    )
+    return shlex.join(["scontrol", "requeue", change.key.name])
+
+
+async def hasten(shell: Shell, changes: Sequence[Change]) -> None:
+    """Slurm makes a requeued job wait two minutes. That can be cut short once its steps have ended.
+
+    Not to `now`: a node fails a job that comes back within the second in which it was killed there.
+    """
+    waiting = {each.key.name for each in changes if each.key.kind == items.JOB and each.result == "done"}
+    deadline = time.monotonic() + _ENDING
+    with suppress(Failure):  # it then waits the two minutes
+        while waiting and time.monotonic() < deadline:
+            await asyncio.sleep(_PAUSE)
+            jobs = [each for each in (await read_controller(shell)).jobs if each.id in waiting]
+            if ended := [each.id for each in jobs if each.state == "PENDING"]:
+                await shell.ask(
+                    *(f"scontrol update JobId={shlex.quote(each)} StartTime=now+2" for each in ended)
+                )
+            waiting = {each.id for each in jobs if each.state == "COMPLETING"}

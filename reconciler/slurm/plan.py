@@ -61,7 +61,9 @@ class SlurmPlan:
     def announced(self) -> SlurmInventory:
         """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
         revision, controller, held = self.desired.revision, self.live.controller, self.held
-        for key in (each.key for each in self.changes if (each.action, each.result) == ("create", "planned")):
+        for key in (
+            each.key for each in self.changes if each.action == "create" and each.result != "skipped"
+        ):
             if key in self.wanted:
                 held[key] = _held(key, held[key].values if key in held else {}, made=True)
         stored = self.stored or SlurmInventory(origin=revision.origin, name=self.desired.name)

@@ -148,7 +148,7 @@ def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None
     )
     allowed = can_restart and overrides.allow_restart
     plan.configuration.hold("" if allowed else f"slurmctld has to be restarted for it; {advice}")
-    spare_what_is_needed(plan.accounts, plan.wanted, live, plan.configuration.text())
+    spare_what_is_needed(plan.accounts, live, plan.configuration.text())
 
     for change in plan.changes:
         was = held[change.key].values if change.key in held else None

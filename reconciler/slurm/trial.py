@@ -51,10 +51,8 @@ async def objection(shell: Shell, files: Files, text: str) -> str:
             break
     if answer.code not in (0, _REFUSED) or _TAKEN in answer.err:
         raise Failure("system", f"cannot try the configuration on {shell}: {answer.complaint}")
-    complaint = re.sub(r"\b(scontrol|slurmctld|error|fatal): ", "", unquoted(answer.complaint))
-    return re.sub(r"file \S+ line (\d+)", lambda at: str(lines[int(at[1]) - 1].source), complaint) * bool(
-        answer.code
-    )
+    complaint = re.sub(r"\b(scontrol|slurmctld|error|fatal|_\w+): ", "", unquoted(answer.complaint))
+    return re.sub(r"Parse error in file \S+ line \d+(; )?", "", complaint) if answer.code else ""
 
 
 def _scratch(lines: Sequence[Line], port: int) -> Iterator[str]:

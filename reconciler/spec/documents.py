@@ -127,8 +127,11 @@ class Desired:
 
     @property
     def needs_kubernetes(self) -> bool:
-        has_pod_rules = any(isinstance(each, FaultPolicy) for each in self.policies.values())
-        return self.slurm is None or bool(self.manifests) or has_pod_rules
+        return bool(self.manifests) or any(isinstance(each, FaultPolicy) for each in self.policies.values())
+
+    @property
+    def is_slurm_alone(self) -> bool:
+        return self.slurm is not None and not self.needs_kubernetes
 
     @property
     def size(self) -> int:

@@ -62,7 +62,7 @@ class Sync(Record):
 class Inventory(Stored):
     """Everything that one name put in the cluster, and its last good pools and policies."""
 
-    VERSION = 1
+    VERSION = 2
 
     origin: Origin
     folder: str = ""  # with `namespace`, what another name needs to render this one

@@ -69,6 +69,13 @@ def test_options_reach_the_loop_as_text(cli):
     ]  # fmt: skip
 
 
+def test_another_name_or_a_dry_run_replaces_no_loop(cli, repo):
+    repo.write("reconciler.yaml", {"name": "east"})
+    found = (printed(cli, *each)[0]["Deployment"] for each in ([URL], [URL, "--dry-run"], [repo]))
+    names = ["npu-reconciler", "npu-reconciler-dry-run", "npu-reconciler-east"]
+    assert [each["metadata"]["name"] for each in found] == names
+
+
 def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
     bodies, warnings = printed(cli, repo)
     assert container_of(bodies)["env"][-1]["valueFrom"]["secretKeyRef"]["key"] == "RECONCILER_REPO"
@@ -90,6 +97,8 @@ def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
         ([URL, "--name", "A_b"], "lower-case"),
         ([URL, "--interval", "soon"], "--interval"),
         ([URL, "--rev", ""], "is empty"),
+        ([URL, "--path", "../a"], "outside the repository"),
+        ([URL, "--config", "b.yaml"], "give --name too"),
         ([os.devnull], "neither a folder nor a git URL"),
     ],
 )

@@ -59,7 +59,8 @@ def test_sync_taints_a_node_under_maintenance_and_moves_its_pod_in_one_go(cli, c
     assert [move["state"] for move in cli.json("sync", repo).expect(0).json["moves"]] == ["issued"]
 
 
-def test_a_release_clears_the_plugins_latch_and_label_and_touches_nothing_else(cli, cluster):
+def test_a_release_clears_the_plugins_latch_and_label_and_touches_nothing_else(cli, cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.install("--name=narrow", "--resource=deployments.apps")))
     cluster.add_bare_node("npu-1", {f"{CHIP}-Recover": "2.5", f"{CHIP}-NetworkRecover": "Ascend910-2"})
     report = device_info("npu-1", ["Ascend910-2", "Ascend910-5"], level="ManuallySeparateNPU")
     report["data"]["ManuallySeparateNPU"] = "Ascend910-2,Ascend910-5"

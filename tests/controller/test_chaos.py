@@ -19,6 +19,7 @@ JOBS = {"chat": "grace", "embed": "force"}
 REPLICAS = 4
 LEASES = ("sync-default", "remediation")
 PATIENCE = 180
+LAST_BYTES = 8000  # of the audit log: about ten requests
 
 
 class Chaos:
@@ -75,7 +76,8 @@ class Chaos:
     def kill_the_leader(self, number=signal.SIGKILL):
         leader = until(lambda: self.leader("remediation"), PATIENCE)
         self.work()
-        leader.stop(number)
+        assert leader.stop(number) == (0 if number == signal.SIGTERM else -number)
+        assert "This is a bug" not in leader.log
         self.replicas = [self.start(), *(each for each in self.replicas if each is not leader)]
 
     def stop_the_leader(self):
@@ -120,14 +122,17 @@ class Chaos:
         )
 
     def removals(self):
-        """By pod and by life of the API server: a request that it has died with may be sent again."""
+        """By pod. A request that the API server has died with may be sent again, and counts as none."""
         counts, offset = Counter(), 0
         for row in self.cluster.home.audit_log.read_bytes().split(b"\n")[:-1]:
             offset += len(row) + 1
             if b'"userAgent":"npu-reconciler"' in row and b'"resource":"pods"' in row:
                 event = json.loads(row)
                 if event["verb"] in ("create", "delete"):
-                    counts[event["objectRef"]["name"], sum(offset > at for at in self.restarts)] += 1
+                    is_in_doubt = any(0 <= at - offset < LAST_BYTES for at in self.restarts)
+                    counts[event["objectRef"]["name"]] += (
+                        event["responseStatus"]["code"] < 300 and not is_in_doubt
+                    )
         return counts
 
 
@@ -145,8 +150,8 @@ def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(
         chaos.round()
 
     removals = chaos.removals()
-    assert {name for name, _ in removals} == chaos.victims
-    assert set(removals.values()) == {1}
+    assert set(removals) == chaos.victims
+    assert max(removals.values()) == 1
     assert len(chaos.victims) >= 4
     assert first - chaos.victims <= {pod.name for pod in cluster.running()}
     assert all(each.process.poll() is None and "This is a bug" not in each.log for each in chaos.replicas)

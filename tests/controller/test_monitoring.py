@@ -120,3 +120,27 @@ def test_the_default_port_being_taken_stops_nothing(cli, cluster, repo, monkeypa
         command = [sys.executable, "-c", f"{moved}; from reconciler.__main__ import main; main()"]
         loop = cli.start("run", repo.write("a.yaml", config_map("a")), command=command)
         assert "cannot listen" in loop.says("synced").log
+
+
+def test_a_start_with_git_away_and_an_unreadable_ledger_both_show(cli, cluster, repo, run, receiver):
+    repo.write("a.yaml", config_map("a")).commit()
+    cli("sync", repo.url).expect(0)
+    cli("suspend", "--faults").expect(0)
+    repo.path.rename(repo.path.with_name("away"))
+    loop = run(repo.url)
+    shows(loop, {"sync_state default failed": 1, "leader sync-default": 0, "faults_failing": 0})
+    assert until(lambda: receiver)[0]["event"] == "SyncFailed"
+    cluster.patch("configmap", "ledger", {"data": {"version": "9"}}, "reconciler-system")
+    shows(loop, {"faults_failing": 1})
+
+
+def test_a_wave_that_is_never_ready_is_a_failure_while_it_is_tried_again(cluster, repo, run, receiver):
+    later = config_map("later")
+    later["metadata"]["annotations"] = {"argocd.argoproj.io/sync-wave": "1"}
+    loop = run(repo.write("a.yaml", pool(), job(), later), "--timeout=1s").says("was not ready")
+    shows(loop, {"sync_state default failed": 1})
+    for times in (3, 4):
+        loop.says("waiting for", times)
+        assert metrics(loop)["sync_state default failed"] == 1
+    assert metrics(loop)["syncs_total default synced"] == 0
+    assert [each["findings"][0]["rule"] for each in until(lambda: receiver)] == ["timeout"]

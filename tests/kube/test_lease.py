@@ -4,8 +4,10 @@ import time
 import pytest
 
 from reconciler.kube.client import Client
+from reconciler.kube.concurrency import aside, together, woken
 from reconciler.kube.lease import Held, Lease, Lost, Timings
 from reconciler.kube.resources import CONFIG_MAPS
+from tests.support.waiting import until
 
 QUICK = Timings(duration=3, renew_deadline=2, retry=0.2)
 
@@ -52,3 +54,34 @@ def test_a_holder_that_was_paused_past_its_deadline_cannot_write(cluster):
     with pytest.raises(Lost):
         on(cluster, scenario)
     assert cluster.names("configmaps") == set()
+
+
+def test_a_note_that_is_no_unicode_is_published_and_any_crash_ends_the_tenure(cluster):
+    async def scenario(client):
+        async with (lease := Lease(client, "test", QUICK)).held():
+            lease.note = "caf\udce9.yaml"
+            await aside(
+                lambda: until(lambda: "caf" in str(cluster.get("lease", "test", "reconciler-system")))
+            )
+            lease.progress = object()
+            await asyncio.Event().wait()
+
+    with pytest.raises(Lost):
+        on(cluster, scenario)
+
+
+def test_a_failure_ends_a_sibling_whose_own_timeout_fires_in_the_same_turn():
+    async def polls():
+        while True:
+            await woken(asyncio.Event(), 0.02)
+
+    async def fails():
+        await asyncio.sleep(0.01)
+        time.sleep(0.03)  # noqa: ASYNC251 - so that both are due at once
+        raise KeyError
+
+    async def scenario():
+        ended, _ = await asyncio.wait([asyncio.ensure_future(together(polls(), fails()))], timeout=10)
+        return [type(each.exception()) for each in ended]
+
+    assert asyncio.run(scenario()) == [KeyError]

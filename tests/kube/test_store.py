@@ -1,4 +1,4 @@
-"""Stored formats. The documents here are what format 1 wrote: every later release has to open them."""
+"""Stored formats. The documents here are what each format wrote: every later release has to open them."""
 
 import asyncio
 import base64
@@ -37,9 +37,21 @@ def test_format_1_opens_whole(model, file):
     )
 
 
+def test_format_2_of_the_inventory_opens_whole():
+    """Its head is format 1, and its entries override those of the list that `bulk` names."""
+    whole = json.loads((FORMATS / "inventory-1.json").read_text())
+    first, *rest = whole["entries"]
+    head = stored(json.dumps(whole | {"entries": [first]})) | {"data": {"version": "2", "bulk": "part-a"}}
+    parts, found = {"part-a": stored(json.dumps([first | {"sent": "old"}, *rest]))}, Bulk()
+    assert (
+        found.joined(store.decode(Inventory, head, parts, found)).model_dump(mode="json", by_alias=True)
+        == whole
+    )
+
+
 @pytest.mark.parametrize(
     ("damage", "advice"),
-    [({"data": {"version": "2"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
+    [({"data": {"version": "3"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
 )
 def test_an_inventory_that_cannot_be_read_stops_the_sync(cli, cluster, repo, damage, advice):
     cli("sync", repo.write("a.yaml", config_map("a"))).expect(0)
@@ -100,6 +112,8 @@ def test_a_change_among_many_objects_writes_only_the_inventorys_head(cli, cluste
             for each in cluster.items("configmaps", "reconciler-system")
             if "part-" in each["metadata"]["name"]
         ]
+        head = cluster.get("configmap", "inventory-default", "reconciler-system")
+        assert head["data"]["version"] == ("2" if parts else "1")
         return len(parts), any("part-" in (name or "") for _, _, name in requests.writes)
 
     monkeypatch.setattr(bulk, "MOST_IN_HEAD", 2)

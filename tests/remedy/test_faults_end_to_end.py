@@ -68,7 +68,12 @@ class Scene:
 
 
 @pytest.fixture
-def scene(cli, cluster, repo):
+def scene(cli, cluster, repo, monkeypatch):
+    """Its account may sync workloads and little else, so a right that fault handling lacks would show."""
+    kinds = ["configmaps", "*.apps", "*.batch", "*.policy", "*.batch.volcano.sh", "*.mindxdl.gitee.com"]
+    monkeypatch.setenv(
+        "KUBECONFIG", str(cluster.install("--name=faults", *(f"--resource={each}" for each in kinds)))
+    )
     return Scene(cli, cluster, repo)
 
 

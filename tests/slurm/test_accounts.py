@@ -9,7 +9,7 @@ FULL = {
         {"name": "low", "maxJobsPerUser": 4, "max_tres_per_user": "gres/npu=16,cpu=2k"},
     ],
     "accounts": [
-        {"name": "vision", "parent": "ML", "description": "The Vision Team 视觉", "qos": ["normal", "high"]},
+        {"name": "vision", "parent": "ML", "description": "The Vision Team", "qos": ["normal", "high"]},
         {"name": "ML", "fairshare": 10, "grp_tres": "gres/npu=24,mem=1536", "max_wall": "UNLIMITED"},
     ],
     "users": [{"name": "nobody", "accounts": ["vision", "ml"], "max_jobs": 3, "fairshare": "parent"}],

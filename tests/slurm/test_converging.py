@@ -1,17 +1,19 @@
 """What a commit does to a real Slurm, judged by what its jobs do."""
 
 import json
+import pwd
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from reconciler.sandbox.control_plane import free_ports
 from reconciler.sandbox.processes import spawn
 from reconciler.slurm import store
 from reconciler.spec.findings import Failure
 from reconciler.spec.slurm.state import SlurmControls, SlurmInventory
-from tests.support.slurm import USER, free_ports, partition, pool
+from tests.support.slurm import USER, partition, pool, unavailable
 from tests.support.waiting import until
 
 WHOLE = ("--nodes=3", "--exclusive")
@@ -204,6 +206,10 @@ def test_one_source_has_the_file(slurm, repo, declare, cli, tmp_path):
 @pytest.fixture
 def ssh(program_dir, tmp_path):
     """The command that reaches a real sshd on loopback, whose login is talkative."""
+    if USER == "root" and not any(
+        each.pw_name == "sshd" and Path("/var/empty").is_dir() for each in pwd.getpwall()
+    ):
+        unavailable("started by root, sshd needs an account of that name and /var/empty; .ci/run makes them")
     [port] = free_ports(1)
     for name in ("host", "key"):
         command = [program_dir / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name]

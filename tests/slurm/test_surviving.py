@@ -84,7 +84,7 @@ def test_the_trial_alone_would_catch_them_and_touches_nothing(slurm, busy):
     assert [text for text, objection in found.items() if not objection] == [f"{good}\nPreemptMode=CANCEL"], (
         found
     )
-    assert f"{slurm.file}:1" in found["PriorityWieghtAge=1"]
+    assert "unrecognized key: PriorityWieghtAge" in found["PriorityWieghtAge=1"]
     assert slurm.pid == pid
 
 
@@ -103,12 +103,13 @@ def test_a_controller_that_dies_gets_the_previous_file_and_is_not_killed_twice(
     slurm, repo, declare, cli, busy
 ):
     before, pid = slurm.file.read_text(), slurm.pid
-    slurm.sacctmgr("add", "qos", "brief")
-    # Somebody deletes it between our check and our reload.
-    slurm.settings(distribute="sacctmgr -i delete qos brief; true", returnWithin="1s")
-    declare(partition("batch", qos="brief"))
-    slurm.conf.write_text(f"{slurm.main}AccountingStorageEnforce=qos\n")
-    slurm.reconfigure()
+    saved = slurm.folder / "state/job_state"  # every five seconds at most; a crash loses a newer job
+    slurm.run("scontrol", "update", f"JobId={busy}", f"Comment=saved-{busy}")
+    until(lambda: slurm.ask("grep", "--quiet", f"saved-{busy}", saved).returncode == 0)
+    # Something spoils the file between our trial and our reload.
+    spoil = f"! grep -q MaxTime {slurm.file} || echo PartitionName=p Nodes=nowhere >>{slurm.file}"
+    slurm.settings(distribute=spoil, returnWithin="1s")
+    declare(partition("batch", max_time=900))
     failed = cli.json("sync", repo).expect(2)
     assert (failed.rules, failed.changes) == (
         ["slurm-rejected"],
@@ -119,11 +120,10 @@ def test_a_controller_that_dies_gets_the_previous_file_and_is_not_killed_twice(
     assert cli.json("history").json["history"][0]["result"] == "failed"
 
     slurm.settings()
-    slurm.sacctmgr("add", "qos", "brief")
     assert "rejected.conf" in cli("sync", repo).expect(2).err
     (slurm.state / "rejected.conf").unlink()
     cli("sync", repo).expect(0)
-    assert (slurm.pid, slurm.show("partition", "batch")["QoS"]) == (pid, "brief")
+    assert (slurm.pid, slurm.show("partition", "batch")["MaxTime"]) == (pid, "15:00:00")
 
 
 def test_files_that_cannot_be_distributed_are_not_loaded(slurm, repo, declare, cli, busy):

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from reconciler.sandbox.control_plane import free_ports
 from reconciler.sandbox.processes import spawn
 from tests.support.waiting import until
 
@@ -37,15 +38,11 @@ echo $! >ctld.pid
 """
 
 
-def free_ports(number):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(number)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
+def unavailable(reason):
+    (pytest.fail if os.environ.get("REQUIRE_SLURM") else pytest.skip)(reason)
 
 
-def _unavailable():
+def _obstacle():
     if missing := [each for each in _PROGRAMS if not shutil.which(each, path=_PATH)]:
         return f"Slurm's tests need {', '.join(missing)}; .ci/run names Debian's packages"
     if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
@@ -57,8 +54,8 @@ def _unavailable():
 
 @contextmanager
 def running():
-    if reason := _unavailable():
-        (pytest.fail if os.environ.get("REQUIRE_SLURM") else pytest.skip)(reason)
+    if reason := _obstacle():
+        unavailable(reason)
     with tempfile.TemporaryDirectory(prefix="reconciler-slurm-") as folder:
         slurm = Slurm(Path(folder).resolve())
         try:

@@ -34,19 +34,23 @@ def account_changes(wanted: Items, database: Database, held: Mapping[Key, Held])
     return changes + [change_of("delete", key, None, {}) for key in reversed(_in_order(ours))]
 
 
-def spare_what_is_needed(changes: Sequence[Change], wanted: Items, live: Live, text: str) -> None:
+def spare_what_is_needed(changes: Sequence[Change], live: Live, text: str) -> None:
     """`text` is our file as it is to be."""
-    gone: set[Key] = set()
+    if live.database is None:
+        return
+    to_be = {key: dict(values) for key, values in live.database.items.items()}
+    for change in (each for each in changes if each.action != "delete"):
+        to_be.setdefault(change.key, {}).update({each.label: each.after or "" for each in change.fields})
     for change in (each for each in removals(changes) if each.result == "planned"):
-        if reason := next(_needs(change.key, gone, wanted, live, text), ""):
+        if reason := next(_needs(change.key, to_be, live, text), ""):
             skip([change], reason)
         else:
-            gone.add(change.key)
+            del to_be[change.key]
 
 
-def _needs(key: Key, gone: set[Key], wanted: Items, live: Live, text: str) -> Iterator[str]:
+def _needs(key: Key, to_be: Mapping[Key, Values], live: Live, text: str) -> Iterator[str]:
     assert live.database
-    database, cluster = live.database, live.controller.cluster
+    cluster = live.controller.cluster
     uses = {
         USER: lambda job: (job.user, job.account) == (key.name, key.namespace),
         ACCOUNT: lambda job: job.account == key.name,
@@ -54,46 +58,30 @@ def _needs(key: Key, gone: set[Key], wanted: Items, live: Live, text: str) -> It
     }
     if jobs := sum(map(uses[key.kind], live.controller.jobs)):
         yield f"it has {count(jobs, 'job')}"
-    for each in database.associations:
+    others = [(other, "", values) for other, values in to_be.items() if other != key]
+    for each in live.database.associations:
         own = items.key(USER, each.user, each.account) if each.user else items.key(ACCOUNT, each.account)
-        is_ours = each.cluster == cluster and not each.partition
-        if is_ours and (own == key or own in gone):
-            continue
-        values = _to_be(own, each.values, wanted) if is_ours else each.values
-        where = f" on {each.cluster}" * (each.cluster != cluster) + f" in {each.partition}" * bool(
-            each.partition
-        )
-        if key.kind == ACCOUNT and key.name in (each.account, values.get("Parent")):
-            yield f"{own}{where} would go with it; remove that first"
+        if each.cluster != cluster and key.kind != USER:
+            others.append((own, f" on {each.cluster}", each.values))
+        elif each.cluster == cluster and each.partition:
+            others.append((own, f" in {each.partition}", each.values))
+    for other, where, values in others:
+        account = other.name if other.kind == ACCOUNT else other.namespace
+        if other == key or (key.kind == ACCOUNT and key.name in (account, values.get("Parent"))):
+            yield f"{other}{where} would go with it; remove that first"
         elif key.kind == QOS and _names(values, key.name):
-            yield f"{own}{where} has it; take it from there first"
-        elif key.kind == USER and (each.user, each.cluster) == (key.name, cluster):
-            yield from _user_needs(key, own, where, wanted, database)
-    if key.kind == QOS:
-        yield from _qos_needs(key, gone, wanted, live, text)
-
-
-def _user_needs(key: Key, other: Key, where: str, wanted: Items, database: Database) -> Iterator[str]:
-    is_declared = any(each.kind == USER and each.name == key.name for each in wanted)
-    if other == key:
-        yield f"{other}{where} would go with it; remove that first"
-    elif database.items[key].get("Default") == "YES" and not is_declared:
-        yield f"it is the default account of a user who is also in {other.namespace}; change that first"
-
-
-def _qos_needs(key: Key, gone: set[Key], wanted: Items, live: Live, text: str) -> Iterator[str]:
-    assert live.database
-    for other, values in live.database.items.items():
-        if other.kind == QOS and other not in gone and _names(_to_be(other, values, wanted), key.name):
-            yield f"{other} preempts it; take it from there first"
+            yield f"{other}{where} has it; take it from there first"
+        elif (other.kind, other.name) == (USER, key.name) and _stays_default(key, to_be):
+            yield f"it is the default account of a user who is also in {other.namespace}; change that first"
     # slurmctld dies at its next reload of a partition whose QOS is gone.
-    for name, line in conf.records(live.files.whole(text), "partitionname"):
+    for name, line in conf.records(live.files.whole(text), "partitionname") if key.kind == QOS else ():
         if any(k.lower().endswith("qos") and key.name in v.lower().split(",") for k, v in line.pairs):
             yield f"partition {name} has it; take it from there first"
 
 
-def _to_be(key: Key, live: Values, wanted: Items) -> Values:
-    return {**live, **wanted[key].values} if key in wanted else live
+def _stays_default(key: Key, to_be: Mapping[Key, Values]) -> bool:
+    defaults = (k for k, v in to_be.items() if (k.kind, k.name) == (USER, key.name) and v.get("Default"))
+    return key.kind == USER and list(defaults) == [key]
 
 
 def _names(values: Values, qos: str) -> bool:

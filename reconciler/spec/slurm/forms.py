@@ -156,7 +156,7 @@ def tres_limits(text: str) -> str:
             raise ValueError("write mem in M, G, T or P")
         return f"{round(float(digits) * _MEBIBYTES[unit])}M"
 
-    return _tres(text, r"[0-9]{1,12}[kmgtp]?", exact)
+    return _tres(text, r"[0-9]{1,12}(\.[0-9]{1,2})?[kmgtp]?", exact)
 
 
 def _tres(text: str, amount: str, spelt: Callable[[str, str], str]) -> str:
@@ -172,9 +172,9 @@ def fairshare(text: str) -> str:
 
 def prose(text: str) -> str:
     """The one form with spaces. It goes to sacctmgr as one argument, and into no file."""
-    if not re.fullmatch(r"\w[\w .,:/()+-]{0,199}", text):
-        raise ValueError("write one line of at most 200 letters, digits, spaces and .,:/()+-")
-    return text.rstrip().encode().lower().decode()
+    if not re.fullmatch(r"\w[\w .,:/()+-]{0,199}", text, re.ASCII):  # its database would store others as "?"
+        raise ValueError("write one line of at most 200 Latin letters, digits, spaces and .,:/()+-")
+    return text.rstrip().lower()
 
 
 def _parts(text: str) -> list[str]:
