@@ -3,6 +3,9 @@
 import asyncio
 import json
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 from benchmarks.bench import BARE, RECONCILER, Bench, shown
@@ -63,33 +66,55 @@ async def plan(bench: Bench) -> None:
 
 
 async def one_change(bench: Bench) -> None:
-    (small, few), (large, many) = [await _changes(bench, await bench.synced(size)) for size in (100, 10_000)]
-    bench.report(
-        "`run`, one object changed among 10,000",
-        f"{shown(large)}, {many} requests",
-        f"among 100: {shown(small)}, {few} requests",
-        f"{large / small:.1f}x its time",
-        "2x, and as many requests",
-        holds=large <= 2 * small and few == many,
-    )
+    among_few, among_many = [await _changes(bench, await bench.synced(size)) for size in (100, 10_000)]
+    for verb, (large, many) in among_many.items():
+        small, few = among_few[verb]
+        bench.report(
+            f"`run`, one object {verb} among 10,000",
+            f"{shown(large)}, {many} requests",
+            f"among 100: {shown(small)}, {few} requests",
+            f"{large / small:.1f}x its time",
+            "2x, and as many requests",
+            holds=large <= 2 * small and few == many,
+        )
 
 
-async def _changes(bench: Bench, repository: Repository) -> tuple[float, int]:
+async def _changes(bench: Bench, repository: Repository) -> dict[str, tuple[float, int]]:
     """From the webhook until the commit is logged as synced; and the requests, until the loop rests again."""
-    times, requests = [], []
+    samples = defaultdict(list)
+
+    def added() -> str:
+        metadata = {"namespace": repository.name, "name": "extra"}
+        repository.write("extra", [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}])
+        return repository.commit()
+
+    def deleted() -> str:
+        (repository.manifests / "extra.yaml").unlink()
+        return repository.commit()
+
     async with bench.loop(repository) as loop:
         for number in range(_CHANGES):
-            commit = repository.release([number], time.time_ns())
-            await bench.quiet()
-            with bench.audited() as made:
-                started = time.perf_counter()
-                await loop.push()
-                times.append((await loop.says(f"synced {commit[:7]}"))[0] - started)
-                await asyncio.sleep(2)
-            requests.append(
-                sum(n for (verb, resource), n in made.items() if verb != "watch" and resource != "leases")
-            )
-    return median(times), int(median(requests))
+            edits: dict[str, Callable[[], str]] = {
+                "changed": partial(repository.release, [number], time.time_ns()),
+                "added": added,
+                "deleted": deleted,
+            }
+            for verb, edit in edits.items():
+                commit = edit()
+                await bench.quiet()
+                with bench.audited() as made:
+                    started = time.perf_counter()
+                    await loop.push()
+                    taken = (await loop.says(f"synced {commit[:7]}"))[0] - started
+                    await asyncio.sleep(2)
+                requests = sum(
+                    n for (asked, kind), n in made.items() if asked != "watch" and kind != "leases"
+                )
+                samples[verb].append((taken, requests))
+    return {
+        verb: (median(taken for taken, _ in each), int(median(requests for _, requests in each)))
+        for verb, each in samples.items()
+    }
 
 
 async def _flux_diff(bench: Bench, repository: Repository) -> tuple[str, ...]:

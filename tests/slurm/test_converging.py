@@ -13,6 +13,7 @@ from reconciler.sandbox.processes import spawn
 from reconciler.slurm import store
 from reconciler.spec.findings import Failure
 from reconciler.spec.slurm.state import SlurmControls, SlurmInventory
+from tests.support.repo import CHECKOUT
 from tests.support.slurm import USER, partition, pool, unavailable
 from tests.support.waiting import until
 
@@ -257,3 +258,10 @@ def test_each_stored_format_opens_whole(model, file):
         store.decode(model, text.replace('"version": 1', '"version": 2', 1), file)
     with pytest.raises(Failure, match="damaged"):
         store.decode(model, text[:-9], file)
+
+
+def test_the_manuals_example_syncs(slurm, repo, cli):
+    example = (CHECKOUT / "docs/slurm.md").read_text().split("```")[1].removeprefix("yaml")
+    repo.write("a.yaml", example).commit()
+    cli("sync", repo, "--allow-restart").expect(0)
+    cli("plan", repo).expect(0)
