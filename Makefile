@@ -10,7 +10,7 @@ demo: $(READY)
 # The tests start the command often, and an environment that writes no bytecode would compile it each time.
 test: $(READY)
 	$(BIN)/python -m compileall -q reconciler
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m compileall -q reconciler

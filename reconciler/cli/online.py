@@ -21,7 +21,7 @@ from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, errors_in
 from reconciler.spec.outcome import Outcome
 from reconciler.spec.overrides import Overrides
-from reconciler.spec.slurm.site import Site
+from reconciler.spec.slurm.site import Site, names_kubernetes
 
 if TYPE_CHECKING:
     from reconciler.controller.targets import Targets
@@ -46,10 +46,14 @@ class Where(NamedTuple):
     kubeconfig: str | None
     context: str | None
     slurm: str | None
+    adopt: bool = False
 
-    def site(self, loader: Loader | None = None) -> Site | None:
-        folder = loader.repository.folder if loader else None
-        return None if self.slurm is None else read_site(self.slurm, folder)
+    def site(self, loader: Loader | None) -> Site | None:
+        return (
+            None
+            if self.slurm is None
+            else read_site(self.slurm, loader.repository.folder if loader else None)
+        )
 
     def reach(
         self,
@@ -63,9 +67,8 @@ class Where(NamedTuple):
         from reconciler.controller.targets import Targets
 
         async def connected() -> T:
-            needed = bool(desired and desired.needs_kubernetes)
             async with Targets.connect(
-                self.kubeconfig, self.context, site, needs_kubernetes=needed
+                self.kubeconfig, self.context, site, desired, adopt=self.adopt
             ) as targets:
                 return await work(targets)
 
@@ -102,7 +105,7 @@ def sync(
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         outcome.describe(desired := loader.load())
         if not outcome.failed:
-            Where(kubeconfig, context, slurm).reach(
+            Where(kubeconfig, context, slurm, adopt).reach(
                 lambda targets: once.sync(targets, loader, desired, overrides, outcome, wait=wait),
                 loader,
                 desired,
@@ -162,20 +165,24 @@ def run(
             else None
         )
         settings = Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
-        Where(kubeconfig, context, slurm).reach(
-            lambda targets: Loop(targets, loader, overrides, settings).run(),
-            loader,
-            _first_look(loader, slurm),
-        )
+        where = Where(kubeconfig, context, slurm, adopt)
+        try:
+            where.reach(
+                lambda targets: Loop(targets, loader, overrides, settings).run(),
+                loader,
+                # Where Kubernetes is sure to take part, its fault handling need not wait for git.
+                None if names_kubernetes(kubeconfig, context, where.site(loader)) else _first_look(loader),
+            )
+        except Failure as failure:
+            if failure.finding.rule == "kubeconfig" and (desired := _first_look(loader)):
+                check_targets(desired, has_slurm=slurm is not None)
+            raise
 
 
-def _first_look(loader: Loader, slurm: str | None) -> Desired | None:
-    """Tells whether Kubernetes is needed. If git fails, what Slurm has stored tells."""
-    if slurm is None and loader.repository.folder is None:
-        return None
+def _first_look(loader: Loader) -> Desired | None:
+    """If git fails, what Slurm has stored tells whether Kubernetes is needed."""
     with suppress(Failure, OSError):
-        if not errors_in((desired := loader.load()).findings) and (slurm or desired.is_slurm_alone):
-            return desired
+        return None if errors_in((desired := loader.load()).findings) else desired
     return None
 
 

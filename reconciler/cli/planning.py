@@ -98,7 +98,7 @@ def plan(
             )
         if base == "":
             raise Failure("usage", "--base is empty; give it a value, or leave it out")
-        _plan(loader, base, overrides, Where(kubeconfig, context, slurm), pull, outcome)
+        _plan(loader, base, overrides, Where(kubeconfig, context, slurm, adopt), pull, outcome)
     with terminal.collecting(told := Outcome()):
         if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
             from reconciler.controller import announcing

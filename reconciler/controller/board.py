@@ -28,7 +28,6 @@ from reconciler.spec import marks
 from reconciler.spec.findings import Failure, Finding, error
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.objects import Json, annotations_of
-from reconciler.spec.slurm.state import SlurmControls
 
 _FRESH_FOR = 1  # seconds; at a thousand nodes a view is worth sharing
 
@@ -75,7 +74,7 @@ class SlurmBoard(Board):
                     await lock.holder_of(targets.slurm, lock.SYNC),
                 )
                 drainer = await targets.holder(lock.DRAINS)
-                held = await targets.controls()
+                held = await targets.slurm_controls()
         except (Failure, TimeoutError) as failure:
             finding = (
                 failure.finding
@@ -89,7 +88,7 @@ class SlurmBoard(Board):
         names = (
             [NameView(self.name, stored, stored.size if stored else 0, leader, progress)] if self.name else []
         )
-        ledger = Ledger(suspended=held.faults if isinstance(held, SlurmControls) else None)
+        ledger = Ledger(suspended=held.faults)
         return View(time.time(), True, names, drainer, [], ledger, [])
 
 

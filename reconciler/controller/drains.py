@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from reconciler.controller.journal import Journal
 from reconciler.controller.targets import Targets
@@ -12,19 +13,17 @@ from reconciler.faults.decision import decide_isolation
 from reconciler.faults.drains import Reports, drain_changes, halted, reports_of
 from reconciler.faults.fleet import fleet
 from reconciler.kube import store
-from reconciler.kube.concurrency import together
+from reconciler.kube.concurrency import together, woken
 from reconciler.kube.lease import Held, Lost
 from reconciler.remedy.observer import Observer
 from reconciler.slurm import draining, lock
-from reconciler.slurm import store as slurm_store
 from reconciler.slurm.plan import SlurmPlan
 from reconciler.slurm.reading import read_controller
 from reconciler.slurm.shell import Shell
-from reconciler.spec.findings import Finding, errors_in, finding_of
-from reconciler.spec.inventory import Inventory
+from reconciler.spec.findings import Failure, Finding, errors_in, finding_of
+from reconciler.spec.inventory import Inventory, Origin
 from reconciler.spec.ledger import Ledger
 from reconciler.spec.outcome import Change, Outcome
-from reconciler.spec.slurm.state import SlurmControls
 
 _TICK = 1  # how often the reports are looked at; Slurm is asked only when they change
 _RETRY, _LONGEST = 5, 30
@@ -64,18 +63,18 @@ async def once(targets: Targets, name: str, outcome: Outcome) -> None:
 
 async def _reports(targets: Targets, as_if: AsIf) -> Reports:
     if targets.client is None:
-        return await own_reports(targets.slurm)
+        return await _braked(targets, Reports())
     observer = Observer(targets.client)
     await observer.load()
     cluster, ledger = as_if(observer.cluster()), await store.ledger_slot().read(targets.client) or Ledger()
     decision = decide_isolation(cluster, ledger, time.time())
-    return reports_of(fleet(cluster, decision), halted(decision.ledger))
+    return await _braked(targets, reports_of(fleet(cluster, decision), halted(decision.ledger)))
 
 
-async def own_reports(shell: Shell) -> Reports:
-    """With no Kubernetes, there is only the operator's brake."""
-    held = await slurm_store.read(shell, SlurmControls) or SlurmControls()
-    return Reports(halted=halted(Ledger(suspended=held.faults)))
+async def _braked(targets: Targets, reports: Reports) -> Reports:
+    return replace(
+        reports, halted=reports.halted or halted(Ledger(suspended=(await targets.slurm_controls()).faults))
+    )
 
 
 async def _due(shell: Shell, inventory: Inventory | None, reports: Reports) -> list[Change]:
@@ -106,11 +105,15 @@ class DrainLoop:
         self._assumed = assumed
         self._synced.set()
 
-    async def run(self, *, dry_run: bool) -> None:
+    async def run(self, is_ours: Callable[[Origin], bool], *, dry_run: bool) -> None:
         if dry_run:
             await self._watch(self._targets.slurm, dry_run=True)
-        else:
-            await together(self.lock.keep_leading(self._watch), self._hasten())
+        while True:  # until this repository has synced this Slurm, its nodes are another's to drain
+            with suppress(Failure):
+                if (stored := await self._targets.slurm_inventory()) and is_ours(stored.origin):
+                    break
+            await woken(self._synced, min(self._interval, _LONGEST))
+        await together(self.lock.keep_leading(self._watch), self._hasten())
 
     async def _watch(self, shell: Shell, *, dry_run: bool = False) -> None:
         seen, due_at = None, 0.0
@@ -131,7 +134,7 @@ class DrainLoop:
         changes = []
         try:
             inventory = self._assumed or await self._targets.slurm_inventory()
-            changes = await _due(shell, inventory, reports or await own_reports(shell))
+            changes = await _due(shell, inventory, await _braked(self._targets, reports or Reports()))
             findings = [] if dry_run else await draining.carry_out(shell, changes)
         except Lost:
             raise

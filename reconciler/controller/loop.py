@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from reconciler.controller.announcing import Announcer
@@ -29,7 +30,7 @@ from reconciler.plan.sources import check_source
 from reconciler.remedy.observer import Observer
 from reconciler.report.progress import Pass, Progress
 from reconciler.slurm.lock import DRAINS
-from reconciler.spec.findings import Failure, errors_in, finding_of
+from reconciler.spec.findings import Failure, error, errors_in, finding_of
 from reconciler.spec.inventory import Inventory
 from reconciler.spec.outcome import Change
 from reconciler.spec.overrides import Overrides
@@ -89,7 +90,7 @@ class Loop:
         Journal().tell(lines=addresses)
         await together(
             *([(cluster.rehearsal if dry_run else cluster.faults).run()] if cluster else []),
-            *([self._drains.run(dry_run=dry_run)] if self._drains else []),
+            *([self._drains.run(self._loader.repository.may_be, dry_run=dry_run)] if self._drains else []),
         )
 
     async def _sync(self) -> None:
@@ -156,7 +157,10 @@ class Loop:
         leases |= {DRAINS: self._drains.lock.is_ours} if self._drains else {}
         if board.name:
             leases[lease.sync_lease(board.name)] = self._leads()
-        return self._metrics.text(await board.view(), board.name, {} if self._settings.dry_run else leases)
+        view = await board.view()
+        if self._drains and self._drains.lock.note:
+            view = replace(view, findings=[*view.findings, error("slurm", self._drains.lock.note)])
+        return self._metrics.text(view, board.name, {} if self._settings.dry_run else leases)
 
     async def _first_reading(self) -> str:
         """The name to sync under.
@@ -178,8 +182,8 @@ class Loop:
             self._board.name, self._board.progress = name, partial(Progress.of, failed)
             await asyncio.sleep(self._settings.interval)
         if (inventory := await self._targets.inventory(desired.name)) is None:
-            for error in errors_in(desired.findings):
-                raise Failure(error.rule, error.message, error.source)
+            for first in errors_in(desired.findings):
+                raise Failure(first.rule, first.message, first.source)
             check_targets(desired, has_slurm=self._targets.shell is not None)
         elif not (self._overrides.adopt or errors_in(desired.findings)):
             check_source(desired, inventory)

@@ -14,13 +14,19 @@ from reconciler.report.slurm import SlurmStatus
 from reconciler.report.status import NameStatus, Status
 from reconciler.slurm import lock
 from reconciler.slurm.reading import read_controller, read_factors
+from reconciler.spec.findings import Failure
 from reconciler.spec.ledger import Ledger
-from reconciler.spec.slurm.state import SlurmControls
 from reconciler.sync.health import gather_health
 
 
 async def gather(targets: Targets, only: str | None = None) -> Status:
-    client, names, held = targets.client, [], await targets.controls()
+    slurm, findings = None, []
+    try:
+        slurm = await _slurm(targets) if targets.shell else None
+    except Failure as failure:  # the rest is still worth showing
+        findings.append(failure.finding)
+        targets = Targets(targets.client) if targets.client else targets
+    client, names, held, now = targets.client, [], await targets.controls(), time.time()
     for name in await targets.names(only):
         if inventory := await targets.inventory(name):
             objects = ((each.api_version, each.key) for each in inventory.entries)
@@ -29,11 +35,10 @@ async def gather(targets: Targets, only: str | None = None) -> Status:
             names.append(
                 NameStatus(name, inventory, leader, health, held.suspension_of(name), held.pins.get(name))
             )
-    slurm, now = await _slurm(targets) if targets.shell else None, time.time()
     if client is None:
-        ledger = Ledger(suspended=held.faults if isinstance(held, SlurmControls) else None)
+        ledger = Ledger(suspended=(await targets.slurm_controls()).faults)
         return Status(
-            now, names, await targets.holder(lock.DRAINS), [], ledger, [], slurm, has_kubernetes=False
+            now, names, await targets.holder(lock.DRAINS), [], ledger, findings, slurm, has_kubernetes=False
         )
     observer = Observer(client)
     await observer.load()
@@ -41,7 +46,13 @@ async def gather(targets: Targets, only: str | None = None) -> Status:
     decision = decide(cluster, ledger, now := time.time())
     remediation = await leader_of(client, lease.REMEDIATION)
     return Status(
-        now, names, remediation, fleet(cluster, decision), decision.ledger, decision.findings, slurm
+        now,
+        names,
+        remediation,
+        fleet(cluster, decision),
+        decision.ledger,
+        [*findings, *decision.findings],
+        slurm,
     )
 
 

@@ -27,7 +27,7 @@ async def suspend(targets: Targets, name: str | None, reason: str, *, sync: bool
                 suspended=ledger.suspended.but(reason=reason) if ledger.suspended else suspension
             ),
         )
-    return Suspended([name or EVERY_NAME] if sync else [], faults)
+    return Suspended([name or EVERY_NAME] if sync else [], faults, is_slurm_alone=targets.client is None)
 
 
 async def resume(targets: Targets, name: str | None, *, sync: bool, faults: bool) -> Resumption:
@@ -46,10 +46,12 @@ async def resume(targets: Targets, name: str | None, *, sync: bool, faults: bool
 
 
 async def _change_ledger(targets: Targets, changed: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
-    if targets.client:
-        return await store.ledger_slot().change(targets.client, changed)
-    # Slurm alone has no ledger, and of all that one holds, only a suspension.
-    before, after = await change_controls(
-        targets.slurm, lambda held: held.but(faults=changed(Ledger(suspended=held.faults)).suspended)
-    )
-    return Ledger(suspended=before.faults), Ledger(suspended=after.faults)
+    ends = [await store.ledger_slot().change(targets.client, changed)] if targets.client else []
+    if (
+        await targets.has_slurm_controls()
+    ):  # Slurm has no ledger, and of all that one holds, only a suspension
+        before, after = await change_controls(
+            targets.slurm, lambda held: held.but(faults=changed(Ledger(suspended=held.faults)).suspended)
+        )
+        ends.append((Ledger(suspended=before.faults), Ledger(suspended=after.faults)))
+    return ends[0]

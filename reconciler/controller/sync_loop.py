@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from reconciler.controller import controls
+from reconciler.controller import controls, memory
 from reconciler.controller.journal import Journal, details
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import NEWER, STOPPED
@@ -27,6 +27,7 @@ from reconciler.sync.pacing import Pacing
 _FULL_EVERY = 600  # defaults and webhooks can change under matching digests
 _REST = 0.5  # after a write, so that a fight with another controller cannot spin
 _NOTE_LENGTH = 1000
+_MANY = 1000
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class SyncLoop:
         self._source_findings: list[Finding] = []
         self._failing: tuple[Desired | None, list[Finding]] = None, []  # a retry is still that failure
         self._synced = ""
+        self._examined = 0  # objects that the last pass has dry-run
         self._journal = Journal()
 
     @property
@@ -152,6 +154,8 @@ class SyncLoop:
             await woken(self._due, retry or self._pacing.next_in(time.monotonic()))
             full = time.monotonic() >= full_at
             failed = await self._pass(writer, planner, replace(self._overrides, full=full))
+            if self._examined > _MANY:
+                memory.give_back()
             retry = min(max(2 * retry, 1), self._interval) if failed else 0
             if full and not failed:
                 full_at = time.monotonic() + _FULL_EVERY
@@ -170,6 +174,7 @@ class SyncLoop:
             except Exception as failure:
                 problems.append(finding_of(failure))
         problems += plan.findings if plan else []
+        self._examined = len(plan.kubernetes.due) if plan and plan.kubernetes else 0
         changes = [*plan.changes, *plan.hook_changes] if plan else []
         self._journal.tell_changes(changes, problems + findings, dry_run=bool(self._instead))
         # A wait that no newer revision has ended will be begun again, and somebody should know.

@@ -17,13 +17,15 @@ from reconciler.slurm import store as slurm_store
 from reconciler.slurm.shell import Shell
 from reconciler.spec import marks
 from reconciler.spec.controls import Controls
+from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, suggestion
 from reconciler.spec.inventory import Inventory
 from reconciler.spec.objects import Json, annotations_of
-from reconciler.spec.slurm.site import Site
+from reconciler.spec.slurm.site import Site, names_kubernetes
 from reconciler.spec.slurm.state import SlurmControls, SlurmInventory
 
 _CLOCK_SKEW = 15
+_NAME_IT = "give --kubeconfig or --context, or set kubernetes: true"
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,40 @@ class Targets:
     @classmethod
     @asynccontextmanager
     async def connect(
-        cls, kubeconfig: str | None, context: str | None, site: Site | None, *, needs_kubernetes: bool = False
+        cls,
+        kubeconfig: str | None,
+        context: str | None,
+        site: Site | None,
+        desired: Desired | None,
+        *,
+        adopt: bool,
     ) -> AsyncIterator["Targets"]:
         """Beside Slurm, an ambient kubeconfig alone is no reason to touch its cluster."""
-        shell = Shell(site) if site else None
-        if site and shell and not (needs_kubernetes or kubeconfig or context or site.kubernetes):
-            stored = await slurm_store.read(shell, SlurmInventory)
-            if not (stored and stored.with_kubernetes):
-                yield cls(None, shell)
+        targets = cls(None, Shell(site) if site else None)
+        is_named = names_kubernetes(kubeconfig, context, site)
+        if desired and not desired.slurm and (stored := await targets.slurm_inventory()):
+            is_ours = stored.is_of(desired.name, desired.revision.origin)
+            targets = targets if is_ours else cls(None)  # the settings are there for another repository
+        if targets.shell and not (is_named or (desired and desired.needs_kubernetes)):
+            if not await targets._was_with_kubernetes() or (desired and adopt):
+                yield targets
                 return
+            if desired:
+                message = (
+                    f"this Slurm was last synced with Kubernetes; {_NAME_IT}, or give --adopt to go on alone"
+                )
+                raise Failure("usage", message)
         async with Client.connect(kubeconfig, context) as client:
-            yield cls(client, shell)
+            yield replace(targets, client=client)
+
+    async def _was_with_kubernetes(self) -> bool:
+        try:
+            stored = await self.slurm_inventory()
+        except Failure as failure:
+            raise Failure(
+                failure.finding.rule, f"{failure}. If there is Kubernetes too, {_NAME_IT}"
+            ) from None
+        return stored is not None and stored.with_kubernetes
 
     @asynccontextmanager
     async def another(self) -> AsyncIterator["Targets"]:
@@ -58,15 +83,26 @@ class Targets:
         return self.shell
 
     async def controls(self) -> Controls:
-        if self.client:
-            return await store.controls_slot().read(self.client) or Controls()
-        return await slurm_store.read(self.slurm, SlurmControls) or Controls()
+        """A brake that was set on Slurm alone holds when Kubernetes joins."""
+        own = await self.slurm_controls()
+        return _both(await store.controls_slot().read(self.client) or Controls(), own) if self.client else own
+
+    async def slurm_controls(self) -> SlurmControls:
+        return (await slurm_store.read(self.shell, SlurmControls) if self.shell else None) or SlurmControls()
 
     async def change_controls(self, changed: Callable[[Any], Any]) -> tuple[Controls, Controls]:
         """Before and after."""
-        if self.client:
-            return await store.controls_slot().change(self.client, changed)
-        return await slurm_store.change_controls(self.slurm, changed)
+        ends = [await store.controls_slot().change(self.client, changed)] if self.client else []
+        if await self.has_slurm_controls():
+            ends.append(await slurm_store.change_controls(self.slurm, changed))
+        return _both(ends[0][0], ends[-1][0]), _both(ends[0][1], ends[-1][1])
+
+    async def has_slurm_controls(self) -> bool:
+        """Whether a loop may heed those alone, or they hold something to lift."""
+        if not (self.client and self.shell):
+            return self.shell is not None
+        stored = await self.slurm_inventory()
+        return bool(stored and not stored.with_kubernetes) or await self.slurm_controls() != SlurmControls()
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
         """Slurm's are not watched: they are read as git is polled, and before each write."""
@@ -105,6 +141,10 @@ class Targets:
         """Of a lock on the Slurm controller."""
         found = await lock.holder_of(self.slurm, name)
         return Leader(found["identity"], found["note"]) if found else None
+
+
+def _both(one: Controls, other: Controls) -> Controls:
+    return Controls(suspended=other.suspended | one.suspended, pins=other.pins | one.pins)
 
 
 class Tenure:

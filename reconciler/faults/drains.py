@@ -87,9 +87,13 @@ def drain_changes(inventory: Inventory, reports: Reports, controller: Controller
         for name, node in controller.nodes.items()
     )
     changes = list(filter(None, found))
+    requeues = {}
+    jobs = {each.id: each for each in controller.jobs}
     for job in (each for each in controller.jobs if each.state in RUNNING):
         if node := next((each for each in job.nodes if each in causes and causes[each].requeues), ""):
-            changes.append(_requeue(job, node))
+            whole = job.id.partition("+")[0]  # the parts of a heterogeneous job go together, by the first
+            requeues[whole] = _requeue(whole, jobs.get(f"{whole}+0", job), node)
+    changes += requeues.values()
     for change in changes if reports.halted else ():
         change.result, change.reason = "skipped", reports.halted
     return changes
@@ -110,7 +114,8 @@ def _declared(inventory: Inventory) -> Iterator[tuple[str, Cause]]:
 
 
 def _node_change(name: str, node: Node, cause: Cause | None, is_sound: bool) -> Change | None:
-    key, drained = items.key(items.NODE, name), "DRAIN" in node.states
+    # To drain a node that is out already would replace its reason, and clear a FAIL.
+    key, drained = items.key(items.NODE, name), not {"DRAIN", "FAIL", "DOWN"}.isdisjoint(node.states)
     # Its chips stay condemned until a report clears them, whatever else comes and goes.
     awaits_report = node.reason.startswith(f"{_OURS}fault") and not is_sound
     if cause and not drained:
@@ -122,11 +127,11 @@ def _node_change(name: str, node: Node, cause: Cause | None, is_sound: bool) -> 
     return _change(key, Reason=(node.reason, cause.reason)) if node.reason != cause.reason else None
 
 
-def _requeue(job: Job, node: str) -> Change:
-    change = _change(items.key(items.JOB, job.id), f"{job.user}'s, on {node}", State=(job.state, "REQUEUED"))
+def _requeue(name: str, job: Job, node: str) -> Change:
+    change = _change(items.key(items.JOB, name), f"{job.user}'s, on {node}", State=(job.state, "REQUEUED"))
     if not job.requeueable:
         change.result = "skipped"
-        change.reason += f"; it cannot be requeued, so it runs on until it ends, or: scancel {job.id}"
+        change.reason += f"; it cannot be requeued, so it runs on until it ends, or: scancel {name}"
     return change
 
 

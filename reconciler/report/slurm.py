@@ -38,7 +38,7 @@ class SlurmStatus:
     def queue(self) -> list[Job]:
         """Those that wait come first, in the order of their priority."""
         return sorted(
-            self.controller.jobs, key=lambda job: (job.state != "PENDING", -job.priority, int(job.id))
+            self.controller.jobs, key=lambda job: (job.state != "PENDING", -job.priority, job.number)
         )
 
     @property
@@ -46,8 +46,8 @@ class SlurmStatus:
         found = {name: self.controller.config.get(f"priorityweight{key}") for name, key in _WEIGHTS.items()}
         return {name: value for name, value in found.items() if value and value not in ("0", "(null)")}
 
-    def factors_by_job(self) -> dict[str, list[Factors]]:
-        found: dict[str, list[Factors]] = {}
+    def factors_by_job(self) -> dict[int, list[Factors]]:
+        found: dict[int, list[Factors]] = {}
         for each in self.factors:
             found.setdefault(each.job, []).append(each)
         return found
@@ -102,7 +102,7 @@ def _queue_text(status: SlurmStatus) -> Iterator[Text]:
     used += [name for name in ("site", "nice") if any(each.parts[name] for each in status.factors)]
     rows = [["job", "name", "user", "account", "partition", "state", "priority", *map(str.lower, used), ""]]
     for job in queue[:_MOST_JOBS]:
-        ranks: Sequence[Factors | None] = factors.get(job.id, [])
+        ranks: Sequence[Factors | None] = factors.get(job.number, [])
         for each in ranks or [None]:
             parts: dict[str, object] = {**each.parts, "tres": each.tres} if each else {}
             rows.append(
@@ -157,7 +157,7 @@ def slurm_json(status: SlurmStatus) -> Json:
                         "priority": each.priority,
                         "weighted": {**each.parts, "tres": each.tres},
                     }
-                    for each in factors.get(job.id, ())
+                    for each in factors.get(job.number, ())
                 ]
             }
             for job in status.queue

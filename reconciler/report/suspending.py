@@ -17,6 +17,7 @@ from reconciler.spec.objects import Json
 class Suspended:
     names: Sequence[str]
     faults: bool
+    is_slurm_alone: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,14 @@ def suspended_text(suspended: Suspended) -> Iterator[Text]:
             f"Sync is suspended for {_named(suspended.names)}: nothing is applied, reverted or pruned."
         )
     if suspended.faults:
-        yield line("Fault handling is suspended: no pod is moved, and nothing more is isolated.")
+        stopped = (
+            "no node is drained"
+            if suspended.is_slurm_alone
+            else "no pod is moved, and nothing more is isolated"
+        )
+        yield line(f"Fault handling is suspended: {stopped}.")
+    if suspended.is_slurm_alone:
+        yield line("That is for Slurm alone. For Kubernetes too, give --kubeconfig or --context.")
     options = [f" --name {name}" if name != EVERY_NAME else " --sync" for name in suspended.names] + [
         " --faults"
     ] * suspended.faults

@@ -20,9 +20,10 @@ def slurm_rules(desired: Desired) -> list[Finding]:
     found = [
         *_duplicates(slurm),
         *(() if unread else _pools(slurm, desired)),
-        *_default(slurm),
+        *_default_partition(slurm),
         *_priority(slurm),
         *_preemption(slurm),
+        *_defaults(slurm),
         *_cycles(slurm),
         *_platform(slurm),
     ]
@@ -92,7 +93,7 @@ def _pools(slurm: DesiredSlurm, desired: Desired) -> Iterator[Finding]:
         yield error("unknown-pool", f"there is no NodePool {pool}; {hint}", at)
 
 
-def _default(slurm: DesiredSlurm) -> Iterator[Finding]:
+def _default_partition(slurm: DesiredSlurm) -> Iterator[Finding]:
     spec = slurm.cluster.spec
     ids, named = [each.id for each in spec.partitions], spec.default_partition_id
     if named and named not in ids:
@@ -133,6 +134,18 @@ def _preemption(slurm: DesiredSlurm) -> Iterator[Finding]:
         if item.values.get("PreemptMode") == "SUSPEND" and "GANG" not in words:
             message = f"partition {name} suspends jobs, which only gang scheduling resumes; add GANG at {at}"
             yield error("preemption", message, item.at("PreemptMode"))
+
+
+def _defaults(slurm: DesiredSlurm) -> Iterator[Finding]:
+    """Slurm would drop these, and so never be in sync."""
+    for key, item in slurm.items.items():
+        usual, most = (forms.seconds_of(item.values.get(each, "-1")) for each in ("DefaultTime", "MaxTime"))
+        if usual and most is not None and usual > most:
+            yield error(
+                "schema", f"{key} has a default time above its limit; lower it", item.at("DefaultTime")
+            )
+        if (qos := item.values.get("DefaultQOS")) and qos not in item.values.get("QOS", qos).split(","):
+            yield error("schema", f"{key} lacks its default QOS; add {qos} to its qos", item.at("DefaultQOS"))
 
 
 def _cycles(slurm: DesiredSlurm) -> Iterator[Finding]:

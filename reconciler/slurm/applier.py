@@ -39,11 +39,12 @@ class _Applier:
         try:
             live = await self._steps() if plan.has_work else plan.live
         except Failure as failure:
-            for change in _planned(self._at_work):
-                change.result = "failed"
+            for change in _planned(plan.changes):
+                change.result = "failed" if any(change is each for each in self._at_work) else "skipped"
             plan.findings.append(failure.finding)
             with suppress(Failure):
-                await store.write(shell, plan.noted(self._inventory, "failed", str(failure)))
+                inventory = self._inventory.but(items=plan.announced().items)
+                await store.write(shell, plan.noted(inventory, "failed", str(failure)))
             return
         for change in _planned(plan.declarations):
             change.result = "done"
@@ -77,13 +78,15 @@ class _Applier:
         if not due:
             return
         plan, cluster = self._plan, self._plan.live.controller.cluster
+        assert plan.live.database
         self._at_work = due
         complaints, left = dict[Key, str](), list(due)
         for _ in range(2):  # to add what exists in part ignores its attributes, so they are set next
             if left:
-                complaints = await database.write(self._shell, left, cluster) | complaints
+                complaints = await database.write(self._shell, left, cluster, plan.live.database) | complaints
                 after, keys = await database.read_database(self._shell, cluster), {each.key for each in left}
                 left = [each for each in account_changes(plan.wanted, after, plan.held) if each.key in keys]
+                plan.unmade = {each.key for each in left if each.action == "create"}
         undone = {each.key for each in left}
         _done([each for each in due if each.key not in undone])
         for change in _planned(due):
@@ -107,14 +110,15 @@ class _Applier:
             await reloading.keep_previous(shell, plan.live.files.text)
         self._inventory = self._inventory.but(owed="restart" if configuration.restarts else "reconfigure")
         await store.write(shell, self._inventory)
-        booted = plan.live.controller.booted if configuration.restarts else None
         try:
-            await reloading.reload(shell, configuration.text(), booted=booted)
+            booted = plan.live.controller.booted
+            await reloading.reload(shell, configuration.text(), booted, restarts=configuration.restarts)
         except reloading.RolledBack:
             self._inventory = self._inventory.but(owed=None)
             raise
-        self._inventory = self._inventory.but(owed=None, files="")
+        self._inventory = self._inventory.but(owed=None, defaults="")
         _done(configuration.planned)
+        await store.write(shell, plan.noted(self._inventory, "unfinished"))
 
 
 def _planned(changes: Sequence[Change]) -> list[Change]:

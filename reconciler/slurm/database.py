@@ -1,7 +1,7 @@
 """sacctmgr. Its exit code does not tell "already so" from failure, so we read, write and read again."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from reconciler.kube.concurrency import for_each
 from reconciler.slurm.shell import Shell
@@ -50,25 +50,28 @@ async def read_database(shell: Shell, cluster: str) -> Database:
     return Database(found, associations)
 
 
-async def write(shell: Shell, changes: Sequence[Change], cluster: str) -> dict[Key, str]:
+async def write(shell: Shell, changes: Sequence[Change], cluster: str, before: Database) -> dict[Key, str]:
     """Gives the complaints."""
-    commands = [(change.key, each) for change in changes for each in _commands(change, cluster)]
+    shared = {each.account for each in before.associations if each.cluster != cluster}
+    commands = [(change.key, each) for change in changes for each in _commands(change, cluster, shared)]
     complaints: dict[Key, str] = {}
     for start in range(0, len(commands), _AT_ONCE):
         keys, batch = zip(*commands[start : start + _AT_ONCE], strict=True)
         for key, answer in zip(keys, await shell.ask(*batch), strict=True):
-            if answer.code:
+            if answer.code or answer.err:  # it can refuse, and exit with 0
                 complaints.setdefault(key, answer.complaint)
     return complaints
 
 
-def _commands(change: Change, cluster: str) -> Iterator[str]:
+def _commands(change: Change, cluster: str, shared: Container[str]) -> Iterator[str]:
     key, fields = change.key, {each.label: each for each in change.fields}
     entity, where = key.kind.lower(), [f"name={key.name}"]
     on_cluster = [] if key.kind == QOS else [f"cluster={cluster}"]
     within = [*where, *on_cluster, *([f"account={key.namespace}"] if key.kind == USER else [])]
     if change.action == "delete":
-        yield _sacctmgr("delete", entity, "where", *(within if key.kind == USER else where))
+        yield _sacctmgr(
+            "delete", entity, "where", *(within if key.kind == USER or key.name in shared else where)
+        )
         return
     if change.action == "create":
         _taken(fields, "Default")  # a new user's first account is that

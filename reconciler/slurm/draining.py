@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from reconciler.slurm.reading import read_controller
 from reconciler.slurm.shell import Shell
 from reconciler.spec.findings import Failure, Finding, error
 from reconciler.spec.outcome import Change
@@ -47,14 +46,18 @@ async def hasten(shell: Shell, changes: Sequence[Change]) -> None:
 
     Not to `now`: a node fails a job that comes back within the second in which it was killed there.
     """
-    waiting = {each.key.name for each in changes if each.key.kind == items.JOB and each.result == "done"}
+    waiting = [each.key.name for each in changes if each.key.kind == items.JOB and each.result == "done"]
     deadline = time.monotonic() + _ENDING
     with suppress(Failure):  # it then waits the two minutes
         while waiting and time.monotonic() < deadline:
             await asyncio.sleep(_PAUSE)
-            jobs = [each for each in (await read_controller(shell)).jobs if each.id in waiting]
-            if ended := [each.id for each in jobs if each.state == "PENDING"]:
+            asked = (
+                shlex.join(["squeue", "--noheader", "--array", "--format=%T", f"--jobs={each}"])
+                for each in waiting
+            )
+            states = {k: set(v.out.split()) for k, v in zip(waiting, await shell.ask(*asked), strict=True)}
+            if ended := [name for name, each in states.items() if each == {"PENDING"}]:
                 await shell.ask(
                     *(f"scontrol update JobId={shlex.quote(each)} StartTime=now+2" for each in ended)
                 )
-            waiting = {each.id for each in jobs if each.state == "COMPLETING"}
+            waiting = [name for name, each in states.items() if "COMPLETING" in each]

@@ -32,6 +32,7 @@ class SlurmPlan:
     accounts: list[Change] = field(default_factory=list)
     scripts: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    unmade: set[Key] = field(default_factory=set)  # whose making has failed
     began_at: float = field(default_factory=time.time)
 
     @property
@@ -59,15 +60,20 @@ class SlurmPlan:
         return {k: digest(v) for k, v in values.items()} if key.kind == items.SCRIPTS else dict(values)
 
     def announced(self) -> SlurmInventory:
-        """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
+        """The old inventory plus all that we are about to make or set, so that a crash orphans nothing."""
         revision, controller, held = self.desired.revision, self.live.controller, self.held
-        for key in (
-            each.key for each in self.changes if each.action == "create" and each.result != "skipped"
-        ):
-            if key in self.wanted:
-                held[key] = _held(key, held[key].values if key in held else {}, made=True)
+        for change in (each for each in self.changes if each.key in self.wanted and each.result != "skipped"):
+            key, was = change.key, held.get(change.key) or _held(change.key, {}, made=False)
+            if key.kind in items.IN_THE_DATABASE:
+                was = was.but(values=self.values_of(key) | was.values)
+            if change.result == "done" or key.kind == items.SCRIPTS:  # with none, scripts are written again
+                was = was.but(values=self.values_of(key) if change.result == "done" else {})
+            held[key] = was.but(made=was.made or (change.action == "create" and key not in self.unmade))
         stored = self.stored or SlurmInventory(origin=revision.origin, name=self.desired.name)
+        owed = standing.owed(controller, self.stored)
+        stored = stored.but(defaults="") if stored.owed and not owed else stored
         return self._with_baseline(stored, self.live).but(
+            owed=owed,
             origin=revision.origin,
             name=self.desired.name,
             with_kubernetes=self.with_kubernetes,
@@ -88,7 +94,7 @@ class SlurmPlan:
         } | {key: each for key, each in held.items() if key in waiting}
         declared = {k: v for k, v in before.declarations.items() if k in waiting} | self.desired.declarations
         reloaded = any(each.result == "done" for each in self.configuration.changes)
-        return self._with_baseline(before.but(files="", owed=None) if reloaded else before, live).but(
+        return self._with_baseline(before.but(defaults="", owed=None) if reloaded else before, live).but(
             revision=revision.commit,
             uncommitted=revision.uncommitted,
             items=tuple(after[key] for key in sorted(after)),
@@ -116,12 +122,12 @@ class SlurmPlan:
 
     @staticmethod
     def _with_baseline(inventory: SlurmInventory, live: Live) -> SlurmInventory:
-        if inventory.files == live.files.digest or not live.controller.has_loaded_the_files:
+        if not live.controller.has_loaded_the_files:
             return inventory
         ours = {standing.SETTINGS, *items.of_kind(standing.written(live.files), items.PARTITION)}
-        return inventory.but(
-            files=live.files.digest, shown={k: v for k, v in standing.shown(live).items() if k in ours}
-        )
+        known = inventory.shown if inventory.defaults == live.files.defaults else {}
+        shown = {name: known.get(name, each) for name, each in standing.shown(live).items() if name in ours}
+        return inventory.but(files=live.files.digest, defaults=live.files.defaults, shown=shown)
 
 
 def _held(key: Key, values: dict[str, str], *, made: bool) -> Held:

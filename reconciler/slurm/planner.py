@@ -1,5 +1,6 @@
 """Gathers what a plan for Slurm needs. It writes nothing there but a scratch folder."""
 
+import re
 from dataclasses import replace
 
 from reconciler.plan import prune
@@ -35,9 +36,9 @@ class SlurmPlanner:
     async def plan(
         self, desired: Desired, overrides: Overrides, *, preview: bool = False
     ) -> SlurmPlan | None:
-        """None if Slurm is neither declared, nor ever was."""
+        """None if this repository neither declares Slurm, nor ever has."""
         stored = await store.read(self._shell, SlurmInventory)
-        if desired.slurm is None and stored is None:
+        if desired.slurm is None and not (stored and stored.is_of(desired.name, desired.revision.origin)):
             return None
         refusal = _refusal(desired, overrides, stored)
         if refusal and not (preview and refusal.finding.rule == "other-source"):
@@ -57,6 +58,8 @@ class SlurmPlanner:
                 f"{files.path} has {listing(some)}; declare that, move it to slurm.conf, or give --adopt"
             )
             plan.findings.append(error("other-owner", message))
+        if plan.configuration.planned and not errors_in(plan.findings):
+            plan.findings += obstacles.lost_qos(wanted, live, plan.configuration.text())
         if not errors_in(plan.findings):
             await self._try(plan)
         return plan
@@ -95,16 +98,27 @@ async def observe(shell: Shell, wanted: Items, stored: SlurmInventory | None, fi
     try:
         controller = await read_controller(shell)
     except Failure as failure:
+        if "configuration file" in str(failure):
+            raise _unparsed(files, failure) from None
         if not (stored and stored.owed):
             raise
         advice = f"a sync ended halfway, and the file before it is {shell.site.path(store.PREVIOUS)}"
         raise Failure(failure.finding.rule, f"{failure}; {advice}") from None
-    needed = obstacles.needs_database(wanted) or any(
+    needed = obstacles.needs_database(wanted, files) or any(
         each.kind in items.IN_THE_DATABASE for each in (stored.items if stored else ())
     )
     database = await read_database(shell, controller.cluster) if needed and controller.has_database else None
     rejected = await shell.do(f"read {store.REJECTED}", reading(shell.site.path(store.REJECTED)))
     return Live(files, controller, database, await scripts.read_scripts(shell), rejected)
+
+
+def _unparsed(files: Files, failure: Failure) -> Failure:
+    key = re.search(r"unrecognized key: (\w+)", str(failure))
+    line = next((each for each in files.whole(files.text) if key and each.value(key[1]) is not None), None)
+    said = re.sub(r".*?answer: |scontrol: |error: |_\w+: ", "", str(failure)).partition(";")[0]
+    where = "this line" if line else f"slurm.conf or {files.path}"
+    message = f"Slurm's commands cannot read their configuration ({said}); mend {where} by hand"
+    return Failure("slurm-config", message, line.source if line else None)
 
 
 def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | None) -> Failure | None:
@@ -131,6 +145,8 @@ def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None
         key = items.key(items.SCRIPTS, phase)
         if pairs := pairs_of(live.scripts.get(phase, {}), plan.wanted.get(key, Item({})).values):
             plan.scripts.append(change_of("update", key, plan.wanted.get(key), pairs))
+        elif key in plan.wanted and key in held and not held[key].values:
+            plan.scripts.append(change_of("update", key, plan.wanted[key], {}, "the nodes may not have them"))
     if live.database:
         plan.accounts = account_changes(plan.wanted, live.database, held)
 

@@ -13,7 +13,10 @@ from reconciler.spec.slurm.conf import Files, Line
 from reconciler.spec.slurm.live import Controller, Factors, Job, Node
 
 _DEEPEST = 10
-_JOB_FIELDS = "JobID UserName Account QOS Partition State Reason NodeList PriorityLong Requeue BatchFlag Name"
+_JOB_FIELDS = (
+    *("JobArrayID", "JobID", "UserName", "Account", "QOS", "Partition", "State", "Reason", "NodeList"),
+    *("PriorityLong", "Requeue", "BatchFlag", "Name"),
+)
 _FACTORS = {
     "age": "A",
     "association": "B",
@@ -58,7 +61,7 @@ async def read_controller(shell: Shell) -> Controller:
         "scontrol show config",
         "scontrol --all --oneliner show partition",
         "scontrol --all show node",
-        "squeue --all --noheader --Format=" + ",".join(f"{each}:0{mark}" for each in _JOB_FIELDS.split()),
+        "squeue --all --noheader --Format=" + ",".join(f"{each}:0{mark}" for each in _JOB_FIELDS),
         until_failure=True,
     )
     if answers[-1].code:
@@ -77,7 +80,7 @@ async def read_factors(shell: Shell) -> list[Factors]:
     [answer] = await shell.ask(f"sprio --noheader --format={shlex.quote(columns)}")
     rows = [] if answer.code else [each.split("|") for each in answer.out.splitlines()]
     return [
-        Factors(job, partition, int(priority), dict(zip(_FACTORS, map(int, numbers), strict=True)), tres)
+        Factors(int(job), partition, int(priority), dict(zip(_FACTORS, map(int, numbers), strict=True)), tres)
         for job, partition, priority, tres, *numbers in (
             each for each in rows if len(each) == len(_FACTORS) + 4
         )
@@ -92,7 +95,7 @@ def config_of(text: str) -> dict[str, str]:
 
 def unquoted(complaint: str) -> str:
     """Slurm quotes the rest of a line that it cannot parse, and slurm.conf may hold a password."""
-    return re.sub(r': ".*?("(?=;|$)|$)', "", complaint)
+    return re.sub(r'(?<=\d): ".*?("(?=;|$)|$)', "", complaint)
 
 
 def _partitions(text: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -112,13 +115,14 @@ def _nodes(text: str) -> Iterator[tuple[str, Node]]:
 
 
 def _jobs(text: str, mark: str) -> Iterator[Job]:
-    cells, width = text.split(mark)[:-1], len(_JOB_FIELDS.split())
+    cells, width = text.split(mark)[:-1], len(_JOB_FIELDS)
     for at in range(0, len(cells), width):
-        number, user, account, qos, partitions, state, reason, nodes, priority, *batch, name = (
+        shown, number, user, account, qos, partitions, state, reason, nodes, priority, *batch, name = (
             "" if each == "(null)" else each for each in cells[at : at + width]
         )
         yield Job(
-            number.strip(),
+            shown.strip(),
+            int(number),
             name,
             user,
             account,

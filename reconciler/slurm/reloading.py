@@ -22,8 +22,7 @@ async def keep_previous(shell: Shell, text: str) -> None:
     await shell.do("keep the previous file", writing(shell.site.path(store.PREVIOUS), text))
 
 
-async def reload(shell: Shell, text: str, *, booted: str | None) -> None:
-    """Given when it last `booted`, by a restart."""
+async def reload(shell: Shell, text: str, booted: str, *, restarts: bool) -> None:
     site = shell.site
     await shell.do(f"replace {site.place(site.file)}", writing(site.file, text))
     try:
@@ -32,12 +31,16 @@ async def reload(shell: Shell, text: str, *, booted: str | None) -> None:
         await _restore(shell)
         raise RolledBack("slurm", f"{failure}; the previous file is back") from None
     try:
-        await (_reconfigure(shell) if booted is None else _restart(shell, booted))
+        await (_restart(shell, booted) if restarts else _reconfigure(shell))
     except Failure as failure:
         await _restore(shell)
+        if await _booted(shell) == booted:  # it has come to no harm, and the text may be good
+            if not restarts:
+                await shell.ask("scontrol reconfigure")
+            raise RolledBack("slurm", f"{failure}; the previous file is back") from None
         await shell.ask(writing(site.path(store.REJECTED), text))
         try:
-            await _revive(shell, was_restarted=booted is not None)
+            await _restart(shell, "")
         except Failure as second:
             message = f"{failure}. The previous file is back, but {second}; start slurmctld by hand"
             raise RolledBack("slurm-down", message) from None
@@ -59,22 +62,14 @@ async def _restore(shell: Shell) -> None:
         await distribute(shell)
 
 
-async def _revive(shell: Shell, *, was_restarted: bool) -> None:
-    if await _booted(shell) and not was_restarted:
-        await _reconfigure(shell)
-    elif shell.site.restart:
-        await _restart(shell, "")
-    else:
-        raise Failure("slurm", "the settings have no restart command")
-
-
 async def _reconfigure(shell: Shell) -> None:
     await shell.do("reconfigure slurmctld", "scontrol reconfigure")
     await _await_return(shell, "")
 
 
 async def _restart(shell: Shell, booted: str) -> None:
-    assert shell.site.restart
+    if shell.site.restart is None:
+        raise Failure("slurm", "the settings have no restart command")
     await _operators(shell, "restart slurmctld", shell.site.restart)
     await _await_return(shell, booted)
 

@@ -33,7 +33,7 @@ class Answer(NamedTuple):
     @property
     def complaint(self) -> str:
         rows = [each.strip() for each in f"{self.err}\n{self.out}".splitlines() if each.strip()]
-        return "; ".join(rows[:3])[:400] or f"exit code {self.code}"
+        return "; ".join(rows[:2] + rows[2:][-1:])[:600] or f"exit code {self.code}"
 
 
 class Shell:

@@ -124,7 +124,11 @@ class Comparer:
     async def _update(self, step: Step, resource: Resource, live: Json, after: Json) -> None:
         if fields := object_changes(live, after):
             change = step.plan("update")
-            change.fields, step.after = fields, after
+            # Most of a body, and a large sync would hold thousands.
+            change.fields, step.after = (
+                fields,
+                after | {"metadata": after["metadata"] | {"managedFields": []}},
+            )
             if recreate.is_needed(step.manifest, live, fields, drift=step.drift, as_made=step.as_made):
                 await self._recreate(step, resource, live, recreate.INERT)
             elif (

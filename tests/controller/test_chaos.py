@@ -130,9 +130,7 @@ class Chaos:
                 event = json.loads(row)
                 if event["verb"] in ("create", "delete"):
                     is_in_doubt = any(0 <= at - offset < LAST_BYTES for at in self.restarts)
-                    counts[event["objectRef"]["name"]] += (
-                        event["responseStatus"]["code"] < 300 and not is_in_doubt
-                    )
+                    counts[event["objectRef"]["name"]] += not is_in_doubt
         return counts
 
 

@@ -71,6 +71,7 @@ class Scene:
 def scene(cli, cluster, repo, monkeypatch):
     """Its account may sync workloads and little else, so a right that fault handling lacks would show."""
     kinds = ["configmaps", "*.apps", "*.batch", "*.policy", "*.batch.volcano.sh", "*.mindxdl.gitee.com"]
+    kinds += ["pods", "*.apiextensions.k8s.io", "*.leaderworkerset.x-k8s.io"]
     monkeypatch.setenv(
         "KUBECONFIG", str(cluster.install("--name=faults", *(f"--resource={each}" for each in kinds)))
     )

@@ -84,3 +84,19 @@ def test_a_name_that_nobody_has_declared_is_an_error(slurm, repo, declare, cli):
     assert failed.rules == ["slurm-accounting"] * 2
     assert "did you mean normal?" in failed.err
     assert not slurm.state.exists()
+
+
+def test_a_failed_sync_remembers_what_it_set_and_another_cluster_keeps_its_account(slurm, repo, declare, cli):
+    slurm.sacctmgr("add", "cluster", "other")
+    slurm.sacctmgr("add", "account", "ml", "cluster=other")
+    slurm.settings(distribute="false")
+    declare(accounts=[{"name": "ml", "max_jobs": 1}])
+    cli("sync", repo).expect(2)
+    slurm.settings()
+    declare(accounts=[{"name": "ml"}])
+    cli("sync", repo).expect(0)
+    assert limits(slurm) == ["ml||root|1|||"] * 2
+    declare()
+    cli("sync", repo).expect(0)
+    assert slurm.sacctmgr("show", "assoc", "account=ml", "format=cluster") == "other"
+    slurm.sacctmgr("delete", "cluster", "other")

@@ -1,6 +1,7 @@
 """What a commit does to a real Slurm, judged by what its jobs do."""
 
 import json
+import os
 import pwd
 import shutil
 import subprocess
@@ -13,7 +14,8 @@ from reconciler.sandbox.processes import spawn
 from reconciler.slurm import store
 from reconciler.spec.findings import Failure
 from reconciler.spec.slurm.state import SlurmControls, SlurmInventory
-from tests.support.repo import CHECKOUT
+from tests.support.objects import config_map
+from tests.support.repo import CHECKOUT, Repo
 from tests.support.slurm import USER, partition, pool, unavailable
 from tests.support.waiting import until
 
@@ -265,3 +267,33 @@ def test_the_manuals_example_syncs(slurm, repo, cli):
     repo.write("a.yaml", example).commit()
     cli("sync", repo, "--allow-restart").expect(0)
     cli("plan", repo).expect(0)
+
+
+def test_kubernetes_joins_and_leaves_only_when_that_is_meant(cluster, slurm, repo, declare, cli, tmp_path):
+    declare()
+    cli("sync", repo).expect(0)
+    assert "Slurm alone" in cli("suspend").expect(0).out
+    assert {each["metadata"]["name"] for each in cluster.items("configmaps", "reconciler-system")} <= {
+        "kube-root-ca.crt"
+    }
+    declare(partition("batch", max_time=5), beside=[pool(), config_map("a")])
+    assert "suspended" in cli("sync", repo).expect(1).err
+    assert slurm.show("partition", "batch")["MaxTime"] == "UNLIMITED"
+    cli("resume", "--kubeconfig", os.environ["KUBECONFIG"]).expect(0)
+    cli("sync", repo).expect(0)
+
+    other = (
+        Repo(tmp_path / "other")
+        .write("reconciler.yaml", {"namespace": cluster.namespace})
+        .write("a.yaml", config_map("b"))
+    )
+    assert cli.json("sync", other, "--name=other").expect(0).changes == [("create", "ConfigMap", "b", "done")]
+    slurm.settings(host="nowhere", ssh="false", kubernetes=True)
+    assert len(cli.json("status").expect(2).json["names"]) == 2
+    slurm.settings()
+
+    declare(partition("batch", max_time=5))
+    assert "last synced with Kubernetes" in cli("sync", repo).expect(2).err
+    cli("sync", repo, "--adopt").expect(0)
+    cli("plan", repo).expect(0)
+    assert cluster.names("configmaps") == {"a", "b"}

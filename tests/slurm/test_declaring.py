@@ -54,6 +54,8 @@ VERTEX = {
         ({"accounts": [{"name": "a", "parent": "b"}, {"name": "B", "parent": "a"}]}, "cycle", "is under"),
         ({"accounts": [{"name": "a"}, {"name": "A"}]}, "duplicate", "already declared"),
         ({"users": [{"name": "Ann", "accounts": ["a"]}]}, "schema", "lower case"),
+        ({"partitions": [partition("a", max_time=5, default_time=10)]}, "schema", "lower it"),
+        ({"accounts": [{"name": "a", "qos": ["b"], "default_qos": "c"}]}, "schema", "add c to its qos"),
         ({"prolog_bash_scripts": ["a" * 300_000]}, "schema", "at most 256 KiB"),
         ({"platform": "vertex", "home_directory_storage": HOME}, "vertex", "login_node_pool_id"),
     ],

@@ -58,6 +58,43 @@ def test_a_hold_drains_and_requeues_and_only_our_drains_are_lifted(slurm, repo, 
     assert slurm.show("job", bystander)["JobState"] == "RUNNING"
 
 
+def test_an_arrays_task_goes_alone_and_a_heterogeneous_job_whole(slurm, repo, declare, cli):
+    def restarts(job):
+        return sorted(slurm.run("squeue", "-hr", "-j", job, "-O", "JobArrayID:20,RestartCnt").split("\n"))
+
+    declare()
+    cli("sync", repo).expect(0)
+    array = slurm.submit("--array=0-2", "--exclusive")
+    slurm.await_state(f"{array}_2", "RUNNING")
+    declare(beside=[pool(), holding(slurm.show("job", f"{array}_2")["NodeList"])])
+    assert ("update", "Job", f"{array}_2", "done") in cli.json("sync", repo).expect(0).changes
+    assert [each.split()[1] for each in restarts(array)] == ["0", "0", "1"]
+    slurm.run("scancel", array)
+    declare()
+    cli("sync", repo).expect(0)
+    slurm.await_idle()
+
+    whole = slurm.run("sbatch", "--parsable", "-o/dev/null", "--wrap=sleep 600", "-wa4-0", ":", "-wa4-1")
+    until(lambda: slurm.run("squeue", "-ho", "%T").split() == ["RUNNING"] * 2)
+    declare(beside=[pool(), holding("a4-1")])
+    assert ("update", "Job", whole, "done") in cli.json("sync", repo).expect(0).changes
+    assert [each.split()[1] for each in restarts(whole)] == ["1", "1"]
+
+
+def test_a_node_that_is_failed_or_down_stays_the_administrators(slurm, repo, declare, cli):
+    declare()
+    cli("sync", repo).expect(0)
+    slurm.await_idle()
+    for node, state in (("a4-0", "FAIL"), ("a4-1", "DOWN")):
+        slurm.run("scontrol", "update", f"NodeName={node}", f"State={state}", "Reason=ticket")
+    before = [slurm.show("node", each) for each in NODES[:2]]
+    for maintenance in (NODES[:2], []):
+        declare(beside=[pool(maintenance=maintenance)])
+        cli("sync", repo).expect(0)
+    assert [slurm.show("node", each)["State"] for each in NODES[:2]] == [each["State"] for each in before]
+    assert {slurm.show("node", each)["Reason"] for each in NODES[:2]} == {"ticket"}
+
+
 def test_a_reported_fault_drains_with_git_broken_and_one_commit_feeds_both(
     cluster, slurm, repo, declare, cli, run
 ):

@@ -134,3 +134,8 @@ def test_the_operators_own_defaults_are_no_drift(slurm, repo, declare, cli):
     cli("sync", repo).expect(0)
     assert slurm.show("partition", "batch")["MaxNodes"] == "2"
     cli("plan", repo).expect(0)
+    slurm.conf.write_text(f"{main}KillWait=20\n")
+    slurm.reconfigure()
+    slurm.run("scontrol", "update", "PartitionName=batch", "MaxNodes=1")
+    cli("sync", repo).expect(0)
+    assert slurm.show("partition", "batch")["MaxNodes"] == "2"

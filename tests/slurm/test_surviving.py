@@ -1,6 +1,7 @@
 """Whatever is committed, slurmctld stays up and its running job alive."""
 
 import asyncio
+import re
 import signal
 
 import pytest
@@ -126,7 +127,7 @@ def test_a_controller_that_dies_gets_the_previous_file_and_is_not_killed_twice(
     assert (slurm.pid, slurm.show("partition", "batch")["MaxTime"]) == (pid, "15:00:00")
 
 
-def test_files_that_cannot_be_distributed_are_not_loaded(slurm, repo, declare, cli, busy):
+def test_files_that_cannot_be_distributed_are_not_loaded(slurm, repo, declare, cli, busy, tmp_path):
     before = slurm.file.read_text()
     slurm.settings(distribute="echo hunter2; false")
     declare(partition("batch", max_time=5))
@@ -134,6 +135,17 @@ def test_files_that_cannot_be_distributed_are_not_loaded(slurm, repo, declare, c
     assert "cannot distribute the files" in failed.err
     assert "hunter2" not in failed.err + failed.out
     assert (slurm.file.read_text(), slurm.show("partition", "batch")["MaxTime"]) == (before, "UNLIMITED")
+
+    declare(prolog_bash_scripts=["true"])
+    cli("sync", repo).expect(2)
+    slurm.settings(distribute=f"echo >>{tmp_path}/copied")
+    assert ("update", "Scripts", "prolog", "done") in cli.json("sync", repo).expect(0).changes
+    assert (tmp_path / "copied").read_text() == "\n\n"
+
+    slurm.settings(restart="false")
+    declare(scheduling={"priority_type": MULTIFACTOR})
+    assert cli.json("sync", repo, "--allow-restart").expect(2).rules == ["slurm"]
+    assert not (slurm.state / "rejected.conf").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -151,7 +163,6 @@ def test_a_sync_that_is_stopped_halfway_is_finished(slurm, repo, declare, cli, b
         assert slurm.show("partition", "batch")["MaxTime"] == "15:00:00"
         assert cli.json("sync", repo).expect(0).changes == [("update", "File", "reconciler.conf", "done")]
     assert slurm.show("partition", "batch")["MaxTime"] == "UNLIMITED"
-    cli("sync", repo).expect(0)
     cli("plan", repo).expect(0)
 
 
@@ -199,6 +210,49 @@ def test_a_partition_made_by_hand_stops_every_reload(slurm, repo, declare, cli, 
     declare(partition("batch", max_time=900), partition("spare"))
     cli("sync", repo).expect(0)
     assert slurm.show("job", job)["JobState"] == "RUNNING"
+
+
+def test_a_reload_waits_for_what_the_operator_has_begun(slurm, repo, declare, cli, busy):
+    def refusal(code):
+        result = cli("sync", repo, "--allow-restart").expect(code)
+        slurm.conf.write_text(slurm.main)
+        return result.out + result.err
+
+    declare(BATCH, partition("moved"))
+    cli("sync", repo).expect(0)
+    declare(partition("batch", max_time=900), beside=[pool(nodes="a4-[1-2]")])
+    slurm.conf.write_text(f"{slurm.main}PartitionName=moved Nodes=a4-0\n")
+    assert "has moved too, which kills a reload" in refusal(2)
+    slurm.conf.write_text(
+        re.sub(r"a4-\[0-2\]|(?<= Port=)\d+,", lambda at: "a4-[1-2]" * ("a4" in at[0]), slurm.main)
+    )
+    declare(partition("batch", max_time=900), partition("moved"), beside=[pool(nodes="a4-[1-2]")])
+    assert "other nodes than slurmctld" in refusal(1)
+    slurm.run("scontrol", "update", "PartitionName=own", "State=DOWN")
+    assert "own was set DOWN by hand" in refusal(1)
+
+    slurm.conf.write_text(slurm.main.replace("PartitionName=own", "PartitionName=own QOS=gone"))
+    slurm.reconfigure()
+    declare(BATCH, partition("moved"), accounting={"accounting_storage_enforce": "qos"})
+    assert "partition own names QOS gone" in refusal(2)
+    slurm.file.write_text(f"{(text := slurm.file.read_text())}Bogus=1\n")
+    assert f"{slurm.file}:4: Slurm's commands cannot read" in refusal(2)
+    slurm.file.write_text(text)
+
+
+def test_gang_scheduling_stays_while_a_job_is_suspended(slurm, repo, declare, cli):
+    slurm.file.write_text(f"PreemptType={PRIO}\nPreemptMode=SUSPEND,GANG\n")
+    slurm.restart()
+    partitions = BATCH, partition("urgent", priority_tier=9)
+    declare(*partitions, scheduling={"preempt_type": PRIO, "preempt_mode": "SUSPEND,GANG"})
+    cli("sync", repo).expect(0)
+    whole = ("--nodes=3", "--ntasks=6", "--mem=100")
+    low, high = slurm.started(*whole), slurm.started("--partition=urgent", *whole)
+    slurm.await_state(low, "SUSPENDED")
+    declare(*partitions, scheduling={"preempt_type": PRIO, "preempt_mode": "REQUEUE"})
+    assert "1 suspended job" in cli("sync", repo, "--allow-restart").expect(1).out
+    slurm.run("scancel", high)
+    slurm.await_state(low, "RUNNING")
 
 
 def test_a_partition_waits_for_a_commit_and_for_prune(slurm, repo, declare, cli):

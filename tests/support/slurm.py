@@ -148,7 +148,12 @@ class Slurm:
         is_up = self.is_up
         if is_up:
             self._cancel_jobs()
-        owed = not is_up or self.conf.read_text() != self.main or self._restarted_as != self.pid
+        owed = (
+            not is_up
+            or "GANG" in self.file.read_text()
+            or self.conf.read_text() != self.main
+            or self._restarted_as != self.pid
+        )
         self._write("slurm.conf", self.main)
         self._write("reconciler.conf", "# for the reconciler\n")
         inventory = self.state / "inventory.json"
@@ -158,7 +163,7 @@ class Slurm:
         shutil.rmtree(self.state, ignore_errors=True)
         self.restart() if owed else self.reconfigure()
         self._cancel_jobs()
-        self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=UNDRAIN")
+        self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=RESUME")
         if self._has_accounts:
             self.ask("sacctmgr", "-i", "modify", "user", "root", "set", "defaultaccount=root")
             for kind, key in (("user", "user"), ("account", "account"), ("qos", "name")):

@@ -61,7 +61,7 @@ def _needs(key: Key, to_be: Mapping[Key, Values], live: Live, text: str) -> Iter
     others = [(other, "", values) for other, values in to_be.items() if other != key]
     for each in live.database.associations:
         own = items.key(USER, each.user, each.account) if each.user else items.key(ACCOUNT, each.account)
-        if each.cluster != cluster and key.kind != USER:
+        if each.cluster != cluster and key.kind == QOS:
             others.append((own, f" on {each.cluster}", each.values))
         elif each.cluster == cluster and each.partition:
             others.append((own, f" in {each.partition}", each.values))

@@ -30,10 +30,10 @@ class Configuration:
         self._shown = standing.shown(self.live)
         self._baseline = standing.baseline(self.live, self.stored)
         self.changes += [*self._settings(), *self._partitions()]
-        if self.stored and self.stored.owed:
+        if owed := standing.owed(self.live.controller, self.stored):
             key = items.key(items.FILE, self.live.files.path.rpartition("/")[2])
             self.changes.append(change_of("update", key, None, {}, "a sync ended before it was loaded"))
-            self.changes[-1].takes = self.stored.owed
+            self.changes[-1].takes = owed
 
     @property
     def planned(self) -> list[Change]:
@@ -69,11 +69,14 @@ class Configuration:
         for change in removals(self.planned):
             if jobs := sum(change.key.name in job.partitions for job in self.live.controller.jobs):
                 self.drain(change, count(jobs, "job"))
-        if obstacles.other_nodes(self.live):
+        if any(obstacles.other_nodes(self.live)):
             for change in self.planned:
                 change.takes, change.reason = "restart", "slurm.conf has other nodes than slurmctld"
         if reason := obstacles.against_reload(self.live, self.stored, self.wanted):
             skip(self.changes, reason)
+        if suspended := sum(job.state == "SUSPENDED" for job in self.live.controller.jobs):
+            reason = f"nothing but gang scheduling would resume {count(suspended, 'suspended job')}"
+            skip(filter(_ends_gangs, self.changes), reason)
         for change in [each for each in self.planned if each.takes == "restart" and against_restart]:
             skip([change], "; ".join(filter(None, (change.reason, against_restart))))
         for change in [each for each in self.changes if each.takes == "restart" and each.result == "skipped"]:
@@ -161,6 +164,13 @@ def _differing(live: Values, goal: Values) -> Pairs:
 
 def _value(item: Item | None) -> str | None:
     return item.values[items.VALUE] if item else None
+
+
+def _ends_gangs(change: Change) -> bool:
+    is_mode = change.key == items.key(items.SETTING, "PreemptMode") and change.takes == "restart"
+    return (
+        is_mode and "GANG" in (change.fields[0].before or "") and "GANG" not in (change.fields[0].after or "")
+    )
 
 
 def _is_in(change: Change, group: str) -> bool:

@@ -1,10 +1,11 @@
 """What stands in the way of a revision on this very cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reconciler.plan.slurm import standing
 from reconciler.spec.findings import Finding, error, listing, suggestion
 from reconciler.spec.slurm import conf, forms, hostlist, items
+from reconciler.spec.slurm.conf import Files, Line
 from reconciler.spec.slurm.items import Items, of_kind
 from reconciler.spec.slurm.live import Live
 from reconciler.spec.slurm.state import SlurmInventory
@@ -25,8 +26,16 @@ def errors(wanted: Items, live: Live) -> Iterator[Finding]:
             yield error("slurm-accounting", message, needy.source)
 
 
-def needs_database(wanted: Items) -> bool:
-    return any(_needing_the_database(wanted))
+def needs_database(wanted: Items, files: Files) -> bool:
+    return any(_needing_the_database(wanted)) or any(_qos_of_partitions(files.whole(files.text)))
+
+
+def lost_qos(wanted: Items, live: Live, text: str) -> Iterator[Finding]:
+    """slurmctld runs on without a partition's QOS, and dies of that at its next reload."""
+    for partition, qos, line in _qos_of_partitions(live.files.whole(text)):
+        if live.database and (key := items.key(items.QOS, qos)) not in {*wanted, *live.database.items}:
+            message = f"partition {partition} names {key}, which is gone; add it, or take it from there"
+            yield error("slurm-accounting", message, line.source)
 
 
 def against_reload(live: Live, stored: SlurmInventory | None, wanted: Items) -> str:
@@ -41,18 +50,46 @@ def against_reload(live: Live, stored: SlurmInventory | None, wanted: Items) -> 
             f"partition {listing(strays)} is in no file, so a reload would end it and its jobs; "
             "declare it, put it in slurm.conf, or delete it"
         )
-    is_theirs = not controller.has_loaded_the_files and not (stored and stored.files == files.digest)
-    if is_theirs and not other_nodes(live):
+    for name, state in _states_of_others(files):
+        if (shown := controller.partitions.get(name, {}).get("State", state)) != state:
+            return (
+                f"partition {name} was set {shown} by hand, which a reload would undo; put that in slurm.conf"
+            )
+    added, dropped = other_nodes(live)
+    needed = {
+        node
+        for each in of_kind(wanted, items.PARTITION).values()
+        for node in hostlist.expanded(each.values["Nodes"])
+    }
+    if dropped or (added and not added & needed):
+        return "slurm.conf has other nodes than slurmctld, which git does not need; restart it first"
+    if not (added or controller.has_loaded_the_files or (stored and stored.files == files.digest)):
         return "slurm.conf has edits that slurmctld has not loaded; load them first: scontrol reconfigure"
     return ""
 
 
-def other_nodes(live: Live) -> bool:
-    """Whether the files have other nodes than slurmctld, which only a restart survives."""
+def other_nodes(live: Live) -> tuple[set[str], set[str]]:
+    """Those that only the files have, and those that only slurmctld has. Only a restart survives either."""
     filed, nodes = live.files.nodes, live.controller.nodes
     dynamic = {name for name, node in nodes.items() if any("DYNAMIC_NORM" in each for each in node.states)}
-    added = (name for name, state in filed.items() if name not in nodes and state not in _UNSEEN)
-    return any(added) or bool(nodes.keys() - filed.keys() - dynamic)
+    added = {name for name, state in filed.items() if name not in nodes and state not in _UNSEEN}
+    return added, nodes.keys() - filed.keys() - dynamic
+
+
+def _states_of_others(files: Files) -> Iterator[tuple[str, str]]:
+    usual = "UP"
+    for name, line in conf.records(files.others, "partitionname"):
+        state = (line.value("State") or usual).upper()
+        if name.upper() == "DEFAULT":
+            usual = state
+        else:
+            yield name, state
+
+
+def _qos_of_partitions(lines: Sequence[Line]) -> Iterator[tuple[str, str, Line]]:
+    for name, line in conf.records(lines, "partitionname"):
+        if qos := line.value("QOS"):
+            yield name, qos.lower(), line
 
 
 def _conflicts(wanted: Items, live: Live) -> Iterator[Finding]:
@@ -67,6 +104,10 @@ def _conflicts(wanted: Items, live: Live) -> Iterator[Finding]:
         elif rival and key.kind == items.PARTITION and item.values["Default"] == "YES":
             message = f"{rival[1].source} makes {rival[0]} the default partition; keep one"
             yield error("slurm-conflict", message, item.source)
+    for name, line in conf.records(files.ours, "partitionname"):
+        if (other := theirs.get((items.PARTITION, name))) and items.key(items.PARTITION, name) not in wanted:
+            message = f"{other.source} has {name} too, which kills a reload; delete this line first"
+            yield error("slurm-conflict", message, line.source)
     for line in files.ours:
         is_template = line.record == "partitionname" and line.pairs[0][1].upper() == "DEFAULT"
         if line.included or is_template or line.record not in ("", "partitionname"):

@@ -8,7 +8,7 @@ from reconciler.spec.slurm import conf, forms, hostlist, items
 from reconciler.spec.slurm.conf import Files
 from reconciler.spec.slurm.items import Item, Values
 from reconciler.spec.slurm.live import Controller, Live
-from reconciler.spec.slurm.state import SlurmInventory
+from reconciler.spec.slurm.state import Reload, SlurmInventory
 
 SETTINGS = ""  # their place among what was shown
 _UNSET = ("(null)", "N/A")
@@ -55,6 +55,16 @@ def in_force(controller: Controller, stored: SlurmInventory | None) -> dict[str,
     return {name: value for name, value in settings_of(controller).items() if name in READ_AT_START}
 
 
+def owed(controller: Controller, stored: SlurmInventory | None) -> Reload | None:
+    """What a sync that ended halfway has left to do, unless somebody has done it since."""
+    if stored is None or stored.owed is None:
+        return None
+    is_done = controller.has_loaded_the_files and (
+        stored.owed != "restart" or stored.booted != controller.booted
+    )
+    return None if is_done else stored.owed
+
+
 def awaiting_restart(controller: Controller, stored: SlurmInventory | None) -> list[str]:
     read = settings_of(controller)
     return [k for k, v in in_force(controller, stored).items() if needs_restart(k, v, read.get(k))]
@@ -62,7 +72,7 @@ def awaiting_restart(controller: Controller, stored: SlurmInventory | None) -> l
 
 def baseline(live: Live, stored: SlurmInventory | None) -> dict[str, dict[str, str]]:
     """What was shown when the files were last loaded. The operator's own edits may have moved any default."""
-    return stored.shown if stored and stored.files == live.files.digest else {}
+    return stored.shown if stored and stored.defaults == live.files.defaults else {}
 
 
 def default_of_others(files: Files) -> tuple[str, conf.Line] | None:
@@ -70,7 +80,7 @@ def default_of_others(files: Files) -> tuple[str, conf.Line] | None:
         (
             (name, line)
             for name, line in conf.records(files.others, "partitionname")
-            if any(key.lower() == "default" and forms.yes_or_no(value) == "YES" for key, value in line.pairs)
+            if forms.yes_or_no(line.value("Default") or "") == "YES"
         ),
         None,
     )
@@ -82,9 +92,6 @@ def _partition(pairs: Iterable[tuple[str, str]], files: Files) -> dict[str, str]
 
 
 def _nodes(values: Values, files: Files) -> Iterable[str]:
-    sets = {
-        name: next((value for key, value in line.pairs if key.lower() == "nodes"), name)
-        for name, line in conf.records(files.others, "nodeset")
-    }
+    sets = {name: line.value("Nodes") or name for name, line in conf.records(files.others, "nodeset")}
     for name in hostlist.expanded(values.get("Nodes", "")):
         yield from files.nodes if name.upper() == "ALL" else hostlist.expanded(sets.get(name, name))

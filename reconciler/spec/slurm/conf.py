@@ -15,6 +15,9 @@ HEADER = "# Written by npu-reconciler. An edit here is reverted: change the repo
 INCLUDE = "reconciler.conf"
 
 _PAIR = re.compile(r'([A-Za-z0-9_.]+)\s*[-+*/]?=\s*(?:"([^"]*)"|(\S*))')
+_INHERITED = re.compile(
+    r"partitionname\s*=\s*default\b|preempt|priority|accountingstorageenforce|prolog|epilog", re.I
+)
 _RECORDS = ("nodename", "nodeset", "partitionname", "downnodes", "frontendname")
 
 
@@ -27,6 +30,9 @@ class Line(NamedTuple):
     @property
     def pairs(self) -> list[tuple[str, str]]:
         return [(name, quoted or plain) for name, quoted, plain in _PAIR.findall(self.text)]
+
+    def value(self, key: str) -> str | None:
+        return next((value for name, value in reversed(self.pairs) if name.lower() == key.lower()), None)
 
     @property
     def record(self) -> str:
@@ -78,14 +84,19 @@ class Files:
     @cached_property
     def digest(self) -> str:
         """Of the others."""
-        return hashlib.sha256("\n".join(each.text for each in self.others).encode()).hexdigest()[:32]
+        return _digest(self.others)
+
+    @cached_property
+    def defaults(self) -> str:
+        """A digest of those of the others' lines that can change what is shown of our items."""
+        return _digest([each for each in self.others if _INHERITED.match(each.text)])
 
     @cached_property
     def nodes(self) -> dict[str, str]:
         """Each with its state in the file, in capitals."""
         found, usual = dict[str, str](), ""
         for names, line in records(self.others, "nodename"):
-            state = next((value.upper() for name, value in line.pairs if name.lower() == "state"), usual)
+            state = (line.value("State") or usual).upper()
             if names.upper() == "DEFAULT":
                 usual = state
             else:
@@ -113,6 +124,10 @@ def text_of(wanted: Items) -> str:
         ),
     ]
     return HEADER + "".join(" ".join(_word(*pair) for pair in row) + "\n" for row in rows)
+
+
+def _digest(lines: Sequence[Line]) -> str:
+    return hashlib.sha256("\n".join(each.text for each in lines).encode()).hexdigest()[:32]
 
 
 def _word(name: str, value: str) -> str:

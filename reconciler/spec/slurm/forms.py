@@ -48,7 +48,8 @@ def names(text: str) -> str:
     return ",".join(sorted({lower_name(each) for each in _parts(text)}))
 
 
-def _seconds(text: str) -> int | None:
+def seconds_of(text: str) -> int | None:
+    """None for no limit."""
     if text.upper() in ("-1", "INFINITE", UNLIMITED, "NONE"):
         return None
     for pattern, units in _TIMES:
@@ -65,12 +66,12 @@ def _clock(seconds: int) -> str:
 
 
 def time_limit(text: str) -> str:
-    seconds = _seconds(text)
+    seconds = seconds_of(text)
     return UNLIMITED if seconds is None else _clock(seconds + -seconds % 60)
 
 
 def exempt_time(text: str) -> str:
-    seconds = _seconds(text)
+    seconds = seconds_of(text)
     return "-1" if seconds is None else _clock(seconds)
 
 
@@ -85,7 +86,7 @@ def number(largest: int) -> Form:
     return form
 
 
-weight, count, tier = number(2**32 - 3), number(2**31 - 1), number(65533)
+weight, count, tier = number(2**32 - 3), number(2**31 - 2), number(65533)
 
 
 def one_of(*choices: str) -> Form:

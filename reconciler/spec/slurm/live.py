@@ -17,7 +17,8 @@ class Node(NamedTuple):
 
 
 class Job(NamedTuple):
-    id: str
+    id: str  # as squeue shows it: 7, 7_2 or 7+1. To scontrol, a task's bare number may mean its whole array
+    number: int
     name: str
     user: str
     account: str
@@ -33,7 +34,7 @@ class Job(NamedTuple):
 class Factors(NamedTuple):
     """The weighted parts of a waiting job's priority in one partition."""
 
-    job: str
+    job: int
     partition: str
     priority: int
     parts: Mapping[str, int]

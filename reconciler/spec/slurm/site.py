@@ -48,3 +48,8 @@ class Site(Model):
 
     def place(self, path: str) -> str:
         return f"{self.host}:{path}" if self.host else path
+
+
+def names_kubernetes(kubeconfig: str | None, context: str | None, site: Site | None) -> bool:
+    """Whether it takes part whatever the repository holds."""
+    return bool(kubeconfig or context or site is None or site.kubernetes)

@@ -3,10 +3,12 @@
 from typing import Literal
 
 from reconciler.spec.controls import Controls, Suspension
-from reconciler.spec.inventory import Inventory
+from reconciler.spec.inventory import Inventory, Origin
 from reconciler.spec.models import Record
 from reconciler.spec.objects import Key
 from reconciler.spec.slurm import items
+
+Reload = Literal["reconfigure", "restart"]
 
 
 class Held(Record):
@@ -29,15 +31,17 @@ class SlurmInventory(Inventory):
     name: str
     with_kubernetes: bool = False  # which then has the controls and the Lease
     items: tuple[Held, ...] = ()
-    # What slurmctld showed once it had loaded these files. It tells drift in what git leaves unsaid.
-    files: str = ""
+    files: str = ""  # a digest of the operator's, when slurmctld was last seen to have loaded them
+    # What it showed under these defaults of theirs. That tells drift in what git leaves unsaid.
+    defaults: str = ""
     shown: dict[str, dict[str, str]] = {}  # by partition, and the settings under ""
     # It shows a new value as soon as it has read it, so we remember those that it started with.
     booted: str = ""
     in_force: dict[str, str] = {}
-    owed: Literal["reconfigure", "restart"] | None = (
-        None  # from before our file is replaced until it is loaded
-    )
+    owed: Reload | None = None  # from before our file is replaced until it is loaded
+
+    def is_of(self, name: str, origin: Origin) -> bool:
+        return self.name == name and origin.continues(self.origin)
 
     @property
     def size(self) -> int:
