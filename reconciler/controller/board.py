@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from reconciler.controller.targets import Targets, leader_in
+from reconciler.controller.targets import leader_in
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import decide_isolation
 from reconciler.faults.drains import Reports, halted, reports_of
@@ -22,8 +22,6 @@ from reconciler.kube.resources import LEASES
 from reconciler.remedy.observer import Observer
 from reconciler.report.page import NameView, View
 from reconciler.report.progress import Progress
-from reconciler.report.status import Leader
-from reconciler.slurm import lock
 from reconciler.spec import marks
 from reconciler.spec.findings import Failure, Finding, error
 from reconciler.spec.ledger import Ledger
@@ -56,40 +54,6 @@ class Board(ABC):
 
     @abstractmethod
     async def _look(self) -> View: ...
-
-
-class SlurmBoard(Board):
-    """With no Kubernetes there are no chips to show, only the sync."""
-
-    def __init__(self, targets: Targets) -> None:
-        super().__init__()
-        self._targets = targets
-
-    async def _look(self) -> View:
-        targets, own = self._targets, self.progress()
-        try:
-            async with asyncio.timeout(5):
-                stored, holder = (
-                    await targets.slurm_inventory(),
-                    await lock.holder_of(targets.slurm, lock.SYNC),
-                )
-                drainer = await targets.holder(lock.DRAINS)
-                held = await targets.slurm_controls()
-        except (Failure, TimeoutError) as failure:
-            finding = (
-                failure.finding
-                if isinstance(failure, Failure)
-                else error("unreachable", f"{targets.slurm} is slow")
-            )
-            names = [NameView(self.name, None, 0, None, own or Progress())] if self.name else []
-            return View(time.time(), False, names, None, [], Ledger(), [finding])
-        leader = Leader(holder["identity"], holder["note"]) if holder else None
-        progress = own or Progress.parse(holder.get("progress", ""))
-        names = (
-            [NameView(self.name, stored, stored.size if stored else 0, leader, progress)] if self.name else []
-        )
-        ledger = Ledger(suspended=held.faults)
-        return View(time.time(), True, names, drainer, [], ledger, [])
 
 
 class ClusterBoard(Board):

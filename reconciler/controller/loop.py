@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from reconciler.controller.announcing import Announcer
-from reconciler.controller.board import ClusterBoard, SlurmBoard
+from reconciler.controller.board import ClusterBoard
 from reconciler.controller.drains import DrainLoop
 from reconciler.controller.fault_loop import FaultLoop
 from reconciler.controller.journal import Journal
@@ -18,6 +18,7 @@ from reconciler.controller.notifying import Notifier
 from reconciler.controller.plans import Plans
 from reconciler.controller.rehearsal import AsIfSynced, Rehearsal
 from reconciler.controller.settings import Settings
+from reconciler.controller.slurm_board import SlurmBoard
 from reconciler.controller.sync_loop import SyncLoop
 from reconciler.controller.targets import Targets
 from reconciler.controller.web.server import Probes, serving

@@ -7,7 +7,8 @@ from reconciler.controller import controls, drains
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import lookout
 from reconciler.controller.plans import Planners
-from reconciler.controller.targets import Targets, Tenure
+from reconciler.controller.targets import Targets
+from reconciler.controller.tenure import Tenure
 from reconciler.faults.cluster import Cluster
 from reconciler.faults.decision import Decision, decide, needs_pods
 from reconciler.faults.news import news

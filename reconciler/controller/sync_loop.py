@@ -12,7 +12,8 @@ from reconciler.controller.journal import Journal, details
 from reconciler.controller.loading import Loader
 from reconciler.controller.lookout import NEWER, STOPPED
 from reconciler.controller.plans import Planners, Plans
-from reconciler.controller.targets import Targets, Tenure
+from reconciler.controller.targets import Targets
+from reconciler.controller.tenure import Tenure
 from reconciler.kube import lease
 from reconciler.kube.concurrency import together, woken
 from reconciler.report.progress import Pass, Progress

@@ -1,7 +1,7 @@
 """Kubernetes, Slurm or both. A name's controls and its Lease are in Kubernetes if that is among them."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -145,29 +145,6 @@ class Targets:
 
 def _both(one: Controls, other: Controls) -> Controls:
     return Controls(suspended=other.suspended | one.suspended, pins=other.pins | one.pins)
-
-
-class Tenure:
-    """The right to sync a name."""
-
-    def __init__(self, targets: Targets, name: str) -> None:
-        self._targets = targets
-        self.lease = (
-            lease.Lease(targets.client, lease.sync_lease(name))
-            if targets.client
-            else lock.Lock(targets.slurm, lock.SYNC)
-        )
-
-    @asynccontextmanager
-    async def held(self) -> AsyncIterator[Targets]:
-        async with self.lease.held() as writer:
-            yield self._through(writer)
-
-    async def keep_leading(self, lead: Callable[[Targets], Awaitable[None]]) -> None:
-        await self.lease.keep_leading(lambda writer: lead(self._through(writer)))
-
-    def _through(self, writer: Client | Shell) -> Targets:
-        return Targets(None, writer) if isinstance(writer, Shell) else replace(self._targets, client=writer)
 
 
 async def leader_of(client: Client, name: str) -> Leader | None:

@@ -8,9 +8,9 @@ from reconciler.kube.concurrency import to_the_end
 from reconciler.plan.slurm.accounts import account_changes
 from reconciler.plan.slurm.configuration import Configuration
 from reconciler.plan.slurm.differences import removals
-from reconciler.slurm import database, reloading, scripts, store
+from reconciler.slurm import database, reloading, scripts, store, trial
+from reconciler.slurm.observing import observe
 from reconciler.slurm.plan import SlurmPlan
-from reconciler.slurm.planner import observe
 from reconciler.slurm.reading import read_files
 from reconciler.slurm.shell import Shell
 from reconciler.spec.findings import Failure, warning
@@ -106,13 +106,16 @@ class _Applier:
                     raise Failure("slurm", f"cannot delete {removal.key}: {answer.complaint}")
                 if answer.code:
                     configuration.drain(removal, "a job")
+        text = configuration.text()
+        if text != plan.tried and (objection := await trial.objection(shell, plan.live.files, text)):
+            raise Failure("slurm-config", f"Slurm refuses the part that is not held back: {objection}")
         if not self._inventory.owed:  # or else the file in place was never loaded
             await reloading.keep_previous(shell, plan.live.files.text)
         self._inventory = self._inventory.but(owed="restart" if configuration.restarts else "reconfigure")
         await store.write(shell, self._inventory)
         try:
             booted = plan.live.controller.booted
-            await reloading.reload(shell, configuration.text(), booted, restarts=configuration.restarts)
+            await reloading.reload(shell, text, booted, restarts=configuration.restarts)
         except reloading.RolledBack:
             self._inventory = self._inventory.but(owed=None)
             raise

@@ -32,6 +32,7 @@ class SlurmPlan:
     accounts: list[Change] = field(default_factory=list)
     scripts: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    tried: str = ""  # the text of our file that has passed the trial
     unmade: set[Key] = field(default_factory=set)  # whose making has failed
     began_at: float = field(default_factory=time.time)
 

@@ -1,6 +1,5 @@
 """Gathers what a plan for Slurm needs. It writes nothing there but a scratch folder."""
 
-import re
 from dataclasses import replace
 
 from reconciler.plan import prune
@@ -11,17 +10,16 @@ from reconciler.plan.slurm.configuration import Configuration
 from reconciler.plan.slurm.differences import NO_PRUNING, change_of, pairs_of, removals, skip
 from reconciler.plan.sources import check_source
 from reconciler.slurm import scripts, store, trial
-from reconciler.slurm.database import read_database
+from reconciler.slurm.observing import observe
 from reconciler.slurm.plan import SlurmPlan
-from reconciler.slurm.reading import read_controller, read_files
-from reconciler.slurm.shell import Shell, reading
+from reconciler.slurm.reading import read_files
+from reconciler.slurm.shell import Shell
 from reconciler.spec.documents import Desired
 from reconciler.spec.findings import Failure, count, error, errors_in, listing, warning
 from reconciler.spec.overrides import Overrides
 from reconciler.spec.slurm import items
 from reconciler.spec.slurm.conf import Files
 from reconciler.spec.slurm.items import Item, Items
-from reconciler.spec.slurm.live import Live
 from reconciler.spec.slurm.state import SlurmInventory
 
 _NAMED = 5
@@ -85,40 +83,14 @@ class SlurmPlanner:
             plan.findings.append(error("slurm-rejected", message, source))
             return
         texts = [configuration.text(whole=True)] * bool(configuration.changes)
-        for text in texts + [configuration.text()] * bool(configuration.planned):
+        plan.tried = configuration.text()
+        for text in texts + [plan.tried] * bool(configuration.planned):
             if (files.digest, text) in self._survived:
                 continue
             if objection := await trial.objection(self._shell, files, text):
                 plan.findings.append(error("slurm-config", f"Slurm refuses this: {objection}", source))
                 return
             self._survived = {*list(self._survived)[:_NAMED], (files.digest, text)}
-
-
-async def observe(shell: Shell, wanted: Items, stored: SlurmInventory | None, files: Files) -> Live:
-    try:
-        controller = await read_controller(shell)
-    except Failure as failure:
-        if "configuration file" in str(failure):
-            raise _unparsed(files, failure) from None
-        if not (stored and stored.owed):
-            raise
-        advice = f"a sync ended halfway, and the file before it is {shell.site.path(store.PREVIOUS)}"
-        raise Failure(failure.finding.rule, f"{failure}; {advice}") from None
-    needed = obstacles.needs_database(wanted, files) or any(
-        each.kind in items.IN_THE_DATABASE for each in (stored.items if stored else ())
-    )
-    database = await read_database(shell, controller.cluster) if needed and controller.has_database else None
-    rejected = await shell.do(f"read {store.REJECTED}", reading(shell.site.path(store.REJECTED)))
-    return Live(files, controller, database, await scripts.read_scripts(shell), rejected)
-
-
-def _unparsed(files: Files, failure: Failure) -> Failure:
-    key = re.search(r"unrecognized key: (\w+)", str(failure))
-    line = next((each for each in files.whole(files.text) if key and each.value(key[1]) is not None), None)
-    said = re.sub(r".*?answer: |scontrol: |error: |_\w+: ", "", str(failure)).partition(";")[0]
-    where = "this line" if line else f"slurm.conf or {files.path}"
-    message = f"Slurm's commands cannot read their configuration ({said}); mend {where} by hand"
-    return Failure("slurm-config", message, line.source if line else None)
 
 
 def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | None) -> Failure | None:

@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -50,6 +51,17 @@ def test_a_commit_adds_a_partition_and_a_higher_tier_preempts(slurm, repo, decla
     assert f"pid{loop.process.pid}" in cli("sync", repo, "--rev=HEAD~").expect(2).err
     assert loop.stop() == 0
     assert cli.json("status").json["names"][0]["leader"] is None
+
+
+def test_of_two_loops_one_leads_and_the_other_follows_its_death(slurm, repo, declare, run):
+    declare()
+    first = run(repo).says("synced")
+    until((slurm.state / "drains.holder").exists)
+    second = run(repo).says(f"pid{first.process.pid}", times=2)  # for the sync, and for the drains
+    first.stop(signal.SIGKILL)
+    declare(partition("batch", max_time=5), beside=[pool(maintenance=["a4-1"])])
+    second.says("updated Partition batch").says("updated Node a4-1")
+    assert list(slurm.drained()) == ["a4-1"]
 
 
 def test_weights_and_enforcement_wait_for_a_restart_and_then_hold(slurm, repo, declare, cli):
