@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.config import incluster_config, kube_config
-
+from reconciler.kube.transport import Configuration, incluster_config, kube_config
 from reconciler.spec.findings import Failure, Location, suggestion
 
 _REFRESH_AFTER = 60

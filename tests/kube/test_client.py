@@ -1,6 +1,8 @@
 import asyncio
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -93,3 +95,12 @@ def test_a_broken_kubeconfig_is_not_quoted(cli, tmp_path, text):
     message = cli("status", "--kubeconfig", tmp_path / "config").expect(2).err
     assert "not a usable kubeconfig" in message
     assert "CANARY" not in message
+
+
+def test_a_plan_imports_nothing_of_the_blocking_client():
+    code = "import sys, reconciler.controller.reviewing; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "kubernetes.aio.config" in loaded
+    assert not {"kubernetes.config", "requests"}.intersection(loaded)
