@@ -18,6 +18,9 @@ class _Rollout(NamedTuple):
     unavailable: int
     first: int  # the new pods that must find places beside the old ones
     most: int  # and the most that it ever has beside them
+    # A Deployment that also grows first scales up its old ReplicaSet.
+    grown: Demand
+    awaited: int  # how many of those pods, or new ones in their stead, must be Ready before an old one goes
 
     @classmethod
     def of(cls, workload: Revised, demand: Demand, tenancy: Tenancy) -> Self | None:
@@ -34,12 +37,16 @@ class _Rollout(NamedTuple):
             )
             for pod, _ in old
         )
-        if not reusable:
-            return cls(workload, demand, unavailable, demand.pods, demand.pods)
-        # A gang starts only whole, so what the unavailable ones free is not enough for it.
-        first = min(surge, demand.pods) if workload.is_gang else int(not unavailable)
         growth = max(demand.pods - sum(number for _, number in old), 0)
-        return cls(workload, demand, unavailable, first, min(surge + growth, demand.pods))
+        grown = Demand(tenancy.need_of(old[0][0], workload.key), growth, workload.key)
+        if not reusable:
+            return cls(workload, demand, unavailable, demand.pods, demand.pods, grown, growth)
+        most = min(surge, demand.pods)
+        if workload.is_gang:  # it starts only whole, so what the unavailable ones free is not enough for it
+            return cls(workload, demand, unavailable, most, most, grown, growth)
+        return cls(
+            workload, demand, unavailable, int(growth >= unavailable), most, grown, growth - unavailable
+        )
 
 
 def stalls(tenancy: Tenancy) -> Iterator[Problem]:
@@ -91,6 +98,7 @@ def _beside_the_old(tenancy: Tenancy, rollouts: Sequence[_Rollout], asked: _Roll
         places,
         [
             *old,
+            *(each.grown._replace(pods=each.awaited) if each is asked else each.grown for each in rollouts),
             *(
                 each._replace(pods=pods[each.key]) if each.judged and each.key in pods else each
                 for each in tenancy.demands

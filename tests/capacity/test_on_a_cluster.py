@@ -113,6 +113,26 @@ def test_a_rolling_update_that_is_said_to_stall_does_and_its_fix_works(cli, clus
     assert cli.json("plan", repo).expect(0).json["fit"]["fits"] == "no"
 
 
+def test_a_rollout_that_also_grows_needs_its_surge_beyond_the_new_size(cli, cluster, repo):
+    cluster.add_simulated_nodes("npu-1")
+    cli(
+        "sync", repo.write("a.yaml", deployment(replicas=3, chips=2, pod_labels={"v": "1"})), "--wait"
+    ).expect(0)
+    grown = deployment(replicas=4, chips=2, pod_labels={"v": "2"})
+    grown["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    fit = cli.json("plan", repo.write("a.yaml", grown)).expect(1).json["fit"]
+    assert [each["problem"] for each in fit["problems"]] == ["stalled"]
+    cli("sync", repo).expect(0)
+    assert settled(cluster, 5) == {"web"}
+
+
+def test_a_rollout_that_also_grows_first_gets_more_of_its_old_pods(cli, cluster, repo):
+    cluster.add_simulated_nodes("npu-1")
+    cli("sync", repo.write("a.yaml", deployment(replicas=1, chips=4)), "--wait").expect(0)
+    fit = cli.json("plan", repo.write("a.yaml", deployment(replicas=2, chips=1))).expect(1).json["fit"]
+    assert [each["problem"] for each in fit["problems"]] == ["stalled"]
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 4))))
 def test_the_scheduler_does_finish_the_rollouts_that_are_said_to_fit(
     cli, cluster, repo, seed, record_property
