@@ -37,7 +37,9 @@ async def first_sync(bench: Bench) -> None:
         kubectl.append(diff + await bench.timed("kubectl", "apply", *_DIFF[2:], repository.manifests))
 
         repository = await bench.repository(f"first-bare-{turn}", 1000)
-        (file := repository.path / "objects.json").write_text(json.dumps(repository.bodies))
+        # Workloads last, as in a sync: their controllers take CPU from whatever is sent after them.
+        bodies = sorted(repository.bodies, key=lambda body: (body["kind"] == "Deployment", body["kind"]))
+        (file := repository.path / "objects.json").write_text(json.dumps(bodies))
         bare.append(await bench.timed(*BARE, "apply", file))
     work, taken = "First `sync`, 1,000 objects", median(ours)
     gain, cost = median(kubectl) / taken, taken / median(bare)
