@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, permutations
 from statistics import median
 
 from benchmarks.bench import BARE, RECONCILER, Bench, shown
@@ -27,20 +28,24 @@ _FLUX_KIND = {
 
 
 async def first_sync(bench: Bench) -> None:
-    ours, kubectl, bare = [], [], []
-    for turn in range(_ROUNDS):
-        repository = await bench.repository(f"first-ours-{turn}", 1000)
-        ours.append(await bench.timed(*RECONCILER, "sync", repository.path))
+    async def by_sync(repository: Repository) -> float:
+        return await bench.timed(*RECONCILER, "sync", repository.path)
 
-        repository = await bench.repository(f"first-kubectl-{turn}", 1000)
+    async def by_kubectl(repository: Repository) -> float:
         diff = await bench.timed(*_DIFF, repository.manifests, expect=1)
-        kubectl.append(diff + await bench.timed("kubectl", "apply", *_DIFF[2:], repository.manifests))
+        return diff + await bench.timed("kubectl", "apply", *_DIFF[2:], repository.manifests)
 
-        repository = await bench.repository(f"first-bare-{turn}", 1000)
+    async def by_bare_client(repository: Repository) -> float:
         # Workloads last, as in a sync: their controllers take CPU from whatever is sent after them.
         bodies = sorted(repository.bodies, key=lambda body: (body["kind"] == "Deployment", body["kind"]))
         (file := repository.path / "objects.json").write_text(json.dumps(bodies))
-        bare.append(await bench.timed(*BARE, "apply", file))
+        return await bench.timed(*BARE, "apply", file)
+
+    # In every order, since the control plane slows as it fills.
+    clients, samples = (by_sync, by_kubectl, by_bare_client), defaultdict(list)
+    for turn, client in enumerate(chain.from_iterable(permutations(clients))):
+        samples[client].append(await client(await bench.repository(f"first-{turn}", 1000)))
+    ours, kubectl, bare = (samples[client] for client in clients)
     work, taken = "First `sync`, 1,000 objects", median(ours)
     gain, cost = median(kubectl) / taken, taken / median(bare)
     peer = f"`kubectl diff`, then `apply`: {shown(median(kubectl))}"
