@@ -29,8 +29,8 @@ class Chaos:
         self.faulted = {}  # the pod that was on each chip when it failed
         self.victims = set()
         self.restarts = []  # each the size of the audit log when the API server was killed
-        self.remote = repo.path.with_name("remote")
-        self.remote.symlink_to(repo.path)
+        self.remote = self.really_at = repo.path.with_name("remote")
+        repo.git("init", "--bare", "--initial-branch=main", str(self.remote))
         jobs = (job(name, replicas=REPLICAS, faultScheduling=mode) for name, mode in JOBS.items())
         rules = policy(breaker={"enabled": False}, backoff="1ms", maxAttempts=100)
         repo.write("fleet.yaml", pool(NODES), rules, *jobs)
@@ -51,6 +51,7 @@ class Chaos:
         self.repo.write(
             "a.yaml", *(config_map(name, key=value) for name, value in self.declared.items())
         ).commit()
+        self.repo.git("push", str(self.really_at), "HEAD:main")
 
     def drift(self):
         path = self.cluster.api.path("configmap", "default", self.luck.choice(sorted(self.declared)))
@@ -93,10 +94,11 @@ class Chaos:
 
     def take_git_away(self):
         told = sum(each.log.count("cannot fetch") for each in self.replicas)
-        self.remote.unlink()
+        self.really_at = self.remote.rename(self.remote.with_name("away"))
         self.work()
         until(lambda: sum(each.log.count("cannot fetch") for each in self.replicas) > told, PATIENCE)
-        self.remote.symlink_to(self.repo.path)
+        assert self.start().says("cannot fetch").stop() == 0  # one that starts now waits for git
+        self.really_at = self.really_at.rename(self.remote)
 
     def round(self):
         blows = [self.kill_the_leader, self.stop_the_leader, self.restart_the_api_server, self.take_git_away]
