@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from reconciler.ascend import device_info, node_info
 from reconciler.ascend.device_info import DeviceInfo
-from reconciler.ascend.wire import MALFORMED
+from reconciler.ascend.report_format import MALFORMED
 
 NAMESPACE = "mindx-dl"
 PUBLIC_FAULT_LABELS = {"mc-consumer-publicfault": "true"}

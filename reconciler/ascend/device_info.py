@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from reconciler.ascend import levels
+from reconciler.ascend import fault_levels
 from reconciler.ascend.chips import chip_of, split_names
 from reconciler.ascend.labels import RESOURCE_PREFIX
 from reconciler.ascend.node_info import HEALTHY, NodeInfo, parse_switch_info
-from reconciler.ascend.wire import MALFORMED, check_code, word
+from reconciler.ascend.report_format import MALFORMED, check_code, word
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
-LATCHED = levels.MANUALLY_SEPARATE  # the data key that lists the chips at this level
+LATCHED = fault_levels.MANUALLY_SEPARATE  # the data key that lists the chips at this level
 
 # An idle plugin rewrites its report every five minutes. Allow it to miss one.
 STALE_AFTER = 11 * 60
@@ -109,7 +109,7 @@ def _chips(names: str) -> frozenset[str]:
 def _alarms(record: Mapping[str, Any]) -> Iterator[Alarm]:
     chip, category = chip_of(record["npu_name"]), str(record.get("fault_type") or "")
     worst = word(record.get("fault_handling") or record.get("fault_level") or "")
-    if chip is None or worst in levels.NO_FAULT:
+    if chip is None or worst in fault_levels.NO_FAULT:
         return
     details = record.get("fault_time_and_level_map") or {}
     alarms = []
@@ -119,9 +119,9 @@ def _alarms(record: Mapping[str, Any]) -> Iterator[Alarm]:
         alarms.append(
             Alarm(chip, word(detail.get("fault_level") or worst), word(code), category, raised or None)
         )
-    alarms.sort(key=lambda alarm: -levels.severity(alarm.level))
-    if not alarms or worst == levels.MANUALLY_SEPARATE:
+    alarms.sort(key=lambda alarm: -fault_levels.severity(alarm.level))
+    if not alarms or worst == fault_levels.MANUALLY_SEPARATE:
         yield Alarm(chip, worst, "", category)
-    elif levels.severity(worst) > levels.severity(alarms[0].level):  # the plugin has escalated it
+    elif fault_levels.severity(worst) > fault_levels.severity(alarms[0].level):  # the plugin has escalated it
         alarms[0] = alarms[0]._replace(level=worst)
     yield from alarms

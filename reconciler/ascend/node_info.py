@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from reconciler.ascend.wire import MALFORMED, check_code, word
+from reconciler.ascend.report_format import MALFORMED, check_code, word
 
 NAMESPACE = "mindx-dl"
 NAME_PREFIX = "mindx-dl-nodeinfo-"

@@ -6,21 +6,24 @@ from dataclasses import replace
 from reconciler.capacity.fit import fit
 from reconciler.capacity.headroom import headroom
 from reconciler.capacity.impact import impacts
-from reconciler.capacity.revised import asks_for_chips
-from reconciler.capacity.tenancy import Tenancy
-from reconciler.faults.consequences import consequences
-from reconciler.spec import conventions, marks
-from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Finding, warning
-from reconciler.spec.objects import Key
-from reconciler.spec.outcome import Change
-from reconciler.spec.review import Review
+from reconciler.capacity.policy_preview import consequences
+from reconciler.capacity.projected_cluster import ProjectedCluster
+from reconciler.capacity.projected_workload import asks_for_chips
+from reconciler.capacity.results import Review
+from reconciler.core import well_known
+from reconciler.core.changes import Change
+from reconciler.core.findings import Finding, warning
+from reconciler.core.objects import Key, annotations_of
+from reconciler.core.waivers import waived_rules
+from reconciler.desired.model import Desired
 
 _POLICIES = ("FaultPolicy", "ChipPolicy")
 
 
-def assess(review: Review, before: Tenancy, after: Tenancy, changes: Iterable[Change]) -> Review:
-    declarations = [each.key.kind for each in changes if each.key.group == marks.GROUP]
+def assess(
+    review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Iterable[Change]
+) -> Review:
+    declarations = [each.key.kind for each in changes if each.key.group == well_known.GROUP]
     would = consequences(before.decision.ledger, after.decision.ledger)
     found = (
         fit(before, after)
@@ -45,7 +48,7 @@ def findings_of(review: Review, desired: Desired) -> Iterator[Finding]:
 
     def is_waived(key: Key, rule: str) -> bool:
         return rule in desired.revision.config.allow or (
-            key in manifests and conventions.says(manifests[key].body, marks.ALLOW, rule)
+            key in manifests and rule in waived_rules(annotations_of(manifests[key].body))
         )
 
     for problem in review.fit.problems if review.fit else ():
@@ -60,7 +63,7 @@ def findings_of(review: Review, desired: Desired) -> Iterator[Finding]:
             yield warning("headroom", message, manifests[key].source if key in manifests else None)
 
 
-def _uses_chips(tenancy: Tenancy) -> bool:
+def _uses_chips(tenancy: ProjectedCluster) -> bool:
     return any(
         (each.manifest and asks_for_chips(each.manifest))
         or any(pod.uses_npus for pod in tenancy.placed(each.key))

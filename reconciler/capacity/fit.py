@@ -5,22 +5,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from reconciler.capacity import rollouts, waves
-from reconciler.capacity.needs import Demand, Need
-from reconciler.capacity.packing import Packing
-from reconciler.capacity.places import ELSEWHERE, Place
-from reconciler.capacity.revised import Revised, asks_for_chips
-from reconciler.capacity.tenancy import Tenancy
-from reconciler.spec.findings import count, listing
-from reconciler.spec.review import Answer, Fit, PoolUse, Problem, Tally, worst
-from reconciler.spec.scheduling import attracts, repels
+from reconciler.capacity import rollouts, sync_waves
+from reconciler.capacity.projected_cluster import ProjectedCluster
+from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips
+from reconciler.capacity.results import Fit, PoolUse, Problem, Tally
+from reconciler.core.wording import count, listing
+from reconciler.scheduling.answer import Answer, worst
+from reconciler.scheduling.node_capacity import ELSEWHERE, NodeCapacity
+from reconciler.scheduling.placement import Placement
+from reconciler.scheduling.pod_requirements import Demand, PodRequirements
+from reconciler.scheduling.predicates import has_untolerated_taint, matches_node_affinity
 
 _NAMED = 3
 
 
-def fit(before: Tenancy, after: Tenancy) -> Fit:
+def fit(before: ProjectedCluster, after: ProjectedCluster) -> Fit:
     packing, workloads = (
-        Packing(after.places.values(), after.demands),
+        Placement(after.places.values(), after.demands),
         {each.key: each for each in after.workloads},
     )
     obstacles = cache(lambda need: _obstacles(need, list(after.places.values())))
@@ -29,7 +30,7 @@ def fit(before: Tenancy, after: Tenancy) -> Fit:
     told = {each.key: each.certain for each in unplaced}
     problems = [
         *unplaced,
-        *(each for each in waves.deadlocks(after) if each.key not in told),
+        *(each for each in sync_waves.deadlocks(after) if each.key not in told),
         *(each for each in rollouts.stalls(after) if not told.get(each.key)),
         *_uncounted(after),
     ]
@@ -42,7 +43,11 @@ def fit(before: Tenancy, after: Tenancy) -> Fit:
 
 
 def _unplaced(
-    demand: Demand, workload: Revised, tenancy: Tenancy, packing: Packing, obstacles: Callable[[Need], str]
+    demand: Demand,
+    workload: ProjectedWorkload,
+    tenancy: ProjectedCluster,
+    packing: Placement,
+    obstacles: Callable[[PodRequirements], str],
 ) -> Problem:
     need, room = demand.need, packing.room(demand.need)
     noun = "more pod" if demand.pods < workload.replicas and len(workload.samples) == 1 else "pod"
@@ -71,8 +76,8 @@ def _unplaced(
     return Problem("unplaced", demand.key, certain, message, workload.manifest.source)
 
 
-def _obstacles(need: Need, places: Sequence[Place]) -> str:
-    def obstacle(place: Place) -> str:
+def _obstacles(need: PodRequirements, places: Sequence[NodeCapacity]) -> str:
+    def obstacle(place: NodeCapacity) -> str:
         if refusal := place.refusal(need):
             return refusal
         room = place.room(need, surely=False)
@@ -91,7 +96,7 @@ def _obstacles(need: Need, places: Sequence[Place]) -> str:
     )
 
 
-def _uncounted(tenancy: Tenancy) -> Iterator[Problem]:
+def _uncounted(tenancy: ProjectedCluster) -> Iterator[Problem]:
     for each in tenancy.workloads:
         if each.manifest and (
             unknown := sorted(tenancy.unknown & {name for pod, _ in each.samples for name in pod.requests})
@@ -112,13 +117,15 @@ def _uncounted(tenancy: Tenancy) -> Iterator[Problem]:
             yield Problem("uncounted", each.key, False, message, each.manifest.source)
 
 
-def _tallies(tenancy: Tenancy, joined: Mapping[str, str]) -> dict[tuple[str, str], Tally]:
+def _tallies(tenancy: ProjectedCluster, joined: Mapping[str, str]) -> dict[tuple[str, str], Tally]:
     """By pool and resource."""
     wanted, healthy = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     places = [replace(each, pool=each.pool or joined.get(name, "")) for name, each in tenancy.places.items()]
     for place in places:
         closed = (
-            not place.node.ready or place.name in tenancy.decision.closed_nodes or repels(_cordons(place), ())
+            not place.node.ready
+            or place.name in tenancy.decision.closed_nodes
+            or has_untolerated_taint(_cordons(place), ())
         )
         for resource in (name for name, number in place.node.capacity.items() if number):
             offered = place.node.allocatable.get(resource, 0)
@@ -136,19 +143,19 @@ def _tallies(tenancy: Tenancy, joined: Mapping[str, str]) -> dict[tuple[str, str
             place.pool
             for place in places
             if place.node.capacity.get(need.resource)
-            and attracts(place.name, place.node.labels, pod.node_selector, pod.affinity)
+            and matches_node_affinity(place.name, place.node.labels, pod.node_selector, pod.affinity)
         }
         wanted[pools.pop() if len(pools) == 1 else "", need.resource] += pods * need.chips
     return defaultdict(Tally, {key: Tally(wanted[key], healthy[key]) for key in {*wanted, *healthy}})
 
 
-def _by_need(demands: Sequence[Demand]) -> Counter[Need]:
-    pods = Counter[Need]()
+def _by_need(demands: Sequence[Demand]) -> Counter[PodRequirements]:
+    pods = Counter[PodRequirements]()
     for each in demands:
         if each.need.chips and not each.need.pod.node:  # one that is to be moved is counted where it is
             pods[each.need] += each.pods
     return pods
 
 
-def _cordons(place: Place) -> list[dict[str, str]]:
+def _cordons(place: NodeCapacity) -> list[dict[str, str]]:
     return [each for each in place.node.taints if each["key"].startswith("node.kubernetes.io/")]

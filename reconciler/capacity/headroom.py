@@ -6,18 +6,19 @@ from dataclasses import replace
 from functools import cache
 
 from reconciler.ascend.chips import chip_id
-from reconciler.capacity.needs import Demand, Need
-from reconciler.capacity.packing import Packing
-from reconciler.capacity.places import Place
-from reconciler.capacity.tenancy import Tenancy
-from reconciler.faults.ownership import Mandate, decide_owner
-from reconciler.faults.pods import Pod
-from reconciler.faults.workloads import NODE_BOUND, Workload
-from reconciler.spec.objects import Key
-from reconciler.spec.review import Answer, Headroom, Loss, worst
+from reconciler.capacity.projected_cluster import ProjectedCluster
+from reconciler.capacity.results import Headroom, Loss
+from reconciler.cluster.pods import Pod
+from reconciler.core.objects import Key
+from reconciler.remediation.evictability import Evictable, decide_owner
+from reconciler.scheduling.answer import Answer, worst
+from reconciler.scheduling.node_capacity import NodeCapacity
+from reconciler.scheduling.placement import Placement
+from reconciler.scheduling.pod_requirements import Demand, PodRequirements
+from reconciler.workloads.live import NODE_BOUND, Workload
 
 
-def headroom(tenancy: Tenancy, *, fits: bool) -> Headroom | None:
+def headroom(tenancy: ProjectedCluster, *, fits: bool) -> Headroom | None:
     """None if nothing is reschedulable. What is not known to fit as it is, is not known to survive."""
     losses = _Losses(tenancy)
     if not losses.matter:
@@ -44,7 +45,7 @@ def headroom(tenancy: Tenancy, *, fits: bool) -> Headroom | None:
 
 
 class _Losses:
-    def __init__(self, tenancy: Tenancy) -> None:
+    def __init__(self, tenancy: ProjectedCluster) -> None:
         self._tenancy = tenancy
         # Pods that do not exist yet have no live workload to ask.
         bodies = (each.manifest.body for each in tenancy.workloads if each.manifest and each.samples)
@@ -59,13 +60,13 @@ class _Losses:
         self._mandate = cache(self._mandate_of)
         self._need = cache(lambda uid: tenancy.need_of(self._placed[uid], self._key[uid]))
         samples = {each.key: each.samples[0][0] for each in tenancy.workloads if each.samples}
-        self._waiting: dict[tuple[Need, bool], list[Demand]] = defaultdict(list)
+        self._waiting: dict[tuple[PodRequirements, bool], list[Demand]] = defaultdict(list)
         for each in tenancy.demands:
             pod = samples.get(each.key, each.need.pod)
             moved = (
                 bool(each.need.chips)
                 and not each.need.pod.node
-                and isinstance(decide_owner(self._cluster, pod), Mandate)
+                and isinstance(decide_owner(self._cluster, pod), Evictable)
             )
             self._waiting[each.need, moved].append(each)
         self._merged = [
@@ -82,13 +83,13 @@ class _Losses:
                 )
             )
         )
-        self._known: dict[Hashable, tuple[Answer, frozenset[Need]]] = {}
+        self._known: dict[Hashable, tuple[Answer, frozenset[PodRequirements]]] = {}
 
     @property
     def matter(self) -> bool:
         return any(each.judged for each in self._merged) or any(self._mandate(uid) for uid in self._placed)
 
-    def of(self, place: Place, chip: str) -> tuple[Answer, tuple[Key, ...]]:
+    def of(self, place: NodeCapacity, chip: str) -> tuple[Answer, tuple[Key, ...]]:
         """Whether all would be placed, and the workloads that might not."""
         hit = [
             pod for pod in place.pods if not chip or chip in pod.chips or (pod.uses_npus and not pod.chips)
@@ -113,7 +114,7 @@ class _Losses:
                 for name, each in {**self._tenancy.places, **touched}.items()
                 if chip or name != place.name
             ]
-            packing = Packing(places, demands)
+            packing = Placement(places, demands)
             self._known[likeness] = (
                 packing.answer(),
                 frozenset(each.need for each in demands if each.judged and not packing.is_sure(each.need)),
@@ -138,15 +139,15 @@ class _Losses:
             yield pod
 
     def _likeness(
-        self, place: Place, chip: str, touched: dict[str, Place], demands: Sequence[Demand]
+        self, place: NodeCapacity, chip: str, touched: dict[str, NodeCapacity], demands: Sequence[Demand]
     ) -> Hashable:
         """Losses that have the same are judged once."""
-        pods = Counter[tuple[Need, bool]]()
+        pods = Counter[tuple[PodRequirements, bool]]()
         for each in demands:
             pods[each.need, each.judged] += each.pods
         needs = sorted({need for need, _ in pods}, key=hash)
 
-        def seen(each: Place) -> Hashable:
+        def seen(each: NodeCapacity) -> Hashable:
             offers = (
                 (
                     each.refusal(need),
@@ -162,7 +163,7 @@ class _Losses:
         )
         return frozenset(pods.items()), frozenset(changes.items())
 
-    def _mandate_of(self, uid: str) -> Mandate | None:
+    def _mandate_of(self, uid: str) -> Evictable | None:
         pod = self._placed[uid]
         owner = decide_owner(self._cluster, pod) if pod.uses_npus else None
-        return owner if isinstance(owner, Mandate) else None
+        return owner if isinstance(owner, Evictable) else None

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import program_named
-from reconciler.capacity.revised import Revised
-from reconciler.capacity.tenancy import Tenancy
-from reconciler.faults.pods import Pod
-from reconciler.spec.objects import DAEMON_SET, LEADER_WORKER_SET, dig
-from reconciler.spec.review import Effect, Impact
-from reconciler.spec.scheduling import attracts
+from reconciler.capacity.projected_cluster import ProjectedCluster
+from reconciler.capacity.projected_workload import ProjectedWorkload
+from reconciler.capacity.results import Effect, Impact
+from reconciler.cluster.pods import Pod
+from reconciler.core.objects import DAEMON_SET, LEADER_WORKER_SET, dig
+from reconciler.scheduling.predicates import matches_node_affinity
 
 
-def impacts(tenancy: Tenancy, *, offline: bool) -> Iterator[Impact]:
+def impacts(tenancy: ProjectedCluster, *, offline: bool) -> Iterator[Impact]:
     for each in tenancy.workloads:
         placed = tenancy.placed(each.key)
         had, held = _extent(each.was, tenancy) if offline else _size([(pod, 1) for pod in placed])
@@ -51,7 +51,7 @@ def impacts(tenancy: Tenancy, *, offline: bool) -> Iterator[Impact]:
                 )
 
 
-def _extent(workload: Revised | None, tenancy: Tenancy) -> tuple[int, int]:
+def _extent(workload: ProjectedWorkload | None, tenancy: ProjectedCluster) -> tuple[int, int]:
     """Its pods and chips, by its manifest."""
     if workload is None or workload.workload is None or workload.samples:
         return _size(workload.samples if workload else ())
@@ -59,7 +59,7 @@ def _extent(workload: Revised | None, tenancy: Tenancy) -> tuple[int, int]:
     pods = 0
     if workload.key.group_kind == DAEMON_SET:
         pods = sum(
-            attracts(node.name, node.labels, templates[0].node_selector, {})
+            matches_node_affinity(node.name, node.labels, templates[0].node_selector, {})
             for node in tenancy.cluster.nodes.values()
         )
     elif workload.key.group_kind == LEADER_WORKER_SET:

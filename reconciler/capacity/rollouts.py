@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from reconciler.capacity.needs import Demand
-from reconciler.capacity.packing import Packing
-from reconciler.capacity.revised import Revised
-from reconciler.capacity.tenancy import Tenancy
-from reconciler.spec.objects import DEPLOYMENT, dig
-from reconciler.spec.review import Problem
+from reconciler.capacity.projected_cluster import ProjectedCluster
+from reconciler.capacity.projected_workload import ProjectedWorkload
+from reconciler.capacity.results import Problem
+from reconciler.core.objects import DEPLOYMENT, dig
+from reconciler.scheduling.placement import Placement
+from reconciler.scheduling.pod_requirements import Demand
 
 
 class _Rollout(NamedTuple):
-    workload: Revised
+    workload: ProjectedWorkload
     demand: Demand
     unavailable: int
     first: int  # the new pods that must find places beside the old ones
@@ -23,7 +23,7 @@ class _Rollout(NamedTuple):
     awaited: int  # how many of those pods, or new ones in their stead, must be Ready before an old one goes
 
     @classmethod
-    def of(cls, workload: Revised, demand: Demand, tenancy: Tenancy) -> Self | None:
+    def of(cls, workload: ProjectedWorkload, demand: Demand, tenancy: ProjectedCluster) -> Self | None:
         old = [(pod, 1) for pod in tenancy.placed(workload.key)] or workload.before
         if not old or (steps := _steps(workload)) is None:
             return None
@@ -49,7 +49,7 @@ class _Rollout(NamedTuple):
         )
 
 
-def stalls(tenancy: Tenancy) -> Iterator[Problem]:
+def stalls(tenancy: ProjectedCluster) -> Iterator[Problem]:
     """One that is shown to end gives up its old pods' chips, which may let another go on."""
     demands = {each.key: each for each in tenancy.demands if each.judged and not each.need.doubts}
     found = (
@@ -91,10 +91,12 @@ def stalls(tenancy: Tenancy) -> Iterator[Problem]:
         )
 
 
-def _beside_the_old(tenancy: Tenancy, rollouts: Sequence[_Rollout], asked: _Rollout | None) -> Packing:
+def _beside_the_old(
+    tenancy: ProjectedCluster, rollouts: Sequence[_Rollout], asked: _Rollout | None
+) -> Placement:
     places, old = tenancy.with_old((each.workload for each in rollouts), scaled=True)
     pods = {each.demand.key: each.first if each is asked else max(each.first, each.most) for each in rollouts}
-    return Packing(
+    return Placement(
         places,
         [
             *old,
@@ -107,7 +109,7 @@ def _beside_the_old(tenancy: Tenancy, rollouts: Sequence[_Rollout], asked: _Roll
     )
 
 
-def _steps(workload: Revised) -> tuple[int, int] | None:
+def _steps(workload: ProjectedWorkload) -> tuple[int, int] | None:
     """Its surge and its unavailable pods, if it rolls."""
     rolls = (
         workload.key.group_kind == DEPLOYMENT

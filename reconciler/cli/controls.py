@@ -8,12 +8,12 @@ from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
 from reconciler.cli.online import Where
-from reconciler.report import suspending as told
+from reconciler.core.errors import Failure
+from reconciler.report import suspend as told
 from reconciler.report.history import history_json, history_text, left_to_text
-from reconciler.report.outcome import sync_text
-from reconciler.spec.findings import Failure
-from reconciler.spec.outcome import Outcome
-from reconciler.spec.overrides import Overrides
+from reconciler.report.sync import sync_text
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.overrides import Overrides
 
 _Sync = Annotated[bool, Option("--sync", help="Only sync.")]
 _Faults = Annotated[bool, Option("--faults", help="Only fault handling, which is one for the whole cluster.")]
@@ -30,7 +30,7 @@ def history(
 ) -> None:
     """Show what was synced, newest first."""
     with terminal.reporting_failure(output):
-        from reconciler.controller.rolling_back import histories
+        from reconciler.commands.rollback import histories
 
         found = Where(kubeconfig, context, slurm).reach(lambda targets: histories(targets, name))
         terminal.answer(output, history_json(found), history_text(found))
@@ -56,7 +56,7 @@ def rollback(
     """Sync an earlier revision, and stay on it until the branch moves."""
     outcome, loop = Outcome(), None
     with terminal.collecting(outcome):
-        from reconciler.controller import rolling_back
+        from reconciler.commands import rollback as rolling_back
 
         if to == "" or (to and clear):
             raise Failure("usage", "give --to a commit, or give --clear alone")
@@ -90,7 +90,7 @@ def suspend(
 ) -> None:
     """Stop syncing and handling faults, or one of the two, until `resume`."""
     with terminal.reporting_failure(output):
-        from reconciler.controller import suspending
+        from reconciler.commands import suspend as suspending
 
         o.check_reason(reason)
         done = Where(kubeconfig, context, slurm).reach(
@@ -110,7 +110,7 @@ def resume(
 ) -> None:
     """Lift suspensions, reset the breaker, and let moves that have stopped go again."""
     with terminal.reporting_failure(output):
-        from reconciler.controller import suspending
+        from reconciler.commands import suspend as suspending
 
         done = Where(kubeconfig, context, slurm).reach(
             lambda targets: suspending.resume(targets, name, **_chosen(sync, faults, name))

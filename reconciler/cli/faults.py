@@ -7,8 +7,8 @@ from typer import Argument, Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.online import with_cluster
-from reconciler.report import orders as told
-from reconciler.report.explanation import explanation_json, explanation_text
+from reconciler.report import hold as told
+from reconciler.report.explain import explanation_json, explanation_text
 
 
 def explain(
@@ -22,7 +22,7 @@ def explain(
 ) -> None:
     """Say why a pod, workload or node was acted on, or was not."""
     with terminal.reporting_failure(output):
-        from reconciler.controller.status import gather_explanation
+        from reconciler.commands.status import gather_explanation
 
         found = with_cluster(
             kubeconfig, context, lambda client: gather_explanation(client, target, namespace)
@@ -40,7 +40,7 @@ def hold(
 ) -> None:
     """Take a chip out of use now. Its pod moves when there is room."""
     with terminal.reporting_failure(output):
-        from reconciler.controller import orders
+        from reconciler.commands import hold as orders
 
         o.check_reason(reason)
         order = with_cluster(kubeconfig, context, lambda client: orders.hold(client, node, chip, reason))
@@ -56,7 +56,7 @@ def release(
 ) -> None:
     """Lift a hold, an escalation or ManuallySeparateNPU. Exits 1 if the chip stays out of use."""
     with terminal.reporting_failure(output):
-        from reconciler.controller import orders
+        from reconciler.commands import hold as orders
 
         order = with_cluster(kubeconfig, context, lambda client: orders.release(client, node, chip))
         terminal.answer(

@@ -9,11 +9,12 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import RenderFormat, RenderOutput, write_objects
-from reconciler.render.installation import Installation, app_of, manifests
-from reconciler.source import selection, urls
-from reconciler.source.repository import Repository, Request
-from reconciler.spec import marks
-from reconciler.spec.findings import Failure, warning
+from reconciler.core import well_known
+from reconciler.core.errors import Failure
+from reconciler.core.findings import warning
+from reconciler.daemon.install_manifests import Installation, app_of, manifests
+from reconciler.desired.source import file_selection, git_urls
+from reconciler.desired.source.repository import Repository, Request
 
 _IN_SECRET = "put them in its Secret, as RECONCILER_GIT_PASSWORD"
 
@@ -46,18 +47,18 @@ def install(
         repository = Repository(Request(repo, rev, tuple(paths or ()), config, name))
         url, findings = _url_of(repository), []
         for path in (*(paths or ()), *([config] if config else [])):
-            selection.inside(path)
+            file_selection.inside(path)
         app = app_of(name or _name_in(repository), dry_run=dry_run)
         if webhook:
             message = f"the pods start once the Secret {app} has RECONCILER_WEBHOOK_SECRET"
             findings.append(warning("install", message))
         if url is None:
-            where = f"RECONCILER_REPO in the Secret {marks.STATE_NAMESPACE}/{app}"
+            where = f"RECONCILER_REPO in the Secret {well_known.STATE_NAMESPACE}/{app}"
             message = (
                 f"{repo} has no origin that a pod could fetch, so the pods wait for {where}; or give a URL"
             )
             findings.append(warning("install", message))
-        elif url != repo and urls.has_secret(url):
+        elif url != repo and git_urls.has_secret(url):
             findings.append(
                 warning("install", f"the credentials in the origin's URL are left out; {_IN_SECRET}")
             )
@@ -69,7 +70,7 @@ def install(
         given += [("interval", interval), ("webhook", webhook)]
         installation = Installation(
             app=app,
-            url=url and (urls.redact(url) if urls.has_secret(url) else url),
+            url=url and (git_urls.redact(url) if git_urls.has_secret(url) else url),
             arguments=[f"--{key}={value}" for key, value in given if value] + ["--dry-run"] * dry_run,
             image=image or f"npu-reconciler:{version('npu-reconciler')}",
             resources=resources or (),
@@ -91,9 +92,9 @@ def _url_of(repository: Repository) -> str | None:
     repo, url = repository.request.repo, repository.remote()
     if repository.folder and not repository.folder.is_dir():
         raise Failure("path", f"{repository} is neither a folder nor a git URL; check the path")
-    if url == repo and urls.has_secret(repo):
+    if url == repo and git_urls.has_secret(repo):
         raise Failure("usage", f"the URL holds credentials, which would be printed; {_IN_SECRET}")
     if repository.prefix():
         fix = "give its URL, with --path and --config from there"
         raise Failure("usage", f"{repository} is not the root of its repository; {fix}")
-    return url if url and (url == repo or urls.local_path(url) is None) else None
+    return url if url and (url == repo or git_urls.local_path(url) is None) else None

@@ -11,7 +11,7 @@ from reconciler.cli import terminal
 from reconciler.cli.options import Format
 from reconciler.report.json_output import timestamp
 from reconciler.report.text import printable
-from reconciler.spec.outcome import Outcome
+from reconciler.targets.outcome import Outcome
 
 log = logging.getLogger(__name__)
 

@@ -55,7 +55,7 @@ def demo(
 ) -> None:
     """Tell the whole story on a sandbox, from nothing."""
     with terminal.reporting_failure():
-        from reconciler.cli.demo.story import tell
+        from reconciler.commands.demo.scenes import tell
 
         tell(bin_dir, folder, keep=keep)
 

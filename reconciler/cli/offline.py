@@ -7,18 +7,20 @@ from typer import Option
 
 from reconciler.cli import options as o
 from reconciler.cli import terminal
-from reconciler.controller.loading import Loader
-from reconciler.plan.order import manifest_order
-from reconciler.render.vertex import slurm_spec
+from reconciler.core.errors import Failure
+from reconciler.core.findings import warning
+from reconciler.core.masking import masked_object
+from reconciler.core.objects import Json
+from reconciler.core.wording import count
+from reconciler.desired.apply_order import manifest_order
+from reconciler.desired.loader import Loader
+from reconciler.desired.model import Desired
+from reconciler.desired.source.repository import Repository, Request
 from reconciler.report import json_output, yaml_output
 from reconciler.report.text import line, revision_name
-from reconciler.source.repository import Repository, Request
-from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Failure, count, warning
-from reconciler.spec.masking import masked_object
-from reconciler.spec.objects import Json
-from reconciler.spec.outcome import Outcome
-from reconciler.spec.slurm import conf
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.slurm import conf_file
+from reconciler.targets.slurm.vertex import slurm_spec
 
 
 class RenderFormat(StrEnum):
@@ -90,7 +92,7 @@ def render(
     name: o.Name = None,
     output: RenderOutput = RenderFormat.YAML,
     target: Annotated[
-        Target, Option(help="Kubernetes objects, our file of slurm.conf, or Vertex's orchestratorSpec.")
+        Target, Option(help="Kubernetes objects, our file of slurm.conf_file, or Vertex's orchestratorSpec.")
     ] = Target.KUBERNETES,
     show_secrets: Annotated[
         bool, Option("--show-secrets", help="Print Secrets' values in place of ***.")
@@ -123,5 +125,5 @@ def _slurm_text(desired: Desired, target: Target) -> str:
     if desired.slurm is None:
         raise Failure("usage", f"--target {target} needs a SlurmCluster; declare one")
     if target is Target.SLURM:
-        return conf.text_of(desired.slurm.items)
+        return conf_file.text_of(desired.slurm.items)
     return json_output.dumps({"orchestratorSpec": {"slurmSpec": slurm_spec(desired.slurm.cluster)}}) + "\n"

@@ -10,22 +10,23 @@ from typer import Option
 from reconciler.cli import logs, terminal
 from reconciler.cli import options as o
 from reconciler.cli.offline import loader_for
-from reconciler.controller.loading import Loader, check_targets
-from reconciler.controller.settings import LISTEN, Settings
-from reconciler.forge.address import TOKEN, address_of
-from reconciler.report.outcome import sync_text
+from reconciler.core.errors import Failure
+from reconciler.core.findings import errors_in
+from reconciler.daemon.settings import LISTEN, Settings
+from reconciler.desired.loader import Loader, check_targets
+from reconciler.desired.model import Desired
+from reconciler.desired.source import git_credentials
+from reconciler.forges.address import TOKEN, address_of
 from reconciler.report.status import status_json, status_text
-from reconciler.source import credentials
-from reconciler.source.site import read_site
-from reconciler.spec.documents import Desired
-from reconciler.spec.findings import Failure, errors_in
-from reconciler.spec.outcome import Outcome
-from reconciler.spec.overrides import Overrides
-from reconciler.spec.slurm.site import Site, names_kubernetes
+from reconciler.report.sync import sync_text
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.overrides import Overrides
+from reconciler.targets.slurm.site_file import read_site
+from reconciler.targets.slurm.site_settings import Site, names_kubernetes
 
 if TYPE_CHECKING:
-    from reconciler.controller.targets import Targets
     from reconciler.kube.client import Client
+    from reconciler.targets.selection import Targets
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ class Where(NamedTuple):
         site = self.site(loader)
         if desired:
             check_targets(desired, has_slurm=site is not None)
-        from reconciler.controller.targets import Targets
+        from reconciler.targets.selection import Targets
 
         async def connected() -> T:
             async with Targets.connect(
@@ -97,7 +98,7 @@ def sync(
     """Apply, prune, and move faulted replicas, once. Exits 1 if something had to be left."""
     outcome = Outcome()
     with terminal.collecting(outcome):
-        from reconciler.controller import once
+        from reconciler.commands import sync as once
 
         overrides = Overrides(
             adopt, prune, allow_empty, allow_mass_prune, full, o.seconds("--timeout", timeout), allow_restart
@@ -147,7 +148,7 @@ def run(
 ) -> None:
     """Keep the cluster in sync and its replicas off faulted chips, until stopped."""
     with logs.written_as(log_format), suppress(terminal.Interrupted, KeyboardInterrupt):
-        from reconciler.controller.loop import Loop
+        from reconciler.daemon.main import Loop
 
         overrides = Overrides(
             adopt,
@@ -161,7 +162,7 @@ def run(
         # A token that is there for some other program is not taken for a wish.
         statuses = (
             address_of(forge or webhook, forge_url, loader.repository.remote(), os.environ)
-            if credentials.secret(TOKEN)
+            if git_credentials.secret(TOKEN)
             else None
         )
         settings = Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
@@ -195,7 +196,7 @@ def status(
 ) -> None:
     """Show what is synced, every chip's health and tenant, and the latest moves; or Slurm's queue."""
     with terminal.reporting_failure(output):
-        from reconciler.controller.status import gather
+        from reconciler.commands.status import gather
 
         found = Where(kubeconfig, context, slurm).reach(lambda targets: gather(targets, name))
         terminal.answer(output, status_json(found), status_text(found, terminal.out.width), found.findings)

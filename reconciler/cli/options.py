@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from reconciler.forge.address import Forge
-from reconciler.spec.findings import Failure
-from reconciler.spec.values import parse_duration
+from reconciler.api.value_types import parse_duration
+from reconciler.core.errors import Failure
+from reconciler.forges.address import Forge
 
 _LONGEST_REASON = 200
 

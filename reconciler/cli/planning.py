@@ -12,15 +12,16 @@ from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
 from reconciler.cli.online import Where
-from reconciler.controller.loading import Loader
-from reconciler.forge.address import PullRequest, address_of, pull_request_of
+from reconciler.core.errors import Failure
+from reconciler.core.findings import errors_in
+from reconciler.desired.loader import Loader
+from reconciler.forges.address import PullRequest, address_of, pull_request_of
 from reconciler.report import json_output
 from reconciler.report.markdown import markdown
-from reconciler.report.review import SHOWN_AS_SECTIONS, review_text, verdict
+from reconciler.report.plan import SHOWN_AS_SECTIONS, review_text, verdict
 from reconciler.report.text import line
-from reconciler.spec.findings import Failure, errors_in
-from reconciler.spec.outcome import Outcome
-from reconciler.spec.overrides import Overrides
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.overrides import Overrides
 
 
 class PlanFormat(StrEnum):
@@ -101,12 +102,12 @@ def plan(
         _plan(loader, base, overrides, Where(kubeconfig, context, slurm, adopt), pull, outcome)
     with terminal.collecting(told := Outcome()):
         if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
-            from reconciler.controller import announcing
+            from reconciler.daemon import commit_statuses
 
             # By the options alone: a revision that is broken has no name.
             parts = (name, config and PurePath(config).stem, *(paths or ()), context)
             terminal.run(
-                announcing.comment(
+                commit_statuses.comment(
                     pull, (label or "/".join(filter(None, parts)))[:100], outcome, loader.repository.tips()
                 )
             )
@@ -125,17 +126,17 @@ def _plan(
     if outcome.failed:
         return
     if base:
-        from reconciler.controller.comparing import compare
+        from reconciler.commands.plan_offline import compare
 
         compare(loader, desired, base, outcome)
         return
-    from reconciler.controller import reviewing
+    from reconciler.commands import plan as reviewing
 
     target = None
     if pull:
-        from reconciler.controller import announcing
+        from reconciler.daemon import commit_statuses
 
-        target = terminal.run(announcing.target_of(pull))
+        target = terminal.run(commit_statuses.target_of(pull))
     where.reach(
         lambda targets: reviewing.plan(targets, loader, desired, overrides, outcome, target), loader, desired
     )

@@ -11,11 +11,12 @@ from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
 from reconciler.cli.online import with_cluster
+from reconciler.core.errors import Failure
+from reconciler.core.wording import count, suggestion
 from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import Part, Settings, Split
 from reconciler.sandbox.simulated.hardware import Kind
-from reconciler.spec.findings import Failure, count, suggestion
-from reconciler.spec.outcome import Outcome
+from reconciler.targets.outcome import Outcome
 
 app = Typer(help="A real control plane on this machine, with simulated NPU nodes.", no_args_is_help=True)
 
@@ -94,12 +95,14 @@ def fault(
 ) -> None:
     """Make a simulated chip or node fail."""
     with terminal.reporting_failure():
-        from reconciler.sandbox import injection
+        from reconciler.sandbox import fault_injection
 
         kubeconfig = _kubeconfig(folder, Part.NODED if kind is Kind.NODE else Part.KUBELET)
         terminal.out.print(
             with_cluster(
-                kubeconfig, None, lambda client: injection.fault(client, node, chip, kind, code, level, flap)
+                kubeconfig,
+                None,
+                lambda client: fault_injection.fault(client, node, chip, kind, code, level, flap),
             )
         )
 
@@ -110,10 +113,10 @@ def heal(
 ) -> None:
     """Heal one chip, one node, or all of them."""
     with terminal.reporting_failure():
-        from reconciler.sandbox import injection
+        from reconciler.sandbox import fault_injection
 
         healed = with_cluster(
-            _kubeconfig(folder, Part.KUBELET), None, lambda client: injection.heal(client, node, chip)
+            _kubeconfig(folder, Part.KUBELET), None, lambda client: fault_injection.heal(client, node, chip)
         )
         terminal.out.print("\n".join(healed) or "Nothing was faulted.")
 

@@ -7,16 +7,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from reconciler.api.json_schema import json_schema
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.online import with_cluster
-from reconciler.render.vertex import imported
+from reconciler.core.findings import Finding
+from reconciler.core.wording import count
+from reconciler.desired.source import new_repository
+from reconciler.desired.source.file_reader import read_one
 from reconciler.report import json_output, yaml_output
 from reconciler.report.text import line
-from reconciler.source import writing
-from reconciler.source.files import read_one
-from reconciler.spec.findings import Finding, count
-from reconciler.spec.schema import json_schema
+from reconciler.targets.slurm.vertex import imported
 
 _THEN_PLAN = ", commit, and run: reconciler plan"
 _Folder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
@@ -25,9 +26,9 @@ _Folder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
 def init(folder: _Folder = Path(), output: o.Output = o.Format.TEXT) -> None:
     """Start a repository from the example."""
     with terminal.reporting_failure(output):
-        workflows, findings = writing.workflows(folder)
-        files = writing.example() | workflows
-        writing.start_repository(folder, files)
+        workflows, findings = new_repository.workflows(folder)
+        files = new_repository.example() | workflows
+        new_repository.start_repository(folder, files)
         _tell(
             folder,
             files,
@@ -55,9 +56,9 @@ def import_(
 ) -> None:
     """Start a repository from what kubectl has put in a cluster, and from its nodes; or from Vertex AI."""
     with terminal.reporting_failure(output):
-        from reconciler.controller.importing import import_cluster
+        from reconciler.commands.import_ import import_cluster
 
-        writing.check_vacant(folder)
+        new_repository.check_vacant(folder)
         if vertex:
             bodies, findings = imported(read_one(vertex))
             advice = "Look the files over, commit, and run: reconciler render --target vertex"
@@ -68,7 +69,7 @@ def import_(
             bodies, findings = dict(found.files), list(found.findings)
             advice = f"Secrets were not read, and stay as they are. Look the files over{_THEN_PLAN}"
         files = {file: yaml_output.dumps(each).removeprefix("---\n") for file, each in bodies.items()}
-        writing.start_repository(folder, files)
+        new_repository.start_repository(folder, files)
         _tell(folder, files, advice, output, findings)
 
 

@@ -12,11 +12,12 @@ from rich.console import Console
 from rich.text import Text
 
 from reconciler.cli.options import Format
+from reconciler.core.errors import Failure, finding_of
+from reconciler.core.findings import Finding, errors_in
+from reconciler.core.objects import Json
 from reconciler.report import json_output
 from reconciler.report.text import finding_text
-from reconciler.spec.findings import Failure, Finding, errors_in, finding_of
-from reconciler.spec.objects import Json
-from reconciler.spec.outcome import Outcome
+from reconciler.targets.outcome import Outcome
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Self
 import orjson
 from yarl import URL
 
+from reconciler.core.objects import Json, pointer
+from reconciler.core.resources import PODS, Resource
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
-from reconciler.kube.resources import PODS, Resource
 from reconciler.kube.transport import aiohttp
-from reconciler.spec.objects import Json, pointer
 
 _PAGE = 500
 _ATTEMPTS = 10

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from reconciler.core.errors import Failure
+from reconciler.core.findings import Location
+from reconciler.core.wording import suggestion
 from reconciler.kube.transport import Configuration, incluster_config, kube_config
-from reconciler.spec.findings import Failure, Location, suggestion
 
 _REFRESH_AFTER = 60
 _RETRY_AFTER = 1  # a refused token is read again no more often than this

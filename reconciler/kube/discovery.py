@@ -1,9 +1,9 @@
 """Asks the server which kinds it serves. Plurals and scopes are never guessed."""
 
+from reconciler.core.objects import Json, group_of
+from reconciler.core.resources import Resource, api_root
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import Resource, api_root
-from reconciler.spec.objects import Json, group_of
 
 
 class Discovery:

@@ -2,8 +2,8 @@
 
 import re
 
-from reconciler.spec.findings import Failure
-from reconciler.spec.objects import Json, dig
+from reconciler.core.errors import Failure
+from reconciler.core.objects import Json, dig
 
 _DENIAL = re.compile(
     r'User "[^"]*" cannot \w+ resource "[\w/]*" in API group "[^"]*"( in the namespace "[^"]*")?'

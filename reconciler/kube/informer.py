@@ -8,12 +8,13 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
+from reconciler.core.backoff import next_delay
+from reconciler.core.errors import Failure
+from reconciler.core.objects import Json
+from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import Resource
-from reconciler.spec.findings import Failure
-from reconciler.spec.objects import Json
 
 T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
@@ -110,7 +111,7 @@ class Informer(Generic[T]):
                 await asyncio.sleep(
                     max(pause * random.uniform(0.8, 1.2), (refusal and refusal.retry_after) or 0)
                 )
-                pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+                pause = next_delay(pause, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE)
 
     async def _until_served(self, changed: Callable[[], None]) -> None:
         while not self.served:

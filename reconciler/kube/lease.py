@@ -11,20 +11,20 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from reconciler.core import well_known
+from reconciler.core.errors import Failure, finding_of
+from reconciler.core.objects import Json, annotations_of, dig
+from reconciler.core.resources import LEASES
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Unreachable
-from reconciler.kube.resources import LEASES
 from reconciler.kube.store import create_state
-from reconciler.spec import marks
-from reconciler.spec.findings import Failure, finding_of
-from reconciler.spec.objects import Json, annotations_of, dig
 
 REMEDIATION = "remediation"
 
 # Annotations. The holder publishes the first two with each renewal.
-NOTE = f"{marks.GROUP}/note"  # what stops it
-PROGRESS = f"{marks.GROUP}/progress"
-PUSHED = f"{marks.GROUP}/pushed"  # changes when a standby has taken a webhook
+NOTE = f"{well_known.GROUP}/note"  # what stops it
+PROGRESS = f"{well_known.GROUP}/progress"
+PUSHED = f"{well_known.GROUP}/pushed"  # changes when a standby has taken a webhook
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ class Lease:
             if record and holder not in ("", self._identity):
                 self._has_stood_by = True
                 if seen is not None and record["spec"] != seen and not stand_by:
-                    raise Held(f"Lease {marks.STATE_NAMESPACE}/{self.name}", holder)
+                    raise Held(f"Lease {well_known.STATE_NAMESPACE}/{self.name}", holder)
                 if record["spec"] != seen:
                     seen, seen_at = record["spec"], time.monotonic()
                 # A live holder shows itself within one renewal, and that is no wait worth a line.
@@ -178,7 +178,9 @@ class Lease:
             "leaseDurationSeconds": self._timings.duration,
             "renewTime": _now(),
         }
-        metadata = record["metadata"] if record else {"namespace": marks.STATE_NAMESPACE, "name": self.name}
+        metadata = (
+            record["metadata"] if record else {"namespace": well_known.STATE_NAMESPACE, "name": self.name}
+        )
         note = self.note.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
         annotations = {**annotations_of(record or {}), NOTE: note, PROGRESS: self.progress}
         body = {
@@ -198,7 +200,7 @@ class Lease:
         return True
 
     async def _read(self) -> Json | None:
-        return await self._client.get(LEASES, marks.STATE_NAMESPACE, self.name)
+        return await self._client.get(LEASES, well_known.STATE_NAMESPACE, self.name)
 
     def _check(self) -> None:
         # A process that was paused wakes before its renewal does.

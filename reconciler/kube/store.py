@@ -9,17 +9,17 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from reconciler.kube.bulk import Bulk
+from reconciler.core import well_known
+from reconciler.core.errors import Failure
+from reconciler.core.objects import Json, dig
+from reconciler.core.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
-from reconciler.spec import marks
-from reconciler.spec.controls import Controls
-from reconciler.spec.findings import Failure
-from reconciler.spec.inventory import Inventory
-from reconciler.spec.ledger import Ledger
-from reconciler.spec.models import Stored
-from reconciler.spec.objects import Json, dig
+from reconciler.kube.inventory_shards import Bulk
+from reconciler.state.controls import Controls
+from reconciler.state.inventory import Inventory
+from reconciler.state.ledger import Ledger
+from reconciler.state.records import Stored
 
 S = TypeVar("S", bound=Stored)
 
@@ -30,7 +30,7 @@ PART_BYTES = 900_000  # a ConfigMap holds 1 MiB
 
 _WITHOUT_BULK = 1  # an inventory's format 2 only adds that, so a small one stays open to older readers
 _FILE = "state.json.gz"
-_PART_OF = f"{marks.GROUP}/part-of"
+_PART_OF = f"{well_known.GROUP}/part-of"
 _DIGEST_KEY = "digest-key"
 
 
@@ -85,7 +85,7 @@ class Slot(Generic[S]):
 
     async def read(self, client: Client) -> S | None:
         for _ in range(_CONFLICT_ATTEMPTS):
-            body = await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, self.name)
+            body = await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, self.name)
             version = dig(body, "metadata", "resourceVersion")
             if self.value is not None and version == self._version:
                 return self.value
@@ -93,7 +93,7 @@ class Slot(Generic[S]):
                 *_named(body, "parts"),
                 *(each for each in _named(body, "bulk") if each not in self._bulk.names),
             ]
-            parts = {name: await client.get(CONFIG_MAPS, marks.STATE_NAMESPACE, name) for name in names}
+            parts = {name: await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, name) for name in names}
             self.value, earlier, self._version = None, self._version, version
             if all(parts.values()) or earlier == version:  # or else a writer has just replaced them
                 break
@@ -136,7 +136,7 @@ class Slot(Generic[S]):
         self._parted, self._bulk = bool(rest), bulk
         self._written.append(body["metadata"]["resourceVersion"])
         for each in (each for each in old if each["name"] not in bulk.names):
-            await client.delete(CONFIG_MAPS, marks.STATE_NAMESPACE, each["name"], each["uid"])
+            await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, each["name"], each["uid"])
 
 
 def _packed(content: bytes) -> list[bytes]:
@@ -152,12 +152,12 @@ async def _create_parts(client: Client, parts: Sequence[bytes], label: dict[str,
 
 
 def _config_map(name: str, content: bytes, data: Json, labels: Json) -> Json:
-    metadata = {"namespace": marks.STATE_NAMESPACE, "name": name, "labels": labels}
+    metadata = {"namespace": well_known.STATE_NAMESPACE, "name": name, "labels": labels}
     return {"metadata": metadata, "data": data, "binaryData": {_FILE: base64.b64encode(content).decode()}}
 
 
 async def _parts_labelled(client: Client, label: dict[str, str]) -> list[Json]:
-    pages = client.pages(CONFIG_MAPS, marks.STATE_NAMESPACE, f"{_PART_OF}={label[_PART_OF]}")
+    pages = client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE, f"{_PART_OF}={label[_PART_OF]}")
     return [body["metadata"] async for page, _ in pages for body in page]
 
 
@@ -168,7 +168,7 @@ def _named(head: Json | None, key: str) -> list[str]:
 async def inventory_names(client: Client) -> list[str]:
     names = [
         body["metadata"]["name"]
-        async for page, _ in client.pages(CONFIG_MAPS, marks.STATE_NAMESPACE)
+        async for page, _ in client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE)
         for body in page
     ]
     return [name.removeprefix(INVENTORY_PREFIX) for name in names if name.startswith(INVENTORY_PREFIX)]
@@ -188,7 +188,7 @@ def ledger_slot() -> Slot[Ledger]:
 
 def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
     """The head's value. `bulk` is the one that was last read, and is made the one that this head names."""
-    what = f"ConfigMap {marks.STATE_NAMESPACE}/{body['metadata']['name']}"
+    what = f"ConfigMap {well_known.STATE_NAMESPACE}/{body['metadata']['name']}"
     version = dig(body, "data", "version") or ""
     if version.isdecimal() and int(version) > model.VERSION:
         raise Failure("state", f"{what} has format {version}, from a later release; upgrade npu-reconciler")
@@ -215,7 +215,7 @@ async def create_state(client: Client, resource: Resource, body: Json) -> Json:
         if refusal.status != 404:
             raise
     try:
-        await client.create(NAMESPACES, {"metadata": {"name": marks.STATE_NAMESPACE}})
+        await client.create(NAMESPACES, {"metadata": {"name": well_known.STATE_NAMESPACE}})
     except ApiError as refusal:
         if refusal.status != 409:
             raise
@@ -225,7 +225,7 @@ async def create_state(client: Client, resource: Resource, body: Json) -> Json:
 async def read_digest_key(client: Client) -> bytes | None:
     """The key of Secrets' digests. Without it, each Secret costs a dry run."""
     try:
-        key = dig(await client.get(SECRETS, marks.STATE_NAMESPACE, _DIGEST_KEY), "data", "key")
+        key = dig(await client.get(SECRETS, well_known.STATE_NAMESPACE, _DIGEST_KEY), "data", "key")
     except ApiError as refusal:
         if refusal.status != 403:
             raise
@@ -235,7 +235,7 @@ async def read_digest_key(client: Client) -> bytes | None:
 
 async def create_digest_key(client: Client) -> bytes | None:
     body = {
-        "metadata": {"namespace": marks.STATE_NAMESPACE, "name": _DIGEST_KEY},
+        "metadata": {"namespace": well_known.STATE_NAMESPACE, "name": _DIGEST_KEY},
         "data": {"key": base64.b64encode(secrets.token_bytes(32)).decode()},
     }
     try:

@@ -7,12 +7,12 @@ from typing import Any
 
 from rich.text import Text
 
+from reconciler.core.changes import Change, FieldChange
+from reconciler.core.findings import Location
+from reconciler.core.objects import NODE
 from reconciler.report import yaml_output
 from reconciler.report.text import line
-from reconciler.spec.findings import Location
-from reconciler.spec.objects import NODE
-from reconciler.spec.outcome import Change, FieldChange
-from reconciler.spec.slurm import items
+from reconciler.targets.slurm import items
 
 _SIGNS = {
     "create": ("+", "green"),

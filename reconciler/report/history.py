@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from rich.text import Text
 
+from reconciler.core.objects import Json
 from reconciler.report import json_output
 from reconciler.report.text import health_text, line
-from reconciler.spec.inventory import Inventory
-from reconciler.spec.objects import Json
-from reconciler.spec.outcome import Outcome
-from reconciler.spec.slurm.state import SlurmInventory
+from reconciler.state.inventory import Inventory
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 _STYLES = {"synced": "green", "partial": "yellow", "failed": "bold red", "unfinished": "yellow"}
 

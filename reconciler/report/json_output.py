@@ -3,12 +3,14 @@
 import json
 from datetime import UTC, datetime
 
-from reconciler.spec.findings import Finding, Location
-from reconciler.spec.ledger import Episode, Isolation, Means, Move, Trip
-from reconciler.spec.objects import Json, Key
-from reconciler.spec.outcome import Change, Checkup, FieldChange, Outcome
-from reconciler.spec.review import Consequences, Fit, Headroom, Review
-from reconciler.spec.slurm.items import GROUP as SLURM
+from reconciler.capacity.results import Consequences, Fit, Headroom, Review
+from reconciler.core.changes import Change, FieldChange
+from reconciler.core.findings import Finding, Location
+from reconciler.core.objects import Json, Key
+from reconciler.state.ledger import Episode, Isolation, Means, Move, Trip
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.slurm.items import GROUP as SLURM
+from reconciler.workloads.health import ObjectHealth
 
 VERSION = 1
 
@@ -105,7 +107,7 @@ def key_json(key: Key) -> Json:
     return {"kind": key.kind, "namespace": key.namespace or None, "name": key.name}
 
 
-def checkup_json(checkup: Checkup) -> Json:
+def checkup_json(checkup: ObjectHealth) -> Json:
     return {"apiVersion": checkup.api_version, **key_json(checkup.key), **checkup.health._asdict()}
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from reconciler.report import yaml_output
-from reconciler.report.review import Section, sections, verdict
+from reconciler.report.plan import Section, sections, verdict
 from reconciler.report.text import line
-from reconciler.spec.outcome import Outcome
+from reconciler.targets.outcome import Outcome
 
 LIMIT = 65_000  # bytes. GitHub takes 65,536 characters, and a marker goes in front
 

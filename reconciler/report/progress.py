@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import ConfigDict
 
+from reconciler.core.changes import Change
+from reconciler.core.findings import Finding, errors_in
+from reconciler.desired.model import Revision
 from reconciler.report.changes import change_blocks, hook_text
-from reconciler.spec.documents import Revision
-from reconciler.spec.findings import Finding, errors_in
-from reconciler.spec.models import Record
-from reconciler.spec.outcome import Change
+from reconciler.state.records import Record
 
 State = Literal["synced", "syncing", "pending", "suspended", "failed", "unknown"]
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from reconciler.faults.fleet import Chip, Machine
+from reconciler.api.value_types import format_duration
+from reconciler.core.findings import Finding
+from reconciler.core.objects import Json
+from reconciler.core.wording import count
+from reconciler.remediation.fleet import Chip, Machine
 from reconciler.report import json_output
-from reconciler.report.grid import SIGNS, grid
-from reconciler.report.slurm import SlurmStatus, slurm_json, slurm_text
+from reconciler.report.chip_grid import SIGNS, grid
 from reconciler.report.text import health_text, isolation_text, line, move_text, revision_name
-from reconciler.spec.controls import Pin, Suspension
-from reconciler.spec.findings import Finding, count
-from reconciler.spec.inventory import Inventory
-from reconciler.spec.ledger import Ledger
-from reconciler.spec.objects import Json
-from reconciler.spec.outcome import Checkup
-from reconciler.spec.values import format_duration
+from reconciler.state.controls import Pin, Suspension
+from reconciler.state.inventory import Inventory
+from reconciler.state.ledger import Ledger
+from reconciler.targets.slurm.status_report import SlurmStatus, slurm_json, slurm_text
+from reconciler.workloads.health import ObjectHealth
 
 _RECENT_MOVES = 5
 
@@ -32,7 +33,7 @@ class NameStatus:
     name: str
     inventory: Inventory
     leader: Leader | None
-    health: Sequence[Checkup]
+    health: Sequence[ObjectHealth]
     suspension: Suspension | None
     pin: Pin | None
 

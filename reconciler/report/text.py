@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from reconciler.faults.news import journey
-from reconciler.spec.findings import Finding
-from reconciler.spec.ledger import Isolation, Means, Move
-from reconciler.spec.outcome import Change, Checkup
-from reconciler.spec.slurm import items
+from reconciler.core.changes import Change
+from reconciler.core.findings import Finding
+from reconciler.remediation.events import journey
+from reconciler.state.ledger import Isolation, Means, Move
+from reconciler.targets.slurm import items
+from reconciler.workloads.health import ObjectHealth
 
 _MOVE_STYLES = {
     "planned": "cyan",
@@ -84,7 +85,7 @@ def isolation_text(isolation: Isolation, means: Means) -> Text:
     )
 
 
-def health_text(checkups: Sequence[Checkup]) -> Iterator[Text]:
+def health_text(checkups: Sequence[ObjectHealth]) -> Iterator[Text]:
     """What is fine and has nothing to tell, such as a Service, is not counted."""
     telling = [each for each in checkups if each.health.reason not in ("", "Active")]
     ailing = [each for each in telling if each.health.state != "healthy"]

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from reconciler.source.scalars import resolve
-from reconciler.spec.objects import Json
+from reconciler.core.objects import Json
+from reconciler.desired.source.yaml_scalars import resolve
 
 # Numbers, dates, times, `=` and `<<` all start otherwise, in whichever dialect.
 _WORD_START = re.compile("[A-Za-z/]")

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import trustme
 
+from reconciler.core.errors import Failure
+from reconciler.core.resources import NAMESPACES, SERVICE_ACCOUNTS
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Unreachable
-from reconciler.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
 from reconciler.sandbox.processes import last_lines, spawn
 from reconciler.sandbox.settings import Home, Settings
-from reconciler.spec.findings import Failure
 
 SIMULATOR = "simulator"
 

@@ -14,10 +14,10 @@ from typing import IO
 
 import platformdirs
 
+from reconciler.api.kinds import NodePool
+from reconciler.core.errors import Failure
 from reconciler.sandbox.processes import last_lines
 from reconciler.sandbox.settings import Home, Machine, Settings, Split
-from reconciler.spec.findings import Failure
-from reconciler.spec.kinds import NodePool
 
 _STOP_TIMEOUT = 10
 

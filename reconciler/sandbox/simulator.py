@@ -3,20 +3,20 @@
 import asyncio
 from typing import Protocol
 
-from reconciler.kube import resources
+from reconciler.core import resources
+from reconciler.core.concurrency import for_each, gather_or_cancel, wait_event
+from reconciler.core.objects import Json, group_of
+from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
-from reconciler.kube.concurrency import for_each, together, woken
 from reconciler.kube.discovery import Discovery
-from reconciler.kube.resources import Resource
 from reconciler.sandbox.settings import Part, Settings
 from reconciler.sandbox.simulated import clusterd
+from reconciler.sandbox.simulated.cluster_cache import View, surviving
 from reconciler.sandbox.simulated.hardware import Hardware
 from reconciler.sandbox.simulated.jobs import AcjobController, VcjobController
 from reconciler.sandbox.simulated.kubelet import Kubelet
 from reconciler.sandbox.simulated.noded import NodeD
-from reconciler.sandbox.simulated.view import View, surviving
 from reconciler.sandbox.simulated.volcano import Volcano
-from reconciler.spec.objects import Json, group_of
 
 _TICK = 0.5
 _KINDS = {
@@ -66,7 +66,7 @@ class Simulator:
     async def run(self) -> None:
         await self._install()
         changed = asyncio.Event()
-        await together(self._view.watch(changed.set), self._loop(changed))
+        await gather_or_cancel(self._view.watch(changed.set), self._loop(changed))
 
     async def _install(self) -> None:
         if self._parts & {Part.NODED, Part.CLUSTERD}:
@@ -81,7 +81,7 @@ class Simulator:
 
     async def _loop(self, changed: asyncio.Event) -> None:
         while True:
-            await woken(changed, _TICK)
+            await wait_event(changed, _TICK)
             if self._view.current:
                 for controller in self._controllers:
                     with surviving(type(controller).__name__):

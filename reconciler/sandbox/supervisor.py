@@ -13,14 +13,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from reconciler.core.concurrency import for_each, gather_or_cancel
+from reconciler.core.errors import finding_of
+from reconciler.core.resources import NODES
 from reconciler.kube.client import Client
-from reconciler.kube.concurrency import for_each, together
-from reconciler.kube.resources import NODES
 from reconciler.sandbox.control_plane import SIMULATOR, ControlPlane
 from reconciler.sandbox.settings import Home, Part, Settings
 from reconciler.sandbox.simulated.hardware import node_manifest
 from reconciler.sandbox.simulator import Simulator
-from reconciler.spec.findings import finding_of
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ async def supervise(home: Home, settings: Settings, plane: ControlPlane) -> None
             await _serve(plane)
         else:
             simulator = Simulator(client, settings)
-            await together(simulator.run(), _serve(plane, simulator.started))
+            await gather_or_cancel(simulator.run(), _serve(plane, simulator.started))
 
 
 async def _serve(plane: ControlPlane, started: asyncio.Event | None = None) -> None:

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from reconciler.core.resources import CONFIG_MAPS, PODS
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
-from reconciler.kube.resources import CONFIG_MAPS, PODS
 from tests.support.objects import config_map, manifest
 from tests.support.waiting import until
 

@@ -3,10 +3,10 @@ import time
 
 import pytest
 
+from reconciler.core.concurrency import gather_or_cancel, in_thread, wait_event
+from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
-from reconciler.kube.concurrency import aside, together, woken
 from reconciler.kube.lease import Held, Lease, Lost, Timings
-from reconciler.kube.resources import CONFIG_MAPS
 from tests.support.waiting import until
 
 QUICK = Timings(duration=3, renew_deadline=2, retry=0.2)
@@ -60,7 +60,7 @@ def test_a_note_that_is_no_unicode_is_published_and_any_crash_ends_the_tenure(cl
     async def scenario(client):
         async with (lease := Lease(client, "test", QUICK)).held():
             lease.note = "caf\udce9.yaml"
-            await aside(
+            await in_thread(
                 lambda: until(lambda: "caf" in str(cluster.get("lease", "test", "reconciler-system")))
             )
             lease.progress = object()
@@ -73,7 +73,7 @@ def test_a_note_that_is_no_unicode_is_published_and_any_crash_ends_the_tenure(cl
 def test_a_failure_ends_a_sibling_whose_own_timeout_fires_in_the_same_turn():
     async def polls():
         while True:
-            await woken(asyncio.Event(), 0.02)
+            await wait_event(asyncio.Event(), 0.02)
 
     async def fails():
         await asyncio.sleep(0.01)
@@ -81,7 +81,7 @@ def test_a_failure_ends_a_sibling_whose_own_timeout_fires_in_the_same_turn():
         raise KeyError
 
     async def scenario():
-        ended, _ = await asyncio.wait([asyncio.ensure_future(together(polls(), fails()))], timeout=10)
+        ended, _ = await asyncio.wait([asyncio.ensure_future(gather_or_cancel(polls(), fails()))], timeout=10)
         return [type(each.exception()) for each in ended]
 
     assert asyncio.run(scenario()) == [KeyError]

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.kube import bulk, store
-from reconciler.kube.bulk import Bulk
+from reconciler.core.errors import Failure
+from reconciler.kube import inventory_shards, store
 from reconciler.kube.client import Client
-from reconciler.spec.controls import Controls
-from reconciler.spec.findings import Failure
-from reconciler.spec.inventory import Inventory
-from reconciler.spec.ledger import Ledger
+from reconciler.kube.inventory_shards import Bulk
+from reconciler.state.controls import Controls
+from reconciler.state.inventory import Inventory
+from reconciler.state.ledger import Ledger
 from tests.support.objects import config_map, policy
 
 FORMATS = Path(__file__).parent / "formats"
@@ -116,7 +116,7 @@ def test_a_change_among_many_objects_writes_only_the_inventorys_head(cli, cluste
         assert head["data"]["version"] == ("2" if parts else "1")
         return len(parts), any("part-" in (name or "") for _, _, name in requests.writes)
 
-    monkeypatch.setattr(bulk, "MOST_IN_HEAD", 2)
+    monkeypatch.setattr(inventory_shards, "MOST_IN_HEAD", 2)
     assert sync(*"abcde") == (1, True)
     assert sync(*"abcde", a="2") == (1, False)
     assert sync(*"abcdef", a="2") == (1, False)

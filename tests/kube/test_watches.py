@@ -5,12 +5,12 @@ import json
 
 import pytest
 
+from reconciler.core.errors import Failure
+from reconciler.core.resources import CONFIG_MAPS, POD_GROUPS
 from reconciler.kube import client as client_module
 from reconciler.kube import credentials, informer
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
-from reconciler.kube.resources import CONFIG_MAPS, POD_GROUPS
-from reconciler.spec.findings import Failure
 from tests.support.objects import config_map
 from tests.support.proxy import Proxy
 

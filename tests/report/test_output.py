@@ -4,12 +4,13 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.plan.fields import value_changes
+from reconciler.core.changes import Change
+from reconciler.core.objects import Key
+from reconciler.desired.source.file_reader import read_documents
 from reconciler.report import yaml_output
-from reconciler.report.outcome import sync_text
-from reconciler.source.files import read_documents
-from reconciler.spec.objects import Key
-from reconciler.spec.outcome import Change, Outcome
+from reconciler.report.sync import sync_text
+from reconciler.targets.kubernetes.diff.field_changes import value_changes
+from reconciler.targets.outcome import Outcome
 
 TRAPS = [
     "on",

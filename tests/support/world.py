@@ -3,20 +3,20 @@
 import json
 from dataclasses import replace
 
+from reconciler.api.kinds import NodePool
+from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend.clusterd import Aggregate, parse_shard
 from reconciler.ascend.device_info import parse_device_info
 from reconciler.ascend.node_info import parse_node_info
-from reconciler.faults import following
-from reconciler.faults.closing import with_taints
-from reconciler.faults.cluster import Cluster, DisruptionBudget
-from reconciler.faults.decision import decide, with_moves
-from reconciler.faults.nodes import Node
-from reconciler.faults.pods import Pod
-from reconciler.faults.scope import Scope
-from reconciler.faults.workloads import Workload
-from reconciler.spec.kinds import NodePool
-from reconciler.spec.ledger import Ledger
-from reconciler.spec.policies import ChipPolicy, FaultPolicy
+from reconciler.cluster.applications import Application
+from reconciler.cluster.nodes import Node
+from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.remediation import replacement_tracker
+from reconciler.remediation.decision import decide, with_moves
+from reconciler.remediation.enforcement import with_taints
+from reconciler.state.ledger import Ledger
+from reconciler.workloads.live import Workload
 from tests.support import objects
 from tests.support.objects import CHIP
 
@@ -129,7 +129,7 @@ class World:
 
     @property
     def cluster(self):
-        scope = Scope(
+        scope = Application(
             frozenset(self.ours),
             (NodePool.model_validate(objects.pool([f"n[1-{len(self.nodes)}]"], **self.pool)),),
             tuple(FaultPolicy.model_validate(objects.policy(**spec)) for spec in self.policies),
@@ -169,8 +169,8 @@ class World:
             self.nodes = dict(with_taints(self.cluster, decision.taints).nodes)
             self.messages = list(decision.ledger.public_faults)
             moves = {move.uid: move for move in decision.ledger.moves}
-            done = [following.issued(moves[uid], self.now) for uid in decision.evict]
-            for move in done + [following.forced(moves[uid]) for uid in decision.force]:
+            done = [replacement_tracker.issued(moves[uid], self.now) for uid in decision.evict]
+            for move in done + [replacement_tracker.forced(moves[uid]) for uid in decision.force]:
                 self.ledger = with_moves(self.ledger, [move])
                 self.removed += [move.pod] if move in done else []
                 self.pods.pop(move.pod) if move.forced else self.change(move.pod, terminating=True)

@@ -5,11 +5,11 @@ import re
 import time
 from dataclasses import dataclass
 
+from reconciler.core.objects import Json, labels_of
+from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
-from reconciler.kube.resources import CONFIG_MAPS
-from reconciler.sandbox.simulated import device_plugin, noded, wire
-from reconciler.sandbox.simulated.view import View, surviving
-from reconciler.spec.objects import Json, labels_of
+from reconciler.sandbox.simulated import device_plugin, helpers, noded
+from reconciler.sandbox.simulated.cluster_cache import View, surviving
 
 NAMESPACE = "mindx-dl"
 DEVICES, NODES, SWITCHES = "cluster-info-device-0", "cluster-info-node-cm", "cluster-info-switch-0"
@@ -50,20 +50,22 @@ class ClusterD:
         aggregates: dict[str, Json] = {DEVICES: {}, NODES: {}, SWITCHES: {}}
         for _, hardware in view.machines():
             node = hardware.node
-            used = {chip for pod in pods[node] if not wire.is_finished(pod) for chip in wire.chips_held(pod)}
+            used = {
+                chip for pod in pods[node] if not helpers.is_finished(pod) for chip in helpers.chips_held(pod)
+            }
             with surviving(f"ClusterD, {node}"):
                 for name, key, entry in self._entries(view, node, used):
                     aggregates[name][key] = entry | {"CmName": key}
         for name, entries in aggregates.items():
             await self._publish(
-                name, wire.compact(entries) if entries else "", wanted=bool(aggregates[DEVICES])
+                name, helpers.compact(entries) if entries else "", wanted=bool(aggregates[DEVICES])
             )
 
     def _entries(self, view: View, node: str, used: set[str]) -> list[tuple[str, str, Json]]:
         entries = []
         if data := view.data(device_plugin.NAMESPACE, key := device_plugin.NAME_PREFIX + node):
             report = json.loads(data["DeviceInfoCfg"])
-            if report["CheckCode"] == wire.check_code(info := report["DeviceInfo"]):
+            if report["CheckCode"] == helpers.check_code(info := report["DeviceInfo"]):
                 entry = info | {"DeviceList": self._devices(node, info["DeviceList"], used)}
                 if entry["DeviceList"] != self._entries_by_node.get(node, {}).get("DeviceList"):
                     self._entries_by_node[node] = (
@@ -84,7 +86,7 @@ class ClusterD:
 
     def _devices(self, node: str, devices: dict[str, str], used: set[str]) -> dict[str, str]:
         key = next(name for name in devices if name.endswith("-Unhealthy")).removesuffix("-Unhealthy")
-        lists = {suffix: set(wire.split(devices.get(key + suffix, ""))) for suffix in _LISTS}
+        lists = {suffix: set(helpers.split(devices.get(key + suffix, ""))) for suffix in _LISTS}
         records = [
             each for name, text in devices.items() if name.endswith("-Fault") for each in json.loads(text)
         ]
@@ -104,7 +106,7 @@ class ClusterD:
                 )
         lists[""] -= lists["-Unhealthy"]
         return {key + suffix: ",".join(sorted(chips)) for suffix, chips in lists.items()} | {
-            f"{key}-Fault": wire.compact(records)
+            f"{key}-Fault": helpers.compact(records)
         }
 
     def _take_messages(self, view: View) -> None:
@@ -141,7 +143,7 @@ class ClusterD:
             del self._published[name]
             self._faults, self._entries_by_node = {}, {}
         elif wanted and self._published.get(name, (None,))[0] != content:
-            body = wire.config_map(NAMESPACE, name, "mx-consumer-volcano", {name: content})
+            body = helpers.config_map(NAMESPACE, name, "mx-consumer-volcano", {name: content})
             applied = await self._client.apply(CONFIG_MAPS, body, "clusterd")
             self._published[name] = content, applied.body["metadata"]["uid"]
 

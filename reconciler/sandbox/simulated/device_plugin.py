@@ -4,12 +4,12 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 
+from reconciler.core.objects import Json, dig
+from reconciler.core.resources import CONFIG_MAPS, NODES
 from reconciler.kube.client import Client
-from reconciler.kube.resources import CONFIG_MAPS, NODES
 from reconciler.sandbox.settings import Split
-from reconciler.sandbox.simulated import wire
+from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.hardware import INVENTORY, Fault, Hardware, Kind, Spot, fault_patch
-from reconciler.spec.objects import Json, dig
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
@@ -70,8 +70,8 @@ class DevicePlugin:
         if self._latched:
             body = await self._client.get(CONFIG_MAPS, NAMESPACE, NAME_PREFIX + hardware.node)
             version = dig(body, "metadata", "resourceVersion")
-            struck = set(wire.split(self._published.get(LATCHED, ""))) - set(
-                wire.split(dig(body, "data", LATCHED) or "")
+            struck = set(helpers.split(self._published.get(LATCHED, ""))) - set(
+                helpers.split(dig(body, "data", LATCHED) or "")
             )
             released = {chip for chip in self._latched if hardware.name(chip) in struck}
             self._latched -= released
@@ -130,7 +130,7 @@ class DevicePlugin:
             key: _names(hardware, set(hardware.chips) - unhealthy - busy),
             f"{key}-Unhealthy": _names(hardware, unhealthy),
             # The real plugin files a plain 310's faults under the 310P's key.
-            f"{key}{'P' if chip_type == 'Ascend310' else ''}-Fault": wire.compact(records),
+            f"{key}{'P' if chip_type == 'Ascend310' else ''}-Fault": helpers.compact(records),
         }
         if chip_type == "Ascend910":
             devices[f"{key}-NetworkUnhealthy"] = _names(hardware, {*network, *self._resetting})
@@ -146,12 +146,12 @@ def pod_annotations(hardware: Hardware, units: Sequence[tuple[int, int]]) -> dic
             return {}
         case Split.DYNAMIC:
             device = f"{hardware.machine.chip_type}-{len(units)}c-{100 + part}-{chip}_0"
-            return {wire.REAL_DEVICES: device, hardware.resource: f"{chip}-vir{len(units):02}"}
+            return {helpers.REAL_DEVICES: device, hardware.resource: f"{chip}-vir{len(units):02}"}
         case Split.SHARED:
             devices = ",".join(f"{hardware.name(chip)}-{part}" for chip, part in units)
         case None:
             devices = _names(hardware, (chip for chip, _ in units))
-    return dict.fromkeys((wire.REAL_DEVICES, "huawei.com/kltDev", hardware.resource), devices)
+    return dict.fromkeys((helpers.REAL_DEVICES, "huawei.com/kltDev", hardware.resource), devices)
 
 
 def published_faults(config_map: Json) -> list[Json]:
@@ -177,12 +177,12 @@ def _record(category: str, device: str, fault: Fault) -> Json:
 
 def _config_map(node: str, report: Json) -> Json:
     info = {"DeviceList": report["devices"], "UpdateTime": int(time.time())}
-    content = {"DeviceInfo": info, "SuperPodID": -2, "ServerIndex": -2, "CheckCode": wire.check_code(info)}
-    data = {"DeviceInfoCfg": wire.compact(content), LATCHED: report[LATCHED]}
+    content = {"DeviceInfo": info, "SuperPodID": -2, "ServerIndex": -2, "CheckCode": helpers.check_code(info)}
+    data = {"DeviceInfoCfg": helpers.compact(content), LATCHED: report[LATCHED]}
     # Always, as on an A3: ClusterD drops an update that brings the key in.
     if "huawei.com/Ascend910" in report["devices"]:
-        data["SwitchInfoCfg"] = wire.compact(_switch_info(report["switch"]))
-    return wire.config_map(NAMESPACE, NAME_PREFIX + node, "mx-consumer-cim", data)
+        data["SwitchInfoCfg"] = helpers.compact(_switch_info(report["switch"]))
+    return helpers.config_map(NAMESPACE, NAME_PREFIX + node, "mx-consumer-cim", data)
 
 
 def _switch_info(fault: Fault | None) -> Json:
@@ -193,7 +193,7 @@ def _switch_info(fault: Fault | None) -> Json:
         "AlarmRaisedTime": fault.time_ms,
     }
     return {
-        "FaultCode": [wire.compact(event)],
+        "FaultCode": [helpers.compact(event)],
         "FaultLevel": fault.level,
         "UpdateTime": fault.time_ms // 1000,
         "NodeStatus": _SWITCH_STATUS.get(fault.level, "UnHealthy"),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
 
+from reconciler.core.objects import Json, annotations_of
 from reconciler.sandbox.settings import Machine, Split
-from reconciler.spec.objects import Json, annotations_of
 
 PREFIX = "sandbox.npu-reconciler.dev/"
 INVENTORY = "baseDeviceInfos"

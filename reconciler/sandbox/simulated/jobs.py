@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from reconciler.kube import resources
+from reconciler.core import resources
+from reconciler.core.objects import Json, annotations_of, dig, is_terminating, labels_of
+from reconciler.core.resources import POD_GROUPS, PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.resources import POD_GROUPS, PODS, Resource
-from reconciler.sandbox.simulated import wire
-from reconciler.sandbox.simulated.view import View, surviving
-from reconciler.spec.objects import Json, annotations_of, dig, is_terminating, labels_of
+from reconciler.sandbox.simulated import helpers
+from reconciler.sandbox.simulated.cluster_cache import View, surviving
 
 _VCJOB_VERSION = "volcano.sh/job-version"
 _ENDINGS = {"AbortJob": "Aborted", "TerminateJob": "Terminated", "CompleteJob": "Completed"}
@@ -50,15 +50,15 @@ class _JobController(ABC):
             await self._create(POD_GROUPS, self._pod_group(job))
         for pod in pods:
             if not is_terminating(pod) and self._kills(job, run, pod):
-                await self._client.delete(PODS, *wire.identity(pod).values())
+                await self._client.delete(PODS, *helpers.identity(pod).values())
         names = {pod["metadata"]["name"] for pod in pods}
         for pod in self._pods(job, run) if not run.ended else ():
             if pod["metadata"]["name"] not in names:
                 await self._create(PODS, pod)
-        running = [pod for pod in pods if wire.is_alive(pod) and dig(pod, "status", "phase") == "Running"]
+        running = [pod for pod in pods if helpers.is_alive(pod) and dig(pod, "status", "phase") == "Running"]
         if (status := self._status(job, run, running)) != run.status:
             await self._client.merge(
-                self.resource, {"metadata": wire.identity(job), "status": status}, subresource="status"
+                self.resource, {"metadata": helpers.identity(job), "status": status}, subresource="status"
             )
             run.status = status
 
@@ -79,7 +79,7 @@ class _JobController(ABC):
     def _pod(self, job: Json, name: str, template: Json, labels: Json, annotations: Json) -> Json:
         metadata = _child(job, name) | {
             "labels": {**labels_of(template), **labels},
-            "annotations": {**annotations_of(template), **annotations, wire.POD_GROUP: _group_name(job)},
+            "annotations": {**annotations_of(template), **annotations, helpers.POD_GROUP: _group_name(job)},
         }
         return {
             "metadata": metadata,

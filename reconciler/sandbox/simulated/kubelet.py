@@ -3,13 +3,13 @@
 import time
 from collections.abc import Sequence
 
+from reconciler.core.objects import Json, annotations_of, condition, dig, is_terminating
+from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
-from reconciler.kube.resources import NODES, PODS
 from reconciler.sandbox.settings import Split
-from reconciler.sandbox.simulated import wire
+from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.device_plugin import DevicePlugin, pod_annotations
 from reconciler.sandbox.simulated.hardware import PREFIX, Hardware, Kind, Spot
-from reconciler.spec.objects import Json, annotations_of, condition, dig, is_terminating
 
 SHUTDOWN = PREFIX + "shutdown-seconds"  # on a pod: how long it takes to end
 
@@ -37,10 +37,10 @@ class Kubelet:
         self._stop_at = {uid: at for uid, at in self._stop_at.items() if uid in present}
         for pod in filter(is_terminating, pods):
             await self._stop(pod)
-        running = {pod["metadata"]["uid"] for pod in pods if not wire.is_finished(pod)}
+        running = {pod["metadata"]["uid"] for pod in pods if not helpers.is_finished(pod)}
         self._units = {uid: units for uid, units in self._units.items() if uid in running}
         for pod in pods:
-            if wire.is_alive(pod) and pod["metadata"]["uid"] not in self._handled:
+            if helpers.is_alive(pod) and pod["metadata"]["uid"] not in self._handled:
                 await self._admit(hardware, pod)
         if hardware.machine.chips:
             await self._plugin.publish(hardware, self._busy)
@@ -58,19 +58,19 @@ class Kubelet:
         ready = {
             "type": "Ready",
             "status": "Unknown" if lost else "True",
-            "lastTransitionTime": wire.timestamp(),
+            "lastTransitionTime": helpers.timestamp(),
         }
         patch = {"metadata": {"name": metadata["name"]}, "status": {"conditions": [ready]}}
         await self._client.merge(NODES, patch, subresource="status")
         for pod in pods:
-            if wire.is_alive(pod) and pod["metadata"]["uid"] in self._handled:
+            if helpers.is_alive(pod) and pod["metadata"]["uid"] in self._handled:
                 await self._set_status(pod, {"conditions": _conditions(ready=not lost)})
 
     async def _stop(self, pod: Json) -> None:
         metadata, takes = pod["metadata"], annotations_of(pod).get(SHUTDOWN, "")
         seconds = min(int(takes) if takes.isdecimal() else 0, metadata.get("deletionGracePeriodSeconds", 0))
         if self._stop_at.setdefault(metadata["uid"], time.monotonic() + seconds) <= time.monotonic():
-            if not wire.is_finished(pod):
+            if not helpers.is_finished(pod):
                 await self._set_status(
                     pod, {"phase": "Failed", "conditions": _kept(pod) + _conditions(ready=False)}
                 )
@@ -81,7 +81,7 @@ class Kubelet:
             self._units.pop(metadata["uid"], None)
 
     async def _admit(self, hardware: Hardware, pod: Json) -> None:
-        uid, number = pod["metadata"]["uid"], wire.wanted(pod).get(hardware.resource, 0)
+        uid, number = pod["metadata"]["uid"], helpers.wanted(pod).get(hardware.resource, 0)
         self._units.pop(uid, None)
         units = self._allocate(hardware, pod, number)
         if len(units) < number:
@@ -91,7 +91,7 @@ class Kubelet:
             self._units[uid] = units
             if units and (annotations := pod_annotations(hardware, units)):
                 await self._client.merge(
-                    PODS, {"metadata": wire.identity(pod) | {"annotations": annotations}}
+                    PODS, {"metadata": helpers.identity(pod) | {"annotations": annotations}}
                 )
             status = _running(pod)
         await self._set_status(pod, status)
@@ -105,7 +105,7 @@ class Kubelet:
         ]
         if hardware.machine.split is Split.DYNAMIC:  # a vNPU is cut from one chip
             return next((parts[:number] for parts in free if len(parts) >= number), [])
-        names = wire.split(annotations_of(pod).get(hardware.resource, ""))
+        names = helpers.split(annotations_of(pod).get(hardware.resource, ""))
         chosen = [
             (chip, 0) for chip in hardware.chips if hardware.name(chip) in names and (chip, 0) not in taken
         ]
@@ -116,7 +116,7 @@ class Kubelet:
 
     async def _set_status(self, pod: Json, status: Json) -> None:
         await self._client.merge(
-            PODS, {"metadata": wire.identity(pod), "status": status}, subresource="status"
+            PODS, {"metadata": helpers.identity(pod), "status": status}, subresource="status"
         )
 
 
@@ -127,13 +127,13 @@ def _kept(pod: Json) -> list[Json]:
 def _conditions(*, ready: bool) -> list[Json]:
     states = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
     return [
-        {"type": name, "status": str(holds), "lastTransitionTime": wire.timestamp()}
+        {"type": name, "status": str(holds), "lastTransitionTime": helpers.timestamp()}
         for name, holds in states.items()
     ]
 
 
 def _running(pod: Json) -> Json:
-    now = wire.timestamp()
+    now = helpers.timestamp()
 
     def containers(field: str, state: Json) -> list[Json]:
         common = {"imageID": "", "ready": True, "restartCount": 0, "state": state}

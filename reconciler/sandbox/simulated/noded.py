@@ -2,11 +2,11 @@
 
 import time
 
+from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
-from reconciler.kube.resources import CONFIG_MAPS
-from reconciler.sandbox.simulated import wire
+from reconciler.sandbox.simulated import helpers
+from reconciler.sandbox.simulated.cluster_cache import View
 from reconciler.sandbox.simulated.hardware import Fault, Kind, Spot
-from reconciler.sandbox.simulated.view import View
 
 NAMESPACE = "mindx-dl"
 NAME_PREFIX = "mindx-dl-nodeinfo-"
@@ -37,12 +37,12 @@ class NodeD:
                     "FaultLevel": fault.level,
                 }
                 info = {"FaultDevList": [device], "NodeStatus": _STATUS[fault.level]}
-                report = wire.compact({"NodeInfo": info, "CheckCode": wire.check_code(info)})
-                body = wire.config_map(
+                report = helpers.compact({"NodeInfo": info, "CheckCode": helpers.check_code(info)})
+                body = helpers.config_map(
                     NAMESPACE,
                     NAME_PREFIX + node,
                     "mx-consumer-cim",
-                    {"NodeInfo": report, "updateTime": wire.timestamp()},
+                    {"NodeInfo": report, "updateTime": helpers.timestamp()},
                 )
                 applied = await self._client.apply(CONFIG_MAPS, body, "noded")
                 self._published[node] = fault, time.time(), applied.body["metadata"]["uid"]

@@ -6,13 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from reconciler.core.objects import Json, annotations_of, condition, dig, is_terminating, labels_of
+from reconciler.core.pod_spec import requests_of
+from reconciler.core.quantities import amounts
+from reconciler.core.resources import PODS, QUEUES
 from reconciler.kube.client import Client
-from reconciler.kube.resources import PODS, QUEUES
-from reconciler.sandbox.simulated import clusterd, device_plugin, wire
+from reconciler.sandbox.simulated import clusterd, device_plugin, helpers
+from reconciler.sandbox.simulated.cluster_cache import View, owner_uid, surviving
 from reconciler.sandbox.simulated.hardware import INVENTORY
-from reconciler.sandbox.simulated.view import View, owner_uid, surviving
-from reconciler.spec.objects import Json, annotations_of, condition, dig, is_terminating, labels_of
-from reconciler.spec.scheduling import amounts, attracts, repels, requests_of, selects, shunned
+from reconciler.scheduling.predicates import (
+    anti_affinity_terms,
+    has_untolerated_taint,
+    matches_node_affinity,
+    matches_selector,
+)
 
 
 @dataclass
@@ -33,27 +40,31 @@ class _Node:
         free = Counter(amounts(dig(self.body, "status", "allocatable")))
         for other in self.pods:
             free.subtract(requests_of(other["spec"]))
-        terms = shunned(spec.get("affinity") or {})
+        terms = anti_affinity_terms(spec.get("affinity") or {})
         if (
             self.barred
             or not _has_rule_for(pod, labels)
             or dig(self.body, "spec", "unschedulable")
-            or repels(dig(self.body, "spec", "taints") or (), spec.get("tolerations") or ())
-            or not attracts(self.name, labels, spec.get("nodeSelector") or {}, spec.get("affinity") or {})
+            or has_untolerated_taint(dig(self.body, "spec", "taints") or (), spec.get("tolerations") or ())
+            or not matches_node_affinity(
+                self.name, labels, spec.get("nodeSelector") or {}, spec.get("affinity") or {}
+            )
             or any(
-                selects(term.get("labelSelector"), labels_of(other)) for term in terms for other in self.pods
+                matches_selector(term.get("labelSelector"), labels_of(other))
+                for term in terms
+                for other in self.pods
             )
             or any(free[name] < amount for name, amount in requests_of(spec).items())
         ):
             return None
         inventory, chosen = json.loads(annotations_of(self.body).get(INVENTORY, "{}")), {}
-        for resource, number in wire.wanted(pod).items():
+        for resource, number in helpers.wanted(pod).items():
             chips = [chip for chip in inventory if resource == f"huawei.com/{chip.rpartition('-')[0]}"]
             if str(len(chips)) == dig(self.body, "status", "capacity", resource):  # whole chips
                 taken = {
                     chip
                     for other in self.pods
-                    for chip in wire.split(annotations_of(other).get(resource, ""))
+                    for chip in helpers.split(annotations_of(other).get(resource, ""))
                 }
                 spare = [chip for chip in chips if chip not in taken and chip not in self.unhealthy]
                 if len(spare) < number:
@@ -74,7 +85,7 @@ class Volcano:
             if not dig(queue, "status", "state"):
                 opened = {"metadata": {"name": name}, "status": {"state": "Open", "allocated": {}}}
                 await self._client.merge(QUEUES, opened, subresource="status")
-        pods = [pod for pod in view.pods.items.values() if not wire.is_finished(pod)]
+        pods = [pod for pod in view.pods.items.values() if not helpers.is_finished(pod)]
         unbound = {pod["metadata"]["uid"] for pod in pods if not pod["spec"].get("nodeName")}
         self._bound = {uid: pod for uid, pod in self._bound.items() if uid in unbound}
         pods = [self._bound.get(pod["metadata"]["uid"], pod) for pod in pods]
@@ -89,7 +100,7 @@ class Volcano:
         nodes = _nodes(view, pods)
         for owner, gang in gangs.items():
             pod_group = view.pod_groups.items.get(
-                (gang[0]["metadata"]["namespace"], annotations_of(gang[0]).get(wire.POD_GROUP, "")), {}
+                (gang[0]["metadata"]["namespace"], annotations_of(gang[0]).get(helpers.POD_GROUP, "")), {}
             )
             with surviving(f"Volcano, {gang[0]['metadata']['name']}"):
                 if self._rescheduler:
@@ -116,7 +127,7 @@ class Volcano:
         )
         for node, pod, chips in placed:
             if enough:
-                await self._client.bind(wire.identity(pod) | {"annotations": chips}, node.name)
+                await self._client.bind(helpers.identity(pod) | {"annotations": chips}, node.name)
                 self._bound[pod["metadata"]["uid"]] = pod
             else:
                 node.pods.remove(pod)
@@ -142,7 +153,7 @@ class Volcano:
         faulted = [
             pod
             for pod, node in placed
-            if node is None or node.condemned or wire.chips_held(pod) & node.unhealthy
+            if node is None or node.condemned or helpers.chips_held(pod) & node.unhealthy
         ]
         if faulted and mode in ({"grace"}, {"force"}):
             alone = switch(None, "huawei.com/recover_policy_path") == {"pod"} or switch(
@@ -151,7 +162,7 @@ class Volcano:
             victims = faulted if alone else gang
             self._evicted[owner] = {pod["metadata"]["uid"] for pod in victims}
             for pod in victims:
-                await self._client.delete(PODS, *wire.identity(pod).values(), at_once=mode == {"force"})
+                await self._client.delete(PODS, *helpers.identity(pod).values(), at_once=mode == {"force"})
 
 
 def _nodes(view: View, pods: Sequence[Json]) -> dict[str, _Node]:
@@ -167,7 +178,7 @@ def _nodes(view: View, pods: Sequence[Json]) -> dict[str, _Node]:
             dig(devices.get(name) or json.loads(own).get("DeviceInfo"), "DeviceList") or {}
         )  # without ClusterD, the node's own
         unhealthy = {
-            chip for key, text in lists.items() if key.endswith("-Unhealthy") for chip in wire.split(text)
+            chip for key, text in lists.items() if key.endswith("-Unhealthy") for chip in helpers.split(text)
         }
         by_noded, by_switch = (dig(each, name, "NodeStatus") == "UnHealthy" for each in statuses)
         down = by_switch or condition(body, "Ready").get("status", "True") != "True"
@@ -186,6 +197,6 @@ def _has_rule_for(pod: Json, node_labels: Mapping[str, str]) -> bool:
     )
     return (
         bool(chosen)
-        or "huawei.com/Ascend910" not in wire.wanted(pod)
+        or "huawei.com/Ascend910" not in helpers.wanted(pod)
         or node_labels.get("accelerator-type", "module") == "module"
     )

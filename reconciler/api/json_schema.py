@@ -1,0 +1,36 @@
+"""JSON Schema of our kinds, for editors."""
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from reconciler.api.kinds import KINDS, Config
+from reconciler.core import well_known
+from reconciler.core.errors import Failure
+from reconciler.core.objects import Json
+from reconciler.core.wording import suggestion
+
+_DIALECT = {"$schema": "http://json-schema.org/draft-07/schema#"}  # what editors know best
+_REFERENCE = "#/definitions/{model}"
+_CONFIG = "config"
+
+
+def json_schema(kind: str | None) -> Json:
+    """With no kind, one for any document of a repository. It lets plain manifests pass."""
+    models: dict[str, type[BaseModel]] = {**KINDS, _CONFIG: Config}
+    if kind is not None and kind not in models:
+        raise Failure("usage", f"there is no kind {kind}; {suggestion(kind, models)}")
+    chosen = {name: models[name] for name in ([kind] if kind else KINDS)}
+    _, schema = models_json_schema(
+        [(each, "validation") for each in chosen.values()], ref_template=_REFERENCE
+    )
+    references = {name: {"$ref": _REFERENCE.format(model=each.__name__)} for name, each in chosen.items()}
+    definitions = {"definitions": schema["$defs"]}
+    if kind:
+        return _DIALECT | {"allOf": [references[kind]]} | definitions
+    by_kind = [{"if": _has("kind", name), "then": reference} for name, reference in references.items()]
+    ours = {"required": ["kind"], "properties": {"kind": {"enum": list(KINDS)}}, "allOf": by_kind}
+    return _DIALECT | {"if": _has("apiVersion", well_known.API_VERSION), "then": ours} | definitions
+
+
+def _has(field: str, value: str) -> Json:
+    return {"type": "object", "required": [field], "properties": {field: {"const": value}}}

@@ -1,0 +1,1 @@
+"""The sources of chip and node health, one file for each."""

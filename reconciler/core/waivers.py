@@ -1,0 +1,11 @@
+"""Reads the annotation with which an object waives validation rules."""
+
+from collections.abc import Mapping
+
+from reconciler.core import well_known
+
+
+def waived_rules(annotations: Mapping[str, str | None]) -> set[str]:
+    """Return the ids of the rules that the `allow` annotation lists."""
+    listed = annotations.get(well_known.ALLOW) or ""
+    return {rule.strip().lower() for rule in listed.split(",")} - {""}

@@ -1,0 +1,103 @@
+"""Fault handling that changes nothing: for `plan`, and for `run --dry-run`."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from reconciler.cluster.applications import Application
+from reconciler.cluster.snapshot import Cluster
+from reconciler.core.concurrency import gather_or_cancel, wait_event
+from reconciler.core.errors import Failure
+from reconciler.daemon.dedup_logger import DedupLogger
+from reconciler.daemon.fault_loop import BUSY_TICK, IDLE_TICK
+from reconciler.kube import store
+from reconciler.kube.client import Client
+from reconciler.remediation.decision import Decision, preview
+from reconciler.remediation.events import journey
+from reconciler.remediation.observer import Observer
+from reconciler.state.ledger import Ledger
+from reconciler.targets.kubernetes.plan import Plan
+from reconciler.workloads.live import Workload
+
+
+class AsIfSynced:
+    """Gives a cluster a revision's policies, labels and workloads, so that a plan shows the moves to come."""
+
+    def __init__(self, planned: Plan) -> None:
+        self._scopes = {planned.desired.name: Application.of(planned.settled())}
+        self._updated = {step.uid: step.after for step in planned.steps if step.after and step.uid}
+        self._labels = {node.name: node.relabelling.patch(node.live) for node in planned.nodes if node.change}
+
+    def __call__(self, cluster: Cluster) -> Cluster:
+        updated = {uid: Workload.of(body) for uid, body in self._updated.items() if uid in cluster.workloads}
+        nodes = {
+            name: replace(
+                node,
+                labels={
+                    key: value
+                    for key, value in {**node.labels, **self._labels[name]}.items()
+                    if value is not None
+                },
+            )
+            if name in self._labels
+            else node
+            for name, node in cluster.nodes.items()
+        }
+        return replace(
+            cluster,
+            nodes=nodes,
+            workloads={**cluster.workloads, **updated},
+            scopes={**cluster.scopes, **self._scopes},
+        )
+
+
+class DryRunFaultLoop:
+    """The fault loop with its ledger in memory, and a line in the log for each thing that it would do."""
+
+    def __init__(self, client: Client, observer: Observer) -> None:
+        self._client = client
+        self._observer = observer
+        self._as_if: AsIfSynced | None = None
+        self._changed = asyncio.Event()
+
+    def assume(self, as_if: AsIfSynced) -> None:
+        self._as_if = as_if
+        self._changed.set()
+
+    async def run(self) -> None:
+        await gather_or_cancel(self._observer.watch(self._changed.set), self._loop())
+
+    async def _loop(self) -> None:
+        journal, slot = DedupLogger(), store.ledger_slot()
+        ledger, seen = Ledger(), None
+        while True:
+            try:
+                if seen != (
+                    version := self._observer.ledger_version
+                ):  # a real loop or a command knows better
+                    ledger, seen = await slot.read(self._client) or Ledger(), version
+                if self._observer.current:
+                    cluster = self._observer.cluster()
+                    decision = preview(self._as_if(cluster) if self._as_if else cluster, ledger, time.time())
+                    journal.tell(decision.findings, _intentions(decision))
+                    unsent = (
+                        move.but(wave="") if move.state == "planned" else move
+                        for move in decision.ledger.moves
+                    )
+                    ledger = decision.ledger.but(moves=tuple(unsent))
+            except Failure as failure:
+                journal.tell([failure.finding])
+            await wait_event(self._changed, IDLE_TICK if ledger.is_quiet else BUSY_TICK)
+
+
+def _intentions(decision: Decision) -> list[str]:
+    return [
+        *(f"would isolate {each.place}: {each.reason}" for each in decision.ledger.isolated),
+        *(f"would {'taint' if keys else 'reopen'} {node}" for node, keys in decision.taints.items()),
+        *(
+            f"would move {journey(move)}"
+            if move.state == "planned"
+            else f"move {move.state}: {journey(move)}: {move.reason}"
+            for move in decision.ledger.open_moves
+        ),
+    ]

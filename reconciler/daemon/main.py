@@ -1,0 +1,202 @@
+"""`run`: the fault loop and the server, and in a thread of its own the sync loop."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from reconciler.core.changes import Change
+from reconciler.core.concurrency import apart, gather_or_cancel, posting
+from reconciler.core.errors import Failure, finding_of
+from reconciler.core.findings import error, errors_in
+from reconciler.daemon import notification_webhook
+from reconciler.daemon.commit_statuses import Announcer
+from reconciler.daemon.dedup_logger import DedupLogger
+from reconciler.daemon.dry_run_fault_loop import AsIfSynced, DryRunFaultLoop
+from reconciler.daemon.fault_loop import FaultLoop
+from reconciler.daemon.metrics import Metrics
+from reconciler.daemon.notifier import Notifier
+from reconciler.daemon.settings import Settings
+from reconciler.daemon.status_cache import ClusterStatusCache
+from reconciler.daemon.sync_loop import SyncLoop
+from reconciler.daemon.web.server import Probes, serving
+from reconciler.desired.loader import Loader, check_targets
+from reconciler.kube import lease
+from reconciler.kube.client import Client
+from reconciler.remediation.events import Event
+from reconciler.remediation.observer import Observer
+from reconciler.report.progress import Pass, Progress
+from reconciler.state.inventory import Inventory
+from reconciler.targets.combined_plan import Plans
+from reconciler.targets.overrides import Overrides
+from reconciler.targets.selection import Targets
+from reconciler.targets.slurm.drains.loop import DrainLoop
+from reconciler.targets.slurm.lock import DRAINS
+from reconciler.targets.slurm.status_cache import SlurmStatusCache
+from reconciler.targets.source_check import check_source
+
+_SWITCH_INTERVAL = 0.0005  # an eviction waits this long for the sync's thread after each system call
+_STUCK_AFTER = 120
+
+
+class _Cluster:
+    """The parts that there are only with Kubernetes."""
+
+    def __init__(self, client: Client, report: Callable[[Event], None]) -> None:
+        self.observer = Observer(client)
+        self.board = ClusterStatusCache(client, self.observer)
+        self.faults = FaultLoop(client, self.observer, report)
+        self.rehearsal = DryRunFaultLoop(client, self.observer)
+
+
+class Loop:
+    def __init__(self, targets: Targets, loader: Loader, overrides: Overrides, settings: Settings) -> None:
+        self._targets = targets
+        self._loader = loader
+        self._overrides = overrides
+        self._settings = settings
+        self._metrics = Metrics()
+        self._notifier = (
+            Notifier(self._metrics.lost) if notification_webhook.target() and not settings.dry_run else None
+        )
+        self._cluster = cluster = _Cluster(targets.client, self._tell_news) if targets.client else None
+        self._board = cluster.board if cluster else SlurmStatusCache(targets)
+        reports = cluster.board.reports if cluster else None
+        self._drains = (
+            DrainLoop(targets, reports, settings.interval, self._tell_drain) if targets.shell else None
+        )
+        self._after_sync, self._instead_of_sync = posting(self._wake_drains), posting(self._assume)
+        self._source_read = asyncio.Event()
+        self._leads: Callable[[], bool] = lambda: False
+        self._beat: float | None = None  # of the sync's thread
+
+    async def run(self) -> None:
+        """Runs until it is cancelled. It raises only for what is wrong from the start."""
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)) as addresses:
+            if self._cluster:
+                await self._cluster.observer.load()
+            await gather_or_cancel(
+                self._handle_faults(addresses),
+                self._sync(),
+                *([self._cluster.board.watch()] if self._cluster else []),
+                *([self._notifier.run()] if self._notifier else []),
+            )
+
+    async def _handle_faults(self, addresses: list[str]) -> None:
+        cluster, dry_run = self._cluster, self._settings.dry_run
+        if not await self._synced_as():
+            await self._source_read.wait()  # a mistyped REPO should write nothing
+        DedupLogger().tell(lines=addresses)
+        await gather_or_cancel(
+            *([(cluster.rehearsal if dry_run else cluster.faults).run()] if cluster else []),
+            *([self._drains.run(self._loader.repository.may_be, dry_run=dry_run)] if self._drains else []),
+        )
+
+    async def _sync(self) -> None:
+        name = self._board.name = await self._first_reading()
+        self._source_read.set()
+        await apart(lambda: self._sync_apart(name))
+
+    async def _sync_apart(self, name: str) -> None:
+        settings = self._settings
+        announcer = Announcer(settings.statuses) if settings.statuses and not settings.dry_run else None
+
+        def report(sync: Pass) -> None:
+            self._tell_pass(sync)
+            if announcer:
+                announcer.tell(sync)
+            if sync.ended and any(each.result == "done" for each in sync.changes):
+                self._after_sync()
+
+        def rehearse(plans: Plans) -> None:
+            as_if = AsIfSynced(plans.kubernetes) if plans.kubernetes else None
+            self._instead_of_sync(as_if, plans.slurm.settled(plans.slurm.live) if plans.slurm else None)
+
+        async with self._targets.another() as targets:
+            instead = rehearse if settings.dry_run else None
+            loop = SyncLoop(targets, self._loader, name, self._overrides, settings.interval, report, instead)
+            self._board.progress, self._board.pushed = lambda: loop.progress, posting(loop.read_now)
+            self._leads = lambda: loop.leads
+            await gather_or_cancel(
+                loop.run(), self._keep_beating(), *([announcer.run()] if announcer else [])
+            )
+
+    def _wake_drains(self, assumed: Inventory | None = None) -> None:
+        if self._drains:
+            self._drains.wake(assumed)
+
+    def _assume(self, as_if: AsIfSynced | None, inventory: Inventory | None) -> None:
+        if self._cluster and as_if:
+            self._cluster.rehearsal.assume(as_if)
+        self._wake_drains(inventory)
+
+    async def _keep_beating(self) -> None:
+        while True:
+            self._beat = time.monotonic()
+            await asyncio.sleep(_STUCK_AFTER / 10)
+
+    def _is_alive(self) -> bool:
+        """An outage of git or of the cluster is nothing that a restart would mend."""
+        return self._beat is None or time.monotonic() - self._beat < _STUCK_AFTER
+
+    def _tell_pass(self, sync: Pass) -> None:
+        self._metrics.count_pass(sync)
+        if self._notifier:
+            self._notifier.tell_pass(sync)
+
+    def _tell_news(self, item: Event) -> None:
+        self._metrics.count_news(item)
+        if self._notifier:
+            self._notifier.tell_news(item)
+
+    def _tell_drain(self, change: Change) -> None:
+        if self._notifier:
+            self._notifier.tell_drain(change)
+
+    async def _scrape(self) -> bytes:
+        board, leases = self._board, {lease.REMEDIATION: self._cluster.faults.leads} if self._cluster else {}
+        leases |= {DRAINS: self._drains.lock.is_ours} if self._drains else {}
+        if board.name:
+            leases[lease.sync_lease(board.name)] = self._leads()
+        view = await board.view()
+        if self._drains and self._drains.lock.note:
+            view = replace(view, findings=[*view.findings, error("slurm", self._drains.lock.note)])
+        return self._metrics.text(view, board.name, {} if self._settings.dry_run else leases)
+
+    async def _first_reading(self) -> str:
+        """The name to sync under.
+
+        A source that is broken at the start is most likely a typing mistake, and ends the run. But where it
+        has been synced before, fault handling has to survive a restart with git down.
+        """
+        journal = DedupLogger()
+        while True:
+            try:
+                desired = await self._loader.load_aside()
+                break
+            except (Failure, OSError) as failure:
+                finding, name = finding_of(failure), await self._synced_as()
+                if finding.rule == "revision" or name is None:
+                    raise
+            journal.tell([finding])
+            self._tell_pass(failed := Pass(name, None, [finding], []))
+            self._board.name, self._board.progress = name, partial(Progress.of, failed)
+            await asyncio.sleep(self._settings.interval)
+        if (inventory := await self._targets.inventory(desired.name)) is None:
+            for first in errors_in(desired.findings):
+                raise Failure(first.rule, first.message, first.source)
+            check_targets(desired, has_slurm=self._targets.shell is not None)
+        elif not (self._overrides.adopt or errors_in(desired.findings)):
+            check_source(desired, inventory)
+        return desired.name
+
+    async def _synced_as(self) -> str | None:
+        asked = self._loader.repository.request.name
+        for name in (each for each in await self._targets.names(None) if asked in (None, each)):
+            inventory = await self._targets.inventory(name)
+            if inventory and self._loader.repository.may_be(inventory.origin):
+                return name
+        return None

@@ -1,0 +1,181 @@
+"""A revision's documents as the objects, pools and policies that it asks for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from reconciler.api import parsing
+from reconciler.api.components import Component, DevicePlugin
+from reconciler.api.documents import Document, Manifest, unlisted
+from reconciler.api.kinds import KINDS, NodePool, NPUJob
+from reconciler.api.models import Declaration
+from reconciler.api.policies import ChipPolicy, FaultPolicy
+from reconciler.ascend import rank_table
+from reconciler.ascend.components import DEVICE_PLUGIN
+from reconciler.core import well_known
+from reconciler.core.errors import Failure
+from reconciler.core.findings import Finding, error, errors_in
+from reconciler.core.objects import Key, group_of
+from reconciler.core.wording import suggestion
+from reconciler.desired.declared_components import Components
+from reconciler.desired.model import Desired, Revision
+from reconciler.desired.render import namespaces, plain_manifests
+from reconciler.desired.render.components import base_selection
+from reconciler.desired.render.components.patches import patched
+from reconciler.desired.render.fault_config import fault_config
+from reconciler.desired.render.npujob import npujob
+from reconciler.targets.slurm.items import DesiredSlurm
+from reconciler.targets.slurm.kind import SlurmCluster
+from reconciler.targets.slurm.render import desired_slurm
+
+_Items = Sequence[tuple[Document, Declaration]]
+
+
+def render(revision: Revision) -> Desired:
+    findings, namespace = list(revision.findings), revision.config.namespace
+    objects: list[Manifest] = []
+    items: list[tuple[Document, Declaration]] = []
+    for whole in revision.documents:
+        for document, read in whole.derived(_read_all):
+            if isinstance(read, Manifest):
+                objects.append(read)
+            elif isinstance(read, list):
+                findings += read
+            else:
+                items.append((document, read))
+    all_read = not errors_in(findings)
+
+    declared_in: dict[Key, Document] = {}
+    for document, item in items:
+        if isinstance(item, NodePool | FaultPolicy | ChipPolicy):
+            first = declared_in.setdefault(item.key, document)
+            if first is not document:
+                message = f"{item.key} is already declared at {first.source}; remove or rename one"
+                findings.append(error("duplicate", message, document.source))
+    pools = {item.metadata.name: item for _, item in items if isinstance(item, NodePool)}
+    policies = {item.key: item for _, item in items if isinstance(item, FaultPolicy | ChipPolicy)}
+
+    objects += _components(items, objects, pools, revision, findings)
+    objects += _jobs_and_fault_configs(items, objects, pools, revision, findings, all_read=all_read)
+    objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
+    placed = namespaces.placed(objects, namespace)
+    slurm = _slurm(items, pools, findings)
+    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings), slurm)
+
+
+def _slurm(items: _Items, pools: Mapping[str, NodePool], findings: list[Finding]) -> DesiredSlurm | None:
+    clusters = [(document, item) for document, item in items if isinstance(item, SlurmCluster)]
+    for document, _ in clusters[1:]:
+        message = (
+            f"a SlurmCluster is already declared at {clusters[0][0].source}; "
+            "give each its own paths and name, with --config"
+        )
+        findings.append(error("duplicate", message, document.source))
+    return next((document.derived(desired_slurm, item, pools) for document, item in clusters), None)
+
+
+def _jobs_and_fault_configs(
+    items: _Items,
+    others: Sequence[Manifest],
+    pools: Mapping[str, NodePool],
+    revision: Revision,
+    findings: list[Finding],
+    *,
+    all_read: bool,
+) -> list[Manifest]:
+    has_jobs = any(isinstance(item, NPUJob) for _, item in items)
+    rank_table_dir = Components.among(others if has_jobs else ()).rank_table_dir or rank_table.ROOT
+    objects: list[Manifest] = []
+    for document, item in items:
+        with _noting(findings):
+            # A missing pool may be in a document that was already reported.
+            if isinstance(item, NPUJob) and (all_read or item.spec.pool in pools):
+                pool = _pool_of(item, pools, document)
+                objects += document.derived(_job, item, pool, revision.config.namespace, rank_table_dir)
+            elif isinstance(item, ChipPolicy) and item.spec.fault_config:
+                objects.append(fault_config(item, document, revision.attachments))
+    return objects
+
+
+def _job(
+    document: Document, job: NPUJob, pool: NodePool, namespace: str, rank_table_dir: str
+) -> list[Manifest]:
+    return list(npujob(job, pool, document, namespace, rank_table_dir))
+
+
+@contextmanager
+def _noting(findings: list[Finding]) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        findings.append(failure.finding)
+
+
+def _read_all(document: Document) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
+    return [(item, _read(item)) for item in unlisted(document)]
+
+
+def _read(document: Document) -> Manifest | Declaration | list[Finding]:
+    try:
+        plain_manifests.check_identity(document)
+        kind = document.body["kind"]
+        if group_of(document.body["apiVersion"]) != well_known.GROUP:
+            return plain_manifests.plain_manifest(document)
+    except Failure as failure:
+        return [failure.finding]
+    if kind not in KINDS:
+        message = f"{well_known.GROUP} has no kind {kind}; {suggestion(kind, KINDS)}"
+        return [error("unknown-kind", message, document.at("kind"))]
+    return parsing.parse(KINDS[kind], document)
+
+
+def _components(
+    items: _Items,
+    plain: Sequence[Manifest],
+    pools: Mapping[str, NodePool],
+    revision: Revision,
+    findings: list[Finding],
+) -> list[Manifest]:
+    def takes_the_rest(component: Component) -> bool:
+        return isinstance(component, DevicePlugin) and not (
+            component.spec.chip_type or component.spec.manifest
+        )
+
+    declared = [(document, item) for document, item in items if isinstance(item, Component)]
+    objects: list[Manifest] = []
+    for document, component in sorted(declared, key=lambda each: takes_the_rest(each[1])):
+        with _noting(findings):
+            if component.spec.manifest is not None:
+                objects += document.derived(_on_vendors_base, component, revision.attachments)
+                continue
+            plugins = (
+                Components.among([*plain, *objects]).of(DEVICE_PLUGIN) if takes_the_rest(component) else ()
+            )
+            objects += document.derived(_on_our_base, component, pools, {each.chip_type for each in plugins})
+    return objects
+
+
+def _on_vendors_base(
+    document: Document,
+    component: Component,
+    attachments: Mapping[str, tuple[Document, ...]],
+) -> list[Manifest]:
+    return list(patched(component, document, base_selection.vendors_base(component, document, attachments)))
+
+
+def _on_our_base(
+    document: Document, component: Component, pools: Mapping[str, NodePool], served: set[str | None]
+) -> list[Manifest]:
+    return list(
+        patched(component, document, base_selection.our_base(component, document, pools.values(), served))
+    )
+
+
+def _pool_of(job: NPUJob, pools: Mapping[str, NodePool], document: Document) -> NodePool:
+    name = job.spec.pool
+    if name not in pools:
+        problem = f"there is no NodePool {name}; {suggestion(name, pools) if pools else 'declare it'}"
+    elif pools[name].spec.hardware is None:
+        problem = f"NodePool {name} has no chips; name a pool that does"
+    else:
+        return pools[name]
+    raise Failure("unknown-pool", problem, document.at("spec", "pool"))

@@ -1,0 +1,208 @@
+"""A git repository on this machine, read through its objects. Nothing is ever checked out."""
+
+import atexit
+import fcntl
+import hashlib
+import os
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import platformdirs
+
+from reconciler.core.errors import Failure
+from reconciler.desired.source import git_credentials, git_urls
+
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # without git, fail on use and not on import
+import git
+
+FETCH_TIMEOUT = 300
+FILE, LINK, SUBMODULE = "file", "link", "submodule"
+
+_KINDS = {"120000": LINK, "160000": SUBMODULE}
+_DEFAULT_BRANCH = "refs/reconciler/default"
+_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+# A git hook sets these for its own repository, and they would override the one that we name.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+
+
+class Blob(NamedTuple):
+    kind: str
+    id: str
+    size: int
+
+
+class Git:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._git = git.Git(folder)
+        self._git.update_environment(**_ENVIRONMENT)
+        for name in _HOOK_VARIABLES:
+            os.environ.pop(name, None)
+
+    @classmethod
+    def enclosing(cls, folder: Path) -> Self | None:
+        """The repository that tracks a folder, if one does."""
+        repository = cls(folder)
+        status, _, complaint = repository._execute("rev-parse", "--git-dir")
+        if status and "not a git repository" not in complaint:
+            raise Failure("git", f"git cannot read {folder}: {_gist(complaint)}")
+        if status:
+            return None
+        ignored = repository.prefix and repository.ask("check-ignore", "--quiet", ".") is not None
+        return None if ignored else repository
+
+    @cached_property
+    def top(self) -> "Git":
+        return Git(Path(self.run("rev-parse", "--show-toplevel"))) if self.prefix else self
+
+    @cached_property
+    def prefix(self) -> str:
+        """The folder's path within its repository."""
+        return self.run("rev-parse", "--show-prefix")
+
+    @property
+    def is_bare(self) -> bool:
+        return self.run("rev-parse", "--is-inside-work-tree") != "true"
+
+    @property
+    def git_dir(self) -> Path:
+        return (self.folder / self.run("rev-parse", "--git-common-dir")).resolve()
+
+    def identity(self, hops: int = 8) -> str:
+        """Names the repository that this one was cloned from, through any number of local clones."""
+        git_dir = self.git_dir
+        top = git_dir.parent if git_dir.name == ".git" else git_dir
+        remote = self.ask("config", "--get", "remote.origin.url")
+        return identity_of(remote, top, hops - 1) if remote and hops else str(top)
+
+    def commit(self, rev: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}")
+
+    def descends_from(self, commit: str, ancestor: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", "--end-of-options", ancestor, commit) is not None
+
+    def tree(self, commit: str) -> dict[str, Blob]:
+        """Every file of a commit below the folder."""
+        blobs = {}
+        for row in filter(None, self.run("ls-tree", "-r", "-l", "-z", commit).split("\0")):
+            facts, _, path = row.partition("\t")
+            mode, _, blob, size = facts.split()
+            blobs[path] = Blob(_KINDS.get(mode, FILE), blob, int(size) if size.isdigit() else 0)
+        return blobs
+
+    def read(self, blob: str) -> bytes:
+        return bytes(self._git.get_object_data(blob)[3])
+
+    def working_files(self) -> list[str]:
+        """Tracked files, and untracked ones that git does not ignore."""
+        listing = self.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        return sorted({path.rstrip("/") for path in listing.split("\0") if path})
+
+    def id_if_added(self, path: str, content: bytes) -> str:
+        """The blob that this content would become, after line-ending and other filters."""
+        with tempfile.TemporaryFile() as stream:
+            stream.write(content)
+            stream.seek(0)
+            return str(self._git.hash_object("--stdin", f"--path={path}", istream=stream))
+
+    def run(self, *arguments: str) -> str:
+        status, output, complaint = self._execute(*arguments)
+        if status:
+            raise Failure("git", f"git {arguments[0]} failed in {self.folder}: {_gist(complaint)}")
+        return output
+
+    def ask(self, *arguments: str) -> str | None:
+        status, output, _ = self._execute(*arguments)
+        return None if status else output
+
+    def _execute(self, *arguments: str) -> tuple[int, str, str]:
+        try:
+            return self._git.execute(["git", *arguments], with_extended_output=True, with_exceptions=False)
+        except git.GitCommandNotFound:
+            raise Failure("git", "git is not installed; install it and put it on PATH") from None
+
+
+class Mirror(Git):
+    """A bare clone of a URL in the user's cache."""
+
+    def __init__(self, url: str) -> None:
+        self._url = git_urls.redact(url)
+        name = hashlib.sha256(self._url.encode()).hexdigest()[:24]
+        folder = platformdirs.user_cache_path("npu-reconciler") / "git" / name
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        super().__init__(folder)
+        self._git.update_environment(GIT_DIR=str(folder))
+        self._remote = url
+
+    def fetch(self, rev: str | None) -> str | None:
+        """Brings the clone up to date, and gives the commit that `rev` or the default branch is at."""
+        refspecs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+        if rev in (None, "HEAD"):
+            rev = _DEFAULT_BRANCH
+            refspecs = [f"+HEAD:{rev}"]
+        with (self.folder / "reconciler.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (self.folder / "HEAD").exists():
+                self.run("init", "--quiet", "--bare")
+            options = ["--quiet", "--no-tags", *([] if rev == _DEFAULT_BRANCH else ["--prune"])]
+            status, complaint = self._fetch(*options, "source", *refspecs)
+            if status and "remote ref HEAD" in complaint:
+                raise Failure("revision", f"{self._url} has no default branch; name a branch with --rev")
+            if status:
+                message = f"cannot fetch {self._url}: {_gist(complaint)}; check the URL and your access to it"
+                raise Failure("fetch", message)
+            assert rev
+            return self.commit(rev)
+
+    def _fetch(self, *arguments: str) -> tuple[int, str]:
+        """In a session of its own, so that its helpers can be ended with it, and ssh cannot prompt."""
+        with subprocess.Popen(
+            ["git", "fetch", *arguments],
+            cwd=self.folder,
+            env=os.environ
+            | self._git.environment()
+            | git_credentials.git_environment(self._remote)
+            | {"LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        ) as fetch:
+
+            def end() -> None:
+                if fetch.returncode is None:
+                    os.killpg(fetch.pid, signal.SIGTERM)  # git then removes its lock files
+
+            atexit.register(end)  # the loop fetches in a thread, which an exit does not unwind
+            try:
+                complaint = fetch.communicate(timeout=FETCH_TIMEOUT)[1]
+                return fetch.returncode, complaint.decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                return 1, f"no answer in {FETCH_TIMEOUT}s"
+            finally:
+                end()
+                atexit.unregister(end)
+
+
+def identity_of(remote: str, base: Path, hops: int = 8) -> str:
+    path = git_urls.local_path(remote)
+    if path is None:
+        return git_urls.canonical(remote)
+    folder = (base / path).resolve()
+    with suppress(
+        Failure, OSError
+    ):  # git will not read another user's repository, and a clone needs none of it
+        if folder.is_dir() and (repository := Git.enclosing(folder)):
+            return repository.identity(hops)
+    return str(folder.parent if folder.name == ".git" else folder)
+
+
+def _gist(complaint: str) -> str:
+    rows = (row for row in complaint.splitlines() if row.strip() and not row.lower().startswith("warning:"))
+    first = next(rows, "it gave no reason")
+    return git_urls.redact(first.removeprefix("fatal: ").removeprefix("error: ")).rstrip(".")

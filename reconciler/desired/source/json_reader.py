@@ -1,0 +1,79 @@
+"""A stream of JSON objects, as kubectl reads one."""
+
+import json
+import re
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from reconciler.api.documents import Document
+from reconciler.core.errors import Failure
+from reconciler.core.findings import Location
+from reconciler.core.objects import FieldPath
+from reconciler.desired.source import yaml_scalars
+from reconciler.desired.source.yaml_reader import MAX_DEPTH, TOO_DEEP, read_yaml
+
+_CONTENT = re.compile(r"[^ \t\r\n]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE_ESCAPE = re.compile(r"(?<=\\u)[dD](?=[89a-fA-F])")
+
+
+def read_json(file: str, text: str) -> list[Document]:
+    """Raises JSONDecodeError for text that is not JSON, which may yet be YAML."""
+    documents, end, line = [], 0, 1
+    while content := _CONTENT.search(text, end):
+        start = content.start()
+        line += text.count("\n", end, start)
+        source = Location(file, line)
+        try:
+            pairs, end = _DECODER.raw_decode(text, start)
+            documents.append(_document(pairs, text[start:end], source))
+        except RecursionError:
+            raise Failure("limit", TOO_DEEP, source) from None
+        line += text.count("\n", start, end)
+    return documents
+
+
+def _document(pairs: Any, text: str, source: Location) -> Document:
+    @cache
+    def as_yaml() -> Document:
+        """JSON is nearly YAML, and only the YAML parser knows lines."""
+        padding = "\n" * ((source.line or 1) - 1)
+        return read_yaml(source.file, padding + _SURROGATE_ESCAPE.sub("0", text.replace("\t", " ")))[0]
+
+    def line_of(path: FieldPath) -> int | None:
+        with suppress(Failure):
+            return as_yaml().line_of(path)
+        return None
+
+    try:
+        return Document(_plain(pairs, 1), source, line_of)
+    except KeyError as duplicate:
+        as_yaml()
+        raise Failure("duplicate-key", f"the key {duplicate} is set twice; remove one", source) from None
+    except ValueError as invalid:
+        raise Failure("syntax", str(invalid), source) from None
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return _SURROGATE.sub("\ufffd", value)
+    if not isinstance(value, tuple | list):
+        return yaml_scalars.as_value(value)
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, list):
+        return [_plain(item, depth + 1) for item in value]
+    mapping = {}
+    for key, item in value:
+        if key in mapping:
+            raise KeyError(key)
+        mapping[_plain(key, depth)] = _plain(item, depth + 1)
+    return mapping
+
+
+def _integer(digits: str) -> int | float:
+    return int(digits) if len(digits) <= 20 else float(digits)
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=_integer)

@@ -1,0 +1,131 @@
+"""The files of a repository at one moment: a commit, or a folder as it stands."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from reconciler.desired.source.file_reader import check_size
+from reconciler.desired.source.git import FILE, LINK, SUBMODULE, Git
+
+
+class Tree(Protocol):
+    commit: str | None
+    kinds: Mapping[str, str]  # FILE, LINK or SUBMODULE, by path
+
+    @property
+    def top(self) -> tuple["Tree", str]:
+        """The whole repository, and this folder's path within it."""
+
+    def blob_id(self, path: str) -> str: ...
+
+    def read(self, path: str) -> bytes: ...
+
+    def link_target(self, path: str) -> str: ...
+
+
+class CommitTree:
+    def __init__(self, repository: Git, commit: str) -> None:
+        self._repository = repository
+        self._blobs = repository.tree(commit)
+        self.commit: str | None = commit
+        self.kinds: Mapping[str, str] = {path: blob.kind for path, blob in self._blobs.items()}
+
+    @cached_property
+    def top(self) -> tuple["CommitTree", str]:
+        assert self.commit
+        prefix = self._repository.prefix
+        return (CommitTree(self._repository.top, self.commit) if prefix else self), prefix
+
+    def blob_id(self, path: str) -> str:
+        return self._blobs[path].id
+
+    def read(self, path: str) -> bytes:
+        check_size(path, self._blobs[path].size)
+        return self._repository.read(self._blobs[path].id)
+
+    def link_target(self, path: str) -> str:
+        return os.fsdecode(self.read(path))
+
+
+class WorkingTree:
+    """Reads each file once, so that what is parsed is what is compared with the commit."""
+
+    def __init__(self, folder: Path, repository: Git | None) -> None:
+        self._folder = folder
+        self._repository = repository
+        self._contents: dict[Path, bytes] = {}
+        self.commit = repository.commit("HEAD") if repository else None
+        paths = repository.working_files() if repository else _walk(folder)
+        self.kinds: Mapping[str, str] = {path: kind for path in paths if (kind := _kind(folder / path))}
+
+    @cached_property
+    def top(self) -> tuple["WorkingTree", str]:
+        if not (self._repository and (prefix := self._repository.prefix)):
+            return self, ""
+        top = WorkingTree(self._repository.top.folder, self._repository.top)
+        top._contents = self._contents
+        return top, prefix
+
+    def blob_id(self, path: str) -> str:
+        content = self.read(path)
+        return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
+
+    def read(self, path: str) -> bytes:
+        if (file := self._folder / path) not in self._contents:
+            check_size(path, file.stat().st_size)
+            self._contents[file] = file.read_bytes()
+        return self._contents[file]
+
+    def link_target(self, path: str) -> str:
+        return str((self._folder / path).readlink())
+
+    def head(self) -> CommitTree | None:
+        return CommitTree(self._repository, self.commit) if self._repository and self.commit else None
+
+    def matches(self, head: CommitTree, paths: Collection[str]) -> bool:
+        assert self._repository
+        return all(
+            head.blob_id(path) == self.blob_id(path)
+            or head.blob_id(path) == self._repository.id_if_added(path, self.read(path))
+            for path in paths
+        )
+
+
+class Subtree:
+    """A folder of a tree. `prefix` is empty, or ends in a slash."""
+
+    def __init__(self, root: Tree, prefix: str) -> None:
+        self.commit, self.top = root.commit, (root, prefix)
+        self.kinds: Mapping[str, str] = {
+            path.removeprefix(prefix): kind for path, kind in root.kinds.items() if path.startswith(prefix)
+        }
+
+    def blob_id(self, path: str) -> str:
+        return self.top[0].blob_id(self.top[1] + path)
+
+    def read(self, path: str) -> bytes:
+        return self.top[0].read(self.top[1] + path)
+
+    def link_target(self, path: str) -> str:
+        return self.top[0].link_target(self.top[1] + path)
+
+
+def _kind(path: Path) -> str | None:
+    if path.is_symlink():
+        return LINK
+    if path.is_dir():  # git lists a folder only where it is a repository of its own
+        return SUBMODULE
+    return FILE if path.is_file() else None
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    def refuse(failure: OSError) -> None:
+        raise failure  # an unreadable folder is not an empty one
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if name != ".git"]
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name).relative_to(folder).as_posix() for name in files + links)

@@ -1,0 +1,240 @@
+"""YAML, built from libyaml's events by kubectl's rules.
+
+Through PyYAML's binding: ruamel's is of an older libyaml, which refuses `{image: app:1.4}`.
+No message here quotes a value from the file: any of them could be a Secret.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from yaml import CBaseLoader, MarkedYAMLError, events
+
+from reconciler.api.documents import Document
+from reconciler.core.errors import Failure
+from reconciler.core.findings import Location
+from reconciler.core.objects import FieldPath
+from reconciler.desired.source import yaml_scalars
+
+MAX_DEPTH = 150
+TOO_DEEP = f"nested over {MAX_DEPTH} levels deep; flatten it"
+MAX_ALIASED = 32 * 2**20  # bytes that a file's aliases may add
+
+_NODE_BYTES = 8
+_REPAIR_BUDGET = 32 * 2**20  # characters read again
+_COLON = "\U0010ffff"  # a noncharacter, which stands in for a colon that libyaml would trip on
+_UNPRINTABLE = re.compile("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+
+Lines = dict[FieldPath, int]
+
+
+def read_yaml(file: str, text: str) -> list[Document]:
+    if bad := _UNPRINTABLE.search(text):
+        where = Location(file, text.count("\n", 0, bad.start()) + 1)
+        raise Failure("syntax", f"control character U+{ord(bad[0]):04X}; remove it", where)
+    # kubectl ends the last line itself, which shows in a block scalar.
+    text = text if text.endswith("\n") else text + "\n"
+
+    @cache
+    def lines() -> Lines:
+        """Only a message needs the line of a field, so find them on a second reading."""
+        found: Lines = {}
+        list(_Builder(file, text, found).documents())
+        return found
+
+    def line_of(index: int, path: FieldPath) -> int | None:
+        prefixes = ((index, *path[:length]) for length in range(len(path), 0, -1))
+        return next((lines()[prefix] for prefix in prefixes if prefix in lines()), None)
+
+    repairs = 0
+    while True:
+        try:
+            return [
+                Document(body, Location(file, line), partial(line_of, index))
+                for index, (line, body) in enumerate(_Builder(file, text).documents())
+                if body is not None
+            ]
+        except MarkedYAMLError as invalid:
+            repairs += 1
+            repaired = _repaired(text, invalid) if repairs * len(text) < _REPAIR_BUDGET else None
+            if repaired is None:
+                raise _syntax_failure(file, text, invalid) from None
+            text = repaired
+
+
+def _repaired(text: str, invalid: MarkedYAMLError) -> str | None:
+    r"""Rewrites the two things that kubectl takes and libyaml does not: `"\'"` and `[a:, b]`."""
+    at = invalid.problem_mark.index if invalid.problem_mark else 0
+    if invalid.problem == "found unknown escape character" and text.startswith("\\'", at):
+        return text[:at] + text[at + 1 :]
+    if invalid.problem == "found unexpected ':'" and text.startswith(":", at):
+        return text[:at] + _COLON + text[at + 1 :]
+    return None
+
+
+class _Anchor(NamedTuple):
+    value: Any
+    size: int
+    height: int
+
+
+class _Builder:
+    def __init__(self, file: str, text: str, lines: Lines | None = None) -> None:
+        self._file = file
+        self._next: Callable[[], Any] = CBaseLoader(text).get_event
+        self._lines = lines
+        self._anchors: dict[str, _Anchor] = {}
+        self._size = self._aliased = self._deepest = 0
+
+    def documents(self) -> Iterator[tuple[int, Any]]:
+        index = 0
+        while event := self._next():
+            if isinstance(event, events.DocumentStartEvent):
+                self._anchors.clear()
+                root = self._next()
+                yield root.start_mark.line + 1, self._value(root, (index,))
+                index += 1
+
+    def _value(self, event: Any, path: FieldPath) -> Any:
+        value = self._node(event, path)
+        if isinstance(value, int | float):
+            try:
+                return yaml_scalars.as_value(value)
+            except ValueError as invalid:
+                raise self._failure("syntax", str(invalid), event) from None
+        return value
+
+    def _node(self, event: Any, path: FieldPath) -> Any:
+        if type(event) is events.ScalarEvent and event.anchor is None:  # nearly all are
+            self._size += _NODE_BYTES
+            return self._scalar(event)
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event, path)
+        if event.anchor is None:
+            return self._build(event, path)
+        self._anchors.pop(event.anchor, None)
+        size, deepest, self._deepest = self._size, self._deepest, len(path)
+        value = self._build(event, path)
+        self._anchors.setdefault(event.anchor, _Anchor(value, self._size - size, self._deepest - len(path)))
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _build(self, event: Any, path: FieldPath) -> Any:
+        self._size += _NODE_BYTES
+        if isinstance(event, events.ScalarEvent):
+            return self._scalar(event)
+        self._descend(len(path) + 1, event)
+        return self._mapping(path) if isinstance(event, events.MappingStartEvent) else self._sequence(path)
+
+    def _scalar(self, event: Any) -> yaml_scalars.Scalar:
+        text: str = event.value if event.style else event.value.replace(_COLON, ":")
+        self._size += len(text)
+        if event.tag is None:
+            return text if event.style else yaml_scalars.resolve(text)
+        try:
+            return yaml_scalars.resolve_tagged(event.tag, text)
+        except ValueError as invalid:
+            raise self._failure("syntax", str(invalid), event) from None
+
+    def _sequence(self, path: FieldPath) -> list[Any]:
+        items: list[Any] = []
+        while not isinstance(event := self._next(), events.SequenceEndEvent):
+            items.append(self._value(event, self._enter(path, len(items), event)))
+        return items
+
+    def _mapping(self, path: FieldPath) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        written: dict[str, int] = {}
+        while not isinstance(event := self._next(), events.MappingEndEvent):
+            if _is_merge(event):
+                # In kubectl a merge overrides the keys above it.
+                mapping.update(self._merged(event, path))
+                continue
+            key = self._key(event, path)
+            if key in written:
+                message = f'the key "{key}" is already set on line {written[key]}; remove one of the two'
+                raise self._failure("duplicate-key", message, event)
+            written[key] = event.start_mark.line + 1
+            mapping[key] = self._value(self._next(), self._enter(path, key, event))
+        return mapping
+
+    def _key(self, event: Any, path: FieldPath) -> str:
+        key = self._node(event, path)
+        if isinstance(key, dict | list):
+            message = "a key must be text; if this is a value such as {{ name }}, put it in quotes"
+            raise self._failure("syntax", message, event)
+        try:
+            return sys.intern(yaml_scalars.as_key(key))
+        except ValueError as invalid:
+            raise self._failure("syntax", str(invalid), event) from None
+
+    def _merged(self, event: Any, path: FieldPath) -> dict[str, Any]:
+        value = self._value(self._next(), (*path, "<<"))
+        mappings = value if isinstance(value, list) else [value]
+        if not all(isinstance(mapping, dict) for mapping in mappings):
+            raise self._failure("syntax", "<< merges mappings only; point it at one, or quote it", event)
+        return {key: item for mapping in reversed(mappings) for key, item in mapping.items()}
+
+    def _alias(self, event: Any, path: FieldPath) -> Any:
+        anchor = self._anchors.get(event.anchor)
+        if anchor is None:
+            message = "this alias has no finished anchor in its document; if it is text, put it in quotes"
+            raise self._failure("syntax", message, event)
+        self._size += anchor.size
+        self._aliased += anchor.size
+        if self._aliased > MAX_ALIASED:
+            message = f"aliases add over {MAX_ALIASED // 2**20} MiB to this file; use fewer"
+            raise self._failure("limit", message, event)
+        self._descend(len(path) + anchor.height, event)
+        return anchor.value
+
+    def _enter(self, path: FieldPath, step: str | int, event: Any) -> FieldPath:
+        path = (*path, step)
+        if self._lines is not None:
+            self._lines[path] = event.start_mark.line + 1
+        return path
+
+    def _descend(self, depth: int, event: Any) -> None:
+        self._deepest = max(self._deepest, depth)
+        if depth - 1 > MAX_DEPTH:  # a path starts with the document's index
+            raise self._failure("limit", TOO_DEEP, event)
+
+    def _failure(self, rule: str, message: str, event: Any) -> Failure:
+        return Failure(rule, message, Location(self._file, event.start_mark.line + 1))
+
+
+def _is_merge(event: Any) -> bool:
+    if not isinstance(event, events.ScalarEvent) or event.value != "<<":
+        return False
+    return not event.style if event.tag is None else event.tag in ("!", _MERGE_TAG)
+
+
+def _syntax_failure(file: str, text: str, invalid: MarkedYAMLError) -> Failure:
+    assert invalid.problem_mark
+    rows = text.splitlines()
+    problem = invalid.problem or ""
+    line = min(invalid.problem_mark.line + 1, len(rows))
+    opened = invalid.context_mark.line + 1 if invalid.context_mark else line
+    if "nesting depth" in problem:
+        return Failure("limit", TOO_DEEP, Location(file, line))
+    fix = "check the indentation and the quotes here and just above"
+    if re.match(r"[ -]*\t", rows[line - 1]):
+        problem, fix = "a tab in the indentation", "use spaces"
+    elif "quoted scalar" in (invalid.context or "") and "escape" not in problem:
+        line, problem, fix = opened, "a quote that is never closed", "close it"
+    elif "escape" in problem:
+        fix = "use single quotes, or double the backslash"
+    elif "expected ':'" in problem:
+        line, fix = opened, "write key: value, with a space after the colon"
+    elif "flow" in (invalid.context or "") and (opened != line or "node" in str(invalid.context)):
+        fix = (
+            "close the last bracket"
+            if "node" in str(invalid.context)
+            else f"close the bracket that opens on line {opened}"
+        )
+    elif "mapping values" in problem:
+        fix = "check the indentation, and put a value that holds ': ' in quotes"
+    return Failure("syntax", f"invalid YAML: {problem}; {fix}", Location(file, line))

@@ -1,1 +1,0 @@
-"""Internal. Pure: decides which pods leave which chips, and when."""

@@ -1,0 +1,45 @@
+"""Public faults as the ConfigMaps that ClusterD reads."""
+
+from reconciler.ascend import clusterd
+from reconciler.ascend.chips import chip_id
+from reconciler.core import well_known
+from reconciler.core.objects import Json, dig
+from reconciler.core.resources import CONFIG_MAPS
+from reconciler.kube.client import Client
+from reconciler.state.ledger import PublicFault
+
+_RECORD = "record"  # our own copy, so that a fault can be recovered though the ledger is lost
+
+
+def read(body: Json) -> PublicFault | None:
+    try:
+        return PublicFault.model_validate_json(dig(body, "data", _RECORD) or "")
+    except ValueError:
+        return None
+
+
+async def send(client: Client, fault: PublicFault) -> None:
+    message = clusterd.public_fault_message(
+        fault.id,
+        fault.assertion,
+        (fault.resource, fault.code),
+        fault.node,
+        chip_id(fault.chip),
+        fault.sent_at,
+    )
+    body = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "namespace": well_known.STATE_NAMESPACE,
+            "name": fault.id,
+            "labels": clusterd.PUBLIC_FAULT_LABELS,
+        },
+        "data": {clusterd.PUBLIC_FAULT_KEY: message, _RECORD: fault.model_dump_json(by_alias=True)},
+    }
+    await client.apply(CONFIG_MAPS, body, well_known.GROUP)
+
+
+async def discard(client: Client, fault: PublicFault) -> None:
+    if body := await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, fault.id):
+        await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, fault.id, body["metadata"]["uid"])

@@ -1,1 +1,0 @@
-"""Internal. Observes NPU health in the cluster, and carries moves out."""

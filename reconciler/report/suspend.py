@@ -1,0 +1,99 @@
+"""What `suspend` and `resume` say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from reconciler.core.objects import Json
+from reconciler.core.wording import count, listing
+from reconciler.report import json_output
+from reconciler.report.text import line
+from reconciler.state.controls import EVERY_NAME
+from reconciler.state.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Suspended:
+    names: Sequence[str]
+    faults: bool
+    is_slurm_alone: bool
+
+
+@dataclass(frozen=True)
+class Resumption:
+    names: Sequence[str] | None  # None where sync was not asked for
+    ledgers: tuple[Ledger, Ledger] | None  # before and after
+
+    @property
+    def still_tripped(self) -> bool:
+        return bool(self.ledgers and self.ledgers[1].breaker)
+
+    @property
+    def retried(self) -> int:
+        moves = self.ledgers[0].open_moves if self.ledgers and not self.still_tripped else []
+        return sum(move.issued_at is None and move.attempt > 1 for move in moves)
+
+
+def suspended_text(suspended: Suspended) -> Iterator[Text]:
+    if suspended.names:
+        yield line(
+            f"Sync is suspended for {_named(suspended.names)}: nothing is applied, reverted or pruned."
+        )
+    if suspended.faults:
+        stopped = (
+            "no node is drained"
+            if suspended.is_slurm_alone
+            else "no pod is moved, and nothing more is isolated"
+        )
+        yield line(f"Fault handling is suspended: {stopped}.")
+    if suspended.is_slurm_alone:
+        yield line("That is for Slurm alone. For Kubernetes too, give --kubeconfig or --context.")
+    options = [f" --name {name}" if name != EVERY_NAME else " --sync" for name in suspended.names] + [
+        " --faults"
+    ] * suspended.faults
+    yield line(f"Lift it with: reconciler resume{''.join(options)}")
+
+
+def suspended_json(suspended: Suspended) -> Json:
+    return {"version": json_output.VERSION, "sync": suspended.names, "faults": suspended.faults}
+
+
+def resumption_text(resumption: Resumption) -> Iterator[Text]:
+    if resumption.names is not None:
+        yield line(
+            f"Sync is resumed for {_named(resumption.names)}."
+            if resumption.names
+            else "Sync was not suspended."
+        )
+    if resumption.ledgers is None:
+        return
+    before = resumption.ledgers[0]
+    if before.suspended:
+        yield line("Fault handling is resumed.")
+    if before.breaker and resumption.still_tripped:
+        yield line(
+            ("The breaker has tripped meanwhile: ", "bold red"),
+            f"{before.breaker.reason}. To reset it, resume again.",
+        )
+    elif before.breaker:
+        yield line(f"The breaker is reset. It had tripped because {before.breaker.reason}.")
+    else:
+        yield line("The breaker had not tripped.")
+    if resumption.retried:
+        yield line(f"{count(resumption.retried, 'move')} that had backed off or stopped may go again.")
+
+
+def resumption_json(resumption: Resumption) -> Json:
+    before = resumption.ledgers[0] if resumption.ledgers else Ledger()
+    return {
+        "version": json_output.VERSION,
+        "sync": resumption.names or [],
+        "faults": before.suspended is not None,
+        "breaker": json_output.trip_json(before.breaker),
+        "retried": resumption.retried,
+    }
+
+
+def _named(names: Sequence[str]) -> str:
+    return "every name" if EVERY_NAME in names else listing(names)

@@ -1,0 +1,1 @@
+"""The placement model: whether pods can be scheduled on nodes. It is pure."""

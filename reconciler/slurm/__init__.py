@@ -1,1 +1,0 @@
-"""Internal. Reads and changes a Slurm cluster through its own commands."""

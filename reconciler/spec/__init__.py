@@ -1,1 +1,0 @@
-"""Internal. The vocabulary: our kinds, object identity, findings, plans and stored state."""

@@ -1,1 +1,0 @@
-"""Internal. Slurm's vocabulary: our kind for it, its file format, and what it tells of itself."""

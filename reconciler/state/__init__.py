@@ -1,0 +1,1 @@
+"""The formats that we store in the cluster: the inventory, the ledger and the controls."""

@@ -1,1 +1,0 @@
-"""Internal. Gathers what a plan needs from the cluster, and carries the plan out."""

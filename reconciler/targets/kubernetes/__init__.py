@@ -1,0 +1,1 @@
+"""Plans and applies a sync to Kubernetes: diff, apply, hooks and prune."""

@@ -1,0 +1,52 @@
+"""Finds the line that the API server's refusal is about."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from reconciler.api.documents import Manifest
+from reconciler.core.findings import Location
+from reconciler.core.objects import FieldPath
+
+_PATH_IN_TEXT = re.compile(r"(?:: +|\n *)(\.\w[^\s:]*):")
+_SELECTOR = re.compile(r"\[([^\]]*)\]")
+
+
+def locate(manifest: Manifest, fields: Sequence[str], message: str) -> Location:
+    paths = [*fields, *_PATH_IN_TEXT.findall(message)]
+    return manifest.at(*follow(manifest.body, paths[0])) if paths else manifest.source
+
+
+def follow(body: Any, field: str) -> FieldPath:
+    return _follow(body, "." + field.lstrip("."))
+
+
+def _follow(value: Any, text: str) -> FieldPath:
+    """As much of a path such as `.spec.containers[name="app"].ports[0]` as the manifest has."""
+    step, rest = _next_step(value, text)
+    return () if step is None else (step, *_follow(value[step], rest))
+
+
+def _next_step(value: Any, text: str) -> tuple[str | int | None, str]:
+    if selector := _SELECTOR.match(text):
+        return _selected(value, selector[1]), text[selector.end() :]
+    if isinstance(value, dict):
+        # Keys hold dots too, as in huawei.com/Ascend910, so the longest that fits wins.
+        for key in sorted(value, key=len, reverse=True):
+            if re.match(rf"\.{re.escape(key)}($|[.\[])", text):
+                return key, text[len(key) + 1 :]
+    return None, ""
+
+
+def _selected(value: Any, selector: str) -> str | int | None:
+    if isinstance(value, dict):
+        return selector if selector in value else None
+    if not isinstance(value, list):
+        return None
+    if selector.isdecimal():
+        return int(selector) if int(selector) < len(value) else None
+    wanted = re.findall(r'(\w+)="?([^",]*)', selector)
+    for index, item in enumerate(value):
+        if isinstance(item, dict) and all(str(item.get(key, text)) == text for key, text in wanted):
+            return index
+    return None

@@ -1,0 +1,51 @@
+"""A workload that changes its kind. The Operator cannot tell it from the one before, so that goes first."""
+
+from reconciler.core.concurrency import for_each
+from reconciler.core.objects import ACJOB, VCJOB, Json, Key, group_of
+from reconciler.core.resources import ACJOBS, DEPLOYMENTS, STATEFUL_SETS, VCJOBS, Resource
+from reconciler.kube.client import Client
+from reconciler.kube.discovery import Discovery
+from reconciler.targets.kubernetes.diff import recreate
+from reconciler.targets.kubernetes.plan import Plan, Removal
+from reconciler.targets.kubernetes.step import Predecessor, Step
+from reconciler.workloads.declared import OPERATED, DeclaredWorkload
+
+
+async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> None:
+    new = [each for each in plan.due if each.planned and not each.uid and each.key.group_kind in OPERATED]
+    declared = {step.key for step in plan.steps} if new else set()
+    removals = {each.entry.key: each for each in plan.removals}
+
+    async def look(step: Step) -> None:
+        workload = DeclaredWorkload.of(step.manifest)
+        for resource in (DEPLOYMENTS, VCJOBS, STATEFUL_SETS, ACJOBS) if workload else ():
+            assert workload
+            key = Key(group_of(resource.api_version), resource.kind, step.key.namespace, step.key.name)
+            edited = key in removals and not {key.group_kind, workload.kind}.isdisjoint((VCJOB, ACJOB))
+            asked = key not in declared and (edited or workload.needs_its_name)
+            served = await discovery.resource(resource.api_version, resource.kind) if asked else None
+            if served and (live := await client.get(served, key.namespace, key.name)):
+                _follow(step, served, live, removals.get(key))
+
+    await for_each(new, look)
+
+
+def _follow(step: Step, resource: Resource, live: Json, removal: Removal | None) -> None:
+    assert step.change
+    old, deletion = Key.of(live), removal.change if removal else None
+    if deletion is None:
+        step.skip(
+            f"{old} has its name, and the Operator cannot tell the two apart; rename or delete one", live
+        )
+    elif why := recreate.missing_opt_in(step.manifest, live) or (
+        deletion.reason if deletion.result == "skipped" else ""
+    ):
+        step.change.action = "recreate"
+        step.skip(f"it takes the place of {old}, whose pods would stop; {why}", live)
+        deletion.result, deletion.reason = "skipped", f"it stays until {step.key} can take its place"
+    else:
+        step.change.action, step.change.reason = (
+            "recreate",
+            f"it takes the place of {old}, which is deleted first",
+        )
+        step.replaces = Predecessor(resource, live["metadata"]["uid"], deletion)

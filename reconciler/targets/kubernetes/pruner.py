@@ -1,0 +1,97 @@
+"""Deletes objects and relabels nodes. Each reads afresh, since the applies took time."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from reconciler.core import well_known
+from reconciler.core.concurrency import for_each
+from reconciler.core.errors import Failure
+from reconciler.core.objects import labels_of
+from reconciler.core.resources import NODES
+from reconciler.kube.errors import ApiError
+from reconciler.targets.kubernetes.diff import prune_guards
+from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, Writer
+from reconciler.targets.kubernetes.plan import NodeStep, Plan, Removal
+from reconciler.targets.kubernetes.waits import Halt
+
+Part = TypeVar("Part", NodeStep, Removal)
+
+
+@dataclass(frozen=True)
+class Pruner:
+    writer: Writer
+    plan: Plan
+
+    async def add_labels(self) -> None:
+        await self._relabel([node for node in self.plan.nodes if not node.relabelling.stale(node.live)])
+
+    async def prune(self) -> None:
+        await self._relabel(self.plan.nodes)
+        earlier: list[Removal] = []
+        for _, group in itertools.groupby(self.plan.removals, lambda each: each.place):
+            removals = list(group)
+            for removal in (
+                each
+                for each in earlier
+                if each.wave > removals[0].wave and each.change and each.change.result == "done"
+            ):
+                if when := await self.writer.until_gone(removal.resource, removal.entry.key, removal.uid):
+                    raise Halt(removal.entry.key, f"had not gone {when}")
+            await for_each(removals, lambda removal: _attempt(removal, self._delete))
+            earlier = [*(each for each in earlier if each.wave == removals[0].wave), *removals]
+
+    async def _relabel(self, nodes: Sequence[NodeStep]) -> None:
+        await for_each(nodes, lambda node: _attempt(node, self._patch_node))
+
+    async def _patch_node(self, node: NodeStep) -> None:
+        """Never an apply, which would create a missing Node."""
+        body = await self.writer.client.get(NODES, "", node.name)
+        if body and (labels := node.relabelling.patch(labels_of(body))):
+            metadata = {
+                "name": node.name,
+                "resourceVersion": body["metadata"]["resourceVersion"],
+                "labels": labels,
+            }
+            await self.writer.client.merge(
+                NODES, {"metadata": metadata}, manager=well_known.field_manager(self.writer.name)
+            )
+        else:
+            node.change = None
+
+    async def _delete(self, removal: Removal) -> None:
+        assert removal.change
+        client, key = self.writer.client, removal.entry.key
+        body = await client.get(removal.resource, key.namespace, key.name)
+        if body is None:
+            return
+        declared_uids = {step.uid for step in self.plan.steps if step.uid and step.key.name == key.name}
+        action, reason = prune_guards.verdict(body, self.writer.name, declared_uids)
+        if action == "delete" and body["metadata"]["uid"] == removal.uid:
+            await client.delete(removal.resource, key.namespace, key.name, removal.uid)
+        else:
+            removal.change.result, removal.change.reason = (
+                "skipped",
+                reason or "it changed after the plan was made",
+            )
+
+
+async def _attempt(part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
+    """Makes a planned change. `write` reads afresh, so after a conflict it can simply go again."""
+    change = part.change
+    if change is None or change.result != "planned":
+        return
+    for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
+        try:
+            await write(part)
+            break
+        except ApiError as refusal:
+            if refusal.status == 409 and attempts_left:
+                continue
+            change.result = "failed"
+            raise Failure(
+                refusal.finding.rule, f"cannot {change.action} {change.key}: {refusal}", change.source
+            ) from None
+    if change.result == "planned":
+        change.result = "done"

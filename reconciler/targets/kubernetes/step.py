@@ -1,0 +1,106 @@
+"""One declared object, and what a sync has to do about it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from reconciler.api.documents import Manifest
+from reconciler.core import sync_annotations
+from reconciler.core.changes import Action, Change
+from reconciler.core.findings import Finding, error
+from reconciler.core.objects import Json, Key
+from reconciler.core.resources import Resource
+from reconciler.desired import apply_order
+from reconciler.kube.errors import ApiError
+from reconciler.state.inventory import Entry
+from reconciler.targets.kubernetes.diff import rejections
+from reconciler.targets.kubernetes.diff.digests import Live
+from reconciler.targets.kubernetes.diff.field_takeover import Takeover
+
+
+class Predecessor(NamedTuple):
+    """A workload of another kind and the same name, which has to go first."""
+
+    resource: Resource
+    uid: str
+    change: Change
+
+
+@dataclass(eq=False)
+class Step:
+    manifest: Manifest
+    resource: Resource | None  # None while the server lacks the kind
+    seed: Json | None = field(default=None, repr=False)  # the data that a ConfigMap is made with, and no more
+    drift: bool = False  # git has not changed it since the last sync
+    as_made: bool = False  # nor what reaches its pods only when it is made
+    uid: str | None = None
+    live: Live | None = None  # set once the object is known to be in sync
+    entry: Entry | None = None  # set if its digests alone have shown that
+    change: Change | None = None
+    after: Json | None = field(default=None, repr=False)  # the dry run's answer to an update
+    claim: bool = False  # no value changes, but which fields we own does
+    first_patch: Json | None = None  # to its spec, for what an apply cannot do
+    takeover: Takeover | None = None
+    left: Json | None = field(default=None, repr=False)  # the live object, if it stays as it is
+    replaces: Predecessor | None = None
+    awaits: Key | None = None  # a new object that this one needs first
+    validated: bool = True
+    problem: Finding | None = None
+
+    @cached_property
+    def key(self) -> Key:
+        return self.manifest.key
+
+    @cached_property
+    def wave(self) -> int:
+        return sync_annotations.wave_of(self.manifest.body)
+
+    @cached_property
+    def place(self) -> tuple[int, int]:
+        """In the order of an apply."""
+        return self.wave, apply_order.manifest_order(self.manifest)[0]
+
+    @cached_property
+    def rank(self) -> tuple[int, int, str, str, str, str]:
+        return *self.place, *self.key
+
+    @cached_property
+    def role(self) -> Literal["object", "hook", "frozen"]:
+        body = self.manifest.body
+        return (
+            "frozen"
+            if sync_annotations.frozen_by(body)
+            else "hook"
+            if sync_annotations.is_hook(body)
+            else "object"
+        )
+
+    @property
+    def planned(self) -> bool:
+        return self.change is not None and self.change.result == "planned"
+
+    @property
+    def writes(self) -> bool:
+        return self.claim or self.planned
+
+    def plan(self, action: Action) -> Change:
+        self.change = Change(
+            action, self.manifest.api_version, self.key, self.manifest.source, drift=self.drift
+        )
+        return self.change
+
+    def skip(self, reason: str, left: Json | None = None) -> None:
+        self.left = left
+        change = self.change or self.plan("update" if self.uid else "create")
+        change.result, change.reason, self.claim = "skipped", reason, False
+
+    def fail(self, problem: Finding) -> None:
+        self.problem = problem
+        (self.change or self.plan("update" if self.uid else "create")).result = "failed"
+
+
+def rejection(manifest: Manifest, refusal: ApiError, advice: str = "") -> Finding:
+    text = refusal.finding.message
+    denied = refusal.finding.rule == "denied"
+    message = f"{manifest.key}: {text}" if denied else f"the server refused {manifest.key}: {text}"
+    return error(refusal.finding.rule, message + advice, rejections.locate(manifest, refusal.fields, text))

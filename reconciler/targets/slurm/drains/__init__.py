@@ -1,0 +1,1 @@
+"""Drains Slurm nodes that have faulty chips, and requeues their jobs."""

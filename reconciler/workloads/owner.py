@@ -1,0 +1,20 @@
+"""The controller that owns a pod or a workload."""
+
+from typing import NamedTuple
+
+from reconciler.core.objects import Json, Key, dig, group_of
+
+
+class Owner(NamedTuple):
+    key: Key
+    uid: str
+    api_version: str = ""
+
+
+def controller_of(body: Json) -> Owner | None:
+    for reference in dig(body, "metadata", "ownerReferences") or []:
+        if reference.get("controller"):
+            namespace = body["metadata"]["namespace"]
+            key = Key(group_of(reference["apiVersion"]), reference["kind"], namespace, reference["name"])
+            return Owner(key, reference["uid"], reference["apiVersion"])
+    return None

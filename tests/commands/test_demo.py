@@ -1,0 +1,64 @@
+import re
+import subprocess
+import sys
+import zipfile
+from functools import partial
+
+import pytest
+import urllib3
+
+from reconciler.commands.demo import environment, scenes
+from reconciler.sandbox.settings import Part, Settings
+from tests.support.processes import processes_in
+from tests.support.repo import CHECKOUT
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    return tmp_path / "scratch"
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_can_be_kept(
+    cli, bin_dir, tmp_path, scratch, monkeypatch
+):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=CHECKOUT, check=True
+    )
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.chdir(tmp_path)
+    where = subprocess.check_output(
+        [sys.executable, "-c", "import reconciler; print(reconciler.__file__)"], text=True
+    )
+    assert where.startswith(str(tmp_path))
+
+    try:
+        done = cli.process("demo", "--keep", "--dir", scratch, "--bin-dir", bin_dir).expect(0)
+        assert len(re.findall(r"✓ .* \(\d+\.\d s\)", done.out)) == 8
+        assert "/spec/replicas: 4 → 5" in done.out
+        assert "1 unhealthy (✗)" in done.out
+        page = re.search(r"Status page +(\S+)", done.out)[1]
+        assert b"<title>npu-reconciler" in urllib3.request("GET", page).data
+        assert [move["state"] for move in urllib3.request("GET", f"{page}page/overview").json()["moves"]] == [
+            "done"
+        ]
+    finally:
+        cli("sandbox", "down", "--dir", scratch).expect(0)
+    with pytest.raises(urllib3.exceptions.HTTPError):
+        urllib3.request("GET", page, retries=False)
+    assert processes_in(scratch) == []
+
+
+def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeypatch):
+    monkeypatch.setattr(scenes, "Settings", partial(Settings, without={Part.KUBELET}))
+    monkeypatch.setattr(environment, "_PATIENCE", 2)
+
+    result = cli("demo", "--bin-dir", bin_dir).expect(2)
+    assert "was not ready within 2s" in result.out
+    assert "reconciler sync exited with 1, not 0" in result.err
+    assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])

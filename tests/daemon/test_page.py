@@ -1,0 +1,155 @@
+"""The status page, in a real browser."""
+
+import asyncio
+import os
+import shutil
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import urllib3
+from aiohttp import web
+from playwright.sync_api import expect, sync_playwright
+
+from reconciler.daemon.web.status_page import Page
+from reconciler.remediation.decision import decide
+from reconciler.remediation.fleet import fleet
+from reconciler.report.status_page import View
+from tests.support.objects import config_map, job, manifest, pool
+from tests.support.world import World
+
+MARKUP = "<img src=x onerror=document.title='run'>"
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+@pytest.fixture
+def browser():
+    """Not shared: while it lives, no other event loop can run in this thread."""
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("REQUIRE_BROWSER") else pytest.skip)("there is no chromium on PATH")
+    expect.set_options(timeout=60_000)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=_QUIET) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def visiting(browser, url, **options):
+    """Nothing may go wrong in it, and nothing come from elsewhere."""
+    page, trouble = browser.new_page(viewport={"width": 1440, "height": 900}, **options), []
+    page.on("pageerror", trouble.append)
+    page.on("console", lambda message: "Content Security" in message.text and trouble.append(message.text))
+    page.on("request", lambda request: request.url.startswith((url, "data:")) or trouble.append(request.url))
+    page.goto(url)
+    yield page
+    assert trouble == []
+
+
+def chip(page, node, number):
+    return page.locator(f'[data-node="{node}"] [data-chip="{number}"]')
+
+
+def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
+    cli, cluster, repo, run, browser, monkeypatch
+):
+    monkeypatch.setenv("RECONCILER_STATUS_TOKEN", "s3cret 密")
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    secret = manifest("v1", "Secret", "s", stringData={"key": "one"})
+    commit = (
+        repo.write("a.yaml", pool(), job(replicas=3, faultScheduling="grace"))
+        .write("b.yaml", config_map("a"), secret)
+        .commit()
+    )
+    loop = run(repo, "--rev", "main").says("synced")
+    for path in ("/", "/page/overview", "/page/detail?node=npu-1"):
+        assert [loop.get(path).status, loop.get(path, Authorization="Bearer s3cret").status] == [401, 401]
+    assert loop.get("/", Authorization="Bearer s3cret 密".encode()).status == 200
+
+    with visiting(browser, loop.url, http_credentials={"username": "any", "password": "s3cret 密"}) as page:
+        expect(page.locator(".name")).to_contain_text(f"synced{commit[:7]}")
+        expect(page.locator("button.chip.used")).to_have_count(3)
+        victim = cluster.until_running(3)[0]
+        cluster.fail_at_once(victim)
+        expect(page.locator(".timeline li.done")).to_contain_text(victim.name)
+        page.locator("button.chip.unhealthy").click()
+        for text in (
+            f"{victim.node} {victim.chips[0]}",
+            "SeparateNPU 80E3A201, reported by Device Plugin",
+            victim.name,
+        ):
+            expect(page.locator("#detail")).to_contain_text(text)
+        neighbour = cluster.until_running(3)[0]
+        chip(page, neighbour.node, neighbour.chips[0].rpartition("-")[2]).click()
+        expect(page.locator("#detail")).to_contain_text(f"{neighbour.name} Ready")
+
+        cli.process("suspend", "--reason", MARKUP).expect(0)
+        repo.write("b.yaml", config_map("a", key=MARKUP), secret | {"stringData": {"key": "CANARY"}}).commit()
+        expect(page.locator(".diff")).to_contain_text(MARKUP)
+        expect(page.locator(".diff")).to_contain_text("Secret")
+        expect(page.locator("#findings")).to_contain_text(MARKUP)
+        assert (page.locator("img").count(), page.title()) == (0, "npu-reconciler")
+        assert not any(each in page.content() for each in ("CANARY", "Q0FOQVJZ"))
+        loop.stop()
+        expect(page.locator("#liveness")).to_contain_text("does not answer")
+
+
+@contextmanager
+def serving(world, *, on_loopback):
+    cluster = world.cluster
+    decision = decide(cluster, world.ledger, world.now)
+    view = View(world.now, True, [], None, fleet(cluster, decision), decision.ledger, [])
+
+    async def same_view():
+        return view
+
+    page, app, loop = Page(SimpleNamespace(view=same_view)), web.Application(), asyncio.new_event_loop()
+    page.on_loopback = on_loopback
+    app.add_routes(page.routes())
+    runner, thread = web.AppRunner(app, shutdown_timeout=0.1), threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
+        asyncio.run_coroutine_threadsafe(web.TCPSite(runner, "127.0.0.1", 0).start(), loop).result()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+def test_at_a_thousand_nodes_trouble_is_on_the_first_screen_and_every_name_is_whole(browser):
+    world = World(1000)
+    world.fault("n987", 5)
+    with serving(world, on_loopback=True) as url, visiting(browser, url) as page:
+        expect(page.locator("button.chip")).to_have_count(8000)
+        expect(chip(page, "n987", 5)).to_be_in_viewport()
+        expect(chip(page, "n987", 5)).to_have_text("✗")
+        assert min(chip(page, "n1", 0).bounding_box()[side] for side in ("width", "height")) >= 10
+        assert page.locator(".label").evaluate_all(
+            "all => all.every(each => each.scrollWidth <= each.clientWidth)"
+        )
+        assert page.locator("html").evaluate("each => each.scrollWidth <= each.clientWidth")
+        page.locator("#filter").fill("n10")
+        expect(page.locator(".node")).to_have_count(12)
+
+
+@pytest.mark.parametrize(
+    ("on_loopback", "host", "status"),
+    [
+        (True, "localhost:1", 200),
+        (True, "[::1]", 200),
+        (True, "localhost.example.com", 403),
+        (False, "localhost", 403),
+    ],
+)
+def test_with_no_token_it_is_shown_on_loopback_alone(on_loopback, host, status):
+    with serving(World(), on_loopback=on_loopback) as url:
+        answers = [
+            urllib3.request("GET", url + path, headers={"Host": host}) for path in ("/", "/page/overview")
+        ]
+    assert [each.status for each in answers] == [status, status]

@@ -1,0 +1,177 @@
+"""Pods that work as one, and what a job can afford."""
+
+import pytest
+
+from reconciler.remediation import replacement_tracker
+from reconciler.remediation.decision import with_moves
+from tests.support.objects import acjob, batch_job, manifest, moved, replicated, vcjob
+from tests.support.world import World
+
+GRACE = moved("grace")
+RANK_TABLE = GRACE | {"labels": {"ring-controller.atlas": "ascend-910b"}}
+INDEXED = {"completionMode": "Indexed", "template": {"spec": {"subdomain": "ranks"}}}
+IGNORE_EVICTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+def running(body, policy=None, labels=None, **fields):
+    """The workload `w` with pods a on n1 and b on n2. The chip of a has just failed."""
+    world = World(3, policy).add(body, **fields).fault()
+    return world.pod("a", of="w", labels=labels).pod("b", "n2", of="w", labels=labels)
+
+
+def settled(world):
+    return world.step() + world.step(5)
+
+
+@pytest.mark.parametrize(
+    ("body", "evicted"),
+    [
+        (replicated("Deployment", "w", GRACE), ["a"]),
+        (replicated("Deployment", "w", RANK_TABLE), ["a", "b"]),
+        (replicated("StatefulSet", "w", GRACE), ["a"]),
+        (replicated("StatefulSet", "w", RANK_TABLE), ["a", "b"]),
+        (batch_job("w", GRACE), ["a"]),
+        (batch_job("w", GRACE, **INDEXED), ["a", "b"]),
+        (vcjob("w", GRACE), ["a"]),  # and its controller restarts the rest
+        (vcjob("w", GRACE, policies=[]), ["a", "b"]),
+        (vcjob("w", GRACE, policies=[], minAvailable=1), ["a"]),
+        (acjob("w", GRACE), ["a", "b"]),
+    ],
+)
+def test_what_goes_with_a_faulted_pod(body, evicted):
+    assert settled(running(body)) == evicted
+
+
+def test_a_leader_worker_sets_group_moves_with_its_leader_though_that_has_no_chips():
+    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec={"replicas": 2})
+    world = World().add(body).add(replicated("StatefulSet", "s"), ours=False).fault()
+    for name, node, chips, group in (
+        ("leader", "n2", [], "0"),
+        ("worker", "n1", [0], "0"),
+        ("other", "n1", [1], "1"),
+    ):
+        labels = {"leaderworkerset.sigs.k8s.io/name": "w", "leaderworkerset.sigs.k8s.io/group-index": group}
+        world.pod(name, node, chips, of="s", labels=labels)
+    assert settled(world) == ["leader", "worker"]
+
+
+@pytest.mark.parametrize(("theirs", "evicted"), [("force", ["a", "decode"]), ("off", [])])
+def test_a_group_label_spans_workloads_and_every_one_must_agree(theirs, evicted):
+    world = World(policy={"groupLabel": "instance"}).add(replicated("Deployment", "d", moved(theirs))).fault()
+    world.pod("a", labels={"instance": "1"}).pod("decode", "n2", of="d", labels={"instance": "1"})
+    assert settled(world.pod("other", "n2", [1], labels={"instance": "2"})) == evicted
+    assert {move.mode for move in world.ledger.moves} <= {"grace"}
+
+
+@pytest.mark.parametrize("body", [acjob("w", GRACE), vcjob("w", GRACE)], ids=["acjob", "vcjob"])
+def test_chips_that_fail_together_cost_one_wave(body):
+    world = running(body)
+    assert world.step() == []
+    assert world.fault("n2").step(3) == []
+    first = world.step(2)
+    assert first[0] == "a"
+    assert world.step(20) == []  # a vcjob's b is faulted and still there, and its controller's to end
+    world.replace("a", "a", "n3", of="w").step(1)
+    assert world.move().state == "issued"
+    assert world.replace("b", "b", "n3", [1], of="w").step(1) == []
+    assert [(move.pod, move.replacement) for move in world.ledger.moves if move.state == "done"] == [
+        (name, name) for name in reversed(first)
+    ]
+    assert len({move.wave for move in world.ledger.moves if move.issued_at}) == 1
+
+
+def test_a_wave_waits_until_every_faulted_chip_of_it_is_closed():
+    world = running(acjob("w", GRACE)).fault("n2")
+    world.change("n2", allocatable={"huawei.com/Ascend910": 8})
+    assert settled(world) == []
+
+
+def test_a_wave_that_has_begun_is_finished_though_its_fault_heals():
+    world = running(acjob("w", GRACE), {"gatherFor": 0})
+    ledger = world.decide().ledger
+    world.ledger = with_moves(ledger, [replacement_tracker.issued(ledger.moves[0], world.now)])
+    assert world.change("a", terminating=True).heal().step() == ["b"]
+
+
+@pytest.mark.parametrize(("mode", "allowed", "evicted"), [("grace", 1, 0), ("grace", 2, 2), ("force", 0, 2)])
+def test_a_disruption_budget_lets_all_of_a_wave_through_or_none(mode, allowed, evicted):
+    assert len(settled(running(acjob("w", moved(mode))).disruption_budget(allowed))) == evicted
+
+
+@pytest.mark.parametrize(
+    ("world", "refusal"),
+    [
+        (running(vcjob("w", GRACE), status={"retryCount": 1}), None),
+        (running(vcjob("w", GRACE), status={"retryCount": 2}), "3 of its maxRetry of 3"),
+        (running(vcjob("w", GRACE, maxRetry=None)), "1 of its maxRetry of 0"),
+        (running(vcjob("w", GRACE, maxRetry=None, policies=[])), None),
+        (running(vcjob("w", GRACE, policies=[{"events": ["*"], "action": "AbortJob"}])), "AbortJob"),
+        (
+            running(vcjob("w", GRACE, policies=[{"event": "PodFailed", "action": "TerminateJob"}])),
+            "TerminateJob",
+        ),
+        (running(acjob("w", GRACE, backoffLimit=3), labels={"version": "1"}), None),
+        (running(acjob("w", GRACE, backoffLimit=3), labels={"version": "2"}), "3 of its backoffLimit of 3"),
+        (running(acjob("w", GRACE, backoffLimit=0), labels={"version": "9"}), None),
+        (running(acjob("w", GRACE | {"labels": {"fault-retry-times": "1"}})), "1 of its backoffLimit of 1"),
+        (running(batch_job("w", GRACE), status={"failed": 4}), None),
+        (running(batch_job("w", GRACE), status={"failed": 5}), "6 of its backoffLimit of 6"),
+        (running(batch_job("w", GRACE, backoffLimit=2, **INDEXED)), "2 of its backoffLimit of 2"),
+        (running(batch_job("w", GRACE, backoffLimitPerIndex=1)), "backoffLimitPerIndex"),
+        (running(batch_job("w", GRACE, backoffLimit=0, podFailurePolicy=IGNORE_EVICTIONS)), None),
+        (running(batch_job("w", moved("force"), backoffLimit=0, podFailurePolicy=IGNORE_EVICTIONS)), "of 0"),
+        (
+            running(
+                batch_job(
+                    "w",
+                    GRACE,
+                    podFailurePolicy={
+                        "rules": [{"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [1]}}]
+                    },
+                )
+            ),
+            "FailJob",
+        ),
+    ],
+)
+def test_a_jobs_last_retry_is_never_spent(world, refusal):
+    assert bool(settled(world)) == (refusal is None)
+    assert refusal is None or (world.move().state == "blocked" and refusal in world.move().reason)
+
+
+def test_evictions_that_a_job_has_not_yet_counted_are_counted():
+    world = running(batch_job("w", GRACE, backoffLimit=3)).pod("c", "n3", of="w").fault("n2")
+    assert world.step() == ["a", "b"]
+    assert world.fault("n3").step() == []
+
+
+def test_a_malformed_job_stops_nothing():
+    odd = {"tasks": [1, {"replicas": "x", "policies": [{"events": 3}]}], "replicaSpecs": [], "maxRetry": "x"}
+    world = World().fault().pod("a")
+    for body in (vcjob("v"), acjob("w")):
+        world.add(body, spec=odd)
+    assert world.step() == ["a"]
+
+
+def test_a_refused_wave_has_not_begun_because_another_of_its_pods_ends():
+    world = running(acjob("w", GRACE)).pod("c", "n2", [1], of="w")
+    world.step()
+    world.now += 6
+    ledger = world.decide().ledger
+    world.ledger = with_moves(ledger, [replacement_tracker.refused(move, "refused") for move in ledger.moves])
+    del world.pods["c"]
+    assert world.heal().step(1) == []
+
+
+def test_a_pod_that_does_not_say_its_group_is_reported_and_stops_nothing():
+    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec={"replicas": 1})
+    world = running(body, labels={"leaderworkerset.sigs.k8s.io/name": "w"}).fault(chip=1).pod("c", chips=[1])
+    assert (settled(world), world.rules) == (["c"], ["not-moved"])
+
+
+def test_a_job_and_a_vcjob_of_one_name_are_two_workloads():
+    world = World().add(vcjob("w", {"uid": "theirs"}), ours=False).fault().fault(chip=1)
+    owner = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": "w", "uid": "theirs"}
+    world.workloads["theirs"] = world.workloads["w"]
+    world.add(batch_job("w", GRACE)).pod("a", of="w").pod("b", chips=[1], of=owner)
+    assert (settled(world), world.rules) == (["a"], [])

@@ -1,0 +1,250 @@
+"""Random fault histories through the decision code, judged by what happened to the pods."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from reconciler.remediation import holds, replacement_tracker
+from reconciler.remediation.decision import with_moves
+from reconciler.remediation.enforcement import with_taints
+from reconciler.state.ledger import Ledger
+from tests.support.objects import acjob, moved, replicated
+from tests.support.world import World
+
+SEEDS = range(40)
+LEVELS = ("SeparateNPU", "RestartBusiness", "PreSeparateNPU", "SubHealthFault", "NotHandleFault")
+SIZES = {"chat": 4, "embed": 3, "train": 3, "fixed": 2}
+RETRIES = 4
+STOPS = ("before the intent", "after the intent", "after an eviction")
+
+
+class Stop(Exception):
+    pass
+
+
+class History:
+    """A seeded cluster whose controllers replace pods. With `stops`, its loop is killed at random points."""
+
+    def __init__(self, seed, stops=False):
+        self.luck, self.stops = random.Random(seed), random.Random(seed) if stops else None
+        self.policy = {
+            "maxMoves": self.luck.randint(1, 4),
+            "maxMovesPerWorkload": self.luck.randint(1, 3),
+            "subHealth": self.luck.choice(["ignore", "move"]),
+            "gracePeriod": 60,
+            "placementTimeout": "1d",  # so that a move keeps its place in the budgets until it is replaced
+            "replacementTimeout": "1d",
+            "breaker": {"maxFaultyNodes": self.luck.randint(2, 5)},
+        }
+        escalation = {"escalation": [{"times": 2, "window": "1d"}], "releaseAfter": 300}
+        world = self.world = World(5, self.policy, escalation)
+        for name, mode in (("chat", "grace"), ("embed", "force"), ("fixed", "off")):
+            world.add(replicated("Deployment", name, moved(mode), SIZES[name]))
+        world.add(acjob("train", moved("grace"), SIZES["train"], backoffLimit=RETRIES))
+        self.log, self.version, self.made, self.held, self.stale = [], 0, 0, set(), set()
+        self.abandoned = False  # a wave's move ends when one of its new pods faults too
+        self.onsets, self.stopped = Counter(), Counter()
+        self._replace()
+
+    def run(self):
+        for _ in range(45):
+            self.world.now += self.luck.choice([1, 6, 40])
+            for _ in range(self.luck.choice([1, 1, 3])):
+                self._happen()
+            self._loop()
+            if self.luck.random() < 0.6:
+                self._replace()
+        return self
+
+    def _happen(self):
+        world, luck = self.world, self.luck
+        node, chip = f"n{luck.randint(1, 5)}", luck.randrange(4)
+        match luck.choices(
+            ["fault", "heal", "stale", "lost", "maintenance", "hold", "resume"], [9, 5, 2, 1, 1, 1, 2]
+        )[0]:
+            case "fault":
+                level, before = luck.choice(LEVELS), world.faults[node].get(chip, ("",))[0]
+                self.onsets[node, chip] += level in LEVELS[:2] and before not in LEVELS[:2]
+                world.fault(node, chip, level)
+            case "heal":
+                for each in list(world.faults[node]):
+                    world.heal(node, each)
+            case "stale":
+                self.stale ^= {node}
+                world.report(
+                    node, age=9999, Unhealthy="Ascend910-0"
+                ) if node in self.stale else world.reports.pop(node)
+            case "lost":
+                world.change(node, ready=not world.nodes[node].ready, changed_at=world.now)
+            case "maintenance":
+                world.pool = {} if world.pool else {"maintenance": [node]}
+            case "hold":
+                self.held.add((node, chip))
+                world.ledger = holds.hold(world.ledger, node, f"Ascend910-{chip}", "by hand", world.now)
+            case "resume":
+                world.ledger = holds.resume(world.ledger)
+
+    def _loop(self):
+        newest = [
+            pod
+            for pod in self.world.pods.values()
+            if pod.owner.uid == "train" and pod.retries == self.version
+        ]
+        self.abandoned |= any(map(self._is_broken, newest))
+        for _ in range(100):
+            try:
+                if not self._round():
+                    return
+            except Stop:  # all that a new process has is what was stored
+                self.world.ledger = Ledger.model_validate_json(self.world.ledger.model_dump_json())
+        raise AssertionError("the loop does not come to rest")
+
+    def _round(self):
+        world = self.world
+        decision = world.decide()
+        busy = decision.ledger != world.ledger or decision.taints or decision.evict or decision.force
+        self._may_stop(STOPS[0], busy)
+        world.ledger = decision.ledger
+        self._may_stop(STOPS[1], busy)
+        world.nodes = dict(with_taints(world.cluster, decision.taints).nodes)
+        moves = {move.uid: move for move in decision.ledger.moves}
+        for uid in (*decision.evict, *decision.force):
+            self._remove(moves[uid], overstayed=uid in decision.force)
+            self._may_stop(STOPS[2], busy)
+        issued = [replacement_tracker.issued(moves[uid], world.now) for uid in decision.evict]
+        world.ledger = with_moves(
+            world.ledger, issued + [replacement_tracker.forced(moves[uid]) for uid in decision.force]
+        )
+        return busy
+
+    def _may_stop(self, point, busy):
+        if busy and self.stops and self.stops.random() < 0.2:
+            self.stopped[point] += 1
+            raise Stop
+
+    def _remove(self, move, overstayed):
+        world = self.world
+        pod = world.pods[move.pod]
+        if not overstayed:
+            group = (
+                [each for each in world.pods.values() if each.owner.uid == "train"]
+                if pod.owner.uid == "train"
+                else [pod]
+            )
+            begun = any(each.terminating for each in group if each is not pod) and pod.retries < self.version
+            self.abandoned &= pod.owner.uid != "train"
+            self.version += pod.owner.uid == "train" and pod.retries == self.version
+            self.log.append(
+                (
+                    world.now,
+                    pod.uid,
+                    pod.owner.uid,
+                    begun or any(map(self._has_cause, group)),
+                    self._in_flight(move),
+                )
+            )
+        if overstayed or move.mode == "force":
+            del world.pods[move.pod]
+        else:
+            world.change(move.pod, terminating=True)
+
+    def _is_broken(self, pod):
+        level = self.world.faults[pod.node].get(int(pod.devices[0].rpartition("-")[2]), ("",))[0]
+        return not self.world.nodes[pod.node].ready or (level in LEVELS[:2] and pod.node not in self.stale)
+
+    def _has_cause(self, pod):
+        """By the history itself, and not by anything that the decision code has worked out."""
+        world, chip = self.world, int(pod.devices[0].rpartition("-")[2])
+        node, level = world.nodes[pod.node], world.faults[pod.node].get(chip, ("",))[0]
+        moving = (
+            "SeparateNPU",
+            "RestartBusiness",
+            *(["SubHealthFault"] if self.policy["subHealth"] == "move" else []),
+        )
+        return (
+            (level in moving and pod.node not in self.stale)
+            or (not node.ready and world.now - node.changed_at >= 60)
+            or pod.node in world.pool.get("maintenance", ())
+            or (pod.node, chip) in self.held
+            or self.onsets[pod.node, chip] >= 2
+        )
+
+    def _in_flight(self, move):
+        """The workloads with moves under way once this one is: replicas evicted, and not yet replaced."""
+        alive = Counter(
+            pod.owner.uid for pod in self.world.pods.values() if not pod.terminating and pod.uid != move.uid
+        )
+        missing = {name: size - alive[name] for name, size in SIZES.items()}
+        return missing | {"train": 0 if self.abandoned else min(missing["train"], 1)}
+
+    def _replace(self):
+        """Kubelets end pods, and the controllers and the scheduler make up the numbers."""
+        world = self.world
+        world.pods = {
+            name: pod
+            for name, pod in world.pods.items()
+            if not (pod.terminating and world.nodes[pod.node].ready)
+        }
+        for name, size in SIZES.items():
+            pods = [
+                pod
+                for pod in world.pods.values()
+                if pod.owner.uid == name and (name == "train" or not pod.terminating)
+            ]
+            taken = {(pod.node, pod.devices[0]) for pod in world.pods.values()}
+            free = [
+                (node.name, chip)
+                for node in world.nodes.values()
+                for chip in range(8)
+                if node.ready and not node.taints and node.name not in self.stale
+                if chip not in world.faults[node.name] and (node.name, f"Ascend910-{chip}") not in taken
+            ]
+            free.sort(key=lambda place: place[::-1])
+            for node, chip in free[: size - len(pods)]:
+                self.made += 1
+                world.pod(f"{name}-{self.made}", node, [chip], of=name)
+                world.pods[f"{name}-{self.made}"] = replace(
+                    world.pods[f"{name}-{self.made}"], retries=self.version * (name == "train")
+                )
+
+
+@pytest.fixture(scope="module")
+def histories():
+    histories = [History(seed).run() for seed in SEEDS]
+    causes = Counter(move.cause for each in histories for move in each.world.ledger.moves if move.issued_at)
+    assert min(causes[cause] for cause in ("fault", "lost", "isolated", "degraded", "maintenance")) >= 5
+    return histories
+
+
+def test_no_pod_is_moved_without_a_cause_that_the_policy_names(histories):
+    for seed, history in enumerate(histories):
+        assert all(had_cause and workload != "fixed" for _, _, workload, had_cause, _ in history.log), seed
+
+
+def test_no_budget_is_exceeded(histories):
+    reached = 0
+    for seed, history in enumerate(histories):
+        assert history.version < RETRIES, seed
+        for *_, in_flight in history.log:
+            assert max(in_flight.values()) <= history.policy["maxMovesPerWorkload"], seed
+            assert sum(in_flight.values()) <= history.policy["maxMoves"], seed
+            reached += sum(in_flight.values()) == history.policy["maxMoves"]
+    assert reached > 50
+
+
+def test_no_pod_is_acted_on_twice(histories):
+    for seed, history in enumerate(histories):
+        assert max(Counter(uid for _, uid, *_ in history.log).values(), default=1) == 1, seed
+
+
+def test_a_restart_at_any_point_changes_no_outcome(histories):
+    stops = Counter()
+    for seed, steady in enumerate(histories):
+        shaken = History(seed, stops=True).run()
+        stops += shaken.stopped
+        assert sorted(entry[:2] for entry in shaken.log) == sorted(entry[:2] for entry in steady.log), seed
+        assert (shaken.world.nodes, shaken.world.pods) == (steady.world.nodes, steady.world.pods), seed
+        assert shaken.world.ledger.isolations == steady.world.ledger.isolations, seed
+    assert min(stops[point] for point in STOPS) > 50

@@ -1,0 +1,213 @@
+"""A SlurmCluster with no Slurm at hand: validate, render, plan --base, and Vertex."""
+
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from reconciler.targets.slurm import conf_file, hostlist, items
+from reconciler.targets.slurm.kind import Account, Partition, Qos, Scheduling, User
+from tests.support.slurm import partition, pool, slurm_cluster
+
+HOME = "projects/p/locations/us-central1-a/instances/home"
+VERTEX = {
+    "name": "projects/p/locations/us-central1/modelDevelopmentClusters/train",
+    "node_pools": [
+        {"id": "a4", "machine_spec": {"machine_type": "a4"}, "scaling_spec": {"max_node_count": "3"}},
+        {"id": "login", "scalingSpec": {"minNodeCount": 1}},
+    ],
+    "orchestrator_spec": {
+        "slurm_spec": {
+            "home_directory_storage": HOME,
+            "partitions": [
+                {"id": "a4", "node_pool_ids": ["a4"], "config": {"MaxTime": "60", "MaxNodes": "2"}},
+                {"id": "urgent", "nodePoolIds": ["a4"]},
+            ],
+            "defaultPartitionId": "urgent",
+            "login_node_pool_id": "login",
+            "accounting": {"accounting_storage_enforce": "limits,qos"},
+            "scheduling": {"priority_type": "priority/multifactor", "priority_weight_age": "1000"},
+            "prolog_bash_scripts": ["#!/bin/bash\necho 'a: b' # 芯片\n"],
+            "later": True,
+        }
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("spec", "rule", "advice"),
+    [
+        ({"partitions": [partition("a", "a44")]}, "unknown-pool", "did you mean a4?"),
+        ({"login_node_pool_id": "a4"}, "login-pool", "where no job should run"),
+        ({"default_partition_id": "btach"}, "default-partition", "did you mean batch?"),
+        ({"partitions": [partition(n, default=True) for n in "ab"]}, "default-partition", "keep one"),
+        ({"partitions": [partition("default")]}, "schema", "choose another"),
+        ({"partitions": [partition("a", nodePoolIds=[])]}, "schema", "both node_pool_ids and nodePoolIds"),
+        ({"partitions": [partition("a", max_tme=1)]}, "unknown-field", "did you mean max_time?"),
+        ({"scheduling": {"preemptTpe": 1}}, "unknown-field", "did you mean preemptType?"),
+        ({"partitions": [partition("a", config={"MaxNodes": "1"})]}, "schema", "platform: vertex"),
+        ({"scheduling": {"priority_weight_age": -1}}, "schema", "whole number"),
+        ({"scheduling": {"priority_weight_age": True}}, "schema", "whole number"),
+        ({"accounts": [{"name": "a", "parent": "b"}, {"name": "B", "parent": "a"}]}, "cycle", "is under"),
+        ({"accounts": [{"name": "a"}, {"name": "A"}]}, "duplicate", "already declared"),
+        ({"users": [{"name": "Ann", "accounts": ["a"]}]}, "schema", "lower case"),
+        ({"partitions": [partition("a", max_time=5, default_time=10)]}, "schema", "lower it"),
+        ({"accounts": [{"name": "a", "qos": ["b"], "default_qos": "c"}]}, "schema", "add c to its qos"),
+        ({"prolog_bash_scripts": ["a" * 300_000]}, "schema", "at most 256 KiB"),
+        ({"platform": "vertex", "home_directory_storage": HOME}, "vertex", "login_node_pool_id"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line_and_its_fix(cli, repo, spec, rule, advice):
+    document = slurm_cluster()
+    document["spec"] |= spec
+    [finding] = cli.json("validate", repo.write("a.yaml", document, pool())).expect(2).json["findings"]
+    assert (finding["rule"], advice in finding["message"]) == (rule, True), finding
+    assert finding["source"]["line"] >= 8
+
+
+MARKED = [(part, *each) for part in (Partition, Scheduling, Qos, Account, User) for each in part.marks()]
+GOOD = ["1", "a", "cpu=1", "OFF", "YES", "UP", "basic", "qos", "1:30", "a,b"]
+INTRUDERS = ["\n", "\r", " ", "\t", "#", "\\", '"', "'", "=", ";", "$(x)", "\0", "\u2028", "\x0b", "٣", "-"]
+
+
+@given(st.sampled_from(MARKED), st.lists(st.sampled_from(GOOD + INTRUDERS), max_size=4))
+def test_no_value_adds_a_line_or_a_word(marked, pieces):
+    part, field, mark = marked
+    required = {"id": "a", "node_pool_ids": [], "name": "a", "accounts": ["a"]}
+    given = {name: value for name, value in required.items() if name in part.model_fields}
+    for text in ("".join(pieces), *(good + "".join(pieces) for good in GOOD)):
+        try:
+            value = getattr(part.model_validate(given | {field: text}), field)
+        except ValidationError:
+            continue
+        if value is not None:
+            spelt = mark.form(value)
+            assert spelt.isascii()
+            assert not set(spelt) & set("\n\r\t\x0b\0#\\\"';$")
+            assert " " not in spelt or mark.key in ("Description", "Organization")
+            assert mark.form(spelt) == spelt
+
+
+@given(st.sets(st.from_regex(r"(a|npu-|r1n)[0-9]{1,3}(-x)?", fullmatch=True), max_size=30))
+def test_a_hostlist_names_the_same_hosts(names):
+    assert sorted(hostlist.expanded(hostlist.compressed(names))) == sorted(names)
+
+
+def test_both_spellings_render_alike_and_meet_the_schema(cli, repo):
+    snake = slurm_cluster(partition("a", max_time="2-0"), scheduling={"priority_weight_job_size": "1k"})
+    text = json.dumps(snake)
+    for name, other in (
+        ("node_pool_ids", "nodePoolIds"),
+        ("max_time", "maxTime"),
+        ("priority_weight_job_size", "priorityWeightJobSize"),
+    ):
+        text = text.replace(name, other)
+    schema = cli("schema").json
+    for document in (snake, json.loads(text)):
+        jsonschema.validate(document, schema)
+        assert cli("render", repo.write("a.yaml", document, pool()), "--target=slurm").expect(0).out == (
+            f"{conf_file.HEADER}PriorityWeightJobSize=1024\n"
+            "PartitionName=a Nodes=a4-[0-2] Default=YES State=UP MaxTime=2-00:00:00\n"
+        )
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(slurm_cluster({"id": "a"}), schema)
+
+
+def test_a_plan_against_a_base_classes_each_change(cli, repo, declare):
+    base = declare(partition("batch"), partition("old"), scheduling={"preempt_exempt_time": 90})
+    declare(
+        beside=[pool(nodes="a4-[0-3]")],
+        scheduling={"preempt_exempt_time": "1:30:00", "priority_type": "multifactor"},
+        accounts=[{"name": "ml"}],
+    )
+    planned = cli.json("plan", repo, "--base", base).expect(1).json
+    assert [(each["action"], each["name"], each.get("class")) for each in planned["changes"]] == [
+        ("update", "a4", None),
+        ("update", "PriorityType", "restart"),
+        ("update", "batch", "reconfigure"),
+        ("create", "ml", "live"),
+        ("delete", "old", "reconfigure"),
+    ]
+    assert planned["verdict"].endswith("slurmctld is restarted.")
+
+
+def test_where_slurm_is_comes_from_outside_the_repository(cli, repo, declare, tmp_path):
+    declare()
+    for command in ("plan", "sync", "run"):
+        assert "name the file of your settings with --slurm" in cli(command, repo).expect(2).err
+    repo.write("site.txt", {"restart": "false"}).write("inner/a.yaml", slurm_cluster(), pool())
+    (tmp_path / "link").symlink_to(repo.path / "site.txt")
+    (tmp_path / "outer.yaml").write_text("host: -oProxyCommand=false\n")
+    (repo.path / "out.txt").symlink_to(tmp_path / "outer.yaml")
+    for file in (repo.path / "site.txt", tmp_path / "link", repo.path / "out.txt"):
+        assert "keep it outside REPO" in cli("plan", repo.path / "inner", "--slurm", file).expect(2).err
+    assert "outer.yaml:1: host" in cli("status", "--slurm", tmp_path / "outer.yaml").expect(2).err
+
+
+@pytest.fixture
+def imported(cli, repo, tmp_path):
+    (tmp_path / "cluster.json").write_text(json.dumps(VERTEX, indent=1))
+    assert "later is not known" in cli("import", repo, "--vertex", tmp_path / "cluster.json").expect(0).err
+    return repo.commit()
+
+
+def test_a_vertex_cluster_is_read_and_written_back(cli, repo, imported):
+    assert cli("render", repo, "--target=vertex").expect(0).json["orchestratorSpec"]["slurmSpec"] == {
+        "homeDirectoryStorage": HOME,
+        "partitions": [
+            {"id": "a4", "nodePoolIds": ["a4"], "config": {"MaxTime": "60", "MaxNodes": "2"}},
+            {"id": "urgent", "nodePoolIds": ["a4"]},
+        ],
+        "defaultPartitionId": "urgent",
+        "loginNodePoolId": "login",
+        "accounting": {"accountingStorageEnforce": "limits,qos"},
+        "scheduling": {"priorityType": "priority/multifactor", "priorityWeightAge": 1000},
+        "prologBashScripts": ["#!/bin/bash\necho 'a: b' # 芯片\n"],
+    }
+    assert (
+        "PartitionName=urgent Nodes=train-a4-[0-2] Default=YES" in cli("render", repo, "--target=slurm").out
+    )
+    assert "is never called" in cli("sync", repo).expect(2).err
+
+
+def test_what_vertex_fixes_at_creation_is_flagged_unless_waived(cli, repo, imported):
+    file = repo.path / "desired-state/slurm.yaml"
+
+    def plan(*edits):
+        repo.git("checkout", "--quiet", ".")
+        for before, after in edits:
+            assert before in file.read_text()
+            file.write_text(file.read_text().replace(before, after))
+        return cli.json("plan", repo, "--base", imported)
+
+    assert plan(('"60"', '"90"'), ("limits,qos", "qos,limits")).expect(1).rules == []
+    flagged = plan(('"1000"', "5"), ("limits,qos", "limits")).expect(2)
+    assert flagged.rules == ["vertex-immutable"] * 2
+    rows = file.read_text().split("\n")
+    assert "priorityWeightAge" in rows[flagged.json["findings"][1]["source"]["line"] - 1]
+    waiver = (
+        "  name: train\n",
+        "  name: train\n  annotations: {npu-reconciler.dev/allow: vertex-immutable}\n",
+    )
+    [change] = plan(('"1000"', "5"), waiver).expect(1).json["changes"]
+    assert (change["target"], change["fields"][0]["path"]) == (items.GROUP, "/scheduling/priorityWeightAge")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("[1]", "no orchestratorSpec.slurmSpec"),
+        (
+            '{"orchestratorSpec":\n{"slurmSpec":\n{"partitions": [\n{"id": "a b"}]}}}',
+            "c.json:4: spec.partitions[0].id",
+        ),
+        ('{"orchestratorSpec": {', "invalid JSON"),
+    ],
+)
+def test_a_bad_import_writes_nothing(cli, tmp_path, text, advice):
+    (tmp_path / "c.json").write_text(text)
+    assert advice in cli("import", tmp_path / "new", "--vertex", tmp_path / "c.json").expect(2).err
+    assert not (tmp_path / "new").exists()
