@@ -1,10 +1,22 @@
-"""The command collects cycles seldom, so what a large pass leaves would otherwise pile up in a loop."""
+"""The settings of the Python interpreter that this program changes."""
 
 import ctypes
 import gc
+import sys
+
+
+def tune_for_daemon() -> None:
+    """Switch threads more often, so that a busy sync thread does not delay fault handling."""
+    sys.setswitchinterval(0.0005)
+
+
+def release_memory() -> None:
+    """Return the memory that a large sync has freed to the operating system."""
+    gc.collect()
+    malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
+    if malloc_trim:
+        malloc_trim(0)
 
 
 def give_back() -> None:
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what threads have freed
-        trim(0)
+    release_memory()
