@@ -1,4 +1,4 @@
-"""A component's flags, out of the one long text that the vendor keeps them in."""
+"""Finds which flags of a component changed. The vendor keeps all of the flags in one long text."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,34 +10,44 @@ from reconciler.core.objects import Json
 from reconciler.desired.declared_components import command_line
 
 
-class Changed(NamedTuple):
+class ChangedFlags(NamedTuple):
+    """The flags that changed within one field."""
+
     field: str
     flags: tuple[FlagChange, ...]
-    exact: bool  # nothing else in the field has changed
+    only_flags: bool  # nothing else in the field changed
 
 
-def changes_in(before: Json, after: Json) -> Changed | None:
-    """For two versions of a container, or of the data of Volcano's ConfigMap."""
-    old, new = before.get(scheduler_conf.KEY), after.get(scheduler_conf.KEY)
-    if isinstance(old, str) and isinstance(new, str):
-        was, now = scheduler_conf.init_params(old), scheduler_conf.init_params(new)
-        if was and now and (found := _compared(was, now)):
-            changed = {each.name: each.after or "" for each in found}
-            return Changed(scheduler_conf.KEY, found, scheduler_conf.with_init_params(old, changed) == new)
+def changes_in(before: Json, after: Json) -> ChangedFlags | None:
+    """Return the flags that differ between two versions of a container, or of Volcano's ConfigMap data."""
+    return _scheduler_conf_changes(before, after) or _command_line_changes(before, after)
+
+
+def _scheduler_conf_changes(before: Json, after: Json) -> ChangedFlags | None:
+    old_text, new_text = before.get(scheduler_conf.KEY), after.get(scheduler_conf.KEY)
+    if not (isinstance(old_text, str) and isinstance(new_text, str)):
+        return None
+    old, new = scheduler_conf.init_params(old_text), scheduler_conf.init_params(new_text)
+    if not (old and new and (flags := _compare_flags(old, new))):
+        return None
+    new_values = {flag.name: flag.after or "" for flag in flags}
+    only_flags = scheduler_conf.with_init_params(old_text, new_values) == new_text
+    return ChangedFlags(scheduler_conf.KEY, flags, only_flags)
+
+
+def _command_line_changes(before: Json, after: Json) -> ChangedFlags | None:
     fields = [field for field in ("args", "command") if before.get(field) != after.get(field)]
-    programs = (
-        [*((each.binary, each.flags) for each in PROGRAMS.values()), (VOLCANO_CONTROLLER, ())]
-        if fields
-        else []
-    )
-    for binary, known in programs:
-        first, second = command_line(before, binary, known), command_line(after, binary, known)
-        if first and second and (found := _compared(first.values, second.values)):
-            names = [each.name for each in found]
-            return Changed(fields[0], found, first.edited({}, names) == second.edited({}, names))
+    if not fields:
+        return None
+    programs = [(program.binary, program.flags) for program in PROGRAMS.values()]
+    for binary, known_flags in (*programs, (VOLCANO_CONTROLLER, ())):
+        old, new = command_line(before, binary, known_flags), command_line(after, binary, known_flags)
+        if old and new and (flags := _compare_flags(old.values, new.values)):
+            names = [flag.name for flag in flags]
+            return ChangedFlags(fields[0], flags, old.edited({}, names) == new.edited({}, names))
     return None
 
 
-def _compared(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[FlagChange, ...]:
+def _compare_flags(before: Mapping[str, str], after: Mapping[str, str]) -> tuple[FlagChange, ...]:
     names = (name for name in sorted({*before, *after}) if before.get(name) != after.get(name))
     return tuple(FlagChange(name, before.get(name), after.get(name)) for name in names)

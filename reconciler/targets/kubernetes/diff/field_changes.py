@@ -1,13 +1,18 @@
-"""How one version of an object differs from another, field by field."""
+"""Finds the fields that differ between two versions of an object.
 
-from collections.abc import Iterable, Iterator
+deepdiff walks the values and reports what was added, removed or changed. Before it enters a mapping or a
+list, `_ChildMatcher` pairs the children by key and drops the equal pairs. One inserted list item is then one
+change, and the cost follows the size of the change.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from reconciler.api.documents import Document
-from reconciler.core.changes import FieldChange
+from reconciler.core.changes import FieldChange, FlagChange
 from reconciler.core.masking import is_sensitive, masked
 from reconciler.core.objects import LAST_APPLIED, FieldPath, Json, Key, pointer
 from reconciler.desired.declared_components import FLAG
@@ -16,105 +21,178 @@ from reconciler.targets.kubernetes.diff.rejections import follow
 
 _COMPARED_METADATA: Json = {"labels": {}, "annotations": {}, "finalizers": [], "ownerReferences": []}
 # kubectl's copy of the whole object, and the server's counter. Neither is a change worth showing.
-_RECORDS = (LAST_APPLIED, "deprecated.daemonset.template.generation")
+_HIDDEN_ANNOTATIONS = (LAST_APPLIED, "deprecated.daemonset.template.generation")
+# The fields that can identify a list item. The first one that is unique in both lists is used.
 _ITEM_KEYS = ("mountPath", "name", "containerPort", "port", "key", "topologyKey", "event", "node", "id")
 
 
 def object_changes(live: Json, after: Json) -> tuple[FieldChange, ...]:
-    """Compares the live object with the server's dry run, so that defaults and canonical forms cancel."""
-    return _masked(Key.of(live), value_changes(_comparable(live), _comparable(after)))
+    """Return the fields that differ between two versions of an object, with a Secret's values masked.
+
+    `after` is usually the result of a dry run, so that the server's defaults are on both sides.
+    """
+    return _mask_secrets(Key.of(live), value_changes(_comparable_part(live), _comparable_part(after)))
 
 
 def refused_changes(live: Json, wanted: Json, refused: Iterable[str]) -> tuple[FieldChange, ...]:
-    """With no dry run to compare, what git sets differently within the fields that the server names."""
-    within = {follow(wanted, field) for field in refused} - {()}
-    return _masked(
-        Key.of(live),
-        (
-            each
-            for each in value_changes(_comparable(live), _comparable(wanted))
-            if each.after is not None and str(each.before) != str(each.after)
-            if any(each.steps[: len(path)] == path for path in within)
-        ),
+    """Return what `wanted` sets differently within the fields that the API server refused to change.
+
+    A refused dry run has no result, so the manifest itself is compared with the live object.
+    """
+    refused_paths = {follow(wanted, field) for field in refused} - {()}
+    changes = (
+        change
+        for change in value_changes(_comparable_part(live), _comparable_part(wanted))
+        if change.after is not None and str(change.before) != str(change.after)
+        if any(change.steps[: len(path)] == path for path in refused_paths)
     )
+    return _mask_secrets(Key.of(live), changes)
 
 
 def value_changes(before: Json, after: Json) -> tuple[FieldChange, ...]:
-    return tuple(_differences(before, after, (), ""))
+    """Return the fields that differ. A null field is the same as an absent one. Secrets are not masked."""
+    if _is_same_json(before, after):
+        return ()
+    from deepdiff import DeepDiff  # The import is slow, and most runs find no difference.
+
+    report = DeepDiff(
+        before, after, view="tree", custom_operators=[_ChildMatcher()], threshold_to_diff_deeper=0
+    )
+    found = [(level.path(output_format="list"), level) for levels in report.values() for level in levels]
+    found.sort(key=lambda entry: entry[0])
+    return tuple(_field_change(path, level) for path, level in found)
 
 
 def located(
     fields: Iterable[FieldChange], document: Document, *, drift: bool = False
 ) -> tuple[FieldChange, ...]:
+    """Return the changes with the file and line where `document` sets each field and flag."""
     return tuple(
         replace(
-            each,
-            source=document.at(*each.steps),
+            field,
+            source=document.at(*field.steps),
             flags=tuple(
-                flag._replace(source=document.at(*each.steps, FLAG, flag.name)) for flag in each.flags
+                flag._replace(source=document.at(*field.steps, FLAG, flag.name)) for flag in field.flags
             ),
             drift=drift,
         )
-        for each in fields
+        for field in fields
     )
 
 
-def _masked(key: Key, fields: Iterable[FieldChange]) -> tuple[FieldChange, ...]:
+def _mask_secrets(key: Key, fields: Iterable[FieldChange]) -> tuple[FieldChange, ...]:
     return tuple(
-        FieldChange(each.steps, masked(each.before), masked(each.after))
-        if is_sensitive(key, each.steps)
-        else each
-        for each in fields
+        FieldChange(field.steps, masked(field.before), masked(field.after))
+        if is_sensitive(key, field.steps)
+        else field
+        for field in fields
     )
 
 
-def _comparable(body: Json) -> Json:
+def _comparable_part(body: Json) -> Json:
+    """Return the object without its status and without the metadata that the server maintains."""
     metadata = {key: body["metadata"].get(key) or empty for key, empty in _COMPARED_METADATA.items()}
     metadata["annotations"] = {
-        key: value for key, value in metadata["annotations"].items() if key not in _RECORDS
+        key: value for key, value in metadata["annotations"].items() if key not in _HIDDEN_ANNOTATIONS
     }
     return {key: value for key, value in body.items() if key != "status"} | {"metadata": metadata}
 
 
-def _differences(before: Any, after: Any, steps: FieldPath, label: str) -> Iterator[FieldChange]:
-    # As JSON, because in Python True == 1.
-    if orjson.dumps(before, option=orjson.OPT_SORT_KEYS) == orjson.dumps(after, option=orjson.OPT_SORT_KEYS):
-        return
-    if isinstance(before, dict) and isinstance(after, dict):
-        changed = component_flags.changes_in(before, after)
-        for key in sorted(before.keys() | after.keys()):
-            inner = (*steps, key), label + pointer((key,))
-            if changed and key == changed.field:
-                yield FieldChange(
-                    inner[0], before.get(key), after.get(key), inner[1], changed.flags, changed.exact
-                )
-            else:
-                yield from _differences(before.get(key), after.get(key), *inner)
-    elif isinstance(before, list | tuple) and isinstance(after, list | tuple):
-        yield from _item_differences(list(before), list(after), steps, label)
-    else:
-        yield FieldChange(steps, before, after, label)
+class _Child(NamedTuple):
+    """One child of a mapping or list. It is the key under which deepdiff sees the child's two values."""
+
+    position: int  # among its siblings, in the report
+    steps: FieldPath  # what it adds to the parent's path
+    label: str  # what it adds to the parent's label
+    atomic: bool = False  # reported as one change, and not entered
+    flags: tuple[FlagChange, ...] = ()
+    only_flags: bool = False
 
 
-def _item_differences(
-    before: list[Any], after: list[Any], steps: FieldPath, label: str
-) -> Iterator[FieldChange]:
-    key = next((key for key in _ITEM_KEYS if _tells_apart(key, before) and _tells_apart(key, after)), None)
-    if key is None:
-        for index in range(max(len(before), len(after))):
-            pair = (each[index] if index < len(each) else None for each in (before, after))
-            yield from _differences(next(pair), next(pair), (*steps, index), f"{label}/{index}")
-        return
-    old, new = ({item[key]: (index, item) for index, item in enumerate(each)} for each in (before, after))
-    if [name for name in old if name in new] != [name for name in new if name in old]:
-        yield FieldChange(
-            steps, list(old), list(new), f"{label} (order)"
-        )  # it matters for init containers and env
-    for name, (index, _) in (old | new).items():
-        pair = (each[name][1] if name in each else None for each in (old, new))
-        yield from _differences(next(pair), next(pair), (*steps, index), f"{label}[{name}]")
+_Pair = tuple[_Child, Any, Any]
 
 
-def _tells_apart(key: str, items: list[Any]) -> bool:
+class _ChildMatcher:
+    """A deepdiff custom operator. deepdiff calls it for each pair of values before it compares them."""
+
+    def match(self, level: Any) -> bool:
+        return isinstance(level.t1, dict | list | tuple | str)
+
+    def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
+        """Replace two containers with their differing children. Return True if the pair is reported here."""
+        before, after = level.t1, level.t2
+        is_atomic = level.up is not None and level.up.t1_child_rel.param.atomic
+        # deepdiff would compute a line diff of such a text, which is slow and which we do not use.
+        is_multiline = isinstance(before, str) and isinstance(after, str) and "\n" in before + after
+        if is_atomic or is_multiline:
+            diff_instance.custom_report_result("values_changed", level)
+            return True
+        if isinstance(before, dict) and isinstance(after, dict):
+            level.t1, level.t2 = _as_mappings(_pair_fields(before, after))
+        elif isinstance(before, list | tuple) and isinstance(after, list | tuple):
+            level.t1, level.t2 = _as_mappings(_pair_items(before, after))
+        return False
+
+
+def _as_mappings(pairs: Iterable[_Pair]) -> tuple[dict[_Child, Any], dict[_Child, Any]]:
+    before, after = {}, {}
+    for child, old, new in pairs:
+        if old is not None:
+            before[child] = old
+        if new is not None:
+            after[child] = new
+    return before, after
+
+
+def _pair_fields(before: Json, after: Json) -> Iterator[_Pair]:
+    """Yield the fields that differ, in alphabetical order."""
+    changed = component_flags.changes_in(before, after)
+    for position, name in enumerate(sorted(before.keys() | after.keys())):
+        old, new = before.get(name), after.get(name)
+        if _is_same_json(old, new):
+            continue
+        child = _Child(position, (name,), pointer((name,)))
+        if changed and name == changed.field:
+            child = child._replace(atomic=True, flags=changed.flags, only_flags=changed.only_flags)
+        yield child, old, new
+
+
+def _pair_items(before: Sequence[Any], after: Sequence[Any]) -> Iterator[_Pair]:
+    """Yield the items that differ, paired by an identifying field if they have one, or else by index."""
+    key = next((key for key in _ITEM_KEYS if _is_unique(key, before) and _is_unique(key, after)), None)
+    old_indexes, new_indexes = _indexes_by_name(before, key), _indexes_by_name(after, key)
+    old_order = [name for name in old_indexes if name in new_indexes]
+    new_order = [name for name in new_indexes if name in old_indexes]
+    if old_order != new_order:  # The order matters for init containers and env.
+        yield _Child(-1, (), " (order)", atomic=True), list(old_indexes), list(new_indexes)
+    for position, (name, index) in enumerate((old_indexes | new_indexes).items()):
+        old = before[old_indexes[name]] if name in old_indexes else None
+        new = after[new_indexes[name]] if name in new_indexes else None
+        if not _is_same_json(old, new):
+            yield _Child(position, (index,), f"[{name}]" if key else f"/{index}"), old, new
+
+
+def _indexes_by_name(items: Sequence[Any], key: str | None) -> dict[str | int, int]:
+    return {item[key] if key else index: index for index, item in enumerate(items)}
+
+
+def _is_unique(key: str, items: Sequence[Any]) -> bool:
+    """Return whether every item has its own value for the field `key`."""
     names = [item.get(key) if isinstance(item, dict) else None for item in items]
     return all(isinstance(name, str | int) for name in names) and len(set(names)) == len(names)
+
+
+def _is_same_json(one: Any, other: Any) -> bool:
+    """Compare as JSON text, because in Python `True == 1 == 1.0`."""
+    return orjson.dumps(one, option=orjson.OPT_SORT_KEYS) == orjson.dumps(other, option=orjson.OPT_SORT_KEYS)
+
+
+def _field_change(path: Sequence[_Child], level: Any) -> FieldChange:
+    return FieldChange(
+        steps=tuple(step for child in path for step in child.steps),
+        before=None if level.report_type == "dictionary_item_added" else level.t1,
+        after=None if level.report_type == "dictionary_item_removed" else level.t2,
+        label="".join(child.label for child in path),
+        flags=path[-1].flags,
+        only_flags=path[-1].only_flags,
+    )
