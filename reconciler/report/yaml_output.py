@@ -1,67 +1,82 @@
-"""Objects as YAML that kubectl, Kustomize and every YAML dialect read alike."""
+"""Writes objects as YAML that kubectl, Kustomize and readers of YAML 1.1 and 1.2 all read the same way.
 
+ruamel.yaml writes the text. We give it events instead of objects, which is faster, cannot produce anchors,
+and lets us choose which strings are quoted.
+"""
+
+import io
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
-
-import yaml
 
 from reconciler.core.objects import Json
 from reconciler.desired.source.yaml_scalars import resolve
 
-# Numbers, dates, times, `=` and `<<` all start otherwise, in whichever dialect.
+# In every YAML version, numbers, dates, times, `=` and `<<` start with some other character.
 _WORD_START = re.compile("[A-Za-z/]")
-_SPACE_AT_END = re.compile(r"(?<=\S) +(?=\n)")
-
-
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-class _BlockDumper(yaml.SafeDumper):
-    """Slower. For one line that ends in a space, the other writes a whole file as an escaped string."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def analyze_scalar(self, scalar: str) -> Any:
-        analysis = super().analyze_scalar(scalar)
-        analysis.allow_block = super().analyze_scalar(_SPACE_AT_END.sub("", scalar)).allow_block
-        return analysis
-
-
-def _text(dumper: _Dumper | _BlockDumper, text: str) -> yaml.ScalarNode:
-    style: str | None
-    if "\n" in text:
-        style = '"' if re.search("[\x85\u2028\u2029\ufeff]", text) else "|"
-    else:
-        style = None if _WORD_START.match(text) and resolve(text) == text and text.isprintable() else '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
-
-
-_Dumper.add_representer(str, _text)
-_BlockDumper.add_representer(str, _text)
+# Characters that need an escape, which a block scalar does not have: control characters other than the
+# line feed, the Unicode line separators, the byte order mark, surrogates and noncharacters.
+_NEEDS_ESCAPE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ud800-\udfff\ufffe\uffff]")
+_NEVER_WRAP = 2**30
+_STRING_TAG = "tag:yaml.org,2002:str"
+_TAG_NOT_WRITTEN = (True, True, True)  # an event's `implicit`, for each style of scalar
 
 
 def dumps(bodies: Iterable[Json]) -> str:
-    return "".join(
-        yaml.dump(
-            body,
-            Dumper=_BlockDumper if " \\n" in repr(body.get("data")) else _Dumper,
-            explicit_start=True,
-            sort_keys=False,
-            allow_unicode=True,
-            width=2**30,
-        )
-        for body in bodies
-    )
+    """Return the objects as a YAML stream, in which each document starts with `---`."""
+    return _write(bodies, explicit_start=True)
 
 
 def rows(value: Any) -> list[str]:
-    """For a person to read."""
-    return (
-        yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-        .rstrip("\n")
-        .split("\n")
-    )
+    """Return the lines of one mapping or list as YAML, for a report."""
+    return _write([value], explicit_start=False).rstrip("\n").split("\n")
+
+
+def _write(documents: Iterable[Any], *, explicit_start: bool) -> str:
+    # The import is slow, and most runs write no YAML.
+    from ruamel.yaml import YAML, events
+    from ruamel.yaml.tag import Tag
+
+    def node_events(value: Any) -> Iterator[events.Event]:
+        if isinstance(value, dict):
+            yield events.MappingStartEvent(anchor=None, tag=None, implicit=True)
+            for key, item in value.items():
+                yield from node_events(key)
+                yield from node_events(item)
+            yield events.MappingEndEvent()
+        elif isinstance(value, list | tuple):
+            yield events.SequenceStartEvent(anchor=None, tag=None, implicit=True)
+            for item in value:
+                yield from node_events(item)
+            yield events.SequenceEndEvent()
+        else:
+            text, style = _text_and_style(value)
+            tag = None if text else Tag(suffix=_STRING_TAG)  # The emitter needs a tag on an empty string.
+            yield events.ScalarEvent(None, tag, _TAG_NOT_WRITTEN, text, style=style)
+
+    def stream_events() -> Iterator[events.Event]:
+        yield events.StreamStartEvent()
+        for document in documents:
+            yield events.DocumentStartEvent(explicit=explicit_start)
+            yield from node_events(document)
+            yield events.DocumentEndEvent()
+        yield events.StreamEndEvent()
+
+    writer = YAML(typ="safe", pure=True)
+    writer.width = _NEVER_WRAP
+    output = io.StringIO()
+    writer.emit(stream_events(), output)
+    return output.getvalue()
+
+
+def _text_and_style(value: Any) -> tuple[str, str | None]:
+    """Return a scalar's text, and its style: `|`, `"`, or None to quote it only if the syntax needs that."""
+    if isinstance(value, float) and "." not in repr(value):
+        return repr(value).replace("e", ".0e"), None  # YAML 1.1 reads 1e-07 as a string.
+    if not isinstance(value, str):
+        return json.dumps(value), None
+    if "\n" in value:
+        return value, '"' if _NEEDS_ESCAPE.search(value) else "|"
+    is_plain_word = _WORD_START.match(value) and resolve(value) == value and value.isprintable()
+    return value, None if is_plain_word else '"'
