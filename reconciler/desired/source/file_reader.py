@@ -1,6 +1,5 @@
-"""One file's bytes as documents, however the file was saved."""
+"""Turns the bytes of a YAML or JSON file into documents."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -13,22 +12,19 @@ from reconciler.desired.source.yaml_reader import read_yaml
 
 MAX_FILE_BYTES = 16 * 2**20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# `cat a.yaml b.yaml` leaves a mark at the start of a later line.
+# `cat a.yaml b.yaml` leaves a byte order mark at the start of a later line.
 _LEADING_MARKS = re.compile("^\ufeff+", re.MULTILINE)
 
 
 def check_size(file: str, size: int) -> None:
+    """Raise a Failure if the file is too large to read."""
     if size > MAX_FILE_BYTES:
-        raise Failure("limit", f"larger than {MAX_FILE_BYTES // 2**20} MiB; split it", Location(file))
+        message = f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB; split it into smaller files"
+        raise Failure("limit", message, Location(file))
 
 
 def read_documents(file: str, content: bytes) -> list[Document]:
+    """Parse a file as kubectl does: as JSON if it starts with `{` and is valid JSON, and else as YAML."""
     text = decode(file, content)
     if not text.lstrip().startswith("{"):
         return read_yaml(file, text)
@@ -47,24 +43,27 @@ def read_documents(file: str, content: bytes) -> list[Document]:
 
 
 def read_one(path: Path) -> Document:
-    """Of a file that the command line names. An empty one is an empty mapping."""
+    """Return the only document of a file named on the command line. An empty file gives an empty mapping."""
     with path.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
     check_size(str(path), len(content))
     documents = read_documents(str(path), content) or [Document({}, Location(str(path)))]
     if len(documents) > 1:
-        raise Failure("schema", "a second document; keep one in this file", documents[1].source)
+        raise Failure("schema", "the file has more than one document; keep one of them", documents[1].source)
     return documents[0]
 
 
 def decode(file: str, content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
+    """Return a file's text, with Unix line endings and without byte order marks."""
+    encoding = json.detect_encoding(content)
+    # These names are only a guess from zero bytes, which a damaged file has too. kubectl refuses such a file.
+    if encoding.endswith(("-le", "-be")):
+        message = "the file looks like UTF-16 or UTF-32 without a byte order mark; save the file as UTF-8"
+        raise Failure("encoding", message, Location(file, 1))
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as invalid:
-        line = content[: invalid.start].decode(encoding, errors="replace").count("\n") + 1
-        message = f"this is not {encoding.upper()} text; save the file as UTF-8"
+        line = invalid.object[: invalid.start].decode(invalid.encoding, errors="replace").count("\n") + 1
+        message = f"this line is not valid {invalid.encoding.upper()} text; save the file as UTF-8"
         raise Failure("encoding", message, Location(file, line)) from None
-    if "\0" in text[:4]:
-        raise Failure("encoding", "this looks like UTF-16; save the file as UTF-8", Location(file, 1))
     return _LEADING_MARKS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -244,14 +244,14 @@ def test_an_edit_to_a_base_outside_the_path_is_uncommitted(cli, repo):
     assert cli.json("validate", repo, "--path", "prod").json["uncommitted"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_however_a_builds_files_were_saved_it_gives_the_same(cli, repo, encoding):
     write_chart(repo, "app").write("k/kustomization.yaml", kustomization("a.yaml")).write(
         "k/a.yaml", config_map("a", key="推理"), config_map("b")
     )
     clean = rendered(cli, repo)
     for file in repo.path.glob("[ak]*/**/*.yaml"):
-        file.write_bytes(file.read_text().replace("\n", "\r\n").encode(encoding))
+        file.write_bytes(("\ufeff" + file.read_text().replace("\n", "\r\n")).encode(encoding))
     assert (rendered(cli, repo), len(clean)) == (clean, 3)
 
 

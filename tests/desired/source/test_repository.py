@@ -196,5 +196,5 @@ def test_a_file_past_the_size_limit_is_a_finding(repo):
     commit = repo.write("big.yaml", b"#" * (MAX_FILE_BYTES + 1)).commit()
     for rev in (None, commit):
         assert [str(finding) for finding in read(repo, rev=rev).findings] == [
-            "big.yaml: larger than 16 MiB; split it"
+            "big.yaml: the file is larger than 16 MiB; split it into smaller files"
         ]

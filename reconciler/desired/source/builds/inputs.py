@@ -1,7 +1,7 @@
 """The files that a build reads. It runs on a copy of them, and so can neither reach nor change any other."""
 
-import codecs
 import hashlib
+import json
 import posixpath
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,9 +72,7 @@ class Inputs:
                 )
                 raise Failure("encrypted", message, Location(self.shown(file)))
             # Of a file in UTF-16, kustomize silently reads only the first document.
-            if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and file.lower().endswith(
-                _TEXTS
-            ):
+            if file.lower().endswith(_TEXTS) and json.detect_encoding(content) in ("utf-16", "utf-32"):
                 content = decode(self.shown(file), content).encode()
             (folder / file).write_bytes(content)
 
