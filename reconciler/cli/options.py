@@ -1,30 +1,49 @@
-"""The arguments and options that commands share. Only those that destroy nothing have a variable."""
+"""The arguments and options that several commands share.
+
+An option that can destroy something has no environment variable, so that it is always given explicitly.
+"""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from reconciler.api.value_types import parse_duration
 from reconciler.core.errors import Failure
-from reconciler.forges.address import Forge
+from reconciler.forges.registry import FORGES
 
-_LONGEST_REASON = 200
+_MAX_REASON_LENGTH = 200
+
+# The headings under which --help lists the options.
+_SOURCE = "Source"
+_CLUSTER = "Cluster"
+_GUARDS = "Override safety checks"
+FORGE = "Forge (git hosting service)"
+
+if TYPE_CHECKING:
+    _ForgeName = str
+else:
+    _ForgeName = Literal[tuple(sorted(FORGES))]  # Typer offers the values of a Literal as the choices
 
 
 class Format(StrEnum):
+    """The format of a command's result or of the log."""
+
     TEXT = "text"
     JSON = "json"
 
 
-_SOURCE, _CLUSTER, _GUARDS, FORGE = "Source", "Cluster", "Overriding the guards", "Forge"
-
-Repo = Annotated[str, Argument(metavar="[REPO]", envvar="RECONCILER_REPO", help="A folder or a git URL.")]
+Repo = Annotated[
+    str,
+    Argument(metavar="REPO", envvar="RECONCILER_REPO", help="The repository: a local folder or a git URL."),
+]
 Rev = Annotated[
     str | None,
     Option(
+        "--rev",
+        metavar="REV",
         envvar="RECONCILER_REV",
-        help="Branch, tag or commit, in place of the working tree.",
+        help="The branch, tag or commit to read instead of the working tree.",
         rich_help_panel=_SOURCE,
     ),
 ]
@@ -32,8 +51,9 @@ Paths = Annotated[
     list[str] | None,
     Option(
         "--path",
+        metavar="PATH",
         envvar="RECONCILER_PATH",
-        help="Where in REPO the manifests are; repeatable.",
+        help="A path in REPO that contains manifests. Can be repeated.",
         rich_help_panel=_SOURCE,
     ),
 ]
@@ -41,62 +61,103 @@ ConfigFile = Annotated[
     str | None,
     Option(
         "--config",
+        metavar="FILE",
         envvar="RECONCILER_CONFIG",
-        help="Settings in place of reconciler.yaml.",
+        help="The settings file in REPO to use instead of reconciler.yaml.",
         rich_help_panel=_SOURCE,
     ),
 ]
 Name = Annotated[
     str | None,
-    Option(envvar="RECONCILER_NAME", help="The name whose inventory this is.", rich_help_panel=_SOURCE),
+    Option(
+        "--name",
+        metavar="NAME",
+        envvar="RECONCILER_NAME",
+        help="The application's name. Each application has its own inventory.",
+        rich_help_panel=_SOURCE,
+    ),
 ]
 Kubeconfig = Annotated[
-    str | None, Option(envvar="RECONCILER_KUBECONFIG", help="As for kubectl.", rich_help_panel=_CLUSTER)
+    str | None,
+    Option(
+        "--kubeconfig",
+        metavar="FILE",
+        envvar="RECONCILER_KUBECONFIG",
+        help="The kubeconfig file to use. The default is the same as for kubectl.",
+        rich_help_panel=_CLUSTER,
+    ),
 ]
 Context = Annotated[
-    str | None, Option(envvar="RECONCILER_CONTEXT", help="As for kubectl.", rich_help_panel=_CLUSTER)
+    str | None,
+    Option(
+        "--context",
+        metavar="NAME",
+        envvar="RECONCILER_CONTEXT",
+        help="The kubeconfig context to use instead of the current context.",
+        rich_help_panel=_CLUSTER,
+    ),
 ]
 Slurm = Annotated[
     str | None,
     Option(
         metavar="FILE",
         envvar="RECONCILER_SLURM",
-        help="Your settings for Slurm: where it is, and how it is restarted.",
+        help="The settings file that says how to reach your Slurm cluster and how to restart its controller.",
         rich_help_panel=_CLUSTER,
     ),
 ]
-Output = Annotated[
-    Format, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="How to print the result.")
-]
+Output = Annotated[Format, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="The output format.")]
 Full = Annotated[
-    bool, Option("--full", envvar="RECONCILER_FULL", help="Dry-run every object, whatever its digests say.")
+    bool,
+    Option(
+        "--full",
+        envvar="RECONCILER_FULL",
+        help="Check every object with a server-side dry run, even if it has not changed since the last sync.",
+    ),
 ]
 Timeout = Annotated[
     str,
-    Option(envvar="RECONCILER_TIMEOUT", help="How long one sync may wait, in all."),
+    Option(
+        metavar="DURATION",
+        envvar="RECONCILER_TIMEOUT",
+        help="The maximum total time that one sync may spend waiting.",
+    ),
 ]
 Wait = Annotated[
-    bool, Option("--wait", envvar="RECONCILER_WAIT", help="Also wait until everything is healthy.")
+    bool,
+    Option("--wait", envvar="RECONCILER_WAIT", help="After applying, wait until all objects are healthy."),
 ]
-Interval = Annotated[str, Option(envvar="RECONCILER_INTERVAL", help="How often to poll git.")]
+Interval = Annotated[
+    str,
+    Option(metavar="DURATION", envvar="RECONCILER_INTERVAL", help="How often to poll git for new commits."),
+]
 DryRun = Annotated[
-    bool, Option("--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, and write nothing.")
+    bool,
+    Option(
+        "--dry-run", envvar="RECONCILER_DRY_RUN", help="Log what would be done, without changing anything."
+    ),
 ]
 Webhook = Annotated[
-    Forge | None, Option(envvar="RECONCILER_WEBHOOK", help="Fetch at once when this forge posts to /webhook.")
+    _ForgeName | None,
+    Option(
+        envvar="RECONCILER_WEBHOOK",
+        help="Accept this forge's webhooks at /webhook, and fetch from git as soon as one arrives.",
+    ),
 ]
 Adopt = Annotated[
     bool,
     Option(
         "--adopt",
-        help="Take over from Argo CD, Flux, another source or another name.",
+        help="Take over objects that Argo CD, Flux, another repository or another application manages.",
         rich_help_panel=_GUARDS,
     ),
 ]
 Prune = Annotated[
     bool,
     Option(
-        "--prune", help="Prune even with uncommitted changes, or with Prune=confirm.", rich_help_panel=_GUARDS
+        "--prune",
+        help="Prune even if the working tree has uncommitted changes, or an object is marked Prune=confirm.",
+        rich_help_panel=_GUARDS,
     ),
 ]
 AllowEmpty = Annotated[
@@ -106,44 +167,54 @@ AllowEmpty = Annotated[
 AllowMassPrune = Annotated[
     bool,
     Option(
-        "--allow-mass-prune", help="Prune over half of the objects, and over ten.", rich_help_panel=_GUARDS
+        "--allow-mass-prune",
+        help="Allow a prune that deletes more than ten objects and more than half of all objects.",
+        rich_help_panel=_GUARDS,
     ),
 ]
 AllowRestart = Annotated[
     bool,
-    Option("--allow-restart", help="Restart slurmctld for a change that needs it.", rich_help_panel=_GUARDS),
+    Option(
+        "--allow-restart",
+        help="Allow a restart of slurmctld if a change requires one.",
+        rich_help_panel=_GUARDS,
+    ),
 ]
 ForgeKind = Annotated[
-    Forge | None,
+    _ForgeName | None,
     Option(
         "--forge",
         envvar="RECONCILER_FORGE",
-        help="Its kind, if its address does not tell.",
+        help="The type of forge. By default it is detected from the host name or the CI variables.",
         rich_help_panel=FORGE,
     ),
 ]
 ForgeUrl = Annotated[
     str | None,
     Option(
+        metavar="URL",
         envvar="RECONCILER_FORGE_URL",
-        help="The repository's web address, if git's does not tell.",
+        help="The repository's web address. By default it comes from the CI variables or the git remote.",
         rich_help_panel=FORGE,
     ),
 ]
-Node = Annotated[str, Argument(metavar="NODE")]
-CHIP_HELP = "A chip's number, or its name, such as Ascend910-3."
+Node = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
+CHIP_HELP = "The chip's number or name, such as 3 or Ascend910-3."
 Chip = Annotated[str, Argument(metavar="CHIP", help=CHIP_HELP)]
 
 
 def check_reason(reason: str) -> None:
-    if not 0 < len(reason) <= _LONGEST_REASON or not reason.isprintable():
-        raise Failure("usage", f"--reason must be one line of 1 to {_LONGEST_REASON} characters")
+    """Raise a usage error unless the value of --reason is one short line of printable text."""
+    if not 0 < len(reason) <= _MAX_REASON_LENGTH or not reason.isprintable():
+        raise Failure("usage", f"--reason must be one line of 1 to {_MAX_REASON_LENGTH} characters")
 
 
 def seconds(option: str, text: str) -> float:
+    """Parse the value of a duration option, such as `30s`, and return it in seconds."""
     try:
-        if parsed := parse_duration(text):
-            return parsed
-    except ValueError as invalid:
-        raise Failure("usage", f"{option}: {invalid}") from None
-    raise Failure("usage", f"{option} must be above zero")
+        duration = parse_duration(text)
+    except ValueError as error:
+        raise Failure("usage", f"{option}: {error}") from None
+    if not duration:
+        raise Failure("usage", f"{option} must be above zero")
+    return duration

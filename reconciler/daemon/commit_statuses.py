@@ -1,4 +1,4 @@
-"""Tells a forge of plans and syncs."""
+"""Reports plans and syncs to a forge, as pull request comments and commit statuses."""
 
 import asyncio
 from collections.abc import Iterator
@@ -10,102 +10,121 @@ from reconciler.core.concurrency import wait_event
 from reconciler.core.errors import Failure, finding_of
 from reconciler.core.findings import errors_in, warning
 from reconciler.daemon.dedup_logger import DedupLogger
-from reconciler.forges.address import Address, PullRequest
-from reconciler.forges.client import Api
-from reconciler.forges.comments import ends_of, keep_comment
-from reconciler.forges.commit_statuses import Status, set_status
+from reconciler.forges.address import ForgeAddress, PullRequest
+from reconciler.forges.client import ForgeClient
+from reconciler.forges.comments import create_or_update_comment
+from reconciler.forges.commit_statuses import set_status
+from reconciler.forges.forge import CommitStatus
 from reconciler.report.markdown import markdown
 from reconciler.report.plan import verdict
 from reconciler.report.progress import Pass
 from reconciler.report.text import change_line
 from reconciler.targets.outcome import Outcome
 
-SYNCING = "syncing"
-_OUTAGES = ("fetch", "unreachable", "server", "lease")  # which say nothing of the commit
-_BACKLOG, _LONGEST_PAUSE = 20, 300
+_SYNCING = "syncing"
+# These findings are about an outage. They do not show that anything is wrong with the commit.
+_OUTAGE_RULES = ("fetch", "unreachable", "server", "lease")
+_MAX_REMEMBERED_COMMITS = 20
+_MAX_RETRY_DELAY_SECONDS = 300
 
 
 async def target_of(pull: PullRequest) -> str | None:
-    with suppress(Failure):  # to comment fails too, and says why
-        async with Api.connect(pull.address) as api:
-            return pull.target or (await ends_of(api, pull)).target
+    """Return the commit that a pull request is compared with, or None if the forge request fails."""
+    with suppress(Failure):  # posting the comment will fail in the same way, and will report the reason
+        async with ForgeClient.connect(pull.address) as client:
+            return pull.target or (await client.forge.pull_request_commits(client, pull.number)).target
     return None
 
 
 async def comment(pull: PullRequest, label: str, outcome: Outcome, commits: tuple[str, ...]) -> None:
-    """`commits` are the one that was checked out, and if that is a merge, the one that it merges."""
+    """Post a plan as a comment on the pull request, and set the status of the planned commit.
+
+    `commits` has the commit that is checked out and, if that is a merge commit, the commit that it merges.
+    """
     if not (pull.head or commits):
-        raise Failure("forge", "--comment needs a git repository, to tell which commit the plan is of")
-    context = "/".join(filter(None, ("npu-reconciler/plan", label)))
-    async with Api.connect(pull.address) as api:
-        now = None if pull.head else (await ends_of(api, pull)).head
-        head = pull.head or next((each for each in commits if each == now), commits[0])
-        status = Status(head, context, "failure" if outcome.failed else "success", verdict(outcome))
-        if not await keep_comment(api, pull, label, head, markdown(outcome)):
-            outcome.findings.append(
-                warning("forge", f"the pull request is not at {head[:7]}, so its comment is left as it is")
-            )
-        await set_status(api, status)
+        raise Failure(
+            "forge", "--comment needs to know which commit was planned; run the plan on a git repository"
+        )
+    context = f"npu-reconciler/plan/{label}" if label else "npu-reconciler/plan"
+    async with ForgeClient.connect(pull.address) as client:
+        head = pull.head
+        if not head:
+            latest = (await client.forge.pull_request_commits(client, pull.number)).head
+            head = latest if latest in commits else commits[0]
+        status = CommitStatus(head, context, "failure" if outcome.failed else "success", verdict(outcome))
+        if not await create_or_update_comment(client, pull.number, label, head, markdown(outcome)):
+            message = f"{head[:7]} is not the pull request's latest commit, so the comment was not updated"
+            outcome.findings.append(warning("forge", message))
+        await set_status(client, status)
 
 
-def statuses_of(sync: Pass) -> Iterator[Status]:
-    """Where a loop's sync of a revision stands."""
+def _sync_statuses(sync: Pass) -> Iterator[CommitStatus]:
+    """Yield the commit statuses that describe the progress or the result of a sync."""
     name, revision, findings, changes, *_ = sync
     if revision is None or revision.commit is None or revision.uncommitted:
         return
-    status = partial(Status, revision.commit, f"npu-reconciler/sync/{name}")
-    left = next((each for each in changes if each.result == "skipped" and not each.drift), None)
+    context = f"npu-reconciler/sync/{name}"
     if revision.pinned_over:
-        yield status("failure", f"rolled back to {revision.commit[:7]}")._replace(commit=revision.pinned_over)
-    if error := next((each for each in errors_in(findings) if each.rule not in _OUTAGES), None):
-        yield status("failure", str(error))
-    elif any(each.result == "planned" for each in changes):
-        yield status("pending", SYNCING)
-    elif left:
-        yield status("pending", change_line(left))
-    elif not errors_in(findings):
+        yield CommitStatus(revision.pinned_over, context, "failure", f"rolled back to {revision.commit[:7]}")
+    status = partial(CommitStatus, revision.commit, context)
+    errors = errors_in(findings)
+    commit_errors = [error for error in errors if error.rule not in _OUTAGE_RULES]
+    skipped = [change for change in changes if change.result == "skipped" and not change.drift]
+    if commit_errors:
+        yield status("failure", str(commit_errors[0]))
+    elif any(change.result == "planned" for change in changes):
+        yield status("pending", _SYNCING)
+    elif skipped:
+        yield status("pending", change_line(skipped[0]))
+    elif not errors:
         yield status("success", "synced")
 
 
 class Announcer:
-    """Sets statuses aside from the loop, so that a forge that is down holds nothing up."""
+    """Sets commit statuses in the background, so that a forge outage does not delay the sync loop."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ForgeAddress) -> None:
         self._address = address
-        self._due: dict[str, Status] = {}  # by commit
-        self._told: dict[str, Status] = {}
-        self._news = asyncio.Event()
+        self._latest: dict[str, CommitStatus] = {}  # by commit, with the least recently reported first
+        self._unsent: dict[str, CommitStatus] = {}  # by commit
+        self._queued = asyncio.Event()
 
     def tell(self, sync: Pass) -> None:
-        for status in statuses_of(sync):
-            self._tell(status)
+        """Queue the commit statuses that describe `sync`."""
+        for status in _sync_statuses(sync):
+            self._queue(status)
 
-    def _tell(self, status: Status) -> None:
-        earlier = self._told.pop(status.commit, None)
-        # Neither drift nor a retry is news.
-        if earlier and (earlier == status or (status.state == "pending" and status.description == SYNCING)):
-            status = earlier
-        else:
-            self._due[status.commit] = status
-            self._news.set()
-        self._told = dict([*self._told.items(), (status.commit, status)][-_BACKLOG:])
-        self._due = {commit: each for commit, each in self._due.items() if commit in self._told}
+    def _queue(self, status: CommitStatus) -> None:
+        previous = self._latest.pop(status.commit, None)
+        # Correcting drift or retrying a sync must not change a commit's status back to "syncing".
+        is_syncing = status.state == "pending" and status.description == _SYNCING
+        if previous and (previous == status or is_syncing):
+            self._latest[status.commit] = previous
+            return
+        self._latest[status.commit] = status
+        self._unsent[status.commit] = status
+        self._queued.set()
+        if len(self._latest) > _MAX_REMEMBERED_COMMITS:
+            oldest = next(iter(self._latest))
+            del self._latest[oldest]
+            self._unsent.pop(oldest, None)
 
     async def run(self) -> None:
-        journal, pause = DedupLogger(), 0.0
-        async with Api.connect(self._address) as api:
+        """Send the queued statuses until cancelled. A status that fails is retried with back-off."""
+        logger = DedupLogger()
+        delay = 0.0
+        async with ForgeClient.connect(self._address) as client:
             while True:
-                await wait_event(self._news, pause or None)
+                await wait_event(self._queued, delay or None)
                 problems = []
-                for commit, status in list(self._due.items()):
+                for commit, status in list(self._unsent.items()):
                     try:
-                        await set_status(api, status)
+                        await set_status(client, status)
                     except Exception as failure:
-                        problems.append(
-                            warning("forge", f"no status is set, and the sync goes on: {finding_of(failure)}")
-                        )
+                        message = f"cannot set a commit status, but syncing continues: {finding_of(failure)}"
+                        problems.append(warning("forge", message))
                         continue
-                    if self._due.get(commit) == status:
-                        del self._due[commit]
-                journal.tell(problems)
-                pause = next_delay(pause, longest=_LONGEST_PAUSE) if problems else 0
+                    if self._unsent.get(commit) == status:
+                        del self._unsent[commit]
+                logger.tell(problems)
+                delay = next_delay(delay, longest=_MAX_RETRY_DELAY_SECONDS) if problems else 0

@@ -1,10 +1,11 @@
-"""The outgoing webhook. Its URL is often a secret itself, so no message here holds it."""
+"""Posts notifications to the outgoing webhook. Its URL is often a secret, so no message contains it."""
 
 import hashlib
 import hmac
 import json
 import re
 import ssl
+from contextlib import suppress
 from functools import cache
 
 import aiohttp
@@ -14,55 +15,57 @@ from reconciler.core.errors import Failure
 from reconciler.core.objects import Json
 from reconciler.desired.source import git_credentials
 
-TARGET, SECRET = "RECONCILER_NOTIFY_URL", "RECONCILER_NOTIFY_SECRET"
+_URL_VARIABLE = "RECONCILER_NOTIFY_URL"
+_SECRET_VARIABLE = "RECONCILER_NOTIFY_SECRET"
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 class Undelivered(Failure):
-    def __init__(self, why: str, *, final: bool = False) -> None:
-        super().__init__("notify", f"a notification was not delivered: {why}; check {TARGET} and its server")
-        self.final = final  # the same one would be refused again
+    """A notification could not be delivered. If `final` is true, a retry would be rejected too."""
+
+    def __init__(self, reason: str, *, final: bool = False) -> None:
+        advice = f"check {_URL_VARIABLE} and the server that it points to"
+        super().__init__("notify", f"a notification was not delivered: {reason}; {advice}")
+        self.final = final
 
 
 def target() -> URL | None:
-    if not (text := git_credentials.secret(TARGET).strip()):
+    """Return the URL that notifications are posted to, or None if notifications are not configured."""
+    text = git_credentials.secret(_URL_VARIABLE).strip()
+    if not text:
         return None
-    try:
-        if (
-            re.fullmatch(r"https?://\S+", text)
-            and (url := URL(text, encoded=text.isascii())).host
-            and url.port
-        ):
-            return url
-    except ValueError:
-        pass
-    raise Failure("usage", f"{TARGET} is no http or https URL; correct it, or leave it out")
+    if re.fullmatch(r"https?://\S+", text):
+        with suppress(ValueError):
+            url = URL(text, encoded=text.isascii())
+            if url.host and url.port:
+                return url
+    raise Failure("usage", f"{_URL_VARIABLE} is not a valid http or https URL; correct it, or unset it")
 
 
 async def send(notification: Json) -> None:
-    body, headers = (
-        json.dumps(notification).encode(),
-        {"Content-Type": "application/json", "User-Agent": "npu-reconciler"},
-    )
-    if secret := git_credentials.secret(SECRET):
-        headers["X-Reconciler-Signature-256"] = (
-            f"sha256={hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()}"
-        )
-    if (url := target()) is None:
+    """Post one notification, and sign it if a secret is configured. Raise `Undelivered` if that fails."""
+    body = json.dumps(notification).encode()
+    headers = {"Content-Type": "application/json", "User-Agent": "npu-reconciler"}
+    if secret := git_credentials.secret(_SECRET_VARIABLE):
+        signature = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+        headers["X-Reconciler-Signature-256"] = f"sha256={signature}"
+    url = target()
+    if url is None:
         return
-    connector = aiohttp.TCPConnector(ssl=_trust())
+    connector = aiohttp.TCPConnector(ssl=_tls_context())
     try:
         async with (
             aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, trust_env=True) as session,
-            session.post(url, data=body, headers=headers, allow_redirects=False) as answer,
+            session.post(url, data=body, headers=headers, allow_redirects=False) as response,
         ):
-            status = answer.status
-    except (aiohttp.ClientError, TimeoutError, ValueError) as failure:
-        raise Undelivered(type(failure).__name__) from None
+            status = response.status
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise Undelivered(type(error).__name__) from None
     if status >= 300:
-        raise Undelivered(f"it answered {status}", final=status < 500 and status not in (408, 429))
+        is_temporary = status >= 500 or status in (408, 429)
+        raise Undelivered(f"the server answered {status}", final=not is_temporary)
 
 
 @cache
-def _trust() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()

@@ -1,136 +1,119 @@
-"""Which forge, repository and pull request are meant: by the options, else by a CI system's variables."""
+"""Finds the forge, the repository and the pull request, from the options or else from CI variables."""
 
-import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import StrEnum
-from pathlib import Path
-from urllib.parse import quote, urlsplit
+from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from reconciler.core.errors import Failure
 from reconciler.desired.source import git_credentials, git_urls
+from reconciler.forges.forge import CiPullRequest, Environment, Forge, WebUrl
+from reconciler.forges.registry import FORGES
 
 TOKEN = "RECONCILER_FORGE_TOKEN"
-
-
-class Forge(StrEnum):
-    GITHUB = "github"
-    GITLAB = "gitlab"
-    GITEA = "gitea"
-    GITEE = "gitee"
-
-
-_HOSTS = {
-    "github.com": Forge.GITHUB,
-    "gitlab.com": Forge.GITLAB,
-    "gitee.com": Forge.GITEE,
-    "gitea.com": Forge.GITEA,
-    "codeberg.org": Forge.GITEA,
-}
-# Gitea's runner sets GitHub's variables too, so it comes first.
-_RUNNERS = {
-    "GITEA_ACTIONS": Forge.GITEA,
-    "FORGEJO_ACTIONS": Forge.GITEA,
-    "GITHUB_ACTIONS": Forge.GITHUB,
-    "GITLAB_CI": Forge.GITLAB,
-    "giteePullRequestIid": Forge.GITEE,
-    "GITEE_PULL_REQUEST_NUMBER": Forge.GITEE,
-}
-_NUMBERS = (
-    "CI_MERGE_REQUEST_IID",
-    "giteePullRequestIid",
-    "GITEE_PULL_REQUEST_NUMBER",
-    "CI_COMMIT_PULL_REQUEST",
-    "DRONE_PULL_REQUEST",
-    "CHANGE_ID",
-)
+# Woodpecker, Drone and Jenkins work with any forge. These variables give the pull request's number.
+_GENERIC_CI_VARIABLES = ("CI_COMMIT_PULL_REQUEST", "DRONE_PULL_REQUEST", "CHANGE_ID")
 
 
 @dataclass(frozen=True)
-class Address:
+class ForgeAddress:
+    """Where a repository is in its forge's API, and which variables may contain the token."""
+
     forge: Forge
     api: str
-    project: str  # its path below `api`
-    variables: tuple[str, ...] = field(default=(TOKEN,))
+    project: str  # the repository's path below `api`
+    token_variables: tuple[str, ...]
 
     @property
     def token(self) -> str:
-        """Read anew each time, since one in a file may be rotated."""
-        return next(filter(None, map(git_credentials.secret, self.variables)), "").strip()
+        """The token, or "" if none is set. It is read on every use, because a token file may be rotated."""
+        for variable in self.token_variables:
+            if token := git_credentials.secret(variable):
+                return token.strip()
+        return ""
 
 
 @dataclass(frozen=True)
 class PullRequest:
-    address: Address
+    """A pull request to comment on. Its commits are known only if the CI system gives them."""
+
+    address: ForgeAddress
     number: int
-    head: str | None  # where the runner says: what it checks out may be a merge commit
-    target: str | None
+    head: str | None = None  # may differ from the commit that CI checks out, which can be a merge commit
+    target: str | None = None
 
 
-def address_of(forge: Forge | None, url: str | None, remote: str | None, env: Mapping[str, str]) -> Address:
-    """`remote` is the repository's git URL."""
-    runner = next((each for name, each in _RUNNERS.items() if env.get(name)), None)
-    given = url or _url_in(env) or remote
-    if not given or git_urls.local_path(given) is not None:
-        raise Failure("forge", "cannot tell where the repository is hosted; give its address as --forge-url")
-    web = urlsplit(
-        git_urls.redact(given) if re.match("https?://", given) else f"https://{git_urls.canonical(given)}"
-    )
-    if (forge := forge or _HOSTS.get(web.hostname or "") or runner) is None:
-        raise Failure("forge", f"cannot tell which forge {web.hostname} is; give --forge {'|'.join(Forge)}")
-    root, steps = f"{web.scheme}://{web.netloc}", web.path.strip("/").removesuffix(".git").split("/")
-    if len(steps) < 2:
+def address_of(
+    forge_name: str | None, forge_url: str | None, remote: str | None, env: Environment
+) -> ForgeAddress:
+    """Return the repository's API address, from --forge, --forge-url, CI variables and the git remote URL."""
+    url = _parse_url(forge_url or _ci_repository_url(env) or remote)
+    forge = FORGES[forge_name] if forge_name else _detect_forge(url, env)
+    if len(url.path) < 2:
         raise Failure(
-            "forge", f"{root}{web.path} names no repository; give --forge-url as https://HOST/OWNER/NAME"
+            "forge",
+            f"{url.origin}/{url.path[0]} is not the address of a repository; "
+            "set --forge-url to https://HOST/OWNER/NAME",
         )
-    variables = (
-        TOKEN,
-        f"{forge.upper()}_TOKEN",
-        *(["GITHUB_TOKEN"] if forge is runner is Forge.GITEA else []),
+    ci_env = {} if forge_url else env  # --forge-url overrides the addresses that the CI system gives
+    return ForgeAddress(
+        forge,
+        api=forge.api_root(url, ci_env),
+        project=forge.project_path(url, ci_env),
+        token_variables=(TOKEN, *forge.token_variables(env)),
     )
-    if forge is Forge.GITLAB:
-        if not url and env.get("CI_API_V4_URL") and (project := env.get("CI_MERGE_REQUEST_PROJECT_ID")):
-            return Address(forge, env["CI_API_V4_URL"], f"/projects/{quote(project, safe='')}", variables)
-        return Address(forge, f"{root}/api/v4", f"/projects/{quote('/'.join(steps), safe='')}", variables)
-    root = "/".join([root, *steps[:-2]])
-    api = {Forge.GITHUB: f"{root}/api/v3", Forge.GITEA: f"{root}/api/v1", Forge.GITEE: f"{root}/api/v5"}[
-        forge
-    ]
-    if forge is Forge.GITHUB:
-        api = (not url and env.get("GITHUB_API_URL")) or (
-            "https://api.github.com" if web.hostname == "github.com" else api
-        )
-    return Address(forge, api, f"/repos/{steps[-2]}/{steps[-1]}", variables)
 
 
-def pull_request_of(address: Address, number: int | None, env: Mapping[str, str]) -> PullRequest:
+def pull_request_of(address: ForgeAddress, number: int | None, env: Environment) -> PullRequest:
+    """Return the pull request that --pr names, or else the one that the CI job runs for."""
     if not address.token:
-        raise Failure("forge", f"--comment needs a token; set {TOKEN}, or {address.variables[1]}")
+        raise Failure("forge", f"--comment needs a token; set {' or '.join(address.token_variables[:2])}")
     if number is not None:
-        return PullRequest(address, number, None, None)
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        event = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]
-        return PullRequest(
-            address, int(event["number"]), _commit(event["head"]["sha"]), _commit(event["base"]["sha"])
-        )
-    in_ref = re.fullmatch(r"refs/pull/([0-9]+)/\w+", env.get("GITHUB_REF", ""))
-    given = next(
-        (each for name in _NUMBERS if (each := env.get(name, "")).isdecimal()), in_ref[1] if in_ref else None
+        return PullRequest(address, number)
+    pull = _ci_pull_request(env)
+    if pull is None:
+        raise Failure("forge", "no pull request was found in the CI variables; give its number as --pr")
+    return PullRequest(address, pull.number, _valid_commit(pull.head), _valid_commit(pull.target))
+
+
+def _parse_url(url: str | None) -> WebUrl:
+    """Convert a web address or a git URL to a web address without credentials."""
+    if not url or git_urls.local_path(url) is not None:
+        raise Failure("forge", "the repository's web address is unknown; give it as --forge-url")
+    is_http = re.match("https?://", url)
+    parts = urlsplit(git_urls.redact(url) if is_http else f"https://{git_urls.canonical(url)}")
+    path = parts.path.strip("/").removesuffix(".git").split("/")
+    return WebUrl(f"{parts.scheme}://{parts.netloc}", parts.hostname or "", tuple(path))
+
+
+def _detect_forge(url: WebUrl, env: Environment) -> Forge:
+    for forge in FORGES.values():
+        if url.hostname in forge.hosts:
+            return forge
+    for forge in FORGES.values():
+        if forge.is_running_in_ci(env):
+            return forge
+    raise Failure(
+        "forge", f"the type of forge at {url.hostname} is unknown; give --forge {'|'.join(sorted(FORGES))}"
     )
-    if given is None:
-        raise Failure("forge", "no CI variable names a pull request; give its number as --pr")
-    head = env.get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA") or env.get("giteePullRequestLastCommit")
-    target = env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA")
-    return PullRequest(address, int(given), _commit(head), _commit(target))
 
 
-def _url_in(env: Mapping[str, str]) -> str | None:
-    if env.get("GITHUB_SERVER_URL") and env.get("GITHUB_REPOSITORY"):
-        return f"{env['GITHUB_SERVER_URL'].rstrip('/')}/{env['GITHUB_REPOSITORY']}"
-    return env.get("CI_MERGE_REQUEST_PROJECT_URL") or env.get("giteeTargetRepoHttpUrl")
+def _ci_repository_url(env: Environment) -> str | None:
+    for forge in FORGES.values():
+        if url := forge.ci_repository_url(env):
+            return url
+    return None
 
 
-def _commit(text: object) -> str | None:
-    return text if isinstance(text, str) and re.fullmatch("[0-9a-f]{40,64}", text) else None
+def _ci_pull_request(env: Environment) -> CiPullRequest | None:
+    for forge in FORGES.values():
+        if pull := forge.ci_pull_request(env):
+            return pull
+    for variable in _GENERIC_CI_VARIABLES:
+        if env.get(variable, "").isdecimal():
+            return CiPullRequest(int(env[variable]))
+    return None
+
+
+def _valid_commit(value: object) -> str | None:
+    """Return `value` if it is a full commit hash, and None otherwise."""
+    return value if isinstance(value, str) and re.fullmatch("[0-9a-f]{40,64}", value) else None

@@ -1,4 +1,4 @@
-"""Requests to a forge. No message here holds the token, or anything that the forge has sent."""
+"""The HTTP client for a forge's API. Its error messages never contain the token or a response body."""
 
 import asyncio
 import ssl
@@ -11,29 +11,22 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from reconciler.core.backoff import next_delay
 from reconciler.core.errors import Failure
 from reconciler.core.objects import Json
-from reconciler.forges.address import Address, Forge
+from reconciler.forges.address import ForgeAddress
+from reconciler.forges.errors import DEFAULT_ADVICE, ForgeApiError
 
-_TIMEOUT, _ATTEMPTS, _PAGE, _MOST_PAGES = 20, 3, 50, 200
-_ADVICE = {
-    401: "check the token",
-    403: "the token needs the right to write comments and statuses",
-    404: "check the repository and the number, and that the token can see them",
-}
-
-
-class Refused(Failure):
-    def __init__(self, what: str, status: int, *, repeated: bool = False) -> None:
-        super().__init__(
-            "forge", f"{what} answered {status}; {_ADVICE.get(status, 'check the forge, and its address')}"
-        )
-        self.status = status
-        self.repeated = repeated  # GitLab's answer to a status that is set already
+_TIMEOUT_SECONDS = 20
+_RETRIES = 2
+_PAGE_SIZE = 50
+_MAX_PAGES = 200
 
 
-class Api:
-    def __init__(self, address: Address, session: aiohttp.ClientSession) -> None:
+class ForgeClient:
+    """Sends authorized requests about one repository to its forge."""
+
+    def __init__(self, address: ForgeAddress, session: aiohttp.ClientSession) -> None:
         self.forge = address.forge
         self.project = address.project
         self._address = address
@@ -41,10 +34,11 @@ class Api:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, address: Address) -> AsyncIterator[Self]:
+    async def connect(cls, address: ForgeAddress) -> AsyncIterator[Self]:
+        """Open a client, and close its connections when the block ends."""
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=ssl.create_default_context()),
-            timeout=aiohttp.ClientTimeout(total=_TIMEOUT),
+            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
             trust_env=True,
         ) as session:
             yield cls(address, session)
@@ -52,48 +46,60 @@ class Api:
     async def request(
         self, method: str, path: str, body: Json | None = None, query: Mapping[str, object] | None = None
     ) -> Any:
-        """A POST is sent once: one that timed out may have made its comment."""
-        for attempt in range(0 if method == "POST" else _ATTEMPTS - 1):
+        """Send a request, retry it after a temporary failure, and return the response's JSON.
+
+        A POST is never retried, because a POST that timed out may already have created its comment.
+        """
+        retries = 0 if method == "POST" else _RETRIES
+        delay = 0.0
+        for _ in range(retries):
             try:
                 return await self._send(method, path, body, query)
             except Failure as failure:
-                if isinstance(failure, Refused) and failure.status < 500 and failure.status != 429:
+                if isinstance(failure, ForgeApiError) and not failure.is_temporary:
                     raise
-                await asyncio.sleep(0.5 * 2**attempt)
+            delay = next_delay(delay, first=0.5, longest=_TIMEOUT_SECONDS)
+            await asyncio.sleep(delay)
         return await self._send(method, path, body, query)
 
-    async def pages(self, path: str) -> AsyncIterator[Json]:
-        """A forge may give fewer than were asked for, or all at once whatever the page."""
-        seen: set[object] = set()
-        for page in range(1, _MOST_PAGES):
-            items = await self.request("GET", path, query={"page": page, "per_page": _PAGE, "limit": _PAGE})
-            if not (new := [each for each in items if each["id"] not in seen]):
+    async def list_items(self, path: str) -> AsyncIterator[Json]:
+        """Yield every item of a paginated list.
+
+        A forge may return short pages, or ignore the page number. So the list ends at the first page that
+        has no new item.
+        """
+        seen_ids: set[object] = set()
+        for page in range(1, _MAX_PAGES):
+            query = {"page": page, "per_page": _PAGE_SIZE, "limit": _PAGE_SIZE}
+            items = await self.request("GET", path, query=query)
+            new_items = [item for item in items if item["id"] not in seen_ids]
+            if not new_items:
                 return
-            seen |= {each["id"] for each in new}
-            for each in new:
-                yield each
+            for item in new_items:
+                seen_ids.add(item["id"])
+                yield item
 
     async def _send(
         self, method: str, path: str, body: Json | None, query: Mapping[str, object] | None
     ) -> Any:
-        token, what = self._address.token, f"{method} {path} on {urlsplit(self._address.api).netloc}"
-        headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
-        query = {**(query or {}), **({"access_token": token} if self.forge is Forge.GITEE else {})}
-        headers |= {} if self.forge is Forge.GITEE else {"Authorization": f"Bearer {token}"}
-        url = URL(f"{self._address.api}{path}?{urlencode(query)}".removesuffix("?"), encoded=True)
+        request = f"{method} {path} on {urlsplit(self._address.api).netloc}"
+        authorization = self.forge.authorization(self._address.token)
+        headers = {"User-Agent": "npu-reconciler", "Accept": "application/json", **authorization.headers}
+        query_string = urlencode({**(query or {}), **authorization.query})
+        url = URL(f"{self._address.api}{path}?{query_string}".removesuffix("?"), encoded=True)
         try:
             async with self._session.request(
                 method, url, json=body, headers=headers, allow_redirects=False
-            ) as answer:
-                content = await answer.read()
-            if answer.status >= 300:
-                raise Refused(what, answer.status, repeated=b"Cannot transition status" in content)
+            ) as response:
+                content = await response.read()
+            if response.status >= 300:
+                raise ForgeApiError(request, response.status, content)
             return orjson.loads(content or b"null")
         except aiohttp.ClientConnectorCertificateError:
             raise Failure(
-                "forge", f"{what} failed: its certificate is not trusted; name its authority in SSL_CERT_FILE"
+                "forge",
+                f"{request} failed because the forge's TLS certificate is not trusted; "
+                "set SSL_CERT_FILE to a file that contains its CA certificate",
             ) from None
-        except (aiohttp.ClientError, TimeoutError, ValueError) as failure:
-            raise Failure(
-                "forge", f"{what} failed ({type(failure).__name__}); check the forge, and its address"
-            ) from None
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Failure("forge", f"{request} failed ({type(error).__name__}); {DEFAULT_ADVICE}") from None

@@ -1,78 +1,63 @@
-"""One comment on a pull request, kept up to date."""
+"""Keeps one comment on a pull request up to date."""
 
-from typing import NamedTuple
 from urllib.parse import quote
 
 from reconciler.core.errors import Failure
-from reconciler.core.objects import Json, dig
-from reconciler.forges.address import Forge, PullRequest
-from reconciler.forges.client import Api, Refused
-
-_RUNNERS = ("github-actions[bot]", "gitea-actions", "forgejo-actions")  # whose tokens cannot ask who they are
-
-
-class Ends(NamedTuple):
-    head: str
-    target: str | None
+from reconciler.core.objects import Json
+from reconciler.forges.client import ForgeClient
+from reconciler.forges.errors import ForgeApiError
+from reconciler.forges.forge import Forge
 
 
-async def ends_of(api: Api, pull: PullRequest) -> Ends:
-    """The commits that it is at now."""
-    if api.forge is Forge.GITLAB:
-        found = await api.request("GET", f"{api.project}/merge_requests/{pull.number}")
-        return Ends(str(dig(found, "sha")), dig(found, "diff_refs", "base_sha"))
-    found = await api.request("GET", f"{api.project}/pulls/{pull.number}")
-    return Ends(str(dig(found, "head", "sha")), dig(found, "base", "sha"))
+async def create_or_update_comment(
+    client: ForgeClient, number: int, label: str, head: str, text: str
+) -> bool:
+    """Write `text` as our comment for `label` on pull request `number`.
 
-
-async def keep_comment(api: Api, pull: PullRequest, label: str, head: str, text: str) -> bool:
-    """False if the pull request has moved on from `head`: a later run's comment must stand."""
+    If `head` is no longer the pull request's latest commit, write nothing and return False, so that an old
+    CI job does not overwrite the comment of a newer job.
+    """
+    forge = client.forge
     marker = f"<!-- npu-reconciler {quote(label, safe='').replace('-', '%2D')} -->"
-    body, (listing, one, edit) = f"{marker}\n{text}", _paths(api, pull.number)
-    me = await _identity(api)
-    earlier = [
-        each
-        async for each in api.pages(listing)
-        if str(each.get("body")).startswith(marker) and _is_by(each, me)
+    body = f"{marker}\n{text}"
+    comments_path = forge.comments_path(client.project, number)
+    user_id = await _own_user_id(client)
+    existing = [
+        comment
+        async for comment in client.list_items(comments_path)
+        if str(comment.get("body")).startswith(marker) and _is_own_comment(forge, comment, user_id)
     ]
-    if (await ends_of(api, pull)).head != head:
+    if (await forge.pull_request_commits(client, number)).head != head:
         return False
-    if not earlier:
-        made = await api.request("POST", listing, {"body": body})
-        if not _is_by(made, me):  # so each run would make another
-            await api.request("DELETE", f"{one}/{int(made['id'])}")
+    if not existing:
+        created = await client.request("POST", comments_path, {"body": body})
+        if not _is_own_comment(forge, created, user_id):
+            # The next run would not recognize this comment, so every run would add another one.
+            await client.request("DELETE", forge.comment_path(client.project, number, int(created["id"])))
             raise Failure(
                 "forge",
-                "the token cannot tell whose it is, and so cannot find its own comment; give it read:user",
+                "the forge token cannot look up its own user, so later runs could not find and update "
+                "the comment; give the token the read:user scope",
             )
-    for comment in (
-        each for each in earlier if each["body"].strip() != body.strip()
-    ):  # two runs may have raced
-        await api.request(edit, f"{one}/{int(comment['id'])}", {"body": body})
+    for comment in existing:  # there can be several, if two runs created one at the same time
+        if comment["body"].strip() != body.strip():
+            path = forge.comment_path(client.project, number, int(comment["id"]))
+            await client.request(forge.comment_edit_method, path, {"body": body})
     return True
 
 
-def _paths(api: Api, number: int) -> tuple[str, str, str]:
-    """Of all its comments, of one, and the method that edits one."""
-    if api.forge is Forge.GITLAB:
-        return (notes := f"{api.project}/merge_requests/{number}/notes"), notes, "PUT"
-    kind = "pulls" if api.forge is Forge.GITEE else "issues"
-    return f"{api.project}/{kind}/{number}/comments", f"{api.project}/{kind}/comments", "PATCH"
-
-
-async def _identity(api: Api) -> int | None:
+async def _own_user_id(client: ForgeClient) -> int | None:
+    """Return the ID of the token's user, or None if the token is not allowed to look it up."""
     try:
-        return int((await api.request("GET", "/user"))["id"])
-    except Refused as refusal:
-        if refusal.status not in (401, 403):
+        return int((await client.request("GET", "/user"))["id"])
+    except ForgeApiError as error:
+        if error.status not in (401, 403):
             raise
         return None
 
 
-def _is_by(comment: Json, me: int | None) -> bool:
-    author = comment.get("user") or comment.get("author") or {}
-    return (
-        bool(author.get("id") == me)
-        if me is not None
-        else author.get("login") in _RUNNERS or author.get("type") == "Bot"
-    )
+def _is_own_comment(forge: Forge, comment: Json, user_id: int | None) -> bool:
+    author = forge.comment_author(comment)
+    if user_id is None:
+        return forge.is_ci_user(author)
+    return bool(author.get("id") == user_id)

@@ -1,46 +1,16 @@
-"""The mark that a forge shows beside a commit."""
+"""Sets a commit status: the result that a forge shows beside a commit."""
 
-from typing import Literal, NamedTuple
+from reconciler.forges.client import ForgeClient
+from reconciler.forges.forge import CommitStatus
 
-from reconciler.forges.address import Forge
-from reconciler.forges.client import Api, Refused
-
-_LONGEST = 140  # GitHub's
+_MAX_DESCRIPTION_LENGTH = 140  # GitHub's limit
 
 
-class Status(NamedTuple):
-    commit: str
-    context: str
-    state: Literal["pending", "success", "failure"]
-    description: str
-
-
-async def set_status(api: Api, status: Status) -> None:
+async def set_status(client: ForgeClient, status: CommitStatus) -> None:
+    """Set a commit status, with its description shortened to one line that every forge accepts."""
     text = " ".join(status.description.split())
-    # GitHub refuses characters outside the basic plane here.
-    text = "".join(each if each <= "\uffff" else "?" for each in text)
-    text = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-    path = f"{api.project}/statuses/{status.commit}"
-    if api.forge is Forge.GITEE:
-        end = (
-            {"status": "in_progress"}
-            if status.state == "pending"
-            else {"status": "completed", "conclusion": status.state}
-        )
-        run = {
-            "name": status.context,
-            "head_sha": status.commit,
-            "output": {"title": text, "summary": status.state},
-        }
-        await api.request("POST", f"{api.project}/check-runs", run | end)
-    elif api.forge is Forge.GITLAB:
-        state = {"pending": "running", "failure": "failed"}.get(status.state, status.state)
-        try:
-            await api.request("POST", path, {"name": status.context, "state": state, "description": text})
-        except Refused as refusal:
-            if not refusal.repeated:
-                raise
-    else:
-        await api.request(
-            "POST", path, {"context": status.context, "state": status.state, "description": text}
-        )
+    # GitHub rejects characters outside Unicode's Basic Multilingual Plane, such as emoji.
+    text = "".join(character if character <= "\uffff" else "?" for character in text)
+    if len(text) > _MAX_DESCRIPTION_LENGTH:
+        text = text[: _MAX_DESCRIPTION_LENGTH - 1] + "…"
+    await client.forge.set_status(client, status._replace(description=text))

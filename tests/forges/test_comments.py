@@ -64,23 +64,23 @@ def test_one_comment_is_kept_among_many_and_an_old_run_does_not_overwrite_it(
         return cli("plan", repo, "--rev", commit, "--base", base, "--comment", *options)
 
     def ours():
-        return [each["body"] for each in forge.comments[45:]]
+        return [comment["body"] for comment in forge.comments[45:]]
 
     base = repo.write("a.yaml", config_map("a")).commit()
     for _ in range(45):
         forge.add("<!-- npu-reconciler  -->\na copy", {"id": 2, "login": "other"})
     forge.head = first = repo.write("b.yaml", config_map("b")).commit()
     plan(first).expect(1)
-    assert ["1 to create" in each for each in ours()] == [True]
+    assert ["1 to create" in body for body in ours()] == [True]
     forge.head = second = repo.write("b.yaml", "kind: [").commit()
     plan(second).expect(2)
-    assert "is left as it is" in plan(first).expect(1).err
-    assert ["1 error" in each for each in ours()] == [True]
+    assert "the comment was not updated" in plan(first).expect(1).err
+    assert ["1 error" in body for body in ours()] == [True]
     forge.head = repo.remove("b.yaml").commit()
     plan(forge.head).expect(0)
     plan(forge.head, "--label", "prod --> eu").expect(0)
-    assert ["no changes" in each for each in ours()] == [True, True]
-    assert {each["body"] for each in forge.comments[:45]} == {"<!-- npu-reconciler  -->\na copy"}
+    assert ["no changes" in body for body in ours()] == [True, True]
+    assert {comment["body"] for comment in forge.comments[:45]} == {"<!-- npu-reconciler  -->\na copy"}
     failed = "failed" if forge.forge == "gitlab" else "failure"
     assert forge.statuses[:2] == [
         (first, "npu-reconciler/plan", "success"),
@@ -124,7 +124,7 @@ def test_the_loop_syncs_through_an_outage_and_sets_the_statuses_afterwards(
     loop = (
         run(repo, "--rev", "main", "--forge", "gitlab", "--forge-url", f"{forge.url}/o/r")
         .says("synced")
-        .says("the sync goes on")
+        .says("syncing continues")
     )
     forge.is_down, broken = False, repo.write("a.yaml", "kind: [").commit()
     until(lambda: states() == {good: "success", broken: "failed"})
@@ -139,6 +139,7 @@ def test_the_loop_syncs_through_an_outage_and_sets_the_statuses_afterwards(
         ("https://gitee.com/o/r", "https://gitee.com/api/v5", "/repos/o/r"),
         ("https://example.com:3000/git/o/r.git", "https://example.com:3000/git/api/v1", "/repos/o/r"),
     ],
+    ids=["github-ssh", "gitlab-subgroup", "gitee", "gitea-under-a-sub-path"],
 )
 def test_the_address_follows_from_the_remote(remote, api, project):
     address = address_of(None, None, remote, {"GITEA_ACTIONS": "true", "GITHUB_ACTIONS": "true"})
@@ -146,7 +147,7 @@ def test_the_address_follows_from_the_remote(remote, api, project):
 
 
 @pytest.mark.parametrize("forge", ["github", "gitlab"], indirect=True)
-@pytest.mark.parametrize("from_fork", [False, True])
+@pytest.mark.parametrize("from_fork", [False, True], ids=["same-repository", "fork"])
 def test_the_script_of_each_workflow_that_init_writes(cli, forge, from_fork, tmp_path):
     cli("init", tmp_path / "repo").expect(0)
     repo = Repo(tmp_path / "repo")
@@ -193,8 +194,8 @@ def test_from_a_pull_request_to_a_green_status_on_a_real_gitea(cli, cluster, rep
 
     def states(commit):
         return {
-            each["context"]: each["status"]
-            for each in api("GET", f"/commits/{commit}/status")["statuses"] or []
+            status["context"]: status["status"]
+            for status in api("GET", f"/commits/{commit}/status")["statuses"] or []
         }
 
     repo.write("web.yaml", deployment(replicas=0)).commit()
@@ -229,7 +230,9 @@ def test_from_a_pull_request_to_a_green_status_on_a_real_gitea(cli, cluster, rep
     )
     with monkeypatch.context() as patch:
         patch.setenv("RECONCILER_FORGE_TOKEN", blind["sha1"])
-        assert "give it read:user" in cli("plan", repo, "--comment", "--pr", "1").expect(2).err
+        assert (
+            "give the token the read:user scope" in cli("plan", repo, "--comment", "--pr", "1").expect(2).err
+        )
     [first] = comments(commit)
     [second] = comments(push(3))
     assert (first["id"], "/spec/replicas: 0 → 2" in first["body"]) == (second["id"], True)

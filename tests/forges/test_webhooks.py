@@ -8,11 +8,16 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 
-from reconciler.forges.webhooks import Forge, is_genuine
+from reconciler.forges.forge import WebhookDelivery
+from reconciler.forges.registry import FORGES
 from tests.support.objects import config_map
 
 NOW, BODY = 1_800_000_000, b"not JSON \xff"
 TOKEN = "whsec_" + base64.b64encode(b"key").decode()
+
+
+def is_authentic(forge, secret, headers, body, now):
+    return FORGES[forge].is_authentic(WebhookDelivery(headers, body, now), secret)
 
 
 def mac(key, message):
@@ -32,31 +37,36 @@ def gitlab(at):
     return {"webhook-id": "7", "webhook-timestamp": str(at), "webhook-signature": f"v1,old v1,{signature}"}
 
 
-DELIVERIES = [
-    (Forge.GITHUB, "key", {"x-hub-signature-256": "sha256=" + mac(b"key", BODY).hex()}, True),
-    (Forge.GITEA, "key", {"x-gitea-signature": mac(b"key", BODY).hex()}, True),
-    (Forge.GITLAB, "key", {"x-gitlab-token": "key"}, False),
-    (Forge.GITLAB, TOKEN, gitlab(NOW), True),
-    (Forge.GITEE, "key", {"x-gitee-token": "key"}, False),
-    (Forge.GITEE, "key", gitee(NOW), False),
-    (Forge.GITEE, "key", gitee(NOW - 60, lambda text: quote(text, safe="")), False),
-]
+DELIVERIES = {
+    "github-signature": ("github", "key", {"x-hub-signature-256": "sha256=" + mac(b"key", BODY).hex()}, True),
+    "gitea-signature": ("gitea", "key", {"x-gitea-signature": mac(b"key", BODY).hex()}, True),
+    "gitlab-token": ("gitlab", "key", {"x-gitlab-token": "key"}, False),
+    "gitlab-signature": ("gitlab", TOKEN, gitlab(NOW), True),
+    "gitee-password": ("gitee", "key", {"x-gitee-token": "key"}, False),
+    "gitee-signature": ("gitee", "key", gitee(NOW), False),
+    "gitee-url-encoded-signature": (
+        "gitee",
+        "key",
+        gitee(NOW - 60, lambda text: quote(text, safe="")),
+        False,
+    ),
+}
 
 
-@pytest.mark.parametrize(("forge", "secret", "headers", "signs_body"), DELIVERIES)
+@pytest.mark.parametrize(("forge", "secret", "headers", "signs_body"), DELIVERIES.values(), ids=DELIVERIES)
 def test_only_the_configured_forges_own_proof_passes(forge, secret, headers, signs_body):
-    assert [each for each in Forge if is_genuine(each, secret, headers, BODY, NOW)] == [forge]
-    assert is_genuine(forge, secret, headers, BODY + b" ", NOW) != signs_body
-    assert not is_genuine(forge, secret[:-1] + "x", headers, BODY, NOW)
+    assert [name for name in FORGES if is_authentic(name, secret, headers, BODY, NOW)] == [forge]
+    assert is_authentic(forge, secret, headers, BODY + b" ", NOW) != signs_body
+    assert not is_authentic(forge, secret[:-1] + "x", headers, BODY, NOW)
     for name in headers:
         for value in ("", "密\udcff", "9" * 5000):
-            assert not is_genuine(forge, secret, headers | {name: value}, BODY, NOW)
+            assert not is_authentic(forge, secret, headers | {name: value}, BODY, NOW)
 
 
-@pytest.mark.parametrize("forge", Forge)
+@pytest.mark.parametrize("forge", FORGES)
 def test_no_secret_lets_nothing_in(forge):
     signed = mac(b"", BODY).hex()
-    assert not is_genuine(
+    assert not is_authentic(
         forge, "", {"x-hub-signature-256": f"sha256={signed}", "x-gitea-signature": signed}, BODY, NOW
     )
 
@@ -65,13 +75,13 @@ def test_the_example_in_githubs_manual():
     headers = {
         "x-hub-signature-256": "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     }
-    assert is_genuine(Forge.GITHUB, "It's a Secret to Everybody", headers, b"Hello, World!", NOW)
+    assert is_authentic("github", "It's a Secret to Everybody", headers, b"Hello, World!", NOW)
 
 
-@pytest.mark.parametrize("age", [3601, -3601])
+@pytest.mark.parametrize("age", [3601, -3601], ids=["past", "future"])
 def test_an_old_signature_is_refused(age):
-    assert not is_genuine(Forge.GITEE, "key", gitee(NOW - age), BODY, NOW)
-    assert not is_genuine(Forge.GITLAB, TOKEN, gitlab(NOW - age), BODY, NOW)
+    assert not is_authentic("gitee", "key", gitee(NOW - age), BODY, NOW)
+    assert not is_authentic("gitlab", TOKEN, gitlab(NOW - age), BODY, NOW)
 
 
 def test_the_loop_fetches_for_a_genuine_delivery_alone(cli, cluster, repo, run, monkeypatch):

@@ -1,4 +1,4 @@
-"""`POST /webhook`: a forge says that there is something to fetch."""
+"""Handles `POST /webhook`, with which a forge reports a push. The body is verified, but never parsed."""
 
 import logging
 import time
@@ -8,38 +8,47 @@ from aiohttp import web
 
 from reconciler.core.errors import Failure
 from reconciler.desired.source import git_credentials
-from reconciler.forges.address import Forge
-from reconciler.forges.webhooks import is_genuine
+from reconciler.forges.forge import WebhookDelivery
+from reconciler.forges.registry import FORGES
 
 SECRET = "RECONCILER_WEBHOOK_SECRET"
-MAX_BODY = 25 * 2**20  # the most that GitHub sends
-_COMPLAIN_EVERY = 60
+MAX_BODY = 25 * 2**20  # the largest body that GitHub sends
+_WARNING_INTERVAL_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
 
 class Receiver:
-    def __init__(self, forge: Forge, pushed: Callable[[], Awaitable[None]]) -> None:
+    """Verifies incoming webhooks, and calls `on_push` for each one that the forge really sent."""
+
+    def __init__(self, forge_name: str, on_push: Callable[[], Awaitable[None]]) -> None:
         if not git_credentials.secret(SECRET):
             raise Failure(
-                "usage", f"--webhook needs the secret that the forge has; set {SECRET} or {SECRET}_FILE"
+                "usage",
+                f"--webhook needs the webhook secret that is configured in the forge; "
+                f"set {SECRET} or {SECRET}_FILE",
             )
-        self._forge = forge
-        self._pushed = pushed
-        self._quiet_until = 0.0
+        self._forge = FORGES[forge_name]
+        self._on_push = on_push
+        self._next_warning_at = 0.0
 
     async def receive(self, request: web.Request) -> web.Response:
+        """Respond with 200 if the webhook is authentic, 401 if it is not, and 413 if it is too large."""
         if (request.content_length or 0) > MAX_BODY:
             return web.Response(status=413, text="too large\n")
-        headers, body = {name.lower(): value for name, value in request.headers.items()}, await request.read()
-        why = f"it is not signed as {self._forge} signs; check the secret, and --webhook"
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        delivery = WebhookDelivery(headers, await request.read(), time.time())
+        reason = (
+            f"it has no valid {self._forge.name} signature or token; "
+            f"check that {SECRET} matches the forge's secret, and that --webhook names the right forge"
+        )
         try:
-            if is_genuine(self._forge, git_credentials.secret(SECRET), headers, body, time.time()):
-                await self._pushed()
+            if self._forge.is_authentic(delivery, git_credentials.secret(SECRET)):
+                await self._on_push()
                 return web.Response(status=200, text="accepted\n")
         except Failure as failure:
-            why = str(failure)
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
-            log.warning("refused a webhook: %s", why)
+            reason = str(failure)
+        if time.monotonic() >= self._next_warning_at:  # anyone can send requests, so limit the log's rate
+            self._next_warning_at = time.monotonic() + _WARNING_INTERVAL_SECONDS
+            log.warning("refused a webhook: %s", reason)
         return web.Response(status=401, text="refused\n")

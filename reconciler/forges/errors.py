@@ -1,0 +1,25 @@
+"""The error for a request that a forge rejects."""
+
+from reconciler.core.errors import Failure
+
+DEFAULT_ADVICE = "check that the forge is running and that its address is correct"
+_ADVICE_BY_STATUS = {
+    401: "check the token",
+    403: "give the token permission to write comments and commit statuses",
+    404: "check the repository's address and the pull request's number, and that the token can read them",
+}
+
+
+class ForgeApiError(Failure):
+    """An HTTP error from a forge. The message leaves out the response body, which could quote the token."""
+
+    def __init__(self, request: str, status: int, response_body: bytes) -> None:
+        advice = _ADVICE_BY_STATUS.get(status, DEFAULT_ADVICE)
+        super().__init__("forge", f"{request} returned HTTP {status}; {advice}")
+        self.status = status
+        self.response_body = response_body
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.status >= 500 or self.status == 429
