@@ -1,4 +1,4 @@
-"""The log, on standard error: lines for people, or one JSON object to a line."""
+"""Sets up the log on standard error, as lines of text or as one JSON object per line."""
 
 import json
 import logging
@@ -9,6 +9,7 @@ import typer
 
 from reconciler.cli import terminal
 from reconciler.cli.options import Format
+from reconciler.core.errors import CrashTrace, set_crash_listener
 from reconciler.report.json_output import timestamp
 from reconciler.report.text import printable
 from reconciler.targets.outcome import Outcome
@@ -16,34 +17,56 @@ from reconciler.targets.outcome import Outcome
 log = logging.getLogger(__name__)
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{printable(record.getMessage())}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        head = {"time": timestamp(record.created), "level": record.levelname.lower()}
-        return json.dumps(head | {"message": record.getMessage()} | getattr(record, "details", {}))
+        entry = {"time": timestamp(record.created), "level": record.levelname.lower()}
+        return json.dumps(entry | {"message": record.getMessage()} | getattr(record, "details", {}))
 
 
-def start(form: Format = Format.TEXT) -> None:
+def start(log_format: Format = Format.TEXT) -> None:
+    """Send the log to standard error in the given format."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if form is Format.JSON else _Text())
-    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=form is Format.JSON)
+    handler.setFormatter(_JsonFormatter() if log_format is Format.JSON else _TextFormatter())
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=log_format is Format.JSON)
     logging.getLogger("reconciler").setLevel(logging.INFO)
 
 
+def log_crash_frames() -> None:
+    """Log the stack frames of every crash from now on. A crash that repeats in a loop is logged once."""
+    logged: set[CrashTrace] = set()
+
+    def log_once(trace: CrashTrace) -> None:
+        if trace in logged:
+            return
+        logged.add(trace)
+        for exception in trace:
+            lines = [f"{frame.file}:{frame.line} in {frame.function}" for frame in exception.frames]
+            log.error(
+                "stack frames of %s (most recent call last):\n%s",
+                exception.type_name,
+                "\n".join(lines),
+                extra={"details": {"frames": [frame._asdict() for frame in exception.frames]}},
+            )
+
+    set_crash_listener(log_once)
+
+
 @contextmanager
-def written_as(form: Format) -> Iterator[None]:
-    """In JSON, the failure that ends the block is a line of the log too."""
-    if form is Format.TEXT:
+def written_as(log_format: Format) -> Iterator[None]:
+    """Log in the given format. If the block fails, report the failure in that format and exit with 2."""
+    if log_format is Format.TEXT:
         with terminal.reporting_failure():
             yield
         return
-    start(form)
-    with terminal.collecting(outcome := Outcome()):
+    start(log_format)
+    outcome = Outcome()
+    with terminal.collecting(outcome):
         yield
     for finding in outcome.findings:
         log.error("%s", finding, extra={"details": {"rule": finding.rule}})

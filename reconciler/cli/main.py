@@ -1,13 +1,14 @@
-"""The `reconciler` command."""
+"""The `reconciler` command: its global options, its list of subcommands, and its entry point."""
 
 import io
 import os
 import signal
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from reconciler.cli import (
     controls,
@@ -21,8 +22,33 @@ from reconciler.cli import (
     starting,
     terminal,
 )
+from reconciler.core.errors import finding_of
+
+
+class _RootGroup(TyperGroup):
+    """The top-level command. It adds its --debug option to every subcommand, and simplifies their help."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        [debug] = [option for option in self.params if "--debug" in option.opts]
+        for command in _all_commands(self):
+            if command is not self:
+                command.params.append(debug)
+            for option in command.get_params(typer.Context(command)):
+                if isinstance(option, TyperOption) and option.is_flag:
+                    option.metavar = ""  # otherwise Typer shows <bool>, as if the switch took a value
+
+
+def _all_commands(command: Any) -> Iterator[Any]:
+    """Yield a command and all of its subcommands, at any depth."""
+    yield command
+    if isinstance(command, TyperGroup):
+        for subcommand in command.commands.values():
+            yield from _all_commands(subcommand)
+
 
 app = typer.Typer(
+    cls=_RootGroup,
     help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
     no_args_is_help=True,
     add_completion=False,
@@ -30,69 +56,93 @@ app = typer.Typer(
 )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(requested: bool) -> None:
+    if requested:
+        from importlib.metadata import version
+
         terminal.out.print(f"npu-reconciler {version('npu-reconciler')}")
         raise typer.Exit
 
 
+def _enable_debug(requested: bool) -> None:
+    if requested:
+        logs.log_crash_frames()
+
+
 @app.callback()
-def _start(
-    _: Annotated[
+def _global_options(
+    version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+    debug: Annotated[
+        bool,
+        typer.Option(
+            "--debug",
+            envvar="RECONCILER_DEBUG",
+            callback=_enable_debug,
+            expose_value=False,
+            help="If the program crashes, print the stack frames. Values are never printed.",
+        ),
     ] = False,
 ) -> None:
     logs.start()
 
 
-@app.command()
 def demo(
     keep: Annotated[
-        bool, typer.Option("--keep", help="Then leave the sandbox, the loop and its status page running.")
+        bool,
+        typer.Option(
+            "--keep", help="After the demo, leave the sandbox, the reconciler and its status page running."
+        ),
     ] = False,
     folder: sandbox.Folder = None,
     bin_dir: sandbox.BinDir = None,
 ) -> None:
-    """Tell the whole story on a sandbox, from nothing."""
+    """Run a guided demo on a local sandbox cluster."""
     with terminal.reporting_failure():
         from reconciler.commands.demo.scenes import tell
 
         tell(bin_dir, folder, keep=keep)
 
 
-app.command()(starting.init)
-app.command("import")(starting.import_)
-for command in (
-    starting.schema,
-    offline.validate,
-    offline.render,
-    planning.plan,
-    online.sync,
-    online.run,
-    installing.install,
-    online.status,
-    controls.history,
-    faults.explain,
-    faults.hold,
-    faults.release,
-    controls.suspend,
-    controls.resume,
-    controls.rollback,
-):
-    app.command()(command)
+# The subcommands, under the headings that --help shows.
+_TRY_IT = "Try it without a cluster"
+_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Create a repository": (starting.init, starting.import_, starting.schema),
+    "Check a change": (offline.validate, offline.render, planning.plan),
+    "Deploy": (online.sync, online.run, installing.install),
+    "Inspect the cluster": (online.status, controls.history, faults.explain),
+    "Take manual control": (
+        faults.hold,
+        faults.release,
+        controls.suspend,
+        controls.resume,
+        controls.rollback,
+    ),
+    _TRY_IT: (demo,),
+}
+for heading, functions in _COMMANDS.items():
+    for function in functions:
+        app.command(function.__name__.removesuffix("_"), rich_help_panel=heading)(function)
 app.command("diff", hidden=True)(planning.plan)
-app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(sandbox.app, name="sandbox", rich_help_panel=_TRY_IT)
 
 
 def main() -> None:
+    """Run the command that the process's arguments name, and exit with its exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too unwinds, and exits with 2
+    # Handle SIGTERM like Ctrl-C, so that the command cleans up and exits with 2.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="reconciler")
-    except SystemExit as end:
-        # Typer and Rich exit with 1 when our reader has gone, and 1 means "there are changes".
-        if isinstance(end.__context__, BrokenPipeError):
+    except SystemExit as system_exit:
+        # Typer and Rich exit with 1 when the output pipe is closed, but our 1 means "there are changes".
+        if isinstance(system_exit.__context__, BrokenPipeError):
             os._exit(terminal.FAILED)
         raise
+    except Exception as crash:
+        # Python's own traceback would print the exception's text, which can quote a Secret.
+        terminal.show_findings([finding_of(crash)])
+        sys.exit(terminal.FAILED)

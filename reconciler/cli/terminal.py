@@ -1,4 +1,4 @@
-"""Results to standard output, everything else to standard error, and the exit code."""
+"""Prints results to standard output and findings to standard error, and sets the exit code."""
 
 import asyncio
 import signal
@@ -21,36 +21,42 @@ from reconciler.targets.outcome import Outcome
 
 T = TypeVar("T")
 
-DIFFERENT, FAILED = 1, 2
+# The exit codes other than 0.
+DIFFERENT = 1  # there are changes, or some work was left unfinished
+FAILED = 2
 
 out = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
 err = Console(soft_wrap=True, highlight=False, markup=False, emoji=False, stderr=True)
 
 
 class Interrupted(Failure):
+    """The command was stopped by Ctrl-C or SIGTERM."""
+
     def __init__(self) -> None:
         super().__init__("interrupted", "interrupted")
 
 
 def show(lines: Iterable[Text]) -> None:
+    """Print lines to standard output."""
     if rows := list(lines):
         out.print(Text("\n").join(rows))
 
 
 def show_findings(findings: Iterable[Finding]) -> None:
+    """Print errors and warnings to standard error."""
     for finding in findings:
         err.print(finding_text(finding))
 
 
 def write(text: str) -> None:
-    """Output for another program: as it is, and in UTF-8 whatever the locale."""
+    """Write text for another program to standard output: unformatted, and in UTF-8 in every locale."""
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
 
 @contextmanager
 def collecting(outcome: Outcome) -> Iterator[None]:
-    """Turns whatever goes wrong into a finding."""
+    """Catch an exception or an interruption in the block, and add it to `outcome` as a finding."""
     try:
         yield
     except KeyboardInterrupt:
@@ -63,6 +69,7 @@ def collecting(outcome: Outcome) -> Iterator[None]:
 
 @contextmanager
 def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
+    """If the block fails, print the failure in the given format and exit with 2."""
     outcome = Outcome()
     with collecting(outcome):
         yield
@@ -71,6 +78,7 @@ def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
 
 
 def finish(outcome: Outcome, output: Format, text: Iterable[Text], *, different: bool = False) -> None:
+    """Print an outcome as JSON, or else print `text`, and exit as `answer` does."""
     answer(output, json_output.outcome_json(outcome), text, outcome.findings, different=different)
 
 
@@ -82,28 +90,34 @@ def answer(
     *,
     different: bool = False,
 ) -> None:
+    """Print `value` as JSON or else `text`, then print the findings, and exit.
+
+    The exit code is 2 if a finding is an error, 1 if `different` is true, and 0 otherwise.
+    """
     if output is Format.JSON:
         write(json_output.dumps(value) + "\n")
     else:
         show(text)
     show_findings(findings)
-    raise typer.Exit(FAILED if errors_in(findings) else DIFFERENT if different else 0)
+    if errors_in(findings):
+        raise typer.Exit(FAILED)
+    raise typer.Exit(DIFFERENT if different else 0)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    """Runs to the end. Ctrl-C and SIGTERM cancel it, so that it lets go of its Leases."""
+    """Run a coroutine and return its result. Ctrl-C and SIGTERM cancel it, so that it releases its Leases."""
 
-    async def until_signalled() -> T:
+    async def run_with_signal_handlers() -> T:
         task = asyncio.current_task()
         assert task
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await work
 
-    handler = signal.getsignal(signal.SIGTERM)
+    previous_handler = signal.getsignal(signal.SIGTERM)
     try:
-        return asyncio.run(until_signalled())
+        return asyncio.run(run_with_signal_handlers())
     except asyncio.CancelledError:
         raise Interrupted from None
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(signal.SIGTERM, previous_handler)

@@ -1,28 +1,81 @@
-"""Expected failures, and how any exception becomes a finding."""
+"""The base class of expected failures, and the conversion of any exception to a finding."""
+
+from collections.abc import Callable
+from traceback import walk_tb
+from typing import NamedTuple
 
 from reconciler.core.findings import Finding, Location, error
 
 
 class Failure(Exception):
-    """An expected way to fail. Its message is safe to show, and says what to do."""
+    """An expected failure. Its message is safe to show, and says what to do."""
 
     def __init__(self, rule: str, message: str, source: Location | None = None) -> None:
         self.finding = error(rule, message, source)
         super().__init__(str(self.finding))
 
 
-def finding_of(failure: BaseException) -> Finding:
-    """Any exception as a finding. A crash keeps its text to itself, since that can quote a Secret."""
-    while isinstance(failure, BaseExceptionGroup):
-        failure = failure.exceptions[0]
-    if isinstance(failure, Failure):
-        return failure.finding
-    if isinstance(failure, OSError) and failure.strerror:
-        return error("system", ": ".join(str(part) for part in (failure.filename, failure.strerror) if part))
-    place, trace = "", failure.__traceback__
-    while trace:
-        module = trace.tb_frame.f_globals.get("__name__", "")
+class StackFrame(NamedTuple):
+    """One call in a stack trace, without the values of its variables."""
+
+    file: str
+    line: int
+    function: str
+
+
+class ExceptionTrace(NamedTuple):
+    """The type and the stack frames of an exception, without its text."""
+
+    type_name: str
+    frames: tuple[StackFrame, ...]
+
+
+CrashTrace = tuple[ExceptionTrace, ...]  # a chain of exceptions, with the original cause first
+
+_crash_listener: Callable[[CrashTrace], None] | None = None
+
+
+def set_crash_listener(listener: Callable[[CrashTrace], None] | None) -> None:
+    """Call `listener` for every crash that `finding_of` converts. This is how --debug sees all crashes.
+
+    The frames are not part of the finding, because findings are also sent to forges and notifications.
+    """
+    global _crash_listener
+    _crash_listener = listener
+
+
+def finding_of(exception: BaseException) -> Finding:
+    """Convert any exception to a finding. The text of a crash is left out, because it can quote a Secret."""
+    while isinstance(exception, BaseExceptionGroup):
+        exception = exception.exceptions[0]
+    if isinstance(exception, Failure):
+        return exception.finding
+    if isinstance(exception, OSError) and exception.strerror:
+        prefix = f"{exception.filename}: " if exception.filename else ""
+        return error("system", f"{prefix}{exception.strerror}")
+    if _crash_listener:
+        _crash_listener(_crash_trace(exception))
+    location = ""
+    for frame, line in walk_tb(exception.__traceback__):
+        module = frame.f_globals.get("__name__", "")
         if module.startswith("reconciler."):
-            place = f" in {module}, line {trace.tb_lineno}"
-        trace = trace.tb_next
-    return error("crash", f"unexpected {type(failure).__name__}{place}. This is a bug; please report it")
+            location = f" in {module}, line {line}"
+    advice = "This is a bug; please report it with the stack frames that --debug prints"
+    return error("crash", f"unexpected {type(exception).__name__}{location}. {advice}")
+
+
+def _crash_trace(crash: BaseException) -> CrashTrace:
+    chain: list[BaseException] = []
+    exception: BaseException | None = crash
+    while exception is not None and exception not in chain:
+        chain.append(exception)
+        exception = exception.__cause__ if exception.__suppress_context__ else exception.__context__
+    return tuple(_exception_trace(exception) for exception in reversed(chain))
+
+
+def _exception_trace(exception: BaseException) -> ExceptionTrace:
+    frames = (
+        StackFrame(frame.f_code.co_filename, line, frame.f_code.co_qualname)
+        for frame, line in walk_tb(exception.__traceback__)
+    )
+    return ExceptionTrace(type(exception).__name__, tuple(frames))
