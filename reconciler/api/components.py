@@ -1,4 +1,4 @@
-"""The kinds that install MindCluster's components: a base manifest, and what to change in it."""
+"""The kinds that install MindCluster's components. Each declares a base manifest and changes to it."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -12,28 +12,45 @@ from reconciler.ascend.components import Program
 from reconciler.ascend.flags import Flag, Release, Value
 from reconciler.ascend.scheduler_conf import PLUGIN
 
-Version = Annotated[str, matching(flags.VERSION, 40, "write a MindCluster release, such as v7.3.0")]
-Image = Annotated[str, matching(r"[!-~]+", 512, "write an image, such as registry.example.com/noded:v7.3.0")]
-HostPath = Annotated[str, matching(r"(/[^/\x00-\x1f]+)+/?", 1024, "write an absolute path")]
-FlagName = Annotated[str, matching(r"[A-Za-z][\w.-]*", 100, "write the flag's name with no dashes before it")]
-Untyped = dict[FlagName, Scalar]
+Version = Annotated[
+    str, matching(flags.VERSION, 40, "not a valid version; write a MindCluster release, such as v7.3.0")
+]
+Image = Annotated[
+    str, matching(r"[!-~]+", 512, "not a valid image; write a name such as registry.example.com/noded:v7.3.0")
+]
+HostPath = Annotated[
+    str, matching(r"(/[^/\x00-\x1f]+)+/?", 1024, "not a valid host path; write an absolute path")
+]
+FlagName = Annotated[
+    str, matching(r"[A-Za-z][\w.-]*", 100, "not a valid flag name; write the name with no dashes before it")
+]
+UncheckedFlags = dict[FlagName, Scalar]
 
 
 class Flags(BaseModel):
-    """Types are checked here. Ranges depend on the version, and are a rule's to check."""
+    """A component's flags.
+
+    Only their types are checked here. A validation rule checks their ranges, because the ranges depend on the
+    version.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
-def _typed(program: Program) -> type[Flags]:
+def _flags_model(program: Program) -> type[Flags]:
+    """Create a model that has one optional, typed field for each flag of a component."""
+
     def field(name: str) -> tuple[Any, Any]:
         variants = flags.definitions(program.flags, name)
         latest = variants[-1]
-        bounds = {"minimum": latest.low, "maximum": latest.high and max(each.high or 0 for each in variants)}
+        bounds = {
+            "minimum": latest.low,
+            "maximum": latest.high and max(variant.high or 0 for variant in variants),
+        }
         return type(latest.default) | None, Field(
             None,
             alias=name,
-            description=" ".join(map(_described, variants)),
+            description=" ".join(map(_describe_flag, variants)),
             json_schema_extra={key: bound for key, bound in bounds.items() if bound is not None},
         )
 
@@ -41,57 +58,90 @@ def _typed(program: Program) -> type[Flags]:
     return create_model(f"{program.kind}Flags", __base__=Flags, **fields)
 
 
-def _described(flag: Flag) -> str:
+def _describe_flag(flag: Flag) -> str:
+    """Return a flag's description for the JSON Schema: its valid values, releases and default."""
     since = " from v{}.{}".format(*flag.since) if flag.since != Flag._field_defaults["since"] else ""
     before = " before v{}.{}".format(*flag.before) if flag.before != Flag._field_defaults["before"] else ""
-    return f"{flag.allowed.capitalize()}{since}{before}; by default {flags.written(flag.default) or 'empty'}."
+    releases = f" (in releases{since}{before})" if since or before else ""
+    return f"{flag.allowed.capitalize()}{releases}. Default: {flags.written(flag.default) or 'empty'}."
 
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # mypy cannot use a class that is created at run time as a type
     _PluginFlags = Flags
     _OperatorFlags = Flags
     _ClusterDFlags = Flags
     _NodeDFlags = Flags
     _VolcanoFlags = Flags
 else:
-    _PluginFlags, _OperatorFlags, _ClusterDFlags, _NodeDFlags, _VolcanoFlags = map(
-        _typed, (vendor.DEVICE_PLUGIN, vendor.OPERATOR, vendor.CLUSTERD, vendor.NODED, vendor.VOLCANO)
-    )
+    _PluginFlags = _flags_model(vendor.DEVICE_PLUGIN)
+    _OperatorFlags = _flags_model(vendor.OPERATOR)
+    _ClusterDFlags = _flags_model(vendor.CLUSTERD)
+    _NodeDFlags = _flags_model(vendor.NODED)
+    _VolcanoFlags = _flags_model(vendor.VOLCANO)
 
 
 class ComponentSpec(Model):
-    version: Version
-    manifest: str | None = None
-    image: Image | None = None
-    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    image_pull_secrets: list[str] | None = None
-    node_selector: Labels | None = None
-    tolerations: list[dict[str, Any]] | None = None
-    affinity: dict[str, Any] | None = None
-    resources: dict[str, Any] | None = None
+    """The fields that all components have."""
+
+    version: Version = Field(
+        description="The MindCluster release, such as v7.3.0. It decides which flags and ranges are valid."
+    )
+    manifest: str | None = Field(
+        default=None,
+        description="The path of the vendor's manifest, from the root of the repository. Default: a "
+        "built-in base manifest.",
+    )
+    image: Image | None = Field(
+        default=None, description="The container image. Default: the image in the base manifest."
+    )
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
+        default=None, description="Replaces the base manifest's imagePullPolicy."
+    )
+    image_pull_secrets: list[str] | None = Field(
+        default=None, description="Names of Secrets. They replace the base manifest's imagePullSecrets."
+    )
+    node_selector: Labels | None = Field(
+        default=None, description="Added to the base manifest's nodeSelector."
+    )
+    tolerations: list[dict[str, Any]] | None = Field(
+        default=None, description="Added to the base manifest's tolerations."
+    )
+    affinity: dict[str, Any] | None = Field(
+        default=None, description="Each kind of affinity replaces the same kind in the base manifest."
+    )
+    resources: dict[str, Any] | None = Field(
+        default=None, description="Replaces the base manifest's container resources."
+    )
     flags: Flags = Flags()
-    extra_flags: Untyped = {}
+    extra_flags: UncheckedFlags = Field(
+        default={}, description="Flags or values that this tool does not know yet. They are not checked."
+    )
 
     @model_validator(mode="after")
-    def _each_flag_once(self) -> Self:
-        if twice := sorted(self.typed_flags.keys() & self.extra_flags.keys()):
-            raise ValueError(f"{twice[0]} is in both flags and extraFlags; keep one")
+    def _check_no_duplicate_flags(self) -> Self:
+        if duplicates := sorted(self.typed_flags.keys() & self.extra_flags.keys()):
+            raise ValueError(f"{duplicates[0]} is in both flags and extraFlags; keep one")
         return self
 
     @property
     def release(self) -> Release:
+        """The major and minor number of `version`."""
         return flags.release_of(self.version)
 
     @property
     def typed_flags(self) -> dict[str, Value]:
+        """The flags that are set in `flags`, by their command-line names."""
         return self.flags.model_dump(by_alias=True, exclude_none=True)
 
     @property
     def settings(self) -> dict[str, str]:
+        """All flags in `flags` and `extraFlags`, with their values as command-line text."""
         return {name: flags.written(value) for name, value in (self.typed_flags | self.extra_flags).items()}
 
 
 class Component(Declaration):
+    """The base of the kinds that install a MindCluster component."""
+
     spec: ComponentSpec
 
     @property
@@ -100,55 +150,100 @@ class Component(Declaration):
 
 
 class DevicePluginSpec(ComponentSpec):
-    chip_type: Literal["Ascend910", "Ascend310P", "Ascend310"] | None = None
+    """The version and settings of the Ascend Device Plugin."""
+
+    chip_type: Literal["Ascend910", "Ascend310P", "Ascend310"] | None = Field(
+        default=None,
+        description="The chip type to serve. Default: each type in the NodePools that no other "
+        "DevicePlugin serves.",
+    )
     flags: _PluginFlags = _PluginFlags()
 
     @model_validator(mode="after")
-    def _one_base(self) -> Self:
+    def _check_chip_type_or_manifest(self) -> Self:
         if self.chip_type and self.manifest:
-            raise ValueError("remove chipType: the manifest says which nodes it is for")
+            raise ValueError(
+                "chipType cannot be used with manifest, which already selects its nodes; remove chipType"
+            )
         return self
 
 
 class AscendOperatorSpec(ComponentSpec):
-    rank_table_dir: HostPath | None = None
+    """The version and settings of the Ascend Operator."""
+
+    rank_table_dir: HostPath | None = Field(default=None, description="The host folder for RankTable files.")
     flags: _OperatorFlags = _OperatorFlags()
 
 
 class ClusterDSpec(ComponentSpec):
+    """The version and settings of ClusterD."""
+
     flags: _ClusterDFlags = _ClusterDFlags()
 
 
 class NodeDSpec(ComponentSpec):
+    """The version and settings of NodeD."""
+
     flags: _NodeDFlags = _NodeDFlags()
 
 
 class VolcanoSpec(ComponentSpec):
-    manifest: str
-    controller_image: Image | None = None
+    """The version and settings of Volcano. The fields image and resources apply only to its scheduler."""
+
+    manifest: str = Field(
+        description="The path of the vendor's Volcano manifest, from the root of the repository."
+    )
+    controller_image: Image | None = Field(
+        default=None, description="The image of Volcano's controller manager."
+    )
     plugin: (
-        Annotated[str, matching(PLUGIN.pattern, 100, "write the library's name: volcano-npu_…")] | None
-    ) = None
+        Annotated[
+            str,
+            matching(
+                PLUGIN.pattern,
+                100,
+                "not a valid plugin name; write a name such as volcano-npu_v7.3.0_linux-aarch64",
+            ),
+        ]
+        | None
+    ) = Field(
+        default=None,
+        description="The name of the Ascend plugin library, such as volcano-npu_v7.3.0_linux-aarch64.",
+    )
     flags: _VolcanoFlags = _VolcanoFlags()
-    scheduler_flags: Untyped = {}
-    controller_flags: Untyped = {}
+    scheduler_flags: UncheckedFlags = Field(
+        default={}, description="Command-line flags of Volcano's scheduler. They are not checked."
+    )
+    controller_flags: UncheckedFlags = Field(
+        default={}, description="Command-line flags of Volcano's controller manager. They are not checked."
+    )
 
 
 class DevicePlugin(Component):
+    """Installs the Ascend Device Plugin, which offers a node's chips to pods and reports their health."""
+
     spec: DevicePluginSpec
 
 
 class AscendOperator(Component):
+    """Installs the Ascend Operator, which runs AscendJobs (acjobs) and writes RankTables."""
+
     spec: AscendOperatorSpec
 
 
 class ClusterD(Component):
+    """Installs ClusterD, which collects the health reports of all nodes for Volcano."""
+
     spec: ClusterDSpec
 
 
 class NodeD(Component):
+    """Installs NodeD, which reports hardware faults of a whole node."""
+
     spec: NodeDSpec
 
 
 class Volcano(Component):
+    """Installs the Volcano scheduler with the Ascend plugin, from the vendor's manifest."""
+
     spec: VolcanoSpec

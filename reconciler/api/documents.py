@@ -1,4 +1,4 @@
-"""YAML and JSON documents, each with the file and line that it comes from."""
+"""YAML and JSON documents, each with the file and line where it is declared."""
 
 import posixpath
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ Inputs = TypeVarTuple("Inputs")
 
 @dataclass(frozen=True, eq=False)
 class Document:
-    """One YAML or JSON document. Its body is shared with a cache: copy it to change it."""
+    """One YAML or JSON document. Its body is shared with a cache, so copy the body before changing it."""
 
     body: Any = field(repr=False)
     source: Location
@@ -25,29 +25,36 @@ class Document:
     _derived: dict[object, tuple[object, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def at(self, *path: str | int) -> Location:
-        """Where a field is, or else the nearest thing that encloses it."""
+        """Return the location of the field at `path`, or of its nearest parent if the field is absent."""
         return Location(self.source.file, self.line_of(path) or self.source.line)
 
     def derived(self, function: Callable[[Self, *Inputs], T], *inputs: *Inputs) -> T:
-        """What a pure function makes of it. That is kept, so a commit costs only what it has changed."""
-        known = self._derived.get(function)
-        if known is None or known[0] != inputs:
-            known = self._derived[function] = inputs, function(self, *inputs)
-        return known[1]
+        """Return `function(self, *inputs)`, and cache the result until the inputs change.
+
+        The function must be pure. Because of this cache, a commit costs work only for the documents that it
+        changes.
+        """
+        cached = self._derived.get(function)
+        if cached is None or cached[0] != inputs:
+            cached = (inputs, function(self, *inputs))
+            self._derived[function] = cached
+        return cached[1]
 
     @cached_property
     def is_plain(self) -> bool:
-        """Neither one of our kinds nor a list, which may hold some."""
+        """Whether the document is neither one of our kinds nor a `List`, which could contain our kinds."""
         return dig(self.body, "apiVersion") != well_known.API_VERSION and dig(self.body, "items") is None
 
 
 @dataclass(frozen=True, eq=False)
 class Manifest(Document):
-    """A Kubernetes object, with the place in the repository that it comes from."""
+    """A Kubernetes object, with the location in the repository where it is declared."""
 
     body: Json = field(repr=False)
-    component: Component | None = field(default=None, repr=False)  # on the workloads of a component's kind
-    ignored: tuple[str, ...] = ()  # JSON pointers; a plan sets them
+    component: Component | None = field(
+        default=None, repr=False
+    )  # set on a workload rendered from a component
+    ignored: tuple[str, ...] = ()  # JSON pointers to the ignored fields; the planner sets them
 
     @cached_property
     def key(self) -> Key:
@@ -58,32 +65,40 @@ class Manifest(Document):
         return str(self.body["apiVersion"])
 
     def with_metadata(self, **metadata: Any) -> Self:
-        """A copy with these metadata fields set; None removes one."""
+        """Return a copy with these metadata fields set. A value of None removes the field."""
         merged = {**self.body["metadata"], **metadata}
         return replace(
-            self, body={**self.body, "metadata": {k: v for k, v in merged.items() if v is not None}}
+            self,
+            body={
+                **self.body,
+                "metadata": {key: value for key, value in merged.items() if value is not None},
+            },
         )
 
 
 def attachments_of(body: Any) -> list[str]:
-    """The files that a document names as its base. They are read, and are no manifests."""
+    """Return the paths of the vendor's files that a document refers to, such as a base manifest.
+
+    These attachments are inputs for rendering, and are not applied as manifests themselves.
+    """
     if isinstance(items := dig(body, "items"), list):
         return [path for item in items for path in attachments_of(item)]
     if dig(body, "apiVersion") != well_known.API_VERSION:
         return []
-    named = (
+    paths = (
         dig(body, "spec", "manifest"),
-        *(dig(body, "spec", "faultConfig", each) for each in ("codes", "customization")),
+        *(dig(body, "spec", "faultConfig", table) for table in ("codes", "customization")),
     )
-    return [attachment_path(path) for path in named if isinstance(path, str)]
+    return [attachment_path(path) for path in paths if isinstance(path, str)]
 
 
 def attachment_path(path: str) -> str:
+    """Return an attachment's path in the normalized form by which it is looked up."""
     return posixpath.normpath(path)
 
 
 def unlisted(document: Document) -> Iterator[Document]:
-    """The items of a `List`, or else the document itself."""
+    """Yield the items of a `List`, recursively, or the document itself if it is not a `List`."""
     kind, items = dig(document.body, "kind"), dig(document.body, "items")
     if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list)):
         yield document

@@ -1,4 +1,7 @@
-"""Our kinds. They live in git alone: the cluster has no CRDs for them."""
+"""The NodePool and NPUJob kinds, the model of reconciler.yaml, and the table of all our kinds.
+
+Our kinds exist only in git. The cluster has no CRDs for them.
+"""
 
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
@@ -30,108 +33,154 @@ CPU = "cpu"
 
 
 class IgnoreRule(Model):
-    """Fields that git sets only when an object is made."""
+    """Fields that are set from git only when their object is created.
 
-    group: str | None = None
-    kind: str | None = None
-    namespace: str | None = None
-    name: str | None = None
-    paths: Annotated[list[Pointer], Field(min_length=1)]
+    After that they are neither compared nor overwritten.
+    """
+
+    group: str | None = Field(default=None, description="A glob pattern for the object's API group.")
+    kind: str | None = Field(default=None, description="A glob pattern for the object's kind.")
+    namespace: str | None = Field(default=None, description="A glob pattern for the object's namespace.")
+    name: str | None = Field(default=None, description="A glob pattern for the object's name.")
+    paths: Annotated[list[Pointer], Field(min_length=1)] = Field(
+        description="JSON pointers to the fields, such as /spec/replicas. A * matches any one key or index."
+    )
 
     def covers(self, key: Key) -> bool:
-        wanted = (self.group, self.kind, self.namespace, self.name)
-        return all(each is None or fnmatchcase(part, each) for each, part in zip(wanted, key, strict=True))
+        """Return whether the object with this key matches all the patterns that are set."""
+        patterns = (self.group, self.kind, self.namespace, self.name)
+        return all(
+            pattern is None or fnmatchcase(part, pattern) for pattern, part in zip(patterns, key, strict=True)
+        )
 
 
 class Config(Model):
-    """`reconciler.yaml`."""
+    """The settings in the repository's reconciler.yaml."""
 
-    name: Name = "default"
-    paths: Annotated[list[str], Field(min_length=1)] | None = None
-    namespace: Name = "default"
-    prune: bool = True
+    name: Name = Field(
+        default="default", description="The application's name. Each application has its own inventory."
+    )
+    paths: Annotated[list[str], Field(min_length=1)] | None = Field(
+        default=None, description="The files and folders that contain the manifests."
+    )
+    namespace: Name = Field(default="default", description="The namespace of objects that do not set one.")
+    prune: bool = Field(
+        default=True,
+        description="Whether to delete objects and node labels that are removed from the repository.",
+    )
     ignore: list[IgnoreRule] = []
-    allow: list[str] = []  # rules that are waived on every object
-    provided: list[Literal["DevicePlugin", "AscendOperator", "ClusterD", "NodeD", "Volcano"]] = []
+    allow: list[str] = Field(default=[], description="The validation rules that are waived for every object.")
+    provided: list[Literal["DevicePlugin", "AscendOperator", "ClusterD", "NodeD", "Volcano"]] = Field(
+        default=[],
+        description="The components that are installed in another way, so that validation does not report "
+        "them as missing.",
+    )
 
 
 class NodePoolSpec(Model):
-    product: Annotated[str, Field(json_schema_extra={"enum": [CPU, *PRODUCTS]})]
-    nodes: list[NodePattern]
-    chips_per_node: Annotated[int, Field(ge=1, le=64)] | None = None
-    management: bool = False
-    labels: Labels = {}
-    without_labels: list[str] = []
-    maintenance: list[NodePattern] = []
+    """The product, nodes and labels of a pool."""
+
+    product: Annotated[str, Field(json_schema_extra={"enum": [CPU, *PRODUCTS]})] = Field(
+        description="The model of server or card, or cpu for nodes without chips."
+    )
+    nodes: list[NodePattern] = Field(
+        description="Node names, or ranges such as npu-[01-16]. A node can be in only one pool."
+    )
+    chips_per_node: Annotated[int, Field(ge=1, le=64)] | None = Field(
+        default=None, description="The number of chips on each node. Required if the product is a card."
+    )
+    management: bool = Field(
+        default=False, description="Whether Volcano, the Ascend Operator and ClusterD run on these nodes."
+    )
+    labels: Labels = Field(default={}, description="Extra node labels. They override the product's labels.")
+    without_labels: list[str] = Field(default=[], description="The product's labels that should not be set.")
+    maintenance: list[NodePattern] = Field(
+        default=[], description="The nodes of this pool to taint and drain for maintenance."
+    )
 
     @field_validator("product")
     @classmethod
-    def _known_product(cls, product: str) -> str:
+    def _check_product(cls, product: str) -> str:
         if product != CPU and product not in PRODUCTS:
             raise ValueError(f"unknown product; {suggestion(product, [CPU, *PRODUCTS])}")
         return product
 
     @field_validator("nodes", "maintenance")
     @classmethod
-    def _not_too_many(cls, nodes: list[str]) -> list[str]:
+    def _check_node_count(cls, nodes: list[str]) -> list[str]:
         if sum(len(expand_nodes(pattern)) for pattern in nodes) > MAX_POOL_NODES:
-            raise ValueError(f"a pool holds at most {MAX_POOL_NODES} nodes; split it")
+            raise ValueError(f"a pool can have at most {MAX_POOL_NODES} nodes; split it into several pools")
         return nodes
 
     @field_validator("maintenance")
     @classmethod
-    def _among_the_nodes(cls, maintenance: list[str], info: ValidationInfo) -> list[str]:
-        nodes = set(_expanded(info.data.get("nodes", maintenance))) if maintenance else set()
-        if stranger := next((name for name in _expanded(maintenance) if name not in nodes), None):
-            raise ValueError(f"{stranger} is not among the pool's nodes; list it there too, or correct it")
+    def _check_maintenance_nodes(cls, maintenance: list[str], info: ValidationInfo) -> list[str]:
+        nodes = set(_expand_patterns(info.data.get("nodes", maintenance))) if maintenance else set()
+        if unknown := next((name for name in _expand_patterns(maintenance) if name not in nodes), None):
+            raise ValueError(
+                f"{unknown} is not among the pool's nodes; add it to spec.nodes, or correct the name"
+            )
         return maintenance
 
     @field_validator("labels")
     @classmethod
-    def _not_our_label(cls, labels: dict[str, str]) -> dict[str, str]:
+    def _check_no_pool_label(cls, labels: dict[str, str]) -> dict[str, str]:
         if well_known.POOL_LABEL in labels:
-            raise ValueError(f"remove {well_known.POOL_LABEL}: it is set to the pool's name")
+            raise ValueError(f"the label {well_known.POOL_LABEL} is always set to the pool's name; remove it")
         return labels
 
     @model_validator(mode="after")
-    def _fits_the_product(self) -> Self:
+    def _check_against_product(self) -> Self:
         if self.hardware and not self.chips:
-            raise ValueError(f"add chipsPerNode: servers hold different numbers of {self.product} cards")
+            raise ValueError(f"the number of {self.product} cards differs between servers; add chipsPerNode")
         if not self.hardware and self.chips_per_node:
-            raise ValueError("remove chipsPerNode: a cpu pool has no chips")
-        usual = self.hardware.node_labels if self.hardware else {}
-        if stranger := next((each for each in self.without_labels if each not in usual), None):
+            raise ValueError("a cpu pool has no chips; remove chipsPerNode")
+        product_labels = self.hardware.node_labels if self.hardware else {}
+        if unknown := next((label for label in self.without_labels if label not in product_labels), None):
             raise ValueError(
-                f"withoutLabels has {stranger}, which the product does not set; {suggestion(stranger, usual)}"
+                f"withoutLabels lists {unknown}, which the product does not set; "
+                f"{suggestion(unknown, product_labels)}"
             )
         return self
 
     @property
     def hardware(self) -> Product | None:
+        """The pool's Ascend product, or None for a cpu pool."""
         return PRODUCTS.get(self.product)
 
     @property
     def chips(self) -> int:
-        return (self.chips_per_node or self.hardware.chips_per_node or 0) if self.hardware else 0
+        """The number of chips on each node."""
+        if self.hardware is None:
+            return 0
+        return self.chips_per_node or self.hardware.chips_per_node or 0
 
     @property
     def node_names(self) -> list[str]:
-        return _expanded(self.nodes)
+        """The names in `nodes`, with ranges expanded."""
+        return _expand_patterns(self.nodes)
 
     @property
     def maintained(self) -> list[str]:
-        return _expanded(self.maintenance)
+        """The names in `maintenance`, with ranges expanded."""
+        return _expand_patterns(self.maintenance)
 
 
-def _expanded(patterns: list[str]) -> list[str]:
+def _expand_patterns(patterns: list[str]) -> list[str]:
     return list(dict.fromkeys(name for pattern in patterns for name in expand_nodes(pattern)))
 
 
 class NodePool(Declaration):
+    """A set of existing nodes with the same product.
+
+    A sync labels the nodes, and never creates or deletes one.
+    """
+
     spec: NodePoolSpec
 
     @property
     def node_labels(self) -> dict[str, str]:
+        """All the labels that a sync puts on each node of the pool."""
         vendor = self.spec.hardware.node_labels if self.spec.hardware else {}
         return {
             **{key: value for key, value in vendor.items() if key not in self.spec.without_labels},
@@ -142,89 +191,148 @@ class NodePool(Declaration):
 
 
 class VNPU(Model):
-    static: str | None = None  # a size, such as 2c.1cpu
-    dynamic: Annotated[int, Field(ge=1)] | None = None  # AI cores
-    level: Literal["low", "high"] | None = None
-    dvpp: bool | None = None
+    """A virtual NPU, which is a part of a chip. Set either static or dynamic."""
+
+    static: str | None = Field(
+        default=None, description="The size of a vNPU that already exists, such as 2c.1cpu."
+    )
+    dynamic: Annotated[int, Field(ge=1)] | None = Field(
+        default=None, description="The number of AI cores of a vNPU that is created on demand."
+    )
+    level: Literal["low", "high"] | None = Field(
+        default=None, description="The vnpu-level label of a dynamic vNPU."
+    )
+    dvpp: bool | None = Field(
+        default=None, description="Whether a dynamic vNPU gets DVPP (image and video processing)."
+    )
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _check_static_or_dynamic(self) -> Self:
         if (self.static is None) == (self.dynamic is None):
-            raise ValueError("give either static, a size such as 2c, or dynamic, a number of AI cores")
+            raise ValueError(
+                "set either static (a size such as 2c) or dynamic (a number of AI cores), but not both"
+            )
         if self.static is not None and (self.level or self.dvpp is not None):
-            raise ValueError("remove level and dvpp: a static size says both")
+            raise ValueError("level and dvpp apply only to a dynamic vNPU; remove level and dvpp")
         return self
 
 
 class NPUJobSpec(Model):
-    workload: Literal["deployment", "vcjob", "acjob"] = "deployment"
-    framework: Literal["pytorch", "mindspore", "tensorflow"] | None = None
-    pool: Name
-    replicas: Annotated[int, Field(ge=0, le=MOST_REPLICAS)] = 1
-    chips: Annotated[int, Field(ge=1)] | None = None
+    """What the job runs, where it runs, and what happens to it after a fault."""
+
+    workload: Literal["deployment", "vcjob", "acjob"] = Field(
+        default="deployment",
+        description="What to render: a Deployment, a Volcano Job (vcjob) or an AscendJob (acjob).",
+    )
+    framework: Literal["pytorch", "mindspore", "tensorflow"] | None = Field(
+        default=None, description="The framework of an acjob. Default: pytorch."
+    )
+    pool: Name = Field(description="The NodePool to run on. It must be declared in this repository.")
+    replicas: Annotated[int, Field(ge=0, le=MOST_REPLICAS)] = Field(
+        default=1, description="The number of pods."
+    )
+    chips: Annotated[int, Field(ge=1)] | None = Field(
+        default=None, description="The number of chips for each replica. Set either chips or vnpu."
+    )
     vnpu: VNPU | None = None
-    distributed: bool | None = None
-    rank_table: Literal["file", "configMap", "none"] | None = None
-    fault_scheduling: Mode | None = None
-    evictor: Literal["reconciler", "scheduler"] | None = None
-    scheduler: Annotated[str, Field(min_length=1)] = VOLCANO
-    queue: Name | None = None
-    retries: Annotated[int, Field(ge=1)] | None = None
-    load_time: Annotated[Duration, Field(ge=1)] | None = None
-    image: Annotated[str, Field(min_length=1)] | None = None
-    template: dict[str, Any] | None = None
+    distributed: bool | None = Field(
+        default=None,
+        description="Whether the replicas are placed and moved together, and share a RankTable. Default: "
+        "true only for an acjob with several replicas.",
+    )
+    rank_table: Literal["file", "configMap", "none"] | None = Field(
+        default=None,
+        description="Where the RankTable is written. Default for a distributed job: file for an acjob, "
+        "otherwise configMap.",
+    )
+    fault_scheduling: Mode | None = Field(
+        default=None, description="How pods are moved after a fault. If it is not set, a FaultPolicy decides."
+    )
+    evictor: Literal["reconciler", "scheduler"] | None = Field(
+        default=None,
+        description="Who evicts a pod after a fault. Default: scheduler for a vcjob or acjob that uses "
+        "Volcano, otherwise reconciler.",
+    )
+    scheduler: Annotated[str, Field(min_length=1)] = Field(
+        default=VOLCANO, description="The name of the pods' scheduler."
+    )
+    queue: Name | None = Field(default=None, description="The Volcano queue of a vcjob or acjob.")
+    retries: Annotated[int, Field(ge=1)] | None = Field(
+        default=None, description="The maxRetry of a vcjob (default: 3), or the backoffLimit of an acjob."
+    )
+    load_time: Annotated[Duration, Field(ge=1)] | None = Field(
+        default=None, description="How long a replica of a Deployment may take to start. Default: 30m."
+    )
+    image: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None, description="The container image. Set either image or template."
+    )
+    template: dict[str, Any] | None = Field(
+        default=None, description="A pod template. Set either image or template."
+    )
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        deployment, acjob, volcano = (
-            self.workload == "deployment",
-            self.workload == "acjob",
-            self.scheduler == VOLCANO,
-        )
+    def _check_consistency(self) -> Self:
+        is_deployment = self.workload == "deployment"
+        is_acjob = self.workload == "acjob"
+        uses_volcano = self.scheduler == VOLCANO
+        # Each message, and whether it applies. The first that applies is reported.
         mistakes = {
-            "give either image or template": (self.image is None) == (self.template is None),
-            "give either chips or vnpu": (self.chips is None) == (self.vnpu is None),
-            "only Volcano evicts by itself; set evictor: reconciler, or scheduler: volcano": (
-                self.evictor == "scheduler" and not volcano
-            ),
-            "evictor: scheduler needs faultScheduling; set it to grace, force or off": (
+            "set either image or template, but not both": (self.image is None) == (self.template is None),
+            "set either chips or vnpu, but not both": (self.chips is None) == (self.vnpu is None),
+            "evictor is scheduler, but only Volcano can evict pods; "
+            "set evictor: reconciler, or scheduler: volcano": self.evictor == "scheduler"
+            and not uses_volcano,
+            "evictor: scheduler needs faultScheduling; set faultScheduling to grace, force or off": (
                 self.evictor == "scheduler" and self.fault_scheduling is None
             ),
-            "a vcjob needs Volcano; remove scheduler": self.workload == "vcjob" and not volcano,
-            "framework is for an acjob; remove it, or set workload: acjob": self.framework and not acjob,
-            "queue and retries are for a vcjob or an acjob; remove them": deployment
-            and (self.queue or self.retries),
-            "loadTime is for a deployment; remove it": self.load_time and not deployment,
-            "an acjob has a leader; set replicas to 1 or more": acjob and not self.replicas,
-            "an acjob's replicas always work as one; remove distributed": (
-                acjob and self.replicas > 1 and self.distributed is False
+            "a vcjob needs Volcano as its scheduler; remove the field scheduler": (
+                self.workload == "vcjob" and not uses_volcano
             ),
-            "a RankTable is for pods that work as one; set distributed: true, or remove rankTable": (
+            "framework is only for an acjob; remove it, or set workload: acjob": self.framework
+            and not is_acjob,
+            "queue and retries are only for a vcjob or an acjob; remove them": (
+                is_deployment and (self.queue or self.retries)
+            ),
+            "loadTime is only for a deployment; remove it": self.load_time and not is_deployment,
+            "an acjob needs one replica as its leader; set replicas to 1 or more": is_acjob
+            and not self.replicas,
+            "the replicas of an acjob always work as one group; remove distributed: false": (
+                is_acjob and self.replicas > 1 and self.distributed is False
+            ),
+            "only a distributed job has a RankTable; set distributed: true, or remove rankTable": (
                 self.rank_table in ("file", "configMap") and self.replicas > 1 and not self.as_one
             ),
         }
-        if advice := next((advice for advice, made in mistakes.items() if made), None):
-            raise ValueError(advice)
+        for message, applies in mistakes.items():
+            if applies:
+                raise ValueError(message)
         return self
 
     @property
     def as_one(self) -> bool:
+        """Whether the replicas work together, so that they are placed and moved as one group."""
         return bool(self.distributed) or (self.workload == "acjob" and self.replicas > 1)
 
     @property
     def volcano_evicts(self) -> bool:
-        """A job's retries after a crash depend on the vendor's label, so it has that by default."""
-        usual = "scheduler" if self.workload != "deployment" and self.scheduler == VOLCANO else "reconciler"
-        return self.fault_scheduling is not None and (self.evictor or usual) == "scheduler"
+        """Whether Volcano, and not the reconciler, is the first to evict a pod after a fault.
+
+        This is the default for a vcjob or acjob, because their retries after a crash need the same vendor
+        label.
+        """
+        default = "scheduler" if self.workload != "deployment" and self.scheduler == VOLCANO else "reconciler"
+        return self.fault_scheduling is not None and (self.evictor or default) == "scheduler"
 
     @property
     def rank_table_in(self) -> str:
-        """As in the vendor's samples, unless told otherwise."""
-        usual = "file" if self.workload == "acjob" else "configMap"
-        return self.rank_table or (usual if self.as_one else "none")
+        """Where the RankTable is: `file`, `configMap` or `none`. The default follows the vendor's samples."""
+        default = "file" if self.workload == "acjob" else "configMap"
+        return self.rank_table or (default if self.as_one else "none")
 
 
 class NPUJob(Declaration):
+    """A workload that uses NPUs. It is rendered as a Deployment, a Volcano Job or an AscendJob."""
+
     metadata: NamespacedMetadata
     spec: NPUJobSpec
 

@@ -1,4 +1,4 @@
-"""The bases of what we read from git, and of what we store in the cluster."""
+"""The base classes of the kinds that are declared in git."""
 
 from typing import Literal
 
@@ -11,22 +11,30 @@ from reconciler.core.objects import Key
 
 
 class Model(BaseModel):
+    """The base of every model that is read from git: immutable, strictly typed, with camelCase keys."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
     )
 
 
 class Metadata(Model):
+    """The name, labels and annotations of an object."""
+
     name: Name
     labels: Labels = {}
     annotations: dict[str, str] = {}
 
 
 class NamespacedMetadata(Metadata):
+    """The name, namespace, labels and annotations of an object."""
+
     namespace: Name | None = None
 
 
 class Declaration(Model):
+    """The base of all our kinds."""
+
     api_version: Literal["npu-reconciler.dev/v1alpha1"]
     kind: str
     metadata: Metadata

@@ -1,4 +1,4 @@
-"""Reads a document as one of our models, and turns pydantic's complaints into findings."""
+"""Parses a document into one of our models, and converts pydantic's validation errors to findings."""
 
 from typing import TypeVar, get_args
 
@@ -12,7 +12,7 @@ from reconciler.core.wording import suggestion
 
 M = TypeVar("M", bound=BaseModel)
 
-_ADVICE = {
+_MESSAGE_BY_ERROR_TYPE = {
     "missing": "is required; add it",
     "model_type": "must be a mapping",
     "dict_type": "must be a mapping",
@@ -27,44 +27,57 @@ _ADVICE = {
 
 
 def parse(model: type[M], document: Document) -> M | list[Finding]:
+    """Return the document as an instance of `model`, or the findings that say why it is invalid."""
     try:
         return model.model_validate(document.body)
     except ValidationError as invalid:
         problems = invalid.errors(include_input=False)
-    unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
-    findings = [_finding(model, document, problem) for problem in problems]
-    # A misspelt field is one mistake, not also a missing field.
-    hints = [_finding(model, document, problem).message for problem in unknown]
+    # A misspelled field is one mistake, so do not also report the intended field as missing.
+    hints = {
+        suggestion(str(path[-1]), _sibling_fields(model, path))
+        for path in (_path_of(problem) for problem in problems if problem["type"] == "extra_forbidden")
+    }
     return [
-        finding
-        for finding, problem in zip(findings, problems, strict=True)
-        if problem["type"] != "missing" or not any(hint.endswith(f" {problem['loc'][-1]}?") for hint in hints)
+        _to_finding(model, document, problem)
+        for problem in problems
+        if problem["type"] != "missing" or not _is_suggested(str(problem["loc"][-1]), hints)
     ]
 
 
-def _finding(model: type[BaseModel], document: Document, problem: ErrorDetails) -> Finding:
-    path = tuple(step for step in problem["loc"] if step != "[key]")
+def _is_suggested(field: str, hints: set[str]) -> bool:
+    """Return whether one of the hints for unknown fields suggests exactly this field."""
+    return suggestion(field, [field]) in hints
+
+
+def _path_of(problem: ErrorDetails) -> FieldPath:
+    return tuple(step for step in problem["loc"] if step != "[key]")
+
+
+def _to_finding(model: type[BaseModel], document: Document, problem: ErrorDetails) -> Finding:
+    path = _path_of(problem)
     if problem["type"] == "extra_forbidden":
-        hint = suggestion(str(path[-1]), _fields_beside(model, path))
+        hint = suggestion(str(path[-1]), _sibling_fields(model, path))
         if path[-2:-1] == ("flags",):
-            message = f"{path[-1]} is not a known flag (a newer one goes in extraFlags); {hint}"
+            message = f"{path[-1]} is not a known flag (put flags of newer releases in extraFlags); {hint}"
             return error("unknown-field", message, document.at(*path))
         return error("unknown-field", f"{dotted(path)} is not a field; {hint}", document.at(*path))
     subject = dotted(path) or "the document"
-    if advice := _ADVICE.get(problem["type"]):
+    if advice := _MESSAGE_BY_ERROR_TYPE.get(problem["type"]):
         return error("schema", f"{subject} {advice}", document.at(*path))
     advice = problem["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     return error("schema", f"{subject}: {advice}", document.at(*path))
 
 
-def _fields_beside(model: type[BaseModel], path: FieldPath) -> list[str]:
+def _sibling_fields(model: type[BaseModel], path: FieldPath) -> list[str]:
+    """Return the valid field names of the model that contains the last step of `path`."""
     fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
     if model.model_config.get("validate_by_name") and "_" in str(path[0]):
         fields = {name: field.annotation for name, field in model.model_fields.items()}
+    if len(path) == 1:
+        return list(fields)
     annotation = fields.get(str(path[0]))
-    for inner in (
-        (annotation, *get_args(annotation)) if len(path) > 1 else ()
-    ):  # it may be optional, or a list
+    # The nested model may be optional, or the item type of a list.
+    for inner in (annotation, *get_args(annotation)):
         if isinstance(inner, type) and issubclass(inner, BaseModel):
-            return _fields_beside(inner, path[2:] if isinstance(path[1], int) else path[1:])
+            return _sibling_fields(inner, path[2:] if isinstance(path[1], int) else path[1:])
     return list(fields)

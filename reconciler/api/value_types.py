@@ -1,4 +1,4 @@
-"""The value types that our kinds are made of."""
+"""The value types that our kinds share, such as names, durations and node ranges."""
 
 import re
 from functools import lru_cache
@@ -18,16 +18,17 @@ _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(d|h|ms|m|s)"
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from a number of seconds or from text such as `1m30s`."""
+    """Return the seconds in a duration, which is a number of seconds or text such as `1m30s`."""
     text = str(value)
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
         return float(text)
     if not re.fullmatch(f"(?:{_AMOUNT})+", text):
-        raise ValueError("write a duration such as 30s, 5m or 1h30m")
+        raise ValueError("not a valid duration; write a duration such as 30s, 5m or 1h30m")
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
 
 
 def format_duration(seconds: float) -> str:
+    """Return an approximate duration in one unit, such as `90s` or `5m`."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:
             return f"{seconds // size:.0f}{unit}"
@@ -36,60 +37,80 @@ def format_duration(seconds: float) -> str:
 
 @lru_cache(maxsize=64)
 def expand_nodes(pattern: str) -> list[str]:
-    """The names in `npu-[01-03,07]`. A plain name is its own list."""
+    """Return the node names in a pattern such as `npu-[01-03,07]`. A plain name expands to itself."""
     names = [pattern]
     if match := _RANGE.fullmatch(pattern):
         names = []
         for part in match[2].split(","):
             bounds = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
-            first, last = (bounds[1], bounds[2] or bounds[1]) if bounds else ("1", "0")
+            if not bounds or int(bounds[1]) > int(bounds[2] or bounds[1]):
+                raise ValueError("the range is invalid; write it from low to high, such as npu-[01-16]")
+            first, last = bounds[1], bounds[2] or bounds[1]
             numbers = range(int(first), int(last) + 1)
-            if not numbers:
-                raise ValueError("write a range from low to high, such as npu-[01-16]")
             if len(names) + len(numbers) > MAX_POOL_NODES:
-                raise ValueError(f"a pool holds at most {MAX_POOL_NODES} nodes; split it")
+                raise ValueError(
+                    f"a pool can have at most {MAX_POOL_NODES} nodes; split it into several pools"
+                )
             names += [f"{match[1]}{number:0{len(first)}}{match[3]}" for number in numbers]
     if not all(len(name) <= 253 and re.fullmatch(_DNS_NAME, name) for name in names):
-        raise ValueError('write a node name in lower case, or one range such as "npu-[01-16]"')
+        raise ValueError(
+            'not a valid node name; write a name in lower case, with at most one range, such as "npu-[01-16]"'
+        )
     return names
 
 
-def _node_pattern(pattern: str) -> str:
+def _check_node_pattern(pattern: str) -> str:
     expand_nodes(pattern)
     return pattern
 
 
-def _scalar(value: Any) -> Any:
+def _check_scalar(value: Any) -> Any:
     if not isinstance(value, bool | int | float | str):
-        raise ValueError("write text, a number, true or false")
+        raise ValueError("not a single value; write text, a number, true or false")
     return value
 
 
-def matching(pattern: str, longest: int, advice: str) -> AfterValidator:
+def matching(pattern: str, max_length: int, advice: str) -> AfterValidator:
+    """Return a validator that fails with `advice` if text is too long or does not match `pattern`."""
+
     def check(value: str) -> str:
-        if len(value) > longest or not re.fullmatch(pattern, value, re.ASCII):
+        if len(value) > max_length or not re.fullmatch(pattern, value, re.ASCII):
             raise ValueError(advice)
         return value
 
     return AfterValidator(check)
 
 
-Name = Annotated[str, matching(_DNS_LABEL, 63, "use at most 63 lower-case letters, digits and hyphens")]
+Name = Annotated[
+    str, matching(_DNS_LABEL, 63, "not a valid name; use at most 63 lower-case letters, digits and hyphens")
+]
 LabelKey = Annotated[
-    str, matching(f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "write a label key such as example.com/rack")
+    str,
+    matching(
+        f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "not a valid label key; write a key such as example.com/rack"
+    ),
 ]
 LabelValue = Annotated[
-    str, matching(f"({_LABEL_WORD})?", 63, "a label value is at most 63 letters, digits, '-', '_' and '.'")
+    str,
+    matching(
+        f"({_LABEL_WORD})?", 63, "not a valid label value; use at most 63 letters, digits, '-', '_' and '.'"
+    ),
 ]
 Labels = dict[LabelKey, LabelValue]
 Pointer = Annotated[
     str,
-    matching(POINTER, 1000, "write a JSON pointer to a field, such as /spec/replicas; a / in a key is ~1"),
+    matching(
+        POINTER,
+        1000,
+        "not a valid field path; write a JSON pointer such as /spec/replicas, with ~1 for a / inside a key",
+    ),
 ]
-NodeName = Annotated[str, matching(_DNS_NAME, 253, "write one node's name, in lower case")]
-NodePattern = Annotated[str, AfterValidator(_node_pattern)]
+NodeName = Annotated[
+    str, matching(_DNS_NAME, 253, "not a valid node name; write the name of one node, in lower case")
+]
+NodePattern = Annotated[str, AfterValidator(_check_node_pattern)]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
-Scalar = Annotated[bool | int | float | str, BeforeValidator(_scalar)]
+Scalar = Annotated[bool | int | float | str, BeforeValidator(_check_scalar)]
 # YAML reads an unquoted `off` as false.
 Mode = Annotated[
     Literal["grace", "force", "off"],

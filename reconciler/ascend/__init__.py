@@ -1,1 +1,4 @@
-"""Internal. The vendor's products, labels and report formats, with each string stated once."""
+"""Facts about Huawei's Ascend products and MindCluster software: names, labels, flags and report formats.
+
+Each of the vendor's strings is defined once, here.
+"""

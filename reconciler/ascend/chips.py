@@ -1,4 +1,7 @@
-"""Chip and device names. A chip is `<type>-<physical id>`; its name repeats on every node."""
+"""The names of chips, devices and NPU resources.
+
+A chip is named `<type>-<physical id>`, such as Ascend910-3. The name is unique only within one node.
+"""
 
 import re
 
@@ -6,8 +9,8 @@ from reconciler.ascend.labels import RESOURCE_PREFIX
 
 _TYPE = r"(?P<type>Ascend[0-9A-Za-z]{1,16}|npu)"
 _ID = r"(?P<id>[0-9]{1,4})"
-_WHOLE = re.compile(rf"{_TYPE}-{_ID}")
-_PARTS = (
+_WHOLE_CHIP = re.compile(rf"{_TYPE}-{_ID}")
+_CHIP_PARTS = (
     re.compile(rf"{_TYPE}-{_ID}-[0-9]+"),  # shared: Ascend310P-3-7
     re.compile(rf"{_TYPE}-[0-9]+c[^-]*-[0-9]+-{_ID}(_[0-9]+)?"),  # vNPU: Ascend310P-2c-101-3_0
     re.compile(rf"{_TYPE}-(V|VPro|IPro)-{_ID}"),  # mixed cards: Ascend310P-IPro-3
@@ -17,31 +20,35 @@ _STATIC_VNPU = re.compile(re.escape(RESOURCE_PREFIX) + r"Ascend[0-9A-Za-z]+-[0-9
 
 
 def split_names(names: str) -> tuple[str, ...]:
+    """Return the names in a comma-separated list."""
     return tuple(name.strip() for name in names.split(",") if name.strip())
 
 
 def is_whole_chip(device: str) -> bool:
-    return _WHOLE.fullmatch(device) is not None
+    """Return whether a device name is that of a physical chip, and not of a vNPU or a share."""
+    return _WHOLE_CHIP.fullmatch(device) is not None
 
 
 def chip_of(device: str) -> str | None:
-    """The physical chip that a device is, or is part of."""
-    for form in (_WHOLE, *_PARTS):
-        if match := form.fullmatch(device):
+    """Return the physical chip that a device is or belongs to, or None if the name is not recognized."""
+    for pattern in (_WHOLE_CHIP, *_CHIP_PARTS):
+        if match := pattern.fullmatch(device):
             return f"{match['type']}-{int(match['id'])}"
     return None
 
 
 def chip_id(chip: str) -> int:
+    """Return a chip's physical id, such as 3 for Ascend910-3."""
     return int(chip.rpartition("-")[2])
 
 
 def resource_of(chip: str) -> str:
+    """Return a chip's Kubernetes resource name, such as huawei.com/Ascend910 for Ascend910-3."""
     return RESOURCE_PREFIX + chip.rpartition("-")[0]
 
 
 def is_npu_resource(resource: str) -> bool:
-    """True for any Ascend resource, MindCluster's or another plugin's."""
+    """Return whether this is an Ascend resource, of MindCluster's Device Plugin or of another plugin."""
     return _RESOURCE.fullmatch(resource) is not None
 
 

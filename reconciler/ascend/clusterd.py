@@ -1,4 +1,4 @@
-"""ClusterD's aggregates, which are what Volcano reads, and the public faults that it accepts."""
+"""ClusterD's formats: the cluster-wide report that Volcano reads, and public fault messages."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -14,44 +14,62 @@ from reconciler.ascend.report_format import MALFORMED
 NAMESPACE = "mindx-dl"
 PUBLIC_FAULT_LABELS = {"mc-consumer-publicfault": "true"}
 PUBLIC_FAULT_KEY = "PublicFault"
-# A public fault lives at least this long, and a `recover` for an unknown one strikes this much later.
+# ClusterD keeps a public fault for at least this many seconds. A `recover` message for a fault that it does
+# not know takes effect this many seconds later.
 PUBLIC_FAULT_LAG = 5
 
-_DEVICES = "cluster-info-device-"
-_NODES = {"cluster-info-node-": node_info.NAME_PREFIX, "cluster-info-switch-": "mindx-dl-switchinfo-"}
+_DEVICE_SHARD_PREFIX = "cluster-info-device-"
+# The prefix of a shard's name, and the prefix of the keys in that shard.
+_NODE_SHARD_PREFIXES = {
+    "cluster-info-node-": node_info.NAME_PREFIX,
+    "cluster-info-switch-": "mindx-dl-switchinfo-",
+}
 
 
 @dataclass(frozen=True)
 class Aggregate:
+    """The health of all chips and nodes, as ClusterD publishes it in several ConfigMaps (shards)."""
+
     devices: Mapping[str, DeviceInfo] = field(default_factory=dict)  # by node
-    condemned: frozenset[str] = frozenset()  # nodes that NodeD or their switch calls unhealthy
+    condemned: frozenset[str] = frozenset()  # nodes that NodeD or their switch reports as unhealthy
 
     @classmethod
     def of(cls, shards: Iterable[Self]) -> Self:
-        """A node moves between shards, and for a moment is in two: the later entry holds."""
+        """Merge shards into one report.
+
+        A node that moves between shards is briefly in both, and then its newer entry is used.
+        """
         shards = list(shards)
         entries = (entry for shard in shards for entry in shard.devices.items())
         devices = dict(sorted(entries, key=lambda entry: entry[1].updated or 0))
         return cls(devices, frozenset().union(*(shard.condemned for shard in shards)))
 
     def unhealthy(self, node: str) -> frozenset[str]:
+        """Return the chips of a node that ClusterD lists as unhealthy."""
         return self.devices[node].unhealthy if node in self.devices else frozenset()
 
 
 def parse_shard(name: str, data: Mapping[str, str]) -> Aggregate | None:
-    """None if it is no aggregate. One that cannot be read lists nothing."""
-    prefix = next((prefix for prefix in (_DEVICES, *_NODES) if name.startswith(prefix)), None)
+    """Parse the ConfigMap `name` as one shard of ClusterD's report.
+
+    Return None if the name is not a shard's name, and an empty report if the content is malformed.
+    """
+    prefix = next(
+        (prefix for prefix in (_DEVICE_SHARD_PREFIX, *_NODE_SHARD_PREFIXES) if name.startswith(prefix)), None
+    )
     if prefix is None:
         return None
     try:
         entries = json.loads(data[name] or "{}").items()
-        if prefix in _NODES:
-            condemned = (key for key, entry in entries if entry["NodeStatus"] == node_info.UNHEALTHY)
-            return Aggregate(condemned=frozenset(key.removeprefix(_NODES[prefix]) for key in condemned))
+        if prefix in _NODE_SHARD_PREFIXES:
+            unhealthy = (key for key, entry in entries if entry["NodeStatus"] == node_info.UNHEALTHY)
+            return Aggregate(
+                condemned=frozenset(key.removeprefix(_NODE_SHARD_PREFIXES[prefix]) for key in unhealthy)
+            )
         devices = {}
         for key, entry in entries:
-            with suppress(*MALFORMED):  # one node's entry must not hide a thousand others
-                info = _entry(tuple(entry["DeviceList"].items()), float(entry.get("UpdateTime") or 0))
+            with suppress(*MALFORMED):  # one malformed entry must not hide the other nodes
+                info = _parse_entry(tuple(entry["DeviceList"].items()), float(entry.get("UpdateTime") or 0))
                 devices[key.removeprefix(device_info.NAME_PREFIX)] = info
         return Aggregate(devices)
     except MALFORMED:
@@ -59,8 +77,11 @@ def parse_shard(name: str, data: Mapping[str, str]) -> Aggregate | None:
 
 
 @lru_cache(maxsize=5000)
-def _entry(devices: tuple[tuple[str, str], ...], updated: float) -> DeviceInfo:
-    """ClusterD writes a thousand nodes anew when one has changed."""
+def _parse_entry(devices: tuple[tuple[str, str], ...], updated: float) -> DeviceInfo:
+    """Parse one node's entry.
+
+    The result is cached, because ClusterD rewrites a shard of a thousand nodes when one of them changes.
+    """
     return device_info.read_device_list(dict(devices), updated)
 
 
@@ -72,16 +93,20 @@ def public_fault_message(
     chip: int,
     sent_at: float,
 ) -> str:
-    """`sender` is a resource and a code that ClusterD is configured to accept."""
+    """Return the JSON message that reports a chip's fault, or its recovery, to ClusterD.
+
+    `sender` is a resource name and a fault code that ClusterD is configured to accept.
+    """
+    resource, code = sender
     milliseconds = int(sent_at * 1000)
     fault = {
         "faultId": fault_id,
         "faultType": "NPU",
-        "faultCode": sender[1],
+        "faultCode": code,
         "faultTime": milliseconds,
         "assertion": assertion,
         "description": "isolated by npu-reconciler",
         "influence": [{"nodeName": node, "deviceIds": [chip]}],
     }
     message = {"id": f"{fault_id}.{milliseconds}", "timestamp": milliseconds, "version": "1.0"}
-    return json.dumps(message | {"resource": sender[0], "faults": [fault]})
+    return json.dumps(message | {"resource": resource, "faults": [fault]})

@@ -1,4 +1,7 @@
-"""A program's flags in a container's `command` and `args`, where the vendor puts them in one shell string."""
+"""Reads and edits a program's flags in a container's `command` and `args`.
+
+The vendor's manifests put the program and all its flags in one shell string.
+"""
 
 import posixpath
 import re
@@ -21,7 +24,9 @@ class _Word(NamedTuple):
     end: int
 
 
-class Setting(NamedTuple):
+class FlagSetting(NamedTuple):
+    """One flag on a command line, with its value and position."""
+
     name: str
     value: str
     start: int
@@ -31,69 +36,86 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class CommandLine:
-    """Positions are those of characters in the script, or with no shell, of words in `argv`."""
+    """A program's parsed command line.
+
+    Positions are character offsets in the shell script. If there is no shell, they are indexes into `argv`.
+    """
 
     argv: Sequence[str]
-    script: int | None  # its place in `argv`
-    settings: Sequence[Setting]
-    end: int  # of the last flag
-    stray: str | None  # a word that is no flag. Go reads no flag after one
+    script: int | None  # the index of the shell script in `argv`, or None if there is no shell
+    settings: Sequence[FlagSetting]
+    end: int  # the position after the last flag
+    stray: str | None  # the first word that is not a flag; a Go program ignores all flags after it
 
     @classmethod
     def of(cls, argv: Sequence[str], binary: str, takes_value: Callable[[str], bool]) -> Self | None:
-        script, words = _invocation(argv, binary)
+        """Parse the flags that `argv` passes to `binary`, or return None if `argv` does not run it.
+
+        `takes_value` says whether a flag without `=` takes the next word as its value.
+        """
+        script, words = _find_invocation(argv, binary)
         if not words:
             return None
-        settings: list[Setting] = []
-        end, rest = words[0].end, iter(words[1:])
+        settings: list[FlagSetting] = []
+        end = words[0].end
+        rest = iter(words[1:])
         for word in rest:
             if not (flag := _FLAG.fullmatch(word.text)):
                 return cls(argv, script, settings, end, word.text)
-            value, last = flag[3], word
-            if value is None and takes_value(flag[2]):
+            dashes, name, value = flag.groups()
+            last = word
+            if value is None and takes_value(name):
                 last = next(rest, word._replace(text=""))
                 value = last.text
             end = last.end
-            settings.append(Setting(flag[2], "true" if value is None else value, word.start, end, flag[1]))
+            settings.append(FlagSetting(name, "true" if value is None else value, word.start, end, dashes))
         return cls(argv, script, settings, end, None)
 
     @property
     def values(self) -> dict[str, str]:
-        return {each.name: each.value for each in self.settings}
+        """The value of each flag, by name."""
+        return {setting.name: setting.value for setting in self.settings}
 
     def edited(self, values: Mapping[str, str], without: Collection[str] = ()) -> list[str]:
-        """`argv` with these flags set in place, or else added, and nothing else changed."""
-        dashes, present = self.settings[0].dashes if self.settings else "-", self.values
-        edits = [
-            (
-                self.end,
-                self.end,
-                [self._word(dashes, *each) for each in values.items() if each[0] not in present],
-            )
-        ]
-        for each in reversed(self.settings):
-            if each.name in without:
-                edits.append((each.start, each.end, []))
-            elif values.get(each.name, each.value) != each.value:
-                edits.append((each.start, each.end, [self._word(each.dashes, each.name, values[each.name])]))
+        """Return `argv` with the flags in `values` set and the flags in `without` removed.
+
+        An existing flag is changed in place, a new flag is appended, and all other text is kept.
+        """
+        dashes = self.settings[0].dashes if self.settings else "-"
+        present = self.values
+        added = [self._format_flag(dashes, name, values[name]) for name in values if name not in present]
+        # Edits run from right to left, so that each leaves the positions of the next ones valid.
+        edits = [(self.end, self.end, added)]
+        for setting in reversed(self.settings):
+            if setting.name in without:
+                edits.append((setting.start, setting.end, []))
+            elif values.get(setting.name, setting.value) != setting.value:
+                edits.append(
+                    (
+                        setting.start,
+                        setting.end,
+                        [self._format_flag(setting.dashes, setting.name, values[setting.name])],
+                    )
+                )
         argv = list(self.argv)
         for start, end, words in edits:
             if self.script is None:
                 argv[start:end] = words
             else:
                 before, after = argv[self.script][:start], argv[self.script][end:]
-                before = before.rstrip(" ") if not words and start < end else before
+                if not words and start < end:  # also remove the space before a removed flag
+                    before = before.rstrip(" ")
                 gap = " " if words and start == end else ""
                 argv[self.script] = before + gap + " ".join(words) + after
         return argv
 
-    def _word(self, dashes: str, name: str, value: str) -> str:
+    def _format_flag(self, dashes: str, name: str, value: str) -> str:
         quoted = value if self.script is None else shlex.quote(value)
         return f"{dashes}{name}={quoted}".replace("$", "$$")  # the kubelet would expand $(NAME)
 
 
-def _invocation(argv: Sequence[str], binary: str) -> tuple[int | None, list[_Word]]:
-    """The program's own word, and those that follow it."""
+def _find_invocation(argv: Sequence[str], binary: str) -> tuple[int | None, list[_Word]]:
+    """Return the index of the shell script in `argv`, if any, and the words from `binary` onwards."""
     program = posixpath.basename(argv[0]) if argv else ""
     if program == binary:
         return None, [_Word(text, index, index + 1) for index, text in enumerate(argv)]
@@ -105,16 +127,16 @@ def _invocation(argv: Sequence[str], binary: str) -> tuple[int | None, list[_Wor
     for token in _TOKEN.finditer(argv[script]):
         if token["operator"] and words:
             break
-        text = "" if token["operator"] else _unquoted(token[0])
+        text = "" if token["operator"] else _unquote(token[0])
         if (words and token[0] != "\\\n") or (at_start and posixpath.basename(text) == binary):
             words.append(_Word(text, *token.span()))
         at_start = bool(token["operator"]) or (at_start and (text == "exec" or "=" in text))
     return script, words
 
 
-def _unquoted(word: str) -> str:
+def _unquote(word: str) -> str:
     joined = re.sub(r"('[^']*')|\\\n", r"\1", word)
     try:
         return " ".join(shlex.split(joined)).replace("$$", "$")
-    except ValueError:  # a lone quote inside $(...)
+    except ValueError:  # an unmatched quote inside $(...)
         return word

@@ -1,4 +1,4 @@
-"""MindCluster's components, and the names that its manifests give them."""
+"""MindCluster's components, and their names in the vendor's manifests."""
 
 from typing import NamedTuple
 
@@ -6,31 +6,35 @@ from reconciler.ascend import flags
 from reconciler.ascend.flags import Flag
 
 PLUGIN_POD = {"name": "ascend-device-plugin-ds"}
-DOCKER_RUNTIME = "ASCEND_DOCKER_RUNTIME"  # on the plugin's container
+DOCKER_RUNTIME = "ASCEND_DOCKER_RUNTIME"  # an environment variable of the Device Plugin's container
 VOLCANO_CONTROLLER = "vc-controller-manager"
-OUR_RELEASE = (7, 3)  # of our own base manifests
-DEFAULT_QUEUE = "default"  # Volcano makes it
+OUR_RELEASE = (7, 3)  # the MindCluster release that our built-in base manifests are written for
+DEFAULT_QUEUE = "default"  # Volcano creates this queue itself
 
 
 class Program(NamedTuple):
+    """One MindCluster component: our kind for it, its executable and flags, and where it runs."""
+
     kind: str
     binary: str
     flags: tuple[Flag, ...]
     namespace: str
-    workload: str  # its name, or how its names begin
+    workload: str  # the name of its workload, or the prefix of the names of its workloads
 
 
-DEVICE_PLUGIN, NODED, VOLCANO, OPERATOR, CLUSTERD = _ALL = (
-    Program("DevicePlugin", "device-plugin", flags.DEVICE_PLUGIN, "kube-system", "ascend-device-plugin"),
-    Program("NodeD", "noded", flags.NODED, "mindx-dl", "noded"),
-    Program("Volcano", "vc-scheduler", flags.VOLCANO, "volcano-system", "volcano-"),
-    Program("AscendOperator", "ascend-operator", flags.OPERATOR, "mindx-dl", "ascend-operator-manager"),
-    Program("ClusterD", "clusterd", flags.CLUSTERD, "mindx-dl", "clusterd"),
+DEVICE_PLUGIN = Program(
+    "DevicePlugin", "device-plugin", flags.DEVICE_PLUGIN, "kube-system", "ascend-device-plugin"
 )
-PROGRAMS = {program.kind: program for program in _ALL}
+NODED = Program("NodeD", "noded", flags.NODED, "mindx-dl", "noded")
+VOLCANO = Program("Volcano", "vc-scheduler", flags.VOLCANO, "volcano-system", "volcano-")
+OPERATOR = Program("AscendOperator", "ascend-operator", flags.OPERATOR, "mindx-dl", "ascend-operator-manager")
+CLUSTERD = Program("ClusterD", "clusterd", flags.CLUSTERD, "mindx-dl", "clusterd")
+PROGRAMS = {program.kind: program for program in (DEVICE_PLUGIN, NODED, VOLCANO, OPERATOR, CLUSTERD)}
 
 
 def program_named(namespace: str, workload: str) -> Program | None:
-    return next(
-        (each for each in _ALL if each.namespace == namespace and workload.startswith(each.workload)), None
-    )
+    """Return the component that a workload with this namespace and name belongs to, if any."""
+    for program in PROGRAMS.values():
+        if program.namespace == namespace and workload.startswith(program.workload):
+            return program
+    return None

@@ -1,4 +1,4 @@
-"""One node's chips, as its Device Plugin publishes them."""
+"""Parses device-info: the ConfigMap in which a node's Device Plugin reports the health of its chips."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,20 +10,25 @@ from reconciler.ascend import fault_levels
 from reconciler.ascend.chips import chip_of, split_names
 from reconciler.ascend.labels import RESOURCE_PREFIX
 from reconciler.ascend.node_info import HEALTHY, NodeInfo, parse_switch_info
-from reconciler.ascend.report_format import MALFORMED, check_code, word
+from reconciler.ascend.report_format import MALFORMED, check_code, validate_code
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
-LATCHED = fault_levels.MANUALLY_SEPARATE  # the data key that lists the chips at this level
+LATCHED = fault_levels.MANUALLY_SEPARATE  # the ConfigMap key that lists the chips at this fault level
 
-# An idle plugin rewrites its report every five minutes. Allow it to miss one.
+# An idle Device Plugin rewrites its report every five minutes. This allows it to miss one rewrite.
 STALE_AFTER = 11 * 60
 
-NETWORK, PUBLIC = "CardNetworkUnhealthy", "PublicFault"
+# Categories of faults.
+NETWORK = "CardNetworkUnhealthy"
+PUBLIC = "PublicFault"
 
 
 class Alarm(NamedTuple):
-    """One fault code on one chip. It does not say that the chip is unhealthy: only the list does."""
+    """One fault code that is reported for one chip.
+
+    A fault alone does not make the chip unhealthy. Only `DeviceInfo.unhealthy` says which chips are.
+    """
 
     chip: str
     level: str
@@ -34,7 +39,10 @@ class Alarm(NamedTuple):
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """With a `problem`, it says nothing about the chips."""
+    """The health of one node's chips.
+
+    If `problem` is set, the report could not be read and the health of the chips is unknown.
+    """
 
     updated: float | None = None
     unhealthy: frozenset[str] = frozenset()
@@ -42,12 +50,13 @@ class DeviceInfo:
     network_unhealthy: frozenset[str] = frozenset()
     recovering: frozenset[str] = frozenset()
     latched: frozenset[str] = frozenset()
-    free: frozenset[str] = frozenset()  # no inventory: a chip that is missing from it is most often busy
+    free: frozenset[str] = frozenset()  # a chip that is not listed here is usually busy, not faulty
     switch: NodeInfo | None = None
     problem: str = ""
 
     @cached_property
     def is_clean(self) -> bool:
+        """Whether the report is readable and shows no fault of any chip or of the switch."""
         switch = self.switch
         return not (
             self.problem
@@ -60,24 +69,32 @@ class DeviceInfo:
 
 
 def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:
+    """Parse the data of a device-info ConfigMap. If it is invalid, the result has `problem` set."""
     try:
         report = json.loads(data["DeviceInfoCfg"])
         devices, updated = report["DeviceInfo"]["DeviceList"], report["DeviceInfo"]["UpdateTime"]
         if report.get("CheckCode") != check_code(
             {"DeviceList": dict(sorted(devices.items())), "UpdateTime": updated}
         ):
-            return DeviceInfo(problem="its device-info fails its CheckCode")
+            return DeviceInfo(
+                problem="the device-info report does not match its CheckCode; check the node's Device Plugin"
+            )
         if not any(key.endswith("-Unhealthy") for key in devices):
-            return DeviceInfo(problem="its device-info has no list of unhealthy chips")
+            return DeviceInfo(
+                problem="the device-info report has no list of unhealthy chips; check the Device Plugin"
+            )
         info = read_device_list(devices, float(updated))
         switch = parse_switch_info(data["SwitchInfoCfg"]) if data.get("SwitchInfoCfg") else None
-        return replace(info, switch=switch, latched=_chips(data.get(LATCHED, "")))
+        return replace(info, switch=switch, latched=_parse_chips(data.get(LATCHED, "")))
     except MALFORMED:
-        return DeviceInfo(problem="its device-info is malformed")
+        return DeviceInfo(problem="the device-info report is malformed; check the node's Device Plugin")
 
 
 def parse_node_annotations(annotations: Mapping[str, str]) -> DeviceInfo | None:
-    """The report of a v2.0.2 plugin. Without a list of unhealthy chips, a faulted one just looks busy."""
+    """Parse the report that Device Plugin v2.0.2 writes to the Node's annotations.
+
+    Return None if there is no list of unhealthy chips, because a faulty chip then looks like a busy chip.
+    """
     lists = {
         key: value
         for key, value in annotations.items()
@@ -87,41 +104,55 @@ def parse_node_annotations(annotations: Mapping[str, str]) -> DeviceInfo | None:
 
 
 def read_device_list(devices: Mapping[str, str], updated: float | None) -> DeviceInfo:
-    def listed(suffix: str) -> frozenset[str]:
-        return _chips(",".join(value for key, value in devices.items() if key.endswith(suffix)))
+    """Parse the `DeviceList` mapping, which both device-info and ClusterD's report contain."""
 
-    # Go by suffix: plain 310 nodes file their faults under the 310P key.
+    def chips_listed_under(suffix: str) -> frozenset[str]:
+        return _parse_chips(",".join(value for key, value in devices.items() if key.endswith(suffix)))
+
+    # Match keys by suffix, because an Ascend 310 node reports its faults under the 310P key.
     lists = (json.loads(value or "[]") or [] for key, value in devices.items() if key.endswith("-Fault"))
     return DeviceInfo(
         updated=updated,
-        unhealthy=listed("-Unhealthy"),
-        alarms=tuple(alarm for records in lists for record in records for alarm in _alarms(record)),
-        network_unhealthy=listed("-NetworkUnhealthy"),
-        recovering=listed("-Recovering"),
-        free=_chips(",".join(value for key, value in devices.items() if "-" not in key)),
+        unhealthy=chips_listed_under("-Unhealthy"),
+        alarms=tuple(
+            fault for records in lists for record in records for fault in _parse_fault_record(record)
+        ),
+        network_unhealthy=chips_listed_under("-NetworkUnhealthy"),
+        recovering=chips_listed_under("-Recovering"),
+        free=_parse_chips(",".join(value for key, value in devices.items() if "-" not in key)),
     )
 
 
-def _chips(names: str) -> frozenset[str]:
+def _parse_chips(names: str) -> frozenset[str]:
     return frozenset(filter(None, map(chip_of, split_names(names))))
 
 
-def _alarms(record: Mapping[str, Any]) -> Iterator[Alarm]:
-    chip, category = chip_of(record["npu_name"]), str(record.get("fault_type") or "")
-    worst = word(record.get("fault_handling") or record.get("fault_level") or "")
+def _parse_fault_record(record: Mapping[str, Any]) -> Iterator[Alarm]:
+    """Yield the faults in one record of a `-Fault` list, with the worst level first."""
+    chip = chip_of(record["npu_name"])
+    category = str(record.get("fault_type") or "")
+    worst = validate_code(record.get("fault_handling") or record.get("fault_level") or "")
     if chip is None or worst in fault_levels.NO_FAULT:
         return
     details = record.get("fault_time_and_level_map") or {}
-    alarms = []
+    faults = []
     for code in split_names(record.get("fault_code") or ""):
         detail = details.get(code) or {}
+        # A public fault's time is in seconds. Other times are in milliseconds.
         raised = float(detail.get("fault_time") or 0) / (1 if category == PUBLIC else 1000)
-        alarms.append(
-            Alarm(chip, word(detail.get("fault_level") or worst), word(code), category, raised or None)
+        faults.append(
+            Alarm(
+                chip,
+                validate_code(detail.get("fault_level") or worst),
+                validate_code(code),
+                category,
+                raised or None,
+            )
         )
-    alarms.sort(key=lambda alarm: -fault_levels.severity(alarm.level))
-    if not alarms or worst == fault_levels.MANUALLY_SEPARATE:
+    faults.sort(key=lambda fault: -fault_levels.severity(fault.level))
+    if not faults or worst == fault_levels.MANUALLY_SEPARATE:
         yield Alarm(chip, worst, "", category)
-    elif fault_levels.severity(worst) > fault_levels.severity(alarms[0].level):  # the plugin has escalated it
-        alarms[0] = alarms[0]._replace(level=worst)
-    yield from alarms
+    elif fault_levels.severity(worst) > fault_levels.severity(faults[0].level):
+        # The Device Plugin has escalated the fault above the level of its code.
+        faults[0] = faults[0]._replace(level=worst)
+    yield from faults

@@ -1,4 +1,7 @@
-"""The Device Plugin's fault tables. A key of its ConfigMap replaces a built-in table whole."""
+"""Edits the Device Plugin's fault tables.
+
+Each key of its ConfigMap replaces one built-in table completely.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +11,7 @@ NAME = "mindx-dl-fault-config"
 CODES, CUSTOMIZATION = "faultCode.json", "faultCustomization.json"
 FREQUENCY, DURATION = "FaultFrequency", "FaultDuration"
 
-# The plugin skips a rule outside these bounds, with only a line in its log.
+# The Device Plugin ignores an entry whose seconds are outside these ranges, and only logs that it did.
 WINDOWS = range(60, 864_000 + 1)
 TIMEOUTS = range(600 + 1)
 
@@ -16,54 +19,64 @@ Table = dict[str, Any]
 
 
 def is_code_table(table: Any) -> bool:
+    """Return whether parsed JSON has the structure of the vendor's faultCode.json."""
     return (
         isinstance(table, dict)
         and "SeparateNPUCodes" in table
-        and all(_is_codes(codes) for key, codes in table.items() if key.endswith("Codes"))
+        and all(_is_code_list(codes) for key, codes in table.items() if key.endswith("Codes"))
     )
 
 
 def is_customization(table: Any) -> bool:
+    """Return whether parsed JSON has the structure of the vendor's faultCustomization.json."""
     return (
         isinstance(table, dict)
         and all(isinstance(table.get(key), list) for key in (FREQUENCY, DURATION))
         and all(
-            isinstance(rule, dict) and _is_codes(rule.get("EventId"))
-            for rule in table[FREQUENCY] + table[DURATION]
+            isinstance(entry, dict) and _is_code_list(entry.get("EventId"))
+            for entry in table[FREQUENCY] + table[DURATION]
         )
     )
 
 
 def with_levels(base: Table, levels: Mapping[str, Sequence[str]]) -> Table:
+    """Return a copy of a faultCode.json table in which the given codes are moved to the given levels."""
     moved = {code for codes in levels.values() for code in codes}
-    table = {key: _without(codes, moved) if key.endswith("Codes") else codes for key, codes in base.items()}
+    table = {
+        key: _without_codes(codes, moved) if key.endswith("Codes") else codes for key, codes in base.items()
+    }
     return table | {
         f"{level}Codes": [*table.get(f"{level}Codes", []), *codes] for level, codes in levels.items()
     }
 
 
 def with_rules(base: Table, key: str, rules: Sequence[Table]) -> Table:
-    """The plugin heeds one rule for each code, so ours take their codes out of the others."""
+    """Return a copy of a faultCustomization.json table with our escalations first in the list at `key`.
+
+    The Device Plugin uses only one entry for each code, so a code is removed from all later entries.
+    """
     taken: set[str] = set()
     merged = []
-    for rule in (*rules, *base[key]):
-        if codes := _without(rule["EventId"], taken):
-            merged.append(rule | {"EventId": codes})
+    for entry in (*rules, *base[key]):
+        if codes := _without_codes(entry["EventId"], taken):
+            merged.append(entry | {"EventId": codes})
             taken.update(code.upper() for code in codes)
     return base | {key: merged}
 
 
 def frequency_rule(codes: Sequence[str], times: int, window: int, level: str) -> Table:
+    """Return an entry that escalates a fault to `level` when it occurs `times` times in `window` seconds."""
     return {"EventId": list(codes), "TimeWindow": window, "Times": times, "FaultHandling": level}
 
 
 def duration_rule(codes: Sequence[str], timeout: int, level: str) -> Table:
+    """Return an entry that escalates a fault to `level` when it lasts for `timeout` seconds."""
     return {"EventId": list(codes), "FaultTimeout": timeout, "RecoverTimeout": 60, "FaultHandling": level}
 
 
-def _is_codes(codes: Any) -> bool:
+def _is_code_list(codes: Any) -> bool:
     return isinstance(codes, list) and all(isinstance(code, str) for code in codes)
 
 
-def _without(codes: Sequence[str], taken: set[str]) -> list[str]:
+def _without_codes(codes: Sequence[str], taken: set[str]) -> list[str]:
     return [code for code in codes if code.upper() not in taken]

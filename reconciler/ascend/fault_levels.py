@@ -14,21 +14,20 @@ Level = Literal[  # worst first
     "NotHandleFault",
 ]
 LEVELS: tuple[Level, ...] = get_args(Level)
-(
-    MANUALLY_SEPARATE,
-    SEPARATE,
-    PRE_SEPARATE,
-    RESTART,
-    FREE_RESTART,
-    RESTART_BUSINESS,
-    RESTART_REQUEST,
-    SUB_HEALTH,
-    NOT_HANDLE,
-) = LEVELS
+
+MANUALLY_SEPARATE: Level = "ManuallySeparateNPU"
+SEPARATE: Level = "SeparateNPU"
+PRE_SEPARATE: Level = "PreSeparateNPU"
+RESTART: Level = "RestartNPU"
+FREE_RESTART: Level = "FreeRestartNPU"
+RESTART_BUSINESS: Level = "RestartBusiness"
+RESTART_REQUEST: Level = "RestartRequest"
+SUB_HEALTH: Level = "SubHealthFault"
+NOT_HANDLE: Level = "NotHandleFault"
 
 NO_FAULT = ("NormalNPU", "NormalNetwork")
 
 
 def severity(level: str) -> int:
-    """Higher is worse. A level that we do not know is below all that we do."""
+    """Return a number that is higher for a worse level. An unknown level is lower than all known levels."""
     return len(LEVELS) - LEVELS.index(level) if level in LEVELS else 0

@@ -1,4 +1,7 @@
-"""The components' flags, with the releases that have them. Volcano's are its `init-params`."""
+"""The flags of MindCluster's components, with their ranges and the releases that have them.
+
+For Volcano, the flags are the `init-params` of its scheduler configuration.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,26 +13,31 @@ VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
 
 
 class Flag(NamedTuple):
+    """The definition of one flag in the releases from `since` up to, but not including, `before`."""
+
     name: str
-    default: Value  # which gives its type too
+    default: Value  # its type is also the flag's type
     low: float | None = None
     high: int | None = None
     since: Release = (0, 0)
     before: Release = (1000, 0)
     choices: tuple[str, ...] = ()
-    lenient: bool = False  # a bad value gives way to the default, and does not end the program
+    lenient: bool = False  # if the value is invalid, the program uses the default and does not exit
 
     @property
     def allowed(self) -> str:
+        """A description of the valid values, such as "a whole number from 3 to 60"."""
         if self.choices:
             return f"one of {', '.join(self.choices)}"
-        if isinstance(self.default, bool | str):
-            return "true or false" if isinstance(self.default, bool) else "text"
+        if isinstance(self.default, bool):
+            return "true or false"
+        if isinstance(self.default, str):
+            return "text"
         number = "a number" if isinstance(self.default, float) else "a whole number"
         return f"{number} from {self.low} " + ("up" if self.high is None else f"to {self.high}")
 
     def read(self, text: str) -> Value | None:
-        """As Go reads it. None if it is of another type, or out of range."""
+        """Parse a value as the Go program does. Return None if it has the wrong type or is out of range."""
         if isinstance(self.default, str):
             return text if text in self.choices or not self.choices else None
         if isinstance(self.default, bool):
@@ -38,8 +46,8 @@ class Flag(NamedTuple):
         if not re.fullmatch(rf"[-+]?[0-9]{{1,18}}{fraction}", text):
             return None
         number = type(self.default)(text)
-        inside = (self.low is None or number >= self.low) and (self.high is None or number <= self.high)
-        return number if inside else None
+        in_range = (self.low is None or number >= self.low) and (self.high is None or number <= self.high)
+        return number if in_range else None
 
 
 _BOOLEANS = {
@@ -49,19 +57,21 @@ _BOOLEANS = {
 
 
 def release_of(version: str) -> Release:
+    """Return the major and minor number of a valid version, such as (7, 3) for v7.3.0."""
     match = re.fullmatch(VERSION, version)
     assert match
     return int(match[1]), int(match[2])
 
 
 def written(value: Value) -> str:
+    """Return a value as it is written on a command line."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def definitions(flags: Sequence[Flag], name: str, release: Release | None = None) -> list[Flag]:
-    """The flag in that release; with none, in every release."""
+    """Return the definitions of the flag `name` in `release`, or in all releases if `release` is None."""
     return [
         flag
         for flag in flags
@@ -69,7 +79,7 @@ def definitions(flags: Sequence[Flag], name: str, release: Release | None = None
     ]
 
 
-def _logging(log_file: str, since: Release = (0, 0)) -> tuple[Flag, ...]:
+def _logging_flags(log_file: str, since: Release = (0, 0)) -> tuple[Flag, ...]:
     return (
         Flag("logFile", f"/var/log/mindx-dl/{log_file}"),
         Flag("logLevel", 0, -1, 3, since),
@@ -82,7 +92,7 @@ _RESET_TIMEOUT = Flag("deviceResetTimeout", 60, 10, 600, (7, 1))
 
 DEVICE_PLUGIN = (
     Flag("logLevel", 0, -1, 5, before=(3, 0)),
-    *_logging("devicePlugin/devicePlugin.log", (3, 0)),
+    *_logging_flags("devicePlugin/devicePlugin.log", (3, 0)),
     Flag("volcanoType", False),
     Flag("useAscendDocker", True, before=(26, 1)),
     Flag("autoStowing", True),
@@ -91,7 +101,7 @@ DEVICE_PLUGIN = (
     Flag("listWatchPeriod", 5, 3, 60, before=(7, 1)),
     Flag("listWatchPeriod", 5, 3, 1800, (7, 1)),
     Flag("mode", "", before=(3, 0), choices=("ascend310", "ascend710", "ascend910")),
-    Flag("mode", "", since=(3, 0), before=(5, 0)),  # with other names for the chips
+    Flag("mode", "", since=(3, 0), before=(5, 0)),  # these releases use other names for the chips
     Flag("isCompress", False, before=(3, 0)),
     Flag("presetVirtualDevice", True, since=(3, 0)),
     Flag("use310PMixedInsert", False, since=(5, 0)),
@@ -105,16 +115,16 @@ DEVICE_PLUGIN = (
     _RESET_TIMEOUT,
 )
 OPERATOR = (
-    *_logging("ascend-operator/ascend-operator.log"),
+    *_logging_flags("ascend-operator/ascend-operator.log"),
     Flag("enableGangScheduling", True),
     Flag("isCompress", False),
     Flag("kubeconfig", ""),
     Flag("kubeApiQps", 50.0, 0.001, 10_000, (6, 0), lenient=True),
     Flag("kubeApiBurst", 100, 1, 10_000, (6, 0), lenient=True),
 )
-CLUSTERD = (*_logging("clusterd/clusterd.log"), Flag("useProxy", False, since=(7, 2)))
+CLUSTERD = (*_logging_flags("clusterd/clusterd.log"), Flag("useProxy", False, since=(7, 2)))
 NODED = (
-    *_logging("noded/noded.log"),
+    *_logging_flags("noded/noded.log"),
     Flag("reportInterval", 5, 1, 300, (6, 0)),
     Flag("monitorPeriod", 60, 60, 600, (6, 0)),
     Flag("resultMaxAge", 7, 7, 700, (7, 0)),
@@ -124,7 +134,7 @@ VOLCANO = tuple(
     flag._replace(lenient=True)
     for flag in (
         Flag("grace-over-time", 900, 2, 3600),
-        Flag("presetVirtualDevice", False),  # the vendor's file sets it
+        Flag("presetVirtualDevice", False),  # the vendor's manifest sets this explicitly
         Flag("useClusterInfoManager", True),
         Flag("self-maintain-available-card", True),
         Flag("forceEnqueue", True),
@@ -134,7 +144,7 @@ VOLCANO = tuple(
         Flag("reserve-nodes", 2, 0),
     )
 )
-# The scheduler follows the other init-params as they change.
+# Volcano's scheduler reads these init-params only when it starts. It reloads the others when they change.
 READ_AT_START = (
     "useClusterInfoManager",
     "self-maintain-available-card",

@@ -1,4 +1,4 @@
-"""Which chips a hot reset takes down together. No API says so, and it follows from the product."""
+"""Which chips are reset together in a hot reset. No API reports this, so it is derived from the product."""
 
 from collections.abc import Collection, Mapping
 
@@ -10,18 +10,25 @@ _BY_ACCELERATOR_TYPE = {"module-a3": 4, "module-910b": _WHOLE_NODE, "card": 1}
 
 
 def is_duo(node_labels: Mapping[str, str]) -> bool:
+    """Return whether the node has Atlas 300I Duo cards, which have two chips each."""
     return labels.DUO_CARD.items() <= node_labels.items()
 
 
 def group_size(chip: str, node_labels: Mapping[str, str]) -> int:
+    """Return how many chips of the node are reset together with `chip`, including `chip` itself."""
     if not chip.startswith("Ascend910-"):
         return 2 if is_duo(node_labels) else 1
-    kind = node_labels.get(labels.ACCELERATOR_TYPE, "")
-    return next((size for prefix, size in _BY_ACCELERATOR_TYPE.items() if kind.startswith(prefix)), 4)
+    accelerator_type = node_labels.get(labels.ACCELERATOR_TYPE, "")
+    return next(
+        (size for prefix, size in _BY_ACCELERATOR_TYPE.items() if accelerator_type.startswith(prefix)), 4
+    )
 
 
 def reset_group(chip: str, chips: Collection[str], size: int) -> list[str]:
-    """Groups are taken to be runs of ids, as the vendor's scheduler takes them."""
+    """Return `chip` and those of `chips` that are reset with it.
+
+    A group is assumed to have consecutive ids, as the vendor's scheduler also assumes.
+    """
     return sorted(
-        {chip, *(each for each in chips if chip_id(each) // size == chip_id(chip) // size)}, key=chip_id
+        {chip, *(other for other in chips if chip_id(other) // size == chip_id(chip) // size)}, key=chip_id
     )

@@ -10,16 +10,17 @@ SERVER_USAGE = "server-usage"
 MANAGEMENT = {"masterselector": "dls-master-node"}
 SERVER_TYPE = "servertype"
 WORKER = {"workerselector": "dls-worker-node"}
-DUO_CARD = {"infer-card-type": "card-300i-duo"}  # set by the plugin
-CHIP_INVENTORY = "baseDeviceInfos"  # an annotation
-RECOVER_SUFFIXES = ("-Recover", "-NetworkRecover")  # after the resource's name, with -autoStowing=false
+DUO_CARD = {"infer-card-type": "card-300i-duo"}  # set by the Device Plugin
+CHIP_INVENTORY = "baseDeviceInfos"  # an annotation that lists the node's chips
+# With -autoStowing=false, the Device Plugin sets labels that are the resource name plus these suffixes.
+RECOVER_SUFFIXES = ("-Recover", "-NetworkRecover")
 
 # On pods and workloads.
 FAULT_SCHEDULING = "fault-scheduling"
 RING_CONTROLLER = "ring-controller.atlas"
 MIN_AVAILABLE = "huawei.com/schedule_minAvailable"
 RECOVER_POLICY_PATH = "huawei.com/recover_policy_path"
-# The devices really mounted. Under Volcano, `huawei.com/kltDev` can name other chips.
+# The devices that are really mounted in the pod. Under Volcano, `huawei.com/kltDev` can name other chips.
 REAL_DEVICES = "huawei.com/AscendReal"
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
 POD_GROUP = "scheduling.k8s.io/group-name"
@@ -33,17 +34,17 @@ VNPU_LEVEL, VNPU_DVPP = "vnpu-level", "vnpu-dvpp"
 DEPLOY_NAME = "deploy-name"
 FRAMEWORK = "framework"
 SCALING_RULE, SCALING_GROUP, JOB_ID = "mind-cluster/scaling-rule", "mind-cluster/group-name", "jobID"
-ACJOB_VERSION = "version"  # how many restarts its job had had when the pod was made
+ACJOB_VERSION = "version"  # the job's restart count at the time when the pod was created
 VCJOB_VERSION = "volcano.sh/job-version"
-SEPARATE_POD = {"fault-type": "Separate"}  # ClusterD's verdict on a combination of faults
+SEPARATE_POD = {"fault-type": "Separate"}  # ClusterD sets this on a pod because of a combination of faults
 
-# Label, value, and the component that then recovers the pod itself.
+# Each row is a label, its value, and the component that recovers a pod with that label by itself.
 SELF_RECOVERY = (
     ("process-recover-enable", "on", "ClusterD"),
     ("infer.huawei.com/ascend-infer-operator", "true", "the Infer Operator"),
 )
 
-# A job's PodGroup copies these when it is made, and never again.
+# A job's PodGroup copies these labels and annotations when it is created, and ignores later changes.
 SCHEDULING_LABELS = frozenset(
     {
         FAULT_SCHEDULING,
@@ -80,7 +81,7 @@ SCHEDULING_ANNOTATIONS = frozenset(
 # On the ConfigMaps that the components write.
 REPORT_LABELS = frozenset({"mx-consumer-cim", "mx-consumer-volcano"})
 
-# In pods.
+# In pod specs and job specs.
 VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
 NPU_CORE = RESOURCE_PREFIX + "npu-core"
 ACJOB_CONTAINER, ACJOB_WORKER = "ascend", "Worker"

@@ -1,4 +1,4 @@
-"""The health of a whole node, as NodeD reports it and as the Device Plugin reports an A3's switch."""
+"""Parses the reports on a whole node: NodeD's node-info, and the Device Plugin's report on an A3's switch."""
 
 import json
 from collections.abc import Mapping
@@ -6,25 +6,27 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from reconciler.ascend.report_format import MALFORMED, check_code, word
+from reconciler.ascend.report_format import MALFORMED, check_code, validate_code
 
 NAMESPACE = "mindx-dl"
 NAME_PREFIX = "mindx-dl-nodeinfo-"
 
-# NodeD rewrites an unchanged fault every half hour. Allow it to miss one.
+# NodeD rewrites an unchanged fault every half hour. This allows it to miss one rewrite.
 STALE_AFTER = 65 * 60
 
-HEALTHY, SUB_HEALTHY, PRE_SEPARATE, UNHEALTHY = STATUSES = (
-    "Healthy",
-    "SubHealthy",
-    "PreSeparate",
-    "UnHealthy",
-)
+HEALTHY = "Healthy"
+SUB_HEALTHY = "SubHealthy"
+PRE_SEPARATE = "PreSeparate"
+UNHEALTHY = "UnHealthy"
+STATUSES = (HEALTHY, SUB_HEALTHY, PRE_SEPARATE, UNHEALTHY)
 
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """With a `problem`, it says nothing about the node."""
+    """The health of a node or its switch.
+
+    If `problem` is set, the report could not be read and the health is unknown.
+    """
 
     status: str = HEALTHY
     codes: tuple[str, ...] = ()
@@ -33,36 +35,43 @@ class NodeInfo:
 
 
 def parse_node_info(data: Mapping[str, str]) -> NodeInfo:
+    """Parse the data of a node-info ConfigMap. If the data is invalid, the result has `problem` set."""
     try:
         report = json.loads(data["NodeInfo"])
         info = report["NodeInfo"]
         if report.get("CheckCode") != check_code(info):
-            return NodeInfo(problem="its node-info fails its CheckCode")
-        # v5 is a heartbeat alone; v7 has none, and dates the ConfigMap instead.
-        beat = info.get("HeartbeatTime")
-        updated = datetime.fromisoformat(data["updateTime"]).timestamp() if "updateTime" in data else beat
+            return NodeInfo(
+                problem="the node-info report does not match its CheckCode; check NodeD on the node"
+            )
+        # A v5 report contains only a heartbeat. A v7 report has no heartbeat, and has `updateTime` instead.
+        heartbeat = info.get("HeartbeatTime")
+        updated = (
+            datetime.fromisoformat(data["updateTime"]).timestamp() if "updateTime" in data else heartbeat
+        )
         codes = [code for device in info.get("FaultDevList") or [] for code in device["FaultCode"] or []]
-        status = info.get("NodeStatus") or (HEALTHY if beat else "")
-        return _node_info(status, codes, None if updated is None else float(updated))
+        status = info.get("NodeStatus") or (HEALTHY if heartbeat else "")
+        return _build_node_info(status, codes, None if updated is None else float(updated))
     except MALFORMED:
-        return NodeInfo(problem="its node-info is malformed")
+        return NodeInfo(problem="the node-info report is malformed; check NodeD on the node")
 
 
 def parse_switch_info(text: str) -> NodeInfo:
+    """Parse the `SwitchInfoCfg` of device-info. If the text is invalid, the result has `problem` set."""
     try:
         report = json.loads(text)
-        return _node_info(
-            report["NodeStatus"] or HEALTHY, [_switch_code(c) for c in report["FaultCode"] or []]
+        return _build_node_info(
+            report["NodeStatus"] or HEALTHY, [_switch_code(entry) for entry in report["FaultCode"] or []]
         )
     except MALFORMED:
-        return NodeInfo(problem="its switch report is malformed")
+        return NodeInfo(problem="the switch report is malformed; check the node's Device Plugin")
 
 
 def _switch_code(entry: str) -> Any:
-    return json.loads(entry)["AssembledFaultCode"] if entry.startswith("{") else entry  # bare in v6
+    """Return the code of one switch fault. In v6 the entry is the code itself, and later it is JSON."""
+    return json.loads(entry)["AssembledFaultCode"] if entry.startswith("{") else entry
 
 
-def _node_info(status: str, codes: list[Any], updated: float | None = None) -> NodeInfo:
+def _build_node_info(status: str, codes: list[Any], updated: float | None = None) -> NodeInfo:
     if status not in STATUSES:
         raise ValueError(status)
-    return NodeInfo(status, tuple(sorted(set(map(word, codes)))), updated)
+    return NodeInfo(status, tuple(sorted(set(map(validate_code, codes)))), updated)

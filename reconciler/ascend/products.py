@@ -1,4 +1,4 @@
-"""The servers and cards that a NodePool can name."""
+"""The Ascend servers and cards that a NodePool can have as its `product`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,8 +11,10 @@ CHIP_TYPES = ("Ascend910", "Ascend310P", "Ascend310")
 
 @dataclass(frozen=True)
 class Product:
+    """One model of Ascend server or card."""
+
     family: Family
-    chips_per_node: int | None = None  # None for cards: it depends on how many the server holds
+    chips_per_node: int | None = None  # None for cards, because servers have different numbers of cards
     accelerator_type: str = ""
     inference: bool = False
     duo: bool = False
@@ -23,24 +25,30 @@ class Product:
 
     @property
     def resource(self) -> str:
+        """The name of the Kubernetes resource that a pod requests to get these chips."""
         return labels.RESOURCE_PREFIX + self.chip_type
 
     @property
     def ring_controller(self) -> str:
+        """The value of the label `ring-controller.atlas` for workloads on this product."""
         return "ascend-910b" if self.family in ("A2", "A3") else f"ascend-{self.family}"
 
     @property
     def node_labels(self) -> dict[str, str]:
+        """The node labels by which MindCluster's components select this product."""
         extra = {labels.ACCELERATOR_TYPE: self.accelerator_type} if self.accelerator_type else {}
-        extra |= {labels.SERVER_USAGE: "infer"} if self.inference and self.family in ("A2", "A3") else {}
+        if self.inference and self.family in ("A2", "A3"):
+            extra[labels.SERVER_USAGE] = "infer"
         return {**labels.WORKER, labels.ACCELERATOR: f"huawei-{self.chip_type}", **extra}
 
     @property
     def splits_dynamically(self) -> bool:
+        """Whether the product supports dynamic vNPUs."""
         return self.family in ("310P", "A2") and not self.duo
 
     @property
     def has_rank_table(self) -> bool:
+        """Whether a distributed job on this product can use a RankTable."""
         return self.chip_type == "Ascend910" or self.duo
 
 

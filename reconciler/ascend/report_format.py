@@ -1,22 +1,22 @@
-"""What the vendor's reports have in common."""
+"""Helpers that are shared by the parsers of the vendor's health reports."""
 
 import hashlib
 import json
 import re
 
-# What reading a report of the wrong shape can raise.
+# The exceptions that parsing a malformed report can raise.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 def check_code(value: object) -> str:
-    """SHA-256 of a value as Go's JSON encoder writes it."""
+    """Return a report's `CheckCode`: the SHA-256 of the value as Go's JSON encoder writes it."""
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     text = re.sub("[<>&\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def word(value: object) -> str:
-    """A code or level, fit to be stored and shown."""
+def validate_code(value: object) -> str:
+    """Return a fault code or level as text that is safe to store and print, or raise ValueError."""
     text = str(value)
     if len(text) > 100 or not (text.isascii() and text.isprintable()):
         raise ValueError

@@ -1,4 +1,7 @@
-"""Volcano's scheduler configuration: YAML inside a ConfigMap, edited in place so that a diff stays small."""
+"""Reads and edits Volcano's scheduler configuration, which is YAML text inside a ConfigMap.
+
+The text is edited in place, so that the diff stays small.
+"""
 
 import json
 import re
@@ -11,26 +14,29 @@ PLUGIN = re.compile(r"volcano-npu[-_][-\w.]*")
 
 
 def init_params(text: str) -> dict[str, str] | None:
-    """None if the text has none."""
-    arguments = _arguments(text)
+    """Return the `init-params` of a scheduler configuration, or None if it has none."""
+    arguments = _find_init_params(text)
     return {str(key.value): str(value.value) for key, value in arguments.value} if arguments else None
 
 
 def with_init_params(text: str, values: Mapping[str, str]) -> str:
+    """Return the configuration with these `init-params` set. It must already have some `init-params`."""
     for name, wanted in values.items():
-        arguments = _arguments(text)
+        arguments = _find_init_params(text)
         assert arguments
         if found := [value for key, value in arguments.value if key.value == name]:
-            start, end, new = found[-1].start_mark.index, found[-1].end_mark.index, json.dumps(wanted)
+            start, end = found[-1].start_mark.index, found[-1].end_mark.index
+            new = json.dumps(wanted)
         else:
             first = arguments.value[0][0].start_mark
             gap = "," if arguments.flow_style else "\n" + " " * first.column
-            start, end, new = first.index, first.index, f"{json.dumps(name)}: {json.dumps(wanted)}{gap}"
+            start = end = first.index
+            new = f"{json.dumps(name)}: {json.dumps(wanted)}{gap}"
         text = text[:start] + new + text[end:]
     return text
 
 
-def _arguments(text: str) -> yaml.MappingNode | None:
+def _find_init_params(text: str) -> yaml.MappingNode | None:
     def field(node: yaml.Node | None, name: str) -> yaml.Node | None:
         pairs = node.value if isinstance(node, yaml.MappingNode) else ()
         return next((value for key, value in pairs if key.value == name), None)
@@ -39,7 +45,9 @@ def _arguments(text: str) -> yaml.MappingNode | None:
         configurations = field(yaml.compose(text, yaml.SafeLoader), "configurations")
     except (yaml.YAMLError, RecursionError):
         return None
-    for entry in configurations.value if isinstance(configurations, yaml.SequenceNode) else ():
+    if not isinstance(configurations, yaml.SequenceNode):
+        return None
+    for entry in configurations.value:
         name, arguments = field(entry, "name"), field(entry, "arguments")
         if name and name.value == "init-params" and isinstance(arguments, yaml.MappingNode):
             flat = all(isinstance(node, yaml.ScalarNode) for pair in arguments.value for node in pair)

@@ -1,5 +1,6 @@
-"""How many chips or cores MindCluster's Volcano accepts for a pod, and which go together."""
+"""Chip topologies: how many chips or AI cores Volcano gives a pod, and which chips it can combine."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -7,29 +8,31 @@ from typing import NamedTuple
 from reconciler.ascend import labels
 
 SUPER_POD = "module-a3-16-super-pod"
-SUPER_POD_NODE = 16
+SUPER_POD_NODE = 16  # chips on each node of a super pod
 _EVEN = range(2, 17, 2)
 
 
 class Counts(NamedTuple):
-    alone: Collection[int]  # for a job of one pod
-    several: Collection[int]
+    """The numbers of chips that Volcano allows one pod to request."""
+
+    alone: Collection[int]  # in a job with one pod
+    several: Collection[int]  # in a job with more than one pod
 
 
-def _always(counts: Collection[int]) -> Counts:
+def _for_any_job(counts: Collection[int]) -> Counts:
     return Counts(counts, counts)
 
 
 RULES_910 = {
-    "module": _always((1, 2, 4, 8)),
-    "half": _always((1, 2, 4)),
-    "card": _always(range(1, 9)),
-    "module-910b-8": _always(range(1, 9)),
-    "module-910b-16": _always((*range(1, 9), 10, 12, 14, 16)),
+    "module": _for_any_job((1, 2, 4, 8)),
+    "half": _for_any_job((1, 2, 4)),
+    "card": _for_any_job(range(1, 9)),
+    "module-910b-8": _for_any_job(range(1, 9)),
+    "module-910b-16": _for_any_job((*range(1, 9), 10, 12, 14, 16)),
     "module-a3-16": Counts((1, *_EVEN), _EVEN),
     SUPER_POD: Counts((1, *_EVEN), (SUPER_POD_NODE,)),
 }
-_BY_POLICY = {
+_TOPOLOGY_BY_SCHEDULE_POLICY = {
     "chip4-node8": "module",
     "chip4-node4": "half",
     "chip1-node2": "card",
@@ -48,14 +51,18 @@ STATIC_SIZES = {
 
 
 class Cores(NamedTuple):
-    parts: tuple[int, ...]
-    whole: tuple[int, ...]  # of one chip; any multiple will do
+    """The numbers of AI cores that Volcano allows a dynamic vNPU to have."""
+
+    parts: tuple[int, ...]  # the sizes of a vNPU that is a part of a chip
+    whole: tuple[int, ...]  # the sizes of a whole chip; any multiple is also allowed
 
     def allow(self, number: int) -> bool:
-        return number in self.parts or any(number % each == 0 for each in self.whole)
+        """Return whether a pod may request this number of AI cores."""
+        return number in self.parts or any(number % cores == 0 for cores in self.whole)
 
 
-# By `ring-controller.atlas`. The A2's chips differ, and this is what any of them takes.
+# By the value of `ring-controller.atlas`. A2 chips have several models, so their row allows every size that
+# at least one model supports.
 DYNAMIC_CORES = {
     "ascend-310P": Cores((1, 2, 4), (8, 10)),
     **dict.fromkeys(("ascend-910b", "ascend-910"), Cores((5, 6, 10, 12), (20, 24, 25))),
@@ -63,28 +70,38 @@ DYNAMIC_CORES = {
 
 
 def rule_910(annotations: Mapping[str, str], accelerator_type: str | None) -> str:
-    """The name of the rule that Volcano picks. It may be one that it does not have."""
-    if rule := _BY_POLICY.get(annotations.get(labels.SCHEDULE_POLICY, "")):
-        return rule
+    """Return the name of the topology that Volcano selects for a pod that requests Ascend910 chips.
+
+    The name can come from the pod's node selector, so it may be a topology that Volcano does not support.
+    """
+    if topology := _TOPOLOGY_BY_SCHEDULE_POLICY.get(annotations.get(labels.SCHEDULE_POLICY, "")):
+        return topology
     if labels.SP_BLOCK in annotations:
         return SUPER_POD
-    return "card" if "card" in (accelerator_type or "") else accelerator_type or "module"
+    if not accelerator_type:
+        return "module"
+    return "card" if "card" in accelerator_type else accelerator_type
 
 
 def counts_310(chip_type: str, switches: Mapping[str, str]) -> Counts:
+    """Return the allowed chip counts on an Ascend 310 or 310P, given the job's scheduling labels."""
     by_card = switches.get(labels.STRATEGY_310) == "card"
     if chip_type == "Ascend310":
-        return _always(range(1, 5 if by_card else 65))
-    return _always(range(1, (33 if by_card else 17) if switches.get(labels.DUO) == "true" else 65))
+        maximum = 4 if by_card else 64
+    elif switches.get(labels.DUO) == "true":
+        maximum = 32 if by_card else 16
+    else:
+        maximum = 64
+    return _for_any_job(range(1, maximum + 1))
 
 
 CARD_310 = "card-310"
-_RINGS = {"module": 4, "module-910b-16": 8, CARD_310: 4}  # a pod that fits in one has to stay in it
-_BY_CARD = ("module-a3-16", SUPER_POD)  # two chips each
+_RING_SIZES = {"module": 4, "module-910b-16": 8, CARD_310: 4}  # a pod that fits in one ring must use only one
+_TWO_CHIP_CARD_TOPOLOGIES = ("module-a3-16", SUPER_POD)
 
 
 class Grouping(NamedTuple):
-    """What a rule means for a pod of so many chips."""
+    """Which chips of a node can be combined for a pod that requests `chips` chips under one topology."""
 
     rule: str
     chips: int
@@ -92,32 +109,36 @@ class Grouping(NamedTuple):
 
     @property
     def ring(self) -> int:
-        return size if 1 < self.chips <= (size := _RINGS.get(self.rule, 0)) else 0
+        """The size of the ring that all the pod's chips must be in, or 0 if they need not share a ring."""
+        size = _RING_SIZES.get(self.rule, 0)
+        return size if 1 < self.chips <= size else 0
 
     @property
     def in_pairs(self) -> bool:
-        """The two chips of a card, or one from each ring."""
-        return self.chips > 1 and (self.rule in _BY_CARD or (self.rule in _RINGS and not self.ring))
+        """Whether the pod gets its chips in pairs: both chips of a card, or one chip from each ring."""
+        return self.chips > 1 and (
+            self.rule in _TWO_CHIP_CARD_TOPOLOGIES or (self.rule in _RING_SIZES and not self.ring)
+        )
 
     def groups(self, free: Collection[int]) -> list[int]:
-        """How many of these chips it can use, in each group that it has to stay within."""
+        """Return how many of the `free` chip ids the pod can use, for each group that it must stay within."""
         if self.ring:
             return list(Counter(chip // self.ring for chip in free).values())
         if not self.in_pairs:
             return [len(free)]
-        if self.rule in _BY_CARD:
-            return [sum(chip ^ 1 in free for chip in free)]
-        size = _RINGS[self.rule]
+        if self.rule in _TWO_CHIP_CARD_TOPOLOGIES:
+            return [sum(chip ^ 1 in free for chip in free)]  # `chip ^ 1` is the other chip of the card
+        size = _RING_SIZES[self.rule]
         left, right = ({chip % size for chip in free if chip // size == side} for side in (0, 1))
         return [2 * (min(len(left), len(right)) if self.several else len(left & right))]
 
     def spoilt_by(self, other: "Grouping") -> int:
-        """The most places for such a pod that one other pod can take away."""
-        alike = other.rule == self.rule
+        """Return how many slots for pods like this one an `other` pod can make unusable, at most."""
+        same_topology = other.rule == self.rule
         if self.in_pairs:
-            lost = other.chips if alike and other.in_pairs else 2 * other.chips
-        elif self.ring and not (alike and (other.chips <= self.ring or other.chips == 2 * self.ring)):
+            lost = other.chips if same_topology and other.in_pairs else 2 * other.chips
+        elif self.ring and not (same_topology and (other.chips <= self.ring or other.chips == 2 * self.ring)):
             return other.chips
         else:
             lost = other.chips
-        return -(-lost // self.chips)
+        return math.ceil(lost / self.chips)

@@ -1,4 +1,4 @@
-"""The inventory: what one name has put in the cluster."""
+"""The inventory: the record of everything that one application has applied to the cluster."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -14,13 +14,19 @@ Result = Literal["synced", "partial", "failed", "unfinished"]
 
 
 class Origin(Record):
-    """Where a name's manifests come from. A clone and its URL have the same `repository`."""
+    """The repository and paths that an application's manifests come from.
+
+    A clone has the same `repository` as the URL that it was cloned from.
+    """
 
     repository: str
     paths: tuple[str, ...]
 
     def continues(self, earlier: "Origin") -> bool:
-        """A path may be added or widened; losing one would prune what it held."""
+        """Return whether this origin has the same repository as `earlier`, and includes all its paths.
+
+        A path may be added or widened. Removing a path would prune the objects that are declared under it.
+        """
         return self.repository == earlier.repository and all(
             any(path == "." or f"{old}/".startswith(f"{path}/") for path in self.paths)
             for old in earlier.paths
@@ -31,15 +37,15 @@ class Origin(Record):
 
 
 class Entry(Record):
-    """An object that we applied, or were about to."""
+    """The inventory's record of one object that we applied, or were about to apply."""
 
     api_version: str
     kind: str
     namespace: str
     name: str
-    sent: str = ""  # digest of what we sent
-    live: str = ""  # digest of its UID, the fields that we own and their values
-    inert: str = ""  # digest of what we sent that reaches pods only when the object is made
+    sent: str = ""  # digest of the manifest that we sent
+    live: str = ""  # digest of the live object's UID, and of the fields that we own with their values
+    inert: str = ""  # digest of the sent fields that affect pods only when the object is created
 
     @cached_property
     def key(self) -> Key:
@@ -47,41 +53,42 @@ class Entry(Record):
 
 
 class Sync(Record):
-    """One line of the history. A sync that is killed stays `unfinished`."""
+    """One sync in an application's history. The result of a sync that was killed stays `unfinished`."""
 
     at: float
     revision: str | None
     uncommitted: bool = False
     pinned_over: str | None = None
     result: Result
-    drift: bool = False  # git had not changed
-    changes: dict[str, int] = {}  # those made, by action
+    drift: bool = False  # True if git had not changed, so the sync only corrected drift
+    changes: dict[str, int] = {}  # the number of applied changes, by action
     message: str = ""
 
 
 class Inventory(Stored):
-    """Everything that one name put in the cluster, and its last good pools and policies."""
+    """The objects and node labels that one application applied, and its last valid pools and policies."""
 
     VERSION = 2
 
     origin: Origin
-    folder: str = ""  # with `namespace`, what another name needs to render this one
+    folder: str = ""  # another application needs this and `namespace` to render this application
     namespace: str = "default"
-    revision: str | None = None  # the last commit that was applied whole
-    bases: tuple[str, ...] = ()  # kustomizations and charts that were only parts of others
-    hook_run: str = ""  # set while a sync that called for hooks has not ended well
+    revision: str | None = None  # the last commit that was applied completely
+    bases: tuple[str, ...] = ()  # kustomizations and charts that were only built as a part of another
+    hook_run: str = ""  # set from the start of a sync that needs hooks until such a sync succeeds
     history: tuple[Sync, ...] = ()
     uncommitted: bool = False
     synced_at: float | None = None
     entries: tuple[Entry, ...] = ()
     node_labels: dict[str, dict[str, str]] = {}
-    # Its size before the removals that wait. What is made meanwhile must not dilute a mass prune.
+    # The inventory's size before the pending prunes. The mass-prune guard compares with these numbers, so
+    # that objects created in the meantime cannot make a large prune look small.
     objects_before: int = 0
     nodes_before: int = 0
     pools: tuple[NodePool, ...] = ()
     policies: tuple[FaultPolicy, ...] = ()
     chip_policies: tuple[ChipPolicy, ...] = ()
-    sources: dict[str, str] = {}  # the file and line of each rule, by `source_key`
+    sources: dict[str, str] = {}  # the file and line of each declaration and policy field, by `source_key`
 
     @property
     def size(self) -> int:
@@ -89,17 +96,20 @@ class Inventory(Stored):
 
     @property
     def declarations(self) -> dict[Key, NodePool | FaultPolicy | ChipPolicy]:
+        """The stored pools and policies, by key."""
         declared: list[NodePool | FaultPolicy | ChipPolicy] = [
             *self.pools,
             *self.policies,
             *self.chip_policies,
         ]
-        return {each.key: each for each in declared}
+        return {declaration.key: declaration for declaration in declared}
 
 
 def in_order(entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
+    """Return the entries sorted by key, which is the order in which they are stored."""
     return tuple(sorted(entries.values(), key=attrgetter("key")))
 
 
 def source_key(key: Key, *path: str | int) -> str:
+    """Return the key in `Inventory.sources` of an object, or of the field at `path` in it."""
     return " ".join(map(str, (key, *path)))

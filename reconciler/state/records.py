@@ -7,15 +7,21 @@ from pydantic.alias_generators import to_camel
 
 
 class Record(BaseModel):
+    """The base of every stored model: immutable, and written as JSON with camelCase keys."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, defer_build=True
     )
 
     def but(self, **changes: Any) -> Self:
+        """Return a copy in which the given fields have new values. The values are not validated."""
         return self.model_copy(update=changes)
 
 
 class Stored(Record):
-    """The whole content of one ConfigMap. Every later release must open each version."""
+    """A whole stored document, such as an inventory.
+
+    Every later release must be able to read every earlier `VERSION`.
+    """
 
     VERSION: ClassVar[int]
