@@ -80,10 +80,7 @@ class FaultPolicySpec(Model):
         description="The policy covers only pods that have these labels, or whose workload has them.",
     )
     mode: Mode | None = Field(
-        default=Field(
-            default=None,
-            description="Whether pods are moved gracefully (grace), by force (force), or not at all (off).",
-        ),
+        default=None,
         description="Whether a pod on a faulty chip is evicted (grace), deleted immediately (force), or "
         "not moved (off).",
     )
