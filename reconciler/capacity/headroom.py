@@ -15,7 +15,8 @@ from reconciler.scheduling.answer import Answer, worst
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
-from reconciler.workloads.live import NODE_BOUND, Workload
+from reconciler.workloads.live import Workload
+from reconciler.workloads.registry import is_node_bound
 
 
 def headroom(tenancy: ProjectedCluster, *, fits: bool) -> Headroom | None:
@@ -135,7 +136,7 @@ class _Losses:
             )
         elif mandate and mandate.group:
             yield from (each for each in self._tenancy.placed(key) if each.uid in self._placed)
-        elif mandate or (pod.owner and not only_if_moved and key.group_kind not in NODE_BOUND):
+        elif mandate or (pod.owner and not only_if_moved and not is_node_bound(key.group_kind)):
             yield pod
 
     def _likeness(

@@ -8,8 +8,8 @@ from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload
 from reconciler.capacity.results import Effect, Impact
 from reconciler.cluster.pods import Pod
-from reconciler.core.objects import DAEMON_SET, LEADER_WORKER_SET, dig
 from reconciler.scheduling.predicates import matches_node_affinity
+from reconciler.workloads.registry import is_node_bound
 
 
 def impacts(tenancy: ProjectedCluster, *, offline: bool) -> Iterator[Impact]:
@@ -40,7 +40,7 @@ def impacts(tenancy: ProjectedCluster, *, offline: bool) -> Iterator[Impact]:
             whole = effect != "starts" and pods == len(placed)
             nodes = (
                 pods
-                if each.key.group_kind == DAEMON_SET
+                if is_node_bound(each.key.group_kind)
                 else len({pod.node for pod in placed})
                 if whole
                 else None
@@ -55,18 +55,20 @@ def _extent(workload: ProjectedWorkload | None, tenancy: ProjectedCluster) -> tu
     """Its pods and chips, by its manifest."""
     if workload is None or workload.workload is None or workload.samples:
         return _size(workload.samples if workload else ())
-    templates, spec = workload.workload.templates, workload.workload.manifest.body.get("spec")
-    pods = 0
-    if workload.key.group_kind == DAEMON_SET:
+    declared = workload.workload
+    if declared.description.is_node_bound:
+        template = declared.templates[0]
         pods = sum(
-            matches_node_affinity(node.name, node.labels, templates[0].node_selector, {})
+            matches_node_affinity(node.name, node.labels, template.node_selector, {})
             for node in tenancy.cluster.nodes.values()
         )
-    elif workload.key.group_kind == LEADER_WORKER_SET:
-        pods = templates[-1].replicas * (
-            size if type(size := dig(spec, "leaderWorkerTemplate", "size")) is int else 1
-        )
-    return pods, pods * templates[-1].npus.total() if pods else 0
+        return pods, pods * template.npus.total()
+    if declared.description.is_counted or not declared.description.replaces_pods:
+        return 0, 0  # a hook, a malformed template, or a kind that has no pods of its own
+    templates = declared.templates
+    return sum(template.pods for template in templates), sum(
+        template.pods * template.npus.total() for template in templates
+    )
 
 
 def _size(pods: Sequence[tuple[Pod, int]]) -> tuple[int, int]:

@@ -11,16 +11,18 @@ from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, revised
 from reconciler.capacity.sync_waves import awaited_below
 from reconciler.cluster.applications import Application
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
+from reconciler.cluster.limits import Limits, Volume
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.changes import Change
 from reconciler.core.objects import Json, Key
+from reconciler.core.pod_spec import HOST_PORT_PREFIX
 from reconciler.desired.model import Desired
 from reconciler.remediation import enforcement
 from reconciler.remediation.decision import decide_isolation
-from reconciler.scheduling.limits import Limits, is_shared
-from reconciler.scheduling.pod_requirements import HOSTNAME
+from reconciler.scheduling.anti_affinity import HOSTNAME
 from reconciler.scheduling.predicates import required_nodes
 from reconciler.state.ledger import Ledger
 
@@ -45,6 +47,8 @@ def tenancy_of(
         """Less what no NodePool tells."""
         unknown = [f"the node label {each}" for each in pod.node_selector if each not in labels]
         unknown += ["node affinity"] * (required_nodes(pod.affinity) is not None)
+        if any(name.startswith(HOST_PORT_PREFIX) for name in pod.requests):
+            unknown.append("host ports")
         return replace(
             pod,
             requests={
@@ -79,10 +83,12 @@ def tenancy_of(
 
 
 def _limits(bodies: Sequence[Json]) -> Limits:
-    claims = (
-        each for each in bodies if each["kind"] == "PersistentVolumeClaim" and is_shared(each.get("spec"))
-    )
-    return Limits.of(bodies, ((Key.of(each).namespace, Key.of(each).name) for each in claims))
+    """Return the limits that a revision declares. A claim counts as known if many nodes can mount it."""
+    claims = {Key.of(body): Volume.of(body) for body in bodies if body["kind"] == "PersistentVolumeClaim"}
+    volumes = {
+        (key.namespace, key.name): volume for key, volume in claims.items() if volume and volume.is_shared
+    }
+    return Limits(volumes=volumes).with_declared(bodies)
 
 
 def _cluster(desired: Desired) -> Cluster:
@@ -100,4 +106,4 @@ def _cluster(desired: Desired) -> Cluster:
         tuple(each for each in policies if isinstance(each, ChipPolicy)),
     )
     reports = {name: DeviceInfo() for name, node in nodes.items() if node.capacity}
-    return Cluster(nodes, reports, None, (), {}, {desired.name: scope})
+    return Cluster(nodes, {DEVICE_PLUGIN.name: reports}, (), {}, {desired.name: scope})

@@ -7,12 +7,12 @@ from functools import cached_property
 
 from reconciler.ascend import labels as vendor
 from reconciler.capacity.projected_workload import ProjectedWorkload
+from reconciler.cluster.limits import Limits
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
 from reconciler.remediation.decision import Decision
-from reconciler.remediation.fleet import fleet
-from reconciler.scheduling.limits import Limits
+from reconciler.scheduling.anti_affinity import HOSTNAME, conflict_keys, selector_label_keys
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.scheduling.predicates import anti_affinity_terms
@@ -45,16 +45,13 @@ class ProjectedCluster:
         leaving = {
             pod.uid for each in self.workloads if self.starts_afresh(each) for pod in self.placed(each.key)
         }
-        nodes, pods_on = self.cluster.nodes, self.cluster.pods_on
-        return {
-            each.name: NodeCapacity.of(
-                nodes[each.name],
-                each,
-                (pod for pod in pods_on(each.name) if not (pod.terminating or pod.uid in leaving)),
-            )
-            for each in fleet(self.cluster, self.decision)
-            if each.name in nodes
-        }
+        leaving.update(pod.uid for pod in self.cluster.pods if pod.terminating)
+        isolated_chips = self.decision.ledger.isolated_chips
+        nodes = (
+            NodeCapacity.of(self.cluster, name, self.decision.healths[name], isolated_chips.get(name, ()))
+            for name in sorted(self.cluster.nodes)
+        )
+        return {node.name: node.without(leaving) for node in nodes if node.node.capacity or node.usable}
 
     @cached_property
     def demands(self) -> list[Demand]:
@@ -87,13 +84,18 @@ class ProjectedCluster:
 
     def need_of(self, pod: Pod, key: Key) -> PodRequirements:
         declared, limits = self._declared.get(key), self.limits
-        bound = any((pod.namespace, each) not in limits.roaming for each in pod.claims)
+        volumes = [limits.volumes.get((pod.namespace, claim)) for claim in pod.claims]
         found = {
-            "quotas and queues, which could not be read": limits.unread,
-            "a ResourceQuota": pod.namespace in limits.quotas,
-            "its queue's limits": declared is not None and declared.queue in limits.queues,
-            "where its volumes can be mounted": bound
+            "quotas and queues, which could not be read": limits.are_quotas_unread,
+            "a ResourceQuota": any(quota.namespace == pod.namespace for quota in limits.quotas),
+            "its queue's limits": any(declared and queue.name == declared.queue for queue in limits.queues),
+            "where its volumes can be mounted": not all(volume and volume.is_shared for volume in volumes)
             or (declared is not None and declared.has_claim_templates),
+            # Which zones are excluded depends on where pods are after the sync, or after a failure.
+            "anti-affinity across nodes": any(
+                term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity)
+            )
+            or any(conflict_keys(pod, other) - {HOSTNAME} for other in self._pods_with_zone_anti_affinity),
         }
         several = (declared.replicas if declared else len(self.pods.get(key, ()))) > 1
         if declared and pod.node and pod.scheduler == vendor.VOLCANO and declared.samples:
@@ -104,7 +106,10 @@ class ProjectedCluster:
             pod,
             several=several and not (declared and declared.one_by_one),
             doubts=doubts,
-            by_labels=self._by_labels,
+            selector_keys=self._selector_keys,
+            volume_terms=[
+                volume.node_terms for volume in volumes if volume and volume.node_terms is not None
+            ],
         )
 
     def _demands_of(self, workload: ProjectedWorkload) -> Iterator[Demand]:
@@ -148,6 +153,18 @@ class ProjectedCluster:
         return {each.key: each for each in self.workloads}
 
     @cached_property
-    def _by_labels(self) -> bool:
-        samples: Iterable[Pod] = (pod for each in self.workloads for pod, _ in each.samples)
-        return any(anti_affinity_terms(pod.affinity) for pod in (*self.cluster.pods, *samples))
+    def _pods_with_anti_affinity(self) -> list[Pod]:
+        samples = (pod for workload in self.workloads for pod, _ in workload.samples)
+        return [pod for pod in (*self.cluster.pods, *samples) if anti_affinity_terms(pod.affinity)]
+
+    @cached_property
+    def _pods_with_zone_anti_affinity(self) -> list[Pod]:
+        return [
+            pod
+            for pod in self._pods_with_anti_affinity
+            if any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity))
+        ]
+
+    @cached_property
+    def _selector_keys(self) -> frozenset[str] | None:
+        return selector_label_keys(self._pods_with_anti_affinity)

@@ -4,41 +4,25 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from reconciler.api.documents import Manifest
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import is_npu_resource
 from reconciler.ascend.components import DEFAULT_QUEUE
 from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
-from reconciler.core.objects import ACJOB, VCJOB, Json, Key, dig, scale_target, texts_in
+from reconciler.core.objects import Json, Key, dig, scale_target
 from reconciler.scheduling.predicates import (
     anti_affinity_terms,
     has_untolerated_taint,
     matches_node_affinity,
     matches_selector,
 )
+from reconciler.workloads.chip_requests import names_npu_resource, requests_chips
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 from reconciler.workloads.owner import Owner
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
-_COUNTED = (
-    objects.POD,
-    objects.DEPLOYMENT,
-    objects.REPLICA_SET,
-    objects.STATEFUL_SET,
-    objects.JOB,
-    VCJOB,
-    ACJOB,
-)
-_ROLLED = {
-    objects.DEPLOYMENT: "template",
-    objects.POD: "containers",
-    objects.STATEFUL_SET: "template",
-    objects.DAEMON_SET: "template",
-    objects.LEADER_WORKER_SET: "leaderWorkerTemplate",
-}
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -58,13 +42,10 @@ class ProjectedWorkload:
         """Whether all its pods end."""
         if self.change is None or self.change.action != "update":
             return self.change is not None and self.change.action != "create"
-        spec = dig(self.manifest.body, "spec") if self.manifest else None
-        by_hand = dig(spec, "updateStrategy", "type") == "OnDelete" or dig(spec, "paused")
-        template = ("spec", _ROLLED.get(self.key.group_kind, ""))
-        # What was edited while it was paused may roll now.
-        return not by_hand and any(
-            each.steps[:2] in (template, ("spec", "paused")) for each in self.change.fields
-        )
+        if self.workload is None:
+            return False
+        edited = [field.steps for field in self.change.fields]
+        return self.workload.description.edit_restarts_pods(self.workload.manifest.body, edited)
 
     @property
     def before(self) -> list[tuple[Pod, int]]:
@@ -92,23 +73,17 @@ class ProjectedWorkload:
         """One pod of each template, and how many there are to be. Empty if that cannot be told."""
         if (
             self.workload is None
-            or self.key.group_kind not in _COUNTED
+            or not self.workload.description.is_counted
             or sync_annotations.is_hook(self.workload.manifest.body)
         ):
             return []
-        templates, spec = self.workload.templates, self.workload.manifest.body.get("spec")
-        size = 0 if self.key.group_kind == objects.JOB and dig(spec, "suspend") else self.size
-        if (
-            size is None
-            and self.key.group_kind == objects.JOB
-            and type(completions := dig(spec, "completions")) is int
-        ):
-            size = min(completions, templates[0].replicas)
+        templates = self.workload.templates
+        size = self.workload.description.planned_pods(self.workload.manifest.body, self.size)
         try:
             return [
                 (
                     self.sample(each),
-                    max(size if size == 0 or (size and len(templates) == 1) else each.replicas, 0),
+                    max(size if size == 0 or (size and len(templates) == 1) else each.pods, 0),
                 )
                 for each in templates
             ]
@@ -162,7 +137,6 @@ class ProjectedWorkload:
                 "spec": template.body["spec"] | {"nodeSelector": template.node_selector},
             }
         )
-        assert pod
         # A field of the wrong shape shows here, and not in the middle of a packing.
         matches_node_affinity("", pod.node_selector, {}, pod.affinity)
         has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
@@ -196,9 +170,10 @@ def revised(
         if manifest is None and change and change.action == "delete":
             yield ProjectedWorkload(key, None, change)
         elif manifest and (DeclaredWorkload.of(manifest) or asks_for_chips(manifest)):
+            kind = WORKLOAD_KINDS.get(key.group_kind)
+            size_fields = kind.size_fields if kind else ()
             resized = change is not None and (
-                change.action != "update"
-                or any(each.steps[-1] in ("replicas", "parallelism", "suspend") for each in change.fields)
+                change.action != "update" or any(each.steps[-1] in size_fields for each in change.fields)
             )
             size = (
                 None if resized or (unscaled and key not in scalers and manifest.ignored) else sizes.get(key)
@@ -216,20 +191,6 @@ def _within(workload: ProjectedWorkload, autoscaler: Json) -> ProjectedWorkload:
 
 
 def asks_for_chips(manifest: Manifest) -> bool:
-    def asks(value: Any) -> bool:
-        if isinstance(value, list):
-            return any(map(asks, value))
-        return isinstance(value, dict) and any(
-            (is_npu_resource(key) and not isinstance(item, dict) and item not in (0, "0")) or asks(item)
-            for key, item in value.items()
-            if key != "annotations"
-        )
-
-    # These name chips only to limit them.
-    limits = manifest.key.kind in ("ResourceQuota", "LimitRange") or manifest.key.group_kind in (
-        objects.QUEUE,
-        objects.CRD,
-    )
-    body: Json = manifest.body
-    by_name = DeclaredWorkload.of(manifest) is None and any(map(is_npu_resource, texts_in(body.get("spec"))))
-    return not limits and (by_name or asks(body.get("spec")))
+    """Return whether an object may create pods that need chips."""
+    is_registered = DeclaredWorkload.of(manifest) is not None
+    return requests_chips(manifest.body) or (not is_registered and names_npu_resource(manifest.body))

@@ -1,15 +1,14 @@
 """Whether Deployments' rolling updates can take their next steps, while old pods hold their chips."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload
 from reconciler.capacity.results import Problem
-from reconciler.core.objects import DEPLOYMENT, dig
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand
+from reconciler.workloads.kind import RollingUpdate
 
 
 class _Rollout(NamedTuple):
@@ -109,22 +108,9 @@ def _beside_the_old(
     )
 
 
-def _steps(workload: ProjectedWorkload) -> tuple[int, int] | None:
-    """Its surge and its unavailable pods, if it rolls."""
-    rolls = (
-        workload.key.group_kind == DEPLOYMENT
-        and workload.restarts
-        and workload.change
-        and workload.change.action == "update"
-    )
-    strategy = dig(workload.manifest.body, "spec", "strategy") if workload.manifest else None
-    if not rolls or dig(strategy, "type") == "Recreate":
+def _steps(workload: ProjectedWorkload) -> RollingUpdate | None:
+    """Return the limits of the workload's rolling update, if this sync starts one."""
+    is_updated = workload.change is not None and workload.change.action == "update"
+    if not (is_updated and workload.restarts and workload.workload):
         return None
-
-    def amount(field: str) -> float:
-        text = str(given if (given := dig(strategy, "rollingUpdate", field)) is not None else "25%")
-        number = int(digits) if (digits := text.removesuffix("%")).isdecimal() else 0
-        return number * workload.replicas / 100 if text.endswith("%") else number
-
-    surge, unavailable = math.ceil(amount("maxSurge")), math.floor(amount("maxUnavailable"))
-    return surge, unavailable or int(not surge)
+    return workload.workload.description.rolling_update(workload.workload.manifest.body, workload.replicas)

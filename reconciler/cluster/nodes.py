@@ -1,18 +1,15 @@
 """A node as fault handling sees it, and the chips that it has."""
 
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from reconciler.api.kinds import NodePool
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import chip_id, chip_of, is_npu_resource, is_whole_chip, resource_of
-from reconciler.ascend.device_info import DeviceInfo, parse_node_annotations
-from reconciler.ascend.report_format import MALFORMED
-from reconciler.core.objects import Json, annotations_of, condition, dig, labels_of
+from reconciler.ascend.chips import chip_id, is_npu_resource, is_whole_chip, resource_of
+from reconciler.core.objects import Json, condition, dig, labels_of
 from reconciler.core.quantities import Amounts, amounts
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -30,10 +27,11 @@ class Node:
     ready: bool = True
     changed_at: float | None = None  # when it last became ready, or ceased to be
     chips: frozenset[str] = frozenset()  # as its plugin found them at its start; empty if it does not say
-    old_report: DeviceInfo | None = None
+    reports: Mapping[str, Any] = field(default_factory=dict)  # what health sources read from it, by source
 
     @classmethod
     def of(cls, body: Json) -> Self:
+        """Read the fields that Kubernetes defines. `parse_node` adds what the health sources read."""
         cordon = [_CORDON] if dig(body, "spec", "unschedulable") else []
         readiness = condition(body, "Ready")
         changed_at = readiness.get("lastTransitionTime")
@@ -47,8 +45,6 @@ class Node:
             labels=labels_of(body),
             ready=readiness.get("status", "True") == "True",
             changed_at=datetime.fromisoformat(changed_at).timestamp() if changed_at else None,
-            chips=_inventory(annotations_of(body).get(vendor.CHIP_INVENTORY, "")),
-            old_report=parse_node_annotations(annotations_of(body)),
         )
 
     @cached_property
@@ -82,10 +78,3 @@ def chip_names(node: Node, pool: NodePool | None, seen: Collection[str] = ()) ->
         unseen = (f"{resource.removeprefix(vendor.RESOURCE_PREFIX)}-{i}" for i in range(number))
         names.update([name for name in unseen if name not in seen][: max(missing, 0)])
     return sorted(names, key=lambda chip: (resource_of(chip), chip_id(chip)))
-
-
-def _inventory(text: str) -> frozenset[str]:
-    try:
-        return frozenset(filter(None, map(chip_of, json.loads(text).keys())))
-    except MALFORMED:
-        return frozenset()

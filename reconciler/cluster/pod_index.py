@@ -7,10 +7,10 @@ from operator import attrgetter
 from typing import TypeVar
 
 from reconciler.cluster.pods import Pod
-from reconciler.workloads.live import LWS_NAME
+from reconciler.core.objects import Key
 
 K = TypeVar("K", bound=Hashable)
-Lineage = tuple[str, str, str]  # a namespace, a controller's UID and a LeaderWorkerSet's name
+Lineage = tuple[str, str, Key | None]  # a namespace, a controller's UID, and the workload that a label names
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class PodIndex(Collection[Pod]):
 
 
 def _lineage(pod: Pod) -> Lineage:
-    return pod.namespace, pod.owner.uid if pod.owner else "", pod.labels.get(LWS_NAME, "")
+    return pod.namespace, pod.owner.uid if pod.owner else "", pod.labelled_workload
 
 
 def _regrouped(

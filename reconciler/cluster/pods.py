@@ -1,27 +1,27 @@
 """A pod as fault handling sees it: only the fields that a decision reads."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu, split_names
-from reconciler.ascend.report_format import MALFORMED
+from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
 from reconciler.core.objects import (
     Json,
+    Key,
     annotations_of,
     condition,
-    dig,
     is_terminating,
     labels_of,
 )
-from reconciler.core.pod_spec import claims_of, other_constraints, requests_of
+from reconciler.core.pod_spec import claims_of, host_port_requests, other_constraints, requests_of
 from reconciler.core.quantities import Amounts
+from reconciler.workloads.live import placement_annotations
 from reconciler.workloads.owner import Owner, controller_of
+from reconciler.workloads.registry import KINDS_BY_NAME_LABEL, WORKLOAD_KINDS
 
-_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_QUEUE_ANNOTATIONS = ("volcano.sh/queue-name", "scheduling.volcano.sh/queue-name")
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,27 @@ class Pod:
     placement: Mapping[str, str] = field(
         default_factory=dict
     )  # the annotations that Volcano picks its rule by
+    queue: str = ""  # its Volcano queue, if it names one
     termination_period: float = 30
     retries: int = 0  # what its job had spent when it was made; of a vcjob, its version
     ready: bool = False
     terminating: bool = False
 
     @classmethod
-    def of(cls, body: Json) -> Self | None:
-        """None for a pod that has finished."""
+    def of(cls, body: Json) -> Self:
+        """Read the fields that Kubernetes defines. `parse_pod` adds the pod's chips."""
         metadata, spec, annotations = body["metadata"], body["spec"], annotations_of(body)
-        if dig(body, "status", "phase") in ("Succeeded", "Failed"):
-            return None
-        requests = requests_of(spec)
-        resources = [name for name in requests if is_npu_resource(name)]
-        retries = annotations.get(_INDEX_FAILURES) or annotations.get(vendor.VCJOB_VERSION)
-        retries = retries or labels_of(body).get(vendor.ACJOB_VERSION, "")
+        owner = controller_of(body)
+        kind = WORKLOAD_KINDS.get(owner.key.group_kind) if owner else None
+        retries = kind.retries_before(body) if kind else ""
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
             uid=metadata["uid"],
             created=metadata["creationTimestamp"],
-            owner=controller_of(body),
+            owner=owner,
             node=spec.get("nodeName", ""),
-            devices=split_names(annotations.get(vendor.REAL_DEVICES, ""))
-            or _static_chips(resources, annotations),
-            assigned=split_names(",".join(annotations.get(name, "") for name in resources)),
-            requests=requests,
+            requests=requests_of(spec) | host_port_requests(spec),
             labels=labels_of(body),
             pod_group=annotations.get(vendor.POD_GROUP, ""),
             scheduler=spec.get("schedulerName", ""),
@@ -82,16 +77,21 @@ class Pod:
             constraints=other_constraints(spec),
             claims=claims_of(spec),
             prioritised=bool(spec.get("priorityClassName")),
-            placement={
-                key: annotations[key]
-                for key in (vendor.SCHEDULE_POLICY, vendor.SP_BLOCK)
-                if key in annotations
-            },
+            placement=placement_annotations(body),
+            queue=next(filter(None, map(annotations.get, _QUEUE_ANNOTATIONS)), ""),
             termination_period=spec.get("terminationGracePeriodSeconds", 30),
             retries=int(retries) if retries.isdecimal() and len(retries) < 10 else 0,
             ready=condition(body, "Ready").get("status") == "True",
             terminating=is_terminating(body),
         )
+
+    @cached_property
+    def labelled_workload(self) -> Key | None:
+        """The workload that one of its labels names, for a kind that is not its pods' direct owner."""
+        for label, kind in KINDS_BY_NAME_LABEL.items():
+            if name := self.labels.get(label):
+                return Key(*kind.group_kind, self.namespace, name)
+        return None
 
     @cached_property
     def chips(self) -> frozenset[str]:
@@ -108,14 +108,3 @@ class Pod:
     @property
     def static_vnpu(self) -> bool:
         return any(map(is_static_vnpu, self.npu_resources))
-
-
-def _static_chips(resources: list[str], annotations: Mapping[str, str]) -> tuple[str, ...]:
-    """A static vNPU shows its chip only on a 910, and only in the pod's network configuration."""
-    if not any(map(is_static_vnpu, resources)):
-        return ()
-    try:
-        devices = json.loads(annotations[vendor.CONFIGURATION])["devices"]
-        return tuple(f"Ascend910-{int(device['device_id'])}" for device in devices)
-    except MALFORMED:
-        return ()

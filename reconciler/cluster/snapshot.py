@@ -4,20 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from reconciler.api.kinds import NodePool
-from reconciler.ascend.clusterd import Aggregate
-from reconciler.ascend.device_info import DeviceInfo
-from reconciler.ascend.node_info import NodeInfo
 from reconciler.cluster.applications import Application
 from reconciler.cluster.effective_policy import ChipRules, SafetyLimits
+from reconciler.cluster.limits import Limits
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pod_index import PodIndex
 from reconciler.cluster.pods import Pod
-from reconciler.core.objects import LEADER_WORKER_SET, REPLICA_SET, Json, Key, dig
+from reconciler.core.objects import Json, Key, dig
 from reconciler.state.ledger import PublicFault
-from reconciler.workloads import live as kinds
 from reconciler.workloads.live import Workload
 from reconciler.workloads.owner import Owner
 
@@ -39,15 +36,14 @@ class DisruptionBudget(NamedTuple):
 @dataclass(frozen=True)
 class Cluster:
     nodes: Mapping[str, Node]
-    reports: Mapping[str, DeviceInfo]  # by node
-    aggregate: Aggregate | None  # None without ClusterD
+    reports: Mapping[str, Any]  # what each health source has collected, by its name
     pods: Collection[Pod]
     workloads: Mapping[str, Workload]  # by UID
     scopes: Mapping[str, Application]  # by name
-    node_reports: Mapping[str, NodeInfo] = field(default_factory=dict)
     pod_groups: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # their labels
     budgets: Sequence[DisruptionBudget] = ()
     messages: Sequence[PublicFault] = ()  # those of ours that are in the cluster
+    limits: Limits = field(default_factory=Limits)
 
     @cached_property
     def brakes(self) -> SafetyLimits:
@@ -84,14 +80,13 @@ class Cluster:
         return self._replicas[namespace].get(workload_uid, ())
 
     def workload_of(self, pod: Pod) -> Workload | None:
-        """The pod's controller, or the Deployment or LeaderWorkerSet above that."""
+        """Return the workload that a pod belongs to, such as the Deployment above its ReplicaSet."""
         if pod.owner is None:
             return None
-        if name := pod.labels.get(kinds.LWS_NAME):
-            key = Key(*LEADER_WORKER_SET, pod.namespace, name)
-            return self._leader_worker_sets.get(key) or Workload(key, str(key), observed=False)
+        if key := pod.labelled_workload:
+            return self._workloads_by_key.get(key) or Workload(key, str(key), observed=False)
         workload = self._look_up(pod.owner)
-        if workload.key.group_kind == REPLICA_SET and workload.owner:
+        if workload.owner and workload.kind and workload.kind.defers_to_owner:
             return self._look_up(workload.owner)
         return workload
 
@@ -101,10 +96,8 @@ class Cluster:
         )
 
     @cached_property
-    def _leader_worker_sets(self) -> Mapping[Key, Workload]:
-        return {
-            each.key: each for each in self.workloads.values() if each.key.group_kind == LEADER_WORKER_SET
-        }
+    def _workloads_by_key(self) -> Mapping[Key, Workload]:
+        return {workload.key: workload for workload in self.workloads.values()}
 
     @cached_property
     def _replicas(self) -> dict[str, dict[str, tuple[Pod, ...]]]:

@@ -43,7 +43,7 @@ async def hold(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
 async def release(client: Client, node: str, chip: str) -> ChipOrder:
     target = await _find(client, node, chip)
     latches, health = await node_patches.unlatch(client, *target.place), target.machine.health
-    unheard = health.state != "monitored" or bool(health.doubts)
+    unheard = not health.is_fully_trusted
     before, after = await store.ledger_slot().change(
         client, lambda ledger: holds.release(ledger, *target.place, time.time(), unheard=unheard)
     )

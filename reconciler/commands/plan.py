@@ -8,6 +8,7 @@ from reconciler.capacity.assessment import assess, findings_of
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips, revised
 from reconciler.capacity.sync_waves import awaited_below
+from reconciler.cluster.limits import Limits
 from reconciler.cluster.snapshot import Cluster
 from reconciler.commands.sync import as_controlled, report_decision
 from reconciler.core import well_known
@@ -21,13 +22,11 @@ from reconciler.kube.client import Client
 from reconciler.remediation import enforcement
 from reconciler.remediation.decision import needs_pods, preview
 from reconciler.remediation.observer import Observer
-from reconciler.scheduling.limits import Limits
 from reconciler.state.ledger import Ledger
 from reconciler.targets import controls
 from reconciler.targets.combined_plan import Planners, Plans
 from reconciler.targets.drift_attribution import attribute
 from reconciler.targets.kubernetes.diff.between_revisions import review_of
-from reconciler.targets.kubernetes.limits_reader import read_limits
 from reconciler.targets.kubernetes.plan import Plan
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
@@ -78,13 +77,7 @@ async def _assess(client: Client, planned: Plan, as_if: loop.AsIf, outcome: Outc
         return
     sizes = {each.key: each.replicas for each in cluster.workloads.values()}
     workloads = list(revised(manifests, outcome.changes, sizes))
-    claims = {
-        (pod.namespace, claim)
-        for pod in (*cluster.pods, *(pod for each in workloads for pod, _ in each.samples))
-        if pod.uses_npus
-        for claim in pod.claims
-    }
-    limits = await read_limits(client, manifests.values(), list(claims))
+    limits = cluster.limits.with_declared(manifest.body for manifest in manifests.values())
     before, after = (
         _tenancy(cluster, ledger, now, [], limits),
         _tenancy(as_if(cluster), ledger, now, workloads, limits),

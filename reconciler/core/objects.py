@@ -25,7 +25,6 @@ VCJOB: GroupKind = ("batch.volcano.sh", "Job")
 AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler")
 QUEUE: GroupKind = ("scheduling.volcano.sh", "Queue")
 ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
-LEADER_WORKER_SET: GroupKind = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
 
 
 class Key(NamedTuple):

@@ -5,19 +5,26 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 Amounts = Mapping[str, int]  # cpu in thousandths, all else in units
-_QUANTITY = re.compile(r"([0-9.]{1,30}(?:[eE][-+]?[0-9]{1,2})?)([numkMGTPE]|[KMGTPE]i)?")
+_QUANTITY = re.compile(
+    r"((?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?)([numkMGTPE]|[KMGTPE]i)?"
+)
 _SCALES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
     **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
 }
 
 
+def parse_quantity(text: str) -> Fraction | None:
+    """Return the exact value of a quantity, or None if the text is not one."""
+    match = _QUANTITY.fullmatch(text)
+    return Fraction(match[1]) * _SCALES[match[2] or ""] if match else None
+
+
 def amounts(quantities: Mapping[str, str] | None) -> dict[str, int]:
-    """Of quantities that the API server has accepted."""
+    """Convert quantities to whole numbers: cpu in thousandths, and everything else in units."""
     parsed = {}
     for name, text in (quantities or {}).items():
-        if text.isdecimal():
-            parsed[name] = int(text) * (1000 if name == "cpu" else 1)
-        elif match := _QUANTITY.fullmatch(text):
-            parsed[name] = int(Fraction(match[1]) * _SCALES[match[2] or ""] * (1000 if name == "cpu" else 1))
+        value = int(text) if text.isdecimal() else parse_quantity(text)
+        if value is not None:
+            parsed[name] = int(value * (1000 if name == "cpu" else 1))
     return parsed

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reconciler.ascend import device_info
+from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
-from reconciler.core.objects import Json
+from reconciler.core.objects import Json, group_of
+from reconciler.core.resources import Resource
+from reconciler.workloads.registry import WATCHED_KINDS
 
 APP = "npu-reconciler"
 
@@ -24,31 +26,45 @@ def _rule(group: str, resources: str, verbs: str) -> Json:
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
 
 
-# All that it needs but for the repository's own kinds.
-_CLUSTER_RULES = [
-    _rule("", "nodes", f"{_READ} patch"),
-    _rule("", "pods", f"{_READ} delete"),
-    _rule("", "pods/eviction events", "create"),
-    # A Role could name only the namespaces that exist, and MindCluster's may come from the first sync.
-    _rule("", "configmaps", "list watch"),
-    _rule("apps", "deployments replicasets statefulsets", _READ),
-    _rule("batch", "jobs", _READ),
-    _rule("policy", "poddisruptionbudgets", _READ),
-    _rule("autoscaling", "horizontalpodautoscalers", _READ),
-    _rule("storage.k8s.io", "storageclasses", "get"),
-    _rule("batch.volcano.sh", "jobs", _READ),
-    _rule("scheduling.volcano.sh", "podgroups", _READ),
-    _rule("mindxdl.gitee.com", "ascendjobs", _READ),
-    _rule("leaderworkerset.x-k8s.io", "leaderworkersets", _READ),
-]
-_RULES_IN = {
-    well_known.STATE_NAMESPACE: [
-        _rule("", "configmaps", f"{_SYNC} update"),
-        _rule("", "secrets", "get create"),
-        _rule("coordination.k8s.io", "leases", f"{_READ} create update patch"),
-    ],
-    device_info.NAMESPACE: [_rule("", "configmaps", "get patch")],  # to release a latched chip
-}
+def _rule_for(resource: Resource, verbs: str) -> Json:
+    return _rule(group_of(resource.api_version), resource.plural, verbs)
+
+
+def _cluster_rules() -> list[Json]:
+    """Return the cluster-wide permissions that the loop needs, other than those for syncing."""
+    # A Role can name only a namespace that exists, and a health source's may be created by the first sync.
+    reports = dict.fromkeys(watch.resource for source in HEALTH_SOURCES for watch in source.watches)
+    return [
+        _rule("", "nodes", f"{_READ} patch"),
+        _rule("", "pods", f"{_READ} delete"),
+        _rule("", "pods/eviction events", "create"),
+        _rule("", "persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
+        _rule("policy", "poddisruptionbudgets", _READ),
+        _rule("autoscaling", "horizontalpodautoscalers", _READ),
+        _rule("storage.k8s.io", "storageclasses", "get"),
+        _rule("scheduling.volcano.sh", "podgroups", _READ),
+        _rule("scheduling.volcano.sh", "queues", "list watch"),
+        *(_rule_for(resource, "list watch") for resource in reports),
+        *(_rule_for(kind.resource, _READ) for kind in WATCHED_KINDS.values()),
+    ]
+
+
+def _namespace_rules() -> dict[str, list[Json]]:
+    """Return the permissions that the loop needs in single namespaces, by namespace."""
+    rules = {
+        well_known.STATE_NAMESPACE: [
+            _rule("", "configmaps", f"{_SYNC} update"),
+            _rule("", "secrets", "get create"),
+            _rule("coordination.k8s.io", "leases", f"{_READ} create update patch"),
+        ]
+    }
+    for source in HEALTH_SOURCES:
+        for watch in source.watches:
+            if watch.write_verbs:
+                rules.setdefault(watch.namespace, []).append(
+                    _rule_for(watch.resource, " ".join(watch.write_verbs))
+                )
+    return rules
 
 
 @dataclass(frozen=True)
@@ -88,8 +104,8 @@ def manifests(installation: Installation) -> list[Json]:
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": guard}},
         body("v1", "ServiceAccount"),
-        *granted("ClusterRole", "", [*_CLUSTER_RULES, *_sync_rules(installation.resources)]),
-        *(each for where, rules in _RULES_IN.items() for each in granted("Role", where, rules)),
+        *granted("ClusterRole", "", [*_cluster_rules(), *_sync_rules(installation.resources)]),
+        *(each for where, rules in _namespace_rules().items() for each in granted("Role", where, rules)),
         body(
             "apps/v1",
             "Deployment",

@@ -12,7 +12,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.evictability import Evictable, NotEvictable, decide_owner, repository_of
 from reconciler.state.ledger import CauseKind, Fault, Isolation, is_voluntary
-from reconciler.workloads import live as kinds
+from reconciler.workloads.registry import is_node_bound
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _case(cluster: Cluster, pod: Pod, healths: HealthByNode, isolations: Iterabl
     if cause:
         return Case(pod, cause, owner)
     # The chip is out of use, and that is still no reason to evict.
-    if spared := [each for each in faults if each.chip in health.listed and each.effect in _SPARED]:
+    if spared := [each for each in faults if each.chip in health.withheld_chips and each.effect in _SPARED]:
         return Case(pod, _cause("fault", spared), NotEvictable(_SPARED[spared[0].effect], owner.terms))
     return None
 
@@ -96,7 +96,7 @@ def _stranded(pod: Pod, cause: Cause, owner: Evictable | NotEvictable) -> Case:
 
 def _is_vacated_too(cluster: Cluster, pod: Pod) -> bool:
     """A policy reaches only pods with chips. One with none is ours to move if we deployed it."""
-    bound = pod.owner is not None and pod.owner.key.group_kind in kinds.NODE_BOUND
+    bound = pod.owner is not None and is_node_bound(pod.owner.key.group_kind)
     return not bound and repository_of(cluster, pod) is not None
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from reconciler.cluster.node_health import HealthByNode, assess
+from reconciler.cluster.health_assessment import assess
+from reconciler.cluster.node_health import HealthByNode
+from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.findings import Finding, warning
 from reconciler.remediation import breaker, enforcement
@@ -156,11 +158,12 @@ def _not_moved(stay: SkippedEviction) -> Finding:
 
 
 def _doubts(healths: HealthByNode) -> Iterator[Finding]:
+    cluster_wide = {source.name for source in HEALTH_SOURCES if source.is_cluster_wide}
     for node, health in sorted(
-        each for each in healths.items() if each[1].doubts or each[1].state == "unknown"
+        each for each in healths.items() if each[1].untrusted or each[1].state == "unknown"
     ):
         # A ClusterD that is down would be told for every node. It shows in the moves that wait for it.
-        reasons = [why for source, why in health.doubts.items() if source != "ClusterD"]
+        reasons = [why for source, why in health.untrusted.items() if source not in cluster_wide]
         for reason in [health.reason, *reasons] if health.state == "unknown" else reasons:
             yield warning(
                 "health-unknown",

@@ -9,7 +9,8 @@ from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.clusterd import PUBLIC_FAULT_LAG
 from reconciler.ascend.device_info import PUBLIC
-from reconciler.cluster.node_health import HealthByNode, aggregated
+from reconciler.cluster.health_sources.clusterd import CLUSTERD
+from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.findings import Finding, warning
@@ -50,7 +51,7 @@ def public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[PublicF
         holders = (pod for pod in cluster.pods_on(node) if chip in pod.chips)
         # Volcano would evict such a pod at once, with room elsewhere or without.
         if (
-            aggregated(cluster, node, now)
+            CLUSTERD.current_entry(cluster, node, now)
             and chip_id(chip) <= _HIGHEST_ID
             and not any(volcano_evicts(cluster, pod) for pod in holders)
         ):
@@ -76,9 +77,10 @@ def means(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -
         (each.node, each.chip)
         for each in ledger.public_faults
         if each.assertion == "occur"
-        and cluster.aggregate
         and _is_shown(cluster, each, now)
-        and each.chip in cluster.aggregate.unhealthy(each.node)
+        and each.node in healths
+        and (view := healths[each.node].view_of(vendor.VOLCANO))
+        and each.chip in view.unhealthy_chips
     }
     # Only Volcano heeds ClusterD.
     if confirmed and any(pod.uses_npus and pod.scheduler != vendor.VOLCANO for pod in cluster.pods):
@@ -143,7 +145,7 @@ def unconfirmed(cluster: Cluster, ledger: Ledger, now: float) -> Iterator[Findin
 
 def _is_shown(cluster: Cluster, fault: PublicFault, now: float) -> bool | None:
     """None where ClusterD cannot be heard."""
-    entry = aggregated(cluster, fault.node, now)
+    entry = CLUSTERD.current_entry(cluster, fault.node, now)
     if entry is None:
         return None
     return any(

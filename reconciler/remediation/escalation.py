@@ -46,7 +46,7 @@ def escalations(
 
 def serve(isolation: Isolation, health: NodeHealth | None, rules: ChipRules, now: float) -> Isolation:
     """Counts the chip's clean period. Time in which a report could not be trusted is no part of it."""
-    trusted = health is not None and health.state == "monitored" and not health.doubts
+    trusted = health is not None and health.is_fully_trusted
     faults = health.of_chips([isolation.chip]) if health else []
     if not trusted or any(
         each.effect not in ("latched", "notice") or rules.names(each.code) for each in faults
@@ -76,7 +76,7 @@ def _broken(rule: Escalation, history: Sequence[Episode], health: NodeHealth, no
 
     if rule.lasting is not None:
         for each in history:
-            shown = each.ended_at is None and health.hears(each.fault.source)
+            shown = each.ended_at is None and each.fault.source in health.trusted_reporters
             if shown and matches(each, _DEGRADING) and age(each) >= rule.lasting:
                 return f"{each.fault} lasted {format_duration(rule.lasting)}"
         return ""

@@ -9,10 +9,10 @@ from reconciler.cluster.effective_policy import Covering, EffectivePolicy
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
-from reconciler.core.objects import CRON_JOB, LEADER_WORKER_SET, Key
+from reconciler.core.objects import Key
 from reconciler.state.ledger import Group
-from reconciler.workloads import live as kinds
 from reconciler.workloads.live import Workload
+from reconciler.workloads.registry import WATCHED_KINDS, WORKLOAD_KINDS, is_node_bound
 
 
 @dataclass(frozen=True)
@@ -118,28 +118,37 @@ def _grouping(pod: Pod, workload: Workload, covering: Covering) -> Group | str |
     ways = {spec.group_by for spec in specs if spec.group_by}
     if len(labels) > 1 or (not labels and len(ways) > 1):
         return "its FaultPolicies disagree on how its pods are grouped; make them agree"
-    if workload.restarts_itself and not labels:
+    if workload.eviction_cost.restarts_all_pods and not labels:
         return Group()
     if labels:
         return Group(labels={label: pod.labels[label] for label in labels})
     if ways:
         return Group() if ways == {"owner"} else None
-    stranger = workload.owner.key if workload.owner and workload.owner.key.group_kind != CRON_JOB else None
-    if stranger := (workload.key if workload.key.group_kind not in kinds.KNOWN else stranger):
+    if controller := _unknown_controller(workload):
         fix = "set groupBy or groupLabel in a FaultPolicy"
-        return f"a {stranger.kind} runs it, whose pods may work as one; {fix}"
-    if workload.key.group_kind == LEADER_WORKER_SET:
-        named = {label: pod.labels.get(label, "") for label in (kinds.LWS_NAME, kinds.LWS_GROUP)}
+        return f"the pod belongs to a {controller.kind}, whose pods may depend on each other; {fix}"
+    if workload.kind and workload.kind.group_labels:
+        named = {label: pod.labels.get(label, "") for label in workload.kind.group_labels}
         return Group(labels=named) if all(named.values()) else "its labels do not say which group it is in"
-    return Group() if workload.as_one else None
+    return Group() if workload.is_one_group else None
+
+
+def _unknown_controller(workload: Workload) -> Key | None:
+    """Return the workload, or the controller above it, if we do not know how that groups its pods."""
+    if workload.key.group_kind not in WATCHED_KINDS:
+        return workload.key
+    if workload.owner is None:
+        return None
+    owner_kind = WORKLOAD_KINDS.get(workload.owner.key.group_kind)
+    return None if owner_kind and owner_kind.starts_independent_workloads else workload.owner.key
 
 
 def _obstacle(pod: Pod, workload: Workload) -> str:
-    if workload.key.group_kind in kinds.NODE_BOUND:
+    if is_node_bound(workload.key.group_kind):
         return f"its {workload.key.kind} would put it back on the same node"
     if pod.static_vnpu:
         return "a pod on a static vNPU is not reschedulable"
-    if workload.key.group_kind in kinds.KNOWN and not workload.observed:
+    if workload.key.group_kind in WATCHED_KINDS and not workload.observed:
         return f"its {workload} was not found"
     if workload.observed and not workload.replicas:
         return f"its {workload} wants no pods, so nothing would replace it"

@@ -7,7 +7,6 @@ from typing import Literal
 
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core.objects import JOB
 from reconciler.core.wording import count
 from reconciler.remediation.causes import Case
 from reconciler.remediation.evictability import Evictable, NotEvictable, decide_owner
@@ -51,7 +50,7 @@ class EvictionGroup:
         return [
             (pod, mandate)
             for pod, mandate in self.members
-            if not mandate.workload.restarts_itself or pod is firsts[mandate.workload.uid]
+            if not mandate.workload.eviction_cost.restarts_all_pods or pod is firsts[mandate.workload.uid]
         ]
 
 
@@ -95,16 +94,18 @@ def gather(cluster: Cluster, cases: Iterable[Case]) -> Iterator[EvictionGroup | 
 
 def spent_after(wave: EvictionGroup, workload: Workload, cluster: Cluster, open_moves: Iterable[Move]) -> int:
     """The retries that a job will have used once this wave has gone. Its own count lags our evictions."""
-    retries = workload.retries
-    if retries is None or (retries.free_if_evicted and wave.mode == "grace"):
+    retries = workload.eviction_cost.retry_limit
+    if retries is None or (retries.ignores_evictions and wave.mode == "grace"):
         return 0
     pods = [pod for pod, mandate in wave.members if mandate.workload.uid == workload.uid]
-    if wave.stranded and _is_paid_for(pods[0], workload, cluster):
+    if wave.stranded and (
+        retries.counts_terminating_pods or _has_restarted_since(pods[0], workload, cluster)
+    ):
         return 0
-    if retries.spent is not None:
-        spent = retries.spent
+    if retries.used is not None:
+        spent = retries.used
     else:
-        own = workload.as_one or workload.key.group != "batch"  # an index of a Job has a count to itself
+        own = workload.is_one_group or not retries.per_index
         spent = max(
             pod.retries for pod in (cluster.replicas_of(pods[0].namespace, workload.uid) if own else pods)
         )
@@ -115,10 +116,10 @@ def spent_after(wave: EvictionGroup, workload: Workload, cluster: Cluster, open_
 
 def danger(workload: Workload, spent: int) -> str | None:
     """Why the job would not survive the move, or would have nothing left for a failure of its own."""
-    if workload.hazard:
-        return f"it would end {workload}: {workload.hazard}"
-    if workload.retries and spent and spent >= workload.retries.limit:
-        retries = workload.retries
+    retries = workload.eviction_cost.retry_limit
+    if workload.eviction_cost.fatal_reason:
+        return f"it would end {workload}: {workload.eviction_cost.fatal_reason}"
+    if retries and spent and spent >= retries.limit:
         share = f"{spent} of its {retries.field} of {retries.limit}"
         return f"it would take {workload} to {share}, and the last is never spent"
     return None
@@ -152,10 +153,10 @@ def is_later(pod: Pod, cohort: Cohort | None) -> bool:
     return pod.created > cohort.newest or _short(pod) not in cohort.uids
 
 
-def _is_paid_for(pod: Pod, workload: Workload, cluster: Cluster) -> bool:
-    """A Job charges for a pod as it begins to end. Others do once it has gone, if they have not restarted."""
+def _has_restarted_since(pod: Pod, workload: Workload, cluster: Cluster) -> bool:
+    """Return whether the job has restarted since the pod was created, and so has counted its loss."""
     versions = (each.retries for each in cluster.replicas_of(pod.namespace, workload.uid))
-    return workload.key.group_kind == JOB or pod.retries < max(workload.version, *versions)
+    return pod.retries < max(workload.eviction_cost.restarts, *versions)
 
 
 def _short(pod: Pod) -> str:

@@ -21,7 +21,7 @@ from reconciler.remediation.causes import Case
 from reconciler.remediation.evictability import Evictable
 from reconciler.remediation.eviction_groups import EvictionGroup
 from reconciler.remediation.replacement_tracker import closed, refused
-from reconciler.remediation.room import Room
+from reconciler.scheduling.replacements import ReplacementPlacement
 from reconciler.state.ledger import Ledger, Move, MoveState
 
 ATTEMPT_WINDOW = 3600  # a replacement that lasts this long has not failed
@@ -134,7 +134,7 @@ class EvictionPlanner:
         spent = {
             each.uid: eviction_groups.spent_after(wave, each, self.cluster, self._charged(each.uid))
             for each in wave.workloads
-            if each.retries
+            if each.eviction_cost.retry_limit
         }
         before = earlier.get(lead.uid)
         refusal = before.reason if before and before.wave and before.state == "blocked" else None
@@ -177,8 +177,7 @@ class EvictionPlanner:
         attempt, not_before = (first.attempt, first.not_before) if first else self._attempt(wave)
         visible_at = None
         if self._is_volcanos_first(wave) and not any(
-            scheduler_avoidance.unseen_by_volcano(self.cluster, each, self.healths[each.pod.node])
-            for each in wave.cases
+            scheduler_avoidance.unknown_to_scheduler(each, self.healths[each.pod.node]) for each in wave.cases
         ):
             visible_at = first.visible_at if first and first.visible_at is not None else self.now
         return Move(
@@ -268,10 +267,13 @@ class EvictionPlanner:
         if wave.voluntary and self.unreplaced:
             return Halt("waiting", "an earlier move's replacement has yet to take its room")
         if wave.voluntary:
-            self._room.reserve(self._reserved)
+            self._placement.add_competitors(self._reserved)
             self._reserved = []
-            if not self._room.take([pod for pod, _ in wave.members], {case.pod.uid for case in wave.cases}):
-                return Halt("waiting", "it still works where it is, and no other node has room for it")
+            verdict = self._placement.try_move(
+                [pod for pod, _ in wave.members], on_bad_chips={case.pod.uid for case in wave.cases}
+            )
+            if verdict.answer != "yes":
+                return Halt("waiting", f"the pod still works, and {verdict.reason}")
         return None
 
     def _is_volcanos_first(self, wave: EvictionGroup) -> bool:
@@ -301,16 +303,24 @@ class EvictionPlanner:
         return [move for move in moves if move.issued_at is not None or move.uid in going]
 
     @cached_property
-    def _room(self) -> Room:
-        room = Room(self.cluster, self.healths, self.closed_nodes)
-        room.reserve(pod for pod in self.cluster.pods_on("") if not pod.terminating)
+    def _placement(self) -> ReplacementPlacement:
+        """The placement model, with the pending pods and the moves under way as competitors."""
+        placement = ReplacementPlacement(
+            self.cluster,
+            self.healths,
+            tainted_nodes=self.closed_nodes,
+            isolated_chips=self.ledger.isolated_chips,
+        )
+        placement.add_competitors(pod for pod in self.cluster.pods_on("") if not pod.terminating)
         for move in self._under_way():
-            if move.group and move.uid == move.wave:  # its controller may be the one to end the others
+            if move.group and move.uid == move.wave:  # its controller may be the one to delete the other pods
                 group = eviction_groups.peers(self.cluster, move.namespace, move.workload_uid, move.group)
-                room.reserve(pod for pod in group if not eviction_groups.is_later(pod, move.cohort))
+                placement.add_competitors(
+                    pod for pod in group if not eviction_groups.is_later(pod, move.cohort)
+                )
             elif not (move.group or move.stranded) and (pod := self.cluster.pod_by_uid.get(move.uid)):
-                room.reserve([pod])
-        return room
+                placement.add_competitors([pod])
+        return placement
 
     @cached_property
     def _latest_waves(self) -> dict[tuple[str, ...], Move]:

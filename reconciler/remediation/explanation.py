@@ -9,14 +9,14 @@ from reconciler.ascend.chips import chip_id
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.errors import Failure
-from reconciler.core.objects import VCJOB
+from reconciler.core.objects import group_of
 from reconciler.core.wording import count, suggestion
 from reconciler.remediation.decision import Decision
 from reconciler.remediation.evictability import NotEvictable, decide_owner
 from reconciler.state.ledger import Episode, Isolation, Move, SkippedEviction
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
-_ALIASES = {"po": "pod", "no": "node", "deploy": "deployment", "sts": "statefulset", "rs": "replicaset"}
-_ALIASES |= {"acjob": "ascendjob", "lws": "leaderworkerset"}
+_ALIASES = {"no": "node", **{alias: kind.name for kind in WORKLOAD_KINDS.values() for alias in kind.aliases}}
 _RECENT = 20
 
 
@@ -109,7 +109,8 @@ def _resolve(text: str, namespace: str | None, known: set[_Target]) -> _Target:
 
 def _workload_target(api_version: str, workload: str, namespace: str) -> _Target:
     kind, name = workload.split("/", 1)
-    return _Target("vcjob" if api_version.startswith(VCJOB[0]) else kind.lower(), namespace, name)
+    registered = WORKLOAD_KINDS.get((group_of(api_version), kind))
+    return _Target(registered.name if registered else kind.lower(), namespace, name)
 
 
 def _targets_of_pod(cluster: Cluster, pod: Pod) -> set[_Target]:
@@ -135,7 +136,7 @@ def _node_state(cluster: Cluster, decision: Decision, node: str) -> str:
     health = decision.healths.get(node)
     if health is None:
         return "no longer in the cluster"
-    parts = [health.state + (f" ({health.reason})" if health.reason else ""), *health.doubts.values()]
+    parts = [health.state + (f" ({health.reason})" if health.reason else ""), *health.untrusted.values()]
     parts += [f"under maintenance by {cluster.maintained[node]}"] if node in cluster.maintained else []
     return "; ".join([*parts, "closed by our taint" if node in decision.closed_nodes else "no taint of ours"])
 
@@ -204,7 +205,9 @@ def _outlooks(cluster: Cluster, decision: Decision, pods: Sequence[Pod]) -> Iter
 def _outlook(cluster: Cluster, decision: Decision, pod: Pod) -> Chain:
     health, owner = decision.healths.get(pod.node), decide_owner(cluster, pod)
     faults = health.of_chips(pod.chips) if health else []
-    report = "; ".join(dict.fromkeys(each.source for each in faults)) or "Device Plugin"
+    report = "; ".join(dict.fromkeys(each.source for each in faults)) or (
+        health.monitored_by if health else ""
+    )
     level = "; ".join(map(str, faults)) or "no fault"
     if not (health and health.state == "monitored") and not faults:
         report, level = f"none: {health.reason if health else 'the pod has no node'}", "unknown"

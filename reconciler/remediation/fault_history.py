@@ -25,7 +25,7 @@ def follow_episodes(
                 episode = _counted(
                     cluster, episode if fault == episode.fault else episode.but(fault=fault), now
                 )
-            elif health is None or health.hears(episode.fault.source):
+            elif health is None or episode.fault.source in health.trusted_reporters:
                 episode = episode.but(ended_at=now)
         episodes.append(episode)
     for (node, _), fault in sorted(shown.items()):
@@ -36,7 +36,9 @@ def follow_episodes(
 def current(healths: HealthByNode, episodes: Iterable[Episode]) -> list[Episode]:
     """Those that a trusted report shows now."""
     return [
-        each for each in episodes if each.ended_at is None and healths[each.node].hears(each.fault.source)
+        each
+        for each in episodes
+        if each.ended_at is None and each.fault.source in healths[each.node].trusted_reporters
     ]
 
 

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
+from reconciler.cluster.chip_states import ChipState as ChipState
+from reconciler.cluster.chip_states import chip_states
 from reconciler.cluster.node_health import NodeHealth
-from reconciler.cluster.nodes import Node, chip_names
+from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.decision import Decision
 from reconciler.state.ledger import Effect, Fault, Isolation, Means
-
-ChipState = Literal["healthy", "unhealthy", "isolated", "degraded", "resetting", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
     isolations: dict[str, list[tuple[Isolation, Means]]] = defaultdict(list)
     for isolation, means in decision.enforced.items():
         isolations[isolation.node].append((isolation, means))
+    isolated_chips = decision.ledger.isolated_chips
     machines = []
     for name in sorted({*cluster.nodes, *isolations}):  # an isolation outlasts its Node, which may rejoin
         node, pool = cluster.nodes.get(name) or Node(name, {}, {}), cluster.pool_of(name)
@@ -52,10 +53,12 @@ def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
             workload = cluster.workload_of(pod)
             for chip in pod.chips:
                 tenants[chip].append(Tenant(pod, workload.key.name if workload else pod.name))
-        held = {each.chip for each, _ in isolations[name] if each.cause != "fault"}
-        names = chip_names(node, pool, {*(each.chip for each in health.faults), *tenants, *held} - {""})
-        if names or node.capacity or name in cluster.reports or name in decision.closed_nodes:
-            chips = tuple(_chip(chip, health, chip in held, tenants[chip]) for chip in names)
+        states = chip_states(node, pool, health, cluster.pods_on(name), isolated_chips.get(name, ()))
+        if states or node.capacity or health.monitored_by or name in decision.closed_nodes:
+            chips = tuple(
+                Chip(chip, state, _own_faults(chip, health), tuple(tenants[chip]))
+                for chip, state in states.items()
+            )
             machines.append(
                 Machine(
                     name,
@@ -70,18 +73,9 @@ def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
     return machines
 
 
-def _chip(name: str, health: NodeHealth, isolated: bool, tenants: list[Tenant]) -> Chip:
-    if not (health.faults or isolated) and health.state == "monitored":
-        return Chip(name, "healthy", (), tuple(tenants))
-    faults = sorted(health.of_chips([name]), key=lambda fault: get_args(Effect).index(fault.effect))
-    effects = {fault.effect for fault in faults}
-    states: dict[ChipState, bool] = {
-        "unhealthy": any(fault.breaks for fault in faults),
-        "resetting": "resetting" in effects,
-        "isolated": isolated,
-        "degraded": bool(effects - {"notice"}),
-        "unknown": health.state != "monitored",
-        "healthy": True,
-    }
-    state = next(state for state, holds in states.items() if holds)
-    return Chip(name, state, tuple(fault for fault in faults if fault.chip), tuple(tenants))
+def _own_faults(chip: str, health: NodeHealth) -> tuple[Fault, ...]:
+    """Return the faults of one chip, the most serious first."""
+    if not health.faults:
+        return ()
+    faults = (fault for fault in health.faults if fault.chip == chip)
+    return tuple(sorted(faults, key=lambda fault: get_args(Effect).index(fault.effect)))

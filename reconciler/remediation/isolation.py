@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from reconciler.api.value_types import format_duration
 from reconciler.ascend import fault_levels, hot_reset
-from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.nodes import chip_names
 from reconciler.cluster.pods import Pod
@@ -120,11 +120,8 @@ class Isolator:
             if isinstance(case.owner, Evictable) and not (
                 case.cause.kind == "lost" and has_untolerated_taint(others, pod.tolerations)
             ):
-                avoided = (
-                    self.cluster.aggregate.unhealthy(node.name)
-                    if self.cluster.aggregate and pod.scheduler == vendor.VOLCANO
-                    else ()
-                )
+                view = self.healths[node.name].view_of(pod.scheduler)
+                avoided = view.unhealthy_chips if view else ()
                 wanted += [(node.name, each) for each in case.cause.faults if each.chip not in avoided]
         for name, fault in wanted:
             if not closes_itself(fault, self.healths[name]):
@@ -165,7 +162,7 @@ class Isolator:
         if not (settings and settings.vacate and fault.code and fault.level in settings.levels):
             return []
         separated = (fault_levels.SEPARATE, fault_levels.MANUALLY_SEPARATE)
-        if fault.source != "Device Plugin" or any(
+        if fault.source != DEVICE_PLUGIN.name or any(
             each.level in separated for each in self.healths[node].of_chips([fault.chip])
         ):
             return []

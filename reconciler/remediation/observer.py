@@ -1,145 +1,162 @@
-"""Reads all that fault handling decides on."""
+"""Reads everything that fault handling decides on, and keeps it current with watches."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from reconciler.ascend import clusterd, device_info, node_info
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.clusterd import Aggregate
-from reconciler.ascend.device_info import DeviceInfo
-from reconciler.ascend.node_info import NodeInfo
 from reconciler.cluster.applications import Application
-from reconciler.cluster.nodes import Node
+from reconciler.cluster.health_source import HealthSource
+from reconciler.cluster.parsing import parse_node, parse_pod, with_resolved_pods
 from reconciler.cluster.pod_index import PodIndex
-from reconciler.cluster.pods import Pod
+from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.cluster.snapshot import Cluster, DisruptionBudget
 from reconciler.core import resources, well_known
 from reconciler.core.concurrency import gather_or_cancel
 from reconciler.core.errors import Failure
 from reconciler.core.objects import Json, labels_of
+from reconciler.core.resources import Resource
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.inventory_shards import Bulk
 from reconciler.remediation.enforcement import MESSAGE_PREFIX
 from reconciler.remediation.executor import public_faults
+from reconciler.remediation.limits_observer import LimitsObserver
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
+from reconciler.workloads.registry import WATCHED_KINDS
+
+ParsedBySource = dict[str, object]
 
 
 class Observer:
+    """Builds snapshots of the cluster. Its informers follow from the health sources and workload kinds."""
+
     def __init__(self, client: Client) -> None:
-        config_maps = resources.CONFIG_MAPS
-        # By name and not by label: before v6 the reports carry none.
-        self._reports = Informer(client, config_maps, _report, namespace=device_info.NAMESPACE)
-        self._cluster_reports = Informer(client, config_maps, _cluster_report, namespace=clusterd.NAMESPACE)
-        self._state = Informer(client, config_maps, _state, namespace=well_known.STATE_NAMESPACE)
-        self._scopes: dict[str, tuple[Json, Inventory, Application]] = {}  # with what each was read from
-        self._bulks: dict[str, Bulk] = defaultdict(Bulk)
-        self._nodes = Informer(client, resources.NODES, Node.of)
-        self._pods = Informer(client, resources.PODS, Pod.of)
-        self._index = PodIndex()
-        self._aggregate: tuple[list[Aggregate], Aggregate | None] = [], None  # with its shards
+        self._nodes = Informer(client, resources.NODES, parse_node)
+        self._reports = _report_informers(client)
+        self._state = Informer(
+            client, resources.CONFIG_MAPS, _parse_state, namespace=well_known.STATE_NAMESPACE
+        )
+        self._health_informers: list[Informer[Any]] = [self._nodes, self._state, *self._reports]
+
+        self._pods = Informer(client, resources.PODS, parse_pod)
         self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of)
-        self._pod_groups = Informer(client, resources.POD_GROUPS, _switches, optional=True)
-        built_in = (resources.DEPLOYMENTS, resources.REPLICA_SETS, resources.STATEFUL_SETS, resources.JOBS)
-        custom = (resources.VCJOBS, resources.ACJOBS, resources.LEADER_WORKER_SETS)
+        self._pod_groups = Informer(client, resources.POD_GROUPS, _fault_handling_labels, optional=True)
         self._workloads = [
-            Informer(client, each, Workload.of, optional=each in custom) for each in (*built_in, *custom)
+            Informer(client, kind.resource, Workload.of, optional=kind.is_custom_resource)
+            for kind in WATCHED_KINDS.values()
         ]
-        self._health: list[Informer[Any]] = [self._reports, self._cluster_reports, self._state, self._nodes]
-        self._tenants: list[Informer[Any]] = [self._pods, self._budgets, self._pod_groups, *self._workloads]
+        self._pod_informers: list[Informer[Any]] = [
+            self._pods,
+            self._budgets,
+            self._pod_groups,
+            *self._workloads,
+        ]
+        self._limits = LimitsObserver(client)
+
+        self._pod_index = PodIndex()
+        self._applications: dict[str, tuple[Json, Inventory, Application]] = {}  # each with its ConfigMap
+        self._shards: dict[str, Bulk] = defaultdict(Bulk)
 
     @property
     def current(self) -> bool:
-        return all(informer.current for informer in (*self._health, *self._tenants))
+        """Whether every watch that a move depends on is up to date."""
+        return all(informer.current for informer in (*self._health_informers, *self._pod_informers))
 
     @property
     def names(self) -> set[str]:
-        """The names that have been synced to this cluster."""
+        """The names of the applications that have been synced to this cluster."""
         stored = (name for _, name in self._state.items if name.startswith(store.INVENTORY_PREFIX))
         return {name.removeprefix(store.INVENTORY_PREFIX) for name in stored}
 
     @property
     def ledger_version(self) -> str | None:
+        """The resourceVersion of the ledger's ConfigMap, or None if there is none."""
         version = self._state.items.get((well_known.STATE_NAMESPACE, store.LEDGER))
         return version if isinstance(version, str) else None
 
     async def load(self, needs_pods: Callable[[Cluster], bool] | None = None) -> None:
-        """Listing every pod is the costly part, and on a healthy fleet it can change no decision."""
-        await gather_or_cancel(*(informer.load() for informer in self._health))
+        """List everything once. Pods and workloads, the costly part, are skipped if `needs_pods` says so."""
+        await gather_or_cancel(*(informer.load() for informer in self._health_informers))
         if needs_pods is None or needs_pods(self.cluster()):
-            await gather_or_cancel(*(informer.load() for informer in self._tenants))
+            await gather_or_cancel(
+                *(informer.load() for informer in self._pod_informers), self._limits.load()
+            )
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        await gather_or_cancel(*(informer.run(changed) for informer in (*self._health, *self._tenants)))
-
-    def cluster(self) -> Cluster:
-        state = {name: value for (_, name), value in self._state.items.items()}
-        nodes = {node.name: node for node in self._nodes.items.values()}
-        reports = {
-            name.removeprefix(device_info.NAME_PREFIX): each
-            for (_, name), each in self._reports.items.items()
-        }
-        others = {name: value for (_, name), value in self._cluster_reports.items.items()}
-        shards = [value for value in others.values() if isinstance(value, Aggregate)]
-        if shards != self._aggregate[0]:
-            self._aggregate = shards, Aggregate.of(shards) if shards else None
-        if (changes := self._pods.changes()) is None:
-            self._index, changes = PodIndex(), ([], list(self._pods.items.values()))
-        self._index = self._index.changed(*changes) if any(changes) else self._index
-        pods: Collection[Pod] = self._index
-        if old := {name for name, node in nodes.items() if node.old_report and name not in reports}:
-            pods = [
-                replace(pod, devices=pod.devices or pod.assigned) if pod.node in old else pod for pod in pods
-            ]
-        return Cluster(
-            nodes=nodes,
-            reports=reports,
-            aggregate=self._aggregate[1],
-            pods=pods,
-            workloads={each.uid: each for informer in self._workloads for each in informer.items.values()},
-            scopes={name: self.inventory(name)[1] for name in self.names},
-            node_reports={
-                name.removeprefix(node_info.NAME_PREFIX): each
-                for name, each in others.items()
-                if isinstance(each, NodeInfo)
-            },
-            pod_groups=dict(self._pod_groups.items),
-            budgets=list(self._budgets.items.values()),
-            messages=[each for each in state.values() if isinstance(each, PublicFault)],
+        """Keep everything current until cancelled, and call `changed` after each change."""
+        informers = (*self._health_informers, *self._pod_informers)
+        await gather_or_cancel(
+            *(informer.run(changed) for informer in informers), self._limits.watch(changed)
         )
 
+    def cluster(self) -> Cluster:
+        """Return a snapshot of the cluster as it is known now."""
+        parsed: dict[str, dict[str, object]] = defaultdict(dict)
+        for informer in self._reports:
+            for (_, name), by_source in informer.items.items():
+                for source_name, value in by_source.items():
+                    parsed[source_name][name] = value
+        snapshot = Cluster(
+            nodes={node.name: node for node in self._nodes.items.values()},
+            reports={source.name: source.collect(parsed[source.name]) for source in HEALTH_SOURCES},
+            pods=self._current_pods(),
+            workloads={
+                workload.uid: workload for informer in self._workloads for workload in informer.items.values()
+            },
+            scopes={name: self.inventory(name)[1] for name in self.names},
+            pod_groups=dict(self._pod_groups.items),
+            budgets=list(self._budgets.items.values()),
+            messages=[value for value in self._state.items.values() if isinstance(value, PublicFault)],
+            limits=self._limits.limits(),
+        )
+        return with_resolved_pods(snapshot)
+
     def inventory(self, name: str) -> tuple[Inventory, Application]:
-        """Only the scope has all its objects."""
+        """Return an application's inventory, and its summary. Only the summary lists all its objects."""
         state: dict[str, Any] = {key: value for (_, key), value in self._state.items.items()}
-        head = state[store.INVENTORY_PREFIX + name]
-        if self._scopes.get(name, (None,))[0] is not head:
+        config_map = state[store.INVENTORY_PREFIX + name]
+        if name not in self._applications or self._applications[name][0] is not config_map:
             try:
-                inventory = store.decode(Inventory, head, state, self._bulks[name])
-                self._scopes[name] = head, inventory, Application.of(inventory, self._bulks[name].entries)
+                inventory = store.decode(Inventory, config_map, state, self._shards[name])
             except Failure as failure:  # its policies may be the ones that forbid a move
                 raise Failure("state", f"no pod is moved while {failure}") from None
-        return self._scopes[name][1:]
+            application = Application.of(inventory, self._shards[name].entries)
+            self._applications[name] = config_map, inventory, application
+        return self._applications[name][1:]
+
+    def _current_pods(self) -> PodIndex:
+        changes = self._pods.changes()
+        if changes is None:
+            self._pod_index = PodIndex().changed((), list(self._pods.items.values()))
+        elif any(changes):
+            self._pod_index = self._pod_index.changed(*changes)
+        return self._pod_index
 
 
-def _report(body: Json) -> DeviceInfo | None:
-    if not body["metadata"]["name"].startswith(device_info.NAME_PREFIX):
-        return None
-    return device_info.parse_device_info(body.get("data") or {})
+def _report_informers(client: Client) -> list[Informer[ParsedBySource]]:
+    """Return the informers that the health sources need. Sources that watch the same objects share one."""
+    readers: dict[tuple[Resource, str, bool], list[HealthSource]] = defaultdict(list)
+    for source in HEALTH_SOURCES:
+        for watch in source.watches:
+            readers[watch.resource, watch.namespace, watch.is_custom_resource].append(source)
+    return [
+        Informer(client, resource, partial(_parse_report, sources), namespace=namespace, optional=optional)
+        for (resource, namespace, optional), sources in readers.items()
+    ]
 
 
-def _cluster_report(body: Json) -> NodeInfo | Aggregate | None:
-    name, data = body["metadata"]["name"], body.get("data") or {}
-    if name.startswith(node_info.NAME_PREFIX):
-        return node_info.parse_node_info(data)
-    return clusterd.parse_shard(name, data)
+def _parse_report(sources: Sequence[HealthSource], body: Json) -> ParsedBySource | None:
+    parsed = {source.name: source.parse_object(body) for source in sources}
+    return {name: value for name, value in parsed.items() if value is not None} or None
 
 
-def _state(body: Json) -> Json | PublicFault | str | None:
+def _parse_state(body: Json) -> Json | PublicFault | str | None:
+    """Return the version of the ledger, a public fault, or an inventory's ConfigMap as it is."""
     name = body["metadata"]["name"]
     if name == store.LEDGER:
         return str(body["metadata"]["resourceVersion"])
@@ -148,6 +165,7 @@ def _state(body: Json) -> Json | PublicFault | str | None:
     return body if name.startswith((store.INVENTORY_PREFIX, store.PART_PREFIX)) else None
 
 
-def _switches(pod_group: Json) -> Mapping[str, str] | None:
-    watched = {vendor.FAULT_SCHEDULING, *(label for label, _, _ in vendor.SELF_RECOVERY)}
-    return {key: value for key, value in labels_of(pod_group).items() if key in watched} or None
+def _fault_handling_labels(pod_group: Json) -> Mapping[str, str] | None:
+    """Return those labels of a PodGroup that decide who moves its pods."""
+    keys = {vendor.FAULT_SCHEDULING, *(label for label, _, _ in vendor.SELF_RECOVERY)}
+    return {key: value for key, value in labels_of(pod_group).items() if key in keys} or None

@@ -9,7 +9,6 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.eviction_groups import is_later, peers
 from reconciler.state.ledger import Cohort, Move, MoveState
-from reconciler.workloads import live as kinds
 
 _QUIET = 5  # seconds; a move that is going well is not worth a ledger write for each of its stages
 _GIVE_UP_AFTER = 86400
@@ -89,7 +88,7 @@ class ReplacementTracker:
     def _confirm(self, move: Move) -> Move:
         newcomers = [pod for pod in self._newcomers(move, move.cohort) if pod.uid not in self._taken]
         workload = self._cluster.workloads.get(move.workload_uid)
-        if workload and workload.key.group_kind in kinds.REUSE_NAMES:
+        if workload and workload.kind and workload.kind.reuses_pod_names:
             newcomers = [pod for pod in newcomers if pod.name == move.pod]
         if pod := next(filter(self._is_sound, newcomers), None):
             return closed(move, "done", self._arrival(pod), self._now, pod)

@@ -1,7 +1,7 @@
 """Whether the scheduler already avoids a bad place. Until it does, a replacement can land there."""
 
-from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import resource_of
+from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
@@ -14,36 +14,39 @@ from reconciler.state.ledger import Fault
 
 def closes_itself(fault: Fault, health: NodeHealth) -> bool:
     """Whether every scheduler comes to avoid it with no help from us."""
-    return fault.chip in health.listed or fault.source == "NodePool"
+    return fault.chip in health.withheld_chips or fault.source == MISSING_CHIP_REPORTER
 
 
-def unseen_by_volcano(cluster: Cluster, case: Case, health: NodeHealth) -> str | None:
-    """With ClusterD, Volcano reads the aggregate, which holds a fault back while a job may heal itself."""
-    pod, aggregate = case.pod, cluster.aggregate
-    if pod.scheduler != vendor.VOLCANO or aggregate is None or case.cause.kind != "fault":
+def unknown_to_scheduler(case: Case, health: NodeHealth) -> str | None:
+    """Return which fault the pod's scheduler has not learned of yet, if it reads health reports of its own.
+
+    ClusterD, which Volcano reads, delays a fault while the job may still recover by itself.
+    """
+    view = health.view_of(case.pod.scheduler)
+    if view is None or case.cause.kind != "fault":
         return None
     for fault in case.cause.faults:
-        if fault.chip in health.listed and fault.chip not in aggregate.unhealthy(pod.node):
-            return "ClusterD does not list the chip as unhealthy"
-        if not fault.chip and pod.node not in aggregate.condemned:
-            return "ClusterD does not list the node as unhealthy"
+        if fault.chip in health.withheld_chips and fault.chip not in view.unhealthy_chips:
+            return f"{view.reporter} does not list the chip as unhealthy"
+        if not fault.chip and not view.is_node_unhealthy:
+            return f"{view.reporter} does not list the node as unhealthy"
     return None
 
 
 def still_open(cluster: Cluster, case: Case, health: NodeHealth) -> str | None:
     """Why new pods could still be placed there; None once they cannot."""
     pod, cause, node = case.pod, case.cause, cluster.nodes[case.pod.node]
-    if why := unseen_by_volcano(cluster, case, health):
+    if why := unknown_to_scheduler(case, health):
         return why
     if has_untolerated_taint(node.taints, pod.tolerations):
         return None
     if cause.chips and all(fault.chip for fault in cause.faults):
-        gone = {fault.chip for fault in cause.faults if fault.source == "NodePool"}
+        gone = {fault.chip for fault in cause.faults if fault.source == MISSING_CHIP_REPORTER}
         chips = set(cause.chips) - gone
-        if pod.scheduler == vendor.VOLCANO and cluster.aggregate is not None:
-            if chips <= cluster.aggregate.unhealthy(node.name):
+        if view := health.view_of(pod.scheduler):
+            if chips <= view.unhealthy_chips:
                 return None
-        elif chips <= health.listed:
+        elif chips <= health.withheld_chips:
             return _not_dropped(node, pod, health) if chips else None
     if any(
         taint["key"] in (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT) for taint in node.taints
@@ -59,9 +62,9 @@ def _not_dropped(node: Node, pod: Pod, health: NodeHealth) -> str | None:
         if (
             sum(map(bool, node.capacity.values())) > 1
         ):  # mixed cards: no list says which resource a chip is under
-            expected = len(pod.chips & health.listed)
+            expected = len(pod.chips & health.withheld_chips)
         else:  # a chip may be offered as many cores or shares
-            expected = len(health.listed) * max(capacity // len(node.chips) if node.chips else 1, 1)
+            expected = len(health.withheld_chips) * max(capacity // len(node.chips) if node.chips else 1, 1)
         if not capacity or node.allocatable.get(resource, 0) > capacity - expected:
             return f"the allocatable {resource} of {node.name} has not dropped"
     return None

@@ -27,7 +27,7 @@ def outcome_json(outcome: Outcome) -> Json:
         "pinnedOver": outcome.pinned_over,
         "changes": [_change(change) for change in outcome.changes],
         "hooks": [_change(hook) | {"phase": hook.hook} for hook in outcome.hooks],
-        "healthy": None if outcome.health is None else all(each.health.is_settled for each in outcome.health),
+        "healthy": None if outcome.health is None else all(each.health.is_ok for each in outcome.health),
         "health": [checkup_json(each) for each in outcome.health or ()],
         "moves": [move_json(move) for move in outcome.moves],
         "isolations": [isolation_json(*each) for each in outcome.isolations],

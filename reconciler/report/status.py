@@ -135,7 +135,7 @@ def status_json(status: Status) -> Json:
                 "suspended": _suspension_json(each.suspension),
                 "result": next((sync.result for sync in each.inventory.history[-1:]), None),
                 "pinned": each.pin.revision if each.pin else None,
-                "healthy": all(checkup.health.is_settled for checkup in each.health),
+                "healthy": all(checkup.health.is_ok for checkup in each.health),
                 "health": [json_output.checkup_json(checkup) for checkup in each.health],
             }
             for each in status.names

@@ -94,5 +94,5 @@ def health_text(checkups: Sequence[ObjectHealth]) -> Iterator[Text]:
             f"{len(telling) - len(ailing)} of {len(telling)} workloads, volumes and queues are healthy"
         )
     for each in ailing:
-        style = "yellow" if each.health.state in ("progressing", "suspended") else "bold red"
+        style = "yellow" if each.health.state in ("progressing", "suspended", "unknown") else "bold red"
         yield line("  ", (f"{each.health.state}: ", style), f"{each.key}: {each.health.reason}")

@@ -9,13 +9,29 @@ from typing import Self
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.topology import RULES_910
+from reconciler.cluster.chip_states import chip_states
+from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
-from reconciler.remediation.fleet import Machine
-from reconciler.scheduling.pod_requirements import PodRequirements, shuns
-from reconciler.scheduling.predicates import anti_affinity_terms, has_untolerated_taint, matches_node_affinity
+from reconciler.cluster.snapshot import Cluster
+from reconciler.core.pod_spec import HOST_PORT_PREFIX
+from reconciler.scheduling.anti_affinity import HOSTNAME, conflict_keys
+from reconciler.scheduling.pod_requirements import PodRequirements
+from reconciler.scheduling.predicates import (
+    anti_affinity_terms,
+    has_untolerated_taint,
+    matches_node_affinity,
+    matches_node_terms,
+)
 
 ELSEWHERE = "other labels"
+
+
+class _FreeResources(Counter[str]):
+    """Amounts of a node's resources. Every node has one of each host port."""
+
+    def __missing__(self, resource: str) -> int:
+        return 1 if resource.startswith(HOST_PORT_PREFIX) else 0
 
 
 @dataclass(frozen=True)
@@ -30,18 +46,25 @@ class NodeCapacity:
     whole: str  # the resource of its chips, if it offers them whole
 
     @classmethod
-    def of(cls, node: Node, machine: Machine, pods: Iterable[Pod]) -> Self:
-        chips, health = machine.chips, machine.health
-        whole = next((name for name, number in node.whole_chips.items() if number == len(chips)), "")
+    def of(cls, cluster: Cluster, name: str, health: NodeHealth, isolated_chips: Collection[str]) -> Self:
+        """Describe a node of the cluster, with all the pods that are on it."""
+        node, pool, pods = cluster.nodes[name], cluster.pool_of(name), cluster.pods_on(name)
+        states = chip_states(node, pool, health, pods, isolated_chips)
+        avoided = {chip for view in health.scheduler_views for chip in view.unhealthy_chips}
+        is_node_avoided = any(view.is_node_unhealthy for view in health.scheduler_views)
+        has_node_fault = any(fault.effect != "notice" for fault in health.of_chips(()))
         return cls(
             node,
-            machine.pool or "",
+            pool.metadata.name if pool else "",
             tuple(pods),
-            frozenset(each.name for each in chips if each.state in ("healthy", "unknown")),
-            frozenset(each.name for each in chips if each.state != "unhealthy"),
-            health.state != "unknown" and all(each.effect == "notice" for each in health.of_chips(())),
-            health.state == "monitored",
-            whole,
+            sound=frozenset(chip for chip, state in states.items() if state in ("healthy", "unknown"))
+            - avoided,
+            usable=frozenset(chip for chip, state in states.items() if state != "unhealthy"),
+            sure=health.state != "unknown" and not has_node_fault and not is_node_avoided,
+            monitored=health.state == "monitored",
+            whole=next(
+                (resource for resource, number in node.whole_chips.items() if number == len(states)), ""
+            ),
         )
 
     @property
@@ -50,9 +73,10 @@ class NodeCapacity:
 
     @cached_property
     def free(self) -> Mapping[str, int]:
-        free = Counter(self.node.allocatable)
+        free = _FreeResources(self.node.allocatable)
         for pod in self.pods:
-            free.subtract(pod.requests)
+            for resource, amount in pod.requests.items():
+                free[resource] -= amount
         return free
 
     def without(self, pods: Collection[str], chip: str = "") -> Self:
@@ -84,10 +108,12 @@ class NodeCapacity:
         counts = RULES_910.get(rule.rule)
         other_model = rule.rule == "module" != node.labels.get(vendor.ACCELERATOR_TYPE, "module")
         if other_model or (counts and rule.chips not in (counts.several if rule.several else counts.alone)):
-            return f"Volcano's rule {rule.rule}"
-        if any(
-            shuns(pod, other) or shuns(other, pod)
-            for other in (self.pods if anti_affinity_terms(pod.affinity) else self.shunning)
+            return f"Volcano's topology {rule.rule}"
+        if not all(matches_node_terms(node.name, node.labels, terms) for terms in need.volume_terms):
+            return "a volume's node affinity"
+        neighbours = self.pods if anti_affinity_terms(pod.affinity) else self.shunning
+        if not need.excluded_domains.isdisjoint(node.labels.items()) or any(
+            key == HOSTNAME or key in node.labels for other in neighbours for key in conflict_keys(pod, other)
         ):
             return "anti-affinity"
         return ""
@@ -112,6 +138,8 @@ class NodeCapacity:
 
     def room(self, need: PodRequirements, *, surely: bool, resources: Iterable[str] | None = None) -> int:
         """How many such pods it has room for, by their chips and these resources; by default, all."""
+        if surely and not self.sure:
+            return 0
         requests = need.pod.requests
         limits = [
             self.free[name] // requests[name] for name in (requests if resources is None else resources)

@@ -12,8 +12,9 @@ from functools import cache
 from itertools import islice
 
 from reconciler.scheduling.answer import Answer
+from reconciler.scheduling.anti_affinity import HOSTNAME, conflict_keys
 from reconciler.scheduling.node_capacity import NodeCapacity
-from reconciler.scheduling.pod_requirements import Demand, PodRequirements, shuns
+from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 
 
 class Placement:
@@ -25,6 +26,7 @@ class Placement:
             self._judged[each.need] += each.pods * each.judged
         self._all, self._judged = +self._all, +self._judged
         self._open = cache(self._open_to)
+        self._reachable = cache(self._nodes_with_room)
         self.is_sure, self.is_overbooked, self.room = (
             cache(self._is_sure),
             cache(self._is_overbooked),
@@ -42,6 +44,8 @@ class Placement:
 
     def _is_overbooked(self, need: PodRequirements) -> bool:
         """Whether its nodes are too few for it and for those that have no other nodes."""
+        if not need.chips:
+            return not need.pod.prioritised and self.room(need) < self._judged[need]
         if any(
             each.pod.prioritised and each.resource == need.resource for each in self._judged
         ):  # it may preempt
@@ -64,18 +68,24 @@ class Placement:
         )
 
     def _is_sure(self, need: PodRequirements) -> bool:
-        if need.doubts or any(
-            shuns(need.pod, each.pod) or shuns(each.pod, need.pod) for each in self._all if each != need
-        ):
+        # Anti-affinity with the other pods that need nodes. It can keep the pod off a whole zone.
+        conflicts = {other: conflict_keys(need.pod, other.pod) for other in self._all}
+        if self._all[need] == 1:
+            del conflicts[need]
+        if need.doubts or any(keys - {HOSTNAME} for keys in conflicts.values()):
             return False
         # A pod spoils one node at most. On a large fleet this is the usual way out.
         roomy = (
             place
             for place in self._places
-            if place.free[need.resource] > 0 and not place.refusal(need) and place.room(need, surely=True)
+            if place.free[need.resource or "pods"] > 0
+            and not place.refusal(need)
+            and place.room(need, surely=True)
         )
         if len(list(islice(roomy, total := self._all.total()))) == total:
             return True
+        if any(keys and self._reachable(other) for other, keys in conflicts.items() if other != need):
+            return False
         scarce = {name: self._scarce(need, place) for name, place in self._open(need).items()}
         return self._has_places_to_spare(need, scarce) or self._has_chips_to_spare(need, scarce)
 
@@ -88,22 +98,26 @@ class Placement:
         spare, resources = sum(rooms.values()), set[str]().union(*scarce.values())
         for other in (each for each in self._all if each != need):
             spoilt = [-(-other.pod.requests.get(name, 0) // need.pod.requests[name]) for name in resources]
-            spoilt += [need.grouping.spoilt_by(other.grouping)] if other.resource == need.resource else []
+            spoilt += (
+                [need.grouping.spoilt_by(other.grouping)]
+                if need.chips and other.resource == need.resource
+                else []
+            )
             spare -= min(
                 self._all[other] * max(spoilt, default=0),
-                sum(rooms.get(name, 0) for name in self._open(other)),
+                sum(rooms.get(name, 0) for name in self._reachable(other)),
             )
         return spare >= self._all[need]
 
     def _has_chips_to_spare(self, need: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
         """Whether to leave no group with room for it would take more chips than all the others ask for."""
-        if need.grouping.in_pairs or need.is_solitary:
+        if not need.chips or need.grouping.in_pairs or need.is_solitary:
             return False
         places = self._open(need)
         rivals = [
             each
             for each in self._all
-            if need.resource in each.pod.requests and self._open(each).keys() & places.keys()
+            if need.resource in each.pod.requests and (each == need or self._reachable(each) & places.keys())
         ]
         sizes = {each: each.pod.requests[need.resource] for each in rivals}
         step = 1 if need.grouping.ring else math.gcd(*sizes.values())
@@ -126,7 +140,7 @@ class Placement:
 
         def most_taken(name: str) -> float:
             taken = {each: number * each.pod.requests.get(name, 0) for each, number in comers.items()}
-            by_chips = [each for each in comers if each.resource == need.resource]
+            by_chips = [each for each in comers if each.chips and each.resource == need.resource]
             densest = max((each.pod.requests.get(name, 0) / each.chips for each in by_chips), default=0)
             together = min(
                 sum(taken.pop(each) for each in by_chips), densest * (place.free[need.resource] - need.chips)
@@ -137,6 +151,14 @@ class Placement:
             name
             for name, amount in need.pod.requests.items()
             if name != need.resource and place.free[name] - most_taken(name) < amount
+        }
+
+    def _nodes_with_room(self, need: PodRequirements) -> set[str]:
+        """Return the nodes that such a pod could get. A pod with a priority may preempt others."""
+        return {
+            name
+            for name, node in self._open(need).items()
+            if need.pod.prioritised or node.room(need, surely=False)
         }
 
     def _open_to(self, need: PodRequirements) -> dict[str, NodeCapacity]:

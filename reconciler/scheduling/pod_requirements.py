@@ -1,5 +1,6 @@
-"""What a pod needs of a node, and so many such pods."""
+"""What a pod requires of a node, and a number of such pods that need nodes."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -10,52 +11,58 @@ from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
 from reconciler.ascend.topology import Grouping
 from reconciler.cluster.pods import Pod
-from reconciler.core.objects import Key
-from reconciler.scheduling.predicates import anti_affinity_terms, matches_selector
+from reconciler.core.objects import Json, Key
+from reconciler.scheduling.anti_affinity import conflict_keys
 
-HOSTNAME = "kubernetes.io/hostname"
 _KNOWN_SCHEDULERS = ("", "default-scheduler", vendor.VOLCANO)
 
 
 @dataclass(frozen=True)
 class PodRequirements:
-    """Pods that any scheduler treats alike have equal needs."""
+    """What a pod requires of a node. Pods that every scheduler treats alike have equal requirements."""
 
     pod: Pod = field(compare=False)
     identity: bytes
     grouping: Grouping
-    doubts: tuple[str, ...]  # what may keep it off a node, and is not worked out here
+    doubts: tuple[str, ...]  # constraints that may keep it off a node, and that the model does not check
+    excluded_domains: frozenset[tuple[str, str]] = frozenset()  # node labels that anti-affinity forbids
+    volume_terms: Sequence[list[Json]] = field(default=(), compare=False)  # each volume's node affinity
 
     @classmethod
-    def of(cls, pod: Pod, *, several: bool, doubts: tuple[str, ...] = (), by_labels: bool = False) -> Self:
-        """`by_labels` says that some pod of the cluster shuns others by theirs."""
+    def of(
+        cls,
+        pod: Pod,
+        *,
+        several: bool,
+        doubts: tuple[str, ...] = (),
+        selector_keys: Collection[str] | None = None,
+        volume_terms: Sequence[list[Json]] = (),
+        excluded_domains: frozenset[tuple[str, str]] = frozenset(),
+    ) -> Self:
+        """Work out a pod's requirements.
+
+        `several` says that Volcano schedules the pod together with others. `selector_keys` are the label keys
+        that any anti-affinity in the cluster selects by, or None if there is no anti-affinity.
+        """
         resource = next(iter(pod.npu_resources), "")
-        rule = _rule(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
-        found = {
+        policy = _topology_policy(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
+        unchecked = {
             f"the scheduler {pod.scheduler}": pod.scheduler not in _KNOWN_SCHEDULERS,
-            "how vNPUs are cut": resource == vendor.NPU_CORE,
-            "super-pod blocks": rule == topology.SUPER_POD and several,
-            f"Volcano's rule {rule}": rule not in ("", topology.CARD_310, *topology.RULES_910),
-            "anti-affinity across nodes": any(
-                term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity)
-            ),
+            "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
+            "super-pod blocks": policy == topology.SUPER_POD and several,
+            f"Volcano's topology {policy}": policy not in ("", topology.CARD_310, *topology.RULES_910),
         }
-        parts = (
-            pod.requests,
-            pod.node_selector,
-            pod.affinity,
-            pod.tolerations,
-            pod.scheduler,
-            pod.prioritised,
-        )
+        compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
+        compared += [pod.scheduler, pod.prioritised, volume_terms]
+        if selector_keys is not None:
+            compared += [pod.namespace, {key: pod.labels.get(key) for key in selector_keys}]
         return cls(
             pod,
-            orjson.dumps(
-                [*parts, pod.labels if by_labels else None, pod.namespace if by_labels else None],
-                option=orjson.OPT_SORT_KEYS,
-            ),
-            Grouping(rule, pod.requests.get(resource, 0), several and bool(rule)),
-            (*pod.constraints, *doubts, *(name for name, holds in found.items() if holds)),
+            orjson.dumps(compared, option=orjson.OPT_SORT_KEYS),
+            Grouping(policy, pod.requests.get(resource, 0), several and bool(policy)),
+            (*pod.constraints, *doubts, *(name for name, applies in unchecked.items() if applies)),
+            excluded_domains,
+            volume_terms,
         )
 
     def __hash__(self) -> int:
@@ -63,6 +70,7 @@ class PodRequirements:
 
     @cached_property
     def resource(self) -> str:
+        """The NPU resource that the pod requests, or "" if it requests none."""
         return next(iter(self.pod.npu_resources), "")
 
     @property
@@ -71,25 +79,21 @@ class PodRequirements:
 
     @cached_property
     def is_solitary(self) -> bool:
-        return shuns(self.pod, self.pod)
+        """Whether anti-affinity allows only one such pod on a node."""
+        return bool(conflict_keys(self.pod, self.pod))
 
 
 class Demand(NamedTuple):
+    """A number of equal pods that need nodes."""
+
     need: PodRequirements
     pods: int
     key: Key  # of their workload
-    judged: bool = True  # or else it only competes
+    judged: bool = True  # if False, the pods only compete with those that the question is about
 
 
-def shuns(pod: Pod, other: Pod) -> bool:
-    return any(
-        matches_selector(term.get("labelSelector"), other.labels)
-        and ("namespaceSelector" in term or other.namespace in (term.get("namespaces") or [pod.namespace]))
-        for term in anti_affinity_terms(pod.affinity)
-    )
-
-
-def _rule(pod: Pod, resource: str) -> str:
+def _topology_policy(pod: Pod, resource: str) -> str:
+    """Return the name of the topology by which Volcano picks the pod's chips."""
     chip_type = resource.removeprefix(vendor.RESOURCE_PREFIX)
     if chip_type == "Ascend910":
         return topology.rule_910(pod.placement, pod.node_selector.get(vendor.ACCELERATOR_TYPE))

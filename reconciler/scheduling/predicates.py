@@ -34,13 +34,17 @@ def matches_node_affinity(
     """Whether a node meets a pod's selector and its required node affinity."""
     terms = required_nodes(affinity)
     return node_selector.items() <= labels.items() and (
-        terms is None
-        or any(
-            matches_selector(term, labels)
-            and all(_holds(each, {"metadata.name": name}) for each in term.get("matchFields") or [])
-            for term in terms
-            if term
-        )
+        terms is None or matches_node_terms(name, labels, terms)
+    )
+
+
+def matches_node_terms(name: str, labels: Mapping[str, str], terms: Iterable[Json]) -> bool:
+    """Return whether a node matches any of the `nodeSelectorTerms` of a pod or a volume."""
+    return any(
+        matches_selector(term, labels)
+        and all(_holds(requirement, {"metadata.name": name}) for requirement in term.get("matchFields") or [])
+        for term in terms
+        if term
     )
 
 

@@ -5,7 +5,6 @@ from typing import Literal
 from reconciler.state.controls import Suspension
 from reconciler.state.records import Record, Stored
 
-Source = Literal["Device Plugin", "switch", "NodeD", "ClusterD", "kubelet", "NodePool"]
 # What a fault means for the pods on it, worst first.
 Effect = Literal[
     "lost", "unhealthy", "latched", "pre-separated", "sub-health", "network", "resetting", "notice"
@@ -19,7 +18,7 @@ class Fault(Record):
     """One thing that one report says is wrong."""
 
     chip: str  # empty for the whole node
-    source: Source
+    source: str  # the name of a health source, or of one of its reporters
     effect: Effect
     level: str = ""
     code: str = ""
@@ -191,6 +190,15 @@ class Ledger(Stored):
     @property
     def isolated(self) -> list[Isolation]:
         return [each for each in self.isolations if each.until is None]
+
+    @property
+    def isolated_chips(self) -> dict[str, set[str]]:
+        """The chips that are isolated for another cause than a current fault, by node."""
+        chips: dict[str, set[str]] = {}
+        for isolation in self.isolated:
+            if isolation.cause != "fault":
+                chips.setdefault(isolation.node, set()).add(isolation.chip)
+        return chips
 
     @property
     def open_moves(self) -> list[Move]:

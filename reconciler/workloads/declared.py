@@ -1,7 +1,6 @@
 """The pods that a manifest would make. No server has seen it yet, so any field may have any shape."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -9,26 +8,16 @@ from typing import Any, Self
 from reconciler.api.documents import Manifest
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import rank_table
-from reconciler.ascend.chips import is_npu_resource
 from reconciler.core import objects
 from reconciler.core.findings import Location
 from reconciler.core.objects import ACJOB, VCJOB, FieldPath, Json, dig, items_of, text_of
+from reconciler.workloads.chip_requests import npus_of as npus_of
+from reconciler.workloads.kind import WorkloadKind
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 OPERATED = (objects.DEPLOYMENT, VCJOB, objects.STATEFUL_SET, ACJOB)  # in the order of the Operator's lookup
 
-_TEMPLATE = ("spec", "template")
-_LWS = ("spec", "leaderWorkerTemplate")
-# Where the pod template is, and the field that says how many there are.
-_SINGLE: Mapping[objects.GroupKind, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    objects.POD: ((), ()),
-    objects.DAEMON_SET: (_TEMPLATE, ()),
-    objects.DEPLOYMENT: (_TEMPLATE, ("spec", "replicas")),
-    objects.REPLICA_SET: (_TEMPLATE, ("spec", "replicas")),
-    objects.STATEFUL_SET: (_TEMPLATE, ("spec", "replicas")),
-    objects.JOB: (_TEMPLATE, ("spec", "parallelism")),
-    objects.CRON_JOB: (("spec", "jobTemplate", *_TEMPLATE), ("spec", "jobTemplate", "spec", "parallelism")),
-}
-POD_MAKERS = (*_SINGLE, VCJOB, ACJOB, objects.LEADER_WORKER_SET)
+POD_MAKERS = tuple(WORKLOAD_KINDS)
 
 
 @dataclass(frozen=True)
@@ -38,7 +27,12 @@ class PodTemplate:
     body: Any
     replicas: int
     replicas_path: FieldPath
-    role: str = ""  # an acjob's, or the name of a vcjob's task
+    role: str = ""  # its name, in a workload that has several templates
+    pods_per_replica: int = 1
+
+    @property
+    def pods(self) -> int:
+        return self.replicas * self.pods_per_replica
 
     def at(self, *path: str | int) -> Location:
         return self.manifest.at(*self.path, *path)
@@ -74,7 +68,7 @@ class PodTemplate:
     @property
     def under_volcano(self) -> bool:
         scheduler = dig(self.body, "spec", "schedulerName")
-        if self.manifest.key.group_kind in (VCJOB, ACJOB):
+        if WORKLOAD_KINDS[self.manifest.key.group_kind].is_volcano_job:
             scheduler = scheduler or dig(self.manifest.body, "spec", "schedulerName") or vendor.VOLCANO
         return bool(scheduler == vendor.VOLCANO)
 
@@ -86,8 +80,29 @@ class DeclaredWorkload:
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self | None:
-        templates = tuple(_templates(manifest))
-        return cls(manifest, templates) if templates or manifest.key.group_kind in (VCJOB, ACJOB) else None
+        """Read a manifest's pod templates. Return None if it is not a workload of a registered kind."""
+        kind = WORKLOAD_KINDS.get(manifest.key.group_kind)
+        if kind is None:
+            return None
+        templates = tuple(
+            PodTemplate(
+                manifest,
+                pod_set.template_path,
+                objects.value_at(manifest.body, pod_set.template_path),
+                pod_set.replicas,
+                pod_set.replicas_path,
+                pod_set.role,
+                pod_set.pods_per_replica,
+            )
+            for pod_set in kind.pod_sets(manifest.body)
+        )
+        # The rules have to see a job that has no template, to report that mistake.
+        return cls(manifest, templates) if templates or kind.is_volcano_job else None
+
+    @property
+    def description(self) -> WorkloadKind:
+        """The registry's description of its kind."""
+        return WORKLOAD_KINDS[self.kind]
 
     @property
     def kind(self) -> objects.GroupKind:
@@ -96,7 +111,7 @@ class DeclaredWorkload:
     @property
     def is_job(self) -> bool:
         """Whether its PodGroup takes its own labels."""
-        return self.kind in (VCJOB, ACJOB)
+        return self.description.is_volcano_job
 
     @cached_property
     def own_labels(self) -> dict[str, str]:
@@ -149,42 +164,3 @@ class DeclaredWorkload:
         return (bearer if bearer and label not in self.own_labels else self.manifest).at(
             "metadata", "labels", label
         )
-
-
-def npus_of(container: Json) -> dict[str, int]:
-    asked = {
-        **text_of(dig(container, "resources", "requests")),
-        **text_of(dig(container, "resources", "limits")),
-    }
-    return {
-        resource: int(amount)
-        for resource, amount in asked.items()
-        if is_npu_resource(resource) and amount.isascii() and amount.isdecimal() and len(amount) < 20
-    }
-
-
-def _templates(manifest: Manifest) -> Iterator[PodTemplate]:
-    def template(path: FieldPath, replicas: FieldPath, unset: int = 1, role: str = "") -> PodTemplate:
-        number = objects.value_at(manifest.body, replicas) if replicas else None
-        body = objects.value_at(manifest.body, path)
-        return PodTemplate(manifest, path, body, number if type(number) is int else unset, replicas, role)
-
-    kind, spec = manifest.key.group_kind, manifest.body.get("spec")
-    if kind in _SINGLE:
-        yield template(*_SINGLE[kind])
-    elif kind == VCJOB:
-        for index, task in items_of(dig(spec, "tasks")):
-            at = ("spec", "tasks", index)
-            yield template((*at, "template"), (*at, "replicas"), 0, str(task.get("name", "")))
-    elif kind == ACJOB and isinstance(roles := dig(spec, "replicaSpecs"), dict):
-        for role in roles:
-            yield template(
-                ("spec", "replicaSpecs", role, "template"),
-                ("spec", "replicaSpecs", role, "replicas"),
-                1,
-                role,
-            )
-    elif kind == objects.LEADER_WORKER_SET:
-        for part in ("leaderTemplate", "workerTemplate"):
-            if dig(manifest.body, *_LWS, part):
-                yield template((*_LWS, part), ("spec", "replicas"), role=part)

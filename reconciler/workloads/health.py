@@ -1,20 +1,79 @@
-"""The health of an object, as its status shows it."""
+"""The health of an object, and helpers that read it from the object's status."""
 
 from typing import Literal, NamedTuple
 
-from reconciler.core.objects import Key
+from reconciler.core.objects import Json, Key, condition, dig
 
 
 class Health(NamedTuple):
-    state: Literal["healthy", "suspended", "progressing", "failed", "missing"]
+    """Whether an object works, and the reason in words."""
+
+    state: Literal["healthy", "suspended", "progressing", "failed", "missing", "unknown"]
     reason: str = ""
 
     @property
-    def is_settled(self) -> bool:
+    def is_ok(self) -> bool:
+        """Whether the object is known to be in the state that git asks for."""
         return self.state in ("healthy", "suspended")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a sync has no reason to wait for the object."""
+        return self.is_ok or self.state == "unknown"
 
 
 class ObjectHealth(NamedTuple):
+    """The health of one object, with the object's identity."""
+
     api_version: str
     key: Key
     health: Health
+
+
+HEALTHY = Health("healthy")
+NOT_OBSERVED = Health("progressing", "the controller has not observed the change yet")
+
+
+def number_at(body: object, *path: str, default: int = 0) -> int:
+    """Return the integer at a path, or the default. A custom resource can have any value in any field."""
+    value = dig(body, *path)
+    return value if type(value) is int else default
+
+
+def is_condition_true(live: Json, condition_type: str) -> bool:
+    """Return whether the object has this status condition with the status `True`."""
+    return condition(live, condition_type).get("status") == "True"
+
+
+def condition_message(live: Json, condition_type: str) -> str:
+    """Return the message of a status condition, or else its reason or its type."""
+    found = condition(live, condition_type)
+    return str(found.get("message") or found.get("reason") or condition_type)
+
+
+def health_by_condition(live: Json, condition_type: str, *, if_absent: Health = HEALTHY) -> Health:
+    """Return `healthy` if a status condition is true, and `progressing` if it is not."""
+    if not condition(live, condition_type):
+        return if_absent
+    if is_condition_true(live, condition_type):
+        return HEALTHY
+    return Health("progressing", condition_message(live, condition_type))
+
+
+def rollout_health(
+    live: Json, wanted: int, *, updated: str, available: str, total: str = "replicas", not_updated: int = 0
+) -> Health:
+    """Return the health of a workload whose status counts its updated and available pods.
+
+    `updated`, `available` and `total` name fields of the status. `not_updated` is the number of pods that the
+    update strategy leaves at the old version.
+    """
+    if not number_at(live, "status", "observedGeneration"):
+        return NOT_OBSERVED
+    updated_pods = number_at(live, "status", updated)
+    available_pods = number_at(live, "status", available)
+    all_pods = number_at(live, "status", total)
+    if updated_pods < wanted - not_updated or all_pods > wanted:
+        return Health("progressing", f"{updated_pods} of {max(wanted, all_pods)} pods are up to date")
+    reason = f"{available_pods} of {wanted} pods are available"
+    return Health("healthy" if available_pods >= wanted else "progressing", reason)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.cluster.nodes import Node
+from reconciler.cluster.parsing import parse_node
 from tests.support.objects import CHIP, fault_record
 from tests.support.world import World
 
@@ -187,7 +187,7 @@ def test_a_v2_plugin_reports_in_node_annotations(chip_type):
     def world(annotations):
         status = {"capacity": {resource: "8"}, "allocatable": {resource: "7"}}
         world = World().pod("a", chips=[chip], resources={resource: "1"})
-        world.nodes["n1"] = Node.of(
+        world.nodes["n1"] = parse_node(
             {"metadata": {"name": "n1", "uid": "u", "annotations": annotations}, "status": status}
         )
         world.reports["n1"] = None

@@ -52,7 +52,7 @@ def test_the_first_matching_row_holds(case, expected):
 @pytest.mark.parametrize(
     ("case", "why"),
     [
-        (world(of=ROLLOUT, policies=FORCE_ALL), "a Rollout runs it"),
+        (world(of=ROLLOUT, policies=FORCE_ALL), "belongs to a Rollout"),
         (
             world(
                 of=ROLLOUT | {"apiVersion": "apps/v1", "kind": "DaemonSet"},

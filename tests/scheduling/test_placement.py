@@ -108,7 +108,7 @@ def answer(nodes, pods, rule):
         )
         demands.append(
             Demand(
-                PodRequirements.of(pod, several=False, by_labels=True),
+                PodRequirements.of(pod, several=False, selector_keys={"app"}),
                 number,
                 Key("", "A", "ns", str(index)),
                 judged=size > 0,

@@ -9,8 +9,9 @@ from reconciler.ascend.clusterd import Aggregate, parse_shard
 from reconciler.ascend.device_info import parse_device_info
 from reconciler.ascend.node_info import parse_node_info
 from reconciler.cluster.applications import Application
+from reconciler.cluster.limits import Limits
 from reconciler.cluster.nodes import Node
-from reconciler.cluster.pods import Pod
+from reconciler.cluster.parsing import parse_pod, with_resolved_pods
 from reconciler.cluster.snapshot import Cluster, DisruptionBudget
 from reconciler.remediation import replacement_tracker
 from reconciler.remediation.decision import decide, with_moves
@@ -40,6 +41,7 @@ class World:
         self.faults = {name: {} for name in self.nodes}  # by node and chip: level and code
         self.reports, self.node_reports, self.pod_groups = {}, {}, {}
         self.aggregate, self.budgets, self.messages = None, [], []
+        self.limits = Limits()
         self.pods, self.workloads, self.ours = {}, {}, set()
         self.policies, self.chip_policy, self.pool = [policy] if policy else [], chips, pool or {}
         self.add(objects.replicated("Deployment", "chat", objects.moved("grace")))
@@ -72,7 +74,7 @@ class World:
         }
         spec = {"nodeName": node, "containers": [{"resources": {"requests": requests}}], **spec}
         status = {"conditions": [{"type": "Ready", "status": str(bool(node))}]}
-        self.pods[name] = Pod.of({"metadata": metadata, "spec": spec, "status": status})
+        self.pods[name] = parse_pod({"metadata": metadata, "spec": spec, "status": status})
         return self
 
     def change(self, name, **fields):
@@ -138,18 +140,22 @@ class World:
             ),
         )
         reports = {node: self._report(node) for node in self.nodes if node not in self.reports}
-        return Cluster(
-            dict(self.nodes),
-            reports | {node: report for node, report in self.reports.items() if report},
-            self.aggregate,
-            list(self.pods.values()),
-            {each.uid: each for each in self.workloads.values()},
-            {"default": scope},
-            self.node_reports,
-            self.pod_groups,
-            self.budgets,
-            self.messages,
+        cluster = Cluster(
+            nodes=dict(self.nodes),
+            reports={
+                "Device Plugin": reports | {node: report for node, report in self.reports.items() if report},
+                "NodeD": self.node_reports,
+                "ClusterD": self.aggregate,
+            },
+            pods=list(self.pods.values()),
+            workloads={each.uid: each for each in self.workloads.values()},
+            scopes={"default": scope},
+            pod_groups=self.pod_groups,
+            budgets=self.budgets,
+            messages=self.messages,
+            limits=self.limits,
         )
+        return with_resolved_pods(cluster)
 
     def decide(self):
         return decide(self.cluster, self.ledger, self.now)

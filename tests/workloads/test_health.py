@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.workloads.object_health import health_of
-from tests.support.objects import acjob, batch_job, crd, manifest, pod_template, replicated, vcjob
+from tests.support.objects import CHIP, acjob, batch_job, crd, manifest, pod_template, replicated, vcjob
 
 WEB = replicated("Deployment", "w", {"generation": 2})
 ROLLED = {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2}
@@ -21,6 +21,9 @@ READY = ROLLED | {"readyReplicas": 2}
 POD, CLAIM, SERVICE = (
     manifest("v1", kind, "a", spec={"type": "LoadBalancer"})
     for kind in ("Pod", "PersistentVolumeClaim", "Service")
+)
+CUSTOM_WITH_CHIPS = manifest(
+    "ray.io/v1", "RayCluster", "a", spec={"headGroupSpec": {"template": pod_template()}}
 )
 CUSTOM = manifest("example.com/v1", "Mouse", "a", {"generation": 2})
 
@@ -102,6 +105,10 @@ def condition(name, **active):
         (crd("a"), condition("Established"), "healthy"),
         (crd("a"), denied("NamesAccepted"), "failed"),
         (CUSTOM, {}, "healthy"),
+        (CUSTOM_WITH_CHIPS, {"state": "failed"}, "unknown"),
+        (CUSTOM_WITH_CHIPS, condition("Ready"), "healthy"),
+        (CUSTOM_WITH_CHIPS, denied("Ready"), "progressing"),
+        (manifest("v1", "ResourceQuota", "a", spec={"hard": {CHIP: 8}}), {}, "healthy"),
         (CUSTOM, denied("Ready"), "progressing"),
         (CUSTOM, condition("Ready") | {"observedGeneration": 1}, "progressing"),
         (CUSTOM, condition("Reconciling"), "progressing"),

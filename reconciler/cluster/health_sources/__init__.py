@@ -1,1 +1,1 @@
-"""The sources of chip and node health, one file for each."""
+"""One file for each health source. A new source also needs an entry in `cluster/registry.py`."""

@@ -105,7 +105,7 @@ async def finish(writer: Writer, hook: Step) -> None:
     if has_health(hook.key.group_kind):
         if when := await writer.patience.until(ended, f"the {hook.change.hook} hook {hook.key}"):
             raise Halt(hook.key, f"had not ended {when}: {outcome.reason}")
-        if outcome.state != "healthy":
+        if not outcome.is_settled:
             hook.fail(
                 error(
                     "hook",

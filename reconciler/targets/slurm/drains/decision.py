@@ -53,10 +53,8 @@ def reports_of(machines: Iterable[Machine], brake: str) -> Reports:
     for machine in machines:
         if causes := sorted(_causes(machine), key=lambda each: not each.requeues):
             condemned[machine.name] = causes[0]
-        elif (
-            machine.health.state == "monitored"
-            and not machine.health.doubts
-            and all(each.effect != "resetting" for each in machine.health.faults)
+        elif machine.health.is_fully_trusted and all(
+            each.effect != "resetting" for each in machine.health.faults
         ):
             sound.add(machine.name)
     return Reports(condemned, frozenset(sound), brake)

@@ -7,7 +7,7 @@ from reconciler.ascend import fault_levels
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.device_info import NETWORK, Alarm, DeviceInfo
 from reconciler.cluster.effective_policy import CodeLevel
-from reconciler.state.ledger import Effect, Fault, Source
+from reconciler.state.ledger import Effect, Fault
 
 _MILD: dict[str, Effect] = {
     fault_levels.PRE_SEPARATE: "pre-separated",
@@ -30,7 +30,7 @@ def chip_faults(report: DeviceInfo, ours: Mapping[str, CodeLevel], *, duo: bool)
         yield from _uncoded(chip, report, alarms[chip], neighbour)
 
 
-def graded(alarm: Alarm, report: DeviceInfo, source: Source, ours: CodeLevel | None = None) -> Fault:
+def graded(alarm: Alarm, report: DeviceInfo, source: str, ours: CodeLevel | None = None) -> Fault:
     level, rule, listed = alarm.level, "", alarm.chip in report.unhealthy
     if ours and ours.level != level:  # the plugin goes by its own tables, until it reads ours
         level, rule = ours

@@ -1,0 +1,83 @@
+"""MindCluster's ClusterD, which merges the nodes' reports for Volcano and adds public faults to them."""
+
+from collections.abc import Iterator, Mapping
+
+from reconciler.ascend import clusterd, device_info
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.clusterd import Aggregate
+from reconciler.ascend.device_info import DeviceInfo
+from reconciler.cluster.chip_faults import graded
+from reconciler.cluster.health_source import HealthSource, NodeReport, Watch
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
+from reconciler.cluster.node_health import SchedulerView
+from reconciler.cluster.snapshot import Cluster
+from reconciler.core.objects import Json
+from reconciler.core.resources import CONFIG_MAPS
+from reconciler.state.ledger import Ledger
+
+
+class ClusterDSource(HealthSource):
+    name = "ClusterD"
+    watches = (Watch(CONFIG_MAPS, clusterd.NAMESPACE),)
+    monitors_chips = False
+    is_cluster_wide = True
+
+    def parse_object(self, body: Json) -> Aggregate | None:
+        return clusterd.parse_shard(body["metadata"]["name"], body.get("data") or {})
+
+    def collect(self, parsed: Mapping[str, Aggregate]) -> Aggregate | None:
+        return Aggregate.of(parsed.values()) if parsed else None
+
+    def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
+        merged: Aggregate | None = cluster.reports.get(self.name)
+        if merged is None:
+            return
+        # The public faults that we sent come back in ClusterD's report, and are not new faults.
+        ours = {(fault.node, fault.chip, fault.code) for fault in (*ledger.public_faults, *cluster.messages)}
+        plugin_reports = DEVICE_PLUGIN.reports_in(cluster)
+        healthy = NodeReport(scheduler_view=SchedulerView(vendor.VOLCANO, self.name))
+        for node in cluster.nodes:
+            entry = self.current_entry(cluster, node, now)
+            view = SchedulerView(vendor.VOLCANO, self.name, merged.unhealthy(node), node in merged.condemned)
+            if entry is None and node in plugin_reports:
+                untrusted = {self.name: "ClusterD has no current report of the node"}
+                yield node, NodeReport(untrusted=untrusted, scheduler_view=view)
+            elif entry and entry.alarms:
+                faults = tuple(
+                    graded(alarm, entry, self.name)
+                    for alarm in entry.alarms
+                    if alarm.category == device_info.PUBLIC and (node, alarm.chip, alarm.code) not in ours
+                )
+                yield node, NodeReport(faults=faults, scheduler_view=view)
+            else:
+                yield node, healthy if view == healthy.scheduler_view else NodeReport(scheduler_view=view)
+
+    def current_entry(self, cluster: Cluster, node: str, now: float) -> DeviceInfo | None:
+        """Return ClusterD's entry for a node, or None if there is no current one.
+
+        An entry has the date of its last change, so its age alone means nothing. An old entry that differs
+        from the node's own report shows that ClusterD has stopped.
+        """
+        merged: Aggregate | None = cluster.reports.get(self.name)
+        entry = merged.devices.get(node) if merged else None
+        if entry is None or _is_recent(entry, now):
+            return entry
+        own = DEVICE_PLUGIN.reports_in(cluster).get(node)
+        if own is None or own.problem or not _is_recent(own, now):
+            return None
+        return entry if entry.free <= own.free and _fault_codes(entry) == _fault_codes(own) else None
+
+
+def _is_recent(info: DeviceInfo, now: float) -> bool:
+    return abs(now - (info.updated or 0)) <= device_info.STALE_AFTER
+
+
+def _fault_codes(info: DeviceInfo) -> set[tuple[str, str]]:
+    return {
+        (alarm.chip, alarm.code)
+        for alarm in info.alarms
+        if alarm.code and alarm.category != device_info.PUBLIC
+    }
+
+
+CLUSTERD = ClusterDSource()

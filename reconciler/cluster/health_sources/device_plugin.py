@@ -1,0 +1,139 @@
+"""MindCluster's Ascend Device Plugin, which writes a ConfigMap with the state of each node's chips."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from reconciler.ascend import device_info, hot_reset
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.chips import chip_of, split_names
+from reconciler.ascend.device_info import DeviceInfo
+from reconciler.ascend.report_format import MALFORMED
+from reconciler.cluster.chip_faults import chip_faults
+from reconciler.cluster.health_source import HealthSource, NodeReport, Watch, staleness
+from reconciler.cluster.health_sources.noded import whole_node_report
+from reconciler.cluster.nodes import Node
+from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster
+from reconciler.core.objects import Json, annotations_of
+from reconciler.core.resources import CONFIG_MAPS
+from reconciler.state.ledger import Fault, Ledger
+
+MISSING_CHIP_REPORTER = "NodePool"  # the source of a fault that follows from a pool's count of chips
+_SWITCH_REPORTER = "switch"
+_HEALTHY = NodeReport("monitored")
+
+
+class DevicePluginSource(HealthSource):
+    name = "Device Plugin"
+    # `release` edits a report to lift the plugin's own isolation of a chip.
+    watches = (Watch(CONFIG_MAPS, device_info.NAMESPACE, write_verbs=("get", "patch")),)
+
+    @property
+    def reporters(self) -> tuple[str, ...]:
+        return self.name, _SWITCH_REPORTER, MISSING_CHIP_REPORTER
+
+    def parse_object(self, body: Json) -> DeviceInfo | None:
+        # Reports are found by name, because they have no label before v6.
+        if not body["metadata"]["name"].startswith(device_info.NAME_PREFIX):
+            return None
+        return device_info.parse_device_info(body.get("data") or {})
+
+    def collect(self, parsed: Mapping[str, DeviceInfo]) -> Mapping[str, DeviceInfo]:
+        return {name.removeprefix(device_info.NAME_PREFIX): info for name, info in parsed.items()}
+
+    def reports_in(self, cluster: Cluster) -> Mapping[str, DeviceInfo]:
+        """Return the plugins' ConfigMap reports, by node."""
+        reports: Mapping[str, DeviceInfo] = cluster.reports.get(self.name, {})
+        return reports
+
+    def parse_node(self, body: Json, node: Node) -> Node:
+        annotations = annotations_of(body)
+        if v2_report := device_info.parse_node_annotations(annotations):
+            node = replace(node, reports={**node.reports, self.name: v2_report})
+        chips = _chip_inventory(annotations.get(vendor.CHIP_INVENTORY, ""))
+        return replace(node, chips=chips) if chips else node
+
+    def parse_pod(self, body: Json, pod: Pod) -> Pod:
+        annotations = annotations_of(body)
+        devices = split_names(annotations.get(vendor.REAL_DEVICES, ""))
+        if not devices and pod.static_vnpu:
+            devices = _static_vnpu_chips(annotations)
+        assigned = split_names(",".join(annotations.get(resource, "") for resource in pod.npu_resources))
+        if not devices and not assigned:
+            return pod
+        return replace(pod, devices=devices or pod.devices, assigned=assigned)
+
+    def resolve_pods(self, cluster: Cluster) -> Iterator[Pod]:
+        # A v2.0.2 plugin does not record the devices that it mounts, so Volcano's assignment is all there is.
+        reports = self.reports_in(cluster)
+        for name, node in cluster.nodes.items():
+            if self.name in node.reports and name not in reports:
+                yield from (
+                    replace(pod, devices=pod.assigned) for pod in cluster.pods_on(name) if not pod.devices
+                )
+
+    def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
+        reports = self.reports_in(cluster)
+        for name, node in cluster.nodes.items():
+            if info := reports.get(name) or node.reports.get(self.name):
+                yield name, self._assess_node(cluster, node, info, now)
+
+    def _assess_node(self, cluster: Cluster, node: Node, info: DeviceInfo, now: float) -> NodeReport:
+        problem = info.problem or staleness(
+            info.updated, now, device_info.STALE_AFTER, report="device-info", writer=self.name
+        )
+        if problem:
+            return NodeReport("unknown", problem)
+        missing = _missing_chips(cluster, node)
+        if info.is_clean and not missing:
+            return _HEALTHY
+        switch = whole_node_report(_SWITCH_REPORTER, info.switch, now) if info.switch else NodeReport()
+        of_chips = chip_faults(info, cluster.chip_rules.levels, duo=hot_reset.is_duo(node.labels))
+        return NodeReport(
+            "monitored",
+            faults=(*switch.faults, *of_chips, *missing),
+            untrusted=switch.untrusted,
+            withheld_chips=info.unhealthy,
+        )
+
+
+def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
+    """Return the faults of a node that has fewer chips than its pool declares.
+
+    A chip that has dropped off the bus is in none of the plugin's lists. The pool's count may be wrong, so
+    that count alone moves no pod.
+    """
+    pool = cluster.pool_of(node.name)
+    found = len(node.chips) or node.offered
+    if pool is None or not 0 < found < pool.spec.chips:
+        return []
+    level = f"{pool.spec.chips - found} of {pool.spec.chips} chips missing"
+    faults = [Fault(chip="", source=MISSING_CHIP_REPORTER, effect="notice", level=level)]
+    if node.offered == len(node.chips):  # the kubelet agrees that the chips are gone
+        in_use = {chip for pod in cluster.pods_on(node.name) for chip in pod.chips}
+        faults += [
+            Fault(chip=chip, source=MISSING_CHIP_REPORTER, effect="unhealthy", level="missing")
+            for chip in sorted(in_use - node.chips)
+        ]
+    return faults
+
+
+def _chip_inventory(annotation: str) -> frozenset[str]:
+    """Return the chips that the plugin found on a node when it started."""
+    try:
+        return frozenset(filter(None, map(chip_of, json.loads(annotation).keys())))
+    except MALFORMED:
+        return frozenset()
+
+
+def _static_vnpu_chips(annotations: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the chips of a pod's static vNPUs. Only a 910 shows them, in the pod's network configuration."""
+    try:
+        devices = json.loads(annotations[vendor.CONFIGURATION])["devices"]
+        return tuple(f"Ascend910-{int(device['device_id'])}" for device in devices)
+    except MALFORMED:
+        return ()
+
+
+DEVICE_PLUGIN = DevicePluginSource()

@@ -1,0 +1,23 @@
+"""The kubelet as a health source: a node that is not Ready is lost."""
+
+from collections.abc import Iterator
+
+from reconciler.cluster.health_source import HealthSource, NodeReport
+from reconciler.cluster.snapshot import Cluster
+from reconciler.state.ledger import Fault, Ledger
+
+
+class KubeletSource(HealthSource):
+    name = "kubelet"
+    monitors_chips = False
+
+    def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
+        for name, node in cluster.nodes.items():
+            if not node.ready:
+                lost = Fault(
+                    chip="", source=self.name, effect="lost", level="NotReady", raised_at=node.changed_at
+                )
+                yield name, NodeReport(faults=(lost,))
+
+
+KUBELET = KubeletSource()

@@ -1,0 +1,90 @@
+"""Quotas, queues and volumes, which can keep a pod from starting on a node that has free chips."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from reconciler.core.objects import QUEUE, Json, Key, dig, labels_of, text_of, texts_in
+from reconciler.core.quantities import parse_quantity
+
+ClaimName = tuple[str, str]  # namespace and name
+
+# The scheduler also keeps a volume's pods in the zone that these labels of the volume name.
+_ZONE_LABEL_PREFIXES = ("topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/")
+
+
+class Volume(NamedTuple):
+    """Where a PersistentVolume can be mounted."""
+
+    is_shared: bool  # several nodes can mount it at the same time
+    node_terms: list[Json] | None = None  # its required node affinity
+
+    @classmethod
+    def of(cls, body: Json) -> Self | None:
+        """Read a PersistentVolume, or a claim from git. Return None if its nodes cannot be worked out."""
+        if any(label.startswith(_ZONE_LABEL_PREFIXES) for label in labels_of(body)):
+            return None
+        return cls(
+            is_shared=any(mode.endswith("Many") for mode in texts_in(dig(body, "spec", "accessModes"))),
+            node_terms=dig(body, "spec", "nodeAffinity", "required", "nodeSelectorTerms"),
+        )
+
+
+class Quota(NamedTuple):
+    """A ResourceQuota that limits pods."""
+
+    namespace: str
+    is_exceeded: bool  # it was lowered below what is in use, so even a replacement pod is refused
+
+    @classmethod
+    def of(cls, body: Json) -> Self | None:
+        """Read a ResourceQuota. Return None if it does not limit pods."""
+        hard = {name: text for name, text in text_of(dig(body, "spec", "hard")).items() if _limits_pods(name)}
+        if not hard:
+            return None
+        used = text_of(dig(body, "status", "used"))
+        is_exceeded = any(
+            (parse_quantity(used.get(name, "0")) or 0) > (parse_quantity(limit) or 0)
+            for name, limit in hard.items()
+        )
+        return cls(Key.of(body).namespace, is_exceeded)
+
+
+class Queue(NamedTuple):
+    """A Volcano queue that has a capability, or is closed."""
+
+    name: str
+    is_closed: bool
+
+    @classmethod
+    def of(cls, body: Json) -> Self | None:
+        """Read a Queue. Return None if it sets no limit."""
+        is_closed = dig(body, "status", "state") in ("Closed", "Closing")
+        return cls(Key.of(body).name, is_closed) if is_closed or dig(body, "spec", "capability") else None
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The quotas, queues and volumes of a cluster."""
+
+    quotas: frozenset[Quota] = frozenset()
+    queues: frozenset[Queue] = frozenset()
+    volumes: Mapping[ClaimName, Volume] = field(default_factory=dict)  # of the claims that are bound
+    are_quotas_unread: bool = False  # we may not list quotas or queues
+    are_volumes_unread: bool = False  # we may not list claims or volumes
+
+    def with_declared(self, bodies: Iterable[Json]) -> Self:
+        """Return these limits together with the quotas and queues that a revision declares."""
+        quotas, queues = set(self.quotas), set(self.queues)
+        for body in bodies:
+            if body["kind"] == "ResourceQuota" and (quota := Quota.of(body)):
+                quotas.add(quota)
+            elif body["kind"] == QUEUE[1] and Key.of(body).group_kind == QUEUE and (queue := Queue.of(body)):
+                queues.add(queue)
+        return replace(self, quotas=frozenset(quotas), queues=frozenset(queues))
+
+
+def _limits_pods(resource: str) -> bool:
+    if resource in ("cpu", "memory", "pods", "count/pods"):
+        return True
+    return resource.startswith(("requests.", "limits.")) and resource != "requests.storage"

@@ -1,0 +1,78 @@
+"""Reads the cluster's quotas, queues and volumes for the placement model."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from reconciler.cluster.limits import Limits, Queue, Quota, Volume
+from reconciler.core import resources
+from reconciler.core.concurrency import gather_or_cancel
+from reconciler.core.errors import Failure
+from reconciler.core.objects import Json, dig
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.kube.informer import Informer
+
+_RETRY_SECONDS = 30
+
+
+class LimitsObserver:
+    """Watches the objects that `Limits` is built from.
+
+    An account from an older `install` may not be allowed to list them. That stops nothing: they then count
+    as unread.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._quotas = Informer(client, resources.QUOTAS, Quota.of)
+        self._queues = Informer(client, resources.QUEUES, Queue.of, optional=True)
+        self._claims = Informer(client, resources.CLAIMS, _bound_volume_name)
+        self._volumes = Informer(client, resources.VOLUMES, Volume.of)
+        self._informers: list[Informer[Any]] = [self._quotas, self._queues, self._claims, self._volumes]
+
+    async def load(self) -> None:
+        """List each kind once, if we may."""
+        await gather_or_cancel(*map(_load_if_allowed, self._informers))
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """Keep each kind current until cancelled, from the time when we may list it."""
+        await gather_or_cancel(*(_watch_once_allowed(informer, changed) for informer in self._informers))
+
+    def limits(self) -> Limits:
+        """Return the limits as they are known now."""
+        are_volumes_read = self._claims.current and self._volumes.current
+        volumes = self._volumes.items if are_volumes_read else {}
+        return Limits(
+            quotas=frozenset(self._quotas.items.values()),
+            queues=frozenset(self._queues.items.values()),
+            volumes={
+                claim: volumes["", name]
+                for claim, name in self._claims.items.items()
+                if ("", name) in volumes
+            },
+            are_quotas_unread=not (self._quotas.current and self._queues.current),
+            are_volumes_unread=not are_volumes_read,
+        )
+
+
+def _bound_volume_name(claim: Json) -> str | None:
+    name: str | None = dig(claim, "spec", "volumeName")
+    return name if dig(claim, "status", "phase") == "Bound" else None
+
+
+async def _load_if_allowed(informer: Informer[Any]) -> None:
+    try:
+        await informer.load()
+    except ApiError as refusal:
+        if refusal.status != 403:
+            raise
+
+
+async def _watch_once_allowed(informer: Informer[Any], changed: Callable[[], None]) -> None:
+    while not informer.current:
+        await asyncio.sleep(_RETRY_SECONDS)
+        with suppress(Failure):
+            await informer.load()
+            changed()
+    await informer.run(changed)

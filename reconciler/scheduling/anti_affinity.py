@@ -1,0 +1,56 @@
+"""Required pod anti-affinity: which pods may not share a node, a zone or another topology domain."""
+
+from collections.abc import Iterable, Mapping
+
+from reconciler.cluster.nodes import Node
+from reconciler.cluster.pods import Pod
+from reconciler.core.objects import Json, dig
+from reconciler.scheduling.predicates import anti_affinity_terms, matches_selector
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def conflict_keys(pod: Pod, other: Pod) -> set[str]:
+    """Return the topology keys by which either pod's anti-affinity keeps the two pods apart."""
+    return {term["topologyKey"] for term in (*_matching_terms(pod, other), *_matching_terms(other, pod))}
+
+
+def excluded_domains(
+    pod: Pod, others: Iterable[Pod], nodes: Mapping[str, Node]
+) -> frozenset[tuple[str, str]]:
+    """Return the node labels, such as a zone, that anti-affinity with running pods forbids for a pod.
+
+    Hostnames are left out, because `NodeCapacity` checks the pods of each node itself.
+    """
+    return frozenset(
+        (key, nodes[other.node].labels[key])
+        for other in others
+        if other.node in nodes
+        for key in conflict_keys(pod, other) - {HOSTNAME}
+        if key in nodes[other.node].labels
+    )
+
+
+def selector_label_keys(pods: Iterable[Pod]) -> frozenset[str] | None:
+    """Return the label keys that these pods' anti-affinity selects by, or None if they have none."""
+    selectors = [term.get("labelSelector") for pod in pods for term in anti_affinity_terms(pod.affinity)]
+    if not selectors:
+        return None
+    keys: set[str] = set()
+    for selector in selectors:
+        keys.update(dig(selector, "matchLabels") or ())
+        keys.update(expression["key"] for expression in dig(selector, "matchExpressions") or ())
+    return frozenset(keys)
+
+
+def _matching_terms(pod: Pod, other: Pod) -> list[Json]:
+    """Return the terms of a pod's anti-affinity that select another pod.
+
+    Namespaces' labels are not known, so a term with a namespaceSelector is taken to match every namespace.
+    """
+    return [
+        term
+        for term in anti_affinity_terms(pod.affinity)
+        if matches_selector(term.get("labelSelector"), other.labels)
+        and ("namespaceSelector" in term or other.namespace in (term.get("namespaces") or [pod.namespace]))
+    ]

@@ -1,0 +1,45 @@
+"""Finds the requests for chips in an object that the API server may not have validated yet."""
+
+from typing import Any
+
+from reconciler.ascend.chips import is_npu_resource
+from reconciler.core import objects
+from reconciler.core.objects import Json, Key, dig, text_of, texts_in
+
+# These kinds name chips only to set limits on them.
+_LIMITING_KINDS = (("", "ResourceQuota"), ("", "LimitRange"), objects.QUEUE, objects.CRD)
+
+
+def npus_of(container: Json) -> dict[str, int]:
+    """Return how many of each NPU resource a container requests."""
+    requested = {
+        **text_of(dig(container, "resources", "requests")),
+        **text_of(dig(container, "resources", "limits")),
+    }
+    return {
+        resource: int(amount)
+        for resource, amount in requested.items()
+        if is_npu_resource(resource) and amount.isascii() and amount.isdecimal() and len(amount) < 20
+    }
+
+
+def requests_chips(body: Json) -> bool:
+    """Return whether an object of any kind has an amount of an NPU resource anywhere in its spec."""
+    return Key.of(body).group_kind not in _LIMITING_KINDS and _has_chip_amount(body.get("spec"))
+
+
+def names_npu_resource(body: Json) -> bool:
+    """Return whether a text in an object's spec is the name of an NPU resource."""
+    is_limit = Key.of(body).group_kind in _LIMITING_KINDS
+    return not is_limit and any(map(is_npu_resource, texts_in(body.get("spec"))))
+
+
+def _has_chip_amount(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_chip_amount, value))
+    return isinstance(value, dict) and any(
+        (is_npu_resource(key) and not isinstance(item, dict) and item not in (0, "0"))
+        or _has_chip_amount(item)
+        for key, item in value.items()
+        if key != "annotations"
+    )

@@ -1,0 +1,168 @@
+"""The `WorkloadKind` extension point: all that the program knows about one kind of workload."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from reconciler.core.objects import FieldPath, GroupKind, Json, dig, group_of, text_of, value_at
+from reconciler.core.resources import Resource
+from reconciler.workloads.health import Health, health_by_condition
+
+TEMPLATE, REPLICAS = ("spec", "template"), ("spec", "replicas")
+EVICTION_EXIT_CODES = {137, 143}  # of a container that SIGKILL or SIGTERM has stopped
+UNKNOWN_HEALTH = Health("unknown", "the object has no Ready condition, so a sync does not wait for it")
+_BUILT_IN_GROUPS = ("", "apps", "batch")
+
+
+class PodSet(NamedTuple):
+    """One pod template of a workload, and the number of pods that are created from it."""
+
+    template_path: FieldPath
+    replicas: int
+    replicas_path: FieldPath = ()
+    role: str = ""  # its name, in a workload that has several templates
+    pods_per_replica: int = 1
+
+    @classmethod
+    def at(
+        cls,
+        body: Json,
+        template_path: FieldPath,
+        replicas_path: FieldPath,
+        *,
+        default: int = 1,
+        role: str = "",
+    ) -> Self:
+        """Read the number of replicas from a field of the workload."""
+        replicas = value_at(body, replicas_path)
+        return cls(template_path, replicas if type(replicas) is int else default, replicas_path, role)
+
+    @property
+    def pods(self) -> int:
+        return self.replicas * self.pods_per_replica
+
+
+@dataclass(frozen=True)
+class RetryLimit:
+    """How many retries a job may use before it fails. An eviction uses one, like any other loss of a pod."""
+
+    field: str  # the name of the setting, for messages
+    limit: int
+    used: int | None  # None if only the job's pods show the count
+    per_pod: bool = False  # each evicted pod uses a retry; otherwise a whole eviction group uses one
+    per_index: bool = False  # each pod index has a count of its own
+    ignores_evictions: bool = False
+    counts_terminating_pods: bool = False  # otherwise a pod counts only once it is gone
+
+
+@dataclass(frozen=True)
+class EvictionCost:
+    """What a workload's controller does when one of its pods is evicted. By default it replaces that pod."""
+
+    restarts_all_pods: bool = False
+    retry_limit: RetryLimit | None = None
+    restarts: int = 0  # how often the controller has restarted the job so far
+    fatal_reason: str = ""  # why an eviction would end the workload
+
+
+class RollingUpdate(NamedTuple):
+    """The limits of a rolling update, in pods."""
+
+    max_surge: int
+    max_unavailable: int
+
+
+class WorkloadKind(ABC):
+    """Describes one kind of workload.
+
+    Only `resource` and `pod_sets` are required. The defaults describe a controller that owns its pods, and
+    replaces each one on its own. A `body` may come straight from git, so any field may have any shape.
+    """
+
+    resource: Resource
+    aliases: tuple[str, ...] = ()  # other names that `explain` accepts
+
+    # How its pods are recognised.
+    name_label = ""  # the pod label with the workload's name, if the workload is not its pods' direct owner
+    defers_to_owner = False  # if a controller owns such a workload, that controller counts as the workload
+    starts_independent_workloads = False  # the workloads that it owns do not depend on each other
+
+    # How its pods are moved.
+    replaces_pods = True  # it replaces an evicted pod, so fault handling watches this kind
+    is_node_bound = False  # a replacement would run on the same node
+    reuses_pod_names = False
+    group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
+
+    # How a plan counts its pods.
+    is_counted = True  # its pod sets say how many pods need a node now
+    size_fields: tuple[str, ...] = ("replicas",)  # the names of the fields that change its number of pods
+    is_volcano_job = False  # Volcano schedules it by default, and reads its labels as well as its pods'
+
+    # How a sync treats it.
+    completion_reason = ""  # the reason in its health once it has completed; a hook waits for that
+    # If its controller reads most of the spec only once: the fields that it still follows. `*` is an index.
+    followed_fields: frozenset[str] | None = None
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return group_of(self.resource.api_version), self.resource.kind
+
+    @property
+    def name(self) -> str:
+        """The name that `explain` shows for the kind."""
+        return self.resource.kind.lower()
+
+    @property
+    def is_custom_resource(self) -> bool:
+        return self.group_kind[0] not in _BUILT_IN_GROUPS
+
+    @abstractmethod
+    def pod_sets(self, body: Json) -> Iterable[PodSet]:
+        """Return the workload's pod templates, each with its number of pods."""
+
+    def health(self, live: Json) -> Health:
+        """Return the workload's health, from its status."""
+        return health_by_condition(live, "Ready", if_absent=UNKNOWN_HEALTH)
+
+    def wanted_pods(self, live: Json) -> int:
+        """Return how many pods the controller wants to run now. For a job that has ended, that is 0."""
+        return sum(pod_set.pods for pod_set in self.pod_sets(live))
+
+    def planned_pods(self, body: Json, live_pods: int | None) -> int | None:
+        """Return how many pods there will be after a sync, or None if the pod sets say so.
+
+        `live_pods` is the cluster's number, if the sync does not change the workload's size.
+        """
+        return live_pods
+
+    def is_one_group(self, live: Json) -> bool:
+        """Return whether all the workload's pods depend on each other, and so are evicted together."""
+        return False
+
+    def eviction_cost(self, live: Json) -> EvictionCost:
+        """Return what the controller does when a pod is evicted."""
+        return EvictionCost()
+
+    def retries_before(self, pod: Json) -> str:
+        """Return the label or annotation value that says how many retries came before this pod."""
+        return ""
+
+    def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
+        """Return whether the controller replaces the running pods after an edit of these fields."""
+        return is_under_any(edited, *(pod_set.template_path for pod_set in self.pod_sets(body)))
+
+    def rolling_update(self, body: Json, replicas: int) -> RollingUpdate | None:
+        """Return the limits of an update, if new pods may need chips while old pods still have theirs."""
+        return None
+
+    def pod_selector(self, live: Json) -> Mapping[str, str]:
+        """Return labels that select the workload's pods."""
+        if self.name_label:
+            return {self.name_label: live["metadata"]["name"]}
+        return text_of(dig(live, "spec", "selector", "matchLabels"))
+
+
+def is_under_any(paths: Collection[FieldPath], *parents: FieldPath) -> bool:
+    """Return whether any of the paths is one of the parents, or a field inside one."""
+    return any(path[: len(parent)] == parent for parent in parents for path in paths)

@@ -1,0 +1,63 @@
+"""Kubernetes' Deployment."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from reconciler.core import resources
+from reconciler.core.objects import (
+    FieldPath,
+    Json,
+    condition,
+    dig,
+)
+from reconciler.workloads.health import (
+    Health,
+    number_at,
+    rollout_health,
+)
+from reconciler.workloads.kind import (
+    REPLICAS,
+    TEMPLATE,
+    PodSet,
+    RollingUpdate,
+    WorkloadKind,
+    is_under_any,
+)
+
+
+class DeploymentKind(WorkloadKind):
+    resource = resources.DEPLOYMENTS
+    aliases = ("deploy",)
+
+    def pod_sets(self, body: Json) -> Iterable[PodSet]:
+        return [PodSet.at(body, TEMPLATE, REPLICAS)]
+
+    def health(self, live: Json) -> Health:
+        wanted = number_at(live, *REPLICAS)
+        health = rollout_health(live, wanted, updated="updatedReplicas", available="availableReplicas")
+        is_overdue = condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded"
+        if is_overdue and health.state != "healthy":
+            return Health("failed", f"the rollout has exceeded its progress deadline: {health.reason}")
+        return Health("suspended", "the rollout is paused") if dig(live, "spec", "paused") else health
+
+    def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
+        # Resuming a Deployment rolls out the edits that were made while it was paused.
+        return not dig(body, "spec", "paused") and is_under_any(edited, TEMPLATE, ("spec", "paused"))
+
+    def rolling_update(self, body: Json, replicas: int) -> RollingUpdate | None:
+        strategy = dig(body, "spec", "strategy")
+        if dig(strategy, "type") == "Recreate":
+            return None
+        surge = math.ceil(_pods(dig(strategy, "rollingUpdate", "maxSurge"), replicas))
+        unavailable = math.floor(_pods(dig(strategy, "rollingUpdate", "maxUnavailable"), replicas))
+        if not surge and not unavailable:  # the controller then allows one unavailable pod
+            unavailable = 1
+        return RollingUpdate(surge, unavailable)
+
+
+def _pods(setting: object, replicas: int) -> float:
+    """Convert a number or a percentage of the replicas to pods. The default is 25%."""
+    text = "25%" if setting is None else str(setting)
+    digits = text.removesuffix("%")
+    number = int(digits) if digits.isdecimal() else 0
+    return number * replicas / 100 if text.endswith("%") else number

@@ -1,0 +1,110 @@
+"""Kubernetes' Job."""
+
+from collections.abc import Collection, Iterable
+
+from reconciler.core import resources
+from reconciler.core.objects import (
+    FieldPath,
+    Json,
+    annotations_of,
+    containers_of,
+    dig,
+    items_of,
+)
+from reconciler.workloads.chip_requests import npus_of
+from reconciler.workloads.health import (
+    Health,
+    condition_message,
+    is_condition_true,
+    number_at,
+)
+from reconciler.workloads.kind import (
+    EVICTION_EXIT_CODES,
+    TEMPLATE,
+    EvictionCost,
+    PodSet,
+    RetryLimit,
+    WorkloadKind,
+)
+
+
+class JobKind(WorkloadKind):
+    resource = resources.JOBS
+    size_fields = ("parallelism", "suspend")
+    completion_reason = "Complete"
+
+    def pod_sets(self, body: Json) -> Iterable[PodSet]:
+        return [PodSet.at(body, TEMPLATE, ("spec", "parallelism"))]
+
+    def health(self, live: Json) -> Health:
+        if is_condition_true(live, "Failed"):
+            return Health("failed", condition_message(live, "Failed"))
+        if is_condition_true(live, "Complete"):
+            return Health("healthy", self.completion_reason)
+        if dig(live, "spec", "suspend"):
+            return Health("suspended", "the Job is suspended")
+        # A Job with chips may train for days, and no sync can wait that long.
+        uses_chips = any(map(npus_of, containers_of(dig(live, *TEMPLATE, "spec"))))
+        ready = number_at(live, "status", "ready")
+        if uses_chips and ready > 0 and ready >= number_at(live, "status", "active"):
+            return Health("healthy", f"{ready} pods are running")
+        return Health("progressing", "the Job has not completed")
+
+    def wanted_pods(self, live: Json) -> int:
+        if is_condition_true(live, "Complete") or is_condition_true(live, "Failed"):
+            return 0
+        return self._parallel_pods(live, succeeded=number_at(live, "status", "succeeded"))
+
+    def planned_pods(self, body: Json, live_pods: int | None) -> int | None:
+        if live_pods is None or dig(body, "spec", "suspend"):
+            return self._parallel_pods(body, succeeded=0)
+        return live_pods
+
+    def is_one_group(self, live: Json) -> bool:
+        # Indexed pods that have a subdomain reach each other by name.
+        is_indexed = dig(live, "spec", "completionMode") == "Indexed"
+        return is_indexed and bool(dig(live, *TEMPLATE, "spec", "subdomain"))
+
+    def eviction_cost(self, live: Json) -> EvictionCost:
+        rules = (rule for _, rule in items_of(dig(live, "spec", "podFailurePolicy", "rules")))
+        matching: Json = next(filter(_matches_eviction, rules), {})
+        action = matching.get("action", "")
+        per_index = dig(live, "spec", "backoffLimitPerIndex") is not None
+        field = "backoffLimitPerIndex" if per_index else "backoffLimit"
+        uncounted = dig(live, "status", "uncountedTerminatedPods", "failed") or []
+        retry_limit = RetryLimit(
+            field,
+            number_at(live, "spec", field, default=6),
+            used=None if per_index else number_at(live, "status", "failed") + len(uncounted),
+            per_pod=not per_index,
+            per_index=per_index,
+            ignores_evictions=action == "Ignore" and bool(matching.get("onPodConditions")),
+            counts_terminating_pods=True,
+        )
+        fatal_reason = f"its podFailurePolicy has the action {action} for an eviction"
+        return EvictionCost(
+            retry_limit=retry_limit, fatal_reason=fatal_reason if action.startswith("Fail") else ""
+        )
+
+    def retries_before(self, pod: Json) -> str:
+        return annotations_of(pod).get("batch.kubernetes.io/job-index-failure-count", "")
+
+    def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
+        return False
+
+    def _parallel_pods(self, body: Json, *, succeeded: int) -> int:
+        if dig(body, "spec", "suspend"):
+            return 0
+        parallelism = number_at(body, "spec", "parallelism", default=1)
+        completions = dig(body, "spec", "completions")
+        return min(parallelism, completions - succeeded) if type(completions) is int else parallelism
+
+
+def _matches_eviction(rule: Json) -> bool:
+    """Return whether a rule of a podFailurePolicy matches an evicted pod."""
+    if codes := rule.get("onExitCodes"):
+        listed = set(codes["values"])
+        return bool(
+            EVICTION_EXIT_CODES & listed if codes["operator"] == "In" else EVICTION_EXIT_CODES - listed
+        )
+    return any(pattern["type"] == "DisruptionTarget" for pattern in rule.get("onPodConditions") or [])

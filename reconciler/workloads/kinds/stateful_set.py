@@ -1,0 +1,43 @@
+"""Kubernetes' StatefulSet."""
+
+from collections.abc import Collection, Iterable
+
+from reconciler.core import resources
+from reconciler.core.objects import (
+    FieldPath,
+    Json,
+    dig,
+)
+from reconciler.workloads.health import (
+    Health,
+    number_at,
+    rollout_health,
+)
+from reconciler.workloads.kind import (
+    REPLICAS,
+    TEMPLATE,
+    PodSet,
+    WorkloadKind,
+    is_under_any,
+)
+
+
+class StatefulSetKind(WorkloadKind):
+    resource = resources.STATEFUL_SETS
+    aliases = ("sts",)
+    reuses_pod_names = True
+
+    def pod_sets(self, body: Json) -> Iterable[PodSet]:
+        return [PodSet.at(body, TEMPLATE, REPLICAS)]
+
+    def health(self, live: Json) -> Health:
+        wanted = number_at(live, *REPLICAS)
+        not_updated = number_at(live, "spec", "updateStrategy", "rollingUpdate", "partition")
+        if dig(live, "spec", "updateStrategy", "type") == "OnDelete":
+            not_updated = wanted
+        return rollout_health(
+            live, wanted, updated="updatedReplicas", available="readyReplicas", not_updated=not_updated
+        )
+
+    def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
+        return dig(body, "spec", "updateStrategy", "type") != "OnDelete" and is_under_any(edited, TEMPLATE)

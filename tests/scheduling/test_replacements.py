@@ -1,0 +1,162 @@
+"""A pod that still works is evicted only if the placement model proves that its replacement finds a node."""
+
+import pytest
+
+from reconciler.cluster.limits import Limits, Queue, Quota, Volume
+from tests.support.objects import CHIP, acjob, moved, pod_template, replicated
+from tests.support.world import World
+
+HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+CHAT = {"app": "chat"}
+CLAIM = {"volumes": [{"name": "weights", "persistentVolumeClaim": {"claimName": "weights"}}]}
+
+
+def draining(nodes=2, zones="abb"):
+    """Node n1 is under maintenance."""
+    world = World(nodes, pool={"maintenance": ["n1"]})
+    for name, zone in zip(world.nodes, zones, strict=False):
+        world.change(name, labels={HOSTNAME: name, ZONE: zone})
+    return world
+
+
+def avoiding(labels, key=HOSTNAME):
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": labels}}
+    return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def listening(port):
+    container = {"resources": {"requests": {CHIP: "1"}}, "ports": [{"containerPort": port}]}
+    return {"hostNetwork": True, "containers": [container]}
+
+
+def in_zone(zone):
+    return [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}]
+
+
+@pytest.mark.parametrize(
+    ("taken", "evicted"),
+    [
+        pytest.param([0, 1, 4, 5], [], id="two chips free in each ring"),
+        pytest.param([0, 1, 2, 3], ["a"], id="one whole ring free"),
+    ],
+)
+def test_a_volcano_pod_of_four_chips_needs_them_in_one_ring(taken, evicted):
+    world = draining().pod("a", chips=range(4), schedulerName="volcano").pod("x", "n2", taken, of=None)
+    assert world.step() == evicted
+    assert evicted or "no other node has room" in world.move().reason
+
+
+@pytest.mark.parametrize(
+    ("resident", "evicted"),
+    [
+        pytest.param(avoiding(CHAT), [], id="excludes the pod from its node"),
+        pytest.param(avoiding(CHAT, ZONE), [], id="excludes the pod from its zone"),
+        pytest.param(avoiding({"app": "other"}), ["a"], id="excludes other pods"),
+    ],
+)
+def test_the_anti_affinity_of_a_resident_pod_counts(resident, evicted):
+    assert draining().pod("a", labels=CHAT).pod("x", "n2", of=None, **resident).step() == evicted
+
+
+@pytest.mark.parametrize(("zones", "evicted"), [("abb", []), ("abc", ["a"])], ids=["same zone", "other zone"])
+@pytest.mark.parametrize("owner", ["mover", "resident"])
+def test_anti_affinity_reaches_every_node_of_a_zone(zones, evicted, owner):
+    world = draining(3, zones)
+    world.pod("a", labels=CHAT, **(avoiding({"app": "x"}, ZONE) if owner == "mover" else {}))
+    world.pod(
+        "x", "n2", range(8), None, {"app": "x"}, **(avoiding(CHAT, ZONE) if owner == "resident" else {})
+    )
+    assert world.step() == evicted
+
+
+@pytest.mark.parametrize(("nodes", "evicted"), [(2, []), (3, ["a", "b"])], ids=["one node", "two nodes"])
+def test_a_group_whose_pods_avoid_each_other_needs_a_node_for_each(nodes, evicted):
+    world = draining(nodes).add(acjob("w", moved("grace")))
+    world.pod("a", of="w", labels=CHAT | {"role": "master"}, **avoiding(CHAT))
+    world.pod("b", "n2", [0, 1], of="w", labels=CHAT | {"role": "worker"}, **avoiding(CHAT))
+    assert world.step() == evicted
+
+
+@pytest.mark.parametrize(("port", "evicted"), [(8000, []), (8001, ["a"])], ids=["taken", "free"])
+def test_a_host_port_has_to_be_free(port, evicted):
+    assert draining().pod("a", **listening(8000)).pod("x", "n2", of=None, **listening(port)).step() == evicted
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason"),
+    [
+        pytest.param(Limits(volumes={("ns", "weights"): Volume(True)}), "", id="shared"),
+        pytest.param(
+            Limits(volumes={("ns", "weights"): Volume(False, in_zone("b"))}), "", id="in the other zone"
+        ),
+        pytest.param(
+            Limits(volumes={("ns", "weights"): Volume(False, in_zone("a"))}), "no other node", id="local"
+        ),
+        pytest.param(Limits(), "the nodes that can mount claim ns/weights", id="not bound"),
+        pytest.param(Limits(are_volumes_unread=True), "`reconciler install`", id="not readable"),
+    ],
+)
+def test_a_volume_has_to_reach_the_other_node(limits, reason):
+    world = draining().pod("a", **CLAIM)
+    world.limits = limits
+    assert world.step() == ([] if reason else ["a"])
+    assert reason in world.move().reason
+
+
+def test_a_single_node_volume_that_another_pod_uses_cannot_follow():
+    world = draining().pod("a", **CLAIM).pod("x", chips=[], of=None, **CLAIM)
+    world.limits = Limits(volumes={("ns", "weights"): Volume(False)})
+    assert (world.step(), "another pod uses" in world.move().reason) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("limits", "evicted"),
+    [
+        pytest.param(Limits(quotas=frozenset({Quota("ns", False)})), ["a"], id="within its quota"),
+        pytest.param(Limits(quotas=frozenset({Quota("ns", True)})), [], id="over its quota"),
+        pytest.param(Limits(queues=frozenset({Queue("default", False)})), ["a"], id="limited queue"),
+        pytest.param(Limits(queues=frozenset({Queue("default", True)})), [], id="closed queue"),
+        pytest.param(Limits(are_quotas_unread=True, are_volumes_unread=True), ["a"], id="older permissions"),
+    ],
+)
+def test_a_replacement_has_to_be_admitted(limits, evicted):
+    world = draining().pod("a", schedulerName="volcano")
+    world.limits = limits
+    assert world.step() == evicted
+
+
+@pytest.mark.parametrize(
+    ("used", "is_exceeded"), [("1500m", False), ("1501m", True)], ids=["at the limit", "over the limit"]
+)
+def test_a_quota_is_exceeded_only_above_its_limit(used, is_exceeded):
+    body = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "ns", "name": "q"}}
+    body |= {"spec": {"hard": {"requests.cpu": "1.5"}}, "status": {"used": {"requests.cpu": used}}}
+    assert Quota.of(body) == Quota("ns", is_exceeded)
+
+
+def test_a_constraint_that_is_not_checked_is_named_and_moves_nothing():
+    spread = [{"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}]
+    world = draining().pod("a", topologySpreadConstraints=spread)
+    assert (world.step(), "topology spread" in world.move().reason) == ([], True)
+    assert world.fault().step() == ["a"]  # a pod that no longer works has nothing to lose
+
+
+def test_a_pod_whose_template_names_its_node_would_come_back():
+    world = draining().add(
+        replicated("Deployment", "chat", moved("grace"), template=pod_template(nodeName="n1"))
+    )
+    assert (world.pod("a").step(), "nodeName" in world.move().reason) == ([], True)
+
+
+def test_a_pending_pod_that_fits_nowhere_takes_no_room():
+    world = draining().pod("a").pod("x", "n2", range(7), of=None).pod("queued", "", range(8), of=None)
+    assert world.step() == ["a"]
+
+
+def test_a_pod_without_chips_can_move_to_a_node_without_chips():
+    world = draining().pod("a", chips=[], resources={"cpu": "2"})
+    world.change("n2", capacity={}, chips=frozenset(), allocatable={"cpu": 1000, "pods": 110}).reports[
+        "n2"
+    ] = None
+    assert world.step() == []
+    assert world.change("n2", allocatable={"cpu": 2000, "pods": 110}).step() == ["a"]
