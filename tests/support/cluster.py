@@ -194,7 +194,10 @@ class Cluster:
     def install(self, *options):
         """Applies the account that `install` prints, and gives a kubeconfig of it."""
         printed = CliRunner().invoke(app, ["install", "https://example.com/a.git", "-o", "json", *options])
-        bodies = json.loads(printed.stdout)["items"]
+        return self.apply_account(json.loads(printed.stdout)["items"])
+
+    def apply_account(self, bodies):
+        """Applies the account and the roles among the objects that `install` printed."""
         for body in bodies:
             if body["kind"] not in ("Deployment", "PodDisruptionBudget", "Service"):
                 self.server_side_apply(body)
