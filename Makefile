@@ -1,20 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
 
-.PHONY: demo test bench lint install constraints clean
+.PHONY: demo test test-system bytecode bench lint install constraints clean
 
 demo: $(READY)
 	@$(BIN)/reconciler demo $(ARGS)
 
-# The tests start the command often, and an environment that writes no bytecode would compile it each time.
-test: $(READY)
-	$(BIN)/python -m compileall -q reconciler
-	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
+test: bytecode
+	$(PYTEST) -m "not system" $(ARGS)
 
-bench: $(READY)
-	$(BIN)/python -m compileall -q reconciler
+test-system: bytecode
+	$(PYTEST) -m system $(ARGS)
+
+bench: bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The command is started often. An environment that writes no bytecode would compile it each time.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q reconciler
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -25,6 +25,16 @@ os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A test that needs one of these is in the system tier: real daemons, a browser, or a control plane of its own.
+_SYSTEM_FIXTURES = {"shared_slurm", "shared_gitea", "browser", "empty_cluster"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by the marker
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SYSTEM_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.system)
+
 
 @pytest.fixture(scope="session")
 def bin_dir():
