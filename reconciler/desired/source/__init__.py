@@ -1,1 +1,1 @@
-"""Internal. Reads manifests from a working tree or from git."""
+"""Reads manifests from a working tree or from a git commit, and builds Kustomize folders and Helm charts."""

@@ -1,4 +1,4 @@
-"""Which of a repository's files are manifests, and which of its folders have to be built."""
+"""Selects the files of a repository that are manifests, and the folders that have to be built."""
 
 import posixpath
 from collections.abc import Callable, Collection, Sequence
@@ -16,40 +16,47 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Selection(NamedTuple):
+    """The files to read or build, as paths relative to REPO."""
+
     manifests: list[str]
     kustomizations: list[str]
-    charts: list[str]  # each one's Chart.yaml
+    charts: list[str]  # the Chart.yaml of each chart
 
 
 def inside(path: str, source: Location | None = None) -> str:
-    """A path in its normal form, if it stays inside the repository."""
+    """Return a normalized path. Raise a Failure if the path leads outside the repository."""
     normal = posixpath.normpath(path)
     if posixpath.isabs(normal) or normal.split("/")[0] == "..":
-        raise Failure("path", f"{path} is outside the repository; give a path from its root", source)
+        raise Failure(
+            "path", f"{path} is outside the repository; give a path relative to the repository's root", source
+        )
     return normal
 
 
 def exists(tree: Tree, path: str) -> bool:
+    """Return whether the tree has a file or a folder at `path`."""
     return path == "." or any(_is_under(file, path) for file in tree.kinds)
 
 
 def default_paths(tree: Tree) -> tuple[str, ...]:
+    """Return the paths to read when neither `--path` nor the settings give any."""
     return CONVENTIONAL_PATHS if any(exists(tree, path) for path in CONVENTIONAL_PATHS) else (".",)
 
 
 def select(
     tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: Callable[[str], bool]
 ) -> Selection:
-    """A folder with a kustomization or a chart is one unit, and is not entered."""
+    """Select the files under `paths`. A kustomization's or chart's folder is built, not read file by file."""
     visible = sorted(file for file in tree.kinds if any(_is_visible(file, path) for path in paths))
-    selection, units = Selection([], [], []), set[str]()
+    selection = Selection([], [], [])
+    build_folders: set[str] = set()
     for file in sorted(visible, key=lambda file: (file.count("/"), posixpath.basename(file) == CHART)):
         folder, name = posixpath.split(file)
-        if name in (*KUSTOMIZATIONS, CHART) and not ignored(file) and not _is_in(file, units):
-            units.add(folder)
+        if name in (*KUSTOMIZATIONS, CHART) and not ignored(file) and not _is_in_folders(file, build_folders):
+            build_folders.add(folder)
             (selection.charts if name == CHART else selection.kustomizations).append(file)
     for file in visible:
-        if not (_is_in(file, units) or file in configs or ignored(file)):
+        if not (_is_in_folders(file, build_folders) or file in configs or ignored(file)):
             _refuse_unreadable(tree, file)
             if tree.kinds[file] == FILE and (file.lower().endswith(_SUFFIXES) or file in paths):
                 selection.manifests.append(file)
@@ -57,24 +64,28 @@ def select(
 
 
 def _refuse_unreadable(tree: Tree, file: str) -> None:
-    """To pass over something that may hold manifests would be to prune them."""
-    where, fix = Location(file), "or list it in .sourceignore"
+    """Raise a Failure for an entry that may contain manifests but that we cannot read.
+
+    Skipping such an entry would prune its objects.
+    """
     if tree.kinds[file] == SUBMODULE:
-        raise Failure("path", f"submodules are not read; copy its files in, {fix}", where)
+        message = "submodules are not read; replace the submodule with a copy, or list it in .sourceignore"
+        raise Failure("path", message, Location(file))
     if tree.kinds[file] == LINK and not _is_harmless_link(tree, file):
-        raise Failure("path", f"symbolic links are not followed; copy the files in, {fix}", where)
+        message = "symbolic links are not followed; replace the link with a copy, or list it in .sourceignore"
+        raise Failure("path", message, Location(file))
     if file.endswith(".jsonnet"):
-        raise Failure(
-            "unsupported", f"Jsonnet is not run; commit its output, {fix.replace('or', 'and', 1)}", where
-        )
+        message = "Jsonnet is not supported; commit this file's output, and list the file in .sourceignore"
+        raise Failure("unsupported", message, Location(file))
 
 
-def _is_in(file: str, folders: Collection[str]) -> bool:
+def _is_in_folders(file: str, folders: Collection[str]) -> bool:
     steps = file.split("/") if folders else []
     return any("/".join(steps[:depth]) in folders for depth in range(len(steps)))
 
 
 def _is_harmless_link(tree: Tree, file: str) -> bool:
+    """Return whether a link leads to a regular file and is not named like a manifest."""
     target = posixpath.normpath(posixpath.join(posixpath.dirname(file), tree.link_target(file)))
     return tree.kinds.get(target) == FILE and not file.lower().endswith(_SUFFIXES)
 
@@ -84,5 +95,6 @@ def _is_under(file: str, path: str) -> bool:
 
 
 def _is_visible(file: str, path: str) -> bool:
+    """Return whether a file is under `path`, with no hidden file or folder below `path`."""
     below = "/" + file if path == "." else file[len(path) :]
     return _is_under(file, path) and "/." not in below

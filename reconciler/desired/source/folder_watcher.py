@@ -1,21 +1,23 @@
-"""Notices edits and commits in a folder."""
+"""Watches a folder for edits and commits."""
 
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import watchfiles
 
-_NOISE = ("/.git/objects/", "/.git/logs/", "/.venv/", "/__pycache__/", "/node_modules/")
+_IGNORED_FOLDERS = ("/.git/objects/", "/.git/logs/", "/.venv/", "/__pycache__/", "/node_modules/")
 
 
 async def changes(folder: Path) -> AsyncIterator[None]:
-    """Yields once for each burst of changes. A commit counts, since it moves a ref."""
-    # The folder may lie below the root of its repository.
-    git_dir = next((up / ".git" for up in folder.parents if (up / ".git").is_dir()), None)
+    """Yield once for each batch of file changes. A commit counts too, because it updates a ref in `.git`."""
+    # If the folder is below the root of its repository, `.git` has to be watched separately.
+    git_dir = next((parent / ".git" for parent in folder.parents if (parent / ".git").is_dir()), None)
     outside = [git_dir] if git_dir and not (folder / ".git").exists() else []
 
-    def matters(change: watchfiles.Change, path: str) -> bool:
-        return not any(part in path.removeprefix(str(folder)) for part in _NOISE)
+    def is_relevant(change: watchfiles.Change, path: str) -> bool:
+        return not any(part in path.removeprefix(str(folder)) for part in _IGNORED_FOLDERS)
 
-    async for _ in watchfiles.awatch(folder, *outside, watch_filter=matters, ignore_permission_denied=True):
+    async for _ in watchfiles.awatch(
+        folder, *outside, watch_filter=is_relevant, ignore_permission_denied=True
+    ):
         yield

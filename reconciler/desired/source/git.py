@@ -1,4 +1,4 @@
-"""A git repository on this machine, read through its objects. Nothing is ever checked out."""
+"""Runs git to read local repositories and to fetch remote ones. Nothing is ever checked out."""
 
 import atexit
 import fcntl
@@ -17,7 +17,7 @@ import platformdirs
 from reconciler.core.errors import Failure
 from reconciler.desired.source import git_credentials, git_urls
 
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # without git, fail on use and not on import
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # If git is missing, fail on use and not on import.
 import git
 
 FETCH_TIMEOUT = 300
@@ -31,12 +31,16 @@ _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 
 
 class Blob(NamedTuple):
+    """One entry of a commit's tree. `kind` is FILE, LINK or SUBMODULE."""
+
     kind: str
     id: str
     size: int
 
 
 class Git:
+    """A folder in a git repository on this machine."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._git = git.Git(folder)
@@ -46,18 +50,19 @@ class Git:
 
     @classmethod
     def enclosing(cls, folder: Path) -> Self | None:
-        """The repository that tracks a folder, if one does."""
+        """Return the repository that contains a folder, or None if there is none or it ignores the folder."""
         repository = cls(folder)
-        status, _, complaint = repository._execute("rev-parse", "--git-dir")
-        if status and "not a git repository" not in complaint:
-            raise Failure("git", f"git cannot read {folder}: {_gist(complaint)}")
+        status, _, stderr = repository._execute("rev-parse", "--git-dir")
+        if status and "not a git repository" not in stderr:
+            raise Failure("git", f"git cannot read {folder}: {_first_error(stderr)}")
         if status:
             return None
-        ignored = repository.prefix and repository.ask("check-ignore", "--quiet", ".") is not None
+        ignored = repository.prefix and repository.try_run("check-ignore", "--quiet", ".") is not None
         return None if ignored else repository
 
     @cached_property
     def top(self) -> "Git":
+        """The root folder of the repository."""
         return Git(Path(self.run("rev-parse", "--show-toplevel"))) if self.prefix else self
 
     @cached_property
@@ -74,24 +79,25 @@ class Git:
         return (self.folder / self.run("rev-parse", "--git-common-dir")).resolve()
 
     def identity(self, hops: int = 8) -> str:
-        """Names the repository that this one was cloned from, through any number of local clones."""
+        """Return the identity of the repository that this one was cloned from, following local clones."""
         git_dir = self.git_dir
         top = git_dir.parent if git_dir.name == ".git" else git_dir
-        remote = self.ask("config", "--get", "remote.origin.url")
+        remote = self.try_run("config", "--get", "remote.origin.url")
         return identity_of(remote, top, hops - 1) if remote and hops else str(top)
 
     def commit(self, rev: str) -> str | None:
-        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}")
+        """Return the id of the commit that a branch, tag or commit name refers to, or None."""
+        return self.try_run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}")
 
     def descends_from(self, commit: str, ancestor: str) -> bool:
-        return self.ask("merge-base", "--is-ancestor", "--end-of-options", ancestor, commit) is not None
+        return self.try_run("merge-base", "--is-ancestor", "--end-of-options", ancestor, commit) is not None
 
     def tree(self, commit: str) -> dict[str, Blob]:
-        """Every file of a commit below the folder."""
+        """Return the commit's files under this folder, by path."""
         blobs = {}
         for row in filter(None, self.run("ls-tree", "-r", "-l", "-z", commit).split("\0")):
-            facts, _, path = row.partition("\t")
-            mode, _, blob, size = facts.split()
+            details, _, path = row.partition("\t")
+            mode, _, blob, size = details.split()
             blobs[path] = Blob(_KINDS.get(mode, FILE), blob, int(size) if size.isdigit() else 0)
         return blobs
 
@@ -99,24 +105,26 @@ class Git:
         return bytes(self._git.get_object_data(blob)[3])
 
     def working_files(self) -> list[str]:
-        """Tracked files, and untracked ones that git does not ignore."""
+        """Return the tracked files, and the untracked files that git does not ignore."""
         listing = self.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
         return sorted({path.rstrip("/") for path in listing.split("\0") if path})
 
     def id_if_added(self, path: str, content: bytes) -> str:
-        """The blob that this content would become, after line-ending and other filters."""
+        """Return the blob id that `git add` would give this content, after line-ending and other filters."""
         with tempfile.TemporaryFile() as stream:
             stream.write(content)
             stream.seek(0)
             return str(self._git.hash_object("--stdin", f"--path={path}", istream=stream))
 
     def run(self, *arguments: str) -> str:
-        status, output, complaint = self._execute(*arguments)
+        """Run git and return its output. Raise a Failure if git fails."""
+        status, output, stderr = self._execute(*arguments)
         if status:
-            raise Failure("git", f"git {arguments[0]} failed in {self.folder}: {_gist(complaint)}")
+            raise Failure("git", f"git {arguments[0]} failed in {self.folder}: {_first_error(stderr)}")
         return output
 
-    def ask(self, *arguments: str) -> str | None:
+    def try_run(self, *arguments: str) -> str | None:
+        """Run git and return its output, or None if git fails."""
         status, output, _ = self._execute(*arguments)
         return None if status else output
 
@@ -140,7 +148,7 @@ class Mirror(Git):
         self._remote = url
 
     def fetch(self, rev: str | None) -> str | None:
-        """Brings the clone up to date, and gives the commit that `rev` or the default branch is at."""
+        """Update the clone, and return the commit of `rev` or of the default branch."""
         refspecs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
         if rev in (None, "HEAD"):
             rev = _DEFAULT_BRANCH
@@ -150,17 +158,23 @@ class Mirror(Git):
             if not (self.folder / "HEAD").exists():
                 self.run("init", "--quiet", "--bare")
             options = ["--quiet", "--no-tags", *([] if rev == _DEFAULT_BRANCH else ["--prune"])]
-            status, complaint = self._fetch(*options, "source", *refspecs)
-            if status and "remote ref HEAD" in complaint:
+            status, stderr = self._fetch(*options, "source", *refspecs)
+            if status and "remote ref HEAD" in stderr:
                 raise Failure("revision", f"{self._url} has no default branch; name a branch with --rev")
             if status:
-                message = f"cannot fetch {self._url}: {_gist(complaint)}; check the URL and your access to it"
+                # `rollback` looks for the prefix "cannot fetch" in a Lease, also across releases. Keep it.
+                message = (
+                    f"cannot fetch {self._url}: {_first_error(stderr)}; check the URL and your access to it"
+                )
                 raise Failure("fetch", message)
             assert rev
             return self.commit(rev)
 
     def _fetch(self, *arguments: str) -> tuple[int, str]:
-        """In a session of its own, so that its helpers can be ended with it, and ssh cannot prompt."""
+        """Run `git fetch`, and return its exit status and stderr.
+
+        It runs in its own session, so that its child processes can be stopped with it and ssh cannot prompt.
+        """
         with subprocess.Popen(
             ["git", "fetch", *arguments],
             cwd=self.folder,
@@ -174,35 +188,36 @@ class Mirror(Git):
             start_new_session=True,
         ) as fetch:
 
-            def end() -> None:
+            def stop() -> None:
                 if fetch.returncode is None:
                     os.killpg(fetch.pid, signal.SIGTERM)  # git then removes its lock files
 
-            atexit.register(end)  # the loop fetches in a thread, which an exit does not unwind
+            atexit.register(stop)  # `run` fetches in a thread, whose `finally` does not run at exit.
             try:
-                complaint = fetch.communicate(timeout=FETCH_TIMEOUT)[1]
-                return fetch.returncode, complaint.decode(errors="replace")
+                stderr = fetch.communicate(timeout=FETCH_TIMEOUT)[1]
+                return fetch.returncode, stderr.decode(errors="replace")
             except subprocess.TimeoutExpired:
-                return 1, f"no answer in {FETCH_TIMEOUT}s"
+                return 1, f"the fetch did not finish in {FETCH_TIMEOUT}s"
             finally:
-                end()
-                atexit.unregister(end)
+                stop()
+                atexit.unregister(stop)
 
 
 def identity_of(remote: str, base: Path, hops: int = 8) -> str:
+    """Return a string that is the same for every URL and every local clone of one repository."""
     path = git_urls.local_path(remote)
     if path is None:
         return git_urls.canonical(remote)
     folder = (base / path).resolve()
-    with suppress(
-        Failure, OSError
-    ):  # git will not read another user's repository, and a clone needs none of it
+    # git refuses to read another user's repository. A clone of such a repository must still be readable.
+    with suppress(Failure, OSError):
         if folder.is_dir() and (repository := Git.enclosing(folder)):
             return repository.identity(hops)
     return str(folder.parent if folder.name == ".git" else folder)
 
 
-def _gist(complaint: str) -> str:
-    rows = (row for row in complaint.splitlines() if row.strip() and not row.lower().startswith("warning:"))
-    first = next(rows, "it gave no reason")
+def _first_error(stderr: str) -> str:
+    """Return the first line of git's stderr that is not a warning, without credentials."""
+    rows = (row for row in stderr.splitlines() if row.strip() and not row.lower().startswith("warning:"))
+    first = next(rows, "git printed no error message")
     return git_urls.redact(first.removeprefix("fatal: ").removeprefix("error: ")).rstrip(".")

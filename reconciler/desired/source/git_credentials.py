@@ -1,4 +1,4 @@
-"""How git gets into a private repository. A password travels in the environment alone."""
+"""Gives git the credentials for a private repository. A password is passed only in the environment."""
 
 import os
 import shlex
@@ -9,14 +9,17 @@ from reconciler.core.errors import Failure
 from reconciler.desired.source import git_urls
 
 _USER, _PASSWORD = "RECONCILER_GIT_USERNAME", "RECONCILER_GIT_PASSWORD"
-# printf is the shell's own, so no process has the password among its arguments.
+# printf is a shell builtin, so no process has the password among its arguments.
 _HELPER = (
     f"""!f() {{ test "$1" = get && printf 'username=%s\\npassword=%s\\n' "${_USER}" "${_PASSWORD}"; }}; f"""
 )
 
 
 def secret(name: str) -> str:
-    """A variable's value, or the content of the file that `NAME_FILE` names. That is read anew each time."""
+    """Return the content of the file that the variable `<name>_FILE` names, or else the variable `<name>`.
+
+    The file is read on every call, because the secret may be rotated.
+    """
     file = os.environ.get(f"{name}_FILE")
     try:
         return Path(file).read_text(encoding="utf-8-sig").strip("\r\n") if file else os.environ.get(name, "")
@@ -25,45 +28,41 @@ def secret(name: str) -> str:
 
 
 def git_environment(url: str) -> dict[str, str]:
-    """Makes `source` the name of that remote."""
+    """Return the environment variables that define `url` as the remote `source`, with its credentials."""
     scheme, _, rest = url.partition("://")
-    env = {"GIT_SSH_COMMAND": command} if (command := _ssh_command()) else {}
+    ssh_command = _ssh_command()
+    env = {"GIT_SSH_COMMAND": ssh_command} if ssh_command else {}
     if scheme.lower() not in ("http", "https"):
-        return env | _config([("remote.source.url", url)])
-    bare = git_urls.redact(url)
-    user, _, password = map(
-        unquote, rest.removesuffix(bare.partition("://")[2]).removesuffix("@").partition(":")
-    )
-    password, settings = password or secret(_PASSWORD), [("remote.source.url", bare)]
-    # Only for this host, whatever it redirects to.
-    scope = f"credential.{scheme}://{bare.split('/')[2]}"
-    if password or user:  # a lone user may be a token
+        return env | _config_variables([("remote.source.url", url)])
+    public_url = git_urls.redact(url)
+    credentials = rest.removesuffix(public_url.partition("://")[2]).removesuffix("@")
+    user, _, password = map(unquote, credentials.partition(":"))
+    password = password or secret(_PASSWORD)
+    settings = [("remote.source.url", public_url)]
+    # The credentials are for this host only, even if it redirects to another.
+    scope = f"credential.{scheme}://{public_url.split('/')[2]}"
+    if password or user:  # A user name without a password may be a token.
         env |= {_USER: user or os.environ.get(_USER) or "git", _PASSWORD: password}
-        # The empty one drops the user's own helpers, which would store it.
-        settings += (
-            [(f"{scope}.helper", ""), (f"{scope}.helper", _HELPER)]
-            if password
-            else [(f"{scope}.username", user), (f"{scope}.helper", _HELPER)]
-        )
-    return env | _config(settings)
+        # An empty helper turns off the user's own helpers, which would store the password.
+        settings.append((f"{scope}.helper", "") if password else (f"{scope}.username", user))
+        settings.append((f"{scope}.helper", _HELPER))
+    return env | _config_variables(settings)
 
 
 def _ssh_command() -> str:
-    key, hosts = os.environ.get("RECONCILER_GIT_SSH_KEY"), os.environ.get("RECONCILER_GIT_KNOWN_HOSTS")
-    options = ["-i", str(Path(key).resolve()), "-o", "IdentitiesOnly=yes"] if key else []
-    options += (
-        ["-o", f'UserKnownHostsFile="{Path(hosts).resolve()}"', "-o", "StrictHostKeyChecking=yes"]
-        if hosts
-        else []
-    )
-    return (
-        f"{os.environ.get('GIT_SSH_COMMAND', 'ssh')} -o BatchMode=yes {shlex.join(options)}"
-        if options
-        else ""
-    )
+    """Return the ssh command that uses our key and known hosts, or "" if neither is set."""
+    options = []
+    if key := os.environ.get("RECONCILER_GIT_SSH_KEY"):
+        options += ["-i", str(Path(key).resolve()), "-o", "IdentitiesOnly=yes"]
+    if hosts := os.environ.get("RECONCILER_GIT_KNOWN_HOSTS"):
+        options += ["-o", f'UserKnownHostsFile="{Path(hosts).resolve()}"', "-o", "StrictHostKeyChecking=yes"]
+    if not options:
+        return ""
+    return f"{os.environ.get('GIT_SSH_COMMAND', 'ssh')} -o BatchMode=yes {shlex.join(options)}"
 
 
-def _config(settings: list[tuple[str, str]]) -> dict[str, str]:
+def _config_variables(settings: list[tuple[str, str]]) -> dict[str, str]:
+    """Return git settings as environment variables, numbered after any that are already set."""
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for slot, (key, value) in enumerate(settings, first):

@@ -1,4 +1,4 @@
-"""A stream of JSON objects, as kubectl reads one."""
+"""Parses a stream of JSON objects as kubectl does."""
 
 import json
 import re
@@ -19,25 +19,27 @@ _SURROGATE_ESCAPE = re.compile(r"(?<=\\u)[dD](?=[89a-fA-F])")
 
 
 def read_json(file: str, text: str) -> list[Document]:
-    """Raises JSONDecodeError for text that is not JSON, which may yet be YAML."""
-    documents, end, line = [], 0, 1
+    """Return a document for each JSON value. Raise JSONDecodeError if the text is not JSON."""
+    documents = []
+    end = 0
+    line = 1
     while content := _CONTENT.search(text, end):
         start = content.start()
         line += text.count("\n", end, start)
         source = Location(file, line)
         try:
             pairs, end = _DECODER.raw_decode(text, start)
-            documents.append(_document(pairs, text[start:end], source))
+            documents.append(_to_document(pairs, text[start:end], source))
         except RecursionError:
             raise Failure("limit", TOO_DEEP, source) from None
         line += text.count("\n", start, end)
     return documents
 
 
-def _document(pairs: Any, text: str, source: Location) -> Document:
+def _to_document(pairs: Any, text: str, source: Location) -> Document:
     @cache
     def as_yaml() -> Document:
-        """JSON is nearly YAML, and only the YAML parser knows lines."""
+        """Parse the same text as YAML, because only the YAML parser reports line numbers."""
         padding = "\n" * ((source.line or 1) - 1)
         return read_yaml(source.file, padding + _SURROGATE_ESCAPE.sub("0", text.replace("\t", " ")))[0]
 
@@ -47,15 +49,18 @@ def _document(pairs: Any, text: str, source: Location) -> Document:
         return None
 
     try:
-        return Document(_plain(pairs, 1), source, line_of)
+        return Document(_to_value(pairs, 1), source, line_of)
     except KeyError as duplicate:
-        as_yaml()
-        raise Failure("duplicate-key", f"the key {duplicate} is set twice; remove one", source) from None
+        as_yaml()  # This usually raises a better error, with both lines.
+        raise Failure(
+            "duplicate-key", f"the key {duplicate} is set twice; remove one of the two", source
+        ) from None
     except ValueError as invalid:
         raise Failure("syntax", str(invalid), source) from None
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _to_value(value: Any, depth: int) -> Any:
+    """Convert the decoder's tuples of pairs to dicts. Raise KeyError for a duplicate key."""
     if isinstance(value, str):
         return _SURROGATE.sub("\ufffd", value)
     if not isinstance(value, tuple | list):
@@ -63,17 +68,17 @@ def _plain(value: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, list):
-        return [_plain(item, depth + 1) for item in value]
+        return [_to_value(item, depth + 1) for item in value]
     mapping = {}
     for key, item in value:
         if key in mapping:
             raise KeyError(key)
-        mapping[_plain(key, depth)] = _plain(item, depth + 1)
+        mapping[_to_value(key, depth)] = _to_value(item, depth + 1)
     return mapping
 
 
-def _integer(digits: str) -> int | float:
+def _parse_integer(digits: str) -> int | float:
     return int(digits) if len(digits) <= 20 else float(digits)
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=_integer)
+_DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=_parse_integer)

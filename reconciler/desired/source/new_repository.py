@@ -1,5 +1,6 @@
-"""Starts a repository. It never overwrites a file."""
+"""Creates a new repository for `init` and `import`. No existing file is ever overwritten."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,10 +14,10 @@ _WORKFLOWS = {".github/workflows/npu-reconciler.yml": "github.yml", ".gitlab-ci.
 
 
 def example() -> dict[str, str]:
+    """Return the text of each file of the example repository, by path."""
     package = Path(reconciler.__file__).parent
-    root = (
-        package / "example" if (package / "example").is_dir() else package.parent
-    )  # installed, or a checkout
+    # An installed package contains the example. In a source checkout, it is beside the package.
+    root = package / "example" if (package / "example").is_dir() else package.parent
     files = [
         root / CONFIG_FILE,
         *sorted(file for path in CONVENTIONAL_PATHS for file in (root / path).rglob("*.yaml")),
@@ -25,43 +26,44 @@ def example() -> dict[str, str]:
 
 
 def workflows(folder: Path) -> tuple[dict[str, str], list[Finding]]:
-    """Those that can go there. A forge looks for them only at the repository's root."""
-    git = Git.enclosing(folder.resolve()) if folder.is_dir() else None
-    above = git or next((Git.enclosing(each) for each in folder.resolve().parents if each.is_dir()), None)
+    """Return the CI workflow files that `folder` does not have yet, by path, and any warnings about them."""
     findings = []
-    if above and not (git and not git.prefix):
-        findings.append(
-            warning(
-                "workflow",
-                f"move the workflows to the root of the git repository, and name {folder} in their plan",
-            )
+    if _is_below_git_root(folder):
+        message = (
+            f"CI workflows run only from the root of a git repository, and {folder} is not the root; "
+            f"move the workflows there, and add {folder} to their plan command"
         )
-    texts = {
-        path: (Path(reconciler.__file__).parent / "workflows" / name).read_text(encoding="utf-8")
-        for path, name in _WORKFLOWS.items()
-    }
-    for path in [each for each in texts if (folder / each).exists() or (folder / each).is_symlink()]:
-        del texts[path]
-        findings.append(
-            warning(
-                "workflow",
-                f"{path} is there already, and is left as it is; run init in an empty folder to see ours",
-            )
-        )
+        findings.append(warning("workflow", message))
+    texts = {}
+    for path, name in _WORKFLOWS.items():
+        if os.path.lexists(folder / path):
+            fix = "run init in an empty folder to see the example workflow"
+            findings.append(warning("workflow", f"{path} already exists, and is left as it is; {fix}"))
+        else:
+            texts[path] = (Path(reconciler.__file__).parent / "workflows" / name).read_text(encoding="utf-8")
     return texts, findings
 
 
+def _is_below_git_root(folder: Path) -> bool:
+    git = Git.enclosing(folder.resolve()) if folder.is_dir() else None
+    if git:
+        return bool(git.prefix)
+    existing_parent = next((parent for parent in folder.resolve().parents if parent.is_dir()), None)
+    return existing_parent is not None and Git.enclosing(existing_parent) is not None
+
+
 def check_vacant(folder: Path) -> None:
+    """Raise a Failure if `folder` is a file, or already has a settings file or a manifest folder."""
     if folder.exists() and not folder.is_dir():
         raise Failure("path", f"{folder} is a file; name a folder")
     for name in (CONFIG_FILE, *CONVENTIONAL_PATHS):
-        if (folder / name).exists() or (folder / name).is_symlink():
-            raise Failure(
-                "path", f"{folder / name} is there already, and nothing is overwritten; name another folder"
-            )
+        if os.path.lexists(folder / name):
+            message = f"{folder / name} already exists, and nothing is overwritten; name another folder"
+            raise Failure("path", message)
 
 
 def start_repository(folder: Path, files: Mapping[str, str]) -> None:
+    """Write the files into `folder`, and run `git init` unless the folder is already in a repository."""
     check_vacant(folder)
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""REPO and its options, read as a Revision."""
+"""Reads a Revision from the folder or git URL that the REPO argument names."""
 
 import copy
 import posixpath
@@ -14,7 +14,7 @@ from reconciler.desired.model import Revision
 from reconciler.desired.source import file_selection, git_urls
 from reconciler.desired.source.file_reader import check_size, read_documents
 from reconciler.desired.source.git import FILE, Git, Mirror, identity_of
-from reconciler.desired.source.tree_reader import Reader
+from reconciler.desired.source.tree_reader import TreeReader
 from reconciler.desired.source.trees import CommitTree, Subtree, Tree, WorkingTree
 from reconciler.state.controls import Pin
 from reconciler.state.inventory import Inventory, Origin
@@ -22,7 +22,7 @@ from reconciler.state.inventory import Inventory, Origin
 
 @dataclass(frozen=True)
 class Request:
-    """What the command line says about the source."""
+    """The command-line options that say which repository, revision and files to read."""
 
     repo: str = "."
     rev: str | None = None
@@ -32,70 +32,71 @@ class Request:
 
 
 class Repository:
+    """A folder or git URL that can be read repeatedly. Unchanged files are parsed only once."""
+
     def __init__(self, request: Request) -> None:
         for option, values in (("REPO", [request.repo]), ("--rev", [request.rev]), ("--path", request.paths)):
-            if (
-                "" in values
-            ):  # most often a variable that is not set; the default could prune the wrong things
+            # This is usually an unset shell variable. Using the default could prune the wrong objects.
+            if "" in values:
                 raise Failure("usage", f"{option} is empty; give it a value, or leave it out")
         self.request = request
-        self._reader = Reader()
+        self._reader = TreeReader()
         self._git: Git | None = None
-        self._head: str | None = None  # of a URL, at the last fetch
+        self._head: str | None = None  # for a URL: the commit that the last fetch found
         self._mirror: Mirror | None = None
-        self._identity = ""  # of a URL
+        self._identity = ""  # for a URL: cached after the first read
         self.folder: Path | None = Path(request.repo).resolve()
         if git_urls.is_url(request.repo) and not Path(request.repo).is_dir():
-            self.folder, self._mirror = None, Mirror(request.repo)
+            self.folder = None
+            self._mirror = Mirror(request.repo)
 
     def __str__(self) -> str:
         return git_urls.redact(self.request.repo)
 
     def read(self, pin: Pin | None = None) -> Revision:
-        """Blocks on git and the disk. A file that does not parse is a finding; anything else is raised."""
+        """Read the requested revision, or the pinned one if the rollback `pin` still applies.
+
+        This blocks on git and the disk. A file that cannot be parsed gives a finding. Other errors raise.
+        """
         tree, identity, prefix = self._open(pin)
         pinned_over = tree.commit if pin and (pin.open or tree.commit in pin.over) else None
         if pin and pinned_over:
             tree = self._pinned_tree(pin)
-        config_file, config, config_document = self._config(tree)
-        paths = self._paths(tree, config, config_document)
-        reading = self._reader.read(tree, paths, {file_selection.CONFIG_FILE, config_file}, config.namespace)
+        config_file, config, config_document = self._read_config(tree)
+        paths = self._manifest_paths(tree, config, config_document)
+        contents = self._reader.read(tree, paths, {file_selection.CONFIG_FILE, config_file}, config.namespace)
         origin = Origin(
-            repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + p) for p in paths}))
+            repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + path) for path in paths}))
         )
         return Revision(
             origin,
             tree.commit,
-            reading.uncommitted,
+            contents.uncommitted,
             config,
-            tuple(reading.documents),
-            tuple(reading.findings),
-            reading.attachments,
+            tuple(contents.documents),
+            tuple(contents.findings),
+            contents.attachments,
             pinned_over,
             prefix,
-            reading.units,
+            contents.units,
         )
 
     def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:
-        """What another name of this repository has at a revision that was read here.
+        """Read the manifests of another application in this repository, at the same revision as `beside`.
 
-        None if it follows another branch, as far as can be told.
+        Return None if that application seems to follow another branch.
         """
         git = self._git
-        committed = (
-            CommitTree(git, beside.commit) if git and beside.commit and not beside.uncommitted else None
-        )
-        root = (committed or self._open(None)[0]).top[0]
-        if (
-            git
-            and root.commit
-            and inventory.revision
-            and not git.descends_from(root.commit, inventory.revision)
-        ):
+        if git and beside.commit and not beside.uncommitted:
+            root: Tree = CommitTree(git, beside.commit).top[0]
+        else:
+            root = self._open(None)[0].top[0]
+        synced = inventory.revision
+        if git and root.commit and synced and not git.descends_from(root.commit, synced):
             return None
         paths = [path for path in inventory.origin.paths if file_selection.exists(root, path)]
         tree = Subtree(root, inventory.folder)
-        reading = Reader().read(
+        contents = TreeReader().read(
             tree,
             [posixpath.relpath(path, inventory.folder or ".") for path in paths],
             {file_selection.CONFIG_FILE},
@@ -107,52 +108,46 @@ class Repository:
             root.commit,
             False,
             config,
-            tuple(reading.documents),
-            tuple(reading.findings),
-            reading.attachments,
+            tuple(contents.documents),
+            tuple(contents.findings),
+            contents.attachments,
         )
 
     def resolve(self, rev: str) -> str | None:
-        """The commit of that name, once the repository has been read."""
+        """Return the commit that `rev` refers to, or None. Call `read` first."""
         return self._git.commit(rev) if self._git else None
 
     def merge_base(self, one: str | None, other: str | None) -> str | None:
-        """None unless this clone has both commits."""
-        return (
-            self._git.ask("merge-base", "--end-of-options", one, other)
-            if self._git and one and other
-            else None
-        )
+        """Return the best common ancestor of two commits, or None if this clone does not have both."""
+        if not (self._git and one and other):
+            return None
+        return self._git.try_run("merge-base", "--end-of-options", one, other)
 
     def remote(self) -> str | None:
-        """Its URL, or that of its origin."""
+        """Return REPO if it is a URL, or else the URL of the folder's `origin` remote."""
+        if self._mirror:
+            return self.request.repo
         git = Git.enclosing(self.folder) if self.folder and self.folder.is_dir() else None
-        return (
-            self.request.repo
-            if self._mirror
-            else git.ask("config", "--get", "remote.origin.url")
-            if git
-            else None
-        )
+        return git.try_run("config", "--get", "remote.origin.url") if git else None
 
     def prefix(self) -> str:
-        """A folder's path within its git repository."""
+        """Return REPO's path within its git repository. It is empty at the root and for a URL."""
         git = Git.enclosing(self.folder) if self.folder else None
         return git.prefix if git else ""
 
     def tips(self) -> tuple[str, ...]:
-        """The commit that was asked for, even if it is broken; and if it is a merge, what it merges."""
+        """Return the requested commit, even if it is invalid, and its second parent if it is a merge."""
         rev = self._head or self.request.rev or "HEAD"
         return tuple(filter(None, map(self.resolve, (rev, f"{rev}^2"))))
 
     def at(self, rev: str) -> "Repository":
-        """The same source at another revision. What has been parsed here is not parsed again."""
+        """Return the same repository at another revision. Files that were already parsed are reused."""
         other = Repository(replace(self.request, rev=rev))
         other._reader = copy.copy(self._reader)
         return other
 
     def may_be(self, origin: Origin) -> bool:
-        """Whether this is the source that an inventory records, as far as can be told without reading it."""
+        """Return whether this could be the source that an inventory records. No manifest is read."""
         if self.folder is None:
             identity, prefix = identity_of(self.request.repo, Path()), ""
         elif self.folder.is_dir() and (git := Git.enclosing(self.folder)):
@@ -163,7 +158,7 @@ class Repository:
         return identity == origin.repository and paths <= set(origin.paths)
 
     def _open(self, pin: Pin | None) -> tuple[Tree, str, str]:
-        """The files, the repository's identity, and REPO's path within it."""
+        """Return the files, the repository's identity, and REPO's path within the repository."""
         rev = self.request.rev
         if self._mirror:
             self._git = self._mirror
@@ -172,13 +167,18 @@ class Repository:
             return tree, self._identity, ""
         assert self.folder
         if not self.folder.is_dir():
-            fix = "name its folder, and the file with --path" if self.folder.exists() else "check the path"
+            fix = (
+                "give the file's folder as REPO, and the file with --path"
+                if self.folder.exists()
+                else "check the path"
+            )
             raise Failure("path", f"{self} is neither a folder nor a git URL; {fix}")
         git = self._git = Git.enclosing(self.folder)
         if git is None:
             if rev:
                 raise Failure(
-                    "revision", f"{self} is not a git repository, so it has no {rev}; leave out --rev"
+                    "revision",
+                    f"{self} is not a git repository, so it has no revision {rev}; leave out --rev",
                 )
             return WorkingTree(self.folder, None), str(self.folder), ""
         if rev or git.is_bare:
@@ -186,7 +186,7 @@ class Repository:
         return WorkingTree(self.folder, git), git.identity(), git.prefix
 
     def _fetch(self, mirror: Mirror, pin: Pin | None) -> str | None:
-        """A rollback that has just been asked for does not wait for a remote that is down."""
+        """Fetch and return the commit. A new rollback uses the previous commit if the remote is down."""
         try:
             self._head = mirror.fetch(self.request.rev)
         except Failure as failure:
@@ -197,7 +197,9 @@ class Repository:
     def _pinned_tree(self, pin: Pin) -> CommitTree:
         if self._git is None or self._git.commit(pin.revision) is None:
             fix = "push a commit, or run: reconciler rollback --clear"
-            raise Failure("rollback", f"{self} no longer has {pin.revision[:7]}, which is pinned; {fix}")
+            raise Failure(
+                "rollback", f"{self} no longer has commit {pin.revision[:7]}, which a rollback pinned; {fix}"
+            )
         return CommitTree(self._git, pin.revision)
 
     def _commit_tree(self, git: Git, commit: str | None) -> CommitTree:
@@ -206,31 +208,41 @@ class Repository:
             raise Failure("revision", f"{self} has no branch, tag or commit named {rev}; check --rev")
         return CommitTree(git, commit)
 
-    def _config(self, tree: Tree) -> tuple[str, Config, Document]:
+    def _read_config(self, tree: Tree) -> tuple[str, Config, Document]:
+        """Return the path, the settings and the document of `reconciler.yaml` or the `--config` file."""
         file = self.request.config or file_selection.CONFIG_FILE
         if Path(file).is_absolute():
             check_size(file, Path(file).stat().st_size)
             documents = read_documents(file, Path(file).read_bytes())
             if self.folder and Path(file).resolve().is_relative_to(self.folder):
                 file = Path(file).resolve().relative_to(self.folder).as_posix()
-        elif tree.kinds.get(file := file_selection.inside(file)) == FILE:
-            documents = read_documents(file, tree.read(file))
-        elif self.request.config or file in tree.kinds:
-            raise Failure("path", f"{self} has no regular file {file}; check --config")
         else:
-            documents = []
+            file = file_selection.inside(file)
+            if tree.kinds.get(file) == FILE:
+                documents = read_documents(file, tree.read(file))
+            elif self.request.config or file in tree.kinds:
+                message = f"the settings file {file} is missing from {self} or is not a regular file"
+                raise Failure("path", f"{message}; check --config")
+            else:
+                documents = []
         if len(documents) > 1:
-            raise Failure("schema", "a second document; keep the settings in one", documents[1].source)
+            raise Failure(
+                "schema",
+                "the settings file has more than one document; put all settings in one document",
+                documents[1].source,
+            )
         document = documents[0] if documents else Document({}, Location(file))
-        config = _valid_config(document)
+        config = _parse_config(document)
         if self.request.name is not None:
-            named = _valid_config(Document({"name": self.request.name}, Location("--name")))
+            named = _parse_config(Document({"name": self.request.name}, Location("--name")))
             config = config.model_copy(update={"name": named.name})
         return file, config, document
 
-    def _paths(self, tree: Tree, config: Config, document: Document) -> tuple[str, ...]:
+    def _manifest_paths(self, tree: Tree, config: Config, document: Document) -> tuple[str, ...]:
         named: list[tuple[str, Location | None]] = [(path, None) for path in self.request.paths]
-        named = named or [(path, document.at("paths", i)) for i, path in enumerate(config.paths or [])]
+        named = named or [
+            (path, document.at("paths", index)) for index, path in enumerate(config.paths or [])
+        ]
         for path, source in named:
             if not file_selection.exists(tree, file_selection.inside(path, source)):
                 at = f" at {self.request.rev}" if self.request.rev else ""
@@ -238,7 +250,7 @@ class Repository:
         return tuple(file_selection.inside(path) for path, _ in named) or file_selection.default_paths(tree)
 
 
-def _valid_config(document: Document) -> Config:
+def _parse_config(document: Document) -> Config:
     config = parsing.parse(Config, document)
     if isinstance(config, list):
         raise Failure(config[0].rule, config[0].message, config[0].source)

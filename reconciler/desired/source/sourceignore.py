@@ -1,4 +1,4 @@
-"""`.sourceignore`: gitignore's syntax, in any folder from the repository's root down."""
+"""Applies `.sourceignore` files, which use gitignore syntax and may be in any folder of the repository."""
 
 import posixpath
 from collections.abc import Iterator
@@ -11,25 +11,27 @@ from reconciler.desired.source.file_reader import decode
 from reconciler.desired.source.git import FILE
 from reconciler.desired.source.trees import Tree
 
-NAME = ".sourceignore"
-# Other tools' settings that are not hidden. Unlike in Flux, a pattern of your own does not turn these off.
-_USUAL = GitIgnoreSpec.from_lines(
+_FILE_NAME = ".sourceignore"
+# CI settings files that are not hidden. Unlike in Flux, they stay ignored when a .sourceignore exists.
+_IGNORED_BY_DEFAULT = GitIgnoreSpec.from_lines(
     ["appveyor.yml", "cloudbuild.yaml", "codeship-services.yml", "codeship-steps.yml"]
 )
 
 
-class Ignored:
+class SourceIgnore:
+    """All `.sourceignore` files of a repository. Call it with a path from the git root to test that path."""
+
     def __init__(self, root: Tree) -> None:
         self.files = sorted(
             path
             for path, kind in root.kinds.items()
-            if path.endswith(NAME) and kind == FILE and posixpath.basename(path) == NAME
+            if path.endswith(_FILE_NAME) and kind == FILE and posixpath.basename(path) == _FILE_NAME
         )
-        self._specs = {posixpath.dirname(path): _spec(path, root.read(path)) for path in self.files}
+        self._specs = {posixpath.dirname(path): _parse_patterns(path, root.read(path)) for path in self.files}
 
     def __call__(self, path: str) -> bool:
-        """The last pattern that matches decides, and a deeper file comes later."""
-        ignored = _USUAL.match_file(path)
+        """Return whether a path is ignored. The last matching pattern wins, and deeper files come last."""
+        ignored = _IGNORED_BY_DEFAULT.match_file(path)
         for folder in _folders_above(path) if self._specs else ():
             if spec := self._specs.get(folder):
                 verdict = spec.check_file(path.removeprefix(f"{folder}/") if folder else path).include
@@ -37,12 +39,12 @@ class Ignored:
         return ignored
 
 
-def _spec(path: str, content: bytes) -> GitIgnoreSpec:
+def _parse_patterns(path: str, content: bytes) -> GitIgnoreSpec:
     try:
         return GitIgnoreSpec.from_lines(decode(path, content).split("\n"))
     except ValueError:
         raise Failure(
-            "syntax", "a pattern here is not valid; write it as in .gitignore", Location(path)
+            "syntax", "the file has an invalid pattern; use the syntax of .gitignore", Location(path)
         ) from None
 
 

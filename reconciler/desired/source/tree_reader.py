@@ -1,4 +1,4 @@
-"""One tree's documents: its manifests, what its units build to, and the files that our kinds name."""
+"""Reads a tree's documents: its manifests, the output of its builds, and the files that our kinds name."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,37 +7,47 @@ from reconciler.api.documents import Document, attachments_of
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
 from reconciler.desired.source import file_selection
-from reconciler.desired.source.builds.builder import Builder, Built
+from reconciler.desired.source.builds.builder import Builder, BuildResult
 from reconciler.desired.source.file_reader import read_documents
 from reconciler.desired.source.git import FILE, LINK
-from reconciler.desired.source.sourceignore import Ignored
+from reconciler.desired.source.sourceignore import SourceIgnore
 from reconciler.desired.source.trees import Tree, WorkingTree
 
-_SKIP = b"+argocd:skip-file-rendering"
+_SKIP_MARKER = b"+argocd:skip-file-rendering"
 
 
 @dataclass
-class Reading:
+class TreeContents:
+    """Everything that was read from one tree."""
+
     documents: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    attachments: dict[str, tuple[Document, ...]] = field(default_factory=dict)
+    attachments: dict[str, tuple[Document, ...]] = field(default_factory=dict)  # files that our kinds name
+    # For each kustomization or Chart.yaml: whether it is built on its own, and not as a part of another.
     units: dict[str, bool] = field(default_factory=dict)
     uncommitted: bool = False
 
 
-class Reader:
-    """Parses a file again only if its content has changed."""
+class TreeReader:
+    """Reads trees, and parses a file or repeats a build only if it has changed since the previous read."""
 
     def __init__(self) -> None:
         self._parsed: dict[tuple[str, str], list[Document]] = {}
-        self._built: dict[str, Built] = {}
-        self._chosen: tuple[object, file_selection.Selection] | None = None
+        self._built: dict[str, BuildResult] = {}
+        self._last_selection: tuple[object, file_selection.Selection] | None = None
 
-    def read(self, tree: Tree, paths: Sequence[str], configs: Collection[str], namespace: str) -> Reading:
+    def read(
+        self, tree: Tree, paths: Sequence[str], configs: Collection[str], namespace: str
+    ) -> TreeContents:
+        """Read the files under `paths`, except the settings files in `configs`.
+
+        `namespace` is the default for Helm releases. A file that cannot be parsed or built gives a finding.
+        """
         root, prefix = tree.top
-        ignored, reading, parsed = Ignored(root), Reading(), {}
-        chosen = self._select(tree, paths, configs, ignored)
+        ignored = SourceIgnore(root)
+        selection = self._select(tree, paths, configs, ignored)
         builder = Builder(root, prefix, ignored, namespace, self._built)
+        parsed: dict[tuple[str, str], list[Document]] = {}
         by_file: dict[str, list[Document]] = {}
         failures: dict[str, Finding] = {}
 
@@ -45,92 +55,100 @@ class Reader:
             for file in files:
                 try:
                     blob = (file, tree.blob_id(file))
-                    by_file[file] = parsed[blob] = self._parsed.get(blob) or _documents(file, tree.read(file))
+                    by_file[file] = parsed[blob] = self._parsed.get(blob) or _parse(file, tree.read(file))
                 except Failure as failure:
                     failures[file] = failure.finding
 
-        built = builder.kustomizations(chosen.kustomizations)
-        parse(file for file in chosen.manifests if prefix + file not in builder.read)
-        declared = [
-            each for documents in (built, *by_file.values()) for each in documents if not each.is_plain
-        ]
-        built += builder.charts(declared, chosen.charts)
-        named = {
-            path for each in (*declared, *built) if not each.is_plain for path in attachments_of(each.body)
-        }
-        parse(sorted(path for path in named - by_file.keys() if tree.kinds.get(path) == FILE))
-        self._parsed, self._built = parsed, builder.built
+        def is_build_input(file: str) -> bool:
+            return prefix + file in builder.input_files
 
-        plain = (file for file in by_file if file not in named and prefix + file not in builder.read)
-        reading.documents = [each for file in plain for each in by_file[file]] + built
-        reading.attachments = {file: tuple(by_file[file]) for file in named & by_file.keys()}
-        reading.findings = [
-            each for file, each in failures.items() if file in named or prefix + file not in builder.read
+        built = builder.build_kustomizations(selection.kustomizations)
+        parse(file for file in selection.manifests if not is_build_input(file))
+        declared = [
+            document
+            for documents in (built, *by_file.values())
+            for document in documents
+            if not document.is_plain
         ]
-        reading.findings += builder.findings
-        reading.units = {file: file in builder.alone for file in (*chosen.kustomizations, *chosen.charts)}
+        built += builder.build_charts(declared, selection.charts)
+        attached = {
+            path
+            for document in (*declared, *built)
+            if not document.is_plain
+            for path in attachments_of(document.body)
+        }
+        parse(sorted(path for path in attached - by_file.keys() if tree.kinds.get(path) == FILE))
+        self._parsed = parsed
+        self._built = builder.results
+
+        manifest_files = (file for file in by_file if file not in attached and not is_build_input(file))
+        findings = [
+            finding for file, finding in failures.items() if file in attached or not is_build_input(file)
+        ]
+        contents = TreeContents(
+            documents=[document for file in manifest_files for document in by_file[file]] + built,
+            findings=findings + builder.findings,
+            attachments={file: tuple(by_file[file]) for file in attached & by_file.keys()},
+            units={
+                file: file in builder.standalone for file in (*selection.kustomizations, *selection.charts)
+            },
+        )
         if isinstance(tree, WorkingTree):
-            read = {*chosen.manifests, *named, *configs}
-            reading.uncommitted = any(
-                each.rule == "limit" for each in reading.findings
-            ) or _differs(  # too large to compare
-                tree,
-                paths,
-                configs,
-                chosen,
-                {prefix + file for file in read} | builder.read,
-                builder.folders,
-                ignored,
+            files = {prefix + file for file in (*selection.manifests, *attached, *configs)}
+            too_large_to_compare = any(finding.rule == "limit" for finding in contents.findings)
+            contents.uncommitted = too_large_to_compare or _differs_from_commit(
+                tree, paths, configs, selection, files | builder.input_files, builder.input_folders, ignored
             )
-        return reading
+        return contents
 
     def _select(
-        self, tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: Ignored
+        self, tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: SourceIgnore
     ) -> file_selection.Selection:
-        """Most commits only edit files."""
+        """Select the files to read. The previous selection is reused if files were only edited."""
         root, prefix = tree.top
         links = [tree.link_target(file) for file, kind in tree.kinds.items() if kind == LINK]
-        basis = (tree.kinds, paths, configs, links, [(file, root.blob_id(file)) for file in ignored.files])
-        if self._chosen is None or self._chosen[0] != basis:
-            self._chosen = (
-                basis,
-                file_selection.select(tree, paths, configs, lambda file: ignored(prefix + file)),
-            )
-        return self._chosen[1]
+        key = (tree.kinds, paths, configs, links, [(file, root.blob_id(file)) for file in ignored.files])
+        if self._last_selection is None or self._last_selection[0] != key:
+            selection = file_selection.select(tree, paths, configs, lambda file: ignored(prefix + file))
+            self._last_selection = (key, selection)
+        return self._last_selection[1]
 
 
-def _documents(file: str, content: bytes) -> list[Document]:
-    marked = _SKIP in content and any(
-        row.lstrip(b"\xef\xbb\xbf# ").strip() == _SKIP for row in content.splitlines()
+def _parse(file: str, content: bytes) -> list[Document]:
+    """Return a file's documents, or none if it has Argo CD's marker for files to skip."""
+    is_skipped = _SKIP_MARKER in content and any(
+        line.decode(errors="replace").lstrip("\ufeff# ").strip() == _SKIP_MARKER.decode()
+        for line in content.splitlines()
     )
-    return [] if marked else read_documents(file, content)
+    return [] if is_skipped else read_documents(file, content)
 
 
-def _differs(
+def _differs_from_commit(
     tree: WorkingTree,
     paths: Sequence[str],
     configs: Collection[str],
-    chosen: file_selection.Selection,
+    selection: file_selection.Selection,
     files: set[str],
-    folders: Collection[str],
-    ignored: Ignored,
+    build_folders: Collection[str],
+    ignored: SourceIgnore,
 ) -> bool:
-    """Whether the commit would have given anything else."""
-    (root, prefix), head = tree.top, tree.head()
+    """Return whether the files that were read from the working tree differ from the HEAD commit."""
+    root, prefix = tree.top
+    head = tree.head()
     if head is None:
         return True
-    top, _ = head.top
+    head_root, _ = head.top
     try:
-        if file_selection.select(head, paths, configs, lambda file: ignored(prefix + file)) != chosen:
+        if file_selection.select(head, paths, configs, lambda file: ignored(prefix + file)) != selection:
             return True
-        files = files | {*ignored.files, *Ignored(top).files}
+        files = files | {*ignored.files, *SourceIgnore(head_root).files}
     except Failure:
         return True
-    built_from = tuple("" if folder == "." else f"{folder}/" for folder in folders)
+    build_prefixes = tuple("" if folder == "." else f"{folder}/" for folder in build_folders)
     files |= {
         file
-        for file, kind in top.kinds.items()
-        if kind == FILE and file.startswith(built_from) and not ignored(file)
+        for file, kind in head_root.kinds.items()
+        if kind == FILE and file.startswith(build_prefixes) and not ignored(file)
     }
     present = files & root.kinds.keys()
-    return present != files & top.kinds.keys() or not root.matches(top, present)
+    return present != files & head_root.kinds.keys() or not root.matches(head_root, present)

@@ -1,4 +1,4 @@
-"""The files of a repository at one moment: a commit, or a folder as it stands."""
+"""Trees: the files of a repository at one moment, from a commit or from a folder on disk."""
 
 import hashlib
 import os
@@ -12,14 +12,17 @@ from reconciler.desired.source.git import FILE, LINK, SUBMODULE, Git
 
 
 class Tree(Protocol):
+    """The files under one folder of a repository. Paths are relative to that folder."""
+
     commit: str | None
     kinds: Mapping[str, str]  # FILE, LINK or SUBMODULE, by path
 
     @property
     def top(self) -> tuple["Tree", str]:
-        """The whole repository, and this folder's path within it."""
+        """The tree of the whole repository, and this folder's path within it."""
 
-    def blob_id(self, path: str) -> str: ...
+    def blob_id(self, path: str) -> str:
+        """Return git's hash of the file's content."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -27,6 +30,8 @@ class Tree(Protocol):
 
 
 class CommitTree:
+    """The files of a commit."""
+
     def __init__(self, repository: Git, commit: str) -> None:
         self._repository = repository
         self._blobs = repository.tree(commit)
@@ -51,7 +56,10 @@ class CommitTree:
 
 
 class WorkingTree:
-    """Reads each file once, so that what is parsed is what is compared with the commit."""
+    """The files in a folder on disk.
+
+    Each file is read once, so that the content that is parsed is also the content compared with the commit.
+    """
 
     def __init__(self, folder: Path, repository: Git | None) -> None:
         self._folder = folder
@@ -63,18 +71,19 @@ class WorkingTree:
 
     @cached_property
     def top(self) -> tuple["WorkingTree", str]:
-        if not (self._repository and (prefix := self._repository.prefix)):
+        if not (self._repository and self._repository.prefix):
             return self, ""
         top = WorkingTree(self._repository.top.folder, self._repository.top)
         top._contents = self._contents
-        return top, prefix
+        return top, self._repository.prefix
 
     def blob_id(self, path: str) -> str:
         content = self.read(path)
         return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
     def read(self, path: str) -> bytes:
-        if (file := self._folder / path) not in self._contents:
+        file = self._folder / path
+        if file not in self._contents:
             check_size(path, file.stat().st_size)
             self._contents[file] = file.read_bytes()
         return self._contents[file]
@@ -83,9 +92,11 @@ class WorkingTree:
         return str((self._folder / path).readlink())
 
     def head(self) -> CommitTree | None:
+        """Return the same folder in the HEAD commit, or None if there is no commit."""
         return CommitTree(self._repository, self.commit) if self._repository and self.commit else None
 
     def matches(self, head: CommitTree, paths: Collection[str]) -> bool:
+        """Return whether these files have the same content in `head`, after git's filters."""
         assert self._repository
         return all(
             head.blob_id(path) == self.blob_id(path)
@@ -98,7 +109,8 @@ class Subtree:
     """A folder of a tree. `prefix` is empty, or ends in a slash."""
 
     def __init__(self, root: Tree, prefix: str) -> None:
-        self.commit, self.top = root.commit, (root, prefix)
+        self.commit = root.commit
+        self.top = (root, prefix)
         self.kinds: Mapping[str, str] = {
             path.removeprefix(prefix): kind for path, kind in root.kinds.items() if path.startswith(prefix)
         }
@@ -123,7 +135,7 @@ def _kind(path: Path) -> str | None:
 
 def _walk(folder: Path) -> Iterator[str]:
     def refuse(failure: OSError) -> None:
-        raise failure  # an unreadable folder is not an empty one
+        raise failure  # Treating an unreadable folder as empty would prune its objects.
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if name != ".git"]

@@ -1,7 +1,7 @@
-"""YAML, built from libyaml's events by kubectl's rules.
+"""Parses YAML as kubectl does, by building values from libyaml's events.
 
-Through PyYAML's binding: ruamel's is of an older libyaml, which refuses `{image: app:1.4}`.
-No message here quotes a value from the file: any of them could be a Secret.
+It uses PyYAML's binding of libyaml. ruamel.yaml's has an older libyaml, which rejects `{image: app:1.4}`.
+No message here quotes a value from the file, because any value could be a Secret's.
 """
 
 import re
@@ -19,12 +19,12 @@ from reconciler.core.objects import FieldPath
 from reconciler.desired.source import yaml_scalars
 
 MAX_DEPTH = 150
-TOO_DEEP = f"nested over {MAX_DEPTH} levels deep; flatten it"
+TOO_DEEP = f"the document is nested more than {MAX_DEPTH} levels deep; reduce the nesting"
 MAX_ALIASED = 32 * 2**20  # bytes that a file's aliases may add
 
 _NODE_BYTES = 8
-_REPAIR_BUDGET = 32 * 2**20  # characters read again
-_COLON = "\U0010ffff"  # a noncharacter, which stands in for a colon that libyaml would trip on
+_REPAIR_BUDGET = 32 * 2**20  # how many characters may be parsed again after repairs
+_COLON = "\U0010ffff"  # a noncharacter that temporarily replaces a colon that libyaml rejects
 _UNPRINTABLE = re.compile("[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
@@ -32,17 +32,20 @@ Lines = dict[FieldPath, int]
 
 
 def read_yaml(file: str, text: str) -> list[Document]:
+    """Return the documents of a YAML stream, except for empty ones."""
     if bad := _UNPRINTABLE.search(text):
         where = Location(file, text.count("\n", 0, bad.start()) + 1)
-        raise Failure("syntax", f"control character U+{ord(bad[0]):04X}; remove it", where)
-    # kubectl ends the last line itself, which shows in a block scalar.
+        raise Failure(
+            "syntax", f"this line contains the control character U+{ord(bad[0]):04X}; remove it", where
+        )
+    # kubectl adds a missing final line break, which changes the value of a block scalar.
     text = text if text.endswith("\n") else text + "\n"
 
     @cache
     def lines() -> Lines:
-        """Only a message needs the line of a field, so find them on a second reading."""
+        """Parse the text again to find each field's line. Only messages need the lines."""
         found: Lines = {}
-        list(_Builder(file, text, found).documents())
+        list(_DocumentBuilder(file, text, found).documents())
         return found
 
     def line_of(index: int, path: FieldPath) -> int | None:
@@ -54,19 +57,19 @@ def read_yaml(file: str, text: str) -> list[Document]:
         try:
             return [
                 Document(body, Location(file, line), partial(line_of, index))
-                for index, (line, body) in enumerate(_Builder(file, text).documents())
+                for index, (line, body) in enumerate(_DocumentBuilder(file, text).documents())
                 if body is not None
             ]
         except MarkedYAMLError as invalid:
             repairs += 1
-            repaired = _repaired(text, invalid) if repairs * len(text) < _REPAIR_BUDGET else None
+            repaired = _repair(text, invalid) if repairs * len(text) < _REPAIR_BUDGET else None
             if repaired is None:
                 raise _syntax_failure(file, text, invalid) from None
             text = repaired
 
 
-def _repaired(text: str, invalid: MarkedYAMLError) -> str | None:
-    r"""Rewrites the two things that kubectl takes and libyaml does not: `"\'"` and `[a:, b]`."""
+def _repair(text: str, invalid: MarkedYAMLError) -> str | None:
+    r"""Rewrite one of the two forms that kubectl accepts and libyaml rejects: `"\'"` and `[a:, b]`."""
     at = invalid.problem_mark.index if invalid.problem_mark else 0
     if invalid.problem == "found unknown escape character" and text.startswith("\\'", at):
         return text[:at] + text[at + 1 :]
@@ -76,20 +79,28 @@ def _repaired(text: str, invalid: MarkedYAMLError) -> str | None:
 
 
 class _Anchor(NamedTuple):
+    """An anchored value, with the size and the nesting depth that each alias of it adds."""
+
     value: Any
     size: int
     height: int
 
 
-class _Builder:
+class _DocumentBuilder:
+    """Builds values from the parser's events, and records each field's line in `lines` if that is given."""
+
     def __init__(self, file: str, text: str, lines: Lines | None = None) -> None:
         self._file = file
         self._next: Callable[[], Any] = CBaseLoader(text).get_event
         self._lines = lines
+        self._plain_keys: dict[str, str] = {}  # A file repeats the same few keys, so each is resolved once.
         self._anchors: dict[str, _Anchor] = {}
-        self._size = self._aliased = self._deepest = 0
+        self._size = 0  # estimated bytes so far, with aliases expanded
+        self._aliased = 0  # the part of that size that aliases added
+        self._deepest = 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
+        """Yield the first line and the value of each document."""
         index = 0
         while event := self._next():
             if isinstance(event, events.DocumentStartEvent):
@@ -108,7 +119,7 @@ class _Builder:
         return value
 
     def _node(self, event: Any, path: FieldPath) -> Any:
-        if type(event) is events.ScalarEvent and event.anchor is None:  # nearly all are
+        if type(event) is events.ScalarEvent and event.anchor is None:  # the most common case
             self._size += _NODE_BYTES
             return self._scalar(event)
         if isinstance(event, events.AliasEvent):
@@ -116,7 +127,8 @@ class _Builder:
         if event.anchor is None:
             return self._build(event, path)
         self._anchors.pop(event.anchor, None)
-        size, deepest, self._deepest = self._size, self._deepest, len(path)
+        size, deepest = self._size, self._deepest
+        self._deepest = len(path)
         value = self._build(event, path)
         self._anchors.setdefault(event.anchor, _Anchor(value, self._size - size, self._deepest - len(path)))
         self._deepest = max(deepest, self._deepest)
@@ -126,7 +138,7 @@ class _Builder:
         self._size += _NODE_BYTES
         if isinstance(event, events.ScalarEvent):
             return self._scalar(event)
-        self._descend(len(path) + 1, event)
+        self._check_depth(len(path) + 1, event)
         return self._mapping(path) if isinstance(event, events.MappingStartEvent) else self._sequence(path)
 
     def _scalar(self, event: Any) -> yaml_scalars.Scalar:
@@ -149,11 +161,18 @@ class _Builder:
         mapping: dict[str, Any] = {}
         written: dict[str, int] = {}
         while not isinstance(event := self._next(), events.MappingEndEvent):
-            if _is_merge(event):
+            is_plain = type(event) is events.ScalarEvent and not (event.style or event.tag or event.anchor)
+            if is_plain and event.value in self._plain_keys:
+                key = self._plain_keys[event.value]
+                self._size += _NODE_BYTES + len(event.value)
+            elif _is_merge(event):
                 # In kubectl a merge overrides the keys above it.
-                mapping.update(self._merged(event, path))
+                mapping.update(self._merged_fields(event, path))
                 continue
-            key = self._key(event, path)
+            else:
+                key = self._key(event, path)
+                if is_plain:
+                    self._plain_keys[event.value] = key
             if key in written:
                 message = f'the key "{key}" is already set on line {written[key]}; remove one of the two'
                 raise self._failure("duplicate-key", message, event)
@@ -164,31 +183,35 @@ class _Builder:
     def _key(self, event: Any, path: FieldPath) -> str:
         key = self._node(event, path)
         if isinstance(key, dict | list):
-            message = "a key must be text; if this is a value such as {{ name }}, put it in quotes"
+            message = "a YAML key must be a string; if this is text such as {{ name }}, put it in quotes"
             raise self._failure("syntax", message, event)
         try:
             return sys.intern(yaml_scalars.as_key(key))
         except ValueError as invalid:
             raise self._failure("syntax", str(invalid), event) from None
 
-    def _merged(self, event: Any, path: FieldPath) -> dict[str, Any]:
+    def _merged_fields(self, event: Any, path: FieldPath) -> dict[str, Any]:
         value = self._value(self._next(), (*path, "<<"))
         mappings = value if isinstance(value, list) else [value]
         if not all(isinstance(mapping, dict) for mapping in mappings):
-            raise self._failure("syntax", "<< merges mappings only; point it at one, or quote it", event)
+            message = "the merge key << accepts mappings only; give it a mapping, or put << in quotes"
+            raise self._failure("syntax", message, event)
         return {key: item for mapping in reversed(mappings) for key, item in mapping.items()}
 
     def _alias(self, event: Any, path: FieldPath) -> Any:
         anchor = self._anchors.get(event.anchor)
         if anchor is None:
-            message = "this alias has no finished anchor in its document; if it is text, put it in quotes"
+            message = (
+                "this alias (*name) refers to no complete anchor (&name) earlier in its document; "
+                "if the value is text, put it in quotes"
+            )
             raise self._failure("syntax", message, event)
         self._size += anchor.size
         self._aliased += anchor.size
         if self._aliased > MAX_ALIASED:
-            message = f"aliases add over {MAX_ALIASED // 2**20} MiB to this file; use fewer"
+            message = f"aliases expand this file by more than {MAX_ALIASED // 2**20} MiB; use fewer aliases"
             raise self._failure("limit", message, event)
-        self._descend(len(path) + anchor.height, event)
+        self._check_depth(len(path) + anchor.height, event)
         return anchor.value
 
     def _enter(self, path: FieldPath, step: str | int, event: Any) -> FieldPath:
@@ -197,7 +220,7 @@ class _Builder:
             self._lines[path] = event.start_mark.line + 1
         return path
 
-    def _descend(self, depth: int, event: Any) -> None:
+    def _check_depth(self, depth: int, event: Any) -> None:
         self._deepest = max(self._deepest, depth)
         if depth - 1 > MAX_DEPTH:  # a path starts with the document's index
             raise self._failure("limit", TOO_DEEP, event)
@@ -213,28 +236,31 @@ def _is_merge(event: Any) -> bool:
 
 
 def _syntax_failure(file: str, text: str, invalid: MarkedYAMLError) -> Failure:
+    """Turn a libyaml error into a Failure with advice. libyaml's errors differ only in their text."""
     assert invalid.problem_mark
     rows = text.splitlines()
-    problem = invalid.problem or ""
+    problem, context = invalid.problem or "", invalid.context or ""
     line = min(invalid.problem_mark.line + 1, len(rows))
     opened = invalid.context_mark.line + 1 if invalid.context_mark else line
     if "nesting depth" in problem:
         return Failure("limit", TOO_DEEP, Location(file, line))
-    fix = "check the indentation and the quotes here and just above"
+    fix = "check the indentation and the quotes on this line and the line above"
     if re.match(r"[ -]*\t", rows[line - 1]):
-        problem, fix = "a tab in the indentation", "use spaces"
-    elif "quoted scalar" in (invalid.context or "") and "escape" not in problem:
-        line, problem, fix = opened, "a quote that is never closed", "close it"
+        problem = "a tab is used for indentation"
+        fix = "use spaces"
+    elif "quoted scalar" in context and "escape" not in problem:
+        line = opened
+        problem = "a quote is never closed"
+        fix = "add the closing quote"
     elif "escape" in problem:
         fix = "use single quotes, or double the backslash"
     elif "expected ':'" in problem:
-        line, fix = opened, "write key: value, with a space after the colon"
-    elif "flow" in (invalid.context or "") and (opened != line or "node" in str(invalid.context)):
-        fix = (
-            "close the last bracket"
-            if "node" in str(invalid.context)
-            else f"close the bracket that opens on line {opened}"
-        )
+        line = opened
+        fix = "write key: value, with a space after the colon"
+    elif "flow" in context and "node" in context:
+        fix = "close the last bracket"
+    elif "flow" in context and opened != line:
+        fix = f"close the bracket that opens on line {opened}"
     elif "mapping values" in problem:
-        fix = "check the indentation, and put a value that holds ': ' in quotes"
+        fix = "check the indentation, and put a value that contains ': ' in quotes"
     return Failure("syntax", f"invalid YAML: {problem}; {fix}", Location(file, line))

@@ -1,4 +1,4 @@
-"""Plain YAML scalars as kubectl reads them, which is neither YAML 1.1 nor 1.2."""
+"""Converts YAML scalars to values as kubectl does. kubectl follows neither YAML 1.1 nor 1.2 exactly."""
 
 import base64
 import math
@@ -32,10 +32,11 @@ _TAG_TYPES: dict[str, tuple[type, ...]] = {
 
 
 def resolve(text: str) -> Scalar:
+    """Return the value of an unquoted scalar: a boolean, None, a number, or the text itself."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] == ".":
-        return _float(text, text) if _FRACTION.fullmatch(text) else text
+        return _float_or_text(text, text) if _FRACTION.fullmatch(text) else text
     if text[0] not in "0123456789+-":
         return text
     digits = text.replace("_", "")
@@ -45,28 +46,33 @@ def resolve(text: str) -> Scalar:
             return number
     if match := _SIGNED_BINARY.fullmatch(digits):
         return int(match[1], 2)
-    return _float(digits, text) if _FLOAT.fullmatch(digits) else text
+    return _float_or_text(digits, text) if _FLOAT.fullmatch(digits) else text
 
 
 def resolve_tagged(tag: str, text: str) -> Scalar:
+    """Return the value of a scalar with a tag such as `!!int`. Raise ValueError if they do not match."""
     if tag == _CORE + "binary":
         try:
             return base64.b64decode(re.sub("[\r\n]", "", text), validate=True).decode(errors="replace")
         except ValueError:
-            raise ValueError("this !!binary value is not base64; correct it") from None
+            raise ValueError(
+                "this !!binary value is not valid base64; encode it again, or remove the tag"
+            ) from None
     if tag not in _TAG_TYPES:
         return text
     value = resolve(text)
     if type(value) not in _TAG_TYPES[tag]:
-        raise ValueError(f"this value is not a !!{tag.removeprefix(_CORE)}; remove the tag")
+        raise ValueError(f"this value does not match its tag !!{tag.removeprefix(_CORE)}; remove the tag")
     return value
 
 
 def as_value(scalar: Scalar) -> Scalar:
-    """What is left of a scalar after kubectl's trip through JSON."""
+    """Return a scalar as it is after kubectl has converted it to JSON and back."""
     if isinstance(scalar, float):
         if not math.isfinite(scalar):
-            raise ValueError("Kubernetes has no infinity or NaN; put the value in quotes")
+            raise ValueError(
+                "Kubernetes does not accept infinity or NaN as a number; put the value in quotes"
+            )
         # Go writes the shortest digits that identify a float, so 1.0 comes back as the integer 1.
         whole = int(Decimal(repr(scalar)))
         return whole if scalar.is_integer() and whole in _INT64 else scalar
@@ -74,6 +80,7 @@ def as_value(scalar: Scalar) -> Scalar:
 
 
 def as_key(scalar: Scalar) -> str:
+    """Return the string that kubectl makes of a scalar that is a mapping key."""
     if scalar is None:
         raise ValueError("a key cannot be empty or null; put it in quotes")
     if isinstance(scalar, bool):
@@ -81,23 +88,24 @@ def as_key(scalar: Scalar) -> str:
     return _float_key(scalar) if isinstance(scalar, float) else str(scalar)
 
 
-def _float(digits: str, text: str) -> Scalar:
+def _float_or_text(digits: str, text: str) -> Scalar:
     number = float(digits)
-    return number if math.isfinite(number) else text  # 12e4567 is a commit id
+    return number if math.isfinite(number) else text  # 12e4567 stays text: it may be a commit id.
 
 
 def _float_key(number: float) -> str:
-    """Go's shortest `%g` of a 32-bit float."""
+    """Format a number as Go's `%g` does for a 32-bit float, with the fewest digits that identify it."""
     if math.isnan(number):
         return ".nan"
-    single = _single(number)
+    single = _to_float32(number)
     if math.isinf(single):
         return ".inf" if single > 0 else "-.inf"
-    shortest = next(text for n in range(9) if _single(float(text := f"{single:.{n}e}")) == single)
+    candidates = (f"{single:.{digits}e}" for digits in range(9))
+    shortest = next(text for text in candidates if _to_float32(float(text)) == single)
     return f"{Decimal(shortest):f}" if -4 <= int(shortest.partition("e")[2]) < 6 else shortest
 
 
-def _single(number: float) -> float:
+def _to_float32(number: float) -> float:
     try:
         return float(struct.unpack("<f", struct.pack("<f", number))[0])
     except OverflowError:

@@ -57,14 +57,14 @@ def write_overlay(repo):
 
 
 def rendered(cli, *arguments):
-    return {each["metadata"]["name"]: each for each in cli.json("render", *arguments).expect(0).json["items"]}
+    return {item["metadata"]["name"]: item for item in cli.json("render", *arguments).expect(0).json["items"]}
 
 
 def keys(cli, *arguments):
-    return {name: each["data"]["key"] for name, each in rendered(cli, *arguments).items()}
+    return {name: item["data"]["key"] for name, item in rendered(cli, *arguments).items()}
 
 
-@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize("committed", [False, True], ids=["working tree", "commit"])
 def test_an_overlay_is_what_kustomize_builds_and_its_base_is_not_built_alone(cli, repo, committed):
     write_overlay(repo).commit()
     found = rendered(cli, repo.url if committed else repo)
@@ -172,45 +172,79 @@ def test_charts_from_a_repository_and_a_registry(cli, repo, gitea, tmp_path):
 @pytest.mark.parametrize(
     "files",
     [
-        {"kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "literals": [CANARY]}])},
-        {
-            "kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "envs": ["e"]}]),
-            "e": f"a={CANARY}\xff".encode("latin-1"),
-        },
-        {
-            "kustomization.yaml": kustomization("s.yaml"),
-            "s.yaml": f"kind: Secret\nstringData: {{a: {CANARY}}}\n",
-        },
-        {
-            "kustomization.yaml": kustomization(
-                patches=[{"patch": json.dumps(manifest("v1", "Secret", "a", stringData=[CANARY]))[:-1]}]
-            )
-        },
-        {"Chart.yaml": chart("a"), "values.yaml": {"p": CANARY}, "templates/a.yaml": "{{ fail .Values.p }}"},
-        {
-            "Chart.yaml": chart("a"),
-            "values.yaml": {"p": CANARY},
-            "templates/a.yaml": "{{ fail (b64enc .Values.p) }}",
-        },
-        {"Chart.yaml": chart("a"), "values.yaml": {"p": CANARY}, "templates/a.yaml": "{{ .Values.p }}"},
-        {"Chart.yaml": chart("a"), "values.yaml": f"p: *{CANARY}"},
-        {
-            "Chart.yaml": chart("a"),
-            "values.yaml": {"p": f"*{CANARY}"},
-            "templates/a.yaml": "a: {{ .Values.p }}",
-        },
-        {
-            "Chart.yaml": chart("a"),
-            "values.yaml": {"p": CANARY},
-            "templates/a.yaml": '{{ fail (printf "a/b%sc" .Values.p) }}',
-        },
-        {
-            "kustomization.yaml": kustomization("s.yaml"),
-            "s.yaml": f"kind: Secret\nstringData:\n  a: *{CANARY}\n",
-        },
+        pytest.param(
+            {"kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "literals": [CANARY]}])},
+            id="generator literal",
+        ),
+        pytest.param(
+            {
+                "kustomization.yaml": kustomization(secretGenerator=[{"name": "a", "envs": ["e"]}]),
+                "e": f"a={CANARY}\xff".encode("latin-1"),
+            },
+            id="env file that is not UTF-8",
+        ),
+        pytest.param(
+            {
+                "kustomization.yaml": kustomization("s.yaml"),
+                "s.yaml": f"kind: Secret\nstringData: {{a: {CANARY}}}\n",
+            },
+            id="Secret without metadata",
+        ),
+        pytest.param(
+            {
+                "kustomization.yaml": kustomization(
+                    patches=[{"patch": json.dumps(manifest("v1", "Secret", "a", stringData=[CANARY]))[:-1]}]
+                )
+            },
+            id="broken patch",
+        ),
+        pytest.param(
+            {
+                "Chart.yaml": chart("a"),
+                "values.yaml": {"p": CANARY},
+                "templates/a.yaml": "{{ fail .Values.p }}",
+            },
+            id="helm fail",
+        ),
+        pytest.param(
+            {
+                "Chart.yaml": chart("a"),
+                "values.yaml": {"p": CANARY},
+                "templates/a.yaml": "{{ fail (b64enc .Values.p) }}",
+            },
+            id="helm fail in base64",
+        ),
+        pytest.param(
+            {"Chart.yaml": chart("a"), "values.yaml": {"p": CANARY}, "templates/a.yaml": "{{ .Values.p }}"},
+            id="template that is not a mapping",
+        ),
+        pytest.param({"Chart.yaml": chart("a"), "values.yaml": f"p: *{CANARY}"}, id="alias in values"),
+        pytest.param(
+            {
+                "Chart.yaml": chart("a"),
+                "values.yaml": {"p": f"*{CANARY}"},
+                "templates/a.yaml": "a: {{ .Values.p }}",
+            },
+            id="alias in the output",
+        ),
+        pytest.param(
+            {
+                "Chart.yaml": chart("a"),
+                "values.yaml": {"p": CANARY},
+                "templates/a.yaml": '{{ fail (printf "a/b%sc" .Values.p) }}',
+            },
+            id="value inside a word",
+        ),
+        pytest.param(
+            {
+                "kustomization.yaml": kustomization("s.yaml"),
+                "s.yaml": f"kind: Secret\nstringData:\n  a: *{CANARY}\n",
+            },
+            id="alias in a Secret",
+        ),
     ],
 )
-def test_no_complaint_of_a_program_quotes_a_value(cli, repo, files):
+def test_no_error_of_a_program_quotes_a_value(cli, repo, files):
     for file, content in files.items():
         repo.write(f"app/{file}", content)
     result = cli.json("validate", repo).expect(2)
@@ -256,7 +290,11 @@ def test_however_a_builds_files_were_saved_it_gives_the_same(cli, repo, encoding
 
 
 @pytest.mark.parametrize(
-    ("text", "rule"), [("kind: A\nkind: B\n", "duplicate-key"), ("metadata:\n\tname: a\n", "syntax")]
+    ("text", "rule"),
+    [
+        pytest.param("kind: A\nkind: B\n", "duplicate-key", id="duplicate key"),
+        pytest.param("metadata:\n\tname: a\n", "syntax", id="tab"),
+    ],
 )
 def test_a_mistake_in_a_builds_file_gets_that_file_and_line(cli, repo, text, rule):
     repo.write("k/kustomization.yaml", kustomization("a.yaml")).write("k/a.yaml", text)
@@ -264,7 +302,7 @@ def test_a_mistake_in_a_builds_file_gets_that_file_and_line(cli, repo, text, rul
     assert (finding["rule"], finding["source"]) == (rule, {"file": "k/a.yaml", "line": 2})
 
 
-def test_a_complaint_keeps_its_cause(cli, repo):
+def test_a_masked_error_keeps_its_cause(cli, repo):
     repo.write("k/kustomization.yaml", kustomization("nope.yaml")).write(
         "k/notes.txt", "no such file or directory"
     )
@@ -281,7 +319,7 @@ def test_no_build_is_fed_ciphertext(cli, repo):
         "k/kustomization.yaml", kustomization(secretGenerator=[{"name": "a", "envs": ["a.env"]}])
     ).write("k/a.env", f"a={encrypted}")
     findings = cli.json("validate", repo).expect(2).json["findings"]
-    assert {(each["rule"], each["source"]["file"]) for each in findings} == {
+    assert {(item["rule"], item["source"]["file"]) for item in findings} == {
         ("encrypted", "k/a.env"),
         ("encrypted", "v.yaml"),
     }

@@ -61,7 +61,7 @@ def ours(text):
 
 
 def exact(spec):
-    """As text, since 1 == 1.0 == True."""
+    """Return the values as text, because 1 == 1.0 == True."""
     return {key: json.dumps(value, sort_keys=True) for key, value in spec.items()}
 
 
@@ -98,8 +98,10 @@ def test_generated_scalars_as_values_and_keys(kubectl):
 @pytest.mark.parametrize(
     "spec",
     [
-        r'{"n": [1.0, 1e3, 0.5, 18446744073709551616], "s": "\ud83d\ude80 \ud83d \/"}',
-        "{mode: 0644, flag: on}",
+        pytest.param(
+            r'{"n": [1.0, 1e3, 0.5, 18446744073709551616], "s": "\ud83d\ude80 \ud83d \/"}', id="JSON"
+        ),
+        pytest.param("{mode: 0644, flag: on}", id="flow YAML"),
     ],
 )
 def test_json_and_yaml_that_looks_like_it(kubectl, spec):
@@ -109,8 +111,8 @@ def test_json_and_yaml_that_looks_like_it(kubectl, spec):
     assert ours(text) == kubectl(text) is not None
 
 
-def generated(pick, anchors, depth=0):
-    """A node in block style, as the text that follows its key or dash."""
+def generate_node(pick, anchors, depth=0):
+    """Return a random node in block style, as the text that follows its key or dash."""
     kinds = (
         ["plain"] * 3
         + ["quoted", "block", "flow", "folded plain"]
@@ -149,11 +151,12 @@ def generated(pick, anchors, depth=0):
     )
     merge = pick.randrange(len(heads) * 2) if kind == "map" and anchors else None
     rows = [
-        f"<<: *{pick.choice(anchors)}" if index == merge else head + generated(pick, anchors, depth + 1)
+        f"<<: *{pick.choice(anchors)}" if index == merge else head + generate_node(pick, anchors, depth + 1)
         for index, head in enumerate(heads)
     ]
     anchor = f"m{pick.getrandbits(40)}" if kind == "map" and pick.random() < 0.3 else ""
-    anchors += [anchor] * bool(anchor)
+    if anchor:
+        anchors.append(anchor)
     return (f" &{anchor}" if anchor else "") + "".join(f"\n{row}" for row in rows).replace("\n", "\n  ")
 
 
@@ -162,7 +165,7 @@ def test_generated_documents(kubectl, seed):
     pick, rows, anchors = random.Random(seed), [], []
     for index in range(400):
         del anchors[:-3]
-        rows.append(f"v{index}:{generated(pick, anchors)}")
+        rows.append(f"v{index}:{generate_node(pick, anchors)}")
     text = HEAD + "spec:\n  " + "\n".join(rows).replace("\n", "\n  ") + "\n"
     text = text.replace("\n", "\r\n") if seed % 2 else text
     expected = kubectl(text)

@@ -1,3 +1,5 @@
+"""Reading a revision from a folder or a git URL."""
+
 import shutil
 
 import pytest
@@ -99,12 +101,22 @@ def test_settings_come_from_the_same_revision(repo):
 @pytest.mark.parametrize(
     ("edit", "uncommitted"),
     [
-        (lambda repo: repo.write("apps/new.yaml", config_map("new")), True),
-        (lambda repo: repo.remove("apps/a.yaml"), True),
-        (lambda repo: repo.write("apps/a.yaml", ""), True),
-        (lambda repo: repo.write("reconciler.yaml", {"paths": ["apps"], "namespace": "other"}), True),
-        (lambda repo: repo.write("notes.yaml", "elsewhere: 1"), False),
-        (lambda repo: repo.write(".gitattributes", "*.yaml text").write("apps/b.yaml", "b: 1\r\n"), False),
+        pytest.param(lambda repo: repo.write("apps/new.yaml", config_map("new")), True, id="new manifest"),
+        pytest.param(lambda repo: repo.remove("apps/a.yaml"), True, id="removed manifest"),
+        pytest.param(lambda repo: repo.write("apps/a.yaml", ""), True, id="emptied manifest"),
+        pytest.param(
+            lambda repo: repo.write("reconciler.yaml", {"paths": ["apps"], "namespace": "other"}),
+            True,
+            id="edited settings",
+        ),
+        pytest.param(
+            lambda repo: repo.write("notes.yaml", "elsewhere: 1"), False, id="file outside the paths"
+        ),
+        pytest.param(
+            lambda repo: repo.write(".gitattributes", "*.yaml text").write("apps/b.yaml", "b: 1\r\n"),
+            False,
+            id="line endings only",
+        ),
     ],
 )
 def test_uncommitted_means_that_what_was_read_differs_from_the_commit(repo, edit, uncommitted):
@@ -152,11 +164,11 @@ def test_a_clone_is_read_though_git_cannot_read_its_origin(repo, tmp_path):
 @pytest.mark.parametrize(
     "url",
     [
-        "https://git.example.com/team/ops",
-        "https://user:hunter2@Git.Example.com/team/ops.git/",
-        "https://user:hun/ter2@git.example.com/team/ops.git",
-        "ssh://git@git.example.com:2222/team/ops.git",
-        "git@git.example.com:team/ops.git",
+        pytest.param("https://git.example.com/team/ops", id="https"),
+        pytest.param("https://user:hunter2@Git.Example.com/team/ops.git/", id="password"),
+        pytest.param("https://user:hun/ter2@git.example.com/team/ops.git", id="password with a slash"),
+        pytest.param("ssh://git@git.example.com:2222/team/ops.git", id="ssh"),
+        pytest.param("git@git.example.com:team/ops.git", id="scp style"),
     ],
 )
 def test_spellings_of_one_remote(url):
@@ -164,13 +176,20 @@ def test_spellings_of_one_remote(url):
     assert "ter2" not in git_urls.redact(f"cannot reach '{url}'")
 
 
-def test_an_at_sign_in_a_path_is_no_credential():
+def test_an_at_sign_in_a_path_is_not_a_credential():
     assert git_urls.canonical("https://git.example.com:8443/a@b/ops") == "git.example.com/a@b/ops"
 
 
-@pytest.mark.parametrize("committed", [False, True])
-@pytest.mark.parametrize(("link", "target"), [("b.yaml", "a.yaml"), ("up", ".."), ("v1.2", "folder")])
-def test_links_are_refused_and_never_passed_over(repo, link, target, committed):
+@pytest.mark.parametrize("committed", [False, True], ids=["working tree", "commit"])
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        pytest.param("b.yaml", "a.yaml", id="to a manifest"),
+        pytest.param("up", "..", id="to the parent folder"),
+        pytest.param("v1.2", "folder", id="to a folder"),
+    ],
+)
+def test_links_are_refused_and_never_skipped(repo, link, target, committed):
     repo.write("a.yaml", config_map("a")).write("folder/c.yaml", config_map("c")).write("docs.md", "text")
     (repo.path / "README.md").symlink_to("docs.md")
     assert names(read(repo)) == ["a", "c"]

@@ -1,4 +1,4 @@
-"""The pure parts of a plan. How they meet a real server is in tests/sync."""
+"""The pure parts of a plan. The other tests in this folder use a real API server."""
 
 import pytest
 
@@ -25,23 +25,42 @@ def live(kind="ConfigMap", name="a", **metadata):
 @pytest.mark.parametrize(
     ("body", "action"),
     [
-        (live(), "delete"),
-        (None, "forget"),
-        (live(deletionTimestamp="now"), "forget"),
-        (live(uid="declared"), "forget"),
-        (live(labels={}), "forget"),
-        (live(labels={"npu-reconciler.dev/name": "other"}), "forget"),
-        (live(managedFields=[{"manager": "operator", "operation": "Update"}]), "forget"),
-        (live(annotations={"npu-reconciler.dev/prune": "disabled"}), "forget"),
-        (live(annotations={"kustomize.toolkit.fluxcd.io/prune": "Disabled"}), "forget"),
-        (live(annotations={"argocd.argoproj.io/sync-options": "Validate=false, Prune=false"}), "forget"),
-        (live(annotations={"helm.sh/resource-policy": "keep"}), "forget"),
-        (live("Namespace"), "keep"),
-        (live("PersistentVolumeClaim"), "keep"),
-        (live("Namespace", annotations={"npu-reconciler.dev/prune": "enabled"}), "delete"),
-        (
+        pytest.param(live(), "delete", id="ours"),
+        pytest.param(None, "forget", id="already gone"),
+        pytest.param(live(deletionTimestamp="now"), "forget", id="terminating"),
+        pytest.param(live(uid="declared"), "forget", id="declared under another group"),
+        pytest.param(live(labels={}), "forget", id="no label"),
+        pytest.param(live(labels={"npu-reconciler.dev/name": "other"}), "forget", id="another application"),
+        pytest.param(
+            live(managedFields=[{"manager": "operator", "operation": "Update"}]),
+            "forget",
+            id="label copied by a controller",
+        ),
+        pytest.param(
+            live(annotations={"npu-reconciler.dev/prune": "disabled"}), "forget", id="our protection"
+        ),
+        pytest.param(
+            live(annotations={"kustomize.toolkit.fluxcd.io/prune": "Disabled"}),
+            "forget",
+            id="Flux protection",
+        ),
+        pytest.param(
+            live(annotations={"argocd.argoproj.io/sync-options": "Validate=false, Prune=false"}),
+            "forget",
+            id="Argo CD protection",
+        ),
+        pytest.param(live(annotations={"helm.sh/resource-policy": "keep"}), "forget", id="Helm protection"),
+        pytest.param(live("Namespace"), "keep", id="Namespace"),
+        pytest.param(live("PersistentVolumeClaim"), "keep", id="claim"),
+        pytest.param(
+            live("Namespace", annotations={"npu-reconciler.dev/prune": "enabled"}),
+            "delete",
+            id="Namespace with prune enabled",
+        ),
+        pytest.param(
             live("Namespace", "reconciler-system", annotations={"npu-reconciler.dev/prune": "enabled"}),
             "forget",
+            id="our state namespace",
         ),
     ],
 )
@@ -49,9 +68,16 @@ def test_what_may_be_pruned(body, action):
     assert prune_guards.verdict(body, "app", {"declared"}).action == action
 
 
-@pytest.mark.parametrize(("removals", "tracked", "held"), [(10, 10, False), (11, 22, False), (11, 21, True)])
-def test_a_mass_deletion_is_over_half_and_over_ten(removals, tracked, held):
-    assert bool(prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(removals, tracked)) is held
+@pytest.mark.parametrize(
+    ("removals", "tracked", "blocked"),
+    [
+        pytest.param(10, 10, False, id="ten"),
+        pytest.param(11, 22, False, id="half"),
+        pytest.param(11, 21, True, id="over half and over ten"),
+    ],
+)
+def test_a_mass_deletion_is_over_half_and_over_ten(removals, tracked, blocked):
+    assert bool(prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(removals, tracked)) is blocked
 
 
 def test_apply_order():
@@ -65,7 +91,7 @@ def test_apply_order():
     assert sorted(keys[2:] + keys[:2], key=apply_order.apply_order) == keys
 
 
-def test_only_labels_that_we_set_come_off():
+def test_only_labels_that_we_set_are_removed():
     live = {"before-us": "1", "ours": "1", "ours-then-edited": "2"}
     relabelling = Relabelling({}, {"ours": "1", "ours-then-edited": "1"}, may_remove=True)
     assert relabelling.patch(live) == {"ours": None}
@@ -75,12 +101,21 @@ def test_only_labels_that_we_set_come_off():
 @pytest.mark.parametrize(
     ("fields", "message", "line"),
     [
-        (["spec.containers[1].resources.limits[huawei.com/Ascend910]"], "", 7),
-        (["spec.containers[1].resources.limits.huawei.com/Ascend910"], "", 7),
-        (["spec.containers[1].image"], "", 4),
-        ([], 'failed (ns/a; /v1, Kind=Pod): .spec.containers[name="b"].resources: expected map', 5),
-        ([], "errors:\n  .spec.containers[0].name: wrong\n  .spec.x: wrong", 3),
-        ([], "no path at all", 1),
+        pytest.param(
+            ["spec.containers[1].resources.limits[huawei.com/Ascend910]"], "", 7, id="key in brackets"
+        ),
+        pytest.param(["spec.containers[1].resources.limits.huawei.com/Ascend910"], "", 7, id="key with dots"),
+        pytest.param(["spec.containers[1].image"], "", 4, id="missing field"),
+        pytest.param(
+            [],
+            'failed (ns/a; /v1, Kind=Pod): .spec.containers[name="b"].resources: expected map',
+            5,
+            id="item by name",
+        ),
+        pytest.param(
+            [], "errors:\n  .spec.containers[0].name: wrong\n  .spec.x: wrong", 3, id="first of several paths"
+        ),
+        pytest.param([], "no path at all", 1, id="no path"),
     ],
 )
 def test_a_refusal_is_traced_to_its_line(fields, message, line):

@@ -1,1 +1,1 @@
-"""Internal. Kustomize folders and Helm charts, through the real programs."""
+"""Builds Kustomize folders and Helm charts by running the `kustomize` and `helm` programs."""

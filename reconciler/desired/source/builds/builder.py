@@ -1,4 +1,4 @@
-"""Builds a revision's units, and again only when one of their inputs has changed."""
+"""Builds a revision's Kustomize folders and Helm charts. A build is repeated only if an input changed."""
 
 import posixpath
 import re
@@ -18,140 +18,152 @@ from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import dig
 from reconciler.desired.source import file_selection
 from reconciler.desired.source.builds import helm, kustomize
-from reconciler.desired.source.builds.inputs import CHART, Inputs, within
-from reconciler.desired.source.builds.runner import Workshop
+from reconciler.desired.source.builds.inputs import CHART, BuildInputs, join_path
+from reconciler.desired.source.builds.runner import Workspace
 from reconciler.desired.source.trees import Tree
 
-Built = tuple[list[Document], list[Finding]]
+BuildResult = tuple[list[Document], list[Finding]]
+
+_MAX_RELEASE_NAME = 53  # Helm's limit
 
 
 @dataclass
 class Builder:
-    """For one revision. Paths that it is given are REPO's; those that it keeps are from the git root."""
+    """Builds the Kustomize folders and Helm charts of one revision. A failed build adds to `findings`.
+
+    Its methods take paths relative to REPO. `input_files` and `input_folders` are relative to the git root.
+    """
 
     root: Tree
-    prefix: str
+    prefix: str  # REPO's path within the git repository
     ignored: Callable[[str], bool]
     namespace: str
-    earlier: dict[str, Built]
-    built: dict[str, Built] = field(default_factory=dict)
-    read: set[str] = field(default_factory=set)  # every input file
-    folders: set[str] = field(default_factory=set)
-    alone: set[str] = field(default_factory=set)  # the units that are built for themselves
+    earlier: dict[str, BuildResult]  # the `results` of the previous revision, which are reused
+    results: dict[str, BuildResult] = field(default_factory=dict)
+    input_files: set[str] = field(default_factory=set)
+    input_folders: set[str] = field(default_factory=set)
+    standalone: set[str] = field(default_factory=set)  # the kustomizations and charts built on their own
     findings: list[Finding] = field(default_factory=list)
 
-    def kustomizations(self, files: Sequence[str]) -> list[Document]:
-        """A folder that another takes as its base is not built alone."""
-        units = {}
-        for file in files:
-            with self._noting():
-                units[file] = self._inputs(posixpath.dirname(self.prefix + file) or ".")
+    def build_kustomizations(self, files: Sequence[str]) -> list[Document]:
+        """Build each kustomization, except for components and those that another one uses as a base."""
+        units = self._inputs_by_file(files)
         documents = []
         for file, inputs in units.items():
-            folder = posixpath.dirname(self.prefix + file) or "."
+            folder = self._folder_of(file)
             is_base = any(
                 folder in other.folders and not other.folders <= inputs.folders for other in units.values()
             )
             if not is_base and dig(inputs.body_of(self.prefix + file), "kind") != "Component":
-                self.alone.add(file)
-                with self._noting():
-                    documents += self._cached(
-                        inputs,
-                        Location(file),
-                        folder,
-                        partial(kustomize.build, folder=folder),
-                    )
+                self.standalone.add(file)
+                with self._record_failure():
+                    build = partial(kustomize.build, folder=folder)
+                    documents += self._build_or_reuse(inputs, Location(file), folder, build)
         return documents
 
-    def charts(self, documents: Iterable[Document], chart_files: Sequence[str]) -> list[Document]:
-        """Of every HelmChart, and of each chart folder that none names."""
+    def build_charts(self, documents: Iterable[Document], chart_files: Sequence[str]) -> list[Document]:
+        """Build every HelmChart in `documents`, and then each chart folder that nothing else uses."""
         built = []
-        for document in (item for each in documents for item in unlisted(each)):
-            if (dig(document.body, "apiVersion"), dig(document.body, "kind")) == (
-                well_known.API_VERSION,
-                "HelmChart",
-            ):
+        for document in (item for outer in documents for item in unlisted(outer)):
+            body = document.body
+            if dig(body, "apiVersion") == well_known.API_VERSION and dig(body, "kind") == "HelmChart":
                 chart = parsing.parse(HelmChart, document)
-                if isinstance(chart, HelmChart):  # rendering tells what is wrong with any other
-                    with self._noting():
+                if isinstance(chart, HelmChart):  # An invalid one is reported later, when it is rendered.
+                    with self._record_failure():
                         release = chart.spec.release_name or chart.metadata.name
-                        built += self._chart(chart.spec, release, chart.metadata.namespace, document)
-        units = {}
-        for file in (each for each in chart_files if self.prefix + each not in self.read):
-            with self._noting():
-                units[file] = self._inputs(posixpath.dirname(self.prefix + file) or ".")
+                        built += self._build_chart(chart.spec, release, chart.metadata.namespace, document)
+        units = self._inputs_by_file(
+            file for file in chart_files if self.prefix + file not in self.input_files
+        )
         for file, inputs in units.items():
             if not any(self.prefix + file in other.files for other in units.values() if other is not inputs):
-                self.alone.add(file)
-                with self._noting():
-                    name = re.sub(
-                        "[^a-z0-9]+", "-", str(dig(inputs.body_of(self.prefix + file), "name")).lower()
-                    )
+                self.standalone.add(file)
+                with self._record_failure():
+                    name = str(dig(inputs.body_of(self.prefix + file), "name"))
+                    release = re.sub("[^a-z0-9]+", "-", name.lower())[:_MAX_RELEASE_NAME].strip("-")
                     spec = HelmChartSpec(chart=posixpath.dirname(file) or ".")
-                    built += self._chart(spec, name[:53].strip("-"), None, Document({}, Location(file)))
+                    built += self._build_chart(spec, release, None, Document({}, Location(file)))
         return built
 
-    def _chart(
+    def _inputs_by_file(self, files: Iterable[str]) -> dict[str, BuildInputs]:
+        """Collect the inputs of the folder of each kustomization or Chart.yaml."""
+        inputs = {}
+        for file in files:
+            with self._record_failure():
+                inputs[file] = self._collect_inputs(self._folder_of(file))
+        return inputs
+
+    def _folder_of(self, file: str) -> str:
+        return posixpath.dirname(self.prefix + file) or "."
+
+    def _build_chart(
         self, spec: HelmChartSpec, release: str, namespace: str | None, document: Document
     ) -> list[Document]:
-        folder = self._path(spec.chart, document.at("spec", "chart")) if spec.is_local else None
-        if folder and within(folder, CHART) not in self.root.kinds:
-            fix = "give its folder from the repository's root, or a repo"
+        folder = self._path_from_git_root(spec.chart, document.at("spec", "chart")) if spec.is_local else None
+        if folder and join_path(folder, CHART) not in self.root.kinds:
+            fix = "set spec.chart to a folder relative to the repository's root, or set spec.repo"
             raise Failure("path", f"there is no {CHART} in {spec.chart}; {fix}", document.at("spec", "chart"))
-        inputs, files = self._inputs(*filter(None, [folder])), []
+        inputs = self._collect_inputs(folder)
+        files = []
         for index, path in enumerate(spec.values_files):
-            files.append(self._path(path, where := document.at("spec", "valuesFiles", index)))
-            if files[-1] not in self.root.kinds or not inputs.add(files[-1]):
-                raise Failure(
-                    "path", f"there is no file {path}; give its path from the repository's root", where
-                )
-        self.read |= inputs.files
+            where = document.at("spec", "valuesFiles", index)
+            file = self._path_from_git_root(path, where)
+            if file not in self.root.kinds or not inputs.add(file):
+                fix = "give its path relative to the repository's root"
+                raise Failure("path", f"the values file {path} does not exist; {fix}", where)
+            files.append(file)
+        self.input_files |= inputs.files
         namespace = namespace or self.namespace
 
-        def template(workshop: Workshop) -> Built:
-            workshop.values = "\n".join(_scalars(spec.values))
-            return helm.template(workshop, spec, folder, files, release, namespace)
+        def template(workspace: Workspace) -> BuildResult:
+            workspace.inline_values = "\n".join(_scalar_lines(spec.values))
+            return helm.template(workspace, spec, folder, files, release, namespace)
 
-        return self._cached(
+        return self._build_or_reuse(
             inputs, document.source, f"{release} {namespace} {spec.model_dump_json()}", template
         )
 
-    def _path(self, path: str, where: Location) -> str:
+    def _path_from_git_root(self, path: str, where: Location) -> str:
         return file_selection.inside(path if posixpath.isabs(path) else self.prefix + path, where)
 
-    def _inputs(self, *folders: str) -> Inputs:
-        inputs = Inputs(self.root, self.ignored, lambda path: posixpath.relpath(path, self.prefix or "."))
-        for folder in folders:
+    def _collect_inputs(self, folder: str | None) -> BuildInputs:
+        inputs = BuildInputs(
+            self.root, self.ignored, lambda path: posixpath.relpath(path, self.prefix or ".")
+        )
+        if folder:
             inputs.add(folder)
-        self.read |= inputs.files
-        self.folders |= inputs.folders
+        self.input_files |= inputs.files
+        self.input_folders |= inputs.folders
         return inputs
 
-    def _cached(
-        self, inputs: Inputs, source: Location, settings: str, build: Callable[[Workshop], Built]
+    def _build_or_reuse(
+        self, inputs: BuildInputs, source: Location, settings: str, build: Callable[[Workspace], BuildResult]
     ) -> list[Document]:
         key = f"{source} {inputs.digest} {settings}"
-        if (built := self.earlier.get(key)) is None:
+        built = self.earlier.get(key)
+        if built is None:
             with tempfile.TemporaryDirectory(prefix="reconciler-build-") as folder:
-                workshop = Workshop(Path(folder).resolve(), inputs, source)
-                workshop.copy.mkdir()
-                inputs.copy_to(workshop.copy)
-                built = build(workshop)
-        self.built[key] = built
-        self.findings += built[1]
-        return built[0]
+                workspace = Workspace(Path(folder).resolve(), inputs, source)
+                workspace.repository.mkdir()
+                inputs.copy_to(workspace.repository)
+                built = build(workspace)
+        self.results[key] = built
+        documents, findings = built
+        self.findings += findings
+        return documents
 
     @contextmanager
-    def _noting(self) -> Iterator[None]:
+    def _record_failure(self) -> Iterator[None]:
         try:
             yield
         except Failure as failure:
             self.findings.append(failure.finding)
 
 
-def _scalars(value: object) -> Iterator[str]:
+def _scalar_lines(value: object) -> Iterator[str]:
+    """Yield a `value: ...` line for each scalar, so that it can be masked like a value in a file."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
+            yield from _scalar_lines(item)
     else:
         yield f"value: {value}"

@@ -1,4 +1,4 @@
-"""The files that a build reads. It runs on a copy of them, and so can neither reach nor change any other."""
+"""Collects the files that a build needs. The build runs on a copy, so it cannot read or change others."""
 
 import hashlib
 import json
@@ -17,112 +17,126 @@ from reconciler.desired.source.trees import Tree
 
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 CHART = "Chart.yaml"
-_ENCRYPTED = b"ENC[AES256_GCM,data:"
-_TEXTS = (".yaml", ".yml", ".json", ".tpl", ".env", ".lock", "kustomization")
-_BASES = ("resources", "bases", "components")
+_SOPS_MARKER = b"ENC[AES256_GCM,data:"
+_TEXT_SUFFIXES = (".yaml", ".yml", ".json", ".tpl", ".env", ".lock", "kustomization")
+_BASE_FIELDS = ("resources", "bases", "components")
 
 
-class Inputs:
-    """Paths are from the root of the git repository, where a base may lie outside REPO."""
+class BuildInputs:
+    """The input files of one build. Paths start at the git root, because a base may be outside REPO."""
 
-    def __init__(self, root: Tree, ignored: Callable[[str], bool], shown: Callable[[str], str]) -> None:
+    def __init__(
+        self, root: Tree, ignored: Callable[[str], bool], display_path: Callable[[str], str]
+    ) -> None:
         self.root = root
-        self.shown = shown  # a path as the user knows it
+        self.display_path = display_path  # makes a path relative to REPO, for messages
         self.files: set[str] = set()
         self.folders: set[str] = set()
         self._ignored = ignored
 
     def add(self, path: str) -> bool:
-        """Adds a file or a folder, and all that it names. False if there is no such thing."""
+        """Add a file, or a folder and all that it refers to. Return False if the path does not exist."""
         if path in self.folders:
             return True
-        found = [path] if path in self.root.kinds else self._below(path)
+        found = [path] if path in self.root.kinds else self._files_under(path)
         for file in found:
             if self.root.kinds[file] == FILE:
                 self.files.add(file)
-            elif (
-                file == path
-                or file.lower().endswith((".yaml", ".yml", ".json", ".tpl"))
-                or "." not in posixpath.basename(file)
-            ):
-                what = (
-                    "symbolic links are not followed"
-                    if self.root.kinds[file] == LINK
-                    else "submodules are not read"
-                )
-                raise Failure("path", f"{what}; copy the files in", Location(self.shown(file)))
+            elif file == path or _may_contain_manifests(file):
+                if self.root.kinds[file] == LINK:
+                    message = "symbolic links are not followed; replace the link with a copy of its target"
+                else:
+                    message = "submodules are not read; replace the submodule with a copy of its files"
+                raise Failure("path", message, Location(self.display_path(file)))
         if found and path not in self.root.kinds:
             self.folders.add(path)
-            self._follow(path)
+            self._add_references(path)
         return bool(found)
 
     @property
     def digest(self) -> str:
+        """A hash of the paths and contents of all input files."""
         listing = "\0".join(f"{file}\0{self.root.blob_id(file)}" for file in sorted(self.files))
         return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
 
     def copy_to(self, folder: Path) -> None:
+        """Write the input files into `folder`. Raise a Failure if one is encrypted."""
         for file in self.files:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             content = self.root.read(file)
-            if _ENCRYPTED in content:
+            if _SOPS_MARKER in content:
                 message = (
-                    "this is encrypted with SOPS, and a build would apply the ciphertext; "
-                    "keep it out of the folder, or list it in .sourceignore"
+                    "this file is encrypted with SOPS, and a build would apply the ciphertext; "
+                    "move it out of the folder, or list it in .sourceignore"
                 )
-                raise Failure("encrypted", message, Location(self.shown(file)))
-            # Of a file in UTF-16, kustomize silently reads only the first document.
-            if file.lower().endswith(_TEXTS) and json.detect_encoding(content) in ("utf-16", "utf-32"):
-                content = decode(self.shown(file), content).encode()
+                raise Failure("encrypted", message, Location(self.display_path(file)))
+            # kustomize silently reads only the first document of a UTF-16 file, so convert it to UTF-8.
+            # Other files are copied unchanged, because a generator may put their bytes in a ConfigMap.
+            if file.lower().endswith(_TEXT_SUFFIXES) and json.detect_encoding(content) in (
+                "utf-16",
+                "utf-32",
+            ):
+                content = decode(self.display_path(file), content).encode()
             (folder / file).write_bytes(content)
 
-    def check(self, complaint: str) -> None:
-        """Raises our own reader's word, with its line, for a file that a program may have stumbled on."""
+    def check_syntax(self, stderr: str) -> None:
+        """Parse the files that may have made a build fail. Our reader's error gives the file and line."""
         for file in sorted(self.files):
-            suspect = posixpath.basename(file) in complaint or "yaml: " in complaint
+            suspect = posixpath.basename(file) in stderr or "yaml: " in stderr
             if suspect and file.lower().endswith((".yaml", ".yml")) and b"{{" not in self.root.read(file):
-                read_documents(self.shown(file), self.root.read(file))
+                read_documents(self.display_path(file), self.root.read(file))
 
     def body_of(self, file: str) -> Any:
-        """None for one that cannot be read: the program has its own word for that."""
+        """Return a file's first document, or None if the file is invalid. The build reports that error."""
         with suppress(Failure):
-            return next((each.body for each in read_documents(file, self.root.read(file))), None)
+            return next((document.body for document in read_documents(file, self.root.read(file))), None)
         return None
 
-    def _below(self, folder: str) -> list[str]:
+    def _files_under(self, folder: str) -> list[str]:
         prefix = "" if folder == "." else f"{folder}/"
         return [file for file in self.root.kinds if file.startswith(prefix) and not self._ignored(file)]
 
-    def _follow(self, folder: str) -> None:
+    def _add_references(self, folder: str) -> None:
+        """Add the files and folders that the folder's kustomization or Chart.yaml refers to."""
         for name in (*KUSTOMIZATIONS, CHART):
-            if (file := within(folder, name)) not in self.files:
+            file = join_path(folder, name)
+            if file not in self.files:
                 continue
             body = self.body_of(file)
             if name == CHART:
-                bases = named = [
-                    path.removeprefix("file://")
-                    for path in repositories_of(body)
-                    if path.startswith("file://")
-                ]
-            else:  # any text in a kustomization may be a path
-                bases = list(texts_in([dig(body, field) for field in _BASES]))
-                named = [text.rpartition("=")[2] for text in texts_in(body) if 0 < len(text) < 1000]
+                bases = candidates = local_dependencies(body)
+            else:  # Any string in a kustomization may be a path.
+                bases = list(texts_in([dig(body, field) for field in _BASE_FIELDS]))
+                candidates = [text.rpartition("=")[2] for text in texts_in(body) if 0 < len(text) < 1000]
             for base in bases:
-                if (
-                    base.lower().startswith(("/", "file:", "git::"))
-                    or within(folder, base).split("/")[0] == ".."
-                ):
-                    message = f"{base} is outside the repository; copy it in, and name it by a relative path"
-                    raise Failure("path", message, Location(self.shown(file)))
-            for text in named:
-                # A lone dot or slash is more likely a setting than the way to everything.
+                is_absolute = base.lower().startswith(("/", "file:", "git::"))
+                if is_absolute or join_path(folder, base).split("/")[0] == "..":
+                    fix = "copy it into the repository, and refer to it by a relative path"
+                    raise Failure(
+                        "path", f"{base} is outside the repository; {fix}", Location(self.display_path(file))
+                    )
+            for text in candidates:
+                # A string of only dots and slashes is more likely a setting than a path to a parent folder.
                 if text in bases or text.strip("./"):
-                    self.add(within(folder, text))
+                    self.add(join_path(folder, text))
 
 
-def within(folder: str, path: str) -> str:
+def _may_contain_manifests(path: str) -> bool:
+    """Return whether a path is named like a manifest, a template or a folder."""
+    return path.lower().endswith((".yaml", ".yml", ".json", ".tpl")) or "." not in posixpath.basename(path)
+
+
+def join_path(folder: str, path: str) -> str:
+    """Join two paths and normalize the result."""
     return posixpath.normpath(posixpath.join(folder, path))
 
 
-def repositories_of(chart: Any) -> list[str]:
-    return [str(each.get("repository") or "") for _, each in items_of(dig(chart, "dependencies"))]
+def dependency_repositories(chart: Any) -> list[str]:
+    """Return the `repository` of each dependency in a Chart.yaml."""
+    return [str(dependency.get("repository") or "") for _, dependency in items_of(dig(chart, "dependencies"))]
+
+
+def local_dependencies(chart: Any) -> list[str]:
+    """Return the paths of the `file://` dependencies in a Chart.yaml."""
+    urls = dependency_repositories(chart)
+    return [url.removeprefix("file://") for url in urls if url.startswith("file://")]

@@ -1,4 +1,4 @@
-"""A Kustomize folder's objects, each traced back to the file that it came from."""
+"""Builds a Kustomize folder, and finds the source file of each object in the output."""
 
 import json
 import posixpath
@@ -12,71 +12,76 @@ from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import dig
-from reconciler.desired.source.builds.inputs import KUSTOMIZATIONS, within
-from reconciler.desired.source.builds.runner import Workshop
-from reconciler.desired.source.builds.unstable_fields import pinned
+from reconciler.desired.source.builds.inputs import KUSTOMIZATIONS, join_path
+from reconciler.desired.source.builds.runner import Workspace
+from reconciler.desired.source.builds.unstable_fields import render_stable
 from reconciler.desired.source.file_reader import read_documents
 
-_ORIGIN = "config.kubernetes.io/origin"
-_NAMESPACED = ("NPUJob", "HelmChart")
+_ORIGIN_ANNOTATION = "config.kubernetes.io/origin"
+_OUR_NAMESPACED_KINDS = ("NPUJob", "HelmChart")
 
 
-def build(workshop: Workshop, folder: str) -> tuple[list[Document], list[Finding]]:
-    inputs, wrapper = workshop.inputs, workshop.folder / "wrapper"
+def build(workspace: Workspace, folder: str) -> tuple[list[Document], list[Finding]]:
+    """Run `kustomize build` on a folder, through a wrapper kustomization that turns on origin annotations."""
+    inputs = workspace.inputs
+    wrapper = workspace.folder / "wrapper"
     wrapper.mkdir()
-    asked = {
-        "resources": [within(f"../{workshop.copy.name}", folder)],
+    kustomization = {
+        "resources": [join_path(f"../{workspace.repository.name}", folder)],
         "buildMetadata": ["originAnnotations"],
     }
-    (wrapper / "kustomization.yaml").write_text(json.dumps(asked, ensure_ascii=False), encoding="utf-8")
+    (wrapper / "kustomization.yaml").write_text(
+        json.dumps(kustomization, ensure_ascii=False), encoding="utf-8"
+    )
 
     def render(env: Mapping[str, str]) -> list[Document]:
-        return _documents(
-            workshop, workshop.run("kustomize", "build", "--enable-helm", wrapper, env=env), wrapper.name
+        return _parse_output(
+            workspace, workspace.run("kustomize", "build", "--enable-helm", wrapper, env=env), wrapper.name
         )
 
     has_charts = any(
         b"helmChart" in inputs.root.read(file) for file in inputs.files if file.endswith(KUSTOMIZATIONS)
     )
-    return pinned(workshop, render) if has_charts else (render({}), [])
+    return render_stable(workspace, render) if has_charts else (render({}), [])
 
 
-def _documents(workshop: Workshop, output: bytes, wrapper: str) -> list[Document]:
-    inputs = workshop.inputs
+def _parse_output(workspace: Workspace, output: bytes, wrapper: str) -> list[Document]:
+    """Parse kustomize's output, and replace each origin annotation with a source location."""
+    inputs = workspace.inputs
 
     @cache
     def originals(file: str) -> list[Document]:
         with suppress(Failure):
-            return read_documents(inputs.shown(file), inputs.root.read(file))
+            return read_documents(inputs.display_path(file), inputs.root.read(file))
         return []
 
     documents = []
-    for built in read_documents(workshop.source.file, output):
+    for built in read_documents(workspace.source.file, output):
         body, metadata = built.body, built.body["metadata"]
         origin = re.search(
             r"^(?:path|configuredIn): ['\"]?(.*?)['\"]?$",
-            metadata.get("annotations", {}).pop(_ORIGIN, ""),
+            metadata.get("annotations", {}).pop(_ORIGIN_ANNOTATION, ""),
             re.MULTILINE,
         )
         if not metadata.get("annotations"):
             metadata.pop("annotations", None)
-        if body.get("apiVersion") == well_known.API_VERSION and body.get("kind") not in _NAMESPACED:
-            metadata.pop("namespace", None)  # kustomize gives one to every kind that it does not know
-        file = posixpath.relpath(within(wrapper, origin[1]), workshop.copy.name) if origin else ""
+        if body.get("apiVersion") == well_known.API_VERSION and body.get("kind") not in _OUR_NAMESPACED_KINDS:
+            metadata.pop("namespace", None)  # kustomize sets a namespace on every unknown kind.
+        file = posixpath.relpath(join_path(wrapper, origin[1]), workspace.repository.name) if origin else ""
         if file not in inputs.files:
-            documents.append(Document(body, workshop.source))
+            documents.append(Document(body, workspace.source))
             continue
-        alike = [
-            each
-            for each in originals(file)
-            if dig(each.body, "kind") == body.get("kind") and _name(each) in _name(built)
+        # An overlay may add a prefix or a suffix to a name, so take the longest name that is a part of it.
+        candidates = [
+            original
+            for original in originals(file)
+            if dig(original.body, "kind") == body.get("kind") and _name(original) in _name(built)
         ]
-        original = max(alike, key=lambda each: len(_name(each)), default=None)
-        documents.append(
-            Document(body, original.source, original.line_of)
-            if original
-            else Document(body, Location(inputs.shown(file)))
-        )
+        if candidates:
+            original = max(candidates, key=lambda candidate: len(_name(candidate)))
+            documents.append(Document(body, original.source, original.line_of))
+        else:
+            documents.append(Document(body, Location(inputs.display_path(file))))
     return documents
 
 

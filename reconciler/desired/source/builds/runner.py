@@ -1,4 +1,4 @@
-"""Runs kustomize or helm."""
+"""Runs kustomize or helm in a temporary folder, with limits on time and output."""
 
 import os
 import shutil
@@ -12,35 +12,39 @@ from pathlib import Path
 
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location
-from reconciler.desired.source.builds.inputs import Inputs
-from reconciler.desired.source.builds.stderr_masking import harmless
+from reconciler.desired.source.builds.inputs import BuildInputs
+from reconciler.desired.source.builds.stderr_masking import mask_stderr
 
 TIMEOUT = 300
 MAX_OUTPUT = 128 * 2**20
 
 
 @dataclass
-class Workshop:
-    """A temporary copy of a build's inputs."""
+class Workspace:
+    """The temporary folder of one build, which contains a copy of the build's inputs."""
 
     folder: Path
-    inputs: Inputs
+    inputs: BuildInputs
     source: Location
-    values: str = field(default="", repr=False)  # those that are in no file
+    inline_values: str = field(default="", repr=False)  # a HelmChart's own values, to mask in errors
 
     @property
-    def copy(self) -> Path:
+    def repository(self) -> Path:
+        """The folder that contains the copied inputs."""
         return self.folder / "repository"
 
     def run(self, program: str, *arguments: str | Path, env: Mapping[str, str] | None = None) -> bytes:
+        """Run a program without our variables or a kubeconfig, and return its stdout."""
         if shutil.which(program) is None:
-            raise Failure("build", f"this needs {program}; install it, and put it on PATH", self.source)
+            raise Failure(
+                "build", f"building this needs {program}; install it, and put it on PATH", self.source
+            )
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RECONCILER_")}
         with (
             tempfile.TemporaryFile() as output,
             subprocess.Popen(
                 [program, *arguments],
-                cwd=self.copy,
+                cwd=self.repository,
                 env={
                     **inherited,
                     "KUBECONFIG": str(self.folder / "no-cluster"),
@@ -54,24 +58,31 @@ class Workshop:
             ) as process,
         ):
             try:
-                complaint = process.communicate(timeout=TIMEOUT)[1].decode(errors="replace")
+                stderr = process.communicate(timeout=TIMEOUT)[1].decode(errors="replace")
             except subprocess.TimeoutExpired:
                 raise Failure(
-                    "build", f"{program} did not end in {TIMEOUT}s; check what it fetches", self.source
+                    "build",
+                    f"{program} did not finish in {TIMEOUT}s; "
+                    "check that its remote bases and charts are reachable",
+                    self.source,
                 ) from None
             finally:
                 with suppress(ProcessLookupError):
                     if process.returncode is None:
                         os.killpg(process.pid, signal.SIGKILL)
             if process.returncode:
-                self.inputs.check(complaint)
-                complaint = complaint.replace(f"{self.copy}/", "").replace(f"{self.folder}/", "")
+                self.inputs.check_syntax(stderr)
+                stderr = stderr.replace(f"{self.repository}/", "").replace(f"{self.folder}/", "")
                 raise Failure(
-                    "build", f"{program} failed: {harmless(complaint, self.inputs, self.values)}", self.source
+                    "build",
+                    f"{program} failed: {mask_stderr(stderr, self.inputs, self.inline_values)}",
+                    self.source,
                 )
             if output.seek(0, os.SEEK_END) > MAX_OUTPUT:
                 raise Failure(
-                    "limit", f"{program} printed over {MAX_OUTPUT // 2**20} MiB; split it", self.source
+                    "limit",
+                    f"{program} printed more than {MAX_OUTPUT // 2**20} MiB; split the build",
+                    self.source,
                 )
             output.seek(0)
             return output.read()

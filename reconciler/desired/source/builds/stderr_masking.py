@@ -1,4 +1,4 @@
-"""A program's complaint, less all that may be a Secret's value. It can quote one cut short, or encoded."""
+"""Masks Secret values in the errors of kustomize and helm, which may quote them truncated or encoded."""
 
 import base64
 import re
@@ -6,49 +6,53 @@ from collections.abc import Iterable, Iterator
 
 from reconciler.core.masking import MASK
 from reconciler.desired.source import git_urls
-from reconciler.desired.source.builds.inputs import Inputs
+from reconciler.desired.source.builds.inputs import BuildInputs
 
-_LONGEST = 700
-_RUN = re.compile(r"[^\W_]+")
-_BYTES = re.compile(r"\[(?:byte\{)?(?:(?:0x)?[0-9a-f]+,? ){3,}[^]]*\]?")
-_WRAPPER = re.compile(r".*recursed accumulation of path '[^']*': ")
+_MAX_LENGTH = 700
+_WORD = re.compile(r"[^\W_]+")
+_BYTE_LIST = re.compile(r"\[(?:byte\{)?(?:(?:0x)?[0-9a-f]+,? ){3,}[^]]*\]?")
+_WRAPPER_PREFIX = re.compile(r".*recursed accumulation of path '[^']*': ")
 _KEY = re.compile(r"""^[\s-]*["']?[\w./-]+["']?(:(\s|$)|=)""")
-# The programs' own words. Any file may have them too, and without them a complaint says nothing.
-_PLAIN = frozenset(
+# Common words of these errors. They are never masked, because the error would be useless without them.
+_COMMON_WORDS = frozenset(
     """a an and are as at be by can cannot chart could directory does error expected failed file find for
     found from in invalid is it line load missing must name no not of on or path required resource resources
     should such template that the this to type unknown value values version was with yaml""".split()  # noqa: SIM905
 )
 
 
-def harmless(complaint: str, inputs: Inputs, values: str) -> str:
-    """`values` are those that are in no file."""
-    rows = (
-        row
-        for row in complaint.splitlines()
-        if row.strip() and not row.startswith(("# Warning", "Use --debug"))
+def mask_stderr(stderr: str, inputs: BuildInputs, inline_values: str) -> str:
+    """Return stderr as one short line, with every word masked that may come from a Secret's value.
+
+    `inline_values` are a HelmChart's own values, which are in none of the input files.
+    """
+    lines = (
+        line
+        for line in stderr.splitlines()
+        if line.strip() and not line.startswith(("# Warning", "Use --debug"))
     )
-    text = _BYTES.sub(MASK, _WRAPPER.sub("", git_urls.redact(" ".join(rows)).removeprefix("Error: ")))
-    names = {run for file in inputs.files for run in _RUN.findall(file)}
-    hidden = _runs_of_values([values, *_sensitive_texts(inputs)])
-    telling = [each for each in hidden if len(each) >= 6]
+    text = git_urls.redact(" ".join(lines)).removeprefix("Error: ")
+    text = _BYTE_LIST.sub(MASK, _WRAPPER_PREFIX.sub("", text))
+    file_name_words = {word for file in inputs.files for word in _WORD.findall(file)}
+    secrets = _words_of_values([inline_values, *_sensitive_texts(inputs)])
+    long_secrets = [secret for secret in secrets if len(secret) >= 6]
 
-    def shown(match: re.Match[str]) -> str:
-        run = match[0]
-        if run in names or run.lower() in _PLAIN or (run.isdecimal() and len(run) < 4):
-            return run
-        random_looking = len(run) >= 12 and re.search("[0-9]", run)
-        cut_short = text.startswith("...", match.end()) and any(each.startswith(run) for each in hidden)
-        return (
-            MASK
-            if run in hidden or random_looking or cut_short or any(each in run for each in telling)
-            else run
+    def mask_word(match: re.Match[str]) -> str:
+        word = match[0]
+        if word in file_name_words or word.lower() in _COMMON_WORDS or (word.isdecimal() and len(word) < 4):
+            return word
+        looks_random = len(word) >= 12 and re.search("[0-9]", word)
+        is_truncated_secret = text.startswith("...", match.end()) and any(
+            secret.startswith(word) for secret in secrets
         )
+        contains_secret = word in secrets or any(secret in word for secret in long_secrets)
+        return MASK if contains_secret or looks_random or is_truncated_secret else word
 
-    return _RUN.sub(shown, text[:_LONGEST].rpartition(" ")[0] if len(text) > _LONGEST else text)
+    return _WORD.sub(mask_word, text[:_MAX_LENGTH].rpartition(" ")[0] if len(text) > _MAX_LENGTH else text)
 
 
-def _sensitive_texts(inputs: Inputs) -> Iterator[str]:
+def _sensitive_texts(inputs: BuildInputs) -> Iterator[str]:
+    """Yield the text of each input file that may contain a secret, without its template expressions."""
     for file in inputs.files:
         text = inputs.root.read(file).decode(errors="replace").replace("\0", "")
         is_manifest = (
@@ -58,13 +62,11 @@ def _sensitive_texts(inputs: Inputs) -> Iterator[str]:
             yield re.sub(r"\{\{.*?\}\}", " ", text)
 
 
-def _runs_of_values(texts: Iterable[str]) -> set[str]:
-    rows = (row for text in texts for row in text.splitlines() if not row.lstrip().startswith("#"))
-    values = [
-        value
-        for row in rows
-        if not (value := _KEY.sub("", row).strip().strip("\"',")).endswith((".yaml", ".yml", ".json"))
-    ]
-    words = {*values, *(word for value in values for word in re.split(r"""[\s"',:={}\[\]]+""", value))}
-    encoded = (base64.b64encode(each.encode()).decode() for each in words)
-    return {run for each in (*words, *encoded) for run in _RUN.findall(each)}
+def _words_of_values(texts: Iterable[str]) -> set[str]:
+    """Return the words in the values of `key: value` and `key=value` lines, both plain and in base64."""
+    lines = (line for text in texts for line in text.splitlines() if not line.lstrip().startswith("#"))
+    without_keys = (_KEY.sub("", line).strip().strip("\"',") for line in lines)
+    values = [value for value in without_keys if not value.endswith((".yaml", ".yml", ".json"))]
+    parts = {*values, *(part for value in values for part in re.split(r"""[\s"',:={}\[\]]+""", value))}
+    encoded = (base64.b64encode(part.encode()).decode() for part in parts)
+    return {word for part in (*parts, *encoded) for word in _WORD.findall(part)}

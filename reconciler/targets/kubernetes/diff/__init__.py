@@ -1,1 +1,1 @@
-"""Decides what differs between git and the cluster, and what may be pruned. It is pure."""
+"""Pure functions that decide what differs between git and the cluster, and what may be pruned."""

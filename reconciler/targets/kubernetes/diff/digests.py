@@ -1,4 +1,4 @@
-"""Digests that show an object to be in sync without a request."""
+"""Digests that show that an object is in sync, without a request to the API server."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,14 +11,14 @@ from reconciler.api.documents import Manifest
 from reconciler.core.objects import SECRET, Json, is_terminating
 from reconciler.state.inventory import Entry
 from reconciler.targets.kubernetes.diff import ignored_fields
-from reconciler.targets.kubernetes.diff.field_sets import names
-from reconciler.targets.kubernetes.diff.field_takeover import RECONCILERS
-from reconciler.targets.kubernetes.diff.ownership import entries_of, is_person, owned_fields
+from reconciler.targets.kubernetes.diff.field_sets import matches_item
+from reconciler.targets.kubernetes.diff.field_takeover import OTHER_RECONCILERS
+from reconciler.targets.kubernetes.diff.ownership import is_manual_tool, manager_entries, owned_fields
 from reconciler.targets.kubernetes.diff.recreate import inert_part
 
 
 class Live(NamedTuple):
-    """All that a plan needs of a live object that is in sync."""
+    """The summary of a live object. A plan needs nothing more of an object that is in sync."""
 
     uid: str
     digest: str
@@ -26,78 +26,92 @@ class Live(NamedTuple):
 
 
 def summarise(live: Json, name: str) -> Live:
-    """The digest covers the UID, the fields that we own and their values. Status is none of these."""
+    """Summarize a live object. The digest covers its UID, our fields and their values, but not its status."""
     owned = owned_fields(live, name)
     uid = live["metadata"]["uid"]
-    values = _project(live, owned["fields"]) if owned else None
-    # What these have added is no field of ours, and is drift or a fight all the same.
+    values = _select_fields(live, owned["fields"]) if owned else None
+    # We do not own a field that a person or another reconciler added, but it is still drift or a conflict.
     added = [
-        each.get("fieldsV1")
-        for each in entries_of(live)
-        if is_person(each["manager"]) or each["manager"] in RECONCILERS
+        entry.get("fieldsV1")
+        for entry in manager_entries(live)
+        if is_manual_tool(entry["manager"]) or entry["manager"] in OTHER_RECONCILERS
     ]
     return Live(uid, _digest([uid, owned, values, *added]), is_terminating(live))
 
 
 @dataclass(frozen=True)
 class Digester:
-    """A Secret's digests are stored only under a key, since a guess can be tried against a plain one."""
+    """Computes the digests that the inventory stores, and compares objects with them.
+
+    A Secret's digests are keyed, because anyone could test guesses of its value against a plain digest.
+    Without a key, no digest of a Secret is stored.
+    """
 
     key: bytes | None = field(repr=False)
 
     def entry(self, manifest: Manifest, live: Live | None, earlier: Entry | None = None) -> Entry:
-        """With no `live`, nothing has been sent since the `earlier` one."""
+        """Return the object's inventory entry. `live` is None if nothing was applied since `earlier`."""
         _, kind, namespace, name = manifest.key
         entry = Entry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
         if live:
             return entry.but(
-                sent=self._sent(manifest),
-                live=self._keyed(manifest, live.digest),
+                sent=self._manifest_digest(manifest),
+                live=self._protect_secret(manifest, live.digest),
                 inert=inert_digest(manifest),
             )
         return entry.but(sent=earlier.sent, inert=earlier.inert) if earlier else entry
 
     def is_unchanged(self, manifest: Manifest, stored: Entry) -> bool:
-        """Whether it is what we last sent."""
-        return bool(stored.sent) and self._sent(manifest) == stored.sent
+        """Return whether the manifest is the same as the one that we last applied."""
+        return bool(stored.sent) and self._manifest_digest(manifest) == stored.sent
 
     def in_sync(self, manifest: Manifest, live: Live, stored: Entry) -> bool:
-        same = self._keyed(manifest, live.digest) == stored.live
-        return same and not live.terminating and self.is_unchanged(manifest, stored)
+        """Return whether neither the manifest nor the live object has changed since the last apply."""
+        live_is_unchanged = self._protect_secret(manifest, live.digest) == stored.live
+        return live_is_unchanged and not live.terminating and self.is_unchanged(manifest, stored)
 
-    def _sent(self, manifest: Manifest) -> str:
-        return self._keyed(manifest, _digest([ignored_fields.blanked(manifest), manifest.ignored]))
+    def _manifest_digest(self, manifest: Manifest) -> str:
+        return self._protect_secret(manifest, _digest([ignored_fields.blanked(manifest), manifest.ignored]))
 
-    def _keyed(self, manifest: Manifest, digest: str) -> str:
+    def _protect_secret(self, manifest: Manifest, digest: str) -> str:
         if manifest.key.group_kind != SECRET:
             return digest
         return _digest(digest, self.key) if self.key else ""
 
 
 def inert_digest(manifest: Manifest) -> str:
-    return _digest(part) if (part := inert_part(manifest)) else ""
+    """Return a digest of the fields that take effect only when the object is created, or ""."""
+    part = inert_part(manifest)
+    return _digest(part) if part else ""
 
 
 def tree_digest(manifests: Iterable[Manifest]) -> str:
-    """Stands for a commit. It is shown, so Secrets are left out."""
-    return _digest([ignored_fields.blanked(each) for each in manifests if each.key.group_kind != SECRET])[:7]
+    """Return a short id for manifests that have no commit. Users see the id, so Secrets are left out."""
+    bodies = [ignored_fields.blanked(manifest) for manifest in manifests if manifest.key.group_kind != SECRET]
+    return _digest(bodies)[:7]
 
 
 def _digest(value: Any, key: bytes = b"") -> str:
-    return hashlib.blake2b(
-        orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=12, key=key
-    ).hexdigest()
+    text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    return hashlib.blake2b(text, digest_size=12, key=key).hexdigest()
 
 
-def _project(value: Any, fields: Json) -> Any:
-    """The parts of a value that a `fieldsV1` tree names. A leaf stands for all that is below it."""
+def _select_fields(value: Any, fields: Json) -> Any:
+    """Return the parts of a value that a `fieldsV1` tree lists. A leaf of the tree selects all below it."""
     if not fields:
         return value
     if isinstance(value, dict):
         return {
-            step: _project(value.get(step[2:]), below) for step, below in fields.items() if step[:2] == "f:"
+            step: _select_fields(value.get(step[2:]), below)
+            for step, below in fields.items()
+            if step[:2] == "f:"
         }
     if not isinstance(value, list):
         return value
-    # In the live order, which matters for init containers and env.
-    return [_project(item, below) for item in value for step, below in fields.items() if names(step, item)]
+    # Keep the live order, which matters for init containers and env.
+    return [
+        _select_fields(item, below)
+        for item in value
+        for step, below in fields.items()
+        if matches_item(step, item)
+    ]

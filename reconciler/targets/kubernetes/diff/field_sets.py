@@ -1,4 +1,7 @@
-"""`fieldsV1` trees: `f:name` is a field, `k:{…}` and `v:…` are list items, `.` is the node itself."""
+"""Operations on field sets, which are the `fieldsV1` trees in `managedFields`.
+
+In such a tree, `f:name` is a field, `k:{...}` and `v:...` are list items, and `.` is the node itself.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -8,82 +11,94 @@ import orjson
 
 from reconciler.core.objects import FieldPath, Json
 
-_parsed = lru_cache(4096)(orjson.loads)
+_parse_json = lru_cache(4096)(orjson.loads)
 
 
-def union(sets: Iterable[Json]) -> Json:
+def union(field_sets: Iterable[Json]) -> Json:
+    """Return the set of the fields that are in any of the sets."""
     merged: Json = {}
-    for each in sets:
-        for step, below in each.items():
-            both = step in merged and bool(merged[step]) != bool(below)  # a leaf in one is a member of both
-            merged[step] = union([merged.get(step, {}), below, {".": {}} if both else {}])
+    for fields in field_sets:
+        for step, below in fields.items():
+            # If a node is a leaf in one set and has children in another, `.` keeps the node itself a member.
+            is_leaf_in_one = step in merged and bool(merged[step]) != bool(below)
+            merged[step] = union([merged.get(step, {}), below, {".": {}} if is_leaf_in_one else {}])
     return merged
 
 
-def step_to(fields: Json, value: Any, step: str | int) -> str | None:
-    """The key in `fields` of a field or an item of `value`."""
-    if isinstance(step, str):
-        return f"f:{step}" if f"f:{step}" in fields else None
-    item = value[step] if isinstance(value, list) and step < len(value) else None
-    return next((key for key in fields if names(key, item)), None)
-
-
-def names(key: str, item: Any) -> bool:
+def matches_item(key: str, item: Any) -> bool:
+    """Return whether a `k:` or `v:` key of a field set refers to this list item."""
     if key[:2] == "v:":
-        return bool(_parsed(key[2:]) == item)
-    # A key may hold a default, such as a port's protocol, that the item leaves out.
-    wanted = _parsed(key[2:]).items() if key[:2] == "k:" and isinstance(item, dict) else None
-    return wanted is not None and all(item.get(name, value) == value for name, value in wanted)
+        return bool(_parse_json(key[2:]) == item)
+    if key[:2] != "k:" or not isinstance(item, dict):
+        return False
+    # The key may include a default that the item leaves out, such as a port's protocol.
+    return all(item.get(name, value) == value for name, value in _parse_json(key[2:]).items())
 
 
-def holds(fields: Json, value: Any, path: FieldPath) -> bool:
-    """Whether the set has that very field, and not just something whole around it."""
+def contains(fields: Json, value: Any, path: FieldPath) -> bool:
+    """Return whether the set lists the field at `path`. A parent that is owned as a whole does not count."""
     for step in path:
-        if (key := step_to(fields, value, step)) is None:
+        key = _key_of(fields, value, step)
+        if key is None:
             return False
         fields, value = fields[key], _child(value, step)
     return True
 
 
 def split(fields: Json, value: Any, paths: Sequence[FieldPath]) -> tuple[Json, Json]:
-    """The set without these paths, and those. What is owned whole goes with a path that leads into it."""
-    rest, kept = dict(fields), {}
+    """Split a set in two: the fields that are not at `paths`, and the fields that are.
+
+    If a path leads into a field that is owned as a whole, that whole field is in the second set.
+    """
+    rest, selected = dict(fields), {}
     for step in dict.fromkeys(path[0] for path in paths):
-        if (key := step_to(fields, value, step)) is not None:
-            below = [path[1:] for path in paths if path[0] == step]
-            others, theirs = (
-                split(fields[key], _child(value, step), below) if fields[key] and all(below) else ({}, None)
-            )
-            if theirs is None:
-                kept[key] = rest.pop(key)
-            elif theirs:
-                kept[key], rest[key] = theirs, others
-                if not others.keys() - {"."}:
-                    del rest[key]
-    return rest, kept
+        key = _key_of(fields, value, step)
+        if key is None:
+            continue
+        subpaths = [path[1:] for path in paths if path[0] == step]
+        if not fields[key] or not all(subpaths):
+            selected[key] = rest.pop(key)
+            continue
+        rest_below, selected_below = split(fields[key], _child(value, step), subpaths)
+        if selected_below:
+            selected[key], rest[key] = selected_below, rest_below
+            if not rest_below.keys() - {"."}:
+                del rest[key]
+    return rest, selected
 
 
-def without(value: Any, dropped: Json, others: Json) -> Any:
-    """The value once the `dropped` fields have gone, but for those that `others` own too."""
+def remove_fields(value: Any, dropped: Json, others: Json) -> Any:
+    """Return the value without the fields in `dropped`, except for those that are also in `others`."""
     if isinstance(value, dict):
         kept = {}
         for name, item in value.items():
-            if (below := dropped.get(f"f:{name}")) is None:
-                kept[name] = item
-            elif (
-                rest := without(item, below, others.get(f"f:{name}", {})) if below else None
-            ) or f"f:{name}" in others:
-                kept[name] = item if rest is None else rest
+            key = f"f:{name}"
+            below = dropped.get(key)
+            rest = remove_fields(item, below, others.get(key, {})) if below else item
+            if below is None or (below and rest) or key in others:
+                kept[name] = rest
         return kept
     if not isinstance(value, list):
         return value
     items = []
     for index, item in enumerate(value):
-        ours, theirs = step_to(dropped, value, index), step_to(others, value, index)
-        if ours is None or theirs is not None:
-            items.append(without(item, dropped[ours], others[theirs]) if ours and theirs else item)
+        dropped_key, others_key = _key_of(dropped, value, index), _key_of(others, value, index)
+        if dropped_key is None:
+            items.append(item)
+        elif others_key is not None:
+            items.append(remove_fields(item, dropped[dropped_key], others[others_key]))
     return items
 
 
+def _key_of(fields: Json, value: Any, step: str | int) -> str | None:
+    """Return the key that `fields` has for a field or list item of `value`, or None."""
+    if isinstance(step, str):
+        return f"f:{step}" if f"f:{step}" in fields else None
+    item = value[step] if isinstance(value, list) and step < len(value) else None
+    return next((key for key in fields if matches_item(key, item)), None)
+
+
 def _child(value: Any, step: str | int) -> Any:
-    return value.get(step) if isinstance(value, dict) else value[step] if isinstance(step, int) else None
+    if isinstance(value, dict):
+        return value.get(step)
+    return value[step] if isinstance(step, int) else None

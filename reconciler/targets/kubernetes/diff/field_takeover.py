@@ -1,4 +1,7 @@
-"""Makes other managers' fields ours. Until then, one that git drops stays for ever."""
+"""Transfers the ownership of fields from other field managers to us.
+
+While another manager owns a field, an apply does not remove that field when it is removed from git.
+"""
 
 from dataclasses import dataclass
 
@@ -6,119 +9,133 @@ from reconciler.api.documents import Manifest
 from reconciler.core import sync_annotations, well_known
 from reconciler.core.objects import LAST_APPLIED, SECRET, FieldPath, Json, Key, annotations_of, dig, value_at
 from reconciler.targets.kubernetes.diff import field_sets, ignored_fields
-from reconciler.targets.kubernetes.diff.ownership import entries_of, is_ours, is_person
+from reconciler.targets.kubernetes.diff.ownership import is_manual_tool, is_ours, manager_entries
 
-RECONCILERS = {
+# Product names, by field manager.
+OTHER_RECONCILERS = {
     "kustomize-controller": "Flux",
     "helm-controller": "Flux",
     "argocd-controller": "Argo CD",
     "argocd-application-controller": "Argo CD",
 }
-# To take one of these off would stop or restart pods.
-_LEFT_ALONE: tuple[FieldPath, ...] = (
+_NEVER_TAKEN: tuple[FieldPath, ...] = (
+    # Removing one of these two would stop or restart pods.
     ("spec", "replicas"),
     ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"),
-    # The server's own, which it books to whoever made the object.
+    # The API server sets these two, but records them under the manager that created the object.
     ("metadata", "labels", "kubernetes.io/metadata.name"),
     ("metadata", "annotations", "deprecated.daemonset.template.generation"),
 )
 
 
 def reconciler_of(live: Json) -> str | None:
-    """Another reconciler that has written the object. It may run in another cluster, so we cannot ask."""
-    found = next(
-        (RECONCILERS[each["manager"]] for each in entries_of(live) if each["manager"] in RECONCILERS), None
-    )
-    key, tracked = Key.of(live), annotations_of(live).get(sync_annotations.TRACKING, "")
-    # The annotation names its own object, so a copy on another is told apart.
-    own = f":{key.group}/{key.kind}:" in tracked and tracked.endswith(f"/{key.name}")
-    return found or ("Argo CD" if own else None)
+    """Return the name of another reconciler that has written the object, or None.
+
+    Only the object is examined, because that reconciler may run in another cluster.
+    """
+    for entry in manager_entries(live):
+        if entry["manager"] in OTHER_RECONCILERS:
+            return OTHER_RECONCILERS[entry["manager"]]
+    key = Key.of(live)
+    tracking_id = annotations_of(live).get(sync_annotations.TRACKING, "")
+    # Argo CD's annotation names its object, so a copy of the annotation on another object does not count.
+    is_tracked = f":{key.group}/{key.kind}:" in tracking_id and tracking_id.endswith(f"/{key.name}")
+    return "Argo CD" if is_tracked else None
 
 
 @dataclass(frozen=True)
 class Takeover:
+    """The transfer of one object's fields to an application."""
+
     manifest: Manifest
-    name: str
-    adopt: bool  # from reconcilers and from our other names too
-    seeded: bool = False
+    application: str
+    adopt: bool  # Also take fields from other reconcilers and from our other applications.
+    seeded: bool = False  # We only create the object's `data`, and another program updates it.
 
     def managed_fields(self, live: Json) -> list[Json] | None:
-        """What to record in their place; None if there is nothing to take."""
-        taken, left = self._split(live)
+        """Return the object's `managedFields` after the takeover, or None if there is nothing to take."""
+        taken, remaining = self._split(live)
         if not taken:
             return None
-        owned = [each["fieldsV1"] for each in left if is_ours(each, self.name)]
-        ours = {
-            "manager": well_known.field_manager(self.name),
+        owned = [entry["fieldsV1"] for entry in remaining if is_ours(entry, self.application)]
+        our_entry = {
+            "manager": well_known.field_manager(self.application),
             "operation": "Apply",
             "apiVersion": live["apiVersion"],
             "fieldsType": "FieldsV1",
             "fieldsV1": field_sets.union([*owned, taken]),
         }
-        return [*(each for each in left if not is_ours(each, self.name)), ours]
+        return [*(entry for entry in remaining if not is_ours(entry, self.application)), our_entry]
 
     def result(self, applied: Json) -> Json:
-        """What a dry run's answer would have been after the takeover, less what the server then defaults."""
-        taken, left = self._split(applied)
-        return dict(field_sets.without(applied, taken, field_sets.union(each["fieldsV1"] for each in left)))
+        """Predict what the dry run that returned `applied` would return after the takeover.
+
+        The prediction lacks any default that the API server would set in place of a removed field.
+        """
+        taken, remaining = self._split(applied)
+        still_owned = field_sets.union(entry["fieldsV1"] for entry in remaining)
+        return dict(field_sets.remove_fields(applied, taken, still_owned))
 
     def _split(self, live: Json) -> tuple[Json, list[Json]]:
-        spared = [
-            *_LEFT_ALONE,
-            *self._protections(live),
-            *(
-                ()
-                if "imagePullPolicy" in annotations_of(live).get(LAST_APPLIED, "")
-                else self._pull_policies(live)
-            ),
-            *ignored_fields.paths_in(live, self.manifest.ignored),
-            *([("data",)] if self.seeded else []),
-        ]
-        taken, left = [], []
+        """Return the field set that we take, and the `managedFields` entries that remain."""
+        excluded = self._excluded_paths(live)
+        taken, remaining = [], []
         for entry in live["metadata"].get("managedFields") or []:
             entry = {"fieldsV1": {}} | entry
-            if not self._takes(entry, live):
-                left.append(entry)
+            if not self._takes_from(entry, live):
+                remaining.append(entry)
                 continue
             fields = dict(entry["fieldsV1"])
-            if Key.of(live).group_kind == SECRET and "f:stringData" in fields:  # which is stored as data
+            if Key.of(live).group_kind == SECRET and "f:stringData" in fields:
+                # The API server stores stringData as data.
                 fields["f:data"] = field_sets.union([fields.pop("f:stringData"), fields.get("f:data", {})])
-            ours, theirs = field_sets.split(fields, live, spared)
+            ours, theirs = field_sets.split(fields, live, excluded)
             taken.append(ours)
-            if theirs:  # under a name that shows nobody to be reconciling it
-                manager = (
-                    entry["manager"] if is_person(entry["manager"]) else f"adopted-from-{entry['manager']}"
-                )
-                left.append(entry | {"manager": manager, "fieldsV1": theirs})
-        return field_sets.union(taken), left
+            if theirs:
+                manager = entry["manager"]
+                if not is_manual_tool(manager):  # Rename it, or it would still seem to reconcile the object.
+                    manager = f"adopted-from-{manager}"
+                remaining.append(entry | {"manager": manager, "fieldsV1": theirs})
+        return field_sets.union(taken), remaining
 
-    def _protections(self, live: Json) -> list[FieldPath]:
-        """Those that git does not declare: an operator sets them by hand during an incident."""
-        marked = (
-            (field, key, value)
-            for field in ("labels", "annotations")
-            for key, value in (dig(live, "metadata", field) or {}).items()
-        )
+    def _excluded_paths(self, live: Json) -> list[FieldPath]:
+        """Return the fields that stay with their current managers."""
+        paths = [*_NEVER_TAKEN, *self._undeclared_protections(live)]
+        if "imagePullPolicy" not in annotations_of(live).get(LAST_APPLIED, ""):
+            paths += self._undeclared_pull_policies(live)
+        paths += ignored_fields.paths_in(live, self.manifest.ignored)
+        if self.seeded:
+            paths.append(("data",))
+        return paths
+
+    def _undeclared_protections(self, live: Json) -> list[FieldPath]:
+        """Return the protective labels and annotations that are not in git.
+
+        An operator sets these by hand during an incident, so a sync must not remove them.
+        """
         return [
             ("metadata", field, key)
-            for field, key, value in marked
+            for field in ("labels", "annotations")
+            for key, value in (dig(live, "metadata", field) or {}).items()
             if sync_annotations.is_protective(key, value)
             and dig(self.manifest.body, "metadata", field, key) is None
         ]
 
-    def _pull_policies(self, live: Json) -> list[FieldPath]:
-        """The server chose one by an earlier image's tag, and to choose again would restart the pods."""
+    def _undeclared_pull_policies(self, live: Json) -> list[FieldPath]:
+        """Return the `imagePullPolicy` fields that are not in git.
+
+        The API server chose them from an earlier image tag. A different default would restart the pods.
+        """
         paths = ignored_fields.paths_in(live, ["/spec/template/spec/*/*/imagePullPolicy"])
         return [path for path in paths if value_at(self.manifest.body, path) is None]
 
-    def _takes(self, entry: Json, live: Json) -> bool:
+    def _takes_from(self, entry: Json, live: Json) -> bool:
         manager = entry.get("manager", "")
-        if entry.get("subresource") or is_ours(entry, self.name):
+        if entry.get("subresource") or is_ours(entry, self.application):
             return False
-        if self.adopt and (manager in RECONCILERS or manager.startswith(well_known.field_manager(""))):
+        if self.adopt and (manager in OTHER_RECONCILERS or manager.startswith(well_known.field_manager(""))):
             return True
-        # A set of fields means something only at its own version.
-        same = entry.get("apiVersion") == live["apiVersion"] and not sync_annotations.merges(
-            self.manifest.body
-        )
-        return same and (is_person(manager) or manager == well_known.field_manager(self.name))
+        # A field set is valid only for the API version that it was recorded with.
+        if entry.get("apiVersion") != live["apiVersion"] or sync_annotations.merges(self.manifest.body):
+            return False
+        return is_manual_tool(manager) or manager == well_known.field_manager(self.application)

@@ -1,8 +1,9 @@
-"""Fields that git sets only when an object is made. After that the live values stand, in the apply too."""
+"""Ignored fields, which git sets only when an object is created. Later applies keep their live values."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from reconciler.api.documents import Manifest
@@ -17,94 +18,107 @@ _ABSENT: Any = object()
 
 
 def pointers_for(manifest: Manifest, config: Config, *, autoscaled: bool) -> tuple[str, ...]:
-    pointers = [path for rule in config.ignore if rule.covers(manifest.key) for path in rule.paths]
+    """Return the JSON pointers of the fields that are ignored in this object."""
+    pointers = [path for ignore in config.ignore if ignore.covers(manifest.key) for path in ignore.paths]
     pointers += sync_annotations.values_of(manifest.body, well_known.IGNORE)
-    if manifest.key.group_kind == SECRET:  # which is sent with its stringData folded in
-        pointers = [re.sub("^/stringData", "/data", each) for each in pointers]
-    # An autoscaler leaves 0 alone, so that is how git turns a workload off.
-    return tuple(
-        sorted(
-            {*pointers, *([REPLICAS] if autoscaled and dig(manifest.body, "spec", "replicas") != 0 else [])}
-        )
-    )
+    if manifest.key.group_kind == SECRET:  # A Secret is applied with its stringData merged into data.
+        pointers = [re.sub("^/stringData", "/data", pointer) for pointer in pointers]
+    # An autoscaler does not scale up from 0 replicas, so git can use 0 to turn a workload off.
+    if autoscaled and dig(manifest.body, "spec", "replicas") != 0:
+        pointers.append(REPLICAS)
+    return tuple(sorted(set(pointers)))
 
 
 def paths_in(value: Any, pointers: Iterable[str]) -> Iterator[FieldPath]:
-    return (path for pointer in pointers for path in _found(value, _steps(pointer)))
+    """Yield the paths in `value` that the pointers match. A `*` in a pointer matches any key or index."""
+    return (path for pointer in pointers for path in _matching_paths(value, _parse_pointer(pointer)))
 
 
 def blanked(manifest: Manifest) -> Json:
-    """Without the values that no update sends."""
+    """Return the manifest's body with its ignored fields set to null, for comparisons and digests."""
     body: Json = json.loads(json.dumps(manifest.body)) if manifest.ignored else manifest.body
     for path in sorted(set(paths_in(body, manifest.ignored)), key=len, reverse=True):
         value_at(body, path[:-1])[path[-1]] = None
     return body
 
 
-def resolved(manifest: Manifest, live: Json, name: str) -> Json:
-    """What to send to an object that exists."""
+def resolved(manifest: Manifest, live: Json, application: str) -> Json:
+    """Return the body to apply to an existing object: the manifest, with live values where ignored."""
     if not manifest.ignored:
         return manifest.body
     body: Json = json.loads(json.dumps(manifest.body))
-    others = field_sets.union(
-        each.get("fieldsV1") or {}
-        for each in live["metadata"].get("managedFields") or []
-        if not is_ours(each, name)
+    others_fields = field_sets.union(
+        entry.get("fieldsV1") or {}
+        for entry in live["metadata"].get("managedFields") or []
+        if not is_ours(entry, application)
     )
+    is_theirs = partial(field_sets.contains, others_fields, live)
+    turned_off_by_us = dig(live, "spec", "replicas") == 0 and not is_theirs(("spec", "replicas"))
     for pointer in manifest.ignored:
-        turned_off = dig(live, "spec", "replicas") == 0 and not field_sets.holds(
-            others, live, ("spec", "replicas")
-        )
-        if not (pointer == REPLICAS and turned_off):
-            _keep(body, live, _steps(pointer), lambda path: field_sets.holds(others, live, path), ())
+        if not (pointer == REPLICAS and turned_off_by_us):
+            _copy_live_values(body, live, _parse_pointer(pointer), is_theirs, ())
     return body
 
 
-def _steps(pointer: str) -> list[str]:
+def _parse_pointer(pointer: str) -> list[str]:
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
-def _choices(value: Any, step: str) -> list[str | int]:
-    places: Iterable[str | int] = (
-        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-    )
-    return [place for place in places if step in ("*", str(place))]
+def _matching_keys(value: Any, step: str) -> list[str | int]:
+    """Return the keys or indexes of `value` that one step of a pointer matches."""
+    if not isinstance(value, dict | list):
+        return []
+    keys: Iterable[str | int] = value if isinstance(value, dict) else range(len(value))
+    return [key for key in keys if step in ("*", str(key))]
 
 
-def _found(value: Any, steps: list[str]) -> Iterator[FieldPath]:
+def _matching_paths(value: Any, steps: list[str]) -> Iterator[FieldPath]:
     if not steps:
         yield ()
-    for place in _choices(value, steps[0]) if steps else ():
-        yield from ((place, *rest) for rest in _found(value[place], steps[1:]))
+        return
+    for key in _matching_keys(value, steps[0]):
+        yield from ((key, *rest) for rest in _matching_paths(value[key], steps[1:]))
 
 
-def _keep(ours: Any, live: Any, steps: list[str], is_theirs: Any, at: FieldPath) -> None:
-    """Gives `ours` the live value. One that another manager owns is left out, to stay theirs alone."""
+def _copy_live_values(
+    ours: Any, live: Any, steps: list[str], is_theirs: Callable[[FieldPath], bool], live_path: FieldPath
+) -> None:
+    """Copy the live values that `steps` match into `ours`.
+
+    A scalar that another manager owns is removed from `ours` instead, so that we do not come to share it.
+    """
     step, rest = steps[0], steps[1:]
     if isinstance(ours, list) and isinstance(live, list):
-        for index in map(int, _choices(ours, step)):
-            if (other := _counterpart(ours[index], index, live)) is not None and rest:
-                _keep(ours[index], live[other], rest, is_theirs, (*at, other))
-            elif other is not None and (
-                isinstance(live[other], dict) or (len(ours) == len(live) and live[other] not in ours)
-            ):
-                ours[index] = live[other]  # a bare word is known only by its place
+        for index in map(int, _matching_keys(ours, step)):
+            live_index = _live_index(ours[index], index, live)
+            if live_index is None:
+                continue
+            item = live[live_index]
+            if rest:
+                _copy_live_values(ours[index], item, rest, is_theirs, (*live_path, live_index))
+            # Only its index identifies a scalar item, so it is copied only if the list has not shifted.
+            elif isinstance(item, dict) or (len(ours) == len(live) and item not in ours):
+                ours[index] = item
     elif isinstance(ours, dict) and isinstance(live, dict):
-        for key in dict.fromkeys([*_choices(ours, step), *_choices(live, step)]):
-            value = live.get(key, _ABSENT)
+        for key in dict.fromkeys([*_matching_keys(ours, step), *_matching_keys(live, step)]):
+            value, path = live.get(key, _ABSENT), (*live_path, key)
             if rest and isinstance(value, dict) and key not in ours:
-                _keep(inner := {}, value, rest, is_theirs, (*at, key))  # type: ignore[var-annotated]
-                ours |= {key: inner} if inner else {}
+                added: Json = {}
+                _copy_live_values(added, value, rest, is_theirs, path)
+                ours |= {key: added} if added else {}
             elif rest:
-                _keep(ours.get(key), {} if value is _ABSENT else value, rest, is_theirs, (*at, key))
-            elif value is _ABSENT or (is_theirs((*at, key)) and not isinstance(value, dict | list)):
+                _copy_live_values(ours.get(key), {} if value is _ABSENT else value, rest, is_theirs, path)
+            elif value is _ABSENT or (is_theirs(path) and not isinstance(value, dict | list)):
                 ours.pop(key, None)
             else:
                 ours[key] = value
 
 
-def _counterpart(item: Any, index: int, live: list[Any]) -> int | None:
-    """By name where items have one, since a webhook may have put others before it."""
+def _live_index(item: Any, index: int, live: list[Any]) -> int | None:
+    """Return the item's index in the live list.
+
+    An item that has a name is found by name, because a webhook may have inserted other items before it.
+    """
     if name := dig(item, "name"):
-        return next((place for place, each in items_of(live) if each.get("name") == name), None)
+        return next((position for position, other in items_of(live) if other.get("name") == name), None)
     return index if index < len(live) else None

@@ -1,4 +1,4 @@
-"""The labels that a NodePool puts on a node, and the ones that come off again."""
+"""Decides which labels to add to a node for its NodePool, and which to remove."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,11 +11,14 @@ Labels = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Relabelling:
+    """The change from the labels that we set on one node earlier to the labels that its pool wants now."""
+
     wanted: Labels
-    ours: Labels  # what we set earlier; a label that was there before us is never taken off
+    ours: Labels  # The labels that we set earlier. No other label is ever removed.
     may_remove: bool
 
     def patch(self, live: Labels) -> dict[str, str | None]:
+        """Return the merge patch for the node's labels. A value of None removes a label."""
         stale = self.stale(live) if self.may_remove else {}
         return {
             **{key: value for key, value in self.wanted.items() if live.get(key) != value},
@@ -23,6 +26,7 @@ class Relabelling:
         }
 
     def stale(self, live: Labels) -> dict[str, str]:
+        """Return the labels that we set, that are no longer wanted, and that nobody has edited since."""
         return {
             key: value
             for key, value in self.ours.items()
@@ -30,22 +34,20 @@ class Relabelling:
         }
 
     def ours_after(self, live: Labels) -> dict[str, str]:
+        """Return the labels to record as ours after the patch is applied."""
         kept = {} if self.may_remove else self.stale(live)
         return kept | {
             key: value for key, value in self.wanted.items() if key in self.ours or live.get(key) != value
         }
 
     def rival_pool(self, live: Labels) -> str | None:
-        """The pool that somebody else put this node in."""
-        pool = live.get(well_known.POOL_LABEL)
-        if (
-            not self.wanted
-            or well_known.POOL_LABEL in self.ours
-            or pool == self.wanted[well_known.POOL_LABEL]
-        ):
+        """Return the name of a different pool that somebody else has put this node in, or None."""
+        if not self.wanted or well_known.POOL_LABEL in self.ours:
             return None
-        return pool
+        pool = live.get(well_known.POOL_LABEL)
+        return None if pool == self.wanted[well_known.POOL_LABEL] else pool
 
 
 def label_changes(live: Labels, patch: Mapping[str, str | None]) -> tuple[FieldChange, ...]:
+    """Return a patch of a node's labels as field changes, for a plan."""
     return tuple(FieldChange(("metadata", "labels", key), live.get(key), patch[key]) for key in sorted(patch))

@@ -1,57 +1,67 @@
-"""Which objects and fields are ours, by the server's record of who applied them."""
+"""Decides which objects and fields an application owns, from their `managedFields`."""
 
 from reconciler.api.documents import Manifest
 from reconciler.core import well_known
 from reconciler.core.objects import Json, dig, labels_of
 
 
-def marked(manifest: Manifest, name: str) -> Manifest:
-    # On top-level metadata alone: in a pod template the label would restart the pods.
-    return manifest.with_metadata(labels={**labels_of(manifest.body), well_known.NAME_LABEL: name})
+def marked(manifest: Manifest, application: str) -> Manifest:
+    """Return the manifest with the label that names its application."""
+    # Only the top-level metadata gets the label. In a pod template, the label would restart the pods.
+    return manifest.with_metadata(labels={**labels_of(manifest.body), well_known.NAME_LABEL: application})
 
 
-def entries_of(live: Json) -> list[Json]:
-    """Its `managedFields`, but for those of its status and scale."""
+def manager_entries(live: Json) -> list[Json]:
+    """Return the object's `managedFields` entries, except those of subresources such as status and scale."""
     return [
-        {"manager": ""} | each
-        for each in dig(live, "metadata", "managedFields") or []
-        if not each.get("subresource")
+        {"manager": ""} | entry
+        for entry in dig(live, "metadata", "managedFields") or []
+        if not entry.get("subresource")
     ]
 
 
-def is_ours(entry: Json, name: str) -> bool:
-    return entry.get("manager") == well_known.field_manager(name) and entry.get("operation") == "Apply"
+def is_ours(entry: Json, application: str) -> bool:
+    """Return whether a `managedFields` entry records an apply by this application."""
+    return entry.get("manager") == well_known.field_manager(application) and entry.get("operation") == "Apply"
 
 
-def is_person(manager: str) -> bool:
-    """Whether it writes only when somebody runs it. `kubectl rollout` is left its restarts and pauses."""
-    return (manager.startswith("kubectl") and manager != "kubectl-rollout") or manager in (
-        "helm",
-        "before-first-apply",
-    )
+def is_manual_tool(manager: str) -> bool:
+    """Return whether a field manager is a tool that writes only when a person runs it, such as kubectl.
+
+    `kubectl rollout` does not count, so that a sync does not undo its restarts and pauses.
+    """
+    is_kubectl = manager.startswith("kubectl") and manager != "kubectl-rollout"
+    return is_kubectl or manager in ("helm", "before-first-apply")
 
 
-def owned_fields(live: Json, name: str) -> Json | None:
-    """Our entry of `managedFields`, less its time."""
-    entry = next((each for each in entries_of(live) if is_ours(each, name)), None)
-    return {"apiVersion": entry.get("apiVersion"), "fields": entry.get("fieldsV1") or {}} if entry else None
+def owned_fields(live: Json, application: str) -> Json | None:
+    """Return the API version and the field set of the application's `managedFields` entry, or None."""
+    ours = next((entry for entry in manager_entries(live) if is_ours(entry, application)), None)
+    return {"apiVersion": ours.get("apiVersion"), "fields": ours.get("fieldsV1") or {}} if ours else None
 
 
 def owner(live: Json) -> str | None:
-    """The name that syncs an object. The label is not enough: operators copy labels to their children."""
-    name = labels_of(live).get(well_known.NAME_LABEL)
-    seeded = any(each["manager"] == well_known.SEED_MANAGER for each in entries_of(live))
-    return name if name and (seeded or owned_fields(live, name)) else None
+    """Return the application that syncs an object, or None.
+
+    Our label alone is not proof, because controllers copy labels to the objects that they create.
+    """
+    application = labels_of(live).get(well_known.NAME_LABEL)
+    seeded = any(entry["manager"] == well_known.SEED_MANAGER for entry in manager_entries(live))
+    return application if application and (seeded or owned_fields(live, application)) else None
 
 
-def last_writer(live: Json, after: Json, name: str) -> str | None:
-    """Who has changed it: a manager that our apply takes fields from, or else the latest."""
-    kept = [each.get("fieldsV1") for each in dig(after, "metadata", "managedFields") or []]
-    entries = (
-        each for each in dig(live, "metadata", "managedFields") or [] if each.get("subresource") != "status"
-    )
-    others = [each for each in entries if not is_ours(each, name)]
+def last_writer(live: Json, after: Json, application: str) -> str | None:
+    """Return the field manager that most likely caused an object's drift.
+
+    That is a manager that loses fields in `after`, the result of our apply, or else the most recent one.
+    """
+    kept = [entry.get("fieldsV1") for entry in dig(after, "metadata", "managedFields") or []]
+    others = [
+        entry
+        for entry in dig(live, "metadata", "managedFields") or []
+        if entry.get("subresource") != "status" and not is_ours(entry, application)
+    ]
     latest = max(
-        others, key=lambda each: (each.get("fieldsV1") not in kept, each.get("time") or ""), default=None
+        others, key=lambda entry: (entry.get("fieldsV1") not in kept, entry.get("time") or ""), default=None
     )
     return latest.get("manager") if latest else None

@@ -1,4 +1,4 @@
-"""Whether an object that has left the repository may be deleted."""
+"""Decides whether an object that was removed from the repository may be deleted from the cluster."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -18,69 +18,77 @@ from reconciler.core.objects import (
 from reconciler.targets.kubernetes.diff.field_takeover import reconciler_of
 from reconciler.targets.kubernetes.diff.ownership import owner
 
-# Each takes other things with it: its contents, its instances or its data.
-_HOLD_MORE = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
-_MASS_MINIMUM = 10
+# Deleting one of these also deletes its contents, its custom resources or its data.
+_KINDS_WITH_CONTENTS = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
+_MASS_PRUNE_THRESHOLD = 10
 
 
 class Verdict(NamedTuple):
-    action: Literal["delete", "keep", "forget"]  # what is kept stays in the inventory
+    """What to do with an object that is no longer in the repository, and why.
+
+    `keep` and `forget` both leave the object in the cluster. Only `keep` leaves it in the inventory too.
+    """
+
+    action: Literal["delete", "keep", "forget"]
     reason: str = ""
 
 
-def verdict(live: Json | None, name: str, declared_uids: Collection[str] = ()) -> Verdict:
-    """Judges by the live object, since the manifest is gone by now."""
+def verdict(live: Json | None, application: str, declared_uids: Collection[str] = ()) -> Verdict:
+    """Decide whether to prune an object. Only the live object is used, because its manifest is gone."""
     if live is None or is_terminating(live):
         return Verdict("forget")
-    if live["metadata"]["uid"] in declared_uids:  # one object under two groups
+    if live["metadata"]["uid"] in declared_uids:  # The same object is now declared under another API group.
         return Verdict("forget")
-    if owner(live) != name:
-        return Verdict("forget", "it is no longer ours")
-    if rival := reconciler_of(live):
-        return Verdict("forget", f"{rival} manages it now")
+    if owner(live) != application:
+        return Verdict("forget", "this application no longer owns the object")
+    if other_reconciler := reconciler_of(live):
+        return Verdict("forget", f"{other_reconciler} now manages the object")
     return by_marks(live)
 
 
-def by_marks(live: Json) -> Verdict:
-    """The part that a manifest can tell too."""
-    if mark := sync_annotations.protected_by(live):
-        return Verdict("forget", f"{mark} protects it")
-    key_of_live = Key.of(live)
-    if key_of_live == Key(*NAMESPACE, "", well_known.STATE_NAMESPACE):
-        return Verdict("forget", "it holds the inventories and the ledger")
-    if holds_more(live) and annotations_of(live).get(well_known.PRUNE) != "enabled":
+def by_marks(body: Json) -> Verdict:
+    """Decide whether to prune an object from its kind and metadata. This works on a manifest too."""
+    if protection := sync_annotations.protected_by(body):
+        return Verdict("forget", f"{protection} protects it from pruning")
+    key = Key.of(body)
+    if key == Key(*NAMESPACE, "", well_known.STATE_NAMESPACE):
+        return Verdict("forget", "this namespace contains the reconciler's inventories and ledger")
+    if holds_more(body) and annotations_of(body).get(well_known.PRUNE) != "enabled":
         fix = f"delete it by hand, or annotate it with {well_known.PRUNE}: enabled"
-        return Verdict("keep", f"deleting a {key_of_live.kind} destroys what it holds; {fix}")
+        return Verdict("keep", f"deleting a {key.kind} also deletes the objects or data in it; {fix}")
     return Verdict("delete")
 
 
 def holds_more(body: Json) -> bool:
-    takes_its_claims = dig(body, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
-    return Key.of(body).group_kind in _HOLD_MORE or (
-        takes_its_claims and bool(dig(body, "spec", "volumeClaimTemplates"))
-    )
+    """Return whether deleting this object would also delete other objects or stored data."""
+    if Key.of(body).group_kind in _KINDS_WITH_CONTENTS:
+        return True
+    deletes_claims = dig(body, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+    return deletes_claims and bool(dig(body, "spec", "volumeClaimTemplates"))
 
 
 def dependant(live: Json, declared: Iterable[Key]) -> Key | None:
-    """A declared object that would be destroyed along with this one."""
+    """Return a declared object that would be deleted together with this Namespace or CRD, or None."""
     key = Key.of(live)
     if key.group_kind == NAMESPACE:
-        return next((each for each in declared if each.namespace == key.name), None)
+        return next((other for other in declared if other.namespace == key.name), None)
     if key.group_kind == CRD:
-        return next((each for each in declared if each.group_kind == defined_kind(live)), None)
+        return next((other for other in declared if other.group_kind == defined_kind(live)), None)
     return None
 
 
 @dataclass(frozen=True)
 class Brakes:
-    uncommitted: bool  # and --prune was not given
-    allow_mass: bool
+    """The safety checks that apply to all of a sync's deletions together."""
+
+    uncommitted: bool  # The working tree has uncommitted changes, and --prune was not given.
+    allow_mass: bool  # --allow-mass-prune was given.
 
     def hold(self, removals: int, tracked: int) -> str:
-        """Why these removals have to wait; empty if they may go ahead."""
+        """Return why `removals` of the `tracked` objects may not be pruned now, or "" if they may."""
         if self.uncommitted:
-            return "there are uncommitted changes; commit them, or give --prune"
-        if removals > max(_MASS_MINIMUM, tracked / 2) and not self.allow_mass:
+            return "the working tree has uncommitted changes; commit them, or give --prune"
+        if removals > max(_MASS_PRUNE_THRESHOLD, tracked / 2) and not self.allow_mass:
             share = f"{removals} of {max(removals, tracked)}"
-            return f"{share} would go at once; give --allow-mass-prune if that is meant"
+            return f"{share} would go at once; give --allow-mass-prune if you intend that"
         return ""

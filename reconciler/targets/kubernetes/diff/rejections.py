@@ -1,4 +1,4 @@
-"""Finds the line that the API server's refusal is about."""
+"""Finds the line of a manifest that caused the API server to reject it."""
 
 import re
 from collections.abc import Sequence
@@ -13,32 +13,37 @@ _SELECTOR = re.compile(r"\[([^\]]*)\]")
 
 
 def locate(manifest: Manifest, fields: Sequence[str], message: str) -> Location:
+    """Return the location of the first field that the error names, or else of the manifest."""
     paths = [*fields, *_PATH_IN_TEXT.findall(message)]
     return manifest.at(*follow(manifest.body, paths[0])) if paths else manifest.source
 
 
 def follow(body: Any, field: str) -> FieldPath:
+    """Return as much of a field's path as exists in `body`.
+
+    `field` is in the API server's notation, such as `.spec.containers[name="app"].ports[0]`.
+    """
     return _follow(body, "." + field.lstrip("."))
 
 
 def _follow(value: Any, text: str) -> FieldPath:
-    """As much of a path such as `.spec.containers[name="app"].ports[0]` as the manifest has."""
     step, rest = _next_step(value, text)
     return () if step is None else (step, *_follow(value[step], rest))
 
 
 def _next_step(value: Any, text: str) -> tuple[str | int | None, str]:
     if selector := _SELECTOR.match(text):
-        return _selected(value, selector[1]), text[selector.end() :]
+        return _resolve_selector(value, selector[1]), text[selector.end() :]
     if isinstance(value, dict):
-        # Keys hold dots too, as in huawei.com/Ascend910, so the longest that fits wins.
+        # A key can contain dots, as in huawei.com/Ascend910, so try the longest keys first.
         for key in sorted(value, key=len, reverse=True):
             if re.match(rf"\.{re.escape(key)}($|[.\[])", text):
                 return key, text[len(key) + 1 :]
     return None, ""
 
 
-def _selected(value: Any, selector: str) -> str | int | None:
+def _resolve_selector(value: Any, selector: str) -> str | int | None:
+    """Return the key or index that the text in brackets selects: a key, an index, or `name="app"`."""
     if isinstance(value, dict):
         return selector if selector in value else None
     if not isinstance(value, list):

@@ -1,16 +1,20 @@
-"""A change of rollout strategy. The server's default `rollingUpdate` is nobody's, so no apply removes it."""
+"""Handles a change of rollout strategy, such as from RollingUpdate to Recreate.
+
+No field manager owns the default `rollingUpdate` that the API server added, so an apply cannot remove it,
+and the server rejects it with the new strategy. A merge patch removes it first.
+"""
 
 from collections.abc import Iterable
 
 from reconciler.api.documents import Manifest
 from reconciler.core.objects import DEPLOYMENT, STATEFUL_SET, Json, dig
 
-_FIELDS = {DEPLOYMENT: "strategy", STATEFUL_SET: "updateStrategy"}
+_STRATEGY_FIELDS = {DEPLOYMENT: "strategy", STATEFUL_SET: "updateStrategy"}
 
 
 def patch_for(manifest: Manifest, refused: Iterable[str]) -> Json | None:
-    """What to merge into its spec before the apply, if that default is what the server has refused."""
-    field = _FIELDS.get(manifest.key.group_kind, "")
+    """Return the patch to merge into the spec before the apply, if the server refused that default."""
+    field = _STRATEGY_FIELDS.get(manifest.key.group_kind, "")
     declared = dig(manifest.body, "spec", field)
     if (
         f"spec.{field}.rollingUpdate" not in refused
@@ -22,10 +26,12 @@ def patch_for(manifest: Manifest, refused: Iterable[str]) -> Json | None:
 
 
 def without(body: Json, patch: Json) -> Json:
+    """Return the object without the strategy field that `patch` sets."""
     return body | {"spec": {key: value for key, value in body["spec"].items() if key not in patch}}
 
 
 def patched(body: Json, patch: Json) -> Json:
+    """Return the object with its strategy replaced by the strategy type that `patch` sets."""
     return body | {
-        "spec": body["spec"] | {field: {"type": each.get("type")} for field, each in patch.items()}
+        "spec": body["spec"] | {field: {"type": strategy.get("type")} for field, strategy in patch.items()}
     }

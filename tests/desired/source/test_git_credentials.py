@@ -38,7 +38,7 @@ def test_a_password_is_in_no_output_argument_or_file(cli, gitea, name, way, monk
     trace = (tmp_path / "trace").read_text()
     assert "remote-https" in trace
     stored = [file.read_text(errors="replace") for file in (tmp_path / "cache").rglob("*") if file.is_file()]
-    assert SECRET not in "".join([trace, *stored, *(each.out + each.err for each in results)])
+    assert SECRET not in "".join([trace, *stored, *(result.out + result.err for result in results)])
 
 
 def test_ssh_takes_a_key_and_trusts_only_known_hosts(cli, gitea, name, monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""Which files are manifests, and what is made of their documents."""
+"""Which files are read as manifests."""
 
 import pytest
 
@@ -6,10 +6,10 @@ from tests.support.objects import config_map, manifest
 
 
 def names(cli, *arguments):
-    return sorted(each["metadata"]["name"] for each in cli.json("render", *arguments).expect(0).json["items"])
+    return sorted(item["metadata"]["name"] for item in cli.json("render", *arguments).expect(0).json["items"])
 
 
-@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize("committed", [False, True], ids=["working tree", "commit"])
 def test_sourceignore_is_gitignore_from_the_root_down(cli, repo, committed):
     for file in ("a", "draft-1", "draft-2", "old/b", "sub/c", "sub/d", "sub/deep/d", "sub/draft-3"):
         repo.write(f"apps/{file}.yaml", config_map(file.replace("/", "-")))
