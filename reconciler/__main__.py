@@ -1,17 +1,17 @@
-"""Starts the command."""
+"""The entry point of the `reconciler` command and of `python -m reconciler`."""
 
-import gc
+from reconciler.core import interpreter
 
 
 def main() -> None:
-    # Imports and parsed manifests are many objects, and no garbage: the usual pace costs a quarter of a plan.
-    gc.set_threshold(50_000, 10, 10)
-    from reconciler.cli import main as command
+    """Run the command line."""
+    interpreter.tune_for_command()
+    from reconciler.cli import main as cli  # imported after the tuning, which also speeds up the imports
 
     try:
-        command.main()
+        cli.main()
     finally:
-        gc.freeze()  # or the interpreter would walk them all once more as it ends
+        interpreter.prepare_for_exit()
 
 
 if __name__ == "__main__":

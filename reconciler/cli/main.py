@@ -47,15 +47,6 @@ def _all_commands(command: Any) -> Iterator[Any]:
             yield from _all_commands(subcommand)
 
 
-app = typer.Typer(
-    cls=_RootGroup,
-    help="GitOps for Huawei Ascend NPU clusters: applies a repository, and moves replicas off faulted chips.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-
-
 def _show_version(requested: bool) -> None:
     if requested:
         from importlib.metadata import version
@@ -69,7 +60,6 @@ def _enable_debug(requested: bool) -> None:
         logs.log_crash_frames()
 
 
-@app.callback()
 def _global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
@@ -121,11 +111,39 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     ),
     _TRY_IT: (demo,),
 }
-for heading, functions in _COMMANDS.items():
-    for function in functions:
-        app.command(function.__name__.removesuffix("_"), rich_help_panel=heading)(function)
-app.command("diff", hidden=True)(planning.plan)
-app.add_typer(sandbox.app, name="sandbox", rich_help_panel=_TRY_IT)
+
+
+def _create_app(first_argument: str = "") -> typer.Typer:
+    """Return the Typer application. If `first_argument` names a subcommand, the others are left out.
+
+    Typer builds the options of every subcommand at each start, which would take 2% of a plan's time.
+    """
+    app = typer.Typer(
+        cls=_RootGroup,
+        callback=_global_options,
+        help="GitOps for Huawei Ascend NPU clusters: "
+        "applies a repository, and moves replicas off faulted chips.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    commands = {
+        function.__name__.removesuffix("_"): (function, heading)
+        for heading, functions in _COMMANDS.items()
+        for function in functions
+    }
+    if first_argument in commands:
+        function, _ = commands[first_argument]
+        app.command(first_argument)(function)
+        return app
+    for name, (function, heading) in commands.items():
+        app.command(name, rich_help_panel=heading)(function)
+    app.command("diff", hidden=True)(planning.plan)
+    app.add_typer(sandbox.app, name="sandbox", rich_help_panel=_TRY_IT)
+    return app
+
+
+app = _create_app()  # with all subcommands, for tests that run commands in their own process
 
 
 def main() -> None:
@@ -136,7 +154,7 @@ def main() -> None:
     # Handle SIGTERM like Ctrl-C, so that the command cleans up and exits with 2.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="reconciler")
+        _create_app(*sys.argv[1:2])(prog_name="reconciler")
     except SystemExit as system_exit:
         # Typer and Rich exit with 1 when the output pipe is closed, but our 1 means "there are changes".
         if isinstance(system_exit.__context__, BrokenPipeError):
