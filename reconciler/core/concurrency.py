@@ -1,4 +1,4 @@
-"""Work side by side: many requests at once but not all, and what must not hold up the event loop."""
+"""Helpers for asyncio: limited concurrency, cancellation, and running work in other threads."""
 
 import asyncio
 import threading
@@ -12,48 +12,56 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
-WIDTH = 16
+_MAX_CONCURRENCY = 16
 
 
 async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[R]]) -> list[R]:
-    """The results, in the order of the items. The first exception cancels the rest."""
+    """Run `action` on every item, with limited concurrency, and return the results in the items' order.
+
+    The first exception cancels the remaining work.
+    """
     pending = list(enumerate(items))
     queue = iter(pending)
     results: dict[int, R] = {}
 
-    async def work() -> None:
+    async def worker() -> None:
         for index, item in queue:
             results[index] = await action(item)
 
-    await gather_or_cancel(*(work() for _ in range(min(WIDTH, len(pending)))))
+    await gather_or_cancel(*(worker() for _ in range(min(_MAX_CONCURRENCY, len(pending)))))
     return [results[index] for index, _ in pending]
 
 
 async def gather_or_cancel(*work: Awaitable[object]) -> None:
-    """Like a TaskGroup, but raises the first exception as it is."""
-    tasks = [asyncio.ensure_future(each) for each in work]
+    """Run awaitables concurrently. If one fails, cancel the others and raise its exception.
+
+    Unlike a TaskGroup, this does not wrap the exception in an ExceptionGroup.
+    """
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in work]
     try:
         await asyncio.gather(*tasks)
-    except BaseException as end:
-        # Our own cancellation has been passed on, and a second would cut their clean-up short.
-        this = asyncio.current_task()
-        passed_on = isinstance(end, asyncio.CancelledError) and this is not None and this.cancelling()
-        for task in () if passed_on else tasks:
-            task.cancel()
+    except BaseException as error:
+        # If this task was cancelled, gather() has cancelled the others. A second cancellation would
+        # interrupt their clean-up.
+        current = asyncio.current_task()
+        already_cancelled = isinstance(error, asyncio.CancelledError) and current and current.cancelling()
+        if not already_cancelled:
+            for task in tasks:
+                task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         raise
 
 
-async def wait_event(event: asyncio.Event, within: float | None) -> None:
-    """Waits for the event, at most that many seconds, and clears it."""
+async def wait_event(event: asyncio.Event, seconds: float | None) -> None:
+    """Wait until the event is set or `seconds` have passed, and then clear the event."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(within):
+        async with asyncio.timeout(seconds):
             await event.wait()
     event.clear()
 
 
 async def to_the_end(work: Awaitable[None]) -> None:
-    """A cancellation waits for it."""
+    """Run `work` to completion. If the caller is cancelled, the cancellation waits until `work` ends."""
     task = asyncio.ensure_future(work)
     try:
         await asyncio.shield(task)
@@ -63,7 +71,7 @@ async def to_the_end(work: Awaitable[None]) -> None:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """In a thread, which a cancellation abandons."""
+    """Run a blocking function in a new thread. If the caller is cancelled, the thread keeps running."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -73,13 +81,16 @@ async def in_thread(work: Callable[[], T]) -> T:
             except Exception as failure:
                 result.set_exception(failure)
 
-    # A daemon and not an executor's thread, which would hold up our exit until a hung fetch ends.
+    # A daemon thread, because an executor's thread would delay our exit until a hung fetch ends.
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(result)
 
 
 async def apart(work: Callable[[], Awaitable[None]]) -> None:
-    """On an event loop of its own, so that its computing delays nothing here. A cancellation unwinds it."""
+    """Run `work` on its own event loop in a new thread, so that its CPU use does not block this loop.
+
+    If the caller is cancelled, `work` is cancelled too, and the caller waits for its clean-up.
+    """
     cancelled: Future[None] = Future()
 
     async def until_cancelled() -> None:
@@ -89,21 +100,21 @@ async def apart(work: Callable[[], Awaitable[None]]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
-    ended = asyncio.ensure_future(in_thread(lambda: asyncio.run(until_cancelled())))
+    thread = asyncio.ensure_future(in_thread(lambda: asyncio.run(until_cancelled())))
     try:
-        await asyncio.shield(ended)
+        await asyncio.shield(thread)
     except asyncio.CancelledError:
         cancelled.set_result(None)
-        await ended
+        await thread
         raise
 
 
 def posting(function: Callable[P, object]) -> Callable[P, None]:
-    """Any thread may call the result, and the function then runs on this event loop."""
+    """Return a callback that any thread may call, and that schedules `function` on the current event loop."""
     loop = asyncio.get_running_loop()
 
-    def post(*arguments: P.args, **named: P.kwargs) -> None:
-        with suppress(RuntimeError):  # the loop has ended
-            loop.call_soon_threadsafe(partial(function, *arguments, **named))
+    def post(*args: P.args, **kwargs: P.kwargs) -> None:
+        with suppress(RuntimeError):  # the event loop is closed
+            loop.call_soon_threadsafe(partial(function, *args, **kwargs))
 
     return post

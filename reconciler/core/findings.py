@@ -1,4 +1,4 @@
-"""What we tell the user when something is wrong."""
+"""Findings: the errors and warnings that are reported to the user."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Literal
 
 @dataclass(frozen=True, order=True)
 class Location:
+    """A file, and optionally a line in it, that a finding refers to."""
+
     file: str
     line: int | None = None
 
@@ -16,6 +18,8 @@ class Location:
 
 @dataclass(frozen=True)
 class Finding:
+    """An error or a warning. `rule` is the stable name of the validation rule or of the type of failure."""
+
     severity: Literal["error", "warning"]
     rule: str
     message: str
@@ -26,12 +30,15 @@ class Finding:
 
 
 def error(rule: str, message: str, source: Location | None = None) -> Finding:
+    """Return a finding with the severity `error`."""
     return Finding("error", rule, message, source)
 
 
 def warning(rule: str, message: str, source: Location | None = None) -> Finding:
+    """Return a finding with the severity `warning`."""
     return Finding("warning", rule, message, source)
 
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that are errors."""
     return [finding for finding in findings if finding.severity == "error"]

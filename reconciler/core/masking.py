@@ -1,4 +1,4 @@
-"""A Secret shows the names of its keys, and never a value or its length."""
+"""Masks Secrets in output. The names of their keys are shown, but never a value or its length."""
 
 from typing import Any
 
@@ -6,29 +6,29 @@ from reconciler.core.objects import FieldPath, Json, Key
 
 MASK = "***"
 
-_HARMLESS = ("apiVersion", "kind", "type")
+_PUBLIC_FIELDS = ("apiVersion", "kind", "type")
+_PUBLIC_METADATA = ("name", "namespace", "labels", "finalizers", "ownerReferences")
 
 
 def is_sensitive(key: Key, path: FieldPath) -> bool:
-    """Fails closed. Annotations count, since kubectl and others copy the whole Secret into one."""
-    if key.kind.lower() != "secret" or path[0] in _HARMLESS:
+    """Return whether a field must be masked. That is every field of a Secret that is not known to be safe.
+
+    Annotations are masked too, because kubectl and other tools copy the whole Secret into an annotation.
+    """
+    if key.kind.lower() != "secret" or path[0] in _PUBLIC_FIELDS:
         return False
-    return path[0] != "metadata" or path[1] not in (
-        "name",
-        "namespace",
-        "labels",
-        "finalizers",
-        "ownerReferences",
-    )
+    return path[0] != "metadata" or path[1] not in _PUBLIC_METADATA
 
 
 def masked(value: Any) -> Any:
+    """Return a masked copy of a value. A mapping keeps its keys, and None and booleans are unchanged."""
     if isinstance(value, dict):
         return dict.fromkeys(value, MASK)
     return value if value is None or isinstance(value, bool) else MASK
 
 
 def masked_object(body: Json) -> Json:
+    """Return a copy of an object with its sensitive fields masked."""
     key = Key.of(body)
 
     def hide(value: Any, *path: str) -> Any:

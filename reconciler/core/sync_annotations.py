@@ -1,4 +1,4 @@
-"""What Argo CD's, Flux's and Helm's annotations ask for. Each string is stated here, and nowhere else."""
+"""Interprets the annotations of Argo CD, Flux and Helm. Their keys and values are spelled only here."""
 
 import re
 from typing import Literal, get_args
@@ -6,35 +6,46 @@ from typing import Literal, get_args
 from reconciler.core import well_known
 from reconciler.core.objects import Json, annotations_of, labels_of
 
-ARGO, FLUX = "argocd.argoproj.io/", "kustomize.toolkit.fluxcd.io/"
-WAVE, HOOK, HOOK_DELETION = f"{ARGO}sync-wave", f"{ARGO}hook", f"{ARGO}hook-delete-policy"
-SYNC_OPTIONS, COMPARE_OPTIONS, TRACKING = (
-    f"{ARGO}sync-options",
-    f"{ARGO}compare-options",
-    f"{ARGO}tracking-id",
-)
-HELM_HOOK, HELM_WEIGHT, HELM_DELETION = "helm.sh/hook", "helm.sh/hook-weight", "helm.sh/hook-delete-policy"
+ARGO = "argocd.argoproj.io/"
+WAVE = f"{ARGO}sync-wave"
+HOOK = f"{ARGO}hook"
+HOOK_DELETION = f"{ARGO}hook-delete-policy"
+SYNC_OPTIONS = f"{ARGO}sync-options"
+COMPARE_OPTIONS = f"{ARGO}compare-options"
+TRACKING = f"{ARGO}tracking-id"
+
+FLUX = "kustomize.toolkit.fluxcd.io/"
+
+HELM_HOOK = "helm.sh/hook"
+HELM_WEIGHT = "helm.sh/hook-weight"
+HELM_DELETION = "helm.sh/hook-delete-policy"
 HELM_KEEP = "helm.sh/resource-policy"
 
 Phase = Literal["PreSync", "Sync", "PostSync", "SyncFail"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
-BEFORE_CREATION, SUCCEEDED, FAILED = "BeforeHookCreation", "HookSucceeded", "HookFailed"
+
+# The delete policies of a hook, by their Argo CD names.
+BEFORE_CREATION = "BeforeHookCreation"
+SUCCEEDED = "HookSucceeded"
+FAILED = "HookFailed"
+
 _HELM_PHASES: dict[str, Phase] = {
     "pre-install": "PreSync",
     "pre-upgrade": "PreSync",
     "post-install": "PostSync",
     "post-upgrade": "PostSync",
 }
-_HELM_DELETIONS = {
+_HELM_DELETE_POLICIES = {
     "before-hook-creation": BEFORE_CREATION,
     "hook-succeeded": SUCCEEDED,
     "hook-failed": FAILED,
 }
+_WAVE_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,9}\s*")
 
-# Argo CD's own records and settings, which ask nothing of a sync.
+# Keys that Argo CD uses for its own records and settings. They have no effect on a sync.
 BOOKKEEPING = tuple(
-    ARGO + each
-    for each in (
+    ARGO + name
+    for name in (
         "tracking-id",
         "instance",
         "installation-id",
@@ -45,18 +56,21 @@ BOOKKEEPING = tuple(
         "auto-label-cluster-info",
     )
 )
-# The values that we honour. Some ask for what we do anyway.
+# The values that we support for each key. Some of them only request our default behaviour.
 HONOURED = {
     HOOK: (*PHASES, "Skip"),
-    HOOK_DELETION: tuple(_HELM_DELETIONS.values()),
-    HELM_DELETION: tuple(_HELM_DELETIONS),
+    HOOK_DELETION: tuple(_HELM_DELETE_POLICIES.values()),
+    HELM_DELETION: tuple(_HELM_DELETE_POLICIES),
     HELM_HOOK: (
         *_HELM_PHASES,
         "crd-install",
         "test",
         "test-success",
         "test-failure",
-        *(f"{when}-{what}" for when in ("pre", "post") for what in ("delete", "rollback")),
+        "pre-delete",
+        "pre-rollback",
+        "post-delete",
+        "post-rollback",
     ),
     HELM_KEEP: ("keep",),
     SYNC_OPTIONS: (
@@ -66,7 +80,9 @@ HONOURED = {
             for option in ("PruneLast", "Force", "SkipDryRunOnMissingResource")
             for value in ("true", "false")
         ),
-        *("ServerSideApply=true", "Validate=true", "Replace=false"),
+        "ServerSideApply=true",
+        "Validate=true",
+        "Replace=false",
     ),
     COMPARE_OPTIONS: ("IgnoreExtraneous", "ServerSideDiff=true", "IncludeMutationWebhook=true"),
     f"{FLUX}prune": ("enabled", "disabled"),
@@ -78,90 +94,109 @@ HONOURED = {
 
 
 def values_of(body: Json, key: str) -> list[str]:
-    """The items of an annotation, and of a label of that key."""
-    texts = (each.get(key) or "" for each in (annotations_of(body), labels_of(body)))
-    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+    """Return the comma-separated values of an object's annotation and label with this key."""
+    annotation = annotations_of(body).get(key) or ""
+    label = labels_of(body).get(key) or ""
+    if not annotation and not label:
+        return []
+    return [value.strip() for text in (annotation, label) for value in text.split(",") if value.strip()]
 
 
 def says(body: Json, key: str, *values: str) -> bool:
+    """Return whether the annotation or label `key` has one of `values`, ignoring case."""
     return any(given.lower() == value.lower() for given in values_of(body, key) for value in values)
 
 
 def wave_of(body: Json) -> int:
-    texts = (annotations_of(body).get(key) or "" for key in (WAVE, HELM_WEIGHT))
-    return next((int(text) for text in texts if is_wave(text)), 0)
+    """Return an object's sync wave, or else its Helm hook weight, or else 0."""
+    annotations = annotations_of(body)
+    for key in (WAVE, HELM_WEIGHT):
+        text = annotations.get(key)
+        if text and is_wave(text):
+            return int(text)
+    return 0
 
 
 def is_wave(text: str) -> bool:
-    return re.fullmatch(r"\s*[-+]?[0-9]{1,9}\s*", text) is not None
+    """Return whether `text` is a valid sync wave number."""
+    return _WAVE_NUMBER.fullmatch(text) is not None
 
 
 def is_hook(body: Json) -> bool:
-    return bool(values_of(body, HOOK)) or not {*values_of(body, HELM_HOOK)} <= {"crd-install"}
+    """Return whether an object is an Argo CD or Helm hook. Helm's `crd-install` marks an ordinary object."""
+    return bool(values_of(body, HOOK)) or any(value != "crd-install" for value in values_of(body, HELM_HOOK))
 
 
 def phases_of(body: Json) -> list[Phase]:
-    """Empty for a hook that never runs. Argo's annotation overrides Helm's."""
+    """Return the phases in which a hook runs, which may be none. Argo CD's annotation overrides Helm's."""
     if values_of(body, HOOK):
         return [phase for phase in PHASES if says(body, HOOK, phase)]
-    return [
-        phase for phase in PHASES if phase in {_HELM_PHASES.get(each) for each in values_of(body, HELM_HOOK)}
-    ]
+    helm_phases = {_HELM_PHASES.get(value) for value in values_of(body, HELM_HOOK)}
+    return [phase for phase in PHASES if phase in helm_phases]
 
 
-def is_deleted(hook: Json, when: str) -> bool:
-    given = {
-        *values_of(hook, HOOK_DELETION),
-        *(_HELM_DELETIONS.get(each, "") for each in values_of(hook, HELM_DELETION)),
-    }
-    return when.lower() in {each.lower() for each in given or [BEFORE_CREATION]}
+def is_deleted(hook: Json, policy: str) -> bool:
+    """Return whether a hook has this delete policy. The default policy is BeforeHookCreation."""
+    helm_policies = [_HELM_DELETE_POLICIES.get(value, "") for value in values_of(hook, HELM_DELETION)]
+    policies = [*values_of(hook, HOOK_DELETION), *helm_policies] or [BEFORE_CREATION]
+    return any(given.lower() == policy.lower() for given in policies)
 
 
 def frozen_by(body: Json) -> str | None:
-    """The mark by which an object is neither applied nor pruned."""
-    marks_ = ((f"{FLUX}reconcile", "disabled"), (f"{FLUX}ssa", "Ignore"))
-    return next((f"{key}: {value}" for key, value in marks_ if says(body, key, value)), None)
+    """Return the annotation, as `key: value`, that excludes an object from applying and pruning, if any."""
+    for key, value in ((f"{FLUX}reconcile", "disabled"), (f"{FLUX}ssa", "Ignore")):
+        if says(body, key, value):
+            return f"{key}: {value}"
+    return None
 
 
 def protected_by(live: Json) -> str | None:
-    """The mark by which an object is never pruned."""
+    """Return the annotation that protects an object from pruning, if it has one."""
     opt_outs = (
         (well_known.PRUNE, "disabled"),
         (f"{FLUX}prune", "disabled"),
         (SYNC_OPTIONS, "Prune=false"),
         (HELM_KEEP, "keep"),
     )
-    return next((key for key, value in opt_outs if says(live, key, value)), None) or frozen_by(live)
+    for key, value in opt_outs:
+        if says(live, key, value):
+            return key
+    return frozen_by(live)
 
 
 def is_protective(key: str, value: str) -> bool:
+    """Return whether an annotation protects its object from being deleted or from losing fields."""
     body = {"metadata": {"annotations": {key: value}}}
-    held = (
+    protects = (
         protected_by(body)
         or merges(body)
         or has_option(body, "Prune=confirm", "Delete=false", "Delete=confirm")
     )
-    return bool(held) and not may_be_recreated(body)
+    return bool(protects) and not may_be_recreated(body)
 
 
 def has_option(body: Json, *options: str) -> bool:
+    """Return whether an object has one of these Argo CD sync options."""
     return says(body, SYNC_OPTIONS, *options)
 
 
 def is_pruned_last(body: Json) -> bool:
+    """Return whether an object must be pruned after all the other objects."""
     return has_option(body, "PruneLast=true")
 
 
 def is_created_only(body: Json) -> bool:
+    """Return whether an object is created if it is missing, but is never updated."""
     return says(body, f"{FLUX}ssa", "IfNotPresent")
 
 
 def merges(body: Json) -> bool:
-    """Whether what kubectl has added is to stay."""
+    """Return whether a sync must keep the fields that kubectl has added to an object."""
     return says(body, f"{FLUX}ssa", "Merge")
 
 
 def may_be_recreated(body: Json) -> bool:
+    """Return whether an object may be deleted and recreated in order to change an immutable field."""
     return (
         says(body, well_known.RECREATE, "enabled")
         or says(body, f"{FLUX}force", "enabled")
@@ -170,5 +205,5 @@ def may_be_recreated(body: Json) -> bool:
 
 
 def is_replaced(body: Json) -> bool:
-    """Whether every change deletes it and makes it again."""
+    """Return whether every change to an object deletes and recreates the object."""
     return has_option(body, "Force=true") and has_option(body, "Replace=true")

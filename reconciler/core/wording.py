@@ -5,26 +5,26 @@ from collections.abc import Iterable, Sequence
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Return advice for an unknown name: the most similar choice, or else the list of all choices."""
     known = sorted(choices)
     completions = [choice for choice in known if word and choice.startswith(word)]
     if close := difflib.get_close_matches(word, completions or known, n=1):
         return f"did you mean {close[0]}?"
-    return f"use one of {', '.join(known)}" if known else "there are none"
+    return f"use one of {', '.join(known)}" if known else "there are none to choose from"
 
 
-def close_match(word: str, choices: Iterable[str], likeness: float = 0.8) -> str | None:
-    """The choice that a word seems a slip for."""
+def close_match(word: str, choices: Iterable[str], min_similarity: float = 0.8) -> str | None:
+    """Return the choice that `word` is probably a misspelling of, ignoring case, or None."""
     by_lower = {choice.lower(): choice for choice in sorted(choices)}
-    return next(
-        (by_lower[each] for each in difflib.get_close_matches(word[:200].lower(), by_lower, 1, likeness)),
-        None,
-    )
+    matches = difflib.get_close_matches(word[:200].lower(), by_lower, n=1, cutoff=min_similarity)
+    return by_lower[matches[0]] if matches else None
 
 
 def listing(words: Sequence[str]) -> str:
+    """Join words as in "a, b and c"."""
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 node" or "2 nodes"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,1 +1,1 @@
-"""Internal. Makes every request to the Kubernetes API."""
+"""Access to the Kubernetes API: the client, informers, Leases, and the documents that we store there."""

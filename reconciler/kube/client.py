@@ -1,4 +1,4 @@
-"""Requests to the API server, with plain dicts in and out."""
+"""The client for the Kubernetes API server. Objects are passed and returned as plain dicts."""
 
 import asyncio
 import random
@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import aiohttp
 import orjson
 from yarl import URL
 
@@ -16,25 +17,28 @@ from reconciler.core.objects import Json, pointer
 from reconciler.core.resources import PODS, Resource
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
-from reconciler.kube.transport import aiohttp
 
-_PAGE = 500
-_ATTEMPTS = 10
-# A stream that a proxy has dropped just looks quiet, and hides every fault until its deadline.
+_PAGE_SIZE = 500
+_MAX_ATTEMPTS = 10
+# Watches are short, because a watch that a proxy has dropped looks idle and hides faults until it times out.
 _WATCH_SECONDS = (30, 45)
-_WATCH_SLACK = 10
+_WATCH_GRACE_SECONDS = 10
 _TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
-# The server reads an apply as YAML, which refuses or rewrites these characters unless they are escaped.
+# The server reads an apply as YAML, which rejects or rewrites these characters unless they are escaped.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
-class Applied(NamedTuple):
+class ApiResponse(NamedTuple):
+    """The body of a successful response, and whether the request created the object."""
+
     body: Json
     created: bool
 
 
 @dataclass(frozen=True)
 class Client:
+    """Sends requests to one cluster. A request that fails raises `ApiError` or `Unreachable`."""
+
     _session: aiohttp.ClientSession
     _credentials: Credentials
     _fence: Callable[[], None] = lambda: None
@@ -42,17 +46,18 @@ class Client:
     @classmethod
     @asynccontextmanager
     async def connect(cls, kubeconfig: str | None, context: str | None = None) -> AsyncIterator[Self]:
+        """Open a client for the cluster that kubectl would choose with these options."""
         async with cls._open(await Credentials.load(kubeconfig, context)) as client:
             yield client
 
     def another(self) -> AbstractAsyncContextManager[Self]:
-        """With connections of its own, for another event loop."""
+        """Open a client with the same credentials and its own connections, for use on another event loop."""
         return self._open(self._credentials)
 
     @classmethod
     @asynccontextmanager
     async def _open(cls, credentials: Credentials) -> AsyncIterator[Self]:
-        # No shared limit: a Lease renewal or an eviction must not queue behind a large sync.
+        # No connection limit: a Lease renewal or an eviction must not queue behind a large sync.
         connector = aiohttp.TCPConnector(ssl=credentials.tls, limit=0)
         headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
         async with aiohttp.ClientSession(
@@ -61,26 +66,27 @@ class Client:
             yield cls(session, credentials)
 
     def fenced(self, fence: Callable[[], None]) -> Self:
-        """A client that calls `fence`, which may raise, just before each write."""
+        """Return a client that calls `fence` just before each write. `fence` raises to prevent the write."""
         return replace(self, _fence=fence)
 
     async def read(self, path: str) -> Json | None:
-        """None means 404 and nothing else: a denial or a timeout is never taken for absence."""
+        """GET a path. Return None only for a 404, so that a denial or a timeout never looks like absence."""
         try:
             return (await self._request("GET", path)).body
-        except ApiError as refusal:
-            if refusal.status == 404:
+        except ApiError as error:
+            if error.status == 404:
                 return None
             raise
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        """Return one object, or None if it does not exist."""
         return await self.read(resource.path(namespace, name))
 
     async def pages(
         self, resource: Resource, namespace: str = "", selector: str = ""
     ) -> AsyncIterator[tuple[list[Json], str]]:
-        """Each page's objects, with the version to watch from."""
-        query = {"limit": str(_PAGE), "labelSelector": selector}
+        """List objects. Yield each page, together with the resourceVersion to start a watch from."""
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}
         while True:
             page = (await self._request("GET", resource.path(namespace), query)).body
@@ -89,7 +95,10 @@ class Client:
             if not query["continue"]:
                 return
 
-    async def apply(self, resource: Resource, body: Json, manager: str, *, dry_run: bool = False) -> Applied:
+    async def apply(
+        self, resource: Resource, body: Json, manager: str, *, dry_run: bool = False
+    ) -> ApiResponse:
+        """Apply an object with server-side apply, and take over any fields that conflict."""
         query = {"fieldManager": manager, "force": "true", "dryRun": "All" if dry_run else ""}
         return await self._request(
             "PATCH", _path_of(resource, body), query, body, "application/apply-patch+yaml"
@@ -98,47 +107,47 @@ class Client:
     async def create(
         self, resource: Resource, body: Json, *, manager: str = "", dry_run: bool = False
     ) -> Json:
-        path, query = (
-            resource.path(body["metadata"].get("namespace", "")),
-            {"fieldManager": manager, "dryRun": "All" if dry_run else ""},
-        )
+        """Create an object, and return it as the server stored it."""
+        path = resource.path(body["metadata"].get("namespace", ""))
+        query = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
         return (await self._request("POST", path, query, body)).body
 
     async def update(self, resource: Resource, body: Json) -> Json:
+        """Replace an object. This fails with 409 if the `resourceVersion` in `body` is out of date."""
         return (await self._request("PUT", _path_of(resource, body), {}, body)).body
 
     async def merge(
         self, resource: Resource, patch: Json, *, subresource: str = "", manager: str = ""
     ) -> Json:
-        """A merge patch. A `uid` or `resourceVersion` in its metadata makes it conditional."""
-        path, query = _path_of(resource, patch, subresource), {"fieldManager": manager}
+        """Send a JSON merge patch. A `uid` or `resourceVersion` in its metadata is a precondition."""
+        path = _path_of(resource, patch, subresource)
+        query = {"fieldManager": manager}
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
 
     async def set_managers(self, resource: Resource, live: Json, entries: list[Json]) -> Json:
-        """Rewrites `managedFields`, unless the object has changed since it was read."""
+        """Replace an object's `managedFields`. This fails if the object has changed since it was read."""
         values = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
-        return await self._patch(
+        return await self._json_patch(
             resource,
             live,
             [{"op": "replace", "path": f"/metadata/{key}", "value": value} for key, value in values.items()],
         )
 
     async def preview(self, resource: Resource, live: Json, wanted: Json) -> Json:
-        """What the server would make of this content, defaults and all. It is a dry run."""
-        content = wanted.keys() - {"apiVersion", "kind", "metadata", "status"}
-        gone = live.keys() - wanted.keys() - {"status"}
-        steps = [{"op": "add", "path": pointer((key,)), "value": wanted[key]} for key in content]
-        return await self._patch(
-            resource, live, steps + [{"op": "remove", "path": pointer((key,))} for key in gone], dry_run=True
-        )
+        """Dry-run replacing the content of `live` with `wanted`, and return the result with defaults."""
+        content_keys = wanted.keys() - {"apiVersion", "kind", "metadata", "status"}
+        removed_keys = live.keys() - wanted.keys() - {"status"}
+        operations = [{"op": "add", "path": pointer((key,)), "value": wanted[key]} for key in content_keys]
+        operations += [{"op": "remove", "path": pointer((key,))} for key in removed_keys]
+        return await self._json_patch(resource, live, operations, dry_run=True)
 
-    async def _patch(
-        self, resource: Resource, live: Json, steps: list[Json], *, dry_run: bool = False
+    async def _json_patch(
+        self, resource: Resource, live: Json, operations: list[Json], *, dry_run: bool = False
     ) -> Json:
         query = {"dryRun": "All" if dry_run else ""}
         return (
             await self._request(
-                "PATCH", _path_of(resource, live), query, steps, "application/json-patch+json"
+                "PATCH", _path_of(resource, live), query, operations, "application/json-patch+json"
             )
         ).body
 
@@ -152,33 +161,38 @@ class Client:
         at_once: bool = False,
         last: bool = False,
     ) -> None:
-        """With `last`, the object stays until what it owns has gone."""
-        # Without a propagation policy a Job's pods are orphaned, and keep their chips.
+        """Delete the object with this UID. It is not an error if the object no longer exists.
+
+        `at_once` skips the grace period. With `last`, the object remains until its dependents are deleted.
+        """
+        # Without a propagation policy, a Job's pods would be orphaned and would keep their chips.
         options: Json = {
             "preconditions": {"uid": uid},
             "propagationPolicy": "Foreground" if last else "Background",
         }
         if at_once:
             options["gracePeriodSeconds"] = 0
-        await self._remove("DELETE", resource.path(namespace, name), options)
+        await self._delete_by_uid("DELETE", resource.path(namespace, name), options)
 
     async def evict(self, namespace: str, name: str, uid: str) -> None:
+        """Evict the pod with this UID through the Eviction API, which respects PodDisruptionBudgets."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
-        await self._remove("POST", PODS.path(namespace, name, "eviction"), eviction)
+        await self._delete_by_uid("POST", PODS.path(namespace, name, "eviction"), eviction)
 
     async def bind(self, metadata: Json, node: str) -> None:
-        """Places a pod, as a scheduler does. The annotations in `metadata` go onto the pod."""
+        """Bind a pod to a node, as a scheduler does. The annotations in `metadata` are added to the pod."""
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}}
         await self._request("POST", _path_of(PODS, binding, "binding"), {}, binding)
 
     async def watch(
-        self, resource: Resource, namespace: str, selector: str, version: str, opened: Callable[[], None]
+        self, resource: Resource, namespace: str, selector: str, version: str, on_open: Callable[[], None]
     ) -> AsyncIterator[Json]:
+        """Yield the events after `version` until the server ends the watch. Call `on_open` when it starts."""
         seconds = random.randint(*_WATCH_SECONDS)
         query = {
             "watch": "true",
@@ -187,27 +201,29 @@ class Client:
             "resourceVersion": version,
             "timeoutSeconds": str(seconds),
         }
-        deadline = aiohttp.ClientTimeout(total=seconds + _WATCH_SLACK, sock_connect=10)
+        deadline = aiohttp.ClientTimeout(total=seconds + _WATCH_GRACE_SECONDS, sock_connect=10)
         path = resource.path(namespace)
         async with self._send("GET", path, query, deadline) as response:
             if response.status != 200:
-                raise await self._refused(path, response, await response.read())
-            opened()
-            rest = b""
-            async for chunk in response.content.iter_any():  # an event can outgrow the line reader's limit
-                *lines, rest = (rest + chunk).split(b"\n")
+                raise await self._handle_error(path, response, await response.read())
+            on_open()
+            partial_line = b""
+            async for chunk in response.content.iter_any():  # an event can be too long for readline()
+                *lines, partial_line = (partial_line + chunk).split(b"\n")
                 for line in lines:
                     event = self._decode(line)
                     if event["type"] == "ERROR":
-                        raise _refusal(path, event["object"].get("code", 500), orjson.dumps(event["object"]))
+                        raise _api_error(
+                            path, event["object"].get("code", 500), orjson.dumps(event["object"])
+                        )
                     yield event
 
-    async def _remove(self, method: str, path: str, body: Json) -> None:
+    async def _delete_by_uid(self, method: str, path: str, body: Json) -> None:
         try:
             await self._request(method, path, {}, body)
-        except ApiError as refusal:
-            # Either way, the object with that UID is gone.
-            if refusal.status != 404 and not (refusal.status == 409 and refusal.other_uid):
+        except ApiError as error:
+            # In both cases, the object with that UID no longer exists.
+            if error.status != 404 and not (error.status == 409 and error.other_uid):
                 raise
 
     async def _request(
@@ -217,31 +233,33 @@ class Client:
         query: Mapping[str, str] | None = None,
         body: Json | list[Json] | None = None,
         content_type: str = "application/json",
-    ) -> Applied:
+    ) -> ApiResponse:
+        """Send a request. Retry it if the server asks for a retry, or if the token has been rotated."""
         data = None if body is None else _encode(body)
         attempt = 0
         while True:
             attempt += 1
-            sent = await self._credentials.headers()
+            sent_headers = await self._credentials.headers()
             async with self._send(method, path, query or {}, _TIMEOUT, data, content_type) as response:
                 content = await response.read()
             if response.status < 300:
-                return Applied(self._decode(content), created=response.status == 201)
-            refusal = await self._refused(path, response, content)
-            rotated = response.status == 401 and await self._credentials.headers() != sent
-            if attempt == _ATTEMPTS or not (rotated or refusal.retry_after is not None):
-                raise refusal
-            await asyncio.sleep(refusal.retry_after or 0)
+                return ApiResponse(self._decode(content), created=response.status == 201)
+            error = await self._handle_error(path, response, content)
+            token_rotated = response.status == 401 and await self._credentials.headers() != sent_headers
+            if attempt == _MAX_ATTEMPTS or not (token_rotated or error.retry_after is not None):
+                raise error
+            await asyncio.sleep(error.retry_after or 0)
 
-    async def _refused(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
-        refusal = _refusal(path, response.status, content)
-        pause = response.headers.get("Retry-After", "1" if response.status == 429 else "")
-        # A disruption budget's 429 is an answer, not throttling.
-        if re.fullmatch("[0-9]{1,9}", pause) and "DisruptionBudget" not in refusal.causes:
-            refusal.retry_after = min(int(pause), 10)
+    async def _handle_error(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
+        """Return the error for a failed response. After a 401, also reload the credentials."""
+        error = _api_error(path, response.status, content)
+        retry_after = response.headers.get("Retry-After", "1" if response.status == 429 else "")
+        # A 429 from a PodDisruptionBudget is not throttling, so it is not retried here.
+        if re.fullmatch("[0-9]{1,9}", retry_after) and "DisruptionBudget" not in error.causes:
+            error.retry_after = min(int(retry_after), 10)
         if response.status == 401:
             await self._credentials.refresh()
-        return refusal
+        return error
 
     @asynccontextmanager
     async def _send(
@@ -255,7 +273,7 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = [*await self._credentials.headers(), ("Content-Type", content_type)]
         url = URL(self._credentials.server + path, encoded=True).with_query(
-            {k: v for k, v in query.items() if v}
+            {key: value for key, value in query.items() if value}
         )
         if method != "GET":
             self._fence()
@@ -271,16 +289,16 @@ class Client:
             ) as response:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as failure:
-            raise self._unreachable(_cause(failure)) from None
+            raise self._unreachable(_describe_connection_error(failure)) from None
 
     def _decode(self, content: bytes) -> Json:
         try:
             return dict(orjson.loads(content))
         except (ValueError, TypeError):
-            raise self._unreachable("what answers there is not a Kubernetes API server") from None
+            raise self._unreachable("the server at that address is not a Kubernetes API server") from None
 
-    def _unreachable(self, why: str) -> Unreachable:
-        return Unreachable(str(URL(self._credentials.server).with_user(None)), why)
+    def _unreachable(self, reason: str) -> Unreachable:
+        return Unreachable(str(URL(self._credentials.server).with_user(None)), reason)
 
 
 def _path_of(resource: Resource, body: Json, subresource: str = "") -> str:
@@ -291,28 +309,26 @@ def _encode(body: Json | list[Json]) -> bytes:
     return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(body).decode()).encode()
 
 
-def _refusal(path: str, status: int, content: bytes) -> ApiError:
+def _api_error(path: str, status: int, content: bytes) -> ApiError:
     try:
-        answer: Any = orjson.loads(content)
+        parsed: Any = orjson.loads(content)
     except ValueError:
-        answer = None
-    secret = re.match(r"/api/v1/(namespaces/[^/]+/)?secrets\b", path) is not None
-    return ApiError(status, answer if isinstance(answer, dict) else {}, secret=secret)
+        parsed = None
+    is_secret = re.match(r"/api/v1/(namespaces/[^/]+/)?secrets\b", path) is not None
+    return ApiError(status, parsed if isinstance(parsed, dict) else {}, secret=is_secret)
 
 
-def _cause(failure: Exception) -> str:
+def _describe_connection_error(failure: Exception) -> str:
     if isinstance(failure, TimeoutError):
-        return "it did not answer in time"
+        return "the request timed out"
     if isinstance(failure, aiohttp.ClientConnectorCertificateError):
-        return "its certificate is not signed by the kubeconfig's authority, or not for that name"
+        return "its TLS certificate is not signed by the kubeconfig's CA, or is not valid for that host name"
     if isinstance(failure, aiohttp.ClientConnectorDNSError):
-        return "its name does not resolve"
+        return "its host name cannot be resolved"
     if isinstance(failure, ssl.SSLError):
         return "the TLS handshake failed"
     if isinstance(failure, aiohttp.ClientConnectorError):
-        return (
-            "the connection was refused"
-            if isinstance(failure.os_error, ConnectionError)
-            else "no route to it"
-        )
+        if isinstance(failure.os_error, ConnectionError):
+            return "the connection was refused"
+        return "there is no route to the host"
     return "the connection was lost"

@@ -1,4 +1,4 @@
-"""Chooses the cluster as kubectl does, and proves who we are to it."""
+"""Chooses the cluster as kubectl does, and loads its credentials with the `kubernetes` package."""
 
 import os
 import ssl
@@ -11,17 +11,21 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from kubernetes.aio.client import Configuration
+from kubernetes.aio.config import incluster_config, kube_config
+
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location
 from reconciler.core.wording import suggestion
-from reconciler.kube.transport import Configuration, incluster_config, kube_config
 
-_REFRESH_AFTER = 60
-_RETRY_AFTER = 1  # a refused token is read again no more often than this
+_REFRESH_SECONDS = 60
+_MIN_REFRESH_SECONDS = 1  # the shortest time between reloads of a token that the server rejects
 
 
 @dataclass
 class Credentials:
+    """The address of a cluster, and the TLS settings and token to connect to it with."""
+
     tls: ssl.SSLContext
     _settings: Any = field(repr=False)
     _reload: Callable[[], Awaitable[object]] = field(repr=False)
@@ -30,12 +34,13 @@ class Credentials:
 
     @classmethod
     async def load(cls, kubeconfig: str | None, context: str | None) -> Self:
+        """Load credentials from the kubeconfig, or from the pod's service account if there is none."""
         settings = Configuration()
         files = _kubeconfig_files(kubeconfig)
         if not files:
             await _load_in_cluster(settings, context)
-            return cls(_tls(settings), settings, lambda: _load_in_cluster(settings, context))
-        # The library's errors quote whole entries of the file, tokens included, so none is passed on.
+            return cls(_tls_context(settings), settings, lambda: _load_in_cluster(settings, context))
+        # The library's errors quote whole entries of the file, tokens included, so they are never shown.
         try:
             merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
             loader = kube_config.KubeConfigLoader(
@@ -43,30 +48,34 @@ class Credentials:
             )
             await loader.load_and_set(settings)
             user = loader._user.value if loader._user else {}
-            return cls(_tls(settings), settings, lambda: loader.load_and_set(settings), user)
+            return cls(_tls_context(settings), settings, lambda: loader.load_and_set(settings), user)
         except (Failure, PermissionError):
             raise
-        except Exception as invalid:
-            mark = getattr(invalid, "problem_mark", None)
-            where = Location(mark.name, mark.line + 1) if mark else Location(os.pathsep.join(files))
+        except Exception as error:
+            mark = getattr(error, "problem_mark", None)
+            location = Location(mark.name, mark.line + 1) if mark else Location(os.pathsep.join(files))
             message = (
-                "not a usable kubeconfig; check it, and the files that it names, with kubectl config view"
+                "this file is not a usable kubeconfig; "
+                "check the file with `kubectl config view`, and check the files that it refers to"
             )
-            raise Failure("kubeconfig", message, where) from None
+            raise Failure("kubeconfig", message, location) from None
         finally:
             _remove_key_files()
 
     @property
     def server(self) -> str:
+        """The URL of the API server."""
         host = str(self._settings.host).rstrip("/")
         return host if "://" in host else f"https://{host}"
 
     @property
     def server_name(self) -> str | None:
+        """The name to expect in the server's certificate, if the kubeconfig overrides it."""
         return self._settings.tls_server_name or None
 
     @property
     def proxy(self) -> str | None:
+        """The URL of the proxy to connect through, from the kubeconfig or the environment, if any."""
         if self._settings.proxy:
             return str(self._settings.proxy)
         url = urlsplit(self.server)
@@ -75,8 +84,8 @@ class Credentials:
             return None
         return urllib.request.getproxies().get(url.scheme)
 
-    async def refresh(self, older_than: float = _RETRY_AFTER) -> None:
-        """Tokens rotate. If the new one cannot be read, the old one may still do."""
+    async def refresh(self, older_than: float = _MIN_REFRESH_SECONDS) -> None:
+        """Reload the token if it was loaded over `older_than` seconds ago. On failure, keep the old one."""
         if time.monotonic() - self._loaded_at > older_than:
             self._loaded_at = time.monotonic()
             with suppress(Exception):
@@ -84,18 +93,19 @@ class Credentials:
             _remove_key_files()
 
     async def headers(self) -> list[tuple[str, str]]:
-        await self.refresh(_REFRESH_AFTER)
+        """Return the headers that authenticate a request."""
+        await self.refresh(_REFRESH_SECONDS)
         token = await self._settings.get_api_key_with_prefix("BearerToken")
         headers = [("Authorization", token.strip())] if token else []
-        # The library drops impersonation, and we would act with more rights than kubectl has.
+        # The library ignores impersonation. Without these headers we would have more rights than kubectl.
         if user := self._user.get("as"):
             headers.append(("Impersonate-User", user))
         return headers + [("Impersonate-Group", group) for group in self._user.get("as-groups") or []]
 
 
-def _tls(settings: Any) -> ssl.SSLContext:
+def _tls_context(settings: Any) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-    # Python 3.13 made this the default, and older clusters' CAs do not meet it.
+    # Python 3.13 made strict checks the default, but the CA certificates of older clusters fail them.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if settings.cert_file:
         context.load_cert_chain(settings.cert_file, settings.key_file)
@@ -106,28 +116,29 @@ def _tls(settings: Any) -> ssl.SSLContext:
 
 
 def _remove_key_files() -> None:
-    """The library writes keys to temporary files and removes them at exit, which a kill never reaches."""
+    """Delete the library's temporary key files now, because a killed process would leave them behind."""
     kube_config._cleanup_temp_files()
 
 
 def _kubeconfig_files(kubeconfig: str | None) -> list[str]:
+    """Return the non-empty kubeconfig files from --kubeconfig, else KUBECONFIG, else ~/.kube/config."""
     named = [kubeconfig] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
     named = [name for name in named if name]
     paths = [Path(name).expanduser() for name in named or ["~/.kube/config"]]
     files = [str(path) for path in paths if path.is_file() and path.stat().st_size]
     if named and not files:
         option = "--kubeconfig" if kubeconfig else "KUBECONFIG"
-        raise Failure("kubeconfig", f"no kubeconfig at {', '.join(named)}; check {option}")
+        raise Failure("kubeconfig", f"there is no kubeconfig at {', '.join(named)}; check {option}")
     return files
 
 
 def _choose_context(merger: Any, context: str | None) -> str:
-    # kubectl takes the first file's current-context. The library takes the last, which is another cluster.
+    # kubectl takes the first file's current-context. The library takes the last file's.
     current = (merger.config_files[path].get("current-context") for path in merger.paths)
     chosen = context or next(filter(None, current), None)
     known = [entry["name"] for entry in merger.config.value["contexts"]]
     if chosen is None:
-        raise Failure("kubeconfig", "the kubeconfig has no current context; give --context")
+        raise Failure("kubeconfig", "the kubeconfig has no current context; choose one with --context")
     if chosen not in known:
         raise Failure("kubeconfig", f"the kubeconfig has no context {chosen}; {suggestion(chosen, known)}")
     return str(chosen)
@@ -135,9 +146,12 @@ def _choose_context(merger: Any, context: str | None) -> str:
 
 async def _load_in_cluster(settings: Any, context: str | None) -> None:
     if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-        fix = "give --kubeconfig, set KUBECONFIG, or start one with: reconciler sandbox up"
-        raise Failure("kubeconfig", f"no cluster is configured; {fix}")
+        advice = "give --kubeconfig, set KUBECONFIG, or start a local cluster with: reconciler sandbox up"
+        raise Failure("kubeconfig", f"no cluster is configured; {advice}")
     try:
         incluster_config.load_incluster_config(settings, try_refresh_token=False)
     except incluster_config.ConfigException:  # type: ignore[attr-defined]
-        raise Failure("kubeconfig", "this pod has no service account token; mount one") from None
+        raise Failure(
+            "kubeconfig",
+            "this pod has no service account token; set automountServiceAccountToken: true in its spec",
+        ) from None

@@ -1,4 +1,4 @@
-"""Asks the server which kinds it serves. Plurals and scopes are never guessed."""
+"""API discovery: asks the server which kinds it serves, so that plurals and scopes are never guessed."""
 
 from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource, api_root
@@ -7,38 +7,45 @@ from reconciler.kube.errors import ApiError
 
 
 class Discovery:
-    """Remembers every answer, so make a new one when CRDs may have changed."""
+    """Looks up API resources, and caches the results. Create a new one when CRDs may have changed."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._served: dict[str, dict[str, Resource]] = {}
 
     async def kinds(self, api_version: str) -> dict[str, Resource]:
+        """Return the resources of an API version, by kind."""
         if api_version not in self._served:
-            items = await self._listing(api_version)
+            items = await self._list_resources(api_version)
             self._served[api_version] = {item["kind"]: _resource(api_version, item) for item in items}
         return self._served[api_version]
 
     async def resource(self, api_version: str, kind: str) -> Resource | None:
+        """Return the resource for a kind at exactly this API version, or None if it is not served."""
         return (await self.kinds(api_version)).get(kind)
 
     async def declarable(self) -> tuple[list[Resource], list[str]]:
-        """Every kind that can be listed and applied, at its preferred version; and the APIs that fail."""
+        """Return every kind that can be listed and applied, and the API versions whose discovery failed.
+
+        Each kind is returned once, at its group's preferred version if that version has it.
+        """
         groups = (await self._client.read("/apis") or {}).get("groups") or []
         found: dict[tuple[str, str], Resource] = {}
-        silent = []
-        others = (version for group in groups for version in (group["preferredVersion"], *group["versions"]))
-        for api_version in dict.fromkeys(["v1", *(version["groupVersion"] for version in others)]):
+        failed = []
+        versions = (
+            version for group in groups for version in (group["preferredVersion"], *group["versions"])
+        )
+        for api_version in dict.fromkeys(["v1", *(version["groupVersion"] for version in versions)]):
             try:
-                for item in await self._listing(api_version):
+                for item in await self._list_resources(api_version):
                     if {"list", "create", "patch"} <= set(item.get("verbs") or ()):
                         found.setdefault((group_of(api_version), item["kind"]), _resource(api_version, item))
             except ApiError:
-                silent.append(api_version)
-        return list(found.values()), silent
+                failed.append(api_version)
+        return list(found.values()), failed
 
     async def any_version(self, api_version: str, kind: str) -> Resource | None:
-        """The kind at this version or, if that was retired, at another of its group."""
+        """Return the resource for a kind at this API version, or else at another version of its group."""
         resource = await self.resource(api_version, kind)
         if resource or not group_of(api_version):
             return resource
@@ -48,7 +55,7 @@ class Discovery:
                 break
         return resource
 
-    async def _listing(self, api_version: str) -> list[Json]:
+    async def _list_resources(self, api_version: str) -> list[Json]:
         listing = await self._client.read(api_root(api_version)) or {}
         return [item for item in listing.get("resources") or [] if "/" not in item["name"]]
 

@@ -1,4 +1,4 @@
-"""The ways in which a request fails, in words that are safe to show."""
+"""The errors of requests to the API server. Their messages never quote a Secret."""
 
 import re
 
@@ -9,51 +9,55 @@ _DENIAL = re.compile(
     r'User "[^"]*" cannot \w+ resource "[\w/]*" in API group "[^"]*"( in the namespace "[^"]*")?'
 )
 _MISSING_NAMESPACE = re.compile(r'namespaces "[-a-z0-9]+" not found')
-_UNDECLARED = re.compile(r"\.([\w.-]+): field not declared in schema")
-# The server answers these mistakes in a manifest with 500, as if the fault were its own.
-_AUTHOR_MISTAKES = ("failed to create typed patch object", "failed to convert new object")
+_UNDECLARED_FIELD = re.compile(r"\.([\w.-]+): field not declared in schema")
+# The server returns 500 for these errors, although they are mistakes in the manifest.
+_MANIFEST_ERRORS = ("failed to create typed patch object", "failed to convert new object")
 _IMMUTABLE = re.compile(
-    "is immutable|cannot change roleRef|may not change once set|updates "
-    "to .* are forbidden|job updates may not"
-    "|pod updates may not"
+    "is immutable|cannot change roleRef|may not change once set|updates to .* are forbidden"
+    "|job updates may not|pod updates may not"
 )
-_WITHHELD = "the server's text may quote the Secret, so it is withheld"
+_HIDDEN_NOTICE = "the server's message is hidden, because it may contain the Secret's values"
 
 
 class Unreachable(Failure):
-    def __init__(self, server: str, why: str) -> None:
-        fix = "check that it is running, and --kubeconfig and --context"
-        super().__init__("unreachable", f"cannot reach the cluster at {server}: {why}; {fix}")
+    """No Kubernetes API server responded to a request."""
+
+    def __init__(self, server: str, reason: str) -> None:
+        advice = "check that the cluster is running, and that --kubeconfig and --context are correct"
+        super().__init__("unreachable", f"cannot reach the cluster at {server}: {reason}; {advice}")
 
 
 class ApiError(Failure):
-    """The server's refusal. For a Secret it keeps only the status, the reason and field paths."""
+    """An error response from the API server. For a Secret, it shows only the status, reason and fields."""
 
-    def __init__(self, status: int, answer: Json, *, secret: bool) -> None:
-        text = str(answer.get("message") or f"the server answered {status}")
-        causes = dig(answer, "details", "causes") or []
+    def __init__(self, status: int, response: Json, *, secret: bool) -> None:
+        text = str(response.get("message") or f"the server returned HTTP {status}")
+        causes = dig(response, "details", "causes") or []
         self.status = status
-        self.retry_after: int | None = None  # seconds, where the server asks to be tried again
-        self.reason = str(answer.get("reason") or "")
+        self.retry_after: int | None = None  # seconds to wait, if the server asks for a retry
+        self.reason = str(response.get("reason") or "")
         self.causes = {str(cause.get("reason")) for cause in causes}
         self.fields = [str(cause["field"]) for cause in causes if cause.get("field")]
-        self.malformed = text.startswith(_AUTHOR_MISTAKES)
-        # Never by the status alone: a typing mistake is a 422 too.
+        self.malformed = text.startswith(_MANIFEST_ERRORS)
+        # The status alone is not enough, because any invalid field also causes a 422.
         self.immutable = status in (400, 403, 422) and _IMMUTABLE.search(text) is not None
-        self.other_uid = "UID in" in text  # of a failed precondition
+        self.other_uid = "UID in" in text  # a UID precondition failed
         denial = _DENIAL.search(text) if status == 403 else None
         if status == 401:
-            rule, message = "denied", "the cluster does not accept these credentials; log in again"
+            rule = "denied"
+            message = "the cluster does not accept these credentials; log in again"
         elif denial:
-            rule, message = "denied", f"the cluster denied a request: {denial[0]}; grant that with RBAC"
+            rule = "denied"
+            message = f"the cluster denied a request: {denial[0]}; grant that with RBAC"
         else:
             rule = "rejected" if status < 500 or self.malformed else "server"
             message = self._without_values(text) if secret else text
         super().__init__(rule, message)
 
     def _without_values(self, text: str) -> str:
+        """Return a message for an error about a Secret, using only the parts that cannot contain a value."""
         if missing := _MISSING_NAMESPACE.fullmatch(text):
             return missing[0]
-        self.fields += _UNDECLARED.findall(text)
-        where = f" at {', '.join(self.fields)}" if self.fields else ""
-        return f"{self.status} {self.reason or 'error'}{where} ({_WITHHELD})"
+        self.fields += _UNDECLARED_FIELD.findall(text)
+        at_fields = f" at {', '.join(self.fields)}" if self.fields else ""
+        return f"{self.status} {self.reason or 'error'}{at_fields} ({_HIDDEN_NOTICE})"

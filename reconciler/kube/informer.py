@@ -1,4 +1,4 @@
-"""A local copy of one kind, listed once and then kept current by a watch."""
+"""The informer: a local cache of the objects of one kind, listed once and then updated by a watch."""
 
 import asyncio
 import logging
@@ -19,19 +19,20 @@ from reconciler.kube.errors import ApiError
 T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
 
-_CRD_POLL = 10
-_MOST_CHANGES = 2000
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.8, 8
-_CATCH_UP = 1  # seconds that a resumed watch gets to bring what it has missed
+_CRD_POLL_SECONDS = 10
+_MAX_TRACKED_CHANGES = 2000
+_FIRST_RETRY_SECONDS = 0.8
+_LONGEST_RETRY_SECONDS = 8
+_CATCH_UP_SECONDS = 1  # the time that a resumed watch gets to deliver the events that it missed
 
 log = logging.getLogger(__name__)
 
 
 class Informer(Generic[T]):
-    """Keeps what `convert` makes of each object, and nothing where that is None.
+    """Caches `convert(object)` for each object of one kind, except where that result is None.
 
-    An event that leaves the converted value as it was, such as most status updates, wakes nobody.
-    An `optional` kind is empty until the server has its CRD.
+    An event that does not change the converted value, such as most status updates, is not reported.
+    An `optional` kind has no objects until its CRD is installed.
     """
 
     def __init__(
@@ -46,7 +47,8 @@ class Informer(Generic[T]):
     ) -> None:
         self.items: dict[Name, T] = {}
         self._current_from = math.inf
-        self._before: dict[Name, T | None] | None = None  # what has been replaced since `changes`
+        # The old value of each object that changed since the last call of `changes`. None if not tracked.
+        self._old_values: dict[Name, T | None] | None = None
         self._client = client
         self._resource = resource
         self._convert = convert
@@ -56,82 +58,100 @@ class Informer(Generic[T]):
 
     @property
     def current(self) -> bool:
-        """Whether `items` can be trusted."""
+        """Whether `items` is up to date. It is false before the first list, and while the watch is broken."""
         return time.monotonic() >= self._current_from
 
     @property
     def served(self) -> bool:
+        """Whether the server serves this kind."""
         return bool(self._version)
 
     async def load(self) -> None:
+        """List all objects, and replace the cache with them."""
         items: dict[Name, T] = {}
         version = ""
         try:
             if not self._optional or await Discovery(self._client).resource(*self._resource[:2]):
                 async for page, version in self._client.pages(self._resource, *self._scope):  # noqa: B007
-                    items |= {
-                        _name(body): value for body in page if (value := self._convert(body)) is not None
-                    }
+                    for body in page:
+                        value = self._convert(body)
+                        if value is not None:
+                            items[_namespaced_name(body)] = value
         except Failure:
             self._current_from = math.inf
             raise
-        self.items, self._version, self._current_from, self._before = items, version, 0, None
+        self.items = items
+        self._version = version
+        self._current_from = 0
+        self._old_values = None
 
     def changes(self) -> tuple[list[T], list[T]] | None:
-        """The values that have gone and come since the last call. None if all of them may have."""
-        before, self._before = self._before, {}
+        """Return the values removed and the values added since the last call, or None if that is unknown.
+
+        A modified object has its old value in the first list, and its new value in the second.
+        """
+        before = self._old_values
+        self._old_values = {}
         if before is None:
             return None
-        come = (self.items[name] for name in before if name in self.items)
-        return [each for each in before.values() if each is not None], list(come)
+        removed = [value for value in before.values() if value is not None]
+        added = [self.items[name] for name in before if name in self.items]
+        return removed, added
 
-    async def run(self, changed: Callable[[], None]) -> None:
-        pause, complaint, listed = 0.0, "", self.current
+    async def run(self, on_change: Callable[[], None]) -> None:
+        """Keep the cache up to date until cancelled, and call `on_change` after each change."""
+        delay = 0.0
+        last_logged = ""
+        listed = self.current
         while True:
             try:
                 if not listed:
                     await self.load()
                     listed = True
-                    changed()
-                await self._until_served(changed)
+                    on_change()
+                await self._wait_until_served(on_change)
                 started = time.monotonic()
-                async for event in self._events(changed):
-                    pause, complaint = 0.0, ""
-                    if event["type"] != "BOOKMARK" and self._note(event):
-                        changed()
-                await asyncio.sleep(started + 1 - time.monotonic())  # a proxy may end each stream at once
+                async for event in self._events(on_change):
+                    delay = 0.0
+                    last_logged = ""
+                    if event["type"] != "BOOKMARK" and self._apply_event(event):
+                        on_change()
+                # Start at most one watch per second, in case a proxy closes every watch immediately.
+                await asyncio.sleep(started + 1 - time.monotonic())
             except Failure as failure:
                 self._current_from = math.inf
-                refusal = failure if isinstance(failure, ApiError) else None
-                # A list would only add to the load of a server that is throttling.
-                listed = listed and refusal is not None and refusal.status == 429
-                if not (refusal and refusal.status == 410) and str(failure) != complaint:
-                    complaint = str(failure)
-                    log.warning("watching %s: %s", self._resource.plural, failure)
-                await asyncio.sleep(
-                    max(pause * random.uniform(0.8, 1.2), (refusal and refusal.retry_after) or 0)
-                )
-                pause = next_delay(pause, first=_FIRST_PAUSE, longest=_LONGEST_PAUSE)
+                status = failure.status if isinstance(failure, ApiError) else None
+                retry_after = failure.retry_after if isinstance(failure, ApiError) else None
+                if status != 429:  # a new list would add to the load of a server that is throttling
+                    listed = False
+                if status != 410 and str(failure) != last_logged:  # 410 is routine: the version expired
+                    last_logged = str(failure)
+                    log.warning(
+                        "the watch of %s failed, and will be retried: %s", self._resource.plural, failure
+                    )
+                await asyncio.sleep(max(delay * random.uniform(0.8, 1.2), retry_after or 0))
+                delay = next_delay(delay, first=_FIRST_RETRY_SECONDS, longest=_LONGEST_RETRY_SECONDS)
 
-    async def _until_served(self, changed: Callable[[], None]) -> None:
+    async def _wait_until_served(self, on_change: Callable[[], None]) -> None:
         while not self.served:
-            await asyncio.sleep(_CRD_POLL)
+            await asyncio.sleep(_CRD_POLL_SECONDS)
             await self.load()
             if self.items:
-                changed()
+                on_change()
 
-    async def _events(self, changed: Callable[[], None]) -> AsyncIterator[Json]:
-        def opened() -> None:
+    async def _events(self, on_change: Callable[[], None]) -> AsyncIterator[Json]:
+        def on_open() -> None:
             if not self.current:
-                self._current_from = time.monotonic() + _CATCH_UP
-                asyncio.get_running_loop().call_later(1.1 * _CATCH_UP, changed)
+                self._current_from = time.monotonic() + _CATCH_UP_SECONDS
+                asyncio.get_running_loop().call_later(1.1 * _CATCH_UP_SECONDS, on_change)
 
-        async for event in self._client.watch(self._resource, *self._scope, self._version, opened):
+        async for event in self._client.watch(self._resource, *self._scope, self._version, on_open):
             self._version = event["object"]["metadata"]["resourceVersion"]
             yield event
 
-    def _note(self, event: Json) -> bool:
-        name = _name(event["object"])
+    def _apply_event(self, event: Json) -> bool:
+        """Update the cache from a watch event, and return whether the cache changed."""
+        name = _namespaced_name(event["object"])
         before = self.items.get(name)
         after = None if event["type"] == "DELETED" else self._convert(event["object"])
         if before == after:
@@ -139,11 +159,12 @@ class Informer(Generic[T]):
         self.items.pop(name, None)
         if after is not None:
             self.items[name] = after
-        if self._before is not None:
-            self._before.setdefault(name, before)
-            self._before = self._before if len(self._before) <= _MOST_CHANGES else None  # nobody is asking
+        if self._old_values is not None:
+            self._old_values.setdefault(name, before)
+            if len(self._old_values) > _MAX_TRACKED_CHANGES:  # limits the memory if nobody calls `changes`
+                self._old_values = None
         return True
 
 
-def _name(body: Json) -> Name:
+def _namespaced_name(body: Json) -> Name:
     return body["metadata"].get("namespace", ""), body["metadata"]["name"]

@@ -1,4 +1,8 @@
-"""Most of a large inventory's entries are stored apart, so that a sync writes only those that it changed."""
+"""Splits a large inventory in two, so that a sync writes only the entries that it changed.
+
+The head is the inventory's own ConfigMap, and has the recently changed entries. The bulk has all the
+entries as of an earlier write, in separate ConfigMaps that are never modified.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,54 +21,65 @@ S = TypeVar("S", bound=Stored)
 MOST_IN_HEAD = 200
 
 
-class Entries(dict[Key, Entry]):
-    """Never changed, so the sync and fault handling share one copy."""
+class BulkEntries(dict[Key, Entry]):
+    """The entries of a bulk, by key. They are never modified, so syncing and fault handling share a copy."""
 
 
-_in_use = WeakValueDictionary[tuple[str, ...], Entries]()
+_loaded_by_names = WeakValueDictionary[tuple[str, ...], BulkEntries]()
 
 
 @dataclass
 class Bulk:
-    """The head's own entries override these."""
+    """The inventory entries that are stored outside the head. An entry in the head overrides one here."""
 
-    entries: Entries = field(default_factory=Entries)
-    names: list[str] = field(default_factory=list)  # of its ConfigMaps, which never change
+    entries: BulkEntries = field(default_factory=BulkEntries)
+    names: list[str] = field(
+        default_factory=list
+    )  # of the ConfigMaps that store the entries; empty until written
 
     def load(self, names: list[str], content: Callable[[], bytes]) -> None:
-        known = _in_use.get(tuple(names)) if names else Entries()
-        self.entries = (
-            Entries((each.key, each) for each in _adapter().validate_json(content()))
-            if known is None
-            else known
-        )
-        self.name(names)
+        """Load the entries of these ConfigMaps. `content` is called only if they are not in memory yet."""
+        entries = _loaded_by_names.get(tuple(names)) if names else BulkEntries()
+        if entries is None:
+            entries = BulkEntries(
+                (entry.key, entry) for entry in _entry_list_adapter().validate_json(content())
+            )
+        self.entries = entries
+        self.set_names(names)
 
-    def name(self, names: list[str]) -> None:
-        self.names, _in_use[tuple(names)] = names, self.entries
+    def set_names(self, names: list[str]) -> None:
+        """Record which ConfigMaps store these entries."""
+        self.names = names
+        _loaded_by_names[tuple(names)] = self.entries
 
     def dump(self) -> bytes:
-        return _adapter().dump_json(list(self.entries.values()), by_alias=True)
+        """Return the entries as JSON."""
+        return _entry_list_adapter().dump_json(list(self.entries.values()), by_alias=True)
 
-    def joined(self, head: S) -> S:
+    def join(self, head: S) -> S:
+        """Return the complete inventory: `head` plus these entries. Other documents are returned as is."""
         if not (self.entries and isinstance(head, Inventory)):
             return head
-        return head.but(entries=in_order(self.entries | {each.key: each for each in head.entries}))
+        return head.but(entries=in_order(self.entries | {entry.key: entry for entry in head.entries}))
 
     def split(self, value: S) -> tuple[S, "Bulk"]:
-        """What goes in the head; and this bulk, or a new one that has yet to be written."""
+        """Return the head to write for `value`, and its bulk: this one, or a new one that is unwritten."""
         if not isinstance(value, Inventory):
             return value, self
         if len(value.entries) <= MOST_IN_HEAD:
-            return value, Bulk() if self.names else self
+            return value, (Bulk() if self.names else self)
         get = self.entries.get
-        differing = [each for each in value.entries if get(each.key) is not each and get(each.key) != each]
-        added = sum(each.key not in self.entries for each in differing)
-        if len(differing) <= MOST_IN_HEAD and len(value.entries) == len(self.entries) + added:
+        # The identity test is a fast path: most entries are the same objects that were loaded.
+        differing = [
+            entry for entry in value.entries if get(entry.key) is not entry and get(entry.key) != entry
+        ]
+        added = sum(entry.key not in self.entries for entry in differing)
+        none_removed = len(value.entries) == len(self.entries) + added
+        if len(differing) <= MOST_IN_HEAD and none_removed:
             return value.but(entries=tuple(differing)), self
-        return value.but(entries=()), Bulk(Entries((each.key, each) for each in value.entries))
+        return value.but(entries=()), Bulk(BulkEntries((entry.key, entry) for entry in value.entries))
 
 
 @cache
-def _adapter() -> TypeAdapter[list[Entry]]:
+def _entry_list_adapter() -> TypeAdapter[list[Entry]]:
     return TypeAdapter(list[Entry])

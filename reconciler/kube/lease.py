@@ -1,4 +1,4 @@
-"""One writer at a time, by a Lease."""
+"""Leader election with a Kubernetes Lease, so that only one process writes at a time."""
 
 import asyncio
 import logging
@@ -21,120 +21,140 @@ from reconciler.kube.store import create_state
 
 REMEDIATION = "remediation"
 
-# Annotations. The holder publishes the first two with each renewal.
-NOTE = f"{well_known.GROUP}/note"  # what stops it
+# Annotations on a Lease. The holder writes the first two with each renewal.
+NOTE = f"{well_known.GROUP}/note"  # the problem that blocks the holder, if there is one
 PROGRESS = f"{well_known.GROUP}/progress"
-PUSHED = f"{well_known.GROUP}/pushed"  # changes when a standby has taken a webhook
+PUSHED = f"{well_known.GROUP}/pushed"  # changes when a standby has received a webhook
 
 log = logging.getLogger(__name__)
 
 
 def sync_lease(name: str) -> str:
+    """Return the name of the Lease that a process must hold to sync this application."""
     return f"sync-{name}"
 
 
 def holder_of(lease: Json | None) -> str:
+    """Return the identity of a Lease's holder, or "" if it has none."""
     return str(dig(lease, "spec", "holderIdentity") or "")
 
 
 @dataclass(frozen=True)
-class Timings:
+class LeaseTimings:
+    """The timings of leader election in seconds, with the same meanings and defaults as in client-go."""
+
     duration: int = 15
     renew_deadline: float = 10
     retry: float = 2
 
 
 class Held(Failure):
-    def __init__(self, what: str, holder: str) -> None:
+    """Another running process holds the lock."""
+
+    def __init__(self, lock: str, holder: str) -> None:
         self.holder = holder
         super().__init__(
-            "lease", f"{holder} is running and holds {what}; leave the work to it, or stop it first"
+            "lease", f"{holder} is running and holds {lock}; let that process do the work, or stop it first"
         )
 
 
 class Lost(Failure):
-    def __init__(self, what: str) -> None:
-        super().__init__("lease", f"could not renew {what}, so stopped writing")
+    """This process could not renew its lock, and may no longer write."""
+
+    def __init__(self, lock: str) -> None:
+        super().__init__("lease", f"could not renew {lock}, so this process stopped writing")
 
 
 class Lease:
-    def __init__(self, client: Client, name: str, timings: Timings | None = None) -> None:
+    """A Lease in our state namespace. Its holder publishes `note` and `progress` with each renewal."""
+
+    def __init__(self, client: Client, name: str, timings: LeaseTimings | None = None) -> None:
         self.name = name
         self.note = self.progress = ""
         self._identity = f"{socket.gethostname()}-pid{os.getpid()}-{secrets.token_hex(3)}"
         self._client = client
-        self._timings = timings or Timings()
+        self._timings = timings or LeaseTimings()
         self._record: Json = {}
         self._valid_until = 0.0
         self._has_stood_by = False
 
     @property
     def is_ours(self) -> bool:
+        """Whether this process holds the Lease, and has renewed it recently enough to write."""
         return time.monotonic() < self._valid_until
 
     @asynccontextmanager
     async def held(self, *, stand_by: bool = False) -> AsyncIterator[Client]:
-        """Gives a client that writes only while the Lease is ours, and cancels the block if it is lost.
+        """Hold the Lease during the block, and yield a client that can write only while we hold it.
 
-        A dead holder is waited out. A live one raises Held, unless we are to stand by.
+        If the Lease is lost, the block is cancelled and `Lost` is raised. If its holder has died, wait until
+        the Lease expires. If its holder is running, raise `Held`, or wait if `stand_by` is true.
         """
         await self._acquire(stand_by)
         try:
-            async with asyncio.timeout(None) as tenure:
-                renewing = asyncio.create_task(self._keep(tenure))
+            async with asyncio.timeout(None) as leadership:
+                renewing = asyncio.create_task(self._keep_renewing(leadership))
                 try:
-                    yield self._client.fenced(self._check)
+                    yield self._client.fenced(self._raise_unless_ours)
                 finally:
                     renewing.cancel()
                     await asyncio.wait([renewing])
         except TimeoutError:
-            if tenure.expired():
+            if leadership.expired():
                 raise Lost(f"Lease {self.name}") from None
             raise
         finally:
             await self._release()
 
     async def keep_leading(self, lead: Callable[[Client], Awaitable[None]]) -> None:
-        """Runs `lead` whenever the Lease is ours, and stands by whenever it is not."""
-        complaint = ""
+        """Run `lead` whenever this process holds the Lease, and wait as a standby whenever it does not."""
+        last_logged = ""
         while True:
             try:
                 async with self.held(stand_by=True) as client:
-                    complaint = ""
+                    last_logged = ""
                     await lead(client)
             except (Lost, Unreachable, ApiError) as failure:
-                # Only at first is that a missing role: a server that has just started denies everything.
-                if failure.finding.rule == "denied" and not (complaint or self._record or self._has_stood_by):
+                # A denial on the first attempt means that an RBAC role is missing. A later denial may be
+                # temporary, because an API server that has just restarted denies everything.
+                is_first_attempt = not (last_logged or self._record or self._has_stood_by)
+                if failure.finding.rule == "denied" and is_first_attempt:
                     raise
-                if str(failure) != complaint:
-                    log.error("%s", complaint := str(failure))
+                if str(failure) != last_logged:
+                    last_logged = str(failure)
+                    log.error("%s", last_logged)
                 await asyncio.sleep(self._timings.retry)
 
     async def _acquire(self, stand_by: bool) -> None:
-        # Clocks differ between machines, so time only how long we have seen the record stand still.
-        seen: Json | None = None
-        seen_at, told = 0.0, False
+        # Clocks differ between machines, so measure on our own clock how long the Lease is unchanged.
+        last_spec: Json | None = None
+        unchanged_since = 0.0
+        logged_wait = False
         while True:
             record = await self._read()
             holder = holder_of(record)
             if record and holder not in ("", self._identity):
                 self._has_stood_by = True
-                if seen is not None and record["spec"] != seen and not stand_by:
+                if last_spec is not None and record["spec"] != last_spec and not stand_by:
                     raise Held(f"Lease {well_known.STATE_NAMESPACE}/{self.name}", holder)
-                if record["spec"] != seen:
-                    seen, seen_at = record["spec"], time.monotonic()
-                # A live holder shows itself within one renewal, and that is no wait worth a line.
-                if not told and (stand_by or time.monotonic() - seen_at > 2 * self._timings.retry):
-                    log.info("%s holds Lease %s; waiting", holder, self.name)
-                    told = True
-                if time.monotonic() - seen_at < (record["spec"].get("leaseDurationSeconds") or 0):
+                if record["spec"] != last_spec:
+                    last_spec = record["spec"]
+                    unchanged_since = time.monotonic()
+                # A live holder renews within one period. Such a short wait is not logged.
+                if not logged_wait and (
+                    stand_by or time.monotonic() - unchanged_since > 2 * self._timings.retry
+                ):
+                    log.info("%s holds Lease %s; waiting until it is released or expires", holder, self.name)
+                    logged_wait = True
+                if time.monotonic() - unchanged_since < (record["spec"].get("leaseDurationSeconds") or 0):
                     await asyncio.sleep(self._timings.retry / 4)
                     continue
-            transitions = (dig(record, "spec", "leaseTransitions") or 0) + (record is not None)
+            transitions = 0 if record is None else (dig(record, "spec", "leaseTransitions") or 0) + 1
             if await self._write(record, {"acquireTime": _now(), "leaseTransitions": transitions}):
                 return
 
-    async def _keep(self, tenure: asyncio.Timeout) -> None:
+    async def _keep_renewing(self, leadership: asyncio.Timeout) -> None:
+        """Renew the Lease periodically. When that fails, expire `leadership`, which cancels the work."""
         try:
             while True:
                 await asyncio.sleep(self._timings.retry)
@@ -143,13 +163,13 @@ class Lease:
                         break
         except TimeoutError:
             pass
-        except Exception as failure:  # or we would go on as a leader that nobody else sees
+        except Exception as failure:  # after a crash here, the work must stop too, since nothing renews
             log.error("%s", finding_of(failure))
         self._valid_until = 0
-        tenure.reschedule(0)
+        leadership.reschedule(0)
 
     async def _renew(self) -> bool:
-        """Tries until it has an answer: whether the Lease is still ours."""
+        """Renew the Lease, retrying until the server responds. Return whether we still hold it."""
         while True:
             try:
                 return await self._write_if_ours({})
@@ -172,8 +192,9 @@ class Lease:
         return False
 
     async def _write(self, record: Json | None, spec: Json) -> bool:
+        """Write the Lease with this process as its holder. Return False if it changed since it was read."""
         started = time.monotonic()
-        ours = {
+        holder_fields = {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": self._timings.duration,
             "renewTime": _now(),
@@ -181,19 +202,19 @@ class Lease:
         metadata = (
             record["metadata"] if record else {"namespace": well_known.STATE_NAMESPACE, "name": self.name}
         )
-        note = self.note.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+        note = self.note.encode(errors="backslashreplace").decode()  # a file name may not be valid UTF-8
         annotations = {**annotations_of(record or {}), NOTE: note, PROGRESS: self.progress}
         body = {
             "metadata": metadata | {"annotations": annotations},
-            "spec": (dig(record, "spec") or {}) | ours | spec,
+            "spec": (dig(record, "spec") or {}) | holder_fields | spec,
         }
         try:
             if record:
                 self._record = await self._client.update(LEASES, body)
             else:
                 self._record = await create_state(self._client, LEASES, body)
-        except ApiError as refusal:
-            if refusal.status == 409 or (record and refusal.status == 404):
+        except ApiError as error:
+            if error.status == 409 or (record and error.status == 404):
                 return False
             raise
         self._valid_until = started + self._timings.renew_deadline
@@ -202,11 +223,11 @@ class Lease:
     async def _read(self) -> Json | None:
         return await self._client.get(LEASES, well_known.STATE_NAMESPACE, self.name)
 
-    def _check(self) -> None:
-        # A process that was paused wakes before its renewal does.
+    def _raise_unless_ours(self) -> None:
+        # After the process was paused, a write can run before the renewal task notices the expiry.
         if not self.is_ours:
             raise Lost(f"Lease {self.name}")
 
 
 def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")  # the server wants exactly six digits
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")  # the server requires six decimal places

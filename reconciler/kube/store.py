@@ -1,4 +1,7 @@
-"""Our state in the cluster: versioned, gzipped JSON documents, each in one ConfigMap or in several."""
+"""Stores the inventory, the ledger and the controls in the cluster, as versioned, gzipped JSON.
+
+Each document has one head ConfigMap. Content that does not fit in the head goes into part ConfigMaps.
+"""
 
 import base64
 import gzip
@@ -24,45 +27,50 @@ from reconciler.state.records import Stored
 S = TypeVar("S", bound=Stored)
 
 INVENTORY_PREFIX = "inventory-"
-LEDGER, CONTROLS = "ledger", "controls"
+LEDGER = "ledger"
+CONTROLS = "controls"
 PART_PREFIX = "part-"
-PART_BYTES = 900_000  # a ConfigMap holds 1 MiB
+PART_BYTES = 900_000  # a ConfigMap is limited to 1 MiB
 
-_WITHOUT_BULK = 1  # an inventory's format 2 only adds that, so a small one stays open to older readers
-_FILE = "state.json.gz"
-_PART_OF = f"{well_known.GROUP}/part-of"
-_DIGEST_KEY = "digest-key"
-
-
+# Inventory format 2 only adds the bulk. Without a bulk we write format 1, which older releases can read.
+_FORMAT_WITHOUT_BULK = 1
+_CONTENT_KEY = "state.json.gz"
+_PART_OF_LABEL = f"{well_known.GROUP}/part-of"
+_DIGEST_KEY_SECRET = "digest-key"
 _CONFLICT_ATTEMPTS = 20
 
 
 class Changed(Failure):
+    """A write failed because another process changed the document after we read it."""
+
     def __init__(self, name: str) -> None:
-        super().__init__("state", f"another process changed {name} meanwhile; run it again")
+        super().__init__(
+            "state", f"another process changed {name} in the cluster at the same time; run the command again"
+        )
 
 
 class Slot(Generic[S]):
-    """A write succeeds only over the version that was last read or written here."""
+    """One stored document. A write succeeds only if nobody else wrote since our last read or write."""
 
     def __init__(self, name: str, model: type[S]) -> None:
         self.name = name
         self.value: S | None = None
         self._model = model
         self._version: str | None = None
-        self._parted = False
+        self._has_parts = False
         self._bulk = Bulk()
-        self._written: deque[str] = deque(maxlen=100)
+        self._written_versions: deque[str] = deque(maxlen=100)
 
     def has_seen(self, version: str | None) -> bool:
-        """A watch brings our own writes back, late."""
-        return version == self._version or version in self._written
+        """Return whether we have read or written this resourceVersion. A watch reports our writes late."""
+        return version == self._version or version in self._written_versions
 
-    async def update(self, client: Client, change: Callable[[S | None], S | None]) -> None:
-        """Writes the changed value. After a conflict it reads again, and changes that."""
+    async def update(self, client: Client, transform: Callable[[S | None], S | None]) -> None:
+        """Write `transform(value)`, unless that is None. After a conflict, read the value and try again."""
         for attempts_left in reversed(range(_CONFLICT_ATTEMPTS)):
             try:
-                if (value := change(self.value)) is not None:
+                value = transform(self.value)
+                if value is not None:
                     await self.write(client, value)
                 return
             except Changed:
@@ -70,57 +78,70 @@ class Slot(Generic[S]):
                     raise
                 await self.read(client)
 
-    async def change(self, client: Client, changed: Callable[[S], S]) -> tuple[S, S]:
-        """The value before and after. For a model that can be empty, which stands for an absent one."""
+    async def change(self, client: Client, transform: Callable[[S], S]) -> tuple[S, S]:
+        """Read, transform and write the document, and return its values before and after.
+
+        A missing document counts as an empty one, so every field of the model must have a default.
+        """
         before = self._model()
 
-        def change(stored: S | None) -> S | None:
+        def transform_stored(stored: S | None) -> S | None:
             nonlocal before
             before = stored or self._model()
-            return after if (after := changed(before)) != before else stored
+            after = transform(before)
+            return stored if after == before else after
 
         await self.read(client)
-        await self.update(client, change)
+        await self.update(client, transform_stored)
         return before, self.value or self._model()
 
     async def read(self, client: Client) -> S | None:
+        """Read the document, and return it, or None if it does not exist."""
         for _ in range(_CONFLICT_ATTEMPTS):
             body = await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, self.name)
             version = dig(body, "metadata", "resourceVersion")
             if self.value is not None and version == self._version:
                 return self.value
             names = [
-                *_named(body, "parts"),
-                *(each for each in _named(body, "bulk") if each not in self._bulk.names),
+                *_part_names(body, "parts"),
+                *(name for name in _part_names(body, "bulk") if name not in self._bulk.names),
             ]
             parts = {name: await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, name) for name in names}
-            self.value, earlier, self._version = None, self._version, version
-            if all(parts.values()) or earlier == version:  # or else a writer has just replaced them
+            previous_version = self._version
+            self._version = version
+            self.value = None
+            # A part is missing if a writer has just replaced it. Read again, unless the head is unchanged.
+            if all(parts.values()) or previous_version == version:
                 break
-        self._parted = bool(_named(body, "parts"))
-        self.value = self._bulk.joined(decode(self._model, body, parts, self._bulk)) if body else None
-        self._bulk = self._bulk if body else Bulk()
+        self._has_parts = bool(_part_names(body, "parts"))
+        if body:
+            self.value = self._bulk.join(decode(self._model, body, parts, self._bulk))
+        else:
+            self._bulk = Bulk()
         return self.value
 
     async def write(self, client: Client, value: S) -> None:
-        """Later parts go first and the head last, so a reader or a crash sees the old whole or the new."""
+        """Write the document, or raise `Changed` if another process wrote it first.
+
+        The parts are written before the head. So a reader sees the complete old document or the complete
+        new one, even after a crash.
+        """
         if value == self.value:
             return
         content, bulk = self._bulk.split(value)
-        head, *rest = _packed(content.model_dump_json(by_alias=True).encode())
-        label = {_PART_OF: hashlib.sha256(self.name.encode()).hexdigest()[:32]}
-        is_new = bool(bulk.entries and not bulk.names)
-        # On a first write too: a writer that was killed may have left some.
-        leaves_parts = rest or self._parted or bulk is not self._bulk or not self._written
-        old = await _parts_labelled(client, label) if leaves_parts else []
-        if is_new:
-            bulk.name(await _create_parts(client, _packed(bulk.dump()), label))
-        named = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
-        data = {
-            "version": str(
-                _WITHOUT_BULK if isinstance(value, Inventory) and not bulk.names else value.VERSION
-            )
-        } | {key: " ".join(names) for key, names in named.items() if names}
+        head, *rest = _compress_and_split(content.model_dump_json(by_alias=True).encode())
+        label = {_PART_OF_LABEL: hashlib.sha256(self.name.encode()).hexdigest()[:32]}
+        is_new_bulk = bool(bulk.entries and not bulk.names)
+        # Also look for old parts on our first write, because a writer that was killed may have left some.
+        may_have_old_parts = rest or self._has_parts or bulk is not self._bulk or not self._written_versions
+        old_parts = await _list_parts(client, label) if may_have_old_parts else []
+        if is_new_bulk:
+            bulk.set_names(await _create_parts(client, _compress_and_split(bulk.dump()), label))
+        part_names = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
+        version = _FORMAT_WITHOUT_BULK if isinstance(value, Inventory) and not bulk.names else value.VERSION
+        data = {"version": str(version)} | {
+            key: " ".join(names) for key, names in part_names.items() if names
+        }
         body = _config_map(self.name, head, data, {})
         try:
             if self._version is None:
@@ -128,19 +149,23 @@ class Slot(Generic[S]):
             else:
                 body["metadata"]["resourceVersion"] = self._version
                 body = await client.update(CONFIG_MAPS, body)
-        except ApiError as refusal:
-            if refusal.status == 409 or (refusal.status == 404 and self._version):
+        except ApiError as error:
+            if error.status == 409 or (error.status == 404 and self._version):
                 raise Changed(self.name) from None
             raise
-        self.value, self._version = value, body["metadata"]["resourceVersion"]
-        self._parted, self._bulk = bool(rest), bulk
-        self._written.append(body["metadata"]["resourceVersion"])
-        for each in (each for each in old if each["name"] not in bulk.names):
-            await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, each["name"], each["uid"])
+        self.value = value
+        self._version = body["metadata"]["resourceVersion"]
+        self._has_parts = bool(rest)
+        self._bulk = bulk
+        self._written_versions.append(body["metadata"]["resourceVersion"])
+        for part in old_parts:
+            if part["name"] not in bulk.names:
+                await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, part["name"], part["uid"])
 
 
-def _packed(content: bytes) -> list[bytes]:
-    packed = gzip.compress(content, compresslevel=1, mtime=0)  # an eviction waits for the ledger's
+def _compress_and_split(content: bytes) -> list[bytes]:
+    # The fastest compression level, because every eviction waits for a write of the ledger.
+    packed = gzip.compress(content, compresslevel=1, mtime=0)
     return [packed[start : start + PART_BYTES] for start in range(0, len(packed), PART_BYTES)]
 
 
@@ -153,19 +178,25 @@ async def _create_parts(client: Client, parts: Sequence[bytes], label: dict[str,
 
 def _config_map(name: str, content: bytes, data: Json, labels: Json) -> Json:
     metadata = {"namespace": well_known.STATE_NAMESPACE, "name": name, "labels": labels}
-    return {"metadata": metadata, "data": data, "binaryData": {_FILE: base64.b64encode(content).decode()}}
+    return {
+        "metadata": metadata,
+        "data": data,
+        "binaryData": {_CONTENT_KEY: base64.b64encode(content).decode()},
+    }
 
 
-async def _parts_labelled(client: Client, label: dict[str, str]) -> list[Json]:
-    pages = client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE, f"{_PART_OF}={label[_PART_OF]}")
+async def _list_parts(client: Client, label: dict[str, str]) -> list[Json]:
+    pages = client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE, f"{_PART_OF_LABEL}={label[_PART_OF_LABEL]}")
     return [body["metadata"] async for page, _ in pages for body in page]
 
 
-def _named(head: Json | None, key: str) -> list[str]:
+def _part_names(head: Json | None, key: str) -> list[str]:
+    """Return the names of the ConfigMaps that the head lists under `key`."""
     return str(dig(head, "data", key) or "").split()
 
 
 async def inventory_names(client: Client) -> list[str]:
+    """Return the names of the applications that have an inventory in the cluster."""
     names = [
         body["metadata"]["name"]
         async for page, _ in client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE)
@@ -175,72 +206,88 @@ async def inventory_names(client: Client) -> list[str]:
 
 
 def controls_slot() -> Slot[Controls]:
+    """Return a handle for reading and writing the controls."""
     return Slot(CONTROLS, Controls)
 
 
 def inventory_slot(name: str) -> Slot[Inventory]:
+    """Return a handle for reading and writing this application's inventory."""
     return Slot(INVENTORY_PREFIX + name, Inventory)
 
 
 def ledger_slot() -> Slot[Ledger]:
+    """Return a handle for reading and writing the ledger."""
     return Slot(LEDGER, Ledger)
 
 
 def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
-    """The head's value. `bulk` is the one that was last read, and is made the one that this head names."""
-    what = f"ConfigMap {well_known.STATE_NAMESPACE}/{body['metadata']['name']}"
+    """Parse a document from its head ConfigMap and its parts, and load its bulk entries into `bulk`.
+
+    The result does not include the bulk entries; `Bulk.join` adds them.
+    """
+    config_map = f"ConfigMap {well_known.STATE_NAMESPACE}/{body['metadata']['name']}"
     version = dig(body, "data", "version") or ""
     if version.isdecimal() and int(version) > model.VERSION:
-        raise Failure("state", f"{what} has format {version}, from a later release; upgrade npu-reconciler")
+        raise Failure(
+            "state", f"{config_map} has format {version}, from a later release; upgrade npu-reconciler"
+        )
 
-    def unpacked(*bodies: Json | None) -> bytes:
+    def decompress(*bodies: Json | None) -> bytes:
         return gzip.decompress(
-            b"".join(base64.b64decode((each or {})["binaryData"][_FILE]) for each in bodies)
+            b"".join(base64.b64decode((part or {})["binaryData"][_CONTENT_KEY]) for part in bodies)
         )
 
     try:
-        value = model.model_validate_json(unpacked(body, *map(parts.get, _named(body, "parts"))))
-        if (names := _named(body, "bulk")) != bulk.names:
-            bulk.load(names, lambda: unpacked(*map(parts.get, names)))
+        value = model.model_validate_json(decompress(body, *map(parts.get, _part_names(body, "parts"))))
+        names = _part_names(body, "bulk")
+        if names != bulk.names:
+            bulk.load(names, lambda: decompress(*map(parts.get, names)))
         return value
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
-        raise Failure("state", f"{what} is damaged; restore it, or delete it to start afresh") from None
+        raise Failure(
+            "state",
+            f"{config_map} is damaged; restore it from a backup, or delete it to start with empty state",
+        ) from None
 
 
 async def create_state(client: Client, resource: Resource, body: Json) -> Json:
-    """Creates an object in our namespace, and the namespace first if it is missing."""
+    """Create an object in our state namespace, and create that namespace first if it is missing."""
     try:
         return await client.create(resource, body)
-    except ApiError as refusal:
-        if refusal.status != 404:
+    except ApiError as error:
+        if error.status != 404:
             raise
     try:
         await client.create(NAMESPACES, {"metadata": {"name": well_known.STATE_NAMESPACE}})
-    except ApiError as refusal:
-        if refusal.status != 409:
+    except ApiError as error:
+        if error.status != 409:
             raise
     return await client.create(resource, body)
 
 
 async def read_digest_key(client: Client) -> bytes | None:
-    """The key of Secrets' digests. Without it, each Secret costs a dry run."""
+    """Return the key for the digests of Secrets, or None if it is missing or we may not read it.
+
+    Without the key, each Secret has to be compared by a dry run.
+    """
     try:
-        key = dig(await client.get(SECRETS, well_known.STATE_NAMESPACE, _DIGEST_KEY), "data", "key")
-    except ApiError as refusal:
-        if refusal.status != 403:
+        key = dig(await client.get(SECRETS, well_known.STATE_NAMESPACE, _DIGEST_KEY_SECRET), "data", "key")
+    except ApiError as error:
+        if error.status != 403:
             raise
         return None
     return base64.b64decode(key) if key else None
 
 
 async def create_digest_key(client: Client) -> bytes | None:
+    """Create the key for the digests of Secrets if it is missing. Return it, or None if that is denied."""
     body = {
-        "metadata": {"namespace": well_known.STATE_NAMESPACE, "name": _DIGEST_KEY},
+        "metadata": {"namespace": well_known.STATE_NAMESPACE, "name": _DIGEST_KEY_SECRET},
         "data": {"key": base64.b64encode(secrets.token_bytes(32)).decode()},
     }
     try:
         await create_state(client, SECRETS, body)
-    except ApiError as refusal:
-        if refusal.status not in (403, 409):
+    except ApiError as error:
+        if error.status not in (403, 409):
             raise
     return await read_digest_key(client)

@@ -44,7 +44,7 @@ def test_run_ends_for_a_mistyped_source_though_another_has_been_synced(cli, clus
     assert "named typo" in cli.process("run", repo, "--rev", "typo").expect(2).err
 
 
-@pytest.mark.parametrize(("command", "code"), [("sync", 2), ("run", 0)])
+@pytest.mark.parametrize(("command", "code"), [("sync", 2), ("run", 0)], ids=["sync", "run"])
 def test_a_stop_during_a_fetch_leaves_no_git_behind(cli, cluster, command, code):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/ops.git"
@@ -151,7 +151,7 @@ def test_a_missing_kubeconfig_is_never_replaced_by_another(cli, repo):
 
 
 @pytest.mark.parametrize("command", ["render", "validate"])
-def test_a_reader_that_has_gone_is_not_taken_for_changes(repo, command):
+def test_a_closed_output_pipe_does_not_exit_with_the_code_for_changes(repo, command):
     repo.write("a.yaml", config_map("a"))
     with subprocess.Popen(
         [*COMMAND, command, repo.path], stdout=subprocess.PIPE, stderr=subprocess.PIPE

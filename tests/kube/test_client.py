@@ -1,3 +1,5 @@
+"""The client and its credentials, against a real API server."""
+
 import asyncio
 import json
 import os
@@ -89,6 +91,7 @@ def test_the_first_kubeconfig_decides_the_context_as_in_kubectl(cli, cluster, tm
         "current-context: a\ncontexts: [{name: a, context: {user: a}}]\nusers: [{name: a, token: CANARY}]",
         "CANARY",
     ],
+    ids=["invalid-yaml", "misplaced-token", "not-a-mapping"],
 )
 def test_a_broken_kubeconfig_is_not_quoted(cli, tmp_path, text):
     (tmp_path / "config").write_text(text)
@@ -97,10 +100,15 @@ def test_a_broken_kubeconfig_is_not_quoted(cli, tmp_path, text):
     assert "CANARY" not in message
 
 
-def test_a_plan_imports_nothing_of_the_blocking_client():
-    code = "import sys, reconciler.controller.reviewing; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert "kubernetes.aio.config" in loaded
-    assert not {"kubernetes.config", "requests"}.intersection(loaded)
+def modules_loaded_by(code):
+    command = [sys.executable, "-c", f"import sys\n{code}\nprint(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+
+
+def test_only_commands_that_reach_a_cluster_import_the_slow_client_libraries():
+    assert not {"kubernetes", "aiohttp"} & modules_loaded_by("import reconciler.cli.main")
+    assert "kubernetes.aio.config" in modules_loaded_by("import reconciler.kube.client")
+
+
+def test_importing_the_client_leaves_the_kubernetes_package_whole():
+    assert modules_loaded_by("import reconciler.kube.client, kubernetes; kubernetes.config.load_kube_config")

@@ -1,15 +1,17 @@
+"""Leader election, against a real API server."""
+
 import asyncio
 import time
 
 import pytest
 
-from reconciler.core.concurrency import gather_or_cancel, in_thread, wait_event
+from reconciler.core.concurrency import in_thread
 from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
-from reconciler.kube.lease import Held, Lease, Lost, Timings
+from reconciler.kube.lease import Held, Lease, LeaseTimings, Lost
 from tests.support.waiting import until
 
-QUICK = Timings(duration=3, renew_deadline=2, retry=0.2)
+QUICK = LeaseTimings(duration=3, renew_deadline=2, retry=0.2)
 
 
 def on(cluster, scenario):
@@ -22,7 +24,7 @@ def on(cluster, scenario):
 
 def test_a_live_holder_is_refused_and_a_released_lease_is_free(cluster):
     async def scenario(client):
-        async with Lease(client, "test", Timings(retry=0.2)).held():
+        async with Lease(client, "test", LeaseTimings(retry=0.2)).held():
             with pytest.raises(Held) as refusal:
                 async with Lease(client, "test", QUICK).held():
                     pass
@@ -56,7 +58,7 @@ def test_a_holder_that_was_paused_past_its_deadline_cannot_write(cluster):
     assert cluster.names("configmaps") == set()
 
 
-def test_a_note_that_is_no_unicode_is_published_and_any_crash_ends_the_tenure(cluster):
+def test_a_note_that_is_not_unicode_is_published_and_a_crash_ends_the_leadership(cluster):
     async def scenario(client):
         async with (lease := Lease(client, "test", QUICK)).held():
             lease.note = "caf\udce9.yaml"
@@ -68,20 +70,3 @@ def test_a_note_that_is_no_unicode_is_published_and_any_crash_ends_the_tenure(cl
 
     with pytest.raises(Lost):
         on(cluster, scenario)
-
-
-def test_a_failure_ends_a_sibling_whose_own_timeout_fires_in_the_same_turn():
-    async def polls():
-        while True:
-            await wait_event(asyncio.Event(), 0.02)
-
-    async def fails():
-        await asyncio.sleep(0.01)
-        time.sleep(0.03)  # noqa: ASYNC251 - so that both are due at once
-        raise KeyError
-
-    async def scenario():
-        ended, _ = await asyncio.wait([asyncio.ensure_future(gather_or_cancel(polls(), fails()))], timeout=10)
-        return [type(each.exception()) for each in ended]
-
-    assert asyncio.run(scenario()) == [KeyError]

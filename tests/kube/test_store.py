@@ -1,4 +1,4 @@
-"""Stored formats. The documents here are what each format wrote: every later release has to open them."""
+"""The stored documents. Every later release must be able to open the samples in `formats/`."""
 
 import asyncio
 import base64
@@ -29,6 +29,7 @@ def stored(text):
 @pytest.mark.parametrize(
     ("model", "file"),
     [(Inventory, "inventory-1.json"), (Ledger, "ledger-1.json"), (Controls, "controls-1.json")],
+    ids=["inventory", "ledger", "controls"],
 )
 def test_format_1_opens_whole(model, file):
     text = (FORMATS / file).read_text()
@@ -44,7 +45,7 @@ def test_format_2_of_the_inventory_opens_whole():
     head = stored(json.dumps(whole | {"entries": [first]})) | {"data": {"version": "2", "bulk": "part-a"}}
     parts, found = {"part-a": stored(json.dumps([first | {"sent": "old"}, *rest]))}, Bulk()
     assert (
-        found.joined(store.decode(Inventory, head, parts, found)).model_dump(mode="json", by_alias=True)
+        found.join(store.decode(Inventory, head, parts, found)).model_dump(mode="json", by_alias=True)
         == whole
     )
 
@@ -52,6 +53,7 @@ def test_format_2_of_the_inventory_opens_whole():
 @pytest.mark.parametrize(
     ("damage", "advice"),
     [({"data": {"version": "3"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
+    ids=["later-format", "damaged"],
 )
 def test_an_inventory_that_cannot_be_read_stops_the_sync(cli, cluster, repo, damage, advice):
     cli("sync", repo.write("a.yaml", config_map("a"))).expect(0)
@@ -80,9 +82,9 @@ def test_a_write_over_what_was_not_read_is_refused(cluster):
 def test_an_inventory_outgrows_one_config_map_and_shrinks_again(cli, cluster, repo):
     def parts():
         return [
-            each
-            for each in cluster.items("configmaps", "reconciler-system")
-            if each["metadata"]["name"].startswith("part-")
+            stored_map
+            for stored_map in cluster.items("configmaps", "reconciler-system")
+            if stored_map["metadata"]["name"].startswith("part-")
         ]
 
     pick = random.Random(1)
@@ -108,9 +110,9 @@ def test_a_change_among_many_objects_writes_only_the_inventorys_head(cli, cluste
         assert (cluster.names("configmaps"), planning.dry_runs) == (set(names), [])
         assert cli.json("status").json["names"][0]["objects"] == len(names)
         parts = [
-            each
-            for each in cluster.items("configmaps", "reconciler-system")
-            if "part-" in each["metadata"]["name"]
+            stored_map
+            for stored_map in cluster.items("configmaps", "reconciler-system")
+            if "part-" in stored_map["metadata"]["name"]
         ]
         head = cluster.get("configmap", "inventory-default", "reconciler-system")
         assert head["data"]["version"] == ("2" if parts else "1")

@@ -1,4 +1,4 @@
-"""Watches against the real API server, through a proxy that throttles, stalls and loses their place."""
+"""Watches against the real API server, through a proxy that throttles, stalls and expires them."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from tests.support.proxy import Proxy
 
 @pytest.fixture
 def proxy(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(informer, "_FIRST_PAUSE", 0.05)
+    monkeypatch.setattr(informer, "_FIRST_RETRY_SECONDS", 0.05)
     with Proxy(cluster.home.kubeconfig, tmp_path).serving() as proxy:
         yield proxy
 
@@ -27,7 +27,7 @@ def put(cluster, name, value):
 
 
 def follows_a_change(cluster, kubeconfig):
-    """Lists; then one object goes, one changes and one comes; then it has to catch up."""
+    """List, then delete, edit and create one object each, and return the changes once the watch has them."""
     put(cluster, "gone", "1")
     put(cluster, "edited", "1")
 
@@ -54,14 +54,14 @@ def follows_a_change(cluster, kubeconfig):
 
 def first_watches(proxy, number, meddle):
     def only_those(request, query):
-        if "watch" in query and len(kinds(proxy, "watch")) <= number:
+        if "watch" in query and len(queries_with(proxy, "watch")) <= number:
             return meddle(query)
         return None
 
     proxy.meddle = only_those
 
 
-def kinds(proxy, key):
+def queries_with(proxy, key):
     return [query for _, _, query in proxy.seen if key in query]
 
 
@@ -69,10 +69,10 @@ def kinds(proxy, key):
 def test_a_watch_that_has_lost_its_place_lists_again(cluster, proxy, status):
     first_watches(proxy, 1, lambda query: status)
     assert follows_a_change(cluster, proxy.kubeconfig) is None
-    assert len(kinds(proxy, "limit")) == 2
+    assert len(queries_with(proxy, "limit")) == 2
 
 
-def test_so_does_one_that_the_server_ends_as_expired(cluster, proxy, caplog):
+def test_a_watch_that_the_server_ends_as_expired_lists_again(cluster, proxy, caplog):
     """The server remembers nothing of a custom kind from before its CRD."""
     first_watches(proxy, 1, lambda query: query.update(resourceVersion="1"))
 
@@ -86,30 +86,30 @@ def test_so_does_one_that_the_server_ends_as_expired(cluster, proxy, caplog):
             return copy.current
 
     assert asyncio.run(scenario())
-    assert (len(kinds(proxy, "limit")), caplog.messages) == (2, [])
+    assert (len(queries_with(proxy, "limit")), caplog.messages) == (2, [])
 
 
 def test_a_throttled_watch_goes_on_from_its_place_with_no_list(cluster, proxy):
     first_watches(proxy, 2, lambda query: 429)
-    gone, come = follows_a_change(cluster, proxy.kubeconfig)
-    assert (sorted(gone), sorted(come)) == (["1", "1"], ["2", "3"])
-    assert (len(kinds(proxy, "limit")), len(kinds(proxy, "watch"))) == (1, 3)
+    removed, added = follows_a_change(cluster, proxy.kubeconfig)
+    assert (sorted(removed), sorted(added)) == (["1", "1"], ["2", "3"])
+    assert (len(queries_with(proxy, "limit")), len(queries_with(proxy, "watch"))) == (1, 3)
 
 
 def test_a_throttled_list_is_tried_again(cluster, proxy):
     proxy.meddle = lambda request, query: 429 if len(proxy.seen) == 1 else None
     assert follows_a_change(cluster, proxy.kubeconfig)
-    assert len(kinds(proxy, "limit")) == 2
+    assert len(queries_with(proxy, "limit")) == 2
 
 
 def test_a_stream_that_goes_silent_is_given_up(cluster, proxy, monkeypatch):
     monkeypatch.setattr(client_module, "_WATCH_SECONDS", (1, 1))
-    monkeypatch.setattr(client_module, "_WATCH_SLACK", 0.5)
+    monkeypatch.setattr(client_module, "_WATCH_GRACE_SECONDS", 0.5)
     first_watches(proxy, 1, lambda query: Proxy.STALL)
     assert follows_a_change(cluster, proxy.kubeconfig) is None
 
 
-@pytest.mark.parametrize("where", ["tokenFile", "in a pod"])
+@pytest.mark.parametrize("where", ["tokenFile", "in-a-pod"])
 def test_a_rotated_token_is_read_when_the_old_one_is_refused(cluster, tmp_path, monkeypatch, where):
     config, token = json.loads(cluster.home.kubeconfig.read_text()), tmp_path / "token"
     token.write_text("expired")
@@ -140,7 +140,7 @@ def test_a_rotated_token_is_read_when_the_old_one_is_refused(cluster, tmp_path, 
             token.write_text(cluster.token_of("npu-reconciler"))
             listed = asyncio.Event()
             watching = asyncio.create_task(copy.run(listed.set))
-            async with asyncio.timeout(credentials._REFRESH_AFTER / 2):
+            async with asyncio.timeout(credentials._REFRESH_SECONDS / 2):
                 await listed.wait()
             watching.cancel()
             return list(copy.items.values())
