@@ -1,3 +1,3 @@
-# Components that the cluster gets from elsewhere. To keep Volcano here too, commit the vendor's
-# volcano-*.yaml, name it as the `manifest` of a document of kind Volcano, and remove this line.
+# Components that are installed in another way. To manage Volcano from this repository, commit the vendor's
+# volcano-*.yaml, add a document of kind Volcano with that path in `spec.manifest`, and remove the next line.
 provided: [Volcano]

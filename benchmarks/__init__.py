@@ -1,1 +1,1 @@
-"""`make bench`. The method and the figures are in docs/performance.md."""
+"""The benchmarks that `make bench` runs. docs/performance.md has the method and the results."""

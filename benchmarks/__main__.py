@@ -1,4 +1,4 @@
-"""Starts one control plane, measures, and prints the table."""
+"""Starts one control plane, runs the selected benchmarks, and prints a table of results."""
 
 import asyncio
 import os
@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from benchmarks import faulting, syncing
-from benchmarks.bare import Api
-from benchmarks.bench import Bench
+from benchmarks import fault_benchmarks, sync_benchmarks
+from benchmarks.harness import Harness
+from benchmarks.minimal_client import MinimalClient
 from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import Home, Part, Settings
 
 
-class Work(StrEnum):
+class Benchmark(StrEnum):
     SYNC = "sync"
     PLAN = "plan"
     CHANGE = "change"
@@ -26,25 +26,32 @@ class Work(StrEnum):
 
 
 def main(
-    works: Annotated[list[Work] | None, typer.Argument(help="What to measure, if not all.")] = None,
-    churn: Annotated[float, typer.Option(min=0, help="Minutes of churn, after the faults.")] = 30,
+    benchmarks: Annotated[
+        list[Benchmark] | None, typer.Argument(help="The benchmarks to run. Default: all.")
+    ] = None,
+    churn: Annotated[
+        float,
+        typer.Option(
+            min=0, help="How many minutes of continuous commits, drift and faults end the faults benchmark."
+        ),
+    ] = 30,
 ) -> None:
     console = Console(stderr=True)
     programs = [binaries.locate(None, console), binaries.fetched("flux-2", ["flux 2.*"], console)]
 
     async def measure(home: Home) -> list[str]:
-        async with Api.connect(home.kubeconfig) as api:
-            bench = Bench(home, api, programs)
-            steps: dict[Work, Callable[[Bench], Awaitable[None]]] = {
-                Work.SYNC: syncing.first_sync,
-                Work.PLAN: syncing.plan,
-                Work.CHANGE: syncing.one_change,
-                Work.FAULTS: lambda bench: faulting.faults(bench, churn),
+        async with MinimalClient.connect(home.kubeconfig) as api:
+            harness = Harness(home, api, programs)
+            steps: dict[Benchmark, Callable[[Harness], Awaitable[None]]] = {
+                Benchmark.SYNC: sync_benchmarks.first_sync,
+                Benchmark.PLAN: sync_benchmarks.plan,
+                Benchmark.CHANGE: sync_benchmarks.one_change,
+                Benchmark.FAULTS: lambda harness: fault_benchmarks.faults(harness, churn),
             }
-            for work in Work:
-                if work in (works or Work):
-                    await steps[work](bench)
-        return bench.rows
+            for benchmark in Benchmark:
+                if benchmark in (benchmarks or Benchmark):
+                    await steps[benchmark](harness)
+        return harness.rows
 
     with tempfile.TemporaryDirectory(prefix="reconciler-bench-") as folder:
         home = Home(Path(folder))

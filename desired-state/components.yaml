@@ -1,10 +1,10 @@
-# With no `image`, each runs the one that the vendor's package builds on the node, such as noded:v7.3.0.
+# Without `image`, a component runs the image that the vendor's package builds on the node, such as noded:v7.3.0.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: DevicePlugin
 metadata:
   name: device-plugin
 spec:
-  version: v7.3.0  # one DaemonSet for each type of chip in the pools
+  version: v7.3.0  # renders one DaemonSet for each chip type in the NodePools
   flags:
     volcanoType: true
     listWatchPeriod: 5

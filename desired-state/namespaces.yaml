@@ -8,7 +8,7 @@ kind: Namespace
 metadata:
   name: training
 ---
-# MindCluster needs these two, and none of its components makes them.
+# MindCluster needs the next two namespaces, and its components do not create them.
 apiVersion: v1
 kind: Namespace
 metadata:

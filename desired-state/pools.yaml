@@ -1,4 +1,4 @@
-# The nodes must have joined the cluster already. A sync labels them; it never creates or deletes one.
+# The nodes must already be in the cluster. A sync labels them, and never creates or deletes a node.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: NodePool
 metadata:
@@ -7,7 +7,7 @@ spec:
   product: atlas-800i-a2
   nodes: ["npu-[01-03]"]
   labels:
-    nodeDEnable: "on"  # Volcano then reschedules for NodeD's faults too
+    nodeDEnable: "on"  # makes Volcano also reschedule pods after a fault that NodeD reports
 ---
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: NodePool
@@ -18,7 +18,7 @@ spec:
   chipsPerNode: 4
   nodes: ["duo-[01-02]"]
 ---
-# Where Volcano, the Operator and ClusterD run.
+# The nodes that run Volcano, the Ascend Operator and ClusterD.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: NodePool
 metadata:

@@ -1,4 +1,4 @@
-# A chip that faults three times in a day stays out of use until it has been clean for two.
+# A chip that has three faults in one day is isolated until it has had no fault for two days.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: ChipPolicy
 metadata:

@@ -1,4 +1,4 @@
-# Covers every NPU pod in the namespace, whoever deploys it.
+# This policy covers every NPU pod in the namespace, including pods that other tools deploy.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: FaultPolicy
 metadata:

@@ -11,7 +11,7 @@ spec:
   faultScheduling: grace
   image: example.com/chat:1.4
 ---
-# Plain manifests mix freely with our kinds.
+# A file can contain ordinary Kubernetes manifests as well as npu-reconciler's kinds.
 apiVersion: v1
 kind: Service
 metadata:

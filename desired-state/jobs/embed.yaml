@@ -1,4 +1,4 @@
-# No faultScheduling here, so policies/serving.yaml decides how its replicas move.
+# This job sets no faultScheduling, so policies/serving.yaml decides how its pods are moved after a fault.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: NPUJob
 metadata:

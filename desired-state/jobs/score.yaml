@@ -1,4 +1,4 @@
-# A vcjob whose replicas stand alone: a bad chip restarts only the one that holds it.
+# A vcjob with independent replicas: a faulty chip restarts only the replica that uses it.
 apiVersion: npu-reconciler.dev/v1alpha1
 kind: NPUJob
 metadata:

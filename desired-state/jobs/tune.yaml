@@ -5,7 +5,7 @@ metadata:
   name: tune
   namespace: training
   annotations:
-    npu-reconciler.dev/recreate: enabled  # an edit may stop it and start it afresh
+    npu-reconciler.dev/recreate: enabled  # allows a sync to delete and recreate the job after an edit
 spec:
   workload: acjob
   framework: pytorch

@@ -1,4 +1,4 @@
-"""The control plane's programs, fetched once from conda-forge into the user's cache."""
+"""Finds the control plane's programs, and downloads them once from conda-forge into the user's cache."""
 
 import asyncio
 import fcntl
@@ -15,21 +15,25 @@ from reconciler.core.errors import Failure
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
-_PREFIX = "kubernetes-1.34"
+_CACHE_FOLDER = "kubernetes-1.34"
 _PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 
 
 def locate(bin_dir: Path | None, console: Console) -> Path:
-    """The folder that holds the programs."""
-    folder = bin_dir.resolve() if bin_dir else fetched(_PREFIX, _PACKAGES, console)
+    """Return the folder that contains the control plane's programs. Without `bin_dir`, download them."""
+    folder = bin_dir.resolve() if bin_dir else fetched(_CACHE_FOLDER, _PACKAGES, console)
     if missing := [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]:
-        fix = "check --bin-dir" if bin_dir else f"delete {folder.parent} to fetch them again"
-        raise Failure("sandbox", f"{folder} lacks {', '.join(missing)}; {fix}")
+        fix = (
+            "check the value of --bin-dir"
+            if bin_dir
+            else f"delete {folder.parent} to download the programs again"
+        )
+        raise Failure("sandbox", f"{folder} does not contain {', '.join(missing)}; {fix}")
     return folder
 
 
 def fetched(name: str, packages: Sequence[str], console: Console) -> Path:
-    """The folder of these packages' programs."""
+    """Install conda packages into the cache folder `name`, once, and return its `bin` folder."""
     cache = platformdirs.user_cache_path("npu-reconciler", ensure_exists=True)
     prefix, scratch = cache / name, cache / f"{name}.download"
     complete = prefix / ".complete"
@@ -37,12 +41,12 @@ def fetched(name: str, packages: Sequence[str], console: Console) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            console.print(f"Fetching {name} from conda-forge into {prefix} (once)")
+            console.print(f"Downloading {name} from conda-forge into {prefix} (only needed once)")
             try:
                 asyncio.run(_install(packages, prefix, scratch, console))
             except Exception as failure:  # rattler's errors share no base class
-                why = next(iter(str(failure).splitlines()), type(failure).__name__)
-                message = f"cannot fetch {name}: {why}; check the network, or give --bin-dir"
+                reason = next(iter(str(failure).splitlines()), type(failure).__name__)
+                message = f"cannot download {name}: {reason}; check the network, or use --bin-dir"
                 raise Failure("sandbox", message) from None
             complete.touch()
             shutil.rmtree(scratch, ignore_errors=True)
@@ -60,7 +64,9 @@ async def _install(packages: Sequence[str], prefix: Path, scratch: Path, console
     )
     columns = (TextColumn("  {task.description}"), BarColumn(), DownloadColumn())
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        reporter = _Downloads(progress, {record.name.normalized: record.size or 0 for record in records})
+        reporter = _DownloadReporter(
+            progress, {record.name.normalized: record.size or 0 for record in records}
+        )
         await rattler.install(
             records,
             prefix,
@@ -71,8 +77,8 @@ async def _install(packages: Sequence[str], prefix: Path, scratch: Path, console
         )
 
 
-class _Downloads:
-    """Rattler's progress callbacks: a bar for each package on a terminal, and a line for each in a log."""
+class _DownloadReporter:
+    """Shows rattler's progress for each package: as a bar on a terminal, and as one line in a log."""
 
     def __init__(self, progress: Progress, sizes: dict[str, int]) -> None:
         self._progress = progress
@@ -91,4 +97,6 @@ class _Downloads:
         task = self._progress.tasks[cache_entry]
         self._progress.update(task.id, completed=task.total)
         if self._progress.disable:
-            self._progress.console.print(f"  fetched {task.description} ({(task.total or 0) / 1e6:.1f} MB)")
+            self._progress.console.print(
+                f"  downloaded {task.description} ({(task.total or 0) / 1e6:.1f} MB)"
+            )

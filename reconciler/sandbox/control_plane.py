@@ -19,23 +19,29 @@ from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.sandbox.processes import last_lines, spawn
 from reconciler.sandbox.settings import Home, Settings
 
-SIMULATOR = "simulator"
+SIMULATOR_USER = "simulator"
 
 _LOOPBACK = "127.0.0.1"
-# Sockets in our own folder, which keeps the machine's other users out. etcd wants them named like addresses.
+# Unix sockets in the sandbox's private folder, so that other users of the machine cannot connect.
+# etcd requires their names to look like host:port.
 _ETCD, _ETCD_PEER = "unix://etcd:1", "unix://etcd:2"
 _START_TIMEOUT = 90
-_OWN_USERS = ("kube-controller-manager", "kube-scheduler", SIMULATOR)
-# Logged on arrival, so a request is in the log before its sender has the answer.
+_INTERNAL_USERS = ("kube-controller-manager", "kube-scheduler", SIMULATOR_USER)
+# Log each request when it arrives, so that it is in the audit log before its sender gets the response.
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["ResponseStarted", "ResponseComplete"],
-    "rules": [{"level": "None", "users": ["system:apiserver", *_OWN_USERS]}, {"level": "Metadata"}],
+    "rules": [{"level": "None", "users": ["system:apiserver", *_INTERNAL_USERS]}, {"level": "Metadata"}],
 }
 
 
 class ControlPlane:
+    """The control plane's processes.
+
+    Each inherits the file descriptor `lock`, so the sandbox's lock is held until all have exited.
+    """
+
     def __init__(self, home: Home, settings: Settings, lock: int) -> None:
         self._home = home
         self._settings = settings
@@ -45,41 +51,44 @@ class ControlPlane:
         self._ca, self._cert, self._key = (home.run / name for name in ("ca.pem", "cert.pem", "key.pem"))
 
     async def start(self) -> None:
+        """Start all the programs, and wait until the control plane is ready."""
         self._write_credentials()
         self._start_etcd()
         self._start_api_server()
-        async with Client.connect(str(self._home.kubeconfig_of(SIMULATOR))) as client:
-            await self._until("kube-apiserver", lambda: client.get(NAMESPACES, "", "kube-system"))
+        async with Client.connect(str(self._home.kubeconfig_of(SIMULATOR_USER))) as client:
+            await self._wait_until_ready("kube-apiserver", lambda: client.get(NAMESPACES, "", "kube-system"))
             self._start_controllers()
-            await self._until(
+            await self._wait_until_ready(
                 "kube-controller-manager", lambda: client.get(SERVICE_ACCOUNTS, "default", "default")
             )
 
-    def check(self) -> None:
+    def check_processes(self) -> None:
+        """Raise `Failure` if one of the programs has exited."""
         for program, process in self._processes.items():
             if process.poll() is not None:
                 log = self._home.log_of(program)
                 raise Failure(
-                    "sandbox", f"{program} exited with {process.returncode}; see {log}:\n{last_lines(log)}"
+                    "sandbox",
+                    f"{program} exited with code {process.returncode}; see {log}:\n{last_lines(log)}",
                 )
 
     def restart_api_server(self) -> None:
-        """As after a crash: etcd keeps the data, and every watch is cut."""
+        """Kill and restart the API server, as after a crash. The data is kept, and every watch ends."""
         self._processes["kube-apiserver"].kill()
         self._processes["kube-apiserver"].wait()
         self._start_api_server()
 
     def stop(self) -> None:
-        # Nothing here is worth a graceful end: the data goes too.
+        # A graceful shutdown is not needed, because the data is deleted anyway.
         for process in reversed(self._processes.values()):
             process.kill()
             process.wait()
 
-    async def _until(self, program: str, ready: Callable[[], Awaitable[object]]) -> None:
+    async def _wait_until_ready(self, program: str, ready: Callable[[], Awaitable[object]]) -> None:
         try:
             async with asyncio.timeout(_START_TIMEOUT):
                 while True:
-                    self.check()
+                    self.check_processes()
                     try:
                         if await ready():
                             return
@@ -87,7 +96,7 @@ class ControlPlane:
                         pass
                     await asyncio.sleep(0.05)
         except TimeoutError:
-            message = f"{program} was not ready in {_START_TIMEOUT}s; see {self._home.log_of(program)}"
+            message = f"{program} was not ready after {_START_TIMEOUT}s; see {self._home.log_of(program)}"
             raise Failure("sandbox", message) from None
 
     def _write_credentials(self) -> None:
@@ -100,7 +109,7 @@ class ControlPlane:
             "server": f"https://{_LOOPBACK}:{self._api_port}",
             "certificate-authority-data": base64.b64encode(authority.cert_pem.bytes()).decode(),
         }
-        tokens = {user: secrets.token_hex(24) for user in ("admin", *_OWN_USERS)}
+        tokens = {user: secrets.token_hex(24) for user in ("admin", *_INTERNAL_USERS)}
         rows = (f"{token},{user},{user},system:masters\n" for user, token in tokens.items())
         (self._home.run / "tokens.csv").write_text("".join(rows))
         for user, token in tokens.items():
@@ -124,7 +133,7 @@ class ControlPlane:
             "initial-cluster": f"default={_ETCD_PEER}",
             "heartbeat-interval": 20,
             "election-timeout": 100,
-            "unsafe-no-fsync": "true",  # the data does not outlive the process
+            "unsafe-no-fsync": "true",  # the data is never read after etcd exits
         }
         self._spawn("etcd", flags)
 
@@ -134,7 +143,7 @@ class ControlPlane:
             "bind-address": _LOOPBACK,
             "advertise-address": _LOOPBACK,
             "secure-port": self._api_port,
-            "endpoint-reconciler-type": "none",  # it refuses a loopback address
+            "endpoint-reconciler-type": "none",  # the endpoint reconciler rejects a loopback address
             "tls-cert-file": self._cert,
             "tls-private-key-file": self._key,
             "token-auth-file": self._home.run / "tokens.csv",
@@ -144,9 +153,9 @@ class ControlPlane:
             "service-account-key-file": self._key,
             "service-account-signing-key-file": self._key,
             "service-cluster-ip-range": "10.96.0.0/16",
-            "allow-privileged": "true",  # the vendor's DaemonSets are
-            "disable-admission-plugins": "TaintNodesByCondition",  # no controller would lift the taint
-            "audit-policy-file": self._write("audit-policy.json", _AUDIT_POLICY),
+            "allow-privileged": "true",  # the vendor's DaemonSets are privileged
+            "disable-admission-plugins": "TaintNodesByCondition",  # no controller would remove the taint
+            "audit-policy-file": self._write_json("audit-policy.json", _AUDIT_POLICY),
             "audit-log-path": self._home.audit_log,
             "audit-log-maxsize": 500,
             "audit-log-maxbackup": 1,
@@ -173,10 +182,10 @@ class ControlPlane:
             "leaderElection": {"leaderElect": False},
         }
         self._spawn(
-            "kube-scheduler", {"config": self._write("scheduler.json", configuration), "secure-port": 0}
+            "kube-scheduler", {"config": self._write_json("scheduler.json", configuration), "secure-port": 0}
         )
 
-    def _write(self, name: str, content: object) -> Path:
+    def _write_json(self, name: str, content: object) -> Path:
         (self._home.run / name).write_text(json.dumps(content))
         return self._home.run / name
 
@@ -189,7 +198,10 @@ class ControlPlane:
 
 
 def free_ports(number: int) -> list[int]:
-    """From below the ephemeral range, where no outgoing connection can take one before it is bound."""
+    """Return `number` unused loopback ports.
+
+    They are below the ephemeral range, so an outgoing connection cannot take one before the caller binds it.
+    """
     ports: set[int] = set()
     while len(ports) < number:
         port = random.randrange(20_000, 32_000)

@@ -1,4 +1,7 @@
-"""Breaks and heals simulated chips and nodes. Each call returns once the cluster shows the change."""
+"""Injects and heals faults of simulated chips and nodes.
+
+Each function returns only when the simulated components have published the change.
+"""
 
 import asyncio
 import json
@@ -9,11 +12,19 @@ from collections.abc import Mapping
 from reconciler.core.errors import Failure
 from reconciler.core.objects import annotations_of, condition, dig
 from reconciler.core.resources import CONFIG_MAPS, NODES
-from reconciler.core.wording import suggestion
+from reconciler.core.wording import count, suggestion
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.sandbox.simulated import device_plugin, noded
-from reconciler.sandbox.simulated.hardware import FAULTS, INVENTORY, Fault, Hardware, Kind, Spot, fault_patch
+from reconciler.sandbox.simulated.hardware import (
+    CHIPS_ANNOTATION,
+    CODE_AND_LEVELS,
+    Fault,
+    Hardware,
+    Kind,
+    Spot,
+    fault_patch,
+)
 
 _PUBLISH_TIMEOUT = 30
 _FLAP_PAUSE = 1
@@ -28,56 +39,76 @@ async def fault(
     level: str | None,
     flaps: int = 0,
 ) -> str:
-    """Gives a line that says what is now wrong. With `flaps`, it fails and heals that many times."""
-    usual_code, levels = FAULTS[kind]
-    code, level = code or usual_code, level or levels[0]
+    """Inject a fault, and return a line of output that describes it.
+
+    With `flaps`, inject and heal the fault that many times.
+    """
+    default_code, levels = CODE_AND_LEVELS[kind]
+    code = code or default_code
+    level = level or levels[0]
     if level not in levels:
-        raise Failure("sandbox", f"a {kind} fault has no level {level}; {suggestion(level, levels)}")
+        raise Failure("sandbox", f"{level} is not a level of a {kind} fault; {suggestion(level, levels)}")
     if not re.fullmatch("(0[xX])?[0-9a-fA-F]{1,16}", code):
-        raise Failure("sandbox", f"{code} is not a fault code; write hexadecimal, such as {usual_code}")
-    if kind.of_a_chip != (chip is not None):
-        fix = "name the CHIP, or give --kind node, switch or lost" if kind.of_a_chip else "leave out CHIP"
         raise Failure(
-            "sandbox", f"a {kind} fault is {'one chip' if kind.of_a_chip else 'the whole node'}'s; {fix}"
+            "sandbox", f"{code} is not a fault code; write it in hexadecimal, such as {default_code}"
         )
-    [hardware] = await _machines(client, node)
-    spot = Spot(kind, _chip_number(hardware, chip) if chip else 0)
+    if kind.is_chip_fault and chip is None:
+        raise Failure(
+            "sandbox",
+            f"a {kind} fault affects one chip; add the CHIP argument, or use --kind node, switch or lost",
+        )
+    if not kind.is_chip_fault and chip is not None:
+        raise Failure("sandbox", f"--kind {kind} affects the whole node; remove the CHIP argument")
+    [hardware] = await _load_hardware(client, node)
+    location = Spot(kind, _chip_number(hardware, chip) if chip else 0)
     if kind in (Kind.NETWORK, Kind.SWITCH) and hardware.machine.chip_type != "Ascend910":
-        raise Failure("sandbox", f"only a node with 910s can have a {kind} fault; choose another than {node}")
+        raise Failure(
+            "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
+        )
     for flap in range(max(flaps, 1)):
         await asyncio.sleep(_FLAP_PAUSE if flap else 0)
-        await _set(client, hardware, {spot: Fault(f"{int(code, 16):X}", level, int(time.time() * 1000))})
+        await _set_faults(
+            client, hardware, {location: Fault(f"{int(code, 16):X}", level, int(time.time() * 1000))}
+        )
         if flaps:
             await asyncio.sleep(_FLAP_PAUSE)
-            await _set(client, hardware, {spot: None})
-    place = _place(hardware, spot)
-    return f"{place} reported {level} and healed, {flaps} times." if flaps else f"{place} reports {level}."
+            await _set_faults(client, hardware, {location: None})
+    place = _describe_location(hardware, location)
+    if flaps:
+        return f"{place} failed with {level} and healed {count(flaps, 'time')}."
+    return f"{place} reports {level}."
 
 
 async def heal(client: Client, node: str | None = None, chip: str | None = None) -> list[str]:
-    """Heals one chip, one node or all. Gives a line for each thing that was faulted."""
+    """Heal one chip, one node or all nodes, and return a line of output for each healed chip or node."""
     lines = {}
-    for hardware in await _machines(client, node):
+    for hardware in await _load_hardware(client, node):
         number = _chip_number(hardware, chip) if chip else None
-        spots = sorted(
-            spot
-            for spot in hardware.faults
-            if number is None or (spot.kind.of_a_chip and spot.chip == number)
+        locations = sorted(
+            location
+            for location in hardware.faults
+            if number is None or (location.kind.is_chip_fault and location.chip == number)
         )
-        if spots:
-            await _set(client, hardware, dict.fromkeys(spots))
-        for spot in spots:
-            latched = hardware.faults[spot].level == device_plugin.LATCHED
-            state = "has no fault, and stays latched until: reconciler release" if latched else "is healthy."
-            lines[_place(hardware, spot)] = f"{_place(hardware, spot)} {state}"
+        if locations:
+            await _set_faults(client, hardware, dict.fromkeys(locations))
+        for location in locations:
+            place = _describe_location(hardware, location)
+            if hardware.faults[location].level == device_plugin.LATCHED:
+                lines[place] = (
+                    f"{place} has no fault, but stays latched at {device_plugin.LATCHED} "
+                    "until you run `reconciler release`."
+                )
+            else:
+                lines[place] = f"{place} is healthy."
     return list(lines.values())
 
 
-def _place(hardware: Hardware, spot: Spot) -> str:
-    return f"{hardware.node} {hardware.name(spot.chip)}" if spot.kind.of_a_chip else hardware.node
+def _describe_location(hardware: Hardware, location: Spot) -> str:
+    return f"{hardware.node} {hardware.name(location.chip)}" if location.kind.is_chip_fault else hardware.node
 
 
-async def _machines(client: Client, node: str | None) -> list[Hardware]:
+async def _load_hardware(client: Client, node: str | None) -> list[Hardware]:
+    """Return the hardware of one simulated node, or of all of them if `node` is None."""
     nodes = Informer(client, NODES, Hardware.of)
     await nodes.load()
     machines = {hardware.node: hardware for hardware in nodes.items.values()}
@@ -93,35 +124,39 @@ def _chip_number(hardware: Hardware, chip: str) -> int:
     for number in range(chips):
         if chip in (str(number), hardware.name(number)):
             return number
-    raise Failure(
-        "sandbox",
-        f"{hardware.node} has no chip {chip}; {f'use 0 to {chips - 1}' if chips else 'it has none'}",
-    )
+    fix = f"use 0 to {chips - 1}" if chips else "choose a node that has chips"
+    raise Failure("sandbox", f"{hardware.node} has no chip {chip}; {fix}")
 
 
-async def _set(client: Client, hardware: Hardware, faults: Mapping[Spot, Fault | None]) -> None:
-    now = Hardware.of(await client.merge(NODES, fault_patch(hardware.node, faults)))
-    assert now
-    silent = Spot(Kind.LOST) in now.faults  # it will publish the rest when it is back
+async def _set_faults(client: Client, hardware: Hardware, faults: Mapping[Spot, Fault | None]) -> None:
+    """Write faults to the Node's annotations, and wait until they are published. None heals a fault."""
+    updated = Hardware.of(await client.merge(NODES, fault_patch(hardware.node, faults)))
+    assert updated
+    is_lost = Spot(Kind.LOST) in updated.faults
     deadline = time.monotonic() + _PUBLISH_TIMEOUT
-    for spot, fault in faults.items():
-        while not (silent and spot.kind is not Kind.LOST) and not await _is_shown(
-            client, hardware, spot, fault
-        ):
+    for location, fault in faults.items():
+        if is_lost and location.kind is not Kind.LOST:
+            continue  # a lost node publishes its other faults only after it is healed
+        while not await _is_published(client, hardware, location, fault):
             if time.monotonic() > deadline:
                 raise Failure(
-                    "sandbox", f"{hardware.node} did not publish the change; see the sandbox's supervisor.log"
+                    "sandbox",
+                    f"{hardware.node} did not report the change within {_PUBLISH_TIMEOUT}s; "
+                    "see run/supervisor.log in the sandbox's folder",
                 )
             await asyncio.sleep(0.05)
 
 
-async def _is_shown(client: Client, hardware: Hardware, spot: Spot, fault: Fault | None) -> bool:
-    if spot.kind in (Kind.LOST, Kind.MISSING):
+async def _is_published(client: Client, hardware: Hardware, location: Spot, fault: Fault | None) -> bool:
+    """Return whether the cluster shows `fault` at this location, or shows no fault if it is None."""
+    if location.kind in (Kind.LOST, Kind.MISSING):
         node = await client.get(NODES, "", hardware.node) or {}
-        if spot.kind is Kind.LOST:
-            return (condition(node, "Ready").get("status") == "True") == (fault is None)
-        return (hardware.name(spot.chip) in json.loads(annotations_of(node)[INVENTORY])) == (fault is None)
-    if spot.kind is Kind.NODE:
+        if location.kind is Kind.LOST:
+            looks_healthy = condition(node, "Ready").get("status") == "True"
+        else:
+            looks_healthy = hardware.name(location.chip) in json.loads(annotations_of(node)[CHIPS_ANNOTATION])
+        return not looks_healthy if fault else looks_healthy
+    if location.kind is Kind.NODE:
         text = dig(
             await client.get(CONFIG_MAPS, noded.NAMESPACE, noded.NAME_PREFIX + hardware.node),
             "data",
@@ -129,15 +164,15 @@ async def _is_shown(client: Client, hardware: Hardware, spot: Spot, fault: Fault
         )
         return f'"{fault.level}"' in (text or "") if fault else text is None
     report = await client.get(CONFIG_MAPS, device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + hardware.node)
-    if spot.kind is Kind.SWITCH:
+    if location.kind is Kind.SWITCH:
         text = dig(report, "data", "SwitchInfoCfg")
         return bool(json.loads(text)["FaultLevel"] == (fault.level if fault else ""))
-    category = "CardUnhealthy" if spot.kind is Kind.CHIP else "CardNetworkUnhealthy"
+    category = "CardUnhealthy" if location.kind is Kind.CHIP else "CardNetworkUnhealthy"
     records = device_plugin.published_faults(report) if report else []
     times = [
         entry["fault_time"]
-        for each in records
-        if (each["npu_name"], each["fault_type"]) == (hardware.name(spot.chip), category)
-        for entry in each["fault_time_and_level_map"].values()
+        for record in records
+        if (record["npu_name"], record["fault_type"]) == (hardware.name(location.chip), category)
+        for entry in record["fault_time_and_level_map"].values()
     ]
     return times == ([fault.time_ms] if fault else [])

@@ -23,12 +23,14 @@ _STOP_TIMEOUT = 10
 
 
 def home_at(folder: Path | None) -> Home:
+    """Return the sandbox folder at `folder`, or the user's default one."""
     return Home((folder or platformdirs.user_state_path("npu-reconciler") / "sandbox").resolve())
 
 
 def machines_of(
     pools: Iterable[NodePool], splits: Mapping[str, Split] | None = None, *, hot_reset: bool = False
 ) -> list[Machine]:
+    """Return one simulated machine for each node of the pools. `splits` is keyed by pool name."""
     return [
         Machine(
             name=name,
@@ -45,16 +47,20 @@ def machines_of(
 
 @contextmanager
 def running(home: Home, settings: Settings, *, keep: bool = False) -> Iterator[None]:
-    """A ready sandbox. It ends with the block or with this process, unless it is kept and all went well."""
-    supervisor = _launch(home, settings)
+    """Start a sandbox, and enter the block when it is ready.
+
+    The sandbox stops when the block or this process ends. With `keep`, it keeps running if the block
+    succeeds.
+    """
+    supervisor = _start_supervisor(home, settings)
     assert supervisor.stdin
     assert supervisor.stdout
     kept = False
     try:
-        if (answer := supervisor.stdout.readline().decode()) != "ready\n":
-            reason = (answer + supervisor.stdout.read().decode()).strip() or last_lines(
-                home.log_of("supervisor")
-            )
+        answer = supervisor.stdout.readline().decode()
+        if answer != "ready\n":
+            answer += supervisor.stdout.read().decode()
+            reason = answer.strip() or last_lines(home.log_of("supervisor"))
             raise Failure("sandbox", f"the sandbox did not start: {reason}")
         yield
         if keep:
@@ -75,10 +81,13 @@ def running(home: Home, settings: Settings, *, keep: bool = False) -> Iterator[N
 def hosting(
     home: Home, command: Sequence[str], log: IO[bytes], cwd: Path, env: Mapping[str, str]
 ) -> Iterator[None]:
-    """Runs a program that, if all goes well, outlasts the block and ends with `down`."""
-    with home.guest_lock.open("wb") as lock:
+    """Run a program beside the sandbox.
+
+    If the block fails, the program is killed. Otherwise it keeps running until `down` stops it.
+    """
+    with home.background_lock.open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        guest = subprocess.Popen(
+        process = subprocess.Popen(
             command,
             cwd=cwd,
             env=env,
@@ -88,58 +97,62 @@ def hosting(
             pass_fds=[lock.fileno()],
             start_new_session=True,
         )
-        lock.write(str(guest.pid).encode())
+        lock.write(str(process.pid).encode())
     try:
         yield
     except BaseException:
-        guest.kill()
-        guest.wait()
+        process.kill()
+        process.wait()
         raise
 
 
 def is_up(home: Home) -> bool:
-    return _is_held(home.lock)
+    """Return whether any process of the sandbox is running."""
+    return _is_locked(home.lock)
 
 
 def down(home: Home) -> bool:
-    """Ends the sandbox's processes and deletes its data. False if none was running."""
+    """Stop the sandbox's processes and delete its data. Return whether a sandbox was running."""
     was_up = is_up(home)
-    _end_holder(home.guest_lock)
-    _end_holder(home.lock)
+    _stop_lock_holder(home.background_lock)
+    _stop_lock_holder(home.lock)
     if home.settings.exists():
         shutil.rmtree(home.run)
     return was_up
 
 
-def _is_held(path: Path) -> bool:
+def _is_locked(path: Path) -> bool:
     if not path.exists():
         return False
     with path.open("rb") as lock:
         return not _try_lock(lock)
 
 
-def _end_holder(lock: Path) -> None:
-    # The pid is trusted only while the lock is held, so it cannot be another program's by now.
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if _is_held(lock):
+def _stop_lock_holder(lock: Path) -> None:
+    """Stop the process whose pid is in the lock file, and wait until the lock is free."""
+    # Use the pid only while the file is locked. After that, another program could have the same pid.
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
+        if _is_locked(lock):
             with suppress(ProcessLookupError, ValueError):
-                os.kill(int(lock.read_text()), number)
+                os.kill(int(lock.read_text()), signal_number)
         deadline = time.monotonic() + _STOP_TIMEOUT
-        while _is_held(lock) and time.monotonic() < deadline:
+        while _is_locked(lock) and time.monotonic() < deadline:
             time.sleep(0.02)
-    if _is_held(lock):
-        raise Failure("sandbox", f"the sandbox did not stop; end the processes that hold {lock}")
+    if _is_locked(lock):
+        raise Failure("sandbox", f"the sandbox did not stop; kill the processes that have {lock} open")
 
 
-def _launch(home: Home, settings: Settings) -> subprocess.Popen[bytes]:
+def _start_supervisor(home: Home, settings: Settings) -> subprocess.Popen[bytes]:
     home.root.mkdir(parents=True, exist_ok=True)
     if home.run.exists() and not home.settings.exists():
-        raise Failure("sandbox", f"{home.run} is not a sandbox's folder; give another --dir")
+        raise Failure("sandbox", f"{home.run} exists and is not a sandbox's folder; use another --dir")
     with home.lock.open("ab") as lock:
         if not _try_lock(lock):
-            raise Failure("sandbox", f"a sandbox is already up in {home.root}; run: reconciler sandbox down")
+            raise Failure(
+                "sandbox", f"a sandbox is already up in {home.root}; stop it with `reconciler sandbox down`"
+            )
         lock.truncate(0)
-        _end_holder(home.guest_lock)
+        _stop_lock_holder(home.background_lock)
         shutil.rmtree(home.run, ignore_errors=True)
         home.run.mkdir(mode=0o700)
         home.settings.write_text(settings.model_dump_json())

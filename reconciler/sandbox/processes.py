@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their parent."""
+"""Starts child processes that cannot outlive their parent."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ def spawn(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Starts a program that Linux kills when the calling thread ends, even by `kill -9`."""
+    """Start a program that Linux kills when the calling thread ends, even after `kill -9`."""
     parent = os.getpid()
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -44,4 +44,5 @@ def spawn(
 
 
 def last_lines(log: Path, number: int = 3) -> str:
+    """Return the end of a log file, for an error message."""
     return "\n".join(line[:400] for line in log.read_text(errors="replace").strip().splitlines()[-number:])

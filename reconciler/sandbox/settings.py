@@ -1,4 +1,4 @@
-"""What a sandbox is made of, and where it keeps its files."""
+"""A sandbox's settings, and the paths of its files."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 
 class Part(StrEnum):
-    """What is simulated, and can be left out."""
+    """A simulated component, which `--without` can leave out."""
 
     KUBELET = "kubelet"
     NODED = "noded"
@@ -18,7 +18,7 @@ class Part(StrEnum):
 
 
 class Split(StrEnum):
-    """How a node offers its chips, if not whole."""
+    """How a node offers its chips when it does not offer whole chips."""
 
     DYNAMIC = "dynamic"
     STATIC = "static"
@@ -26,6 +26,8 @@ class Split(StrEnum):
 
 
 class Machine(BaseModel):
+    """The name and chips of one simulated node."""
+
     name: str
     chip_type: str = ""
     chips: int = 0
@@ -35,6 +37,8 @@ class Machine(BaseModel):
 
 
 class Settings(BaseModel):
+    """The settings of one sandbox. The supervisor reads them from a file in the sandbox's folder."""
+
     bin_dir: Path
     machines: list[Machine] = []
     without: set[Part] = set()
@@ -43,18 +47,18 @@ class Settings(BaseModel):
 
 @dataclass(frozen=True)
 class Home:
-    """A sandbox's folder. Only `run/` is ever deleted."""
+    """The paths in a sandbox's folder. Only its subfolder `run/` is ever deleted."""
 
     root: Path
 
     @property
     def lock(self) -> Path:
-        """Holds the supervisor's pid, and stays locked while any of the sandbox's processes lives."""
+        """The file with the supervisor's pid. It stays locked while any process of the sandbox runs."""
         return self.root / "npu-reconciler-sandbox.lock"
 
     @property
-    def guest_lock(self) -> Path:
-        """Likewise, for a process that is left running beside the sandbox."""
+    def background_lock(self) -> Path:
+        """The locked file with the pid of a program that runs beside the sandbox, if there is one."""
         return self.root / "npu-reconciler-guest.lock"
 
     @property
@@ -71,7 +75,10 @@ class Home:
 
     @property
     def settings(self) -> Path:
-        """Also marks `run/` as ours to delete, so no other program may have a file of this name."""
+        """The settings file.
+
+        It also marks `run/` as safe to delete, so its name must be one that no other program uses.
+        """
         return self.run / "npu-reconciler-sandbox.json"
 
     def kubeconfig_of(self, user: str) -> Path:

@@ -1,4 +1,4 @@
-"""Installs and drives the simulated parts."""
+"""Installs the CRDs of the simulated components, and runs their reconcile loop."""
 
 import asyncio
 from typing import Protocol
@@ -11,67 +11,76 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.sandbox.settings import Part, Settings
 from reconciler.sandbox.simulated import clusterd
-from reconciler.sandbox.simulated.cluster_cache import View, surviving
+from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 from reconciler.sandbox.simulated.hardware import Hardware
 from reconciler.sandbox.simulated.jobs import AcjobController, VcjobController
-from reconciler.sandbox.simulated.kubelet import Kubelet
-from reconciler.sandbox.simulated.noded import NodeD
-from reconciler.sandbox.simulated.volcano import Volcano
+from reconciler.sandbox.simulated.kubelet import SimulatedKubelet
+from reconciler.sandbox.simulated.noded import SimulatedNodeD
+from reconciler.sandbox.simulated.volcano import SimulatedVolcano
 
-_TICK = 0.5
-_KINDS = {
+_RESYNC_SECONDS = 0.5
+_CRD_SHORT_NAMES = {
     Part.VOLCANO: {resources.VCJOBS: "vcjob", resources.POD_GROUPS: "pg", resources.QUEUES: "q"},
     Part.OPERATOR: {resources.ACJOBS: "acjob"},
 }
 
 
 class _Controller(Protocol):
-    async def reconcile(self, view: View) -> None: ...
+    async def reconcile(self, cache: ClusterCache) -> None: ...
 
 
-class _Kubelets:
+class _KubeletController:
+    """Runs one simulated kubelet for each simulated node."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._kubelets: dict[str, Kubelet] = {}  # by Node UID
+        self._kubelets: dict[str, SimulatedKubelet] = {}  # by Node UID
 
-    async def reconcile(self, view: View) -> None:
-        machines, pods = view.machines(), view.pods_by_node()
+    async def reconcile(self, cache: ClusterCache) -> None:
+        machines = cache.machines()
+        pods = cache.pods_by_node()
         uids = (node["metadata"]["uid"] for node, _ in machines)
-        self._kubelets = {uid: self._kubelets.get(uid) or Kubelet(self._client) for uid in uids}
+        self._kubelets = {uid: self._kubelets.get(uid) or SimulatedKubelet(self._client) for uid in uids}
 
         async def reconcile(machine: tuple[Json, Hardware]) -> None:
             node, hardware = machine
-            with surviving(hardware.node):
+            with log_and_continue(hardware.node):
                 await self._kubelets[node["metadata"]["uid"]].reconcile(node, hardware, pods[hardware.node])
 
         await for_each(machines, reconcile)
 
 
 class Simulator:
+    """Runs the simulated components after every change in the cluster, and at least twice a second."""
+
     def __init__(self, client: Client, settings: Settings) -> None:
-        self.started = asyncio.Event()  # every node has published its first report
+        self.started = asyncio.Event()  # set when every node has published its first report
         self._client = client
         self._parts = set(Part) - settings.without
-        self._view = View(client)
+        self._cache = ClusterCache(client)
         controllers: list[tuple[Part, _Controller]] = [
-            (Part.KUBELET, _Kubelets(client)),
-            (Part.NODED, NodeD(client)),
-            (Part.CLUSTERD, clusterd.ClusterD(client)),
+            (Part.KUBELET, _KubeletController(client)),
+            (Part.NODED, SimulatedNodeD(client)),
+            (Part.CLUSTERD, clusterd.SimulatedClusterD(client)),
             (Part.VOLCANO, VcjobController(client)),
             (Part.OPERATOR, AcjobController(client)),
-            (Part.VOLCANO, Volcano(client, rescheduler=settings.rescheduler)),
+            (Part.VOLCANO, SimulatedVolcano(client, rescheduler=settings.rescheduler)),
         ]
         self._controllers = [controller for part, controller in controllers if part in self._parts]
 
     async def run(self) -> None:
         await self._install()
         changed = asyncio.Event()
-        await gather_or_cancel(self._view.watch(changed.set), self._loop(changed))
+        await gather_or_cancel(self._cache.watch(changed.set), self._loop(changed))
 
     async def _install(self) -> None:
         if self._parts & {Part.NODED, Part.CLUSTERD}:
             await self._client.create(resources.NAMESPACES, {"metadata": {"name": clusterd.NAMESPACE}})
-        kinds = {resource: short for part in self._parts for resource, short in _KINDS.get(part, {}).items()}
+        kinds = {
+            resource: short
+            for part in self._parts
+            for resource, short in _CRD_SHORT_NAMES.get(part, {}).items()
+        }
         await for_each(
             kinds, lambda resource: self._client.create(resources.CRDS, _crd(resource, kinds[resource]))
         )
@@ -81,16 +90,16 @@ class Simulator:
 
     async def _loop(self, changed: asyncio.Event) -> None:
         while True:
-            await wait_event(changed, _TICK)
-            if self._view.current:
+            await wait_event(changed, _RESYNC_SECONDS)
+            if self._cache.is_current:
                 for controller in self._controllers:
-                    with surviving(type(controller).__name__):
-                        await controller.reconcile(self._view)
+                    with log_and_continue(type(controller).__name__):
+                        await controller.reconcile(self._cache)
                 self.started.set()
 
 
 def _crd(resource: Resource, short_name: str) -> Json:
-    """It takes any content. Syncing the vendor's own CRD replaces it."""
+    """Return a CRD that accepts any content. Syncing the vendor's own CRD replaces it."""
     group, version = group_of(resource.api_version), resource.api_version.rpartition("/")[2]
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {

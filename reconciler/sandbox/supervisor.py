@@ -1,8 +1,7 @@
-"""The process that owns a sandbox: `python -m reconciler.sandbox.supervisor HOME LOCK_FD`.
+"""The process that runs a sandbox: `python -m reconciler.sandbox.supervisor FOLDER LOCK_FD`.
 
-It writes `ready`, or why it failed, to standard output. Standard input is a lifeline: if that closes before
-a line arrives on it, whoever started the sandbox has gone, and the sandbox goes too.
-SIGUSR1 restarts the API server.
+It writes `ready`, or the reason why it failed, to standard output. If standard input closes before a line
+arrives on it, the parent process has ended, and the sandbox stops. SIGUSR1 restarts the API server.
 """
 
 import asyncio
@@ -17,7 +16,7 @@ from reconciler.core.concurrency import for_each, gather_or_cancel
 from reconciler.core.errors import finding_of
 from reconciler.core.resources import NODES
 from reconciler.kube.client import Client
-from reconciler.sandbox.control_plane import SIMULATOR, ControlPlane
+from reconciler.sandbox.control_plane import SIMULATOR_USER, ControlPlane
 from reconciler.sandbox.settings import Home, Part, Settings
 from reconciler.sandbox.simulated.hardware import node_manifest
 from reconciler.sandbox.simulator import Simulator
@@ -26,42 +25,44 @@ log = logging.getLogger(__name__)
 
 
 async def supervise(home: Home, settings: Settings, plane: ControlPlane) -> None:
-    _cancel_when_asked()
+    """Start the control plane, create the nodes, and run the simulator until this task is cancelled."""
+    _cancel_on_signal_or_parent_exit()
     await plane.start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, plane.restart_api_server)
-    async with Client.connect(str(home.kubeconfig_of(SIMULATOR))) as client:
+    async with Client.connect(str(home.kubeconfig_of(SIMULATOR_USER))) as client:
         await for_each(settings.machines, lambda machine: client.create(NODES, node_manifest(machine)))
         if settings.without == set(Part):
-            await _serve(plane)
+            await _report_ready_and_monitor(plane)
         else:
             simulator = Simulator(client, settings)
-            await gather_or_cancel(simulator.run(), _serve(plane, simulator.started))
+            await gather_or_cancel(simulator.run(), _report_ready_and_monitor(plane, simulator.started))
 
 
-async def _serve(plane: ControlPlane, started: asyncio.Event | None = None) -> None:
+async def _report_ready_and_monitor(plane: ControlPlane, started: asyncio.Event | None = None) -> None:
     if started:
         await started.wait()
-    _say("ready")
+    _write_to_parent("ready")
     while True:
-        plane.check()
+        plane.check_processes()
         await asyncio.sleep(0.5)
 
 
-def _cancel_when_asked() -> None:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+def _cancel_on_signal_or_parent_exit() -> None:
+    loop = asyncio.get_running_loop()
+    task = asyncio.current_task()
     assert task
 
-    def on_lifeline() -> None:
+    def on_stdin() -> None:
         loop.remove_reader(0)
         if not os.read(0, 64):
             task.cancel()
 
-    loop.add_reader(0, on_lifeline)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        loop.add_signal_handler(number, task.cancel)
+    loop.add_reader(0, on_stdin)
+    for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(signal_number, task.cancel)
 
 
-def _say(text: str) -> None:
+def _write_to_parent(text: str) -> None:
     with suppress(BrokenPipeError):
         os.write(1, text.encode() + b"\n")
 
@@ -74,10 +75,10 @@ def main(root: str, lock: str) -> None:
     try:
         asyncio.run(supervise(home, settings, plane))
     except asyncio.CancelledError:
-        log.info("stopped")
+        log.info("the sandbox has stopped")
     except Exception as failure:
-        log.exception("failed")
-        _say(finding_of(failure).message)
+        log.exception("the sandbox has failed")
+        _write_to_parent(finding_of(failure).message)
     finally:
         plane.stop()
 

@@ -1,8 +1,8 @@
-# Reports on each pull request what merging it would do.
+# Comments on each pull request with the changes that merging it would make.
 #
-# Set the repository variable NPU_RECONCILER to what `pip install` takes for npu-reconciler: a git URL, or a wheel's.
-# With the secret KUBECONFIG_DATA the plan is made against the cluster, and otherwise against the base branch.
-# A dry run needs the rights of a write, so give that secret only if all who can push here may change the cluster.
+# Set the repository variable NPU_RECONCILER to the git URL or wheel URL that pip installs npu-reconciler from.
+# If the secret KUBECONFIG_DATA is set, the plan compares with the cluster. Otherwise it compares with the base branch.
+# A dry run needs write permissions, so set that secret only if everyone who can push here may change the cluster.
 name: plan
 on: pull_request
 permissions:
@@ -31,7 +31,7 @@ jobs:
           FROM_FORK: ${{ github.event.pull_request.head.repo.full_name != github.repository }}
         run: |
           options=(--output markdown)
-          # A fork gets no secrets and cannot comment, so its report is only in the job's summary.
+          # A pull request from a fork gets no secrets and cannot comment, so its report is only in the job's summary.
           if [ "$FROM_FORK" != true ]; then options+=(--comment); fi
           if [ -n "$KUBECONFIG_DATA" ]; then
             printf '%s' "$KUBECONFIG_DATA" > "$RUNNER_TEMP/kubeconfig"
@@ -39,4 +39,4 @@ jobs:
           else
             options+=(--base HEAD^1)
           fi
-          reconciler plan "${options[@]}" >> "$GITHUB_STEP_SUMMARY" || [ $? -eq 1 ]  # 1 means that there are changes
+          reconciler plan "${options[@]}" >> "$GITHUB_STEP_SUMMARY" || [ $? -eq 1 ]  # exit code 1 means changes

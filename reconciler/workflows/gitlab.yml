@@ -1,10 +1,10 @@
-# Reports on each merge request what merging it would do. It takes these CI/CD variables:
+# Comments on each merge request with the changes that merging it would make. It uses these CI/CD variables:
 #
-#   NPU_RECONCILER          What `pip install` takes for npu-reconciler: a git URL, or a wheel's.
+#   NPU_RECONCILER          The git URL or wheel URL that pip installs npu-reconciler from.
 #   RECONCILER_FORGE_TOKEN  A project access token with the scope `api`. Without it, the report is only in the log.
-#   KUBECONFIG              Of the type File. Without it, the plan is made against the base branch.
+#   KUBECONFIG              A variable of type File. Without it, the plan compares with the base branch.
 #
-# A dry run needs the rights of a write, so give KUBECONFIG only if all who can push here may change the cluster.
+# A dry run needs write permissions, so set KUBECONFIG only if everyone who can push here may change the cluster.
 plan:
   image: python:3.11
   rules:
@@ -21,4 +21,4 @@ plan:
       if [ -z "$KUBECONFIG" ] || [ "$CI_MERGE_REQUEST_SOURCE_PROJECT_ID" != "$CI_MERGE_REQUEST_PROJECT_ID" ]; then
         set -- "$@" --base "${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
       fi
-      reconciler plan "$@" || [ $? -eq 1 ]  # 1 means that there are changes
+      reconciler plan "$@" || [ $? -eq 1 ]  # exit code 1 means changes

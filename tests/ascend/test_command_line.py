@@ -23,12 +23,17 @@ def line(*argv):
         (["noded", "-a=x y", "-level", "3"], {"a": "x y", "level": "3"}, None),
         (["noded", "-b", "false", "-a=1"], {"b": "true"}, "false"),
     ],
+    ids=["shell script", "exec in a pipeline", "continued line", "no shell", "positional argument"],
 )
 def test_flags_are_read_as_the_shell_and_go_read_them(argv, values, stray):
     assert (line(*argv).values, line(*argv).stray) == (values, stray)
 
 
-@pytest.mark.parametrize("argv", [[], ["sh"], ["sh", "-c", "echo noded"], ["sh", "-c", "'noded"], ["nodedx"]])
+@pytest.mark.parametrize(
+    "argv",
+    [[], ["sh"], ["sh", "-c", "echo noded"], ["sh", "-c", "'noded"], ["nodedx"]],
+    ids=["empty", "bare shell", "name as an argument", "unmatched quote", "longer name"],
+)
 def test_another_program_has_no_line(argv):
     assert line(*argv) is None or not line(*argv).settings
 
@@ -42,16 +47,19 @@ def test_an_edit_keeps_the_rest_of_the_text():
 
 @settings(max_examples=60)
 @given(st.text(" \t\n'\"\\$`;&|()<>#*a-=中"))
-def test_a_value_reaches_the_program_as_one_word_whatever_it_holds(value):
+def test_any_value_reaches_the_program_as_one_word(value):
     *_, script = line("sh", "-c", "noded -a=1").edited({"a": value})
     assert line("sh", "-c", script).values == {"a": value}
-    script = script.replace("$$", "$").replace(
-        "noded", f"printf {shlex.quote('[%s]')}", 1
-    )  # as the kubelet does
+    script = script.replace("$$", "$")  # as the kubelet does
+    script = script.replace("noded", f"printf {shlex.quote('[%s]')}", 1)
     assert subprocess.check_output(["sh", "-c", script]).decode() == f"[-a={value}]"
 
 
-@pytest.mark.parametrize("arguments", [' {"a":"1",\n"b": "2"}', "\n      a: 1 # one\n      b: '2'"])
+@pytest.mark.parametrize(
+    "arguments",
+    [' {"a":"1",\n"b": "2"}', "\n      a: 1 # one\n      b: '2'"],
+    ids=["flow style", "block style"],
+)
 def test_init_params_are_set_in_place(arguments):
     text = f"# 调度\nconfigurations:\n  - name: other\n  - name: init-params\n    arguments:{arguments}\n"
     edited = with_init_params(text, {"b": "3", "c": '"}\n'})

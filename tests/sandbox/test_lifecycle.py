@@ -33,8 +33,8 @@ def test_up_use_and_down(cli, home, bin_dir, monkeypatch):
         "npu-02": "8",
         "npu-03": "8",
     }
-    sockets = [each for process in processes_in(home.root) for each in process.net_connections()]
-    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    sockets = [socket for process in processes_in(home.root) for socket in process.net_connections()]
+    assert {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert "already up" in cli("sandbox", "up", CHECKOUT).expect(2).err
 
     monkeypatch.setenv("KUBECONFIG", str(home.kubeconfig))
@@ -49,7 +49,9 @@ def test_up_use_and_down(cli, home, bin_dir, monkeypatch):
     assert "no sandbox is up" in cli("sandbox", "fault", "npu-01", "0").expect(2).err
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+)
 def test_an_interrupted_start_leaves_no_process(cli, home, number):
     up = cli.start("sandbox", "up", CHECKOUT)
     until(lambda: len(processes_in(home.root)) >= 3)
@@ -68,15 +70,15 @@ def test_killing_the_supervisor_takes_the_control_plane_along(cli, home):
 def test_a_failed_start_says_why_and_leaves_no_process(cli, home, bin_dir, tmp_path, program):
     programs = tmp_path / "bin"
     programs.mkdir()
-    assert "lacks etcd" in cli("sandbox", "up", CHECKOUT, "--bin-dir", programs).expect(2).err
-    for each in bin_dir.iterdir():
-        if each.name != program:
-            (programs / each.name).symlink_to(each)
+    assert "does not contain etcd" in cli("sandbox", "up", CHECKOUT, "--bin-dir", programs).expect(2).err
+    for binary in bin_dir.iterdir():
+        if binary.name != program:
+            (programs / binary.name).symlink_to(binary)
     (programs / program).write_text("#!/bin/sh\necho out of order\nexit 3\n")
     (programs / program).chmod(0o755)
 
     message = cli("sandbox", "up", CHECKOUT, "--bin-dir", programs).expect(2).err
-    assert f"{program} exited with 3" in message
+    assert f"{program} exited with code 3" in message
     assert "out of order" in message
     assert processes_in(home.root) == []
 

@@ -26,7 +26,7 @@ def test_a_fault_is_published_and_lowers_allocatable_until_it_heals(cluster, san
         report = parse_device_info(published(cluster))
         assert not report.problem
         return {
-            (each.chip, each.level, each.code) for each in report.alarms if each.chip in report.unhealthy
+            (fault.chip, fault.level, fault.code) for fault in report.alarms if fault.chip in report.unhealthy
         }, cluster.get("node", "npu-1")["status"]["allocatable"][f"huawei.com/{chip_type}"]
 
     cluster.add_simulated_nodes("npu-1", chip_type=chip_type)
@@ -42,8 +42,8 @@ def test_pods_get_distinct_healthy_chips_and_give_them_back(cluster, sandbox):
     cluster.add_simulated_nodes("npu-1", chips=6)
     sandbox("fault", "npu-1", "1").expect(0)
     cluster.apply(deployment(replicas=2, chips=2))
-    held = sorted(chip for pod in cluster.until_running(2) for chip in pod.chips)
-    assert held == ["Ascend910-0", "Ascend910-2", "Ascend910-3", "Ascend910-4"]
+    used = sorted(chip for pod in cluster.until_running(2) for chip in pod.chips)
+    assert used == ["Ascend910-0", "Ascend910-2", "Ascend910-3", "Ascend910-4"]
     until(lambda: free_chips(cluster) == "Ascend910-5")
     cluster.kubectl("scale", "deployment", "web", "--replicas=0")
     until(lambda: not cluster.names("pods") and free_chips(cluster).count(",") == 4)
@@ -56,11 +56,19 @@ def test_pods_get_distinct_healthy_chips_and_give_them_back(cluster, sandbox):
         (["npu-1", "8"], "use 0 to 7"),
         (["npu-1", "0", "--level", "Separate"], "did you mean SeparateNPU?"),
         (["npu-1", "0", "--code", "oops"], "hexadecimal"),
-        (["npu-1"], "name the CHIP"),
-        (["npu-1", "0", "--kind", "lost"], "leave out CHIP"),
+        (["npu-1"], "add the CHIP argument"),
+        (["npu-1", "0", "--kind", "lost"], "remove the CHIP argument"),
+    ],
+    ids=[
+        "unknown node",
+        "unknown chip",
+        "unknown level",
+        "invalid code",
+        "chip fault without a chip",
+        "node fault with a chip",
     ],
 )
-def test_a_fault_that_cannot_be(cluster, sandbox, arguments, advice):
+def test_an_invalid_fault_is_refused_with_advice(cluster, sandbox, arguments, advice):
     cluster.add_simulated_nodes("npu-1")
     assert advice in sandbox("fault", *arguments).expect(2).err
 
@@ -91,7 +99,7 @@ def test_every_lost_pod_costs_a_retry_until_the_job_fails(cluster):
     until(lambda: states() == ("Failed", "Failed"))
 
 
-def test_volcano_places_a_gang_whole_and_only_by_the_rule_that_a_pod_selects(cluster):
+def test_volcano_places_a_whole_gang_and_only_on_the_topology_that_its_pods_select(cluster):
     cluster.add_simulated_nodes("npu-1")
     cluster.kubectl("label", "node", "npu-1", "accelerator-type=module-910b-8")
     selecting = pod_template(3, nodeSelector={"accelerator-type": "module-910b-8"})

@@ -1,1 +1,5 @@
-"""Internal. Stand-ins for what needs Ascend hardware or the vendor's programs. They use the API alone."""
+"""Simulations of the components that need Ascend hardware or the vendor's programs.
+
+They use only the Kubernetes API. They write the vendor's formats without using `reconciler.ascend`, so that a
+mistake in a parser is not repeated in the simulation that tests it.
+"""

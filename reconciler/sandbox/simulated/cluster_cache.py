@@ -1,4 +1,4 @@
-"""The cluster as the stand-ins see it, through one set of watches."""
+"""The informers that all simulated components share."""
 
 import logging
 from collections import defaultdict
@@ -19,16 +19,18 @@ _REPORT_LABELS = {"mx-consumer-cim", "mx-consumer-volcano", "mc-consumer-publicf
 log = logging.getLogger(__name__)
 
 
-class View:
+class ClusterCache:
+    """The watched nodes, pods, jobs and health reports."""
+
     def __init__(self, client: Client) -> None:
         self.nodes = Informer(client, resources.NODES, dict)
         self.pods = Informer(client, resources.PODS, dict)
-        self.config_maps = Informer(client, resources.CONFIG_MAPS, _report)
+        self.config_maps = Informer(client, resources.CONFIG_MAPS, _keep_if_report)
         self.vcjobs = Informer(client, resources.VCJOBS, dict, optional=True)
         self.acjobs = Informer(client, resources.ACJOBS, dict, optional=True)
         self.pod_groups = Informer(client, resources.POD_GROUPS, dict, optional=True)
         self.queues = Informer(client, resources.QUEUES, dict, optional=True)
-        self._all: list[Informer[Any]] = [
+        self._informers: list[Informer[Any]] = [
             self.nodes,
             self.pods,
             self.config_maps,
@@ -39,13 +41,15 @@ class View:
         ]
 
     @property
-    def current(self) -> bool:
-        return all(informer.current for informer in self._all)
+    def is_current(self) -> bool:
+        """Whether every informer is up to date."""
+        return all(informer.current for informer in self._informers)
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        await gather_or_cancel(*(informer.run(changed) for informer in self._all))
+        await gather_or_cancel(*(informer.run(changed) for informer in self._informers))
 
     def machines(self) -> list[tuple[Json, Hardware]]:
+        """Return each simulated Node with its hardware."""
         return [(node, hardware) for node in self.nodes.items.values() if (hardware := Hardware.of(node))]
 
     def pods_by_node(self) -> dict[str, list[Json]]:
@@ -60,23 +64,30 @@ class View:
             pods[owner_uid(pod)].append(pod)
         return pods
 
-    def data(self, namespace: str, name: str) -> dict[str, str]:
+    def config_map_data(self, namespace: str, name: str) -> dict[str, str]:
+        """Return the data of a report's ConfigMap, or an empty dict if it does not exist."""
         return dig(self.config_maps.items.get((namespace, name)), "data") or {}
 
 
 def owner_uid(pod: Json) -> str:
-    owners = (each["uid"] for each in pod["metadata"].get("ownerReferences") or [] if each.get("controller"))
+    """Return the UID of the pod's controller, or the pod's own UID if it has no controller."""
+    owners = (
+        owner["uid"] for owner in pod["metadata"].get("ownerReferences") or [] if owner.get("controller")
+    )
     return str(next(owners, pod["metadata"]["uid"]))
 
 
 @contextmanager
-def surviving(what: str) -> Iterator[None]:
-    """Most often an object has just gone, and the next round sees that. Or a job or report is malformed."""
+def log_and_continue(subject: str) -> Iterator[None]:
+    """Log an error in the block, and do not raise it.
+
+    Usually an object has just been deleted, which the next round will see, or a job or report is malformed.
+    """
     try:
         yield
     except (Failure, LookupError, TypeError, ValueError, AttributeError) as failure:
-        log.warning("%s: %r", what, failure)
+        log.warning("%s: %r", subject, failure)
 
 
-def _report(body: Json) -> Json | None:
+def _keep_if_report(body: Json) -> Json | None:
     return body if _REPORT_LABELS & labels_of(body).keys() else None

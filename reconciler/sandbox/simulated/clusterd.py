@@ -1,4 +1,4 @@
-"""ClusterD: it aggregates the nodes' reports for Volcano, and adds the public faults."""
+"""Simulates ClusterD, which combines the nodes' reports for Volcano and adds public faults to them."""
 
 import json
 import re
@@ -9,135 +9,157 @@ from reconciler.core.objects import Json, labels_of
 from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import device_plugin, helpers, noded
-from reconciler.sandbox.simulated.cluster_cache import View, surviving
+from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 
 NAMESPACE = "mindx-dl"
 DEVICES, NODES, SWITCHES = "cluster-info-device-0", "cluster-info-node-cm", "cluster-info-switch-0"
 
-# As shipped, plus a sender and two codes such as an administrator would add.
+# The vendor's defaults, plus the sender `gitops` and two codes, as an administrator would add them.
 _SENDERS = {"CCAE", "fd-online", "pingmesh", "Netmind", "dpcStorage", "gitops"}
-_LEVELS = {
+_LEVEL_BY_CODE = {
     **{f"22000100{last}": "SeparateNPU" for last in range(1, 8)},
     "010001001": "SubHealthFault",
     "200001006": "NotHandleFault",
     "010009001": "SeparateNPU",
     "010009002": "PreSeparateNPU",
 }
-_LAG = 5
-_LISTS = ("", "-Unhealthy", "-NetworkUnhealthy", "-Recovering")
+_RECOVER_DELAY = 5
+_LIST_SUFFIXES = ("", "-Unhealthy", "-NetworkUnhealthy", "-Recovering")
 
 
 @dataclass
-class _PublicFault:
+class _ActivePublicFault:
     code: str
     chips: list[int]
-    raised: int
+    raised_at: int
     added_at: float
 
 
-class ClusterD:
+class SimulatedClusterD:
+    """Publishes ClusterD's three cluster-wide reports: on chips, on nodes and on switches."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._read: dict[str, str] = {}  # each message's resourceVersion, by UID
-        self._faults: dict[tuple[str, str], _PublicFault] = {}  # by node, and sender and id
+        self._seen_versions: dict[str, str] = {}  # each message's resourceVersion, by UID
+        self._faults: dict[tuple[str, str], _ActivePublicFault] = {}  # by (node, sender + fault id)
         self._entries_by_node: dict[str, Json] = {}
         self._deletions: list[tuple[float, tuple[str, str]]] = []
         self._published: dict[str, tuple[str, str]] = {}  # content and UID, by name
 
-    async def reconcile(self, view: View) -> None:
-        self._take_messages(view)
-        pods = view.pods_by_node()
+    async def reconcile(self, cache: ClusterCache) -> None:
+        self._read_public_faults(cache)
+        pods = cache.pods_by_node()
         aggregates: dict[str, Json] = {DEVICES: {}, NODES: {}, SWITCHES: {}}
-        for _, hardware in view.machines():
+        for _, hardware in cache.machines():
             node = hardware.node
             used = {
-                chip for pod in pods[node] if not helpers.is_finished(pod) for chip in helpers.chips_held(pod)
+                chip
+                for pod in pods[node]
+                if not helpers.is_finished(pod)
+                for chip in helpers.chips_of_pod(pod)
             }
-            with surviving(f"ClusterD, {node}"):
-                for name, key, entry in self._entries(view, node, used):
+            with log_and_continue(f"ClusterD cannot read the reports of {node}"):
+                for name, key, entry in self._entries_of_node(cache, node, used):
                     aggregates[name][key] = entry | {"CmName": key}
         for name, entries in aggregates.items():
             await self._publish(
-                name, helpers.compact(entries) if entries else "", wanted=bool(aggregates[DEVICES])
+                name, helpers.compact_json(entries) if entries else "", wanted=bool(aggregates[DEVICES])
             )
 
-    def _entries(self, view: View, node: str, used: set[str]) -> list[tuple[str, str, Json]]:
+    def _entries_of_node(self, cache: ClusterCache, node: str, used: set[str]) -> list[tuple[str, str, Json]]:
+        """Return a node's entries, each as the name of a report, the key in that report, and the value."""
         entries = []
-        if data := view.data(device_plugin.NAMESPACE, key := device_plugin.NAME_PREFIX + node):
+        key = device_plugin.NAME_PREFIX + node
+        if data := cache.config_map_data(device_plugin.NAMESPACE, key):
             report = json.loads(data["DeviceInfoCfg"])
-            if report["CheckCode"] == helpers.check_code(info := report["DeviceInfo"]):
-                entry = info | {"DeviceList": self._devices(node, info["DeviceList"], used)}
+            info = report["DeviceInfo"]
+            if report["CheckCode"] == helpers.check_code(info):
+                entry = info | {"DeviceList": self._device_list(node, info["DeviceList"], used)}
+                # A rewrite that changes nothing keeps the old UpdateTime.
                 if entry["DeviceList"] != self._entries_by_node.get(node, {}).get("DeviceList"):
-                    self._entries_by_node[node] = (
-                        entry  # a rewrite that changes nothing does not date it anew
-                    )
+                    self._entries_by_node[node] = entry
                 entries.append((DEVICES, key, self._entries_by_node[node]))
             if "SwitchInfoCfg" in data:
-                entries.append(
-                    (
-                        SWITCHES,
-                        f"mindx-dl-switchinfo-{node}",
-                        _resolved(json.loads(data["SwitchInfoCfg"]), used),
-                    )
-                )
-        if data := view.data(noded.NAMESPACE, key := noded.NAME_PREFIX + node):
-            entries.append((NODES, key, _resolved(json.loads(data["NodeInfo"])["NodeInfo"], used)))
+                switch = _resolve_pre_separate(json.loads(data["SwitchInfoCfg"]), used)
+                entries.append((SWITCHES, f"mindx-dl-switchinfo-{node}", switch))
+        key = noded.NAME_PREFIX + node
+        if data := cache.config_map_data(noded.NAMESPACE, key):
+            entries.append(
+                (NODES, key, _resolve_pre_separate(json.loads(data["NodeInfo"])["NodeInfo"], used))
+            )
         return entries
 
-    def _devices(self, node: str, devices: dict[str, str], used: set[str]) -> dict[str, str]:
+    def _device_list(self, node: str, devices: dict[str, str], used: set[str]) -> dict[str, str]:
+        """Return a node's `DeviceList`, adjusted for public faults and for PreSeparateNPU faults."""
         key = next(name for name in devices if name.endswith("-Unhealthy")).removesuffix("-Unhealthy")
-        lists = {suffix: set(helpers.split(devices.get(key + suffix, ""))) for suffix in _LISTS}
+        lists = {suffix: set(helpers.split_names(devices.get(key + suffix, ""))) for suffix in _LIST_SUFFIXES}
         records = [
-            each for name, text in devices.items() if name.endswith("-Fault") for each in json.loads(text)
+            record for name, text in devices.items() if name.endswith("-Fault") for record in json.loads(text)
         ]
-        for (at, _), fault in self._faults.items():
-            for chip in (f"{key.partition('/')[2]}-{number}" for number in fault.chips if at == node):
+        for (fault_node, _), fault in self._faults.items():
+            if fault_node != node:
+                continue
+            level = _LEVEL_BY_CODE[fault.code]
+            for number in fault.chips:
+                chip = f"{key.partition('/')[2]}-{number}"
                 records.append(
-                    device_plugin.fault_record(
-                        "PublicFault", chip, fault.code, _LEVELS[fault.code], fault.raised
-                    )
+                    device_plugin.fault_record("PublicFault", chip, fault.code, level, fault.raised_at)
                 )
-                lists["-Unhealthy"] |= {chip} if _LEVELS[fault.code] == "SeparateNPU" else set()
+                if level == "SeparateNPU":
+                    lists["-Unhealthy"].add(chip)
         for record in records:
             if record["fault_level"] == "PreSeparateNPU" and record["fault_type"] != "CardNetworkUnhealthy":
-                chip = record["npu_name"]
-                lists["-Unhealthy"] = (
-                    lists["-Unhealthy"] - {chip} if chip in used else lists["-Unhealthy"] | {chip}
-                )
+                if record["npu_name"] in used:
+                    lists["-Unhealthy"].discard(record["npu_name"])
+                else:
+                    lists["-Unhealthy"].add(record["npu_name"])
         lists[""] -= lists["-Unhealthy"]
         return {key + suffix: ",".join(sorted(chips)) for suffix, chips in lists.items()} | {
-            f"{key}-Fault": helpers.compact(records)
+            f"{key}-Fault": helpers.compact_json(records)
         }
 
-    def _take_messages(self, view: View) -> None:
-        """A message is no state: only a `recover` ends a fault. A bad one is dropped in silence."""
-        for body in view.config_maps.items.values():
+    def _read_public_faults(self, cache: ClusterCache) -> None:
+        """Process new public fault messages, and ignore invalid ones silently, as ClusterD does.
+
+        Deleting a message does not end its fault. Only a `recover` message does.
+        """
+        for body in cache.config_maps.items.values():
             uid, version = body["metadata"]["uid"], body["metadata"]["resourceVersion"]
-            if labels_of(body).get("mc-consumer-publicfault") == "true" and self._read.get(uid) != version:
-                self._read[uid] = version
-                with surviving("ClusterD, a public fault"):
+            if (
+                labels_of(body).get("mc-consumer-publicfault") == "true"
+                and self._seen_versions.get(uid) != version
+            ):
+                self._seen_versions[uid] = version
+                with log_and_continue("ClusterD cannot read a public fault message"):
                     message = json.loads(body["data"]["PublicFault"])
-                    for fault in message["faults"] if _is_valid(message) else ():
-                        self._take(message["resource"], fault)
+                    if not _is_valid(message):
+                        continue
+                    for fault in message["faults"]:
+                        self._record_public_fault(message["resource"], fault)
         due = [key for at, key in self._deletions if at <= time.monotonic()]
         self._deletions = [(at, key) for at, key in self._deletions if key not in due]
         self._faults = {key: fault for key, fault in self._faults.items() if key not in due}
 
-    def _take(self, sender: str, fault: Json) -> None:
+    def _record_public_fault(self, sender: str, fault: Json) -> None:
         now = time.monotonic()
         for place in fault["influence"]:
             key = (place["nodeName"], sender + fault["faultId"])
             if fault["assertion"] != "recover":
                 self._faults.setdefault(
-                    key, _PublicFault(fault["faultCode"], place["deviceIds"], fault["faultTime"] // 1000, now)
+                    key,
+                    _ActivePublicFault(
+                        fault["faultCode"], place["deviceIds"], fault["faultTime"] // 1000, now
+                    ),
                 )
             if fault["assertion"] != "occur":
-                self._deletions.append(
-                    ((self._faults[key].added_at if key in self._faults else now) + _LAG, key)
-                )
+                added_at = self._faults[key].added_at if key in self._faults else now
+                self._deletions.append((added_at + _RECOVER_DELAY, key))
 
     async def _publish(self, name: str, content: str, *, wanted: bool) -> None:
-        """With no simulated node it keeps out of the way, so that reports can be written by hand."""
+        """Write one report, or delete it if it is not `wanted`.
+
+        Reports are not wanted while there is no simulated node, so that a test can write its own.
+        """
         if not wanted and name in self._published:
             await self._client.delete(CONFIG_MAPS, NAMESPACE, name, self._published[name][1])
             del self._published[name]
@@ -148,12 +170,11 @@ class ClusterD:
             self._published[name] = content, applied.body["metadata"]["uid"]
 
 
-def _resolved(entry: Json, used: set[str]) -> Json:
-    return (
-        entry | {"NodeStatus": "Healthy" if used else "UnHealthy"}
-        if entry["NodeStatus"] == "PreSeparate"
-        else entry
-    )
+def _resolve_pre_separate(entry: Json, used: set[str]) -> Json:
+    """Turn the status PreSeparate into Healthy while pods use the node's chips, and UnHealthy after that."""
+    if entry["NodeStatus"] != "PreSeparate":
+        return entry
+    return entry | {"NodeStatus": "Healthy" if used else "UnHealthy"}
 
 
 def _is_valid(message: Json) -> bool:
@@ -161,11 +182,12 @@ def _is_valid(message: Json) -> bool:
     ids = (message["id"], *(fault["faultId"] for fault in faults))
     times = (message["timestamp"], *(fault["faultTime"] for fault in faults))
     return (
-        (message["version"], message["resource"] in _SENDERS) == ("1.0", True)
-        and all(re.fullmatch(r"[A-Za-z0-9._-]{8,128}", each) for each in ids)
-        and all(isinstance(each, int) and len(str(each)) == 13 for each in times)
+        message["version"] == "1.0"
+        and message["resource"] in _SENDERS
+        and all(re.fullmatch(r"[A-Za-z0-9._-]{8,128}", identifier) for identifier in ids)
+        and all(isinstance(time_ms, int) and len(str(time_ms)) == 13 for time_ms in times)
         and all(
-            fault["faultCode"] in _LEVELS and fault["assertion"] in ("occur", "recover", "once")
+            fault["faultCode"] in _LEVEL_BY_CODE and fault["assertion"] in ("occur", "recover", "once")
             for fault in faults
         )
     )

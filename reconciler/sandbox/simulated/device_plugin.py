@@ -1,4 +1,4 @@
-"""One node's Ascend Device Plugin (v7.3): it grades faults, resets chips and publishes device-info."""
+"""Simulates one node's Ascend Device Plugin (v7.3), which resets chips and publishes device-info."""
 
 import json
 import time
@@ -9,115 +9,130 @@ from reconciler.core.resources import CONFIG_MAPS, NODES
 from reconciler.kube.client import Client
 from reconciler.sandbox.settings import Split
 from reconciler.sandbox.simulated import helpers
-from reconciler.sandbox.simulated.hardware import INVENTORY, Fault, Hardware, Kind, Spot, fault_patch
+from reconciler.sandbox.simulated.hardware import CHIPS_ANNOTATION, Fault, Hardware, Kind, Spot, fault_patch
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
 LATCHED = "ManuallySeparateNPU"
 
 _REWRITE_AFTER = 300
-_RESET_TAKES = 2
-_HARMLESS = ("SubHealthFault", "NotHandleFault")
-_RESETTABLE = ("RestartNPU", "FreeRestartNPU", "RestartBusiness", "RestartRequest")
+_RESET_SECONDS = 2
+_HARMLESS_LEVELS = ("SubHealthFault", "NotHandleFault")
+_RESETTABLE_LEVELS = ("RestartNPU", "FreeRestartNPU", "RestartBusiness", "RestartRequest")
 _SWITCH_STATUS = {"NotHandle": "Healthy", "SubHealthFault": "SubHealthy", "PreSeparate": "PreSeparate"}
 
 
-class DevicePlugin:
+class SimulatedDevicePlugin:
+    """The Device Plugin of one node. In its methods, `busy` is the set of chips that pods use."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._latched: set[int] = set()
-        self._cured: set[Fault] = set()  # the Node still shows them for a moment
-        self._resetting: dict[int, float] = {}  # when each chip will be back
-        self._offered: Json = {}
+        self._cleared: set[Fault] = set()  # the cached Node still shows these faults for a moment
+        self._resetting: dict[int, float] = {}  # when each chip's reset will finish
+        self._last_node_patch: Json = {}
         self._published: Json = {}
         self._published_at = 0.0
 
-    def unhealthy(self, hardware: Hardware, busy: set[int]) -> set[int]:
-        # The plugin lets some faults wait for the job to end, but sees that a chip is busy only on a 910.
-        patient = ("PreSeparateNPU", *(["FreeRestartNPU"] if hardware.machine.hot_reset else []))
+    def unhealthy_chips(self, hardware: Hardware, busy: set[int]) -> set[int]:
+        """Return the numbers of the chips that the Device Plugin lists as unhealthy."""
+        # At some levels a chip stays healthy until its pod ends, but only on an Ascend910.
+        deferred_levels = {"PreSeparateNPU"}
+        if hardware.machine.hot_reset:
+            deferred_levels.add("FreeRestartNPU")
         spared = busy if hardware.machine.chip_type == "Ascend910" else set()
         faulted = {
             chip
-            for chip, fault in self._faults(hardware).items()
-            if fault.level not in _HARMLESS and not (fault.level in patient and chip in spared)
+            for chip, fault in self._chip_faults(hardware).items()
+            if fault.level not in _HARMLESS_LEVELS and not (fault.level in deferred_levels and chip in spared)
         }
         return (faulted | self._latched | self._resetting.keys()) & set(hardware.chips)
 
     async def publish(self, hardware: Hardware, busy: set[int]) -> None:
-        version = await self._heed_releases(hardware)
+        """Update the Node's chip count and its device-info ConfigMap, if they have changed or are due."""
+        version = await self._update_latched(hardware)
         if hardware.machine.hot_reset:
             await self._reset(hardware, busy)
-        await self._offer(hardware, busy)
+        await self._update_allocatable(hardware, busy)
         report: Json = {
             "devices": self._device_list(hardware, busy),
-            LATCHED: _names(hardware, self._latched),
+            LATCHED: _chip_names(hardware, self._latched),
         }
         report["switch"] = hardware.faults.get(Spot(Kind.SWITCH))
         if report != self._published or time.time() - self._published_at >= _REWRITE_AFTER:
             body = _config_map(hardware.node, report)
-            body["metadata"] |= {"resourceVersion": version} if version else {}
+            if version:
+                body["metadata"]["resourceVersion"] = version
             await self._client.apply(CONFIG_MAPS, body, "device-plugin")
             self._published, self._published_at = report, time.time()
 
-    def _faults(self, hardware: Hardware) -> dict[int, Fault]:
+    def _chip_faults(self, hardware: Hardware) -> dict[int, Fault]:
         return {
-            chip: fault for chip, fault in hardware.faults_of(Kind.CHIP).items() if fault not in self._cured
+            chip: fault for chip, fault in hardware.faults_of(Kind.CHIP).items() if fault not in self._cleared
         }
 
-    async def _heed_releases(self, hardware: Hardware) -> str | None:
-        """A name taken off the list releases its chip. One that is added to it is ignored."""
+    async def _update_latched(self, hardware: Hardware) -> str | None:
+        """Update the chips at ManuallySeparateNPU, and return the ConfigMap's resourceVersion if it was read.
+
+        Removing a chip from the ConfigMap's list releases it. Adding a chip to the list has no effect.
+        """
         version = None
         if self._latched:
             body = await self._client.get(CONFIG_MAPS, NAMESPACE, NAME_PREFIX + hardware.node)
             version = dig(body, "metadata", "resourceVersion")
-            struck = set(helpers.split(self._published.get(LATCHED, ""))) - set(
-                helpers.split(dig(body, "data", LATCHED) or "")
+            removed = set(helpers.split_names(self._published.get(LATCHED, ""))) - set(
+                helpers.split_names(dig(body, "data", LATCHED) or "")
             )
-            released = {chip for chip in self._latched if hardware.name(chip) in struck}
+            released = {chip for chip in self._latched if hardware.name(chip) in removed}
             self._latched -= released
-            await self._cure(hardware, released, [LATCHED])
-        self._latched |= {chip for chip, fault in self._faults(hardware).items() if fault.level == LATCHED}
+            await self._clear_faults(hardware, released, [LATCHED])
+        self._latched |= {
+            chip for chip, fault in self._chip_faults(hardware).items() if fault.level == LATCHED
+        }
         return version
 
     async def _reset(self, hardware: Hardware, busy: set[int]) -> None:
-        """As under -hotReset=2: a group is reset once no pod holds any chip of it."""
-        size = 16 if hardware.machine.chip_type == "Ascend910" else 1 + hardware.machine.duo
-        back = {chip for chip, at in self._resetting.items() if at <= time.monotonic()}
-        await self._cure(hardware, back, _RESETTABLE)
-        self._resetting = {chip: at for chip, at in self._resetting.items() if chip not in back}
-        for chip, fault in self._faults(hardware).items():
-            group = {each for each in hardware.chips if each // size == chip // size}
-            if fault.level in _RESETTABLE and chip not in self._resetting and not group & busy:
-                self._resetting |= dict.fromkeys(group, time.monotonic() + _RESET_TAKES)
+        """Reset a faulty chip's group when no pod uses any chip in it, as -hotReset=2 does."""
+        size = _reset_group_size(hardware)
+        finished = {chip for chip, at in self._resetting.items() if at <= time.monotonic()}
+        await self._clear_faults(hardware, finished, _RESETTABLE_LEVELS)
+        self._resetting = {chip: at for chip, at in self._resetting.items() if chip not in finished}
+        for chip, fault in self._chip_faults(hardware).items():
+            group = {other for other in hardware.chips if other // size == chip // size}
+            if fault.level in _RESETTABLE_LEVELS and chip not in self._resetting and not group & busy:
+                self._resetting |= dict.fromkeys(group, time.monotonic() + _RESET_SECONDS)
 
-    async def _cure(self, hardware: Hardware, chips: set[int], levels: Sequence[str]) -> None:
-        cured = {
+    async def _clear_faults(self, hardware: Hardware, chips: set[int], levels: Sequence[str]) -> None:
+        cleared = {
             chip: fault
-            for chip, fault in self._faults(hardware).items()
+            for chip, fault in self._chip_faults(hardware).items()
             if chip in chips and fault.level in levels
         }
-        if cured:
+        if cleared:
             await self._client.merge(
-                NODES, fault_patch(hardware.node, {Spot(Kind.CHIP, chip): None for chip in cured})
+                NODES, fault_patch(hardware.node, {Spot(Kind.CHIP, chip): None for chip in cleared})
             )
-            self._cured |= set(cured.values())
+            self._cleared |= set(cleared.values())
 
-    async def _offer(self, hardware: Hardware, busy: set[int]) -> None:
-        chips, sick = len(hardware.chips), len(self.unhealthy(hardware, busy))
-        offer = {
-            "metadata": {"name": hardware.node, "annotations": {INVENTORY: hardware.inventory}},
+    async def _update_allocatable(self, hardware: Hardware, busy: set[int]) -> None:
+        chips = len(hardware.chips)
+        unhealthy = len(self.unhealthy_chips(hardware, busy))
+        patch = {
+            "metadata": {"name": hardware.node, "annotations": {CHIPS_ANNOTATION: hardware.chips_annotation}},
             "status": {
-                "capacity": {hardware.resource: str(chips * hardware.units)},
-                "allocatable": {hardware.resource: str((chips - sick) * hardware.units)},
+                "capacity": {hardware.resource: str(chips * hardware.units_per_chip)},
+                "allocatable": {hardware.resource: str((chips - unhealthy) * hardware.units_per_chip)},
             },
         }
-        if offer != self._offered:
-            await self._client.merge(NODES, offer, subresource="status")
-            self._offered = offer
+        if patch != self._last_node_patch:
+            await self._client.merge(NODES, patch, subresource="status")
+            self._last_node_patch = patch
 
     def _device_list(self, hardware: Hardware, busy: set[int]) -> dict[str, str]:
-        chip_type, unhealthy = hardware.machine.chip_type, self.unhealthy(hardware, busy)
-        faults, network = self._faults(hardware), hardware.faults_of(Kind.NETWORK)
+        chip_type = hardware.machine.chip_type
+        unhealthy_chips = self.unhealthy_chips(hardware, busy)
+        faults = self._chip_faults(hardware)
+        network = hardware.faults_of(Kind.NETWORK)
         faults |= {chip: faults.get(chip, Fault("", "", 0))._replace(level=LATCHED) for chip in self._latched}
         records = [
             _record("CardUnhealthy", hardware.name(chip), fault) for chip, fault in sorted(faults.items())
@@ -127,19 +142,19 @@ class DevicePlugin:
         ]
         key = f"huawei.com/{chip_type}"
         devices = {
-            key: _names(hardware, set(hardware.chips) - unhealthy - busy),
-            f"{key}-Unhealthy": _names(hardware, unhealthy),
-            # The real plugin files a plain 310's faults under the 310P's key.
-            f"{key}{'P' if chip_type == 'Ascend310' else ''}-Fault": helpers.compact(records),
+            key: _chip_names(hardware, set(hardware.chips) - unhealthy_chips - busy),
+            f"{key}-Unhealthy": _chip_names(hardware, unhealthy_chips),
+            # The real Device Plugin reports an Ascend310's faults under the 310P key.
+            f"{key}{'P' if chip_type == 'Ascend310' else ''}-Fault": helpers.compact_json(records),
         }
         if chip_type == "Ascend910":
-            devices[f"{key}-NetworkUnhealthy"] = _names(hardware, {*network, *self._resetting})
-            devices[f"{key}-Recovering"] = _names(hardware, self._resetting)
+            devices[f"{key}-NetworkUnhealthy"] = _chip_names(hardware, {*network, *self._resetting})
+            devices[f"{key}-Recovering"] = _chip_names(hardware, self._resetting)
         return dict(sorted(devices.items()))
 
 
 def pod_annotations(hardware: Hardware, units: Sequence[tuple[int, int]]) -> dict[str, str]:
-    """`units` are the chips that the pod gets, each with the number of a part of it."""
+    """Return the annotations that record a pod's devices. Each unit is a chip number and a part number."""
     chip, part = units[0]
     match hardware.machine.split:
         case Split.STATIC:
@@ -150,25 +165,33 @@ def pod_annotations(hardware: Hardware, units: Sequence[tuple[int, int]]) -> dic
         case Split.SHARED:
             devices = ",".join(f"{hardware.name(chip)}-{part}" for chip, part in units)
         case None:
-            devices = _names(hardware, (chip for chip, _ in units))
+            devices = _chip_names(hardware, (chip for chip, _ in units))
     return dict.fromkeys((helpers.REAL_DEVICES, "huawei.com/kltDev", hardware.resource), devices)
 
 
 def published_faults(config_map: Json) -> list[Json]:
+    """Return the fault records in a device-info ConfigMap."""
     devices = json.loads(config_map["data"]["DeviceInfoCfg"])["DeviceInfo"]["DeviceList"]
     return [
         record for key, value in devices.items() if key.endswith("-Fault") for record in json.loads(value)
     ]
 
 
-def fault_record(category: str, device: str, code: str, level: str, raised: int) -> Json:
+def fault_record(category: str, device: str, code: str, level: str, raised_at: int) -> Json:
+    """Return one record of a `-Fault` list, in the vendor's format."""
     return {
         "fault_type": category,
         "npu_name": device,
         **dict.fromkeys(("large_model_fault_level", "fault_level", "fault_handling"), level),
         "fault_code": code,
-        "fault_time_and_level_map": {code: {"fault_time": raised, "fault_level": level}} if code else {},
+        "fault_time_and_level_map": {code: {"fault_time": raised_at, "fault_level": level}} if code else {},
     }
+
+
+def _reset_group_size(hardware: Hardware) -> int:
+    if hardware.machine.chip_type == "Ascend910":
+        return 16
+    return 2 if hardware.machine.duo else 1
 
 
 def _record(category: str, device: str, fault: Fault) -> Json:
@@ -178,10 +201,10 @@ def _record(category: str, device: str, fault: Fault) -> Json:
 def _config_map(node: str, report: Json) -> Json:
     info = {"DeviceList": report["devices"], "UpdateTime": int(time.time())}
     content = {"DeviceInfo": info, "SuperPodID": -2, "ServerIndex": -2, "CheckCode": helpers.check_code(info)}
-    data = {"DeviceInfoCfg": helpers.compact(content), LATCHED: report[LATCHED]}
-    # Always, as on an A3: ClusterD drops an update that brings the key in.
+    data = {"DeviceInfoCfg": helpers.compact_json(content), LATCHED: report[LATCHED]}
+    # Always write this key, as an A3 does. ClusterD ignores an update that adds the key.
     if "huawei.com/Ascend910" in report["devices"]:
-        data["SwitchInfoCfg"] = helpers.compact(_switch_info(report["switch"]))
+        data["SwitchInfoCfg"] = helpers.compact_json(_switch_info(report["switch"]))
     return helpers.config_map(NAMESPACE, NAME_PREFIX + node, "mx-consumer-cim", data)
 
 
@@ -193,12 +216,12 @@ def _switch_info(fault: Fault | None) -> Json:
         "AlarmRaisedTime": fault.time_ms,
     }
     return {
-        "FaultCode": [helpers.compact(event)],
+        "FaultCode": [helpers.compact_json(event)],
         "FaultLevel": fault.level,
         "UpdateTime": fault.time_ms // 1000,
         "NodeStatus": _SWITCH_STATUS.get(fault.level, "UnHealthy"),
     }
 
 
-def _names(hardware: Hardware, chips: Iterable[int]) -> str:
+def _chip_names(hardware: Hardware, chips: Iterable[int]) -> str:
     return ",".join(sorted(map(hardware.name, chips)))

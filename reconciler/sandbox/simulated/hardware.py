@@ -1,4 +1,4 @@
-"""Simulated machines. A Node's annotations say what chips it has, and what is wrong with it."""
+"""The hardware of simulated nodes. A Node's annotations store which chips and faults it has."""
 
 import json
 from collections.abc import Mapping
@@ -9,15 +9,17 @@ from typing import NamedTuple, Self
 from reconciler.core.objects import Json, annotations_of
 from reconciler.sandbox.settings import Machine, Split
 
-PREFIX = "sandbox.npu-reconciler.dev/"
-INVENTORY = "baseDeviceInfos"
+ANNOTATION_PREFIX = "sandbox.npu-reconciler.dev/"
+CHIPS_ANNOTATION = "baseDeviceInfos"
 
-_MACHINE = PREFIX + "machine"
-_FAULT = PREFIX + "fault."
-_UNITS = {None: 1, Split.DYNAMIC: 8, Split.STATIC: 4, Split.SHARED: 4}
+_MACHINE_ANNOTATION = ANNOTATION_PREFIX + "machine"
+_FAULT_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "fault."
+_UNITS_PER_CHIP = {None: 1, Split.DYNAMIC: 8, Split.STATIC: 4, Split.SHARED: 4}
 
 
 class Kind(StrEnum):
+    """The kind of fault to inject."""
+
     CHIP = "chip"
     NETWORK = "network"
     MISSING = "missing"
@@ -26,12 +28,12 @@ class Kind(StrEnum):
     LOST = "lost"
 
     @property
-    def of_a_chip(self) -> bool:
+    def is_chip_fault(self) -> bool:
         return self in (Kind.CHIP, Kind.NETWORK, Kind.MISSING)
 
 
-# For each kind of fault, a code and its levels. The first level is the default.
-FAULTS = {
+# For each kind of fault, the default code and the valid levels. The first level is the default.
+CODE_AND_LEVELS = {
     Kind.CHIP: (
         "80E3A201",
         (
@@ -55,11 +57,15 @@ FAULTS = {
 
 
 class Spot(NamedTuple):
+    """Where on a node a fault is: its kind, and the chip's number if it is a chip fault."""
+
     kind: Kind
     chip: int = 0
 
 
 class Fault(NamedTuple):
+    """The code, level and start time of an injected fault."""
+
     code: str
     level: str
     time_ms: int
@@ -67,21 +73,24 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Hardware:
+    """A simulated machine with its current faults."""
+
     machine: Machine
     faults: Mapping[Spot, Fault]
 
     @classmethod
     def of(cls, node: Json) -> Self | None:
-        """None for a Node that somebody made by hand: those are not simulated."""
+        """Read the hardware from a Node's annotations. Return None if the Node is not simulated."""
         annotations = annotations_of(node)
-        if _MACHINE not in annotations:
+        if _MACHINE_ANNOTATION not in annotations:
             return None
         faults = {}
         for key, value in annotations.items():
-            if key.startswith(_FAULT):
-                (kind, chip), (code, level, time_ms) = key.removeprefix(_FAULT).split("."), value.split()
+            if key.startswith(_FAULT_ANNOTATION_PREFIX):
+                kind, chip = key.removeprefix(_FAULT_ANNOTATION_PREFIX).split(".")
+                code, level, time_ms = value.split()
                 faults[Spot(Kind(kind), int(chip))] = Fault(code, level, int(time_ms))
-        return cls(Machine.model_validate_json(annotations[_MACHINE]), faults)
+        return cls(Machine.model_validate_json(annotations[_MACHINE_ANNOTATION]), faults)
 
     @property
     def node(self) -> str:
@@ -89,13 +98,13 @@ class Hardware:
 
     @property
     def chips(self) -> list[int]:
-        """Those that are on the bus."""
+        """The numbers of the chips that are not missing."""
         return [chip for chip in range(self.machine.chips) if Spot(Kind.MISSING, chip) not in self.faults]
 
     @property
-    def units(self) -> int:
-        """How many of its resource each chip is offered as."""
-        return _UNITS[self.machine.split]
+    def units_per_chip(self) -> int:
+        """How many units of the node's NPU resource one chip provides."""
+        return _UNITS_PER_CHIP[self.machine.split]
 
     @property
     def resource(self) -> str:
@@ -104,23 +113,29 @@ class Hardware:
         return f"huawei.com/{self.machine.chip_type}" + ("-2c" if self.machine.split is Split.STATIC else "")
 
     @property
-    def inventory(self) -> str:
+    def chips_annotation(self) -> str:
+        """The value of the annotation in which the Device Plugin lists the node's chips."""
         return json.dumps(
             {self.name(chip): {"IP": f"198.51.100.{chip + 1}", "SuperDeviceID": 0} for chip in self.chips}
         )
 
     def name(self, chip: int) -> str:
+        """Return the name of a chip, such as Ascend910-3."""
         return f"{self.machine.chip_type}-{chip}"
 
     def faults_of(self, kind: Kind) -> dict[int, Fault]:
-        return {spot.chip: fault for spot, fault in sorted(self.faults.items()) if spot.kind is kind}
+        """Return the faults of one kind, by chip number."""
+        return {
+            location.chip: fault for location, fault in sorted(self.faults.items()) if location.kind is kind
+        }
 
 
 def node_manifest(machine: Machine) -> Json:
+    """Return the Node object of a healthy simulated machine."""
     hardware = Hardware(machine, {})
-    room = {"cpu": "192", "memory": "1024Gi", "ephemeral-storage": "2Ti", "pods": "110"}
+    capacity = {"cpu": "192", "memory": "1024Gi", "ephemeral-storage": "2Ti", "pods": "110"}
     if machine.chips:
-        room[hardware.resource] = str(machine.chips * hardware.units)
+        capacity[hardware.resource] = str(machine.chips * hardware.units_per_chip)
     labels = {"kubernetes.io/hostname": machine.name[:63], "kubernetes.io/os": "linux"}
     if machine.duo:
         labels["infer-card-type"] = "card-300i-duo"
@@ -128,20 +143,23 @@ def node_manifest(machine: Machine) -> Json:
         "metadata": {
             "name": machine.name,
             "labels": labels,
-            "annotations": {_MACHINE: machine.model_dump_json()},
+            "annotations": {_MACHINE_ANNOTATION: machine.model_dump_json()},
         },
         "status": {
-            "capacity": room,
-            "allocatable": room,
-            # With no time, since it has been up for ever: faults just after a boot are not counted.
+            "capacity": capacity,
+            "allocatable": capacity,
+            # No lastTransitionTime, so that the node does not look newly booted and its faults count.
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
         },
     }
 
 
 def fault_patch(node: str, faults: Mapping[Spot, Fault | None]) -> Json:
+    """Return a merge patch that sets faults on a Node. A value of None removes the fault."""
     annotations = {
-        f"{_FAULT}{spot.kind}.{spot.chip}": " ".join(map(str, fault)) if fault else None
-        for spot, fault in faults.items()
+        f"{_FAULT_ANNOTATION_PREFIX}{location.kind}.{location.chip}": " ".join(map(str, fault))
+        if fault
+        else None
+        for location, fault in faults.items()
     }
     return {"metadata": {"name": node, "annotations": annotations}}

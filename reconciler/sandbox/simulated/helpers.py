@@ -1,4 +1,4 @@
-"""The vendor's encodings, and small things that every stand-in needs."""
+"""Small helpers that the simulated components share: the vendor's encodings, and facts about pods."""
 
 import hashlib
 import json
@@ -11,15 +11,16 @@ REAL_DEVICES = "huawei.com/AscendReal"
 POD_GROUP = "scheduling.k8s.io/group-name"
 
 
-def compact(value: object) -> str:
+def compact_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
 def check_code(value: object) -> str:
-    return hashlib.sha256(compact(value).encode()).hexdigest()
+    """Return the `CheckCode` of a report."""
+    return hashlib.sha256(compact_json(value).encode()).hexdigest()
 
 
-def split(names: str) -> list[str]:
+def split_names(names: str) -> list[str]:
     return list(filter(None, names.split(",")))
 
 
@@ -28,11 +29,13 @@ def timestamp() -> str:
 
 
 def config_map(namespace: str, name: str, label: str, data: Mapping[str, str]) -> Json:
+    """Return a report's ConfigMap, with `label` set to "true"."""
     metadata = {"namespace": namespace, "name": name, "labels": {label: "true"}}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": dict(data)}
 
 
-def identity(body: Json) -> Json:
+def object_reference(body: Json) -> Json:
+    """Return an object's namespace, name and UID, in that order."""
     return {key: body["metadata"][key] for key in ("namespace", "name", "uid")}
 
 
@@ -41,17 +44,20 @@ def is_finished(pod: Json) -> bool:
 
 
 def is_alive(pod: Json) -> bool:
+    """Return whether a pod is neither terminating nor finished."""
     return not is_terminating(pod) and not is_finished(pod)
 
 
-def chips_held(pod: Json) -> set[str]:
-    """Its whole chips, or those that its dynamic vNPU is cut from."""
-    devices = (name.split("_")[0].split("-") for name in split(annotations_of(pod).get(REAL_DEVICES, "")))
+def chips_of_pod(pod: Json) -> set[str]:
+    """Return the pod's whole chips, or the chip that its dynamic vNPU is a part of."""
+    devices = (
+        name.split("_")[0].split("-") for name in split_names(annotations_of(pod).get(REAL_DEVICES, ""))
+    )
     return {f"{parts[0]}-{parts[-1]}" for parts in devices}
 
 
-def wanted(pod: Json) -> dict[str, int]:
-    """The NPU resources that a pod asks for."""
+def npu_requests(pod: Json) -> dict[str, int]:
+    """Return how much of each NPU resource a pod requests."""
     amounts: dict[str, int] = {}
     for container in pod["spec"]["containers"]:
         for name, amount in (dig(container, "resources", "limits") or {}).items():

@@ -1,4 +1,4 @@
-"""The controllers of vcjobs and AscendJobs. They make and replace pods, and count what each loss costs."""
+"""Simulates the controllers of vcjobs and acjobs, which create and replace pods and count retries."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,74 +10,82 @@ from reconciler.core.resources import POD_GROUPS, PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox.simulated import helpers
-from reconciler.sandbox.simulated.cluster_cache import View, surviving
+from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 
 _VCJOB_VERSION = "volcano.sh/job-version"
-_ENDINGS = {"AbortJob": "Aborted", "TerminateJob": "Terminated", "CompleteJob": "Completed"}
+_FINAL_PHASE_BY_ACTION = {"AbortJob": "Aborted", "TerminateJob": "Terminated", "CompleteJob": "Completed"}
 
 
 @dataclass
-class _Run:
-    version: int = 0  # how often it has been restarted
-    ended: str = ""
-    first: Json = field(default_factory=dict)  # the job as it was made
+class _JobState:
+    """What a controller remembers about one job."""
+
+    version: int = 0  # how many times the job has been restarted
+    final_phase: str = ""
+    original: Json = field(default_factory=dict)  # the job as it was first seen
     pods: dict[str, Json] = field(default_factory=dict)  # as last seen, by UID
     status: Json | None = None  # None until its PodGroup exists
 
 
 class _JobController(ABC):
+    """The logic that the vcjob and acjob controllers share."""
+
     resource: Resource
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._runs: dict[str, _Run] = {}
+        self._states: dict[str, _JobState] = {}
 
-    async def reconcile(self, view: View) -> None:
-        jobs = [job for job in self._jobs(view) if not is_terminating(job)]
-        self._runs = {(uid := job["metadata"]["uid"]): self._runs.get(uid) or _Run(first=job) for job in jobs}
-        pods = view.pods_by_owner() if jobs else {}
-        for job in jobs:
-            with surviving(f"{self.resource.kind} {job['metadata']['name']}"):
-                await self._sync(job, self._runs[job["metadata"]["uid"]], pods[job["metadata"]["uid"]], view)
+    async def reconcile(self, cache: ClusterCache) -> None:
+        jobs = [job for job in self._jobs(cache) if not is_terminating(job)]
+        by_uid = {job["metadata"]["uid"]: job for job in jobs}
+        self._states = {uid: self._states.get(uid) or _JobState(original=job) for uid, job in by_uid.items()}
+        pods = cache.pods_by_owner() if jobs else {}
+        for uid, job in by_uid.items():
+            with log_and_continue(f"{self.resource.kind} {job['metadata']['name']}"):
+                await self._sync(job, self._states[uid], pods[uid], cache)
 
-    async def _sync(self, job: Json, run: _Run, pods: Sequence[Json], view: View) -> None:
+    async def _sync(self, job: Json, state: _JobState, pods: Sequence[Json], cache: ClusterCache) -> None:
         present = {pod["metadata"]["uid"]: pod for pod in pods}
-        for uid in run.pods.keys() - present.keys():
-            if not run.ended:
-                self._lost(job, run, run.pods[uid])
-        run.pods = present
-        if run.status is None and view.pod_groups.served:
+        for uid in state.pods.keys() - present.keys():
+            if not state.final_phase:
+                self._on_pod_deleted(job, state, state.pods[uid])
+        state.pods = present
+        if state.status is None and cache.pod_groups.served:
             await self._create(POD_GROUPS, self._pod_group(job))
         for pod in pods:
-            if not is_terminating(pod) and self._kills(job, run, pod):
-                await self._client.delete(PODS, *helpers.identity(pod).values())
+            if not is_terminating(pod) and self._should_delete(job, state, pod):
+                await self._client.delete(PODS, *helpers.object_reference(pod).values())
         names = {pod["metadata"]["name"] for pod in pods}
-        for pod in self._pods(job, run) if not run.ended else ():
+        desired = () if state.final_phase else self._desired_pods(job, state)
+        for pod in desired:
             if pod["metadata"]["name"] not in names:
                 await self._create(PODS, pod)
         running = [pod for pod in pods if helpers.is_alive(pod) and dig(pod, "status", "phase") == "Running"]
-        if (status := self._status(job, run, running)) != run.status:
+        if (status := self._status(job, state, running)) != state.status:
             await self._client.merge(
-                self.resource, {"metadata": helpers.identity(job), "status": status}, subresource="status"
+                self.resource,
+                {"metadata": helpers.object_reference(job), "status": status},
+                subresource="status",
             )
-            run.status = status
+            state.status = status
 
     async def _create(self, resource: Resource, body: Json) -> None:
         try:
             await self._client.create(
                 resource, {"apiVersion": resource.api_version, "kind": resource.kind, **body}
             )
-        except ApiError as refusal:
-            if refusal.status != 409:
+        except ApiError as error:
+            if error.status != 409:
                 raise
 
     def _pod_group(self, job: Json) -> Json:
-        """It takes the job's labels now, and never again."""
-        metadata = _child(job, _group_name(job)) | {"labels": labels_of(job)}
+        """Return the job's PodGroup. It copies the job's labels now, and is never updated."""
+        metadata = _child_metadata(job, _group_name(job)) | {"labels": labels_of(job)}
         return {"metadata": metadata, "spec": {"minMember": self._min_available(job)}}
 
     def _pod(self, job: Json, name: str, template: Json, labels: Json, annotations: Json) -> Json:
-        metadata = _child(job, name) | {
+        metadata = _child_metadata(job, name) | {
             "labels": {**labels_of(template), **labels},
             "annotations": {**annotations_of(template), **annotations, helpers.POD_GROUP: _group_name(job)},
         }
@@ -87,33 +95,37 @@ class _JobController(ABC):
         }
 
     @abstractmethod
-    def _kills(self, job: Json, run: _Run, pod: Json) -> bool: ...
+    def _should_delete(self, job: Json, state: _JobState, pod: Json) -> bool: ...
 
     @abstractmethod
-    def _jobs(self, view: View) -> Sequence[Json]: ...
+    def _jobs(self, cache: ClusterCache) -> Sequence[Json]: ...
 
     @abstractmethod
-    def _pods(self, job: Json, run: _Run) -> Iterator[Json]: ...
+    def _desired_pods(self, job: Json, state: _JobState) -> Iterator[Json]: ...
 
     @abstractmethod
     def _min_available(self, job: Json) -> int: ...
 
     @abstractmethod
-    def _lost(self, job: Json, run: _Run, pod: Json) -> None: ...
+    def _on_pod_deleted(self, job: Json, state: _JobState, pod: Json) -> None: ...
 
     @abstractmethod
-    def _status(self, job: Json, run: _Run, running: Sequence[Json]) -> Json: ...
+    def _status(self, job: Json, state: _JobState, running: Sequence[Json]) -> Json: ...
 
 
 class VcjobController(_JobController):
-    """A deleted pod raises PodEvicted, whoever deleted it. The job fails when its retries reach maxRetry."""
+    """Volcano's job controller.
+
+    Every deleted pod causes the event PodEvicted, whoever deleted it. The job fails when its retries reach
+    maxRetry.
+    """
 
     resource = resources.VCJOBS
 
-    def _jobs(self, view: View) -> Sequence[Json]:
-        return list(view.vcjobs.items.values())
+    def _jobs(self, cache: ClusterCache) -> Sequence[Json]:
+        return list(cache.vcjobs.items.values())
 
-    def _pods(self, job: Json, run: _Run) -> Iterator[Json]:
+    def _desired_pods(self, job: Json, state: _JobState) -> Iterator[Json]:
         name = job["metadata"]["name"]
         for task in job["spec"]["tasks"]:
             for index in range(task.get("replicas", 0)):
@@ -127,50 +139,54 @@ class VcjobController(_JobController):
                     f"{name}-{task['name']}-{index}",
                     task["template"],
                     labels,
-                    {_VCJOB_VERSION: str(run.version)},
+                    {_VCJOB_VERSION: str(state.version)},
                 )
 
     def _min_available(self, job: Json) -> int:
         return int(job["spec"].get("minAvailable", 0))
 
-    def _kills(self, job: Json, run: _Run, pod: Json) -> bool:
-        return bool(run.ended) or annotations_of(pod)[_VCJOB_VERSION] != str(run.version)
+    def _should_delete(self, job: Json, state: _JobState, pod: Json) -> bool:
+        return bool(state.final_phase) or annotations_of(pod)[_VCJOB_VERSION] != str(state.version)
 
-    def _lost(self, job: Json, run: _Run, pod: Json) -> None:
+    def _on_pod_deleted(self, job: Json, state: _JobState, pod: Json) -> None:
         task = next(
-            each for each in job["spec"]["tasks"] if each["name"] == labels_of(pod)["volcano.sh/task-spec"]
+            task for task in job["spec"]["tasks"] if task["name"] == labels_of(pod)["volcano.sh/task-spec"]
         )
         policies = [*task.get("policies", []), *job["spec"].get("policies", [])]
-        answers = (
-            each["action"]
-            for each in policies
-            if {"PodEvicted", "*"} & {each.get("event"), *each.get("events", [])}
+        actions = (
+            policy["action"]
+            for policy in policies
+            if {"PodEvicted", "*"} & {policy.get("event"), *policy.get("events", [])}
         )
-        action = "" if self._kills(job, run, pod) else next(answers, "")
-        run.ended = _ENDINGS.get(action, "")
+        action = "" if self._should_delete(job, state, pod) else next(actions, "")
+        state.final_phase = _FINAL_PHASE_BY_ACTION.get(action, "")
         if action == "RestartJob":
-            run.version += 1
-            run.ended = "Failed" if run.version >= job["spec"].get("maxRetry", 0) else ""
+            state.version += 1
+            state.final_phase = "Failed" if state.version >= job["spec"].get("maxRetry", 0) else ""
 
-    def _status(self, job: Json, run: _Run, running: Sequence[Json]) -> Json:
-        phase = run.ended or ("Running" if len(running) >= self._min_available(job) else "Pending")
+    def _status(self, job: Json, state: _JobState, running: Sequence[Json]) -> Json:
+        phase = state.final_phase or ("Running" if len(running) >= self._min_available(job) else "Pending")
         return {
             "state": {"phase": phase},
             "running": len(running),
-            "retryCount": run.version,
-            "version": run.version,
+            "retryCount": state.version,
+            "version": state.version,
         }
 
 
 class AcjobController(_JobController):
-    """The Ascend Operator. Losing a pod of the current version costs one; the job fails past backoffLimit."""
+    """The Ascend Operator.
+
+    Deleting a pod of the job's current version uses one retry. The job fails when its retries exceed
+    backoffLimit.
+    """
 
     resource = resources.ACJOBS
 
-    def _jobs(self, view: View) -> Sequence[Json]:
-        return list(view.acjobs.items.values())
+    def _jobs(self, cache: ClusterCache) -> Sequence[Json]:
+        return list(cache.acjobs.items.values())
 
-    def _pods(self, job: Json, run: _Run) -> Iterator[Json]:
+    def _desired_pods(self, job: Json, state: _JobState) -> Iterator[Json]:
         name = job["metadata"]["name"]
         for role, spec in job["spec"]["replicaSpecs"].items():
             for index in range(spec.get("replicas", 1)):
@@ -181,7 +197,7 @@ class AcjobController(_JobController):
                     job,
                     f"{name}-{role.lower()}-{index}",
                     template,
-                    labels | {"version": str(run.version)},
+                    labels | {"version": str(state.version)},
                     {},
                 )
 
@@ -189,19 +205,25 @@ class AcjobController(_JobController):
         total = sum(spec.get("replicas", 1) for spec in job["spec"]["replicaSpecs"].values())
         return int(dig(job, "spec", "runPolicy", "schedulingPolicy", "minAvailable") or total)
 
-    def _kills(self, job: Json, run: _Run, pod: Json) -> bool:
-        return bool(run.ended) and dig(job, "spec", "runPolicy", "cleanPodPolicy") in ("Running", "All")
+    def _should_delete(self, job: Json, state: _JobState, pod: Json) -> bool:
+        return bool(state.final_phase) and dig(job, "spec", "runPolicy", "cleanPodPolicy") in (
+            "Running",
+            "All",
+        )
 
-    def _lost(self, job: Json, run: _Run, pod: Json) -> None:
-        run.version += labels_of(pod)["version"] == str(run.version)
-        limit = dig(run.first, "spec", "runPolicy", "backoffLimit")
-        limit = int(labels_of(run.first).get("fault-retry-times", 0)) if limit is None else limit
-        run.ended = "Failed" if 0 < limit < run.version else ""
+    def _on_pod_deleted(self, job: Json, state: _JobState, pod: Json) -> None:
+        if labels_of(pod)["version"] == str(state.version):
+            state.version += 1
+        limit = dig(state.original, "spec", "runPolicy", "backoffLimit")
+        if limit is None:
+            limit = int(labels_of(state.original).get("fault-retry-times", 0))
+        state.final_phase = "Failed" if 0 < limit < state.version else ""
 
-    def _status(self, job: Json, run: _Run, running: Sequence[Json]) -> Json:
+    def _status(self, job: Json, state: _JobState, running: Sequence[Json]) -> Json:
         roles = [labels_of(pod)["training.kubeflow.org/replica-type"] for pod in running]
+        phase = state.final_phase or ("Running" if running else "Created")
         return {
-            "conditions": [{"type": run.ended or ("Running" if running else "Created"), "status": "True"}],
+            "conditions": [{"type": phase, "status": "True"}],
             "replicaStatuses": {
                 role: {"active": roles.count(role.lower())} for role in job["spec"]["replicaSpecs"]
             },
@@ -212,7 +234,7 @@ def _group_name(job: Json) -> str:
     return f"{job['metadata']['name']}-{job['metadata']['uid']}"
 
 
-def _child(job: Json, name: str) -> Json:
+def _child_metadata(job: Json, name: str) -> Json:
     owner = {key: job[key] for key in ("apiVersion", "kind")} | {
         key: job["metadata"][key] for key in ("name", "uid")
     }

@@ -1,4 +1,4 @@
-"""Volcano's scheduler with the Ascend plugin: it picks nodes and chips, gang by gang, and may reschedule."""
+"""Simulates Volcano's scheduler with the Ascend plugin: it places gangs on chips, and can reschedule them."""
 
 import copy
 import json
@@ -12,8 +12,8 @@ from reconciler.core.quantities import amounts
 from reconciler.core.resources import PODS, QUEUES
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import clusterd, device_plugin, helpers
-from reconciler.sandbox.simulated.cluster_cache import View, owner_uid, surviving
-from reconciler.sandbox.simulated.hardware import INVENTORY
+from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue, owner_uid
+from reconciler.sandbox.simulated.hardware import CHIPS_ANNOTATION
 from reconciler.scheduling.predicates import (
     anti_affinity_terms,
     has_untolerated_taint,
@@ -23,11 +23,13 @@ from reconciler.scheduling.predicates import (
 
 
 @dataclass
-class _Node:
+class _SchedulerNode:
+    """A node as the scheduler sees it."""
+
     body: Json
     unhealthy: set[str]
-    barred: bool
-    condemned: bool  # its pods are rescheduled too
+    unschedulable: bool
+    evicts_pods: bool  # the node is so unhealthy that its pods are rescheduled
     pods: list[Json]
 
     @property
@@ -35,15 +37,16 @@ class _Node:
         return str(self.body["metadata"]["name"])
 
     def chips_for(self, pod: Json) -> dict[str, str] | None:
-        """The annotations that give the pod its chips here; None if it does not fit."""
-        spec, labels = pod["spec"], labels_of(self.body)
+        """Return the annotations that assign chips of this node to the pod, or None if it does not fit."""
+        spec = pod["spec"]
+        labels = labels_of(self.body)
         free = Counter(amounts(dig(self.body, "status", "allocatable")))
         for other in self.pods:
             free.subtract(requests_of(other["spec"]))
         terms = anti_affinity_terms(spec.get("affinity") or {})
         if (
-            self.barred
-            or not _has_rule_for(pod, labels)
+            self.unschedulable
+            or not _matches_topology(pod, labels)
             or dig(self.body, "spec", "unschedulable")
             or has_untolerated_taint(dig(self.body, "spec", "taints") or (), spec.get("tolerations") or ())
             or not matches_node_affinity(
@@ -57,14 +60,15 @@ class _Node:
             or any(free[name] < amount for name, amount in requests_of(spec).items())
         ):
             return None
-        inventory, chosen = json.loads(annotations_of(self.body).get(INVENTORY, "{}")), {}
-        for resource, number in helpers.wanted(pod).items():
-            chips = [chip for chip in inventory if resource == f"huawei.com/{chip.rpartition('-')[0]}"]
+        all_chips = json.loads(annotations_of(self.body).get(CHIPS_ANNOTATION, "{}"))
+        chosen = {}
+        for resource, number in helpers.npu_requests(pod).items():
+            chips = [chip for chip in all_chips if resource == f"huawei.com/{chip.rpartition('-')[0]}"]
             if str(len(chips)) == dig(self.body, "status", "capacity", resource):  # whole chips
                 taken = {
                     chip
                     for other in self.pods
-                    for chip in helpers.split(annotations_of(other).get(resource, ""))
+                    for chip in helpers.split_names(annotations_of(other).get(resource, ""))
                 }
                 spare = [chip for chip in chips if chip not in taken and chip not in self.unhealthy]
                 if len(spare) < number:
@@ -73,19 +77,21 @@ class _Node:
         return chosen
 
 
-class Volcano:
+class SimulatedVolcano:
+    """Schedules the pods whose scheduler is `volcano`. With `rescheduler`, it also evicts faulted gangs."""
+
     def __init__(self, client: Client, *, rescheduler: bool) -> None:
         self._client = client
         self._rescheduler = rescheduler
-        self._bound: dict[str, Json] = {}  # by UID, until the watch shows it
-        self._evicted: dict[str, set[str]] = {}  # the pods of each gang whose rescheduling is under way
+        self._bound: dict[str, Json] = {}  # the pods that we bound, by UID, until the cache shows the binding
+        self._evicted: dict[str, set[str]] = {}  # UIDs of evicted pods, by gang, until they are deleted
 
-    async def reconcile(self, view: View) -> None:
-        for (_, name), queue in list(view.queues.items.items()):
+    async def reconcile(self, cache: ClusterCache) -> None:
+        for (_, name), queue in list(cache.queues.items.items()):
             if not dig(queue, "status", "state"):
                 opened = {"metadata": {"name": name}, "status": {"state": "Open", "allocated": {}}}
                 await self._client.merge(QUEUES, opened, subresource="status")
-        pods = [pod for pod in view.pods.items.values() if not helpers.is_finished(pod)]
+        pods = [pod for pod in cache.pods.items.values() if not helpers.is_finished(pod)]
         unbound = {pod["metadata"]["uid"] for pod in pods if not pod["spec"].get("nodeName")}
         self._bound = {uid: pod for uid, pod in self._bound.items() if uid in unbound}
         pods = [self._bound.get(pod["metadata"]["uid"], pod) for pod in pods]
@@ -97,106 +103,119 @@ class Volcano:
                 gangs[owner_uid(pod)].append(pod)
         if not (unbound or self._rescheduler):
             return
-        nodes = _nodes(view, pods)
+        nodes = _scheduler_nodes(cache, pods)
         for owner, gang in gangs.items():
-            pod_group = view.pod_groups.items.get(
+            pod_group = cache.pod_groups.items.get(
                 (gang[0]["metadata"]["namespace"], annotations_of(gang[0]).get(helpers.POD_GROUP, "")), {}
             )
-            with surviving(f"Volcano, {gang[0]['metadata']['name']}"):
+            with log_and_continue(f"Volcano cannot schedule {gang[0]['metadata']['name']}"):
                 if self._rescheduler:
                     await self._reschedule(owner, gang, pod_group, nodes)
                 await self._place([pod for pod in gang if not is_terminating(pod)], pod_group, nodes)
 
-    async def _place(self, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _Node]) -> None:
-        pending, placed = [pod for pod in gang if not pod["spec"].get("nodeName")], []
+    async def _place(
+        self, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
+    ) -> None:
+        """Bind a gang's pending pods, but only if enough of them fit to reach the gang's minimum size."""
+        pending = [pod for pod in gang if not pod["spec"].get("nodeName")]
+        placed = []
         for pod in pending:
             for node in sorted(nodes.values(), key=lambda node: (len(node.pods), node.name)):
                 if (chips := node.chips_for(pod)) is not None:
                     bound = copy.deepcopy(pod)
-                    bound["spec"]["nodeName"], bound["metadata"]["annotations"] = (
-                        node.name,
-                        {**annotations_of(pod), **chips},
-                    )
+                    bound["spec"]["nodeName"] = node.name
+                    bound["metadata"]["annotations"] = {**annotations_of(pod), **chips}
                     node.pods.append(bound)
                     placed.append((node, bound, chips))
                     break
-        # A Deployment's replicas are one gang too, unless its pods say otherwise.
-        asked = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable") if gang else 0
+        # A Deployment's replicas are one gang too, unless an annotation sets a smaller minimum.
+        min_available = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable") if gang else 0
         enough = len(gang) - len(pending) + len(placed) >= int(
-            dig(pod_group, "spec", "minMember") or asked or len(gang)
+            dig(pod_group, "spec", "minMember") or min_available or len(gang)
         )
         for node, pod, chips in placed:
             if enough:
-                await self._client.bind(helpers.identity(pod) | {"annotations": chips}, node.name)
+                await self._client.bind(helpers.object_reference(pod) | {"annotations": chips}, node.name)
                 self._bound[pod["metadata"]["uid"]] = pod
             else:
                 node.pods.remove(pod)
 
     async def _reschedule(
-        self, owner: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _Node]
+        self, owner: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
     ) -> None:
-        """It takes the whole gang, terminating pods' replacements too, and heeds no disruption budget."""
+        """Delete the pods of a gang that has a fault, if its labels ask for that.
+
+        By default this deletes the whole gang, including replacements of terminating pods. It ignores
+        disruption budgets.
+        """
         present = {pod["metadata"]["uid"] for pod in gang}
         if self._evicted.get(owner, set()) & present:
             return
         self._evicted.pop(owner, None)
 
-        def switch(read: Mapping[str, str] | None, key: str) -> set[str]:
-            return {
-                each[key]
-                for each in (read or {}, *map(labels_of, gang), *map(annotations_of, gang))
-                if key in each
-            }
+        def values_of(group_labels: Mapping[str, str], key: str) -> set[str]:
+            sources = (group_labels, *map(labels_of, gang), *map(annotations_of, gang))
+            return {source[key] for source in sources if key in source}
 
-        mode = switch(labels_of(pod_group), "fault-scheduling")
+        mode = values_of(labels_of(pod_group), "fault-scheduling")
         placed = [(pod, nodes.get(pod["spec"]["nodeName"])) for pod in gang if pod["spec"].get("nodeName")]
         faulted = [
             pod
             for pod, node in placed
-            if node is None or node.condemned or helpers.chips_held(pod) & node.unhealthy
+            if node is None or node.evicts_pods or helpers.chips_of_pod(pod) & node.unhealthy
         ]
         if faulted and mode in ({"grace"}, {"force"}):
-            alone = switch(None, "huawei.com/recover_policy_path") == {"pod"} or switch(
-                labels_of(pod_group), "pod-rescheduling"
-            ) == {"on"}
-            victims = faulted if alone else gang
+            recover_policy = values_of({}, "huawei.com/recover_policy_path")
+            pod_rescheduling = values_of(labels_of(pod_group), "pod-rescheduling")
+            victims = faulted if recover_policy == {"pod"} or pod_rescheduling == {"on"} else gang
             self._evicted[owner] = {pod["metadata"]["uid"] for pod in victims}
             for pod in victims:
-                await self._client.delete(PODS, *helpers.identity(pod).values(), at_once=mode == {"force"})
+                await self._client.delete(
+                    PODS, *helpers.object_reference(pod).values(), at_once=mode == {"force"}
+                )
 
 
-def _nodes(view: View, pods: Sequence[Json]) -> dict[str, _Node]:
+def _scheduler_nodes(cache: ClusterCache, pods: Sequence[Json]) -> dict[str, _SchedulerNode]:
     def aggregate(name: str) -> Json:
-        entries = json.loads(view.data(clusterd.NAMESPACE, name).get(name) or "{}")
+        entries = json.loads(cache.config_map_data(clusterd.NAMESPACE, name).get(name) or "{}")
         return {key.split("-", 3)[3]: entry for key, entry in entries.items()}
 
-    devices, statuses = aggregate(clusterd.DEVICES), (aggregate(clusterd.NODES), aggregate(clusterd.SWITCHES))
+    devices = aggregate(clusterd.DEVICES)
+    statuses = (aggregate(clusterd.NODES), aggregate(clusterd.SWITCHES))
     nodes = {}
-    for (_, name), body in view.nodes.items.items():
-        own = view.data(device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + name).get("DeviceInfoCfg", "{}")
-        lists = (
-            dig(devices.get(name) or json.loads(own).get("DeviceInfo"), "DeviceList") or {}
-        )  # without ClusterD, the node's own
+    for (_, name), body in cache.nodes.items.items():
+        own = cache.config_map_data(device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + name).get(
+            "DeviceInfoCfg", "{}"
+        )
+        # Without ClusterD, use the node's own report.
+        lists = dig(devices.get(name) or json.loads(own).get("DeviceInfo"), "DeviceList") or {}
         unhealthy = {
-            chip for key, text in lists.items() if key.endswith("-Unhealthy") for chip in helpers.split(text)
+            chip
+            for key, text in lists.items()
+            if key.endswith("-Unhealthy")
+            for chip in helpers.split_names(text)
         }
-        by_noded, by_switch = (dig(each, name, "NodeStatus") == "UnHealthy" for each in statuses)
+        by_noded, by_switch = (dig(report, name, "NodeStatus") == "UnHealthy" for report in statuses)
         down = by_switch or condition(body, "Ready").get("status", "True") != "True"
-        heeded = by_noded and labels_of(body).get("nodeDEnable") == "on"
-        nodes[name] = _Node(body, unhealthy, down or by_noded, down or heeded, [])
+        evicts_for_noded = by_noded and labels_of(body).get("nodeDEnable") == "on"
+        nodes[name] = _SchedulerNode(body, unhealthy, down or by_noded, down or evicts_for_noded, [])
     for pod in pods:
         if node := nodes.get(pod["spec"].get("nodeName", "")):
             node.pods.append(pod)
     return nodes
 
 
-def _has_rule_for(pod: Json, node_labels: Mapping[str, str]) -> bool:
-    """A 910's pod that selects no accelerator-type gets the first generation's rule, and only its nodes."""
+def _matches_topology(pod: Json, node_labels: Mapping[str, str]) -> bool:
+    """Return whether the pod's chip topology allows this node.
+
+    An Ascend910 pod that selects no accelerator-type gets the topology `module`, and fits only nodes of that
+    type.
+    """
     chosen = dig(pod, "spec", "nodeSelector", "accelerator-type") or annotations_of(pod).get(
         "huawei.com/schedule_policy"
     )
     return (
         bool(chosen)
-        or "huawei.com/Ascend910" not in helpers.wanted(pod)
+        or "huawei.com/Ascend910" not in helpers.npu_requests(pod)
         or node_labels.get("accelerator-type", "module") == "module"
     )

@@ -55,6 +55,16 @@ def test_an_altered_report_says_nothing():
         report_data(devices={f"{CHIP}-Unhealthy": 3}),
         report_data(devices={f"{CHIP}-Unhealthy": "Ascend910-1", f"{CHIP}-Fault": "[{"}),
     ],
+    ids=[
+        "no key",
+        "empty text",
+        "a list",
+        "null",
+        "DeviceList is a number",
+        "no unhealthy list",
+        "unhealthy list is a number",
+        "truncated fault list",
+    ],
 )
 def test_a_malformed_report_says_nothing(data):
     report = parse_device_info(data)
@@ -101,7 +111,7 @@ def test_other_versions(chip_type, record):
     chip, key = f"{chip_type}-10", f"huawei.com/{chip_type}"
     devices = {f"{key}-Unhealthy": chip, f"{key}-Fault": json.dumps([record | {"npu_name": chip}])}
     report = parse_device_info(report_data(devices=devices) | {"UpgradeFaultReason": "{}", "Description": ""})
-    assert (report.unhealthy, [alarm[:3] for alarm in report.alarms]) == (
+    assert (report.unhealthy, [fault[:3] for fault in report.alarms]) == (
         {chip},
         [(chip, "SeparateNPU", code) for code in "AB"],
     )
@@ -114,6 +124,7 @@ def test_other_versions(chip_type, record):
         ("SeparateNPU", [("SeparateNPU", "B"), ("NotHandleFault", "A")]),
         ("ManuallySeparateNPU", [("ManuallySeparateNPU", ""), ("RestartNPU", "B"), ("NotHandleFault", "A")]),
     ],
+    ids=["not escalated", "escalated", "manually separated"],
 )
 def test_each_code_has_its_own_level(level, expected):
     own = {"A": {"fault_level": "NotHandleFault"}, "B": {"fault_level": "RestartNPU"}}
@@ -121,7 +132,7 @@ def test_each_code_has_its_own_level(level, expected):
     report = parse_device_info(
         report_data(devices={f"{CHIP}-Unhealthy": "", f"{CHIP}-Fault": json.dumps([record])})
     )
-    assert [alarm[1:3] for alarm in report.alarms] == expected
+    assert [fault[1:3] for fault in report.alarms] == expected
 
 
 def test_aggregates():
@@ -184,6 +195,7 @@ def test_a_v5_node_info_is_a_heartbeat():
         '{"NodeStatus": "Odd", "FaultCode": []}',
         '{"NodeStatus": "UnHealthy", "FaultCode": [1]}',
     ],
+    ids=["empty text", "a list", "no fields", "unknown status", "code is a number"],
 )
 def test_a_malformed_node_or_switch_report_says_nothing(text):
     for info in (parse_node_info({"NodeInfo": text}), parse_switch_info(text)):

@@ -1,19 +1,20 @@
-"""Repositories of a given size: a file for each application, with its five objects."""
+"""Generates git repositories of a given size, with one file of five objects for each service."""
 
 import os
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.bare import Json
+from benchmarks.minimal_client import Json
 from reconciler.report.yaml_output import dumps
 
-PER_APPLICATION = 5
+OBJECTS_PER_SERVICE = 5
 
 
-def application(namespace: str, number: int, release: int = 0) -> list[Json]:
+def service_objects(namespace: str, number: int, release: int = 0) -> list[Json]:
+    """Return the objects of one service. A new `release` changes exactly one of them."""
     name = f"app-{number:04}"
-    # With Flux's labels, so that `flux diff` too finds nothing changed.
+    # Include Flux's labels, so that `flux diff` also finds no change.
     labels = {
         "app": name,
         **{f"kustomize.toolkit.fluxcd.io/{key}": namespace for key in ("name", "namespace")},
@@ -47,27 +48,27 @@ def application(namespace: str, number: int, release: int = 0) -> list[Json]:
     ]
 
 
-class Repository:
-    """Its name is its namespace too."""
+class GeneratedRepository:
+    """A git repository of generated services. Its name is also the namespace of its objects."""
 
     def __init__(self, parent: Path, name: str, objects: int) -> None:
         self.name = name
         self.path = parent / name
         self.manifests = self.path / "desired-state"
-        self.applications = objects // PER_APPLICATION
+        self.services = objects // OBJECTS_PER_SERVICE
         self.manifests.mkdir(parents=True)
         self._git("init", "--initial-branch=main")
         (self.path / "reconciler.yaml").write_text(f"name: {name}\n")
-        self.release(range(self.applications), 0)
+        self.release(range(self.services), 0)
 
     @property
     def bodies(self) -> list[Json]:
-        return [body for number in range(self.applications) for body in application(self.name, number)]
+        return [body for number in range(self.services) for body in service_objects(self.name, number)]
 
     def release(self, numbers: Iterable[int], release: int) -> str:
-        """Changes one object of each of these applications, and gives the commit."""
+        """Change one object in each of these services, commit, and return the commit's hash."""
         for number in numbers:
-            self.write(f"app-{number:04}", application(self.name, number, release))
+            self.write(f"app-{number:04}", service_objects(self.name, number, release))
         return self.commit()
 
     def write(self, stem: str, bodies: Iterable[Json]) -> None:
