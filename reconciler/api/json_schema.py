@@ -1,9 +1,12 @@
 """JSON Schema of our kinds, for editors."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from reconciler.api.kinds import KINDS, Config
+from reconciler.api.kinds import Config
+from reconciler.api.models import Declaration
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.objects import Json
@@ -14,12 +17,12 @@ _REFERENCE = "#/definitions/{model}"
 _CONFIG = "config"
 
 
-def json_schema(kind: str | None) -> Json:
+def json_schema(kind: str | None, kinds: Mapping[str, type[Declaration]]) -> Json:
     """With no kind, one for any document of a repository. It lets plain manifests pass."""
-    models: dict[str, type[BaseModel]] = {**KINDS, _CONFIG: Config}
+    models: dict[str, type[BaseModel]] = {**kinds, _CONFIG: Config}
     if kind is not None and kind not in models:
         raise Failure("usage", f"there is no kind {kind}; {suggestion(kind, models)}")
-    chosen = {name: models[name] for name in ([kind] if kind else KINDS)}
+    chosen = {name: models[name] for name in ([kind] if kind else kinds)}
     _, schema = models_json_schema(
         [(each, "validation") for each in chosen.values()], ref_template=_REFERENCE
     )
@@ -28,7 +31,7 @@ def json_schema(kind: str | None) -> Json:
     if kind:
         return _DIALECT | {"allOf": [references[kind]]} | definitions
     by_kind = [{"if": _has("kind", name), "then": reference} for name, reference in references.items()]
-    ours = {"required": ["kind"], "properties": {"kind": {"enum": list(KINDS)}}, "allOf": by_kind}
+    ours = {"required": ["kind"], "properties": {"kind": {"enum": list(kinds)}}, "allOf": by_kind}
     return _DIALECT | {"if": _has("apiVersion", well_known.API_VERSION), "then": ours} | definitions
 
 

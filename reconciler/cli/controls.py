@@ -7,13 +7,14 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.cli.online import Where
+from reconciler.cli.online import with_targets
 from reconciler.core.errors import Failure
 from reconciler.report import suspend as told
 from reconciler.report.history import history_json, history_text, left_to_text
 from reconciler.report.sync import sync_text
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
+from reconciler.targets.selection import TargetOptions
 
 _Sync = Annotated[bool, Option("--sync", help="Only sync.")]
 _Faults = Annotated[bool, Option("--faults", help="Only fault handling, which is one for the whole cluster.")]
@@ -30,9 +31,11 @@ def history(
 ) -> None:
     """Show what was synced, newest first."""
     with terminal.reporting_failure(output):
-        from reconciler.commands.rollback import histories
+        from reconciler.commands.history import read_histories
 
-        found = Where(kubeconfig, context, slurm).reach(lambda targets: histories(targets, name))
+        found = with_targets(
+            TargetOptions(kubeconfig, context, slurm), lambda targets: read_histories(targets, name)
+        )
         terminal.answer(output, history_json(found), history_text(found))
 
 
@@ -66,7 +69,8 @@ def rollback(
             allow_restart=allow_restart,
         )
         loader = loader_for(repo, rev, paths, config, name)
-        loop = Where(kubeconfig, context, slurm).reach(
+        loop = with_targets(
+            TargetOptions(kubeconfig, context, slurm),
             lambda targets: rolling_back.rollback(
                 targets, loader, to, overrides, outcome, clear=clear, wait=wait
             ),
@@ -93,7 +97,8 @@ def suspend(
         from reconciler.commands import suspend as suspending
 
         o.check_reason(reason)
-        done = Where(kubeconfig, context, slurm).reach(
+        done = with_targets(
+            TargetOptions(kubeconfig, context, slurm),
             lambda targets: suspending.suspend(targets, name, reason, **_chosen(sync, faults, name)),
         )
         terminal.answer(output, told.suspended_json(done), told.suspended_text(done))
@@ -110,10 +115,11 @@ def resume(
 ) -> None:
     """Lift suspensions, reset the breaker, and let moves that have stopped go again."""
     with terminal.reporting_failure(output):
-        from reconciler.commands import suspend as suspending
+        from reconciler.commands import resume as suspending
 
-        done = Where(kubeconfig, context, slurm).reach(
-            lambda targets: suspending.resume(targets, name, **_chosen(sync, faults, name))
+        done = with_targets(
+            TargetOptions(kubeconfig, context, slurm),
+            lambda targets: suspending.resume(targets, name, **_chosen(sync, faults, name)),
         )
         terminal.answer(
             output, told.resumption_json(done), told.resumption_text(done), different=done.still_tripped

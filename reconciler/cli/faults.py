@@ -22,11 +22,9 @@ def explain(
 ) -> None:
     """Say why a pod, workload or node was acted on, or was not."""
     with terminal.reporting_failure(output):
-        from reconciler.commands.status import gather_explanation
+        from reconciler.commands.explain import read_explanation
 
-        found = with_cluster(
-            kubeconfig, context, lambda client: gather_explanation(client, target, namespace)
-        )
+        found = with_cluster(kubeconfig, context, lambda client: read_explanation(client, target, namespace))
         terminal.answer(output, explanation_json(found), explanation_text(found))
 
 

@@ -7,20 +7,17 @@ from typer import Option
 
 from reconciler.cli import options as o
 from reconciler.cli import terminal
-from reconciler.core.errors import Failure
 from reconciler.core.findings import warning
 from reconciler.core.masking import masked_object
 from reconciler.core.objects import Json
 from reconciler.core.wording import count
 from reconciler.desired.apply_order import manifest_order
-from reconciler.desired.loader import Loader
-from reconciler.desired.model import Desired
-from reconciler.desired.source.repository import Repository, Request
+from reconciler.desired.model import revision_name
 from reconciler.report import json_output, yaml_output
-from reconciler.report.text import line, revision_name
+from reconciler.report.text import line
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.slurm import conf_file
-from reconciler.targets.slurm.vertex import slurm_spec
+from reconciler.targets.selection import TARGETS
+from reconciler.targets.selection import loader_for as loader_for
 
 
 class RenderFormat(StrEnum):
@@ -46,17 +43,6 @@ def write_objects(bodies: list[Json], output: RenderFormat) -> None:
         terminal.write(json_output.dumps({"apiVersion": "v1", "kind": "List", "items": bodies}) + "\n")
     else:
         terminal.write(yaml_output.dumps(bodies))
-
-
-def loader_for(
-    repo: str,
-    rev: str | None,
-    paths: list[str] | None,
-    config: str | None,
-    name: str | None,
-    allow_empty: bool = False,
-) -> Loader:
-    return Loader(Repository(Request(repo, rev, tuple(paths or ()), config, name)), allow_empty=allow_empty)
 
 
 def validate(
@@ -104,9 +90,9 @@ def render(
         desired = loader_for(repo, rev, paths, config, name).load()
         outcome.describe(desired)
         if not outcome.failed and target is not Target.KUBERNETES:
-            terminal.write(_slurm_text(desired, target))
+            terminal.write(next(t.exporters[target] for t in TARGETS if target in t.exporters)(desired))
         elif not outcome.failed:
-            if desired.is_slurm_alone:
+            if not desired.is_for_kubernetes:
                 outcome.findings.append(
                     warning("target", "there is only Slurm here; give --target slurm or vertex")
                 )
@@ -119,11 +105,3 @@ def render(
             write_objects(shown, output)
     as_json = outcome.failed and output is RenderFormat.JSON
     terminal.finish(outcome, o.Format.JSON if as_json else o.Format.TEXT, [])
-
-
-def _slurm_text(desired: Desired, target: Target) -> str:
-    if desired.slurm is None:
-        raise Failure("usage", f"--target {target} needs a SlurmCluster; declare one")
-    if target is Target.SLURM:
-        return conf_file.text_of(desired.slurm.items)
-    return json_output.dumps({"orchestratorSpec": {"slurmSpec": slurm_spec(desired.slurm.cluster)}}) + "\n"

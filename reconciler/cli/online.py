@@ -3,7 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Option
 
@@ -13,7 +13,7 @@ from reconciler.cli.offline import loader_for
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.daemon.settings import LISTEN, Settings
-from reconciler.desired.loader import Loader, check_targets
+from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.desired.source import git_credentials
 from reconciler.forges.address import TOKEN, address_of
@@ -21,12 +21,11 @@ from reconciler.report.status import status_json, status_text
 from reconciler.report.sync import sync_text
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
-from reconciler.targets.slurm.site_file import read_site
-from reconciler.targets.slurm.site_settings import Site, names_kubernetes
+from reconciler.targets.selection import TargetOptions
 
 if TYPE_CHECKING:
     from reconciler.kube.client import Client
-    from reconciler.targets.selection import Targets
+    from reconciler.targets.connected import ConnectedTargets
 
 T = TypeVar("T")
 
@@ -41,39 +40,19 @@ def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["C
     return terminal.run(connected())
 
 
-class Where(NamedTuple):
-    """What the command line says about the targets."""
+def with_targets(
+    options: TargetOptions,
+    work: Callable[["ConnectedTargets"], Awaitable[T]],
+    loader: Loader | None = None,
+    desired: Desired | None = None,
+) -> T:
+    """Connect to the targets that the options select, and run `work` with them."""
 
-    kubeconfig: str | None
-    context: str | None
-    slurm: str | None
-    adopt: bool = False
+    async def connected() -> T:
+        async with options.connect(loader, desired) as targets:
+            return await work(targets)
 
-    def site(self, loader: Loader | None) -> Site | None:
-        return (
-            None
-            if self.slurm is None
-            else read_site(self.slurm, loader.repository.folder if loader else None)
-        )
-
-    def reach(
-        self,
-        work: Callable[["Targets"], Awaitable[T]],
-        loader: Loader | None = None,
-        desired: Desired | None = None,
-    ) -> T:
-        site = self.site(loader)
-        if desired:
-            check_targets(desired, has_slurm=site is not None)
-        from reconciler.targets.selection import Targets
-
-        async def connected() -> T:
-            async with Targets.connect(
-                self.kubeconfig, self.context, site, desired, adopt=self.adopt
-            ) as targets:
-                return await work(targets)
-
-        return terminal.run(connected())
+    return terminal.run(connected())
 
 
 def sync(
@@ -106,7 +85,8 @@ def sync(
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         outcome.describe(desired := loader.load())
         if not outcome.failed:
-            Where(kubeconfig, context, slurm, adopt).reach(
+            with_targets(
+                TargetOptions(kubeconfig, context, slurm, adopt),
                 lambda targets: once.sync(targets, loader, desired, overrides, outcome, wait=wait),
                 loader,
                 desired,
@@ -166,17 +146,18 @@ def run(
             else None
         )
         settings = Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
-        where = Where(kubeconfig, context, slurm, adopt)
+        where = TargetOptions(kubeconfig, context, slurm, adopt)
         try:
-            where.reach(
+            with_targets(
+                where,
                 lambda targets: Loop(targets, loader, overrides, settings).run(),
                 loader,
                 # Where Kubernetes is sure to take part, its fault handling need not wait for git.
-                None if names_kubernetes(kubeconfig, context, where.site(loader)) else _first_look(loader),
+                None if where.always_selects_kubernetes(loader) else _first_look(loader),
             )
         except Failure as failure:
             if failure.finding.rule == "kubeconfig" and (desired := _first_look(loader)):
-                check_targets(desired, has_slurm=slurm is not None)
+                where.check(desired)
             raise
 
 
@@ -196,7 +177,9 @@ def status(
 ) -> None:
     """Show what is synced, every chip's health and tenant, and the latest moves; or Slurm's queue."""
     with terminal.reporting_failure(output):
-        from reconciler.commands.status import gather
+        from reconciler.commands.status import read_status
 
-        found = Where(kubeconfig, context, slurm).reach(lambda targets: gather(targets, name))
+        found = with_targets(
+            TargetOptions(kubeconfig, context, slurm), lambda targets: read_status(targets, name)
+        )
         terminal.answer(output, status_json(found), status_text(found, terminal.out.width), found.findings)

@@ -11,7 +11,7 @@ from typer import Option
 from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.offline import loader_for
-from reconciler.cli.online import Where
+from reconciler.cli.online import with_targets
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.desired.loader import Loader
@@ -22,6 +22,7 @@ from reconciler.report.plan import SHOWN_AS_SECTIONS, review_text, verdict
 from reconciler.report.text import line
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
+from reconciler.targets.selection import TargetOptions
 
 
 class PlanFormat(StrEnum):
@@ -99,7 +100,7 @@ def plan(
             )
         if base == "":
             raise Failure("usage", "--base is empty; give it a value, or leave it out")
-        _plan(loader, base, overrides, Where(kubeconfig, context, slurm, adopt), pull, outcome)
+        _plan(loader, base, overrides, TargetOptions(kubeconfig, context, slurm, adopt), pull, outcome)
     with terminal.collecting(told := Outcome()):
         if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
             from reconciler.daemon import commit_statuses
@@ -118,7 +119,7 @@ def _plan(
     loader: Loader,
     base: str | None,
     overrides: Overrides,
-    where: Where,
+    where: TargetOptions,
     pull: PullRequest | None,
     outcome: Outcome,
 ) -> None:
@@ -137,8 +138,11 @@ def _plan(
         from reconciler.daemon import commit_statuses
 
         target = terminal.run(commit_statuses.target_of(pull))
-    where.reach(
-        lambda targets: reviewing.plan(targets, loader, desired, overrides, outcome, target), loader, desired
+    with_targets(
+        where,
+        lambda targets: reviewing.plan(targets, loader, desired, overrides, outcome, target),
+        loader,
+        desired,
     )
 
 

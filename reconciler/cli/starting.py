@@ -13,11 +13,12 @@ from reconciler.cli import terminal
 from reconciler.cli.online import with_cluster
 from reconciler.core.findings import Finding
 from reconciler.core.wording import count
+from reconciler.desired.render.renderer import all_kinds
 from reconciler.desired.source import new_repository
 from reconciler.desired.source.file_reader import read_one
 from reconciler.report import json_output, yaml_output
 from reconciler.report.text import line
-from reconciler.targets.slurm.vertex import imported
+from reconciler.targets.selection import TARGETS
 
 _THEN_PLAN = ", commit, and run: reconciler plan"
 _Folder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
@@ -60,7 +61,9 @@ def import_(
 
         new_repository.check_vacant(folder)
         if vertex:
-            bodies, findings = imported(read_one(vertex))
+            bodies, findings = next(t.importers["vertex"] for t in TARGETS if "vertex" in t.importers)(
+                read_one(vertex)
+            )
             advice = "Look the files over, commit, and run: reconciler render --target vertex"
         else:
             found = with_cluster(
@@ -80,7 +83,7 @@ def schema(
 ) -> None:
     """Print JSON Schema of our kinds, for editors."""
     with terminal.reporting_failure():
-        terminal.write(json_output.dumps(json_schema(kind)) + "\n")
+        terminal.write(json_output.dumps(json_schema(kind, all_kinds(TARGETS))) + "\n")
 
 
 def _tell(

@@ -2,36 +2,24 @@
 
 from dataclasses import replace
 
-from reconciler.capacity import offline_cluster
-from reconciler.capacity.assessment import assess, findings_of
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location, error, errors_in, warning
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import between_revisions
+from reconciler.targets.offline_changes import changes_between
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.slurm.rules import vertex_immutables
+from reconciler.targets.selection import TARGETS
 
 
 def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
     base = _base(loader, desired, rev, outcome)
     for file in (each for each in base.revision.bases if desired.revision.units.get(each)):
         outcome.findings.append(error("build", between_revisions.UNUSED_BASE, Location(file)))
-    outcome.changes = between_revisions.changes_between(base, desired)
-    outcome.findings += vertex_immutables(base, desired)
+    outcome.changes = changes_between(base, desired)
     outcome.review = between_revisions.review_of(base, desired, outcome.changes, offline=True)
-    if desired.is_slurm_alone:  # what fits there is for its queue to tell
-        return
-    outcome.hooks = between_revisions.hooks_of(desired) if outcome.changes else []
-    before = offline_cluster.tenancy_of(base, between_revisions.applied(base), [])
-    hooks = {
-        each.key: each for each in desired.manifests if any(each.key == hook.key for hook in outcome.hooks)
-    }
-    after = offline_cluster.tenancy_of(
-        desired, between_revisions.applied(desired) | hooks, outcome.changes, before.workloads
-    )
-    outcome.review = assess(outcome.review, before, after, outcome.changes)
-    outcome.findings += findings_of(outcome.review, desired)
+    for target in TARGETS:
+        target.review_offline(base, desired, outcome)
 
 
 def _base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:

@@ -1,4 +1,4 @@
-"""`history` and `rollback`."""
+"""`rollback`: syncs an earlier revision, and stays on it until the branch moves."""
 
 import time
 
@@ -6,29 +6,24 @@ from reconciler.commands import sync
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in, warning
 from reconciler.desired.loader import Loader
-from reconciler.report.status import Leader
+from reconciler.report.progress import Progress
 from reconciler.state.controls import Pin
 from reconciler.state.inventory import Inventory
 from reconciler.targets import controls, history
-from reconciler.targets.kubernetes.health_reader import gather_health
+from reconciler.targets.connected import ConnectedTargets
 from reconciler.targets.kubernetes.waits import Halt, Patience
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
-from reconciler.targets.selection import Targets
 from reconciler.targets.source_check import check_source
+from reconciler.targets.target import Leader
 
 _SHORTEST_ID = 4
-
-
-async def histories(targets: Targets, only: str | None) -> list[tuple[str, Inventory]]:
-    found = [(name, await targets.inventory(name)) for name in await targets.names(only)]
-    if targets.client and (slurm := await targets.slurm_inventory(only)):
-        found.append((slurm.name, slurm))
-    return [(name, inventory) for name, inventory in found if inventory]
+# How the note of a failed fetch begins in the releases that do not publish `Progress.error_rule`.
+_LEGACY_FETCH_NOTE = "cannot fetch"
 
 
 async def rollback(
-    targets: Targets,
+    targets: ConnectedTargets,
     loader: Loader,
     to: str | None,
     overrides: Overrides,
@@ -39,7 +34,7 @@ async def rollback(
 ) -> str | None:
     """Pins, or clears the pin, and syncs. If a loop is there to sync, gives its identity instead."""
     name, inventory = await _inventory(targets, loader)
-    leader = await targets.leader(name)
+    leader = await targets.primary.sync_leader(name)
     revision = (
         None
         if clear
@@ -54,7 +49,7 @@ async def rollback(
             targets, name, Pin(revision=revision, over=over, at=time.time(), open=True) if revision else None
         )
         outcome.revision, outcome.pinned_over = revision, over[0] if over and revision else None
-        if suspension := (await targets.controls()).suspension_of(name):
+        if suspension := (await targets.read_controls()).suspension_of(name):
             outcome.findings.append(controls.suspended(suspension))
             outcome.held_up = True
         elif wait and revision:
@@ -77,10 +72,10 @@ async def rollback(
 
 
 async def _await_loop(
-    targets: Targets, name: str, revision: str, patience: Patience, outcome: Outcome
+    targets: ConnectedTargets, name: str, revision: str, patience: Patience, outcome: Outcome
 ) -> None:
     async def synced() -> bool:
-        inventory = await targets.inventory(name)
+        inventory = await targets.primary.read_inventory(name)
         last = inventory.history[-1] if inventory and inventory.history else None
         return (
             last is not None
@@ -89,7 +84,7 @@ async def _await_loop(
         )
 
     when = await patience.until(synced, f"the loop to sync {revision[:7]}")
-    stored = await targets.inventory(name)
+    stored = await targets.primary.read_inventory(name)
     objects = [(each.api_version, each.key) for each in (stored.entries if stored else ())]
     try:
         if when:
@@ -97,47 +92,49 @@ async def _await_loop(
             outcome.findings.append(
                 warning("timeout", f"the loop had not synced it {when}; see: reconciler status")
             )
-        elif targets.client:
-            await patience.until_healthy(targets.client, name, objects)
+        else:
+            await targets.primary.wait_until_healthy(name, objects, patience)
     except Halt as halt:
         outcome.findings.append(halt.finding(None))
-    if targets.client:
-        outcome.health = await gather_health(targets.client, name, objects)
+    outcome.health = await targets.primary.read_health(name, objects)
 
 
-async def _inventory(targets: Targets, loader: Loader) -> tuple[str, Inventory]:
+async def _inventory(targets: ConnectedTargets, loader: Loader) -> tuple[str, Inventory]:
     """REPO is read only if it has to be: in an incident there may be no clone at hand."""
-    names = await targets.names(loader.repository.request.name)
+    names = await targets.applications(loader.repository.request.name)
     name = names[0] if len(names) == 1 else (await loader.load_aside()).name
-    if inventory := await targets.inventory(name):
+    if inventory := await targets.primary.read_inventory(name):
         return name, inventory
     raise Failure("rollback", f"nothing has been synced under the name {name}; check REPO and --name")
 
 
 async def _previous(
-    targets: Targets, loader: Loader, name: str, inventory: Inventory, leader: Leader | None
+    targets: ConnectedTargets, loader: Loader, name: str, inventory: Inventory, leader: Leader | None
 ) -> str:
     """A commit that was refused is in no history. To leave it is to stay on the last one that is."""
     pin, last = (
-        (await targets.controls()).pins.get(name),
+        (await targets.read_controls()).pins.get(name),
         inventory.history[-1] if inventory.history else None,
     )
     leaving = last.revision if last and not last.uncommitted else None
     if leader is None:
         head = (await loader.load_aside()).revision.commit
         pin, leaving = pin if pin and head in pin.over else None, leaving and head
-    elif (
-        leader.error
-        and not leader.error.startswith("cannot fetch")
-        and last
-        and last.result in ("synced", "partial")
-    ):
+    elif leader.error and not _cannot_fetch(leader) and last and last.result in ("synced", "partial"):
         leaving = None
     if earlier := history.previous(
         inventory.history, pin.revision if pin else leaving, pinned=pin is not None
     ):
         return earlier
     raise Failure("rollback", "the history has no earlier commit that was synced; name one with --to")
+
+
+def _cannot_fetch(leader: Leader) -> bool:
+    """Return whether the leader's error is that it cannot reach git, which says nothing about a commit."""
+    rule = Progress.parse(leader.progress).error_rule
+    if rule is None:
+        return leader.error.startswith(_LEGACY_FETCH_NOTE)
+    return rule == "fetch"
 
 
 async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
@@ -155,5 +152,5 @@ async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
     )
 
 
-async def _pin(targets: Targets, name: str, pin: Pin | None) -> None:
+async def _pin(targets: ConnectedTargets, name: str, pin: Pin | None) -> None:
     await targets.change_controls(lambda held: held.with_pin(name, pin))

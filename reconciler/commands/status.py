@@ -1,70 +1,56 @@
-"""`status` and `explain`: they gather what is, from the cluster alone."""
+"""`status`: the state of the applications, the chips and fault handling. It needs no repository."""
 
 import time
 
+from reconciler.core.changes import KUBERNETES
 from reconciler.core.errors import Failure
-from reconciler.kube import lease, store
-from reconciler.kube.client import Client
-from reconciler.remediation.decision import decide
-from reconciler.remediation.explanation import Explanation, explain
-from reconciler.remediation.fleet import fleet
-from reconciler.remediation.observer import Observer
+from reconciler.core.findings import Finding
 from reconciler.report.status import NameStatus, Status
-from reconciler.state.ledger import Ledger
-from reconciler.targets.kubernetes.health_reader import gather_health
-from reconciler.targets.selection import Targets, leader_of
-from reconciler.targets.slurm import lock
-from reconciler.targets.slurm.diff import live_items
-from reconciler.targets.slurm.queries import read_controller, read_factors
-from reconciler.targets.slurm.status_report import SlurmStatus
+from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.selection import TARGETS
+from reconciler.targets.target import StatusSection
 
 
-async def gather(targets: Targets, only: str | None = None) -> Status:
-    slurm, findings = None, []
-    try:
-        slurm = await _slurm(targets) if targets.shell else None
-    except Failure as failure:  # the rest is still worth showing
-        findings.append(failure.finding)
-        targets = Targets(targets.client) if targets.client else targets
-    client, names, held, now = targets.client, [], await targets.controls(), time.time()
-    for name in await targets.names(only):
-        if inventory := await targets.inventory(name):
-            objects = ((each.api_version, each.key) for each in inventory.entries)
-            health = await gather_health(client, name, objects) if client else []
-            leader = await targets.leader(name)
-            names.append(
-                NameStatus(name, inventory, leader, health, held.suspension_of(name), held.pins.get(name))
-            )
-    if client is None:
-        ledger = Ledger(suspended=(await targets.slurm_controls()).faults)
-        return Status(
-            now, names, await targets.holder(lock.DRAINS), [], ledger, findings, slurm, has_kubernetes=False
-        )
-    observer = Observer(client)
-    await observer.load()
-    cluster, ledger = observer.cluster(), await store.ledger_slot().read(client) or Ledger()
-    decision = decide(cluster, ledger, now := time.time())
-    remediation = await leader_of(client, lease.REMEDIATION)
+async def read_status(targets: ConnectedTargets, only: str | None = None) -> Status:
+    """Return the status of every application, or of the application `only`."""
+    # The JSON output has a key for each of these targets, even when the target is not selected.
+    sections: dict[str, StatusSection | None] = {
+        target.name: None for target in TARGETS if target.name != KUBERNETES
+    }
+    findings: list[Finding] = []
+    usable = list(targets.connections)
+    for connection in targets.connections:
+        try:
+            if section := await connection.status_section():
+                sections[connection.target.name] = section
+        except Failure as failure:  # the rest of the status is still useful
+            findings.append(failure.finding)
+            if connection is not targets.primary:
+                usable.remove(connection)
+    applications = await _read_applications(ConnectedTargets(tuple(usable)), only)
+    faults = await targets.primary.fault_status()
     return Status(
-        now,
-        names,
-        remediation,
-        fleet(cluster, decision),
-        decision.ledger,
-        [*findings, *decision.findings],
-        slurm,
+        time.time(),
+        applications,
+        faults.leader,
+        faults.machines or [],
+        faults.ledger,
+        [*findings, *faults.findings],
+        sections,
+        sees_chips=faults.machines is not None,
     )
 
 
-async def _slurm(targets: Targets) -> SlurmStatus:
-    controller, stored = await read_controller(targets.slurm), await targets.slurm_inventory()
-    return SlurmStatus(
-        controller, await read_factors(targets.slurm), live_items.awaiting_restart(controller, stored), stored
-    )
-
-
-async def gather_explanation(client: Client, target: str, namespace: str | None) -> Explanation:
-    observer = Observer(client)
-    await observer.load()
-    cluster, ledger = observer.cluster(), await store.ledger_slot().read(client) or Ledger()
-    return explain(cluster, decide(cluster, ledger, time.time()), target, namespace)
+async def _read_applications(targets: ConnectedTargets, only: str | None) -> list[NameStatus]:
+    controls = await targets.read_controls()
+    applications = []
+    for name in await targets.applications(only):
+        if inventory := await targets.primary.read_inventory(name):
+            objects = ((entry.api_version, entry.key) for entry in inventory.entries)
+            health = await targets.primary.read_health(name, objects) or []
+            leader = await targets.primary.sync_leader(name)
+            suspension = controls.suspension_of(name)
+            applications.append(
+                NameStatus(name, inventory, leader, health, suspension, controls.pins.get(name))
+            )
+    return applications

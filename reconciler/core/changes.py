@@ -1,6 +1,7 @@
 """A change to one object, and the fields that it affects."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from reconciler.core.findings import Location
@@ -9,7 +10,12 @@ from reconciler.core.sync_annotations import Phase
 
 Action = Literal["create", "update", "recreate", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
-Takes = Literal["live", "reconfigure", "restart"]  # what Slurm needs for a change to hold, least first
+# What a service needs before a change takes effect, from the least disruptive to the most.
+Takes = Literal["live", "reconfigure", "restart"]
+# How text output shows a field: "name: old → new", "old → new", a line diff, or "name=new" in the log.
+FieldStyle = Literal["named", "unnamed", "lines", "assignment"]
+
+KUBERNETES = "kubernetes"  # the name of the default target
 
 
 class FlagChange(NamedTuple):
@@ -29,14 +35,20 @@ class FieldChange:
     only_flags: bool = False
     source: Location | None = None
     drift: bool = False
+    style: FieldStyle = "named"
 
     @property
     def path(self) -> str:
         return pointer(self.steps)
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Change:
+    """One action on one object.
+
+    Changes are compared by identity, so a planned change can be the key under which its result is kept.
+    """
+
     action: Action
     api_version: str
     key: Key
@@ -47,4 +59,18 @@ class Change:
     hook: Phase | None = None
     drift: bool = False  # it was due before this revision
     last: bool = False  # a deletion that waits until all else is healthy
+    target: str = KUBERNETES
     takes: Takes | None = None
+    service: str = ""  # the program that `takes` refers to
+
+    def skipped(self, reason: str = "") -> "Change":
+        """Return a skipped copy of a planned change. A change that already has a result is returned as is."""
+        if self.result != "planned":
+            return self
+        return replace(self, result="skipped", reason=reason or self.reason)
+
+
+def skip_selected(changes: Iterable[Change], selected: Iterable[Change], reason: str) -> list[Change]:
+    """Return `changes`, with the planned ones among `selected` skipped for `reason`."""
+    to_skip = set(selected)
+    return [change.skipped(reason) if change in to_skip else change for change in changes]

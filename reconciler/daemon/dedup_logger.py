@@ -19,7 +19,7 @@ def details(**fields: object) -> dict[str, object]:
 class DedupLogger:
     def __init__(self) -> None:
         self._standing: set[str] = set()
-        self._done: dict[int, Change] = {}
+        self._done: set[Change] = set()
 
     def tell(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
         """Takes all that holds now, and logs what did not hold the last time."""
@@ -39,8 +39,8 @@ class DedupLogger:
 
     def tell_done(self, changes: Iterable[Change]) -> None:
         for change in changes:
-            if change.result == "done" and id(change) not in self._done:
-                self._done[id(change)] = change
+            if change.result == "done" and change not in self._done:
+                self._done.add(change)
                 about = details(event="Changed", action=change.action, **key_json(change.key))
                 log.info("%s", change_line(change), extra=about)
 

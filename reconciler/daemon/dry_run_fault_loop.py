@@ -1,11 +1,8 @@
-"""Fault handling that changes nothing: for `plan`, and for `run --dry-run`."""
+"""The fault loop of `run --dry-run`, which changes nothing."""
 
 import asyncio
 import time
-from dataclasses import replace
 
-from reconciler.cluster.applications import Application
-from reconciler.cluster.snapshot import Cluster
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import Failure
 from reconciler.daemon.dedup_logger import DedupLogger
@@ -16,39 +13,7 @@ from reconciler.remediation.decision import Decision, preview
 from reconciler.remediation.events import journey
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
-from reconciler.targets.kubernetes.plan import Plan
-from reconciler.workloads.live import Workload
-
-
-class AsIfSynced:
-    """Gives a cluster a revision's policies, labels and workloads, so that a plan shows the moves to come."""
-
-    def __init__(self, planned: Plan) -> None:
-        self._scopes = {planned.desired.name: Application.of(planned.settled())}
-        self._updated = {step.uid: step.after for step in planned.steps if step.after and step.uid}
-        self._labels = {node.name: node.relabelling.patch(node.live) for node in planned.nodes if node.change}
-
-    def __call__(self, cluster: Cluster) -> Cluster:
-        updated = {uid: Workload.of(body) for uid, body in self._updated.items() if uid in cluster.workloads}
-        nodes = {
-            name: replace(
-                node,
-                labels={
-                    key: value
-                    for key, value in {**node.labels, **self._labels[name]}.items()
-                    if value is not None
-                },
-            )
-            if name in self._labels
-            else node
-            for name, node in cluster.nodes.items()
-        }
-        return replace(
-            cluster,
-            nodes=nodes,
-            workloads={**cluster.workloads, **updated},
-            scopes={**cluster.scopes, **self._scopes},
-        )
+from reconciler.targets.target import ClusterProjection
 
 
 class DryRunFaultLoop:
@@ -57,10 +22,10 @@ class DryRunFaultLoop:
     def __init__(self, client: Client, observer: Observer) -> None:
         self._client = client
         self._observer = observer
-        self._as_if: AsIfSynced | None = None
+        self._as_if: ClusterProjection | None = None
         self._changed = asyncio.Event()
 
-    def assume(self, as_if: AsIfSynced) -> None:
+    def assume(self, as_if: ClusterProjection) -> None:
         self._as_if = as_if
         self._changed.set()
 

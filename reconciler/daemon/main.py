@@ -1,12 +1,12 @@
 """`run`: the fault loop and the server, and in a thread of its own the sync loop."""
 
 import asyncio
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from reconciler.core import interpreter
 from reconciler.core.changes import Change
 from reconciler.core.concurrency import apart, gather_or_cancel, posting
 from reconciler.core.errors import Failure, finding_of
@@ -14,30 +14,28 @@ from reconciler.core.findings import error, errors_in
 from reconciler.daemon import notification_webhook
 from reconciler.daemon.commit_statuses import Announcer
 from reconciler.daemon.dedup_logger import DedupLogger
-from reconciler.daemon.dry_run_fault_loop import AsIfSynced, DryRunFaultLoop
+from reconciler.daemon.dry_run_fault_loop import DryRunFaultLoop
 from reconciler.daemon.fault_loop import FaultLoop
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.notifier import Notifier
 from reconciler.daemon.settings import Settings
-from reconciler.daemon.status_cache import ClusterStatusCache
+from reconciler.daemon.status_cache import ClusterStatusCache, PolledStatusCache
 from reconciler.daemon.sync_loop import SyncLoop
 from reconciler.daemon.web.server import Probes, serving
-from reconciler.desired.loader import Loader, check_targets
+from reconciler.desired.loader import Loader
 from reconciler.kube import lease
 from reconciler.kube.client import Client
 from reconciler.remediation.events import Event
 from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Pass, Progress
 from reconciler.state.inventory import Inventory
-from reconciler.targets.combined_plan import Plans
+from reconciler.targets.combined_plan import CombinedPlan
+from reconciler.targets.connected import ConnectedTargets
 from reconciler.targets.overrides import Overrides
-from reconciler.targets.selection import Targets
-from reconciler.targets.slurm.drains.loop import DrainLoop
-from reconciler.targets.slurm.lock import DRAINS
-from reconciler.targets.slurm.status_cache import SlurmStatusCache
+from reconciler.targets.selection import check_selected
 from reconciler.targets.source_check import check_source
+from reconciler.targets.target import ClusterProjection, FaultLoopContext, TargetFaultLoop
 
-_SWITCH_INTERVAL = 0.0005  # an eviction waits this long for the sync's thread after each system call
 _STUCK_AFTER = 120
 
 
@@ -52,7 +50,9 @@ class _Cluster:
 
 
 class Loop:
-    def __init__(self, targets: Targets, loader: Loader, overrides: Overrides, settings: Settings) -> None:
+    def __init__(
+        self, targets: ConnectedTargets, loader: Loader, overrides: Overrides, settings: Settings
+    ) -> None:
         self._targets = targets
         self._loader = loader
         self._overrides = overrides
@@ -62,19 +62,31 @@ class Loop:
             Notifier(self._metrics.lost) if notification_webhook.target() and not settings.dry_run else None
         )
         self._cluster = cluster = _Cluster(targets.client, self._tell_news) if targets.client else None
-        self._board = cluster.board if cluster else SlurmStatusCache(targets)
-        reports = cluster.board.reports if cluster else None
-        self._drains = (
-            DrainLoop(targets, reports, settings.interval, self._tell_drain) if targets.shell else None
-        )
-        self._after_sync, self._instead_of_sync = posting(self._wake_drains), posting(self._assume)
+        self._board = cluster.board if cluster else PolledStatusCache(targets.primary)
+        self._target_loops = dict(self._create_target_loops())
+        self._after_sync = posting(self._wake_target_loops)
+        self._instead_of_sync = posting(self._assume)
         self._source_read = asyncio.Event()
         self._leads: Callable[[], bool] = lambda: False
         self._beat: float | None = None  # of the sync's thread
 
+    def _create_target_loops(self) -> Iterator[tuple[str, TargetFaultLoop]]:
+        """Yield the name and the fault loop of each target that has its own."""
+        for connection in self._targets.connections:
+            context = FaultLoopContext(
+                read_fleet=self._cluster.board.read_fleet if self._cluster else None,
+                interval=self._settings.interval,
+                dry_run=self._settings.dry_run,
+                is_our_source=self._loader.repository.may_be,
+                log=partial(DedupLogger().tell_changes, dry_run=self._settings.dry_run),
+                notify=self._notify_change,
+            )
+            if loop := connection.fault_loop(context):
+                yield connection.target.name, loop
+
     async def run(self) -> None:
         """Runs until it is cancelled. It raises only for what is wrong from the start."""
-        sys.setswitchinterval(_SWITCH_INTERVAL)
+        interpreter.tune_for_daemon()
         async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)) as addresses:
             if self._cluster:
                 await self._cluster.observer.load()
@@ -92,7 +104,7 @@ class Loop:
         DedupLogger().tell(lines=addresses)
         await gather_or_cancel(
             *([(cluster.rehearsal if dry_run else cluster.faults).run()] if cluster else []),
-            *([self._drains.run(self._loader.repository.may_be, dry_run=dry_run)] if self._drains else []),
+            *(loop.run() for loop in self._target_loops.values()),
         )
 
     async def _sync(self) -> None:
@@ -111,11 +123,13 @@ class Loop:
             if sync.ended and any(each.result == "done" for each in sync.changes):
                 self._after_sync()
 
-        def rehearse(plans: Plans) -> None:
-            as_if = AsIfSynced(plans.kubernetes) if plans.kubernetes else None
-            self._instead_of_sync(as_if, plans.slurm.settled(plans.slurm.live) if plans.slurm else None)
+        def rehearse(plan: CombinedPlan) -> None:
+            inventories = {
+                name: part.settled() for name, part in plan.parts.items() if name in self._target_loops
+            }
+            self._instead_of_sync(plan.projection(self._targets), inventories)
 
-        async with self._targets.another() as targets:
+        async with self._targets.for_another_event_loop() as targets:
             instead = rehearse if settings.dry_run else None
             loop = SyncLoop(targets, self._loader, name, self._overrides, settings.interval, report, instead)
             self._board.progress, self._board.pushed = lambda: loop.progress, posting(loop.read_now)
@@ -124,14 +138,16 @@ class Loop:
                 loop.run(), self._keep_beating(), *([announcer.run()] if announcer else [])
             )
 
-    def _wake_drains(self, assumed: Inventory | None = None) -> None:
-        if self._drains:
-            self._drains.wake(assumed)
+    def _wake_target_loops(self) -> None:
+        for loop in self._target_loops.values():
+            loop.wake()
 
-    def _assume(self, as_if: AsIfSynced | None, inventory: Inventory | None) -> None:
-        if self._cluster and as_if:
-            self._cluster.rehearsal.assume(as_if)
-        self._wake_drains(inventory)
+    def _assume(self, projection: ClusterProjection, inventories: Mapping[str, Inventory]) -> None:
+        """In a dry run, make the fault loops act as if the plan had been applied."""
+        if self._cluster:
+            self._cluster.rehearsal.assume(projection)
+        for target, loop in self._target_loops.items():
+            loop.wake(inventories.get(target))
 
     async def _keep_beating(self) -> None:
         while True:
@@ -152,18 +168,20 @@ class Loop:
         if self._notifier:
             self._notifier.tell_news(item)
 
-    def _tell_drain(self, change: Change) -> None:
+    def _notify_change(self, event: str, change: Change) -> None:
         if self._notifier:
-            self._notifier.tell_drain(change)
+            self._notifier.notify_change(event, change)
 
     async def _scrape(self) -> bytes:
         board, leases = self._board, {lease.REMEDIATION: self._cluster.faults.leads} if self._cluster else {}
-        leases |= {DRAINS: self._drains.lock.is_ours} if self._drains else {}
+        leases |= {loop.lock_name: loop.lock.is_ours for loop in self._target_loops.values()}
         if board.name:
             leases[lease.sync_lease(board.name)] = self._leads()
         view = await board.view()
-        if self._drains and self._drains.lock.note:
-            view = replace(view, findings=[*view.findings, error("slurm", self._drains.lock.note)])
+        if errors := [
+            error(name, loop.lock.note) for name, loop in self._target_loops.items() if loop.lock.note
+        ]:
+            view = replace(view, findings=[*view.findings, *errors])
         return self._metrics.text(view, board.name, {} if self._settings.dry_run else leases)
 
     async def _first_reading(self) -> str:
@@ -185,18 +203,18 @@ class Loop:
             self._tell_pass(failed := Pass(name, None, [finding], []))
             self._board.name, self._board.progress = name, partial(Progress.of, failed)
             await asyncio.sleep(self._settings.interval)
-        if (inventory := await self._targets.inventory(desired.name)) is None:
+        if (inventory := await self._targets.primary.read_inventory(desired.name)) is None:
             for first in errors_in(desired.findings):
                 raise Failure(first.rule, first.message, first.source)
-            check_targets(desired, has_slurm=self._targets.shell is not None)
+            check_selected(desired, self._targets.selected)
         elif not (self._overrides.adopt or errors_in(desired.findings)):
             check_source(desired, inventory)
         return desired.name
 
     async def _synced_as(self) -> str | None:
         asked = self._loader.repository.request.name
-        for name in (each for each in await self._targets.names(None) if asked in (None, each)):
-            inventory = await self._targets.inventory(name)
+        for name in (each for each in await self._targets.applications() if asked in (None, each)):
+            inventory = await self._targets.primary.read_inventory(name)
             if inventory and self._loader.repository.may_be(inventory.origin):
                 return name
         return None

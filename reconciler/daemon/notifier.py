@@ -14,13 +14,13 @@ from reconciler.core.findings import errors_in, warning
 from reconciler.core.objects import Json
 from reconciler.daemon.dedup_logger import DedupLogger
 from reconciler.daemon.notification_webhook import Undelivered, send
+from reconciler.desired.model import revision_name
 from reconciler.remediation.events import Event
 from reconciler.report import json_output
 from reconciler.report.progress import Pass
-from reconciler.report.text import change_line, revision_name
+from reconciler.report.text import change_line
 
 _OF_FAULTS = ("MoveIssued", "MoveBlocked", "MoveForced", "MoveDone", "MoveDropped", "BreakerTripped")
-_OF_DRAINS = {"DRAIN": "NodeDrained", "UNDRAIN": "NodeUndrained", "REQUEUED": "JobRequeued"}
 _BACKLOG, _MOST_FINDINGS, _LONGEST_PAUSE, _GIVE_UP_AFTER = 1000, 10, 60, 3600
 # Chat services read these as mentions and links. The other fields have the names as they are.
 _INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20"})
@@ -40,10 +40,9 @@ class Notifier:
                 item.reason, item.message, {"move": json_output.move_json(item.move)} if item.move else {}
             )
 
-    def tell_drain(self, change: Change) -> None:
-        fields = {each.label: each.after for each in change.fields}
-        if event := _OF_DRAINS.get(fields.get("State", "")):
-            self._add(event, change_line(change), {change.key.kind.lower(): change.key.name})
+    def notify_change(self, event: str, change: Change) -> None:
+        """Post a change that a target's fault loop has made."""
+        self._add(event, change_line(change), {change.key.kind.lower(): change.key.name})
 
     def tell_pass(self, sync: Pass) -> None:
         """From the sync's thread. A failure is told once, however often it is tried again."""

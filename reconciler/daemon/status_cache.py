@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from reconciler.cluster.applications import Application
 from reconciler.cluster.snapshot import Cluster
@@ -20,13 +21,13 @@ from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.remediation.decision import decide_isolation
-from reconciler.remediation.fleet import Machine, fleet
+from reconciler.remediation.fleet import fleet
 from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Progress
 from reconciler.report.status_page import NameView, View
 from reconciler.state.ledger import Ledger
-from reconciler.targets.selection import leader_in
-from reconciler.targets.slurm.drains.decision import Reports, halted, reports_of
+from reconciler.targets.kubernetes.leaders import leader_in
+from reconciler.targets.target import Connection, FleetHealth
 
 _FRESH_FOR = 1  # seconds; at a thousand nodes a view is worth sharing
 
@@ -65,23 +66,18 @@ class ClusterStatusCache(StatusCache):
         self._leases: Informer[Json] = Informer(client, LEASES, dict, namespace=well_known.STATE_NAMESPACE)
         self._ledger = store.ledger_slot()
         self._last_push: str | None = None
-        self._halted: str | None = None  # None while the fleet cannot be judged
+        self._fleet: FleetHealth | None = None  # None while it is unknown
 
     @property
     def current(self) -> bool:
         return self._observer.current
 
-    async def reports(self) -> Reports:
-        """For Slurm's drains."""
+    async def read_fleet(self) -> FleetHealth:
+        """Return the health of the chips, for the fault loops of other targets."""
         view = await self.view()
-        return (
-            reports_of(view.machines, self._halted)
-            if view.current and self._halted is not None
-            else self._blind()
-        )
-
-    def _blind(self) -> Reports:
-        return Reports(halted=halted(self._ledger.value or Ledger()))
+        if view.current and self._fleet:
+            return self._fleet
+        return FleetHealth([], self._ledger.value or Ledger())
 
     async def watch(self) -> None:
         await self._leases.run(self._heed_pushes)
@@ -98,28 +94,26 @@ class ClusterStatusCache(StatusCache):
 
     async def _look(self) -> View:
         observer, now = self._observer, time.time()
-        machines: list[Machine] = []
         findings: list[Finding] = []
         try:
             if self.current and not self._ledger.has_seen(observer.ledger_version):
                 async with asyncio.timeout(5):
                     await self._ledger.read(self._client)
-            machines, findings, self._halted = await in_thread(
+            self._fleet, findings = await in_thread(
                 partial(_fleet, observer.cluster(), self._ledger.value or Ledger(), now)
             )
         except Failure as failure:
-            findings, self._halted = [failure.finding], None
+            self._fleet = None
+            findings = [failure.finding]
         except TimeoutError:
-            findings, self._halted = (
-                [error("unreachable", "the cluster did not show the ledger in time")],
-                None,
-            )
+            self._fleet = None
+            findings = [error("unreachable", "the cluster did not show the ledger in time")]
         return View(
             now,
             self.current,
             [self._name_view(name) for name in sorted(observer.names | set(filter(None, [self.name])))],
             leader_in(self._lease(lease.REMEDIATION)),
-            machines,
+            self._fleet.machines if self._fleet else [],
             self._ledger.value or Ledger(),
             findings,
         )
@@ -127,7 +121,7 @@ class ClusterStatusCache(StatusCache):
     def _name_view(self, name: str) -> NameView:
         record, inventory, scope = self._lease(lease.sync_lease(name)), None, Application()
         leader = leader_in(record)
-        published = Progress.parse(annotations_of(record).get(lease.PROGRESS, "") if leader else "")
+        published = Progress.parse(leader.progress if leader else "")
         with suppress(Failure, KeyError):  # it is damaged, or not yet there
             inventory, scope = self._observer.inventory(name)
         return NameView(
@@ -144,6 +138,33 @@ class ClusterStatusCache(StatusCache):
             self.pushed()
 
 
-def _fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[list[Machine], list[Finding], str]:
+class PolledStatusCache(StatusCache):
+    """The status when Kubernetes is not selected. It is read on demand, and shows the sync but no chips."""
+
+    def __init__(self, connection: Connection[Any]) -> None:
+        super().__init__()
+        self._connection = connection
+
+    async def _look(self) -> View:
+        try:
+            async with asyncio.timeout(5):
+                names = [await self._name_view(self.name)] if self.name else []
+                faults = await self._connection.fault_status()
+            return View(time.time(), True, names, faults.leader, [], faults.ledger, [])
+        except Failure as failure:
+            finding = failure.finding
+        except TimeoutError:
+            finding = error("unreachable", f"{self._connection} did not answer within 5s")
+        names = [NameView(self.name, None, 0, None, self.progress() or Progress())] if self.name else []
+        return View(time.time(), False, names, None, [], Ledger(), [finding])
+
+    async def _name_view(self, application: str) -> NameView:
+        inventory = await self._connection.read_inventory(application)
+        leader = await self._connection.sync_leader(application)
+        progress = self.progress() or Progress.parse(leader.progress if leader else "")
+        return NameView(application, inventory, inventory.size if inventory else 0, leader, progress)
+
+
+def _fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[FleetHealth, list[Finding]]:
     decision = decide_isolation(cluster, ledger, now)
-    return fleet(cluster, decision), list(decision.findings), halted(decision.ledger)
+    return FleetHealth(fleet(cluster, decision), decision.ledger), list(decision.findings)

@@ -1,22 +1,24 @@
 """From a repository to its checked desired state."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 
 from reconciler.core.concurrency import in_thread
-from reconciler.core.errors import Failure
 from reconciler.core.findings import Location, error, errors_in
-from reconciler.desired.model import Desired
+from reconciler.desired.model import Desired, TargetKinds
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
 from reconciler.desired.source.repository import Repository
 from reconciler.state.controls import Pin
 from reconciler.state.inventory import Inventory
-from reconciler.targets.slurm.rules import slurm_rules
 
 
 class Loader:
-    def __init__(self, repository: Repository, *, allow_empty: bool = False) -> None:
+    def __init__(
+        self, repository: Repository, targets: Sequence[TargetKinds] = (), *, allow_empty: bool = False
+    ) -> None:
+        self._targets = targets
         self.repository = repository
         self._allow_empty = allow_empty
         self._last: Desired | None = None
@@ -29,9 +31,10 @@ class Loader:
             revision = self.repository.read(pin)
             if self._last and self._last.revision == revision:
                 return self._last
-            desired = render(revision)
-            findings = [*desired.findings, *self._checker.check(desired), *slurm_rules(desired)]
-            declares = desired.manifests or desired.declared_in or desired.slurm
+            desired = render(revision, self._targets)
+            findings = [*desired.findings, *self._checker.check(desired)]
+            findings += [finding for target in self._targets for finding in target.check(desired)]
+            declares = desired.manifests or desired.declared_in or desired.targets
             if not (errors_in(findings) or declares or self._allow_empty):
                 message = f"found no manifests in {revision.origin}; check REPO and --path"
                 findings.append(error("empty", message))
@@ -45,7 +48,7 @@ class Loader:
     def other(self, rev: str) -> Desired:
         """Another revision. Our rules are not run on it."""
         with self._busy:
-            return render(self.repository.at(rev).read())
+            return render(self.repository.at(rev).read(), self._targets)
 
     async def other_aside(self, rev: str) -> Desired:
         return await in_thread(lambda: self.other(rev))
@@ -56,19 +59,6 @@ class Loader:
         def work() -> Desired | None:
             with self._busy:
                 revision = self.repository.read_sibling(desired.revision, inventory)
-            return render(revision) if revision else None
+            return render(revision, self._targets) if revision else None
 
         return await in_thread(work)
-
-
-def check_targets(desired: Desired, *, has_slurm: bool) -> None:
-    """Before anything is asked of a cluster."""
-    if desired.slurm and desired.slurm.on_vertex and (has_slurm or desired.is_slurm_alone):
-        message = (
-            "Vertex runs this cluster, and is never called; "
-            "review it with plan --base, and send Vertex the output of: reconciler render --target vertex"
-        )
-        raise Failure("usage", message, desired.slurm.at("platform"))
-    if desired.slurm and not desired.slurm.on_vertex and not has_slurm:
-        message = "nothing says where this Slurm is; name the file of your settings with --slurm"
-        raise Failure("usage", message, desired.slurm.at())

@@ -1,17 +1,18 @@
 """What a repository holds, before and after rendering."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 from reconciler.api.documents import Document, Manifest
 from reconciler.api.kinds import Config, NodePool
+from reconciler.api.models import Declaration
 from reconciler.api.policies import FaultPolicy, Policy
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Origin
-from reconciler.targets.slurm.items import DesiredSlurm
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,24 @@ class Revision:
         return tuple(sorted(file for file, alone in self.units.items() if not alone))
 
 
+def revision_name(commit: str | None, uncommitted: bool) -> str:
+    if commit is None:
+        return "the working tree"
+    return f"{commit[:7]} with uncommitted changes" if uncommitted else commit[:7]
+
+
+class TargetState(Protocol):
+    """What a revision declares through the kinds of one target. Only that target knows its content."""
+
+    @property
+    def size(self) -> int:
+        """The number of objects that it declares."""
+
+    @property
+    def pools(self) -> Collection[str]:
+        """The NodePools that the target uses. Their nodes need not be in Kubernetes."""
+
+
 @dataclass(frozen=True)
 class Desired:
     """What a revision asks of the cluster."""
@@ -46,7 +65,7 @@ class Desired:
     policies: Mapping[Key, Policy]
     declared_in: Mapping[Key, Document]  # of each pool and policy
     findings: tuple[Finding, ...]
-    slurm: DesiredSlurm | None = None
+    targets: Mapping[str, TargetState] = field(default_factory=dict)  # by the target's name
 
     @property
     def name(self) -> str:
@@ -57,12 +76,13 @@ class Desired:
         return bool(self.manifests) or any(isinstance(each, FaultPolicy) for each in self.policies.values())
 
     @property
-    def is_slurm_alone(self) -> bool:
-        return self.slurm is not None and not self.needs_kubernetes
+    def is_for_kubernetes(self) -> bool:
+        """Whether its pools and policies apply to Kubernetes, and not only to other targets."""
+        return self.needs_kubernetes or not self.targets
 
     @property
     def size(self) -> int:
-        return len(self.manifests) + len(self.slurm.items if self.slurm else ())
+        return len(self.manifests) + sum(state.size for state in self.targets.values())
 
     @cached_property
     def by_kind(self) -> Mapping[tuple[str, str], Sequence[Manifest]]:
@@ -75,3 +95,21 @@ class Desired:
     @property
     def declarations(self) -> dict[Key, NodePool | Policy]:
         return {**{pool.key: pool for pool in self.pools.values()}, **self.policies}
+
+
+class TargetKinds(Protocol):
+    """The kinds that a target adds to a repository. This is the part of a `Target` that loading needs."""
+
+    name: str
+    kinds: Mapping[str, type[Declaration]]
+
+    def render(
+        self,
+        declarations: Sequence[tuple[Document, Declaration]],
+        pools: Mapping[str, NodePool],
+        findings: list[Finding],
+    ) -> TargetState | None:
+        """Render the declarations that are of this target's kinds. Return None if there are none."""
+
+    def check(self, desired: Desired) -> list[Finding]:
+        """Run the validation rules of this target's kinds."""

@@ -12,7 +12,6 @@ from reconciler.core.findings import Location
 from reconciler.core.objects import NODE
 from reconciler.report import yaml_output
 from reconciler.report.text import line
-from reconciler.targets.slurm import items
 
 _SIGNS = {
     "create": ("+", "green"),
@@ -62,7 +61,7 @@ def _change_text(changes: Sequence[Change]) -> Iterator[Text]:
     yield line((f"{sign} {subject}", colour), takes, (result, "bold red"), (source, "dim"))
     if first.reason:
         yield line("    ", (first.reason, "italic"))
-    if first.takes and first.action == "create":  # as Slurm itself would write it
+    if first.takes and first.action == "create":  # in the form of a line of the service's configuration
         yield from [line("    ", " ".join(f"{each.label}={each.after}" for each in first.fields))] * bool(
             first.fields
         )
@@ -85,13 +84,13 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
     if field.only_flags:
         return
     path, before, after, where = (
-        "    " if change.key[:2] == (items.GROUP, items.SETTING) else f"    {field.label or field.path}: ",
+        "    " if field.style == "unnamed" else f"    {field.label or field.path}: ",
         field.before,
         field.after,
         notes(field.source),
     )
     is_text = isinstance(before, str) and isinstance(after, str) and "\n" in before.strip() + after.strip()
-    if is_text or change.key[:2] == (items.GROUP, items.SCRIPTS):
+    if is_text or field.style == "lines":
         yield line(path.rstrip(), where)
         old_rows, new_rows = (
             str(each).removesuffix("\n" * (None in (before, after))).split("\n") * (each is not None)

@@ -2,25 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from rich.text import Text
 
+from reconciler.core.changes import KUBERNETES
 from reconciler.core.objects import Json
 from reconciler.report import json_output
 from reconciler.report.text import health_text, line
-from reconciler.state.inventory import Inventory
+from reconciler.state.inventory import Sync
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.slurm.stored_formats import SlurmInventory
+from reconciler.targets.target import Target
 
 _STYLES = {"synced": "green", "partial": "yellow", "failed": "bold red", "unfinished": "yellow"}
 
 
-def history_text(histories: Sequence[tuple[str, Inventory]]) -> Iterator[Text]:
+class History(NamedTuple):
+    """The syncs of one application to one target, oldest first."""
+
+    application: str
+    target: Target
+    syncs: Sequence[Sync]
+
+
+def history_text(histories: Sequence[History]) -> Iterator[Text]:
     if not histories:
         yield line("Nothing has been synced to this cluster.")
-    for name, inventory in histories:
-        yield line((name, "bold"), ", in Slurm" * isinstance(inventory, SlurmInventory))
-        for each in reversed(inventory.history):
+    for name, target, syncs in histories:
+        yield line((name, "bold"), "" if target.name == KUBERNETES else f", in {target.title}")
+        for each in reversed(syncs):
             revision = (each.revision or "tree")[:7] + ("+" if each.uncommitted and each.revision else "")
             notes = [f"{number} {action}d" for action, number in each.changes.items()]
             notes += ["drift"] if each.drift else []
@@ -36,18 +46,18 @@ def history_text(histories: Sequence[tuple[str, Inventory]]) -> Iterator[Text]:
                 yield line("    ", (each.message, "italic"))
 
 
-def history_json(histories: Sequence[tuple[str, Inventory]]) -> Json:
+def history_json(histories: Sequence[History]) -> Json:
     syncs = sorted(
-        ((each, name, inventory) for name, inventory in histories for each in inventory.history),
+        ((sync, history.application, history.target) for history in histories for sync in history.syncs),
         key=lambda pair: -pair[0].at,
     )
     return {
         "version": json_output.VERSION,
         "history": [
             {"name": name, "at": json_output.timestamp(each.at), "pinnedOver": each.pinned_over}
-            | {"target": "slurm" if isinstance(inventory, SlurmInventory) else "kubernetes"}
+            | {"target": target.name}
             | each.model_dump(include={"revision", "uncommitted", "result", "drift", "changes", "message"})
-            for each, name, inventory in syncs
+            for each, name, target in syncs
         ],
     }
 

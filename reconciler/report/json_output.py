@@ -9,7 +9,6 @@ from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Json, Key
 from reconciler.state.ledger import Episode, Isolation, Means, Move, Trip
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.slurm.items import GROUP as SLURM
 from reconciler.workloads.health import ObjectHealth
 
 VERSION = 1
@@ -182,7 +181,7 @@ def timestamp(seconds: float | None) -> str | None:
 
 def _change(change: Change) -> Json:
     return {
-        "target": "slurm" if change.key.group == SLURM else "kubernetes",
+        "target": change.target,
         "action": change.action,
         "result": change.result,
         "reason": change.reason,

@@ -9,10 +9,11 @@ from reconciler.capacity.results import Consequences, Fit, Headroom, Impact, Rev
 from reconciler.core.changes import Change
 from reconciler.core.findings import errors_in
 from reconciler.core.wording import count, listing
+from reconciler.desired.model import revision_name
 from reconciler.remediation.events import journey
 from reconciler.report.changes import change_blocks, hook_text, values_text
 from reconciler.report.sync import tally
-from reconciler.report.text import finding_text, isolation_text, line, move_text, revision_name, table
+from reconciler.report.text import finding_text, isolation_text, line, move_text, table
 from reconciler.scheduling.answer import Answer
 from reconciler.targets.outcome import Outcome
 
@@ -61,12 +62,7 @@ def verdict(outcome: Outcome) -> str:
         + (f" ({'all' if drifts == len(outcome.changes) else drifts} due already)" if drifts else "")
     ]
     parts += [f"{count(len(review.settings), 'setting')} to change"] if review and review.settings else []
-    takes = {each.takes for each in outcome.changes if each.result == "planned"}
-    parts += [
-        f"slurmctld is {v}"
-        for k, v in (("restart", "restarted"), ("reconfigure", "reconfigured"))
-        if k in takes
-    ][:1]
+    parts += _service_effects(outcome.changes)
     for effect in ("restarts", "stops"):
         if pods := sum(each.pods for each in review.impacts if each.effect == effect) if review else 0:
             parts.append(f"{count(pods, 'pod')} {effect if pods == 1 else effect.removesuffix('s')}")
@@ -75,6 +71,16 @@ def verdict(outcome: Outcome) -> str:
     if review and review.headroom:
         parts.append(_survival(review.headroom))
     return f"Plan of {revision}{against}: {'; '.join(parts)}."
+
+
+def _service_effects(changes: Sequence[Change]) -> Iterator[str]:
+    """Yield a phrase for each service that the changes restart or reconfigure."""
+    needs = {(change.service, change.takes) for change in changes if change.result == "planned"}
+    for service in sorted({service for service, _ in needs}):
+        if (service, "restart") in needs:
+            yield f"{service} is restarted"
+        elif (service, "reconfigure") in needs:
+            yield f"{service} is reconfigured"
 
 
 def sections(outcome: Outcome) -> list[Section]:

@@ -39,6 +39,8 @@ class Progress(Record):
     diff: tuple[str, ...] = ()
     abridged: bool = False
     findings: tuple[tuple[str, str], ...] = ()  # each a severity and a text
+    # The rule of the error in the leader's note, or "" if there is none. Earlier releases do not publish it.
+    error_rule: str | None = None
 
     @classmethod
     def of(cls, sync: Pass) -> Self:

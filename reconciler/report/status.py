@@ -1,6 +1,6 @@
 """What `status` shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -9,23 +9,18 @@ from reconciler.api.value_types import format_duration
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.core.wording import count
+from reconciler.desired.model import revision_name
 from reconciler.remediation.fleet import Chip, Machine
 from reconciler.report import json_output
 from reconciler.report.chip_grid import SIGNS, grid
-from reconciler.report.text import health_text, isolation_text, line, move_text, revision_name
+from reconciler.report.text import health_text, isolation_text, line, move_text, table
 from reconciler.state.controls import Pin, Suspension
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
-from reconciler.targets.slurm.status_report import SlurmStatus, slurm_json, slurm_text
+from reconciler.targets.target import Leader, StatusSection, TextTable
 from reconciler.workloads.health import ObjectHealth
 
 _RECENT_MOVES = 5
-
-
-@dataclass(frozen=True)
-class Leader:
-    identity: str
-    error: str  # what stops it, if anything
 
 
 @dataclass(frozen=True)
@@ -46,8 +41,8 @@ class Status:
     machines: Sequence[Machine]
     ledger: Ledger
     findings: Sequence[Finding]
-    slurm: SlurmStatus | None = None
-    has_kubernetes: bool = True
+    sections: Mapping[str, StatusSection | None]  # by the target's name; None if it was not read
+    sees_chips: bool
 
 
 def status_text(status: Status, width: int) -> Iterator[Text]:
@@ -80,14 +75,23 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         yield line(
             (f"The breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"), trip.reason
         )
-    if status.has_kubernetes:
+    if status.sees_chips:
         yield from (Text(), *fleet_text(status.machines, width))
     done = [move for move in status.ledger.moves if move.closed]
     if moves := done[-_RECENT_MOVES:] + status.ledger.open_moves:
         yield Text()
         yield from map(move_text, moves)
-    if status.slurm:
-        yield from (Text(), *slurm_text(status.slurm))
+    for section in filter(None, status.sections.values()):
+        yield Text()
+        yield from _section_text(section)
+
+
+def _section_text(section: StatusSection) -> Iterator[Text]:
+    for block in section.text:
+        if isinstance(block, TextTable):
+            yield from table(block.rows)
+        else:
+            yield line(*block)
 
 
 def fleet_text(machines: Sequence[Machine], width: int) -> Iterator[Text]:
@@ -164,7 +168,7 @@ def status_json(status: Status) -> Json:
             json_output.isolation_json(*each) for machine in status.machines for each in machine.isolations
         ],
         "moves": [json_output.move_json(move) for move in status.ledger.moves],
-        "slurm": slurm_json(status.slurm) if status.slurm else None,
+        **{target: section.json if section else None for target, section in status.sections.items()},
         "findings": [json_output.finding_json(finding) for finding in status.findings],
     }
 

@@ -11,9 +11,9 @@ from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.remediation.fleet import Chip, Machine
 from reconciler.report.progress import Progress
-from reconciler.report.status import Leader
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger, Move
+from reconciler.targets.target import Leader
 
 _MOST_MOVES, _MOST_FINDINGS = 200, 8
 _NAMED_UP_TO = 32  # nodes; a larger fleet has no room for its workloads' names

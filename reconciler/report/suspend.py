@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
+from reconciler.core.changes import KUBERNETES
 from reconciler.core.objects import Json
 from reconciler.core.wording import count, listing
 from reconciler.report import json_output
 from reconciler.report.text import line
 from reconciler.state.controls import EVERY_NAME
 from reconciler.state.ledger import Ledger
+from reconciler.targets.target import Target
 
 
 @dataclass(frozen=True)
 class Suspended:
     names: Sequence[str]
     faults: bool
-    is_slurm_alone: bool
+    primary: Target
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,10 @@ def suspended_text(suspended: Suspended) -> Iterator[Text]:
             f"Sync is suspended for {_named(suspended.names)}: nothing is applied, reverted or pruned."
         )
     if suspended.faults:
-        stopped = (
-            "no node is drained"
-            if suspended.is_slurm_alone
-            else "no pod is moved, and nothing more is isolated"
-        )
-        yield line(f"Fault handling is suspended: {stopped}.")
-    if suspended.is_slurm_alone:
-        yield line("That is for Slurm alone. For Kubernetes too, give --kubeconfig or --context.")
+        yield line(f"Fault handling is suspended: {suspended.primary.suspension_effect}.")
+    if suspended.primary.name != KUBERNETES:
+        title = suspended.primary.title
+        yield line(f"That is for {title} alone. For Kubernetes too, give --kubeconfig or --context.")
     options = [f" --name {name}" if name != EVERY_NAME else " --sync" for name in suspended.names] + [
         " --faults"
     ] * suspended.faults

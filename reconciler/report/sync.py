@@ -8,8 +8,9 @@ from rich.text import Text
 
 from reconciler.core.changes import Action
 from reconciler.core.wording import count
+from reconciler.desired.model import revision_name
 from reconciler.report.changes import change_blocks, hook_text
-from reconciler.report.text import health_text, isolation_text, line, move_text, revision_name
+from reconciler.report.text import health_text, isolation_text, line, move_text
 from reconciler.targets.outcome import Outcome
 
 

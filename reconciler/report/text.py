@@ -9,7 +9,6 @@ from reconciler.core.changes import Change
 from reconciler.core.findings import Finding
 from reconciler.remediation.events import journey
 from reconciler.state.ledger import Isolation, Means, Move
-from reconciler.targets.slurm import items
 from reconciler.workloads.health import ObjectHealth
 
 _MOVE_STYLES = {
@@ -42,12 +41,6 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[Text]:
         yield line(("  ".join(map(str.ljust, cells, widths)).rstrip(), "" if number else "dim"))
 
 
-def revision_name(commit: str | None, uncommitted: bool) -> str:
-    if commit is None:
-        return "the working tree"
-    return f"{commit[:7]} with uncommitted changes" if uncommitted else commit[:7]
-
-
 def finding_text(finding: Finding) -> Text:
     style = "bold red" if finding.severity == "error" else "yellow"
     return line((f"{finding.severity}: ", style), str(finding), (f" [{finding.rule}]", "dim"))
@@ -59,8 +52,10 @@ def change_line(change: Change) -> str:
         return f"{verb} the {change.hook} hook {change.key}"
     if change.result == "skipped":
         return f"did not {change.action} {change.key}: {change.reason}"
-    is_drain = change.takes and change.key.kind in (items.NODE, items.JOB)
-    paths = [f"{each.label}={each.after}" if is_drain else each.path for each in change.fields]
+    paths = [
+        f"{field.label}={field.after}" if field.style == "assignment" else field.path
+        for field in change.fields
+    ]
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     verb = f"would {change.action}" if change.result == "planned" else f"{change.action}d"
     told = f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")

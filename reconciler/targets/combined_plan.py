@@ -1,128 +1,144 @@
-"""One revision's plans for every target, as one. An error in either holds both back."""
+"""Plans and applies one revision on all connected targets. An error in any plan blocks all of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
 
-from reconciler.core.changes import Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, errors_in
-from reconciler.desired.loader import Loader, check_targets
+from reconciler.core.objects import Key
+from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.state.inventory import Inventory
-from reconciler.targets.kubernetes import applier
-from reconciler.targets.kubernetes.plan import Plan
-from reconciler.targets.kubernetes.planner import Planner
+from reconciler.targets.applier import Applier
+from reconciler.targets.change_set import ChangeSet
+from reconciler.targets.connected import ConnectedTargets
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
-from reconciler.targets.selection import Targets
-from reconciler.targets.slurm import applier as slurm_applier
-from reconciler.targets.slurm import lock
-from reconciler.targets.slurm.plan import SlurmPlan
-from reconciler.targets.slurm.planner import SlurmPlanner
+from reconciler.targets.selection import check_selected
+from reconciler.targets.target import ClusterProjection, Connection, TargetPlan
 
 
 @dataclass
-class Plans:
+class CombinedPlan:
+    """The plans of one revision for all connected targets."""
+
     desired: Desired
-    kubernetes: Plan | None
-    slurm: SlurmPlan | None
-    notes: list[Finding] = field(default_factory=list)
+    parts: dict[str, TargetPlan]  # by the target's name
+    notes: list[Finding] = field(default_factory=list)  # findings that belong to no target
 
     @property
-    def changes(self) -> list[Change]:
-        return [change for each in self._parts for change in each.changes]
-
-    @property
-    def hook_changes(self) -> list[Change]:
-        return self.kubernetes.hook_changes if self.kubernetes else []
-
-    @property
-    def findings(self) -> list[Finding]:
-        return [finding for each in self._parts for finding in each.findings] + self.notes
+    def errors(self) -> list[Finding]:
+        return errors_in(self.change_set().findings)
 
     @property
     def has_work(self) -> bool:
-        return any(each.has_work for each in self._parts)
+        return any(part.has_work for part in self.parts.values())
 
     @property
     def is_idle(self) -> bool:
-        return all(each.is_idle for each in self._parts)
+        return all(part.is_idle for part in self.parts.values())
 
     @property
-    def cut_short(self) -> bool:
-        return bool(self.kubernetes and self.kubernetes.cut_short)
+    def inventory(self) -> Inventory | None:
+        """The stored inventory of the primary target."""
+        return next((part.inventory for part in self.parts.values()), None)
 
-    @property
-    def stored(self) -> Inventory | None:
-        """As `Targets.inventory` gave it."""
-        return self.kubernetes.slot.value if self.kubernetes else self.slurm.stored if self.slurm else None
+    def change_set(self) -> ChangeSet:
+        parts = [part.change_set() for part in self.parts.values()]
+        return ChangeSet.combine([*parts, ChangeSet(findings=self.notes)])
 
-    @property
-    def _parts(self) -> list[Plan | SlurmPlan]:
-        return [each for each in (self.kubernetes, self.slurm) if each]
+    def with_connections(self, targets: ConnectedTargets) -> Iterator[tuple[Connection[Any], TargetPlan]]:
+        """Yield each part of the plan with the connection to its target."""
+        for connection in targets.connections:
+            if part := self.parts.get(connection.target.name):
+                yield connection, part
 
-    async def is_stale(self, targets: Targets) -> bool:
-        """Whether another sync has been since."""
-        if self.kubernetes and targets.client:
-            stored = self.kubernetes.slot.value
-            if await self.kubernetes.slot.read(targets.client) != stored:
+    def skip_reverts(self, keys: Container[Key]) -> None:
+        for part in self.parts.values():
+            part.skip_reverts(keys)
+
+    def projection(self, targets: ConnectedTargets) -> ClusterProjection:
+        """Return a function that applies the plan to a snapshot of the Kubernetes cluster."""
+        projections = [connection.projection(part) for connection, part in self.with_connections(targets)]
+        return lambda cluster: reduce(lambda result, project: project(result), projections, cluster)
+
+    async def is_stale(self, targets: ConnectedTargets) -> bool:
+        """Return whether another sync has run since this plan was made."""
+        for connection, part in self.with_connections(targets):
+            if await connection.is_stale(part):
                 return True
-        return self.slurm is not None and await targets.slurm_inventory() != self.slurm.stored
+        return False
 
-    async def carry_out(self, writer: Targets, superseded: Callable[[], str]) -> None:
-        """Leaves each change done, failed or skipped, even if it raises. Slurm goes first: it never waits."""
-        try:
-            if self.slurm and not (errors_in(self.findings) or self.slurm.is_idle):
-                if writer.client:  # the Lease does not keep out the sync of another Kubernetes cluster
-                    async with lock.Lock(writer.slurm, lock.SYNC).held() as shell:
-                        await slurm_applier.carry_out(shell, self.slurm)
-                else:
-                    await slurm_applier.carry_out(writer.slurm, self.slurm)
-            due = self.kubernetes and not (errors_in(self.findings) or self.kubernetes.is_idle)
-            if self.kubernetes and writer.client and due:
-                await applier.carry_out(writer.client, self.kubernetes, superseded)
-        finally:
-            self.skip_rest()
-
-    def skip_rest(self, reason: str = "") -> None:
-        if self.kubernetes:
-            applier.skip_rest(self.kubernetes, reason)
-            self.kubernetes.mark_drift()
-        for change in self.slurm.changes if self.slurm else ():
-            if change.result == "planned":
-                change.result, change.reason = "skipped", reason or change.reason
-
-    def report_to(self, outcome: Outcome) -> None:
+    def report(self, change_set: ChangeSet, outcome: Outcome) -> None:
+        """Fill in the outcome from a change set of this plan."""
         outcome.describe(self.desired)
-        if self.kubernetes:
-            self.kubernetes.mark_drift()
-            self.kubernetes.locate_fields()
-        outcome.changes, outcome.hooks = self.changes, self.hook_changes
-        outcome.findings += self.findings
+        outcome.changes = list(change_set.changes)
+        for part in self.parts.values():
+            outcome.changes = part.with_field_sources(outcome.changes)
+        outcome.hooks = list(change_set.hooks)
+        outcome.findings += change_set.findings
 
 
-class Planners:
-    """Behind `plan`, `sync` and `run`. Given `changed`, it calls that when Kubernetes drifts."""
+class CombinedPlanner:
+    """The planner behind `plan`, `sync` and `run`. It calls `on_drift` when a watched object changes."""
 
     def __init__(
-        self, targets: Targets, name: str, loader: Loader, changed: Callable[[], None] | None = None
+        self,
+        targets: ConnectedTargets,
+        application: str,
+        loader: Loader,
+        on_drift: Callable[[], None] | None = None,
     ) -> None:
-        client, shell = targets.client, targets.shell
-        self._kubernetes = Planner(client, name, loader.sibling, changed) if client else None
-        self._slurm = SlurmPlanner(shell, with_kubernetes=client is not None) if shell else None
+        self._targets = targets
+        self._planners = {
+            connection.target.name: connection.planner(application, loader, on_drift)
+            for connection in targets.connections
+        }
 
     async def close(self) -> None:
-        if self._kubernetes:
-            await self._kubernetes.close()
+        for planner in self._planners.values():
+            await planner.close()
 
-    async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> Plans:
-        check_targets(desired, has_slurm=self._slurm is not None)
-        if desired.needs_kubernetes and not self._kubernetes:
+    async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> CombinedPlan:
+        """Plan a sync of `desired`. Any earlier plan from this planner becomes invalid."""
+        check_selected(desired, self._targets.selected)
+        if desired.needs_kubernetes and not self._targets.client:
             raise Failure("usage", "the repository now has Kubernetes objects too; restart to sync them")
-        plans = Plans(desired, None, None)
-        if self._kubernetes:
-            plans.kubernetes = await self._kubernetes.plan(desired, overrides, preview=preview)
-            plans.kubernetes.mark_drift()
-        if self._slurm:
-            plans.slurm = await self._slurm.plan(desired, overrides, preview=preview)
-        return plans
+        parts = {}
+        for name, planner in self._planners.items():
+            if part := await planner.plan(desired, overrides, preview=preview):
+                parts[name] = part
+        return CombinedPlan(desired, parts)
+
+
+class CombinedApplier:
+    """Applies a combined plan once, and returns the results as a change set."""
+
+    def __init__(self, plan: CombinedPlan) -> None:
+        self._plan = plan
+        self._appliers: dict[str, Applier[Any, Any]] = {}
+
+    def change_set(self) -> ChangeSet:
+        """Return the results so far. This also works during `run`, and after `run` has raised."""
+        parts = [self._appliers.get(name, part).change_set() for name, part in self._plan.parts.items()]
+        return ChangeSet.combine([*parts, ChangeSet(findings=self._plan.notes)])
+
+    async def run(self, writer: ConnectedTargets, superseded: Callable[[], str]) -> ChangeSet:
+        """Apply the plan. `writer` comes from the `SyncLock`.
+
+        The primary target is applied last, because it may wait a long time for its objects to be healthy.
+        """
+        for connection, part in reversed(list(self._plan.with_connections(writer))):
+            if errors_in(self.change_set().findings) or part.is_idle:
+                continue
+            async with AsyncExitStack() as stack:
+                if connection is not writer.primary:
+                    # The primary's lock does not exclude a sync that has another system as its primary.
+                    lock = connection.sync_lock(self._plan.desired.name)
+                    connection = connection.through(await stack.enter_async_context(lock.held()))
+                applier = self._appliers[connection.target.name] = connection.applier(part, superseded)
+                await applier.run()
+        return self.change_set().skip_rest()

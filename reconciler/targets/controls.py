@@ -1,10 +1,9 @@
 """What a sync makes of the operator's suspensions and rollbacks."""
 
 from reconciler.core.findings import Finding, warning
-from reconciler.desired.model import Desired
-from reconciler.report.text import revision_name
+from reconciler.desired.model import Desired, revision_name
 from reconciler.state.controls import Pin, Suspension
-from reconciler.targets.selection import Targets
+from reconciler.targets.connected import ConnectedTargets
 
 SUSPENDED = "sync is suspended"
 
@@ -22,7 +21,7 @@ def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
     return found
 
 
-async def follow_branch(targets: Targets, desired: Desired, pin: Pin | None) -> None:
+async def follow_branch(targets: ConnectedTargets, desired: Desired, pin: Pin | None) -> None:
     """Records where the branch stands under a new pin, and drops one that the branch has left."""
     over = desired.revision.pinned_over
     if pin is None or (over and not pin.open):

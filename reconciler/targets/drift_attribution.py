@@ -8,11 +8,12 @@ from reconciler.core.changes import Change, FieldChange
 from reconciler.core.objects import NODE, Key, value_at
 from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import between_revisions
+from reconciler.targets.offline_changes import changes_between
 
 
-def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> None:
-    """In doubt, a change counts as the revision's own."""
-    own = {each.key: each for each in between_revisions.changes_between(base, desired)}
+def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> list[Change]:
+    """Return the changes, each marked as drift or not. If in doubt, the revision caused the change."""
+    own = {each.key: each for each in changes_between(base, desired)}
     manifests, earlier = between_revisions.applied(desired), between_revisions.applied(base)
     # What the base ignored or held back, this revision lets loose.
     freed = {
@@ -23,18 +24,21 @@ def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> Non
     spelt = {key._replace(namespace=""): key for key in (*own, *manifests)} | {
         key: key for key in (*own, *manifests)
     }
-    for change in changes:
+
+    def attributed(change: Change) -> Change:
         key: Key = spelt.get(change.key, change.key)
-        made = own.get(key)
         if key in freed or (pruning and (change.action == "delete" or key.group_kind == NODE)):
-            change.drift, change.fields = False, tuple(replace(each, drift=False) for each in change.fields)
-            continue
-        change.drift = made is None
-        change.source = change.source or (made.source if made else None)
-        change.fields = tuple(
-            replace(each, drift=made is None or _was_there(each, made, manifests.get(key)))
-            for each in change.fields
+            fields = tuple(replace(field, drift=False) for field in change.fields)
+            return replace(change, drift=False, fields=fields)
+        edit = own.get(key)
+        fields = tuple(
+            replace(field, drift=edit is None or _was_there(field, edit, manifests.get(key)))
+            for field in change.fields
         )
+        source = change.source or (edit.source if edit else None)
+        return replace(change, drift=edit is None, source=source, fields=fields)
+
+    return [attributed(change) for change in changes]
 
 
 def _was_there(field: FieldChange, made: Change, manifest: Manifest | None) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from reconciler.core.objects import Key
 
+REPEATED_DRIFT = "again and again, so each revert waits longer"
+
 _FREE = 2  # reverts that a person's edits may well call for
 _FIRST, _FACTOR, _LONGEST = 2, 3, 300
 _FORGOTTEN_AFTER = 2 * _LONGEST

@@ -1,32 +1,26 @@
-"""The right to sync a name: its Lease, or with Slurm alone, the lock on the controller."""
+"""The right to sync an application, which is the sync lock of the primary target."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
-from reconciler.kube import lease
-from reconciler.kube.client import Client
-from reconciler.targets.selection import Targets
-from reconciler.targets.slurm import lock
-from reconciler.targets.slurm.shell import Shell
+from reconciler.targets.connected import ConnectedTargets
 
 
 class SyncLock:
-    def __init__(self, targets: Targets, name: str) -> None:
+    """Gives its holder connections whose primary target can be written only while the lock is held."""
+
+    def __init__(self, targets: ConnectedTargets, application: str) -> None:
         self._targets = targets
-        self.lease = (
-            lease.Lease(targets.client, lease.sync_lease(name))
-            if targets.client
-            else lock.Lock(targets.slurm, lock.SYNC)
-        )
+        self.lock = targets.primary.sync_lock(application)
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[Targets]:
-        async with self.lease.held() as writer:
-            yield self._through(writer)
+    async def held(self) -> AsyncIterator[ConnectedTargets]:
+        async with self.lock.held() as handle:
+            yield self._through(handle)
 
-    async def keep_leading(self, lead: Callable[[Targets], Awaitable[None]]) -> None:
-        await self.lease.keep_leading(lambda writer: lead(self._through(writer)))
+    async def keep_leading(self, lead: Callable[[ConnectedTargets], Awaitable[None]]) -> None:
+        await self.lock.keep_leading(lambda handle: lead(self._through(handle)))
 
-    def _through(self, writer: Client | Shell) -> Targets:
-        return Targets(None, writer) if isinstance(writer, Shell) else replace(self._targets, client=writer)
+    def _through(self, handle: object) -> ConnectedTargets:
+        primary, *others = self._targets.connections
+        return ConnectedTargets((primary.through(handle), *others))

@@ -15,7 +15,7 @@ from typing import TypeVar
 from rich.text import Text
 
 from reconciler.cli.terminal import out
-from reconciler.commands.status import gather
+from reconciler.commands.status import read_status
 from reconciler.core.errors import Failure
 from reconciler.kube.client import Client
 from reconciler.report.status import Status, fleet_text
@@ -23,7 +23,8 @@ from reconciler.report.text import line
 from reconciler.sandbox.lifecycle import hosting
 from reconciler.sandbox.processes import last_lines, spawn
 from reconciler.sandbox.settings import Home
-from reconciler.targets.selection import Targets
+from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.kubernetes.connection import KubernetesConnection
 
 T = TypeVar("T")
 
@@ -153,7 +154,7 @@ class Stage:
 
     async def until_status(self, client: Client, what: str, holds: Callable[[Status], object]) -> Status:
         async def look() -> Status | None:
-            status = await gather(Targets(client))
+            status = await read_status(ConnectedTargets((KubernetesConnection(client),)))
             return status if holds(status) else None
 
         return await self.until(what, look)

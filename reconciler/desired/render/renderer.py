@@ -17,25 +17,29 @@ from reconciler.core.findings import Finding, error, errors_in
 from reconciler.core.objects import Key, group_of
 from reconciler.core.wording import suggestion
 from reconciler.desired.declared_components import Components
-from reconciler.desired.model import Desired, Revision
+from reconciler.desired.model import Desired, Revision, TargetKinds
 from reconciler.desired.render import namespaces, plain_manifests
 from reconciler.desired.render.components import base_selection
 from reconciler.desired.render.components.patches import patched
 from reconciler.desired.render.fault_config import fault_config
 from reconciler.desired.render.npujob import npujob
-from reconciler.targets.slurm.items import DesiredSlurm
-from reconciler.targets.slurm.kind import SlurmCluster
-from reconciler.targets.slurm.render import desired_slurm
 
+_Kinds = Mapping[str, type[Declaration]]
 _Items = Sequence[tuple[Document, Declaration]]
 
 
-def render(revision: Revision) -> Desired:
+def all_kinds(targets: Sequence[TargetKinds]) -> _Kinds:
+    """Return our built-in kinds and those that the targets add, by name."""
+    return KINDS | {name: kind for target in targets for name, kind in target.kinds.items()}
+
+
+def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
+    kinds = all_kinds(targets)
     findings, namespace = list(revision.findings), revision.config.namespace
     objects: list[Manifest] = []
     items: list[tuple[Document, Declaration]] = []
     for whole in revision.documents:
-        for document, read in whole.derived(_read_all):
+        for document, read in whole.derived(_read_all, kinds):
             if isinstance(read, Manifest):
                 objects.append(read)
             elif isinstance(read, list):
@@ -58,19 +62,8 @@ def render(revision: Revision) -> Desired:
     objects += _jobs_and_fault_configs(items, objects, pools, revision, findings, all_read=all_read)
     objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
     placed = namespaces.placed(objects, namespace)
-    slurm = _slurm(items, pools, findings)
-    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings), slurm)
-
-
-def _slurm(items: _Items, pools: Mapping[str, NodePool], findings: list[Finding]) -> DesiredSlurm | None:
-    clusters = [(document, item) for document, item in items if isinstance(item, SlurmCluster)]
-    for document, _ in clusters[1:]:
-        message = (
-            f"a SlurmCluster is already declared at {clusters[0][0].source}; "
-            "give each its own paths and name, with --config"
-        )
-        findings.append(error("duplicate", message, document.source))
-    return next((document.derived(desired_slurm, item, pools) for document, item in clusters), None)
+    states = {target.name: state for target in targets if (state := target.render(items, pools, findings))}
+    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings), states)
 
 
 def _jobs_and_fault_configs(
@@ -110,11 +103,13 @@ def _noting(findings: list[Finding]) -> Iterator[None]:
         findings.append(failure.finding)
 
 
-def _read_all(document: Document) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
-    return [(item, _read(item)) for item in unlisted(document)]
+def _read_all(
+    document: Document, kinds: _Kinds
+) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
+    return [(item, _read(item, kinds)) for item in unlisted(document)]
 
 
-def _read(document: Document) -> Manifest | Declaration | list[Finding]:
+def _read(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Finding]:
     try:
         plain_manifests.check_identity(document)
         kind = document.body["kind"]
@@ -122,10 +117,10 @@ def _read(document: Document) -> Manifest | Declaration | list[Finding]:
             return plain_manifests.plain_manifest(document)
     except Failure as failure:
         return [failure.finding]
-    if kind not in KINDS:
-        message = f"{well_known.GROUP} has no kind {kind}; {suggestion(kind, KINDS)}"
+    if kind not in kinds:
+        message = f"{well_known.GROUP} has no kind {kind}; {suggestion(kind, kinds)}"
         return [error("unknown-kind", message, document.at("kind"))]
-    return parsing.parse(KINDS[kind], document)
+    return parsing.parse(kinds[kind], document)
 
 
 def _components(

@@ -43,7 +43,7 @@ class Comparer:
             await self._immutable(step, resource, live, refusal)
             return
         if live is None:
-            step.plan("create").reason = "it has been deleted" if step.drift else ""
+            step.plan("create", "it has been deleted" if step.drift else "")
         elif await self._may_touch(step, live, differs=lambda: bool(object_changes(live, after))):
             await self._update(step, resource, live, await self._taken_over(step, resource, live, after))
 
@@ -126,23 +126,18 @@ class Comparer:
 
     async def _update(self, step: Step, resource: Resource, live: Json, after: Json) -> None:
         if fields := object_changes(live, after):
-            change = step.plan("update")
-            # Most of a body, and a large sync would hold thousands.
-            change.fields, step.after = (
-                fields,
-                after | {"metadata": after["metadata"] | {"managedFields": []}},
-            )
+            step.plan("update", fields=fields)
+            # managedFields is most of a body, and a large sync keeps thousands of bodies in memory.
+            step.after = after | {"metadata": after["metadata"] | {"managedFields": []}}
             if recreate.is_needed(step.manifest, live, fields, drift=step.drift, as_made=step.as_made):
                 await self._recreate(step, resource, live, recreate.INERT)
             elif (
                 any(each.path == ignored_fields.REPLICAS for each in fields)
                 and dig(step.manifest.body, "spec", "replicas") is None
             ):
-                change.reason = (
-                    f"git no longer sets replicas, so they fall to {dig(after, 'spec', 'replicas')}"
-                )
+                step.explain(f"git no longer sets replicas, so they fall to {dig(after, 'spec', 'replicas')}")
             elif step.drift and (writer := last_writer(live, after, self.name)):
-                change.reason = f"changed by {writer}"
+                step.explain(f"changed by {writer}")
         elif step.takeover or owned_fields(live, self.name) != owned_fields(after, self.name):
             step.claim = True  # or a later edit of such a field would slip past the digest
         else:
@@ -151,15 +146,15 @@ class Comparer:
     async def _immutable(self, step: Step, resource: Resource, live: Json, refusal: ApiError) -> None:
         if not await self._may_touch(step, live, differs=lambda: True):
             return
-        step.plan("recreate").fields = refused_changes(live, step.manifest.body, refusal.fields)
+        step.plan("recreate", fields=refused_changes(live, step.manifest.body, refusal.fields))
         if advice := recreate.missing_opt_in(step.manifest, live):
             step.fail(rejection(step.manifest, refusal, f"; {advice}"))
         else:
             await self._recreate(step, resource, live, recreate.IMMUTABLE)
 
     async def _recreate(self, step: Step, resource: Resource, live: Json, why: str) -> None:
-        assert step.change
-        step.change.action, step.after, step.takeover = "recreate", None, None
+        step.plan_recreate()
+        step.after = step.takeover = None
         if advice := recreate.missing_opt_in(step.manifest, live):
             step.skip(f"{why}; {advice}", live)
             return
@@ -177,4 +172,4 @@ class Comparer:
             pods = [
                 pod async for page, _ in self.client.pages(PODS, step.key.namespace, selector) for pod in page
             ]
-        step.change.reason = f"{why}, so it is deleted and made again{recreate.cost(pods)}"
+        step.explain(f"{why}, so it is deleted and made again{recreate.cost(pods)}")

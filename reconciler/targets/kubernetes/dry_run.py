@@ -53,7 +53,7 @@ class DryRun:
         elif step.resource is None and sync_annotations.has_option(
             step.manifest.body, "SkipDryRunOnMissingResource=true"
         ):
-            step.plan("create").reason = "not validated by the server, which does not have its kind yet"
+            step.plan("create", "not validated by the server, which does not have its kind yet")
         elif step.resource is None:
             kind = f"{step.key.kind} in {step.manifest.api_version}"
             message = f"the cluster has no kind {kind}; correct it, or add its CRD"
@@ -94,7 +94,7 @@ class DryRun:
             ):
                 step.fail(rejection(step.manifest, refusal))
         if step.change and (step.validated or step.problem):
-            step.change.reason = ""
+            step.explain("")
 
 
 def _is_coming(change: Change) -> bool:
@@ -104,6 +104,4 @@ def _is_coming(change: Change) -> bool:
 
 def _defer(step: Step, awaited: Key) -> None:
     step.awaits, step.validated = awaited, False
-    step.plan(
-        "update" if step.uid else "create"
-    ).reason = f"not validated by the server until {awaited} is applied"
+    step.plan("update" if step.uid else "create", f"not validated by the server until {awaited} is applied")

@@ -31,8 +31,9 @@ def hook_steps(step: Step, run: str) -> list[Step]:
         manifest = step.manifest.with_metadata(
             annotations={**annotations_of(step.manifest.body), well_known.HOOK_RUN: f"{run}-{phase}"}
         )
-        steps.append(Step(_named(_lasting(manifest), f"{run}-{phase.lower()}"), step.resource))
-        steps[-1].plan("create").hook = phase
+        hook = Step(_named(_lasting(manifest), f"{run}-{phase.lower()}"), step.resource)
+        hook.change = replace(hook.plan("create"), hook=phase)
+        steps.append(hook)
     return steps
 
 
@@ -66,7 +67,7 @@ async def start(writer: Writer, hook: Step) -> None:
     resource, key, body = await writer.resource_of(hook), hook.key, hook.manifest.body
     live = await writer.client.get(resource, key.namespace, key.name)
     if live and (objection := _objection(live, writer.name, bool(hook.takeover and hook.takeover.adopt))):
-        hook.fail(error("other-owner", f"{key} exists, and {objection}", hook.manifest.source))
+        writer.fail(hook, error("other-owner", f"{key} exists, and {objection}", hook.manifest.source))
         return
     same = (
         live is not None
@@ -85,7 +86,7 @@ async def start(writer: Writer, hook: Step) -> None:
         else:
             hook.uid = (await writer.apply(resource, body))["metadata"]["uid"]
     except ApiError as refusal:
-        hook.fail(rejection(hook.manifest, refusal))
+        writer.fail(hook, rejection(hook.manifest, refusal))
 
 
 def _is_kept(body: Json) -> bool:
@@ -106,15 +107,16 @@ async def finish(writer: Writer, hook: Step) -> None:
         if when := await writer.patience.until(ended, f"the {hook.change.hook} hook {hook.key}"):
             raise Halt(hook.key, f"had not ended {when}: {outcome.reason}")
         if not outcome.is_settled:
-            hook.fail(
+            writer.fail(
+                hook,
                 error(
                     "hook",
                     f"the {hook.change.hook} hook {hook.key} failed: {outcome.reason}",
                     hook.manifest.source,
-                )
+                ),
             )
             return
-    hook.change.result = "done"
+    writer.results.record(hook.change, "done")
 
 
 async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> None:
@@ -124,7 +126,9 @@ async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> Non
     ):
         assert hook.resource
         assert hook.uid
-        own_end = hook.change is not None and hook.change.hook == "SyncFail" and hook.change.result == "done"
+        own_end = (
+            hook.change is not None and hook.change.hook == "SyncFail" and writer.results.is_done(hook.change)
+        )
         if sync_annotations.is_deleted(hook.manifest.body, SUCCEEDED if succeeded or own_end else FAILED):
             with suppress(Failure):  # the next sync's hook replaces it
                 await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)

@@ -1,13 +1,15 @@
 """A workload that changes its kind. The Operator cannot tell it from the one before, so that goes first."""
 
+from dataclasses import replace
+
 from reconciler.core.concurrency import for_each
 from reconciler.core.objects import ACJOB, VCJOB, Json, Key, group_of
 from reconciler.core.resources import ACJOBS, DEPLOYMENTS, STATEFUL_SETS, VCJOBS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import recreate
-from reconciler.targets.kubernetes.plan import Plan, Removal
-from reconciler.targets.kubernetes.step import Predecessor, Step
+from reconciler.targets.kubernetes.plan import Plan
+from reconciler.targets.kubernetes.step import Predecessor, Removal, Step
 from reconciler.workloads.declared import OPERATED, DeclaredWorkload
 
 
@@ -31,21 +33,19 @@ async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> 
 
 
 def _follow(step: Step, resource: Resource, live: Json, removal: Removal | None) -> None:
-    assert step.change
-    old, deletion = Key.of(live), removal.change if removal else None
-    if deletion is None:
+    old = Key.of(live)
+    if removal is None or removal.change is None:
         step.skip(
             f"{old} has its name, and the Operator cannot tell the two apart; rename or delete one", live
         )
-    elif why := recreate.missing_opt_in(step.manifest, live) or (
-        deletion.reason if deletion.result == "skipped" else ""
-    ):
-        step.change.action = "recreate"
+        return
+    deletion = removal.change
+    why_kept = deletion.reason if deletion.result == "skipped" else ""
+    step.plan_recreate()
+    if why := recreate.missing_opt_in(step.manifest, live) or why_kept:
         step.skip(f"it takes the place of {old}, whose pods would stop; {why}", live)
-        deletion.result, deletion.reason = "skipped", f"it stays until {step.key} can take its place"
+        reason = f"it stays until {step.key} can take its place"
+        removal.change = replace(deletion, result="skipped", reason=reason)
     else:
-        step.change.action, step.change.reason = (
-            "recreate",
-            f"it takes the place of {old}, which is deleted first",
-        )
-        step.replaces = Predecessor(resource, live["metadata"]["uid"], deletion)
+        step.explain(f"it takes the place of {old}, which is deleted first")
+        step.replaces = Predecessor(resource, live["metadata"]["uid"], removal)

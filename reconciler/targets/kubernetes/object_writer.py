@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reconciler.core import well_known
+from reconciler.core.findings import Finding
 from reconciler.core.objects import Json, Key
 from reconciler.core.resources import CONFIG_MAPS, Resource
 from reconciler.desired import job_config_maps
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
+from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.digests import summarise
 from reconciler.targets.kubernetes.step import Step, rejection
@@ -29,16 +31,28 @@ class Writer:
     name: str
     steps: Sequence[Step]
     patience: Patience
+    results: ResultRecorder
+
+    def fail(self, step: Step, problem: Finding) -> None:
+        step.problem = problem
+        self.results.record(step.require_change(), "failed")
+
+    def _skip(self, step: Step, reason: str) -> None:
+        step.claim = False
+        self.results.record(step.require_change(), "skipped", reason)
 
     async def write(self, step: Step) -> None:
         resource, action = await self.resource_of(step), step.change.action if step.change else None
         if action == "recreate" and step.uid and (when := await self.remove(resource, step.key, step.uid)):
-            step.skip(f"it is deleted, and had not gone {when}; the next sync makes it again")
+            self._skip(step, f"it is deleted, and had not gone {when}; the next sync makes it again")
             return
         if old := step.replaces:
-            when, old.change.result = await self.remove(old.resource, old.change.key, old.uid), "done"
+            deletion = old.removal.change
+            assert deletion
+            when = await self.remove(old.resource, deletion.key, old.uid)
+            self.results.record(deletion, "done")
             if when:
-                step.skip(f"{old.change.key} had not gone {when}; a later sync makes it")
+                self._skip(step, f"{deletion.key} had not gone {when}; a later sync makes it")
                 return
         deadline = time.monotonic() + (SETTLE_TIMEOUT if step.awaits else 0)
         while True:
@@ -49,13 +63,13 @@ class Writer:
                 break
             except ApiError as refusal:
                 if time.monotonic() >= deadline:
-                    step.fail(rejection(step.manifest, refusal))
+                    self.fail(step, rejection(step.manifest, refusal))
                     return
                 await asyncio.sleep(_POLL)
         step.live, step.claim = summarise(applied, self.name), False
         step.uid = step.live.uid
         if step.change:
-            step.change.result, step.change.reason = "done", step.change.reason if step.drift else ""
+            self.results.record(step.change, "done", step.change.reason if step.drift else "")
 
     async def resource_of(self, step: Step) -> Resource:
         """An earlier wave, or an operator that it started, may be about to define the kind."""

@@ -1,48 +1,32 @@
 """Everything that one sync would do, and the inventory that records it."""
 
-import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 
+from reconciler.api.documents import Manifest
 from reconciler.api.kinds import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.changes import Change
-from reconciler.core.findings import Finding, Location, errors_in
+from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Key
-from reconciler.core.resources import Resource
-from reconciler.desired import apply_order
 from reconciler.desired.model import Desired
 from reconciler.kube.client import Client
 from reconciler.kube.store import Slot
-from reconciler.state.inventory import Entry, Inventory, Result, Sync, in_order
+from reconciler.state.inventory import Entry, Inventory, in_order
+from reconciler.targets.applier import is_up_to_date
+from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.declarations import rule_sources
-from reconciler.targets.history import record_of, recorded
 from reconciler.targets.kubernetes.comparer import Comparer
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.diff.field_changes import located
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
 from reconciler.targets.kubernetes.dry_run import DryRun
 from reconciler.targets.kubernetes.sibling_applications import Siblings
-from reconciler.targets.kubernetes.step import Step
+from reconciler.targets.kubernetes.step import Removal, Step
 from reconciler.targets.overrides import Overrides
-
-
-@dataclass
-class Removal:
-    """An inventory entry that is no longer declared, and whose object is still there."""
-
-    entry: Entry
-    resource: Resource
-    uid: str
-    change: Change | None  # None if it is to stay
-    wave: int
-
-    @property
-    def place(self) -> tuple[int, int]:
-        """A Namespace or CRD goes last, whatever its wave."""
-        stage = apply_order.stage(self.entry.key)
-        return (self.wave if stage != apply_order.FOUNDATION else -sys.maxsize), stage
+from reconciler.targets.revert_backoff import REPEATED_DRIFT
 
 
 @dataclass
@@ -71,8 +55,36 @@ class Plan:
     hold: str = ""  # why nothing may be deleted yet
     hooks: list[Step] = field(default_factory=list)  # only if this sync calls for them
     hook_run: str = ""
-    cut_short: str = ""  # why a wait ended it
+    cut_short: str = ""
     began_at: float = field(default_factory=time.time)
+
+    def working_copy(self) -> "Plan":
+        """Return a copy for an applier, which learns UIDs and repeats dry runs as it creates objects."""
+        copies = {step: copy(step) for step in self.due}
+        return replace(
+            self,
+            steps=[copies.get(step, step) for step in self.steps],
+            due=list(copies.values()),
+            hooks=[copy(hook) for hook in self.hooks],
+            nodes=[copy(node) for node in self.nodes],
+            notes=list(self.notes),
+        )
+
+    def change_set(self) -> ChangeSet:
+        started_hooks = any(hook.uid for hook in self.hooks)
+        return ChangeSet(self.changes, self.hook_changes, self.findings, started_hooks=started_hooks)
+
+    @property
+    def inventory(self) -> Inventory | None:
+        return self.slot.value
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [step.manifest for step in self.steps]
+
+    @property
+    def compared(self) -> int:
+        return len(self.due)
 
     def dry_run(self, client: Client) -> DryRun:
         return DryRun(
@@ -102,11 +114,6 @@ class Plan:
         return bool(self.hooks) or any(change.result == "planned" for change in self.changes)
 
     @property
-    def has_more_to_write(self) -> bool:
-        parts: list[Step | Removal] = [*self.due, *self.removals]
-        return any(part.change and part.change.result == "planned" for part in parts)
-
-    @property
     def follows_git(self) -> bool:
         """Whether it has more to do to objects than to revert drift."""
         removing = any(each.change and each.change.result == "planned" for each in self.removals)
@@ -115,23 +122,29 @@ class Plan:
     @property
     def is_idle(self) -> bool:
         """Not even a digest or the revision is out of date."""
-        if self.has_work or any(step.claim for step in self.due) or self.slot.value is None:
+        if self.has_work or any(step.claim for step in self.due):
             return False
-        ended = all(each.result in ("synced", "partial") for each in self.slot.value.history[-1:])
-        return ended and self.settled() == self.slot.value
+        return is_up_to_date(self.slot.value, self.settled)
 
     def source_of(self, key: Key) -> Location | None:
         return next((step.manifest.source for step in (*self.steps, *self.hooks) if step.key == key), None)
 
-    def mark_drift(self) -> None:
+    def skip_reverts(self, keys: Container[Key]) -> None:
         for step in self.due:
-            if step.change:
-                step.change.drift = step.drift
+            if step.change and step.key in keys:
+                cause = step.change.reason or "changed"
+                step.skip(f"{cause} {REPEATED_DRIFT}; stop that, or add an ignore rule")
 
-    def locate_fields(self) -> None:
-        for step in self.due:
-            if step.change:
-                step.change.fields = located(step.change.fields, step.manifest, drift=step.drift)
+    def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
+        steps = {step.key: step for step in self.due}
+
+        def locate(change: Change) -> Change:
+            step = steps.get(change.key)
+            if step is None or change.source != step.manifest.source or not change.fields:
+                return change
+            return replace(change, fields=located(change.fields, step.manifest, drift=step.drift))
+
+        return [locate(change) for change in changes]
 
     def announce(self) -> Inventory:
         """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
@@ -153,36 +166,10 @@ class Plan:
                 "folder": self.desired.revision.folder,
                 "namespace": self.desired.revision.config.namespace,
                 "hook_run": self.hook_run,
-                "history": self._history("unfinished") if self.has_work else stored.history,
                 "entries": ordered,
                 "node_labels": {node: ours for node, ours in labels.items() if ours},
             }
         )
-
-    def interrupted(self, why: str) -> Inventory:
-        assert self.slot.value
-        return self.slot.value.but(
-            history=self._history(
-                "unfinished" if why == self.cut_short and not errors_in(self.findings) else "failed", why
-            )
-        )
-
-    def concluded(self) -> Inventory:
-        inventory = self.settled()
-        skipped = next((change for change in self.changes if change.result == "skipped"), None)
-        last = inventory.history[-1] if inventory.history else None
-        if (
-            last is None
-            or last.result != "synced"
-            or (last.revision, last.uncommitted) != (inventory.revision, inventory.uncommitted)
-        ):
-            history = (
-                self._history("partial", f"{skipped.key}: {skipped.reason}")
-                if skipped
-                else self._history("synced")
-            )
-            inventory = inventory.but(history=history)
-        return inventory.but(synced_at=self.began_at) if inventory != self.slot.value else inventory
 
     def _in_order(self, entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
         return (
@@ -191,19 +178,13 @@ class Plan:
             else in_order(entries)
         )
 
-    def _history(self, result: Result, message: str = "") -> tuple[Sync, ...]:
-        self.mark_drift()
-        done = [change for change in self.changes if change.result == "done"]
-        record = record_of(self.desired.revision, self.began_at, result, done, message)
-        return recorded(self.slot.value.history if self.slot.value else (), record)
-
-    def settled(self) -> Inventory:
-        """The inventory once every step has been taken."""
+    def settled(self, results: Sequence[Change] | None = None) -> Inventory:
+        """Return the inventory after a sync that had these `results`; by default, those of the plan."""
+        changes = self.changes if results is None else results
+        deleted = {change.key for change in changes if change.action == "delete" and change.result == "done"}
         revision = self.desired.revision
         entries = dict(self.stored)
-        staying = {
-            each.entry.key for each in self.removals if not each.change or each.change.result != "done"
-        }
+        staying = {removal.entry.key for removal in self.removals} - deleted
         for key in self.unlisted - staying:
             entries.pop(key, None)
         for step in self.due:
@@ -217,7 +198,7 @@ class Plan:
         kept = tuple(f"{key} " for key in held)
         sources = {rule: place for rule, place in stored.sources.items() if rule.startswith(kept)}
         labels = {node.name: ours for node in self.nodes if (ours := node.relabelling.ours_after(node.live))}
-        waiting = any(change.result == "skipped" for change in self.changes)
+        waiting = any(change.result == "skipped" for change in changes)
         return Inventory(
             origin=revision.origin,
             folder=revision.folder,

@@ -156,7 +156,8 @@ async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune_guards.Brakes
     nodes = await live.node_labels()
     ours = plan.slot.value.node_labels if plan.slot.value else {}
     pool_of = {name: pool for pool in desired.pools.values() for name in pool.spec.node_names}
-    for pool in (v for k, v in desired.pools.items() if not (desired.slurm and k in desired.slurm.pools)):
+    other_targets_pools = {name for state in desired.targets.values() for name in state.pools}
+    for pool in (pool for name, pool in desired.pools.items() if name not in other_targets_pools):
         if missing := [name for name in pool.spec.node_names if name not in nodes]:
             names = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
             message = f"the cluster has no node {names}; nodes are labelled once they join, and never created"
@@ -181,5 +182,5 @@ async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune_guards.Brakes
             )
             # Half of a relabelling could leave the node in neither pool, so all of it waits.
             if held and None in patch.values():
-                node.change.result, node.change.reason = "skipped", held
+                node.change = node.change.skipped(held)
                 node.relabelling = replace(node.relabelling, wanted={}, may_remove=False)

@@ -26,8 +26,8 @@ from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.state.inventory import Entry
 from reconciler.targets.kubernetes.diff import prune_guards
-from reconciler.targets.kubernetes.plan import Plan, Removal
-from reconciler.targets.kubernetes.step import Step
+from reconciler.targets.kubernetes.plan import Plan
+from reconciler.targets.kubernetes.step import Removal, Step
 
 _UNTOLD = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")
 
@@ -49,29 +49,32 @@ async def plan_removals(
             plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
         if action == "forget" or not resource or not body:
             return None
-        change = (
-            Change("delete", resource.api_version, key, last=sync_annotations.is_pruned_last(body))
-            if action == "delete"
-            else None
-        )
-        if change and key.group_kind in (NAMESPACE, CRD):
-            change.reason = await _contents(client, discovery, body)
-        if (
-            change
-            and key.group_kind == AUTOSCALER
-            and any(step.key == scale_target(body) for step in plan.steps)
-        ):
-            change.reason = f"the next sync then gives {scale_target(body)} the replicas that git sets"
+        change = None
+        if action == "delete":
+            reason = await _side_effects(plan, client, discovery, body)
+            last = sync_annotations.is_pruned_last(body)
+            change = Change("delete", resource.api_version, key, reason=reason, last=last)
         return Removal(entry, resource, body["metadata"]["uid"], change, sync_annotations.wave_of(body))
 
     told = len(plan.notes)
     plan.removals = [each for each in await for_each(gone, judge) if each]
     plan.notes[told:] = sorted(plan.notes[told:], key=str)
     plan.removals.sort(key=lambda each: (each.place, apply_order.apply_order(each.entry.key)), reverse=True)
-    deletions = [removal.change for removal in plan.removals if removal.change]
-    if reason := brakes.hold(len(deletions), plan.slot.value.objects_before if plan.slot.value else 0):
-        for change in deletions:
-            change.result, change.reason = "skipped", reason
+    deletions = sum(removal.change is not None for removal in plan.removals)
+    if reason := brakes.hold(deletions, plan.slot.value.objects_before if plan.slot.value else 0):
+        for removal in plan.removals:
+            if removal.change:
+                removal.change = removal.change.skipped(reason)
+
+
+async def _side_effects(plan: Plan, client: Client, discovery: Discovery, live: Json) -> str:
+    """Describe what else happens when this object is deleted, if anything does."""
+    group_kind = Key.of(live).group_kind
+    if group_kind in (NAMESPACE, CRD):
+        return await _contents(client, discovery, live)
+    if group_kind == AUTOSCALER and any(step.key == scale_target(live) for step in plan.steps):
+        return f"the next sync then gives {scale_target(live)} the replicas that git sets"
+    return ""
 
 
 async def spare_what_is_in_use(plan: Plan, client: Client, steps: Collection[Step]) -> None:
@@ -81,14 +84,11 @@ async def spare_what_is_in_use(plan: Plan, client: Client, steps: Collection[Ste
         if step.resource and (sync_annotations.frozen_by(body) or sync_annotations.is_created_only(body)):
             step.left = await client.get(step.resource, step.key.namespace, step.key.name)
         named = set(texts_in(dig(step.left, "spec")))
-        for change in (
-            each.change for each in plan.removals if each.change and each.change.result == "planned"
-        ):
-            if change.key.name in named and change.key.namespace in ("", step.key.namespace):
-                change.result, change.reason = (
-                    "skipped",
-                    f"{Key.of(step.left or {})} is left as it is, and still names it",
-                )
+        for removal in plan.removals:
+            key = removal.entry.key
+            if removal.change and key.name in named and key.namespace in ("", step.key.namespace):
+                reason = f"{Key.of(step.left or {})} is left as it is, and still names it"
+                removal.change = removal.change.skipped(reason)
 
 
 async def _objection(plan: Plan, live: Json) -> str:

@@ -13,7 +13,8 @@ from reconciler.core.resources import NODES
 from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, Writer
-from reconciler.targets.kubernetes.plan import NodeStep, Plan, Removal
+from reconciler.targets.kubernetes.plan import NodeStep, Plan
+from reconciler.targets.kubernetes.step import Removal
 from reconciler.targets.kubernetes.waits import Halt
 
 Part = TypeVar("Part", NodeStep, Removal)
@@ -35,15 +36,15 @@ class Pruner:
             for removal in (
                 each
                 for each in earlier
-                if each.wave > removals[0].wave and each.change and each.change.result == "done"
+                if each.wave > removals[0].wave and self.writer.results.is_done(each.change)
             ):
                 if when := await self.writer.until_gone(removal.resource, removal.entry.key, removal.uid):
                     raise Halt(removal.entry.key, f"had not gone {when}")
-            await for_each(removals, lambda removal: _attempt(removal, self._delete))
+            await for_each(removals, lambda removal: self._attempt(removal, self._delete))
             earlier = [*(each for each in earlier if each.wave == removals[0].wave), *removals]
 
     async def _relabel(self, nodes: Sequence[NodeStep]) -> None:
-        await for_each(nodes, lambda node: _attempt(node, self._patch_node))
+        await for_each(nodes, lambda node: self._attempt(node, self._patch_node))
 
     async def _patch_node(self, node: NodeStep) -> None:
         """Never an apply, which would create a missing Node."""
@@ -71,27 +72,24 @@ class Pruner:
         if action == "delete" and body["metadata"]["uid"] == removal.uid:
             await client.delete(removal.resource, key.namespace, key.name, removal.uid)
         else:
-            removal.change.result, removal.change.reason = (
-                "skipped",
-                reason or "it changed after the plan was made",
-            )
+            reason = reason or "it changed after the plan was made"
+            self.writer.results.record(removal.change, "skipped", reason)
 
-
-async def _attempt(part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
-    """Makes a planned change. `write` reads afresh, so after a conflict it can simply go again."""
-    change = part.change
-    if change is None or change.result != "planned":
-        return
-    for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
-        try:
-            await write(part)
-            break
-        except ApiError as refusal:
-            if refusal.status == 409 and attempts_left:
-                continue
-            change.result = "failed"
-            raise Failure(
-                refusal.finding.rule, f"cannot {change.action} {change.key}: {refusal}", change.source
-            ) from None
-    if change.result == "planned":
-        change.result = "done"
+    async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
+        """Make a planned change. `write` reads the object first, so it can be retried after a conflict."""
+        change, results = part.change, self.writer.results
+        if change is None or not results.is_pending(change):
+            return
+        for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
+            try:
+                await write(part)
+                break
+            except ApiError as refusal:
+                if refusal.status == 409 and attempts_left:
+                    continue
+                results.record(change, "failed")
+                raise Failure(
+                    refusal.finding.rule, f"cannot {change.action} {change.key}: {refusal}", change.source
+                ) from None
+        if results.is_pending(change):
+            results.record(change, "done")

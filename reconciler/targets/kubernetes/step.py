@@ -1,12 +1,13 @@
 """One declared object, and what a sync has to do about it."""
 
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from reconciler.api.documents import Manifest
 from reconciler.core import sync_annotations
-from reconciler.core.changes import Action, Change
+from reconciler.core.changes import Action, Change, FieldChange
 from reconciler.core.findings import Finding, error
 from reconciler.core.objects import Json, Key
 from reconciler.core.resources import Resource
@@ -18,12 +19,29 @@ from reconciler.targets.kubernetes.diff.digests import Live
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover
 
 
+@dataclass
+class Removal:
+    """An inventory entry that is no longer declared, and whose object is still there."""
+
+    entry: Entry
+    resource: Resource
+    uid: str
+    change: Change | None  # None if it is to stay
+    wave: int
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """A Namespace or CRD goes last, whatever its wave."""
+        stage = apply_order.stage(self.entry.key)
+        return (self.wave if stage != apply_order.FOUNDATION else -sys.maxsize), stage
+
+
 class Predecessor(NamedTuple):
     """A workload of another kind and the same name, which has to go first."""
 
     resource: Resource
     uid: str
-    change: Change
+    removal: Removal
 
 
 @dataclass(eq=False)
@@ -79,24 +97,36 @@ class Step:
     def planned(self) -> bool:
         return self.change is not None and self.change.result == "planned"
 
-    @property
-    def writes(self) -> bool:
-        return self.claim or self.planned
-
-    def plan(self, action: Action) -> Change:
+    def plan(self, action: Action, reason: str = "", fields: tuple[FieldChange, ...] = ()) -> Change:
+        """Plan an action for this object, in place of any earlier one."""
+        manifest = self.manifest
         self.change = Change(
-            action, self.manifest.api_version, self.key, self.manifest.source, drift=self.drift
+            action, manifest.api_version, self.key, manifest.source, fields, reason=reason, drift=self.drift
         )
         return self.change
 
+    def require_change(self) -> Change:
+        """Return the planned change. If there is none, plan an update or a creation first."""
+        return self.change or self.plan("update" if self.uid else "create")
+
+    def explain(self, reason: str) -> None:
+        """Set the reason that is shown with the planned change."""
+        self.change = replace(self.require_change(), reason=reason)
+
+    def plan_recreate(self) -> None:
+        """Turn the planned change into a deletion followed by a creation."""
+        self.change = replace(self.require_change(), action="recreate")
+
     def skip(self, reason: str, left: Json | None = None) -> None:
+        """Plan to leave the object as it is. `left` is the live object."""
+        self.change = replace(self.require_change(), result="skipped", reason=reason)
         self.left = left
-        change = self.change or self.plan("update" if self.uid else "create")
-        change.result, change.reason, self.claim = "skipped", reason, False
+        self.claim = False
 
     def fail(self, problem: Finding) -> None:
+        """Record an error that planning found in this object."""
+        self.change = replace(self.require_change(), result="failed")
         self.problem = problem
-        (self.change or self.plan("update" if self.uid else "create")).result = "failed"
 
 
 def rejection(manifest: Manifest, refusal: ApiError, advice: str = "") -> Finding:

@@ -1,73 +1,87 @@
-"""Carries a plan for Slurm out. After the first failure nothing more is applied, and nothing is pruned."""
+"""Applies a plan to Slurm. After the first failure nothing more is applied, and nothing is pruned."""
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 
 from reconciler.core.changes import Change
 from reconciler.core.concurrency import to_the_end
 from reconciler.core.errors import Failure
 from reconciler.core.findings import warning
 from reconciler.core.objects import Key
-from reconciler.targets.slurm import config_check, reconfigure, sacctmgr, scripts, store
+from reconciler.targets.applier import Applier
+from reconciler.targets.slurm.controller import config_check, reconfigure, sacctmgr, scripts, store
+from reconciler.targets.slurm.controller.observer import observe
+from reconciler.targets.slurm.controller.queries import read_files
+from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff.accounts import account_changes
 from reconciler.targets.slurm.diff.configuration import Configuration
 from reconciler.targets.slurm.diff.item_changes import removals
 from reconciler.targets.slurm.items import Item
 from reconciler.targets.slurm.live_state import Live
-from reconciler.targets.slurm.observer import observe
 from reconciler.targets.slurm.plan import SlurmPlan
-from reconciler.targets.slurm.queries import read_files
-from reconciler.targets.slurm.shell import Shell
+from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 
-async def carry_out(shell: Shell, plan: SlurmPlan) -> None:
-    await _Applier(shell, plan).run()
+class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
+    """Writes accounts, scripts and the configuration file, and makes slurmctld load the file."""
 
-
-class _Applier:
     def __init__(self, shell: Shell, plan: SlurmPlan) -> None:
+        super().__init__(plan.working_copy())
         self._shell = shell
-        self._plan = plan
-        self._inventory = plan.announced()
-        self._at_work: Sequence[Change] = ()
+        self._live = plan.live
+        self._in_progress: Sequence[Change] = ()  # the changes that fail if the current step fails
 
-    async def run(self) -> None:
-        shell, plan = self._shell, self._plan
-        if plan.has_work:
-            self._inventory = plan.noted(self._inventory, "unfinished")
-            await store.write(shell, self._inventory)
-        try:
-            live = await self._steps() if plan.has_work else plan.live
-        except Failure as failure:
-            for change in _planned(plan.changes):
-                change.result = "failed" if any(change is each for each in self._at_work) else "skipped"
-            plan.findings.append(failure.finding)
-            with suppress(Failure):
-                inventory = self._inventory.but(items=plan.announced().items)
-                await store.write(shell, plan.noted(inventory, "failed", str(failure)))
+    async def write_inventory(self, inventory: SlurmInventory) -> None:
+        await store.write(self._shell, inventory)
+
+    async def announced_inventory(self) -> SlurmInventory:
+        return self.plan.announced()
+
+    def interrupted_inventory(self) -> SlurmInventory:
+        return self.inventory.but(items=self._plan_with_results().announced().items)
+
+    def settled_inventory(self) -> SlurmInventory:
+        return self._plan_with_results().settled(self._live)
+
+    async def apply_changes(self) -> None:
+        if not self.plan.has_work:
             return
-        for change in _planned(plan.declarations):
-            change.result = "done"
-        await store.write(shell, plan.concluded(live))
+        try:
+            self._live = await self._steps()
+        except Failure as failure:
+            for change in self._pending(self._in_progress):
+                self.results.record(change, "failed")
+            self.plan.findings.append(failure.finding)
+
+    def _plan_with_results(self) -> SlurmPlan:
+        plan = self.plan.working_copy()
+        plan.revise(self.results.with_result)
+        return plan
+
+    def _pending(self, changes: Sequence[Change]) -> list[Change]:
+        return list(filter(self.results.is_pending, changes))
+
+    def _record_done(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            self.results.record(change, "done")
 
     async def _steps(self) -> Live:
         """Accounts come before the enforcement that needs them, and go after the partitions."""
-        shell, plan = self._shell, self._plan
-        await self._accounts([each for each in _planned(plan.accounts) if each.action != "delete"])
-        if due := _planned(plan.scripts):
-            self._at_work = due
+        shell, plan = self._shell, self.plan
+        await self._accounts([each for each in self._pending(plan.accounts) if each.action != "delete"])
+        if due := self._pending(plan.scripts):
+            self._in_progress = due
             texts = {each.key.name: plan.wanted.get(each.key, Item({})).values for each in due}
             await scripts.write_scripts(shell, texts)
             await reconfigure.distribute(shell)
-            _done(due)
+            self._record_done(due)
         if plan.configuration.planned:
-            self._at_work = plan.configuration.changes
+            self._in_progress = plan.configuration.changes
             await to_the_end(self._reload())  # or a signal could leave slurmctld dead
-        await self._accounts(removals(_planned(plan.accounts)))
+        await self._accounts(removals(self._pending(plan.accounts)))
         live = await observe(shell, plan.wanted, plan.stored, await read_files(shell))
-        done = {each.key for each in plan.configuration.changes if each.result == "done"}
-        for change in Configuration(plan.wanted, live, plan.settled(live)).changes:
+        done = {each.key for each in plan.configuration.changes if self.results.is_done(each)}
+        for change in Configuration(plan.wanted, live, self._plan_with_results().settled(live)).changes:
             if change.key in done and change.action != "delete":
                 shown = ", ".join(f"{each.label}={each.before}" for each in change.fields)
                 plan.findings.append(
@@ -78,9 +92,9 @@ class _Applier:
     async def _accounts(self, due: Sequence[Change]) -> None:
         if not due:
             return
-        plan, cluster = self._plan, self._plan.live.controller.cluster
+        plan, cluster = self.plan, self.plan.live.controller.cluster
         assert plan.live.database
-        self._at_work = due
+        self._in_progress = due
         complaints, left = dict[Key, str](), list(due)
         for _ in range(2):  # to add what exists in part ignores its attributes, so they are set next
             if left:
@@ -89,13 +103,13 @@ class _Applier:
                 left = [each for each in account_changes(plan.wanted, after, plan.held) if each.key in keys]
                 plan.unmade = {each.key for each in left if each.action == "create"}
         undone = {each.key for each in left}
-        _done([each for each in due if each.key not in undone])
-        for change in _planned(due):
+        self._record_done([each for each in due if each.key not in undone])
+        for change in self._pending(due):
             said = complaints.get(change.key, "it reads back otherwise")
             raise Failure("slurm-accounting", f"cannot {change.action} {change.key}: {said}", change.source)
 
     async def _reload(self) -> None:
-        shell, plan, configuration = self._shell, self._plan, self._plan.configuration
+        shell, plan, configuration = self._shell, self.plan, self.plan.configuration
         if await read_files(shell) != plan.live.files:
             raise Failure("slurm", "slurm.conf was edited meanwhile; run it again")
         for removal in removals(configuration.planned):
@@ -107,28 +121,20 @@ class _Applier:
                     raise Failure("slurm", f"cannot delete {removal.key}: {answer.complaint}")
                 if answer.code:
                     configuration.drain(removal, "a job")
+                    self._in_progress = configuration.changes
         text = configuration.text()
         if text != plan.tried and (objection := await config_check.objection(shell, plan.live.files, text)):
             raise Failure("slurm-config", f"Slurm refuses the part that is not held back: {objection}")
-        if not self._inventory.owed:  # or else the file in place was never loaded
+        if not self.inventory.owed:  # or else the file in place was never loaded
             await reconfigure.keep_previous(shell, plan.live.files.text)
-        self._inventory = self._inventory.but(owed="restart" if configuration.restarts else "reconfigure")
-        await store.write(shell, self._inventory)
+        self.inventory = self.inventory.but(owed="restart" if configuration.restarts else "reconfigure")
+        await self.store(self.inventory)
         try:
             booted = plan.live.controller.booted
             await reconfigure.reload(shell, text, booted, restarts=configuration.restarts)
         except reconfigure.RolledBack:
-            self._inventory = self._inventory.but(owed=None)
+            self.inventory = self.inventory.but(owed=None)
             raise
-        self._inventory = self._inventory.but(owed=None, defaults="")
-        _done(configuration.planned)
-        await store.write(shell, plan.noted(self._inventory, "unfinished"))
-
-
-def _planned(changes: Sequence[Change]) -> list[Change]:
-    return [each for each in changes if each.result == "planned"]
-
-
-def _done(changes: Sequence[Change]) -> None:
-    for each in changes:
-        each.result = "done"
+        self.inventory = self.inventory.but(owed=None, defaults="")
+        self._record_done(configuration.planned)
+        await self.store(self.with_history(self.inventory, "unfinished"))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from reconciler.core.findings import Location
 from reconciler.core.objects import Key
-from reconciler.targets.slurm import value_formats
+from reconciler.desired.model import Desired
+from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.kind import (
     Account,
     Accounting,
@@ -19,7 +20,7 @@ from reconciler.targets.slurm.kind import (
     User,
 )
 
-GROUP = "slurm"
+TARGET = GROUP = "slurm"
 SETTING, PARTITION, SCRIPTS, QOS, ACCOUNT, USER = "Setting", "Partition", "Scripts", "QOS", "Account", "User"
 FILE, NODE, JOB = "File", "Node", "Job"
 IN_THE_DATABASE = (QOS, ACCOUNT, USER)  # in the order of their making
@@ -81,6 +82,10 @@ class DesiredSlurm:
     at: Callable[..., Location]  # of a field of the spec, by its path in snake_case
 
     @property
+    def size(self) -> int:
+        return len(self.items)
+
+    @property
     def on_vertex(self) -> bool:
         return self.cluster.spec.platform == "vertex"
 
@@ -94,6 +99,12 @@ class DesiredSlurm:
     def names_a_default(self) -> bool:
         spec = self.cluster.spec
         return bool(spec.default_partition_id) or any(each.default for each in spec.partitions)
+
+
+def slurm_of(desired: Desired) -> DesiredSlurm | None:
+    """Return what the revision declares for Slurm, or None if it has no SlurmCluster."""
+    state = desired.targets.get(TARGET)
+    return state if isinstance(state, DesiredSlurm) else None
 
 
 def of_kind(items: Items, kind: str) -> dict[str, Item]:

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from reconciler.api.models import Declaration, Model
 from reconciler.api.value_types import Name
 from reconciler.core.objects import Json
-from reconciler.targets.slurm import value_formats
+from reconciler.targets.slurm.formats import value_formats
 
 MOST_SCRIPTS, LONGEST_SCRIPT, MOST_ITEMS = 100, 256 * 1024, 10_000
 _LONGEST_VALUE = 4000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.core.objects import Key
-from reconciler.targets.slurm.conf_file import Files
+from reconciler.targets.slurm.formats.conf_file import Files
 from reconciler.targets.slurm.items import Values
 
 RUNNING = ("RUNNING", "SUSPENDED")

@@ -1,22 +1,25 @@
 """Everything that one sync would do to Slurm, and the inventory that records it."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
+from reconciler.api.documents import Manifest
 from reconciler.api.kinds import NodePool
 from reconciler.api.policies import ChipPolicy
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
 from reconciler.desired.model import Desired
-from reconciler.state.inventory import Result
-from reconciler.targets.history import record_of, recorded
+from reconciler.targets.applier import is_up_to_date
+from reconciler.targets.change_set import ChangeSet
+from reconciler.targets.revert_backoff import REPEATED_DRIFT
 from reconciler.targets.slurm import items
+from reconciler.targets.slurm.controller.scripts import digest
 from reconciler.targets.slurm.diff import live_items
 from reconciler.targets.slurm.diff.configuration import Configuration
 from reconciler.targets.slurm.items import Items
 from reconciler.targets.slurm.live_state import Live
-from reconciler.targets.slurm.scripts import digest
 from reconciler.targets.slurm.stored_formats import Held, SlurmInventory
 
 
@@ -36,6 +39,39 @@ class SlurmPlan:
     unmade: set[Key] = field(default_factory=set)  # whose making has failed
     began_at: float = field(default_factory=time.time)
 
+    def working_copy(self) -> "SlurmPlan":
+        """Return a copy that can be revised without affecting this plan."""
+        return replace(self, configuration=self.configuration.copy(), findings=list(self.findings))
+
+    def revise(self, revised: Callable[[Change], Change]) -> None:
+        """Replace every change with what `revised` returns for it."""
+        self.declarations = list(map(revised, self.declarations))
+        self.scripts = list(map(revised, self.scripts))
+        self.configuration.changes = list(map(revised, self.configuration.changes))
+        self.accounts = list(map(revised, self.accounts))
+
+    def skip_reverts(self, keys: Container[Key]) -> None:
+        reason = f"changed {REPEATED_DRIFT}; stop that, or put it in git"
+        self.revise(lambda change: change.skipped(reason) if change.drift and change.key in keys else change)
+
+    def change_set(self) -> ChangeSet:
+        return ChangeSet(self.changes, findings=list(self.findings))
+
+    def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
+        return list(changes)  # planning has already set the sources
+
+    @property
+    def inventory(self) -> SlurmInventory | None:
+        return self.stored
+
+    @property
+    def manifests(self) -> Sequence[Manifest]:
+        return ()
+
+    @property
+    def compared(self) -> int:
+        return 0
+
     @property
     def changes(self) -> list[Change]:
         shown = [] if self.with_kubernetes else self.declarations  # or else its plan has them
@@ -51,10 +87,7 @@ class SlurmPlan:
 
     @property
     def is_idle(self) -> bool:
-        if self.has_work or self.stored is None:
-            return False
-        ended = all(each.result in ("synced", "partial") for each in self.stored.history[-1:])
-        return ended and self.settled(self.live) == self.stored
+        return not self.has_work and is_up_to_date(self.stored, self.settled)
 
     def values_of(self, key: Key) -> dict[str, str]:
         values = self.wanted[key].values
@@ -83,8 +116,9 @@ class SlurmPlan:
             in_force=live_items.in_force(controller, self.stored),
         )
 
-    def settled(self, live: Live) -> SlurmInventory:
-        """Once every step has been taken, and Slurm has become `live`."""
+    def settled(self, live: Live | None = None) -> SlurmInventory:
+        """Return the inventory after a sync that left Slurm as `live`; by default, as it was when planned."""
+        live = live or self.live
         revision, before = self.desired.revision, self.announced()
         held = {each.key: each for each in before.items}
         waiting = {each.key for each in (*self.changes, *self.declarations) if each.result == "skipped"}
@@ -105,21 +139,6 @@ class SlurmPlan:
             booted=live.controller.booted,
             in_force=live_items.in_force(live.controller, before),
         )
-
-    def concluded(self, live: Live) -> SlurmInventory:
-        inventory = self.settled(live).but(synced_at=self.began_at)
-        last = inventory.history[-1] if inventory.history else None
-        done = any(each.result == "done" for each in self.changes)
-        if not done and last and last.result == "synced" and inventory.revision == last.revision:
-            return inventory
-        if skipped := next((each for each in self.changes if each.result == "skipped"), None):
-            return self.noted(inventory, "partial", f"{skipped.key}: {skipped.reason}")
-        return self.noted(inventory, "synced")
-
-    def noted(self, inventory: SlurmInventory, result: Result, message: str = "") -> SlurmInventory:
-        done = [each for each in self.changes if each.result == "done"]
-        record = record_of(self.desired.revision, self.began_at, result, done, message)
-        return inventory.but(history=recorded(inventory.history, record))
 
     @staticmethod
     def _with_baseline(inventory: SlurmInventory, live: Live) -> SlurmInventory:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from reconciler.core.changes import Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import error, errors_in, warning
 from reconciler.core.wording import count, listing
@@ -9,17 +10,18 @@ from reconciler.desired.model import Desired
 from reconciler.targets.declarations import declaration_changes
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.overrides import Overrides
-from reconciler.targets.slurm import config_check, items, scripts, store
-from reconciler.targets.slurm.conf_file import Files
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.controller import config_check, scripts, store
+from reconciler.targets.slurm.controller.observer import observe
+from reconciler.targets.slurm.controller.queries import read_files
+from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff import live_items, preconditions
 from reconciler.targets.slurm.diff.accounts import account_changes, spare_what_is_needed
 from reconciler.targets.slurm.diff.configuration import Configuration
-from reconciler.targets.slurm.diff.item_changes import NO_PRUNING, change_of, pairs_of, removals, skip
-from reconciler.targets.slurm.items import Item, Items
-from reconciler.targets.slurm.observer import observe
+from reconciler.targets.slurm.diff.item_changes import NO_PRUNING, change_of, pairs_of, removals
+from reconciler.targets.slurm.formats.conf_file import Files
+from reconciler.targets.slurm.items import Item, Items, slurm_of
 from reconciler.targets.slurm.plan import SlurmPlan
-from reconciler.targets.slurm.queries import read_files
-from reconciler.targets.slurm.shell import Shell
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 from reconciler.targets.source_check import check_source
 
@@ -32,12 +34,15 @@ class SlurmPlanner:
         self._with_kubernetes = with_kubernetes
         self._survived: set[tuple[str, str]] = set()  # a loop would try a change that waits at every pass
 
+    async def close(self) -> None:
+        """Do nothing, because this planner has no watches."""
+
     async def plan(
         self, desired: Desired, overrides: Overrides, *, preview: bool = False
     ) -> SlurmPlan | None:
         """None if this repository neither declares Slurm, nor ever has."""
         stored = await store.read(self._shell, SlurmInventory)
-        if desired.slurm is None and not (stored and stored.is_of(desired.name, desired.revision.origin)):
+        if slurm_of(desired) is None and not (stored and stored.is_of(desired.name, desired.revision.origin)):
             return None
         refusal = _refusal(desired, overrides, stored)
         if refusal and not (preview and refusal.finding.rule == "other-source"):
@@ -64,8 +69,9 @@ class SlurmPlanner:
         return plan
 
     def _sited(self, desired: Desired, files: Files) -> Items:
-        wanted = dict(desired.slurm.items) if desired.slurm else {}
-        yields = desired.slurm and not desired.slurm.names_a_default and live_items.default_of_others(files)
+        slurm = slurm_of(desired)
+        wanted = dict(slurm.items) if slurm else {}
+        yields = slurm and not slurm.names_a_default and live_items.default_of_others(files)
         for key, item in wanted.items():
             if key.kind == items.SETTING and key.name in items.PHASES:
                 wanted[key] = replace(item, values={items.VALUE: self._shell.site.path(key.name.lower())})
@@ -75,7 +81,8 @@ class SlurmPlanner:
 
     async def _try(self, plan: SlurmPlan) -> None:
         configuration, files = plan.configuration, plan.live.files
-        source = plan.desired.slurm.at() if plan.desired.slurm else None
+        slurm = slurm_of(plan.desired)
+        source = slurm.at() if slurm else None
         for change in (each for each in plan.scripts if each.key in plan.wanted):
             plan.findings += await scripts.syntax_errors(self._shell, plan.wanted[change.key])
         if configuration.planned and configuration.text() == plan.live.rejected:
@@ -95,7 +102,7 @@ class SlurmPlanner:
 
 
 def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | None) -> Failure | None:
-    if stored and stored.items and desired.slurm is None and not overrides.allow_empty:
+    if stored and stored.items and slurm_of(desired) is None and not overrides.allow_empty:
         held = count(len(stored.items), "item")
         return Failure(
             "empty", f"no SlurmCluster is declared, and {held} would go; give --allow-empty if that is meant"
@@ -129,7 +136,7 @@ def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None
     going = removals(plan.changes)
     reason = brakes.hold(len(going), stored.objects_before if stored else 0)
     if reason := reason if desired.revision.config.prune else NO_PRUNING:
-        skip(going, reason)
+        plan.revise(lambda change: change.skipped(reason) if change.action == "delete" else change)
     advice = (
         "give --allow-restart"
         if can_restart
@@ -137,12 +144,13 @@ def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None
     )
     allowed = can_restart and overrides.allow_restart
     plan.configuration.hold("" if allowed else f"slurmctld has to be restarted for it; {advice}")
-    spare_what_is_needed(plan.accounts, live, plan.configuration.text())
+    plan.accounts = spare_what_is_needed(plan.accounts, live, plan.configuration.text())
 
-    for change in plan.changes:
-        was = held[change.key].values if change.key in held else None
-        change.drift = stored is not None and was == (
-            plan.values_of(change.key) if change.key in plan.wanted else None
-        )
+    def with_drift_flag(change: Change) -> Change:
+        applied = held[change.key].values if change.key in held else None
+        declared = plan.values_of(change.key) if change.key in plan.wanted else None
+        return replace(change, drift=stored is not None and applied == declared)
+
+    plan.revise(with_drift_flag)
     found = declaration_changes(desired, stored.declarations if stored else {}, brakes.hold(0, 0))
     plan.declarations = [each for each in found if each.key.kind != "FaultPolicy"]

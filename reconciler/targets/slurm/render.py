@@ -10,7 +10,8 @@ from reconciler.api.documents import Document
 from reconciler.api.kinds import NodePool
 from reconciler.core.findings import Location
 from reconciler.core.objects import Key, value_at
-from reconciler.targets.slurm import conf_file, hostlist, items
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.formats import conf_file, hostlist
 from reconciler.targets.slurm.items import DesiredSlurm, Item
 from reconciler.targets.slurm.kind import Part, SlurmCluster, SlurmClusterSpec
 

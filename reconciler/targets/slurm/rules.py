@@ -8,15 +8,16 @@ from reconciler.core.findings import Finding, error, errors_in, warning
 from reconciler.core.waivers import waived_rules
 from reconciler.core.wording import listing, suggestion
 from reconciler.desired.model import Desired
-from reconciler.targets.slurm import items, value_formats
-from reconciler.targets.slurm.items import DesiredSlurm, of_kind
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.formats import value_formats
+from reconciler.targets.slurm.items import DesiredSlurm, of_kind, slurm_of
 
 IMMUTABLE = "vertex-immutable"
 _WAIVABLE = ("login-pool", "priority", "vertex", IMMUTABLE)
 
 
 def slurm_rules(desired: Desired) -> list[Finding]:
-    if (slurm := desired.slurm) is None:
+    if (slurm := slurm_of(desired)) is None:
         return []
     unread = errors_in(desired.findings)  # a missing pool may be in a document that was already reported
     found = [
@@ -33,7 +34,7 @@ def slurm_rules(desired: Desired) -> list[Finding]:
 
 
 def vertex_immutables(base: Desired, desired: Desired) -> list[Finding]:
-    old, new = base.slurm, desired.slurm
+    old, new = slurm_of(base), slurm_of(desired)
     if not (old and new and old.on_vertex and new.on_vertex and old.cluster.key == new.cluster.key):
         return []
     before, after = (of_kind(each.items, items.SETTING) for each in (old, new))
@@ -52,8 +53,9 @@ def vertex_immutables(base: Desired, desired: Desired) -> list[Finding]:
 
 
 def _unwaived(findings: list[Finding], desired: Desired) -> list[Finding]:
-    assert desired.slurm
-    annotated = waived_rules(desired.slurm.cluster.metadata.annotations)
+    slurm = slurm_of(desired)
+    assert slurm
+    annotated = waived_rules(slurm.cluster.metadata.annotations)
     waived = {*annotated, *desired.revision.config.allow}.intersection(_WAIVABLE)
     return [each for each in findings if each.rule not in waived]
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from reconciler.api.models import Model
 from reconciler.api.value_types import Duration, matching
-from reconciler.targets.slurm.conf_file import INCLUDE, folder_of
+from reconciler.targets.slurm.formats.conf_file import INCLUDE, folder_of
 
 
 def _words(command: str) -> str:
@@ -48,8 +48,3 @@ class Site(Model):
 
     def place(self, path: str) -> str:
         return f"{self.host}:{path}" if self.host else path
-
-
-def names_kubernetes(kubeconfig: str | None, context: str | None, site: Site | None) -> bool:
-    """Whether it takes part whatever the repository holds."""
-    return bool(kubeconfig or context or site is None or site.kubernetes)

@@ -4,16 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rich.text import Text
-
 from reconciler.core.objects import Json
 from reconciler.core.wording import listing
-from reconciler.report.text import line, revision_name, table
-from reconciler.targets.slurm import hostlist
+from reconciler.desired.model import revision_name
 from reconciler.targets.slurm.drains.decision import is_ours
+from reconciler.targets.slurm.formats import hostlist
 from reconciler.targets.slurm.items import Values
 from reconciler.targets.slurm.live_state import Controller, Factors, Job, Node
 from reconciler.targets.slurm.stored_formats import SlurmInventory
+from reconciler.targets.target import TextLine, TextTable
 
 _MOST_JOBS, _LONGEST_NAME = 40, 24
 _WEIGHTS = {
@@ -53,22 +52,22 @@ class SlurmStatus:
         return found
 
 
-def slurm_text(status: SlurmStatus) -> Iterator[Text]:
+def slurm_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
     controller, stored = status.controller, status.inventory
-    yield line((f"Slurm {controller.cluster}", "bold"), f": {controller.config.get('slurm_version', '')}")
+    yield [(f"Slurm {controller.cluster}", "bold"), f": {controller.config.get('slurm_version', '')}"]
     for last in (
         each for each in (stored.history[-1:] if stored and stored.with_kubernetes else ()) if each.message
     ):
         ended = f"  its last sync, of {revision_name(last.revision, last.uncommitted)}, is {last.result}"
-        yield line((ended.replace("is failed", "failed"), "bold yellow"), f": {last.message}")
+        yield [(ended.replace("is failed", "failed"), "bold yellow"), f": {last.message}"]
     if status.awaiting_restart:
-        yield line(
+        yield [
             (
                 f"  not in force until slurmctld is restarted: {listing(status.awaiting_restart)}",
                 "bold yellow",
             )
-        )
-    yield from table(
+        ]
+    yield TextTable(
         [
             ["partition", "state", "tier", "time limit", "nodes", "", "jobs"],
             *(_partition_row(name, each, controller) for name, each in controller.partitions.items()),
@@ -76,8 +75,8 @@ def slurm_text(status: SlurmStatus) -> Iterator[Text]:
     )
     for name, node in controller.nodes.items():
         if node.reason:
-            yield line(("⊘ ", "bold yellow"), f"{name} is {_state(node)}: {node.reason}")
-    yield Text()
+            yield [("⊘ ", "bold yellow"), f"{name} is {_state(node)}: {node.reason}"]
+    yield []
     yield from _queue_text(status)
 
 
@@ -94,10 +93,10 @@ def _partition_row(name: str, values: Values, controller: Controller) -> list[st
     ]
 
 
-def _queue_text(status: SlurmStatus) -> Iterator[Text]:
+def _queue_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
     queue, factors = status.queue, status.factors_by_job()
     if not queue:
-        yield line("The queue is empty.")
+        yield ["The queue is empty."]
     used = [name for name in _WEIGHTS if name in status.weights]
     used += [name for name in ("site", "nice") if any(each.parts[name] for each in status.factors)]
     rows = [["job", "name", "user", "account", "partition", "state", "priority", *map(str.lower, used), ""]]
@@ -118,11 +117,12 @@ def _queue_text(status: SlurmStatus) -> Iterator[Text]:
                     hostlist.compressed(job.nodes) or job.reason,
                 ]
             )
-    yield from table(rows) if queue else ()
+    if queue:
+        yield TextTable(rows)
     if len(queue) > _MOST_JOBS:
-        yield line((f"and {len(queue) - _MOST_JOBS} more, which -o json has", "dim"))
+        yield [(f"and {len(queue) - _MOST_JOBS} more, which -o json has", "dim")]
     if status.weights:
-        yield line(("weights: " + ", ".join(f"{k.lower()} {v}" for k, v in status.weights.items()), "dim"))
+        yield [("weights: " + ", ".join(f"{k.lower()} {v}" for k, v in status.weights.items()), "dim")]
 
 
 def slurm_json(status: SlurmStatus) -> Json:

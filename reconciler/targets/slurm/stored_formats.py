@@ -5,6 +5,7 @@ from typing import Literal
 from reconciler.core.objects import Key
 from reconciler.state.controls import Controls, Suspension
 from reconciler.state.inventory import Inventory, Origin
+from reconciler.state.ledger import Ledger
 from reconciler.state.records import Record
 from reconciler.targets.slurm import items
 
@@ -52,3 +53,8 @@ class SlurmControls(Controls):
     VERSION = 1
 
     faults: Suspension | None = None
+
+    @property
+    def ledger(self) -> Ledger:
+        """A ledger that contains only the suspension of fault handling."""
+        return Ledger(suspended=self.faults)

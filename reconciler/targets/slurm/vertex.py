@@ -14,7 +14,7 @@ from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, warning
 from reconciler.core.objects import FieldPath, Json, dig, value_at
-from reconciler.targets.slurm import value_formats
+from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.kind import Accounting, Partition, Scheduling, SlurmCluster, SlurmClusterSpec
 
 _OURS_ALONE = {"platform", "qos", "accounts", "users"}

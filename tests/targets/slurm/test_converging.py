@@ -13,7 +13,7 @@ import pytest
 from reconciler.core.errors import Failure
 from reconciler.sandbox.control_plane import free_ports
 from reconciler.sandbox.processes import spawn
-from reconciler.targets.slurm import store
+from reconciler.targets.slurm.controller import store
 from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
 from tests.support.objects import config_map
 from tests.support.repo import CHECKOUT, Repo

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from reconciler.targets.slurm import conf_file, hostlist, items
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.formats import conf_file, hostlist
 from reconciler.targets.slurm.kind import Account, Partition, Qos, Scheduling, User
 from tests.support.slurm import partition, pool, slurm_cluster
 

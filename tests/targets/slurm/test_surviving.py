@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from reconciler.targets.slurm import config_check
-from reconciler.targets.slurm.queries import read_files
-from reconciler.targets.slurm.shell import Shell
+from reconciler.targets.slurm.controller import config_check
+from reconciler.targets.slurm.controller.queries import read_files
+from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.site_settings import Site
 from tests.support.slurm import partition, pool
 from tests.support.waiting import until

@@ -6,16 +6,14 @@ from dataclasses import replace
 from reconciler.api.documents import Manifest
 from reconciler.capacity.results import Review
 from reconciler.core import objects, sync_annotations
-from reconciler.core.changes import Change, FieldChange
+from reconciler.core.changes import Change, FieldChange, skip_selected
 from reconciler.core.masking import masked_object
 from reconciler.core.objects import AUTOSCALER, NODE, Json, Key, scale_target
 from reconciler.desired import apply_order, job_config_maps
 from reconciler.desired.model import Desired
-from reconciler.targets.declarations import declaration_changes
 from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards, recreate
 from reconciler.targets.kubernetes.diff.field_changes import located, object_changes, value_changes
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
-from reconciler.targets.slurm.diff import item_changes
 
 UNUSED_BASE = (
     "nothing uses this any more, so it would be deployed by itself; "
@@ -40,15 +38,9 @@ def changes_between(base: Desired, desired: Desired) -> list[Change]:
     deletions = [_deletion(each, desired) for each in gone]
     going = [each for each in deletions if each.result == "planned"]
     if reason := prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(len(going), len(before)):
-        for each in going:
-            each.result, each.reason = "skipped", reason
-    return [
-        *declaration_changes(desired, base.declarations),
-        *(() if desired.is_slurm_alone else _relabellings(base, desired)),
-        *filter(None, found),
-        *deletions,
-        *item_changes.between(base.slurm, desired.slurm, prunes=desired.revision.config.prune),
-    ]
+        deletions = skip_selected(deletions, going, reason)
+    relabellings = _relabellings(base, desired) if desired.is_for_kubernetes else ()
+    return [*relabellings, *filter(None, found), *deletions]
 
 
 def hooks_of(desired: Desired) -> list[Change]:
@@ -98,12 +90,10 @@ def _change(before: Manifest | None, after: Manifest) -> Change | None:
         for field in _IMMUTABLE.get(after.key.group_kind, ())
     )
     if refused or recreate.is_needed(after, before.body, fields, drift=False, as_made=False):
-        why, advice = (
-            recreate.IMMUTABLE if refused else recreate.INERT,
-            recreate.missing_opt_in(after, before.body),
-        )
-        change.action, change.result = "recreate", "skipped" if advice else "planned"
-        change.reason = f"{why}; {advice}" if advice else f"{why}, so it is deleted and made again"
+        why = recreate.IMMUTABLE if refused else recreate.INERT
+        change = replace(change, action="recreate", reason=f"{why}, so it is deleted and made again")
+        if advice := recreate.missing_opt_in(after, before.body):
+            change = change.skipped(f"{why}; {advice}")
     return change
 
 

@@ -6,8 +6,9 @@ from graphlib import TopologicalSorter
 from reconciler.core.changes import Change
 from reconciler.core.objects import Key
 from reconciler.core.wording import count
-from reconciler.targets.slurm import conf_file, items, value_formats
-from reconciler.targets.slurm.diff.item_changes import change_of, removals, skip
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.diff.item_changes import change_of, removals
+from reconciler.targets.slurm.formats import conf_file, value_formats
 from reconciler.targets.slurm.items import ACCOUNT, QOS, USER, Items, Values
 from reconciler.targets.slurm.live_state import Database, Live
 from reconciler.targets.slurm.stored_formats import Held
@@ -37,18 +38,20 @@ def account_changes(wanted: Items, database: Database, held: Mapping[Key, Held])
     return changes + [change_of("delete", key, None, {}) for key in reversed(_in_order(ours))]
 
 
-def spare_what_is_needed(changes: Sequence[Change], live: Live, text: str) -> None:
-    """`text` is our file as it is to be."""
+def spare_what_is_needed(changes: Sequence[Change], live: Live, text: str) -> list[Change]:
+    """Return the changes, with deletions of items that are still needed skipped. `text` is our new file."""
     if live.database is None:
-        return
+        return list(changes)
     to_be = {key: dict(values) for key, values in live.database.items.items()}
     for change in (each for each in changes if each.action != "delete"):
         to_be.setdefault(change.key, {}).update({each.label: each.after or "" for each in change.fields})
+    spared = {}
     for change in (each for each in removals(changes) if each.result == "planned"):
         if reason := next(_needs(change.key, to_be, live, text), ""):
-            skip([change], reason)
+            spared[change] = change.skipped(reason)
         else:
             del to_be[change.key]
+    return [spared.get(change, change) for change in changes]
 
 
 def _needs(key: Key, to_be: Mapping[Key, Values], live: Live, text: str) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """From git, our file and slurmctld: the changes to settings and partitions, and the file to come."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, field, replace
 
-from reconciler.core.changes import Change
+from reconciler.core.changes import Change, skip_selected
 from reconciler.core.objects import Key
 from reconciler.core.wording import count
-from reconciler.targets.slurm import conf_file, items, value_formats
+from reconciler.targets.slurm import items
 from reconciler.targets.slurm.diff import live_items, preconditions
 from reconciler.targets.slurm.diff.item_changes import (
     Pairs,
@@ -14,8 +15,8 @@ from reconciler.targets.slurm.diff.item_changes import (
     needs_restart,
     pairs_of,
     removals,
-    skip,
 )
+from reconciler.targets.slurm.formats import conf_file, value_formats
 from reconciler.targets.slurm.items import Item, Items, Values
 from reconciler.targets.slurm.live_state import Live
 from reconciler.targets.slurm.stored_formats import SlurmInventory
@@ -39,8 +40,18 @@ class Configuration:
         self.changes += [*self._settings(), *self._partitions()]
         if owed := live_items.owed(self.live.controller, self.stored):
             key = items.key(items.FILE, self.live.files.path.rpartition("/")[2])
-            self.changes.append(change_of("update", key, None, {}, "a sync ended before it was loaded"))
-            self.changes[-1].takes = owed
+            change = change_of("update", key, None, {}, "a sync ended before it was loaded")
+            self.changes.append(replace(change, takes=owed))
+
+    def copy(self) -> "Configuration":
+        """Return a copy that can be revised without affecting this one."""
+        duplicate = copy(self)
+        duplicate.changes = list(self.changes)
+        duplicate.draining = set(self.draining)
+        return duplicate
+
+    def _skip(self, selected: Iterable[Change], reason: str) -> None:
+        self.changes = skip_selected(self.changes, selected, reason)
 
     @property
     def planned(self) -> list[Change]:
@@ -77,24 +88,26 @@ class Configuration:
             if jobs := sum(change.key.name in job.partitions for job in self.live.controller.jobs):
                 self.drain(change, count(jobs, "job"))
         if any(preconditions.other_nodes(self.live)):
-            for change in self.planned:
-                change.takes, change.reason = "restart", "slurm.conf has other nodes than slurmctld"
+            reason = "slurm.conf has other nodes than slurmctld"
+            self.changes = [
+                replace(change, takes="restart", reason=reason) if change.result == "planned" else change
+                for change in self.changes
+            ]
         if reason := preconditions.against_reload(self.live, self.stored, self.wanted):
-            skip(self.changes, reason)
+            self._skip(self.changes, reason)
         if suspended := sum(job.state == "SUSPENDED" for job in self.live.controller.jobs):
             reason = f"nothing but gang scheduling would resume {count(suspended, 'suspended job')}"
-            skip(filter(_ends_gangs, self.changes), reason)
+            self._skip(filter(_ends_gangs, self.changes), reason)
         for change in [each for each in self.planned if each.takes == "restart" and against_restart]:
-            skip([change], "; ".join(filter(None, (change.reason, against_restart))))
+            self._skip([change], "; ".join(filter(None, (change.reason, against_restart))))
         for change in [each for each in self.changes if each.takes == "restart" and each.result == "skipped"]:
             for group in (each for each in _GROUPS if _is_in(change, each)):
-                skip(
+                self._skip(
                     (each for each in self.changes if _is_in(each, group)), f"it waits for {change.key.name}"
                 )
 
     def drain(self, removal: Change, jobs: str) -> None:
         key = removal.key
-        skip([removal], f"it has {jobs}; it takes no new ones, and goes once they have ended")
         self.draining.add(key.name)
         states = (
             self._shown.get(key.name, {}).get("State"),
@@ -103,6 +116,7 @@ class Configuration:
         if other := [each for each in states if each != "DRAIN"]:
             change = change_of("update", key, None, {"State": (other[0], "DRAIN")})
             self.changes.insert(self.changes.index(removal), change)
+        self._skip([removal], f"it has {jobs}; it takes no new ones, and goes once they have ended")
 
     def _as_stored(self, key: Key) -> Item | None:
         """A partition that was taken out of our file by hand, and that slurmctld still has."""
@@ -138,9 +152,8 @@ class Configuration:
             "update", key, self.wanted.get(key), {items.VALUE: (before or None, after or None)}
         )
         if is_filed and after is not None:  # what is in force stays so
-            change.takes = "reconfigure"
-        change.reason = reason if before is not None else ""
-        return change
+            change = replace(change, takes="reconfigure")
+        return replace(change, reason=reason if before is not None else "")
 
     def _partitions(self) -> Iterator[Change]:
         for key, item in ((k, v) for k, v in self.wanted.items() if k.kind == items.PARTITION):

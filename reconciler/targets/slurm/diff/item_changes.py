@@ -6,15 +6,23 @@ from dataclasses import replace
 from pydantic.alias_generators import to_snake
 
 from reconciler.core import well_known
-from reconciler.core.changes import Action, Change, FieldChange, Takes
+from reconciler.core.changes import Action, Change, FieldChange, FieldStyle, Takes, skip_selected
 from reconciler.core.objects import Key
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.diff.field_changes import value_changes
-from reconciler.targets.slurm import items, value_formats
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import DesiredSlurm, Item, Items, Values
 
 NO_PRUNING = "the settings say prune: false"
 READ_AT_START = ("PriorityType", items.ENFORCE, "PreemptMode")
+
+_FIELD_STYLES: dict[str, FieldStyle] = {
+    items.SETTING: "unnamed",
+    items.SCRIPTS: "lines",
+    items.NODE: "assignment",
+    items.JOB: "assignment",
+}
 
 Pairs = Mapping[str, tuple[str | None, str | None]]  # by field: before and after
 
@@ -38,18 +46,23 @@ def change_of(action: Action, key: Key, item: Item | None, pairs: Pairs, reason:
     takes: Takes = "reconfigure" if key.kind in (items.SETTING, items.PARTITION) else "live"
     if key.kind == items.SETTING and needs_restart(key.name, *pairs[items.VALUE]):
         takes = "restart"
+    style = _FIELD_STYLES.get(key.kind, "named")
     fields = tuple(
-        FieldChange((name,), before, after, name, source=item.at(name) if item else None)
+        FieldChange((name,), before, after, name, source=item.at(name) if item else None, style=style)
         for name, (before, after) in pairs.items()
     )
     source = item.source if item else None
-    return Change(action, well_known.API_VERSION, key, source, fields, reason=reason, takes=takes)
-
-
-def skip(changes: Iterable[Change], reason: str) -> None:
-    for each in changes:
-        if each.result == "planned":
-            each.result, each.reason = "skipped", reason
+    return Change(
+        action,
+        well_known.API_VERSION,
+        key,
+        source,
+        fields,
+        reason=reason,
+        target=items.TARGET,
+        takes=takes,
+        service="slurmctld",
+    )
 
 
 def removals(changes: Iterable[Change]) -> list[Change]:
@@ -65,7 +78,7 @@ def between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prunes: bool)
     going = removals(changes)
     held = prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(len(going), len(before))
     if reason := held if prunes else NO_PRUNING:
-        skip(going, reason)
+        return skip_selected(changes, going, reason)
     return changes
 
 
@@ -73,7 +86,7 @@ def _on_vertex(old: DesiredSlurm | None, new: DesiredSlurm) -> list[Change]:
     """How a change takes effect there is up to Vertex."""
     key = items.key(new.cluster.kind, new.cluster.metadata.name)
     if old is None or old.cluster.key != new.cluster.key:
-        return [Change("create", well_known.API_VERSION, key, new.at())]
+        return [Change("create", well_known.API_VERSION, key, new.at(), target=items.TARGET)]
     before, after = (each.cluster.spec.model_dump(by_alias=True) for each in (old, new))
     fields = tuple(
         replace(
@@ -81,7 +94,11 @@ def _on_vertex(old: DesiredSlurm | None, new: DesiredSlurm) -> list[Change]:
         )
         for each in value_changes(before, after)
     )
-    return [Change("update", well_known.API_VERSION, key, new.at(), fields)] if fields else []
+    return (
+        [Change("update", well_known.API_VERSION, key, new.at(), fields, target=items.TARGET)]
+        if fields
+        else []
+    )
 
 
 def _between(before: Items, after: Items) -> Iterator[Change]:

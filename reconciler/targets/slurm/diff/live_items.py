@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from reconciler.core.objects import Key
-from reconciler.targets.slurm import conf_file, hostlist, items, value_formats
-from reconciler.targets.slurm.conf_file import Files
+from reconciler.targets.slurm import items
 from reconciler.targets.slurm.diff.item_changes import READ_AT_START, needs_restart
+from reconciler.targets.slurm.formats import conf_file, hostlist, value_formats
+from reconciler.targets.slurm.formats.conf_file import Files
 from reconciler.targets.slurm.items import Item, Values
 from reconciler.targets.slurm.live_state import Controller, Live
 from reconciler.targets.slurm.stored_formats import Reload, SlurmInventory

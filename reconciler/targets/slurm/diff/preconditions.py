@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.core.findings import Finding, error
 from reconciler.core.wording import listing, suggestion
-from reconciler.targets.slurm import conf_file, hostlist, items, value_formats
-from reconciler.targets.slurm.conf_file import Files, Line
+from reconciler.targets.slurm import items
 from reconciler.targets.slurm.diff import live_items
+from reconciler.targets.slurm.formats import conf_file, hostlist, value_formats
+from reconciler.targets.slurm.formats.conf_file import Files, Line
 from reconciler.targets.slurm.items import Items, of_kind
 from reconciler.targets.slurm.live_state import Live
 from reconciler.targets.slurm.stored_formats import SlurmInventory

@@ -6,16 +6,16 @@ says that we drained it, and why.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from reconciler.core import well_known
-from reconciler.core.changes import Change, FieldChange
+from reconciler.core.changes import Change
 from reconciler.core.objects import Key
 from reconciler.remediation.fleet import Machine
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.targets.slurm import items
+from reconciler.targets.slurm.diff.item_changes import change_of
 from reconciler.targets.slurm.live_state import RUNNING, Controller, Job, Node
 
 _OURS = "npu-reconciler: "
@@ -92,8 +92,8 @@ def drain_changes(inventory: Inventory, reports: Reports, controller: Controller
             whole = job.id.partition("+")[0]  # the parts of a heterogeneous job go together, by the first
             requeues[whole] = _requeue(whole, jobs.get(f"{whole}+0", job), node)
     changes += requeues.values()
-    for change in changes if reports.halted else ():
-        change.result, change.reason = "skipped", reports.halted
+    if reports.halted:
+        return [replace(change, result="skipped", reason=reports.halted) for change in changes]
     return changes
 
 
@@ -127,12 +127,12 @@ def _node_change(name: str, node: Node, cause: Cause | None, is_sound: bool) -> 
 
 def _requeue(name: str, job: Job, node: str) -> Change:
     change = _change(items.key(items.JOB, name), f"{job.user}'s, on {node}", State=(job.state, "REQUEUED"))
-    if not job.requeueable:
-        change.result = "skipped"
-        change.reason += f"; it cannot be requeued, so it runs on until it ends, or: scancel {name}"
-    return change
+    if job.requeueable:
+        return change
+    return change.skipped(
+        f"{change.reason}; it cannot be requeued, so it runs on until it ends, or: scancel {name}"
+    )
 
 
 def _change(key: Key, reason: str = "", **pairs: tuple[str | None, str]) -> Change:
-    fields = tuple(FieldChange((name,), *pair, name) for name, pair in pairs.items())
-    return Change("update", well_known.API_VERSION, key, None, fields, reason=reason, takes="live")
+    return change_of("update", key, None, pairs, reason)

@@ -9,23 +9,24 @@ from contextlib import suppress
 from reconciler.core.changes import Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, error
+from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.slurm import items
-from reconciler.targets.slurm.shell import Shell
+from reconciler.targets.slurm.controller.shell import Shell
 
 _ENDING, _PAUSE = 45, 1  # Slurm usually gives a job 30 seconds to end
 
 
-async def carry_out(shell: Shell, changes: Sequence[Change]) -> list[Finding]:
+async def carry_out(shell: Shell, changes: Sequence[Change], results: ResultRecorder) -> list[Finding]:
     """No job is requeued unless every drain has held: it could come straight back."""
     findings: list[Finding] = []
     for kind, command in ((items.NODE, _update), (items.JOB, _requeue)):
         due = [each for each in changes if each.key.kind == kind and each.result == "planned"]
         if findings:
             for change in due:
-                change.result, change.reason = "skipped", "a node could not be drained"
+                results.record(change, "skipped", "a node could not be drained")
         elif due:
             for change, answer in zip(due, await shell.ask(*map(command, due)), strict=True):
-                change.result = "failed" if answer.code else "done"
+                results.record(change, "failed" if answer.code else "done")
                 if answer.code:
                     findings.append(error("slurm", f"cannot change {change.key}: {answer.complaint}"))
     return findings

@@ -8,8 +8,8 @@ from typing import TypeVar
 from reconciler.core.errors import Failure
 from reconciler.kube.lease import Held
 from reconciler.state.records import Stored
-from reconciler.targets.slurm import lock
-from reconciler.targets.slurm.shell import Shell, reading, writing
+from reconciler.targets.slurm.controller import lock
+from reconciler.targets.slurm.controller.shell import Shell, reading, writing
 from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
 
 S = TypeVar("S", bound=Stored)
@@ -26,6 +26,16 @@ async def read(shell: Shell, model: type[S]) -> S | None:
     return decode(model, text, shell.site.place(path)) if text else None
 
 
+async def read_inventory(shell: Shell, application: str | None = None) -> SlurmInventory | None:
+    """Return the stored inventory. With `application`, return it only if it belongs to that application."""
+    stored = await read(shell, SlurmInventory)
+    return stored if stored and application in (None, stored.name) else None
+
+
+async def read_controls(shell: Shell) -> SlurmControls:
+    return await read(shell, SlurmControls) or SlurmControls()
+
+
 async def write(shell: Shell, value: Stored) -> None:
     path = shell.site.path(_FILES[type(value)])
     content = {"version": value.VERSION, "state": value.model_dump(mode="json", by_alias=True)}
@@ -40,7 +50,7 @@ async def change_controls(
     while True:
         try:
             async with lock.Lock(shell, lock.CONTROLS).held() as writer:
-                before = await read(writer, SlurmControls) or SlurmControls()
+                before = await read_controls(writer)
                 if (after := changed(before)) != before:
                     await write(writer, after)
                 return before, after

@@ -3,14 +3,15 @@
 import re
 
 from reconciler.core.errors import Failure
-from reconciler.targets.slurm import items, scripts, store
-from reconciler.targets.slurm.conf_file import Files
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.controller import scripts, store
+from reconciler.targets.slurm.controller.queries import read_controller
+from reconciler.targets.slurm.controller.sacctmgr import read_database
+from reconciler.targets.slurm.controller.shell import Shell, reading
 from reconciler.targets.slurm.diff import preconditions
+from reconciler.targets.slurm.formats.conf_file import Files
 from reconciler.targets.slurm.items import Items
 from reconciler.targets.slurm.live_state import Live
-from reconciler.targets.slurm.queries import read_controller
-from reconciler.targets.slurm.sacctmgr import read_database
-from reconciler.targets.slurm.shell import Shell, reading
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 

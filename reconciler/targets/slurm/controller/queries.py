@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Iterator
 
 from reconciler.core.errors import Failure
-from reconciler.targets.slurm import conf_file, hostlist
-from reconciler.targets.slurm.conf_file import Files, Line
+from reconciler.targets.slurm.controller.shell import Shell
+from reconciler.targets.slurm.formats import conf_file, hostlist
+from reconciler.targets.slurm.formats.conf_file import Files, Line
 from reconciler.targets.slurm.live_state import Controller, Factors, Job, Node
-from reconciler.targets.slurm.shell import Shell
 
 _DEEPEST = 10
 _JOB_FIELDS = (

@@ -9,9 +9,10 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from reconciler.core.findings import Finding, error
-from reconciler.targets.slurm import conf_file, items
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.controller.shell import Shell, reading, writing
+from reconciler.targets.slurm.formats import conf_file
 from reconciler.targets.slurm.items import Item, Values
-from reconciler.targets.slurm.shell import Shell, reading, writing
 from reconciler.targets.slurm.site_settings import Site
 
 _PHASES = [each.lower() for each in items.PHASES]

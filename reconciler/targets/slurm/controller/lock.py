@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager, suppress
 
 from reconciler.core.errors import Failure
 from reconciler.kube.lease import Held, Lost
-from reconciler.targets.slurm.shell import Answer, Shell
+from reconciler.targets.slurm.controller.shell import Answer, Shell
 
 SYNC, DRAINS, CONTROLS = "sync", "drains", "controls"
 

@@ -7,10 +7,11 @@ from reconciler.core.changes import Change, FieldChange
 from reconciler.core.concurrency import for_each
 from reconciler.core.errors import Failure
 from reconciler.core.objects import Key
-from reconciler.targets.slurm import items, value_formats
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.controller.shell import Shell
+from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import ACCOUNT, QOS, USER, Values
 from reconciler.targets.slurm.live_state import Association, Database
-from reconciler.targets.slurm.shell import Shell
 
 _OF_QOS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser")
 _OF_ASSOCIATIONS = ("Parent", "Fairshare", "MaxJobs", "QOS", "DefaultQOS", "MaxWall", "GrpTRES")

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 
 from reconciler.core.errors import Failure
-from reconciler.targets.slurm import store
-from reconciler.targets.slurm.queries import config_of
-from reconciler.targets.slurm.shell import Shell, reading, writing
+from reconciler.targets.slurm.controller import store
+from reconciler.targets.slurm.controller.queries import config_of
+from reconciler.targets.slurm.controller.shell import Shell, reading, writing
 
 _WATCH = 0.5  # some mistakes end it just after it has said yes
 _PAUSE = 0.2

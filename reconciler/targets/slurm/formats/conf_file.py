@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reconciler.core.findings import Location
-from reconciler.targets.slurm import hostlist, items, value_formats
+from reconciler.targets.slurm import items
+from reconciler.targets.slurm.formats import hostlist, value_formats
 from reconciler.targets.slurm.items import Items
 
 HEADER = "# Written by npu-reconciler. An edit here is reverted: change the repository.\n"

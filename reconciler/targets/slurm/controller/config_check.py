@@ -10,9 +10,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from reconciler.core.errors import Failure
-from reconciler.targets.slurm.conf_file import Files, Line
-from reconciler.targets.slurm.queries import unquoted
-from reconciler.targets.slurm.shell import Shell
+from reconciler.targets.slurm.controller.queries import unquoted
+from reconciler.targets.slurm.controller.shell import Shell
+from reconciler.targets.slurm.formats.conf_file import Files, Line
 
 _HARMLESS = re.compile(
     "preempt.*|priority(type|weight.*|flags)|selecttype.*|schedulertype|clustername|plugindir|"

@@ -1,0 +1,18 @@
+"""`explain`: why fault handling acted on a pod, a workload or a node, or why it did not."""
+
+import time
+
+from reconciler.kube import store
+from reconciler.kube.client import Client
+from reconciler.remediation.decision import decide
+from reconciler.remediation.explanation import Explanation, explain
+from reconciler.remediation.observer import Observer
+from reconciler.state.ledger import Ledger
+
+
+async def read_explanation(client: Client, target: str, namespace: str | None) -> Explanation:
+    observer = Observer(client)
+    await observer.load()
+    cluster = observer.cluster()
+    ledger = await store.ledger_slot().read(client) or Ledger()
+    return explain(cluster, decide(cluster, ledger, time.time()), target, namespace)

@@ -1,0 +1,22 @@
+"""`resume`: ends suspensions, and resets the circuit breaker."""
+
+from reconciler.core.errors import Failure
+from reconciler.remediation import holds
+from reconciler.report.suspend import Resumption
+from reconciler.state.controls import EVERY_NAME, Controls
+from reconciler.targets.connected import ConnectedTargets
+
+
+async def resume(targets: ConnectedTargets, name: str | None, *, sync: bool, faults: bool) -> Resumption:
+    def lifted(held: Controls) -> Controls:
+        if name and EVERY_NAME in held.suspended:
+            raise Failure("usage", "sync is suspended for every name; leave out --name")
+        return held.but(
+            suspended={key: each for key, each in held.suspended.items() if name not in (None, key)}
+        )
+
+    names = None
+    if sync:
+        was, now = await targets.change_controls(lifted)
+        names = sorted(was.suspended.keys() - now.suspended.keys())
+    return Resumption(names, await targets.change_ledger(holds.resume) if faults else None)

@@ -1,0 +1,139 @@
+"""The life cycle of the inventory and its history during a sync. It is the same for every target.
+
+1. Before the first change, store everything that may be created, so that a crash leaves no orphan.
+2. Apply the changes.
+3. Store how the sync ended: synced, partial, unfinished or failed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from reconciler.core.errors import Failure
+from reconciler.core.findings import errors_in
+from reconciler.state.inventory import Inventory, Result
+from reconciler.targets.change_set import ChangeSet, ResultRecorder
+from reconciler.targets.history import record_of, recorded
+from reconciler.targets.target import TargetPlan
+
+PlanT = TypeVar("PlanT", bound=TargetPlan)
+InventoryT = TypeVar("InventoryT", bound=Inventory)
+
+
+def is_up_to_date(stored: Inventory | None, settled: Callable[[], Inventory]) -> bool:
+    """Return whether the last sync finished, and another sync would store the same inventory."""
+    if stored is None:
+        return False
+    finished = all(sync.result in ("synced", "partial") for sync in stored.history[-1:])
+    return finished and settled() == stored
+
+
+class Applier(ABC, Generic[PlanT, InventoryT]):
+    """Applies one target's plan, once. Each target has a subclass that makes the changes."""
+
+    inventory: InventoryT  # the one that this sync stored last
+
+    def __init__(self, plan: PlanT) -> None:
+        """`plan` must be a private copy, because a subclass may revise it when the target has changed."""
+        self.plan = plan
+        self.results = ResultRecorder()
+        self.cut_short = ""  # why a wait ended the sync early
+
+    def change_set(self) -> ChangeSet:
+        """Return the results so far. This also works during `run`, and after `run` has raised."""
+        return replace(self.results.change_set(self.plan.change_set()), cut_short=self.cut_short)
+
+    async def run(self) -> ChangeSet:
+        """Apply the plan. Every change ends as done, failed or skipped, even if this raises."""
+        try:
+            await self._begin()
+            try:
+                await self.apply_changes()
+            except Failure as failure:
+                await self._end_failed(str(failure))
+                raise
+            await self._end()
+        finally:
+            self._skip_rest()
+        return self.change_set()
+
+    async def store(self, inventory: InventoryT) -> None:
+        await self.write_inventory(inventory)
+        self.inventory = inventory
+
+    def with_history(self, inventory: InventoryT, result: Result, message: str = "") -> InventoryT:
+        """Return the inventory with this sync's entry added to its history, or updated there."""
+        done = [change for change in self.change_set().changes if change.result == "done"]
+        record = record_of(self.plan.desired.revision, self.plan.began_at, result, done, message)
+        return inventory.but(history=recorded(inventory.history, record))
+
+    @abstractmethod
+    async def apply_changes(self) -> None:
+        """Make the planned changes, and record each result in `results`."""
+
+    @abstractmethod
+    async def write_inventory(self, inventory: InventoryT) -> None: ...
+
+    @abstractmethod
+    async def announced_inventory(self) -> InventoryT:
+        """Return the old inventory plus everything that this sync may create."""
+
+    @abstractmethod
+    def settled_inventory(self) -> InventoryT:
+        """Return the inventory to store when the sync has run to its end."""
+
+    def interrupted_inventory(self) -> InventoryT:
+        """Return the inventory to store when the sync has stopped early."""
+        return self.inventory
+
+    async def clean_up(self, *, succeeded: bool) -> None:
+        """Remove temporary objects, after the sync has succeeded or failed."""
+
+    async def _begin(self) -> None:
+        inventory = await self.announced_inventory()
+        await self.store(self.with_history(inventory, "unfinished") if self.plan.has_work else inventory)
+
+    async def _end(self) -> None:
+        if errors := errors_in(self.plan.change_set().findings):
+            await self._end_failed(str(errors[0]))
+            await self.clean_up(succeeded=False)
+        elif self.cut_short:
+            self._skip_rest()
+            await self.store(self.with_history(self.interrupted_inventory(), "unfinished", self.cut_short))
+        else:
+            await self._end_finished()
+            await self.clean_up(succeeded=True)
+
+    async def _end_failed(self, message: str) -> None:
+        self._skip_rest()
+        with suppress(Failure):  # the first failure is the one to report
+            await self.store(self.with_history(self.interrupted_inventory(), "failed", message))
+
+    async def _end_finished(self) -> None:
+        # Pools and policies take effect by being stored in the inventory.
+        for change in filter(self.results.is_pending, self.plan.declarations):
+            self.results.record(change, "done")
+        inventory = self.settled_inventory().but(history=self.inventory.history)
+        if not _history_ends_with_revision(inventory):
+            changes = self.change_set().changes
+            if skipped := next((change for change in changes if change.result == "skipped"), None):
+                inventory = self.with_history(inventory, "partial", f"{skipped.key}: {skipped.reason}")
+            else:
+                inventory = self.with_history(inventory, "synced")
+        if inventory != self.inventory:
+            await self.store(inventory.but(synced_at=self.plan.began_at))
+
+    def _skip_rest(self) -> None:
+        for change in filter(self.results.is_pending, self.plan.change_set().changes_and_hooks):
+            self.results.record(change, "skipped", self.cut_short or None)
+
+
+def _history_ends_with_revision(inventory: Inventory) -> bool:
+    """Return whether the newest history entry is a complete sync of the inventory's revision."""
+    if not inventory.history:
+        return False
+    last = inventory.history[-1]
+    same_revision = (last.revision, last.uncommitted) == (inventory.revision, inventory.uncommitted)
+    return last.result == "synced" and same_revision

@@ -1,0 +1,71 @@
+"""The results of a sync, as data. Applying a plan never modifies the plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from reconciler.core.changes import Change, Result
+from reconciler.core.findings import Finding
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """The changes of one sync, each with its result so far."""
+
+    changes: Sequence[Change] = ()
+    hooks: Sequence[Change] = ()
+    findings: Sequence[Finding] = ()
+    cut_short: str = ""  # why the sync stopped early, if a wait ended it
+    started_hooks: bool = False
+
+    @classmethod
+    def combine(cls, parts: Sequence["ChangeSet"]) -> "ChangeSet":
+        return cls(
+            [change for part in parts for change in part.changes],
+            [hook for part in parts for hook in part.hooks],
+            [finding for part in parts for finding in part.findings],
+            next((part.cut_short for part in parts if part.cut_short), ""),
+            any(part.started_hooks for part in parts),
+        )
+
+    @property
+    def changes_and_hooks(self) -> list[Change]:
+        return [*self.changes, *self.hooks]
+
+    def skip_rest(self, reason: str = "") -> "ChangeSet":
+        """Return a copy in which every change that is still planned is skipped."""
+        return replace(
+            self,
+            changes=[change.skipped(reason) for change in self.changes],
+            hooks=[hook.skipped(reason) for hook in self.hooks],
+        )
+
+
+class ResultRecorder:
+    """Collects the result of each planned change while a plan is being applied."""
+
+    def __init__(self) -> None:
+        self._results: dict[Change, Change] = {}
+
+    def record(self, change: Change, result: Result, reason: str | None = None) -> None:
+        """Record the result of a change. Without a `reason`, the reason from the plan is kept."""
+        self._results[change] = replace(
+            change, result=result, reason=change.reason if reason is None else reason
+        )
+
+    def with_result(self, change: Change) -> Change:
+        """Return the change with its recorded result, or as it was planned if it has none yet."""
+        return self._results.get(change, change)
+
+    def is_pending(self, change: Change | None) -> bool:
+        return change is not None and self.with_result(change).result == "planned"
+
+    def is_done(self, change: Change | None) -> bool:
+        return change is not None and self.with_result(change).result == "done"
+
+    def change_set(self, planned: ChangeSet) -> ChangeSet:
+        """Return the planned changes with the results that have been recorded so far."""
+        return replace(
+            planned,
+            changes=[self.with_result(change) for change in planned.changes],
+            hooks=[self.with_result(hook) for hook in planned.hooks],
+        )

@@ -1,0 +1,74 @@
+"""The targets that one command is connected to."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.core.errors import Failure
+from reconciler.core.wording import suggestion
+from reconciler.kube.client import Client
+from reconciler.state.controls import Controls
+from reconciler.state.ledger import Ledger
+from reconciler.targets.kubernetes.connection import KubernetesConnection
+from reconciler.targets.target import Connection, Target
+
+
+@dataclass(frozen=True)
+class ConnectedTargets:
+    """One connection for each selected target, in the order of the registry."""
+
+    connections: tuple[Connection[Any], ...]
+
+    @property
+    def primary(self) -> Connection[Any]:
+        """The first connection. It has the sync lock, and its inventory is the one that commands show."""
+        return self.connections[0]
+
+    @property
+    def selected(self) -> list[Target]:
+        return [connection.target for connection in self.connections]
+
+    @property
+    def client(self) -> Client | None:
+        """The Kubernetes client, if Kubernetes is selected. Only Kubernetes reports the health of chips."""
+        return self.primary.client if isinstance(self.primary, KubernetesConnection) else None
+
+    @asynccontextmanager
+    async def for_another_event_loop(self) -> AsyncIterator["ConnectedTargets"]:
+        async with AsyncExitStack() as stack:
+            connections = [
+                await stack.enter_async_context(connection.for_another_event_loop())
+                for connection in self.connections
+            ]
+            yield ConnectedTargets(tuple(connections))
+
+    async def applications(self, only: str | None = None) -> list[str]:
+        """Return the names of all synced applications, or just `only`, which must be one of them."""
+        names = await self.primary.applications()
+        if only is not None and only not in names:
+            raise Failure("name", f"nothing is synced under the name {only}; {suggestion(only, names)}")
+        return [only] if only else names
+
+    async def read_controls(self) -> Controls:
+        """Return the controls of all targets, merged, so that a suspension outlasts adding a target."""
+        return _merge([await connection.read_controls() for connection in self.connections])
+
+    async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls]:
+        """Change the controls of every target that uses its own. Return them merged, before and after."""
+        results = [await connection.change_controls(change) for connection in self.connections]
+        before, after = zip(*filter(None, results), strict=True)
+        return _merge(list(before)), _merge(list(after))
+
+    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
+        """Change the ledger of every target that uses its own. Return the primary's, before and after."""
+        results = [await connection.change_ledger(change) for connection in self.connections]
+        return next(filter(None, results))
+
+
+def _merge(all_controls: list[Controls]) -> Controls:
+    """Merge controls. If two have an entry for the same application, the earlier one wins."""
+    return Controls(
+        suspended={name: value for part in reversed(all_controls) for name, value in part.suspended.items()},
+        pins={name: pin for part in reversed(all_controls) for name, pin in part.pins.items()},
+    )

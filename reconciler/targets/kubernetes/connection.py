@@ -1,0 +1,122 @@
+"""A `Connection` to one Kubernetes cluster."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from reconciler.core import well_known
+from reconciler.core.objects import Json, Key
+from reconciler.core.resources import CONFIG_MAPS
+from reconciler.desired.loader import Loader
+from reconciler.kube import lease, store
+from reconciler.kube.client import Client
+from reconciler.kube.informer import Informer
+from reconciler.remediation.decision import decide
+from reconciler.remediation.fleet import fleet
+from reconciler.remediation.observer import Observer
+from reconciler.state.controls import Controls
+from reconciler.state.inventory import Inventory
+from reconciler.state.ledger import Ledger
+from reconciler.targets.kubernetes.applier import KubernetesApplier
+from reconciler.targets.kubernetes.fault_pass import handle_faults_once
+from reconciler.targets.kubernetes.health_reader import gather_health
+from reconciler.targets.kubernetes.leaders import leader_of
+from reconciler.targets.kubernetes.plan import Plan
+from reconciler.targets.kubernetes.planner import Planner
+from reconciler.targets.kubernetes.projection import AsIfSynced
+from reconciler.targets.kubernetes.review import review_plan
+from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
+from reconciler.targets.kubernetes.waits import Patience
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.target import ClusterProjection, Connection, FaultLoopContext, FaultStatus, Leader
+from reconciler.workloads.health import ObjectHealth
+
+
+class KubernetesConnection(Connection[Plan]):
+    """Keeps its state in ConfigMaps, and uses Leases as locks."""
+
+    target = KUBERNETES_TARGET
+    watches_controls = True
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    def __str__(self) -> str:
+        return "the Kubernetes cluster"
+
+    @asynccontextmanager
+    async def for_another_event_loop(self) -> AsyncIterator[Self]:
+        async with self.client.another() as client:
+            yield self.through(client)
+
+    async def applications(self) -> list[str]:
+        return sorted(await store.inventory_names(self.client))
+
+    async def read_inventory(self, application: str) -> Inventory | None:
+        return await store.inventory_slot(application).read(self.client)
+
+    async def read_controls(self) -> Controls:
+        return await store.controls_slot().read(self.client) or Controls()
+
+    async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls]:
+        return await store.controls_slot().change(self.client, change)
+
+    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
+        return await store.ledger_slot().change(self.client, change)
+
+    async def watch_controls(self, changed: Callable[[], None]) -> None:
+        def version(body: Json) -> str | None:
+            return body["metadata"]["resourceVersion"] if body["metadata"]["name"] == store.CONTROLS else None
+
+        await Informer(self.client, CONFIG_MAPS, version, namespace=well_known.STATE_NAMESPACE).run(changed)
+
+    def sync_lock(self, application: str) -> lease.Lease:
+        return lease.Lease(self.client, lease.sync_lease(application))
+
+    def through(self, handle: Client) -> Self:
+        return type(self)(handle)
+
+    async def sync_leader(self, application: str) -> Leader | None:
+        return await leader_of(self.client, lease.sync_lease(application))
+
+    def planner(self, application: str, loader: Loader, on_drift: Callable[[], None] | None) -> Planner:
+        return Planner(self.client, application, loader.sibling, on_drift)
+
+    async def is_stale(self, plan: Plan) -> bool:
+        planned_from = plan.inventory
+        return await plan.slot.read(self.client) != planned_from
+
+    def applier(self, plan: Plan, superseded: Callable[[], str]) -> KubernetesApplier:
+        return KubernetesApplier(self.client, plan, superseded)
+
+    async def read_health(self, application: str, objects: Iterable[tuple[str, Key]]) -> list[ObjectHealth]:
+        return await gather_health(self.client, application, objects)
+
+    async def wait_until_healthy(
+        self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
+    ) -> None:
+        await patience.until_healthy(self.client, application, objects)
+
+    def projection(self, plan: Plan) -> ClusterProjection:
+        return AsIfSynced(plan)
+
+    async def preview(self, plan: Plan, projection: ClusterProjection, outcome: Outcome) -> None:
+        await review_plan(self.client, plan, projection, outcome)
+
+    async def handle_faults(self, application: str, outcome: Outcome) -> None:
+        await handle_faults_once(self.client, outcome)
+
+    def fault_loop(self, context: FaultLoopContext) -> None:
+        """Return None, because the daemon's own fault loop moves the pods."""
+
+    async def fault_status(self) -> FaultStatus:
+        observer = Observer(self.client)
+        await observer.load()
+        cluster = observer.cluster()
+        decision = decide(cluster, await store.ledger_slot().read(self.client) or Ledger(), time.time())
+        leader = await leader_of(self.client, lease.REMEDIATION)
+        return FaultStatus(leader, decision.ledger, fleet(cluster, decision), decision.findings)
+
+    async def status_section(self) -> None:
+        """Return None, because the main part of `status` already describes Kubernetes."""

@@ -1,0 +1,51 @@
+"""Kubernetes as a `Target`."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from reconciler.api.documents import Document
+from reconciler.api.kinds import NodePool
+from reconciler.api.models import Declaration
+from reconciler.core.changes import KUBERNETES, Change
+from reconciler.core.findings import Finding
+from reconciler.desired.model import Desired
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.target import ImportedFiles, Target
+
+
+class KubernetesTarget(Target):
+    """The default target. It adds no kinds, because `desired/` renders and checks Kubernetes objects."""
+
+    name = KUBERNETES
+    title = "Kubernetes"
+    suspension_effect = "no pod is moved, and nothing more is isolated"
+    kinds: Mapping[str, type[Declaration]] = {}
+    exporters: Mapping[str, Callable[[Desired], str]] = {}
+    importers: Mapping[str, Callable[[Document], ImportedFiles]] = {}
+
+    def render(
+        self,
+        declarations: Sequence[tuple[Document, Declaration]],
+        pools: Mapping[str, NodePool],
+        findings: list[Finding],
+    ) -> None:
+        return None
+
+    def check(self, desired: Desired) -> list[Finding]:
+        return []
+
+    def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
+        """Do nothing, because Kubernetes is selected whenever a revision needs it."""
+
+    def changes_between(self, base: Desired, desired: Desired) -> list[Change]:
+        from reconciler.targets.kubernetes.diff.between_revisions import changes_between
+
+        return changes_between(base, desired)
+
+    def review_offline(self, base: Desired, desired: Desired, outcome: Outcome) -> None:
+        from reconciler.targets.kubernetes.review_offline import review_offline
+
+        if desired.is_for_kubernetes:
+            review_offline(base, desired, outcome)
+
+
+KUBERNETES_TARGET: Target = KubernetesTarget()

@@ -1,0 +1,14 @@
+"""The changes between two revisions, on every target. No cluster is contacted."""
+
+from reconciler.core.changes import Change
+from reconciler.desired.model import Desired
+from reconciler.targets.declarations import declaration_changes
+from reconciler.targets.selection import TARGETS
+
+
+def changes_between(base: Desired, desired: Desired) -> list[Change]:
+    """Return what a sync of `desired` would change if the targets were exactly at `base`."""
+    changes = declaration_changes(desired, base.declarations)
+    for target in TARGETS:
+        changes += target.changes_between(base, desired)
+    return changes

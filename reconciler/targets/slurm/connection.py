@@ -1,0 +1,150 @@
+"""A `Connection` to one Slurm controller."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from reconciler.core.objects import Key
+from reconciler.desired.loader import Loader
+from reconciler.kube.client import Client
+from reconciler.state.controls import Controls
+from reconciler.state.ledger import Ledger
+from reconciler.targets.kubernetes.waits import Patience
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.slurm.applier import SlurmApplier
+from reconciler.targets.slurm.controller import lock, store
+from reconciler.targets.slurm.controller.queries import read_controller, read_factors
+from reconciler.targets.slurm.controller.shell import Shell
+from reconciler.targets.slurm.diff import live_items
+from reconciler.targets.slurm.drains.loop import DrainLoop, drain_once, preview_drains
+from reconciler.targets.slurm.plan import SlurmPlan
+from reconciler.targets.slurm.planner import SlurmPlanner
+from reconciler.targets.slurm.status_report import SlurmStatus, slurm_json, slurm_text
+from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
+from reconciler.targets.slurm.target import SLURM_TARGET
+from reconciler.targets.target import (
+    ClusterProjection,
+    Connection,
+    FaultLoopContext,
+    FaultStatus,
+    Leader,
+    StatusSection,
+)
+
+
+class SlurmConnection(Connection[SlurmPlan]):
+    """Keeps its state in files on the controller, and uses `flock` for locks.
+
+    One controller belongs to one application.
+    """
+
+    target = SLURM_TARGET
+    watches_controls = False
+
+    def __init__(self, shell: Shell, kubernetes: Client | None = None) -> None:
+        """`kubernetes` is the cluster that is synced together with Slurm, and reports the chips' health."""
+        self.shell = shell
+        self._kubernetes = kubernetes
+
+    def __str__(self) -> str:
+        return str(self.shell)
+
+    def beside(self, kubernetes: Client) -> Self:
+        return type(self)(self.shell, kubernetes)
+
+    @asynccontextmanager
+    async def for_another_event_loop(self) -> AsyncIterator[Self]:
+        if self._kubernetes is None:
+            yield self
+            return
+        async with self._kubernetes.another() as client:
+            yield self.beside(client)
+
+    async def stored_inventory(self) -> SlurmInventory | None:
+        """Return the controller's inventory, whichever application it belongs to."""
+        return await store.read_inventory(self.shell)
+
+    async def applications(self) -> list[str]:
+        stored = await self.stored_inventory()
+        return [stored.name] if stored else []
+
+    async def read_inventory(self, application: str) -> SlurmInventory | None:
+        return await store.read_inventory(self.shell, application)
+
+    async def read_controls(self) -> SlurmControls:
+        return await store.read_controls(self.shell)
+
+    async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls] | None:
+        return await store.change_controls(self.shell, change) if await self._uses_own_controls() else None
+
+    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
+        """Change the suspension of fault handling, which is the only part of a ledger that Slurm stores."""
+        if not await self._uses_own_controls():
+            return None
+        before, after = await store.change_controls(
+            self.shell, lambda controls: controls.but(faults=change(controls.ledger).suspended)
+        )
+        return before.ledger, after.ledger
+
+    async def _uses_own_controls(self) -> bool:
+        """Return whether a loop may read only Slurm's controls, or they contain something to clear."""
+        if self._kubernetes is None:
+            return True
+        stored = await self.stored_inventory()
+        return bool(stored and not stored.with_kubernetes) or await self.read_controls() != SlurmControls()
+
+    async def watch_controls(self, changed: Callable[[], None]) -> None:
+        """Return at once. The sync loop reads the controls when it polls git, and before it writes."""
+
+    def sync_lock(self, application: str) -> lock.Lock:
+        return lock.Lock(self.shell, lock.SYNC)
+
+    def through(self, handle: Shell) -> Self:
+        return type(self)(handle, self._kubernetes)
+
+    async def sync_leader(self, application: str) -> Leader | None:
+        return await self._leader(lock.SYNC)
+
+    async def _leader(self, lock_name: str) -> Leader | None:
+        holder = await lock.holder_of(self.shell, lock_name)
+        return Leader(holder["identity"], holder["note"], holder.get("progress", "")) if holder else None
+
+    def planner(self, application: str, loader: Loader, on_drift: Callable[[], None] | None) -> SlurmPlanner:
+        return SlurmPlanner(self.shell, with_kubernetes=self._kubernetes is not None)
+
+    async def is_stale(self, plan: SlurmPlan) -> bool:
+        return await self.stored_inventory() != plan.stored
+
+    def applier(self, plan: SlurmPlan, superseded: Callable[[], str]) -> SlurmApplier:
+        return SlurmApplier(self.shell, plan)
+
+    async def read_health(self, application: str, objects: Iterable[tuple[str, Key]]) -> None:
+        """Return None, because Slurm's items have no health."""
+
+    async def wait_until_healthy(
+        self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
+    ) -> None:
+        """Return at once, because Slurm's items have no health."""
+
+    def projection(self, plan: SlurmPlan) -> ClusterProjection:
+        return lambda cluster: cluster
+
+    async def preview(self, plan: SlurmPlan, projection: ClusterProjection, outcome: Outcome) -> None:
+        if not outcome.failed:
+            outcome.changes += await preview_drains(self.shell, self._kubernetes, plan, projection)
+
+    async def handle_faults(self, application: str, outcome: Outcome) -> None:
+        await drain_once(self.shell, self._kubernetes, application, outcome)
+
+    def fault_loop(self, context: FaultLoopContext) -> DrainLoop:
+        return DrainLoop(self.shell, context)
+
+    async def fault_status(self) -> FaultStatus:
+        return FaultStatus(await self._leader(lock.DRAINS), (await self.read_controls()).ledger)
+
+    async def status_section(self) -> StatusSection:
+        controller = await read_controller(self.shell)
+        stored = await self.stored_inventory()
+        awaiting_restart = live_items.awaiting_restart(controller, stored)
+        status = SlurmStatus(controller, await read_factors(self.shell), awaiting_restart, stored)
+        return StatusSection(list(slurm_text(status)), slurm_json(status))

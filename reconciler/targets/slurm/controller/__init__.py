@@ -1,0 +1,1 @@
+"""Runs commands on the Slurm controller: queries, writes, locks and our stored state."""

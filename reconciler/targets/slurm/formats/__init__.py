@@ -1,0 +1,1 @@
+"""Parses and writes the text formats of Slurm: slurm.conf, host lists and values."""

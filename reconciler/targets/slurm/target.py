@@ -1,0 +1,94 @@
+"""Slurm as a `Target`. This includes Slurm clusters that Vertex AI runs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+from reconciler.api.documents import Document
+from reconciler.api.kinds import NodePool
+from reconciler.api.models import Declaration
+from reconciler.core.changes import Change
+from reconciler.core.errors import Failure
+from reconciler.core.findings import Finding, error
+from reconciler.desired.model import Desired
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.slurm import items, vertex
+from reconciler.targets.slurm.formats import conf_file
+from reconciler.targets.slurm.items import DesiredSlurm, slurm_of
+from reconciler.targets.slurm.kind import SlurmCluster
+from reconciler.targets.slurm.render import desired_slurm
+from reconciler.targets.slurm.rules import slurm_rules, vertex_immutables
+from reconciler.targets.target import ImportedFiles, Target
+
+
+def _export_conf_file(desired: Desired) -> str:
+    return conf_file.text_of(_require_slurm(desired, "slurm").items)
+
+
+def _export_vertex_spec(desired: Desired) -> str:
+    spec = vertex.slurm_spec(_require_slurm(desired, "vertex").cluster)
+    return json.dumps({"orchestratorSpec": {"slurmSpec": spec}}, indent=2) + "\n"
+
+
+def _require_slurm(desired: Desired, exporter: str) -> DesiredSlurm:
+    if slurm := slurm_of(desired):
+        return slurm
+    raise Failure("usage", f"--target {exporter} needs a SlurmCluster; declare one")
+
+
+class SlurmTarget(Target):
+    """Adds the kind `SlurmCluster`."""
+
+    name = items.TARGET
+    title = "Slurm"
+    suspension_effect = "no node is drained"
+    kinds: Mapping[str, type[Declaration]] = {SlurmCluster.__name__: SlurmCluster}
+    exporters: Mapping[str, Callable[[Desired], str]] = {
+        "slurm": _export_conf_file,
+        "vertex": _export_vertex_spec,
+    }
+    importers: Mapping[str, Callable[[Document], ImportedFiles]] = {"vertex": vertex.imported}
+
+    def render(
+        self,
+        declarations: Sequence[tuple[Document, Declaration]],
+        pools: Mapping[str, NodePool],
+        findings: list[Finding],
+    ) -> DesiredSlurm | None:
+        clusters = [(document, item) for document, item in declarations if isinstance(item, SlurmCluster)]
+        if not clusters:
+            return None
+        (first_document, cluster), *duplicates = clusters
+        for document, _ in duplicates:
+            message = (
+                f"a SlurmCluster is already declared at {first_document.source}; "
+                "give each its own paths and name, with --config"
+            )
+            findings.append(error("duplicate", message, document.source))
+        return first_document.derived(desired_slurm, cluster, pools)
+
+    def check(self, desired: Desired) -> list[Finding]:
+        return slurm_rules(desired)
+
+    def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
+        if (slurm := slurm_of(desired)) is None:
+            return
+        if slurm.on_vertex and (is_selected or not desired.needs_kubernetes):
+            message = (
+                "Vertex runs this cluster, and is never called; "
+                "review it with plan --base, and send Vertex the output of: reconciler render --target vertex"
+            )
+            raise Failure("usage", message, slurm.at("platform"))
+        if not slurm.on_vertex and not is_selected:
+            message = "nothing says where this Slurm is; name the file of your settings with --slurm"
+            raise Failure("usage", message, slurm.at())
+
+    def changes_between(self, base: Desired, desired: Desired) -> list[Change]:
+        from reconciler.targets.slurm.diff.item_changes import between
+
+        return between(slurm_of(base), slurm_of(desired), prunes=desired.revision.config.prune)
+
+    def review_offline(self, base: Desired, desired: Desired, outcome: Outcome) -> None:
+        outcome.findings += vertex_immutables(base, desired)
+
+
+SLURM_TARGET: Target = SlurmTarget()

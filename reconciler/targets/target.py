@@ -1,0 +1,262 @@
+"""The extension point for a system that a repository is synced to, such as Kubernetes.
+
+A `Target` is what works with no connection. A `Connection` reads and writes one running system, and its
+planner returns a `TargetPlan`. `selection.py` has the registry.
+"""
+
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+
+from reconciler.api.documents import Document, Manifest
+from reconciler.cluster.snapshot import Cluster
+from reconciler.core.changes import Change
+from reconciler.core.findings import Finding
+from reconciler.core.objects import Json, Key
+from reconciler.desired.loader import Loader
+from reconciler.desired.model import Desired, TargetKinds
+from reconciler.remediation.fleet import Machine
+from reconciler.state.controls import Controls
+from reconciler.state.inventory import Inventory, Origin
+from reconciler.state.ledger import Ledger
+from reconciler.targets.change_set import ChangeSet
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.overrides import Overrides
+from reconciler.workloads.health import ObjectHealth
+
+if TYPE_CHECKING:
+    from reconciler.targets.applier import Applier
+    from reconciler.targets.kubernetes.waits import Patience
+
+# Returns the cluster as it would be after a sync.
+ClusterProjection = Callable[[Cluster], Cluster]
+# The files of a new repository, each as a list of documents, and the findings of the import.
+ImportedFiles = tuple[Mapping[str, list[Json]], list[Finding]]
+
+
+class Target(TargetKinds, Protocol):
+    """One type of system. Offline commands load every target, so its module must import no client."""
+
+    title: str  # its name in messages
+    suspension_effect: str  # what stops happening while fault handling is suspended
+    exporters: Mapping[str, Callable[[Desired], str]]  # by the value of `render --target`
+    importers: Mapping[str, Callable[[Document], ImportedFiles]]  # by the name of the option of `import`
+
+    def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
+        """Raise a `Failure` if the revision cannot be synced with this target selected, or without it."""
+
+    def changes_between(self, base: Desired, desired: Desired) -> list[Change]:
+        """Return what a sync of `desired` would change if this target were exactly at `base`."""
+
+    def review_offline(self, base: Desired, desired: Desired, outcome: Outcome) -> None:
+        """Add this target's own checks of the changes to the outcome of `plan --base`."""
+
+
+class TargetPlan(Protocol):
+    """Everything that one sync would do to one target."""
+
+    desired: Desired
+    began_at: float
+    declarations: list[Change]  # the changes to the pools and policies that the inventory stores
+
+    @property
+    def inventory(self) -> Inventory | None:
+        """The stored inventory."""
+
+    @property
+    def manifests(self) -> Sequence[Manifest]:
+        """The objects whose health `sync --wait` waits for."""
+
+    @property
+    def compared(self) -> int:
+        """The number of objects that were compared in full, which takes memory."""
+
+    @property
+    def has_work(self) -> bool:
+        """Whether any change or hook is planned."""
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a sync would write nothing, not even the inventory."""
+
+    def change_set(self) -> ChangeSet:
+        """Return the planned and skipped changes, and the findings of planning."""
+
+    def settled(self) -> Inventory:
+        """Return the inventory that a successful sync would store."""
+
+    def skip_reverts(self, keys: Container[Key]) -> None:
+        """Skip reverting the drift of these objects, because something keeps changing them."""
+
+    def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
+        """Return the changes with the file and line of each field. Finding those can be slow."""
+
+
+PlanT = TypeVar("PlanT", bound=TargetPlan)
+PlanT_co = TypeVar("PlanT_co", bound=TargetPlan, covariant=True)
+
+
+class TargetPlanner(Protocol[PlanT_co]):
+    """Plans the syncs of one application to one target. It writes nothing."""
+
+    async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> PlanT_co | None:
+        """Plan a sync. Return None if the application has nothing to do with this target."""
+
+    async def close(self) -> None: ...
+
+
+class WriterLock(Protocol):
+    """A lock that allows one writer at a time. Its holder gets a handle that works only while it holds it."""
+
+    note: str  # published for other processes: the error that blocks the holder
+    progress: str  # published for other processes: the state of the holder's sync
+
+    @property
+    def is_ours(self) -> bool: ...
+
+    def held(self) -> AbstractAsyncContextManager[Any]: ...
+
+    async def keep_leading(self, lead: Callable[[Any], Awaitable[None]]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The holder of a `WriterLock`, and what it has published."""
+
+    identity: str
+    error: str  # empty if nothing blocks it
+    progress: str = ""
+
+
+class FleetHealth(NamedTuple):
+    """The health of the chips, as Kubernetes reports it. There are no machines while it is unknown."""
+
+    machines: Sequence[Machine]
+    ledger: Ledger
+
+
+class FaultStatus(NamedTuple):
+    """The state of fault handling on one target."""
+
+    leader: Leader | None
+    ledger: Ledger
+    machines: Sequence[Machine] | None = None  # None if the target cannot see chips
+    findings: Sequence[Finding] = ()
+
+
+class TextTable(NamedTuple):
+    rows: Sequence[Sequence[str]]  # the first row is the header
+
+
+# The parts of one line, each a text or a pair of a text and its style.
+TextLine = list[str | tuple[str, str]]
+
+
+class StatusSection(NamedTuple):
+    """A target's own section in the output of `status`."""
+
+    text: Sequence[TextLine | TextTable]
+    json: Json
+
+
+class FaultLoopContext(NamedTuple):
+    """What the daemon provides to a target's fault loop."""
+
+    read_fleet: Callable[[], Awaitable[FleetHealth]] | None  # None without Kubernetes
+    interval: float
+    dry_run: bool
+    is_our_source: Callable[[Origin], bool]
+    log: Callable[[Sequence[Change], Sequence[Finding]], None]  # takes the results of each pass
+    notify: Callable[[str, Change], None]  # takes the name of an event, and the change that caused it
+
+
+class TargetFaultLoop(Protocol):
+    """Keeps a target's work off bad chips while the daemon runs."""
+
+    lock_name: str
+
+    @property
+    def lock(self) -> WriterLock: ...
+
+    def wake(self, assumed: Inventory | None = None) -> None:
+        """Start a pass now, because a sync has ended. A dry run passes the inventory that it would store."""
+
+    async def run(self) -> None: ...
+
+
+class Connection(Protocol[PlanT]):
+    """One running system of a target. `str()` of it names that system in messages."""
+
+    target: Target
+    watches_controls: bool  # if not, the sync loop reads the controls again before it writes
+
+    def for_another_event_loop(self) -> AbstractAsyncContextManager[Self]: ...
+
+    # Stored state
+
+    async def applications(self) -> list[str]:
+        """Return the names of the applications that have an inventory here, sorted."""
+
+    async def read_inventory(self, application: str) -> Inventory | None: ...
+
+    async def read_controls(self) -> Controls: ...
+
+    async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls] | None:
+        """Return the controls before and after, or None if this system's own controls are not in use."""
+
+    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
+        """Return the ledger before and after, or None if this system's own ledger is not in use."""
+
+    async def watch_controls(self, changed: Callable[[], None]) -> None:
+        """Call `changed` whenever the controls change. Return at once if they cannot be watched."""
+
+    # Locking
+
+    def sync_lock(self, application: str) -> WriterLock: ...
+
+    def through(self, handle: Any) -> Self:
+        """Return a connection that writes through the handle that `sync_lock` gave its holder."""
+
+    async def sync_leader(self, application: str) -> Leader | None: ...
+
+    # Planning and applying
+
+    def planner(
+        self, application: str, loader: Loader, on_drift: Callable[[], None] | None
+    ) -> TargetPlanner[PlanT]:
+        """Return a planner. With `on_drift`, it may keep watching the objects that it has read."""
+
+    async def is_stale(self, plan: PlanT) -> bool:
+        """Return whether another sync has changed the inventory since the plan was made."""
+
+    def applier(self, plan: PlanT, superseded: Callable[[], str]) -> "Applier[PlanT, Any]":
+        """Return an applier. While it waits, it calls `superseded` for a reason to stop, if there is one."""
+
+    async def read_health(
+        self, application: str, objects: Iterable[tuple[str, Key]]
+    ) -> list[ObjectHealth] | None:
+        """Return the health of the objects (each an apiVersion and a key), or None if objects have none."""
+
+    async def wait_until_healthy(
+        self, application: str, objects: Iterable[tuple[str, Key]], patience: "Patience"
+    ) -> None:
+        """Wait until the objects are healthy. Raise `Halt` if one fails or the time runs out."""
+
+    # Faults and status
+
+    def projection(self, plan: PlanT) -> ClusterProjection:
+        """Return a function that applies the plan to a snapshot of the Kubernetes cluster."""
+
+    async def preview(self, plan: PlanT, projection: ClusterProjection, outcome: Outcome) -> None:
+        """Add the effects of the plan on capacity and on fault handling to the outcome of `plan`."""
+
+    async def handle_faults(self, application: str, outcome: Outcome) -> None:
+        """Handle the current faults once, for `sync`."""
+
+    def fault_loop(self, context: FaultLoopContext) -> TargetFaultLoop | None:
+        """Return a loop to run beside the daemon's own fault loop, if this target needs one."""
+
+    async def fault_status(self) -> FaultStatus: ...
+
+    async def status_section(self) -> StatusSection | None: ...
