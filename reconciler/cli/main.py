@@ -11,16 +11,27 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from reconciler.cli import (
-    controls,
-    faults,
-    installing,
+    demo,
+    explain,
+    history,
+    hold,
+    import_,
+    init,
+    install,
     logs,
-    offline,
-    online,
-    planning,
+    plan,
+    release,
+    render,
+    resume,
+    rollback,
+    run,
     sandbox,
-    starting,
+    schema,
+    status,
+    suspend,
+    sync,
     terminal,
+    validate,
 )
 from reconciler.core.errors import finding_of
 
@@ -78,38 +89,21 @@ def _global_options(
     logs.start()
 
 
-def demo(
-    keep: Annotated[
-        bool,
-        typer.Option(
-            "--keep", help="After the demo, leave the sandbox, the reconciler and its status page running."
-        ),
-    ] = False,
-    folder: sandbox.Folder = None,
-    bin_dir: sandbox.BinDir = None,
-) -> None:
-    """Run a guided demo on a local sandbox cluster."""
-    with terminal.reporting_failure():
-        from reconciler.commands.demo.scenes import tell
-
-        tell(bin_dir, folder, keep=keep)
-
-
 # The subcommands, under the headings that --help shows.
 _TRY_IT = "Try it without a cluster"
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Create a repository": (starting.init, starting.import_, starting.schema),
-    "Check a change": (offline.validate, offline.render, planning.plan),
-    "Deploy": (online.sync, online.run, installing.install),
-    "Inspect the cluster": (online.status, controls.history, faults.explain),
+    "Create a repository": (init.init, import_.import_, schema.schema),
+    "Check a change": (validate.validate, render.render, plan.plan),
+    "Deploy": (sync.sync, run.run, install.install),
+    "Inspect the cluster": (status.status, history.history, explain.explain),
     "Take manual control": (
-        faults.hold,
-        faults.release,
-        controls.suspend,
-        controls.resume,
-        controls.rollback,
+        hold.hold,
+        release.release,
+        suspend.suspend,
+        resume.resume,
+        rollback.rollback,
     ),
-    _TRY_IT: (demo,),
+    _TRY_IT: (demo.demo,),
 }
 
 
@@ -138,7 +132,7 @@ def _create_app(first_argument: str = "") -> typer.Typer:
         return app
     for name, (function, heading) in commands.items():
         app.command(name, rich_help_panel=heading)(function)
-    app.command("diff", hidden=True)(planning.plan)
+    app.command("diff", hidden=True)(plan.plan)
     app.add_typer(sandbox.app, name="sandbox", rich_help_panel=_TRY_IT)
     return app
 

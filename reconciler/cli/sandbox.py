@@ -12,13 +12,13 @@ from typer import Argument, Option, Typer
 
 from reconciler.cli import options as o
 from reconciler.cli import terminal
-from reconciler.cli.offline import loader_for
-from reconciler.cli.online import with_cluster
+from reconciler.cli.connect import with_cluster
 from reconciler.core.errors import Failure
 from reconciler.core.wording import count, suggestion
 from reconciler.sandbox.settings import Part, Settings, Split
 from reconciler.sandbox.simulated.hardware import Kind
 from reconciler.targets.outcome import Outcome
+from reconciler.targets.selection import loader_for
 
 app = Typer(help="Run a local Kubernetes control plane with simulated NPU nodes.", no_args_is_help=True)
 

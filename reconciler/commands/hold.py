@@ -1,4 +1,4 @@
-"""`hold` and `release`. Each changes the ledger, which a running loop watches."""
+"""`hold`: takes a chip out of service by changing the ledger, which a running daemon watches."""
 
 import time
 from contextlib import suppress
@@ -15,7 +15,7 @@ from reconciler.kube.lease import Held, Lease
 from reconciler.remediation import holds
 from reconciler.remediation.decision import decide_isolation
 from reconciler.remediation.events import events_between
-from reconciler.remediation.executor import event_writer, node_patches
+from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
 from reconciler.remediation.fleet import Machine, fleet
 from reconciler.remediation.observer import Observer
@@ -23,7 +23,7 @@ from reconciler.report.hold import ChipOrder
 from reconciler.state.ledger import Ledger
 
 
-class _Target(NamedTuple):
+class ChipOnNode(NamedTuple):
     machine: Machine
     chip: str
 
@@ -32,26 +32,17 @@ class _Target(NamedTuple):
         return self.machine.name, self.chip
 
 
-async def hold(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
-    target = await _find(client, node, chip)
+async def hold_chip(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
+    target = await find_chip(client, node, chip)
     before, _ = await store.ledger_slot().change(
         client, lambda ledger: holds.hold(ledger, *target.place, reason, time.time())
     )
-    return await _enforce(client, target, before, [])
+    return await enforce_isolation(client, target, before, [])
 
 
-async def release(client: Client, node: str, chip: str) -> ChipOrder:
-    target = await _find(client, node, chip)
-    latches, health = await node_patches.unlatch(client, *target.place), target.machine.health
-    unheard = not health.is_fully_trusted
-    before, after = await store.ledger_slot().change(
-        client, lambda ledger: holds.release(ledger, *target.place, time.time(), unheard=unheard)
-    )
-    lifted = [each.cause for each in before.isolated if each not in after.isolated]
-    return await _enforce(client, target, before, [*lifted, *latches])
-
-
-async def _enforce(client: Client, target: _Target, before: Ledger, lifted: list[str]) -> ChipOrder:
+async def enforce_isolation(
+    client: Client, target: ChipOnNode, before: Ledger, lifted: list[str]
+) -> ChipOrder:
     """With no loop to do it, closes and reopens nodes itself. It moves no pod."""
     looping, findings = True, []
     with suppress(Held):
@@ -67,13 +58,13 @@ async def _enforce(client: Client, target: _Target, before: Ledger, lifted: list
     return ChipOrder(machine, chip, lifted, looping, findings)
 
 
-async def _find(client: Client, node: str, chip: str) -> _Target:
+async def find_chip(client: Client, node: str, chip: str) -> ChipOnNode:
     machines = {machine.name: machine for machine in await _machines(client)}
     if node not in machines:
         raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, machines)}")
     names = [each.name for each in machines[node].chips]
     if name := next((name for name in names if chip in (name, str(chip_id(name)))), None):
-        return _Target(machines[node], name)
+        return ChipOnNode(machines[node], name)
     has = f"use one of {', '.join(str(chip_id(name)) for name in names)}" if names else "it has none"
     raise Failure("usage", f"{node} has no chip {chip}; {has}")
 

@@ -1,24 +1,64 @@
 """`import`: a repository of what a cluster runs today. It writes nothing to the cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from reconciler.api.documents import Document
 from reconciler.api.kinds import Config
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
-from reconciler.core.findings import Location, warning
-from reconciler.core.objects import Key, annotations_of
+from reconciler.core.findings import Finding, Location, warning
+from reconciler.core.objects import Json, Key, annotations_of
 from reconciler.core.waivers import waived_rules
 from reconciler.desired.importer.file_layout import Imported, imported
 from reconciler.desired.model import Revision
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
+from reconciler.desired.source import new_repository
+from reconciler.desired.source.file_reader import read_one
 from reconciler.kube.client import Client
+from reconciler.report import yaml_output
+from reconciler.report.new_repository import NewRepository
 from reconciler.state.inventory import Origin
 from reconciler.targets.kubernetes.import_reader import survey
+from reconciler.targets.selection import TARGETS
 
 
-async def import_cluster(client: Client, namespaces: Sequence[str], managers: Sequence[str]) -> Imported:
+async def import_cluster(
+    folder: Path,
+    kubeconfig: str | None,
+    context: str | None,
+    namespaces: Sequence[str],
+    managers: Sequence[str],
+) -> NewRepository:
+    """Write a repository that declares the objects and the NPU nodes of a Kubernetes cluster."""
+    new_repository.check_vacant(folder)
+    async with Client.connect(kubeconfig, context) as client:
+        found = await _read_cluster(client, namespaces, managers)
+    next_step = (
+        "Secrets were not read, and stay as they are. Look the files over, commit, and run: reconciler plan"
+    )
+    return _write(folder, found.files, next_step, found.findings)
+
+
+def import_file(folder: Path, format_name: str, file: Path) -> NewRepository:
+    """Write a repository from a file that the importer with this name reads."""
+    new_repository.check_vacant(folder)
+    importers = {name: importer for target in TARGETS for name, importer in target.importers.items()}
+    documents, findings = importers[format_name](read_one(file))
+    next_step = f"Look the files over, commit, and run: reconciler render --target {format_name}"
+    return _write(folder, documents, next_step, findings)
+
+
+def _write(
+    folder: Path, documents: Mapping[str, list[Json]], next_step: str, findings: Sequence[Finding]
+) -> NewRepository:
+    files = {file: yaml_output.dumps(bodies).removeprefix("---\n") for file, bodies in documents.items()}
+    new_repository.start_repository(folder, files)
+    return NewRepository(folder, list(files), next_step, findings)
+
+
+async def _read_cluster(client: Client, namespaces: Sequence[str], managers: Sequence[str]) -> Imported:
     found = await survey(client, namespaces)
     result = imported(found.objects, found.nodes, found.crds, managers)
     result.findings.extend(found.findings)

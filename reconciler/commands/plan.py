@@ -1,4 +1,4 @@
-"""`plan`: against the cluster, or against another revision. It writes nothing."""
+"""`plan`: what a sync would do to the live targets. It writes nothing."""
 
 from contextlib import suppress
 
@@ -16,7 +16,7 @@ from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
 
 
-async def plan(
+async def plan_against_targets(
     targets: ConnectedTargets,
     loader: Loader,
     desired: Desired,

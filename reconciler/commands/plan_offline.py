@@ -12,7 +12,7 @@ from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import TARGETS
 
 
-def compare(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
+def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
     base = _base(loader, desired, rev, outcome)
     for file in (each for each in base.revision.bases if desired.revision.units.get(each)):
         outcome.findings.append(error("build", between_revisions.UNUSED_BASE, Location(file)))

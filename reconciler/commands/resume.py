@@ -7,7 +7,9 @@ from reconciler.state.controls import EVERY_NAME, Controls
 from reconciler.targets.connected import ConnectedTargets
 
 
-async def resume(targets: ConnectedTargets, name: str | None, *, sync: bool, faults: bool) -> Resumption:
+async def clear_suspensions(
+    targets: ConnectedTargets, name: str | None, *, sync: bool, faults: bool
+) -> Resumption:
     def lifted(held: Controls) -> Controls:
         if name and EVERY_NAME in held.suspended:
             raise Failure("usage", "sync is suspended for every name; leave out --name")

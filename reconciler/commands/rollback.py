@@ -2,7 +2,7 @@
 
 import time
 
-from reconciler.commands import sync
+from reconciler.commands.sync import sync_once
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in, warning
 from reconciler.desired.loader import Loader
@@ -22,7 +22,7 @@ _SHORTEST_ID = 4
 _LEGACY_FETCH_NOTE = "cannot fetch"
 
 
-async def rollback(
+async def roll_back(
     targets: ConnectedTargets,
     loader: Loader,
     to: str | None,
@@ -67,7 +67,7 @@ async def rollback(
         raise Failure("name", f"that revision has the name {desired.name}; give --name {name}")
     if not errors_in(desired.findings):
         await _pin(targets, name, pin)
-        await sync.sync(targets, loader, desired, overrides, outcome, wait=wait)
+        await sync_once(targets, loader, desired, overrides, outcome, wait=wait)
     return None
 
 

@@ -7,7 +7,7 @@ from reconciler.state.controls import EVERY_NAME, Suspension
 from reconciler.targets.connected import ConnectedTargets
 
 
-async def suspend(
+async def set_suspensions(
     targets: ConnectedTargets, name: str | None, reason: str, *, sync: bool, faults: bool
 ) -> Suspended:
     suspension = Suspension(at=time.time(), reason=reason)

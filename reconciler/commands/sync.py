@@ -23,7 +23,7 @@ from reconciler.targets.target import Connection, TargetPlan
 _PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be carried out
 
 
-async def sync(
+async def sync_once(
     targets: ConnectedTargets,
     loader: Loader,
     desired: Desired,

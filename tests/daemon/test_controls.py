@@ -1,5 +1,7 @@
 """`history`, `rollback`, `suspend` and `resume`."""
 
+import json
+
 import pytest
 
 from tests.support.objects import config_map, job, pool
@@ -128,3 +130,13 @@ def test_to_roll_a_refused_commit_back_is_to_stay_on_the_last_good_one(
     assert cluster.value() == "2"
     assert "resume --name default\n" in cli("suspend", "--name", "default").out
     assert "suspended" in cli.json("rollback", repo, "--wait").expect(1).rules
+
+
+def test_an_outage_of_git_is_not_taken_for_a_refused_commit(cli, cluster, repo, commits, run):
+    loop = run(repo.url, "--interval", "200ms").says("synced")
+    repo.path.rename(repo.path.with_name("away"))
+    loop.says("cannot fetch")
+    until(lambda: "failing" in cli("status").out)
+    annotations = cluster.get("lease", "sync-default", "reconciler-system")["metadata"]["annotations"]
+    assert json.loads(annotations["npu-reconciler.dev/progress"])["errorRule"] == "fetch"
+    assert cli.json("rollback", repo).expect(0).json["revision"] == commits[1]

@@ -1,1 +1,1 @@
-"""Internal. The `demo` command."""
+"""`demo`: a guided tour on a local sandbox cluster."""

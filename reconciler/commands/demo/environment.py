@@ -12,9 +12,9 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from rich.console import Console
 from rich.text import Text
 
-from reconciler.cli.terminal import out
 from reconciler.commands.status import read_status
 from reconciler.core.errors import Failure
 from reconciler.kube.client import Client
@@ -33,7 +33,8 @@ _INDENT = "   "
 
 
 class Stage:
-    def __init__(self, home: Home, *, keep: bool) -> None:
+    def __init__(self, home: Home, out: Console, *, keep: bool) -> None:
+        self._out = out
         self.repo = home.run / "repo"
         self._home = home
         self._keep = keep
@@ -49,7 +50,7 @@ class Stage:
             "RECONCILER_LISTEN": "127.0.0.1:0",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_SYSTEM": os.devnull,
-            **({"FORCE_COLOR": "1"} if out.is_terminal else {}),
+            **({"FORCE_COLOR": "1"} if self._out.is_terminal else {}),
         }
 
     def take_repository(self, folder: Path) -> None:
@@ -71,19 +72,19 @@ class Stage:
     def scene(self, title: str) -> Iterator[Callable[[str], None]]:
         """Yields a function that says what was seen, and how long that took."""
         self._scenes += 1
-        out.print(line((f"{self._scenes}. {title}", "bold")))
+        self._out.print(line((f"{self._scenes}. {title}", "bold")))
         started = time.monotonic()
 
         def saw(what: str) -> None:
             self.say(line(("✓ ", "bold green"), what, (f" ({time.monotonic() - started:.1f} s)", "dim")))
 
         yield saw
-        out.print()
+        self._out.print()
 
     def say(self, *rows: Text) -> None:
         for row in rows:
             for part in row.split("\n", allow_blank=True):
-                out.print(Text(_INDENT) + part if part.plain else "")
+                self._out.print(Text(_INDENT) + part if part.plain else "")
 
     def typed(self, *command: str) -> None:
         self.say(line((f"$ {shlex.join(command)}", "bold cyan")))
@@ -141,7 +142,7 @@ class Stage:
         self.say(*(line((f"run │ {row.split(' ', 2)[-1]}", "dim")) for row in rows))
 
     def show_fleet(self, status: Status) -> None:
-        self.say(Text(), *fleet_text(status.machines, out.width - len(_INDENT)))
+        self.say(Text(), *fleet_text(status.machines, self._out.width - len(_INDENT)))
 
     async def until(self, what: str, look: Callable[[], Awaitable[T | None]]) -> T:
         deadline = time.monotonic() + _PATIENCE

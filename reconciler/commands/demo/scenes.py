@@ -3,13 +3,13 @@
 import shlex
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
+from typing import Any
 
-from reconciler.cli import terminal
-from reconciler.cli.offline import loader_for
-from reconciler.cli.online import with_cluster
+from rich.console import Console
+
 from reconciler.cluster.pods import Pod
 from reconciler.commands.demo.environment import Stage
 from reconciler.core.errors import Failure
@@ -22,17 +22,27 @@ from reconciler.report.status import Status
 from reconciler.report.text import line
 from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import Settings
+from reconciler.targets.selection import loader_for
 from reconciler.workloads.declared import DeclaredWorkload
 
 _NAMESPACE, _JOB, _JOB_FILE = "serving", "chat", "desired-state/jobs/chat.yaml"
 
 
-def tell(bin_dir: Path | None, folder: Path | None, *, keep: bool) -> None:
-    programs = binaries.locate(bin_dir, terminal.err)
+def run_demo(
+    bin_dir: Path | None,
+    folder: Path | None,
+    out: Console,
+    err: Console,
+    run: Callable[[Coroutine[Any, Any, None]], None],
+    *,
+    keep: bool,
+) -> None:
+    """Run every scene. `run` runs a coroutine until it ends or the user interrupts it."""
+    programs = binaries.locate(bin_dir, err)
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="reconciler-demo-") as scratch, ExitStack() as stack:
         home = lifecycle.home_at(folder if keep else Path(scratch) / "sandbox")
-        stage = Stage(home, keep=keep)
+        stage = Stage(home, out, keep=keep)
         with stage.scene("A real Kubernetes control plane, with simulated Ascend nodes") as saw:
             new_repository.start_repository(example := Path(scratch) / "example", new_repository.example())
             desired = loader_for(str(example), None, None, None, None).load()
@@ -44,11 +54,11 @@ def tell(bin_dir: Path | None, folder: Path | None, *, keep: bool) -> None:
             saw(f"{count(len(machines), 'node')} with {sum(each.chips for each in machines)} chips are up")
         workloads = filter(None, map(DeclaredWorkload.of, desired.manifests))
         replicas = {each.manifest.key.name: each.npu_pods for each in workloads}
-        with_cluster(str(home.kubeconfig), None, lambda client: _Story(stage, client, replicas).tell())
+        run(_run_scenes(stage, home.kubeconfig, replicas))
     ending = " The sandbox and the loop are still running." if keep else " The sandbox is gone."
-    terminal.out.print(line((f"Every step happened, in {time.monotonic() - started:.0f} s.", "bold"), ending))
+    out.print(line((f"Every step happened, in {time.monotonic() - started:.0f} s.", "bold"), ending))
     if not keep:
-        terminal.out.print("To keep it, with its status page: reconciler demo --keep")
+        out.print("To keep it, with its status page: reconciler demo --keep")
         return
     where = f" --dir {shlex.quote(str(folder))}" if folder else ""
     for what, how in {
@@ -58,7 +68,12 @@ def tell(bin_dir: Path | None, folder: Path | None, *, keep: bool) -> None:
         "For kubectl": f"export KUBECONFIG={shlex.quote(str(home.kubeconfig))}",
         "End it all": f"reconciler sandbox down{where}",
     }.items():
-        terminal.out.print(line((f"{what:13}", "dim"), how))
+        out.print(line((f"{what:13}", "dim"), how))
+
+
+async def _run_scenes(stage: Stage, kubeconfig: Path, replicas: dict[str, int]) -> None:
+    async with Client.connect(str(kubeconfig), None) as client:
+        await _Story(stage, client, replicas).tell()
 
 
 class _Story:

@@ -13,8 +13,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from reconciler.core.errors import Failure
 from reconciler.daemon.settings import Settings
 from reconciler.daemon.status_cache import StatusCache
-from reconciler.daemon.web import status_page as page
-from reconciler.daemon.web import webhook
+from reconciler.daemon.web import status_page, webhook
 from reconciler.desired.source import git_credentials
 
 log = logging.getLogger(__name__)
@@ -38,10 +37,10 @@ async def serving(settings: Settings, board: StatusCache, probes: Probes) -> Asy
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=await probes.metrics(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    has_token, status_page = bool(git_credentials.secret(page.TOKEN)), page.Page(board)
+    has_token, page = bool(git_credentials.secret(status_page.TOKEN)), status_page.Page(board)
     app = web.Application(client_max_size=webhook.MAX_BODY)
     app.add_routes([web.get(f"/{each.__name__}", each) for each in (healthz, readyz, metrics)])
-    app.add_routes(status_page.routes())
+    app.add_routes(page.routes())
     if settings.webhook:
         app.router.add_post("/webhook", webhook.Receiver(settings.webhook, board.relay_push).receive)
     # Its own log would quote what a stranger sends.
@@ -51,15 +50,13 @@ async def serving(settings: Settings, board: StatusCache, probes: Probes) -> Asy
     try:
         told = []
         if await _listen(runner, settings):
-            status_page.on_loopback = all(
-                ipaddress.ip_address(each[0]).is_loopback for each in runner.addresses
-            )
+            page.on_loopback = all(ipaddress.ip_address(each[0]).is_loopback for each in runner.addresses)
             host, port, *_ = runner.addresses[0]
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            if has_token or status_page.on_loopback:
+            if has_token or page.on_loopback:
                 told.append(f"the status page is at {url}/")
             else:
-                told.append(f"probes and metrics are at {url}; for the status page, set {page.TOKEN}")
+                told.append(f"probes and metrics are at {url}; for the status page, set {status_page.TOKEN}")
             told += [f"taking {settings.webhook} webhooks at {url}/webhook"] if settings.webhook else []
         yield told
     finally:

@@ -7,6 +7,7 @@ from reconciler.capacity.assessment import assess, findings_of
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips, revised
 from reconciler.capacity.sync_waves import awaited_below
+from reconciler.cluster.limits import Limits
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.kube import store
@@ -14,7 +15,6 @@ from reconciler.kube.client import Client
 from reconciler.remediation import enforcement
 from reconciler.remediation.decision import needs_pods, preview
 from reconciler.remediation.observer import Observer
-from reconciler.cluster.limits import Limits
 from reconciler.state.ledger import Ledger
 from reconciler.targets.kubernetes.fault_pass import report_decision
 from reconciler.targets.kubernetes.plan import Plan

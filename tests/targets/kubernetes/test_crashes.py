@@ -14,11 +14,11 @@ from tests.support.objects import annotated, config_map, manifest
 KILLED = """
 import os, sys
 from reconciler.cli.main import main
-from reconciler.kube import bulk, store
+from reconciler.kube import inventory_shards, store
 from reconciler.kube.client import Client
 
 left, store.PART_BYTES, send = int(sys.argv.pop()), 300, Client._request
-bulk.MOST_IN_HEAD = 3
+inventory_shards.MOST_IN_HEAD = 3
 
 def tick(counts):
     global left

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""The options and the output of `plan`."""
 
 import os
 from enum import StrEnum
@@ -10,8 +10,8 @@ from typer import Option
 
 from reconciler.cli import options as o
 from reconciler.cli import terminal
-from reconciler.cli.offline import loader_for
-from reconciler.cli.online import with_targets
+from reconciler.cli.connect import with_targets
+from reconciler.commands.validate import validate_repository
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.desired.loader import Loader
@@ -22,7 +22,7 @@ from reconciler.report.plan import SHOWN_AS_SECTIONS, review_text, verdict
 from reconciler.report.text import line
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
-from reconciler.targets.selection import TargetOptions
+from reconciler.targets.selection import TargetOptions, loader_for
 
 
 class PlanFormat(StrEnum):
@@ -101,7 +101,7 @@ def plan(
         if base == "":
             raise Failure("usage", "--base is empty; give it a value, or leave it out")
         _plan(loader, base, overrides, TargetOptions(kubeconfig, context, slurm, adopt), pull, outcome)
-    with terminal.collecting(told := Outcome()):
+    with terminal.collecting(comment_outcome := Outcome()):
         if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
             from reconciler.daemon import commit_statuses
 
@@ -112,7 +112,7 @@ def plan(
                     pull, (label or "/".join(filter(None, parts)))[:100], outcome, loader.repository.tips()
                 )
             )
-    _show(outcome, told, output)
+    _show(outcome, comment_outcome, output)
 
 
 def _plan(
@@ -123,15 +123,15 @@ def _plan(
     pull: PullRequest | None,
     outcome: Outcome,
 ) -> None:
-    outcome.describe(desired := loader.load())
-    if outcome.failed:
+    desired = validate_repository(loader, outcome)
+    if desired is None:
         return
     if base:
-        from reconciler.commands.plan_offline import compare
+        from reconciler.commands.plan_offline import plan_against_revision
 
-        compare(loader, desired, base, outcome)
+        plan_against_revision(loader, desired, base, outcome)
         return
-    from reconciler.commands import plan as reviewing
+    from reconciler.commands.plan import plan_against_targets
 
     target = None
     if pull:
@@ -140,17 +140,17 @@ def _plan(
         target = terminal.run(commit_statuses.target_of(pull))
     with_targets(
         where,
-        lambda targets: reviewing.plan(targets, loader, desired, overrides, outcome, target),
+        lambda targets: plan_against_targets(targets, loader, desired, overrides, outcome, target),
         loader,
         desired,
     )
 
 
-def _show(outcome: Outcome, told: Outcome, output: PlanFormat) -> None:
-    """`told` has the forge's failure, which is no part of the verdict."""
+def _show(outcome: Outcome, comment_outcome: Outcome, output: PlanFormat) -> None:
+    """Print the plan and exit. A failure to comment is reported too, but does not change the verdict."""
     headline, report = verdict(outcome), markdown(outcome) if output is PlanFormat.MARKDOWN else ""
     has_report = outcome.review is not None or not outcome.failed
-    outcome.findings += told.findings
+    outcome.findings += comment_outcome.findings
     if output is PlanFormat.TEXT:
         terminal.show([line((headline, "bold"))] if has_report else [])
     else:
@@ -161,12 +161,7 @@ def _show(outcome: Outcome, told: Outcome, output: PlanFormat) -> None:
     terminal.show_findings(
         each for each in outcome.findings if each.severity != "error" and each.rule not in SHOWN_AS_SECTIONS
     )
-    raise typer.Exit(
-        terminal.FAILED
-        if outcome.failed
-        else terminal.DIFFERENT
-        if outcome.changes
-        or outcome.hooks
-        or (outcome.review and outcome.review.offline and outcome.review.settings)
-        else 0
-    )
+    if outcome.failed:
+        raise typer.Exit(terminal.FAILED)
+    settings_changed = outcome.review and outcome.review.offline and outcome.review.settings
+    raise typer.Exit(terminal.DIFFERENT if outcome.changes or outcome.hooks or settings_changed else 0)

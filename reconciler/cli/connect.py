@@ -1,0 +1,41 @@
+"""Connects to a cluster, and runs the asynchronous part of a command."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from reconciler.cli import terminal
+from reconciler.desired.loader import Loader
+from reconciler.desired.model import Desired
+from reconciler.targets.selection import TargetOptions
+
+if TYPE_CHECKING:
+    from reconciler.kube.client import Client
+    from reconciler.targets.connected import ConnectedTargets
+
+T = TypeVar("T")
+
+
+def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    """Connect to Kubernetes, and run `work` with the client."""
+    from reconciler.kube.client import Client
+
+    async def connected() -> T:
+        async with Client.connect(kubeconfig, context) as client:
+            return await work(client)
+
+    return terminal.run(connected())
+
+
+def with_targets(
+    options: TargetOptions,
+    work: Callable[["ConnectedTargets"], Awaitable[T]],
+    loader: Loader | None = None,
+    desired: Desired | None = None,
+) -> T:
+    """Connect to the targets that the options select, and run `work` with them."""
+
+    async def connected() -> T:
+        async with options.connect(loader, desired) as targets:
+            return await work(targets)
+
+    return terminal.run(connected())

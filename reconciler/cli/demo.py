@@ -1,0 +1,24 @@
+"""The options of `demo`."""
+
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import sandbox, terminal
+
+
+def demo(
+    keep: Annotated[
+        bool,
+        typer.Option(
+            "--keep", help="After the demo, leave the sandbox, the reconciler and its status page running."
+        ),
+    ] = False,
+    folder: sandbox.Folder = None,
+    bin_dir: sandbox.BinDir = None,
+) -> None:
+    """Run a guided demo on a local sandbox cluster."""
+    with terminal.reporting_failure():
+        from reconciler.commands.demo.scenes import run_demo
+
+        run_demo(bin_dir, folder, terminal.out, terminal.err, terminal.run, keep=keep)

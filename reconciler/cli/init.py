@@ -1,0 +1,20 @@
+"""The options and the output of `init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from reconciler.cli import options as o
+from reconciler.cli import terminal
+from reconciler.commands.init import init_repository
+from reconciler.report.new_repository import new_repository_json, new_repository_text
+
+NewFolder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
+
+
+def init(folder: NewFolder = Path(), output: o.Output = o.Format.TEXT) -> None:
+    """Start a repository from the example."""
+    with terminal.reporting_failure(output):
+        created = init_repository(folder)
+        terminal.answer(output, new_repository_json(created), new_repository_text(created), created.findings)

@@ -1,0 +1,29 @@
+"""Prints Kubernetes objects, for `render` and `install`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+from reconciler.cli import terminal
+from reconciler.core.objects import Json
+from reconciler.report import json_output, yaml_output
+
+
+class RenderFormat(StrEnum):
+    YAML = "yaml"
+    TEXT = "text"
+    JSON = "json"
+
+
+RenderOutput = Annotated[
+    RenderFormat,
+    Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="YAML (text is the same), or a JSON List."),
+]
+
+
+def write_objects(bodies: list[Json], output: RenderFormat) -> None:
+    if output is RenderFormat.JSON:
+        terminal.write(json_output.dumps({"apiVersion": "v1", "kind": "List", "items": bodies}) + "\n")
+    else:
+        terminal.write(yaml_output.dumps(bodies))

@@ -1,0 +1,17 @@
+"""`init`: creates a repository from the example."""
+
+from pathlib import Path
+
+from reconciler.desired.source import new_repository
+from reconciler.report.new_repository import NewRepository
+
+
+def init_repository(folder: Path) -> NewRepository:
+    workflows, findings = new_repository.workflows(folder)
+    files = new_repository.example() | workflows
+    new_repository.start_repository(folder, files)
+    next_step = (
+        "Put your nodes in desired-state/pools.yaml and your own images in the jobs, "
+        "commit, and run: reconciler plan"
+    )
+    return NewRepository(folder, list(files), next_step, findings)

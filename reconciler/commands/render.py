@@ -1,0 +1,30 @@
+"""`render`: what a repository declares, in the format of one target."""
+
+from reconciler.core.findings import warning
+from reconciler.core.masking import masked_object
+from reconciler.core.objects import Json
+from reconciler.desired.apply_order import manifest_order
+from reconciler.desired.model import Desired
+from reconciler.targets.outcome import Outcome
+from reconciler.targets.selection import TARGETS
+
+
+def kubernetes_objects(desired: Desired, outcome: Outcome, *, show_secrets: bool) -> list[Json]:
+    """Return the Kubernetes objects in the order in which a sync applies them."""
+    if not desired.is_for_kubernetes:
+        declared = [target for target in TARGETS if target.name in desired.targets]
+        titles = " and ".join(target.title for target in declared)
+        formats = " or ".join(name for target in declared for name in target.exporters)
+        outcome.findings.append(warning("target", f"there is only {titles} here; give --target {formats}"))
+    bodies = [manifest.body for manifest in sorted(desired.manifests, key=manifest_order)]
+    shown = bodies if show_secrets else [masked_object(body) for body in bodies]
+    if shown != bodies:
+        message = "Secrets are masked; give --show-secrets to apply this output"
+        outcome.findings.append(warning("masked", message))
+    return shown
+
+
+def export(desired: Desired, format_name: str) -> str:
+    """Return the text that the exporter with this name writes."""
+    exporters = {name: exporter for target in TARGETS for name, exporter in target.exporters.items()}
+    return exporters[format_name](desired)

@@ -1,0 +1,36 @@
+"""`run`: connects to the targets and starts the daemon. The loops are in `daemon/`."""
+
+from contextlib import suppress
+
+from reconciler.core.errors import Failure
+from reconciler.core.findings import errors_in
+from reconciler.daemon.main import Loop
+from reconciler.daemon.settings import Settings
+from reconciler.desired.loader import Loader
+from reconciler.desired.model import Desired
+from reconciler.targets.overrides import Overrides
+from reconciler.targets.selection import TargetOptions
+
+
+async def run_daemon(
+    options: TargetOptions, loader: Loader, overrides: Overrides, settings: Settings
+) -> None:
+    """Run the daemon until it is cancelled."""
+    try:
+        # If Kubernetes is selected anyway, its fault handling does not have to wait for git.
+        desired = None if options.always_selects_kubernetes(loader) else await _load_if_valid(loader)
+        async with options.connect(loader, desired) as targets:
+            await Loop(targets, loader, overrides, settings).run()
+    except Failure as failure:
+        # The real mistake may be that the option for another target is missing.
+        if failure.finding.rule == "kubeconfig" and (desired := await _load_if_valid(loader)):
+            options.check(desired)
+        raise
+
+
+async def _load_if_valid(loader: Loader) -> Desired | None:
+    """Return the revision, or None if it is unreadable or invalid. Stored state then selects the targets."""
+    with suppress(Failure, OSError):
+        desired = await loader.load_aside()
+        return None if errors_in(desired.findings) else desired
+    return None

@@ -1,0 +1,14 @@
+"""The text output of `validate`."""
+
+from rich.text import Text
+
+from reconciler.core.wording import count
+from reconciler.desired.model import Desired, revision_name
+from reconciler.report.text import line
+
+
+def valid_text(desired: Desired) -> Text:
+    policies = f"{len(desired.policies)} {'policy' if len(desired.policies) == 1 else 'policies'}"
+    contents = f"{count(desired.size, 'object')}, {count(len(desired.pools), 'pool')}, {policies}"
+    revision = revision_name(desired.revision.commit, desired.revision.uncommitted)
+    return line(("Valid", "bold green"), f": {contents} in {revision}.")
