@@ -11,11 +11,11 @@ from reconciler.state.controls import Pin
 from reconciler.state.inventory import Inventory
 from reconciler.targets import controls, history
 from reconciler.targets.connected import ConnectedTargets
-from reconciler.targets.kubernetes.waits import Halt, Patience
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
 from reconciler.targets.source_check import check_source
 from reconciler.targets.target import Leader
+from reconciler.targets.waits import Halt, Patience
 
 _SHORTEST_ID = 4
 # How the note of a failed fetch begins in the releases that do not publish `Progress.error_rule`.

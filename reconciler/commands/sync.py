@@ -13,12 +13,12 @@ from reconciler.targets import controls
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedApplier, CombinedPlanner
 from reconciler.targets.connected import ConnectedTargets
-from reconciler.targets.kubernetes.waits import Halt, Patience
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
 from reconciler.targets.revision_watch import watch_for_newer_revision
 from reconciler.targets.sync_lock import SyncLock
 from reconciler.targets.target import Connection, TargetPlan
+from reconciler.targets.waits import Halt, Patience
 
 _PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be carried out
 

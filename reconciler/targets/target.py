@@ -23,11 +23,11 @@ from reconciler.state.ledger import Ledger
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
+from reconciler.targets.waits import Patience
 from reconciler.workloads.health import ObjectHealth
 
 if TYPE_CHECKING:
     from reconciler.targets.applier import Applier
-    from reconciler.targets.kubernetes.waits import Patience
 
 # Returns the cluster as it would be after a sync.
 ClusterProjection = Callable[[Cluster], Cluster]
@@ -239,7 +239,7 @@ class Connection(Protocol[PlanT]):
         """Return the health of the objects (each an apiVersion and a key), or None if objects have none."""
 
     async def wait_until_healthy(
-        self, application: str, objects: Iterable[tuple[str, Key]], patience: "Patience"
+        self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
     ) -> None:
         """Wait until the objects are healthy. Raise `Halt` if one fails or the time runs out."""
 

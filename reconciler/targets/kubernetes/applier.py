@@ -22,7 +22,8 @@ from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, Writer
 from reconciler.targets.kubernetes.plan import Plan
 from reconciler.targets.kubernetes.pruner import Pruner
 from reconciler.targets.kubernetes.step import Step
-from reconciler.targets.kubernetes.waits import Halt, Patience
+from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
+from reconciler.targets.waits import Halt, Patience
 
 _CRD_TIMEOUT = 60
 
@@ -109,7 +110,7 @@ class KubernetesApplier(Applier[Plan, Inventory]):
 
     async def _until_healthy(self, steps: Iterable[Step], patience: Patience | None = None) -> None:
         objects = [(step.manifest.api_version, step.key) for step in steps]
-        await (patience or self._writer.patience).until_healthy(self._client, self._writer.name, objects)
+        await wait_until_healthy(self._client, self._writer.name, objects, patience or self._writer.patience)
 
     async def _foundation(self) -> None:
         """Whatever their waves: an earlier one may need them."""

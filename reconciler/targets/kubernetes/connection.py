@@ -27,9 +27,10 @@ from reconciler.targets.kubernetes.planner import Planner
 from reconciler.targets.kubernetes.projection import AsIfSynced
 from reconciler.targets.kubernetes.review import review_plan
 from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
-from reconciler.targets.kubernetes.waits import Patience
+from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import ClusterProjection, Connection, FaultLoopContext, FaultStatus, Leader
+from reconciler.targets.waits import Patience
 from reconciler.workloads.health import ObjectHealth
 
 
@@ -96,7 +97,7 @@ class KubernetesConnection(Connection[Plan]):
     async def wait_until_healthy(
         self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
     ) -> None:
-        await patience.until_healthy(self.client, application, objects)
+        await wait_until_healthy(self.client, application, objects, patience)
 
     def projection(self, plan: Plan) -> ClusterProjection:
         return AsIfSynced(plan)

@@ -17,7 +17,7 @@ from reconciler.targets.kubernetes.diff.ownership import owner
 from reconciler.targets.kubernetes.diff.prune_guards import holds_more
 from reconciler.targets.kubernetes.object_writer import Writer
 from reconciler.targets.kubernetes.step import Step, rejection
-from reconciler.targets.kubernetes.waits import Halt
+from reconciler.targets.waits import Halt
 from reconciler.workloads.object_health import has_health, outcome_of
 
 _TTL, _SHORTEST_TTL = "ttlSecondsAfterFinished", 60

@@ -17,7 +17,7 @@ from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.digests import summarise
 from reconciler.targets.kubernetes.step import Step, rejection
-from reconciler.targets.kubernetes.waits import Halt, Patience
+from reconciler.targets.waits import Halt, Patience
 from reconciler.workloads.declared import OPERATED
 
 SETTLE_TIMEOUT = 5  # for the server's caches to learn of an object that we have just applied

@@ -55,7 +55,6 @@ class Plan:
     hold: str = ""  # why nothing may be deleted yet
     hooks: list[Step] = field(default_factory=list)  # only if this sync calls for them
     hook_run: str = ""
-    cut_short: str = ""
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "Plan":

@@ -15,7 +15,7 @@ from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, Writer
 from reconciler.targets.kubernetes.plan import NodeStep, Plan
 from reconciler.targets.kubernetes.step import Removal
-from reconciler.targets.kubernetes.waits import Halt
+from reconciler.targets.waits import Halt
 
 Part = TypeVar("Part", NodeStep, Removal)
 

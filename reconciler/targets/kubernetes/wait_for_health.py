@@ -1,20 +1,33 @@
-"""`sync --wait`: the health of everything that is declared, once it has settled or the time is up."""
+"""Waits for Kubernetes objects to become healthy."""
 
+from collections.abc import Iterable
+
+from reconciler.core.objects import Key
 from reconciler.kube.client import Client
 from reconciler.targets.kubernetes.health_reader import gather_health
-from reconciler.targets.kubernetes.plan import Plan
-from reconciler.targets.kubernetes.waits import Halt, Patience
-from reconciler.targets.outcome import Outcome
+from reconciler.targets.waits import Halt, Patience
+from reconciler.workloads.health import ObjectHealth
 
 
-async def await_health(client: Client, plan: Plan, patience: Patience, outcome: Outcome) -> None:
-    objects = [(step.manifest.api_version, step.key) for step in plan.steps]
-    held_back = {change.key for change in plan.changes if change.result != "done"}
-    try:
-        if not plan.cut_short:
-            await patience.until_healthy(
-                client, plan.desired.name, (each for each in objects if each[1] not in held_back)
-            )
-    except Halt as halt:
-        outcome.findings.append(halt.finding(plan.source_of(halt.key)))
-    outcome.health = await gather_health(client, plan.desired.name, objects)
+async def wait_until_healthy(
+    client: Client, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
+) -> None:
+    """Wait for the objects (each an apiVersion and a key). Raise `Halt` if one fails or time runs out."""
+    pending = list(objects)
+    unsettled: list[ObjectHealth] = []
+
+    async def is_finished() -> bool:
+        nonlocal pending, unsettled
+        found = await gather_health(client, application, pending)
+        unsettled = [item for item in found if not item.health.is_settled]
+        pending = [(item.api_version, item.key) for item in unsettled]
+        return not unsettled or any(item.health.state == "failed" for item in unsettled)
+
+    if not pending:
+        return
+    more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
+    when = await patience.until(is_finished, f"{pending[0][1]}{more} to be healthy")
+    if failed := next((item for item in unsettled if item.health.state == "failed"), None):
+        raise Halt(failed.key, f"has failed: {failed.health.reason}", failed=True)
+    if unsettled:
+        raise Halt(unsettled[0].key, f"was not ready {when}: {unsettled[0].health.reason}")

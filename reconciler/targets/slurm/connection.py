@@ -9,7 +9,6 @@ from reconciler.desired.loader import Loader
 from reconciler.kube.client import Client
 from reconciler.state.controls import Controls
 from reconciler.state.ledger import Ledger
-from reconciler.targets.kubernetes.waits import Patience
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.slurm.applier import SlurmApplier
 from reconciler.targets.slurm.controller import lock, store
@@ -30,6 +29,7 @@ from reconciler.targets.target import (
     Leader,
     StatusSection,
 )
+from reconciler.targets.waits import Patience
 
 
 class SlurmConnection(Connection[SlurmPlan]):

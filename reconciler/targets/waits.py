@@ -3,14 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
 from reconciler.api.value_types import format_duration
 from reconciler.core.findings import Finding, Location, error, warning
 from reconciler.core.objects import Key
-from reconciler.kube.client import Client
-from reconciler.targets.kubernetes.health_reader import gather_health
-from reconciler.workloads.health import ObjectHealth
 
 _FIRST_POLL, _LAST_POLL = 0.05, 1
 
@@ -56,25 +53,3 @@ class Patience:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LAST_POLL)
         return ""
-
-    async def until_healthy(self, client: Client, name: str, objects: Iterable[tuple[str, Key]]) -> None:
-        pending, ailing = list(objects), list[ObjectHealth]()
-
-        async def settled() -> bool:
-            ailing[:] = (
-                each for each in await gather_health(client, name, pending) if not each.health.is_settled
-            )
-            pending[:] = ((each.api_version, each.key) for each in ailing)
-            return not ailing or any(each.health.state == "failed" for each in ailing)
-
-        if not pending:
-            return
-        more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
-        when = await self.until(settled, f"{pending[0][1]}{more} to be healthy")
-        if worst := min(ailing, key=lambda each: each.health.state != "failed", default=None):
-            failed = worst.health.state == "failed"
-            raise Halt(
-                worst.key,
-                f"{'has failed' if failed else f'was not ready {when}'}: {worst.health.reason}",
-                failed=failed,
-            )
