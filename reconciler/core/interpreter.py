@@ -25,7 +25,3 @@ def release_memory() -> None:
     malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
     if malloc_trim:
         malloc_trim(0)
-
-
-def give_back() -> None:
-    release_memory()
