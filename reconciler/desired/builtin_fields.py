@@ -1,10 +1,10 @@
-"""The fields of the kinds that people write, for work that has no server to ask.
+"""The fields of the common kinds, for checks that run without an API server.
 
-`builtin_fields.txt` has those of Kubernetes, from the API server's OpenAPI; a test holds the two together.
-A line is `Type: field field=Type field={Type}`, where braces mark a mapping to that type.
+`builtin_fields.txt` has the fields of Kubernetes, generated from the API server's OpenAPI schema by
+tests/desired/test_builtin_fields.py. Each line is `Type: field field=Type field={Type}`, where braces
+mark a mapping whose values have that type.
 """
 
-from collections.abc import Iterator
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -30,33 +30,66 @@ AcjobScheduling: minAvailable minResources priorityClass queue
 """
 
 
+_FieldsByType = dict[str, dict[str, str]]
+TypedPart = tuple[FieldPath, str, Json]  # a mapping's path in its object, its type's name, and the mapping
+
+
 @cache
-def types() -> dict[str, dict[str, str]]:
-    """Each type's fields, each with its own type if it has fields too. A kind's type is `apiVersion Kind`."""
-    text = (
-        resources.files(__package__).joinpath("builtin_fields.txt").read_text(encoding="ascii") + _MINDCLUSTER
-    )
-    rows = (row.split(": ") for row in text.splitlines() if row)
+def fields_by_type() -> _FieldsByType:
+    """Return each type's fields, each with the name of its own type (empty if it has no fields itself).
+
+    The type of a whole object is named `apiVersion Kind`.
+    """
+    kubernetes = resources.files(__package__).joinpath("builtin_fields.txt").read_text(encoding="ascii")
+    rows = (row.split(": ") for row in (kubernetes + _MINDCLUSTER).splitlines() if row)
     return {
-        name: {each.partition("=")[0]: each.partition("=")[2] for each in fields.split()}
-        for name, fields in rows
+        type_name: {field.partition("=")[0]: field.partition("=")[2] for field in fields.split()}
+        for type_name, fields in rows
     }
 
 
-def typed_parts(body: Json) -> Iterator[tuple[FieldPath, str, Json]]:
-    """Every mapping in an object whose type is known, the outer ones first. They may be edited meanwhile."""
-    return _parts(body, f"{body['apiVersion']} {body['kind']}", ())
+def typed_parts(body: Json, *, leading_to: str | None = None) -> list[TypedPart]:
+    """Return every mapping in an object whose type is known, outer mappings first.
+
+    With `leading_to`, return only the mappings that have that type or can contain it, which is faster.
+    """
+    types = _types_leading_to(leading_to) if leading_to else fields_by_type()
+    parts: list[TypedPart] = []
+    _collect_parts(body, f"{body['apiVersion']} {body['kind']}", (), types, parts)
+    return parts
 
 
-def _parts(value: Any, name: str, path: FieldPath) -> Iterator[tuple[FieldPath, str, Json]]:
+def _collect_parts(
+    value: Any, type_name: str, path: FieldPath, types: _FieldsByType, parts: list[TypedPart]
+) -> None:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _parts(item, name, (*path, index))
-    elif isinstance(value, dict) and name.startswith("{"):
+            _collect_parts(item, type_name, (*path, index), types, parts)
+    elif not isinstance(value, dict):
+        return
+    elif type_name in types:
+        parts.append((path, type_name, value))
+        fields = types[type_name]
         for key, item in value.items():
-            yield from _parts(item, name[1:-1], (*path, key))
-    elif isinstance(value, dict) and (fields := types().get(name)):
-        yield path, name, value
-        for key, item in list(value.items()):
-            if inner := fields.get(key):
-                yield from _parts(item, inner, (*path, key))
+            if field_type := fields.get(key):
+                _collect_parts(item, field_type, (*path, key), types, parts)
+    elif type_name.startswith("{"):
+        for key, item in value.items():
+            _collect_parts(item, type_name[1:-1], (*path, key), types, parts)
+
+
+@cache
+def _types_leading_to(target: str) -> _FieldsByType:
+    """Return `fields_by_type()` reduced to the types and fields through which `target` can be reached."""
+    reduced: _FieldsByType = {target: {}}
+    pending = [target]
+    while pending:
+        inner = pending.pop()
+        spellings = (inner, f"{{{inner}}}")
+        for outer, fields in fields_by_type().items():
+            for field, field_type in fields.items():
+                if field_type in spellings:
+                    if outer not in reduced:
+                        pending.append(outer)
+                    reduced.setdefault(outer, {})[field] = field_type
+    return reduced

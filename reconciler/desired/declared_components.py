@@ -1,4 +1,7 @@
-"""MindCluster's components among a repository's objects, whether our kinds rendered them or not."""
+"""Finds MindCluster's components among a repository's objects.
+
+A component is found whether it was rendered from one of our kinds or written as a plain manifest.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,19 +17,22 @@ from reconciler.core.findings import Location
 from reconciler.core.objects import CONFIG_MAP, DAEMON_SET, DEPLOYMENT, FieldPath, Json, dig, items_of
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
-FLAG = "<flag>"  # in a field's path, before the name of a flag inside its text
+# A step in a field path. The next step names a flag inside the field's text.
+FLAG = "<flag>"
 
-_PARTS = {kind for _, kind in (CONFIG_MAP, DEPLOYMENT, DAEMON_SET)}
+_COMPONENT_KINDS = {kind for _, kind in (CONFIG_MAP, DEPLOYMENT, DAEMON_SET)}
 
 
 @dataclass(frozen=True)
-class Installed:
+class DeclaredComponent:
+    """A container that runs one of MindCluster's programs, and the flags that it is given."""
+
     program: Program
     template: PodTemplate
     container: Json
-    line: CommandLine | None
-    settings: Mapping[str, str] | None  # None where they cannot be seen, as in a script of the image
-    holder: Manifest  # of the settings
+    command_line: CommandLine | None
+    settings: Mapping[str, str] | None  # by flag; None if unknown, as when a script in the image sets them
+    settings_manifest: Manifest  # the workload itself, or the ConfigMap of Volcano's scheduler
     settings_path: FieldPath
 
     @property
@@ -35,116 +41,169 @@ class Installed:
 
     @property
     def release(self) -> Release | None:
-        """An image's tag does not tell: the vendor's source has stale ones."""
+        """The release that our kind states, or None for a plain manifest.
+
+        The image tag is not used, because the vendor's own manifests have outdated tags.
+        """
         return self.manifest.component.spec.release if self.manifest.component else None
 
     @property
     def chip_type(self) -> str | None:
+        """The chip type of the nodes that the component selects, or None if it selects no type."""
         accelerator = self.template.node_selector.get(labels.ACCELERATOR)
         return accelerator.removeprefix("huawei-") if accelerator else None
 
-    def value(self, name: str) -> Value | None:
-        """What a flag comes to. None if that cannot be told."""
-        known = flags.definitions(self.program.flags, name, self.release)
-        if self.settings is None or not known:
+    def flag_value(self, name: str) -> Value | None:
+        """Return the value of a flag, its default if it is not set, or None if the value is unknown."""
+        definitions = flags.definitions(self.program.flags, name, self.release)
+        if self.settings is None or not definitions:
             return None
-        return known[-1].read(self.settings[name]) if name in self.settings else known[-1].default
+        flag = definitions[-1]
+        return flag.read(self.settings[name]) if name in self.settings else flag.default
 
-    def at(self, flag: str) -> Location:
-        return self.holder.at(*self.settings_path, FLAG, flag)
+    def checkable_flags(self) -> dict[str, str]:
+        """Return the flags that are set, except `extraFlags` and flags whose value comes from a variable."""
+        declaration = self.manifest.component
+        extra_flags = declaration.spec.extra_flags if declaration else {}
+        return {
+            name: text
+            for name, text in (self.settings or {}).items()
+            if name not in extra_flags and "$(" not in text and not text.startswith("$")
+        }
+
+    def at_flag(self, name: str) -> Location:
+        """Return the location at which a flag is set, or would be set."""
+        return self.settings_manifest.at(*self.settings_path, FLAG, name)
 
     def volume_at(self, mount_path: str) -> Json | None:
-        mounts = (each for _, each in items_of(self.container.get("volumeMounts")))
-        names = [each.get("name") for each in mounts if str(each.get("mountPath")).rstrip("/") == mount_path]
+        """Return the volume that is mounted exactly at a path of the container."""
+        names = [
+            mount.get("name")
+            for mount in self._mounts()
+            if str(mount.get("mountPath")).rstrip("/") == mount_path
+        ]
         return next(
             (volume for _, volume in self.template.listed("volumes") if volume.get("name") in names), None
         )
 
-    def mount_holding(self, file: str) -> Json | None:
-        mounts = (each for _, each in items_of(self.container.get("volumeMounts")))
-        holding = [
-            each for each in mounts if f"{file}/".startswith(str(each.get("mountPath")).rstrip("/") + "/")
+    def mount_containing(self, file: str) -> Json | None:
+        """Return the innermost volume mount that contains a file of the container."""
+        containing = [
+            mount
+            for mount in self._mounts()
+            if f"{file}/".startswith(str(mount.get("mountPath")).rstrip("/") + "/")
         ]
-        return max(holding, key=lambda each: len(str(each.get("mountPath"))), default=None)
+        return max(containing, key=lambda mount: len(str(mount.get("mountPath"))), default=None)
+
+    def _mounts(self) -> list[Json]:
+        return [mount for _, mount in items_of(self.container.get("volumeMounts"))]
 
 
 @dataclass(frozen=True)
 class Components:
-    found: tuple[Installed, ...]
+    """All the MindCluster components that a set of manifests declares."""
+
+    found: tuple[DeclaredComponent, ...]
 
     @classmethod
     def among(cls, manifests: Iterable[Manifest]) -> Self:
-        parts = [each for each in manifests if each.key.kind in _PARTS and each.derived(_is_part)]
-        confs = [each for each in parts if scheduler_conf_of(each) is not None]
-        return cls(tuple(each for manifest in parts for each in manifest.derived(_all_installed, confs)))
+        """Find the components in `manifests`."""
+        parts = [
+            manifest
+            for manifest in manifests
+            if manifest.key.kind in _COMPONENT_KINDS and manifest.derived(_belongs_to_component)
+        ]
+        configs = [manifest for manifest in parts if scheduler_conf_of(manifest) is not None]
+        return cls(
+            tuple(component for manifest in parts for component in manifest.derived(_components_in, configs))
+        )
 
-    def of(self, program: Program) -> list[Installed]:
-        return [each for each in self.found if each.program is program]
+    def of(self, program: Program) -> list[DeclaredComponent]:
+        """Return the components that run `program`."""
+        return [component for component in self.found if component.program is program]
 
-    def plugins_for(self, chip_type: str) -> list[Installed]:
-        return [each for each in self.of(vendor.DEVICE_PLUGIN) if each.chip_type in (None, chip_type)]
+    def plugins_for(self, chip_type: str) -> list[DeclaredComponent]:
+        """Return the device plugins that serve a chip type. A plugin that selects no type serves all."""
+        return [plugin for plugin in self.of(vendor.DEVICE_PLUGIN) if plugin.chip_type in (None, chip_type)]
 
     @property
     def rank_table_dir(self) -> str | None:
-        """The host folder that the Operator writes to, if the repository says."""
-        paths = (
-            dig(each.volume_at(rank_table.ROOT), "hostPath", "path") for each in self.of(vendor.OPERATOR)
-        )
-        return next((path.rstrip("/") for path in paths if isinstance(path, str)), None)
+        """The host folder to which the Ascend Operator writes RankTables, if the repository declares it."""
+        for operator in self.of(vendor.OPERATOR):
+            path = dig(operator.volume_at(rank_table.ROOT), "hostPath", "path")
+            if isinstance(path, str):
+                return path.rstrip("/")
+        return None
 
 
 def scheduler_conf_of(manifest: Manifest) -> str | None:
+    """Return the text of Volcano's scheduler configuration, if the manifest is the ConfigMap that has it."""
     text = dig(manifest.body, "data", scheduler_conf.KEY) if manifest.key.group_kind == CONFIG_MAP else None
     return text if isinstance(text, str) else None
 
 
-def argv_of(container: Json) -> list[str]:
+def command_line(container: Json, binary: str, known: tuple[flags.Flag, ...] = ()) -> CommandLine | None:
+    """Parse the command with which a container runs `binary`. Return None if it does not run it."""
+
+    def takes_value(name: str) -> bool:
+        return any(not isinstance(flag.default, bool) for flag in flags.definitions(known, name))
+
+    return CommandLine.of(_argv_of(container), binary, takes_value)
+
+
+def _argv_of(container: Json) -> list[str]:
     parts = (container.get("command"), container.get("args"))
     return [str(word) for part in parts if isinstance(part, list) for word in part]
 
 
-def command_line(container: Json, binary: str, known: tuple[flags.Flag, ...] = ()) -> CommandLine | None:
-    def takes_value(name: str) -> bool:
-        return any(not isinstance(flag.default, bool) for flag in flags.definitions(known, name))
-
-    return CommandLine.of(argv_of(container), binary, takes_value)
+def _belongs_to_component(manifest: Manifest) -> bool:
+    return scheduler_conf_of(manifest) is not None or bool(_components_in(manifest, []))
 
 
-def _is_part(manifest: Manifest) -> bool:
-    return scheduler_conf_of(manifest) is not None or any(_installed(manifest, []))
-
-
-def _all_installed(manifest: Manifest, confs: list[Manifest]) -> list[Installed]:
-    return list(_installed(manifest, confs))
-
-
-def _installed(manifest: Manifest, confs: list[Manifest]) -> Iterator[Installed]:
+def _components_in(manifest: Manifest, scheduler_configs: list[Manifest]) -> list[DeclaredComponent]:
     workload = DeclaredWorkload.of(manifest) if manifest.key.group_kind in (DEPLOYMENT, DAEMON_SET) else None
-    for template in workload.templates if workload else ():
-        for index, (path, container) in enumerate(template.listed("containers")):
-            if not (program := _program(template, container, first=index == 0)):
-                continue
-            line = command_line(container, program.binary, program.flags)
-            if program is vendor.VOLCANO:
-                conf = next((each for each in confs if each.key.namespace == manifest.key.namespace), None)
-                params = scheduler_conf.init_params(scheduler_conf_of(conf) or "") if conf else None
-                yield Installed(
-                    program, template, container, line, params, conf or manifest, ("data", scheduler_conf.KEY)
-                )
-            else:
-                at = (*template.path, *path, "args" if container.get("args") else "command")
-                yield Installed(
-                    program, template, container, line, line.values if line else None, manifest, at
-                )
+    if workload is None:
+        return []
+    return [
+        component
+        for template in workload.templates
+        for component in _components_in_template(template, scheduler_configs)
+    ]
 
 
-def _program(template: PodTemplate, container: Json, *, first: bool) -> Program | None:
+def _components_in_template(
+    template: PodTemplate, scheduler_configs: list[Manifest]
+) -> Iterator[DeclaredComponent]:
+    manifest = template.manifest
+    for index, (path, container) in enumerate(template.listed("containers")):
+        program = _program_of(template, container, is_first=index == 0)
+        if program is None:
+            continue
+        line = command_line(container, program.binary, program.flags)
+        settings_path: FieldPath
+        if program is vendor.VOLCANO:
+            namespace = manifest.key.namespace
+            config = next((config for config in scheduler_configs if config.key.namespace == namespace), None)
+            settings = scheduler_conf.init_params(scheduler_conf_of(config) or "") if config else None
+            settings_path = ("data", scheduler_conf.KEY)
+            yield DeclaredComponent(
+                program, template, container, line, settings, config or manifest, settings_path
+            )
+        else:
+            settings_path = (*template.path, *path, "args" if container.get("args") else "command")
+            yield DeclaredComponent(
+                program, template, container, line, line.values if line else None, manifest, settings_path
+            )
+
+
+def _program_of(template: PodTemplate, container: Json, *, is_first: bool) -> Program | None:
+    """Return the MindCluster program that a container runs, if any."""
     if vendor.PLUGIN_POD.items() <= template.labels.items():
-        return vendor.DEVICE_PLUGIN if first else None
-    image, text = str(container.get("image")), " ".join(argv_of(container))
+        return vendor.DEVICE_PLUGIN if is_first else None
+    image, command = str(container.get("image")), " ".join(_argv_of(container))
     for program in vendor.PROGRAMS.values():
-        # Other makers' device plugins can have the same name.
-        plausible = program is not vendor.DEVICE_PLUGIN or "ascend" in image + template.manifest.key.name
-        if program.binary in text and plausible and command_line(container, program.binary):
+        # The device plugins of other vendors can have a binary of the same name.
+        is_ascend = program is not vendor.DEVICE_PLUGIN or "ascend" in image + template.manifest.key.name
+        if program.binary in command and is_ascend and command_line(container, program.binary):
             return program
     return vendor.VOLCANO if f"/{vendor.VOLCANO.binary}:" in image else None

@@ -1,4 +1,4 @@
-"""The table of fields against its sources. With UPDATE_FIELDS=1, the first test rewrites Kubernetes' part."""
+"""Compares the table of fields with its sources. With UPDATE_FIELDS=1, the first test rewrites the file."""
 
 import json
 import os
@@ -41,10 +41,10 @@ def test_kubernetes_fields_are_the_servers(cluster):
         return name
 
     for reference, definition in definitions.items():
-        for each in definition.get("x-kubernetes-group-version-kind", []):
-            api_version = f"{each['group']}/{each['version']}".lstrip("/")
-            if each["kind"] in KINDS.get(api_version, "").split():
-                add(f"{api_version} {each['kind']}", reference)
+        for item in definition.get("x-kubernetes-group-version-kind", []):
+            api_version = f"{item['group']}/{item['version']}".lstrip("/")
+            if item["kind"] in KINDS.get(api_version, "").split():
+                add(f"{api_version} {item['kind']}", reference)
     text = "".join(f"{name}: {row}\n" for name, row in sorted(rows.items()))
     if os.environ.get("UPDATE_FIELDS"):
         TABLE.write_text(text)
@@ -56,7 +56,7 @@ def test_mindclusters_fields_are_those_of_its_crds(corpus):
 
     def compare(name, schema):
         schema = schema["additionalProperties"] if name.startswith("{") else schema.get("items", schema)
-        known = builtin_fields.types()[name.strip("{}")]
+        known = builtin_fields.fields_by_type()[name.strip("{}")]
         assert known.keys() == schema["properties"].keys()
         compared.append(name)
         for field, inner in known.items():
@@ -64,9 +64,9 @@ def test_mindclusters_fields_are_those_of_its_crds(corpus):
                 compare(inner, schema["properties"][field])
 
     for file in ("operator/ascend-operator.yaml", "volcano/volcano-v1.9.0.yaml"):
-        for each in filter(None, yaml.load_all((corpus / "components" / file).read_text(), yaml.CSafeLoader)):
-            for version in each["spec"]["versions"] if each["kind"] == "CustomResourceDefinition" else ():
-                name = f"{each['spec']['group']}/{version['name']} {each['spec']['names']['kind']}"
-                if name in builtin_fields.types():
+        for item in filter(None, yaml.load_all((corpus / "components" / file).read_text(), yaml.CSafeLoader)):
+            for version in item["spec"]["versions"] if item["kind"] == "CustomResourceDefinition" else ():
+                name = f"{item['spec']['group']}/{version['name']} {item['spec']['names']['kind']}"
+                if name in builtin_fields.fields_by_type():
                     compare(name, version["schema"]["openAPIV3Schema"])
     assert len(compared) == 12

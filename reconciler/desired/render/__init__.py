@@ -1,1 +1,1 @@
-"""Internal. Pure: turns a repository's documents into Kubernetes objects."""
+"""Renders a repository's documents as Kubernetes objects, without asking a cluster."""

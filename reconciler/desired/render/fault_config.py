@@ -1,4 +1,4 @@
-"""A ChipPolicy as the Device Plugin's `mindx-dl-fault-config`."""
+"""Renders a ChipPolicy as the device plugin's ConfigMap `mindx-dl-fault-config`."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -16,28 +16,33 @@ _FIELD = ("spec", "faultConfig")
 def fault_config(
     policy: ChipPolicy, document: Document, attachments: Mapping[str, tuple[Document, ...]]
 ) -> Manifest:
-    spec, data = policy.spec, {}
+    """Return the ConfigMap: the vendor's tables, with the policy's levels and escalations merged in."""
+    spec = policy.spec
     assert spec.fault_config
 
-    def base(field: str, path: str, name: str, is_sound: Callable[[Any], bool]) -> vendor.Table:
-        found = attachments.get(attachment_path(path))
-        if found is None:
+    def read_table(field: str, path: str, name: str, is_valid: Callable[[Any], bool]) -> vendor.Table:
+        documents = attachments.get(attachment_path(path))
+        if documents is None:
             fix = f"commit the vendor's {name}, and give its path from the repository's root"
             raise Failure(
                 "path", f"the repository has no readable file {path}; {fix}", document.at(*_FIELD, field)
             )
-        if len(found) != 1 or not is_sound(found[0].body):
-            message = f"{path} is not the Device Plugin's {name}; copy that file from your version's package"
+        if len(documents) != 1 or not is_valid(documents[0].body):
+            message = (
+                f"{path} is not the Device Plugin's {name}; "
+                "copy that file from the package of your Device Plugin version"
+            )
             raise Failure("fault-config", message, document.at(*_FIELD, field))
-        return dict(found[0].body)
+        return dict(documents[0].body)
 
+    data = {}
     if path := spec.fault_config.codes:
-        table = base("codes", path, vendor.CODES, vendor.is_code_table)
+        table = read_table("codes", path, vendor.CODES, vendor.is_code_table)
         data[vendor.CODES] = vendor.with_levels(
             table, {str(level): codes for level, codes in spec.levels.items()}
         )
     if path := spec.fault_config.customization:
-        table = base("customization", path, vendor.CUSTOMIZATION, vendor.is_customization)
+        table = read_table("customization", path, vendor.CUSTOMIZATION, vendor.is_customization)
         data[vendor.CUSTOMIZATION] = _with_escalation(table, spec)
     body = {
         "apiVersion": "v1",
@@ -49,14 +54,19 @@ def fault_config(
 
 
 def _with_escalation(table: vendor.Table, spec: ChipPolicySpec) -> vendor.Table:
-    """The plugin gets the rules that name codes and are within its bounds. We enforce them all."""
+    """Return the table with the escalations that name fault codes and are within the plugin's limits.
+
+    The reconciler itself enforces all escalations, including those that the plugin cannot.
+    """
     by_frequency, by_duration = [], []
-    for rule in spec.escalation:
-        if rule.codes and rule.times and int(rule.window or 0) in vendor.WINDOWS:
-            level = MANUALLY_SEPARATE if rule.vacates else rule.level  # the one level that a release can lift
-            by_frequency.append(vendor.frequency_rule(rule.codes, rule.times, int(rule.window or 0), level))
-        elif rule.codes and rule.lasting is not None and int(rule.lasting) in vendor.TIMEOUTS:
-            by_duration.append(vendor.duration_rule(rule.codes, int(rule.lasting), rule.level))
-    return vendor.with_rules(
-        vendor.with_rules(table, vendor.FREQUENCY, by_frequency), vendor.DURATION, by_duration
-    )
+    for escalation in spec.escalation:
+        codes, lasting = escalation.codes, escalation.lasting
+        window = int(escalation.window or 0)
+        if codes and escalation.times and window in vendor.WINDOWS:
+            # ManuallySeparateNPU is the only level that `release` can clear in the plugin.
+            level = MANUALLY_SEPARATE if escalation.vacates else escalation.level
+            by_frequency.append(vendor.frequency_rule(codes, escalation.times, window, level))
+        elif codes and lasting is not None and int(lasting) in vendor.TIMEOUTS:
+            by_duration.append(vendor.duration_rule(codes, int(lasting), escalation.level))
+    table = vendor.with_rules(table, vendor.FREQUENCY, by_frequency)
+    return vendor.with_rules(table, vendor.DURATION, by_duration)

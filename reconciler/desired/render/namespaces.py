@@ -1,4 +1,7 @@
-"""Gives each object its namespace, with no cluster to ask. A plan corrects this from discovery."""
+"""Sets each object's namespace without asking a cluster.
+
+The scope of an unknown kind is a guess. A plan later corrects it from the cluster's API discovery.
+"""
 
 from collections.abc import Sequence
 
@@ -24,21 +27,23 @@ _CLUSTER_SCOPED = {
 
 
 def placed(manifests: Sequence[Manifest], default: str) -> list[Manifest]:
+    """Return the manifests with `default` as any missing namespace, and none on cluster-scoped objects."""
     cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds.split()}
     cluster_scoped |= {
         defined_kind(manifest.body)
         for manifest in manifests
         if manifest.key[:2] == CRD and dig(manifest.body, "spec", "scope") == "Cluster"
     }
-    return [
-        manifest.derived(_moved, None)
-        if manifest.key[:2] in cluster_scoped
-        else manifest
-        if manifest.key.namespace
-        else manifest.derived(_moved, default)
-        for manifest in manifests
-    ]
+    result = []
+    for manifest in manifests:
+        if manifest.key[:2] in cluster_scoped:
+            result.append(manifest.derived(_with_namespace, None))
+        elif manifest.key.namespace:
+            result.append(manifest)
+        else:
+            result.append(manifest.derived(_with_namespace, default))
+    return result
 
 
-def _moved(manifest: Manifest, namespace: str | None) -> Manifest:
+def _with_namespace(manifest: Manifest, namespace: str | None) -> Manifest:
     return manifest.with_metadata(namespace=namespace)

@@ -1,4 +1,4 @@
-"""An NPUJob as a Deployment, a vcjob or an acjob."""
+"""Renders an NPUJob as a Deployment, a vcjob or an acjob."""
 
 import math
 from functools import partial
@@ -12,11 +12,11 @@ from reconciler.ascend.components import DEFAULT_QUEUE
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.objects import FieldPath, Json, dig
-from reconciler.desired.render.pod_template import LOAD_TIME, pod_template
+from reconciler.desired.render.pod_template import DEFAULT_LOAD_TIME, render_pod_template
 
-_MAX_RETRY = 3  # what stock Volcano's webhook would set; MindCluster ships none
-# The field of an NPUJob that a rendered field comes from.
-_SOURCES = {
+_DEFAULT_MAX_RETRY = 3  # upstream Volcano's webhook sets this, but MindCluster has no webhook
+# For each rendered field, the field of the NPUJob that it comes from.
+_SOURCE_FIELDS = {
     "schedulerName": "scheduler",
     "maxRetry": "retries",
     "queue": "queue",
@@ -30,10 +30,11 @@ _SOURCES = {
 
 
 def npujob(
-    job: NPUJob, pool: NodePool, document: Document, namespace: str, rank_table_dir: str
+    job: NPUJob, pool: NodePool, document: Document, default_namespace: str, rank_table_dir: str
 ) -> list[Manifest]:
-    """`namespace` is the one for a job that names none."""
-    spec, name, namespace = job.spec, job.metadata.name, job.metadata.namespace or namespace
+    """Return the job's workload, preceded by its RankTable ConfigMap if the job needs one."""
+    spec, name = job.spec, job.metadata.name
+    namespace = job.metadata.namespace or default_namespace
     assert pool.spec.hardware
     ring_controller = {vendor.RING_CONTROLLER: pool.spec.hardware.ring_controller}
     bodies: list[Json] = []
@@ -48,27 +49,31 @@ def npujob(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": rank_table.SEED}
         )
 
-    # On a Deployment or a vcjob, its own label is what says that its pods work as one.
-    labels = {well_known.JOB_LABEL: name} | (
-        ring_controller if volume or spec.as_one or spec.workload == "acjob" else {}
-    )
-    labels |= _job_labels(spec) if spec.workload != "deployment" else {}
+    labels = {well_known.JOB_LABEL: name}
+    if volume or spec.as_one or spec.workload == "acjob":
+        # On a Deployment or a vcjob, this label tells MindCluster that the pods form one distributed job.
+        labels |= ring_controller
+    if spec.workload != "deployment":
+        labels |= _job_labels(spec)
     for label in sorted(labels.keys() & job.metadata.labels.keys()):
         if job.metadata.labels[label] != labels[label]:
-            message = f"the label {label} follows from the NPUJob's own fields ({labels[label]}); remove it"
+            message = (
+                f"the label {label} conflicts with the value that the NPUJob's fields set "
+                f"({labels[label]}); remove it"
+            )
             raise Failure("template", message, document.at("metadata", "labels", label))
     annotations = dict(job.metadata.annotations)
     if spec.fault_scheduling and not spec.volcano_evicts:
-        # Not on the pod template, so that a change of mode restarts nothing.
+        # This is not on the pod template, so that changing the mode restarts no pod.
         annotations[well_known.FAULT_SCHEDULING] = spec.fault_scheduling
-    api_version, kind, build = _WORKLOADS[spec.workload]
+    api_version, kind, build_spec = _WORKLOADS[spec.workload]
     bodies.append(
         {
             "apiVersion": api_version,
             "kind": kind,
             "metadata": {"name": name, "namespace": namespace, "labels": job.metadata.labels | labels}
             | ({"annotations": annotations} if annotations else {}),
-            "spec": build(job, pod_template(job, pool, document, volume)),
+            "spec": build_spec(job, render_pod_template(job, pool, document, volume)),
         }
     )
     return [Manifest(body, document.source, partial(_line_in_job, document)) for body in bodies]
@@ -83,47 +88,49 @@ def _job_labels(spec: NPUJobSpec) -> dict[str, str]:
     return labels
 
 
-def _deployment(job: NPUJob, template: Json) -> Json:
+def _deployment_spec(job: NPUJob, template: Json) -> Json:
     spec = job.spec
-    # A surge pod would wait for ever on a pool with no free chips.
+    # A surge pod would stay Pending forever in a pool with no free chips.
     rolling = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
     return {
         "replicas": spec.replicas,
         "selector": {"matchLabels": {well_known.JOB_LABEL: job.metadata.name}},
         "strategy": {"type": "Recreate"} if spec.as_one else rolling,
-        "progressDeadlineSeconds": math.ceil(spec.load_time or LOAD_TIME),
+        "progressDeadlineSeconds": math.ceil(spec.load_time or DEFAULT_LOAD_TIME),
         "template": template,
     }
 
 
-def _vcjob(job: NPUJob, template: Json) -> Json:
+def _vcjob_spec(job: NPUJob, template: Json) -> Json:
     spec = job.spec
-    together = {
+    distributed = {
         "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
         "plugins": {"env": [], "svc": []},
     }
-    # The vendor's manual asks for it where Volcano replaces pods one by one.
-    apart = {"policies": [{"event": "PodFailed", "action": "RestartTask"}]} if spec.volcano_evicts else {}
+    # The vendor's manual requires this policy when Volcano replaces pods one by one.
+    independent = (
+        {"policies": [{"event": "PodFailed", "action": "RestartTask"}]} if spec.volcano_evicts else {}
+    )
     return {
         "schedulerName": spec.scheduler,
         "queue": spec.queue or DEFAULT_QUEUE,
         "minAvailable": spec.replicas if spec.as_one else min(spec.replicas, 1),
-        "maxRetry": spec.retries or _MAX_RETRY,
-        **(together if spec.as_one else apart),
+        "maxRetry": spec.retries or _DEFAULT_MAX_RETRY,
+        **(distributed if spec.as_one else independent),
         "tasks": [{"name": "worker", "replicas": spec.replicas, "template": template}],
     }
 
 
-def _acjob(job: NPUJob, template: Json) -> Json:
+def _acjob_spec(job: NPUJob, template: Json) -> Json:
     spec = job.spec
-    # The Operator overrides the template's restart policy with the role's.
+    # The Ascend Operator overrides the template's restart policy with the role's.
     role = {"restartPolicy": template["spec"].pop("restartPolicy", "Never"), "template": template}
-    lone_worker = (
+    needs_no_leader = (
         spec.framework == "mindspore"
         and spec.replicas == 1
         and (spec.chips == 1 or (spec.vnpu and spec.vnpu.static))
     )
-    leaders = 0 if lone_worker else 1
+    leaders = 0 if needs_no_leader else 1
     replicas = {
         vendor.ACJOB_LEADERS[spec.framework or "pytorch"]: leaders,
         vendor.ACJOB_WORKER: spec.replicas - leaders,
@@ -139,17 +146,19 @@ def _acjob(job: NPUJob, template: Json) -> Json:
 
 
 _WORKLOADS = {
-    "deployment": ("apps/v1", "Deployment", _deployment),
-    "vcjob": ("batch.volcano.sh/v1alpha1", "Job", _vcjob),
-    "acjob": ("mindxdl.gitee.com/v1", "AscendJob", _acjob),
+    "deployment": ("apps/v1", "Deployment", _deployment_spec),
+    "vcjob": ("batch.volcano.sh/v1alpha1", "Job", _vcjob_spec),
+    "acjob": ("mindxdl.gitee.com/v1", "AscendJob", _acjob_spec),
 }
 
 
 def _line_in_job(document: Document, path: FieldPath) -> int | None:
+    """Return the line of the NPUJob's document that a field of a rendered object comes from."""
     last = str(path[-1]) if path else ""
-    fields = ("chips", "vnpu") if is_npu_resource(last) else (_SOURCES.get(last, ""),)
-    if field := next((each for each in fields if dig(document.body, "spec", each) is not None), None):
-        return document.line_of(("spec", field))
+    fields = ("chips", "vnpu") if is_npu_resource(last) else (_SOURCE_FIELDS.get(last, ""),)
+    for field in fields:
+        if dig(document.body, "spec", field) is not None:
+            return document.line_of(("spec", field))
     if "template" in path and dig(document.body, "spec", "template"):
         return document.line_of(("spec", *path[path.index("template") :]))
     return document.line_of(path) if path[:1] == ("metadata",) else None

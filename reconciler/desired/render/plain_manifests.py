@@ -1,4 +1,4 @@
-"""Makes a plain manifest fit for server-side apply."""
+"""Validates a plain Kubernetes manifest and prepares it for server-side apply."""
 
 import base64
 import copy
@@ -10,7 +10,7 @@ from reconciler.core import sync_annotations
 from reconciler.core.errors import Failure
 from reconciler.core.objects import CRD, LAST_APPLIED, NODE, SECRET, Json, Key, dig, items_of, text_of
 
-# The server's own fields. Left in an exported manifest, they make the apply fail.
+# The API server sets these fields. If an exported manifest still has them, the apply fails.
 _SERVER_METADATA = (
     "uid",
     "resourceVersion",
@@ -21,77 +21,98 @@ _SERVER_METADATA = (
     "managedFields",
     "selfLink",
 )
-# Others keep these up to date. To own one would be to fight them for it.
-_BOOKKEEPING = {
+# Other tools keep updating these annotations, so applying them would cause endless drift.
+_MANAGED_BY_OTHERS = {
     LAST_APPLIED,
     sync_annotations.TRACKING,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
 }
-_PEM = base64.b64encode(b"-----BEGIN")
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
 
 
 def check_identity(document: Document) -> None:
+    """Raise a Failure unless the document is an unencrypted object with an apiVersion, a kind and a name."""
     body = document.body
     if not isinstance(body, dict) or not body.keys() & {"apiVersion", "kind"}:
         fix = "add apiVersion and kind, or keep the file out of the manifest paths"
-        raise Failure("not-a-manifest", f"this is not a Kubernetes object; {fix}", document.source)
+        raise Failure("not-a-manifest", f"this document is not a Kubernetes object; {fix}", document.source)
     if "sops" in body:
-        raise Failure("encrypted", "this is encrypted with SOPS; decrypt it first", document.at("sops"))
+        raise Failure(
+            "encrypted", "this document is encrypted with SOPS; decrypt it first", document.at("sops")
+        )
     for path in (("apiVersion",), ("kind",), ("metadata", "name")):
-        value = dig(body, *path) or (_hooks_name(body) if path[0] == "metadata" else None)
+        value = dig(body, *path) or (_hook_generate_name(body) if path[0] == "metadata" else None)
         if not value or not isinstance(value, str):
-            problem = "is required; add it" if value in (None, "") else "must be text; put it in quotes"
+            problem = "is required; add it" if value in (None, "") else "must be a string; put it in quotes"
             raise Failure("schema", f"{'.'.join(path)} {problem}", document.at(*path))
     if not _API_VERSION.fullmatch(body["apiVersion"]):
         raise Failure("schema", "apiVersion must look like v1 or apps/v1", document.at("apiVersion"))
 
 
 def plain_manifest(document: Document) -> Manifest:
+    """Return the document as a manifest, without the fields that the server or another tool manages."""
     _check_metadata(document)
     body = {key: value for key, value in document.body.items() if key != "status"}
     body["metadata"] = {
-        k: v for k, v in body["metadata"].items() if v is not None and k not in _SERVER_METADATA
+        key: value
+        for key, value in body["metadata"].items()
+        if value is not None and key not in _SERVER_METADATA
     }
-    body["metadata"]["name"] = body["metadata"].get("name") or _hooks_name(body)
-    if _BOOKKEEPING & (annotations := body["metadata"].get("annotations") or {}).keys():
-        body["metadata"]["annotations"] = {k: v for k, v in annotations.items() if k not in _BOOKKEEPING}
+    body["metadata"]["name"] = body["metadata"].get("name") or _hook_generate_name(body)
+    annotations = body["metadata"].get("annotations") or {}
+    if _MANAGED_BY_OTHERS & annotations.keys():
+        body["metadata"]["annotations"] = {
+            key: value for key, value in annotations.items() if key not in _MANAGED_BY_OTHERS
+        }
     group_kind = Key.of(body).group_kind
     if group_kind == NODE:
-        message = "a Node is never applied; list it in a NodePool, and set its labels there"
+        message = (
+            "the reconciler does not apply Node objects; "
+            "list the node in a NodePool, and set its labels there"
+        )
         raise Failure("node", message, document.source)
     if group_kind == SECRET:
-        body = _with_string_data_folded(document, body)
+        body = _merge_string_data(document, body)
     if group_kind == ("rbac.authorization.k8s.io", "ClusterRole") and body.get("aggregationRule"):
-        body.pop("rules", None)  # the control plane fills them, and each apply would wipe them
+        body.pop("rules", None)  # the control plane fills them in, and every apply would erase them
     if group_kind == CRD or group_kind[0] in ("admissionregistration.k8s.io", "apiregistration.k8s.io"):
         body = _without_placeholder_bundles(body)
     return Manifest(body, document.source, document.line_of)
 
 
-def _hooks_name(body: Json) -> Any:
-    """A hook may have only `generateName`. It stands for the name until a sync gives it one."""
-    marked = text_of(dig(body, "metadata", "annotations")).keys() & {
+def _hook_generate_name(body: Json) -> Any:
+    """Return a hook's `generateName`, or None if the object is not a hook.
+
+    A hook does not need a name. Its `generateName` is used as the name until a sync generates one.
+    """
+    is_hook = text_of(dig(body, "metadata", "annotations")).keys() & {
         sync_annotations.HOOK,
         sync_annotations.HELM_HOOK,
     }
-    return dig(body, "metadata", "generateName") if marked else None
+    return dig(body, "metadata", "generateName") if is_hook else None
 
 
 def _without_placeholder_bundles(body: Json) -> Json:
-    """A `caBundle` that is no certificate is for an injector to fill, and each apply would undo that."""
+    """Return the object without any `caBundle` that is not a certificate.
 
-    def holders(of: Json) -> list[Any]:
-        webhooks = (each.get("clientConfig") for _, each in items_of(of.get("webhooks")))
-        found = (of.get("spec"), dig(of, "spec", "conversion", "webhook", "clientConfig"), *webhooks)
-        return [each for each in found if isinstance(each, dict) and not _is_pem(each.get("caBundle", _PEM))]
-
-    if holders(body):
+    Such a value is a placeholder that a CA injector replaces, and every apply would undo the replacement.
+    """
+    if _parents_of_placeholder_bundles(body):
         body = copy.deepcopy(body)
-        for holder in holders(body):
-            holder.pop("caBundle", None)
+        for parent in _parents_of_placeholder_bundles(body):
+            parent.pop("caBundle", None)
     return body
+
+
+def _parents_of_placeholder_bundles(body: Json) -> list[Json]:
+    webhooks = (webhook.get("clientConfig") for _, webhook in items_of(body.get("webhooks")))
+    parents = (body.get("spec"), dig(body, "spec", "conversion", "webhook", "clientConfig"), *webhooks)
+    return [
+        parent
+        for parent in parents
+        if isinstance(parent, dict) and "caBundle" in parent and not _is_pem(parent["caBundle"])
+    ]
 
 
 def _is_pem(bundle: Any) -> bool:
@@ -107,38 +128,50 @@ def _check_metadata(document: Document) -> None:
         value = metadata.get(field)
         if value is not None and not isinstance(value, str):
             raise Failure(
-                "schema", f"metadata.{field} must be text; put it in quotes", document.at("metadata", field)
+                "schema",
+                f"metadata.{field} must be a string; put it in quotes",
+                document.at("metadata", field),
             )
         if value in (".", "..") or re.search(r"[/%\x00-\x1f]", value or ""):
-            message = f"metadata.{field} cannot be . or .., or hold /, % or a control character; rename it"
+            message = (
+                f"metadata.{field} cannot be '.' or '..', or contain '/', '%' or a control character; "
+                "rename it"
+            )
             raise Failure("schema", message, document.at("metadata", field))
     for field in ("labels", "annotations"):
-        text_values(document, "metadata", field)
+        string_mapping(document, "metadata", field)
 
 
-def text_values(document: Document, *path: str) -> dict[str, str]:
-    """The mapping at a path, which may hold nothing but text."""
+def string_mapping(document: Document, *path: str) -> dict[str, str]:
+    """Return the mapping at a path. Raise a Failure if it has a value that is not a string or null."""
     mapping = dig(document.body, *path)
     if mapping is not None and not isinstance(mapping, dict):
-        raise Failure("schema", f"{'.'.join(path)} must be a mapping", document.at(*path))
+        raise Failure(
+            "schema", f"{'.'.join(path)} must be a mapping; write it as key: value pairs", document.at(*path)
+        )
     for key, value in (mapping or {}).items():
         if value is not None and not isinstance(value, str):
             raise Failure(
-                "schema", f"{'.'.join(path)}.{key} must be text; put it in quotes", document.at(*path, key)
+                "schema",
+                f"{'.'.join(path)}.{key} must be a string; put it in quotes",
+                document.at(*path, key),
             )
     return {key: value or "" for key, value in (mapping or {}).items()}
 
 
-def _with_string_data_folded(document: Document, body: Json) -> Json:
-    """The server records ownership on `stringData`, so a key dropped from there would stay in `data`."""
-    data = text_values(document, "data")
+def _merge_string_data(document: Document, body: Json) -> Json:
+    """Return a Secret with its `stringData` encoded and merged into `data`.
+
+    The server records field ownership on `stringData`, so a key removed from there would stay in `data`.
+    """
+    data = string_mapping(document, "data")
     for key, value in data.items():
         try:
             base64.b64decode(re.sub("[\r\n]", "", value), validate=True)
         except ValueError:
             message = f"data.{key} is not base64; encode it, or move it to stringData"
             raise Failure("schema", message, document.at("data", key)) from None
-    for key, value in text_values(document, "stringData").items():
+    for key, value in string_mapping(document, "stringData").items():
         data[key] = base64.b64encode(value.encode()).decode()
     rest = {key: value for key, value in body.items() if key not in ("data", "stringData")}
     return rest | {"data": data} if data else rest

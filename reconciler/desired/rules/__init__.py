@@ -1,1 +1,4 @@
-"""Internal. Pure: finds mistakes in what a repository renders to."""
+"""The validation rules, which find mistakes in the rendered objects without asking a cluster.
+
+To add a rule, write a file in `checks/` that defines a `rule.Rule`, and list it in `registry.RULES`.
+"""

@@ -1,141 +1,127 @@
-"""Runs every rule. Rules look at rendered objects, so they hold for plain manifests as for our kinds."""
+"""Runs the validation rules, applies waivers, and caches the findings between revisions.
+
+Rules check rendered objects, so they apply to plain manifests and to our own kinds in the same way.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from reconciler.api.documents import Manifest
-from reconciler.core.findings import Finding, Location, error, errors_in
-from reconciler.core.objects import Key, annotations_of
+from reconciler.core.findings import Finding, errors_in
+from reconciler.core.objects import annotations_of
 from reconciler.core.waivers import waived_rules
 from reconciler.core.wording import count
 from reconciler.desired.model import Desired
-from reconciler.desired.rules import (
-    annotations,
-    chip_requests,
-    component_flags,
-    components,
-    jobs,
-    rank_table,
-    required_components,
-    rescheduling,
-    unknown_fields,
-    vnpu,
-)
-from reconciler.desired.rules.context import Context
+from reconciler.desired.rules.checks.duplicate import duplicates
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import requests_of
+from reconciler.desired.rules.registry import RULES
+from reconciler.desired.rules.rule import Rule
 from reconciler.workloads.declared import DeclaredWorkload
 
-_OF_OBJECTS = (annotations.our_annotations, annotations.foreign_annotations, unknown_fields.known_fields)
-_OF_COMPONENTS = (
-    component_flags.values,
-    component_flags.combinations,
-    components.surroundings,
-    components.versions,
-)
-_OF_WORKLOADS = (
-    chip_requests.chip_requests,
-    chip_requests.foreign_chips,
-    vnpu.vnpus,
-    rescheduling.switches,
-    rescheduling.template_metadata,
-    required_components.missing_components,
-    required_components.plugin_settings,
-    required_components.gang_scheduling,
-    required_components.queue,
-    jobs.size,
-    jobs.pods,
-    jobs.name,
-    jobs.acjob,
-    jobs.vcjob,
-    jobs.distributed_inference,
-    rank_table.wiring,
-)
-# These are about the repository, and would be the same for every object that they concern.
-_TOLD_ONCE = ("missing-component", "missing-namespace", "missing-queue", "management-nodes")
+__all__ = ["Checker", "duplicates"]
+
+_Violation = tuple[Rule, Finding]
 
 
 class Checker:
-    """It runs the rules again on what has changed; on all, if their context has."""
+    """Checks one revision after another against a list of rules.
 
-    def __init__(self) -> None:
-        self._context: Context | None = None
-        self._found: dict[Manifest, list[Finding]] = {}
+    Only the objects that changed are checked again, unless the `RuleContext` changed too.
+    """
+
+    def __init__(self, rules: Sequence[Rule] = RULES) -> None:
+        self._rules = rules
+        self._object_rules = [rule for rule in rules if rule.check_object]
+        self._workload_rules = [rule for rule in rules if rule.check_request or rule.check_workload]
+        self._once_per_repository = {rule.id for rule in rules if rule.once_per_repository}
+        self._context: RuleContext | None = None
+        self._findings: dict[Manifest, list[Finding]] = {}
 
     def check(self, desired: Desired) -> list[Finding]:
-        # A document that could not be read may be the very one that is missed.
-        unread = bool(errors_in(desired.findings))
-        found = [each for _, each in self.broken_rules(desired) if not (unread and each.rule in _TOLD_ONCE)]
-        assert self._context
-        return [
-            *duplicates(desired.manifests if len(self._context.keys) < len(desired.manifests) else ()),
-            *_nodes_in_two_pools(desired),
-            *chip_requests.held_chips(desired),
-            *_once(found),
-        ]
+        """Return the findings of all rules, except those that are waived."""
+        context = RuleContext.of(desired)
+        findings = [finding for _, finding in self._check_manifests(desired, context)]
+        if errors_in(desired.findings):
+            # What seems to be missing may be declared in a document that could not be read.
+            findings = [finding for finding in findings if finding.rule not in self._once_per_repository]
+        return [*self._check_repository(desired, context), *self._merge_repeats(findings)]
 
     def broken_rules(self, desired: Desired) -> list[tuple[Manifest, Finding]]:
-        """Those that an object can waive, and has not."""
-        context = Context.of(desired)
-        known = self._found if context == self._context else {}
-        found = {
-            each: known[each] if each in known else _unwaived(each, context) for each in desired.manifests
+        """Return each finding that is about one object and is not waived, together with that object."""
+        return self._check_manifests(desired, RuleContext.of(desired))
+
+    def _check_repository(self, desired: Desired, context: RuleContext) -> Iterator[Finding]:
+        for rule in self._rules:
+            if rule.check_repository is None:
+                continue
+            annotations = rule.waiver_annotations(desired) if rule.waiver_annotations else {}
+            if not _is_waived(rule, {*context.config.allow, *waived_rules(annotations)}):
+                yield from rule.check_repository(desired, context)
+
+    def _check_manifests(self, desired: Desired, context: RuleContext) -> list[tuple[Manifest, Finding]]:
+        cached = self._findings if context == self._context else {}
+        self._findings = {
+            manifest: cached[manifest] if manifest in cached else self._check_manifest(manifest, context)
+            for manifest in desired.manifests
         }
-        self._context, self._found = context, found
-        return [(manifest, each) for manifest, findings in found.items() for each in findings]
+        self._context = context
+        return [
+            (manifest, finding)
+            for manifest, findings in self._findings.items()
+            if findings
+            for finding in findings
+        ]
+
+    def _check_manifest(self, manifest: Manifest, context: RuleContext) -> list[Finding]:
+        violations = list(manifest.derived(_check_object, self._object_rules))
+        for component in context.components.found:
+            if component.manifest is manifest:
+                for rule in self._rules:
+                    if rule.check_component:
+                        violations += (
+                            (rule, finding) for finding in rule.check_component(component, context)
+                        )
+        if workload := DeclaredWorkload.of(manifest):
+            violations += self._check_workload(workload, context)
+        if not violations:
+            return []
+        allowed = {*context.config.allow, *waived_rules(annotations_of(manifest.body))}
+        if manifest.component:
+            allowed |= waived_rules(manifest.component.metadata.annotations)
+        return [finding for rule, finding in violations if not _is_waived(rule, allowed)]
+
+    def _check_workload(self, workload: DeclaredWorkload, context: RuleContext) -> Iterator[_Violation]:
+        requests = requests_of(workload)
+        for rule in self._workload_rules:
+            if rule.check_request:
+                for request in requests:
+                    for finding in rule.check_request(request, context):
+                        yield rule, finding
+            if rule.check_workload:
+                for finding in rule.check_workload(workload, context):
+                    yield rule, finding
+
+    def _merge_repeats(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """Drop identical findings, and merge the findings of rules that are reported once per repository."""
+        groups: dict[Finding | str, list[Finding]] = defaultdict(list)
+        # The roles of one NPUJob come from the same lines, so their findings are identical.
+        for finding in dict.fromkeys(findings):
+            groups[finding.message if finding.rule in self._once_per_repository else finding].append(finding)
+        for first, *others in groups.values():
+            if others:
+                also = f"the same applies to {count(len(others), 'other object')}"
+                yield replace(first, message=f"{first.message} ({also})")
+            else:
+                yield first
 
 
-def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
-    seen: dict[Key, Manifest] = {}
-    told: set[tuple[Location, Location]] = set()  # a component that is declared twice is one mistake
-    for manifest in manifests:
-        first = seen.setdefault(manifest.key, manifest)
-        if first is not manifest and (first.source, manifest.source) not in told:
-            told.add((first.source, manifest.source))
-            message = f"{manifest.key} is already declared at {first.source}; remove or rename one"
-            yield error("duplicate", message, manifest.source)
-
-
-def _unwaived(manifest: Manifest, context: Context) -> list[Finding]:
-    found = [*manifest.derived(_in_itself), *_in_context(manifest, context)]
-    if not found:
-        return found
-    bearers = (
-        annotations_of(manifest.body),
-        manifest.component.metadata.annotations if manifest.component else {},
+def _check_object(manifest: Manifest, rules: Sequence[Rule]) -> tuple[_Violation, ...]:
+    return tuple(
+        (rule, finding) for rule in rules if rule.check_object for finding in rule.check_object(manifest)
     )
-    waived = {rule for annotations in bearers for rule in waived_rules(annotations)}
-    return [each for each in found if each.rule not in waived and each.rule not in context.config.allow]
 
 
-def _in_itself(manifest: Manifest) -> tuple[Finding, ...]:
-    return tuple(each for rule in _OF_OBJECTS for each in rule(manifest))
-
-
-def _in_context(manifest: Manifest, context: Context) -> Iterator[Finding]:
-    for each in context.components.found:
-        for component_rule in _OF_COMPONENTS if each.manifest is manifest else ():
-            yield from component_rule(each, context)
-    if workload := DeclaredWorkload.of(manifest):
-        for workload_rule in _OF_WORKLOADS:
-            yield from workload_rule(workload, context)
-
-
-def _once(findings: Iterable[Finding]) -> Iterator[Finding]:
-    alike: dict[object, list[Finding]] = defaultdict(list)
-    for finding in dict.fromkeys(findings):  # an NPUJob's roles share their lines
-        alike[finding.message if finding.rule in _TOLD_ONCE else finding].append(finding)
-    for first, *others in alike.values():
-        yield (
-            replace(first, message=f"{first.message} (and so for {count(len(others), 'other')})")
-            if others
-            else first
-        )
-
-
-def _nodes_in_two_pools(desired: Desired) -> Iterator[Finding]:
-    pool_of: dict[str, str] = {}
-    for name, pool in desired.pools.items():
-        taken = [node for node in pool.spec.node_names if pool_of.setdefault(node, name) != name]
-        if taken:
-            message = f"node {taken[0]} is also in NodePool {pool_of[taken[0]]}; list it in one pool"
-            yield error("duplicate", message, desired.declared_in[pool.key].at("spec", "nodes"))
+def _is_waived(rule: Rule, allowed: Collection[str]) -> bool:
+    return rule.waivable and rule.id in allowed

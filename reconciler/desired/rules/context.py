@@ -1,99 +1,58 @@
-"""What a rule may know of the rest of the repository."""
+"""The facts about the rest of the repository that a rule may use when it checks one object."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 from reconciler.api.documents import Manifest
 from reconciler.api.kinds import Config, NodePool
-from reconciler.ascend import labels as vendor
-from reconciler.ascend.products import CHIP_TYPES, Product
+from reconciler.ascend.products import Product
 from reconciler.core import well_known
 from reconciler.core.objects import Key
 from reconciler.desired.declared_components import Components
 from reconciler.desired.model import Desired
-from reconciler.workloads.declared import POD_MAKERS, DeclaredWorkload, PodTemplate
-
-_MIXED_CARDS = ("V", "VPro", "IPro")
-_WORKLOAD_KINDS = {kind for _, kind in POD_MAKERS}
-
-
-class Request(NamedTuple):
-    """A pod's request for one of MindCluster's resources."""
-
-    template: PodTemplate
-    resource: str
-    amount: int
-    chip_type: str  # empty for a dynamic vNPU that does not say
-    size: str = ""  # of a static vNPU
-
-    @classmethod
-    def of(cls, workload: DeclaredWorkload, template: PodTemplate, resource: str) -> Self | None:
-        """None for another plugin's resource: MindCluster's rules are not for it."""
-        amount = template.npus[resource]
-        if resource == vendor.NPU_CORE:
-            family = workload.labels.get(vendor.RING_CONTROLLER, "").removesuffix("b")
-            chip_type = next(
-                (each for each in CHIP_TYPES if family == f"ascend-{each.removeprefix('Ascend')}"), ""
-            )
-            return cls(template, resource, amount, chip_type)
-        chip_type, _, size = resource.removeprefix(vendor.RESOURCE_PREFIX).partition("-")
-        if chip_type not in CHIP_TYPES:
-            return None
-        return cls(template, resource, amount, chip_type, "" if size in _MIXED_CARDS else size)
-
-    @property
-    def dynamic(self) -> bool:
-        return self.resource == vendor.NPU_CORE
-
-    @property
-    def whole(self) -> bool:
-        return not (self.dynamic or self.size)
-
-
-def requests_of(workload: DeclaredWorkload) -> list[Request]:
-    found = (
-        Request.of(workload, template, name) for template in workload.npu_templates for name in template.npus
-    )
-    return [request for request in found if request]
-
-
-def is_rescheduled(workload: DeclaredWorkload) -> bool:
-    """By Volcano."""
-    asked = workload.labels.get(vendor.FAULT_SCHEDULING) in ("grace", "force")
-    return asked and any(request.template.under_volcano for request in requests_of(workload))
+from reconciler.desired.rules.npu_requests import NPURequest, requests_of
+from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 
 @dataclass(frozen=True)
-class Context:
-    """While it stays equal, what the rules found in an object still holds."""
+class RuleContext:
+    """What a rule may know about the rest of the repository.
+
+    Cached findings stay valid while the context stays equal. A field that changes with every commit
+    would make every commit check the whole repository again.
+    """
 
     config: Config
     pools: Mapping[str, NodePool]
     components: Components
-    keys: set[Key]
-    first_static_vnpu: Request | None
+    keys: set[Key]  # of all the rendered objects
+    first_static_vnpu: NPURequest | None
 
     @classmethod
     def of(cls, desired: Desired) -> Self:
         manifests = desired.manifests
-        statics = (each.derived(_static_vnpu) for each in manifests if each.key.kind in _WORKLOAD_KINDS)
+        static_vnpus = (manifest.derived(_first_static_vnpu) for manifest in manifests)
         return cls(
             desired.revision.config,
             desired.pools,
             Components.among(manifests),
             {manifest.key for manifest in manifests},
-            next(filter(None, statics), None),
+            next(filter(None, static_vnpus), None),
         )
 
     def pool_of(self, template: PodTemplate) -> NodePool | None:
+        """Return the NodePool that the template's nodeSelector names, if the repository declares it."""
         return self.pools.get(template.node_selector.get(well_known.POOL_LABEL, ""))
 
     def product_of(self, template: PodTemplate) -> Product | None:
+        """Return the Ascend product of the template's NodePool, or None if the product is unknown."""
         pool = self.pool_of(template)
         return pool.spec.hardware if pool else None
 
 
-def _static_vnpu(manifest: Manifest) -> Request | None:
+def _first_static_vnpu(manifest: Manifest) -> NPURequest | None:
     workload = DeclaredWorkload.of(manifest)
-    return next((each for each in requests_of(workload) if each.size), None) if workload else None
+    if workload is None:
+        return None
+    return next((request for request in requests_of(workload) if request.is_static_vnpu), None)

@@ -25,9 +25,9 @@ VOLCANOS = ["volcano/volcano-v1.7.0.yaml", "volcano/volcano-v1.9.0.yaml"]
 
 def by_name(bodies):
     return {
-        (each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]): each
-        for each in bodies
-        if each
+        (item["kind"], item["metadata"].get("namespace"), item["metadata"]["name"]): item
+        for item in bodies
+        if item
     }
 
 
@@ -36,7 +36,7 @@ def pod_of(body):
 
 
 def script_of(items):
-    [workload] = [each for each in items if each["kind"] in ("Deployment", "DaemonSet")]
+    [workload] = [item for item in items if item["kind"] in ("Deployment", "DaemonSet")]
     return pod_of(workload)["containers"][0]["args"][0]
 
 
@@ -53,11 +53,11 @@ def essence(body):
                 for v in rule["verbs"]
             }
         case "CustomResourceDefinition":
-            versions = [(each["name"], each["subresources"], each["storage"]) for each in spec["versions"]]
+            versions = [(item["name"], item["subresources"], item["storage"]) for item in spec["versions"]]
             return spec["group"], spec["names"], spec["scope"], versions
         case "Deployment" | "DaemonSet":
             pod = pod_of(body)
-            [main], volumes = pod["containers"], {each["name"]: each["hostPath"] for each in pod["volumes"]}
+            [main], volumes = pod["containers"], {item["name"]: item["hostPath"] for item in pod["volumes"]}
             security = copy.deepcopy(main["securityContext"])
             security.get("capabilities", {}).update(drop=str(security.get("capabilities")).upper())
             return {
@@ -68,10 +68,10 @@ def essence(body):
                     pod.get("affinity"),
                 ),
                 "tolerations": [
-                    each for each in pod.get("tolerations", []) if "npu-reconciler" not in each["key"]
+                    item for item in pod.get("tolerations", []) if "npu-reconciler" not in item["key"]
                 ],
                 "identity": (main["name"], pod["serviceAccountName"], pod.get("priorityClassName"), security),
-                "mounts": {each["name"]: (each, volumes.pop(each["name"])) for each in main["volumeMounts"]},
+                "mounts": {item["name"]: (item, volumes.pop(item["name"])) for item in main["volumeMounts"]},
                 "unmounted": volumes,
                 "command": (main["command"], shlex.split(main["args"][0]), main.get("env")),
                 "image": main["image"].partition(":")[0],
@@ -84,14 +84,14 @@ def test_our_base_agrees_with_the_vendors_file(render, corpus, file):
     kind, spec = FILES[file]
     theirs = by_name(yaml.load_all((corpus / "components" / file).read_text(), yaml.CSafeLoader))
     ours = by_name(render(component(kind, **spec)))
-    assert {name: essence(each) for name, each in ours.items()} == {
-        name: essence(each) for name, each in theirs.items()
+    assert {name: essence(item) for name, item in ours.items()} == {
+        name: essence(item) for name, item in theirs.items()
     }
 
 
 @pytest.fixture
 def vendors(cli, corpus, repo):
-    """Puts a vendor's file beside the manifests, and gives its objects as they are read alone."""
+    """Return a function that copies a vendor's file into the repository and returns the file's objects."""
 
     def copied(file):
         shutil.copyfile(corpus / "components" / file, repo.path / "vendor.yaml")
@@ -116,7 +116,7 @@ def test_a_manifest_with_nothing_set_is_unchanged(render, vendors, file):
 @pytest.mark.parametrize("file", FILES)
 def test_a_manifest_changes_only_in_what_was_set(render, vendors, file):
     expected = vendors(file)
-    [pod] = [pod_of(each) for (kind, *_), each in expected.items() if kind in ("Deployment", "DaemonSet")]
+    [pod] = [pod_of(item) for (kind, *_), item in expected.items() if kind in ("Deployment", "DaemonSet")]
     main, dashes = pod["containers"][0], "--" if "operator" in file else "-"
     main["image"], pod["nodeSelector"]["rack"] = "mine:1", "a"
     main["args"][0] = main["args"][0].replace("logLevel=0", f"logLevel=-1 {dashes}maxAge=30")
@@ -174,7 +174,7 @@ def test_a_plugin_serves_the_chips_of_the_pools_that_no_other_does(render):
         component("DevicePlugin", **WITH_VOLCANO),
         component("DevicePlugin", "b", chipType="Ascend310"),
     )
-    assert [each["metadata"]["name"] for each in items if each["kind"] == "DaemonSet"] == [
+    assert [item["metadata"]["name"] for item in items if item["kind"] == "DaemonSet"] == [
         "ascend-device-plugin-daemonset-910",
         "ascend-device-plugin2-daemonset",
         "ascend-device-plugin3-daemonset-310p",
@@ -205,8 +205,8 @@ def test_the_operators_paths_are_mounted(render):
     }
     items = render(component("AscendOperator", flags=flags, rankTableDir="/nfs/tables"))
     pod = pod_of(items[-1])
-    hosts = {each["name"]: each["hostPath"]["path"] for each in pod["volumes"]}
-    assert {each["mountPath"]: hosts[each["name"]] for each in pod["containers"][0]["volumeMounts"]} == {
+    hosts = {item["name"]: item["hostPath"]["path"] for item in pod["volumes"]}
+    assert {item["mountPath"]: hosts[item["name"]] for item in pod["containers"][0]["volumeMounts"]} == {
         "/data/my logs": "/data/my logs",
         "/etc/localtime": "/etc/localtime",
         "/etc/op/config": "/etc/op/config",
@@ -223,7 +223,7 @@ def test_objects_are_printed_in_the_order_of_an_install(render, repo):
         *(component(kind) for kind in ("ClusterD", "AscendOperator")),
         component("Volcano", manifest="vendor.yaml"),
     )
-    assert [each["metadata"]["name"] for each in items if each["kind"] == "Deployment"] == [
+    assert [item["metadata"]["name"] for item in items if item["kind"] == "Deployment"] == [
         "volcano-controllers", "volcano-scheduler", "ascend-operator-manager", "clusterd",
     ]  # fmt: skip
 
@@ -235,16 +235,52 @@ PLUGIN_73, VOLCANO_73 = HEAD.format("DevicePlugin", "v7.3.0"), HEAD.format("Volc
 @pytest.mark.parametrize(
     ("text", "rule", "line", "advice"),
     [
-        (PLUGIN_73 + "  flags:\n    volcanotype: true\n", "unknown-field", 7, "did you mean volcanoType?"),
-        (PLUGIN_73 + "  flags:\n    hotReset: '2'\n", "schema", 7, "whole number"),
-        (PLUGIN_73 + "  flags:\n    logLevel: 0\n    hotReset: 3\n", "flag-range", 8, "from -1 to 2"),
-        (PLUGIN_73 + "  flags:\n    mode: ascend910\n", "flag", 7, "v7.3.0 has no flag mode"),
-        (PLUGIN_73 + "  extraFlags:\n    -x: 1\n", "schema", 7, "no dashes"),
-        (PLUGIN_73 + "  extraFlags:\n    x: [1]\n", "schema", 7, "write text"),
-        (PLUGIN_73 + "  manifest: nowhere.yaml\n", "path", 6, "commit the vendor's manifest"),
-        (PLUGIN_73 + "  manifest: pool.yaml\n", "base", 6, "runs no device-plugin"),
-        (HEAD.format("NodeD", "latest"), "schema", 5, "such as v7.3.0"),
-        (VOLCANO_73, "schema", 4, "spec.manifest is required"),
+        pytest.param(
+            PLUGIN_73 + "  flags:\n    volcanotype: true\n",
+            "unknown-field",
+            7,
+            "did you mean volcanoType?",
+            id="misspelled flag",
+        ),
+        pytest.param(
+            PLUGIN_73 + "  flags:\n    hotReset: '2'\n", "schema", 7, "whole number", id="number in quotes"
+        ),
+        pytest.param(
+            PLUGIN_73 + "  flags:\n    logLevel: 0\n    hotReset: 3\n",
+            "flag-range",
+            8,
+            "from -1 to 2",
+            id="flag out of range",
+        ),
+        pytest.param(
+            PLUGIN_73 + "  flags:\n    mode: ascend910\n",
+            "flag",
+            7,
+            "v7.3.0 has no flag mode",
+            id="flag of another version",
+        ),
+        pytest.param(
+            PLUGIN_73 + "  extraFlags:\n    -x: 1\n", "schema", 7, "no dashes", id="extra flag with a dash"
+        ),
+        pytest.param(
+            PLUGIN_73 + "  extraFlags:\n    x: [1]\n", "schema", 7, "write text", id="extra flag with a list"
+        ),
+        pytest.param(
+            PLUGIN_73 + "  manifest: nowhere.yaml\n",
+            "path",
+            6,
+            "commit the vendor's manifest",
+            id="missing manifest",
+        ),
+        pytest.param(
+            PLUGIN_73 + "  manifest: pool.yaml\n",
+            "base",
+            6,
+            "does not run device-plugin",
+            id="wrong manifest",
+        ),
+        pytest.param(HEAD.format("NodeD", "latest"), "schema", 5, "such as v7.3.0", id="invalid version"),
+        pytest.param(VOLCANO_73, "schema", 4, "spec.manifest is required", id="Volcano without a manifest"),
     ],
 )
 def test_one_mistake_gives_one_error_with_its_line_and_fix(cli, repo, text, rule, line, advice):

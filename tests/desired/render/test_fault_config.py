@@ -85,29 +85,63 @@ def test_with_no_rules_the_vendors_real_tables_come_out_whole(cli, repo, corpus)
 @pytest.mark.parametrize(
     ("document", "advice"),
     [
-        (
+        pytest.param(
             chip_policy(faultConfig={"codes": "nope.json"}),
             "a.yaml:10: the repository has no readable file nope.json",
+            id="missing file",
         ),
-        (chip_policy(faultConfig={"codes": "../outside.json"}), "no readable file"),
-        (
+        pytest.param(
+            chip_policy(faultConfig={"codes": "../outside.json"}),
+            "no readable file",
+            id="file outside the repository",
+        ),
+        pytest.param(
             chip_policy(faultConfig={"codes": "policies/custom.json"}),
             "is not the Device Plugin's faultCode.json",
+            id="wrong codes file",
         ),
-        (chip_policy(faultConfig={"customization": "vendor/faultCode.json"}), "faultCustomization.json"),
-        (chip_policy(faultConfig={}), "name the vendor's"),
-        (chip_policy(levels={"SeparateNPU": [81078603]}), "put it in quotes"),
-        (chip_policy(levels={"SeparateNPU": ["oops"]}), "hexadecimal"),
-        (chip_policy(levels={"Separate": ["1"]}), "must be 'SeparateNPU'"),
-        (chip_policy(levels={"SeparateNPU": ["a"], "RestartNPU": ["0xA"]}), "keep one"),
-        (chip_policy(escalation=[{"times": 3}]), "either times and window, or lasting"),
-        (chip_policy(escalation=[{"lastin": "1m"}]), "did you mean lasting?"),
-        (chip_policy(hotReset={"vacate": True, "timout": 1}), "did you mean timeout?"),
-        (chip_policy(hold=[{"node": "a", "chip": 1}]), "reason is required"),
-        (policy(breaker={"maxFaultyNodes": "0%"}), "a percentage"),
-        (policy(breaker={"maxFaultyNodes": 0.2}), "a percentage"),
-        (policy(groupBy="pod", groupLabel="a"), "either groupBy or groupLabel"),
-        (pool(maintenance=["npu-3"]), "npu-3 is not among the pool's nodes"),
+        pytest.param(
+            chip_policy(faultConfig={"customization": "vendor/faultCode.json"}),
+            "faultCustomization.json",
+            id="wrong customization file",
+        ),
+        pytest.param(chip_policy(faultConfig={}), "name the vendor's", id="no file named"),
+        pytest.param(
+            chip_policy(levels={"SeparateNPU": [81078603]}), "put it in quotes", id="code as a number"
+        ),
+        pytest.param(chip_policy(levels={"SeparateNPU": ["oops"]}), "hexadecimal", id="code not hexadecimal"),
+        pytest.param(chip_policy(levels={"Separate": ["1"]}), "must be 'SeparateNPU'", id="unknown level"),
+        pytest.param(
+            chip_policy(levels={"SeparateNPU": ["a"], "RestartNPU": ["0xA"]}),
+            "keep one",
+            id="code in two levels",
+        ),
+        pytest.param(
+            chip_policy(escalation=[{"times": 3}]),
+            "either times and window, or lasting",
+            id="times without window",
+        ),
+        pytest.param(
+            chip_policy(escalation=[{"lastin": "1m"}]), "did you mean lasting?", id="misspelled lasting"
+        ),
+        pytest.param(
+            chip_policy(hotReset={"vacate": True, "timout": 1}),
+            "did you mean timeout?",
+            id="misspelled timeout",
+        ),
+        pytest.param(
+            chip_policy(hold=[{"node": "a", "chip": 1}]), "reason is required", id="hold without a reason"
+        ),
+        pytest.param(policy(breaker={"maxFaultyNodes": "0%"}), "a percentage", id="breaker at zero percent"),
+        pytest.param(policy(breaker={"maxFaultyNodes": 0.2}), "a percentage", id="breaker as a fraction"),
+        pytest.param(
+            policy(groupBy="pod", groupLabel="a"), "either groupBy or groupLabel", id="groupBy and groupLabel"
+        ),
+        pytest.param(
+            pool(maintenance=["npu-3"]),
+            "npu-3 is not among the pool's nodes",
+            id="maintenance of an unknown node",
+        ),
     ],
 )
 def test_a_mistake_gets_one_message_with_its_line(cli, based, document, advice):

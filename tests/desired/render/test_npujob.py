@@ -51,18 +51,22 @@ def test_a_vcjobs_replicas_stand_alone_unless_it_is_distributed(render):
 @pytest.mark.parametrize(
     ("spec", "roles"),
     [
-        ({"replicas": 3}, {"Master": 1, "Worker": 2}),
-        ({"framework": "tensorflow"}, {"Chief": 1}),
-        ({"framework": "mindspore", "replicas": 2}, {"Scheduler": 1, "Worker": 1}),
-        ({"framework": "mindspore", "chips": 2}, {"Scheduler": 1}),
-        ({"framework": "mindspore"}, {"Worker": 1}),
+        pytest.param({"replicas": 3}, {"Master": 1, "Worker": 2}, id="pytorch"),
+        pytest.param({"framework": "tensorflow"}, {"Chief": 1}, id="tensorflow"),
+        pytest.param(
+            {"framework": "mindspore", "replicas": 2},
+            {"Scheduler": 1, "Worker": 1},
+            id="mindspore with two pods",
+        ),
+        pytest.param({"framework": "mindspore", "chips": 2}, {"Scheduler": 1}, id="mindspore with two chips"),
+        pytest.param({"framework": "mindspore"}, {"Worker": 1}, id="mindspore with one chip"),
     ],
 )
 def test_an_acjobs_roles(render, spec, roles):
     [acjob] = render(job(workload="acjob", **spec))
-    assert {role: each["replicas"] for role, each in acjob["spec"]["replicaSpecs"].items()} == roles
+    assert {role: item["replicas"] for role, item in acjob["spec"]["replicaSpecs"].items()} == roles
     assert acjob["spec"]["runPolicy"]["schedulingPolicy"]["minAvailable"] == sum(roles.values())
-    assert {main_of(each["template"])["name"] for each in acjob["spec"]["replicaSpecs"].values()} == {
+    assert {main_of(item["template"])["name"] for item in acjob["spec"]["replicaSpecs"].values()} == {
         "ascend"
     }
 
@@ -103,14 +107,24 @@ def test_a_distributed_deployment_starts_and_restarts_whole(render):
 @pytest.mark.parametrize(
     ("spec", "limits", "labels"),
     [
-        ({"vnpu": {"static": "2c.1cpu"}}, {"huawei.com/Ascend310P-2c.1cpu": 1}, {}),
-        ({"vnpu": {"dynamic": 2}}, {"huawei.com/npu-core": 2}, {"vnpu-level": "low", "vnpu-dvpp": "null"}),
-        (
+        pytest.param(
+            {"vnpu": {"static": "2c.1cpu"}}, {"huawei.com/Ascend310P-2c.1cpu": 1}, {}, id="static vNPU"
+        ),
+        pytest.param(
+            {"vnpu": {"dynamic": 2}},
+            {"huawei.com/npu-core": 2},
+            {"vnpu-level": "low", "vnpu-dvpp": "null"},
+            id="dynamic vNPU",
+        ),
+        pytest.param(
             {"vnpu": {"dynamic": 4, "level": "high", "dvpp": False}},
             {"huawei.com/npu-core": 4},
             {"vnpu-level": "high", "vnpu-dvpp": "no"},
+            id="dynamic vNPU with options",
         ),
-        ({"scheduler": "default-scheduler"}, {"huawei.com/Ascend310P": 1}, {}),
+        pytest.param(
+            {"scheduler": "default-scheduler"}, {"huawei.com/Ascend310P": 1}, {}, id="default scheduler"
+        ),
     ],
 )
 def test_only_whole_chips_under_volcano_are_named_to_the_runtime(render, spec, limits, labels):
@@ -144,7 +158,7 @@ def test_an_acjobs_chips_go_to_its_container_named_ascend(render):
         job(workload="acjob", template={"spec": {"containers": containers, "restartPolicy": "Always"}})
     )
     role = acjob["spec"]["replicaSpecs"]["Master"]
-    assert [CHIP in str(each.get("resources")) for each in role["template"]["spec"]["containers"]] == [
+    assert [CHIP in str(item.get("resources")) for item in role["template"]["spec"]["containers"]] == [
         False,
         True,
     ]
@@ -154,18 +168,30 @@ def test_an_acjobs_chips_go_to_its_container_named_ascend(render):
 @pytest.mark.parametrize(
     ("spec", "advice"),
     [
-        ({"chips": 1, "vnpu": {"dynamic": 1}}, "either chips or vnpu"),
-        ({"vnpu": {}}, "either static"),
-        ({"vnpu": {"static": "2c", "level": "low"}}, "remove level"),
-        ({"framework": "pytorch"}, "workload: acjob"),
-        ({"retries": 2}, "for a vcjob or an acjob"),
-        ({"workload": "vcjob", "scheduler": "other"}, "needs Volcano"),
-        ({"workload": "vcjob", "loadTime": 5}, "for a deployment"),
-        ({"workload": "acjob", "replicas": 0}, "1 or more"),
-        ({"workload": "acjob", "replicas": 2, "distributed": False}, "always work as one"),
-        ({"replicas": 2, "rankTable": "file"}, "distributed: true"),
-        ({"replicas": 20_001}, "20000"),
-        ({"workload": "acjob", "metadata": {"labels": {"framework": "mindspore"}}}, "remove it"),
+        pytest.param({"chips": 1, "vnpu": {"dynamic": 1}}, "either chips or vnpu", id="chips and vnpu"),
+        pytest.param({"vnpu": {}}, "either static", id="empty vnpu"),
+        pytest.param({"vnpu": {"static": "2c", "level": "low"}}, "remove level", id="level on a static vNPU"),
+        pytest.param({"framework": "pytorch"}, "workload: acjob", id="framework on a deployment"),
+        pytest.param({"retries": 2}, "for a vcjob or an acjob", id="retries on a deployment"),
+        pytest.param(
+            {"workload": "vcjob", "scheduler": "other"}, "needs Volcano", id="vcjob without Volcano"
+        ),
+        pytest.param({"workload": "vcjob", "loadTime": 5}, "for a deployment", id="loadTime on a vcjob"),
+        pytest.param({"workload": "acjob", "replicas": 0}, "1 or more", id="acjob without replicas"),
+        pytest.param(
+            {"workload": "acjob", "replicas": 2, "distributed": False},
+            "always work as one",
+            id="acjob that is not distributed",
+        ),
+        pytest.param(
+            {"replicas": 2, "rankTable": "file"}, "distributed: true", id="rankTable without distributed"
+        ),
+        pytest.param({"replicas": 20_001}, "20000", id="too many replicas"),
+        pytest.param(
+            {"workload": "acjob", "metadata": {"labels": {"framework": "mindspore"}}},
+            "remove it",
+            id="conflicting framework label",
+        ),
     ],
 )
 def test_fields_that_do_not_go_together(cli, repo, spec, advice):

@@ -75,7 +75,7 @@ def test_a_template_is_kept_and_its_first_container_gets_the_chips(render):
     spec = f"containers: [{main}, {{<<: *main, name: b}}], nodeSelector: {{a: b}}"
     [deployment] = render(JOB + f"  chips: 2\n  template: {{spec: {{{spec}}}}}")
     pod = deployment["spec"]["template"]["spec"]
-    assert [each["resources"]["limits"] for each in pod["containers"]] == [{"cpu": 4, CHIP: 2}, {"cpu": 4}]
+    assert [item["resources"]["limits"] for item in pod["containers"]] == [{"cpu": 4, CHIP: 2}, {"cpu": 4}]
     assert pod["nodeSelector"] == {
         "a": "b",
         "npu-reconciler.dev/pool": "a2",
@@ -118,50 +118,116 @@ def test_string_data_is_folded_into_data_and_wins(render):
 @pytest.mark.parametrize(
     ("text", "rule", "line", "advice"),
     [
-        (JOB + "  image: a\n  chip: 1\n", "unknown-field", 7, "did you mean chips?"),
-        (JOB + "  image: a\n", "schema", 4, "either chips or vnpu"),
-        (JOB + "  image: a\n  chips: '2'\n", "schema", 7, "whole number"),
-        (JOB + "  image: a\n  chips: yes\n", "schema", 7, "whole number"),
-        (JOB + "  chips: 1\n", "schema", 4, "either image or template"),
-        (
+        pytest.param(
+            JOB + "  image: a\n  chip: 1\n", "unknown-field", 7, "did you mean chips?", id="misspelled field"
+        ),
+        pytest.param(JOB + "  image: a\n", "schema", 4, "either chips or vnpu", id="no chips"),
+        pytest.param(JOB + "  image: a\n  chips: '2'\n", "schema", 7, "whole number", id="chips in quotes"),
+        pytest.param(
+            JOB + "  image: a\n  chips: yes\n", "schema", 7, "whole number", id="chips as a boolean"
+        ),
+        pytest.param(JOB + "  chips: 1\n", "schema", 4, "either image or template", id="no image"),
+        pytest.param(
             JOB + "  image: a\n  chips: 1\n  faultScheduling: external-grace\n",
             "schema",
             8,
             "'grace', 'force' or",
+            id="unknown faultScheduling",
         ),
-        (JOB + "  image: a\n  chips: 1\n  evictor: scheduler\n", "schema", 4, "needs faultScheduling"),
-        (JOB.replace("a2", "a22") + "  image: a\n  chips: 1\n", "unknown-pool", 5, "did you mean a2?"),
-        (JOB + "  chips: 1\n  template:\n    spec: {containers: 1}\n", "schema", 8, "list of containers"),
-        (
+        pytest.param(
+            JOB + "  image: a\n  chips: 1\n  evictor: scheduler\n",
+            "schema",
+            4,
+            "needs faultScheduling",
+            id="evictor without faultScheduling",
+        ),
+        pytest.param(
+            JOB.replace("a2", "a22") + "  image: a\n  chips: 1\n",
+            "unknown-pool",
+            5,
+            "did you mean a2?",
+            id="unknown pool",
+        ),
+        pytest.param(
+            JOB + "  chips: 1\n  template:\n    spec: {containers: 1}\n",
+            "schema",
+            8,
+            "list of containers",
+            id="containers not a list",
+        ),
+        pytest.param(
             JOB + "  chips: 1\n  template:\n    spec:\n      containers: [{resources: 1}]\n",
             "schema",
             9,
             "mapping",
+            id="resources not a mapping",
         ),
-        (
+        pytest.param(
             JOB + "  chips: 1\n  template:\n    spec:\n      containers: [{}]\n      schedulerName: x",
             "template",
             10,
             "remove",
+            id="conflicting schedulerName",
         ),
-        (POOL + "  nodes: [b]\n  product: atlas800i-a2\n", "schema", 6, "did you mean atlas-800i-a2?"),
-        (POOL + "  nodes: [b]\n  product: atlas-300i\n", "schema", 4, "add chipsPerNode"),
-        (POOL + "  product: cpu\n  nodes:\n    - b\n    - b[3-1]\n", "schema", 8, "low to high"),
-        (POOL.replace("NodePool", "NodePools"), "unknown-kind", 2, "did you mean NodePool?"),
-        (MAP + "  name: 12\n", "schema", 4, "in quotes"),
-        (MAP + "  name: a/b\n", "schema", 4, "rename"),
-        (MAP + "  name: a\n  labels:\n    fault-scheduling: off\n", "schema", 6, "in quotes"),
-        (MAP + "  generateName: a\n", "schema", 3, "metadata.name is required"),
-        (MAP + "  name: a\nsops: {}\n", "encrypted", 5, "decrypt"),
-        (MAP.replace("ConfigMap", "Node") + "  name: a\n", "node", 1, "NodePool"),
-        (
+        pytest.param(
+            POOL + "  nodes: [b]\n  product: atlas800i-a2\n",
+            "schema",
+            6,
+            "did you mean atlas-800i-a2?",
+            id="misspelled product",
+        ),
+        pytest.param(
+            POOL + "  nodes: [b]\n  product: atlas-300i\n",
+            "schema",
+            4,
+            "add chipsPerNode",
+            id="cards without chipsPerNode",
+        ),
+        pytest.param(
+            POOL + "  product: cpu\n  nodes:\n    - b\n    - b[3-1]\n",
+            "schema",
+            8,
+            "low to high",
+            id="reversed node range",
+        ),
+        pytest.param(
+            POOL.replace("NodePool", "NodePools"),
+            "unknown-kind",
+            2,
+            "did you mean NodePool?",
+            id="misspelled kind",
+        ),
+        pytest.param(MAP + "  name: 12\n", "schema", 4, "in quotes", id="name as a number"),
+        pytest.param(MAP + "  name: a/b\n", "schema", 4, "rename", id="name with a slash"),
+        pytest.param(
+            MAP + "  name: a\n  labels:\n    fault-scheduling: off\n",
+            "schema",
+            6,
+            "in quotes",
+            id="unquoted off",
+        ),
+        pytest.param(
+            MAP + "  generateName: a\n",
+            "schema",
+            3,
+            "metadata.name is required",
+            id="generateName without a hook",
+        ),
+        pytest.param(MAP + "  name: a\nsops: {}\n", "encrypted", 5, "decrypt", id="encrypted with SOPS"),
+        pytest.param(
+            MAP.replace("ConfigMap", "Node") + "  name: a\n", "node", 1, "NodePool", id="Node object"
+        ),
+        pytest.param(
             MAP.replace("ConfigMap", "Secret") + "  name: a\ndata:\n  key: not base64\n",
             "schema",
             6,
             "stringData",
+            id="Secret data not base64",
         ),
-        ("# values\nreplicas: 1\n", "not-a-manifest", 2, "add apiVersion and kind"),
-        ("- a\n", "not-a-manifest", 1, "add apiVersion and kind"),
+        pytest.param(
+            "# values\nreplicas: 1\n", "not-a-manifest", 2, "add apiVersion and kind", id="values file"
+        ),
+        pytest.param("- a\n", "not-a-manifest", 1, "add apiVersion and kind", id="list at the top level"),
     ],
 )
 def test_one_mistake_gives_one_finding_with_its_line_and_fix(cli, repo, text, rule, line, advice):

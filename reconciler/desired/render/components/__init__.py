@@ -1,1 +1,1 @@
-"""Internal. A component's kind as a base manifest with its settings patched in."""
+"""Renders a MindCluster component: chooses a base manifest, and patches the settings into it."""

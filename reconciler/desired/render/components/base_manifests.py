@@ -1,4 +1,7 @@
-"""Our own manifests of the v7.3 components. They keep the vendor's names, so either replaces the other."""
+"""The built-in manifests of the MindCluster v7.3 components.
+
+They use the vendor's object names, so they can replace the vendor's manifests, or be replaced by them.
+"""
 
 from reconciler.ascend import components as vendor
 from reconciler.ascend import labels, rank_table
@@ -7,19 +10,19 @@ from reconciler.desired.render.components.manifest_parts import (
     DRIVER,
     LOCAL_TIME,
     OUR_TOLERATIONS,
-    Mount,
-    access,
-    container,
-    workload,
+    HostMount,
+    build_container,
+    build_workload,
+    rbac_objects,
 )
 
 _LOGS = "/var/log/mindx-dl"
-_CREATED = "DirectoryOrCreate"
+_CREATE_IF_MISSING = "DirectoryOrCreate"
 _READ = "get list watch"
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _NODE_NAME = {"NODE_NAME": "spec.nodeName"}
-# The DaemonSet's name without Volcano, and with it.
-_PLUGIN_NAMES = {
+# By chip type: the end of the DaemonSet's name without Volcano, and with Volcano.
+_PLUGIN_NAME_SUFFIXES = {
     "Ascend910": ("-daemonset", "-daemonset-910"),
     "Ascend310P": ("310p-daemonset", "3-daemonset-310p"),
     "Ascend310": ("2-daemonset", "2-daemonset-310"),
@@ -27,8 +30,11 @@ _PLUGIN_NAMES = {
 
 
 def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
-    program, suffix = vendor.DEVICE_PLUGIN, chip_type.removeprefix("Ascend").lower()
-    is_910, splits = chip_type == "Ascend910", volcano and chip_type != "Ascend310"
+    """Return the objects of the device plugin for one chip type."""
+    program = vendor.DEVICE_PLUGIN
+    suffix = chip_type.removeprefix("Ascend").lower()
+    is_910 = chip_type == "Ascend910"
+    supports_vnpus = volcano and chip_type != "Ascend310"
     account = f"ascend-device-plugin-sa-{suffix}"
     grants = {
         "pods": f"{_READ} update patch",
@@ -38,26 +44,28 @@ def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
         "configmaps": f"{_READ if is_910 else 'get'} create update",
         "events": "create",
     }
-    mounts = {
-        Mount("device-plugin", "/var/lib/kubelet/device-plugins"): True,
-        Mount("pod-resource", "/var/lib/kubelet/pod-resources"): True,
+    is_needed = {
+        HostMount("device-plugin", "/var/lib/kubelet/device-plugins"): True,
+        HostMount("pod-resource", "/var/lib/kubelet/pod-resources"): True,
         DRIVER: True,
-        Mount("log-path", f"{_LOGS}/devicePlugin", "Directory"): True,
-        Mount("tmp", "/tmp"): True,
+        HostMount("log-path", f"{_LOGS}/devicePlugin", "Directory"): True,
+        HostMount("tmp", "/tmp"): True,
         LOCAL_TIME: True,
-        Mount("vnpucfg", "/etc/vnpu.cfg", "File"): splits,
-        Mount("vnpu-cut", "/run/vnpu_cfg_lock", _CREATED): splits and is_910,
-        Mount("reset-config-dir", "/user/restore/reset", _CREATED): volcano and is_910,
-        Mount("lingqu-log", "/var/log/lingqu", _CREATED): is_910,
-        Mount("data-trace-file-dir", "/user/cluster-info/datatrace-config", _CREATED): is_910,
+        HostMount("vnpucfg", "/etc/vnpu.cfg", "File"): supports_vnpus,
+        HostMount("vnpu-cut", "/run/vnpu_cfg_lock", _CREATE_IF_MISSING): supports_vnpus and is_910,
+        HostMount("reset-config-dir", "/user/restore/reset", _CREATE_IF_MISSING): volcano and is_910,
+        HostMount("lingqu-log", "/var/log/lingqu", _CREATE_IF_MISSING): is_910,
+        HostMount("data-trace-file-dir", "/user/cluster-info/datatrace-config", _CREATE_IF_MISSING): is_910,
     }
-    script = f"{program.binary} -useAscendDocker=true" + " -volcanoType=true" * volcano
-    script += (
-        " -presetVirtualDevice=true" * splits + f" -logFile={_LOGS}/devicePlugin/devicePlugin.log -logLevel=0"
-    )
+    script = f"{program.binary} -useAscendDocker=true"
+    if volcano:
+        script += " -volcanoType=true"
+    if supports_vnpus:
+        script += " -presetVirtualDevice=true"
+    script += f" -logFile={_LOGS}/devicePlugin/devicePlugin.log -logLevel=0"
     security = {"privileged": True, "readOnlyRootFilesystem": chip_type != "Ascend310P"}
     env = _NODE_NAME | {"HOST_IP": "status.hostIP"}
-    main = container(
+    container = build_container(
         "device-plugin-01", f"ascend-k8sdeviceplugin:{tag}", script, "500m", "500Mi", security, env
     )
     pod: Json = {
@@ -75,36 +83,42 @@ def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
         term = {"matchExpressions": [{"key": labels.SERVER_TYPE, "operator": "NotIn", "values": ["soc"]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         pod["affinity"] = {"nodeAffinity": required}
-    name, role = program.workload + _PLUGIN_NAMES[chip_type][volcano], "pods-node-ascend-device-plugin-role"
-    wanted = [mount for mount, needed in mounts.items() if needed]
+    suffix_without_volcano, suffix_with_volcano = _PLUGIN_NAME_SUFFIXES[chip_type]
+    name = program.workload + (suffix_with_volcano if volcano else suffix_without_volcano)
+    role = "pods-node-ascend-device-plugin-role"
+    needed_mounts = [mount for mount, needed in is_needed.items() if needed]
     return [
-        *access(program.namespace, account, f"{role}-{suffix}", f"{role}binding-{suffix}", grants),
-        workload("DaemonSet", program.namespace, name, vendor.PLUGIN_POD, main, wanted, pod),
+        *rbac_objects(program.namespace, account, f"{role}-{suffix}", f"{role}binding-{suffix}", grants),
+        build_workload(
+            "DaemonSet", program.namespace, name, vendor.PLUGIN_POD, container, needed_mounts, pod
+        ),
     ]
 
 
 def noded(tag: str) -> list[Json]:
+    """Return the objects of NodeD."""
     namespace, name = vendor.NODED.namespace, vendor.NODED.workload
     grants = {"configmaps": f"{_READ} create update delete", "nodes": "patch"}
     mounts = [
-        Mount("log-noded", f"{_LOGS}/noded", "Directory"),
+        HostMount("log-noded", f"{_LOGS}/noded", "Directory"),
         DRIVER,
         LOCAL_TIME,
-        Mount("dev-dir", "/dev", "Directory"),
-        Mount("pingmesh-result", "/user/mind-cluster/pingmesh", _CREATED),
-        Mount("slownode", "/user/cluster-info/profiling", _CREATED),
+        HostMount("dev-dir", "/dev", "Directory"),
+        HostMount("pingmesh-result", "/user/mind-cluster/pingmesh", _CREATE_IF_MISSING),
+        HostMount("slownode", "/user/cluster-info/profiling", _CREATE_IF_MISSING),
     ]
     script = f"/usr/local/bin/noded -logFile={_LOGS}/noded/noded.log -logLevel=0"
     env = _NODE_NAME | {"XDL_IP": "status.hostIP"}
-    main = container(name, f"noded:{tag}", script, "500m", "300Mi", {"privileged": True}, env)
+    container = build_container(name, f"noded:{tag}", script, "500m", "300Mi", {"privileged": True}, env)
     pod = {"serviceAccountName": name, "nodeSelector": labels.WORKER, "tolerations": OUR_TOLERATIONS}
     return [
-        *access(namespace, name, "pods-noded-role", "pods-noded-rolebinding", grants),
-        workload("DaemonSet", namespace, name, {"app": name}, main, mounts, pod),
+        *rbac_objects(namespace, name, "pods-noded-role", "pods-noded-rolebinding", grants),
+        build_workload("DaemonSet", namespace, name, {"app": name}, container, mounts, pod),
     ]
 
 
 def clusterd(tag: str) -> list[Json]:
+    """Return the objects of ClusterD."""
     namespace, name = vendor.CLUSTERD.namespace, vendor.CLUSTERD.workload
     grants = {
         "pods": f"{_READ} update patch",
@@ -120,14 +134,14 @@ def clusterd(tag: str) -> list[Json]:
         "ascendjobs.mindxdl.gitee.com": f"{_READ} update",
     }
     mounts = [
-        Mount("log-clusterd", f"{_LOGS}/clusterd", "Directory"),
+        HostMount("log-clusterd", f"{_LOGS}/clusterd", "Directory"),
         LOCAL_TIME,
-        Mount("config-clusterd", "/user1/mindx-dl/clusterd", _CREATED),
-        Mount("slownode", "/user/slownode-cluster", _CREATED),
+        HostMount("config-clusterd", "/user1/mindx-dl/clusterd", _CREATE_IF_MISSING),
+        HostMount("slownode", "/user/slownode-cluster", _CREATE_IF_MISSING),
     ]
     script = f"/usr/local/bin/clusterd -logFile={_LOGS}/clusterd/clusterd.log -logLevel=0"
     env = _NODE_NAME | {"POD_IP": "status.podIP"}
-    main = container(name, f"clusterd:{tag}", script, "1", "1Gi", _UNPRIVILEGED, env)
+    container = build_container(name, f"clusterd:{tag}", script, "1", "1Gi", _UNPRIVILEGED, env)
     pod = {"serviceAccountName": name, "nodeSelector": labels.MANAGEMENT}
     service = {
         "apiVersion": "v1",
@@ -136,16 +150,18 @@ def clusterd(tag: str) -> list[Json]:
         "spec": {"selector": {"app": name}, "ports": [{"protocol": "TCP", "port": 8899, "targetPort": 8899}]},
     }
     return [
-        *access(namespace, name, "pods-clusterd-role", "pods-clusterd-rolebinding", grants),
-        workload("Deployment", namespace, name, {"app": name}, main, mounts, pod),
+        *rbac_objects(namespace, name, "pods-clusterd-role", "pods-clusterd-rolebinding", grants),
+        build_workload("Deployment", namespace, name, {"app": name}, container, mounts, pod),
         service,
     ]
 
 
 def operator(tag: str) -> list[Json]:
+    """Return the objects of the Ascend Operator, including the AscendJob CRD."""
     namespace, name = vendor.OPERATOR.namespace, vendor.OPERATOR.workload
     manage = f"{_READ} create update delete"
-    # `collectionCreate`, `queue/status` and that group's `priorityclasses` name nothing; the vendor has them.
+    # The verb `collectionCreate`, and Volcano's `queue/status` and `priorityclasses`, do not exist.
+    # They are here only because the vendor's manifest has them.
     grants = {
         "pods": f"{manage} collectionCreate",
         "configmaps": manage,
@@ -162,33 +178,34 @@ def operator(tag: str) -> list[Json]:
         ),
     }
     mounts = [
-        Mount("ascend-operator-log", f"{_LOGS}/ascend-operator", "Directory"),
+        HostMount("ascend-operator-log", f"{_LOGS}/ascend-operator", "Directory"),
         LOCAL_TIME,
-        Mount("ranktable-dir", rank_table.ROOT, _CREATED),
+        HostMount("ranktable-dir", rank_table.ROOT, _CREATE_IF_MISSING),
     ]
     script = "ascend-operator --kubeApiQps=800 --kubeApiBurst=800 --enableGangScheduling=true"
     script += f" --logFile={_LOGS}/ascend-operator/ascend-operator.log --logLevel=0"
     security = _UNPRIVILEGED | {"runAsUser": 9000, "runAsGroup": 9000}
-    main = container("manager", f"ascend-operator:{tag}", script, "2", "3Gi", security, {})
+    container = build_container("manager", f"ascend-operator:{tag}", script, "2", "3Gi", security, {})
     pod = {"serviceAccountName": name, "nodeSelector": labels.MANAGEMENT, "terminationGracePeriodSeconds": 10}
     return [
-        _acjob_definition(),
-        *access(namespace, name, f"{name}-role", f"{name}-rolebinding", grants),
-        workload("Deployment", namespace, name, {"app": "controller-manager"}, main, mounts, pod),
+        _acjob_crd(),
+        *rbac_objects(namespace, name, f"{name}-role", f"{name}-rolebinding", grants),
+        build_workload("Deployment", namespace, name, {"app": "controller-manager"}, container, mounts, pod),
     ]
 
 
-def _acjob_definition() -> Json:
-    """The pod template is let through as it is: the server checks each pod that is made from it."""
+def _acjob_crd() -> Json:
+    """Return the AscendJob CRD.
+
+    The schema accepts any pod template, because the API server validates each pod that is created from it.
+    """
 
     def fields(**properties: Json) -> Json:
         return {"type": "object", "properties": properties}
 
-    text, number, anything = (
-        {"type": "string"},
-        {"type": "integer"},
-        {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
-    )
+    text = {"type": "string"}
+    number = {"type": "integer"}
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     scheduling = fields(minAvailable=number, minResources=anything, priorityClass=text, queue=text)
     run_policy = fields(
         activeDeadlineSeconds=number,

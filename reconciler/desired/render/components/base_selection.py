@@ -1,4 +1,4 @@
-"""Which base each component's kind starts from."""
+"""Chooses a component's base: the vendor's manifest from the repository, or the built-in manifest."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -11,7 +11,7 @@ from reconciler.core.errors import Failure
 from reconciler.desired.render import plain_manifests
 from reconciler.desired.render.components import base_manifests
 
-_OURS = {
+_BUILT_IN = {
     "AscendOperator": base_manifests.operator,
     "ClusterD": base_manifests.clusterd,
     "NodeD": base_manifests.noded,
@@ -23,14 +23,15 @@ def vendors_base(
     document: Document,
     attachments: Mapping[str, tuple[Document, ...]],
 ) -> list[Manifest]:
+    """Return the objects in the vendor's file that the component's `spec.manifest` names."""
     path = component.spec.manifest or ""
-    found = attachments.get(attachment_path(path))
-    if found is None:
+    documents = attachments.get(attachment_path(path))
+    if documents is None:
         fix = "commit the vendor's manifest, and give its path from the repository's root"
         raise Failure(
             "path", f"the repository has no readable file {path}; {fix}", document.at("spec", "manifest")
         )
-    items = [item for each in found for item in unlisted(each)]
+    items = [item for vendor_document in documents for item in unlisted(vendor_document)]
     for item in items:
         plain_manifests.check_identity(item)
     return [plain_manifests.plain_manifest(item) for item in items]
@@ -39,23 +40,30 @@ def vendors_base(
 def our_base(
     component: Component, document: Document, pools: Iterable[NodePool], served: Collection[str | None]
 ) -> list[Manifest]:
-    """`served` are the chip types that the repository's other plugins are for."""
+    """Return the objects of the component's built-in manifest.
+
+    `served` has the chip types that the repository's other device plugins already serve.
+    """
     tag = "v" + component.spec.version.removeprefix("v")
     if isinstance(component, DevicePlugin):
         spec = component.spec
-        pooled = {pool.spec.hardware.chip_type for pool in pools if pool.spec.hardware} or {CHIP_TYPES[0]}
-        chip_types = (
-            [spec.chip_type]
-            if spec.chip_type
-            else [each for each in CHIP_TYPES if each in pooled - {*served}]
-        )
+        in_pools = {pool.spec.hardware.chip_type for pool in pools if pool.spec.hardware} or {CHIP_TYPES[0]}
+        unserved = [
+            chip_type for chip_type in CHIP_TYPES if chip_type in in_pools and chip_type not in served
+        ]
+        chip_types = [spec.chip_type] if spec.chip_type else unserved
         if not chip_types:
-            message = "every pool's chips have a DevicePlugin already; give this one a chipType, or remove it"
+            message = (
+                "the chips of every pool already have a DevicePlugin; "
+                "set chipType on this DevicePlugin, or remove it"
+            )
             raise Failure("duplicate", message, document.source)
         volcano = spec.settings.get("volcanoType") == flags.written(True)
         bodies = [
-            body for each in chip_types for body in base_manifests.device_plugin(tag, each, volcano=volcano)
+            body
+            for chip_type in chip_types
+            for body in base_manifests.device_plugin(tag, chip_type, volcano=volcano)
         ]
     else:
-        bodies = _OURS[component.kind](tag)
+        bodies = _BUILT_IN[component.kind](tag)
     return [Manifest(body, document.source) for body in bodies]

@@ -1,4 +1,4 @@
-"""The pieces that our bases are made of."""
+"""Builds the parts that the built-in component manifests have in common."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,15 +7,15 @@ from reconciler.core import well_known
 from reconciler.core.objects import Json
 
 _RBAC = "rbac.authorization.k8s.io"
-# A node that we have closed still needs its plugin and NodeD.
+# A node that we have tainted still needs its device plugin and NodeD.
 OUR_TOLERATIONS = [
     {"key": taint, "operator": "Exists", "effect": "NoSchedule"}
     for taint in (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
 ]
 
 
-class Mount(NamedTuple):
-    """A host path, mounted at the same place."""
+class HostMount(NamedTuple):
+    """A host path that is mounted at the same path in the container."""
 
     name: str
     path: str
@@ -30,16 +30,21 @@ class Mount(NamedTuple):
         }
 
     @property
-    def mount(self) -> Json:
+    def volume_mount(self) -> Json:
         return {"name": self.name, "mountPath": self.path} | ({"readOnly": True} if self.read_only else {})
 
 
-LOCAL_TIME = Mount("localtime", "/etc/localtime", read_only=True)
-DRIVER = Mount("hiai-driver", "/usr/local/Ascend/driver", read_only=True)
+LOCAL_TIME = HostMount("localtime", "/etc/localtime", read_only=True)
+DRIVER = HostMount("hiai-driver", "/usr/local/Ascend/driver", read_only=True)
 
 
-def access(namespace: str, account: str, role: str, binding: str, grants: Mapping[str, str]) -> list[Json]:
-    """`grants` has verbs by `resource.group`, as kubectl names a resource."""
+def rbac_objects(
+    namespace: str, account: str, role: str, binding: str, grants: Mapping[str, str]
+) -> list[Json]:
+    """Return a ServiceAccount, a ClusterRole and the binding between them.
+
+    `grants` maps each `resource.group`, as kubectl writes it, to its verbs, separated by spaces.
+    """
     rules = [
         {
             "apiGroups": [target.partition(".")[2]],
@@ -61,10 +66,10 @@ def access(namespace: str, account: str, role: str, binding: str, grants: Mappin
     ]
 
 
-def container(
+def build_container(
     name: str, image: str, script: str, cpu: str, memory: str, security: Json, env: Mapping[str, str]
 ) -> Json:
-    """`env` has the pod's fields, by variable."""
+    """Return a container that runs `script`. `env` maps each variable to the pod field that sets it."""
     variables = [
         {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}} for name, field in env.items()
     ]
@@ -80,12 +85,19 @@ def container(
     }
 
 
-def workload(
-    kind: str, namespace: str, name: str, labels: Json, main: Json, mounts: Sequence[Mount], pod: Json
+def build_workload(
+    kind: str,
+    namespace: str,
+    name: str,
+    labels: Json,
+    container: Json,
+    mounts: Sequence[HostMount],
+    pod: Json,
 ) -> Json:
+    """Return a Deployment or DaemonSet with one container. `pod` has the other fields of the pod spec."""
     pod = pod | {
-        "containers": [main | {"volumeMounts": [each.mount for each in mounts]}],
-        "volumes": [each.volume for each in mounts],
+        "containers": [container | {"volumeMounts": [mount.volume_mount for mount in mounts]}],
+        "volumes": [mount.volume for mount in mounts],
     }
     return {
         "apiVersion": "apps/v1",

@@ -1,4 +1,4 @@
-"""Patches a component's settings into its base, and changes nothing else."""
+"""Patches a component's settings into its base manifest, and changes nothing else."""
 
 import json
 import posixpath
@@ -17,13 +17,14 @@ from reconciler.core.objects import DAEMON_SET, DEPLOYMENT, FieldPath, Json, con
 from reconciler.desired.declared_components import (
     FLAG,
     Components,
-    Installed,
+    DeclaredComponent,
     command_line,
     scheduler_conf_of,
 )
-from reconciler.desired.render.components.manifest_parts import Mount
+from reconciler.desired.render.components.manifest_parts import HostMount
 
-_PASSED_ON = (
+# Fields of a component that are copied into the pod under the same name.
+_COPIED_FIELDS = (
     "image",
     "imagePullPolicy",
     "imagePullSecrets",
@@ -35,65 +36,72 @@ _PASSED_ON = (
 
 
 def patched(component: Component, document: Document, base: Sequence[Manifest]) -> list[Manifest]:
-    def own(manifest: Manifest) -> Manifest:
-        """A copy to edit, whose findings point at the component's lines."""
+    """Return the base manifest's objects with the component's settings applied. `base` is not changed."""
+
+    def editable(manifest: Manifest) -> Manifest:
+        """Return a copy of an object that may be patched. Its findings point at the component's lines."""
         is_workload = manifest.key.group_kind in (DEPLOYMENT, DAEMON_SET)
         if not is_workload and scheduler_conf_of(manifest) is None:
             return manifest
-        body = json.loads(json.dumps(manifest.body))  # deepcopy would leave aliased parts shared
+        body = json.loads(json.dumps(manifest.body))  # deepcopy would keep YAML aliases shared
         return Manifest(
             body, document.source, partial(_line_in_component, document), component if is_workload else None
         )
 
-    manifests = [own(each) for each in base]
-    found = Components.among(manifests).of(component.program)
-    if not found:
+    manifests = [editable(manifest) for manifest in base]
+    containers = Components.among(manifests).of(component.program)
+    if not containers:
         message = (
-            f"{component.spec.manifest} runs no {component.program.binary}; "
-            f"name the vendor's {component.kind} manifest"
+            f"{component.spec.manifest} does not run {component.program.binary}; "
+            f"set spec.manifest to the vendor's {component.kind} manifest"
         )
         raise Failure("base", message, document.at("spec", "manifest"))
     try:
-        for installed in found:
-            _Patch(component, document, installed).apply(manifests)
+        for declared in containers:
+            _ComponentPatcher(component, document, declared).apply(manifests)
     except (TypeError, AttributeError, KeyError):
         message = f"{component.spec.manifest} has a malformed pod template; copy the vendor's file again"
         raise Failure("base", message, document.at("spec", "manifest")) from None
-    return [replace(each) for each in manifests]  # without what was derived before the edits
+    # A new Manifest has an empty `derived` cache, so nothing that was computed before the edits is reused.
+    return [replace(manifest) for manifest in manifests]
 
 
-class _Patch:
-    def __init__(self, component: Component, document: Document, installed: Installed) -> None:
+class _ComponentPatcher:
+    """Applies a component's settings, in place, to one container of its base and to that container's pod."""
+
+    def __init__(self, component: Component, document: Document, declared: DeclaredComponent) -> None:
         self._component = component
         self._document = document
-        self._installed = installed
-        self._pod: Json = installed.template.body["spec"]
+        self._declared = declared
+        self._pod: Json = declared.template.body["spec"]
 
     def apply(self, manifests: Sequence[Manifest]) -> None:
-        component, container = self._component, self._installed.container
-        self._place(self._pod, container, component.spec.image)
+        component, container = self._component, self._declared.container
+        self._patch_pod(self._pod, container, component.spec.image)
         if component.spec.resources is not None:
             container["resources"] = component.spec.resources
         if isinstance(component, Volcano):
-            self._volcano(component, manifests)
+            self._patch_volcano(component, manifests)
             return
-        self._mount_paths()
-        # Our base has the flags of v7.3, and a program exits at one that it lacks.
-        ours = () if component.spec.manifest else self._installed.settings or ()
-        lacking = {
+        self._mount_flag_paths()
+        # The built-in manifest has the flags of v7.3, and another release exits if it does not know one.
+        built_in_flags = {} if component.spec.manifest else (self._declared.settings or {})
+        unsupported = {
             name
-            for name in ours
+            for name in built_in_flags
             if not flags.definitions(component.program.flags, name, component.spec.release)
         }
         settings = component.spec.settings
-        self._set_flags(container, self._installed.line, settings, "flags", lacking - settings.keys())
+        self._set_flags(
+            container, self._declared.command_line, settings, "flags", unsupported - settings.keys()
+        )
         if isinstance(component, AscendOperator) and (folder := component.spec.rank_table_dir):
-            volume = self._installed.volume_at(rank_table.ROOT)
+            volume = self._declared.volume_at(rank_table.ROOT)
             if volume is None or "hostPath" not in volume:
                 raise self._failure(f"mounts no host folder at {rank_table.ROOT}", "rankTableDir")
             volume["hostPath"]["path"] = folder
 
-    def _place(self, pod: Json, container: Json, image: str | None) -> None:
+    def _patch_pod(self, pod: Json, container: Json, image: str | None) -> None:
         spec = self._component.spec
         container |= {
             key: value
@@ -101,7 +109,7 @@ class _Patch:
             if value
         }
         if spec.node_selector:
-            # Added to the base's: it is by these labels that a plugin's chips are known.
+            # The base's selector is kept, because it says which chip type a device plugin serves.
             pod["nodeSelector"] = {**(pod.get("nodeSelector") or {}), **spec.node_selector}
         if spec.tolerations:
             pod["tolerations"] = [*(pod.get("tolerations") or []), *spec.tolerations]
@@ -116,81 +124,89 @@ class _Patch:
         line: CommandLine | None,
         values: Mapping[str, str],
         field: str,
-        without: Collection[str] = (),
+        remove: Collection[str] = (),
     ) -> None:
-        if not (values or without):
+        """Set and remove flags on a container's command line. `field` is the spec field to name in errors."""
+        if not (values or remove):
             return
         if line is None:
-            raise self._failure(
-                "starts the program from a script in its image, where no flag can be set", field
-            )
-        argv, length = line.edited(values, without), len(container.get("command") or ())
+            raise self._failure("starts the program from a script in its image, so no flag can be set", field)
+        argv = line.edited(values, remove)
+        command_length = len(container.get("command") or ())
         if line.script is None and not container.get("args"):
-            length = len(argv)
+            command_length = len(argv)
         container |= {
-            part: words for part, words in (("command", argv[:length]), ("args", argv[length:])) if words
+            part: words
+            for part, words in (("command", argv[:command_length]), ("args", argv[command_length:]))
+            if words
         }
 
-    def _mount_paths(self) -> None:
-        """A flag that names a file is of no use unless the container can reach it."""
-        installed, settings = self._installed, self._component.spec.settings
-        log, old_log = settings.get("logFile", ""), installed.value("logFile")
-        if (
-            posixpath.dirname(log).startswith("/")
-            and posixpath.dirname(log) != "/"
-            and not installed.mount_holding(log)
-        ):
-            mount = installed.mount_holding(str(old_log))
-            volume = installed.volume_at(mount["mountPath"].rstrip("/")) if mount else None
+    def _mount_flag_paths(self) -> None:
+        """Mount the host paths that the flags `logFile` and `kubeconfig` name, unless they are mounted."""
+        declared, settings = self._declared, self._component.spec.settings
+        log_file = settings.get("logFile", "")
+        log_folder = posixpath.dirname(log_file)
+        if log_folder.startswith("/") and log_folder != "/" and not declared.mount_containing(log_file):
+            # Point the mount of the base's log folder at the new folder.
+            mount = declared.mount_containing(str(declared.flag_value("logFile")))
+            volume = declared.volume_at(mount["mountPath"].rstrip("/")) if mount else None
             if mount and volume and "hostPath" in volume:
-                mount["mountPath"] = volume["hostPath"]["path"] = posixpath.dirname(log)
-        if (kubeconfig := settings.get("kubeconfig", "")).startswith("/") and not installed.mount_holding(
-            kubeconfig
-        ):
-            added = Mount("kubeconfig", kubeconfig, "File", read_only=True)
-            installed.container.setdefault("volumeMounts", []).append(added.mount)
+                mount["mountPath"] = volume["hostPath"]["path"] = log_folder
+        kubeconfig = settings.get("kubeconfig", "")
+        if kubeconfig.startswith("/") and not declared.mount_containing(kubeconfig):
+            added = HostMount("kubeconfig", kubeconfig, "File", read_only=True)
+            declared.container.setdefault("volumeMounts", []).append(added.volume_mount)
             self._pod.setdefault("volumes", []).append(added.volume)
 
-    def _volcano(self, volcano: Volcano, manifests: Sequence[Manifest]) -> None:
-        spec, installed = volcano.spec, self._installed
-        self._set_flags(installed.container, installed.line, _written(spec.scheduler_flags), "schedulerFlags")
+    def _patch_volcano(self, volcano: Volcano, manifests: Sequence[Manifest]) -> None:
+        spec, declared = volcano.spec, self._declared
+        self._set_flags(
+            declared.container, declared.command_line, _as_flag_text(spec.scheduler_flags), "schedulerFlags"
+        )
         for manifest in manifests:
             pod = dig(manifest.body, "spec", "template", "spec") if manifest.component else {}
             for container in containers_of(pod):
                 if line := command_line(container, vendor.VOLCANO_CONTROLLER):
-                    self._place(pod, container, spec.controller_image)
-                    self._set_flags(container, line, _written(spec.controller_flags), "controllerFlags")
+                    self._patch_pod(pod, container, spec.controller_image)
+                    self._set_flags(container, line, _as_flag_text(spec.controller_flags), "controllerFlags")
         if not (spec.settings or spec.plugin):
             return
-        if installed.settings is None:
+        if declared.settings is None:
             raise self._failure(
                 f"has no {scheduler_conf.KEY} with init-params", "flags" if spec.settings else "plugin"
             )
-        data, before = installed.holder.body["data"], installed.settings
-        changed = {name: value for name, value in spec.settings.items() if before.get(name) != value}
+        data = declared.settings_manifest.body["data"]
+        changed = {
+            name: value for name, value in spec.settings.items() if declared.settings.get(name) != value
+        }
         text = scheduler_conf.with_init_params(data[scheduler_conf.KEY], changed)
         data[scheduler_conf.KEY] = scheduler_conf.PLUGIN.sub(spec.plugin, text) if spec.plugin else text
-        if read_once := [f"{name}={changed[name]}" for name in flags.READ_AT_START if name in changed]:
-            metadata = installed.template.body.setdefault("metadata", {})  # so that the scheduler restarts
+        if read_at_start := [f"{name}={changed[name]}" for name in flags.READ_AT_START if name in changed]:
+            # The scheduler reads these flags only when it starts. Changing an annotation restarts it.
+            metadata = declared.template.body.setdefault("metadata", {})
             metadata["annotations"] = {
                 **(metadata.get("annotations") or {}),
-                well_known.INIT_PARAMS: " ".join(read_once),
+                well_known.INIT_PARAMS: " ".join(read_at_start),
             }
 
     def _failure(self, problem: str, field: str) -> Failure:
-        message = f"{self._component.spec.manifest} {problem}; remove {field}, or name another manifest"
+        message = (
+            f"{self._component.spec.manifest} {problem}; "
+            f"remove spec.{field}, or set spec.manifest to another file"
+        )
         return Failure("base", message, self._document.at("spec", field))
 
 
-def _written(values: Mapping[str, flags.Value]) -> dict[str, str]:
+def _as_flag_text(values: Mapping[str, flags.Value]) -> dict[str, str]:
     return {name: flags.written(value) for name, value in values.items()}
 
 
 def _line_in_component(document: Document, path: FieldPath) -> int | None:
+    """Return the line of the component's document that a field of a rendered object comes from."""
     if FLAG in path:
         field = (
             "extraFlags" if dig(document.body, "spec", "extraFlags", str(path[-1])) is not None else "flags"
         )
         return document.line_of(("spec", field, path[-1]))
-    start = next((index for index, step in enumerate(path) if step in _PASSED_ON), None)
-    return None if start is None else document.line_of(("spec", *path[start : start + 1]))
+    start = next((index for index, step in enumerate(path) if step in _COPIED_FIELDS), None)
+    return None if start is None else document.line_of(("spec", path[start]))

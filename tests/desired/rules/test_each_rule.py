@@ -1,4 +1,4 @@
-"""Each rule on plain manifests: what breaks it, and the nearest thing that does not."""
+"""Each rule on plain manifests: an input that breaks it, and a similar one that does not."""
 
 import pytest
 
@@ -151,7 +151,7 @@ CASES = [
     (
         "missing-queue",
         W,
-        "declare it",
+        "declare the Queue",
         [vcjob("w", queue="q")],
         [vcjob("w", queue="q"), manifest("scheduling.volcano.sh/v1beta1", "Queue", "q")],
     ),
@@ -211,7 +211,7 @@ CASES = [
         "restarts-all",
         W,
         "recover_policy_path: pod",
-        *([serve(labels=GRACE, replicas=3, annotations=ALONE | each)] for each in ({}, BY_POD)),
+        *([serve(labels=GRACE, replicas=3, annotations=ALONE | item)] for item in ({}, BY_POD)),
     ),
     (
         "restarts-all",
@@ -220,31 +220,31 @@ CASES = [
         [serve(labels=GRACE, replicas=3, annotations=BY_POD)],
         [serve(labels=GRACE, replicas=3, own={"annotations": BY_POD})],
     ),
-    ("job-name", E, "gets no pods; rename", *([acjob("w"), serve(0, name=each)] for each in "wx")),
+    ("job-name", E, "gets no pods; rename", *([acjob("w"), serve(0, name=item)] for item in "wx")),
     (
         "job-name",
         E,
         "gets no RankTable",
-        *([vcjob("w", {"labels": RING}, template=pod(volumes=FILE)), serve(0, name=each)] for each in "wx"),
+        *([vcjob("w", {"labels": RING}, template=pod(volumes=FILE)), serve(0, name=item)] for item in "wx"),
     ),
     ("job-name", E, "with a letter", [acjob("7b")], [acjob("b7")]),
     ("job-name", E, "54 characters", [acjob("a" * 55)], [acjob("a" * 54)]),
     ("schema", E, "no image", [vcjob("w", template=pod(main={"image": ""}))], [vcjob("w")]),
-    ("schema", E, "remove restartPolicy", *([serve(restartPolicy=each)] for each in ("Never", "Always"))),
+    ("schema", E, "remove restartPolicy", *([serve(restartPolicy=item)] for item in ("Never", "Always"))),
     (
         "flag",
         E,
         "folder of its own",
         *(
-            [*SPACES, component("NodeD", flags={"logFile": each})]
-            for each in ("/var/log/a.log", "/var/log/a/a.log")
+            [*SPACES, component("NodeD", flags={"logFile": item})]
+            for item in ("/var/log/a.log", "/var/log/a/a.log")
         ),
     ),
     (
         "distributed-inference",
         E,
-        "only as an acjob",
-        *([vcjob("w", {"labels": DYNAMIC}, template=pod(2, CORE, volumes=each))] for each in (FILE, [])),
+        "MindCluster runs only as an acjob",
+        *([vcjob("w", {"labels": DYNAMIC}, template=pod(2, CORE, volumes=item))] for item in (FILE, [])),
     ),
     (
         "vnpu-rescheduling",
@@ -270,14 +270,14 @@ CASES = [
     (
         "vnpu-mix",
         E,
-        "a cluster has one kind",
+        "a cluster cannot have both kinds",
         [serve(1, f"{P}-2c"), serve(2, CORE, DYNAMIC, name="b")],
         [serve(1, f"{P}-2c"), serve(1, f"{P}-4c", name="b")],
     ),
     (
         "vnpu-mix",
         E,
-        "set that to false",
+        "set that flag to false",
         *(
             [*volcano_manifest(presetVirtualDevice=preset), serve(2, CORE, DYNAMIC)]
             for preset in ("true", "false")
@@ -299,7 +299,7 @@ CASES = [
         "other than the 300I Duo",
         *([DUO, PRO, serve(2, CORE, DYNAMIC, on=within(name))] for name in ("duo", "pro")),
     ),
-    ("vnpu", E, "of which chip", [serve(2, CORE)], [serve(10, CORE, RING)]),
+    ("vnpu", E, "does not name the chip type", [serve(2, CORE)], [serve(10, CORE, RING)]),
     (
         "vnpu",
         E,
@@ -326,10 +326,10 @@ CASES = [
     (
         "distributed-inference",
         W,
-        "unless it trains",
+        "unless it is a training job",
         *(
-            [pool(product=each), vcjob("w", {"labels": RING}, template=pod(on=A2, volumes=FILE))]
-            for each in ("atlas-800i-a2", "atlas-800t-a2")
+            [pool(product=item), vcjob("w", {"labels": RING}, template=pod(on=A2, volumes=FILE))]
+            for item in ("atlas-800i-a2", "atlas-800t-a2")
         ),
     ),
     (
@@ -367,8 +367,8 @@ CASES = [
         E,
         "1, 2, 4 or 8",
         *(
-            [serve(6, on="module-910b-8", own={"annotations": {"huawei.com/schedule_policy": each}})]
-            for each in ("chip4-node8", "chip8-node8")
+            [serve(6, on="module-910b-8", own={"annotations": {"huawei.com/schedule_policy": item}})]
+            for item in ("chip4-node8", "chip8-node8")
         ),
     ),
     ("chip-count", E, "1 to 16", [serve(17, P, {"duo": "true"})], [serve(17, P)]),
@@ -376,7 +376,7 @@ CASES = [
         "chip-count",
         E,
         "1 to 4",
-        *([serve(5, "huawei.com/Ascend310", {"npu-310-strategy": each})] for each in ("card", "chip")),
+        *([serve(5, "huawei.com/Ascend310", {"npu-310-strategy": item})] for item in ("card", "chip")),
     ),
     (
         "chip-count",
@@ -414,7 +414,7 @@ CASES = [
         "container named ascend",
         *([roles(template=pod(main={"name": name}), Master=1)] for name in ("main", "ascend")),
     ),
-    ("acjob", E, "AllWorkers", *([edited(acjob("w"), successPolicy=each)] for each in ("All", "AllWorkers"))),
+    ("acjob", E, "AllWorkers", *([edited(acjob("w"), successPolicy=item)] for item in ("All", "AllWorkers"))),
     (
         "acjob",
         E,
@@ -427,7 +427,7 @@ CASES = [
         "rank-table",
         E,
         "ranktable/default.w",
-        *([table_at(f"/user/mindx-dl/ranktable/{each}")] for each in ("w", "default.w/")),
+        *([table_at(f"/user/mindx-dl/ranktable/{item}")] for item in ("w", "default.w/")),
     ),
     (
         "rank-table",
@@ -441,13 +441,13 @@ CASES = [
     (
         "rank-table",
         W,
-        "check that it has /nfs",
+        "check that your Operator mounts /nfs",
         [table_at("/nfs/default.w")],
         [table_at("/user/mindx-dl/ranktable")],
     ),
     ("rank-table", E, "rings-config-web; mount that", [TABLE, rings("other")], [TABLE, rings()]),
     ("rank-table", W, "only once", [rings()], [TABLE, rings()]),
-    ("rank-table", E, "its own labels", [TABLE, rings(own={})], [TABLE, rings()]),
+    ("rank-table", E, "the workload's own labels", [TABLE, rings(own={})], [TABLE, rings()]),
     ("rank-table", E, "deploy-name: web", [TABLE, rings(labels={})], [TABLE, rings()]),
     (
         "privileged",
@@ -478,7 +478,12 @@ CASES = [
         ),
     ),
     ("flag-range", E, "true or false", [plugin("-volcanoType=yes")], [plugin("-volcanoType=$(VOLCANO)")]),
-    ("flag-range", E, "goes by 900", *(volcano_manifest(**{"grace-over-time": n}) for n in ("3601", "3600"))),
+    (
+        "flag-range",
+        E,
+        "uses 900 instead",
+        *(volcano_manifest(**{"grace-over-time": n}) for n in ("3601", "3600")),
+    ),
     ("flag-range", E, "0.001 to 10000", [operator("--kubeApiQps=0")], [operator("--kubeApiQps=0.5")]),
     ("flag", W, "did you mean hotReset?", [plugin("-hotRest=1")], [plugin("-useSingleDieMode")]),
     ("flag", E, "-name=value", [plugin("-volcanoType false")], [plugin("-volcanoType=false")]),
@@ -499,50 +504,50 @@ CASES = [
         "flag-combination",
         E,
         "pool duo",
-        *([each, plugin(DYNAMIC_PLUGIN, "Ascend310P")] for each in (DUO, PRO)),
+        *([item, plugin(DYNAMIC_PLUGIN, "Ascend310P")] for item in (DUO, PRO)),
     ),
     (
         "flag-combination",
         E,
         "Volcano's flags",
         *(
-            [*volcano_manifest(presetVirtualDevice=each), plugin(DYNAMIC_PLUGIN)]
-            for each in ("true", "false")
+            [*volcano_manifest(presetVirtualDevice=item), plugin(DYNAMIC_PLUGIN)]
+            for item in ("true", "false")
         ),
     ),
     (
         "flag-combination",
         E,
-        "excludes volcanoType",
+        "use310PMixedInsert cannot be used with volcanoType",
         [plugin("-use310PMixedInsert -volcanoType")],
         [plugin("-use310PMixedInsert")],
     ),
     (
         "flag-combination",
         E,
-        "excludes volcanoType",
+        "above 1 cannot be used with volcanoType",
         [plugin("-shareDevCount=2 -volcanoType")],
         [plugin("-shareDevCount=2")],
     ),
     (
         "flag-combination",
         E,
-        "excludes use310P",
+        "cannot be used with use310P",
         *([plugin(f"-shareDevCount={n} -use310PMixedInsert")] for n in (2, 1)),
     ),
     (
         "max-retry",
         E,
-        "set it to 3",
+        "set maxRetry to 3",
         [edited(vcjob("w"), maxRetry=None)],
         [edited(vcjob("w"), maxRetry=None, policies=None)],
     ),
-    ("max-retry", W, "set it to 3", [vcjob("w", maxRetry=1)], [vcjob("w", maxRetry=2)]),
+    ("max-retry", W, "set maxRetry to 3", [vcjob("w", maxRetry=1)], [vcjob("w", maxRetry=2)]),
     ("duplicate", W, "keep one", [plugin("-logLevel=0 -logLevel=1")], [plugin("-logLevel=1")]),
     (
         "duplicate",
         E,
-        "env has A twice",
+        "env has two entries named A",
         *([serve(main={"env": [{"name": "A"}, {"name": name}]})] for name in "AB"),
     ),
     (
@@ -604,8 +609,8 @@ CASES = [
     (
         "base-version",
         W,
-        "as manifest",
-        *([component("DevicePlugin", version=each)] for each in ("v6.0.0", "v7.3.1")),
+        "set spec.manifest",
+        *([component("DevicePlugin", version=item)] for item in ("v6.0.0", "v7.3.1")),
     ),
     (
         "missing-chip",
@@ -617,26 +622,28 @@ CASES = [
 
 
 @pytest.mark.parametrize(
-    ("rule", "severity", "fix", "wrong", "right"), CASES, ids=[f"{each[0]}: {each[2]}" for each in CASES]
+    ("rule", "severity", "fix", "wrong", "right"),
+    CASES,
+    ids=[f"{rule} {severity}: {fix}" for rule, severity, fix, *_ in CASES],
 )
 def test_rule(cli, repo, rule, severity, fix, wrong, right):
     repo.write("reconciler.yaml", {"provided": ALL})
     findings = cli.json("validate", repo.write("a.yaml", *wrong)).expect(2 * (severity == E)).json["findings"]
-    [finding] = {each["message"]: each for each in findings}.values()  # each role has it
+    [finding] = {item["message"]: item for item in findings}.values()  # each role has it
     assert (finding["rule"], finding["severity"], finding["source"]["file"]) == (rule, severity, "a.yaml")
     assert fix in finding["message"]
     assert finding["source"]["line"] > 1
     assert cli.json("validate", repo.write("a.yaml", *right)).expect(0).rules == []
 
 
-def test_what_is_missing_is_told_once_until_it_is_declared_or_provided(cli, repo):
+def test_what_is_missing_is_reported_once_until_it_is_declared_or_provided(cli, repo):
     jobs = [acjob(name, {"labels": GRACE}) for name in "ab"]
     findings = (
         cli.json("validate", repo.write("a.yaml", *jobs, *SPACES, component("NodeD")))
         .expect(0)
         .json["findings"]
     )
-    assert [each["message"].partition(", which")[0] for each in findings] == [
+    assert [item["message"].partition(", which")[0] for item in findings] == [
         "an acjob needs AscendOperator",
         "rescheduling by Volcano needs Volcano, DevicePlugin and ClusterD",
     ]
@@ -649,14 +656,21 @@ def test_what_is_missing_is_told_once_until_it_is_declared_or_provided(cli, repo
 @pytest.mark.parametrize(
     ("document", "text"),
     [
-        (serve(3), f'"{CHIP}": 3'),
-        (plugin("-hotReset=9"), '"args"'),
-        (vcjob("w", template=pod(labels={"fault-scheduling": "x"})), '"fault-scheduling"'),
-        (job(workload="acjob", replicas=2, chips=9), '"chips"'),
-        (job(vnpu={"static": "5c.1cpu.8g"}, faultScheduling="grace"), '"faultScheduling"'),
-        (
+        pytest.param(serve(3), f'"{CHIP}": 3', id="chip count"),
+        pytest.param(plugin("-hotReset=9"), '"args"', id="flag"),
+        pytest.param(
+            vcjob("w", template=pod(labels={"fault-scheduling": "x"})), '"fault-scheduling"', id="pod label"
+        ),
+        pytest.param(job(workload="acjob", replicas=2, chips=9), '"chips"', id="NPUJob chips"),
+        pytest.param(
+            job(vnpu={"static": "5c.1cpu.8g"}, faultScheduling="grace"),
+            '"faultScheduling"',
+            id="NPUJob faultScheduling",
+        ),
+        pytest.param(
             job(workload="acjob", template={"spec": {"containers": [{"image": "a", "name": "main"}]}}),
             '"name": "main"',
+            id="NPUJob template",
         ),
     ],
 )

@@ -1,4 +1,4 @@
-"""Rules and rendering see a document before any server has, so no shape of it may crash them."""
+"""No API server has validated a document yet, so no value in it may crash the renderer or the rules."""
 
 import copy
 import random
@@ -12,7 +12,7 @@ from reconciler.desired.rules.checker import Checker
 from reconciler.state.inventory import Origin
 from tests.support.objects import component, job, pod_template, pool, volcano_manifest
 
-ODD = [
+ODD_VALUES = [
     None,
     0,
     -1,
@@ -35,7 +35,7 @@ ODD = [
 
 def findings(bodies, base):
     def documents(items):
-        return tuple(Document(each, Location("a.yaml", 1)) for each in items)
+        return tuple(Document(item, Location("a.yaml", 1)) for item in items)
 
     origin = Origin(repository="", paths=())
     desired = render(Revision(origin, None, False, Config(), documents(bodies), (), {"v": documents(base)}))
@@ -67,13 +67,13 @@ def test_no_shape_of_any_field_crashes():
     rendered = findings(ours, base)[0].manifests
     plain = [
         pool(),
-        *(each.body for each in rendered if "Role" not in each.key.kind and "Def" not in each.key.kind),
+        *(item.body for item in rendered if "Role" not in item.key.kind and "Def" not in item.key.kind),
     ]
-    luck, broken = random.Random(1), 0
+    rng, broken = random.Random(1), 0
     for _ in range(300):
-        case = copy.deepcopy(luck.choice([(ours, base), (plain, []), (plain, [])]))
-        holder, key = luck.choice([place for part in case for place in places(part)])
-        holder[key] = copy.deepcopy(luck.choice(ODD))
+        case = copy.deepcopy(rng.choice([(ours, base), (plain, []), (plain, [])]))
+        holder, key = rng.choice([place for part in case for place in places(part)])
+        holder[key] = copy.deepcopy(rng.choice(ODD_VALUES))
         desired, _ = findings(*case)
         broken += bool(desired.findings)
     assert 20 < broken < 200

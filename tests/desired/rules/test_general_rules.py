@@ -5,34 +5,55 @@ from tests.support.objects import config_map, deployment, job, manifest, policy,
 IN_POOL = {"nodeSelector": {"npu-reconciler.dev/pool": "a2"}}
 
 
-def bearing(**annotations):
+def annotated(**annotations):
     return {"annotations": annotations}
 
 
 @pytest.mark.parametrize(
     ("documents", "rules"),
     [
-        ([job(chips=8)], []),
-        ([job(chips=9)], ["chip-count"]),
-        ([deployment(chips=8, **IN_POOL)], []),
-        ([deployment(chips=9, **IN_POOL)], ["chip-count"]),
-        (
+        pytest.param([job(chips=8)], [], id="NPUJob fills a node"),
+        pytest.param([job(chips=9)], ["chip-count"], id="NPUJob exceeds a node"),
+        pytest.param([deployment(chips=8, **IN_POOL)], [], id="Deployment fills a node"),
+        pytest.param([deployment(chips=9, **IN_POOL)], ["chip-count"], id="Deployment exceeds a node"),
+        pytest.param(
             [
                 deployment(
-                    chips=9, metadata=bearing(**{"npu-reconciler.dev/allow": "x, chip-count"}), **IN_POOL
+                    chips=9, metadata=annotated(**{"npu-reconciler.dev/allow": "x, chip-count"}), **IN_POOL
                 )
             ],
             [],
+            id="waived by annotation",
         ),
-        ([job("web"), deployment("web")], ["duplicate"]),
-        ([config_map("a"), config_map("a", {"namespace": "default"})], ["duplicate"]),
-        ([manifest("batch/v1", "Job", "a"), manifest("batch.volcano.sh/v1alpha1", "Job", "a")], []),
-        ([policy(), policy()], ["duplicate"]),
-        ([pool(["npu-[2-3]"], "other")], ["duplicate"]),
-        ([config_map("a", bearing(**{"npu-reconciler.dev/prune": "disabled"}))], []),
-        ([config_map("a", bearing(**{"npu-reconciler.dev/prune": "disable"}))], ["annotation-value"]),
+        pytest.param([job("web"), deployment("web")], ["duplicate"], id="NPUJob and Deployment share a name"),
+        pytest.param(
+            [config_map("a"), config_map("a", {"namespace": "default"})],
+            ["duplicate"],
+            id="same object in the default namespace",
+        ),
+        pytest.param(
+            [manifest("batch/v1", "Job", "a"), manifest("batch.volcano.sh/v1alpha1", "Job", "a")],
+            [],
+            id="two kinds of Job share a name",
+        ),
+        pytest.param([policy(), policy()], ["duplicate"], id="policy declared twice"),
+        pytest.param([pool(["npu-[2-3]"], "other")], ["duplicate"], id="node in two pools"),
+        pytest.param(
+            [config_map("a", annotated(**{"npu-reconciler.dev/prune": "disabled"}))],
+            [],
+            id="valid prune annotation",
+        ),
+        pytest.param(
+            [config_map("a", annotated(**{"npu-reconciler.dev/prune": "disable"}))],
+            ["annotation-value"],
+            id="misspelled prune annotation",
+        ),
         *(
-            ([config_map("a", bearing(**{key: value}))], ["foreign-annotation"] * refused)
+            pytest.param(
+                [config_map("a", annotated(**{key: value}))],
+                ["foreign-annotation"] if refused else [],
+                id=f"{key}: {value}",
+            )
             for key, value, refused in [
                 ("argocd.argoproj.io/hook", "PreSync, PostSync", False),
                 ("argocd.argoproj.io/hook", "PreDelete", True),

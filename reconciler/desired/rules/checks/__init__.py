@@ -1,0 +1,1 @@
+"""One file for each validation rule, named after the rule's id."""

@@ -1,0 +1,60 @@
+"""Rule `accelerator-type`: an Ascend910 pod that Volcano schedules must select the right accelerator-type."""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.topology import RULES_910
+from reconciler.core.findings import Finding
+from reconciler.core.wording import suggestion
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import NPURequest
+from reconciler.desired.rules.request_limits import (
+    DEFAULT_TOPOLOGY,
+    needs_topology_check,
+    selected_accelerator_type,
+    volcano_topology,
+)
+from reconciler.desired.rules.rule import CHIPS, Rule
+
+_LABEL = vendor.ACCELERATOR_TYPE
+
+
+def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
+    if request.chip_type == "Ascend910" and needs_topology_check(request, context):
+        yield from check_selector(request, context)
+
+
+def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
+    """Compare the selected accelerator-type with the pool's label and with the types that Volcano knows."""
+    selected, used = selected_accelerator_type(request.workload), volcano_topology(request.workload)
+    pool = context.pool_of(request.template)
+    pool_type = pool.node_labels.get(_LABEL) if pool else None
+    if pool_type and selected and selected != pool_type:
+        report = RULE.error
+        message = (
+            f"{request.key} selects {_LABEL} {selected}, but no node in its pool has that label; "
+            f"select {pool_type}"
+        )
+    elif pool_type and not selected and used == DEFAULT_TOPOLOGY and pool_type != DEFAULT_TOPOLOGY:
+        report = RULE.error
+        message = (
+            f"{request.key} has no {_LABEL} in its nodeSelector, "
+            f"but Volcano needs it to know the chip topology; select {pool_type}"
+        )
+    elif used not in RULES_910:
+        report = RULE.warning
+        message = (
+            f"Volcano v7.3 does not know the chip topology of {_LABEL} {used}; {suggestion(used, RULES_910)}"
+        )
+    else:
+        return []
+    return [report(message, request.template.at("spec", "nodeSelector", _LABEL))]
+
+
+RULE = Rule(
+    id="accelerator-type",
+    topic=CHIPS,
+    error_when="A pod that Volcano schedules does not select the `accelerator-type` of its pool",
+    warning_when="Volcano v7.3 does not know the selected `accelerator-type`",
+    check_request=check_request,
+)

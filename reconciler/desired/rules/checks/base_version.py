@@ -1,0 +1,43 @@
+"""Rule `base-version`: a component's base manifest should belong to the component's version."""
+
+import re
+from collections.abc import Iterator
+
+from reconciler.ascend import flags, scheduler_conf
+from reconciler.ascend.components import OUR_RELEASE
+from reconciler.core.findings import Finding
+from reconciler.desired.declared_components import DeclaredComponent, scheduler_conf_of
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.rule import COMPONENTS, Rule
+
+
+def check_component(component: DeclaredComponent, context: RuleContext) -> Iterator[Finding]:
+    declaration = component.manifest.component
+    if declaration is None:
+        return
+    spec = declaration.spec
+    if spec.manifest is None and spec.release != OUR_RELEASE:
+        message = (
+            f"the built-in manifest is for v7.3, and {spec.version} may need other mounts or permissions; "
+            f"set spec.manifest to the vendor's file for {spec.version}"
+        )
+        yield RULE.warning(message, component.manifest.source)
+    library = scheduler_conf.PLUGIN.search(scheduler_conf_of(component.settings_manifest) or "")
+    library_version = re.search(flags.VERSION, library[0]) if library else None
+    if library and library_version and flags.release_of(library_version[0]) != spec.release:
+        message = (
+            f"the manifest loads the library {library[0]}, which does not belong to {spec.version}; "
+            "set spec.plugin to the name of the library in your image"
+        )
+        yield RULE.warning(message, component.manifest.source)
+
+
+RULE = Rule(
+    id="base-version",
+    topic=COMPONENTS,
+    warning_when=(
+        "The built-in manifest is used for a release other than v7.3, "
+        "or Volcano loads the library of another release"
+    ),
+    check_component=check_component,
+)

@@ -1,0 +1,74 @@
+"""Rule `distributed-inference`: distributed inference must be an acjob, on hardware that has a RankTable."""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.core.findings import Finding
+from reconciler.core.objects import ACJOB, VCJOB, dig
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import requests_of
+from reconciler.desired.rules.rule import JOBS, Rule
+from reconciler.workloads.declared import DeclaredWorkload
+
+
+def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    is_labelled = workload.labels.get(vendor.DISTRIBUTED) == "true"
+    if not (is_labelled or _pods_work_together(workload)):
+        return
+    requests = requests_of(workload)
+    if not requests:
+        return
+    request, key = requests[0], workload.manifest.key
+    product = context.product_of(request.template)
+    if product:
+        on_inference_servers = product.inference
+    else:
+        on_inference_servers = request.template.node_selector.get(vendor.SERVER_USAGE) == "infer"
+    if request.chip_type == "Ascend310" or (product and not product.has_rank_table):
+        message = (
+            f"{key} is distributed, but its cards do not support a RankTable; "
+            "run it on 300I Duo, A2 or A3 servers"
+        )
+        yield RULE.error(message, request.source)
+    elif workload.kind != ACJOB and (is_labelled or request.chip_type != "Ascend910"):
+        message = (
+            f"{key} is distributed inference, which MindCluster runs only as an acjob; change it to an acjob"
+        )
+        yield RULE.error(message, request.source)
+    elif workload.kind != ACJOB and on_inference_servers:
+        message = (
+            f"{key} is distributed over inference servers, and MindCluster runs distributed inference only "
+            "as an acjob; change it to an acjob, unless it is a training job"
+        )
+        yield RULE.warning(message, request.source)
+    elif is_labelled and workload.npu_pods > 1 and workload.labels.get(vendor.DUO) == "true":
+        message = (
+            f"Volcano accepts a 300I Duo job with the label {vendor.DISTRIBUTED} only as one pod, "
+            f"but {key} has {workload.npu_pods} pods; remove the label, or use one pod"
+        )
+        yield RULE.error(message, workload.at_label(vendor.DISTRIBUTED))
+
+
+def _pods_work_together(workload: DeclaredWorkload) -> bool:
+    """Return whether the workload has several NPU pods that form one distributed job."""
+    if workload.npu_pods <= 1:
+        return False
+    if workload.kind == VCJOB:
+        min_available = dig(workload.manifest.body, "spec", "minAvailable")
+        return isinstance(min_available, int) and min_available > 1 and workload.has_rank_table
+    return workload.kind == ACJOB or workload.has_rank_table
+
+
+RULE = Rule(
+    id="distributed-inference",
+    topic=JOBS,
+    error_when=(
+        "A distributed workload runs on cards without a RankTable, or is inference and not an acjob. "
+        "A 300I Duo job with the label `distributed` has several pods"
+    ),
+    warning_when=(
+        "A distributed workload on A2 or A3 inference servers is not an acjob. "
+        "That is correct if it is a training job"
+    ),
+    check_workload=check_workload,
+)

@@ -1,0 +1,58 @@
+"""Rule `docker-runtime`: dynamic vNPUs and rescheduling by Volcano need Ascend Docker Runtime."""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.components import DOCKER_RUNTIME
+from reconciler.core.findings import Finding
+from reconciler.core.objects import items_of
+from reconciler.desired.declared_components import DeclaredComponent
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import NPURequest, is_rescheduled_by_volcano
+from reconciler.desired.rules.rule import RESCHEDULING, Rule
+
+
+def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
+    if not request.template.under_volcano:
+        return
+    is_rescheduled = is_rescheduled_by_volcano(request.workload)
+    if request.is_dynamic_vnpu:
+        feature, report = "a dynamic vNPU", RULE.error
+    elif is_rescheduled:
+        feature, report = "rescheduling by Volcano", RULE.warning
+    else:
+        return
+    for plugin in context.components.plugins_for(request.chip_type):
+        if _disables_docker_runtime(plugin):
+            message = (
+                f"{feature} needs Ascend Docker Runtime, but the DevicePlugin at "
+                f"{plugin.at_flag('useAscendDocker')} turns the runtime off (CPU binding requires that); "
+                "install the runtime and turn it on"
+            )
+            where = request.workload.at_label(vendor.FAULT_SCHEDULING) if is_rescheduled else request.source
+            yield report(message, where)
+
+
+def _disables_docker_runtime(plugin: DeclaredComponent) -> bool:
+    """Return whether the plugin's flag or environment variable turns Ascend Docker Runtime off.
+
+    Since v5 the plugin reads only the variable, but the flag still shows what the author intended.
+    """
+    return plugin.flag_value("useAscendDocker") is False or any(
+        variable.get("name") == DOCKER_RUNTIME and variable.get("value") not in (None, "True")
+        for _, variable in items_of(plugin.container.get("env"))
+    )
+
+
+RULE = Rule(
+    id="docker-runtime",
+    topic=RESCHEDULING,
+    error_when=(
+        "A pod asks for a dynamic vNPU, and the device plugin is set not to use Ascend Docker Runtime (CPU "
+        "binding requires that setting). Whether the runtime is installed on the host is not checked"
+    ),
+    warning_when=(
+        "Volcano reschedules a workload, and the device plugin is set not to use Ascend Docker Runtime"
+    ),
+    check_request=check_request,
+)

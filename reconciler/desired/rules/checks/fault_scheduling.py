@@ -1,0 +1,104 @@
+"""Rule `fault-scheduling`: the rescheduling setting must have a valid value, in a place where it is read."""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.core import well_known
+from reconciler.core.findings import Finding
+from reconciler.core.objects import ACJOB, annotations_of
+from reconciler.core.wording import suggestion
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import requests_of
+from reconciler.desired.rules.rule import RESCHEDULING, Rule
+from reconciler.desired.rules.workload_metadata import MetadataBlock, metadata_blocks
+from reconciler.workloads.declared import DeclaredWorkload
+
+_LABEL = vendor.FAULT_SCHEDULING
+_OUR_ANNOTATION = well_known.FAULT_SCHEDULING
+_MODES = ("grace", "force", "off")
+_EXTERNAL_MODES = ("external-grace", "external-force")
+_UNQUOTED_OFF = "False"  # the rule `schema` reports it
+
+
+def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    if not requests_of(workload):
+        return
+    first_value: str | None = None
+    for metadata in metadata_blocks(workload):
+        if _LABEL in metadata.annotations:
+            message = f"{_LABEL} has no effect as an annotation; move it to the labels"
+            yield RULE.error(message, metadata.at("annotations", _LABEL))
+        if _OUR_ANNOTATION in metadata.annotations and not metadata.is_top_level:
+            message = (
+                f"{_OUR_ANNOTATION} has no effect on a pod template; "
+                "move it to the workload's own annotations"
+            )
+            yield RULE.error(message, metadata.at("annotations", _OUR_ANNOTATION))
+        if _LABEL in metadata.labels:
+            yield from _check_value(workload, metadata, first_value)
+            if first_value is None:
+                first_value = metadata.labels[_LABEL]
+    yield from _check_position(workload)
+
+
+def _check_value(
+    workload: DeclaredWorkload, metadata: MetadataBlock, first_value: str | None
+) -> Iterator[Finding]:
+    """Check one value of the label. `first_value` is the value in an earlier part of the same workload."""
+    value = metadata.labels[_LABEL]
+    if value in _EXTERNAL_MODES:
+        message = (
+            f"{_LABEL}: {value} needs MindCluster v26, whose Infer Operator then handles the pod; "
+            "with an earlier version, use grace or force"
+        )
+        yield RULE.warning(message, metadata.at("labels", _LABEL))
+    elif value not in (*_MODES, _UNQUOTED_OFF):
+        message = (
+            f"the label {_LABEL} has an unknown value, which turns rescheduling off; "
+            f"{suggestion(value, _MODES)}"
+        )
+        yield RULE.error(message, metadata.at("labels", _LABEL))
+    elif first_value in _MODES and value != first_value:
+        message = (
+            f"{workload.manifest.key} sets {_LABEL} to both {first_value} and {value}, "
+            "which turns rescheduling off; keep one value"
+        )
+        yield RULE.error(message, metadata.at("labels", _LABEL))
+
+
+def _check_position(workload: DeclaredWorkload) -> Iterator[Finding]:
+    """Find settings that are not read where they are, or that another setting overrides."""
+    manifest, own_labels, volcano_labels = workload.manifest, workload.own_labels, workload.labels
+    if _LABEL in own_labels and _LABEL not in volcano_labels:
+        message = (
+            f"Volcano does not read {_LABEL} from a {manifest.key.kind}'s own labels; "
+            f"move it to the pod template's labels, or use the annotation {_OUR_ANNOTATION} instead"
+        )
+        yield RULE.error(message, manifest.at("metadata", "labels", _LABEL))
+    if _LABEL in volcano_labels and _OUR_ANNOTATION in annotations_of(manifest.body):
+        message = (
+            f"the label {_LABEL} of {manifest.key} overrides the annotation {_OUR_ANNOTATION}; "
+            "keep one of the two"
+        )
+        yield RULE.warning(message, manifest.at("metadata", "annotations", _OUR_ANNOTATION))
+    wants_retries = workload.kind == ACJOB and vendor.RETRY_TIMES in volcano_labels
+    if wants_retries and not own_labels.keys() >= {_LABEL, vendor.RETRY_TIMES}:
+        message = (
+            f"the Ascend Operator retries after a crash only if {vendor.RETRY_TIMES} and {_LABEL} are both "
+            "in the acjob's own labels; put both labels there"
+        )
+        yield RULE.warning(message, workload.at_label(vendor.RETRY_TIMES))
+
+
+RULE = Rule(
+    id="fault-scheduling",
+    topic=RESCHEDULING,
+    error_when=(
+        "The setting has an unknown value or two different values, or is in a place where it has no effect"
+    ),
+    warning_when=(
+        "The value is `external-*`, which needs MindCluster v26. The label overrides our annotation. "
+        "`fault-retry-times` is where the Ascend Operator does not read it"
+    ),
+    check_workload=check_workload,
+)

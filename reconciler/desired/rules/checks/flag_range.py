@@ -1,0 +1,38 @@
+"""Rule `flag-range`: a component's flag must have a valid value.
+
+Most invalid values make the program exit, on every node at the same time.
+"""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import flags
+from reconciler.core.findings import Finding
+from reconciler.desired.declared_components import DeclaredComponent
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.rule import COMPONENTS, Rule
+
+
+def check_component(component: DeclaredComponent, context: RuleContext) -> Iterator[Finding]:
+    for name, text in component.checkable_flags().items():
+        definitions = flags.definitions(component.program.flags, name, component.release)
+        if not definitions or any(definition.read(text) is not None for definition in definitions):
+            continue
+        flag, declaration = definitions[-1], component.manifest.component
+        version = f" {declaration.spec.version}" if declaration else ""
+        effect = f"uses {flags.written(flag.default)} instead" if flag.lenient else "exits"
+        message = (
+            f"{component.program.binary}{version} {effect} if the flag {flag.name} is "
+            f"{text[:40] or 'empty'}; the value must be {flag.allowed}"
+        )
+        yield RULE.error(message, component.at_flag(flag.name))
+
+
+RULE = Rule(
+    id="flag-range",
+    topic=COMPONENTS,
+    error_when=(
+        "A flag's value has the wrong type or is out of range. "
+        "A plain manifest does not state its version, so there the value must be invalid in every release"
+    ),
+    check_component=check_component,
+)

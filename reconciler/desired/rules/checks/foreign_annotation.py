@@ -1,0 +1,72 @@
+"""Rule `foreign-annotation`: an annotation of Argo CD, Flux or Helm must be one that we support.
+
+Silently ignoring one could run a hook at the wrong time, or overwrite what its author meant to protect.
+"""
+
+from collections.abc import Iterator
+
+from reconciler.api.documents import Manifest
+from reconciler.core import sync_annotations, well_known
+from reconciler.core.findings import Finding
+from reconciler.core.objects import dig
+from reconciler.core.wording import close_match
+from reconciler.desired.rules.rule import ANY_OBJECT, Rule
+
+_FLUX_TRACKING_LABELS = (f"{sync_annotations.FLUX}name", f"{sync_annotations.FLUX}namespace")
+_REMOVE_OR_WAIVE = f"remove it, or add the annotation {well_known.ALLOW}: foreign-annotation to ignore it"
+
+
+def check_object(manifest: Manifest) -> Iterator[Finding]:
+    body = manifest.body
+    for field in ("annotations", "labels"):
+        for key, value in (dig(body, "metadata", field) or {}).items():
+            if problem := _problem_with(manifest, key, value):
+                yield RULE.error(problem, manifest.at("metadata", field, key))
+    helm_hooks = sync_annotations.values_of(body, sync_annotations.HELM_HOOK)
+    never_run = [hook for hook in helm_hooks if hook.endswith(("-delete", "-rollback"))]
+    if never_run and not sync_annotations.phases_of(body):
+        message = (
+            f"{manifest.key} is a Helm {never_run[0]} hook, which the reconciler never runs; "
+            "if you need the hook, run it manually"
+        )
+        yield RULE.warning(message, manifest.at("metadata", "annotations", sync_annotations.HELM_HOOK))
+
+
+def _problem_with(manifest: Manifest, key: str, value: str | None) -> str | None:
+    """Return the error message for one annotation or label, or None if it is acceptable."""
+    if key in sync_annotations.HONOURED:
+        return _unsupported_value(manifest, key)
+    if key in (sync_annotations.WAVE, sync_annotations.HELM_WEIGHT):
+        if not sync_annotations.is_wave(value or ""):
+            return f'{key} must be a whole number; write a value such as "-1"'
+    elif key.startswith(sync_annotations.FLUX) and key not in _FLUX_TRACKING_LABELS:
+        return f"{key} is not supported; {_REMOVE_OR_WAIVE}"
+    elif key.startswith(sync_annotations.ARGO) and key not in sync_annotations.BOOKKEEPING:
+        if intended := close_match(key, [sync_annotations.WAVE, *sync_annotations.HONOURED], 0.93):
+            return f"{key} is not supported; did you mean {intended}?"
+        if manifest.key.group != "argoproj.io":  # on Argo's own kinds, the annotation is meant for Argo
+            return f"{key} is not supported; {_REMOVE_OR_WAIVE}"
+    return None
+
+
+def _unsupported_value(manifest: Manifest, key: str) -> str | None:
+    supported = list(sync_annotations.HONOURED[key])
+    if sync_annotations.is_replaced(manifest.body):
+        supported.append("Replace=true")
+    for value in sync_annotations.values_of(manifest.body, key):
+        if value.lower() not in map(str.lower, supported):
+            # Do not suggest the same option with another value, which would reverse its meaning.
+            option = value.partition("=")[0] + "="
+            intended = close_match(value, (other for other in supported if not other.startswith(option)), 0.9)
+            fix = f"did you mean {intended}?" if intended else _REMOVE_OR_WAIVE
+            return f"{key}: {value} is not supported; {fix}"
+    return None
+
+
+RULE = Rule(
+    id="foreign-annotation",
+    topic=ANY_OBJECT,
+    error_when="[An annotation of Argo CD, Flux or Helm](switching.md#annotations) is not supported",
+    warning_when="A Helm hook runs only on delete or rollback, so it is never run",
+    check_object=check_object,
+)

@@ -1,0 +1,64 @@
+"""Rule `job-name`: a workload that the Ascend Operator handles needs a name that the Operator can use."""
+
+import re
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.core.findings import Finding
+from reconciler.core.objects import ACJOB, Key
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.rule import JOBS, Rule
+from reconciler.workloads.declared import OPERATED, DeclaredWorkload
+
+_MAX_SERVICE_NAME = 63
+_SERVICE_NAME = re.compile("[a-z][-a-z0-9]{0,62}")
+
+
+def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    if workload.needs_its_name:
+        yield from _check_name_clash(workload, context)
+    if workload.kind == ACJOB:
+        yield from _check_service_name(workload)
+
+
+def _check_name_clash(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    """Find another workload of the same name that the Operator would find first."""
+    key = workload.manifest.key
+    for kind in OPERATED[: OPERATED.index(workload.kind)]:
+        other = Key(*kind, key.namespace, key.name)
+        if other in context.keys:
+            missing = "pods" if workload.kind == ACJOB else "RankTable"
+            message = (
+                f"the Ascend Operator confuses {key} with {other}, so {key} gets no {missing}; "
+                "rename one of them"
+            )
+            yield RULE.error(message, workload.manifest.at("metadata", "name"))
+
+
+def _check_service_name(workload: DeclaredWorkload) -> Iterator[Finding]:
+    """Check that the name of the Service for the acjob's leader pod is valid."""
+    key = workload.manifest.key
+    leaders = [
+        template.role for template in workload.templates if template.role in vendor.ACJOB_LEADERS.values()
+    ]
+    if not leaders:
+        return
+    suffix = f"-{leaders[0].lower()}-0"
+    if not _SERVICE_NAME.fullmatch(key.name + suffix):
+        message = (
+            f"the Ascend Operator cannot create the Service {key.name}{suffix}, so {key} gets no pods; "
+            "start the job's name with a letter, "
+            f"and use no dots and at most {_MAX_SERVICE_NAME - len(suffix)} characters"
+        )
+        yield RULE.error(message, workload.manifest.at("metadata", "name"))
+
+
+RULE = Rule(
+    id="job-name",
+    topic=JOBS,
+    error_when=(
+        "The Ascend Operator would confuse an acjob, or a workload with a RankTable, "
+        "with another workload of the same name. An acjob's name does not give a valid Service name"
+    ),
+    check_workload=check_workload,
+)

@@ -1,0 +1,31 @@
+"""Rule `privileged`: an NPU pod should not be privileged, because it can then use other pods' chips.
+
+The scheduler does not count those chips as used by this pod, and the pod is not moved when one fails.
+"""
+
+from collections.abc import Iterator
+
+from reconciler.core.findings import Finding
+from reconciler.core.objects import dig
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.rule import CHIPS, Rule
+from reconciler.workloads.declared import DeclaredWorkload
+
+
+def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    for template in workload.npu_templates:
+        for path, container in template.listed("containers"):
+            if dig(container, "securityContext", "privileged") is True:
+                message = (
+                    f"{workload.manifest.key} is privileged, so it can use every chip on its node, "
+                    "not only its own; remove privileged: true"
+                )
+                yield RULE.warning(message, template.at(*path, "securityContext", "privileged"))
+
+
+RULE = Rule(
+    id="privileged",
+    topic=CHIPS,
+    warning_when="An NPU pod is privileged, so it can use chips that are not its own",
+    check_workload=check_workload,
+)

@@ -1,0 +1,103 @@
+"""Rule `rank-table`: a pod must mount its RankTable from where the Ascend Operator writes it.
+
+A RankTable lists the chips of a distributed job. A pod that looks in the wrong place waits forever.
+"""
+
+import posixpath
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.ascend import rank_table
+from reconciler.core.findings import Finding, Location
+from reconciler.core.objects import ACJOB, CONFIG_MAP, DEPLOYMENT, Key, dig
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.rule import JOBS, Rule
+from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
+
+
+def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    for template in workload.npu_templates:
+        for path, volume in template.listed("volumes"):
+            config_map = str(dig(volume, "configMap", "name"))
+            if config_map.startswith(rank_table.CONFIG_MAP):
+                where = template.at(*path, "configMap", "name")
+                yield from _check_config_map(workload.manifest.key, config_map, where, context)
+            elif volume.get("name") == rank_table.VOLUME:
+                for volume_type in ("hostPath", "nfs"):
+                    folder = dig(volume, volume_type, "path")
+                    if isinstance(folder, str):
+                        where = template.at(*path, volume_type, "path")
+                        yield from _check_folder(workload.manifest.key, folder, volume_type, where, context)
+            else:
+                continue
+            yield from _check_labels(workload, template)
+
+
+def _check_config_map(key: Key, name: str, where: Location, context: RuleContext) -> Iterator[Finding]:
+    expected = rank_table.CONFIG_MAP + key.name
+    if name != expected:
+        message = (
+            f"the Ascend Operator writes the RankTable of {key} to the ConfigMap {expected}; "
+            "mount that ConfigMap"
+        )
+        yield RULE.error(message, where)
+    elif Key(*CONFIG_MAP, key.namespace, name) not in context.keys:
+        message = (
+            f"this repository has no ConfigMap {name}, and the Ascend Operator looks for it only once; "
+            "declare the ConfigMap"
+        )
+        yield RULE.warning(message, where)
+
+
+def _check_folder(
+    key: Key, folder: str, volume_type: str, where: Location, context: RuleContext
+) -> Iterator[Finding]:
+    declared_root = context.components.rank_table_dir
+    operator_root = declared_root or rank_table.ROOT
+    parent, name = posixpath.split(posixpath.normpath(folder))
+    expected_name = rank_table.folder(key.namespace, key.name)
+    if volume_type == "hostPath":
+        expected = f"{operator_root}/{expected_name}"
+    else:  # the path on the NFS server is unknown, so only its last part can be checked
+        expected = posixpath.join(parent, expected_name)
+    mounts_all_jobs = posixpath.join(parent, name) == operator_root
+    if folder.rstrip("/") == expected or mounts_all_jobs:
+        return
+    if name != expected_name or declared_root:
+        yield RULE.error(
+            f"the Ascend Operator writes the RankTable of {key} to {expected}; mount that folder", where
+        )
+    else:
+        message = (
+            f"by default, the Ascend Operator writes RankTables to {rank_table.ROOT}; "
+            f"check that your Operator mounts {parent} there"
+        )
+        yield RULE.warning(message, where)
+
+
+def _check_labels(workload: DeclaredWorkload, template: PodTemplate) -> Iterator[Finding]:
+    manifest = workload.manifest
+    if workload.kind != ACJOB and vendor.RING_CONTROLLER not in workload.own_labels:
+        message = (
+            f"the Ascend Operator writes no RankTable for {manifest.key}; "
+            f"add {vendor.RING_CONTROLLER} to the workload's own labels"
+        )
+        yield RULE.error(message, manifest.at("metadata", "labels"))
+    if workload.kind == DEPLOYMENT and template.labels.get(vendor.DEPLOY_NAME) != manifest.key.name:
+        message = (
+            "the Ascend Operator finds a Deployment's pods by a label; "
+            f"add {vendor.DEPLOY_NAME}: {manifest.key.name} to the pod template's labels"
+        )
+        yield RULE.error(message, template.at("metadata", "labels", vendor.DEPLOY_NAME))
+
+
+RULE = Rule(
+    id="rank-table",
+    topic=JOBS,
+    error_when="A RankTable's folder, ConfigMap or label is not what the Ascend Operator uses",
+    warning_when=(
+        "The repository does not declare the RankTable's ConfigMap, "
+        "or does not show that the Ascend Operator writes to its folder"
+    ),
+    check_workload=check_workload,
+)

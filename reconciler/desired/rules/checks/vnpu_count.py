@@ -1,0 +1,39 @@
+"""Rule `vnpu-count`: a pod must ask for one static vNPU, or for a number of AI cores that a vNPU has."""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.ascend.topology import DYNAMIC_CORES
+from reconciler.core.findings import Finding
+from reconciler.desired.rules.checks.vnpu import dynamic_vnpu_problem
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import NPURequest
+from reconciler.desired.rules.rule import CHIPS, Rule
+
+
+def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
+    if request.is_static_vnpu and request.amount != 1:
+        message = (
+            f"{request.key} asks for {request.amount} vNPUs per pod, but a pod can have only one; "
+            "ask for 1 vNPU of a larger size"
+        )
+        yield RULE.error(message, request.source)
+    elif request.is_dynamic_vnpu and not dynamic_vnpu_problem(request, context):
+        cores = DYNAMIC_CORES[request.workload.labels[vendor.RING_CONTROLLER]]
+        if not cores.allow(request.amount):
+            parts, whole = ", ".join(map(str, cores.parts)), " or ".join(map(str, cores.whole))
+            message = (
+                f"{request.key} asks for {request.amount} AI cores, but no vNPU has that number; "
+                f"ask for {parts}, or whole chips of {whole} cores"
+            )
+            yield RULE.error(message, request.source)
+
+
+RULE = Rule(
+    id="vnpu-count",
+    topic=CHIPS,
+    error_when=(
+        "A pod asks for more than one static vNPU, or for a number of AI cores that no dynamic vNPU has"
+    ),
+    check_request=check_request,
+)

@@ -1,0 +1,39 @@
+"""Rule `volcano-type`: when Volcano schedules a pod, the device plugin must use the chips Volcano chose."""
+
+from collections.abc import Iterator
+
+from reconciler.ascend import labels as vendor
+from reconciler.core.findings import Finding
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import NPURequest, is_rescheduled_by_volcano
+from reconciler.desired.rules.rule import RESCHEDULING, Rule
+
+
+def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
+    if not request.template.under_volcano:
+        return
+    for plugin in context.components.plugins_for(request.chip_type):
+        if plugin.flag_value("volcanoType") is not False:
+            continue
+        problem = (
+            f"but the DevicePlugin at {plugin.at_flag('volcanoType')} ignores the chips that Volcano "
+            "chooses; set its volcanoType to true"
+        )
+        if is_rescheduled_by_volcano(request.workload):
+            where = request.workload.at_label(vendor.FAULT_SCHEDULING)
+            yield RULE.error(f"Volcano reschedules {request.key}, {problem}", where)
+        else:
+            report = RULE.error if request.is_dynamic_vnpu else RULE.warning
+            yield report(f"Volcano schedules {request.key}, {problem}", request.source)
+
+
+RULE = Rule(
+    id="volcano-type",
+    topic=RESCHEDULING,
+    error_when=(
+        "The device plugin lacks `volcanoType`, "
+        "and Volcano reschedules a workload or creates a dynamic vNPU for it"
+    ),
+    warning_when="The device plugin lacks `volcanoType`, and Volcano only schedules the workload",
+    check_request=check_request,
+)

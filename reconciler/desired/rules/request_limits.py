@@ -1,0 +1,49 @@
+"""Compares an NPU request with its pool and with Volcano's topologies.
+
+`chip-type`, `accelerator-type` and `chip-count` share these tests, so that one mistake in a request
+is reported by only one of the three rules.
+"""
+
+from reconciler.api.kinds import NodePool
+from reconciler.ascend import labels as vendor
+from reconciler.ascend import topology
+from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import NPURequest
+from reconciler.workloads.declared import DeclaredWorkload
+
+DEFAULT_TOPOLOGY = "module"  # what Volcano assumes for an Ascend910 pod that selects no accelerator-type
+
+
+def has_chip_type(pool: NodePool, request: NPURequest) -> bool:
+    """Return whether the pool has the type of chip that the request asks for."""
+    product = pool.spec.hardware
+    return product is not None and request.chip_type in ("", product.chip_type)
+
+
+def exceeds_node(pool: NodePool, request: NPURequest, context: RuleContext) -> bool:
+    """Return whether one pod asks for more chips than a node of the pool has, and chips are not shared."""
+    if not request.is_whole_chips or request.amount <= pool.spec.chips:
+        return False
+    plugins = context.components.plugins_for(request.chip_type)
+    return all(plugin.flag_value("shareDevCount") in (None, 1) for plugin in plugins)
+
+
+def needs_topology_check(request: NPURequest, context: RuleContext) -> bool:
+    """Return whether Volcano schedules the request as whole chips, and its pool (if any) can satisfy it."""
+    if not (request.is_whole_chips and request.template.under_volcano):
+        return False
+    pool = context.pool_of(request.template)
+    return pool is None or (has_chip_type(pool, request) and not exceeds_node(pool, request, context))
+
+
+def selected_accelerator_type(workload: DeclaredWorkload) -> str | None:
+    """Return the first accelerator-type in the nodeSelectors of the workload's pod templates."""
+    for template in workload.templates:
+        if selected := template.node_selector.get(vendor.ACCELERATOR_TYPE):
+            return selected
+    return None
+
+
+def volcano_topology(workload: DeclaredWorkload) -> str:
+    """Return the name of the topology that Volcano uses to place the workload's Ascend910 pods."""
+    return topology.rule_910(workload.annotations, selected_accelerator_type(workload))
