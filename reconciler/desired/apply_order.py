@@ -1,4 +1,4 @@
-"""The order of an apply. A prune goes the other way."""
+"""The order in which objects are applied. Pruning uses the reverse order."""
 
 import re
 from collections.abc import Iterable
@@ -7,12 +7,13 @@ from reconciler.api.documents import Manifest
 from reconciler.ascend.components import PROGRAMS, VOLCANO, program_named
 from reconciler.core.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, QUEUE, Key
 
-FOUNDATION = 0
+FOUNDATION = 0  # the first stage: CRDs and Namespaces
+_REFERENCED = 1  # the second stage
 
 _RBAC = "rbac.authorization.k8s.io"
 _STAGES = (
     {CRD, NAMESPACE},
-    {  # what other objects name, and admission looks up
+    {  # objects that other objects refer to, and that admission checks look up
         (_RBAC, "ClusterRole"),
         (_RBAC, "Role"),
         ("", "ServiceAccount"),
@@ -20,7 +21,7 @@ _STAGES = (
         ("", "LimitRange"),
         QUEUE,
     },
-    {  # what a pod needs when it starts
+    {  # objects that a pod needs when it starts
         (_RBAC, "ClusterRoleBinding"),
         (_RBAC, "RoleBinding"),
         ("", "ConfigMap"),
@@ -35,33 +36,43 @@ _NOT_FOUND = re.compile(r"not found|no PriorityClass|unable to find")
 
 
 def stage(key: Key, component: str = "") -> int:
-    """`component` is the kind of ours that a workload comes from, whatever its name."""
+    """Return the number of the stage in which an object is applied. Lower stages come first.
+
+    `component` is the component kind that the object was rendered from, if any. Without it, MindCluster's
+    components are recognized by the vendor's workload names.
+    """
     for number, kinds in enumerate(_STAGES):
         if key.group_kind in kinds:
             return number
     if key.kind.endswith("Class"):
-        return 1
-    named = program_named(key.namespace, key.name) if key.group_kind in (DEPLOYMENT, DAEMON_SET) else None
-    if component or named:  # the Operator and ClusterD do not start without Volcano
-        return _VOLCANO if PROGRAMS.get(component, named) is VOLCANO else _COMPONENTS
-    # A webhook whose backend is not up yet can block every later write.
+        return _REFERENCED
+    program = program_named(key.namespace, key.name) if key.group_kind in (DEPLOYMENT, DAEMON_SET) else None
+    if component or program:  # the Ascend Operator and ClusterD do not start without Volcano
+        return _VOLCANO if PROGRAMS.get(component, program) is VOLCANO else _COMPONENTS
+    # A webhook whose backend is not running yet can block every later write.
     return _WEBHOOKS if key.group == "admissionregistration.k8s.io" else _WORKLOADS
 
 
 def apply_order(key: Key) -> tuple[int, Key]:
+    """Return the sort key that puts object keys in apply order."""
     return stage(key), key
 
 
 def manifest_order(manifest: Manifest) -> tuple[int, Key]:
+    """Return the sort key that puts manifests in apply order."""
     return stage(manifest.key, manifest.component.kind if manifest.component else ""), manifest.key
 
 
-def awaited(refusal: str, refused: Key, created: Iterable[Key]) -> Key | None:
-    """The object of this same change that a refusal misses. Dry runs do not see each other."""
-    if not _NOT_FOUND.search(refusal):
+def awaited(rejection: str, rejected: Key, created: Iterable[Key]) -> Key | None:
+    """Return the object in `created` that the API server's "not found" message is about, if any.
+
+    A dry run creates nothing, so the server rejects an object that needs another object of the same change.
+    """
+    if not _NOT_FOUND.search(rejection):
         return None
-    words = set(re.split(r"""[\s"'`/]+""", refusal))
-    earlier = (key for key in created if stage(key) < min(stage(refused), 2))
-    return next(
-        (key for key in earlier if key.name in words and key.namespace in ("", refused.namespace)), None
-    )
+    words = set(re.split(r"""[\s"'`/]+""", rejection))
+    for key in created:
+        is_dependency = stage(key) <= _REFERENCED and stage(key) < stage(rejected)
+        if is_dependency and key.name in words and key.namespace in ("", rejected.namespace):
+            return key
+    return None

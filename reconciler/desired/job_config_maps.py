@@ -1,4 +1,7 @@
-"""ConfigMaps that git declares and the cluster then writes to. Their data in git is only how they begin."""
+"""Recognizes the ConfigMaps of a job that git declares and MindCluster then writes to.
+
+The data in git is only their initial content, so a later difference is not drift.
+"""
 
 from collections.abc import Container
 
@@ -9,15 +12,14 @@ JOB_KINDS = {kind for _, kind in (VCJOB, ACJOB)}
 
 
 def job_of(key: Key, declared: Container[Key]) -> str | None:
-    """The name of the job that such a ConfigMap is for."""
+    """Return the name of the job that the ConfigMap belongs to, or None for any other object."""
     if key.group_kind != CONFIG_MAP:
         return None
     for prefix in (rank_table.CONFIG_MAP, rank_table.RESET_CONFIG_MAP):
         if key.name.startswith(prefix):
             return key.name.removeprefix(prefix)
-    job = key.name.removeprefix(rank_table.FAULT_CONFIG_MAP)  # anybody might use that prefix
-    return (
-        job
-        if job != key.name and any(Key(*kind, key.namespace, job) in declared for kind in (VCJOB, ACJOB))
-        else None
-    )
+    if not key.name.startswith(rank_table.FAULT_CONFIG_MAP):
+        return None
+    # Unrelated ConfigMaps may have this prefix too, so the job must be declared.
+    job = key.name.removeprefix(rank_table.FAULT_CONFIG_MAP)
+    return job if any(Key(*kind, key.namespace, job) in declared for kind in (VCJOB, ACJOB)) else None

@@ -1,1 +1,1 @@
-"""Internal. The way back: from what a cluster runs to the files of a repository."""
+"""Turns the objects that run in a cluster into the files of a repository, for the `import` command."""

@@ -1,4 +1,4 @@
-"""Which live objects a person made, by the server's record of who wrote them."""
+"""Decides which live objects to import, from the field managers that the API server recorded."""
 
 from collections.abc import Collection
 
@@ -7,71 +7,83 @@ from reconciler.core import objects
 from reconciler.core.objects import LAST_APPLIED, Json, Key, annotations_of, condition, dig
 from reconciler.desired import builtin_fields
 
-_MAKERS = {
+_KUBECTL_CREATORS = {
     "kubectl",
     *(f"kubectl-{verb}" for verb in ("client-side-apply", "create", "replace", "run", "expose", "autoscale")),
 }
-# These would fight a sync for their objects.
-_RECONCILERS = ("helm", "argocd", "kustomize-controller", "npu-reconciler.dev/")
-_KUBERNETES = ("kube", "api-priority-and-fairness", "clusterrole-aggregation")
+# These tools and a sync would keep overwriting each other's changes.
+_DEPLOYMENT_TOOLS = ("helm", "argocd", "kustomize-controller", "npu-reconciler.dev/")
+_KUBERNETES_MANAGERS = ("kube", "api-priority-and-fairness", "clusterrole-aggregation")
 
 
-def managers_of(live: Json) -> list[str]:
+def _managers_of(live: Json) -> list[str]:
     entries = dig(live, "metadata", "managedFields") or []
     return [entry.get("manager", "") for entry in entries if not entry.get("subresource")]
 
 
-def is_author(manager: str, also: Collection[str]) -> bool:
-    return manager.startswith("kubectl") or manager == "before-first-apply" or manager in also
+def is_author(manager: str, extra_managers: Collection[str]) -> bool:
+    """Return whether a field manager stands for a person: kubectl, or a manager given with `--manager`."""
+    return manager.startswith("kubectl") or manager == "before-first-apply" or manager in extra_managers
 
 
-def passed_over(live: Json, also: Collection[str]) -> str | None:
-    """Why an object is not imported: empty where that needs no saying. `also` are more managers to import."""
-    managers, kind = managers_of(live), Key.of(live).group_kind
-    if dig(live, "metadata", "ownerReferences") or objects.is_terminating(live) or _is_report(live):
+def skip_reason(live: Json, extra_managers: Collection[str]) -> str | None:
+    """Return why an object is not imported, or None if it is imported.
+
+    The reason is empty if it is not worth reporting, as for an object that a controller created.
+    """
+    managers, kind = _managers_of(live), Key.of(live).group_kind
+    if dig(live, "metadata", "ownerReferences") or objects.is_terminating(live) or _is_health_report(live):
         return ""
-    if not set(managers) & set(also):
-        made = bool(_MAKERS & set(managers)) or LAST_APPLIED in annotations_of(live) or _is_blank(live)
-        others = [
-            each
-            for each in managers
-            if each.startswith(_RECONCILERS) or not (made or each.startswith(_KUBERNETES))
-        ]
-        if others:
-            return f"made by {others[0]}; to take them too, give --manager {others[0]}"
-        if not made:
+    if not set(managers) & set(extra_managers):
+        by_kubectl = (
+            bool(_KUBECTL_CREATORS & set(managers))
+            or LAST_APPLIED in annotations_of(live)
+            or _is_created_without_fields(live)
+        )
+        for manager in managers:
+            is_other_creator = not by_kubectl and not manager.startswith(_KUBERNETES_MANAGERS)
+            if is_other_creator or manager.startswith(_DEPLOYMENT_TOOLS):
+                return f"managed by {manager}; to import such objects too, use --manager {manager}"
+        if not by_kubectl:
             return ""
     if kind == objects.POD:
-        return "bare pods, which cannot be edited or moved; give each a workload"
+        return "bare pods cannot be edited or moved; run each pod from a workload, such as a Deployment"
     if any(
-        name == "Container" and _repeats(part.get("env"))
-        for _, name, part in builtin_fields.typed_parts(live)
+        type_name == "Container" and _has_duplicate_names(part.get("env"))
+        for _, type_name, part in builtin_fields.typed_parts(live, leading_to="Container")
     ):
         return (
-            "one variable twice in a container, which no server-side apply takes; "
+            "a container sets the same environment variable twice, which server-side apply rejects; "
             "remove one, and import again"
         )
-    ended = any(condition(live, each).get("status") == "True" for each in ("Complete", "Succeeded", "Failed"))
-    ended = ended or dig(live, "status", "state", "phase") in ("Completed", "Failed", "Terminated", "Aborted")
-    if ended and kind in (objects.JOB, objects.VCJOB, objects.ACJOB):
-        return "jobs that have ended, which a sync would run again once they are deleted"
+    if kind in (objects.JOB, objects.VCJOB, objects.ACJOB) and _has_finished(live):
+        return "jobs that have ended are skipped, because a sync would run them again after they are deleted"
     return None
 
 
-def _repeats(items: object) -> bool:
-    names = [each.get("name") for _, each in objects.items_of(items)]
+def _has_finished(job: Json) -> bool:
+    if dig(job, "status", "state", "phase") in ("Completed", "Failed", "Terminated", "Aborted"):
+        return True
+    return any(condition(job, name).get("status") == "True" for name in ("Complete", "Succeeded", "Failed"))
+
+
+def _has_duplicate_names(items: object) -> bool:
+    names = [item.get("name") for _, item in objects.items_of(items)]
     return len(set(names)) < len(names)
 
 
-def _is_report(live: Json) -> bool:
+def _is_health_report(live: Json) -> bool:
     return bool(REPORT_LABELS & objects.labels_of(live).keys()) and LAST_APPLIED not in annotations_of(live)
 
 
-def _is_blank(live: Json) -> bool:
-    """`kubectl create serviceaccount` sets no field, and so leaves no record."""
+def _is_created_without_fields(live: Json) -> bool:
+    """Return whether a person seems to have created the object without setting any field.
+
+    `kubectl create serviceaccount` does that, and the server then records no field manager.
+    """
     key = Key.of(live)
     return (
-        not managers_of(live)
+        not _managers_of(live)
         and key.name != "default"
         and key.namespace.partition("-")[0] not in ("", "kube")
     )

@@ -1,4 +1,4 @@
-"""The files of an imported repository."""
+"""Arranges the imported objects as the files of a repository."""
 
 import re
 from collections import defaultdict
@@ -11,17 +11,19 @@ from reconciler.core.findings import Finding, warning
 from reconciler.core.objects import Json, Key, defined_kind, dig, scale_target
 from reconciler.core.wording import count
 from reconciler.desired import job_config_maps
-from reconciler.desired.importer.field_managers import passed_over
+from reconciler.desired.importer.field_managers import skip_reason
 from reconciler.desired.importer.node_pools import pools_of
-from reconciler.desired.importer.server_defaults import tidy
+from reconciler.desired.importer.server_defaults import strip_server_fields
 
 _ROOT = "desired-state"
 _SHORT_NAMES = {objects.VCJOB: "vcjob", objects.ACJOB: "acjob", objects.CRD: "crd"}
-_NAMED = 3
+_MAX_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Imported:
+    """The result of an import: the objects of each file, by path, and the warnings."""
+
     files: dict[str, list[Json]]
     findings: list[Finding]
 
@@ -29,49 +31,59 @@ class Imported:
 def imported(
     live: Sequence[Json], nodes: Iterable[Json], crds: Iterable[Json], managers: Collection[str]
 ) -> Imported:
+    """Return the files that declare the live objects and the nodes' pools.
+
+    `managers` are the field managers, besides kubectl, whose objects are imported.
+    """
     schemas = {
         (*defined_kind(crd), version["name"]): dig(version, "schema", "openAPIV3Schema") or {}
         for crd in crds
         for version in crd["spec"]["versions"]
     }
-    keys, scaled = (
-        {Key.of(each) for each in live},
-        {scale_target(each) for each in live if Key.of(each).group_kind == objects.AUTOSCALER},
-    )
+    keys = {Key.of(body) for body in live}
+    autoscaled = {scale_target(body) for body in live if Key.of(body).group_kind == objects.AUTOSCALER}
     files: dict[str, list[Json]] = defaultdict(list)
-    left: dict[str, list[Key]] = defaultdict(list)
+    skipped: dict[str, list[Key]] = defaultdict(list)
     for body in sorted(live, key=Key.of):
         key = Key.of(body)
-        if (why := passed_over(body, managers)) is not None:
-            left[why].append(key)
+        if (reason := skip_reason(body, managers)) is not None:
+            skipped[reason].append(key)
             continue
         schema = schemas.get((*key.group_kind, body["apiVersion"].rpartition("/")[2]))
-        seed = job_config_maps.job_of(key, keys) is not None
-        files[_file(key)].append(tidy(body, managers, schema, autoscaled=key in scaled, seed=seed))
+        is_job_config = job_config_maps.job_of(key, keys) is not None
+        files[_file_path(key)].append(
+            strip_server_fields(
+                body, managers, schema, autoscaled=key in autoscaled, is_job_config=is_job_config
+            )
+        )
     if pools := pools_of(nodes):
         files[f"{_ROOT}/pools.yaml"] = pools
     findings = [
-        warning("not-imported", f"{count(len(keys), 'object')} left out ({_some(keys)}): {why}")
-        for why, keys in sorted(left.items())
-        if why
+        warning(
+            "not-imported", f"did not import {count(len(group), 'object')} ({_examples(group)}): {reason}"
+        )
+        for reason, group in sorted(skipped.items())
+        if reason
     ]
-    for pool in (each for each in pools if ACCELERATOR_TYPE in each["spec"].get("withoutLabels", ())):
-        guess = f"the product {pool['spec']['product']} of NodePool {pool['metadata']['name']} is a guess"
-        findings.append(warning("guessed", f"{guess}, since its nodes have no {ACCELERATOR_TYPE}; check it"))
+    for pool in pools:
+        if ACCELERATOR_TYPE in pool["spec"].get("withoutLabels", ()):
+            message = (
+                f"the product {pool['spec']['product']} of NodePool {pool['metadata']['name']} is a guess, "
+                f"because its nodes have no label {ACCELERATOR_TYPE}; check the product"
+            )
+            findings.append(warning("guessed", message))
     return Imported(dict(sorted(files.items())), findings)
 
 
-def _file(key: Key) -> str:
-    """Names that differ only in what a file's name cannot hold share a file."""
+def _file_path(key: Key) -> str:
+    """Return the path of an object's file. Objects whose names differ only in unsafe characters share one."""
     kind = _SHORT_NAMES.get(key.group_kind, key.kind.lower())
-    folder = key.name if key.group_kind == objects.NAMESPACE else key.namespace or "_cluster"
-    name = (
-        kind
-        if key.group_kind == objects.NAMESPACE
-        else f"{re.sub('[^-a-z0-9.]', '-', key.name.lower()).lstrip('.')[:200]}.{kind}"
-    )
-    return f"{_ROOT}/{folder}/{name}.yaml"
+    if key.group_kind == objects.NAMESPACE:
+        return f"{_ROOT}/{key.name}/{kind}.yaml"
+    safe_name = re.sub("[^-a-z0-9.]", "-", key.name.lower()).lstrip(".")[:200]
+    return f"{_ROOT}/{key.namespace or '_cluster'}/{safe_name}.{kind}.yaml"
 
 
-def _some(keys: Sequence[Key]) -> str:
-    return ", ".join([*map(str, keys[:_NAMED]), *(["…"] if len(keys) > _NAMED else [])])
+def _examples(keys: Sequence[Key]) -> str:
+    shown = ", ".join(map(str, keys[:_MAX_EXAMPLES]))
+    return f"{shown}, …" if len(keys) > _MAX_EXAMPLES else shown

@@ -1,10 +1,10 @@
-"""NodePools for a cluster's nodes."""
+"""Groups a cluster's nodes into NodePools."""
 
 import itertools
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from difflib import SequenceMatcher
 
@@ -16,8 +16,8 @@ from reconciler.core import well_known
 from reconciler.core.objects import Json, annotations_of, dig, labels_of
 from reconciler.core.quantities import amounts
 
-# Set by hand, as the vendor's manual says.
-_BY_HAND = (
+# The labels that the vendor's manual tells an administrator to set by hand.
+_MANUAL_LABELS = (
     "host-arch",
     "nodeDEnable",
     vendor.SERVER_USAGE,
@@ -25,94 +25,120 @@ _BY_HAND = (
     vendor.ACCELERATOR_TYPE,
     *vendor.WORKER,
 )
-_MOST_CHIPS = 64
+_MAX_CHIPS_PER_NODE = 64
 
 
 def pools_of(nodes: Iterable[Json]) -> list[Json]:
-    """Nodes that have neither MindCluster's chips nor its components are in none."""
-    alike: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    """Return one NodePool for each group of nodes that have the same hardware and labels.
+
+    A node that has no Ascend chips and is not a management node is in no pool.
+    """
+    # The key is the JSON of the pool's name, its number of chips on cards, and its spec.
+    groups: dict[str, list[tuple[str, int]]] = defaultdict(list)
     for node in nodes:
-        product, chips = _hardware(node)
+        product, chips = _detect_hardware(node)
         labels = labels_of(node)
-        spec: Json = {"product": product} | (
-            {"management": True} if vendor.MANAGEMENT.items() <= labels.items() else {}
-        )
-        usual = PRODUCTS[product].node_labels if product != CPU else {}
-        extra = {key: labels[key] for key in _BY_HAND if key in labels and labels[key] != usual.get(key)}
-        # To add one would start a component on a node that was left out, or name the wrong hardware.
-        spec |= {"withoutLabels": lacking} if (lacking := sorted(usual.keys() - labels.keys())) else {}
-        if product != CPU or "management" in spec:
-            size = chips if product != CPU and PRODUCTS[product].chips_per_node is None else 0
-            name = labels.get(well_known.POOL_LABEL) or (
-                "management" if product == CPU else product.removeprefix("atlas-")
-            )
-            alike[json.dumps([name, size, spec | ({"labels": extra} if extra else {})])].append(
-                (node["metadata"]["name"], chips)
-            )
-    pools, names = [], Counter[str]()
-    for key, members in sorted(alike.items()):
-        name, size, spec = json.loads(key)
-        names[name] += 1
-        # A server that is one or two short has lost them. Otherwise it is another model.
-        most, usual_size = (
-            max(chips for _, chips in members),
-            PRODUCTS[spec["product"]].chips_per_node if spec["product"] != CPU else 0,
-        )
-        size = size or (most if usual_size and not 0 <= usual_size - most <= 2 else 0)
-        spec = (
-            {"product": spec["product"], "nodes": list(_ranges(node for node, _ in members))}
-            | ({"chipsPerNode": size} if size else {})
-            | spec
-        )
-        metadata = {"name": name if names[name] == 1 else f"{name}-{names[name]}"}
+        spec = _pool_spec(product, labels)
+        if product == CPU and "management" not in spec:
+            continue
+        default_name = "management" if product == CPU else product.removeprefix("atlas-")
+        name = labels.get(well_known.POOL_LABEL) or default_name
+        has_cards = product != CPU and PRODUCTS[product].chips_per_node is None
+        groups[json.dumps([name, chips if has_cards else 0, spec])].append((node["metadata"]["name"], chips))
+    pools = []
+    name_uses = Counter[str]()
+    for key, members in sorted(groups.items()):
+        name, chips_on_cards, spec = json.loads(key)
+        name_uses[name] += 1
+        first_fields = {
+            "product": spec["product"],
+            "nodes": list(_compress_names(node for node, _ in members)),
+        }
+        if size := chips_on_cards or _unusual_size(spec["product"], max(chips for _, chips in members)):
+            first_fields["chipsPerNode"] = size
+        metadata = {"name": name if name_uses[name] == 1 else f"{name}-{name_uses[name]}"}
         pools.append(
-            {"apiVersion": well_known.API_VERSION, "kind": "NodePool", "metadata": metadata, "spec": spec}
+            {
+                "apiVersion": well_known.API_VERSION,
+                "kind": "NodePool",
+                "metadata": metadata,
+                "spec": first_fields | spec,
+            }
         )
     return pools
 
 
-def _hardware(node: Json) -> tuple[str, int]:
+def _pool_spec(product: str, labels: Mapping[str, str]) -> Json:
+    """Return the NodePool spec, without nodes, that leaves a node's labels as they are."""
+    spec: Json = {"product": product}
+    if vendor.MANAGEMENT.items() <= labels.items():
+        spec["management"] = True
+    usual = PRODUCTS[product].node_labels if product != CPU else {}
+    # Adding a missing label could start a component on a node that was excluded, or name the wrong hardware.
+    if missing := sorted(usual.keys() - labels.keys()):
+        spec["withoutLabels"] = missing
+    if extra := {
+        key: labels[key] for key in _MANUAL_LABELS if key in labels and labels[key] != usual.get(key)
+    }:
+        spec["labels"] = extra
+    return spec
+
+
+def _unusual_size(product: str, chips: int) -> int:
+    """Return `chips` if the servers are a model with another number of chips than usual, and otherwise 0.
+
+    A server with only one or two chips too few is assumed to be the usual model, with failed chips.
+    """
+    usual = PRODUCTS[product].chips_per_node if product != CPU else None
+    return chips if usual and not 0 <= usual - chips <= 2 else 0
+
+
+def _detect_hardware(node: Json) -> tuple[str, int]:
+    """Return a node's product and its number of chips."""
     labels, capacity = labels_of(node), amounts(dig(node, "status", "capacity"))
-    inventory: list[str] = []
+    chip_names: list[str] = []
     with suppress(*MALFORMED):
-        inventory = list(json.loads(annotations_of(node)[vendor.CHIP_INVENTORY]).keys())
+        chip_names = list(json.loads(annotations_of(node)[vendor.CHIP_INVENTORY]).keys())
     for chip_type in CHIP_TYPES:
-        chips = sum(name.startswith(f"{chip_type}-") for name in inventory) or capacity.get(
-            vendor.RESOURCE_PREFIX + chip_type, 0
-        )
-        if 0 < chips <= _MOST_CHIPS:
-            return _product(chip_type, chips, dict(labels)), chips
+        listed = sum(name.startswith(f"{chip_type}-") for name in chip_names)
+        chips = listed or capacity.get(vendor.RESOURCE_PREFIX + chip_type, 0)
+        if 0 < chips <= _MAX_CHIPS_PER_NODE:
+            return _best_matching_product(chip_type, chips, dict(labels)), chips
     return CPU, 0
 
 
-def _product(chip_type: str, chips: int, labels: dict[str, str]) -> str:
-    """The first of those that the labels cannot tell apart."""
-    given, duo = labels.get(vendor.ACCELERATOR_TYPE, ""), vendor.DUO_CARD.items() <= labels.items()
+def _best_matching_product(chip_type: str, chips: int, labels: dict[str, str]) -> str:
+    """Return the product that best matches a node's labels. If several match equally, return the first."""
+    accelerator_type = labels.get(vendor.ACCELERATOR_TYPE, "")
+    is_duo = vendor.DUO_CARD.items() <= labels.items()
 
-    def likeness(name: str) -> tuple[float, ...]:
+    def similarity(name: str) -> tuple[float, ...]:
         product = PRODUCTS[name]
         return (
-            product.accelerator_type == given,
+            product.accelerator_type == accelerator_type,
             product.family == "A2" and labels.get(vendor.SERVER_TYPE, "").startswith("Ascend910B"),
-            bool(given) and SequenceMatcher(None, product.accelerator_type, given).ratio(),
-            product.duo == duo,
+            bool(accelerator_type)
+            and SequenceMatcher(None, product.accelerator_type, accelerator_type).ratio(),
+            product.duo == is_duo,
             product.node_labels.get(vendor.SERVER_USAGE) == labels.get(vendor.SERVER_USAGE),
             product.chips_per_node in (None, chips),
         )
 
-    return max((name for name, product in PRODUCTS.items() if product.chip_type == chip_type), key=likeness)
+    return max((name for name, product in PRODUCTS.items() if product.chip_type == chip_type), key=similarity)
 
 
-def _ranges(names: Iterable[str]) -> Iterator[str]:
-    runs: dict[tuple[str, int, str], list[int]] = defaultdict(list)
+def _compress_names(names: Iterable[str]) -> Iterator[str]:
+    """Yield node names with their numbers combined into ranges, such as `npu-[01-04,07]`."""
+    numbers_by_pattern: dict[tuple[str, int, str], list[int]] = defaultdict(list)
     for name in sorted(names):
         if match := re.fullmatch(r"(.*?)([0-9]{1,9})([^0-9]*)", name):
-            runs[match[1], len(match[2]), match[3]].append(int(match[2]))
+            numbers_by_pattern[match[1], len(match[2]), match[3]].append(int(match[2]))
         else:
             yield name
-    for (prefix, width, suffix), numbers in runs.items():
+    for (prefix, width, suffix), numbers in numbers_by_pattern.items():
         spans = []
-        for _, run in itertools.groupby(enumerate(numbers), lambda each: each[1] - each[0]):
+        # Consecutive numbers have the same difference from their index.
+        for _, run in itertools.groupby(enumerate(numbers), lambda indexed: indexed[1] - indexed[0]):
             first, *others = (f"{number:0{width}}" for _, number in run)
-            spans.append("-".join([first, *others[-1:]]))
+            spans.append(f"{first}-{others[-1]}" if others else first)
         yield prefix + (spans[0] if len(numbers) == 1 else f"[{','.join(spans)}]") + suffix

@@ -1,4 +1,4 @@
-"""A live object as a person would write it: without what the server and its controllers have added."""
+"""Removes from a live object the fields that the API server and the controllers added."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -11,9 +11,9 @@ from reconciler.core.objects import LAST_APPLIED, Json, Key, annotations_of, dig
 from reconciler.desired import builtin_fields
 from reconciler.desired.importer.field_managers import is_author
 
-_ROLLOUT = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}
-_MODE = {"defaultMode": 0o644}
-# By type. The server puts each back, so leaving it out changes nothing.
+_DEFAULT_STRATEGY = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}
+_DEFAULT_MODE = {"defaultMode": 0o644}
+# Default values, by type. The server sets them again, so removing them changes nothing.
 _DEFAULTS: Mapping[str, Json] = {
     "Container": {
         "terminationMessagePath": "/dev/termination-log",
@@ -31,7 +31,11 @@ _DEFAULTS: Mapping[str, Json] = {
         "revisionHistoryLimit": 10,
         "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
     },
-    "DeploymentSpec": {"revisionHistoryLimit": 10, "progressDeadlineSeconds": 600, "strategy": _ROLLOUT},
+    "DeploymentSpec": {
+        "revisionHistoryLimit": 10,
+        "progressDeadlineSeconds": 600,
+        "strategy": _DEFAULT_STRATEGY,
+    },
     "HTTPGetAction": {"scheme": "HTTP"},
     "HostPathVolumeSource": {"type": ""},
     "JobSpec": {"backoffLimit": 6, "completionMode": "NonIndexed", "manualSelector": False, "suspend": False},
@@ -63,15 +67,19 @@ _DEFAULTS: Mapping[str, Json] = {
         "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}},
         "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
     },
-    **{f"{source}VolumeSource": _MODE for source in ("ConfigMap", "DownwardAPI", "Projected", "Secret")},
+    **{
+        f"{source}VolumeSource": _DEFAULT_MODE
+        for source in ("ConfigMap", "DownwardAPI", "Projected", "Secret")
+    },
 }
-# What the cluster chose. An apply that leaves these out leaves them as they are.
+# Fields that the cluster assigns, by type. An apply that omits them does not change them.
 _ASSIGNED = {
     "ServiceSpec": ("clusterIPs", "ipFamilies", "healthCheckNodePort"),
     "PersistentVolumeClaim": ("apiVersion", "kind", "status"),
     "v1 Namespace": ("spec",),
 }
-_BOOKKEEPING = {
+# Labels and annotations that kubectl or Kubernetes adds.
+_AUTOMATIC_METADATA = {
     LAST_APPLIED,
     "kubectl.kubernetes.io/restartedAt",
     "kubernetes.io/metadata.name",
@@ -82,92 +90,109 @@ _JOB_LABELS = {
 }
 
 
-def tidy(live: Json, also: Collection[str], schema: Json | None, *, autoscaled: bool, seed: bool) -> Json:
-    """`schema` is that of its CRD. A `seed` is a ConfigMap whose data the cluster has since written over."""
+def strip_server_fields(
+    live: Json, extra_managers: Collection[str], schema: Json | None, *, autoscaled: bool, is_job_config: bool
+) -> Json:
+    """Return a copy of a live object as a person would write it.
+
+    `schema` is the OpenAPI schema of a custom resource. `is_job_config` says that the object is a job's
+    ConfigMap, whose initial data MindCluster has overwritten.
+    """
     body: Json = json.loads(json.dumps({key: value for key, value in live.items() if key != "status"}))
-    kind, metadata = Key.of(live).group_kind, body["metadata"]
-    metadata = {key: metadata[key] for key in ("name", "namespace") if key in metadata} | {
-        field: _authored(live, field, also) for field in ("labels", "annotations")
-    }
-    body = (
-        {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": {}}
-        | body
-        | {"metadata": metadata}
-    )
+    kind = Key.of(live).group_kind
+    metadata = {key: live["metadata"][key] for key in ("name", "namespace") if key in live["metadata"]}
+    metadata |= {field: _authored_entries(live, field, extra_managers) for field in ("labels", "annotations")}
+    # These three keys come first in the file.
+    body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": {}} | body
+    body["metadata"] = metadata
     if autoscaled:
         body["spec"].pop("replicas", None)
-    if seed:
-        body["data"] = rank_table.SEEDS.get(
-            next((each for each in rank_table.SEEDS if metadata["name"].startswith(each)), ""), {}
-        )
-        with suppress(LookupError, ValueError, TypeError):
-            body["data"] = json.loads(annotations_of(live)[LAST_APPLIED])["data"]
-    _strip_bindings(body, live, also)
-    if kind == objects.JOB and objects.labels_of(live) == objects.labels_of(live["spec"]["template"]):
-        metadata["labels"] = {}  # copied from there
-    if kind == objects.JOB and not body["spec"].get("manualSelector"):
-        body["spec"].pop("selector", None)
-        for bearer in (body, body["spec"]["template"]):
-            bearer["metadata"]["labels"] = {
-                k: v for k, v in objects.labels_of(bearer).items() if k not in _JOB_LABELS
-            }
+    if is_job_config:
+        body["data"] = _initial_data(live)
+    _strip_bindings(body, live, extra_managers)
+    if kind == objects.JOB:
+        _strip_job_labels(body, live)
     if kind == objects.CRD and body["spec"].get("conversion") == {"strategy": "None"}:
         del body["spec"]["conversion"]
     if schema is None:
-        for _, name, part in reversed(list(builtin_fields.typed_parts(body))):
-            _strip(name, part)
-    else:  # nothing fills in the pod template of a custom resource
-        _strip_by_schema(body, schema)
-    _strip("ObjectMeta", body["metadata"])
+        for _, type_name, part in reversed(builtin_fields.typed_parts(body)):
+            _strip_defaults(type_name, part)
+    else:  # the server adds no built-in defaults to the pod template of a custom resource
+        _strip_schema_defaults(body, schema)
+    _strip_defaults("ObjectMeta", body["metadata"])
     return body
 
 
-def _strip_bindings(body: Json, live: Json, also: Collection[str]) -> None:
-    """A controller fills these in, unless a person has."""
+def _initial_data(config_map: Json) -> Any:
+    """Return the data that a job's ConfigMap was applied with, or else the usual initial data."""
+    with suppress(LookupError, ValueError, TypeError):
+        return json.loads(annotations_of(config_map)[LAST_APPLIED])["data"]
+    name = config_map["metadata"]["name"]
+    return next((data for prefix, data in rank_table.SEEDS.items() if name.startswith(prefix)), {})
+
+
+def _strip_job_labels(body: Json, live: Json) -> None:
+    """Remove the labels and the selector that the server generates for a Job."""
+    if objects.labels_of(live) == objects.labels_of(live["spec"]["template"]):
+        body["metadata"]["labels"] = {}  # the server copied them from the pod template
+    if not body["spec"].get("manualSelector"):
+        body["spec"].pop("selector", None)
+        for part in (body, body["spec"]["template"]):
+            part["metadata"]["labels"] = {
+                key: value for key, value in objects.labels_of(part).items() if key not in _JOB_LABELS
+            }
+
+
+def _strip_bindings(body: Json, live: Json, extra_managers: Collection[str]) -> None:
+    """Remove a ServiceAccount's `secrets` and a PersistentVolume's `claimRef`, unless a person set them."""
     entries = dig(live, "metadata", "managedFields") or []
-    authors = [each.get("fieldsV1") for each in entries if is_author(each.get("manager", ""), also)]
-    if body["kind"] == "ServiceAccount" and not any(dig(each, "f:secrets") for each in authors):
+    authored = [
+        entry.get("fieldsV1") for entry in entries if is_author(entry.get("manager", ""), extra_managers)
+    ]
+    if body["kind"] == "ServiceAccount" and not any(dig(fields, "f:secrets") for fields in authored):
         body.pop("secrets", None)
     if body["kind"] == "PersistentVolume" and (claim := body["spec"].pop("claimRef", None)):
-        with_claim = '"claimRef"' in annotations_of(live).get(LAST_APPLIED, "")
-        if with_claim or any(dig(each, "f:spec", "f:claimRef") is not None for each in authors):
+        was_applied = '"claimRef"' in annotations_of(live).get(LAST_APPLIED, "")
+        if was_applied or any(dig(fields, "f:spec", "f:claimRef") is not None for fields in authored):
             body["spec"]["claimRef"] = {key: claim[key] for key in ("namespace", "name") if key in claim}
 
 
-def _authored(live: Json, field: str, also: Collection[str]) -> Json:
-    theirs, ours = set[str](), set[str]()
+def _authored_entries(live: Json, field: str, extra_managers: Collection[str]) -> Json:
+    """Return an object's labels or annotations, except those that only a controller set."""
+    by_people, by_controllers = set[str](), set[str]()
     for entry in dig(live, "metadata", "managedFields") or []:
         owned = dig(entry, "fieldsV1", "f:metadata", f"f:{field}") or {}
-        (ours if is_author(entry.get("manager", ""), also) else theirs).update(key[2:] for key in owned)
-    return {
-        key: value for key, value in (live["metadata"].get(field) or {}).items() if key not in theirs - ours
-    }
+        keys = {key[len("f:") :] for key in owned}
+        if is_author(entry.get("manager", ""), extra_managers):
+            by_people |= keys
+        else:
+            by_controllers |= keys
+    excluded = by_controllers - by_people
+    return {key: value for key, value in (live["metadata"].get(field) or {}).items() if key not in excluded}
 
 
-def _strip(name: str, part: Json) -> None:
-    defaults = {**_DEFAULTS.get(name, {}), **_derived(name, part)}
-    for field in [
-        each
-        for each in part
-        if each in _ASSIGNED.get(name, ()) or (each in defaults and part[each] == defaults[each])
-    ]:
-        del part[field]
-    if name == "ObjectMeta":
+def _strip_defaults(type_name: str, part: Json) -> None:
+    """Remove the fields of one mapping that have their default value or that the cluster assigns."""
+    defaults = {**_DEFAULTS.get(type_name, {}), **_dependent_defaults(type_name, part)}
+    for field in list(part):
+        if field in _ASSIGNED.get(type_name, ()) or (field in defaults and part[field] == defaults[field]):
+            del part[field]
+    if type_name == "ObjectMeta":
         for field in ("labels", "annotations"):
             part[field] = {
-                key: value for key, value in (part.get(field) or {}).items() if key not in _BOOKKEEPING
+                key: value for key, value in (part.get(field) or {}).items() if key not in _AUTOMATIC_METADATA
             }
             if not part[field]:
                 del part[field]
 
 
-def _derived(name: str, part: Json) -> Json:
-    """Defaults that follow from another field."""
-    match name:
+def _dependent_defaults(type_name: str, part: Json) -> Json:
+    """Return the defaults whose value depends on another field."""
+    match type_name:
         case "Container":
             image = str(part.get("image"))
-            floating = image.endswith(":latest") or ":" not in image.rpartition("/")[2]
-            return {"imagePullPolicy": "Always" if floating else "IfNotPresent"}
+            is_latest = image.endswith(":latest") or ":" not in image.rpartition("/")[2]
+            return {"imagePullPolicy": "Always" if is_latest else "IfNotPresent"}
         case "PodSpec":
             return {"serviceAccount": part.get("serviceAccountName")}
         case "PodTemplateSpec" | "JobTemplateSpec":
@@ -183,16 +208,18 @@ def _derived(name: str, part: Json) -> Json:
     return {}
 
 
-def _strip_by_schema(value: Any, schema: Json) -> None:
-    for item in value if isinstance(value, list) else ():
-        _strip_by_schema(item, schema.get("items") or {})
-    for field, item in list(value.items()) if isinstance(value, dict) else ():
-        inner = dig(schema, "properties", field) or schema.get("additionalProperties")
-        if (
-            isinstance(inner, dict)
-            and "default" in inner
-            and json.dumps(inner["default"]) == json.dumps(item)
-        ):
-            del value[field]
-        elif isinstance(inner, dict):
-            _strip_by_schema(item, inner)
+def _strip_schema_defaults(value: Any, schema: Json) -> None:
+    """Remove the fields that have the default value of a CRD's schema."""
+    if isinstance(value, list):
+        for item in value:
+            _strip_schema_defaults(item, schema.get("items") or {})
+    elif isinstance(value, dict):
+        for field, item in list(value.items()):
+            field_schema = dig(schema, "properties", field) or schema.get("additionalProperties")
+            if not isinstance(field_schema, dict):
+                continue
+            # The values are compared as JSON, because in Python 1 equals True.
+            if "default" in field_schema and json.dumps(field_schema["default"]) == json.dumps(item):
+                del value[field]
+            else:
+                _strip_schema_defaults(item, field_schema)
