@@ -57,7 +57,9 @@ def test_a_stop_during_a_fetch_leaves_no_git_behind(cli, cluster, command, code)
 def test_other_bad_sources(cli, repo, closed_port):
     assert "--rev is empty" in one_message(cli("validate", repo.url, "--rev", ""))
     assert "neither a folder nor a git URL" in one_message(cli("validate", repo.path / "nope"))
-    assert "--name: name: use at most 63" in one_message(cli("validate", repo, "--name", "Not Valid"))
+    assert "--name: name: not a valid name; use at most 63" in one_message(
+        cli("validate", repo, "--name", "Not Valid")
+    )
     message = one_message(cli("validate", f"http://user:CANARY@127.0.0.1:{closed_port}/ops.git"))
     assert f"cannot fetch http://127.0.0.1:{closed_port}/ops.git" in message
     assert "CANARY" not in message
