@@ -1,1 +1,1 @@
-"""Internal. Whether the pods that a revision asks for find chips, now and after a loss."""
+"""The capacity checks of a plan: whether a revision's pods get chips, now and after a chip or node fails."""

@@ -1,12 +1,12 @@
-"""All that a plan says of pods and chips."""
+"""Runs all the capacity checks of a plan, and turns their results into findings."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from reconciler.capacity.fit import fit
-from reconciler.capacity.headroom import headroom
-from reconciler.capacity.impact import impacts
-from reconciler.capacity.policy_preview import consequences
+from reconciler.capacity.fit import check_fit
+from reconciler.capacity.headroom import check_headroom
+from reconciler.capacity.impact import pod_impacts
+from reconciler.capacity.policy_preview import compare_decisions
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import asks_for_chips
 from reconciler.capacity.results import Review
@@ -17,34 +17,32 @@ from reconciler.core.objects import Key, annotations_of
 from reconciler.core.waivers import waived_rules
 from reconciler.desired.model import Desired
 
-_POLICIES = ("FaultPolicy", "ChipPolicy")
+_POLICY_KINDS = {"FaultPolicy", "ChipPolicy"}
 
 
 def assess(
     review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Iterable[Change]
 ) -> Review:
-    declarations = [each.key.kind for each in changes if each.key.group == well_known.GROUP]
-    would = consequences(before.decision.ledger, after.decision.ledger)
-    found = (
-        fit(before, after)
-        if "NodePool" in declarations or _uses_chips(before) or _uses_chips(after)
-        else None
-    )
-    previewed = any(kind in _POLICIES for kind in declarations) or (
-        declarations and any(vars(would).values())
-    )
+    """Return the review with its impact, fit, headroom and policy preview filled in."""
+    our_changed_kinds = {change.key.kind for change in changes if change.key.group == well_known.GROUP}
+    consequences = compare_decisions(before.decision.ledger, after.decision.ledger)
+    # A change to a policy is always previewed. A change to another of our kinds is if it has an effect.
+    shows_preview = our_changed_kinds & _POLICY_KINDS or (our_changed_kinds and not consequences.is_empty)
+    fit = None
+    if "NodePool" in our_changed_kinds or _uses_chips(before) or _uses_chips(after):
+        fit = check_fit(before, after)
     return replace(
         review,
-        impacts=list(impacts(after, offline=review.offline)),
-        fit=found,
-        headroom=headroom(after, fits=found.answer == "yes") if found else None,
-        consequences=would if previewed else None,
+        impacts=list(pod_impacts(after, offline=review.offline)),
+        fit=fit,
+        headroom=check_headroom(after, fits=fit.answer == "yes") if fit else None,
+        consequences=consequences if shows_preview else None,
     )
 
 
 def findings_of(review: Review, desired: Desired) -> Iterator[Finding]:
-    """A waiver takes the finding away, and leaves the verdict as it is."""
-    manifests = {each.key: each for each in desired.manifests}
+    """Return the warnings about fit and headroom. A waiver removes only the warning, not the answer."""
+    manifests = {manifest.key: manifest for manifest in desired.manifests}
 
     def is_waived(key: Key, rule: str) -> bool:
         return rule in desired.revision.config.allow or (
@@ -54,18 +52,22 @@ def findings_of(review: Review, desired: Desired) -> Iterator[Finding]:
     for problem in review.fit.problems if review.fit else ():
         if not is_waived(problem.key, "fit"):
             yield warning("fit", problem.message, problem.source)
-    losses = review.headroom.losses if review.headroom else []
-    worst = {key: loss for loss in reversed(losses) for key in loss.strands}
-    for key, loss in worst.items():
+    scenarios = review.headroom.losses if review.headroom else []
+    # The scenarios are sorted with the worst first, and each workload gets one warning, for its worst.
+    worst_scenario = {key: scenario for scenario in reversed(scenarios) for key in scenario.strands}
+    for key, scenario in worst_scenario.items():
         if not is_waived(key, "headroom"):
-            effect = "strands" if loss.certain and len(loss.strands) == 1 else "may strand"
-            message = f"the loss of {loss.names[0]} {effect} {key}; keep more chips free"
+            is_certain = scenario.certain and len(scenario.strands) == 1
+            message = (
+                f"if {scenario.names[0]} fails, some pods of {key} "
+                f"{'cannot' if is_certain else 'might not'} be rescheduled; keep more chips free"
+            )
             yield warning("headroom", message, manifests[key].source if key in manifests else None)
 
 
-def _uses_chips(tenancy: ProjectedCluster) -> bool:
+def _uses_chips(projected: ProjectedCluster) -> bool:
     return any(
-        (each.manifest and asks_for_chips(each.manifest))
-        or any(pod.uses_npus for pod in tenancy.placed(each.key))
-        for each in tenancy.workloads
+        (workload.manifest and asks_for_chips(workload.manifest))
+        or any(pod.uses_npus for pod in projected.scheduled_pods(workload.key))
+        for workload in projected.workloads
     )

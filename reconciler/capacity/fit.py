@@ -1,161 +1,139 @@
-"""Which of a revision's workloads will not find chips, and why."""
+"""The fit check: finds the workloads of a revision whose pods will not get chips, and says why."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from reconciler.capacity import rollouts, sync_waves
+from reconciler.capacity.pool_usage import pool_usage
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips
-from reconciler.capacity.results import Fit, PoolUse, Problem, Tally
+from reconciler.capacity.results import Fit, FitProblem
+from reconciler.capacity.rollouts import find_stalled_rollouts
+from reconciler.capacity.sync_waves import find_wave_deadlocks
 from reconciler.core.wording import count, listing
 from reconciler.scheduling.answer import Answer, worst
-from reconciler.scheduling.node_capacity import ELSEWHERE, NodeCapacity
+from reconciler.scheduling.node_capacity import LABELS_DO_NOT_MATCH, NodeCapacity
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
-from reconciler.scheduling.predicates import has_untolerated_taint, matches_node_affinity
 
-_NAMED = 3
+_MAX_NAMED_COMPETITORS = 3
 
 
-def fit(before: ProjectedCluster, after: ProjectedCluster) -> Fit:
-    packing, workloads = (
-        Placement(after.places.values(), after.demands),
-        {each.key: each for each in after.workloads},
-    )
-    obstacles = cache(lambda need: _obstacles(need, list(after.places.values())))
-    unsure = (each for each in after.demands if each.judged and not packing.is_sure(each.need))
-    unplaced = [_unplaced(each, workloads[each.key], after, packing, obstacles) for each in unsure]
-    told = {each.key: each.certain for each in unplaced}
+def check_fit(before: ProjectedCluster, after: ProjectedCluster) -> Fit:
+    """Return whether all the pods can be scheduled after a sync, with each pool's usage before and after."""
+    nodes = list(after.nodes.values())
+    placement = Placement(nodes, after.demands)
+    workloads = {workload.key: workload for workload in after.workloads}
+    describe_obstacles = cache(lambda requirements: _describe_obstacles(requirements, nodes))
+    unplaced = [
+        _unplaced_problem(demand, workloads[demand.key], after, placement, describe_obstacles)
+        for demand in after.demands
+        if demand.must_fit and not placement.is_guaranteed(demand.requirements)
+    ]
+    is_certain_by_key = {problem.key: problem.certain for problem in unplaced}
     problems = [
         *unplaced,
-        *(each for each in sync_waves.deadlocks(after) if each.key not in told),
-        *(each for each in rollouts.stalls(after) if not told.get(each.key)),
-        *_uncounted(after),
+        *(problem for problem in find_wave_deadlocks(after) if problem.key not in is_certain_by_key),
+        *(problem for problem in find_stalled_rollouts(after) if not is_certain_by_key.get(problem.key)),
+        *_uncounted_workloads(after),
     ]
-    answers: list[Answer] = [packing.answer(), *("no" if each.certain else "maybe" for each in problems)]
-    # A node that is in no pool yet is counted with the one that it joins.
-    joined = {name: place.pool for name, place in after.places.items()}
-    old, new = _tallies(before, joined), _tallies(after, joined)
-    pools = [PoolUse(*key, old[key], new[key]) for key in sorted(old.keys() | new.keys())]
-    return Fit(worst(answers), pools, sorted(problems, key=lambda each: not each.certain))
+    answers: list[Answer] = [
+        placement.answer(),
+        *("no" if problem.certain else "maybe" for problem in problems),
+    ]
+    problems.sort(key=lambda problem: not problem.certain)
+    return Fit(worst(answers), pool_usage(before, after), problems)
 
 
-def _unplaced(
+def _unplaced_problem(
     demand: Demand,
     workload: ProjectedWorkload,
-    tenancy: ProjectedCluster,
-    packing: Placement,
-    obstacles: Callable[[PodRequirements], str],
-) -> Problem:
-    need, room = demand.need, packing.room(demand.need)
-    noun = "more pod" if demand.pods < workload.replicas and len(workload.samples) == 1 else "pod"
-    wants = f"needs {count(demand.pods, noun)} of {need.chips} {need.resource}"
-    certain = room < demand.pods and packing.is_overbooked(need)
-    rivals = [key for key in tenancy.wanting[need.resource] if key != demand.key]
-    beside = listing(
-        [*map(str, rivals[:_NAMED]), *([f"{len(rivals) - _NAMED} more"] if len(rivals) > _NAMED else [])]
-    )
+    projected: ProjectedCluster,
+    placement: Placement,
+    describe_obstacles: Callable[[PodRequirements], str],
+) -> FitProblem:
+    """Explain why the pods of a demand are not certain to be scheduled."""
+    requirements = demand.requirements
+    room = placement.max_pods(requirements)
+    is_certain = room < demand.pods and placement.is_overbooked(requirements)
+    competitors = _describe_competitors(demand, projected)
     if room < demand.pods:
-        why = f"there is room for {room or 'none'}: {obstacles(need)}"
-        why += "; it is a gang, so no pod starts until all can" if workload.is_gang and certain else ""
-        why += "" if certain else "; a pod with a priority may preempt others"
-    elif packing.is_overbooked(need):
-        why = f"there are too few for it beside {beside or 'its other pods'}, so some pod will wait"
-    elif need.doubts:
-        why = f"there is room, but this does not reckon with {listing(need.doubts)}"
+        reason = f"there is room for {room or 'none'}: {describe_obstacles(requirements)}"
+        if not is_certain:
+            reason += "; a pod with a priority may preempt others"
+        elif workload.is_gang:
+            reason += "; it uses gang scheduling, so no pod starts until all can"
+    elif placement.is_overbooked(requirements):
+        others = competitors or "its other pods"
+        reason = f"there are too few for it beside {others}, so some pod will stay Pending"
+    elif requirements.unchecked:
+        reason = f"enough chips are free, but the plan does not check {listing(requirements.unchecked)}"
+    elif competitors:
+        reason = f"there is room only if the scheduler packs it well beside {competitors}"
     else:
-        why = (
-            f"there is room only if the scheduler packs it well beside {beside}"
-            if beside
-            else "there is room only on chips or nodes that are in doubt, or if the scheduler packs it well"
+        reason = (
+            "whether they fit depends on which nodes the scheduler picks, "
+            "or on chips or nodes that are not known to be healthy"
         )
-    assert workload.manifest
-    message = f"{demand.key} {'will' if certain else 'may'} not be placed: it {wants}, and {why}"
-    return Problem("unplaced", demand.key, certain, message, workload.manifest.source)
-
-
-def _obstacles(need: PodRequirements, places: Sequence[NodeCapacity]) -> str:
-    def obstacle(place: NodeCapacity) -> str:
-        if refusal := place.refusal(need):
-            return refusal
-        room = place.room(need, surely=False)
-        short = [name for name, amount in need.pod.requests.items() if place.free[name] < amount * (room + 1)]
-        if short:
-            return "too few free chips" if need.resource in short else f"too little {short[0]}"
-        return "anti-affinity" if need.is_solitary and room else "free chips in groups that are too small"
-
-    tally = Counter(map(obstacle, places))
-    if tally.keys() <= {ELSEWHERE}:
-        return "no NPU node has the labels that it selects"
-    del tally[ELSEWHERE]
-    return (
-        listing([f"{why} on {number}" for why, number in tally.most_common()])
-        + f" of its {count(tally.total(), 'node')}"
+    is_scale_up = demand.pods < workload.replicas and len(workload.sample_pods) == 1
+    pods = count(demand.pods, "more pod" if is_scale_up else "pod")
+    message = (
+        f"{demand.key} {'will not' if is_certain else 'may not'} be placed: "
+        f"it needs {pods} with {requirements.chips} {requirements.resource} each, and {reason}"
     )
+    assert workload.manifest
+    return FitProblem("unplaced", demand.key, is_certain, message, workload.manifest.source)
 
 
-def _uncounted(tenancy: ProjectedCluster) -> Iterator[Problem]:
-    for each in tenancy.workloads:
-        if each.manifest and (
-            unknown := sorted(tenancy.unknown & {name for pod, _ in each.samples for name in pod.requests})
-        ):
+def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
+    """List the other workloads that need the same NPU resource."""
+    keys = [key for key in projected.workloads_needing[demand.requirements.resource] if key != demand.key]
+    names = [str(key) for key in keys[:_MAX_NAMED_COMPETITORS]]
+    if len(keys) > len(names):
+        names.append(f"{len(keys) - len(names)} more")
+    return listing(names)
+
+
+def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapacity]) -> str:
+    """Say what keeps more such pods off the nodes that their labels select, and on how many nodes."""
+    obstacles = Counter(_obstacle_on(node, requirements) for node in nodes)
+    del obstacles[LABELS_DO_NOT_MATCH]
+    if not obstacles:
+        return "no NPU node has the labels that it selects"
+    counts = [f"{obstacle} on {number}" for obstacle, number in obstacles.most_common()]
+    return f"{listing(counts)} of its {count(obstacles.total(), 'node')}"
+
+
+def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:
+    if reason := node.rejection_reason(requirements):
+        return reason
+    room = node.room_for(requirements, guaranteed=False)
+    exhausted = [
+        name for name, amount in requirements.pod.requests.items() if node.free[name] < amount * (room + 1)
+    ]
+    if exhausted:
+        return "too few free chips" if requirements.resource in exhausted else f"too little {exhausted[0]}"
+    if requirements.is_one_per_node and room:
+        return "anti-affinity"
+    return "free chips in groups that are too small"
+
+
+def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
+    """Return a problem for each workload that requests chips, and that the fit check has to leave out."""
+    for workload in projected.workloads:
+        if not workload.manifest:
+            continue
+        pods = [pod for pod, _ in workload.sample_pods]
+        if unknown := projected.unknown_resources & {name for pod in pods for name in pod.requests}:
             message = (
-                f"{each.key} asks for {unknown[0]}, which no NodePool has; "
+                f"{workload.key} requests {min(unknown)}, which no NodePool has; "
                 "declare the pool, or plan against the cluster"
             )
-            yield Problem("uncounted", each.key, False, message, each.manifest.source)
-        elif (
-            each.manifest
-            and not any(pod.uses_npus for pod, _ in each.samples)
-            and asks_for_chips(each.manifest)
-        ):
+        elif not any(pod.uses_npus for pod in pods) and asks_for_chips(workload.manifest):
             message = (
-                f"{each.key} asks for chips, and how many pods it makes, or when, cannot be told from here"
+                f"{workload.key} requests chips, but is not counted, "
+                "because it cannot be told how many pods it creates, or when"
             )
-            yield Problem("uncounted", each.key, False, message, each.manifest.source)
-
-
-def _tallies(tenancy: ProjectedCluster, joined: Mapping[str, str]) -> dict[tuple[str, str], Tally]:
-    """By pool and resource."""
-    wanted, healthy = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    places = [replace(each, pool=each.pool or joined.get(name, "")) for name, each in tenancy.places.items()]
-    for place in places:
-        closed = (
-            not place.node.ready
-            or place.name in tenancy.decision.closed_nodes
-            or has_untolerated_taint(_cordons(place), ())
-        )
-        for resource in (name for name, number in place.node.capacity.items() if number):
-            offered = place.node.allocatable.get(resource, 0)
-            healthy[place.pool, resource] += (
-                0
-                if closed or not place.sure
-                else min(offered, len(place.sound))
-                if resource == place.whole
-                else offered
-            )
-            wanted[place.pool, resource] += sum(pod.requests.get(resource, 0) for pod in place.pods)
-    for need, pods in _by_need(tenancy.demands).items():
-        pod = need.pod
-        pools = {
-            place.pool
-            for place in places
-            if place.node.capacity.get(need.resource)
-            and matches_node_affinity(place.name, place.node.labels, pod.node_selector, pod.affinity)
-        }
-        wanted[pools.pop() if len(pools) == 1 else "", need.resource] += pods * need.chips
-    return defaultdict(Tally, {key: Tally(wanted[key], healthy[key]) for key in {*wanted, *healthy}})
-
-
-def _by_need(demands: Sequence[Demand]) -> Counter[PodRequirements]:
-    pods = Counter[PodRequirements]()
-    for each in demands:
-        if each.need.chips and not each.need.pod.node:  # one that is to be moved is counted where it is
-            pods[each.need] += each.pods
-    return pods
-
-
-def _cordons(place: NodeCapacity) -> list[dict[str, str]]:
-    return [each for each in place.node.taints if each["key"].startswith("node.kubernetes.io/")]
+        else:
+            continue
+        yield FitProblem("uncounted", workload.key, False, message, workload.manifest.source)

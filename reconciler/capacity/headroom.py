@@ -1,4 +1,4 @@
-"""Whether every replica that would be moved off a failed chip or node would find another place."""
+"""The headroom check: whether the pods on any one chip or node could be rescheduled if it failed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -7,10 +7,11 @@ from functools import cache
 
 from reconciler.ascend.chips import chip_id
 from reconciler.capacity.projected_cluster import ProjectedCluster
-from reconciler.capacity.results import Headroom, Loss
+from reconciler.capacity.results import FailureScenario, Headroom
 from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
-from reconciler.remediation.evictability import Evictable, decide_owner
+from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.scheduling.answer import Answer, worst
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.placement import Placement
@@ -19,152 +20,204 @@ from reconciler.workloads.live import Workload
 from reconciler.workloads.registry import is_node_bound
 
 
-def headroom(tenancy: ProjectedCluster, *, fits: bool) -> Headroom | None:
-    """None if nothing is reschedulable. What is not known to fit as it is, is not known to survive."""
-    losses = _Losses(tenancy)
-    if not losses.matter:
+def check_headroom(projected: ProjectedCluster, *, fits: bool) -> Headroom | None:
+    """Simulate the failure of each chip and each node. Return None if fault handling would move no pod.
+
+    `fits` says that all pods are certain to be scheduled without a failure. If not, no answer is "yes".
+    """
+    simulator = _FailureSimulator(projected)
+    if not simulator.has_movable_pods:
         return None
-    alike: dict[tuple[bool, bool, tuple[Key, ...]], list[tuple[str, str]]] = defaultdict(list)
-    for place in tenancy.places.values():
-        for chip in (*sorted(place.usable, key=chip_id), ""):
-            answer, stranded = losses.of(place, chip)
-            if stranded:
-                alike[answer != "no", not chip, stranded].append((place.name, chip))
-    found = [
-        Loss(places, not doubtful, stranded) for (doubtful, _, stranded), places in sorted(alike.items())
+    # Failures with the same outcome form one scenario. Certain ones sort first, and chips before nodes.
+    by_outcome: dict[tuple[bool, bool, tuple[Key, ...]], list[tuple[str, str]]] = defaultdict(list)
+    for node in projected.nodes.values():
+        for chip in (*sorted(node.usable_chips, key=chip_id), ""):
+            answer, workloads_at_risk = simulator.simulate(node, chip)
+            if workloads_at_risk:
+                by_outcome[answer != "no", not chip, workloads_at_risk].append((node.name, chip))
+    scenarios = [
+        FailureScenario(locations, not is_uncertain, workloads_at_risk)
+        for (is_uncertain, _, workloads_at_risk), locations in sorted(by_outcome.items())
     ]
 
-    def answer_for(nodes: bool) -> Answer:
-        return worst(
-            [
-                *("no" if each.certain else "maybe" for each in found if each.of_nodes == nodes),
-                "yes" if fits else "maybe",
-            ]
-        )
-
-    return Headroom(answer_for(False), answer_for(True), found)
-
-
-class _Losses:
-    def __init__(self, tenancy: ProjectedCluster) -> None:
-        self._tenancy = tenancy
-        # Pods that do not exist yet have no live workload to ask.
-        bodies = (each.manifest.body for each in tenancy.workloads if each.manifest and each.samples)
-        declared = [
-            Workload.of(body | {"metadata": body["metadata"] | {"uid": str(Key.of(body))}}) for body in bodies
+    def overall_answer(*, whole_nodes: bool) -> Answer:
+        answers: list[Answer] = [
+            "no" if scenario.certain else "maybe"
+            for scenario in scenarios
+            if scenario.of_nodes == whole_nodes
         ]
-        self._cluster = replace(
-            tenancy.cluster, workloads={**tenancy.cluster.workloads, **{each.uid: each for each in declared}}
-        )
-        self._key = {pod.uid: key for key, pods in tenancy.pods.items() for pod in pods}
-        self._placed = {pod.uid: pod for place in tenancy.places.values() for pod in place.pods}
-        self._mandate = cache(self._mandate_of)
-        self._need = cache(lambda uid: tenancy.need_of(self._placed[uid], self._key[uid]))
-        samples = {each.key: each.samples[0][0] for each in tenancy.workloads if each.samples}
-        self._waiting: dict[tuple[PodRequirements, bool], list[Demand]] = defaultdict(list)
-        for each in tenancy.demands:
-            pod = samples.get(each.key, each.need.pod)
-            moved = (
-                bool(each.need.chips)
-                and not each.need.pod.node
-                and isinstance(decide_owner(self._cluster, pod), Evictable)
+        return worst([*answers, "yes" if fits else "maybe"])
+
+    return Headroom(overall_answer(whole_nodes=False), overall_answer(whole_nodes=True), scenarios)
+
+
+class _FailureSimulator:
+    """Asks the placement model about one failure at a time, and reuses the answers for equal failures."""
+
+    def __init__(self, projected: ProjectedCluster) -> None:
+        self._projected = projected
+        self._cluster = _with_declared_workloads(projected)
+        self._workload_keys = {pod.uid: key for key, pods in projected.pods.items() for pod in pods}
+        self._scheduled_pods = {pod.uid: pod for node in projected.nodes.values() for pod in node.pods}
+        # These results are cached for this instance only.
+        self._evictable = cache(self._find_evictable)
+        self._requirements = cache(self._find_requirements)
+        self._new_workloads_with = cache(self._find_new_workloads_with)
+        self._answers: dict[Hashable, tuple[Answer, frozenset[PodRequirements]]] = {}
+
+        # The pods that have no node yet, by their requirements and by whether a fault would move them.
+        self._unscheduled: dict[tuple[PodRequirements, bool], list[Demand]] = defaultdict(list)
+        samples = {
+            workload.key: workload.sample_pods[0][0]
+            for workload in projected.workloads
+            if workload.sample_pods
+        }
+        for demand in projected.demands:
+            requirements = demand.requirements
+            pod = samples.get(demand.key, requirements.pod)
+            is_movable = (
+                bool(requirements.chips)
+                and not requirements.pod.node
+                and isinstance(evictability_of(self._cluster, pod), Evictable)
             )
-            self._waiting[each.need, moved].append(each)
-        self._merged = [
-            Demand(need, sum(each.pods for each in alike), alike[0].key, moved)
-            for (need, moved), alike in self._waiting.items()
+            self._unscheduled[requirements, is_movable].append(demand)
+        self._unscheduled_demands = [
+            Demand(requirements, sum(demand.pods for demand in demands), demands[0].key, must_fit=is_movable)
+            for (requirements, is_movable), demands in self._unscheduled.items()
         ]
-        self._keys_of = cache(
-            lambda needs: tuple(
-                dict.fromkeys(
-                    each.key
-                    for (need, moved), alike in self._waiting.items()
-                    if moved and need in needs
-                    for each in alike
-                )
-            )
-        )
-        self._known: dict[Hashable, tuple[Answer, frozenset[PodRequirements]]] = {}
 
     @property
-    def matter(self) -> bool:
-        return any(each.judged for each in self._merged) or any(self._mandate(uid) for uid in self._placed)
+    def has_movable_pods(self) -> bool:
+        """Whether a fault would move any pod, existing or new."""
+        has_new = any(demand.must_fit for demand in self._unscheduled_demands)
+        return has_new or any(self._evictable(uid) for uid in self._scheduled_pods)
 
-    def of(self, place: NodeCapacity, chip: str) -> tuple[Answer, tuple[Key, ...]]:
-        """Whether all would be placed, and the workloads that might not."""
-        hit = [
-            pod for pod in place.pods if not chip or chip in pod.chips or (pod.uses_npus and not pod.chips)
+    def simulate(self, node: NodeCapacity, chip: str) -> tuple[Answer, tuple[Key, ...]]:
+        """Return whether all pods are rescheduled after a failure, and the workloads whose pods may not be.
+
+        An empty `chip` means that the whole node fails.
+        """
+        affected = [
+            pod for pod in node.pods if not chip or chip in pod.chips or (pod.uses_npus and not pod.chips)
         ]
-        leaving = {each.uid: each for pod in hit for each in self._with_its_group(pod, bool(chip))}
-        moved = [Demand(self._need(uid), 1, self._key[uid], bool(self._mandate(uid))) for uid in leaving]
-        # Where a pod that is still to come will land is not known, and so it may be here.
-        demands = [
-            *moved,
-            *(each._replace(judged=each.judged and not place.refusal(each.need)) for each in self._merged),
-        ]
-        if not any(each.judged for each in demands):
-            return "yes", ()
-        names = {place.name, *(pod.node for pod in leaving.values())}
-        touched = {
-            name: self._tenancy.places[name].without(leaving, chip * (name == place.name)) for name in names
+        leaving = {
+            peer.uid: peer for pod in affected for peer in self._pods_to_replace(pod, is_node_lost=not chip)
         }
-        likeness = self._likeness(place, chip, touched, demands)
-        if likeness not in self._known:
-            places = [
-                each
-                for name, each in {**self._tenancy.places, **touched}.items()
-                if chip or name != place.name
-            ]
-            packing = Placement(places, demands)
-            self._known[likeness] = (
-                packing.answer(),
-                frozenset(each.need for each in demands if each.judged and not packing.is_sure(each.need)),
-            )
-        answer, unsure = self._known[likeness]
-        own = sorted({each.key for each in moved if each.judged and each.need in unsure})
-        return answer, tuple(dict.fromkeys((*own, *self._keys_of(unsure)))) if own else self._keys_of(unsure)
+        replacements = [
+            Demand(self._requirements(uid), 1, self._workload_keys[uid], must_fit=bool(self._evictable(uid)))
+            for uid in leaving
+        ]
+        # A new pod may have been scheduled on any node that accepts it, and so on the one that fails.
+        new_pods = (
+            demand._replace(must_fit=demand.must_fit and not node.rejection_reason(demand.requirements))
+            for demand in self._unscheduled_demands
+        )
+        demands = [*replacements, *new_pods]
+        if not any(demand.must_fit for demand in demands):
+            return "yes", ()
 
-    def _with_its_group(self, pod: Pod, only_if_moved: bool) -> Iterator[Pod]:
-        """Off a lost node, Kubernetes replaces in the end even a pod that we would not move."""
-        mandate, key = self._mandate(pod.uid), self._key[pod.uid]
-        if mandate and mandate.group and mandate.group.labels:
-            labels = mandate.group.labels.items()
-            yield from (
-                each
-                for each in self._placed.values()
-                if each.namespace == pod.namespace and labels <= each.labels.items()
+        changed_nodes = {
+            name: self._projected.nodes[name].without(leaving, chip if name == node.name else "")
+            for name in {node.name, *(pod.node for pod in leaving.values())}
+        }
+        answer, uncertain = self._ask(changed_nodes, "" if chip else node.name, demands)
+        new_at_risk = self._new_workloads_with(uncertain)
+        moved_at_risk = {
+            demand.key for demand in replacements if demand.must_fit and demand.requirements in uncertain
+        }
+        if not moved_at_risk:
+            return answer, new_at_risk
+        return answer, tuple(dict.fromkeys((*sorted(moved_at_risk), *new_at_risk)))
+
+    def _ask(
+        self, changed_nodes: dict[str, NodeCapacity], lost_node: str, demands: Sequence[Demand]
+    ) -> tuple[Answer, frozenset[PodRequirements]]:
+        """Return the placement model's answer, and the requirements of the pods that may not be scheduled."""
+        key = self._equivalence_key(changed_nodes, lost_node, demands)
+        if key not in self._answers:
+            nodes = {**self._projected.nodes, **changed_nodes}
+            nodes.pop(lost_node, None)
+            placement = Placement(nodes.values(), demands)
+            uncertain = frozenset(
+                demand.requirements
+                for demand in demands
+                if demand.must_fit and not placement.is_guaranteed(demand.requirements)
             )
-        elif mandate and mandate.group:
-            yield from (each for each in self._tenancy.placed(key) if each.uid in self._placed)
-        elif mandate or (pod.owner and not only_if_moved and not is_node_bound(key.group_kind)):
+            self._answers[key] = placement.answer(), uncertain
+        return self._answers[key]
+
+    def _pods_to_replace(self, pod: Pod, *, is_node_lost: bool) -> Iterator[Pod]:
+        """Return the pods that are replaced if this pod's chip or node fails: itself, its group, or none.
+
+        On a lost node, Kubernetes eventually replaces even a pod that we would not move.
+        """
+        evictable = self._evictable(pod.uid)
+        key = self._workload_keys[pod.uid]
+        if evictable and evictable.grouping and evictable.grouping.labels:
+            labels = evictable.grouping.labels.items()
+            yield from (
+                peer
+                for peer in self._scheduled_pods.values()
+                if peer.namespace == pod.namespace and labels <= peer.labels.items()
+            )
+        elif evictable and evictable.grouping:
+            yield from (
+                peer for peer in self._projected.scheduled_pods(key) if peer.uid in self._scheduled_pods
+            )
+        elif evictable or (pod.owner and is_node_lost and not is_node_bound(key.group_kind)):
             yield pod
 
-    def _likeness(
-        self, place: NodeCapacity, chip: str, touched: dict[str, NodeCapacity], demands: Sequence[Demand]
+    def _equivalence_key(
+        self, changed_nodes: dict[str, NodeCapacity], lost_node: str, demands: Sequence[Demand]
     ) -> Hashable:
-        """Losses that have the same are judged once."""
+        """Return a key that is equal for failures with the same effect, so that each is checked once."""
         pods = Counter[tuple[PodRequirements, bool]]()
-        for each in demands:
-            pods[each.need, each.judged] += each.pods
-        needs = sorted({need for need, _ in pods}, key=hash)
+        for demand in demands:
+            pods[demand.requirements, demand.must_fit] += demand.pods
+        distinct = sorted({requirements for requirements, _ in pods}, key=hash)
 
-        def seen(each: NodeCapacity) -> Hashable:
+        def summarize(node: NodeCapacity) -> Hashable:
             offers = (
                 (
-                    each.refusal(need),
-                    *map(tuple, (each.groups(need, surely=surely) for surely in (True, False))),
+                    node.rejection_reason(requirements),
+                    tuple(node.free_chip_groups(requirements, guaranteed=True)),
+                    tuple(node.free_chip_groups(requirements, guaranteed=False)),
                 )
-                for need in needs
+                for requirements in distinct
             )
-            return tuple(offers), frozenset(each.free.items())
+            return tuple(offers), frozenset(node.free.items())
 
         changes = Counter(
-            (seen(self._tenancy.places[name]), seen(each) if chip or name != place.name else None)
-            for name, each in touched.items()
+            (summarize(self._projected.nodes[name]), None if name == lost_node else summarize(node))
+            for name, node in changed_nodes.items()
         )
         return frozenset(pods.items()), frozenset(changes.items())
 
-    def _mandate_of(self, uid: str) -> Evictable | None:
-        pod = self._placed[uid]
-        owner = decide_owner(self._cluster, pod) if pod.uses_npus else None
-        return owner if isinstance(owner, Evictable) else None
+    def _find_evictable(self, uid: str) -> Evictable | None:
+        pod = self._scheduled_pods[uid]
+        evictability = evictability_of(self._cluster, pod) if pod.uses_npus else None
+        return evictability if isinstance(evictability, Evictable) else None
+
+    def _find_requirements(self, uid: str) -> PodRequirements:
+        return self._projected.requirements_of(self._scheduled_pods[uid], self._workload_keys[uid])
+
+    def _find_new_workloads_with(self, wanted: frozenset[PodRequirements]) -> tuple[Key, ...]:
+        """Return the workloads that have movable, unscheduled pods with any of these requirements."""
+        keys = (
+            demand.key
+            for (requirements, is_movable), demands in self._unscheduled.items()
+            if is_movable and requirements in wanted
+            for demand in demands
+        )
+        return tuple(dict.fromkeys(keys))
+
+
+def _with_declared_workloads(projected: ProjectedCluster) -> Cluster:
+    """Return the cluster with a workload for each manifest, for the pods that do not exist yet."""
+    workloads = dict(projected.cluster.workloads)
+    for workload in projected.workloads:
+        if workload.manifest and workload.sample_pods:
+            body = workload.manifest.body
+            uid = str(Key.of(body))
+            workloads[uid] = Workload.of(body | {"metadata": body["metadata"] | {"uid": uid}})
+    return replace(projected.cluster, workloads=workloads)

@@ -1,80 +1,94 @@
-"""The pods that a sync would restart, stop and start."""
+"""Counts the pods that a sync would restart, stop and start."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import program_named
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload
-from reconciler.capacity.results import Effect, Impact
+from reconciler.capacity.results import Impact, ImpactKind
 from reconciler.cluster.pods import Pod
 from reconciler.scheduling.predicates import matches_node_affinity
 from reconciler.workloads.registry import is_node_bound
 
 
-def impacts(tenancy: ProjectedCluster, *, offline: bool) -> Iterator[Impact]:
-    for each in tenancy.workloads:
-        placed = tenancy.placed(each.key)
-        had, held = _extent(each.was, tenancy) if offline else _size([(pod, 1) for pod in placed])
-        # The cluster knows better than a selector where a DaemonSet's pods are.
-        moved = each.change and (
-            each.change.action == "create"
-            or any("nodeSelector" in field.steps for field in each.change.fields)
-        )
-        has, holds = _extent(each, tenancy) if offline or moved or each.is_counted else (had, held)
-        if not (
-            each.change
-            or (each.size is not None and has != had and has != len(tenancy.pods.get(each.key, ())))
-        ):
+class _WorkloadSize(NamedTuple):
+    pods: int
+    chips: int
+
+    def chips_of(self, pods: int) -> int:
+        """Return the share of the chips that this many of the pods have."""
+        return self.chips * pods // max(self.pods, 1)
+
+
+def pod_impacts(projected: ProjectedCluster, *, offline: bool) -> Iterator[Impact]:
+    """Return how many pods of each workload a sync restarts, stops or starts."""
+    for workload in projected.workloads:
+        yield from _impacts_on(workload, projected, offline=offline)
+
+
+def _impacts_on(
+    workload: ProjectedWorkload, projected: ProjectedCluster, *, offline: bool
+) -> Iterator[Impact]:
+    key, change = workload.key, workload.change
+    scheduled = projected.scheduled_pods(key)
+    before = (
+        _declared_size(workload.base, projected) if offline else _size_of([(pod, 1) for pod in scheduled])
+    )
+    # A DaemonSet's live pods are a better count than its selector gives, unless its nodes change.
+    changes_nodes = change and (
+        change.action == "create" or any("nodeSelector" in field.steps for field in change.fields)
+    )
+    after = _declared_size(workload, projected) if offline or changes_nodes or workload.is_counted else before
+    existing_pods = len(projected.pods.get(key, ()))
+    is_rescaled = workload.live_size is not None and after.pods not in (before.pods, existing_pods)
+    if not (change or is_rescaled):
+        return
+
+    is_component = bool(
+        (workload.manifest and workload.manifest.component) or program_named(key.namespace, key.name)
+    )
+    kept = min(before.pods, after.pods)
+    effects: dict[ImpactKind, tuple[int, int]] = {
+        "restarts": (kept if workload.restarts else 0, before.chips_of(kept)),
+        "stops": (before.pods - kept, before.chips - before.chips_of(kept)),
+        "starts": (after.pods - kept, after.chips_of(after.pods - kept)),
+    }
+    for effect, (pods, chips) in effects.items():
+        if not pods:
             continue
-        component = bool(
-            (each.manifest and each.manifest.component) or program_named(each.key.namespace, each.key.name)
-        )
-        kept = min(had, has)
-        effects: dict[Effect, tuple[int, int]] = {
-            "restarts": (kept * each.restarts, held * kept // max(had, 1)),
-            "stops": (had - kept, held - held * kept // max(had, 1)),
-            "starts": (has - kept, holds * (has - kept) // max(has, 1)),
-        }
-        for effect, (pods, chips) in effects.items():
-            whole = effect != "starts" and pods == len(placed)
-            nodes = (
-                pods
-                if is_node_bound(each.key.group_kind)
-                else len({pod.node for pod in placed})
-                if whole
-                else None
-            )
-            if pods:
-                yield Impact(
-                    each.key, effect, pods, chips, nodes, component, bool(each.change and each.change.drift)
-                )
+        nodes = None
+        if is_node_bound(key.group_kind):
+            nodes = pods
+        elif effect != "starts" and pods == len(scheduled):
+            nodes = len({pod.node for pod in scheduled})
+        yield Impact(key, effect, pods, chips, nodes, is_component, bool(change and change.drift))
 
 
-def _extent(workload: ProjectedWorkload | None, tenancy: ProjectedCluster) -> tuple[int, int]:
-    """Its pods and chips, by its manifest."""
-    if workload is None or workload.workload is None or workload.samples:
-        return _size(workload.samples if workload else ())
-    declared = workload.workload
-    if declared.description.is_node_bound:
-        template = declared.templates[0]
+def _declared_size(workload: ProjectedWorkload | None, projected: ProjectedCluster) -> _WorkloadSize:
+    """Return the pods and chips of a workload, according to its manifest."""
+    if workload is None or workload.declared is None or workload.sample_pods:
+        return _size_of(workload.sample_pods if workload else ())
+    kind, templates = workload.declared.description, workload.declared.templates
+    if kind.is_node_bound:
         pods = sum(
-            matches_node_affinity(node.name, node.labels, template.node_selector, {})
-            for node in tenancy.cluster.nodes.values()
+            matches_node_affinity(node.name, node.labels, templates[0].node_selector, {})
+            for node in projected.cluster.nodes.values()
         )
-        return pods, pods * template.npus.total()
-    if declared.description.is_counted or not declared.description.replaces_pods:
-        return 0, 0  # a hook, a malformed template, or a kind that has no pods of its own
-    templates = declared.templates
-    return sum(template.pods for template in templates), sum(
-        template.pods * template.npus.total() for template in templates
+        return _WorkloadSize(pods, pods * templates[0].npus.total())
+    if kind.is_counted or not kind.replaces_pods:
+        return _WorkloadSize(0, 0)  # a hook, a malformed template, or a kind that has no pods of its own
+    return _WorkloadSize(
+        pods=sum(template.pods for template in templates),
+        chips=sum(template.pods * template.npus.total() for template in templates),
     )
 
 
-def _size(pods: Sequence[tuple[Pod, int]]) -> tuple[int, int]:
-    """Pods, and chips. A vNPU counts as one."""
+def _size_of(pods: Sequence[tuple[Pod, int]]) -> _WorkloadSize:
+    """Add up pods that are each given with a number of copies. A vNPU counts as one chip."""
 
     def chips(pod: Pod) -> int:
         return sum(1 if name == vendor.NPU_CORE else pod.requests[name] for name in pod.npu_resources)
 
-    return sum(number for _, number in pods), sum(number * chips(pod) for pod, number in pods)
+    return _WorkloadSize(sum(number for _, number in pods), sum(number * chips(pod) for pod, number in pods))

@@ -1,7 +1,12 @@
-"""A cluster as its NodePools describe it: every chip healthy, and no pod but the repository's."""
+"""Builds a cluster from a revision's NodePools, for a plan that has no real cluster.
+
+Every chip is healthy, and the only pods are those that the revision declares.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import replace
+from functools import partial
 
 from reconciler.api.documents import Manifest
 from reconciler.api.policies import ChipPolicy, FaultPolicy
@@ -23,10 +28,10 @@ from reconciler.desired.model import Desired
 from reconciler.remediation import enforcement
 from reconciler.remediation.decision import decide_isolation
 from reconciler.scheduling.anti_affinity import HOSTNAME
-from reconciler.scheduling.predicates import required_nodes
+from reconciler.scheduling.predicates import required_node_terms
 from reconciler.state.ledger import Ledger
 
-_PODS = 110  # the kubelet's default
+_PODS_PER_NODE = 110  # the kubelet's default
 
 
 def tenancy_of(
@@ -35,54 +40,65 @@ def tenancy_of(
     changes: Iterable[Change],
     base: Sequence[ProjectedWorkload] = (),
 ) -> ProjectedCluster:
-    cluster = _cluster(desired)
+    """Return the cluster that a revision describes. `base` has the workloads of the base revision."""
+    changes = list(changes)
+    cluster = _cluster_from_pools(desired)
     decision = decide_isolation(cluster, Ledger(), 0)
-    if cluster.chip_rules.sender:  # which takes a chip, and leaves its node open
-        taints = {node: keys for node, keys in decision.taints.items() if node in cluster.maintained}
-        decision = replace(decision, taints=taints, closed_nodes=taints.keys())
+    if cluster.chip_policy.public_fault:  # a hold then isolates only its chip, and taints no node
+        taints = {node: keys for node, keys in decision.taints.items() if node in cluster.under_maintenance}
+        decision = replace(decision, taints=taints, tainted_nodes=taints.keys())
     labels = {label for node in cluster.nodes.values() for label in node.labels}
     resources = {name for node in cluster.nodes.values() for name in node.allocatable}
+    adapt_pod = partial(_without_unknown_constraints, labels=labels, resources=resources)
 
-    def known(pod: Pod) -> Pod:
-        """Less what no NodePool tells."""
-        unknown = [f"the node label {each}" for each in pod.node_selector if each not in labels]
-        unknown += ["node affinity"] * (required_nodes(pod.affinity) is not None)
-        if any(name.startswith(HOST_PORT_PREFIX) for name in pod.requests):
-            unknown.append("host ports")
-        return replace(
-            pod,
-            requests={
-                name: amount
-                for name, amount in pod.requests.items()
-                if name in resources or is_npu_resource(name)
-            },
-            node_selector={key: value for key, value in pod.node_selector.items() if key in labels},
-            affinity={key: value for key, value in pod.affinity.items() if key != "nodeAffinity"},
-            constraints=(*pod.constraints, *unknown),
-        )
-
-    # What is held back is still in the cluster, as the base has it.
-    old, changes = {each.key: each for each in base}, list(changes)
+    base_by_key = {workload.key: workload for workload in base}
     workloads = [
-        replace(each, adapt=known, was=old.get(each.key)) for each in revised(manifests, changes, {})
+        replace(workload, adapt_pod=adapt_pod, base=base_by_key.get(workload.key))
+        for workload in revised(manifests, changes, {})
     ]
+    # A workload whose change is skipped stays in the cluster, as the base revision declares it.
     workloads += [
-        replace(old[each.key], adapt=known)
-        for each in changes
-        if each.result != "planned" and each.key in old
+        replace(base_by_key[change.key], adapt_pod=adapt_pod)
+        for change in changes
+        if change.result != "planned" and change.key in base_by_key
     ]
-    asked = {name for each in workloads for pod, _ in each.samples for name in pod.npu_resources}
+    requested = {
+        name for workload in workloads for pod, _ in workload.sample_pods for name in pod.npu_resources
+    }
     return ProjectedCluster(
         enforcement.with_taints(cluster, decision.taints),
         decision,
         workloads,
-        _limits([each.body for each in manifests.values()]),
-        frozenset(asked - resources),
+        _declared_limits([manifest.body for manifest in manifests.values()]),
+        frozenset(requested - resources),
         awaited_below(manifests.values(), changes),
     )
 
 
-def _limits(bodies: Sequence[Json]) -> Limits:
+def _without_unknown_constraints(pod: Pod, *, labels: AbstractSet[str], resources: AbstractSet[str]) -> Pod:
+    """Remove from a pod what NodePools say nothing about, and list its node constraints as unchecked.
+
+    `labels` and `resources` are the names of those that the pools' nodes are known to have.
+    """
+    unchecked = [f"the node label {label}" for label in pod.node_selector if label not in labels]
+    if required_node_terms(pod.affinity) is not None:
+        unchecked.append("node affinity")
+    if any(name.startswith(HOST_PORT_PREFIX) for name in pod.requests):
+        unchecked.append("host ports")
+    return replace(
+        pod,
+        requests={
+            name: amount
+            for name, amount in pod.requests.items()
+            if name in resources or is_npu_resource(name)
+        },
+        node_selector={key: value for key, value in pod.node_selector.items() if key in labels},
+        affinity={key: value for key, value in pod.affinity.items() if key != "nodeAffinity"},
+        constraints=(*pod.constraints, *unchecked),
+    )
+
+
+def _declared_limits(bodies: Sequence[Json]) -> Limits:
     """Return the limits that a revision declares. A claim counts as known if many nodes can mount it."""
     claims = {Key.of(body): Volume.of(body) for body in bodies if body["kind"] == "PersistentVolumeClaim"}
     volumes = {
@@ -91,19 +107,19 @@ def _limits(bodies: Sequence[Json]) -> Limits:
     return Limits(volumes=volumes).with_declared(bodies)
 
 
-def _cluster(desired: Desired) -> Cluster:
+def _cluster_from_pools(desired: Desired) -> Cluster:
     nodes = {}
     for pool in desired.pools.values():
         chips = {pool.spec.hardware.resource: pool.spec.chips} if pool.spec.hardware else {}
         for name in pool.spec.node_names:
             labels = pool.node_labels | {HOSTNAME: name, "kubernetes.io/os": "linux"}
-            nodes[name] = Node(name, chips, chips | {"pods": _PODS}, labels=labels)
+            nodes[name] = Node(name, chips, chips | {"pods": _PODS_PER_NODE}, labels=labels)
     policies = desired.policies.values()
-    scope = Application(
-        frozenset(each.key for each in desired.manifests),
+    application = Application(
+        frozenset(manifest.key for manifest in desired.manifests),
         tuple(desired.pools.values()),
-        tuple(each for each in policies if isinstance(each, FaultPolicy)),
-        tuple(each for each in policies if isinstance(each, ChipPolicy)),
+        tuple(policy for policy in policies if isinstance(policy, FaultPolicy)),
+        tuple(policy for policy in policies if isinstance(policy, ChipPolicy)),
     )
     reports = {name: DeviceInfo() for name, node in nodes.items() if node.capacity}
-    return Cluster(nodes, {DEVICE_PLUGIN.name: reports}, (), {}, {desired.name: scope})
+    return Cluster(nodes, {DEVICE_PLUGIN.name: reports}, (), {}, {desired.name: application})

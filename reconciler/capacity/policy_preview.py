@@ -1,20 +1,27 @@
-"""What one set of policies would do now that another would not."""
+"""Compares what fault handling would do now under the current policies and under changed ones."""
 
 from reconciler.capacity.results import Consequences
 from reconciler.state.ledger import Ledger, Move
 
 
-def consequences(before: Ledger, after: Ledger) -> Consequences:
-    old, new = ({move.uid: move for move in each.open_moves} for each in (before, after))
-    held, holds = ({isolation.identity: isolation for isolation in each.isolated} for each in (before, after))
-
+def compare_decisions(before: Ledger, after: Ledger) -> Consequences:
+    """Return the moves and isolations that differ between the ledgers that two sets of policies lead to."""
+    old_moves = {move.uid: move for move in before.open_moves}
+    new_moves = {move.uid: move for move in after.open_moves}
+    old_isolations = {isolation.identity: isolation for isolation in before.isolated}
+    new_isolations = {isolation.identity: isolation for isolation in after.isolated}
     return Consequences(
-        [move for uid, move in new.items() if uid not in old or _gist(old[uid]) != _gist(move)],
-        [each for identity, each in holds.items() if identity not in held],
-        [move for uid, move in old.items() if uid not in new],
-        [each for identity, each in held.items() if identity not in holds],
+        moves=[
+            move for uid, move in new_moves.items() if uid not in old_moves or _differs(old_moves[uid], move)
+        ],
+        isolations=[isolation for key, isolation in new_isolations.items() if key not in old_isolations],
+        spared=[move for uid, move in old_moves.items() if uid not in new_moves],
+        released=[isolation for key, isolation in old_isolations.items() if key not in new_isolations],
     )
 
 
-def _gist(move: Move) -> tuple[bool, str]:
-    return move.state == "blocked", move.mode
+def _differs(old: Move, new: Move) -> bool:
+    """Return whether a move changes its mode, or becomes blocked or unblocked."""
+    was_blocked = old.state == "blocked"
+    is_blocked = new.state == "blocked"
+    return old.mode != new.mode or was_blocked != is_blocked

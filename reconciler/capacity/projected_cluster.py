@@ -1,4 +1,4 @@
-"""A cluster's pods after a sync: those that stay where they are, and those that want a place."""
+"""A cluster as a sync would leave it: the pods that stay on their nodes, and those that need a node."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,16 +20,18 @@ from reconciler.scheduling.predicates import anti_affinity_terms
 
 @dataclass(frozen=True)
 class ProjectedCluster:
+    """A cluster together with a revision's workloads, in the form that the placement model reads."""
+
     cluster: Cluster  # with its nodes' labels and taints as they will be
     decision: Decision
     workloads: Sequence[ProjectedWorkload] = ()
     limits: Limits = field(default_factory=Limits)
-    unknown: frozenset[str] = frozenset()  # with no cluster, the resources that no NodePool tells of
-    awaited_below: int | None = None  # the sync waits for the health of every wave below this
+    unknown_resources: frozenset[str] = frozenset()  # offline: the requested resources that no NodePool has
+    awaited_below: int | None = None  # the last wave to apply; the sync waits for the health of earlier waves
 
     @cached_property
     def pods(self) -> Mapping[Key, list[Pod]]:
-        """By workload."""
+        """The existing pods that are not terminating, by workload."""
         pods = defaultdict(list)
         for pod in self.cluster.pods:
             if not pod.terminating:
@@ -37,13 +39,18 @@ class ProjectedCluster:
                 pods[workload.key if workload else Key("", "Pod", pod.namespace, pod.name)].append(pod)
         return dict(pods)
 
-    def placed(self, key: Key) -> list[Pod]:
+    def scheduled_pods(self, key: Key) -> list[Pod]:
+        """Return the existing pods of a workload that have a node."""
         return [pod for pod in self.pods.get(key, ()) if pod.node]
 
     @cached_property
-    def places(self) -> Mapping[str, NodeCapacity]:
+    def nodes(self) -> Mapping[str, NodeCapacity]:
+        """The NPU nodes, by name, with only the pods that remain after the sync."""
         leaving = {
-            pod.uid for each in self.workloads if self.starts_afresh(each) for pod in self.placed(each.key)
+            pod.uid
+            for workload in self.workloads
+            if self.reschedules_all_pods(workload)
+            for pod in self.scheduled_pods(workload.key)
         }
         leaving.update(pod.uid for pod in self.cluster.pods if pod.terminating)
         isolated_chips = self.decision.ledger.isolated_chips
@@ -51,120 +58,144 @@ class ProjectedCluster:
             NodeCapacity.of(self.cluster, name, self.decision.healths[name], isolated_chips.get(name, ()))
             for name in sorted(self.cluster.nodes)
         )
-        return {node.name: node.without(leaving) for node in nodes if node.node.capacity or node.usable}
+        return {node.name: node.without(leaving) for node in nodes if node.node.capacity or node.usable_chips}
 
     @cached_property
     def demands(self) -> list[Demand]:
-        ours = {each.key for each in self.workloads if each.is_counted}
-        moving = {move.uid for move in self.decision.ledger.open_moves if move.issued_at is None}
-        return [
-            *(demand for each in self.workloads if each.is_counted for demand in self._demands_of(each)),
-            *(
-                Demand(self.need_of(pod, key), 1, key, judged=False)
-                for key, pods in self.pods.items()
-                for pod in pods
-                if pod.uid in moving or not (pod.node or key in ours)
-            ),
-        ]
+        """All the pods that need a node: the revision's, other pending pods, and those about to be moved."""
+        counted = [workload for workload in self.workloads if workload.is_counted]
+        counted_keys = {workload.key for workload in counted}
+        about_to_move = {move.uid for move in self.decision.ledger.open_moves if move.issued_at is None}
+        competitors = (
+            Demand(self.requirements_of(pod, key), 1, key, must_fit=False)
+            for key, pods in self.pods.items()
+            for pod in pods
+            if pod.uid in about_to_move or not (pod.node or key in counted_keys)
+        )
+        return [*(demand for workload in counted for demand in self._demands_of(workload)), *competitors]
 
     @cached_property
-    def wanting(self) -> Mapping[str, Mapping[Key, Demand]]:
-        """A demand of each workload that has any, by resource."""
-        found: dict[str, dict[Key, Demand]] = defaultdict(dict)
-        for each in self.demands:
-            found[each.need.resource].setdefault(each.key, each)
-        return found
+    def workloads_needing(self) -> Mapping[str, Mapping[Key, Demand]]:
+        """For each NPU resource, the workloads whose pods need it, each with its first demand."""
+        by_resource: dict[str, dict[Key, Demand]] = defaultdict(dict)
+        for demand in self.demands:
+            by_resource[demand.requirements.resource].setdefault(demand.key, demand)
+        return by_resource
 
-    def starts_afresh(self, workload: ProjectedWorkload) -> bool:
-        """Which pods a smaller workload keeps is not known, so those too count as placed anew."""
-        placed, wanted = len(self.placed(workload.key)), workload.replicas
-        return workload.is_counted and (
-            workload.restarts or placed > wanted or (placed < wanted and len(workload.samples) > 1)
-        )
+    def reschedules_all_pods(self, workload: ProjectedWorkload) -> bool:
+        """Return whether all of a workload's pods count as needing a node again.
 
-    def need_of(self, pod: Pod, key: Key) -> PodRequirements:
-        declared, limits = self._declared.get(key), self.limits
-        volumes = [limits.volumes.get((pod.namespace, claim)) for claim in pod.claims]
-        found = {
-            "quotas and queues, which could not be read": limits.are_quotas_unread,
-            "a ResourceQuota": any(quota.namespace == pod.namespace for quota in limits.quotas),
-            "its queue's limits": any(declared and queue.name == declared.queue for queue in limits.queues),
-            "where its volumes can be mounted": not all(volume and volume.is_shared for volume in volumes)
-            or (declared is not None and declared.has_claim_templates),
-            # Which zones are excluded depends on where pods are after the sync, or after a failure.
-            "anti-affinity across nodes": any(
-                term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity)
+        That includes a workload that shrinks, because it is unknown which of its pods remain.
+        """
+        scheduled = len(self.scheduled_pods(workload.key))
+        shrinks = scheduled > workload.replicas
+        grows_with_several_templates = scheduled < workload.replicas and len(workload.sample_pods) > 1
+        return workload.is_counted and (workload.restarts or shrinks or grows_with_several_templates)
+
+    def requirements_of(self, pod: Pod, key: Key) -> PodRequirements:
+        """Return what a pod of the workload with this key requires of a node."""
+        workload = self._workloads_by_key.get(key)
+        unchecked = self._unchecked_constraints(pod, workload)
+        replicas = workload.replicas if workload else len(self.pods.get(key, ()))
+        if workload and pod.node and pod.scheduler == vendor.VOLCANO and workload.sample_pods:
+            sample = workload.sample_pods[0][0]  # Volcano also reads a job's own labels and annotations
+            pod = replace(
+                pod,
+                placement_annotations=sample.placement_annotations,
+                labels={**sample.labels, **pod.labels},
             )
-            or any(conflict_keys(pod, other) - {HOSTNAME} for other in self._pods_with_zone_anti_affinity),
-        }
-        several = (declared.replicas if declared else len(self.pods.get(key, ()))) > 1
-        if declared and pod.node and pod.scheduler == vendor.VOLCANO and declared.samples:
-            sample = declared.samples[0][0]  # a job's own labels and annotations count too
-            pod = replace(pod, placement=sample.placement, labels={**sample.labels, **pod.labels})
-        doubts = tuple(name for name, holds in found.items() if holds)
+        volumes = (self.limits.volumes.get((pod.namespace, claim)) for claim in pod.claims)
         return PodRequirements.of(
             pod,
-            several=several and not (declared and declared.one_by_one),
-            doubts=doubts,
+            is_gang=replicas > 1 and not (workload and workload.is_one_job_per_pod),
+            unchecked=unchecked,
             selector_keys=self._selector_keys,
             volume_terms=[
                 volume.node_terms for volume in volumes if volume and volume.node_terms is not None
             ],
         )
 
+    def with_old_pods(
+        self, workloads: Iterable[ProjectedWorkload], *, scaled_down: bool = False
+    ) -> tuple[list[NodeCapacity], list[Demand]]:
+        """Return the nodes with these workloads' old pods, and demands for the old pods with no known node.
+
+        With `scaled_down`, a rollout has already removed the old pods that it will not replace.
+        """
+        nodes = dict(self.nodes)
+        unlocated = []
+        for workload in workloads:
+            key = workload.key
+            old_pods = self.scheduled_pods(key)
+            if scaled_down and len(old_pods) > workload.replicas:
+                unlocated.append(Demand(self.requirements_of(old_pods[0], key), workload.replicas, key))
+                continue
+            for pod in old_pods:
+                if pod.node in nodes:
+                    nodes[pod.node] = replace(nodes[pod.node], pods=(*nodes[pod.node].pods, pod))
+            for pod, number in workload.base_sample_pods:
+                if pod.uses_npus:
+                    remaining = min(number, workload.replicas) if scaled_down else number
+                    unlocated.append(Demand(self.requirements_of(pod, key), remaining, key))
+        return list(nodes.values()), unlocated
+
+    def _unchecked_constraints(self, pod: Pod, workload: ProjectedWorkload | None) -> tuple[str, ...]:
+        """Return the names of what could keep a pod from starting, and that a plan does not check."""
+        limits = self.limits
+        volumes = (limits.volumes.get((pod.namespace, claim)) for claim in pod.claims)
+        has_local_volume = not all(volume and volume.is_shared for volume in volumes)
+        # Which zones are excluded depends on where pods are after the sync, or after a failure.
+        has_zone_conflict = _has_zone_anti_affinity(pod) or any(
+            conflict_keys(pod, other) - {HOSTNAME} for other in self._pods_with_zone_anti_affinity
+        )
+        applies_by_name = {
+            "quotas and queues, which could not be read": limits.are_quotas_unread,
+            "the namespace's ResourceQuota": any(quota.namespace == pod.namespace for quota in limits.quotas),
+            "its queue's limits": any(workload and queue.name == workload.queue for queue in limits.queues),
+            "where its volumes can be mounted": has_local_volume
+            or (workload and workload.has_claim_templates),
+            "anti-affinity across nodes": has_zone_conflict,
+        }
+        return tuple(name for name, applies in applies_by_name.items() if applies)
+
     def _demands_of(self, workload: ProjectedWorkload) -> Iterator[Demand]:
-        placed, afresh = len(self.placed(workload.key)), self.starts_afresh(workload)
-        shrinks, pods = not workload.restarts and placed > workload.replicas, Counter[PodRequirements]()
-        for pod, number in workload.samples:
-            if self.unknown.isdisjoint(pod.requests):
-                pods[self.need_of(pod, workload.key)] += number if afresh else number - placed
-        if len(workload.samples) == 1 and not afresh:  # the surge of a rollout that has stalled already
-            pods |= Counter(dict.fromkeys(pods, len(self.pods.get(workload.key, ())) - placed))
+        """Return the pods of a counted workload that need a node."""
+        key = workload.key
+        scheduled = len(self.scheduled_pods(key))
+        reschedules_all = self.reschedules_all_pods(workload)
+        pods = Counter[PodRequirements]()
+        for pod, number in workload.sample_pods:
+            if self.unknown_resources.isdisjoint(pod.requests):
+                pods[self.requirements_of(pod, key)] += number if reschedules_all else number - scheduled
+        if len(workload.sample_pods) == 1 and not reschedules_all:
+            # A rollout that has already stalled has pending surge pods, beyond its replicas.
+            pending = len(self.pods.get(key, ())) - scheduled
+            pods |= Counter(dict.fromkeys(pods, pending))
+        only_shrinks = not workload.restarts and scheduled > workload.replicas
         return (
-            Demand(need, number, workload.key, need.chips > 0 and not shrinks)
-            for need, number in (+pods).items()
+            Demand(requirements, number, key, must_fit=requirements.chips > 0 and not only_shrinks)
+            for requirements, number in pods.items()
+            if number > 0
         )
 
-    def with_old(
-        self, workloads: Iterable[ProjectedWorkload], *, scaled: bool = False
-    ) -> tuple[list[NodeCapacity], list[Demand]]:
-        """The places while these still have their old pods, and those of the pods whose place is not known.
-
-        `scaled` is for once a rollout has dropped the pods that it will not replace.
-        """
-        places, unplaced = dict(self.places), []
-        for each in workloads:
-            old = self.placed(each.key)
-            if scaled and len(old) > each.replicas:
-                unplaced.append(Demand(self.need_of(old[0], each.key), each.replicas, each.key))
-                continue
-            for pod in (pod for pod in old if pod.node in places):
-                places[pod.node] = replace(places[pod.node], pods=(*places[pod.node].pods, pod))
-            sizes = ((pod, min(number, each.replicas) if scaled else number) for pod, number in each.before)
-            unplaced += [
-                Demand(self.need_of(pod, each.key), number, each.key)
-                for pod, number in sizes
-                if pod.uses_npus
-            ]
-        return list(places.values()), unplaced
-
     @cached_property
-    def _declared(self) -> Mapping[Key, ProjectedWorkload]:
-        return {each.key: each for each in self.workloads}
+    def _workloads_by_key(self) -> Mapping[Key, ProjectedWorkload]:
+        return {workload.key: workload for workload in self.workloads}
 
     @cached_property
     def _pods_with_anti_affinity(self) -> list[Pod]:
-        samples = (pod for workload in self.workloads for pod, _ in workload.samples)
+        samples = (pod for workload in self.workloads for pod, _ in workload.sample_pods)
         return [pod for pod in (*self.cluster.pods, *samples) if anti_affinity_terms(pod.affinity)]
 
     @cached_property
     def _pods_with_zone_anti_affinity(self) -> list[Pod]:
-        return [
-            pod
-            for pod in self._pods_with_anti_affinity
-            if any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity))
-        ]
+        return list(filter(_has_zone_anti_affinity, self._pods_with_anti_affinity))
 
     @cached_property
     def _selector_keys(self) -> frozenset[str] | None:
         return selector_label_keys(self._pods_with_anti_affinity)
+
+
+def _has_zone_anti_affinity(pod: Pod) -> bool:
+    """Return whether a pod has anti-affinity with any topology key other than the hostname."""
+    return any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity))

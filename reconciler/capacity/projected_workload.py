@@ -20,177 +20,197 @@ from reconciler.scheduling.predicates import (
 )
 from reconciler.workloads.chip_requests import names_npu_resource, requests_chips
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
+from reconciler.workloads.health import number_at
 from reconciler.workloads.owner import Owner
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
-_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+_MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
 class ProjectedWorkload:
+    """A declared or deleted workload, with the change that a sync makes to it."""
+
     key: Key
-    manifest: Manifest | None  # None if it is deleted
+    manifest: Manifest | None  # None if the sync deletes it
     change: Change | None
-    size: int | None = (
-        None  # its pods, where the cluster knows better than git: it has ended, or is autoscaled
-    )
-    was: "ProjectedWorkload | None" = None  # with no cluster, as the base has it
-    adapt: Callable[[Pod], Pod] = lambda pod: pod
+    # Its number of pods, if that comes from the cluster and not from git: it has ended, or is autoscaled.
+    live_size: int | None = None
+    base: "ProjectedWorkload | None" = None  # offline: the same workload in the base revision
+    adapt_pod: Callable[[Pod], Pod] = lambda pod: pod  # is applied to each sample pod
 
     @property
     def restarts(self) -> bool:
-        """Whether all its pods end."""
-        if self.change is None or self.change.action != "update":
-            return self.change is not None and self.change.action != "create"
-        if self.workload is None:
+        """Whether the sync ends all the workload's current pods."""
+        if self.change is None or self.change.action == "create":
+            return False
+        if self.change.action != "update":
+            return True
+        if self.declared is None:
             return False
         edited = [field.steps for field in self.change.fields]
-        return self.workload.description.edit_restarts_pods(self.workload.manifest.body, edited)
-
-    @property
-    def before(self) -> list[tuple[Pod, int]]:
-        return self.was.samples if self.was else []
+        return self.declared.description.edit_restarts_pods(self.declared.manifest.body, edited)
 
     @property
     def wave(self) -> int:
-        """A prune comes after them all."""
+        """Its sync wave. A workload that is pruned comes after every wave."""
         return sync_annotations.wave_of(self.manifest.body) if self.manifest else sys.maxsize
 
     @cached_property
-    def workload(self) -> DeclaredWorkload | None:
+    def declared(self) -> DeclaredWorkload | None:
+        """Its pod templates, or None if it is deleted or is not of a registered kind."""
         return DeclaredWorkload.of(self.manifest) if self.manifest else None
 
     @property
     def is_counted(self) -> bool:
-        return self.manifest is None or bool(self.samples)
+        """Whether it is known how many pods it has after the sync."""
+        return self.manifest is None or bool(self.sample_pods)
 
     @property
     def replicas(self) -> int:
-        return sum(number for _, number in self.samples)
+        """The number of pods that it has after the sync."""
+        return sum(number for _, number in self.sample_pods)
 
     @cached_property
-    def samples(self) -> list[tuple[Pod, int]]:
-        """One pod of each template, and how many there are to be. Empty if that cannot be told."""
+    def sample_pods(self) -> list[tuple[Pod, int]]:
+        """One pod of each template, with the number of such pods after the sync. Empty if that is unknown."""
+        declared = self.declared
         if (
-            self.workload is None
-            or not self.workload.description.is_counted
-            or sync_annotations.is_hook(self.workload.manifest.body)
+            declared is None
+            or not declared.description.is_counted
+            or sync_annotations.is_hook(declared.manifest.body)
         ):
             return []
-        templates = self.workload.templates
-        size = self.workload.description.planned_pods(self.workload.manifest.body, self.size)
+        size = declared.description.planned_pods(declared.manifest.body, self.live_size)
+
+        def number_of(template: PodTemplate) -> int:
+            # A total other than 0 cannot be divided between several templates.
+            if size is not None and (size == 0 or len(declared.templates) == 1):
+                return size
+            return template.pods
+
         try:
             return [
-                (
-                    self.sample(each),
-                    max(size if size == 0 or (size and len(templates) == 1) else each.pods, 0),
-                )
-                for each in templates
+                (self._sample_pod(template), max(number_of(template), 0)) for template in declared.templates
             ]
-        except _MISSHAPEN:
+        except _MALFORMED_FIELD_ERRORS:
             return []
 
     @property
-    def one_by_one(self) -> bool:
-        """Whether Volcano takes each of a Deployment's pods as a job."""
+    def base_sample_pods(self) -> list[tuple[Pod, int]]:
+        """The sample pods of the base revision. Only an offline plan has any."""
+        return self.base.sample_pods if self.base else []
+
+    @property
+    def is_one_job_per_pod(self) -> bool:
+        """Whether Volcano treats each pod of a Deployment as a job of its own."""
         return bool(
-            self.workload and not self.workload.is_job and vendor.MIN_AVAILABLE in self.workload.annotations
+            self.declared and not self.declared.is_job and vendor.MIN_AVAILABLE in self.declared.annotations
         )
 
     @property
     def is_gang(self) -> bool:
-        if (
-            self.workload is None
-            or self.replicas < 2
-            or not all(each.under_volcano for each in self.workload.templates)
-        ):
+        """Whether Volcano starts none of its pods until it can start all of them."""
+        if self.declared is None or self.replicas < 2 or self.is_one_job_per_pod:
             return False
-        return not self.one_by_one and dig(self.workload.manifest.body, "spec", "minAvailable") in (
-            None,
-            self.replicas,
-        )
+        if not all(template.under_volcano for template in self.declared.templates):
+            return False
+        return dig(self.declared.manifest.body, "spec", "minAvailable") in (None, self.replicas)
 
     @property
     def queue(self) -> str:
-        if self.workload is None or not any(each.under_volcano for each in self.workload.templates):
+        """The name of its Volcano queue, or "" if Volcano does not schedule it."""
+        if self.declared is None or not any(template.under_volcano for template in self.declared.templates):
             return ""
-        spec = self.workload.manifest.body.get("spec")
+        spec = self.declared.manifest.body.get("spec")
         return str(dig(spec, "queue") or dig(spec, "runPolicy", "schedulingPolicy", "queue") or DEFAULT_QUEUE)
 
     @property
     def has_claim_templates(self) -> bool:
         return bool(self.manifest and dig(self.manifest.body, "spec", "volumeClaimTemplates"))
 
-    def sample(self, template: PodTemplate) -> Pod:
-        assert self.workload
-        key, workload = self.key, self.workload
+    def _sample_pod(self, template: PodTemplate) -> Pod:
+        """Return a pod as the workload's controller would create it from a template."""
+        assert self.declared
+        key, declared = self.key, self.declared
         metadata = {
             "namespace": key.namespace,
             "name": key.name,
             "uid": f"{key} {template.role}",
             "creationTimestamp": "",
+            "labels": declared.labels | template.labels,
+            "annotations": declared.annotations,
         }
-        seen = {"labels": workload.labels | template.labels, "annotations": workload.annotations}
-        pod = Pod.of(
-            {
-                "metadata": metadata | seen,
-                "spec": template.body["spec"] | {"nodeSelector": template.node_selector},
-            }
-        )
-        # A field of the wrong shape shows here, and not in the middle of a packing.
-        matches_node_affinity("", pod.node_selector, {}, pod.affinity)
-        has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
-        for term in anti_affinity_terms(pod.affinity):
-            matches_selector(term.get("labelSelector"), {term["topologyKey"]: ""})
-        owner = None if key.group_kind == objects.POD else Owner(key, str(key), workload.manifest.api_version)
+        spec = template.body["spec"] | {"nodeSelector": template.node_selector}
+        pod = Pod.of({"metadata": metadata, "spec": spec})
+        _raise_if_malformed(pod)
+        owner = None if key.group_kind == objects.POD else Owner(key, str(key), declared.manifest.api_version)
         scheduler = vendor.VOLCANO if template.under_volcano else pod.scheduler
-        pinned = ("its nodeName",) if pod.node else ()
-        return self.adapt(
-            replace(pod, node="", owner=owner, scheduler=scheduler, constraints=pod.constraints + pinned)
+        constraints = (*pod.constraints, "its nodeName") if pod.node else pod.constraints
+        return self.adapt_pod(
+            replace(pod, node="", owner=owner, scheduler=scheduler, constraints=constraints)
         )
 
 
 def revised(
-    manifests: Mapping[Key, Manifest], changes: Iterable[Change], sizes: Mapping[Key, int]
+    manifests: Mapping[Key, Manifest], changes: Iterable[Change], live_sizes: Mapping[Key, int]
 ) -> Iterator[ProjectedWorkload]:
-    """`sizes` are those of the live workloads. One whose change is held back is left out: its pods stay."""
-    by_key = {each.key: each for each in changes}
-    scalers = {
-        scale_target(each.body): each
-        for each in manifests.values()
-        if each.key.group_kind == objects.AUTOSCALER
+    """Return a revision's workloads, and those that it deletes, as a sync would leave them.
+
+    `live_sizes` has the number of pods of each live workload. A workload whose change is skipped is left out,
+    so its pods count as staying where they are.
+    """
+    changes_by_key = {change.key: change for change in changes}
+    autoscalers = {
+        scale_target(manifest.body): manifest
+        for manifest in manifests.values()
+        if manifest.key.group_kind == objects.AUTOSCALER
     }
-    unscaled = any(
-        each.action == "delete" and each.key.group_kind == objects.AUTOSCALER for each in by_key.values()
+    deletes_an_autoscaler = any(
+        change.action == "delete" and change.key.group_kind == objects.AUTOSCALER
+        for change in changes_by_key.values()
     )
-    for key in dict.fromkeys([*manifests, *by_key]):
-        change, manifest = by_key.get(key), manifests.get(key)
+    for key in dict.fromkeys([*manifests, *changes_by_key]):
+        change, manifest = changes_by_key.get(key), manifests.get(key)
         if change and change.result != "planned":
             continue
         if manifest is None and change and change.action == "delete":
             yield ProjectedWorkload(key, None, change)
         elif manifest and (DeclaredWorkload.of(manifest) or asks_for_chips(manifest)):
-            kind = WORKLOAD_KINDS.get(key.group_kind)
-            size_fields = kind.size_fields if kind else ()
-            resized = change is not None and (
-                change.action != "update" or any(each.steps[-1] in size_fields for each in change.fields)
+            may_lose_autoscaler = deletes_an_autoscaler and key not in autoscalers and manifest.ignored
+            takes_size_from_git = _sets_size(change) or may_lose_autoscaler
+            workload = ProjectedWorkload(
+                key, manifest, change, None if takes_size_from_git else live_sizes.get(key)
             )
-            size = (
-                None if resized or (unscaled and key not in scalers and manifest.ignored) else sizes.get(key)
-            )
-            workload = ProjectedWorkload(key, manifest, change, size)
-            yield _within(workload, scalers[key].body) if key in scalers and workload.replicas else workload
-
-
-def _within(workload: ProjectedWorkload, autoscaler: Json) -> ProjectedWorkload:
-    least, most = (
-        each if type(each := dig(autoscaler, "spec", field)) is int else 1
-        for field in ("minReplicas", "maxReplicas")
-    )
-    return replace(workload, size=max(min(workload.replicas, most), least))
+            if key in autoscalers and workload.replicas:
+                workload = _clamp_to_autoscaler(workload, autoscalers[key].body)
+            yield workload
 
 
 def asks_for_chips(manifest: Manifest) -> bool:
     """Return whether an object may create pods that need chips."""
     is_registered = DeclaredWorkload.of(manifest) is not None
     return requests_chips(manifest.body) or (not is_registered and names_npu_resource(manifest.body))
+
+
+def _sets_size(change: Change | None) -> bool:
+    """Return whether a change sets the workload's number of pods."""
+    if change is None:
+        return False
+    kind = WORKLOAD_KINDS.get(change.key.group_kind)
+    size_fields = kind.size_fields if kind else ()
+    return change.action != "update" or any(field.steps[-1] in size_fields for field in change.fields)
+
+
+def _clamp_to_autoscaler(workload: ProjectedWorkload, autoscaler: Json) -> ProjectedWorkload:
+    minimum = number_at(autoscaler, "spec", "minReplicas", default=1)
+    maximum = number_at(autoscaler, "spec", "maxReplicas", default=1)
+    return replace(workload, live_size=max(min(workload.replicas, maximum), minimum))
+
+
+def _raise_if_malformed(pod: Pod) -> None:
+    """Run each predicate once, so that a field of the wrong type raises here, not in the placement model."""
+    matches_node_affinity("", pod.node_selector, {}, pod.affinity)
+    has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
+    for term in anti_affinity_terms(pod.affinity):
+        matches_selector(term.get("labelSelector"), {term["topologyKey"]: ""})

@@ -1,4 +1,4 @@
-"""What a plan tells a reviewer beyond its changes."""
+"""The results of a plan's capacity checks, which the reports show beside the changes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,32 +9,40 @@ from reconciler.core.objects import Json, Key
 from reconciler.scheduling.answer import Answer
 from reconciler.state.ledger import Isolation, Move
 
-Effect = Literal["restarts", "stops", "starts"]
+ImpactKind = Literal["restarts", "stops", "starts"]
 
 
 class Impact(NamedTuple):
+    """How many pods of one workload a sync restarts, stops or starts."""
+
     key: Key
-    effect: Effect
+    effect: ImpactKind
     pods: int
     chips: int
-    nodes: int | None  # None where it is not known
-    component: bool = False
-    drift: bool = False
+    nodes: int | None  # None if unknown
+    component: bool = False  # the workload is one of the vendor's components
+    drift: bool = False  # the change corrects drift, and does not come from the revision
 
 
-class Tally(NamedTuple):
+class ChipCounts(NamedTuple):
+    """How many chips pods request, and how many healthy chips there are."""
+
     wanted: int = 0
     healthy: int = 0
 
 
-class PoolUse(NamedTuple):
-    pool: str  # empty for what is in no pool, or may go in several
+class PoolUsage(NamedTuple):
+    """The chips of one NPU resource in one pool, before and after a sync."""
+
+    pool: str  # empty for nodes that are in no pool, and for pods that may run in several pools
     resource: str
-    before: Tally
-    after: Tally
+    before: ChipCounts
+    after: ChipCounts
 
 
-class Problem(NamedTuple):
+class FitProblem(NamedTuple):
+    """A reason why the pods of one workload will not, or might not, get chips."""
+
     kind: Literal["unplaced", "stalled", "uncounted"]
     key: Key
     certain: bool
@@ -44,53 +52,70 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
+    """Whether all of a revision's pods can be scheduled, with the usage of each pool and any problems."""
+
     answer: Answer
-    pools: Sequence[PoolUse]
-    problems: Sequence[Problem]
+    pools: Sequence[PoolUsage]
+    problems: Sequence[FitProblem]
 
 
-class Loss(NamedTuple):
-    """Losses that have the same outcome, each on its own."""
+class FailureScenario(NamedTuple):
+    """Chips or nodes whose failures, one at a time, all put the same workloads at risk."""
 
-    places: Sequence[tuple[str, str]]  # a node and a chip, which is empty for the whole node
-    certain: bool
-    strands: tuple[Key, ...]
+    locations: Sequence[tuple[str, str]]  # each is a node and a chip; the chip is empty for the whole node
+    certain: bool  # some pod certainly cannot be rescheduled
+    strands: tuple[Key, ...]  # the workloads whose pods may not be rescheduled
+
+    @property
+    def places(self) -> Sequence[tuple[str, str]]:
+        """The former name of `locations`."""
+        return self.locations
 
     @property
     def of_nodes(self) -> bool:
-        return not self.places[0][1]
+        """Whether these are failures of whole nodes, and not of single chips."""
+        _, chip = self.locations[0]
+        return not chip
 
     @property
     def names(self) -> list[str]:
-        return [" ".join(filter(None, each)) for each in self.places]
+        """The locations, as messages show them."""
+        return [f"{node} {chip}".rstrip() for node, chip in self.locations]
 
 
 @dataclass(frozen=True)
 class Headroom:
+    """Whether all pods can be rescheduled after the failure of any one chip, and of any one node."""
+
     chip: Answer
     node: Answer
-    losses: Sequence[Loss]
+    losses: Sequence[FailureScenario]  # the certain ones first
 
 
 @dataclass(frozen=True)
 class Consequences:
-    """What changed policies would do now, that the stored ones would not; and the reverse."""
+    """How a revision's policies would change what fault handling does now."""
 
-    moves: Sequence[Move]
-    isolations: Sequence[Isolation]
-    spared: Sequence[Move]
-    released: Sequence[Isolation]
+    moves: Sequence[Move]  # new or changed moves
+    isolations: Sequence[Isolation]  # new isolations
+    spared: Sequence[Move]  # moves that would no longer happen
+    released: Sequence[Isolation]  # isolations that would end
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.moves or self.isolations or self.spared or self.released)
 
 
 @dataclass(frozen=True)
 class Review:
+    """All that a plan shows a reviewer, other than its changes and findings."""
+
     offline: bool
-    base: str | None = None  # the commit that tells its own changes from drift
-    settings: Sequence[
-        tuple[str, Any, Any]
-    ] = ()  # those of reconciler.yaml that change: a path, before and after
-    created: Mapping[Key, Json] = field(default_factory=dict)  # with Secrets masked
+    base: str | None = None  # the commit to compare with, which separates the revision's changes from drift
+    # Each setting of reconciler.yaml that changes: its path, its old value and its new value.
+    settings: Sequence[tuple[str, Any, Any]] = ()
+    created: Mapping[Key, Json] = field(default_factory=dict)  # the new objects, with Secrets masked
     impacts: Sequence[Impact] = ()
-    fit: Fit | None = None  # None where nothing asks for chips
-    headroom: Headroom | None = None  # None where nothing is reschedulable
-    consequences: Consequences | None = None  # None where no policy changes
+    fit: Fit | None = None  # None if nothing requests chips
+    headroom: Headroom | None = None  # None if fault handling would move no pod
+    consequences: Consequences | None = None  # None if no policy changes

@@ -1,116 +1,147 @@
-"""Whether Deployments' rolling updates can take their next steps, while old pods hold their chips."""
+"""Finds the rolling updates that would stall, because old pods still have the chips that new pods need."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload
-from reconciler.capacity.results import Problem
+from reconciler.capacity.results import FitProblem
+from reconciler.cluster.pods import Pod
 from reconciler.scheduling.placement import Placement
-from reconciler.scheduling.pod_requirements import Demand
+from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.workloads.kind import RollingUpdate
 
 
 class _Rollout(NamedTuple):
+    """A rolling update that the sync starts."""
+
     workload: ProjectedWorkload
-    demand: Demand
-    unavailable: int
-    first: int  # the new pods that must find places beside the old ones
-    most: int  # and the most that it ever has beside them
-    # A Deployment that also grows first scales up its old ReplicaSet.
-    grown: Demand
-    awaited: int  # how many of those pods, or new ones in their stead, must be Ready before an old one goes
+    demand: Demand  # all its new pods
+    max_unavailable: int
+    min_new_pods: int  # that have to be scheduled while the old pods run, or the update cannot proceed
+    max_new_pods: int  # that can ever run beside the old pods
+    growth: Demand  # a Deployment that also grows first adds these pods to its old ReplicaSet
+    required_growth: int  # how many of those, or new pods instead, must be Ready before an old pod stops
 
     @classmethod
-    def of(cls, workload: ProjectedWorkload, demand: Demand, tenancy: ProjectedCluster) -> Self | None:
-        old = [(pod, 1) for pod in tenancy.placed(workload.key)] or workload.before
-        if not old or (steps := _steps(workload)) is None:
+    def of(cls, workload: ProjectedWorkload, demand: Demand, projected: ProjectedCluster) -> Self | None:
+        """Describe the workload's rolling update. Return None if the sync starts none."""
+        old_pods = [(pod, 1) for pod in projected.scheduled_pods(workload.key)] or workload.base_sample_pods
+        limits = _update_limits(workload) if old_pods else None
+        if limits is None:
             return None
-        (surge, unavailable), need, places = steps, demand.need, tenancy.places
-        reusable = all(
-            all(pod.requests.get(name, 0) >= amount for name, amount in need.pod.requests.items())
-            and (
-                pod.node in places and not places[pod.node].refusal(need)
-                if pod.node
-                else pod.node_selector == need.pod.node_selector
-            )
-            for pod, _ in old
-        )
-        growth = max(demand.pods - sum(number for _, number in old), 0)
-        grown = Demand(tenancy.need_of(old[0][0], workload.key), growth, workload.key)
-        if not reusable:
-            return cls(workload, demand, unavailable, demand.pods, demand.pods, grown, growth)
-        most = min(surge, demand.pods)
-        if workload.is_gang:  # it starts only whole, so what the unavailable ones free is not enough for it
-            return cls(workload, demand, unavailable, most, most, grown, growth)
+        added = max(demand.pods - sum(number for _, number in old_pods), 0)
+        growth = Demand(projected.requirements_of(old_pods[0][0], workload.key), added, workload.key)
+        surge = min(limits.max_surge, demand.pods)
+        if not all(_frees_room_for(pod, demand.requirements, projected) for pod, _ in old_pods):
+            min_new_pods = max_new_pods = demand.pods
+            required_growth = added
+        elif workload.is_gang:  # it starts only as a whole, so the chips of unavailable pods are not enough
+            min_new_pods = max_new_pods = surge
+            required_growth = added
+        else:
+            min_new_pods = 1 if added >= limits.max_unavailable else 0
+            max_new_pods = surge
+            required_growth = added - limits.max_unavailable
         return cls(
-            workload, demand, unavailable, int(growth >= unavailable), most, grown, growth - unavailable
+            workload, demand, limits.max_unavailable, min_new_pods, max_new_pods, growth, required_growth
         )
 
 
-def stalls(tenancy: ProjectedCluster) -> Iterator[Problem]:
-    """One that is shown to end gives up its old pods' chips, which may let another go on."""
-    demands = {each.key: each for each in tenancy.demands if each.judged and not each.need.doubts}
-    found = (
-        _Rollout.of(each, demands[each.key], tenancy) for each in tenancy.workloads if each.key in demands
+def find_stalled_rollouts(projected: ProjectedCluster) -> Iterator[FitProblem]:
+    """Return a problem for each rolling update that is not certain to finish."""
+    demands = {
+        demand.key: demand
+        for demand in projected.demands
+        if demand.must_fit and not demand.requirements.unchecked
+    }
+    rollouts = (
+        _Rollout.of(workload, demands[workload.key], projected)
+        for workload in projected.workloads
+        if workload.key in demands
     )
-    stuck = [each for each in found if each and each.first]
+    stuck = [rollout for rollout in rollouts if rollout and rollout.min_new_pods]
+    # A rollout that is certain to finish frees the chips of its old pods, which may let another one finish.
     while stuck:
-        together = _beside_the_old(tenancy, stuck, None)
-        left = [each for each in stuck if not together.is_sure(each.demand.need)]
-        if len(left) == len(stuck):
-            left = [
-                each for each in stuck if not _beside_the_old(tenancy, stuck, each).is_sure(each.demand.need)
-            ]
-        if len(left) == len(stuck):
+        still_stuck = _without_finishing(projected, stuck)
+        if len(still_stuck) == len(stuck):
             break
-        stuck = left
-    for each in stuck:
-        alone = each._replace(first=1)
-        certain = not each.unavailable and _beside_the_old(tenancy, [alone], alone).is_overbooked(
-            each.demand.need
-        )
-        why = (
-            "its surge pod has no free chips"
-            if certain
-            else "its new pods may find no chips while old ones hold theirs"
-        )
-        fix = (
-            "set maxSurge: 0 and maxUnavailable: 1"
-            if not each.unavailable and each.first < each.demand.pods
-            else "use the strategy Recreate"
-        )
-        assert each.workload.manifest
-        message = (
-            f"the rolling update of {each.demand.key} {'will' if certain else 'may'} stall: {why}; "
-            f"{fix}, or free some chips"
-        )
-        yield Problem(
-            "stalled", each.demand.key, certain, message, each.workload.manifest.at("spec", "strategy")
-        )
+        stuck = still_stuck
+    return (_stall_problem(projected, rollout) for rollout in stuck)
 
 
-def _beside_the_old(
-    tenancy: ProjectedCluster, rollouts: Sequence[_Rollout], asked: _Rollout | None
-) -> Placement:
-    places, old = tenancy.with_old((each.workload for each in rollouts), scaled=True)
-    pods = {each.demand.key: each.first if each is asked else max(each.first, each.most) for each in rollouts}
-    return Placement(
-        places,
-        [
-            *old,
-            *(each.grown._replace(pods=each.awaited) if each is asked else each.grown for each in rollouts),
-            *(
-                each._replace(pods=pods[each.key]) if each.judged and each.key in pods else each
-                for each in tenancy.demands
-            ),
-        ],
+def _without_finishing(projected: ProjectedCluster, rollouts: Sequence[_Rollout]) -> list[_Rollout]:
+    """Return the rollouts without some that are certain to finish, or all of them if none is."""
+    together = _placement_beside_old_pods(projected, rollouts, None)
+    remaining = [rollout for rollout in rollouts if not together.is_guaranteed(rollout.demand.requirements)]
+    if len(remaining) < len(rollouts):
+        return remaining
+    # The slower check asks about each rollout separately, and only for its minimum of new pods.
+    return [
+        rollout
+        for rollout in rollouts
+        if not _placement_beside_old_pods(projected, rollouts, rollout).is_guaranteed(
+            rollout.demand.requirements
+        )
+    ]
+
+
+def _stall_problem(projected: ProjectedCluster, rollout: _Rollout) -> FitProblem:
+    demand = rollout.demand
+    is_certain = False
+    if not rollout.max_unavailable:
+        first_step = rollout._replace(min_new_pods=1)
+        placement = _placement_beside_old_pods(projected, [first_step], first_step)
+        is_certain = placement.is_overbooked(demand.requirements)
+    if is_certain:
+        outcome = "will stall: no chips are free for its surge pod"
+    else:
+        outcome = "may stall: its new pods may get no chips while the old pods still use theirs"
+    if not rollout.max_unavailable and rollout.min_new_pods < demand.pods:
+        fix = "set maxSurge: 0 and maxUnavailable: 1"
+    else:
+        fix = "use the strategy Recreate"
+    message = f"the rolling update of {demand.key} {outcome}; {fix}, or free some chips"
+    assert rollout.workload.manifest
+    return FitProblem(
+        "stalled", demand.key, is_certain, message, rollout.workload.manifest.at("spec", "strategy")
     )
 
 
-def _steps(workload: ProjectedWorkload) -> RollingUpdate | None:
+def _placement_beside_old_pods(
+    projected: ProjectedCluster, rollouts: Sequence[_Rollout], subject: _Rollout | None
+) -> Placement:
+    """Return the placement of the rollouts' new pods while their old pods still run.
+
+    The `subject` needs only its minimum of new pods. Every other rollout takes as many chips as it can.
+    """
+    nodes, demands = projected.with_old_pods((rollout.workload for rollout in rollouts), scaled_down=True)
+    new_pods = {}
+    for rollout in rollouts:
+        if rollout is subject:
+            new_pods[rollout.demand.key] = rollout.min_new_pods
+            demands.append(rollout.growth._replace(pods=rollout.required_growth))
+        else:
+            new_pods[rollout.demand.key] = max(rollout.min_new_pods, rollout.max_new_pods)
+            demands.append(rollout.growth)
+    for demand in projected.demands:
+        is_rolling = demand.must_fit and demand.key in new_pods
+        demands.append(demand._replace(pods=new_pods[demand.key]) if is_rolling else demand)
+    return Placement(nodes, demands)
+
+
+def _frees_room_for(old_pod: Pod, new: PodRequirements, projected: ProjectedCluster) -> bool:
+    """Return whether a new pod can take the node and the resources that an old pod frees."""
+    if any(old_pod.requests.get(name, 0) < amount for name, amount in new.pod.requests.items()):
+        return False
+    if not old_pod.node:  # it is a sample pod of the base revision
+        return old_pod.node_selector == new.pod.node_selector
+    return old_pod.node in projected.nodes and not projected.nodes[old_pod.node].rejection_reason(new)
+
+
+def _update_limits(workload: ProjectedWorkload) -> RollingUpdate | None:
     """Return the limits of the workload's rolling update, if this sync starts one."""
     is_updated = workload.change is not None and workload.change.action == "update"
-    if not (is_updated and workload.restarts and workload.workload):
+    if not (is_updated and workload.restarts and workload.declared):
         return None
-    return workload.workload.description.rolling_update(workload.workload.manifest.body, workload.replicas)
+    return workload.declared.description.rolling_update(workload.declared.manifest.body, workload.replicas)

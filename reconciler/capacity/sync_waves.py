@@ -1,50 +1,53 @@
-"""Whether a wave finds its chips before later waves, and the prune, have freed any."""
+"""Finds the workloads that need chips that only a later sync wave, or the prune, would free."""
 
 from collections.abc import Iterable, Iterator
 
 from reconciler.api.documents import Manifest
 from reconciler.capacity.projected_cluster import ProjectedCluster
-from reconciler.capacity.results import Problem
+from reconciler.capacity.results import FitProblem
 from reconciler.core import sync_annotations
 from reconciler.core.changes import Change
-from reconciler.core.objects import Key
 from reconciler.scheduling.placement import Placement
 
 
 def awaited_below(manifests: Iterable[Manifest], changes: Iterable[Change]) -> int | None:
-    """The last wave that has something to apply."""
-    changed: set[Key] = {each.key for each in changes if each.result == "planned"}
-    return max(
-        (
-            sync_annotations.wave_of(each.body)
-            for each in manifests
-            if each.key in changed or sync_annotations.is_hook(each.body)
-        ),
-        default=None,
+    """Return the last wave that has something to apply, or None if no wave has."""
+    changed = {change.key for change in changes if change.result == "planned"}
+    waves = (
+        sync_annotations.wave_of(manifest.body)
+        for manifest in manifests
+        if manifest.key in changed or sync_annotations.is_hook(manifest.body)
     )
+    return max(waves, default=None)
 
 
-def deadlocks(tenancy: ProjectedCluster) -> Iterator[Problem]:
-    workloads = {each.key: each for each in tenancy.workloads}
-    judged = [each for each in tenancy.demands if each.judged]
-    last = any(each.change and each.change.last for each in tenancy.workloads)
-    for wave in sorted({workloads[each.key].wave for each in judged}):
-        awaited = last or (tenancy.awaited_below is not None and wave < tenancy.awaited_below)
-        later = {
-            key: each
-            for key, each in workloads.items()
-            if each.wave > wave and each.change and (each.before or tenancy.starts_afresh(each))
+def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
+    """Return a problem for each workload that the sync waits for before it frees that workload's chips."""
+    workloads = {workload.key: workload for workload in projected.workloads}
+    must_fit = [demand for demand in projected.demands if demand.must_fit]
+    # A prune that is marked to come last waits for the health of every wave.
+    awaits_every_wave = any(workload.change and workload.change.last for workload in projected.workloads)
+    last_wave = projected.awaited_below
+    for wave in sorted({workloads[demand.key].wave for demand in must_fit}):
+        is_awaited = awaits_every_wave or (last_wave is not None and wave < last_wave)
+        freed_later = {
+            key: workload
+            for key, workload in workloads.items()
+            if workload.wave > wave
+            and workload.change
+            and (workload.base_sample_pods or projected.reschedules_all_pods(workload))
         }
-        if not (awaited and later):
+        if not (is_awaited and freed_later):
             continue
-        places, old = tenancy.with_old(later.values())
-        packing = Placement(places, [*old, *(each for each in tenancy.demands if each.key not in later)])
-        for demand in (
-            each for each in judged if workloads[each.key].wave == wave and not packing.is_sure(each.need)
-        ):
-            manifest = workloads[demand.key].manifest
-            message = (
-                f"{demand.key} may not be placed: the sync waits for its wave before it frees the "
-                "chips that it needs; free them in an earlier commit"
-            )
-            yield Problem("unplaced", demand.key, False, message, manifest.source if manifest else None)
+        nodes, old_pods = projected.with_old_pods(freed_later.values())
+        new_pods = (demand for demand in projected.demands if demand.key not in freed_later)
+        placement = Placement(nodes, [*old_pods, *new_pods])
+        for demand in must_fit:
+            workload = workloads[demand.key]
+            if workload.wave == wave and not placement.is_guaranteed(demand.requirements):
+                message = (
+                    f"{demand.key} might not be scheduled: it needs chips that the sync frees only after "
+                    "its wave is healthy; free those chips in an earlier commit"
+                )
+                source = workload.manifest.source if workload.manifest else None
+                yield FitProblem("unplaced", demand.key, False, message, source)

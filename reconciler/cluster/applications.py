@@ -1,6 +1,6 @@
-"""What the synced repositories put in our care, and their rules."""
+"""What a synced application declares for fault handling: its objects, node pools and policies."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Self
@@ -12,40 +12,44 @@ from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Inventory, source_key
 
-_camel = cache(to_camel)
+_camel_case = cache(to_camel)
 
 
 @dataclass(frozen=True)
 class Application:
+    """The part of an application's inventory that fault handling reads."""
+
     objects: frozenset[Key] = frozenset()
     pools: tuple[NodePool, ...] = ()
     policies: tuple[FaultPolicy, ...] = ()
     chip_policies: tuple[ChipPolicy, ...] = ()
-    sources: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)  # the file and line of objects and fields
 
     @classmethod
     def of(cls, inventory: Inventory, others: Iterable[Key] = ()) -> Self:
+        """Summarize an inventory. `others` are the objects that are listed only in its shards."""
         objects = frozenset(others).union(entry.key for entry in inventory.entries)
         return cls(objects, inventory.pools, inventory.policies, inventory.chip_policies, inventory.sources)
 
     @cached_property
-    def pool_of(self) -> Mapping[str, NodePool]:
+    def pool_by_node(self) -> Mapping[str, NodePool]:
         return {node: pool for pool in self.pools for node in pool.spec.node_names}
 
     @cached_property
-    def maintained(self) -> Mapping[str, str]:
-        """The nodes under maintenance, and the line that says so."""
+    def under_maintenance(self) -> Mapping[str, str]:
+        """The nodes under maintenance, each with the NodePool and the line that declare this."""
         return {
-            node: self.cite(pool.key, "maintenance") for pool in self.pools for node in pool.spec.maintained
+            node: self.describe_source(pool.key, "maintenance")
+            for pool in self.pools
+            for node in pool.spec.maintained
         }
 
-    def cite(self, key: Key, name: str = "", *path: str | int) -> str:
-        return f"{key}{self.where(key, name, *path)}"
+    def describe_source(self, key: Key, field_name: str = "", *path: str | int) -> str:
+        """Return an object's kind and name for a message, with the file and line of one of its fields."""
+        return f"{key}{self.location_suffix(key, field_name, *path)}"
 
-    def where(self, key: Key, name: str = "", *path: str | int) -> str:
-        place = self.sources.get(source_key(key, _camel(name), *path) if name else source_key(key))
-        return f" at {place}" if place else ""
-
-
-def chip_policies(scopes: Mapping[str, Application]) -> Iterator[tuple[Application, ChipPolicy]]:
-    return ((scope, policy) for _, scope in sorted(scopes.items()) for policy in scope.chip_policies)
+    def location_suffix(self, key: Key, field_name: str = "", *path: str | int) -> str:
+        """Return " at FILE:LINE" for an object or one of its fields, or "" if the location is unknown."""
+        source = source_key(key, _camel_case(field_name), *path) if field_name else source_key(key)
+        location = self.sources.get(source)
+        return f" at {location}" if location else ""

@@ -1,4 +1,4 @@
-"""What the Device Plugin's lists and fault records mean for each chip."""
+"""Turns the Device Plugin's chip lists and fault records into faults."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,44 +6,54 @@ from collections.abc import Iterator, Mapping, Sequence
 from reconciler.ascend import fault_levels
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.device_info import NETWORK, Alarm, DeviceInfo
-from reconciler.cluster.effective_policy import CodeLevel
-from reconciler.state.ledger import Effect, Fault
+from reconciler.cluster.effective_chip_policy import LevelOverride
+from reconciler.state.ledger import Fault, FaultEffect
 
-_MILD: dict[str, Effect] = {
+_MILD_EFFECTS: dict[str, FaultEffect] = {
     fault_levels.PRE_SEPARATE: "pre-separated",
     fault_levels.SUB_HEALTH: "sub-health",
     fault_levels.NOT_HANDLE: "notice",
 }
+_LEVELS_THAT_KEEP_A_CHIP_IN_USE = (fault_levels.SUB_HEALTH, fault_levels.NOT_HANDLE)
 
 
-def chip_faults(report: DeviceInfo, ours: Mapping[str, CodeLevel], *, duo: bool) -> Iterator[Fault]:
+def chip_faults(
+    report: DeviceInfo, overrides: Mapping[str, LevelOverride], *, is_duo: bool
+) -> Iterator[Fault]:
+    """Return the faults of a node's chips. `is_duo` says that each of its cards has two chips."""
     alarms: dict[str, list[Alarm]] = defaultdict(list)
     for alarm in report.alarms:
         alarms[alarm.chip].append(alarm)
     for chip in sorted({*alarms, *report.unhealthy, *report.network_unhealthy, *report.recovering}):
         for alarm in alarms[chip]:
             if alarm.code:
-                yield graded(alarm, report, "Device Plugin", ours.get(alarm.code))
-        sibling = f"{chip.rpartition('-')[0]}-{chip_id(chip) ^ 1}"
-        to_blame = sibling in report.latched or any(map(_explains, alarms.get(sibling, ())))
-        neighbour = chip in report.recovering or (duo and to_blame)
-        yield from _uncoded(chip, report, alarms[chip], neighbour)
+                yield fault_from_alarm(alarm, report, "Device Plugin", overrides.get(alarm.code))
+        sibling = f"{chip.rpartition('-')[0]}-{chip_id(chip) ^ 1}"  # the other chip of a Duo card
+        is_sibling_faulty = sibling in report.latched or any(
+            map(_takes_chip_out_of_use, alarms.get(sibling, ()))
+        )
+        is_in_reset_group = chip in report.recovering or (is_duo and is_sibling_faulty)
+        yield from _faults_without_code(chip, report, alarms[chip], is_in_reset_group)
 
 
-def graded(alarm: Alarm, report: DeviceInfo, source: str, ours: CodeLevel | None = None) -> Fault:
-    level, rule, listed = alarm.level, "", alarm.chip in report.unhealthy
-    if ours and ours.level != level:  # the plugin goes by its own tables, until it reads ours
-        level, rule = ours
-        listed = listed or level != fault_levels.FREE_RESTART
-    effect: Effect
-    if alarm.category == NETWORK and not (rule and level in (fault_levels.SEPARATE, fault_levels.NOT_HANDLE)):
-        barred = alarm.chip in report.network_unhealthy
-        effect = "network" if barred else "sub-health" if level == fault_levels.SUB_HEALTH else "notice"
-    elif level in _MILD:
-        effect = _MILD[level]
-    elif listed:
+def fault_from_alarm(
+    alarm: Alarm, report: DeviceInfo, source: str, override: LevelOverride | None = None
+) -> Fault:
+    """Interpret a fault record that has a code. `override` is the level that a ChipPolicy gives the code."""
+    level, policy = alarm.level, ""
+    is_unhealthy = alarm.chip in report.unhealthy
+    if override and override.level != level:  # the plugin uses its own tables until it has read ours
+        level, policy = override
+        is_unhealthy = is_unhealthy or level != fault_levels.FREE_RESTART
+    overrides_network = bool(policy) and level in (fault_levels.SEPARATE, fault_levels.NOT_HANDLE)
+    effect: FaultEffect
+    if alarm.category == NETWORK and not overrides_network:
+        effect = _network_effect(alarm.chip, level, report)
+    elif level in _MILD_EFFECTS:
+        effect = _MILD_EFFECTS[level]
+    elif is_unhealthy:
         effect = "unhealthy"
-    else:  # the plugin spares a busy chip, or is resetting it together with its job
+    else:  # the plugin leaves a busy chip in use, or is resetting the chip together with its job
         effect = "pre-separated" if level == fault_levels.FREE_RESTART else "notice"
     return Fault(
         chip=alarm.chip,
@@ -52,36 +62,43 @@ def graded(alarm: Alarm, report: DeviceInfo, source: str, ours: CodeLevel | None
         level=level,
         code=alarm.code,
         raised_at=alarm.raised,
-        rule=rule,
+        policy=policy,
     )
 
 
-def _uncoded(chip: str, report: DeviceInfo, alarms: Sequence[Alarm], neighbour: bool) -> Iterator[Fault]:
-    """What the lists say of a chip, where no fault code of its own accounts for it."""
+def _network_effect(chip: str, level: str, report: DeviceInfo) -> FaultEffect:
+    if chip in report.network_unhealthy:
+        return "network"
+    return "sub-health" if level == fault_levels.SUB_HEALTH else "notice"
 
-    def fault(effect: Effect, level: str = "") -> Fault:
+
+def _faults_without_code(
+    chip: str, report: DeviceInfo, alarms: Sequence[Alarm], is_in_reset_group: bool
+) -> Iterator[Fault]:
+    """Return faults for a chip that is in one of the plugin's lists, if no fault code explains why."""
+
+    def fault(effect: FaultEffect, level: str = "") -> Fault:
         return Fault(chip=chip, source="Device Plugin", effect=effect, level=level)
 
-    listed = chip in report.unhealthy
+    is_unhealthy = chip in report.unhealthy
+    is_unexplained = is_unhealthy and not any(map(_takes_chip_out_of_use, alarms))
     level = next((alarm.level for alarm in alarms if not alarm.code and alarm.category != NETWORK), "")
-    if listed and (level == fault_levels.MANUALLY_SEPARATE or chip in report.latched):
+    if is_unhealthy and (level == fault_levels.MANUALLY_SEPARATE or chip in report.latched):
         yield fault("latched", fault_levels.MANUALLY_SEPARATE)
-    elif listed and not neighbour and not any(map(_explains, alarms)):
+    elif is_unexplained and not is_in_reset_group:
         yield fault(
             "pre-separated" if level == fault_levels.PRE_SEPARATE else "unhealthy",
-            "" if level in (fault_levels.SUB_HEALTH, fault_levels.NOT_HANDLE) else level,
+            "" if level in _LEVELS_THAT_KEEP_A_CHIP_IN_USE else level,
         )
-    elif chip in report.recovering or (listed and not any(map(_explains, alarms))):
+    elif is_unexplained or chip in report.recovering:
         yield fault("resetting")
-    coded = any(alarm.code and alarm.category == NETWORK for alarm in alarms)
-    if chip in report.network_unhealthy and not coded and chip not in report.recovering:
+    has_network_code = any(alarm.code and alarm.category == NETWORK for alarm in alarms)
+    if chip in report.network_unhealthy and not has_network_code and chip not in report.recovering:
         yield fault("network")
 
 
-def _explains(alarm: Alarm) -> bool:
-    """Whether it is a reason for the plugin to list its chip."""
+def _takes_chip_out_of_use(alarm: Alarm) -> bool:
+    """Return whether a fault record explains why the plugin lists its chip as unhealthy."""
     return (
-        bool(alarm.code)
-        and alarm.category != NETWORK
-        and alarm.level not in (fault_levels.SUB_HEALTH, fault_levels.NOT_HANDLE)
+        bool(alarm.code) and alarm.category != NETWORK and alarm.level not in _LEVELS_THAT_KEEP_A_CHIP_IN_USE
     )

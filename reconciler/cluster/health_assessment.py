@@ -29,7 +29,7 @@ def _combine(*reports: tuple[HealthSource, NodeReport]) -> NodeHealth:
         of_chips, key=lambda pair: pair[1].state != "unknown", default=("", _NO_CHIP_REPORT)
     )
     untrusted = {reporter: reason for _, report in reports for reporter, reason in report.untrusted.items()}
-    heard = [
+    trusted_sources = [
         *(source for source in HEALTH_SOURCES if not source.monitors_chips),
         *(source for source, report in reports if report.state == "monitored"),
     ]
@@ -41,9 +41,9 @@ def _combine(*reports: tuple[HealthSource, NodeReport]) -> NodeHealth:
         faults=tuple(faults.values()),
         withheld_chips=frozenset(chip for _, report in reports for chip in report.withheld_chips),
         untrusted=untrusted,
-        trusted_reporters=frozenset(name for source in heard for name in source.reporters).difference(
-            untrusted
-        ),
+        trusted_reporters=frozenset(
+            name for source in trusted_sources for name in source.reporters
+        ).difference(untrusted),
         monitored_by=monitored_by,
         scheduler_views=tuple(report.scheduler_view for _, report in reports if report.scheduler_view),
     )

@@ -26,12 +26,11 @@ class NodeHealth:
     """The reports of all health sources about one node, combined."""
 
     state: MonitoringState  # whether a trusted report covers its chips
-    reason: str = ""  # why none does
+    reason: str = ""  # why no trusted report does
     faults: tuple[Fault, ...] = ()
     withheld_chips: frozenset[str] = frozenset()  # its device plugin does not offer these to the kubelet
-    untrusted: Mapping[str, str] = field(
-        default_factory=dict
-    )  # why, for each other reporter with a bad report
+    # Why a report about the whole node cannot be trusted, by reporter.
+    untrusted: Mapping[str, str] = field(default_factory=dict)
     trusted_reporters: frozenset[str] = frozenset()  # a fault that one of these no longer shows has ended
     monitored_by: str = ""  # the source that reports on its chips
     scheduler_views: tuple[SchedulerView, ...] = ()

@@ -13,20 +13,22 @@ from reconciler.core.objects import Json, condition, dig, labels_of
 from reconciler.core.quantities import Amounts, amounts
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
-_MOST_CHIPS = 64  # a larger count is of cores or shares
+_MAX_CHIPS = 64  # a larger capacity counts cores or shares, not chips
 
 
 @dataclass(frozen=True)
 class Node:
+    """A Kubernetes Node, with only the fields that decisions read."""
+
     name: str
-    capacity: Amounts  # of NPU resources
+    capacity: Amounts  # only its NPU resources
     allocatable: Amounts
     uid: str = ""
     taints: tuple[Json, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     ready: bool = True
-    changed_at: float | None = None  # when it last became ready, or ceased to be
-    chips: frozenset[str] = frozenset()  # as its plugin found them at its start; empty if it does not say
+    ready_changed_at: float | None = None  # when its Ready condition last changed
+    chips: frozenset[str] = frozenset()  # those that its device plugin found at startup; empty if unknown
     reports: Mapping[str, Any] = field(default_factory=dict)  # what health sources read from it, by source
 
     @classmethod
@@ -44,37 +46,42 @@ class Node:
             taints=(*(dig(body, "spec", "taints") or ()), *cordon),
             labels=labels_of(body),
             ready=readiness.get("status", "True") == "True",
-            changed_at=datetime.fromisoformat(changed_at).timestamp() if changed_at else None,
+            ready_changed_at=datetime.fromisoformat(changed_at).timestamp() if changed_at else None,
         )
 
     @cached_property
     def whole_chips(self) -> dict[str, int]:
-        """Its capacity, without vNPUs and cores."""
+        """The capacity of each resource that stands for whole chips, and not for vNPUs or cores."""
         return {
             name: number
             for name, number in self.capacity.items()
-            if 0 < number <= _MOST_CHIPS and is_whole_chip(name.removeprefix(vendor.RESOURCE_PREFIX) + "-0")
+            if 0 < number <= _MAX_CHIPS and is_whole_chip(name.removeprefix(vendor.RESOURCE_PREFIX) + "-0")
         }
 
     @cached_property
-    def offered(self) -> int:
-        """Its whole chips; 0 if it offers parts of any."""
+    def whole_chip_count(self) -> int:
+        """The number of chips in its capacity, or 0 if it offers any chip as vNPUs or cores."""
         whole = self.whole_chips
         return sum(whole.values()) if len(whole) == sum(map(bool, self.capacity.values())) else 0
 
 
 def chip_count(node: Node, pool: NodePool | None) -> int:
+    """Return how many chips a node has: according to its plugin, or else its capacity, or else its pool."""
     return len(node.chips) or sum(node.whole_chips.values()) or (pool.spec.chips if pool else 0)
 
 
 def chip_names(node: Node, pool: NodePool | None, seen: Collection[str] = ()) -> list[str]:
-    """Where the plugin lists none, ids run from 0 to the node's capacity, unless others have been seen."""
+    """Return the names of a node's chips, in order. `seen` are chips that reports or pods have named.
+
+    If the plugin lists no chips, the names that have not been seen are assumed to be numbered from 0.
+    """
     names = {*seen, *node.chips}
     counts = node.whole_chips
     if not counts and pool and pool.spec.hardware:
         counts = {pool.spec.hardware.resource: pool.spec.chips}
-    for resource, number in () if node.chips else counts.items():
-        missing = number - sum(resource_of(chip) == resource for chip in seen)
-        unseen = (f"{resource.removeprefix(vendor.RESOURCE_PREFIX)}-{i}" for i in range(number))
-        names.update([name for name in unseen if name not in seen][: max(missing, 0)])
+    if not node.chips:
+        for resource, number in counts.items():
+            missing = number - sum(resource_of(chip) == resource for chip in seen)
+            assumed = (f"{resource.removeprefix(vendor.RESOURCE_PREFIX)}-{i}" for i in range(number))
+            names.update([name for name in assumed if name not in seen][: max(missing, 0)])
     return sorted(names, key=lambda chip: (resource_of(chip), chip_id(chip)))

@@ -1,4 +1,4 @@
-"""A cluster's pods, by each thing that a decision looks them up by."""
+"""An index of a cluster's pods, by UID, by node and by owner."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -10,25 +10,28 @@ from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Key
 
 K = TypeVar("K", bound=Hashable)
-Lineage = tuple[str, str, Key | None]  # a namespace, a controller's UID, and the workload that a label names
+# A namespace, a controller's UID, and the workload that a label names. Equal keys mean the same workload.
+OwnerKey = tuple[str, str, Key | None]
 
 
 @dataclass(frozen=True)
 class PodIndex(Collection[Pod]):
+    """An immutable collection of pods, with the lookups that decisions need."""
+
     by_uid: dict[str, Pod] = field(default_factory=dict)
     by_node: dict[str, tuple[Pod, ...]] = field(default_factory=dict)
-    by_lineage: dict[Lineage, tuple[Pod, ...]] = field(default_factory=dict)  # each of one workload
+    by_owner: dict[OwnerKey, tuple[Pod, ...]] = field(default_factory=dict)
 
-    def changed(self, gone: Collection[Pod], come: Collection[Pod]) -> "PodIndex":
-        """A new index, at a cost that follows the change."""
+    def with_changes(self, removed: Collection[Pod], added: Collection[Pod]) -> "PodIndex":
+        """Return a new index. Only the entries that contain a removed or added pod are rebuilt."""
         by_uid = dict(self.by_uid)
-        for pod in gone:
+        for pod in removed:
             del by_uid[pod.uid]
-        by_uid.update((pod.uid, pod) for pod in come)
+        by_uid.update((pod.uid, pod) for pod in added)
         return PodIndex(
             by_uid,
-            _regrouped(self.by_node, attrgetter("node"), gone, come),
-            _regrouped(self.by_lineage, _lineage, gone, come),
+            _update_groups(self.by_node, attrgetter("node"), removed, added),
+            _update_groups(self.by_owner, _owner_key, removed, added),
         )
 
     def __iter__(self) -> Iterator[Pod]:
@@ -41,17 +44,23 @@ class PodIndex(Collection[Pod]):
         return isinstance(pod, Pod) and self.by_uid.get(pod.uid) == pod
 
 
-def _lineage(pod: Pod) -> Lineage:
+def _owner_key(pod: Pod) -> OwnerKey:
     return pod.namespace, pod.owner.uid if pod.owner else "", pod.labelled_workload
 
 
-def _regrouped(
-    groups: Mapping[K, tuple[Pod, ...]], key: Callable[[Pod], K], gone: Collection[Pod], come: Collection[Pod]
+def _update_groups(
+    groups: Mapping[K, tuple[Pod, ...]],
+    key_of: Callable[[Pod], K],
+    removed: Collection[Pod],
+    added: Collection[Pod],
 ) -> dict[K, tuple[Pod, ...]]:
-    result, left, joined = dict(groups), {pod.uid for pod in gone}, defaultdict(list)
-    for pod in come:
-        joined[key(pod)].append(pod)
-    for each in dict.fromkeys([*map(key, gone), *joined]):
-        if pods := (*(pod for pod in result.pop(each, ()) if pod.uid not in left), *joined[each]):
-            result[each] = pods
+    result = dict(groups)
+    removed_uids = {pod.uid for pod in removed}
+    added_by_key = defaultdict(list)
+    for pod in added:
+        added_by_key[key_of(pod)].append(pod)
+    for key in dict.fromkeys([*map(key_of, removed), *added_by_key]):
+        kept = [pod for pod in result.pop(key, ()) if pod.uid not in removed_uids]
+        if kept or added_by_key[key]:
+            result[key] = (*kept, *added_by_key[key])
     return result

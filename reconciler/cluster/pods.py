@@ -7,14 +7,7 @@ from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
-from reconciler.core.objects import (
-    Json,
-    Key,
-    annotations_of,
-    condition,
-    is_terminating,
-    labels_of,
-)
+from reconciler.core.objects import Json, Key, annotations_of, condition, is_terminating, labels_of
 from reconciler.core.pod_spec import claims_of, host_port_requests, other_constraints, requests_of
 from reconciler.core.quantities import Amounts
 from reconciler.workloads.live import placement_annotations
@@ -26,14 +19,16 @@ _QUEUE_ANNOTATIONS = ("volcano.sh/queue-name", "scheduling.volcano.sh/queue-name
 
 @dataclass(frozen=True)
 class Pod:
+    """A Kubernetes Pod, with only the fields that decisions read."""
+
     namespace: str
     name: str
     uid: str
     created: str
     owner: Owner | None
     node: str = ""
-    devices: tuple[str, ...] = ()
-    assigned: tuple[str, ...] = ()  # by Volcano; all that a v2.0.2 plugin's pods show
+    devices: tuple[str, ...] = ()  # the chips or vNPUs that it uses
+    assigned: tuple[str, ...] = ()  # the devices that Volcano chose; with a v2.0.2 plugin, the only record
     requests: Amounts = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     pod_group: str = ""
@@ -41,15 +36,13 @@ class Pod:
     node_selector: Mapping[str, str] = field(default_factory=dict)
     affinity: Json = field(default_factory=dict)
     tolerations: tuple[Json, ...] = ()
-    constraints: tuple[str, ...] = ()  # the names of any others
+    constraints: tuple[str, ...] = ()  # the names of its constraints that the placement model does not check
     claims: tuple[str, ...] = ()
-    prioritised: bool = False
-    placement: Mapping[str, str] = field(
-        default_factory=dict
-    )  # the annotations that Volcano picks its rule by
+    has_priority_class: bool = False
+    placement_annotations: Mapping[str, str] = field(default_factory=dict)  # they select Volcano's topology
     queue: str = ""  # its Volcano queue, if it names one
     termination_period: float = 30
-    retries: int = 0  # what its job had spent when it was made; of a vcjob, its version
+    retries: int = 0  # the retries that its job had used when the pod was created; for a vcjob, its version
     ready: bool = False
     terminating: bool = False
 
@@ -76,8 +69,8 @@ class Pod:
             tolerations=tuple(spec.get("tolerations") or ()),
             constraints=other_constraints(spec),
             claims=claims_of(spec),
-            prioritised=bool(spec.get("priorityClassName")),
-            placement=placement_annotations(body),
+            has_priority_class=bool(spec.get("priorityClassName")),
+            placement_annotations=placement_annotations(body),
             queue=next(filter(None, map(annotations.get, _QUEUE_ANNOTATIONS)), ""),
             termination_period=spec.get("terminationGracePeriodSeconds", 30),
             retries=int(retries) if retries.isdecimal() and len(retries) < 10 else 0,
@@ -95,10 +88,12 @@ class Pod:
 
     @cached_property
     def chips(self) -> frozenset[str]:
+        """The physical chips that its devices are on."""
         return frozenset(filter(None, map(chip_of, self.devices)))
 
     @cached_property
     def npu_resources(self) -> list[str]:
+        """The names of the NPU resources that it requests."""
         return sorted(filter(is_npu_resource, self.requests))
 
     @property
@@ -106,5 +101,5 @@ class Pod:
         return bool(self.devices or self.npu_resources)
 
     @property
-    def static_vnpu(self) -> bool:
+    def uses_static_vnpu(self) -> bool:
         return any(map(is_static_vnpu, self.npu_resources))

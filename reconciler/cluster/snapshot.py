@@ -1,4 +1,4 @@
-"""The cluster as fault handling sees it."""
+"""An immutable snapshot of a cluster, from which fault handling and capacity checks decide."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self
 
 from reconciler.api.kinds import NodePool
 from reconciler.cluster.applications import Application
-from reconciler.cluster.effective_policy import ChipRules, SafetyLimits
+from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
+from reconciler.cluster.effective_policy import SafetyLimits
 from reconciler.cluster.limits import Limits
-from reconciler.cluster.nodes import Node
+from reconciler.cluster.nodes import Node, chip_names
 from reconciler.cluster.pod_index import PodIndex
 from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Json, Key, dig
@@ -20,6 +21,8 @@ from reconciler.workloads.owner import Owner
 
 
 class DisruptionBudget(NamedTuple):
+    """A PodDisruptionBudget, with the number of evictions that it allows now."""
+
     namespace: str
     name: str
     selector: Json | None
@@ -32,30 +35,40 @@ class DisruptionBudget(NamedTuple):
             body["metadata"]["namespace"], body["metadata"]["name"], dig(body, "spec", "selector"), allowed
         )
 
+    def __str__(self) -> str:
+        return f"PodDisruptionBudget {self.namespace}/{self.name}"
+
 
 @dataclass(frozen=True)
 class Cluster:
+    """The nodes, pods, workloads, health reports and policies of a cluster at one moment."""
+
     nodes: Mapping[str, Node]
     reports: Mapping[str, Any]  # what each health source has collected, by its name
     pods: Collection[Pod]
     workloads: Mapping[str, Workload]  # by UID
     scopes: Mapping[str, Application]  # by name
-    pod_groups: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # their labels
+    pod_groups: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # labels, by name
     budgets: Sequence[DisruptionBudget] = ()
-    messages: Sequence[PublicFault] = ()  # those of ours that are in the cluster
+    messages: Sequence[PublicFault] = ()  # our public faults that exist as ConfigMaps
     limits: Limits = field(default_factory=Limits)
 
     @cached_property
-    def brakes(self) -> SafetyLimits:
+    def safety_limits(self) -> SafetyLimits:
         return SafetyLimits.of(self.scopes)
 
     @cached_property
-    def chip_rules(self) -> ChipRules:
-        return ChipRules.of(self.scopes)
+    def chip_policy(self) -> EffectiveChipPolicy:
+        return EffectiveChipPolicy.of(self.scopes)
 
     @cached_property
-    def maintained(self) -> Mapping[str, str]:
-        return {node: rule for scope in self.scopes.values() for node, rule in scope.maintained.items()}
+    def under_maintenance(self) -> Mapping[str, str]:
+        """The nodes under maintenance, each with the NodePool and the line that declare this."""
+        return {
+            node: source
+            for application in self.scopes.values()
+            for node, source in application.under_maintenance.items()
+        }
 
     @property
     def pod_by_uid(self) -> Mapping[str, Pod]:
@@ -64,17 +77,22 @@ class Cluster:
     def pool_of(self, node: str) -> NodePool | None:
         return self._pools.get(node)
 
+    def chips_on(self, node: str) -> list[str]:
+        """Return the names of a node's chips, or none if the node is not in the cluster."""
+        return chip_names(self.nodes[node], self.pool_of(node)) if node in self.nodes else []
+
     def pods_on(self, node: str) -> Sequence[Pod]:
-        """With no name, the pods that wait for a node."""
+        """Return the pods on a node. For an empty name, return the pods that have no node yet."""
         return self._index.by_node.get(node, ())
 
     def pods_in(self, namespace: str) -> Sequence[Pod]:
-        return [pod for pods in self._lineages.get(namespace, ()) for pod in pods]
+        return [pod for pods in self._pods_by_owner.get(namespace, ()) for pod in pods]
 
     def replicas_of(self, namespace: str, workload_uid: str) -> Sequence[Pod]:
+        """Return the pods of a workload."""
         if namespace not in self._replicas:
             self._replicas[namespace] = defaultdict(tuple)
-            for pods in self._lineages.get(namespace, ()):
+            for pods in self._pods_by_owner.get(namespace, ()):
                 if workload := self.workload_of(pods[0]):
                     self._replicas[namespace][workload.uid] += pods
         return self._replicas[namespace].get(workload_uid, ())
@@ -101,23 +119,24 @@ class Cluster:
 
     @cached_property
     def _replicas(self) -> dict[str, dict[str, tuple[Pod, ...]]]:
+        """A cache of pods, by namespace and workload UID. Each namespace is filled on first use."""
         return {}
 
     @cached_property
     def _pools(self) -> Mapping[str, NodePool]:
         pools: dict[str, NodePool] = {}
-        for scope in reversed(list(self.scopes.values())):
-            pools |= scope.pool_of
+        for application in reversed(list(self.scopes.values())):
+            pools |= application.pool_by_node
         return pools
 
     @cached_property
     def _index(self) -> PodIndex:
-        return self.pods if isinstance(self.pods, PodIndex) else PodIndex().changed((), self.pods)
+        return self.pods if isinstance(self.pods, PodIndex) else PodIndex().with_changes((), self.pods)
 
     @cached_property
-    def _lineages(self) -> Mapping[str, list[tuple[Pod, ...]]]:
-        """By namespace."""
-        lineages = defaultdict(list)
-        for (namespace, _, _), pods in self._index.by_lineage.items():
-            lineages[namespace].append(pods)
-        return lineages
+    def _pods_by_owner(self) -> Mapping[str, list[tuple[Pod, ...]]]:
+        """For each namespace, its pods in groups that have the same owner."""
+        by_namespace = defaultdict(list)
+        for (namespace, _, _), pods in self._index.by_owner.items():
+            by_namespace[namespace].append(pods)
+        return by_namespace

@@ -1,4 +1,4 @@
-"""Kubernetes objects as plain dicts, and their identity."""
+"""Helpers that read Kubernetes objects as plain dicts, and the `Key` that identifies an object."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -28,7 +28,7 @@ ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
 
 
 class Key(NamedTuple):
-    """An object's identity. The version is no part of it, and the group is: there are two kinds of Job."""
+    """The identity of an object. It has the API group, because two kinds are named Job, but no version."""
 
     group: str
     kind: str
@@ -51,11 +51,12 @@ class Key(NamedTuple):
 
 
 def group_of(api_version: str) -> str:
+    """Return the API group of an apiVersion. The core group is ""."""
     return api_version.rpartition("/")[0]
 
 
 def dig(value: Any, *path: str) -> Any:
-    """The value at a path of mapping keys, or None."""
+    """Return the value at a path of mapping keys, or None if the path does not exist."""
     for key in path:
         if not isinstance(value, dict):
             return None
@@ -64,29 +65,29 @@ def dig(value: Any, *path: str) -> Any:
 
 
 def value_at(value: Any, path: FieldPath) -> Any:
-    """Like `dig`, and through lists too."""
+    """Return the value at a path of mapping keys and list indexes, or None if the path does not exist."""
     for step in path:
-        in_list = isinstance(value, list) and isinstance(step, int) and step < len(value)
-        value = value[step] if in_list else value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        elif isinstance(value, dict):
+            value = value.get(step)
+        else:
+            return None
     return value
 
 
 def items_of(value: Any) -> list[tuple[int, Json]]:
-    """The mappings in what should be a list of them, each with its index."""
-    return (
-        [(i, each) for i, each in enumerate(value) if isinstance(each, dict)]
-        if isinstance(value, list)
-        else []
-    )
+    """Return the mappings in a list, each with its index. Values of any other type are ignored."""
+    if not isinstance(value, list):
+        return []
+    return [(index, item) for index, item in enumerate(value) if isinstance(item, dict)]
 
 
 def text_of(value: Any) -> dict[str, str]:
-    """What should be a mapping of text, as one."""
-    return (
-        {key: "" if each is None else str(each) for key, each in value.items()}
-        if isinstance(value, dict)
-        else {}
-    )
+    """Return a mapping with its values converted to strings. Anything but a mapping gives an empty one."""
+    if not isinstance(value, dict):
+        return {}
+    return {key: "" if item is None else str(item) for key, item in value.items()}
 
 
 def labels_of(body: Json) -> Mapping[str, str]:
@@ -102,17 +103,19 @@ def is_terminating(body: Json) -> bool:
 
 
 def condition(body: Json, name: str) -> Json:
-    """The status condition of that type; empty if there is none."""
+    """Return the status condition whose type is `name`, or an empty dict if there is none."""
     return next(
         (item for _, item in items_of(dig(body, "status", "conditions")) if item.get("type") == name), {}
     )
 
 
 def defined_kind(crd: Json) -> GroupKind:
+    """Return the group and kind that a CustomResourceDefinition defines."""
     return str(dig(crd, "spec", "group")), str(dig(crd, "spec", "names", "kind"))
 
 
 def scale_target(autoscaler: Json) -> Key:
+    """Return the workload that a HorizontalPodAutoscaler scales."""
     target = text_of(dig(autoscaler, "spec", "scaleTargetRef"))
     namespace = Key.of(autoscaler).namespace
     return Key(
@@ -121,20 +124,24 @@ def scale_target(autoscaler: Json) -> Key:
 
 
 def containers_of(pod_spec: Any) -> list[Json]:
-    return [each for _, each in items_of(dig(pod_spec, "containers"))]
+    """Return the containers of a pod spec, without its init containers."""
+    return [container for _, container in items_of(dig(pod_spec, "containers"))]
 
 
 def dotted(path: FieldPath) -> str:
-    """A path as the API server and kubectl write it: `spec.containers[0].image`."""
+    """Format a path as the API server and kubectl do: `spec.containers[0].image`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
 
 
 def pointer(path: FieldPath) -> str:
+    """Format a path as a JSON Pointer: `/spec/containers/0/image`."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def texts_in(value: Any) -> Iterator[str]:
+    """Return every string in a nested value. Mapping keys are not included."""
     if isinstance(value, str):
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from texts_in(item)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)

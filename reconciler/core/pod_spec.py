@@ -12,18 +12,21 @@ REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def requests_of(pod_spec: Json) -> dict[str, int]:
-    def of(container: Json) -> Counter[str]:
-        """In a template the server has not yet filled requests in from limits."""
-        limits, requests = (text_of(dig(container, "resources", each)) for each in ("limits", "requests"))
-        return Counter(amounts(limits | requests))
-
-    inits = pod_spec.get("initContainers") or []
-    sidecars = [each for each in inits if each.get("restartPolicy") == "Always"]
-    total = sum(map(of, [*containers_of(pod_spec), *sidecars]), Counter({"pods": 1}))
-    for container in inits:
-        total |= of(container)
+    """Return the resources that a pod takes from its node, including one of the node's `pods`."""
+    init_containers = pod_spec.get("initContainers") or []
+    sidecars = [init for init in init_containers if init.get("restartPolicy") == "Always"]
+    total = sum(map(_container_requests, [*containers_of(pod_spec), *sidecars]), Counter({"pods": 1}))
+    for container in init_containers:  # each runs alone, so only the largest request matters
+        total |= _container_requests(container)
     total.update(amounts(text_of(pod_spec.get("overhead"))))
     return dict(total)
+
+
+def _container_requests(container: Json) -> Counter[str]:
+    """Return a container's requests. A missing request defaults to the limit, as on the API server."""
+    limits = text_of(dig(container, "resources", "limits"))
+    requests = text_of(dig(container, "resources", "requests"))
+    return Counter(amounts(limits | requests))
 
 
 def host_port_requests(pod_spec: Json) -> dict[str, int]:
@@ -46,11 +49,11 @@ def _host_ports(pod_spec: Json) -> Iterator[tuple[object, Json]]:
 
 
 def other_constraints(pod_spec: Json) -> tuple[str, ...]:
-    """What else narrows a pod's nodes. Nothing here works these out."""
+    """Return the names of a pod's scheduling constraints that the placement model does not check."""
     spreads = (
-        each.get("whenUnsatisfiable") for _, each in items_of(pod_spec.get("topologySpreadConstraints"))
+        spread.get("whenUnsatisfiable") for _, spread in items_of(pod_spec.get("topologySpreadConstraints"))
     )
-    volumes = (each for _, each in items_of(pod_spec.get("volumes")))
+    volumes = (volume for _, volume in items_of(pod_spec.get("volumes")))
     found = {
         "pod affinity": dig(pod_spec, "affinity", "podAffinity", REQUIRED_TERMS),
         "topology spread": "DoNotSchedule" in spreads,
@@ -58,12 +61,15 @@ def other_constraints(pod_spec: Json) -> tuple[str, ...]:
             port.get("hostIP") not in (None, "", "0.0.0.0") for _, port in _host_ports(pod_spec)
         ),
         "scheduling gates": pod_spec.get("schedulingGates"),
-        "resource claims": pod_spec.get("resourceClaims") or any("ephemeral" in each for each in volumes),
+        "resource claims": pod_spec.get("resourceClaims") or any("ephemeral" in volume for volume in volumes),
         RUNTIME_CLASS: pod_spec.get("runtimeClassName") not in (None, "", "ascend"),
     }
-    return tuple(name for name, given in found.items() if given)
+    return tuple(name for name, is_present in found.items() if is_present)
 
 
 def claims_of(pod_spec: Json) -> tuple[str, ...]:
-    names = (dig(each, "persistentVolumeClaim", "claimName") for _, each in items_of(pod_spec.get("volumes")))
+    """Return the names of the PersistentVolumeClaims that a pod mounts."""
+    names = (
+        dig(volume, "persistentVolumeClaim", "claimName") for _, volume in items_of(pod_spec.get("volumes"))
+    )
     return tuple(str(name) for name in names if name)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
-Amounts = Mapping[str, int]  # cpu in thousandths, all else in units
+Amounts = Mapping[str, int]  # by resource name: cpu in thousandths, and everything else in units
 _QUANTITY = re.compile(
     r"((?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?)([numkMGTPE]|[KMGTPE]i)?"
 )

@@ -1,22 +1,26 @@
-"""Where each kind lives in the API."""
+"""The Kubernetes API resources that the program uses, and their URL paths."""
 
 from typing import NamedTuple
 from urllib.parse import quote
 
 
 class Resource(NamedTuple):
+    """A kind in the Kubernetes API, with what is needed to build its URLs."""
+
     api_version: str
     kind: str
     plural: str
     namespaced: bool = True
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        """Return the URL path of the collection, or of one object if `name` is given."""
         scope = ["namespaces", namespace] if namespace and self.namespaced else []
         steps = [*scope, self.plural, name, subresource]
         return "/".join([api_root(self.api_version), *(quote(step, safe="") for step in steps if step)])
 
 
 def api_root(api_version: str) -> str:
+    """Return the URL path under which an API version is served."""
     return f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
 
 

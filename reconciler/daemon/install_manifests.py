@@ -1,4 +1,4 @@
-"""The objects that run the loop in a cluster."""
+"""Builds the manifests that `install` prints, which deploy `reconciler run` in a cluster."""
 
 import re
 from collections.abc import Sequence
@@ -14,20 +14,22 @@ from reconciler.workloads.registry import WATCHED_KINDS
 APP = "npu-reconciler"
 
 _RBAC = "rbac.authorization.k8s.io"
-_USER, _PORT = 65532, 8080
-_SECRETS_AT = "/run/secrets/npu-reconciler"
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_READ, _SYNC = "get list watch", "get list watch create patch delete"
-_DRY_RUN = "-dry-run"
-_LONGEST_NAME = 63 - len(f"{APP}-{_DRY_RUN}")
+_USER_ID = 65532
+_PORT = 8080
+_SECRETS_DIR = "/run/secrets/npu-reconciler"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_READ = "get list watch"
+_SYNC = "get list watch create patch delete"
+_DRY_RUN_SUFFIX = "-dry-run"
+_MAX_NAME_LENGTH = 63 - len(f"{APP}-{_DRY_RUN_SUFFIX}")
 
 
-def _rule(group: str, resources: str, verbs: str) -> Json:
+def _rbac_rule(group: str, resources: str, verbs: str) -> Json:
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
 
 
-def _rule_for(resource: Resource, verbs: str) -> Json:
-    return _rule(group_of(resource.api_version), resource.plural, verbs)
+def _rbac_rule_for(resource: Resource, verbs: str) -> Json:
+    return _rbac_rule(group_of(resource.api_version), resource.plural, verbs)
 
 
 def _cluster_rules() -> list[Json]:
@@ -35,17 +37,17 @@ def _cluster_rules() -> list[Json]:
     # A Role can name only a namespace that exists, and a health source's may be created by the first sync.
     reports = dict.fromkeys(watch.resource for source in HEALTH_SOURCES for watch in source.watches)
     return [
-        _rule("", "nodes", f"{_READ} patch"),
-        _rule("", "pods", f"{_READ} delete"),
-        _rule("", "pods/eviction events", "create"),
-        _rule("", "persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
-        _rule("policy", "poddisruptionbudgets", _READ),
-        _rule("autoscaling", "horizontalpodautoscalers", _READ),
-        _rule("storage.k8s.io", "storageclasses", "get"),
-        _rule("scheduling.volcano.sh", "podgroups", _READ),
-        _rule("scheduling.volcano.sh", "queues", "list watch"),
-        *(_rule_for(resource, "list watch") for resource in reports),
-        *(_rule_for(kind.resource, _READ) for kind in WATCHED_KINDS.values()),
+        _rbac_rule("", "nodes", f"{_READ} patch"),
+        _rbac_rule("", "pods", f"{_READ} delete"),
+        _rbac_rule("", "pods/eviction events", "create"),
+        _rbac_rule("", "persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
+        _rbac_rule("policy", "poddisruptionbudgets", _READ),
+        _rbac_rule("autoscaling", "horizontalpodautoscalers", _READ),
+        _rbac_rule("storage.k8s.io", "storageclasses", "get"),
+        _rbac_rule("scheduling.volcano.sh", "podgroups", _READ),
+        _rbac_rule("scheduling.volcano.sh", "queues", "list watch"),
+        *(_rbac_rule_for(resource, "list watch") for resource in reports),
+        *(_rbac_rule_for(kind.resource, _READ) for kind in WATCHED_KINDS.values()),
     ]
 
 
@@ -53,59 +55,72 @@ def _namespace_rules() -> dict[str, list[Json]]:
     """Return the permissions that the loop needs in single namespaces, by namespace."""
     rules = {
         well_known.STATE_NAMESPACE: [
-            _rule("", "configmaps", f"{_SYNC} update"),
-            _rule("", "secrets", "get create"),
-            _rule("coordination.k8s.io", "leases", f"{_READ} create update patch"),
+            _rbac_rule("", "configmaps", f"{_SYNC} update"),
+            _rbac_rule("", "secrets", "get create"),
+            _rbac_rule("coordination.k8s.io", "leases", f"{_READ} create update patch"),
         ]
     }
     for source in HEALTH_SOURCES:
         for watch in source.watches:
             if watch.write_verbs:
                 rules.setdefault(watch.namespace, []).append(
-                    _rule_for(watch.resource, " ".join(watch.write_verbs))
+                    _rbac_rule_for(watch.resource, " ".join(watch.write_verbs))
                 )
     return rules
 
 
 @dataclass(frozen=True)
 class Installation:
-    app: str
-    url: str | None
-    arguments: Sequence[str]  # of `run`
+    """The settings of one deployment of the loop."""
+
+    app: str  # the name of all its objects
+    url: str | None  # of the repository; None if the Secret provides it
+    arguments: Sequence[str]  # for `run`
     image: str
-    resources: Sequence[str]  # that it may sync; none for all
+    resources: Sequence[str]  # the API resources that it may sync; if empty, all of them
 
 
 def app_of(name: str | None, *, dry_run: bool) -> str:
-    """Each name has a loop, an account and a Secret of its own, and so has its dry run."""
-    if name and not (re.fullmatch(_LABEL, name) and len(name) <= _LONGEST_NAME):
-        raise Failure("usage", f"--name must be up to {_LONGEST_NAME} lower-case letters, digits and hyphens")
-    return (f"{APP}-{name}" if name and name != "default" else APP) + _DRY_RUN * dry_run
+    """Return the name of the objects that are installed for an application.
+
+    Each application has its own Deployment, ServiceAccount and Secret, and so does its dry run.
+    """
+    if name and not (re.fullmatch(_DNS_LABEL, name) and len(name) <= _MAX_NAME_LENGTH):
+        raise Failure(
+            "usage", f"--name must be up to {_MAX_NAME_LENGTH} lower-case letters, digits and hyphens"
+        )
+    base = f"{APP}-{name}" if name and name != "default" else APP
+    return base + _DRY_RUN_SUFFIX if dry_run else base
 
 
 def manifests(installation: Installation) -> list[Json]:
+    """Return all the objects of an installation, in the order in which they can be applied."""
     app, namespace = installation.app, well_known.STATE_NAMESPACE
     labels = {"app.kubernetes.io/name": APP, "app.kubernetes.io/instance": app}
 
-    def body(api_version: str, kind: str, where: str = namespace, **fields: object) -> Json:
-        metadata = {"name": app, **({"namespace": where} if where else {}), "labels": labels}
+    def body(api_version: str, kind: str, in_namespace: str = namespace, **fields: object) -> Json:
+        metadata = {"name": app, **({"namespace": in_namespace} if in_namespace else {}), "labels": labels}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
-    def granted(kind: str, where: str, rules: list[Json]) -> list[Json]:
+    def role_and_binding(kind: str, in_namespace: str, rules: list[Json]) -> list[Json]:
         subject = {"kind": "ServiceAccount", "name": app, "namespace": namespace}
         role = {"apiGroup": _RBAC, "kind": kind, "name": app}
         return [
-            body(f"{_RBAC}/v1", kind, where, rules=rules),
-            body(f"{_RBAC}/v1", f"{kind}Binding", where, roleRef=role, subjects=[subject]),
+            body(f"{_RBAC}/v1", kind, in_namespace, rules=rules),
+            body(f"{_RBAC}/v1", f"{kind}Binding", in_namespace, roleRef=role, subjects=[subject]),
         ]
 
-    guard = {"pod-security.kubernetes.io/enforce": "restricted"}
+    pod_security = {"pod-security.kubernetes.io/enforce": "restricted"}
     selector = {"matchLabels": labels}
     return [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": guard}},
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": pod_security}},
         body("v1", "ServiceAccount"),
-        *granted("ClusterRole", "", [*_cluster_rules(), *_sync_rules(installation.resources)]),
-        *(each for where, rules in _namespace_rules().items() for each in granted("Role", where, rules)),
+        *role_and_binding("ClusterRole", "", [*_cluster_rules(), *_sync_rules(installation.resources)]),
+        *(
+            manifest
+            for in_namespace, rules in _namespace_rules().items()
+            for manifest in role_and_binding("Role", in_namespace, rules)
+        ),
         body(
             "apps/v1",
             "Deployment",
@@ -132,29 +147,34 @@ def manifests(installation: Installation) -> list[Json]:
 
 def _sync_rules(resources: Sequence[str]) -> list[Json]:
     if not resources:
-        # Kubernetes lets nobody grant a right that they lack, and the components' roles hold many.
-        return [_rule("*", "*", _SYNC), _rule(_RBAC, "roles clusterroles", "bind escalate")]
-    if wrong := [
-        each for each in resources if not re.fullmatch(rf"(\*|{_LABEL})(\.{_LABEL})*", each) or each == "*"
-    ]:
-        fix = "write one such as configmaps, deployments.apps or *.batch"
-        raise Failure("usage", f"--resource {wrong[0]} is no PLURAL[.GROUP]; {fix}")
-    return [_rule(group, plural, _SYNC) for plural, _, group in (each.partition(".") for each in resources)]
+        # Without `bind` and `escalate`, we could not create the components' roles, which have permissions
+        # that we do not have.
+        return [_rbac_rule("*", "*", _SYNC), _rbac_rule(_RBAC, "roles clusterroles", "bind escalate")]
+    rules = []
+    for resource in resources:
+        if resource == "*" or not re.fullmatch(rf"(\*|{_DNS_LABEL})(\.{_DNS_LABEL})*", resource):
+            fix = "use a value such as configmaps, deployments.apps or *.batch"
+            raise Failure("usage", f"--resource {resource} does not have the form PLURAL[.GROUP]; {fix}")
+        plural, _, group = resource.partition(".")
+        rules.append(_rbac_rule(group, plural, _SYNC))
+    return rules
 
 
 def _pod(installation: Installation, selector: Json) -> Json:
-    apart = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
+    one_per_node = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
     return {
         "serviceAccountName": installation.app,
         "enableServiceLinks": False,  # a Service named `reconciler` would set variables that we read
         "securityContext": {
             "runAsNonRoot": True,
-            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _USER),
+            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _USER_ID),
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "affinity": {
             "podAntiAffinity": {
-                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]
+                "preferredDuringSchedulingIgnoredDuringExecution": [
+                    {"weight": 100, "podAffinityTerm": one_per_node}
+                ]
             }
         },
         "containers": [_container(installation)],
@@ -172,21 +192,24 @@ def _container(installation: Installation) -> Json:
     def probe(path: str, **timings: int) -> Json:
         return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timings}
 
-    url, secret = installation.url, {"name": installation.app}
+    url = installation.url
+    secret = {"name": installation.app}
     variables = {"HOME": "/tmp"}
     if url and not re.match("(https?|git|file)://", url):
-        variables["RECONCILER_GIT_SSH_KEY"] = f"{_SECRETS_AT}/ssh-key"
-        variables["RECONCILER_GIT_KNOWN_HOSTS"] = f"{_SECRETS_AT}/known-hosts"
+        variables["RECONCILER_GIT_SSH_KEY"] = f"{_SECRETS_DIR}/ssh-key"
+        variables["RECONCILER_GIT_KNOWN_HOSTS"] = f"{_SECRETS_DIR}/known-hosts"
     env: list[Json] = [{"name": name, "value": value} for name, value in variables.items()]
     if url is None:
         reference = {"secretKeyRef": secret | {"key": "RECONCILER_REPO"}}
         env.append({"name": "RECONCILER_REPO", "valueFrom": reference})
     arguments = ["run", *installation.arguments, f"--listen=0.0.0.0:{_PORT}", "--log-format=json"]
+    if url:
+        arguments += ["--", url]
     return {
         "name": "reconciler",
         "image": installation.image,
         # The kubelet would read $(NAME) as a variable, and some of those are secrets.
-        "args": [each.replace("$", "$$") for each in (*arguments, *(["--", url] if url else []))],
+        "args": [argument.replace("$", "$$") for argument in arguments],
         "env": env,
         "envFrom": [{"secretRef": secret | {"optional": True}}],
         "ports": [{"name": "http", "containerPort": _PORT}],
@@ -201,6 +224,6 @@ def _container(installation: Installation) -> Json:
         },
         "volumeMounts": [
             {"name": "scratch", "mountPath": "/tmp"},
-            {"name": "secrets", "mountPath": _SECRETS_AT, "readOnly": True},
+            {"name": "secrets", "mountPath": _SECRETS_DIR, "readOnly": True},
         ],
     }

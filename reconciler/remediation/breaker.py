@@ -1,4 +1,7 @@
-"""When much of the fleet looks faulty at once, a report or a rollout is likelier to blame than the chips."""
+"""The circuit breaker, which stops fault handling when a large part of the fleet looks faulty at once.
+
+A wrong report or a bad rollout is then a more likely cause than the chips.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,54 +10,71 @@ from reconciler.api.value_types import format_duration
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.nodes import chip_count
 from reconciler.cluster.snapshot import Cluster
-from reconciler.remediation.escalation import escalations
-from reconciler.remediation.fault_history import current
+from reconciler.remediation.escalation import due_escalations
+from reconciler.remediation.fault_history import currently_reported
 from reconciler.state.ledger import Ledger, Trip
 
-_FEWEST_NODES = 3  # a share of a small fleet is less than bad luck
+_MIN_NODE_LIMIT = 3  # in a small fleet, a percentage would be reached by chance
 
 
-def trip(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> Trip | None:
-    brakes = cluster.brakes
-    faulty: dict[str, set[str]] = defaultdict(set)
-    recent = set()
-    for node, chip, since in _losses(cluster, healths, ledger, now):
-        if node in cluster.nodes and node not in cluster.maintained:
-            faulty[node].add(chip)
-            recent |= {node} if now - since <= brakes.window else set()
-    if len(faulty) < 2:  # one node is one fault, however much of the fleet it is
+def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> Trip | None:
+    """Return why the circuit breaker has to trip now, or None if it does not."""
+    limits = cluster.safety_limits
+    chips_by_node: dict[str, set[str]] = defaultdict(set)
+    recent_nodes = set()
+    for node, chip, since in _lost_capacity(cluster, healths, ledger, now):
+        if node in cluster.nodes and node not in cluster.under_maintenance:
+            chips_by_node[node].add(chip)
+            if now - since <= limits.breaker_window:
+                recent_nodes.add(node)
+    if len(chips_by_node) < 2:  # one node counts as one fault, even if it is most of the fleet
         return None
+
     sizes = {name: chip_count(node, cluster.pool_of(name)) for name, node in cluster.nodes.items()}
-    fleet = {name for name, size in sizes.items() if size}
-    recent &= fleet
-    if len(recent) > min(_limit(share, len(fleet), _FEWEST_NODES) for share in brakes.faulty_nodes):
-        window = format_duration(brakes.window)
-        return Trip(at=now, reason=f"{len(recent)} of {len(fleet)} nodes became faulty within {window}")
-    chips = sum(sizes[node] if "" in chips else len(chips) for node, chips in faulty.items())
-    if len(faulty.keys() & fleet) > 1 and chips > min(
-        _limit(share, sum(sizes.values()), 1) for share in brakes.faulty_chips
-    ):
-        return Trip(at=now, reason=f"{chips} of {sum(sizes.values())} chips look faulty")
+    npu_nodes = {name for name, size in sizes.items() if size}
+    recent_nodes &= npu_nodes
+    max_nodes = min(_as_number(limit, len(npu_nodes), _MIN_NODE_LIMIT) for limit in limits.max_faulty_nodes)
+    if len(recent_nodes) > max_nodes:
+        window = format_duration(limits.breaker_window)
+        reason = f"{len(recent_nodes)} of {len(npu_nodes)} nodes became faulty within {window}"
+        return Trip(at=now, reason=reason)
+
+    all_chips = sum(sizes.values())
+    faulty_chips = sum(sizes[node] if "" in chips else len(chips) for node, chips in chips_by_node.items())
+    max_chips = min(_as_number(limit, all_chips, 1) for limit in limits.max_faulty_chips)
+    if len(chips_by_node.keys() & npu_nodes) > 1 and faulty_chips > max_chips:
+        return Trip(at=now, reason=f"{faulty_chips} of {all_chips} chips look faulty")
     return None
 
 
-def _losses(
+def _lost_capacity(
     cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float
 ) -> Iterator[tuple[str, str, float]]:
-    """The node, the chip (none for all) and the start of each thing that takes capacity, or is about to."""
-    counted = [each for each in ledger.episodes if each.counts_from is not None and not each.acknowledged]
-    for episode in current(healths, counted):
-        if cluster.brakes.takes_capacity(episode.fault):
-            yield episode.node, episode.fault.chip, episode.counts_from or 0
-    # A fault that is harmless in itself can escalate, and a taint closes the whole node.
-    places = {(each.node, each.fault.chip) for each in counted}
-    due = escalations(cluster, healths, ledger.episodes, now)
-    for each in {
-        each.identity: each for each in (*due, *ledger.isolated) if each.cause == "escalation"
-    }.values():
-        if (each.node, each.chip) in places:
-            yield each.node, each.chip if cluster.chip_rules.sender else "", each.since
+    """Return the node, the chip and the start time of all that is out of use, or is about to be.
+
+    An empty chip stands for the whole node.
+    """
+    counted = [
+        occurrence
+        for occurrence in ledger.episodes
+        if occurrence.counts_from is not None and not occurrence.acknowledged
+    ]
+    for occurrence in currently_reported(healths, counted):
+        if cluster.safety_limits.takes_capacity(occurrence.fault):
+            yield occurrence.node, occurrence.fault.chip, occurrence.counts_from or 0
+    # A fault that is harmless in itself can escalate. Without a public fault, the whole node is then tainted.
+    counted_chips = {(occurrence.node, occurrence.fault.chip) for occurrence in counted}
+    escalations = {
+        isolation.identity: isolation
+        for isolation in (*due_escalations(cluster, healths, ledger.episodes, now), *ledger.isolated)
+        if isolation.cause == "escalation"
+    }
+    for isolation in escalations.values():
+        if (isolation.node, isolation.chip) in counted_chips:
+            chip = isolation.chip if cluster.chip_policy.public_fault else ""
+            yield isolation.node, chip, isolation.since
 
 
-def _limit(share: int | str, total: int, floor: int) -> float:
-    return share if isinstance(share, int) else max(floor, total * int(share.removesuffix("%")) / 100)
+def _as_number(limit: int | str, total: int, minimum: int) -> float:
+    """Convert a limit that may be a percentage of `total`. Only a percentage is raised to `minimum`."""
+    return limit if isinstance(limit, int) else max(minimum, total * int(limit.removesuffix("%")) / 100)

@@ -1,4 +1,4 @@
-"""How many moves may be under way at once. A wave is one move."""
+"""Limits how many moves may be in progress at once. An eviction group counts as one move."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,41 +8,56 @@ from reconciler.remediation.eviction_groups import EvictionGroup
 from reconciler.state.ledger import Move
 
 
-class Budgets:
+class MoveBudgets:
+    """Counts the moves in progress against `maxMoves` and `maxMovesPerWorkload`."""
+
     def __init__(self, max_moves: int, open_moves: Sequence[Move]) -> None:
         self._max_moves = max_moves
-        self._waves: set[str] = set()
-        self._moving: dict[str, set[str]] = defaultdict(set)  # by workload UID
+        # Each set contains eviction groups, as the UIDs of their first pods. The dicts are by workload UID.
+        self._moving_in_cluster: set[str] = set()
+        self._moving: dict[str, set[str]] = defaultdict(set)
         self._stalled: dict[str, set[str]] = defaultdict(set)
-        self._failing: dict[str, set[str]] = defaultdict(set)
-        self._lingering = {move.wave for move in open_moves if move.lingering}
+        self._never_ready: dict[str, set[str]] = defaultdict(set)
+        self._stuck_on_lost_nodes = {move.leader_uid for move in open_moves if move.lingering}
         for move in open_moves:
             if move.stalled:
-                self._stalled[move.workload_uid].add(move.wave)
+                self._stalled[move.workload_uid].add(move.leader_uid)
             elif move.issued_at is not None:
-                self.take(move)
+                self.add(move)
             if move.stalled == "unready" and move.attempt:
-                self._failing[move.workload_uid].add(move.wave)
+                self._never_ready[move.workload_uid].add(move.leader_uid)
 
-    def take(self, move: Move) -> None:
-        if not move.stranded:  # it is down already
-            self._waves |= {move.wave} - self._lingering
-            self._moving[move.workload_uid].add(move.wave)
+    def add(self, move: Move) -> None:
+        """Count a move as in progress."""
+        if move.stranded:  # the pod had stopped working before we acted
+            return
+        if move.leader_uid not in self._stuck_on_lost_nodes:
+            self._moving_in_cluster.add(move.leader_uid)
+        self._moving[move.workload_uid].add(move.leader_uid)
 
-    def failing(self, wave: EvictionGroup) -> int:
-        """How many of its workload's replacements have had their time, and are not Ready."""
-        return len(self._failing[wave.mandate.workload.uid])
+    def failed_replacements(self, group: EvictionGroup) -> int:
+        """Return how many replacements in the group's workload were not Ready by their deadline."""
+        return len(self._never_ready[group.leader.workload.uid])
 
-    def exhausted(self, wave: EvictionGroup) -> str | None:
-        if wave.stranded:
+    def reason_to_wait(self, group: EvictionGroup) -> str | None:
+        """Return which limit keeps the group from being evicted now, or None if no limit does."""
+        if group.is_stuck_terminating:
             return None
-        for mandate in {mandate.workload.uid: mandate for _, mandate in wave.members}.values():
-            uid, limit = mandate.workload.uid, mandate.terms.max_moves_per_workload
-            busy = len(self._moving[uid])
-            if wave.voluntary:  # a replica that still works is not given up while others are missing
-                busy, limit = busy + len(self._stalled[uid]), limit or 1
-            if limit is not None and busy >= limit:
-                return f"{mandate.workload} may have {count(limit, 'move')} under way (maxMovesPerWorkload)"
-        if len(self._waves) >= self._max_moves:
-            return f"the cluster may have {count(self._max_moves, 'move')} under way (maxMoves)"
+        by_workload = {evictable.workload.uid: evictable for _, evictable in group.members}
+        for uid, evictable in by_workload.items():
+            limit = evictable.policy.max_moves_per_workload
+            in_progress = len(self._moving[uid])
+            if group.voluntary:  # a replica that still works is not evicted while other replicas are missing
+                in_progress += len(self._stalled[uid])
+                limit = limit or 1
+            if limit is not None and in_progress >= limit:
+                return _limit_reached(str(evictable.workload), limit, "maxMovesPerWorkload")
+        if len(self._moving_in_cluster) >= self._max_moves:
+            return _limit_reached("the cluster", self._max_moves, "maxMoves")
         return None
+
+
+def _limit_reached(subject: str, limit: int, setting: str) -> str:
+    return (
+        f"waiting for another move to finish: {subject} allows {count(limit, 'move')} at a time ({setting})"
+    )

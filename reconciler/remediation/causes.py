@@ -1,4 +1,4 @@
-"""Why a pod should leave its place."""
+"""Finds the pods that should leave their chips or their node, and the cause for each."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,135 +10,159 @@ from reconciler.cluster.effective_policy import EffectivePolicy
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.remediation.evictability import Evictable, NotEvictable, decide_owner, repository_of
+from reconciler.remediation.evictability import Evictable, NotEvictable, application_of, evictability_of
 from reconciler.state.ledger import CauseKind, Fault, Isolation, is_voluntary
 from reconciler.workloads.registry import is_node_bound
 
+# Faults with these effects keep new pods off a chip, and leave its current pod running.
+_REASONS_NOT_TO_EVICT = {
+    "pre-separated": f"the fault level {PRE_SEPARATE} lets the current job finish",
+    "resetting": "the chip has no fault of its own, and is only being reset together with other chips",
+}
+
 
 @dataclass(frozen=True)
-class Cause:
+class MoveCause:
+    """Why a pod should leave its chips or its node."""
+
     kind: CauseKind
-    chips: tuple[str, ...]  # empty where it is the whole node
-    what: str
-    report: str
-    rule: str = ""
+    chips: tuple[str, ...]  # empty if the cause affects the whole node
+    description: str
+    reported_by: str
+    policy_source: str = ""  # the policy or label that makes this a reason to move
     faults: tuple[Fault, ...] = ()
 
     @property
     def voluntary(self) -> bool:
+        """Whether the pod still works where it is."""
         return is_voluntary(self.kind)
 
 
 @dataclass(frozen=True)
-class Case:
-    """A pod in our care that is somewhere bad, and whether we may move it."""
+class AffectedPod:
+    """A managed pod that is on a bad chip or node, and whether we may evict it."""
 
     pod: Pod
-    cause: Cause
-    owner: Evictable | NotEvictable
+    cause: MoveCause
+    evictability: Evictable | NotEvictable
 
 
-def cases(cluster: Cluster, healths: HealthByNode, isolations: Sequence[Isolation]) -> Iterator[Case]:
-    troubled = {
+def find_affected_pods(
+    cluster: Cluster, healths: HealthByNode, isolations: Sequence[Isolation]
+) -> Iterator[AffectedPod]:
+    """Return the managed pods that a fault, an isolation or maintenance affects."""
+    affected_nodes = {
         node
         for node, health in healths.items()
-        if health.faults and any(each.effect != "notice" for each in health.faults)
+        if health.faults and any(fault.effect != "notice" for fault in health.faults)
     }
-    troubled |= {*cluster.maintained, *(each.node for each in isolations)}
-    for node in sorted(troubled & healths.keys()):
-        here = [each for each in isolations if each.node == node and each.vacate]
+    affected_nodes |= {*cluster.under_maintenance, *(isolation.node for isolation in isolations)}
+    for node in sorted(affected_nodes & healths.keys()):
+        draining = [isolation for isolation in isolations if isolation.node == node and isolation.moves_pods]
         for pod in cluster.pods_on(node):
-            # Only on a lost node does a terminating pod need anybody's help.
-            if (not pod.terminating or not cluster.nodes[node].ready) and (
-                case := _case(cluster, pod, healths, here)
-            ):
-                yield case
+            if pod.terminating and cluster.nodes[node].ready:  # its kubelet will finish stopping it
+                continue
+            if affected := _check_pod(cluster, pod, healths, draining):
+                yield affected
 
 
-def _case(cluster: Cluster, pod: Pod, healths: HealthByNode, isolations: Iterable[Isolation]) -> Case | None:
-    maintenance = cluster.maintained.get(pod.node)
-    if not pod.uses_npus and not (maintenance and _is_vacated_too(cluster, pod)):
+def _check_pod(
+    cluster: Cluster, pod: Pod, healths: HealthByNode, isolations: Iterable[Isolation]
+) -> AffectedPod | None:
+    maintenance_source = cluster.under_maintenance.get(pod.node)
+    if not pod.uses_npus and not (maintenance_source and _is_drained_without_chips(cluster, pod)):
         return None
     health = healths[pod.node]
-    # Nothing says which chip a 310P's static vNPU is on.
-    chips = pod.chips or ({each.chip for each in health.faults} if pod.static_vnpu else set())
+    chips: Collection[str] = pod.chips
+    if not chips and pod.uses_static_vnpu:  # nothing shows which chip a 310P's static vNPU is on
+        chips = {fault.chip for fault in health.faults}
     faults = health.of_chips(chips) if pod.uses_npus else []
-    held = [each for each in isolations if each.chip in pod.chips]
-    if not (faults or held or maintenance) or (owner := decide_owner(cluster, pod)) is None:
+    own_isolations = [isolation for isolation in isolations if isolation.chip in pod.chips]
+    if not (faults or own_isolations or maintenance_source):
         return None
-    cause = _fault_cause(faults) or _held_cause(held) or _degraded_cause(pod, faults, owner.terms)
+    evictability = evictability_of(cluster, pod)
+    if evictability is None:
+        return None
+
+    policy = evictability.policy
+    cause = _fault_cause(faults) or _isolation_cause(own_isolations) or _degraded_cause(pod, faults, policy)
     if pod.terminating:
-        return _stranded(pod, cause, owner) if cause and cause.kind == "lost" else None
-    if cause is None and maintenance:
-        cause = Cause("maintenance", (), "maintenance", maintenance)
+        return _stuck_terminating(pod, cause, evictability) if cause and cause.kind == "lost" else None
+    if cause is None and maintenance_source:
+        cause = MoveCause("maintenance", (), "maintenance", maintenance_source)
     if cause:
-        return Case(pod, cause, owner)
-    # The chip is out of use, and that is still no reason to evict.
-    if spared := [each for each in faults if each.chip in health.withheld_chips and each.effect in _SPARED]:
-        return Case(pod, _cause("fault", spared), NotEvictable(_SPARED[spared[0].effect], owner.terms))
+        return AffectedPod(pod, cause, evictability)
+    tolerated = [
+        fault
+        for fault in faults
+        if fault.chip in health.withheld_chips and fault.effect in _REASONS_NOT_TO_EVICT
+    ]
+    if tolerated:
+        reason = _REASONS_NOT_TO_EVICT[tolerated[0].effect]
+        return AffectedPod(pod, _cause_from_faults("fault", tolerated), NotEvictable(reason, policy))
     return None
 
 
-_SPARED = {
-    "pre-separated": f"{PRE_SEPARATE} lets the current job finish",
-    "resetting": "the chip has no fault of its own, and is only being reset with its neighbours",
-}
+def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | NotEvictable) -> AffectedPod:
+    """Describe a pod that somebody else has evicted, and that its lost node cannot stop.
+
+    The pod is handled alone. That evictor has handled its group, whose pods may be the replacements by now.
+    """
+    if isinstance(evictability, Evictable):
+        mode = "grace" if evictability.volcano_first else evictability.mode
+        evictability = replace(evictability, grouping=None, volcano_first=False, mode=mode)
+    return AffectedPod(pod, cause, evictability)
 
 
-def _stranded(pod: Pod, cause: Cause, owner: Evictable | NotEvictable) -> Case:
-    """Whoever evicted it has seen to its group, whose pods may be the replacements by now."""
-    if isinstance(owner, Evictable):
-        owner = replace(
-            owner, group=None, volcano_first=False, mode="grace" if owner.volcano_first else owner.mode
-        )
-    return Case(pod, cause, owner)
+def _is_drained_without_chips(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether maintenance moves a pod that has no chips.
+
+    A FaultPolicy covers only pods with chips, so such a pod is moved only if an application deployed it.
+    """
+    is_bound_to_node = pod.owner is not None and is_node_bound(pod.owner.key.group_kind)
+    return not is_bound_to_node and application_of(cluster, pod) is not None
 
 
-def _is_vacated_too(cluster: Cluster, pod: Pod) -> bool:
-    """A policy reaches only pods with chips. One with none is ours to move if we deployed it."""
-    bound = pod.owner is not None and is_node_bound(pod.owner.key.group_kind)
-    return not bound and repository_of(cluster, pod) is not None
+def _fault_cause(faults: Sequence[Fault]) -> MoveCause | None:
+    if lost := [fault for fault in faults if fault.effect == "lost"]:
+        return _cause_from_faults("lost", lost)
+    fatal = [fault for fault in faults if fault.breaks]
+    return _cause_from_faults("fault", fatal) if fatal else None
 
 
-def _fault_cause(faults: Sequence[Fault]) -> Cause | None:
-    if lost := [each for each in faults if each.effect == "lost"]:
-        return _cause("lost", lost)
-    broken = [each for each in faults if each.breaks]
-    return _cause("fault", broken) if broken else None
-
-
-def _held_cause(held: Sequence[Isolation]) -> Cause | None:
-    if not held:
+def _isolation_cause(isolations: Sequence[Isolation]) -> MoveCause | None:
+    if not isolations:
         return None
-    first = min(held, key=lambda each: each.cause == "reset")
-    chips = _in_order({each.chip for each in held if each.cause == first.cause})
-    return Cause(
-        "reset" if first.cause == "reset" else "isolated",
-        chips,
-        first.reason,
-        first.rule or "`reconciler hold`",
+    first = min(isolations, key=lambda isolation: isolation.cause == "reset")  # any other cause comes first
+    chips = _sorted_chips({isolation.chip for isolation in isolations if isolation.cause == first.cause})
+    kind: CauseKind = "reset" if first.cause == "reset" else "isolated"
+    return MoveCause(kind, chips, first.reason, first.policy or "`reconciler hold`")
+
+
+def _degraded_cause(pod: Pod, faults: Sequence[Fault], policy: EffectivePolicy) -> MoveCause | None:
+    is_marked_by_clusterd = vendor.SEPARATE_POD.items() <= pod.labels.items()
+    for effect, field in (("sub-health", "sub_health"), ("network", "network")):
+        degraded = [fault for fault in faults if fault.effect == effect]
+        if degraded and (getattr(policy, field) == "move" or is_marked_by_clusterd):
+            source = "ClusterD's label fault-type" if is_marked_by_clusterd else policy.sources[field]
+            return _cause_from_faults("degraded", degraded, source)
+    return None
+
+
+def _cause_from_faults(kind: CauseKind, faults: Sequence[Fault], policy_source: str = "") -> MoveCause:
+    return MoveCause(
+        kind,
+        chips=_sorted_chips({fault.chip for fault in faults} - {""}),
+        description=_join_distinct(map(str, faults)),
+        reported_by=_join_distinct(fault.source for fault in faults),
+        policy_source=_join_distinct([*(fault.policy for fault in faults), policy_source]),
+        faults=tuple(faults),
     )
 
 
-def _degraded_cause(pod: Pod, faults: Sequence[Fault], terms: EffectivePolicy) -> Cause | None:
-    condemned = vendor.SEPARATE_POD.items() <= pod.labels.items()
-    for effect, field in (("sub-health", "sub_health"), ("network", "network")):
-        degraded = [each for each in faults if each.effect == effect]
-        if degraded and (getattr(terms, field) == "move" or condemned):
-            return _cause(
-                "degraded", degraded, "ClusterD's label fault-type" if condemned else terms.cited[field]
-            )
-    return None
+def _join_distinct(texts: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, texts)))
 
 
-def _cause(kind: CauseKind, faults: Sequence[Fault], rule: str = "") -> Cause:
-    def joined(texts: Iterable[str]) -> str:
-        return "; ".join(dict.fromkeys(filter(None, texts)))
-
-    chips = _in_order({each.chip for each in faults} - {""})
-    what, report = joined(map(str, faults)), joined(each.source for each in faults)
-    return Cause(kind, chips, what, report, joined([*(each.rule for each in faults), rule]), tuple(faults))
-
-
-def _in_order(chips: Collection[str]) -> tuple[str, ...]:
+def _sorted_chips(chips: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(chips, key=chip_id))

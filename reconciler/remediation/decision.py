@@ -1,4 +1,4 @@
-"""From the cluster, the ledger and the time: the next ledger, and what to do now."""
+"""The pure entry point of fault handling: decides what to do, from the cluster, the ledger and the time."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,164 +8,191 @@ from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.findings import Finding, warning
-from reconciler.remediation import breaker, enforcement
-from reconciler.remediation.causes import Case, cases
-from reconciler.remediation.enforcement import Taints
+from reconciler.remediation import enforcement, public_fault_plan
+from reconciler.remediation.breaker import check_breaker
+from reconciler.remediation.causes import AffectedPod, find_affected_pods
+from reconciler.remediation.enforcement import TaintsByNode
 from reconciler.remediation.evictability import NotEvictable
-from reconciler.remediation.eviction_groups import EvictionGroup, gather
-from reconciler.remediation.eviction_planner import EvictionPlanner, subject
-from reconciler.remediation.fault_history import follow_episodes
-from reconciler.remediation.isolation import Isolator
+from reconciler.remediation.eviction_groups import EvictionGroup, form_groups
+from reconciler.remediation.eviction_planner import EvictionPlanner
+from reconciler.remediation.fault_history import update_fault_history
+from reconciler.remediation.isolation import IsolationPlanner
+from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
 from reconciler.state.ledger import Isolation, Ledger, Means, Move, SkippedEviction
 
-HISTORY = 200  # finished moves, and ended stays, that the ledger keeps
-_MOST_STAYS = 1000
+MAX_ENDED_RECORDS = 200  # the ledger keeps this many finished moves, and as many ended skipped evictions
+_MAX_SKIPPED_EVICTIONS = 1000
+_UNTIL_RESUMED = "no pod is moved, and no chip is isolated automatically, until you run: reconciler resume"
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The next ledger, and the changes that the executor has to make to the cluster."""
+
     ledger: Ledger
     healths: HealthByNode
-    enforced: Mapping[Isolation, Means]
-    closed_nodes: Collection[str]
-    taints: Taints  # of the nodes where ours have to change
-    unlatch: Sequence[tuple[str, str]]  # nodes and chips
+    enforced: Mapping[Isolation, Means]  # how each active isolation is enforced
+    tainted_nodes: Collection[str]  # the nodes that have a taint of ours, or are about to get one
+    taints: TaintsByNode  # only for the nodes on which our taints have to change
+    unlatch: Sequence[tuple[str, str]]  # each node and chip that the Device Plugin has to release
     findings: Sequence[Finding]
-    evict: Sequence[str] = field(default_factory=list)  # pod UIDs, each wave's first pod before its others
-    force: Sequence[str] = field(default_factory=list)  # evicted pods that have overstayed
+    evict: Sequence[str] = field(default_factory=list)  # pod UIDs; each group's first pod before its others
+    force: Sequence[str] = field(default_factory=list)  # UIDs of evicted pods that take too long to terminate
 
 
-def decide(cluster: Cluster, ledger: Ledger, now: float, resting: Collection[str] = ()) -> Decision:
-    """`resting` are the pods whose eviction has just been refused."""
+def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Collection[str] = ()) -> Decision:
+    """Decide which chips to isolate and which pods to evict.
+
+    `recently_refused` has the UIDs of the pods whose eviction the API server has just refused.
+    """
     decision = decide_isolation(cluster, ledger, now)
     ledger, healths = decision.ledger, decision.healths
-    follower = ReplacementTracker(cluster, healths, ledger.moves, now)
-    follower.run()
-    scheduler = EvictionPlanner(
-        cluster, healths, ledger, follower.moves, decision.closed_nodes, resting, follower.unreplaced, now
+    tracker = ReplacementTracker(cluster, healths, ledger.moves, now)
+    tracker.run()
+    planner = EvictionPlanner(
+        cluster,
+        healths,
+        ledger,
+        moves=tracker.moves,
+        tainted_nodes=decision.tainted_nodes,
+        recently_refused=recently_refused,
+        awaiting_replacement=tracker.awaiting_replacement,
+        now=now,
     )
-    found = list(
-        gather(
-            cluster,
-            (each for each in cases(cluster, healths, ledger.isolated) if not scheduler.is_taken(each)),
-        )
-    )
-    scheduler.run(each for each in found if isinstance(each, EvictionGroup))
-    stays = _stays(cluster, [each for each in found if isinstance(each, Case)], ledger.stays, now)
+    affected_pods = find_affected_pods(cluster, healths, ledger.isolated)
+    not_moving = (affected for affected in affected_pods if not planner.is_already_moving(affected))
+    found = list(form_groups(cluster, not_moving))
+    planner.run(item for item in found if isinstance(item, EvictionGroup))
+    not_evictable = [item for item in found if isinstance(item, AffectedPod)]
+    skipped = _update_skipped_evictions(cluster, not_evictable, ledger.stays, now)
+    warnings = (_not_moved_warning(record) for record in skipped if record.until is None)
     return replace(
         decision,
-        ledger=ledger.but(moves=_in_order(scheduler.moves.values()), stays=stays),
-        findings=[*decision.findings, *(_not_moved(stay) for stay in stays if stay.until is None)],
-        evict=scheduler.evict,
-        force=[] if ledger.is_halted else follower.overstayed,
+        ledger=ledger.but(moves=_sort_and_trim(planner.moves.values()), stays=skipped),
+        findings=[*decision.findings, *warnings],
+        evict=planner.evict,
+        force=[] if ledger.is_halted else tracker.to_force,
     )
 
 
 def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    """The half of a decision that moves no pod."""
+    """Decide only which chips and nodes to isolate. The result evicts no pod."""
     healths = assess(cluster, ledger, now)
-    episodes = follow_episodes(cluster, healths, ledger.episodes, now)
-    trip = (
-        (ledger.breaker or breaker.trip(cluster, healths, ledger.but(episodes=episodes), now))
-        if cluster.brakes.breaker
-        else None
+    ledger = ledger.but(episodes=update_fault_history(cluster, healths, ledger.episodes, now))
+    trip = None
+    if cluster.safety_limits.is_breaker_enabled:
+        trip = ledger.breaker or check_breaker(cluster, healths, ledger, now)
+    planner = IsolationPlanner(cluster, healths, ledger.but(breaker=trip), now)
+    planner.run()
+    ledger = planner.ledger.but(
+        public_faults=public_fault_plan.plan_public_faults(cluster, planner.ledger, now)
     )
-    isolator = Isolator(cluster, healths, ledger.but(episodes=episodes, breaker=trip), now)
-    isolator.run()
-    ledger = isolator.ledger.but(public_faults=enforcement.public_faults(cluster, isolator.ledger, now))
-    enforced = enforcement.means(cluster, healths, ledger, now)
+    enforced = enforcement.isolation_methods(cluster, healths, ledger, now)
     taints = enforcement.wanted_taints(cluster, enforced)
-    findings = [*_doubts(healths), *isolator.findings, *enforcement.unconfirmed(cluster, ledger, now)]
-    halted = "no pod is moved, and nothing more is isolated, until: reconciler resume"
-    if ledger.suspended:
-        findings.insert(
-            0, warning("suspended", f"fault handling is suspended ({ledger.suspended.reason}); {halted}")
-        )
-    if trip:
-        findings.insert(0, warning("breaker", f"the breaker has tripped: {trip.reason}; {halted}"))
+    findings = [
+        *_halt_warnings(ledger),
+        *_unknown_health_warnings(healths),
+        *planner.findings,
+        *public_fault_plan.unconfirmed_warnings(cluster, ledger, now),
+    ]
     return Decision(
         ledger,
         healths,
         enforced,
-        taints.keys(),
-        enforcement.taint_changes(cluster, taints),
-        isolator.released,
-        findings,
+        tainted_nodes=taints.keys(),
+        taints=enforcement.taint_changes(cluster, taints),
+        unlatch=planner.released,
+        findings=findings,
     )
 
 
 def preview(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    """What would be done, looking past the taints that come first."""
+    """Return the decision as it would be after its own taints were set.
+
+    Evictions wait for those taints, so a dry run would otherwise show only waiting moves.
+    """
     decision = decide(cluster, ledger, now)
     if not decision.taints:
         return decision
-    return replace(
-        decide(enforcement.with_taints(cluster, decision.taints), ledger, now), taints=decision.taints
-    )
+    tainted_cluster = enforcement.with_taints(cluster, decision.taints)
+    return replace(decide(tainted_cluster, ledger, now), taints=decision.taints)
 
 
 def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
-    troubled = any(health.faults for health in assess(cluster, ledger, now).values())
+    """Return whether a decision depends on the cluster's pods, which are costly to list."""
+    has_faults = any(health.faults for health in assess(cluster, ledger, now).values())
     return (
-        troubled
+        has_faults
         or not ledger.is_quiet
-        or bool(cluster.maintained or cluster.chip_rules.holds or cluster.chip_rules.escalations)
+        or bool(cluster.under_maintenance or cluster.chip_policy.holds or cluster.chip_policy.escalations)
     )
 
 
 def with_moves(ledger: Ledger, moves: Iterable[Move]) -> Ledger:
-    return ledger.but(moves=_in_order({move.uid: move for move in (*ledger.moves, *moves)}.values()))
+    """Return the ledger with these moves added. Each replaces any earlier move of the same pod."""
+    return ledger.but(moves=_sort_and_trim({move.uid: move for move in (*ledger.moves, *moves)}.values()))
 
 
-def _in_order(moves: Iterable[Move]) -> tuple[Move, ...]:
-    ordered = sorted(
-        moves, key=lambda move: (move.noticed_at, move.namespace, move.uid != move.wave, move.pod)
-    )
-    leads = {move.wave for move in ordered if not move.settled}
-    past = [move for move in ordered if move.settled and move.uid not in leads]
-    past.sort(
-        key=lambda move: (move.done_at or 0, move.uid == move.wave)
-    )  # a wave's first move is kept longest
-    kept = (move.but(cohort=None) if move.cohort else move for move in past[-HISTORY:])
-    return (*kept, *(move for move in ordered if not move.settled or move.uid in leads))
+def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
+    """Return the moves for the ledger: the most recent finished ones, and then all that are still needed."""
+    ordered = sorted(moves, key=lambda move: (move.noticed_at, move.namespace, not move.is_leader, move.pod))
+    needed_leaders = {move.leader_uid for move in ordered if not move.settled}
+    needed = [move for move in ordered if not move.settled or move.uid in needed_leaders]
+    finished = [move for move in ordered if move.settled and move.uid not in needed_leaders]
+    # The first move of an eviction group sorts last, so that it is kept longest.
+    finished.sort(key=lambda move: (move.done_at or 0, move.is_leader))
+    kept = (move.but(cohort=None) if move.cohort else move for move in finished[-MAX_ENDED_RECORDS:])
+    return (*kept, *needed)
 
 
-def _stays(
-    cluster: Cluster, staying: Sequence[Case], earlier: Sequence[SkippedEviction], now: float
+def _update_skipped_evictions(
+    cluster: Cluster, not_evictable: Sequence[AffectedPod], earlier: Sequence[SkippedEviction], now: float
 ) -> tuple[SkippedEviction, ...]:
-    before = {stay.uid: stay for stay in earlier if stay.until is None}
-    stays = []
-    for case in staying[:_MOST_STAYS]:
-        assert isinstance(case.owner, NotEvictable)
-        known = before.pop(case.pod.uid, None)
-        fields = subject(cluster, case, case.pod)
-        stays.append(
-            SkippedEviction(**fields, reason=case.owner.reason, noticed_at=known.noticed_at if known else now)
-        )
-    ended = [
-        *(stay for stay in earlier if stay.until is not None),
-        *(stay.but(until=now) for stay in before.values()),
-    ]
-    return (*ended[-HISTORY:], *sorted(stays, key=lambda stay: (stay.namespace, stay.pod)))
-
-
-def _not_moved(stay: SkippedEviction) -> Finding:
-    place = f"{stay.node} {', '.join(stay.chips)}".rstrip()
-    return warning(
-        "not-moved", f"Pod {stay.namespace}/{stay.pod} stays on {place} ({stay.fault}): {stay.reason}"
-    )
-
-
-def _doubts(healths: HealthByNode) -> Iterator[Finding]:
-    cluster_wide = {source.name for source in HEALTH_SOURCES if source.is_cluster_wide}
-    for node, health in sorted(
-        each for each in healths.items() if each[1].untrusted or each[1].state == "unknown"
-    ):
-        # A ClusterD that is down would be told for every node. It shows in the moves that wait for it.
-        reasons = [why for source, why in health.untrusted.items() if source not in cluster_wide]
-        for reason in [health.reason, *reasons] if health.state == "unknown" else reasons:
-            yield warning(
-                "health-unknown",
-                f"the health of {node} is unknown, and is no reason to move or release: {reason}",
+    """Return a record for each pod that is not evictable now, after the records that have ended."""
+    unmatched = {record.uid: record for record in earlier if record.until is None}
+    current = []
+    for affected in not_evictable[:_MAX_SKIPPED_EVICTIONS]:
+        assert isinstance(affected.evictability, NotEvictable)
+        previous = unmatched.pop(affected.pod.uid, None)
+        current.append(
+            SkippedEviction(
+                **record_fields(cluster, affected, affected.pod),
+                reason=affected.evictability.reason,
+                noticed_at=previous.noticed_at if previous else now,
             )
+        )
+    current.sort(key=lambda record: (record.namespace, record.pod))
+    ended = [record for record in earlier if record.until is not None]
+    ended += [record.but(until=now) for record in unmatched.values()]
+    return (*ended[-MAX_ENDED_RECORDS:], *current)
+
+
+def _not_moved_warning(skipped: SkippedEviction) -> Finding:
+    pod = f"Pod {skipped.namespace}/{skipped.pod}"
+    location = f"{skipped.node} {', '.join(skipped.chips)}".rstrip()
+    return warning("not-moved", f"{pod} stays on {location} ({skipped.fault}): {skipped.reason}")
+
+
+def _halt_warnings(ledger: Ledger) -> Iterator[Finding]:
+    if ledger.breaker:
+        yield warning(
+            "breaker", f"the circuit breaker has tripped: {ledger.breaker.reason}; {_UNTIL_RESUMED}"
+        )
+    if ledger.suspended:
+        yield warning(
+            "suspended", f"fault handling is suspended ({ledger.suspended.reason}); {_UNTIL_RESUMED}"
+        )
+
+
+def _unknown_health_warnings(healths: HealthByNode) -> Iterator[Finding]:
+    # An outage of a cluster-wide source would give a warning for every node. The waiting moves show it.
+    cluster_wide = {source.name for source in HEALTH_SOURCES if source.is_cluster_wide}
+    nodes = [node for node, health in healths.items() if health.untrusted or health.state == "unknown"]
+    for node in sorted(nodes):
+        health = healths[node]
+        reasons = [health.reason] if health.state == "unknown" else []
+        reasons += [reason for source, reason in health.untrusted.items() if source not in cluster_wide]
+        for reason in reasons:
+            effect = "this report moves no pod and releases no chip"
+            yield warning("health-unknown", f"the health of {node} is unknown ({effect}): {reason}")

@@ -1,4 +1,4 @@
-"""Chips that fault too often or for too long, and their way back."""
+"""Escalation: isolates a chip that faults too often or for too long, and releases it when it recovers."""
 
 import math
 from collections import defaultdict
@@ -6,90 +6,120 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reconciler.api.policies import Escalation
 from reconciler.api.value_types import format_duration
-from reconciler.cluster.effective_policy import ChipRules
+from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode, NodeHealth
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.wording import count
 from reconciler.state.ledger import Episode, Isolation
 
-_DEGRADING = ("unhealthy", "pre-separated", "sub-health", "network")
+_LASTING_EFFECTS = ("unhealthy", "pre-separated", "sub-health", "network")  # what `lasting` counts by default
 
 
-def escalations(
-    cluster: Cluster, healths: HealthByNode, episodes: Iterable[Episode], now: float
+def due_escalations(
+    cluster: Cluster, healths: HealthByNode, occurrences: Iterable[Episode], now: float
 ) -> Iterator[Isolation]:
-    rules = cluster.chip_rules
+    """Return an isolation for each chip whose faults have reached the threshold of an escalation."""
+    # The escalations that move pods are tried first.
+    escalations = sorted(cluster.chip_policy.escalations, key=lambda pair: not pair[0].vacates)
+    if not escalations:
+        return
     by_chip: dict[tuple[str, str], list[Episode]] = defaultdict(list)
-    for episode in episodes if rules.escalations else ():
+    for occurrence in occurrences:
         if (
-            episode.fault.chip
-            and episode.counts_from is not None
-            and not episode.forgiven
-            and episode.node in healths
-            and episode.node not in cluster.maintained
+            occurrence.fault.chip
+            and occurrence.counts_from is not None
+            and not occurrence.forgiven
+            and occurrence.node in healths
+            and occurrence.node not in cluster.under_maintenance
         ):
-            by_chip[episode.node, episode.fault.chip].append(episode)
+            by_chip[occurrence.node, occurrence.fault.chip].append(occurrence)
     for (node, chip), history in by_chip.items():
-        for rule, cited in sorted(rules.escalations, key=lambda each: not each[0].vacates):
-            if reason := _broken(rule, history, healths[node], now):
+        for escalation, source in escalations:
+            if reason := _threshold_reached(escalation, history, healths[node], now):
                 yield Isolation(
                     node=node,
                     chip=chip,
                     cause="escalation",
                     reason=reason,
-                    rule=cited,
-                    vacate=rule.vacates,
+                    policy=source,
+                    moves_pods=escalation.vacates,
                     since=now,
                 )
                 break
 
 
-def serve(isolation: Isolation, health: NodeHealth | None, rules: ChipRules, now: float) -> Isolation:
-    """Counts the chip's clean period. Time in which a report could not be trusted is no part of it."""
-    trusted = health is not None and health.is_fully_trusted
+def review_escalation(
+    isolation: Isolation, health: NodeHealth | None, policy: EffectiveChipPolicy, now: float
+) -> Isolation:
+    """Track how long an escalated chip has had no fault, and end its isolation after `releaseAfter`.
+
+    The period starts again whenever a report about the node cannot be trusted.
+    """
+    is_trusted = health is not None and health.is_fully_trusted
     faults = health.of_chips([isolation.chip]) if health else []
-    if not trusted or any(
-        each.effect not in ("latched", "notice") or rules.names(each.code) for each in faults
-    ):
+    has_fault = any(
+        fault.effect not in ("latched", "notice") or policy.escalates_code(fault.code) for fault in faults
+    )
+    if not is_trusted or has_fault:
         return isolation.but(clean_since=None)
     clean_since = now if isolation.clean_since is None else isolation.clean_since
-    if rules.release_after is not None and now - clean_since >= rules.release_after:
-        return isolation.but(
-            until=now, outcome=f"released after {format_duration(rules.release_after)} without a fault"
-        )
+    if policy.release_after is not None and now - clean_since >= policy.release_after:
+        outcome = f"released after {format_duration(policy.release_after)} without a fault"
+        return isolation.but(until=now, outcome=outcome)
     return isolation.but(clean_since=clean_since)
 
 
-def forgive(episodes: Iterable[Episode], node: str, chip: str) -> tuple[Episode, ...]:
-    """A released chip starts from nothing, or its old faults would isolate it again at once."""
+def reset_fault_count(occurrences: Iterable[Episode], node: str, chip: str) -> tuple[Episode, ...]:
+    """Exclude a released chip's past faults from escalation, which would isolate the chip again at once."""
     return tuple(
-        each.but(forgiven=True) if (each.node, each.fault.chip) == (node, chip) else each for each in episodes
+        occurrence.but(forgiven=True)
+        if (occurrence.node, occurrence.fault.chip) == (node, chip)
+        else occurrence
+        for occurrence in occurrences
     )
 
 
-def _broken(rule: Escalation, history: Sequence[Episode], health: NodeHealth, now: float) -> str:
-    def matches(episode: Episode, effects: Sequence[str]) -> bool:
-        return episode.fault.code in rule.codes if rule.codes else episode.fault.effect in effects
+def _threshold_reached(
+    escalation: Escalation, history: Sequence[Episode], health: NodeHealth, now: float
+) -> str:
+    """Return how one chip's faults have reached the escalation's threshold, or "" if they have not."""
 
-    def age(episode: Episode) -> float:
-        return now - (episode.counts_from or 0)
+    def matches(occurrence: Episode, default_effects: Sequence[str]) -> bool:
+        if escalation.codes:
+            return occurrence.fault.code in escalation.codes
+        return occurrence.fault.effect in default_effects
 
-    if rule.lasting is not None:
-        for each in history:
-            shown = each.ended_at is None and each.fault.source in health.trusted_reporters
-            if shown and matches(each, _DEGRADING) and age(each) >= rule.lasting:
-                return f"{each.fault} lasted {format_duration(rule.lasting)}"
+    def age(occurrence: Episode) -> float:
+        return now - (occurrence.counts_from or 0)
+
+    if escalation.lasting is not None:
+        for occurrence in history:
+            is_reported = occurrence.ended_at is None and occurrence.fault.source in health.trusted_reporters
+            if (
+                is_reported
+                and matches(occurrence, _LASTING_EFFECTS)
+                and age(occurrence) >= escalation.lasting
+            ):
+                return f"{occurrence.fault} lasted {format_duration(escalation.lasting)}"
         return ""
-    assert rule.times
-    assert rule.window is not None
-    times = _onsets(each for each in history if matches(each, ["unhealthy"]) and age(each) <= rule.window)
-    return f"{count(times, 'fault')} within {format_duration(rule.window)}" if times >= rule.times else ""
+    assert escalation.times
+    assert escalation.window is not None
+    times = _count_separate_faults(
+        occurrence
+        for occurrence in history
+        if matches(occurrence, ["unhealthy"]) and age(occurrence) <= escalation.window
+    )
+    if times < escalation.times:
+        return ""
+    return f"{count(times, 'fault')} within {format_duration(escalation.window)}"
 
 
-def _onsets(episodes: Iterable[Episode]) -> int:
-    """Codes that overlap in time are one fault."""
-    onsets, until = 0, -math.inf
-    for episode in episodes:
-        onsets += episode.began_at > until
-        until = max(until, math.inf if episode.ended_at is None else episode.ended_at)
-    return onsets
+def _count_separate_faults(occurrences: Iterable[Episode]) -> int:
+    """Count faults. Occurrences that overlap in time count as one fault."""
+    faults = 0
+    latest_end = -math.inf
+    for occurrence in occurrences:
+        if occurrence.began_at > latest_end:
+            faults += 1
+        latest_end = max(latest_end, math.inf if occurrence.ended_at is None else occurrence.ended_at)
+    return faults

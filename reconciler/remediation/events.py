@@ -1,13 +1,15 @@
-"""What is new between two ledgers: the lines of the log, and Kubernetes Events."""
+"""Turns the difference between two ledgers into events, for the log and for Kubernetes Events."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from reconciler.core import well_known
-from reconciler.state.ledger import Ledger, Move, Subject
+from reconciler.state.ledger import Ledger, Move, PodRecord
 
 
-class About(NamedTuple):
+class InvolvedObject(NamedTuple):
+    """The object that a Kubernetes Event is about."""
+
     api_version: str
     kind: str
     namespace: str
@@ -16,88 +18,92 @@ class About(NamedTuple):
 
 
 class Event(NamedTuple):
-    reason: str  # an Event's, in CamelCase
+    """One thing that fault handling has done or noticed."""
+
+    reason: str  # the reason of the Kubernetes Event, in CamelCase
     message: str
-    about: tuple[About, ...]
-    bad: bool = False
+    involved_objects: tuple[InvolvedObject, ...]
+    is_warning: bool = False
     move: Move | None = None
 
 
-_LEDGER = About("v1", "ConfigMap", well_known.STATE_NAMESPACE, "ledger")
+_LEDGER = (InvolvedObject("v1", "ConfigMap", well_known.STATE_NAMESPACE, "ledger"),)
 
 
 def journey(move: Move) -> str:
-    place = f"{move.node} {', '.join(move.chips)}".strip() or "the queue"
-    return f"{move.namespace}/{move.pod} off {place} ({move.fault}; {move.mode})"
-
-
-def move_line(move: Move) -> str:
-    subject = f"{move.namespace}/{move.pod}" if move.closed else journey(move)
-    return f"move {move.state}: {subject}: {move.reason}"
+    """Describe a move: the pod, the node and chips that it leaves, the fault and the mode."""
+    location = f"{move.node} {', '.join(move.chips)}".strip() or "the queue"
+    return f"{move.namespace}/{move.pod} off {location} ({move.fault}; {move.mode})"
 
 
 def events_between(before: Ledger, after: Ledger) -> Iterator[Event]:
-    yield from _of_brakes(before, after)
-    standing = {(each.identity, each.since) for each in before.isolated}
+    """Return an event for each change between two versions of the ledger."""
+    yield from _halt_events(before, after)
+    yield from _isolation_events(before, after)
+    yield from _skipped_eviction_events(before, after)
+    yield from _move_events(before, after)
+
+
+def _halt_events(before: Ledger, after: Ledger) -> Iterator[Event]:
+    if after.suspended and not before.suspended:
+        yield Event("Suspended", f"fault handling is suspended: {after.suspended.reason}", _LEDGER)
+    elif before.suspended and not after.suspended:
+        yield Event("Resumed", "fault handling is resumed", _LEDGER)
+    if after.breaker and not before.breaker:
+        message = f"the circuit breaker has tripped: {after.breaker.reason}"
+        yield Event("BreakerTripped", message, _LEDGER, is_warning=True)
+    elif before.breaker and not after.breaker:
+        yield Event("BreakerReset", "the circuit breaker is reset", _LEDGER)
+
+
+def _isolation_events(before: Ledger, after: Ledger) -> Iterator[Event]:
+    active_before = {(isolation.identity, isolation.since) for isolation in before.isolated}
     for isolation in after.isolations:
-        node = (About("v1", "Node", "", isolation.node, isolation.node),)  # kubectl looks a Node's up by name
-        if isolation.until is None and (isolation.identity, isolation.since) not in standing:
-            yield Event("Isolated", f"isolated {isolation.place}: {isolation.reason}", node, bad=True)
-        elif isolation.until is not None and (isolation.identity, isolation.since) in standing:
-            yield Event("Released", f"released {isolation.place}: {isolation.outcome}", node)
-
-    stayed = {(stay.uid, stay.reason) for stay in before.stays if stay.until is None}
-    for stay in after.stays:
-        if stay.until is None and (stay.uid, stay.reason) not in stayed:
+        was_active = (isolation.identity, isolation.since) in active_before
+        # kubectl finds a Node's Events by using its name as the UID.
+        node = (InvolvedObject("v1", "Node", "", isolation.node, uid=isolation.node),)
+        if isolation.until is None and not was_active:
             yield Event(
-                "NotMoved",
-                f"{stay.pod} stays on {stay.node} ({stay.fault}): {stay.reason}",
-                _about(stay),
-                bad=True,
+                "Isolated", f"isolated {isolation.location}: {isolation.reason}", node, is_warning=True
             )
+        elif isolation.until is not None and was_active:
+            yield Event("Released", f"released {isolation.location}: {isolation.outcome}", node)
 
-    earlier = {move.uid: move for move in before.moves}
+
+def _skipped_eviction_events(before: Ledger, after: Ledger) -> Iterator[Event]:
+    reported = {(skipped.uid, skipped.reason) for skipped in before.stays if skipped.until is None}
+    for skipped in after.stays:
+        if skipped.until is None and (skipped.uid, skipped.reason) not in reported:
+            message = f"{skipped.pod} stays on {skipped.node} ({skipped.fault}): {skipped.reason}"
+            yield Event("NotMoved", message, _pod_and_workload(skipped), is_warning=True)
+
+
+def _move_events(before: Ledger, after: Ledger) -> Iterator[Event]:
+    earlier_moves = {move.uid: move for move in before.moves}
     for move in after.moves:
-        was = earlier.get(move.uid)
-        changed = (
-            was is None
-            or was.state != move.state
-            or (move.state in ("waiting", "blocked") and was.reason != move.reason)
+        earlier = earlier_moves.get(move.uid)
+        has_changed = (
+            earlier is None
+            or earlier.state != move.state
+            or (move.state in ("waiting", "blocked") and earlier.reason != move.reason)
         )
-        if changed and move.state != "planned":
+        if has_changed and move.state != "planned":
+            subject = f"{move.namespace}/{move.pod}" if move.closed else journey(move)
             yield Event(
                 f"Move{move.state.title()}",
-                move_line(move),
-                _about(move),
-                bad=move.state == "blocked",
+                f"move {move.state}: {subject}: {move.reason}",
+                _pod_and_workload(move),
+                is_warning=move.state == "blocked",
                 move=move,
             )
-        elif was and move.forced and not was.forced:
-            yield Event(
-                "MoveForced",
-                f"{move.namespace}/{move.pod} overstayed its eviction, and was deleted at once",
-                _about(move),
-                bad=True,
-                move=move,
-            )
+        elif earlier and move.forced and not earlier.forced:
+            message = f"{move.namespace}/{move.pod} did not terminate in time, and was force-deleted"
+            yield Event("MoveForced", message, _pod_and_workload(move), is_warning=True, move=move)
 
 
-def _about(subject: Subject) -> tuple[About, ...]:
-    pod = About("v1", "Pod", subject.namespace, subject.pod, subject.uid)
-    if not subject.workload_api_version:
+def _pod_and_workload(record: PodRecord) -> tuple[InvolvedObject, ...]:
+    pod = InvolvedObject("v1", "Pod", record.namespace, record.pod, record.uid)
+    if not record.workload_api_version:
         return (pod,)
-    kind, name = subject.workload.split("/", 1)
-    return pod, About(subject.workload_api_version, kind, subject.namespace, name, subject.workload_uid)
-
-
-def _of_brakes(before: Ledger, after: Ledger) -> Iterator[Event]:
-    if after.suspended and not before.suspended:
-        yield Event("Suspended", f"fault handling is suspended: {after.suspended.reason}", (_LEDGER,))
-    elif before.suspended and not after.suspended:
-        yield Event("Resumed", "fault handling is resumed", (_LEDGER,))
-    if after.breaker and not before.breaker:
-        yield Event(
-            "BreakerTripped", f"the breaker has tripped: {after.breaker.reason}", (_LEDGER,), bad=True
-        )
-    elif before.breaker and not after.breaker:
-        yield Event("BreakerReset", "the breaker is reset", (_LEDGER,))
+    kind, name = record.workload.split("/", 1)
+    return pod, InvolvedObject(record.workload_api_version, kind, record.namespace, name, record.workload_uid)

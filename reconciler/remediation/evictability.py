@@ -1,136 +1,155 @@
-"""Who moves a faulted pod. Two evictors on one job destroy it, so each workload has exactly one."""
+"""Decides whether we may evict a pod, in which mode, and together with which other pods.
+
+Two components that both evict a job's pods destroy the job, so each workload has exactly one evictor.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from reconciler.ascend import labels as vendor
 from reconciler.cluster.applications import Application
-from reconciler.cluster.effective_policy import Covering, EffectivePolicy
+from reconciler.cluster.effective_policy import EffectivePolicy, MatchingPolicies
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Key
-from reconciler.state.ledger import Group
+from reconciler.state.ledger import PodGrouping
 from reconciler.workloads.live import Workload
 from reconciler.workloads.registry import WATCHED_KINDS, WORKLOAD_KINDS, is_node_bound
 
 
 @dataclass(frozen=True)
 class Evictable:
-    """We may move the pod."""
+    """The permission to evict a pod, and the settings for its move."""
 
     workload: Workload
     mode: Literal["grace", "force"]
-    volcano_first: bool
-    group: Group | None
-    terms: EffectivePolicy
-    rule: str
+    volcano_first: bool  # Volcano's own rescheduler gets time to move the pod before we do
+    grouping: PodGrouping | None  # None if the pod is evicted alone
+    policy: EffectivePolicy
+    policy_source: str  # the label, annotation or FaultPolicy that gives the permission
 
 
 @dataclass(frozen=True)
 class NotEvictable:
-    """We report the pod, and never touch it."""
+    """The reason why a pod is only reported, and never evicted."""
 
     reason: str
-    terms: EffectivePolicy
-    rule: str = ""
+    policy: EffectivePolicy
+    policy_source: str = ""
 
 
-def decide_owner(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | None:
-    """None for a pod that is in no repository and under no policy. The first matching rule holds."""
+def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | None:
+    """Return whether we may evict a pod, or None if no application or FaultPolicy covers it.
+
+    The checks follow the table in docs/faults.md, and the first that matches decides.
+    """
     workload = cluster.workload_of(pod)
-    covering, home = _covering(cluster, pod, workload), repository_of(cluster, pod)
-    if not covering and not home:
+    matching = _matching_policies(cluster, pod, workload)
+    application = application_of(cluster, pod)
+    if not matching and not application:
         return None
-    terms = EffectivePolicy.of(covering)
+    policy = EffectivePolicy.of(matching)
     if workload is None:
-        return NotEvictable("it has no controller, so nothing would replace it", terms)
-    where = home.where(workload.key) if home else ""
+        return NotEvictable("the pod has no controller, so nothing would replace it", policy)
     for label, value, component in vendor.SELF_RECOVERY:
-        if value in _values(cluster, pod, label):
-            return NotEvictable(
-                f"{label}={value} leaves its recovery to {component}", terms, f"its label {label}"
-            )
-    # Volcano joins conflicting values too, and then does nothing.
-    values = _values(cluster, pod, vendor.FAULT_SCHEDULING)
-    for rule, mode in (
-        (
-            f"the label {vendor.FAULT_SCHEDULING} of {workload}{where}",
-            "|".join(sorted(values)) if values else None,
-        ),
-        (f"the annotation {well_known.FAULT_SCHEDULING} of {workload}{where}", workload.fault_scheduling),
-        (terms.cited.get("mode", ""), terms.mode),
+        if value in _label_values(cluster, pod, label):
+            reason = f"the label {label}={value} means that {component} recovers the pod"
+            return NotEvictable(reason, policy, f"the label {label}")
+
+    # Conflicting values are joined into one unknown value. Volcano does the same, and then evicts nothing.
+    label_values = _label_values(cluster, pod, vendor.FAULT_SCHEDULING)
+    label_mode = "|".join(sorted(label_values)) if label_values else None
+    location = application.location_suffix(workload.key) if application else ""
+    for source, mode in (
+        (f"the label {vendor.FAULT_SCHEDULING} of {workload}{location}", label_mode),
+        (f"the annotation {well_known.FAULT_SCHEDULING} of {workload}{location}", workload.fault_scheduling),
+        (policy.sources.get("mode", ""), policy.mode),
     ):
         if mode in ("grace", "force"):
-            group = _grouping(pod, workload, covering)
-            if isinstance(group, str):
-                return NotEvictable(group, terms, rule)
-            volcano_first = bool(values) and pod.scheduler == vendor.VOLCANO
+            grouping = _grouping(pod, workload, matching)
+            if isinstance(grouping, str):
+                return NotEvictable(grouping, policy, source)
+            volcano_first = bool(label_values) and pod.scheduler == vendor.VOLCANO
             return Evictable(
-                workload, "grace" if mode == "grace" else "force", volcano_first, group, terms, rule
+                workload, "grace" if mode == "grace" else "force", volcano_first, grouping, policy, source
             )
         if mode is not None:
-            return NotEvictable(f'{rule} says "{mode}"', terms, rule)
-    return NotEvictable("nothing asks for it; set faultScheduling, or a FaultPolicy's mode", terms)
-
-
-def repository_of(cluster: Cluster, pod: Pod) -> Application | None:
-    workload = cluster.workload_of(pod)
-    keys = {workload.key if workload else Key("", "Pod", pod.namespace, pod.name)}
-    keys |= {workload.owner.key} if workload and workload.owner else set()
-    return next((scope for scope in cluster.scopes.values() if keys & scope.objects), None)
-
-
-def volcano_evicts(cluster: Cluster, pod: Pod) -> bool:
-    return pod.scheduler == vendor.VOLCANO and bool(
-        _values(cluster, pod, vendor.FAULT_SCHEDULING) & {"grace", "force"}
+            return NotEvictable(
+                f'{source} says "{mode}", and only grace or force allows eviction', policy, source
+            )
+    return NotEvictable(
+        "eviction is not enabled for the workload; set faultScheduling, or the mode of a FaultPolicy", policy
     )
 
 
-def _values(cluster: Cluster, pod: Pod, label: str) -> set[str]:
-    """A PodGroup keeps the labels that its job was created with, and Volcano goes by those."""
+def application_of(cluster: Cluster, pod: Pod) -> Application | None:
+    """Return the application that declares a pod, its workload or the workload's owner."""
     workload = cluster.workload_of(pod)
-    bearers = (
+    keys = {workload.key if workload else Key("", "Pod", pod.namespace, pod.name)}
+    if workload and workload.owner:
+        keys.add(workload.owner.key)
+    return next((application for application in cluster.scopes.values() if keys & application.objects), None)
+
+
+def volcano_evicts(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether Volcano's own rescheduler evicts the pod when its chip is faulty."""
+    return pod.scheduler == vendor.VOLCANO and bool(
+        _label_values(cluster, pod, vendor.FAULT_SCHEDULING) & {"grace", "force"}
+    )
+
+
+def _label_values(cluster: Cluster, pod: Pod, label: str) -> set[str]:
+    """Return the values that a label has on a pod, its workload and its PodGroup.
+
+    A PodGroup keeps the labels that its job was created with, and those are the ones that Volcano reads.
+    """
+    workload = cluster.workload_of(pod)
+    label_sets = (
         pod.labels,
         workload.labels if workload else {},
         cluster.pod_groups.get((pod.namespace, pod.pod_group), {}),
     )
-    return {labels[label] for labels in bearers if label in labels}
+    return {labels[label] for labels in label_sets if label in labels}
 
 
-def _covering(cluster: Cluster, pod: Pod, workload: Workload | None) -> Covering:
+def _matching_policies(cluster: Cluster, pod: Pod, workload: Workload | None) -> MatchingPolicies:
     labels = {**(workload.labels if workload else {}), **pod.labels}
     return [
-        (scope, policy)
-        for _, scope in sorted(cluster.scopes.items())
-        for policy in scope.policies
+        (application, policy)
+        for _, application in sorted(cluster.scopes.items())
+        for policy in application.policies
         if (policy.spec.namespaces is None or pod.namespace in policy.spec.namespaces)
         and policy.spec.match_labels.items() <= labels.items()
     ]
 
 
-def _grouping(pod: Pod, workload: Workload, covering: Covering) -> Group | str | None:
-    """The pods that go with this one; None if it stands alone; or why it cannot be moved at all."""
-    if obstacle := _obstacle(pod, workload):
-        return obstacle
-    specs = [policy.spec for _, policy in covering]
-    labels = {spec.group_label for spec in specs if spec.group_label and spec.group_label in pod.labels}
-    ways = {spec.group_by for spec in specs if spec.group_by}
-    if len(labels) > 1 or (not labels and len(ways) > 1):
-        return "its FaultPolicies disagree on how its pods are grouped; make them agree"
-    if workload.eviction_cost.restarts_all_pods and not labels:
-        return Group()
-    if labels:
-        return Group(labels={label: pod.labels[label] for label in labels})
-    if ways:
-        return Group() if ways == {"owner"} else None
+def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGrouping | str | None:
+    """Return which pods are evicted with this one, None if it is evicted alone, or why it cannot be moved."""
+    if reason := _why_not_replaceable(pod, workload):
+        return reason
+    specs = [policy.spec for _, policy in matching]
+    group_labels = {spec.group_label for spec in specs if spec.group_label and spec.group_label in pod.labels}
+    group_by = {spec.group_by for spec in specs if spec.group_by}
+    if len(group_labels) > 1 or (not group_labels and len(group_by) > 1):
+        return "the FaultPolicies that cover the pod disagree on groupBy or groupLabel; give them one value"
+    if workload.eviction_cost.restarts_all_pods and not group_labels:
+        return PodGrouping()
+    if group_labels:
+        return PodGrouping(labels={label: pod.labels[label] for label in group_labels})
+    if group_by:
+        return PodGrouping() if group_by == {"owner"} else None
     if controller := _unknown_controller(workload):
         fix = "set groupBy or groupLabel in a FaultPolicy"
         return f"the pod belongs to a {controller.kind}, whose pods may depend on each other; {fix}"
     if workload.kind and workload.kind.group_labels:
-        named = {label: pod.labels.get(label, "") for label in workload.kind.group_labels}
-        return Group(labels=named) if all(named.values()) else "its labels do not say which group it is in"
-    return Group() if workload.is_one_group else None
+        labels = {label: pod.labels.get(label, "") for label in workload.kind.group_labels}
+        if missing := [label for label, value in labels.items() if not value]:
+            return (
+                f"the pod has no label {missing[0]}, so it is unknown which pods have to be evicted with it"
+            )
+        return PodGrouping(labels=labels)
+    return PodGrouping() if workload.is_one_group else None
 
 
 def _unknown_controller(workload: Workload) -> Key | None:
@@ -143,13 +162,14 @@ def _unknown_controller(workload: Workload) -> Key | None:
     return None if owner_kind and owner_kind.starts_independent_workloads else workload.owner.key
 
 
-def _obstacle(pod: Pod, workload: Workload) -> str:
+def _why_not_replaceable(pod: Pod, workload: Workload) -> str:
+    """Return why an evicted pod would get no replacement on other chips, or "" if it would get one."""
     if is_node_bound(workload.key.group_kind):
-        return f"its {workload.key.kind} would put it back on the same node"
-    if pod.static_vnpu:
-        return "a pod on a static vNPU is not reschedulable"
+        return f"the pod's {workload.key.kind} would recreate it on the same node"
+    if pod.uses_static_vnpu:
+        return "a pod on a static vNPU cannot be rescheduled"
     if workload.key.group_kind in WATCHED_KINDS and not workload.observed:
-        return f"its {workload} was not found"
+        return f"the pod's owner {workload} was not found"
     if workload.observed and not workload.replicas:
-        return f"its {workload} wants no pods, so nothing would replace it"
+        return f"{workload} has ended or is scaled to zero, so nothing would replace the pod"
     return ""

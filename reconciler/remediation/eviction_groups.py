@@ -1,4 +1,4 @@
-"""The pods that leave together, and what their leaving would cost."""
+"""Eviction groups: the pods that depend on each other, and so are evicted together."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,174 +7,139 @@ from typing import Literal
 
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core.wording import count
-from reconciler.remediation.causes import Case
-from reconciler.remediation.evictability import Evictable, NotEvictable, decide_owner
-from reconciler.scheduling.predicates import matches_selector
-from reconciler.state.ledger import Cohort, Group, Move
+from reconciler.remediation.causes import AffectedPod
+from reconciler.remediation.evictability import Evictable, NotEvictable, evictability_of
+from reconciler.state.ledger import CreationCutoff, PodGrouping
 from reconciler.workloads.live import Workload
 
-LARGEST = 5000  # pods; the ledger has to hold a move for each
+MAX_GROUP_SIZE = 5000  # pods; the ledger has to store a move for each
+
+GroupKey = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class EvictionGroup:
-    cases: Sequence[Case]  # the pods that have a cause, the gravest first
-    members: Sequence[tuple[Pod, Evictable]]  # those, then the rest of their group
+    """Pods that are evicted together. A pod that depends on no other pod is a group of one."""
+
+    affected: Sequence[AffectedPod]  # the pods that have a cause to move; those that no longer work first
+    members: Sequence[tuple[Pod, Evictable]]  # the same pods, and then the rest of the group
 
     @property
-    def mandate(self) -> Evictable:
+    def leader(self) -> Evictable:
+        """The workload and the settings of the first pod, which apply to the whole group."""
         return self.members[0][1]
 
     @property
     def voluntary(self) -> bool:
-        return self.cases[0].cause.voluntary
+        """Whether all the pods still work where they are."""
+        return self.affected[0].cause.voluntary
 
     @property
-    def stranded(self) -> bool:
-        return self.cases[0].pod.terminating
+    def is_stuck_terminating(self) -> bool:
+        """Whether this is a pod that somebody else has evicted, and that its lost node cannot stop."""
+        return self.affected[0].pod.terminating
 
     @property
     def mode(self) -> Literal["grace", "force"]:
-        forced = not self.voluntary and all(mandate.mode == "force" for _, mandate in self.members)
-        return "force" if forced else "grace"
+        """How the pods are removed. `force` needs a pod that no longer works, and every pod's permission."""
+        is_forced = not self.voluntary and all(evictable.mode == "force" for _, evictable in self.members)
+        return "force" if is_forced else "grace"
 
     @property
     def workloads(self) -> list[Workload]:
-        return list({mandate.workload.uid: mandate.workload for _, mandate in self.members}.values())
+        """The distinct workloads that the pods belong to."""
+        return list({evictable.workload.uid: evictable.workload for _, evictable in self.members}.values())
 
     @property
-    def evicted(self) -> Sequence[tuple[Pod, Evictable]]:
-        """Of a job that restarts itself, one pod: its controller ends the others."""
-        firsts = {mandate.workload.uid: pod for pod, mandate in reversed(self.members)}
+    def members_to_evict(self) -> Sequence[tuple[Pod, Evictable]]:
+        """The members that we evict. Of a job whose controller then restarts all its pods, we evict one."""
+        first_pods = {evictable.workload.uid: pod for pod, evictable in reversed(self.members)}
         return [
-            (pod, mandate)
-            for pod, mandate in self.members
-            if not mandate.workload.eviction_cost.restarts_all_pods or pod is firsts[mandate.workload.uid]
+            (pod, evictable)
+            for pod, evictable in self.members
+            if not evictable.workload.eviction_cost.restarts_all_pods
+            or pod is first_pods[evictable.workload.uid]
         ]
 
 
-def group_key(namespace: str, workload_uid: str, group: Group) -> tuple[str, ...]:
-    return (
-        (namespace, *(f"{key}={value}" for key, value in sorted(group.labels.items())))
-        if group.labels
-        else (workload_uid,)
-    )
-
-
-def peers(cluster: Cluster, namespace: str, workload_uid: str, group: Group | None) -> Sequence[Pod]:
-    """The pods of a group; for a pod that stands alone, its workload's."""
-    if group and group.labels:
-        return [pod for pod in cluster.pods_in(namespace) if group.labels.items() <= pod.labels.items()]
-    return cluster.replicas_of(namespace, workload_uid)
-
-
-def gather(cluster: Cluster, cases: Iterable[Case]) -> Iterator[EvictionGroup | Case]:
-    """The waves, and the cases that stay."""
-    groups: dict[tuple[str, ...], list[Case]] = defaultdict(list)
-    for case in cases:
-        pod, owner = case.pod, case.owner
-        if isinstance(owner, NotEvictable):
-            yield case
+def form_groups(
+    cluster: Cluster, affected_pods: Iterable[AffectedPod]
+) -> Iterator[EvictionGroup | AffectedPod]:
+    """Return the eviction groups of these pods. A pod that may not be evicted is returned on its own."""
+    by_group: dict[GroupKey, list[AffectedPod]] = defaultdict(list)
+    for affected in affected_pods:
+        pod, evictability = affected.pod, affected.evictability
+        if isinstance(evictability, NotEvictable):
+            yield affected
+        elif evictability.grouping:
+            key = group_key(pod.namespace, evictability.workload.uid, evictability.grouping)
+            by_group[key].append(affected)
         else:
-            groups[
-                group_key(pod.namespace, owner.workload.uid, owner.group) if owner.group else (pod.uid,)
-            ].append(case)
-    for group in groups.values():
-        group.sort(key=lambda case: (case.cause.voluntary, case.pod.name))
-        members = _members(cluster, group)
+            by_group[(pod.uid,)].append(affected)
+    for group in by_group.values():
+        group.sort(key=lambda affected: (affected.cause.voluntary, affected.pod.name))
+        members = _members_or_reason(cluster, group)
         if isinstance(members, str):
-            yield from (
-                replace(case, owner=NotEvictable(members, case.owner.terms, case.owner.rule))
-                for case in group
-            )
+            for affected in group:
+                own = affected.evictability
+                yield replace(affected, evictability=NotEvictable(members, own.policy, own.policy_source))
         else:
             yield EvictionGroup(group, members)
 
 
-def spent_after(wave: EvictionGroup, workload: Workload, cluster: Cluster, open_moves: Iterable[Move]) -> int:
-    """The retries that a job will have used once this wave has gone. Its own count lags our evictions."""
-    retries = workload.eviction_cost.retry_limit
-    if retries is None or (retries.ignores_evictions and wave.mode == "grace"):
-        return 0
-    pods = [pod for pod, mandate in wave.members if mandate.workload.uid == workload.uid]
-    if wave.stranded and (
-        retries.counts_terminating_pods or _has_restarted_since(pods[0], workload, cluster)
-    ):
-        return 0
-    if retries.used is not None:
-        spent = retries.used
-    else:
-        own = workload.is_one_group or not retries.per_index
-        spent = max(
-            pod.retries for pod in (cluster.replicas_of(pods[0].namespace, workload.uid) if own else pods)
-        )
-        open_moves = open_moves if own else ()
-    spent = max([spent, *(move.retries for move in open_moves if move.workload_uid == workload.uid)])
-    return spent + (len(pods) if retries.per_pod else 1)
+def group_key(namespace: str, workload_uid: str, grouping: PodGrouping) -> GroupKey:
+    """Return a key that is equal for all the pods of one group, and for their replacements."""
+    if grouping.labels:
+        return (namespace, *(f"{key}={value}" for key, value in sorted(grouping.labels.items())))
+    return (workload_uid,)
 
 
-def danger(workload: Workload, spent: int) -> str | None:
-    """Why the job would not survive the move, or would have nothing left for a failure of its own."""
-    retries = workload.eviction_cost.retry_limit
-    if workload.eviction_cost.fatal_reason:
-        return f"it would end {workload}: {workload.eviction_cost.fatal_reason}"
-    if retries and spent and spent >= retries.limit:
-        share = f"{spent} of its {retries.field} of {retries.limit}"
-        return f"it would take {workload} to {share}, and the last is never spent"
-    return None
+def peer_pods(
+    cluster: Cluster, namespace: str, workload_uid: str, grouping: PodGrouping | None
+) -> Sequence[Pod]:
+    """Return the pods of a group. For a pod that is evicted alone, return the pods of its workload."""
+    if grouping and grouping.labels:
+        return [pod for pod in cluster.pods_in(namespace) if grouping.labels.items() <= pod.labels.items()]
+    return cluster.replicas_of(namespace, workload_uid)
 
 
-def refusing_budget(wave: EvictionGroup, cluster: Cluster) -> str | None:
-    """The server weighs one eviction at a time, and would let half of a wave through."""
-    if wave.mode == "force" or len(wave.members) == 1:
-        return None
-    for budget in cluster.budgets:
-        pods = (
-            pod
-            for pod, _ in wave.members
-            if pod.namespace == budget.namespace and pod.ready and not pod.terminating
-        )
-        covered = sum(matches_selector(budget.selector, pod.labels) for pod in pods)
-        if covered > budget.allowed:
-            going = f"{count(covered, 'pod')} would go together"
-            return f"the disruption budget {budget.name} allows {budget.allowed}, and {going}"
-    return None
-
-
-def cohort_of(pods: Sequence[Pod]) -> Cohort:
+def creation_cutoff(pods: Sequence[Pod]) -> CreationCutoff:
+    """Return a cutoff that separates these pods from all that are created later."""
     newest = max(pod.created for pod in pods)
-    return Cohort(newest=newest, uids=tuple(sorted(_short(pod) for pod in pods if pod.created == newest)))
+    uids = sorted(_short_uid(pod) for pod in pods if pod.created == newest)
+    return CreationCutoff(newest=newest, uids=tuple(uids))
 
 
-def is_later(pod: Pod, cohort: Cohort | None) -> bool:
-    if cohort is None or pod.created < cohort.newest:
+def is_created_after(pod: Pod, cutoff: CreationCutoff | None) -> bool:
+    """Return whether a pod was created after the cutoff was taken. Without a cutoff, return False."""
+    if cutoff is None or pod.created < cutoff.newest:
         return False
-    return pod.created > cohort.newest or _short(pod) not in cohort.uids
+    return pod.created > cutoff.newest or _short_uid(pod) not in cutoff.uids
 
 
-def _has_restarted_since(pod: Pod, workload: Workload, cluster: Cluster) -> bool:
-    """Return whether the job has restarted since the pod was created, and so has counted its loss."""
-    versions = (each.retries for each in cluster.replicas_of(pod.namespace, workload.uid))
-    return pod.retries < max(workload.eviction_cost.restarts, *versions)
-
-
-def _short(pod: Pod) -> str:
+def _short_uid(pod: Pod) -> str:
     return pod.uid[-8:]
 
 
-def _members(cluster: Cluster, group: Sequence[Case]) -> list[tuple[Pod, Evictable]] | str:
-    members = [(case.pod, case.owner) for case in group if isinstance(case.owner, Evictable)]
-    first, mandate = members[0]
-    faulted = {pod.uid for pod, _ in members}
-    others = peers(cluster, first.namespace, mandate.workload.uid, mandate.group) if mandate.group else ()
-    if len(others) > LARGEST:
-        return f"its group has over {LARGEST} pods"
-    for pod in sorted(others, key=lambda pod: pod.name):
-        if pod.uid not in faulted and not pod.terminating:
-            owner = decide_owner(cluster, pod)
-            if not isinstance(owner, Evictable):
-                why = owner.reason if owner else "no repository or policy covers it"
-                return f"it works as one with {pod.name}, which is not ours to move: {why}"
-            members.append((pod, owner))
+def _members_or_reason(cluster: Cluster, group: Sequence[AffectedPod]) -> list[tuple[Pod, Evictable]] | str:
+    """Return all the pods of the affected pods' group, or why the group may not be evicted."""
+    members = [
+        (affected.pod, affected.evictability)
+        for affected in group
+        if isinstance(affected.evictability, Evictable)
+    ]
+    first_pod, leader = members[0]
+    if not leader.grouping:
+        return members
+    affected_uids = {pod.uid for pod, _ in members}
+    peers = peer_pods(cluster, first_pod.namespace, leader.workload.uid, leader.grouping)
+    if len(peers) > MAX_GROUP_SIZE:
+        return f"the pod's group has more than {MAX_GROUP_SIZE} pods, which is too many to evict together"
+    for pod in sorted(peers, key=lambda pod: pod.name):
+        if pod.uid not in affected_uids and not pod.terminating:
+            evictability = evictability_of(cluster, pod)
+            if not isinstance(evictability, Evictable):
+                reason = evictability.reason if evictability else "no application or FaultPolicy covers it"
+                return f"Pod {pod.name} is in the same group, and may not be evicted: {reason}"
+            members.append((pod, evictability))
     return members

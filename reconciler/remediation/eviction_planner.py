@@ -1,7 +1,8 @@
-"""Which waves go now, and what each of the others waits for.
+"""Decides which eviction groups are evicted now, and what each of the others waits for.
 
-A move is `waiting` or `blocked` until nothing stands in its way. It is then `planned`, which is written to
-the ledger before the eviction, and `issued` once the server takes that. It ends `done` or `dropped`.
+A move is `waiting` or `blocked` until nothing prevents it. It is then `planned`, which is written to the
+ledger before the eviction, and `issued` once the API server accepts the eviction. It ends as `done` or
+`dropped`.
 """
 
 from collections import Counter
@@ -15,322 +16,359 @@ from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.wording import count
-from reconciler.remediation import eviction_groups, scheduler_avoidance
-from reconciler.remediation.budgets import Budgets
-from reconciler.remediation.causes import Case
+from reconciler.remediation.budgets import MoveBudgets
+from reconciler.remediation.causes import AffectedPod
+from reconciler.remediation.disruption_budgets import check_disruption_budgets
 from reconciler.remediation.evictability import Evictable
-from reconciler.remediation.eviction_groups import EvictionGroup
-from reconciler.remediation.replacement_tracker import closed, refused
+from reconciler.remediation.eviction_groups import (
+    EvictionGroup,
+    GroupKey,
+    creation_cutoff,
+    group_key,
+    is_created_after,
+    peer_pods,
+)
+from reconciler.remediation.job_retries import retries_used_after, risk_to_job
+from reconciler.remediation.pod_records import mark_closed, mark_refused, record_fields
+from reconciler.remediation.scheduler_avoidance import unknown_to_scheduler, why_still_schedulable
 from reconciler.scheduling.replacements import ReplacementPlacement
 from reconciler.state.ledger import Ledger, Move, MoveState
 
-ATTEMPT_WINDOW = 3600  # a replacement that lasts this long has not failed
+ATTEMPT_WINDOW = 3600  # seconds; a replacement that faults later than this is not a failed attempt
+# The ledger lists this many waiting moves, and as many blocked ones. The rest are listed as those finish.
+MAX_DELAYED_MOVES = 1000
 
-MOST_HALTED = 1000  # waiting moves that the ledger lists, and blocked ones; the rest come up in their turn
-_RESUME = "mend the cause, then run: reconciler resume"
+_SCHEDULED_CAUSES = ("maintenance", "reset")  # a move for one of these never counts as a repeated attempt
+_FIX_AND_RESUME = "fix the cause, then run: reconciler resume"
 
 
-class Halt(NamedTuple):
-    state: MoveState
+class _Delay(NamedTuple):
+    """Why an eviction group is not evicted now."""
+
+    state: MoveState  # `waiting` or `blocked`
     reason: str
-
-
-def subject(cluster: Cluster, case: Case, pod: Pod) -> dict[str, Any]:
-    """The fields that a move and a stay share, for the pod of a case or another of its group."""
-    workload, cause = cluster.workload_of(pod), case.cause
-    return {
-        "namespace": pod.namespace,
-        "workload": str(workload or f"Pod/{pod.name}"),
-        "workload_uid": workload.uid if workload else pod.uid,
-        "workload_api_version": workload.api_version if workload else "",
-        "pod": pod.name,
-        "uid": pod.uid,
-        "node": pod.node,
-        "chips": cause.chips if pod is case.pod else (),
-        "cause": cause.kind,
-        "report": cause.report,
-        "fault": cause.what if pod is case.pod else f"works as one with {case.pod.name}",
-        "policy": "; ".join(filter(None, (case.owner.rule, cause.rule))),
-    }
 
 
 @dataclass
 class EvictionPlanner:
+    """Plans the evictions of one decision. `run` updates `moves`, and fills `evict`."""
+
     cluster: Cluster
     healths: HealthByNode
     ledger: Ledger
-    moves: dict[str, Move]  # by pod UID; those under way have been followed up to now
-    closed_nodes: Collection[str]
-    resting: Collection[str]  # pods whose eviction has just been refused
-    unreplaced: Collection[str]  # moved pods that have gone, and whose replacements do not exist yet
+    moves: dict[str, Move]  # by pod UID; the tracker has already updated those that are in progress
+    tainted_nodes: Collection[str]
+    recently_refused: Collection[str]  # UIDs of the pods whose eviction has just been refused
+    awaiting_replacement: Collection[str]  # UIDs of evicted pods that are gone, and have no replacement yet
     now: float
-    evict: list[str] = field(default_factory=list)
+    evict: list[str] = field(default_factory=list)  # UIDs of the pods to evict now
 
     def __post_init__(self) -> None:
-        self._budgets = Budgets(self.cluster.brakes.max_moves, self._under_way())
-        self._begun = {move.wave for move in self.moves.values() if move.issued_at is not None}
-        self._reserved: list[Pod] = []
+        self._budgets = MoveBudgets(self.cluster.safety_limits.max_moves, self._moves_in_progress())
+        self._started_groups = {move.leader_uid for move in self.moves.values() if move.issued_at is not None}
+        self._new_competitors: list[Pod] = []  # evicted by this decision, and not yet in `_placement`
 
-    def is_taken(self, case: Case) -> bool:
-        """Whether the pod is already part of a move that has begun."""
-        move = self.moves.get(case.pod.uid)
-        if move and (move.issued_at is not None or (move.wave in self._begun and not move.closed)):
+    def is_already_moving(self, affected: AffectedPod) -> bool:
+        """Return whether the pod is part of a move that has started."""
+        pod, evictability = affected.pod, affected.evictability
+        move = self.moves.get(pod.uid)
+        if move and move.issued_at is not None:
             return True
-        owner = case.owner
-        if not isinstance(owner, Evictable) or not owner.group:
+        if move and move.leader_uid in self._started_groups and not move.closed:
+            return True
+        if not isinstance(evictability, Evictable) or not evictability.grouping:
             return False
-        lead = self._latest_waves.get(
-            eviction_groups.group_key(case.pod.namespace, owner.workload.uid, owner.group)
-        )
-        return (
-            lead is not None
-            and lead.state == "issued"
-            and not eviction_groups.is_later(case.pod, lead.cohort)
-        )
+        key = group_key(pod.namespace, evictability.workload.uid, evictability.grouping)
+        latest = self._latest_move_by_group.get(key)
+        return latest is not None and latest.state == "issued" and not is_created_after(pod, latest.cohort)
 
-    def run(self, found: Iterable[EvictionGroup]) -> None:
-        unissued = {
-            uid: move for uid, move in self.moves.items() if move.issued_at is None and not move.closed
-        }
-        for uid, move in list(unissued.items()):
-            if (
-                move.wave in self._begun
-            ):  # half of a group is no use, so the rest follows whatever has changed
-                del unissued[uid]
-                self.evict += [uid] if uid not in self.resting else []
+    def run(self, groups: Iterable[EvictionGroup]) -> None:
+        """Plan a move for each group, and drop the earlier moves that are no longer needed."""
+        unissued = {}
+        for uid, move in self.moves.items():
+            if move.issued_at is not None or move.closed:
+                continue
+            if move.leader_uid not in self._started_groups:
+                unissued[uid] = move
+            elif uid not in self.recently_refused:
+                # Half of a group cannot work, so the rest is evicted, whatever has changed meanwhile.
+                self.evict.append(uid)
 
-        def turn(wave: EvictionGroup) -> tuple[bool, bool, float, str, str]:
-            pod = wave.cases[0].pod
-            earlier = unissued.get(pod.uid)
-            was_refused = earlier is not None and earlier.state == "blocked" and bool(earlier.wave)
-            return (
-                was_refused,
-                wave.voluntary,
-                earlier.noticed_at if earlier else self.now,
-                pod.namespace,
-                pod.name,
-            )
-
-        halted = Counter[str]()
-        for wave in sorted(found, key=turn):
-            for move in self._schedule(wave, unissued):
-                halted[move.state] += not move.wave
-                if move.wave or halted[move.state] <= MOST_HALTED:
+        delayed = Counter[MoveState]()
+        for group in sorted(groups, key=lambda group: self._priority(group, unissued)):
+            for move in self._plan_group(group, unissued):
+                is_planned = bool(move.leader_uid)
+                if not is_planned:
+                    delayed[move.state] += 1
+                if is_planned or delayed[move.state] <= MAX_DELAYED_MOVES:
                     self.moves[move.uid] = move
                 elif move.uid in unissued:
                     del self.moves[move.uid]
                 unissued.pop(move.uid, None)
         for uid, move in unissued.items():
-            self.moves[uid] = closed(move, "dropped", self._lapse(move), self.now)
+            self.moves[uid] = mark_closed(move, "dropped", self._why_dropped(move), self.now)
 
-    def _schedule(self, wave: EvictionGroup, earlier: Mapping[str, Move]) -> list[Move]:
-        lead = self._lead(wave, [earlier[case.pod.uid] for case in wave.cases if case.pod.uid in earlier])
-        cases = {case.pod.uid: case for case in wave.cases}
+    def _priority(
+        self, group: EvictionGroup, unissued: Mapping[str, Move]
+    ) -> tuple[bool, bool, float, str, str]:
+        """Return a sort key: refused groups last, failed pods before working ones, and then the oldest."""
+        pod = group.affected[0].pod
+        earlier = unissued.get(pod.uid)
+        was_refused = earlier is not None and _was_refused(earlier)
+        noticed_at = earlier.noticed_at if earlier else self.now
+        return was_refused, group.voluntary, noticed_at, pod.namespace, pod.name
 
-        def move_of(pod: Pod, mandate: Evictable, **changes: Any) -> Move:
-            fields = subject(self.cluster, cases.get(pod.uid, wave.cases[0]), pod) | {"cause": lead.cause}
-            return lead.but(**fields, watched=mandate.workload.observed, **changes)
+    def _plan_group(self, group: EvictionGroup, unissued: Mapping[str, Move]) -> list[Move]:
+        """Return the group's moves. If nothing delays the group, also add its pods to `evict`."""
+        affected_by_uid = {affected.pod.uid: affected for affected in group.affected}
+        first_move = self._first_move(group, [unissued[uid] for uid in affected_by_uid if uid in unissued])
 
-        spent = {
-            each.uid: eviction_groups.spent_after(wave, each, self.cluster, self._charged(each.uid))
-            for each in wave.workloads
-            if each.eviction_cost.retry_limit
+        def move_of(pod: Pod, evictable: Evictable, **changes: Any) -> Move:
+            affected = affected_by_uid.get(pod.uid, group.affected[0])
+            fields = record_fields(self.cluster, affected, pod) | {"cause": first_move.cause}
+            return first_move.but(**fields, watched=evictable.workload.observed, **changes)
+
+        retries_used = {
+            workload.uid: retries_used_after(group, workload, self.cluster, self._evictions_of(workload.uid))
+            for workload in group.workloads
+            if workload.eviction_cost.retry_limit
         }
-        before = earlier.get(lead.uid)
-        refusal = before.reason if before and before.wave and before.state == "blocked" else None
-        if refusal and lead.uid in self.resting:
-            return [earlier[pod.uid] for pod, _ in wave.members if pod.uid in earlier]
-        halt = self._objection(wave, lead, spent) or self._wait(wave, lead) or self._turn(wave)
-        if halt:
+        earlier = unissued.get(first_move.uid)
+        refusal = earlier.reason if earlier and _was_refused(earlier) else None
+        if refusal and first_move.uid in self.recently_refused:
+            return [unissued[pod.uid] for pod, _ in group.members if pod.uid in unissued]
+        delay = (
+            self._check_blockers(group, first_move, retries_used)
+            or self._check_waits(group, first_move)
+            or self._check_capacity(group)
+        )
+        if delay:
+            affected_members = group.members[: len(group.affected)]
             return [
-                move_of(pod, mandate, **halt._asdict()) for pod, mandate in wave.members[: len(wave.cases)]
+                move_of(pod, evictable, state=delay.state, reason=delay.reason)
+                for pod, evictable in affected_members
             ]
 
-        group = eviction_groups.peers(self.cluster, lead.namespace, lead.workload_uid, lead.group)
-        going = []
-        for pod, mandate in wave.evicted:
+        peers = peer_pods(self.cluster, first_move.namespace, first_move.workload_uid, first_move.group)
+        moves = []
+        for pod, evictable in group.members_to_evict:
             move = move_of(
                 pod,
-                mandate,
-                wave=lead.uid,
-                cohort=eviction_groups.cohort_of(group) if pod.uid == lead.uid else None,
-                retries=spent.get(mandate.workload.uid, 0),
-                force_after=max(mandate.terms.grace_period, pod.termination_period),
-                place_within=mandate.terms.placement_timeout,
-                ready_within=mandate.terms.replacement_timeout,
+                evictable,
+                leader_uid=first_move.uid,
+                cohort=creation_cutoff(peers) if pod.uid == first_move.uid else None,
+                retries=retries_used.get(evictable.workload.uid, 0),
+                force_after=max(evictable.policy.grace_period, pod.termination_period),
+                place_within=evictable.policy.placement_timeout,
+                ready_within=evictable.policy.replacement_timeout,
             )
-            # A refused eviction is tried again, and shows its refusal until one goes through.
-            going.append(refused(move, refusal) if refusal else move)
-            self._budgets.take(move)
+            # A refused eviction is retried, and keeps showing the refusal until a retry succeeds.
+            moves.append(mark_refused(move, refusal) if refusal else move)
+            self._budgets.add(move)
             self.evict.append(pod.uid)
-        if not (wave.voluntary or wave.stranded):
-            self._reserved += [pod for pod, _ in wave.members]
-        return going
+        if not (group.voluntary or group.is_stuck_terminating):
+            self._new_competitors += [pod for pod, _ in group.members]
+        return moves
 
-    def _lead(self, wave: EvictionGroup, earlier: list[Move]) -> Move:
-        """The move of the wave's first pod, with what is remembered of the wait so far."""
-        case, mandate = wave.cases[0], wave.mandate
-        same = [
-            move for move in earlier if (move.voluntary, move.stranded) == (wave.voluntary, wave.stranded)
+    def _first_move(self, group: EvictionGroup, earlier: list[Move]) -> Move:
+        """Return the move of the group's first pod. Its timers continue from the group's earlier moves."""
+        comparable = [
+            move
+            for move in earlier
+            if move.voluntary == group.voluntary and move.stranded == group.is_stuck_terminating
         ]
-        first = min(same, key=lambda move: move.noticed_at, default=None)
-        attempt, not_before = (first.attempt, first.not_before) if first else self._attempt(wave)
+        oldest = min(comparable, key=lambda move: move.noticed_at, default=None)
+        attempt, not_before = (oldest.attempt, oldest.not_before) if oldest else self._next_attempt(group)
         visible_at = None
-        if self._is_volcanos_first(wave) and not any(
-            scheduler_avoidance.unknown_to_scheduler(each, self.healths[each.pod.node]) for each in wave.cases
+        if self._volcano_acts_first(group) and not any(
+            unknown_to_scheduler(affected, self.healths[affected.pod.node]) for affected in group.affected
         ):
-            visible_at = first.visible_at if first and first.visible_at is not None else self.now
+            visible_at = oldest.visible_at if oldest and oldest.visible_at is not None else self.now
+        first, grouping = group.affected[0], group.leader.grouping
         return Move(
-            **subject(self.cluster, case, case.pod),
-            mode=wave.mode,
+            **record_fields(self.cluster, first, first.pod),
+            mode=group.mode,
             state="planned",
-            reason="its place is closed to new pods",
-            group=mandate.group.but(size=len(wave.members)) if mandate.group else None,
-            noticed_at=first.noticed_at if first else self.now,
-            stranded=wave.stranded,
+            reason="the scheduler avoids the pod's chips or node, so the pod can be evicted",
+            group=grouping.but(size=len(group.members)) if grouping else None,
+            noticed_at=oldest.noticed_at if oldest else self.now,
+            stranded=group.is_stuck_terminating,
             attempt=attempt,
             not_before=not_before,
             visible_at=visible_at,
         )
 
-    def _attempt(self, wave: EvictionGroup) -> tuple[int, float]:
-        """Which move in a row this is for the replica or group, and how long it backs off."""
-        pod, mandate = wave.members[0]
-        if mandate.group:
-            last = self._latest_waves.get(
-                eviction_groups.group_key(pod.namespace, mandate.workload.uid, mandate.group)
+    def _next_attempt(self, group: EvictionGroup) -> tuple[int, float]:
+        """Return which move in a row this is for the replica or group, and when its back-off ends."""
+        pod, leader = group.members[0]
+        if leader.grouping:
+            last = self._latest_move_by_group.get(
+                group_key(pod.namespace, leader.workload.uid, leader.grouping)
             )
         else:
-            last = self._replaced.get(pod.uid)
-        planned = ("maintenance", "reset")
-        if last is None or not last.attempt or last.cause in planned or wave.cases[0].cause.kind in planned:
+            last = self._move_by_replacement.get(pod.uid)
+        if last is None or not last.attempt:
             return 1, 0
-        if wave.stranded or self.now - (last.issued_at or 0) > ATTEMPT_WINDOW:
+        if last.cause in _SCHEDULED_CAUSES or group.affected[0].cause.kind in _SCHEDULED_CAUSES:
             return 1, 0
-        return last.attempt + 1, (last.issued_at or 0) + mandate.terms.backoff * 2 ** min(
-            last.attempt - 1, 20
-        )
+        last_issued_at = last.issued_at or 0
+        if group.is_stuck_terminating or self.now - last_issued_at > ATTEMPT_WINDOW:
+            return 1, 0
+        backoff = leader.policy.backoff * 2 ** min(last.attempt - 1, 20)
+        return last.attempt + 1, last_issued_at + backoff
 
-    def _objection(self, wave: EvictionGroup, lead: Move, spent: Mapping[str, int]) -> Halt | None:
-        """What no waiting will change."""
-        limit = wave.mandate.terms.max_attempts
+    def _check_blockers(
+        self, group: EvictionGroup, first_move: Move, retries_used: Mapping[str, int]
+    ) -> _Delay | None:
+        """Check for the problems that waiting does not fix."""
+        max_attempts = group.leader.policy.max_attempts
+        replacements = count(max_attempts, "replacement pod")
         if self.ledger.suspended:
-            return Halt("blocked", "fault handling is suspended; lift that with: reconciler resume --faults")
+            return _Delay(
+                "blocked", "fault handling is suspended; to continue, run: reconciler resume --faults"
+            )
         if self.ledger.breaker:
-            return Halt("blocked", f"the breaker has tripped; {_RESUME}")
-        if lead.attempt > limit:
-            return Halt(
-                "blocked", f"{count(limit, 'replacement')} in a row faulted too (maxAttempts); {_RESUME}"
+            return _Delay("blocked", f"the circuit breaker has tripped; {_FIX_AND_RESUME}")
+        if first_move.attempt > max_attempts:
+            return _Delay(
+                "blocked", f"{replacements} in a row also had faults (maxAttempts); {_FIX_AND_RESUME}"
             )
-        if self._budgets.failing(wave) >= limit and not wave.stranded:
-            return Halt(
-                "blocked", f"{count(limit, 'replacement')} never became Ready (maxAttempts); {_RESUME}"
-            )
-        dangers = (eviction_groups.danger(each, spent.get(each.uid, 0)) for each in wave.workloads)
-        reason = next(filter(None, dangers), None) or eviction_groups.refusing_budget(wave, self.cluster)
-        return Halt("blocked", reason) if reason else None
+        if self._budgets.failed_replacements(group) >= max_attempts and not group.is_stuck_terminating:
+            return _Delay("blocked", f"{replacements} never became Ready (maxAttempts); {_FIX_AND_RESUME}")
+        for workload in group.workloads:
+            if reason := risk_to_job(workload, retries_used.get(workload.uid, 0)):
+                return _Delay("blocked", reason)
+        reason = check_disruption_budgets(group, self.cluster)
+        return _Delay("blocked", reason) if reason else None
 
-    def _wait(self, wave: EvictionGroup, lead: Move) -> Halt | None:
-        terms, waited = wave.mandate.terms, self.now - lead.noticed_at
-        if (
-            all(case.cause.kind == "lost" or case.cause.voluntary for case in wave.cases)
-            and not wave.voluntary
-        ):
-            lost = (
-                each.raised_at
-                for case in wave.cases
-                if case.cause.kind == "lost"
-                for each in case.cause.faults
+    def _check_waits(self, group: EvictionGroup, first_move: Move) -> _Delay | None:
+        """Check the policy's waiting times, and that the scheduler avoids the bad chips."""
+        policy = group.leader.policy
+        waited = self.now - first_move.noticed_at
+        lost_since = _node_lost_since(group, first_move.noticed_at)
+        if lost_since is not None and self.now - lost_since < policy.node_lost_after:
+            timeout = format_duration(policy.node_lost_after)
+            return _Delay(
+                "waiting", f"waiting up to {timeout} for the node to be Ready again (nodeLostAfter)"
             )
-            if self.now - min(lead.noticed_at if at is None else at for at in lost) < terms.node_lost_after:
-                return Halt("waiting", f"its node has {format_duration(terms.node_lost_after)} to come back")
-        for case in wave.cases:
-            if why := scheduler_avoidance.still_open(self.cluster, case, self.healths[case.pod.node]):
-                state: MoveState = "blocked" if waited >= terms.placement_timeout else "waiting"
-                return Halt(state, f"{why}, so a replacement could land there")
-        if lead.visible_at is not None and self.now - lead.visible_at < terms.take_over_after:
-            return Halt("waiting", f"Volcano has {format_duration(terms.take_over_after)} to move it first")
-        if len(wave.members) > 1 and not wave.voluntary and waited < terms.gather_for:
-            return Halt(
+        for affected in group.affected:
+            if reason := why_still_schedulable(self.cluster, affected, self.healths[affected.pod.node]):
+                return _Delay("blocked" if waited >= policy.placement_timeout else "waiting", reason)
+        if first_move.visible_at is not None and self.now - first_move.visible_at < policy.take_over_after:
+            timeout = format_duration(policy.take_over_after)
+            return _Delay("waiting", f"waiting up to {timeout} for Volcano to move the pod (takeOverAfter)")
+        if len(group.members) > 1 and not group.voluntary and waited < policy.gather_for:
+            timeout = format_duration(policy.gather_for)
+            return _Delay(
                 "waiting",
-                f"its group moves once, after {format_duration(terms.gather_for)} for other faults to show",
+                f"waiting {timeout} for more faults, so that the pod's group moves only once (gatherFor)",
             )
-        if self.now < lead.not_before:
-            return Halt(
-                "waiting", f"it is a replacement that faulted too, so move {lead.attempt} in a row backs off"
+        if self.now < first_move.not_before:
+            return _Delay(
+                "waiting",
+                "the pod is a replacement that also has a fault; "
+                f"backing off before move {first_move.attempt} in a row (backoff)",
             )
         return None
 
-    def _turn(self, wave: EvictionGroup) -> Halt | None:
-        if reason := self._budgets.exhausted(wave):
-            return Halt("waiting", reason)
-        if wave.voluntary and self.unreplaced:
-            return Halt("waiting", "an earlier move's replacement has yet to take its room")
-        if wave.voluntary:
-            self._placement.add_competitors(self._reserved)
-            self._reserved = []
-            verdict = self._placement.try_move(
-                [pod for pod, _ in wave.members], on_bad_chips={case.pod.uid for case in wave.cases}
-            )
-            if verdict.answer != "yes":
-                return Halt("waiting", f"the pod still works, and {verdict.reason}")
-        return None
+    def _check_capacity(self, group: EvictionGroup) -> _Delay | None:
+        """Check the limits on concurrent moves, and that pods that still work can be rescheduled.
 
-    def _is_volcanos_first(self, wave: EvictionGroup) -> bool:
-        """Volcano knows of faults, and nothing of our holds and maintenance."""
-        return any(mandate.volcano_first for _, mandate in wave.members) and any(
-            case.cause.faults for case in wave.cases
+        If they can, their replacements are counted from now on, so this check has to come last.
+        """
+        if reason := self._budgets.reason_to_wait(group):
+            return _Delay("waiting", reason)
+        if not group.voluntary:
+            return None
+        if self.awaiting_replacement:
+            return _Delay("waiting", "waiting for the replacement pod of an earlier move to be created")
+        self._placement.add_competitors(self._new_competitors)
+        self._new_competitors = []
+        verdict = self._placement.try_move(
+            [pod for pod, _ in group.members], on_bad_chips={affected.pod.uid for affected in group.affected}
         )
+        if verdict.answer != "yes":
+            return _Delay("waiting", f"the pod still works, and {verdict.reason}")
+        return None
 
-    def _lapse(self, move: Move) -> str:
+    def _volcano_acts_first(self, group: EvictionGroup) -> bool:
+        """Return whether Volcano may move the group itself. It sees faults, but not holds or maintenance."""
+        has_fault = any(affected.cause.faults for affected in group.affected)
+        return has_fault and any(evictable.volcano_first for _, evictable in group.members)
+
+    def _why_dropped(self, move: Move) -> str:
+        """Return why a move that was never issued is no longer needed."""
         pod = self.cluster.pod_by_uid.get(move.uid)
         if pod is None or pod.terminating:
-            return "Volcano moved it first" if move.visible_at is not None else "the pod left by other means"
-        if move.group and self._latest_waves.get(
-            eviction_groups.group_key(move.namespace, move.workload_uid, move.group)
+            if move.visible_at is not None:
+                return "Volcano moved the pod first"
+            return "something else evicted or deleted the pod first"
+        if (
+            move.group
+            and group_key(move.namespace, move.workload_uid, move.group) in self._latest_move_by_group
         ):
-            return "its group's move takes it along"
-        return "it no longer has a cause to move on its own"
+            return "the pod is moved together with its group"
+        if move.cause in ("fault", "lost", "degraded"):
+            return "the fault has cleared, or the pod no longer needs a move of its own"
+        return "the isolation or maintenance has ended, or the pod no longer needs a move of its own"
 
-    def _under_way(self) -> list[Move]:
+    def _moves_in_progress(self) -> list[Move]:
         return [move for move in self.moves.values() if move.issued_at is not None and not move.closed]
 
-    def _charged(self, workload_uid: str) -> list[Move]:
-        going = set(self.evict)
-        moves = (
-            move for move in self.moves.values() if move.workload_uid == workload_uid and not move.settled
-        )
-        return [move for move in moves if move.issued_at is not None or move.uid in going]
+    def _evictions_of(self, workload_uid: str) -> list[Move]:
+        """Return a workload's unsettled moves that have been issued, or are about to be."""
+        about_to_evict = set(self.evict)
+        return [
+            move
+            for move in self.moves.values()
+            if move.workload_uid == workload_uid
+            and not move.settled
+            and (move.issued_at is not None or move.uid in about_to_evict)
+        ]
 
     @cached_property
     def _placement(self) -> ReplacementPlacement:
-        """The placement model, with the pending pods and the moves under way as competitors."""
+        """The placement model, with the pending pods and the moves in progress as competitors."""
         placement = ReplacementPlacement(
             self.cluster,
             self.healths,
-            tainted_nodes=self.closed_nodes,
+            tainted_nodes=self.tainted_nodes,
             isolated_chips=self.ledger.isolated_chips,
         )
         placement.add_competitors(pod for pod in self.cluster.pods_on("") if not pod.terminating)
-        for move in self._under_way():
-            if move.group and move.uid == move.wave:  # its controller may be the one to delete the other pods
-                group = eviction_groups.peers(self.cluster, move.namespace, move.workload_uid, move.group)
-                placement.add_competitors(
-                    pod for pod in group if not eviction_groups.is_later(pod, move.cohort)
-                )
-            elif not (move.group or move.stranded) and (pod := self.cluster.pod_by_uid.get(move.uid)):
-                placement.add_competitors([pod])
+        for move in self._moves_in_progress():
+            if move.group and move.is_leader:  # the group's controller may delete the other pods itself
+                peers = peer_pods(self.cluster, move.namespace, move.workload_uid, move.group)
+                placement.add_competitors(pod for pod in peers if not is_created_after(pod, move.cohort))
+            elif not (move.group or move.stranded) and move.uid in self.cluster.pod_by_uid:
+                placement.add_competitors([self.cluster.pod_by_uid[move.uid]])
         return placement
 
     @cached_property
-    def _latest_waves(self) -> dict[tuple[str, ...], Move]:
-        leads = (move for move in self.moves.values() if move.uid == move.wave and move.issued_at is not None)
+    def _latest_move_by_group(self) -> dict[GroupKey, Move]:
+        """For each group that has been evicted, the move of its first pod in the latest eviction."""
+        issued = (move for move in self.moves.values() if move.is_leader and move.issued_at is not None)
         return {
-            eviction_groups.group_key(move.namespace, move.workload_uid, move.group): move
-            for move in sorted(leads, key=lambda move: move.issued_at or 0)
+            group_key(move.namespace, move.workload_uid, move.group): move
+            for move in sorted(issued, key=lambda move: move.issued_at or 0)
             if move.group
         }
 
     @cached_property
-    def _replaced(self) -> dict[str | None, Move]:
+    def _move_by_replacement(self) -> dict[str | None, Move]:
+        """The moves, by the UID of their replacement pod."""
         return {move.replacement_uid: move for move in self.moves.values()}
+
+
+def _was_refused(move: Move) -> bool:
+    """Return whether an unissued move was planned, and the API server then refused its eviction."""
+    return move.state == "blocked" and bool(move.leader_uid)
+
+
+def _node_lost_since(group: EvictionGroup, default: float) -> float | None:
+    """Return when the group first lost a node, or None if it lost none or also has other failures."""
+    causes = [affected.cause for affected in group.affected if not affected.cause.voluntary]
+    if not causes or any(cause.kind != "lost" for cause in causes):
+        return None
+    times = (fault.raised_at for cause in causes for fault in cause.faults)
+    return min(default if time is None else time for time in times)

@@ -1,65 +1,84 @@
-"""Each fault's history, from when it appears until its report no longer shows it."""
+"""Keeps the ledger's history of faults: when each one appeared, and when it ended."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from reconciler.api.policies import MOST_TIMES
-from reconciler.cluster.effective_policy import ChipRules
+from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.state.ledger import Episode
 
-HISTORY = 2000  # ended episodes that the ledger keeps
-_PER_CHIP = 2 * MOST_TIMES  # so that one flapping chip cannot push out the others' counts
+MAX_ENDED_FAULTS = 2000  # that the ledger keeps
+_MAX_PER_CHIP = 2 * MOST_TIMES  # so that one flapping chip cannot push out the history of the others
 
 
-def follow_episodes(
+def update_fault_history(
     cluster: Cluster, healths: HealthByNode, earlier: Iterable[Episode], now: float
 ) -> tuple[Episode, ...]:
-    shown = {(node, fault.identity): fault for node, health in healths.items() for fault in health.faults}
-    episodes = []
-    for episode in earlier:
-        if episode.ended_at is None:
-            health = healths.get(episode.node)
-            if fault := shown.pop((episode.node, episode.fault.identity), None):
-                episode = _counted(
-                    cluster, episode if fault == episode.fault else episode.but(fault=fault), now
-                )
-            elif health is None or episode.fault.source in health.trusted_reporters:
-                episode = episode.but(ended_at=now)
-        episodes.append(episode)
-    for (node, _), fault in sorted(shown.items()):
-        episodes.append(_counted(cluster, Episode(node=node, fault=fault, began_at=now), now))
-    return _bounded(episodes, cluster.chip_rules)
+    """Return the history with the new faults added, and the faults that have cleared marked as ended.
+
+    A fault ends only if a trusted report no longer shows it, or if its node has left the cluster.
+    """
+    reported = {(node, fault.identity): fault for node, health in healths.items() for fault in health.faults}
+    history = []
+    for occurrence in earlier:
+        if occurrence.ended_at is None:
+            health = healths.get(occurrence.node)
+            if fault := reported.pop((occurrence.node, occurrence.fault.identity), None):
+                if fault != occurrence.fault:
+                    occurrence = occurrence.but(fault=fault)
+                occurrence = _start_counting(cluster, occurrence, now)
+            elif health is None or occurrence.fault.source in health.trusted_reporters:
+                occurrence = occurrence.but(ended_at=now)
+        history.append(occurrence)
+    for (node, _), fault in sorted(reported.items()):
+        history.append(_start_counting(cluster, Episode(node=node, fault=fault, began_at=now), now))
+    return _trim(history, cluster.chip_policy)
 
 
-def current(healths: HealthByNode, episodes: Iterable[Episode]) -> list[Episode]:
-    """Those that a trusted report shows now."""
+def currently_reported(healths: HealthByNode, occurrences: Iterable[Episode]) -> list[Episode]:
+    """Return the occurrences of those faults that a trusted report shows now."""
     return [
-        each
-        for each in episodes
-        if each.ended_at is None and each.fault.source in healths[each.node].trusted_reporters
+        occurrence
+        for occurrence in occurrences
+        if occurrence.ended_at is None
+        and occurrence.fault.source in healths[occurrence.node].trusted_reporters
     ]
 
 
-def _counted(cluster: Cluster, episode: Episode, now: float) -> Episode:
-    """Maintenance and a boot raise faults that mean nothing. One that outlasts them counts from then."""
-    node = cluster.nodes[episode.node]
-    booting = node.ready and node.changed_at is not None and now - node.changed_at < cluster.brakes.boot_grace
-    if episode.counts_from is not None or booting or episode.node in cluster.maintained:
-        return episode
-    return episode.but(counts_from=now)
+def _start_counting(cluster: Cluster, occurrence: Episode, now: float) -> Episode:
+    """Count a fault for escalation and the circuit breaker, except during a boot or maintenance.
+
+    Both raise harmless faults. A fault that is still there afterwards counts from then.
+    """
+    node = cluster.nodes[occurrence.node]
+    boot_grace = cluster.safety_limits.boot_grace
+    is_booting = node.ready and node.ready_changed_at is not None and now - node.ready_changed_at < boot_grace
+    if occurrence.counts_from is not None or is_booting or occurrence.node in cluster.under_maintenance:
+        return occurrence
+    return occurrence.but(counts_from=now)
 
 
-def _bounded(episodes: Sequence[Episode], rules: ChipRules) -> tuple[Episode, ...]:
-    """Faults that no escalation counts have an allowance of their own, and push out none that one does."""
-    kept, tally = [], Counter[object]()
-    for episode in reversed(episodes):
-        counts = episode.fault.effect == "unhealthy" or rules.names(episode.fault.code)
-        place, share = (episode.node, episode.fault.chip, counts), 1 if counts else 10
-        if episode.ended_at is None:
-            kept.append(episode)
-        elif tally[place] < _PER_CHIP // share and tally[counts] < HISTORY // share:
-            tally.update((place, counts))
-            kept.append(episode)
+def _trim(history: Sequence[Episode], policy: EffectiveChipPolicy) -> tuple[Episode, ...]:
+    """Drop the oldest ended faults that exceed the ledger's limits.
+
+    Faults that cannot escalate have separate limits, a tenth as high, so they never push out those that can.
+    """
+    kept = []
+    per_chip = Counter[tuple[str, str, bool]]()
+    in_total = Counter[bool]()
+    for occurrence in reversed(history):
+        fault = occurrence.fault
+        can_escalate = fault.effect == "unhealthy" or policy.escalates_code(fault.code)
+        chip = (occurrence.node, fault.chip, can_escalate)
+        divisor = 1 if can_escalate else 10
+        if occurrence.ended_at is None:
+            kept.append(occurrence)
+        elif (
+            per_chip[chip] < _MAX_PER_CHIP // divisor and in_total[can_escalate] < MAX_ENDED_FAULTS // divisor
+        ):
+            per_chip[chip] += 1
+            in_total[can_escalate] += 1
+            kept.append(occurrence)
     return tuple(reversed(kept))

@@ -1,4 +1,4 @@
-"""Every NPU node and chip, with its health and the pods on it."""
+"""Lists every NPU node and chip with its health and its pods, for `status` and the other reports."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,66 +11,82 @@ from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.decision import Decision
-from reconciler.state.ledger import Effect, Fault, Isolation, Means
+from reconciler.state.ledger import Fault, FaultEffect, Isolation, Means
+
+_REMOVED_NODE_HEALTH = NodeHealth("not monitored", "the node is no longer in the cluster")
 
 
 @dataclass(frozen=True)
-class Tenant:
+class PodOnChip:
+    """A pod that uses a chip."""
+
     pod: Pod
-    workload: str  # its name, or the pod's own
+    workload: str  # the name of its workload, or the pod's own name if it has none
 
 
 @dataclass(frozen=True)
 class Chip:
+    """One chip, with its state and the pods that use it."""
+
     name: str
     state: ChipState
-    faults: tuple[Fault, ...]  # its own, the worst first
-    tenants: tuple[Tenant, ...]
+    faults: tuple[Fault, ...]  # the most serious first, without the faults of the whole node
+    tenants: tuple[PodOnChip, ...]
 
 
 @dataclass(frozen=True)
 class Machine:
+    """One NPU node, with its health, its chips and its active isolations."""
+
     name: str
     pool: str | None
     health: NodeHealth
     chips: tuple[Chip, ...]
     isolations: tuple[tuple[Isolation, Means], ...]
     maintenance: bool
-    closed: bool  # by a taint of ours
+    closed: bool  # it has a taint of ours
 
 
 def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
+    """Return the nodes that have chips, a health report or a taint of ours, sorted by name."""
     isolations: dict[str, list[tuple[Isolation, Means]]] = defaultdict(list)
-    for isolation, means in decision.enforced.items():
-        isolations[isolation.node].append((isolation, means))
+    for isolation, method in decision.enforced.items():
+        isolations[isolation.node].append((isolation, method))
     isolated_chips = decision.ledger.isolated_chips
-    machines = []
-    for name in sorted({*cluster.nodes, *isolations}):  # an isolation outlasts its Node, which may rejoin
-        node, pool = cluster.nodes.get(name) or Node(name, {}, {}), cluster.pool_of(name)
-        health = decision.healths.get(name) or NodeHealth("not monitored", "it is no longer in the cluster")
-        tenants: dict[str, list[Tenant]] = defaultdict(list)
-        for pod in cluster.pods_on(name):
-            workload = cluster.workload_of(pod)
-            for chip in pod.chips:
-                tenants[chip].append(Tenant(pod, workload.key.name if workload else pod.name))
+    nodes = []
+    # An isolation remains after its Node is deleted, because the node may join the cluster again.
+    for name in sorted({*cluster.nodes, *isolations}):
+        node = cluster.nodes.get(name) or Node(name, {}, {})
+        pool = cluster.pool_of(name)
+        health = decision.healths.get(name) or _REMOVED_NODE_HEALTH
         states = chip_states(node, pool, health, cluster.pods_on(name), isolated_chips.get(name, ()))
-        if states or node.capacity or health.monitored_by or name in decision.closed_nodes:
+        if states or node.capacity or health.monitored_by or name in decision.tainted_nodes:
+            pods = _pods_by_chip(cluster, name)
             chips = tuple(
-                Chip(chip, state, _own_faults(chip, health), tuple(tenants[chip]))
+                Chip(chip, state, _own_faults(chip, health), tuple(pods[chip]))
                 for chip, state in states.items()
             )
-            machines.append(
+            nodes.append(
                 Machine(
                     name,
                     pool.metadata.name if pool else None,
                     health,
                     chips,
                     tuple(isolations[name]),
-                    maintenance=name in cluster.maintained,
-                    closed=name in decision.closed_nodes,
+                    maintenance=name in cluster.under_maintenance,
+                    closed=name in decision.tainted_nodes,
                 )
             )
-    return machines
+    return nodes
+
+
+def _pods_by_chip(cluster: Cluster, node: str) -> dict[str, list[PodOnChip]]:
+    pods: dict[str, list[PodOnChip]] = defaultdict(list)
+    for pod in cluster.pods_on(node):
+        workload = cluster.workload_of(pod)
+        for chip in pod.chips:
+            pods[chip].append(PodOnChip(pod, workload.key.name if workload else pod.name))
+    return pods
 
 
 def _own_faults(chip: str, health: NodeHealth) -> tuple[Fault, ...]:
@@ -78,4 +94,4 @@ def _own_faults(chip: str, health: NodeHealth) -> tuple[Fault, ...]:
     if not health.faults:
         return ()
     faults = (fault for fault in health.faults if fault.chip == chip)
-    return tuple(sorted(faults, key=lambda fault: get_args(Effect).index(fault.effect)))
+    return tuple(sorted(faults, key=lambda fault: get_args(FaultEffect).index(fault.effect)))

@@ -1,38 +1,51 @@
-"""What the operator's commands do to the ledger."""
+"""The changes that the commands `hold`, `release` and `resume` make to the ledger."""
 
-from reconciler.remediation.escalation import forgive
+from reconciler.remediation.escalation import reset_fault_count
 from reconciler.state.ledger import Isolation, Ledger
 
 
 def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledger:
-    held = Isolation(node=node, chip=chip, cause="hold", reason=reason, vacate=True, since=now)
-    others = (each for each in ledger.isolations if each.until is not None or each.identity != held.identity)
-    return ledger.but(isolations=(*others, held))
+    """Return the ledger with a manual hold on a chip. It replaces any manual hold that the chip has."""
+    new = Isolation(node=node, chip=chip, cause="hold", reason=reason, moves_pods=True, since=now)
+    others = (
+        isolation
+        for isolation in ledger.isolations
+        if isolation.until is not None or isolation.identity != new.identity
+    )
+    return ledger.but(isolations=(*others, new))
 
 
 def release(ledger: Ledger, node: str, chip: str, now: float, *, unheard: bool = False) -> Ledger:
-    """Lifts a hold by hand, and an escalation. What git holds, or a standing fault needs, stays.
+    """Return the ledger without a chip's manual hold and escalation.
 
-    If the node's reports are `unheard`, only a person can say that its faults are over.
+    A hold in git stays, and so does an isolation for a current fault. But if the node's reports cannot be
+    trusted, only a person can say that its faults are over, so the isolations for those faults end too.
     """
-    lifted = {(node, chip, "hold"), (node, chip, "escalation")}
-    lifted |= {(node, chip, "fault"), (node, "", "fault"), (node, chip, "reset")} if unheard else set()
+    to_end = {(node, chip, "hold"), (node, chip, "escalation")}
+    if unheard:
+        to_end |= {(node, chip, "fault"), (node, "", "fault"), (node, chip, "reset")}
     isolations = tuple(
-        each.but(until=now, outcome="released by hand")
-        if each.until is None and each.identity in lifted
-        else each
-        for each in ledger.isolations
+        isolation.but(until=now, outcome="released by hand")
+        if isolation.until is None and isolation.identity in to_end
+        else isolation
+        for isolation in ledger.isolations
     )
-    return ledger.but(isolations=isolations, episodes=forgive(ledger.episodes, node, chip))
+    return ledger.but(isolations=isolations, episodes=reset_fault_count(ledger.episodes, node, chip))
 
 
 def resume(ledger: Ledger) -> Ledger:
-    """Lifts a suspension, the count of failed replacements and the breaker, for the faults that stand."""
+    """Return the ledger with its suspension, its circuit breaker and its counts of attempts reset.
+
+    The faults that tripped the circuit breaker cannot trip it again.
+    """
     if ledger.suspended and ledger.breaker and ledger.breaker.at > ledger.suspended.at:
-        return ledger.but(suspended=None)  # whoever lifts it may not know of the trip
-    episodes = tuple(each.but(acknowledged=True) if ledger.breaker else each for each in ledger.episodes)
+        return ledger.but(suspended=None)  # the operator may not know that the circuit breaker has tripped
+    if ledger.breaker:
+        ledger = ledger.but(
+            episodes=tuple(occurrence.but(acknowledged=True) for occurrence in ledger.episodes)
+        )
     moves = tuple(
         move.but(attempt=0) if move.issued_at is not None else move.but(attempt=1, not_before=0)
         for move in ledger.moves
     )
-    return ledger.but(breaker=None, suspended=None, episodes=episodes, moves=moves)
+    return ledger.but(breaker=None, suspended=None, moves=moves)

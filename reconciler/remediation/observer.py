@@ -21,9 +21,9 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.inventory_shards import Bulk
-from reconciler.remediation.enforcement import MESSAGE_PREFIX
 from reconciler.remediation.executor import public_faults
 from reconciler.remediation.limits_observer import LimitsObserver
+from reconciler.remediation.public_fault_plan import MESSAGE_PREFIX
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
@@ -124,7 +124,7 @@ class Observer:
             try:
                 inventory = store.decode(Inventory, config_map, state, self._shards[name])
             except Failure as failure:  # its policies may be the ones that forbid a move
-                raise Failure("state", f"no pod is moved while {failure}") from None
+                raise Failure("state", f"no pod is moved until this is fixed: {failure}") from None
             application = Application.of(inventory, self._shards[name].entries)
             self._applications[name] = config_map, inventory, application
         return self._applications[name][1:]
@@ -132,9 +132,9 @@ class Observer:
     def _current_pods(self) -> PodIndex:
         changes = self._pods.changes()
         if changes is None:
-            self._pod_index = PodIndex().changed((), list(self._pods.items.values()))
+            self._pod_index = PodIndex().with_changes((), list(self._pods.items.values()))
         elif any(changes):
-            self._pod_index = self._pod_index.changed(*changes)
+            self._pod_index = self._pod_index.with_changes(*changes)
         return self._pod_index
 
 

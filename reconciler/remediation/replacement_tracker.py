@@ -1,4 +1,4 @@
-"""What becomes of a move once its eviction has been sent."""
+"""Follows each move after its eviction, until the pod is gone and its replacement is Ready."""
 
 from collections.abc import Iterable
 
@@ -7,156 +7,164 @@ from reconciler.ascend.chips import chip_id
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.remediation.eviction_groups import is_later, peers
-from reconciler.state.ledger import Cohort, Move, MoveState
+from reconciler.remediation.eviction_groups import is_created_after, peer_pods
+from reconciler.remediation.pod_records import mark_closed, mark_issued
+from reconciler.state.ledger import CreationCutoff, Move
 
-_QUIET = 5  # seconds; a move that is going well is not worth a ledger write for each of its stages
-_GIVE_UP_AFTER = 86400
-
-
-def issued(move: Move, now: float) -> Move:
-    how = "evicted" if move.mode == "grace" else "deleted"
-    return move.but(state="issued", issued_at=now, forced=move.mode == "force", reason=how)
-
-
-def forced(move: Move) -> Move:
-    reason = f"still terminating after {format_duration(move.force_after)}, so deleted at once"
-    return move.but(forced=True, reason=move.reason if move.closed else reason)
-
-
-def refused(move: Move, why: str) -> Move:
-    return move.but(state="blocked", reason=why)
-
-
-def closed(move: Move, state: MoveState, reason: str, now: float, replacement: Pod | None = None) -> Move:
-    named = {"replacement": replacement.name, "replacement_uid": replacement.uid} if replacement else {}
-    return move.but(state=state, reason=reason, done_at=now, stalled="", **named)
+# A move that finishes within this time is not worth a ledger write for each of its stages.
+_PROGRESS_DELAY_SECONDS = 5
+_GIVE_UP_SECONDS = 86400
+_NO_REPLACEMENT_NEEDED = "the workload no longer needs a replacement pod"
 
 
 class ReplacementTracker:
+    """Updates the issued moves. `run` fills `moves`, `to_force` and `awaiting_replacement`."""
+
     def __init__(self, cluster: Cluster, healths: HealthByNode, moves: Iterable[Move], now: float) -> None:
         self.moves = {move.uid: move for move in moves}
-        self.overstayed: list[str] = []
-        self.unreplaced: set[str] = set()
+        self.to_force: list[str] = []  # UIDs of evicted pods that take too long to terminate
+        self.awaiting_replacement: set[str] = set()  # UIDs of pods that are gone, with no replacement yet
         self._cluster = cluster
         self._healths = healths
         self._now = now
-        self._taken = {move.replacement_uid for move in self.moves.values()}
-        self._sound: dict[str, set[str]] = {}  # by workload
-        self._verdicts: dict[str, tuple[list[Pod], Pod | None]] = {}
+        self._claimed_replacements = {move.replacement_uid for move in self.moves.values()}
+        self._working_pods: dict[str, set[str]] = {}  # pod UIDs, by workload UID
+        # For each eviction group: its new pods, and the first of those that does not work yet.
+        self._group_progress: dict[str, tuple[list[Pod], Pod | None]] = {}
 
     def run(self) -> None:
+        """Bring every move up to date with the cluster."""
         for uid, move in self.moves.items():
-            pod = self._cluster.pod_by_uid.get(uid)
             if move.issued_at is None and not move.closed and self._was_sent(move):
-                move = issued(move, self._now)  # we stopped between the eviction and its record
+                move = mark_issued(move, self._now)  # we stopped after the eviction, before recording it
             if move.issued_at is not None and not move.settled:
-                if move.gone_at is None and (pod is None or move.forced):
-                    move = move.but(gone_at=self._now)
-                if (
-                    pod
-                    and pod.terminating
-                    and not move.forced
-                    and self._now - (move.issued_at or 0) >= move.force_after
-                ):
-                    self.overstayed.append(uid)
+                move = self._track_termination(move)
                 if not move.closed:
-                    move = self._follow(move)
-                    self._taken.add(move.replacement_uid)
+                    move = self._track_replacement(move)
+                    self._claimed_replacements.add(move.replacement_uid)
             self.moves[uid] = move
 
     def _was_sent(self, move: Move) -> bool:
-        """A wave's other pods go only after its first, so alone they have left by other means."""
-        pods = (self._cluster.pod_by_uid.get(uid) for uid in (move.uid, move.wave))
-        return bool(move.wave) and all(pod is None or (pod.terminating and not move.stranded) for pod in pods)
+        """Return whether the cluster shows that a planned eviction was carried out.
 
-    def _follow(self, move: Move) -> Move:
+        A group's first pod is evicted first. If that pod still runs, something else removed the others.
+        """
+        if not move.leader_uid:
+            return False
+        pods = (self._cluster.pod_by_uid.get(uid) for uid in (move.uid, move.leader_uid))
+        return all(pod is None or (pod.terminating and not move.stranded) for pod in pods)
+
+    def _track_termination(self, move: Move) -> Move:
+        pod = self._cluster.pod_by_uid.get(move.uid)
+        if move.gone_at is None and (pod is None or move.forced):
+            move = move.but(gone_at=self._now)
+        if pod and pod.terminating and not move.forced and self._time_since_issue(move) >= move.force_after:
+            self.to_force.append(move.uid)
+        return move
+
+    def _track_replacement(self, move: Move) -> Move:
         if move.stranded and move.gone_at is None:
-            return move.but(reason=f"already evicted; it is forced after {format_duration(move.force_after)}")
+            timeout = format_duration(move.force_after)
+            return move.but(
+                reason=f"the pod is stuck terminating on its lost node, and is force-deleted after {timeout}"
+            )
         if move.stranded:
-            return closed(move, "done", "it was stuck terminating on its lost node, and has gone", self._now)
+            reason = "the pod was stuck terminating on its lost node, and is now gone"
+            return mark_closed(move, "done", reason, self._now)
         node = self._cluster.nodes.get(move.node)
-        if (
-            move.gone_at is None
-            and node
-            and not node.ready
-            and self._now - (move.issued_at or 0) >= move.place_within
-        ):
+        is_on_lost_node = move.gone_at is None and node is not None and not node.ready
+        if is_on_lost_node and self._time_since_issue(move) >= move.place_within:
             move = move.but(lingering=True)
-        return self._confirm_group(move) if move.group else self._confirm(move)
+        return self._confirm_group(move) if move.group else self._confirm_single_pod(move)
 
-    def _confirm(self, move: Move) -> Move:
-        newcomers = [pod for pod in self._newcomers(move, move.cohort) if pod.uid not in self._taken]
+    def _confirm_single_pod(self, move: Move) -> Move:
+        """Close the move of a pod that was evicted alone, if a new pod of its workload works."""
+        new_pods = [
+            pod for pod in self._new_pods(move, move.cohort) if pod.uid not in self._claimed_replacements
+        ]
         workload = self._cluster.workloads.get(move.workload_uid)
         if workload and workload.kind and workload.kind.reuses_pod_names:
-            newcomers = [pod for pod in newcomers if pod.name == move.pod]
-        if pod := next(filter(self._is_sound, newcomers), None):
-            return closed(move, "done", self._arrival(pod), self._now, pod)
-        if pod := next(filter(self._is_faulted, newcomers), None):
-            return closed(move, "dropped", f"its replacement {pod.name} is faulted too", self._now, pod)
-        if move.watched and (workload is None or self._sound_peers(move) >= workload.replicas):
-            return closed(move, "done", "its workload needs no replacement", self._now)
-        return self._pending(move, newcomers[0] if newcomers else None, complete=bool(newcomers))
+            new_pods = [pod for pod in new_pods if pod.name == move.pod]
+        if pod := next(filter(self._is_working, new_pods), None):
+            return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
+        if pod := next(filter(self._is_faulted, new_pods), None):
+            return mark_closed(
+                move, "dropped", f"the replacement {pod.name} also has a fault", self._now, pod
+            )
+        if move.watched and (workload is None or self._count_working_peers(move) >= workload.replicas):
+            return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
+        return self._keep_waiting(move, new_pods[0] if new_pods else None, all_created=bool(new_pods))
 
     def _confirm_group(self, move: Move) -> Move:
-        """A group has arrived when all of it is new, and Ready."""
+        """Close the move of a group's pod, if all the pods of the group are new and work."""
         assert move.group
-        if move.wave not in self._verdicts:
-            newcomers = self._newcomers(move, self.moves.get(move.wave, move).cohort)
-            self._verdicts[move.wave] = (
-                newcomers,
-                next((pod for pod in newcomers if not self._is_sound(pod)), None),
-            )
-        newcomers, laggard = self._verdicts[move.wave]
+        if move.leader_uid not in self._group_progress:
+            new_pods = self._new_pods(move, self.moves.get(move.leader_uid, move).cohort)
+            not_working = next((pod for pod in new_pods if not self._is_working(pod)), None)
+            self._group_progress[move.leader_uid] = new_pods, not_working
+        new_pods, not_working = self._group_progress[move.leader_uid]
         workload = self._cluster.workloads.get(move.workload_uid)
         if move.watched and (workload is None or not workload.replicas):
-            return closed(move, "done", "its workload needs no replacement", self._now)
-        if laggard and (pod := next(filter(self._is_faulted, newcomers), None)):
-            return closed(move, "dropped", f"the new {pod.name} of its group is faulted too", self._now)
+            return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
+        if not_working and (pod := next(filter(self._is_faulted, new_pods), None)):
+            return mark_closed(move, "dropped", f"the group's new pod {pod.name} also has a fault", self._now)
         size = workload.replicas if workload and not move.group.labels else move.group.size
-        if laggard or len(newcomers) < size:
-            return self._pending(move, laggard, complete=len(newcomers) >= size)
-        free = [pod for pod in newcomers if pod.uid not in self._taken] or newcomers
-        pod = next((pod for pod in free if pod.name == move.pod), free[0])
-        return closed(move, "done", self._arrival(pod), self._now, pod)
+        if not_working or len(new_pods) < size:
+            return self._keep_waiting(move, not_working, all_created=len(new_pods) >= size)
+        candidates = [pod for pod in new_pods if pod.uid not in self._claimed_replacements] or new_pods
+        pod = next((pod for pod in candidates if pod.name == move.pod), candidates[0])
+        return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
 
-    def _pending(self, move: Move, newcomer: Pod | None, *, complete: bool) -> Move:
-        placed = newcomer is not None and bool(newcomer.node)
-        if newcomer:
-            progress = (
-                "is not yet Ready on healthy chips" if placed else "is waiting for a node with free chips"
-            )
-            reason = f"its replacement {newcomer.name} {progress}"
+    def _keep_waiting(self, move: Move, new_pod: Pod | None, *, all_created: bool) -> Move:
+        """Update a move whose replacement does not work yet, and block it if a deadline has passed."""
+        is_scheduled = new_pod is not None and bool(new_pod.node)
+        if new_pod and is_scheduled:
+            reason = f"the replacement {new_pod.name} is not yet Ready on healthy chips"
+        elif new_pod:
+            reason = f"the replacement {new_pod.name} is waiting for a node with free chips"
         elif move.gone_at is None:
-            reason = "evicted; the pod is still shutting down"
+            reason = "the pod was evicted, and is still terminating"
         else:
-            reason = "the pod has gone, and has no replacement yet"
-        waited = self._now - move.gone_at if move.gone_at is not None else -1
-        if waited >= _GIVE_UP_AFTER:
-            return closed(move, "dropped", f"no longer followed: {reason}", self._now)
-        # A move that has stalled gives up its place in the budgets, and never takes it back.
-        if move.stalled or waited >= (move.ready_within if placed else move.place_within):
-            unready = placed and waited >= move.ready_within
-            return move.but(state="blocked", stalled="unready" if unready else "unplaced", reason=reason)
-        if move.gone_at is not None and not complete:
-            self.unreplaced.add(move.uid)
-        return move if self._now - (move.issued_at or 0) < _QUIET else move.but(reason=reason)
+            reason = "the pod is gone, and has no replacement yet"
+        waited = (
+            self._now - move.gone_at if move.gone_at is not None else -1
+        )  # deadlines start when it is gone
+        if waited >= _GIVE_UP_SECONDS:
+            return mark_closed(move, "dropped", f"stopped tracking the move after a day: {reason}", self._now)
+        # A stalled move no longer counts for the limits on concurrent moves, and stays stalled until it ends.
+        if move.stalled or waited >= (move.ready_within if is_scheduled else move.place_within):
+            is_unready = is_scheduled and waited >= move.ready_within
+            return move.but(state="blocked", stalled="unready" if is_unready else "unplaced", reason=reason)
+        if move.gone_at is not None and not all_created:
+            self.awaiting_replacement.add(move.uid)
+        return move if self._time_since_issue(move) < _PROGRESS_DELAY_SECONDS else move.but(reason=reason)
 
-    def _newcomers(self, move: Move, cohort: Cohort | None) -> list[Pod]:
-        pods = peers(self._cluster, move.namespace, move.workload_uid, move.group)
-        later = (pod for pod in pods if is_later(pod, cohort) and not pod.terminating and pod.uid != move.uid)
-        return sorted(later, key=lambda pod: (pod.created, pod.name))
+    def _time_since_issue(self, move: Move) -> float:
+        return self._now - (move.issued_at or 0)
 
-    def _sound_peers(self, move: Move) -> int:
-        if (uid := move.workload_uid) not in self._sound:
-            pods = self._cluster.replicas_of(move.namespace, uid)
-            self._sound[uid] = {pod.uid for pod in pods if not pod.terminating and self._is_sound(pod)}
-        return len(self._sound[uid]) - (move.uid in self._sound[uid])
+    def _new_pods(self, move: Move, cutoff: CreationCutoff | None) -> list[Pod]:
+        """Return the pods of the move's group or workload that are newer than the cutoff, oldest first."""
+        new_pods = (
+            pod
+            for pod in peer_pods(self._cluster, move.namespace, move.workload_uid, move.group)
+            if is_created_after(pod, cutoff) and not pod.terminating and pod.uid != move.uid
+        )
+        return sorted(new_pods, key=lambda pod: (pod.created, pod.name))
 
-    def _arrival(self, pod: Pod) -> str:
-        place = " ".join([pod.node, ", ".join(sorted(pod.chips, key=chip_id))]).rstrip()
-        unseen = pod.uses_npus and self._healths[pod.node].state != "monitored"
-        return f"{pod.name} is Ready on {place}" + (", which is not monitored" if unseen else "")
+    def _count_working_peers(self, move: Move) -> int:
+        """Count the working pods of the move's workload, other than the moved pod."""
+        if move.workload_uid not in self._working_pods:
+            pods = self._cluster.replicas_of(move.namespace, move.workload_uid)
+            self._working_pods[move.workload_uid] = {
+                pod.uid for pod in pods if not pod.terminating and self._is_working(pod)
+            }
+        working = self._working_pods[move.workload_uid]
+        return len(working) - 1 if move.uid in working else len(working)
+
+    def _ready_message(self, pod: Pod) -> str:
+        location = f"{pod.node} {', '.join(sorted(pod.chips, key=chip_id))}".rstrip()
+        is_unmonitored = pod.uses_npus and self._healths[pod.node].state != "monitored"
+        return f"{pod.name} is Ready on {location}" + (", which is not monitored" if is_unmonitored else "")
 
     def _is_faulted(self, pod: Pod) -> bool:
         health = self._healths.get(pod.node)
@@ -164,16 +172,15 @@ class ReplacementTracker:
             pod.uses_npus
             and health is not None
             and bool(health.faults)
-            and any(each.breaks for each in health.of_chips(pod.chips))
+            and any(fault.breaks for fault in health.of_chips(pod.chips))
         )
 
-    def _is_sound(self, pod: Pod) -> bool:
+    def _is_working(self, pod: Pod) -> bool:
+        """Return whether a pod is Ready, and its chips are healthy or have no health source."""
         health = self._healths.get(pod.node)
         if health is None or not pod.ready or self._is_faulted(pod):
             return False
-        # Its chips are annotated a little after it starts.
-        return (
-            not pod.uses_npus
-            or health.state == "not monitored"
-            or (health.state == "monitored" and bool(pod.chips))
-        )
+        if not pod.uses_npus or health.state == "not monitored":
+            return True
+        # The annotation that names a pod's chips is written shortly after the pod starts.
+        return health.state == "monitored" and bool(pod.chips)

@@ -1,4 +1,4 @@
-"""Whether the scheduler already avoids a bad place. Until it does, a replacement can land there."""
+"""Checks that the scheduler avoids a bad chip or node. Until it does, a replacement pod can be put there."""
 
 from reconciler.ascend.chips import resource_of
 from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
@@ -6,65 +6,70 @@ from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core import well_known
-from reconciler.remediation.causes import Case
+from reconciler.remediation.causes import AffectedPod
+from reconciler.remediation.enforcement import OUR_TAINTS
 from reconciler.scheduling.predicates import has_untolerated_taint
 from reconciler.state.ledger import Fault
 
 
-def closes_itself(fault: Fault, health: NodeHealth) -> bool:
-    """Whether every scheduler comes to avoid it with no help from us."""
+def is_avoided_without_isolation(fault: Fault, health: NodeHealth) -> bool:
+    """Return whether every scheduler will avoid the faulty chip even if we do not isolate it."""
     return fault.chip in health.withheld_chips or fault.source == MISSING_CHIP_REPORTER
 
 
-def unknown_to_scheduler(case: Case, health: NodeHealth) -> str | None:
+def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | None:
     """Return which fault the pod's scheduler has not learned of yet, if it reads health reports of its own.
 
     ClusterD, which Volcano reads, delays a fault while the job may still recover by itself.
     """
-    view = health.view_of(case.pod.scheduler)
-    if view is None or case.cause.kind != "fault":
+    view = health.view_of(affected.pod.scheduler)
+    if view is None or affected.cause.kind != "fault":
         return None
-    for fault in case.cause.faults:
+    for fault in affected.cause.faults:
         if fault.chip in health.withheld_chips and fault.chip not in view.unhealthy_chips:
-            return f"{view.reporter} does not list the chip as unhealthy"
+            return f"waiting for {view.reporter} to mark the chip unhealthy"
         if not fault.chip and not view.is_node_unhealthy:
-            return f"{view.reporter} does not list the node as unhealthy"
+            return f"waiting for {view.reporter} to mark the node unhealthy"
     return None
 
 
-def still_open(cluster: Cluster, case: Case, health: NodeHealth) -> str | None:
-    """Why new pods could still be placed there; None once they cannot."""
-    pod, cause, node = case.pod, case.cause, cluster.nodes[case.pod.node]
-    if why := unknown_to_scheduler(case, health):
-        return why
+def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeHealth) -> str | None:
+    """Return why a replacement could still get the pod's bad chips or node, or None if it cannot."""
+    pod, cause = affected.pod, affected.cause
+    node = cluster.nodes[pod.node]
+    if reason := unknown_to_scheduler(affected, health):
+        return reason
     if has_untolerated_taint(node.taints, pod.tolerations):
         return None
     if cause.chips and all(fault.chip for fault in cause.faults):
-        gone = {fault.chip for fault in cause.faults if fault.source == MISSING_CHIP_REPORTER}
-        chips = set(cause.chips) - gone
+        missing = {fault.chip for fault in cause.faults if fault.source == MISSING_CHIP_REPORTER}
+        chips = set(cause.chips) - missing
         if view := health.view_of(pod.scheduler):
             if chips <= view.unhealthy_chips:
                 return None
         elif chips <= health.withheld_chips:
-            return _not_dropped(node, pod, health) if chips else None
-    if any(
-        taint["key"] in (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT) for taint in node.taints
-    ):
-        return f"the pod tolerates the taint that closes {node.name}"
-    return f"{node.name} is not yet closed to new pods"
+            return _check_allocatable(node, pod, health) if chips else None
+    if taint := next((taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS), None):
+        return (
+            f"the pod tolerates the taint {taint}, so its replacement could be scheduled on {node.name} "
+            "again; remove that toleration"
+        )
+    return f"waiting for {node.name} to be tainted, so that the replacement is not scheduled there"
 
 
-def _not_dropped(node: Node, pod: Pod, health: NodeHealth) -> str | None:
-    """A count cannot say which chip it left out, so it has to account for all of them."""
+def _check_allocatable(node: Node, pod: Pod, health: NodeHealth) -> str | None:
+    """Return which allocatable resource of the node still includes a bad chip, or None if none does.
+
+    A count does not show which chip it leaves out, so it has to leave out all the bad chips.
+    """
+    has_mixed_cards = sum(map(bool, node.capacity.values())) > 1
     for resource in pod.npu_resources or sorted({resource_of(chip) for chip in pod.chips}):
         capacity = node.capacity.get(resource, 0)
-        if (
-            sum(map(bool, node.capacity.values())) > 1
-        ):  # mixed cards: no list says which resource a chip is under
-            expected = len(pod.chips & health.withheld_chips)
+        if has_mixed_cards:  # no report says which resource each chip belongs to
+            expected_drop = len(pod.chips & health.withheld_chips)
         else:  # a chip may be offered as many cores or shares
-            expected = len(health.withheld_chips) * max(capacity // len(node.chips) if node.chips else 1, 1)
-        if not capacity or node.allocatable.get(resource, 0) > capacity - expected:
-            return f"the allocatable {resource} of {node.name} has not dropped"
+            units_per_chip = max(capacity // len(node.chips), 1) if node.chips else 1
+            expected_drop = len(health.withheld_chips) * units_per_chip
+        if not capacity or node.allocatable.get(resource, 0) > capacity - expected_drop:
+            return f"waiting for the allocatable {resource} of {node.name} to exclude the faulty chip"
     return None

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
-Answer = Literal["yes", "maybe", "no"]  # "yes" and "no" are proved
+Answer = Literal["yes", "maybe", "no"]  # "yes" and "no" are certain
 
 
 def worst(answers: Sequence[Answer]) -> Answer:
-    return "no" if "no" in answers else "maybe" if "maybe" in answers else "yes"
+    """Return the least favourable of these answers, or "yes" if there are none."""
+    if "no" in answers:
+        return "no"
+    return "maybe" if "maybe" in answers else "yes"

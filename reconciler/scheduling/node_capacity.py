@@ -1,4 +1,4 @@
-"""A node as a scheduler sees it: whom it takes, and what it has left."""
+"""A node as a scheduler sees it: which pods it accepts, and which resources it has left."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -8,7 +8,7 @@ from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
-from reconciler.ascend.topology import RULES_910
+from reconciler.ascend.topology import RULES_910, Grouping
 from reconciler.cluster.chip_states import chip_states
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
@@ -24,7 +24,7 @@ from reconciler.scheduling.predicates import (
     matches_node_terms,
 )
 
-ELSEWHERE = "other labels"
+LABELS_DO_NOT_MATCH = "labels that do not match"  # one of the reasons that `rejection_reason` gives
 
 
 class _FreeResources(Counter[str]):
@@ -36,20 +36,26 @@ class _FreeResources(Counter[str]):
 
 @dataclass(frozen=True)
 class NodeCapacity:
+    """One node with its pods and the health of its chips.
+
+    Methods with a `guaranteed` argument give a lower bound if it is True, and an upper bound if it is False.
+    """
+
     node: Node
     pool: str
     pods: tuple[Pod, ...]
-    sound: frozenset[str]  # chips that any scheduler would give out
-    usable: frozenset[str]  # and those that some would
-    sure: bool  # nothing about the whole node is in doubt
-    monitored: bool
-    whole: str  # the resource of its chips, if it offers them whole
+    healthy_chips: frozenset[str]  # every scheduler would allocate these
+    usable_chips: frozenset[str]  # at least some scheduler might allocate these
+    is_reliable: bool  # its health is not unknown, and nothing reports a fault of the whole node
+    is_monitored: bool
+    whole_chip_resource: str  # the resource of its chips if it offers them whole, and otherwise ""
 
     @classmethod
     def of(cls, cluster: Cluster, name: str, health: NodeHealth, isolated_chips: Collection[str]) -> Self:
         """Describe a node of the cluster, with all the pods that are on it."""
         node, pool, pods = cluster.nodes[name], cluster.pool_of(name), cluster.pods_on(name)
         states = chip_states(node, pool, health, pods, isolated_chips)
+        without_fault = frozenset(chip for chip, state in states.items() if state in ("healthy", "unknown"))
         avoided = {chip for view in health.scheduler_views for chip in view.unhealthy_chips}
         is_node_avoided = any(view.is_node_unhealthy for view in health.scheduler_views)
         has_node_fault = any(fault.effect != "notice" for fault in health.of_chips(()))
@@ -57,12 +63,11 @@ class NodeCapacity:
             node,
             pool.metadata.name if pool else "",
             tuple(pods),
-            sound=frozenset(chip for chip, state in states.items() if state in ("healthy", "unknown"))
-            - avoided,
-            usable=frozenset(chip for chip, state in states.items() if state != "unhealthy"),
-            sure=health.state != "unknown" and not has_node_fault and not is_node_avoided,
-            monitored=health.state == "monitored",
-            whole=next(
+            healthy_chips=without_fault - avoided,
+            usable_chips=frozenset(chip for chip, state in states.items() if state != "unhealthy"),
+            is_reliable=health.state != "unknown" and not has_node_fault and not is_node_avoided,
+            is_monitored=health.state == "monitored",
+            whole_chip_resource=next(
                 (resource for resource, number in node.whole_chips.items() if number == len(states)), ""
             ),
         )
@@ -73,87 +78,102 @@ class NodeCapacity:
 
     @cached_property
     def free(self) -> Mapping[str, int]:
+        """The allocatable amount of each resource, minus the pods' requests. It can be negative."""
         free = _FreeResources(self.node.allocatable)
         for pod in self.pods:
             for resource, amount in pod.requests.items():
                 free[resource] -= amount
         return free
 
-    def without(self, pods: Collection[str], chip: str = "") -> Self:
-        """Once the pods of these UIDs have gone, and that chip has failed."""
-        place = replace(self, pods=tuple(pod for pod in self.pods if pod.uid not in pods))
-        if not chip:
-            return place
-        share = {
-            name: number // max(len(self.node.chips or self.usable), 1)
-            for name, number in self.node.capacity.items()
-        }
-        allocatable = {name: number - share.get(name, 0) for name, number in self.node.allocatable.items()}
+    def without(self, pod_uids: Collection[str], failed_chip: str = "") -> Self:
+        """Return the node as it would be after these pods have left and, if given, this chip has failed."""
+        remaining = replace(self, pods=tuple(pod for pod in self.pods if pod.uid not in pod_uids))
+        if not failed_chip:
+            return remaining
+        chips = max(len(self.node.chips or self.usable_chips), 1)
+        per_chip = {name: amount // chips for name, amount in self.node.capacity.items()}
+        allocatable = {name: amount - per_chip.get(name, 0) for name, amount in self.node.allocatable.items()}
         return replace(
-            place,
+            remaining,
             node=replace(self.node, allocatable=allocatable),
-            sound=self.sound - {chip},
-            usable=self.usable - {chip},
+            healthy_chips=self.healthy_chips - {failed_chip},
+            usable_chips=self.usable_chips - {failed_chip},
         )
 
-    def refusal(self, need: PodRequirements) -> str:
-        """Why it takes no such pod, however empty it may be."""
-        node, pod, rule = self.node, need.pod, need.grouping
+    def rejection_reason(self, requirements: PodRequirements) -> str:
+        """Return why the node accepts no such pod, whatever resources are free, or "" if it accepts one."""
+        node, pod = self.node, requirements.pod
         if not matches_node_affinity(node.name, node.labels, pod.node_selector, pod.affinity):
-            return ELSEWHERE
-        if need.resource and not node.capacity.get(need.resource):
-            return f"no {need.resource}"
+            return LABELS_DO_NOT_MATCH
+        if requirements.resource and not node.capacity.get(requirements.resource):
+            return f"no {requirements.resource}"
         if not node.ready or has_untolerated_taint(node.taints, pod.tolerations):
-            return "an outage, a cordon or a taint"
-        counts = RULES_910.get(rule.rule)
-        other_model = rule.rule == "module" != node.labels.get(vendor.ACCELERATOR_TYPE, "module")
-        if other_model or (counts and rule.chips not in (counts.several if rule.several else counts.alone)):
-            return f"Volcano's topology {rule.rule}"
-        if not all(matches_node_terms(node.name, node.labels, terms) for terms in need.volume_terms):
+            return "NotReady, a cordon or a taint"
+        if not self._topology_allows(requirements.grouping):
+            return f"Volcano's topology {requirements.grouping.rule}"
+        if not all(matches_node_terms(node.name, node.labels, terms) for terms in requirements.volume_terms):
             return "a volume's node affinity"
-        neighbours = self.pods if anti_affinity_terms(pod.affinity) else self.shunning
-        if not need.excluded_domains.isdisjoint(node.labels.items()) or any(
-            key == HOSTNAME or key in node.labels for other in neighbours for key in conflict_keys(pod, other)
-        ):
+        if self._violates_anti_affinity(requirements):
             return "anti-affinity"
         return ""
 
-    def groups(self, need: PodRequirements, *, surely: bool) -> list[int]:
-        """The free chips that such a pod can use, in the groups that it has to stay within."""
-        count, grouping = max(self.free[need.resource], 0), need.grouping
-        if surely and not (self.sure and (self.monitored or need.pod.scheduler != vendor.VOLCANO)):
+    def free_chip_groups(self, requirements: PodRequirements, *, guaranteed: bool) -> list[int]:
+        """Return how many free chips such a pod can use, for each group of chips that it must stay within."""
+        free_count = max(self.free[requirements.resource], 0)
+        grouping = requirements.grouping
+        # Volcano gets a node's chips from its health report, so it needs one.
+        lacks_report = requirements.pod.scheduler == vendor.VOLCANO and not self.is_monitored
+        if guaranteed and (not self.is_reliable or lacks_report):
             return []
-        if need.resource != self.whole:
-            return [0 if surely and self.sound != self.usable else count]
-        if not surely:
-            return (
-                [min(each, count) for each in grouping.groups(self._unheld(self.usable))]
-                if grouping.rule
-                else [count]
-            )
-        free = self._unheld(self.sound)
-        # Some pod may hold chips that it does not show.
-        hidden = max(len(free) - count, 0) * (2 if grouping.in_pairs else 1)
-        return [max(each - hidden, 0) for each in grouping.groups(free)]
+        if requirements.resource != self.whole_chip_resource:
+            return [0 if guaranteed and self.healthy_chips != self.usable_chips else free_count]
+        if not guaranteed:
+            if not grouping.rule:
+                return [free_count]
+            return [min(size, free_count) for size in grouping.groups(self._free_chip_ids(self.usable_chips))]
+        free_ids = self._free_chip_ids(self.healthy_chips)
+        # A pod may use chips that its annotations do not name yet, and they could be in any group.
+        unidentified = max(len(free_ids) - free_count, 0) * (2 if grouping.in_pairs else 1)
+        return [max(size - unidentified, 0) for size in grouping.groups(free_ids)]
 
-    def room(self, need: PodRequirements, *, surely: bool, resources: Iterable[str] | None = None) -> int:
-        """How many such pods it has room for, by their chips and these resources; by default, all."""
-        if surely and not self.sure:
+    def room_for(
+        self, requirements: PodRequirements, *, guaranteed: bool, resources: Iterable[str] | None = None
+    ) -> int:
+        """Return how many such pods fit. It checks their chips and `resources`, by default all resources."""
+        if guaranteed and not self.is_reliable:
             return 0
-        requests = need.pod.requests
+        requests = requirements.pod.requests
         limits = [
             self.free[name] // requests[name] for name in (requests if resources is None else resources)
         ]
-        limits += [sum(each // need.chips for each in self.groups(need, surely=surely))] if need.chips else []
-        return max(min([*limits, *([1] if need.is_solitary else [])]), 0)
+        if requirements.chips:
+            groups = self.free_chip_groups(requirements, guaranteed=guaranteed)
+            limits.append(sum(size // requirements.chips for size in groups))
+        if requirements.is_one_per_node:
+            limits.append(1)
+        return max(min(limits), 0)
+
+    def _topology_allows(self, grouping: Grouping) -> bool:
+        """Return whether Volcano gives a pod of this topology and size any chips of this node."""
+        if grouping.rule == "module" and self.node.labels.get(vendor.ACCELERATOR_TYPE, "module") != "module":
+            return False
+        counts = RULES_910.get(grouping.rule)
+        return counts is None or grouping.chips in (counts.several if grouping.several else counts.alone)
+
+    def _violates_anti_affinity(self, requirements: PodRequirements) -> bool:
+        pod, labels = requirements.pod, self.node.labels
+        if not requirements.excluded_domains.isdisjoint(labels.items()):
+            return True
+        others = self.pods if anti_affinity_terms(pod.affinity) else self._pods_with_anti_affinity
+        return any(key == HOSTNAME or key in labels for other in others for key in conflict_keys(pod, other))
 
     @cached_property
-    def shunning(self) -> list[Pod]:
+    def _pods_with_anti_affinity(self) -> list[Pod]:
         return [pod for pod in self.pods if anti_affinity_terms(pod.affinity)]
 
     @cached_property
-    def _held(self) -> set[str]:
+    def _chips_in_use(self) -> set[str]:
         return {chip for pod in self.pods for chip in pod.chips}
 
-    def _unheld(self, chips: frozenset[str]) -> set[int]:
-        return set(map(chip_id, chips - self._held))
+    def _free_chip_ids(self, chips: frozenset[str]) -> set[int]:
+        return set(map(chip_id, chips - self._chips_in_use))

@@ -1,8 +1,8 @@
-"""Whether pods find places.
+"""Decides whether a set of pods can be scheduled on a set of nodes.
 
-That some packing exists is not enough: a scheduler that spreads small pods can leave no node for a large one.
-So "yes" has to hold in whatever order the pods come and whichever nodes they are given, and "no" for the best
-packing there is. All between is "maybe".
+It is not enough that some arrangement exists: a scheduler that spreads small pods can leave no node for a
+large one. So "yes" means that the pods fit in any order, whichever nodes the scheduler picks, and "no" means
+that they do not fit even in the best arrangement. Everything in between is "maybe".
 """
 
 import math
@@ -18,151 +18,192 @@ from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 
 
 class Placement:
-    def __init__(self, places: Iterable[NodeCapacity], demands: Sequence[Demand]) -> None:
-        self._places = list(places)
-        self._all, self._judged = Counter[PodRequirements](), Counter[PodRequirements]()
-        for each in demands:
-            self._all[each.need] += each.pods
-            self._judged[each.need] += each.pods * each.judged
-        self._all, self._judged = +self._all, +self._judged
-        self._open = cache(self._open_to)
-        self._reachable = cache(self._nodes_with_room)
-        self.is_sure, self.is_overbooked, self.room = (
-            cache(self._is_sure),
-            cache(self._is_overbooked),
-            cache(self._room),
-        )
+    """One question to the placement model: do these pods fit on these nodes?"""
+
+    def __init__(self, nodes: Iterable[NodeCapacity], demands: Sequence[Demand]) -> None:
+        self._nodes = list(nodes)
+        all_pods = Counter[PodRequirements]()
+        must_fit = Counter[PodRequirements]()
+        for demand in demands:
+            all_pods[demand.requirements] += demand.pods
+            must_fit[demand.requirements] += demand.pods if demand.must_fit else 0
+        # A unary plus drops the counts that are not positive.
+        self._all_pods = +all_pods
+        self._must_fit = +must_fit
+        # These results are cached for this instance only.
+        self.is_guaranteed = cache(self._is_guaranteed)
+        self.is_overbooked = cache(self._is_overbooked)
+        self.max_pods = cache(self._max_pods)
+        self._eligible_nodes = cache(self._find_eligible_nodes)
+        self._reachable_nodes = cache(self._find_reachable_nodes)
 
     def answer(self) -> Answer:
-        """For all that are judged, together."""
-        unsure = [need for need in self._judged if not self.is_sure(need)]
-        return "no" if any(map(self.is_overbooked, unsure)) else "maybe" if unsure else "yes"
+        """Return whether all the pods that must fit can be scheduled together."""
+        uncertain = [requirements for requirements in self._must_fit if not self.is_guaranteed(requirements)]
+        if not uncertain:
+            return "yes"
+        return "no" if any(map(self.is_overbooked, uncertain)) else "maybe"
 
-    def _room(self, need: PodRequirements) -> int:
-        """The most such pods that could be placed, were there no others."""
-        return sum(place.room(need, surely=False) for place in self._open(need).values())
+    def _max_pods(self, requirements: PodRequirements) -> int:
+        """Return the most such pods that could be scheduled, if no other pod needed a node."""
+        nodes = self._eligible_nodes(requirements).values()
+        return sum(node.room_for(requirements, guaranteed=False) for node in nodes)
 
-    def _is_overbooked(self, need: PodRequirements) -> bool:
-        """Whether its nodes are too few for it and for those that have no other nodes."""
-        if not need.chips:
-            return not need.pod.prioritised and self.room(need) < self._judged[need]
-        if any(
-            each.pod.prioritised and each.resource == need.resource for each in self._judged
-        ):  # it may preempt
-            emptied = (
-                place.node.allocatable.get(need.resource, 0) // need.chips
-                for place in self._places
-                if not place.refusal(need)
+    def _is_overbooked(self, requirements: PodRequirements) -> bool:
+        """Return whether the nodes for such pods are too few for them, and for pods with no other nodes."""
+        wanted, resource = self._must_fit[requirements], requirements.resource
+        if not requirements.chips:
+            return not requirements.pod.has_priority_class and self.max_pods(requirements) < wanted
+        if any(other.pod.has_priority_class and other.resource == resource for other in self._must_fit):
+            # Such a pod may preempt running pods, so the nodes count as empty.
+            room_if_empty = (
+                node.node.allocatable.get(resource, 0) // requirements.chips
+                for node in self._nodes
+                if not node.rejection_reason(requirements)
             )
-            return sum(emptied) < self._judged[need]
-        places = self._open(need)
-        rivals = [
-            each
-            for each in self._judged
-            if each.resource == need.resource and self._open(each).keys() <= places.keys()
-        ]
-        return self.room(need) < self._judged[need] or any(
-            sum(self._judged[each] * (each.chips // unit) for each in rivals)
-            > sum(max(place.free[need.resource], 0) // unit for place in places.values())
-            for unit in {1, need.chips}
-        )
-
-    def _is_sure(self, need: PodRequirements) -> bool:
-        # Anti-affinity with the other pods that need nodes. It can keep the pod off a whole zone.
-        conflicts = {other: conflict_keys(need.pod, other.pod) for other in self._all}
-        if self._all[need] == 1:
-            del conflicts[need]
-        if need.doubts or any(keys - {HOSTNAME} for keys in conflicts.values()):
-            return False
-        # A pod spoils one node at most. On a large fleet this is the usual way out.
-        roomy = (
-            place
-            for place in self._places
-            if place.free[need.resource or "pods"] > 0
-            and not place.refusal(need)
-            and place.room(need, surely=True)
-        )
-        if len(list(islice(roomy, total := self._all.total()))) == total:
+            return sum(room_if_empty) < wanted
+        if self.max_pods(requirements) < wanted:
             return True
-        if any(keys and self._reachable(other) for other, keys in conflicts.items() if other != need):
-            return False
-        scarce = {name: self._scarce(need, place) for name, place in self._open(need).items()}
-        return self._has_places_to_spare(need, scarce) or self._has_chips_to_spare(need, scarce)
-
-    def _has_places_to_spare(self, need: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
-        """Counts the places for it, less the most that each other pod can take away."""
-        rooms = {
-            name: place.room(need, surely=True, resources=scarce[name])
-            for name, place in self._open(need).items()
-        }
-        spare, resources = sum(rooms.values()), set[str]().union(*scarce.values())
-        for other in (each for each in self._all if each != need):
-            spoilt = [-(-other.pod.requests.get(name, 0) // need.pod.requests[name]) for name in resources]
-            spoilt += (
-                [need.grouping.spoilt_by(other.grouping)]
-                if need.chips and other.resource == need.resource
-                else []
-            )
-            spare -= min(
-                self._all[other] * max(spoilt, default=0),
-                sum(rooms.get(name, 0) for name in self._reachable(other)),
-            )
-        return spare >= self._all[need]
-
-    def _has_chips_to_spare(self, need: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
-        """Whether to leave no group with room for it would take more chips than all the others ask for."""
-        if not need.chips or need.grouping.in_pairs or need.is_solitary:
-            return False
-        places = self._open(need)
-        rivals = [
-            each
-            for each in self._all
-            if need.resource in each.pod.requests and (each == need or self._reachable(each) & places.keys())
+        nodes = self._eligible_nodes(requirements)
+        competitors = [
+            other
+            for other in self._must_fit
+            if other.resource == resource and self._eligible_nodes(other).keys() <= nodes.keys()
         ]
-        sizes = {each: each.pod.requests[need.resource] for each in rivals}
-        step = 1 if need.grouping.ring else math.gcd(*sizes.values())
-        groups = (
-            size
-            for name, place in places.items()
-            if not scarce[name]
-            for size in place.groups(need, surely=True)
+        # Compare demand and supply in single chips, and again in blocks of this pod's size.
+        return any(
+            sum(self._must_fit[other] * (other.chips // block) for other in competitors)
+            > sum(max(node.free[resource], 0) // block for node in nodes.values())
+            for block in {1, requirements.chips}
         )
-        to_block = sum(-(-(size - need.chips + 1) // step) * step for size in groups if size >= need.chips)
-        return to_block > max(sum(size * self._all[each] for each, size in sizes.items()) - need.chips, 0)
 
-    def _scarce(self, need: PodRequirements, place: NodeCapacity) -> set[str]:
-        """The other resources of a node that might run out before its chips do."""
-        comers = {
-            each: min(number, place.room(each, surely=False))
-            for each, number in self._all.items()
-            if place.name in self._open(each)
+    def _is_guaranteed(self, requirements: PodRequirements) -> bool:
+        """Return whether all such pods get nodes, whatever the scheduler does with the other pods."""
+        # Anti-affinity with the other pods that need nodes. It can keep the pod off a whole zone.
+        conflicts = {other: conflict_keys(requirements.pod, other.pod) for other in self._all_pods}
+        if self._all_pods[requirements] == 1:
+            del conflicts[requirements]
+        if requirements.unchecked or any(keys - {HOSTNAME} for keys in conflicts.values()):
+            return False
+        if self._has_a_node_for_every_pod(requirements):
+            return True
+        if any(
+            keys and self._reachable_nodes(other)
+            for other, keys in conflicts.items()
+            if other != requirements
+        ):
+            return False
+        scarce = {
+            name: self._scarce_resources(requirements, node)
+            for name, node in self._eligible_nodes(requirements).items()
         }
+        return self._has_spare_slots(requirements, scarce) or self._has_spare_chips(requirements, scarce)
+
+    def _has_a_node_for_every_pod(self, requirements: PodRequirements) -> bool:
+        """Return whether as many nodes have room for such a pod as there are pods to schedule.
+
+        Each pod can use up the room of only one node. On a large fleet, this quick check usually decides.
+        """
+        with_room = (
+            node
+            for node in self._nodes
+            if _is_eligible(node, requirements) and node.room_for(requirements, guaranteed=True)
+        )
+        total = self._all_pods.total()
+        return len(list(islice(with_room, total))) == total
+
+    def _has_spare_slots(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
+        """Return whether enough slots for such pods remain, if every other pod blocks as many as it can."""
+        slots = {
+            name: node.room_for(requirements, guaranteed=True, resources=scarce[name])
+            for name, node in self._eligible_nodes(requirements).items()
+        }
+        spare = sum(slots.values())
+        resources = set[str]().union(*scarce.values())
+        for other, pods in self._all_pods.items():
+            if other == requirements:
+                continue
+            blocked_per_pod = [
+                _divide_rounding_up(other.pod.requests.get(name, 0), requirements.pod.requests[name])
+                for name in resources
+            ]
+            if requirements.chips and other.resource == requirements.resource:
+                blocked_per_pod.append(requirements.grouping.spoilt_by(other.grouping))
+            reachable_slots = sum(slots.get(name, 0) for name in self._reachable_nodes(other))
+            spare -= min(pods * max(blocked_per_pod, default=0), reachable_slots)
+        return spare >= self._all_pods[requirements]
+
+    def _has_spare_chips(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
+        """Return whether other pods request too few chips to block every group that fits such a pod."""
+        chips, resource = requirements.chips, requirements.resource
+        if not chips or requirements.grouping.in_pairs or requirements.is_one_per_node:
+            return False
+        nodes = self._eligible_nodes(requirements)
+        competitor_sizes = {
+            other: other.pod.requests[resource]
+            for other in self._all_pods
+            if resource in other.pod.requests
+            and (other == requirements or self._reachable_nodes(other) & nodes.keys())
+        }
+        # Outside a ring, the chips that are taken from a group are always a multiple of this.
+        step = 1 if requirements.grouping.ring else math.gcd(*competitor_sizes.values())
+        group_sizes = (
+            size
+            for name, node in nodes.items()
+            if not scarce[name]
+            for size in node.free_chip_groups(requirements, guaranteed=True)
+        )
+        needed_to_block = sum(
+            _divide_rounding_up(size - chips + 1, step) * step for size in group_sizes if size >= chips
+        )
+        requested = sum(size * self._all_pods[other] for other, size in competitor_sizes.items())
+        return needed_to_block > max(requested - chips, 0)
+
+    def _scarce_resources(self, requirements: PodRequirements, node: NodeCapacity) -> set[str]:
+        """Return the other resources of a node, such as cpu, that might run out before its chips do."""
+        resource = requirements.resource
+        arrivals = {  # the most pods of each kind that could come to this node
+            other: min(pods, node.room_for(other, guaranteed=False))
+            for other, pods in self._all_pods.items()
+            if node.name in self._eligible_nodes(other)
+        }
+        with_same_chips = {other for other in arrivals if other.chips and other.resource == resource}
 
         def most_taken(name: str) -> float:
-            taken = {each: number * each.pod.requests.get(name, 0) for each, number in comers.items()}
-            by_chips = [each for each in comers if each.chips and each.resource == need.resource]
-            densest = max((each.pod.requests.get(name, 0) / each.chips for each in by_chips), default=0)
-            together = min(
-                sum(taken.pop(each) for each in by_chips), densest * (place.free[need.resource] - need.chips)
+            taken = {other: pods * other.pod.requests.get(name, 0) for other, pods in arrivals.items()}
+            # Pods that compete for the same chips are limited by the chips that are left beside this pod.
+            most_per_chip = max(
+                (other.pod.requests.get(name, 0) / other.chips for other in with_same_chips), default=0
             )
-            return sum(taken.values()) + max(together, 0)
+            by_chip_pods = min(
+                sum(taken[other] for other in with_same_chips),
+                most_per_chip * (node.free[resource] - requirements.chips),
+            )
+            by_other_pods = sum(amount for other, amount in taken.items() if other not in with_same_chips)
+            return by_other_pods + max(by_chip_pods, 0)
 
         return {
             name
-            for name, amount in need.pod.requests.items()
-            if name != need.resource and place.free[name] - most_taken(name) < amount
+            for name, amount in requirements.pod.requests.items()
+            if name != resource and node.free[name] - most_taken(name) < amount
         }
 
-    def _nodes_with_room(self, need: PodRequirements) -> set[str]:
+    def _find_reachable_nodes(self, requirements: PodRequirements) -> set[str]:
         """Return the nodes that such a pod could get. A pod with a priority may preempt others."""
         return {
             name
-            for name, node in self._open(need).items()
-            if need.pod.prioritised or node.room(need, surely=False)
+            for name, node in self._eligible_nodes(requirements).items()
+            if requirements.pod.has_priority_class or node.room_for(requirements, guaranteed=False)
         }
 
-    def _open_to(self, need: PodRequirements) -> dict[str, NodeCapacity]:
-        wanted = need.resource or "pods"
-        return {
-            place.name: place for place in self._places if place.free[wanted] > 0 and not place.refusal(need)
-        }
+    def _find_eligible_nodes(self, requirements: PodRequirements) -> dict[str, NodeCapacity]:
+        return {node.name: node for node in self._nodes if _is_eligible(node, requirements)}
+
+
+def _is_eligible(node: NodeCapacity, requirements: PodRequirements) -> bool:
+    """Return whether a node accepts such a pod, and has any of its main resource free."""
+    return node.free[requirements.resource or "pods"] > 0 and not node.rejection_reason(requirements)
+
+
+def _divide_rounding_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

@@ -22,9 +22,9 @@ class PodRequirements:
     """What a pod requires of a node. Pods that every scheduler treats alike have equal requirements."""
 
     pod: Pod = field(compare=False)
-    identity: bytes
+    identity: bytes  # the fields of the pod that scheduling depends on
     grouping: Grouping
-    doubts: tuple[str, ...]  # constraints that may keep it off a node, and that the model does not check
+    unchecked: tuple[str, ...]  # constraints that may keep it off a node, and that the model does not check
     excluded_domains: frozenset[tuple[str, str]] = frozenset()  # node labels that anti-affinity forbids
     volume_terms: Sequence[list[Json]] = field(default=(), compare=False)  # each volume's node affinity
 
@@ -33,34 +33,35 @@ class PodRequirements:
         cls,
         pod: Pod,
         *,
-        several: bool,
-        doubts: tuple[str, ...] = (),
+        is_gang: bool,
+        unchecked: tuple[str, ...] = (),
         selector_keys: Collection[str] | None = None,
         volume_terms: Sequence[list[Json]] = (),
         excluded_domains: frozenset[tuple[str, str]] = frozenset(),
     ) -> Self:
         """Work out a pod's requirements.
 
-        `several` says that Volcano schedules the pod together with others. `selector_keys` are the label keys
+        `is_gang` says that Volcano schedules the pod together with others. `selector_keys` are the label keys
         that any anti-affinity in the cluster selects by, or None if there is no anti-affinity.
         """
         resource = next(iter(pod.npu_resources), "")
-        policy = _topology_policy(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
-        unchecked = {
+        topology_name = _topology_name(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
+        unsupported = {
             f"the scheduler {pod.scheduler}": pod.scheduler not in _KNOWN_SCHEDULERS,
             "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
-            "super-pod blocks": policy == topology.SUPER_POD and several,
-            f"Volcano's topology {policy}": policy not in ("", topology.CARD_310, *topology.RULES_910),
+            "super-pod blocks": topology_name == topology.SUPER_POD and is_gang,
+            f"Volcano's topology {topology_name}": topology_name
+            not in ("", topology.CARD_310, *topology.RULES_910),
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
-        compared += [pod.scheduler, pod.prioritised, volume_terms]
+        compared += [pod.scheduler, pod.has_priority_class, volume_terms]
         if selector_keys is not None:
             compared += [pod.namespace, {key: pod.labels.get(key) for key in selector_keys}]
         return cls(
             pod,
             orjson.dumps(compared, option=orjson.OPT_SORT_KEYS),
-            Grouping(policy, pod.requests.get(resource, 0), several and bool(policy)),
-            (*pod.constraints, *doubts, *(name for name, applies in unchecked.items() if applies)),
+            Grouping(topology_name, pod.requests.get(resource, 0), is_gang and bool(topology_name)),
+            (*pod.constraints, *unchecked, *(name for name, applies in unsupported.items() if applies)),
             excluded_domains,
             volume_terms,
         )
@@ -78,7 +79,7 @@ class PodRequirements:
         return self.grouping.chips
 
     @cached_property
-    def is_solitary(self) -> bool:
+    def is_one_per_node(self) -> bool:
         """Whether anti-affinity allows only one such pod on a node."""
         return bool(conflict_keys(self.pod, self.pod))
 
@@ -86,17 +87,17 @@ class PodRequirements:
 class Demand(NamedTuple):
     """A number of equal pods that need nodes."""
 
-    need: PodRequirements
+    requirements: PodRequirements
     pods: int
     key: Key  # of their workload
-    judged: bool = True  # if False, the pods only compete with those that the question is about
+    must_fit: bool = True  # if False, the pods only compete with those that the question is about
 
 
-def _topology_policy(pod: Pod, resource: str) -> str:
+def _topology_name(pod: Pod, resource: str) -> str:
     """Return the name of the topology by which Volcano picks the pod's chips."""
     chip_type = resource.removeprefix(vendor.RESOURCE_PREFIX)
     if chip_type == "Ascend910":
-        return topology.rule_910(pod.placement, pod.node_selector.get(vendor.ACCELERATOR_TYPE))
+        return topology.rule_910(pod.placement_annotations, pod.node_selector.get(vendor.ACCELERATOR_TYPE))
     if pod.labels.get(vendor.STRATEGY_310) != "card":
         return ""
     return {"Ascend310": topology.CARD_310, "Ascend310P": "for whole Duo cards"}.get(chip_type, "")

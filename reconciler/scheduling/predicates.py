@@ -1,4 +1,4 @@
-"""Kubernetes' rules for which pod may go on which node."""
+"""Kubernetes' checks of whether a pod may run on a node: selectors, affinity and taints."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,33 +6,37 @@ from reconciler.core.objects import Json, dig
 from reconciler.core.pod_spec import REQUIRED_TERMS
 
 
-def required_nodes(affinity: Json) -> list[Json] | None:
+def required_node_terms(affinity: Json) -> list[Json] | None:
+    """Return the terms of a pod's required node affinity, or None if it has none."""
     terms: list[Json] | None = dig(affinity, "nodeAffinity", REQUIRED_TERMS, "nodeSelectorTerms")
     return terms
 
 
 def has_untolerated_taint(taints: Iterable[Json], tolerations: Iterable[Json]) -> bool:
+    """Return whether any of a node's taints keeps a pod with these tolerations from being scheduled there."""
     return any(
         taint["effect"] in ("NoSchedule", "NoExecute")
-        and not any(_tolerates(each, taint) for each in tolerations)
+        and not any(_tolerates(toleration, taint) for toleration in tolerations)
         for taint in taints
     )
 
 
 def matches_selector(selector: Json | None, labels: Mapping[str, str]) -> bool:
-    """An empty label selector matches everything, and a missing one nothing."""
+    """Return whether labels match a selector. An empty selector matches all labels, and None matches none."""
     return (
         selector is not None
         and (selector.get("matchLabels") or {}).items() <= labels.items()
-        and all(_holds(each, labels) for each in selector.get("matchExpressions") or [])
+        and all(
+            _matches_expression(expression, labels) for expression in selector.get("matchExpressions") or []
+        )
     )
 
 
 def matches_node_affinity(
     name: str, labels: Mapping[str, str], node_selector: Mapping[str, str], affinity: Json
 ) -> bool:
-    """Whether a node meets a pod's selector and its required node affinity."""
-    terms = required_nodes(affinity)
+    """Return whether a node matches a pod's node selector and its required node affinity."""
+    terms = required_node_terms(affinity)
     return node_selector.items() <= labels.items() and (
         terms is None or matches_node_terms(name, labels, terms)
     )
@@ -42,14 +46,17 @@ def matches_node_terms(name: str, labels: Mapping[str, str], terms: Iterable[Jso
     """Return whether a node matches any of the `nodeSelectorTerms` of a pod or a volume."""
     return any(
         matches_selector(term, labels)
-        and all(_holds(requirement, {"metadata.name": name}) for requirement in term.get("matchFields") or [])
+        and all(
+            _matches_expression(requirement, {"metadata.name": name})
+            for requirement in term.get("matchFields") or []
+        )
         for term in terms
         if term
     )
 
 
 def anti_affinity_terms(affinity: Json) -> list[Json]:
-    """The terms of a pod's required anti-affinity."""
+    """Return the terms of a pod's required anti-affinity."""
     return list(dig(affinity, "podAntiAffinity", REQUIRED_TERMS) or [])
 
 
@@ -61,7 +68,7 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     )
 
 
-def _holds(expression: Json, labels: Mapping[str, str]) -> bool:
+def _matches_expression(expression: Json, labels: Mapping[str, str]) -> bool:
     value, values = labels.get(expression["key"]), expression.get("values") or []
     match expression["operator"]:
         case "In":

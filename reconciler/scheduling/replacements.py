@@ -52,7 +52,7 @@ class ReplacementPlacement:
     def add_competitors(self, pods: Iterable[Pod]) -> None:
         """Count pods that are pending, or whose replacements will be. They may be scheduled first."""
         for pod in pods:
-            self._demands.append(self._demand(pod, [pod], judged=False))
+            self._demands.append(self._demand(pod, [pod], must_fit=False))
             self._refused.clear()
 
     def try_move(self, pods: Sequence[Pod], *, on_bad_chips: Collection[str]) -> Verdict:
@@ -61,8 +61,8 @@ class ReplacementPlacement:
         `on_bad_chips` has the UIDs of the pods that have to leave. The chips of the others can be used again.
         """
         leaving = {pod.uid for pod in pods if pod.uid not in on_bad_chips}
-        demands = [self._demand(pod, pods, judged=True) for pod in pods]
-        question = (tuple(demand.need for demand in demands), frozenset(leaving))
+        demands = [self._demand(pod, pods, must_fit=True) for pod in pods]
+        question = (tuple(demand.requirements for demand in demands), frozenset(leaving))
         if question in self._refused:  # a node under maintenance often has many equal pods
             return self._refused[question]
         freed = {pod.node for pod in pods if pod.uid in leaving and pod.node in self._nodes}
@@ -76,12 +76,12 @@ class ReplacementPlacement:
         self._refused.clear()
         return Verdict("yes")
 
-    def _demand(self, pod: Pod, group: Sequence[Pod], *, judged: bool) -> Demand:
+    def _demand(self, pod: Pod, group: Sequence[Pod], *, must_fit: bool) -> Demand:
         """Return what the replacement of a pod needs, if the pods of `group` are evicted with it."""
         workload = self._cluster.workload_of(pod)
         is_gang = len(group) > 1
         if workload and pod.scheduler == vendor.VOLCANO:  # Volcano reads the workload's metadata too
-            annotations = {**workload.placement_annotations, **pod.placement}
+            annotations = {**workload.placement_annotations, **pod.placement_annotations}
             labels = (
                 {**workload.labels, **pod.labels}
                 if workload.kind and workload.kind.is_volcano_job
@@ -92,7 +92,7 @@ class ReplacementPlacement:
                 or vendor.MIN_AVAILABLE not in annotations
             )
             is_gang = is_one_job and (is_gang or workload.replicas > 1)
-            pod = replace(pod, placement=annotations, labels=labels)
+            pod = replace(pod, placement_annotations=annotations, labels=labels)
         # Admission has already written what a runtime class requires into a live pod.
         pod = replace(pod, constraints=tuple(name for name in pod.constraints if name != RUNTIME_CLASS))
         volume_terms, unchecked = self._volume_constraints(pod, group)
@@ -100,14 +100,14 @@ class ReplacementPlacement:
             unchecked.append("the nodeName in its pod template")
         requirements = PodRequirements.of(
             pod,
-            several=is_gang,
-            doubts=(*unchecked, *self._admission_problems(pod)),
+            is_gang=is_gang,
+            unchecked=(*unchecked, *self._admission_problems(pod)),
             selector_keys=self._selector_keys,
             volume_terms=volume_terms,
             excluded_domains=self._excluded_domains(pod, group),
         )
         return Demand(
-            requirements, 1, workload.key if workload else Key("", "Pod", pod.namespace, pod.name), judged
+            requirements, 1, workload.key if workload else Key("", "Pod", pod.namespace, pod.name), must_fit
         )
 
     def _volume_constraints(self, pod: Pod, group: Sequence[Pod]) -> tuple[list[list[Json]], list[str]]:
@@ -165,10 +165,10 @@ class ReplacementPlacement:
 def _reason(answer: Answer, demands: Sequence[Demand]) -> str:
     if answer == "no":
         return "no other node has room for its replacement; free some chips, or add a node"
-    by_hand = "if you know that it will, evict the pod yourself"
-    if unchecked := list(dict.fromkeys(doubt for demand in demands for doubt in demand.need.doubts)):
+    by_hand = "if you are sure that it will be scheduled, evict the pod yourself"
+    if unchecked := list(dict.fromkeys(name for demand in demands for name in demand.requirements.unchecked)):
         return f"its replacement may not be scheduled, because of {listing(unchecked)}; {by_hand}"
     return (
-        "no other node has room that is certain for its replacement, because other pods may take it or "
-        "the chips are not known to be healthy; free some chips, or add a node"
+        "it is uncertain that another node has room for its replacement, because other pods may take the "
+        "free chips or their health is unknown; free some chips, or add a node"
     )

@@ -1,37 +1,49 @@
-"""The ledger: the cluster's faults, what was decided about them, and the moves. Times are Unix seconds."""
+"""The ledger: the stored record of a cluster's faults, isolations and moves. Times are Unix seconds.
 
-from typing import Literal
+Where a field has an alias, the alias is its stored name, and must not change.
+"""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field
 
 from reconciler.state.controls import Suspension
 from reconciler.state.records import Record, Stored
 
-# What a fault means for the pods on it, worst first.
-Effect = Literal[
+# What a fault means for the pods on the chip or node, the most serious first. `latched` means that the Device
+# Plugin keeps the chip out of use until somebody releases it.
+FaultEffect = Literal[
     "lost", "unhealthy", "latched", "pre-separated", "sub-health", "network", "resetting", "notice"
 ]
-CauseKind = Literal["lost", "fault", "isolated", "degraded", "reset", "maintenance"]
-Means = Literal["taint", "public fault", "Device Plugin"]  # by which an isolation is enforced
+CauseKind = Literal["lost", "fault", "isolated", "degraded", "reset", "maintenance"]  # why a pod has to move
+Means = Literal["taint", "public fault", "Device Plugin"]  # what keeps new pods off an isolated chip
 MoveState = Literal["planned", "waiting", "blocked", "issued", "done", "dropped"]
 
 
 class Fault(Record):
-    """One thing that one report says is wrong."""
+    """One fault of a chip or a node, as one health source reports it."""
 
     chip: str  # empty for the whole node
     source: str  # the name of a health source, or of one of its reporters
-    effect: Effect
+    effect: FaultEffect
     level: str = ""
     code: str = ""
     raised_at: float | None = None  # by the reporter's clock
-    rule: str = ""  # the ChipPolicy that set its level
+    policy: str = Field(default="", alias="rule")  # the ChipPolicy that set the level, with its file and line
+
+    @property
+    def rule(self) -> str:
+        """The former name of the fault's `policy`."""
+        return self.policy
 
     @property
     def identity(self) -> tuple[str, str, str]:
+        """The key by which the same fault is recognised in a later report of its node."""
         return self.chip, self.source, self.code or self.effect
 
     @property
     def breaks(self) -> bool:
-        """Whether nothing can run on it."""
+        """Whether no pod can run on the chip or node while it has this fault."""
         return self.effect in ("lost", "unhealthy", "latched")
 
     def __str__(self) -> str:
@@ -39,43 +51,64 @@ class Fault(Record):
 
 
 class Episode(Record):
-    """A fault from when we first saw it until its report no longer showed it."""
+    """One occurrence of a fault, from when we first saw it until its report no longer showed it."""
 
     node: str
     fault: Fault
     began_at: float
-    counts_from: float | None = None  # None while maintenance or a boot excuses it
+    # When it began to count for escalation and the circuit breaker. None during maintenance or a boot.
+    counts_from: float | None = None
     ended_at: float | None = None
-    forgiven: bool = False  # by a release, for escalation
-    acknowledged: bool = False  # by `resume`, for the breaker
-    reset_tried: bool = False
+    forgiven: bool = False  # the chip was released afterwards, so escalation no longer counts it
+    acknowledged: bool = False  # `resume` was run afterwards, so the circuit breaker no longer counts it
+    reset_tried: bool = False  # its chips have been drained for a hot reset, which is tried only once
 
 
 class Isolation(Record):
     """A chip or node that we keep new pods off."""
 
     node: str
-    chip: str
-    cause: Literal["fault", "escalation", "hold", "policy", "reset"]
+    chip: str  # empty for the whole node
+    cause: Literal["fault", "escalation", "hold", "policy", "reset"]  # `policy` is a hold declared in git
     reason: str
-    rule: str = ""
-    vacate: bool = False
+    policy: str = Field(default="", alias="rule")  # the ChipPolicy that asks for it, with its file and line
+    moves_pods: bool = Field(default=False, alias="vacate")  # the pods that use the chip have to leave too
     since: float
-    clean_since: float | None = None
-    until: float | None = None
-    outcome: str = ""
+    clean_since: float | None = None  # since when an escalated chip has had no fault
+    until: float | None = None  # None while it is active
+    outcome: str = ""  # why it ended
 
     @property
-    def identity(self) -> tuple[str, str, str]:
-        return self.node, self.chip, self.cause
+    def rule(self) -> str:
+        """The former name of the isolation's `policy`."""
+        return self.policy
+
+    @property
+    def vacate(self) -> bool:
+        """The former name of `moves_pods`."""
+        return self.moves_pods
 
     @property
     def place(self) -> str:
+        """The former name of `location`."""
+        return self.location
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """A key that no two active isolations share."""
+        return self.node, self.chip, self.cause
+
+    @property
+    def location(self) -> str:
+        """The node and the chip, as messages show them."""
         return f"{self.node} {self.chip}".rstrip()
 
 
 class PublicFault(Record):
-    """A message to ClusterD. It is kept until its `recover` is confirmed: nothing else clears the fault."""
+    """A message that tells ClusterD to treat a chip as faulty, or as recovered.
+
+    It is kept until ClusterD confirms the `recover` message, because nothing else clears the fault.
+    """
 
     id: str
     node: str
@@ -87,15 +120,17 @@ class PublicFault(Record):
 
 
 class Trip(Record):
+    """When and why the circuit breaker tripped."""
+
     at: float
     reason: str
 
 
-class Subject(Record):
-    """A pod that has a cause to move."""
+class PodRecord(Record):
+    """The fields that a move and a skipped eviction share: the pod, and why it should leave its chips."""
 
     namespace: str
-    workload: str
+    workload: str  # as `Kind/name`
     workload_uid: str
     workload_api_version: str = ""
     pod: str
@@ -103,76 +138,97 @@ class Subject(Record):
     node: str
     chips: tuple[str, ...]
     cause: CauseKind = "fault"
-    report: str = ""  # who says so
+    report: str = ""  # who reported the cause
     fault: str
-    policy: str = ""  # what lets us move it, or forbids it
-    reason: str
+    policy: str = ""  # the label, annotation or policy that allows or forbids the move
+    reason: str  # why the record is in its current state
     noticed_at: float
 
 
-class SkippedEviction(Subject):
-    """A decision not to move a pod."""
+class SkippedEviction(PodRecord):
+    """A decision not to evict a pod, although it is on a bad chip or node."""
 
-    until: float | None = None
-
-
-class Cohort(Record):
-    """Tells a workload's later pods from those that it had, by the API server's clock alone."""
-
-    newest: str  # the latest creationTimestamp
-    uids: tuple[str, ...]  # the pods created in that second
+    until: float | None = None  # when the pod or the cause went away
 
 
-class Group(Record):
-    """Pods that work as one: those of a namespace with these labels, or else all of a workload's."""
+class CreationCutoff(Record):
+    """Separates the pods that existed at an eviction from their replacements.
 
-    labels: dict[str, str] = {}
+    It uses only the API server's clock, which may differ from ours.
+    """
+
+    newest: str  # the latest creationTimestamp of the pods that existed
+    uids: tuple[str, ...]  # the shortened UIDs of the pods that were created in that second
+
+
+class PodGrouping(Record):
+    """Which pods depend on each other, and so are evicted together."""
+
+    labels: dict[str, str] = {}  # the namespace's pods with these labels; if empty, all the workload's pods
     size: int = 0
 
 
-class Move(Subject):
-    """One pod's way off its chips."""
+class Move(PodRecord):
+    """The eviction of one pod, followed until its replacement is Ready."""
 
     mode: Literal["grace", "force"]
     state: MoveState
-    group: Group | None = None
-    watched: bool = True  # whether we would see its workload go
-    stranded: bool = False  # somebody else evicted it, and its lost node cannot end it
-    attempt: int = 1  # how many moves in a row this replica has needed; `resume` makes it 0
-    not_before: float = 0
+    group: PodGrouping | None = None
+    watched: bool = True  # we watch the workload's kind, so we would see the workload being deleted
+    stranded: bool = False  # somebody else evicted the pod, and it is stuck terminating on a lost node
+    attempt: int = 1  # how many moves in a row this replica has needed; `resume` sets it to 0
+    not_before: float = 0  # the end of its back-off
     visible_at: float | None = None  # when Volcano could first see the fault
-    # Set with the intent to evict.
-    wave: str = ""  # the UID of the first pod of those that go together
-    cohort: Cohort | None = None  # on that first pod's move
-    retries: int = 0  # what its job will have spent
-    force_after: float = 0  # seconds that the evicted pod may take to end
-    place_within: float = 0
-    ready_within: float = 0
-    # Set as it happens.
+    # These are set when the eviction is planned.
+    leader_uid: str = Field(default="", alias="wave")  # the UID of the first pod of its eviction group
+    cohort: CreationCutoff | None = None  # only on the move of that first pod
+    retries: int = 0  # the retries that the job will have used after the eviction
+    force_after: float = 0  # seconds that the evicted pod may take to terminate
+    place_within: float = 0  # seconds that the replacement may take to get a node
+    ready_within: float = 0  # seconds that the replacement may take to be Ready
+    # These are set as the move proceeds.
     issued_at: float | None = None
     forced: bool = False
     gone_at: float | None = None
-    lingering: bool = False  # on a lost node; it gives up its wave's place in `maxMoves`
-    stalled: Literal["", "unplaced", "unready"] = ""
+    lingering: bool = False  # the pod is stuck on a lost node, so its group no longer counts for `maxMoves`
+    stalled: Literal["", "unplaced", "unready"] = ""  # which deadline the replacement has missed
     done_at: float | None = None
     replacement: str | None = None
     replacement_uid: str | None = None
 
+    def but(self, **changes: Any) -> Self:
+        """Return a changed copy. `wave` is accepted as the former name of `leader_uid`."""
+        if "wave" in changes:
+            changes["leader_uid"] = changes.pop("wave")
+        return super().but(**changes)
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether its eviction has been planned, and its pod is the first of its eviction group."""
+        return self.uid == self.leader_uid
+
     @property
     def closed(self) -> bool:
+        """Whether the move has ended."""
         return self.state in ("done", "dropped")
 
     @property
     def settled(self) -> bool:
-        """An evicted pod can outlast the start of its replacement, and may yet have to be forced."""
+        """Whether the move has ended, and the pod is gone if it was evicted.
+
+        An evicted pod can still exist after its replacement is Ready, and may then have to be force-deleted.
+        """
         return self.closed and (self.issued_at is None or self.gone_at is not None)
 
     @property
     def voluntary(self) -> bool:
+        """Whether the pod still works where it is."""
         return is_voluntary(self.cause)
 
 
 class Ledger(Stored):
+    """All that fault handling has to remember across restarts. A cluster has one ledger."""
+
     VERSION = 1
 
     episodes: tuple[Episode, ...] = ()
@@ -180,20 +236,22 @@ class Ledger(Stored):
     public_faults: tuple[PublicFault, ...] = ()
     breaker: Trip | None = None
     suspended: Suspension | None = None
-    stays: tuple[SkippedEviction, ...] = ()
+    stays: tuple[SkippedEviction, ...] = Field(default=(), alias="stays")
     moves: tuple[Move, ...] = ()
 
     @property
     def is_halted(self) -> bool:
+        """Whether the circuit breaker or a suspension stops evictions and automatic isolations."""
         return bool(self.breaker or self.suspended)
 
     @property
     def isolated(self) -> list[Isolation]:
-        return [each for each in self.isolations if each.until is None]
+        """The isolations that have not ended."""
+        return [isolation for isolation in self.isolations if isolation.until is None]
 
     @property
     def isolated_chips(self) -> dict[str, set[str]]:
-        """The chips that are isolated for another cause than a current fault, by node."""
+        """The chips that are isolated for a cause other than a current fault, by node."""
         chips: dict[str, set[str]] = {}
         for isolation in self.isolated:
             if isolation.cause != "fault":
@@ -202,19 +260,23 @@ class Ledger(Stored):
 
     @property
     def open_moves(self) -> list[Move]:
+        """The moves that have not ended."""
         return [move for move in self.moves if not move.closed]
 
     @property
     def is_quiet(self) -> bool:
-        """Nothing in it waits for a deadline or an event."""
+        """Whether nothing in the ledger is waiting for a deadline or an event."""
         return (
             not (self.isolated or self.public_faults)
-            and all(each.ended_at is not None for each in self.episodes)
-            and all(stay.until is not None for stay in self.stays)
+            and all(occurrence.ended_at is not None for occurrence in self.episodes)
+            and all(skipped.until is not None for skipped in self.stays)
             and all(move.settled for move in self.moves)
         )
 
 
 def is_voluntary(cause: CauseKind) -> bool:
-    """The pod still works where it is, so it leaves gently, and only for a place that is known to exist."""
+    """Return whether a pod with this cause still works where it is.
+
+    Such a pod is always evicted gracefully, and only if its replacement is certain to be scheduled.
+    """
     return cause not in ("lost", "fault")

@@ -1,4 +1,4 @@
-"""The pods that a manifest would make. No server has seen it yet, so any field may have any shape."""
+"""Reads the pod templates of a manifest. No API server has validated it, so any field may have any shape."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,13 +15,16 @@ from reconciler.workloads.chip_requests import npus_of as npus_of
 from reconciler.workloads.kind import WorkloadKind
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
-OPERATED = (objects.DEPLOYMENT, VCJOB, objects.STATEFUL_SET, ACJOB)  # in the order of the Operator's lookup
+# The kinds for which the Ascend Operator writes a RankTable, in the order in which it looks up a name.
+OPERATED = (objects.DEPLOYMENT, VCJOB, objects.STATEFUL_SET, ACJOB)
 
 POD_MAKERS = tuple(WORKLOAD_KINDS)
 
 
 @dataclass(frozen=True)
 class PodTemplate:
+    """One pod template of a manifest, with its number of replicas and its position in the manifest."""
+
     manifest: Manifest
     path: FieldPath
     body: Any
@@ -35,6 +38,7 @@ class PodTemplate:
         return self.replicas * self.pods_per_replica
 
     def at(self, *path: str | int) -> Location:
+        """Return the file and line of a field of the template."""
         return self.manifest.at(*self.path, *path)
 
     @cached_property
@@ -50,23 +54,30 @@ class PodTemplate:
         return text_of(dig(self.body, "spec", "nodeSelector"))
 
     def listed(self, field: str) -> list[tuple[FieldPath, Json]]:
-        """Its containers or volumes, each with its path within the template."""
-        return [(("spec", field, index), each) for index, each in items_of(dig(self.body, "spec", field))]
+        """Return the items of a list in the pod spec, such as `containers`, each with its path."""
+        return [(("spec", field, index), item) for index, item in items_of(dig(self.body, "spec", field))]
 
     @cached_property
     def npus(self) -> Counter[str]:
-        asked = Counter[str]()
+        """How many of each NPU resource one pod requests."""
+        requested = Counter[str]()
         for _, container in self.listed("containers"):
-            asked.update(npus_of(container))
-        return +asked
+            requested.update(npus_of(container))
+        return +requested
 
     def at_npus(self, resource: str) -> Location:
-        path, container = next(each for each in self.listed("containers") if resource in npus_of(each[1]))
-        bound = "limits" if dig(container, "resources", "limits", resource) else "requests"
-        return self.at(*path, "resources", bound, resource)
+        """Return the file and line where the template requests an NPU resource."""
+        path, container = next(
+            (path, container)
+            for path, container in self.listed("containers")
+            if resource in npus_of(container)
+        )
+        section = "limits" if dig(container, "resources", "limits", resource) else "requests"
+        return self.at(*path, "resources", section, resource)
 
     @property
     def under_volcano(self) -> bool:
+        """Whether Volcano schedules its pods."""
         scheduler = dig(self.body, "spec", "schedulerName")
         if WORKLOAD_KINDS[self.manifest.key.group_kind].is_volcano_job:
             scheduler = scheduler or dig(self.manifest.body, "spec", "schedulerName") or vendor.VOLCANO
@@ -75,6 +86,8 @@ class PodTemplate:
 
 @dataclass(frozen=True)
 class DeclaredWorkload:
+    """A workload as git declares it, with its pod templates."""
+
     manifest: Manifest
     templates: tuple[PodTemplate, ...]
 
@@ -110,11 +123,12 @@ class DeclaredWorkload:
 
     @property
     def is_job(self) -> bool:
-        """Whether its PodGroup takes its own labels."""
+        """Whether it is a job for Volcano, whose PodGroup gets the job's own labels."""
         return self.description.is_volcano_job
 
     @cached_property
     def own_labels(self) -> dict[str, str]:
+        """The labels of the workload itself, without those of its pod templates."""
         return text_of(objects.labels_of(self.manifest.body))
 
     @cached_property
@@ -123,44 +137,44 @@ class DeclaredWorkload:
 
     @property
     def npu_pods(self) -> int:
+        """The number of replicas that request chips."""
         return sum(template.replicas for template in self.npu_templates)
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """As Volcano sees them."""
-        own = self.own_labels if self.is_job else {}
-        return {
-            key: value for each in (*(t.labels for t in self.templates), own) for key, value in each.items()
-        }
+        """The labels that Volcano reads: those of the templates and, for a job, its own."""
+        labels: dict[str, str] = {}
+        for template in self.templates:
+            labels |= template.labels
+        return labels | self.own_labels if self.is_job else labels
 
     @cached_property
     def annotations(self) -> dict[str, str]:
-        """As Volcano sees them."""
+        """The annotations that Volcano reads: its own and, in most cases, those of the templates."""
         own = text_of(objects.annotations_of(self.manifest.body))
-        both = {
-            key: value
-            for each in (own, *(t.annotations for t in self.templates))
-            for key, value in each.items()
-        }
-        return own if self.kind == objects.DEPLOYMENT and vendor.MIN_AVAILABLE not in both else both
+        merged = dict(own)
+        for template in self.templates:
+            merged |= template.annotations
+        return own if self.kind == objects.DEPLOYMENT and vendor.MIN_AVAILABLE not in merged else merged
 
     @cached_property
     def has_rank_table(self) -> bool:
-        """Whether the Operator writes one for it, and its pods mount it."""
+        """Whether the Ascend Operator writes a RankTable for the workload, and its pods mount that table."""
         volumes = (volume for template in self.npu_templates for _, volume in template.listed("volumes"))
         return (self.kind == ACJOB or vendor.RING_CONTROLLER in self.own_labels) and any(
-            each.get("name") == rank_table.VOLUME
-            or str(dig(each, "configMap", "name")).startswith(rank_table.CONFIG_MAP)
-            for each in volumes
+            volume.get("name") == rank_table.VOLUME
+            or str(dig(volume, "configMap", "name")).startswith(rank_table.CONFIG_MAP)
+            for volume in volumes
         )
 
     @property
     def needs_its_name(self) -> bool:
-        """The Operator looks a workload up by name alone, through the kinds that it serves."""
+        """Whether its name must be unique across kinds, because the Ascend Operator looks only at names."""
         return self.kind == ACJOB or (self.kind in OPERATED and self.has_rank_table)
 
     def at_label(self, label: str) -> Location:
-        bearer = next((each for each in self.templates if label in each.labels), None)
-        return (bearer if bearer and label not in self.own_labels else self.manifest).at(
-            "metadata", "labels", label
-        )
+        """Return the file and line of a label: on the workload, or else on the first template with it."""
+        template = next((template for template in self.templates if label in template.labels), None)
+        if template and label not in self.own_labels:
+            return template.at("metadata", "labels", label)
+        return self.manifest.at("metadata", "labels", label)

@@ -6,12 +6,15 @@ from reconciler.core.objects import Json, Key, dig, group_of
 
 
 class Owner(NamedTuple):
+    """An object's controller, as its owner reference names it."""
+
     key: Key
     uid: str
     api_version: str = ""
 
 
 def controller_of(body: Json) -> Owner | None:
+    """Return the owner that controls an object, or None if it has none."""
     for reference in dig(body, "metadata", "ownerReferences") or []:
         if reference.get("controller"):
             namespace = body["metadata"]["namespace"]

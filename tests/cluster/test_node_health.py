@@ -25,25 +25,27 @@ def dropped(world, chips=7):
 @pytest.mark.parametrize(
     ("level", "listed", "expected"),
     [
-        ("ManuallySeparateNPU", True, "grace"),
-        ("SeparateNPU", True, "grace"),
-        ("PreSeparateNPU", False, "ignore"),
-        ("PreSeparateNPU", True, "report"),  # as a busy 310P is
-        ("RestartNPU", True, "grace"),
-        ("FreeRestartNPU", True, "grace"),
-        ("FreeRestartNPU", False, "ignore"),
-        ("RestartBusiness", True, "grace"),
-        ("RestartRequest", True, "grace"),
-        ("SubHealthFault", False, "ignore"),
-        ("NotHandleFault", False, "ignore"),
-        ("NormalNPU", False, "ignore"),
-        ("SeparateNPU", False, "ignore"),  # a record alone says nothing
-        ("ALevelOfTheFuture", True, "grace"),
+        pytest.param("ManuallySeparateNPU", True, "grace", id="ManuallySeparateNPU, listed"),
+        pytest.param("SeparateNPU", True, "grace", id="SeparateNPU, listed"),
+        pytest.param("PreSeparateNPU", False, "ignore", id="PreSeparateNPU, not listed"),
+        pytest.param("PreSeparateNPU", True, "report", id="PreSeparateNPU, listed"),  # as a busy 310P is
+        pytest.param("RestartNPU", True, "grace", id="RestartNPU, listed"),
+        pytest.param("FreeRestartNPU", True, "grace", id="FreeRestartNPU, listed"),
+        pytest.param("FreeRestartNPU", False, "ignore", id="FreeRestartNPU, not listed"),
+        pytest.param("RestartBusiness", True, "grace", id="RestartBusiness, listed"),
+        pytest.param("RestartRequest", True, "grace", id="RestartRequest, listed"),
+        pytest.param("SubHealthFault", False, "ignore", id="SubHealthFault, not listed"),
+        pytest.param("NotHandleFault", False, "ignore", id="NotHandleFault, not listed"),
+        pytest.param("NormalNPU", False, "ignore", id="NormalNPU, not listed"),
+        pytest.param(
+            "SeparateNPU", False, "ignore", id="SeparateNPU, not listed"
+        ),  # a record alone says nothing
+        pytest.param("ALevelOfTheFuture", True, "grace", id="unknown level, listed"),
     ],
 )
 def test_each_level(level, listed, expected):
     world = dropped(World().pod("a")).report(
-        Unhealthy=CHIP_0 * listed, Fault=records((CHIP_0, level, "80E18005"))
+        Unhealthy=CHIP_0 if listed else "", Fault=records((CHIP_0, level, "80E18005"))
     )
     assert (world.verdict(), world.tainted) == (expected, set())
 
@@ -61,10 +63,17 @@ def test_the_chips_really_mounted_count_and_no_other_annotation():
     assert world.verdict() == "ignore"
 
 
-@pytest.mark.parametrize(("age", "expected"), [(330, "grace"), (661, "ignore"), (-661, "ignore")])
+@pytest.mark.parametrize(
+    ("age", "expected"),
+    [
+        pytest.param(330, "grace", id="idle plugin"),
+        pytest.param(661, "ignore", id="stale"),
+        pytest.param(-661, "ignore", id="dated in the future"),
+    ],
+)
 def test_an_idle_plugins_report_is_trusted_and_a_dead_ones_is_not(age, expected):
     world = dropped(World().pod("a")).report(Unhealthy=CHIP_0, age=age)
-    assert (world.verdict(), world.rules) == (expected, ["health-unknown"] * (expected == "ignore"))
+    assert (world.verdict(), world.rules) == (expected, ["health-unknown"] if expected == "ignore" else [])
 
 
 def test_a_healthy_neighbour_in_a_reset_looks_unhealthy_and_stays():
@@ -78,7 +87,11 @@ def test_a_healthy_neighbour_in_a_reset_looks_unhealthy_and_stays():
 
 
 @pytest.mark.parametrize(
-    ("labels", "expected"), [({"infer-card-type": "card-300i-duo"}, "report"), ({}, "grace")]
+    ("labels", "expected"),
+    [
+        pytest.param({"infer-card-type": "card-300i-duo"}, "report", id="Duo card"),
+        pytest.param({}, "grace", id="other card"),
+    ],
 )
 def test_a_duos_second_chip_is_a_neighbour_with_no_marker(labels, expected):
     world = dropped(World().pod("a"), 6).change("n1", labels=labels)
@@ -118,7 +131,11 @@ def test_clusterds_verdict_on_a_pod_makes_its_degraded_chip_a_cause():
 @pytest.mark.parametrize("source", ["NodeD", "switch"])
 @pytest.mark.parametrize(
     ("status", "expected", "tainted"),
-    [("UnHealthy", "grace", {"n1"}), ("PreSeparate", "ignore", {"n1"}), ("Healthy", "ignore", set())],
+    [
+        pytest.param("UnHealthy", "grace", {"n1"}, id="UnHealthy"),
+        pytest.param("PreSeparate", "ignore", {"n1"}, id="PreSeparate"),
+        pytest.param("Healthy", "ignore", set(), id="Healthy"),
+    ],
 )
 def test_a_whole_nodes_status(source, status, expected, tainted):
     world = World().pod("a").pod("cpu-only", chips=[])
@@ -126,7 +143,10 @@ def test_a_whole_nodes_status(source, status, expected, tainted):
         "FaultCode": [json.dumps({"AssembledFaultCode": "[0x00f103b0,155907,na,na]"})],
         "NodeStatus": status,
     }
-    world.noded("n1", status) if source == "NodeD" else world.report(switch=switch)
+    if source == "NodeD":
+        world.noded("n1", status)
+    else:
+        world.report(switch=switch)
     assert (world.verdict(), world.tainted) == (expected, tainted)
     assert "cpu-only" not in world.removed
     world.node_reports.clear()  # no report is the healthy state
@@ -134,7 +154,7 @@ def test_a_whole_nodes_status(source, status, expected, tainted):
     assert (world.tainted, world.rules) == (set(), [])
 
 
-def test_a_doubtful_node_report_neither_evicts_nor_reopens():
+def test_a_stale_node_report_neither_evicts_nor_removes_a_taint():
     world = World().pod("a").noded("n1", "UnHealthy", age=4000)
     assert (world.verdict(), world.rules) == ("ignore", ["health-unknown"])
     world.noded("n1", "PreSeparate").step()
@@ -142,13 +162,19 @@ def test_a_doubtful_node_report_neither_evicts_nor_reopens():
     assert world.tainted == {"n1"}
 
 
-def test_under_volcano_a_condemned_node_must_reach_the_aggregate():
+def test_under_volcano_clusterd_must_list_an_unhealthy_node():
     world = World().pod("a", schedulerName="volcano").noded("n1", "UnHealthy").clusterd()
     assert world.verdict() == "waiting"
-    assert world.clusterd(condemned=["n1"]).verdict() == "grace"
+    assert world.clusterd(unhealthy_nodes=["n1"]).verdict() == "grace"
 
 
-@pytest.mark.parametrize(("scheduler", "tainted"), [("volcano", set()), ("default-scheduler", {"n1"})])
+@pytest.mark.parametrize(
+    ("scheduler", "tainted"),
+    [
+        pytest.param("volcano", set(), id="volcano"),
+        pytest.param("default-scheduler", {"n1"}, id="default scheduler"),
+    ],
+)
 def test_somebody_elses_public_fault_moves_a_pod_and_binds_only_volcano(scheduler, tainted):
     public = [("n1", 0, "SeparateNPU", "220001001")]
     world = World().pod("a", schedulerName=scheduler).clusterd(public=public, n1=[0], age=700)
@@ -156,12 +182,14 @@ def test_somebody_elses_public_fault_moves_a_pod_and_binds_only_volcano(schedule
     assert (world.heal(chip=5).verdict(), world.tainted) == ("grace", tainted)
 
 
-@pytest.mark.parametrize("taints", [UNREACHABLE, ()])
+@pytest.mark.parametrize(
+    "taints", [pytest.param(UNREACHABLE, id="tainted by Kubernetes"), pytest.param((), id="not tainted")]
+)
 def test_a_lost_nodes_pods_move_after_its_time_to_come_back(taints):
     world = World().pod("a").pod("b", chips=[1]).change("b", terminating=True)
-    world.change("n1", ready=False, changed_at=world.now, taints=taints).report(age=9999)
+    world.change("n1", ready=False, ready_changed_at=world.now, taints=taints).report(age=9999)
     assert [world.step(after) for after in (0, 59, 1)] == [[], [], ["a", "b"]]
-    assert bool(world.isolated) == (not taints)
+    assert bool(world.isolations) == (not taints)
     world.step(900)
     assert world.pods == {}
 
@@ -171,7 +199,7 @@ def test_missing_chips_are_shown_and_move_only_the_pods_that_held_them():
         World().pod("a", chips=[7]).pod("b").change("n1", chips=frozenset(f"Ascend910-{i}" for i in range(7)))
     )
     assert world.step() == []  # the kubelet has not seen it go
-    assert [str(each.fault) for each in world.ledger.episodes] == ["1 of 8 chips missing"]
+    assert [str(occurrence.fault) for occurrence in world.ledger.episodes] == ["1 of 8 chips missing"]
     assert dropped(world).change("n1", capacity={CHIP: 7}).step() == ["a"]
 
 
@@ -233,8 +261,8 @@ def test_a_static_vnpu_is_reported_as_not_reschedulable():
     static("beside-it", "1")
     static("somewhere", None)
     assert world.step() == []
-    assert {stay.pod: stay.reason for stay in world.ledger.stays} == dict.fromkeys(
-        ["on-it", "somewhere"], "a pod on a static vNPU is not reschedulable"
+    assert {skipped.pod: skipped.reason for skipped in world.ledger.stays} == dict.fromkeys(
+        ["on-it", "somewhere"], "a pod on a static vNPU cannot be rescheduled"
     )
 
 
@@ -247,7 +275,9 @@ def test_no_node_info_is_the_healthy_state():
     assert (world.tainted, world.rules) == (set(), [])
 
 
-@pytest.mark.parametrize("code", ["\ud800", "F" * 5000])
+@pytest.mark.parametrize(
+    "code", [pytest.param("\ud800", id="lone surrogate"), pytest.param("F" * 5000, id="too long")]
+)
 def test_a_code_that_cannot_be_stored_makes_its_node_unknown_and_stops_nothing(code):
     world = World().fault().pod("a").fault("n2", code=code)
     assert (world.step(), world.rules) == (["a"], ["health-unknown"])

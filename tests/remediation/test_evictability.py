@@ -20,52 +20,86 @@ def world(label=None, annotation="grace", policies=(), ours=True, own_labels=Non
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
-        (world("off", policies=FORCE_ALL), "report"),
-        (world("external-grace"), "report"),
-        (world(""), "report"),
-        (world(own_labels={"fault-scheduling": "off"}), "report"),
-        (world("grace", own_labels={"fault-scheduling": "force"}), "report"),
-        (world(labels={"process-recover-enable": "on"}), "report"),
-        (world(own_labels={"infer.huawei.com/ascend-infer-operator": "true"}), "report"),
-        (world(of=None, policies=FORCE_ALL), "report"),
-        (world("grace", **VOLCANO), "waiting"),
-        (world("force"), "force"),
-        (world("grace", annotation="force"), "grace"),
-        (world(**VOLCANO), "grace"),
-        (world(annotation="force", policies=[{"mode": "grace"}]), "force"),
-        (world(annotation="off", policies=FORCE_ALL), "report"),
-        (world(annotation=None, policies=FORCE_ALL, ours=False), "force"),
-        (world(annotation=None, policies=[{}], ours=False), "report"),
-        (world(annotation=None), "report"),
-        (world("force", ours=False), "ignore"),
-        (world(ours=False, policies=[{"namespaces": ["other"]}]), "ignore"),
-        (world(ours=False, policies=[{"matchLabels": {"a": "b"}}]), "ignore"),
-        (world(labels={"a": "b"}, ours=False, policies=[{"matchLabels": {"a": "b"}}]), "grace"),
-        (world(annotation=None, policies=[{"mode": "force"}, {"mode": "grace"}, {}]), "grace"),
-        (world(annotation=None, policies=[{"mode": "force"}, {"mode": "off"}]), "report"),
+        pytest.param(world("off", policies=FORCE_ALL), "report", id="label off beats a policy"),
+        pytest.param(world("external-grace"), "report", id="unknown label value"),
+        pytest.param(world(""), "report", id="empty label"),
+        pytest.param(world(own_labels={"fault-scheduling": "off"}), "report", id="label off on the workload"),
+        pytest.param(
+            world("grace", own_labels={"fault-scheduling": "force"}), "report", id="conflicting labels"
+        ),
+        pytest.param(world(labels={"process-recover-enable": "on"}), "report", id="process recovery"),
+        pytest.param(
+            world(own_labels={"infer.huawei.com/ascend-infer-operator": "true"}),
+            "report",
+            id="Infer Operator",
+        ),
+        pytest.param(world(of=None, policies=FORCE_ALL), "report", id="no controller"),
+        pytest.param(world("grace", **VOLCANO), "waiting", id="label under Volcano"),
+        pytest.param(world("force"), "force", id="label under another scheduler"),
+        pytest.param(world("grace", annotation="force"), "grace", id="label beats annotation"),
+        pytest.param(world(**VOLCANO), "grace", id="annotation under Volcano"),
+        pytest.param(
+            world(annotation="force", policies=[{"mode": "grace"}]), "force", id="annotation beats policy"
+        ),
+        pytest.param(world(annotation="off", policies=FORCE_ALL), "report", id="annotation off beats policy"),
+        pytest.param(
+            world(annotation=None, policies=FORCE_ALL, ours=False),
+            "force",
+            id="policy covers a foreign workload",
+        ),
+        pytest.param(world(annotation=None, policies=[{}], ours=False), "report", id="policy without a mode"),
+        pytest.param(world(annotation=None), "report", id="nothing enables eviction"),
+        pytest.param(world("force", ours=False), "ignore", id="foreign workload without a policy"),
+        pytest.param(
+            world(ours=False, policies=[{"namespaces": ["other"]}]),
+            "ignore",
+            id="policy for another namespace",
+        ),
+        pytest.param(
+            world(ours=False, policies=[{"matchLabels": {"a": "b"}}]), "ignore", id="policy for other labels"
+        ),
+        pytest.param(
+            world(labels={"a": "b"}, ours=False, policies=[{"matchLabels": {"a": "b"}}]),
+            "grace",
+            id="policy with matching labels",
+        ),
+        pytest.param(
+            world(annotation=None, policies=[{"mode": "force"}, {"mode": "grace"}, {}]),
+            "grace",
+            id="grace beats force",
+        ),
+        pytest.param(
+            world(annotation=None, policies=[{"mode": "force"}, {"mode": "off"}]),
+            "report",
+            id="off beats force",
+        ),
     ],
 )
-def test_the_first_matching_row_holds(case, expected):
+def test_the_first_matching_row_decides(case, expected):
     assert case.verdict() == expected
 
 
 @pytest.mark.parametrize(
     ("case", "why"),
     [
-        (world(of=ROLLOUT, policies=FORCE_ALL), "belongs to a Rollout"),
-        (
+        pytest.param(world(of=ROLLOUT, policies=FORCE_ALL), "belongs to a Rollout", id="unknown owner"),
+        pytest.param(
             world(
                 of=ROLLOUT | {"apiVersion": "apps/v1", "kind": "DaemonSet"},
                 policies=[{"mode": "force", "groupBy": "pod"}],
             ),
             "same node",
+            id="DaemonSet",
         ),
-        (
+        pytest.param(
             world(of=ROLLOUT | {"apiVersion": "apps/v1", "kind": "Deployment"}, policies=FORCE_ALL),
             "was not found",
+            id="owner not found",
         ),
-        (world().change("chat", replicas=0), "wants no pods"),
-        (world(policies=[{"groupBy": "pod"}, {"groupBy": "owner"}]), "disagree"),
+        pytest.param(world().change("chat", replicas=0), "scaled to zero", id="scaled to zero"),
+        pytest.param(
+            world(policies=[{"groupBy": "pod"}, {"groupBy": "owner"}]), "disagree", id="policies disagree"
+        ),
     ],
 )
 def test_when_in_doubt_it_only_reports(case, why):
@@ -81,7 +115,7 @@ def test_a_known_kind_under_an_unknown_owner_is_reported():
     assert case.verdict() == "report"
 
 
-def test_a_cron_jobs_pod_is_in_scope_by_its_cron_job():
+def test_a_cron_jobs_pod_is_managed_through_its_cron_job():
     cron = {"apiVersion": "batch/v1", "kind": "CronJob", "name": "c", "uid": "c", "controller": True}
     case = World().fault().add(manifest("batch/v1", "CronJob", "c"))
     case.add(manifest("batch/v1", "Job", "j", moved("grace") | {"ownerReferences": [cron]}), ours=False)
@@ -89,7 +123,11 @@ def test_a_cron_jobs_pod_is_in_scope_by_its_cron_job():
 
 
 @pytest.mark.parametrize(
-    ("grouping", "evicted"), [({"groupBy": "pod"}, ["a"]), ({"groupBy": "owner"}, ["a", "b"])]
+    ("grouping", "evicted"),
+    [
+        pytest.param({"groupBy": "pod"}, ["a"], id="by pod"),
+        pytest.param({"groupBy": "owner"}, ["a", "b"], id="by owner"),
+    ],
 )
 def test_a_policy_says_how_an_unknown_owners_pods_are_grouped(grouping, evicted):
     case = world(of=ROLLOUT, policies=[{"mode": "grace", "gatherFor": 0, **grouping}]).pod(
@@ -111,7 +149,7 @@ def test_a_pod_that_volcano_moves_in_time_is_left_to_it():
     case = world("force", **VOLCANO)
     case.step()
     assert case.change("a", terminating=True).step(30) == []
-    assert (case.move().state, case.move().reason) == ("dropped", "Volcano moved it first")
+    assert (case.move().state, case.move().reason) == ("dropped", "Volcano moved the pod first")
 
 
 def test_a_label_taken_off_a_live_job_still_binds_volcano_through_its_pod_group():
@@ -119,7 +157,7 @@ def test_a_label_taken_off_a_live_job_still_binds_volcano_through_its_pod_group(
     case.pod("a", of="v", annotations={"scheduling.k8s.io/group-name": "v-1"}, **VOLCANO)
     case.pod_groups["ns", "v-1"] = {"fault-scheduling": "grace"}
     assert case.verdict() == "waiting"
-    assert "Volcano has 30s" in case.move().reason
+    assert "up to 30s for Volcano" in case.move().reason
 
 
 def test_a_label_that_volcano_does_not_read_still_gets_the_pod_moved():

@@ -1,9 +1,9 @@
-"""Pods that work as one, and what a job can afford."""
+"""Which pods are evicted together, and how many retries an eviction may cost a job."""
 
 import pytest
 
-from reconciler.remediation import replacement_tracker
 from reconciler.remediation.decision import with_moves
+from reconciler.remediation.pod_records import mark_issued, mark_refused
 from tests.support.objects import acjob, batch_job, manifest, moved, replicated, vcjob
 from tests.support.world import World
 
@@ -26,16 +26,20 @@ def settled(world):
 @pytest.mark.parametrize(
     ("body", "evicted"),
     [
-        (replicated("Deployment", "w", GRACE), ["a"]),
-        (replicated("Deployment", "w", RANK_TABLE), ["a", "b"]),
-        (replicated("StatefulSet", "w", GRACE), ["a"]),
-        (replicated("StatefulSet", "w", RANK_TABLE), ["a", "b"]),
-        (batch_job("w", GRACE), ["a"]),
-        (batch_job("w", GRACE, **INDEXED), ["a", "b"]),
-        (vcjob("w", GRACE), ["a"]),  # and its controller restarts the rest
-        (vcjob("w", GRACE, policies=[]), ["a", "b"]),
-        (vcjob("w", GRACE, policies=[], minAvailable=1), ["a"]),
-        (acjob("w", GRACE), ["a", "b"]),
+        pytest.param(replicated("Deployment", "w", GRACE), ["a"], id="Deployment"),
+        pytest.param(replicated("Deployment", "w", RANK_TABLE), ["a", "b"], id="Deployment with a RankTable"),
+        pytest.param(replicated("StatefulSet", "w", GRACE), ["a"], id="StatefulSet"),
+        pytest.param(
+            replicated("StatefulSet", "w", RANK_TABLE), ["a", "b"], id="StatefulSet with a RankTable"
+        ),
+        pytest.param(batch_job("w", GRACE), ["a"], id="Job"),
+        pytest.param(batch_job("w", GRACE, **INDEXED), ["a", "b"], id="indexed Job"),
+        pytest.param(
+            vcjob("w", GRACE), ["a"], id="vcjob with RestartJob"
+        ),  # and its controller restarts the rest
+        pytest.param(vcjob("w", GRACE, policies=[]), ["a", "b"], id="vcjob gang"),
+        pytest.param(vcjob("w", GRACE, policies=[], minAvailable=1), ["a"], id="vcjob with minAvailable 1"),
+        pytest.param(acjob("w", GRACE), ["a", "b"], id="acjob"),
     ],
 )
 def test_what_goes_with_a_faulted_pod(body, evicted):
@@ -55,7 +59,10 @@ def test_a_leader_worker_sets_group_moves_with_its_leader_though_that_has_no_chi
     assert settled(world) == ["leader", "worker"]
 
 
-@pytest.mark.parametrize(("theirs", "evicted"), [("force", ["a", "decode"]), ("off", [])])
+@pytest.mark.parametrize(
+    ("theirs", "evicted"),
+    [pytest.param("force", ["a", "decode"], id="all allow it"), pytest.param("off", [], id="one is off")],
+)
 def test_a_group_label_spans_workloads_and_every_one_must_agree(theirs, evicted):
     world = World(policy={"groupLabel": "instance"}).add(replicated("Deployment", "d", moved(theirs))).fault()
     world.pod("a", labels={"instance": "1"}).pod("decode", "n2", of="d", labels={"instance": "1"})
@@ -64,7 +71,7 @@ def test_a_group_label_spans_workloads_and_every_one_must_agree(theirs, evicted)
 
 
 @pytest.mark.parametrize("body", [acjob("w", GRACE), vcjob("w", GRACE)], ids=["acjob", "vcjob"])
-def test_chips_that_fail_together_cost_one_wave(body):
+def test_chips_that_fail_together_cost_one_move(body):
     world = running(body)
     assert world.step() == []
     assert world.fault("n2").step(3) == []
@@ -77,50 +84,110 @@ def test_chips_that_fail_together_cost_one_wave(body):
     assert [(move.pod, move.replacement) for move in world.ledger.moves if move.state == "done"] == [
         (name, name) for name in reversed(first)
     ]
-    assert len({move.wave for move in world.ledger.moves if move.issued_at}) == 1
+    assert len({move.leader_uid for move in world.ledger.moves if move.issued_at}) == 1
 
 
-def test_a_wave_waits_until_every_faulted_chip_of_it_is_closed():
+def test_a_group_waits_until_every_faulted_chip_of_it_is_avoided():
     world = running(acjob("w", GRACE)).fault("n2")
     world.change("n2", allocatable={"huawei.com/Ascend910": 8})
     assert settled(world) == []
 
 
-def test_a_wave_that_has_begun_is_finished_though_its_fault_heals():
+def test_a_group_that_has_begun_is_finished_though_its_fault_heals():
     world = running(acjob("w", GRACE), {"gatherFor": 0})
     ledger = world.decide().ledger
-    world.ledger = with_moves(ledger, [replacement_tracker.issued(ledger.moves[0], world.now)])
+    world.ledger = with_moves(ledger, [mark_issued(ledger.moves[0], world.now)])
     assert world.change("a", terminating=True).heal().step() == ["b"]
 
 
-@pytest.mark.parametrize(("mode", "allowed", "evicted"), [("grace", 1, 0), ("grace", 2, 2), ("force", 0, 2)])
-def test_a_disruption_budget_lets_all_of_a_wave_through_or_none(mode, allowed, evicted):
+@pytest.mark.parametrize(
+    ("mode", "allowed", "evicted"),
+    [
+        pytest.param("grace", 1, 0, id="allows one pod"),
+        pytest.param("grace", 2, 2, id="allows both pods"),
+        pytest.param("force", 0, 2, id="force ignores it"),
+    ],
+)
+def test_a_disruption_budget_lets_all_of_a_group_through_or_none(mode, allowed, evicted):
     assert len(settled(running(acjob("w", moved(mode))).disruption_budget(allowed))) == evicted
 
 
 @pytest.mark.parametrize(
     ("world", "refusal"),
     [
-        (running(vcjob("w", GRACE), status={"retryCount": 1}), None),
-        (running(vcjob("w", GRACE), status={"retryCount": 2}), "3 of its maxRetry of 3"),
-        (running(vcjob("w", GRACE, maxRetry=None)), "1 of its maxRetry of 0"),
-        (running(vcjob("w", GRACE, maxRetry=None, policies=[])), None),
-        (running(vcjob("w", GRACE, policies=[{"events": ["*"], "action": "AbortJob"}])), "AbortJob"),
-        (
+        pytest.param(
+            running(vcjob("w", GRACE), status={"retryCount": 1}), None, id="vcjob with a spare retry"
+        ),
+        pytest.param(
+            running(vcjob("w", GRACE), status={"retryCount": 2}),
+            "3 of 3 retries (maxRetry)",
+            id="vcjob at its last retry",
+        ),
+        pytest.param(
+            running(vcjob("w", GRACE, maxRetry=None)),
+            "1 of 0 retries (maxRetry)",
+            id="vcjob without maxRetry",
+        ),
+        pytest.param(
+            running(vcjob("w", GRACE, maxRetry=None, policies=[])), None, id="vcjob that does not restart"
+        ),
+        pytest.param(
+            running(vcjob("w", GRACE, policies=[{"events": ["*"], "action": "AbortJob"}])),
+            "AbortJob",
+            id="vcjob that aborts",
+        ),
+        pytest.param(
             running(vcjob("w", GRACE, policies=[{"event": "PodFailed", "action": "TerminateJob"}])),
             "TerminateJob",
+            id="vcjob that terminates",
         ),
-        (running(acjob("w", GRACE, backoffLimit=3), labels={"version": "1"}), None),
-        (running(acjob("w", GRACE, backoffLimit=3), labels={"version": "2"}), "3 of its backoffLimit of 3"),
-        (running(acjob("w", GRACE, backoffLimit=0), labels={"version": "9"}), None),
-        (running(acjob("w", GRACE | {"labels": {"fault-retry-times": "1"}})), "1 of its backoffLimit of 1"),
-        (running(batch_job("w", GRACE), status={"failed": 4}), None),
-        (running(batch_job("w", GRACE), status={"failed": 5}), "6 of its backoffLimit of 6"),
-        (running(batch_job("w", GRACE, backoffLimit=2, **INDEXED)), "2 of its backoffLimit of 2"),
-        (running(batch_job("w", GRACE, backoffLimitPerIndex=1)), "backoffLimitPerIndex"),
-        (running(batch_job("w", GRACE, backoffLimit=0, podFailurePolicy=IGNORE_EVICTIONS)), None),
-        (running(batch_job("w", moved("force"), backoffLimit=0, podFailurePolicy=IGNORE_EVICTIONS)), "of 0"),
-        (
+        pytest.param(
+            running(acjob("w", GRACE, backoffLimit=3), labels={"version": "1"}),
+            None,
+            id="acjob with a spare retry",
+        ),
+        pytest.param(
+            running(acjob("w", GRACE, backoffLimit=3), labels={"version": "2"}),
+            "3 of 3 retries (backoffLimit)",
+            id="acjob at its last retry",
+        ),
+        pytest.param(
+            running(acjob("w", GRACE, backoffLimit=0), labels={"version": "9"}),
+            None,
+            id="acjob without a limit",
+        ),
+        pytest.param(
+            running(acjob("w", GRACE | {"labels": {"fault-retry-times": "1"}})),
+            "1 of 1 retries (backoffLimit)",
+            id="acjob limited by its label",
+        ),
+        pytest.param(running(batch_job("w", GRACE), status={"failed": 4}), None, id="Job with a spare retry"),
+        pytest.param(
+            running(batch_job("w", GRACE), status={"failed": 5}),
+            "6 of 6 retries (backoffLimit)",
+            id="Job at its last retry",
+        ),
+        pytest.param(
+            running(batch_job("w", GRACE, backoffLimit=2, **INDEXED)),
+            "2 of 2 retries (backoffLimit)",
+            id="indexed Job pays for each pod",
+        ),
+        pytest.param(
+            running(batch_job("w", GRACE, backoffLimitPerIndex=1)),
+            "backoffLimitPerIndex",
+            id="Job with a limit for each index",
+        ),
+        pytest.param(
+            running(batch_job("w", GRACE, backoffLimit=0, podFailurePolicy=IGNORE_EVICTIONS)),
+            None,
+            id="Job that ignores evictions",
+        ),
+        pytest.param(
+            running(batch_job("w", moved("force"), backoffLimit=0, podFailurePolicy=IGNORE_EVICTIONS)),
+            "of 0",
+            id="Job that ignores evictions, but is forced",
+        ),
+        pytest.param(
             running(
                 batch_job(
                     "w",
@@ -131,10 +198,11 @@ def test_a_disruption_budget_lets_all_of_a_wave_through_or_none(mode, allowed, e
                 )
             ),
             "FailJob",
+            id="Job that fails on eviction",
         ),
     ],
 )
-def test_a_jobs_last_retry_is_never_spent(world, refusal):
+def test_a_jobs_last_retry_is_never_used(world, refusal):
     assert bool(settled(world)) == (refusal is None)
     assert refusal is None or (world.move().state == "blocked" and refusal in world.move().reason)
 
@@ -153,12 +221,12 @@ def test_a_malformed_job_stops_nothing():
     assert world.step() == ["a"]
 
 
-def test_a_refused_wave_has_not_begun_because_another_of_its_pods_ends():
+def test_a_refused_group_has_not_begun_because_another_of_its_pods_ends():
     world = running(acjob("w", GRACE)).pod("c", "n2", [1], of="w")
     world.step()
     world.now += 6
     ledger = world.decide().ledger
-    world.ledger = with_moves(ledger, [replacement_tracker.refused(move, "refused") for move in ledger.moves])
+    world.ledger = with_moves(ledger, [mark_refused(move, "refused") for move in ledger.moves])
     del world.pods["c"]
     assert world.heal().step(1) == []
 

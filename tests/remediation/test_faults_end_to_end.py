@@ -1,4 +1,4 @@
-"""The loop against the simulated parts, judged by the pods and the audit log."""
+"""Runs the loop against the simulated components, and checks the pods and the audit log."""
 
 import signal
 from collections import Counter
@@ -23,7 +23,7 @@ from tests.support.objects import (
 from tests.support.waiting import until
 
 A2 = {"accelerator-type": "module-910b-8"}
-UNBRAKED = {"breaker": {"enabled": False}, "gatherFor": "1s"}
+NO_BREAKER = {"breaker": {"enabled": False}, "gatherFor": "1s"}
 SLOW = {"sandbox.npu-reconciler.dev/shutdown-seconds": "3"}
 
 
@@ -56,7 +56,7 @@ class Scene:
     def taints(self):
         nodes = self.cluster.items("nodes")
         return {
-            node["metadata"]["name"]: [each["key"] for each in taints]
+            node["metadata"]["name"]: [taint["key"] for taint in taints]
             for node in nodes
             if (taints := node["spec"].get("taints"))
         }
@@ -73,7 +73,7 @@ def scene(cli, cluster, repo, monkeypatch):
     kinds = ["configmaps", "*.apps", "*.batch", "*.policy", "*.batch.volcano.sh", "*.mindxdl.gitee.com"]
     kinds += ["pods", "*.apiextensions.k8s.io", "*.leaderworkerset.x-k8s.io"]
     monkeypatch.setenv(
-        "KUBECONFIG", str(cluster.install("--name=faults", *(f"--resource={each}" for each in kinds)))
+        "KUBECONFIG", str(cluster.install("--name=faults", *(f"--resource={kind}" for kind in kinds)))
     )
     return Scene(cli, cluster, repo)
 
@@ -105,7 +105,7 @@ def test_each_kind_of_workload(scene, cluster, mode):
         vcjob("vc", ours, template=template()),
         vcjob("loose", ours, template=template(), policies=[], minAvailable=1),
         acjob("ac", ours, template=template(), backoffLimit=3),
-        policy(**UNBRAKED | {"gatherFor": "4s"}),
+        policy(**NO_BREAKER | {"gatherFor": "4s"}),
         nodes=4,
         pods=14,
     )
@@ -121,11 +121,11 @@ def test_each_kind_of_workload(scene, cluster, mode):
     assert removals == {("create", "pods/eviction") if mode == "grace" else ("delete", "pods"): 9}
     assert cluster.get("vcjob", "vc")["status"]["retryCount"] == 1
     assert {pod.labels["version"] for pod in of(after, "ac")} == {"1"}
-    told = {
-        (each["involvedObject"]["kind"], each["reason"])
-        for each in until(lambda: cluster.events("MoveDone", 18))
+    reported = {
+        (event["involvedObject"]["kind"], event["reason"])
+        for event in until(lambda: cluster.events("MoveDone", 18))
     }
-    assert {kind for kind, _ in told} == {"Pod", "Deployment", "StatefulSet", "Job", "AscendJob"}
+    assert {kind for kind, _ in reported} == {"Pod", "Deployment", "StatefulSet", "Job", "AscendJob"}
 
 
 @pytest.mark.parametrize("mode", ["grace", "force"])
@@ -153,7 +153,7 @@ def test_each_row_of_the_ownership_table(scene, cluster, mode):
         deployment("annotated", moved(mode)),
         deployment("unasked"),
         policy("covered", matchLabels={"covered": "yes"}, mode=mode),
-        policy("timings", matchLabels={"app": "volcanos"}, takeOverAfter="3s", **UNBRAKED),
+        policy("timings", matchLabels={"app": "volcanos"}, takeOverAfter="3s", **NO_BREAKER),
         nodes=3,
         pods=11,
     )
@@ -169,7 +169,7 @@ def test_each_row_of_the_ownership_table(scene, cluster, mode):
         "create" if mode == "grace" else "delete"
     }
     ledger = cluster.state("ledger")
-    assert {stay["pod"].split("-")[0] for stay in ledger["stays"]} == stayed
+    assert {skipped["pod"].split("-")[0] for skipped in ledger["stays"]} == stayed
     [volcanos] = [move for move in ledger["moves"] if move["visibleAt"]]
     assert (volcanos["workload"], volcanos["issuedAt"] - volcanos["visibleAt"] >= 3) == (
         "Deployment/volcanos",
@@ -189,8 +189,8 @@ def test_beside_volcanos_rescheduler_no_replacement_is_evicted(cli, empty_cluste
             job(f"theirs{mode}", replicas=2, faultScheduling=mode, evictor="scheduler"),
             job(f"ours{mode}", replicas=2, faultScheduling=mode),
         ]
-    before = scene.start(*workloads, policy(takeOverAfter="2s", **UNBRAKED), nodes=4, pods=20)
-    gone = {each["metadata"]["name"]: 1 if each["kind"] == "NPUJob" else 2 for each in workloads}
+    before = scene.start(*workloads, policy(takeOverAfter="2s", **NO_BREAKER), nodes=4, pods=20)
+    gone = {workload["metadata"]["name"]: 1 if workload["kind"] == "NPUJob" else 2 for workload in workloads}
     with cluster.audited() as requests:
         cluster.fail_at_once(*(of(before, name)[0] for name in gone))
         until(lambda: replaced(before, cluster.until_running(20), gone) == gone)
@@ -212,7 +212,7 @@ def test_beside_volcanos_rescheduler_a_lost_node_costs_a_job_one_retry(cli, empt
     scene = Scene(cli, cluster := empty_cluster(rescheduler=True), repo)
     training = acjob("ac", {"labels": {"fault-scheduling": "grace"}}, template=template(), backoffLimit=3)
     training["spec"]["replicaSpecs"]["Master"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1
-    timings = policy(takeOverAfter="2s", nodeLostAfter="4s", gracePeriod=0, **UNBRAKED)
+    timings = policy(takeOverAfter="2s", nodeLostAfter="4s", gracePeriod=0, **NO_BREAKER)
     before = scene.start(training, timings, nodes=3, pods=2)
     with cluster.audited() as requests:
         scene.sandbox("fault", before[0].node, "--kind", "lost")
@@ -273,7 +273,7 @@ def test_a_hold_uses_a_public_fault_and_a_release_recovers_it(scene, cli, cluste
 
 
 def test_maintenance_through_git_and_a_lost_node(scene, cluster):
-    def vacated(node):
+    def is_drained(node):
         return all(pod.node != node for pod in cluster.until_running(6))
 
     sts = replicated("StatefulSet", "sts", moved("force"), 3, template())
@@ -285,7 +285,7 @@ def test_maintenance_through_git_and_a_lost_node(scene, cluster):
         pods=6,
     )
     scene.commit(maintenance=["npu-1"])
-    until(lambda: vacated("npu-1"))
+    until(lambda: is_drained("npu-1"))
     assert scene.taints() == {"npu-1": ["npu-reconciler.dev/maintenance"]}
     scene.commit()
     until(lambda: not scene.taints())
@@ -311,7 +311,7 @@ def test_the_breaker_halts_and_resume_lets_the_moves_go(scene, cli, cluster):
     scene.loop.says("move done", 2)
 
 
-def test_a_hot_reset_group_is_vacated_and_taken_back(scene, cluster):
+def test_a_hot_reset_group_is_drained_and_taken_back(scene, cluster):
     before = scene.start(
         job(replicas=4, faultScheduling="grace"),
         chip_policy(hotReset={"vacate": True}),
@@ -321,7 +321,7 @@ def test_a_hot_reset_group_is_vacated_and_taken_back(scene, cluster):
     scene.sandbox("fault", before[0].node, before[0].chips[0], "--level", "RestartNPU")
     until(lambda: "resetting" in str(cluster.state("ledger")))
     assert list(scene.taints()) == [before[0].node]
-    scene.loop.says("its group is clean", 8)
+    scene.loop.says("needs a reset any more", 8)
     until(lambda: not scene.taints())
     assert before[0].node not in {pod.node for pod in cluster.until_running(4)}
     assert cluster.get("node", before[0].node)["status"]["allocatable"][CHIP] == "8"
@@ -369,7 +369,7 @@ def test_parts_of_chips(scene, cluster):
     before = scene.start(*documents, nodes=1, pods=3)
     for split in resources:
         scene.sandbox("fault", split, "0")
-    scene.loop.says("move done", 2).says("static vNPU is not reschedulable")
+    scene.loop.says("move done", 2).says("static vNPU cannot be rescheduled")
     assert replaced(before, cluster.until_running(3), resources) == {"dynamic": 1, "shared": 1, "static": 0}
 
 

@@ -9,7 +9,7 @@ from reconciler.state.ledger import Ledger
 from tests.support.objects import CHIP, acjob, fault_record, moved, replicated
 from tests.support.world import World
 
-CHIP_0, PLACE = "Ascend910-0", "n1 Ascend910-0"
+CHIP_0, LOCATION = "Ascend910-0", "n1 Ascend910-0"
 THRICE = {"escalation": [{"times": 3, "window": "1h"}]}
 HOLD = {"hold": [{"node": "n1", "chip": 0, "reason": "ECC errors"}]}
 SENDER = {"publicFault": {"resource": "gitops", "code": "010009001"}}
@@ -27,10 +27,10 @@ def flap(world, times, apart=10, **fault):
 @pytest.mark.parametrize(
     ("reported", "ours", "expected", "tainted"),
     [
-        ("NotHandleFault", "SeparateNPU", "grace", {"n1"}),
-        ("NotHandleFault", "PreSeparateNPU", "ignore", {"n1"}),
-        ("RestartNPU", "NotHandleFault", "ignore", set()),
-        ("RestartNPU", "SeparateNPU", "grace", set()),
+        pytest.param("NotHandleFault", "SeparateNPU", "grace", {"n1"}, id="raised to SeparateNPU"),
+        pytest.param("NotHandleFault", "PreSeparateNPU", "ignore", {"n1"}, id="raised to PreSeparateNPU"),
+        pytest.param("RestartNPU", "NotHandleFault", "ignore", set(), id="lowered"),
+        pytest.param("RestartNPU", "SeparateNPU", "grace", set(), id="raised, already unhealthy"),
     ],
 )
 def test_a_policy_sets_the_level_of_a_code(reported, ours, expected, tainted):
@@ -40,18 +40,29 @@ def test_a_policy_sets_the_level_of_a_code(reported, ours, expected, tainted):
     assert world.tainted == set()
 
 
-@pytest.mark.parametrize(("times", "apart", "isolated"), [(2, 10, False), (3, 10, True), (5, 1801, False)])
+@pytest.mark.parametrize(
+    ("times", "apart", "isolated"),
+    [
+        pytest.param(2, 10, False, id="too few"),
+        pytest.param(3, 10, True, id="often enough"),
+        pytest.param(5, 1801, False, id="too far apart"),
+    ],
+)
 def test_escalation_by_frequency(times, apart, isolated):
-    assert flap(World(chips=THRICE), times, apart).isolated == ({PLACE: "taint"} if isolated else {})
+    assert flap(World(chips=THRICE), times, apart).isolations == ({LOCATION: "taint"} if isolated else {})
 
 
 @pytest.mark.parametrize(
     ("codes", "code", "isolated"),
-    [(None, "80E18005", False), (["80E18005"], "80E18005", True), (["80E18005"], "1", False)],
+    [
+        pytest.param(None, "80E18005", False, id="no codes listed"),
+        pytest.param(["80E18005"], "80E18005", True, id="listed"),
+        pytest.param(["80E18005"], "1", False, id="another code listed"),
+    ],
 )
-def test_a_harmless_code_counts_only_where_a_rule_names_it(codes, code, isolated):
+def test_a_harmless_code_counts_only_if_an_escalation_lists_it(codes, code, isolated):
     world = World(chips={"escalation": [THRICE["escalation"][0] | {"codes": codes}]})
-    assert bool(flap(world, 3, level="NotHandleFault", code=code).isolated) == isolated
+    assert bool(flap(world, 3, level="NotHandleFault", code=code).isolations) == isolated
 
 
 def test_one_fault_is_counted_once_through_new_codes_and_a_silent_plugin():
@@ -60,40 +71,46 @@ def test_one_fault_is_counted_once_through_new_codes_and_a_silent_plugin():
         world.fault(code=code).step(1)
         world.report(age=9999).step(1)
         del world.reports["n1"]
-    assert world.isolated == {}
+    assert world.isolations == {}
 
 
 def test_faults_under_maintenance_or_after_a_boot_do_not_escalate():
     world = flap(World(chips=THRICE, pool={"maintenance": ["n1"]}), 3)
     world.pool = {}
-    flap(world.change("n1", changed_at=world.now), 3).step(300)
-    assert flap(world, 2).isolated == {}
-    assert flap(world, 1).isolated
+    flap(world.change("n1", ready_changed_at=world.now), 3).step(300)
+    assert flap(world, 2).isolations == {}
+    assert flap(world, 1).isolations
 
 
-@pytest.mark.parametrize(("level", "evicted"), [("SeparateNPU", ["a"]), ("PreSeparateNPU", [])])
+@pytest.mark.parametrize(
+    ("level", "evicted"),
+    [
+        pytest.param("SeparateNPU", ["a"], id="SeparateNPU"),
+        pytest.param("PreSeparateNPU", [], id="PreSeparateNPU"),
+    ],
+)
 def test_escalation_by_duration(level, evicted):
     world = (
         World(chips={"escalation": [{"lasting": "10m", "level": level}]})
         .pod("a")
         .fault(level="SubHealthFault")
     )
-    assert (world.step(), world.step(599), world.isolated) == ([], [], {})
+    assert (world.step(), world.step(599), world.isolations) == ([], [], {})
     assert (world.step(1), world.tainted) == (evicted, {"n1"})
 
 
 def test_only_a_person_releases_a_chip_unless_the_policy_gives_a_period():
     world = flap(World(chips=THRICE), 3)
     world.step(10**7)
-    assert world.isolated
+    assert world.isolations
     world.ledger = holds.release(world.ledger, "n1", CHIP_0, world.now)
     assert flap(world, 2).tainted == set()
 
 
-def test_a_release_forgives_the_faults_that_led_to_it():
+def test_a_release_stops_counting_the_faults_that_led_to_it():
     world = flap(World(chips=THRICE), 3)
     world.ledger = holds.release(world.ledger, "n1", CHIP_0, world.now)
-    assert flap(world, 2).isolated == {}
+    assert flap(world, 2).isolations == {}
 
 
 @pytest.mark.parametrize(
@@ -120,7 +137,7 @@ def test_a_clean_period_releases_a_chip_and_starts_again_when_interrupted(interr
 def test_a_chip_that_its_plugin_has_latched_needs_no_taint_and_its_clean_period_runs():
     world = flap(World(chips=THRICE | {"releaseAfter": "10m"}), 3).fault(level="ManuallySeparateNPU", code="")
     world.step()
-    assert (world.isolated, world.tainted) == ({PLACE: "Device Plugin"}, set())
+    assert (world.isolations, world.tainted) == ({LOCATION: "Device Plugin"}, set())
     world.now += 600
     assert world.decide().unlatch == [("n1", CHIP_0)]
 
@@ -143,7 +160,7 @@ def test_a_hold_in_git_lasts_as_long_as_its_line():
     assert (world.tainted, world.rules) == (set(), ["missing-chip"])
 
 
-def test_a_pod_that_tolerates_our_taint_is_not_moved_blind():
+def test_a_pod_that_tolerates_our_taint_is_not_moved():
     world = World(chips=HOLD).pod("a", tolerations=[{"operator": "Exists"}])
     assert world.verdict() == "waiting"
     assert "tolerates" in world.move().reason
@@ -161,9 +178,12 @@ def test_other_peoples_taints_are_kept():
 def test_a_public_fault_takes_over_from_the_taint_once_it_is_confirmed():
     world = World(chips=HOLD | SENDER).clusterd()
     world.step()
-    assert (world.isolated, [each.assertion for each in world.messages]) == ({PLACE: "taint"}, ["occur"])
+    assert (world.isolations, [message.assertion for message in world.messages]) == (
+        {LOCATION: "taint"},
+        ["occur"],
+    )
     world.clusterd(public=OURS, n1=[0]).step(1)
-    assert (world.isolated, world.tainted, world.ledger.episodes) == ({PLACE: "public fault"}, set(), ())
+    assert (world.isolations, world.tainted, world.ledger.episodes) == ({LOCATION: "public fault"}, set(), ())
     world.clusterd(public=OURS, n1=[0], age=700).step(1)
     assert world.tainted == set()
     world.fault(chip=5).step(1)  # and ClusterD, being dead, does not follow
@@ -192,7 +212,9 @@ def test_no_public_fault_is_sent_under_a_pod_that_volcano_would_evict_with_no_ro
     assert (world.verdict(), world.messages) == ("waiting", [])
 
 
-@pytest.mark.parametrize("ledger_lost", [False, True])
+@pytest.mark.parametrize(
+    "ledger_lost", [pytest.param(False, id="ledger kept"), pytest.param(True, id="ledger lost")]
+)
 def test_a_public_fault_is_recovered_and_confirmed_before_it_is_discarded(ledger_lost):
     world = World(chips=HOLD | SENDER).clusterd()
     world.step()
@@ -200,7 +222,7 @@ def test_a_public_fault_is_recovered_and_confirmed_before_it_is_discarded(ledger
     world.chip_policy, world.ledger = SENDER, Ledger() if ledger_lost else world.ledger
     world.clusterd(public=OURS, n1=[0]).step(1)
     world.step(59)
-    assert [(each.id, each.assertion) for each in world.messages] == [(first.id, "recover")]
+    assert [(message.id, message.assertion) for message in world.messages] == [(first.id, "recover")]
     world.clusterd().step()
     assert world.messages == []
     world.chip_policy = HOLD | SENDER
@@ -214,12 +236,12 @@ def resetting(**settings):
     return world.pod("other-ring", chips=[4]).fault(level="RestartNPU")
 
 
-def test_nothing_is_vacated_for_a_reset_unless_asked():
+def test_nothing_is_drained_for_a_reset_unless_asked():
     assert resetting(vacate=False).step() == ["a"]
     assert resetting().fault(level="SeparateNPU").step() == ["a"]
 
 
-def test_a_reset_group_is_vacated_followed_and_taken_back():
+def test_a_reset_group_is_drained_followed_and_taken_back():
     world = resetting()
     assert (world.step(), world.tainted, world.messages) == (["a", "ring"], {"n1"}, [])
     ring = ",".join(f"Ascend910-{chip}" for chip in range(4))
@@ -228,31 +250,31 @@ def test_a_reset_group_is_vacated_followed_and_taken_back():
     world.report(age=9999).step(10)
     assert world.tainted == {"n1"}
     world.report().step(10)
-    assert (world.tainted, world.isolated) == (set(), {})
+    assert (world.tainted, world.isolations) == (set(), {})
 
 
 @pytest.mark.parametrize(
     ("labels", "settings", "size"),
     [
-        ({}, {}, 4),
-        ({"accelerator-type": "module-910b-8"}, {}, 8),
-        ({"accelerator-type": "module-910b-8"}, {"groupSize": 1}, 1),
-        ({"accelerator-type": "module-a3-16"}, {}, 4),
-        ({"accelerator-type": "card-910b-infer"}, {}, 1),
+        pytest.param({}, {}, 4, id="910"),
+        pytest.param({"accelerator-type": "module-910b-8"}, {}, 8, id="A2"),
+        pytest.param({"accelerator-type": "module-910b-8"}, {"groupSize": 1}, 1, id="A2 with groupSize"),
+        pytest.param({"accelerator-type": "module-a3-16"}, {}, 4, id="A3"),
+        pytest.param({"accelerator-type": "card-910b-infer"}, {}, 1, id="inference card"),
     ],
 )
 def test_the_size_of_a_reset_group(labels, settings, size):
     world = resetting(**settings).change("n1", labels=labels)
     world.step()
-    assert len(world.isolated) == size
+    assert len(world.isolations) == size
 
 
-def test_a_busy_chip_that_waits_to_be_idle_is_vacated_too():
+def test_a_busy_chip_that_waits_to_be_idle_is_drained_too():
     world = resetting().heal().report(Fault=json.dumps([fault_record(CHIP_0, "FreeRestartNPU", "8C0E4E00")]))
     assert world.change("n1", allocatable={CHIP: 8}).step() == ["a", "ring"]
 
 
-def test_no_group_is_vacated_if_one_of_its_pods_would_stay():
+def test_no_group_is_drained_if_one_of_its_pods_would_stay():
     world = resetting().pod("bare", chips=[2], of=None)
     assert (world.step(), world.tainted, world.rules) == (["a"], set(), ["not-reset"])
 
@@ -262,7 +284,7 @@ def test_a_reset_that_does_not_come_is_given_up_and_not_tried_again():
     world.step()
     world.step(600)
     assert (world.step(1), world.tainted) == ([], set())
-    assert "check the plugin's -hotReset" in world.ledger.isolations[0].outcome
+    assert "check the Device Plugin's flag -hotReset" in world.ledger.isolations[0].outcome
 
 
 def test_harmless_faults_push_no_counted_one_out_of_the_ledger():
@@ -270,7 +292,7 @@ def test_harmless_faults_push_no_counted_one_out_of_the_ledger():
     for level in ("SeparateNPU", *["NotHandleFault"] * 210, "SeparateNPU"):
         world.fault(level=level).step(5)
         world.heal().step(5)
-    assert list(world.isolated) == ["n1 Ascend910-0"]
+    assert list(world.isolations) == ["n1 Ascend910-0"]
 
 
 def test_a_fault_does_not_escalate_once_its_node_is_under_maintenance():
@@ -278,7 +300,7 @@ def test_a_fault_does_not_escalate_once_its_node_is_under_maintenance():
     world.fault().step()
     world.pool = {"maintenance": ["n1"]}
     world.step(600)
-    assert world.isolated == {}
+    assert world.isolations == {}
 
 
 @pytest.mark.parametrize("way", ["release", "policy"])
@@ -295,7 +317,7 @@ def test_a_taint_whose_report_has_gone_stale_can_be_lifted(way):
     assert world.tainted == set()
 
 
-def test_no_group_is_vacated_if_one_of_its_jobs_has_no_retry_to_spare():
+def test_no_group_is_drained_if_one_of_its_jobs_has_no_retry_to_spare():
     world = World(3, chips={"hotReset": {"vacate": True}}).add(acjob("w", moved("grace"), backoffLimit=1))
     world.fault(level="RestartNPU").pod("a", chips=[1], of="w").pod("b", chips=[2])
     assert (world.step(), world.rules) == ([], ["not-reset"])
@@ -305,4 +327,4 @@ def test_the_recover_label_is_not_relied_on_to_hold_a_healed_chip():
     world = World(chips={"escalation": [{"times": 1, "window": "1d"}]})
     world.fault().step()
     world.heal().change("n1", labels={"huawei.com/Ascend910-Recover": "0"}).step(1)
-    assert world.isolated == {"n1 Ascend910-0": "taint"}
+    assert world.isolations == {"n1 Ascend910-0": "taint"}

@@ -11,7 +11,7 @@ VOLCANO = {"schedulerName": "volcano", "of": "w"}
 
 def lose(world, *nodes):
     for node in nodes:
-        world.change(node, ready=False, changed_at=world.now)
+        world.change(node, ready=False, ready_changed_at=world.now)
     world.step()
     return world
 
@@ -19,11 +19,14 @@ def lose(world, *nodes):
 @pytest.mark.parametrize(
     "body",
     [
-        acjob("w", {"labels": LABEL}, backoffLimit=2),
-        replicated("Deployment", "w", {"labels": {"ring-controller.atlas": "ascend-910b"}}),
+        pytest.param(acjob("w", {"labels": LABEL}, backoffLimit=2), id="acjob"),
+        pytest.param(
+            replicated("Deployment", "w", {"labels": {"ring-controller.atlas": "ascend-910b"}}),
+            id="Deployment with a RankTable",
+        ),
     ],
 )
-def test_after_volcano_only_the_stranded_pod_is_cleared_and_no_replacement_is_touched(body):
+def test_after_volcano_only_the_stuck_pod_is_cleared_and_no_replacement_is_touched(body):
     old, new = LABEL | {"version": "0"}, LABEL | {"version": "1"}
     world = lose(
         World(3).add(body).pod("a", labels=old, **VOLCANO).pod("b", "n2", labels=old, **VOLCANO), "n1"
@@ -48,12 +51,12 @@ def test_a_vcjobs_other_pods_on_the_node_are_cleared_at_no_cost():
     assert (world.step(1), world.pods) == (["b"], {})
 
 
-def test_a_stranded_pod_is_left_if_its_going_would_spend_the_last_retry():
+def test_a_stuck_pod_is_left_if_deleting_it_would_use_the_last_retry():
     world = World().add(vcjob("w", moved("force")), status={"retryCount": 2}).pod("a", of="w")
     assert lose(world.change("a", terminating=True), "n1").verdict(61) == "blocked"
 
 
-def test_pods_that_cannot_end_hold_up_no_other_workloads_move():
+def test_pods_that_cannot_end_delay_no_other_workloads_move():
     world = World(30, {"maxMoves": 2}).add(replicated("StatefulSet", "w", moved("grace")))
     assert lose(world.pod("w-0", of="w").pod("w-1", chips=[1], of="w"), "n1").step(61) == ["w-0", "w-1"]
     world.pod("a", "n9").fault("n9")

@@ -2,8 +2,9 @@
 
 import pytest
 
-from reconciler.remediation import holds, replacement_tracker
+from reconciler.remediation import holds
 from reconciler.remediation.decision import decide, with_moves
+from reconciler.remediation.pod_records import mark_issued, mark_refused
 from reconciler.state.ledger import Ledger
 from tests.support.objects import CHIP, moved, replicated
 from tests.support.world import World
@@ -20,27 +21,48 @@ def faulted(policy=None, **pod):
 @pytest.mark.parametrize(
     ("world", "expected"),
     [
-        (faulted().change("n1", **NOT_DROPPED), "waiting"),
-        (faulted().change("n1", capacity={}), "waiting"),
-        (faulted().fault(chip=5).change("n1", allocatable={CHIP: 7}), "waiting"),
-        (faulted().change("n1", **TAINTED), "grace"),
-        (faulted(tolerations=[{"operator": "Exists"}]).change("n1", **TAINTED), "waiting"),
-        (
+        pytest.param(faulted().change("n1", **NOT_DROPPED), "waiting", id="allocatable has not dropped"),
+        pytest.param(faulted().change("n1", capacity={}), "waiting", id="no capacity"),
+        pytest.param(
+            faulted().fault(chip=5).change("n1", allocatable={CHIP: 7}),
+            "waiting",
+            id="allocatable dropped for one of two chips",
+        ),
+        pytest.param(faulted().change("n1", **TAINTED), "grace", id="node is tainted"),
+        pytest.param(
+            faulted(tolerations=[{"operator": "Exists"}]).change("n1", **TAINTED),
+            "waiting",
+            id="taint is tolerated",
+        ),
+        pytest.param(
             faulted().change("n1", **NOT_DROPPED, taints=({"key": "k", "effect": "PreferNoSchedule"},)),
             "waiting",
+            id="taint is only a preference",
         ),
-        (faulted(**VOLCANO).clusterd(), "waiting"),
-        (faulted(**VOLCANO).clusterd().change("n1", **TAINTED), "waiting"),
-        (faulted(**VOLCANO).clusterd(n2=[0]), "waiting"),
-        (faulted(**VOLCANO).clusterd(n1=[0]).change("n1", **NOT_DROPPED), "grace"),
-        (faulted().clusterd(n1=[0]).change("n1", **NOT_DROPPED), "waiting"),
+        pytest.param(faulted(**VOLCANO).clusterd(), "waiting", id="ClusterD does not list the chip"),
+        pytest.param(
+            faulted(**VOLCANO).clusterd().change("n1", **TAINTED),
+            "waiting",
+            id="ClusterD does not list it, node is tainted",
+        ),
+        pytest.param(faulted(**VOLCANO).clusterd(n2=[0]), "waiting", id="ClusterD lists another node"),
+        pytest.param(
+            faulted(**VOLCANO).clusterd(n1=[0]).change("n1", **NOT_DROPPED),
+            "grace",
+            id="ClusterD lists the chip",
+        ),
+        pytest.param(
+            faulted().clusterd(n1=[0]).change("n1", **NOT_DROPPED),
+            "waiting",
+            id="ClusterD lists it, other scheduler",
+        ),
     ],
 )
-def test_no_move_is_made_until_placement_is_blocked(world, expected):
+def test_no_pod_is_evicted_until_the_scheduler_avoids_its_chip(world, expected):
     assert world.verdict() == expected
 
 
-def test_a_wait_for_placement_turns_to_blocked_and_lapses_if_the_chip_heals():
+def test_a_wait_for_placement_turns_to_blocked_and_is_dropped_if_the_chip_heals():
     world = faulted().change("n1", **NOT_DROPPED)
     assert [world.verdict(after) for after in (0, 119, 1)] == ["waiting", "waiting", "blocked"]
     assert (world.heal().verdict(), world.move().state) == ("ignore", "dropped")
@@ -48,9 +70,16 @@ def test_a_wait_for_placement_turns_to_blocked_and_lapses_if_the_chip_heals():
 
 
 @pytest.mark.parametrize(
-    ("own", "policy", "deadline"), [(30, None, 900), (2000, None, 2000), (30, {"gracePeriod": 5}, 30)]
+    ("own", "policy", "deadline"),
+    [
+        pytest.param(30, None, 900, id="default gracePeriod"),
+        pytest.param(2000, None, 2000, id="longer period of its own"),
+        pytest.param(30, {"gracePeriod": 5}, 30, id="shorter gracePeriod"),
+    ],
 )
-@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize(
+    "replaced", [pytest.param(False, id="not replaced"), pytest.param(True, id="replaced")]
+)
 def test_an_evicted_pod_is_forced_only_after_both_periods(own, policy, deadline, replaced):
     world = faulted(policy, terminationGracePeriodSeconds=own)
     world.step()
@@ -65,24 +94,32 @@ def test_an_evicted_pod_is_forced_only_after_both_periods(own, policy, deadline,
 def test_a_refused_eviction_is_tried_again_and_never_forced():
     world = faulted({"gracePeriod": 1})
     [move] = world.decide().ledger.moves
-    world.ledger, world.now = Ledger(moves=(replacement_tracker.refused(move, "budget"),)), world.now + 600
+    world.ledger, world.now = Ledger(moves=(mark_refused(move, "budget"),)), world.now + 600
     decision = world.decide()
     assert (decision.evict, decision.force) == ([move.uid], [])
-    assert [(each.state, each.mode, each.reason) for each in decision.ledger.moves] == [
+    assert [(move.state, move.mode, move.reason) for move in decision.ledger.moves] == [
         ("blocked", "grace", "budget")
     ]
-    assert decide(world.cluster, world.ledger, world.now, resting=[move.uid]).evict == []
+    assert decide(world.cluster, world.ledger, world.now, recently_refused=[move.uid]).evict == []
 
 
 @pytest.mark.parametrize(
     ("newcomer", "state"),
     [
-        (lambda world: world.pod("new", "n2"), "done"),
-        (lambda world: world.pod("new", "n2").change("new", ready=False), "issued"),
-        (lambda world: world.pod("new", "n2").change("new", devices=()), "issued"),
-        (lambda world: world.pod("new", "n2").report("n2", age=9999), "issued"),
-        (lambda world: world.pod("new", ""), "issued"),
-        (lambda world: world.pod("new", "n1"), "dropped"),
+        pytest.param(lambda world: world.pod("new", "n2"), "done", id="Ready"),
+        pytest.param(
+            lambda world: world.pod("new", "n2").change("new", ready=False), "issued", id="not Ready"
+        ),
+        pytest.param(
+            lambda world: world.pod("new", "n2").change("new", devices=()),
+            "issued",
+            id="chips not annotated yet",
+        ),
+        pytest.param(
+            lambda world: world.pod("new", "n2").report("n2", age=9999), "issued", id="stale report"
+        ),
+        pytest.param(lambda world: world.pod("new", ""), "issued", id="pending"),
+        pytest.param(lambda world: world.pod("new", "n1"), "dropped", id="on the faulty chip"),
     ],
 )
 @pytest.mark.parametrize("later", [0, 1], ids=["in the same second", "later"])
@@ -102,7 +139,7 @@ def test_one_replacement_confirms_one_move():
     assert sorted(move.state for move in world.ledger.moves) == ["done", "issued"]
 
 
-def test_a_reused_name_is_told_from_the_pod_that_had_it():
+def test_a_reused_name_is_distinguished_from_the_pod_that_had_it():
     world = World().fault().add(replicated("StatefulSet", "s", moved("force"))).pod("s-0", of="s")
     old = world.pods["s-0"].uid
     assert world.step() == ["s-0"]
@@ -123,7 +160,7 @@ def test_a_stop_between_intent_and_record_neither_repeats_nor_loses_the_move():
     world = faulted()
     intent = world.ledger = world.decide().ledger
     assert len(world.decide().evict) == 1
-    world.ledger = with_moves(intent, [replacement_tracker.issued(intent.moves[0], world.now)])
+    world.ledger = with_moves(intent, [mark_issued(intent.moves[0], world.now)])
     assert world.decide().evict == []  # a watch that lags shows it running
     world.ledger = intent
     assert (world.change("a", terminating=True).step(), world.move().state) == ([], "issued")
@@ -137,12 +174,12 @@ def test_replacements_that_keep_faulting_back_off_and_stop_until_resumed():
         world.fault(chip=attempt)
         waits.append(next((second for second in range(100) if world.step(bool(second))), None))
     assert waits == [0, 10, 20, None]
-    assert "3 replacements in a row" in world.move("p3").reason
+    assert "3 replacement pods in a row" in world.move("p3").reason
     world.ledger = holds.resume(world.ledger)
     assert world.step() == ["p3"]
 
 
-def test_a_replacement_that_has_lasted_starts_afresh():
+def test_a_replacement_that_has_lasted_starts_a_new_count():
     world = faulted({"maxAttempts": 1})
     world.step()
     world.replace("a", "b").step(1)
@@ -164,11 +201,14 @@ def test_the_ledger_is_bounded():
     world = faulted()
     world.step()
     move, episode = world.move(), world.ledger.episodes[0]
-    moves = (move.but(uid=str(n), wave=str(n), state="done", done_at=n, gone_at=n) for n in range(300))
+    moves = (move.but(uid=str(n), leader_uid=str(n), state="done", done_at=n, gone_at=n) for n in range(300))
     flaps = (
         episode.but(ended_at=1, fault=episode.fault.but(chip=f"Ascend910-{n // 150}")) for n in range(3000)
     )
     world.ledger = Ledger(moves=tuple(moves), episodes=(*flaps, *[episode.but(node="n2", ended_at=1)] * 500))
     ledger = world.heal().decide().ledger
-    assert [each.done_at for each in ledger.moves] == list(range(100, 300))
-    assert (len(ledger.episodes), sum(each.node == "n2" for each in ledger.episodes)) == (2000, 200)
+    assert [move.done_at for move in ledger.moves] == list(range(100, 300))
+    assert (len(ledger.episodes), sum(occurrence.node == "n2" for occurrence in ledger.episodes)) == (
+        2000,
+        200,
+    )

@@ -90,7 +90,7 @@ def test_force_deletes_at_once(cli, cluster, repo, serve):
     assert cluster.names("pods") & set(pods) == {pods[0], pods[2]}
 
 
-def test_a_pod_that_overstays_is_forced(cli, cluster, repo, serve):
+def test_a_pod_that_terminates_too_slowly_is_forced(cli, cluster, repo, serve):
     pods = serve(
         deployment(replicas=3, chips=1, terminationGracePeriodSeconds=1), policy(mode="grace", gracePeriod=1)
     )
@@ -111,7 +111,7 @@ def test_a_disruption_budget_is_never_overridden(cli, cluster, repo, serve):
     for _ in range(2):
         [move] = cli.json("sync", repo).expect(1).json["moves"]
         assert move["state"] == "blocked"
-        assert "disruption budget" in move["reason"]
+        assert f"PodDisruptionBudget {cluster.namespace}/web allows no eviction" in move["reason"]
     assert (cluster.names("pods"), cluster.terminating()) == (set(pods), set())
 
     cluster.kubectl("delete", "pdb", "web")
@@ -125,9 +125,9 @@ def test_under_volcano_clusterd_must_list_the_chip_and_volcano_goes_first(cli, c
     cluster.apply(namespace("mindx-dl"))
     cluster.apply(aggregate())
     break_chip_1(cluster)
-    assert "ClusterD does not list the chip" in cli("sync", repo).expect(1).out
+    assert "waiting for ClusterD to mark the chip unhealthy" in cli("sync", repo).expect(1).out
     cluster.apply(aggregate(**{"npu-1": CHIP_1}))
-    assert "Volcano has 60m to move it first" in cli("sync", repo).expect(1).out
+    assert "waiting up to 60m for Volcano to move the pod" in cli("sync", repo).expect(1).out
     assert cluster.terminating() == set()
 
     repo.write("a.yaml", pool(["npu-1"]), chat, policy(takeOverAfter="1s")).commit()

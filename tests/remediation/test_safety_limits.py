@@ -2,8 +2,9 @@
 
 import pytest
 
-from reconciler.remediation import holds, replacement_tracker
+from reconciler.remediation import holds
 from reconciler.remediation.decision import decide, with_moves
+from reconciler.remediation.pod_records import mark_refused
 from reconciler.state.controls import Suspension
 from reconciler.state.ledger import Ledger, Trip
 from tests.support.objects import CHIP, acjob, moved, replicated, vcjob
@@ -22,37 +23,35 @@ def three_faulted(policy):
 @pytest.mark.parametrize(
     ("policy", "first", "then"),
     [
-        (None, ["a", "b", "c"], []),
-        ({"maxMovesPerWorkload": 1}, ["a", "c"], ["b"]),
-        ({"maxMoves": 1}, ["a"], ["b"]),
+        pytest.param(None, ["a", "b", "c"], [], id="no limit"),
+        pytest.param({"maxMovesPerWorkload": 1}, ["a", "c"], ["b"], id="maxMovesPerWorkload"),
+        pytest.param({"maxMoves": 1}, ["a"], ["b"], id="maxMoves"),
     ],
 )
-def test_a_budget_frees_a_place_when_a_move_is_done(policy, first, then):
+def test_a_budget_allows_another_move_when_a_move_is_done(policy, first, then):
     world = three_faulted(policy)
     assert (world.step(), world.step(30)) == (first, [])
     assert world.replace("a", "new").step(1) == then
 
 
-def test_a_replacement_with_nowhere_to_go_holds_up_no_other_move():
+def test_a_replacement_with_nowhere_to_go_delays_no_other_move():
     world = three_faulted({"maxMoves": 1})
     world.step()
     assert [world.replace("a", "new", "").step(after) for after in (0, 119, 1)] == [[], [], ["b"]]
     assert (world.move().state, world.move().reason) == (
         "blocked",
-        "its replacement new is waiting for a node with free chips",
+        "the replacement new is waiting for a node with free chips",
     )
 
 
-def test_a_refused_eviction_holds_up_no_other_move():
+def test_a_refused_eviction_delays_no_other_move():
     world = three_faulted({"maxMoves": 1})
     ledger = world.decide().ledger
-    refused = replacement_tracker.refused(
-        next(move for move in ledger.moves if move.state == "planned"), "budget"
-    )
+    refused = mark_refused(next(move for move in ledger.moves if move.state == "planned"), "budget")
     assert decide(world.cluster, with_moves(ledger, [refused]), world.now).evict == [world.pods["b"].uid]
 
 
-def test_maintenance_closes_a_node_vacates_it_replica_by_replica_and_reopens_it():
+def test_maintenance_taints_a_node_drains_it_replica_by_replica_and_removes_the_taint():
     world = (
         World(pool=MAINTENANCE)
         .add(replicated("Deployment", "chat", moved("force")))
@@ -88,12 +87,12 @@ def crowded(**pod):
 @pytest.mark.parametrize(
     ("world", "fits"),
     [
-        (crowded(), True),
-        (crowded(chips=[0, 1, 2]), False),
-        (crowded(resources={CHIP: "2", "memory": "1Gi"}), True),
-        (crowded(resources={CHIP: "2", "memory": "1.1G"}), False),
-        (crowded(nodeSelector={"host": "n1"}), False),
-        (
+        pytest.param(crowded(), True, id="enough chips"),
+        pytest.param(crowded(chips=[0, 1, 2]), False, id="too few chips"),
+        pytest.param(crowded(resources={CHIP: "2", "memory": "1Gi"}), True, id="enough memory"),
+        pytest.param(crowded(resources={CHIP: "2", "memory": "1.1G"}), False, id="too little memory"),
+        pytest.param(crowded(nodeSelector={"host": "n1"}), False, id="node selector"),
+        pytest.param(
             crowded(
                 **affinity(
                     "nodeAffinity",
@@ -101,8 +100,9 @@ def crowded(**pod):
                 )
             ),
             True,
+            id="node affinity matches",
         ),
-        (
+        pytest.param(
             crowded(
                 **affinity(
                     "nodeAffinity",
@@ -114,8 +114,9 @@ def crowded(**pod):
                 )
             ),
             False,
+            id="node affinity excludes",
         ),
-        (
+        pytest.param(
             crowded(
                 **affinity(
                     "podAntiAffinity",
@@ -123,18 +124,21 @@ def crowded(**pod):
                 )
             ),
             False,
+            id="anti-affinity",
         ),
-        (crowded().change("n2", taints=({"key": "k", "effect": "NoSchedule"},)), False),
-        (crowded().change("n2", ready=False), False),
-        (crowded().report("n2", age=9999), False),
-        (crowded().fault("n2", 7), False),
-        (crowded().clusterd(n2=[7]), False),
-        (crowded().pod("queued", "", of=None), False),
+        pytest.param(
+            crowded().change("n2", taints=({"key": "k", "effect": "NoSchedule"},)), False, id="taint"
+        ),
+        pytest.param(crowded().change("n2", ready=False), False, id="node not Ready"),
+        pytest.param(crowded().report("n2", age=9999), False, id="stale report"),
+        pytest.param(crowded().fault("n2", 7), False, id="faulty chip"),
+        pytest.param(crowded().clusterd(n2=[7]), False, id="ClusterD lists a chip"),
+        pytest.param(crowded().pod("queued", "", of=None), False, id="pending pod competes"),
     ],
 )
 def test_a_voluntary_move_waits_until_there_is_room(world, fits):
-    assert world.step() == ["a"] * fits
-    assert fits or "no other node has room" in world.move().reason
+    assert world.step() == (["a"] if fits else [])
+    assert fits or "node has room for its replacement" in world.move().reason
 
 
 def test_two_voluntary_moves_are_not_promised_the_same_room():
@@ -161,15 +165,15 @@ def fleet(nodes, faulty, chips=1, policy=None, **options):
 @pytest.mark.parametrize(
     ("nodes", "faulty", "chips", "trips"),
     [
-        (1, 1, 8, False),
-        (2, 1, 8, False),
-        (2, 2, 4, False),
-        (2, 2, 5, True),
-        (3, 3, 1, False),
-        (8, 3, 8, False),
-        (8, 4, 1, True),
-        (1000, 200, 1, False),
-        (1000, 201, 1, True),
+        pytest.param(1, 1, 8, False, id="the only node"),
+        pytest.param(2, 1, 8, False, id="one of two nodes"),
+        pytest.param(2, 2, 4, False, id="half of the chips"),
+        pytest.param(2, 2, 5, True, id="over half of the chips"),
+        pytest.param(3, 3, 1, False, id="three of three nodes"),
+        pytest.param(8, 3, 8, False, id="three of eight nodes"),
+        pytest.param(8, 4, 1, True, id="four of eight nodes"),
+        pytest.param(1000, 200, 1, False, id="a fifth of the nodes"),
+        pytest.param(1000, 201, 1, True, id="over a fifth of the nodes"),
     ],
 )
 def test_the_breaker_suits_the_size_of_the_fleet(nodes, faulty, chips, trips):
@@ -179,7 +183,11 @@ def test_the_breaker_suits_the_size_of_the_fleet(nodes, faulty, chips, trips):
 
 @pytest.mark.parametrize(
     ("breaker", "trips"),
-    [({"enabled": False}, False), ({"maxFaultyNodes": "60%"}, False), ({"maxFaultyNodes": 3}, True)],
+    [
+        pytest.param({"enabled": False}, False, id="disabled"),
+        pytest.param({"maxFaultyNodes": "60%"}, False, id="higher percentage"),
+        pytest.param({"maxFaultyNodes": 3}, True, id="number of nodes"),
+    ],
 )
 def test_the_breakers_settings(breaker, trips):
     assert bool(fleet(8, 4, policy={"breaker": breaker}).decide().ledger.breaker) == trips
@@ -192,7 +200,7 @@ def test_faults_that_have_gathered_over_time_do_not_trip_it():
     assert world.ledger.breaker is None
 
 
-def test_a_tripped_breaker_holds_until_it_is_resumed_and_then_lets_the_same_faults_pass():
+def test_a_tripped_breaker_blocks_until_it_is_resumed_and_then_lets_the_same_faults_pass():
     world = fleet(8, 4).noded("n5", "UnHealthy")
     assert (world.verdict(), world.rules, world.tainted) == ("blocked", ["breaker"], set())
     assert world.heal("n2").heal("n3").verdict(3000) == "blocked"
@@ -215,7 +223,7 @@ def test_a_tripped_breaker_forces_no_pod():
 
 def test_faults_under_maintenance_or_after_a_boot_count_only_once_they_outlast_it():
     world = fleet(8, 4, pool={"maintenance": ["n[3-4]"]})
-    world.change("n2", changed_at=world.now).step()
+    world.change("n2", ready_changed_at=world.now).step()
     world.pool = {}
     assert (world.step(299), world.rules) == ([], [])
     assert (world.step(1), world.rules) == ([], ["breaker"])
@@ -230,7 +238,7 @@ def test_room_stays_promised_to_a_group_until_its_replacements_exist(build):
     assert world.step(1) == []
 
 
-def test_the_breaker_trips_before_escalation_closes_the_fleet():
+def test_the_breaker_trips_before_escalation_taints_the_fleet():
     world = World(20, chips={"escalation": [{"codes": ["80E01801"], "lasting": "5m"}]})
     for node in world.nodes:
         world.fault(node, level="NotHandleFault", code="80E01801")
@@ -242,8 +250,8 @@ def test_the_breaker_trips_before_escalation_closes_the_fleet():
     assert (len(world.tainted), world.ledger.breaker) == (20, None)
 
 
-def test_the_ledger_lists_only_so_many_halted_moves(monkeypatch):
-    monkeypatch.setattr("reconciler.remediation.eviction_planner.MOST_HALTED", 3)
+def test_the_ledger_lists_only_so_many_delayed_moves(monkeypatch):
+    monkeypatch.setattr("reconciler.remediation.eviction_planner.MAX_DELAYED_MOVES", 3)
     world = World(6)
     for node in world.nodes:
         world.pod(f"on-{node}", node).fault(node)

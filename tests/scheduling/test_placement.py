@@ -1,4 +1,4 @@
-"""The packing's proofs, against a search of everything that a scheduler could do."""
+"""Checks the placement model's answers against a search of everything that a scheduler could do."""
 
 import itertools
 import random
@@ -15,15 +15,15 @@ from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from tests.support.objects import CHIP
 
-# For each rule, the sizes of pod, and which chips one may get. Written from the scheduler's description.
-RULES = {
+# For each topology, the sizes of pod, and which chips one may get. Written from the scheduler's description.
+TOPOLOGIES = {
     "module-910b-8": ((1, 2, 3, 4, 8), lambda chips: True),
-    "module": ((1, 2, 4, 8), lambda chips: len(chips) == 8 or len({each // 4 for each in chips}) == 1),
-    "module-a3-16": ((1, 2, 4, 6), lambda chips: len(chips) == 1 or all(each ^ 1 in chips for each in chips)),
+    "module": ((1, 2, 4, 8), lambda chips: len(chips) == 8 or len({chip // 4 for chip in chips}) == 1),
+    "module-a3-16": ((1, 2, 4, 6), lambda chips: len(chips) == 1 or all(chip ^ 1 in chips for chip in chips)),
 }
 
 
-def draw(pick, rule):
+def draw(pick, topology):
     nodes = [
         (
             pick.choice("ab"),
@@ -34,42 +34,42 @@ def draw(pick, rule):
     ]
     pods = [
         (
-            pick.choice([*RULES[rule][0], 0]),
+            pick.choice([*TOPOLOGIES[topology][0], 0]),
             pick.choice(["a", "b", "", ""]),
             pick.choice([0, 1, 2]),
             pick.random() < 0.1,
         )
         for _ in range(pick.randint(1, 3))
     ]
-    return nodes, Counter({each: pick.randint(1, 2) for each in pods})
+    return nodes, Counter({shape: pick.randint(1, 2) for shape in pods})
 
 
-def outcomes(nodes, pods, rule):
+def outcomes(nodes, pods, topology):
     """Whether all pods with chips are placed, over every order, node and choice of chips."""
     kinds = list(pods)
 
     def choices(free, size):
         groups = (
-            set(each)
-            for each in itertools.combinations(sorted(free), size)
-            if not size or RULES[rule][1](each)
+            set(group)
+            for group in itertools.combinations(sorted(free), size)
+            if not size or TOPOLOGIES[topology][1](group)
         )
         alike = {
-            "module": lambda left: sum(each < 4 for each in left),
-            "module-a3-16": lambda left: sum(each ^ 1 in left for each in left),
+            "module": lambda left: sum(chip < 4 for chip in left),
+            "module-a3-16": lambda left: sum(chip ^ 1 in left for chip in left),
         }
-        return {alike.get(rule, len)(free - each): free - each for each in groups}.values()
+        return {alike.get(topology, len)(free - group): free - group for group in groups}.values()
 
     @cache
     def search(state, waiting):
         found = set()
         for kind, (size, zone, cpu, alone) in enumerate(kinds):
-            for index, (free, cores, tenants) in enumerate(state if waiting[kind] else ()):
-                if zone in ("", nodes[index][0]) and cores >= cpu and not (alone and kind in tenants):
+            for index, (free, cores, residents) in enumerate(state if waiting[kind] else ()):
+                if zone in ("", nodes[index][0]) and cores >= cpu and not (alone and kind in residents):
                     for left in choices(free, size):
                         after = (
                             *state[:index],
-                            (left, cores - cpu, tenants | ({kind} if alone else set())),
+                            (left, cores - cpu, residents | ({kind} if alone else set())),
                             *state[index + 1 :],
                         )
                         found |= search(after, (*waiting[:kind], waiting[kind] - 1, *waiting[kind + 1 :]))
@@ -78,17 +78,21 @@ def outcomes(nodes, pods, rule):
     return search(tuple((free, cores, frozenset()) for _, free, cores in nodes), tuple(pods.values()))
 
 
-def answer(nodes, pods, rule):
-    places, demands = [], []
+def answer(nodes, pods, topology):
+    capacities, demands = [], []
     for index, (zone, free, cores) in enumerate(nodes):
         node = Node(
             f"n{index}",
             {CHIP: 8},
             {CHIP: len(free), "cpu": cores, "pods": 110},
-            labels={"zone": zone, "accelerator-type": rule},
+            labels={"zone": zone, "accelerator-type": topology},
         )
-        chips = frozenset(f"Ascend910-{each}" for each in free)
-        places.append(NodeCapacity(node, "", (), chips, chips, sure=True, monitored=True, whole=CHIP))
+        chips = frozenset(f"Ascend910-{chip}" for chip in free)
+        capacities.append(
+            NodeCapacity(
+                node, "", (), chips, chips, is_reliable=True, is_monitored=True, whole_chip_resource=CHIP
+            )
+        )
     for index, ((size, zone, cpu, alone), number) in enumerate(pods.items()):
         labels = {"app": str(index)}
         term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
@@ -101,35 +105,35 @@ def answer(nodes, pods, rule):
             requests=+Counter({CHIP: size, "cpu": cpu, "pods": 1}),
             labels=labels,
             scheduler="volcano",
-            node_selector={"accelerator-type": rule} | ({"zone": zone} if zone else {}),
+            node_selector={"accelerator-type": topology} | ({"zone": zone} if zone else {}),
             affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
             if alone
             else {},
         )
         demands.append(
             Demand(
-                PodRequirements.of(pod, several=False, selector_keys={"app"}),
+                PodRequirements.of(pod, is_gang=False, selector_keys={"app"}),
                 number,
                 Key("", "A", "ns", str(index)),
-                judged=size > 0,
+                must_fit=size > 0,
             )
         )
-    return Placement(places, demands).answer()
+    return Placement(capacities, demands).answer()
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_yes_holds_whatever_the_scheduler_does_and_no_whatever_it_could(rule):
-    pick, seen = random.Random(rule), Counter()
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+def test_yes_holds_whatever_the_scheduler_does_and_no_whatever_it_could(topology):
+    pick, seen = random.Random(topology), Counter()
     for _ in range(700):
-        nodes, pods = draw(pick, rule)
-        said, possible = answer(nodes, pods, rule), outcomes(nodes, pods, rule)
+        nodes, pods = draw(pick, topology)
+        said, possible = answer(nodes, pods, topology), outcomes(nodes, pods, topology)
         assert said == "maybe" or possible == {said == "yes"}, (nodes, pods)
         seen[said, len(possible) == 1] += 1
     # Where the outcome is certain, it mostly says so.
     assert min(seen["yes", True], seen["no", True]) > 2 * seen["maybe", True] > 0
 
 
-def test_a_packing_that_exists_is_not_enough():
+def test_an_arrangement_that_exists_is_not_enough():
     nodes = [("a", frozenset(range(8)), 64)] * 2
     assert answer(nodes, Counter({(4, "", 0, False): 2, (8, "", 0, False): 1}), "module-910b-8") == "maybe"
     assert answer(nodes, Counter({(4, "", 0, False): 4}), "module-910b-8") == "yes"

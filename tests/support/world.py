@@ -13,9 +13,9 @@ from reconciler.cluster.limits import Limits
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.parsing import parse_pod, with_resolved_pods
 from reconciler.cluster.snapshot import Cluster, DisruptionBudget
-from reconciler.remediation import replacement_tracker
 from reconciler.remediation.decision import decide, with_moves
 from reconciler.remediation.enforcement import with_taints
+from reconciler.remediation.pod_records import mark_forced, mark_issued
 from reconciler.state.ledger import Ledger
 from reconciler.workloads.live import Workload
 from tests.support import objects
@@ -33,17 +33,24 @@ class World:
     """Nodes n1, n2... of eight chips, a Deployment `chat` of ours, and a loop's ledger."""
 
     def __init__(self, nodes=2, policy=None, chips=None, pool=None):
-        self.now, self.ledger, self.removed, self._made = START, Ledger(), [], 0
+        self.now = START
+        self.ledger = Ledger()
+        self.removed = []  # the names of the evicted pods
+        self._pods_created = 0
         self.nodes = {
             f"n{i}": Node(f"n{i}", {CHIP: 8}, {CHIP: 8, "pods": 110}, chips=frozenset(map(name_of, range(8))))
             for i in range(1, nodes + 1)
         }
         self.faults = {name: {} for name in self.nodes}  # by node and chip: level and code
         self.reports, self.node_reports, self.pod_groups = {}, {}, {}
-        self.aggregate, self.budgets, self.messages = None, [], []
+        self.aggregate = None
+        self.budgets = []
+        self.messages = []
         self.limits = Limits()
         self.pods, self.workloads, self.ours = {}, {}, set()
-        self.policies, self.chip_policy, self.pool = [policy] if policy else [], chips, pool or {}
+        self.policies = [policy] if policy else []
+        self.chip_policy = chips
+        self.pool = pool or {}
         self.add(objects.replicated("Deployment", "chat", objects.moved("grace")))
 
     def add(self, body, ours=True, **fields):
@@ -56,17 +63,19 @@ class World:
     def pod(
         self, name, node="n1", chips=(0,), of="chat", labels=None, annotations=None, resources=None, **spec
     ):
-        """A Ready pod. `of` is a workload's name, an owner reference, or None."""
-        self._made += 1
+        """Add a Ready pod. `of` is a workload's name, an owner reference, or None."""
+        self._pods_created += 1
         if isinstance(of, str):
             key = self.workloads[of].key
             of = {"apiVersion": self.workloads[of].api_version, "kind": key.kind, "name": of, "uid": of}
         devices = {"huawei.com/AscendReal": ",".join(map(name_of, chips))} if node else {}
-        requests = resources if resources is not None else {CHIP: str(len(chips))} if chips else {}
+        requests = resources
+        if requests is None:
+            requests = {CHIP: str(len(chips))} if chips else {}
         metadata = {
             "namespace": "ns",
             "name": name,
-            "uid": f"{name}-{self._made:08}",
+            "uid": f"{name}-{self._pods_created:08}",
             "creationTimestamp": str(int(self.now)),
             "labels": labels or {},
             "annotations": devices | (annotations or {}),
@@ -78,21 +87,22 @@ class World:
         return self
 
     def change(self, name, **fields):
-        things = self.pods if name in self.pods else self.nodes if name in self.nodes else self.workloads
-        things[name] = replace(things[name], **fields)
+        """Change fields of the pod, node or workload with this name."""
+        by_name = next(known for known in (self.pods, self.nodes, self.workloads) if name in known)
+        by_name[name] = replace(by_name[name], **fields)
         return self
 
     def fault(self, node="n1", chip=0, level=SEPARATE[0], code=SEPARATE[1]):
-        """As the plugin would: a report, and a lower allocatable."""
+        """Fail a chip as the Device Plugin would: report it, and lower the node's allocatable."""
         self.faults[node][chip] = (level, code)
-        return self._offer(node)
+        return self._update_allocatable(node)
 
     def heal(self, node="n1", chip=0):
         self.faults[node].pop(chip, None)
-        return self._offer(node)
+        return self._update_allocatable(node)
 
     def report(self, node="n1", age=0, switch=None, **lists):
-        """A report that stays as it is: `lists` are the DeviceList's, by suffix."""
+        """Give a node a fixed report. `lists` are the entries of its DeviceList, by suffix."""
         devices = {f"{CHIP}-{suffix}": value for suffix, value in ({"Unhealthy": ""} | lists).items()}
         data = objects.report_data(devices=devices, now=self.now - age)
         self.reports[node] = parse_device_info(
@@ -104,8 +114,8 @@ class World:
         self.node_reports[node] = parse_node_info(objects.node_info_data(status, self.now - age))
         return self
 
-    def clusterd(self, condemned=(), public=(), age=0, **unhealthy):
-        """`public` are a node, a chip, a level and a code each."""
+    def clusterd(self, unhealthy_nodes=(), public=(), age=0, **unhealthy):
+        """Set ClusterD's report. Each item of `public` is a node, a chip, a level and a code."""
         entries = {}
         for node in self.nodes:
             records = [
@@ -118,10 +128,10 @@ class World:
                 f"{CHIP}-Fault": json.dumps(records),
             }
             entries[f"mindx-dl-deviceinfo-{node}"] = {"DeviceList": lists, "UpdateTime": self.now - age}
-        nodes = {f"mindx-dl-nodeinfo-{node}": {"NodeStatus": "UnHealthy"} for node in condemned}
+        nodes = {f"mindx-dl-nodeinfo-{node}": {"NodeStatus": "UnHealthy"} for node in unhealthy_nodes}
         shards = {"cluster-info-device-0": entries, "cluster-info-node-cm": nodes}
         self.aggregate = Aggregate.of(
-            parse_shard(name, {name: json.dumps(each)}) for name, each in shards.items()
+            parse_shard(name, {name: json.dumps(shard)}) for name, shard in shards.items()
         )
         return self
 
@@ -131,7 +141,7 @@ class World:
 
     @property
     def cluster(self):
-        scope = Application(
+        application = Application(
             frozenset(self.ours),
             (NodePool.model_validate(objects.pool([f"n[1-{len(self.nodes)}]"], **self.pool)),),
             tuple(FaultPolicy.model_validate(objects.policy(**spec)) for spec in self.policies),
@@ -148,8 +158,8 @@ class World:
                 "ClusterD": self.aggregate,
             },
             pods=list(self.pods.values()),
-            workloads={each.uid: each for each in self.workloads.values()},
-            scopes={"default": scope},
+            workloads={workload.uid: workload for workload in self.workloads.values()},
+            scopes={"default": application},
             pod_groups=self.pod_groups,
             budgets=self.budgets,
             messages=self.messages,
@@ -161,26 +171,30 @@ class World:
         return decide(self.cluster, self.ledger, self.now)
 
     def step(self, after=0):
-        """Lets the loop run until it rests. Gives the names of the pods that it evicted."""
+        """Run the loop until it has nothing to do. Return the names of the pods that it evicted."""
         self.now += after
         before = len(self.removed)
         for _ in range(10):
             decision = self.decision = self.decide()
-            resting = decision.ledger == self.ledger and not (
+            is_idle = decision.ledger == self.ledger and not (
                 decision.taints or decision.evict or decision.force
             )
             self.ledger = Ledger.model_validate_json(decision.ledger.model_dump_json())
-            if resting:
+            if is_idle:
                 return sorted(self.removed[before:])
             self.nodes = dict(with_taints(self.cluster, decision.taints).nodes)
             self.messages = list(decision.ledger.public_faults)
             moves = {move.uid: move for move in decision.ledger.moves}
-            done = [replacement_tracker.issued(moves[uid], self.now) for uid in decision.evict]
-            for move in done + [replacement_tracker.forced(moves[uid]) for uid in decision.force]:
+            done = [mark_issued(moves[uid], self.now) for uid in decision.evict]
+            for move in done + [mark_forced(moves[uid]) for uid in decision.force]:
                 self.ledger = with_moves(self.ledger, [move])
-                self.removed += [move.pod] if move in done else []
-                self.pods.pop(move.pod) if move.forced else self.change(move.pod, terminating=True)
-        raise AssertionError("the loop does not come to rest")
+                if move in done:
+                    self.removed.append(move.pod)
+                if move.forced:
+                    del self.pods[move.pod]
+                else:
+                    self.change(move.pod, terminating=True)
+        raise AssertionError("the loop never becomes idle")
 
     def replace(self, old, new, node="n2", chips=(0,), **options):
         self.pods.pop(old, None)
@@ -190,15 +204,15 @@ class World:
         return [move for move in self.ledger.moves if move.pod == pod][-1]
 
     def verdict(self, after=0):
-        """What becomes of the first troubled pod, in a word."""
+        """Step, and return the first eviction's mode, an open move's state, "report" or "ignore"."""
         if evicted := self.step(after):
             return self.move(evicted[0]).mode
-        staying = any(stay.until is None for stay in self.ledger.stays)
-        return next((move.state for move in self.ledger.open_moves), "report" if staying else "ignore")
+        is_skipped = any(skipped.until is None for skipped in self.ledger.stays)
+        return next((move.state for move in self.ledger.open_moves), "report" if is_skipped else "ignore")
 
     @property
-    def isolated(self):
-        return {each.place: means for each, means in self.decision.enforced.items()}
+    def isolations(self):
+        return {isolation.location: method for isolation, method in self.decision.enforced.items()}
 
     @property
     def tainted(self):
@@ -208,20 +222,20 @@ class World:
     def rules(self):
         return [finding.rule for finding in self.decision.findings]
 
-    def _listed(self, node):
+    def _unhealthy_chips(self, node):
         return [
             chip
             for chip, (level, _) in self.faults[node].items()
             if level not in ("SubHealthFault", "NotHandleFault")
         ]
 
-    def _offer(self, node):
-        return self.change(node, allocatable={CHIP: 8 - len(self._listed(node)), "pods": 110})
+    def _update_allocatable(self, node):
+        return self.change(node, allocatable={CHIP: 8 - len(self._unhealthy_chips(node)), "pods": 110})
 
     def _report(self, node):
         records = [objects.fault_record(name_of(chip), *fault) for chip, fault in self.faults[node].items()]
         devices = {
-            f"{CHIP}-Unhealthy": ",".join(map(name_of, self._listed(node))),
+            f"{CHIP}-Unhealthy": ",".join(map(name_of, self._unhealthy_chips(node))),
             f"{CHIP}-Fault": json.dumps(records),
         }
         return parse_device_info(objects.report_data(devices=devices, now=self.now))

@@ -6,7 +6,7 @@ from reconciler.ascend import clusterd, device_info
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.clusterd import Aggregate
 from reconciler.ascend.device_info import DeviceInfo
-from reconciler.cluster.chip_faults import graded
+from reconciler.cluster.chip_faults import fault_from_alarm
 from reconciler.cluster.health_source import HealthSource, NodeReport, Watch
 from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.node_health import SchedulerView
@@ -17,6 +17,8 @@ from reconciler.state.ledger import Ledger
 
 
 class ClusterDSource(HealthSource):
+    """Reads public faults, and the chips that Volcano avoids, from ClusterD's ConfigMaps."""
+
     name = "ClusterD"
     watches = (Watch(CONFIG_MAPS, clusterd.NAMESPACE),)
     monitors_chips = False
@@ -33,7 +35,7 @@ class ClusterDSource(HealthSource):
         if merged is None:
             return
         # The public faults that we sent come back in ClusterD's report, and are not new faults.
-        ours = {(fault.node, fault.chip, fault.code) for fault in (*ledger.public_faults, *cluster.messages)}
+        sent = {(fault.node, fault.chip, fault.code) for fault in (*ledger.public_faults, *cluster.messages)}
         plugin_reports = DEVICE_PLUGIN.reports_in(cluster)
         healthy = NodeReport(scheduler_view=SchedulerView(vendor.VOLCANO, self.name))
         for node in cluster.nodes:
@@ -44,9 +46,9 @@ class ClusterDSource(HealthSource):
                 yield node, NodeReport(untrusted=untrusted, scheduler_view=view)
             elif entry and entry.alarms:
                 faults = tuple(
-                    graded(alarm, entry, self.name)
+                    fault_from_alarm(alarm, entry, self.name)
                     for alarm in entry.alarms
-                    if alarm.category == device_info.PUBLIC and (node, alarm.chip, alarm.code) not in ours
+                    if alarm.category == device_info.PUBLIC and (node, alarm.chip, alarm.code) not in sent
                 )
                 yield node, NodeReport(faults=faults, scheduler_view=view)
             else:

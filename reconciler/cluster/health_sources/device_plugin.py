@@ -25,6 +25,8 @@ _HEALTHY = NodeReport("monitored")
 
 
 class DevicePluginSource(HealthSource):
+    """Reads each node's chip faults, and each pod's chips, as the Device Plugin records them."""
+
     name = "Device Plugin"
     # `release` edits a report to lift the plugin's own isolation of a chip.
     watches = (Watch(CONFIG_MAPS, device_info.NAMESPACE, write_verbs=("get", "patch")),)
@@ -57,7 +59,7 @@ class DevicePluginSource(HealthSource):
     def parse_pod(self, body: Json, pod: Pod) -> Pod:
         annotations = annotations_of(body)
         devices = split_names(annotations.get(vendor.REAL_DEVICES, ""))
-        if not devices and pod.static_vnpu:
+        if not devices and pod.uses_static_vnpu:
             devices = _static_vnpu_chips(annotations)
         assigned = split_names(",".join(annotations.get(resource, "") for resource in pod.npu_resources))
         if not devices and not assigned:
@@ -89,7 +91,7 @@ class DevicePluginSource(HealthSource):
         if info.is_clean and not missing:
             return _HEALTHY
         switch = whole_node_report(_SWITCH_REPORTER, info.switch, now) if info.switch else NodeReport()
-        of_chips = chip_faults(info, cluster.chip_rules.levels, duo=hot_reset.is_duo(node.labels))
+        of_chips = chip_faults(info, cluster.chip_policy.levels, is_duo=hot_reset.is_duo(node.labels))
         return NodeReport(
             "monitored",
             faults=(*switch.faults, *of_chips, *missing),
@@ -105,12 +107,12 @@ def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
     that count alone moves no pod.
     """
     pool = cluster.pool_of(node.name)
-    found = len(node.chips) or node.offered
+    found = len(node.chips) or node.whole_chip_count
     if pool is None or not 0 < found < pool.spec.chips:
         return []
     level = f"{pool.spec.chips - found} of {pool.spec.chips} chips missing"
     faults = [Fault(chip="", source=MISSING_CHIP_REPORTER, effect="notice", level=level)]
-    if node.offered == len(node.chips):  # the kubelet agrees that the chips are gone
+    if node.whole_chip_count == len(node.chips):  # the kubelet agrees that the chips are gone
         in_use = {chip for pod in cluster.pods_on(node.name) for chip in pod.chips}
         faults += [
             Fault(chip=chip, source=MISSING_CHIP_REPORTER, effect="unhealthy", level="missing")

@@ -8,6 +8,8 @@ from reconciler.state.ledger import Fault, Ledger
 
 
 class KubeletSource(HealthSource):
+    """Reports each node that is not Ready as lost."""
+
     name = "kubelet"
     monitors_chips = False
 
@@ -15,7 +17,11 @@ class KubeletSource(HealthSource):
         for name, node in cluster.nodes.items():
             if not node.ready:
                 lost = Fault(
-                    chip="", source=self.name, effect="lost", level="NotReady", raised_at=node.changed_at
+                    chip="",
+                    source=self.name,
+                    effect="lost",
+                    level="NotReady",
+                    raised_at=node.ready_changed_at,
                 )
                 yield name, NodeReport(faults=(lost,))
 

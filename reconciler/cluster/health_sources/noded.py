@@ -8,9 +8,9 @@ from reconciler.cluster.health_source import HealthSource, NodeReport, Watch, st
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Json
 from reconciler.core.resources import CONFIG_MAPS
-from reconciler.state.ledger import Effect, Fault, Ledger
+from reconciler.state.ledger import Fault, FaultEffect, Ledger
 
-_EFFECTS: dict[str, Effect] = {
+_EFFECTS: dict[str, FaultEffect] = {
     node_info.UNHEALTHY: "unhealthy",
     node_info.PRE_SEPARATE: "pre-separated",
     node_info.SUB_HEALTHY: "sub-health",
@@ -20,6 +20,8 @@ _MAX_CODES = 8
 
 
 class NodeDSource(HealthSource):
+    """Reads the faults of whole nodes from NodeD's ConfigMaps."""
+
     name = "NodeD"
     watches = (Watch(CONFIG_MAPS, node_info.NAMESPACE),)
     monitors_chips = False

@@ -1,4 +1,4 @@
-"""News as Kubernetes Events. They are a courtesy: a failure to write one stops nothing."""
+"""Writes Kubernetes Events. They are only informative, so a failure to write one stops nothing."""
 
 import socket
 from collections.abc import Iterable
@@ -10,28 +10,28 @@ from reconciler.core.findings import Finding, warning
 from reconciler.core.resources import EVENTS
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Unreachable
-from reconciler.remediation.events import About, Event
+from reconciler.remediation.events import Event, InvolvedObject
 
-_LONGEST_MESSAGE = 1000
+_MAX_MESSAGE_LENGTH = 1000
 
 
-async def publish(client: Client, items: Iterable[Event]) -> list[Finding]:
-    """Gives the first failure, if there is one."""
+async def publish(client: Client, events: Iterable[Event]) -> list[Finding]:
+    """Write each event for every object that it involves. Return a warning for the first failure, if any."""
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
-    async def write(event: tuple[Event, About]) -> Finding | None:
-        item, about = event
+    async def write(pair: tuple[Event, InvolvedObject]) -> Finding | None:
+        event, involved = pair
         body = {
             "metadata": {
-                "namespace": about.namespace or "default",
-                "generateName": f"{about.name[:50].rstrip('.-')}-",
+                "namespace": involved.namespace or "default",
+                "generateName": f"{involved.name[:50].rstrip('.-')}-",
             },
             "involvedObject": dict(
-                zip(("apiVersion", "kind", "namespace", "name", "uid"), about, strict=True)
+                zip(("apiVersion", "kind", "namespace", "name", "uid"), involved, strict=True)
             ),
-            "type": "Warning" if item.bad else "Normal",
-            "reason": item.reason,
-            "message": item.message[:_LONGEST_MESSAGE],
+            "type": "Warning" if event.is_warning else "Normal",
+            "reason": event.reason,
+            "message": event.message[:_MAX_MESSAGE_LENGTH],
             "source": {"component": "npu-reconciler", "host": socket.gethostname()},
             "reportingComponent": well_known.GROUP,
             "firstTimestamp": now,
@@ -41,9 +41,10 @@ async def publish(client: Client, items: Iterable[Event]) -> list[Finding]:
         try:
             await client.create(EVENTS, body)
         except (ApiError, Unreachable) as failure:
-            if failure.finding.rule != "rejected":  # as it is in a namespace that is being deleted
+            if failure.finding.rule != "rejected":  # a namespace that is being deleted rejects Events
                 return warning("no-events", f"cannot write Events: {failure}")
         return None
 
-    failures = await for_each([(item, about) for item in items for about in item.about], write)
+    pairs = [(event, involved) for event in events for involved in event.involved_objects]
+    failures = await for_each(pairs, write)
     return list(filter(None, failures))[:1]

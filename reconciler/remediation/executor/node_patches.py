@@ -1,4 +1,4 @@
-"""What fault handling changes on a node, and in its Device Plugin's report."""
+"""The patches that fault handling applies to a Node, and to the report of the node's Device Plugin."""
 
 from collections.abc import Callable
 
@@ -10,57 +10,65 @@ from reconciler.core.objects import Json, dig, labels_of
 from reconciler.core.resources import CONFIG_MAPS, NODES, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.remediation.enforcement import retainted
+from reconciler.remediation.enforcement import replace_our_taints
 
 _CONFLICT_ATTEMPTS = 8
 
 
 async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
-    def change(body: Json) -> Json | None:
-        before = dig(body, "spec", "taints") or []
-        after = retainted(before, keys)
-        return (
-            {"spec": {"taints": after}}
-            if {each["key"] for each in before} != {each["key"] for each in after}
-            else None
-        )
+    """Give a node exactly these taints of ours. Other taints are kept."""
 
-    await _patch(client, NODES, "", node, change)
+    def taints_patch(body: Json) -> Json | None:
+        before = dig(body, "spec", "taints") or []
+        after = replace_our_taints(before, keys)
+        if {taint["key"] for taint in before} == {taint["key"] for taint in after}:
+            return None
+        return {"spec": {"taints": after}}
+
+    await _patch(client, NODES, "", node, taints_patch)
 
 
 async def unlatch(client: Client, node: str, chip: str) -> list[str]:
-    """Has the Device Plugin let go of a chip. Gives the names of what was holding it."""
+    """Make the Device Plugin release a chip. Return the names of the lists that the chip was removed from."""
 
-    def unlist(body: Json) -> Json | None:
-        # The key has to stay: without it the plugin releases every chip.
-        names = split_names(dig(body, "data", device_info.LATCHED) or "")
-        return (
-            {"data": {device_info.LATCHED: ",".join(each for each in names if each != chip)}}
-            if chip in names
-            else None
-        )
+    def report_patch(body: Json) -> Json | None:
+        chips = split_names(dig(body, "data", device_info.LATCHED) or "")
+        if chip not in chips:
+            return None
+        # The key has to stay even if its value is empty: without it, the plugin releases every chip.
+        return {"data": {device_info.LATCHED: ",".join(other for other in chips if other != chip)}}
 
-    def unlabel(body: Json) -> Json | None:
+    def labels_patch(body: Json) -> Json | None:
         labels = {}
         for key in (resource_of(chip) + suffix for suffix in vendor.RECOVER_SUFFIXES):
-            held = labels_of(body).get(key, "").split(".")
-            if (
-                rest := [each for each in held if each not in (chip, str(chip_id(chip)))]
-            ) != held:  # names in v2.0.2
-                labels[key] = ".".join(rest) or None
+            listed = labels_of(body).get(key, "").split(".")
+            # The label lists chip numbers, except in v2.0.2, where it lists chip names.
+            remaining = [entry for entry in listed if entry not in (chip, str(chip_id(chip)))]
+            if remaining != listed:
+                labels[key] = ".".join(remaining) or None
         return {"metadata": {"labels": labels}} if labels else None
 
-    listed = await _patch(client, CONFIG_MAPS, device_info.NAMESPACE, device_info.NAME_PREFIX + node, unlist)
-    labelled = await _patch(client, NODES, "", node, unlabel)
-    return [name for name, was in ((device_info.LATCHED, listed), ("Recover label", labelled)) if was]
+    removed_from: list[str] = []
+    if await _patch(client, CONFIG_MAPS, device_info.NAMESPACE, device_info.NAME_PREFIX + node, report_patch):
+        removed_from.append(device_info.LATCHED)
+    if await _patch(client, NODES, "", node, labels_patch):
+        removed_from.append("Recover label")
+    return removed_from
 
 
 async def _patch(
-    client: Client, resource: Resource, namespace: str, name: str, change: Callable[[Json], Json | None]
+    client: Client, resource: Resource, namespace: str, name: str, build_patch: Callable[[Json], Json | None]
 ) -> bool:
-    """Conditional on what was read, since each of these patches replaces a list that others write too."""
+    """Read an object and patch it. Return False if it does not exist, or needs no patch.
+
+    Each patch replaces a list that others also write, so it applies only to the version that was read.
+    """
     attempts_left = _CONFLICT_ATTEMPTS
-    while (body := await client.get(resource, namespace, name)) and (patch := change(body)):
+    while True:
+        body = await client.get(resource, namespace, name)
+        patch = build_patch(body) if body else None
+        if not body or not patch:
+            return False
         identity = {
             key: body["metadata"][key]
             for key in ("name", "namespace", "resourceVersion")
@@ -75,4 +83,3 @@ async def _patch(
             attempts_left -= 1
             if refusal.status != 409 or not attempts_left:
                 raise
-    return False

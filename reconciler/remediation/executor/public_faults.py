@@ -1,4 +1,4 @@
-"""Public faults as the ConfigMaps that ClusterD reads."""
+"""Reads and writes public faults, as the ConfigMaps that ClusterD watches."""
 
 from reconciler.ascend import clusterd
 from reconciler.ascend.chips import chip_id
@@ -8,10 +8,12 @@ from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
 from reconciler.state.ledger import PublicFault
 
-_RECORD = "record"  # our own copy, so that a fault can be recovered though the ledger is lost
+# The key of our own copy of the record, with which the fault can be cleared even if the ledger is lost.
+_RECORD = "record"
 
 
 def read(body: Json) -> PublicFault | None:
+    """Return the public fault that one of our ConfigMaps contains, or None if it is malformed."""
     try:
         return PublicFault.model_validate_json(dig(body, "data", _RECORD) or "")
     except ValueError:
@@ -19,6 +21,7 @@ def read(body: Json) -> PublicFault | None:
 
 
 async def send(client: Client, fault: PublicFault) -> None:
+    """Create or update the ConfigMap of a public fault."""
     message = clusterd.public_fault_message(
         fault.id,
         fault.assertion,
@@ -40,6 +43,7 @@ async def send(client: Client, fault: PublicFault) -> None:
     await client.apply(CONFIG_MAPS, body, well_known.GROUP)
 
 
-async def discard(client: Client, fault: PublicFault) -> None:
+async def delete(client: Client, fault: PublicFault) -> None:
+    """Delete the ConfigMap of a public fault. That does not clear the fault in ClusterD."""
     if body := await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, fault.id):
         await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, fault.id, body["metadata"]["uid"])

@@ -4,27 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 
 from reconciler.ascend import labels as vendor
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    dig,
-    labels_of,
-)
-from reconciler.workloads.health import (
-    Health,
-    condition_message,
-    is_condition_true,
-    number_at,
-)
-from reconciler.workloads.kind import (
-    EvictionCost,
-    PodSet,
-    RetryLimit,
-    WorkloadKind,
-)
+from reconciler.core.objects import FieldPath, Json, dig, labels_of
+from reconciler.workloads.health import Health, condition_message, is_condition_true, number_at
+from reconciler.workloads.kind import EvictionCost, PodSet, RetryLimit, WorkloadKind
 
 
 class AcjobKind(WorkloadKind):
+    """Describes an AscendJob: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.ACJOBS
     aliases = ("acjob",)
     reuses_pod_names = True

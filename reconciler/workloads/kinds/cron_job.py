@@ -2,24 +2,17 @@
 
 from collections.abc import Collection, Iterable
 
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-)
+from reconciler.core.objects import FieldPath, Json
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import (
-    Health,
-)
-from reconciler.workloads.kind import (
-    TEMPLATE,
-    PodSet,
-    WorkloadKind,
-)
+from reconciler.workloads.health import Health
+from reconciler.workloads.kind import TEMPLATE, PodSet, WorkloadKind
 
 _JOB = ("spec", "jobTemplate")
 
 
 class CronJobKind(WorkloadKind):
+    """Describes a CronJob: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = Resource("batch/v1", "CronJob", "cronjobs")
     starts_independent_workloads = True
     replaces_pods = False

@@ -2,26 +2,15 @@
 
 from collections.abc import Collection, Iterable
 
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    dig,
-)
+from reconciler.core.objects import FieldPath, Json, dig
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import (
-    Health,
-    number_at,
-    rollout_health,
-)
-from reconciler.workloads.kind import (
-    TEMPLATE,
-    PodSet,
-    WorkloadKind,
-    is_under_any,
-)
+from reconciler.workloads.health import Health, number_at, rollout_health
+from reconciler.workloads.kind import TEMPLATE, PodSet, WorkloadKind, is_under_any
 
 
 class DaemonSetKind(WorkloadKind):
+    """Describes a DaemonSet: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = Resource("apps/v1", "DaemonSet", "daemonsets")
     aliases = ("ds",)
     replaces_pods = False

@@ -4,28 +4,14 @@ import math
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    condition,
-    dig,
-)
-from reconciler.workloads.health import (
-    Health,
-    number_at,
-    rollout_health,
-)
-from reconciler.workloads.kind import (
-    REPLICAS,
-    TEMPLATE,
-    PodSet,
-    RollingUpdate,
-    WorkloadKind,
-    is_under_any,
-)
+from reconciler.core.objects import FieldPath, Json, condition, dig
+from reconciler.workloads.health import Health, number_at, rollout_health
+from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, RollingUpdate, WorkloadKind, is_under_any
 
 
 class DeploymentKind(WorkloadKind):
+    """Describes a Deployment: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.DEPLOYMENTS
     aliases = ("deploy",)
 

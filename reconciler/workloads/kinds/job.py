@@ -3,21 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    annotations_of,
-    containers_of,
-    dig,
-    items_of,
-)
+from reconciler.core.objects import FieldPath, Json, annotations_of, containers_of, dig, items_of
 from reconciler.workloads.chip_requests import npus_of
-from reconciler.workloads.health import (
-    Health,
-    condition_message,
-    is_condition_true,
-    number_at,
-)
+from reconciler.workloads.health import Health, condition_message, is_condition_true, number_at
 from reconciler.workloads.kind import (
     EVICTION_EXIT_CODES,
     TEMPLATE,
@@ -29,6 +17,8 @@ from reconciler.workloads.kind import (
 
 
 class JobKind(WorkloadKind):
+    """Describes a Job: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.JOBS
     size_fields = ("parallelism", "suspend")
     completion_reason = "Complete"

@@ -2,29 +2,17 @@
 
 from collections.abc import Collection, Iterator
 
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    dig,
-)
+from reconciler.core.objects import FieldPath, Json, dig
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import (
-    NOT_OBSERVED,
-    Health,
-    health_by_condition,
-    number_at,
-)
-from reconciler.workloads.kind import (
-    REPLICAS,
-    PodSet,
-    WorkloadKind,
-    is_under_any,
-)
+from reconciler.workloads.health import NOT_OBSERVED, Health, health_by_condition, number_at
+from reconciler.workloads.kind import REPLICAS, PodSet, WorkloadKind, is_under_any
 
 _GROUP_TEMPLATE = ("spec", "leaderWorkerTemplate")
 
 
 class LeaderWorkerSetKind(WorkloadKind):
+    """Describes a LeaderWorkerSet: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
     aliases = ("lws",)
     name_label = "leaderworkerset.sigs.k8s.io/name"

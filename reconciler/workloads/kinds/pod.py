@@ -3,23 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    condition,
-    dig,
-    items_of,
-)
-from reconciler.workloads.health import (
-    Health,
-    condition_message,
-    is_condition_true,
-)
-from reconciler.workloads.kind import (
-    PodSet,
-    WorkloadKind,
-    is_under_any,
-)
+from reconciler.core.objects import FieldPath, Json, condition, dig, items_of
+from reconciler.workloads.health import Health, condition_message, is_condition_true
+from reconciler.workloads.kind import PodSet, WorkloadKind, is_under_any
 
 _STUCK_REASONS = (
     "CrashLoopBackOff",
@@ -31,6 +17,8 @@ _STUCK_REASONS = (
 
 
 class PodKind(WorkloadKind):
+    """Describes a bare Pod: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.PODS
     aliases = ("po",)
     replaces_pods = False

@@ -3,10 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-)
+from reconciler.core.objects import FieldPath, Json
 from reconciler.workloads.health import (
     Health,
     condition_message,
@@ -14,15 +11,12 @@ from reconciler.workloads.health import (
     number_at,
     rollout_health,
 )
-from reconciler.workloads.kind import (
-    REPLICAS,
-    TEMPLATE,
-    PodSet,
-    WorkloadKind,
-)
+from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, WorkloadKind
 
 
 class ReplicaSetKind(WorkloadKind):
+    """Describes a ReplicaSet: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.REPLICA_SETS
     aliases = ("rs",)
     defers_to_owner = True

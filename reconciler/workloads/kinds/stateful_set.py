@@ -3,26 +3,14 @@
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    dig,
-)
-from reconciler.workloads.health import (
-    Health,
-    number_at,
-    rollout_health,
-)
-from reconciler.workloads.kind import (
-    REPLICAS,
-    TEMPLATE,
-    PodSet,
-    WorkloadKind,
-    is_under_any,
-)
+from reconciler.core.objects import FieldPath, Json, dig
+from reconciler.workloads.health import Health, number_at, rollout_health
+from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, WorkloadKind, is_under_any
 
 
 class StatefulSetKind(WorkloadKind):
+    """Describes a StatefulSet: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.STATEFUL_SETS
     aliases = ("sts",)
     reuses_pod_names = True

@@ -4,30 +4,17 @@ from collections.abc import Collection, Iterator, Mapping
 
 from reconciler.ascend import labels as vendor
 from reconciler.core import resources
-from reconciler.core.objects import (
-    FieldPath,
-    Json,
-    annotations_of,
-    dig,
-    items_of,
-)
-from reconciler.workloads.health import (
-    Health,
-    number_at,
-)
-from reconciler.workloads.kind import (
-    EVICTION_EXIT_CODES,
-    EvictionCost,
-    PodSet,
-    RetryLimit,
-    WorkloadKind,
-)
+from reconciler.core.objects import FieldPath, Json, annotations_of, dig, items_of
+from reconciler.workloads.health import Health, number_at
+from reconciler.workloads.kind import EVICTION_EXIT_CODES, EvictionCost, PodSet, RetryLimit, WorkloadKind
 
 _FINAL_PHASES = ("Completed", "Failed", "Terminated", "Aborted")
 _FATAL_ACTIONS = {"AbortJob", "TerminateJob", "CompleteJob"}
 
 
 class VcjobKind(WorkloadKind):
+    """Describes a Volcano Job: its pods, its health, and what an edit or an eviction does to it."""
+
     resource = resources.VCJOBS
     reuses_pod_names = True
     is_volcano_job = True

@@ -1,4 +1,7 @@
-"""Changes that only a new object gets: the server refuses the edit, or takes it and it reaches no pod."""
+"""Decides whether a change needs the object to be deleted and recreated.
+
+That is the case if the API server refuses the edit, or accepts it but the running pods never get it.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,55 +17,67 @@ from reconciler.targets.kubernetes.diff.prune_guards import holds_more
 from reconciler.workloads.declared import OPERATED, DeclaredWorkload
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
-INERT, IMMUTABLE = "its running pods would not get this change", "the server allows no such edit"
-_NAMED = 5
+# The two reasons to recreate an object, for messages.
+INERT = "its running pods would not get this change"
+IMMUTABLE = "the API server does not allow this edit"
 
-_READ_ONCE = {
+_MAX_POD_NAMES = 5
+
+# Volcano copies these to a job's PodGroup when the job is created, and ignores later edits.
+_METADATA_READ_ONCE = {
     *(("metadata", "labels", label) for label in vendor.SCHEDULING_LABELS),
     *(("metadata", "annotations", key) for key in vendor.SCHEDULING_ANNOTATIONS),
 }
 
 
 def inert_part(manifest: Manifest) -> Any:
-    """What its pods get only when it is made. None for most kinds."""
-    followed, spec = _followed_fields(manifest.key), manifest.body.get("spec")
+    """Return the fields that reach an object's pods only when it is created, or None if there are none."""
+    followed = _followed_fields(manifest.key)
+    spec = manifest.body.get("spec")
     if followed is None:
-        return [dig(spec, "replicas")] if _is_ranked(manifest.body) else None
-    if not _is_ranked(manifest.body):
+        return [dig(spec, "replicas")] if _has_rank_table(manifest.body) else None
+    if not _has_rank_table(manifest.body):
         spec = _without(spec, followed)
-    return [spec, *(dig(manifest.body, *path) for path in sorted(_READ_ONCE))]
+    return [spec, *(dig(manifest.body, *path) for path in sorted(_METADATA_READ_ONCE))]
 
 
 def is_needed(
     manifest: Manifest, live: Json, fields: Sequence[FieldChange], *, drift: bool, as_made: bool
 ) -> bool:
-    """`drift` says that git has not changed it, and `as_made` that git has not changed its inert part."""
+    """Return whether an object has to be recreated so that these field changes reach its pods.
+
+    `drift` says that git has not changed the object. The last argument says that git has not changed the
+    fields that are read only at creation.
+    """
     followed = _followed_fields(manifest.key)
     if (
         not drift
         and sync_annotations.is_replaced(manifest.body)
-        and any(not each.path.startswith("/metadata/") for each in fields)
+        and any(not field.path.startswith("/metadata/") for field in fields)
     ):
         return True
     if followed is None:
-        # The Operator takes a workload on when it is made, and a table does not follow a change of size.
-        resized = any(each.path == "/spec/replicas" and each.before and each.after for each in fields)
-        return not as_made and _is_ranked(manifest.body) and (resized or not _is_ranked(live))
+        # The Ascend Operator writes a RankTable only for a new workload, and not again after a resize.
+        resized = any(field.path == "/spec/replicas" and field.before and field.after for field in fields)
+        return not as_made and _has_rank_table(manifest.body) and (resized or not _has_rank_table(live))
     steps = (field.path.split("/")[1:] for field in fields)
     edited = {
         "/".join("*" if step.isdecimal() else step for step in path[1:])
         for path in steps
         if path[0] == "spec"
     }
-    if _is_ranked(live):  # a RankTable does not follow a change of size
+    if _has_rank_table(live):  # a RankTable is not updated after a resize
         followed = frozenset(path for path in followed if not path.endswith("/replicas"))
-    inert = edited - followed
-    if as_made:  # an edit by hand reached no pod either, unless somebody made the job anew
-        return bool(inert) and dig(live, "metadata", "generation") == 1
-    return bool(inert) or not {*map(pointer, _READ_ONCE)}.isdisjoint(field.path for field in fields)
+    unfollowed = edited - followed
+    if as_made:  # a manual edit did not reach the pods either, unless somebody recreated the job with it
+        return bool(unfollowed) and dig(live, "metadata", "generation") == 1
+    return bool(unfollowed) or not {*map(pointer, _METADATA_READ_ONCE)}.isdisjoint(
+        field.path for field in fields
+    )
 
 
 def _followed_fields(key: Key) -> frozenset[str] | None:
+    """Return the spec fields whose edits the controller still acts on, or None if it acts on all edits."""
     kind = WORKLOAD_KINDS.get(key.group_kind)
     return kind.followed_fields if kind else None
 
@@ -80,28 +95,28 @@ def _without(value: Any, paths: frozenset[str]) -> Any:
     return value
 
 
-def _is_ranked(body: Json) -> bool:
-    workload = (
-        DeclaredWorkload.of(Manifest(body, Location(""))) if Key.of(body).group_kind in OPERATED else None
-    )
+def _has_rank_table(body: Json) -> bool:
+    if Key.of(body).group_kind not in OPERATED:
+        return False
+    workload = DeclaredWorkload.of(Manifest(body, Location("")))
     return workload is not None and workload.has_rank_table
 
 
 def missing_opt_in(manifest: Manifest, live: Json) -> str:
-    """What to do to allow it; empty if it is allowed."""
+    """Return what the user has to do to allow recreating an object, or "" if it is already allowed."""
     if not (sync_annotations.may_be_recreated(manifest.body) or sync_annotations.may_be_recreated(live)):
-        return f"to have it deleted and made again, annotate it with {well_known.RECREATE}: enabled"
-    # An overlay can put an annotation on everything, so these need the second one as well.
+        return f"to have it deleted and recreated, annotate it with {well_known.RECREATE}: enabled"
+    # An overlay can put an annotation on everything, so an object that contains data needs a second one.
     if holds_more(live) and not sync_annotations.says(manifest.body, well_known.PRUNE, "enabled"):
         return (
-            "deleting it destroys what it holds; "
-            f"if that is meant, annotate it with {well_known.PRUNE}: enabled too"
+            "deleting it also deletes the data or the objects that it contains; "
+            f"if you intend that, annotate it with {well_known.PRUNE}: enabled too"
         )
     return ""
 
 
 def pod_selector(live: Json) -> str:
-    """Empty for an object with no pods."""
+    """Return a label selector for an object's pods, or "" if it has no pods."""
     labels: Mapping[str, str] = {}
     if kind := WORKLOAD_KINDS.get(Key.of(live).group_kind):
         labels = kind.pod_selector(live)
@@ -111,6 +126,7 @@ def pod_selector(live: Json) -> str:
 
 
 def cost(pods: Sequence[Json]) -> str:
+    """Return the end of a message that names the running pods that will stop, or "" if none is running."""
     names = sorted(pod["metadata"]["name"] for pod in pods if dig(pod, "status", "phase") == "Running")
-    shown = ", ".join(names[:_NAMED]) + (", …" if len(names) > _NAMED else "")
+    shown = ", ".join(names[:_MAX_POD_NAMES]) + (", …" if len(names) > _MAX_POD_NAMES else "")
     return f": {count(len(names), 'running pod')} will stop ({shown})" if names else ""

@@ -1,4 +1,4 @@
-"""Random fault histories through the decision code, judged by what happened to the pods."""
+"""Runs random fault histories through the decision code, and checks what happened to the pods."""
 
 import random
 from collections import Counter
@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.remediation import holds, replacement_tracker
+from reconciler.remediation import holds
 from reconciler.remediation.decision import with_moves
 from reconciler.remediation.enforcement import with_taints
+from reconciler.remediation.pod_records import mark_forced, mark_issued
 from reconciler.state.ledger import Ledger
 from tests.support.objects import acjob, moved, replicated
 from tests.support.world import World
@@ -28,56 +29,57 @@ class History:
     """A seeded cluster whose controllers replace pods. With `stops`, its loop is killed at random points."""
 
     def __init__(self, seed, stops=False):
-        self.luck, self.stops = random.Random(seed), random.Random(seed) if stops else None
+        self.rng, self.stops = random.Random(seed), random.Random(seed) if stops else None
         self.policy = {
-            "maxMoves": self.luck.randint(1, 4),
-            "maxMovesPerWorkload": self.luck.randint(1, 3),
-            "subHealth": self.luck.choice(["ignore", "move"]),
+            "maxMoves": self.rng.randint(1, 4),
+            "maxMovesPerWorkload": self.rng.randint(1, 3),
+            "subHealth": self.rng.choice(["ignore", "move"]),
             "gracePeriod": 60,
             "placementTimeout": "1d",  # so that a move keeps its place in the budgets until it is replaced
             "replacementTimeout": "1d",
-            "breaker": {"maxFaultyNodes": self.luck.randint(2, 5)},
+            "breaker": {"maxFaultyNodes": self.rng.randint(2, 5)},
         }
         escalation = {"escalation": [{"times": 2, "window": "1d"}], "releaseAfter": 300}
         world = self.world = World(5, self.policy, escalation)
         for name, mode in (("chat", "grace"), ("embed", "force"), ("fixed", "off")):
             world.add(replicated("Deployment", name, moved(mode), SIZES[name]))
         world.add(acjob("train", moved("grace"), SIZES["train"], backoffLimit=RETRIES))
-        self.log, self.version, self.made, self.held, self.stale = [], 0, 0, set(), set()
-        self.abandoned = False  # a wave's move ends when one of its new pods faults too
+        self.log, self.version, self.pods_created, self.held, self.stale = [], 0, 0, set(), set()
+        self.abandoned = False  # a group's move ends when one of its new pods faults too
         self.onsets, self.stopped = Counter(), Counter()
         self._replace()
 
     def run(self):
         for _ in range(45):
-            self.world.now += self.luck.choice([1, 6, 40])
-            for _ in range(self.luck.choice([1, 1, 3])):
+            self.world.now += self.rng.choice([1, 6, 40])
+            for _ in range(self.rng.choice([1, 1, 3])):
                 self._happen()
             self._loop()
-            if self.luck.random() < 0.6:
+            if self.rng.random() < 0.6:
                 self._replace()
         return self
 
     def _happen(self):
-        world, luck = self.world, self.luck
-        node, chip = f"n{luck.randint(1, 5)}", luck.randrange(4)
-        match luck.choices(
+        world, rng = self.world, self.rng
+        node, chip = f"n{rng.randint(1, 5)}", rng.randrange(4)
+        match rng.choices(
             ["fault", "heal", "stale", "lost", "maintenance", "hold", "resume"], [9, 5, 2, 1, 1, 1, 2]
         )[0]:
             case "fault":
-                level, before = luck.choice(LEVELS), world.faults[node].get(chip, ("",))[0]
+                level, before = rng.choice(LEVELS), world.faults[node].get(chip, ("",))[0]
                 self.onsets[node, chip] += level in LEVELS[:2] and before not in LEVELS[:2]
                 world.fault(node, chip, level)
             case "heal":
-                for each in list(world.faults[node]):
-                    world.heal(node, each)
+                for faulty_chip in list(world.faults[node]):
+                    world.heal(node, faulty_chip)
             case "stale":
                 self.stale ^= {node}
-                world.report(
-                    node, age=9999, Unhealthy="Ascend910-0"
-                ) if node in self.stale else world.reports.pop(node)
+                if node in self.stale:
+                    world.report(node, age=9999, Unhealthy="Ascend910-0")
+                else:
+                    del world.reports[node]
             case "lost":
-                world.change(node, ready=not world.nodes[node].ready, changed_at=world.now)
+                world.change(node, ready=not world.nodes[node].ready, ready_changed_at=world.now)
             case "maintenance":
                 world.pool = {} if world.pool else {"maintenance": [node]}
             case "hold":
@@ -99,7 +101,7 @@ class History:
                     return
             except Stop:  # all that a new process has is what was stored
                 self.world.ledger = Ledger.model_validate_json(self.world.ledger.model_dump_json())
-        raise AssertionError("the loop does not come to rest")
+        raise AssertionError("the loop never becomes idle")
 
     def _round(self):
         world = self.world
@@ -113,10 +115,8 @@ class History:
         for uid in (*decision.evict, *decision.force):
             self._remove(moves[uid], overstayed=uid in decision.force)
             self._may_stop(STOPS[2], busy)
-        issued = [replacement_tracker.issued(moves[uid], world.now) for uid in decision.evict]
-        world.ledger = with_moves(
-            world.ledger, issued + [replacement_tracker.forced(moves[uid]) for uid in decision.force]
-        )
+        issued = [mark_issued(moves[uid], world.now) for uid in decision.evict]
+        world.ledger = with_moves(world.ledger, issued + [mark_forced(moves[uid]) for uid in decision.force])
         return busy
 
     def _may_stop(self, point, busy):
@@ -129,11 +129,11 @@ class History:
         pod = world.pods[move.pod]
         if not overstayed:
             group = (
-                [each for each in world.pods.values() if each.owner.uid == "train"]
+                [other for other in world.pods.values() if other.owner.uid == "train"]
                 if pod.owner.uid == "train"
                 else [pod]
             )
-            begun = any(each.terminating for each in group if each is not pod) and pod.retries < self.version
+            begun = any(peer.terminating for peer in group if peer is not pod) and pod.retries < self.version
             self.abandoned &= pod.owner.uid != "train"
             self.version += pod.owner.uid == "train" and pod.retries == self.version
             self.log.append(
@@ -165,7 +165,7 @@ class History:
         )
         return (
             (level in moving and pod.node not in self.stale)
-            or (not node.ready and world.now - node.changed_at >= 60)
+            or (not node.ready and world.now - node.ready_changed_at >= 60)
             or pod.node in world.pool.get("maintenance", ())
             or (pod.node, chip) in self.held
             or self.onsets[pod.node, chip] >= 2
@@ -203,17 +203,19 @@ class History:
             ]
             free.sort(key=lambda place: place[::-1])
             for node, chip in free[: size - len(pods)]:
-                self.made += 1
-                world.pod(f"{name}-{self.made}", node, [chip], of=name)
-                world.pods[f"{name}-{self.made}"] = replace(
-                    world.pods[f"{name}-{self.made}"], retries=self.version * (name == "train")
+                self.pods_created += 1
+                world.pod(f"{name}-{self.pods_created}", node, [chip], of=name)
+                world.pods[f"{name}-{self.pods_created}"] = replace(
+                    world.pods[f"{name}-{self.pods_created}"], retries=self.version if name == "train" else 0
                 )
 
 
 @pytest.fixture(scope="module")
 def histories():
     histories = [History(seed).run() for seed in SEEDS]
-    causes = Counter(move.cause for each in histories for move in each.world.ledger.moves if move.issued_at)
+    causes = Counter(
+        move.cause for history in histories for move in history.world.ledger.moves if move.issued_at
+    )
     assert min(causes[cause] for cause in ("fault", "lost", "isolated", "degraded", "maintenance")) >= 5
     return histories
 

@@ -1,4 +1,4 @@
-"""Verdicts against what the real kube-scheduler then does."""
+"""Checks a plan's fit and headroom against what the real kube-scheduler then does."""
 
 import os
 import random
@@ -16,7 +16,9 @@ def settled(cluster, replicas):
     """The names of the workloads with a pod that the scheduler has given up on."""
 
     def is_refused(pod):
-        return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", []))
+        return any(
+            condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", [])
+        )
 
     def look():
         pods = [pod for pod in cluster.items("pods") if pod["status"]["phase"] != "Failed"]
@@ -60,17 +62,15 @@ def test_the_scheduler_does_what_the_verdict_says(cli, cluster, repo, seed, reco
     repo.write(
         "a.yaml", pool(names), *jobs, policy(nodeLostAfter=0, gatherFor=0, breaker={"enabled": False})
     ).commit()
-    plan, replicas = (
-        cli.json("plan", repo).expect(1).json,
-        theirs + sum(number for number, _ in sizes.values()),
-    )
+    plan = cli.json("plan", repo).expect(1).json
+    replicas = theirs + sum(number for number, _ in sizes.values())
     cli("sync", repo).expect(0)
     unplaced, problems = settled(cluster, replicas), plan["fit"]["problems"]
     assert plan["fit"]["fits"] in ("maybe", "no" if unplaced else "yes")
     assert (
-        {each["name"] for each in problems if each["certain"]}
+        {problem["name"] for problem in problems if problem["certain"]}
         <= unplaced
-        <= {each["name"] for each in problems}
+        <= {problem["name"] for problem in problems}
     )
 
     now = cli.json("plan", repo).expect(0).json
@@ -78,15 +78,15 @@ def test_the_scheduler_does_what_the_verdict_says(cli, cluster, repo, seed, reco
     record_property("verdicts", f"{plan['fit']['fits']} {plan['headroom']['node']} {now['headroom']['node']}")
     if unplaced:
         return
-    # The node whose loss is said to strand something, or else the fullest.
-    losses = (place for each in now["headroom"]["losses"] if each["certain"] for place in each["of"])
-    certain = [each["node"] for each in losses if not each["chip"]]
+    # The node whose failure is said to leave a pod unscheduled, or else the fullest.
+    losses = (place for loss in now["headroom"]["losses"] if loss["certain"] for place in loss["of"])
+    certain = [location["node"] for location in losses if not location["chip"]]
     pods = cluster.until_running(replicas)
     lost = next(iter(certain), None) or max(
         names, key=lambda name: sum(len(pod.chips) for pod in pods if pod.node == name)
     )
     cluster.delete("node", lost)
-    for pod in (each for each in pods if each.node == lost):
+    for pod in (other for other in pods if other.node == lost):
         cluster.delete("pod", pod.name)
     stranded = settled(cluster, replicas) - {"theirs"}
     assert now["headroom"]["node"] in ("maybe", "no" if stranded else "yes")
@@ -102,10 +102,12 @@ def test_a_rolling_update_that_is_said_to_stall_does_and_its_fix_works(cli, clus
     cluster.add_simulated_nodes("npu-1")
     cli("sync", declare("1"), "--wait").expect(0)
     plan = cli.json("plan", declare("2")).expect(1).json
-    assert [(each["problem"], each["certain"]) for each in plan["fit"]["problems"]] == [("stalled", True)]
-    assert [(each["effect"], each["pods"], each["chips"], each["nodes"]) for each in plan["impact"]] == [
-        ("restarts", 2, 8, 1)
+    assert [(problem["problem"], problem["certain"]) for problem in plan["fit"]["problems"]] == [
+        ("stalled", True)
     ]
+    assert [
+        (impact["effect"], impact["pods"], impact["chips"], impact["nodes"]) for impact in plan["impact"]
+    ] == [("restarts", 2, 8, 1)]
     assert cli.json("plan", declare("2", maxSurge=0, maxUnavailable=1)).json["fit"]["fits"] == "yes"
     cli("sync", repo, "--wait").expect(0)
     cli("sync", declare("3")).expect(0)
@@ -121,7 +123,7 @@ def test_a_rollout_that_also_grows_needs_its_surge_beyond_the_new_size(cli, clus
     grown = deployment(replicas=4, chips=2, pod_labels={"v": "2"})
     grown["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
     fit = cli.json("plan", repo.write("a.yaml", grown)).expect(1).json["fit"]
-    assert [each["problem"] for each in fit["problems"]] == ["stalled"]
+    assert [problem["problem"] for problem in fit["problems"]] == ["stalled"]
     cli("sync", repo).expect(0)
     assert settled(cluster, 5) == {"web"}
 
@@ -130,7 +132,7 @@ def test_a_rollout_that_also_grows_first_gets_more_of_its_old_pods(cli, cluster,
     cluster.add_simulated_nodes("npu-1")
     cli("sync", repo.write("a.yaml", deployment(replicas=1, chips=4)), "--wait").expect(0)
     fit = cli.json("plan", repo.write("a.yaml", deployment(replicas=2, chips=1))).expect(1).json["fit"]
-    assert [each["problem"] for each in fit["problems"]] == ["stalled"]
+    assert [problem["problem"] for problem in fit["problems"]] == ["stalled"]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 4))))
@@ -149,7 +151,7 @@ def test_the_scheduler_does_finish_the_rollouts_that_are_said_to_fit(
                 {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": 1 - surge}} for surge in (0, 1)
             ]
             body["spec"]["strategy"] = pick.choice([{}, {"type": "Recreate"}, *rolling])
-        return repo.write("a.yaml", *bodies), sum(each["spec"]["replicas"] for each in bodies)
+        return repo.write("a.yaml", *bodies), sum(body["spec"]["replicas"] for body in bodies)
 
     pick = random.Random(seed)
     cluster.add_simulated_nodes("npu-1", "npu-2", chips=6)
@@ -159,18 +161,19 @@ def test_the_scheduler_does_finish_the_rollouts_that_are_said_to_fit(
     _, replicas = declare("2")
     answer = cli.json("plan", repo).expect(1).json["fit"]["fits"]
     record_property("verdicts", answer)
-    cli("sync", repo, *["--wait", "--timeout", "60s"] * (answer == "yes")).expect(0)
+    wait = ["--wait", "--timeout", "60s"] if answer == "yes" else []
+    cli("sync", repo, *wait).expect(0)
     if answer == "yes":
         assert {pod.labels["v"] for pod in cluster.until_running(replicas)} == {"2"}
     elif answer == "no":
         until(lambda: "Unschedulable" in str(cluster.items("pods")))
 
 
-def test_what_it_does_not_work_out_is_never_said_to_fit(cli, cluster, repo):
+def test_what_it_does_not_check_is_never_said_to_fit(cli, cluster, repo):
     def problems(*documents):
         plan = cli.json("plan", repo.write("a.yaml", *documents)).expect(1).json
         assert plan["fit"]["fits"] == ("maybe" if plan["fit"]["problems"] else "yes")
-        return " ".join(each["message"] for each in plan["fit"]["problems"])
+        return " ".join(problem["message"] for problem in plan["fit"]["problems"])
 
     cluster.add_simulated_nodes("npu-1")
     assert problems(deployment(chips=1)) == ""
@@ -201,7 +204,9 @@ def test_a_changed_policy_shows_the_moves_and_isolations_that_it_would_cause(cli
         chip_policy(hold=[{"node": other.node, "chip": 7, "reason": "suspect"}]),
     )
     preview = cli.json("plan", repo).expect(1).json["policyPreview"]
-    assert victim.name in [each["pod"] for each in preview["moves"]]
-    assert (other.node, "Ascend910-7") in [(each["node"], each["chip"]) for each in preview["isolations"]]
+    assert victim.name in [move["pod"] for move in preview["moves"]]
+    assert (other.node, "Ascend910-7") in [
+        (isolation["node"], isolation["chip"]) for isolation in preview["isolations"]
+    ]
     assert f"isolates {other.node} Ascend910-7: suspect" in cli("plan", repo).out
     assert victim in cluster.running()

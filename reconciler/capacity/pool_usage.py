@@ -1,0 +1,74 @@
+"""Counts the requested and the healthy chips of each node pool, before and after a sync."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from reconciler.capacity.projected_cluster import ProjectedCluster
+from reconciler.capacity.results import ChipCounts, PoolUsage
+from reconciler.scheduling.node_capacity import NodeCapacity
+from reconciler.scheduling.pod_requirements import Demand, PodRequirements
+from reconciler.scheduling.predicates import has_untolerated_taint, matches_node_affinity
+
+
+def pool_usage(before: ProjectedCluster, after: ProjectedCluster) -> list[PoolUsage]:
+    """Return the usage of each NPU resource in each pool."""
+    # A node that is in no pool yet is counted in the pool that it joins.
+    future_pools = {name: node.pool for name, node in after.nodes.items()}
+    old, new = _count_chips(before, future_pools), _count_chips(after, future_pools)
+    return [PoolUsage(*key, old[key], new[key]) for key in sorted(old.keys() | new.keys())]
+
+
+def _count_chips(
+    projected: ProjectedCluster, future_pools: Mapping[str, str]
+) -> dict[tuple[str, str], ChipCounts]:
+    """Return the counts by pool and resource."""
+    wanted = Counter[tuple[str, str]]()
+    healthy = Counter[tuple[str, str]]()
+    nodes = [
+        replace(node, pool=node.pool or future_pools.get(name, "")) for name, node in projected.nodes.items()
+    ]
+    for node in nodes:
+        is_available = _is_available(node, projected)
+        for resource in (name for name, amount in node.node.capacity.items() if amount):
+            healthy[node.pool, resource] += _healthy_amount(node, resource) if is_available else 0
+            wanted[node.pool, resource] += sum(pod.requests.get(resource, 0) for pod in node.pods)
+    for requirements, pods in _unscheduled_pods(projected.demands).items():
+        pod = requirements.pod
+        pools = {
+            node.pool
+            for node in nodes
+            if node.node.capacity.get(requirements.resource)
+            and matches_node_affinity(node.name, node.node.labels, pod.node_selector, pod.affinity)
+        }
+        wanted[pools.pop() if len(pools) == 1 else "", requirements.resource] += pods * requirements.chips
+    return defaultdict(
+        ChipCounts, {key: ChipCounts(wanted[key], healthy[key]) for key in {*wanted, *healthy}}
+    )
+
+
+def _is_available(node: NodeCapacity, projected: ProjectedCluster) -> bool:
+    """Return whether a node takes new pods. Only our own taints and Kubernetes' own taints count."""
+    kubernetes_taints = [
+        taint for taint in node.node.taints if taint["key"].startswith("node.kubernetes.io/")
+    ]
+    return (
+        node.node.ready
+        and node.is_reliable
+        and node.name not in projected.decision.tainted_nodes
+        and not has_untolerated_taint(kubernetes_taints, ())
+    )
+
+
+def _healthy_amount(node: NodeCapacity, resource: str) -> int:
+    allocatable = node.node.allocatable.get(resource, 0)
+    return min(allocatable, len(node.healthy_chips)) if resource == node.whole_chip_resource else allocatable
+
+
+def _unscheduled_pods(demands: Sequence[Demand]) -> Counter[PodRequirements]:
+    """Count the NPU pods that have no node. A pod that is about to move counts on its current node."""
+    pods = Counter[PodRequirements]()
+    for demand in demands:
+        if demand.requirements.chips and not demand.requirements.pod.node:
+            pods[demand.requirements] += demand.pods
+    return pods

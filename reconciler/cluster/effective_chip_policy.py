@@ -1,0 +1,61 @@
+"""Merges the ChipPolicies of all applications. Every ChipPolicy applies to the whole cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from reconciler.api.policies import ChipPolicy, Escalation, Hold, HotReset, PublicFaultSender
+from reconciler.ascend.fault_levels import severity
+from reconciler.cluster.applications import Application
+
+
+class LevelOverride(NamedTuple):
+    """The level that a ChipPolicy gives a fault code, in place of the Device Plugin's level."""
+
+    level: str
+    source: str  # the policy, with its file and line
+
+
+@dataclass
+class EffectiveChipPolicy:
+    """All the cluster's ChipPolicies as one. A source names a policy with its file and line, for messages."""
+
+    levels: dict[str, LevelOverride] = field(default_factory=dict)  # by fault code
+    escalations: list[tuple[Escalation, str]] = field(default_factory=list)  # each with its source
+    holds: list[tuple[Hold, str]] = field(default_factory=list)  # each with its source
+    release_after: float | None = None
+    public_fault: PublicFaultSender | None = None
+    hot_reset: HotReset | None = None
+    hot_reset_source: str = ""
+
+    @classmethod
+    def of(cls, applications: Mapping[str, Application]) -> Self:
+        """Merge the policies, in the order of the applications' names."""
+        merged = cls()
+        for _, application in sorted(applications.items()):
+            for policy in application.chip_policies:
+                merged._add(application, policy)
+        return merged
+
+    def escalates_code(self, code: str) -> bool:
+        """Return whether an escalation lists this fault code, and so counts it at any level."""
+        return any(code in (escalation.codes or ()) for escalation, _ in self.escalations)
+
+    def _add(self, application: Application, policy: ChipPolicy) -> None:
+        """Merge one policy in. The most serious level, the longest wait and `vacate: false` take priority."""
+        spec, key = policy.spec, policy.key
+        for level, codes in spec.levels.items():
+            override = LevelOverride(level, application.describe_source(key, "levels", level))
+            for code in codes:
+                if code not in self.levels or severity(level) > severity(self.levels[code].level):
+                    self.levels[code] = override
+        for index, escalation in enumerate(spec.escalation):
+            self.escalations.append((escalation, application.describe_source(key, "escalation", index)))
+        for index, hold in enumerate(spec.hold):
+            self.holds.append((hold, application.describe_source(key, "hold", index)))
+        self.public_fault = self.public_fault or spec.public_fault
+        if spec.hot_reset and (self.hot_reset is None or not spec.hot_reset.vacate):
+            self.hot_reset = spec.hot_reset
+            self.hot_reset_source = application.describe_source(key, "hot_reset")
+        if spec.release_after is not None:
+            self.release_after = max(spec.release_after, self.release_after or 0)

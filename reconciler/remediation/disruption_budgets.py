@@ -1,0 +1,43 @@
+"""Checks an eviction group against PodDisruptionBudgets, and explains their refusals."""
+
+from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.core.wording import count
+from reconciler.remediation.eviction_groups import EvictionGroup
+from reconciler.scheduling.predicates import matches_selector
+from reconciler.state.ledger import Move
+
+
+def check_disruption_budgets(group: EvictionGroup, cluster: Cluster) -> str | None:
+    """Return which budget does not allow the eviction of the whole group, or None if all of them do.
+
+    The API server checks one eviction at a time, so it could allow only half of a group.
+    """
+    if group.mode == "force" or len(group.members) == 1:
+        return None
+    for budget in cluster.budgets:
+        covered = sum(pod.ready and not pod.terminating and _covers(budget, pod) for pod, _ in group.members)
+        if covered > budget.allowed:
+            return (
+                f"{budget} allows {count(budget.allowed, 'eviction')}, but {count(covered, 'pod')} of the "
+                f"group must be evicted together; {_advice(is_voluntary=group.voluntary)}"
+            )
+    return None
+
+
+def explain_refusal(move: Move, cluster: Cluster) -> str:
+    """Return the reason to show after the API server has refused an eviction because of a budget."""
+    pod = cluster.pod_by_uid.get(move.uid)
+    names = (str(budget) for budget in cluster.budgets if pod and _covers(budget, pod))
+    name = next(names, "a PodDisruptionBudget")
+    return f"{name} allows no eviction; {_advice(is_voluntary=move.voluntary)}"
+
+
+def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
+    return pod.namespace == budget.namespace and matches_selector(budget.selector, pod.labels)
+
+
+def _advice(*, is_voluntary: bool) -> str:
+    advice = "lower its minAvailable or raise its maxUnavailable"
+    # A pod that still works is never force-deleted.
+    return advice if is_voluntary else f"{advice}, or set faultScheduling: force"

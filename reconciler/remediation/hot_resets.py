@@ -1,0 +1,76 @@
+"""Decides which chips to drain for a hot reset, and when they can be used again.
+
+No API resets a chip. The Device Plugin does so by itself, once no pod uses any chip of the reset group.
+"""
+
+from collections.abc import Collection
+
+from reconciler.api.value_types import format_duration
+from reconciler.ascend import fault_levels, hot_reset
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
+from reconciler.cluster.node_health import NodeHealth
+from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster
+from reconciler.remediation.causes import AffectedPod, MoveCause
+from reconciler.remediation.evictability import Evictable, evictability_of
+from reconciler.remediation.eviction_groups import EvictionGroup, form_groups
+from reconciler.remediation.job_retries import retries_used_after, risk_to_job
+from reconciler.state.ledger import Fault, Isolation
+
+_LEVELS_THAT_NO_RESET_FIXES = (fault_levels.SEPARATE, fault_levels.MANUALLY_SEPARATE)
+
+
+def chips_to_reset(cluster: Cluster, node: str, health: NodeHealth, fault: Fault) -> list[str]:
+    """Return the reset group of a faulty chip, or no chips if a hot reset does not apply to the fault."""
+    settings = cluster.chip_policy.hot_reset
+    if not (settings and settings.vacate and fault.code and fault.level in settings.levels):
+        return []
+    if fault.source != DEVICE_PLUGIN.name:
+        return []
+    if any(other.level in _LEVELS_THAT_NO_RESET_FIXES for other in health.of_chips([fault.chip])):
+        return []
+    size = settings.group_size or hot_reset.group_size(fault.chip, cluster.nodes[node].labels)
+    return hot_reset.reset_group(fault.chip, cluster.chips_on(node), size)
+
+
+def why_not_drainable(cluster: Cluster, node: str, chips: Collection[str]) -> str | None:
+    """Return why some pod on these chips cannot be moved, or None if all of them can."""
+    for pod in cluster.pods_on(node):
+        if pod.terminating or pod.chips.isdisjoint(chips):
+            continue
+        if reason := _why_not_movable(cluster, pod):
+            return f"Pod {pod.namespace}/{pod.name} uses one of its chips, and {reason}"
+    return None
+
+
+def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolation, now: float) -> Isolation:
+    """Return an isolation for a hot reset as it is now. It has `until` set if it ends."""
+    settings = cluster.chip_policy.hot_reset
+    if health is None or settings is None or not settings.vacate:
+        return isolation.but(until=now, outcome="hot reset was turned off, or the node has left the cluster")
+    if health.state != "monitored":
+        return isolation.but(moves_pods=False)
+    if now - isolation.since >= settings.timeout:
+        timeout = format_duration(settings.timeout)
+        outcome = f"the chip was not reset within {timeout}; check the Device Plugin's flag -hotReset"
+        return isolation.but(until=now, outcome=outcome)
+    if any(
+        isolation.chip in chips_to_reset(cluster, isolation.node, health, fault) for fault in health.faults
+    ):
+        return isolation.but(moves_pods=True)
+    if any(fault.effect == "resetting" for fault in health.of_chips([isolation.chip])):
+        return isolation.but(moves_pods=False)
+    return isolation.but(until=now, outcome="no chip of the reset group needs a reset any more")
+
+
+def _why_not_movable(cluster: Cluster, pod: Pod) -> str | None:
+    evictability = evictability_of(cluster, pod)
+    if not isinstance(evictability, Evictable):
+        return "that pod may not be evicted"
+    [group] = form_groups(cluster, [AffectedPod(pod, MoveCause("reset", (), "", ""), evictability)])
+    if not isinstance(group, EvictionGroup):
+        return "that pod's group may not be evicted"
+    for workload in group.workloads:
+        if reason := risk_to_job(workload, retries_used_after(group, workload, cluster, ())):
+            return reason
+    return None

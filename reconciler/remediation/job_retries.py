@@ -1,0 +1,55 @@
+"""Checks that an eviction neither ends a job nor uses the job's last retry."""
+
+from collections.abc import Iterable
+
+from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster
+from reconciler.remediation.eviction_groups import EvictionGroup
+from reconciler.state.ledger import Move
+from reconciler.workloads.live import Workload
+
+
+def retries_used_after(
+    group: EvictionGroup, workload: Workload, cluster: Cluster, open_moves: Iterable[Move]
+) -> int:
+    """Return how many retries a job will have used after the group is evicted, or 0 if that uses none.
+
+    The job's own count lags behind our evictions, so the counts in `open_moves` are considered too.
+    """
+    limit = workload.eviction_cost.retry_limit
+    if limit is None or (limit.ignores_evictions and group.mode == "grace"):
+        return 0
+    pods = [pod for pod, evictable in group.members if evictable.workload.uid == workload.uid]
+    if group.is_stuck_terminating and (
+        limit.counts_terminating_pods or _has_restarted_since(pods[0], workload, cluster)
+    ):
+        return 0
+    if limit.used is not None:
+        used = limit.used
+    elif workload.is_one_group or not limit.per_index:
+        used = max(pod.retries for pod in cluster.replicas_of(pods[0].namespace, workload.uid))
+    else:  # each index has its own count, so other pods and their moves do not matter
+        used = max(pod.retries for pod in pods)
+        open_moves = ()
+    used = max([used, *(move.retries for move in open_moves if move.workload_uid == workload.uid)])
+    return used + (len(pods) if limit.per_pod else 1)
+
+
+def risk_to_job(workload: Workload, retries_used: int) -> str | None:
+    """Return why an eviction would end a job or leave it no retry, or None if it is safe."""
+    cost = workload.eviction_cost
+    if cost.fatal_reason:
+        return f"an eviction would end {workload}: {cost.fatal_reason}"
+    limit = cost.retry_limit
+    if limit and retries_used and retries_used >= limit.limit:
+        return (
+            f"an eviction would bring {workload} to {retries_used} of {limit.limit} retries ({limit.field}), "
+            "and the last retry is kept for the job's own failures"
+        )
+    return None
+
+
+def _has_restarted_since(pod: Pod, workload: Workload, cluster: Cluster) -> bool:
+    """Return whether the job has restarted since the pod was created, and so has counted its loss."""
+    versions = (replica.retries for replica in cluster.replicas_of(pod.namespace, workload.uid))
+    return pod.retries < max(workload.eviction_cost.restarts, *versions)
