@@ -95,7 +95,8 @@ def app_of(name: str | None, *, dry_run: bool) -> str:
 
 def manifests(installation: Installation) -> list[Json]:
     """Return all the objects of an installation, in the order in which they can be applied."""
-    app, namespace = installation.app, well_known.STATE_NAMESPACE
+    app = installation.app
+    namespace = well_known.STATE_NAMESPACE
     labels = {"app.kubernetes.io/name": APP, "app.kubernetes.io/instance": app}
 
     def body(api_version: str, kind: str, in_namespace: str = namespace, **fields: object) -> Json:

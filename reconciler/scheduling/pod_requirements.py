@@ -39,19 +39,19 @@ class PodRequirements:
         volume_terms: Sequence[list[Json]] = (),
         excluded_domains: frozenset[tuple[str, str]] = frozenset(),
     ) -> Self:
-        """Work out a pod's requirements.
+        """Return a pod's requirements.
 
         `is_gang` says that Volcano schedules the pod together with others. `selector_keys` are the label keys
         that any anti-affinity in the cluster selects by, or None if there is no anti-affinity.
         """
         resource = next(iter(pod.npu_resources), "")
         topology_name = _topology_name(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
+        is_known_topology = topology_name in ("", topology.CARD_310, *topology.RULES_910)
         unsupported = {
             f"the scheduler {pod.scheduler}": pod.scheduler not in _KNOWN_SCHEDULERS,
             "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
             "super-pod blocks": topology_name == topology.SUPER_POD and is_gang,
-            f"Volcano's topology {topology_name}": topology_name
-            not in ("", topology.CARD_310, *topology.RULES_910),
+            f"Volcano's topology {topology_name}": not is_known_topology,
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
         compared += [pod.scheduler, pod.has_priority_class, volume_terms]
