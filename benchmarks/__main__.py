@@ -15,7 +15,7 @@ from benchmarks import fault_benchmarks, sync_benchmarks
 from benchmarks.harness import Harness
 from benchmarks.minimal_client import MinimalClient
 from reconciler.sandbox import binaries, lifecycle
-from reconciler.sandbox.settings import Home, Part, Settings
+from reconciler.sandbox.settings import SandboxFolder, SandboxSettings, SimulatedPart
 
 
 class Benchmark(StrEnum):
@@ -37,9 +37,9 @@ def main(
     ] = 30,
 ) -> None:
     console = Console(stderr=True)
-    programs = [binaries.locate(None, console), binaries.fetched("flux-2", ["flux 2.*"], console)]
+    programs = [binaries.locate(None, console), binaries.fetch_packages("flux-2", ["flux 2.*"], console)]
 
-    async def measure(home: Home) -> list[str]:
+    async def measure(home: SandboxFolder) -> list[str]:
         async with MinimalClient.connect(home.kubeconfig) as api:
             harness = Harness(home, api, programs)
             steps: dict[Benchmark, Callable[[Harness], Awaitable[None]]] = {
@@ -54,8 +54,10 @@ def main(
         return harness.rows
 
     with tempfile.TemporaryDirectory(prefix="reconciler-bench-") as folder:
-        home = Home(Path(folder))
-        with lifecycle.running(home, Settings(bin_dir=programs[0], without=set(Part))):
+        home = SandboxFolder(Path(folder))
+        with lifecycle.running_sandbox(
+            home, SandboxSettings(bin_dir=programs[0], without=set(SimulatedPart))
+        ):
             rows = asyncio.run(measure(home))
     print(
         f"On {os.cpu_count()} cores:\n\n| Work | Reconciler | Peer | Result | Target |\n|---|---|---|---|---|"

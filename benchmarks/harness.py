@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.generated_repository import GeneratedRepository
 from benchmarks.minimal_client import MinimalClient
-from reconciler.sandbox.settings import Home
+from reconciler.sandbox.settings import SandboxFolder
 
 RECONCILER = (sys.executable, "-m", "reconciler")
 MINIMAL_CLIENT = (sys.executable, str(Path(__file__).with_name("minimal_client.py")))
@@ -73,7 +73,7 @@ class RunningProcess:
 class Harness:
     """The control plane that the benchmarks run on, and the rows of results so far."""
 
-    home: Home
+    home: SandboxFolder
     api: MinimalClient
     programs: Sequence[Path]
     rows: list[str] = field(default_factory=list)

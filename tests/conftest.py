@@ -10,7 +10,7 @@ from hypothesis import settings
 from rich.console import Console
 
 from reconciler.sandbox import binaries, lifecycle
-from reconciler.sandbox.settings import Home, Settings
+from reconciler.sandbox.settings import SandboxFolder, SandboxSettings
 from tests.support.cli import Cli
 from tests.support.cluster import Cluster
 from tests.support.gitea import Gitea
@@ -25,7 +25,7 @@ os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# A test that needs one of these is in the system tier: real daemons, a browser, or a control plane of its own.
+# A test is in the system tier if it needs real daemons, a browser, or a control plane of its own.
 _SYSTEM_FIXTURES = {"shared_slurm", "shared_gitea", "browser", "empty_cluster"}
 
 
@@ -45,7 +45,7 @@ def bin_dir():
 @pytest.fixture(scope="session")
 def program_dir():
     packages = ["kustomize 5.8.*", "kubernetes-helm 4.*", "gitea 1.25.*", "openssh"]
-    return binaries.fetched("test-programs-1", packages, Console(stderr=True))
+    return binaries.fetch_packages("test-programs-1", packages, Console(stderr=True))
 
 
 @pytest.fixture
@@ -89,8 +89,8 @@ def _isolated(monkeypatch, tmp_path):
 @contextmanager
 def _control_plane(bin_dir, **settings):
     with tempfile.TemporaryDirectory(prefix="reconciler-test-") as folder:
-        home = Home(Path(folder))
-        with lifecycle.running(home, Settings(bin_dir=bin_dir, **settings)):
+        home = SandboxFolder(Path(folder))
+        with lifecycle.running_sandbox(home, SandboxSettings(bin_dir=bin_dir, **settings)):
             yield home
 
 

@@ -4,25 +4,32 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from reconciler.api.models import Declaration, Model
-from reconciler.api.value_types import Labels, Scalar, matching
+from reconciler.api.models import Declaration, StrictModel
+from reconciler.api.value_types import Labels, Scalar, pattern_validator
 from reconciler.ascend import components as vendor
 from reconciler.ascend import flags
-from reconciler.ascend.components import Program
-from reconciler.ascend.flags import Flag, Release, Value
+from reconciler.ascend.components import ComponentProgram
+from reconciler.ascend.flags import Flag, FlagValue, Release
 from reconciler.ascend.scheduler_conf import PLUGIN
 
 Version = Annotated[
-    str, matching(flags.VERSION, 40, "not a valid version; write a MindCluster release, such as v7.3.0")
+    str,
+    pattern_validator(flags.VERSION, 40, "not a valid version; write a MindCluster release, such as v7.3.0"),
 ]
 Image = Annotated[
-    str, matching(r"[!-~]+", 512, "not a valid image; write a name such as registry.example.com/noded:v7.3.0")
+    str,
+    pattern_validator(
+        r"[!-~]+", 512, "not a valid image; write a name such as registry.example.com/noded:v7.3.0"
+    ),
 ]
 HostPath = Annotated[
-    str, matching(r"(/[^/\x00-\x1f]+)+/?", 1024, "not a valid host path; write an absolute path")
+    str, pattern_validator(r"(/[^/\x00-\x1f]+)+/?", 1024, "not a valid host path; write an absolute path")
 ]
 FlagName = Annotated[
-    str, matching(r"[A-Za-z][\w.-]*", 100, "not a valid flag name; write the name with no dashes before it")
+    str,
+    pattern_validator(
+        r"[A-Za-z][\w.-]*", 100, "not a valid flag name; write the name with no dashes before it"
+    ),
 ]
 UncheckedFlags = dict[FlagName, Scalar]
 
@@ -37,7 +44,7 @@ class Flags(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
-def _flags_model(program: Program) -> type[Flags]:
+def _flags_model(program: ComponentProgram) -> type[Flags]:
     """Create a model that has one optional, typed field for each flag of a component."""
 
     def field(name: str) -> tuple[Any, Any]:
@@ -63,7 +70,7 @@ def _describe_flag(flag: Flag) -> str:
     since = " from v{}.{}".format(*flag.since) if flag.since != Flag._field_defaults["since"] else ""
     before = " before v{}.{}".format(*flag.before) if flag.before != Flag._field_defaults["before"] else ""
     releases = f" (in releases{since}{before})" if since or before else ""
-    return f"{flag.allowed.capitalize()}{releases}. Default: {flags.written(flag.default) or 'empty'}."
+    return f"{flag.allowed.capitalize()}{releases}. Default: {flags.format_value(flag.default) or 'empty'}."
 
 
 if TYPE_CHECKING:  # mypy cannot use a class that is created at run time as a type
@@ -80,7 +87,7 @@ else:
     _VolcanoFlags = _flags_model(vendor.VOLCANO)
 
 
-class ComponentSpec(Model):
+class ComponentSpec(StrictModel):
     """The fields that all components have."""
 
     version: Version = Field(
@@ -129,14 +136,16 @@ class ComponentSpec(Model):
         return flags.release_of(self.version)
 
     @property
-    def typed_flags(self) -> dict[str, Value]:
+    def typed_flags(self) -> dict[str, FlagValue]:
         """The flags that are set in `flags`, by their command-line names."""
         return self.flags.model_dump(by_alias=True, exclude_none=True)
 
     @property
     def settings(self) -> dict[str, str]:
         """All flags in `flags` and `extraFlags`, with their values as command-line text."""
-        return {name: flags.written(value) for name, value in (self.typed_flags | self.extra_flags).items()}
+        return {
+            name: flags.format_value(value) for name, value in (self.typed_flags | self.extra_flags).items()
+        }
 
 
 class Component(Declaration):
@@ -145,7 +154,7 @@ class Component(Declaration):
     spec: ComponentSpec
 
     @property
-    def program(self) -> Program:
+    def program(self) -> ComponentProgram:
         return vendor.PROGRAMS[self.kind]
 
 
@@ -199,7 +208,7 @@ class VolcanoSpec(ComponentSpec):
     plugin: (
         Annotated[
             str,
-            matching(
+            pattern_validator(
                 PLUGIN.pattern,
                 100,
                 "not a valid plugin name; write a name such as volcano-npu_v7.3.0_linux-aarch64",

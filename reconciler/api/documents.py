@@ -28,7 +28,7 @@ class Document:
         """Return the location of the field at `path`, or of its nearest parent if the field is absent."""
         return Location(self.source.file, self.line_of(path) or self.source.line)
 
-    def derived(self, function: Callable[[Self, *Inputs], T], *inputs: *Inputs) -> T:
+    def compute_cached(self, function: Callable[[Self, *Inputs], T], *inputs: *Inputs) -> T:
         """Return `function(self, *inputs)`, and cache the result until the inputs change.
 
         The function must be pure. Because of this cache, a commit costs work only for the documents that it
@@ -97,14 +97,14 @@ def attachment_path(path: str) -> str:
     return posixpath.normpath(path)
 
 
-def unlisted(document: Document) -> Iterator[Document]:
+def flatten_lists(document: Document) -> Iterator[Document]:
     """Yield the items of a `List`, recursively, or the document itself if it is not a `List`."""
     kind, items = dig(document.body, "kind"), dig(document.body, "items")
     if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list)):
         yield document
         return
     for index, item in enumerate(items):
-        yield from unlisted(
+        yield from flatten_lists(
             Document(item, document.at("items", index), partial(_line_in_item, document, index))
         )
 

@@ -4,22 +4,25 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from reconciler.api.models import Declaration, Model, NamespacedMetadata
-from reconciler.api.value_types import Name, matching
+from reconciler.api.models import Declaration, NamespacedMetadata, StrictModel
+from reconciler.api.value_types import Name, pattern_validator
 
 _Version = Annotated[
-    str, matching(r"[\w^~<>=*][-\w.+/^~<>=*| ]*", 200, "not a valid version; write a version such as 1.4.2")
+    str,
+    pattern_validator(
+        r"[\w^~<>=*][-\w.+/^~<>=*| ]*", 200, "not a valid version; write a version such as 1.4.2"
+    ),
 ]
 
 _RepoUrl = Annotated[
     str,
-    matching(
+    pattern_validator(
         r"https?://[^\s@]+", 2000, "not a valid chart repository; write an http(s) URL, with no credentials"
     ),
 ]
 
 
-class HelmChartSpec(Model):
+class HelmChartSpec(StrictModel):
     """Where the chart is, and the values to render it with."""
 
     chart: Annotated[str, Field(min_length=1)] = Field(

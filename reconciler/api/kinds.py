@@ -10,29 +10,28 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from reconciler.api.components import AscendOperator, ClusterD, DevicePlugin, NodeD, Volcano
 from reconciler.api.helm_chart import HelmChart
-from reconciler.api.models import Declaration, Model, NamespacedMetadata
+from reconciler.api.models import Declaration, NamespacedMetadata, StrictModel
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.api.value_types import (
     MAX_POOL_NODES,
     Duration,
+    FaultMode,
     Labels,
-    Mode,
     Name,
     NodePattern,
     Pointer,
     expand_nodes,
 )
-from reconciler.ascend.labels import MANAGEMENT, MOST_REPLICAS, VOLCANO
+from reconciler.ascend.labels import MANAGEMENT, MAX_REPLICAS, VOLCANO
 from reconciler.ascend.products import PRODUCTS, Product
 from reconciler.core import well_known
 from reconciler.core.objects import Key
 from reconciler.core.wording import suggestion
-from reconciler.targets.slurm.kind import SlurmCluster
 
 CPU = "cpu"
 
 
-class IgnoreRule(Model):
+class IgnoredFields(StrictModel):
     """Fields that are set from git only when their object is created.
 
     After that they are neither compared nor overwritten.
@@ -54,7 +53,7 @@ class IgnoreRule(Model):
         )
 
 
-class Config(Model):
+class Config(StrictModel):
     """The settings in the repository's reconciler.yaml."""
 
     name: Name = Field(
@@ -68,7 +67,7 @@ class Config(Model):
         default=True,
         description="Whether to delete objects and node labels that are removed from the repository.",
     )
-    ignore: list[IgnoreRule] = []
+    ignore: list[IgnoredFields] = []
     allow: list[str] = Field(default=[], description="The validation rules that are waived for every object.")
     provided: list[Literal["DevicePlugin", "AscendOperator", "ClusterD", "NodeD", "Volcano"]] = Field(
         default=[],
@@ -77,7 +76,7 @@ class Config(Model):
     )
 
 
-class NodePoolSpec(Model):
+class NodePoolSpec(StrictModel):
     """The product, nodes and labels of a pool."""
 
     product: Annotated[str, Field(json_schema_extra={"enum": [CPU, *PRODUCTS]})] = Field(
@@ -161,7 +160,7 @@ class NodePoolSpec(Model):
         return _expand_patterns(self.nodes)
 
     @property
-    def maintained(self) -> list[str]:
+    def maintenance_nodes(self) -> list[str]:
         """The names in `maintenance`, with ranges expanded."""
         return _expand_patterns(self.maintenance)
 
@@ -190,7 +189,7 @@ class NodePool(Declaration):
         }
 
 
-class VNPU(Model):
+class VNPU(StrictModel):
     """A virtual NPU, which is a part of a chip. Set either static or dynamic."""
 
     static: str | None = Field(
@@ -217,7 +216,7 @@ class VNPU(Model):
         return self
 
 
-class NPUJobSpec(Model):
+class NPUJobSpec(StrictModel):
     """What the job runs, where it runs, and what happens to it after a fault."""
 
     workload: Literal["deployment", "vcjob", "acjob"] = Field(
@@ -228,7 +227,7 @@ class NPUJobSpec(Model):
         default=None, description="The framework of an acjob. Default: pytorch."
     )
     pool: Name = Field(description="The NodePool to run on. It must be declared in this repository.")
-    replicas: Annotated[int, Field(ge=0, le=MOST_REPLICAS)] = Field(
+    replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = Field(
         default=1, description="The number of pods."
     )
     chips: Annotated[int, Field(ge=1)] | None = Field(
@@ -245,7 +244,7 @@ class NPUJobSpec(Model):
         description="Where the RankTable is written. Default for a distributed job: file for an acjob, "
         "otherwise configMap.",
     )
-    fault_scheduling: Mode | None = Field(
+    fault_scheduling: FaultMode | None = Field(
         default=None, description="How pods are moved after a fault. If it is not set, a FaultPolicy decides."
     )
     evictor: Literal["reconciler", "scheduler"] | None = Field(
@@ -300,7 +299,7 @@ class NPUJobSpec(Model):
                 is_acjob and self.replicas > 1 and self.distributed is False
             ),
             "only a distributed job has a RankTable; set distributed: true, or remove rankTable": (
-                self.rank_table in ("file", "configMap") and self.replicas > 1 and not self.as_one
+                self.rank_table in ("file", "configMap") and self.replicas > 1 and not self.is_distributed
             ),
         }
         for message, applies in mistakes.items():
@@ -309,7 +308,7 @@ class NPUJobSpec(Model):
         return self
 
     @property
-    def as_one(self) -> bool:
+    def is_distributed(self) -> bool:
         """Whether the replicas work together, so that they are placed and moved as one group."""
         return bool(self.distributed) or (self.workload == "acjob" and self.replicas > 1)
 
@@ -324,10 +323,10 @@ class NPUJobSpec(Model):
         return self.fault_scheduling is not None and (self.evictor or default) == "scheduler"
 
     @property
-    def rank_table_in(self) -> str:
+    def rank_table_location(self) -> str:
         """Where the RankTable is: `file`, `configMap` or `none`. The default follows the vendor's samples."""
         default = "file" if self.workload == "acjob" else "configMap"
-        return self.rank_table or (default if self.as_one else "none")
+        return self.rank_table or (default if self.is_distributed else "none")
 
 
 class NPUJob(Declaration):
@@ -350,6 +349,5 @@ KINDS: dict[str, type[Declaration]] = {
         NodeD,
         Volcano,
         HelmChart,
-        SlurmCluster,
     )
 }

@@ -10,7 +10,7 @@ from reconciler.core import well_known
 from reconciler.core.objects import Key
 
 
-class Model(BaseModel):
+class StrictModel(BaseModel):
     """The base of every model that is read from git: immutable, strictly typed, with camelCase keys."""
 
     model_config = ConfigDict(
@@ -18,7 +18,7 @@ class Model(BaseModel):
     )
 
 
-class Metadata(Model):
+class Metadata(StrictModel):
     """The name, labels and annotations of an object."""
 
     name: Name
@@ -32,7 +32,7 @@ class NamespacedMetadata(Metadata):
     namespace: Name | None = None
 
 
-class Declaration(Model):
+class Declaration(StrictModel):
     """The base of all our kinds."""
 
     api_version: Literal["npu-reconciler.dev/v1alpha1"]

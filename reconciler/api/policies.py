@@ -8,11 +8,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from reconciler.api.models import Declaration, Model
-from reconciler.api.value_types import Duration, LabelKey, Labels, Mode, Name, NodeName, matching
+from reconciler.api.models import Declaration, StrictModel
+from reconciler.api.value_types import (
+    Duration,
+    FaultMode,
+    LabelKey,
+    Labels,
+    Name,
+    NodeName,
+    pattern_validator,
+)
 from reconciler.ascend import fault_levels
 
-MOST_TIMES = 100  # the Device Plugin has the same limit
+MAX_ESCALATION_TIMES = 100  # the Device Plugin has the same limit
 
 Count = Annotated[int, Field(ge=1)]
 Reaction = Literal["ignore", "move"]
@@ -42,11 +50,11 @@ def _normalize_fault_code(code: str) -> str:
     return f"{int(code, 16):X}"  # the form in which the Device Plugin reports it
 
 
-Share = Annotated[int | str, BeforeValidator(_check_count_or_percent)]
+CountOrPercent = Annotated[int | str, BeforeValidator(_check_count_or_percent)]
 FaultCodes = Annotated[list[Annotated[str, AfterValidator(_normalize_fault_code)]], Field(min_length=1)]
 
 
-class BreakerSpec(Model):
+class BreakerSpec(StrictModel):
     """The circuit breaker, which stops moves and new automatic isolations when too much of the cluster looks
     faulty.
     """
@@ -54,12 +62,12 @@ class BreakerSpec(Model):
     enabled: bool | None = Field(
         default=None, description="Whether the circuit breaker can trip. Default: true."
     )
-    max_faulty_nodes: Share | None = Field(
+    max_faulty_nodes: CountOrPercent | None = Field(
         default=None,
         description="The breaker trips when more nodes than this become faulty within the window. A "
         "number or a percentage. Default: 20%.",
     )
-    max_faulty_chips: Share | None = Field(
+    max_faulty_chips: CountOrPercent | None = Field(
         default=None,
         description="The breaker trips when more chips than this are faulty, on two or more nodes. A "
         "number or a percentage. Default: 50%.",
@@ -69,7 +77,7 @@ class BreakerSpec(Model):
     )
 
 
-class FaultPolicySpec(Model):
+class FaultPolicySpec(StrictModel):
     """Which pods the policy covers, and when and how they are moved."""
 
     namespaces: Annotated[list[Name], Field(min_length=1)] | None = Field(
@@ -79,7 +87,7 @@ class FaultPolicySpec(Model):
         default={},
         description="The policy covers only pods that have these labels, or whose workload has them.",
     )
-    mode: Mode | None = Field(
+    mode: FaultMode | None = Field(
         default=None,
         description="Whether a pod on a faulty chip is evicted (grace), deleted immediately (force), or "
         "not moved (off).",
@@ -162,7 +170,7 @@ class FaultPolicy(Declaration):
     spec: FaultPolicySpec
 
 
-class Escalation(Model):
+class Escalation(StrictModel):
     """Isolates a chip whose faults repeat (times and window) or last too long (lasting)."""
 
     codes: FaultCodes | None = Field(
@@ -170,7 +178,7 @@ class Escalation(Model):
         description="The fault codes that count. Default: any that makes the chip unhealthy, and with "
         "lasting also any that degrades it.",
     )
-    times: Annotated[int, Field(ge=1, le=MOST_TIMES)] | None = Field(
+    times: Annotated[int, Field(ge=1, le=MAX_ESCALATION_TIMES)] | None = Field(
         default=None, description="Escalate after this many faults within the window."
     )
     window: Annotated[Duration, Field(gt=0)] | None = Field(
@@ -193,12 +201,12 @@ class Escalation(Model):
         return self
 
     @property
-    def vacates(self) -> bool:
+    def moves_pods(self) -> bool:
         """Whether the pod on an escalated chip is moved. Otherwise it may run until it ends."""
         return self.level == fault_levels.SEPARATE
 
 
-class Hold(Model):
+class Hold(StrictModel):
     """A chip that is taken out of service for as long as this entry exists."""
 
     node: NodeName = Field(description="The name of the chip's node.")
@@ -208,22 +216,24 @@ class Hold(Model):
     )
 
 
-class PublicFaultSender(Model):
+class PublicFaultSender(StrictModel):
     """The sender name and fault code with which isolated chips are reported to ClusterD."""
 
     resource: Annotated[
         str,
-        matching(
+        pattern_validator(
             r"[\w.-]+", 64, "not a valid sender name; write a name that ClusterD accepts, such as gitops"
         ),
     ]
     code: Annotated[
         str,
-        matching(r"\w{9}", 9, 'not a valid public fault code; write nine characters, such as "010009001"'),
+        pattern_validator(
+            r"\w{9}", 9, 'not a valid public fault code; write nine characters, such as "010009001"'
+        ),
     ]
 
 
-class HotReset(Model):
+class HotReset(StrictModel):
     """Drains a group of chips, so that the Device Plugin can reset a faulty chip in the group."""
 
     vacate: bool = Field(description="Whether to isolate and drain the chips that are reset together.")
@@ -243,7 +253,7 @@ class HotReset(Model):
     )
 
 
-class FaultConfig(Model):
+class FaultConfig(StrictModel):
     """The vendor's fault tables, which this policy is merged into.
 
     Paths start at the root of the repository.
@@ -264,7 +274,7 @@ class FaultConfig(Model):
         return self
 
 
-class ChipPolicySpec(Model):
+class ChipPolicySpec(StrictModel):
     """The fault levels, escalations and holds of chips."""
 
     levels: dict[CodeLevel, FaultCodes] = Field(

@@ -70,7 +70,7 @@ def _check_scalar(value: Any) -> Any:
     return value
 
 
-def matching(pattern: str, max_length: int, advice: str) -> AfterValidator:
+def pattern_validator(pattern: str, max_length: int, advice: str) -> AfterValidator:
     """Return a validator that fails with `advice` if text is too long or does not match `pattern`."""
 
     def check(value: str) -> str:
@@ -82,37 +82,40 @@ def matching(pattern: str, max_length: int, advice: str) -> AfterValidator:
 
 
 Name = Annotated[
-    str, matching(_DNS_LABEL, 63, "not a valid name; use at most 63 lower-case letters, digits and hyphens")
+    str,
+    pattern_validator(
+        _DNS_LABEL, 63, "not a valid name; use at most 63 lower-case letters, digits and hyphens"
+    ),
 ]
 LabelKey = Annotated[
     str,
-    matching(
+    pattern_validator(
         f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "not a valid label key; write a key such as example.com/rack"
     ),
 ]
 LabelValue = Annotated[
     str,
-    matching(
+    pattern_validator(
         f"({_LABEL_WORD})?", 63, "not a valid label value; use at most 63 letters, digits, '-', '_' and '.'"
     ),
 ]
 Labels = dict[LabelKey, LabelValue]
 Pointer = Annotated[
     str,
-    matching(
+    pattern_validator(
         POINTER,
         1000,
         "not a valid field path; write a JSON pointer such as /spec/replicas, with ~1 for a / inside a key",
     ),
 ]
 NodeName = Annotated[
-    str, matching(_DNS_NAME, 253, "not a valid node name; write the name of one node, in lower case")
+    str, pattern_validator(_DNS_NAME, 253, "not a valid node name; write the name of one node, in lower case")
 ]
 NodePattern = Annotated[str, AfterValidator(_check_node_pattern)]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_check_scalar)]
 # YAML reads an unquoted `off` as false.
-Mode = Annotated[
+FaultMode = Annotated[
     Literal["grace", "force", "off"],
     BeforeValidator(lambda value: "off" if value is False else value),
     WithJsonSchema({"enum": ["grace", "force", "off", False]}),

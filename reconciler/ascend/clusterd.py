@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from reconciler.ascend import device_info, node_info
 from reconciler.ascend.device_info import DeviceInfo
-from reconciler.ascend.report_format import MALFORMED
+from reconciler.ascend.report_format import PARSE_ERRORS
 
 NAMESPACE = "mindx-dl"
 PUBLIC_FAULT_LABELS = {"mc-consumer-publicfault": "true"}
@@ -27,11 +27,11 @@ _NODE_SHARD_PREFIXES = {
 
 
 @dataclass(frozen=True)
-class Aggregate:
+class ClusterDReport:
     """The health of all chips and nodes, as ClusterD publishes it in several ConfigMaps (shards)."""
 
     devices: Mapping[str, DeviceInfo] = field(default_factory=dict)  # by node
-    condemned: frozenset[str] = frozenset()  # nodes that NodeD or their switch reports as unhealthy
+    unhealthy_nodes: frozenset[str] = frozenset()  # according to NodeD or to their switch
 
     @classmethod
     def of(cls, shards: Iterable[Self]) -> Self:
@@ -42,14 +42,14 @@ class Aggregate:
         shards = list(shards)
         entries = (entry for shard in shards for entry in shard.devices.items())
         devices = dict(sorted(entries, key=lambda entry: entry[1].updated or 0))
-        return cls(devices, frozenset().union(*(shard.condemned for shard in shards)))
+        return cls(devices, frozenset().union(*(shard.unhealthy_nodes for shard in shards)))
 
     def unhealthy(self, node: str) -> frozenset[str]:
         """Return the chips of a node that ClusterD lists as unhealthy."""
         return self.devices[node].unhealthy if node in self.devices else frozenset()
 
 
-def parse_shard(name: str, data: Mapping[str, str]) -> Aggregate | None:
+def parse_shard(name: str, data: Mapping[str, str]) -> ClusterDReport | None:
     """Parse the ConfigMap `name` as one shard of ClusterD's report.
 
     Return None if the name is not a shard's name, and an empty report if the content is malformed.
@@ -63,17 +63,17 @@ def parse_shard(name: str, data: Mapping[str, str]) -> Aggregate | None:
         entries = json.loads(data[name] or "{}").items()
         if prefix in _NODE_SHARD_PREFIXES:
             unhealthy = (key for key, entry in entries if entry["NodeStatus"] == node_info.UNHEALTHY)
-            return Aggregate(
-                condemned=frozenset(key.removeprefix(_NODE_SHARD_PREFIXES[prefix]) for key in unhealthy)
+            return ClusterDReport(
+                unhealthy_nodes=frozenset(key.removeprefix(_NODE_SHARD_PREFIXES[prefix]) for key in unhealthy)
             )
         devices = {}
         for key, entry in entries:
-            with suppress(*MALFORMED):  # one malformed entry must not hide the other nodes
+            with suppress(*PARSE_ERRORS):  # one malformed entry must not hide the other nodes
                 info = _parse_entry(tuple(entry["DeviceList"].items()), float(entry.get("UpdateTime") or 0))
                 devices[key.removeprefix(device_info.NAME_PREFIX)] = info
-        return Aggregate(devices)
-    except MALFORMED:
-        return Aggregate()
+        return ClusterDReport(devices)
+    except PARSE_ERRORS:
+        return ClusterDReport()
 
 
 @lru_cache(maxsize=5000)

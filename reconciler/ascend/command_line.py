@@ -45,7 +45,9 @@ class CommandLine:
     script: int | None  # the index of the shell script in `argv`, or None if there is no shell
     settings: Sequence[FlagSetting]
     end: int  # the position after the last flag
-    stray: str | None  # the first word that is not a flag; a Go program ignores all flags after it
+    positional_argument: (
+        str | None
+    )  # the first word that is not a flag; a Go program ignores all flags after it
 
     @classmethod
     def of(cls, argv: Sequence[str], binary: str, takes_value: Callable[[str], bool]) -> Self | None:
@@ -76,7 +78,7 @@ class CommandLine:
         """The value of each flag, by name."""
         return {setting.name: setting.value for setting in self.settings}
 
-    def edited(self, values: Mapping[str, str], without: Collection[str] = ()) -> list[str]:
+    def with_flags(self, values: Mapping[str, str], without: Collection[str] = ()) -> list[str]:
         """Return `argv` with the flags in `values` set and the flags in `without` removed.
 
         An existing flag is changed in place, a new flag is appended, and all other text is kept.

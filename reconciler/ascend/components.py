@@ -8,11 +8,11 @@ from reconciler.ascend.flags import Flag
 PLUGIN_POD = {"name": "ascend-device-plugin-ds"}
 DOCKER_RUNTIME = "ASCEND_DOCKER_RUNTIME"  # an environment variable of the Device Plugin's container
 VOLCANO_CONTROLLER = "vc-controller-manager"
-OUR_RELEASE = (7, 3)  # the MindCluster release that our built-in base manifests are written for
+BASE_MANIFEST_RELEASE = (7, 3)  # the MindCluster release that our built-in base manifests are written for
 DEFAULT_QUEUE = "default"  # Volcano creates this queue itself
 
 
-class Program(NamedTuple):
+class ComponentProgram(NamedTuple):
     """One MindCluster component: our kind for it, its executable and flags, and where it runs."""
 
     kind: str
@@ -22,17 +22,19 @@ class Program(NamedTuple):
     workload: str  # the name of its workload, or the prefix of the names of its workloads
 
 
-DEVICE_PLUGIN = Program(
+DEVICE_PLUGIN = ComponentProgram(
     "DevicePlugin", "device-plugin", flags.DEVICE_PLUGIN, "kube-system", "ascend-device-plugin"
 )
-NODED = Program("NodeD", "noded", flags.NODED, "mindx-dl", "noded")
-VOLCANO = Program("Volcano", "vc-scheduler", flags.VOLCANO, "volcano-system", "volcano-")
-OPERATOR = Program("AscendOperator", "ascend-operator", flags.OPERATOR, "mindx-dl", "ascend-operator-manager")
-CLUSTERD = Program("ClusterD", "clusterd", flags.CLUSTERD, "mindx-dl", "clusterd")
+NODED = ComponentProgram("NodeD", "noded", flags.NODED, "mindx-dl", "noded")
+VOLCANO = ComponentProgram("Volcano", "vc-scheduler", flags.VOLCANO, "volcano-system", "volcano-")
+OPERATOR = ComponentProgram(
+    "AscendOperator", "ascend-operator", flags.OPERATOR, "mindx-dl", "ascend-operator-manager"
+)
+CLUSTERD = ComponentProgram("ClusterD", "clusterd", flags.CLUSTERD, "mindx-dl", "clusterd")
 PROGRAMS = {program.kind: program for program in (DEVICE_PLUGIN, NODED, VOLCANO, OPERATOR, CLUSTERD)}
 
 
-def program_named(namespace: str, workload: str) -> Program | None:
+def find_program(namespace: str, workload: str) -> ComponentProgram | None:
     """Return the component that a workload with this namespace and name belongs to, if any."""
     for program in PROGRAMS.values():
         if program.namespace == namespace and workload.startswith(program.workload):

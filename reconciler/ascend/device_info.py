@@ -10,7 +10,7 @@ from reconciler.ascend import fault_levels
 from reconciler.ascend.chips import chip_of, split_names
 from reconciler.ascend.labels import RESOURCE_PREFIX
 from reconciler.ascend.node_info import HEALTHY, NodeInfo, parse_switch_info
-from reconciler.ascend.report_format import MALFORMED, check_code, validate_code
+from reconciler.ascend.report_format import PARSE_ERRORS, check_code, validate_code
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
@@ -24,7 +24,7 @@ NETWORK = "CardNetworkUnhealthy"
 PUBLIC = "PublicFault"
 
 
-class Alarm(NamedTuple):
+class ChipFault(NamedTuple):
     """One fault code that is reported for one chip.
 
     A fault alone does not make the chip unhealthy. Only `DeviceInfo.unhealthy` says which chips are.
@@ -34,7 +34,7 @@ class Alarm(NamedTuple):
     level: str
     code: str = ""
     category: str = ""
-    raised: float | None = None
+    raised_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class DeviceInfo:
 
     updated: float | None = None
     unhealthy: frozenset[str] = frozenset()
-    alarms: tuple[Alarm, ...] = ()
+    chip_faults: tuple[ChipFault, ...] = ()
     network_unhealthy: frozenset[str] = frozenset()
     recovering: frozenset[str] = frozenset()
     latched: frozenset[str] = frozenset()
@@ -60,7 +60,7 @@ class DeviceInfo:
         switch = self.switch
         return not (
             self.problem
-            or self.alarms
+            or self.chip_faults
             or self.unhealthy
             or self.network_unhealthy
             or self.recovering
@@ -86,7 +86,7 @@ def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:
         info = read_device_list(devices, float(updated))
         switch = parse_switch_info(data["SwitchInfoCfg"]) if data.get("SwitchInfoCfg") else None
         return replace(info, switch=switch, latched=_parse_chips(data.get(LATCHED, "")))
-    except MALFORMED:
+    except PARSE_ERRORS:
         return DeviceInfo(problem="the device-info report is malformed; check the node's Device Plugin")
 
 
@@ -114,7 +114,7 @@ def read_device_list(devices: Mapping[str, str], updated: float | None) -> Devic
     return DeviceInfo(
         updated=updated,
         unhealthy=chips_listed_under("-Unhealthy"),
-        alarms=tuple(
+        chip_faults=tuple(
             fault for records in lists for record in records for fault in _parse_fault_record(record)
         ),
         network_unhealthy=chips_listed_under("-NetworkUnhealthy"),
@@ -127,7 +127,7 @@ def _parse_chips(names: str) -> frozenset[str]:
     return frozenset(filter(None, map(chip_of, split_names(names))))
 
 
-def _parse_fault_record(record: Mapping[str, Any]) -> Iterator[Alarm]:
+def _parse_fault_record(record: Mapping[str, Any]) -> Iterator[ChipFault]:
     """Yield the faults in one record of a `-Fault` list, with the worst level first."""
     chip = chip_of(record["npu_name"])
     category = str(record.get("fault_type") or "")
@@ -141,7 +141,7 @@ def _parse_fault_record(record: Mapping[str, Any]) -> Iterator[Alarm]:
         # A public fault's time is in seconds. Other times are in milliseconds.
         raised = float(detail.get("fault_time") or 0) / (1 if category == PUBLIC else 1000)
         faults.append(
-            Alarm(
+            ChipFault(
                 chip,
                 validate_code(detail.get("fault_level") or worst),
                 validate_code(code),
@@ -151,7 +151,7 @@ def _parse_fault_record(record: Mapping[str, Any]) -> Iterator[Alarm]:
         )
     faults.sort(key=lambda fault: -fault_levels.severity(fault.level))
     if not faults or worst == fault_levels.MANUALLY_SEPARATE:
-        yield Alarm(chip, worst, "", category)
+        yield ChipFault(chip, worst, "", category)
     elif fault_levels.severity(worst) > fault_levels.severity(faults[0].level):
         # The Device Plugin has escalated the fault above the level of its code.
         faults[0] = faults[0]._replace(level=worst)

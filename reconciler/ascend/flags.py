@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 Release = tuple[int, int]
-Value = bool | int | float | str
+FlagValue = bool | int | float | str
 VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
 
 
@@ -16,7 +16,7 @@ class Flag(NamedTuple):
     """The definition of one flag in the releases from `since` up to, but not including, `before`."""
 
     name: str
-    default: Value  # its type is also the flag's type
+    default: FlagValue  # its type is also the flag's type
     low: float | None = None
     high: int | None = None
     since: Release = (0, 0)
@@ -36,7 +36,7 @@ class Flag(NamedTuple):
         number = "a number" if isinstance(self.default, float) else "a whole number"
         return f"{number} from {self.low} " + ("up" if self.high is None else f"to {self.high}")
 
-    def read(self, text: str) -> Value | None:
+    def read(self, text: str) -> FlagValue | None:
         """Parse a value as the Go program does. Return None if it has the wrong type or is out of range."""
         if isinstance(self.default, str):
             return text if text in self.choices or not self.choices else None
@@ -63,7 +63,7 @@ def release_of(version: str) -> Release:
     return int(match[1]), int(match[2])
 
 
-def written(value: Value) -> str:
+def format_value(value: FlagValue) -> str:
     """Return a value as it is written on a command line."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))

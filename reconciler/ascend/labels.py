@@ -86,4 +86,4 @@ VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
 NPU_CORE = RESOURCE_PREFIX + "npu-core"
 ACJOB_CONTAINER, ACJOB_WORKER = "ascend", "Worker"
 ACJOB_LEADERS = {"pytorch": "Master", "mindspore": "Scheduler", "tensorflow": "Chief"}
-MOST_REPLICAS = 20_000
+MAX_REPLICAS = 20_000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from reconciler.ascend.report_format import MALFORMED, check_code, validate_code
+from reconciler.ascend.report_format import PARSE_ERRORS, check_code, validate_code
 
 NAMESPACE = "mindx-dl"
 NAME_PREFIX = "mindx-dl-nodeinfo-"
@@ -51,7 +51,7 @@ def parse_node_info(data: Mapping[str, str]) -> NodeInfo:
         codes = [code for device in info.get("FaultDevList") or [] for code in device["FaultCode"] or []]
         status = info.get("NodeStatus") or (HEALTHY if heartbeat else "")
         return _build_node_info(status, codes, None if updated is None else float(updated))
-    except MALFORMED:
+    except PARSE_ERRORS:
         return NodeInfo(problem="the node-info report is malformed; check NodeD on the node")
 
 
@@ -62,7 +62,7 @@ def parse_switch_info(text: str) -> NodeInfo:
         return _build_node_info(
             report["NodeStatus"] or HEALTHY, [_switch_code(entry) for entry in report["FaultCode"] or []]
         )
-    except MALFORMED:
+    except PARSE_ERRORS:
         return NodeInfo(problem="the switch report is malformed; check the node's Device Plugin")
 
 

@@ -10,10 +10,13 @@ RESET_CONFIG_MAP = "reset-config-"
 FAULT_CONFIG_MAP = "fault-config-"
 
 # The data that these ConfigMaps are created with.
-SEED = {"hccl.json": '{"status":"initializing"}\n'}
-SEEDS = {CONFIG_MAP: SEED, RESET_CONFIG_MAP: {"reset.json": SEED["hccl.json"]}}  # by name prefix
+INITIAL_DATA = {"hccl.json": '{"status":"initializing"}\n'}
+INITIAL_DATA_BY_PREFIX = {
+    CONFIG_MAP: INITIAL_DATA,
+    RESET_CONFIG_MAP: {"reset.json": INITIAL_DATA["hccl.json"]},
+}  # by name prefix
 
 
-def folder(namespace: str, job: str) -> str:
+def job_folder(namespace: str, job: str) -> str:
     """Return the name of the folder under `ROOT` that contains a job's RankTable."""
     return f"{namespace}.{job}"

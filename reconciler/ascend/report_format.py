@@ -5,7 +5,7 @@ import json
 import re
 
 # The exceptions that parsing a malformed report can raise.
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 def check_code(value: object) -> str:

@@ -8,29 +8,29 @@ from typing import NamedTuple
 from reconciler.ascend import labels
 
 SUPER_POD = "module-a3-16-super-pod"
-SUPER_POD_NODE = 16  # chips on each node of a super pod
+SUPER_POD_CHIPS_PER_NODE = 16  # chips on each node of a super pod
 _EVEN = range(2, 17, 2)
 
 
-class Counts(NamedTuple):
+class AllowedChipCounts(NamedTuple):
     """The numbers of chips that Volcano allows one pod to request."""
 
     alone: Collection[int]  # in a job with one pod
     several: Collection[int]  # in a job with more than one pod
 
 
-def _for_any_job(counts: Collection[int]) -> Counts:
-    return Counts(counts, counts)
+def _for_any_job(counts: Collection[int]) -> AllowedChipCounts:
+    return AllowedChipCounts(counts, counts)
 
 
-RULES_910 = {
+TOPOLOGIES_910 = {
     "module": _for_any_job((1, 2, 4, 8)),
     "half": _for_any_job((1, 2, 4)),
     "card": _for_any_job(range(1, 9)),
     "module-910b-8": _for_any_job(range(1, 9)),
     "module-910b-16": _for_any_job((*range(1, 9), 10, 12, 14, 16)),
-    "module-a3-16": Counts((1, *_EVEN), _EVEN),
-    SUPER_POD: Counts((1, *_EVEN), (SUPER_POD_NODE,)),
+    "module-a3-16": AllowedChipCounts((1, *_EVEN), _EVEN),
+    SUPER_POD: AllowedChipCounts((1, *_EVEN), (SUPER_POD_CHIPS_PER_NODE,)),
 }
 _TOPOLOGY_BY_SCHEDULE_POLICY = {
     "chip4-node8": "module",
@@ -50,7 +50,7 @@ STATIC_SIZES = {
 }
 
 
-class Cores(NamedTuple):
+class AllowedCoreCounts(NamedTuple):
     """The numbers of AI cores that Volcano allows a dynamic vNPU to have."""
 
     parts: tuple[int, ...]  # the sizes of a vNPU that is a part of a chip
@@ -64,12 +64,12 @@ class Cores(NamedTuple):
 # By the value of `ring-controller.atlas`. A2 chips have several models, so their row allows every size that
 # at least one model supports.
 DYNAMIC_CORES = {
-    "ascend-310P": Cores((1, 2, 4), (8, 10)),
-    **dict.fromkeys(("ascend-910b", "ascend-910"), Cores((5, 6, 10, 12), (20, 24, 25))),
+    "ascend-310P": AllowedCoreCounts((1, 2, 4), (8, 10)),
+    **dict.fromkeys(("ascend-910b", "ascend-910"), AllowedCoreCounts((5, 6, 10, 12), (20, 24, 25))),
 }
 
 
-def rule_910(annotations: Mapping[str, str], accelerator_type: str | None) -> str:
+def topology_910(annotations: Mapping[str, str], accelerator_type: str | None) -> str:
     """Return the name of the topology that Volcano selects for a pod that requests Ascend910 chips.
 
     The name can come from the pod's node selector, so it may be a topology that Volcano does not support.
@@ -83,7 +83,7 @@ def rule_910(annotations: Mapping[str, str], accelerator_type: str | None) -> st
     return "card" if "card" in accelerator_type else accelerator_type
 
 
-def counts_310(chip_type: str, switches: Mapping[str, str]) -> Counts:
+def counts_310(chip_type: str, switches: Mapping[str, str]) -> AllowedChipCounts:
     """Return the allowed chip counts on an Ascend 310 or 310P, given the job's scheduling labels."""
     by_card = switches.get(labels.STRATEGY_310) == "card"
     if chip_type == "Ascend310":
@@ -100,24 +100,24 @@ _RING_SIZES = {"module": 4, "module-910b-16": 8, CARD_310: 4}  # a pod that fits
 _TWO_CHIP_CARD_TOPOLOGIES = ("module-a3-16", SUPER_POD)
 
 
-class Grouping(NamedTuple):
+class ChipGrouping(NamedTuple):
     """Which chips of a node can be combined for a pod that requests `chips` chips under one topology."""
 
-    rule: str
+    topology: str
     chips: int
     several: bool = False  # whether its job has more pods
 
     @property
     def ring(self) -> int:
         """The size of the ring that all the pod's chips must be in, or 0 if they need not share a ring."""
-        size = _RING_SIZES.get(self.rule, 0)
+        size = _RING_SIZES.get(self.topology, 0)
         return size if 1 < self.chips <= size else 0
 
     @property
     def in_pairs(self) -> bool:
         """Whether the pod gets its chips in pairs: both chips of a card, or one chip from each ring."""
         return self.chips > 1 and (
-            self.rule in _TWO_CHIP_CARD_TOPOLOGIES or (self.rule in _RING_SIZES and not self.ring)
+            self.topology in _TWO_CHIP_CARD_TOPOLOGIES or (self.topology in _RING_SIZES and not self.ring)
         )
 
     def groups(self, free: Collection[int]) -> list[int]:
@@ -126,15 +126,15 @@ class Grouping(NamedTuple):
             return list(Counter(chip // self.ring for chip in free).values())
         if not self.in_pairs:
             return [len(free)]
-        if self.rule in _TWO_CHIP_CARD_TOPOLOGIES:
+        if self.topology in _TWO_CHIP_CARD_TOPOLOGIES:
             return [sum(chip ^ 1 in free for chip in free)]  # `chip ^ 1` is the other chip of the card
-        size = _RING_SIZES[self.rule]
+        size = _RING_SIZES[self.topology]
         left, right = ({chip % size for chip in free if chip // size == side} for side in (0, 1))
         return [2 * (min(len(left), len(right)) if self.several else len(left & right))]
 
-    def spoilt_by(self, other: "Grouping") -> int:
+    def max_slots_lost_to(self, other: "ChipGrouping") -> int:
         """Return how many slots for pods like this one an `other` pod can make unusable, at most."""
-        same_topology = other.rule == self.rule
+        same_topology = other.topology == self.topology
         if self.in_pairs:
             lost = other.chips if same_topology and other.in_pairs else 2 * other.chips
         elif self.ring and not (same_topology and (other.chips <= self.ring or other.chips == 2 * self.ring)):

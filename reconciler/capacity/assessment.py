@@ -20,7 +20,7 @@ from reconciler.desired.model import Desired
 _POLICY_KINDS = {"FaultPolicy", "ChipPolicy"}
 
 
-def assess(
+def assess_capacity(
     review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Iterable[Change]
 ) -> Review:
     """Return the review with its impact, fit, headroom and policy preview filled in."""
@@ -36,11 +36,11 @@ def assess(
         impacts=list(pod_impacts(after, offline=review.offline)),
         fit=fit,
         headroom=check_headroom(after, fits=fit.answer == "yes") if fit else None,
-        consequences=consequences if shows_preview else None,
+        policy_preview=consequences if shows_preview else None,
     )
 
 
-def findings_of(review: Review, desired: Desired) -> Iterator[Finding]:
+def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
     """Return the warnings about fit and headroom. A waiver removes only the warning, not the answer."""
     manifests = {manifest.key: manifest for manifest in desired.manifests}
 
@@ -52,12 +52,12 @@ def findings_of(review: Review, desired: Desired) -> Iterator[Finding]:
     for problem in review.fit.problems if review.fit else ():
         if not is_waived(problem.key, "fit"):
             yield warning("fit", problem.message, problem.source)
-    scenarios = review.headroom.losses if review.headroom else []
+    scenarios = review.headroom.scenarios if review.headroom else []
     # The scenarios are sorted with the worst first, and each workload gets one warning, for its worst.
-    worst_scenario = {key: scenario for scenario in reversed(scenarios) for key in scenario.strands}
+    worst_scenario = {key: scenario for scenario in reversed(scenarios) for key in scenario.workloads_at_risk}
     for key, scenario in worst_scenario.items():
         if not is_waived(key, "headroom"):
-            is_certain = scenario.certain and len(scenario.strands) == 1
+            is_certain = scenario.certain and len(scenario.workloads_at_risk) == 1
             message = (
                 f"if {scenario.names[0]} fails, some pods of {key} "
                 f"{'cannot' if is_certain else 'might not'} be rescheduled; keep more chips free"

@@ -10,7 +10,7 @@ from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_c
 from reconciler.capacity.results import Fit, FitProblem
 from reconciler.capacity.rollouts import find_stalled_rollouts
 from reconciler.capacity.sync_waves import find_wave_deadlocks
-from reconciler.core.wording import count, listing
+from reconciler.core.wording import count, join_with_and
 from reconciler.scheduling.answer import Answer, worst
 from reconciler.scheduling.node_capacity import LABELS_DO_NOT_MATCH, NodeCapacity
 from reconciler.scheduling.placement import Placement
@@ -65,11 +65,11 @@ def _unplaced_problem(
             reason += "; it uses gang scheduling, so no pod starts until all can"
     elif placement.is_overbooked(requirements):
         others = competitors or "its other pods"
-        reason = f"there are too few for it beside {others}, so some pod will stay Pending"
+        reason = f"there are too few chips for these together with {others}, so some pod will stay Pending"
     elif requirements.unchecked:
-        reason = f"enough chips are free, but the plan does not check {listing(requirements.unchecked)}"
+        reason = f"enough chips are free, but the plan does not check {join_with_and(requirements.unchecked)}"
     elif competitors:
-        reason = f"there is room only if the scheduler packs it well beside {competitors}"
+        reason = f"whether they fit depends on which nodes the scheduler picks for them and for {competitors}"
     else:
         reason = (
             "whether they fit depends on which nodes the scheduler picks, "
@@ -78,7 +78,7 @@ def _unplaced_problem(
     is_scale_up = demand.pods < workload.replicas and len(workload.sample_pods) == 1
     pods = count(demand.pods, "more pod" if is_scale_up else "pod")
     message = (
-        f"{demand.key} {'will not' if is_certain else 'may not'} be placed: "
+        f"{demand.key} {'cannot' if is_certain else 'might not'} be scheduled: "
         f"it needs {pods} with {requirements.chips} {requirements.resource} each, and {reason}"
     )
     assert workload.manifest
@@ -91,7 +91,7 @@ def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
     names = [str(key) for key in keys[:_MAX_NAMED_COMPETITORS]]
     if len(keys) > len(names):
         names.append(f"{len(keys) - len(names)} more")
-    return listing(names)
+    return join_with_and(names)
 
 
 def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapacity]) -> str:
@@ -101,7 +101,7 @@ def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapac
     if not obstacles:
         return "no NPU node has the labels that it selects"
     counts = [f"{obstacle} on {number}" for obstacle, number in obstacles.most_common()]
-    return f"{listing(counts)} of its {count(obstacles.total(), 'node')}"
+    return f"{join_with_and(counts)} of its {count(obstacles.total(), 'node')}"
 
 
 def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:
@@ -132,7 +132,7 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
         elif not any(pod.uses_npus for pod in pods) and asks_for_chips(workload.manifest):
             message = (
                 f"{workload.key} requests chips, but is not counted, "
-                "because it cannot be told how many pods it creates, or when"
+                "because it is unknown how many pods it creates, or when"
             )
         else:
             continue

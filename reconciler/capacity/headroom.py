@@ -44,7 +44,7 @@ def check_headroom(projected: ProjectedCluster, *, fits: bool) -> Headroom | Non
         answers: list[Answer] = [
             "no" if scenario.certain else "maybe"
             for scenario in scenarios
-            if scenario.of_nodes == whole_nodes
+            if scenario.is_node_failure == whole_nodes
         ]
         return worst([*answers, "yes" if fits else "maybe"])
 

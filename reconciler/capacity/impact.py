@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.components import program_named
+from reconciler.ascend.components import find_program
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload
 from reconciler.capacity.results import Impact, ImpactKind
@@ -47,7 +47,7 @@ def _impacts_on(
         return
 
     is_component = bool(
-        (workload.manifest and workload.manifest.component) or program_named(key.namespace, key.name)
+        (workload.manifest and workload.manifest.component) or find_program(key.namespace, key.name)
     )
     kept = min(before.pods, after.pods)
     effects: dict[ImpactKind, tuple[int, int]] = {

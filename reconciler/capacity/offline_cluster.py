@@ -13,8 +13,8 @@ from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend.chips import is_npu_resource
 from reconciler.ascend.device_info import DeviceInfo
 from reconciler.capacity.projected_cluster import ProjectedCluster
-from reconciler.capacity.projected_workload import ProjectedWorkload, revised
-from reconciler.capacity.sync_waves import awaited_below
+from reconciler.capacity.projected_workload import ProjectedWorkload, project_workloads
+from reconciler.capacity.sync_waves import last_wave_to_apply
 from reconciler.cluster.applications import Application
 from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.limits import Limits, Volume
@@ -34,7 +34,7 @@ from reconciler.state.ledger import Ledger
 _PODS_PER_NODE = 110  # the kubelet's default
 
 
-def tenancy_of(
+def build_offline_cluster(
     desired: Desired,
     manifests: Mapping[Key, Manifest],
     changes: Iterable[Change],
@@ -54,7 +54,7 @@ def tenancy_of(
     base_by_key = {workload.key: workload for workload in base}
     workloads = [
         replace(workload, adapt_pod=adapt_pod, base=base_by_key.get(workload.key))
-        for workload in revised(manifests, changes, {})
+        for workload in project_workloads(manifests, changes, {})
     ]
     # A workload whose change is skipped stays in the cluster, as the base revision declares it.
     workloads += [
@@ -71,7 +71,7 @@ def tenancy_of(
         workloads,
         _declared_limits([manifest.body for manifest in manifests.values()]),
         frozenset(requested - resources),
-        awaited_below(manifests.values(), changes),
+        last_wave_to_apply(manifests.values(), changes),
     )
 
 

@@ -1,21 +1,21 @@
 """Compares what fault handling would do now under the current policies and under changed ones."""
 
-from reconciler.capacity.results import Consequences
+from reconciler.capacity.results import PolicyPreview
 from reconciler.state.ledger import Ledger, Move
 
 
-def compare_decisions(before: Ledger, after: Ledger) -> Consequences:
+def compare_decisions(before: Ledger, after: Ledger) -> PolicyPreview:
     """Return the moves and isolations that differ between the ledgers that two sets of policies lead to."""
     old_moves = {move.uid: move for move in before.open_moves}
     new_moves = {move.uid: move for move in after.open_moves}
-    old_isolations = {isolation.identity: isolation for isolation in before.isolated}
-    new_isolations = {isolation.identity: isolation for isolation in after.isolated}
-    return Consequences(
+    old_isolations = {isolation.identity: isolation for isolation in before.active_isolations}
+    new_isolations = {isolation.identity: isolation for isolation in after.active_isolations}
+    return PolicyPreview(
         moves=[
             move for uid, move in new_moves.items() if uid not in old_moves or _differs(old_moves[uid], move)
         ],
         isolations=[isolation for key, isolation in new_isolations.items() if key not in old_isolations],
-        spared=[move for uid, move in old_moves.items() if uid not in new_moves],
+        cancelled_moves=[move for uid, move in old_moves.items() if uid not in new_moves],
         released=[isolation for key, isolation in old_isolations.items() if key not in new_isolations],
     )
 

@@ -27,7 +27,9 @@ class ProjectedCluster:
     workloads: Sequence[ProjectedWorkload] = ()
     limits: Limits = field(default_factory=Limits)
     unknown_resources: frozenset[str] = frozenset()  # offline: the requested resources that no NodePool has
-    awaited_below: int | None = None  # the last wave to apply; the sync waits for the health of earlier waves
+    last_wave_to_apply: int | None = (
+        None  # the last wave to apply; the sync waits for the health of earlier waves
+    )
 
     @cached_property
     def pods(self) -> Mapping[Key, list[Pod]]:

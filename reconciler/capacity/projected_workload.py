@@ -113,14 +113,14 @@ class ProjectedWorkload:
         """Whether Volcano starts none of its pods until it can start all of them."""
         if self.declared is None or self.replicas < 2 or self.is_one_job_per_pod:
             return False
-        if not all(template.under_volcano for template in self.declared.templates):
+        if not all(template.uses_volcano for template in self.declared.templates):
             return False
         return dig(self.declared.manifest.body, "spec", "minAvailable") in (None, self.replicas)
 
     @property
     def queue(self) -> str:
         """The name of its Volcano queue, or "" if Volcano does not schedule it."""
-        if self.declared is None or not any(template.under_volcano for template in self.declared.templates):
+        if self.declared is None or not any(template.uses_volcano for template in self.declared.templates):
             return ""
         spec = self.declared.manifest.body.get("spec")
         return str(dig(spec, "queue") or dig(spec, "runPolicy", "schedulingPolicy", "queue") or DEFAULT_QUEUE)
@@ -145,14 +145,14 @@ class ProjectedWorkload:
         pod = Pod.of({"metadata": metadata, "spec": spec})
         _raise_if_malformed(pod)
         owner = None if key.group_kind == objects.POD else Owner(key, str(key), declared.manifest.api_version)
-        scheduler = vendor.VOLCANO if template.under_volcano else pod.scheduler
+        scheduler = vendor.VOLCANO if template.uses_volcano else pod.scheduler
         constraints = (*pod.constraints, "its nodeName") if pod.node else pod.constraints
         return self.adapt_pod(
             replace(pod, node="", owner=owner, scheduler=scheduler, constraints=constraints)
         )
 
 
-def revised(
+def project_workloads(
     manifests: Mapping[Key, Manifest], changes: Iterable[Change], live_sizes: Mapping[Key, int]
 ) -> Iterator[ProjectedWorkload]:
     """Return a revision's workloads, and those that it deletes, as a sync would leave them.

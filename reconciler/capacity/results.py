@@ -64,15 +64,10 @@ class FailureScenario(NamedTuple):
 
     locations: Sequence[tuple[str, str]]  # each is a node and a chip; the chip is empty for the whole node
     certain: bool  # some pod certainly cannot be rescheduled
-    strands: tuple[Key, ...]  # the workloads whose pods may not be rescheduled
+    workloads_at_risk: tuple[Key, ...]  # the workloads whose pods may not be rescheduled
 
     @property
-    def places(self) -> Sequence[tuple[str, str]]:
-        """The former name of `locations`."""
-        return self.locations
-
-    @property
-    def of_nodes(self) -> bool:
+    def is_node_failure(self) -> bool:
         """Whether these are failures of whole nodes, and not of single chips."""
         _, chip = self.locations[0]
         return not chip
@@ -89,21 +84,21 @@ class Headroom:
 
     chip: Answer
     node: Answer
-    losses: Sequence[FailureScenario]  # the certain ones first
+    scenarios: Sequence[FailureScenario]  # the certain ones first
 
 
 @dataclass(frozen=True)
-class Consequences:
+class PolicyPreview:
     """How a revision's policies would change what fault handling does now."""
 
     moves: Sequence[Move]  # new or changed moves
     isolations: Sequence[Isolation]  # new isolations
-    spared: Sequence[Move]  # moves that would no longer happen
+    cancelled_moves: Sequence[Move]  # moves that would no longer happen
     released: Sequence[Isolation]  # isolations that would end
 
     @property
     def is_empty(self) -> bool:
-        return not (self.moves or self.isolations or self.spared or self.released)
+        return not (self.moves or self.isolations or self.cancelled_moves or self.released)
 
 
 @dataclass(frozen=True)
@@ -118,4 +113,4 @@ class Review:
     impacts: Sequence[Impact] = ()
     fit: Fit | None = None  # None if nothing requests chips
     headroom: Headroom | None = None  # None if fault handling would move no pod
-    consequences: Consequences | None = None  # None if no policy changes
+    policy_preview: PolicyPreview | None = None  # None if no policy changes

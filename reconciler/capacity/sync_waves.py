@@ -10,7 +10,7 @@ from reconciler.core.changes import Change
 from reconciler.scheduling.placement import Placement
 
 
-def awaited_below(manifests: Iterable[Manifest], changes: Iterable[Change]) -> int | None:
+def last_wave_to_apply(manifests: Iterable[Manifest], changes: Iterable[Change]) -> int | None:
     """Return the last wave that has something to apply, or None if no wave has."""
     changed = {change.key for change in changes if change.result == "planned"}
     waves = (
@@ -27,7 +27,7 @@ def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
     must_fit = [demand for demand in projected.demands if demand.must_fit]
     # A prune that is marked to come last waits for the health of every wave.
     awaits_every_wave = any(workload.change and workload.change.last for workload in projected.workloads)
-    last_wave = projected.awaited_below
+    last_wave = projected.last_wave_to_apply
     for wave in sorted({workloads[demand.key].wave for demand in must_fit}):
         is_awaited = awaits_every_wave or (last_wave is not None and wave < last_wave)
         freed_later = {

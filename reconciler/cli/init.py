@@ -10,7 +10,7 @@ from reconciler.cli import terminal
 from reconciler.commands.init import init_repository
 from reconciler.report.new_repository import new_repository_json, new_repository_text
 
-NewFolder = Annotated[Path, Argument(metavar="[DIR]", help="Where to write it.")]
+NewFolder = Annotated[Path, Argument(metavar="DIR", help="Where to write it.")]
 
 
 def init(folder: NewFolder = Path(), output: o.Output = o.Format.TEXT) -> None:

@@ -8,7 +8,7 @@ from reconciler.cli import options as o
 from reconciler.cli import terminal
 from reconciler.cli.object_output import RenderFormat, RenderOutput, write_objects
 from reconciler.commands.install import install_objects
-from reconciler.desired.source.repository import Request
+from reconciler.desired.source.repository import SourceOptions
 
 
 def install(
@@ -36,7 +36,7 @@ def install(
     """Print the manifests that run the loop in a cluster. For a folder, it follows the folder's origin."""
     with terminal.reporting_failure():
         o.seconds("--interval", interval)
-        request = Request(repo, rev, tuple(paths or ()), config, name)
+        request = SourceOptions(repo, rev, tuple(paths or ()), config, name)
         objects, findings = install_objects(
             request, image, resources or (), interval=interval, webhook=webhook, dry_run=dry_run
         )

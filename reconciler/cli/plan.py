@@ -108,8 +108,11 @@ def plan(
             # By the options alone: a revision that is broken has no name.
             parts = (name, config and PurePath(config).stem, *(paths or ()), context)
             terminal.run(
-                commit_statuses.comment(
-                    pull, (label or "/".join(filter(None, parts)))[:100], outcome, loader.repository.tips()
+                commit_statuses.post_plan_comment(
+                    pull,
+                    (label or "/".join(filter(None, parts)))[:100],
+                    outcome,
+                    loader.repository.head_commits(),
                 )
             )
     _show(outcome, comment_outcome, output)
@@ -137,7 +140,7 @@ def _plan(
     if pull:
         from reconciler.daemon import commit_statuses
 
-        target = terminal.run(commit_statuses.target_of(pull))
+        target = terminal.run(commit_statuses.fetch_target_commit(pull))
     with_targets(
         where,
         lambda targets: plan_against_targets(targets, loader, desired, overrides, outcome, target),

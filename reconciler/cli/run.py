@@ -8,9 +8,9 @@ from typer import Option
 
 from reconciler.cli import logs, terminal
 from reconciler.cli import options as o
-from reconciler.daemon.settings import LISTEN, Settings
+from reconciler.daemon.settings import DEFAULT_LISTEN_ADDRESS, DaemonSettings
 from reconciler.desired.source import git_credentials
-from reconciler.forges.address import TOKEN, address_of
+from reconciler.forges.address import TOKEN_VARIABLE, address_of
 from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions, loader_for
 
@@ -32,7 +32,7 @@ def run(
         Option(
             envvar="RECONCILER_LISTEN",
             help="Where to serve the status page, probes, metrics and webhooks.",
-            show_default=LISTEN,
+            show_default=DEFAULT_LISTEN_ADDRESS,
         ),
     ] = None,
     log_format: Annotated[
@@ -63,10 +63,10 @@ def run(
         # A token that is there for some other program is not taken for a wish.
         statuses = (
             address_of(forge or webhook, forge_url, loader.repository.remote(), os.environ)
-            if git_credentials.secret(TOKEN)
+            if git_credentials.read_secret(TOKEN_VARIABLE)
             else None
         )
-        settings = Settings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
+        settings = DaemonSettings(o.seconds("--interval", interval), dry_run, webhook, listen, statuses)
         terminal.run(
             run_daemon(TargetOptions(kubeconfig, context, slurm, adopt), loader, overrides, settings)
         )

@@ -15,8 +15,8 @@ from reconciler.cli import terminal
 from reconciler.cli.connect import with_cluster
 from reconciler.core.errors import Failure
 from reconciler.core.wording import count, suggestion
-from reconciler.sandbox.settings import Part, Settings, Split
-from reconciler.sandbox.simulated.hardware import Kind
+from reconciler.sandbox.settings import ChipSplit, SandboxSettings, SimulatedPart
+from reconciler.sandbox.simulated.hardware import FaultKind
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import loader_for
 
@@ -46,9 +46,10 @@ def up(
     paths: o.Paths = None,
     config: o.ConfigFile = None,
     without: Annotated[
-        list[Part] | None,
+        list[SimulatedPart] | None,
         Option(
-            metavar="COMPONENT", help=f"Do not simulate this component: {', '.join(Part)}. Can be repeated."
+            metavar="COMPONENT",
+            help=f"Do not simulate this component: {', '.join(SimulatedPart)}. Can be repeated.",
         ),
     ] = None,
     rescheduler: Annotated[
@@ -81,14 +82,14 @@ def up(
         outcome.describe(desired)
         if outcome.failed:
             terminal.finish(outcome, o.Format.TEXT, [])
-        home = lifecycle.home_at(folder)
+        home = lifecycle.sandbox_folder(folder)
         splits = _parse_splits(split or [], desired.pools)
         machines = lifecycle.machines_of(desired.pools.values(), splits, hot_reset=hot_reset)
         programs = binaries.locate(bin_dir, terminal.err)
         terminal.err.print("Starting the control plane...")
-        with lifecycle.running(
+        with lifecycle.running_sandbox(
             home,
-            Settings(
+            SandboxSettings(
                 bin_dir=programs, machines=machines, without=set(without or ()), rescheduler=rescheduler
             ),
             keep=True,
@@ -109,7 +110,7 @@ def down(folder: Folder = None) -> None:
     with terminal.reporting_failure():
         from reconciler.sandbox import lifecycle
 
-        was_up = lifecycle.down(lifecycle.home_at(folder))
+        was_up = lifecycle.down(lifecycle.sandbox_folder(folder))
         terminal.out.print("The sandbox is down." if was_up else "No sandbox was running.")
 
 
@@ -117,7 +118,7 @@ def down(folder: Folder = None) -> None:
 def fault(
     node: o.Node,
     chip: _Chip = None,
-    kind: Annotated[Kind, Option(help="The type of fault to simulate.")] = Kind.CHIP,
+    kind: Annotated[FaultKind, Option(help="The type of fault to simulate.")] = FaultKind.CHIP,
     code: Annotated[
         str | None, Option("--code", metavar="HEX", help="The fault code, in hexadecimal.")
     ] = None,
@@ -140,12 +141,14 @@ def fault(
     with terminal.reporting_failure():
         from reconciler.sandbox import fault_injection
 
-        kubeconfig = _sandbox_kubeconfig(folder, Part.NODED if kind is Kind.NODE else Part.KUBELET)
+        kubeconfig = _sandbox_kubeconfig(
+            folder, SimulatedPart.NODED if kind is FaultKind.NODE else SimulatedPart.KUBELET
+        )
         terminal.out.print(
             with_cluster(
                 kubeconfig,
                 None,
-                lambda client: fault_injection.fault(client, node, chip, kind, code, level, flap),
+                lambda client: fault_injection.inject(client, node, chip, kind, code, level, flap),
             )
         )
 
@@ -161,34 +164,34 @@ def heal(
         from reconciler.sandbox import fault_injection
 
         healed = with_cluster(
-            _sandbox_kubeconfig(folder, Part.KUBELET),
+            _sandbox_kubeconfig(folder, SimulatedPart.KUBELET),
             None,
             lambda client: fault_injection.heal(client, node, chip),
         )
         terminal.out.print("\n".join(healed) or "There were no faults to clear.")
 
 
-def _parse_splits(values: list[str], pools: Collection[str]) -> dict[str, Split]:
+def _parse_splits(values: list[str], pools: Collection[str]) -> dict[str, ChipSplit]:
     """Parse the POOL=HOW values of --split."""
     splits = {}
     for value in values:
         pool, _, how = value.partition("=")
         if pool not in pools:
             raise Failure("usage", f"--split: there is no NodePool {pool}; {suggestion(pool, pools)}")
-        if how not in list(Split):
-            raise Failure("usage", f"--split {value} is not a valid POOL=HOW; {suggestion(how, Split)}")
-        splits[pool] = Split(how)
+        if how not in list(ChipSplit):
+            raise Failure("usage", f"--split {value} is not a valid POOL=HOW; {suggestion(how, ChipSplit)}")
+        splits[pool] = ChipSplit(how)
     return splits
 
 
-def _sandbox_kubeconfig(folder: Path | None, needed: Part) -> str:
+def _sandbox_kubeconfig(folder: Path | None, needed: SimulatedPart) -> str:
     """Return the running sandbox's kubeconfig, after checking that it simulates the `needed` component."""
     from reconciler.sandbox import lifecycle
 
-    home = lifecycle.home_at(folder)
+    home = lifecycle.sandbox_folder(folder)
     if not lifecycle.is_up(home):
         raise Failure("sandbox", f"no sandbox is up in {home.root}; run: reconciler sandbox up")
-    if needed in Settings.model_validate_json(home.settings.read_bytes()).without:
+    if needed in SandboxSettings.model_validate_json(home.settings.read_bytes()).without:
         raise Failure(
             "sandbox",
             f"this sandbox does not simulate {needed}; restart it, and leave out --without {needed}",

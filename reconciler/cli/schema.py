@@ -11,7 +11,7 @@ from reconciler.report import json_output
 
 def schema(
     kind: Annotated[
-        str | None, Argument(metavar="[KIND]", help="One of our kinds, or config for reconciler.yaml.")
+        str | None, Argument(metavar="KIND", help="One of our kinds, or config for reconciler.yaml.")
     ] = None,
 ) -> None:
     """Print JSON Schema of our kinds, for editors."""

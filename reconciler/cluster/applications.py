@@ -41,7 +41,7 @@ class Application:
         return {
             node: self.describe_source(pool.key, "maintenance")
             for pool in self.pools
-            for node in pool.spec.maintained
+            for node in pool.spec.maintenance_nodes
         }
 
     def describe_source(self, key: Key, field_name: str = "", *path: str | int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from reconciler.ascend import fault_levels
 from reconciler.ascend.chips import chip_id
-from reconciler.ascend.device_info import NETWORK, Alarm, DeviceInfo
+from reconciler.ascend.device_info import NETWORK, ChipFault, DeviceInfo
 from reconciler.cluster.effective_chip_policy import LevelOverride
 from reconciler.state.ledger import Fault, FaultEffect
 
@@ -21,8 +21,8 @@ def chip_faults(
     report: DeviceInfo, overrides: Mapping[str, LevelOverride], *, is_duo: bool
 ) -> Iterator[Fault]:
     """Return the faults of a node's chips. `is_duo` says that each of its cards has two chips."""
-    alarms: dict[str, list[Alarm]] = defaultdict(list)
-    for alarm in report.alarms:
+    alarms: dict[str, list[ChipFault]] = defaultdict(list)
+    for alarm in report.chip_faults:
         alarms[alarm.chip].append(alarm)
     for chip in sorted({*alarms, *report.unhealthy, *report.network_unhealthy, *report.recovering}):
         for alarm in alarms[chip]:
@@ -37,7 +37,7 @@ def chip_faults(
 
 
 def fault_from_alarm(
-    alarm: Alarm, report: DeviceInfo, source: str, override: LevelOverride | None = None
+    alarm: ChipFault, report: DeviceInfo, source: str, override: LevelOverride | None = None
 ) -> Fault:
     """Interpret a fault record that has a code. `override` is the level that a ChipPolicy gives the code."""
     level, policy = alarm.level, ""
@@ -61,7 +61,7 @@ def fault_from_alarm(
         effect=effect,
         level=level,
         code=alarm.code,
-        raised_at=alarm.raised,
+        raised_at=alarm.raised_at,
         policy=policy,
     )
 
@@ -73,7 +73,7 @@ def _network_effect(chip: str, level: str, report: DeviceInfo) -> FaultEffect:
 
 
 def _faults_without_code(
-    chip: str, report: DeviceInfo, alarms: Sequence[Alarm], is_in_reset_group: bool
+    chip: str, report: DeviceInfo, alarms: Sequence[ChipFault], is_in_reset_group: bool
 ) -> Iterator[Fault]:
     """Return faults for a chip that is in one of the plugin's lists, if no fault code explains why."""
 
@@ -97,7 +97,7 @@ def _faults_without_code(
         yield fault("network")
 
 
-def _takes_chip_out_of_use(alarm: Alarm) -> bool:
+def _takes_chip_out_of_use(alarm: ChipFault) -> bool:
     """Return whether a fault record explains why the plugin lists its chip as unhealthy."""
     return (
         bool(alarm.code) and alarm.category != NETWORK and alarm.level not in _LEVELS_THAT_KEEP_A_CHIP_IN_USE

@@ -25,7 +25,7 @@ def chip_states(
 
 def _state(chip: str, health: NodeHealth, is_isolated: bool) -> ChipState:
     faults = health.of_chips([chip]) if health.faults else []
-    if any(fault.breaks for fault in faults):
+    if any(fault.is_fatal for fault in faults):
         return "unhealthy"
     if any(fault.effect == "resetting" for fault in faults):
         return "resetting"

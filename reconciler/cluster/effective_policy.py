@@ -102,7 +102,9 @@ class SafetyLimits:
     def takes_capacity(self, fault: Fault) -> bool:
         """Return whether a fault takes its chip or node out of use for new pods."""
         return (
-            fault.breaks or fault.effect == "pre-separated" or fault.effect in self.degraded_effects_that_move
+            fault.is_fatal
+            or fault.effect == "pre-separated"
+            or fault.effect in self.degraded_effects_that_move
         )
 
 

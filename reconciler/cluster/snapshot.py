@@ -47,7 +47,7 @@ class Cluster:
     reports: Mapping[str, Any]  # what each health source has collected, by its name
     pods: Collection[Pod]
     workloads: Mapping[str, Workload]  # by UID
-    scopes: Mapping[str, Application]  # by name
+    applications: Mapping[str, Application]  # by name
     pod_groups: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)  # labels, by name
     budgets: Sequence[DisruptionBudget] = ()
     messages: Sequence[PublicFault] = ()  # our public faults that exist as ConfigMaps
@@ -55,18 +55,18 @@ class Cluster:
 
     @cached_property
     def safety_limits(self) -> SafetyLimits:
-        return SafetyLimits.of(self.scopes)
+        return SafetyLimits.of(self.applications)
 
     @cached_property
     def chip_policy(self) -> EffectiveChipPolicy:
-        return EffectiveChipPolicy.of(self.scopes)
+        return EffectiveChipPolicy.of(self.applications)
 
     @cached_property
     def under_maintenance(self) -> Mapping[str, str]:
         """The nodes under maintenance, each with the NodePool and the line that declare this."""
         return {
             node: source
-            for application in self.scopes.values()
+            for application in self.applications.values()
             for node, source in application.under_maintenance.items()
         }
 
@@ -125,7 +125,7 @@ class Cluster:
     @cached_property
     def _pools(self) -> Mapping[str, NodePool]:
         pools: dict[str, NodePool] = {}
-        for application in reversed(list(self.scopes.values())):
+        for application in reversed(list(self.applications.values())):
             pools |= application.pool_by_node
         return pools
 

@@ -14,5 +14,5 @@ async def read_explanation(client: Client, target: str, namespace: str | None) -
     observer = Observer(client)
     await observer.load()
     cluster = observer.cluster()
-    ledger = await store.ledger_slot().read(client) or Ledger()
+    ledger = await store.ledger_document().read(client) or Ledger()
     return explain(cluster, decide(cluster, ledger, time.time()), target, namespace)

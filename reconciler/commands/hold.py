@@ -11,20 +11,20 @@ from reconciler.core.errors import Failure
 from reconciler.core.wording import suggestion
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
-from reconciler.kube.lease import Held, Lease
+from reconciler.kube.lease import Lease, LockHeld
 from reconciler.remediation import holds
 from reconciler.remediation.decision import decide_isolation
 from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
-from reconciler.remediation.fleet import Machine, fleet
+from reconciler.remediation.fleet import FleetNode, fleet
 from reconciler.remediation.observer import Observer
 from reconciler.report.hold import ChipOrder
 from reconciler.state.ledger import Ledger
 
 
 class ChipOnNode(NamedTuple):
-    machine: Machine
+    machine: FleetNode
     chip: str
 
     @property
@@ -34,7 +34,7 @@ class ChipOnNode(NamedTuple):
 
 async def hold_chip(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
     target = await find_chip(client, node, chip)
-    before, _ = await store.ledger_slot().change(
+    before, _ = await store.ledger_document().change(
         client, lambda ledger: holds.hold(ledger, *target.place, reason, time.time())
     )
     return await enforce_isolation(client, target, before, [])
@@ -45,9 +45,9 @@ async def enforce_isolation(
 ) -> ChipOrder:
     """With no loop to do it, closes and reopens nodes itself. It moves no pod."""
     looping, findings = True, []
-    with suppress(Held):
+    with suppress(LockHeld):
         async with Lease(client, lease.REMEDIATION).held() as writer:
-            looping, slot = False, store.ledger_slot()
+            looping, slot = False, store.ledger_document()
             cluster, ledger = await _observe(client), await slot.read(client) or Ledger()
             decision = decide_isolation(cluster, ledger, time.time())
             findings = await Executor(writer, slot).carry_out(cluster, decision)
@@ -69,8 +69,8 @@ async def find_chip(client: Client, node: str, chip: str) -> ChipOnNode:
     raise Failure("usage", f"{node} has no chip {chip}; {has}")
 
 
-async def _machines(client: Client) -> list[Machine]:
-    cluster, ledger = await _observe(client), await store.ledger_slot().read(client) or Ledger()
+async def _machines(client: Client) -> list[FleetNode]:
+    cluster, ledger = await _observe(client), await store.ledger_document().read(client) or Ledger()
     return fleet(cluster, decide_isolation(cluster, ledger, time.time()))
 
 

@@ -10,12 +10,12 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, Location, warning
 from reconciler.core.objects import Json, Key, annotations_of
 from reconciler.core.waivers import waived_rules
-from reconciler.desired.importer.file_layout import Imported, imported
+from reconciler.desired.importer.file_layout import ImportedRepository, build_repository
 from reconciler.desired.model import Revision
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
 from reconciler.desired.source import new_repository
-from reconciler.desired.source.file_reader import read_one
+from reconciler.desired.source.file_reader import read_single_document
 from reconciler.kube.client import Client
 from reconciler.report import yaml_output
 from reconciler.report.new_repository import NewRepository
@@ -32,7 +32,7 @@ async def import_cluster(
     managers: Sequence[str],
 ) -> NewRepository:
     """Write a repository that declares the objects and the NPU nodes of a Kubernetes cluster."""
-    new_repository.check_vacant(folder)
+    new_repository.check_no_repository(folder)
     async with Client.connect(kubeconfig, context) as client:
         found = await _read_cluster(client, namespaces, managers)
     next_step = (
@@ -43,9 +43,9 @@ async def import_cluster(
 
 def import_file(folder: Path, format_name: str, file: Path) -> NewRepository:
     """Write a repository from a file that the importer with this name reads."""
-    new_repository.check_vacant(folder)
+    new_repository.check_no_repository(folder)
     importers = {name: importer for target in TARGETS for name, importer in target.importers.items()}
-    documents, findings = importers[format_name](read_one(file))
+    documents, findings = importers[format_name](read_single_document(file))
     next_step = f"Look the files over, commit, and run: reconciler render --target {format_name}"
     return _write(folder, documents, next_step, findings)
 
@@ -58,9 +58,11 @@ def _write(
     return NewRepository(folder, list(files), next_step, findings)
 
 
-async def _read_cluster(client: Client, namespaces: Sequence[str], managers: Sequence[str]) -> Imported:
+async def _read_cluster(
+    client: Client, namespaces: Sequence[str], managers: Sequence[str]
+) -> ImportedRepository:
     found = await survey(client, namespaces)
-    result = imported(found.objects, found.nodes, found.crds, managers)
+    result = build_repository(found.objects, found.nodes, found.crds, managers)
     result.findings.extend(found.findings)
     if not result.files:
         hint = (
@@ -72,7 +74,7 @@ async def _read_cluster(client: Client, namespaces: Sequence[str], managers: Seq
     return result
 
 
-def _waive_errors(result: Imported) -> None:
+def _waive_errors(result: ImportedRepository) -> None:
     """What runs today must not stop the first sync."""
     documents = [Document(body, Location(file)) for file, bodies in result.files.items() for body in bodies]
     bodies = {Key.of(each.body): each.body for each in documents}

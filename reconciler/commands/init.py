@@ -7,8 +7,8 @@ from reconciler.report.new_repository import NewRepository
 
 
 def init_repository(folder: Path) -> NewRepository:
-    workflows, findings = new_repository.workflows(folder)
-    files = new_repository.example() | workflows
+    workflows, findings = new_repository.workflow_files(folder)
+    files = new_repository.example_files() | workflows
     new_repository.start_repository(folder, files)
     next_step = (
         "Put your nodes in desired-state/pools.yaml and your own images in the jobs, "

@@ -8,15 +8,15 @@ from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, warning
 from reconciler.core.objects import Json
-from reconciler.daemon.install_manifests import Installation, app_of, manifests
+from reconciler.daemon.install_manifests import Installation, installation_name, manifests
 from reconciler.desired.source import file_selection, git_urls
-from reconciler.desired.source.repository import Repository, Request
+from reconciler.desired.source.repository import Repository, SourceOptions
 
 _IN_SECRET = "put them in its Secret, as RECONCILER_GIT_PASSWORD"
 
 
 def install_objects(
-    request: Request,
+    request: SourceOptions,
     image: str | None,
     resources: Sequence[str],
     *,
@@ -29,8 +29,8 @@ def install_objects(
     repo = request.repo
     url, findings = _url_of(repository), []
     for path in (*request.paths, *([request.config] if request.config else [])):
-        file_selection.inside(path)
-    app = app_of(request.name or _name_in(repository), dry_run=dry_run)
+        file_selection.normalize_path(path)
+    app = installation_name(request.name or _name_in(repository), dry_run=dry_run)
     if webhook:
         message = f"the pods start once the Secret {app} has RECONCILER_WEBHOOK_SECRET"
         findings.append(warning("install", message))

@@ -14,8 +14,8 @@ async def release_chip(client: Client, node: str, chip: str) -> ChipOrder:
     target = await find_chip(client, node, chip)
     latches, health = await node_patches.unlatch(client, *target.place), target.machine.health
     unheard = not health.is_fully_trusted
-    before, after = await store.ledger_slot().change(
-        client, lambda ledger: holds.release(ledger, *target.place, time.time(), unheard=unheard)
+    before, after = await store.ledger_document().change(
+        client, lambda ledger: holds.release(ledger, *target.place, time.time(), reports_untrusted=unheard)
     )
-    lifted = [each.cause for each in before.isolated if each not in after.isolated]
+    lifted = [each.cause for each in before.active_isolations if each not in after.active_isolations]
     return await enforce_isolation(client, target, before, [*lifted, *latches])

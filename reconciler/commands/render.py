@@ -1,7 +1,7 @@
 """`render`: what a repository declares, in the format of one target."""
 
 from reconciler.core.findings import warning
-from reconciler.core.masking import masked_object
+from reconciler.core.masking import mask_object
 from reconciler.core.objects import Json
 from reconciler.desired.apply_order import manifest_order
 from reconciler.desired.model import Desired
@@ -17,7 +17,7 @@ def kubernetes_objects(desired: Desired, outcome: Outcome, *, show_secrets: bool
         formats = " or ".join(name for target in declared for name in target.exporters)
         outcome.findings.append(warning("target", f"there is only {titles} here; give --target {formats}"))
     bodies = [manifest.body for manifest in sorted(desired.manifests, key=manifest_order)]
-    shown = bodies if show_secrets else [masked_object(body) for body in bodies]
+    shown = bodies if show_secrets else [mask_object(body) for body in bodies]
     if shown != bodies:
         message = "Secrets are masked; give --show-secrets to apply this output"
         outcome.findings.append(warning("masked", message))

@@ -3,7 +3,7 @@
 from reconciler.core.errors import Failure
 from reconciler.remediation import holds
 from reconciler.report.suspend import Resumption
-from reconciler.state.controls import EVERY_NAME, Controls
+from reconciler.state.controls import ALL_APPLICATIONS, Controls
 from reconciler.targets.connected import ConnectedTargets
 
 
@@ -11,9 +11,9 @@ async def clear_suspensions(
     targets: ConnectedTargets, name: str | None, *, sync: bool, faults: bool
 ) -> Resumption:
     def lifted(held: Controls) -> Controls:
-        if name and EVERY_NAME in held.suspended:
+        if name and ALL_APPLICATIONS in held.suspended:
             raise Failure("usage", "sync is suspended for every name; leave out --name")
-        return held.but(
+        return held.with_changes(
             suspended={key: each for key, each in held.suspended.items() if name not in (None, key)}
         )
 

@@ -7,7 +7,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in, warning
 from reconciler.desired.loader import Loader
 from reconciler.report.progress import Progress
-from reconciler.state.controls import Pin
+from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory
 from reconciler.targets import controls, history
 from reconciler.targets.connected import ConnectedTargets
@@ -46,7 +46,9 @@ async def roll_back(
         last = history.commits(inventory.history)[-1:]
         over = tuple(each.pinned_over or each.revision or "" for each in last)
         await _pin(
-            targets, name, Pin(revision=revision, over=over, at=time.time(), open=True) if revision else None
+            targets,
+            name,
+            RollbackPin(revision=revision, over=over, at=time.time(), open=True) if revision else None,
         )
         outcome.revision, outcome.pinned_over = revision, over[0] if over and revision else None
         if suspension := (await targets.read_controls()).suspension_of(name):
@@ -61,7 +63,7 @@ async def roll_back(
             "name", f"{loader.repository} is not the git repository that {name} is synced from; check REPO"
         )
     check_source(head, inventory)
-    pin = Pin(revision=revision, over=(head.revision.commit,), at=time.time()) if revision else None
+    pin = RollbackPin(revision=revision, over=(head.revision.commit,), at=time.time()) if revision else None
     outcome.describe(desired := await loader.load_aside(pin))
     if desired.name != name:
         raise Failure("name", f"that revision has the name {desired.name}; give --name {name}")
@@ -152,5 +154,5 @@ async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
     )
 
 
-async def _pin(targets: ConnectedTargets, name: str, pin: Pin | None) -> None:
+async def _pin(targets: ConnectedTargets, name: str, pin: RollbackPin | None) -> None:
     await targets.change_controls(lambda held: held.with_pin(name, pin))

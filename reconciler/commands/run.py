@@ -5,7 +5,7 @@ from contextlib import suppress
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.daemon.main import Loop
-from reconciler.daemon.settings import Settings
+from reconciler.daemon.settings import DaemonSettings
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.targets.overrides import Overrides
@@ -13,7 +13,7 @@ from reconciler.targets.selection import TargetOptions
 
 
 async def run_daemon(
-    options: TargetOptions, loader: Loader, overrides: Overrides, settings: Settings
+    options: TargetOptions, loader: Loader, overrides: Overrides, settings: DaemonSettings
 ) -> None:
     """Run the daemon until it is cancelled."""
     try:

@@ -3,7 +3,7 @@
 import time
 
 from reconciler.report.suspend import Suspended
-from reconciler.state.controls import EVERY_NAME, Suspension
+from reconciler.state.controls import ALL_APPLICATIONS, Suspension
 from reconciler.targets.connected import ConnectedTargets
 
 
@@ -14,12 +14,12 @@ async def set_suspensions(
     await targets.applications(name)
     if sync:
         await targets.change_controls(
-            lambda held: held.but(suspended=held.suspended | {name or EVERY_NAME: suspension})
+            lambda held: held.with_changes(suspended=held.suspended | {name or ALL_APPLICATIONS: suspension})
         )
     if faults:
         await targets.change_ledger(
-            lambda ledger: ledger.but(
-                suspended=ledger.suspended.but(reason=reason) if ledger.suspended else suspension
+            lambda ledger: ledger.with_changes(
+                suspended=ledger.suspended.with_changes(reason=reason) if ledger.suspended else suspension
             ),
         )
-    return Suspended([name or EVERY_NAME] if sync else [], faults, targets.primary.target)
+    return Suspended([name or ALL_APPLICATIONS] if sync else [], faults, targets.primary.target)

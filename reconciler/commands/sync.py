@@ -7,7 +7,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
-from reconciler.kube.lease import Held
+from reconciler.kube.lease import LockHeld
 from reconciler.state.controls import Controls
 from reconciler.targets import controls
 from reconciler.targets.change_set import ChangeSet
@@ -52,7 +52,7 @@ async def sync_once(
                     async with watch_for_newer_revision(targets, loader, planned) as superseded:
                         applier = CombinedApplier(planned)
                         await applier.run(writer, superseded)
-    except Held:
+    except LockHeld:
         if planned.has_work:  # otherwise only our records are behind, and the holder keeps those
             raise
     finally:

@@ -60,7 +60,7 @@ async def wait_event(event: asyncio.Event, seconds: float | None) -> None:
     event.clear()
 
 
-async def to_the_end(work: Awaitable[None]) -> None:
+async def run_to_completion(work: Awaitable[None]) -> None:
     """Run `work` to completion. If the caller is cancelled, the cancellation waits until `work` ends."""
     task = asyncio.ensure_future(work)
     try:
@@ -86,7 +86,7 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(result)
 
 
-async def apart(work: Callable[[], Awaitable[None]]) -> None:
+async def run_on_own_loop(work: Callable[[], Awaitable[None]]) -> None:
     """Run `work` on its own event loop in a new thread, so that its CPU use does not block this loop.
 
     If the caller is cancelled, `work` is cancelled too, and the caller waits for its clean-up.
@@ -109,7 +109,7 @@ async def apart(work: Callable[[], Awaitable[None]]) -> None:
         raise
 
 
-def posting(function: Callable[P, object]) -> Callable[P, None]:
+def threadsafe_callback(function: Callable[P, object]) -> Callable[P, None]:
     """Return a callback that any thread may call, and that schedules `function` on the current event loop."""
     loop = asyncio.get_running_loop()
 

@@ -20,20 +20,20 @@ def is_sensitive(key: Key, path: FieldPath) -> bool:
     return path[0] != "metadata" or path[1] not in _PUBLIC_METADATA
 
 
-def masked(value: Any) -> Any:
+def mask_value(value: Any) -> Any:
     """Return a masked copy of a value. A mapping keeps its keys, and None and booleans are unchanged."""
     if isinstance(value, dict):
         return dict.fromkeys(value, MASK)
     return value if value is None or isinstance(value, bool) else MASK
 
 
-def masked_object(body: Json) -> Json:
+def mask_object(body: Json) -> Json:
     """Return a copy of an object with its sensitive fields masked."""
     key = Key.of(body)
 
     def hide(value: Any, *path: str) -> Any:
         if path == ("metadata",):
             return {name: hide(item, "metadata", name) for name, item in value.items()}
-        return masked(value) if is_sensitive(key, path) else value
+        return mask_value(value) if is_sensitive(key, path) else value
 
     return {name: hide(value, name) for name, value in body.items()}

@@ -43,7 +43,7 @@ _HELM_DELETE_POLICIES = {
 _WAVE_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,9}\s*")
 
 # Keys that Argo CD uses for its own records and settings. They have no effect on a sync.
-BOOKKEEPING = tuple(
+ARGO_INTERNAL_KEYS = tuple(
     ARGO + name
     for name in (
         "tracking-id",
@@ -57,7 +57,7 @@ BOOKKEEPING = tuple(
     )
 )
 # The values that we support for each key. Some of them only request our default behaviour.
-HONOURED = {
+SUPPORTED_VALUES = {
     HOOK: (*PHASES, "Skip"),
     HOOK_DELETION: tuple(_HELM_DELETE_POLICIES.values()),
     HELM_DELETION: tuple(_HELM_DELETE_POLICIES),
@@ -102,7 +102,7 @@ def values_of(body: Json, key: str) -> list[str]:
     return [value.strip() for text in (annotation, label) for value in text.split(",") if value.strip()]
 
 
-def says(body: Json, key: str, *values: str) -> bool:
+def has_value(body: Json, key: str, *values: str) -> bool:
     """Return whether the annotation or label `key` has one of `values`, ignoring case."""
     return any(given.lower() == value.lower() for given in values_of(body, key) for value in values)
 
@@ -130,12 +130,12 @@ def is_hook(body: Json) -> bool:
 def phases_of(body: Json) -> list[Phase]:
     """Return the phases in which a hook runs, which may be none. Argo CD's annotation overrides Helm's."""
     if values_of(body, HOOK):
-        return [phase for phase in PHASES if says(body, HOOK, phase)]
+        return [phase for phase in PHASES if has_value(body, HOOK, phase)]
     helm_phases = {_HELM_PHASES.get(value) for value in values_of(body, HELM_HOOK)}
     return [phase for phase in PHASES if phase in helm_phases]
 
 
-def is_deleted(hook: Json, policy: str) -> bool:
+def has_delete_policy(hook: Json, policy: str) -> bool:
     """Return whether a hook has this delete policy. The default policy is BeforeHookCreation."""
     helm_policies = [_HELM_DELETE_POLICIES.get(value, "") for value in values_of(hook, HELM_DELETION)]
     policies = [*values_of(hook, HOOK_DELETION), *helm_policies] or [BEFORE_CREATION]
@@ -145,7 +145,7 @@ def is_deleted(hook: Json, policy: str) -> bool:
 def frozen_by(body: Json) -> str | None:
     """Return the annotation, as `key: value`, that excludes an object from applying and pruning, if any."""
     for key, value in ((f"{FLUX}reconcile", "disabled"), (f"{FLUX}ssa", "Ignore")):
-        if says(body, key, value):
+        if has_value(body, key, value):
             return f"{key}: {value}"
     return None
 
@@ -159,7 +159,7 @@ def protected_by(live: Json) -> str | None:
         (HELM_KEEP, "keep"),
     )
     for key, value in opt_outs:
-        if says(live, key, value):
+        if has_value(live, key, value):
             return key
     return frozen_by(live)
 
@@ -169,7 +169,7 @@ def is_protective(key: str, value: str) -> bool:
     body = {"metadata": {"annotations": {key: value}}}
     protects = (
         protected_by(body)
-        or merges(body)
+        or keeps_kubectl_fields(body)
         or has_option(body, "Prune=confirm", "Delete=false", "Delete=confirm")
     )
     return bool(protects) and not may_be_recreated(body)
@@ -177,7 +177,7 @@ def is_protective(key: str, value: str) -> bool:
 
 def has_option(body: Json, *options: str) -> bool:
     """Return whether an object has one of these Argo CD sync options."""
-    return says(body, SYNC_OPTIONS, *options)
+    return has_value(body, SYNC_OPTIONS, *options)
 
 
 def is_pruned_last(body: Json) -> bool:
@@ -185,25 +185,25 @@ def is_pruned_last(body: Json) -> bool:
     return has_option(body, "PruneLast=true")
 
 
-def is_created_only(body: Json) -> bool:
+def is_create_only(body: Json) -> bool:
     """Return whether an object is created if it is missing, but is never updated."""
-    return says(body, f"{FLUX}ssa", "IfNotPresent")
+    return has_value(body, f"{FLUX}ssa", "IfNotPresent")
 
 
-def merges(body: Json) -> bool:
+def keeps_kubectl_fields(body: Json) -> bool:
     """Return whether a sync must keep the fields that kubectl has added to an object."""
-    return says(body, f"{FLUX}ssa", "Merge")
+    return has_value(body, f"{FLUX}ssa", "Merge")
 
 
 def may_be_recreated(body: Json) -> bool:
     """Return whether an object may be deleted and recreated in order to change an immutable field."""
     return (
-        says(body, well_known.RECREATE, "enabled")
-        or says(body, f"{FLUX}force", "enabled")
+        has_value(body, well_known.RECREATE, "enabled")
+        or has_value(body, f"{FLUX}force", "enabled")
         or has_option(body, "Force=true")
     )
 
 
-def is_replaced(body: Json) -> bool:
+def is_always_recreated(body: Json) -> bool:
     """Return whether every change to an object deletes and recreates the object."""
     return has_option(body, "Force=true") and has_option(body, "Replace=true")

@@ -20,7 +20,7 @@ def close_match(word: str, choices: Iterable[str], min_similarity: float = 0.8) 
     return by_lower[matches[0]] if matches else None
 
 
-def listing(words: Sequence[str]) -> str:
+def join_with_and(words: Sequence[str]) -> str:
     """Join words as in "a, b and c"."""
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
 

@@ -28,7 +28,7 @@ _MAX_REMEMBERED_COMMITS = 20
 _MAX_RETRY_DELAY_SECONDS = 300
 
 
-async def target_of(pull: PullRequest) -> str | None:
+async def fetch_target_commit(pull: PullRequest) -> str | None:
     """Return the commit that a pull request is compared with, or None if the forge request fails."""
     with suppress(Failure):  # posting the comment will fail in the same way, and will report the reason
         async with ForgeClient.connect(pull.address) as client:
@@ -36,7 +36,9 @@ async def target_of(pull: PullRequest) -> str | None:
     return None
 
 
-async def comment(pull: PullRequest, label: str, outcome: Outcome, commits: tuple[str, ...]) -> None:
+async def post_plan_comment(
+    pull: PullRequest, label: str, outcome: Outcome, commits: tuple[str, ...]
+) -> None:
     """Post a plan as a comment on the pull request, and set the status of the planned commit.
 
     `commits` has the commit that is checked out and, if that is a merge commit, the commit that it merges.
@@ -80,7 +82,7 @@ def _sync_statuses(sync: Pass) -> Iterator[CommitStatus]:
         yield status("success", "synced")
 
 
-class Announcer:
+class CommitStatusReporter:
     """Sets commit statuses in the background, so that a forge outage does not delay the sync loop."""
 
     def __init__(self, address: ForgeAddress) -> None:
@@ -89,7 +91,7 @@ class Announcer:
         self._unsent: dict[str, CommitStatus] = {}  # by commit
         self._queued = asyncio.Event()
 
-    def tell(self, sync: Pass) -> None:
+    def report(self, sync: Pass) -> None:
         """Queue the commit statuses that describe `sync`."""
         for status in _sync_statuses(sync):
             self._queue(status)

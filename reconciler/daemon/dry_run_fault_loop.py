@@ -10,7 +10,7 @@ from reconciler.daemon.fault_loop import BUSY_TICK, IDLE_TICK
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation.decision import Decision, preview
-from reconciler.remediation.events import journey
+from reconciler.remediation.events import describe_move
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
 from reconciler.targets.target import ClusterProjection
@@ -33,7 +33,7 @@ class DryRunFaultLoop:
         await gather_or_cancel(self._observer.watch(self._changed.set), self._loop())
 
     async def _loop(self) -> None:
-        journal, slot = DedupLogger(), store.ledger_slot()
+        journal, slot = DedupLogger(), store.ledger_document()
         ledger, seen = Ledger(), None
         while True:
             try:
@@ -46,10 +46,10 @@ class DryRunFaultLoop:
                     decision = preview(self._as_if(cluster) if self._as_if else cluster, ledger, time.time())
                     journal.tell(decision.findings, _intentions(decision))
                     unsent = (
-                        move.but(wave="") if move.state == "planned" else move
+                        move.with_changes(leader_uid="") if move.state == "planned" else move
                         for move in decision.ledger.moves
                     )
-                    ledger = decision.ledger.but(moves=tuple(unsent))
+                    ledger = decision.ledger.with_changes(moves=tuple(unsent))
             except Failure as failure:
                 journal.tell([failure.finding])
             await wait_event(self._changed, IDLE_TICK if ledger.is_quiet else BUSY_TICK)
@@ -57,12 +57,12 @@ class DryRunFaultLoop:
 
 def _intentions(decision: Decision) -> list[str]:
     return [
-        *(f"would isolate {each.place}: {each.reason}" for each in decision.ledger.isolated),
+        *(f"would isolate {each.location}: {each.reason}" for each in decision.ledger.active_isolations),
         *(f"would {'taint' if keys else 'reopen'} {node}" for node, keys in decision.taints.items()),
         *(
-            f"would move {journey(move)}"
+            f"would move {describe_move(move)}"
             if move.state == "planned"
-            else f"move {move.state}: {journey(move)}: {move.reason}"
+            else f"move {move.state}: {describe_move(move)}: {move.reason}"
             for move in decision.ledger.open_moves
         ),
     ]

@@ -60,9 +60,9 @@ class FaultLoop:
         while True:
             try:
                 await self._handle(client)
-            except lease.Lost:
+            except lease.LockLost:
                 raise
-            except store.Changed:
+            except store.WriteConflict:
                 pass  # by an operator's command
             except Exception as failure:  # a write may have half happened, so start again from the ledger
                 self._journal.tell([finding := finding_of(failure)])
@@ -70,7 +70,7 @@ class FaultLoop:
                 await asyncio.sleep(_RETRY)
 
     async def _handle(self, client: Client) -> None:
-        slot = store.ledger_slot()
+        slot = store.ledger_document()
         await slot.read(client)
         self._told = self._told or slot.value or Ledger()
         mover, seen = Executor(client, slot), self._observer.ledger_version
@@ -79,7 +79,7 @@ class FaultLoop:
                 await slot.read(client)
             if self._observer.current:
                 cluster = self._observer.cluster()
-                decision = decide(cluster, slot.value or Ledger(), time.time(), mover.resting)
+                decision = decide(cluster, slot.value or Ledger(), time.time(), mover.recently_refused)
                 findings = [*decision.findings, *await mover.carry_out(cluster, decision)]
                 self._tell(self._told, slot.value or Ledger())
                 self._journal.tell(findings)
@@ -87,7 +87,7 @@ class FaultLoop:
             else:
                 self._lease.note = "a watch is down, so no pod is moved"
             await wait_event(
-                self._changed, IDLE_TICK if self._told.is_quiet and not mover.resting else BUSY_TICK
+                self._changed, IDLE_TICK if self._told.is_quiet and not mover.recently_refused else BUSY_TICK
             )
 
     def _tell(self, before: Ledger, after: Ledger) -> None:

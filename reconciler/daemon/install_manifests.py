@@ -80,7 +80,7 @@ class Installation:
     resources: Sequence[str]  # the API resources that it may sync; if empty, all of them
 
 
-def app_of(name: str | None, *, dry_run: bool) -> str:
+def installation_name(name: str | None, *, dry_run: bool) -> str:
     """Return the name of the objects that are installed for an application.
 
     Each application has its own Deployment, ServiceAccount and Secret, and so does its dry run.

@@ -8,17 +8,17 @@ from functools import partial
 
 from reconciler.core import interpreter
 from reconciler.core.changes import Change
-from reconciler.core.concurrency import apart, gather_or_cancel, posting
+from reconciler.core.concurrency import gather_or_cancel, run_on_own_loop, threadsafe_callback
 from reconciler.core.errors import Failure, finding_of
 from reconciler.core.findings import error, errors_in
 from reconciler.daemon import notification_webhook
-from reconciler.daemon.commit_statuses import Announcer
+from reconciler.daemon.commit_statuses import CommitStatusReporter
 from reconciler.daemon.dedup_logger import DedupLogger
 from reconciler.daemon.dry_run_fault_loop import DryRunFaultLoop
 from reconciler.daemon.fault_loop import FaultLoop
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.notifier import Notifier
-from reconciler.daemon.settings import Settings
+from reconciler.daemon.settings import DaemonSettings
 from reconciler.daemon.status_cache import ClusterStatusCache, PolledStatusCache
 from reconciler.daemon.sync_loop import SyncLoop
 from reconciler.daemon.web.server import Probes, serving
@@ -51,7 +51,7 @@ class _Cluster:
 
 class Loop:
     def __init__(
-        self, targets: ConnectedTargets, loader: Loader, overrides: Overrides, settings: Settings
+        self, targets: ConnectedTargets, loader: Loader, overrides: Overrides, settings: DaemonSettings
     ) -> None:
         self._targets = targets
         self._loader = loader
@@ -59,13 +59,15 @@ class Loop:
         self._settings = settings
         self._metrics = Metrics()
         self._notifier = (
-            Notifier(self._metrics.lost) if notification_webhook.target() and not settings.dry_run else None
+            Notifier(self._metrics.lost)
+            if notification_webhook.configured_url() and not settings.dry_run
+            else None
         )
         self._cluster = cluster = _Cluster(targets.client, self._tell_news) if targets.client else None
         self._board = cluster.board if cluster else PolledStatusCache(targets.primary)
         self._target_loops = dict(self._create_target_loops())
-        self._after_sync = posting(self._wake_target_loops)
-        self._instead_of_sync = posting(self._assume)
+        self._after_sync = threadsafe_callback(self._wake_target_loops)
+        self._instead_of_sync = threadsafe_callback(self._assume)
         self._source_read = asyncio.Event()
         self._leads: Callable[[], bool] = lambda: False
         self._beat: float | None = None  # of the sync's thread
@@ -77,7 +79,7 @@ class Loop:
                 read_fleet=self._cluster.board.read_fleet if self._cluster else None,
                 interval=self._settings.interval,
                 dry_run=self._settings.dry_run,
-                is_our_source=self._loader.repository.may_be,
+                is_our_source=self._loader.repository.may_be_origin,
                 log=partial(DedupLogger().tell_changes, dry_run=self._settings.dry_run),
                 notify=self._notify_change,
             )
@@ -110,16 +112,18 @@ class Loop:
     async def _sync(self) -> None:
         name = self._board.name = await self._first_reading()
         self._source_read.set()
-        await apart(lambda: self._sync_apart(name))
+        await run_on_own_loop(lambda: self._sync_apart(name))
 
     async def _sync_apart(self, name: str) -> None:
         settings = self._settings
-        announcer = Announcer(settings.statuses) if settings.statuses and not settings.dry_run else None
+        announcer = (
+            CommitStatusReporter(settings.statuses) if settings.statuses and not settings.dry_run else None
+        )
 
         def report(sync: Pass) -> None:
             self._tell_pass(sync)
             if announcer:
-                announcer.tell(sync)
+                announcer.report(sync)
             if sync.ended and any(each.result == "done" for each in sync.changes):
                 self._after_sync()
 
@@ -132,7 +136,10 @@ class Loop:
         async with self._targets.for_another_event_loop() as targets:
             instead = rehearse if settings.dry_run else None
             loop = SyncLoop(targets, self._loader, name, self._overrides, settings.interval, report, instead)
-            self._board.progress, self._board.pushed = lambda: loop.progress, posting(loop.read_now)
+            self._board.progress, self._board.pushed = (
+                lambda: loop.progress,
+                threadsafe_callback(loop.read_now),
+            )
             self._leads = lambda: loop.leads
             await gather_or_cancel(
                 loop.run(), self._keep_beating(), *([announcer.run()] if announcer else [])
@@ -215,6 +222,6 @@ class Loop:
         asked = self._loader.repository.request.name
         for name in (each for each in await self._targets.applications() if asked in (None, each)):
             inventory = await self._targets.primary.read_inventory(name)
-            if inventory and self._loader.repository.may_be(inventory.origin):
+            if inventory and self._loader.repository.may_be_origin(inventory.origin):
                 return name
         return None

@@ -16,9 +16,9 @@ from prometheus_client import (
     generate_latest,
 )
 
+from reconciler.cluster.chip_states import ChipState
 from reconciler.core.findings import errors_in
 from reconciler.remediation.events import Event
-from reconciler.remediation.fleet import ChipState
 from reconciler.report.progress import Pass, State
 from reconciler.report.status_page import View
 
@@ -116,7 +116,7 @@ class Metrics:
         )
         moves = Tally[str](move.state for move in view.ledger.open_moves)
         gauge("open_moves", "Moves that have not ended.", "state", (((each,), moves[each]) for each in _OPEN))
-        stays = sum(stay.until is None for stay in view.ledger.stays)
+        stays = sum(stay.until is None for stay in view.ledger.skipped_evictions)
         gauge("pods_not_moved", "Faulted pods that are not ours to move.", "", [((), stays)])
         gauge("breaker_tripped", "Whether the breaker has tripped.", "", [((), bool(view.ledger.breaker))])
         gauge(

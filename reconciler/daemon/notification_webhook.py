@@ -20,7 +20,7 @@ _SECRET_VARIABLE = "RECONCILER_NOTIFY_SECRET"
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
-class Undelivered(Failure):
+class NotificationNotDelivered(Failure):
     """A notification could not be delivered. If `final` is true, a retry would be rejected too."""
 
     def __init__(self, reason: str, *, final: bool = False) -> None:
@@ -29,9 +29,9 @@ class Undelivered(Failure):
         self.final = final
 
 
-def target() -> URL | None:
+def configured_url() -> URL | None:
     """Return the URL that notifications are posted to, or None if notifications are not configured."""
-    text = git_credentials.secret(_URL_VARIABLE).strip()
+    text = git_credentials.read_secret(_URL_VARIABLE).strip()
     if not text:
         return None
     if re.fullmatch(r"https?://\S+", text):
@@ -46,10 +46,10 @@ async def send(notification: Json) -> None:
     """Post one notification, and sign it if a secret is configured. Raise `Undelivered` if that fails."""
     body = json.dumps(notification).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "npu-reconciler"}
-    if secret := git_credentials.secret(_SECRET_VARIABLE):
+    if secret := git_credentials.read_secret(_SECRET_VARIABLE):
         signature = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
         headers["X-Reconciler-Signature-256"] = f"sha256={signature}"
-    url = target()
+    url = configured_url()
     if url is None:
         return
     connector = aiohttp.TCPConnector(ssl=_tls_context())
@@ -60,10 +60,10 @@ async def send(notification: Json) -> None:
         ):
             status = response.status
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise Undelivered(type(error).__name__) from None
+        raise NotificationNotDelivered(type(error).__name__) from None
     if status >= 300:
         is_temporary = status >= 500 or status in (408, 429)
-        raise Undelivered(f"the server answered {status}", final=not is_temporary)
+        raise NotificationNotDelivered(f"the server answered {status}", final=not is_temporary)
 
 
 @cache

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from reconciler.core.backoff import next_delay
 from reconciler.core.changes import Change
-from reconciler.core.concurrency import posting, wait_event
+from reconciler.core.concurrency import threadsafe_callback, wait_event
 from reconciler.core.errors import finding_of
 from reconciler.core.findings import errors_in, warning
 from reconciler.core.objects import Json
 from reconciler.daemon.dedup_logger import DedupLogger
-from reconciler.daemon.notification_webhook import Undelivered, send
+from reconciler.daemon.notification_webhook import NotificationNotDelivered, send
 from reconciler.desired.model import revision_name
 from reconciler.remediation.events import Event
 from reconciler.report import json_output
@@ -32,7 +32,7 @@ class Notifier:
         self._news = asyncio.Event()
         self._lost = lost
         self._failing: object = None
-        self._post = posting(self._add)
+        self._post = threadsafe_callback(self._add)
 
     def tell_news(self, item: Event) -> None:
         if item.reason in _OF_FAULTS:
@@ -68,7 +68,7 @@ class Notifier:
                 journal.tell()
             except Exception as failure:
                 journal.tell([warning("notify", str(finding_of(failure)))])
-                final = not isinstance(failure, Undelivered) or failure.final
+                final = not isinstance(failure, NotificationNotDelivered) or failure.final
                 if not final and time.monotonic() - since < _GIVE_UP_AFTER:
                     await asyncio.sleep(pause := next_delay(pause, longest=_LONGEST_PAUSE))
                     continue

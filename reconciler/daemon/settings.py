@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from reconciler.core.errors import Failure
 from reconciler.forges.address import ForgeAddress
 
-LISTEN = "127.0.0.1:8080"
+DEFAULT_LISTEN_ADDRESS = "127.0.0.1:8080"
 
 
 @dataclass(frozen=True)
-class Settings:
+class DaemonSettings:
     """The options of `run` that control its loops and its web server."""
 
     interval: float  # seconds between polls of git
@@ -22,9 +22,10 @@ class Settings:
     @property
     def address(self) -> tuple[str, int]:
         """The host and port that the web server listens on."""
-        match = re.fullmatch(r"\[?([^\[\]]+?)\]?:([0-9]{1,5})", self.listen or LISTEN)
+        match = re.fullmatch(r"\[?([^\[\]]+?)\]?:([0-9]{1,5})", self.listen or DEFAULT_LISTEN_ADDRESS)
         if not match or int(match[2]) > 65535:
             raise Failure(
-                "usage", f"--listen {self.listen} is not a valid address; use HOST:PORT, such as {LISTEN}"
+                "usage",
+                f"--listen {self.listen} is not valid; use HOST:PORT, such as {DEFAULT_LISTEN_ADDRESS}",
             )
         return match[1], int(match[2])

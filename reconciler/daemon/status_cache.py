@@ -64,7 +64,7 @@ class ClusterStatusCache(StatusCache):
         self._client = client
         self._observer = observer
         self._leases: Informer[Json] = Informer(client, LEASES, dict, namespace=well_known.STATE_NAMESPACE)
-        self._ledger = store.ledger_slot()
+        self._ledger = store.ledger_document()
         self._last_push: str | None = None
         self._fleet: FleetHealth | None = None  # None while it is unknown
 

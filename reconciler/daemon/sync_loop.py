@@ -175,7 +175,7 @@ class SyncLoop:
                 findings += [_not_applied(desired)] if plan.errors else []
                 applier = CombinedApplier(plan)
                 results = await self._act(writer, plan, applier)
-            except lease.Lost:
+            except lease.LockLost:
                 raise
             except Exception as failure:
                 problems.append(finding_of(failure))
@@ -225,7 +225,7 @@ class SyncLoop:
         return results
 
     def _tell(self, sync: Pass) -> None:
-        self.progress = Progress.of(sync).but(error_rule=self._error_rule)
+        self.progress = Progress.of(sync).with_changes(error_rule=self._error_rule)
         self._sync_lock.lock.progress = self.progress.model_dump_json(by_alias=True)
         self._report(sync)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from reconciler.api.documents import Manifest
-from reconciler.ascend.components import PROGRAMS, VOLCANO, program_named
+from reconciler.ascend.components import PROGRAMS, VOLCANO, find_program
 from reconciler.core.objects import CRD, DAEMON_SET, DEPLOYMENT, NAMESPACE, QUEUE, Key
 
 FOUNDATION = 0  # the first stage: CRDs and Namespaces
@@ -46,7 +46,7 @@ def stage(key: Key, component: str = "") -> int:
             return number
     if key.kind.endswith("Class"):
         return _REFERENCED
-    program = program_named(key.namespace, key.name) if key.group_kind in (DEPLOYMENT, DAEMON_SET) else None
+    program = find_program(key.namespace, key.name) if key.group_kind in (DEPLOYMENT, DAEMON_SET) else None
     if component or program:  # the Ascend Operator and ClusterD do not start without Volcano
         return _VOLCANO if PROGRAMS.get(component, program) is VOLCANO else _COMPONENTS
     # A webhook whose backend is not running yet can block every later write.
@@ -63,7 +63,7 @@ def manifest_order(manifest: Manifest) -> tuple[int, Key]:
     return stage(manifest.key, manifest.component.kind if manifest.component else ""), manifest.key
 
 
-def awaited(rejection: str, rejected: Key, created: Iterable[Key]) -> Key | None:
+def find_missing_dependency(rejection: str, rejected: Key, created: Iterable[Key]) -> Key | None:
     """Return the object in `created` that the API server's "not found" message is about, if any.
 
     A dry run creates nothing, so the server rejects an object that needs another object of the same change.

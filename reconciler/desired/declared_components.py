@@ -11,14 +11,14 @@ from reconciler.api.documents import Manifest
 from reconciler.ascend import components as vendor
 from reconciler.ascend import flags, labels, rank_table, scheduler_conf
 from reconciler.ascend.command_line import CommandLine
-from reconciler.ascend.components import Program
-from reconciler.ascend.flags import Release, Value
+from reconciler.ascend.components import ComponentProgram
+from reconciler.ascend.flags import FlagValue, Release
 from reconciler.core.findings import Location
 from reconciler.core.objects import CONFIG_MAP, DAEMON_SET, DEPLOYMENT, FieldPath, Json, dig, items_of
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 # A step in a field path. The next step names a flag inside the field's text.
-FLAG = "<flag>"
+FLAG_STEP = "<flag>"
 
 _COMPONENT_KINDS = {kind for _, kind in (CONFIG_MAP, DEPLOYMENT, DAEMON_SET)}
 
@@ -27,7 +27,7 @@ _COMPONENT_KINDS = {kind for _, kind in (CONFIG_MAP, DEPLOYMENT, DAEMON_SET)}
 class DeclaredComponent:
     """A container that runs one of MindCluster's programs, and the flags that it is given."""
 
-    program: Program
+    program: ComponentProgram
     template: PodTemplate
     container: Json
     command_line: CommandLine | None
@@ -53,7 +53,7 @@ class DeclaredComponent:
         accelerator = self.template.node_selector.get(labels.ACCELERATOR)
         return accelerator.removeprefix("huawei-") if accelerator else None
 
-    def flag_value(self, name: str) -> Value | None:
+    def flag_value(self, name: str) -> FlagValue | None:
         """Return the value of a flag, its default if it is not set, or None if the value is unknown."""
         definitions = flags.definitions(self.program.flags, name, self.release)
         if self.settings is None or not definitions:
@@ -73,7 +73,7 @@ class DeclaredComponent:
 
     def at_flag(self, name: str) -> Location:
         """Return the location at which a flag is set, or would be set."""
-        return self.settings_manifest.at(*self.settings_path, FLAG, name)
+        return self.settings_manifest.at(*self.settings_path, FLAG_STEP, name)
 
     def volume_at(self, mount_path: str) -> Json | None:
         """Return the volume that is mounted exactly at a path of the container."""
@@ -83,7 +83,7 @@ class DeclaredComponent:
             if str(mount.get("mountPath")).rstrip("/") == mount_path
         ]
         return next(
-            (volume for _, volume in self.template.listed("volumes") if volume.get("name") in names), None
+            (volume for _, volume in self.template.spec_items("volumes") if volume.get("name") in names), None
         )
 
     def mount_containing(self, file: str) -> Json | None:
@@ -100,7 +100,7 @@ class DeclaredComponent:
 
 
 @dataclass(frozen=True)
-class Components:
+class DeclaredComponents:
     """All the MindCluster components that a set of manifests declares."""
 
     found: tuple[DeclaredComponent, ...]
@@ -111,14 +111,18 @@ class Components:
         parts = [
             manifest
             for manifest in manifests
-            if manifest.key.kind in _COMPONENT_KINDS and manifest.derived(_belongs_to_component)
+            if manifest.key.kind in _COMPONENT_KINDS and manifest.compute_cached(_belongs_to_component)
         ]
         configs = [manifest for manifest in parts if scheduler_conf_of(manifest) is not None]
         return cls(
-            tuple(component for manifest in parts for component in manifest.derived(_components_in, configs))
+            tuple(
+                component
+                for manifest in parts
+                for component in manifest.compute_cached(_components_in, configs)
+            )
         )
 
-    def of(self, program: Program) -> list[DeclaredComponent]:
+    def of(self, program: ComponentProgram) -> list[DeclaredComponent]:
         """Return the components that run `program`."""
         return [component for component in self.found if component.program is program]
 
@@ -142,7 +146,9 @@ def scheduler_conf_of(manifest: Manifest) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def command_line(container: Json, binary: str, known: tuple[flags.Flag, ...] = ()) -> CommandLine | None:
+def parse_command_line(
+    container: Json, binary: str, known: tuple[flags.Flag, ...] = ()
+) -> CommandLine | None:
     """Parse the command with which a container runs `binary`. Return None if it does not run it."""
 
     def takes_value(name: str) -> bool:
@@ -175,11 +181,11 @@ def _components_in_template(
     template: PodTemplate, scheduler_configs: list[Manifest]
 ) -> Iterator[DeclaredComponent]:
     manifest = template.manifest
-    for index, (path, container) in enumerate(template.listed("containers")):
+    for index, (path, container) in enumerate(template.spec_items("containers")):
         program = _program_of(template, container, is_first=index == 0)
         if program is None:
             continue
-        line = command_line(container, program.binary, program.flags)
+        line = parse_command_line(container, program.binary, program.flags)
         settings_path: FieldPath
         if program is vendor.VOLCANO:
             namespace = manifest.key.namespace
@@ -196,7 +202,7 @@ def _components_in_template(
             )
 
 
-def _program_of(template: PodTemplate, container: Json, *, is_first: bool) -> Program | None:
+def _program_of(template: PodTemplate, container: Json, *, is_first: bool) -> ComponentProgram | None:
     """Return the MindCluster program that a container runs, if any."""
     if vendor.PLUGIN_POD.items() <= template.labels.items():
         return vendor.DEVICE_PLUGIN if is_first else None
@@ -204,6 +210,6 @@ def _program_of(template: PodTemplate, container: Json, *, is_first: bool) -> Pr
     for program in vendor.PROGRAMS.values():
         # The device plugins of other vendors can have a binary of the same name.
         is_ascend = program is not vendor.DEVICE_PLUGIN or "ascend" in image + template.manifest.key.name
-        if program.binary in command and is_ascend and command_line(container, program.binary):
+        if program.binary in command and is_ascend and parse_command_line(container, program.binary):
             return program
     return vendor.VOLCANO if f"/{vendor.VOLCANO.binary}:" in image else None

@@ -11,7 +11,7 @@ from reconciler.core.objects import ACJOB, CONFIG_MAP, VCJOB, Key
 JOB_KINDS = {kind for _, kind in (VCJOB, ACJOB)}
 
 
-def job_of(key: Key, declared: Container[Key]) -> str | None:
+def job_name_of(key: Key, declared: Container[Key]) -> str | None:
     """Return the name of the job that the ConfigMap belongs to, or None for any other object."""
     if key.group_kind != CONFIG_MAP:
         return None

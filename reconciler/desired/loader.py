@@ -10,7 +10,7 @@ from reconciler.desired.model import Desired, TargetKinds
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
 from reconciler.desired.source.repository import Repository
-from reconciler.state.controls import Pin
+from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory
 
 
@@ -25,7 +25,7 @@ class Loader:
         self._checker = Checker()
         self._busy = threading.Lock()
 
-    def load(self, pin: Pin | None = None) -> Desired:
+    def load(self, pin: RollbackPin | None = None) -> Desired:
         """Gives the same object again if nothing that it was made from has changed."""
         with self._busy:
             revision = self.repository.read(pin)
@@ -42,7 +42,7 @@ class Loader:
             self._last = replace(desired, findings=tuple(findings))
             return self._last
 
-    async def load_aside(self, pin: Pin | None = None) -> Desired:
+    async def load_aside(self, pin: RollbackPin | None = None) -> Desired:
         return await in_thread(lambda: self.load(pin))
 
     def other(self, rev: str) -> Desired:

@@ -9,7 +9,7 @@ from reconciler.desired.source import git_credentials, git_urls
 from reconciler.forges.forge import CiPullRequest, Environment, Forge, WebUrl
 from reconciler.forges.registry import FORGES
 
-TOKEN = "RECONCILER_FORGE_TOKEN"
+TOKEN_VARIABLE = "RECONCILER_FORGE_TOKEN"
 # Woodpecker, Drone and Jenkins work with any forge. These variables give the pull request's number.
 _GENERIC_CI_VARIABLES = ("CI_COMMIT_PULL_REQUEST", "DRONE_PULL_REQUEST", "CHANGE_ID")
 
@@ -27,7 +27,7 @@ class ForgeAddress:
     def token(self) -> str:
         """The token, or "" if none is set. It is read on every use, because a token file may be rotated."""
         for variable in self.token_variables:
-            if token := git_credentials.secret(variable):
+            if token := git_credentials.read_secret(variable):
                 return token.strip()
         return ""
 
@@ -59,7 +59,7 @@ def address_of(
         forge,
         api=forge.api_root(url, ci_env),
         project=forge.project_path(url, ci_env),
-        token_variables=(TOKEN, *forge.token_variables(env)),
+        token_variables=(TOKEN_VARIABLE, *forge.token_variables(env)),
     )
 
 

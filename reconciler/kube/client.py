@@ -124,7 +124,7 @@ class Client:
         query = {"fieldManager": manager}
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
 
-    async def set_managers(self, resource: Resource, live: Json, entries: list[Json]) -> Json:
+    async def set_managed_fields(self, resource: Resource, live: Json, entries: list[Json]) -> Json:
         """Replace an object's `managedFields`. This fails if the object has changed since it was read."""
         values = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
         return await self._json_patch(

@@ -24,7 +24,7 @@ class Discovery:
         """Return the resource for a kind at exactly this API version, or None if it is not served."""
         return (await self.kinds(api_version)).get(kind)
 
-    async def declarable(self) -> tuple[list[Resource], list[str]]:
+    async def declarable_resources(self) -> tuple[list[Resource], list[str]]:
         """Return every kind that can be listed and applied, and the API versions whose discovery failed.
 
         Each kind is returned once, at its group's preferred version if that version has it.

@@ -13,15 +13,15 @@ from weakref import WeakValueDictionary
 from pydantic import TypeAdapter
 
 from reconciler.core.objects import Key
-from reconciler.state.inventory import Entry, Inventory, in_order
-from reconciler.state.records import Stored
+from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries
+from reconciler.state.records import StoredDocument
 
-S = TypeVar("S", bound=Stored)
+S = TypeVar("S", bound=StoredDocument)
 
-MOST_IN_HEAD = 200
+MAX_ENTRIES_IN_HEAD = 200
 
 
-class BulkEntries(dict[Key, Entry]):
+class BulkEntries(dict[Key, InventoryEntry]):
     """The entries of a bulk, by key. They are never modified, so syncing and fault handling share a copy."""
 
 
@@ -60,13 +60,15 @@ class Bulk:
         """Return the complete inventory: `head` plus these entries. Other documents are returned as is."""
         if not (self.entries and isinstance(head, Inventory)):
             return head
-        return head.but(entries=in_order(self.entries | {entry.key: entry for entry in head.entries}))
+        return head.with_changes(
+            entries=sorted_entries(self.entries | {entry.key: entry for entry in head.entries})
+        )
 
     def split(self, value: S) -> tuple[S, "Bulk"]:
         """Return the head to write for `value`, and its bulk: this one, or a new one that is unwritten."""
         if not isinstance(value, Inventory):
             return value, self
-        if len(value.entries) <= MOST_IN_HEAD:
+        if len(value.entries) <= MAX_ENTRIES_IN_HEAD:
             return value, (Bulk() if self.names else self)
         get = self.entries.get
         # The identity test is a fast path: most entries are the same objects that were loaded.
@@ -75,11 +77,13 @@ class Bulk:
         ]
         added = sum(entry.key not in self.entries for entry in differing)
         none_removed = len(value.entries) == len(self.entries) + added
-        if len(differing) <= MOST_IN_HEAD and none_removed:
-            return value.but(entries=tuple(differing)), self
-        return value.but(entries=()), Bulk(BulkEntries((entry.key, entry) for entry in value.entries))
+        if len(differing) <= MAX_ENTRIES_IN_HEAD and none_removed:
+            return value.with_changes(entries=tuple(differing)), self
+        return value.with_changes(entries=()), Bulk(
+            BulkEntries((entry.key, entry) for entry in value.entries)
+        )
 
 
 @cache
-def _entry_list_adapter() -> TypeAdapter[list[Entry]]:
-    return TypeAdapter(list[Entry])
+def _entry_list_adapter() -> TypeAdapter[list[InventoryEntry]]:
+    return TypeAdapter(list[InventoryEntry])

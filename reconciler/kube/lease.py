@@ -48,7 +48,7 @@ class LeaseTimings:
     retry: float = 2
 
 
-class Held(Failure):
+class LockHeld(Failure):
     """Another running process holds the lock."""
 
     def __init__(self, lock: str, holder: str) -> None:
@@ -58,7 +58,7 @@ class Held(Failure):
         )
 
 
-class Lost(Failure):
+class LockLost(Failure):
     """This process could not renew its lock, and may no longer write."""
 
     def __init__(self, lock: str) -> None:
@@ -101,7 +101,7 @@ class Lease:
                     await asyncio.wait([renewing])
         except TimeoutError:
             if leadership.expired():
-                raise Lost(f"Lease {self.name}") from None
+                raise LockLost(f"Lease {self.name}") from None
             raise
         finally:
             await self._release()
@@ -114,7 +114,7 @@ class Lease:
                 async with self.held(stand_by=True) as client:
                     last_logged = ""
                     await lead(client)
-            except (Lost, Unreachable, ApiError) as failure:
+            except (LockLost, Unreachable, ApiError) as failure:
                 # A denial on the first attempt means that an RBAC role is missing. A later denial may be
                 # temporary, because an API server that has just restarted denies everything.
                 is_first_attempt = not (last_logged or self._record or self._has_stood_by)
@@ -136,7 +136,7 @@ class Lease:
             if record and holder not in ("", self._identity):
                 self._has_stood_by = True
                 if last_spec is not None and record["spec"] != last_spec and not stand_by:
-                    raise Held(f"Lease {well_known.STATE_NAMESPACE}/{self.name}", holder)
+                    raise LockHeld(f"Lease {well_known.STATE_NAMESPACE}/{self.name}", holder)
                 if record["spec"] != last_spec:
                     last_spec = record["spec"]
                     unchanged_since = time.monotonic()
@@ -226,7 +226,7 @@ class Lease:
     def _raise_unless_ours(self) -> None:
         # After the process was paused, a write can run before the renewal task notices the expiry.
         if not self.is_ours:
-            raise Lost(f"Lease {self.name}")
+            raise LockLost(f"Lease {self.name}")
 
 
 def _now() -> str:

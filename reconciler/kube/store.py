@@ -22,9 +22,9 @@ from reconciler.kube.inventory_shards import Bulk
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
-from reconciler.state.records import Stored
+from reconciler.state.records import StoredDocument
 
-S = TypeVar("S", bound=Stored)
+S = TypeVar("S", bound=StoredDocument)
 
 INVENTORY_PREFIX = "inventory-"
 LEDGER = "ledger"
@@ -40,7 +40,7 @@ _DIGEST_KEY_SECRET = "digest-key"
 _CONFLICT_ATTEMPTS = 20
 
 
-class Changed(Failure):
+class WriteConflict(Failure):
     """A write failed because another process changed the document after we read it."""
 
     def __init__(self, name: str) -> None:
@@ -49,7 +49,7 @@ class Changed(Failure):
         )
 
 
-class Slot(Generic[S]):
+class DocumentStore(Generic[S]):
     """One stored document. A write succeeds only if nobody else wrote since our last read or write."""
 
     def __init__(self, name: str, model: type[S]) -> None:
@@ -73,7 +73,7 @@ class Slot(Generic[S]):
                 if value is not None:
                     await self.write(client, value)
                 return
-            except Changed:
+            except WriteConflict:
                 if not attempts_left:
                     raise
                 await self.read(client)
@@ -151,7 +151,7 @@ class Slot(Generic[S]):
                 body = await client.update(CONFIG_MAPS, body)
         except ApiError as error:
             if error.status == 409 or (error.status == 404 and self._version):
-                raise Changed(self.name) from None
+                raise WriteConflict(self.name) from None
             raise
         self.value = value
         self._version = body["metadata"]["resourceVersion"]
@@ -205,19 +205,19 @@ async def inventory_names(client: Client) -> list[str]:
     return [name.removeprefix(INVENTORY_PREFIX) for name in names if name.startswith(INVENTORY_PREFIX)]
 
 
-def controls_slot() -> Slot[Controls]:
+def controls_document() -> DocumentStore[Controls]:
     """Return a handle for reading and writing the controls."""
-    return Slot(CONTROLS, Controls)
+    return DocumentStore(CONTROLS, Controls)
 
 
-def inventory_slot(name: str) -> Slot[Inventory]:
+def inventory_document(name: str) -> DocumentStore[Inventory]:
     """Return a handle for reading and writing this application's inventory."""
-    return Slot(INVENTORY_PREFIX + name, Inventory)
+    return DocumentStore(INVENTORY_PREFIX + name, Inventory)
 
 
-def ledger_slot() -> Slot[Ledger]:
+def ledger_document() -> DocumentStore[Ledger]:
     """Return a handle for reading and writing the ledger."""
-    return Slot(LEDGER, Ledger)
+    return DocumentStore(LEDGER, Ledger)
 
 
 def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:

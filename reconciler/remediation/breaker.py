@@ -12,12 +12,12 @@ from reconciler.cluster.nodes import chip_count
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.escalation import due_escalations
 from reconciler.remediation.fault_history import currently_reported
-from reconciler.state.ledger import Ledger, Trip
+from reconciler.state.ledger import BreakerTrip, Ledger
 
 _MIN_NODE_LIMIT = 3  # in a small fleet, a percentage would be reached by chance
 
 
-def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> Trip | None:
+def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> BreakerTrip | None:
     """Return why the circuit breaker has to trip now, or None if it does not."""
     limits = cluster.safety_limits
     chips_by_node: dict[str, set[str]] = defaultdict(set)
@@ -37,13 +37,13 @@ def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: 
     if len(recent_nodes) > max_nodes:
         window = format_duration(limits.breaker_window)
         reason = f"{len(recent_nodes)} of {len(npu_nodes)} nodes became faulty within {window}"
-        return Trip(at=now, reason=reason)
+        return BreakerTrip(at=now, reason=reason)
 
     all_chips = sum(sizes.values())
     faulty_chips = sum(sizes[node] if "" in chips else len(chips) for node, chips in chips_by_node.items())
     max_chips = min(_as_number(limit, all_chips, 1) for limit in limits.max_faulty_chips)
     if len(chips_by_node.keys() & npu_nodes) > 1 and faulty_chips > max_chips:
-        return Trip(at=now, reason=f"{faulty_chips} of {all_chips} chips look faulty")
+        return BreakerTrip(at=now, reason=f"{faulty_chips} of {all_chips} chips look faulty")
     return None
 
 
@@ -66,7 +66,7 @@ def _lost_capacity(
     counted_chips = {(occurrence.node, occurrence.fault.chip) for occurrence in counted}
     escalations = {
         isolation.identity: isolation
-        for isolation in (*due_escalations(cluster, healths, ledger.episodes, now), *ledger.isolated)
+        for isolation in (*due_escalations(cluster, healths, ledger.episodes, now), *ledger.active_isolations)
         if isolation.cause == "escalation"
     }
     for isolation in escalations.values():

@@ -126,7 +126,7 @@ def _is_drained_without_chips(cluster: Cluster, pod: Pod) -> bool:
 def _fault_cause(faults: Sequence[Fault]) -> MoveCause | None:
     if lost := [fault for fault in faults if fault.effect == "lost"]:
         return _cause_from_faults("lost", lost)
-    fatal = [fault for fault in faults if fault.breaks]
+    fatal = [fault for fault in faults if fault.is_fatal]
     return _cause_from_faults("fault", fatal) if fatal else None
 
 

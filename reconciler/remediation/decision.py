@@ -19,7 +19,7 @@ from reconciler.remediation.fault_history import update_fault_history
 from reconciler.remediation.isolation import IsolationPlanner
 from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
-from reconciler.state.ledger import Isolation, Ledger, Means, Move, SkippedEviction
+from reconciler.state.ledger import Isolation, IsolationMethod, Ledger, Move, SkippedEviction
 
 MAX_ENDED_RECORDS = 200  # the ledger keeps this many finished moves, and as many ended skipped evictions
 _MAX_SKIPPED_EVICTIONS = 1000
@@ -32,7 +32,7 @@ class Decision:
 
     ledger: Ledger
     healths: HealthByNode
-    enforced: Mapping[Isolation, Means]  # how each active isolation is enforced
+    enforced: Mapping[Isolation, IsolationMethod]  # how each active isolation is enforced
     tainted_nodes: Collection[str]  # the nodes that have a taint of ours, or are about to get one
     taints: TaintsByNode  # only for the nodes on which our taints have to change
     unlatch: Sequence[tuple[str, str]]  # each node and chip that the Device Plugin has to release
@@ -60,16 +60,16 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Colle
         awaiting_replacement=tracker.awaiting_replacement,
         now=now,
     )
-    affected_pods = find_affected_pods(cluster, healths, ledger.isolated)
+    affected_pods = find_affected_pods(cluster, healths, ledger.active_isolations)
     not_moving = (affected for affected in affected_pods if not planner.is_already_moving(affected))
     found = list(form_groups(cluster, not_moving))
     planner.run(item for item in found if isinstance(item, EvictionGroup))
     not_evictable = [item for item in found if isinstance(item, AffectedPod)]
-    skipped = _update_skipped_evictions(cluster, not_evictable, ledger.stays, now)
+    skipped = _update_skipped_evictions(cluster, not_evictable, ledger.skipped_evictions, now)
     warnings = (_not_moved_warning(record) for record in skipped if record.until is None)
     return replace(
         decision,
-        ledger=ledger.but(moves=_sort_and_trim(planner.moves.values()), stays=skipped),
+        ledger=ledger.with_changes(moves=_sort_and_trim(planner.moves.values()), skipped_evictions=skipped),
         findings=[*decision.findings, *warnings],
         evict=planner.evict,
         force=[] if ledger.is_halted else tracker.to_force,
@@ -79,13 +79,13 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Colle
 def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
     """Decide only which chips and nodes to isolate. The result evicts no pod."""
     healths = assess(cluster, ledger, now)
-    ledger = ledger.but(episodes=update_fault_history(cluster, healths, ledger.episodes, now))
+    ledger = ledger.with_changes(episodes=update_fault_history(cluster, healths, ledger.episodes, now))
     trip = None
     if cluster.safety_limits.is_breaker_enabled:
         trip = ledger.breaker or check_breaker(cluster, healths, ledger, now)
-    planner = IsolationPlanner(cluster, healths, ledger.but(breaker=trip), now)
+    planner = IsolationPlanner(cluster, healths, ledger.with_changes(breaker=trip), now)
     planner.run()
-    ledger = planner.ledger.but(
+    ledger = planner.ledger.with_changes(
         public_faults=public_fault_plan.plan_public_faults(cluster, planner.ledger, now)
     )
     enforced = enforcement.isolation_methods(cluster, healths, ledger, now)
@@ -131,7 +131,9 @@ def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
 
 def with_moves(ledger: Ledger, moves: Iterable[Move]) -> Ledger:
     """Return the ledger with these moves added. Each replaces any earlier move of the same pod."""
-    return ledger.but(moves=_sort_and_trim({move.uid: move for move in (*ledger.moves, *moves)}.values()))
+    return ledger.with_changes(
+        moves=_sort_and_trim({move.uid: move for move in (*ledger.moves, *moves)}.values())
+    )
 
 
 def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
@@ -142,7 +144,7 @@ def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
     finished = [move for move in ordered if move.settled and move.uid not in needed_leaders]
     # The first move of an eviction group sorts last, so that it is kept longest.
     finished.sort(key=lambda move: (move.done_at or 0, move.is_leader))
-    kept = (move.but(cohort=None) if move.cohort else move for move in finished[-MAX_ENDED_RECORDS:])
+    kept = (move.with_changes(cohort=None) if move.cohort else move for move in finished[-MAX_ENDED_RECORDS:])
     return (*kept, *needed)
 
 
@@ -164,7 +166,7 @@ def _update_skipped_evictions(
         )
     current.sort(key=lambda record: (record.namespace, record.pod))
     ended = [record for record in earlier if record.until is not None]
-    ended += [record.but(until=now) for record in unmatched.values()]
+    ended += [record.with_changes(until=now) for record in unmatched.values()]
     return (*ended[-MAX_ENDED_RECORDS:], *current)
 
 

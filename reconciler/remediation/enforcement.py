@@ -13,7 +13,7 @@ from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Json
 from reconciler.remediation.public_fault_plan import is_listed_by_clusterd
-from reconciler.state.ledger import Isolation, Ledger, Means
+from reconciler.state.ledger import Isolation, IsolationMethod, Ledger
 
 TaintsByNode = Mapping[str, frozenset[str]]  # the keys of our own taints
 
@@ -22,7 +22,7 @@ OUR_TAINTS = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
 
 def isolation_methods(
     cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float
-) -> dict[Isolation, Means]:
+) -> dict[Isolation, IsolationMethod]:
     """Return how each active isolation is enforced. A taint is used unless something more exact works."""
     confirmed = {
         (fault.node, fault.chip)
@@ -35,16 +35,16 @@ def isolation_methods(
     if confirmed and any(pod.uses_npus and pod.scheduler != vendor.VOLCANO for pod in cluster.pods):
         confirmed = set()
 
-    def method_for(isolation: Isolation) -> Means:
+    def method_for(isolation: Isolation) -> IsolationMethod:
         health = healths.get(isolation.node)
         if health and any(fault.effect == "latched" for fault in health.of_chips([isolation.chip])):
             return "Device Plugin"
         return "public fault" if (isolation.node, isolation.chip) in confirmed else "taint"
 
-    return {isolation: method_for(isolation) for isolation in ledger.isolated}
+    return {isolation: method_for(isolation) for isolation in ledger.active_isolations}
 
 
-def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, Means]) -> TaintsByNode:
+def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod]) -> TaintsByNode:
     """Return our taints for each node that needs any, because of maintenance or an isolation."""
     taints: dict[str, set[str]] = defaultdict(set)
     for node in cluster.under_maintenance:

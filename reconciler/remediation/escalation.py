@@ -10,20 +10,20 @@ from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode, NodeHealth
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.wording import count
-from reconciler.state.ledger import Episode, Isolation
+from reconciler.state.ledger import FaultOccurrence, Isolation
 
 _LASTING_EFFECTS = ("unhealthy", "pre-separated", "sub-health", "network")  # what `lasting` counts by default
 
 
 def due_escalations(
-    cluster: Cluster, healths: HealthByNode, occurrences: Iterable[Episode], now: float
+    cluster: Cluster, healths: HealthByNode, occurrences: Iterable[FaultOccurrence], now: float
 ) -> Iterator[Isolation]:
     """Return an isolation for each chip whose faults have reached the threshold of an escalation."""
     # The escalations that move pods are tried first.
-    escalations = sorted(cluster.chip_policy.escalations, key=lambda pair: not pair[0].vacates)
+    escalations = sorted(cluster.chip_policy.escalations, key=lambda pair: not pair[0].moves_pods)
     if not escalations:
         return
-    by_chip: dict[tuple[str, str], list[Episode]] = defaultdict(list)
+    by_chip: dict[tuple[str, str], list[FaultOccurrence]] = defaultdict(list)
     for occurrence in occurrences:
         if (
             occurrence.fault.chip
@@ -42,7 +42,7 @@ def due_escalations(
                     cause="escalation",
                     reason=reason,
                     policy=source,
-                    moves_pods=escalation.vacates,
+                    moves_pods=escalation.moves_pods,
                     since=now,
                 )
                 break
@@ -61,18 +61,20 @@ def review_escalation(
         fault.effect not in ("latched", "notice") or policy.escalates_code(fault.code) for fault in faults
     )
     if not is_trusted or has_fault:
-        return isolation.but(clean_since=None)
+        return isolation.with_changes(clean_since=None)
     clean_since = now if isolation.clean_since is None else isolation.clean_since
     if policy.release_after is not None and now - clean_since >= policy.release_after:
         outcome = f"released after {format_duration(policy.release_after)} without a fault"
-        return isolation.but(until=now, outcome=outcome)
-    return isolation.but(clean_since=clean_since)
+        return isolation.with_changes(until=now, outcome=outcome)
+    return isolation.with_changes(clean_since=clean_since)
 
 
-def reset_fault_count(occurrences: Iterable[Episode], node: str, chip: str) -> tuple[Episode, ...]:
+def reset_fault_count(
+    occurrences: Iterable[FaultOccurrence], node: str, chip: str
+) -> tuple[FaultOccurrence, ...]:
     """Exclude a released chip's past faults from escalation, which would isolate the chip again at once."""
     return tuple(
-        occurrence.but(forgiven=True)
+        occurrence.with_changes(forgiven=True)
         if (occurrence.node, occurrence.fault.chip) == (node, chip)
         else occurrence
         for occurrence in occurrences
@@ -80,16 +82,16 @@ def reset_fault_count(occurrences: Iterable[Episode], node: str, chip: str) -> t
 
 
 def _threshold_reached(
-    escalation: Escalation, history: Sequence[Episode], health: NodeHealth, now: float
+    escalation: Escalation, history: Sequence[FaultOccurrence], health: NodeHealth, now: float
 ) -> str:
     """Return how one chip's faults have reached the escalation's threshold, or "" if they have not."""
 
-    def matches(occurrence: Episode, default_effects: Sequence[str]) -> bool:
+    def matches(occurrence: FaultOccurrence, default_effects: Sequence[str]) -> bool:
         if escalation.codes:
             return occurrence.fault.code in escalation.codes
         return occurrence.fault.effect in default_effects
 
-    def age(occurrence: Episode) -> float:
+    def age(occurrence: FaultOccurrence) -> float:
         return now - (occurrence.counts_from or 0)
 
     if escalation.lasting is not None:
@@ -114,7 +116,7 @@ def _threshold_reached(
     return f"{count(times, 'fault')} within {format_duration(escalation.window)}"
 
 
-def _count_separate_faults(occurrences: Iterable[Episode]) -> int:
+def _count_separate_faults(occurrences: Iterable[FaultOccurrence]) -> int:
     """Count faults. Occurrences that overlap in time count as one fault."""
     faults = 0
     latest_end = -math.inf

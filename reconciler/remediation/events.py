@@ -30,7 +30,7 @@ class Event(NamedTuple):
 _LEDGER = (InvolvedObject("v1", "ConfigMap", well_known.STATE_NAMESPACE, "ledger"),)
 
 
-def journey(move: Move) -> str:
+def describe_move(move: Move) -> str:
     """Describe a move: the pod, the node and chips that it leaves, the fault and the mode."""
     location = f"{move.node} {', '.join(move.chips)}".strip() or "the queue"
     return f"{move.namespace}/{move.pod} off {location} ({move.fault}; {move.mode})"
@@ -57,7 +57,7 @@ def _halt_events(before: Ledger, after: Ledger) -> Iterator[Event]:
 
 
 def _isolation_events(before: Ledger, after: Ledger) -> Iterator[Event]:
-    active_before = {(isolation.identity, isolation.since) for isolation in before.isolated}
+    active_before = {(isolation.identity, isolation.since) for isolation in before.active_isolations}
     for isolation in after.isolations:
         was_active = (isolation.identity, isolation.since) in active_before
         # kubectl finds a Node's Events by using its name as the UID.
@@ -71,8 +71,10 @@ def _isolation_events(before: Ledger, after: Ledger) -> Iterator[Event]:
 
 
 def _skipped_eviction_events(before: Ledger, after: Ledger) -> Iterator[Event]:
-    reported = {(skipped.uid, skipped.reason) for skipped in before.stays if skipped.until is None}
-    for skipped in after.stays:
+    reported = {
+        (skipped.uid, skipped.reason) for skipped in before.skipped_evictions if skipped.until is None
+    }
+    for skipped in after.skipped_evictions:
         if skipped.until is None and (skipped.uid, skipped.reason) not in reported:
             message = f"{skipped.pod} stays on {skipped.node} ({skipped.fault}): {skipped.reason}"
             yield Event("NotMoved", message, _pod_and_workload(skipped), is_warning=True)
@@ -88,7 +90,7 @@ def _move_events(before: Ledger, after: Ledger) -> Iterator[Event]:
             or (move.state in ("waiting", "blocked") and earlier.reason != move.reason)
         )
         if has_changed and move.state != "planned":
-            subject = f"{move.namespace}/{move.pod}" if move.closed else journey(move)
+            subject = f"{move.namespace}/{move.pod}" if move.closed else describe_move(move)
             yield Event(
                 f"Move{move.state.title()}",
                 f"move {move.state}: {subject}: {move.reason}",

@@ -89,7 +89,9 @@ def application_of(cluster: Cluster, pod: Pod) -> Application | None:
     keys = {workload.key if workload else Key("", "Pod", pod.namespace, pod.name)}
     if workload and workload.owner:
         keys.add(workload.owner.key)
-    return next((application for application in cluster.scopes.values() if keys & application.objects), None)
+    return next(
+        (application for application in cluster.applications.values() if keys & application.objects), None
+    )
 
 
 def volcano_evicts(cluster: Cluster, pod: Pod) -> bool:
@@ -117,7 +119,7 @@ def _matching_policies(cluster: Cluster, pod: Pod, workload: Workload | None) ->
     labels = {**(workload.labels if workload else {}), **pod.labels}
     return [
         (application, policy)
-        for _, application in sorted(cluster.scopes.items())
+        for _, application in sorted(cluster.applications.items())
         for policy in application.policies
         if (policy.spec.namespaces is None or pod.namespace in policy.spec.namespaces)
         and policy.spec.match_labels.items() <= labels.items()

@@ -126,7 +126,7 @@ class EvictionPlanner:
         def move_of(pod: Pod, evictable: Evictable, **changes: Any) -> Move:
             affected = affected_by_uid.get(pod.uid, group.affected[0])
             fields = record_fields(self.cluster, affected, pod) | {"cause": first_move.cause}
-            return first_move.but(**fields, watched=evictable.workload.observed, **changes)
+            return first_move.with_changes(**fields, watched=evictable.workload.observed, **changes)
 
         retries_used = {
             workload.uid: retries_used_after(group, workload, self.cluster, self._evictions_of(workload.uid))
@@ -190,7 +190,7 @@ class EvictionPlanner:
             mode=group.mode,
             state="planned",
             reason="the scheduler avoids the pod's chips or node, so the pod can be evicted",
-            group=grouping.but(size=len(group.members)) if grouping else None,
+            group=grouping.with_changes(size=len(group.members)) if grouping else None,
             noticed_at=oldest.noticed_at if oldest else self.now,
             stranded=group.is_stuck_terminating,
             attempt=attempt,

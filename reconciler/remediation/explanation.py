@@ -18,7 +18,7 @@ from reconciler.remediation.explanation_targets import (
     targets_of_record,
     workload_target,
 )
-from reconciler.state.ledger import Episode, Isolation, Move, SkippedEviction
+from reconciler.state.ledger import FaultOccurrence, Isolation, Move, SkippedEviction
 
 _MAX_RECORDS = 20  # only the most recent are shown
 
@@ -41,14 +41,14 @@ class Explanation:
 
     target: str
     state: str
-    faults: Sequence[Episode]
+    faults: Sequence[FaultOccurrence]
     chains: Sequence[DecisionChain]
 
 
 def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | None) -> Explanation:
     """Explain the pod, workload or node that `text` names, such as `deployment/chat`."""
     ledger = decision.ledger
-    all_records: list[Move | SkippedEviction] = [*ledger.moves, *ledger.stays]
+    all_records: list[Move | SkippedEviction] = [*ledger.moves, *ledger.skipped_evictions]
     all_records.sort(key=lambda record: record.noticed_at)
     record_targets = [(record, targets_of_record(record)) for record in all_records]
     pod_targets = [(pod, targets_of_pod(cluster, pod)) for pod in cluster.pods]
@@ -74,7 +74,7 @@ def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | No
 
     pods = [pod for pod, targets in pod_targets if target in targets and not pod.terminating]
     affected = {move.uid for move in ledger.open_moves}
-    affected |= {skipped.uid for skipped in ledger.stays if skipped.until is None}
+    affected |= {skipped.uid for skipped in ledger.skipped_evictions if skipped.until is None}
     chains += _unaffected_chains(cluster, decision, [pod for pod in pods if pod.uid not in affected])
     state = f"{sum(pod.ready for pod in pods)} of {count(len(pods), 'pod')} Ready" if pods else "no live pod"
     return Explanation(str(target), state, (), chains)
@@ -176,7 +176,7 @@ def _unaffected_chain(cluster: Cluster, decision: Decision, pod: Pod) -> Decisio
     if isinstance(evictability, NotEvictable):
         outcome = f"a fault would only be reported: {evictability.reason}"
     else:
-        moved = "the pod's whole group" if evictability.grouping else "it"
+        moved = "the pod's whole group" if evictability.grouping else "the pod"
         outcome = f"a fault would move {moved} ({evictability.mode})"
         if evictability.volcano_first:
             outcome += ", unless Volcano moves it first"

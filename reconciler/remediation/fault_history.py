@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from reconciler.api.policies import MOST_TIMES
+from reconciler.api.policies import MAX_ESCALATION_TIMES
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
-from reconciler.state.ledger import Episode
+from reconciler.state.ledger import FaultOccurrence
 
 MAX_ENDED_FAULTS = 2000  # that the ledger keeps
-_MAX_PER_CHIP = 2 * MOST_TIMES  # so that one flapping chip cannot push out the history of the others
+_MAX_PER_CHIP = (
+    2 * MAX_ESCALATION_TIMES
+)  # so that one flapping chip cannot push out the history of the others
 
 
 def update_fault_history(
-    cluster: Cluster, healths: HealthByNode, earlier: Iterable[Episode], now: float
-) -> tuple[Episode, ...]:
+    cluster: Cluster, healths: HealthByNode, earlier: Iterable[FaultOccurrence], now: float
+) -> tuple[FaultOccurrence, ...]:
     """Return the history with the new faults added, and the faults that have cleared marked as ended.
 
     A fault ends only if a trusted report no longer shows it, or if its node has left the cluster.
@@ -27,17 +29,19 @@ def update_fault_history(
             health = healths.get(occurrence.node)
             if fault := reported.pop((occurrence.node, occurrence.fault.identity), None):
                 if fault != occurrence.fault:
-                    occurrence = occurrence.but(fault=fault)
+                    occurrence = occurrence.with_changes(fault=fault)
                 occurrence = _start_counting(cluster, occurrence, now)
             elif health is None or occurrence.fault.source in health.trusted_reporters:
-                occurrence = occurrence.but(ended_at=now)
+                occurrence = occurrence.with_changes(ended_at=now)
         history.append(occurrence)
     for (node, _), fault in sorted(reported.items()):
-        history.append(_start_counting(cluster, Episode(node=node, fault=fault, began_at=now), now))
+        history.append(_start_counting(cluster, FaultOccurrence(node=node, fault=fault, began_at=now), now))
     return _trim(history, cluster.chip_policy)
 
 
-def currently_reported(healths: HealthByNode, occurrences: Iterable[Episode]) -> list[Episode]:
+def currently_reported(
+    healths: HealthByNode, occurrences: Iterable[FaultOccurrence]
+) -> list[FaultOccurrence]:
     """Return the occurrences of those faults that a trusted report shows now."""
     return [
         occurrence
@@ -47,7 +51,7 @@ def currently_reported(healths: HealthByNode, occurrences: Iterable[Episode]) ->
     ]
 
 
-def _start_counting(cluster: Cluster, occurrence: Episode, now: float) -> Episode:
+def _start_counting(cluster: Cluster, occurrence: FaultOccurrence, now: float) -> FaultOccurrence:
     """Count a fault for escalation and the circuit breaker, except during a boot or maintenance.
 
     Both raise harmless faults. A fault that is still there afterwards counts from then.
@@ -57,10 +61,10 @@ def _start_counting(cluster: Cluster, occurrence: Episode, now: float) -> Episod
     is_booting = node.ready and node.ready_changed_at is not None and now - node.ready_changed_at < boot_grace
     if occurrence.counts_from is not None or is_booting or occurrence.node in cluster.under_maintenance:
         return occurrence
-    return occurrence.but(counts_from=now)
+    return occurrence.with_changes(counts_from=now)
 
 
-def _trim(history: Sequence[Episode], policy: EffectiveChipPolicy) -> tuple[Episode, ...]:
+def _trim(history: Sequence[FaultOccurrence], policy: EffectiveChipPolicy) -> tuple[FaultOccurrence, ...]:
     """Drop the oldest ended faults that exceed the ledger's limits.
 
     Faults that cannot escalate have separate limits, a tenth as high, so they never push out those that can.

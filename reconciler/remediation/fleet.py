@@ -4,14 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import get_args
 
-from reconciler.cluster.chip_states import ChipState as ChipState
-from reconciler.cluster.chip_states import chip_states
+from reconciler.cluster.chip_states import ChipState, chip_states
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.decision import Decision
-from reconciler.state.ledger import Fault, FaultEffect, Isolation, Means
+from reconciler.state.ledger import Fault, FaultEffect, Isolation, IsolationMethod
 
 _REMOVED_NODE_HEALTH = NodeHealth("not monitored", "the node is no longer in the cluster")
 
@@ -31,25 +30,25 @@ class Chip:
     name: str
     state: ChipState
     faults: tuple[Fault, ...]  # the most serious first, without the faults of the whole node
-    tenants: tuple[PodOnChip, ...]
+    pods: tuple[PodOnChip, ...]
 
 
 @dataclass(frozen=True)
-class Machine:
+class FleetNode:
     """One NPU node, with its health, its chips and its active isolations."""
 
     name: str
     pool: str | None
     health: NodeHealth
     chips: tuple[Chip, ...]
-    isolations: tuple[tuple[Isolation, Means], ...]
+    isolations: tuple[tuple[Isolation, IsolationMethod], ...]
     maintenance: bool
     closed: bool  # it has a taint of ours
 
 
-def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
+def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
     """Return the nodes that have chips, a health report or a taint of ours, sorted by name."""
-    isolations: dict[str, list[tuple[Isolation, Means]]] = defaultdict(list)
+    isolations: dict[str, list[tuple[Isolation, IsolationMethod]]] = defaultdict(list)
     for isolation, method in decision.enforced.items():
         isolations[isolation.node].append((isolation, method))
     isolated_chips = decision.ledger.isolated_chips
@@ -67,7 +66,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[Machine]:
                 for chip, state in states.items()
             )
             nodes.append(
-                Machine(
+                FleetNode(
                     name,
                     pool.metadata.name if pool else None,
                     health,

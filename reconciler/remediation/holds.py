@@ -12,25 +12,25 @@ def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledge
         for isolation in ledger.isolations
         if isolation.until is not None or isolation.identity != new.identity
     )
-    return ledger.but(isolations=(*others, new))
+    return ledger.with_changes(isolations=(*others, new))
 
 
-def release(ledger: Ledger, node: str, chip: str, now: float, *, unheard: bool = False) -> Ledger:
+def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrusted: bool = False) -> Ledger:
     """Return the ledger without a chip's manual hold and escalation.
 
     A hold in git stays, and so does an isolation for a current fault. But if the node's reports cannot be
     trusted, only a person can say that its faults are over, so the isolations for those faults end too.
     """
     to_end = {(node, chip, "hold"), (node, chip, "escalation")}
-    if unheard:
+    if reports_untrusted:
         to_end |= {(node, chip, "fault"), (node, "", "fault"), (node, chip, "reset")}
     isolations = tuple(
-        isolation.but(until=now, outcome="released by hand")
+        isolation.with_changes(until=now, outcome="released by hand")
         if isolation.until is None and isolation.identity in to_end
         else isolation
         for isolation in ledger.isolations
     )
-    return ledger.but(isolations=isolations, episodes=reset_fault_count(ledger.episodes, node, chip))
+    return ledger.with_changes(isolations=isolations, episodes=reset_fault_count(ledger.episodes, node, chip))
 
 
 def resume(ledger: Ledger) -> Ledger:
@@ -39,13 +39,17 @@ def resume(ledger: Ledger) -> Ledger:
     The faults that tripped the circuit breaker cannot trip it again.
     """
     if ledger.suspended and ledger.breaker and ledger.breaker.at > ledger.suspended.at:
-        return ledger.but(suspended=None)  # the operator may not know that the circuit breaker has tripped
+        return ledger.with_changes(
+            suspended=None
+        )  # the operator may not know that the circuit breaker has tripped
     if ledger.breaker:
-        ledger = ledger.but(
-            episodes=tuple(occurrence.but(acknowledged=True) for occurrence in ledger.episodes)
+        ledger = ledger.with_changes(
+            episodes=tuple(occurrence.with_changes(acknowledged=True) for occurrence in ledger.episodes)
         )
     moves = tuple(
-        move.but(attempt=0) if move.issued_at is not None else move.but(attempt=1, not_before=0)
+        move.with_changes(attempt=0)
+        if move.issued_at is not None
+        else move.with_changes(attempt=1, not_before=0)
         for move in ledger.moves
     )
-    return ledger.but(breaker=None, suspended=None, moves=moves)
+    return ledger.with_changes(breaker=None, suspended=None, moves=moves)

@@ -47,20 +47,22 @@ def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolati
     """Return an isolation for a hot reset as it is now. It has `until` set if it ends."""
     settings = cluster.chip_policy.hot_reset
     if health is None or settings is None or not settings.vacate:
-        return isolation.but(until=now, outcome="hot reset was turned off, or the node has left the cluster")
+        return isolation.with_changes(
+            until=now, outcome="hot reset was turned off, or the node has left the cluster"
+        )
     if health.state != "monitored":
-        return isolation.but(moves_pods=False)
+        return isolation.with_changes(moves_pods=False)
     if now - isolation.since >= settings.timeout:
         timeout = format_duration(settings.timeout)
         outcome = f"the chip was not reset within {timeout}; check the Device Plugin's flag -hotReset"
-        return isolation.but(until=now, outcome=outcome)
+        return isolation.with_changes(until=now, outcome=outcome)
     if any(
         isolation.chip in chips_to_reset(cluster, isolation.node, health, fault) for fault in health.faults
     ):
-        return isolation.but(moves_pods=True)
+        return isolation.with_changes(moves_pods=True)
     if any(fault.effect == "resetting" for fault in health.of_chips([isolation.chip])):
-        return isolation.but(moves_pods=False)
-    return isolation.but(until=now, outcome="no chip of the reset group needs a reset any more")
+        return isolation.with_changes(moves_pods=False)
+    return isolation.with_changes(until=now, outcome="no chip of the reset group needs a reset any more")
 
 
 def _why_not_movable(cluster: Cluster, pod: Pod) -> str | None:

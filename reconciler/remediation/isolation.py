@@ -38,7 +38,7 @@ class IsolationPlanner:
         for_faults = {isolation.identity: isolation for isolation in self._fault_isolations()}
         reviewed = [
             isolation if isolation.identity in for_faults else self._review(isolation, declared)
-            for isolation in self.ledger.isolated
+            for isolation in self.ledger.active_isolations
         ]
         active = {isolation.identity: isolation for isolation in reviewed if isolation.until is None}
         wanted = list(declared.values())
@@ -49,11 +49,11 @@ class IsolationPlanner:
         for isolation in wanted:
             existing = active.setdefault(isolation.identity, isolation)
             if isolation.moves_pods and not existing.moves_pods:  # a stricter policy applies now
-                active[isolation.identity] = isolation.but(since=existing.since)
+                active[isolation.identity] = isolation.with_changes(since=existing.since)
         ended = [
             isolation for isolation in (*self.ledger.isolations, *reviewed) if isolation.until is not None
         ]
-        self.ledger = self.ledger.but(isolations=(*ended[-MAX_ENDED_ISOLATIONS:], *active.values()))
+        self.ledger = self.ledger.with_changes(isolations=(*ended[-MAX_ENDED_ISOLATIONS:], *active.values()))
 
     def _review(self, isolation: Isolation, declared: Mapping[tuple[str, str, str], Isolation]) -> Isolation:
         """Return an active isolation as it is now. It has `until` set if it ends."""
@@ -61,18 +61,18 @@ class IsolationPlanner:
         health = self.healths.get(node)
         match isolation.cause:
             case "policy" if isolation.identity in declared:
-                return declared[isolation.identity].but(since=isolation.since)
+                return declared[isolation.identity].with_changes(since=isolation.since)
             case "policy":
-                return isolation.but(until=self.now, outcome="the hold was removed from git")
+                return isolation.with_changes(until=self.now, outcome="the hold was removed from git")
             case "escalation":
                 isolation = review_escalation(isolation, health, self.cluster.chip_policy, self.now)
                 if isolation.until is not None:
                     self.released.append((node, chip))
-                    self.ledger = self.ledger.but(
+                    self.ledger = self.ledger.with_changes(
                         episodes=reset_fault_count(self.ledger.episodes, node, chip)
                     )
             case "fault" if not self._has_fault_to_isolate(node, chip):
-                return isolation.but(
+                return isolation.with_changes(
                     until=self.now, outcome="the fault has cleared, or no longer needs isolation"
                 )
             case "reset":
@@ -98,7 +98,7 @@ class IsolationPlanner:
             # A hold stays active even if its chip or its node has disappeared.
             already_held = [
                 isolation.chip
-                for isolation in self.ledger.isolated
+                for isolation in self.ledger.active_isolations
                 if isolation.node == hold.node and isolation.cause == "policy"
             ]
             candidates = (*already_held, *self.cluster.chips_on(hold.node))
@@ -169,10 +169,10 @@ class IsolationPlanner:
                 self.findings.append(warning("not-reset", message))
                 continue
             history = tuple(
-                other.but(reset_tried=True) if other is occurrence else other
+                other.with_changes(reset_tried=True) if other is occurrence else other
                 for other in self.ledger.episodes
             )
-            self.ledger = self.ledger.but(episodes=history)
+            self.ledger = self.ledger.with_changes(episodes=history)
             for chip in chips:
                 yield Isolation(
                     node=node,

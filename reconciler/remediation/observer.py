@@ -108,7 +108,7 @@ class Observer:
             workloads={
                 workload.uid: workload for informer in self._workloads for workload in informer.items.values()
             },
-            scopes={name: self.inventory(name)[1] for name in self.names},
+            applications={name: self.inventory(name)[1] for name in self.names},
             pod_groups=dict(self._pod_groups.items),
             budgets=list(self._budgets.items.values()),
             messages=[value for value in self._state.items.values() if isinstance(value, PublicFault)],

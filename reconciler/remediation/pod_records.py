@@ -32,23 +32,27 @@ def record_fields(cluster: Cluster, affected: AffectedPod, pod: Pod) -> dict[str
 def mark_issued(move: Move, now: float) -> Move:
     """Return the move after the API server has accepted its eviction or deletion."""
     reason = "the pod was evicted" if move.mode == "grace" else "the pod was force-deleted"
-    return move.but(state="issued", issued_at=now, forced=move.mode == "force", reason=reason)
+    return move.with_changes(state="issued", issued_at=now, forced=move.mode == "force", reason=reason)
 
 
 def mark_forced(move: Move) -> Move:
     """Return the move after its pod was force-deleted for taking too long to terminate."""
     reason = f"the pod was still terminating after {format_duration(move.force_after)}, and was force-deleted"
-    return move.but(forced=True, reason=move.reason if move.closed else reason)
+    return move.with_changes(forced=True, reason=move.reason if move.closed else reason)
 
 
 def mark_refused(move: Move, reason: str) -> Move:
     """Return the move after the API server has refused its eviction."""
-    return move.but(state="blocked", reason=reason)
+    return move.with_changes(state="blocked", reason=reason)
 
 
 def mark_closed(
     move: Move, state: MoveState, reason: str, now: float, replacement: Pod | None = None
 ) -> Move:
     """Return the move in its final state, which is `done` or `dropped`."""
-    move = move.but(state=state, reason=reason, done_at=now, stalled="")
-    return move.but(replacement=replacement.name, replacement_uid=replacement.uid) if replacement else move
+    move = move.with_changes(state=state, reason=reason, done_at=now, stalled="")
+    return (
+        move.with_changes(replacement=replacement.name, replacement_uid=replacement.uid)
+        if replacement
+        else move
+    )

@@ -24,7 +24,7 @@ def plan_public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[Pu
     # A hot reset gets none: Volcano would evict the pods of its healthy chips, and ignore every budget.
     wanted = {
         (isolation.node, isolation.chip)
-        for isolation in ledger.isolated
+        for isolation in ledger.active_isolations
         if sender and isolation.chip and isolation.cause != "reset"
     }
     # If the ledger was lost, a message that is only in the cluster would isolate its chip forever.
@@ -38,13 +38,13 @@ def plan_public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[Pu
         if message.assertion == "occur":
             is_same_sender = sender and (sender.resource, sender.code) == (message.resource, message.code)
             if not (is_same_sender and (message.node, message.chip) in wanted):
-                message = message.but(assertion="recover", sent_at=now)
+                message = message.with_changes(assertion="recover", sent_at=now)
             elif is_listed is False and age >= _RESEND_SECONDS:
-                message = message.but(sent_at=now)
+                message = message.with_changes(sent_at=now)
         elif is_listed is False and age > PUBLIC_FAULT_LAG + 1:
             continue  # ClusterD has confirmed the recovery
         elif is_listed and age >= _RESEND_SECONDS:
-            message = message.but(sent_at=now)
+            message = message.with_changes(sent_at=now)
         messages.append(message)
 
     for node, chip in sorted(wanted - {(message.node, message.chip) for message in messages}):
@@ -68,7 +68,9 @@ def plan_public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[Pu
 
 def unconfirmed_warnings(cluster: Cluster, ledger: Ledger, now: float) -> Iterator[Finding]:
     """Return a warning for each public fault that ClusterD should have confirmed by now, and has not."""
-    isolated_since = {(isolation.node, isolation.chip): isolation.since for isolation in ledger.isolated}
+    isolated_since = {
+        (isolation.node, isolation.chip): isolation.since for isolation in ledger.active_isolations
+    }
     for fault in ledger.public_faults:
         is_overdue = (
             now - isolated_since.get((fault.node, fault.chip), now) >= _RESEND_SECONDS / 2
@@ -89,7 +91,8 @@ def is_listed_by_clusterd(cluster: Cluster, fault: PublicFault, now: float) -> b
     if entry is None:
         return None
     return any(
-        (alarm.category, alarm.chip, alarm.code) == (PUBLIC, fault.chip, fault.code) for alarm in entry.alarms
+        (alarm.category, alarm.chip, alarm.code) == (PUBLIC, fault.chip, fault.code)
+        for alarm in entry.chip_faults
     )
 
 

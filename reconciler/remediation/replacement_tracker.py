@@ -57,7 +57,7 @@ class ReplacementTracker:
     def _track_termination(self, move: Move) -> Move:
         pod = self._cluster.pod_by_uid.get(move.uid)
         if move.gone_at is None and (pod is None or move.forced):
-            move = move.but(gone_at=self._now)
+            move = move.with_changes(gone_at=self._now)
         if pod and pod.terminating and not move.forced and self._time_since_issue(move) >= move.force_after:
             self.to_force.append(move.uid)
         return move
@@ -65,7 +65,7 @@ class ReplacementTracker:
     def _track_replacement(self, move: Move) -> Move:
         if move.stranded and move.gone_at is None:
             timeout = format_duration(move.force_after)
-            return move.but(
+            return move.with_changes(
                 reason=f"the pod is stuck terminating on its lost node, and is force-deleted after {timeout}"
             )
         if move.stranded:
@@ -74,7 +74,7 @@ class ReplacementTracker:
         node = self._cluster.nodes.get(move.node)
         is_on_lost_node = move.gone_at is None and node is not None and not node.ready
         if is_on_lost_node and self._time_since_issue(move) >= move.place_within:
-            move = move.but(lingering=True)
+            move = move.with_changes(lingering=True)
         return self._confirm_group(move) if move.group else self._confirm_single_pod(move)
 
     def _confirm_single_pod(self, move: Move) -> Move:
@@ -134,10 +134,16 @@ class ReplacementTracker:
         # A stalled move no longer counts for the limits on concurrent moves, and stays stalled until it ends.
         if move.stalled or waited >= (move.ready_within if is_scheduled else move.place_within):
             is_unready = is_scheduled and waited >= move.ready_within
-            return move.but(state="blocked", stalled="unready" if is_unready else "unplaced", reason=reason)
+            return move.with_changes(
+                state="blocked", stalled="unready" if is_unready else "unplaced", reason=reason
+            )
         if move.gone_at is not None and not all_created:
             self.awaiting_replacement.add(move.uid)
-        return move if self._time_since_issue(move) < _PROGRESS_DELAY_SECONDS else move.but(reason=reason)
+        return (
+            move
+            if self._time_since_issue(move) < _PROGRESS_DELAY_SECONDS
+            else move.with_changes(reason=reason)
+        )
 
     def _time_since_issue(self, move: Move) -> float:
         return self._now - (move.issued_at or 0)
@@ -172,7 +178,7 @@ class ReplacementTracker:
             pod.uses_npus
             and health is not None
             and bool(health.faults)
-            and any(fault.breaks for fault in health.of_chips(pod.chips))
+            and any(fault.is_fatal for fault in health.of_chips(pod.chips))
         )
 
     def _is_working(self, pod: Pod) -> bool:

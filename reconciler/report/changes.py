@@ -104,7 +104,7 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
     ):
         sign, colour = ("+", "green") if before is None else ("-", "red")
         yield line(path.rstrip(), where)
-        yield from (line("      ", (f"{sign} {row}", colour)) for row in yaml_output.rows(whole))
+        yield from (line("      ", (f"{sign} {row}", colour)) for row in yaml_output.dump_lines(whole))
     elif before is None:
         yield line(path, (f"+ {_json(after)}", "green"), where)
     elif after is None:

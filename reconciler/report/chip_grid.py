@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from reconciler.ascend.chips import chip_id
-from reconciler.remediation.fleet import Chip, Machine
+from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.report.text import line
 
 SIGNS = {
@@ -20,10 +20,10 @@ _COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
 _WIDEST_CELL = 10
 
 
-def grid(machines: Sequence[Machine], width: int) -> Iterator[Text]:
+def grid(machines: Sequence[FleetNode], width: int) -> Iterator[Text]:
     ids = sorted({chip_id(chip.name) for machine in machines for chip in machine.chips})
     workloads = sorted(
-        {each.workload for machine in machines for chip in machine.chips for each in chip.tenants}
+        {each.workload for machine in machines for chip in machine.chips for each in chip.pods}
     )
     colours = {workload: _COLOURS[index % len(_COLOURS)] for index, workload in enumerate(workloads)}
     node_width = max(len(name) for name in ("node", *(machine.name for machine in machines))) + 2
@@ -51,7 +51,7 @@ def grid(machines: Sequence[Machine], width: int) -> Iterator[Text]:
 def _cell(chip: Chip | None, colours: dict[str, str]) -> tuple[str, str]:
     if chip is None:
         return "", ""
-    workload = chip.tenants[0].workload if chip.tenants else ""
+    workload = chip.pods[0].workload if chip.pods else ""
     if chip.state in SIGNS:
         return SIGNS[chip.state][0] + workload, SIGNS[chip.state][1]
     return (workload, colours[workload]) if workload else ("·", "dim")

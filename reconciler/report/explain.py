@@ -10,7 +10,7 @@ from reconciler.core.objects import Json
 from reconciler.remediation.explanation import Explanation
 from reconciler.report import json_output
 from reconciler.report.text import line
-from reconciler.state.ledger import Episode
+from reconciler.state.ledger import FaultOccurrence
 
 _LINKS = ("report", "level", "policy", "decision", "outcome")
 
@@ -36,7 +36,7 @@ def explanation_json(explanation: Explanation) -> Json:
     }
 
 
-def _episode_text(episode: Episode) -> Text:
+def _episode_text(episode: FaultOccurrence) -> Text:
     fault = episode.fault
     notes = [
         "open"
@@ -44,7 +44,7 @@ def _episode_text(episode: Episode) -> Text:
         else f"lasted {format_duration(episode.ended_at - episode.began_at)}"
     ]
     notes += ["not counted: maintenance or a boot"] if episode.counts_from is None else []
-    notes += [f"level by {fault.rule}"] if fault.rule else []
+    notes += [f"level by {fault.policy}"] if fault.policy else []
     what = f"  {fault.chip or 'node'}: {fault}, by {fault.source}"
     return line((_clock(episode.began_at), "dim"), what, (f" ({'; '.join(notes)})", "dim"))
 

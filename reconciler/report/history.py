@@ -10,7 +10,7 @@ from reconciler.core.changes import KUBERNETES
 from reconciler.core.objects import Json
 from reconciler.report import json_output
 from reconciler.report.text import health_text, line
-from reconciler.state.inventory import Sync
+from reconciler.state.inventory import HistoryEntry
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import Target
 
@@ -22,7 +22,7 @@ class History(NamedTuple):
 
     application: str
     target: Target
-    syncs: Sequence[Sync]
+    syncs: Sequence[HistoryEntry]
 
 
 def history_text(histories: Sequence[History]) -> Iterator[Text]:

@@ -8,25 +8,25 @@ from rich.text import Text
 from reconciler.ascend.fault_levels import MANUALLY_SEPARATE
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
-from reconciler.remediation.fleet import Chip, Machine
+from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.report import json_output
 from reconciler.report.status import chip_json
 from reconciler.report.text import isolation_text, line
-from reconciler.state.ledger import Fault, Isolation, Means
+from reconciler.state.ledger import Fault, Isolation, IsolationMethod
 
 
 @dataclass(frozen=True)
 class ChipOrder:
     """A chip as a hold or a release has left it."""
 
-    machine: Machine
+    machine: FleetNode
     chip: Chip
     lifted: Sequence[str]
     looping: bool
     findings: Sequence[Finding]
 
     @property
-    def isolations(self) -> list[tuple[Isolation, Means]]:
+    def isolations(self) -> list[tuple[Isolation, IsolationMethod]]:
         return [each for each in self.machine.isolations if each[0].chip in ("", self.chip.name)]
 
     @property
@@ -45,7 +45,7 @@ class ChipOrder:
 
 def hold_text(order: ChipOrder) -> Iterator[Text]:
     yield from (isolation_text(*each) for each in order.isolations)
-    for tenant in order.chip.tenants:
+    for tenant in order.chip.pods:
         when = "The loop moves it" if order.looping else "No loop is running: `reconciler sync` moves it"
         name = f"{tenant.pod.namespace}/{tenant.pod.name}"
         yield line(
@@ -59,7 +59,7 @@ def release_text(order: ChipOrder) -> Iterator[Text]:
     else:
         yield line(f"Nothing that a release lifts was holding {order.place}.")
     for isolation, _ in order.isolations:
-        fix = f"remove the hold from {isolation.rule}" if isolation.cause == "policy" else isolation.reason
+        fix = f"remove the hold from {isolation.policy}" if isolation.cause == "policy" else isolation.reason
         yield line(("It stays isolated: ", "yellow"), fix)
     for fault in order.standing_faults:
         yield line(("It stays out of use: ", "yellow"), f"{fault.source} still reports {fault}")

@@ -3,11 +3,11 @@
 import json
 from datetime import UTC, datetime
 
-from reconciler.capacity.results import Consequences, Fit, Headroom, Review
+from reconciler.capacity.results import Fit, Headroom, PolicyPreview, Review
 from reconciler.core.changes import Change, FieldChange
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Json, Key
-from reconciler.state.ledger import Episode, Isolation, Means, Move, Trip
+from reconciler.state.ledger import BreakerTrip, FaultOccurrence, Isolation, IsolationMethod, Move
 from reconciler.targets.outcome import Outcome
 from reconciler.workloads.health import ObjectHealth
 
@@ -49,7 +49,7 @@ def plan_json(outcome: Outcome, verdict: str) -> Json:
         "impact": impacts,
         "fit": _fit(review.fit) if review.fit else None,
         "headroom": _headroom(review.headroom) if review.headroom else None,
-        "policyPreview": _consequences(review.consequences) if review.consequences else None,
+        "policyPreview": _consequences(review.policy_preview) if review.policy_preview else None,
     }
 
 
@@ -81,22 +81,22 @@ def _fit(fit: Fit) -> Json:
 def _headroom(headroom: Headroom) -> Json:
     losses = [
         {
-            "of": [{"node": node, "chip": chip or None} for node, chip in each.places],
+            "of": [{"node": node, "chip": chip or None} for node, chip in each.locations],
             "certain": each.certain,
-            "strands": list(map(key_json, each.strands)),
+            "strands": list(map(key_json, each.workloads_at_risk)),
         }
-        for each in headroom.losses
+        for each in headroom.scenarios
     ]
     return {"chip": headroom.chip, "node": headroom.node, "losses": losses}
 
 
-def _consequences(found: Consequences) -> Json:
+def _consequences(found: PolicyPreview) -> Json:
     def isolation(each: Isolation) -> Json:
         return each.model_dump(include={"node", "cause", "reason"}) | {"chip": each.chip or None}
 
     return {
         "moves": list(map(move_json, found.moves)),
-        "spared": list(map(move_json, found.spared)),
+        "spared": list(map(move_json, found.cancelled_moves)),
         "isolations": list(map(isolation, found.isolations)),
         "released": list(map(isolation, found.released)),
     }
@@ -135,17 +135,17 @@ def move_json(move: Move) -> Json:
     return move.model_dump(mode="json", include=shown) | {name: timestamp(at) for name, at in times.items()}
 
 
-def isolation_json(isolation: Isolation, means: Means) -> Json:
+def isolation_json(isolation: Isolation, means: IsolationMethod) -> Json:
     shown = isolation.model_dump(include={"node", "cause", "reason"})
     return shown | {
         "chip": isolation.chip or None,
-        "policy": isolation.rule,
+        "policy": isolation.policy,
         "by": means,
         "since": timestamp(isolation.since),
     }
 
 
-def episode_json(episode: Episode) -> Json:
+def episode_json(episode: FaultOccurrence) -> Json:
     fault = episode.fault
     times = {"raisedAt": fault.raised_at, "beganAt": episode.began_at, "endedAt": episode.ended_at}
     return {
@@ -160,7 +160,7 @@ def episode_json(episode: Episode) -> Json:
     }
 
 
-def trip_json(trip: Trip | None) -> Json | None:
+def trip_json(trip: BreakerTrip | None) -> Json | None:
     return {"trippedAt": timestamp(trip.at), "reason": trip.reason} if trip else None
 
 

@@ -19,7 +19,7 @@ _OVERHEAD = 250  # a section's title, fence and note of what is left out
 
 
 def markdown(outcome: Outcome, limit: int = LIMIT) -> str:
-    head, found = f"**{verdict(outcome)}**\n", [*sections(outcome), *_new_objects(outcome)]
+    head, found = f"**{verdict(outcome)}**\n", [*sections(outcome), *_new_objects(outcome, limit)]
     blocks = [[_block(block, wrap=section.is_prose) for block in section.blocks] for section in found]
     tables = [_table(section.table) for section in found]
     fences = ["`" * max(3, *(_longest_run(each) + 1 for each in ("", *texts))) for texts in blocks]
@@ -46,10 +46,16 @@ def markdown(outcome: Outcome, limit: int = LIMIT) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _new_objects(outcome: Outcome) -> list[Section]:
+def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
     """A reviewer has no `render` at hand."""
     bodies = outcome.review.created.values() if outcome.review else ()
-    blocks = [[line(row) for row in ("---", *yaml_output.rows(body))] for body in bodies]
+    blocks: list[list[Text]] = []
+    size = 0
+    for body in bodies:
+        # Writing YAML is slow. An object past the limit is never shown, so it is only counted.
+        rows = ("---", *yaml_output.dump_lines(body)) if size <= limit else ()
+        blocks.append([line(row) for row in rows])
+        size += _size(_block(blocks[-1], wrap=False))
     return [Section("What the new objects hold", blocks, language="yaml", rank=-1)] if blocks else []
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from reconciler.capacity.results import Consequences, Fit, Headroom, Impact, Review
+from reconciler.capacity.results import Fit, Headroom, Impact, PolicyPreview, Review
 from reconciler.core.changes import Change
 from reconciler.core.findings import errors_in
-from reconciler.core.wording import count, listing
+from reconciler.core.wording import count, join_with_and
 from reconciler.desired.model import revision_name
-from reconciler.remediation.events import journey
+from reconciler.remediation.events import describe_move
 from reconciler.report.changes import change_blocks, hook_text, values_text
 from reconciler.report.sync import tally
 from reconciler.report.text import finding_text, isolation_text, line, move_text, table
@@ -130,7 +130,7 @@ def sections(outcome: Outcome) -> list[Section]:
         ),
         *([_fit(review.fit, offline=review.offline)] if review.fit else []),
         *([_headroom(review.headroom)] if review.headroom else []),
-        *([_consequences(review.consequences, offline=review.offline)] if review.consequences else []),
+        *([_consequences(review.policy_preview, offline=review.offline)] if review.policy_preview else []),
         Section("Fault handling", [[each] for each in remedies], rank=1),
         Section(
             "Warnings", [[finding_text(each)] for each in warnings], is_prose=True, is_findings=True, rank=2
@@ -165,7 +165,7 @@ def _impact_text(impact: Impact) -> Text:
     effect = "rolls" if impact.component and impact.effect == "restarts" else impact.effect
     return line(
         (f"{effect:9}", "green" if effect == "starts" else "yellow"),
-        f"{impact.key}: {listing(size)}{where}",
+        f"{impact.key}: {join_with_and(size)}{where}",
         ("  (due already)" * impact.drift, "dim"),
     )
 
@@ -215,17 +215,24 @@ def _fit(fit: Fit, *, offline: bool) -> Section:
 
 def _headroom(headroom: Headroom) -> Section:
     blocks = []
-    for loss in headroom.losses:
-        places, number = _some(loss.names), count(len(loss.places), "node" if loss.of_nodes else "chip")
-        lost = " or ".join(loss.names) if len(loss.places) < 3 else f"any of {number} ({places})"
+    for loss in headroom.scenarios:
+        places, number = (
+            _some(loss.names),
+            count(len(loss.locations), "node" if loss.is_node_failure else "chip"),
+        )
+        lost = " or ".join(loss.names) if len(loss.locations) < 3 else f"any of {number} ({places})"
         effect = (
-            "may strand" if not loss.certain else "strands" if len(loss.strands) == 1 else "strands some of"
+            "may strand"
+            if not loss.certain
+            else "strands"
+            if len(loss.workloads_at_risk) == 1
+            else "strands some of"
         )
         blocks.append(
             [
                 line(
                     (
-                        f"The loss of {lost} {effect} {_some(list(map(str, loss.strands)))}",
+                        f"The loss of {lost} {effect} {_some(list(map(str, loss.workloads_at_risk)))}",
                         "red" if loss.certain else "yellow",
                     )
                 )
@@ -240,19 +247,19 @@ def _headroom(headroom: Headroom) -> Section:
     return Section(f"Headroom: {_survival(headroom)}", blocks or [[line(told)]], is_prose=True, rank=2)
 
 
-def _consequences(found: Consequences, *, offline: bool) -> Section:
+def _consequences(found: PolicyPreview, *, offline: bool) -> Section:
     rows = [
-        *(line(("isolates ", "yellow"), f"{each.place}: {each.reason}") for each in found.isolations),
-        *(line(("releases ", "green"), each.place) for each in found.released),
+        *(line(("isolates ", "yellow"), f"{each.location}: {each.reason}") for each in found.isolations),
+        *(line(("releases ", "green"), each.location) for each in found.released),
         *(
             line(
                 ("blocks   " if each.state == "blocked" else "moves    ", "yellow"),
-                journey(each),
+                describe_move(each),
                 (f": {each.reason}" if each.state != "planned" else "", "dim"),
             )
             for each in found.moves
         ),
-        *(line(("spares   ", "green"), journey(each)) for each in found.spared),
+        *(line(("spares   ", "green"), describe_move(each)) for each in found.cancelled_moves),
     ]
     if offline:
         rows.append(line(("With no cluster, only holds can be seen: no faults, and no pods to move.", "dim")))
@@ -264,6 +271,6 @@ def _consequences(found: Consequences, *, offline: bool) -> Section:
 
 
 def _some(names: Sequence[str]) -> str:
-    return listing(
+    return join_with_and(
         names if len(names) <= _NAMED else [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1} more"]
     )

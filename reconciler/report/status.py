@@ -10,11 +10,11 @@ from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.core.wording import count
 from reconciler.desired.model import revision_name
-from reconciler.remediation.fleet import Chip, Machine
+from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.report import json_output
 from reconciler.report.chip_grid import SIGNS, grid
 from reconciler.report.text import health_text, isolation_text, line, move_text, table
-from reconciler.state.controls import Pin, Suspension
+from reconciler.state.controls import RollbackPin, Suspension
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.targets.target import Leader, StatusSection, TextTable
@@ -30,7 +30,7 @@ class NameStatus:
     leader: Leader | None
     health: Sequence[ObjectHealth]
     suspension: Suspension | None
-    pin: Pin | None
+    pin: RollbackPin | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Status:
     now: float
     names: Sequence[NameStatus]
     remediation: Leader | None
-    machines: Sequence[Machine]
+    machines: Sequence[FleetNode]
     ledger: Ledger
     findings: Sequence[Finding]
     sections: Mapping[str, StatusSection | None]  # by the target's name; None if it was not read
@@ -94,15 +94,15 @@ def _section_text(section: StatusSection) -> Iterator[Text]:
             yield line(*block)
 
 
-def fleet_text(machines: Sequence[Machine], width: int) -> Iterator[Text]:
+def fleet_text(machines: Sequence[FleetNode], width: int) -> Iterator[Text]:
     if not machines:
         yield line("The cluster has no NPU nodes.")
         return
     yield from grid(machines, width)
     chips = [chip for machine in machines for chip in machine.chips]
     tally = {
-        "in use": sum(chip.state == "healthy" and bool(chip.tenants) for chip in chips),
-        "free (·)": sum(chip.state == "healthy" and not chip.tenants for chip in chips),
+        "in use": sum(chip.state == "healthy" and bool(chip.pods) for chip in chips),
+        "free (·)": sum(chip.state == "healthy" and not chip.pods for chip in chips),
         **{
             f"{state} ({sign})": sum(chip.state == state for chip in chips)
             for state, (sign, _) in SIGNS.items()
@@ -113,7 +113,7 @@ def fleet_text(machines: Sequence[Machine], width: int) -> Iterator[Text]:
     for machine in machines:
         for fault in machine.health.faults:
             sign, style = SIGNS[
-                "unhealthy" if fault.breaks else "resetting" if fault.effect == "resetting" else "degraded"
+                "unhealthy" if fault.is_fatal else "resetting" if fault.effect == "resetting" else "degraded"
             ]
             sign, style = ("i", "dim") if fault.effect == "notice" else (sign, style)
             place = f"{machine.name} {fault.chip}".rstrip()
@@ -203,5 +203,5 @@ def chip_json(chip: Chip) -> Json:
         "name": chip.name,
         "state": chip.state,
         "fault": {"level": chip.faults[0].level or None, "codes": codes} if chip.faults else None,
-        "pods": [{"namespace": each.pod.namespace, "name": each.pod.name} for each in chip.tenants],
+        "pods": [{"namespace": each.pod.namespace, "name": each.pod.name} for each in chip.pods],
     }

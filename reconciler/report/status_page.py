@@ -9,7 +9,7 @@ import orjson
 from reconciler.ascend.chips import chip_id
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
-from reconciler.remediation.fleet import Chip, Machine
+from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.report.progress import Progress
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger, Move
@@ -34,7 +34,7 @@ class View:
     current: bool
     names: Sequence[NameView]
     remediation: Leader | None
-    machines: Sequence[Machine]
+    machines: Sequence[FleetNode]
     ledger: Ledger
     findings: Sequence[Finding]
 
@@ -67,7 +67,7 @@ class View:
         if machine is None or (number is not None and not chips):
             return None
         names = {"", *(chip.name for chip in chips)}
-        tenants = {each.pod.uid: each for chip in chips for each in chip.tenants}
+        tenants = {each.pod.uid: each for chip in chips for each in chip.pods}
         history = [
             *(
                 (
@@ -126,23 +126,23 @@ def _name(view: NameView) -> Json:
     }
 
 
-def _node(machine: Machine, *, named: bool) -> Json:
+def _node(machine: FleetNode, *, named: bool) -> Json:
     return {
         "name": machine.name,
         "pool": machine.pool,
         "note": _note(machine),
         "chips": [
-            (chip_id(chip.name), _state(chip), chip.tenants[0].workload if named and chip.tenants else "")
+            (chip_id(chip.name), _state(chip), chip.pods[0].workload if named and chip.pods else "")
             for chip in machine.chips
         ],
     }
 
 
 def _state(chip: Chip) -> str:
-    return chip.state if chip.state != "healthy" else "used" if chip.tenants else "free"
+    return chip.state if chip.state != "healthy" else "used" if chip.pods else "free"
 
 
-def _note(machine: Machine) -> str:
+def _note(machine: FleetNode) -> str:
     health = machine.health
     notes = {
         f"{health.state}: {health.reason}": health.state != "monitored",

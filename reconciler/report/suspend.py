@@ -7,10 +7,10 @@ from rich.text import Text
 
 from reconciler.core.changes import KUBERNETES
 from reconciler.core.objects import Json
-from reconciler.core.wording import count, listing
+from reconciler.core.wording import count, join_with_and
 from reconciler.report import json_output
 from reconciler.report.text import line
-from reconciler.state.controls import EVERY_NAME
+from reconciler.state.controls import ALL_APPLICATIONS
 from reconciler.state.ledger import Ledger
 from reconciler.targets.target import Target
 
@@ -47,7 +47,7 @@ def suspended_text(suspended: Suspended) -> Iterator[Text]:
     if suspended.primary.name != KUBERNETES:
         title = suspended.primary.title
         yield line(f"That is for {title} alone. For Kubernetes too, give --kubeconfig or --context.")
-    options = [f" --name {name}" if name != EVERY_NAME else " --sync" for name in suspended.names] + [
+    options = [f" --name {name}" if name != ALL_APPLICATIONS else " --sync" for name in suspended.names] + [
         " --faults"
     ] * suspended.faults
     yield line(f"Lift it with: reconciler resume{''.join(options)}")
@@ -94,4 +94,4 @@ def resumption_json(resumption: Resumption) -> Json:
 
 
 def _named(names: Sequence[str]) -> str:
-    return "every name" if EVERY_NAME in names else listing(names)
+    return "every name" if ALL_APPLICATIONS in names else join_with_and(names)

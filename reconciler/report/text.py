@@ -7,8 +7,8 @@ from rich.text import Text
 
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding
-from reconciler.remediation.events import journey
-from reconciler.state.ledger import Isolation, Means, Move
+from reconciler.remediation.events import describe_move
+from reconciler.state.ledger import Isolation, IsolationMethod, Move
 from reconciler.workloads.health import ObjectHealth
 
 _MOVE_STYLES = {
@@ -63,11 +63,11 @@ def change_line(change: Change) -> str:
 
 
 def move_text(move: Move) -> Text:
-    state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), journey(move))
+    state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), describe_move(move))
     return Text("\n").join([state, line(" " * 8, (move.reason, "dim"))])
 
 
-def isolation_text(isolation: Isolation, means: Means) -> Text:
+def isolation_text(isolation: Isolation, means: IsolationMethod) -> Text:
     how = (
         "a taint on the whole node"
         if means == "taint"
@@ -75,8 +75,8 @@ def isolation_text(isolation: Isolation, means: Means) -> Text:
     )
     return line(
         ("⊘ ", "bold yellow"),
-        f"{isolation.place} is isolated by {how}: {isolation.reason}",
-        (f"  {isolation.rule}".rstrip(), "dim"),
+        f"{isolation.location} is isolated by {how}: {isolation.reason}",
+        (f"  {isolation.policy}".rstrip(), "dim"),
     )
 
 

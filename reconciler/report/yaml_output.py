@@ -28,7 +28,7 @@ def dumps(bodies: Iterable[Json]) -> str:
     return _write(bodies, explicit_start=True)
 
 
-def rows(value: Any) -> list[str]:
+def dump_lines(value: Any) -> list[str]:
     """Return the lines of one mapping or list as YAML, for a report."""
     return _write([value], explicit_start=False).rstrip("\n").split("\n")
 

@@ -21,7 +21,7 @@ _PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 
 def locate(bin_dir: Path | None, console: Console) -> Path:
     """Return the folder that contains the control plane's programs. Without `bin_dir`, download them."""
-    folder = bin_dir.resolve() if bin_dir else fetched(_CACHE_FOLDER, _PACKAGES, console)
+    folder = bin_dir.resolve() if bin_dir else fetch_packages(_CACHE_FOLDER, _PACKAGES, console)
     if missing := [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]:
         fix = (
             "check the value of --bin-dir"
@@ -32,7 +32,7 @@ def locate(bin_dir: Path | None, console: Console) -> Path:
     return folder
 
 
-def fetched(name: str, packages: Sequence[str], console: Console) -> Path:
+def fetch_packages(name: str, packages: Sequence[str], console: Console) -> Path:
     """Install conda packages into the cache folder `name`, once, and return its `bin` folder."""
     cache = platformdirs.user_cache_path("npu-reconciler", ensure_exists=True)
     prefix, scratch = cache / name, cache / f"{name}.download"

@@ -17,7 +17,7 @@ from reconciler.core.resources import NAMESPACES, SERVICE_ACCOUNTS
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.sandbox.processes import last_lines, spawn
-from reconciler.sandbox.settings import Home, Settings
+from reconciler.sandbox.settings import SandboxFolder, SandboxSettings
 
 SIMULATOR_USER = "simulator"
 
@@ -42,7 +42,7 @@ class ControlPlane:
     Each inherits the file descriptor `lock`, so the sandbox's lock is held until all have exited.
     """
 
-    def __init__(self, home: Home, settings: Settings, lock: int) -> None:
+    def __init__(self, home: SandboxFolder, settings: SandboxSettings, lock: int) -> None:
         self._home = home
         self._settings = settings
         self._lock = lock

@@ -19,10 +19,10 @@ from reconciler.sandbox.simulated import device_plugin, noded
 from reconciler.sandbox.simulated.hardware import (
     CHIPS_ANNOTATION,
     CODE_AND_LEVELS,
-    Fault,
+    FaultKind,
+    FaultLocation,
     Hardware,
-    Kind,
-    Spot,
+    InjectedFault,
     fault_patch,
 )
 
@@ -30,11 +30,11 @@ _PUBLISH_TIMEOUT = 30
 _FLAP_PAUSE = 1
 
 
-async def fault(
+async def inject(
     client: Client,
     node: str,
     chip: str | None,
-    kind: Kind,
+    kind: FaultKind,
     code: str | None,
     level: str | None,
     flaps: int = 0,
@@ -60,15 +60,15 @@ async def fault(
     if not kind.is_chip_fault and chip is not None:
         raise Failure("sandbox", f"--kind {kind} affects the whole node; remove the CHIP argument")
     [hardware] = await _load_hardware(client, node)
-    location = Spot(kind, _chip_number(hardware, chip) if chip else 0)
-    if kind in (Kind.NETWORK, Kind.SWITCH) and hardware.machine.chip_type != "Ascend910":
+    location = FaultLocation(kind, _chip_number(hardware, chip) if chip else 0)
+    if kind in (FaultKind.NETWORK, FaultKind.SWITCH) and hardware.machine.chip_type != "Ascend910":
         raise Failure(
             "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
         )
     for flap in range(max(flaps, 1)):
         await asyncio.sleep(_FLAP_PAUSE if flap else 0)
         await _set_faults(
-            client, hardware, {location: Fault(f"{int(code, 16):X}", level, int(time.time() * 1000))}
+            client, hardware, {location: InjectedFault(f"{int(code, 16):X}", level, int(time.time() * 1000))}
         )
         if flaps:
             await asyncio.sleep(_FLAP_PAUSE)
@@ -103,7 +103,7 @@ async def heal(client: Client, node: str | None = None, chip: str | None = None)
     return list(lines.values())
 
 
-def _describe_location(hardware: Hardware, location: Spot) -> str:
+def _describe_location(hardware: Hardware, location: FaultLocation) -> str:
     return f"{hardware.node} {hardware.name(location.chip)}" if location.kind.is_chip_fault else hardware.node
 
 
@@ -128,14 +128,16 @@ def _chip_number(hardware: Hardware, chip: str) -> int:
     raise Failure("sandbox", f"{hardware.node} has no chip {chip}; {fix}")
 
 
-async def _set_faults(client: Client, hardware: Hardware, faults: Mapping[Spot, Fault | None]) -> None:
+async def _set_faults(
+    client: Client, hardware: Hardware, faults: Mapping[FaultLocation, InjectedFault | None]
+) -> None:
     """Write faults to the Node's annotations, and wait until they are published. None heals a fault."""
     updated = Hardware.of(await client.merge(NODES, fault_patch(hardware.node, faults)))
     assert updated
-    is_lost = Spot(Kind.LOST) in updated.faults
+    is_lost = FaultLocation(FaultKind.LOST) in updated.faults
     deadline = time.monotonic() + _PUBLISH_TIMEOUT
     for location, fault in faults.items():
-        if is_lost and location.kind is not Kind.LOST:
+        if is_lost and location.kind is not FaultKind.LOST:
             continue  # a lost node publishes its other faults only after it is healed
         while not await _is_published(client, hardware, location, fault):
             if time.monotonic() > deadline:
@@ -147,16 +149,18 @@ async def _set_faults(client: Client, hardware: Hardware, faults: Mapping[Spot, 
             await asyncio.sleep(0.05)
 
 
-async def _is_published(client: Client, hardware: Hardware, location: Spot, fault: Fault | None) -> bool:
+async def _is_published(
+    client: Client, hardware: Hardware, location: FaultLocation, fault: InjectedFault | None
+) -> bool:
     """Return whether the cluster shows `fault` at this location, or shows no fault if it is None."""
-    if location.kind in (Kind.LOST, Kind.MISSING):
+    if location.kind in (FaultKind.LOST, FaultKind.MISSING):
         node = await client.get(NODES, "", hardware.node) or {}
-        if location.kind is Kind.LOST:
+        if location.kind is FaultKind.LOST:
             looks_healthy = condition(node, "Ready").get("status") == "True"
         else:
             looks_healthy = hardware.name(location.chip) in json.loads(annotations_of(node)[CHIPS_ANNOTATION])
         return not looks_healthy if fault else looks_healthy
-    if location.kind is Kind.NODE:
+    if location.kind is FaultKind.NODE:
         text = dig(
             await client.get(CONFIG_MAPS, noded.NAMESPACE, noded.NAME_PREFIX + hardware.node),
             "data",
@@ -164,10 +168,10 @@ async def _is_published(client: Client, hardware: Hardware, location: Spot, faul
         )
         return f'"{fault.level}"' in (text or "") if fault else text is None
     report = await client.get(CONFIG_MAPS, device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + hardware.node)
-    if location.kind is Kind.SWITCH:
+    if location.kind is FaultKind.SWITCH:
         text = dig(report, "data", "SwitchInfoCfg")
         return bool(json.loads(text)["FaultLevel"] == (fault.level if fault else ""))
-    category = "CardUnhealthy" if location.kind is Kind.CHIP else "CardNetworkUnhealthy"
+    category = "CardUnhealthy" if location.kind is FaultKind.CHIP else "CardNetworkUnhealthy"
     records = device_plugin.published_faults(report) if report else []
     times = [
         entry["fault_time"]

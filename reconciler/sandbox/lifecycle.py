@@ -17,22 +17,22 @@ import platformdirs
 from reconciler.api.kinds import NodePool
 from reconciler.core.errors import Failure
 from reconciler.sandbox.processes import last_lines
-from reconciler.sandbox.settings import Home, Machine, Settings, Split
+from reconciler.sandbox.settings import ChipSplit, SandboxFolder, SandboxSettings, SimulatedMachine
 
 _STOP_TIMEOUT = 10
 
 
-def home_at(folder: Path | None) -> Home:
+def sandbox_folder(folder: Path | None) -> SandboxFolder:
     """Return the sandbox folder at `folder`, or the user's default one."""
-    return Home((folder or platformdirs.user_state_path("npu-reconciler") / "sandbox").resolve())
+    return SandboxFolder((folder or platformdirs.user_state_path("npu-reconciler") / "sandbox").resolve())
 
 
 def machines_of(
-    pools: Iterable[NodePool], splits: Mapping[str, Split] | None = None, *, hot_reset: bool = False
-) -> list[Machine]:
+    pools: Iterable[NodePool], splits: Mapping[str, ChipSplit] | None = None, *, hot_reset: bool = False
+) -> list[SimulatedMachine]:
     """Return one simulated machine for each node of the pools. `splits` is keyed by pool name."""
     return [
-        Machine(
+        SimulatedMachine(
             name=name,
             chip_type=pool.spec.hardware.chip_type if pool.spec.hardware else "",
             chips=pool.spec.chips,
@@ -46,7 +46,7 @@ def machines_of(
 
 
 @contextmanager
-def running(home: Home, settings: Settings, *, keep: bool = False) -> Iterator[None]:
+def running_sandbox(home: SandboxFolder, settings: SandboxSettings, *, keep: bool = False) -> Iterator[None]:
     """Start a sandbox, and enter the block when it is ready.
 
     The sandbox stops when the block or this process ends. With `keep`, it keeps running if the block
@@ -78,8 +78,8 @@ def running(home: Home, settings: Settings, *, keep: bool = False) -> Iterator[N
 
 
 @contextmanager
-def hosting(
-    home: Home, command: Sequence[str], log: IO[bytes], cwd: Path, env: Mapping[str, str]
+def background_process(
+    home: SandboxFolder, command: Sequence[str], log: IO[bytes], cwd: Path, env: Mapping[str, str]
 ) -> Iterator[None]:
     """Run a program beside the sandbox.
 
@@ -106,12 +106,12 @@ def hosting(
         raise
 
 
-def is_up(home: Home) -> bool:
+def is_up(home: SandboxFolder) -> bool:
     """Return whether any process of the sandbox is running."""
     return _is_locked(home.lock)
 
 
-def down(home: Home) -> bool:
+def down(home: SandboxFolder) -> bool:
     """Stop the sandbox's processes and delete its data. Return whether a sandbox was running."""
     was_up = is_up(home)
     _stop_lock_holder(home.background_lock)
@@ -142,7 +142,7 @@ def _stop_lock_holder(lock: Path) -> None:
         raise Failure("sandbox", f"the sandbox did not stop; kill the processes that have {lock} open")
 
 
-def _start_supervisor(home: Home, settings: Settings) -> subprocess.Popen[bytes]:
+def _start_supervisor(home: SandboxFolder, settings: SandboxSettings) -> subprocess.Popen[bytes]:
     home.root.mkdir(parents=True, exist_ok=True)
     if home.run.exists() and not home.settings.exists():
         raise Failure("sandbox", f"{home.run} exists and is not a sandbox's folder; use another --dir")

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 
-class Part(StrEnum):
+class SimulatedPart(StrEnum):
     """A simulated component, which `--without` can leave out."""
 
     KUBELET = "kubelet"
@@ -17,7 +17,7 @@ class Part(StrEnum):
     OPERATOR = "operator"
 
 
-class Split(StrEnum):
+class ChipSplit(StrEnum):
     """How a node offers its chips when it does not offer whole chips."""
 
     DYNAMIC = "dynamic"
@@ -25,28 +25,28 @@ class Split(StrEnum):
     SHARED = "shared"
 
 
-class Machine(BaseModel):
+class SimulatedMachine(BaseModel):
     """The name and chips of one simulated node."""
 
     name: str
     chip_type: str = ""
     chips: int = 0
     duo: bool = False
-    split: Split | None = None
+    split: ChipSplit | None = None
     hot_reset: bool = False
 
 
-class Settings(BaseModel):
+class SandboxSettings(BaseModel):
     """The settings of one sandbox. The supervisor reads them from a file in the sandbox's folder."""
 
     bin_dir: Path
-    machines: list[Machine] = []
-    without: set[Part] = set()
+    machines: list[SimulatedMachine] = []
+    without: set[SimulatedPart] = set()
     rescheduler: bool = False
 
 
 @dataclass(frozen=True)
-class Home:
+class SandboxFolder:
     """The paths in a sandbox's folder. Only its subfolder `run/` is ever deleted."""
 
     root: Path

@@ -9,7 +9,7 @@ from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
-from reconciler.sandbox.settings import Part, Settings
+from reconciler.sandbox.settings import SandboxSettings, SimulatedPart
 from reconciler.sandbox.simulated import clusterd
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 from reconciler.sandbox.simulated.hardware import Hardware
@@ -20,8 +20,8 @@ from reconciler.sandbox.simulated.volcano import SimulatedVolcano
 
 _RESYNC_SECONDS = 0.5
 _CRD_SHORT_NAMES = {
-    Part.VOLCANO: {resources.VCJOBS: "vcjob", resources.POD_GROUPS: "pg", resources.QUEUES: "q"},
-    Part.OPERATOR: {resources.ACJOBS: "acjob"},
+    SimulatedPart.VOLCANO: {resources.VCJOBS: "vcjob", resources.POD_GROUPS: "pg", resources.QUEUES: "q"},
+    SimulatedPart.OPERATOR: {resources.ACJOBS: "acjob"},
 }
 
 
@@ -53,18 +53,18 @@ class _KubeletController:
 class Simulator:
     """Runs the simulated components after every change in the cluster, and at least twice a second."""
 
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: SandboxSettings) -> None:
         self.started = asyncio.Event()  # set when every node has published its first report
         self._client = client
-        self._parts = set(Part) - settings.without
+        self._parts = set(SimulatedPart) - settings.without
         self._cache = ClusterCache(client)
-        controllers: list[tuple[Part, _Controller]] = [
-            (Part.KUBELET, _KubeletController(client)),
-            (Part.NODED, SimulatedNodeD(client)),
-            (Part.CLUSTERD, clusterd.SimulatedClusterD(client)),
-            (Part.VOLCANO, VcjobController(client)),
-            (Part.OPERATOR, AcjobController(client)),
-            (Part.VOLCANO, SimulatedVolcano(client, rescheduler=settings.rescheduler)),
+        controllers: list[tuple[SimulatedPart, _Controller]] = [
+            (SimulatedPart.KUBELET, _KubeletController(client)),
+            (SimulatedPart.NODED, SimulatedNodeD(client)),
+            (SimulatedPart.CLUSTERD, clusterd.SimulatedClusterD(client)),
+            (SimulatedPart.VOLCANO, VcjobController(client)),
+            (SimulatedPart.OPERATOR, AcjobController(client)),
+            (SimulatedPart.VOLCANO, SimulatedVolcano(client, rescheduler=settings.rescheduler)),
         ]
         self._controllers = [controller for part, controller in controllers if part in self._parts]
 
@@ -74,7 +74,7 @@ class Simulator:
         await gather_or_cancel(self._cache.watch(changed.set), self._loop(changed))
 
     async def _install(self) -> None:
-        if self._parts & {Part.NODED, Part.CLUSTERD}:
+        if self._parts & {SimulatedPart.NODED, SimulatedPart.CLUSTERD}:
             await self._client.create(resources.NAMESPACES, {"metadata": {"name": clusterd.NAMESPACE}})
         kinds = {
             resource: short

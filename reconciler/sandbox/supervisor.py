@@ -17,21 +17,21 @@ from reconciler.core.errors import finding_of
 from reconciler.core.resources import NODES
 from reconciler.kube.client import Client
 from reconciler.sandbox.control_plane import SIMULATOR_USER, ControlPlane
-from reconciler.sandbox.settings import Home, Part, Settings
+from reconciler.sandbox.settings import SandboxFolder, SandboxSettings, SimulatedPart
 from reconciler.sandbox.simulated.hardware import node_manifest
 from reconciler.sandbox.simulator import Simulator
 
 log = logging.getLogger(__name__)
 
 
-async def supervise(home: Home, settings: Settings, plane: ControlPlane) -> None:
+async def supervise(home: SandboxFolder, settings: SandboxSettings, plane: ControlPlane) -> None:
     """Start the control plane, create the nodes, and run the simulator until this task is cancelled."""
     _cancel_on_signal_or_parent_exit()
     await plane.start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, plane.restart_api_server)
     async with Client.connect(str(home.kubeconfig_of(SIMULATOR_USER))) as client:
         await for_each(settings.machines, lambda machine: client.create(NODES, node_manifest(machine)))
-        if settings.without == set(Part):
+        if settings.without == set(SimulatedPart):
             await _report_ready_and_monitor(plane)
         else:
             simulator = Simulator(client, settings)
@@ -69,8 +69,8 @@ def _write_to_parent(text: str) -> None:
 
 def main(root: str, lock: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    home = Home(Path(root))
-    settings = Settings.model_validate_json(home.settings.read_bytes())
+    home = SandboxFolder(Path(root))
+    settings = SandboxSettings.model_validate_json(home.settings.read_bytes())
     plane = ControlPlane(home, settings, int(lock))
     try:
         asyncio.run(supervise(home, settings, plane))

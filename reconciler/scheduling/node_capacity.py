@@ -8,7 +8,7 @@ from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
-from reconciler.ascend.topology import RULES_910, Grouping
+from reconciler.ascend.topology import TOPOLOGIES_910, ChipGrouping
 from reconciler.cluster.chip_states import chip_states
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
@@ -110,7 +110,7 @@ class NodeCapacity:
         if not node.ready or has_untolerated_taint(node.taints, pod.tolerations):
             return "NotReady, a cordon or a taint"
         if not self._topology_allows(requirements.grouping):
-            return f"Volcano's topology {requirements.grouping.rule}"
+            return f"Volcano's topology {requirements.grouping.topology}"
         if not all(matches_node_terms(node.name, node.labels, terms) for terms in requirements.volume_terms):
             return "a volume's node affinity"
         if self._violates_anti_affinity(requirements):
@@ -128,7 +128,7 @@ class NodeCapacity:
         if requirements.resource != self.whole_chip_resource:
             return [0 if guaranteed and self.healthy_chips != self.usable_chips else free_count]
         if not guaranteed:
-            if not grouping.rule:
+            if not grouping.topology:
                 return [free_count]
             return [min(size, free_count) for size in grouping.groups(self._free_chip_ids(self.usable_chips))]
         free_ids = self._free_chip_ids(self.healthy_chips)
@@ -153,11 +153,14 @@ class NodeCapacity:
             limits.append(1)
         return max(min(limits), 0)
 
-    def _topology_allows(self, grouping: Grouping) -> bool:
+    def _topology_allows(self, grouping: ChipGrouping) -> bool:
         """Return whether Volcano gives a pod of this topology and size any chips of this node."""
-        if grouping.rule == "module" and self.node.labels.get(vendor.ACCELERATOR_TYPE, "module") != "module":
+        if (
+            grouping.topology == "module"
+            and self.node.labels.get(vendor.ACCELERATOR_TYPE, "module") != "module"
+        ):
             return False
-        counts = RULES_910.get(grouping.rule)
+        counts = TOPOLOGIES_910.get(grouping.topology)
         return counts is None or grouping.chips in (counts.several if grouping.several else counts.alone)
 
     def _violates_anti_affinity(self, requirements: PodRequirements) -> bool:

@@ -128,7 +128,7 @@ class Placement:
                 for name in resources
             ]
             if requirements.chips and other.resource == requirements.resource:
-                blocked_per_pod.append(requirements.grouping.spoilt_by(other.grouping))
+                blocked_per_pod.append(requirements.grouping.max_slots_lost_to(other.grouping))
             reachable_slots = sum(slots.get(name, 0) for name in self._reachable_nodes(other))
             spare -= min(pods * max(blocked_per_pod, default=0), reachable_slots)
         return spare >= self._all_pods[requirements]

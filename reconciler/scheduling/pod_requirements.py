@@ -9,7 +9,7 @@ import orjson
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
-from reconciler.ascend.topology import Grouping
+from reconciler.ascend.topology import ChipGrouping
 from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Json, Key
 from reconciler.scheduling.anti_affinity import conflict_keys
@@ -23,7 +23,7 @@ class PodRequirements:
 
     pod: Pod = field(compare=False)
     identity: bytes  # the fields of the pod that scheduling depends on
-    grouping: Grouping
+    grouping: ChipGrouping
     unchecked: tuple[str, ...]  # constraints that may keep it off a node, and that the model does not check
     excluded_domains: frozenset[tuple[str, str]] = frozenset()  # node labels that anti-affinity forbids
     volume_terms: Sequence[list[Json]] = field(default=(), compare=False)  # each volume's node affinity
@@ -46,7 +46,7 @@ class PodRequirements:
         """
         resource = next(iter(pod.npu_resources), "")
         topology_name = _topology_name(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
-        is_known_topology = topology_name in ("", topology.CARD_310, *topology.RULES_910)
+        is_known_topology = topology_name in ("", topology.CARD_310, *topology.TOPOLOGIES_910)
         unsupported = {
             f"the scheduler {pod.scheduler}": pod.scheduler not in _KNOWN_SCHEDULERS,
             "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
@@ -60,7 +60,7 @@ class PodRequirements:
         return cls(
             pod,
             orjson.dumps(compared, option=orjson.OPT_SORT_KEYS),
-            Grouping(topology_name, pod.requests.get(resource, 0), is_gang and bool(topology_name)),
+            ChipGrouping(topology_name, pod.requests.get(resource, 0), is_gang and bool(topology_name)),
             (*pod.constraints, *unchecked, *(name for name, applies in unsupported.items() if applies)),
             excluded_domains,
             volume_terms,
@@ -97,7 +97,9 @@ def _topology_name(pod: Pod, resource: str) -> str:
     """Return the name of the topology by which Volcano picks the pod's chips."""
     chip_type = resource.removeprefix(vendor.RESOURCE_PREFIX)
     if chip_type == "Ascend910":
-        return topology.rule_910(pod.placement_annotations, pod.node_selector.get(vendor.ACCELERATOR_TYPE))
+        return topology.topology_910(
+            pod.placement_annotations, pod.node_selector.get(vendor.ACCELERATOR_TYPE)
+        )
     if pod.labels.get(vendor.STRATEGY_310) != "card":
         return ""
     return {"Ascend310": topology.CARD_310, "Ascend310P": "for whole Duo cards"}.get(chip_type, "")

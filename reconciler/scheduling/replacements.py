@@ -12,7 +12,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Json, Key
 from reconciler.core.pod_spec import RUNTIME_CLASS
-from reconciler.core.wording import listing
+from reconciler.core.wording import join_with_and
 from reconciler.scheduling.answer import Answer
 from reconciler.scheduling.anti_affinity import excluded_domains, selector_label_keys
 from reconciler.scheduling.node_capacity import NodeCapacity
@@ -167,7 +167,7 @@ def _reason(answer: Answer, demands: Sequence[Demand]) -> str:
         return "no other node has room for its replacement; free some chips, or add a node"
     by_hand = "if you are sure that it will be scheduled, evict the pod yourself"
     if unchecked := list(dict.fromkeys(name for demand in demands for name in demand.requirements.unchecked)):
-        return f"its replacement may not be scheduled, because of {listing(unchecked)}; {by_hand}"
+        return f"its replacement may not be scheduled, because of {join_with_and(unchecked)}; {by_hand}"
     return (
         "it is uncertain that another node has room for its replacement, because other pods may take the "
         "free chips or their health is unknown; free some chips, or add a node"

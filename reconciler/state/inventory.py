@@ -8,9 +8,9 @@ from typing import Literal
 from reconciler.api.kinds import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key, group_of
-from reconciler.state.records import Record, Stored
+from reconciler.state.records import Record, StoredDocument
 
-Result = Literal["synced", "partial", "failed", "unfinished"]
+HistoryResult = Literal["synced", "partial", "failed", "unfinished"]
 
 
 class Origin(Record):
@@ -22,7 +22,7 @@ class Origin(Record):
     repository: str
     paths: tuple[str, ...]
 
-    def continues(self, earlier: "Origin") -> bool:
+    def includes_all_of(self, earlier: "Origin") -> bool:
         """Return whether this origin has the same repository as `earlier`, and includes all its paths.
 
         A path may be added or widened. Removing a path would prune the objects that are declared under it.
@@ -36,7 +36,7 @@ class Origin(Record):
         return f"{self.repository} ({', '.join(self.paths)})"
 
 
-class Entry(Record):
+class InventoryEntry(Record):
     """The inventory's record of one object that we applied, or were about to apply."""
 
     api_version: str
@@ -52,20 +52,20 @@ class Entry(Record):
         return Key(group_of(self.api_version), self.kind, self.namespace, self.name)
 
 
-class Sync(Record):
+class HistoryEntry(Record):
     """One sync in an application's history. The result of a sync that was killed stays `unfinished`."""
 
     at: float
     revision: str | None
     uncommitted: bool = False
     pinned_over: str | None = None
-    result: Result
+    result: HistoryResult
     drift: bool = False  # True if git had not changed, so the sync only corrected drift
     changes: dict[str, int] = {}  # the number of applied changes, by action
     message: str = ""
 
 
-class Inventory(Stored):
+class Inventory(StoredDocument):
     """The objects and node labels that one application applied, and its last valid pools and policies."""
 
     VERSION = 2
@@ -76,10 +76,10 @@ class Inventory(Stored):
     revision: str | None = None  # the last commit that was applied completely
     bases: tuple[str, ...] = ()  # kustomizations and charts that were only built as a part of another
     hook_run: str = ""  # set from the start of a sync that needs hooks until such a sync succeeds
-    history: tuple[Sync, ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
     uncommitted: bool = False
     synced_at: float | None = None
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[InventoryEntry, ...] = ()
     node_labels: dict[str, dict[str, str]] = {}
     # The inventory's size before the pending prunes. The mass-prune guard compares with these numbers, so
     # that objects created in the meantime cannot make a large prune look small.
@@ -105,7 +105,7 @@ class Inventory(Stored):
         return {declaration.key: declaration for declaration in declared}
 
 
-def in_order(entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
+def sorted_entries(entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
     """Return the entries sorted by key, which is the order in which they are stored."""
     return tuple(sorted(entries.values(), key=attrgetter("key")))
 

@@ -3,12 +3,12 @@
 Where a field has an alias, the alias is its stored name, and must not change.
 """
 
-from typing import Any, Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
 from reconciler.state.controls import Suspension
-from reconciler.state.records import Record, Stored
+from reconciler.state.records import Record, StoredDocument
 
 # What a fault means for the pods on the chip or node, the most serious first. `latched` means that the Device
 # Plugin keeps the chip out of use until somebody releases it.
@@ -16,7 +16,9 @@ FaultEffect = Literal[
     "lost", "unhealthy", "latched", "pre-separated", "sub-health", "network", "resetting", "notice"
 ]
 CauseKind = Literal["lost", "fault", "isolated", "degraded", "reset", "maintenance"]  # why a pod has to move
-Means = Literal["taint", "public fault", "Device Plugin"]  # what keeps new pods off an isolated chip
+IsolationMethod = Literal[
+    "taint", "public fault", "Device Plugin"
+]  # what keeps new pods off an isolated chip
 MoveState = Literal["planned", "waiting", "blocked", "issued", "done", "dropped"]
 
 
@@ -32,17 +34,12 @@ class Fault(Record):
     policy: str = Field(default="", alias="rule")  # the ChipPolicy that set the level, with its file and line
 
     @property
-    def rule(self) -> str:
-        """The former name of the fault's `policy`."""
-        return self.policy
-
-    @property
     def identity(self) -> tuple[str, str, str]:
         """The key by which the same fault is recognised in a later report of its node."""
         return self.chip, self.source, self.code or self.effect
 
     @property
-    def breaks(self) -> bool:
+    def is_fatal(self) -> bool:
         """Whether no pod can run on the chip or node while it has this fault."""
         return self.effect in ("lost", "unhealthy", "latched")
 
@@ -50,7 +47,7 @@ class Fault(Record):
         return f"{self.level or self.effect} {self.code}".rstrip()
 
 
-class Episode(Record):
+class FaultOccurrence(Record):
     """One occurrence of a fault, from when we first saw it until its report no longer showed it."""
 
     node: str
@@ -79,21 +76,6 @@ class Isolation(Record):
     outcome: str = ""  # why it ended
 
     @property
-    def rule(self) -> str:
-        """The former name of the isolation's `policy`."""
-        return self.policy
-
-    @property
-    def vacate(self) -> bool:
-        """The former name of `moves_pods`."""
-        return self.moves_pods
-
-    @property
-    def place(self) -> str:
-        """The former name of `location`."""
-        return self.location
-
-    @property
     def identity(self) -> tuple[str, str, str]:
         """A key that no two active isolations share."""
         return self.node, self.chip, self.cause
@@ -119,7 +101,7 @@ class PublicFault(Record):
     sent_at: float
 
 
-class Trip(Record):
+class BreakerTrip(Record):
     """When and why the circuit breaker tripped."""
 
     at: float
@@ -196,12 +178,6 @@ class Move(PodRecord):
     replacement: str | None = None
     replacement_uid: str | None = None
 
-    def but(self, **changes: Any) -> Self:
-        """Return a changed copy. `wave` is accepted as the former name of `leader_uid`."""
-        if "wave" in changes:
-            changes["leader_uid"] = changes.pop("wave")
-        return super().but(**changes)
-
     @property
     def is_leader(self) -> bool:
         """Whether its eviction has been planned, and its pod is the first of its eviction group."""
@@ -226,17 +202,17 @@ class Move(PodRecord):
         return is_voluntary(self.cause)
 
 
-class Ledger(Stored):
+class Ledger(StoredDocument):
     """All that fault handling has to remember across restarts. A cluster has one ledger."""
 
     VERSION = 1
 
-    episodes: tuple[Episode, ...] = ()
+    episodes: tuple[FaultOccurrence, ...] = ()
     isolations: tuple[Isolation, ...] = ()
     public_faults: tuple[PublicFault, ...] = ()
-    breaker: Trip | None = None
+    breaker: BreakerTrip | None = None
     suspended: Suspension | None = None
-    stays: tuple[SkippedEviction, ...] = Field(default=(), alias="stays")
+    skipped_evictions: tuple[SkippedEviction, ...] = Field(default=(), alias="stays")
     moves: tuple[Move, ...] = ()
 
     @property
@@ -245,7 +221,7 @@ class Ledger(Stored):
         return bool(self.breaker or self.suspended)
 
     @property
-    def isolated(self) -> list[Isolation]:
+    def active_isolations(self) -> list[Isolation]:
         """The isolations that have not ended."""
         return [isolation for isolation in self.isolations if isolation.until is None]
 
@@ -253,7 +229,7 @@ class Ledger(Stored):
     def isolated_chips(self) -> dict[str, set[str]]:
         """The chips that are isolated for a cause other than a current fault, by node."""
         chips: dict[str, set[str]] = {}
-        for isolation in self.isolated:
+        for isolation in self.active_isolations:
             if isolation.cause != "fault":
                 chips.setdefault(isolation.node, set()).add(isolation.chip)
         return chips
@@ -267,9 +243,9 @@ class Ledger(Stored):
     def is_quiet(self) -> bool:
         """Whether nothing in the ledger is waiting for a deadline or an event."""
         return (
-            not (self.isolated or self.public_faults)
+            not (self.active_isolations or self.public_faults)
             and all(occurrence.ended_at is not None for occurrence in self.episodes)
-            and all(skipped.until is not None for skipped in self.stays)
+            and all(skipped.until is not None for skipped in self.skipped_evictions)
             and all(move.settled for move in self.moves)
         )
 

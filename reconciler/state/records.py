@@ -13,12 +13,12 @@ class Record(BaseModel):
         alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, defer_build=True
     )
 
-    def but(self, **changes: Any) -> Self:
+    def with_changes(self, **changes: Any) -> Self:
         """Return a copy in which the given fields have new values. The values are not validated."""
         return self.model_copy(update=changes)
 
 
-class Stored(Record):
+class StoredDocument(Record):
     """A whole stored document, such as an inventory.
 
     Every later release must be able to read every earlier `VERSION`.

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
-from reconciler.state.inventory import Inventory, Result
+from reconciler.state.inventory import HistoryResult, Inventory
 from reconciler.targets.change_set import ChangeSet, ResultRecorder
 from reconciler.targets.history import record_of, recorded
 from reconciler.targets.target import TargetPlan
@@ -63,11 +63,11 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         await self.write_inventory(inventory)
         self.inventory = inventory
 
-    def with_history(self, inventory: InventoryT, result: Result, message: str = "") -> InventoryT:
+    def with_history(self, inventory: InventoryT, result: HistoryResult, message: str = "") -> InventoryT:
         """Return the inventory with this sync's entry added to its history, or updated there."""
         done = [change for change in self.change_set().changes if change.result == "done"]
         record = record_of(self.plan.desired.revision, self.plan.began_at, result, done, message)
-        return inventory.but(history=recorded(inventory.history, record))
+        return inventory.with_changes(history=recorded(inventory.history, record))
 
     @abstractmethod
     async def apply_changes(self) -> None:
@@ -115,7 +115,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         # Pools and policies take effect by being stored in the inventory.
         for change in filter(self.results.is_pending, self.plan.declarations):
             self.results.record(change, "done")
-        inventory = self.settled_inventory().but(history=self.inventory.history)
+        inventory = self.settled_inventory().with_changes(history=self.inventory.history)
         if not _history_ends_with_revision(inventory):
             changes = self.change_set().changes
             if skipped := next((change for change in changes if change.result == "skipped"), None):
@@ -123,7 +123,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
             else:
                 inventory = self.with_history(inventory, "synced")
         if inventory != self.inventory:
-            await self.store(inventory.but(synced_at=self.plan.began_at))
+            await self.store(inventory.with_changes(synced_at=self.plan.began_at))
 
     def _skip_rest(self) -> None:
         for change in filter(self.results.is_pending, self.plan.change_set().changes_and_hooks):

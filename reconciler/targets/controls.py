@@ -2,7 +2,7 @@
 
 from reconciler.core.findings import Finding, warning
 from reconciler.desired.model import Desired, revision_name
-from reconciler.state.controls import Pin, Suspension
+from reconciler.state.controls import RollbackPin, Suspension
 from reconciler.targets.connected import ConnectedTargets
 
 SUSPENDED = "sync is suspended"
@@ -21,12 +21,12 @@ def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
     return found
 
 
-async def follow_branch(targets: ConnectedTargets, desired: Desired, pin: Pin | None) -> None:
+async def follow_branch(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
     """Records where the branch stands under a new pin, and drops one that the branch has left."""
     over = desired.revision.pinned_over
     if pin is None or (over and not pin.open):
         return
-    after = pin.but(over=tuple(dict.fromkeys((*pin.over, over))), open=False) if over else None
+    after = pin.with_changes(over=tuple(dict.fromkeys((*pin.over, over))), open=False) if over else None
 
     await targets.change_controls(
         lambda held: held.with_pin(desired.name, after) if held.pins.get(desired.name) == pin else held,

@@ -10,7 +10,7 @@ from reconciler.core.changes import Change, Result
 from reconciler.core.objects import Key, annotations_of, dig, labels_of
 from reconciler.desired.model import Desired
 from reconciler.state.inventory import source_key
-from reconciler.targets.kubernetes.diff.field_changes import located, value_changes
+from reconciler.targets.kubernetes.diff.field_changes import value_changes, with_sources
 
 _ITEMISED = ("levels", "escalation", "hold")
 
@@ -24,7 +24,7 @@ def declaration_changes(desired: Desired, stored: Mapping[Key, Declaration], hol
             changes.append(Change("create", well_known.API_VERSION, key, document.source))
         elif fields := value_changes(before.model_dump(by_alias=True), after.model_dump(by_alias=True)):
             changes.append(
-                Change("update", well_known.API_VERSION, key, document.source, located(fields, document))
+                Change("update", well_known.API_VERSION, key, document.source, with_sources(fields, document))
             )
     result: Result = "skipped" if hold else "planned"
     return changes + [
@@ -47,7 +47,7 @@ def rule_sources(desired: Desired) -> dict[str, str]:
             elif key.kind != "NodePool" or field == "maintenance":
                 sources[source_key(key, field)] = str(document.at("spec", field))
     for manifest in desired.manifests:
-        if manifest.derived(_says_who_moves_it):
+        if manifest.compute_cached(_says_who_moves_it):
             sources[source_key(manifest.key)] = str(manifest.source)
     return sources
 

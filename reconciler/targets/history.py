@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from reconciler.core.changes import Change
 from reconciler.desired.model import Revision
-from reconciler.state.inventory import Result, Sync
+from reconciler.state.inventory import HistoryEntry, HistoryResult
 
 KEPT = 100
 _KEPT_OF_DRIFT = 20  # so that a fight cannot push out the revisions
 
 
-def record_of(revision: Revision, at: float, result: Result, done: Sequence[Change], message: str) -> Sync:
-    return Sync(
+def record_of(
+    revision: Revision, at: float, result: HistoryResult, done: Sequence[Change], message: str
+) -> HistoryEntry:
+    return HistoryEntry(
         at=at,
         revision=revision.commit,
         uncommitted=revision.uncommitted,
@@ -24,20 +26,20 @@ def record_of(revision: Revision, at: float, result: Result, done: Sequence[Chan
     )
 
 
-def recorded(history: Sequence[Sync], record: Sync) -> tuple[Sync, ...]:
+def recorded(history: Sequence[HistoryEntry], record: HistoryEntry) -> tuple[HistoryEntry, ...]:
     """With the record in place of its own beginning, and of the same end that the last try had."""
     earlier = [each for each in history if each.at != record.at]
-    if earlier and earlier[-1].but(at=record.at, changes={}) == record:
+    if earlier and earlier[-1].with_changes(at=record.at, changes={}) == record:
         record = earlier.pop()
     drifts = [each for each in (*earlier, record) if each.drift][:-_KEPT_OF_DRIFT]
     return tuple(each for each in (*earlier, record) if each not in drifts)[-KEPT:]
 
 
-def commits(history: Sequence[Sync]) -> list[Sync]:
+def commits(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     return [each for each in history if each.revision and not each.uncommitted]
 
 
-def previous(history: Sequence[Sync], leaving: str | None, *, pinned: bool = False) -> str | None:
+def previous(history: Sequence[HistoryEntry], leaving: str | None, *, pinned: bool = False) -> str | None:
     """The last commit but `leaving` whose sync came to its end. Under a pin, the last before that one."""
     earlier = commits(history)
     if pinned:

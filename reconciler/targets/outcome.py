@@ -6,7 +6,7 @@ from reconciler.capacity.results import Review
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding, errors_in
 from reconciler.desired.model import Desired
-from reconciler.state.ledger import Isolation, Means, Move
+from reconciler.state.ledger import Isolation, IsolationMethod, Move
 from reconciler.workloads.health import ObjectHealth
 
 
@@ -22,7 +22,7 @@ class Outcome:
     pinned_over: str | None = None
     review: Review | None = None  # a plan's
     moves: list[Move] = field(default_factory=list)
-    isolations: list[tuple[Isolation, Means]] = field(default_factory=list)
+    isolations: list[tuple[Isolation, IsolationMethod]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def describe(self, desired: Desired) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from reconciler.core.errors import Failure
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
-from reconciler.desired.source.repository import Repository, Request
+from reconciler.desired.source.repository import Repository, SourceOptions
 from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
 from reconciler.targets.slurm.site_file import read_site
 from reconciler.targets.slurm.site_settings import Site
@@ -37,7 +37,7 @@ def loader_for(
     allow_empty: bool = False,
 ) -> Loader:
     """Return a loader of the repository that knows the kinds of every target."""
-    request = Request(repo, rev, tuple(paths or ()), config, name)
+    request = SourceOptions(repo, rev, tuple(paths or ()), config, name)
     return Loader(Repository(request), TARGETS, allow_empty=allow_empty)
 
 

@@ -16,7 +16,7 @@ from reconciler.core.findings import Finding
 from reconciler.core.objects import Json, Key
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired, TargetKinds
-from reconciler.remediation.fleet import Machine
+from reconciler.remediation.fleet import FleetNode
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory, Origin
 from reconciler.state.ledger import Ledger
@@ -132,7 +132,7 @@ class Leader:
 class FleetHealth(NamedTuple):
     """The health of the chips, as Kubernetes reports it. There are no machines while it is unknown."""
 
-    machines: Sequence[Machine]
+    machines: Sequence[FleetNode]
     ledger: Ledger
 
 
@@ -141,7 +141,7 @@ class FaultStatus(NamedTuple):
 
     leader: Leader | None
     ledger: Ledger
-    machines: Sequence[Machine] | None = None  # None if the target cannot see chips
+    machines: Sequence[FleetNode] | None = None  # None if the target cannot see chips
     findings: Sequence[Finding] = ()
 
 

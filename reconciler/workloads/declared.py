@@ -11,14 +11,14 @@ from reconciler.ascend import rank_table
 from reconciler.core import objects
 from reconciler.core.findings import Location
 from reconciler.core.objects import ACJOB, VCJOB, FieldPath, Json, dig, items_of, text_of
-from reconciler.workloads.chip_requests import npus_of as npus_of
+from reconciler.workloads.chip_requests import npus_of
 from reconciler.workloads.kind import WorkloadKind
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 # The kinds for which the Ascend Operator writes a RankTable, in the order in which it looks up a name.
-OPERATED = (objects.DEPLOYMENT, VCJOB, objects.STATEFUL_SET, ACJOB)
+RANK_TABLE_KINDS = (objects.DEPLOYMENT, VCJOB, objects.STATEFUL_SET, ACJOB)
 
-POD_MAKERS = tuple(WORKLOAD_KINDS)
+WORKLOAD_GROUP_KINDS = tuple(WORKLOAD_KINDS)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class PodTemplate:
     def node_selector(self) -> dict[str, str]:
         return text_of(dig(self.body, "spec", "nodeSelector"))
 
-    def listed(self, field: str) -> list[tuple[FieldPath, Json]]:
+    def spec_items(self, field: str) -> list[tuple[FieldPath, Json]]:
         """Return the items of a list in the pod spec, such as `containers`, each with its path."""
         return [(("spec", field, index), item) for index, item in items_of(dig(self.body, "spec", field))]
 
@@ -61,22 +61,22 @@ class PodTemplate:
     def npus(self) -> Counter[str]:
         """How many of each NPU resource one pod requests."""
         requested = Counter[str]()
-        for _, container in self.listed("containers"):
+        for _, container in self.spec_items("containers"):
             requested.update(npus_of(container))
         return +requested
 
-    def at_npus(self, resource: str) -> Location:
+    def npu_request_location(self, resource: str) -> Location:
         """Return the file and line where the template requests an NPU resource."""
         path, container = next(
             (path, container)
-            for path, container in self.listed("containers")
+            for path, container in self.spec_items("containers")
             if resource in npus_of(container)
         )
         section = "limits" if dig(container, "resources", "limits", resource) else "requests"
         return self.at(*path, "resources", section, resource)
 
     @property
-    def under_volcano(self) -> bool:
+    def uses_volcano(self) -> bool:
         """Whether Volcano schedules its pods."""
         scheduler = dig(self.body, "spec", "schedulerName")
         if WORKLOAD_KINDS[self.manifest.key.group_kind].is_volcano_job:
@@ -160,7 +160,7 @@ class DeclaredWorkload:
     @cached_property
     def has_rank_table(self) -> bool:
         """Whether the Ascend Operator writes a RankTable for the workload, and its pods mount that table."""
-        volumes = (volume for template in self.npu_templates for _, volume in template.listed("volumes"))
+        volumes = (volume for template in self.npu_templates for _, volume in template.spec_items("volumes"))
         return (self.kind == ACJOB or vendor.RING_CONTROLLER in self.own_labels) and any(
             volume.get("name") == rank_table.VOLUME
             or str(dig(volume, "configMap", "name")).startswith(rank_table.CONFIG_MAP)
@@ -168,11 +168,11 @@ class DeclaredWorkload:
         )
 
     @property
-    def needs_its_name(self) -> bool:
+    def needs_unique_name(self) -> bool:
         """Whether its name must be unique across kinds, because the Ascend Operator looks only at names."""
-        return self.kind == ACJOB or (self.kind in OPERATED and self.has_rank_table)
+        return self.kind == ACJOB or (self.kind in RANK_TABLE_KINDS and self.has_rank_table)
 
-    def at_label(self, label: str) -> Location:
+    def label_location(self, label: str) -> Location:
         """Return the file and line of a label: on the workload, or else on the first template with it."""
         template = next((template for template in self.templates if label in template.labels), None)
         if template and label not in self.own_labels:

@@ -26,7 +26,7 @@ def line(*argv):
     ids=["shell script", "exec in a pipeline", "continued line", "no shell", "positional argument"],
 )
 def test_flags_are_read_as_the_shell_and_go_read_them(argv, values, stray):
-    assert (line(*argv).values, line(*argv).stray) == (values, stray)
+    assert (line(*argv).values, line(*argv).positional_argument) == (values, stray)
 
 
 @pytest.mark.parametrize(
@@ -40,15 +40,15 @@ def test_another_program_has_no_line(argv):
 
 def test_an_edit_keeps_the_rest_of_the_text():
     script = "umask 027; noded  --a=1 --level 2 --old --b=2 2>&1"
-    edited = line("sh", "-c", script).edited({"level": "3", "b": "2", "new": "x"}, without=["old"])
+    edited = line("sh", "-c", script).with_flags({"level": "3", "b": "2", "new": "x"}, without=["old"])
     assert edited == ["sh", "-c", "umask 027; noded  --a=1 --level=3 --b=2 --new=x 2>&1"]
-    assert line("noded", "-a=1").edited({"a": "x y", "b": "2"}) == ["noded", "-a=x y", "-b=2"]
+    assert line("noded", "-a=1").with_flags({"a": "x y", "b": "2"}) == ["noded", "-a=x y", "-b=2"]
 
 
 @settings(max_examples=60)
 @given(st.text(" \t\n'\"\\$`;&|()<>#*a-=中"))
 def test_any_value_reaches_the_program_as_one_word(value):
-    *_, script = line("sh", "-c", "noded -a=1").edited({"a": value})
+    *_, script = line("sh", "-c", "noded -a=1").with_flags({"a": value})
     assert line("sh", "-c", script).values == {"a": value}
     script = script.replace("$$", "$")  # as the kubelet does
     script = script.replace("noded", f"printf {shlex.quote('[%s]')}", 1)

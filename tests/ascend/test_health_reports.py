@@ -3,8 +3,8 @@ import json
 import pytest
 
 from reconciler.ascend.chips import chip_of, is_npu_resource, is_whole_chip
-from reconciler.ascend.clusterd import Aggregate, parse_shard
-from reconciler.ascend.device_info import Alarm, parse_device_info
+from reconciler.ascend.clusterd import ClusterDReport, parse_shard
+from reconciler.ascend.device_info import ChipFault, parse_device_info
 from reconciler.ascend.node_info import NodeInfo, parse_node_info, parse_switch_info
 from tests.support.objects import CHIP, aggregate, check_code, fault_record, report_data
 
@@ -34,7 +34,9 @@ def test_a_report_with_a_known_check_code():
     report = parse_device_info(known_report())
     assert (report.problem, report.updated) == ("", 1767225600)
     assert report.unhealthy == {"Ascend310P-1"}
-    assert report.alarms == (Alarm("Ascend310P-1", "SeparateNPU", "80E3A201", "CardUnhealthy", 1767225598),)
+    assert report.chip_faults == (
+        ChipFault("Ascend310P-1", "SeparateNPU", "80E3A201", "CardUnhealthy", 1767225598),
+    )
 
 
 def test_an_altered_report_says_nothing():
@@ -88,12 +90,15 @@ def test_a_plain_310_files_its_faults_under_the_310p_key():
         "huawei.com/Ascend310-Unhealthy": "Ascend310-1",
         "huawei.com/Ascend310P-Fault": json.dumps([RECORD | {"npu_name": "Ascend310-1"}]),
     }
-    assert parse_device_info(report_data(devices=devices)).alarms[0][:2] == ("Ascend310-1", "SeparateNPU")
+    assert parse_device_info(report_data(devices=devices)).chip_faults[0][:2] == (
+        "Ascend310-1",
+        "SeparateNPU",
+    )
 
 
 def test_an_empty_list_names_no_chip():
     report = parse_device_info(report_data(devices={CHIP: "", f"{CHIP}-Unhealthy": "", f"{CHIP}-Fault": ""}))
-    assert (report.problem, report.unhealthy, report.free, report.alarms) == ("", set(), set(), ())
+    assert (report.problem, report.unhealthy, report.free, report.chip_faults) == ("", set(), set(), ())
 
 
 @pytest.mark.parametrize(
@@ -111,7 +116,7 @@ def test_other_versions(chip_type, record):
     chip, key = f"{chip_type}-10", f"huawei.com/{chip_type}"
     devices = {f"{key}-Unhealthy": chip, f"{key}-Fault": json.dumps([record | {"npu_name": chip}])}
     report = parse_device_info(report_data(devices=devices) | {"UpgradeFaultReason": "{}", "Description": ""})
-    assert (report.unhealthy, [fault[:3] for fault in report.alarms]) == (
+    assert (report.unhealthy, [fault[:3] for fault in report.chip_faults]) == (
         {chip},
         [(chip, "SeparateNPU", code) for code in "AB"],
     )
@@ -132,14 +137,14 @@ def test_each_code_has_its_own_level(level, expected):
     report = parse_device_info(
         report_data(devices={f"{CHIP}-Unhealthy": "", f"{CHIP}-Fault": json.dumps([record])})
     )
-    assert [fault[1:3] for fault in report.alarms] == expected
+    assert [fault[1:3] for fault in report.chip_faults] == expected
 
 
 def test_aggregates():
     name = "cluster-info-device-0"
     shard = parse_shard(name, aggregate(a=["Ascend910-3"], b=[])["data"])
     assert [shard.unhealthy(node) for node in "abc"] == [{"Ascend910-3"}, set(), set()]
-    assert parse_shard(name, {name: ""}) == parse_shard(name, {name: "[1]"}) == Aggregate()
+    assert parse_shard(name, {name: ""}) == parse_shard(name, {name: "[1]"}) == ClusterDReport()
     assert parse_shard("job-reschedule-reason", {}) is None
 
 
@@ -147,7 +152,7 @@ def test_aggregates():
 def test_aggregates_of_whole_nodes(name):
     prefix = "mindx-dl-switchinfo-" if "switch" in name else "mindx-dl-nodeinfo-"
     entries = {f"{prefix}a": {"NodeStatus": "UnHealthy"}, f"{prefix}b": {"NodeStatus": "Healthy"}}
-    assert parse_shard(name, {name: json.dumps(entries)}).condemned == {"a"}
+    assert parse_shard(name, {name: json.dumps(entries)}).unhealthy_nodes == {"a"}
 
 
 def test_a_node_in_two_shards_has_its_later_entry_and_a_public_faults_time_is_in_seconds():
@@ -161,7 +166,10 @@ def test_a_node_in_two_shards_has_its_later_entry_and_a_public_faults_time_is_in
         "fault_type": "PublicFault",
         "fault_time_and_level_map": {"80E3A201": {"fault_time": 1767225598}},
     }
-    assert Aggregate.of([shard(2, [public]), shard(1, [])]).devices["a"].alarms[0].raised == 1767225598
+    assert (
+        ClusterDReport.of([shard(2, [public]), shard(1, [])]).devices["a"].chip_faults[0].raised_at
+        == 1767225598
+    )
 
 
 def test_node_info_with_a_known_check_code():

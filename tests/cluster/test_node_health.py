@@ -261,7 +261,7 @@ def test_a_static_vnpu_is_reported_as_not_reschedulable():
     static("beside-it", "1")
     static("somewhere", None)
     assert world.step() == []
-    assert {skipped.pod: skipped.reason for skipped in world.ledger.stays} == dict.fromkeys(
+    assert {skipped.pod: skipped.reason for skipped in world.ledger.skipped_evictions} == dict.fromkeys(
         ["on-it", "somewhere"], "a pod on a static vNPU cannot be rescheduled"
     )
 

@@ -8,7 +8,7 @@ import pytest
 import urllib3
 
 from reconciler.commands.demo import environment, scenes
-from reconciler.sandbox.settings import Part, Settings
+from reconciler.sandbox.settings import SandboxSettings, SimulatedPart
 from tests.support.processes import processes_in
 from tests.support.repo import CHECKOUT
 
@@ -55,7 +55,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_can_be_kept(
 
 
 def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeypatch):
-    monkeypatch.setattr(scenes, "Settings", partial(Settings, without={Part.KUBELET}))
+    monkeypatch.setattr(scenes, "Settings", partial(SandboxSettings, without={SimulatedPart.KUBELET}))
     monkeypatch.setattr(environment, "_PATIENCE", 2)
 
     result = cli("demo", "--bin-dir", bin_dir).expect(2)

@@ -17,7 +17,7 @@ def test_a_hold_closes_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     repo.write("a.yaml", pool(), job()).write("policy.yaml", policy(mode="force")).commit()
     cli("sync", repo).expect(0)
     [pod] = cluster.until_running(1)
-    assert "a fault would move it (force)" in cli("explain", "chat").expect(0).out
+    assert "a fault would move the pod (force)" in cli("explain", "chat").expect(0).out
     cluster.kubectl("taint", "node", pod.node, "theirs:PreferNoSchedule")
 
     assert "No loop is running" in cli("hold", pod.node, "0", "--reason", "[bold]ECC").expect(0).out

@@ -6,8 +6,8 @@ import json
 import jsonschema
 import yaml
 
-from reconciler.desired.importer.node_pools import pools_of
-from reconciler.sandbox.settings import Machine
+from reconciler.desired.importer.node_pools import group_into_pools
+from reconciler.sandbox.settings import SimulatedMachine
 from tests.support.objects import (
     CHIP,
     acjob,
@@ -85,7 +85,7 @@ def test_pools_follow_the_nodes_hardware_and_labels():
         node("hami", {"huawei.com/Ascend910B3": "8"}),
         node("plain"),
     ]
-    assert [each["spec"] for each in pools_of(nodes)] == [
+    assert [each["spec"] for each in group_into_pools(nodes)] == [
         {"product": "atlas-300i-duo", "nodes": ["duo"], "chipsPerNode": 4},
         {"product": "atlas-800i-a2", "nodes": ["npu-[01-03,07]"]},
         {"product": "atlas-800t-a2", "nodes": ["train1.lab"], "labels": {"host-arch": "huawei-arm"}},
@@ -172,7 +172,7 @@ def by_hand():
 
 def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_cluster, tmp_path):
     cluster = empty_cluster(
-        machines=[Machine(name=f"npu-{i}", chip_type="Ascend910", chips=8) for i in (1, 2)]
+        machines=[SimulatedMachine(name=f"npu-{i}", chip_type="Ascend910", chips=8) for i in (1, 2)]
     )
     cluster.kubectl(
         "label", "nodes", "--all", "accelerator=huawei-Ascend910", "accelerator-type=module-910b-8"
@@ -235,7 +235,7 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
 
 
 def test_the_vendors_install_is_imported_and_synced_with_no_restart(cli, corpus, empty_cluster, tmp_path):
-    cluster = empty_cluster(machines=[Machine(name="npu-1", chip_type="Ascend910", chips=8)])
+    cluster = empty_cluster(machines=[SimulatedMachine(name="npu-1", chip_type="Ascend910", chips=8)])
     labels = ("accelerator=huawei-Ascend910", "accelerator-type=module-910b-8", "host-arch=huawei-arm")
     cluster.kubectl(
         "label", "node", "npu-1", *labels, "masterselector=dls-master-node", "workerselector=dls-worker-node"

@@ -135,9 +135,9 @@ def test_a_secret_shows_only_its_keys(plan):
         (
             [job("a", replicas=3, chips=4), job("b", replicas=2, chips=4)],
             "no",
-            "too few for it beside Deployment default/b",
+            "too few chips for these together with Deployment default/b",
         ),
-        ([job("a", replicas=2, chips=4), job("b", chips=8)], "maybe", "packs it well"),
+        ([job("a", replicas=2, chips=4), job("b", chips=8)], "maybe", "which nodes the scheduler picks"),
         (
             [deployment(chips=1, nodeSelector={"npu-reconciler.dev/pool": "b"})],
             "no",
@@ -156,13 +156,13 @@ def test_a_secret_shows_only_its_keys(plan):
         (
             [manifest("ray.io/v1", "RayCluster", "a", spec={"workers": [pod_template()]})],
             "maybe",
-            "cannot be told",
+            "unknown how many pods",
         ),
-        ([deployment(chips=1, tolerations="all")], "maybe", "cannot be told"),
+        ([deployment(chips=1, tolerations="all")], "maybe", "unknown how many pods"),
         (
             [manifest("a.io/v1", "Model", "a", spec={"resourceName": CHIP, "count": 64})],
             "maybe",
-            "cannot be told",
+            "unknown how many pods",
         ),
         ([job(), batch_job("warm", annotated(argo_hook="PreSync"))], "maybe", "Job default/warm"),
         ([job(chips=8), autoscaler("chat", 3)], "no", "needs 3 pods"),
@@ -176,7 +176,7 @@ def test_a_secret_shows_only_its_keys(plan):
             "maybe",
             "no NodePool has",
         ),
-        ([deployment(replicas=3, chips=8, priorityClassName="high")], "no", "will not be placed"),
+        ([deployment(replicas=3, chips=8, priorityClassName="high")], "no", "cannot be scheduled"),
         (
             [
                 deployment(

@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from reconciler.sandbox.settings import Machine
-from reconciler.sandbox.simulated.hardware import Kind, Spot, fault_patch
+from reconciler.sandbox.settings import SimulatedMachine
+from reconciler.sandbox.simulated.hardware import FaultKind, FaultLocation, fault_patch
 from tests.support.objects import config_map, job, policy, pool
 from tests.support.waiting import until
 
@@ -108,7 +108,7 @@ class Chaos:
             self.work()
         until(self.has_converged, PATIENCE)
         for node, chip in self.faulted:
-            spot = Spot(Kind.CHIP, int(chip.rpartition("-")[2]))
+            spot = FaultLocation(FaultKind.CHIP, int(chip.rpartition("-")[2]))
             self.cluster.patch("node", node, fault_patch(node, {spot: None}))
         self.faulted = {}
         until(lambda: all(each["endedAt"] for each in self.cluster.state("ledger")["episodes"]), PATIENCE)
@@ -141,7 +141,9 @@ class Chaos:
 def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(
     cli, empty_cluster, repo, seed, monkeypatch
 ):
-    cluster = empty_cluster(machines=[Machine(name=name, chip_type="Ascend910", chips=8) for name in NODES])
+    cluster = empty_cluster(
+        machines=[SimulatedMachine(name=name, chip_type="Ascend910", chips=8) for name in NODES]
+    )
     narrow = ("--resource", "configmaps", "--resource", "deployments.apps")
     monkeypatch.setenv("KUBECONFIG", str(cluster.install(*narrow)))
     chaos = Chaos(cli, cluster, repo, seed)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from reconciler.sandbox.settings import Part
+from reconciler.sandbox.settings import SimulatedPart
 from tests.support.objects import config_map, device_info, job, policy, pool
 from tests.support.waiting import until
 
@@ -116,7 +116,7 @@ def test_one_loop_handles_faults_for_every_name(cli, cluster, repo, run):
 
 
 def test_with_no_simulator_a_report_and_a_lower_allocatable_end_exactly_that_pod(empty_cluster, repo, run):
-    cluster = empty_cluster(without=set(Part))
+    cluster = empty_cluster(without=set(SimulatedPart))
     cluster.add_bare_node("npu-1")
     repo.write(
         "a.yaml", pool(["npu-1"]), job(replicas=4, faultScheduling="grace", scheduler="default-scheduler")

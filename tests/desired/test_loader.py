@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from reconciler.desired.loader import Loader
-from reconciler.desired.source.repository import Repository, Request
+from reconciler.desired.source.repository import Repository, SourceOptions
 from tests.support.objects import (
     acjob,
     component,
@@ -54,7 +54,7 @@ def test_after_any_edit_it_gives_what_a_new_one_does(repo, seed):
     for file, versions in VERSIONS.items():
         repo.write(file, *versions[0])
     shutil.rmtree(repo.path / ".git")
-    kept = Loader(Repository(Request(str(repo))))
+    kept = Loader(Repository(SourceOptions(str(repo))))
     for _ in range(40):
         file = pick.choice(list(VERSIONS))
         if pick.random() < 0.2:
@@ -62,6 +62,6 @@ def test_after_any_edit_it_gives_what_a_new_one_does(repo, seed):
         else:
             repo.write(file, *pick.choice(VERSIONS[file]))
         found = seen_by(kept)
-        assert found == seen_by(Loader(Repository(Request(str(repo))))), file
+        assert found == seen_by(Loader(Repository(SourceOptions(str(repo))))), file
         rules |= {each.rule for each in found[1]}
     assert len(rules) >= 5

@@ -8,7 +8,7 @@ import pytest
 from reconciler.core.concurrency import in_thread
 from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
-from reconciler.kube.lease import Held, Lease, LeaseTimings, Lost
+from reconciler.kube.lease import Lease, LeaseTimings, LockHeld, LockLost
 from tests.support.waiting import until
 
 QUICK = LeaseTimings(duration=3, renew_deadline=2, retry=0.2)
@@ -25,7 +25,7 @@ def on(cluster, scenario):
 def test_a_live_holder_is_refused_and_a_released_lease_is_free(cluster):
     async def scenario(client):
         async with Lease(client, "test", LeaseTimings(retry=0.2)).held():
-            with pytest.raises(Held) as refusal:
+            with pytest.raises(LockHeld) as refusal:
                 async with Lease(client, "test", QUICK).held():
                     pass
             assert refusal.value.holder == cluster.holder("test")
@@ -42,7 +42,7 @@ def test_losing_the_lease_cancels_the_work_and_leaves_the_new_holder(cluster):
             cluster.patch("lease", "test", {"spec": {"holderIdentity": "usurper"}}, "reconciler-system")
             await asyncio.Event().wait()
 
-    with pytest.raises(Lost):
+    with pytest.raises(LockLost):
         on(cluster, scenario)
     assert cluster.holder("test") == "usurper"
 
@@ -53,7 +53,7 @@ def test_a_holder_that_was_paused_past_its_deadline_cannot_write(cluster):
             time.sleep(QUICK.renew_deadline)  # noqa: ASYNC251 - the pause is what is tested
             await writer.create(CONFIG_MAPS, {"metadata": {"namespace": cluster.namespace, "name": "late"}})
 
-    with pytest.raises(Lost):
+    with pytest.raises(LockLost):
         on(cluster, scenario)
     assert cluster.names("configmaps") == set()
 
@@ -68,5 +68,5 @@ def test_a_note_that_is_not_unicode_is_published_and_a_crash_ends_the_leadership
             lease.progress = object()
             await asyncio.Event().wait()
 
-    with pytest.raises(Lost):
+    with pytest.raises(LockLost):
         on(cluster, scenario)

@@ -68,7 +68,7 @@ def test_a_write_over_what_was_not_read_is_refused(cluster):
 
     async def scenario():
         async with Client.connect(str(cluster.home.kubeconfig)) as client:
-            first, second = store.ledger_slot(), store.ledger_slot()
+            first, second = store.ledger_document(), store.ledger_document()
             await first.write(client, Ledger())
             await second.read(client)
             await first.write(client, ledger)
@@ -118,7 +118,7 @@ def test_a_change_among_many_objects_writes_only_the_inventorys_head(cli, cluste
         assert head["data"]["version"] == ("2" if parts else "1")
         return len(parts), any("part-" in (name or "") for _, _, name in requests.writes)
 
-    monkeypatch.setattr(inventory_shards, "MOST_IN_HEAD", 2)
+    monkeypatch.setattr(inventory_shards, "MAX_ENTRIES_IN_HEAD", 2)
     assert sync(*"abcde") == (1, True)
     assert sync(*"abcde", a="2") == (1, False)
     assert sync(*"abcdef", a="2") == (1, False)

@@ -197,7 +197,7 @@ def test_a_public_fault_that_fails_in_silence_leaves_the_taint_and_is_sent_again
     world.step(30)
     assert (world.tainted, world.rules) == ({"n1"}, ["not-confirmed"])
     world.step(30)
-    assert world.messages == [first.but(sent_at=world.now)]
+    assert world.messages == [first.with_changes(sent_at=world.now)]
 
 
 def test_the_taint_stays_while_any_pod_with_chips_has_another_scheduler():
@@ -310,7 +310,7 @@ def test_a_taint_whose_report_has_gone_stale_can_be_lifted(way):
     world.report(age=9999).step(86400)
     assert world.tainted == {"n1"}
     if way == "release":
-        world.ledger = holds.release(world.ledger, "n1", "Ascend910-0", world.now, unheard=True)
+        world.ledger = holds.release(world.ledger, "n1", "Ascend910-0", world.now, reports_untrusted=True)
     else:
         world.chip_policy = None
     world.step()

@@ -201,11 +201,17 @@ def test_the_ledger_is_bounded():
     world = faulted()
     world.step()
     move, episode = world.move(), world.ledger.episodes[0]
-    moves = (move.but(uid=str(n), leader_uid=str(n), state="done", done_at=n, gone_at=n) for n in range(300))
-    flaps = (
-        episode.but(ended_at=1, fault=episode.fault.but(chip=f"Ascend910-{n // 150}")) for n in range(3000)
+    moves = (
+        move.with_changes(uid=str(n), leader_uid=str(n), state="done", done_at=n, gone_at=n)
+        for n in range(300)
     )
-    world.ledger = Ledger(moves=tuple(moves), episodes=(*flaps, *[episode.but(node="n2", ended_at=1)] * 500))
+    flaps = (
+        episode.with_changes(ended_at=1, fault=episode.fault.with_changes(chip=f"Ascend910-{n // 150}"))
+        for n in range(3000)
+    )
+    world.ledger = Ledger(
+        moves=tuple(moves), episodes=(*flaps, *[episode.with_changes(node="n2", ended_at=1)] * 500)
+    )
     ledger = world.heal().decide().ledger
     assert [move.done_at for move in ledger.moves] == list(range(100, 300))
     assert (len(ledger.episodes), sum(occurrence.node == "n2" for occurrence in ledger.episodes)) == (

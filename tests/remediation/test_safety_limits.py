@@ -6,7 +6,7 @@ from reconciler.remediation import holds
 from reconciler.remediation.decision import decide, with_moves
 from reconciler.remediation.pod_records import mark_refused
 from reconciler.state.controls import Suspension
-from reconciler.state.ledger import Ledger, Trip
+from reconciler.state.ledger import BreakerTrip, Ledger
 from tests.support.objects import CHIP, acjob, moved, replicated, vcjob
 from tests.support.world import World
 
@@ -261,6 +261,6 @@ def test_the_ledger_lists_only_so_many_delayed_moves(monkeypatch):
 
 
 def test_a_resume_does_not_reset_a_breaker_that_tripped_during_the_suspension():
-    suspended = Ledger(suspended=Suspension(at=1, reason="a"), breaker=Trip(at=2, reason="b"))
-    assert holds.resume(suspended) == suspended.but(suspended=None)
+    suspended = Ledger(suspended=Suspension(at=1, reason="a"), breaker=BreakerTrip(at=2, reason="b"))
+    assert holds.resume(suspended) == suspended.with_changes(suspended=None)
     assert holds.resume(holds.resume(suspended)) == Ledger()

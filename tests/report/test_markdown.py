@@ -49,7 +49,7 @@ def test_five_thousand_objects_give_one_comment_that_says_what_it_left_out(cli, 
     inside, outside = parsed(text)
     assert 50_000 < len(text.encode()) <= 65_000
     assert "1000 to create, 2101 to update, 1900 to delete" in outside
-    assert "Deployment default/chat will not be placed" in inside
+    assert "Deployment default/chat cannot be scheduled" in inside
     left_out = [
         int(each.replace(",", "")) for each in re.findall("([0-9,]+) of these [0-9,]+ are left out", outside)
     ]

@@ -61,7 +61,7 @@ def test_kubectl_reads_back_the_same(bin_dir):
 
 def test_the_layout_is_kubectls_and_a_shared_value_gets_no_anchor():
     shared = {"z": "推理 🚀", "a": [1, "on"]}
-    assert yaml_output.rows({"one": shared, "two": [shared], "text": "a 🚀\nb\n"}) == [
+    assert yaml_output.dump_lines({"one": shared, "two": [shared], "text": "a 🚀\nb\n"}) == [
         *("one:", '  z: "推理 🚀"', "  a:", "  - 1", '  - "on"'),
         *("two:", '- z: "推理 🚀"', "  a:", "  - 1", '  - "on"'),
         *("text: |", "  a 🚀", "  b"),

@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def home(tmp_path, bin_dir, monkeypatch):
-    home = lifecycle.home_at(tmp_path / "a sandbox")
+    home = lifecycle.sandbox_folder(tmp_path / "a sandbox")
     monkeypatch.setenv("RECONCILER_SANDBOX_DIR", str(home.root))
     monkeypatch.setenv("RECONCILER_BIN_DIR", str(bin_dir))
     yield home

@@ -26,7 +26,9 @@ def test_a_fault_is_published_and_lowers_allocatable_until_it_heals(cluster, san
         report = parse_device_info(published(cluster))
         assert not report.problem
         return {
-            (fault.chip, fault.level, fault.code) for fault in report.alarms if fault.chip in report.unhealthy
+            (fault.chip, fault.level, fault.code)
+            for fault in report.chip_faults
+            if fault.chip in report.unhealthy
         }, cluster.get("node", "npu-1")["status"]["allocatable"][f"huawei.com/{chip_type}"]
 
     cluster.add_simulated_nodes("npu-1", chip_type=chip_type)

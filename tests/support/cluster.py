@@ -15,8 +15,14 @@ import urllib3
 from typer.testing import CliRunner
 
 from reconciler.cli.main import app
-from reconciler.sandbox.settings import Machine
-from reconciler.sandbox.simulated.hardware import Fault, Kind, Spot, fault_patch, node_manifest
+from reconciler.sandbox.settings import SimulatedMachine
+from reconciler.sandbox.simulated.hardware import (
+    FaultKind,
+    FaultLocation,
+    InjectedFault,
+    fault_patch,
+    node_manifest,
+)
 from tests.support.api import Api
 from tests.support.objects import CHIP, manifest
 from tests.support.waiting import until
@@ -106,7 +112,9 @@ class Cluster:
         return body and body["spec"].get("holderIdentity")
 
     def add_simulated_nodes(self, *names, chips=8, chip_type="Ascend910", **options):
-        machines = [Machine(name=name, chip_type=chip_type, chips=chips, **options) for name in names]
+        machines = [
+            SimulatedMachine(name=name, chip_type=chip_type, chips=chips, **options) for name in names
+        ]
         self.apply(*({"apiVersion": "v1", "kind": "Node", **node_manifest(each)} for each in machines))
         until(
             lambda: all(
@@ -118,10 +126,14 @@ class Cluster:
         """Fails a chip of each pod, with one write for each node."""
         for node in {pod.node for pod in pods}:
             spots = (
-                Spot(Kind.CHIP, int(pod.chips[0].rpartition("-")[2])) for pod in pods if pod.node == node
+                FaultLocation(FaultKind.CHIP, int(pod.chips[0].rpartition("-")[2]))
+                for pod in pods
+                if pod.node == node
             )
             self.patch(
-                "node", node, fault_patch(node, dict.fromkeys(spots, Fault("80E3A201", "SeparateNPU", 1)))
+                "node",
+                node,
+                fault_patch(node, dict.fromkeys(spots, InjectedFault("80E3A201", "SeparateNPU", 1))),
             )
 
     def events(self, reason, at_least):

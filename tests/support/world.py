@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reconciler.api.kinds import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
-from reconciler.ascend.clusterd import Aggregate, parse_shard
+from reconciler.ascend.clusterd import ClusterDReport, parse_shard
 from reconciler.ascend.device_info import parse_device_info
 from reconciler.ascend.node_info import parse_node_info
 from reconciler.cluster.applications import Application
@@ -130,7 +130,7 @@ class World:
             entries[f"mindx-dl-deviceinfo-{node}"] = {"DeviceList": lists, "UpdateTime": self.now - age}
         nodes = {f"mindx-dl-nodeinfo-{node}": {"NodeStatus": "UnHealthy"} for node in unhealthy_nodes}
         shards = {"cluster-info-device-0": entries, "cluster-info-node-cm": nodes}
-        self.aggregate = Aggregate.of(
+        self.aggregate = ClusterDReport.of(
             parse_shard(name, {name: json.dumps(shard)}) for name, shard in shards.items()
         )
         return self
@@ -159,7 +159,7 @@ class World:
             },
             pods=list(self.pods.values()),
             workloads={workload.uid: workload for workload in self.workloads.values()},
-            scopes={"default": application},
+            applications={"default": application},
             pod_groups=self.pod_groups,
             budgets=self.budgets,
             messages=self.messages,
@@ -207,7 +207,7 @@ class World:
         """Step, and return the first eviction's mode, an open move's state, "report" or "ignore"."""
         if evicted := self.step(after):
             return self.move(evicted[0]).mode
-        is_skipped = any(skipped.until is None for skipped in self.ledger.stays)
+        is_skipped = any(skipped.until is None for skipped in self.ledger.skipped_evictions)
         return next((move.state for move in self.ledger.open_moves), "report" if is_skipped else "ignore")
 
     @property

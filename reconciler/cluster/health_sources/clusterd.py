@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from reconciler.ascend import clusterd, device_info
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.clusterd import Aggregate
+from reconciler.ascend.clusterd import ClusterDReport
 from reconciler.ascend.device_info import DeviceInfo
 from reconciler.cluster.chip_faults import fault_from_alarm
 from reconciler.cluster.health_source import HealthSource, NodeReport, Watch
@@ -24,14 +24,14 @@ class ClusterDSource(HealthSource):
     monitors_chips = False
     is_cluster_wide = True
 
-    def parse_object(self, body: Json) -> Aggregate | None:
+    def parse_object(self, body: Json) -> ClusterDReport | None:
         return clusterd.parse_shard(body["metadata"]["name"], body.get("data") or {})
 
-    def collect(self, parsed: Mapping[str, Aggregate]) -> Aggregate | None:
-        return Aggregate.of(parsed.values()) if parsed else None
+    def collect(self, parsed: Mapping[str, ClusterDReport]) -> ClusterDReport | None:
+        return ClusterDReport.of(parsed.values()) if parsed else None
 
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
-        merged: Aggregate | None = cluster.reports.get(self.name)
+        merged: ClusterDReport | None = cluster.reports.get(self.name)
         if merged is None:
             return
         # The public faults that we sent come back in ClusterD's report, and are not new faults.
@@ -40,14 +40,16 @@ class ClusterDSource(HealthSource):
         healthy = NodeReport(scheduler_view=SchedulerView(vendor.VOLCANO, self.name))
         for node in cluster.nodes:
             entry = self.current_entry(cluster, node, now)
-            view = SchedulerView(vendor.VOLCANO, self.name, merged.unhealthy(node), node in merged.condemned)
+            view = SchedulerView(
+                vendor.VOLCANO, self.name, merged.unhealthy(node), node in merged.unhealthy_nodes
+            )
             if entry is None and node in plugin_reports:
                 untrusted = {self.name: "ClusterD has no current report of the node"}
                 yield node, NodeReport(untrusted=untrusted, scheduler_view=view)
-            elif entry and entry.alarms:
+            elif entry and entry.chip_faults:
                 faults = tuple(
                     fault_from_alarm(alarm, entry, self.name)
-                    for alarm in entry.alarms
+                    for alarm in entry.chip_faults
                     if alarm.category == device_info.PUBLIC and (node, alarm.chip, alarm.code) not in sent
                 )
                 yield node, NodeReport(faults=faults, scheduler_view=view)
@@ -60,7 +62,7 @@ class ClusterDSource(HealthSource):
         An entry has the date of its last change, so its age alone means nothing. An old entry that differs
         from the node's own report shows that ClusterD has stopped.
         """
-        merged: Aggregate | None = cluster.reports.get(self.name)
+        merged: ClusterDReport | None = cluster.reports.get(self.name)
         entry = merged.devices.get(node) if merged else None
         if entry is None or _is_recent(entry, now):
             return entry
@@ -77,7 +79,7 @@ def _is_recent(info: DeviceInfo, now: float) -> bool:
 def _fault_codes(info: DeviceInfo) -> set[tuple[str, str]]:
     return {
         (alarm.chip, alarm.code)
-        for alarm in info.alarms
+        for alarm in info.chip_faults
         if alarm.code and alarm.category != device_info.PUBLIC
     }
 

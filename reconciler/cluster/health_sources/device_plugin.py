@@ -8,7 +8,7 @@ from reconciler.ascend import device_info, hot_reset
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, split_names
 from reconciler.ascend.device_info import DeviceInfo
-from reconciler.ascend.report_format import MALFORMED
+from reconciler.ascend.report_format import PARSE_ERRORS
 from reconciler.cluster.chip_faults import chip_faults
 from reconciler.cluster.health_source import HealthSource, NodeReport, Watch, staleness
 from reconciler.cluster.health_sources.noded import whole_node_report
@@ -125,7 +125,7 @@ def _chip_inventory(annotation: str) -> frozenset[str]:
     """Return the chips that the plugin found on a node when it started."""
     try:
         return frozenset(filter(None, map(chip_of, json.loads(annotation).keys())))
-    except MALFORMED:
+    except PARSE_ERRORS:
         return frozenset()
 
 
@@ -134,7 +134,7 @@ def _static_vnpu_chips(annotations: Mapping[str, str]) -> tuple[str, ...]:
     try:
         devices = json.loads(annotations[vendor.CONFIGURATION])["devices"]
         return tuple(f"Ascend910-{int(device['device_id'])}" for device in devices)
-    except MALFORMED:
+    except PARSE_ERRORS:
         return ()
 
 

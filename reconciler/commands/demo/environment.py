@@ -20,9 +20,9 @@ from reconciler.core.errors import Failure
 from reconciler.kube.client import Client
 from reconciler.report.status import Status, fleet_text
 from reconciler.report.text import line
-from reconciler.sandbox.lifecycle import hosting
+from reconciler.sandbox.lifecycle import background_process
 from reconciler.sandbox.processes import last_lines, spawn
-from reconciler.sandbox.settings import Home
+from reconciler.sandbox.settings import SandboxFolder
 from reconciler.targets.connected import ConnectedTargets
 from reconciler.targets.kubernetes.connection import KubernetesConnection
 
@@ -33,7 +33,7 @@ _INDENT = "   "
 
 
 class Stage:
-    def __init__(self, home: Home, out: Console, *, keep: bool) -> None:
+    def __init__(self, home: SandboxFolder, out: Console, *, keep: bool) -> None:
         self._out = out
         self.repo = home.run / "repo"
         self._home = home
@@ -116,7 +116,7 @@ class Stage:
         command = _command(("run", *arguments))
         with self._log.open("wb") as log:
             if self._keep:
-                with hosting(self._home, command, log, self.repo, self._environment):
+                with background_process(self._home, command, log, self.repo, self._environment):
                     yield
                 return
             process = spawn(command, log, cwd=self.repo, env=self._environment)

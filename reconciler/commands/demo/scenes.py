@@ -21,7 +21,7 @@ from reconciler.kube.client import Client
 from reconciler.report.status import Status
 from reconciler.report.text import line
 from reconciler.sandbox import binaries, lifecycle
-from reconciler.sandbox.settings import Settings
+from reconciler.sandbox.settings import SandboxSettings
 from reconciler.targets.selection import loader_for
 from reconciler.workloads.declared import DeclaredWorkload
 
@@ -41,14 +41,18 @@ def run_demo(
     programs = binaries.locate(bin_dir, err)
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="reconciler-demo-") as scratch, ExitStack() as stack:
-        home = lifecycle.home_at(folder if keep else Path(scratch) / "sandbox")
+        home = lifecycle.sandbox_folder(folder if keep else Path(scratch) / "sandbox")
         stage = Stage(home, out, keep=keep)
         with stage.scene("A real Kubernetes control plane, with simulated Ascend nodes") as saw:
-            new_repository.start_repository(example := Path(scratch) / "example", new_repository.example())
+            new_repository.start_repository(
+                example := Path(scratch) / "example", new_repository.example_files()
+            )
             desired = loader_for(str(example), None, None, None, None).load()
             machines = lifecycle.machines_of(desired.pools.values())
             stack.enter_context(
-                lifecycle.running(home, Settings(bin_dir=programs, machines=machines), keep=keep)
+                lifecycle.running_sandbox(
+                    home, SandboxSettings(bin_dir=programs, machines=machines), keep=keep
+                )
             )
             stage.take_repository(example)
             saw(f"{count(len(machines), 'node')} with {sum(each.chips for each in machines)} chips are up")
@@ -199,5 +203,5 @@ class _Story:
 
 
 def _ready(status: Status) -> dict[str, Pod]:
-    pods = (each.pod for machine in status.machines for chip in machine.chips for each in chip.tenants)
+    pods = (each.pod for machine in status.machines for chip in machine.chips for each in chip.pods)
     return {pod.uid: pod for pod in pods if pod.ready and not pod.terminating}

@@ -11,7 +11,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from reconciler.core.errors import Failure
-from reconciler.daemon.settings import Settings
+from reconciler.daemon.settings import DaemonSettings
 from reconciler.daemon.status_cache import StatusCache
 from reconciler.daemon.web import status_page, webhook
 from reconciler.desired.source import git_credentials
@@ -25,7 +25,7 @@ class Probes(NamedTuple):
 
 
 @asynccontextmanager
-async def serving(settings: Settings, board: StatusCache, probes: Probes) -> AsyncIterator[list[str]]:
+async def serving(settings: DaemonSettings, board: StatusCache, probes: Probes) -> AsyncIterator[list[str]]:
     """Gives lines for the log, which say where."""
 
     async def healthz(_: web.Request) -> web.Response:
@@ -37,12 +37,12 @@ async def serving(settings: Settings, board: StatusCache, probes: Probes) -> Asy
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=await probes.metrics(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    has_token, page = bool(git_credentials.secret(status_page.TOKEN)), status_page.Page(board)
+    has_token, page = bool(git_credentials.read_secret(status_page.TOKEN)), status_page.Page(board)
     app = web.Application(client_max_size=webhook.MAX_BODY)
     app.add_routes([web.get(f"/{each.__name__}", each) for each in (healthz, readyz, metrics)])
     app.add_routes(page.routes())
     if settings.webhook:
-        app.router.add_post("/webhook", webhook.Receiver(settings.webhook, board.relay_push).receive)
+        app.router.add_post("/webhook", webhook.WebhookReceiver(settings.webhook, board.relay_push).receive)
     # Its own log would quote what a stranger sends.
     silent = logging.Logger(__name__, logging.CRITICAL)
     runner = web.AppRunner(app, access_log=None, logger=silent, auto_decompress=False, shutdown_timeout=1)
@@ -63,7 +63,7 @@ async def serving(settings: Settings, board: StatusCache, probes: Probes) -> Asy
         await runner.cleanup()
 
 
-async def _listen(runner: web.AppRunner, settings: Settings) -> bool:
+async def _listen(runner: web.AppRunner, settings: DaemonSettings) -> bool:
     host, port = settings.address
     try:
         await web.TCPSite(runner, host, port).start()

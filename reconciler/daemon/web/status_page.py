@@ -56,7 +56,7 @@ class Page:
 
     def _refusal(self, request: web.Request) -> web.Response | None:
         try:
-            token = git_credentials.secret(TOKEN)
+            token = git_credentials.read_secret(TOKEN)
         except Failure as failure:
             return web.Response(status=503, text=f"{failure}\n")
         if token and not hmac.compare_digest(_offered(request), token.encode(errors="surrogateescape")):

@@ -18,11 +18,11 @@ _WARNING_INTERVAL_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-class Receiver:
+class WebhookReceiver:
     """Verifies incoming webhooks, and calls `on_push` for each one that the forge really sent."""
 
     def __init__(self, forge_name: str, on_push: Callable[[], Awaitable[None]]) -> None:
-        if not git_credentials.secret(SECRET):
+        if not git_credentials.read_secret(SECRET):
             raise Failure(
                 "usage",
                 f"--webhook needs the webhook secret that is configured in the forge; "
@@ -43,7 +43,7 @@ class Receiver:
             f"check that {SECRET} matches the forge's secret, and that --webhook names the right forge"
         )
         try:
-            if self._forge.is_authentic(delivery, git_credentials.secret(SECRET)):
+            if self._forge.is_authentic(delivery, git_credentials.read_secret(SECRET)):
                 await self._on_push()
                 return web.Response(status=200, text="accepted\n")
         except Failure as failure:

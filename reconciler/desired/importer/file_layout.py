@@ -12,7 +12,7 @@ from reconciler.core.objects import Json, Key, defined_kind, dig, scale_target
 from reconciler.core.wording import count
 from reconciler.desired import job_config_maps
 from reconciler.desired.importer.field_managers import skip_reason
-from reconciler.desired.importer.node_pools import pools_of
+from reconciler.desired.importer.node_pools import group_into_pools
 from reconciler.desired.importer.server_defaults import strip_server_fields
 
 _ROOT = "desired-state"
@@ -21,16 +21,16 @@ _MAX_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedRepository:
     """The result of an import: the objects of each file, by path, and the warnings."""
 
     files: dict[str, list[Json]]
     findings: list[Finding]
 
 
-def imported(
+def build_repository(
     live: Sequence[Json], nodes: Iterable[Json], crds: Iterable[Json], managers: Collection[str]
-) -> Imported:
+) -> ImportedRepository:
     """Return the files that declare the live objects and the nodes' pools.
 
     `managers` are the field managers, besides kubectl, whose objects are imported.
@@ -50,13 +50,13 @@ def imported(
             skipped[reason].append(key)
             continue
         schema = schemas.get((*key.group_kind, body["apiVersion"].rpartition("/")[2]))
-        is_job_config = job_config_maps.job_of(key, keys) is not None
+        is_job_config = job_config_maps.job_name_of(key, keys) is not None
         files[_file_path(key)].append(
             strip_server_fields(
                 body, managers, schema, autoscaled=key in autoscaled, is_job_config=is_job_config
             )
         )
-    if pools := pools_of(nodes):
+    if pools := group_into_pools(nodes):
         files[f"{_ROOT}/pools.yaml"] = pools
     findings = [
         warning(
@@ -72,7 +72,7 @@ def imported(
                 f"because its nodes have no label {ACCELERATOR_TYPE}; check the product"
             )
             findings.append(warning("guessed", message))
-    return Imported(dict(sorted(files.items())), findings)
+    return ImportedRepository(dict(sorted(files.items())), findings)
 
 
 def _file_path(key: Key) -> str:

@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 from reconciler.api.kinds import CPU
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.products import CHIP_TYPES, PRODUCTS
-from reconciler.ascend.report_format import MALFORMED
+from reconciler.ascend.report_format import PARSE_ERRORS
 from reconciler.core import well_known
 from reconciler.core.objects import Json, annotations_of, dig, labels_of
 from reconciler.core.quantities import amounts
@@ -28,7 +28,7 @@ _MANUAL_LABELS = (
 _MAX_CHIPS_PER_NODE = 64
 
 
-def pools_of(nodes: Iterable[Json]) -> list[Json]:
+def group_into_pools(nodes: Iterable[Json]) -> list[Json]:
     """Return one NodePool for each group of nodes that have the same hardware and labels.
 
     A node that has no Ascend chips and is not a management node is in no pool.
@@ -97,7 +97,7 @@ def _detect_hardware(node: Json) -> tuple[str, int]:
     """Return a node's product and its number of chips."""
     labels, capacity = labels_of(node), amounts(dig(node, "status", "capacity"))
     chip_names: list[str] = []
-    with suppress(*MALFORMED):
+    with suppress(*PARSE_ERRORS):
         chip_names = list(json.loads(annotations_of(node)[vendor.CHIP_INVENTORY]).keys())
     for chip_type in CHIP_TYPES:
         listed = sum(name.startswith(f"{chip_type}-") for name in chip_names)

@@ -128,7 +128,9 @@ def _initial_data(config_map: Json) -> Any:
     with suppress(LookupError, ValueError, TypeError):
         return json.loads(annotations_of(config_map)[LAST_APPLIED])["data"]
     name = config_map["metadata"]["name"]
-    return next((data for prefix, data in rank_table.SEEDS.items() if name.startswith(prefix)), {})
+    return next(
+        (data for prefix, data in rank_table.INITIAL_DATA_BY_PREFIX.items() if name.startswith(prefix)), {}
+    )
 
 
 def _strip_job_labels(body: Json, live: Json) -> None:

@@ -13,7 +13,7 @@ from reconciler.core.errors import Failure
 _FIELD = ("spec", "faultConfig")
 
 
-def fault_config(
+def render_fault_config(
     policy: ChipPolicy, document: Document, attachments: Mapping[str, tuple[Document, ...]]
 ) -> Manifest:
     """Return the ConfigMap: the vendor's tables, with the policy's levels and escalations merged in."""
@@ -64,7 +64,7 @@ def _with_escalation(table: vendor.Table, spec: ChipPolicySpec) -> vendor.Table:
         window = int(escalation.window or 0)
         if codes and escalation.times and window in vendor.WINDOWS:
             # ManuallySeparateNPU is the only level that `release` can clear in the plugin.
-            level = MANUALLY_SEPARATE if escalation.vacates else escalation.level
+            level = MANUALLY_SEPARATE if escalation.moves_pods else escalation.level
             by_frequency.append(vendor.frequency_rule(codes, escalation.times, window, level))
         elif codes and lasting is not None and int(lasting) in vendor.TIMEOUTS:
             by_duration.append(vendor.duration_rule(codes, int(lasting), escalation.level))

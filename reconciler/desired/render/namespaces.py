@@ -26,7 +26,7 @@ _CLUSTER_SCOPED = {
 }
 
 
-def placed(manifests: Sequence[Manifest], default: str) -> list[Manifest]:
+def assign_namespaces(manifests: Sequence[Manifest], default: str) -> list[Manifest]:
     """Return the manifests with `default` as any missing namespace, and none on cluster-scoped objects."""
     cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds.split()}
     cluster_scoped |= {
@@ -37,11 +37,11 @@ def placed(manifests: Sequence[Manifest], default: str) -> list[Manifest]:
     result = []
     for manifest in manifests:
         if manifest.key[:2] in cluster_scoped:
-            result.append(manifest.derived(_with_namespace, None))
+            result.append(manifest.compute_cached(_with_namespace, None))
         elif manifest.key.namespace:
             result.append(manifest)
         else:
-            result.append(manifest.derived(_with_namespace, default))
+            result.append(manifest.compute_cached(_with_namespace, default))
     return result
 
 

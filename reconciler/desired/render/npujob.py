@@ -29,7 +29,7 @@ _SOURCE_FIELDS = {
 }
 
 
-def npujob(
+def render_npujob(
     job: NPUJob, pool: NodePool, document: Document, default_namespace: str, rank_table_dir: str
 ) -> list[Manifest]:
     """Return the job's workload, preceded by its RankTable ConfigMap if the job needs one."""
@@ -39,18 +39,18 @@ def npujob(
     ring_controller = {vendor.RING_CONTROLLER: pool.spec.hardware.ring_controller}
     bodies: list[Json] = []
     volume: Json | None = None
-    if spec.rank_table_in == "file":
-        path = f"{rank_table_dir}/{rank_table.folder(namespace, name)}"
+    if spec.rank_table_location == "file":
+        path = f"{rank_table_dir}/{rank_table.job_folder(namespace, name)}"
         volume = {"name": rank_table.VOLUME, "hostPath": {"path": path, "type": "Directory"}}
-    elif spec.rank_table_in == "configMap":
+    elif spec.rank_table_location == "configMap":
         volume = {"name": "rings-config", "configMap": {"name": rank_table.CONFIG_MAP + name}}
         metadata = {"name": rank_table.CONFIG_MAP + name, "namespace": namespace, "labels": ring_controller}
         bodies.append(
-            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": rank_table.SEED}
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": rank_table.INITIAL_DATA}
         )
 
     labels = {well_known.JOB_LABEL: name}
-    if volume or spec.as_one or spec.workload == "acjob":
+    if volume or spec.is_distributed or spec.workload == "acjob":
         # On a Deployment or a vcjob, this label tells MindCluster that the pods form one distributed job.
         labels |= ring_controller
     if spec.workload != "deployment":
@@ -95,7 +95,7 @@ def _deployment_spec(job: NPUJob, template: Json) -> Json:
     return {
         "replicas": spec.replicas,
         "selector": {"matchLabels": {well_known.JOB_LABEL: job.metadata.name}},
-        "strategy": {"type": "Recreate"} if spec.as_one else rolling,
+        "strategy": {"type": "Recreate"} if spec.is_distributed else rolling,
         "progressDeadlineSeconds": math.ceil(spec.load_time or DEFAULT_LOAD_TIME),
         "template": template,
     }
@@ -114,9 +114,9 @@ def _vcjob_spec(job: NPUJob, template: Json) -> Json:
     return {
         "schedulerName": spec.scheduler,
         "queue": spec.queue or DEFAULT_QUEUE,
-        "minAvailable": spec.replicas if spec.as_one else min(spec.replicas, 1),
+        "minAvailable": spec.replicas if spec.is_distributed else min(spec.replicas, 1),
         "maxRetry": spec.retries or _DEFAULT_MAX_RETRY,
-        **(distributed if spec.as_one else independent),
+        **(distributed if spec.is_distributed else independent),
         "tasks": [{"name": "worker", "replicas": spec.replicas, "template": template}],
     }
 

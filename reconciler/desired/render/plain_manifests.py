@@ -50,7 +50,7 @@ def check_identity(document: Document) -> None:
         raise Failure("schema", "apiVersion must look like v1 or apps/v1", document.at("apiVersion"))
 
 
-def plain_manifest(document: Document) -> Manifest:
+def prepare_manifest(document: Document) -> Manifest:
     """Return the document as a manifest, without the fields that the server or another tool manages."""
     _check_metadata(document)
     body = {key: value for key, value in document.body.items() if key != "status"}

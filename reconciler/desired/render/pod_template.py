@@ -101,7 +101,7 @@ def render_pod_template(
         _add_deployment_fields(template, main_path, job, has_rank_table=bool(rank_table_volume))
     elif spec.workload == "vcjob":
         template.set_default("spec", "restartPolicy", value="OnFailure")
-    if spec.volcano_evicts and not spec.as_one and not is_acjob:
+    if spec.volcano_evicts and not spec.is_distributed and not is_acjob:
         # Volcano otherwise restarts every replica for one bad chip.
         template.require("metadata", "annotations", vendor.RECOVER_POLICY_PATH, value="pod")
     return body
@@ -137,7 +137,7 @@ def _add_deployment_fields(
     template: _TemplateEditor, main_path: FieldPath, job: NPUJob, *, has_rank_table: bool
 ) -> None:
     spec = job.spec
-    if spec.scheduler == vendor.VOLCANO and not spec.as_one:
+    if spec.scheduler == vendor.VOLCANO and not spec.is_distributed:
         # Volcano otherwise places a Deployment's replicas all together or not at all.
         template.require("metadata", "annotations", vendor.MIN_AVAILABLE, value="1")
     if spec.volcano_evicts:

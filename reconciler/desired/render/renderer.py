@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from reconciler.api import parsing
 from reconciler.api.components import Component, DevicePlugin
-from reconciler.api.documents import Document, Manifest, unlisted
+from reconciler.api.documents import Document, Manifest, flatten_lists
 from reconciler.api.kinds import KINDS, NodePool, NPUJob
 from reconciler.api.models import Declaration
 from reconciler.api.policies import ChipPolicy, FaultPolicy
@@ -16,13 +16,13 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, error, errors_in
 from reconciler.core.objects import Key, group_of
 from reconciler.core.wording import suggestion
-from reconciler.desired.declared_components import Components
+from reconciler.desired.declared_components import DeclaredComponents
 from reconciler.desired.model import Desired, Revision, TargetKinds
 from reconciler.desired.render import namespaces, plain_manifests
 from reconciler.desired.render.components import base_selection
-from reconciler.desired.render.components.patches import patched
-from reconciler.desired.render.fault_config import fault_config
-from reconciler.desired.render.npujob import npujob
+from reconciler.desired.render.components.patches import patch_base
+from reconciler.desired.render.fault_config import render_fault_config
+from reconciler.desired.render.npujob import render_npujob
 
 _Kinds = Mapping[str, type[Declaration]]
 _Items = Sequence[tuple[Document, Declaration]]
@@ -39,7 +39,7 @@ def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
     objects: list[Manifest] = []
     items: list[tuple[Document, Declaration]] = []
     for whole in revision.documents:
-        for document, read in whole.derived(_read_all, kinds):
+        for document, read in whole.compute_cached(_read_all, kinds):
             if isinstance(read, Manifest):
                 objects.append(read)
             elif isinstance(read, list):
@@ -61,7 +61,7 @@ def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
     objects += _components(items, objects, pools, revision, findings)
     objects += _jobs_and_fault_configs(items, objects, pools, revision, findings, all_read=all_read)
     objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
-    placed = namespaces.placed(objects, namespace)
+    placed = namespaces.assign_namespaces(objects, namespace)
     states = {target.name: state for target in targets if (state := target.render(items, pools, findings))}
     return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings), states)
 
@@ -76,23 +76,25 @@ def _jobs_and_fault_configs(
     all_read: bool,
 ) -> list[Manifest]:
     has_jobs = any(isinstance(item, NPUJob) for _, item in items)
-    rank_table_dir = Components.among(others if has_jobs else ()).rank_table_dir or rank_table.ROOT
+    rank_table_dir = DeclaredComponents.among(others if has_jobs else ()).rank_table_dir or rank_table.ROOT
     objects: list[Manifest] = []
     for document, item in items:
         with _noting(findings):
             # A missing pool may be in a document that was already reported.
             if isinstance(item, NPUJob) and (all_read or item.spec.pool in pools):
                 pool = _pool_of(item, pools, document)
-                objects += document.derived(_job, item, pool, revision.config.namespace, rank_table_dir)
+                objects += document.compute_cached(
+                    _job, item, pool, revision.config.namespace, rank_table_dir
+                )
             elif isinstance(item, ChipPolicy) and item.spec.fault_config:
-                objects.append(fault_config(item, document, revision.attachments))
+                objects.append(render_fault_config(item, document, revision.attachments))
     return objects
 
 
 def _job(
     document: Document, job: NPUJob, pool: NodePool, namespace: str, rank_table_dir: str
 ) -> list[Manifest]:
-    return list(npujob(job, pool, document, namespace, rank_table_dir))
+    return list(render_npujob(job, pool, document, namespace, rank_table_dir))
 
 
 @contextmanager
@@ -106,7 +108,7 @@ def _noting(findings: list[Finding]) -> Iterator[None]:
 def _read_all(
     document: Document, kinds: _Kinds
 ) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
-    return [(item, _read(item, kinds)) for item in unlisted(document)]
+    return [(item, _read(item, kinds)) for item in flatten_lists(document)]
 
 
 def _read(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Finding]:
@@ -114,7 +116,7 @@ def _read(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Fi
         plain_manifests.check_identity(document)
         kind = document.body["kind"]
         if group_of(document.body["apiVersion"]) != well_known.GROUP:
-            return plain_manifests.plain_manifest(document)
+            return plain_manifests.prepare_manifest(document)
     except Failure as failure:
         return [failure.finding]
     if kind not in kinds:
@@ -140,12 +142,16 @@ def _components(
     for document, component in sorted(declared, key=lambda each: takes_the_rest(each[1])):
         with _noting(findings):
             if component.spec.manifest is not None:
-                objects += document.derived(_on_vendors_base, component, revision.attachments)
+                objects += document.compute_cached(_on_vendors_base, component, revision.attachments)
                 continue
             plugins = (
-                Components.among([*plain, *objects]).of(DEVICE_PLUGIN) if takes_the_rest(component) else ()
+                DeclaredComponents.among([*plain, *objects]).of(DEVICE_PLUGIN)
+                if takes_the_rest(component)
+                else ()
             )
-            objects += document.derived(_on_our_base, component, pools, {each.chip_type for each in plugins})
+            objects += document.compute_cached(
+                _on_our_base, component, pools, {each.chip_type for each in plugins}
+            )
     return objects
 
 
@@ -154,14 +160,16 @@ def _on_vendors_base(
     component: Component,
     attachments: Mapping[str, tuple[Document, ...]],
 ) -> list[Manifest]:
-    return list(patched(component, document, base_selection.vendors_base(component, document, attachments)))
+    return list(patch_base(component, document, base_selection.vendor_base(component, document, attachments)))
 
 
 def _on_our_base(
     document: Document, component: Component, pools: Mapping[str, NodePool], served: set[str | None]
 ) -> list[Manifest]:
     return list(
-        patched(component, document, base_selection.our_base(component, document, pools.values(), served))
+        patch_base(
+            component, document, base_selection.built_in_base(component, document, pools.values(), served)
+        )
     )
 
 

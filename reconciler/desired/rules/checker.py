@@ -75,7 +75,7 @@ class Checker:
         ]
 
     def _check_manifest(self, manifest: Manifest, context: RuleContext) -> list[Finding]:
-        violations = list(manifest.derived(_check_object, self._object_rules))
+        violations = list(manifest.compute_cached(_check_object, self._object_rules))
         for component in context.components.found:
             if component.manifest is manifest:
                 for rule in self._rules:

@@ -9,7 +9,7 @@ from reconciler.api.kinds import Config, NodePool
 from reconciler.ascend.products import Product
 from reconciler.core import well_known
 from reconciler.core.objects import Key
-from reconciler.desired.declared_components import Components
+from reconciler.desired.declared_components import DeclaredComponents
 from reconciler.desired.model import Desired
 from reconciler.desired.rules.npu_requests import NPURequest, requests_of
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
@@ -25,18 +25,18 @@ class RuleContext:
 
     config: Config
     pools: Mapping[str, NodePool]
-    components: Components
+    components: DeclaredComponents
     keys: set[Key]  # of all the rendered objects
     first_static_vnpu: NPURequest | None
 
     @classmethod
     def of(cls, desired: Desired) -> Self:
         manifests = desired.manifests
-        static_vnpus = (manifest.derived(_first_static_vnpu) for manifest in manifests)
+        static_vnpus = (manifest.compute_cached(_first_static_vnpu) for manifest in manifests)
         return cls(
             desired.revision.config,
             desired.pools,
-            Components.among(manifests),
+            DeclaredComponents.among(manifests),
             {manifest.key for manifest in manifests},
             next(filter(None, static_vnpus), None),
         )

@@ -34,7 +34,7 @@ class NPURequest(NamedTuple):
     @property
     def source(self) -> Location:
         """The line on which the resource is requested."""
-        return self.template.at_npus(self.resource)
+        return self.template.npu_request_location(self.resource)
 
     @property
     def is_static_vnpu(self) -> bool:
@@ -62,7 +62,7 @@ def requests_of(workload: DeclaredWorkload) -> list[NPURequest]:
 def is_rescheduled_by_volcano(workload: DeclaredWorkload) -> bool:
     """Return whether Volcano restarts the workload's pods when one of their chips fails."""
     enabled = workload.labels.get(vendor.FAULT_SCHEDULING) in ("grace", "force")
-    return enabled and any(request.template.under_volcano for request in requests_of(workload))
+    return enabled and any(request.template.uses_volcano for request in requests_of(workload))
 
 
 def _parse_request(workload: DeclaredWorkload, template: PodTemplate, resource: str) -> NPURequest | None:

@@ -30,7 +30,7 @@ def exceeds_node(pool: NodePool, request: NPURequest, context: RuleContext) -> b
 
 def needs_topology_check(request: NPURequest, context: RuleContext) -> bool:
     """Return whether Volcano schedules the request as whole chips, and its pool (if any) can satisfy it."""
-    if not (request.is_whole_chips and request.template.under_volcano):
+    if not (request.is_whole_chips and request.template.uses_volcano):
         return False
     pool = context.pool_of(request.template)
     return pool is None or (has_chip_type(pool, request) and not exceeds_node(pool, request, context))
@@ -46,4 +46,4 @@ def selected_accelerator_type(workload: DeclaredWorkload) -> str | None:
 
 def volcano_topology(workload: DeclaredWorkload) -> str:
     """Return the name of the topology that Volcano uses to place the workload's Ascend910 pods."""
-    return topology.rule_910(workload.annotations, selected_accelerator_type(workload))
+    return topology.topology_910(workload.annotations, selected_accelerator_type(workload))

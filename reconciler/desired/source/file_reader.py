@@ -42,7 +42,7 @@ def read_documents(file: str, content: bytes) -> list[Document]:
         raise Failure("syntax", message, Location(file, invalid.lineno)) from None
 
 
-def read_one(path: Path) -> Document:
+def read_single_document(path: Path) -> Document:
     """Return the only document of a file named on the command line. An empty file gives an empty mapping."""
     with path.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)

@@ -23,7 +23,7 @@ class Selection(NamedTuple):
     charts: list[str]  # the Chart.yaml of each chart
 
 
-def inside(path: str, source: Location | None = None) -> str:
+def normalize_path(path: str, source: Location | None = None) -> str:
     """Return a normalized path. Raise a Failure if the path leads outside the repository."""
     normal = posixpath.normpath(path)
     if posixpath.isabs(normal) or normal.split("/")[0] == "..":

@@ -15,7 +15,7 @@ _HELPER = (
 )
 
 
-def secret(name: str) -> str:
+def read_secret(name: str) -> str:
     """Return the content of the file that the variable `<name>_FILE` names, or else the variable `<name>`.
 
     The file is read on every call, because the secret may be rotated.
@@ -37,7 +37,7 @@ def git_environment(url: str) -> dict[str, str]:
     public_url = git_urls.redact(url)
     credentials = rest.removesuffix(public_url.partition("://")[2]).removesuffix("@")
     user, _, password = map(unquote, credentials.partition(":"))
-    password = password or secret(_PASSWORD)
+    password = password or read_secret(_PASSWORD)
     settings = [("remote.source.url", public_url)]
     # The credentials are for this host only, even if it redirects to another.
     scope = f"credential.{scheme}://{public_url.split('/')[2]}"

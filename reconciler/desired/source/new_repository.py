@@ -13,7 +13,7 @@ from reconciler.desired.source.git import Git
 _WORKFLOWS = {".github/workflows/npu-reconciler.yml": "github.yml", ".gitlab-ci.yml": "gitlab.yml"}
 
 
-def example() -> dict[str, str]:
+def example_files() -> dict[str, str]:
     """Return the text of each file of the example repository, by path."""
     package = Path(reconciler.__file__).parent
     # An installed package contains the example. In a source checkout, it is beside the package.
@@ -25,7 +25,7 @@ def example() -> dict[str, str]:
     return {file.relative_to(root).as_posix(): file.read_text(encoding="utf-8") for file in files}
 
 
-def workflows(folder: Path) -> tuple[dict[str, str], list[Finding]]:
+def workflow_files(folder: Path) -> tuple[dict[str, str], list[Finding]]:
     """Return the CI workflow files that `folder` does not have yet, by path, and any warnings about them."""
     findings = []
     if _is_below_git_root(folder):
@@ -52,7 +52,7 @@ def _is_below_git_root(folder: Path) -> bool:
     return existing_parent is not None and Git.enclosing(existing_parent) is not None
 
 
-def check_vacant(folder: Path) -> None:
+def check_no_repository(folder: Path) -> None:
     """Raise a Failure if `folder` is a file, or already has a settings file or a manifest folder."""
     if folder.exists() and not folder.is_dir():
         raise Failure("path", f"{folder} is a file; name a folder")
@@ -64,7 +64,7 @@ def check_vacant(folder: Path) -> None:
 
 def start_repository(folder: Path, files: Mapping[str, str]) -> None:
     """Write the files into `folder`, and run `git init` unless the folder is already in a repository."""
-    check_vacant(folder)
+    check_no_repository(folder)
     for path, text in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         with (folder / path).open("x", encoding="utf-8") as stream:

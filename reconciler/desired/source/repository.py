@@ -16,12 +16,12 @@ from reconciler.desired.source.file_reader import check_size, read_documents
 from reconciler.desired.source.git import FILE, Git, Mirror, identity_of
 from reconciler.desired.source.tree_reader import TreeReader
 from reconciler.desired.source.trees import CommitTree, Subtree, Tree, WorkingTree
-from reconciler.state.controls import Pin
+from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory, Origin
 
 
 @dataclass(frozen=True)
-class Request:
+class SourceOptions:
     """The command-line options that say which repository, revision and files to read."""
 
     repo: str = "."
@@ -34,7 +34,7 @@ class Request:
 class Repository:
     """A folder or git URL that can be read repeatedly. Unchanged files are parsed only once."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: SourceOptions) -> None:
         for option, values in (("REPO", [request.repo]), ("--rev", [request.rev]), ("--path", request.paths)):
             # This is usually an unset shell variable. Using the default could prune the wrong objects.
             if "" in values:
@@ -53,7 +53,7 @@ class Repository:
     def __str__(self) -> str:
         return git_urls.redact(self.request.repo)
 
-    def read(self, pin: Pin | None = None) -> Revision:
+    def read(self, pin: RollbackPin | None = None) -> Revision:
         """Read the requested revision, or the pinned one if the rollback `pin` still applies.
 
         This blocks on git and the disk. A file that cannot be parsed gives a finding. Other errors raise.
@@ -135,7 +135,7 @@ class Repository:
         git = Git.enclosing(self.folder) if self.folder else None
         return git.prefix if git else ""
 
-    def tips(self) -> tuple[str, ...]:
+    def head_commits(self) -> tuple[str, ...]:
         """Return the requested commit, even if it is invalid, and its second parent if it is a merge."""
         rev = self._head or self.request.rev or "HEAD"
         return tuple(filter(None, map(self.resolve, (rev, f"{rev}^2"))))
@@ -146,7 +146,7 @@ class Repository:
         other._reader = copy.copy(self._reader)
         return other
 
-    def may_be(self, origin: Origin) -> bool:
+    def may_be_origin(self, origin: Origin) -> bool:
         """Return whether this could be the source that an inventory records. No manifest is read."""
         if self.folder is None:
             identity, prefix = identity_of(self.request.repo, Path()), ""
@@ -157,7 +157,7 @@ class Repository:
         paths = {posixpath.normpath(prefix + path) for path in self.request.paths}
         return identity == origin.repository and paths <= set(origin.paths)
 
-    def _open(self, pin: Pin | None) -> tuple[Tree, str, str]:
+    def _open(self, pin: RollbackPin | None) -> tuple[Tree, str, str]:
         """Return the files, the repository's identity, and REPO's path within the repository."""
         rev = self.request.rev
         if self._mirror:
@@ -185,7 +185,7 @@ class Repository:
             return self._commit_tree(git, git.commit(rev or "HEAD")), git.identity(), git.prefix
         return WorkingTree(self.folder, git), git.identity(), git.prefix
 
-    def _fetch(self, mirror: Mirror, pin: Pin | None) -> str | None:
+    def _fetch(self, mirror: Mirror, pin: RollbackPin | None) -> str | None:
         """Fetch and return the commit. A new rollback uses the previous commit if the remote is down."""
         try:
             self._head = mirror.fetch(self.request.rev)
@@ -194,7 +194,7 @@ class Repository:
                 raise
         return self._head
 
-    def _pinned_tree(self, pin: Pin) -> CommitTree:
+    def _pinned_tree(self, pin: RollbackPin) -> CommitTree:
         if self._git is None or self._git.commit(pin.revision) is None:
             fix = "push a commit, or run: reconciler rollback --clear"
             raise Failure(
@@ -217,7 +217,7 @@ class Repository:
             if self.folder and Path(file).resolve().is_relative_to(self.folder):
                 file = Path(file).resolve().relative_to(self.folder).as_posix()
         else:
-            file = file_selection.inside(file)
+            file = file_selection.normalize_path(file)
             if tree.kinds.get(file) == FILE:
                 documents = read_documents(file, tree.read(file))
             elif self.request.config or file in tree.kinds:
@@ -244,10 +244,12 @@ class Repository:
             (path, document.at("paths", index)) for index, path in enumerate(config.paths or [])
         ]
         for path, source in named:
-            if not file_selection.exists(tree, file_selection.inside(path, source)):
+            if not file_selection.exists(tree, file_selection.normalize_path(path, source)):
                 at = f" at {self.request.rev}" if self.request.rev else ""
                 raise Failure("path", f"{self} has no files under {path}{at}; check the path", source)
-        return tuple(file_selection.inside(path) for path, _ in named) or file_selection.default_paths(tree)
+        return tuple(
+            file_selection.normalize_path(path) for path, _ in named
+        ) or file_selection.default_paths(tree)
 
 
 def _parse_config(document: Document) -> Config:

@@ -11,7 +11,7 @@ from reconciler.core.findings import Finding, error
 from reconciler.core.resources import PODS
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.kube.store import Slot
+from reconciler.kube.store import DocumentStore
 from reconciler.remediation.decision import Decision, with_moves
 from reconciler.remediation.disruption_budgets import explain_refusal
 from reconciler.remediation.executor import node_patches, public_faults
@@ -29,13 +29,13 @@ class _RefusedRequest(NamedTuple):
 class Executor:
     """Writes decisions to the cluster. A request that was refused is retried only after a pause."""
 
-    def __init__(self, client: Client, slot: Slot[Ledger]) -> None:
+    def __init__(self, client: Client, slot: DocumentStore[Ledger]) -> None:
         self._client = client
         self._slot = slot
         self._refusals: dict[str, _RefusedRequest] = {}  # by pod UID, node name or public fault id
 
     @property
-    def resting(self) -> set[str]:
+    def recently_refused(self) -> set[str]:
         """The pod UIDs, node names and public fault ids whose request was refused too recently to retry."""
         now = time.monotonic()
         self._refusals = {
@@ -57,7 +57,7 @@ class Executor:
     async def _enforce_isolations(self, cluster: Cluster, decision: Decision) -> None:
         """Update the nodes' taints, and then the public faults."""
         client = self._client
-        recently_refused = self.resting
+        recently_refused = self.recently_refused
 
         async def set_taints(node: str) -> None:
             request = node_patches.set_taints(client, node, decision.taints[node])
@@ -76,7 +76,7 @@ class Executor:
     async def _evict(self, cluster: Cluster, decision: Decision) -> None:
         """Evict or force-delete the decision's pods, and record the results in the ledger."""
         moves = {move.uid: move for move in decision.ledger.moves}
-        recently_refused = self.resting
+        recently_refused = self.recently_refused
         groups: dict[str, list[Move]] = defaultdict(list)
         for uid in (*decision.evict, *(uid for uid in decision.force if uid not in recently_refused)):
             groups[moves[uid].leader_uid].append(moves[uid])

@@ -7,9 +7,16 @@ from collections.abc import Iterable, Sequence
 from reconciler.core.objects import Json, dig
 from reconciler.core.resources import CONFIG_MAPS, NODES
 from reconciler.kube.client import Client
-from reconciler.sandbox.settings import Split
+from reconciler.sandbox.settings import ChipSplit
 from reconciler.sandbox.simulated import helpers
-from reconciler.sandbox.simulated.hardware import CHIPS_ANNOTATION, Fault, Hardware, Kind, Spot, fault_patch
+from reconciler.sandbox.simulated.hardware import (
+    CHIPS_ANNOTATION,
+    FaultKind,
+    FaultLocation,
+    Hardware,
+    InjectedFault,
+    fault_patch,
+)
 
 NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
@@ -28,7 +35,7 @@ class SimulatedDevicePlugin:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._latched: set[int] = set()
-        self._cleared: set[Fault] = set()  # the cached Node still shows these faults for a moment
+        self._cleared: set[InjectedFault] = set()  # the cached Node still shows these faults for a moment
         self._resetting: dict[int, float] = {}  # when each chip's reset will finish
         self._last_node_patch: Json = {}
         self._published: Json = {}
@@ -58,7 +65,7 @@ class SimulatedDevicePlugin:
             "devices": self._device_list(hardware, busy),
             LATCHED: _chip_names(hardware, self._latched),
         }
-        report["switch"] = hardware.faults.get(Spot(Kind.SWITCH))
+        report["switch"] = hardware.faults.get(FaultLocation(FaultKind.SWITCH))
         if report != self._published or time.time() - self._published_at >= _REWRITE_AFTER:
             body = _config_map(hardware.node, report)
             if version:
@@ -66,9 +73,11 @@ class SimulatedDevicePlugin:
             await self._client.apply(CONFIG_MAPS, body, "device-plugin")
             self._published, self._published_at = report, time.time()
 
-    def _chip_faults(self, hardware: Hardware) -> dict[int, Fault]:
+    def _chip_faults(self, hardware: Hardware) -> dict[int, InjectedFault]:
         return {
-            chip: fault for chip, fault in hardware.faults_of(Kind.CHIP).items() if fault not in self._cleared
+            chip: fault
+            for chip, fault in hardware.faults_of(FaultKind.CHIP).items()
+            if fault not in self._cleared
         }
 
     async def _update_latched(self, hardware: Hardware) -> str | None:
@@ -110,7 +119,8 @@ class SimulatedDevicePlugin:
         }
         if cleared:
             await self._client.merge(
-                NODES, fault_patch(hardware.node, {Spot(Kind.CHIP, chip): None for chip in cleared})
+                NODES,
+                fault_patch(hardware.node, {FaultLocation(FaultKind.CHIP, chip): None for chip in cleared}),
             )
             self._cleared |= set(cleared.values())
 
@@ -132,8 +142,10 @@ class SimulatedDevicePlugin:
         chip_type = hardware.machine.chip_type
         unhealthy_chips = self.unhealthy_chips(hardware, busy)
         faults = self._chip_faults(hardware)
-        network = hardware.faults_of(Kind.NETWORK)
-        faults |= {chip: faults.get(chip, Fault("", "", 0))._replace(level=LATCHED) for chip in self._latched}
+        network = hardware.faults_of(FaultKind.NETWORK)
+        faults |= {
+            chip: faults.get(chip, InjectedFault("", "", 0))._replace(level=LATCHED) for chip in self._latched
+        }
         records = [
             _record("CardUnhealthy", hardware.name(chip), fault) for chip, fault in sorted(faults.items())
         ]
@@ -157,12 +169,12 @@ def pod_annotations(hardware: Hardware, units: Sequence[tuple[int, int]]) -> dic
     """Return the annotations that record a pod's devices. Each unit is a chip number and a part number."""
     chip, part = units[0]
     match hardware.machine.split:
-        case Split.STATIC:
+        case ChipSplit.STATIC:
             return {}
-        case Split.DYNAMIC:
+        case ChipSplit.DYNAMIC:
             device = f"{hardware.machine.chip_type}-{len(units)}c-{100 + part}-{chip}_0"
             return {helpers.REAL_DEVICES: device, hardware.resource: f"{chip}-vir{len(units):02}"}
-        case Split.SHARED:
+        case ChipSplit.SHARED:
             devices = ",".join(f"{hardware.name(chip)}-{part}" for chip, part in units)
         case None:
             devices = _chip_names(hardware, (chip for chip, _ in units))
@@ -194,7 +206,7 @@ def _reset_group_size(hardware: Hardware) -> int:
     return 2 if hardware.machine.duo else 1
 
 
-def _record(category: str, device: str, fault: Fault) -> Json:
+def _record(category: str, device: str, fault: InjectedFault) -> Json:
     return fault_record(category, device, *fault)
 
 
@@ -208,7 +220,7 @@ def _config_map(node: str, report: Json) -> Json:
     return helpers.config_map(NAMESPACE, NAME_PREFIX + node, "mx-consumer-cim", data)
 
 
-def _switch_info(fault: Fault | None) -> Json:
+def _switch_info(fault: InjectedFault | None) -> Json:
     if fault is None:
         return {"FaultCode": [], "FaultLevel": "", "UpdateTime": 0, "NodeStatus": "Healthy"}
     event = {

@@ -7,17 +7,17 @@ from enum import StrEnum
 from typing import NamedTuple, Self
 
 from reconciler.core.objects import Json, annotations_of
-from reconciler.sandbox.settings import Machine, Split
+from reconciler.sandbox.settings import ChipSplit, SimulatedMachine
 
 ANNOTATION_PREFIX = "sandbox.npu-reconciler.dev/"
 CHIPS_ANNOTATION = "baseDeviceInfos"
 
 _MACHINE_ANNOTATION = ANNOTATION_PREFIX + "machine"
 _FAULT_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "fault."
-_UNITS_PER_CHIP = {None: 1, Split.DYNAMIC: 8, Split.STATIC: 4, Split.SHARED: 4}
+_UNITS_PER_CHIP = {None: 1, ChipSplit.DYNAMIC: 8, ChipSplit.STATIC: 4, ChipSplit.SHARED: 4}
 
 
-class Kind(StrEnum):
+class FaultKind(StrEnum):
     """The kind of fault to inject."""
 
     CHIP = "chip"
@@ -29,12 +29,12 @@ class Kind(StrEnum):
 
     @property
     def is_chip_fault(self) -> bool:
-        return self in (Kind.CHIP, Kind.NETWORK, Kind.MISSING)
+        return self in (FaultKind.CHIP, FaultKind.NETWORK, FaultKind.MISSING)
 
 
 # For each kind of fault, the default code and the valid levels. The first level is the default.
 CODE_AND_LEVELS = {
-    Kind.CHIP: (
+    FaultKind.CHIP: (
         "80E3A201",
         (
             "SeparateNPU",
@@ -48,22 +48,25 @@ CODE_AND_LEVELS = {
             "NotHandleFault",
         ),
     ),
-    Kind.NETWORK: ("81078603", ("PreSeparateNPU",)),
-    Kind.MISSING: ("0", ("missing",)),
-    Kind.NODE: ("2C000031", ("SeparateFault", "PreSeparateFault", "NotHandleFault")),
-    Kind.SWITCH: ("F103B0", ("Separate", "RestartRequest", "PreSeparate", "SubHealthFault", "NotHandle")),
-    Kind.LOST: ("0", ("NotReady",)),
+    FaultKind.NETWORK: ("81078603", ("PreSeparateNPU",)),
+    FaultKind.MISSING: ("0", ("missing",)),
+    FaultKind.NODE: ("2C000031", ("SeparateFault", "PreSeparateFault", "NotHandleFault")),
+    FaultKind.SWITCH: (
+        "F103B0",
+        ("Separate", "RestartRequest", "PreSeparate", "SubHealthFault", "NotHandle"),
+    ),
+    FaultKind.LOST: ("0", ("NotReady",)),
 }
 
 
-class Spot(NamedTuple):
+class FaultLocation(NamedTuple):
     """Where on a node a fault is: its kind, and the chip's number if it is a chip fault."""
 
-    kind: Kind
+    kind: FaultKind
     chip: int = 0
 
 
-class Fault(NamedTuple):
+class InjectedFault(NamedTuple):
     """The code, level and start time of an injected fault."""
 
     code: str
@@ -75,8 +78,8 @@ class Fault(NamedTuple):
 class Hardware:
     """A simulated machine with its current faults."""
 
-    machine: Machine
-    faults: Mapping[Spot, Fault]
+    machine: SimulatedMachine
+    faults: Mapping[FaultLocation, InjectedFault]
 
     @classmethod
     def of(cls, node: Json) -> Self | None:
@@ -89,8 +92,8 @@ class Hardware:
             if key.startswith(_FAULT_ANNOTATION_PREFIX):
                 kind, chip = key.removeprefix(_FAULT_ANNOTATION_PREFIX).split(".")
                 code, level, time_ms = value.split()
-                faults[Spot(Kind(kind), int(chip))] = Fault(code, level, int(time_ms))
-        return cls(Machine.model_validate_json(annotations[_MACHINE_ANNOTATION]), faults)
+                faults[FaultLocation(FaultKind(kind), int(chip))] = InjectedFault(code, level, int(time_ms))
+        return cls(SimulatedMachine.model_validate_json(annotations[_MACHINE_ANNOTATION]), faults)
 
     @property
     def node(self) -> str:
@@ -99,7 +102,11 @@ class Hardware:
     @property
     def chips(self) -> list[int]:
         """The numbers of the chips that are not missing."""
-        return [chip for chip in range(self.machine.chips) if Spot(Kind.MISSING, chip) not in self.faults]
+        return [
+            chip
+            for chip in range(self.machine.chips)
+            if FaultLocation(FaultKind.MISSING, chip) not in self.faults
+        ]
 
     @property
     def units_per_chip(self) -> int:
@@ -108,9 +115,11 @@ class Hardware:
 
     @property
     def resource(self) -> str:
-        if self.machine.split is Split.DYNAMIC:
+        if self.machine.split is ChipSplit.DYNAMIC:
             return "huawei.com/npu-core"
-        return f"huawei.com/{self.machine.chip_type}" + ("-2c" if self.machine.split is Split.STATIC else "")
+        return f"huawei.com/{self.machine.chip_type}" + (
+            "-2c" if self.machine.split is ChipSplit.STATIC else ""
+        )
 
     @property
     def chips_annotation(self) -> str:
@@ -123,14 +132,14 @@ class Hardware:
         """Return the name of a chip, such as Ascend910-3."""
         return f"{self.machine.chip_type}-{chip}"
 
-    def faults_of(self, kind: Kind) -> dict[int, Fault]:
+    def faults_of(self, kind: FaultKind) -> dict[int, InjectedFault]:
         """Return the faults of one kind, by chip number."""
         return {
             location.chip: fault for location, fault in sorted(self.faults.items()) if location.kind is kind
         }
 
 
-def node_manifest(machine: Machine) -> Json:
+def node_manifest(machine: SimulatedMachine) -> Json:
     """Return the Node object of a healthy simulated machine."""
     hardware = Hardware(machine, {})
     capacity = {"cpu": "192", "memory": "1024Gi", "ephemeral-storage": "2Ti", "pods": "110"}
@@ -154,7 +163,7 @@ def node_manifest(machine: Machine) -> Json:
     }
 
 
-def fault_patch(node: str, faults: Mapping[Spot, Fault | None]) -> Json:
+def fault_patch(node: str, faults: Mapping[FaultLocation, InjectedFault | None]) -> Json:
     """Return a merge patch that sets faults on a Node. A value of None removes the fault."""
     annotations = {
         f"{_FAULT_ANNOTATION_PREFIX}{location.kind}.{location.chip}": " ".join(map(str, fault))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from reconciler.core.objects import Json, annotations_of, condition, dig, is_terminating
 from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
-from reconciler.sandbox.settings import Split
+from reconciler.sandbox.settings import ChipSplit
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.device_plugin import SimulatedDevicePlugin, pod_annotations
-from reconciler.sandbox.simulated.hardware import ANNOTATION_PREFIX, Hardware, Kind, Spot
+from reconciler.sandbox.simulated.hardware import ANNOTATION_PREFIX, FaultKind, FaultLocation, Hardware
 
 SHUTDOWN_ANNOTATION = ANNOTATION_PREFIX + "shutdown-seconds"  # how long a pod takes to terminate
 
@@ -29,7 +29,7 @@ class SimulatedKubelet:
         self._stop_at: dict[str, float] = {}
 
     async def reconcile(self, node: Json, hardware: Hardware, pods: Sequence[Json]) -> None:
-        lost = Spot(Kind.LOST) in hardware.faults
+        lost = FaultLocation(FaultKind.LOST) in hardware.faults
         shown_as_lost = condition(node, "Ready").get("status") != "True"
         if lost != shown_as_lost:
             await self._set_lost(node, pods, lost)
@@ -113,7 +113,7 @@ class SimulatedKubelet:
             [(chip, part) for part in range(hardware.units_per_chip) if (chip, part) not in taken]
             for chip in healthy
         ]
-        if hardware.machine.split is Split.DYNAMIC:  # a vNPU is a part of one chip
+        if hardware.machine.split is ChipSplit.DYNAMIC:  # a vNPU is a part of one chip
             return next((parts[:number] for parts in free if len(parts) >= number), [])
         names = helpers.split_names(annotations_of(pod).get(hardware.resource, ""))
         chosen = [

@@ -8,7 +8,7 @@ from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache
-from reconciler.sandbox.simulated.hardware import Fault, Kind, Spot
+from reconciler.sandbox.simulated.hardware import FaultKind, FaultLocation, InjectedFault
 
 NAMESPACE = "mindx-dl"
 NAME_PREFIX = "mindx-dl-nodeinfo-"
@@ -22,7 +22,7 @@ _REWRITE_AFTER = 30 * 60
 
 
 class _PublishedReport(NamedTuple):
-    fault: Fault
+    fault: InjectedFault
     at: float
     uid: str
 
@@ -38,7 +38,7 @@ class SimulatedNodeD:
         faults = {
             hardware.node: fault
             for _, hardware in cache.machines()
-            if (fault := hardware.faults.get(Spot(Kind.NODE)))
+            if (fault := hardware.faults.get(FaultLocation(FaultKind.NODE)))
         }
         for node in self._published.keys() - faults.keys():
             await self._client.delete(CONFIG_MAPS, NAMESPACE, NAME_PREFIX + node, self._published[node].uid)
@@ -50,7 +50,7 @@ class SimulatedNodeD:
                 self._published[node] = _PublishedReport(fault, time.time(), applied.body["metadata"]["uid"])
 
 
-def _config_map(node: str, fault: Fault) -> Json:
+def _config_map(node: str, fault: InjectedFault) -> Json:
     device = {"DeviceType": "CPU", "DeviceId": 1, "FaultCode": [fault.code], "FaultLevel": fault.level}
     info = {"FaultDevList": [device], "NodeStatus": _STATUS_BY_LEVEL[fault.level]}
     report = helpers.compact_json({"NodeInfo": info, "CheckCode": helpers.check_code(info)})

@@ -10,10 +10,10 @@ from reconciler.core.resources import PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes.diff import ignored_fields, recreate, rollout_strategy
-from reconciler.targets.kubernetes.diff.digests import summarise
+from reconciler.targets.kubernetes.diff.digests import summarize_live
 from reconciler.targets.kubernetes.diff.field_changes import object_changes, refused_changes
-from reconciler.targets.kubernetes.diff.field_takeover import Takeover, reconciler_of
-from reconciler.targets.kubernetes.diff.ownership import last_writer, owned_fields, owner
+from reconciler.targets.kubernetes.diff.field_takeover import Takeover, other_reconciler_of
+from reconciler.targets.kubernetes.diff.ownership import last_writer, owned_fields, owning_application
 from reconciler.targets.kubernetes.step import Step, rejection
 
 _REREADS = 3
@@ -30,10 +30,10 @@ class Comparer:
     async def compare(self, step: Step, resource: Resource) -> None:
         """Raises the server's refusal, unless that is one that we have an answer to."""
         manifest = step.manifest
-        created_only = sync_annotations.is_created_only(manifest.body)
+        created_only = sync_annotations.is_create_only(manifest.body)
         live = await self._get(step, resource) if manifest.ignored or created_only else None
         if live and created_only:
-            step.uid, step.live = live["metadata"]["uid"], summarise(live, self.name)
+            step.uid, step.live = live["metadata"]["uid"], summarize_live(live, self.name)
             return
         try:
             live, after = await self._both(step, resource, live)
@@ -58,9 +58,9 @@ class Comparer:
                 raise
         step.first_patch, (after, is_new) = (
             patch,
-            await self.dry_run(resource, rollout_strategy.without(body, patch)),
+            await self.dry_run(resource, rollout_strategy.without_strategy(body, patch)),
         )
-        return rollout_strategy.patched(after, patch), is_new
+        return rollout_strategy.with_strategy_type(after, patch), is_new
 
     async def _get(self, step: Step, resource: Resource) -> Json | None:
         return await self.client.get(resource, step.key.namespace, step.key.name)
@@ -71,7 +71,7 @@ class Comparer:
             after, is_new = await self._applied(
                 step,
                 resource,
-                ignored_fields.resolved(step.manifest, live, self.name) if live else step.manifest.body,
+                ignored_fields.body_to_apply(step.manifest, live, self.name) if live else step.manifest.body,
             )
             live = None if is_new else await self._get(step, resource)
             # If somebody wrote between the requests, the difference may be theirs.
@@ -84,7 +84,7 @@ class Comparer:
         return live, after
 
     async def _may_touch(self, step: Step, live: Json, differs: Callable[[], bool]) -> bool:
-        step.uid, other = live["metadata"]["uid"], owner(live)
+        step.uid, other = live["metadata"]["uid"], owning_application(live)
         adopt = self.adopt or (
             other not in (None, self.name) and await self.is_given_up(str(other), step.key)
         )
@@ -100,7 +100,7 @@ class Comparer:
         elif mark := sync_annotations.frozen_by(live):
             if differs():
                 step.skip(f"the live object has {mark}; remove that to have it synced", live)
-        elif (rival := reconciler_of(live)) and not self.adopt:
+        elif (rival := other_reconciler_of(live)) and not self.adopt:
             step.skip(
                 f"{rival} manages it; stop it there, without pruning, and then take it with --adopt", live
             )
@@ -129,8 +129,14 @@ class Comparer:
             step.plan("update", fields=fields)
             # managedFields is most of a body, and a large sync keeps thousands of bodies in memory.
             step.after = after | {"metadata": after["metadata"] | {"managedFields": []}}
-            if recreate.is_needed(step.manifest, live, fields, drift=step.drift, as_made=step.as_made):
-                await self._recreate(step, resource, live, recreate.INERT)
+            if recreate.is_needed(
+                step.manifest,
+                live,
+                fields,
+                drift=step.drift,
+                creation_fields_unchanged=step.creation_fields_unchanged,
+            ):
+                await self._recreate(step, resource, live, recreate.NOT_APPLIED_TO_PODS)
             elif (
                 any(each.path == ignored_fields.REPLICAS for each in fields)
                 and dig(step.manifest.body, "spec", "replicas") is None
@@ -141,7 +147,7 @@ class Comparer:
         elif step.takeover or owned_fields(live, self.name) != owned_fields(after, self.name):
             step.claim = True  # or a later edit of such a field would slip past the digest
         else:
-            step.live = summarise(live, self.name)
+            step.live = summarize_live(live, self.name)
 
     async def _immutable(self, step: Step, resource: Resource, live: Json, refusal: ApiError) -> None:
         if not await self._may_touch(step, live, differs=lambda: True):
@@ -172,4 +178,4 @@ class Comparer:
             pods = [
                 pod async for page, _ in self.client.pages(PODS, step.key.namespace, selector) for pod in page
             ]
-        step.explain(f"{why}, so it is deleted and made again{recreate.cost(pods)}")
+        step.explain(f"{why}, so it is deleted and made again{recreate.describe_stopped_pods(pods)}")

@@ -55,16 +55,16 @@ class KubernetesConnection(Connection[Plan]):
         return sorted(await store.inventory_names(self.client))
 
     async def read_inventory(self, application: str) -> Inventory | None:
-        return await store.inventory_slot(application).read(self.client)
+        return await store.inventory_document(application).read(self.client)
 
     async def read_controls(self) -> Controls:
-        return await store.controls_slot().read(self.client) or Controls()
+        return await store.controls_document().read(self.client) or Controls()
 
     async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls]:
-        return await store.controls_slot().change(self.client, change)
+        return await store.controls_document().change(self.client, change)
 
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
-        return await store.ledger_slot().change(self.client, change)
+        return await store.ledger_document().change(self.client, change)
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
         def version(body: Json) -> str | None:
@@ -115,7 +115,7 @@ class KubernetesConnection(Connection[Plan]):
         observer = Observer(self.client)
         await observer.load()
         cluster = observer.cluster()
-        decision = decide(cluster, await store.ledger_slot().read(self.client) or Ledger(), time.time())
+        decision = decide(cluster, await store.ledger_document().read(self.client) or Ledger(), time.time())
         leader = await leader_of(self.client, lease.REMEDIATION)
         return FaultStatus(leader, decision.ledger, fleet(cluster, decision), decision.findings)
 

@@ -68,7 +68,10 @@ class DryRun:
             except ApiError as refusal:
                 created = (key for key, change in earlier.items() if change.action == "create")
                 await self._refused(
-                    step, step.resource, refusal, crd or apply_order.awaited(str(refusal), step.key, created)
+                    step,
+                    step.resource,
+                    refusal,
+                    crd or apply_order.find_missing_dependency(str(refusal), step.key, created),
                 )
 
     async def _refused(self, step: Step, resource: Resource, refusal: ApiError, awaited: Key | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from reconciler.cluster.snapshot import Cluster
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
-from reconciler.kube.lease import Held, Lease
+from reconciler.kube.lease import Lease, LockHeld
 from reconciler.remediation.decision import Decision, decide, needs_pods
 from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import event_writer
@@ -19,7 +19,7 @@ _ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees i
 
 
 async def handle_faults_once(client: Client, outcome: Outcome) -> None:
-    slot = store.ledger_slot()
+    slot = store.ledger_document()
 
     async def decide_now(resting: set[str]) -> tuple[Cluster, Decision]:
         ledger = await slot.read(client) or Ledger()
@@ -43,20 +43,23 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
                     cluster, decision = await decide_now(refused)
                     errors += await mover.carry_out(cluster, decision)
                     decision = replace(decision, ledger=slot.value or Ledger())
-                    if not (decision.taints.keys() - mover.resting or mover.resting - refused):
+                    if not (
+                        decision.taints.keys() - mover.recently_refused or mover.recently_refused - refused
+                    ):
                         break
-                    refused |= mover.resting
+                    refused |= mover.recently_refused
                 outcome.findings += [
                     *dict.fromkeys(errors),
                     *await event_writer.publish(client, events_between(before, decision.ledger)),
                 ]
-    except Held as held:
+    except LockHeld as held:
         _, decision = await decide_now(set())
         waiting = {"state": "waiting", "reason": f"{held.holder} handles faults, and will move it"}
         moves = tuple(
-            move.but(**waiting) if move.state == "planned" else move for move in decision.ledger.moves
+            move.with_changes(**waiting) if move.state == "planned" else move
+            for move in decision.ledger.moves
         )
-        decision = replace(decision, ledger=decision.ledger.but(moves=moves))
+        decision = replace(decision, ledger=decision.ledger.with_changes(moves=moves))
     finally:
         report_decision(decision, outcome)
 

@@ -12,9 +12,9 @@ from reconciler.core.objects import Json, annotations_of, dig, is_terminating
 from reconciler.core.sync_annotations import FAILED, SUCCEEDED
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.targets.kubernetes.diff.field_takeover import Takeover, reconciler_of
-from reconciler.targets.kubernetes.diff.ownership import owner
-from reconciler.targets.kubernetes.diff.prune_guards import holds_more
+from reconciler.targets.kubernetes.diff.field_takeover import Takeover, other_reconciler_of
+from reconciler.targets.kubernetes.diff.ownership import owning_application
+from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
 from reconciler.targets.kubernetes.object_writer import Writer
 from reconciler.targets.kubernetes.step import Step, rejection
 from reconciler.targets.waits import Halt
@@ -54,11 +54,15 @@ async def check(client: Client, hook: Step, name: str, *, adopt: bool) -> None:
 
 
 def _objection(live: Json, name: str, adopt: bool) -> str:
-    if not (sync_annotations.is_hook(live) or owner(live) == name):
+    if not (sync_annotations.is_hook(live) or owning_application(live) == name):
         return "is no hook; rename the hook"
     if mark := sync_annotations.frozen_by(live):
         return f"has {mark}; remove that to have the hook run"
-    rival = None if adopt else reconciler_of(live) or (owner(live) != name and owner(live))
+    rival = (
+        None
+        if adopt
+        else other_reconciler_of(live) or (owning_application(live) != name and owning_application(live))
+    )
     return f"{rival} manages it; stop it there, and then take it with --adopt" if rival else ""
 
 
@@ -90,7 +94,7 @@ async def start(writer: Writer, hook: Step) -> None:
 
 
 def _is_kept(body: Json) -> bool:
-    return holds_more(body) or sync_annotations.protected_by(body) is not None
+    return deletion_cascades(body) or sync_annotations.protected_by(body) is not None
 
 
 async def finish(writer: Writer, hook: Step) -> None:
@@ -129,7 +133,9 @@ async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> Non
         own_end = (
             hook.change is not None and hook.change.hook == "SyncFail" and writer.results.is_done(hook.change)
         )
-        if sync_annotations.is_deleted(hook.manifest.body, SUCCEEDED if succeeded or own_end else FAILED):
+        if sync_annotations.has_delete_policy(
+            hook.manifest.body, SUCCEEDED if succeeded or own_end else FAILED
+        ):
             with suppress(Failure):  # the next sync's hook replaces it
                 await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)
 

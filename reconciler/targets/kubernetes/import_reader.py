@@ -9,7 +9,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, warning
 from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import CRDS, NAMESPACES, NODES, Resource
-from reconciler.core.wording import listing, suggestion
+from reconciler.core.wording import join_with_and, suggestion
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
@@ -36,7 +36,7 @@ class Survey:
 
 async def survey(client: Client, namespaces: Sequence[str]) -> Survey:
     """With `namespaces`, only those and what is in them."""
-    resources, unread = await Discovery(client).declarable()
+    resources, unread = await Discovery(client).declarable_resources()
 
     async def listed(resource: Resource, namespace: str = "") -> list[Json]:
         try:
@@ -65,7 +65,7 @@ async def survey(client: Client, namespaces: Sequence[str]) -> Survey:
         found.objects += bodies
     found.objects = [body for body in found.objects if not _is_our_state(body)]
     if unread:
-        message = f"could not list {listing(sorted(set(unread)))}; to import them, get the right to"
+        message = f"could not list {join_with_and(sorted(set(unread)))}; to import them, get the right to"
         found.findings.append(warning("not-imported", message))
     return found
 

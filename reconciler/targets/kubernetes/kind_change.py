@@ -10,11 +10,13 @@ from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import recreate
 from reconciler.targets.kubernetes.plan import Plan
 from reconciler.targets.kubernetes.step import Predecessor, Removal, Step
-from reconciler.workloads.declared import OPERATED, DeclaredWorkload
+from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 
 
 async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> None:
-    new = [each for each in plan.due if each.planned and not each.uid and each.key.group_kind in OPERATED]
+    new = [
+        each for each in plan.due if each.planned and not each.uid and each.key.group_kind in RANK_TABLE_KINDS
+    ]
     declared = {step.key for step in plan.steps} if new else set()
     removals = {each.entry.key: each for each in plan.removals}
 
@@ -24,7 +26,7 @@ async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> 
             assert workload
             key = Key(group_of(resource.api_version), resource.kind, step.key.namespace, step.key.name)
             edited = key in removals and not {key.group_kind, workload.kind}.isdisjoint((VCJOB, ACJOB))
-            asked = key not in declared and (edited or workload.needs_its_name)
+            asked = key not in declared and (edited or workload.needs_unique_name)
             served = await discovery.resource(resource.api_version, resource.kind) if asked else None
             if served and (live := await client.get(served, key.namespace, key.name)):
                 _follow(step, served, live, removals.get(key))

@@ -13,7 +13,7 @@ from reconciler.core.resources import AUTOSCALERS, NODES, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.informer import Informer
-from reconciler.targets.kubernetes.diff.digests import Live, summarise
+from reconciler.targets.kubernetes.diff.digests import LiveSummary, summarize_live
 
 
 class LiveObjects:
@@ -23,7 +23,7 @@ class LiveObjects:
         self._client = client
         self._name = name
         self._changed = changed
-        self._kinds: dict[Resource, Informer[Live]] = {}
+        self._kinds: dict[Resource, Informer[LiveSummary]] = {}
         self._nodes = Informer(client, NODES, labels_of)
         self._autoscalers = Informer(client, AUTOSCALERS, scale_target)
         self._watches: dict[Resource | str, asyncio.Task[None]] = {}
@@ -35,7 +35,7 @@ class LiveObjects:
                 watch.cancel()
         await for_each(resources, self._cover)
 
-    def copies(self) -> dict[Resource | None, Mapping[tuple[str, ...], Live]]:
+    def copies(self) -> dict[Resource | None, Mapping[tuple[str, ...], LiveSummary]]:
         """By namespace and name. What is missing is "not known here", never "absent"."""
         return {resource: informer.items for resource, informer in self._kinds.items() if informer.current}  # type: ignore[misc]
 
@@ -59,7 +59,7 @@ class LiveObjects:
     async def _cover(self, resource: Resource) -> None:
         if resource not in self._kinds:
             selector = f"{well_known.NAME_LABEL}={self._name}"
-            convert = partial(summarise, name=self._name)
+            convert = partial(summarize_live, application=self._name)
             self._kinds[resource] = Informer(self._client, resource, convert, selector=selector)
         with suppress(ApiError):  # without the right to list, each object gets a dry run
             await self._refresh(resource, self._kinds[resource])

@@ -15,10 +15,10 @@ from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.kubernetes.diff import ignored_fields
-from reconciler.targets.kubernetes.diff.digests import summarise
+from reconciler.targets.kubernetes.diff.digests import summarize_live
 from reconciler.targets.kubernetes.step import Step, rejection
 from reconciler.targets.waits import Halt, Patience
-from reconciler.workloads.declared import OPERATED
+from reconciler.workloads.declared import RANK_TABLE_KINDS
 
 SETTLE_TIMEOUT = 5  # for the server's caches to learn of an object that we have just applied
 CONFLICT_ATTEMPTS = 8
@@ -66,7 +66,7 @@ class Writer:
                     self.fail(step, rejection(step.manifest, refusal))
                     return
                 await asyncio.sleep(_POLL)
-        step.live, step.claim = summarise(applied, self.name), False
+        step.live, step.claim = summarize_live(applied, self.name), False
         step.uid = step.live.uid
         if step.change:
             self.results.record(step.change, "done", step.change.reason if step.drift else "")
@@ -108,11 +108,11 @@ class Writer:
             except ApiError as refusal:
                 if refusal.reason != "AlreadyExists":
                     raise
-        if step.key.group_kind in OPERATED:  # or its pods would start on the last one's RankTable
+        if step.key.group_kind in RANK_TABLE_KINDS:  # or its pods would start on the last one's RankTable
             for other in (each for each in self.steps if each.seed is not None and each.live):
                 if (
                     other.key.namespace == step.key.namespace
-                    and job_config_maps.job_of(other.key, {step.key}) == step.key.name
+                    and job_config_maps.job_name_of(other.key, {step.key}) == step.key.name
                 ):
                     await self.client.merge(CONFIG_MAPS, self._seeded(other), manager=well_known.SEED_MANAGER)
         return await self.apply(resource, step.manifest.body)
@@ -141,8 +141,8 @@ class Writer:
         if live is None:
             return await self._create(step, resource)
         if step.takeover and (entries := step.takeover.managed_fields(live)):
-            live = await self.client.set_managers(resource, live, entries)
-        body = ignored_fields.resolved(step.manifest, live, self.name)
+            live = await self.client.set_managed_fields(resource, live, entries)
+        body = ignored_fields.body_to_apply(step.manifest, live, self.name)
         if step.manifest.ignored:
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
         return await self.apply(resource, body)

@@ -13,14 +13,14 @@ from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Key
 from reconciler.desired.model import Desired
 from reconciler.kube.client import Client
-from reconciler.kube.store import Slot
-from reconciler.state.inventory import Entry, Inventory, in_order
+from reconciler.kube.store import DocumentStore
+from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries
 from reconciler.targets.applier import is_up_to_date
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.declarations import rule_sources
 from reconciler.targets.kubernetes.comparer import Comparer
 from reconciler.targets.kubernetes.diff.digests import Digester
-from reconciler.targets.kubernetes.diff.field_changes import located
+from reconciler.targets.kubernetes.diff.field_changes import with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
 from reconciler.targets.kubernetes.dry_run import DryRun
 from reconciler.targets.kubernetes.sibling_applications import Siblings
@@ -41,8 +41,8 @@ class NodeStep:
 class Plan:
     desired: Desired
     overrides: Overrides
-    slot: Slot[Inventory]
-    stored: Mapping[Key, Entry]  # the inventory's entries
+    slot: DocumentStore[Inventory]
+    stored: Mapping[Key, InventoryEntry]  # the inventory's entries
     digester: Digester
     siblings: Siblings
     steps: list[Step] = field(default_factory=list)
@@ -141,7 +141,7 @@ class Plan:
             step = steps.get(change.key)
             if step is None or change.source != step.manifest.source or not change.fields:
                 return change
-            return replace(change, fields=located(change.fields, step.manifest, drift=step.drift))
+            return replace(change, fields=with_sources(change.fields, step.manifest, drift=step.drift))
 
         return [locate(change) for change in changes]
 
@@ -154,7 +154,7 @@ class Plan:
                 entries[step.key] = self.digester.entry(step.manifest, None)
             elif step.planned and not step.drift:
                 # If the sync is cut short, nobody knows whether it was sent: neither version is then drift.
-                entries[step.key] = entries[step.key].but(sent="")
+                entries[step.key] = entries[step.key].with_changes(sent="")
         ordered = self._in_order(entries)
         self.stored = entries if len(entries) == len(self.stored) else {each.key: each for each in ordered}
         labels = {node.name: node.relabelling.ours_after(node.live) for node in self.nodes}
@@ -170,11 +170,11 @@ class Plan:
             }
         )
 
-    def _in_order(self, entries: Mapping[Key, Entry]) -> tuple[Entry, ...]:
+    def _in_order(self, entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
         return (
             tuple(entries.values())
             if all(step.key in self.stored for step in self.due)
-            else in_order(entries)
+            else sorted_entries(entries)
         )
 
     def settled(self, results: Sequence[Change] | None = None) -> Inventory:

@@ -21,7 +21,7 @@ from reconciler.targets.declarations import declaration_changes
 from reconciler.targets.kubernetes import hooks
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.diff.between_revisions import UNUSED_BASE
-from reconciler.targets.kubernetes.diff.digests import Digester, inert_digest, tree_digest
+from reconciler.targets.kubernetes.diff.digests import Digester, creation_only_digest, tree_digest
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
 from reconciler.targets.kubernetes.kind_change import plan_successions
 from reconciler.targets.kubernetes.live_objects import LiveObjects
@@ -43,7 +43,7 @@ class Planner:
         self._client = client
         self._renderer = renderer
         self._live = LiveObjects(client, name, changed)
-        self._slot = store.inventory_slot(name)
+        self._slot = store.inventory_document(name)
         self._steps = Steps()
 
     async def close(self) -> None:
@@ -63,10 +63,10 @@ class Planner:
             _check_inventory(plan, inventory, preview)
 
         discovery = Discovery(client)
-        brakes = prune_guards.Brakes(
+        brakes = prune_guards.PruneLimits(
             desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
         )
-        plan.hold = brakes.hold(0, 0)
+        plan.hold = brakes.blocked_reason(0, 0)
         steps = await self._steps.of(desired, digester, discovery, live)
         declared = {step.key for step in steps}
         if len(declared) < len(steps):  # which scopes can reveal
@@ -125,7 +125,7 @@ async def _plan_objects(plan: Plan, client: Client, live: LiveObjects, resources
         plan.due.append(step)
         if entry and step.resource:
             step.drift = digester.is_unchanged(step.manifest, entry)
-            step.as_made = entry.inert == inert_digest(step.manifest)
+            step.creation_fields_unchanged = entry.inert == creation_only_digest(step.manifest)
     await plan.dry_run(client).examine(plan.due)
 
 
@@ -151,7 +151,7 @@ async def _plan_hooks(plan: Plan, client: Client, declared: list[Step]) -> None:
         )
 
 
-async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune_guards.Brakes) -> None:
+async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune_guards.PruneLimits) -> None:
     desired = plan.desired
     nodes = await live.node_labels()
     ours = plan.slot.value.node_labels if plan.slot.value else {}
@@ -170,10 +170,10 @@ async def _plan_nodes(plan: Plan, live: LiveObjects, brakes: prune_guards.Brakes
         relabelling = Relabelling(wanted, ours.get(name, {}), may_remove=desired.revision.config.prune)
         plan.nodes.append(NodeStep(name, relabelling, nodes[name]))
     leaving = sum(not node.relabelling.wanted for node in plan.nodes)
-    held = brakes.hold(leaving, plan.slot.value.nodes_before if plan.slot.value else 0)
+    held = brakes.blocked_reason(leaving, plan.slot.value.nodes_before if plan.slot.value else 0)
     for node in plan.nodes:
         source = desired.declared_in[pool_of[node.name].key].source if node.name in pool_of else None
-        if (rival := node.relabelling.rival_pool(node.live)) and not plan.overrides.adopt:
+        if (rival := node.relabelling.conflicting_pool(node.live)) and not plan.overrides.adopt:
             message = f"node {node.name} was put in pool {rival} by somebody else; take it with --adopt"
             plan.notes.append(error("other-owner", message, source))
         if patch := node.relabelling.patch(node.live):

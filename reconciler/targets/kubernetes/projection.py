@@ -35,5 +35,5 @@ class AsIfSynced:
             cluster,
             nodes=nodes,
             workloads={**cluster.workloads, **updated},
-            scopes={**cluster.scopes, **self._scopes},
+            applications={**cluster.applications, **self._scopes},
         )

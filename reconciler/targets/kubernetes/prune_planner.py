@@ -24,7 +24,7 @@ from reconciler.desired import apply_order
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
-from reconciler.state.inventory import Entry
+from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.plan import Plan
 from reconciler.targets.kubernetes.step import Removal, Step
@@ -33,18 +33,22 @@ _UNTOLD = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")
 
 
 async def plan_removals(
-    plan: Plan, client: Client, discovery: Discovery, gone: Collection[Entry], brakes: prune_guards.Brakes
+    plan: Plan,
+    client: Client,
+    discovery: Discovery,
+    gone: Collection[InventoryEntry],
+    brakes: prune_guards.PruneLimits,
 ) -> None:
     declared_uids = {step.uid for step in plan.steps if step.uid}
 
-    async def judge(entry: Entry) -> Removal | None:
+    async def judge(entry: InventoryEntry) -> Removal | None:
         key = entry.key
         # With its CRD deleted, the object has gone too.
         resource = await discovery.any_version(entry.api_version, entry.kind)
         body = await client.get(resource, key.namespace, key.name) if resource else None
-        action, reason = prune_guards.verdict(body, plan.desired.name, declared_uids)
+        action, reason = prune_guards.decide_prune(body, plan.desired.name, declared_uids)
         if action == "delete" and body and (why := await _objection(plan, body)):
-            action, reason = prune_guards.Verdict("keep", why)
+            action, reason = prune_guards.PruneDecision("keep", why)
         if reason:
             plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
         if action == "forget" or not resource or not body:
@@ -61,7 +65,7 @@ async def plan_removals(
     plan.notes[told:] = sorted(plan.notes[told:], key=str)
     plan.removals.sort(key=lambda each: (each.place, apply_order.apply_order(each.entry.key)), reverse=True)
     deletions = sum(removal.change is not None for removal in plan.removals)
-    if reason := brakes.hold(deletions, plan.slot.value.objects_before if plan.slot.value else 0):
+    if reason := brakes.blocked_reason(deletions, plan.slot.value.objects_before if plan.slot.value else 0):
         for removal in plan.removals:
             if removal.change:
                 removal.change = removal.change.skipped(reason)
@@ -81,7 +85,7 @@ async def spare_what_is_in_use(plan: Plan, client: Client, steps: Collection[Ste
     """A workload that is left as it is may still mount what git has dropped."""
     for step in steps if plan.removals else ():
         body = step.manifest.body
-        if step.resource and (sync_annotations.frozen_by(body) or sync_annotations.is_created_only(body)):
+        if step.resource and (sync_annotations.frozen_by(body) or sync_annotations.is_create_only(body)):
             step.left = await client.get(step.resource, step.key.namespace, step.key.name)
         named = set(texts_in(dig(step.left, "spec")))
         for removal in plan.removals:
@@ -95,7 +99,7 @@ async def _objection(plan: Plan, live: Json) -> str:
     emptied = not plan.desired.manifests  # the nearest thing here to deleting an Application
     if not plan.desired.revision.config.prune:
         return "the settings say prune: false"
-    if held := prune_guards.dependant(live, (each.key for each in plan.desired.manifests)):
+    if held := prune_guards.find_dependent(live, (each.key for each in plan.desired.manifests)):
         return f"{held} is still declared, and would go with it"
     if emptied and sync_annotations.has_option(live, "Delete=false"):
         return "it has Delete=false, and nothing else is declared"
@@ -107,7 +111,7 @@ async def _objection(plan: Plan, live: Json) -> str:
 
 async def _contents(client: Client, discovery: Discovery, live: Json) -> str:
     """What goes with a Namespace or a CRD, whoever's it is."""
-    key, kinds = Key.of(live), (await discovery.declarable())[0]
+    key, kinds = Key.of(live), (await discovery.declarable_resources())[0]
     if key.group_kind == CRD:
         kinds = [
             each for each in kinds if (each.api_version.rpartition("/")[0], each.kind) == defined_kind(live)

@@ -68,7 +68,7 @@ class Pruner:
         if body is None:
             return
         declared_uids = {step.uid for step in self.plan.steps if step.uid and step.key.name == key.name}
-        action, reason = prune_guards.verdict(body, self.writer.name, declared_uids)
+        action, reason = prune_guards.decide_prune(body, self.writer.name, declared_uids)
         if action == "delete" and body["metadata"]["uid"] == removal.uid:
             await client.delete(removal.resource, key.namespace, key.name, removal.uid)
         else:

@@ -46,7 +46,7 @@ class Siblings:
                     inventory = (
                         None
                         if name == self._desired.name
-                        else await store.inventory_slot(name).read(self._client)
+                        else await store.inventory_document(name).read(self._client)
                     )
                     if inventory and inventory.origin.repository == self._desired.revision.origin.repository:
                         await self._add(self._keys, name, inventory)

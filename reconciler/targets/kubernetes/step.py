@@ -13,9 +13,9 @@ from reconciler.core.objects import Json, Key
 from reconciler.core.resources import Resource
 from reconciler.desired import apply_order
 from reconciler.kube.errors import ApiError
-from reconciler.state.inventory import Entry
+from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import rejections
-from reconciler.targets.kubernetes.diff.digests import Live
+from reconciler.targets.kubernetes.diff.digests import LiveSummary
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover
 
 
@@ -23,7 +23,7 @@ from reconciler.targets.kubernetes.diff.field_takeover import Takeover
 class Removal:
     """An inventory entry that is no longer declared, and whose object is still there."""
 
-    entry: Entry
+    entry: InventoryEntry
     resource: Resource
     uid: str
     change: Change | None  # None if it is to stay
@@ -50,10 +50,10 @@ class Step:
     resource: Resource | None  # None while the server lacks the kind
     seed: Json | None = field(default=None, repr=False)  # the data that a ConfigMap is made with, and no more
     drift: bool = False  # git has not changed it since the last sync
-    as_made: bool = False  # nor what reaches its pods only when it is made
+    creation_fields_unchanged: bool = False  # nor what reaches its pods only when it is made
     uid: str | None = None
-    live: Live | None = None  # set once the object is known to be in sync
-    entry: Entry | None = None  # set if its digests alone have shown that
+    live: LiveSummary | None = None  # set once the object is known to be in sync
+    entry: InventoryEntry | None = None  # set if its digests alone have shown that
     change: Change | None = None
     after: Json | None = field(default=None, repr=False)  # the dry run's answer to an update
     claim: bool = False  # no value changes, but which fields we own does

@@ -16,7 +16,7 @@ from reconciler.desired.model import Desired
 from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.digests import Digester
-from reconciler.targets.kubernetes.diff.ownership import marked
+from reconciler.targets.kubernetes.diff.ownership import with_application_label
 from reconciler.targets.kubernetes.live_objects import LiveObjects
 from reconciler.targets.kubernetes.step import Step
 
@@ -77,9 +77,9 @@ def _step(
         manifest = manifest.with_metadata(namespace=None)
     if ignored := ignored_fields.pointers_for(manifest, config, autoscaled=manifest.key in autoscaled):
         manifest = replace(manifest, ignored=ignored)
-    seed = manifest.body.get("data") if job_config_maps.job_of(manifest.key, jobs) is not None else None
+    seed = manifest.body.get("data") if job_config_maps.job_name_of(manifest.key, jobs) is not None else None
     if seed is not None:  # never applied, so never ours to revert
         manifest = replace(
             manifest, body={key: value for key, value in manifest.body.items() if key != "data"}
         )
-    return Step(marked(manifest, config.name), resource, seed)
+    return Step(with_application_label(manifest, config.name), resource, seed)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from reconciler.core.changes import Change
-from reconciler.core.concurrency import to_the_end
+from reconciler.core.concurrency import run_to_completion
 from reconciler.core.errors import Failure
 from reconciler.core.findings import warning
 from reconciler.core.objects import Key
@@ -38,7 +38,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         return self.plan.announced()
 
     def interrupted_inventory(self) -> SlurmInventory:
-        return self.inventory.but(items=self._plan_with_results().announced().items)
+        return self.inventory.with_changes(items=self._plan_with_results().announced().items)
 
     def settled_inventory(self) -> SlurmInventory:
         return self._plan_with_results().settled(self._live)
@@ -77,7 +77,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
             self._record_done(due)
         if plan.configuration.planned:
             self._in_progress = plan.configuration.changes
-            await to_the_end(self._reload())  # or a signal could leave slurmctld dead
+            await run_to_completion(self._reload())  # or a signal could leave slurmctld dead
         await self._accounts(removals(self._pending(plan.accounts)))
         live = await observe(shell, plan.wanted, plan.stored, await read_files(shell))
         done = {each.key for each in plan.configuration.changes if self.results.is_done(each)}
@@ -127,14 +127,16 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
             raise Failure("slurm-config", f"Slurm refuses the part that is not held back: {objection}")
         if not self.inventory.owed:  # or else the file in place was never loaded
             await reconfigure.keep_previous(shell, plan.live.files.text)
-        self.inventory = self.inventory.but(owed="restart" if configuration.restarts else "reconfigure")
+        self.inventory = self.inventory.with_changes(
+            owed="restart" if configuration.restarts else "reconfigure"
+        )
         await self.store(self.inventory)
         try:
             booted = plan.live.controller.booted
             await reconfigure.reload(shell, text, booted, restarts=configuration.restarts)
         except reconfigure.RolledBack:
-            self.inventory = self.inventory.but(owed=None)
+            self.inventory = self.inventory.with_changes(owed=None)
             raise
-        self.inventory = self.inventory.but(owed=None, defaults="")
+        self.inventory = self.inventory.with_changes(owed=None, defaults="")
         self._record_done(configuration.planned)
         await self.store(self.with_history(self.inventory, "unfinished"))

@@ -82,7 +82,7 @@ class SlurmConnection(Connection[SlurmPlan]):
         if not await self._uses_own_controls():
             return None
         before, after = await store.change_controls(
-            self.shell, lambda controls: controls.but(faults=change(controls.ledger).suspended)
+            self.shell, lambda controls: controls.with_changes(faults=change(controls.ledger).suspended)
         )
         return before.ledger, after.ledger
 

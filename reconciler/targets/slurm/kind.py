@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
-from reconciler.api.models import Declaration, Model
+from reconciler.api.models import Declaration, StrictModel
 from reconciler.api.value_types import Name
 from reconciler.core.objects import Json
 from reconciler.targets.slurm.formats import value_formats
@@ -92,7 +92,7 @@ def _field(key: str, form: value_formats.Form, **booleans: str) -> Any:
     return field
 
 
-class Part(Model):
+class Part(StrictModel):
     model_config = ConfigDict(validate_by_name=True, json_schema_extra=_both_spellings)
 
     @model_validator(mode="before")

@@ -99,14 +99,16 @@ class SlurmPlan:
         for change in (each for each in self.changes if each.key in self.wanted and each.result != "skipped"):
             key, was = change.key, held.get(change.key) or _held(change.key, {}, made=False)
             if key.kind in items.IN_THE_DATABASE:
-                was = was.but(values=self.values_of(key) | was.values)
+                was = was.with_changes(values=self.values_of(key) | was.values)
             if change.result == "done" or key.kind == items.SCRIPTS:  # with none, scripts are written again
-                was = was.but(values=self.values_of(key) if change.result == "done" else {})
-            held[key] = was.but(made=was.made or (change.action == "create" and key not in self.unmade))
+                was = was.with_changes(values=self.values_of(key) if change.result == "done" else {})
+            held[key] = was.with_changes(
+                made=was.made or (change.action == "create" and key not in self.unmade)
+            )
         stored = self.stored or SlurmInventory(origin=revision.origin, name=self.desired.name)
         owed = live_items.owed(controller, self.stored)
-        stored = stored.but(defaults="") if stored.owed and not owed else stored
-        return self._with_baseline(stored, self.live).but(
+        stored = stored.with_changes(defaults="") if stored.owed and not owed else stored
+        return self._with_baseline(stored, self.live).with_changes(
             owed=owed,
             origin=revision.origin,
             name=self.desired.name,
@@ -129,7 +131,9 @@ class SlurmPlan:
         } | {key: each for key, each in held.items() if key in waiting}
         declared = {k: v for k, v in before.declarations.items() if k in waiting} | self.desired.declarations
         reloaded = any(each.result == "done" for each in self.configuration.changes)
-        return self._with_baseline(before.but(defaults="", owed=None) if reloaded else before, live).but(
+        return self._with_baseline(
+            before.with_changes(defaults="", owed=None) if reloaded else before, live
+        ).with_changes(
             revision=revision.commit,
             uncommitted=revision.uncommitted,
             items=tuple(after[key] for key in sorted(after)),
@@ -147,7 +151,7 @@ class SlurmPlan:
         ours = {live_items.SETTINGS, *items.of_kind(live_items.written(live.files), items.PARTITION)}
         known = inventory.shown if inventory.defaults == live.files.defaults else {}
         shown = {name: known.get(name, each) for name, each in live_items.shown(live).items() if name in ours}
-        return inventory.but(files=live.files.digest, defaults=live.files.defaults, shown=shown)
+        return inventory.with_changes(files=live.files.digest, defaults=live.files.defaults, shown=shown)
 
 
 def _held(key: Key, values: dict[str, str], *, made: bool) -> Held:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from reconciler.core.changes import Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import error, errors_in, warning
-from reconciler.core.wording import count, listing
+from reconciler.core.wording import count, join_with_and
 from reconciler.desired.model import Desired
 from reconciler.targets.declarations import declaration_changes
 from reconciler.targets.kubernetes.diff import prune_guards
@@ -58,9 +58,8 @@ class SlurmPlanner:
         _decide(plan, overrides, can_restart=self._shell.site.restart is not None)
         if stored is None and not overrides.adopt and (dropped := plan.configuration.dropped):
             some = dropped[:_NAMED] + [f"{len(dropped) - _NAMED} more"] * (len(dropped) > _NAMED)
-            message = (
-                f"{files.path} has {listing(some)}; declare that, move it to slurm.conf, or give --adopt"
-            )
+            fix = "declare that, move it to slurm.conf, or give --adopt"
+            message = f"{files.path} has {join_with_and(some)}; {fix}"
             plan.findings.append(error("other-owner", message))
         if plan.configuration.planned and not errors_in(plan.findings):
             plan.findings += preconditions.lost_qos(wanted, live, plan.configuration.text())
@@ -130,11 +129,11 @@ def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None
     if live.database:
         plan.accounts = account_changes(plan.wanted, live.database, held)
 
-    brakes = prune_guards.Brakes(
+    brakes = prune_guards.PruneLimits(
         desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
     )
     going = removals(plan.changes)
-    reason = brakes.hold(len(going), stored.objects_before if stored else 0)
+    reason = brakes.blocked_reason(len(going), stored.objects_before if stored else 0)
     if reason := reason if desired.revision.config.prune else NO_PRUNING:
         plan.revise(lambda change: change.skipped(reason) if change.action == "delete" else change)
     advice = (
@@ -152,5 +151,5 @@ def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None
         return replace(change, drift=stored is not None and applied == declared)
 
     plan.revise(with_drift_flag)
-    found = declaration_changes(desired, stored.declarations if stored else {}, brakes.hold(0, 0))
+    found = declaration_changes(desired, stored.declarations if stored else {}, brakes.blocked_reason(0, 0))
     plan.declarations = [each for each in found if each.key.kind != "FaultPolicy"]

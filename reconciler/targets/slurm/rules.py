@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from reconciler.core import well_known
 from reconciler.core.findings import Finding, error, errors_in, warning
 from reconciler.core.waivers import waived_rules
-from reconciler.core.wording import listing, suggestion
+from reconciler.core.wording import join_with_and, suggestion
 from reconciler.desired.model import Desired
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.formats import value_formats
@@ -117,9 +117,8 @@ def _setting(slurm: DesiredSlurm, name: str) -> str | None:
 def _priority(slurm: DesiredSlurm) -> Iterator[Finding]:
     weights = [name for name in of_kind(slurm.items, items.SETTING) if name.startswith("PriorityWeight")]
     if weights and _setting(slurm, "PriorityType") not in (None, value_formats.MULTIFACTOR):
-        message = (
-            f"only {value_formats.MULTIFACTOR} heeds {listing(weights)}; use that, or remove the weights"
-        )
+        fix = "use that, or remove the weights"
+        message = f"only {value_formats.MULTIFACTOR} heeds {join_with_and(weights)}; {fix}"
         yield warning("priority", message, slurm.at("scheduling", "priority_type"))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from reconciler.api import parsing
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location
-from reconciler.desired.source.file_reader import read_one
+from reconciler.desired.source.file_reader import read_single_document
 from reconciler.desired.source.git import Git
 from reconciler.targets.slurm.site_settings import Site
 
@@ -17,7 +17,7 @@ def read_site(file: str, repository: Path | None) -> Site:
     if repository and _is_within(path, repository):
         message = "it names commands to run, and a pull request could change it here; keep it outside REPO"
         raise Failure("usage", message, Location(file))
-    if isinstance(site := parsing.parse(Site, read_one(path)), list):
+    if isinstance(site := parsing.parse(Site, read_single_document(path)), list):
         raise Failure(site[0].rule, site[0].message, site[0].source)
     return site
 

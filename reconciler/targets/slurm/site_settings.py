@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from reconciler.api.models import Model
-from reconciler.api.value_types import Duration, matching
+from reconciler.api.models import StrictModel
+from reconciler.api.value_types import Duration, pattern_validator
 from reconciler.targets.slurm.formats.conf_file import INCLUDE, folder_of
 
 
@@ -20,16 +20,17 @@ def _words(command: str) -> str:
 # A path goes into slurm.conf, which has no way to quote one.
 Path = Annotated[
     str,
-    matching(r"(/[\w.@+-]+)+", 1000, "write an absolute path of letters, digits and _.@+-"),
+    pattern_validator(r"(/[\w.@+-]+)+", 1000, "write an absolute path of letters, digits and _.@+-"),
     AfterValidator(posixpath.normpath),
 ]
 Command = Annotated[str, Field(min_length=1)]
 
 
-class Site(Model):
-    host: Annotated[str, matching(r"\w[\w.@:-]*", 300, "write a host for ssh, such as root@ctl")] | None = (
-        None
-    )
+class Site(StrictModel):
+    host: (
+        Annotated[str, pattern_validator(r"\w[\w.@:-]*", 300, "write a host for ssh, such as root@ctl")]
+        | None
+    ) = None
     ssh: Annotated[str, AfterValidator(_words)] = "ssh"
     conf: Path = "/etc/slurm/slurm.conf"
     include: Path | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from reconciler.core.objects import Json
-from reconciler.core.wording import listing
+from reconciler.core.wording import join_with_and
 from reconciler.desired.model import revision_name
 from reconciler.targets.slurm.drains.decision import is_ours
 from reconciler.targets.slurm.formats import hostlist
@@ -63,7 +63,7 @@ def slurm_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
     if status.awaiting_restart:
         yield [
             (
-                f"  not in force until slurmctld is restarted: {listing(status.awaiting_restart)}",
+                f"  not in force until slurmctld is restarted: {join_with_and(status.awaiting_restart)}",
                 "bold yellow",
             )
         ]

@@ -42,7 +42,7 @@ class SlurmInventory(Inventory):
     owed: Reload | None = None  # from before our file is replaced until it is loaded
 
     def is_of(self, name: str, origin: Origin) -> bool:
-        return self.name == name and origin.continues(self.origin)
+        return self.name == name and origin.includes_all_of(self.origin)
 
     @property
     def size(self) -> int:

@@ -64,7 +64,7 @@ class SlurmTarget(Target):
                 "give each its own paths and name, with --config"
             )
             findings.append(error("duplicate", message, document.source))
-        return first_document.derived(desired_slurm, cluster, pools)
+        return first_document.compute_cached(desired_slurm, cluster, pools)
 
     def check(self, desired: Desired) -> list[Finding]:
         return slurm_rules(desired)

@@ -7,13 +7,13 @@ import pytest
 from reconciler.core.errors import Failure
 from reconciler.desired.source import git_urls
 from reconciler.desired.source.file_reader import MAX_FILE_BYTES
-from reconciler.desired.source.repository import Repository, Request
+from reconciler.desired.source.repository import Repository, SourceOptions
 from tests.support.objects import config_map
 from tests.support.repo import Repo
 
 
 def read(repo, **options):
-    return Repository(Request(str(repo), **options)).read()
+    return Repository(SourceOptions(str(repo), **options)).read()
 
 
 def files(revision):
@@ -40,7 +40,7 @@ def test_a_folder_is_its_working_tree_and_rev_is_a_commit(repo):
 
 def test_a_url_follows_its_default_branch_with_no_checkout(repo, tmp_path):
     repo.write("a.yaml", config_map("one")).commit()
-    source = Repository(Request(repo.url))
+    source = Repository(SourceOptions(repo.url))
     assert names(source.read()) == ["one"]
     repo.write("a.yaml", config_map("rewritten")).git("commit", "--all", "--amend", "--no-edit")
     assert names(source.read()) == ["rewritten"]
@@ -66,7 +66,7 @@ def test_a_revision_is_never_taken_for_an_option(repo):
 
 def test_only_changed_files_are_parsed_again(repo):
     repo.write("a.yaml", config_map("a")).write("b.yaml", config_map("b"))
-    source = Repository(Request(str(repo)))
+    source = Repository(SourceOptions(str(repo)))
     before = source.read().documents
     repo.write("b.yaml", config_map("c"))
     after = source.read().documents

@@ -18,7 +18,7 @@ from reconciler.kube import inventory_shards, store
 from reconciler.kube.client import Client
 
 left, store.PART_BYTES, send = int(sys.argv.pop()), 300, Client._request
-inventory_shards.MOST_IN_HEAD = 3
+inventory_shards.MAX_ENTRIES_IN_HEAD = 3
 
 def tick(counts):
     global left

@@ -7,7 +7,7 @@ from reconciler.core.findings import Location
 from reconciler.core.objects import Key
 from reconciler.desired import apply_order
 from reconciler.desired.source.file_reader import read_documents
-from reconciler.state.inventory import Sync
+from reconciler.state.inventory import HistoryEntry
 from reconciler.targets import history
 from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
@@ -65,7 +65,7 @@ def live(kind="ConfigMap", name="a", **metadata):
     ],
 )
 def test_what_may_be_pruned(body, action):
-    assert prune_guards.verdict(body, "app", {"declared"}).action == action
+    assert prune_guards.decide_prune(body, "app", {"declared"}).action == action
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,10 @@ def test_what_may_be_pruned(body, action):
     ],
 )
 def test_a_mass_deletion_is_over_half_and_over_ten(removals, tracked, blocked):
-    assert bool(prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(removals, tracked)) is blocked
+    assert (
+        bool(prune_guards.PruneLimits(uncommitted=False, allow_mass=False).blocked_reason(removals, tracked))
+        is blocked
+    )
 
 
 def test_apply_order():
@@ -136,10 +139,10 @@ def test_reverts_come_later_and_later_up_to_five_minutes():
 
 
 def test_a_fight_does_not_push_revisions_out_of_the_history():
-    kept = (Sync(at=0, revision="old", result="synced"),)
+    kept = (HistoryEntry(at=0, revision="old", result="synced"),)
     for at in range(1, 200):
         kept = history.recorded(
-            kept, Sync(at=at, revision="new", result="synced", drift=True, changes={"update": 1})
+            kept, HistoryEntry(at=at, revision="new", result="synced", drift=True, changes={"update": 1})
         )
     assert (len(kept), history.previous(kept, "new")) == (21, "old")
 
@@ -148,7 +151,7 @@ def test_an_object_whose_kind_has_moved_to_another_group_is_not_pruned():
     ours = {"manager": "npu-reconciler.dev/a", "operation": "Apply"}
     metadata = {"name": "a", "uid": "1", "labels": {"npu-reconciler.dev/name": "a"}, "managedFields": [ours]}
     live = {"apiVersion": "extensions/v1beta1", "kind": "Ingress", "metadata": metadata}
-    assert [prune_guards.verdict(live, "a", uids).action for uids in ((), ["1"])] == ["delete", "forget"]
+    assert [prune_guards.decide_prune(live, "a", uids).action for uids in ((), ["1"])] == ["delete", "forget"]
 
 
 def test_an_ignored_word_is_not_kept_in_a_list_that_has_shifted():
@@ -156,7 +159,9 @@ def test_an_ignored_word_is_not_kept_in_a_list_that_has_shifted():
         manifest = Manifest(
             {"metadata": {}, "args": words}, Location("a"), ignored=(f"/args/{words.index('new token')}",)
         )
-        return ignored_fields.resolved(manifest, {"metadata": {}, "args": ["token", "user"]}, "a")["args"]
+        return ignored_fields.body_to_apply(manifest, {"metadata": {}, "args": ["token", "user"]}, "a")[
+            "args"
+        ]
 
     assert sent(["new token", "other"]) == ["token", "other"]
     assert sent(["first", "new token", "user"]) == ["first", "new token", "user"]

@@ -40,7 +40,9 @@ def test_which_edits_need_a_new_job(before, after, needed):
     fields = object_changes(before, after)
     assert fields
     assert (
-        recreate.is_needed(Manifest(after, Location("a")), before, fields, drift=False, as_made=False)
+        recreate.is_needed(
+            Manifest(after, Location("a")), before, fields, drift=False, creation_fields_unchanged=False
+        )
         == needed
     )
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from reconciler.sandbox.settings import Part
+from reconciler.sandbox.settings import SimulatedPart
 from tests.support.objects import job, namespace, pool
 
 COMPONENTS = [
@@ -80,7 +80,7 @@ def test_components_and_jobs_sync_at_once_and_every_sample_then_rests(cli, corpu
         assert (later.writes, later.dry_runs) == ([], [])
         cli("plan", *source, "--full").expect(0)
 
-    cluster = empty_cluster(without=set(Part))
+    cluster = empty_cluster(without=set(SimulatedPart))
     install(repo, corpus, JOBS[1])
     repo.write(
         "namespaces.yaml",
@@ -111,7 +111,7 @@ def test_components_and_jobs_sync_at_once_and_every_sample_then_rests(cli, corpu
 
 
 def test_rendered_jobs_pass_the_vendors_crds_and_a_broken_sample_does_not(cli, corpus, empty_cluster, repo):
-    cluster = empty_cluster(without=set(Part))
+    cluster = empty_cluster(without=set(SimulatedPart))
     install(repo, corpus, "inference/infer-vcjob-910.yaml")
     ways = [
         {"workload": "vcjob"},

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from reconciler.api.components import Component, DevicePlugin
-from reconciler.api.documents import Document, Manifest, attachment_path, unlisted
+from reconciler.api.documents import Document, Manifest, attachment_path, flatten_lists
 from reconciler.api.kinds import NodePool
 from reconciler.ascend import flags
 from reconciler.ascend.products import CHIP_TYPES
@@ -18,7 +18,7 @@ _BUILT_IN = {
 }
 
 
-def vendors_base(
+def vendor_base(
     component: Component,
     document: Document,
     attachments: Mapping[str, tuple[Document, ...]],
@@ -31,13 +31,13 @@ def vendors_base(
         raise Failure(
             "path", f"the repository has no readable file {path}; {fix}", document.at("spec", "manifest")
         )
-    items = [item for vendor_document in documents for item in unlisted(vendor_document)]
+    items = [item for vendor_document in documents for item in flatten_lists(vendor_document)]
     for item in items:
         plain_manifests.check_identity(item)
-    return [plain_manifests.plain_manifest(item) for item in items]
+    return [plain_manifests.prepare_manifest(item) for item in items]
 
 
-def our_base(
+def built_in_base(
     component: Component, document: Document, pools: Iterable[NodePool], served: Collection[str | None]
 ) -> list[Manifest]:
     """Return the objects of the component's built-in manifest.
@@ -58,7 +58,7 @@ def our_base(
                 "set chipType on this DevicePlugin, or remove it"
             )
             raise Failure("duplicate", message, document.source)
-        volcano = spec.settings.get("volcanoType") == flags.written(True)
+        volcano = spec.settings.get("volcanoType") == flags.format_value(True)
         bodies = [
             body
             for chip_type in chip_types

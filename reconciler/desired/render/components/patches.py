@@ -15,10 +15,10 @@ from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.objects import DAEMON_SET, DEPLOYMENT, FieldPath, Json, containers_of, dig
 from reconciler.desired.declared_components import (
-    FLAG,
-    Components,
+    FLAG_STEP,
     DeclaredComponent,
-    command_line,
+    DeclaredComponents,
+    parse_command_line,
     scheduler_conf_of,
 )
 from reconciler.desired.render.components.manifest_parts import HostMount
@@ -35,7 +35,7 @@ _COPIED_FIELDS = (
 )
 
 
-def patched(component: Component, document: Document, base: Sequence[Manifest]) -> list[Manifest]:
+def patch_base(component: Component, document: Document, base: Sequence[Manifest]) -> list[Manifest]:
     """Return the base manifest's objects with the component's settings applied. `base` is not changed."""
 
     def editable(manifest: Manifest) -> Manifest:
@@ -49,7 +49,7 @@ def patched(component: Component, document: Document, base: Sequence[Manifest]) 
         )
 
     manifests = [editable(manifest) for manifest in base]
-    containers = Components.among(manifests).of(component.program)
+    containers = DeclaredComponents.among(manifests).of(component.program)
     if not containers:
         message = (
             f"{component.spec.manifest} does not run {component.program.binary}; "
@@ -131,7 +131,7 @@ class _ComponentPatcher:
             return
         if line is None:
             raise self._failure("starts the program from a script in its image, so no flag can be set", field)
-        argv = line.edited(values, remove)
+        argv = line.with_flags(values, remove)
         command_length = len(container.get("command") or ())
         if line.script is None and not container.get("args"):
             command_length = len(argv)
@@ -166,7 +166,7 @@ class _ComponentPatcher:
         for manifest in manifests:
             pod = dig(manifest.body, "spec", "template", "spec") if manifest.component else {}
             for container in containers_of(pod):
-                if line := command_line(container, vendor.VOLCANO_CONTROLLER):
+                if line := parse_command_line(container, vendor.VOLCANO_CONTROLLER):
                     self._patch_pod(pod, container, spec.controller_image)
                     self._set_flags(container, line, _as_flag_text(spec.controller_flags), "controllerFlags")
         if not (spec.settings or spec.plugin):
@@ -197,13 +197,13 @@ class _ComponentPatcher:
         return Failure("base", message, self._document.at("spec", field))
 
 
-def _as_flag_text(values: Mapping[str, flags.Value]) -> dict[str, str]:
-    return {name: flags.written(value) for name, value in values.items()}
+def _as_flag_text(values: Mapping[str, flags.FlagValue]) -> dict[str, str]:
+    return {name: flags.format_value(value) for name, value in values.items()}
 
 
 def _line_in_component(document: Document, path: FieldPath) -> int | None:
     """Return the line of the component's document that a field of a rendered object comes from."""
-    if FLAG in path:
+    if FLAG_STEP in path:
         field = (
             "extraFlags" if dig(document.body, "spec", "extraFlags", str(path[-1])) is not None else "flags"
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.topology import RULES_910
+from reconciler.ascend.topology import TOPOLOGIES_910
 from reconciler.core.findings import Finding
 from reconciler.core.wording import suggestion
 from reconciler.desired.rules.context import RuleContext
@@ -41,11 +41,10 @@ def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
             f"{request.key} has no {_LABEL} in its nodeSelector, "
             f"but Volcano needs it to know the chip topology; select {pool_type}"
         )
-    elif used not in RULES_910:
+    elif used not in TOPOLOGIES_910:
         report = RULE.warning
-        message = (
-            f"Volcano v7.3 does not know the chip topology of {_LABEL} {used}; {suggestion(used, RULES_910)}"
-        )
+        hint = suggestion(used, TOPOLOGIES_910)
+        message = f"Volcano v7.3 does not know the chip topology of {_LABEL} {used}; {hint}"
     else:
         return []
     return [report(message, request.template.at("spec", "nodeSelector", _LABEL))]

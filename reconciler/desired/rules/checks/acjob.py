@@ -32,7 +32,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
         yield RULE.error(message, manifest.at("metadata", "labels", vendor.FRAMEWORK))
     for template in workload.templates:
         if all(
-            container.get("name") != vendor.ACJOB_CONTAINER for _, container in template.listed("containers")
+            container.get("name") != vendor.ACJOB_CONTAINER
+            for _, container in template.spec_items("containers")
         ):
             message = (
                 f"the Ascend Operator needs a container named {vendor.ACJOB_CONTAINER} in each role; "
@@ -53,7 +54,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             f"a job with the label {vendor.SCALING_RULE} also needs the labels {vendor.SCALING_GROUP} and "
             f"{vendor.JOB_ID}; add them"
         )
-        yield RULE.error(message, workload.at_label(vendor.SCALING_RULE))
+        yield RULE.error(message, workload.label_location(vendor.SCALING_RULE))
 
 
 def _check_roles(workload: DeclaredWorkload, framework: str) -> Iterator[Finding]:

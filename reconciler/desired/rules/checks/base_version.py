@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reconciler.ascend import flags, scheduler_conf
-from reconciler.ascend.components import OUR_RELEASE
+from reconciler.ascend.components import BASE_MANIFEST_RELEASE
 from reconciler.core.findings import Finding
 from reconciler.desired.declared_components import DeclaredComponent, scheduler_conf_of
 from reconciler.desired.rules.context import RuleContext
@@ -16,7 +16,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     if declaration is None:
         return
     spec = declaration.spec
-    if spec.manifest is None and spec.release != OUR_RELEASE:
+    if spec.manifest is None and spec.release != BASE_MANIFEST_RELEASE:
         message = (
             f"the built-in manifest is for v7.3, and {spec.version} may need other mounts or permissions; "
             f"set spec.manifest to the vendor's file for {spec.version}"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
-from reconciler.ascend.topology import RULES_910, SUPER_POD, SUPER_POD_NODE
+from reconciler.ascend.topology import SUPER_POD, SUPER_POD_CHIPS_PER_NODE, TOPOLOGIES_910
 from reconciler.core.findings import Finding
 from reconciler.core.objects import dig, text_of
 from reconciler.desired.rules.checks import accelerator_type
@@ -38,7 +38,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
     """Find containers whose NPU limit is missing or differs from their request."""
     for template in workload.npu_templates:
-        for path, container in template.listed("containers"):
+        for path, container in template.spec_items("containers"):
             limits = text_of(dig(container, "resources", "limits"))
             requests = text_of(dig(container, "resources", "requests"))
             for resource, amount in npus_of(container).items():
@@ -62,12 +62,12 @@ def _check_topology(request: NPURequest, context: RuleContext) -> Finding | None
         condition = f" unless the pod selects an {vendor.ACCELERATOR_TYPE}"
     else:
         condition = f" on {name}"
-    if finding := _check_count(request, RULES_910[name], condition):
+    if finding := _check_count(request, TOPOLOGIES_910[name], condition):
         return finding
     return _check_super_pod_block(request) if name == SUPER_POD else None
 
 
-def _check_count(request: NPURequest, counts: topology.Counts, condition: str) -> Finding | None:
+def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condition: str) -> Finding | None:
     """Return an error if Volcano rejects the number of chips. `condition` is added to the message."""
     has_several_pods = request.workload.npu_pods > 1
     allowed = counts.several if has_several_pods else counts.alone
@@ -87,7 +87,7 @@ def _check_super_pod_block(request: NPURequest) -> Finding | None:
     workload = request.workload
     block, total = workload.annotations.get(vendor.SP_BLOCK), request.amount * workload.npu_pods
     if workload.npu_pods > 1:
-        sizes = range(SUPER_POD_NODE, min(total, 2**16) + 1, SUPER_POD_NODE)
+        sizes = range(SUPER_POD_CHIPS_PER_NODE, min(total, 2**16) + 1, SUPER_POD_CHIPS_PER_NODE)
         allowed = [size for size in sizes if total % size == 0]
     else:
         allowed = [total]

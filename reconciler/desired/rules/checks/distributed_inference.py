@@ -46,7 +46,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             f"Volcano accepts a 300I Duo job with the label {vendor.DISTRIBUTED} only as one pod, "
             f"but {key} has {workload.npu_pods} pods; remove the label, or use one pod"
         )
-        yield RULE.error(message, workload.at_label(vendor.DISTRIBUTED))
+        yield RULE.error(message, workload.label_location(vendor.DISTRIBUTED))
 
 
 def _pods_work_together(workload: DeclaredWorkload) -> bool:

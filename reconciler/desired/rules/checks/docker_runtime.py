@@ -13,7 +13,7 @@ from reconciler.desired.rules.rule import RESCHEDULING, Rule
 
 
 def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
-    if not request.template.under_volcano:
+    if not request.template.uses_volcano:
         return
     is_rescheduled = is_rescheduled_by_volcano(request.workload)
     if request.is_dynamic_vnpu:
@@ -29,7 +29,9 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
                 f"{plugin.at_flag('useAscendDocker')} turns the runtime off (CPU binding requires that); "
                 "install the runtime and turn it on"
             )
-            where = request.workload.at_label(vendor.FAULT_SCHEDULING) if is_rescheduled else request.source
+            where = (
+                request.workload.label_location(vendor.FAULT_SCHEDULING) if is_rescheduled else request.source
+            )
             yield report(message, where)
 
 

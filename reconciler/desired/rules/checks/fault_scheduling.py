@@ -87,7 +87,7 @@ def _check_position(workload: DeclaredWorkload) -> Iterator[Finding]:
             f"the Ascend Operator retries after a crash only if {vendor.RETRY_TIMES} and {_LABEL} are both "
             "in the acjob's own labels; put both labels there"
         )
-        yield RULE.warning(message, workload.at_label(vendor.RETRY_TIMES))
+        yield RULE.warning(message, workload.label_location(vendor.RETRY_TIMES))
 
 
 RULE = Rule(

@@ -22,7 +22,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     yield from _check_names(component)
     if component.program is VOLCANO or not component.command_line:
         return
-    stray_word = component.command_line.stray
+    stray_word = component.command_line.positional_argument
     if stray_word and not stray_word.startswith("$"):
         message = (
             f"{component.program.binary} ignores all flags after the word {stray_word}; "

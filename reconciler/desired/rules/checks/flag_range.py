@@ -19,7 +19,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
             continue
         flag, declaration = definitions[-1], component.manifest.component
         version = f" {declaration.spec.version}" if declaration else ""
-        effect = f"uses {flags.written(flag.default)} instead" if flag.lenient else "exits"
+        effect = f"uses {flags.format_value(flag.default)} instead" if flag.lenient else "exits"
         message = (
             f"{component.program.binary}{version} {effect} if the flag {flag.name} is "
             f"{text[:40] or 'empty'}; the value must be {flag.allowed}"

@@ -34,15 +34,15 @@ def check_object(manifest: Manifest) -> Iterator[Finding]:
 
 def _problem_with(manifest: Manifest, key: str, value: str | None) -> str | None:
     """Return the error message for one annotation or label, or None if it is acceptable."""
-    if key in sync_annotations.HONOURED:
+    if key in sync_annotations.SUPPORTED_VALUES:
         return _unsupported_value(manifest, key)
     if key in (sync_annotations.WAVE, sync_annotations.HELM_WEIGHT):
         if not sync_annotations.is_wave(value or ""):
             return f'{key} must be a whole number; write a value such as "-1"'
     elif key.startswith(sync_annotations.FLUX) and key not in _FLUX_TRACKING_LABELS:
         return f"{key} is not supported; {_REMOVE_OR_WAIVE}"
-    elif key.startswith(sync_annotations.ARGO) and key not in sync_annotations.BOOKKEEPING:
-        if intended := close_match(key, [sync_annotations.WAVE, *sync_annotations.HONOURED], 0.93):
+    elif key.startswith(sync_annotations.ARGO) and key not in sync_annotations.ARGO_INTERNAL_KEYS:
+        if intended := close_match(key, [sync_annotations.WAVE, *sync_annotations.SUPPORTED_VALUES], 0.93):
             return f"{key} is not supported; did you mean {intended}?"
         if manifest.key.group != "argoproj.io":  # on Argo's own kinds, the annotation is meant for Argo
             return f"{key} is not supported; {_REMOVE_OR_WAIVE}"
@@ -50,8 +50,8 @@ def _problem_with(manifest: Manifest, key: str, value: str | None) -> str | None
 
 
 def _unsupported_value(manifest: Manifest, key: str) -> str | None:
-    supported = list(sync_annotations.HONOURED[key])
-    if sync_annotations.is_replaced(manifest.body):
+    supported = list(sync_annotations.SUPPORTED_VALUES[key])
+    if sync_annotations.is_always_recreated(manifest.body):
         supported.append("Replace=true")
     for value in sync_annotations.values_of(manifest.body, key):
         if value.lower() not in map(str.lower, supported):

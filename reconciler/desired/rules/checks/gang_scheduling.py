@@ -23,10 +23,10 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     key, fix = workload.manifest.key, f"set {GANG_FLAG} to true at {disabled[0].at_flag(GANG_FLAG)}"
     if vendor.SCALING_RULE in workload.own_labels:
         message = f"{key} has the label {vendor.SCALING_RULE}, which needs gang scheduling; {fix}"
-        yield RULE.error(message, workload.at_label(vendor.SCALING_RULE))
+        yield RULE.error(message, workload.label_location(vendor.SCALING_RULE))
     elif is_rescheduled_by_volcano(workload):
         message = f"without gang scheduling, {key} has no PodGroup that Volcano can reschedule; {fix}"
-        yield RULE.error(message, workload.at_label(vendor.FAULT_SCHEDULING))
+        yield RULE.error(message, workload.label_location(vendor.FAULT_SCHEDULING))
 
 
 RULE = Rule(

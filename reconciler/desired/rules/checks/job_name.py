@@ -8,14 +8,14 @@ from reconciler.core.findings import Finding
 from reconciler.core.objects import ACJOB, Key
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.rule import JOBS, Rule
-from reconciler.workloads.declared import OPERATED, DeclaredWorkload
+from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 
 _MAX_SERVICE_NAME = 63
 _SERVICE_NAME = re.compile("[a-z][-a-z0-9]{0,62}")
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    if workload.needs_its_name:
+    if workload.needs_unique_name:
         yield from _check_name_clash(workload, context)
     if workload.kind == ACJOB:
         yield from _check_service_name(workload)
@@ -24,7 +24,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 def _check_name_clash(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
     """Find another workload of the same name that the Operator would find first."""
     key = workload.manifest.key
-    for kind in OPERATED[: OPERATED.index(workload.kind)]:
+    for kind in RANK_TABLE_KINDS[: RANK_TABLE_KINDS.index(workload.kind)]:
         other = Key(*kind, key.namespace, key.name)
         if other in context.keys:
             missing = "pods" if workload.kind == ACJOB else "RankTable"

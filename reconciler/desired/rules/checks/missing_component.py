@@ -6,10 +6,10 @@ This is only a warning, because a component may be installed in another way.
 from collections.abc import Iterator
 
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.components import CLUSTERD, DEVICE_PLUGIN, NODED, OPERATOR, VOLCANO, Program
+from reconciler.ascend.components import CLUSTERD, DEVICE_PLUGIN, NODED, OPERATOR, VOLCANO, ComponentProgram
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import ACJOB
-from reconciler.core.wording import listing
+from reconciler.core.wording import join_with_and
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.npu_requests import NPURequest, is_rescheduled_by_volcano, requests_of
 from reconciler.desired.rules.rule import RESCHEDULING, Rule
@@ -21,7 +21,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     if is_rescheduled_by_volcano(workload):
         missing = _missing_kinds(workload, context, VOLCANO, DEVICE_PLUGIN, CLUSTERD, NODED)
     if missing:
-        yield _finding("rescheduling by Volcano", missing, workload.at_label(vendor.FAULT_SCHEDULING))
+        yield _finding("rescheduling by Volcano", missing, workload.label_location(vendor.FAULT_SCHEDULING))
     elif context.components.of(DEVICE_PLUGIN) and _missing_kinds(workload, context, DEVICE_PLUGIN):
         # The repository has a device plugin, but for another type of chip.
         request = _requests_without_plugin(workload, context)[0]
@@ -30,10 +30,12 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
         yield _finding("an acjob", missing, workload.manifest.at("kind"))
 
 
-def _missing_kinds(workload: DeclaredWorkload, context: RuleContext, *programs: Program) -> list[str]:
+def _missing_kinds(
+    workload: DeclaredWorkload, context: RuleContext, *programs: ComponentProgram
+) -> list[str]:
     """Return the kinds of those programs that are neither declared nor listed under `provided`."""
 
-    def is_declared(program: Program) -> bool:
+    def is_declared(program: ComponentProgram) -> bool:
         if program is DEVICE_PLUGIN:
             return not _requests_without_plugin(workload, context)
         return bool(context.components.of(program))
@@ -51,7 +53,7 @@ def _requests_without_plugin(workload: DeclaredWorkload, context: RuleContext) -
 def _finding(feature: str, missing: list[str], where: Location) -> Finding:
     them = "it" if len(missing) == 1 else "them"
     message = (
-        f"{feature} needs {listing(missing)}, which this repository does not declare; "
+        f"{feature} needs {join_with_and(missing)}, which this repository does not declare; "
         f"declare {them}, or list {them} under `provided` in reconciler.yaml"
     )
     return RULE.warning(message, where)

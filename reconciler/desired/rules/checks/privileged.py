@@ -14,7 +14,7 @@ from reconciler.workloads.declared import DeclaredWorkload
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
     for template in workload.npu_templates:
-        for path, container in template.listed("containers"):
+        for path, container in template.spec_items("containers"):
             if dig(container, "securityContext", "privileged") is True:
                 message = (
                     f"{workload.manifest.key} is privileged, so it can use every chip on its node, "

@@ -17,7 +17,7 @@ from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
     for template in workload.npu_templates:
-        for path, volume in template.listed("volumes"):
+        for path, volume in template.spec_items("volumes"):
             config_map = str(dig(volume, "configMap", "name"))
             if config_map.startswith(rank_table.CONFIG_MAP):
                 where = template.at(*path, "configMap", "name")
@@ -55,7 +55,7 @@ def _check_folder(
     declared_root = context.components.rank_table_dir
     operator_root = declared_root or rank_table.ROOT
     parent, name = posixpath.split(posixpath.normpath(folder))
-    expected_name = rank_table.folder(key.namespace, key.name)
+    expected_name = rank_table.job_folder(key.namespace, key.name)
     if volume_type == "hostPath":
         expected = f"{operator_root}/{expected_name}"
     else:  # the path on the NFS server is unknown, so only its last part can be checked

@@ -15,11 +15,11 @@ from reconciler.workloads.declared import DeclaredWorkload
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
     manifest = workload.manifest
     for template in workload.templates:
-        in_range = 0 <= template.replicas <= vendor.MOST_REPLICAS
+        in_range = 0 <= template.replicas <= vendor.MAX_REPLICAS
         if not in_range and (workload.kind == ACJOB or requests_of(workload)):
             message = (
                 f"{manifest.key} has {template.replicas} replicas, which MindCluster rejects; "
-                f"use 0 to {vendor.MOST_REPLICAS:,}"
+                f"use 0 to {vendor.MAX_REPLICAS:,}"
             )
             yield RULE.error(message, manifest.at(*template.replicas_path))
             return

@@ -30,7 +30,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
         f"if one chip fails, Volcano restarts all {workload.npu_pods} replicas of {workload.manifest.key}; "
         f"annotate {where_volcano_reads} with {vendor.RECOVER_POLICY_PATH}: pod"
     )
-    yield RULE.warning(message, workload.at_label(vendor.FAULT_SCHEDULING))
+    yield RULE.warning(message, workload.label_location(vendor.FAULT_SCHEDULING))
 
 
 def _restarts_single_pods(workload: DeclaredWorkload) -> bool:

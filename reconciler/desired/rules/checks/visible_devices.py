@@ -17,7 +17,7 @@ _NO_CHIPS = (None, "", "void")
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
     for template in workload.templates:
-        for path, container in template.listed("containers"):
+        for path, container in template.spec_items("containers"):
             for index, variable in items_of(container.get("env")):
                 if variable.get("name") == vendor.VISIBLE_DEVICES and variable.get("value") not in _NO_CHIPS:
                     message = (

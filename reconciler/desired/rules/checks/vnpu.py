@@ -31,7 +31,7 @@ def dynamic_vnpu_problem(request: NPURequest, context: RuleContext) -> str | Non
             "the chips in its pool do not support that; "
             "use a pool of A2 servers, or of 310P cards other than the 300I Duo"
         )
-    if not request.template.under_volcano:
+    if not request.template.uses_volcano:
         return "only Volcano can create one; set schedulerName: volcano"
     if request.workload.labels.get(vendor.RING_CONTROLLER, "") not in DYNAMIC_CORES:
         return (

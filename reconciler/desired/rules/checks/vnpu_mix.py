@@ -23,7 +23,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
         yield RULE.error(message, request.source)
         return
     components = context.components.plugins_for(request.chip_type)
-    if not request.is_whole_chips and request.template.under_volcano:
+    if not request.is_whole_chips and request.template.uses_volcano:
         components += context.components.of(VOLCANO)
     if request.is_dynamic_vnpu:
         wrong_value, wanted, fix = True, "a dynamic vNPU", "set that flag to false"

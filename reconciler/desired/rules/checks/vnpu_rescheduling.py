@@ -23,7 +23,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
     if workload.labels.get(vendor.FAULT_SCHEDULING, annotated_mode) not in ("grace", "force"):
         return
     if vendor.FAULT_SCHEDULING in workload.labels:
-        where = workload.at_label(vendor.FAULT_SCHEDULING)
+        where = workload.label_location(vendor.FAULT_SCHEDULING)
     else:
         where = manifest.at("metadata", "annotations", well_known.FAULT_SCHEDULING)
     message = f'{problem}; set the fault scheduling of {manifest.key} to "off", or ask for whole chips'

@@ -10,7 +10,7 @@ from reconciler.desired.rules.rule import RESCHEDULING, Rule
 
 
 def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
-    if not request.template.under_volcano:
+    if not request.template.uses_volcano:
         return
     for plugin in context.components.plugins_for(request.chip_type):
         if plugin.flag_value("volcanoType") is not False:
@@ -20,7 +20,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
             "chooses; set its volcanoType to true"
         )
         if is_rescheduled_by_volcano(request.workload):
-            where = request.workload.at_label(vendor.FAULT_SCHEDULING)
+            where = request.workload.label_location(vendor.FAULT_SCHEDULING)
             yield RULE.error(f"Volcano reschedules {request.key}, {problem}", where)
         else:
             report = RULE.error if request.is_dynamic_vnpu else RULE.warning

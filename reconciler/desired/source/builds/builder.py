@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from reconciler.api import parsing
-from reconciler.api.documents import Document, unlisted
+from reconciler.api.documents import Document, flatten_lists
 from reconciler.api.helm_chart import HelmChart, HelmChartSpec
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
@@ -64,7 +64,7 @@ class Builder:
     def build_charts(self, documents: Iterable[Document], chart_files: Sequence[str]) -> list[Document]:
         """Build every HelmChart in `documents`, and then each chart folder that nothing else uses."""
         built = []
-        for document in (item for outer in documents for item in unlisted(outer)):
+        for document in (item for outer in documents for item in flatten_lists(outer)):
             body = document.body
             if dig(body, "apiVersion") == well_known.API_VERSION and dig(body, "kind") == "HelmChart":
                 chart = parsing.parse(HelmChart, document)
@@ -124,7 +124,7 @@ class Builder:
         )
 
     def _path_from_git_root(self, path: str, where: Location) -> str:
-        return file_selection.inside(path if posixpath.isabs(path) else self.prefix + path, where)
+        return file_selection.normalize_path(path if posixpath.isabs(path) else self.prefix + path, where)
 
     def _collect_inputs(self, folder: str | None) -> BuildInputs:
         inputs = BuildInputs(

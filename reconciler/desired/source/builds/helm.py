@@ -9,7 +9,7 @@ from typing import Any
 
 import platformdirs
 
-from reconciler.api.documents import Document, unlisted
+from reconciler.api.documents import Document, flatten_lists
 from reconciler.api.helm_chart import HelmChartSpec
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
@@ -117,7 +117,7 @@ def _parse_output(workspace: Workspace, output: bytes, folder: str | None, names
     lines = output.decode(errors="replace").split("\n")
     try:
         documents = read_documents(workspace.source.file, output)
-        built = [item for document in documents for item in unlisted(document)]
+        built = [item for document in documents for item in flatten_lists(document)]
     except Failure as failure:
         problem = failure.finding
         source = _template_location(workspace, lines, problem.source.line if problem.source else None, folder)

@@ -7,12 +7,12 @@ from reconciler.api.documents import Manifest
 from reconciler.capacity.results import Review
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change, FieldChange, skip_selected
-from reconciler.core.masking import masked_object
+from reconciler.core.masking import mask_object
 from reconciler.core.objects import AUTOSCALER, NODE, Json, Key, scale_target
 from reconciler.desired import apply_order, job_config_maps
 from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards, recreate
-from reconciler.targets.kubernetes.diff.field_changes import located, object_changes, value_changes
+from reconciler.targets.kubernetes.diff.field_changes import object_changes, value_changes, with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
 
 UNUSED_BASE = (
@@ -37,7 +37,9 @@ def changes_between(base: Desired, desired: Desired) -> list[Change]:
     )
     deletions = [_deletion(each, desired) for each in gone]
     going = [each for each in deletions if each.result == "planned"]
-    if reason := prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(len(going), len(before)):
+    if reason := prune_guards.PruneLimits(uncommitted=False, allow_mass=False).blocked_reason(
+        len(going), len(before)
+    ):
         deletions = skip_selected(deletions, going, reason)
     relabellings = _relabellings(base, desired) if desired.is_for_kubernetes else ()
     return [*relabellings, *filter(None, found), *deletions]
@@ -62,7 +64,7 @@ def applied(desired: Desired) -> dict[Key, Manifest]:
         pointers = ignored_fields.pointers_for(
             manifest, desired.revision.config, autoscaled=manifest.key in autoscaled
         )
-        pointers += ("/data",) if job_config_maps.job_of(manifest.key, keys) is not None else ()
+        pointers += ("/data",) if job_config_maps.job_name_of(manifest.key, keys) is not None else ()
         return replace(manifest, ignored=pointers) if pointers else manifest
 
     ordered = sorted(desired.manifests, key=apply_order.manifest_order)
@@ -71,7 +73,7 @@ def applied(desired: Desired) -> dict[Key, Manifest]:
 
 def field_changes(before: Manifest, after: Manifest) -> tuple[FieldChange, ...]:
     def compared(manifest: Manifest) -> Json:
-        return ignored_fields.blanked(replace(manifest, ignored=after.ignored))
+        return ignored_fields.blank_ignored(replace(manifest, ignored=after.ignored))
 
     return object_changes(compared(before), compared(after))
 
@@ -81,16 +83,18 @@ def _change(before: Manifest | None, after: Manifest) -> Change | None:
         return None
     if before is None:
         return Change("create", after.api_version, after.key, after.source)
-    if sync_annotations.is_created_only(after.body) or not (fields := field_changes(before, after)):
+    if sync_annotations.is_create_only(after.body) or not (fields := field_changes(before, after)):
         return None
-    change = Change("update", after.api_version, after.key, after.source, located(fields, after))
+    change = Change("update", after.api_version, after.key, after.source, with_sources(fields, after))
     refused = any(
         each.steps[:2] == ("spec", field)
         for each in fields
         for field in _IMMUTABLE.get(after.key.group_kind, ())
     )
-    if refused or recreate.is_needed(after, before.body, fields, drift=False, as_made=False):
-        why = recreate.IMMUTABLE if refused else recreate.INERT
+    if refused or recreate.is_needed(
+        after, before.body, fields, drift=False, creation_fields_unchanged=False
+    ):
+        why = recreate.IMMUTABLE if refused else recreate.NOT_APPLIED_TO_PODS
         change = replace(change, action="recreate", reason=f"{why}, so it is deleted and made again")
         if advice := recreate.missing_opt_in(after, before.body):
             change = change.skipped(f"{why}; {advice}")
@@ -98,7 +102,7 @@ def _change(before: Manifest | None, after: Manifest) -> Change | None:
 
 
 def _deletion(manifest: Manifest, desired: Desired) -> Change:
-    verdict = prune_guards.by_marks(manifest.body)
+    verdict = prune_guards.decide_from_metadata(manifest.body)
     reason = verdict.reason or ("" if desired.revision.config.prune else "the settings say prune: false")
     return Change(
         "delete",
@@ -137,8 +141,5 @@ def review_of(base: Desired | None, desired: Desired, changes: Iterable[Change],
         offline,
         base.revision.commit if base else None,
         [(each.label, each.before, each.after) for each in value_changes(before, after)],
-        {
-            key: masked_object(manifests[key].with_metadata(namespace=key.namespace or None).body)
-            for key in new
-        },
+        {key: mask_object(manifests[key].with_metadata(namespace=key.namespace or None).body) for key in new},
     )

@@ -7,7 +7,7 @@ from reconciler.ascend import scheduler_conf
 from reconciler.ascend.components import PROGRAMS, VOLCANO_CONTROLLER
 from reconciler.core.changes import FlagChange
 from reconciler.core.objects import Json
-from reconciler.desired.declared_components import command_line
+from reconciler.desired.declared_components import parse_command_line
 
 
 class ChangedFlags(NamedTuple):
@@ -41,10 +41,13 @@ def _command_line_changes(before: Json, after: Json) -> ChangedFlags | None:
         return None
     programs = [(program.binary, program.flags) for program in PROGRAMS.values()]
     for binary, known_flags in (*programs, (VOLCANO_CONTROLLER, ())):
-        old, new = command_line(before, binary, known_flags), command_line(after, binary, known_flags)
+        old, new = (
+            parse_command_line(before, binary, known_flags),
+            parse_command_line(after, binary, known_flags),
+        )
         if old and new and (flags := _compare_flags(old.values, new.values)):
             names = [flag.name for flag in flags]
-            return ChangedFlags(fields[0], flags, old.edited({}, names) == new.edited({}, names))
+            return ChangedFlags(fields[0], flags, old.with_flags({}, names) == new.with_flags({}, names))
     return None
 
 

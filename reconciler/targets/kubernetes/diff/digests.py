@@ -9,15 +9,15 @@ import orjson
 
 from reconciler.api.documents import Manifest
 from reconciler.core.objects import SECRET, Json, is_terminating
-from reconciler.state.inventory import Entry
+from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.field_sets import matches_item
 from reconciler.targets.kubernetes.diff.field_takeover import OTHER_RECONCILERS
 from reconciler.targets.kubernetes.diff.ownership import is_manual_tool, manager_entries, owned_fields
-from reconciler.targets.kubernetes.diff.recreate import inert_part
+from reconciler.targets.kubernetes.diff.recreate import creation_only_fields
 
 
-class Live(NamedTuple):
+class LiveSummary(NamedTuple):
     """The summary of a live object. A plan needs nothing more of an object that is in sync."""
 
     uid: str
@@ -25,9 +25,9 @@ class Live(NamedTuple):
     terminating: bool
 
 
-def summarise(live: Json, name: str) -> Live:
+def summarize_live(live: Json, application: str) -> LiveSummary:
     """Summarize a live object. The digest covers its UID, our fields and their values, but not its status."""
-    owned = owned_fields(live, name)
+    owned = owned_fields(live, application)
     uid = live["metadata"]["uid"]
     values = _select_fields(live, owned["fields"]) if owned else None
     # We do not own a field that a person or another reconciler added, but it is still drift or a conflict.
@@ -36,7 +36,7 @@ def summarise(live: Json, name: str) -> Live:
         for entry in manager_entries(live)
         if is_manual_tool(entry["manager"]) or entry["manager"] in OTHER_RECONCILERS
     ]
-    return Live(uid, _digest([uid, owned, values, *added]), is_terminating(live))
+    return LiveSummary(uid, _digest([uid, owned, values, *added]), is_terminating(live))
 
 
 @dataclass(frozen=True)
@@ -49,29 +49,33 @@ class Digester:
 
     key: bytes | None = field(repr=False)
 
-    def entry(self, manifest: Manifest, live: Live | None, earlier: Entry | None = None) -> Entry:
+    def entry(
+        self, manifest: Manifest, live: LiveSummary | None, earlier: InventoryEntry | None = None
+    ) -> InventoryEntry:
         """Return the object's inventory entry. `live` is None if nothing was applied since `earlier`."""
         _, kind, namespace, name = manifest.key
-        entry = Entry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
+        entry = InventoryEntry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
         if live:
-            return entry.but(
+            return entry.with_changes(
                 sent=self._manifest_digest(manifest),
                 live=self._protect_secret(manifest, live.digest),
-                inert=inert_digest(manifest),
+                inert=creation_only_digest(manifest),
             )
-        return entry.but(sent=earlier.sent, inert=earlier.inert) if earlier else entry
+        return entry.with_changes(sent=earlier.sent, inert=earlier.inert) if earlier else entry
 
-    def is_unchanged(self, manifest: Manifest, stored: Entry) -> bool:
+    def is_unchanged(self, manifest: Manifest, stored: InventoryEntry) -> bool:
         """Return whether the manifest is the same as the one that we last applied."""
         return bool(stored.sent) and self._manifest_digest(manifest) == stored.sent
 
-    def in_sync(self, manifest: Manifest, live: Live, stored: Entry) -> bool:
+    def in_sync(self, manifest: Manifest, live: LiveSummary, stored: InventoryEntry) -> bool:
         """Return whether neither the manifest nor the live object has changed since the last apply."""
         live_is_unchanged = self._protect_secret(manifest, live.digest) == stored.live
         return live_is_unchanged and not live.terminating and self.is_unchanged(manifest, stored)
 
     def _manifest_digest(self, manifest: Manifest) -> str:
-        return self._protect_secret(manifest, _digest([ignored_fields.blanked(manifest), manifest.ignored]))
+        return self._protect_secret(
+            manifest, _digest([ignored_fields.blank_ignored(manifest), manifest.ignored])
+        )
 
     def _protect_secret(self, manifest: Manifest, digest: str) -> str:
         if manifest.key.group_kind != SECRET:
@@ -79,15 +83,17 @@ class Digester:
         return _digest(digest, self.key) if self.key else ""
 
 
-def inert_digest(manifest: Manifest) -> str:
+def creation_only_digest(manifest: Manifest) -> str:
     """Return a digest of the fields that take effect only when the object is created, or ""."""
-    part = inert_part(manifest)
+    part = creation_only_fields(manifest)
     return _digest(part) if part else ""
 
 
 def tree_digest(manifests: Iterable[Manifest]) -> str:
     """Return a short id for manifests that have no commit. Users see the id, so Secrets are left out."""
-    bodies = [ignored_fields.blanked(manifest) for manifest in manifests if manifest.key.group_kind != SECRET]
+    bodies = [
+        ignored_fields.blank_ignored(manifest) for manifest in manifests if manifest.key.group_kind != SECRET
+    ]
     return _digest(bodies)[:7]
 
 

@@ -13,11 +13,11 @@ import orjson
 
 from reconciler.api.documents import Document
 from reconciler.core.changes import FieldChange, FlagChange
-from reconciler.core.masking import is_sensitive, masked
+from reconciler.core.masking import is_sensitive, mask_value
 from reconciler.core.objects import LAST_APPLIED, FieldPath, Json, Key, pointer
-from reconciler.desired.declared_components import FLAG
+from reconciler.desired.declared_components import FLAG_STEP
 from reconciler.targets.kubernetes.diff import component_flags
-from reconciler.targets.kubernetes.diff.rejections import follow
+from reconciler.targets.kubernetes.diff.rejections import resolve_field_path
 
 _COMPARED_METADATA: Json = {"labels": {}, "annotations": {}, "finalizers": [], "ownerReferences": []}
 # kubectl's copy of the whole object, and the server's counter. Neither is a change worth showing.
@@ -39,7 +39,7 @@ def refused_changes(live: Json, wanted: Json, refused: Iterable[str]) -> tuple[F
 
     A refused dry run has no result, so the manifest itself is compared with the live object.
     """
-    refused_paths = {follow(wanted, field) for field in refused} - {()}
+    refused_paths = {resolve_field_path(wanted, field) for field in refused} - {()}
     changes = (
         change
         for change in value_changes(_comparable_part(live), _comparable_part(wanted))
@@ -63,7 +63,7 @@ def value_changes(before: Json, after: Json) -> tuple[FieldChange, ...]:
     return tuple(_field_change(path, level) for path, level in found)
 
 
-def located(
+def with_sources(
     fields: Iterable[FieldChange], document: Document, *, drift: bool = False
 ) -> tuple[FieldChange, ...]:
     """Return the changes with the file and line where `document` sets each field and flag."""
@@ -72,7 +72,7 @@ def located(
             field,
             source=document.at(*field.steps),
             flags=tuple(
-                flag._replace(source=document.at(*field.steps, FLAG, flag.name)) for flag in field.flags
+                flag._replace(source=document.at(*field.steps, FLAG_STEP, flag.name)) for flag in field.flags
             ),
             drift=drift,
         )
@@ -82,7 +82,7 @@ def located(
 
 def _mask_secrets(key: Key, fields: Iterable[FieldChange]) -> tuple[FieldChange, ...]:
     return tuple(
-        FieldChange(field.steps, masked(field.before), masked(field.after))
+        FieldChange(field.steps, mask_value(field.before), mask_value(field.after))
         if is_sensitive(key, field.steps)
         else field
         for field in fields

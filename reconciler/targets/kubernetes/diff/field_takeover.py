@@ -28,7 +28,7 @@ _NEVER_TAKEN: tuple[FieldPath, ...] = (
 )
 
 
-def reconciler_of(live: Json) -> str | None:
+def other_reconciler_of(live: Json) -> str | None:
     """Return the name of another reconciler that has written the object, or None.
 
     Only the object is examined, because that reconciler may run in another cluster.
@@ -136,6 +136,8 @@ class Takeover:
         if self.adopt and (manager in OTHER_RECONCILERS or manager.startswith(well_known.field_manager(""))):
             return True
         # A field set is valid only for the API version that it was recorded with.
-        if entry.get("apiVersion") != live["apiVersion"] or sync_annotations.merges(self.manifest.body):
+        if entry.get("apiVersion") != live["apiVersion"] or sync_annotations.keeps_kubectl_fields(
+            self.manifest.body
+        ):
             return False
         return is_manual_tool(manager) or manager == well_known.field_manager(self.application)

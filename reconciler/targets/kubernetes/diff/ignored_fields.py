@@ -34,7 +34,7 @@ def paths_in(value: Any, pointers: Iterable[str]) -> Iterator[FieldPath]:
     return (path for pointer in pointers for path in _matching_paths(value, _parse_pointer(pointer)))
 
 
-def blanked(manifest: Manifest) -> Json:
+def blank_ignored(manifest: Manifest) -> Json:
     """Return the manifest's body with its ignored fields set to null, for comparisons and digests."""
     body: Json = json.loads(json.dumps(manifest.body)) if manifest.ignored else manifest.body
     for path in sorted(set(paths_in(body, manifest.ignored)), key=len, reverse=True):
@@ -42,7 +42,7 @@ def blanked(manifest: Manifest) -> Json:
     return body
 
 
-def resolved(manifest: Manifest, live: Json, application: str) -> Json:
+def body_to_apply(manifest: Manifest, live: Json, application: str) -> Json:
     """Return the body to apply to an existing object: the manifest, with live values where ignored."""
     if not manifest.ignored:
         return manifest.body

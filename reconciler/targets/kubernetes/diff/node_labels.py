@@ -40,7 +40,7 @@ class Relabelling:
             key: value for key, value in self.wanted.items() if key in self.ours or live.get(key) != value
         }
 
-    def rival_pool(self, live: Labels) -> str | None:
+    def conflicting_pool(self, live: Labels) -> str | None:
         """Return the name of a different pool that somebody else has put this node in, or None."""
         if not self.wanted or well_known.POOL_LABEL in self.ours:
             return None

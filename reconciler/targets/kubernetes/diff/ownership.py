@@ -5,7 +5,7 @@ from reconciler.core import well_known
 from reconciler.core.objects import Json, dig, labels_of
 
 
-def marked(manifest: Manifest, application: str) -> Manifest:
+def with_application_label(manifest: Manifest, application: str) -> Manifest:
     """Return the manifest with the label that names its application."""
     # Only the top-level metadata gets the label. In a pod template, the label would restart the pods.
     return manifest.with_metadata(labels={**labels_of(manifest.body), well_known.NAME_LABEL: application})
@@ -40,7 +40,7 @@ def owned_fields(live: Json, application: str) -> Json | None:
     return {"apiVersion": ours.get("apiVersion"), "fields": ours.get("fieldsV1") or {}} if ours else None
 
 
-def owner(live: Json) -> str | None:
+def owning_application(live: Json) -> str | None:
     """Return the application that syncs an object, or None.
 
     Our label alone is not proof, because controllers copy labels to the objects that they create.

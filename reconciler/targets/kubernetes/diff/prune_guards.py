@@ -15,15 +15,15 @@ from reconciler.core.objects import (
     dig,
     is_terminating,
 )
-from reconciler.targets.kubernetes.diff.field_takeover import reconciler_of
-from reconciler.targets.kubernetes.diff.ownership import owner
+from reconciler.targets.kubernetes.diff.field_takeover import other_reconciler_of
+from reconciler.targets.kubernetes.diff.ownership import owning_application
 
 # Deleting one of these also deletes its contents, its custom resources or its data.
 _KINDS_WITH_CONTENTS = (NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim"))
 _MASS_PRUNE_THRESHOLD = 10
 
 
-class Verdict(NamedTuple):
+class PruneDecision(NamedTuple):
     """What to do with an object that is no longer in the repository, and why.
 
     `keep` and `forget` both leave the object in the cluster. Only `keep` leaves it in the inventory too.
@@ -33,33 +33,33 @@ class Verdict(NamedTuple):
     reason: str = ""
 
 
-def verdict(live: Json | None, application: str, declared_uids: Collection[str] = ()) -> Verdict:
+def decide_prune(live: Json | None, application: str, declared_uids: Collection[str] = ()) -> PruneDecision:
     """Decide whether to prune an object. Only the live object is used, because its manifest is gone."""
     if live is None or is_terminating(live):
-        return Verdict("forget")
+        return PruneDecision("forget")
     if live["metadata"]["uid"] in declared_uids:  # The same object is now declared under another API group.
-        return Verdict("forget")
-    if owner(live) != application:
-        return Verdict("forget", "this application no longer owns the object")
-    if other_reconciler := reconciler_of(live):
-        return Verdict("forget", f"{other_reconciler} now manages the object")
-    return by_marks(live)
+        return PruneDecision("forget")
+    if owning_application(live) != application:
+        return PruneDecision("forget", "this application no longer owns the object")
+    if other_reconciler := other_reconciler_of(live):
+        return PruneDecision("forget", f"{other_reconciler} now manages the object")
+    return decide_from_metadata(live)
 
 
-def by_marks(body: Json) -> Verdict:
+def decide_from_metadata(body: Json) -> PruneDecision:
     """Decide whether to prune an object from its kind and metadata. This works on a manifest too."""
     if protection := sync_annotations.protected_by(body):
-        return Verdict("forget", f"{protection} protects it from pruning")
+        return PruneDecision("forget", f"{protection} protects it from pruning")
     key = Key.of(body)
     if key == Key(*NAMESPACE, "", well_known.STATE_NAMESPACE):
-        return Verdict("forget", "this namespace contains the reconciler's inventories and ledger")
-    if holds_more(body) and annotations_of(body).get(well_known.PRUNE) != "enabled":
+        return PruneDecision("forget", "this namespace contains the reconciler's inventories and ledger")
+    if deletion_cascades(body) and annotations_of(body).get(well_known.PRUNE) != "enabled":
         fix = f"delete it by hand, or annotate it with {well_known.PRUNE}: enabled"
-        return Verdict("keep", f"deleting a {key.kind} also deletes the objects or data in it; {fix}")
-    return Verdict("delete")
+        return PruneDecision("keep", f"deleting a {key.kind} also deletes the objects or data in it; {fix}")
+    return PruneDecision("delete")
 
 
-def holds_more(body: Json) -> bool:
+def deletion_cascades(body: Json) -> bool:
     """Return whether deleting this object would also delete other objects or stored data."""
     if Key.of(body).group_kind in _KINDS_WITH_CONTENTS:
         return True
@@ -67,7 +67,7 @@ def holds_more(body: Json) -> bool:
     return deletes_claims and bool(dig(body, "spec", "volumeClaimTemplates"))
 
 
-def dependant(live: Json, declared: Iterable[Key]) -> Key | None:
+def find_dependent(live: Json, declared: Iterable[Key]) -> Key | None:
     """Return a declared object that would be deleted together with this Namespace or CRD, or None."""
     key = Key.of(live)
     if key.group_kind == NAMESPACE:
@@ -78,17 +78,17 @@ def dependant(live: Json, declared: Iterable[Key]) -> Key | None:
 
 
 @dataclass(frozen=True)
-class Brakes:
+class PruneLimits:
     """The safety checks that apply to all of a sync's deletions together."""
 
     uncommitted: bool  # The working tree has uncommitted changes, and --prune was not given.
     allow_mass: bool  # --allow-mass-prune was given.
 
-    def hold(self, removals: int, tracked: int) -> str:
+    def blocked_reason(self, removals: int, tracked: int) -> str:
         """Return why `removals` of the `tracked` objects may not be pruned now, or "" if they may."""
         if self.uncommitted:
             return "the working tree has uncommitted changes; commit them, or give --prune"
         if removals > max(_MASS_PRUNE_THRESHOLD, tracked / 2) and not self.allow_mass:
             share = f"{removals} of {max(removals, tracked)}"
-            return f"{share} would go at once; give --allow-mass-prune if you intend that"
+            return f"{share} would be removed at once; give --allow-mass-prune if you intend that"
         return ""

@@ -13,12 +13,12 @@ from reconciler.core.changes import FieldChange
 from reconciler.core.findings import Location
 from reconciler.core.objects import Json, Key, dig, pointer, text_of
 from reconciler.core.wording import count
-from reconciler.targets.kubernetes.diff.prune_guards import holds_more
-from reconciler.workloads.declared import OPERATED, DeclaredWorkload
+from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
+from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 # The two reasons to recreate an object, for messages.
-INERT = "its running pods would not get this change"
+NOT_APPLIED_TO_PODS = "its running pods would not get this change"
 IMMUTABLE = "the API server does not allow this edit"
 
 _MAX_POD_NAMES = 5
@@ -30,7 +30,7 @@ _METADATA_READ_ONCE = {
 }
 
 
-def inert_part(manifest: Manifest) -> Any:
+def creation_only_fields(manifest: Manifest) -> Any:
     """Return the fields that reach an object's pods only when it is created, or None if there are none."""
     followed = _followed_fields(manifest.key)
     spec = manifest.body.get("spec")
@@ -42,24 +42,33 @@ def inert_part(manifest: Manifest) -> Any:
 
 
 def is_needed(
-    manifest: Manifest, live: Json, fields: Sequence[FieldChange], *, drift: bool, as_made: bool
+    manifest: Manifest,
+    live: Json,
+    fields: Sequence[FieldChange],
+    *,
+    drift: bool,
+    creation_fields_unchanged: bool,
 ) -> bool:
     """Return whether an object has to be recreated so that these field changes reach its pods.
 
-    `drift` says that git has not changed the object. The last argument says that git has not changed the
-    fields that are read only at creation.
+    `drift` says that git has not changed the object. `creation_fields_unchanged` says that git has not
+    changed the fields that are read only at creation.
     """
     followed = _followed_fields(manifest.key)
     if (
         not drift
-        and sync_annotations.is_replaced(manifest.body)
+        and sync_annotations.is_always_recreated(manifest.body)
         and any(not field.path.startswith("/metadata/") for field in fields)
     ):
         return True
     if followed is None:
         # The Ascend Operator writes a RankTable only for a new workload, and not again after a resize.
         resized = any(field.path == "/spec/replicas" and field.before and field.after for field in fields)
-        return not as_made and _has_rank_table(manifest.body) and (resized or not _has_rank_table(live))
+        return (
+            not creation_fields_unchanged
+            and _has_rank_table(manifest.body)
+            and (resized or not _has_rank_table(live))
+        )
     steps = (field.path.split("/")[1:] for field in fields)
     edited = {
         "/".join("*" if step.isdecimal() else step for step in path[1:])
@@ -69,7 +78,8 @@ def is_needed(
     if _has_rank_table(live):  # a RankTable is not updated after a resize
         followed = frozenset(path for path in followed if not path.endswith("/replicas"))
     unfollowed = edited - followed
-    if as_made:  # a manual edit did not reach the pods either, unless somebody recreated the job with it
+    if creation_fields_unchanged:
+        # A manual edit did not reach the pods either, unless somebody recreated the job with it.
         return bool(unfollowed) and dig(live, "metadata", "generation") == 1
     return bool(unfollowed) or not {*map(pointer, _METADATA_READ_ONCE)}.isdisjoint(
         field.path for field in fields
@@ -96,7 +106,7 @@ def _without(value: Any, paths: frozenset[str]) -> Any:
 
 
 def _has_rank_table(body: Json) -> bool:
-    if Key.of(body).group_kind not in OPERATED:
+    if Key.of(body).group_kind not in RANK_TABLE_KINDS:
         return False
     workload = DeclaredWorkload.of(Manifest(body, Location("")))
     return workload is not None and workload.has_rank_table
@@ -107,7 +117,7 @@ def missing_opt_in(manifest: Manifest, live: Json) -> str:
     if not (sync_annotations.may_be_recreated(manifest.body) or sync_annotations.may_be_recreated(live)):
         return f"to have it deleted and recreated, annotate it with {well_known.RECREATE}: enabled"
     # An overlay can put an annotation on everything, so an object that contains data needs a second one.
-    if holds_more(live) and not sync_annotations.says(manifest.body, well_known.PRUNE, "enabled"):
+    if deletion_cascades(live) and not sync_annotations.has_value(manifest.body, well_known.PRUNE, "enabled"):
         return (
             "deleting it also deletes the data or the objects that it contains; "
             f"if you intend that, annotate it with {well_known.PRUNE}: enabled too"
@@ -125,7 +135,7 @@ def pod_selector(live: Json) -> str:
     return ",".join(f"{label}={value}" for label, value in labels.items())
 
 
-def cost(pods: Sequence[Json]) -> str:
+def describe_stopped_pods(pods: Sequence[Json]) -> str:
     """Return the end of a message that names the running pods that will stop, or "" if none is running."""
     names = sorted(pod["metadata"]["name"] for pod in pods if dig(pod, "status", "phase") == "Running")
     shown = ", ".join(names[:_MAX_POD_NAMES]) + (", …" if len(names) > _MAX_POD_NAMES else "")

@@ -15,10 +15,10 @@ _SELECTOR = re.compile(r"\[([^\]]*)\]")
 def locate(manifest: Manifest, fields: Sequence[str], message: str) -> Location:
     """Return the location of the first field that the error names, or else of the manifest."""
     paths = [*fields, *_PATH_IN_TEXT.findall(message)]
-    return manifest.at(*follow(manifest.body, paths[0])) if paths else manifest.source
+    return manifest.at(*resolve_field_path(manifest.body, paths[0])) if paths else manifest.source
 
 
-def follow(body: Any, field: str) -> FieldPath:
+def resolve_field_path(body: Any, field: str) -> FieldPath:
     """Return as much of a field's path as exists in `body`.
 
     `field` is in the API server's notation, such as `.spec.containers[name="app"].ports[0]`.

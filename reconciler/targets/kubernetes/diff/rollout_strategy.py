@@ -25,12 +25,12 @@ def patch_for(manifest: Manifest, refused: Iterable[str]) -> Json | None:
     return {field: declared | {"rollingUpdate": None}}
 
 
-def without(body: Json, patch: Json) -> Json:
+def without_strategy(body: Json, patch: Json) -> Json:
     """Return the object without the strategy field that `patch` sets."""
     return body | {"spec": {key: value for key, value in body["spec"].items() if key not in patch}}
 
 
-def patched(body: Json, patch: Json) -> Json:
+def with_strategy_type(body: Json, patch: Json) -> Json:
     """Return the object with its strategy replaced by the strategy type that `patch` sets."""
     return body | {
         "spec": body["spec"] | {field: {"type": strategy.get("type")} for field, strategy in patch.items()}

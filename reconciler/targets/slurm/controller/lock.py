@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from reconciler.core.errors import Failure
-from reconciler.kube.lease import Held, Lost
+from reconciler.kube.lease import LockHeld, LockLost
 from reconciler.targets.slurm.controller.shell import Answer, Shell
 
 SYNC, DRAINS, CONTROLS = "sync", "drains", "controls"
@@ -72,7 +72,7 @@ class Lock:
                         await asyncio.wait([beating])
             except TimeoutError:
                 if tenure.expired():
-                    raise Lost(self._what) from None
+                    raise LockLost(self._what) from None
                 raise
             finally:
                 self._valid_until = 0
@@ -87,7 +87,7 @@ class Lock:
                 async with self.held() as shell:
                     told = ""
                     await lead(shell)
-            except Held as held:
+            except LockHeld as held:
                 if told != (told := f"{held.holder} holds {self._what}; waiting"):
                     log.info("%s", told)
             except Failure as failure:
@@ -108,7 +108,7 @@ class Lock:
                     return
                 if said == "held":
                     holder = await holder_of(self._shell, self._name)
-                    raise Held(self._what, holder.get("identity", "another process"))
+                    raise LockHeld(self._what, holder.get("identity", "another process"))
                 _, err = await keeper.communicate(b"")
                 complaint = Answer(keeper.returncode or 0, "", err.decode(errors="replace")).complaint
                 raise Failure("unreachable", f"cannot take {self._what}: {complaint}")
@@ -141,4 +141,4 @@ class Lock:
 
     def _check(self) -> None:
         if not self.is_ours:
-            raise Lost(self._what)
+            raise LockLost(self._what)

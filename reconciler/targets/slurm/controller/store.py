@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from reconciler.core.errors import Failure
-from reconciler.kube.lease import Held
-from reconciler.state.records import Stored
+from reconciler.kube.lease import LockHeld
+from reconciler.state.records import StoredDocument
 from reconciler.targets.slurm.controller import lock
 from reconciler.targets.slurm.controller.shell import Shell, reading, writing
 from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
 
-S = TypeVar("S", bound=Stored)
+S = TypeVar("S", bound=StoredDocument)
 
 PREVIOUS, REJECTED = "previous.conf", "rejected.conf"
 
-_FILES: dict[type[Stored], str] = {SlurmInventory: "inventory.json", SlurmControls: "controls.json"}
+_FILES: dict[type[StoredDocument], str] = {SlurmInventory: "inventory.json", SlurmControls: "controls.json"}
 _ATTEMPTS = 5
 
 
@@ -36,7 +36,7 @@ async def read_controls(shell: Shell) -> SlurmControls:
     return await read(shell, SlurmControls) or SlurmControls()
 
 
-async def write(shell: Shell, value: Stored) -> None:
+async def write(shell: Shell, value: StoredDocument) -> None:
     path = shell.site.path(_FILES[type(value)])
     content = {"version": value.VERSION, "state": value.model_dump(mode="json", by_alias=True)}
     await shell.do(f"write {shell.site.place(path)}", writing(path, json.dumps(content, indent=1) + "\n"))
@@ -54,7 +54,7 @@ async def change_controls(
                 if (after := changed(before)) != before:
                     await write(writer, after)
                 return before, after
-        except Held:
+        except LockHeld:
             if not (attempts_left := attempts_left - 1):
                 raise
             await asyncio.sleep(0.2)

@@ -76,7 +76,9 @@ def between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prunes: bool)
     before, after = (each.items if each and not each.on_vertex else {} for each in (old, new))
     changes = list(_between(before, after))
     going = removals(changes)
-    held = prune_guards.Brakes(uncommitted=False, allow_mass=False).hold(len(going), len(before))
+    held = prune_guards.PruneLimits(uncommitted=False, allow_mass=False).blocked_reason(
+        len(going), len(before)
+    )
     if reason := held if prunes else NO_PRUNING:
         return skip_selected(changes, going, reason)
     return changes

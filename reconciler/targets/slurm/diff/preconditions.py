@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from reconciler.core.findings import Finding, error
-from reconciler.core.wording import listing, suggestion
+from reconciler.core.wording import join_with_and, suggestion
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.diff import live_items
 from reconciler.targets.slurm.formats import conf_file, hostlist, value_formats
@@ -49,7 +49,7 @@ def against_reload(live: Live, stored: SlurmInventory | None, wanted: Items) -> 
         controller.partitions.keys() - filed - ours - of_kind(wanted, items.PARTITION).keys()
     ):
         return (
-            f"partition {listing(strays)} is in no file, so a reload would end it and its jobs; "
+            f"partition {join_with_and(strays)} is in no file, so a reload would end it and its jobs; "
             "declare it, put it in slurm.conf, or delete it"
         )
     for name, state in _states_of_others(files):

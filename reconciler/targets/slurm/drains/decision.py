@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from reconciler.core.changes import Change
 from reconciler.core.objects import Key
-from reconciler.remediation.fleet import Machine
+from reconciler.remediation.fleet import FleetNode
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.targets.slurm import items
@@ -48,7 +48,7 @@ def halted(ledger: Ledger) -> str:
     return f"{brake}; see: reconciler resume --help" if ledger.is_halted else ""
 
 
-def reports_of(machines: Iterable[Machine], brake: str) -> Reports:
+def reports_of(machines: Iterable[FleetNode], brake: str) -> Reports:
     condemned, sound = {}, set()
     for machine in machines:
         if causes := sorted(_causes(machine), key=lambda each: not each.requeues):
@@ -60,14 +60,14 @@ def reports_of(machines: Iterable[Machine], brake: str) -> Reports:
     return Reports(condemned, frozenset(sound), brake)
 
 
-def _causes(machine: Machine) -> Iterator[Cause]:
+def _causes(machine: FleetNode) -> Iterator[Cause]:
     for fault in machine.health.faults:
         # A kubelet that is gone says nothing of the chips, and Slurm watches its own daemons.
-        if fault.source != "kubelet" and (fault.breaks or fault.effect == "pre-separated"):
-            yield Cause("fault", f"{fault.chip} {fault}".strip(), fault.breaks)
+        if fault.source != "kubelet" and (fault.is_fatal or fault.effect == "pre-separated"):
+            yield Cause("fault", f"{fault.chip} {fault}".strip(), fault.is_fatal)
     for isolation, _ in machine.isolations:
         if isolation.cause in ("hold", "escalation"):
-            yield Cause("fault", f"{isolation.chip} {isolation.reason}", isolation.vacate)
+            yield Cause("fault", f"{isolation.chip} {isolation.reason}", isolation.moves_pods)
 
 
 def drain_changes(inventory: Inventory, reports: Reports, controller: Controller) -> list[Change]:
@@ -104,7 +104,7 @@ def is_ours(node: Node) -> bool:
 def _declared(inventory: Inventory) -> Iterator[tuple[str, Cause]]:
     for pool in inventory.pools:
         cause = Cause("maintenance", f"NodePool {pool.metadata.name}", requeues=False)
-        yield from ((node, cause) for node in pool.spec.maintained)
+        yield from ((node, cause) for node in pool.spec.maintenance_nodes)
     for policy in inventory.chip_policies:
         yield from (
             (each.node, Cause("held", f"chip {each.chip}, {each.reason}")) for each in policy.spec.hold

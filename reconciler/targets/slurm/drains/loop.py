@@ -10,8 +10,8 @@ from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import Failure, finding_of
 from reconciler.core.findings import Finding, errors_in
 from reconciler.kube.client import Client
-from reconciler.kube.lease import Held, Lost
-from reconciler.kube.store import ledger_slot
+from reconciler.kube.lease import LockHeld, LockLost
+from reconciler.kube.store import ledger_document
 from reconciler.remediation.decision import decide_isolation
 from reconciler.remediation.fleet import fleet
 from reconciler.remediation.observer import Observer
@@ -57,7 +57,7 @@ async def drain_once(shell: Shell, kubernetes: Client | None, application: str, 
                 changes = await _due(writer, await store.read_inventory(shell, application), reports)
                 outcome.findings += await executor.carry_out(writer, changes, results)
             await executor.hasten(shell, list(map(results.with_result, changes)))
-    except Held as held:
+    except LockHeld as held:
         for change in filter(results.is_pending, changes):
             results.record(change, "skipped", f"{held.holder} drains nodes, and will do it")
     finally:
@@ -70,7 +70,7 @@ async def _read_reports(shell: Shell, kubernetes: Client | None, projection: Clu
     observer = Observer(kubernetes)
     await observer.load()
     cluster = projection(observer.cluster())
-    decision = decide_isolation(cluster, await ledger_slot().read(kubernetes) or Ledger(), time.time())
+    decision = decide_isolation(cluster, await ledger_document().read(kubernetes) or Ledger(), time.time())
     health = FleetHealth(fleet(cluster, decision), decision.ledger)
     return await _with_own_suspension(shell, _reports_from(health))
 
@@ -140,7 +140,7 @@ class DrainLoop:
             inventory = self._assumed or await store.read_inventory(self._shell)
             changes = await _due(shell, inventory, await _with_own_suspension(self._shell, reports))
             findings = [] if self._context.dry_run else await executor.carry_out(shell, changes, results)
-        except Lost:
+        except LockLost:
             raise
         except Exception as failure:
             findings = [finding_of(failure)]
