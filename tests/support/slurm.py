@@ -25,7 +25,7 @@ USER = getpass.getuser()
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin"
 _PROGRAMS = ("munged", "mariadb-install-db", "mariadbd", "slurmdbd", "slurmctld", "slurmd", "sbatch")
-# What the operator's `restart` does where there is no systemd.
+# The `restart` command for the settings file. It works without systemd.
 _RESTART = """#!/bin/bash
 cd "$(dirname "$0")"
 pid=$(cat ctld.pid 2>/dev/null)
@@ -39,22 +39,24 @@ echo $! >ctld.pid
 
 
 def unavailable(reason):
+    """Skip the test, or fail it if REQUIRE_SLURM is set."""
     (pytest.fail if os.environ.get("REQUIRE_SLURM") else pytest.skip)(reason)
 
 
-def _obstacle():
-    if missing := [each for each in _PROGRAMS if not shutil.which(each, path=_PATH)]:
+def _reason_unavailable():
+    if missing := [name for name in _PROGRAMS if not shutil.which(name, path=_PATH)]:
         return f"Slurm's tests need {', '.join(missing)}; .ci/run names Debian's packages"
     if socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
         return (
-            "Slurm listens where the host's name points, and that is not 127.0.0.1; see docs/development.md"
+            "Slurm listens on the address of the host name, which is not 127.0.0.1; see docs/development.md"
         )
     return ""
 
 
 @contextmanager
 def running():
-    if reason := _obstacle():
+    """Start a Slurm cluster in a temporary folder, and stop it afterwards."""
+    if reason := _reason_unavailable():
         unavailable(reason)
     with tempfile.TemporaryDirectory(prefix="reconciler-slurm-") as folder:
         slurm = Slurm(Path(folder).resolve())
@@ -66,18 +68,20 @@ def running():
 
 
 class Slurm:
+    """The daemons and files of a test cluster, with helpers that run Slurm's commands on it."""
+
     def __init__(self, folder):
         self.folder = folder
         self.conf, self.file = folder / "slurm.conf", folder / "reconciler.conf"
         self.state = folder / "reconciler.conf.d"
         self._daemons = []
         self._has_accounts = False
-        # MariaDB starts by deleting the temporary tables that it finds, even another's.
+        # At its start, MariaDB deletes all temporary tables in TMPDIR, even those of another server.
         self._env = {"PATH": _PATH, "SLURM_CONF": str(self.conf), "TMPDIR": str(folder)}
 
     def start(self):
         folder, password = self.folder, secrets.token_hex(12)
-        folder.chmod(0o755)  # munged insists
+        folder.chmod(0o755)  # munged requires this mode
         controller, database, sql, *nodes, self.spare_port = free_ports(7)
         both = (
             f"AuthType=auth/munge\nAuthInfo=socket={folder}/munge.sock\nSlurmUser={USER}\n"
@@ -110,7 +114,7 @@ class Slurm:
                 *settings.split(),
                 "NodeName=a4-[0-2] NodeHostname=localhost NodeAddr=127.0.0.1 \\",
                 f"  Port={','.join(map(str, nodes))} CPUs=2 RealMemory=1000 Gres=npu:8  # three on one host",
-                "PartitionName=own Nodes=a4-[0-2]",  # the operator's; slurmctld does not start with none
+                "PartitionName=own Nodes=a4-[0-2]",  # not managed; slurmctld needs at least one partition
                 f"Include {self.file}\n",
             ]
         )
@@ -139,16 +143,16 @@ class Slurm:
         with suppress(OSError, ValueError, psutil.Error):
             if (controller := psutil.Process(self.pid)).name() == "slurmctld":
                 controller.kill()
-        for each in reversed(self._daemons):
-            each.send_signal(signal.SIGKILL)
-            each.wait()
+        for daemon in reversed(self._daemons):
+            daemon.send_signal(signal.SIGKILL)
+            daemon.wait()
 
     def reset(self):
-        """As it started, for the next test."""
+        """Restore the initial state for the next test."""
         is_up = self.is_up
         if is_up:
             self._cancel_jobs()
-        owed = (
+        needs_restart = (
             not is_up
             or "GANG" in self.file.read_text()
             or self.conf.read_text() != self.main
@@ -161,7 +165,7 @@ class Slurm:
             re.search('"(QOS|Account|User)"', inventory.read_text())
         )
         shutil.rmtree(self.state, ignore_errors=True)
-        self.restart() if owed else self.reconfigure()
+        self.restart() if needs_restart else self.reconfigure()
         self._cancel_jobs()
         self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=RESUME")
         if self._has_accounts:
@@ -173,7 +177,7 @@ class Slurm:
         self.await_idle()
 
     def settings(self, **more):
-        """The operator's file."""
+        """Write the settings file for `--slurm`, and return its path. A value of None removes a setting."""
         values = {"conf": str(self.conf), "restart": str(self.folder / "restart"), "returnWithin": "4s"}
         self._write("site.json", json.dumps({k: v for k, v in (values | more).items() if v is not None}))
         return self.folder / "site.json"
@@ -211,7 +215,9 @@ class Slurm:
     @property
     def is_up(self):
         with suppress(OSError, ValueError, psutil.Error):
-            listens = any(each.status == "LISTEN" for each in psutil.Process(self.pid).net_connections())
+            listens = any(
+                connection.status == "LISTEN" for connection in psutil.Process(self.pid).net_connections()
+            )
             return listens and self.ask("scontrol", "ping").returncode == 0
         return False
 
@@ -220,7 +226,7 @@ class Slurm:
         return next((value.strip() for name, _, value in rows if name.strip() == key), None)
 
     def show(self, kind, name):
-        """Its fields; none if there is no such thing."""
+        """Return the fields of a job, node or partition, or an empty dict if it does not exist."""
         done = self.ask("scontrol", "-ao", "show", kind, name)
         return dict(word.partition("=")[::2] for word in done.stdout.split()) if done.returncode == 0 else {}
 
@@ -240,7 +246,7 @@ class Slurm:
         until(lambda: self.show("job", job).get("JobState") == state)
 
     def await_idle(self):
-        until(lambda: all(self.show("node", each).get("State") == "IDLE" for each in NODES))
+        until(lambda: all(self.show("node", node).get("State") == "IDLE" for node in NODES))
 
     def _cancel_jobs(self):
         def is_empty():

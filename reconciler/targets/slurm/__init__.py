@@ -1,1 +1,10 @@
-"""Everything about Slurm and Vertex AI."""
+"""The Slurm target: manages a Slurm cluster from a `SlurmCluster`, and converts one to and from Vertex AI.
+
+Terms used in this package:
+
+- The managed file is the one file that slurm.conf includes and that the reconciler writes.
+- The managed folder is next to it, and contains the scripts, the locks and the stored state.
+- An item is one unit that is compared and changed: a setting, a partition, the scripts of one phase, a QOS,
+  an account, or a user in one account.
+- A reload makes slurmctld load its files, either by `scontrol reconfigure` or by a restart.
+"""

@@ -1,4 +1,4 @@
-"""Applies a plan to Slurm. After the first failure nothing more is applied, and nothing is pruned."""
+"""Applies a plan to Slurm. After the first failure, nothing more is applied and nothing is pruned."""
 
 import shlex
 from collections.abc import Sequence
@@ -14,16 +14,16 @@ from reconciler.targets.slurm.controller.observer import observe
 from reconciler.targets.slurm.controller.queries import read_files
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff.accounts import account_changes
-from reconciler.targets.slurm.diff.configuration import Configuration
-from reconciler.targets.slurm.diff.item_changes import removals
+from reconciler.targets.slurm.diff.configuration import ConfigurationDiff
+from reconciler.targets.slurm.diff.item_changes import deletions
 from reconciler.targets.slurm.items import Item
-from reconciler.targets.slurm.live_state import Live
+from reconciler.targets.slurm.live_state import LiveSlurm
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 
 class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
-    """Writes accounts, scripts and the configuration file, and makes slurmctld load the file."""
+    """Writes accounts, scripts and the managed file, and makes slurmctld load the file."""
 
     def __init__(self, shell: Shell, plan: SlurmPlan) -> None:
         super().__init__(plan.working_copy())
@@ -47,7 +47,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         if not self.plan.has_work:
             return
         try:
-            self._live = await self._steps()
+            self._live = await self._apply_in_order()
         except Failure as failure:
             for change in self._pending(self._in_progress):
                 self.results.record(change, "failed")
@@ -65,78 +65,105 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         for change in changes:
             self.results.record(change, "done")
 
-    async def _steps(self) -> Live:
-        """Accounts come before the enforcement that needs them, and go after the partitions."""
+    async def _apply_in_order(self) -> LiveSlurm:
+        """Apply all pending changes, and return the state of Slurm afterwards.
+
+        Accounts and QOS are created before the settings and partitions that need them, and deleted after.
+        """
         shell, plan = self._shell, self.plan
-        await self._accounts([each for each in self._pending(plan.accounts) if each.action != "delete"])
-        if due := self._pending(plan.scripts):
-            self._in_progress = due
-            texts = {each.key.name: plan.wanted.get(each.key, Item({})).values for each in due}
+        await self._apply_accounts(
+            [change for change in self._pending(plan.accounts) if change.action != "delete"]
+        )
+        if pending := self._pending(plan.scripts):
+            self._in_progress = pending
+            texts = {change.key.name: plan.wanted.get(change.key, Item({})).values for change in pending}
             await scripts.write_scripts(shell, texts)
             await reconfigure.distribute(shell)
-            self._record_done(due)
+            self._record_done(pending)
         if plan.configuration.planned:
             self._in_progress = plan.configuration.changes
-            await run_to_completion(self._reload())  # or a signal could leave slurmctld dead
-        await self._accounts(removals(self._pending(plan.accounts)))
+            # A signal must not interrupt this step, because that could leave slurmctld down.
+            await run_to_completion(self._apply_configuration())
+        await self._apply_accounts(deletions(self._pending(plan.accounts)))
         live = await observe(shell, plan.wanted, plan.stored, await read_files(shell))
-        done = {each.key for each in plan.configuration.changes if self.results.is_done(each)}
-        for change in Configuration(plan.wanted, live, self._plan_with_results().settled(live)).changes:
-            if change.key in done and change.action != "delete":
-                shown = ", ".join(f"{each.label}={each.before}" for each in change.fields)
-                plan.findings.append(
-                    warning("slurm", f"{change.key} was set, and has {shown}", change.source)
-                )
+        self._warn_about_different_values(live)
         return live
 
-    async def _accounts(self, due: Sequence[Change]) -> None:
-        if not due:
-            return
-        plan, cluster = self.plan, self.plan.live.controller.cluster
-        assert plan.live.database
-        self._in_progress = due
-        complaints, left = dict[Key, str](), list(due)
-        for _ in range(2):  # to add what exists in part ignores its attributes, so they are set next
-            if left:
-                complaints = await sacctmgr.write(self._shell, left, cluster, plan.live.database) | complaints
-                after, keys = await sacctmgr.read_database(self._shell, cluster), {each.key for each in left}
-                left = [each for each in account_changes(plan.wanted, after, plan.held) if each.key in keys]
-                plan.unmade = {each.key for each in left if each.action == "create"}
-        undone = {each.key for each in left}
-        self._record_done([each for each in due if each.key not in undone])
-        for change in self._pending(due):
-            said = complaints.get(change.key, "it reads back otherwise")
-            raise Failure("slurm-accounting", f"cannot {change.action} {change.key}: {said}", change.source)
+    def _warn_about_different_values(self, live: LiveSlurm) -> None:
+        """Add a warning for each setting or partition that was applied but still differs from git."""
+        plan = self.plan
+        done = {change.key for change in plan.configuration.changes if self.results.is_done(change)}
+        for change in ConfigurationDiff(plan.wanted, live, self._plan_with_results().settled(live)).changes:
+            if change.key in done and change.action != "delete":
+                values = ", ".join(f"{field.label}={field.before}" for field in change.fields)
+                message = f"{change.key} was applied, but Slurm reports {values}"
+                plan.findings.append(warning("slurm", message, change.source))
 
-    async def _reload(self) -> None:
-        shell, plan, configuration = self._shell, self.plan, self.plan.configuration
+    async def _apply_accounts(self, changes: Sequence[Change]) -> None:
+        """Apply changes to QOS, accounts and users. Raise a `Failure` if one of them has no effect."""
+        if not changes:
+            return
+        plan = self.plan
+        cluster = plan.live.controller.cluster
+        assert plan.live.database
+        self._in_progress = changes
+        errors: dict[Key, str] = {}
+        remaining = list(changes)
+        # If an item exists in part, `sacctmgr add` ignores its attributes. The second round sets them.
+        for _ in range(2):
+            if remaining:
+                errors = await sacctmgr.write(self._shell, remaining, cluster, plan.live.database) | errors
+                database = await sacctmgr.read_database(self._shell, cluster)
+                attempted = {change.key for change in remaining}
+                differences = account_changes(plan.wanted, database, plan.inventory_items)
+                remaining = [change for change in differences if change.key in attempted]
+                plan.failed_creations = {change.key for change in remaining if change.action == "create"}
+        failed = {change.key for change in remaining}
+        self._record_done([change for change in changes if change.key not in failed])
+        for change in self._pending(changes):
+            cause = errors.get(change.key, "sacctmgr reported no error, but the change had no effect")
+            raise Failure("slurm-accounting", f"cannot {change.action} {change.key}: {cause}", change.source)
+
+    async def _apply_configuration(self) -> None:
+        """Replace the managed file and reload slurmctld."""
+        shell, plan = self._shell, self.plan
+        configuration = plan.configuration
         if await read_files(shell) != plan.live.files:
-            raise Failure("slurm", "slurm.conf was edited meanwhile; run it again")
-        for removal in removals(configuration.planned):
-            # A reload would kill a job that has come since the plan. Slurm's own delete refuses to.
-            name = shlex.quote(f"PartitionName={removal.key.name}")
-            if removal.key.name in plan.live.controller.partitions:
-                [answer] = await shell.ask(f"scontrol update {name} State=DRAIN && scontrol delete {name}")
-                if answer.code and "in use" not in answer.complaint:
-                    raise Failure("slurm", f"cannot delete {removal.key}: {answer.complaint}")
-                if answer.code:
-                    configuration.drain(removal, "a job")
-                    self._in_progress = configuration.changes
-        text = configuration.text()
-        if text != plan.tried and (objection := await config_check.objection(shell, plan.live.files, text)):
-            raise Failure("slurm-config", f"Slurm refuses the part that is not held back: {objection}")
-        if not self.inventory.owed:  # or else the file in place was never loaded
-            await reconfigure.keep_previous(shell, plan.live.files.text)
-        self.inventory = self.inventory.with_changes(
-            owed="restart" if configuration.restarts else "reconfigure"
-        )
+            raise Failure(
+                "slurm", "slurm.conf or a file that it includes changed during the sync; sync again"
+            )
+        for deletion in deletions(configuration.planned):
+            if deletion.key.name in plan.live.controller.partitions:
+                await self._delete_partition(deletion)
+        text = configuration.file_text()
+        if text != plan.checked_text and (
+            problem := await config_check.find_config_error(shell, plan.live.files, text)
+        ):
+            message = f"Slurm rejects the configuration without the skipped changes: {problem}"
+            raise Failure("slurm-config", message)
+        if not self.inventory.owed:  # if a reload is pending, the current file was never loaded
+            await reconfigure.save_previous(shell, plan.live.files.text)
+        restarts = configuration.requires_restart
+        self.inventory = self.inventory.with_changes(owed="restart" if restarts else "reconfigure")
         await self.store(self.inventory)
         try:
-            booted = plan.live.controller.booted
-            await reconfigure.reload(shell, text, booted, restarts=configuration.restarts)
+            await reconfigure.reload(shell, text, plan.live.controller.boot_time, restarts=restarts)
         except reconfigure.RolledBack:
             self.inventory = self.inventory.with_changes(owed=None)
             raise
         self.inventory = self.inventory.with_changes(owed=None, defaults="")
         self._record_done(configuration.planned)
         await self.store(self.with_history(self.inventory, "unfinished"))
+
+    async def _delete_partition(self, deletion: Change) -> None:
+        """Delete a partition from slurmctld, or only drain it if it has a job.
+
+        A reload would kill a job that was submitted after planning. `scontrol delete` fails instead.
+        """
+        name = shlex.quote(f"PartitionName={deletion.key.name}")
+        [result] = await self._shell.run(f"scontrol update {name} State=DRAIN && scontrol delete {name}")
+        if result.code and "in use" not in result.error_text:
+            raise Failure("slurm", f"cannot delete {deletion.key}: {result.error_text}")
+        if result.code:
+            self.plan.configuration.drain_instead(deletion, "a job")
+            self._in_progress = self.plan.configuration.changes

@@ -12,7 +12,7 @@ from reconciler.state.ledger import Ledger
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.slurm.applier import SlurmApplier
 from reconciler.targets.slurm.controller import lock, store
-from reconciler.targets.slurm.controller.queries import read_controller, read_factors
+from reconciler.targets.slurm.controller.queries import read_controller, read_priority_factors
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff import live_items
 from reconciler.targets.slurm.drains.loop import DrainLoop, drain_once, preview_drains
@@ -96,8 +96,8 @@ class SlurmConnection(Connection[SlurmPlan]):
     async def watch_controls(self, changed: Callable[[], None]) -> None:
         """Return at once. The sync loop reads the controls when it polls git, and before it writes."""
 
-    def sync_lock(self, application: str) -> lock.Lock:
-        return lock.Lock(self.shell, lock.SYNC)
+    def sync_lock(self, application: str) -> lock.ControllerLock:
+        return lock.ControllerLock(self.shell, lock.SYNC)
 
     def through(self, handle: Shell) -> Self:
         return type(self)(handle, self._kubernetes)
@@ -106,7 +106,7 @@ class SlurmConnection(Connection[SlurmPlan]):
         return await self._leader(lock.SYNC)
 
     async def _leader(self, lock_name: str) -> Leader | None:
-        holder = await lock.holder_of(self.shell, lock_name)
+        holder = await lock.read_holder(self.shell, lock_name)
         return Leader(holder["identity"], holder["note"], holder.get("progress", "")) if holder else None
 
     def planner(self, application: str, loader: Loader, on_drift: Callable[[], None] | None) -> SlurmPlanner:
@@ -146,5 +146,5 @@ class SlurmConnection(Connection[SlurmPlan]):
         controller = await read_controller(self.shell)
         stored = await self.stored_inventory()
         awaiting_restart = live_items.awaiting_restart(controller, stored)
-        status = SlurmStatus(controller, await read_factors(self.shell), awaiting_restart, stored)
+        status = SlurmStatus(controller, await read_priority_factors(self.shell), awaiting_restart, stored)
         return StatusSection(list(slurm_text(status)), slurm_json(status))

@@ -1,4 +1,4 @@
-"""Slurm's configuration as items: each a key, and values under Slurm's own names, in one spelling."""
+"""Slurm's configuration as items. An item has a key, and normalized values under Slurm's own names."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -11,65 +11,85 @@ from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.kind import (
     Account,
     Accounting,
-    As,
-    Part,
     Partition,
     Qos,
     Scheduling,
     SlurmCluster,
+    SlurmKey,
+    SlurmModel,
     User,
 )
 
 TARGET = GROUP = "slurm"
-SETTING, PARTITION, SCRIPTS, QOS, ACCOUNT, USER = "Setting", "Partition", "Scripts", "QOS", "Account", "User"
-FILE, NODE, JOB = "File", "Node", "Job"
-IN_THE_DATABASE = (QOS, ACCOUNT, USER)  # in the order of their making
 
-VALUE = "value"  # a setting's one field
+# The kinds of items.
+SETTING = "Setting"
+PARTITION = "Partition"
+SCRIPTS = "Scripts"
+QOS = "QOS"
+ACCOUNT = "Account"
+USER = "User"
+DATABASE_KINDS = (QOS, ACCOUNT, USER)  # stored in slurmdbd; in the order in which they are created
+
+# Kinds that appear in changes, but are never declared.
+FILE = "File"
+NODE = "Node"
+JOB = "Job"
+
+VALUE = "value"  # the name of a setting's only field
 PHASES = ("Prolog", "Epilog")
 ENFORCE = "AccountingStorageEnforce"
 
 Values = Mapping[str, str]
 
 
-def _marks(*parts: type[Part], **more: value_formats.Form) -> dict[str, As]:
-    found = [*(mark for part in parts for _, mark in part.marks()), *map(As, more, more.values())]
-    return {each.key.lower(): each for each in found}
+def _index_keys(*models: type[SlurmModel], **extra: value_formats.Normalizer) -> dict[str, SlurmKey]:
+    slurm_keys = [slurm_key for model in models for _, slurm_key in model.slurm_keys()]
+    slurm_keys += [SlurmKey(name, normalize) for name, normalize in extra.items()]
+    return {slurm_key.name.lower(): slurm_key for slurm_key in slurm_keys}
 
 
-MARKS = {
-    SETTING: _marks(Accounting, Scheduling, **dict.fromkeys(PHASES, str)),
-    PARTITION: _marks(Partition, Nodes=str, Default=value_formats.yes_or_no),
-    QOS: _marks(Qos),
-    ACCOUNT: _marks(Account),
-    USER: _marks(User, Default=value_formats.yes_or_no),
+# For each kind of item: the keys that we know, by their names in lower case.
+SLURM_KEYS = {
+    SETTING: _index_keys(Accounting, Scheduling, **dict.fromkeys(PHASES, str)),
+    PARTITION: _index_keys(Partition, Nodes=str, Default=value_formats.yes_or_no),
+    QOS: _index_keys(Qos),
+    ACCOUNT: _index_keys(Account),
+    USER: _index_keys(User, Default=value_formats.yes_or_no),
 }
 
 
 def key(kind: str, name: str, account: str = "") -> Key:
+    """Return the key of an item. Only a user has an `account`, which is stored as the key's namespace."""
     return Key(GROUP, kind, account, name)
 
 
-def normalised(kind: str, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """What Slurm or a file says. The last of a key holds, and what we do not know stays as it is."""
-    found: dict[str, tuple[str, str]] = {}
+def normalize_values(kind: str, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Normalize the keys and values that were read from Slurm or from a file.
+
+    If a key is repeated, its last value is used. Unknown keys and invalid values are kept unchanged.
+    """
+    by_lower_name: dict[str, tuple[str, str]] = {}
     for name, value in pairs:
-        found[name.lower()] = name, value
-        if mark := MARKS[kind].get(name.lower()):
-            found[name.lower()] = mark.key, value
+        by_lower_name[name.lower()] = name, value
+        if slurm_key := SLURM_KEYS[kind].get(name.lower()):
+            by_lower_name[name.lower()] = slurm_key.name, value
             with suppress(ValueError):
-                found[name.lower()] = mark.key, mark.form(value)
-    return dict(found.values())
+                by_lower_name[name.lower()] = slurm_key.name, slurm_key.normalize(value)
+    return dict(by_lower_name.values())
 
 
 @dataclass(frozen=True)
 class Item:
+    """The values of one setting, partition, list of scripts, QOS, account or user."""
+
     values: Values
     source: Location | None = None
-    places: Mapping[str, Location] = field(default_factory=dict)  # of its values
+    value_sources: Mapping[str, Location] = field(default_factory=dict)
 
     def at(self, name: str) -> Location | None:
-        return self.places.get(name, self.source)
+        """Return where the named value is declared, or else where the item is declared."""
+        return self.value_sources.get(name, self.source)
 
 
 Items = Mapping[Key, Item]
@@ -77,9 +97,11 @@ Items = Mapping[Key, Item]
 
 @dataclass(frozen=True)
 class DesiredSlurm:
+    """A revision's `SlurmCluster`, and the items that are rendered from it."""
+
     cluster: SlurmCluster
     items: Items
-    at: Callable[..., Location]  # of a field of the spec, by its path in snake_case
+    at: Callable[..., Location]  # returns the location of a field of the spec, given its path in snake_case
 
     @property
     def size(self) -> int:
@@ -91,14 +113,20 @@ class DesiredSlurm:
 
     @property
     def pools(self) -> set[str]:
+        """The names of the NodePools that the cluster uses."""
         spec = self.cluster.spec
         login = [spec.login_node_pool_id] if spec.login_node_pool_id else []
-        return {*login, *(pool for each in spec.partitions for pool in each.node_pool_ids)}
+        return {*login, *(pool for partition in spec.partitions for pool in partition.node_pool_ids)}
 
     @property
-    def names_a_default(self) -> bool:
+    def sets_default_partition(self) -> bool:
         spec = self.cluster.spec
-        return bool(spec.default_partition_id) or any(each.default for each in spec.partitions)
+        return bool(spec.default_partition_id) or any(partition.default for partition in spec.partitions)
+
+    def setting(self, name: str) -> str | None:
+        """Return the normalized value of a slurm.conf setting, or None if git does not set it."""
+        item = self.items.get(key(SETTING, name))
+        return item.values[VALUE] if item else None
 
 
 def slurm_of(desired: Desired) -> DesiredSlurm | None:
@@ -108,4 +136,5 @@ def slurm_of(desired: Desired) -> DesiredSlurm | None:
 
 
 def of_kind(items: Items, kind: str) -> dict[str, Item]:
-    return {each.name: item for each, item in items.items() if each.kind == kind}
+    """Return the items of one kind, by name."""
+    return {item_key.name: item for item_key, item in items.items() if item_key.kind == kind}

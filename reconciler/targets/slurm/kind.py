@@ -1,4 +1,4 @@
-"""`SlurmCluster`. It has the fields of Vertex AI's `slurmSpec`, each in either spelling."""
+"""The `SlurmCluster` kind. It has the fields of Vertex AI's `slurmSpec`, in snake_case or in camelCase."""
 
 import re
 from collections.abc import Iterator
@@ -13,185 +13,295 @@ from reconciler.api.value_types import Name
 from reconciler.core.objects import Json
 from reconciler.targets.slurm.formats import value_formats
 
-MOST_SCRIPTS, LONGEST_SCRIPT, MOST_ITEMS = 100, 256 * 1024, 10_000
-_LONGEST_VALUE = 4000
+MAX_SCRIPTS = 100
+MAX_SCRIPT_LENGTH = 256 * 1024
+MAX_ITEMS = 10_000
+_MAX_VALUE_LENGTH = 4000
 
 
 @dataclass(frozen=True)
-class As:
-    """Marks a field that Slurm has: its key there, and its form."""
+class SlurmKey:
+    """The name that a field has in Slurm, and the function that validates and normalizes its value."""
 
-    key: str
-    form: value_formats.Form
+    name: str
+    normalize: value_formats.Normalizer
 
 
-def _text(form: value_formats.Form, *, no: str = "", yes: str = "") -> BeforeValidator:
-    """Keeps what was written, once the form takes it. YAML reads OFF, NO and YES as booleans."""
+def _text_validator(normalize: value_formats.Normalizer, *, no: str = "", yes: str = "") -> BeforeValidator:
+    """Return a validator that converts a value to text and checks it, but does not normalize it.
 
-    def check(value: Any) -> str | None:
+    YAML reads OFF, NO and YES as booleans. `no` and `yes` are the words that False and True stand for.
+    """
+
+    def validate(value: Any) -> str | None:
         if isinstance(value, bool):
-            value = (yes if value else no) or "?"
-        elif isinstance(value, list) and all(isinstance(each, str) for each in value):
+            value = (yes if value else no) or "?"  # no format accepts "?"
+        elif isinstance(value, list) and all(isinstance(element, str) for element in value):
             value = ",".join(value)
         elif isinstance(value, dict):
             value = ",".join(f"{kind}={amount}" for kind, amount in value.items())
-        if value is None or (
-            value == "" and form is not value_formats.enforcement
-        ):  # as Vertex leaves one unset
+        # Vertex writes an empty string for a field that is not set.
+        if value is None or (value == "" and normalize is not value_formats.enforcement):
             return None
-        if len(text := str(value)) > _LONGEST_VALUE:
-            raise ValueError(f"write at most {_LONGEST_VALUE} characters")
-        form(text)
+        text = str(value)
+        if len(text) > _MAX_VALUE_LENGTH:
+            raise ValueError(f"the value is too long; use at most {_MAX_VALUE_LENGTH} characters")
+        normalize(text)
         return text
 
-    return BeforeValidator(check)
+    return BeforeValidator(validate)
 
 
-def _name(form: value_formats.Form) -> AfterValidator:
-    return AfterValidator(lambda text: form(text) and text)
-
-
-def _partition_id(text: str) -> str:
+def _check_partition_id(text: str) -> str:
     if text.upper() == "DEFAULT":
-        raise ValueError("Slurm keeps the name DEFAULT for itself; choose another")
+        raise ValueError("Slurm reserves the partition name DEFAULT; choose another name")
     return value_formats.name(text)
 
 
-def _user_name(text: str) -> str:
+def _check_user_name(text: str) -> str:
     if value_formats.name(text) != text.lower():
-        raise ValueError("Slurm keeps the names of users in lower case; write it so")
+        raise ValueError("Slurm stores user names in lower case; write the name in lower case")
     return text
 
 
-def _script(text: str) -> str:
-    if len(text) > LONGEST_SCRIPT:
-        raise ValueError(f"a script has at most {LONGEST_SCRIPT // 1024} KiB; have it call a file")
+def _check_script(text: str) -> str:
+    if len(text) > MAX_SCRIPT_LENGTH:
+        limit = MAX_SCRIPT_LENGTH // 1024
+        raise ValueError(f"a script can have at most {limit} KiB; put the code in a file, and call that file")
     if re.search("[\0\ud800-\udfff]", text):
-        raise ValueError("this is no text; write the script itself")
+        raise ValueError("the script contains a NUL character or invalid Unicode; use only plain text")
     return text
 
 
-def _both_spellings(schema: Json) -> None:
+def _allow_snake_case(schema: Json) -> None:
+    """Change a model's JSON Schema so that it accepts each field in snake_case as well as in camelCase."""
     properties = schema["properties"]
-    properties |= {to_snake(key): each for key, each in properties.items()}
+    properties |= {to_snake(key): field_schema for key, field_schema in properties.items()}
     if either := [key for key in schema.get("required", ()) if to_snake(key) != key]:
         schema["required"] = [key for key in schema["required"] if key not in either]
         schema["allOf"] = [{"anyOf": [{"required": [key]}, {"required": [to_snake(key)]}]} for key in either]
 
 
-_LOOSE = WithJsonSchema({"type": ["string", "integer", "boolean", "array", "object", "null"]})
-Value = Annotated[str | None, _LOOSE]
-Entity = Annotated[str, _name(value_formats.name)]
-Scripts = Annotated[list[Annotated[str, AfterValidator(_script)]], Field(max_length=MOST_SCRIPTS)]
+_ACCEPTED_TYPES = WithJsonSchema({"type": ["string", "integer", "boolean", "array", "object", "null"]})
+Value = Annotated[str | None, _ACCEPTED_TYPES]
+SlurmName = Annotated[str, AfterValidator(value_formats.name)]
+Scripts = Annotated[list[Annotated[str, AfterValidator(_check_script)]], Field(max_length=MAX_SCRIPTS)]
+
+_TIME = 'Write minutes, "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED.'
 
 
-def _field(key: str, form: value_formats.Form, **booleans: str) -> Any:
-    """A default of None, which carries its validator and its mark."""
-    field: Any = Field(default=None)
-    field.metadata += [_text(form, **booleans), As(key, form)]
+def _field(key: str, normalize: value_formats.Normalizer, description: str, **booleans: str) -> Any:
+    """Return an optional field that Slurm knows as `key`. For `booleans`, see `_text_validator`."""
+    field: Any = Field(default=None, description=f"{description} In Slurm: {key}.")
+    field.metadata += [_text_validator(normalize, **booleans), SlurmKey(key, normalize)]
     return field
 
 
-class Part(StrictModel):
-    model_config = ConfigDict(validate_by_name=True, json_schema_extra=_both_spellings)
+def _weight_field(key: str, factor: str) -> Any:
+    return _field(key, value_formats.weight, f"The weight of {factor} in a job's priority.")
+
+
+class SlurmModel(StrictModel):
+    """The base of the models in a SlurmCluster. It accepts each field in snake_case or in camelCase."""
+
+    model_config = ConfigDict(validate_by_name=True, json_schema_extra=_allow_snake_case)
 
     @model_validator(mode="before")
     @classmethod
-    def _one_spelling(cls, given: Any) -> Any:
-        for field in cls.model_fields if isinstance(given, dict) else ():
-            if field != to_camel(field) and field in given and to_camel(field) in given:
-                raise ValueError(f"it has both {field} and {to_camel(field)}; keep one")
+    def _reject_both_spellings(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for field in cls.model_fields:
+                if field != to_camel(field) and field in given and to_camel(field) in given:
+                    raise ValueError(f"both {field} and {to_camel(field)} are set; keep only one")
         return given
 
     @classmethod
-    def marks(cls) -> Iterator[tuple[str, As]]:
+    def slurm_keys(cls) -> Iterator[tuple[str, SlurmKey]]:
+        """Yield the name and the `SlurmKey` of each field that has one."""
         for name, field in cls.model_fields.items():
-            yield from ((name, each) for each in field.metadata if isinstance(each, As))
+            yield from ((name, entry) for entry in field.metadata if isinstance(entry, SlurmKey))
 
 
-class Partition(Part):
-    id: Annotated[str, AfterValidator(_partition_id)]
-    node_pool_ids: list[Name]
-    default: bool = False
-    priority_tier: Value = _field("PriorityTier", value_formats.tier)
-    priority_job_factor: Value = _field("PriorityJobFactor", value_formats.tier)
-    max_time: Value = _field("MaxTime", value_formats.time_limit)
-    default_time: Value = _field("DefaultTime", value_formats.time_limit)
-    preempt_mode: Value = _field("PreemptMode", value_formats.own_preempt_mode, no="OFF")
-    over_subscribe: Value = _field("OverSubscribe", value_formats.over_subscribe, no="NO", yes="YES")
-    allow_accounts: Value = _field("AllowAccounts", value_formats.names)
-    qos: Value = _field("QOS", value_formats.lower_name)
-    state: Value = _field("State", value_formats.partition_state)
-    config: dict[str, str] = {}  # Vertex's alone
+class Partition(SlurmModel):
+    """A Slurm partition: a queue of jobs that run on the nodes of some NodePools."""
+
+    id: Annotated[str, AfterValidator(_check_partition_id)] = Field(description="The partition's name.")
+    node_pool_ids: list[Name] = Field(description="The NodePools whose nodes are in the partition.")
+    default: bool = Field(default=False, description="Whether jobs that name no partition use this one.")
+    priority_tier: Value = _field(
+        "PriorityTier", value_formats.tier, "Jobs in a partition with a higher tier are scheduled first."
+    )
+    priority_job_factor: Value = _field(
+        "PriorityJobFactor", value_formats.tier, "The partition's factor in the priority of its jobs."
+    )
+    max_time: Value = _field("MaxTime", value_formats.time_limit, f"The highest time limit of a job. {_TIME}")
+    default_time: Value = _field(
+        "DefaultTime", value_formats.time_limit, f"The time limit of a job that sets none. {_TIME}"
+    )
+    preempt_mode: Value = _field(
+        "PreemptMode",
+        value_formats.partition_preempt_mode,
+        "What happens to a preempted job of this partition: OFF, CANCEL, REQUEUE or SUSPEND.",
+        no="OFF",
+    )
+    over_subscribe: Value = _field(
+        "OverSubscribe",
+        value_formats.over_subscribe,
+        "Whether jobs can share resources: NO, EXCLUSIVE, YES or FORCE. A count may follow, as in FORCE:2.",
+        no="NO",
+        yes="YES",
+    )
+    allow_accounts: Value = _field(
+        "AllowAccounts", value_formats.names, "The accounts that may use the partition."
+    )
+    qos: Value = _field("QOS", value_formats.lower_name, "The QOS whose limits apply to the partition.")
+    state: Value = _field(
+        "State",
+        value_formats.partition_state,
+        "The partition's state: UP (default), DOWN, DRAIN or INACTIVE.",
+    )
+    config: dict[str, str] = Field(default={}, description="More partition settings. Only for Vertex AI.")
 
 
-class Accounting(Part):
-    accounting_storage_enforce: Value = _field("AccountingStorageEnforce", value_formats.enforcement)
+class Accounting(SlurmModel):
+    """The accounting settings of slurm.conf."""
+
+    accounting_storage_enforce: Value = _field(
+        "AccountingStorageEnforce",
+        value_formats.enforcement,
+        "What Slurm enforces, such as associations, limits or qos. A change needs a restart of slurmctld.",
+    )
 
 
-class Scheduling(Part):
-    priority_type: Value = _field("PriorityType", value_formats.priority_type)
-    priority_weight_age: Value = _field("PriorityWeightAge", value_formats.weight)
-    priority_weight_assoc: Value = _field("PriorityWeightAssoc", value_formats.weight)
-    priority_weight_fairshare: Value = _field("PriorityWeightFairshare", value_formats.weight)
-    priority_weight_job_size: Value = _field("PriorityWeightJobSize", value_formats.weight)
-    priority_weight_partition: Value = _field("PriorityWeightPartition", value_formats.weight)
-    priority_weight_qos: Value = _field("PriorityWeightQOS", value_formats.weight)
-    priority_weight_tres: Value = _field("PriorityWeightTRES", value_formats.tres_weights)
-    preempt_type: Value = _field("PreemptType", value_formats.preempt_type)
-    preempt_mode: Value = _field("PreemptMode", value_formats.preempt_mode, no="OFF")
-    preempt_exempt_time: Value = _field("PreemptExemptTime", value_formats.exempt_time)
+class Scheduling(SlurmModel):
+    """The priority and preemption settings of slurm.conf."""
+
+    priority_type: Value = _field(
+        "PriorityType",
+        value_formats.priority_type,
+        "The priority plugin: priority/basic or priority/multifactor. A change needs a restart of slurmctld.",
+    )
+    priority_weight_age: Value = _weight_field("PriorityWeightAge", "the waiting time")
+    priority_weight_assoc: Value = _weight_field("PriorityWeightAssoc", "the association")
+    priority_weight_fairshare: Value = _weight_field("PriorityWeightFairshare", "the fair-share factor")
+    priority_weight_job_size: Value = _weight_field("PriorityWeightJobSize", "the job's size")
+    priority_weight_partition: Value = _weight_field("PriorityWeightPartition", "the partition")
+    priority_weight_qos: Value = _weight_field("PriorityWeightQOS", "the QOS")
+    priority_weight_tres: Value = _field(
+        "PriorityWeightTRES",
+        value_formats.tres_weights,
+        "The weight of each requested resource in a job's priority, such as cpu=100,gres/npu=500.",
+    )
+    preempt_type: Value = _field(
+        "PreemptType",
+        value_formats.preempt_type,
+        "The preemption plugin: preempt/none, preempt/partition_prio or preempt/qos.",
+    )
+    preempt_mode: Value = _field(
+        "PreemptMode",
+        value_formats.preempt_mode,
+        "What happens to a preempted job: OFF, CANCEL, REQUEUE or SUSPEND,GANG. "
+        "Adding or removing GANG needs a restart of slurmctld.",
+        no="OFF",
+    )
+    preempt_exempt_time: Value = _field(
+        "PreemptExemptTime", value_formats.exempt_time, "How long a job runs before it can be preempted."
+    )
 
 
-class Limits(Part):
-    max_wall: Value = _field("MaxWall", value_formats.time_limit)
-    grp_tres: Value = _field("GrpTRES", value_formats.tres_limits)
+class AccountingLimits(SlurmModel):
+    """The limits that a QOS, an account and a user all have."""
+
+    max_wall: Value = _field("MaxWall", value_formats.time_limit, f"The highest time limit of a job. {_TIME}")
+    grp_tres: Value = _field(
+        "GrpTRES",
+        value_formats.tres_limits,
+        "The limit on the resources of all running jobs together, such as cpu=100,gres/npu=8.",
+    )
 
 
-class Qos(Limits):
-    name: Entity
-    priority: Value = _field("Priority", value_formats.weight)
-    preempt: Value = _field("Preempt", value_formats.names)
-    max_jobs_per_user: Value = _field("MaxJobsPerUser", value_formats.count)
-    max_tres_per_user: Value = _field("MaxTRESPerUser", value_formats.tres_limits)
+class Qos(AccountingLimits):
+    """A quality of service (QOS): a named set of limits, with a priority."""
+
+    name: SlurmName = Field(description="The name of the QOS.")
+    priority: Value = _field("Priority", value_formats.weight, "The priority of jobs that have this QOS.")
+    preempt: Value = _field("Preempt", value_formats.names, "The other QOS whose jobs this QOS can preempt.")
+    max_jobs_per_user: Value = _field(
+        "MaxJobsPerUser", value_formats.count, "How many jobs one user can run at the same time."
+    )
+    max_tres_per_user: Value = _field(
+        "MaxTRESPerUser", value_formats.tres_limits, "The limit on the resources of one user's running jobs."
+    )
 
 
-class Association(Limits):
-    fairshare: Value = _field("Fairshare", value_formats.fairshare)
-    max_jobs: Value = _field("MaxJobs", value_formats.count)
-    qos: Value = _field("QOS", value_formats.names)
-    default_qos: Value = _field("DefaultQOS", value_formats.lower_name)
+class AssociationSettings(AccountingLimits):
+    """The settings that both an account and a user have."""
+
+    fairshare: Value = _field(
+        "Fairshare", value_formats.fairshare, "The number of shares for fair-share priority, or parent."
+    )
+    max_jobs: Value = _field("MaxJobs", value_formats.count, "How many jobs a user can run at the same time.")
+    qos: Value = _field("QOS", value_formats.names, "The list of QOS that jobs may use.")
+    default_qos: Value = _field("DefaultQOS", value_formats.lower_name, "The QOS of a job that names none.")
 
 
-class Account(Association):
-    name: Entity
-    parent: Value = _field("Parent", value_formats.lower_name)
-    description: Value = _field("Description", value_formats.prose)
-    organization: Value = _field("Organization", value_formats.prose)
+class Account(AssociationSettings):
+    """A Slurm account: a group of users to which jobs are charged."""
+
+    name: SlurmName = Field(description="The account's name.")
+    parent: Value = _field("Parent", value_formats.lower_name, "The name of the parent account.")
+    description: Value = _field("Description", value_formats.free_text, "One line about the account.")
+    organization: Value = _field(
+        "Organization", value_formats.free_text, "The organization that the account belongs to."
+    )
 
 
-class User(Association):
-    name: Annotated[str, AfterValidator(_user_name)]
-    accounts: Annotated[list[Entity], Field(min_length=1, max_length=100)]  # the first is the default
+class User(AssociationSettings):
+    """A Slurm user. The limits apply to the user in each of the user's accounts."""
+
+    name: Annotated[str, AfterValidator(_check_user_name)] = Field(
+        description="The user's login name, in lower case."
+    )
+    accounts: Annotated[list[SlurmName], Field(min_length=1, max_length=100)] = Field(
+        description="The user's accounts. The first is the default account."
+    )
 
 
-class SlurmClusterSpec(Part):
-    platform: Literal["vertex"] | None = None
-    partitions: Annotated[list[Partition], Field(max_length=MOST_ITEMS)] = []
-    default_partition_id: str | None = None
-    login_node_pool_id: Name | None = None
-    home_directory_storage: str | None = None
+class SlurmClusterSpec(SlurmModel):
+    """The partitions, scheduling, scripts and accounts of a Slurm cluster."""
+
+    platform: Literal["vertex"] | None = Field(
+        default=None, description="Set to vertex if Vertex AI runs the cluster. It is then never synced."
+    )
+    partitions: Annotated[list[Partition], Field(max_length=MAX_ITEMS)] = []
+    default_partition_id: str | None = Field(
+        default=None, description="The partition of jobs that name no partition."
+    )
+    login_node_pool_id: Name | None = Field(
+        default=None, description="The NodePool of the login nodes. It must not be in any partition."
+    )
+    home_directory_storage: str | None = Field(
+        default=None, description="The storage for home directories. Only Vertex AI uses it."
+    )
     accounting: Accounting = Field(default_factory=Accounting)
     scheduling: Scheduling = Field(default_factory=Scheduling)
-    prolog_bash_scripts: Scripts = []
-    epilog_bash_scripts: Scripts = []
-    qos: Annotated[list[Qos], Field(max_length=MOST_ITEMS)] = []
-    accounts: Annotated[list[Account], Field(max_length=MOST_ITEMS)] = []
-    users: Annotated[list[User], Field(max_length=MOST_ITEMS)] = []
-    # Vertex's alone. They are carried through, since an update there replaces each whole.
-    config: dict[str, str] = {}
-    node_sets: list[dict[str, Any]] = []
+    prolog_bash_scripts: Scripts = Field(
+        default=[], description="The texts of the scripts that run on a node before each job, in order."
+    )
+    epilog_bash_scripts: Scripts = Field(
+        default=[], description="The texts of the scripts that run on a node after each job, in order."
+    )
+    qos: Annotated[list[Qos], Field(max_length=MAX_ITEMS)] = []
+    accounts: Annotated[list[Account], Field(max_length=MAX_ITEMS)] = []
+    users: Annotated[list[User], Field(max_length=MAX_ITEMS)] = []
+    # We keep these two fields because an update in Vertex replaces each of them as a whole.
+    config: dict[str, str] = Field(default={}, description="More slurm.conf settings. Only for Vertex AI.")
+    node_sets: list[dict[str, Any]] = Field(
+        default=[], description="Node sets, which are passed on without validation. Only for Vertex AI."
+    )
 
 
 class SlurmCluster(Declaration):
+    """The part of a Slurm cluster's configuration that is managed from git."""
+
     spec: SlurmClusterSpec

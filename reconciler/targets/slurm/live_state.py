@@ -1,23 +1,29 @@
-"""What a Slurm cluster tells of itself."""
+"""The live state of a Slurm cluster, as read from its files, slurmctld and slurmdbd."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reconciler.core.objects import Key
-from reconciler.targets.slurm.formats.conf_file import Files
-from reconciler.targets.slurm.items import Values
+from reconciler.targets.slurm.formats.conf_file import ConfFiles
+from reconciler.targets.slurm.items import ACCOUNT, USER, Values
+from reconciler.targets.slurm.items import key as item_key
 
-RUNNING = ("RUNNING", "SUSPENDED")
+RUNNING_STATES = ("RUNNING", "SUSPENDED")
 
 
-class Node(NamedTuple):
+class SlurmNode(NamedTuple):
+    """A node's state, as `scontrol show node` reports it."""
+
     states: tuple[str, ...]  # such as IDLE and DRAIN
     reason: str = ""
 
 
-class Job(NamedTuple):
-    id: str  # as squeue shows it: 7, 7_2 or 7+1. To scontrol, a task's bare number may mean its whole array
+class SlurmJob(NamedTuple):
+    """A job in the queue, as `squeue` reports it."""
+
+    # Such as 7, 7_2 or 7+1. Use it in commands: for scontrol, a task's `number` may mean the whole array.
+    id: str
     number: int
     name: str
     user: str
@@ -31,8 +37,8 @@ class Job(NamedTuple):
     requeueable: bool
 
 
-class Factors(NamedTuple):
-    """The weighted parts of a waiting job's priority in one partition."""
+class PriorityFactors(NamedTuple):
+    """The weighted parts of a pending job's priority in one partition."""
 
     job: int
     partition: str
@@ -41,41 +47,50 @@ class Factors(NamedTuple):
     tres: str
 
 
-class Association(NamedTuple):
+class SlurmAssociation(NamedTuple):
+    """A record in slurmdbd: an account, or a user in an account, on one cluster."""
+
     cluster: str
     account: str
     user: str
     partition: str
     values: Values
 
-
-@dataclass(frozen=True)
-class Database:
-    """What slurmdbd holds."""
-
-    items: Mapping[Key, Values] = field(default_factory=dict)  # those of this cluster
-    associations: Sequence[Association] = ()  # of every cluster
+    @property
+    def key(self) -> Key:
+        """The key of the user, or of the account if the record has no user."""
+        return item_key(USER, self.user, self.account) if self.user else item_key(ACCOUNT, self.account)
 
 
 @dataclass(frozen=True)
-class Controller:
-    """What slurmctld holds."""
+class AccountingDatabase:
+    """The QOS, accounts and users that slurmdbd stores."""
 
-    config: Values  # by key, in lower case. It is what was last read, which may not be what is in force
+    items: Mapping[Key, Values] = field(default_factory=dict)  # of this cluster only
+    associations: Sequence[SlurmAssociation] = ()  # of every cluster
+
+
+@dataclass(frozen=True)
+class ControllerState:
+    """The settings, partitions, nodes and jobs that slurmctld reports."""
+
+    # By key, in lower case. These are the values that were last read; some take effect only at a restart.
+    config: Values
     partitions: Mapping[str, Values]
-    nodes: Mapping[str, Node]
-    jobs: Sequence[Job]
+    nodes: Mapping[str, SlurmNode]
+    jobs: Sequence[SlurmJob]
 
     @property
     def cluster(self) -> str:
         return self.config["clustername"].lower()
 
     @property
-    def booted(self) -> str:
+    def boot_time(self) -> str:
         return self.config["boot_time"]
 
     @property
-    def has_loaded_the_files(self) -> bool:
+    def has_loaded_files(self) -> bool:
+        """Whether the configuration files on disk are the ones that slurmctld last loaded."""
         return self.config.get("hash_val", "Match") == "Match"
 
     @property
@@ -84,9 +99,11 @@ class Controller:
 
 
 @dataclass(frozen=True)
-class Live:
-    files: Files
-    controller: Controller
-    database: Database | None  # None where there is none, or nothing calls for it
-    scripts: Mapping[str, Values]  # by phase: the texts by their numbers. Absent where there is no wrapper
-    rejected: str = ""  # a text of our file that slurmctld did not survive
+class LiveSlurm:
+    """Everything that a plan compares with git."""
+
+    files: ConfFiles
+    controller: ControllerState
+    database: AccountingDatabase | None  # None if there is no slurmdbd, or the plan does not need it
+    scripts: Mapping[str, Values]  # for each phase that has a wrapper: the scripts' texts, by number
+    rejected: str = ""  # the text of an earlier managed file that made slurmctld stop

@@ -17,26 +17,28 @@ from reconciler.targets.revert_backoff import REPEATED_DRIFT
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.controller.scripts import digest
 from reconciler.targets.slurm.diff import live_items
-from reconciler.targets.slurm.diff.configuration import Configuration
+from reconciler.targets.slurm.diff.configuration import ConfigurationDiff
 from reconciler.targets.slurm.items import Items
-from reconciler.targets.slurm.live_state import Live
-from reconciler.targets.slurm.stored_formats import Held, SlurmInventory
+from reconciler.targets.slurm.live_state import LiveSlurm
+from reconciler.targets.slurm.stored_formats import InventoryItem, SlurmInventory
 
 
 @dataclass
 class SlurmPlan:
+    """The changes that would make one Slurm cluster match a revision. It implements `TargetPlan`."""
+
     desired: Desired
-    wanted: Items
-    live: Live
+    wanted: Items  # the revision's items, adapted to this controller
+    live: LiveSlurm
     stored: SlurmInventory | None
     with_kubernetes: bool
-    configuration: Configuration
+    configuration: ConfigurationDiff
     declarations: list[Change] = field(default_factory=list)
     accounts: list[Change] = field(default_factory=list)
     scripts: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    tried: str = ""  # the text of our file that has passed the trial
-    unmade: set[Key] = field(default_factory=set)  # whose making has failed
+    checked_text: str = ""  # the text of the managed file that passed the configuration check
+    failed_creations: set[Key] = field(default_factory=set)
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "SlurmPlan":
@@ -51,7 +53,7 @@ class SlurmPlan:
         self.accounts = list(map(revised, self.accounts))
 
     def skip_reverts(self, keys: Container[Key]) -> None:
-        reason = f"changed {REPEATED_DRIFT}; stop that, or put it in git"
+        reason = f"changed {REPEATED_DRIFT}; stop what changes it, or put the change in git"
         self.revise(lambda change: change.skipped(reason) if change.drift and change.key in keys else change)
 
     def change_set(self) -> ChangeSet:
@@ -74,85 +76,116 @@ class SlurmPlan:
 
     @property
     def changes(self) -> list[Change]:
-        shown = [] if self.with_kubernetes else self.declarations  # or else its plan has them
-        return [*shown, *self.scripts, *self.configuration.changes, *self.accounts]
+        # With Kubernetes, the plan for Kubernetes already lists the changes to pools and policies.
+        declarations = [] if self.with_kubernetes else self.declarations
+        return [*declarations, *self.scripts, *self.configuration.changes, *self.accounts]
 
     @property
-    def held(self) -> dict[Key, Held]:
-        return {each.key: each for each in self.stored.items} if self.stored else {}
+    def inventory_items(self) -> dict[Key, InventoryItem]:
+        """The items of the stored inventory, by key, in a new dict."""
+        return {item.key: item for item in self.stored.items} if self.stored else {}
 
     @property
     def has_work(self) -> bool:
-        return any(each.result == "planned" for each in self.changes)
+        return any(change.result == "planned" for change in self.changes)
 
     @property
     def is_idle(self) -> bool:
         return not self.has_work and is_up_to_date(self.stored, self.settled)
 
-    def values_of(self, key: Key) -> dict[str, str]:
+    def values_to_store(self, key: Key) -> dict[str, str]:
+        """Return a wanted item's values as the inventory stores them. A script is stored as its digest."""
         values = self.wanted[key].values
-        return {k: digest(v) for k, v in values.items()} if key.kind == items.SCRIPTS else dict(values)
+        if key.kind == items.SCRIPTS:
+            return {number: digest(text) for number, text in values.items()}
+        return dict(values)
 
     def announced(self) -> SlurmInventory:
-        """The old inventory plus all that we are about to make or set, so that a crash orphans nothing."""
-        revision, controller, held = self.desired.revision, self.live.controller, self.held
-        for change in (each for each in self.changes if each.key in self.wanted and each.result != "skipped"):
-            key, was = change.key, held.get(change.key) or _held(change.key, {}, made=False)
-            if key.kind in items.IN_THE_DATABASE:
-                was = was.with_changes(values=self.values_of(key) | was.values)
-            if change.result == "done" or key.kind == items.SCRIPTS:  # with none, scripts are written again
-                was = was.with_changes(values=self.values_of(key) if change.result == "done" else {})
-            held[key] = was.with_changes(
-                made=was.made or (change.action == "create" and key not in self.unmade)
-            )
-        stored = self.stored or SlurmInventory(origin=revision.origin, name=self.desired.name)
-        owed = live_items.owed(controller, self.stored)
-        stored = stored.with_changes(defaults="") if stored.owed and not owed else stored
+        """Return the inventory to store before applying: the old one, plus the items that will be set.
+
+        If the sync then crashes, every item that it created is already in the inventory.
+        """
+        controller = self.live.controller
+        origin = self.desired.revision.origin
+        entries = self.inventory_items
+        for change in self.changes:
+            if change.key in self.wanted and change.result != "skipped":
+                entries[change.key] = self._announced_item(change, entries.get(change.key))
+        stored = self.stored or SlurmInventory(origin=origin, name=self.desired.name)
+        pending_reload = live_items.pending_reload(controller, self.stored)
+        if stored.owed and not pending_reload:  # someone else reloaded, so the baseline is out of date
+            stored = stored.with_changes(defaults="")
         return self._with_baseline(stored, self.live).with_changes(
-            owed=owed,
-            origin=revision.origin,
+            owed=pending_reload,
+            origin=origin,
             name=self.desired.name,
             with_kubernetes=self.with_kubernetes,
-            items=tuple(held.values()),
-            booted=controller.booted,
-            in_force=live_items.in_force(controller, self.stored),
+            items=tuple(entries.values()),
+            booted=controller.boot_time,
+            in_force=live_items.settings_in_effect(controller, self.stored),
         )
 
-    def settled(self, live: Live | None = None) -> SlurmInventory:
-        """Return the inventory after a sync that left Slurm as `live`; by default, as it was when planned."""
+    def _announced_item(self, change: Change, previous: InventoryItem | None) -> InventoryItem:
+        key = change.key
+        entry = previous or _inventory_item(key, {}, made=False)
+        if change.result == "done":
+            entry = entry.with_changes(values=self.values_to_store(key))
+        elif key.kind == items.SCRIPTS:  # with no stored digests, the next sync writes the scripts again
+            entry = entry.with_changes(values={})
+        elif key.kind in items.DATABASE_KINDS:
+            entry = entry.with_changes(values=self.values_to_store(key) | entry.values)
+        is_created = change.action == "create" and key not in self.failed_creations
+        return entry.with_changes(made=entry.made or is_created)
+
+    def settled(self, live: LiveSlurm | None = None) -> SlurmInventory:
+        """Return the inventory to store after a sync.
+
+        `live` is the state of Slurm after the sync. The default is its state at the time of planning.
+        """
         live = live or self.live
-        revision, before = self.desired.revision, self.announced()
-        held = {each.key: each for each in before.items}
-        waiting = {each.key for each in (*self.changes, *self.declarations) if each.result == "skipped"}
+        revision = self.desired.revision
+        announced = self.announced()
+        before = {item.key: item for item in announced.items}
+        skipped = {change.key for change in (*self.changes, *self.declarations) if change.result == "skipped"}
         after = {
-            key: _held(key, self.values_of(key), made=key in held and held[key].made)
+            key: _inventory_item(key, self.values_to_store(key), made=key in before and before[key].made)
             for key in self.wanted
-            if key not in waiting
-        } | {key: each for key, each in held.items() if key in waiting}
-        declared = {k: v for k, v in before.declarations.items() if k in waiting} | self.desired.declarations
-        reloaded = any(each.result == "done" for each in self.configuration.changes)
-        return self._with_baseline(
-            before.with_changes(defaults="", owed=None) if reloaded else before, live
-        ).with_changes(
+            if key not in skipped
+        }
+        after |= {key: item for key, item in before.items() if key in skipped}
+        kept = {key: value for key, value in announced.declarations.items() if key in skipped}
+        declarations = [value for _, value in sorted((kept | self.desired.declarations).items())]
+        reloaded = any(change.result == "done" for change in self.configuration.changes)
+        inventory = announced.with_changes(defaults="", owed=None) if reloaded else announced
+        return self._with_baseline(inventory, live).with_changes(
             revision=revision.commit,
             uncommitted=revision.uncommitted,
             items=tuple(after[key] for key in sorted(after)),
-            objects_before=before.objects_before if waiting else len(after),
-            pools=tuple(v for _, v in sorted(declared.items()) if isinstance(v, NodePool)),
-            chip_policies=tuple(v for _, v in sorted(declared.items()) if isinstance(v, ChipPolicy)),
-            booted=live.controller.booted,
-            in_force=live_items.in_force(live.controller, before),
+            objects_before=announced.objects_before if skipped else len(after),
+            pools=tuple(pool for pool in declarations if isinstance(pool, NodePool)),
+            chip_policies=tuple(policy for policy in declarations if isinstance(policy, ChipPolicy)),
+            booted=live.controller.boot_time,
+            in_force=live_items.settings_in_effect(live.controller, announced),
         )
 
     @staticmethod
-    def _with_baseline(inventory: SlurmInventory, live: Live) -> SlurmInventory:
-        if not live.controller.has_loaded_the_files:
+    def _with_baseline(inventory: SlurmInventory, live: LiveSlurm) -> SlurmInventory:
+        """Return the inventory with a baseline for the settings and for each managed partition.
+
+        A baseline that is still valid is kept. See `live_items.baseline`.
+        """
+        if not live.controller.has_loaded_files:
             return inventory
-        ours = {live_items.SETTINGS, *items.of_kind(live_items.written(live.files), items.PARTITION)}
-        known = inventory.shown if inventory.defaults == live.files.defaults else {}
-        shown = {name: known.get(name, each) for name, each in live_items.shown(live).items() if name in ours}
-        return inventory.with_changes(files=live.files.digest, defaults=live.files.defaults, shown=shown)
+        files = live.files
+        managed = {live_items.SETTINGS_KEY, *items.of_kind(live_items.file_items(files), items.PARTITION)}
+        still_valid = inventory.shown if inventory.defaults == files.defaults_digest else {}
+        baseline = {
+            name: still_valid.get(name, values)
+            for name, values in live_items.controller_values(live).items()
+            if name in managed
+        }
+        return inventory.with_changes(files=files.digest, defaults=files.defaults_digest, shown=baseline)
 
 
-def _held(key: Key, values: dict[str, str], *, made: bool) -> Held:
-    return Held(kind=key.kind, name=key.name, account=key.namespace, values=values, made=made)
+def _inventory_item(key: Key, values: dict[str, str], *, made: bool) -> InventoryItem:
+    return InventoryItem(kind=key.kind, name=key.name, account=key.namespace, values=values, made=made)

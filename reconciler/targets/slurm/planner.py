@@ -1,4 +1,4 @@
-"""Gathers what a plan for Slurm needs. It writes nothing there but a scratch folder."""
+"""Plans a sync of Slurm. The only thing that planning writes on the controller is a temporary folder."""
 
 from dataclasses import replace
 
@@ -16,23 +16,28 @@ from reconciler.targets.slurm.controller.observer import observe
 from reconciler.targets.slurm.controller.queries import read_files
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff import live_items, preconditions
-from reconciler.targets.slurm.diff.accounts import account_changes, spare_what_is_needed
-from reconciler.targets.slurm.diff.configuration import Configuration
-from reconciler.targets.slurm.diff.item_changes import NO_PRUNING, change_of, pairs_of, removals
-from reconciler.targets.slurm.formats.conf_file import Files
+from reconciler.targets.slurm.diff.accounts import account_changes, skip_deletions_in_use
+from reconciler.targets.slurm.diff.configuration import ConfigurationDiff
+from reconciler.targets.slurm.diff.item_changes import NO_PRUNING, deletions, diff_values, item_change
+from reconciler.targets.slurm.formats.conf_file import ConfFiles
 from reconciler.targets.slurm.items import Item, Items, slurm_of
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 from reconciler.targets.source_check import check_source
 
-_NAMED = 5
+_MAX_NAMES_IN_MESSAGE = 5
+_EARLIER_CHECKS_KEPT = 5
 
 
 class SlurmPlanner:
+    """Reads Slurm, compares it with a revision, and checks that the result is safe to apply."""
+
     def __init__(self, shell: Shell, *, with_kubernetes: bool) -> None:
         self._shell = shell
         self._with_kubernetes = with_kubernetes
-        self._survived: set[tuple[str, str]] = set()  # a loop would try a change that waits at every pass
+        # The configurations that passed the check, so that `run` does not check a deferred change in every
+        # pass. Each is the digest of the other files, and the text of the managed file.
+        self._passed_checks: set[tuple[str, str]] = set()
 
     async def close(self) -> None:
         """Do nothing, because this planner has no watches."""
@@ -40,7 +45,7 @@ class SlurmPlanner:
     async def plan(
         self, desired: Desired, overrides: Overrides, *, preview: bool = False
     ) -> SlurmPlan | None:
-        """None if this repository neither declares Slurm, nor ever has."""
+        """Return the plan, or None if this application declares no SlurmCluster and has never synced one."""
         stored = await store.read(self._shell, SlurmInventory)
         if slurm_of(desired) is None and not (stored and stored.is_of(desired.name, desired.revision.origin)):
             return None
@@ -48,68 +53,97 @@ class SlurmPlanner:
         if refusal and not (preview and refusal.finding.rule == "other-source"):
             raise refusal
         files = await read_files(self._shell)
-        wanted = self._sited(desired, files)
+        wanted = self._wanted_items(desired, files)
         live = await observe(self._shell, wanted, stored, files)
         plan = SlurmPlan(
-            desired, wanted, live, stored, self._with_kubernetes, Configuration(wanted, live, stored)
+            desired, wanted, live, stored, self._with_kubernetes, ConfigurationDiff(wanted, live, stored)
         )
-        plan.findings += [warning("other-source", f"sync would refuse: {refusal}")] if refusal else []
-        plan.findings += preconditions.errors(wanted, live)
-        _decide(plan, overrides, can_restart=self._shell.site.restart is not None)
-        if stored is None and not overrides.adopt and (dropped := plan.configuration.dropped):
-            some = dropped[:_NAMED] + [f"{len(dropped) - _NAMED} more"] * (len(dropped) > _NAMED)
-            fix = "declare that, move it to slurm.conf, or give --adopt"
-            message = f"{files.path} has {join_with_and(some)}; {fix}"
+        if refusal:
+            plan.findings.append(warning("other-source", f"sync would refuse: {refusal}"))
+        plan.findings += preconditions.find_errors(wanted, live)
+        _add_changes(plan)
+        _skip_unsafe_changes(plan, overrides, can_restart=self._shell.site.restart is not None)
+        _mark_drift(plan)
+        _add_declaration_changes(plan, overrides)
+        if stored is None and not overrides.adopt and (undeclared := plan.configuration.undeclared):
+            names = undeclared[:_MAX_NAMES_IN_MESSAGE]
+            if len(undeclared) > len(names):
+                names.append(f"{len(undeclared) - len(names)} more")
+            message = (
+                f"the first sync would remove {join_with_and(names)} from {files.path}; "
+                "declare them in git, move them to slurm.conf, or use --adopt to remove them"
+            )
             plan.findings.append(error("other-owner", message))
         if plan.configuration.planned and not errors_in(plan.findings):
-            plan.findings += preconditions.lost_qos(wanted, live, plan.configuration.text())
+            plan.findings += preconditions.missing_qos_errors(wanted, live, plan.configuration.file_text())
         if not errors_in(plan.findings):
-            await self._try(plan)
+            await self._check_on_controller(plan)
         return plan
 
-    def _sited(self, desired: Desired, files: Files) -> Items:
+    def _wanted_items(self, desired: Desired, files: ConfFiles) -> Items:
+        """Return the revision's items, adapted to this controller's paths and default partition."""
         slurm = slurm_of(desired)
-        wanted = dict(slurm.items) if slurm else {}
-        yields = slurm and not slurm.names_a_default and live_items.default_of_others(files)
+        if slurm is None:
+            return {}
+        wanted = dict(slurm.items)
+        has_other_default = not slurm.sets_default_partition and live_items.unmanaged_default_partition(files)
         for key, item in wanted.items():
             if key.kind == items.SETTING and key.name in items.PHASES:
-                wanted[key] = replace(item, values={items.VALUE: self._shell.site.path(key.name.lower())})
-            elif key.kind == items.PARTITION and yields:
+                wanted[key] = replace(
+                    item, values={items.VALUE: self._shell.site.in_folder(key.name.lower())}
+                )
+            elif key.kind == items.PARTITION and has_other_default:
                 wanted[key] = replace(item, values={**item.values, "Default": "NO"})
         return wanted
 
-    async def _try(self, plan: SlurmPlan) -> None:
-        configuration, files = plan.configuration, plan.live.files
+    async def _check_on_controller(self, plan: SlurmPlan) -> None:
+        """Add an error to the plan if bash rejects a script, or Slurm rejects the new managed file."""
+        configuration = plan.configuration
+        files = plan.live.files
         slurm = slurm_of(plan.desired)
         source = slurm.at() if slurm else None
-        for change in (each for each in plan.scripts if each.key in plan.wanted):
-            plan.findings += await scripts.syntax_errors(self._shell, plan.wanted[change.key])
-        if configuration.planned and configuration.text() == plan.live.rejected:
-            place = self._shell.site.place(self._shell.site.path(store.REJECTED))
-            message = f"slurmctld did not survive this before; change it, or to try it again, delete {place}"
+        for change in plan.scripts:
+            if change.key in plan.wanted:
+                plan.findings += await scripts.syntax_errors(self._shell, plan.wanted[change.key])
+        if configuration.planned and configuration.file_text() == plan.live.rejected:
+            path = self._shell.site.with_host(self._shell.site.in_folder(store.REJECTED))
+            message = (
+                "slurmctld stopped when it was given this configuration before; "
+                f"change the configuration, or delete {path} to try it again"
+            )
             plan.findings.append(error("slurm-rejected", message, source))
             return
-        texts = [configuration.text(whole=True)] * bool(configuration.changes)
-        plan.tried = configuration.text()
-        for text in texts + [plan.tried] * bool(configuration.planned):
-            if (files.digest, text) in self._survived:
+        plan.checked_text = configuration.file_text()
+        texts = []
+        if configuration.changes:
+            texts.append(configuration.file_text(include_skipped=True))
+        if configuration.planned:
+            texts.append(plan.checked_text)
+        for text in texts:
+            if (files.digest, text) in self._passed_checks:
                 continue
-            if objection := await config_check.objection(self._shell, files, text):
-                plan.findings.append(error("slurm-config", f"Slurm refuses this: {objection}", source))
+            if problem := await config_check.find_config_error(self._shell, files, text):
+                message = f"Slurm rejects this configuration: {problem}"
+                plan.findings.append(error("slurm-config", message, source))
                 return
-            self._survived = {*list(self._survived)[:_NAMED], (files.digest, text)}
+            self._passed_checks = {*list(self._passed_checks)[:_EARLIER_CHECKS_KEPT], (files.digest, text)}
 
 
 def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | None) -> Failure | None:
+    """Return why this revision must not be synced to this Slurm at all, or None if it may be."""
     if stored and stored.items and slurm_of(desired) is None and not overrides.allow_empty:
-        held = count(len(stored.items), "item")
-        return Failure(
-            "empty", f"no SlurmCluster is declared, and {held} would go; give --allow-empty if that is meant"
+        message = (
+            f"no SlurmCluster is declared, so {count(len(stored.items), 'item')} would be removed; "
+            "use --allow-empty if you intend that"
         )
+        return Failure("empty", message)
     if stored is None or overrides.adopt:
         return None
     if stored.name != desired.name:
-        message = f"this Slurm is synced under the name {stored.name}; use that, or take it with --adopt"
+        message = (
+            f"this Slurm cluster belongs to the application {stored.name}; "
+            f"use --name {stored.name}, or use --adopt to take it over"
+        )
         return Failure("other-source", message)
     try:
         check_source(desired, stored)
@@ -118,38 +152,63 @@ def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | No
     return None
 
 
-def _decide(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None:
-    desired, live, stored, held = plan.desired, plan.live, plan.stored, plan.held
+def _add_changes(plan: SlurmPlan) -> None:
+    """Add the changes to scripts, QOS, accounts and users."""
+    entries = plan.inventory_items
     for phase in map(str.lower, items.PHASES):
         key = items.key(items.SCRIPTS, phase)
-        if pairs := pairs_of(live.scripts.get(phase, {}), plan.wanted.get(key, Item({})).values):
-            plan.scripts.append(change_of("update", key, plan.wanted.get(key), pairs))
-        elif key in plan.wanted and key in held and not held[key].values:
-            plan.scripts.append(change_of("update", key, plan.wanted[key], {}, "the nodes may not have them"))
-    if live.database:
-        plan.accounts = account_changes(plan.wanted, live.database, held)
+        if pairs := diff_values(plan.live.scripts.get(phase, {}), plan.wanted.get(key, Item({})).values):
+            plan.scripts.append(item_change("update", key, plan.wanted.get(key), pairs))
+        elif key in plan.wanted and key in entries and not entries[key].values:
+            reason = "an earlier sync may not have copied the scripts to the nodes"
+            plan.scripts.append(item_change("update", key, plan.wanted[key], {}, reason))
+    if plan.live.database:
+        plan.accounts = account_changes(plan.wanted, plan.live.database, entries)
 
-    brakes = prune_guards.PruneLimits(
-        desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
+
+def _prune_limits(plan: SlurmPlan, overrides: Overrides) -> prune_guards.PruneLimits:
+    return prune_guards.PruneLimits(
+        plan.desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
     )
-    going = removals(plan.changes)
-    reason = brakes.blocked_reason(len(going), stored.objects_before if stored else 0)
-    if reason := reason if desired.revision.config.prune else NO_PRUNING:
+
+
+def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None:
+    """Skip the deletions, reloads and restarts that are not allowed or not safe now."""
+    if plan.desired.revision.config.prune:
+        objects_before = plan.stored.objects_before if plan.stored else 0
+        reason = _prune_limits(plan, overrides).blocked_reason(len(deletions(plan.changes)), objects_before)
+    else:
+        reason = NO_PRUNING
+    if reason:
         plan.revise(lambda change: change.skipped(reason) if change.action == "delete" else change)
-    advice = (
-        "give --allow-restart"
-        if can_restart
-        else "set restart in the file of --slurm, and give --allow-restart"
-    )
-    allowed = can_restart and overrides.allow_restart
-    plan.configuration.hold("" if allowed else f"slurmctld has to be restarted for it; {advice}")
-    plan.accounts = spare_what_is_needed(plan.accounts, live, plan.configuration.text())
+
+    needs_restart = "this change needs a restart of slurmctld"
+    if not can_restart:
+        restart_refusal = (
+            f"{needs_restart}; set restart in the --slurm settings file, and use --allow-restart"
+        )
+    elif not overrides.allow_restart:
+        restart_refusal = f"{needs_restart}; use --allow-restart"
+    else:
+        restart_refusal = ""
+    plan.configuration.defer_unsafe_changes(restart_refusal)
+    plan.accounts = skip_deletions_in_use(plan.accounts, plan.live, plan.configuration.file_text())
+
+
+def _mark_drift(plan: SlurmPlan) -> None:
+    """Mark a change as drift if git declares the same values that were last applied."""
+    entries = plan.inventory_items
 
     def with_drift_flag(change: Change) -> Change:
-        applied = held[change.key].values if change.key in held else None
-        declared = plan.values_of(change.key) if change.key in plan.wanted else None
-        return replace(change, drift=stored is not None and applied == declared)
+        applied = entries[change.key].values if change.key in entries else None
+        declared = plan.values_to_store(change.key) if change.key in plan.wanted else None
+        return replace(change, drift=plan.stored is not None and applied == declared)
 
     plan.revise(with_drift_flag)
-    found = declaration_changes(desired, stored.declarations if stored else {}, brakes.blocked_reason(0, 0))
-    plan.declarations = [each for each in found if each.key.kind != "FaultPolicy"]
+
+
+def _add_declaration_changes(plan: SlurmPlan, overrides: Overrides) -> None:
+    """Add the changes to NodePools and ChipPolicies. A FaultPolicy does not apply to Slurm."""
+    stored = plan.stored.declarations if plan.stored else {}
+    changes = declaration_changes(plan.desired, stored, _prune_limits(plan, overrides).blocked_reason(0, 0))
+    plan.declarations = [change for change in changes if change.key.kind != "FaultPolicy"]

@@ -1,4 +1,4 @@
-"""Reads the file that `--slurm` names."""
+"""Reads the settings file that `--slurm` names."""
 
 from pathlib import Path
 
@@ -11,20 +11,25 @@ from reconciler.targets.slurm.site_settings import Site
 
 
 def read_site(file: str, repository: Path | None) -> Site:
+    """Read and validate the settings file. Raise a `Failure` if the file is inside the repository."""
     path = Path(file)
     if not path.is_file():
-        raise Failure("usage", f"--slurm {file} is no file; name the one with your Slurm settings")
-    if repository and _is_within(path, repository):
-        message = "it names commands to run, and a pull request could change it here; keep it outside REPO"
+        raise Failure("usage", f"--slurm {file} is not a file; give the path of your Slurm settings file")
+    if repository and _is_in_repository(path, repository):
+        message = (
+            "the Slurm settings file contains commands to run, and a pull request could change a file "
+            "in the repository; keep it outside REPO"
+        )
         raise Failure("usage", message, Location(file))
-    if isinstance(site := parsing.parse(Site, read_single_document(path)), list):
+    site = parsing.parse(Site, read_single_document(path))
+    if isinstance(site, list):
         raise Failure(site[0].rule, site[0].message, site[0].source)
     return site
 
 
-def _is_within(path: Path, folder: Path) -> bool:
-    """Also if it is reached through a link that is."""
+def _is_in_repository(path: Path, folder: Path) -> bool:
+    """Return whether the file, or a symbolic link on its path, is in the repository of `folder`."""
     git = Git.enclosing(folder) if folder.is_dir() else None
-    top = folder.parents[git.prefix.count("/") - 1] if git and git.prefix else folder
-    steps = (each.parent.resolve() / each.name for each in (path.absolute(), *path.absolute().parents))
-    return any(top in each.parents for each in (path.resolve(), *steps))
+    root = folder.parents[git.prefix.count("/") - 1] if git and git.prefix else folder
+    steps = (step.parent.resolve() / step.name for step in (path.absolute(), *path.absolute().parents))
+    return any(root in step.parents for step in (path.resolve(), *steps))

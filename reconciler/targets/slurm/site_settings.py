@@ -1,4 +1,4 @@
-"""The operator's settings: where Slurm is, and how it is restarted. They never come from the repository."""
+"""The settings that say how to reach and restart a Slurm controller. They never come from git."""
 
 import posixpath
 import shlex
@@ -8,30 +8,32 @@ from pydantic import AfterValidator, Field
 
 from reconciler.api.models import StrictModel
 from reconciler.api.value_types import Duration, pattern_validator
-from reconciler.targets.slurm.formats.conf_file import INCLUDE, folder_of
+from reconciler.targets.slurm.formats.conf_file import DEFAULT_FILE_NAME, folder_of
 
 
-def _words(command: str) -> str:
+def _check_command(command: str) -> str:
     if not shlex.split(command):
-        raise ValueError("write a command, such as ssh -i KEY")
+        raise ValueError("the command is empty; write a command, such as ssh -i KEY")
     return command
 
 
-# A path goes into slurm.conf, which has no way to quote one.
+# These paths are written into slurm.conf, which cannot quote special characters.
 Path = Annotated[
     str,
-    pattern_validator(r"(/[\w.@+-]+)+", 1000, "write an absolute path of letters, digits and _.@+-"),
+    pattern_validator(r"(/[\w.@+-]+)+", 1000, "write an absolute path with only letters, digits and _.@+-"),
     AfterValidator(posixpath.normpath),
 ]
 Command = Annotated[str, Field(min_length=1)]
 
 
 class Site(StrictModel):
+    """The content of the settings file that `--slurm` names. docs/slurm.md describes each field."""
+
     host: (
         Annotated[str, pattern_validator(r"\w[\w.@:-]*", 300, "write a host for ssh, such as root@ctl")]
         | None
     ) = None
-    ssh: Annotated[str, AfterValidator(_words)] = "ssh"
+    ssh: Annotated[str, AfterValidator(_check_command)] = "ssh"
     conf: Path = "/etc/slurm/slurm.conf"
     include: Path | None = None
     restart: Command | None = None
@@ -40,12 +42,14 @@ class Site(StrictModel):
     kubernetes: bool = False
 
     @property
-    def file(self) -> str:
-        """The one that is ours."""
-        return self.include or posixpath.join(posixpath.dirname(self.conf), INCLUDE)
+    def managed_file(self) -> str:
+        """The path of the file that the reconciler writes, and that slurm.conf includes."""
+        return self.include or posixpath.join(posixpath.dirname(self.conf), DEFAULT_FILE_NAME)
 
-    def path(self, name: str) -> str:
-        return f"{folder_of(self.file)}/{name}"
+    def in_folder(self, name: str) -> str:
+        """Return the path of a file in the managed folder."""
+        return f"{folder_of(self.managed_file)}/{name}"
 
-    def place(self, path: str) -> str:
+    def with_host(self, path: str) -> str:
+        """Return a path on the controller as messages show it: `host:path` if the controller is remote."""
         return f"{self.host}:{path}" if self.host else path

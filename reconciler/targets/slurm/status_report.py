@@ -1,4 +1,4 @@
-"""What `status` shows of Slurm."""
+"""The Slurm section of `status`, as text and as JSON."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from reconciler.core.objects import Json
 from reconciler.core.wording import join_with_and
 from reconciler.desired.model import revision_name
-from reconciler.targets.slurm.drains.decision import is_ours
+from reconciler.targets.slurm.drains.decision import is_drained_by_us
 from reconciler.targets.slurm.formats import hostlist
 from reconciler.targets.slurm.items import Values
-from reconciler.targets.slurm.live_state import Controller, Factors, Job, Node
+from reconciler.targets.slurm.live_state import ControllerState, PriorityFactors, SlurmJob, SlurmNode
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 from reconciler.targets.target import TextLine, TextTable
 
-_MOST_JOBS, _LONGEST_NAME = 40, 24
+_MAX_JOBS = 40
+_MAX_NAME_LENGTH = 24
+# For each priority factor: the end of the name of its PriorityWeight setting.
 _WEIGHTS = {
     "age": "age",
     "association": "assoc",
@@ -28,104 +30,137 @@ _WEIGHTS = {
 
 @dataclass(frozen=True)
 class SlurmStatus:
-    controller: Controller
-    factors: Sequence[Factors]
-    awaiting_restart: Sequence[str]  # settings that it shows, and does not heed
+    """The data that `status` shows for a Slurm cluster."""
+
+    controller: ControllerState
+    factors: Sequence[PriorityFactors]
+    awaiting_restart: Sequence[str]  # the settings that slurmctld has read, but does not use yet
     inventory: SlurmInventory | None
 
     @property
-    def queue(self) -> list[Job]:
-        """Those that wait come first, in the order of their priority."""
+    def queue(self) -> list[SlurmJob]:
+        """The jobs: first the pending ones and then the others, each with the highest priority first."""
         return sorted(
             self.controller.jobs, key=lambda job: (job.state != "PENDING", -job.priority, job.number)
         )
 
     @property
     def weights(self) -> dict[str, str]:
-        found = {name: self.controller.config.get(f"priorityweight{key}") for name, key in _WEIGHTS.items()}
-        return {name: value for name, value in found.items() if value and value not in ("0", "(null)")}
+        """The priority weights that are set and not zero, by factor."""
+        weights = {name: self.controller.config.get(f"priorityweight{key}") for name, key in _WEIGHTS.items()}
+        return {name: value for name, value in weights.items() if value and value not in ("0", "(null)")}
 
-    def factors_by_job(self) -> dict[int, list[Factors]]:
-        found: dict[int, list[Factors]] = {}
-        for each in self.factors:
-            found.setdefault(each.job, []).append(each)
-        return found
+    def factors_by_job(self) -> dict[int, list[PriorityFactors]]:
+        """Return the priority factors by job number. A job has one entry for each of its partitions."""
+        by_job: dict[int, list[PriorityFactors]] = {}
+        for factors in self.factors:
+            by_job.setdefault(factors.job, []).append(factors)
+        return by_job
 
 
 def slurm_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
+    """Yield the lines and tables that show the partitions, the unavailable nodes and the queue."""
     controller, stored = status.controller, status.inventory
     yield [(f"Slurm {controller.cluster}", "bold"), f": {controller.config.get('slurm_version', '')}"]
-    for last in (
-        each for each in (stored.history[-1:] if stored and stored.with_kubernetes else ()) if each.message
-    ):
-        ended = f"  its last sync, of {revision_name(last.revision, last.uncommitted)}, is {last.result}"
-        yield [(ended.replace("is failed", "failed"), "bold yellow"), f": {last.message}"]
+    if stored and stored.with_kubernetes and stored.history and stored.history[-1].message:
+        last = stored.history[-1]
+        result = "failed" if last.result == "failed" else f"is {last.result}"
+        revision = revision_name(last.revision, last.uncommitted)
+        yield [
+            (f"  the last sync of Slurm (revision {revision}) {result}", "bold yellow"),
+            f": {last.message}",
+        ]
     if status.awaiting_restart:
         yield [
             (
-                f"  not in force until slurmctld is restarted: {join_with_and(status.awaiting_restart)}",
+                f"  not in effect until slurmctld is restarted: {join_with_and(status.awaiting_restart)}",
                 "bold yellow",
             )
         ]
     yield TextTable(
         [
             ["partition", "state", "tier", "time limit", "nodes", "", "jobs"],
-            *(_partition_row(name, each, controller) for name, each in controller.partitions.items()),
+            *(_partition_row(name, values, controller) for name, values in controller.partitions.items()),
         ]
     )
     for name, node in controller.nodes.items():
         if node.reason:
-            yield [("⊘ ", "bold yellow"), f"{name} is {_state(node)}: {node.reason}"]
+            yield [("⊘ ", "bold yellow"), f"{name} is {_node_state(node)}: {node.reason}"]
     yield []
     yield from _queue_text(status)
 
 
-def _partition_row(name: str, values: Values, controller: Controller) -> list[str]:
-    states = Counter(_state(controller.nodes[each]) for each in _nodes(values) if each in controller.nodes)
-    jobs = Counter(each.state.lower() for each in controller.jobs if name in each.partitions)
+def _partition_row(name: str, values: Values, controller: ControllerState) -> list[str]:
+    states = Counter(
+        _node_state(controller.nodes[node]) for node in _partition_nodes(values) if node in controller.nodes
+    )
+    jobs = Counter(job.state.lower() for job in controller.jobs if name in job.partitions)
     return [
-        name + " (default)" * (values.get("Default") == "YES"),
+        f"{name} (default)" if values.get("Default") == "YES" else name,
         values.get("State", "").lower(),
         values.get("PriorityTier", ""),
         values.get("MaxTime", "").lower(),
-        hostlist.compressed(_nodes(values)),
-        *(", ".join(f"{number} {what}" for what, number in sorted(each.items())) for each in (states, jobs)),
+        hostlist.compress(_partition_nodes(values)),
+        _format_counts(states),
+        _format_counts(jobs),
     ]
+
+
+def _format_counts(counts: Counter[str]) -> str:
+    return ", ".join(f"{number} {state}" for state, number in sorted(counts.items()))
 
 
 def _queue_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
     queue, factors = status.queue, status.factors_by_job()
     if not queue:
         yield ["The queue is empty."]
-    used = [name for name in _WEIGHTS if name in status.weights]
-    used += [name for name in ("site", "nice") if any(each.parts[name] for each in status.factors)]
-    rows = [["job", "name", "user", "account", "partition", "state", "priority", *map(str.lower, used), ""]]
-    for job in queue[:_MOST_JOBS]:
-        ranks: Sequence[Factors | None] = factors.get(job.number, [])
-        for each in ranks or [None]:
-            parts: dict[str, object] = {**each.parts, "tres": each.tres} if each else {}
+    factor_names = [name for name in _WEIGHTS if name in status.weights]
+    factor_names += [name for name in ("site", "nice") if any(entry.parts[name] for entry in status.factors)]
+    rows = [
+        [
+            "job",
+            "name",
+            "user",
+            "account",
+            "partition",
+            "state",
+            "priority",
+            *map(str.lower, factor_names),
+            "",
+        ]
+    ]
+    for job in queue[:_MAX_JOBS]:
+        entries: Sequence[PriorityFactors | None] = factors.get(job.number, [])
+        for entry in entries or [None]:
+            parts: dict[str, object] = {**entry.parts, "tres": entry.tres} if entry else {}
             rows.append(
                 [
                     job.id,
-                    " ".join(job.name.split())[:_LONGEST_NAME],
+                    " ".join(job.name.split())[:_MAX_NAME_LENGTH],
                     job.user,
                     " ".join(job.account.split()),
-                    each.partition if each else ",".join(job.partitions),
+                    entry.partition if entry else ",".join(job.partitions),
                     job.state.lower(),
-                    str(each.priority if each else job.priority),
-                    *(str(parts.get(name, "")) for name in used),
-                    hostlist.compressed(job.nodes) or job.reason,
+                    str(entry.priority if entry else job.priority),
+                    *(str(parts.get(name, "")) for name in factor_names),
+                    hostlist.compress(job.nodes) or job.reason,
                 ]
             )
     if queue:
         yield TextTable(rows)
-    if len(queue) > _MOST_JOBS:
-        yield [(f"and {len(queue) - _MOST_JOBS} more, which -o json has", "dim")]
+    if len(queue) > _MAX_JOBS:
+        yield [(f"and {len(queue) - _MAX_JOBS} more jobs; use -o json to list all", "dim")]
     if status.weights:
-        yield [("weights: " + ", ".join(f"{k.lower()} {v}" for k, v in status.weights.items()), "dim")]
+        yield [
+            (
+                "weights: " + ", ".join(f"{name.lower()} {value}" for name, value in status.weights.items()),
+                "dim",
+            )
+        ]
 
 
 def slurm_json(status: SlurmStatus) -> Json:
+    """Return the value of `slurm` in the output of `status -o json`."""
     controller, factors = status.controller, status.factors_by_job()
     return {
         "cluster": controller.cluster,
@@ -136,16 +171,21 @@ def slurm_json(status: SlurmStatus) -> Json:
         "partitions": [
             {
                 "name": name,
-                "state": each.get("State"),
-                "default": each.get("Default") == "YES",
-                "priorityTier": int(each.get("PriorityTier", 0)),
-                "maxTime": each.get("MaxTime"),
-                "nodes": _nodes(each),
+                "state": values.get("State"),
+                "default": values.get("Default") == "YES",
+                "priorityTier": int(values.get("PriorityTier", 0)),
+                "maxTime": values.get("MaxTime"),
+                "nodes": _partition_nodes(values),
             }
-            for name, each in controller.partitions.items()
+            for name, values in controller.partitions.items()
         ],
         "nodes": [
-            {"name": name, "states": node.states, "reason": node.reason or None, "drainedByUs": is_ours(node)}
+            {
+                "name": name,
+                "states": node.states,
+                "reason": node.reason or None,
+                "drainedByUs": is_drained_by_us(node),
+            }
             for name, node in controller.nodes.items()
         ],
         "queue": [
@@ -153,11 +193,11 @@ def slurm_json(status: SlurmStatus) -> Json:
             | {
                 "factors": [
                     {
-                        "partition": each.partition,
-                        "priority": each.priority,
-                        "weighted": {**each.parts, "tres": each.tres},
+                        "partition": entry.partition,
+                        "priority": entry.priority,
+                        "weighted": {**entry.parts, "tres": entry.tres},
                     }
-                    for each in factors.get(job.number, ())
+                    for entry in factors.get(job.number, ())
                 ]
             }
             for job in status.queue
@@ -165,10 +205,11 @@ def slurm_json(status: SlurmStatus) -> Json:
     }
 
 
-def _nodes(partition: Values) -> list[str]:
-    return hostlist.expanded(partition.get("Nodes", "").replace("(null)", ""))
+def _partition_nodes(partition: Values) -> list[str]:
+    return hostlist.expand(partition.get("Nodes", "").replace("(null)", ""))
 
 
-def _state(node: Node) -> str:
-    busy = node.states[0] in ("ALLOCATED", "MIXED")
-    return ("draining" if busy else "drained") if "DRAIN" in node.states else node.states[0].lower()
+def _node_state(node: SlurmNode) -> str:
+    if "DRAIN" not in node.states:
+        return node.states[0].lower()
+    return "draining" if node.states[0] in ("ALLOCATED", "MIXED") else "drained"

@@ -1,4 +1,4 @@
-"""What we store beside our file on the Slurm controller."""
+"""The formats of the inventory and the controls, which are stored in the managed folder."""
 
 from typing import Literal
 
@@ -12,14 +12,14 @@ from reconciler.targets.slurm import items
 Reload = Literal["reconfigure", "restart"]
 
 
-class Held(Record):
-    """An item that a repository has declared."""
+class InventoryItem(Record):
+    """The inventory's record of one item that git declares or has declared."""
 
     kind: str
     name: str
     account: str = ""
     values: dict[str, str] = {}  # as last applied; for scripts, their digests
-    made: bool = False  # by us, so that it may be pruned
+    made: bool = False  # whether we created it; a QOS, account or user is pruned only if we did
 
     @property
     def key(self) -> Key:
@@ -27,21 +27,29 @@ class Held(Record):
 
 
 class SlurmInventory(Inventory):
+    """The record of what an application has applied to a Slurm cluster."""
+
     VERSION = 1
 
     name: str
-    with_kubernetes: bool = False  # which then has the controls and the Lease
-    items: tuple[Held, ...] = ()
-    files: str = ""  # a digest of the operator's, when slurmctld was last seen to have loaded them
-    # What it showed under these defaults of theirs. That tells drift in what git leaves unsaid.
+    with_kubernetes: bool = False  # if true, Kubernetes stores the controls and the Lease
+    items: tuple[InventoryItem, ...] = ()
+    # The digest of the unmanaged configuration files, when slurmctld was last seen to have loaded them.
+    files: str = ""
+    # The digest of the unmanaged lines that set defaults. `shown` is valid only while they stay the same.
     defaults: str = ""
-    shown: dict[str, dict[str, str]] = {}  # by partition, and the settings under ""
-    # It shows a new value as soon as it has read it, so we remember those that it started with.
+    # The baseline: the values that slurmctld reported after it loaded the files. It is used to find drift
+    # in fields that git does not set. The keys are partition names, and "" for the settings.
+    shown: dict[str, dict[str, str]] = {}
+    # The boot time of slurmctld, and the startup settings that it had then. They are stored because slurmctld
+    # reports a new value as soon as it has read it, although the value takes effect only at a restart.
     booted: str = ""
     in_force: dict[str, str] = {}
-    owed: Reload | None = None  # from before our file is replaced until it is loaded
+    # The pending reload. It is set before the managed file is replaced, and cleared when the file is loaded.
+    owed: Reload | None = None
 
     def is_of(self, name: str, origin: Origin) -> bool:
+        """Return whether the inventory belongs to the application with this name and origin."""
         return self.name == name and origin.includes_all_of(self.origin)
 
     @property
@@ -50,6 +58,8 @@ class SlurmInventory(Inventory):
 
 
 class SlurmControls(Controls):
+    """The controls that are stored on the Slurm controller, including a suspension of fault handling."""
+
     VERSION = 1
 
     faults: Suspension | None = None

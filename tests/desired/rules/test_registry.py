@@ -20,6 +20,8 @@ from reconciler.desired.rules.checker import Checker
 from reconciler.desired.rules.registry import RULES
 from reconciler.desired.rules.rule import ANY_OBJECT, Rule
 from reconciler.state.inventory import Origin
+from reconciler.targets.slurm.rules import checks as slurm_checks
+from reconciler.targets.slurm.rules.registry import SLURM_RULES
 from tests.support.objects import config_map, deployment
 from tests.support.repo import CHECKOUT
 
@@ -38,21 +40,25 @@ def table(rules):
 
 def test_the_docs_list_the_rules_of_the_registry():
     text = PAGE.read_text()
-    for topic in {rule.topic for rule in RULES}:
+    rules = (*RULES, *SLURM_RULES)
+    for topic in {rule.topic for rule in rules}:
         first_table = re.search(
             rf"^## {re.escape(topic)}\n(?:(?!\||## ).*\n)*((?:\|.*\n)+)", text, re.MULTILINE
         )
         assert first_table, f"{PAGE.name} needs the heading '## {topic}', with a table under it"
-        generated = table(rule for rule in RULES if rule.topic == topic)
+        generated = table(rule for rule in rules if rule.topic == topic)
         text = text[: first_table.start(1)] + generated + text[first_table.end(1) :]
     if os.environ.get("UPDATE_RULES"):
         PAGE.write_text(text)
     assert PAGE.read_text() == text, "run this test with UPDATE_RULES=1"
 
 
-def test_each_rule_has_one_file_named_after_its_id():
-    files = {module.name for module in pkgutil.iter_modules(checks.__path__)}
-    assert files == {rule.id.replace("-", "_") for rule in RULES}
+@pytest.mark.parametrize(
+    ("package", "rules"), [(checks, RULES), (slurm_checks, SLURM_RULES)], ids=["kubernetes", "slurm"]
+)
+def test_each_rule_has_one_file_named_after_its_id(package, rules):
+    files = {module.name for module in pkgutil.iter_modules(package.__path__)}
+    assert files == {rule.id.replace("-", "_") for rule in rules}
 
 
 def documents(*bodies):

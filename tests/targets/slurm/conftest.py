@@ -1,3 +1,5 @@
+"""Fixtures that provide a real Slurm, and a repository that declares it."""
+
 import pytest
 
 from tests.support import slurm as support
@@ -11,7 +13,7 @@ def shared_slurm():
 
 @pytest.fixture
 def slurm(shared_slurm, monkeypatch, cli):
-    """The shared Slurm, named by the variable. KUBECONFIG names no file."""
+    """The shared Slurm, selected with RECONCILER_SLURM. No Kubernetes cluster is configured."""
     monkeypatch.setenv("RECONCILER_SLURM", str(shared_slurm.settings()))
     yield shared_slurm
     cli.close()
@@ -20,7 +22,7 @@ def slurm(shared_slurm, monkeypatch, cli):
 
 @pytest.fixture
 def declare(repo):
-    """Commits a SlurmCluster, beside the pool of all three nodes unless it is given others."""
+    """A function that commits a SlurmCluster and the documents in `beside` (by default, one NodePool)."""
 
     def commit(*partitions, beside=None, **spec):
         documents = [support.slurm_cluster(*partitions, **spec), *(beside or [support.pool()])]

@@ -23,7 +23,7 @@ def limits(slurm):
     )
 
 
-def test_they_are_made_changed_cleared_and_pruned(slurm, repo, declare, cli):
+def test_qos_accounts_and_users_are_created_changed_cleared_and_pruned(slurm, repo, declare, cli):
     declare(partition("batch", qos="low"), **FULL)
     cli("sync", repo).expect(0)
     assert limits(slurm) == [
@@ -55,7 +55,7 @@ def test_they_are_made_changed_cleared_and_pruned(slurm, repo, declare, cli):
     assert slurm.sacctmgr("show", "user", "format=user") == "root"
 
 
-def test_only_what_we_made_is_pruned_and_only_when_nothing_needs_it(slurm, repo, declare, cli):
+def test_only_what_we_created_is_pruned_and_only_when_nothing_needs_it(slurm, repo, declare, cli):
     slurm.sacctmgr("add", "account", "theirs")
     accounts = [{"name": "theirs", "fairshare": 5}, {"name": "shared"}, {"name": "busy"}]
     declare(qos=[{"name": "used"}], accounts=accounts, users=[{"name": USER, "accounts": ["theirs", "busy"]}])
@@ -67,14 +67,14 @@ def test_only_what_we_made_is_pruned_and_only_when_nothing_needs_it(slurm, repo,
     assert {each["name"]: (each["result"], each["reason"]) for each in changes} == {
         USER: ("skipped", "it has 1 job"),
         "busy": ("skipped", "it has 1 job"),
-        "shared": ("skipped", "User shared/nobody would go with it; remove that first"),
-        "used": ("skipped", "User shared/nobody has it; take it from there first"),
+        "shared": ("skipped", "User shared/nobody would be deleted too; remove that first"),
+        "used": ("skipped", "User shared/nobody uses this QOS; remove the QOS from there first"),
     }
     assert slurm.show("job", job)["JobState"] == "RUNNING"
 
     slurm.run("scancel", job)
     slurm.sacctmgr("delete", "user", "nobody")
-    until(lambda: cli("sync", repo).code == 0)  # slurmdbd hears of the job's end a moment later
+    until(lambda: cli("sync", repo).code == 0)  # slurmdbd learns a moment later that the job ended
     assert slurm.sacctmgr("show", "account", "format=account").split() == ["root", "theirs"]
 
 

@@ -1,4 +1,4 @@
-"""A SlurmCluster with no Slurm at hand: validate, render, plan --base, and Vertex."""
+"""What works on a SlurmCluster without access to Slurm: validate, render, plan --base, and Vertex."""
 
 import json
 
@@ -52,13 +52,37 @@ VERTEX = {
         ({"partitions": [partition("a", config={"MaxNodes": "1"})]}, "schema", "platform: vertex"),
         ({"scheduling": {"priority_weight_age": -1}}, "schema", "whole number"),
         ({"scheduling": {"priority_weight_age": True}}, "schema", "whole number"),
-        ({"accounts": [{"name": "a", "parent": "b"}, {"name": "B", "parent": "a"}]}, "cycle", "is under"),
+        (
+            {"accounts": [{"name": "a", "parent": "b"}, {"name": "B", "parent": "a"}]},
+            "cycle",
+            "has the parent",
+        ),
         ({"accounts": [{"name": "a"}, {"name": "A"}]}, "duplicate", "already declared"),
         ({"users": [{"name": "Ann", "accounts": ["a"]}]}, "schema", "lower case"),
-        ({"partitions": [partition("a", max_time=5, default_time=10)]}, "schema", "lower it"),
+        ({"partitions": [partition("a", max_time=5, default_time=10)]}, "schema", "lower default_time"),
         ({"accounts": [{"name": "a", "qos": ["b"], "default_qos": "c"}]}, "schema", "add c to its qos"),
         ({"prolog_bash_scripts": ["a" * 300_000]}, "schema", "at most 256 KiB"),
         ({"platform": "vertex", "home_directory_storage": HOME}, "vertex", "login_node_pool_id"),
+    ],
+    ids=[
+        "unknown pool",
+        "login pool in a partition",
+        "unknown default partition",
+        "two default partitions",
+        "reserved partition name",
+        "both spellings",
+        "misspelled snake_case field",
+        "misspelled camelCase field",
+        "config without Vertex",
+        "negative weight",
+        "boolean weight",
+        "cycle of accounts",
+        "duplicate account",
+        "upper-case user",
+        "default time above the limit",
+        "default QOS not allowed",
+        "script too long",
+        "Vertex without a login pool",
     ],
 )
 def test_a_mistake_is_named_with_its_line_and_its_fix(cli, repo, spec, rule, advice):
@@ -69,35 +93,56 @@ def test_a_mistake_is_named_with_its_line_and_its_fix(cli, repo, spec, rule, adv
     assert finding["source"]["line"] >= 8
 
 
-MARKED = [(part, *each) for part in (Partition, Scheduling, Qos, Account, User) for each in part.marks()]
+@pytest.mark.parametrize("where", ["annotation", "reconciler.yaml"])
+def test_only_waivable_rules_are_waived(cli, repo, where):
+    document = slurm_cluster(
+        partition("a"),
+        partition("a"),
+        login_node_pool_id="a4",
+        scheduling={"priority_type": "basic", "priority_weight_age": 1},
+    )
+    rules = ["duplicate", "login-pool", "priority"]
+    assert set(cli.json("validate", repo.write("a.yaml", document, pool())).expect(2).rules) == set(rules)
+    if where == "annotation":
+        document["metadata"]["annotations"] = {"npu-reconciler.dev/allow": ",".join(rules)}
+    else:
+        repo.write("reconciler.yaml", {"allow": rules})
+    assert cli.json("validate", repo.write("a.yaml", document, pool())).expect(2).rules == ["duplicate"]
+
+
+SLURM_FIELDS = [
+    (model, field, slurm_key)
+    for model in (Partition, Scheduling, Qos, Account, User)
+    for field, slurm_key in model.slurm_keys()
+]
 GOOD = ["1", "a", "cpu=1", "OFF", "YES", "UP", "basic", "qos", "1:30", "a,b"]
-INTRUDERS = ["\n", "\r", " ", "\t", "#", "\\", '"', "'", "=", ";", "$(x)", "\0", "\u2028", "\x0b", "٣", "-"]
+UNSAFE = ["\n", "\r", " ", "\t", "#", "\\", '"', "'", "=", ";", "$(x)", "\0", "\u2028", "\x0b", "٣", "-"]
 
 
-@given(st.sampled_from(MARKED), st.lists(st.sampled_from(GOOD + INTRUDERS), max_size=4))
-def test_no_value_adds_a_line_or_a_word(marked, pieces):
-    part, field, mark = marked
+@given(st.sampled_from(SLURM_FIELDS), st.lists(st.sampled_from(GOOD + UNSAFE), max_size=4))
+def test_no_value_adds_a_line_or_a_word(slurm_field, pieces):
+    model, field, slurm_key = slurm_field
     required = {"id": "a", "node_pool_ids": [], "name": "a", "accounts": ["a"]}
-    given = {name: value for name, value in required.items() if name in part.model_fields}
+    given = {name: value for name, value in required.items() if name in model.model_fields}
     for text in ("".join(pieces), *(good + "".join(pieces) for good in GOOD)):
         try:
-            value = getattr(part.model_validate(given | {field: text}), field)
+            value = getattr(model.model_validate(given | {field: text}), field)
         except ValidationError:
             continue
         if value is not None:
-            spelt = mark.form(value)
-            assert spelt.isascii()
-            assert not set(spelt) & set("\n\r\t\x0b\0#\\\"';$")
-            assert " " not in spelt or mark.key in ("Description", "Organization")
-            assert mark.form(spelt) == spelt
+            normalized = slurm_key.normalize(value)
+            assert normalized.isascii()
+            assert not set(normalized) & set("\n\r\t\x0b\0#\\\"';$")
+            assert " " not in normalized or slurm_key.name in ("Description", "Organization")
+            assert slurm_key.normalize(normalized) == normalized
 
 
 @given(st.sets(st.from_regex(r"(a|npu-|r1n)[0-9]{1,3}(-x)?", fullmatch=True), max_size=30))
 def test_a_hostlist_names_the_same_hosts(names):
-    assert sorted(hostlist.expanded(hostlist.compressed(names))) == sorted(names)
+    assert sorted(hostlist.expand(hostlist.compress(names))) == sorted(names)
 
 
-def test_both_spellings_render_alike_and_meet_the_schema(cli, repo):
+def test_both_spellings_render_the_same_and_match_the_schema(cli, repo):
     snake = slurm_cluster(partition("a", max_time="2-0"), scheduling={"priority_weight_job_size": "1k"})
     text = json.dumps(snake)
     for name, other in (
@@ -117,7 +162,7 @@ def test_both_spellings_render_alike_and_meet_the_schema(cli, repo):
         jsonschema.validate(slurm_cluster({"id": "a"}), schema)
 
 
-def test_a_plan_against_a_base_classes_each_change(cli, repo, declare):
+def test_a_plan_against_a_base_gives_each_change_a_class(cli, repo, declare):
     base = declare(partition("batch"), partition("old"), scheduling={"preempt_exempt_time": 90})
     declare(
         beside=[pool(nodes="a4-[0-3]")],
@@ -135,10 +180,10 @@ def test_a_plan_against_a_base_classes_each_change(cli, repo, declare):
     assert planned["verdict"].endswith("slurmctld is restarted.")
 
 
-def test_where_slurm_is_comes_from_outside_the_repository(cli, repo, declare, tmp_path):
+def test_the_settings_file_must_be_outside_the_repository(cli, repo, declare, tmp_path):
     declare()
     for command in ("plan", "sync", "run"):
-        assert "name the file of your settings with --slurm" in cli(command, repo).expect(2).err
+        assert "give your Slurm settings file with --slurm" in cli(command, repo).expect(2).err
     repo.write("site.txt", {"restart": "false"}).write("inner/a.yaml", slurm_cluster(), pool())
     (tmp_path / "link").symlink_to(repo.path / "site.txt")
     (tmp_path / "outer.yaml").write_text("host: -oProxyCommand=false\n")
@@ -171,10 +216,10 @@ def test_a_vertex_cluster_is_read_and_written_back(cli, repo, imported):
     assert (
         "PartitionName=urgent Nodes=train-a4-[0-2] Default=YES" in cli("render", repo, "--target=slurm").out
     )
-    assert "is never called" in cli("sync", repo).expect(2).err
+    assert "never calls Vertex" in cli("sync", repo).expect(2).err
 
 
-def test_what_vertex_fixes_at_creation_is_flagged_unless_waived(cli, repo, imported):
+def test_a_change_that_vertex_does_not_allow_is_an_error_unless_waived(cli, repo, imported):
     file = repo.path / "desired-state/slurm.yaml"
 
     def plan(*edits):
@@ -207,6 +252,7 @@ def test_what_vertex_fixes_at_creation_is_flagged_unless_waived(cli, repo, impor
         ),
         ('{"orchestratorSpec": {', "invalid JSON"),
     ],
+    ids=["not a cluster", "invalid partition id", "invalid JSON"],
 )
 def test_a_bad_import_writes_nothing(cli, tmp_path, text, advice):
     (tmp_path / "c.json").write_text(text)

@@ -1,13 +1,13 @@
-"""Jobs leave a node with a bad chip, and only what we drained comes back."""
+"""Jobs are requeued from a node with a bad chip, and only the nodes that we drained are undrained."""
 
 from reconciler.state.inventory import Inventory, Origin
-from reconciler.targets.slurm.drains.decision import Cause, Reports, drain_changes
-from reconciler.targets.slurm.live_state import Controller, Node
+from reconciler.targets.slurm.drains.decision import DrainCause, HealthReports, drain_changes
+from reconciler.targets.slurm.live_state import ControllerState, SlurmNode
 from tests.support.slurm import NODES, ours, partition, pool
 from tests.support.waiting import until
 
 
-def holding(*nodes, reason="ECC errors"):
+def chip_holds(*nodes, reason="ECC errors"):
     return ours(
         "ChipPolicy", "chips", {"hold": [{"node": each, "chip": 3, "reason": reason} for each in nodes]}
     )
@@ -22,7 +22,7 @@ def moved_from(slurm, job, node):
     return slurm.show("job", job)["Restarts"] == "1"
 
 
-def test_a_hold_drains_and_requeues_and_only_our_drains_are_lifted(slurm, repo, declare, cli):
+def test_a_hold_drains_and_requeues_and_only_our_drains_are_undone(slurm, repo, declare, cli):
     declare()
     cli("sync", repo).expect(0)
     pinned = slurm.started("--nodelist=a4-0", "--no-requeue", "--mem=100")
@@ -31,7 +31,7 @@ def test_a_hold_drains_and_requeues_and_only_our_drains_are_lifted(slurm, repo, 
     job = slurm.started()
     assert slurm.show("job", job)["NodeList"] == "a4-0"
 
-    declare(beside=[pool(), holding("a4-0", "a4-2", reason='ECC"\nState=DOWN $(x) 芯片')])
+    declare(beside=[pool(), chip_holds("a4-0", "a4-2", reason='ECC"\nState=DOWN $(x) 芯片')])
     planned = cli.json("plan", repo).expect(1).changes
     assert ("update", "Job", job, "planned") in planned
     assert slurm.drained() == {"a4-2": "fan"}
@@ -58,7 +58,7 @@ def test_a_hold_drains_and_requeues_and_only_our_drains_are_lifted(slurm, repo, 
     assert slurm.show("job", bystander)["JobState"] == "RUNNING"
 
 
-def test_an_arrays_task_goes_alone_and_a_heterogeneous_job_whole(slurm, repo, declare, cli):
+def test_an_array_task_is_requeued_alone_and_a_heterogeneous_job_as_a_whole(slurm, repo, declare, cli):
     def restarts(job):
         return sorted(slurm.run("squeue", "-hr", "-j", job, "-O", "JobArrayID:20,RestartCnt").split("\n"))
 
@@ -66,7 +66,7 @@ def test_an_arrays_task_goes_alone_and_a_heterogeneous_job_whole(slurm, repo, de
     cli("sync", repo).expect(0)
     array = slurm.submit("--array=0-2", "--exclusive")
     slurm.await_state(f"{array}_2", "RUNNING")
-    declare(beside=[pool(), holding(slurm.show("job", f"{array}_2")["NodeList"])])
+    declare(beside=[pool(), chip_holds(slurm.show("job", f"{array}_2")["NodeList"])])
     assert ("update", "Job", f"{array}_2", "done") in cli.json("sync", repo).expect(0).changes
     assert [each.split()[1] for each in restarts(array)] == ["0", "0", "1"]
     slurm.run("scancel", array)
@@ -76,12 +76,12 @@ def test_an_arrays_task_goes_alone_and_a_heterogeneous_job_whole(slurm, repo, de
 
     whole = slurm.run("sbatch", "--parsable", "-o/dev/null", "--wrap=sleep 600", "-wa4-0", ":", "-wa4-1")
     until(lambda: slurm.run("squeue", "-ho", "%T").split() == ["RUNNING"] * 2)
-    declare(beside=[pool(), holding("a4-1")])
+    declare(beside=[pool(), chip_holds("a4-1")])
     assert ("update", "Job", whole, "done") in cli.json("sync", repo).expect(0).changes
     assert [each.split()[1] for each in restarts(whole)] == ["1", "1"]
 
 
-def test_a_node_that_is_failed_or_down_stays_the_administrators(slurm, repo, declare, cli):
+def test_a_node_that_is_failed_or_down_is_not_changed(slurm, repo, declare, cli):
     declare()
     cli("sync", repo).expect(0)
     slurm.await_idle()
@@ -124,14 +124,16 @@ def test_a_reported_fault_drains_with_git_broken_and_one_commit_feeds_both(
     assert slurm.drained() == {}
 
 
-def test_a_condemned_node_returns_only_on_a_report_that_clears_it():
-    drained = Node(("IDLE", "DRAIN"), Cause("fault", "Ascend910-3").reason)
+def test_a_faulty_node_is_undrained_only_when_a_report_shows_it_healthy():
+    drained = SlurmNode(("IDLE", "DRAIN"), DrainCause("fault", "Ascend910-3").reason)
     inventory = Inventory(origin=Origin(repository="r", paths=()))
 
     def results(reports):
-        changes = drain_changes(inventory, reports, Controller({}, {}, {"a4-0": drained}, []))
+        changes = drain_changes(inventory, reports, ControllerState({}, {}, {"a4-0": drained}, []))
         return [(each.fields[0].after, each.result) for each in changes]
 
-    assert results(Reports()) == []
-    assert results(Reports(sound=frozenset(NODES))) == [("UNDRAIN", "planned")]
-    assert results(Reports(sound=frozenset(NODES), halted="the breaker")) == [("UNDRAIN", "skipped")]
+    assert results(HealthReports()) == []
+    assert results(HealthReports(healthy=frozenset(NODES))) == [("UNDRAIN", "planned")]
+    assert results(
+        HealthReports(healthy=frozenset(NODES), halt_reason="the circuit breaker has tripped")
+    ) == [("UNDRAIN", "skipped")]

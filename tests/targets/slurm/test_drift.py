@@ -1,4 +1,4 @@
-"""Real drift is reverted, and another spelling is no drift."""
+"""Real drift is reverted, and another way to write the same value is not drift."""
 
 import pytest
 
@@ -32,7 +32,7 @@ def nodes(text, *pools):
     return f"PartitionName=batch Default=YES Nodes={text}", {"partitions": [found]}
 
 
-# Each as a person would write it in the file, and the same in git.
+# Each case is a managed file as a person would write it, and the same configuration in git.
 SPELLINGS = [
     *map(enforce, ("limits", "qos", "wckeys", 1, "safe", "nojobs", "all")),
     *((BATCH, {"accounting": {"accounting_storage_enforce": each}}) for each in (None, "none", 0, "")),
@@ -80,7 +80,7 @@ def test_no_spelling_is_drift(slurm, repo, declare, cli):
 @pytest.mark.parametrize(
     "edits",
     [["MaxTime=5", "PriorityTier=7", "Nodes=a4-0", "State=DOWN", "Default=NO"], ["MaxNodes=1", "Hidden=YES"]],
-    ids=["declared", "left unsaid"],
+    ids=["declared", "not declared"],
 )
 def test_a_manual_update_is_reverted(slurm, repo, declare, cli, edits):
     declare(partition("batch", max_time=60, priority_tier=2))
@@ -95,7 +95,9 @@ def test_a_manual_update_is_reverted(slurm, repo, declare, cli, edits):
     cli("plan", repo).expect(0)
 
 
-def test_the_loop_reverts_edits_to_slurm_and_to_the_file_and_backs_off_in_a_fight(slurm, repo, declare, cli):
+def test_the_loop_reverts_edits_to_slurm_and_to_the_file_and_backs_off_if_they_repeat(
+    slurm, repo, declare, cli
+):
     declare()
     loop = cli.start("run", repo, "--interval=200ms").says("synced")
     text = slurm.file.read_text()
@@ -122,7 +124,7 @@ def test_a_field_that_git_drops_goes_back_to_slurms_default(slurm, repo, declare
     cli("plan", repo).expect(0)
 
 
-def test_the_operators_own_defaults_are_no_drift(slurm, repo, declare, cli):
+def test_the_operators_own_defaults_are_not_drift(slurm, repo, declare, cli):
     declare()
     cli("sync", repo).expect(0)
     main = slurm.main.replace("PartitionName=own", "PartitionName=DEFAULT MaxNodes=2\nPartitionName=own")

@@ -1,6 +1,7 @@
-"""One writer at a time, by `flock` on the controller. It is to Slurm what a Lease is to Kubernetes.
+"""Locks that allow only one writer at a time, using `flock` on the controller instead of a Lease.
 
-A shell there holds the lock for as long as it hears from us, so a dead connection frees it.
+A bash process on the controller, the keeper, holds the lock while it receives our heartbeats. So the lock
+is released when the connection is lost.
 """
 
 import asyncio
@@ -16,41 +17,49 @@ from contextlib import asynccontextmanager, suppress
 
 from reconciler.core.errors import Failure
 from reconciler.kube.lease import LockHeld, LockLost
-from reconciler.targets.slurm.controller.shell import Answer, Shell
+from reconciler.targets.slurm.controller.shell import CommandResult, Shell
 
-SYNC, DRAINS, CONTROLS = "sync", "drains", "controls"
+# The names of the locks.
+SYNC = "sync"
+DRAINS = "drains"
+CONTROLS = "controls"
 
-_BEAT, _DEADLINE, _DURATION = 2, 10, 15
-_KEEPER = """
+_HEARTBEAT_INTERVAL = 2
+_RENEW_DEADLINE = 10  # we stop writing this many seconds after the last confirmed heartbeat
+_LOCK_DURATION = 15  # the keeper releases the lock after this many seconds without a heartbeat
+
+_KEEPER_SCRIPT = """
 mkdir -p "${{file%/*}}" && (umask 077; : >>"$file.lock") && exec 9>>"$file.lock" || exit 2
-flock -w 1 9 || {{ [ $? = 1 ] || exit 2; echo; echo "{mark} held"; exit 0; }}
+flock -w 1 9 || {{ [ $? = 1 ] || exit 2; echo; echo "{marker} held"; exit 0; }}
 trap 'rm -f "$file.holder"' EXIT
-echo; echo "{mark} ours"
+echo; echo "{marker} ours"
 while read -r -t {duration} holder; do
-  printf '%s\\n' "$holder" >"$file.new" && mv -f "$file.new" "$file.holder" && echo "{mark}" || exit 2
+  printf '%s\\n' "$holder" >"$file.new" && mv -f "$file.new" "$file.holder" && echo "{marker}" || exit 2
 done
 """
 
 log = logging.getLogger(__name__)
 
 
-async def holder_of(shell: Shell, name: str) -> dict[str, str]:
-    """Its identity, note and progress; empty if nobody holds it."""
-    file = shlex.quote(shell.site.path(f"{name}.holder"))
-    [answer] = await shell.ask(f"find {file} -newermt '{_DURATION} seconds ago' -exec cat {{}} +")
+async def read_holder(shell: Shell, name: str) -> dict[str, str]:
+    """Return the identity, note and progress of the lock's holder, or an empty dict if it has none."""
+    file = shlex.quote(shell.site.in_folder(f"{name}.holder"))
+    [result] = await shell.run(f"find {file} -newermt '{_LOCK_DURATION} seconds ago' -exec cat {{}} +")
     with suppress(ValueError):
-        return dict(json.loads(answer.out))
+        return dict(json.loads(result.out))
     return {}
 
 
-class Lock:
+class ControllerLock:
+    """One named lock on the Slurm controller. It implements `WriterLock`."""
+
     def __init__(self, shell: Shell, name: str) -> None:
         self.note = self.progress = ""
         self._shell = shell
         self._name = name
-        self._what = f"the lock {shell.site.place(shell.site.path(name))}.lock"
+        self._description = f"the lock {shell.site.with_host(shell.site.in_folder(name))}.lock"
         self._identity = f"{socket.gethostname()}-pid{os.getpid()}-{secrets.token_hex(3)}"
-        self._mark = secrets.token_hex(8)
+        self._marker = secrets.token_hex(8)  # distinguishes the keeper's replies from other output
         self._valid_until = 0.0
 
     @property
@@ -59,86 +68,99 @@ class Lock:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[Shell]:
-        """Gives a shell that runs only while the lock is ours, and cancels the block if it is lost."""
-        async with self._shell.started() as keeper:
+        """Hold the lock, and yield a shell that runs commands only while we hold it.
+
+        If the lock is lost, the `async with` block is cancelled and `LockLost` is raised.
+        """
+        async with self._shell.start_bash() as keeper:
             await self._acquire(keeper)
             try:
-                async with asyncio.timeout(None) as tenure:
-                    beating = asyncio.create_task(self._keep(keeper, tenure))
+                async with asyncio.timeout(None) as cancel_scope:
+                    heartbeats = asyncio.create_task(self._send_heartbeats(keeper, cancel_scope))
                     try:
-                        yield self._shell.fenced(self._check)
+                        yield self._shell.with_fence(self._raise_if_lost)
                     finally:
-                        beating.cancel()
-                        await asyncio.wait([beating])
+                        heartbeats.cancel()
+                        await asyncio.wait([heartbeats])
             except TimeoutError:
-                if tenure.expired():
-                    raise LockLost(self._what) from None
+                if cancel_scope.expired():
+                    raise LockLost(self._description) from None
                 raise
             finally:
                 self._valid_until = 0
-                with suppress(TimeoutError):  # it ends with its input, and the next holder need not wait
-                    await asyncio.wait_for(keeper.communicate(b""), _BEAT)
+                # The keeper exits when its input is closed, so the next holder does not have to wait.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(keeper.communicate(b""), _HEARTBEAT_INTERVAL)
 
     async def keep_leading(self, lead: Callable[[Shell], Awaitable[None]]) -> None:
-        """Runs `lead` whenever the lock is ours, and stands by whenever it is not."""
-        told = ""
+        """Run `lead` while we hold the lock, and keep trying to acquire the lock while we do not."""
+        last_message = ""
         while True:
             try:
                 async with self.held() as shell:
-                    told = ""
+                    last_message = ""
                     await lead(shell)
             except LockHeld as held:
-                if told != (told := f"{held.holder} holds {self._what}; waiting"):
-                    log.info("%s", told)
+                message = f"{held.holder} holds {self._description}; waiting"
+                if message != last_message:
+                    log.info("%s", message)
+                last_message = message
             except Failure as failure:
-                if told != (told := str(failure)):
-                    log.error("%s", told)
-            await asyncio.sleep(_BEAT)
+                if str(failure) != last_message:
+                    log.error("%s", str(failure))
+                last_message = str(failure)
+            await asyncio.sleep(_HEARTBEAT_INTERVAL)
 
     async def _acquire(self, keeper: asyncio.subprocess.Process) -> None:
         assert keeper.stdin
-        script = _KEEPER.format(mark=self._mark, duration=_DURATION)
+        script = _KEEPER_SCRIPT.format(marker=self._marker, duration=_LOCK_DURATION)
         keeper.stdin.write(
-            self._shell.program(f"file={shlex.quote(self._shell.site.path(self._name))}{script}")
+            self._shell.wrap_script(f"file={shlex.quote(self._shell.site.in_folder(self._name))}{script}")
         )
         with suppress(TimeoutError):
-            async with asyncio.timeout(2 * _DURATION):
-                said = await self._heard(keeper)
-                if said == "ours" and await self._beat(keeper):
+            async with asyncio.timeout(2 * _LOCK_DURATION):
+                reply = await self._read_reply(keeper)
+                if reply == "ours" and await self._renew(keeper):
                     return
-                if said == "held":
-                    holder = await holder_of(self._shell, self._name)
-                    raise LockHeld(self._what, holder.get("identity", "another process"))
+                if reply == "held":
+                    holder = await read_holder(self._shell, self._name)
+                    raise LockHeld(self._description, holder.get("identity", "another process"))
                 _, err = await keeper.communicate(b"")
-                complaint = Answer(keeper.returncode or 0, "", err.decode(errors="replace")).complaint
-                raise Failure("unreachable", f"cannot take {self._what}: {complaint}")
-        raise Failure("unreachable", f"cannot take {self._what}: {self._shell} gives no answer")
+                cause = CommandResult(keeper.returncode or 0, "", err.decode(errors="replace")).error_text
+                raise Failure("unreachable", f"cannot acquire {self._description}: {cause}")
+        raise Failure("unreachable", f"cannot acquire {self._description}: {self._shell} does not respond")
 
-    async def _keep(self, keeper: asyncio.subprocess.Process, tenure: asyncio.Timeout) -> None:
+    async def _send_heartbeats(
+        self, keeper: asyncio.subprocess.Process, cancel_scope: asyncio.Timeout
+    ) -> None:
         with suppress(TimeoutError):
             while True:
-                await asyncio.sleep(_BEAT)
+                await asyncio.sleep(_HEARTBEAT_INTERVAL)
                 async with asyncio.timeout(self._valid_until - time.monotonic()):
-                    if not await self._beat(keeper):
+                    if not await self._renew(keeper):
                         break
         self._valid_until = 0
-        tenure.reschedule(0)
+        cancel_scope.reschedule(0)
 
-    async def _beat(self, keeper: asyncio.subprocess.Process) -> bool:
+    async def _renew(self, keeper: asyncio.subprocess.Process) -> bool:
+        """Send one heartbeat, and return whether the keeper confirmed it."""
         assert keeper.stdin
-        started, holder = time.monotonic(), {"identity": self._identity, "note": self.note}
-        keeper.stdin.write(json.dumps(holder | {"progress": self.progress}).encode() + b"\n")
-        if is_heard := await self._heard(keeper) is not None:
-            self._valid_until = started + _DEADLINE
-        return is_heard
+        sent_at = time.monotonic()
+        holder = {"identity": self._identity, "note": self.note, "progress": self.progress}
+        keeper.stdin.write(json.dumps(holder).encode() + b"\n")
+        if await self._read_reply(keeper) is None:
+            return False
+        self._valid_until = sent_at + _RENEW_DEADLINE
+        return True
 
-    async def _heard(self, keeper: asyncio.subprocess.Process) -> str | None:
+    async def _read_reply(self, keeper: asyncio.subprocess.Process) -> str | None:
+        """Return the keeper's next reply, or None if the keeper has exited."""
         assert keeper.stdout
         async for row in keeper.stdout:
-            if row.startswith(self._mark.encode()):
-                return row.decode().removeprefix(self._mark).strip()
+            if row.startswith(self._marker.encode()):
+                return row.decode().removeprefix(self._marker).strip()
         return None
 
-    def _check(self) -> None:
+    def _raise_if_lost(self) -> None:
         if not self.is_ours:
-            raise LockLost(self._what)
+            raise LockLost(self._description)

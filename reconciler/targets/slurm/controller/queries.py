@@ -1,4 +1,4 @@
-"""Reads slurm.conf and asks slurmctld. It uses text output, since 22.05 has JSON for little of it."""
+"""Reads slurm.conf and queries slurmctld. It parses text, because Slurm 22.05 has little JSON output."""
 
 import posixpath
 import re
@@ -9,15 +9,16 @@ from collections.abc import Iterator
 from reconciler.core.errors import Failure
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.formats import conf_file, hostlist
-from reconciler.targets.slurm.formats.conf_file import Files, Line
-from reconciler.targets.slurm.live_state import Controller, Factors, Job, Node
+from reconciler.targets.slurm.formats.conf_file import ConfFiles, ConfLine
+from reconciler.targets.slurm.live_state import ControllerState, PriorityFactors, SlurmJob, SlurmNode
 
-_DEEPEST = 10
+_MAX_INCLUDE_DEPTH = 10
 _JOB_FIELDS = (
     *("JobArrayID", "JobID", "UserName", "Account", "QOS", "Partition", "State", "Reason", "NodeList"),
     *("PriorityLong", "Requeue", "BatchFlag", "Name"),
 )
-_FACTORS = {
+# For each priority factor: its letter in the format of sprio.
+_FACTOR_LETTERS = {
     "age": "A",
     "association": "B",
     "fairshare": "F",
@@ -29,99 +30,115 @@ _FACTORS = {
 }
 
 
-async def read_files(shell: Shell) -> Files:
-    site, halves, text = shell.site, (list[Line](), list[Line]()), None
+async def read_files(shell: Shell) -> ConfFiles:
+    """Read slurm.conf and every file that it includes. Raise a `Failure` if the managed file is not one."""
+    site = shell.site
+    before: list[ConfLine] = []
+    after: list[ConfLine] = []
+    managed_text = None
 
-    async def follow(path: str, depth: int) -> None:
-        nonlocal text
-        if depth > _DEEPEST or (path == site.file and text is not None):
-            raise Failure("slurm-conflict", f"{site.place(path)} is included more than once; include it once")
-        content = await shell.do(f"read {site.place(path)}", f"cat {shlex.quote(path)}")
-        if path == site.file:
-            text = content
+    async def read_file(path: str, depth: int) -> None:
+        nonlocal managed_text
+        if depth > _MAX_INCLUDE_DEPTH or (path == site.managed_file and managed_text is not None):
+            message = f"{site.with_host(path)} is included more than once; keep only one Include line for it"
+            raise Failure("slurm-conflict", message)
+        content = await shell.run_checked(f"read {site.with_host(path)}", f"cat {shlex.quote(path)}")
+        if path == site.managed_file:
+            managed_text = content
             return
-        for line in conf_file.lines_of(site.place(path), content):
+        for line in conf_file.parse_lines(site.with_host(path), content):
             if line.included is None:
-                halves[text is not None].append(line)
+                (before if managed_text is None else after).append(line)
                 continue
-            cluster = conf_file.settings([*halves[0], *halves[1]]).get("clustername", ("",))[0].lower()
-            named = posixpath.join(posixpath.dirname(site.conf), line.included.replace("%c", cluster))
-            await follow(posixpath.normpath(named), depth + 1)
+            cluster = conf_file.settings([*before, *after]).get("clustername", ("",))[0].lower()
+            included = posixpath.join(posixpath.dirname(site.conf), line.included.replace("%c", cluster))
+            await read_file(posixpath.normpath(included), depth + 1)
 
-    await follow(site.conf, 0)
-    if text is None:
-        fix = f"make that file, add the line `Include {site.file}`, and run: scontrol reconfigure"
-        raise Failure("slurm", f"{site.place(site.conf)} does not include {site.file}; {fix}")
-    return Files(*halves, site.place(site.file), text)
+    await read_file(site.conf, 0)
+    if managed_text is None:
+        message = (
+            f"{site.with_host(site.conf)} does not include {site.managed_file}; create that file, "
+            f"add the line `Include {site.managed_file}` to slurm.conf, and run: scontrol reconfigure"
+        )
+        raise Failure("slurm", message)
+    return ConfFiles(before, after, site.with_host(site.managed_file), managed_text)
 
 
-async def read_controller(shell: Shell) -> Controller:
-    mark = f"x{secrets.token_hex(8)}"  # users choose the names of jobs, line breaks and all
-    answers = await shell.ask(
+async def read_controller(shell: Shell) -> ControllerState:
+    """Read the settings, partitions, nodes and jobs from slurmctld."""
+    separator = f"x{secrets.token_hex(8)}"  # random, because a job's name can contain any character
+    results = await shell.run(
         "scontrol show config",
         "scontrol --all --oneliner show partition",
         "scontrol --all show node",
-        "squeue --all --noheader --Format=" + ",".join(f"{each}:0{mark}" for each in _JOB_FIELDS),
+        "squeue --all --noheader --Format=" + ",".join(f"{field}:0{separator}" for field in _JOB_FIELDS),
         until_failure=True,
     )
-    if answers[-1].code:
-        raise Failure(
-            "unreachable", f"slurmctld on {shell} does not answer: {unquoted(answers[-1].complaint)}"
-        )
-    config, partitions, nodes, jobs = (each.out for each in answers)
-    return Controller(
-        config_of(config), dict(_partitions(partitions)), dict(_nodes(nodes)), list(_jobs(jobs, mark))
+    if results[-1].code:
+        cause = redact_quoted_line(results[-1].error_text)
+        raise Failure("unreachable", f"slurmctld on {shell} does not answer: {cause}")
+    config, partitions, nodes, jobs = (result.out for result in results)
+    return ControllerState(
+        parse_config(config),
+        dict(_parse_partitions(partitions)),
+        dict(_parse_nodes(nodes)),
+        list(_parse_jobs(jobs, separator)),
     )
 
 
-async def read_factors(shell: Shell) -> list[Factors]:
-    """Of the jobs that wait. There are none unless the multifactor plugin runs."""
-    columns = "|".join(f"%{each}" for each in ("i", "r", "Y", "T", *_FACTORS.values()))
-    [answer] = await shell.ask(f"sprio --noheader --format={shlex.quote(columns)}")
-    rows = [] if answer.code else [each.split("|") for each in answer.out.splitlines()]
+async def read_priority_factors(shell: Shell) -> list[PriorityFactors]:
+    """Return the priority factors of the pending jobs. Only the multifactor plugin has any."""
+    letters = ("i", "r", "Y", "T", *_FACTOR_LETTERS.values())
+    columns = "|".join(f"%{letter}" for letter in letters)
+    [result] = await shell.run(f"sprio --noheader --format={shlex.quote(columns)}")
+    rows = [] if result.code else [line.split("|") for line in result.out.splitlines()]
     return [
-        Factors(int(job), partition, int(priority), dict(zip(_FACTORS, map(int, numbers), strict=True)), tres)
-        for job, partition, priority, tres, *numbers in (
-            each for each in rows if len(each) == len(_FACTORS) + 4
+        PriorityFactors(
+            int(job),
+            partition,
+            int(priority),
+            dict(zip(_FACTOR_LETTERS, map(int, numbers), strict=True)),
+            tres,
         )
+        for job, partition, priority, tres, *numbers in (row for row in rows if len(row) == len(letters))
     ]
 
 
-def config_of(text: str) -> dict[str, str]:
-    """From 24.05 a prolog is shown as `Prolog[0]`."""
+def parse_config(text: str) -> dict[str, str]:
+    """Parse the output of `scontrol show config`. Since Slurm 24.05, it has `Prolog[0]` for `Prolog`."""
     rows = re.findall(r"^(\w+)(?:\[0\])? += ?(.*)$", text, re.MULTILINE)
     return {name.lower(): value.strip() for name, value in reversed(rows)}
 
 
-def unquoted(complaint: str) -> str:
-    """Slurm quotes the rest of a line that it cannot parse, and slurm.conf may hold a password."""
-    return re.sub(r'(?<=\d): ".*?("(?=;|$)|$)', "", complaint)
+def redact_quoted_line(error_text: str) -> str:
+    """Remove the text of slurm.conf that Slurm quotes in a parse error, because it may contain a password."""
+    return re.sub(r'(?<=\d): ".*?("(?=;|$)|$)', "", error_text)
 
 
-def _partitions(text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    for row in (each for each in text.splitlines() if each.startswith("PartitionName=")):
-        values = dict(each.partition("=")[::2] for each in row.split())
-        yield values.pop("PartitionName"), values
+def _parse_partitions(text: str) -> Iterator[tuple[str, dict[str, str]]]:
+    for line in text.splitlines():
+        if line.startswith("PartitionName="):
+            values = dict(word.partition("=")[::2] for word in line.split())
+            yield values.pop("PartitionName"), values
 
 
-def _nodes(text: str) -> Iterator[tuple[str, Node]]:
+def _parse_nodes(text: str) -> Iterator[tuple[str, SlurmNode]]:
     for record in re.split(r"^NodeName=", text, flags=re.MULTILINE)[1:]:
         state = re.search(r"^ +State=(\S+)", record, re.MULTILINE)
         reason = re.search(r"^ +Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", record, re.MULTILINE)
-        yield (
-            record.split()[0],
-            Node(tuple(state[1].split("+")) if state else ("",), reason[1] if reason else ""),
-        )
+        states = tuple(state[1].split("+")) if state else ("",)
+        yield record.split()[0], SlurmNode(states, reason[1] if reason else "")
 
 
-def _jobs(text: str, mark: str) -> Iterator[Job]:
-    cells, width = text.split(mark)[:-1], len(_JOB_FIELDS)
-    for at in range(0, len(cells), width):
-        shown, number, user, account, qos, partitions, state, reason, nodes, priority, *batch, name = (
-            "" if each == "(null)" else each for each in cells[at : at + width]
+def _parse_jobs(text: str, separator: str) -> Iterator[SlurmJob]:
+    cells = text.split(separator)[:-1]
+    width = len(_JOB_FIELDS)
+    for start in range(0, len(cells), width):
+        job_id, number, user, account, qos, partitions, state, reason, nodes, priority, *flags, name = (
+            "" if cell == "(null)" else cell for cell in cells[start : start + width]
         )
-        yield Job(
-            shown.strip(),
+        yield SlurmJob(
+            job_id.strip(),
             int(number),
             name,
             user,
@@ -130,7 +147,7 @@ def _jobs(text: str, mark: str) -> Iterator[Job]:
             tuple(partitions.split(",")),
             state,
             reason,
-            tuple(hostlist.expanded(nodes)),
+            tuple(hostlist.expand(nodes)),
             int(priority),
-            "0" not in batch,
+            requeueable="0" not in flags,  # both Requeue and BatchFlag are set
         )

@@ -1,4 +1,4 @@
-"""Puts a new text of our file in force, and the old one back if slurmctld does not return."""
+"""Replaces the managed file and reloads slurmctld. If that fails, it restores the previous file."""
 
 import asyncio
 import shlex
@@ -7,100 +7,116 @@ from contextlib import suppress
 
 from reconciler.core.errors import Failure
 from reconciler.targets.slurm.controller import store
-from reconciler.targets.slurm.controller.queries import config_of
-from reconciler.targets.slurm.controller.shell import Shell, reading, writing
+from reconciler.targets.slurm.controller.queries import parse_config
+from reconciler.targets.slurm.controller.shell import Shell, read_command, write_command
 
-_WATCH = 0.5  # some mistakes end it just after it has said yes
-_PAUSE = 0.2
+_CONFIRM_DELAY = 0.5  # some mistakes stop slurmctld just after it has reported success
+_POLL_INTERVAL = 0.2
+_RESTORED = "the previous managed file was restored"
 
 
 class RolledBack(Failure):
-    """The previous file is in place again."""
+    """The reload failed, and the previous managed file was restored."""
 
 
-async def keep_previous(shell: Shell, text: str) -> None:
-    await shell.do("keep the previous file", writing(shell.site.path(store.PREVIOUS), text))
+async def save_previous(shell: Shell, text: str) -> None:
+    """Save the text that `reload` restores if it fails."""
+    await shell.run_checked(
+        "save the previous managed file", write_command(shell.site.in_folder(store.PREVIOUS), text)
+    )
 
 
-async def reload(shell: Shell, text: str, booted: str, *, restarts: bool) -> None:
+async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> None:
+    """Write `text` to the managed file, distribute it, and reconfigure or restart slurmctld.
+
+    `boot_time` is that of the running slurmctld. Raise `RolledBack` if the previous file had to be restored.
+    """
     site = shell.site
-    await shell.do(f"replace {site.place(site.file)}", writing(site.file, text))
+    await shell.run_checked(
+        f"replace {site.with_host(site.managed_file)}", write_command(site.managed_file, text)
+    )
     try:
         await distribute(shell)
     except Failure as failure:
-        await _restore(shell)
-        raise RolledBack("slurm", f"{failure}; the previous file is back") from None
+        await _restore_previous(shell)
+        raise RolledBack("slurm", f"{failure}; {_RESTORED}") from None
     try:
-        await (_restart(shell, booted) if restarts else _reconfigure(shell))
+        await (_restart(shell, boot_time) if restarts else _reconfigure(shell))
     except Failure as failure:
-        await _restore(shell)
-        if await _booted(shell) == booted:  # it has come to no harm, and the text may be good
+        await _restore_previous(shell)
+        if await _read_boot_time(shell) == boot_time:  # slurmctld never stopped, so the text may be valid
             if not restarts:
-                await shell.ask("scontrol reconfigure")
-            raise RolledBack("slurm", f"{failure}; the previous file is back") from None
-        await shell.ask(writing(site.path(store.REJECTED), text))
+                await shell.run("scontrol reconfigure")
+            raise RolledBack("slurm", f"{failure}; {_RESTORED}") from None
+        await shell.run(write_command(site.in_folder(store.REJECTED), text))
         try:
             await _restart(shell, "")
-        except Failure as second:
-            message = f"{failure}. The previous file is back, but {second}; start slurmctld by hand"
+        except Failure as restart_failure:
+            message = f"{failure}; {_RESTORED}, but {restart_failure}; start slurmctld manually"
             raise RolledBack("slurm-down", message) from None
-        message = f"{failure}; it runs on the previous file again, and its log may say why"
+        message = f"{failure}; {_RESTORED} and slurmctld is running again; look for the cause in its log"
         raise RolledBack("slurm-rejected", message) from None
-    await shell.ask(f"rm -f {shlex.quote(site.path(store.REJECTED))}")
+    await shell.run(f"rm -f {shlex.quote(site.in_folder(store.REJECTED))}")
 
 
 async def distribute(shell: Shell) -> None:
+    """Copy the managed file and folder to the nodes, if the settings have a `distribute` command."""
     if shell.site.distribute:
-        await _operators(shell, "distribute the files", shell.site.distribute)
+        await _run_site_command(shell, "distribute the files", shell.site.distribute)
 
 
-async def _restore(shell: Shell) -> None:
+async def _restore_previous(shell: Shell) -> None:
     site = shell.site
-    previous = await shell.do("read the previous file", reading(site.path(store.PREVIOUS)))
-    await shell.do(f"put {site.path(store.PREVIOUS)} back", writing(site.file, previous))
-    with suppress(Failure):  # the controller matters most
+    path = site.in_folder(store.PREVIOUS)
+    previous = await shell.run_checked("read the previous managed file", read_command(path))
+    await shell.run_checked(
+        f"restore the managed file from {path}", write_command(site.managed_file, previous)
+    )
+    with suppress(Failure):  # recover the controller even if the nodes cannot be updated
         await distribute(shell)
 
 
 async def _reconfigure(shell: Shell) -> None:
-    await shell.do("reconfigure slurmctld", "scontrol reconfigure")
-    await _await_return(shell, "")
+    await shell.run_checked("reconfigure slurmctld", "scontrol reconfigure")
+    await _wait_until_running(shell, "")
 
 
-async def _restart(shell: Shell, booted: str) -> None:
+async def _restart(shell: Shell, old_boot_time: str) -> None:
     if shell.site.restart is None:
-        raise Failure("slurm", "the settings have no restart command")
-    await _operators(shell, "restart slurmctld", shell.site.restart)
-    await _await_return(shell, booted)
+        raise Failure("slurm", "the --slurm settings file has no restart command")
+    await _run_site_command(shell, "restart slurmctld", shell.site.restart)
+    await _wait_until_running(shell, old_boot_time)
 
 
-async def _operators(shell: Shell, what: str, command: str) -> None:
-    """Its output goes to a file, since a daemon that it starts would hold a pipe open."""
-    log = shell.site.path("command.log")
-    run = f"(umask 077; : >{shlex.quote(log)}) && bash -c {shlex.quote(command)} >>{shlex.quote(log)} 2>&1"
-    [answer] = await shell.ask(run)
-    if answer.code:
-        raise Failure("slurm", f"cannot {what}: exit code {answer.code}, see {shell.site.place(log)}")
+async def _run_site_command(shell: Shell, purpose: str, command: str) -> None:
+    """Run a command from the settings file.
+
+    Its output is written to a file, because a daemon that it starts would keep a pipe open.
+    """
+    log = shell.site.in_folder("command.log")
+    script = f"(umask 077; : >{shlex.quote(log)}) && bash -c {shlex.quote(command)} >>{shlex.quote(log)} 2>&1"
+    [result] = await shell.run(script)
+    if result.code:
+        raise Failure("slurm", f"cannot {purpose}: exit code {result.code}, see {shell.site.with_host(log)}")
 
 
-async def _await_return(shell: Shell, booted: str) -> None:
+async def _wait_until_running(shell: Shell, old_boot_time: str) -> None:
+    """Wait until slurmctld responds with a boot time other than `old_boot_time`, and keeps running."""
     deadline = time.monotonic() + shell.site.return_within
     while True:
-        if (now := await _booted(shell)) and now != booted:
-            await asyncio.sleep(_WATCH)
-            if await _booted(shell) == now:
+        boot_time = await _read_boot_time(shell)
+        if boot_time and boot_time != old_boot_time:
+            await asyncio.sleep(_CONFIRM_DELAY)
+            if await _read_boot_time(shell) == boot_time:
                 return
         if time.monotonic() > deadline:
-            ended = (
-                "the restart command left slurmctld running"
-                if now == booted != ""
-                else "slurmctld did not return"
-            )
-            raise Failure("slurm", ended)
-        await asyncio.sleep(_PAUSE)
+            if boot_time and boot_time == old_boot_time:
+                raise Failure("slurm", "the restart command ran, but slurmctld was not restarted")
+            raise Failure("slurm", f"slurmctld did not respond again within {shell.site.return_within:g}s")
+        await asyncio.sleep(_POLL_INTERVAL)
 
 
-async def _booted(shell: Shell) -> str:
-    """Empty while it does not answer."""
-    [answer] = await shell.ask("scontrol show config")
-    return "" if answer.code else config_of(answer.out).get("boot_time", "")
+async def _read_boot_time(shell: Shell) -> str:
+    """Return the boot time of slurmctld, or "" if it does not respond."""
+    [result] = await shell.run("scontrol show config")
+    return "" if result.code else parse_config(result.out).get("boot_time", "")

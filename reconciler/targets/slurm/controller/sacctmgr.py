@@ -1,4 +1,7 @@
-"""sacctmgr. Its exit code does not tell "already so" from failure, so we read, write and read again."""
+"""Reads and writes QOS, accounts and users with sacctmgr.
+
+Its exit code does not distinguish "nothing to change" from a failure, so callers read again after writing.
+"""
 
 import shlex
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -11,98 +14,119 @@ from reconciler.targets.slurm import items
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import ACCOUNT, QOS, USER, Values
-from reconciler.targets.slurm.live_state import Association, Database
+from reconciler.targets.slurm.live_state import AccountingDatabase, SlurmAssociation
 
-_OF_QOS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser")
-_OF_ASSOCIATIONS = ("Parent", "Fairshare", "MaxJobs", "QOS", "DefaultQOS", "MaxWall", "GrpTRES")
-_OF_ACCOUNTS = ("Description", "Organization")
-_AT_ONCE = 50  # each takes a good part of a second
-_CLEARED = {"Parent": "root", "QOS": "", "Preempt": ""}
+_QOS_FIELDS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser")
+_ASSOCIATION_FIELDS = ("Parent", "Fairshare", "MaxJobs", "QOS", "DefaultQOS", "MaxWall", "GrpTRES")
+_ACCOUNT_FIELDS = ("Description", "Organization")
+_BATCH_SIZE = 50  # each command can take almost a second, and a batch must end within the shell's timeout
+_RESET_VALUES = {"Parent": "root", "QOS": "", "Preempt": ""}  # most other fields are reset with -1
 
 
-async def read_database(shell: Shell, cluster: str) -> Database:
-    def show(what: str, *fields: str) -> str:
+async def read_database(shell: Shell, cluster: str) -> AccountingDatabase:
+    """Read the QOS, accounts and users from slurmdbd."""
+
+    def show(entity: str, *fields: str) -> str:
         columns = ",".join(fields).replace("Parent", "ParentName")
-        return f"sacctmgr --noheader --parsable2 show {what} format={columns}"
+        return f"sacctmgr --noheader --parsable2 show {entity} format={columns}"
 
     commands = (
-        show("qos", "Name", *_OF_QOS),
-        show("account", "Account", *_OF_ACCOUNTS),
-        show("association woplimits", "Cluster", "Account", "User", "Partition", *_OF_ASSOCIATIONS),
+        show("qos", "Name", *_QOS_FIELDS),
+        show("account", "Account", *_ACCOUNT_FIELDS),
+        show("association woplimits", "Cluster", "Account", "User", "Partition", *_ASSOCIATION_FIELDS),
         show(f"association onlydefaults cluster={shlex.quote(cluster)}", "User", "Account"),
     )
-    answers = [answer for [answer] in await for_each(commands, shell.ask)]  # each spends its time waiting
-    for answer in (each for each in answers if each.code):
-        raise Failure("unreachable", f"slurmdbd does not answer {shell}: {answer.complaint}")
-    qos, accounts, rows, defaults = ([row.split("|") for row in each.out.splitlines()] for each in answers)
-    found: dict[Key, Values] = {items.key(QOS, name): _values(QOS, _OF_QOS, rest) for name, *rest in qos}
-    described = {name: _values(ACCOUNT, _OF_ACCOUNTS, rest) for name, *rest in accounts}
+    # The commands run concurrently, because each spends most of its time waiting.
+    results = [result for [result] in await for_each(commands, shell.run)]
+    for result in results:
+        if result.code:
+            raise Failure("unreachable", f"cannot query slurmdbd from {shell}: {result.error_text}")
+    qos_rows, account_rows, association_rows, default_rows = (
+        [line.split("|") for line in result.out.splitlines()] for result in results
+    )
+    values_by_key: dict[Key, Values] = {
+        items.key(QOS, name): _parse_values(QOS, _QOS_FIELDS, cells) for name, *cells in qos_rows
+    }
+    account_values = {name: _parse_values(ACCOUNT, _ACCOUNT_FIELDS, cells) for name, *cells in account_rows}
     associations = [
-        Association(row[0], row[1], row[2], row[3], _values(ACCOUNT, _OF_ASSOCIATIONS, row[4:]))
-        for row in rows
+        SlurmAssociation(row[0], row[1], row[2], row[3], _parse_values(ACCOUNT, _ASSOCIATION_FIELDS, row[4:]))
+        for row in association_rows
     ]
-    is_default = set(map(tuple, defaults))
-    for each in (each for each in associations if each.cluster == cluster and not each.partition):
-        if each.user:
-            default = {"Default": "YES"} if (each.user, each.account) in is_default else {}
-            found[items.key(USER, each.user, each.account)] = {**each.values, **default}
-        else:
-            found[items.key(ACCOUNT, each.account)] = {**each.values, **described.get(each.account, {})}
-    return Database(found, associations)
+    default_accounts = set(map(tuple, default_rows))
+    for association in associations:
+        if association.cluster != cluster or association.partition:
+            continue
+        values = dict(association.values)
+        if not association.user:
+            values.update(account_values.get(association.account, {}))
+        elif (association.user, association.account) in default_accounts:
+            values["Default"] = "YES"
+        values_by_key[association.key] = values
+    return AccountingDatabase(values_by_key, associations)
 
 
-async def write(shell: Shell, changes: Sequence[Change], cluster: str, before: Database) -> dict[Key, str]:
-    """Gives the complaints."""
-    shared = {each.account for each in before.associations if each.cluster != cluster}
-    commands = [(change.key, each) for change in changes for each in _commands(change, cluster, shared)]
-    complaints: dict[Key, str] = {}
-    for start in range(0, len(commands), _AT_ONCE):
-        keys, batch = zip(*commands[start : start + _AT_ONCE], strict=True)
-        for key, answer in zip(keys, await shell.ask(*batch), strict=True):
-            if answer.code or answer.err:  # it can refuse, and exit with 0
-                complaints.setdefault(key, answer.complaint)
-    return complaints
+async def write(
+    shell: Shell, changes: Sequence[Change], cluster: str, before: AccountingDatabase
+) -> dict[Key, str]:
+    """Apply the changes in order, and return sacctmgr's first error message for each item that has one."""
+    shared_accounts = {
+        association.account for association in before.associations if association.cluster != cluster
+    }
+    commands = [
+        (change.key, command) for change in changes for command in _commands(change, cluster, shared_accounts)
+    ]
+    errors: dict[Key, str] = {}
+    for start in range(0, len(commands), _BATCH_SIZE):
+        keys, batch = zip(*commands[start : start + _BATCH_SIZE], strict=True)
+        for key, result in zip(keys, await shell.run(*batch), strict=True):
+            if result.code or result.err:  # sacctmgr can reject a command and still exit with 0
+                errors.setdefault(key, result.error_text)
+    return errors
 
 
-def _commands(change: Change, cluster: str, shared: Container[str]) -> Iterator[str]:
-    key, fields = change.key, {each.label: each for each in change.fields}
-    entity, where = key.kind.lower(), [f"name={key.name}"]
+def _commands(change: Change, cluster: str, shared_accounts: Container[str]) -> Iterator[str]:
+    """Yield the commands that apply one change. Other clusters also use the `shared_accounts`."""
+    key = change.key
+    fields = {field.label: field for field in change.fields}
+    entity = key.kind.lower()
+    by_name = [f"name={key.name}"]
     on_cluster = [] if key.kind == QOS else [f"cluster={cluster}"]
-    within = [*where, *on_cluster, *([f"account={key.namespace}"] if key.kind == USER else [])]
+    in_account = [f"account={key.namespace}"] if key.kind == USER else []
+    by_association = [*by_name, *on_cluster, *in_account]
     if change.action == "delete":
-        yield _sacctmgr(
-            "delete", entity, "where", *(within if key.kind == USER or key.name in shared else where)
-        )
+        only_association = key.kind == USER or key.name in shared_accounts
+        yield _sacctmgr("delete", entity, "where", *(by_association if only_association else by_name))
         return
     if change.action == "create":
-        _taken(fields, "Default")  # a new user's first account is that
-        yield _sacctmgr("add", entity, *within, *_settings(key, fields.values()))
+        _pop_fields(fields, "Default")  # Slurm makes a new user's first account the default
+        yield _sacctmgr("add", entity, *by_association, *_assignments(key, fields.values()))
         return
-    if described := _taken(fields, *_OF_ACCOUNTS):
-        yield _sacctmgr("modify", entity, "where", *where, "set", *_settings(key, described))
-    if _taken(fields, "Default"):
+    if account_fields := _pop_fields(fields, *_ACCOUNT_FIELDS):
+        yield _sacctmgr("modify", entity, "where", *by_name, "set", *_assignments(key, account_fields))
+    if _pop_fields(fields, "Default"):
         yield _sacctmgr(
-            "modify", entity, "where", *where, *on_cluster, "set", f"DefaultAccount={key.namespace}"
+            "modify", entity, "where", *by_name, *on_cluster, "set", f"DefaultAccount={key.namespace}"
         )
     if fields:
-        alone = ['partition=""'] if key.kind == USER else []
-        yield _sacctmgr("modify", entity, "where", *within, *alone, "set", *_settings(key, fields.values()))
+        no_partition = ['partition=""'] if key.kind == USER else []
+        assignments = _assignments(key, fields.values())
+        yield _sacctmgr("modify", entity, "where", *by_association, *no_partition, "set", *assignments)
 
 
-def _taken(fields: dict[str, FieldChange], *names: str) -> list[FieldChange]:
+def _pop_fields(fields: dict[str, FieldChange], *names: str) -> list[FieldChange]:
     return [fields.pop(name) for name in names if name in fields]
 
 
-def _settings(key: Key, fields: Iterable[FieldChange]) -> Iterator[str]:
+def _assignments(key: Key, fields: Iterable[FieldChange]) -> Iterator[str]:
+    """Yield the `Name=value` argument that sets or resets each field."""
     for field in fields:
         name, value = field.label, field.after
-        if "TRES" in name:  # sacctmgr merges it with what is there
-            amounts = dict.fromkeys(value_formats.tres_of(field.before or ""), "-1") | value_formats.tres_of(
-                value or ""
-            )
+        if "TRES" in name:  # sacctmgr merges a list of resources with the old list, so reset the old ones
+            amounts = dict.fromkeys(value_formats.parse_tres(field.before or ""), "-1")
+            amounts |= value_formats.parse_tres(value or "")
             value = ",".join(f"{kind}={amount.upper()}" for kind, amount in amounts.items())
         elif value is None:
-            value = key.name if name in _OF_ACCOUNTS else _CLEARED.get(name, "-1")
+            value = key.name if name in _ACCOUNT_FIELDS else _RESET_VALUES.get(name, "-1")
         yield f"{name}={value}"
 
 
@@ -110,5 +134,7 @@ def _sacctmgr(*words: str) -> str:
     return shlex.join(["sacctmgr", "--immediate", *words])
 
 
-def _values(kind: str, names: Iterable[str], cells: Iterable[str]) -> Values:
-    return items.normalised(kind, (pair for pair in zip(names, cells, strict=False) if pair[1]))
+def _parse_values(kind: str, names: Iterable[str], cells: Iterable[str]) -> Values:
+    return items.normalize_values(
+        kind, ((name, cell) for name, cell in zip(names, cells, strict=False) if cell)
+    )

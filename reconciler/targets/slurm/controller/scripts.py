@@ -1,6 +1,8 @@
-"""Prologs and epilogs. Each script is a file named by its digest, and one wrapper runs them in order.
+"""Reads, writes and checks the prolog and epilog scripts.
 
-Under a glob Slurm would run them backwards, and drain every node while the folder was empty.
+Each script is a file that is named after its digest. For each phase, one wrapper runs the scripts in order.
+With a glob pattern instead, Slurm would run them in reverse order, and would drain every node while the
+folder was empty.
 """
 
 import hashlib
@@ -10,71 +12,97 @@ from collections.abc import Iterator, Mapping
 
 from reconciler.core.findings import Finding, error
 from reconciler.targets.slurm import items
-from reconciler.targets.slurm.controller.shell import Shell, reading, writing
+from reconciler.targets.slurm.controller.shell import Shell, read_command, write_command
 from reconciler.targets.slurm.formats import conf_file
 from reconciler.targets.slurm.items import Item, Values
 from reconciler.targets.slurm.site_settings import Site
 
-_PHASES = [each.lower() for each in items.PHASES]
+_PHASES = [phase.lower() for phase in items.PHASES]
 _FOLDER = "scripts"
-_NAMED = re.compile(f"/{_FOLDER}/([0-9a-f]{{16}})$", re.MULTILINE)
+_SCRIPT_NAME = re.compile(f"/{_FOLDER}/([0-9a-f]{{16}})$", re.MULTILINE)  # in the text of a wrapper
 
 
 def digest(text: str) -> str:
+    """Return the digest of a script, which is also the name of its file."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 async def read_scripts(shell: Shell) -> dict[str, Values]:
-    """What cannot run counts as absent."""
-    site, found = shell.site, dict[str, Values]()
-    wrappers = await shell.ask(*(_runnable(site.path(phase)) for phase in _PHASES))
-    for phase, wrapper in ((k, v.out) for k, v in zip(_PHASES, wrappers, strict=True) if not v.code):
-        names = _NAMED.findall(wrapper)
-        answers = await shell.ask(*(_runnable(_path(site, name)) for name in names)) if names else []
-        texts = {str(number): each.out for number, each in enumerate(answers, 1) if not each.code}
-        is_edited = list(map(digest, texts.values())) == names and wrapper != _wrapper(site, texts)
-        found[phase] = texts | ({"wrapper": wrapper} if is_edited else {})
-    return found
+    """Return each phase's scripts, by number. A file that is not executable is treated as missing."""
+    site = shell.site
+    by_phase: dict[str, Values] = {}
+    wrappers = await shell.run(*(_read_if_executable(site.in_folder(phase)) for phase in _PHASES))
+    for phase, wrapper in zip(_PHASES, wrappers, strict=True):
+        if wrapper.code:
+            continue
+        names = _SCRIPT_NAME.findall(wrapper.out)
+        results = (
+            await shell.run(*(_read_if_executable(_script_path(site, name)) for name in names))
+            if names
+            else []
+        )
+        texts = {str(number): result.out for number, result in enumerate(results, 1) if not result.code}
+        scripts_are_intact = list(map(digest, texts.values())) == names
+        if scripts_are_intact and wrapper.out != _wrapper_text(site, texts):
+            texts["wrapper"] = wrapper.out  # an extra entry makes the edited wrapper appear as drift
+        by_phase[phase] = texts
+    return by_phase
 
 
 async def write_scripts(shell: Shell, wanted: Mapping[str, Values]) -> None:
-    """By phase. Those that the last wrappers named stay for one more turn, since a job may be in one."""
-    site, texts = shell.site, [text for each in wanted.values() for text in each.values()]
-    before = await shell.ask(*(reading(site.path(phase)) for phase in _PHASES))
-    kept = {*map(digest, texts), *(name for each in before for name in _NAMED.findall(each.out))}
-    spared = (word for name in sorted(kept) for word in ("!", "-name", name))
+    """Write the scripts and the wrapper of each phase in `wanted`, and delete unused scripts.
+
+    The scripts of the old wrappers are kept until the next call, because a job may still be running them.
+    """
+    site = shell.site
+    texts = [text for phase_texts in wanted.values() for text in phase_texts.values()]
+    old_wrappers = await shell.run(*(read_command(site.in_folder(phase)) for phase in _PHASES))
+    kept = {
+        *map(digest, texts),
+        *(name for wrapper in old_wrappers for name in _SCRIPT_NAME.findall(wrapper.out)),
+    }
+    exclusions = (word for name in sorted(kept) for word in ("!", "-name", name))
     steps = [
-        f"mkdir -p {shlex.quote(site.path(_FOLDER))}",
-        *(writing(_path(site, digest(text)), text, "755") for text in texts),
-        *(writing(site.path(phase), _wrapper(site, each), "755") for phase, each in wanted.items()),
-        shlex.join(["find", site.path(_FOLDER), "-type", "f", *spared, "-delete"]),
+        f"mkdir -p {shlex.quote(site.in_folder(_FOLDER))}",
+        *(write_command(_script_path(site, digest(text)), text, "755") for text in texts),
+        *(
+            write_command(site.in_folder(phase), _wrapper_text(site, wanted[phase]), "755")
+            for phase in wanted
+        ),
+        shlex.join(["find", site.in_folder(_FOLDER), "-type", "f", *exclusions, "-delete"]),
     ]
-    await shell.do("write the scripts", " &&\n".join(steps))
+    await shell.run_checked("write the scripts", " &&\n".join(steps))
 
 
 async def syntax_errors(shell: Shell, item: Item) -> list[Finding]:
-    """bash reads them, and runs nothing."""
-    texts = {k: v for k, v in item.values.items() if not v.startswith("#!") or re.match(r".*\b(ba)?sh\b", v)}
-    checks = [f"printf %s {shlex.quote(each)} | bash -O extglob -n" for each in texts.values()]
-    answers = await shell.ask(*checks) if checks else []
+    """Return an error for each shell script that bash cannot parse. The scripts are not run."""
+    texts = {
+        number: text
+        for number, text in item.values.items()
+        if not text.startswith("#!") or re.match(r".*\b(ba)?sh\b", text)
+    }
+    checks = [f"printf %s {shlex.quote(text)} | bash -O extglob -n" for text in texts.values()]
+    results = await shell.run(*checks) if checks else []
+    problem = "bash cannot parse this script, so Slurm would drain every node that runs it"
     return [
-        error("slurm-script", f"this would drain every node that ran it: {each.complaint}", item.at(number))
-        for number, each in zip(texts, answers, strict=True)
-        if each.code
+        error("slurm-script", f"{problem}: {result.error_text}", item.at(number))
+        for number, result in zip(texts, results, strict=True)
+        if result.code
     ]
 
 
-def _wrapper(site: Site, texts: Values) -> str:
+def _wrapper_text(site: Site, texts: Values) -> str:
     def calls() -> Iterator[str]:
         for text in texts.values():
-            yield f"{'' if text.startswith('#!') else '/bin/bash '}{_path(site, digest(text))}\n"
+            interpreter = "" if text.startswith("#!") else "/bin/bash "
+            yield f"{interpreter}{_script_path(site, digest(text))}\n"
 
     return f"#!/bin/sh\n{conf_file.HEADER}set -e\n{''.join(calls())}"
 
 
-def _path(site: Site, name: str) -> str:
-    return site.path(f"{_FOLDER}/{name}")
+def _script_path(site: Site, name: str) -> str:
+    return site.in_folder(f"{_FOLDER}/{name}")
 
 
-def _runnable(path: str) -> str:
+def _read_if_executable(path: str) -> str:
     return f"[ -x {shlex.quote(path)} ] && cat {shlex.quote(path)}"

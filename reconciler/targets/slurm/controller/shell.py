@@ -1,6 +1,7 @@
-"""Runs commands on the Slurm controller, be it this machine or one that ssh reaches.
+"""Runs commands on the Slurm controller, either locally or over ssh.
 
-A script goes to bash's standard input either way, so no login shell reads it, and no value is an argument.
+A script is always sent to the standard input of bash. So no login shell interprets it, and the script does
+not appear in the arguments of ssh or bash.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from reconciler.targets.slurm.site_settings import Site
 
 _TIMEOUT = 300
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ControlPersist=no")
-# With SQUEUE_USERS set, say, a busy partition would look empty.
+# Slurm's variables are removed. With SQUEUE_USERS set, for example, a partition with jobs would look empty.
 _PREAMBLE = """
 unset ${!SLURM*} ${!SQUEUE_*} ${!SPRIO_*} ${!SCONTROL_*} ${!SACCT*} ${!RECONCILER_*}
 export PATH="$PATH:/usr/sbin:/usr/local/sbin" LC_ALL=C SLURM_TIME_FORMAT=%s
@@ -25,62 +26,76 @@ umask 022
 """
 
 
-class Answer(NamedTuple):
+class CommandResult(NamedTuple):
+    """The exit code, standard output and standard error of one command."""
+
     code: int
     out: str
     err: str
 
     @property
-    def complaint(self) -> str:
-        rows = [each.strip() for each in f"{self.err}\n{self.out}".splitlines() if each.strip()]
+    def error_text(self) -> str:
+        """A one-line summary of the output for error messages: its first two lines and its last line."""
+        rows = [line.strip() for line in f"{self.err}\n{self.out}".splitlines() if line.strip()]
         return "; ".join(rows[:2] + rows[2:][-1:])[:600] or f"exit code {self.code}"
 
 
 class Shell:
+    """Runs bash commands on the controller that a `Site` describes."""
+
     def __init__(self, site: Site, fence: Callable[[], None] = lambda: None) -> None:
         self.site = site
         self._fence = fence
 
-    def fenced(self, fence: Callable[[], None]) -> "Shell":
+    def with_fence(self, fence: Callable[[], None]) -> "Shell":
+        """Return a shell that calls `fence` before it runs commands. `fence` raises to prevent them."""
         return Shell(self.site, fence)
 
-    async def ask(self, *commands: str, until_failure: bool = False) -> list[Answer]:
-        """Each is bash. Quote what goes into one with `shlex`."""
+    async def run(self, *commands: str, until_failure: bool = False) -> list[CommandResult]:
+        """Run bash commands in order over one connection, and return their results.
+
+        With `until_failure`, stop after the first command that fails. Quote values with `shlex`.
+        """
         self._fence()
-        mark = secrets.token_hex(16)
-        stop = "[ $code = 0 ] || exit 0\n" * until_failure
+        mark = secrets.token_hex(16)  # separates the outputs and exit codes of the commands
+        stop = "[ $code = 0 ] || exit 0\n" if until_failure else ""
         script = f"printf {mark}\n" + "".join(
-            f"{{ err=$( {{ {each}\n}} 2>&1 >&3 3>&- </dev/null); }} 3>&1; code=$?\n"
+            f"{{ err=$( {{ {command}\n}} 2>&1 >&3 3>&- </dev/null); }} 3>&1; code=$?\n"
             f"printf '{mark}%s{mark}%s{mark}' $code \"$err\"\n{stop}"
-            for each in commands
+            for command in commands
         )
         try:
-            async with asyncio.timeout(_TIMEOUT), self.started() as process:
-                out, err = await process.communicate(self.program(script))
+            async with asyncio.timeout(_TIMEOUT), self.start_bash() as process:
+                out, err = await process.communicate(self.wrap_script(script))
         except TimeoutError:
-            raise Failure("unreachable", f"{self} gave no answer within {_TIMEOUT}s") from None
+            raise Failure("unreachable", f"{self} did not respond within {_TIMEOUT}s") from None
         if process.returncode:
-            complaint = Answer(process.returncode, "", err.decode(errors="replace")).complaint
-            raise Failure("unreachable", f"cannot run commands on {self}: {complaint}")
-        parts = out.decode(errors="replace").split(mark)[1:-1]  # before the first is a login's chatter
+            cause = CommandResult(process.returncode, "", err.decode(errors="replace")).error_text
+            raise Failure("unreachable", f"cannot run commands on {self}: {cause}")
+        parts = out.decode(errors="replace").split(mark)[1:-1]  # a login banner may precede the first mark
         if not parts:
-            raise Failure("unreachable", f"{self} did not run bash; check the account's shell")
-        return [Answer(int(parts[at + 1]), parts[at], parts[at + 2]) for at in range(0, len(parts), 3)]
+            raise Failure("unreachable", f"{self} did not run bash; check the login shell of the ssh account")
+        return [CommandResult(int(parts[i + 1]), parts[i], parts[i + 2]) for i in range(0, len(parts), 3)]
 
-    async def do(self, what: str, command: str) -> str:
-        [answer] = await self.ask(command)
-        if answer.code:
-            raise Failure("slurm", f"cannot {what}: {answer.complaint}")
-        return answer.out
+    async def run_checked(self, purpose: str, command: str) -> str:
+        """Run one command and return its output. If it fails, raise a `Failure`: "cannot <purpose>"."""
+        [result] = await self.run(command)
+        if result.code:
+            raise Failure("slurm", f"cannot {purpose}: {result.error_text}")
+        return result.out
 
-    def program(self, script: str) -> bytes:
-        """In braces, so that nothing runs of one that was cut off."""
+    def wrap_script(self, script: str) -> bytes:
+        """Return the input for bash that sets up the environment and runs `script`.
+
+        It is enclosed in braces, so that bash runs none of it if the connection breaks while it is sent.
+        """
         conf = shlex.quote(self.site.conf)
         return f"{{{_PREAMBLE}export SLURM_CONF={conf}\n{script}\nexit 0\n}}\n".encode()
 
     @asynccontextmanager
-    async def started(self) -> AsyncIterator[asyncio.subprocess.Process]:
-        options = (word for each in _SSH_OPTIONS for word in ("-o", each))
+    async def start_bash(self) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Start bash on the controller, and terminate it afterwards if it is still running."""
+        options = (word for option in _SSH_OPTIONS for word in ("-o", option))
         remote = (*shlex.split(self.site.ssh), "-T", *options, "--", self.site.host) if self.site.host else ()
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
@@ -90,7 +105,7 @@ class Shell:
             stdout=pipe,
             stderr=pipe,
             env={name: value for name, value in os.environ.items() if not name.startswith("RECONCILER_")},
-            start_new_session=True,  # or Ctrl-C would end a reload halfway
+            start_new_session=True,  # so that Ctrl-C does not interrupt a reload
         )
         try:
             yield process
@@ -105,8 +120,8 @@ class Shell:
         return self.site.host or "this machine"
 
 
-def writing(path: str, text: str, mode: str = "644") -> str:
-    """The command that replaces a file atomically, through a link if it is one."""
+def write_command(path: str, text: str, mode: str = "644") -> str:
+    """Return a command that replaces a file atomically. For a symbolic link, it replaces the target."""
     folder, file = map(shlex.quote, (path.rpartition("/")[0], path))
     return (
         f'mkdir -p {folder} && to=$(realpath -m {file}) && new=$(mktemp "$to.XXXXXX") && '
@@ -115,6 +130,6 @@ def writing(path: str, text: str, mode: str = "644") -> str:
     )
 
 
-def reading(path: str) -> str:
-    """The command that prints a file, or nothing if there is none."""
+def read_command(path: str) -> str:
+    """Return a command that prints a file, and prints nothing if the file does not exist."""
     return f"[ ! -e {shlex.quote(path)} ] || cat {shlex.quote(path)}"

@@ -1,4 +1,4 @@
-"""Our state on the controller: versioned JSON files in the folder beside our file."""
+"""Reads and writes the inventory and the controls, as versioned JSON files in the managed folder."""
 
 import asyncio
 import json
@@ -9,21 +9,23 @@ from reconciler.core.errors import Failure
 from reconciler.kube.lease import LockHeld
 from reconciler.state.records import StoredDocument
 from reconciler.targets.slurm.controller import lock
-from reconciler.targets.slurm.controller.shell import Shell, reading, writing
+from reconciler.targets.slurm.controller.shell import Shell, read_command, write_command
 from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
 
 S = TypeVar("S", bound=StoredDocument)
 
-PREVIOUS, REJECTED = "previous.conf", "rejected.conf"
+PREVIOUS = "previous.conf"  # the managed file before the last reload
+REJECTED = "rejected.conf"  # a managed file that made slurmctld stop
 
 _FILES: dict[type[StoredDocument], str] = {SlurmInventory: "inventory.json", SlurmControls: "controls.json"}
-_ATTEMPTS = 5
+_LOCK_ATTEMPTS = 5
 
 
 async def read(shell: Shell, model: type[S]) -> S | None:
-    path = shell.site.path(_FILES[model])
-    text = await shell.do(f"read {shell.site.place(path)}", reading(path))
-    return decode(model, text, shell.site.place(path)) if text else None
+    """Return the stored document of this type, or None if there is none."""
+    path = shell.site.in_folder(_FILES[model])
+    text = await shell.run_checked(f"read {shell.site.with_host(path)}", read_command(path))
+    return decode(model, text, shell.site.with_host(path)) if text else None
 
 
 async def read_inventory(shell: Shell, application: str | None = None) -> SlurmInventory | None:
@@ -33,39 +35,48 @@ async def read_inventory(shell: Shell, application: str | None = None) -> SlurmI
 
 
 async def read_controls(shell: Shell) -> SlurmControls:
+    """Return the stored controls, or empty controls if there are none."""
     return await read(shell, SlurmControls) or SlurmControls()
 
 
 async def write(shell: Shell, value: StoredDocument) -> None:
-    path = shell.site.path(_FILES[type(value)])
+    """Replace the stored document of this type atomically."""
+    path = shell.site.in_folder(_FILES[type(value)])
     content = {"version": value.VERSION, "state": value.model_dump(mode="json", by_alias=True)}
-    await shell.do(f"write {shell.site.place(path)}", writing(path, json.dumps(content, indent=1) + "\n"))
+    await shell.run_checked(
+        f"write {shell.site.with_host(path)}", write_command(path, json.dumps(content, indent=1) + "\n")
+    )
 
 
 async def change_controls(
-    shell: Shell, changed: Callable[[SlurmControls], SlurmControls]
+    shell: Shell, change: Callable[[SlurmControls], SlurmControls]
 ) -> tuple[SlurmControls, SlurmControls]:
-    """The value before and after."""
-    attempts_left = _ATTEMPTS
+    """Apply `change` to the controls under a lock, and return the controls before and after."""
+    attempts_left = _LOCK_ATTEMPTS
     while True:
         try:
-            async with lock.Lock(shell, lock.CONTROLS).held() as writer:
+            async with lock.ControllerLock(shell, lock.CONTROLS).held() as writer:
                 before = await read_controls(writer)
-                if (after := changed(before)) != before:
+                after = change(before)
+                if after != before:
                     await write(writer, after)
                 return before, after
         except LockHeld:
-            if not (attempts_left := attempts_left - 1):
+            attempts_left -= 1
+            if not attempts_left:
                 raise
             await asyncio.sleep(0.2)
 
 
-def decode(model: type[S], text: str, what: str) -> S:
+def decode(model: type[S], text: str, path: str) -> S:
+    """Parse a stored document. Raise a `Failure` if it is damaged or has a newer format."""
     try:
         content = json.loads(text)
         if content["version"] <= model.VERSION:
             return model.model_validate_json(json.dumps(content["state"]))
     except (KeyError, TypeError, ValueError):
-        raise Failure("state", f"{what} is damaged; restore it, or delete it to start afresh") from None
-    message = f"{what} has format {content['version']}, from a later release; upgrade npu-reconciler"
+        raise Failure(
+            "state", f"{path} is damaged; restore it, or delete it to start with no state"
+        ) from None
+    message = f"{path} has format {content['version']}, from a later release; upgrade npu-reconciler"
     raise Failure("state", message)

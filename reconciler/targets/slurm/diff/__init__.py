@@ -1,1 +1,1 @@
-"""Internal. What is to change in a Slurm cluster."""
+"""Compares git with a Slurm cluster, and decides which changes are needed and safe. It does no I/O."""

@@ -1,4 +1,7 @@
-"""The changes to QOS, accounts and users. Only what we made is pruned, and only once nothing needs it."""
+"""Computes the changes to QOS, accounts and users.
+
+An item is pruned only if the reconciler created it, and only when nothing uses it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
@@ -7,104 +10,126 @@ from reconciler.core.changes import Change
 from reconciler.core.objects import Key
 from reconciler.core.wording import count
 from reconciler.targets.slurm import items
-from reconciler.targets.slurm.diff.item_changes import change_of, removals
+from reconciler.targets.slurm.diff.item_changes import deletions, item_change
 from reconciler.targets.slurm.formats import conf_file, value_formats
 from reconciler.targets.slurm.items import ACCOUNT, QOS, USER, Items, Values
-from reconciler.targets.slurm.live_state import Database, Live
-from reconciler.targets.slurm.stored_formats import Held
+from reconciler.targets.slurm.live_state import AccountingDatabase, LiveSlurm
+from reconciler.targets.slurm.stored_formats import InventoryItem
 
 
-def account_changes(wanted: Items, database: Database, held: Mapping[Key, Held]) -> list[Change]:
-    """In the order that sacctmgr needs."""
+def account_changes(
+    wanted: Items, database: AccountingDatabase, inventory: Mapping[Key, InventoryItem]
+) -> list[Change]:
+    """Return the changes to QOS, accounts and users, in the order in which sacctmgr must apply them."""
     changes = []
-    declared = {key: item.values for key, item in wanted.items() if key.kind in items.IN_THE_DATABASE}
-    for key in _in_order(declared):
-        live = database.items.get(key)
-        # What git has never set is left to the administrator.
-        last = held[key].values if key in held and live else {}
+    declared = {key: item.values for key, item in wanted.items() if key.kind in items.DATABASE_KINDS}
+    for key in _creation_order(declared):
+        exists = key in database.items
+        live = database.items.get(key, {})
+        # Clear a field only if it still has the value that we applied. Other fields are the administrator's.
+        applied = inventory[key].values if key in inventory and live else {}
         goal: dict[str, str | None] = {
-            **{name: None for name in last if name != "Default" and (live or {}).get(name) == last[name]},
-            **{
-                name: None if value == value_formats.UNLIMITED else value
-                for name, value in declared[key].items()
-            },
+            name: None for name in applied if name != "Default" and live.get(name) == applied[name]
         }
-        pairs = {k: (before, v) for k, v in goal.items() if (before := (live or {}).get(k)) != v}
-        if live is None or pairs:
-            changes.append(change_of("create" if live is None else "update", key, wanted[key], pairs))
-    ours = {
-        k: database.items[k] for k, v in held.items() if v.made and k in database.items and k not in wanted
+        for name, value in declared[key].items():
+            goal[name] = None if value == value_formats.UNLIMITED else value
+        pairs = {name: (live.get(name), value) for name, value in goal.items() if live.get(name) != value}
+        if pairs or not exists:
+            changes.append(item_change("update" if exists else "create", key, wanted[key], pairs))
+    prunable = {
+        key: database.items[key]
+        for key, entry in inventory.items()
+        if entry.made and key in database.items and key not in wanted
     }
-    return changes + [change_of("delete", key, None, {}) for key in reversed(_in_order(ours))]
+    return changes + [item_change("delete", key, None, {}) for key in reversed(_creation_order(prunable))]
 
 
-def spare_what_is_needed(changes: Sequence[Change], live: Live, text: str) -> list[Change]:
-    """Return the changes, with deletions of items that are still needed skipped. `text` is our new file."""
+def skip_deletions_in_use(changes: Sequence[Change], live: LiveSlurm, text: str) -> list[Change]:
+    """Return the changes, with the deletions of items in use skipped. `text` is the new managed file."""
     if live.database is None:
         return list(changes)
-    to_be = {key: dict(values) for key, values in live.database.items.items()}
-    for change in (each for each in changes if each.action != "delete"):
-        to_be.setdefault(change.key, {}).update({each.label: each.after or "" for each in change.fields})
-    spared = {}
-    for change in (each for each in removals(changes) if each.result == "planned"):
-        if reason := next(_needs(change.key, to_be, live, text), ""):
-            spared[change] = change.skipped(reason)
+    after_sync = {key: dict(values) for key, values in live.database.items.items()}
+    for change in changes:
+        if change.action != "delete":
+            new_values = {field.label: field.after or "" for field in change.fields}
+            after_sync.setdefault(change.key, {}).update(new_values)
+    skipped = {}
+    for change in deletions(changes):
+        if change.result != "planned":
+            continue
+        if reason := next(_reasons_to_keep(change.key, after_sync, live, text), ""):
+            skipped[change] = change.skipped(reason)
         else:
-            del to_be[change.key]
-    return [spared.get(change, change) for change in changes]
+            del after_sync[change.key]
+    return [skipped.get(change, change) for change in changes]
 
 
-def _needs(key: Key, to_be: Mapping[Key, Values], live: Live, text: str) -> Iterator[str]:
-    assert live.database
-    cluster = live.controller.cluster
-    uses = {
+def _reasons_to_keep(key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm, text: str) -> Iterator[str]:
+    """Yield each reason why the item cannot be deleted yet."""
+    is_used_by = {
         USER: lambda job: (job.user, job.account) == (key.name, key.namespace),
         ACCOUNT: lambda job: job.account == key.name,
         QOS: lambda job: job.qos == key.name,
     }
-    if jobs := sum(map(uses[key.kind], live.controller.jobs)):
+    if jobs := sum(map(is_used_by[key.kind], live.controller.jobs)):
         yield f"it has {count(jobs, 'job')}"
-    others = [(other, "", values) for other, values in to_be.items() if other != key]
-    for each in live.database.associations:
-        own = items.key(USER, each.user, each.account) if each.user else items.key(ACCOUNT, each.account)
-        if each.cluster != cluster and key.kind == QOS:
-            others.append((own, f" on {each.cluster}", each.values))
-        elif each.cluster == cluster and each.partition:
-            others.append((own, f" in {each.partition}", each.values))
-    for other, where, values in others:
+    for other, where, values in _possible_dependents(key, after_sync, live):
         account = other.name if other.kind == ACCOUNT else other.namespace
         if other == key or (key.kind == ACCOUNT and key.name in (account, values.get("Parent"))):
-            yield f"{other}{where} would go with it; remove that first"
-        elif key.kind == QOS and _names(values, key.name):
-            yield f"{other}{where} has it; take it from there first"
-        elif (other.kind, other.name) == (USER, key.name) and _stays_default(key, to_be):
-            yield f"it is the default account of a user who is also in {other.namespace}; change that first"
-    # slurmctld dies at its next reload of a partition whose QOS is gone.
-    for name, line in conf_file.records(live.files.whole(text), "partitionname") if key.kind == QOS else ():
-        if any(k.lower().endswith("qos") and key.name in v.lower().split(",") for k, v in line.pairs):
-            yield f"partition {name} has it; take it from there first"
+            yield f"{other}{where} would be deleted too; remove that first"
+        elif key.kind == QOS and _refers_to_qos(values, key.name):
+            yield f"{other}{where} uses this QOS; remove the QOS from there first"
+        elif (other.kind, other.name) == (USER, key.name) and _is_only_default(key, after_sync):
+            yield (
+                f"{key.namespace} is the default account of user {key.name}, who is also in account "
+                f"{other.namespace}; change the user's default account first"
+            )
+    if key.kind == QOS:  # slurmctld stops at its next reload if a partition's QOS does not exist
+        for partition, line in conf_file.records(live.files.lines_with(text), "partitionname"):
+            qos_lists = (value for name, value in line.pairs if name.lower().endswith("qos"))
+            if any(key.name in names.lower().split(",") for names in qos_lists):
+                yield f"partition {partition} uses this QOS; remove the QOS from the partition first"
 
 
-def _stays_default(key: Key, to_be: Mapping[Key, Values]) -> bool:
-    defaults = (k for k, v in to_be.items() if (k.kind, k.name) == (USER, key.name) and v.get("Default"))
-    return key.kind == USER and list(defaults) == [key]
+def _possible_dependents(
+    key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm
+) -> Iterator[tuple[Key, str, Values]]:
+    """Yield the key, the place (for messages) and the values of each record that may depend on the item."""
+    assert live.database
+    cluster = live.controller.cluster
+    yield from ((other, "", values) for other, values in after_sync.items() if other != key)
+    for association in live.database.associations:
+        if association.cluster != cluster and key.kind == QOS:
+            yield association.key, f" on cluster {association.cluster}", association.values
+        elif association.cluster == cluster and association.partition:
+            yield association.key, f" in partition {association.partition}", association.values
 
 
-def _names(values: Values, qos: str) -> bool:
-    listed = (values.get(field, "").split(",") for field in ("QOS", "DefaultQOS", "Preempt"))
-    return any(qos == name.lstrip("+-") for names in listed for name in names)
+def _is_only_default(key: Key, after_sync: Mapping[Key, Values]) -> bool:
+    """Return whether `key` is a user in the account that is still that user's default after the sync."""
+    defaults = [
+        other
+        for other, values in after_sync.items()
+        if (other.kind, other.name) == (USER, key.name) and values.get("Default")
+    ]
+    return key.kind == USER and defaults == [key]
 
 
-def _in_order(found: Mapping[Key, Values]) -> list[Key]:
-    """Each after what it names, and a user's default account before the others."""
+def _refers_to_qos(values: Values, qos: str) -> bool:
+    lists = (values.get(field, "").split(",") for field in ("QOS", "DefaultQOS", "Preempt"))
+    return any(qos == name.lstrip("+-") for names in lists for name in names)
+
+
+def _creation_order(values_by_key: Mapping[Key, Values]) -> list[Key]:
+    """Sort the keys: an item follows the items that it names, and a user's default account is first."""
     graph = {
         key: [
             items.key(key.kind, name)
             for name in values.get("Preempt" if key.kind == QOS else "Parent", "").split(",")
         ]
-        for key, values in found.items()
+        for key, values in values_by_key.items()
     }
-    ordered = [key for key in TopologicalSorter(graph).static_order() if key in found]
+    ordered = [key for key in TopologicalSorter(graph).static_order() if key in values_by_key]
     return sorted(
-        ordered, key=lambda key: (items.IN_THE_DATABASE.index(key.kind), "Default" not in found[key])
+        ordered, key=lambda key: (items.DATABASE_KINDS.index(key.kind), "Default" not in values_by_key[key])
     )

@@ -1,4 +1,4 @@
-"""From git, our file and slurmctld: the changes to settings and partitions, and the file to come."""
+"""Compares git, the managed file and slurmctld, to find the changes to settings and partitions."""
 
 from collections.abc import Iterable, Iterator
 from copy import copy
@@ -10,40 +10,43 @@ from reconciler.core.wording import count
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.diff import live_items, preconditions
 from reconciler.targets.slurm.diff.item_changes import (
-    Pairs,
-    change_of,
+    FieldPairs,
+    deletions,
+    diff_values,
+    item_change,
     needs_restart,
-    pairs_of,
-    removals,
 )
 from reconciler.targets.slurm.formats import conf_file, value_formats
 from reconciler.targets.slurm.items import Item, Items, Values
-from reconciler.targets.slurm.live_state import Live
+from reconciler.targets.slurm.live_state import LiveSlurm
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 
-_IN_THE_FILE = "the file says otherwise"
-_GROUPS = ("Priority", "Preempt", "Accounting")  # the settings of each have to agree with each other
+_ONLY_FILE_DIFFERS = "only the managed file differs from git"
+# The settings that share one of these prefixes must agree with each other, so they are deferred together.
+_SETTING_PREFIXES = ("Priority", "Preempt", "Accounting")
 
 
 @dataclass
-class Configuration:
+class ConfigurationDiff:
+    """The changes to settings and partitions, and the new managed file that results from them."""
+
     wanted: Items
-    live: Live
+    live: LiveSlurm
     stored: SlurmInventory | None
     changes: list[Change] = field(default_factory=list)
-    draining: set[str] = field(default_factory=set)  # partitions that are to go once they are empty
+    draining: set[str] = field(default_factory=set)  # partitions to delete when they have no more jobs
 
     def __post_init__(self) -> None:
-        self._written = live_items.written(self.live.files)
-        self._shown = live_items.shown(self.live)
+        self._in_file = live_items.file_items(self.live.files)
+        self._in_controller = live_items.controller_values(self.live)
         self._baseline = live_items.baseline(self.live, self.stored)
-        self.changes += [*self._settings(), *self._partitions()]
-        if owed := live_items.owed(self.live.controller, self.stored):
+        self.changes += [*self._setting_changes(), *self._partition_changes()]
+        if reload := live_items.pending_reload(self.live.controller, self.stored):
             key = items.key(items.FILE, self.live.files.path.rpartition("/")[2])
-            change = change_of("update", key, None, {}, "a sync ended before it was loaded")
-            self.changes.append(replace(change, takes=owed))
+            reason = "an earlier sync ended before slurmctld loaded this file"
+            self.changes.append(replace(item_change("update", key, None, {}, reason), takes=reload))
 
-    def copy(self) -> "Configuration":
+    def copy(self) -> "ConfigurationDiff":
         """Return a copy that can be revised without affecting this one."""
         duplicate = copy(self)
         duplicate.changes = list(self.changes)
@@ -55,126 +58,172 @@ class Configuration:
 
     @property
     def planned(self) -> list[Change]:
-        return [each for each in self.changes if each.result == "planned"]
+        return [change for change in self.changes if change.result == "planned"]
 
     @property
-    def restarts(self) -> bool:
-        return any(each.takes == "restart" for each in self.planned)
+    def requires_restart(self) -> bool:
+        return any(change.takes == "restart" for change in self.planned)
 
     @property
-    def dropped(self) -> list[str]:
-        """What our file has now, and git does not."""
-        return [
-            str(key) if key not in self.wanted else f"{name} of {key}"
-            for key, item in self._written.items()
-            for name in (item.values.keys() - self.wanted[key].values.keys() if key in self.wanted else [""])
-        ]
+    def undeclared(self) -> list[str]:
+        """The names of the items and fields that are in the managed file but not in git."""
+        names: list[str] = []
+        for key, item in self._in_file.items():
+            if key in self.wanted:
+                names += (f"{name} of {key}" for name in item.values.keys() - self.wanted[key].values.keys())
+            else:
+                names.append(str(key))
+        return names
 
-    def text(self, *, whole: bool = False) -> str:
-        """With all that is planned; or `whole`, as git has it."""
-        waiting = {each.key for each in self.changes if each.result == "skipped" and not whole}
-        found = {key: item for key, item in self.wanted.items() if key not in waiting}
-        has_default = any(each.values.get("Default") == "YES" for each in found.values())
-        for key in sorted(waiting):
-            if kept := self._written.get(key) or self._as_stored(key):
-                over = {"State": "DRAIN"} if key.kind == items.PARTITION and key.name in self.draining else {}
-                over |= {"Default": "NO"} if has_default and key.kind == items.PARTITION else {}
-                found[key] = Item({**kept.values, **over})
-        return conf_file.text_of(found)
+    def file_text(self, *, include_skipped: bool = False) -> str:
+        """Return the new managed file. An item whose change is skipped keeps its current values.
 
-    def hold(self, against_restart: str) -> None:
-        """Once the brakes have had their say on the removals."""
-        for change in removals(self.planned):
-            if jobs := sum(change.key.name in job.partitions for job in self.live.controller.jobs):
-                self.drain(change, count(jobs, "job"))
-        if any(preconditions.other_nodes(self.live)):
-            reason = "slurm.conf has other nodes than slurmctld"
+        With `include_skipped`, return the file exactly as git declares it.
+        """
+        skipped = {
+            change.key for change in self.changes if change.result == "skipped" and not include_skipped
+        }
+        content = {key: item for key, item in self.wanted.items() if key not in skipped}
+        has_default = any(item.values.get("Default") == "YES" for item in content.values())
+        for key in sorted(skipped):
+            if current := self._in_file.get(key) or self._stored_partition(key):
+                values = dict(current.values)
+                if key.kind == items.PARTITION and key.name in self.draining:
+                    values["State"] = "DRAIN"
+                if key.kind == items.PARTITION and has_default:
+                    values["Default"] = "NO"
+                content[key] = Item(values)
+        return conf_file.render_file(content)
+
+    def defer_unsafe_changes(self, restart_refusal: str) -> None:
+        """Skip the changes that cannot be applied safely now. Call this after the prune guards have run.
+
+        `restart_refusal` says why slurmctld must not be restarted. It is empty if a restart is allowed.
+        """
+        all_jobs = self.live.controller.jobs
+        for change in deletions(self.planned):
+            if jobs := sum(change.key.name in job.partitions for job in all_jobs):
+                self.drain_instead(change, count(jobs, "job"))
+        if any(preconditions.node_differences(self.live)):
+            reason = "slurm.conf and slurmctld have different nodes"
             self.changes = [
                 replace(change, takes="restart", reason=reason) if change.result == "planned" else change
                 for change in self.changes
             ]
-        if reason := preconditions.against_reload(self.live, self.stored, self.wanted):
+        if reason := preconditions.reason_to_defer_reload(self.live, self.stored, self.wanted):
             self._skip(self.changes, reason)
-        if suspended := sum(job.state == "SUSPENDED" for job in self.live.controller.jobs):
-            reason = f"nothing but gang scheduling would resume {count(suspended, 'suspended job')}"
-            self._skip(filter(_ends_gangs, self.changes), reason)
-        for change in [each for each in self.planned if each.takes == "restart" and against_restart]:
-            self._skip([change], "; ".join(filter(None, (change.reason, against_restart))))
-        for change in [each for each in self.changes if each.takes == "restart" and each.result == "skipped"]:
-            for group in (each for each in _GROUPS if _is_in(change, each)):
-                self._skip(
-                    (each for each in self.changes if _is_in(each, group)), f"it waits for {change.key.name}"
-                )
+        if suspended := sum(job.state == "SUSPENDED" for job in all_jobs):
+            reason = f"gang scheduling is still needed to resume {count(suspended, 'suspended job')}"
+            self._skip(filter(_disables_gang_scheduling, self.changes), reason)
+        for change in self.planned:
+            if change.takes == "restart" and restart_refusal:
+                self._skip([change], "; ".join(filter(None, (change.reason, restart_refusal))))
+        self._defer_related_settings()
 
-    def drain(self, removal: Change, jobs: str) -> None:
-        key = removal.key
+    def _defer_related_settings(self) -> None:
+        """Skip the settings that must change together with a setting that waits for a restart."""
+        waiting = [
+            change for change in self.changes if change.takes == "restart" and change.result == "skipped"
+        ]
+        for change in waiting:
+            for prefix in _SETTING_PREFIXES:
+                if _is_setting_with_prefix(change, prefix):
+                    related = (other for other in self.changes if _is_setting_with_prefix(other, prefix))
+                    self._skip(
+                        related, f"it must be applied together with {change.key.name}, which is skipped"
+                    )
+
+    def drain_instead(self, deletion: Change, jobs: str) -> None:
+        """Skip the deletion of a partition that has jobs, and drain it. `jobs` is text, such as "2 jobs"."""
+        key = deletion.key
         self.draining.add(key.name)
         states = (
-            self._shown.get(key.name, {}).get("State"),
-            self._written.get(key, Item({})).values.get("State"),
+            self._in_controller.get(key.name, {}).get("State"),
+            self._in_file.get(key, Item({})).values.get("State"),
         )
-        if other := [each for each in states if each != "DRAIN"]:
-            change = change_of("update", key, None, {"State": (other[0], "DRAIN")})
-            self.changes.insert(self.changes.index(removal), change)
-        self._skip([removal], f"it has {jobs}; it takes no new ones, and goes once they have ended")
+        if other_states := [state for state in states if state != "DRAIN"]:
+            change = item_change("update", key, None, {"State": (other_states[0], "DRAIN")})
+            self.changes.insert(self.changes.index(deletion), change)
+        reason = f"the partition has {jobs}; it accepts no new jobs, and will be deleted when it is empty"
+        self._skip([deletion], reason)
 
-    def _as_stored(self, key: Key) -> Item | None:
-        """A partition that was taken out of our file by hand, and that slurmctld still has."""
-        held = self.stored.items if self.stored and key.name in self._shown else ()
-        return next((Item(each.values) for each in held if each.key == key), None)
+    def _stored_partition(self, key: Key) -> Item | None:
+        """Return a partition as the inventory records it, if slurmctld still has that partition.
 
-    def _settings(self) -> Iterator[Change]:
-        shown, baseline = self._shown[live_items.SETTINGS], self._baseline.get(live_items.SETTINGS, {})
-        forced, theirs = (
-            live_items.in_force(self.live.controller, self.stored),
-            conf_file.settings(self.live.files.others),
-        )
-        ever = [each.name for each in (*self.wanted, *self._written) if each.kind == items.SETTING]
-        for name in dict.fromkeys([*ever, *(each for each in baseline if each.lower() not in theirs)]):
+        This is for a partition that someone removed from the managed file manually.
+        """
+        entries = self.stored.items if self.stored and key.name in self._in_controller else ()
+        return next((Item(entry.values) for entry in entries if entry.key == key), None)
+
+    def _setting_changes(self) -> Iterator[Change]:
+        reported = self._in_controller[live_items.SETTINGS_KEY]
+        baseline = self._baseline.get(live_items.SETTINGS_KEY, {})
+        in_effect = live_items.settings_in_effect(self.live.controller, self.stored)
+        unmanaged = conf_file.settings(self.live.files.other_lines)
+        names = [key.name for key in (*self.wanted, *self._in_file) if key.kind == items.SETTING]
+        names += [name for name in baseline if name.lower() not in unmanaged]
+        for name in dict.fromkeys(names):
             key = items.key(items.SETTING, name)
-            wanted, filed = (_value(each.get(key)) for each in (self.wanted, self._written))
-            filed = filed or (value_formats.NONE if wanted == value_formats.NONE else None)
-            live, goal = shown.get(name), wanted
-            if wanted is None and filed is None:  # Slurm's own default, as it last showed it
-                goal = baseline.get(name)
-            if name in forced and (goal or filed is None) and needs_restart(name, forced[name], goal):
-                owed = "slurmctld has read it, and has not been restarted since" if live == goal else ""
-                yield self._setting(key, forced[name], goal, owed)
+            wanted = _value(self.wanted.get(key))
+            in_file = _value(self._in_file.get(key)) or None
+            if in_file is None and wanted == value_formats.NONE:  # "none" is written by leaving the line out
+                in_file = value_formats.NONE
+            live = reported.get(name)
+            # If neither git nor the file sets it, the goal is Slurm's default, which the baseline records.
+            goal = baseline.get(name) if wanted is None and in_file is None else wanted
+            if name in in_effect and (goal or in_file is None) and needs_restart(name, in_effect[name], goal):
+                reason = (
+                    "slurmctld has read the new value, but has not been restarted" if live == goal else ""
+                )
+                yield self._setting_change(key, in_effect[name], goal, reason)
             elif live is not None and goal is not None and live != goal:
-                yield self._setting(key, live, goal)
-            elif filed != wanted:
-                yield self._setting(key, filed, wanted, _IN_THE_FILE if live == wanted else "", is_filed=True)
+                yield self._setting_change(key, live, goal)
+            elif in_file != wanted:
+                reason = _ONLY_FILE_DIFFERS if live == wanted else ""
+                yield self._setting_change(key, in_file, wanted, reason, file_only=True)
 
-    def _setting(
-        self, key: Key, before: str | None, after: str | None, reason: str = "", *, is_filed: bool = False
+    def _setting_change(
+        self, key: Key, before: str | None, after: str | None, reason: str = "", *, file_only: bool = False
     ) -> Change:
-        change = change_of(
+        change = item_change(
             "update", key, self.wanted.get(key), {items.VALUE: (before or None, after or None)}
         )
-        if is_filed and after is not None:  # what is in force stays so
+        if file_only and after is not None:  # the value in effect stays the same, so no restart is needed
             change = replace(change, takes="reconfigure")
         return replace(change, reason=reason if before is not None else "")
 
-    def _partitions(self) -> Iterator[Change]:
-        for key, item in ((k, v) for k, v in self.wanted.items() if k.kind == items.PARTITION):
-            live, filed = self._shown.get(key.name), self._written.get(key, Item({})).values
-            if live is None:
-                yield change_of("create", key, item, pairs_of({}, item.values))
-                continue
-            # A key that git has dropped is in the file, which tells of it better.
-            usual = {k: v for k, v in self._baseline.get(key.name, {}).items() if k not in filed}
-            drift = _differing(live, usual | dict(item.values))
-            if pairs := {**pairs_of(filed, item.values), **drift}:
-                told = drift or any(after is None and name in live for name, (_, after) in pairs.items())
-                yield change_of("update", key, item, pairs, "" if told else _IN_THE_FILE)
-        theirs = {name for name, _ in conf_file.records(self.live.files.others, "partitionname")}
-        held = [each.key for each in (self.stored.items if self.stored else ()) if each.name in self._shown]
-        for key in dict.fromkeys([*self._written, *held]):
-            if key.kind == items.PARTITION and key not in self.wanted and key.name not in theirs:
-                yield change_of("delete", key, None, {})
+    def _partition_changes(self) -> Iterator[Change]:
+        for key, item in self.wanted.items():
+            if key.kind == items.PARTITION and (change := self._partition_change(key, item)):
+                yield change
+        unmanaged = {name for name, _ in conf_file.records(self.live.files.other_lines, "partitionname")}
+        entries = self.stored.items if self.stored else ()
+        still_live = [entry.key for entry in entries if entry.name in self._in_controller]
+        for key in dict.fromkeys([*self._in_file, *still_live]):
+            if key.kind == items.PARTITION and key not in self.wanted and key.name not in unmanaged:
+                yield item_change("delete", key, None, {})
+
+    def _partition_change(self, key: Key, item: Item) -> Change | None:
+        """Return the creation or update that a declared partition needs, or None."""
+        live = self._in_controller.get(key.name)
+        if live is None:
+            return item_change("create", key, item, diff_values({}, item.values))
+        in_file = self._in_file.get(key, Item({})).values
+        # A field that was removed from git is still in the file, so the comparison with the file reports it.
+        defaults = {
+            name: value for name, value in self._baseline.get(key.name, {}).items() if name not in in_file
+        }
+        live_differences = _differences(live, defaults | dict(item.values))
+        pairs = {**diff_values(in_file, item.values), **live_differences}
+        if not pairs:
+            return None
+        clears_live_field = any(after is None and name in live for name, (_, after) in pairs.items())
+        reason = "" if live_differences or clears_live_field else _ONLY_FILE_DIFFERS
+        return item_change("update", key, item, pairs, reason)
 
 
-def _differing(live: Values, goal: Values) -> Pairs:
+def _differences(live: Values, goal: Values) -> FieldPairs:
+    """Return the fields of `goal` that have another value in `live`. An empty value means "not set"."""
     return {
         name: (live.get(name) or None, value or None)
         for name, value in goal.items()
@@ -182,16 +231,16 @@ def _differing(live: Values, goal: Values) -> Pairs:
     }
 
 
-def _value(item: Item | None) -> str | None:
-    return item.values[items.VALUE] if item else None
+def _value(setting: Item | None) -> str | None:
+    return setting.values[items.VALUE] if setting else None
 
 
-def _ends_gangs(change: Change) -> bool:
-    is_mode = change.key == items.key(items.SETTING, "PreemptMode") and change.takes == "restart"
-    return (
-        is_mode and "GANG" in (change.fields[0].before or "") and "GANG" not in (change.fields[0].after or "")
-    )
+def _disables_gang_scheduling(change: Change) -> bool:
+    if change.key != items.key(items.SETTING, "PreemptMode") or change.takes != "restart":
+        return False
+    mode = change.fields[0]
+    return "GANG" in (mode.before or "") and "GANG" not in (mode.after or "")
 
 
-def _is_in(change: Change, group: str) -> bool:
-    return change.key.kind == items.SETTING and change.key.name.startswith(group)
+def _is_setting_with_prefix(change: Change, prefix: str) -> bool:
+    return change.key.kind == items.SETTING and change.key.name.startswith(prefix)

@@ -1,4 +1,4 @@
-"""How an item differs from what it should be, and what Slurm needs for that to hold."""
+"""Builds the `Change` for an item, including whether it needs a reconfigure or a restart."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -15,7 +15,8 @@ from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import DesiredSlurm, Item, Items, Values
 
 NO_PRUNING = "the settings say prune: false"
-READ_AT_START = ("PriorityType", items.ENFORCE, "PreemptMode")
+# The settings that slurmctld applies only when it starts.
+STARTUP_SETTINGS = ("PriorityType", items.ENFORCE, "PreemptMode")
 
 _FIELD_STYLES: dict[str, FieldStyle] = {
     items.SETTING: "unnamed",
@@ -24,17 +25,19 @@ _FIELD_STYLES: dict[str, FieldStyle] = {
     items.JOB: "assignment",
 }
 
-Pairs = Mapping[str, tuple[str | None, str | None]]  # by field: before and after
+FieldPairs = Mapping[str, tuple[str | None, str | None]]  # for each field: its value before and after
 
 
 def needs_restart(setting: str, before: str | None, after: str | None) -> bool:
-    if setting == "PreemptMode":  # only gang scheduling is set up at the start
+    """Return whether this change of a setting takes effect only when slurmctld restarts."""
+    if setting == "PreemptMode":  # only its GANG part needs a restart
         return ("GANG" in (before or "")) != ("GANG" in (after or ""))
     unset = value_formats.NONE if setting == items.ENFORCE else None
-    return setting in READ_AT_START and (before or unset) != (after or unset)
+    return setting in STARTUP_SETTINGS and (before or unset) != (after or unset)
 
 
-def pairs_of(before: Values, after: Values) -> Pairs:
+def diff_values(before: Values, after: Values) -> FieldPairs:
+    """Return the old and the new value of each field that differs."""
     return {
         name: (before.get(name), after.get(name))
         for name in {**after, **before}
@@ -42,7 +45,8 @@ def pairs_of(before: Values, after: Values) -> Pairs:
     }
 
 
-def change_of(action: Action, key: Key, item: Item | None, pairs: Pairs, reason: str = "") -> Change:
+def item_change(action: Action, key: Key, item: Item | None, pairs: FieldPairs, reason: str = "") -> Change:
+    """Return a change to a Slurm item. `item` provides the locations in git, if there are any."""
     takes: Takes = "reconfigure" if key.kind in (items.SETTING, items.PARTITION) else "live"
     if key.kind == items.SETTING and needs_restart(key.name, *pairs[items.VALUE]):
         takes = "restart"
@@ -65,52 +69,48 @@ def change_of(action: Action, key: Key, item: Item | None, pairs: Pairs, reason:
     )
 
 
-def removals(changes: Iterable[Change]) -> list[Change]:
-    return [each for each in changes if each.action == "delete"]
+def deletions(changes: Iterable[Change]) -> list[Change]:
+    return [change for change in changes if change.action == "delete"]
 
 
-def between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prunes: bool) -> list[Change]:
-    """Of two revisions."""
+def changes_between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prunes: bool) -> list[Change]:
+    """Return the changes from one revision to another, without access to Slurm."""
     if new and new.on_vertex:
-        return _on_vertex(old, new)
-    before, after = (each.items if each and not each.on_vertex else {} for each in (old, new))
-    changes = list(_between(before, after))
-    going = removals(changes)
-    held = prune_guards.PruneLimits(uncommitted=False, allow_mass=False).blocked_reason(
-        len(going), len(before)
-    )
-    if reason := held if prunes else NO_PRUNING:
-        return skip_selected(changes, going, reason)
+        return _vertex_changes(old, new)
+    before = old.items if old and not old.on_vertex else {}
+    changes = list(_diff_items(before, new.items if new else {}))
+    deleted = deletions(changes)
+    limits = prune_guards.PruneLimits(uncommitted=False, allow_mass=False)
+    reason = limits.blocked_reason(len(deleted), len(before)) if prunes else NO_PRUNING
+    if reason:
+        return skip_selected(changes, deleted, reason)
     return changes
 
 
-def _on_vertex(old: DesiredSlurm | None, new: DesiredSlurm) -> list[Change]:
-    """How a change takes effect there is up to Vertex."""
+def _vertex_changes(old: DesiredSlurm | None, new: DesiredSlurm) -> list[Change]:
+    """Return at most one change, for the whole cluster. Vertex decides how the change takes effect."""
     key = items.key(new.cluster.kind, new.cluster.metadata.name)
     if old is None or old.cluster.key != new.cluster.key:
         return [Change("create", well_known.API_VERSION, key, new.at(), target=items.TARGET)]
-    before, after = (each.cluster.spec.model_dump(by_alias=True) for each in (old, new))
-    fields = tuple(
-        replace(
-            each, source=new.at(*(to_snake(step) if isinstance(step, str) else step for step in each.steps))
-        )
-        for each in value_changes(before, after)
-    )
-    return (
-        [Change("update", well_known.API_VERSION, key, new.at(), fields, target=items.TARGET)]
-        if fields
-        else []
-    )
+    before = old.cluster.spec.model_dump(by_alias=True)
+    after = new.cluster.spec.model_dump(by_alias=True)
+    fields = []
+    for field in value_changes(before, after):
+        path = (to_snake(step) if isinstance(step, str) else step for step in field.steps)
+        fields.append(replace(field, source=new.at(*path)))
+    if not fields:
+        return []
+    return [Change("update", well_known.API_VERSION, key, new.at(), tuple(fields), target=items.TARGET)]
 
 
-def _between(before: Items, after: Items) -> Iterator[Change]:
+def _diff_items(before: Items, after: Items) -> Iterator[Change]:
     for key in {**after, **before}:
         old, new = before.get(key), after.get(key)
-        pairs = pairs_of(old.values if old else {}, new.values if new else {})
+        pairs = diff_values(old.values if old else {}, new.values if new else {})
         if key.kind in (items.SETTING, items.SCRIPTS) or (old and new):
             if pairs:
-                yield change_of("update", key, new or Item({}, old.source if old else None), pairs)
+                yield item_change("update", key, new or Item({}, old.source if old else None), pairs)
         elif new:
-            yield change_of("create", key, new, pairs)
+            yield item_change("create", key, new, pairs)
         else:
-            yield change_of("delete", key, old, {})
+            yield item_change("delete", key, old, {})

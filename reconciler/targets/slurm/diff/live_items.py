@@ -1,98 +1,114 @@
-"""What our file says and what slurmctld shows, in the spelling of git's items."""
+"""Normalizes the content of the managed file and the state of slurmctld, for comparison with git."""
 
 from collections.abc import Iterable
 
 from reconciler.core.objects import Key
 from reconciler.targets.slurm import items
-from reconciler.targets.slurm.diff.item_changes import READ_AT_START, needs_restart
+from reconciler.targets.slurm.diff.item_changes import STARTUP_SETTINGS, needs_restart
 from reconciler.targets.slurm.formats import conf_file, hostlist, value_formats
-from reconciler.targets.slurm.formats.conf_file import Files
+from reconciler.targets.slurm.formats.conf_file import ConfFiles
 from reconciler.targets.slurm.items import Item, Values
-from reconciler.targets.slurm.live_state import Controller, Live
+from reconciler.targets.slurm.live_state import ControllerState, LiveSlurm
 from reconciler.targets.slurm.stored_formats import Reload, SlurmInventory
 
-SETTINGS = ""  # their place among what was shown
+SETTINGS_KEY = ""  # the key of the settings, in a dict whose other keys are partition names
 _UNSET = ("(null)", "N/A")
-_DERIVED = ("TotalCPUs", "TotalNodes", "TRES", "NodeSets")
+_DERIVED_FIELDS = ("TotalCPUs", "TotalNodes", "TRES", "NodeSets")  # slurmctld computes these for a partition
 
 
-def written(files: Files) -> dict[Key, Item]:
-    given = (pair for line in files.ours if not line.record for pair in line.pairs)
-    found = {
+def file_items(files: ConfFiles) -> dict[Key, Item]:
+    """Return the settings and partitions that the managed file contains now."""
+    pairs = (pair for line in files.managed_lines if not line.record for pair in line.pairs)
+    settings = {
         items.key(items.SETTING, name): Item({items.VALUE: value})
-        for name, value in items.normalised(items.SETTING, given).items()
+        for name, value in items.normalize_values(items.SETTING, pairs).items()
     }
     partitions = {
-        name: {"Nodes": "", "Default": "NO", "State": "UP"} | _partition(line.pairs[1:], files)
-        for name, line in conf_file.records(files.ours, "partitionname")
+        name: {"Nodes": "", "Default": "NO", "State": "UP"} | _partition_values(line.pairs[1:], files)
+        for name, line in conf_file.records(files.managed_lines, "partitionname")
     }
-    defaults = [each for each in partitions.values() if each["Default"] == "YES"]
-    for each in defaults[:-1]:  # the last wins
-        each["Default"] = "NO"
-    return found | {items.key(items.PARTITION, name): Item(each) for name, each in partitions.items()}
+    defaults = [values for values in partitions.values() if values["Default"] == "YES"]
+    for values in defaults[:-1]:  # Slurm uses the last default partition
+        values["Default"] = "NO"
+    return settings | {items.key(items.PARTITION, name): Item(values) for name, values in partitions.items()}
 
 
-def shown(live: Live) -> dict[str, dict[str, str]]:
+def controller_values(live: LiveSlurm) -> dict[str, dict[str, str]]:
+    """Return the values that slurmctld reports for each partition, and its settings under `SETTINGS_KEY`."""
     partitions = {
-        name: _partition((pair for pair in each.items() if pair[0] not in _DERIVED), live.files)
-        for name, each in live.controller.partitions.items()
+        name: _partition_values(
+            (pair for pair in values.items() if pair[0] not in _DERIVED_FIELDS), live.files
+        )
+        for name, values in live.controller.partitions.items()
     }
-    return partitions | {SETTINGS: settings_of(live.controller)}
+    return partitions | {SETTINGS_KEY: controller_settings(live.controller)}
 
 
-def settings_of(controller: Controller) -> dict[str, str]:
-    """Under priority/basic it has no weights."""
-    given = {name: value for name, value in controller.config.items() if name in items.MARKS[items.SETTING]}
-    unset = {"preempttype": "preempt/none"}  # from 23.11
-    return items.normalised(
-        items.SETTING, ((k, unset.get(k, "") if v in _UNSET else v) for k, v in given.items())
+def controller_settings(controller: ControllerState) -> dict[str, str]:
+    """Return slurmctld's values of the settings that git can set. Under priority/basic, it has no weights."""
+    when_unset = {"preempttype": "preempt/none"}  # since Slurm 23.11, preempt/none is reported as unset
+    pairs = (
+        (name, when_unset.get(name, "") if value in _UNSET else value)
+        for name, value in controller.config.items()
+        if name in items.SLURM_KEYS[items.SETTING]
     )
+    return items.normalize_values(items.SETTING, pairs)
 
 
-def in_force(controller: Controller, stored: SlurmInventory | None) -> dict[str, str]:
-    """Of the settings that are read only at the start."""
-    if stored and stored.booted == controller.booted:
+def settings_in_effect(controller: ControllerState, stored: SlurmInventory | None) -> dict[str, str]:
+    """Return the values that the `STARTUP_SETTINGS` had when slurmctld started."""
+    if stored and stored.booted == controller.boot_time:
         return stored.in_force
-    return {name: value for name, value in settings_of(controller).items() if name in READ_AT_START}
+    return {
+        name: value for name, value in controller_settings(controller).items() if name in STARTUP_SETTINGS
+    }
 
 
-def owed(controller: Controller, stored: SlurmInventory | None) -> Reload | None:
-    """What a sync that ended halfway has left to do, unless somebody has done it since."""
+def pending_reload(controller: ControllerState, stored: SlurmInventory | None) -> Reload | None:
+    """Return the reload that an interrupted sync did not finish, unless someone has done it since."""
     if stored is None or stored.owed is None:
         return None
-    is_done = controller.has_loaded_the_files and (
-        stored.owed != "restart" or stored.booted != controller.booted
+    is_done = controller.has_loaded_files and (
+        stored.owed != "restart" or stored.booted != controller.boot_time
     )
     return None if is_done else stored.owed
 
 
-def awaiting_restart(controller: Controller, stored: SlurmInventory | None) -> list[str]:
-    read = settings_of(controller)
-    return [k for k, v in in_force(controller, stored).items() if needs_restart(k, v, read.get(k))]
+def awaiting_restart(controller: ControllerState, stored: SlurmInventory | None) -> list[str]:
+    """Return the names of the settings whose new values slurmctld has read, but does not use yet."""
+    reported = controller_settings(controller)
+    in_effect = settings_in_effect(controller, stored)
+    return [name for name, value in in_effect.items() if needs_restart(name, value, reported.get(name))]
 
 
-def baseline(live: Live, stored: SlurmInventory | None) -> dict[str, dict[str, str]]:
-    """What was shown when the files were last loaded. The operator's own edits may have moved any default."""
-    return stored.shown if stored and stored.defaults == live.files.defaults else {}
+def baseline(live: LiveSlurm, stored: SlurmInventory | None) -> dict[str, dict[str, str]]:
+    """Return the values that slurmctld reported after it loaded the files, as `controller_values` does.
+
+    They are the expected values of the fields that git does not set. The result is empty if the administrator
+    has since edited a line of slurm.conf that can change those values.
+    """
+    return stored.shown if stored and stored.defaults == live.files.defaults_digest else {}
 
 
-def default_of_others(files: Files) -> tuple[str, conf_file.Line] | None:
-    return next(
-        (
-            (name, line)
-            for name, line in conf_file.records(files.others, "partitionname")
-            if value_formats.yes_or_no(line.value("Default") or "") == "YES"
-        ),
-        None,
+def unmanaged_default_partition(files: ConfFiles) -> tuple[str, conf_file.ConfLine] | None:
+    """Return the name and the line of a default partition outside the managed file, or None."""
+    for name, line in conf_file.records(files.other_lines, "partitionname"):
+        if value_formats.yes_or_no(line.value("Default") or "") == "YES":
+            return name, line
+    return None
+
+
+def _partition_values(pairs: Iterable[tuple[str, str]], files: ConfFiles) -> dict[str, str]:
+    values = items.normalize_values(
+        items.PARTITION, ((name, "" if value in _UNSET else value) for name, value in pairs)
     )
+    return values | {"Nodes": hostlist.compress(_partition_nodes(values, files))}
 
 
-def _partition(pairs: Iterable[tuple[str, str]], files: Files) -> dict[str, str]:
-    values = items.normalised(items.PARTITION, ((k, "" if v in _UNSET else v) for k, v in pairs))
-    return values | {"Nodes": hostlist.compressed(_nodes(values, files))}
-
-
-def _nodes(values: Values, files: Files) -> Iterable[str]:
-    sets = {name: line.value("Nodes") or name for name, line in conf_file.records(files.others, "nodeset")}
-    for name in hostlist.expanded(values.get("Nodes", "")):
-        yield from files.nodes if name.upper() == "ALL" else hostlist.expanded(sets.get(name, name))
+def _partition_nodes(values: Values, files: ConfFiles) -> Iterable[str]:
+    """Yield the names of a partition's nodes, with ALL and node sets expanded."""
+    node_sets = {
+        name: line.value("Nodes") or name for name, line in conf_file.records(files.other_lines, "nodeset")
+    }
+    for name in hostlist.expand(values.get("Nodes", "")):
+        yield from files.node_states if name.upper() == "ALL" else hostlist.expand(node_sets.get(name, name))

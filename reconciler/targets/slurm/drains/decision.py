@@ -1,7 +1,7 @@
-"""Which Slurm nodes to drain, whose jobs to requeue, and which to give back.
+"""Decides which Slurm nodes to drain or undrain, and which jobs to requeue.
 
-Slurm cannot close one chip, so a bad one takes its node out. The node's `Reason` is the only record: it
-says that we drained it, and why.
+Slurm cannot isolate a single chip, so a bad chip drains its whole node. The node's `Reason` is the only
+record that the reconciler drained the node, and why.
 """
 
 import re
@@ -15,124 +15,143 @@ from reconciler.remediation.fleet import FleetNode
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.targets.slurm import items
-from reconciler.targets.slurm.diff.item_changes import change_of
-from reconciler.targets.slurm.live_state import RUNNING, Controller, Job, Node
+from reconciler.targets.slurm.diff.item_changes import item_change
+from reconciler.targets.slurm.live_state import RUNNING_STATES, ControllerState, SlurmJob, SlurmNode
 
-_OURS = "npu-reconciler: "
-_LONGEST_REASON = 200
+_REASON_PREFIX = "npu-reconciler: "
+_MAX_REASON_LENGTH = 200
 
 
-class Cause(NamedTuple):
+class DrainCause(NamedTuple):
+    """Why a node must be drained, and whether its running jobs must be requeued."""
+
     kind: Literal["held", "fault", "maintenance"]
     text: str
     requeues: bool = True
 
     @property
     def reason(self) -> str:
-        """Of characters that scontrol hands back as they went in."""
+        """The node's `Reason`. It has only characters that scontrol stores and reports unchanged."""
         plain = re.sub(r"[^\w.,:;/()+-]+", " ", f"{self.kind}: {self.text}")
-        return (_OURS + plain)[:_LONGEST_REASON].strip()
+        return (_REASON_PREFIX + plain)[:_MAX_REASON_LENGTH].strip()
 
 
 @dataclass(frozen=True)
-class Reports:
-    """What Kubernetes knows of the chips."""
+class HealthReports:
+    """The health of the nodes, as Kubernetes reports it.
 
-    condemned: Mapping[str, Cause] = field(default_factory=dict)
-    sound: frozenset[str] = frozenset()  # a node with no report that can be trusted is neither
-    halted: str = ""
+    A node without a trusted report is neither faulty nor healthy.
+    """
 
-
-def halted(ledger: Ledger) -> str:
-    brake = "fault handling is suspended" if ledger.suspended else "the breaker has tripped"
-    return f"{brake}; see: reconciler resume --help" if ledger.is_halted else ""
+    faulty: Mapping[str, DrainCause] = field(default_factory=dict)
+    healthy: frozenset[str] = frozenset()
+    halt_reason: str = ""  # why fault handling is stopped; empty if it runs
 
 
-def reports_of(machines: Iterable[FleetNode], brake: str) -> Reports:
-    condemned, sound = {}, set()
-    for machine in machines:
-        if causes := sorted(_causes(machine), key=lambda each: not each.requeues):
-            condemned[machine.name] = causes[0]
-        elif machine.health.is_fully_trusted and all(
-            each.effect != "resetting" for each in machine.health.faults
+def halt_reason(ledger: Ledger) -> str:
+    """Return why fault handling is stopped, or "" if it runs."""
+    if not ledger.is_halted:
+        return ""
+    cause = "fault handling is suspended" if ledger.suspended else "the circuit breaker has tripped"
+    return f"{cause}; see: reconciler resume --help"
+
+
+def health_reports(nodes: Iterable[FleetNode], halted_because: str) -> HealthReports:
+    """Classify the nodes of the Kubernetes cluster as faulty, healthy or neither."""
+    faulty = {}
+    healthy = set()
+    for node in nodes:
+        if causes := sorted(_fault_causes(node), key=lambda cause: not cause.requeues):
+            faulty[node.name] = causes[0]
+        elif node.health.is_fully_trusted and all(
+            fault.effect != "resetting" for fault in node.health.faults
         ):
-            sound.add(machine.name)
-    return Reports(condemned, frozenset(sound), brake)
+            healthy.add(node.name)
+    return HealthReports(faulty, frozenset(healthy), halted_because)
 
 
-def _causes(machine: FleetNode) -> Iterator[Cause]:
-    for fault in machine.health.faults:
-        # A kubelet that is gone says nothing of the chips, and Slurm watches its own daemons.
+def _fault_causes(node: FleetNode) -> Iterator[DrainCause]:
+    for fault in node.health.faults:
+        # A failed kubelet does not mean that the chips are bad, and Slurm monitors its own daemons.
         if fault.source != "kubelet" and (fault.is_fatal or fault.effect == "pre-separated"):
-            yield Cause("fault", f"{fault.chip} {fault}".strip(), fault.is_fatal)
-    for isolation, _ in machine.isolations:
+            yield DrainCause("fault", f"{fault.chip} {fault}".strip(), fault.is_fatal)
+    for isolation, _ in node.isolations:
         if isolation.cause in ("hold", "escalation"):
-            yield Cause("fault", f"{isolation.chip} {isolation.reason}", isolation.moves_pods)
+            yield DrainCause("fault", f"{isolation.chip} {isolation.reason}", isolation.moves_pods)
 
 
-def drain_changes(inventory: Inventory, reports: Reports, controller: Controller) -> list[Change]:
-    """Each node before its jobs, so that none of them comes back to it."""
-    pooled = {node for pool in inventory.pools for node in pool.spec.node_names}
-    causes: dict[str, Cause] = {}
-    for node, cause in (
-        *((node, cause) for node, cause in reports.condemned.items() if node in pooled),
-        *_declared(inventory),
-    ):
-        if node not in causes or cause.requeues:
-            causes[node] = cause
-    found = (
-        _node_change(name, node, causes.get(name), name in reports.sound)
+def drain_changes(inventory: Inventory, reports: HealthReports, controller: ControllerState) -> list[Change]:
+    """Return the drains, undrains and requeues that are needed now.
+
+    The nodes come first, so that a requeued job cannot start on the same node again.
+    """
+    pool_nodes = {name for pool in inventory.pools for name in pool.spec.node_names}
+    reported = [(name, cause) for name, cause in reports.faulty.items() if name in pool_nodes]
+    causes: dict[str, DrainCause] = {}
+    for name, cause in (*reported, *_declared_causes(inventory)):
+        if name not in causes or cause.requeues:
+            causes[name] = cause
+    node_changes = (
+        _node_change(name, node, causes.get(name), name in reports.healthy)
         for name, node in controller.nodes.items()
     )
-    changes = list(filter(None, found))
-    requeues = {}
-    jobs = {each.id: each for each in controller.jobs}
-    for job in (each for each in controller.jobs if each.state in RUNNING):
-        if node := next((each for each in job.nodes if each in causes and causes[each].requeues), ""):
-            whole = job.id.partition("+")[0]  # the parts of a heterogeneous job go together, by the first
-            requeues[whole] = _requeue(whole, jobs.get(f"{whole}+0", job), node)
-    changes += requeues.values()
-    if reports.halted:
-        return [replace(change, result="skipped", reason=reports.halted) for change in changes]
+    changes = [*filter(None, node_changes), *_requeue_changes(controller, causes)]
+    if reports.halt_reason:
+        return [replace(change, result="skipped", reason=reports.halt_reason) for change in changes]
     return changes
 
 
-def is_ours(node: Node) -> bool:
-    return "DRAIN" in node.states and node.reason.startswith(_OURS)
+def is_drained_by_us(node: SlurmNode) -> bool:
+    """Return whether the reconciler drained the node, rather than Slurm or an administrator."""
+    return "DRAIN" in node.states and node.reason.startswith(_REASON_PREFIX)
 
 
-def _declared(inventory: Inventory) -> Iterator[tuple[str, Cause]]:
+def _declared_causes(inventory: Inventory) -> Iterator[tuple[str, DrainCause]]:
+    """Yield each node that git puts under maintenance or that has a hold, with the cause."""
     for pool in inventory.pools:
-        cause = Cause("maintenance", f"NodePool {pool.metadata.name}", requeues=False)
+        cause = DrainCause("maintenance", f"NodePool {pool.metadata.name}", requeues=False)
         yield from ((node, cause) for node in pool.spec.maintenance_nodes)
     for policy in inventory.chip_policies:
-        yield from (
-            (each.node, Cause("held", f"chip {each.chip}, {each.reason}")) for each in policy.spec.hold
-        )
+        for hold in policy.spec.hold:
+            yield hold.node, DrainCause("held", f"chip {hold.chip}, {hold.reason}")
 
 
-def _node_change(name: str, node: Node, cause: Cause | None, is_sound: bool) -> Change | None:
-    # To drain a node that is out already would replace its reason, and clear a FAIL.
-    key, drained = items.key(items.NODE, name), not {"DRAIN", "FAIL", "DOWN"}.isdisjoint(node.states)
-    # Its chips stay condemned until a report clears them, whatever else comes and goes.
-    awaits_report = node.reason.startswith(f"{_OURS}fault") and not is_sound
-    if cause and not drained:
-        return _change(key, State=(node.states[0], "DRAIN"), Reason=(node.reason or None, cause.reason))
-    if not is_ours(node) or (awaits_report and not (cause and cause.kind == "fault")):
+def _node_change(name: str, node: SlurmNode, cause: DrainCause | None, is_healthy: bool) -> Change | None:
+    key = items.key(items.NODE, name)
+    # Draining a node that is already out of service would replace its reason, and clear a FAIL state.
+    in_service = {"DRAIN", "FAIL", "DOWN"}.isdisjoint(node.states)
+    # A node that was drained for a fault stays drained until a report shows that it is healthy.
+    awaits_report = node.reason.startswith(f"{_REASON_PREFIX}fault") and not is_healthy
+    if cause and in_service:
+        return _update(key, State=(node.states[0], "DRAIN"), Reason=(node.reason or None, cause.reason))
+    if not is_drained_by_us(node) or (awaits_report and not (cause and cause.kind == "fault")):
         return None
     if cause is None:
-        return _change(key, f"it was drained by {node.reason}", State=("DRAIN", "UNDRAIN"))
-    return _change(key, Reason=(node.reason, cause.reason)) if node.reason != cause.reason else None
+        return _update(
+            key, f"the reason for the drain no longer applies ({node.reason})", State=("DRAIN", "UNDRAIN")
+        )
+    return _update(key, Reason=(node.reason, cause.reason)) if node.reason != cause.reason else None
 
 
-def _requeue(name: str, job: Job, node: str) -> Change:
-    change = _change(items.key(items.JOB, name), f"{job.user}'s, on {node}", State=(job.state, "REQUEUED"))
+def _requeue_changes(controller: ControllerState, causes: Mapping[str, DrainCause]) -> Iterable[Change]:
+    jobs = {job.id: job for job in controller.jobs}
+    changes = {}
+    for job in controller.jobs:
+        bad_nodes = [node for node in job.nodes if node in causes and causes[node].requeues]
+        if job.state in RUNNING_STATES and bad_nodes:
+            # A heterogeneous job is requeued as a whole, and its first component represents it.
+            job_id = job.id.partition("+")[0]
+            changes[job_id] = _requeue(job_id, jobs.get(f"{job_id}+0", job), bad_nodes[0])
+    return changes.values()
+
+
+def _requeue(job_id: str, job: SlurmJob, node: str) -> Change:
+    reason = f"this job of user {job.user} runs on {node}"
+    change = _update(items.key(items.JOB, job_id), reason, State=(job.state, "REQUEUED"))
     if job.requeueable:
         return change
-    return change.skipped(
-        f"{change.reason}; it cannot be requeued, so it runs on until it ends, or: scancel {name}"
-    )
+    return change.skipped(f"{reason} and cannot be requeued; let it finish, or run: scancel {job_id}")
 
 
-def _change(key: Key, reason: str = "", **pairs: tuple[str | None, str]) -> Change:
-    return change_of("update", key, None, pairs, reason)
+def _update(key: Key, reason: str = "", **pairs: tuple[str | None, str]) -> Change:
+    return item_change("update", key, None, pairs, reason)

@@ -13,53 +13,61 @@ from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.controller.shell import Shell
 
-_ENDING, _PAUSE = 45, 1  # Slurm usually gives a job 30 seconds to end
+_JOB_END_TIMEOUT = 45  # seconds; Slurm usually gives a job 30 seconds to end
+_POLL_INTERVAL = 1
 
 
-async def carry_out(shell: Shell, changes: Sequence[Change], results: ResultRecorder) -> list[Finding]:
-    """No job is requeued unless every drain has held: it could come straight back."""
+async def execute(shell: Shell, changes: Sequence[Change], results: ResultRecorder) -> list[Finding]:
+    """Apply the changes to nodes, then requeue the jobs, and return the errors.
+
+    If a change to a node fails, no job is requeued, because the job could start on that node again.
+    """
     findings: list[Finding] = []
-    for kind, command in ((items.NODE, _update), (items.JOB, _requeue)):
-        due = [each for each in changes if each.key.kind == kind and each.result == "planned"]
+    for kind, command_for in ((items.NODE, _node_command), (items.JOB, _requeue_command)):
+        planned = [change for change in changes if change.key.kind == kind and change.result == "planned"]
         if findings:
-            for change in due:
+            for change in planned:
                 results.record(change, "skipped", "a node could not be drained")
-        elif due:
-            for change, answer in zip(due, await shell.ask(*map(command, due)), strict=True):
-                results.record(change, "failed" if answer.code else "done")
-                if answer.code:
-                    findings.append(error("slurm", f"cannot change {change.key}: {answer.complaint}"))
+        elif planned:
+            for change, result in zip(planned, await shell.run(*map(command_for, planned)), strict=True):
+                results.record(change, "failed" if result.code else "done")
+                if result.code:
+                    findings.append(error("slurm", f"cannot change {change.key}: {result.error_text}"))
     return findings
 
 
-def _update(change: Change) -> str:
-    """UNDRAIN, since RESUME would also bring back a node that is down."""
-    values = {"State": "DRAIN"} | {each.label: each.after for each in change.fields}
+def _node_command(change: Change) -> str:
+    """Return the command that updates a node. It never uses RESUME, which would also enable a DOWN node."""
+    values = {"State": "DRAIN"} | {field.label: field.after for field in change.fields}
     words = (f"{name}={value}" for name, value in values.items())
     return shlex.join(["scontrol", "update", f"NodeName={change.key.name}", *words])
 
 
-def _requeue(change: Change) -> str:
+def _requeue_command(change: Change) -> str:
     return shlex.join(["scontrol", "requeue", change.key.name])
 
 
-async def hasten(shell: Shell, changes: Sequence[Change]) -> None:
-    """Slurm makes a requeued job wait two minutes. That can be cut short once its steps have ended.
+async def shorten_requeue_delay(shell: Shell, changes: Sequence[Change]) -> None:
+    """Let each requeued job start two seconds after its steps end, instead of after Slurm's two minutes.
 
-    Not to `now`: a node fails a job that comes back within the second in which it was killed there.
+    The start time is not `now`, because a job fails if it starts on a node in the same second in which it
+    was killed there.
     """
-    waiting = [each.key.name for each in changes if each.key.kind == items.JOB and each.result == "done"]
-    deadline = time.monotonic() + _ENDING
-    with suppress(Failure):  # it then waits the two minutes
-        while waiting and time.monotonic() < deadline:
-            await asyncio.sleep(_PAUSE)
-            asked = (
-                shlex.join(["squeue", "--noheader", "--array", "--format=%T", f"--jobs={each}"])
-                for each in waiting
+    job_ids = [
+        change.key.name for change in changes if change.key.kind == items.JOB and change.result == "done"
+    ]
+    deadline = time.monotonic() + _JOB_END_TIMEOUT
+    with suppress(Failure):  # after a failure, the jobs only wait for the usual two minutes
+        while job_ids and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_INTERVAL)
+            queries = (
+                shlex.join(["squeue", "--noheader", "--array", "--format=%T", f"--jobs={job_id}"])
+                for job_id in job_ids
             )
-            states = {k: set(v.out.split()) for k, v in zip(waiting, await shell.ask(*asked), strict=True)}
-            if ended := [name for name, each in states.items() if each == {"PENDING"}]:
-                await shell.ask(
-                    *(f"scontrol update JobId={shlex.quote(each)} StartTime=now+2" for each in ended)
+            results = zip(job_ids, await shell.run(*queries), strict=True)
+            states_by_job = {job_id: set(result.out.split()) for job_id, result in results}
+            if pending := [job_id for job_id, states in states_by_job.items() if states == {"PENDING"}]:
+                await shell.run(
+                    *(f"scontrol update JobId={shlex.quote(job_id)} StartTime=now+2" for job_id in pending)
                 )
-            waiting = [name for name, each in states.items() if "COMPLETING" in each]
+            job_ids = [job_id for job_id, states in states_by_job.items() if "COMPLETING" in states]

@@ -1,4 +1,7 @@
-"""Keeps Slurm's jobs off bad chips. Holds come from the stored inventory, so it never waits for git."""
+"""Runs the drains that keep Slurm's jobs off bad chips: once, as a preview, or in a loop.
+
+Holds are read from the stored inventory, so draining never waits for git.
+"""
 
 import asyncio
 import time
@@ -23,12 +26,14 @@ from reconciler.targets.slurm.controller import lock, store
 from reconciler.targets.slurm.controller.queries import read_controller
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.drains import executor
-from reconciler.targets.slurm.drains.decision import Reports, drain_changes, halted, reports_of
+from reconciler.targets.slurm.drains.decision import HealthReports, drain_changes, halt_reason, health_reports
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.target import ClusterProjection, FaultLoopContext, FleetHealth
 
-_TICK = 1  # how often the reports are looked at; Slurm is asked only when they change
-_RETRY, _LONGEST = 5, 30
+# In seconds. Slurm is queried when the health reports change, after a sync, and at the last two intervals.
+_REPORT_POLL_INTERVAL = 1
+_RETRY_INTERVAL = 5
+_MAX_INTERVAL = 30
 
 # The notification event for each state that we put a node or a job in.
 _EVENTS = {"DRAIN": "NodeDrained", "UNDRAIN": "NodeUndrained", "REQUEUED": "JobRequeued"}
@@ -40,33 +45,39 @@ async def preview_drains(
     """Return the drains and requeues that would follow a sync of the plan."""
     reports = await _read_reports(shell, kubernetes, projection)
     controller = plan.live.controller
-    due_now = drain_changes(plan.stored, reports, controller) if plan.stored else []
-    drift = {change.key for change in due_now}
+    before_sync = drain_changes(plan.stored, reports, controller) if plan.stored else []
+    drift = {change.key for change in before_sync}
     changes = drain_changes(plan.settled(), reports, controller)
     return [replace(change, drift=change.key in drift) for change in changes]
 
 
 async def drain_once(shell: Shell, kubernetes: Client | None, application: str, outcome: Outcome) -> None:
-    """Make the drains and requeues that are due now, and add them to the outcome even if this raises."""
+    """Apply the drains and requeues that are needed now. They are added to `outcome` even if this raises."""
     reports = await _read_reports(shell, kubernetes, lambda cluster: cluster)
-    changes = await _due(shell, await store.read_inventory(shell, application), reports)
+    changes = await _needed_changes(shell, await store.read_inventory(shell, application), reports)
     results = ResultRecorder()
     try:
         if any(change.result == "planned" for change in changes):
-            async with lock.Lock(shell, lock.DRAINS).held() as writer:
-                changes = await _due(writer, await store.read_inventory(shell, application), reports)
-                outcome.findings += await executor.carry_out(writer, changes, results)
-            await executor.hasten(shell, list(map(results.with_result, changes)))
+            async with lock.ControllerLock(shell, lock.DRAINS).held() as writer:
+                changes = await _needed_changes(
+                    writer, await store.read_inventory(shell, application), reports
+                )
+                outcome.findings += await executor.execute(writer, changes, results)
+            await executor.shorten_requeue_delay(shell, list(map(results.with_result, changes)))
     except LockHeld as held:
         for change in filter(results.is_pending, changes):
-            results.record(change, "skipped", f"{held.holder} drains nodes, and will do it")
+            results.record(
+                change, "skipped", f"{held.holder} holds the drain lock, and will apply this change"
+            )
     finally:
         outcome.changes += map(results.with_result, changes)
 
 
-async def _read_reports(shell: Shell, kubernetes: Client | None, projection: ClusterProjection) -> Reports:
+async def _read_reports(
+    shell: Shell, kubernetes: Client | None, projection: ClusterProjection
+) -> HealthReports:
     if kubernetes is None:
-        return await _with_own_suspension(shell, Reports())
+        return await _with_own_suspension(shell, HealthReports())
     observer = Observer(kubernetes)
     await observer.load()
     cluster = projection(observer.cluster())
@@ -75,16 +86,18 @@ async def _read_reports(shell: Shell, kubernetes: Client | None, projection: Clu
     return await _with_own_suspension(shell, _reports_from(health))
 
 
-def _reports_from(health: FleetHealth) -> Reports:
-    return reports_of(health.machines, halted(health.ledger))
+def _reports_from(health: FleetHealth) -> HealthReports:
+    return health_reports(health.machines, halt_reason(health.ledger))
 
 
-async def _with_own_suspension(shell: Shell, reports: Reports) -> Reports:
+async def _with_own_suspension(shell: Shell, reports: HealthReports) -> HealthReports:
     """Return the reports, halted also if fault handling is suspended in Slurm's own controls."""
-    return replace(reports, halted=reports.halted or halted((await store.read_controls(shell)).ledger))
+    return replace(
+        reports, halt_reason=reports.halt_reason or halt_reason((await store.read_controls(shell)).ledger)
+    )
 
 
-async def _due(shell: Shell, inventory: Inventory | None, reports: Reports) -> list[Change]:
+async def _needed_changes(shell: Shell, inventory: Inventory | None, reports: HealthReports) -> list[Change]:
     return drain_changes(inventory, reports, await read_controller(shell)) if inventory else []
 
 
@@ -94,52 +107,55 @@ class DrainLoop:
     lock_name = lock.DRAINS
 
     def __init__(self, shell: Shell, context: FaultLoopContext) -> None:
-        self.lock = lock.Lock(shell, lock.DRAINS)
+        self.lock = lock.ControllerLock(shell, lock.DRAINS)
         self._shell = shell
         self._context = context
         self._synced = asyncio.Event()
-        self._assumed: Inventory | None = None
-        self._done: asyncio.Queue[Change] = asyncio.Queue()
+        self._assumed_inventory: Inventory | None = None
+        self._done_changes: asyncio.Queue[Change] = asyncio.Queue()
 
     def wake(self, assumed: Inventory | None = None) -> None:
-        """After a sync; or in a dry run, with the inventory that one would have left."""
-        self._assumed = assumed
+        """Start a pass after a sync. In a dry run, `assumed` is the inventory that the sync would store."""
+        self._assumed_inventory = assumed
         self._synced.set()
 
     async def run(self) -> None:
         if self._context.dry_run:
             await self._watch(self._shell)
-        while True:  # until this repository has synced this Slurm, its nodes are another's to drain
+        # Wait until this repository has synced this Slurm. Until then, another application may manage it.
+        while True:
             with suppress(Failure):
                 stored = await store.read_inventory(self._shell)
                 if stored and self._context.is_our_source(stored.origin):
                     break
-            await wait_event(self._synced, min(self._context.interval, _LONGEST))
-        await gather_or_cancel(self.lock.keep_leading(self._watch), self._hasten())
+            await wait_event(self._synced, min(self._context.interval, _MAX_INTERVAL))
+        await gather_or_cancel(self.lock.keep_leading(self._watch), self._shorten_requeue_delays())
 
     async def _watch(self, shell: Shell) -> None:
-        seen, due_at = None, 0.0
+        last_reports = None
+        next_pass_at = 0.0
         while True:
             read_fleet = self._context.read_fleet
-            reports = _reports_from(await read_fleet()) if read_fleet else Reports()
-            if self._synced.is_set() or reports != seen or time.monotonic() >= due_at:
+            reports = _reports_from(await read_fleet()) if read_fleet else HealthReports()
+            if self._synced.is_set() or reports != last_reports or time.monotonic() >= next_pass_at:
                 self._synced.clear()
-                findings = await self._pass(shell, reports)
+                findings = await self._run_pass(shell, reports)
                 self.lock.note = next(map(str, errors_in(findings)), "")
-                seen, due_at = (
-                    reports,
-                    time.monotonic() + min(self._context.interval, _RETRY if findings else _LONGEST),
-                )
+                last_reports = reports
+                interval = _RETRY_INTERVAL if findings else _MAX_INTERVAL
+                next_pass_at = time.monotonic() + min(self._context.interval, interval)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._synced.wait(), _TICK)
+                await asyncio.wait_for(self._synced.wait(), _REPORT_POLL_INTERVAL)
 
-    async def _pass(self, shell: Shell, reports: Reports) -> list[Finding]:
+    async def _run_pass(self, shell: Shell, reports: HealthReports) -> list[Finding]:
         changes = []
         results = ResultRecorder()
         try:
-            inventory = self._assumed or await store.read_inventory(self._shell)
-            changes = await _due(shell, inventory, await _with_own_suspension(self._shell, reports))
-            findings = [] if self._context.dry_run else await executor.carry_out(shell, changes, results)
+            inventory = self._assumed_inventory or await store.read_inventory(self._shell)
+            changes = await _needed_changes(
+                shell, inventory, await _with_own_suspension(self._shell, reports)
+            )
+            findings = [] if self._context.dry_run else await executor.execute(shell, changes, results)
         except LockLost:
             raise
         except Exception as failure:
@@ -149,11 +165,14 @@ class DrainLoop:
             new_values = {field.label: field.after for field in change.fields}
             if event := _EVENTS.get(new_values.get("State", "")):
                 self._context.notify(event, change)
-            self._done.put_nowait(change)
+            self._done_changes.put_nowait(change)
         return findings
 
-    async def _hasten(self) -> None:
-        """Aside, so that no drain waits for another's jobs to end."""
+    async def _shorten_requeue_delays(self) -> None:
+        """Let requeued jobs start early. This is a separate task, so that no drain waits for jobs to end."""
         while True:
-            changes = [await self._done.get(), *(self._done.get_nowait() for _ in range(self._done.qsize()))]
-            await executor.hasten(self._shell, changes)
+            changes = [
+                await self._done_changes.get(),
+                *(self._done_changes.get_nowait() for _ in range(self._done_changes.qsize())),
+            ]
+            await executor.shorten_requeue_delay(self._shell, changes)

@@ -1,4 +1,4 @@
-"""The format of slurm.conf, and the text of the one file of it that is ours."""
+"""Parses slurm.conf and the files that it includes, and renders the managed file."""
 
 import hashlib
 import re
@@ -13,109 +13,123 @@ from reconciler.targets.slurm.formats import hostlist, value_formats
 from reconciler.targets.slurm.items import Items
 
 HEADER = "# Written by npu-reconciler. An edit here is reverted: change the repository.\n"
-INCLUDE = "reconciler.conf"
+DEFAULT_FILE_NAME = "reconciler.conf"
 
 _PAIR = re.compile(r'([A-Za-z0-9_.]+)\s*[-+*/]?=\s*(?:"([^"]*)"|(\S*))')
-_INHERITED = re.compile(
+# The lines outside the managed file that can change the values of our settings and partitions.
+_SETS_DEFAULTS = re.compile(
     r"partitionname\s*=\s*default\b|preempt|priority|accountingstorageenforce|prolog|epilog", re.I
 )
 _RECORDS = ("nodename", "nodeset", "partitionname", "downnodes", "frontendname")
 
 
-class Line(NamedTuple):
-    """With no comment, and with the lines that continue it."""
+class ConfLine(NamedTuple):
+    """One logical line of slurm.conf, with its comment removed and its continuation lines joined."""
 
     text: str
     source: Location
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
+        """The line's `Key=value` pairs, in order."""
         return [(name, quoted or plain) for name, quoted, plain in _PAIR.findall(self.text)]
 
     def value(self, key: str) -> str | None:
+        """Return the last value of a key on this line, ignoring the key's case, or None."""
         return next((value for name, value in reversed(self.pairs) if name.lower() == key.lower()), None)
 
     @property
     def record(self) -> str:
-        """What it defines, in lower case; empty for a line of settings."""
+        """The type of record that the line defines, such as "partitionname". Empty for a line of settings."""
         return next((name.lower() for name, _ in self.pairs[:1] if name.lower() in _RECORDS), "")
 
     @property
     def included(self) -> str | None:
-        return match[1] if (match := re.fullmatch(r"(?i:include)\s+(\S+)", self.text)) else None
+        """The path that an `Include` line names, or None for any other line."""
+        match = re.fullmatch(r"(?i:include)\s+(\S+)", self.text)
+        return match[1] if match else None
 
 
-def lines_of(file: str, text: str) -> Iterator[Line]:
-    begun, first = "", 0
+def parse_lines(file: str, text: str) -> Iterator[ConfLine]:
+    """Yield the logical lines of a file that are not empty. `file` is the name to use in their locations."""
+    joined = ""
+    first_number = 0
     for number, row in enumerate([*text.split("\n"), ""], 1):
         content = re.split(r"(?<!\\)#", row)[0].rstrip()
-        begun, first = begun + content.removesuffix("\\"), first or number
+        joined += content.removesuffix("\\")
+        first_number = first_number or number
         if not content.endswith("\\"):
-            if begun.strip():
-                yield Line(begun.strip(), Location(file, first))
-            begun, first = "", 0
+            if joined.strip():
+                yield ConfLine(joined.strip(), Location(file, first_number))
+            joined = ""
+            first_number = 0
 
 
-def records(lines: Sequence[Line], record: str) -> Iterator[tuple[str, Line]]:
-    return ((each.pairs[0][1], each) for each in lines if each.record == record)
+def records(lines: Sequence[ConfLine], record: str) -> Iterator[tuple[str, ConfLine]]:
+    """Yield the name and the line of each record of one type, such as "partitionname"."""
+    return ((line.pairs[0][1], line) for line in lines if line.record == record)
 
 
-def settings(lines: Sequence[Line]) -> dict[str, tuple[str, Line]]:
-    """By key, in lower case."""
-    return {name.lower(): (value, each) for each in lines if not each.record for name, value in each.pairs}
+def settings(lines: Sequence[ConfLine]) -> dict[str, tuple[str, ConfLine]]:
+    """Return the value and the line of each setting, by its key in lower case."""
+    return {name.lower(): (value, line) for line in lines if not line.record for name, value in line.pairs}
 
 
 @dataclass(frozen=True)
-class Files:
-    """slurm.conf with all that it includes, which is ours in one place."""
+class ConfFiles:
+    """The content of slurm.conf and of all the files that it includes. One of them is the managed file."""
 
-    before: Sequence[Line]
-    after: Sequence[Line]
-    path: str  # of ours
-    text: str
-
-    @cached_property
-    def ours(self) -> list[Line]:
-        return list(lines_of(self.path, self.text))
+    before: Sequence[ConfLine]  # the lines that Slurm reads before the managed file
+    after: Sequence[ConfLine]  # the lines that Slurm reads after it
+    path: str  # of the managed file
+    text: str  # of the managed file
 
     @cached_property
-    def others(self) -> list[Line]:
+    def managed_lines(self) -> list[ConfLine]:
+        return list(parse_lines(self.path, self.text))
+
+    @cached_property
+    def other_lines(self) -> list[ConfLine]:
+        """The lines outside the managed file, which belong to the administrator."""
         return [*self.before, *self.after]
 
     @cached_property
     def digest(self) -> str:
-        """Of the others."""
-        return _digest(self.others)
+        """A digest of the lines outside the managed file."""
+        return _digest(self.other_lines)
 
     @cached_property
-    def defaults(self) -> str:
-        """A digest of those of the others' lines that can change what is shown of our items."""
-        return _digest([each for each in self.others if _INHERITED.match(each.text)])
+    def defaults_digest(self) -> str:
+        """A digest of the lines outside the managed file that can change the values of our items."""
+        return _digest([line for line in self.other_lines if _SETS_DEFAULTS.match(line.text)])
 
     @cached_property
-    def nodes(self) -> dict[str, str]:
-        """Each with its state in the file, in capitals."""
-        found, usual = dict[str, str](), ""
-        for names, line in records(self.others, "nodename"):
-            state = (line.value("State") or usual).upper()
+    def node_states(self) -> dict[str, str]:
+        """For each node that the files define: its configured `State` in upper case, or "" if it has none."""
+        states: dict[str, str] = {}
+        default_state = ""
+        for names, line in records(self.other_lines, "nodename"):
+            state = (line.value("State") or default_state).upper()
             if names.upper() == "DEFAULT":
-                usual = state
+                default_state = state
             else:
-                found |= dict.fromkeys(hostlist.expanded(names), state)
-        return found
+                states |= dict.fromkeys(hostlist.expand(names), state)
+        return states
 
-    def whole(self, text: str) -> list[Line]:
-        return [*self.before, *lines_of(self.path, text), *self.after]
+    def lines_with(self, text: str) -> list[ConfLine]:
+        """Return all the lines that Slurm would read if the managed file contained `text`."""
+        return [*self.before, *parse_lines(self.path, text), *self.after]
 
 
 def folder_of(include: str) -> str:
-    """For our scripts and our state."""
+    """Return the path of the managed folder, given the path of the managed file."""
     return f"{include}.d"
 
 
-def text_of(wanted: Items) -> str:
+def render_file(wanted: Items) -> str:
+    """Return the text of a managed file with these settings and partitions."""
     values = {name: item.values[items.VALUE] for name, item in items.of_kind(wanted, items.SETTING).items()}
-    if values.get(items.ENFORCE) == value_formats.NONE:  # Slurm shows that word, and dies of reading it
+    if values.get(items.ENFORCE) == value_formats.NONE:  # slurmctld reports "none", but cannot read it
         del values[items.ENFORCE]
     rows = [
         *([pair] for pair in sorted(values.items())),
@@ -124,12 +138,12 @@ def text_of(wanted: Items) -> str:
             for name, item in items.of_kind(wanted, items.PARTITION).items()
         ),
     ]
-    return HEADER + "".join(" ".join(_word(*pair) for pair in row) + "\n" for row in rows)
+    return HEADER + "".join(" ".join(_format_pair(*pair) for pair in row) + "\n" for row in rows)
 
 
-def _digest(lines: Sequence[Line]) -> str:
-    return hashlib.sha256("\n".join(each.text for each in lines).encode()).hexdigest()[:32]
+def _digest(lines: Sequence[ConfLine]) -> str:
+    return hashlib.sha256("\n".join(line.text for line in lines).encode()).hexdigest()[:32]
 
 
-def _word(name: str, value: str) -> str:
+def _format_pair(name: str, value: str) -> str:
     return f"{name}={value}" if re.fullmatch(r"\S+", value) else f'{name}="{value}"'

@@ -1,4 +1,4 @@
-"""Slurm's short form for many hosts, such as `a4-[0-2,7],login`."""
+"""Expands and compresses Slurm's host lists, such as `a4-[0-2,7],login`."""
 
 import itertools
 import re
@@ -9,7 +9,8 @@ _ITEM = re.compile(r"(?:[^,\s\[]|\[[^\]]*\])+")
 _BRACKETS = re.compile(r"\[([0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*)\]")
 
 
-def expanded(hostlist: str) -> list[str]:
+def expand(hostlist: str) -> list[str]:
+    """Return the name of every host in a host list."""
     return [
         "".join(pieces)
         for item in _ITEM.findall(hostlist)
@@ -19,30 +20,30 @@ def expanded(hostlist: str) -> list[str]:
     ]
 
 
-def compressed(names: Iterable[str]) -> str:
-    """The same text for the same set."""
-    families: dict[str, list[str]] = defaultdict(list)
+def compress(names: Iterable[str]) -> str:
+    """Return a host list of these names. The same set of names always gives the same text."""
+    numbers_by_prefix: dict[str, list[str]] = defaultdict(list)
     plain = []
     for name in set(names):
         if match := re.fullmatch(r"(.*[^0-9])([0-9]{1,9})", name):
-            families[match[1]].append(match[2])
+            numbers_by_prefix[match[1]].append(match[2])
         else:
             plain.append(name)
     ranged = (
         prefix + (numbers[0] if len(numbers) == 1 else f"[{','.join(_ranges(numbers))}]")
-        for prefix, numbers in families.items()
+        for prefix, numbers in numbers_by_prefix.items()
     )
     return ",".join(sorted([*plain, *ranged]))
 
 
 def _numbers(ranges: str) -> Iterator[str]:
-    for first, _, last in (each.partition("-") for each in ranges.split(",")):
+    for first, _, last in (part.partition("-") for part in ranges.split(",")):
         yield from (f"{number:0{len(first)}}" for number in range(int(first), int(last or first) + 1))
 
 
 def _ranges(numbers: list[str]) -> Iterator[str]:
     runs: list[list[str]] = []
-    for number in sorted(numbers, key=lambda each: (len(each), each)):
+    for number in sorted(numbers, key=lambda digits: (len(digits), digits)):
         if runs and number == f"{int(runs[-1][-1]) + 1:0{len(runs[-1][0])}}":
             runs[-1].append(number)
         else:

@@ -1,27 +1,31 @@
-"""One spelling for each value, whether git, a file or Slurm's read-back gives it.
+"""Validates and normalizes Slurm's values, so that values from git, files and Slurm can be compared.
 
-Each function raises ValueError, with advice, for what Slurm would not take. What it returns is one word.
+Each normalizer is named after the type of value that it accepts. It returns the one standard way to write
+the value, or raises a ValueError with advice if Slurm would reject the value. Only `free_text` can return
+whitespace, so no value can add a line or a key to a file.
 """
 
 import re
 from collections.abc import Callable
 
-Form = Callable[[str], str]
+Normalizer = Callable[[str], str]
 
-UNLIMITED, NONE = "UNLIMITED", "none"
+UNLIMITED = "UNLIMITED"
+NONE = "none"
 MULTIFACTOR = "priority/multifactor"
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
 _TRES = r"[a-z]+(/[a-z0-9_][a-z0-9_.:-]{0,63})?"
 _DIGITS = "([0-9]{1,9})"
-_TIMES = (  # each with the seconds that its numbers stand for
+_TIME_FORMATS = (  # each pattern, with the unit of each of its numbers in seconds
     (_DIGITS, (60,)),
     (f"{_DIGITS}:{_DIGITS}", (60, 1)),
     (f"{_DIGITS}:{_DIGITS}:{_DIGITS}", (3600, 60, 1)),
     (f"{_DIGITS}-{_DIGITS}(?::{_DIGITS}(?::{_DIGITS})?)?", (86400, 3600, 60, 1)),
 )
-_LONGEST_TIME = 2**31 - 60
-_IMPLIES = {
+_MAX_SECONDS = 2**31 - 60
+# For each option of AccountingStorageEnforce: the other options that it turns on.
+_ENFORCE_IMPLIES = {
     "associations": (),
     "limits": ("associations",),
     "qos": ("associations",),
@@ -35,70 +39,84 @@ _MEBIBYTES = {"": 1, "m": 1, "g": 2**10, "t": 2**20, "p": 2**30}
 
 
 def name(text: str) -> str:
+    """Validate the name of a partition, QOS, account or user, and return it unchanged."""
     if not re.fullmatch(_NAME, text):
-        raise ValueError("use at most 64 letters, digits, '_', '.' and '-', with no '.' or '-' first")
+        raise ValueError("use at most 64 letters, digits, '_', '.' and '-', and do not start with '.' or '-'")
     return text
 
 
 def lower_name(text: str) -> str:
+    """Normalize a name that Slurm stores in lower case."""
     return name(text).lower()
 
 
 def names(text: str) -> str:
-    return ",".join(sorted({lower_name(each) for each in _parts(text)}))
+    """Normalize a comma-separated list of names."""
+    return ",".join(sorted({lower_name(part) for part in _parts(text)}))
 
 
-def seconds_of(text: str) -> int | None:
-    """None for no limit."""
+def parse_seconds(text: str) -> int | None:
+    """Return a Slurm time in seconds, or None if it means "no limit"."""
     if text.upper() in ("-1", "INFINITE", UNLIMITED, "NONE"):
         return None
-    for pattern, units in _TIMES:
+    for pattern, units in _TIME_FORMATS:
         if match := re.fullmatch(pattern, text):
             seconds = sum(int(number or 0) * unit for number, unit in zip(match.groups(), units, strict=True))
-            if seconds <= _LONGEST_TIME:
+            if seconds <= _MAX_SECONDS:
                 return seconds
-    raise ValueError('write minutes, "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED')
+    raise ValueError('write a time as minutes, "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED')
 
 
-def _clock(seconds: int) -> str:
+def _format_time(seconds: int) -> str:
     days, rest = divmod(seconds, 86400)
-    return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    clock = f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    return f"{days}-{clock}" if days else clock
 
 
 def time_limit(text: str) -> str:
-    seconds = seconds_of(text)
-    return UNLIMITED if seconds is None else _clock(seconds + -seconds % 60)
+    """Normalize a time limit. Slurm rounds it up to whole minutes."""
+    seconds = parse_seconds(text)
+    return UNLIMITED if seconds is None else _format_time(seconds + -seconds % 60)
 
 
 def exempt_time(text: str) -> str:
-    seconds = seconds_of(text)
-    return "-1" if seconds is None else _clock(seconds)
+    """Normalize PreemptExemptTime, which Slurm does not round."""
+    seconds = parse_seconds(text)
+    return "-1" if seconds is None else _format_time(seconds)
 
 
-def number(largest: int) -> Form:
-    def form(text: str) -> str:
+def number(largest: int) -> Normalizer:
+    """Return a normalizer for whole numbers. As in Slurm, a leading 0 means octal, and k means 1024."""
+
+    def normalize(text: str) -> str:
         match = re.fullmatch("(0[0-7]{0,12}|[1-9][0-9]{0,10})([kK]?)", text)
-        value = int(match[1], 8 if text[0] == "0" else 10) * (1024 if match[2] else 1) if match else -1
+        value = -1
+        if match:
+            base = 8 if text[0] == "0" else 10
+            multiplier = 1024 if match[2] else 1
+            value = int(match[1], base) * multiplier
         if not 0 <= value <= largest:
             raise ValueError(f"write a whole number from 0 to {largest}")
         return str(value)
 
-    return form
+    return normalize
 
 
-weight, count, tier = number(2**32 - 3), number(2**31 - 2), number(65533)
+weight = number(2**32 - 3)
+count = number(2**31 - 2)
+tier = number(65533)
 
 
-def one_of(*choices: str) -> Form:
-    """A plugin may be named without its kind."""
+def one_of(*choices: str) -> Normalizer:
+    """Return a normalizer for fixed choices. A plugin's prefix, such as "priority/", may be left out."""
 
-    def form(text: str) -> str:
-        for each in choices:
-            if text.lower() in (each.lower(), each.rpartition("/")[2].lower()):
-                return each
+    def normalize(text: str) -> str:
+        for choice in choices:
+            if text.lower() in (choice.lower(), choice.rpartition("/")[2].lower()):
+                return choice
         raise ValueError(f"use one of {', '.join(choices)}")
 
-    return form
+    return normalize
 
 
 priority_type = one_of("priority/basic", MULTIFACTOR)
@@ -107,10 +125,12 @@ partition_state = one_of("UP", "DOWN", "DRAIN", "INACTIVE")
 
 
 def yes_or_no(text: str) -> str:
+    """Normalize a boolean. Any word that Slurm does not read as true gives NO."""
     return "YES" if text.lower() in ("yes", "true", "1", "up") else "NO"
 
 
 def preempt_mode(text: str) -> str:
+    """Normalize the cluster's PreemptMode."""
     words = set(_parts(text.upper()))
     actions = words - {"GANG", "WITHIN"}
     if not words or len(actions) > 1 or not actions <= {"OFF", "CANCEL", "REQUEUE", "SUSPEND"}:
@@ -118,65 +138,80 @@ def preempt_mode(text: str) -> str:
     return ",".join(sorted(words - {"OFF"})) or "OFF"
 
 
-def own_preempt_mode(text: str) -> str:
-    """A partition's. Slurm shows the cluster's GANG with it."""
-    return ",".join(each for each in preempt_mode(text).split(",") if each not in ("GANG", "WITHIN")) or "OFF"
+def partition_preempt_mode(text: str) -> str:
+    """Normalize a partition's PreemptMode. GANG and WITHIN are removed, because they are the cluster's."""
+    return ",".join(word for word in preempt_mode(text).split(",") if word not in ("GANG", "WITHIN")) or "OFF"
 
 
 def enforcement(text: str) -> str:
-    words = [each for word in _parts(text.lower()) for each in _ENFORCE_ALIASES.get(word, (word,))]
+    """Normalize AccountingStorageEnforce, and add the options that the given options turn on."""
+    words = [option for word in _parts(text.lower()) for option in _ENFORCE_ALIASES.get(word, (word,))]
     if words in ([], [NONE], ["0"]):
         return NONE
-    if not set(words) <= _IMPLIES.keys():
-        raise ValueError(f"write none, all, or some of {', '.join(_IMPLIES)}, with commas between")
-    return ",".join(sorted({each for word in words for each in (word, *_IMPLIES[word])}))
+    if not set(words) <= _ENFORCE_IMPLIES.keys():
+        raise ValueError(f"write none, all, or a comma-separated list from: {', '.join(_ENFORCE_IMPLIES)}")
+    return ",".join(sorted({option for word in words for option in (word, *_ENFORCE_IMPLIES[word])}))
 
 
 def over_subscribe(text: str) -> str:
+    """Normalize OverSubscribe. The default job count is 4, and YES:1 means NO."""
     match = re.fullmatch("NO|EXCLUSIVE|(YES|FORCE)(?::([1-9][0-9]{0,3}))?", text.upper())
     if not match:
-        raise ValueError("write NO, EXCLUSIVE, YES or FORCE, the last two with a count such as FORCE:2")
-    jobs = match[2] or "4"
-    return "NO" if (match[1], jobs) == ("YES", "1") else f"{match[1]}:{jobs}" if match[1] else match[0]
+        raise ValueError(
+            "write NO, EXCLUSIVE, YES or FORCE; YES and FORCE can have a job count, as in FORCE:2"
+        )
+    if not match[1]:
+        return match[0]
+    value = f"{match[1]}:{match[2] or 4}"
+    return "NO" if value == "YES:1" else value
 
 
-def tres_of(text: str) -> dict[str, str]:
-    return dict(each.partition("=")[::2] for each in _parts(text.lower()))
+def parse_tres(text: str) -> dict[str, str]:
+    """Return the amount of each trackable resource (TRES) in a list such as cpu=100,gres/npu=8."""
+    return dict(part.partition("=")[::2] for part in _parts(text.lower()))
 
 
 def tres_weights(text: str) -> str:
+    """Normalize a list of resources with their priority weights."""
     return _tres(text, r"[0-9]{1,10}(\.[0-9]{1,6})?[kmgtp]?", lambda _, amount: amount.upper())
 
 
 def tres_limits(text: str) -> str:
-    def exact(kind: str, amount: str) -> str:
-        digits, unit = amount.rstrip("kmgtp"), amount.lstrip("0123456789.")
+    """Normalize a list of resources with their limits: memory in MiB, and others as plain numbers."""
+
+    def in_base_unit(kind: str, amount: str) -> str:
+        digits = amount.rstrip("kmgtp")
+        unit = amount.lstrip("0123456789.")
         if kind != "mem":
             return str(round(float(digits) * 1024 ** (" kmgtp".index(unit or " "))))
         if unit not in _MEBIBYTES:
-            raise ValueError("write mem in M, G, T or P")
+            raise ValueError("write the amount of mem with the unit M, G, T or P")
         return f"{round(float(digits) * _MEBIBYTES[unit])}M"
 
-    return _tres(text, r"[0-9]{1,12}(\.[0-9]{1,2})?[kmgtp]?", exact)
+    return _tres(text, r"[0-9]{1,12}(\.[0-9]{1,2})?[kmgtp]?", in_base_unit)
 
 
-def _tres(text: str, amount: str, spelt: Callable[[str, str], str]) -> str:
-    pairs = tres_of(text)
-    if not pairs or not all(re.fullmatch(_TRES, k) and re.fullmatch(amount, v) for k, v in pairs.items()):
-        raise ValueError("write resources with their numbers, such as cpu=100,gres/npu=8")
-    return ",".join(f"{kind}={spelt(kind, each)}" for kind, each in sorted(pairs.items()))
+def _tres(text: str, amount_pattern: str, normalize_amount: Callable[[str, str], str]) -> str:
+    amounts = parse_tres(text)
+    if not amounts or not all(
+        re.fullmatch(_TRES, kind) and re.fullmatch(amount_pattern, amount) for kind, amount in amounts.items()
+    ):
+        raise ValueError("write resources with their amounts, such as cpu=100,gres/npu=8")
+    return ",".join(f"{kind}={normalize_amount(kind, amount)}" for kind, amount in sorted(amounts.items()))
 
 
 def fairshare(text: str) -> str:
+    """Normalize Fairshare, which is a number or the word "parent"."""
     return "parent" if text.lower() == "parent" else count(text)
 
 
-def prose(text: str) -> str:
-    """The one form with spaces. It goes to sacctmgr as one argument, and into no file."""
-    if not re.fullmatch(r"\w[\w .,:/()+-]{0,199}", text, re.ASCII):  # its database would store others as "?"
+def free_text(text: str) -> str:
+    """Normalize a description. It may contain spaces: it is one argument of sacctmgr, and is in no file."""
+    # Slurm's database would store any character outside ASCII as "?".
+    if not re.fullmatch(r"\w[\w .,:/()+-]{0,199}", text, re.ASCII):
         raise ValueError("write one line of at most 200 Latin letters, digits, spaces and .,:/()+-")
     return text.rstrip().lower()
 
 
 def _parts(text: str) -> list[str]:
-    return [each.strip(" ") for each in text.split(",") if each.strip(" ")]
+    return [part.strip(" ") for part in text.split(",") if part.strip(" ")]

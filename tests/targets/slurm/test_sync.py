@@ -53,7 +53,7 @@ def test_a_commit_adds_a_partition_and_a_higher_tier_preempts(slurm, repo, decla
     assert cli.json("status").json["names"][0]["leader"] is None
 
 
-def test_of_two_loops_one_leads_and_the_other_follows_its_death(slurm, repo, declare, run):
+def test_of_two_loops_one_leads_and_the_other_takes_over_when_it_dies(slurm, repo, declare, run):
     declare()
     first = run(repo).says("synced")
     until((slurm.state / "drains.holder").exists)
@@ -64,7 +64,7 @@ def test_of_two_loops_one_leads_and_the_other_follows_its_death(slurm, repo, dec
     assert list(slurm.drained()) == ["a4-1"]
 
 
-def test_weights_and_enforcement_wait_for_a_restart_and_then_hold(slurm, repo, declare, cli):
+def test_weights_and_enforcement_wait_for_a_restart_and_then_apply(slurm, repo, declare, cli):
     weights = {"priority_weight_partition": 2000, "priority_weight_tres": "gres/npu=2400"}
     declare(
         scheduling={"priority_type": "priority/multifactor", **weights},
@@ -72,8 +72,9 @@ def test_weights_and_enforcement_wait_for_a_restart_and_then_hold(slurm, repo, d
         accounts=[{"name": "ml"}],
         users=[{"name": USER, "accounts": ["ml"]}],
     )
-    pid, held = slurm.pid, cli.json("sync", repo).expect(1)
-    assert classes(held) == {
+    pid = slurm.pid
+    deferred = cli.json("sync", repo).expect(1)
+    assert classes(deferred) == {
         "PriorityType": "restart",
         "AccountingStorageEnforce": "restart",
         "PriorityWeightPartition": "reconfigure",
@@ -82,8 +83,8 @@ def test_weights_and_enforcement_wait_for_a_restart_and_then_hold(slurm, repo, d
         "ml": "live",
         USER: "live",
     }
-    assert {name for _, kind, name, result in held.changes if result == "skipped"} == {
-        name for name in classes(held) if name.startswith(("Priority", "Accounting"))
+    assert {name for _, kind, name, result in deferred.changes if result == "skipped"} == {
+        name for name in classes(deferred) if name.startswith(("Priority", "Accounting"))
     }
     assert (slurm.pid, slurm.config("PriorityType")) == (pid, "priority/basic")
     stranger = ["--uid=nobody"] if USER == "root" else ["--account=none"]
@@ -114,7 +115,7 @@ def test_weights_and_enforcement_wait_for_a_restart_and_then_hold(slurm, repo, d
     cli("plan", repo).expect(0)
 
 
-def test_a_value_that_was_read_and_is_not_in_force_is_still_owed(slurm, repo, declare, cli):
+def test_a_value_that_was_read_and_is_not_in_effect_still_needs_a_restart(slurm, repo, declare, cli):
     declare()
     cli("sync", repo).expect(0)
     gang = {"preempt_type": "partition_prio", "preempt_mode": "suspend,gang"}
@@ -185,7 +186,7 @@ def test_history_rollback_and_suspension_need_no_kubernetes(slurm, repo, declare
     assert slurm.show("partition", "batch")["MaxTime"] == "00:30:00"
 
 
-def test_a_plan_and_a_dry_run_write_nothing_and_the_report_tells_drift_apart(slurm, repo, declare, cli, run):
+def test_a_plan_and_a_dry_run_write_nothing_and_the_report_separates_drift(slurm, repo, declare, cli, run):
     declare()
     run(repo, "--dry-run").says("would create Partition batch").stop()
     cli("plan", repo).expect(1)
@@ -200,7 +201,7 @@ def test_a_plan_and_a_dry_run_write_nothing_and_the_report_tells_drift_apart(slu
     assert 'MaxTime: "00:05:00" → "UNLIMITED"' in due
 
 
-def test_one_source_has_the_file(slurm, repo, declare, cli, tmp_path):
+def test_only_one_application_manages_the_file(slurm, repo, declare, cli, tmp_path):
     slurm.file.write_text("DefMemPerCPU=100\nPartitionName=old Nodes=ALL\n")
     slurm.reconfigure()
     declare()
@@ -220,7 +221,7 @@ def test_one_source_has_the_file(slurm, repo, declare, cli, tmp_path):
 
 @pytest.fixture
 def ssh(program_dir, tmp_path):
-    """The command that reaches a real sshd on loopback, whose login is talkative."""
+    """The command that reaches a real sshd on loopback, which prints a banner at login."""
     if USER == "root" and not any(
         each.pw_name == "sshd" and Path("/var/empty").is_dir() for each in pwd.getpwall()
     ):
@@ -263,7 +264,11 @@ def test_over_ssh(slurm, repo, declare, cli, ssh):
     assert cli.json("plan", repo).expect(2).rules == ["unreachable"]
 
 
-@pytest.mark.parametrize(("model", "file"), [(SlurmInventory, "inventory"), (SlurmControls, "controls")])
+@pytest.mark.parametrize(
+    ("model", "file"),
+    [(SlurmInventory, "inventory"), (SlurmControls, "controls")],
+    ids=["inventory", "controls"],
+)
 def test_each_stored_format_opens_whole(model, file):
     text = (Path(__file__).parent / "formats" / f"{file}-1.json").read_text()
     value = store.decode(model, text, file)
@@ -281,7 +286,7 @@ def test_the_manuals_example_syncs(slurm, repo, cli):
     cli("plan", repo).expect(0)
 
 
-def test_kubernetes_joins_and_leaves_only_when_that_is_meant(cluster, slurm, repo, declare, cli, tmp_path):
+def test_kubernetes_joins_and_leaves_only_when_that_is_intended(cluster, slurm, repo, declare, cli, tmp_path):
     declare()
     cli("sync", repo).expect(0)
     assert "Slurm alone" in cli("suspend").expect(0).out

@@ -1,4 +1,4 @@
-"""Whatever is committed, slurmctld stays up and its running job alive."""
+"""No commit can stop slurmctld or kill a running job."""
 
 import asyncio
 import re
@@ -41,14 +41,14 @@ MISTAKES = [
     (
         {"partitions": [partition("batch", qos="gone")], "accounting": {"accounting_storage_enforce": "qos"}},
         "slurm-accounting",
-        None,  # only the database can tell
+        None,  # only a check against slurmdbd finds this mistake
     ),
 ]
 
 
 @pytest.fixture
 def busy(slurm, repo, declare, cli):
-    """Synced, with a job that has to outlive the test on the same processes."""
+    """Sync, start a job, and check after the test that the job still runs and was never restarted."""
     declare()
     cli("sync", repo).expect(0)
     job = slurm.started("--nodelist=a4-0")
@@ -69,33 +69,36 @@ def test_no_mistake_reaches_slurmctld(slurm, repo, declare, cli, busy):
         assert (slurm.pid, slurm.file.read_text()) == before
 
 
-def test_the_trial_alone_would_catch_them_and_touches_nothing(slurm, busy):
-    async def objections(texts):
+def test_the_configuration_check_alone_would_catch_them_and_touches_nothing(slurm, busy):
+    async def problems(texts):
         shell = Shell(Site(conf=str(slurm.conf)))
         files = await read_files(shell)
-        return {text: await config_check.objection(shell, files, f"{text}\n") for text in texts}
+        return {text: await config_check.find_config_error(shell, files, f"{text}\n") for text in texts}
 
     pid, good = (
         slurm.pid,
         f"PriorityType={MULTIFACTOR}\nPriorityWeightTRES=gres/npu=5\nPreemptType=preempt/qos",
     )
     found = asyncio.run(
-        objections([*filter(None, (text for *_, text in MISTAKES)), f"{good}\nPreemptMode=CANCEL"])
+        problems([*filter(None, (text for *_, text in MISTAKES)), f"{good}\nPreemptMode=CANCEL"])
     )
-    assert [text for text, objection in found.items() if not objection] == [f"{good}\nPreemptMode=CANCEL"], (
-        found
-    )
+    assert [text for text, problem in found.items() if not problem] == [f"{good}\nPreemptMode=CANCEL"], found
     assert "unrecognized key: PriorityWieghtAge" in found["PriorityWieghtAge=1"]
     assert slurm.pid == pid
 
 
-def test_another_count_of_nodes_takes_a_restart(slurm, repo, declare, cli, busy):
+def test_a_new_node_needs_a_restart(slurm, repo, declare, cli, busy):
     node = f"NodeName=a4-3 NodeHostname=localhost NodeAddr=127.0.0.1 Port={slurm.spare_port}\n"
     slurm.conf.write_text(slurm.main.replace("PartitionName=own", f"{node}PartitionName=own"))
     declare(beside=[pool(nodes="a4-[0-3]")])
     pid = slurm.pid
-    held = cli.json("sync", repo).expect(1).json["changes"][-1]
-    assert (held["name"], held["class"], held["result"], slurm.pid) == ("batch", "restart", "skipped", pid)
+    skipped = cli.json("sync", repo).expect(1).json["changes"][-1]
+    assert (skipped["name"], skipped["class"], skipped["result"], slurm.pid) == (
+        "batch",
+        "restart",
+        "skipped",
+        pid,
+    )
     cli("sync", repo, "--allow-restart").expect(0)
     assert slurm.show("partition", "batch")["Nodes"] == "a4-[0-3]"
 
@@ -107,7 +110,7 @@ def test_a_controller_that_dies_gets_the_previous_file_and_is_not_killed_twice(
     saved = slurm.folder / "state/job_state"  # every five seconds at most; a crash loses a newer job
     slurm.run("scontrol", "update", f"JobId={busy}", f"Comment=saved-{busy}")
     until(lambda: slurm.ask("grep", "--quiet", f"saved-{busy}", saved).returncode == 0)
-    # Something spoils the file between our trial and our reload.
+    # Something corrupts the file between the configuration check and the reload.
     spoil = f"! grep -q MaxTime {slurm.file} || echo PartitionName=p Nodes=nowhere >>{slurm.file}"
     slurm.settings(distribute=spoil, returnWithin="1s")
     declare(partition("batch", max_time=900))
@@ -117,7 +120,8 @@ def test_a_controller_that_dies_gets_the_previous_file_and_is_not_killed_twice(
         [("update", "Partition", "batch", "failed")],
     )
     assert slurm.file.read_text() == before
-    assert pid != (pid := slurm.pid)
+    assert slurm.pid != pid
+    pid = slurm.pid
     assert cli.json("history").json["history"][0]["result"] == "failed"
 
     slurm.settings()
@@ -148,7 +152,7 @@ def test_files_that_cannot_be_distributed_are_not_loaded(slurm, repo, declare, c
     assert not (slurm.state / "rejected.conf").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
 def test_a_sync_that_is_stopped_halfway_is_finished(slurm, repo, declare, cli, busy, tmp_path, number):
     declare(partition("batch", max_time=900))
     cli("sync", repo).expect(0)
@@ -166,7 +170,9 @@ def test_a_sync_that_is_stopped_halfway_is_finished(slurm, repo, declare, cli, b
     cli("plan", repo).expect(0)
 
 
-def test_a_busy_partition_is_drained_and_goes_when_it_is_empty(slurm, repo, declare, cli, busy, monkeypatch):
+def test_a_busy_partition_is_drained_and_deleted_when_it_is_empty(
+    slurm, repo, declare, cli, busy, monkeypatch
+):
     declare(BATCH, partition("old"))
     cli("sync", repo).expect(0)
     jobs = [slurm.started("--partition=old"), slurm.submit("--partition=old,own", "--hold")]
@@ -201,12 +207,12 @@ def test_a_job_that_comes_after_the_plan_keeps_its_partition(slurm, repo, declar
     assert slurm.show("partition", "old")["State"] == "DRAIN"
 
 
-def test_a_partition_made_by_hand_stops_every_reload(slurm, repo, declare, cli, busy):
+def test_a_partition_created_manually_defers_every_reload(slurm, repo, declare, cli, busy):
     slurm.run("scontrol", "create", "PartitionName=spare", "Nodes=a4-1")
     job = slurm.started("--partition=spare")
     cli("sync", repo).expect(0)
     declare(partition("batch", max_time=900))
-    assert "partition spare is in no file" in cli("sync", repo).expect(1).out
+    assert "partition spare is in no configuration file" in cli("sync", repo).expect(1).out
     declare(partition("batch", max_time=900), partition("spare"))
     cli("sync", repo).expect(0)
     assert slurm.show("job", job)["JobState"] == "RUNNING"
@@ -222,14 +228,14 @@ def test_a_reload_waits_for_what_the_operator_has_begun(slurm, repo, declare, cl
     cli("sync", repo).expect(0)
     declare(partition("batch", max_time=900), beside=[pool(nodes="a4-[1-2]")])
     slurm.conf.write_text(f"{slurm.main}PartitionName=moved Nodes=a4-0\n")
-    assert "has moved too, which kills a reload" in refusal(2)
+    assert "also defines partition moved, so slurmctld would stop at a reload" in refusal(2)
     slurm.conf.write_text(
         re.sub(r"a4-\[0-2\]|(?<= Port=)\d+,", lambda at: "a4-[1-2]" * ("a4" in at[0]), slurm.main)
     )
     declare(partition("batch", max_time=900), partition("moved"), beside=[pool(nodes="a4-[1-2]")])
-    assert "other nodes than slurmctld" in refusal(1)
+    assert "slurm.conf and slurmctld have different nodes" in refusal(1)
     slurm.run("scontrol", "update", "PartitionName=own", "State=DOWN")
-    assert "own was set DOWN by hand" in refusal(1)
+    assert "own was set to DOWN manually" in refusal(1)
 
     slurm.conf.write_text(slurm.main.replace("PartitionName=own", "PartitionName=own QOS=gone"))
     slurm.reconfigure()
@@ -268,12 +274,12 @@ def test_a_partition_waits_for_a_commit_and_for_prune(slurm, repo, declare, cli)
     assert slurm.show("partition", "batch")["MaxTime"] == "00:07:00"
 
 
-def test_what_the_operator_has_to_mend_is_named(slurm, repo, declare, cli):
+def test_what_the_operator_has_to_fix_is_named(slurm, repo, declare, cli):
     declare(scheduling={"preempt_exempt_time": 5})
     slurm.conf.write_text(slurm.main.replace("Include", "#Include"))
     assert f"add the line `Include {slurm.file}`" in cli("sync", repo).expect(2).err
     slurm.conf.write_text(f"preemptexempttime = 1\n{slurm.main}")
-    assert f"{slurm.conf}:1 has PreemptExemptTime too" in cli("sync", repo).expect(2).err
+    assert f"{slurm.conf}:1 also defines PreemptExemptTime" in cli("sync", repo).expect(2).err
     slurm.conf.write_text(f"{slurm.main}JobCompPass=a hunter2\n")
     assert "hunter2" not in cli("plan", repo).expect(2).err
     slurm.conf.write_text(slurm.main)
