@@ -12,28 +12,37 @@ from reconciler.core.errors import Failure
 from reconciler.core.objects import Json
 from reconciler.core.wording import suggestion
 
-_DIALECT = {"$schema": "http://json-schema.org/draft-07/schema#"}  # what editors know best
+_DIALECT = {"$schema": "http://json-schema.org/draft-07/schema#"}  # the best supported by editors
 _REFERENCE = "#/definitions/{model}"
 _CONFIG = "config"
 
 
 def json_schema(kind: str | None, kinds: Mapping[str, type[Declaration]]) -> Json:
-    """With no kind, one for any document of a repository. It lets plain manifests pass."""
+    """Return the JSON Schema of `kind`.
+
+    Without a kind, return a schema for any document in a repository, which also accepts plain manifests.
+    """
     models: dict[str, type[BaseModel]] = {**kinds, _CONFIG: Config}
     if kind is not None and kind not in models:
         raise Failure("usage", f"there is no kind {kind}; {suggestion(kind, models)}")
     chosen = {name: models[name] for name in ([kind] if kind else kinds)}
     _, schema = models_json_schema(
-        [(each, "validation") for each in chosen.values()], ref_template=_REFERENCE
+        [(model, "validation") for model in chosen.values()], ref_template=_REFERENCE
     )
-    references = {name: {"$ref": _REFERENCE.format(model=each.__name__)} for name, each in chosen.items()}
+    references = {name: {"$ref": _REFERENCE.format(model=model.__name__)} for name, model in chosen.items()}
     definitions = {"definitions": schema["$defs"]}
     if kind:
         return _DIALECT | {"allOf": [references[kind]]} | definitions
-    by_kind = [{"if": _has("kind", name), "then": reference} for name, reference in references.items()]
-    ours = {"required": ["kind"], "properties": {"kind": {"enum": list(kinds)}}, "allOf": by_kind}
-    return _DIALECT | {"if": _has("apiVersion", well_known.API_VERSION), "then": ours} | definitions
+    by_kind = [
+        {"if": _field_equals("kind", name), "then": reference} for name, reference in references.items()
+    ]
+    our_kinds = {"required": ["kind"], "properties": {"kind": {"enum": list(kinds)}}, "allOf": by_kind}
+    return (
+        _DIALECT
+        | {"if": _field_equals("apiVersion", well_known.API_VERSION), "then": our_kinds}
+        | definitions
+    )
 
 
-def _has(field: str, value: str) -> Json:
+def _field_equals(field: str, value: str) -> Json:
     return {"type": "object", "required": [field], "properties": {field: {"const": value}}}

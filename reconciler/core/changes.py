@@ -19,6 +19,8 @@ KUBERNETES = "kubernetes"  # the name of the default target
 
 
 class FlagChange(NamedTuple):
+    """A change to one command-line flag of a component."""
+
     name: str
     before: str | None
     after: str | None
@@ -27,12 +29,14 @@ class FlagChange(NamedTuple):
 
 @dataclass(frozen=True)
 class FieldChange:
+    """A change to one field of an object."""
+
     steps: FieldPath
     before: Any  # None where the field is absent
     after: Any
-    label: str = ""  # its path, with list items by their keys
-    flags: tuple[FlagChange, ...] = ()  # those of a component that are inside its text
-    only_flags: bool = False
+    label: str = ""  # the path for display, in which list items are named by their keys
+    flags: tuple[FlagChange, ...] = ()  # the changed flags, if the field is a component's command line
+    only_flags: bool = False  # `flags` describes the whole change
     source: Location | None = None
     drift: bool = False
     style: FieldStyle = "named"
@@ -57,11 +61,11 @@ class Change:
     result: Result = "planned"
     reason: str = ""
     hook: Phase | None = None
-    drift: bool = False  # it was due before this revision
-    last: bool = False  # a deletion that waits until all else is healthy
+    drift: bool = False  # the difference existed before this revision
+    last: bool = False  # a deletion that waits until all other objects are healthy
     target: str = KUBERNETES
     takes: Takes | None = None
-    service: str = ""  # the program that `takes` refers to
+    service: str = ""  # the program that `activation` refers to
 
     def skipped(self, reason: str = "") -> "Change":
         """Return a skipped copy of a planned change. A change that already has a result is returned as is."""

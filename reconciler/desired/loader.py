@@ -1,11 +1,11 @@
-"""From a repository to its checked desired state."""
+"""Reads, renders and validates a repository, to get its desired state."""
 
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
 from reconciler.core.concurrency import in_thread
-from reconciler.core.findings import Location, error, errors_in
+from reconciler.core.findings import Finding, Location, error, errors_in
 from reconciler.desired.model import Desired, TargetKinds
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
@@ -15,6 +15,8 @@ from reconciler.state.inventory import Inventory
 
 
 class Loader:
+    """Loads the desired state of one repository. It can be used from several threads."""
+
     def __init__(
         self, repository: Repository, targets: Sequence[TargetKinds] = (), *, allow_empty: bool = False
     ) -> None:
@@ -23,22 +25,25 @@ class Loader:
         self._allow_empty = allow_empty
         self._last: Desired | None = None
         self._checker = Checker()
-        self._busy = threading.Lock()
+        self._lock = threading.Lock()
 
     def load(self, pin: RollbackPin | None = None) -> Desired:
-        """Gives the same object again if nothing that it was made from has changed."""
-        with self._busy:
+        """Return the desired state, with its findings.
+
+        If the repository has not changed since the last call, return the same object again.
+        """
+        with self._lock:
             revision = self.repository.read(pin)
             if self._last and self._last.revision == revision:
                 return self._last
             desired = render(revision, self._targets)
             findings = [*desired.findings, *self._checker.check(desired)]
             findings += [finding for target in self._targets for finding in target.check(desired)]
-            declares = desired.manifests or desired.declared_in or desired.targets
-            if not (errors_in(findings) or declares or self._allow_empty):
+            declares_something = desired.manifests or desired.declared_in or desired.targets
+            if not (errors_in(findings) or declares_something or self._allow_empty):
                 message = f"found no manifests in {revision.origin}; check REPO and --path"
                 findings.append(error("empty", message))
-            findings.sort(key=lambda finding: ((at := finding.source or Location("")).file, at.line or 0))
+            findings.sort(key=_file_and_line)
             self._last = replace(desired, findings=tuple(findings))
             return self._last
 
@@ -46,19 +51,27 @@ class Loader:
         return await in_thread(lambda: self.load(pin))
 
     def other(self, rev: str) -> Desired:
-        """Another revision. Our rules are not run on it."""
-        with self._busy:
+        """Render another revision of the repository, without running the validation rules."""
+        with self._lock:
             return render(self.repository.at(rev).read(), self._targets)
 
     async def other_aside(self, rev: str) -> Desired:
         return await in_thread(lambda: self.other(rev))
 
-    async def sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
-        """What another name declares at the same revision; None if it follows another branch."""
+    async def render_sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
+        """Render what the application that owns `inventory` declares at the revision of `desired`.
 
-        def work() -> Desired | None:
-            with self._busy:
+        Return None if that application follows another branch.
+        """
+
+        def read_and_render() -> Desired | None:
+            with self._lock:
                 revision = self.repository.read_sibling(desired.revision, inventory)
             return render(revision, self._targets) if revision else None
 
-        return await in_thread(work)
+        return await in_thread(read_and_render)
+
+
+def _file_and_line(finding: Finding) -> tuple[str, int]:
+    source = finding.source or Location("")
+    return source.file, source.line or 0

@@ -1,4 +1,4 @@
-"""What a repository holds, before and after rendering."""
+"""The content of a repository, before rendering (`Revision`) and after it (`Desired`)."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -25,19 +25,21 @@ class Revision:
     config: Config
     documents: tuple[Document, ...]
     findings: tuple[Finding, ...] = ()
-    attachments: Mapping[str, tuple[Document, ...]] = field(default_factory=dict)  # files that our kinds name
-    pinned_over: str | None = None  # the commit that a rollback keeps out
+    # The files that our kinds refer to, by path.
+    attachments: Mapping[str, tuple[Document, ...]] = field(default_factory=dict)
+    pinned_over: str | None = None  # the head of the branch, if a rollback replaces it
     folder: str = ""  # REPO's path within its git repository
-    units: Mapping[str, bool] = field(
-        default_factory=dict
-    )  # kustomizations and charts: whether each is built alone
+    # For each kustomization and chart: whether it is built by itself, and not as a part of another.
+    units: Mapping[str, bool] = field(default_factory=dict)
 
     @property
     def bases(self) -> tuple[str, ...]:
-        return tuple(sorted(file for file, alone in self.units.items() if not alone))
+        """The kustomizations and charts that are built only as a part of another one."""
+        return tuple(sorted(file for file, is_standalone in self.units.items() if not is_standalone))
 
 
 def revision_name(commit: str | None, uncommitted: bool) -> str:
+    """Return the revision's name for messages, such as its short commit hash."""
     if commit is None:
         return "the working tree"
     return f"{commit[:7]} with uncommitted changes" if uncommitted else commit[:7]
@@ -57,23 +59,26 @@ class TargetState(Protocol):
 
 @dataclass(frozen=True)
 class Desired:
-    """What a revision asks of the cluster."""
+    """The desired state: the rendered objects, pools and policies of one revision."""
 
     revision: Revision
     manifests: tuple[Manifest, ...]
     pools: Mapping[str, NodePool]
     policies: Mapping[Key, Policy]
-    declared_in: Mapping[Key, Document]  # of each pool and policy
+    declared_in: Mapping[Key, Document]  # the document that declares each pool and policy
     findings: tuple[Finding, ...]
     targets: Mapping[str, TargetState] = field(default_factory=dict)  # by the target's name
 
     @property
     def name(self) -> str:
+        """The application's name."""
         return self.revision.config.name
 
     @property
     def needs_kubernetes(self) -> bool:
-        return bool(self.manifests) or any(isinstance(each, FaultPolicy) for each in self.policies.values())
+        return bool(self.manifests) or any(
+            isinstance(policy, FaultPolicy) for policy in self.policies.values()
+        )
 
     @property
     def is_for_kubernetes(self) -> bool:
@@ -82,11 +87,12 @@ class Desired:
 
     @property
     def size(self) -> int:
+        """The number of declared objects, on all targets."""
         return len(self.manifests) + sum(state.size for state in self.targets.values())
 
     @cached_property
     def by_kind(self) -> Mapping[tuple[str, str], Sequence[Manifest]]:
-        """By apiVersion and kind."""
+        """The manifests, grouped by apiVersion and kind."""
         groups = defaultdict(list)
         for manifest in self.manifests:
             groups[manifest.api_version, manifest.key.kind].append(manifest)
@@ -94,6 +100,7 @@ class Desired:
 
     @property
     def declarations(self) -> dict[Key, NodePool | Policy]:
+        """All pools and policies, by key."""
         return {**{pool.key: pool for pool in self.pools.values()}, **self.policies}
 
 

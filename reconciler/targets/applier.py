@@ -15,7 +15,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.state.inventory import HistoryResult, Inventory
 from reconciler.targets.change_set import ChangeSet, ResultRecorder
-from reconciler.targets.history import record_of, recorded
+from reconciler.targets.history import new_entry, with_entry
 from reconciler.targets.target import TargetPlan
 
 PlanT = TypeVar("PlanT", bound=TargetPlan)
@@ -33,13 +33,16 @@ def is_up_to_date(stored: Inventory | None, settled: Callable[[], Inventory]) ->
 class Applier(ABC, Generic[PlanT, InventoryT]):
     """Applies one target's plan, once. Each target has a subclass that makes the changes."""
 
-    inventory: InventoryT  # the one that this sync stored last
+    inventory: InventoryT  # the inventory that this sync stored most recently
 
     def __init__(self, plan: PlanT) -> None:
-        """`plan` must be a private copy, because a subclass may revise it when the target has changed."""
+        """Prepare to apply `plan`.
+
+        The plan must be a private copy, because a subclass may revise it when the target has changed.
+        """
         self.plan = plan
         self.results = ResultRecorder()
-        self.cut_short = ""  # why a wait ended the sync early
+        self.cut_short = ""  # why the sync stopped early, if a wait ended it
 
     def change_set(self) -> ChangeSet:
         """Return the results so far. This also works during `run`, and after `run` has raised."""
@@ -60,14 +63,15 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         return self.change_set()
 
     async def store(self, inventory: InventoryT) -> None:
+        """Write the inventory to the target, and remember it."""
         await self.write_inventory(inventory)
         self.inventory = inventory
 
     def with_history(self, inventory: InventoryT, result: HistoryResult, message: str = "") -> InventoryT:
         """Return the inventory with this sync's entry added to its history, or updated there."""
         done = [change for change in self.change_set().changes if change.result == "done"]
-        record = record_of(self.plan.desired.revision, self.plan.began_at, result, done, message)
-        return inventory.with_changes(history=recorded(inventory.history, record))
+        entry = new_entry(self.plan.desired.revision, self.plan.began_at, result, done, message)
+        return inventory.with_changes(history=with_entry(inventory.history, entry))
 
     @abstractmethod
     async def apply_changes(self) -> None:

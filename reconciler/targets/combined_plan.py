@@ -106,7 +106,9 @@ class CombinedPlanner:
         """Plan a sync of `desired`. Any earlier plan from this planner becomes invalid."""
         check_selected(desired, self._targets.selected)
         if desired.needs_kubernetes and not self._targets.client:
-            raise Failure("usage", "the repository now has Kubernetes objects too; restart to sync them")
+            raise Failure(
+                "usage", "the repository now also has Kubernetes objects; restart the reconciler to sync them"
+            )
         parts = {}
         for name, planner in self._planners.items():
             if part := await planner.plan(desired, overrides, preview=preview):
@@ -126,7 +128,7 @@ class CombinedApplier:
         parts = [self._appliers.get(name, part).change_set() for name, part in self._plan.parts.items()]
         return ChangeSet.combine([*parts, ChangeSet(findings=self._plan.notes)])
 
-    async def run(self, writer: ConnectedTargets, superseded: Callable[[], str]) -> ChangeSet:
+    async def run(self, writer: ConnectedTargets, reason_to_stop: Callable[[], str]) -> ChangeSet:
         """Apply the plan. `writer` comes from the `SyncLock`.
 
         The primary target is applied last, because it may wait a long time for its objects to be healthy.
@@ -139,6 +141,6 @@ class CombinedApplier:
                     # The primary's lock does not exclude a sync that has another system as its primary.
                     lock = connection.sync_lock(self._plan.desired.name)
                     connection = connection.through(await stack.enter_async_context(lock.held()))
-                applier = self._appliers[connection.target.name] = connection.applier(part, superseded)
+                applier = self._appliers[connection.target.name] = connection.applier(part, reason_to_stop)
                 await applier.run()
         return self.change_set().skip_rest()

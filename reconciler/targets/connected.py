@@ -36,6 +36,7 @@ class ConnectedTargets:
 
     @asynccontextmanager
     async def for_another_event_loop(self) -> AsyncIterator["ConnectedTargets"]:
+        """Yield connections to the same targets that another thread's event loop can use."""
         async with AsyncExitStack() as stack:
             connections = [
                 await stack.enter_async_context(connection.for_another_event_loop())
@@ -47,21 +48,27 @@ class ConnectedTargets:
         """Return the names of all synced applications, or just `only`, which must be one of them."""
         names = await self.primary.applications()
         if only is not None and only not in names:
-            raise Failure("name", f"nothing is synced under the name {only}; {suggestion(only, names)}")
+            raise Failure("name", f"no application named {only} has been synced; {suggestion(only, names)}")
         return [only] if only else names
 
     async def read_controls(self) -> Controls:
-        """Return the controls of all targets, merged, so that a suspension outlasts adding a target."""
+        """Return the merged controls of all targets, so that adding a target does not end a suspension."""
         return _merge([await connection.read_controls() for connection in self.connections])
 
     async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls]:
-        """Change the controls of every target that uses its own. Return them merged, before and after."""
+        """Change the controls of every target that stores its own.
+
+        Return the merged controls before and after the change.
+        """
         results = [await connection.change_controls(change) for connection in self.connections]
         before, after = zip(*filter(None, results), strict=True)
         return _merge(list(before)), _merge(list(after))
 
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
-        """Change the ledger of every target that uses its own. Return the primary's, before and after."""
+        """Change the ledger of every target that stores its own.
+
+        Return the primary target's ledger before and after the change.
+        """
         results = [await connection.change_ledger(change) for connection in self.connections]
         return next(filter(None, results))
 

@@ -1,33 +1,42 @@
-"""What a sync makes of the operator's suspensions and rollbacks."""
+"""How a suspension and a rollback pin affect a sync."""
 
 from reconciler.core.findings import Finding, warning
 from reconciler.desired.model import Desired, revision_name
-from reconciler.state.controls import RollbackPin, Suspension
+from reconciler.state.controls import Controls, RollbackPin, Suspension
 from reconciler.targets.connected import ConnectedTargets
 
 SUSPENDED = "sync is suspended"
 
 
 def suspended(suspension: Suspension) -> Finding:
+    """Return the warning that sync is suspended."""
     return warning("suspended", f"{SUSPENDED} ({suspension.reason}); see: reconciler resume --help")
 
 
 def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
-    found, revision = [suspended(suspension)] if suspension else [], desired.revision
+    """Return a warning for the suspension and one for the rollback, if they are in effect."""
+    warnings = [suspended(suspension)] if suspension else []
+    revision = desired.revision
     if revision.pinned_over:
-        pinned, over = (revision_name(each, False) for each in (revision.commit, revision.pinned_over))
-        ends = "until the branch moves, or: reconciler rollback --clear"
-        found.append(warning("rollback", f"{pinned} is synced in place of {over}, {ends}"))
-    return found
+        pinned = revision_name(revision.commit, uncommitted=False)
+        head = revision_name(revision.pinned_over, uncommitted=False)
+        message = (
+            f"a rollback syncs {pinned} instead of {head} until the branch gets a new commit; "
+            "to end the rollback now, run: reconciler rollback --clear"
+        )
+        warnings.append(warning("rollback", message))
+    return warnings
 
 
 async def follow_branch(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
-    """Records where the branch stands under a new pin, and drops one that the branch has left."""
-    over = desired.revision.pinned_over
-    if pin is None or (over and not pin.open):
+    """Record the head of the branch in a new rollback pin, or remove the pin if the branch has moved."""
+    head = desired.revision.pinned_over
+    if pin is None or (head and not pin.open):
         return
-    after = pin.with_changes(over=tuple(dict.fromkeys((*pin.over, over))), open=False) if over else None
+    new_pin = pin.with_changes(over=tuple(dict.fromkeys((*pin.over, head))), open=False) if head else None
 
-    await targets.change_controls(
-        lambda held: held.with_pin(desired.name, after) if held.pins.get(desired.name) == pin else held,
-    )
+    def replace_pin(controls: Controls) -> Controls:
+        is_unchanged = controls.pins.get(desired.name) == pin
+        return controls.with_pin(desired.name, new_pin) if is_unchanged else controls
+
+    await targets.change_controls(replace_pin)

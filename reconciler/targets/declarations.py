@@ -1,4 +1,4 @@
-"""The pools and policies that the cluster keeps for fault handling."""
+"""The pools and policies that the inventory stores, so that fault handling works without the repository."""
 
 from collections.abc import Mapping
 
@@ -12,34 +12,46 @@ from reconciler.desired.model import Desired
 from reconciler.state.inventory import source_key
 from reconciler.targets.kubernetes.diff.field_changes import value_changes, with_sources
 
-_ITEMISED = ("levels", "escalation", "hold")
+# The fields in which each item has its own source.
+_FIELDS_WITH_ITEMS = ("levels", "escalation", "hold")
 
 
-def declaration_changes(desired: Desired, stored: Mapping[Key, Declaration], hold: str = "") -> list[Change]:
-    """With a reason to `hold`, removals wait like any prune: a policy may be what forbids a move."""
-    changes, declared = [], desired.declarations
+def declaration_changes(
+    desired: Desired, stored: Mapping[Key, Declaration], blocked_reason: str = ""
+) -> list[Change]:
+    """Return the changes that turn the stored pools and policies into the declared ones.
+
+    With a `blocked_reason`, deletions are skipped like any other prune, because the deleted policy may be
+    the one that forbids a move.
+    """
+    changes = []
+    declared = desired.declarations
     for key, after in declared.items():
-        document, before = desired.declared_in[key], stored.get(key)
+        document = desired.declared_in[key]
+        before = stored.get(key)
         if before is None:
             changes.append(Change("create", well_known.API_VERSION, key, document.source))
         elif fields := value_changes(before.model_dump(by_alias=True), after.model_dump(by_alias=True)):
             changes.append(
                 Change("update", well_known.API_VERSION, key, document.source, with_sources(fields, document))
             )
-    result: Result = "skipped" if hold else "planned"
+    result: Result = "skipped" if blocked_reason else "planned"
     return changes + [
-        Change("delete", well_known.API_VERSION, key, result=result, reason=hold)
+        Change("delete", well_known.API_VERSION, key, result=result, reason=blocked_reason)
         for key in stored
         if key not in declared
     ]
 
 
-def rule_sources(desired: Desired) -> dict[str, str]:
-    """Where each rule is written, so that a decision can cite it with no repository at hand."""
+def policy_sources(desired: Desired) -> dict[str, str]:
+    """Return the file and line of each setting that affects fault handling.
+
+    The inventory stores them, so that a decision can cite its policy source without the repository.
+    """
     sources: dict[str, str] = {}
     for key, document in desired.declared_in.items():
         for field, value in document.body["spec"].items():
-            if field in _ITEMISED:
+            if field in _FIELDS_WITH_ITEMS:
                 items = value if isinstance(value, dict) else range(len(value))
                 sources |= {
                     source_key(key, field, item): str(document.at("spec", field, item)) for item in items
@@ -47,12 +59,12 @@ def rule_sources(desired: Desired) -> dict[str, str]:
             elif key.kind != "NodePool" or field == "maintenance":
                 sources[source_key(key, field)] = str(document.at("spec", field))
     for manifest in desired.manifests:
-        if manifest.compute_cached(_says_who_moves_it):
+        if manifest.compute_cached(_sets_fault_scheduling):
             sources[source_key(manifest.key)] = str(manifest.source)
     return sources
 
 
-def _says_who_moves_it(manifest: Manifest) -> bool:
-    labels = (labels_of(manifest.body), labels_of(dig(manifest.body, "spec", "template")))
-    labelled = any(isinstance(each, dict) and vendor.FAULT_SCHEDULING in each for each in labels)
-    return labelled or well_known.FAULT_SCHEDULING in annotations_of(manifest.body)
+def _sets_fault_scheduling(manifest: Manifest) -> bool:
+    label_sets = (labels_of(manifest.body), labels_of(dig(manifest.body, "spec", "template")))
+    has_label = any(isinstance(labels, dict) and vendor.FAULT_SCHEDULING in labels for labels in label_sets)
+    return has_label or well_known.FAULT_SCHEDULING in annotations_of(manifest.body)

@@ -1,4 +1,4 @@
-"""Tells the changes that a revision makes from those that were due without it."""
+"""Separates the changes that a revision causes from the drift that existed before it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,43 +13,46 @@ from reconciler.targets.offline_changes import changes_between
 
 def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> list[Change]:
     """Return the changes, each marked as drift or not. If in doubt, the revision caused the change."""
-    own = {each.key: each for each in changes_between(base, desired)}
-    manifests, earlier = between_revisions.applied(desired), between_revisions.applied(base)
-    # What the base ignored or held back, this revision lets loose.
-    freed = {
-        key for key, each in manifests.items() if key in earlier and each.ignored != earlier[key].ignored
+    edits = {edit.key: edit for edit in changes_between(base, desired)}
+    manifests = between_revisions.applied_manifests(desired)
+    base_manifests = between_revisions.applied_manifests(base)
+    # A revision also causes the changes that it allows, by ignoring other fields or by enabling pruning.
+    with_new_ignored_fields = {
+        key
+        for key, manifest in manifests.items()
+        if key in base_manifests and manifest.ignored != base_manifests[key].ignored
     }
-    pruning = desired.revision.config.prune and not base.revision.config.prune
-    # With no cluster to ask, a cluster-wide kind may have been given a namespace.
-    spelt = {key._replace(namespace=""): key for key in (*own, *manifests)} | {
-        key: key for key in (*own, *manifests)
-    }
+    enables_pruning = desired.revision.config.prune and not base.revision.config.prune
+    # Rendering has no cluster to ask, so it may have given a namespace to a cluster-scoped object.
+    keys = (*edits, *manifests)
+    rendered_keys = {key._replace(namespace=""): key for key in keys} | {key: key for key in keys}
 
-    def attributed(change: Change) -> Change:
-        key: Key = spelt.get(change.key, change.key)
-        if key in freed or (pruning and (change.action == "delete" or key.group_kind == NODE)):
+    def mark(change: Change) -> Change:
+        key: Key = rendered_keys.get(change.key, change.key)
+        may_prune = change.action == "delete" or key.group_kind == NODE
+        if key in with_new_ignored_fields or (enables_pruning and may_prune):
             fields = tuple(replace(field, drift=False) for field in change.fields)
             return replace(change, drift=False, fields=fields)
-        edit = own.get(key)
+        edit = edits.get(key)
         fields = tuple(
-            replace(field, drift=edit is None or _was_there(field, edit, manifests.get(key)))
+            replace(field, drift=edit is None or _is_existing_drift(field, edit, manifests.get(key)))
             for field in change.fields
         )
         source = change.source or (edit.source if edit else None)
         return replace(change, drift=edit is None, source=source, fields=fields)
 
-    return [attributed(change) for change in changes]
+    return [mark(change) for change in changes]
 
 
-def _was_there(field: FieldChange, made: Change, manifest: Manifest | None) -> bool:
-    if manifest is None or not made.fields or any(_overlap(field, each) for each in made.fields):
+def _is_existing_drift(field: FieldChange, edit: Change, manifest: Manifest | None) -> bool:
+    if manifest is None or not edit.fields or any(_paths_overlap(field, edited) for edited in edit.fields):
         return False
-    # Any other may be a default that follows from the revision's own edit.
+    # A new value that the manifest does not set may be a default that the revision's edit causes.
     return field.after is None or value_at(manifest.body, field.steps) is not None
 
 
-def _overlap(one: FieldChange, other: FieldChange) -> bool:
+def _paths_overlap(one: FieldChange, other: FieldChange) -> bool:
     shorter, longer = sorted(
-        ((each.label or each.path).removesuffix(" (order)") for each in (one, other)), key=len
+        ((field.label or field.path).removesuffix(" (order)") for field in (one, other)), key=len
     )
     return longer.startswith(shorter) or all(a == b for a, b in zip(one.steps, other.steps, strict=False))

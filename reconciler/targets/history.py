@@ -1,4 +1,4 @@
-"""A name's history, and the revision that a rollback goes to."""
+"""An application's sync history, and the choice of the revision for a rollback."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,42 +7,54 @@ from reconciler.core.changes import Change
 from reconciler.desired.model import Revision
 from reconciler.state.inventory import HistoryEntry, HistoryResult
 
-KEPT = 100
-_KEPT_OF_DRIFT = 20  # so that a fight cannot push out the revisions
+_MAX_ENTRIES = 100
+_MAX_DRIFT_ENTRIES = 20  # so that repeated reverts of drift cannot push the revisions out of the history
 
 
-def record_of(
+def new_entry(
     revision: Revision, at: float, result: HistoryResult, done: Sequence[Change], message: str
 ) -> HistoryEntry:
+    """Return the history entry of a sync that began at `at` and made the changes in `done`."""
     return HistoryEntry(
         at=at,
         revision=revision.commit,
         uncommitted=revision.uncommitted,
         pinned_over=revision.pinned_over,
         result=result,
-        drift=bool(done) and all(each.drift for each in done),
-        changes=dict(Counter[str](each.action for each in done)),
+        drift=bool(done) and all(change.drift for change in done),
+        changes=dict(Counter[str](change.action for change in done)),
         message=message,
     )
 
 
-def recorded(history: Sequence[HistoryEntry], record: HistoryEntry) -> tuple[HistoryEntry, ...]:
-    """With the record in place of its own beginning, and of the same end that the last try had."""
-    earlier = [each for each in history if each.at != record.at]
-    if earlier and earlier[-1].with_changes(at=record.at, changes={}) == record:
-        record = earlier.pop()
-    drifts = [each for each in (*earlier, record) if each.drift][:-_KEPT_OF_DRIFT]
-    return tuple(each for each in (*earlier, record) if each not in drifts)[-KEPT:]
+def with_entry(history: Sequence[HistoryEntry], new: HistoryEntry) -> tuple[HistoryEntry, ...]:
+    """Return the history with `new` added, and the oldest entries removed if it is too long.
+
+    `new` replaces the entry that the same sync stored when it began. A retry that changed nothing and ended
+    like the attempt before it adds no entry.
+    """
+    earlier = [entry for entry in history if entry.at != new.at]
+    is_repeat = earlier and earlier[-1].with_changes(at=new.at, changes={}) == new
+    entries = earlier if is_repeat else [*earlier, new]
+    old_reverts = [entry for entry in entries if entry.drift][:-_MAX_DRIFT_ENTRIES]
+    return tuple(entry for entry in entries if entry not in old_reverts)[-_MAX_ENTRIES:]
 
 
 def commits(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
-    return [each for each in history if each.revision and not each.uncommitted]
+    """Return the entries that synced a commit with no uncommitted changes."""
+    return [entry for entry in history if entry.revision and not entry.uncommitted]
 
 
-def previous(history: Sequence[HistoryEntry], leaving: str | None, *, pinned: bool = False) -> str | None:
-    """The last commit but `leaving` whose sync came to its end. Under a pin, the last before that one."""
+def previous(history: Sequence[HistoryEntry], current: str | None, *, pinned: bool = False) -> str | None:
+    """Return the newest commit, other than `current`, whose sync ran to its end.
+
+    If `current` is pinned by a rollback, return the newest such commit from before `current` was first
+    synced.
+    """
     earlier = commits(history)
     if pinned:
-        earlier = earlier[: next((at for at, each in enumerate(earlier) if each.revision == leaving), None)]
-    good = (each.revision for each in reversed(earlier) if each.result in ("synced", "partial"))
-    return next((each for each in good if each != leaving), None)
+        earlier = earlier[
+            : next((index for index, entry in enumerate(earlier) if entry.revision == current), None)
+        ]
+    completed = (entry.revision for entry in reversed(earlier) if entry.result in ("synced", "partial"))
+    return next((commit for commit in completed if commit != current), None)

@@ -12,22 +12,27 @@ from reconciler.workloads.health import ObjectHealth
 
 @dataclass
 class Outcome:
+    """The result of one command: its revision, changes, moves and findings."""
+
     revision: str | None = None
     uncommitted: bool = False
     objects: int = 0
     changes: list[Change] = field(default_factory=list)
     hooks: list[Change] = field(default_factory=list)
-    health: list[ObjectHealth] | None = None  # None where it was not asked for
-    held_up: bool = False  # a loop has yet to do what was asked of it
-    pinned_over: str | None = None
-    review: Review | None = None  # a plan's
+    health: list[ObjectHealth] | None = None  # None if the command did not read the health
+    held_up: bool = False  # a running daemon has not yet done what the command requested
+    pinned_over: str | None = None  # the head of the branch, if a rollback replaces it
+    review: Review | None = None  # set only by `plan`
     moves: list[Move] = field(default_factory=list)
     isolations: list[tuple[Isolation, IsolationMethod]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def describe(self, desired: Desired) -> None:
-        self.revision, self.uncommitted = desired.revision.commit, desired.revision.uncommitted
-        self.objects, self.pinned_over = desired.size, desired.revision.pinned_over
+        """Record which revision the outcome is about, and replace the findings with that revision's."""
+        self.revision = desired.revision.commit
+        self.uncommitted = desired.revision.uncommitted
+        self.objects = desired.size
+        self.pinned_over = desired.revision.pinned_over
         self.findings = list(desired.findings)
 
     @property
@@ -36,9 +41,10 @@ class Outcome:
 
     @property
     def unfinished(self) -> bool:
+        """Whether any change, hook or move is incomplete, or the command still waits for something."""
         return (
             any(change.result != "done" for change in (*self.changes, *self.hooks))
             or any(move.state not in ("issued", "done") for move in self.moves)
-            or any(not each.health.is_settled for each in self.health or ())
+            or any(not item.health.is_settled for item in self.health or ())
             or self.held_up
         )

@@ -1,14 +1,16 @@
-"""The flags with which an operator sets a guard or a shortcut aside."""
+"""The command-line flags that override a safety check or a default of a sync."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Overrides:
+    """The values of `--adopt`, `--prune`, `--full`, `--timeout` and the `--allow-...` flags."""
+
     adopt: bool = False
     prune_uncommitted: bool = False
     allow_empty: bool = False
     allow_mass_prune: bool = False
-    full: bool = False
-    timeout: float = 300  # seconds that one sync may wait, in all
+    full: bool = False  # compare every object, even if its digests show that it is in sync
+    timeout: float = 300  # the total number of seconds that one sync may wait
     allow_restart: bool = False

@@ -1,28 +1,41 @@
-"""What a loop remembers between passes, so that it neither fights nor runs a failing hook without end."""
+"""Keeps the sync loop from reverting the same drift, or running a failing hook, too often."""
+
+from typing import NamedTuple
 
 from reconciler.core.findings import Finding, errors_in
 from reconciler.desired.model import Desired
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedPlan
-from reconciler.targets.revert_backoff import Backoff
+from reconciler.targets.revert_backoff import RevertBackoff
 
-_HOOK_REST = 600
+_HOOK_RETRY_SECONDS = 600
+
+
+class _FailedSync(NamedTuple):
+    """A sync that started hooks and then failed."""
+
+    desired: Desired
+    at: float
+    errors: list[Finding]
 
 
 class Pacing:
+    """Remembers recent reverts and failed hooks between the passes of the sync loop."""
+
     def __init__(self) -> None:
-        self._backoff = Backoff()
-        self._due_at: float | None = None
-        self._failed: tuple[Desired, float, list[Finding]] | None = None  # a sync that ran hooks
+        self._backoff = RevertBackoff()
+        self._next_revert_at: float | None = None
+        self._failed: _FailedSync | None = None
 
     def next_in(self, now: float) -> float | None:
-        """Seconds until something that is held back may go."""
-        return None if self._due_at is None else max(self._due_at - now, 0)
+        """Return the seconds until the next deferred revert is allowed, or None if none is deferred."""
+        return None if self._next_revert_at is None else max(self._next_revert_at - now, 0)
 
     def defer(self, plan: CombinedPlan, now: float) -> None:
         """Revise the plan so that it does not repeat a revert, or a failed hook, too soon."""
-        if self._failed and self._failed[0] is plan.desired and now - self._failed[1] < _HOOK_REST:
-            plan.notes += self._failed[2]
+        failed = self._failed
+        if failed and failed.desired is plan.desired and now - failed.at < _HOOK_RETRY_SECONDS:
+            plan.notes += failed.errors
         delays = {
             change.key: delay
             for change in plan.change_set().changes
@@ -32,15 +45,15 @@ class Pacing:
         }
         if delays:
             plan.skip_reverts(delays)
-        self._due_at = now + min(delays.values()) if delays else None
+        self._next_revert_at = now + min(delays.values()) if delays else None
 
     def record(self, desired: Desired, applied: ChangeSet, now: float) -> None:
         """Remember the reverts and the failed hooks of a sync."""
         if applied.started_hooks:
             errors = errors_in(applied.findings)
-            self._failed = (desired, now, errors) if errors else None
+            self._failed = _FailedSync(desired, now, errors) if errors else None
         for change in applied.changes:
             if change.result == "done" and change.drift:
-                self._backoff.note(change.key, now)
+                self._backoff.record_revert(change.key, now)
             elif change.result == "done":
                 self._backoff.forget(change.key)

@@ -1,4 +1,4 @@
-"""When something keeps undoing what we apply, each answer comes later than the last."""
+"""Delays the reverts of an object that something keeps changing. Each delay is longer than the last."""
 
 from dataclasses import dataclass, field
 
@@ -6,26 +6,37 @@ from reconciler.core.objects import Key
 
 REPEATED_DRIFT = "again and again, so each revert waits longer"
 
-_FREE = 2  # reverts that a person's edits may well call for
-_FIRST, _FACTOR, _LONGEST = 2, 3, 300
-_FORGOTTEN_AFTER = 2 * _LONGEST
+_REVERTS_WITHOUT_DELAY = 2  # a person who edits an object manually can easily cause this many
+_FIRST_DELAY = 2
+_FACTOR = 3
+_LONGEST_DELAY = 300
+_FORGET_AFTER = 2 * _LONGEST_DELAY
 
 
 @dataclass
-class Backoff:
-    _reverts: dict[Key, tuple[int, float]] = field(default_factory=dict)  # how many in a row, and the last
+class RevertBackoff:
+    """Counts the recent reverts of each object."""
 
-    def note(self, key: Key, now: float) -> None:
+    # For each object: the number of consecutive reverts, and the time of the last one.
+    _reverts: dict[Key, tuple[int, float]] = field(default_factory=dict)
+
+    def record_revert(self, key: Key, now: float) -> None:
         self._reverts = {
-            each: past for each, past in self._reverts.items() if now - past[1] < _FORGOTTEN_AFTER
+            other: (count, last_at)
+            for other, (count, last_at) in self._reverts.items()
+            if now - last_at < _FORGET_AFTER
         }
-        self._reverts[key] = self._reverts.get(key, (0, 0))[0] + 1, now
+        count, _ = self._reverts.get(key, (0, now))
+        self._reverts[key] = (count + 1, now)
 
     def forget(self, key: Key) -> None:
         self._reverts.pop(key, None)
 
     def remaining(self, key: Key, now: float) -> float:
-        """Seconds until its drift may be reverted again."""
-        times, last = self._reverts.get(key, (0, now))
-        delay = min(_FIRST * _FACTOR ** min(times - _FREE - 1, 10), _LONGEST) if times > _FREE else 0
-        return float(max(last + delay - now, 0))
+        """Return the seconds until the object's drift may be reverted again."""
+        count, last_at = self._reverts.get(key, (0, now))
+        delay = 0
+        if count > _REVERTS_WITHOUT_DELAY:
+            exponent = min(count - _REVERTS_WITHOUT_DELAY - 1, 10)
+            delay = min(_FIRST_DELAY * _FACTOR**exponent, _LONGEST_DELAY)
+        return float(max(last_at + delay - now, 0))

@@ -1,4 +1,4 @@
-"""Tells the waits of a single `sync` when they are no longer worth it."""
+"""Ends the waits of the `sync` command when a newer revision arrives, or when sync is suspended."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -10,41 +10,50 @@ from reconciler.state.inventory import Inventory
 from reconciler.targets.combined_plan import CombinedPlan
 from reconciler.targets.connected import ConnectedTargets
 
-NEWER, STOPPED = "a newer revision came", "sync was suspended"
-_FOLDER_POLL, _URL_POLL = 1, 10
+NEWER = "a newer revision arrived"
+STOPPED = "sync was suspended"
+_FOLDER_POLL_SECONDS = 1
+_URL_POLL_SECONDS = 10
 
 
 @asynccontextmanager
 async def watch_for_newer_revision(
     targets: ConnectedTargets, loader: Loader, plan: CombinedPlan
 ) -> AsyncIterator[Callable[[], str]]:
-    """Gives the reason to give up, once there is one. It looks only after it has been asked."""
-    desired, asked, reason = plan.desired, asyncio.Event(), ""
+    """Yield a function that returns the reason to stop waiting, or an empty string if there is none.
 
-    def superseded() -> str:
-        asked.set()
+    The repository is polled only after the function was called, so a sync that never waits does not poll.
+    """
+    desired = plan.desired
+    was_called = asyncio.Event()
+    reason = ""
+
+    def reason_to_stop() -> str:
+        was_called.set()
         return reason
 
-    async def look() -> None:
+    async def poll() -> None:
         nonlocal reason
         known = {desired.revision.commit, _last_synced(plan.inventory)}
         while not reason:
-            await asked.wait()
-            asked.clear()
-            await asyncio.sleep(_FOLDER_POLL if loader.repository.folder else _URL_POLL)
-            with suppress(Failure, OSError):  # an outage is no reason
-                held = await targets.read_controls()
-                now = await loader.load_aside(held.closed_pin(desired.name))
+            await was_called.wait()
+            was_called.clear()
+            await asyncio.sleep(_FOLDER_POLL_SECONDS if loader.repository.folder else _URL_POLL_SECONDS)
+            with suppress(Failure, OSError):  # an outage is not a reason to stop
+                controls = await targets.read_controls()
+                latest = await loader.load_aside(controls.closed_pin(desired.name))
                 synced = _last_synced(await targets.primary.read_inventory(desired.name))
-                newer = now.revision.commit != desired.revision.commit or synced not in known
-                reason = STOPPED if held.suspension_of(desired.name) else NEWER if newer else ""
+                if controls.suspension_of(desired.name):
+                    reason = STOPPED
+                elif latest.revision.commit != desired.revision.commit or synced not in known:
+                    reason = NEWER
 
-    looking = asyncio.create_task(look())
+    polling = asyncio.create_task(poll())
     try:
-        yield superseded
+        yield reason_to_stop
     finally:
-        looking.cancel()
-        await asyncio.wait([looking])
+        polling.cancel()
+        await asyncio.wait([polling])
 
 
 def _last_synced(inventory: Inventory | None) -> str | None:

@@ -70,7 +70,7 @@ class TargetOptions:
     ) -> AsyncIterator["ConnectedTargets"]:
         """Connect to the selected targets.
 
-        With `--slurm`, an ambient kubeconfig is not enough to select Kubernetes.
+        With `--slurm`, a default kubeconfig (such as $KUBECONFIG) is not enough to select Kubernetes.
         """
         site = self._read_site(loader)
         if desired:
@@ -101,7 +101,7 @@ class TargetOptions:
         try:
             stored = await slurm.stored_inventory()
         except Failure as failure:
-            message = f"{failure}. If there is Kubernetes too, {_HOW_TO_SELECT_KUBERNETES}"
+            message = f"{failure}. If you also use Kubernetes, {_HOW_TO_SELECT_KUBERNETES}"
             raise Failure(failure.finding.rule, message) from None
         if stored is None or not stored.with_kubernetes:
             return False
@@ -110,14 +110,17 @@ class TargetOptions:
         if self.adopt:
             return False
         message = (
-            f"this Slurm was last synced with Kubernetes; {_HOW_TO_SELECT_KUBERNETES}, "
-            "or give --adopt to go on alone"
+            f"this Slurm cluster was last synced with Kubernetes also selected; {_HOW_TO_SELECT_KUBERNETES}, "
+            "or give --adopt to continue without Kubernetes"
         )
         raise Failure("usage", message)
 
 
 async def _connect_to_slurm(site: Site, desired: Desired | None) -> "SlurmConnection | None":
-    """Return None if the revision declares no Slurm, and another repository syncs this one."""
+    """Connect to Slurm.
+
+    Return None if the revision declares nothing for Slurm, and another repository syncs this Slurm cluster.
+    """
     from reconciler.targets.slurm.connection import SlurmConnection
     from reconciler.targets.slurm.controller.shell import Shell
 

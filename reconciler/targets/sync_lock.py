@@ -1,4 +1,4 @@
-"""The right to sync an application, which is the sync lock of the primary target."""
+"""The lock that a process must have to sync an application. The primary target provides it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -19,6 +19,7 @@ class SyncLock:
             yield self._through(handle)
 
     async def keep_leading(self, lead: Callable[[ConnectedTargets], Awaitable[None]]) -> None:
+        """Run `lead` whenever this process has the lock, and compete for the lock again after losing it."""
         await self.lock.keep_leading(lambda handle: lead(self._through(handle)))
 
     def _through(self, handle: object) -> ConnectedTargets:

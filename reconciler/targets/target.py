@@ -1,7 +1,7 @@
 """The extension point for a system that a repository is synced to, such as Kubernetes.
 
-A `Target` is what works with no connection. A `Connection` reads and writes one running system, and its
-planner returns a `TargetPlan`. `selection.py` has the registry.
+A `Target` has the operations that need no connection. A `Connection` reads and writes one running system,
+and its planner returns a `TargetPlan`. `selection.py` has the registry.
 """
 
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
@@ -107,7 +107,10 @@ class TargetPlanner(Protocol[PlanT_co]):
 
 
 class WriterLock(Protocol):
-    """A lock that allows one writer at a time. Its holder gets a handle that works only while it holds it."""
+    """A lock that allows one writer at a time.
+
+    Its holder gets a handle for writing, which stops working when the lock is lost.
+    """
 
     note: str  # published for other processes: the error that blocks the holder
     progress: str  # published for other processes: the state of the holder's sync
@@ -125,7 +128,7 @@ class Leader:
     """The holder of a `WriterLock`, and what it has published."""
 
     identity: str
-    error: str  # empty if nothing blocks it
+    error: str  # the error that blocks the holder; empty if there is none
     progress: str = ""
 
 
@@ -146,6 +149,8 @@ class FaultStatus(NamedTuple):
 
 
 class TextTable(NamedTuple):
+    """A table in a target's section of `status`."""
+
     rows: Sequence[Sequence[str]]  # the first row is the header
 
 
@@ -230,8 +235,8 @@ class Connection(Protocol[PlanT]):
     async def is_stale(self, plan: PlanT) -> bool:
         """Return whether another sync has changed the inventory since the plan was made."""
 
-    def applier(self, plan: PlanT, superseded: Callable[[], str]) -> "Applier[PlanT, Any]":
-        """Return an applier. While it waits, it calls `superseded` for a reason to stop, if there is one."""
+    def applier(self, plan: PlanT, reason_to_stop: Callable[[], str]) -> "Applier[PlanT, Any]":
+        """Return an applier. While it waits, it calls `reason_to_stop` to learn whether to stop early."""
 
     async def read_health(
         self, application: str, objects: Iterable[tuple[str, Key]]
@@ -239,9 +244,9 @@ class Connection(Protocol[PlanT]):
         """Return the health of the objects (each an apiVersion and a key), or None if objects have none."""
 
     async def wait_until_healthy(
-        self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
+        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Patience
     ) -> None:
-        """Wait until the objects are healthy. Raise `Halt` if one fails or the time runs out."""
+        """Wait until the objects are healthy. Raise `WaitError` if one fails or the time runs out."""
 
     # Faults and status
 

@@ -1,4 +1,4 @@
-"""The waits of one sync. They share a deadline, and a newer commit ends them."""
+"""The waits of one sync. They share a deadline, and a newer revision ends them early."""
 
 import asyncio
 import logging
@@ -9,13 +9,14 @@ from reconciler.api.value_types import format_duration
 from reconciler.core.findings import Finding, Location, error, warning
 from reconciler.core.objects import Key
 
-_FIRST_POLL, _LAST_POLL = 0.05, 1
+_FIRST_POLL_SECONDS = 0.05
+_LONGEST_POLL_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
 
 class Halt(Exception):
-    """A wait ran out, or what it waited for has failed. The rest of the sync is skipped."""
+    """A wait ended early or timed out, or its object has failed. The rest of the sync is skipped."""
 
     def __init__(self, key: Key, problem: str, *, failed: bool = False) -> None:
         super().__init__(f"{key} {problem}")
@@ -23,33 +24,40 @@ class Halt(Exception):
         self._failed = failed
 
     def finding(self, source: Location | None) -> Finding:
-        return (
-            error("unhealthy", str(self), source) if self._failed else warning("timeout", str(self), source)
-        )
+        """Return an error if the object has failed, and otherwise a warning."""
+        if self._failed:
+            return error("unhealthy", str(self), source)
+        return warning("timeout", str(self), source)
 
 
 class Patience:
+    """Polls for conditions until one shared deadline."""
+
     def __init__(
-        self, seconds: float, superseded: Callable[[], str] = str, deadline: float | None = None
+        self, seconds: float, reason_to_stop: Callable[[], str] = lambda: "", deadline: float | None = None
     ) -> None:
-        """`superseded` says why to give up early, if there is a reason."""
+        """Start the timeout. `reason_to_stop` returns why to stop waiting early, or an empty string."""
         self._seconds = seconds
-        self.superseded = superseded
+        self.reason_to_stop = reason_to_stop
         self._deadline = deadline or time.monotonic() + seconds
 
-    def renewed(self) -> "Patience":
-        return Patience(self._seconds, self.superseded)
+    def with_new_deadline(self) -> "Patience":
+        """Return a copy whose timeout starts now."""
+        return Patience(self._seconds, self.reason_to_stop)
 
-    async def until(self, done: Callable[[], Awaitable[bool]], what: str) -> str:
-        """Why it gave up; empty if it did not."""
-        pause = _FIRST_POLL
-        while not await done():
-            if why := self.superseded():
-                return f"when {why}"
+    async def until(self, is_done: Callable[[], Awaitable[bool]], description: str) -> str:
+        """Wait until `is_done` returns true, and then return an empty string.
+
+        If the wait ends before that, return a phrase for a message, such as "within 5m (--timeout)".
+        """
+        pause = _FIRST_POLL_SECONDS
+        while not await is_done():
+            if reason := self.reason_to_stop():
+                return f"when {reason}"
             if time.monotonic() >= self._deadline:
                 return f"within {format_duration(self._seconds)} (--timeout)"
-            if pause == _FIRST_POLL:
-                log.info("waiting for %s", what)
+            if pause == _FIRST_POLL_SECONDS:
+                log.info("waiting for %s", description)
             await asyncio.sleep(pause)
-            pause = min(pause * 1.5, _LAST_POLL)
+            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
         return ""

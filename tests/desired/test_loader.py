@@ -1,4 +1,4 @@
-"""A loop keeps what it has parsed, rendered and checked. That must never show."""
+"""A loader caches what it has parsed, rendered and checked. The cache must never change the result."""
 
 import random
 import shutil
@@ -36,8 +36,8 @@ VERSIONS = {
     "queue.yaml": [[manifest("scheduling.volcano.sh/v1beta1", "Queue", "q")]],
     "crd.yaml": [[crd("example.com", "Cluster")], [crd("example.com")]],
     "mouse.yaml": [[manifest("example.com/v1", "Mouse", "m")]],
-    "plugin.yaml": [[component("DevicePlugin", flags={"volcanoType": each})] for each in (True, False)],
-    "operator.yaml": [[component("AscendOperator", rankTableDir=each)] for each in ("/a", "/b")],
+    "plugin.yaml": [[component("DevicePlugin", flags={"volcanoType": enabled})] for enabled in (True, False)],
+    "operator.yaml": [[component("AscendOperator", rankTableDir=folder)] for folder in ("/a", "/b")],
     "volcano.yaml": [[component("Volcano", manifest="vendor.yaml")]],
     "vendor.yaml": [volcano_manifest(), volcano_manifest(presetVirtualDevice="false")],
 }
@@ -45,7 +45,11 @@ VERSIONS = {
 
 def seen_by(loader):
     desired = loader.load()
-    return [(each.source, each.body) for each in desired.manifests], desired.findings, desired.declarations
+    return (
+        [(manifest.source, manifest.body) for manifest in desired.manifests],
+        desired.findings,
+        desired.declarations,
+    )
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -63,5 +67,5 @@ def test_after_any_edit_it_gives_what_a_new_one_does(repo, seed):
             repo.write(file, *pick.choice(VERSIONS[file]))
         found = seen_by(kept)
         assert found == seen_by(Loader(Repository(SourceOptions(str(repo))))), file
-        rules |= {each.rule for each in found[1]}
+        rules |= {finding.rule for finding in found[1]}
     assert len(rules) >= 5

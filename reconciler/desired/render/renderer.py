@@ -1,4 +1,4 @@
-"""A revision's documents as the objects, pools and policies that it asks for."""
+"""Renders a revision's documents into Kubernetes objects, pools and policies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ from reconciler.desired.render.fault_config import render_fault_config
 from reconciler.desired.render.npujob import render_npujob
 
 _Kinds = Mapping[str, type[Declaration]]
-_Items = Sequence[tuple[Document, Declaration]]
+_Declarations = Sequence[tuple[Document, Declaration]]
 
 
 def all_kinds(targets: Sequence[TargetKinds]) -> _Kinds:
@@ -34,84 +34,97 @@ def all_kinds(targets: Sequence[TargetKinds]) -> _Kinds:
 
 
 def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
+    """Return the desired state of a revision. Errors in its documents are returned as findings."""
     kinds = all_kinds(targets)
-    findings, namespace = list(revision.findings), revision.config.namespace
+    findings = list(revision.findings)
     objects: list[Manifest] = []
-    items: list[tuple[Document, Declaration]] = []
-    for whole in revision.documents:
-        for document, read in whole.compute_cached(_read_all, kinds):
-            if isinstance(read, Manifest):
-                objects.append(read)
-            elif isinstance(read, list):
-                findings += read
+    declarations: list[tuple[Document, Declaration]] = []
+    for outer_document in revision.documents:
+        for document, parsed in outer_document.compute_cached(_parse_all, kinds):
+            if isinstance(parsed, Manifest):
+                objects.append(parsed)
+            elif isinstance(parsed, list):
+                findings += parsed
             else:
-                items.append((document, read))
-    all_read = not errors_in(findings)
+                declarations.append((document, parsed))
+    all_parsed = not errors_in(findings)
 
     declared_in: dict[Key, Document] = {}
-    for document, item in items:
-        if isinstance(item, NodePool | FaultPolicy | ChipPolicy):
-            first = declared_in.setdefault(item.key, document)
+    for document, declaration in declarations:
+        if isinstance(declaration, NodePool | FaultPolicy | ChipPolicy):
+            first = declared_in.setdefault(declaration.key, document)
             if first is not document:
-                message = f"{item.key} is already declared at {first.source}; remove or rename one"
+                message = f"{declaration.key} is already declared at {first.source}; remove or rename one"
                 findings.append(error("duplicate", message, document.source))
-    pools = {item.metadata.name: item for _, item in items if isinstance(item, NodePool)}
-    policies = {item.key: item for _, item in items if isinstance(item, FaultPolicy | ChipPolicy)}
+    pools = {
+        declaration.metadata.name: declaration
+        for _, declaration in declarations
+        if isinstance(declaration, NodePool)
+    }
+    policies = {
+        declaration.key: declaration
+        for _, declaration in declarations
+        if isinstance(declaration, FaultPolicy | ChipPolicy)
+    }
 
-    objects += _components(items, objects, pools, revision, findings)
-    objects += _jobs_and_fault_configs(items, objects, pools, revision, findings, all_read=all_read)
-    objects.sort(key=lambda each: (each.source.file, each.source.line or 0))
-    placed = namespaces.assign_namespaces(objects, namespace)
-    states = {target.name: state for target in targets if (state := target.render(items, pools, findings))}
-    return Desired(revision, tuple(placed), pools, policies, declared_in, tuple(findings), states)
+    objects += _render_components(declarations, objects, pools, revision, findings)
+    objects += _render_jobs_and_fault_configs(
+        declarations, objects, pools, revision, findings, all_parsed=all_parsed
+    )
+    objects.sort(key=lambda manifest: (manifest.source.file, manifest.source.line or 0))
+    manifests = namespaces.assign_namespaces(objects, revision.config.namespace)
+    states = {
+        target.name: state for target in targets if (state := target.render(declarations, pools, findings))
+    }
+    return Desired(revision, tuple(manifests), pools, policies, declared_in, tuple(findings), states)
 
 
-def _jobs_and_fault_configs(
-    items: _Items,
+def _render_jobs_and_fault_configs(
+    declarations: _Declarations,
     others: Sequence[Manifest],
     pools: Mapping[str, NodePool],
     revision: Revision,
     findings: list[Finding],
     *,
-    all_read: bool,
+    all_parsed: bool,
 ) -> list[Manifest]:
-    has_jobs = any(isinstance(item, NPUJob) for _, item in items)
+    has_jobs = any(isinstance(declaration, NPUJob) for _, declaration in declarations)
     rank_table_dir = DeclaredComponents.among(others if has_jobs else ()).rank_table_dir or rank_table.ROOT
     objects: list[Manifest] = []
-    for document, item in items:
-        with _noting(findings):
-            # A missing pool may be in a document that was already reported.
-            if isinstance(item, NPUJob) and (all_read or item.spec.pool in pools):
-                pool = _pool_of(item, pools, document)
+    for document, declaration in declarations:
+        with _failure_as_finding(findings):
+            # A missing pool may be in a document that could not be parsed, which is already reported.
+            if isinstance(declaration, NPUJob) and (all_parsed or declaration.spec.pool in pools):
+                pool = _pool_of(declaration, pools, document)
                 objects += document.compute_cached(
-                    _job, item, pool, revision.config.namespace, rank_table_dir
+                    _render_job, declaration, pool, revision.config.namespace, rank_table_dir
                 )
-            elif isinstance(item, ChipPolicy) and item.spec.fault_config:
-                objects.append(render_fault_config(item, document, revision.attachments))
+            elif isinstance(declaration, ChipPolicy) and declaration.spec.fault_config:
+                objects.append(render_fault_config(declaration, document, revision.attachments))
     return objects
 
 
-def _job(
+def _render_job(
     document: Document, job: NPUJob, pool: NodePool, namespace: str, rank_table_dir: str
 ) -> list[Manifest]:
     return list(render_npujob(job, pool, document, namespace, rank_table_dir))
 
 
 @contextmanager
-def _noting(findings: list[Finding]) -> Iterator[None]:
+def _failure_as_finding(findings: list[Finding]) -> Iterator[None]:
     try:
         yield
     except Failure as failure:
         findings.append(failure.finding)
 
 
-def _read_all(
+def _parse_all(
     document: Document, kinds: _Kinds
 ) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
-    return [(item, _read(item, kinds)) for item in flatten_lists(document)]
+    return [(item, _parse(item, kinds)) for item in flatten_lists(document)]
 
 
-def _read(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Finding]:
+def _parse(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Finding]:
     try:
         plain_manifests.check_identity(document)
         kind = document.body["kind"]
@@ -125,37 +138,36 @@ def _read(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Fi
     return parsing.parse(kinds[kind], document)
 
 
-def _components(
-    items: _Items,
+def _render_components(
+    declarations: _Declarations,
     plain: Sequence[Manifest],
     pools: Mapping[str, NodePool],
     revision: Revision,
     findings: list[Finding],
 ) -> list[Manifest]:
-    def takes_the_rest(component: Component) -> bool:
-        return isinstance(component, DevicePlugin) and not (
-            component.spec.chip_type or component.spec.manifest
-        )
-
-    declared = [(document, item) for document, item in items if isinstance(item, Component)]
+    components = [(document, item) for document, item in declarations if isinstance(item, Component)]
     objects: list[Manifest] = []
-    for document, component in sorted(declared, key=lambda each: takes_the_rest(each[1])):
-        with _noting(findings):
+    for document, component in sorted(components, key=lambda pair: _serves_remaining_chip_types(pair[1])):
+        with _failure_as_finding(findings):
             if component.spec.manifest is not None:
-                objects += document.compute_cached(_on_vendors_base, component, revision.attachments)
+                objects += document.compute_cached(_render_from_vendor_base, component, revision.attachments)
                 continue
-            plugins = (
-                DeclaredComponents.among([*plain, *objects]).of(DEVICE_PLUGIN)
-                if takes_the_rest(component)
-                else ()
-            )
+            served_chip_types: set[str | None] = set()
+            if _serves_remaining_chip_types(component):
+                plugins = DeclaredComponents.among([*plain, *objects]).of(DEVICE_PLUGIN)
+                served_chip_types = {plugin.chip_type for plugin in plugins}
             objects += document.compute_cached(
-                _on_our_base, component, pools, {each.chip_type for each in plugins}
+                _render_from_built_in_base, component, pools, served_chip_types
             )
     return objects
 
 
-def _on_vendors_base(
+def _serves_remaining_chip_types(component: Component) -> bool:
+    """Return whether this is a DevicePlugin for every chip type that no other DevicePlugin serves."""
+    return isinstance(component, DevicePlugin) and not (component.spec.chip_type or component.spec.manifest)
+
+
+def _render_from_vendor_base(
     document: Document,
     component: Component,
     attachments: Mapping[str, tuple[Document, ...]],
@@ -163,12 +175,17 @@ def _on_vendors_base(
     return list(patch_base(component, document, base_selection.vendor_base(component, document, attachments)))
 
 
-def _on_our_base(
-    document: Document, component: Component, pools: Mapping[str, NodePool], served: set[str | None]
+def _render_from_built_in_base(
+    document: Document,
+    component: Component,
+    pools: Mapping[str, NodePool],
+    served_chip_types: set[str | None],
 ) -> list[Manifest]:
     return list(
         patch_base(
-            component, document, base_selection.built_in_base(component, document, pools.values(), served)
+            component,
+            document,
+            base_selection.built_in_base(component, document, pools.values(), served_chip_types),
         )
     )
 
@@ -178,7 +195,7 @@ def _pool_of(job: NPUJob, pools: Mapping[str, NodePool], document: Document) -> 
     if name not in pools:
         problem = f"there is no NodePool {name}; {suggestion(name, pools) if pools else 'declare it'}"
     elif pools[name].spec.hardware is None:
-        problem = f"NodePool {name} has no chips; name a pool that does"
+        problem = f"NodePool {name} has no chips; set spec.pool to a pool that has chips"
     else:
         return pools[name]
     raise Failure("unknown-pool", problem, document.at("spec", "pool"))

@@ -19,13 +19,13 @@ from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.targets.kubernetes.applier import KubernetesApplier
-from reconciler.targets.kubernetes.fault_pass import handle_faults_once
-from reconciler.targets.kubernetes.health_reader import gather_health
+from reconciler.targets.kubernetes.capacity_review import review_plan
+from reconciler.targets.kubernetes.fault_handling import handle_faults_once
+from reconciler.targets.kubernetes.health_reader import read_health
 from reconciler.targets.kubernetes.leaders import leader_of
-from reconciler.targets.kubernetes.plan import Plan
-from reconciler.targets.kubernetes.planner import Planner
-from reconciler.targets.kubernetes.projection import AsIfSynced
-from reconciler.targets.kubernetes.review import review_plan
+from reconciler.targets.kubernetes.plan import KubernetesPlan
+from reconciler.targets.kubernetes.planner import KubernetesPlanner
+from reconciler.targets.kubernetes.projection import PlanProjection
 from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
 from reconciler.targets.outcome import Outcome
@@ -34,8 +34,8 @@ from reconciler.targets.waits import Patience
 from reconciler.workloads.health import ObjectHealth
 
 
-class KubernetesConnection(Connection[Plan]):
-    """Keeps its state in ConfigMaps, and uses Leases as locks."""
+class KubernetesConnection(Connection[KubernetesPlan]):
+    """A connection to Kubernetes. It stores its state in ConfigMaps, and uses Leases as locks."""
 
     target = KUBERNETES_TARGET
     watches_controls = True
@@ -67,10 +67,12 @@ class KubernetesConnection(Connection[Plan]):
         return await store.ledger_document().change(self.client, change)
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
-        def version(body: Json) -> str | None:
+        def controls_version(body: Json) -> str | None:
             return body["metadata"]["resourceVersion"] if body["metadata"]["name"] == store.CONTROLS else None
 
-        await Informer(self.client, CONFIG_MAPS, version, namespace=well_known.STATE_NAMESPACE).run(changed)
+        await Informer(self.client, CONFIG_MAPS, controls_version, namespace=well_known.STATE_NAMESPACE).run(
+            changed
+        )
 
     def sync_lock(self, application: str) -> lease.Lease:
         return lease.Lease(self.client, lease.sync_lease(application))
@@ -81,28 +83,30 @@ class KubernetesConnection(Connection[Plan]):
     async def sync_leader(self, application: str) -> Leader | None:
         return await leader_of(self.client, lease.sync_lease(application))
 
-    def planner(self, application: str, loader: Loader, on_drift: Callable[[], None] | None) -> Planner:
-        return Planner(self.client, application, loader.sibling, on_drift)
+    def planner(
+        self, application: str, loader: Loader, on_drift: Callable[[], None] | None
+    ) -> KubernetesPlanner:
+        return KubernetesPlanner(self.client, application, loader.render_sibling, on_drift)
 
-    async def is_stale(self, plan: Plan) -> bool:
+    async def is_stale(self, plan: KubernetesPlan) -> bool:
         planned_from = plan.inventory
-        return await plan.slot.read(self.client) != planned_from
+        return await plan.inventory_store.read(self.client) != planned_from
 
-    def applier(self, plan: Plan, superseded: Callable[[], str]) -> KubernetesApplier:
-        return KubernetesApplier(self.client, plan, superseded)
+    def applier(self, plan: KubernetesPlan, reason_to_stop: Callable[[], str]) -> KubernetesApplier:
+        return KubernetesApplier(self.client, plan, reason_to_stop)
 
     async def read_health(self, application: str, objects: Iterable[tuple[str, Key]]) -> list[ObjectHealth]:
-        return await gather_health(self.client, application, objects)
+        return await read_health(self.client, application, objects)
 
     async def wait_until_healthy(
-        self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
+        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Patience
     ) -> None:
-        await wait_until_healthy(self.client, application, objects, patience)
+        await wait_until_healthy(self.client, application, objects, waiter)
 
-    def projection(self, plan: Plan) -> ClusterProjection:
-        return AsIfSynced(plan)
+    def projection(self, plan: KubernetesPlan) -> ClusterProjection:
+        return PlanProjection(plan)
 
-    async def preview(self, plan: Plan, projection: ClusterProjection, outcome: Outcome) -> None:
+    async def preview(self, plan: KubernetesPlan, projection: ClusterProjection, outcome: Outcome) -> None:
         await review_plan(self.client, plan, projection, outcome)
 
     async def handle_faults(self, application: str, outcome: Outcome) -> None:

@@ -1,4 +1,7 @@
-"""Asks the server what applying each object would do. Dry runs do not see each other."""
+"""Asks the API server what applying each object would do.
+
+A dry run cannot see the result of another, so an object that depends on a new object is validated later.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -11,19 +14,21 @@ from reconciler.core.objects import CRD, NAMESPACE, Key, defined_kind, dig
 from reconciler.core.resources import Resource
 from reconciler.desired import apply_order
 from reconciler.kube.errors import ApiError
-from reconciler.targets.kubernetes.comparer import Comparer
-from reconciler.targets.kubernetes.step import Step, rejection
+from reconciler.targets.kubernetes.object_comparer import ObjectComparer
+from reconciler.targets.kubernetes.step import Step, rejection_error
 
 _STAND_IN_NAMESPACE = "default"
 
 
 class DryRun:
-    def __init__(self, comparer: Comparer) -> None:
+    """Plans the changes of many objects, in the order of their dependencies."""
+
+    def __init__(self, comparer: ObjectComparer) -> None:
         self._comparer = comparer
         self._client = comparer.client
 
     async def examine(self, steps: Sequence[Step], pending: Collection[Step] = ()) -> None:
-        """Fills in the steps, stage by stage. `pending` are others that are planned but not yet applied."""
+        """Record each object's change in its step. `pending` are other steps that are not applied yet."""
         changes = {step.key: step.change for step in pending if step.change}
         crds = {
             defined_kind(step.manifest.body): step.key
@@ -31,80 +36,95 @@ class DryRun:
             if step.key.group_kind == CRD
         }
 
-        async def examine(step: Step) -> None:
+        async def examine_one(step: Step) -> None:
             crd = crds.get(step.key.group_kind)
             await self._examine(step, changes, crd if crd in changes else None)
 
-        # Objects can wait only on those of the first two stages, so the rest go together.
-        for number in range(3):
-            batch = [step for step in steps if min(apply_order.stage(step.key), 2) == number]
-            await for_each(batch, examine)
-            changes |= {step.key: step.change for step in batch if step.change and _is_coming(step.change)}
+        # An object can depend only on objects of the first two stages, so all later stages form one batch.
+        for stage in range(3):
+            batch = [step for step in steps if min(apply_order.stage(step.key), 2) == stage]
+            await for_each(batch, examine_one)
+            changes |= {
+                step.key: step.change for step in batch if step.change and _affects_later_objects(step.change)
+            }
 
     async def _examine(self, step: Step, earlier: Mapping[Key, Change], crd: Key | None) -> None:
-        step.change, step.problem, step.validated = None, None, True
+        step.change = None
+        step.problem = None
+        step.validated = True
         namespace = Key(*NAMESPACE, "", step.key.namespace)
-        if dying := [
+        terminating = [
             key for key in (namespace, crd) if key and key in earlier and earlier[key].result == "skipped"
-        ]:
-            step.skip(f"{dying[0]} is being deleted; a sync creates it again once that has ended")
+        ]
+        if terminating:
+            step.skip(
+                f"{terminating[0]} is terminating; a later sync recreates it after the deletion has finished"
+            )
         elif step.resource is None and crd:
             _defer(step, crd)
         elif step.resource is None and sync_annotations.has_option(
             step.manifest.body, "SkipDryRunOnMissingResource=true"
         ):
-            step.plan("create", "not validated by the server, which does not have its kind yet")
+            step.plan(
+                "create", "not validated by the server, because the cluster does not have this kind yet"
+            )
         elif step.resource is None:
             kind = f"{step.key.kind} in {step.manifest.api_version}"
-            message = f"the cluster has no kind {kind}; correct it, or add its CRD"
+            message = f"the cluster has no kind {kind}; correct the kind or the apiVersion, or add the CRD"
             step.fail(error("unknown-kind", message, step.manifest.at("kind")))
         elif namespace in earlier and earlier[namespace].action == "create":
             _defer(step, namespace)
             if crd is None:
-                await self._try_elsewhere(step, step.resource)
+                await self._try_in_other_namespace(step, step.resource)
         else:
             try:
                 await self._comparer.compare(step, step.resource)
-            except ApiError as refusal:
+            except ApiError as api_error:
                 created = (key for key, change in earlier.items() if change.action == "create")
-                await self._refused(
+                await self._handle_rejection(
                     step,
                     step.resource,
-                    refusal,
-                    crd or apply_order.find_missing_dependency(str(refusal), step.key, created),
+                    api_error,
+                    crd or apply_order.find_missing_dependency(str(api_error), step.key, created),
                 )
 
-    async def _refused(self, step: Step, resource: Resource, refusal: ApiError, awaited: Key | None) -> None:
-        problem = rejection(step.manifest, refusal)
-        if problem.rule == "denied":  # it would be the same for every object of the kind
+    async def _handle_rejection(
+        self, step: Step, resource: Resource, api_error: ApiError, dependency: Key | None
+    ) -> None:
+        problem = rejection_error(step.manifest, api_error)
+        if problem.rule == "denied":  # every other object of this kind would get the same error
             raise Failure(problem.rule, problem.message, problem.source)
         step.uid = dig(await self._client.get(resource, step.key.namespace, step.key.name), "metadata", "uid")
-        if awaited:
-            _defer(step, awaited)
+        if dependency:
+            _defer(step, dependency)
         else:
             step.fail(problem)
 
-    async def _try_elsewhere(self, step: Step, resource: Resource) -> None:
-        """A dry run in another namespace finds most mistakes before the new namespace is made."""
+    async def _try_in_other_namespace(self, step: Step, resource: Resource) -> None:
+        """Dry-run the object in another namespace, to find most errors before its own namespace exists."""
         try:
             stand_in = step.manifest.with_metadata(namespace=_STAND_IN_NAMESPACE)
             _, step.validated = await self._comparer.dry_run(resource, stand_in.body)
-        except ApiError as refusal:
-            # Admission may judge by namespace, and an update is held to the old object's immutable fields.
-            by_schema = refusal.status in (400, 422) and "denied" not in str(refusal)
-            if refusal.malformed or (
-                by_schema and not await self._client.get(resource, _STAND_IN_NAMESPACE, step.key.name)
+        except ApiError as api_error:
+            # Report only errors in the manifest itself. Admission control may depend on the namespace, and
+            # an object of the same name in the other namespace may have different immutable fields.
+            is_schema_error = api_error.status in (400, 422) and "denied" not in str(api_error)
+            if api_error.malformed or (
+                is_schema_error and not await self._client.get(resource, _STAND_IN_NAMESPACE, step.key.name)
             ):
-                step.fail(rejection(step.manifest, refusal))
+                step.fail(rejection_error(step.manifest, api_error))
         if step.change and (step.validated or step.problem):
             step.explain("")
 
 
-def _is_coming(change: Change) -> bool:
-    """Whether others have to reckon with it. One that is left as it is does not concern them."""
+def _affects_later_objects(change: Change) -> bool:
+    """Return whether later objects can depend on this change. A skipped update has no effect on them."""
     return change.result != "skipped" or change.action == "create"
 
 
-def _defer(step: Step, awaited: Key) -> None:
-    step.awaits, step.validated = awaited, False
-    step.plan("update" if step.uid else "create", f"not validated by the server until {awaited} is applied")
+def _defer(step: Step, dependency: Key) -> None:
+    """Plan the object without validating it, because `dependency` has to be applied first."""
+    step.dependency, step.validated = dependency, False
+    step.plan(
+        "update" if step.uid else "create", f"not validated by the server until {dependency} is applied"
+    )

@@ -1,4 +1,4 @@
-"""The health of a name's objects: one list for each kind that has many."""
+"""Reads the health of an application's objects, with one list request for each kind that has many."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,46 +12,52 @@ from reconciler.kube.discovery import Discovery
 from reconciler.workloads.health import Health, ObjectHealth
 from reconciler.workloads.object_health import CLAIM, has_health, health_of
 
-_FEW = 3
+_MAX_SINGLE_READS = 3  # for more objects of one kind, a list request is faster
 
 
-async def gather_health(client: Client, name: str, objects: Iterable[tuple[str, Key]]) -> list[ObjectHealth]:
-    """`objects` are each an apiVersion and a key. Those of a kind with no status are left out."""
+async def read_health(
+    client: Client, application: str, objects: Iterable[tuple[str, Key]]
+) -> list[ObjectHealth]:
+    """Return the health of the objects (each an apiVersion and a key).
+
+    Objects of a kind that has no health are left out.
+    """
     by_kind: dict[tuple[str, str], list[Key]] = defaultdict(list)
     for api_version, key in objects:
         if has_health(key.group_kind):
             by_kind[api_version, key.kind].append(key)
     discovery = Discovery(client)
 
-    async def of_kind(kind: tuple[str, str]) -> list[ObjectHealth]:
-        resource, keys = await discovery.any_version(*kind), by_kind[kind]
-        bodies = await _read(client, name, resource, keys) if resource else {}
+    async def health_of_kind(kind: tuple[str, str]) -> list[ObjectHealth]:
+        resource = await discovery.any_version(*kind)
+        keys = by_kind[kind]
+        bodies = await _read_objects(client, application, resource, keys) if resource else {}
         return [ObjectHealth(kind[0], key, await _health(client, bodies.get(key))) for key in keys]
 
-    return [each for found in await for_each(by_kind, of_kind) for each in found]
+    return [health for found in await for_each(by_kind, health_of_kind) for health in found]
 
 
-async def _read(client: Client, name: str, resource: Resource, keys: list[Key]) -> dict[Key, Json | None]:
+async def _read_objects(
+    client: Client, application: str, resource: Resource, keys: list[Key]
+) -> dict[Key, Json | None]:
     bodies: dict[Key, Json | None] = {}
-    if len(keys) > _FEW:
-        async for page, _ in client.pages(resource, selector=f"{well_known.NAME_LABEL}={name}"):
+    if len(keys) > _MAX_SINGLE_READS:
+        async for page, _ in client.pages(resource, selector=f"{well_known.NAME_LABEL}={application}"):
             bodies |= {Key.of(body): body for body in page}
-    rest = [key for key in keys if key not in bodies]
-    return bodies | dict(
-        zip(
-            rest, await for_each(rest, lambda key: client.get(resource, key.namespace, key.name)), strict=True
-        )
-    )
+    unlisted = [key for key in keys if key not in bodies]
+    fetched = await for_each(unlisted, lambda key: client.get(resource, key.namespace, key.name))
+    return bodies | dict(zip(unlisted, fetched, strict=True))
 
 
 async def _health(client: Client, live: Json | None) -> Health:
     health = health_of(live)
-    unbound = live is not None and Key.of(live).group_kind == CLAIM and health.reason == "Pending"
-    named = dig(live, "spec", "storageClassName") if unbound else None
-    # To wait for it would be to wait for a pod that a later wave makes.
+    is_unbound_claim = live is not None and Key.of(live).group_kind == CLAIM and health.reason == "Pending"
+    storage_class = dig(live, "spec", "storageClassName") if is_unbound_claim else None
+    # Do not wait for such a claim, because the pod that binds it may be in a later sync wave.
     if (
-        named
-        and dig(await client.get(STORAGE_CLASSES, "", named), "volumeBindingMode") == "WaitForFirstConsumer"
+        storage_class
+        and dig(await client.get(STORAGE_CLASSES, "", storage_class), "volumeBindingMode")
+        == "WaitForFirstConsumer"
     ):
-        return Health("healthy", "it is bound when a pod first uses it")
+        return Health("healthy", "the claim is bound when a pod first uses it")
     return health

@@ -1,4 +1,4 @@
-"""Sync hooks: objects that are made for one sync, and are neither compared nor pruned."""
+"""Sync hooks: objects that are created for one sync, and are neither compared nor pruned."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,101 +15,121 @@ from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover, other_reconciler_of
 from reconciler.targets.kubernetes.diff.ownership import owning_application
 from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
-from reconciler.targets.kubernetes.object_writer import Writer
-from reconciler.targets.kubernetes.step import Step, rejection
+from reconciler.targets.kubernetes.object_writer import ObjectWriter
+from reconciler.targets.kubernetes.step import Step, rejection_error
 from reconciler.targets.waits import Halt
 from reconciler.workloads.object_health import has_health, outcome_of
 
-_TTL, _SHORTEST_TTL = "ttlSecondsAfterFinished", 60
+_TTL = "ttlSecondsAfterFinished"
+_SHORTEST_TTL = 60
 _LONGEST_NAME = 63  # a Job's name becomes a label
 
 
 def hook_steps(step: Step, run: str) -> list[Step]:
-    """One for each of its phases. `run` tells this sync's instances from those of another."""
+    """Return one step for each phase of the hook. `run` identifies the instances that this sync creates."""
     steps = []
     for phase in sync_annotations.phases_of(step.manifest.body):
         manifest = step.manifest.with_metadata(
             annotations={**annotations_of(step.manifest.body), well_known.HOOK_RUN: f"{run}-{phase}"}
         )
-        hook = Step(_named(_lasting(manifest), f"{run}-{phase.lower()}"), step.resource)
+        hook = Step(
+            _with_generated_name(_with_minimum_ttl(manifest), f"{run}-{phase.lower()}"), step.resource
+        )
         hook.change = replace(hook.plan("create"), hook=phase)
         steps.append(hook)
     return steps
 
 
-async def check(client: Client, hook: Step, name: str, *, adopt: bool) -> None:
-    """Finds a mistake in it before anything is applied. What it needs may not exist yet."""
+async def check(client: Client, hook: Step, application: str, *, adopt: bool) -> None:
+    """Validate a hook before anything is applied.
+
+    Only errors in the hook itself are reported, because the objects that it needs may not exist yet.
+    """
     if hook.resource is None:
         return
     live = await client.get(hook.resource, hook.key.namespace, hook.key.name)
-    if live and (objection := _objection(live, name, adopt)):
-        hook.fail(error("other-owner", f"{hook.key} exists, and {objection}", hook.manifest.source))
+    if live and (conflict := _conflict_with(live, application, adopt)):
+        hook.fail(error("other-owner", f"{hook.key} already exists, and {conflict}", hook.manifest.source))
         return
-    hook.takeover = Takeover(hook.manifest, name, adopt)
+    hook.takeover = Takeover(hook.manifest, application, adopt)
     try:
         await client.apply(hook.resource, hook.manifest.body, well_known.GROUP, dry_run=True)
-    except ApiError as refusal:
-        if refusal.malformed or (refusal.status in (400, 422) and not refusal.immutable):
-            hook.fail(rejection(hook.manifest, refusal))
+    except ApiError as api_error:
+        if api_error.malformed or (api_error.status in (400, 422) and not api_error.immutable):
+            hook.fail(rejection_error(hook.manifest, api_error))
 
 
-def _objection(live: Json, name: str, adopt: bool) -> str:
-    if not (sync_annotations.is_hook(live) or owning_application(live) == name):
-        return "is no hook; rename the hook"
+def _conflict_with(live: Json, application: str, adopt: bool) -> str:
+    """Return why a hook may not replace the live object of the same name, or an empty string."""
+    owner = owning_application(live)
+    if not (sync_annotations.is_hook(live) or owner == application):
+        return "is not a hook; rename the hook"
     if mark := sync_annotations.frozen_by(live):
-        return f"has {mark}; remove that to have the hook run"
-    rival = (
-        None
-        if adopt
-        else other_reconciler_of(live) or (owning_application(live) != name and owning_application(live))
-    )
-    return f"{rival} manages it; stop it there, and then take it with --adopt" if rival else ""
+        return f"has {mark}; remove that setting to let the hook run"
+    if adopt:
+        return ""
+    manager = other_reconciler_of(live)
+    if not manager and owner and owner != application:
+        manager = f"application {owner}"
+    if manager:
+        return f"{manager} manages it; remove it from {manager}, and then take it over with --adopt"
+    return ""
 
 
-async def start(writer: Writer, hook: Step) -> None:
-    """An instance that this same sync has started before a crash or a timeout is followed, not run again."""
-    resource, key, body = await writer.resource_of(hook), hook.key, hook.manifest.body
+async def start(writer: ObjectWriter, hook: Step) -> None:
+    """Create the hook's object, replacing the instance of an earlier sync.
+
+    If this same sync started an instance before a crash or a timeout, that instance is used instead.
+    """
+    resource = await writer.resource_of(hook)
+    key, body = hook.key, hook.manifest.body
     live = await writer.client.get(resource, key.namespace, key.name)
-    if live and (objection := _objection(live, writer.name, bool(hook.takeover and hook.takeover.adopt))):
-        writer.fail(hook, error("other-owner", f"{key} exists, and {objection}", hook.manifest.source))
+    if live and (
+        conflict := _conflict_with(live, writer.application, bool(hook.takeover and hook.takeover.adopt))
+    ):
+        writer.fail(hook, error("other-owner", f"{key} already exists, and {conflict}", hook.manifest.source))
         return
-    same = (
+    is_same_run = (
         live is not None
         and annotations_of(live).get(well_known.HOOK_RUN) == annotations_of(body)[well_known.HOOK_RUN]
     )
-    if live and same and outcome_of(live).state != "failed" and not is_terminating(live):
+    if live and is_same_run and outcome_of(live).state != "failed" and not is_terminating(live):
         hook.uid = live["metadata"]["uid"]
         return
-    # One that is kept may hold a password that was generated once.
-    kept = live is not None and (_is_kept(live) or (hook.manifest.ignored and not has_health(key.group_kind)))
-    if live and not kept and (when := await writer.remove(resource, key, live["metadata"]["uid"])):
-        raise Halt(key, f"was left by an earlier sync, and had not gone {when}")
+    # Some instances are updated instead of replaced, because they may contain a generated password.
+    update_in_place = live is not None and (
+        _must_not_be_deleted(live) or (hook.manifest.ignored and not has_health(key.group_kind))
+    )
+    if live and not update_in_place and (when := await writer.remove(resource, key, live["metadata"]["uid"])):
+        raise Halt(key, f"is left from an earlier sync, and had not finished terminating {when}")
     try:
-        if kept:
+        if update_in_place:
             hook.uid = (await writer.update(hook, resource))["metadata"]["uid"]
         else:
             hook.uid = (await writer.apply(resource, body))["metadata"]["uid"]
-    except ApiError as refusal:
-        writer.fail(hook, rejection(hook.manifest, refusal))
+    except ApiError as api_error:
+        writer.fail(hook, rejection_error(hook.manifest, api_error))
 
 
-def _is_kept(body: Json) -> bool:
+def _must_not_be_deleted(body: Json) -> bool:
+    """Return whether the hook's object is protected, or deleting it would delete other objects too."""
     return deletion_cascades(body) or sync_annotations.protected_by(body) is not None
 
 
-async def finish(writer: Writer, hook: Step) -> None:
+async def wait_for_result(writer: ObjectWriter, hook: Step) -> None:
+    """Wait until the hook has finished, and record its result."""
     assert hook.change
     outcome = outcome_of(None)
 
-    async def ended() -> bool:
+    async def has_finished() -> bool:
         nonlocal outcome
         assert hook.resource
         outcome = outcome_of(await writer.client.get(hook.resource, hook.key.namespace, hook.key.name))
         return outcome.state not in ("progressing", "suspended")
 
     if has_health(hook.key.group_kind):
-        if when := await writer.patience.until(ended, f"the {hook.change.hook} hook {hook.key}"):
-            raise Halt(hook.key, f"had not ended {when}: {outcome.reason}")
+        if when := await writer.waiter.until(has_finished, f"the {hook.change.hook} hook {hook.key}"):
+            raise Halt(hook.key, f"had not finished {when}: {outcome.reason}")
         if not outcome.is_settled:
             writer.fail(
                 hook,
@@ -123,32 +143,35 @@ async def finish(writer: Writer, hook: Step) -> None:
     writer.results.record(hook.change, "done")
 
 
-async def tidy(writer: Writer, hooks: Iterable[Step], *, succeeded: bool) -> None:
-    """At the end of the sync, so that a hook's ServiceAccount outlives the Job that needs it."""
-    for hook in reversed(
-        [each for each in hooks if each.uid and each.resource and not _is_kept(each.manifest.body)]
-    ):
+async def delete_by_policy(writer: ObjectWriter, hooks: Iterable[Step], *, succeeded: bool) -> None:
+    """Delete the hooks whose delete policy matches the result of the sync.
+
+    This runs at the end of the sync, so that a hook's ServiceAccount outlives the Job that needs it.
+    """
+    deletable = [
+        hook for hook in hooks if hook.uid and hook.resource and not _must_not_be_deleted(hook.manifest.body)
+    ]
+    for hook in reversed(deletable):
         assert hook.resource
         assert hook.uid
-        own_end = (
-            hook.change is not None and hook.change.hook == "SyncFail" and writer.results.is_done(hook.change)
-        )
-        if sync_annotations.has_delete_policy(
-            hook.manifest.body, SUCCEEDED if succeeded or own_end else FAILED
-        ):
-            with suppress(Failure):  # the next sync's hook replaces it
+        # A SyncFail hook runs only in a failed sync, so its own result decides.
+        is_sync_fail_hook = hook.change is not None and hook.change.hook == "SyncFail"
+        hook_succeeded = succeeded or (is_sync_fail_hook and writer.results.is_done(hook.change))
+        if sync_annotations.has_delete_policy(hook.manifest.body, SUCCEEDED if hook_succeeded else FAILED):
+            with suppress(Failure):  # the next sync replaces a hook that could not be deleted
                 await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)
 
 
-def _lasting(manifest: Manifest) -> Manifest:
-    """A Job that is deleted as it ends leaves nobody the time to see how."""
+def _with_minimum_ttl(manifest: Manifest) -> Manifest:
+    """Raise a very short TTL, so that we can read the Job's result before the Job is deleted."""
     ttl = dig(manifest.body, "spec", _TTL)
     if not isinstance(ttl, int) or ttl >= _SHORTEST_TTL:
         return manifest
     return replace(manifest, body=manifest.body | {"spec": manifest.body["spec"] | {_TTL: _SHORTEST_TTL}})
 
 
-def _named(manifest: Manifest, suffix: str) -> Manifest:
+def _with_generated_name(manifest: Manifest, suffix: str) -> Manifest:
+    """Give a name to a hook that has only `generateName`."""
     prefix = manifest.body["metadata"].get("generateName")
     if prefix != manifest.key.name:
         return manifest

@@ -1,4 +1,4 @@
-"""Reads everything in a cluster that a repository could declare. It never asks for a Secret."""
+"""Reads everything in a cluster that a repository could declare. It never reads a Secret."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,8 +14,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 
-# Records that programs keep.
-_NEVER = {
+# By API group, the kinds that are never imported: Secrets, and the records that controllers write.
+_EXCLUDED_KINDS = {
     "": ("Secret", "Node", "Event"),
     "apps": ("ControllerRevision",),
     "certificates.k8s.io": ("CertificateSigningRequest",),
@@ -27,49 +27,59 @@ _NEVER = {
 
 
 @dataclass
-class Survey:
+class ClusterContents:
+    """The objects that were read from a cluster for `import`."""
+
     objects: list[Json] = field(default_factory=list)
     nodes: list[Json] = field(default_factory=list)
     crds: list[Json] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
 
-async def survey(client: Client, namespaces: Sequence[str]) -> Survey:
-    """With `namespaces`, only those and what is in them."""
-    resources, unread = await Discovery(client).declarable_resources()
+async def survey(client: Client, namespaces: Sequence[str]) -> ClusterContents:
+    """Read the cluster's objects. With `namespaces`, read only those namespaces and the objects in them."""
+    resources, unreadable = await Discovery(client).declarable_resources()
 
-    async def listed(resource: Resource, namespace: str = "") -> list[Json]:
+    async def list_objects(resource: Resource, namespace: str = "") -> list[Json]:
         try:
             return [body async for page, _ in client.pages(resource, namespace) for body in page]
-        except ApiError as refusal:
-            if refusal.status == 401:
+        except ApiError as api_error:
+            if api_error.status == 401:
                 raise
-            unread.append(resource.plural)
+            unreadable.append(resource.plural)
             return []
 
-    found = Survey(nodes=await listed(NODES), crds=await listed(CRDS))
-    spaces = {body["metadata"]["name"]: body for body in await listed(NAMESPACES)}
-    if missing := next((name for name in namespaces if spaces and name not in spaces), None):
-        raise Failure("usage", f"the cluster has no namespace {missing}; {suggestion(missing, spaces)}")
-    found.objects += [body for name, body in spaces.items() if name in namespaces or not namespaces]
-    found.objects += [] if namespaces else found.crds
-    lists = [
+    contents = ClusterContents(nodes=await list_objects(NODES), crds=await list_objects(CRDS))
+    live_namespaces = {body["metadata"]["name"]: body for body in await list_objects(NAMESPACES)}
+    if missing := next(
+        (name for name in namespaces if live_namespaces and name not in live_namespaces), None
+    ):
+        raise Failure(
+            "usage", f"the cluster has no namespace {missing}; {suggestion(missing, live_namespaces)}"
+        )
+    contents.objects += [
+        body for name, body in live_namespaces.items() if name in namespaces or not namespaces
+    ]
+    if not namespaces:
+        contents.objects += contents.crds
+    requests = [
         (resource, namespace)
         for resource in resources
-        if resource.kind not in _NEVER.get(group_of(resource.api_version), ())
+        if resource.kind not in _EXCLUDED_KINDS.get(group_of(resource.api_version), ())
         and resource not in (CRDS, NAMESPACES)
         for namespace in (dict.fromkeys(namespaces) or [""])
         if resource.namespaced or not namespaces
     ]
-    for bodies in await for_each(lists, lambda each: listed(*each)):
-        found.objects += bodies
-    found.objects = [body for body in found.objects if not _is_our_state(body)]
-    if unread:
-        message = f"could not list {join_with_and(sorted(set(unread)))}; to import them, get the right to"
-        found.findings.append(warning("not-imported", message))
-    return found
+    for bodies in await for_each(requests, lambda request: list_objects(*request)):
+        contents.objects += bodies
+    contents.objects = [body for body in contents.objects if not _is_our_state(body)]
+    if unreadable:
+        plurals = join_with_and(sorted(set(unreadable)))
+        message = f"could not list {plurals}; to import them, get the RBAC permission to list them"
+        contents.findings.append(warning("not-imported", message))
+    return contents
 
 
 def _is_our_state(body: Json) -> bool:
-    own = body["metadata"]["name"] if body["kind"] == "Namespace" else body["metadata"].get("namespace")
-    return bool(own == well_known.STATE_NAMESPACE)
+    namespace = body["metadata"]["name"] if body["kind"] == "Namespace" else body["metadata"].get("namespace")
+    return bool(namespace == well_known.STATE_NAMESPACE)

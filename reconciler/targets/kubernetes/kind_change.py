@@ -1,4 +1,7 @@
-"""A workload that changes its kind. The Operator cannot tell it from the one before, so that goes first."""
+"""Plans the replacement of a workload whose kind has changed.
+
+The Ascend Operator cannot distinguish two workloads of the same name, so the old one is deleted first.
+"""
 
 from dataclasses import replace
 
@@ -8,46 +11,54 @@ from reconciler.core.resources import ACJOBS, DEPLOYMENTS, STATEFUL_SETS, VCJOBS
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import recreate
-from reconciler.targets.kubernetes.plan import Plan
+from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.step import Predecessor, Removal, Step
 from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 
 
-async def plan_successions(plan: Plan, client: Client, discovery: Discovery) -> None:
-    new = [
-        each for each in plan.due if each.planned and not each.uid and each.key.group_kind in RANK_TABLE_KINDS
+async def plan_kind_changes(plan: KubernetesPlan, client: Client, discovery: Discovery) -> None:
+    """Find the new workloads that conflict with a live workload of the same name and another kind."""
+    new_steps = [
+        step
+        for step in plan.dirty_steps
+        if step.is_planned and not step.uid and step.key.group_kind in RANK_TABLE_KINDS
     ]
-    declared = {step.key for step in plan.steps} if new else set()
-    removals = {each.entry.key: each for each in plan.removals}
+    declared = {step.key for step in plan.steps} if new_steps else set()
+    removals = {removal.entry.key: removal for removal in plan.removals}
 
-    async def look(step: Step) -> None:
+    async def find_predecessor(step: Step) -> None:
         workload = DeclaredWorkload.of(step.manifest)
-        for resource in (DEPLOYMENTS, VCJOBS, STATEFUL_SETS, ACJOBS) if workload else ():
-            assert workload
+        if not workload:
+            return
+        for resource in (DEPLOYMENTS, VCJOBS, STATEFUL_SETS, ACJOBS):
             key = Key(group_of(resource.api_version), resource.kind, step.key.namespace, step.key.name)
-            edited = key in removals and not {key.group_kind, workload.kind}.isdisjoint((VCJOB, ACJOB))
-            asked = key not in declared and (edited or workload.needs_unique_name)
-            served = await discovery.resource(resource.api_version, resource.kind) if asked else None
+            involves_job = not {key.group_kind, workload.kind}.isdisjoint((VCJOB, ACJOB))
+            may_conflict = (key in removals and involves_job) or workload.needs_unique_name
+            if key in declared or not may_conflict:
+                continue
+            served = await discovery.resource(resource.api_version, resource.kind)
             if served and (live := await client.get(served, key.namespace, key.name)):
-                _follow(step, served, live, removals.get(key))
+                _plan_replacement(step, served, live, removals.get(key))
 
-    await for_each(new, look)
+    await for_each(new_steps, find_predecessor)
 
 
-def _follow(step: Step, resource: Resource, live: Json, removal: Removal | None) -> None:
+def _plan_replacement(step: Step, resource: Resource, live: Json, removal: Removal | None) -> None:
     old = Key.of(live)
     if removal is None or removal.change is None:
-        step.skip(
-            f"{old} has its name, and the Operator cannot tell the two apart; rename or delete one", live
+        reason = (
+            f"{old} has the same name, and the Ascend Operator cannot distinguish the two; "
+            "rename or delete one of them"
         )
+        step.skip(reason, live)
         return
     deletion = removal.change
-    why_kept = deletion.reason if deletion.result == "skipped" else ""
+    prune_blocker = deletion.reason if deletion.result == "skipped" else ""
     step.plan_recreate()
-    if why := recreate.missing_opt_in(step.manifest, live) or why_kept:
-        step.skip(f"it takes the place of {old}, whose pods would stop; {why}", live)
-        reason = f"it stays until {step.key} can take its place"
+    if blocker := recreate.missing_opt_in(step.manifest, live) or prune_blocker:
+        step.skip(f"this workload replaces {old}, whose pods would stop; {blocker}", live)
+        reason = f"this workload is kept until {step.key} can replace it"
         removal.change = replace(deletion, result="skipped", reason=reason)
     else:
-        step.explain(f"it takes the place of {old}, which is deleted first")
+        step.explain(f"this workload replaces {old}, which is deleted first")
         step.replaces = Predecessor(resource, live["metadata"]["uid"], removal)

@@ -14,13 +14,15 @@ _CLOCK_SKEW = 15
 
 
 async def leader_of(client: Client, name: str) -> Leader | None:
+    """Read the Lease called `name`, and return its holder, if it has one."""
     return leader_in(await client.get(LEASES, well_known.STATE_NAMESPACE, name))
 
 
 def leader_in(record: Json | None) -> Leader | None:
+    """Return the holder of a Lease object, or None if the Lease is missing, free or expired."""
     if not record or not lease.holder_of(record):
         return None
-    # Our clock is good enough for showing a holder, though never for replacing one.
+    # This compares two machines' clocks. That is good enough for display, but never for taking the Lease.
     renewed = datetime.fromisoformat(record["spec"]["renewTime"]).timestamp()
     if time.time() - renewed > record["spec"]["leaseDurationSeconds"] + _CLOCK_SKEW:
         return None

@@ -1,4 +1,4 @@
-"""The live copies of a name's objects: one list, or one watch, for each kind."""
+"""Reads the live copies of an application's objects, with one list or one watch for each kind."""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
@@ -17,37 +17,46 @@ from reconciler.targets.kubernetes.diff.digests import LiveSummary, summarize_li
 
 
 class LiveObjects:
-    """Given `changed`, it keeps watching what it has listed, and calls that on drift."""
+    """A cache of summaries of live objects.
 
-    def __init__(self, client: Client, name: str, changed: Callable[[], None] | None = None) -> None:
+    With `on_drift`, it keeps watching the kinds that it has listed, and calls `on_drift` on a change.
+    """
+
+    def __init__(self, client: Client, application: str, on_drift: Callable[[], None] | None = None) -> None:
         self._client = client
-        self._name = name
-        self._changed = changed
-        self._kinds: dict[Resource, Informer[LiveSummary]] = {}
+        self._application = application
+        self._on_drift = on_drift
+        self._informers: dict[Resource, Informer[LiveSummary]] = {}
         self._nodes = Informer(client, NODES, labels_of)
         self._autoscalers = Informer(client, AUTOSCALERS, scale_target)
         self._watches: dict[Resource | str, asyncio.Task[None]] = {}
 
-    async def cover(self, resources: Collection[Resource]) -> None:
-        for resource in self._kinds.keys() - set(resources):
-            del self._kinds[resource]
+    async def track(self, resources: Collection[Resource]) -> None:
+        """Bring the cache up to date for these kinds, and drop all other kinds."""
+        for resource in self._informers.keys() - set(resources):
+            del self._informers[resource]
             if watch := self._watches.pop(resource, None):
                 watch.cancel()
-        await for_each(resources, self._cover)
+        await for_each(resources, self._track)
 
-    def copies(self) -> dict[Resource | None, Mapping[tuple[str, ...], LiveSummary]]:
-        """By namespace and name. What is missing is "not known here", never "absent"."""
-        return {resource: informer.items for resource, informer in self._kinds.items() if informer.current}  # type: ignore[misc]
+    def summaries(self) -> dict[Resource | None, Mapping[tuple[str, ...], LiveSummary]]:
+        """Return the summaries of each kind, by namespace and name.
+
+        An object that is missing from the result is unknown. It may still exist in the cluster.
+        """
+        informers = self._informers.items()
+        return {resource: informer.items for resource, informer in informers if informer.current}  # type: ignore[misc]
 
     async def node_labels(self) -> dict[str, Mapping[str, str]]:
         await self._refresh(NODES, self._nodes)
         return {name: labels for (_, name), labels in self._nodes.items.items()}
 
     async def autoscaled(self) -> set[Key]:
+        """Return the workloads that a live HorizontalPodAutoscaler scales, if we may list autoscalers."""
         try:
             await self._refresh("autoscalers", self._autoscalers)
-        except ApiError as refusal:
-            if refusal.status != 403:
+        except ApiError as api_error:
+            if api_error.status != 403:
                 raise
         return set(self._autoscalers.items.values())
 
@@ -56,13 +65,13 @@ class LiveObjects:
             watch.cancel()
         await asyncio.gather(*self._watches.values(), return_exceptions=True)
 
-    async def _cover(self, resource: Resource) -> None:
-        if resource not in self._kinds:
-            selector = f"{well_known.NAME_LABEL}={self._name}"
-            convert = partial(summarize_live, application=self._name)
-            self._kinds[resource] = Informer(self._client, resource, convert, selector=selector)
-        with suppress(ApiError):  # without the right to list, each object gets a dry run
-            await self._refresh(resource, self._kinds[resource])
+    async def _track(self, resource: Resource) -> None:
+        if resource not in self._informers:
+            selector = f"{well_known.NAME_LABEL}={self._application}"
+            convert = partial(summarize_live, application=self._application)
+            self._informers[resource] = Informer(self._client, resource, convert, selector=selector)
+        with suppress(ApiError):  # without permission to list, each object gets a dry run
+            await self._refresh(resource, self._informers[resource])
 
     async def _refresh(self, resource: Resource | str, informer: Informer[Any]) -> None:
         watch = self._watches.get(resource)
@@ -70,5 +79,5 @@ class LiveObjects:
             self._watches.pop(resource).result()  # a watch ends only by crashing
         if watch is None or not informer.current:
             await informer.load()
-        if self._changed and watch is None:
-            self._watches[resource] = asyncio.create_task(informer.run(self._changed))
+        if self._on_drift and watch is None:
+            self._watches[resource] = asyncio.create_task(informer.run(self._on_drift))

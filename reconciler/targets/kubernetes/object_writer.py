@@ -1,4 +1,4 @@
-"""Writes one object."""
+"""Creates, updates or recreates one Kubernetes object."""
 
 import asyncio
 import time
@@ -16,21 +16,23 @@ from reconciler.kube.errors import ApiError
 from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.digests import summarize_live
-from reconciler.targets.kubernetes.step import Step, rejection
+from reconciler.targets.kubernetes.step import Step, rejection_error
 from reconciler.targets.waits import Halt, Patience
 from reconciler.workloads.declared import RANK_TABLE_KINDS
 
-SETTLE_TIMEOUT = 5  # for the server's caches to learn of an object that we have just applied
+SETTLE_TIMEOUT = 5  # seconds for the API server's caches to see an object that we have just applied
 CONFLICT_ATTEMPTS = 8
-_POLL = 0.2
+_RETRY_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Writer:
+class ObjectWriter:
+    """Writes the objects of one sync, and records the result of each change."""
+
     client: Client
-    name: str
+    application: str
     steps: Sequence[Step]
-    patience: Patience
+    waiter: Patience
     results: ResultRecorder
 
     def fail(self, step: Step, problem: Finding) -> None:
@@ -38,119 +40,144 @@ class Writer:
         self.results.record(step.require_change(), "failed")
 
     def _skip(self, step: Step, reason: str) -> None:
-        step.claim = False
+        step.changes_ownership = False
         self.results.record(step.require_change(), "skipped", reason)
 
     async def write(self, step: Step) -> None:
-        resource, action = await self.resource_of(step), step.change.action if step.change else None
+        """Make the step's planned change. A rejection by the API server is recorded in the step."""
+        resource = await self.resource_of(step)
+        action = step.change.action if step.change else None
         if action == "recreate" and step.uid and (when := await self.remove(resource, step.key, step.uid)):
-            self._skip(step, f"it is deleted, and had not gone {when}; the next sync makes it again")
+            self._skip(
+                step, f"the old object had not finished terminating {when}; the next sync recreates it"
+            )
             return
-        if old := step.replaces:
-            deletion = old.removal.change
+        if predecessor := step.replaces:
+            deletion = predecessor.removal.change
             assert deletion
-            when = await self.remove(old.resource, deletion.key, old.uid)
+            when = await self.remove(predecessor.resource, deletion.key, predecessor.uid)
             self.results.record(deletion, "done")
             if when:
-                self._skip(step, f"{deletion.key} had not gone {when}; a later sync makes it")
+                self._skip(
+                    step,
+                    f"{deletion.key} had not finished terminating {when}; a later sync replaces it",
+                )
                 return
-        deadline = time.monotonic() + (SETTLE_TIMEOUT if step.awaits else 0)
+        deadline = time.monotonic() + (SETTLE_TIMEOUT if step.dependency else 0)
+        send = self._create if action in ("create", "recreate") else self.update
         while True:
             try:
-                applied = await (self._create if action in ("create", "recreate") else self.update)(
-                    step, resource
-                )
+                applied = await send(step, resource)
                 break
-            except ApiError as refusal:
+            except ApiError as api_error:
                 if time.monotonic() >= deadline:
-                    self.fail(step, rejection(step.manifest, refusal))
+                    self.fail(step, rejection_error(step.manifest, api_error))
                     return
-                await asyncio.sleep(_POLL)
-        step.live, step.claim = summarize_live(applied, self.name), False
+                await asyncio.sleep(_RETRY_SECONDS)
+        step.live = summarize_live(applied, self.application)
+        step.changes_ownership = False
         step.uid = step.live.uid
         if step.change:
             self.results.record(step.change, "done", step.change.reason if step.drift else "")
 
     async def resource_of(self, step: Step) -> Resource:
-        """An earlier wave, or an operator that it started, may be about to define the kind."""
+        """Return the API resource of the step's kind, waiting for it if necessary.
 
-        async def served() -> bool:
+        An earlier sync wave, or an operator that the wave started, may be about to define the kind.
+        """
+
+        async def is_served() -> bool:
             step.resource = step.resource or await Discovery(self.client).resource(
                 step.manifest.api_version, step.key.kind
             )
             return step.resource is not None
 
-        when = await self.patience.until(served, f"the kind {step.key.kind}")
+        when = await self.waiter.until(is_served, f"the kind {step.key.kind}")
         if step.resource is None:
-            raise Halt(step.key, f"is of a kind that the cluster did not have {when}")
+            raise Halt(step.key, f"cannot be applied, because the cluster did not have its kind {when}")
         return step.resource
 
     async def remove(self, resource: Resource, key: Key, uid: str) -> str:
-        """Its pods go first: the new ones take their names and chips. Says why it gave up, if it did."""
-        await self.client.delete(resource, key.namespace, key.name, uid, last=True)
-        return await self.until_gone(resource, key, uid)
+        """Delete an object and wait until it is gone. Return the result of `Waiter.until`.
 
-    async def until_gone(self, resource: Resource, key: Key, uid: str) -> str:
-        async def gone() -> bool:
+        Its pods are deleted first, because the new pods need their names and chips.
+        """
+        await self.client.delete(resource, key.namespace, key.name, uid, last=True)
+        return await self.wait_until_deleted(resource, key, uid)
+
+    async def wait_until_deleted(self, resource: Resource, key: Key, uid: str) -> str:
+        """Wait until the object with this UID no longer exists. Return the result of `Waiter.until`."""
+
+        async def is_deleted() -> bool:
             live = await self.client.get(resource, key.namespace, key.name)
             return live is None or live["metadata"]["uid"] != uid
 
-        return await self.patience.until(gone, f"{key} to go")
+        return await self.waiter.until(is_deleted, f"{key} to be deleted")
 
     async def apply(self, resource: Resource, body: Json) -> Json:
-        return (await self.client.apply(resource, body, well_known.field_manager(self.name))).body
+        return (await self.client.apply(resource, body, well_known.field_manager(self.application))).body
 
     async def _create(self, step: Step, resource: Resource) -> Json:
-        """Seeds go under another manager's name, so that our applies neither revert nor remove them."""
+        """Create the object.
+
+        The initial data of a job's ConfigMap is written under another field manager, so that our later
+        applies neither revert nor remove it.
+        """
         if step.seed is not None:
             try:
-                await self.client.create(CONFIG_MAPS, self._seeded(step), manager=well_known.SEED_MANAGER)
-            except ApiError as refusal:
-                if refusal.reason != "AlreadyExists":
+                await self.client.create(CONFIG_MAPS, self._seed_body(step), manager=well_known.SEED_MANAGER)
+            except ApiError as api_error:
+                if api_error.reason != "AlreadyExists":
                     raise
-        if step.key.group_kind in RANK_TABLE_KINDS:  # or its pods would start on the last one's RankTable
-            for other in (each for each in self.steps if each.seed is not None and each.live):
+        if step.key.group_kind in RANK_TABLE_KINDS:
+            # Reset the job's ConfigMaps, or its pods would start with the previous job's RankTable.
+            for other in (
+                candidate for candidate in self.steps if candidate.seed is not None and candidate.live
+            ):
                 if (
                     other.key.namespace == step.key.namespace
                     and job_config_maps.job_name_of(other.key, {step.key}) == step.key.name
                 ):
-                    await self.client.merge(CONFIG_MAPS, self._seeded(other), manager=well_known.SEED_MANAGER)
+                    await self.client.merge(
+                        CONFIG_MAPS, self._seed_body(other), manager=well_known.SEED_MANAGER
+                    )
         return await self.apply(resource, step.manifest.body)
 
     async def update(self, step: Step, resource: Resource) -> Json:
+        """Apply the object, after any patch or takeover that it needs. Return the updated object."""
         if step.first_patch:
             metadata = {"namespace": step.key.namespace, "name": step.key.name, "uid": step.uid}
             await self.client.merge(
                 resource,
                 {"metadata": metadata, "spec": step.first_patch},
-                manager=well_known.field_manager(self.name),
+                manager=well_known.field_manager(self.application),
             )
         if not (step.takeover or step.manifest.ignored):
             return await self.apply(resource, step.manifest.body)
         for _ in range(CONFLICT_ATTEMPTS - 1):
             try:
-                return await self._update_as_read(step, resource)
-            except ApiError as refusal:
-                if refusal.status != 409:
+                return await self._read_and_update(step, resource)
+            except ApiError as api_error:
+                if api_error.status != 409:
                     raise
-        return await self._update_as_read(step, resource)
+        return await self._read_and_update(step, resource)
 
-    async def _update_as_read(self, step: Step, resource: Resource) -> Json:
-        """Each write holds only if nobody has written since the read."""
+    async def _read_and_update(self, step: Step, resource: Resource) -> Json:
+        """Read the object and update it. This fails with a conflict if another client wrote in between."""
         live = await self.client.get(resource, step.key.namespace, step.key.name)
         if live is None:
             return await self._create(step, resource)
         if step.takeover and (entries := step.takeover.managed_fields(live)):
             live = await self.client.set_managed_fields(resource, live, entries)
-        body = ignored_fields.body_to_apply(step.manifest, live, self.name)
+        body = ignored_fields.body_to_apply(step.manifest, live, self.application)
         if step.manifest.ignored:
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
         return await self.apply(resource, body)
 
-    def _seeded(self, step: Step) -> Json:
+    def _seed_body(self, step: Step) -> Json:
         metadata = {
             "namespace": step.key.namespace,
             "name": step.key.name,
-            "labels": {well_known.NAME_LABEL: self.name},
+            "labels": {well_known.NAME_LABEL: self.application},
         }
         return {"metadata": metadata, "data": step.seed}

@@ -17,13 +17,13 @@ from reconciler.kube.store import DocumentStore
 from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries
 from reconciler.targets.applier import is_up_to_date
 from reconciler.targets.change_set import ChangeSet
-from reconciler.targets.declarations import rule_sources
-from reconciler.targets.kubernetes.comparer import Comparer
+from reconciler.targets.declarations import policy_sources
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.diff.field_changes import with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
 from reconciler.targets.kubernetes.dry_run import DryRun
-from reconciler.targets.kubernetes.sibling_applications import Siblings
+from reconciler.targets.kubernetes.object_comparer import ObjectComparer
+from reconciler.targets.kubernetes.sibling_applications import SiblingApplications
 from reconciler.targets.kubernetes.step import Removal, Step
 from reconciler.targets.overrides import Overrides
 from reconciler.targets.revert_backoff import REPEATED_DRIFT
@@ -31,6 +31,8 @@ from reconciler.targets.revert_backoff import REPEATED_DRIFT
 
 @dataclass
 class NodeStep:
+    """The labels of one node, and the change to them, if any."""
+
     name: str
     relabelling: Relabelling
     live: Mapping[str, str]
@@ -38,32 +40,36 @@ class NodeStep:
 
 
 @dataclass
-class Plan:
+class KubernetesPlan:
+    """Everything that one sync would do to Kubernetes. It implements `TargetPlan`."""
+
     desired: Desired
     overrides: Overrides
-    slot: DocumentStore[Inventory]
-    stored: Mapping[Key, InventoryEntry]  # the inventory's entries
+    inventory_store: DocumentStore[Inventory]
+    stored_entries: Mapping[Key, InventoryEntry]
     digester: Digester
-    siblings: Siblings
+    siblings: SiblingApplications
     steps: list[Step] = field(default_factory=list)
-    due: list[Step] = field(default_factory=list)  # those that their digests do not vouch for
-    unlisted: set[Key] = field(default_factory=set)  # stored, or declared, and not among the steps
+    # The steps whose digests do not prove that they are in sync. Only these get a dry run.
+    dirty_steps: list[Step] = field(default_factory=list)
+    # The objects that are not in `steps`: hooks, frozen objects, and those that are no longer declared.
+    keys_without_steps: set[Key] = field(default_factory=set)
     nodes: list[NodeStep] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
     declarations: list[Change] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
-    hold: str = ""  # why nothing may be deleted yet
-    hooks: list[Step] = field(default_factory=list)  # only if this sync calls for them
-    hook_run: str = ""
+    prune_blocked_reason: str = ""  # if set, nothing may be deleted
+    hooks: list[Step] = field(default_factory=list)  # empty unless this sync has to run them
+    hook_run: str = ""  # identifies this run of the hooks
     began_at: float = field(default_factory=time.time)
 
-    def working_copy(self) -> "Plan":
+    def working_copy(self) -> "KubernetesPlan":
         """Return a copy for an applier, which learns UIDs and repeats dry runs as it creates objects."""
-        copies = {step: copy(step) for step in self.due}
+        copies = {step: copy(step) for step in self.dirty_steps}
         return replace(
             self,
             steps=[copies.get(step, step) for step in self.steps],
-            due=list(copies.values()),
+            dirty_steps=list(copies.values()),
             hooks=[copy(hook) for hook in self.hooks],
             nodes=[copy(node) for node in self.nodes],
             notes=list(self.notes),
@@ -75,7 +81,7 @@ class Plan:
 
     @property
     def inventory(self) -> Inventory | None:
-        return self.slot.value
+        return self.inventory_store.value
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -83,21 +89,27 @@ class Plan:
 
     @property
     def compared(self) -> int:
-        return len(self.due)
+        return len(self.dirty_steps)
 
     def dry_run(self, client: Client) -> DryRun:
         return DryRun(
-            Comparer(client, self.desired.name, self.overrides.adopt, self.hold, self.siblings.is_given_up)
+            ObjectComparer(
+                client,
+                self.desired.name,
+                self.overrides.adopt,
+                self.prune_blocked_reason,
+                self.siblings.has_released,
+            )
         )
 
     @property
     def changes(self) -> list[Change]:
-        parts: list[NodeStep | Step | Removal] = [*self.nodes, *self.due, *self.removals]
+        parts: list[NodeStep | Step | Removal] = [*self.nodes, *self.dirty_steps, *self.removals]
         return self.declarations + [part.change for part in parts if part.change]
 
     @property
     def hook_changes(self) -> list[Change]:
-        """A SyncFail hook is among them only once it has been called for."""
+        """The changes of the hooks. A SyncFail hook is included only if it has started or has an error."""
         return [
             hook.change
             for hook in self.hooks
@@ -106,36 +118,39 @@ class Plan:
 
     @property
     def findings(self) -> list[Finding]:
-        return self.notes + [step.problem for step in (*self.due, *self.hooks) if step.problem]
+        return self.notes + [step.problem for step in (*self.dirty_steps, *self.hooks) if step.problem]
 
     @property
     def has_work(self) -> bool:
         return bool(self.hooks) or any(change.result == "planned" for change in self.changes)
 
     @property
-    def follows_git(self) -> bool:
-        """Whether it has more to do to objects than to revert drift."""
-        removing = any(each.change and each.change.result == "planned" for each in self.removals)
-        return removing or any(step.planned and not step.drift for step in self.due)
+    def has_changes_from_git(self) -> bool:
+        """Whether the plan changes any object for a reason other than drift."""
+        removing = any(removal.change and removal.change.result == "planned" for removal in self.removals)
+        return removing or any(step.is_planned and not step.drift for step in self.dirty_steps)
 
     @property
     def is_idle(self) -> bool:
-        """Not even a digest or the revision is out of date."""
-        if self.has_work or any(step.claim for step in self.due):
+        """Whether a sync would write nothing, not even a new digest or revision in the inventory."""
+        if self.has_work or any(step.changes_ownership for step in self.dirty_steps):
             return False
-        return is_up_to_date(self.slot.value, self.settled)
+        return is_up_to_date(self.inventory, self.settled)
 
     def source_of(self, key: Key) -> Location | None:
         return next((step.manifest.source for step in (*self.steps, *self.hooks) if step.key == key), None)
 
     def skip_reverts(self, keys: Container[Key]) -> None:
-        for step in self.due:
+        for step in self.dirty_steps:
             if step.change and step.key in keys:
                 cause = step.change.reason or "changed"
-                step.skip(f"{cause} {REPEATED_DRIFT}; stop that, or add an ignore rule")
+                step.skip(
+                    f"{cause} {REPEATED_DRIFT}; stop whatever changes it, "
+                    "or list the field under ignore in reconciler.yaml"
+                )
 
     def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
-        steps = {step.key: step for step in self.due}
+        steps = {step.key: step for step in self.dirty_steps}
 
         def locate(change: Change) -> Change:
             step = steps.get(change.key)
@@ -145,18 +160,20 @@ class Plan:
 
         return [locate(change) for change in changes]
 
-    def announce(self) -> Inventory:
-        """The old inventory plus all that we are about to make, so that a crash orphans nothing."""
-        stored = self.slot.value or Inventory(origin=self.desired.revision.origin)
-        entries = dict(self.stored)
-        for step in self.due:
+    def write_ahead_inventory(self) -> Inventory:
+        """Return the old inventory plus every object that may be created, so a crash leaves no orphan."""
+        stored = self.inventory or Inventory(origin=self.desired.revision.origin)
+        entries = dict(self.stored_entries)
+        for step in self.dirty_steps:
             if step.key not in entries:
                 entries[step.key] = self.digester.entry(step.manifest, None)
-            elif step.planned and not step.drift:
-                # If the sync is cut short, nobody knows whether it was sent: neither version is then drift.
+            elif step.is_planned and not step.drift:
+                # If the sync is interrupted, the live object may be either version, so neither is drift.
                 entries[step.key] = entries[step.key].with_changes(sent="")
         ordered = self._in_order(entries)
-        self.stored = entries if len(entries) == len(self.stored) else {each.key: each for each in ordered}
+        self.stored_entries = (
+            entries if len(entries) == len(self.stored_entries) else {entry.key: entry for entry in ordered}
+        )
         labels = {node.name: node.relabelling.ours_after(node.live) for node in self.nodes}
         labels |= {node: labels.get(node, {}) | ours for node, ours in stored.node_labels.items()}
         return stored.model_copy(
@@ -171,33 +188,34 @@ class Plan:
         )
 
     def _in_order(self, entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
-        return (
-            tuple(entries.values())
-            if all(step.key in self.stored for step in self.due)
-            else sorted_entries(entries)
-        )
+        """Return the entries in order. The stored entries are sorted, so only new ones need a sort."""
+        if all(step.key in self.stored_entries for step in self.dirty_steps):
+            return tuple(entries.values())
+        return sorted_entries(entries)
 
     def settled(self, results: Sequence[Change] | None = None) -> Inventory:
         """Return the inventory after a sync that had these `results`; by default, those of the plan."""
         changes = self.changes if results is None else results
         deleted = {change.key for change in changes if change.action == "delete" and change.result == "done"}
         revision = self.desired.revision
-        entries = dict(self.stored)
-        staying = {removal.entry.key for removal in self.removals} - deleted
-        for key in self.unlisted - staying:
+        entries = dict(self.stored_entries)
+        remaining = {removal.entry.key for removal in self.removals} - deleted
+        for key in self.keys_without_steps - remaining:
             entries.pop(key, None)
-        for step in self.due:
+        for step in self.dirty_steps:
             entries[step.key] = self.digester.entry(step.manifest, step.live, entries.get(step.key))
-        stored = self.slot.value or Inventory(origin=revision.origin)
-        held = {change.key for change in self.declarations if change.result == "skipped"}
+        stored = self.inventory or Inventory(origin=revision.origin)
+        not_pruned = {change.key for change in self.declarations if change.result == "skipped"}
         declared = {
-            key: each for key, each in stored.declarations.items() if key in held
+            key: declaration for key, declaration in stored.declarations.items() if key in not_pruned
         } | self.desired.declarations
         declarations = [declared[key] for key in sorted(declared)]
-        kept = tuple(f"{key} " for key in held)
-        sources = {rule: place for rule, place in stored.sources.items() if rule.startswith(kept)}
+        kept_prefixes = tuple(f"{key} " for key in not_pruned)
+        sources = {
+            setting: source for setting, source in stored.sources.items() if setting.startswith(kept_prefixes)
+        }
         labels = {node.name: ours for node in self.nodes if (ours := node.relabelling.ours_after(node.live))}
-        waiting = any(change.result == "skipped" for change in changes)
+        has_skipped_changes = any(change.result == "skipped" for change in changes)
         return Inventory(
             origin=revision.origin,
             folder=revision.folder,
@@ -209,10 +227,14 @@ class Plan:
             synced_at=stored.synced_at,
             entries=self._in_order(entries),
             node_labels=labels,
-            objects_before=stored.objects_before if waiting else len(self.steps),
-            nodes_before=stored.nodes_before if waiting else len(labels),
-            pools=tuple(each for each in declarations if isinstance(each, NodePool)),
-            policies=tuple(each for each in declarations if isinstance(each, FaultPolicy)),
-            chip_policies=tuple(each for each in declarations if isinstance(each, ChipPolicy)),
-            sources=sources | rule_sources(self.desired),
+            objects_before=stored.objects_before if has_skipped_changes else len(self.steps),
+            nodes_before=stored.nodes_before if has_skipped_changes else len(labels),
+            pools=tuple(declaration for declaration in declarations if isinstance(declaration, NodePool)),
+            policies=tuple(
+                declaration for declaration in declarations if isinstance(declaration, FaultPolicy)
+            ),
+            chip_policies=tuple(
+                declaration for declaration in declarations if isinstance(declaration, ChipPolicy)
+            ),
+            sources=sources | policy_sources(self.desired),
         )

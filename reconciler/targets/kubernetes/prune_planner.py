@@ -1,6 +1,5 @@
-"""Plans what has left the repository."""
+"""Plans the pruning of objects that the repository no longer declares."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from reconciler.core import sync_annotations
@@ -26,31 +25,35 @@ from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import prune_guards
-from reconciler.targets.kubernetes.plan import Plan
+from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.step import Removal, Step
 
-_UNTOLD = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")
+# Kinds that are not worth listing among the objects that a Namespace's deletion also deletes.
+_UNCOUNTED_KINDS = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")
 
 
 async def plan_removals(
-    plan: Plan,
+    plan: KubernetesPlan,
     client: Client,
     discovery: Discovery,
-    gone: Collection[InventoryEntry],
-    brakes: prune_guards.PruneLimits,
+    undeclared: Collection[InventoryEntry],
+    prune_limits: prune_guards.PruneLimits,
 ) -> None:
+    """Decide for each entry whether to delete its object, keep it, or only drop it from the inventory."""
     declared_uids = {step.uid for step in plan.steps if step.uid}
 
-    async def judge(entry: InventoryEntry) -> Removal | None:
+    async def plan_removal(entry: InventoryEntry) -> Removal | None:
         key = entry.key
-        # With its CRD deleted, the object has gone too.
+        # If there is no such resource, the CRD was deleted, and the object with it.
         resource = await discovery.any_version(entry.api_version, entry.kind)
         body = await client.get(resource, key.namespace, key.name) if resource else None
         action, reason = prune_guards.decide_prune(body, plan.desired.name, declared_uids)
-        if action == "delete" and body and (why := await _objection(plan, body)):
-            action, reason = prune_guards.PruneDecision("keep", why)
+        if action == "delete" and body and (keep_reason := await _reason_to_keep(plan, body)):
+            action, reason = prune_guards.PruneDecision("keep", keep_reason)
         if reason:
-            plan.notes.append(warning("not-pruned", f"{key} is no longer declared, and stays: {reason}"))
+            plan.notes.append(
+                warning("not-pruned", f"{key} is no longer declared, but is not pruned: {reason}")
+            )
         if action == "forget" or not resource or not body:
             return None
         change = None
@@ -60,84 +63,85 @@ async def plan_removals(
             change = Change("delete", resource.api_version, key, reason=reason, last=last)
         return Removal(entry, resource, body["metadata"]["uid"], change, sync_annotations.wave_of(body))
 
-    told = len(plan.notes)
-    plan.removals = [each for each in await for_each(gone, judge) if each]
-    plan.notes[told:] = sorted(plan.notes[told:], key=str)
-    plan.removals.sort(key=lambda each: (each.place, apply_order.apply_order(each.entry.key)), reverse=True)
+    first_new_note = len(plan.notes)
+    plan.removals = [removal for removal in await for_each(undeclared, plan_removal) if removal]
+    plan.notes[first_new_note:] = sorted(plan.notes[first_new_note:], key=str)
+    plan.removals.sort(
+        key=lambda removal: (removal.wave_and_stage, apply_order.apply_order(removal.entry.key)), reverse=True
+    )
     deletions = sum(removal.change is not None for removal in plan.removals)
-    if reason := brakes.blocked_reason(deletions, plan.slot.value.objects_before if plan.slot.value else 0):
+    if reason := prune_limits.blocked_reason(
+        deletions, plan.inventory.objects_before if plan.inventory else 0
+    ):
         for removal in plan.removals:
             if removal.change:
                 removal.change = removal.change.skipped(reason)
 
 
-async def _side_effects(plan: Plan, client: Client, discovery: Discovery, live: Json) -> str:
+async def _side_effects(plan: KubernetesPlan, client: Client, discovery: Discovery, live: Json) -> str:
     """Describe what else happens when this object is deleted, if anything does."""
     group_kind = Key.of(live).group_kind
     if group_kind in (NAMESPACE, CRD):
-        return await _contents(client, discovery, live)
+        return await _describe_contents(client, discovery, live)
     if group_kind == AUTOSCALER and any(step.key == scale_target(live) for step in plan.steps):
-        return f"the next sync then gives {scale_target(live)} the replicas that git sets"
+        return f"the next sync then scales {scale_target(live)} to the number of replicas in git"
     return ""
 
 
-async def spare_what_is_in_use(plan: Plan, client: Client, steps: Collection[Step]) -> None:
-    """A workload that is left as it is may still mount what git has dropped."""
-    for step in steps if plan.removals else ():
+async def keep_objects_in_use(plan: KubernetesPlan, client: Client, steps: Collection[Step]) -> None:
+    """Skip pruning an object that a workload still refers to, because that workload is not updated."""
+    if not plan.removals:
+        return
+    for step in steps:
         body = step.manifest.body
         if step.resource and (sync_annotations.frozen_by(body) or sync_annotations.is_create_only(body)):
-            step.left = await client.get(step.resource, step.key.namespace, step.key.name)
-        named = set(texts_in(dig(step.left, "spec")))
+            step.skipped_live = await client.get(step.resource, step.key.namespace, step.key.name)
+        referenced = set(texts_in(dig(step.skipped_live, "spec")))
         for removal in plan.removals:
             key = removal.entry.key
-            if removal.change and key.name in named and key.namespace in ("", step.key.namespace):
-                reason = f"{Key.of(step.left or {})} is left as it is, and still names it"
+            if removal.change and key.name in referenced and key.namespace in ("", step.key.namespace):
+                reason = f"{Key.of(step.skipped_live or {})} is not updated, and still refers to this object"
                 removal.change = removal.change.skipped(reason)
 
 
-async def _objection(plan: Plan, live: Json) -> str:
-    emptied = not plan.desired.manifests  # the nearest thing here to deleting an Application
+async def _reason_to_keep(plan: KubernetesPlan, live: Json) -> str:
+    """Return why an object that is no longer declared must be kept, or an empty string."""
+    # Declaring nothing is our equivalent of deleting an Argo CD Application.
+    declares_nothing = not plan.desired.manifests
     if not plan.desired.revision.config.prune:
-        return "the settings say prune: false"
-    if held := prune_guards.find_dependent(live, (each.key for each in plan.desired.manifests)):
-        return f"{held} is still declared, and would go with it"
-    if emptied and sync_annotations.has_option(live, "Delete=false"):
-        return "it has Delete=false, and nothing else is declared"
-    asked = ("Prune=confirm", *(["Delete=confirm"] if emptied else []))
-    if sync_annotations.has_option(live, *asked) and not plan.overrides.prune_uncommitted:
-        return "it asks for a confirmation; give that with: reconciler sync --prune"
-    return await plan.siblings.claim_on(Key.of(live))
+        return "the settings have prune: false"
+    if dependent := prune_guards.find_dependent(live, (manifest.key for manifest in plan.desired.manifests)):
+        return f"{dependent} is still declared, and would be deleted with it"
+    if declares_nothing and sync_annotations.has_option(live, "Delete=false"):
+        return "it has the sync option Delete=false, and the repository declares no objects"
+    confirm_options = ("Prune=confirm", "Delete=confirm") if declares_nothing else ("Prune=confirm",)
+    if sync_annotations.has_option(live, *confirm_options) and not plan.overrides.prune_uncommitted:
+        return "its sync options require a confirmation; to confirm, run: reconciler sync --prune"
+    return await plan.siblings.reason_to_keep(Key.of(live))
 
 
-async def _contents(client: Client, discovery: Discovery, live: Json) -> str:
-    """What goes with a Namespace or a CRD, whoever's it is."""
-    key, kinds = Key.of(live), (await discovery.declarable_resources())[0]
+async def _describe_contents(client: Client, discovery: Discovery, live: Json) -> str:
+    """Describe the objects that are deleted with a Namespace or a CRD, including those that are not ours."""
+    key = Key.of(live)
+    resources, _ = await discovery.declarable_resources()
     if key.group_kind == CRD:
-        kinds = [
-            each for each in kinds if (each.api_version.rpartition("/")[0], each.kind) == defined_kind(live)
+        resources = [
+            resource
+            for resource in resources
+            if (resource.api_version.rpartition("/")[0], resource.kind) == defined_kind(live)
         ]
+    else:
+        resources = [resource for resource in resources if resource.namespaced]
+    resources = [resource for resource in resources if resource.kind not in _UNCOUNTED_KINDS]
+    namespace = key.name if key.group_kind == NAMESPACE else ""
 
-    async def counted(resource: Resource) -> int:
+    async def count_objects(resource: Resource) -> int:
         try:
-            return sum(
-                [
-                    len(page)
-                    async for page, _ in client.pages(
-                        resource, key.name if key.group_kind == NAMESPACE else ""
-                    )
-                ]
-            )
+            return sum([len(page) async for page, _ in client.pages(resource, namespace)])
         except ApiError:
             return 0
 
-    kinds = [
-        each for each in kinds if each.kind not in _UNTOLD and (each.namespaced or key.group_kind == CRD)
-    ]
-    tally = +Counter(
-        {each.kind: number for each, number in zip(kinds, await for_each(kinds, counted), strict=True)}
-    )
-    return (
-        f"with it go {', '.join(count(number, kind) for kind, number in sorted(tally.items()))}"
-        if tally
-        else ""
-    )
+    numbers = await for_each(resources, count_objects)
+    by_kind = {resource.kind: number for resource, number in zip(resources, numbers, strict=True)}
+    parts = [count(number, kind) for kind, number in sorted(by_kind.items()) if number]
+    return f"this also deletes {', '.join(parts)}" if parts else ""

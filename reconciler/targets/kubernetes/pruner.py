@@ -1,4 +1,4 @@
-"""Deletes objects and relabels nodes. Each reads afresh, since the applies took time."""
+"""Deletes objects and relabels nodes. Each is read again first, in case it has changed since the plan."""
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,8 +12,8 @@ from reconciler.core.objects import labels_of
 from reconciler.core.resources import NODES
 from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes.diff import prune_guards
-from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, Writer
-from reconciler.targets.kubernetes.plan import NodeStep, Plan
+from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, ObjectWriter
+from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
 from reconciler.targets.kubernetes.step import Removal
 from reconciler.targets.waits import Halt
 
@@ -22,32 +22,37 @@ Part = TypeVar("Part", NodeStep, Removal)
 
 @dataclass(frozen=True)
 class Pruner:
-    writer: Writer
-    plan: Plan
+    """Makes the deletions and the node label changes of one plan."""
+
+    writer: ObjectWriter
+    plan: KubernetesPlan
 
     async def add_labels(self) -> None:
+        """Relabel the nodes that lose no label. This can be done before the objects are applied."""
         await self._relabel([node for node in self.plan.nodes if not node.relabelling.stale(node.live)])
 
     async def prune(self) -> None:
+        """Relabel the remaining nodes, and delete objects from the last sync wave to the first."""
         await self._relabel(self.plan.nodes)
         earlier: list[Removal] = []
-        for _, group in itertools.groupby(self.plan.removals, lambda each: each.place):
+        for _, group in itertools.groupby(self.plan.removals, lambda removal: removal.wave_and_stage):
             removals = list(group)
-            for removal in (
-                each
-                for each in earlier
-                if each.wave > removals[0].wave and self.writer.results.is_done(each.change)
-            ):
-                if when := await self.writer.until_gone(removal.resource, removal.entry.key, removal.uid):
-                    raise Halt(removal.entry.key, f"had not gone {when}")
+            wave = removals[0].wave
+            for removal in earlier:
+                if removal.wave > wave and self.writer.results.is_done(removal.change):
+                    await self._wait_until_deleted(removal)
             await for_each(removals, lambda removal: self._attempt(removal, self._delete))
-            earlier = [*(each for each in earlier if each.wave == removals[0].wave), *removals]
+            earlier = [removal for removal in earlier if removal.wave == wave] + removals
+
+    async def _wait_until_deleted(self, removal: Removal) -> None:
+        if when := await self.writer.wait_until_deleted(removal.resource, removal.entry.key, removal.uid):
+            raise Halt(removal.entry.key, f"had not finished terminating {when}")
 
     async def _relabel(self, nodes: Sequence[NodeStep]) -> None:
         await for_each(nodes, lambda node: self._attempt(node, self._patch_node))
 
     async def _patch_node(self, node: NodeStep) -> None:
-        """Never an apply, which would create a missing Node."""
+        """Patch the node's labels. An apply is not used, because it would create a missing Node."""
         body = await self.writer.client.get(NODES, "", node.name)
         if body and (labels := node.relabelling.patch(labels_of(body))):
             metadata = {
@@ -56,40 +61,42 @@ class Pruner:
                 "labels": labels,
             }
             await self.writer.client.merge(
-                NODES, {"metadata": metadata}, manager=well_known.field_manager(self.writer.name)
+                NODES, {"metadata": metadata}, manager=well_known.field_manager(self.writer.application)
             )
         else:
             node.change = None
 
     async def _delete(self, removal: Removal) -> None:
         assert removal.change
-        client, key = self.writer.client, removal.entry.key
+        client = self.writer.client
+        key = removal.entry.key
         body = await client.get(removal.resource, key.namespace, key.name)
         if body is None:
             return
         declared_uids = {step.uid for step in self.plan.steps if step.uid and step.key.name == key.name}
-        action, reason = prune_guards.decide_prune(body, self.writer.name, declared_uids)
+        action, reason = prune_guards.decide_prune(body, self.writer.application, declared_uids)
         if action == "delete" and body["metadata"]["uid"] == removal.uid:
             await client.delete(removal.resource, key.namespace, key.name, removal.uid)
         else:
-            reason = reason or "it changed after the plan was made"
+            reason = reason or "the live object changed after the sync was planned"
             self.writer.results.record(removal.change, "skipped", reason)
 
     async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
         """Make a planned change. `write` reads the object first, so it can be retried after a conflict."""
-        change, results = part.change, self.writer.results
+        change = part.change
+        results = self.writer.results
         if change is None or not results.is_pending(change):
             return
         for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
             try:
                 await write(part)
                 break
-            except ApiError as refusal:
-                if refusal.status == 409 and attempts_left:
+            except ApiError as api_error:
+                if api_error.status == 409 and attempts_left:
                     continue
                 results.record(change, "failed")
                 raise Failure(
-                    refusal.finding.rule, f"cannot {change.action} {change.key}: {refusal}", change.source
+                    api_error.finding.rule, f"cannot {change.action} {change.key}: {api_error}", change.source
                 ) from None
         if results.is_pending(change):
             results.record(change, "done")

@@ -1,4 +1,7 @@
-"""The other names that one repository syncs to this cluster. What moves between them is handed over."""
+"""The other applications that the same repository syncs to this cluster.
+
+An object that moves from one of them to another changes its owner, and is not deleted.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,55 +14,65 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.state.inventory import Inventory
 
-# Another name's objects at our revision; None if it follows another branch.
-Renderer = Callable[[Desired, Inventory], Awaitable[Desired | None]]
+# Renders another application at our revision. Returns None if that application follows another branch.
+SiblingRenderer = Callable[[Desired, Inventory], Awaitable[Desired | None]]
 
 
-class Siblings:
-    """Renders them only when an object is about to be deleted or taken."""
+class SiblingApplications:
+    """The objects that the other applications declare.
 
-    def __init__(self, client: Client, desired: Desired, render: Renderer) -> None:
+    The applications are rendered only when an object is about to be deleted or taken over.
+    """
+
+    def __init__(self, client: Client, desired: Desired, render: SiblingRenderer) -> None:
         self._client = client
         self._desired = desired
         self._render = render
         self._lock = asyncio.Lock()
-        self._keys: dict[str, set[Key] | None] | None = None  # None for a name that does not render
+        # The declared keys of each application, or None for an application that cannot be rendered.
+        self._keys: dict[str, set[Key] | None] | None = None
 
-    async def claim_on(self, key: Key) -> str:
-        """Why an object that we no longer declare has to stay; empty if no other name wants it."""
-        for name, keys in (await self._rendered()).items():
+    async def reason_to_keep(self, key: Key) -> str:
+        """Return why an object that we no longer declare must be kept for another application, if it must."""
+        for application, keys in (await self._declared_keys()).items():
             if keys is None:
-                return f"it may have moved to the name {name}, which does not render; mend that"
-            if _has(keys, key):
-                return f"it has moved to the name {name}, whose next sync takes it over"
+                return (
+                    f"it may have moved to application {application}, which cannot be rendered; "
+                    "fix the errors in that application"
+                )
+            if _contains(keys, key):
+                return f"it has moved to application {application}, whose next sync takes it over"
         return ""
 
-    async def is_given_up(self, name: str, key: Key) -> bool:
-        keys = (await self._rendered()).get(name)
-        return keys is not None and not _has(keys, key) and not self._desired.revision.uncommitted
+    async def has_released(self, application: str, key: Key) -> bool:
+        """Return whether a commit has removed the object from the other application."""
+        keys = (await self._declared_keys()).get(application)
+        return keys is not None and not _contains(keys, key) and not self._desired.revision.uncommitted
 
-    async def _rendered(self) -> dict[str, set[Key] | None]:
+    async def _declared_keys(self) -> dict[str, set[Key] | None]:
         async with self._lock:
             if self._keys is None:
                 self._keys = {}
-                for name in await store.inventory_names(self._client):
-                    inventory = (
-                        None
-                        if name == self._desired.name
-                        else await store.inventory_document(name).read(self._client)
-                    )
+                for application in await store.inventory_names(self._client):
+                    if application == self._desired.name:
+                        continue
+                    inventory = await store.inventory_document(application).read(self._client)
                     if inventory and inventory.origin.repository == self._desired.revision.origin.repository:
-                        await self._add(self._keys, name, inventory)
+                        await self._add_application(self._keys, application, inventory)
             return self._keys
 
-    async def _add(self, keys: dict[str, set[Key] | None], name: str, inventory: Inventory) -> None:
+    async def _add_application(
+        self, keys: dict[str, set[Key] | None], application: str, inventory: Inventory
+    ) -> None:
         try:
             if other := await self._render(self._desired, inventory):
-                keys[name] = None if errors_in(other.findings) else {each.key for each in other.manifests}
+                keys[application] = (
+                    None if errors_in(other.findings) else {manifest.key for manifest in other.manifests}
+                )
         except Failure:
-            keys[name] = None
+            keys[application] = None
 
 
-def _has(keys: set[Key], key: Key) -> bool:
-    """With no cluster to ask, a cluster-wide kind may have been given a namespace."""
-    return key in keys or (not key.namespace and any(each._replace(namespace="") == key for each in keys))
+def _contains(keys: set[Key], key: Key) -> bool:
+    """Return whether `keys` has the key. Rendering may have given a namespace to a cluster-scoped object."""
+    return key in keys or (not key.namespace and any(other._replace(namespace="") == key for other in keys))

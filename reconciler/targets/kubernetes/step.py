@@ -26,18 +26,18 @@ class Removal:
     entry: InventoryEntry
     resource: Resource
     uid: str
-    change: Change | None  # None if it is to stay
+    change: Change | None  # None if the object is kept
     wave: int
 
     @property
-    def place(self) -> tuple[int, int]:
-        """A Namespace or CRD goes last, whatever its wave."""
+    def wave_and_stage(self) -> tuple[int, int]:
+        """The sync wave and the stage, to sort by. A Namespace or CRD is deleted last, whatever its wave."""
         stage = apply_order.stage(self.entry.key)
         return (self.wave if stage != apply_order.FOUNDATION else -sys.maxsize), stage
 
 
 class Predecessor(NamedTuple):
-    """A workload of another kind and the same name, which has to go first."""
+    """A workload of another kind and the same name, which must be deleted first."""
 
     resource: Resource
     uid: str
@@ -46,23 +46,25 @@ class Predecessor(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
+    """One declared object, with what planning has learned about it and its planned change."""
+
     manifest: Manifest
     resource: Resource | None  # None while the server lacks the kind
-    seed: Json | None = field(default=None, repr=False)  # the data that a ConfigMap is made with, and no more
+    seed: Json | None = field(default=None, repr=False)  # a ConfigMap's data, written only at creation
     drift: bool = False  # git has not changed it since the last sync
-    creation_fields_unchanged: bool = False  # nor what reaches its pods only when it is made
+    creation_fields_unchanged: bool = False  # git has not changed the fields that need a recreation
     uid: str | None = None
     live: LiveSummary | None = None  # set once the object is known to be in sync
-    entry: InventoryEntry | None = None  # set if its digests alone have shown that
+    entry: InventoryEntry | None = None  # set if the digests alone prove that it is in sync
     change: Change | None = None
-    after: Json | None = field(default=None, repr=False)  # the dry run's answer to an update
-    claim: bool = False  # no value changes, but which fields we own does
-    first_patch: Json | None = None  # to its spec, for what an apply cannot do
+    dry_run_result: Json | None = field(default=None, repr=False)  # set if an update is planned
+    changes_ownership: bool = False  # an apply would change no value, but would change which fields we own
+    first_patch: Json | None = None  # a patch of the spec before the apply, for what an apply cannot do
     takeover: Takeover | None = None
-    left: Json | None = field(default=None, repr=False)  # the live object, if it stays as it is
+    skipped_live: Json | None = field(default=None, repr=False)  # the live object, if it is not updated
     replaces: Predecessor | None = None
-    awaits: Key | None = None  # a new object that this one needs first
-    validated: bool = True
+    dependency: Key | None = None  # a new object that this one needs first
+    validated: bool = True  # false while the dry run is deferred
     problem: Finding | None = None
 
     @cached_property
@@ -74,27 +76,23 @@ class Step:
         return sync_annotations.wave_of(self.manifest.body)
 
     @cached_property
-    def place(self) -> tuple[int, int]:
-        """In the order of an apply."""
+    def wave_and_stage(self) -> tuple[int, int]:
+        """The sync wave and the stage within it. Steps with equal values are applied concurrently."""
         return self.wave, apply_order.manifest_order(self.manifest)[0]
 
     @cached_property
-    def rank(self) -> tuple[int, int, str, str, str, str]:
-        return *self.place, *self.key
+    def sort_key(self) -> tuple[int, int, str, str, str, str]:
+        return *self.wave_and_stage, *self.key
 
     @cached_property
     def role(self) -> Literal["object", "hook", "frozen"]:
-        body = self.manifest.body
-        return (
-            "frozen"
-            if sync_annotations.frozen_by(body)
-            else "hook"
-            if sync_annotations.is_hook(body)
-            else "object"
-        )
+        """How a sync treats the object. A frozen object has an annotation that disables syncing it."""
+        if sync_annotations.frozen_by(self.manifest.body):
+            return "frozen"
+        return "hook" if sync_annotations.is_hook(self.manifest.body) else "object"
 
     @property
-    def planned(self) -> bool:
+    def is_planned(self) -> bool:
         return self.change is not None and self.change.result == "planned"
 
     def plan(self, action: Action, reason: str = "", fields: tuple[FieldChange, ...] = ()) -> Change:
@@ -117,11 +115,11 @@ class Step:
         """Turn the planned change into a deletion followed by a creation."""
         self.change = replace(self.require_change(), action="recreate")
 
-    def skip(self, reason: str, left: Json | None = None) -> None:
-        """Plan to leave the object as it is. `left` is the live object."""
+    def skip(self, reason: str, live: Json | None = None) -> None:
+        """Plan to leave the object as it is. `live` is the live object, if it was read."""
         self.change = replace(self.require_change(), result="skipped", reason=reason)
-        self.left = left
-        self.claim = False
+        self.skipped_live = live
+        self.changes_ownership = False
 
     def fail(self, problem: Finding) -> None:
         """Record an error that planning found in this object."""
@@ -129,8 +127,11 @@ class Step:
         self.problem = problem
 
 
-def rejection(manifest: Manifest, refusal: ApiError, advice: str = "") -> Finding:
-    text = refusal.finding.message
-    denied = refusal.finding.rule == "denied"
+def rejection_error(manifest: Manifest, api_error: ApiError, advice: str = "") -> Finding:
+    """Return the error for a manifest that the API server rejected, located at the rejected field."""
+    text = api_error.finding.message
+    denied = api_error.finding.rule == "denied"
     message = f"{manifest.key}: {text}" if denied else f"the server refused {manifest.key}: {text}"
-    return error(refusal.finding.rule, message + advice, rejections.locate(manifest, refusal.fields, text))
+    return error(
+        api_error.finding.rule, message + advice, rejections.locate(manifest, api_error.fields, text)
+    )

@@ -1,4 +1,4 @@
-"""A step for each manifest, in the order of an apply. A loop keeps those that were in sync."""
+"""Builds a step for each manifest, and keeps the steps that are in sync for the sync loop's next pass."""
 
 import bisect
 from collections.abc import Container
@@ -21,52 +21,72 @@ from reconciler.targets.kubernetes.live_objects import LiveObjects
 from reconciler.targets.kubernetes.step import Step
 
 
-class Steps:
+class StepCache:
+    """Reuses steps between plans, so that the cost of a plan follows the size of the change."""
+
     def __init__(self) -> None:
-        self._basis: object = None
-        self._made: dict[Manifest, Step] = {}
+        self._inputs: object = None  # everything but its manifest that a step depends on
+        self._by_manifest: dict[Manifest, Step] = {}
         self._steps: list[Step] = []
         self.resources = set[Resource]()
 
-    async def of(
+    async def steps_for(
         self, desired: Desired, digester: Digester, discovery: Discovery, live: LiveObjects
     ) -> list[Step]:
-        manifests, config = desired.manifests, desired.revision.config
-        scalers = (
-            each for (_, kind), group in desired.by_kind.items() if kind == AUTOSCALER[1] for each in group
-        )
-        autoscaled = {scale_target(each.body) for each in scalers if each.key.group_kind == AUTOSCALER}
-        if any(
-            each.key.group == "apps" or dig(each.body, "spec", "replicas") is not None for each in manifests
-        ):
-            autoscaled |= await live.autoscaled()
+        """Return a step for each manifest, in apply order."""
+        config = desired.revision.config
+        autoscaled = await _autoscaled_workloads(desired, live)
         await for_each({api_version for api_version, _ in desired.by_kind}, discovery.kinds)
         resources = {kind: await discovery.resource(*kind) for kind in desired.by_kind}
-        jobs = {
-            each.key
-            for (_, kind), group in desired.by_kind.items()
-            if kind in job_config_maps.JOB_KINDS
-            for each in group
-        }
+        jobs = {manifest.key for manifest in _manifests_of_kinds(desired, job_config_maps.JOB_KINDS)}
         self.resources = set(filter(None, resources.values()))
 
-        basis, declared = (config, digester, autoscaled, resources, jobs), set(manifests)
-        if basis != self._basis:
-            self._basis, self._made, self._steps = basis, {}, []
-        # One that has been through a dry run holds what came of that, and is made anew.
-        stale = {each for each, step in self._made.items() if step.entry is None or each not in declared}
-        if gone := {self._made.pop(each) for each in stale}:
-            self._steps = list(filterfalse(gone.__contains__, self._steps))
-        new = declared.difference(self._made)
-        for each in filter(new.__contains__, manifests if new else ()):
-            self._made[each] = _step(
-                each, resources[each.api_version, each.key.kind], config, autoscaled, jobs
-            )
-            bisect.insort(self._steps, self._made[each], key=attrgetter("rank"))
+        inputs = (config, digester, autoscaled, resources, jobs)
+        if inputs != self._inputs:
+            self._inputs = inputs
+            self._by_manifest = {}
+            self._steps = []
+        declared = set(desired.manifests)
+        self._drop_stale_steps(declared)
+        if new := declared.difference(self._by_manifest):
+            for manifest in filter(new.__contains__, desired.manifests):
+                resource = resources[manifest.api_version, manifest.key.kind]
+                step = _new_step(manifest, resource, config, autoscaled, jobs)
+                self._by_manifest[manifest] = step
+                bisect.insort(self._steps, step, key=attrgetter("sort_key"))
         return list(self._steps)
 
+    def _drop_stale_steps(self, declared: Container[Manifest]) -> None:
+        # A step that had a dry run contains the result of that dry run, so it cannot be reused.
+        stale = {
+            manifest
+            for manifest, step in self._by_manifest.items()
+            if step.entry is None or manifest not in declared
+        }
+        if dropped := {self._by_manifest.pop(manifest) for manifest in stale}:
+            self._steps = list(filterfalse(dropped.__contains__, self._steps))
 
-def _step(
+
+def _manifests_of_kinds(desired: Desired, kinds: Container[str]) -> list[Manifest]:
+    return [manifest for (_, kind), group in desired.by_kind.items() if kind in kinds for manifest in group]
+
+
+async def _autoscaled_workloads(desired: Desired, live: LiveObjects) -> set[Key]:
+    """Return the workloads that a declared or a live HorizontalPodAutoscaler scales."""
+    autoscaled = {
+        scale_target(manifest.body)
+        for manifest in _manifests_of_kinds(desired, [AUTOSCALER[1]])
+        if manifest.key.group_kind == AUTOSCALER
+    }
+    if any(
+        manifest.key.group == "apps" or dig(manifest.body, "spec", "replicas") is not None
+        for manifest in desired.manifests
+    ):
+        autoscaled |= await live.autoscaled()
+    return autoscaled
+
+
+def _new_step(
     manifest: Manifest,
     resource: Resource | None,
     config: Config,
@@ -78,7 +98,7 @@ def _step(
     if ignored := ignored_fields.pointers_for(manifest, config, autoscaled=manifest.key in autoscaled):
         manifest = replace(manifest, ignored=ignored)
     seed = manifest.body.get("data") if job_config_maps.job_name_of(manifest.key, jobs) is not None else None
-    if seed is not None:  # never applied, so never ours to revert
+    if seed is not None:  # the data is never applied, so we never own it or revert it
         manifest = replace(
             manifest, body={key: value for key, value in manifest.body.items() if key != "data"}
         )

@@ -17,7 +17,7 @@ class KubernetesTarget(Target):
 
     name = KUBERNETES
     title = "Kubernetes"
-    suspension_effect = "no pod is moved, and nothing more is isolated"
+    suspension_effect = "no pod is moved, and no more chips are isolated"
     kinds: Mapping[str, type[Declaration]] = {}
     exporters: Mapping[str, Callable[[Desired], str]] = {}
     importers: Mapping[str, Callable[[Document], ImportedFiles]] = {}
@@ -42,7 +42,7 @@ class KubernetesTarget(Target):
         return changes_between(base, desired)
 
     def review_offline(self, base: Desired, desired: Desired, outcome: Outcome) -> None:
-        from reconciler.targets.kubernetes.review_offline import review_offline
+        from reconciler.targets.kubernetes.capacity_review_offline import review_offline
 
         if desired.is_for_kubernetes:
             review_offline(base, desired, outcome)

@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def web(cluster):
-    """A Deployment as git has it, and as it was made: with an annotation and a field more."""
+    """A Deployment as git has it, and as it was created, with an extra annotation and field."""
     cluster.add_simulated_nodes("npu-1")
     declared = deployment(metadata={"namespace": cluster.namespace}, replicas=2)
     declared["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "A", "value": "1"}]
@@ -50,14 +50,14 @@ def test_adoption_restarts_no_pod_and_what_git_drops_goes(cli, cluster, repo, we
     repo.write("a.yaml", declared).commit()
     if adopt:
         with cluster.audited() as requests:
-            assert "manages it; stop it there" in cli("sync", repo).expect(1).out
+            assert "manages it; remove it from" in cli("sync", repo).expect(1).out
         assert "deployments" not in {resource for _, resource, _ in requests.writes}
 
     with cluster.audited() as requests:
         [change] = cli.json("plan", repo, *adopt).expect(1).json["changes"]
     assert requests.writes == []
     assert {"/metadata/annotations/old", "/spec/minReadySeconds"} <= {
-        each["path"] for each in change["fields"] if each["to"] is None
+        field["path"] for field in change["fields"] if field["to"] is None
     }
     cli("sync", repo, *adopt).expect(0)
     live = cluster.get("deployment", "web")
@@ -96,6 +96,7 @@ def test_argos_mark_counts_only_on_the_object_that_it_names(cli, cluster, repo):
 @pytest.mark.parametrize(
     ("metadata", "stays"),
     [(None, False), (annotated(flux_ssa="Merge"), True), (annotated(our_ignore="/data/added"), True)],
+    ids=["no annotation", "Flux's Merge", "ignored field"],
 )
 def test_what_kubectl_adds_is_drift_and_what_a_controller_adds_is_not(cli, cluster, repo, metadata, stays):
     cli("sync", repo.write("a.yaml", config_map("a", metadata))).expect(0)
@@ -128,7 +129,7 @@ def test_an_autoscalers_replicas_are_left_alone_and_a_fall_to_one_is_called_out(
     unset = deployment(metadata={"labels": {"a": "b"}})
     del unset["spec"]["replicas"]
     cli("sync", repo.write("a.yaml", deployment(replicas=2))).expect(0)
-    assert "so they fall to 1" in cli("plan", repo.write("a.yaml", unset)).expect(1).out
+    assert "so the number changes to 1" in cli("plan", repo.write("a.yaml", unset)).expect(1).out
 
     target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
     cluster.apply(

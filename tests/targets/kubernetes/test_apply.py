@@ -103,7 +103,7 @@ def test_cost_follows_the_change(cli, cluster, repo):
     ],
     ids=lambda edit: " ".join(edit[:2]),
 )
-def test_drift_gets_past_no_digest(cli, cluster, repo, edit):
+def test_the_digests_detect_every_kind_of_drift(cli, cluster, repo, edit):
     web = deployment(tolerations=[{"key": "a"}])
     web["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "A", "value": "1"}]
     repo.write("web.yaml", web).commit()
@@ -145,7 +145,7 @@ def test_defaults_and_canonical_forms_are_no_drift(cli, cluster, repo):
     cli("plan", repo, "--full").expect(0)
 
 
-def test_a_field_dropped_from_git_goes(cli, cluster, repo):
+def test_a_field_dropped_from_git_is_removed(cli, cluster, repo):
     cli("sync", repo.write("a.yaml", config_map("a", one="1", two="2"))).expect(0)
     cli("sync", repo.write("a.yaml", config_map("a", one="1"))).expect(0)
     assert cluster.get("configmap", "a")["data"] == {"one": "1"}
@@ -157,6 +157,7 @@ def test_a_field_dropped_from_git_goes(cli, cluster, repo):
         ("Deployment", {"strategy": {"type": "Recreate"}}),
         ("StatefulSet", {"updateStrategy": {"type": "OnDelete"}}),
     ],
+    ids=["Deployment", "StatefulSet"],
 )
 def test_a_default_does_not_forbid_another_strategy(cli, cluster, repo, kind, spec):
     for fields in ({}, spec, {}):
@@ -175,7 +176,7 @@ def test_any_text_arrives_unchanged(cli, cluster, repo):
 
 
 def test_objects_arrive_with_what_they_need_in_one_sync(cli, cluster, repo):
-    """A dry run in a namespace that the same change makes broke Flux's diff (fluxcd/flux2#3270)."""
+    """A dry run in a namespace that the same change creates broke Flux's diff (fluxcd/flux2#3270)."""
     group, space, priority = f"{unique()}.example.com", unique(), unique()
     containers = [{"name": "a", "image": "a"}]
     repo.write(
@@ -267,7 +268,7 @@ spec:
 """
 
 
-@pytest.mark.parametrize("in_new_namespace", [False, True])
+@pytest.mark.parametrize("in_new_namespace", [False, True], ids=["existing namespace", "new namespace"])
 @pytest.mark.parametrize(
     ("old", "new", "line", "reason"),
     [
@@ -276,6 +277,7 @@ spec:
         ("image: a", "image: a\n          imagee: a", 13, "field not declared in schema"),
         ("kind: Deployment", "kind: Deploymnt", 2, "no kind Deploymnt in apps/v1"),
     ],
+    ids=["invalid value", "wrong type", "unknown field", "unknown kind"],
 )
 def test_one_broken_object_stops_the_whole_commit(
     cli, cluster, repo, in_new_namespace, old, new, line, reason
@@ -286,7 +288,7 @@ def test_one_broken_object_stops_the_whole_commit(
     with cluster.audited() as requests:
         sync = cli.json("sync", repo).expect(2)
     assert requests.writes == []
-    [finding] = (each for each in sync.json["findings"] if each["severity"] == "error")
+    [finding] = (finding for finding in sync.json["findings"] if finding["severity"] == "error")
     assert finding["source"] == {"file": "web.yaml", "line": line}
     assert reason in finding["message"]
     assert [result for *_, result in sync.changes] == ["skipped", "skipped", "skipped", "failed"]
@@ -336,12 +338,12 @@ def test_a_change_of_policy_alone_is_a_change(cli, cluster, repo):
     cli("sync", repo).expect(0)
     repo.write("a.yaml", policy(mode="force")).commit()
     [change] = cli.json("plan", repo).expect(1).json["changes"]
-    assert [(each["path"], each["from"], each["to"]) for each in change["fields"]] == [
+    assert [(field["path"], field["from"], field["to"]) for field in change["fields"]] == [
         ("/spec/mode", "grace", "force")
     ]
 
 
-def test_a_plan_tells_the_revisions_changes_from_those_that_were_due_already(cli, cluster, repo):
+def test_a_plan_separates_the_revisions_changes_from_existing_drift(cli, cluster, repo):
     repo.write(
         "a.yaml", config_map("both", ours="1", theirs="1"), config_map("edited"), config_map("deleted")
     ).write("b.yaml", config_map("dropped")).commit()
@@ -352,14 +354,14 @@ def test_a_plan_tells_the_revisions_changes_from_those_that_were_due_already(cli
     repo.write(
         "a.yaml", config_map("both", ours="2", theirs="1"), config_map("edited"), config_map("deleted")
     ).remove("b.yaml").commit()
-    changes = {each["name"]: each for each in cli.json("plan", repo).expect(1).json["changes"]}
-    assert {name: each["drift"] for name, each in changes.items()} == {
+    changes = {change["name"]: change for change in cli.json("plan", repo).expect(1).json["changes"]}
+    assert {name: change["drift"] for name, change in changes.items()} == {
         "both": False,
         "edited": True,
         "deleted": True,
         "dropped": False,
     }
-    assert {each["path"]: each["drift"] for each in changes["both"]["fields"]} == {
+    assert {field["path"]: field["drift"] for field in changes["both"]["fields"]} == {
         "/data/added": True,
         "/data/ours": False,
         "/data/theirs": True,
@@ -372,7 +374,7 @@ def test_a_plan_tells_the_revisions_changes_from_those_that_were_due_already(cli
     assert cli.json("plan", repo, "--rev", "HEAD~").expect(1).rules == ["behind"]
 
 
-def test_what_a_change_of_settings_lets_loose_is_the_revisions_own(cli, cluster, repo):
+def test_changes_that_new_settings_allow_are_caused_by_the_revision(cli, cluster, repo):
     repo.write("a.yaml", config_map("a")).write("b.yaml", config_map("b"))
     repo.write(
         "reconciler.yaml",
@@ -384,7 +386,7 @@ def test_what_a_change_of_settings_lets_loose_is_the_revisions_own(cli, cluster,
     cli("sync", repo).expect(0)
     repo.write("reconciler.yaml", {"namespace": cluster.namespace}).commit()
     plan = cli.json("plan", repo).expect(1).json
-    assert [(each["action"], each["drift"]) for each in plan["changes"]] == [
+    assert [(change["action"], change["drift"]) for change in plan["changes"]] == [
         ("update", False),
         ("delete", False),
     ]

@@ -42,7 +42,7 @@ NAMES = [f"c{number}" for number in range(10)]
 
 
 def draw(pick):
-    """Objects that come and go, in waves, some of which have to be made again for any change."""
+    """Objects that come and go, in waves, some of which have to be recreated for any change."""
     objects = {name: str(pick.randrange(2)) for name in pick.sample(NAMES, 6)} | {"always": "same"}
     bodies = [
         config_map(name, annotated(our_recreate="enabled", argo_sync_wave=str(len(name) % 2)), key=key)
@@ -75,11 +75,14 @@ def test_a_killed_sync_orphans_nothing_and_deletes_nothing_wrongly(cli, cluster,
         assert {name: cluster.value(name) for name in cluster.names("configmaps")} == objects | {
             "theirs": "value"
         }
-        assert {each["name"] for each in cluster.state("inventory-default")["entries"]} == {*objects, "token"}
+        assert {entry["name"] for entry in cluster.state("inventory-default")["entries"]} == {
+            *objects,
+            "token",
+        }
         assert [
-            each["metadata"]["name"]
-            for each in cluster.items("configmaps", "reconciler-system")
-            if each["metadata"]["name"].startswith("part-")
+            part["metadata"]["name"]
+            for part in cluster.items("configmaps", "reconciler-system")
+            if part["metadata"]["name"].startswith("part-")
         ] == []
         assert {name: cluster.get("configmap", name)["metadata"]["uid"] for name in uids} == uids
         cli("plan", repo, "--full").expect(0)

@@ -12,7 +12,7 @@ from reconciler.targets import history
 from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
 from reconciler.targets.kubernetes.diff.rejections import locate
-from reconciler.targets.revert_backoff import Backoff
+from reconciler.targets.revert_backoff import RevertBackoff
 
 APPLIED = [{"manager": "npu-reconciler.dev/app", "operation": "Apply"}]
 
@@ -129,19 +129,19 @@ def test_a_refusal_is_traced_to_its_line(fields, message, line):
 
 
 def test_reverts_come_later_and_later_up_to_five_minutes():
-    backoff, delays = Backoff(), []
+    backoff, delays = RevertBackoff(), []
     for _ in range(9):
-        backoff.note("key", 0)
+        backoff.record_revert("key", 0)
         delays.append(backoff.remaining("key", 0))
     assert delays == [0, 0, 2, 6, 18, 54, 162, 300, 300]
-    backoff.note("key", 601)
+    backoff.record_revert("key", 601)
     assert backoff.remaining("key", 601) == 0
 
 
 def test_a_fight_does_not_push_revisions_out_of_the_history():
     kept = (HistoryEntry(at=0, revision="old", result="synced"),)
     for at in range(1, 200):
-        kept = history.recorded(
+        kept = history.with_entry(
             kept, HistoryEntry(at=at, revision="new", result="synced", drift=True, changes={"update": 1})
         )
     assert (len(kept), history.previous(kept, "new")) == (21, "old")

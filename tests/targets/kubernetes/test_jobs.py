@@ -35,6 +35,19 @@ COMPLETED = {"data": {"hccl.json": "completed", "version": "2"}}
             for size in (0, 3)
         ),
     ],
+    ids=[
+        "vcjob replicas and priority",
+        "vcjob maxRetry",
+        "vcjob fault-scheduling label",
+        "vcjob unrelated label",
+        "acjob replicas",
+        "acjob sp-block",
+        "plain Deployment replicas",
+        "ranked vcjob replicas",
+        "Deployment becomes ranked",
+        "ranked Deployment scaled to 0",
+        "ranked Deployment scaled to 3",
+    ],
 )
 def test_which_edits_need_a_new_job(before, after, needed):
     fields = object_changes(before, after)
@@ -48,7 +61,7 @@ def test_which_edits_need_a_new_job(before, after, needed):
 
 
 @pytest.mark.parametrize("workload", ["vcjob", "acjob"])
-def test_a_job_is_made_again_only_on_its_opt_in_and_on_a_fresh_rank_table(cli, cluster, repo, workload):
+def test_a_job_is_recreated_only_on_its_opt_in_and_on_a_fresh_rank_table(cli, cluster, repo, workload):
     def declare(image, metadata=None):
         shape = {"workload": workload, "replicas": 2, "distributed": True, "rankTable": "configMap"}
         return repo.write("a.yaml", pool(), job(metadata=metadata, image=image, **shape))
@@ -78,7 +91,7 @@ def test_a_job_is_made_again_only_on_its_opt_in_and_on_a_fresh_rank_table(cli, c
     assert cluster.get(workload, "chat")["metadata"]["uid"] != uid
     assert "initializing" in cluster.get("configmap", "rings-config-chat")["data"]["hccl.json"]
 
-    # An edit by hand reached no pod either, so taking it back stops none.
+    # A manual edit did not reach any pod, so reverting it stops no pod.
     after = cluster.until_running(2)
     cluster.patch(workload, "chat", {"spec": {"schedulerName": "other"}})
     assert outcome("sync", repo, code=0)[:2] == ("update", "done")
@@ -89,7 +102,7 @@ def test_a_job_is_made_again_only_on_its_opt_in_and_on_a_fresh_rank_table(cli, c
     cli("plan", repo).expect(0)
 
 
-def test_a_job_of_another_kind_takes_the_old_ones_place_only_on_its_opt_in(cli, cluster, repo):
+def test_a_job_of_another_kind_replaces_the_old_one_only_on_its_opt_in(cli, cluster, repo):
     def declare(workload, metadata=None):
         repo.write(
             "a.yaml", pool(), job(metadata=metadata, workload=workload, replicas=2, distributed=True)
@@ -112,7 +125,7 @@ def test_a_job_of_another_kind_takes_the_old_ones_place_only_on_its_opt_in(cli, 
     declare("acjob", OPT_IN)
     with cluster.audited() as requests:
         cli("sync", repo).expect(0)
-    assert [each[:2] for each in requests.writes if each[2] == "chat"] == [
+    assert [write[:2] for write in requests.writes if write[2] == "chat"] == [
         ("delete", "jobs"),
         ("patch", "ascendjobs"),
     ]
@@ -120,9 +133,9 @@ def test_a_job_of_another_kind_takes_the_old_ones_place_only_on_its_opt_in(cli, 
     cli("plan", repo).expect(0)
 
 
-def test_an_acjob_is_not_made_beside_somebody_elses_namesake(cli, cluster, repo):
+def test_an_acjob_is_not_created_beside_another_workload_of_the_same_name(cli, cluster, repo):
     cluster.apply(replicated("Deployment", "a", replicas=0))
-    assert "cannot tell the two apart" in cli("sync", repo.write("a.yaml", acjob("a"))).expect(1).out
+    assert "cannot distinguish the two" in cli("sync", repo.write("a.yaml", acjob("a"))).expect(1).out
     assert cluster.names("acjob") == set()
 
 

@@ -27,7 +27,7 @@ def test_a_pool_labels_the_nodes_that_exist_and_takes_off_only_its_own(cli, clus
     assert cluster.get("node", "npu-1")["metadata"]["labels"] == before
 
 
-def test_a_node_in_another_names_pool_is_not_taken(cli, cluster, repo):
+def test_a_node_in_another_applications_pool_is_not_taken(cli, cluster, repo):
     cluster.add_bare_node("npu-1")
     cli("sync", repo.write("a.yaml", pool(["npu-1"]))).expect(0)
     repo.write("a.yaml", pool(["npu-1"], "rival"))

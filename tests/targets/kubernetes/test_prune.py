@@ -24,7 +24,7 @@ def test_a_copy_of_our_label_is_not_ours(cli, cluster, synced):
     assert cluster.names("configmaps") == {"keep", "operators-child"}
 
 
-def test_an_object_that_somebody_made_anew_is_theirs(cli, cluster, synced):
+def test_an_object_that_somebody_recreated_is_theirs(cli, cluster, synced):
     cluster.kubectl("delete", "configmap", "drop")
     cluster.apply(config_map("drop", {"labels": {"npu-reconciler.dev/name": "default"}}))
     synced.remove("apps/drop.yaml").commit()
@@ -32,7 +32,7 @@ def test_an_object_that_somebody_made_anew_is_theirs(cli, cluster, synced):
     assert cluster.names("configmaps") == {"keep", "drop"}
 
 
-def test_a_protection_set_by_hand_holds(cli, cluster, synced):
+def test_a_protection_set_manually_is_respected(cli, cluster, synced):
     cluster.kubectl("annotate", "configmap", "drop", "npu-reconciler.dev/prune=disabled")
     synced.remove("apps/drop.yaml").commit()
     assert cli.json("sync", synced).expect(0).rules == ["not-pruned"]
@@ -88,7 +88,7 @@ def test_what_a_mass_rename_creates_does_not_lift_the_guard(cli, cluster, synced
     assert len(cluster.names("configmaps")) == 25
 
 
-def test_a_namespace_or_crd_stays_while_a_declared_object_would_go_with_it(cli, cluster, synced):
+def test_a_namespace_or_crd_stays_while_a_declared_object_would_be_deleted_with_it(cli, cluster, synced):
     space = f"x{secrets.token_hex(4)}"
     holders = [namespace(space), crd(f"{space}.example.com")]
     for holder in holders:
@@ -159,7 +159,7 @@ def test_a_pruned_job_takes_its_pods_along(cli, cluster, synced):
     until(lambda: not cluster.names("pods"))
 
 
-def test_a_name_is_bound_to_its_source(cli, cluster, synced, tmp_path):
+def test_an_application_is_bound_to_its_source(cli, cluster, synced, tmp_path):
     other = Repo(tmp_path / "other").write("a.yaml", config_map("other", {"namespace": cluster.namespace}))
     other.commit()
     for arguments in ([other], [synced, "--path", "apps/keep.yaml"]):
@@ -176,7 +176,7 @@ def test_a_name_is_bound_to_its_source(cli, cluster, synced, tmp_path):
     assert cluster.names("configmaps") == {"other"}
 
 
-def test_two_names_do_not_fight_over_an_object(cli, cluster, synced):
+def test_two_applications_do_not_fight_over_an_object(cli, cluster, synced):
     second = ("--name", "second", "--path", "apps/drop.yaml")
     assert cli.json("sync", synced, *second).expect(2).rules == ["other-owner"]
     cli("sync", synced, *second, "--adopt").expect(0)

@@ -44,7 +44,7 @@ def test_a_diff_names_the_keys_and_no_value(cli, cluster, repo):
     )
 
     fields = cli.json("plan", repo).expect(1).json["changes"][0]["fields"]
-    assert [{key: each[key] for key in ("path", "from", "to")} for each in fields] == [
+    assert [{key: field[key] for key in ("path", "from", "to")} for field in fields] == [
         {"path": "/data/added", "from": None, "to": "***"},
         {"path": "/data/changed", "from": "***", "to": "***"},
         {"path": "/data/removed", "from": "***", "to": None},
@@ -72,6 +72,17 @@ def test_a_diff_names_the_keys_and_no_value(cli, cluster, repo):
         secret(type="kubernetes.io/dockerconfigjson", stringData={".dockerconfigjson": OLD}),
         secret(stringData={"key": OLD}) | {"apiVersion": "core/v1"},
         f'apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\nstringData:\n  key: "{OLD}\n',
+    ],
+    ids=[
+        "number as value",
+        "not base64",
+        "value in another field",
+        "misspelled field",
+        "text instead of mapping",
+        "invalid key",
+        "invalid docker config",
+        "wrong apiVersion",
+        "invalid YAML",
     ],
 )
 def test_no_failure_quotes_a_value(cli, cluster, repo, broken):
@@ -137,4 +148,4 @@ def test_no_path_of_the_loop_lets_a_value_out(cli, cluster, repo, run):
         cluster.items("leases", "reconciler-system"),
         cluster.items("events", ""),
     ]
-    assert_silent(loop.log, json.dumps(stored), *(each.out + each.err for each in printed))
+    assert_silent(loop.log, json.dumps(stored), *(result.out + result.err for result in printed))

@@ -84,16 +84,20 @@ def test_components_and_jobs_sync_at_once_and_every_sample_then_rests(cli, corpu
     install(repo, corpus, JOBS[1])
     repo.write(
         "namespaces.yaml",
-        *map(namespace, sorted({each for sample in JOBS for each in namespaces_of(corpus, sample)})),
+        *map(namespace, sorted({name for sample in JOBS for name in namespaces_of(corpus, sample)})),
     )
     for index in (9, 7):  # so a Deployment, a vcjob and an acjob
         repo.write(f"job-{index}.yaml", (corpus / "jobs" / JOBS[index]).read_text())
     documents = (
-        each
+        document
         for file in repo.path.glob("*.yaml")
-        for each in yaml.load_all(file.read_text(), yaml.CSafeLoader)
+        for document in yaml.load_all(file.read_text(), yaml.CSafeLoader)
     )
-    declared = [("create", each["kind"], each["metadata"]["name"], "done") for each in documents if each]
+    declared = [
+        ("create", document["kind"], document["metadata"]["name"], "done")
+        for document in documents
+        if document
+    ]
     with cluster.audited() as requests:
         changes = cli.json("sync", repo).expect(0).changes
     assert sorted(changes) == sorted(declared)
@@ -115,7 +119,10 @@ def test_rendered_jobs_pass_the_vendors_crds_and_a_broken_sample_does_not(cli, c
     install(repo, corpus, "inference/infer-vcjob-910.yaml")
     ways = [
         {"workload": "vcjob"},
-        *({"workload": "acjob", "framework": each} for each in ("pytorch", "mindspore", "tensorflow")),
+        *(
+            {"workload": "acjob", "framework": framework}
+            for framework in ("pytorch", "mindspore", "tensorflow")
+        ),
     ]
     shapes = [
         {"replicas": 1},
@@ -138,6 +145,6 @@ def test_rendered_jobs_pass_the_vendors_crds_and_a_broken_sample_does_not(cli, c
     line = next(number for number, text in enumerate(lines, 1) if "maxRetry: 3" in text)
     repo.write("job.yaml", "\n".join(lines).replace("maxRetry: 3", "maxRetry: three")).commit()
 
-    [message] = [each for each in cli("sync", repo).expect(2).err.splitlines() if each.startswith("error")]
+    [message] = [line for line in cli("sync", repo).expect(2).err.splitlines() if line.startswith("error")]
     assert message.startswith(f"error: job.yaml:{line}: the server refused Job vcjob/mindx-infer-test")
     assert ".spec.maxRetry: expected numeric" in message

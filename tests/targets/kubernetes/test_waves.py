@@ -40,12 +40,12 @@ def test_a_wave_waits_for_the_one_before_and_pruning_goes_backwards(cli, cluster
     assert order(requests) == [("delete", "late"), ("delete", "web"), ("delete", "early")]
 
 
-def test_the_commit_that_mends_a_stuck_wave_is_not_kept_waiting(cluster, repo, run):
+def test_the_commit_that_fixes_a_stuck_wave_is_not_kept_waiting(cluster, repo, run):
     """See argoproj/argo-cd#17314."""
     repo.write("a.yaml", deployment(), config_map("late", wave(1))).commit()
     loop = run(repo, "--timeout", "1h").says("waiting for")
     repo.write("a.yaml", deployment(replicas=0), config_map("late", wave(1))).commit()
-    loop.says("when a newer revision came").says("synced")
+    loop.says("when a newer revision arrived").says("synced")
     assert cluster.value("late")
 
 
@@ -54,16 +54,16 @@ def test_a_newer_commit_ends_the_wait_of_a_single_sync(cli, cluster, repo):
     sync = cli.start("sync", repo, "--wait", "--timeout", "1h").says("waiting for")
     assert not cluster.holder("sync-default")
     repo.commit()
-    assert (sync.process.wait(60), "when a newer revision came" in sync.log) == (1, True)
+    assert (sync.process.wait(60), "when a newer revision arrived" in sync.log) == (1, True)
 
 
-def test_in_sync_is_told_apart_from_healthy(cli, cluster, repo):
+def test_in_sync_is_reported_separately_from_healthy(cli, cluster, repo):
     assert (
         cli.json("sync", repo.write("a.yaml", deployment(), config_map("a"))).expect(0).json["healthy"]
         is None
     )
     result = cli.json("sync", repo, "--wait", "--timeout", "300ms").expect(1).json
-    assert (result["changes"], result["healthy"], [each["state"] for each in result["health"]]) == (
+    assert (result["changes"], result["healthy"], [health["state"] for health in result["health"]]) == (
         [],
         False,
         ["progressing"],
@@ -79,7 +79,7 @@ def test_in_sync_is_told_apart_from_healthy(cli, cluster, repo):
         assert cli.json("sync", repo, "--wait").expect(2).rules == ["unhealthy"]
 
 
-def test_a_claim_that_waits_for_its_pod_holds_up_no_wave(cli, cluster, repo):
+def test_a_claim_that_waits_for_its_pod_blocks_no_wave(cli, cluster, repo):
     lazy = manifest(
         "storage.k8s.io/v1",
         "StorageClass",
@@ -122,7 +122,7 @@ def test_hooks_run_in_their_phases_only_when_git_has_changed_something(cli, clus
         unnamed,
     )
     repo.write("a.yaml", config_map("a", key="1"), config_map("b")).commit()
-    assert [each["phase"] for each in cli.json("plan", repo).expect(1).json["hooks"]] == [
+    assert [hook["phase"] for hook in cli.json("plan", repo).expect(1).json["hooks"]] == [
         "PreSync",
         "PreSync",
         "Sync",
@@ -130,9 +130,9 @@ def test_hooks_run_in_their_phases_only_when_git_has_changed_something(cli, clus
     ]
     with cluster.ending_pods(), cluster.audited() as requests:
         after = cli.json("sync", repo).expect(0).json["hooks"][-1]["name"]
-    steps = [each for each in order(requests) if each[1] != "b"]
+    steps = [write for write in order(requests) if write[1] != "b"]
     assert steps == [
-        *(("patch", each) for each in ("early", "migrate", "a", "during", after)),
+        *(("patch", name) for name in ("early", "migrate", "a", "during", after)),
         ("delete", after),
         ("delete", "early"),
     ]
@@ -150,7 +150,7 @@ def test_hooks_run_in_their_phases_only_when_git_has_changed_something(cli, clus
 
 
 @pytest.mark.parametrize("phase", ["PreSync", "PostSync"])
-def test_a_failed_hook_fails_the_sync_and_is_owed_until_it_succeeds(cli, cluster, repo, phase):
+def test_a_failed_hook_fails_the_sync_and_runs_again_until_it_succeeds(cli, cluster, repo, phase):
     repo.write(
         "a.yaml",
         hook("check", argo_hook=phase),
@@ -160,11 +160,11 @@ def test_a_failed_hook_fails_the_sync_and_is_owed_until_it_succeeds(cli, cluster
     with cluster.ending_pods(lambda pod: "Failed"):
         assert cli.json("sync", repo).expect(2).rules == ["hook"]
     assert cluster.names("configmaps") == {"alarm", *["a"] * (phase == "PostSync")}
-    assert [each["name"] for each in cli.json("plan", repo).expect(1).json["hooks"]] == ["check"]
+    assert [hook["name"] for hook in cli.json("plan", repo).expect(1).json["hooks"]] == ["check"]
     with cluster.ending_pods():
         cli("sync", repo).expect(0)
     cli("plan", repo).expect(0)
-    assert [each["result"] for each in cli.json("history").json["history"]] == ["synced", "failed"]
+    assert [entry["result"] for entry in cli.json("history").json["history"]] == ["synced", "failed"]
 
 
 def test_the_loop_does_not_run_a_failed_hook_again_until_the_next_commit(cluster, repo, run):
@@ -179,7 +179,7 @@ def test_the_loop_does_not_run_a_failed_hook_again_until_the_next_commit(cluster
         loop.says(f"synced {repo.commit()[:7]}")
 
 
-def test_a_hook_never_replaces_an_object_that_is_no_hook(cli, cluster, repo):
+def test_a_hook_never_replaces_an_object_that_is_not_a_hook(cli, cluster, repo):
     cluster.apply(config_map("a", key="theirs"))
     cli(
         "sync", repo.write("a.yaml", config_map("a", annotated(argo_hook="PreSync")), config_map("b"))

@@ -1,9 +1,13 @@
-"""What a sync of one revision would change in a cluster that is at another. No cluster is asked."""
+"""Computes what a sync of one revision would change in a cluster that is at another revision.
+
+No cluster is contacted.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from reconciler.api.documents import Manifest
+from reconciler.api.kinds import NodePool
 from reconciler.capacity.results import Review
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change, FieldChange, skip_selected
@@ -16,11 +20,11 @@ from reconciler.targets.kubernetes.diff.field_changes import object_changes, val
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
 
 UNUSED_BASE = (
-    "nothing uses this any more, so it would be deployed by itself; "
-    "remove it, list it in .sourceignore, or give --adopt if that is meant"
+    "nothing uses this kustomization or chart any more, so it would be deployed by itself; "
+    "remove it, list it in .sourceignore, or give --adopt to deploy it"
 )
-# The usual ones. Only a server knows them all.
-_IMMUTABLE = {
+# The common immutable fields of `spec`. Only the API server knows all of them.
+_IMMUTABLE_FIELDS = {
     **dict.fromkeys((objects.DEPLOYMENT, objects.DAEMON_SET), ("selector",)),
     objects.STATEFUL_SET: ("selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy"),
     objects.JOB: ("selector", "template"),
@@ -28,82 +32,89 @@ _IMMUTABLE = {
 
 
 def changes_between(base: Desired, desired: Desired) -> list[Change]:
-    before, after = applied(base), applied(desired)
-    found = (_change(before.get(key), manifest) for key, manifest in after.items())
-    gone = sorted(
-        (each for key, each in before.items() if key not in after),
-        key=apply_order.manifest_order,
-        reverse=True,
-    )
-    deletions = [_deletion(each, desired) for each in gone]
-    going = [each for each in deletions if each.result == "planned"]
-    if reason := prune_guards.PruneLimits(uncommitted=False, allow_mass=False).blocked_reason(
-        len(going), len(before)
-    ):
-        deletions = skip_selected(deletions, going, reason)
-    relabellings = _relabellings(base, desired) if desired.is_for_kubernetes else ()
-    return [*relabellings, *filter(None, found), *deletions]
+    """Return what a sync of `desired` would change if the cluster were exactly at `base`."""
+    before, after = applied_manifests(base), applied_manifests(desired)
+    updates = (_create_or_update(before.get(key), manifest) for key, manifest in after.items())
+    removed = [manifest for key, manifest in before.items() if key not in after]
+    removed.sort(key=apply_order.manifest_order, reverse=True)
+    deletions = [_deletion(manifest, desired) for manifest in removed]
+    planned = [deletion for deletion in deletions if deletion.result == "planned"]
+    limits = prune_guards.PruneLimits(uncommitted=False, allow_mass=False)
+    if reason := limits.blocked_reason(len(planned), len(before)):
+        deletions = skip_selected(deletions, planned, reason)
+    node_changes = _node_changes(base, desired) if desired.is_for_kubernetes else ()
+    return [*node_changes, *filter(None, updates), *deletions]
 
 
-def hooks_of(desired: Desired) -> list[Change]:
+def hook_changes(desired: Desired) -> list[Change]:
+    """Return a change for each hook that a successful sync would run, in the order of the phases."""
     return [
-        Change("create", each.api_version, each.key, each.source, hook=phase)
+        Change("create", manifest.api_version, manifest.key, manifest.source, hook=phase)
         for phase in sync_annotations.PHASES
         if phase != "SyncFail"
-        for each in desired.manifests
-        if phase in sync_annotations.phases_of(each.body)
+        for manifest in desired.manifests
+        if phase in sync_annotations.phases_of(manifest.body)
     ]
 
 
-def applied(desired: Desired) -> dict[Key, Manifest]:
-    """In the order of an apply, with no hooks."""
-    keys = {each.key for each in desired.manifests}
-    autoscaled = {scale_target(each.body) for each in desired.manifests if each.key.group_kind == AUTOSCALER}
+def applied_manifests(desired: Desired) -> dict[Key, Manifest]:
+    """Return the manifests in apply order, each with its ignored fields set. Hooks are left out."""
+    keys = {manifest.key for manifest in desired.manifests}
+    autoscaled = {
+        scale_target(manifest.body) for manifest in desired.manifests if manifest.key.group_kind == AUTOSCALER
+    }
 
     def with_ignored(manifest: Manifest) -> Manifest:
         pointers = ignored_fields.pointers_for(
             manifest, desired.revision.config, autoscaled=manifest.key in autoscaled
         )
-        pointers += ("/data",) if job_config_maps.job_name_of(manifest.key, keys) is not None else ()
+        if job_config_maps.job_name_of(manifest.key, keys) is not None:
+            pointers += ("/data",)
         return replace(manifest, ignored=pointers) if pointers else manifest
 
     ordered = sorted(desired.manifests, key=apply_order.manifest_order)
-    return {each.key: with_ignored(each) for each in ordered if not sync_annotations.is_hook(each.body)}
+    return {
+        manifest.key: with_ignored(manifest)
+        for manifest in ordered
+        if not sync_annotations.is_hook(manifest.body)
+    }
 
 
-def field_changes(before: Manifest, after: Manifest) -> tuple[FieldChange, ...]:
-    def compared(manifest: Manifest) -> Json:
+def _manifest_changes(before: Manifest, after: Manifest) -> tuple[FieldChange, ...]:
+    """Return the differences between two versions of a manifest, except in ignored fields."""
+
+    def without_ignored(manifest: Manifest) -> Json:
         return ignored_fields.blank_ignored(replace(manifest, ignored=after.ignored))
 
-    return object_changes(compared(before), compared(after))
+    return object_changes(without_ignored(before), without_ignored(after))
 
 
-def _change(before: Manifest | None, after: Manifest) -> Change | None:
+def _create_or_update(before: Manifest | None, after: Manifest) -> Change | None:
     if sync_annotations.frozen_by(after.body):
         return None
     if before is None:
         return Change("create", after.api_version, after.key, after.source)
-    if sync_annotations.is_create_only(after.body) or not (fields := field_changes(before, after)):
+    if sync_annotations.is_create_only(after.body) or not (fields := _manifest_changes(before, after)):
         return None
     change = Change("update", after.api_version, after.key, after.source, with_sources(fields, after))
-    refused = any(
-        each.steps[:2] == ("spec", field)
-        for each in fields
-        for field in _IMMUTABLE.get(after.key.group_kind, ())
+    edits_immutable_field = any(
+        field.steps[:2] == ("spec", name)
+        for field in fields
+        for name in _IMMUTABLE_FIELDS.get(after.key.group_kind, ())
     )
-    if refused or recreate.is_needed(
+    if edits_immutable_field or recreate.is_needed(
         after, before.body, fields, drift=False, creation_fields_unchanged=False
     ):
-        why = recreate.IMMUTABLE if refused else recreate.NOT_APPLIED_TO_PODS
-        change = replace(change, action="recreate", reason=f"{why}, so it is deleted and made again")
+        cause = recreate.IMMUTABLE if edits_immutable_field else recreate.NOT_APPLIED_TO_PODS
+        change = replace(change, action="recreate", reason=f"{cause}, so it is deleted and recreated")
         if advice := recreate.missing_opt_in(after, before.body):
-            change = change.skipped(f"{why}; {advice}")
+            change = change.skipped(f"{cause}; {advice}")
     return change
 
 
 def _deletion(manifest: Manifest, desired: Desired) -> Change:
     verdict = prune_guards.decide_from_metadata(manifest.body)
-    reason = verdict.reason or ("" if desired.revision.config.prune else "the settings say prune: false")
+    reason = verdict.reason or ("" if desired.revision.config.prune else "the settings have prune: false")
     return Change(
         "delete",
         manifest.api_version,
@@ -115,31 +126,39 @@ def _deletion(manifest: Manifest, desired: Desired) -> Change:
     )
 
 
-def _relabellings(base: Desired, desired: Desired) -> Iterator[Change]:
-    old, new = (
-        {node: pool for pool in each.pools.values() for node in pool.spec.node_names}
-        for each in (base, desired)
-    )
-    for node in sorted(old.keys() | new.keys()):
-        was, now = (each[node].node_labels if node in each else {} for each in (old, new))
-        if patch := Relabelling(now, was, desired.revision.config.prune).patch(was):
-            source = desired.declared_in[new[node].key].source if node in new else None
-            yield Change("update", "v1", Key(*NODE, "", node), source, label_changes(was, patch))
+def _node_changes(base: Desired, desired: Desired) -> Iterator[Change]:
+    old_pools, new_pools = _pools_by_node(base), _pools_by_node(desired)
+    for node in sorted(old_pools.keys() | new_pools.keys()):
+        old_labels = old_pools[node].node_labels if node in old_pools else {}
+        new_labels = new_pools[node].node_labels if node in new_pools else {}
+        if patch := Relabelling(new_labels, old_labels, desired.revision.config.prune).patch(old_labels):
+            source = desired.declared_in[new_pools[node].key].source if node in new_pools else None
+            yield Change("update", "v1", Key(*NODE, "", node), source, label_changes(old_labels, patch))
+
+
+def _pools_by_node(desired: Desired) -> dict[str, NodePool]:
+    return {node: pool for pool in desired.pools.values() for node in pool.spec.node_names}
 
 
 def review_of(base: Desired | None, desired: Desired, changes: Iterable[Change], *, offline: bool) -> Review:
-    """The part of a review that needs no more than the revisions."""
-    before, after = ((each or desired).revision.config.model_dump(by_alias=True) for each in (base, desired))
-    # With no cluster to ask, a cluster-wide kind may have been given a namespace.
-    manifests = {each.key._replace(namespace=""): each for each in desired.manifests} | {
-        each.key: each for each in desired.manifests
+    """Return the part of a plan's review that needs no cluster: changed settings and new objects."""
+    before = (base or desired).revision.config.model_dump(by_alias=True)
+    after = desired.revision.config.model_dump(by_alias=True)
+    # Rendering has no cluster to ask, so it may have given a namespace to a cluster-scoped object.
+    manifests = {manifest.key._replace(namespace=""): manifest for manifest in desired.manifests} | {
+        manifest.key: manifest for manifest in desired.manifests
     }
-    new = (
-        each.key for each in changes if each.action == "create" and not each.drift and each.key in manifests
+    created = (
+        change.key
+        for change in changes
+        if change.action == "create" and not change.drift and change.key in manifests
     )
     return Review(
         offline,
         base.revision.commit if base else None,
-        [(each.label, each.before, each.after) for each in value_changes(before, after)],
-        {key: mask_object(manifests[key].with_metadata(namespace=key.namespace or None).body) for key in new},
+        [(field.label, field.before, field.after) for field in value_changes(before, after)],
+        {
+            key: mask_object(manifests[key].with_metadata(namespace=key.namespace or None).body)
+            for key in created
+        },
     )

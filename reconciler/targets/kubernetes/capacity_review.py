@@ -16,47 +16,46 @@ from reconciler.remediation import enforcement
 from reconciler.remediation.decision import needs_pods, preview
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
-from reconciler.targets.kubernetes.fault_pass import report_decision
-from reconciler.targets.kubernetes.plan import Plan
+from reconciler.targets.kubernetes.fault_handling import report_decision
+from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import ClusterProjection
 from reconciler.workloads.declared import WORKLOAD_GROUP_KINDS
 
 
-async def review_plan(client: Client, planned: Plan, as_if: ClusterProjection, outcome: Outcome) -> None:
+async def review_plan(
+    client: Client, plan: KubernetesPlan, apply_plan: ClusterProjection, outcome: Outcome
+) -> None:
+    """Add the plan's effects to `outcome`. Capacity is assessed only if the plan can affect it."""
     assert outcome.review
-    ledger, observer, now = (
-        await store.ledger_document().read(client) or Ledger(),
-        Observer(client),
-        time.time(),
-    )
-    manifests = {step.key: step.manifest for step in (*planned.steps, *planned.hooks)}
-    assessed = not outcome.failed and (
+    ledger = await store.ledger_document().read(client) or Ledger()
+    observer = Observer(client)
+    now = time.time()
+    manifests = {step.key: step.manifest for step in (*plan.steps, *plan.hooks)}
+    affects_capacity = not outcome.failed and (
         any(
-            each.key.group_kind in WORKLOAD_GROUP_KINDS or each.key.group == well_known.GROUP
-            for each in outcome.changes
+            change.key.group_kind in WORKLOAD_GROUP_KINDS or change.key.group == well_known.GROUP
+            for change in outcome.changes
         )
         or any(map(asks_for_chips, manifests.values()))
     )
-    await observer.load(lambda cluster: assessed or needs_pods(as_if(cluster), ledger, now))
+    await observer.load(lambda cluster: affects_capacity or needs_pods(apply_plan(cluster), ledger, now))
     cluster = observer.cluster()
-    if not assessed:
-        report_decision(preview(as_if(cluster), ledger, now), outcome)
+    if not affects_capacity:
+        report_decision(preview(apply_plan(cluster), ledger, now), outcome)
         return
-    sizes = {each.key: each.replicas for each in cluster.workloads.values()}
-    workloads = list(project_workloads(manifests, outcome.changes, sizes))
+    live_replicas = {workload.key: workload.replicas for workload in cluster.workloads.values()}
+    workloads = list(project_workloads(manifests, outcome.changes, live_replicas))
     limits = cluster.limits.with_declared(manifest.body for manifest in manifests.values())
-    before, after = (
-        _tenancy(cluster, ledger, now, [], limits),
-        _tenancy(as_if(cluster), ledger, now, workloads, limits),
-    )
+    before = _projected_cluster(cluster, ledger, now, [], limits)
+    after = _projected_cluster(apply_plan(cluster), ledger, now, workloads, limits)
     after = replace(after, last_wave_to_apply=last_wave_to_apply(manifests.values(), outcome.changes))
     report_decision(after.decision, outcome)
     outcome.review = assess_capacity(outcome.review, before, after, outcome.changes)
-    outcome.findings += capacity_findings(outcome.review, planned.desired)
+    outcome.findings += capacity_findings(outcome.review, plan.desired)
 
 
-def _tenancy(
+def _projected_cluster(
     cluster: Cluster, ledger: Ledger, now: float, workloads: list[ProjectedWorkload], limits: Limits
 ) -> ProjectedCluster:
     decision = preview(cluster, ledger, now)

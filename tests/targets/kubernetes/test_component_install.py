@@ -54,10 +54,12 @@ def test_an_install_goes_in_order_and_waits_only_for_what_it_changed(cli, fleet,
         ["chat", "web"],
     ]
     assert created(fleet, "deployment", "clusterd", "mindx-dl")["status"]["availableReplicas"] == 1
-    until(lambda: {each["state"] for each in cli.json("status").json["names"][0]["health"]} == {"healthy"})
+    until(
+        lambda: {health["state"] for health in cli.json("status").json["names"][0]["health"]} == {"healthy"}
+    )
     assert "8 of 8 workloads, volumes and queues are healthy" in cli("status").out
 
-    # With nothing behind it, a change is not waited for; nor later, when something else changes.
+    # A sync does not wait for its last change, and neither does a later sync that changes something else.
     cli("sync", declare("nowhere"), "--timeout", "1s").expect(0)
     cli("sync", declare("nowhere", replicas=2), "--timeout", "1s").expect(0)
     assert "progressing: Deployment volcano-system/volcano-scheduler" in cli("status").out
@@ -72,7 +74,7 @@ def test_an_install_goes_in_order_and_waits_only_for_what_it_changed(cli, fleet,
     declare("elsewhere", {}, 3)
     loop.says("waiting for Deployment volcano-system")
     repo.write("b.yaml", config_map("later")).commit()
-    loop.says("when a newer revision came").says("created ConfigMap default/later")
+    loop.says("when a newer revision arrived").says("created ConfigMap default/later")
 
 
 def test_a_node_that_leaves_its_pool_loses_only_our_labels(cli, cluster, repo):
@@ -85,7 +87,7 @@ def test_a_node_that_leaves_its_pool_loses_only_our_labels(cli, cluster, repo):
         "masterselector": "dls-master-node", "accelerator-type": "module-a3-16",
     }.items()  # fmt: skip
     cli("sync", repo.write("a.yaml", pool(["other"], product="cpu")), "--prune").expect(0)
-    assert [each["metadata"]["labels"] for each in cluster.items("nodes")] == [
+    assert [node["metadata"]["labels"] for node in cluster.items("nodes")] == [
         {"masterselector": "dls-master-node", "rack": "a"},
         {"npu-reconciler.dev/pool": "a2"},
     ]

@@ -8,13 +8,14 @@ from reconciler.targets.outcome import Outcome
 
 
 def review_offline(base: Desired, desired: Desired, outcome: Outcome) -> None:
+    """Add the hooks and the capacity assessment to `outcome`, without contacting a cluster."""
     assert outcome.review
-    outcome.hooks = between_revisions.hooks_of(desired) if outcome.changes else []
+    outcome.hooks = between_revisions.hook_changes(desired) if outcome.changes else []
     hook_keys = {hook.key for hook in outcome.hooks}
     hooks = {manifest.key: manifest for manifest in desired.manifests if manifest.key in hook_keys}
-    before = offline_cluster.build_offline_cluster(base, between_revisions.applied(base), [])
+    before = offline_cluster.build_offline_cluster(base, between_revisions.applied_manifests(base), [])
     after = offline_cluster.build_offline_cluster(
-        desired, between_revisions.applied(desired) | hooks, outcome.changes, before.workloads
+        desired, between_revisions.applied_manifests(desired) | hooks, outcome.changes, before.workloads
     )
     outcome.review = assess_capacity(outcome.review, before, after, outcome.changes)
     outcome.findings += capacity_findings(outcome.review, desired)

@@ -1,4 +1,4 @@
-"""Argo CD's and Flux's marks of prune and force, and objects that cannot be edited."""
+"""Argo CD's and Flux's prune and force annotations, and objects with immutable fields."""
 
 import pytest
 
@@ -16,16 +16,16 @@ RBAC = "rbac.authorization.k8s.io"
 RECREATE = annotated(our_recreate="enabled")
 
 
-def test_every_protection_holds(cli, cluster, repo):
+def test_every_protection_is_respected(cli, cluster, repo):
     marks = [
         annotated(argo_sync_options="ServerSideApply=true, Prune=false"),
         annotated(argo_sync_options="Prune=confirm"),
         annotated(flux_prune="Disabled"),
         {"labels": annotated(flux_prune="disabled")["annotations"]},
         annotated(helm_resource_policy="keep"),
-        annotated(argo_compare_options="IgnoreExtraneous"),  # which is none
+        annotated(argo_compare_options="IgnoreExtraneous"),  # which does not protect the object
     ]
-    repo.write("a.yaml", *(config_map(f"c{index}", each) for index, each in enumerate(marks))).write(
+    repo.write("a.yaml", *(config_map(f"c{index}", mark) for index, mark in enumerate(marks))).write(
         "b.yaml", config_map("b")
     ).commit()
     cli("sync", repo).expect(0)
@@ -63,7 +63,7 @@ def test_an_object_that_is_frozen_by_hand_or_in_git_is_neither_applied_nor_prune
     assert (cluster.value("a"), cluster.value("b")) == ("incident", "1")
 
 
-def test_if_not_present_is_made_once_and_still_pruned(cli, cluster, repo):
+def test_if_not_present_is_created_once_and_still_pruned(cli, cluster, repo):
     for key in "12":
         repo.write("a.yaml", config_map("a", annotated(flux_ssa="IfNotPresent"), key=key)).write(
             "b.yaml", config_map("b")
@@ -106,7 +106,9 @@ def immutables(name, metadata):
 
 
 @pytest.mark.parametrize(
-    "opt_in", [RECREATE, annotated(flux_force="enabled"), annotated(argo_sync_options="Force=true")]
+    "opt_in",
+    [RECREATE, annotated(flux_force="enabled"), annotated(argo_sync_options="Force=true")],
+    ids=["ours", "Flux", "Argo CD"],
 )
 def test_an_immutable_change_recreates_only_on_the_opt_in(cli, cluster, repo, opt_in):
     repo.write("a.yaml", *immutables("one", None)).commit()
@@ -123,7 +125,7 @@ def test_an_immutable_change_recreates_only_on_the_opt_in(cli, cluster, repo, op
 
 
 def test_a_mistake_never_costs_the_working_object(cli, cluster, repo):
-    """Flux takes every refusal for immutability (fluxcd/kustomize-controller#734)."""
+    """Flux treats every rejection as an immutable field (fluxcd/kustomize-controller#734)."""
     repo.write("a.yaml", immutables("one", RECREATE)[0]).commit()
     cli("sync", repo).expect(0)
     for name in ("one", "two"):
@@ -135,7 +137,7 @@ def test_a_mistake_never_costs_the_working_object(cli, cluster, repo):
         assert requests.writes == []
 
 
-def test_a_volume_needs_a_second_opt_in_to_be_made_again_or_pruned(cli, cluster, repo):
+def test_a_volume_needs_a_second_opt_in_to_be_recreated_or_pruned(cli, cluster, repo):
     def claim(mode):
         return manifest(
             "v1",
@@ -154,7 +156,7 @@ def test_a_volume_needs_a_second_opt_in_to_be_made_again_or_pruned(cli, cluster,
     assert "deletionTimestamp" not in cluster.get("pvc", "a")["metadata"]
 
 
-def test_a_plan_shows_what_goes_with_a_namespace(cli, cluster, repo):
+def test_a_plan_shows_what_is_deleted_with_a_namespace(cli, cluster, repo):
     name = f"{cluster.namespace}-x"
     repo.write("a.yaml", namespace(name, annotated(our_prune="enabled"))).write(
         "b.yaml", config_map("b")
@@ -166,7 +168,7 @@ def test_a_plan_shows_what_goes_with_a_namespace(cli, cluster, repo):
 
 
 @pytest.mark.parametrize("first", ["one", "two"])
-def test_an_object_that_moves_between_names_is_handed_over_in_either_order(cli, cluster, repo, first):
+def test_an_object_that_moves_between_applications_is_handed_over_in_either_order(cli, cluster, repo, first):
     """See fluxcd/kustomize-controller#338."""
 
     def sync(name):
@@ -182,16 +184,20 @@ def test_an_object_that_moves_between_names_is_handed_over_in_either_order(cli, 
         sync(name)
     live = cluster.get("configmap", "a")
     assert (live["metadata"]["uid"], live["data"]) == (uid, {"key": "2"})
-    assert [each["name"] for each in cluster.state("inventory-one")["entries"]] == ["b"]
+    assert [entry["name"] for entry in cluster.state("inventory-one")["entries"]] == ["b"]
 
 
-@pytest.mark.parametrize("mark", [annotated(flux_ssa="IfNotPresent"), annotated(flux_reconcile="disabled")])
+@pytest.mark.parametrize(
+    "mark",
+    [annotated(flux_ssa="IfNotPresent"), annotated(flux_reconcile="disabled")],
+    ids=["create only", "frozen"],
+)
 def test_what_a_workload_that_is_not_updated_still_mounts_stays(cli, cluster, repo, mark):
     for name, metadata in (("one", None), ("two", mark)):
         web = deployment(metadata=metadata, replicas=0, volumes=[{"name": "v", "configMap": {"name": name}}])
         repo.write("a.yaml", web, config_map(name)).commit()
         cli("sync", repo)
-    assert "still names it" in cli("sync", repo).expect(1).out
+    assert "still refers to this object" in cli("sync", repo).expect(1).out
     assert cluster.names("configmaps") == {"one", "two"}
 
 

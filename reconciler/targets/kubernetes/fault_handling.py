@@ -15,46 +15,54 @@ from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
 from reconciler.targets.outcome import Outcome
 
-_ROUNDS = 10  # a taint has to be seen before an eviction, and a refusal frees its place in the budgets
+# One round is not enough: a taint must be observed before an eviction, and a refused eviction lets
+# another one start within the limits.
+_MAX_ROUNDS = 10
 
 
 async def handle_faults_once(client: Client, outcome: Outcome) -> None:
-    slot = store.ledger_document()
+    """Isolate bad chips and start the moves that are needed now. Record them in `outcome`."""
+    ledger_store = store.ledger_document()
 
-    async def decide_now(resting: set[str]) -> tuple[Cluster, Decision]:
-        ledger = await slot.read(client) or Ledger()
+    async def decide_now(deferred: set[str]) -> tuple[Cluster, Decision]:
+        ledger = await ledger_store.read(client) or Ledger()
         cluster = await _observe(client, ledger)
-        return cluster, decide(cluster, ledger, time.time(), resting)
+        return cluster, decide(cluster, ledger, time.time(), deferred)
 
     cluster, decision = await decide_now(set())
-    messages_due = set(cluster.messages) != set(decision.ledger.public_faults)
+    messages_changed = set(cluster.messages) != set(decision.ledger.public_faults)
     try:
         if (
             decision.evict
             or decision.force
             or decision.taints
-            or messages_due
-            or decision.ledger != (slot.value or Ledger())
+            or messages_changed
+            or decision.ledger != (ledger_store.value or Ledger())
         ):
             async with Lease(client, lease.REMEDIATION).held() as writer:
-                mover, refused, errors = Executor(writer, slot), set[str](), []
-                before = await slot.read(client) or Ledger()
-                for _ in range(_ROUNDS):
+                executor = Executor(writer, ledger_store)
+                refused: set[str] = set()
+                errors = []
+                before = await ledger_store.read(client) or Ledger()
+                for _ in range(_MAX_ROUNDS):
                     cluster, decision = await decide_now(refused)
-                    errors += await mover.carry_out(cluster, decision)
-                    decision = replace(decision, ledger=slot.value or Ledger())
-                    if not (
-                        decision.taints.keys() - mover.recently_refused or mover.recently_refused - refused
-                    ):
+                    errors += await executor.carry_out(cluster, decision)
+                    decision = replace(decision, ledger=ledger_store.value or Ledger())
+                    changed_taints = decision.taints.keys() - executor.recently_refused
+                    newly_refused = executor.recently_refused - refused
+                    if not (changed_taints or newly_refused):
                         break
-                    refused |= mover.recently_refused
+                    refused |= executor.recently_refused
                 outcome.findings += [
                     *dict.fromkeys(errors),
                     *await event_writer.publish(client, events_between(before, decision.ledger)),
                 ]
-    except LockHeld as held:
+    except LockHeld as lock_held:
         _, decision = await decide_now(set())
-        waiting = {"state": "waiting", "reason": f"{held.holder} handles faults, and will move it"}
+        waiting = {
+            "state": "waiting",
+            "reason": f"{lock_held.holder} is handling faults, and will move the pod",
+        }
         moves = tuple(
             move.with_changes(**waiting) if move.state == "planned" else move
             for move in decision.ledger.moves
@@ -71,6 +79,7 @@ async def _observe(client: Client, ledger: Ledger) -> Cluster:
 
 
 def report_decision(decision: Decision, outcome: Outcome) -> None:
+    """Add the decision's open moves, isolated chips and findings to the outcome."""
     outcome.moves = decision.ledger.open_moves
     outcome.isolations = list(decision.enforced.items())
     outcome.findings += decision.findings
