@@ -4,24 +4,25 @@ from typing import Annotated
 
 from typer import Option
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_cluster
-from reconciler.report.hold import hold_text, order_json
+from reconciler.report.hold import hold_result_json, hold_text
 
 
 def hold(
-    node: o.Node,
-    chip: o.Chip,
-    reason: Annotated[str, Option(help="Why, for whoever finds it held.")] = "held by hand",
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    output: o.Output = o.Format.TEXT,
+    node: options.Node,
+    chip: options.Chip,
+    reason: Annotated[
+        str, Option(help="The reason for the hold. `status` and `explain` show it.")
+    ] = "held by hand",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Take a chip out of use now. Its pod moves when there is room."""
+    """Take a chip out of service. Its pod is moved when enough other chips are free."""
     with terminal.reporting_failure(output):
         from reconciler.commands.hold import hold_chip
 
-        o.check_reason(reason)
-        order = with_cluster(kubeconfig, context, lambda client: hold_chip(client, node, chip, reason))
-        terminal.answer(output, order_json(order), hold_text(order), order.findings)
+        options.check_reason(reason)
+        result = with_cluster(kubeconfig, context, lambda client: hold_chip(client, node, chip, reason))
+        terminal.answer(output, hold_result_json(result), hold_text(result), result.findings)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.init import NewFolder
 from reconciler.report.new_repository import new_repository_json, new_repository_text
 
@@ -14,20 +13,26 @@ from reconciler.report.new_repository import new_repository_json, new_repository
 def import_(
     folder: NewFolder = Path(),
     namespaces: Annotated[
-        list[str] | None, Option("--namespace", "-n", help="Only this namespace; repeatable.")
+        list[str] | None, Option("--namespace", "-n", help="Import only this namespace. Can be repeated.")
     ] = None,
     managers: Annotated[
         list[str] | None,
-        Option("--manager", help="Also what this field manager made, such as helm; repeatable."),
+        Option(
+            "--manager", help="Also import the objects of this field manager, such as helm. Can be repeated."
+        ),
     ] = None,
     vertex: Annotated[
-        Path | None, Option(metavar="FILE", help="Read this JSON of a Vertex AI cluster, and no Kubernetes.")
+        Path | None,
+        Option(metavar="FILE", help="Import a Vertex AI cluster's JSON file instead of Kubernetes."),
     ] = None,
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    output: o.Output = o.Format.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Start a repository from what kubectl has put in a cluster, and from its nodes; or from Vertex AI."""
+    """Create a repository from an existing cluster.
+
+    Imports the NPU nodes and the objects that kubectl created, or a Vertex AI cluster.
+    """
     with terminal.reporting_failure(output):
         from reconciler.commands.import_ import import_cluster, import_file
 

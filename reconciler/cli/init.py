@@ -5,16 +5,15 @@ from typing import Annotated
 
 from typer import Argument
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.commands.init import init_repository
 from reconciler.report.new_repository import new_repository_json, new_repository_text
 
-NewFolder = Annotated[Path, Argument(metavar="DIR", help="Where to write it.")]
+NewFolder = Annotated[Path, Argument(metavar="DIR", help="The folder in which to create the repository.")]
 
 
-def init(folder: NewFolder = Path(), output: o.Output = o.Format.TEXT) -> None:
-    """Start a repository from the example."""
+def init(folder: NewFolder = Path(), output: options.Output = options.Format.TEXT) -> None:
+    """Create a repository from the example."""
     with terminal.reporting_failure(output):
         created = init_repository(folder)
         terminal.answer(output, new_repository_json(created), new_repository_text(created), created.findings)

@@ -18,11 +18,17 @@ class RenderFormat(StrEnum):
 
 RenderOutput = Annotated[
     RenderFormat,
-    Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="YAML (text is the same), or a JSON List."),
+    Option(
+        "--output",
+        "-o",
+        envvar="RECONCILER_OUTPUT",
+        help="The output format. text is the same as yaml, and json prints a List.",
+    ),
 ]
 
 
 def write_objects(bodies: list[Json], output: RenderFormat) -> None:
+    """Print objects as a YAML stream or as a JSON List."""
     if output is RenderFormat.JSON:
         terminal.write(json_output.dumps({"apiVersion": "v1", "kind": "List", "items": bodies}) + "\n")
     else:

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
 from reconciler.commands.validate import validate_repository
 from reconciler.core.errors import Failure
@@ -18,7 +17,7 @@ from reconciler.desired.loader import Loader
 from reconciler.forges.address import PullRequest, address_of, pull_request_of
 from reconciler.report import json_output
 from reconciler.report.markdown import markdown
-from reconciler.report.plan import SHOWN_AS_SECTIONS, review_text, verdict
+from reconciler.report.plan import plan_warnings, review_text, verdict
 from reconciler.report.text import line
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.overrides import Overrides
@@ -32,33 +31,33 @@ class PlanFormat(StrEnum):
 
 
 def plan(
-    repo: o.Repo = ".",
-    rev: o.Rev = None,
-    paths: o.Paths = None,
-    config: o.ConfigFile = None,
-    name: o.Name = None,
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    slurm: o.Slurm = None,
+    repo: options.Repo = ".",
+    rev: options.Rev = None,
+    paths: options.Paths = None,
+    config: options.ConfigFile = None,
+    name: options.Name = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    slurm: options.Slurm = None,
     output: Annotated[
-        PlanFormat, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="How to print the result.")
+        PlanFormat, Option("--output", "-o", envvar="RECONCILER_OUTPUT", help="The output format.")
     ] = PlanFormat.TEXT,
     base: Annotated[
         str | None,
         Option(
             metavar="REV",
             envvar="RECONCILER_BASE",
-            help="Compare with this revision, and not with a cluster.",
+            help="Compare with this revision instead of a cluster. Needs no credentials.",
         ),
     ] = None,
-    full: o.Full = False,
+    full: options.Full = False,
     comment: Annotated[
         bool,
         Option(
             "--comment",
             envvar="RECONCILER_COMMENT",
-            help="Keep it as a comment on the pull request, and set the status.",
-            rich_help_panel=o.FORGE,
+            help="Post the plan as a comment on the pull request, and set the commit status.",
+            rich_help_panel=options.FORGE,
         ),
     ] = False,
     pr: Annotated[
@@ -66,31 +65,29 @@ def plan(
         Option(
             min=1,
             envvar="RECONCILER_PR",
-            help="Its number, if no CI variable tells.",
-            rich_help_panel=o.FORGE,
+            help="The pull request's number. By default it comes from the CI variables.",
+            rich_help_panel=options.FORGE,
         ),
     ] = None,
     label: Annotated[
         str | None,
         Option(
             envvar="RECONCILER_LABEL",
-            help="Tells this cluster's comment from another's.",
-            rich_help_panel=o.FORGE,
+            help="A label for the comment and the status, so that each cluster has its own.",
+            rich_help_panel=options.FORGE,
         ),
     ] = None,
-    forge: o.ForgeKind = None,
-    forge_url: o.ForgeUrl = None,
-    adopt: o.Adopt = False,
-    prune: o.Prune = False,
-    allow_empty: o.AllowEmpty = False,
-    allow_mass_prune: o.AllowMassPrune = False,
-    allow_restart: o.AllowRestart = False,
+    forge: options.ForgeKind = None,
+    forge_url: options.ForgeUrl = None,
+    adopt: options.Adopt = False,
+    prune: options.Prune = False,
+    allow_empty: options.AllowEmpty = False,
+    allow_mass_prune: options.AllowMassPrune = False,
+    allow_restart: options.AllowRestart = False,
 ) -> None:
-    """Show what a sync would do to the cluster, its chips and its replicas. Exits 1 if there are changes."""
-    outcome, overrides = (
-        Outcome(),
-        Overrides(adopt, prune, allow_empty, allow_mass_prune, full, allow_restart=allow_restart),
-    )
+    """Show what a sync would change, and whether the pods would fit. Exits 1 if there are changes."""
+    outcome = Outcome()
+    overrides = Overrides(adopt, prune, allow_empty, allow_mass_prune, full, allow_restart=allow_restart)
     loader = pull = None
     with terminal.collecting(outcome):
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
@@ -101,11 +98,12 @@ def plan(
         if base == "":
             raise Failure("usage", "--base is empty; give it a value, or leave it out")
         _plan(loader, base, overrides, TargetOptions(kubeconfig, context, slurm, adopt), pull, outcome)
-    with terminal.collecting(comment_outcome := Outcome()):
-        if loader and pull and all(each.rule != "interrupted" for each in outcome.findings):
+    comment_outcome = Outcome()
+    with terminal.collecting(comment_outcome):
+        if loader and pull and all(finding.rule != "interrupted" for finding in outcome.findings):
             from reconciler.daemon import commit_statuses
 
-            # By the options alone: a revision that is broken has no name.
+            # The default label uses only the options, because an invalid revision has no application name.
             parts = (name, config and PurePath(config).stem, *(paths or ()), context)
             terminal.run(
                 commit_statuses.post_plan_comment(
@@ -122,7 +120,7 @@ def _plan(
     loader: Loader,
     base: str | None,
     overrides: Overrides,
-    where: TargetOptions,
+    target_options: TargetOptions,
     pull: PullRequest | None,
     outcome: Outcome,
 ) -> None:
@@ -136,14 +134,14 @@ def _plan(
         return
     from reconciler.commands.plan import plan_against_targets
 
-    target = None
+    merge_target = None
     if pull:
         from reconciler.daemon import commit_statuses
 
-        target = terminal.run(commit_statuses.fetch_target_commit(pull))
+        merge_target = terminal.run(commit_statuses.fetch_target_commit(pull))
     with_targets(
-        where,
-        lambda targets: plan_against_targets(targets, loader, desired, overrides, outcome, target),
+        target_options,
+        lambda targets: plan_against_targets(targets, loader, desired, overrides, outcome, merge_target),
         loader,
         desired,
     )
@@ -151,7 +149,8 @@ def _plan(
 
 def _show(outcome: Outcome, comment_outcome: Outcome, output: PlanFormat) -> None:
     """Print the plan and exit. A failure to comment is reported too, but does not change the verdict."""
-    headline, report = verdict(outcome), markdown(outcome) if output is PlanFormat.MARKDOWN else ""
+    headline = verdict(outcome)
+    report = markdown(outcome) if output is PlanFormat.MARKDOWN else ""
     has_report = outcome.review is not None or not outcome.failed
     outcome.findings += comment_outcome.findings
     if output is PlanFormat.TEXT:
@@ -161,9 +160,7 @@ def _show(outcome: Outcome, comment_outcome: Outcome, output: PlanFormat) -> Non
     terminal.show_findings(errors_in(outcome.findings))
     if output is PlanFormat.TEXT:
         terminal.show(review_text(outcome))
-    terminal.show_findings(
-        each for each in outcome.findings if each.severity != "error" and each.rule not in SHOWN_AS_SECTIONS
-    )
+    terminal.show_findings(plan_warnings(outcome))
     if outcome.failed:
         raise typer.Exit(terminal.FAILED)
     settings_changed = outcome.review and outcome.review.offline and outcome.review.settings

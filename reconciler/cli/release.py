@@ -1,27 +1,29 @@
 """The options and the output of `release`."""
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_cluster
-from reconciler.report.hold import order_json, release_text
+from reconciler.report.hold import hold_result_json, release_text
 
 
 def release(
-    node: o.Node,
-    chip: o.Chip,
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    output: o.Output = o.Format.TEXT,
+    node: options.Node,
+    chip: options.Chip,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Lift a hold, an escalation or ManuallySeparateNPU. Exits 1 if the chip stays out of use."""
+    """Return a chip to service.
+
+    Ends a hold, an escalation or ManuallySeparateNPU. Exits 1 if the chip is still out of service.
+    """
     with terminal.reporting_failure(output):
         from reconciler.commands.release import release_chip
 
-        order = with_cluster(kubeconfig, context, lambda client: release_chip(client, node, chip))
+        result = with_cluster(kubeconfig, context, lambda client: release_chip(client, node, chip))
         terminal.answer(
             output,
-            order_json(order),
-            release_text(order),
-            order.findings,
-            different=bool(order.isolations or order.standing_faults),
+            hold_result_json(result),
+            release_text(result),
+            result.findings,
+            different=bool(result.isolations or result.remaining_faults),
         )

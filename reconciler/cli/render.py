@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.object_output import RenderFormat, RenderOutput, write_objects
 from reconciler.commands.render import export, kubernetes_objects
 from reconciler.commands.validate import validate_repository
@@ -21,23 +20,23 @@ class RenderTarget(StrEnum):
 
 
 def render(
-    repo: o.Repo = ".",
-    rev: o.Rev = None,
-    paths: o.Paths = None,
-    config: o.ConfigFile = None,
-    name: o.Name = None,
+    repo: options.Repo = ".",
+    rev: options.Rev = None,
+    paths: options.Paths = None,
+    config: options.ConfigFile = None,
+    name: options.Name = None,
     output: RenderOutput = RenderFormat.YAML,
     target: Annotated[
         RenderTarget,
         Option(
-            help="What to print: Kubernetes objects, our part of slurm.conf, or Vertex's orchestratorSpec."
+            help="Print Kubernetes objects, the managed part of slurm.conf, or a Vertex AI orchestratorSpec."
         ),
     ] = RenderTarget.KUBERNETES,
     show_secrets: Annotated[
-        bool, Option("--show-secrets", help="Print Secrets' values in place of ***.")
+        bool, Option("--show-secrets", help="Print the values of Secrets instead of ***.")
     ] = False,
 ) -> None:
-    """Print what a repository stands for."""
+    """Print the objects that a sync would apply. Needs no cluster."""
     outcome = Outcome()
     with terminal.collecting(outcome):
         desired = validate_repository(loader_for(repo, rev, paths, config, name), outcome)
@@ -46,4 +45,4 @@ def render(
         elif desired:
             terminal.write(export(desired, target))
     as_json = outcome.failed and output is RenderFormat.JSON
-    terminal.finish(outcome, o.Format.JSON if as_json else o.Format.TEXT, [])
+    terminal.finish(outcome, options.Format.JSON if as_json else options.Format.TEXT, [])

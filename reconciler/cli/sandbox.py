@@ -10,8 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_cluster
 from reconciler.core.errors import Failure
 from reconciler.core.wording import count, suggestion
@@ -36,15 +35,15 @@ BinDir = Annotated[
         help="Use the etcd and kube-* programs in this folder instead of downloading them.",
     ),
 ]
-_Chip = Annotated[str | None, Argument(metavar="CHIP", help=o.CHIP_HELP)]
+_Chip = Annotated[str | None, Argument(metavar="CHIP", help=options.CHIP_HELP)]
 
 
 @app.command()
 def up(
-    repo: o.Repo = ".",
-    rev: o.Rev = None,
-    paths: o.Paths = None,
-    config: o.ConfigFile = None,
+    repo: options.Repo = ".",
+    rev: options.Rev = None,
+    paths: options.Paths = None,
+    config: options.ConfigFile = None,
     without: Annotated[
         list[SimulatedPart] | None,
         Option(
@@ -81,7 +80,7 @@ def up(
         outcome = Outcome()
         outcome.describe(desired)
         if outcome.failed:
-            terminal.finish(outcome, o.Format.TEXT, [])
+            terminal.finish(outcome, options.Format.TEXT, [])
         home = lifecycle.sandbox_folder(folder)
         splits = _parse_splits(split or [], desired.pools)
         machines = lifecycle.machines_of(desired.pools.values(), splits, hot_reset=hot_reset)
@@ -116,7 +115,7 @@ def down(folder: Folder = None) -> None:
 
 @app.command()
 def fault(
-    node: o.Node,
+    node: options.Node,
     chip: _Chip = None,
     kind: Annotated[FaultKind, Option(help="The type of fault to simulate.")] = FaultKind.CHIP,
     code: Annotated[

@@ -11,9 +11,9 @@ from reconciler.report import json_output
 
 def schema(
     kind: Annotated[
-        str | None, Argument(metavar="KIND", help="One of our kinds, or config for reconciler.yaml.")
+        str | None, Argument(metavar="KIND", help="A kind such as NodePool, or config for reconciler.yaml.")
     ] = None,
 ) -> None:
-    """Print JSON Schema of our kinds, for editors."""
+    """Print the JSON Schema of the reconciler's kinds, for use in editors."""
     with terminal.reporting_failure():
         terminal.write(json_output.dumps(schema_of(kind)) + "\n")

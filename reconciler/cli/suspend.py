@@ -4,45 +4,46 @@ from typing import Annotated
 
 from typer import Option
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
 from reconciler.core.errors import Failure
-from reconciler.report.suspend import suspended_json, suspended_text
+from reconciler.report.suspend import suspend_json, suspend_text
 from reconciler.targets.selection import TargetOptions
 
-OnlySync = Annotated[bool, Option("--sync", help="Only sync.")]
+OnlySync = Annotated[bool, Option("--sync", help="Apply this command to sync, and not to fault handling.")]
 
 
 OnlyFaults = Annotated[
-    bool, Option("--faults", help="Only fault handling, which is one for the whole cluster.")
+    bool, Option("--faults", help="Apply this command to fault handling, which covers the whole cluster.")
 ]
 
 
 # This has no environment variable, so that one set for `sync` cannot narrow a suspension.
-OnlyApplication = Annotated[str | None, Option(help="Only this name's sync.")]
+OnlyApplication = Annotated[
+    str | None, Option(help="Apply this command to the sync of this application only.")
+]
 
 
 def suspend(
     sync: OnlySync = False,
     faults: OnlyFaults = False,
     name: OnlyApplication = None,
-    reason: Annotated[str, Option(help="Why, for whoever finds it suspended.")] = "by hand",
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    slurm: o.Slurm = None,
-    output: o.Output = o.Format.TEXT,
+    reason: Annotated[str, Option(help="The reason for the suspension. `status` shows it.")] = "by hand",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    slurm: options.Slurm = None,
+    output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Stop syncing and handling faults, or one of the two, until `resume`."""
+    """Suspend sync, fault handling or both, until you run `resume`."""
     with terminal.reporting_failure(output):
         from reconciler.commands.suspend import set_suspensions
 
-        o.check_reason(reason)
-        done = with_targets(
+        options.check_reason(reason)
+        result = with_targets(
             TargetOptions(kubeconfig, context, slurm),
             lambda targets: set_suspensions(targets, name, reason, **selected_scope(sync, faults, name)),
         )
-        terminal.answer(output, suspended_json(done), suspended_text(done))
+        terminal.answer(output, suspend_json(result), suspend_text(result))
 
 
 def selected_scope(sync: bool, faults: bool, name: str | None) -> dict[str, bool]:

@@ -1,7 +1,6 @@
 """The options and the output of `sync`."""
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
 from reconciler.commands.validate import validate_repository
 from reconciler.report.sync import sync_text
@@ -11,31 +10,37 @@ from reconciler.targets.selection import TargetOptions, loader_for
 
 
 def sync(
-    repo: o.Repo = ".",
-    rev: o.Rev = None,
-    paths: o.Paths = None,
-    config: o.ConfigFile = None,
-    name: o.Name = None,
-    kubeconfig: o.Kubeconfig = None,
-    context: o.Context = None,
-    slurm: o.Slurm = None,
-    output: o.Output = o.Format.TEXT,
-    full: o.Full = False,
-    wait: o.Wait = False,
-    timeout: o.Timeout = "5m",
-    adopt: o.Adopt = False,
-    prune: o.Prune = False,
-    allow_empty: o.AllowEmpty = False,
-    allow_mass_prune: o.AllowMassPrune = False,
-    allow_restart: o.AllowRestart = False,
+    repo: options.Repo = ".",
+    rev: options.Rev = None,
+    paths: options.Paths = None,
+    config: options.ConfigFile = None,
+    name: options.Name = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    slurm: options.Slurm = None,
+    output: options.Output = options.Format.TEXT,
+    full: options.Full = False,
+    wait: options.Wait = False,
+    timeout: options.Timeout = "5m",
+    adopt: options.Adopt = False,
+    prune: options.Prune = False,
+    allow_empty: options.AllowEmpty = False,
+    allow_mass_prune: options.AllowMassPrune = False,
+    allow_restart: options.AllowRestart = False,
 ) -> None:
-    """Apply, prune, and move faulted replicas, once. Exits 1 if something had to be left."""
+    """Apply, prune, and move replicas off faulted chips, once. Exits 1 if some work is unfinished."""
     outcome = Outcome()
     with terminal.collecting(outcome):
         from reconciler.commands.sync import sync_once
 
         overrides = Overrides(
-            adopt, prune, allow_empty, allow_mass_prune, full, o.seconds("--timeout", timeout), allow_restart
+            adopt,
+            prune,
+            allow_empty,
+            allow_mass_prune,
+            full,
+            options.seconds("--timeout", timeout),
+            allow_restart,
         )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         if desired := validate_repository(loader, outcome):

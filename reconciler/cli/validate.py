@@ -1,7 +1,6 @@
 """The options and the output of `validate`."""
 
-from reconciler.cli import options as o
-from reconciler.cli import terminal
+from reconciler.cli import options, terminal
 from reconciler.commands.validate import validate_repository
 from reconciler.report.validate import valid_text
 from reconciler.targets.outcome import Outcome
@@ -9,14 +8,14 @@ from reconciler.targets.selection import loader_for
 
 
 def validate(
-    repo: o.Repo = ".",
-    rev: o.Rev = None,
-    paths: o.Paths = None,
-    config: o.ConfigFile = None,
-    name: o.Name = None,
-    output: o.Output = o.Format.TEXT,
+    repo: options.Repo = ".",
+    rev: options.Rev = None,
+    paths: options.Paths = None,
+    config: options.ConfigFile = None,
+    name: options.Name = None,
+    output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Check a repository, with no cluster."""
+    """Check a repository for errors. Needs no cluster."""
     outcome = Outcome()
     text = []
     with terminal.collecting(outcome):

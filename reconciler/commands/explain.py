@@ -11,6 +11,7 @@ from reconciler.state.ledger import Ledger
 
 
 async def read_explanation(client: Client, target: str, namespace: str | None) -> Explanation:
+    """Read the cluster and the ledger, and explain what fault handling decides for `target`."""
     observer = Observer(client)
     await observer.load()
     cluster = observer.cluster()

@@ -1,15 +1,15 @@
 """`history`: the past syncs of each application."""
 
-from reconciler.report.history import History
+from reconciler.report.history import ApplicationHistory
 from reconciler.targets.connected import ConnectedTargets
 
 
-async def read_histories(targets: ConnectedTargets, only: str | None) -> list[History]:
+async def read_histories(targets: ConnectedTargets, only: str | None) -> list[ApplicationHistory]:
     """Return the history on each target of every application, or of the application `only`."""
     await targets.applications(only)  # fails if there is no such application
     histories = []
     for connection in targets.connections:
         for application in [only] if only else await connection.applications():
             if inventory := await connection.read_inventory(application):
-                histories.append(History(application, connection.target, inventory.history))
+                histories.append(ApplicationHistory(application, connection.target, inventory.history))
     return histories

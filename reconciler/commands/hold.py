@@ -19,58 +19,72 @@ from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
 from reconciler.remediation.fleet import FleetNode, fleet
 from reconciler.remediation.observer import Observer
-from reconciler.report.hold import ChipOrder
+from reconciler.report.hold import HoldResult
 from reconciler.state.ledger import Ledger
 
 
 class ChipOnNode(NamedTuple):
-    machine: FleetNode
+    """A chip's full name, and the node that has the chip."""
+
+    node: FleetNode
     chip: str
 
     @property
-    def place(self) -> tuple[str, str]:
-        return self.machine.name, self.chip
+    def location(self) -> tuple[str, str]:
+        return self.node.name, self.chip
 
 
-async def hold_chip(client: Client, node: str, chip: str, reason: str) -> ChipOrder:
+async def hold_chip(client: Client, node: str, chip: str, reason: str) -> HoldResult:
+    """Record a hold in the ledger, and isolate the chip."""
     target = await find_chip(client, node, chip)
     before, _ = await store.ledger_document().change(
-        client, lambda ledger: holds.hold(ledger, *target.place, reason, time.time())
+        client, lambda ledger: holds.hold(ledger, *target.location, reason, time.time())
     )
     return await enforce_isolation(client, target, before, [])
 
 
 async def enforce_isolation(
     client: Client, target: ChipOnNode, before: Ledger, lifted: list[str]
-) -> ChipOrder:
-    """With no loop to do it, closes and reopens nodes itself. It moves no pod."""
-    looping, findings = True, []
+) -> HoldResult:
+    """Bring the nodes in line with the ledger, and return the chip's new state. This moves no pod.
+
+    If a daemon is handling faults, the daemon taints and untaints the nodes, and this only reads the state.
+    """
+    daemon_running = True
+    findings = []
     with suppress(LockHeld):
         async with Lease(client, lease.REMEDIATION).held() as writer:
-            looping, slot = False, store.ledger_document()
-            cluster, ledger = await _observe(client), await slot.read(client) or Ledger()
+            daemon_running = False
+            document = store.ledger_document()
+            cluster = await _observe(client)
+            ledger = await document.read(client) or Ledger()
             decision = decide_isolation(cluster, ledger, time.time())
-            findings = await Executor(writer, slot).carry_out(cluster, decision)
+            findings = await Executor(writer, document).carry_out(cluster, decision)
             findings += await event_writer.publish(client, events_between(before, decision.ledger))
-    gone = replace(target.machine, isolations=())
-    machine = next((each for each in await _machines(client) if each.name == gone.name), gone)
-    chip = next(each for each in (*machine.chips, *gone.chips) if each.name == target.chip)
-    return ChipOrder(machine, chip, lifted, looping, findings)
+    # A deleted node is no longer listed once its last isolation has been released.
+    fallback = replace(target.node, isolations=())
+    node = next((node for node in await _read_fleet(client) if node.name == fallback.name), fallback)
+    chip = next(chip for chip in (*node.chips, *fallback.chips) if chip.name == target.chip)
+    return HoldResult(node, chip, lifted, daemon_running, findings)
 
 
 async def find_chip(client: Client, node: str, chip: str) -> ChipOnNode:
-    machines = {machine.name: machine for machine in await _machines(client)}
-    if node not in machines:
-        raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, machines)}")
-    names = [each.name for each in machines[node].chips]
+    """Find a chip by its number or its name. Raise a usage error if the node or the chip does not exist."""
+    nodes = {found.name: found for found in await _read_fleet(client)}
+    if node not in nodes:
+        raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, nodes)}")
+    names = [known.name for known in nodes[node].chips]
     if name := next((name for name in names if chip in (name, str(chip_id(name)))), None):
-        return ChipOnNode(machines[node], name)
-    has = f"use one of {', '.join(str(chip_id(name)) for name in names)}" if names else "it has none"
-    raise Failure("usage", f"{node} has no chip {chip}; {has}")
+        return ChipOnNode(nodes[node], name)
+    advice = (
+        f"use one of {', '.join(str(chip_id(name)) for name in names)}" if names else "the node has no chips"
+    )
+    raise Failure("usage", f"{node} has no chip {chip}; {advice}")
 
 
-async def _machines(client: Client) -> list[FleetNode]:
-    cluster, ledger = await _observe(client), await store.ledger_document().read(client) or Ledger()
+async def _read_fleet(client: Client) -> list[FleetNode]:
+    cluster = await _observe(client)
+    ledger = await store.ledger_document().read(client) or Ledger()
     return fleet(cluster, decide_isolation(cluster, ledger, time.time()))
 
 

@@ -1,4 +1,4 @@
-"""`import`: a repository of what a cluster runs today. It writes nothing to the cluster."""
+"""`import`: creates a repository from what a cluster runs today. It writes nothing to the cluster."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -35,9 +35,7 @@ async def import_cluster(
     new_repository.check_no_repository(folder)
     async with Client.connect(kubeconfig, context) as client:
         found = await _read_cluster(client, namespaces, managers)
-    next_step = (
-        "Secrets were not read, and stay as they are. Look the files over, commit, and run: reconciler plan"
-    )
+    next_step = "Secrets were not imported. Review the files, commit them, and run: reconciler plan"
     return _write(folder, found.files, next_step, found.findings)
 
 
@@ -46,7 +44,7 @@ def import_file(folder: Path, format_name: str, file: Path) -> NewRepository:
     new_repository.check_no_repository(folder)
     importers = {name: importer for target in TARGETS for name, importer in target.importers.items()}
     documents, findings = importers[format_name](read_single_document(file))
-    next_step = f"Look the files over, commit, and run: reconciler render --target {format_name}"
+    next_step = f"Review the files, commit them, and run: reconciler render --target {format_name}"
     return _write(folder, documents, next_step, findings)
 
 
@@ -66,18 +64,18 @@ async def _read_cluster(
     result.findings.extend(found.findings)
     if not result.files:
         hint = (
-            "; ".join(each.message for each in result.findings)
+            "; ".join(finding.message for finding in result.findings)
             or "start from the example with: reconciler init"
         )
-        raise Failure("empty", f"found nothing that kubectl has made, and no NPU node; {hint}")
+        raise Failure("empty", f"found no objects that kubectl created, and no NPU nodes; {hint}")
     _waive_errors(result)
     return result
 
 
 def _waive_errors(result: ImportedRepository) -> None:
-    """What runs today must not stop the first sync."""
+    """Waive each rule that an imported object breaks, so that running objects do not block the first sync."""
     documents = [Document(body, Location(file)) for file, bodies in result.files.items() for body in bodies]
-    bodies = {Key.of(each.body): each.body for each in documents}
+    bodies = {Key.of(document.body): document.body for document in documents}
     desired = render(Revision(Origin(repository="", paths=()), None, False, Config(), tuple(documents)))
     for manifest, finding in Checker().broken_rules(desired):
         if finding.severity == "error":
@@ -87,7 +85,7 @@ def _waive_errors(result: ImportedRepository) -> None:
             result.findings.append(
                 warning(
                     finding.rule,
-                    f"{finding.message} (waived by {well_known.ALLOW} until then)",
+                    f"{finding.message} (waived for now by the annotation {well_known.ALLOW})",
                     finding.source,
                 )
             )

@@ -7,11 +7,12 @@ from reconciler.report.new_repository import NewRepository
 
 
 def init_repository(folder: Path) -> NewRepository:
+    """Write the example repository and its CI workflows to `folder`."""
     workflows, findings = new_repository.workflow_files(folder)
     files = new_repository.example_files() | workflows
     new_repository.start_repository(folder, files)
     next_step = (
         "Put your nodes in desired-state/pools.yaml and your own images in the jobs, "
-        "commit, and run: reconciler plan"
+        "commit the files, and run: reconciler plan"
     )
     return NewRepository(folder, list(files), next_step, findings)

@@ -12,7 +12,7 @@ from reconciler.daemon.install_manifests import Installation, installation_name,
 from reconciler.desired.source import file_selection, git_urls
 from reconciler.desired.source.repository import Repository, SourceOptions
 
-_IN_SECRET = "put them in its Secret, as RECONCILER_GIT_PASSWORD"
+_CREDENTIALS_ADVICE = "put them in the installation's Secret, as RECONCILER_GIT_PASSWORD"
 
 
 def install_objects(
@@ -27,54 +27,74 @@ def install_objects(
     """Return the objects to apply, and warnings about what the operator still has to provide."""
     repository = Repository(request)
     repo = request.repo
-    url, findings = _url_of(repository), []
+    url = _url_of(repository)
+    findings = []
     for path in (*request.paths, *([request.config] if request.config else [])):
         file_selection.normalize_path(path)
-    app = installation_name(request.name or _name_in(repository), dry_run=dry_run)
+    app = installation_name(request.name or _application_name(repository), dry_run=dry_run)
     if webhook:
-        message = f"the pods start once the Secret {app} has RECONCILER_WEBHOOK_SECRET"
+        message = f"the pods will not start until you add RECONCILER_WEBHOOK_SECRET to the Secret {app}"
         findings.append(warning("install", message))
     if url is None:
         where = f"RECONCILER_REPO in the Secret {well_known.STATE_NAMESPACE}/{app}"
-        message = f"{repo} has no origin that a pod could fetch, so the pods wait for {where}; or give a URL"
+        message = (
+            f"{repo} has no origin remote that a pod can fetch from; "
+            f"give a git URL as REPO, or the pods will not start until you set {where}"
+        )
         findings.append(warning("install", message))
     elif url != repo and git_urls.has_secret(url):
-        findings.append(warning("install", f"the credentials in the origin's URL are left out; {_IN_SECRET}"))
+        message = f"the credentials in the origin remote's URL are not printed; {_CREDENTIALS_ADVICE}"
+        findings.append(warning("install", message))
     if not image:
-        findings.append(warning("install", "no image is published; build the Dockerfile, and give --image"))
+        message = "npu-reconciler has no published image; build and push the Dockerfile, and set --image"
+        findings.append(warning("install", message))
     given = [
         ("rev", request.rev),
         *(("path", path) for path in request.paths),
         ("config", request.config),
         ("name", request.name),
+        ("interval", interval),
+        ("webhook", webhook),
     ]
-    given += [("interval", interval), ("webhook", webhook)]
+    arguments = [f"--{key}={value}" for key, value in given if value]
+    if dry_run:
+        arguments.append("--dry-run")
+    if url and git_urls.has_secret(url):
+        url = git_urls.redact(url)
     installation = Installation(
         app=app,
-        url=url and (git_urls.redact(url) if git_urls.has_secret(url) else url),
-        arguments=[f"--{key}={value}" for key, value in given if value] + ["--dry-run"] * dry_run,
+        url=url,
+        arguments=arguments,
         image=image or f"npu-reconciler:{version('npu-reconciler')}",
         resources=resources,
     )
     return manifests(installation), findings
 
 
-def _name_in(repository: Repository) -> str | None:
-    """Or a second name's install would replace the first one's. A URL is not fetched for it."""
+def _application_name(repository: Repository) -> str | None:
+    """Return the application's name from a local repository's settings. A URL is not fetched.
+
+    The installed objects are named after the application, so that one installation does not replace another.
+    """
     if repository.folder is None and repository.request.config:
-        raise Failure("usage", "with a URL and --config, give --name too, as that file has it")
+        raise Failure(
+            "usage",
+            "`install` does not fetch a URL, so it cannot read the application's name from the "
+            "--config file; give --name too, with the name that is in that file",
+        )
     with suppress(Failure):
         return repository.read().config.name if repository.folder else None
     return None
 
 
 def _url_of(repository: Repository) -> str | None:
+    """Return the URL that the pods fetch from, or None if a pod could not reach the repository."""
     repo, url = repository.request.repo, repository.remote()
     if repository.folder and not repository.folder.is_dir():
         raise Failure("path", f"{repository} is neither a folder nor a git URL; check the path")
     if url == repo and git_urls.has_secret(repo):
-        raise Failure("usage", f"the URL holds credentials, which would be printed; {_IN_SECRET}")
+        raise Failure("usage", f"the URL contains credentials, which would be printed; {_CREDENTIALS_ADVICE}")
     if repository.prefix():
-        fix = "give its URL, with --path and --config from there"
-        raise Failure("usage", f"{repository} is not the root of its repository; {fix}")
+        advice = "give the repository's URL, and give --path and --config relative to its root"
+        raise Failure("usage", f"{repository} is not the root of its git repository; {advice}")
     return url if url and (url == repo or git_urls.local_path(url) is None) else None

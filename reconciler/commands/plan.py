@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from reconciler.commands.sync import as_controlled
+from reconciler.commands.sync import apply_rollback_pin
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in, warning
 from reconciler.desired.loader import Loader
@@ -22,16 +22,23 @@ async def plan_against_targets(
     desired: Desired,
     overrides: Overrides,
     outcome: Outcome,
-    target: str | None = None,
+    merge_target: str | None = None,
 ) -> None:
-    """`target` is the commit that a pull request is to be merged into."""
-    desired, held = await as_controlled(targets, loader, desired, outcome)
+    """Plan a sync, and put the changes and the analysis of their effects in `outcome`.
+
+    `merge_target` is the commit that the pull request would be merged into, if there is a pull request.
+    """
+    desired, stored_controls = await apply_rollback_pin(targets, loader, desired, outcome)
     if outcome.failed:
         return
     planned = await CombinedPlanner(targets, desired.name, loader).plan(desired, overrides, preview=True)
-    planned.notes += controls.notices(desired, held.suspension_of(desired.name))
+    planned.notes += controls.notices(desired, stored_controls.suspension_of(desired.name))
     planned.report(planned.change_set(), outcome)
-    base = await _attribute(loader, planned, outcome, target) if outcome.changes or target else None
+    base = (
+        await _mark_existing_drift(loader, planned, outcome, merge_target)
+        if outcome.changes or merge_target
+        else None
+    )
     outcome.review = review_of(base, desired, outcome.changes, offline=False)
     # A plan with errors would not be applied, so faults are then previewed on the cluster as it is.
     projection = planned.projection(targets) if not outcome.failed else lambda cluster: cluster
@@ -39,29 +46,36 @@ async def plan_against_targets(
         await connection.preview(part, projection, outcome)
 
 
-async def _attribute(
-    loader: Loader, planned: CombinedPlan, outcome: Outcome, target: str | None
+async def _mark_existing_drift(
+    loader: Loader, planned: CombinedPlan, outcome: Outcome, merge_target: str | None
 ) -> Desired | None:
-    """Gives the base that it went by. With none at hand, only the digests tell what is drift."""
-    revision, stored = planned.desired.revision, planned.inventory
-    synced = stored.revision if stored and stored.origin.repository == revision.origin.repository else None
-    shared = loader.repository.merge_base(revision.commit, synced)
-    if synced and shared and shared != synced and not revision.pinned_over:
+    """Mark the changes that this revision does not cause, and return the base revision used for that.
+
+    If no base revision is available, return None. Drift is then detected only from the stored digests.
+    """
+    revision = planned.desired.revision
+    inventory = planned.inventory
+    synced = (
+        inventory.revision
+        if inventory and inventory.origin.repository == revision.origin.repository
+        else None
+    )
+    common_ancestor = loader.repository.merge_base(revision.commit, synced)
+    if synced and common_ancestor and common_ancestor != synced and not revision.pinned_over:
         message = (
-            f"the cluster is at {synced[:7]}, which this revision does not include, "
-            "so the plan undoes it too; merge or rebase"
+            f"the cluster is synced to commit {synced[:7]}, which this revision does not include, "
+            "so the plan also reverts that commit; merge the commit, or rebase onto it"
         )
         outcome.findings.append(warning("behind", message))
-    # The cluster may hold uncommitted changes, and to undo those is this revision's doing.
-    commit = loader.repository.merge_base(revision.commit, target) or (
-        None if stored and stored.uncommitted else shared
-    )
+    commit = loader.repository.merge_base(revision.commit, merge_target)
+    # If uncommitted changes were synced, reverting them is a change of this revision, and not drift.
+    if not commit and not (inventory and inventory.uncommitted):
+        commit = common_ancestor
+    if not commit or revision.pinned_over:
+        return None
     with suppress(Failure):
-        if (
-            commit
-            and not revision.pinned_over
-            and not errors_in((base := await loader.other_aside(commit)).findings)
-        ):
+        base = await loader.other_aside(commit)
+        if not errors_in(base.findings):
             outcome.changes = attribute(outcome.changes, base, planned.desired)
             return base
     return None

@@ -1,4 +1,4 @@
-"""`plan --base`: against another revision, with no cluster and no credentials."""
+"""`plan --base`: compares two revisions. It needs no cluster and no credentials."""
 
 from dataclasses import replace
 
@@ -13,8 +13,9 @@ from reconciler.targets.selection import TARGETS
 
 
 def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
-    base = _base(loader, desired, rev, outcome)
-    for file in (each for each in base.revision.bases if desired.revision.units.get(each)):
+    """Put the changes from the revision `rev` to `desired`, and their effects, in `outcome`."""
+    base = _load_base(loader, desired, rev, outcome)
+    for file in (path for path in base.revision.bases if desired.revision.units.get(path)):
         outcome.findings.append(error("build", between_revisions.UNUSED_BASE, Location(file)))
     outcome.changes = changes_between(base, desired)
     outcome.review = between_revisions.review_of(base, desired, outcome.changes, offline=True)
@@ -22,7 +23,8 @@ def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: O
         target.review_offline(base, desired, outcome)
 
 
-def _base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:
+def _load_base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:
+    """Load the base revision. If it exists but cannot be read, warn and treat it as empty."""
     try:
         base = loader.other(rev)
     except Failure as failure:
@@ -31,10 +33,12 @@ def _base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desir
                 "revision",
                 f"the repository has no commit {rev}; check --base, and fetch it if the clone is shallow",
             ) from None
-        outcome.findings.append(warning("base", f"all counts as new, since {rev} cannot be read: {failure}"))
+        message = f"the base revision {rev} cannot be read, so all objects are shown as new: {failure}"
+        outcome.findings.append(warning("base", message))
         return Desired(
             replace(desired.revision, commit=loader.repository.resolve(rev), units={}), (), {}, {}, {}, ()
         )
     if errors := errors_in(base.findings):
-        outcome.findings.append(warning("base", f"what {rev} cannot render counts as new: {errors[0]}"))
+        message = f"the base revision {rev} has errors, so the objects that it cannot render are shown as new"
+        outcome.findings.append(warning("base", f"{message}: {errors[0]}"))
     return base

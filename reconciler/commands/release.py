@@ -7,15 +7,19 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation import holds
 from reconciler.remediation.executor import node_patches
-from reconciler.report.hold import ChipOrder
+from reconciler.report.hold import HoldResult
 
 
-async def release_chip(client: Client, node: str, chip: str) -> ChipOrder:
+async def release_chip(client: Client, node: str, chip: str) -> HoldResult:
+    """End a chip's hold or escalation, and clear the device plugin's ManuallySeparateNPU state."""
     target = await find_chip(client, node, chip)
-    latches, health = await node_patches.unlatch(client, *target.place), target.machine.health
-    unheard = not health.is_fully_trusted
+    latches = await node_patches.unlatch(client, *target.location)
+    untrusted = not target.node.health.is_fully_trusted
     before, after = await store.ledger_document().change(
-        client, lambda ledger: holds.release(ledger, *target.place, time.time(), reports_untrusted=unheard)
+        client,
+        lambda ledger: holds.release(ledger, *target.location, time.time(), reports_untrusted=untrusted),
     )
-    lifted = [each.cause for each in before.active_isolations if each not in after.active_isolations]
+    lifted = [
+        isolation.cause for isolation in before.active_isolations if isolation not in after.active_isolations
+    ]
     return await enforce_isolation(client, target, before, [*lifted, *latches])

@@ -15,11 +15,12 @@ def kubernetes_objects(desired: Desired, outcome: Outcome, *, show_secrets: bool
         declared = [target for target in TARGETS if target.name in desired.targets]
         titles = " and ".join(target.title for target in declared)
         formats = " or ".join(name for target in declared for name in target.exporters)
-        outcome.findings.append(warning("target", f"there is only {titles} here; give --target {formats}"))
+        message = f"the repository declares only {titles}, and no Kubernetes objects; use --target {formats}"
+        outcome.findings.append(warning("target", message))
     bodies = [manifest.body for manifest in sorted(desired.manifests, key=manifest_order)]
     shown = bodies if show_secrets else [mask_object(body) for body in bodies]
     if shown != bodies:
-        message = "Secrets are masked; give --show-secrets to apply this output"
+        message = "the values of Secrets are masked; add --show-secrets if you want to apply this output"
         outcome.findings.append(warning("masked", message))
     return shown
 

@@ -2,23 +2,29 @@
 
 from reconciler.core.errors import Failure
 from reconciler.remediation import holds
-from reconciler.report.suspend import Resumption
+from reconciler.report.suspend import ResumeResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls
 from reconciler.targets.connected import ConnectedTargets
 
 
 async def clear_suspensions(
-    targets: ConnectedTargets, name: str | None, *, sync: bool, faults: bool
-) -> Resumption:
-    def lifted(held: Controls) -> Controls:
-        if name and ALL_APPLICATIONS in held.suspended:
-            raise Failure("usage", "sync is suspended for every name; leave out --name")
-        return held.with_changes(
-            suspended={key: each for key, each in held.suspended.items() if name not in (None, key)}
+    targets: ConnectedTargets, application: str | None, *, sync: bool, faults: bool
+) -> ResumeResult:
+    """Resume sync for one application or for all, resume fault handling, or do both."""
+
+    def without_suspensions(controls: Controls) -> Controls:
+        if application and ALL_APPLICATIONS in controls.suspended:
+            raise Failure("usage", "sync is suspended for all applications; to resume it, leave out --name")
+        return controls.with_changes(
+            suspended={
+                key: suspension
+                for key, suspension in controls.suspended.items()
+                if application not in (None, key)
+            }
         )
 
-    names = None
+    resumed = None
     if sync:
-        was, now = await targets.change_controls(lifted)
-        names = sorted(was.suspended.keys() - now.suspended.keys())
-    return Resumption(names, await targets.change_ledger(holds.resume) if faults else None)
+        before, after = await targets.change_controls(without_suspensions)
+        resumed = sorted(before.suspended.keys() - after.suspended.keys())
+    return ResumeResult(resumed, await targets.change_ledger(holds.resume) if faults else None)

@@ -1,4 +1,4 @@
-"""`rollback`: syncs an earlier revision, and stays on it until the branch moves."""
+"""`rollback`: syncs an earlier revision, and stays on it until the branch gets a new commit."""
 
 import time
 
@@ -17,7 +17,7 @@ from reconciler.targets.source_check import check_source
 from reconciler.targets.target import Leader
 from reconciler.targets.waits import Halt, Patience
 
-_SHORTEST_ID = 4
+_MIN_COMMIT_PREFIX = 4
 # How the note of a failed fetch begins in the releases that do not publish `Progress.error_rule`.
 _LEGACY_FETCH_NOTE = "cannot fetch"
 
@@ -32,52 +32,61 @@ async def roll_back(
     clear: bool,
     wait: bool,
 ) -> str | None:
-    """Pins, or clears the pin, and syncs. If a loop is there to sync, gives its identity instead."""
-    name, inventory = await _inventory(targets, loader)
-    leader = await targets.primary.sync_leader(name)
-    revision = (
-        None
-        if clear
-        else await _named(loader, inventory, to)
-        if to
-        else await _previous(targets, loader, name, inventory, leader)
-    )
+    """Pin an earlier revision or clear the pin, and then sync.
+
+    If a daemon is running, leave the sync to the daemon and return its identity. Otherwise return None.
+    """
+    application, inventory = await _find_application(targets, loader)
+    leader = await targets.primary.sync_leader(application)
+    if clear:
+        revision = None
+    elif to:
+        revision = await _resolve_commit(loader, inventory, to)
+    else:
+        revision = await _previous_commit(targets, loader, application, inventory, leader)
     if leader:
         last = history.commits(inventory.history)[-1:]
-        over = tuple(each.pinned_over or each.revision or "" for each in last)
-        await _pin(
+        over = tuple(sync.pinned_over or sync.revision or "" for sync in last)
+        await _store_pin(
             targets,
-            name,
+            application,
             RollbackPin(revision=revision, over=over, at=time.time(), open=True) if revision else None,
         )
-        outcome.revision, outcome.pinned_over = revision, over[0] if over and revision else None
-        if suspension := (await targets.read_controls()).suspension_of(name):
+        outcome.revision = revision
+        outcome.pinned_over = over[0] if over and revision else None
+        if suspension := (await targets.read_controls()).suspension_of(application):
             outcome.findings.append(controls.suspended(suspension))
             outcome.held_up = True
         elif wait and revision:
-            await _await_loop(targets, name, revision, Patience(overrides.timeout), outcome)
+            await _wait_for_daemon(targets, application, revision, Patience(overrides.timeout), outcome)
         return leader.identity
     head = await loader.load_aside()
-    if head.name != name or head.revision.commit is None:
+    if head.name != application or head.revision.commit is None:
         raise Failure(
-            "name", f"{loader.repository} is not the git repository that {name} is synced from; check REPO"
+            "name",
+            f"{loader.repository} is not the git repository that {application} is synced from; check REPO",
         )
     check_source(head, inventory)
     pin = RollbackPin(revision=revision, over=(head.revision.commit,), at=time.time()) if revision else None
-    outcome.describe(desired := await loader.load_aside(pin))
-    if desired.name != name:
-        raise Failure("name", f"that revision has the name {desired.name}; give --name {name}")
+    desired = await loader.load_aside(pin)
+    outcome.describe(desired)
+    if desired.name != application:
+        raise Failure(
+            "name", f"in that revision the application is named {desired.name}; add --name {application}"
+        )
     if not errors_in(desired.findings):
-        await _pin(targets, name, pin)
+        await _store_pin(targets, application, pin)
         await sync_once(targets, loader, desired, overrides, outcome, wait=wait)
     return None
 
 
-async def _await_loop(
-    targets: ConnectedTargets, name: str, revision: str, patience: Patience, outcome: Outcome
+async def _wait_for_daemon(
+    targets: ConnectedTargets, application: str, revision: str, patience: Patience, outcome: Outcome
 ) -> None:
+    """Wait until the daemon has synced `revision`, and then until the objects are healthy."""
+
     async def synced() -> bool:
-        inventory = await targets.primary.read_inventory(name)
+        inventory = await targets.primary.read_inventory(application)
         last = inventory.history[-1] if inventory and inventory.history else None
         return (
             last is not None
@@ -85,50 +94,60 @@ async def _await_loop(
             and last.result in ("synced", "partial")
         )
 
-    when = await patience.until(synced, f"the loop to sync {revision[:7]}")
-    stored = await targets.primary.read_inventory(name)
-    objects = [(each.api_version, each.key) for each in (stored.entries if stored else ())]
+    when = await patience.until(synced, f"`reconciler run` to sync {revision[:7]}")
+    stored = await targets.primary.read_inventory(application)
+    objects = [(entry.api_version, entry.key) for entry in (stored.entries if stored else ())]
     try:
         if when:
             outcome.held_up = True
             outcome.findings.append(
-                warning("timeout", f"the loop had not synced it {when}; see: reconciler status")
+                warning(
+                    "timeout",
+                    f"`reconciler run` had not synced {revision[:7]} {when}; see: reconciler status",
+                )
             )
         else:
-            await targets.primary.wait_until_healthy(name, objects, patience)
+            await targets.primary.wait_until_healthy(application, objects, patience)
     except Halt as halt:
         outcome.findings.append(halt.finding(None))
-    outcome.health = await targets.primary.read_health(name, objects)
+    outcome.health = await targets.primary.read_health(application, objects)
 
 
-async def _inventory(targets: ConnectedTargets, loader: Loader) -> tuple[str, Inventory]:
-    """REPO is read only if it has to be: in an incident there may be no clone at hand."""
-    names = await targets.applications(loader.repository.request.name)
-    name = names[0] if len(names) == 1 else (await loader.load_aside()).name
-    if inventory := await targets.primary.read_inventory(name):
-        return name, inventory
-    raise Failure("rollback", f"nothing has been synced under the name {name}; check REPO and --name")
+async def _find_application(targets: ConnectedTargets, loader: Loader) -> tuple[str, Inventory]:
+    """Return the application's name and its inventory.
+
+    REPO is read only if necessary, because during an incident the operator may not have a clone.
+    """
+    applications = await targets.applications(loader.repository.request.name)
+    application = applications[0] if len(applications) == 1 else (await loader.load_aside()).name
+    if inventory := await targets.primary.read_inventory(application):
+        return application, inventory
+    raise Failure("rollback", f"the application {application} has never been synced; check REPO and --name")
 
 
-async def _previous(
-    targets: ConnectedTargets, loader: Loader, name: str, inventory: Inventory, leader: Leader | None
+async def _previous_commit(
+    targets: ConnectedTargets, loader: Loader, application: str, inventory: Inventory, leader: Leader | None
 ) -> str:
-    """A commit that was refused is in no history. To leave it is to stay on the last one that is."""
-    pin, last = (
-        (await targets.read_controls()).pins.get(name),
-        inventory.history[-1] if inventory.history else None,
-    )
-    leaving = last.revision if last and not last.uncommitted else None
+    """Return the commit to roll back to when --to is not given.
+
+    A rejected commit is not in the history. Rolling it back means staying on the last commit that was synced.
+    """
+    pin = (await targets.read_controls()).pins.get(application)
+    last = inventory.history[-1] if inventory.history else None
+    current = last.revision if last and not last.uncommitted else None
     if leader is None:
         head = (await loader.load_aside()).revision.commit
-        pin, leaving = pin if pin and head in pin.over else None, leaving and head
+        if pin and head not in pin.over:
+            pin = None
+        if current:
+            current = head
     elif leader.error and not _cannot_fetch(leader) and last and last.result in ("synced", "partial"):
-        leaving = None
+        current = None
     if earlier := history.previous(
-        inventory.history, pin.revision if pin else leaving, pinned=pin is not None
+        inventory.history, pin.revision if pin else current, pinned=pin is not None
     ):
         return earlier
-    raise Failure("rollback", "the history has no earlier commit that was synced; name one with --to")
+    raise Failure("rollback", "the history has no earlier commit that was synced; choose a commit with --to")
 
 
 def _cannot_fetch(leader: Leader) -> bool:
@@ -139,9 +158,10 @@ def _cannot_fetch(leader: Leader) -> bool:
     return rule == "fetch"
 
 
-async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
-    known = {each.revision for each in inventory.history if each.revision and each.revision.startswith(to)}
-    if len(known) == 1 and len(to) >= _SHORTEST_ID:
+async def _resolve_commit(loader: Loader, inventory: Inventory, to: str) -> str:
+    """Return the full id of the commit that --to names, from the history or else from the repository."""
+    known = {sync.revision for sync in inventory.history if sync.revision and sync.revision.startswith(to)}
+    if len(known) == 1 and len(to) >= _MIN_COMMIT_PREFIX:
         return known.pop()
     head = await loader.load_aside()
     if head.revision.origin.repository == inventory.origin.repository and (
@@ -150,9 +170,9 @@ async def _named(loader: Loader, inventory: Inventory, to: str) -> str:
         return commit
     raise Failure(
         "revision",
-        f"neither the history nor a clone in {loader.repository} has {to}; see: reconciler history",
+        f"the commit {to} is neither in the sync history nor in {loader.repository}; see: reconciler history",
     )
 
 
-async def _pin(targets: ConnectedTargets, name: str, pin: RollbackPin | None) -> None:
-    await targets.change_controls(lambda held: held.with_pin(name, pin))
+async def _store_pin(targets: ConnectedTargets, application: str, pin: RollbackPin | None) -> None:
+    await targets.change_controls(lambda stored: stored.with_pin(application, pin))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
-from reconciler.daemon.main import Loop
+from reconciler.daemon.main import Daemon
 from reconciler.daemon.settings import DaemonSettings
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
@@ -20,7 +20,7 @@ async def run_daemon(
         # If Kubernetes is selected anyway, its fault handling does not have to wait for git.
         desired = None if options.always_selects_kubernetes(loader) else await _load_if_valid(loader)
         async with options.connect(loader, desired) as targets:
-            await Loop(targets, loader, overrides, settings).run()
+            await Daemon(targets, loader, overrides, settings).run()
     except Failure as failure:
         # The real mistake may be that the option for another target is missing.
         if failure.finding.rule == "kubeconfig" and (desired := await _load_if_valid(loader)):

@@ -5,7 +5,7 @@ import time
 from reconciler.core.changes import KUBERNETES
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
-from reconciler.report.status import NameStatus, Status
+from reconciler.report.status import ApplicationStatus, Status
 from reconciler.targets.connected import ConnectedTargets
 from reconciler.targets.selection import TARGETS
 from reconciler.targets.target import StatusSection
@@ -37,11 +37,11 @@ async def read_status(targets: ConnectedTargets, only: str | None = None) -> Sta
         faults.ledger,
         [*findings, *faults.findings],
         sections,
-        sees_chips=faults.machines is not None,
+        has_chip_data=faults.machines is not None,
     )
 
 
-async def _read_applications(targets: ConnectedTargets, only: str | None) -> list[NameStatus]:
+async def _read_applications(targets: ConnectedTargets, only: str | None) -> list[ApplicationStatus]:
     controls = await targets.read_controls()
     applications = []
     for name in await targets.applications(only):
@@ -51,6 +51,6 @@ async def _read_applications(targets: ConnectedTargets, only: str | None) -> lis
             leader = await targets.primary.sync_leader(name)
             suspension = controls.suspension_of(name)
             applications.append(
-                NameStatus(name, inventory, leader, health, suspension, controls.pins.get(name))
+                ApplicationStatus(name, inventory, leader, health, suspension, controls.pins.get(name))
             )
     return applications

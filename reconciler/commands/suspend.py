@@ -2,19 +2,22 @@
 
 import time
 
-from reconciler.report.suspend import Suspended
+from reconciler.report.suspend import SuspendResult
 from reconciler.state.controls import ALL_APPLICATIONS, Suspension
 from reconciler.targets.connected import ConnectedTargets
 
 
 async def set_suspensions(
-    targets: ConnectedTargets, name: str | None, reason: str, *, sync: bool, faults: bool
-) -> Suspended:
+    targets: ConnectedTargets, application: str | None, reason: str, *, sync: bool, faults: bool
+) -> SuspendResult:
+    """Suspend sync for one application or for all, suspend fault handling, or do both."""
     suspension = Suspension(at=time.time(), reason=reason)
-    await targets.applications(name)
+    await targets.applications(application)  # fails if there is no such application
     if sync:
         await targets.change_controls(
-            lambda held: held.with_changes(suspended=held.suspended | {name or ALL_APPLICATIONS: suspension})
+            lambda controls: controls.with_changes(
+                suspended=controls.suspended | {application or ALL_APPLICATIONS: suspension}
+            )
         )
     if faults:
         await targets.change_ledger(
@@ -22,4 +25,4 @@ async def set_suspensions(
                 suspended=ledger.suspended.with_changes(reason=reason) if ledger.suspended else suspension
             ),
         )
-    return Suspended([name or ALL_APPLICATIONS] if sync else [], faults, targets.primary.target)
+    return SuspendResult([application or ALL_APPLICATIONS] if sync else [], faults, targets.primary.target)

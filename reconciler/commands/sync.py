@@ -1,4 +1,4 @@
-"""`sync`: one pass. It fills in an Outcome as it goes, so that a failure loses none of it."""
+"""`sync`: syncs once. It fills in an Outcome as it works, so that a failure does not lose earlier results."""
 
 import time
 from typing import Any
@@ -20,7 +20,7 @@ from reconciler.targets.sync_lock import SyncLock
 from reconciler.targets.target import Connection, TargetPlan
 from reconciler.targets.waits import Halt, Patience
 
-_PLAN_LIFETIME = 2  # seconds that a plan may wait for the Lease and still be carried out
+_PLAN_LIFETIME_SECONDS = 2  # if taking the Lease takes longer than this, plan again
 
 
 async def sync_once(
@@ -32,31 +32,35 @@ async def sync_once(
     *,
     wait: bool,
 ) -> None:
-    desired, held = await as_controlled(targets, loader, desired, outcome)
+    """Plan, apply, and handle faults once. With `wait`, then wait until the objects are healthy."""
+    desired, stored_controls = await apply_rollback_pin(targets, loader, desired, outcome)
     if outcome.failed:
         return
-    deadline, planner = time.monotonic() + overrides.timeout, CombinedPlanner(targets, desired.name, loader)
+    deadline = time.monotonic() + overrides.timeout
+    planner = CombinedPlanner(targets, desired.name, loader)
     planned = await planner.plan(desired, overrides)
     applier = None
     try:
-        if not (planned.errors or planned.is_idle or held.suspension_of(desired.name)):
+        if not (planned.errors or planned.is_idle or stored_controls.suspension_of(desired.name)):
             planned_at = time.monotonic()
             async with SyncLock(targets, desired.name).held() as writer:
-                if await planned.is_stale(targets) or time.monotonic() - planned_at > _PLAN_LIFETIME:
-                    # The last holder may have synced a later commit than the one that we read.
-                    held = await targets.read_controls()
-                    planned = await planner.plan(await _reload(loader, desired, held), overrides)
-                if not held.suspension_of(desired.name):
+                if await planned.is_stale(targets) or time.monotonic() - planned_at > _PLAN_LIFETIME_SECONDS:
+                    # The previous holder of the Lease may have synced a later commit than the one we read.
+                    stored_controls = await targets.read_controls()
+                    planned = await planner.plan(await _reload(loader, desired, stored_controls), overrides)
+                if not stored_controls.suspension_of(desired.name):
                     deadline = time.monotonic() + overrides.timeout
-                    await controls.follow_branch(writer, planned.desired, held.closed_pin(desired.name))
+                    await controls.follow_branch(
+                        writer, planned.desired, stored_controls.closed_pin(desired.name)
+                    )
                     async with watch_for_newer_revision(targets, loader, planned) as superseded:
                         applier = CombinedApplier(planned)
                         await applier.run(writer, superseded)
     except LockHeld:
-        if planned.has_work:  # otherwise only our records are behind, and the holder keeps those
+        if planned.has_work:  # otherwise only the inventory is outdated, and the holder updates it
             raise
     finally:
-        suspension = held.suspension_of(desired.name)
+        suspension = stored_controls.suspension_of(desired.name)
         planned.notes += controls.notices(planned.desired, suspension)
         results = applier.change_set() if applier else planned.change_set()
         planned.report(results.skip_rest(controls.SUSPENDED if suspension else ""), outcome)
@@ -87,17 +91,19 @@ async def _wait_for_health(
     outcome.health = await connection.read_health(application, objects)
 
 
-async def as_controlled(
+async def apply_rollback_pin(
     targets: ConnectedTargets, loader: Loader, desired: Desired, outcome: Outcome
 ) -> tuple[Desired, Controls]:
-    held = await targets.read_controls()
-    if (pin := held.closed_pin(desired.name)) and desired.revision.commit in pin.over:
-        outcome.describe(desired := await loader.load_aside(pin))
-    return desired, held
+    """Return the revision to sync, which is the pinned one during a rollback, and the stored controls."""
+    stored_controls = await targets.read_controls()
+    if (pin := stored_controls.closed_pin(desired.name)) and desired.revision.commit in pin.over:
+        desired = await loader.load_aside(pin)
+        outcome.describe(desired)
+    return desired, stored_controls
 
 
-async def _reload(loader: Loader, before: Desired, held: Controls) -> Desired:
-    desired = await loader.load_aside(held.closed_pin(before.name))
+async def _reload(loader: Loader, before: Desired, stored_controls: Controls) -> Desired:
+    desired = await loader.load_aside(stored_controls.closed_pin(before.name))
     if errors_in(desired.findings) or desired.name != before.name:
-        raise Failure("source", "the repository changed while waiting for the Lease; run it again")
+        raise Failure("source", "the repository changed while waiting for the Lease; run the command again")
     return desired

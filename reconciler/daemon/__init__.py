@@ -1,1 +1,1 @@
-"""The `run` command: the sync loop, the fault loop, metrics, notifications and the status page."""
+"""The daemon behind `run`: the sync loop, the fault loop, metrics, notifications and the status page."""

@@ -17,7 +17,7 @@ from reconciler.forges.commit_statuses import set_status
 from reconciler.forges.forge import CommitStatus
 from reconciler.report.markdown import markdown
 from reconciler.report.plan import verdict
-from reconciler.report.progress import Pass
+from reconciler.report.progress import SyncAttempt
 from reconciler.report.text import change_line
 from reconciler.targets.outcome import Outcome
 
@@ -60,12 +60,12 @@ async def post_plan_comment(
         await set_status(client, status)
 
 
-def _sync_statuses(sync: Pass) -> Iterator[CommitStatus]:
+def _sync_statuses(sync: SyncAttempt) -> Iterator[CommitStatus]:
     """Yield the commit statuses that describe the progress or the result of a sync."""
-    name, revision, findings, changes, *_ = sync
+    application, revision, findings, changes, *_ = sync
     if revision is None or revision.commit is None or revision.uncommitted:
         return
-    context = f"npu-reconciler/sync/{name}"
+    context = f"npu-reconciler/sync/{application}"
     if revision.pinned_over:
         yield CommitStatus(revision.pinned_over, context, "failure", f"rolled back to {revision.commit[:7]}")
     status = partial(CommitStatus, revision.commit, context)
@@ -91,7 +91,7 @@ class CommitStatusReporter:
         self._unsent: dict[str, CommitStatus] = {}  # by commit
         self._queued = asyncio.Event()
 
-    def report(self, sync: Pass) -> None:
+    def report(self, sync: SyncAttempt) -> None:
         """Queue the commit statuses that describe `sync`."""
         for status in _sync_statuses(sync):
             self._queue(status)
@@ -128,5 +128,5 @@ class CommitStatusReporter:
                         continue
                     if self._unsent.get(commit) == status:
                         del self._unsent[commit]
-                logger.tell(problems)
+                logger.log(problems)
                 delay = next_delay(delay, longest=_MAX_RETRY_DELAY_SECONDS) if problems else 0

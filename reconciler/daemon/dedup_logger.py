@@ -1,4 +1,4 @@
-"""A loop's log. The same trouble comes up on every pass, and is told once."""
+"""Logging for loops, which find the same problems in every iteration."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -8,49 +8,52 @@ from reconciler.core.findings import Finding
 from reconciler.report.json_output import key_json
 from reconciler.report.text import change_line
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
-def details(**fields: object) -> dict[str, object]:
-    """What a line of a JSON log has beside its message."""
+def log_fields(**fields: object) -> dict[str, object]:
+    """Return the `extra` argument that adds these fields to an entry of the JSON log."""
     return {"details": fields}
 
 
 class DedupLogger:
-    def __init__(self) -> None:
-        self._standing: set[str] = set()
-        self._done: set[Change] = set()
+    """Logs a message when it first appears, and not again while it persists."""
 
-    def tell(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
-        """Takes all that holds now, and logs what did not hold the last time."""
+    def __init__(self) -> None:
+        self._previous: set[str] = set()  # the messages of the previous call
+        self._logged_changes: set[Change] = set()
+
+    def log(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
+        """Log the findings and lines that were not in the previous call. Pass all that are currently true."""
         entries: dict[str, Finding | None] = {
             **dict.fromkeys(lines),
-            **{str(each): each for each in findings},
+            **{str(finding): finding for finding in findings},
         }
         for line, finding in entries.items():
-            if line in self._standing:
+            if line in self._previous:
                 continue
             if finding:
                 level = logging.ERROR if finding.severity == "error" else logging.WARNING
-                log.log(level, "%s", line, extra=details(rule=finding.rule))
+                _log.log(level, "%s", line, extra=log_fields(rule=finding.rule))
             else:
-                log.info("%s", line)
-        self._standing = set(entries)
+                _log.info("%s", line)
+        self._previous = set(entries)
 
-    def tell_done(self, changes: Iterable[Change]) -> None:
+    def log_done(self, changes: Iterable[Change]) -> None:
+        """Log the changes that have been applied and are not yet logged."""
         for change in changes:
-            if change.result == "done" and change not in self._done:
-                self._done.add(change)
-                about = details(event="Changed", action=change.action, **key_json(change.key))
-                log.info("%s", change_line(change), extra=about)
+            if change.result == "done" and change not in self._logged_changes:
+                self._logged_changes.add(change)
+                fields = log_fields(event="Changed", action=change.action, **key_json(change.key))
+                _log.info("%s", change_line(change), extra=fields)
 
-    def tell_changes(self, changes: Sequence[Change], findings: Iterable[Finding], *, dry_run: bool) -> None:
-        """At the end of a pass."""
-        self.tell_done(changes)
-        self._done.clear()
-        held_back = (
-            each
-            for each in changes
-            if (each.result == "skipped" and each.reason) or (each.result == "planned" and dry_run)
+    def log_changes(self, changes: Sequence[Change], findings: Iterable[Finding], *, dry_run: bool) -> None:
+        """Log the end of a sync attempt: the applied changes, the changes not applied, and the findings."""
+        self.log_done(changes)
+        self._logged_changes.clear()
+        not_applied = (
+            change
+            for change in changes
+            if (change.result == "skipped" and change.reason) or (change.result == "planned" and dry_run)
         )
-        self.tell(findings, map(change_line, held_back))
+        self.log(findings, map(change_line, not_applied))

@@ -17,48 +17,57 @@ from reconciler.targets.target import ClusterProjection
 
 
 class DryRunFaultLoop:
-    """The fault loop with its ledger in memory, and a line in the log for each thing that it would do."""
+    """A fault loop that logs each action instead of taking it, and keeps its ledger in memory."""
 
     def __init__(self, client: Client, observer: Observer) -> None:
         self._client = client
         self._observer = observer
-        self._as_if: ClusterProjection | None = None
+        self._projection: ClusterProjection | None = None
         self._changed = asyncio.Event()
 
-    def assume(self, as_if: ClusterProjection) -> None:
-        self._as_if = as_if
+    def assume(self, projection: ClusterProjection) -> None:
+        """From now on, decide as if a planned sync had been applied to the cluster."""
+        self._projection = projection
         self._changed.set()
 
     async def run(self) -> None:
         await gather_or_cancel(self._observer.watch(self._changed.set), self._loop())
 
     async def _loop(self) -> None:
-        journal, slot = DedupLogger(), store.ledger_document()
-        ledger, seen = Ledger(), None
+        logger = DedupLogger()
+        document = store.ledger_document()
+        ledger = Ledger()
+        seen_version = None
         while True:
             try:
-                if seen != (
-                    version := self._observer.ledger_version
-                ):  # a real loop or a command knows better
-                    ledger, seen = await slot.read(self._client) or Ledger(), version
+                # If a real daemon or a command has written the ledger, it replaces our simulated one.
+                version = self._observer.ledger_version
+                if version != seen_version:
+                    ledger = await document.read(self._client) or Ledger()
+                    seen_version = version
                 if self._observer.current:
                     cluster = self._observer.cluster()
-                    decision = preview(self._as_if(cluster) if self._as_if else cluster, ledger, time.time())
-                    journal.tell(decision.findings, _intentions(decision))
+                    if self._projection:
+                        cluster = self._projection(cluster)
+                    decision = preview(cluster, ledger, time.time())
+                    logger.log(decision.findings, _describe_actions(decision))
                     unsent = (
                         move.with_changes(leader_uid="") if move.state == "planned" else move
                         for move in decision.ledger.moves
                     )
                     ledger = decision.ledger.with_changes(moves=tuple(unsent))
             except Failure as failure:
-                journal.tell([failure.finding])
+                logger.log([failure.finding])
             await wait_event(self._changed, IDLE_TICK if ledger.is_quiet else BUSY_TICK)
 
 
-def _intentions(decision: Decision) -> list[str]:
+def _describe_actions(decision: Decision) -> list[str]:
     return [
-        *(f"would isolate {each.location}: {each.reason}" for each in decision.ledger.active_isolations),
-        *(f"would {'taint' if keys else 'reopen'} {node}" for node, keys in decision.taints.items()),
+        *(
+            f"would isolate {isolation.location}: {isolation.reason}"
+            for isolation in decision.ledger.active_isolations
+        ),
+        *(f"would {'taint' if keys else 'untaint'} {node}" for node, keys in decision.taints.items()),
         *(
             f"would move {describe_move(move)}"
             if move.state == "planned"

@@ -1,6 +1,6 @@
-"""Handles faults for as long as we hold the remediation Lease.
+"""The fault loop: isolates chips and moves pods while this process is the holder of the remediation Lease.
 
-It shares nothing with the sync loop: pools and policies come from the cluster, so it never waits for git.
+It shares nothing with the sync loop. It reads pools and policies from the cluster, so it never waits for git.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import finding_of
 from reconciler.core.findings import errors_in
-from reconciler.daemon.dedup_logger import DedupLogger, details
+from reconciler.daemon.dedup_logger import DedupLogger, log_fields
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease
@@ -24,87 +24,98 @@ from reconciler.remediation.observer import Observer
 from reconciler.report.json_output import move_json
 from reconciler.state.ledger import Ledger
 
-BUSY_TICK = 0.5  # open moves and faults have deadlines
-IDLE_TICK = 30  # reports go stale
-_RETRY = 2
-_BACKLOG = 5000  # Events that may wait to be written
-_TOLD_AS_FINDINGS = ("NotMoved", "BreakerTripped")
+# The longest time between two decisions, in seconds.
+BUSY_TICK = 0.5  # while there are open moves or faults, which have deadlines
+IDLE_TICK = 30  # otherwise, to notice health reports that have become stale
+_RETRY_SECONDS = 2
+_MAX_QUEUED_EVENTS = 5000
+_LOGGED_AS_FINDINGS = ("NotMoved", "BreakerTripped")  # these Events would otherwise be logged twice
 
 log = logging.getLogger(__name__)
 
 
 class FaultLoop:
-    def __init__(self, client: Client, observer: Observer, report: Callable[[Event], None]) -> None:
-        self._report = report
+    """Decides and acts whenever the cluster changes, and passes each resulting event to `on_event`."""
+
+    def __init__(self, client: Client, observer: Observer, on_event: Callable[[Event], None]) -> None:
+        self._on_event = on_event
         self._client = client
         self._observer = observer
         self._lease = Lease(client, lease.REMEDIATION)
         self._changed = asyncio.Event()
-        self._journal = DedupLogger()
-        self._unpublished: deque[Event] = deque(maxlen=_BACKLOG)
-        self._told: Ledger | None = None
-        self._has_news = asyncio.Event()
+        self._logger = DedupLogger()
+        self._unpublished: deque[Event] = deque(maxlen=_MAX_QUEUED_EVENTS)
+        self._reported_ledger: Ledger | None = None  # the Events up to this ledger have been reported
+        self._events_queued = asyncio.Event()
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self._lease.is_ours
 
     async def run(self) -> None:
         await gather_or_cancel(
-            self._observer.watch(self._changed.set), self._lease.keep_leading(self._lead), self._publish()
+            self._observer.watch(self._changed.set),
+            self._lease.keep_leading(self._lead),
+            self._publish_events(),
         )
 
     async def _lead(self, client: Client) -> None:
         log.info("handling faults")
-        self._told = None
+        self._reported_ledger = None
         while True:
             try:
-                await self._handle(client)
+                await self._handle_faults(client)
             except lease.LockLost:
                 raise
             except store.WriteConflict:
-                pass  # by an operator's command
-            except Exception as failure:  # a write may have half happened, so start again from the ledger
-                self._journal.tell([finding := finding_of(failure)])
+                pass  # an operator's command changed the ledger, so read it again
+            except Exception as failure:  # a write may be incomplete, so start again from the stored ledger
+                finding = finding_of(failure)
+                self._logger.log([finding])
                 self._lease.note = str(finding)
-                await asyncio.sleep(_RETRY)
+                await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _handle(self, client: Client) -> None:
-        slot = store.ledger_document()
-        await slot.read(client)
-        self._told = self._told or slot.value or Ledger()
-        mover, seen = Executor(client, slot), self._observer.ledger_version
+    async def _handle_faults(self, client: Client) -> None:
+        document = store.ledger_document()
+        await document.read(client)
+        self._reported_ledger = self._reported_ledger or document.value or Ledger()
+        executor = Executor(client, document)
+        seen_version = self._observer.ledger_version
         while True:
-            if seen != (seen := self._observer.ledger_version) and not slot.has_seen(seen):
-                await slot.read(client)
+            version = self._observer.ledger_version
+            if version != seen_version and not document.has_seen(version):
+                await document.read(client)
+            seen_version = version
             if self._observer.current:
                 cluster = self._observer.cluster()
-                decision = decide(cluster, slot.value or Ledger(), time.time(), mover.recently_refused)
-                findings = [*decision.findings, *await mover.carry_out(cluster, decision)]
-                self._tell(self._told, slot.value or Ledger())
-                self._journal.tell(findings)
+                decision = decide(cluster, document.value or Ledger(), time.time(), executor.recently_refused)
+                findings = [*decision.findings, *await executor.carry_out(cluster, decision)]
+                self._report_events(self._reported_ledger, document.value or Ledger())
+                self._logger.log(findings)
                 self._lease.note = next(map(str, errors_in(findings)), "")
             else:
-                self._lease.note = "a watch is down, so no pod is moved"
-            await wait_event(
-                self._changed, IDLE_TICK if self._told.is_quiet and not mover.recently_refused else BUSY_TICK
-            )
+                self._lease.note = "a watch on the API server is down, so no pod is moved until it recovers"
+            is_idle = self._reported_ledger.is_quiet and not executor.recently_refused
+            await wait_event(self._changed, IDLE_TICK if is_idle else BUSY_TICK)
 
-    def _tell(self, before: Ledger, after: Ledger) -> None:
-        self._told = after
-        for item in events_between(before, after) if after is not before else ():
-            if item.reason not in _TOLD_AS_FINDINGS:
-                about = {"move": move_json(item.move)} if item.move else {}
-                log.info("%s", item.message, extra=details(event=item.reason, **about))
-            self._report(item)
-            self._unpublished.append(item)
-            self._has_news.set()
+    def _report_events(self, before: Ledger, after: Ledger) -> None:
+        """Log, notify and queue the Events that describe the difference between two ledgers."""
+        self._reported_ledger = after
+        if after is before:
+            return
+        for event in events_between(before, after):
+            if event.reason not in _LOGGED_AS_FINDINGS:
+                fields = {"move": move_json(event.move)} if event.move else {}
+                log.info("%s", event.message, extra=log_fields(event=event.reason, **fields))
+            self._on_event(event)
+            self._unpublished.append(event)
+            self._events_queued.set()
 
-    async def _publish(self) -> None:
-        """Aside, so that no eviction waits for an Event."""
-        journal = DedupLogger()
+    async def _publish_events(self) -> None:
+        """Write the queued Events to the cluster, in a separate task so that no eviction waits for it."""
+        logger = DedupLogger()
         while True:
-            await wait_event(self._has_news, None)
-            items = list(self._unpublished)
+            await wait_event(self._events_queued, None)
+            events = list(self._unpublished)
             self._unpublished.clear()
-            journal.tell(await event_writer.publish(self._client, items))
+            logger.log(await event_writer.publish(self._client, events))

@@ -1,4 +1,4 @@
-"""`run`: the fault loop and the server, and in a thread of its own the sync loop."""
+"""Starts the parts of the daemon. The sync loop has its own thread, so it cannot delay fault handling."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ from reconciler.kube import lease
 from reconciler.kube.client import Client
 from reconciler.remediation.events import Event
 from reconciler.remediation.observer import Observer
-from reconciler.report.progress import Pass, Progress
+from reconciler.report.progress import Progress, SyncAttempt
 from reconciler.state.inventory import Inventory
 from reconciler.targets.combined_plan import CombinedPlan
 from reconciler.targets.connected import ConnectedTargets
@@ -36,20 +36,22 @@ from reconciler.targets.selection import check_selected
 from reconciler.targets.source_check import check_source
 from reconciler.targets.target import ClusterProjection, FaultLoopContext, TargetFaultLoop
 
-_STUCK_AFTER = 120
+_STUCK_AFTER_SECONDS = 120  # without a heartbeat from the sync thread, /healthz fails
 
 
-class _Cluster:
-    """The parts that there are only with Kubernetes."""
+class _KubernetesParts:
+    """The parts of the daemon that exist only if Kubernetes is one of the targets."""
 
-    def __init__(self, client: Client, report: Callable[[Event], None]) -> None:
+    def __init__(self, client: Client, on_event: Callable[[Event], None]) -> None:
         self.observer = Observer(client)
-        self.board = ClusterStatusCache(client, self.observer)
-        self.faults = FaultLoop(client, self.observer, report)
-        self.rehearsal = DryRunFaultLoop(client, self.observer)
+        self.status_cache = ClusterStatusCache(client, self.observer)
+        self.fault_loop = FaultLoop(client, self.observer, on_event)
+        self.dry_run_fault_loop = DryRunFaultLoop(client, self.observer)
 
 
-class Loop:
+class Daemon:
+    """The process behind `run`: the sync loop, the fault loops, the web server and the notifier."""
+
     def __init__(
         self, targets: ConnectedTargets, loader: Loader, overrides: Overrides, settings: DaemonSettings
     ) -> None:
@@ -59,91 +61,99 @@ class Loop:
         self._settings = settings
         self._metrics = Metrics()
         self._notifier = (
-            Notifier(self._metrics.lost)
+            Notifier(self._metrics.count_lost_notification)
             if notification_webhook.configured_url() and not settings.dry_run
             else None
         )
-        self._cluster = cluster = _Cluster(targets.client, self._tell_news) if targets.client else None
-        self._board = cluster.board if cluster else PolledStatusCache(targets.primary)
+        kubernetes = _KubernetesParts(targets.client, self._report_event) if targets.client else None
+        self._kubernetes = kubernetes
+        self._status_cache = kubernetes.status_cache if kubernetes else PolledStatusCache(targets.primary)
         self._target_loops = dict(self._create_target_loops())
         self._after_sync = threadsafe_callback(self._wake_target_loops)
-        self._instead_of_sync = threadsafe_callback(self._assume)
+        self._after_dry_run = threadsafe_callback(self._assume)
         self._source_read = asyncio.Event()
-        self._leads: Callable[[], bool] = lambda: False
-        self._beat: float | None = None  # of the sync's thread
+        self._is_sync_leader: Callable[[], bool] = lambda: False
+        self._heartbeat: float | None = None  # when the sync thread last showed that it is running
 
     def _create_target_loops(self) -> Iterator[tuple[str, TargetFaultLoop]]:
         """Yield the name and the fault loop of each target that has its own."""
         for connection in self._targets.connections:
             context = FaultLoopContext(
-                read_fleet=self._cluster.board.read_fleet if self._cluster else None,
+                read_fleet=self._kubernetes.status_cache.read_fleet if self._kubernetes else None,
                 interval=self._settings.interval,
                 dry_run=self._settings.dry_run,
                 is_our_source=self._loader.repository.may_be_origin,
-                log=partial(DedupLogger().tell_changes, dry_run=self._settings.dry_run),
+                log=partial(DedupLogger().log_changes, dry_run=self._settings.dry_run),
                 notify=self._notify_change,
             )
             if loop := connection.fault_loop(context):
                 yield connection.target.name, loop
 
     async def run(self) -> None:
-        """Runs until it is cancelled. It raises only for what is wrong from the start."""
+        """Run until cancelled. Raise only for a problem at start-up, such as a wrong option."""
         interpreter.tune_for_daemon()
-        async with serving(self._settings, self._board, Probes(self._is_alive, self._scrape)) as addresses:
-            if self._cluster:
-                await self._cluster.observer.load()
-            await gather_or_cancel(
-                self._handle_faults(addresses),
-                self._sync(),
-                *([self._cluster.board.watch()] if self._cluster else []),
-                *([self._notifier.run()] if self._notifier else []),
-            )
+        async with serving(
+            self._settings, self._status_cache, Probes(self._is_alive, self._scrape)
+        ) as addresses:
+            if self._kubernetes:
+                await self._kubernetes.observer.load()
+            tasks = [self._handle_faults(addresses), self._sync()]
+            if self._kubernetes:
+                tasks.append(self._kubernetes.status_cache.watch())
+            if self._notifier:
+                tasks.append(self._notifier.run())
+            await gather_or_cancel(*tasks)
 
     async def _handle_faults(self, addresses: list[str]) -> None:
-        cluster, dry_run = self._cluster, self._settings.dry_run
-        if not await self._synced_as():
-            await self._source_read.wait()  # a mistyped REPO should write nothing
-        DedupLogger().tell(lines=addresses)
-        await gather_or_cancel(
-            *([(cluster.rehearsal if dry_run else cluster.faults).run()] if cluster else []),
-            *(loop.run() for loop in self._target_loops.values()),
-        )
+        if not await self._find_synced_application():
+            await self._source_read.wait()  # if REPO is mistyped, nothing may be written to the cluster
+        DedupLogger().log(lines=addresses)
+        tasks = []
+        if self._kubernetes:
+            fault_loop = (
+                self._kubernetes.dry_run_fault_loop if self._settings.dry_run else self._kubernetes.fault_loop
+            )
+            tasks.append(fault_loop.run())
+        await gather_or_cancel(*tasks, *(loop.run() for loop in self._target_loops.values()))
 
     async def _sync(self) -> None:
-        name = self._board.name = await self._first_reading()
+        application = await self._read_application_name()
+        self._status_cache.application = application
         self._source_read.set()
-        await run_on_own_loop(lambda: self._sync_apart(name))
+        await run_on_own_loop(lambda: self._run_sync_loop(application))
 
-    async def _sync_apart(self, name: str) -> None:
+    async def _run_sync_loop(self, application: str) -> None:
+        """Run the sync loop and the commit status reporter. This runs in the sync thread."""
         settings = self._settings
-        announcer = (
+        status_reporter = (
             CommitStatusReporter(settings.statuses) if settings.statuses and not settings.dry_run else None
         )
 
-        def report(sync: Pass) -> None:
-            self._tell_pass(sync)
-            if announcer:
-                announcer.report(sync)
-            if sync.ended and any(each.result == "done" for each in sync.changes):
+        def report(sync: SyncAttempt) -> None:
+            self._report_sync(sync)
+            if status_reporter:
+                status_reporter.report(sync)
+            if sync.ended and any(change.result == "done" for change in sync.changes):
                 self._after_sync()
 
-        def rehearse(plan: CombinedPlan) -> None:
+        def assume_plan(plan: CombinedPlan) -> None:
             inventories = {
-                name: part.settled() for name, part in plan.parts.items() if name in self._target_loops
+                target: part.settled() for target, part in plan.parts.items() if target in self._target_loops
             }
-            self._instead_of_sync(plan.projection(self._targets), inventories)
+            self._after_dry_run(plan.projection(self._targets), inventories)
 
         async with self._targets.for_another_event_loop() as targets:
-            instead = rehearse if settings.dry_run else None
-            loop = SyncLoop(targets, self._loader, name, self._overrides, settings.interval, report, instead)
-            self._board.progress, self._board.pushed = (
-                lambda: loop.progress,
-                threadsafe_callback(loop.read_now),
+            on_dry_run = assume_plan if settings.dry_run else None
+            loop = SyncLoop(
+                targets, self._loader, application, self._overrides, settings.interval, report, on_dry_run
             )
-            self._leads = lambda: loop.leads
-            await gather_or_cancel(
-                loop.run(), self._keep_beating(), *([announcer.run()] if announcer else [])
-            )
+            self._status_cache.progress = lambda: loop.progress
+            self._status_cache.on_push = threadsafe_callback(loop.read_now)
+            self._is_sync_leader = lambda: loop.is_leader
+            tasks = [loop.run(), self._update_heartbeat()]
+            if status_reporter:
+                tasks.append(status_reporter.run())
+            await gather_or_cancel(*tasks)
 
     def _wake_target_loops(self) -> None:
         for loop in self._target_loops.values():
@@ -151,77 +161,88 @@ class Loop:
 
     def _assume(self, projection: ClusterProjection, inventories: Mapping[str, Inventory]) -> None:
         """In a dry run, make the fault loops act as if the plan had been applied."""
-        if self._cluster:
-            self._cluster.rehearsal.assume(projection)
+        if self._kubernetes:
+            self._kubernetes.dry_run_fault_loop.assume(projection)
         for target, loop in self._target_loops.items():
             loop.wake(inventories.get(target))
 
-    async def _keep_beating(self) -> None:
+    async def _update_heartbeat(self) -> None:
         while True:
-            self._beat = time.monotonic()
-            await asyncio.sleep(_STUCK_AFTER / 10)
+            self._heartbeat = time.monotonic()
+            await asyncio.sleep(_STUCK_AFTER_SECONDS / 10)
 
     def _is_alive(self) -> bool:
-        """An outage of git or of the cluster is nothing that a restart would mend."""
-        return self._beat is None or time.monotonic() - self._beat < _STUCK_AFTER
+        """Return whether the sync thread responds. Outages are ignored, because a restart cannot fix them."""
+        return self._heartbeat is None or time.monotonic() - self._heartbeat < _STUCK_AFTER_SECONDS
 
-    def _tell_pass(self, sync: Pass) -> None:
-        self._metrics.count_pass(sync)
+    def _report_sync(self, sync: SyncAttempt) -> None:
+        self._metrics.count_sync(sync)
         if self._notifier:
-            self._notifier.tell_pass(sync)
+            self._notifier.notify_sync(sync)
 
-    def _tell_news(self, item: Event) -> None:
-        self._metrics.count_news(item)
+    def _report_event(self, event: Event) -> None:
+        self._metrics.count_event(event)
         if self._notifier:
-            self._notifier.tell_news(item)
+            self._notifier.notify_event(event)
 
     def _notify_change(self, event: str, change: Change) -> None:
         if self._notifier:
             self._notifier.notify_change(event, change)
 
     async def _scrape(self) -> bytes:
-        board, leases = self._board, {lease.REMEDIATION: self._cluster.faults.leads} if self._cluster else {}
+        status_cache = self._status_cache
+        leases = {lease.REMEDIATION: self._kubernetes.fault_loop.is_leader} if self._kubernetes else {}
         leases |= {loop.lock_name: loop.lock.is_ours for loop in self._target_loops.values()}
-        if board.name:
-            leases[lease.sync_lease(board.name)] = self._leads()
-        view = await board.view()
+        if status_cache.application:
+            leases[lease.sync_lease(status_cache.application)] = self._is_sync_leader()
+        snapshot = await status_cache.snapshot()
         if errors := [
             error(name, loop.lock.note) for name, loop in self._target_loops.items() if loop.lock.note
         ]:
-            view = replace(view, findings=[*view.findings, *errors])
-        return self._metrics.text(view, board.name, {} if self._settings.dry_run else leases)
+            snapshot = replace(snapshot, findings=[*snapshot.findings, *errors])
+        return self._metrics.render(
+            snapshot, status_cache.application, {} if self._settings.dry_run else leases
+        )
 
-    async def _first_reading(self) -> str:
-        """The name to sync under.
+    async def _read_application_name(self) -> str:
+        """Read the repository for the first time, and return the application's name.
 
-        A source that is broken at the start is most likely a typing mistake, and ends the run. But where it
-        has been synced before, fault handling has to survive a restart with git down.
+        A repository that cannot be read at start-up is most likely a typing mistake, so this raises. But if
+        the repository has been synced before, this retries, because fault handling must survive a restart
+        while git is down.
         """
-        journal = DedupLogger()
+        logger = DedupLogger()
         while True:
             try:
                 desired = await self._loader.load_aside()
                 break
             except (Failure, OSError) as failure:
-                finding, name = finding_of(failure), await self._synced_as()
-                if finding.rule == "revision" or name is None:
+                finding = finding_of(failure)
+                application = await self._find_synced_application()
+                if finding.rule == "revision" or application is None:
                     raise
-            journal.tell([finding])
-            self._tell_pass(failed := Pass(name, None, [finding], []))
-            self._board.name, self._board.progress = name, partial(Progress.of, failed)
+            logger.log([finding])
+            failed = SyncAttempt(application, None, [finding], [])
+            self._report_sync(failed)
+            self._status_cache.application = application
+            self._status_cache.progress = partial(Progress.of, failed)
             await asyncio.sleep(self._settings.interval)
         if (inventory := await self._targets.primary.read_inventory(desired.name)) is None:
-            for first in errors_in(desired.findings):
+            if errors := errors_in(desired.findings):
+                first = errors[0]
                 raise Failure(first.rule, first.message, first.source)
             check_selected(desired, self._targets.selected)
         elif not (self._overrides.adopt or errors_in(desired.findings)):
             check_source(desired, inventory)
         return desired.name
 
-    async def _synced_as(self) -> str | None:
-        asked = self._loader.repository.request.name
-        for name in (each for each in await self._targets.applications() if asked in (None, each)):
-            inventory = await self._targets.primary.read_inventory(name)
+    async def _find_synced_application(self) -> str | None:
+        """Return the application that was synced from our repository before, or None."""
+        requested = self._loader.repository.request.name
+        for application in await self._targets.applications():
+            if requested not in (None, application):
+                continue
+            inventory = await self._targets.primary.read_inventory(application)
             if inventory and self._loader.repository.may_be_origin(inventory.origin):
-                return name
+                return application
         return None

@@ -1,6 +1,6 @@
-"""Prometheus metrics. Gauges show the cluster, on every replica; counters count what this process did."""
+"""Prometheus metrics. Gauges describe the cluster, on every replica. Counters count what this process did."""
 
-from collections import Counter as Tally
+import collections
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import get_args
@@ -19,110 +19,146 @@ from prometheus_client import (
 from reconciler.cluster.chip_states import ChipState
 from reconciler.core.findings import errors_in
 from reconciler.remediation.events import Event
-from reconciler.report.progress import Pass, State
-from reconciler.report.status_page import View
+from reconciler.report.progress import State, SyncAttempt
+from reconciler.report.status_page import StatusSnapshot
 
-_OPEN, _COUNTED = ("planned", "waiting", "blocked", "issued"), ("issued", "done", "dropped")
+_OPEN_MOVE_STATES = ("planned", "waiting", "blocked", "issued")
+_COUNTED_MOVE_STATES = ("issued", "done", "dropped")
 _RECOVERY_BUCKETS = (1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 
 
 class Metrics:
+    """Keeps the counters, and computes the gauges at each scrape."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self._registry = registry
         ProcessCollector(registry=registry)
-        Info("reconciler_build", "The release.", registry=registry).info(
+        Info("reconciler_build", "The version of npu-reconciler.", registry=registry).info(
             {"version": version("npu-reconciler")}
         )
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"reconciler_{name}", text, labels, registry=registry)
+        def counter(name: str, help_text: str, *labels: str) -> Counter:
+            return Counter(f"reconciler_{name}", help_text, labels, registry=registry)
 
-        self._syncs = counter("syncs", "Passes that changed something, or failed.", "name", "result")
+        self._syncs = counter(
+            "syncs", "Syncs that changed something or that failed. Each retry counts.", "name", "result"
+        )
         self._reverts = counter("drift_reverts", "Objects whose drift was reverted.", "name")
-        self._moves = counter("moves", "Moves that came to a state.", "state")
-        self.lost = counter("notifications_lost", "Notifications that were given up.").inc
+        self._moves = counter("moves", "Pod moves that reached each state.", "state")
+        self.count_lost_notification = counter(
+            "notifications_lost", "Notifications that could not be delivered and were dropped."
+        ).inc
         self._recovery = Histogram(
             "reconciler_recovery_seconds",
-            "From noticing a fault until the replacement is Ready.",
+            "Time from detecting a fault until the replacement pod is Ready.",
             registry=registry,
             buckets=_RECOVERY_BUCKETS,
         )
-        for state in _COUNTED:  # a counter that is born at 1 shows no increase
+        for state in _COUNTED_MOVE_STATES:  # start at 0, or Prometheus would miss the first increase
             self._moves.labels(state)
 
-    def count_pass(self, sync: Pass) -> None:
-        synced, failed = (self._syncs.labels(sync.name, result) for result in ("synced", "failed"))
-        done = [each for each in sync.changes if each.result == "done" and sync.ended]
-        self._reverts.labels(sync.name).inc(sum(each.drift for each in done))
+    def count_sync(self, sync: SyncAttempt) -> None:
+        synced, failed = (self._syncs.labels(sync.application, result) for result in ("synced", "failed"))
+        done = [change for change in sync.changes if change.result == "done" and sync.ended]
+        self._reverts.labels(sync.application).inc(sum(change.drift for change in done))
         if errors_in(sync.findings) and sync.ended:
             failed.inc()
         elif done:
             synced.inc()
 
-    def count_news(self, item: Event) -> None:
-        move = item.move
-        if move and move.state in _COUNTED and item.reason != "MoveForced":
+    def count_event(self, event: Event) -> None:
+        move = event.move
+        if move and move.state in _COUNTED_MOVE_STATES and event.reason != "MoveForced":
             self._moves.labels(move.state).inc()
             if move.state == "done" and move.replacement and move.done_at and not move.voluntary:
                 self._recovery.observe(move.done_at - move.noticed_at)
 
-    def text(self, view: View, name: str | None, leases: Mapping[str, bool]) -> bytes:
+    def render(
+        self, snapshot: StatusSnapshot, own_application: str | None, leases: Mapping[str, bool]
+    ) -> bytes:
+        """Return all metrics in Prometheus's text format. `leases` says which Leases this process has."""
         registry = CollectorRegistry()
 
         def gauge(
-            suffix: str, text: str, labels: str, values: Iterable[tuple[tuple[str, ...], float]]
+            suffix: str, help_text: str, labels: str, values: Iterable[tuple[tuple[str, ...], float]]
         ) -> None:
-            metric = Gauge(f"reconciler_{suffix}", text, labels.split(), registry=registry)
+            metric = Gauge(f"reconciler_{suffix}", help_text, labels.split(), registry=registry)
             for key, value in values:
                 (metric.labels(*key) if key else metric).set(value)
 
-        ours = [each for each in view.names if each.name == name]
+        ours = [application for application in snapshot.applications if application.name == own_application]
         gauge(
-            "leader", "Whether this process holds the Lease.", "lease", (((k,), v) for k, v in leases.items())
+            "leader",
+            "1 if this process is the holder of the Lease.",
+            "lease",
+            (((lease,), held) for lease, held in leases.items()),
         )
-        gauge("watches_up", "Whether all that fault handling reads is current.", "", [((), view.current)])
-        failing = errors_in(view.findings) or (view.remediation and view.remediation.error)
-        gauge("faults_failing", "Whether an error hinders fault handling.", "", [((), bool(failing))])
+        gauge(
+            "watches_up",
+            "1 if all the watches that fault handling needs are working.",
+            "",
+            [((), snapshot.current)],
+        )
+        failing = errors_in(snapshot.findings) or (snapshot.fault_leader and snapshot.fault_leader.error)
+        gauge("faults_failing", "1 while an error disrupts fault handling.", "", [((), bool(failing))])
         gauge(
             "sync_state",
-            "1 for the state that the sync is in.",
+            "1 for the application's current sync state, and 0 for the other states.",
             "name state",
             (
-                ((each.name, state), each.progress.state == state)
-                for each in ours
+                ((application.name, state), application.progress.state == state)
+                for application in ours
                 for state in get_args(State)
             ),
         )
         gauge(
             "pending_changes",
-            "Changes that are due.",
+            "Changes that have not been applied yet.",
             "name",
-            (((each.name,), each.progress.pending) for each in ours),
+            (((application.name,), application.progress.pending) for application in ours),
         )
         gauge(
             "drifted_objects",
-            "Those that are drift.",
+            "Pending changes that are caused by drift.",
             "name",
-            (((each.name,), each.progress.drift) for each in ours),
+            (((application.name,), application.progress.drift) for application in ours),
         )
-        chips = Tally((each.pool or "", chip.state) for each in view.machines for chip in each.chips)
+        chips = collections.Counter(
+            (node.pool or "", chip.state) for node in snapshot.nodes for chip in node.chips
+        )
         pools = sorted({pool for pool, _ in chips})
         gauge(
             "chips",
-            "Chips, by health.",
+            "Number of chips, by pool and health state.",
             "pool health",
             (((pool, state), chips[pool, state]) for pool in pools for state in get_args(ChipState)),
         )
-        moves = Tally[str](move.state for move in view.ledger.open_moves)
-        gauge("open_moves", "Moves that have not ended.", "state", (((each,), moves[each]) for each in _OPEN))
-        stays = sum(stay.until is None for stay in view.ledger.skipped_evictions)
-        gauge("pods_not_moved", "Faulted pods that are not ours to move.", "", [((), stays)])
-        gauge("breaker_tripped", "Whether the breaker has tripped.", "", [((), bool(view.ledger.breaker))])
+        moves = collections.Counter[str](move.state for move in snapshot.ledger.open_moves)
+        gauge(
+            "open_moves",
+            "Pod moves that have not finished, by state.",
+            "state",
+            (((state,), moves[state]) for state in _OPEN_MOVE_STATES),
+        )
+        not_moved = sum(eviction.until is None for eviction in snapshot.ledger.skipped_evictions)
+        gauge(
+            "pods_not_moved",
+            "Pods with a fault that the reconciler is not allowed to move.",
+            "",
+            [((), not_moved)],
+        )
+        gauge(
+            "breaker_tripped",
+            "1 if the circuit breaker has tripped, so that no pod is moved.",
+            "",
+            [((), bool(snapshot.ledger.breaker))],
+        )
         gauge(
             "faults_suspended",
-            "Whether fault handling is suspended.",
+            "1 if fault handling is suspended.",
             "",
-            [((), bool(view.ledger.suspended))],
+            [((), bool(snapshot.ledger.suspended))],
         )
         return generate_latest(registry) + generate_latest(self._registry)

@@ -43,7 +43,7 @@ def configured_url() -> URL | None:
 
 
 async def send(notification: Json) -> None:
-    """Post one notification, and sign it if a secret is configured. Raise `Undelivered` if that fails."""
+    """Post one notification, signed if a secret is set. Raise `NotificationNotDelivered` on failure."""
     body = json.dumps(notification).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "npu-reconciler"}
     if secret := git_credentials.read_secret(_SECRET_VARIABLE):

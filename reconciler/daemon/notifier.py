@@ -1,4 +1,4 @@
-"""Posts moves, breaker trips and failed syncs to the operator's webhook, aside from the loops."""
+"""Sends notifications about moves, circuit breaker trips and failed syncs to the operator's webhook."""
 
 import asyncio
 import time
@@ -17,70 +17,91 @@ from reconciler.daemon.notification_webhook import NotificationNotDelivered, sen
 from reconciler.desired.model import revision_name
 from reconciler.remediation.events import Event
 from reconciler.report import json_output
-from reconciler.report.progress import Pass
+from reconciler.report.progress import SyncAttempt
 from reconciler.report.text import change_line
 
-_OF_FAULTS = ("MoveIssued", "MoveBlocked", "MoveForced", "MoveDone", "MoveDropped", "BreakerTripped")
-_BACKLOG, _MOST_FINDINGS, _LONGEST_PAUSE, _GIVE_UP_AFTER = 1000, 10, 60, 3600
-# Chat services read these as mentions and links. The other fields have the names as they are.
-_INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20"})
+_NOTIFIED_EVENTS = ("MoveIssued", "MoveBlocked", "MoveForced", "MoveDone", "MoveDropped", "BreakerTripped")
+_MAX_QUEUED = 1000
+_MAX_FINDINGS = 10
+_MAX_RETRY_DELAY_SECONDS = 60
+_GIVE_UP_AFTER_SECONDS = 3600
+# Chat services treat these characters as mentions and links, so `text` has look-alikes instead of them.
+# The other fields of a notification are not changed.
+_CHAT_ESCAPES = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20"})
 
 
 class Notifier:
-    def __init__(self, lost: Callable[[], None]) -> None:
-        self._due: deque[tuple[float, Json]] = deque()
-        self._news = asyncio.Event()
-        self._lost = lost
-        self._failing: object = None
-        self._post = threadsafe_callback(self._add)
+    """A queue of notifications. They are sent in the background, so that no loop waits for the webhook."""
 
-    def tell_news(self, item: Event) -> None:
-        if item.reason in _OF_FAULTS:
-            self._add(
-                item.reason, item.message, {"move": json_output.move_json(item.move)} if item.move else {}
+    def __init__(self, on_lost: Callable[[], None]) -> None:
+        self._queue: deque[tuple[float, Json]] = deque()
+        self._queued = asyncio.Event()
+        self._on_lost = on_lost
+        self._last_failure: tuple[str | None, str] | None = None  # a commit and a rule
+        self._enqueue_from_thread = threadsafe_callback(self._enqueue)
+
+    def notify_event(self, event: Event) -> None:
+        """Queue a notification for an event of fault handling, if it is in `_NOTIFIED_EVENTS`."""
+        if event.reason in _NOTIFIED_EVENTS:
+            self._enqueue(
+                event.reason, event.message, {"move": json_output.move_json(event.move)} if event.move else {}
             )
 
     def notify_change(self, event: str, change: Change) -> None:
         """Post a change that a target's fault loop has made."""
-        self._add(event, change_line(change), {change.key.kind.lower(): change.key.name})
+        self._enqueue(event, change_line(change), {change.key.kind.lower(): change.key.name})
 
-    def tell_pass(self, sync: Pass) -> None:
-        """From the sync's thread. A failure is told once, however often it is tried again."""
+    def notify_sync(self, sync: SyncAttempt) -> None:
+        """Queue a notification if the sync failed. Retries of the same failure are not notified again.
+
+        The sync thread calls this method.
+        """
         if not sync.ended:
             return
-        errors, commit = errors_in(sync.findings), sync.revision.commit if sync.revision else None
-        earlier, self._failing = self._failing, (commit, errors[0].rule) if errors else None
-        if errors and earlier != self._failing:
+        errors = errors_in(sync.findings)
+        commit = sync.revision.commit if sync.revision else None
+        earlier = self._last_failure
+        self._last_failure = (commit, errors[0].rule) if errors else None
+        if errors and earlier != self._last_failure:
             at = f" at {revision_name(commit, False)}" if commit else ""
-            findings = [json_output.finding_json(each) for each in errors[:_MOST_FINDINGS]]
-            fields = {"name": sync.name, "revision": commit, "findings": findings}
-            self._post("SyncFailed", f"the sync of {sync.name} failed{at}: {errors[0]}", fields)
+            findings = [json_output.finding_json(error) for error in errors[:_MAX_FINDINGS]]
+            fields = {"name": sync.application, "revision": commit, "findings": findings}
+            self._enqueue_from_thread(
+                "SyncFailed", f"the sync of {sync.application} failed{at}: {errors[0]}", fields
+            )
 
     async def run(self) -> None:
-        journal, pause = DedupLogger(), 0.0
+        """Send the queued notifications in order until cancelled, and retry with back-off."""
+        logger = DedupLogger()
+        delay = 0.0
         while True:
-            if not self._due:
-                await wait_event(self._news, None)
+            if not self._queue:
+                await wait_event(self._queued, None)
                 continue
-            since, notification = self._due[0]
+            queued_at, notification = self._queue[0]
             try:
                 await send(notification)
-                journal.tell()
+                logger.log()
             except Exception as failure:
-                journal.tell([warning("notify", str(finding_of(failure)))])
+                logger.log([warning("notify", str(finding_of(failure)))])
                 final = not isinstance(failure, NotificationNotDelivered) or failure.final
-                if not final and time.monotonic() - since < _GIVE_UP_AFTER:
-                    await asyncio.sleep(pause := next_delay(pause, longest=_LONGEST_PAUSE))
+                if not final and time.monotonic() - queued_at < _GIVE_UP_AFTER_SECONDS:
+                    delay = next_delay(delay, longest=_MAX_RETRY_DELAY_SECONDS)
+                    await asyncio.sleep(delay)
                     continue
-                self._lost()
-            self._due.popleft()
-            pause = 0
+                self._on_lost()
+            self._queue.popleft()
+            delay = 0
 
-    def _add(self, event: str, text: str, fields: Json) -> None:
-        if len(self._due) >= _BACKLOG:
-            self._lost()
+    def _enqueue(self, event: str, text: str, fields: Json) -> None:
+        if len(self._queue) >= _MAX_QUEUED:
+            self._on_lost()
             return
         head = {"version": json_output.VERSION, "id": str(uuid.uuid4()), "event": event}
-        body = head | {"time": json_output.timestamp(time.time()), "text": text.translate(_INERT)} | fields
-        self._due.append((time.monotonic(), body))
-        self._news.set()
+        body = (
+            head
+            | {"time": json_output.timestamp(time.time()), "text": text.translate(_CHAT_ESCAPES)}
+            | fields
+        )
+        self._queue.append((time.monotonic(), body))
+        self._queued.set()

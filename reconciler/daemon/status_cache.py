@@ -1,4 +1,4 @@
-"""What the status page and the metrics show. It comes from the watches, so a standby shows it too."""
+"""Provides the data for the status page and the metrics. A standby replica has this data too."""
 
 import asyncio
 import secrets
@@ -24,41 +24,50 @@ from reconciler.remediation.decision import decide_isolation
 from reconciler.remediation.fleet import fleet
 from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Progress
-from reconciler.report.status_page import NameView, View
+from reconciler.report.status_page import ApplicationSnapshot, StatusSnapshot
 from reconciler.state.ledger import Ledger
 from reconciler.targets.kubernetes.leaders import leader_in
 from reconciler.targets.target import Connection, FleetHealth
 
-_FRESH_FOR = 1  # seconds; at a thousand nodes a view is worth sharing
+_CACHE_SECONDS = 1  # a snapshot of a thousand nodes is slow to build, so requests share it
 
 
 class StatusCache(ABC):
+    """Builds a snapshot of the status on request, and reuses it for a short time."""
+
     def __init__(self) -> None:
-        self.name: str | None = None  # ours, once the source has been read
-        self.progress: Callable[[], Progress | None] = lambda: None  # while we lead, or rehearse
-        self.pushed: Callable[[], None] = lambda: None
+        self.application: str | None = None  # this daemon's, once the repository has been read
+        # Returns None unless this process is the sync leader or a dry run.
+        self.progress: Callable[[], Progress | None] = lambda: None
+        self.on_push: Callable[[], None] = lambda: None
         self._lock = asyncio.Lock()
-        self._view: View | None = None
-        self._made_at = 0.0
+        self._snapshot: StatusSnapshot | None = None
+        self._built_at = 0.0
 
     @property
     def current(self) -> bool:
+        """Whether the data is up to date."""
         return True
 
     async def relay_push(self) -> None:
-        self.pushed()
+        """Make the sync loop fetch from git now, because a webhook reported a push."""
+        self.on_push()
 
-    async def view(self) -> View:
+    async def snapshot(self) -> StatusSnapshot:
+        """Return the current status."""
         async with self._lock:
-            if self._view is None or time.monotonic() - self._made_at >= _FRESH_FOR:
-                self._view, self._made_at = await self._look(), time.monotonic()
-            return self._view
+            if self._snapshot is None or time.monotonic() - self._built_at >= _CACHE_SECONDS:
+                self._snapshot = await self._build_snapshot()
+                self._built_at = time.monotonic()
+            return self._snapshot
 
     @abstractmethod
-    async def _look(self) -> View: ...
+    async def _build_snapshot(self) -> StatusSnapshot: ...
 
 
 class ClusterStatusCache(StatusCache):
+    """The status of a Kubernetes cluster, built from watches."""
+
     def __init__(self, client: Client, observer: Observer) -> None:
         super().__init__()
         self._client = client
@@ -74,68 +83,78 @@ class ClusterStatusCache(StatusCache):
 
     async def read_fleet(self) -> FleetHealth:
         """Return the health of the chips, for the fault loops of other targets."""
-        view = await self.view()
-        if view.current and self._fleet:
+        snapshot = await self.snapshot()
+        if snapshot.current and self._fleet:
             return self._fleet
         return FleetHealth([], self._ledger.value or Ledger())
 
     async def watch(self) -> None:
-        await self._leases.run(self._heed_pushes)
+        """Watch the Leases until cancelled."""
+        await self._leases.run(self._check_for_relayed_push)
 
     async def relay_push(self) -> None:
-        """A Service sends a webhook to any replica, and only the leader fetches."""
-        self.pushed()
-        if self.name and self.progress() is None:
-            metadata = {"namespace": well_known.STATE_NAMESPACE, "name": lease.sync_lease(self.name)}
-            with suppress(Failure, TimeoutError):  # polling goes on
+        """Make the sync leader fetch from git now.
+
+        A Service can send the webhook to any replica, so a standby passes it on by annotating the Lease.
+        """
+        self.on_push()
+        if self.application and self.progress() is None:
+            metadata = {"namespace": well_known.STATE_NAMESPACE, "name": lease.sync_lease(self.application)}
+            with suppress(Failure, TimeoutError):  # the leader will still find the commit when it polls
                 async with asyncio.timeout(5):
                     annotations = {lease.PUSHED: secrets.token_hex(8)}
                     await self._client.merge(LEASES, {"metadata": metadata | {"annotations": annotations}})
 
-    async def _look(self) -> View:
-        observer, now = self._observer, time.time()
+    async def _build_snapshot(self) -> StatusSnapshot:
+        observer = self._observer
+        now = time.time()
         findings: list[Finding] = []
         try:
             if self.current and not self._ledger.has_seen(observer.ledger_version):
                 async with asyncio.timeout(5):
                     await self._ledger.read(self._client)
             self._fleet, findings = await in_thread(
-                partial(_fleet, observer.cluster(), self._ledger.value or Ledger(), now)
+                partial(_compute_fleet, observer.cluster(), self._ledger.value or Ledger(), now)
             )
         except Failure as failure:
             self._fleet = None
             findings = [failure.finding]
         except TimeoutError:
             self._fleet = None
-            findings = [error("unreachable", "the cluster did not show the ledger in time")]
-        return View(
+            findings = [error("unreachable", "the API server did not return the ledger within 5s")]
+        return StatusSnapshot(
             now,
             self.current,
-            [self._name_view(name) for name in sorted(observer.names | set(filter(None, [self.name])))],
+            [
+                self._application_snapshot(name)
+                for name in sorted(observer.names | set(filter(None, [self.application])))
+            ],
             leader_in(self._lease(lease.REMEDIATION)),
             self._fleet.machines if self._fleet else [],
             self._ledger.value or Ledger(),
             findings,
         )
 
-    def _name_view(self, name: str) -> NameView:
-        record, inventory, scope = self._lease(lease.sync_lease(name)), None, Application()
-        leader = leader_in(record)
+    def _application_snapshot(self, application: str) -> ApplicationSnapshot:
+        leader = leader_in(self._lease(lease.sync_lease(application)))
         published = Progress.parse(leader.progress if leader else "")
-        with suppress(Failure, KeyError):  # it is damaged, or not yet there
-            inventory, scope = self._observer.inventory(name)
-        return NameView(
-            name, inventory, len(scope.objects), leader, (name == self.name and self.progress()) or published
+        inventory = None
+        scope = Application()
+        with suppress(Failure, KeyError):  # the inventory is damaged, or does not exist yet
+            inventory, scope = self._observer.inventory(application)
+        own_progress = self.progress() if application == self.application else None
+        return ApplicationSnapshot(
+            application, inventory, len(scope.objects), leader, own_progress or published
         )
 
     def _lease(self, name: str) -> Json:
         return self._leases.items.get((well_known.STATE_NAMESPACE, name), {})
 
-    def _heed_pushes(self) -> None:
-        push = annotations_of(self._lease(lease.sync_lease(self.name or ""))).get(lease.PUSHED)
+    def _check_for_relayed_push(self) -> None:
+        push = annotations_of(self._lease(lease.sync_lease(self.application or ""))).get(lease.PUSHED)
         if push != self._last_push:
             self._last_push = push
-            self.pushed()
+            self.on_push()
 
 
 class PolledStatusCache(StatusCache):
@@ -145,26 +164,34 @@ class PolledStatusCache(StatusCache):
         super().__init__()
         self._connection = connection
 
-    async def _look(self) -> View:
+    async def _build_snapshot(self) -> StatusSnapshot:
         try:
             async with asyncio.timeout(5):
-                names = [await self._name_view(self.name)] if self.name else []
+                applications = (
+                    [await self._application_snapshot(self.application)] if self.application else []
+                )
                 faults = await self._connection.fault_status()
-            return View(time.time(), True, names, faults.leader, [], faults.ledger, [])
+            return StatusSnapshot(time.time(), True, applications, faults.leader, [], faults.ledger, [])
         except Failure as failure:
             finding = failure.finding
         except TimeoutError:
             finding = error("unreachable", f"{self._connection} did not answer within 5s")
-        names = [NameView(self.name, None, 0, None, self.progress() or Progress())] if self.name else []
-        return View(time.time(), False, names, None, [], Ledger(), [finding])
+        applications = (
+            [ApplicationSnapshot(self.application, None, 0, None, self.progress() or Progress())]
+            if self.application
+            else []
+        )
+        return StatusSnapshot(time.time(), False, applications, None, [], Ledger(), [finding])
 
-    async def _name_view(self, application: str) -> NameView:
+    async def _application_snapshot(self, application: str) -> ApplicationSnapshot:
         inventory = await self._connection.read_inventory(application)
         leader = await self._connection.sync_leader(application)
         progress = self.progress() or Progress.parse(leader.progress if leader else "")
-        return NameView(application, inventory, inventory.size if inventory else 0, leader, progress)
+        return ApplicationSnapshot(
+            application, inventory, inventory.size if inventory else 0, leader, progress
+        )
 
 
-def _fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[FleetHealth, list[Finding]]:
+def _compute_fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[FleetHealth, list[Finding]]:
     decision = decide_isolation(cluster, ledger, now)
     return FleetHealth(fleet(cluster, decision), decision.ledger), list(decision.findings)

@@ -1,1 +1,1 @@
-"""Internal. Shows plans and status as text and as JSON."""
+"""Formats the results of commands as text, Markdown, JSON and YAML."""

@@ -1,4 +1,4 @@
-"""A change and its fields, as rows of text."""
+"""Formats a change and its changed fields as lines of text."""
 
 import difflib
 import json
@@ -13,35 +13,32 @@ from reconciler.core.objects import NODE
 from reconciler.report import yaml_output
 from reconciler.report.text import line
 
-_SIGNS = {
+_ACTION_SYMBOLS = {
     "create": ("+", "green"),
     "update": ("~", "yellow"),
     "recreate": ("±", "red"),
     "delete": ("-", "red"),
 }
-_NODES_NAMED = 6
-_LONGEST, _CONTEXT = 100, 20
+_DIFF_STYLES = {"+": "green", "-": "red"}
+_MAX_NODE_NAMES = 6
+_MAX_VALUE_LENGTH = 100
+_CONTEXT_LENGTH = 20  # characters that are kept on each side of the difference between two long values
 
 
 def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
-    """One for each object. A pool's nodes mostly change alike, and share one."""
+    """Return one block of lines for each changed object. Nodes that have the same change share a block."""
     groups: dict[object, list[Change]] = {}
     for change in changes:
-        alike = (
-            (
-                change.source,
-                tuple((each.path, each.before, each.after) for each in change.fields),
-                change.result,
-                change.reason,
-            )
-            if change.key.group_kind == NODE
-            else None
-        )
-        groups.setdefault(alike or id(change), []).append(change)
-    return [list(_change_text(each)) for each in groups.values()]
+        group_key: object = id(change)
+        if change.key.group_kind == NODE:
+            fields = tuple((field.path, field.before, field.after) for field in change.fields)
+            group_key = (change.source, fields, change.result, change.reason)
+        groups.setdefault(group_key, []).append(change)
+    return [list(_change_text(group)) for group in groups.values()]
 
 
 def hook_text(hook: Change) -> Text:
+    """Return the line that shows a hook and its phase."""
     result = f"  {hook.result}" if hook.result in ("failed", "skipped") else ""
     return line(
         (f"» {hook.key}", "cyan"), f"  {hook.hook} hook", (result, "bold red"), (f"  {hook.source}", "dim")
@@ -49,90 +46,96 @@ def hook_text(hook: Change) -> Text:
 
 
 def _change_text(changes: Sequence[Change]) -> Iterator[Text]:
+    """Yield the lines for a group of identical changes: a heading, and then the changed fields."""
     first = changes[0]
-    sign, colour = _SIGNS[first.action]
-    subject = ", ".join([str(first.key), *(change.key.name for change in changes[1:_NODES_NAMED])])
-    if len(changes) > _NODES_NAMED:
-        subject += f" and {len(changes) - _NODES_NAMED} more"
+    symbol, colour = _ACTION_SYMBOLS[first.action]
+    subject = ", ".join([str(first.key), *(change.key.name for change in changes[1:_MAX_NODE_NAMES])])
+    if len(changes) > _MAX_NODE_NAMES:
+        subject += f" and {len(changes) - _MAX_NODE_NAMES} more"
     result = f"  {first.result}" if first.result in ("failed", "skipped") else ""
     source = f"  {first.source}" if first.source else ""
-    source += "  (due already)" if first.drift and first.action in ("delete", "recreate") else ""
-    takes = (f"  [{first.takes}]" if first.takes else "", "bold" if first.takes == "restart" else "cyan")
-    yield line((f"{sign} {subject}", colour), takes, (result, "bold red"), (source, "dim"))
+    if first.drift and first.action in ("delete", "recreate"):
+        source += "  (existing drift)"
+    effect = (f"  [{first.takes}]" if first.takes else "", "bold" if first.takes == "restart" else "cyan")
+    yield line((f"{symbol} {subject}", colour), effect, (result, "bold red"), (source, "dim"))
     if first.reason:
         yield line("    ", (first.reason, "italic"))
-    if first.takes and first.action == "create":  # in the form of a line of the service's configuration
-        yield from [line("    ", " ".join(f"{each.label}={each.after}" for each in first.fields))] * bool(
-            first.fields
-        )
+    if first.takes and first.action == "create":
+        # Show the new entry as the line that it will be in the service's configuration file.
+        if first.fields:
+            yield line("    ", " ".join(f"{field.label}={field.after}" for field in first.fields))
         return
     for field in first.fields:
         yield from _field_text(field, first)
 
 
 def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
+    """Yield the lines that show the old and the new value of one field."""
+
     def notes(source: Location | None) -> tuple[str, str]:
-        place = f"  {source}" if source and source != change.source else ""
-        return place + ("  (drift)" if field.drift and not change.drift else ""), "dim"
+        location = f"  {source}" if source and source != change.source else ""
+        return location + ("  (drift)" if field.drift and not change.drift else ""), "dim"
 
     for flag in field.flags:
-        values = (
-            ("(default)" if each is None else each, style)
-            for each, style in ((flag.before, "red"), (flag.after, "green"))
-        )
-        yield line(f"    flag {flag.name}: ", next(values), " → ", next(values), notes(flag.source))
+        old = "(default)" if flag.before is None else flag.before
+        new = "(default)" if flag.after is None else flag.after
+        yield line(f"    flag {flag.name}: ", (old, "red"), " → ", (new, "green"), notes(flag.source))
     if field.only_flags:
         return
-    path, before, after, where = (
-        "    " if field.style == "unnamed" else f"    {field.label or field.path}: ",
-        field.before,
-        field.after,
-        notes(field.source),
-    )
+    label = "    " if field.style == "unnamed" else f"    {field.label or field.path}: "
+    before, after = field.before, field.after
+    suffix = notes(field.source)
     is_text = isinstance(before, str) and isinstance(after, str) and "\n" in before.strip() + after.strip()
     if is_text or field.style == "lines":
-        yield line(path.rstrip(), where)
-        old_rows, new_rows = (
-            str(each).removesuffix("\n" * (None in (before, after))).split("\n") * (each is not None)
-            for each in (before, after)
-        )
-        rows = list(difflib.unified_diff(old_rows, new_rows, lineterm="", n=2))[2:]
-        yield from (line("      ", (row, {"+": "green", "-": "red"}.get(row[0], "dim"))) for row in rows)
-    elif (
-        isinstance(whole := after if before is None else before if after is None else "", dict | list)
-        and len(_json(whole)) > _LONGEST
-    ):
-        sign, colour = ("+", "green") if before is None else ("-", "red")
-        yield line(path.rstrip(), where)
-        yield from (line("      ", (f"{sign} {row}", colour)) for row in yaml_output.dump_lines(whole))
-    elif before is None:
-        yield line(path, (f"+ {_json(after)}", "green"), where)
-    elif after is None:
-        yield line(path, (f"- {_json(before)}", "red"), where)
+        yield line(label.rstrip(), suffix)
+        yield from (line("      ", (row, _DIFF_STYLES.get(row[0], "dim"))) for row in _diff(before, after))
+    elif before is None or after is None:
+        sign, value = ("+", after) if before is None else ("-", before)
+        colour = _DIFF_STYLES[sign]
+        if isinstance(value, dict | list) and len(_json(value)) > _MAX_VALUE_LENGTH:
+            yield line(label.rstrip(), suffix)
+            yield from (line("      ", (f"{sign} {row}", colour)) for row in yaml_output.dump_lines(value))
+        else:
+            yield line(label, (f"{sign} {_json(value)}", colour), suffix)
     else:
-        old, new = _where_they_differ(_json(before), _json(after))
-        yield line(path, (old, "red"), " → ", (new, "green"), where)
+        old, new = _trim_common_ends(_json(before), _json(after))
+        yield line(label, (old, "red"), " → ", (new, "green"), suffix)
+
+
+def _diff(before: Any, after: Any) -> list[str]:
+    """Return the unified diff of two texts, without its file header. A text that is absent is None."""
+
+    def split(value: Any) -> list[str]:
+        if value is None:
+            return []
+        is_added_or_removed = before is None or after is None
+        text = str(value).removesuffix("\n") if is_added_or_removed else str(value)
+        return text.split("\n")
+
+    return list(difflib.unified_diff(split(before), split(after), lineterm="", n=2))[2:]
 
 
 def values_text(before: Any, after: Any) -> str:
-    return " → ".join(_where_they_differ(_json(before), _json(after)))
+    """Return "old → new", with both values as JSON."""
+    return " → ".join(_trim_common_ends(_json(before), _json(after)))
 
 
-def _where_they_differ(before: str, after: str) -> tuple[str, str]:
-    """Of long texts, less what they share at either end."""
-    if max(len(before), len(after)) <= _LONGEST:
+def _trim_common_ends(before: str, after: str) -> tuple[str, str]:
+    """Shorten two long texts by replacing their common prefix and suffix with an ellipsis."""
+    if max(len(before), len(after)) <= _MAX_VALUE_LENGTH:
         return before, after
-    start = max(_shared(before, after) - _CONTEXT, 0)
-    end = max(_shared(before[start:][::-1], after[start:][::-1]) - _CONTEXT, 0)
-    old, new = (
-        "…" * bool(start) + each[start : len(each) - end] + "…" * bool(end) for each in (before, after)
-    )
-    return old, new
+    start = max(_common_prefix_length(before, after) - _CONTEXT_LENGTH, 0)
+    end = max(_common_prefix_length(before[start:][::-1], after[start:][::-1]) - _CONTEXT_LENGTH, 0)
+
+    def trim(text: str) -> str:
+        return ("…" if start else "") + text[start : len(text) - end] + ("…" if end else "")
+
+    return trim(before), trim(after)
 
 
-def _shared(one: str, other: str) -> int:
-    differences = (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
-    return next(differences, min(len(one), len(other)))
+def _common_prefix_length(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (left, right) in pairs if left != right), min(len(first), len(second)))
 
 
 def _json(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""The fleet as a grid: a row for each node, a cell for each chip."""
+"""Draws the NPU nodes as a text grid, with a row for each node and a cell for each chip."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,7 @@ from reconciler.ascend.chips import chip_id
 from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.report.text import line
 
-SIGNS = {
+STATE_SYMBOLS = {
     "unhealthy": ("✗", "bold red"),
     "isolated": ("⊘", "bold yellow"),
     "degraded": ("!", "yellow"),
@@ -17,41 +17,46 @@ SIGNS = {
 }
 
 _COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
-_WIDEST_CELL = 10
+_MAX_CELL_WIDTH = 10
 
 
-def grid(machines: Sequence[FleetNode], width: int) -> Iterator[Text]:
-    ids = sorted({chip_id(chip.name) for machine in machines for chip in machine.chips})
-    workloads = sorted(
-        {each.workload for machine in machines for chip in machine.chips for each in chip.pods}
-    )
+def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
+    """Yield the header and the rows of the grid. Cells are narrowed to fit `width` columns."""
+    chip_ids = sorted({chip_id(chip.name) for node in nodes for chip in node.chips})
+    workloads = sorted({user.workload for node in nodes for chip in node.chips for user in chip.pods})
     colours = {workload: _COLOURS[index % len(_COLOURS)] for index, workload in enumerate(workloads)}
-    node_width = max(len(name) for name in ("node", *(machine.name for machine in machines))) + 2
-    pool_width = max(len(name) for name in ("pool", *(machine.pool or "" for machine in machines))) + 2
-    room = (width - node_width - pool_width) // max(len(ids), 1)
-    cell = max(3, min(room, _WIDEST_CELL, max(map(len, workloads), default=0) + 2))
+    node_width = max(len(name) for name in ("node", *(node.name for node in nodes))) + 2
+    pool_width = max(len(name) for name in ("pool", *(node.pool or "" for node in nodes))) + 2
+    available_width = (width - node_width - pool_width) // max(len(chip_ids), 1)
+    cell_width = max(3, min(available_width, _MAX_CELL_WIDTH, max(map(len, workloads), default=0) + 2))
 
-    header = "node".ljust(node_width) + "pool".ljust(pool_width) + "".join(str(i).ljust(cell) for i in ids)
+    header = (
+        "node".ljust(node_width)
+        + "pool".ljust(pool_width)
+        + "".join(str(number).ljust(cell_width) for number in chip_ids)
+    )
     yield line((header.rstrip(), "dim"))
-    for machine in machines:
-        chips = {chip_id(chip.name): chip for chip in machine.chips}
-        row = line((machine.name.ljust(node_width), "bold"), (machine.pool or "-").ljust(pool_width))
-        for number in ids:
+    for node in nodes:
+        chips = {chip_id(chip.name): chip for chip in node.chips}
+        row = line((node.name.ljust(node_width), "bold"), (node.pool or "-").ljust(pool_width))
+        for number in chip_ids:
             text, style = _cell(chips.get(number), colours)
-            row.append(line((text[: cell - 1].ljust(cell), style)))
-        notes = {
-            machine.health.state: machine.health.state != "monitored",
-            "maintenance" if machine.maintenance else "closed": machine.closed,
-        }
-        row.append(", ".join(note for note, holds in notes.items() if holds), "yellow")
+            row.append(line((text[: cell_width - 1].ljust(cell_width), style)))
+        notes: list[str] = []
+        if node.health.state != "monitored":
+            notes.append(node.health.state)
+        if node.closed:
+            notes.append("maintenance" if node.maintenance else "tainted")
+        row.append(", ".join(notes), "yellow")
         row.rstrip()
         yield row
 
 
 def _cell(chip: Chip | None, colours: dict[str, str]) -> tuple[str, str]:
+    """Return the text and the style of a chip's cell."""
     if chip is None:
         return "", ""
     workload = chip.pods[0].workload if chip.pods else ""
-    if chip.state in SIGNS:
-        return SIGNS[chip.state][0] + workload, SIGNS[chip.state][1]
+    if chip.state in STATE_SYMBOLS:
+        return STATE_SYMBOLS[chip.state][0] + workload, STATE_SYMBOLS[chip.state][1]
     return (workload, colours[workload]) if workload else ("·", "dim")

@@ -1,4 +1,4 @@
-"""What `explain` shows."""
+"""The output of `explain`."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -12,42 +12,48 @@ from reconciler.report import json_output
 from reconciler.report.text import line
 from reconciler.state.ledger import FaultOccurrence
 
-_LINKS = ("report", "level", "policy", "decision", "outcome")
+_STEPS = ("report", "level", "policy", "decision", "outcome")
 
 
 def explanation_text(explanation: Explanation) -> Iterator[Text]:
+    """Yield the target's state, its faults, and the steps that led to each decision."""
     yield line((explanation.target, "bold"), f": {explanation.state}")
     if explanation.faults:
         yield Text()
-        yield from map(_episode_text, explanation.faults)
+        yield from map(_fault_text, explanation.faults)
     for chain in explanation.chains:
         yield Text()
-        yield line((chain.subject, "bold"), (f"  {'now' if chain.at is None else _clock(chain.at)}", "dim"))
-        yield from (line((f"  {link:10}", "dim"), getattr(chain, link)) for link in _LINKS)
+        yield line(
+            (chain.subject, "bold"), (f"  {'now' if chain.at is None else _local_time(chain.at)}", "dim")
+        )
+        yield from (line((f"  {step:10}", "dim"), getattr(chain, step)) for step in _STEPS)
 
 
 def explanation_json(explanation: Explanation) -> Json:
+    """Return the result of `explain` as JSON."""
     return {
         "version": json_output.VERSION,
         "target": explanation.target,
         "state": explanation.state,
-        "faults": [json_output.episode_json(each) for each in explanation.faults],
+        "faults": [json_output.fault_json(occurrence) for occurrence in explanation.faults],
         "chains": [chain._asdict() | {"at": json_output.timestamp(chain.at)} for chain in explanation.chains],
     }
 
 
-def _episode_text(episode: FaultOccurrence) -> Text:
-    fault = episode.fault
+def _fault_text(occurrence: FaultOccurrence) -> Text:
+    fault = occurrence.fault
     notes = [
-        "open"
-        if episode.ended_at is None
-        else f"lasted {format_duration(episode.ended_at - episode.began_at)}"
+        "still active"
+        if occurrence.ended_at is None
+        else f"lasted {format_duration(occurrence.ended_at - occurrence.began_at)}"
     ]
-    notes += ["not counted: maintenance or a boot"] if episode.counts_from is None else []
-    notes += [f"level by {fault.policy}"] if fault.policy else []
-    what = f"  {fault.chip or 'node'}: {fault}, by {fault.source}"
-    return line((_clock(episode.began_at), "dim"), what, (f" ({'; '.join(notes)})", "dim"))
+    if occurrence.counts_from is None:
+        notes.append("not counted, because the node was under maintenance or booting")
+    if fault.policy:
+        notes.append(f"level set by {fault.policy}")
+    description = f"  {fault.chip or 'node'}: {fault}, reported by {fault.source}"
+    return line((_local_time(occurrence.began_at), "dim"), description, (f" ({'; '.join(notes)})", "dim"))
 
 
-def _clock(seconds: float) -> str:
+def _local_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().strftime("%Y-%m-%d %H:%M:%S")

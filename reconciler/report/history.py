@@ -1,4 +1,4 @@
-"""What `history` and `rollback` show."""
+"""The output of `history` and `rollback`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from reconciler.targets.target import Target
 _STYLES = {"synced": "green", "partial": "yellow", "failed": "bold red", "unfinished": "yellow"}
 
 
-class History(NamedTuple):
+class ApplicationHistory(NamedTuple):
     """The syncs of one application to one target, oldest first."""
 
     application: str
@@ -25,48 +25,53 @@ class History(NamedTuple):
     syncs: Sequence[HistoryEntry]
 
 
-def history_text(histories: Sequence[History]) -> Iterator[Text]:
+def history_text(histories: Sequence[ApplicationHistory]) -> Iterator[Text]:
+    """Yield the syncs of each application, newest first."""
     if not histories:
         yield line("Nothing has been synced to this cluster.")
-    for name, target, syncs in histories:
-        yield line((name, "bold"), "" if target.name == KUBERNETES else f", in {target.title}")
-        for each in reversed(syncs):
-            revision = (each.revision or "tree")[:7] + ("+" if each.uncommitted and each.revision else "")
-            notes = [f"{number} {action}d" for action, number in each.changes.items()]
-            notes += ["drift"] if each.drift else []
-            notes += [f"rolled back from {each.pinned_over[:7]}"] if each.pinned_over else []
-            when = f"  {datetime.fromtimestamp(each.at, UTC):%Y-%m-%d %H:%M:%SZ}  "
+    for application, target, syncs in histories:
+        yield line((application, "bold"), "" if target.name == KUBERNETES else f", in {target.title}")
+        for sync in reversed(syncs):
+            revision = (sync.revision or "tree")[:7] + ("+" if sync.uncommitted and sync.revision else "")
+            notes = [f"{number} {action}d" for action, number in sync.changes.items()]
+            if sync.drift:
+                notes.append("drift")
+            if sync.pinned_over:
+                notes.append(f"rolled back from {sync.pinned_over[:7]}")
+            when = f"  {datetime.fromtimestamp(sync.at, UTC):%Y-%m-%d %H:%M:%SZ}  "
             yield line(
                 (when, "dim"),
                 f"{revision:9}",
-                (f"{each.result:11}", _STYLES[each.result]),
+                (f"{sync.result:11}", _STYLES[sync.result]),
                 ", ".join(notes) or "no changes",
             )
-            if each.message:
-                yield line("    ", (each.message, "italic"))
+            if sync.message:
+                yield line("    ", (sync.message, "italic"))
 
 
-def history_json(histories: Sequence[History]) -> Json:
+def history_json(histories: Sequence[ApplicationHistory]) -> Json:
+    """Return the syncs of all applications as one JSON list, newest first."""
     syncs = sorted(
         ((sync, history.application, history.target) for history in histories for sync in history.syncs),
-        key=lambda pair: -pair[0].at,
+        key=lambda entry: -entry[0].at,
     )
     return {
         "version": json_output.VERSION,
         "history": [
-            {"name": name, "at": json_output.timestamp(each.at), "pinnedOver": each.pinned_over}
+            {"name": application, "at": json_output.timestamp(sync.at), "pinnedOver": sync.pinned_over}
             | {"target": target.name}
-            | each.model_dump(include={"revision", "uncommitted", "result", "drift", "changes", "message"})
-            for each, name, target in syncs
+            | sync.model_dump(include={"revision", "uncommitted", "result", "drift", "changes", "message"})
+            for sync, application, target in syncs
         ],
     }
 
 
-def left_to_text(outcome: Outcome, loop: str) -> Iterator[Text]:
-    done = (
-        f"Pinned {outcome.revision[:7]} until the branch moves"
+def delegated_rollback_text(outcome: Outcome, leader: str) -> Iterator[Text]:
+    """Yield the result of a rollback that the running daemon `leader` syncs, instead of this command."""
+    pin = (
+        f"Pinned {outcome.revision[:7]} until the branch gets a new commit"
         if outcome.revision
         else "No revision is pinned"
     )
-    yield line(f"{done}. The loop {loop} syncs it; see: reconciler status")
+    yield line(f"{pin}. `reconciler run` ({leader}) performs the sync; to follow it, run: reconciler status")
     yield from health_text(outcome.health or ())

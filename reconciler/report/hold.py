@@ -1,4 +1,4 @@
-"""What `hold` and `release` say."""
+"""The output of `hold` and `release`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,61 +16,81 @@ from reconciler.state.ledger import Fault, Isolation, IsolationMethod
 
 
 @dataclass(frozen=True)
-class ChipOrder:
-    """A chip as a hold or a release has left it."""
+class HoldResult:
+    """The state of a chip after `hold` or `release`."""
 
-    machine: FleetNode
+    node: FleetNode
     chip: Chip
-    lifted: Sequence[str]
-    looping: bool
+    lifted: Sequence[str]  # the causes of the isolations that a release ended
+    daemon_running: bool
     findings: Sequence[Finding]
 
     @property
     def isolations(self) -> list[tuple[Isolation, IsolationMethod]]:
-        return [each for each in self.machine.isolations if each[0].chip in ("", self.chip.name)]
-
-    @property
-    def standing_faults(self) -> list[Fault]:
-        """The plugin shows its latch for a moment after it is lifted."""
+        """The isolations of this chip or of its whole node, each with the method that enforces it."""
         return [
-            each
-            for each in self.chip.faults
-            if each.effect == "unhealthy" and each.level != MANUALLY_SEPARATE
+            (isolation, method)
+            for isolation, method in self.node.isolations
+            if isolation.chip in ("", self.chip.name)
         ]
 
     @property
-    def place(self) -> str:
-        return f"{self.machine.name} {self.chip.name}"
+    def remaining_faults(self) -> list[Fault]:
+        """The faults that keep the chip unhealthy.
+
+        ManuallySeparateNPU is left out, because the device plugin still reports it for a moment after a
+        release.
+        """
+        return [
+            fault
+            for fault in self.chip.faults
+            if fault.effect == "unhealthy" and fault.level != MANUALLY_SEPARATE
+        ]
+
+    @property
+    def location(self) -> str:
+        return f"{self.node.name} {self.chip.name}"
 
 
-def hold_text(order: ChipOrder) -> Iterator[Text]:
-    yield from (isolation_text(*each) for each in order.isolations)
-    for tenant in order.chip.pods:
-        when = "The loop moves it" if order.looping else "No loop is running: `reconciler sync` moves it"
-        name = f"{tenant.pod.namespace}/{tenant.pod.name}"
+def hold_text(result: HoldResult) -> Iterator[Text]:
+    """Yield how the chip is isolated, and what will happen to the pods that use it."""
+    yield from (isolation_text(*pair) for pair in result.isolations)
+    for user in result.chip.pods:
+        pod = f"{user.pod.namespace}/{user.pod.name}"
+        if result.daemon_running:
+            how = "`reconciler run` will move the pod"
+        else:
+            how = "`reconciler run` is not running, so run `reconciler sync` to move the pod"
         yield line(
-            f"Pod {name} holds the chip. {when} if it may, once there is room; see: reconciler explain {name}"
+            f"Pod {pod} uses the chip. {how}. The pod moves only if its policy allows that and enough "
+            f"healthy chips are free; for details, run: reconciler explain {pod}"
         )
 
 
-def release_text(order: ChipOrder) -> Iterator[Text]:
-    if order.lifted:
-        yield line(("Released ", "bold green"), f"{order.place} from: {', '.join(order.lifted)}.")
+def release_text(result: HoldResult) -> Iterator[Text]:
+    """Yield what was released, and what still keeps the chip out of service."""
+    if result.lifted:
+        yield line(("Released ", "bold green"), f"{result.location} from: {', '.join(result.lifted)}.")
     else:
-        yield line(f"Nothing that a release lifts was holding {order.place}.")
-    for isolation, _ in order.isolations:
-        fix = f"remove the hold from {isolation.policy}" if isolation.cause == "policy" else isolation.reason
-        yield line(("It stays isolated: ", "yellow"), fix)
-    for fault in order.standing_faults:
-        yield line(("It stays out of use: ", "yellow"), f"{fault.source} still reports {fault}")
+        yield line(
+            f"Nothing to release: {result.location} has no isolation that `reconciler release` can end."
+        )
+    for isolation, _ in result.isolations:
+        advice = (
+            f"remove the hold from {isolation.policy}" if isolation.cause == "policy" else isolation.reason
+        )
+        yield line(("The chip is still isolated: ", "yellow"), advice)
+    for fault in result.remaining_faults:
+        yield line(("The chip is still out of service: ", "yellow"), f"{fault.source} still reports {fault}")
 
 
-def order_json(order: ChipOrder) -> Json:
+def hold_result_json(result: HoldResult) -> Json:
+    """Return the result of `hold` or `release` as JSON."""
     return {
         "version": json_output.VERSION,
-        "node": order.machine.name,
-        "chip": chip_json(order.chip),
-        "lifted": order.lifted,
-        "isolations": [json_output.isolation_json(*each) for each in order.isolations],
-        "findings": [json_output.finding_json(each) for each in order.findings],
+        "node": result.node.name,
+        "chip": chip_json(result.chip),
+        "lifted": result.lifted,
+        "isolations": [json_output.isolation_json(*pair) for pair in result.isolations],
+        "findings": [json_output.finding_json(finding) for finding in result.findings],
     }

@@ -1,4 +1,4 @@
-"""The JSON that the commands print. Fields may be added to it, and never renamed or removed."""
+"""The JSON output of the commands. It is a public interface: add fields, but never rename or remove one."""
 
 import json
 from datetime import UTC, datetime
@@ -15,10 +15,12 @@ VERSION = 1
 
 
 def dumps(value: Json) -> str:
+    """Return a value as indented JSON text."""
     return json.dumps(value, indent=2)
 
 
 def outcome_json(outcome: Outcome) -> Json:
+    """Return the result of `sync`, `rollback` or `validate`, or of a failed command, as JSON."""
     return {
         "version": VERSION,
         "revision": outcome.revision,
@@ -26,19 +28,20 @@ def outcome_json(outcome: Outcome) -> Json:
         "pinnedOver": outcome.pinned_over,
         "changes": [_change(change) for change in outcome.changes],
         "hooks": [_change(hook) | {"phase": hook.hook} for hook in outcome.hooks],
-        "healthy": None if outcome.health is None else all(each.health.is_ok for each in outcome.health),
-        "health": [checkup_json(each) for each in outcome.health or ()],
+        "healthy": None if outcome.health is None else all(item.health.is_ok for item in outcome.health),
+        "health": [health_json(item) for item in outcome.health or ()],
         "moves": [move_json(move) for move in outcome.moves],
-        "isolations": [isolation_json(*each) for each in outcome.isolations],
+        "isolations": [isolation_json(*pair) for pair in outcome.isolations],
         "findings": [finding_json(finding) for finding in outcome.findings],
     }
 
 
 def plan_json(outcome: Outcome, verdict: str) -> Json:
+    """Return the result of `plan` as JSON: the fields of a sync, and the analysis of its effects."""
     review = outcome.review or Review(offline=False)
     impacts = [
-        key_json(each.key) | {name: value for name, value in each._asdict().items() if name != "key"}
-        for each in review.impacts
+        key_json(impact.key) | {name: value for name, value in impact._asdict().items() if name != "key"}
+        for impact in review.impacts
     ]
     return outcome_json(outcome) | {
         "verdict": verdict,
@@ -49,7 +52,7 @@ def plan_json(outcome: Outcome, verdict: str) -> Json:
         "impact": impacts,
         "fit": _fit(review.fit) if review.fit else None,
         "headroom": _headroom(review.headroom) if review.headroom else None,
-        "policyPreview": _consequences(review.policy_preview) if review.policy_preview else None,
+        "policyPreview": _policy_preview(review.policy_preview) if review.policy_preview else None,
     }
 
 
@@ -58,22 +61,22 @@ def _fit(fit: Fit) -> Json:
         "fits": fit.answer,
         "pools": [
             {
-                "pool": each.pool or None,
-                "resource": each.resource,
-                "before": each.before._asdict(),
-                "after": each.after._asdict(),
+                "pool": usage.pool or None,
+                "resource": usage.resource,
+                "before": usage.before._asdict(),
+                "after": usage.after._asdict(),
             }
-            for each in fit.pools
+            for usage in fit.pools
         ],
         "problems": [
             {
-                "problem": each.kind,
-                **key_json(each.key),
-                "certain": each.certain,
-                "message": each.message,
-                "source": _location(each.source),
+                "problem": problem.kind,
+                **key_json(problem.key),
+                "certain": problem.certain,
+                "message": problem.message,
+                "source": _location(problem.source),
             }
-            for each in fit.problems
+            for problem in fit.problems
         ],
     }
 
@@ -81,24 +84,24 @@ def _fit(fit: Fit) -> Json:
 def _headroom(headroom: Headroom) -> Json:
     losses = [
         {
-            "of": [{"node": node, "chip": chip or None} for node, chip in each.locations],
-            "certain": each.certain,
-            "strands": list(map(key_json, each.workloads_at_risk)),
+            "of": [{"node": node, "chip": chip or None} for node, chip in scenario.locations],
+            "certain": scenario.certain,
+            "strands": list(map(key_json, scenario.workloads_at_risk)),
         }
-        for each in headroom.scenarios
+        for scenario in headroom.scenarios
     ]
     return {"chip": headroom.chip, "node": headroom.node, "losses": losses}
 
 
-def _consequences(found: PolicyPreview) -> Json:
-    def isolation(each: Isolation) -> Json:
-        return each.model_dump(include={"node", "cause", "reason"}) | {"chip": each.chip or None}
+def _policy_preview(preview: PolicyPreview) -> Json:
+    def summary(isolation: Isolation) -> Json:
+        return isolation.model_dump(include={"node", "cause", "reason"}) | {"chip": isolation.chip or None}
 
     return {
-        "moves": list(map(move_json, found.moves)),
-        "spared": list(map(move_json, found.cancelled_moves)),
-        "isolations": list(map(isolation, found.isolations)),
-        "released": list(map(isolation, found.released)),
+        "moves": list(map(move_json, preview.moves)),
+        "spared": list(map(move_json, preview.cancelled_moves)),
+        "isolations": list(map(summary, preview.isolations)),
+        "released": list(map(summary, preview.released)),
     }
 
 
@@ -106,12 +109,12 @@ def key_json(key: Key) -> Json:
     return {"kind": key.kind, "namespace": key.namespace or None, "name": key.name}
 
 
-def checkup_json(checkup: ObjectHealth) -> Json:
-    return {"apiVersion": checkup.api_version, **key_json(checkup.key), **checkup.health._asdict()}
+def health_json(item: ObjectHealth) -> Json:
+    return {"apiVersion": item.api_version, **key_json(item.key), **item.health._asdict()}
 
 
 def move_json(move: Move) -> Json:
-    shown = {
+    fields = {
         "namespace",
         "workload",
         "pod",
@@ -132,30 +135,30 @@ def move_json(move: Move) -> Json:
         "goneAt": move.gone_at,
         "doneAt": move.done_at,
     }
-    return move.model_dump(mode="json", include=shown) | {name: timestamp(at) for name, at in times.items()}
+    return move.model_dump(mode="json", include=fields) | {name: timestamp(at) for name, at in times.items()}
 
 
-def isolation_json(isolation: Isolation, means: IsolationMethod) -> Json:
-    shown = isolation.model_dump(include={"node", "cause", "reason"})
-    return shown | {
+def isolation_json(isolation: Isolation, method: IsolationMethod) -> Json:
+    fields = isolation.model_dump(include={"node", "cause", "reason"})
+    return fields | {
         "chip": isolation.chip or None,
         "policy": isolation.policy,
-        "by": means,
+        "by": method,
         "since": timestamp(isolation.since),
     }
 
 
-def episode_json(episode: FaultOccurrence) -> Json:
-    fault = episode.fault
-    times = {"raisedAt": fault.raised_at, "beganAt": episode.began_at, "endedAt": episode.ended_at}
+def fault_json(occurrence: FaultOccurrence) -> Json:
+    fault = occurrence.fault
+    times = {"raisedAt": fault.raised_at, "beganAt": occurrence.began_at, "endedAt": occurrence.ended_at}
     return {
-        "node": episode.node,
+        "node": occurrence.node,
         "chip": fault.chip or None,
         "source": fault.source,
         "effect": fault.effect,
         "level": fault.level or None,
         "code": fault.code or None,
-        "counted": episode.counts_from is not None,
+        "counted": occurrence.counts_from is not None,
         **{name: timestamp(at) for name, at in times.items()},
     }
 
@@ -174,6 +177,7 @@ def finding_json(finding: Finding) -> Json:
 
 
 def timestamp(seconds: float | None) -> str | None:
+    """Format a Unix time as RFC 3339 in UTC, with milliseconds."""
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
@@ -195,8 +199,8 @@ def _change(change: Change) -> Json:
 
 def _field(field: FieldChange) -> Json:
     flags = [
-        {"name": each.name, "from": each.before, "to": each.after, "source": _location(each.source)}
-        for each in field.flags
+        {"name": flag.name, "from": flag.before, "to": flag.after, "source": _location(flag.source)}
+        for flag in field.flags
     ]
     return {
         "path": field.path,

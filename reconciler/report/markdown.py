@@ -1,4 +1,7 @@
-"""A plan as Markdown. Whatever comes from a manifest or a cluster stands in a fence or a code span."""
+"""Formats a plan as Markdown, for a pull request comment.
+
+All text from a manifest or a cluster is put in a code fence or a code span, so that it cannot add markup.
+"""
 
 import re
 import textwrap
@@ -7,47 +10,65 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from reconciler.report import yaml_output
-from reconciler.report.plan import Section, sections, verdict
+from reconciler.report.plan import Section, plan_sections, verdict
 from reconciler.report.text import line
 from reconciler.targets.outcome import Outcome
 
-LIMIT = 65_000  # bytes. GitHub takes 65,536 characters, and a marker goes in front
+# GitHub accepts 65,536 characters in a comment, and our comment starts with a marker.
+MAX_COMMENT_BYTES = 65_000
 
-_LONGEST_ROW, _MOST_ROWS, _MOST_POOLS, _WIDTH = 300, 60, 40, 110
-_FIRST_SHARE = 3000  # of each section, so that a mass deletion does not push out the fit
-_OVERHEAD = 250  # a section's title, fence and note of what is left out
+_MAX_LINE_LENGTH = 300
+_MAX_LINES_PER_BLOCK = 60
+_MAX_POOLS = 40
+_WRAP_WIDTH = 110
+# Each section gets this much before any section gets more, so that a mass deletion cannot hide the fit.
+_INITIAL_SECTION_BYTES = 3000
+_SECTION_OVERHEAD_BYTES = 250  # for the title, the fence and the note about omitted items
 
 
-def markdown(outcome: Outcome, limit: int = LIMIT) -> str:
-    head, found = f"**{verdict(outcome)}**\n", [*sections(outcome), *_new_objects(outcome, limit)]
-    blocks = [[_block(block, wrap=section.is_prose) for block in section.blocks] for section in found]
-    tables = [_table(section.table) for section in found]
-    fences = ["`" * max(3, *(_longest_run(each) + 1 for each in ("", *texts))) for texts in blocks]
-    room = (
-        limit
-        - _size(head)
-        - sum(_OVERHEAD + _size(table) + 2 * len(fence) for table, fence in zip(tables, fences, strict=True))
+def markdown(outcome: Outcome, limit: int = MAX_COMMENT_BYTES) -> str:
+    """Return the plan as Markdown of at most `limit` bytes. Blocks that do not fit are omitted whole."""
+    heading = f"**{verdict(outcome)}**\n"
+    sections = [*plan_sections(outcome), *_new_objects(outcome, limit)]
+    blocks = [[_block(block, wrap=section.is_prose) for block in section.blocks] for section in sections]
+    tables = [_table(section.table) for section in sections]
+    fences = [_fence_for(texts) for texts in blocks]
+    overhead = sum(
+        _SECTION_OVERHEAD_BYTES + _size(table) + 2 * len(fence)
+        for table, fence in zip(tables, fences, strict=True)
     )
-    shown = [0] * len(found)
-    for share in (_FIRST_SHARE, limit):
-        for index in sorted(range(len(found)), key=lambda index: -found[index].rank):
-            left = min(share, room)
-            while shown[index] < len(blocks[index]) and (size := _size(blocks[index][shown[index]])) <= left:
-                left, room, shown[index] = left - size, room - size, shown[index] + 1
-    parts = [head]
-    for section, texts, table, fence, number in zip(found, blocks, tables, fences, shown, strict=True):
+    counts = _count_fitting_blocks(sections, blocks, limit - _size(heading) - overhead)
+    parts = [heading]
+    for section, texts, table, fence, shown in zip(sections, blocks, tables, fences, counts, strict=True):
         parts += [f"#### {section.title}\n", table]
-        parts += (
-            [f"{fence}{'text' if section.is_prose else section.language}\n{''.join(texts[:number])}{fence}\n"]
-            if number
-            else []
-        )
-        parts += [_left_out(section, len(texts) - number)] if number < len(texts) else []
+        if shown:
+            language = "text" if section.is_prose else section.language
+            parts.append(f"{fence}{language}\n{''.join(texts[:shown])}{fence}\n")
+        if shown < len(texts):
+            parts.append(_omission_note(section, len(texts) - shown))
     return "\n".join(filter(None, parts))
 
 
+def _count_fitting_blocks(
+    sections: Sequence[Section], blocks: Sequence[Sequence[str]], free_bytes: int
+) -> list[int]:
+    """Return how many blocks of each section fit. Sections with a higher priority get the space first."""
+    counts = [0] * len(sections)
+    by_priority = sorted(range(len(sections)), key=lambda index: -sections[index].priority)
+    for share in (_INITIAL_SECTION_BYTES, free_bytes):
+        for index in by_priority:
+            budget = min(share, free_bytes)
+            for size in map(_size, blocks[index][counts[index] :]):
+                if size > budget:
+                    break
+                budget -= size
+                free_bytes -= size
+                counts[index] += 1
+    return counts
+
+
 def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
-    """A reviewer has no `render` at hand."""
+    """Return the section with the YAML of created objects, so that reviewers need not run `render`."""
     bodies = outcome.review.created.values() if outcome.review else ()
     blocks: list[list[Text]] = []
     size = 0
@@ -56,47 +77,54 @@ def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
         rows = ("---", *yaml_output.dump_lines(body)) if size <= limit else ()
         blocks.append([line(row) for row in rows])
         size += _size(_block(blocks[-1], wrap=False))
-    return [Section("What the new objects hold", blocks, language="yaml", rank=-1)] if blocks else []
+    return [Section("Content of new objects", blocks, language="yaml", priority=-1)] if blocks else []
 
 
-def _left_out(section: Section, number: int) -> str:
+def _omission_note(section: Section, omitted: int) -> str:
     return (
-        f"*{number} of these {len(section.blocks)} are left out for length. The command line has them all.*\n"
+        f"*{omitted} of these {len(section.blocks)} are left out because the report is too long. "
+        "To see all of them, run `reconciler plan`.*\n"
     )
 
 
 def _block(rows: Sequence[Text], *, wrap: bool) -> str:
-    lines = [each for row in rows for each in row.plain.split("\n")]
+    """Return one block as plain text for a code fence, with its length and its width limited."""
+    lines = [text for row in rows for text in row.plain.split("\n")]
     if wrap:
         lines = [
             part
-            for each in lines
-            for part in textwrap.wrap(each, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+            for text in lines
+            for part in textwrap.wrap(text, _WRAP_WIDTH, subsequent_indent="    ", break_on_hyphens=False)
         ]
     kept = [
-        each if len(each) <= _LONGEST_ROW else f"{each[:_LONGEST_ROW]}… (cut)" for each in lines[:_MOST_ROWS]
+        text if len(text) <= _MAX_LINE_LENGTH else f"{text[:_MAX_LINE_LENGTH]}… (truncated)"
+        for text in lines[:_MAX_LINES_PER_BLOCK]
     ]
-    kept += [f"    … and {len(lines) - _MOST_ROWS} more lines"] if len(lines) > _MOST_ROWS else []
-    # A forge that reads fences less carefully than CommonMark must find no command at the start of a line.
-    return "".join(f" {each}\n" if each.startswith(("/", "`")) else f"{each}\n" for each in kept)
+    if len(lines) > _MAX_LINES_PER_BLOCK:
+        kept.append(f"    … and {len(lines) - _MAX_LINES_PER_BLOCK} more lines")
+    # A forge that does not parse fences as CommonMark does could run a line such as /merge as a command.
+    return "".join(f" {text}\n" if text.startswith(("/", "`")) else f"{text}\n" for text in kept)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
+    """Return the table of pools. Its first two columns come from users, so they are sanitized."""
     if not rows:
         return ""
-    cells = [
-        [*(f"`{re.sub(r'[^-.()A-Za-z0-9_]', '?', each)[:63]}`" for each in row[:2]), *row[2:]]
-        for row in rows[1 : _MOST_POOLS + 1]
+    header, *pools = rows
+    body = [
+        [*(f"`{re.sub(r'[^-.()A-Za-z0-9_]', '?', cell)[:63]}`" for cell in row[:2]), *row[2:]]
+        for row in pools[:_MAX_POOLS]
     ]
-    lines = [rows[0], ["---", "---", "--:", "--:"], *cells]
-    more = (
-        f"\n*{len(rows) - 1 - _MOST_POOLS} more pools are left out.*\n" if len(rows) - 1 > _MOST_POOLS else ""
-    )
-    return "".join(f"| {' | '.join(each)} |\n" for each in lines) + more
+    table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---", "---", "--:", "--:"], *body])
+    if len(pools) > _MAX_POOLS:
+        table += f"\n*{len(pools) - _MAX_POOLS} more pools are left out.*\n"
+    return table
 
 
-def _longest_run(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
+def _fence_for(texts: Sequence[str]) -> str:
+    """Return a code fence that is longer than any sequence of backticks in the texts."""
+    longest = max((len(run) for text in texts for run in re.findall("`+", text)), default=0)
+    return "`" * max(3, longest + 1)
 
 
 def _size(text: str) -> int:

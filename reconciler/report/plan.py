@@ -1,28 +1,39 @@
-"""A plan as a verdict and sections. The terminal and the pull request's comment both show these."""
+"""Builds the report of a plan: a one-line verdict, and sections. The terminal and Markdown both use it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from reconciler.capacity.results import Fit, Headroom, Impact, PolicyPreview, Review
+from reconciler.capacity.results import FailureScenario, Fit, Headroom, Impact, PolicyPreview, Review
 from reconciler.core.changes import Change
-from reconciler.core.findings import errors_in
+from reconciler.core.findings import Finding, errors_in
 from reconciler.core.wording import count, join_with_and
 from reconciler.desired.model import revision_name
 from reconciler.remediation.events import describe_move
 from reconciler.report.changes import change_blocks, hook_text, values_text
-from reconciler.report.sync import tally
-from reconciler.report.text import finding_text, isolation_text, line, move_text, table
-from reconciler.scheduling.answer import Answer
+from reconciler.report.sync import change_summary, fault_handling_text
+from reconciler.report.text import finding_text, line, table
 from reconciler.targets.outcome import Outcome
 
-SHOWN_AS_SECTIONS = ("fit", "headroom")  # rules
+# The findings of these rules have their own sections, so they are not repeated as warnings.
+_RULES_WITH_OWN_SECTION = ("fit", "headroom")
 
-_FITS = {"yes": "fits", "maybe": "may not fit", "no": "does not fit"}
-_SURVIVES = {"yes": "survives", "maybe": "may not survive", "no": "does not survive"}
-_NAMED = 4
-_NO_VERDICT = (
+_FIT_TITLES = {"yes": "fits", "maybe": "uncertain", "no": "does not fit"}
+_FIT_PHRASES = {"yes": "fits", "maybe": "fit is uncertain", "no": "does not fit"}
+_OFFLINE_FIT_PHRASES = {
+    "yes": "fits the pools",
+    "maybe": "fit in the pools is uncertain",
+    "no": "does not fit the pools",
+}
+_HEADROOM_PHRASES = {
+    "yes": "survives any single {} failure",
+    "maybe": "may not survive a {} failure",
+    "no": "does not survive a {} failure",
+}
+_MAX_NAMES = 4
+# Errors of these rules mean that planning itself failed. They do not show that the revision is wrong.
+_PLANNING_FAILURE_RULES = (
     "kubeconfig",
     "unreachable",
     "denied",
@@ -39,37 +50,41 @@ _NO_VERDICT = (
 
 @dataclass
 class Section:
+    """One titled part of a plan's report."""
+
     title: str
-    blocks: Sequence[Sequence[Text]]  # a report that is too long is cut between these
+    blocks: Sequence[Sequence[Text]]  # a report that is too long omits whole blocks
     table: Sequence[Sequence[str]] = field(default_factory=list)
     is_prose: bool = False
     is_findings: bool = False
-    language: str = "diff"
-    rank: int = 0  # where there is no room for all, the highest go first
+    language: str = "diff"  # of the Markdown code fence
+    priority: int = 0  # in a report that is too long, sections with a higher priority get the space first
 
 
 def verdict(outcome: Outcome) -> str:
-    """Our own words and numbers alone."""
-    review, revision = outcome.review, revision_name(outcome.revision, outcome.uncommitted)
-    against = f" against {review.base[:7]}" if review and review.offline and review.base else ""
+    """Return the plan's one-line summary. It quotes no manifest, so it is safe outside a code fence."""
+    review = outcome.review or Review(offline=False)
+    revision = revision_name(outcome.revision, outcome.uncommitted)
+    against = f" against {review.base[:7]}" if review.offline and review.base else ""
     if errors := errors_in(outcome.findings):
-        if all(each.rule in _NO_VERDICT for each in errors):
-            return f"The plan of {revision} could not be made. That says nothing of the revision."
+        if all(error.rule in _PLANNING_FAILURE_RULES for error in errors):
+            return f"Could not plan {revision}. This does not mean that the revision is invalid."
         return f"Plan of {revision}{against}: {count(len(errors), 'error')}, so nothing would be applied."
-    drifts = sum(each.drift for each in outcome.changes)
-    parts = [
-        tally(outcome, applied=False)
-        + (f" ({'all' if drifts == len(outcome.changes) else drifts} due already)" if drifts else "")
-    ]
-    parts += [f"{count(len(review.settings), 'setting')} to change"] if review and review.settings else []
+    summary = change_summary(outcome, applied=False)
+    if drifted := sum(change.drift for change in outcome.changes):
+        summary += f" ({'all' if drifted == len(outcome.changes) else drifted} from existing drift)"
+    parts = [summary]
+    if review.settings:
+        parts.append(f"{count(len(review.settings), 'setting')} to change")
     parts += _service_effects(outcome.changes)
     for effect in ("restarts", "stops"):
-        if pods := sum(each.pods for each in review.impacts if each.effect == effect) if review else 0:
+        if pods := sum(impact.pods for impact in review.impacts if impact.effect == effect):
             parts.append(f"{count(pods, 'pod')} {effect if pods == 1 else effect.removesuffix('s')}")
-    if review and review.fit:
-        parts.append(_FITS[review.fit.answer] + (" the pools" if review.offline else ""))
-    if review and review.headroom:
-        parts.append(_survival(review.headroom))
+    if review.fit:
+        phrases = _OFFLINE_FIT_PHRASES if review.offline else _FIT_PHRASES
+        parts.append(phrases[review.fit.answer])
+    if review.headroom:
+        parts.append(_headroom_summary(review.headroom))
     return f"Plan of {revision}{against}: {'; '.join(parts)}."
 
 
@@ -83,194 +98,154 @@ def _service_effects(changes: Sequence[Change]) -> Iterator[str]:
             yield f"{service} is reconfigured"
 
 
-def sections(outcome: Outcome) -> list[Section]:
-    def is_grave(change: Change) -> bool:
-        return change.action in ("delete", "recreate")
-
+def plan_sections(outcome: Outcome) -> list[Section]:
+    """Return the report's sections that are not empty, in the order in which they are shown."""
     review = outcome.review or Review(offline=False)
-    others = [each for each in outcome.changes if not is_grave(each)]
-    warnings = (
-        each for each in outcome.findings if each.severity != "error" and each.rule not in SHOWN_AS_SECTIONS
-    )
-    remedies = [*(isolation_text(*each) for each in outcome.isolations), *map(move_text, outcome.moves)]
-    found = [
-        Section(
-            "Errors",
-            [[finding_text(each)] for each in errors_in(outcome.findings)],
-            is_prose=True,
-            is_findings=True,
-            rank=4,
-        ),
-        Section(
-            "Deleted or made again",
-            change_blocks([each for each in outcome.changes if is_grave(each)]),
-            rank=3,
-        ),
-        Section(
-            "Changes",
-            [
-                *change_blocks([each for each in others if not each.drift]),
-                *([hook_text(each)] for each in outcome.hooks),
-            ],
-            rank=1,
-        ),
-        Section(
-            "Settings",
-            [[line(f"~ {path}: ", values_text(*values))] for path, *values in review.settings],
-            rank=3,
-        ),
-        Section("Due already, without this revision", change_blocks([each for each in others if each.drift])),
-        Section(
-            "Impact",
-            [
-                [_impact_text(each)]
-                for each in sorted(review.impacts, key=lambda each: each.effect == "starts")
-            ],
-            rank=2,
-        ),
-        *([_fit(review.fit, offline=review.offline)] if review.fit else []),
-        *([_headroom(review.headroom)] if review.headroom else []),
-        *([_consequences(review.policy_preview, offline=review.offline)] if review.policy_preview else []),
-        Section("Fault handling", [[each] for each in remedies], rank=1),
-        Section(
-            "Warnings", [[finding_text(each)] for each in warnings], is_prose=True, is_findings=True, rank=2
-        ),
+    destructive = [change for change in outcome.changes if _is_destructive(change)]
+    others = [change for change in outcome.changes if not _is_destructive(change)]
+    changes = change_blocks([change for change in others if not change.drift])
+    drift = change_blocks([change for change in others if change.drift])
+    hooks = [[hook_text(hook)] for hook in outcome.hooks]
+    settings = [[line(f"~ {path}: ", values_text(*values))] for path, *values in review.settings]
+    impacts = sorted(review.impacts, key=lambda impact: impact.effect == "starts")
+    sections = [
+        _findings_section("Errors", errors_in(outcome.findings), priority=4),
+        Section("Deleted or recreated", change_blocks(destructive), priority=3),
+        Section("Changes", changes + hooks, priority=1),
+        Section("Settings", settings, priority=3),
+        Section("Existing drift (not caused by this revision)", drift),
+        Section("Impact", [[_impact_text(impact)] for impact in impacts], priority=2),
     ]
-    return [each for each in found if each.blocks or each.table]
+    if review.fit:
+        sections.append(_fit_section(review.fit, offline=review.offline))
+    if review.headroom:
+        sections.append(_headroom_section(review.headroom))
+    if review.policy_preview:
+        sections.append(_policy_section(review.policy_preview, offline=review.offline))
+    sections.append(Section("Fault handling", [[row] for row in fault_handling_text(outcome)], priority=1))
+    sections.append(_findings_section("Warnings", plan_warnings(outcome), priority=2))
+    return [section for section in sections if section.blocks or section.table]
+
+
+def plan_warnings(outcome: Outcome) -> list[Finding]:
+    """Return the warnings that no other section of the report shows."""
+    return [
+        finding
+        for finding in outcome.findings
+        if finding.severity != "error" and finding.rule not in _RULES_WITH_OWN_SECTION
+    ]
 
 
 def review_text(outcome: Outcome) -> Iterator[Text]:
-    """All that follows the verdict, but for the findings: those go to standard error."""
-    for section in (each for each in sections(outcome) if not each.is_findings):
+    """Yield the sections for a terminal, except errors and warnings, which go to standard error."""
+    for section in plan_sections(outcome):
+        if section.is_findings:
+            continue
         yield from (Text(), line((section.title, "bold")))
         yield from table(section.table)
         yield from (row for block in section.blocks for row in block)
 
 
-def _survival(headroom: Headroom) -> str:
-    if headroom.chip == headroom.node:
-        return _survives(headroom.node, "chip or node")
-    return ", ".join(
-        _survives(answer, what) for answer, what in ((headroom.chip, "chip"), (headroom.node, "node"))
-    )
+def _is_destructive(change: Change) -> bool:
+    return change.action in ("delete", "recreate")
 
 
-def _survives(answer: Answer, what: str) -> str:
-    return f"{_SURVIVES[answer]} {'any one' if answer == 'yes' else 'the loss of a'} {what}"
+def _findings_section(title: str, findings: Sequence[Finding], *, priority: int) -> Section:
+    blocks = [[finding_text(finding)] for finding in findings]
+    return Section(title, blocks, is_prose=True, is_findings=True, priority=priority)
 
 
 def _impact_text(impact: Impact) -> Text:
-    size = [count(impact.pods, "pod"), *([count(impact.chips, "chip")] if impact.chips else [])]
-    where = f", on {count(impact.nodes, 'node')}" if impact.nodes else ""
-    effect = "rolls" if impact.component and impact.effect == "restarts" else impact.effect
+    size = count(impact.pods, "pod")
+    if impact.chips:
+        size += f" and {count(impact.chips, 'chip')}"
+    if impact.nodes:
+        size += f", on {count(impact.nodes, 'node')}"
     return line(
-        (f"{effect:9}", "green" if effect == "starts" else "yellow"),
-        f"{impact.key}: {join_with_and(size)}{where}",
-        ("  (due already)" * impact.drift, "dim"),
+        (f"{impact.effect:9}", "green" if impact.effect == "starts" else "yellow"),
+        f"{impact.key}: {size}",
+        " (rolling update)" if impact.component and impact.effect == "restarts" else "",
+        ("  (existing drift)" if impact.drift else "", "dim"),
     )
 
 
-def _fit(fit: Fit, *, offline: bool) -> Section:
-    def change(before: int, after: int) -> str:
+def _fit_section(fit: Fit, *, offline: bool) -> Section:
+    def before_and_after(before: int, after: int) -> str:
         return str(after) if before == after else f"{before} → {after}"
 
     rows = [
         [
-            each.pool or "(none)",
-            each.resource.rpartition("/")[2],
-            change(each.before.wanted, each.after.wanted),
-            change(each.before.healthy, each.after.healthy),
+            usage.pool or "(none)",
+            usage.resource.rpartition("/")[2],
+            before_and_after(usage.before.wanted, usage.after.wanted),
+            before_and_after(usage.before.healthy, usage.after.healthy),
         ]
-        for each in fit.pools
+        for usage in fit.pools
     ]
-    blocks = [
-        [
-            line(
-                (each.message, "red" if each.certain else "yellow"),
-                (f"  {each.source}" if each.source else "", "dim"),
-            )
-        ]
-        for each in fit.problems
-    ]
-    if offline:
-        blocks.append(
-            [
-                line(
-                    (
-                        "By the NodePools alone: every chip is taken to be healthy, "
-                        "and free of other people's pods.",
-                        "dim",
-                    )
-                )
-            ]
-        )
-    return Section(
-        f"Fit: {_FITS[fit.answer]}",
-        blocks,
-        [["pool", "chip", "wanted", "healthy"], *rows] if rows else [],
-        is_prose=True,
-        rank=2,
-    )
-
-
-def _headroom(headroom: Headroom) -> Section:
     blocks = []
-    for loss in headroom.scenarios:
-        places, number = (
-            _some(loss.names),
-            count(len(loss.locations), "node" if loss.is_node_failure else "chip"),
-        )
-        lost = " or ".join(loss.names) if len(loss.locations) < 3 else f"any of {number} ({places})"
-        effect = (
-            "may strand"
-            if not loss.certain
-            else "strands"
-            if len(loss.workloads_at_risk) == 1
-            else "strands some of"
-        )
-        blocks.append(
-            [
-                line(
-                    (
-                        f"The loss of {lost} {effect} {_some(list(map(str, loss.workloads_at_risk)))}",
-                        "red" if loss.certain else "yellow",
-                    )
-                )
-            ]
-        )
-    sure = headroom.node == headroom.chip == "yes"
-    told = (
-        "Every reschedulable replica would find another place."
-        if sure
-        else "It cannot be told until everything is known to fit."
-    )
-    return Section(f"Headroom: {_survival(headroom)}", blocks or [[line(told)]], is_prose=True, rank=2)
-
-
-def _consequences(found: PolicyPreview, *, offline: bool) -> Section:
-    rows = [
-        *(line(("isolates ", "yellow"), f"{each.location}: {each.reason}") for each in found.isolations),
-        *(line(("releases ", "green"), each.location) for each in found.released),
-        *(
-            line(
-                ("blocks   " if each.state == "blocked" else "moves    ", "yellow"),
-                describe_move(each),
-                (f": {each.reason}" if each.state != "planned" else "", "dim"),
-            )
-            for each in found.moves
-        ),
-        *(line(("spares   ", "green"), describe_move(each)) for each in found.cancelled_moves),
-    ]
+    for problem in fit.problems:
+        source = f"  {problem.source}" if problem.source else ""
+        blocks.append([line((problem.message, "red" if problem.certain else "yellow"), (source, "dim"))])
     if offline:
-        rows.append(line(("With no cluster, only holds can be seen: no faults, and no pods to move.", "dim")))
-    return Section(
-        "The changed policies, at once",
-        [[each] for each in rows or [line("No pod is moved, and no chip isolated or released.")]],
-        rank=2,
-    )
+        note = "Based on the NodePools only. Assumes that all chips are healthy and no other pods use them."
+        blocks.append([line((note, "dim"))])
+    pools = [["pool", "chip", "requested", "healthy"], *rows] if rows else []
+    return Section(f"Fit: {_FIT_TITLES[fit.answer]}", blocks, pools, is_prose=True, priority=2)
 
 
-def _some(names: Sequence[str]) -> str:
-    return join_with_and(
-        names if len(names) <= _NAMED else [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1} more"]
-    )
+def _headroom_summary(headroom: Headroom) -> str:
+    if headroom.chip == headroom.node:
+        return _HEADROOM_PHRASES[headroom.node].format("chip or node")
+    chip = _HEADROOM_PHRASES[headroom.chip].format("chip")
+    node = _HEADROOM_PHRASES[headroom.node].format("node")
+    return f"{chip}, {node}"
+
+
+def _headroom_section(headroom: Headroom) -> Section:
+    if headroom.scenarios:
+        rows = [_scenario_text(scenario) for scenario in headroom.scenarios]
+    elif headroom.chip == "yes" and headroom.node == "yes":
+        rows = [line("After such a failure, every replica that would be moved can be rescheduled.")]
+    else:
+        rows = [line("The headroom is unknown until all pods are known to fit.")]
+    title = f"Headroom: {_headroom_summary(headroom)}"
+    return Section(title, [[row] for row in rows], is_prose=True, priority=2)
+
+
+def _scenario_text(scenario: FailureScenario) -> Text:
+    if len(scenario.locations) < 3:
+        failing = " or ".join(scenario.names)
+    else:
+        number = count(len(scenario.locations), "node" if scenario.is_node_failure else "chip")
+        failing = f"any one of {number} ({_short_list(scenario.names)})"
+    workloads = _short_list([str(key) for key in scenario.workloads_at_risk])
+    if scenario.certain:
+        return line((f"If {failing} fails, some of the replicas of {workloads} cannot be rescheduled", "red"))
+    effect = f"it is uncertain whether all replicas of {workloads} can be rescheduled"
+    return line((f"If {failing} fails, {effect}", "yellow"))
+
+
+def _policy_section(preview: PolicyPreview, *, offline: bool) -> Section:
+    rows = [
+        line(("isolates ", "yellow"), f"{isolation.location}: {isolation.reason}")
+        for isolation in preview.isolations
+    ]
+    rows += [line(("releases ", "green"), isolation.location) for isolation in preview.released]
+    for move in preview.moves:
+        verb = "blocks the move of " if move.state == "blocked" else "moves    "
+        reason = "" if move.state == "planned" else f": {move.reason}"
+        rows.append(line((verb, "yellow"), describe_move(move), (reason, "dim")))
+    rows += [line(("cancels the move of ", "green"), describe_move(move)) for move in preview.cancelled_moves]
+    if offline:
+        rows.append(line(("Without a cluster, only holds are shown. Faults and pods are unknown.", "dim")))
+    if not rows:
+        rows.append(line("No pod is moved, and no chip is isolated or released."))
+    return Section("Effect of changed policies", [[row] for row in rows], priority=2)
+
+
+def _short_list(names: Sequence[str]) -> str:
+    """Join names as in "a, b and c", or as in "a, b, c and 5 more" if there are many."""
+    if len(names) <= _MAX_NAMES:
+        return join_with_and(names)
+    shown = names[: _MAX_NAMES - 1]
+    return join_with_and([*shown, f"{len(names) - len(shown)} more"])

@@ -1,4 +1,4 @@
-"""Where a loop's sync stands. Its leader publishes this on its Lease, so that every replica can show it."""
+"""The progress of the sync loop. The leader publishes it on its Lease, so that every replica can show it."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
@@ -13,13 +13,17 @@ from reconciler.state.records import Record
 
 State = Literal["synced", "syncing", "pending", "suspended", "failed", "unknown"]
 
-_MOST_CHANGES, _DIFF_BYTES, _MOST_FINDINGS, _LONGEST_ROW = 200, 12_000, 8, 400
+_MAX_CHANGES = 200
+_MAX_DIFF_BYTES = 12_000
+_MAX_FINDINGS = 8
+_MAX_LINE_LENGTH = 400
+_JSON_BYTES_PER_LINE = 3  # two quotes and a comma
 
 
-class Pass(NamedTuple):
-    """One pass of the sync loop: as it begins to write, or at its end."""
+class SyncAttempt(NamedTuple):
+    """The state of one attempt to sync. The sync loop reports it before the first write, and at the end."""
 
-    name: str
+    application: str
     revision: Revision | None
     findings: Sequence[Finding]
     changes: Sequence[Change]
@@ -28,60 +32,75 @@ class Pass(NamedTuple):
 
 
 class Progress(Record):
-    model_config = ConfigDict(extra="ignore")  # the other replica may be of a later release
+    """A size-limited summary of the latest sync attempt. It is stored on the Lease, so keep its fields."""
+
+    model_config = ConfigDict(extra="ignore")  # the other replica may run a newer release
 
     version: Literal[1] = 1
     state: State = "unknown"
     revision: str | None = None
     uncommitted: bool = False
     pending: int = 0
-    drift: int = 0  # of those that are pending
+    drift: int = 0  # how many of the pending changes correct drift
     diff: tuple[str, ...] = ()
-    abridged: bool = False
-    findings: tuple[tuple[str, str], ...] = ()  # each a severity and a text
+    abridged: bool = False  # the diff is truncated
+    findings: tuple[tuple[str, str], ...] = ()  # pairs of a severity and a message
     # The rule of the error in the leader's note, or "" if there is none. Earlier releases do not publish it.
     error_rule: str | None = None
 
     @classmethod
-    def of(cls, sync: Pass) -> Self:
-        pending = [each for each in sync.changes if each.result != "done"]
-        shown = pending[:_MOST_CHANGES]
+    def of(cls, sync: SyncAttempt) -> Self:
+        """Summarize a sync attempt."""
+        pending = [change for change in sync.changes if change.result != "done"]
+        shown = pending[:_MAX_CHANGES]
         rows = [
-            *(row for block in change_blocks([each for each in shown if not each.hook]) for row in block),
-            *(hook_text(each) for each in shown if each.hook),
+            *(
+                row
+                for block in change_blocks([change for change in shown if not change.hook])
+                for row in block
+            ),
+            *(hook_text(change) for change in shown if change.hook),
         ]
-        diff, room = [], _DIFF_BYTES
-        for text in (_clipped(row.plain) for row in rows):
-            if (room := room - len(text.encode()) - 3) >= 0:
+        diff = []
+        free_bytes = _MAX_DIFF_BYTES
+        for row in rows:
+            text = _truncate(row.plain)
+            free_bytes -= len(text.encode()) + _JSON_BYTES_PER_LINE
+            if free_bytes >= 0:
                 diff.append(text)
-        findings = sorted(sync.findings, key=lambda each: each.severity != "error")[:_MOST_FINDINGS]
-        states: dict[State, object] = {
-            "failed": errors_in(sync.findings),
-            "suspended": sync.suspended,
-            "unknown": sync.revision is None,
-            "syncing": not sync.ended,
-            "pending": pending,
-            "synced": True,
-        }
+        findings = sorted(sync.findings, key=lambda finding: finding.severity != "error")[:_MAX_FINDINGS]
         return cls(
-            state=next(state for state, holds in states.items() if holds),
+            state=_state_of(sync, has_pending_changes=bool(pending)),
             revision=sync.revision.commit if sync.revision else None,
             uncommitted=bool(sync.revision and sync.revision.uncommitted),
             pending=len(pending),
-            drift=sum(each.drift for each in pending),
+            drift=sum(change.drift for change in pending),
             diff=tuple(diff),
-            abridged=room < 0 or len(pending) > len(shown),
-            findings=tuple((each.severity, _clipped(str(each))) for each in findings),
+            abridged=free_bytes < 0 or len(pending) > len(shown),
+            findings=tuple((finding.severity, _truncate(str(finding))) for finding in findings),
         )
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse the progress that a leader published. If the text is invalid, the state is "unknown"."""
         try:
             return cls.model_validate_json(text)
         except ValueError:
             return cls()
 
 
-def _clipped(text: str) -> str:
-    text = text.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-    return text if len(text) <= _LONGEST_ROW else text[: _LONGEST_ROW - 1] + "…"
+def _state_of(sync: SyncAttempt, *, has_pending_changes: bool) -> State:
+    if errors_in(sync.findings):
+        return "failed"
+    if sync.suspended:
+        return "suspended"
+    if sync.revision is None:
+        return "unknown"
+    if not sync.ended:
+        return "syncing"
+    return "pending" if has_pending_changes else "synced"
+
+
+def _truncate(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()  # a file name may not be valid UTF-8
+    return text if len(text) <= _MAX_LINE_LENGTH else text[: _MAX_LINE_LENGTH - 1] + "…"

@@ -1,4 +1,4 @@
-"""What `status` shows."""
+"""The output of `status`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from reconciler.core.wording import count
 from reconciler.desired.model import revision_name
 from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.report import json_output
-from reconciler.report.chip_grid import SIGNS, grid
+from reconciler.report.chip_grid import STATE_SYMBOLS, grid_text
 from reconciler.report.text import health_text, isolation_text, line, move_text, table
 from reconciler.state.controls import RollbackPin, Suspension
 from reconciler.state.inventory import Inventory
-from reconciler.state.ledger import Ledger
+from reconciler.state.ledger import Fault, Ledger
 from reconciler.targets.target import Leader, StatusSection, TextTable
 from reconciler.workloads.health import ObjectHealth
 
@@ -24,7 +24,9 @@ _RECENT_MOVES = 5
 
 
 @dataclass(frozen=True)
-class NameStatus:
+class ApplicationStatus:
+    """The sync state and the health of one application."""
+
     name: str
     inventory: Inventory
     leader: Leader | None
@@ -35,48 +37,35 @@ class NameStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """Everything that `status` shows."""
+
     now: float
-    names: Sequence[NameStatus]
-    remediation: Leader | None
-    machines: Sequence[FleetNode]
+    applications: Sequence[ApplicationStatus]
+    fault_leader: Leader | None
+    nodes: Sequence[FleetNode]
     ledger: Ledger
     findings: Sequence[Finding]
     sections: Mapping[str, StatusSection | None]  # by the target's name; None if it was not read
-    sees_chips: bool
+    has_chip_data: bool  # false if Kubernetes is not selected
 
 
 def status_text(status: Status, width: int) -> Iterator[Text]:
-    for each in status.names:
-        inventory = each.inventory
-        synced = "never synced whole"
-        if inventory.synced_at is not None:
-            age = format_duration(status.now - inventory.synced_at)
-            synced = f"synced {revision_name(inventory.revision, inventory.uncommitted)} {age} ago"
-        yield line((each.name, "bold"), f": {count(inventory.size, 'object')}, {synced}")
-        yield line("  from ", str(inventory.origin))
-        for last in (sync for sync in inventory.history[-1:] if sync.result != "synced"):
-            ended = f"  the last sync, of {revision_name(last.revision, last.uncommitted)}, is {last.result}"
-            yield line(
-                (ended.replace("is failed", "failed"), "bold yellow"),
-                f": {last.message}" if last.message else "",
-            )
-        yield from _leader_text(each.leader, "  kept in sync by ", "  no loop is syncing it")
-        yield from _suspension_text("  sync", each.suspension, status.now)
-        if each.pin:
-            yield line(
-                (f"  rolled back to {each.pin.revision[:7]}", "bold yellow"), " until the branch moves"
-            )
-        yield from (Text("  ") + row for row in health_text(each.health))
-    if not status.names:
+    """Yield the applications, the state of fault handling, the chips, and the recent moves."""
+    for application in status.applications:
+        yield from _application_text(application, status.now)
+    if not status.applications:
         yield line("Nothing has been synced to this cluster.")
-    yield from _leader_text(status.remediation, "Faults are handled by ", "No loop is handling faults.")
+    yield from _leader_text(
+        status.fault_leader, "Faults are handled by ", "No `reconciler run` is handling faults."
+    )
     yield from _suspension_text("Fault handling", status.ledger.suspended, status.now)
     if trip := status.ledger.breaker:
         yield line(
-            (f"The breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"), trip.reason
+            (f"The circuit breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"),
+            trip.reason,
         )
-    if status.sees_chips:
-        yield from (Text(), *fleet_text(status.machines, width))
+    if status.has_chip_data:
+        yield from (Text(), *fleet_text(status.nodes, width))
     done = [move for move in status.ledger.moves if move.closed]
     if moves := done[-_RECENT_MOVES:] + status.ledger.open_moves:
         yield Text()
@@ -84,6 +73,36 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
     for section in filter(None, status.sections.values()):
         yield Text()
         yield from _section_text(section)
+
+
+def _application_text(application: ApplicationStatus, now: float) -> Iterator[Text]:
+    inventory = application.inventory
+    synced = "never fully synced"
+    if inventory.synced_at is not None:
+        age = format_duration(now - inventory.synced_at)
+        synced = f"synced {revision_name(inventory.revision, inventory.uncommitted)} {age} ago"
+    yield line((application.name, "bold"), f": {count(inventory.size, 'object')}, {synced}")
+    yield line("  from ", str(inventory.origin))
+    if inventory.history and inventory.history[-1].result != "synced":
+        last = inventory.history[-1]
+        result = "failed" if last.result == "failed" else f"is {last.result}"
+        yield line(
+            (
+                f"  the last sync, of {revision_name(last.revision, last.uncommitted)}, {result}",
+                "bold yellow",
+            ),
+            f": {last.message}" if last.message else "",
+        )
+    yield from _leader_text(
+        application.leader, "  kept in sync by ", "  no `reconciler run` is syncing this application"
+    )
+    yield from _suspension_text("  sync", application.suspension, now)
+    if application.pin:
+        yield line(
+            (f"  rolled back to {application.pin.revision[:7]}", "bold yellow"),
+            " until the branch gets a new commit",
+        )
+    yield from (Text("  ") + row for row in health_text(application.health))
 
 
 def _section_text(section: StatusSection) -> Iterator[Text]:
@@ -94,78 +113,90 @@ def _section_text(section: StatusSection) -> Iterator[Text]:
             yield line(*block)
 
 
-def fleet_text(machines: Sequence[FleetNode], width: int) -> Iterator[Text]:
-    if not machines:
+def fleet_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
+    """Yield the grid of chips, its legend, and each node's faults and isolations."""
+    if not nodes:
         yield line("The cluster has no NPU nodes.")
         return
-    yield from grid(machines, width)
-    chips = [chip for machine in machines for chip in machine.chips]
-    tally = {
+    yield from grid_text(nodes, width)
+    chips = [chip for node in nodes for chip in node.chips]
+    counts = {
         "in use": sum(chip.state == "healthy" and bool(chip.pods) for chip in chips),
         "free (·)": sum(chip.state == "healthy" and not chip.pods for chip in chips),
         **{
-            f"{state} ({sign})": sum(chip.state == state for chip in chips)
-            for state, (sign, _) in SIGNS.items()
+            f"{state} ({symbol})": sum(chip.state == state for chip in chips)
+            for state, (symbol, _) in STATE_SYMBOLS.items()
         },
     }
-    parts = [f"{number} {label}" for label, number in tally.items() if number]
+    parts = [f"{number} {label}" for label, number in counts.items() if number]
     yield line((f"{count(len(chips), 'chip')}: {', '.join(parts)}", "dim"))
-    for machine in machines:
-        for fault in machine.health.faults:
-            sign, style = SIGNS[
-                "unhealthy" if fault.is_fatal else "resetting" if fault.effect == "resetting" else "degraded"
-            ]
-            sign, style = ("i", "dim") if fault.effect == "notice" else (sign, style)
-            place = f"{machine.name} {fault.chip}".rstrip()
-            notes: list[str] = [fault.source] if fault.source != "Device Plugin" else []
-            notes += ["network"] if fault.effect == "network" and fault.level else []
-            yield line((f"{sign} ", style), f"{place}: {fault}", (f"  {', '.join(notes)}".rstrip(), "dim"))
-        yield from (isolation_text(*each) for each in machine.isolations)
+    for node in nodes:
+        yield from (_fault_text(node.name, fault) for fault in node.health.faults)
+        yield from (isolation_text(*pair) for pair in node.isolations)
+
+
+def _fault_text(node: str, fault: Fault) -> Text:
+    if fault.effect == "notice":
+        symbol, style = "i", "dim"
+    elif fault.is_fatal:
+        symbol, style = STATE_SYMBOLS["unhealthy"]
+    else:
+        symbol, style = STATE_SYMBOLS["resetting" if fault.effect == "resetting" else "degraded"]
+    location = f"{node} {fault.chip}".rstrip()
+    notes: list[str] = []
+    if fault.source != "Device Plugin":
+        notes.append(fault.source)
+    if fault.effect == "network" and fault.level:
+        notes.append("network")
+    return line((f"{symbol} ", style), f"{location}: {fault}", (f"  {', '.join(notes)}".rstrip(), "dim"))
 
 
 def status_json(status: Status) -> Json:
+    """Return the result of `status` as JSON."""
     return {
         "version": json_output.VERSION,
         "names": [
             {
-                "name": each.name,
-                "repository": each.inventory.origin.repository,
-                "paths": each.inventory.origin.paths,
-                "revision": each.inventory.revision,
-                "uncommitted": each.inventory.uncommitted,
-                "syncedAt": json_output.timestamp(each.inventory.synced_at),
-                "objects": each.inventory.size,
-                "leader": _leader_json(each.leader),
-                "suspended": _suspension_json(each.suspension),
-                "result": next((sync.result for sync in each.inventory.history[-1:]), None),
-                "pinned": each.pin.revision if each.pin else None,
-                "healthy": all(checkup.health.is_ok for checkup in each.health),
-                "health": [json_output.checkup_json(checkup) for checkup in each.health],
+                "name": application.name,
+                "repository": application.inventory.origin.repository,
+                "paths": application.inventory.origin.paths,
+                "revision": application.inventory.revision,
+                "uncommitted": application.inventory.uncommitted,
+                "syncedAt": json_output.timestamp(application.inventory.synced_at),
+                "objects": application.inventory.size,
+                "leader": _leader_json(application.leader),
+                "suspended": _suspension_json(application.suspension),
+                "result": next((sync.result for sync in application.inventory.history[-1:]), None),
+                "pinned": application.pin.revision if application.pin else None,
+                "healthy": all(item.health.is_ok for item in application.health),
+                "health": [json_output.health_json(item) for item in application.health],
             }
-            for each in status.names
+            for application in status.applications
         ],
         "remediation": {
-            "leader": _leader_json(status.remediation),
+            "leader": _leader_json(status.fault_leader),
             "breaker": json_output.trip_json(status.ledger.breaker),
             "suspended": _suspension_json(status.ledger.suspended),
         },
         "nodes": [
             {
-                "name": machine.name,
-                "pool": machine.pool,
-                "health": machine.health.state,
-                "reason": machine.health.reason,
-                "maintenance": machine.maintenance,
-                "closed": machine.closed,
-                "chips": [chip_json(chip) for chip in machine.chips],
+                "name": node.name,
+                "pool": node.pool,
+                "health": node.health.state,
+                "reason": node.health.reason,
+                "maintenance": node.maintenance,
+                "closed": node.closed,
+                "chips": [chip_json(chip) for chip in node.chips],
             }
-            for machine in status.machines
+            for node in status.nodes
         ],
         "faults": [
-            json_output.episode_json(each) for each in status.ledger.episodes if each.ended_at is None
+            json_output.fault_json(occurrence)
+            for occurrence in status.ledger.episodes
+            if occurrence.ended_at is None
         ],
         "isolations": [
-            json_output.isolation_json(*each) for machine in status.machines for each in machine.isolations
+            json_output.isolation_json(*pair) for node in status.nodes for pair in node.isolations
         ],
         "moves": [json_output.move_json(move) for move in status.ledger.moves],
         **{target: section.json if section else None for target, section in status.sections.items()},
@@ -173,10 +204,10 @@ def status_json(status: Status) -> Json:
     }
 
 
-def _suspension_text(what: str, suspension: Suspension | None, now: float) -> Iterator[Text]:
+def _suspension_text(subject: str, suspension: Suspension | None, now: float) -> Iterator[Text]:
     if suspension:
         yield line(
-            (f"{what} was suspended {format_duration(now - suspension.at)} ago: ", "bold yellow"),
+            (f"{subject} was suspended {format_duration(now - suspension.at)} ago: ", "bold yellow"),
             suspension.reason,
         )
 
@@ -187,8 +218,8 @@ def _suspension_json(suspension: Suspension | None) -> Json | None:
     )
 
 
-def _leader_text(leader: Leader | None, led: str, unled: str) -> Iterator[Text]:
-    yield line(led + leader.identity) if leader else line((unled, "yellow"))
+def _leader_text(leader: Leader | None, prefix: str, no_leader_text: str) -> Iterator[Text]:
+    yield line(prefix + leader.identity) if leader else line((no_leader_text, "yellow"))
     if leader and leader.error:
         yield line(("  failing: ", "bold red"), leader.error)
 
@@ -198,10 +229,11 @@ def _leader_json(leader: Leader | None) -> Json | None:
 
 
 def chip_json(chip: Chip) -> Json:
+    """Return a chip's state, its fault and its pods as JSON."""
     codes = [fault.code for fault in chip.faults if fault.code]
     return {
         "name": chip.name,
         "state": chip.state,
         "fault": {"level": chip.faults[0].level or None, "codes": codes} if chip.faults else None,
-        "pods": [{"namespace": each.pod.namespace, "name": each.pod.name} for each in chip.pods],
+        "pods": [{"namespace": user.pod.namespace, "name": user.pod.name} for user in chip.pods],
     }

@@ -1,4 +1,4 @@
-"""The data of the status page. Its shape is the page's own, and no public surface."""
+"""The data that the status page shows. Only the page reads this JSON, so it is not a public interface."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from functools import cached_property
 import orjson
 
 from reconciler.ascend.chips import chip_id
+from reconciler.cluster.pods import Pod
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.remediation.fleet import Chip, FleetNode
@@ -15,12 +16,15 @@ from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger, Move
 from reconciler.targets.target import Leader
 
-_MOST_MOVES, _MOST_FINDINGS = 200, 8
-_NAMED_UP_TO = 32  # nodes; a larger fleet has no room for its workloads' names
+_MAX_MOVES = 200
+_MAX_FINDINGS = 8
+_MAX_NODES_WITH_WORKLOADS = 32  # with more nodes, the chips are drawn too small to show workload names
 
 
 @dataclass(frozen=True)
-class NameView:
+class ApplicationSnapshot:
+    """The sync state of one application, as the status page and the metrics show it."""
+
     name: str
     inventory: Inventory | None
     objects: int
@@ -29,128 +33,148 @@ class NameView:
 
 
 @dataclass(frozen=True)
-class View:
+class StatusSnapshot:
+    """The state of the applications, the chips and fault handling at one moment."""
+
     now: float
-    current: bool
-    names: Sequence[NameView]
-    remediation: Leader | None
-    machines: Sequence[FleetNode]
+    current: bool  # false if the data may be out of date
+    applications: Sequence[ApplicationSnapshot]
+    fault_leader: Leader | None
+    nodes: Sequence[FleetNode]
     ledger: Ledger
     findings: Sequence[Finding]
 
     @cached_property
     def overview(self) -> bytes:
+        """The JSON for the main view of the page. It is built once, and shared by all requests."""
         moves = sorted(self.ledger.moves, key=lambda move: (move.closed, -move.noticed_at))
-        named = len(self.machines) <= _NAMED_UP_TO
+        show_workloads = len(self.nodes) <= _MAX_NODES_WITH_WORKLOADS
         findings = [*self.findings]
-        if self.remediation and self.remediation.error:
-            findings.insert(0, Finding("error", "", self.remediation.error))
+        if self.fault_leader and self.fault_leader.error:
+            findings.insert(0, Finding("error", "", self.fault_leader.error))
         return orjson.dumps(
             {
                 "now": self.now,
                 "current": self.current,
-                "names": list(map(_name, self.names)),
-                "handler": self.remediation.identity if self.remediation else None,
-                "findings": [(each.severity, str(each)) for each in findings[:_MOST_FINDINGS]],
-                "moreFindings": len(findings[_MOST_FINDINGS:]),
-                "named": named,
-                "nodes": [_node(machine, named=named) for machine in self.machines],
-                "moves": list(map(_move, moves[:_MOST_MOVES])),
-                "moreMoves": len(moves[_MOST_MOVES:]),
+                "names": list(map(_application, self.applications)),
+                "handler": self.fault_leader.identity if self.fault_leader else None,
+                "findings": [(finding.severity, str(finding)) for finding in findings[:_MAX_FINDINGS]],
+                "moreFindings": len(findings[_MAX_FINDINGS:]),
+                "named": show_workloads,
+                "nodes": [_node(node, show_workloads=show_workloads) for node in self.nodes],
+                "moves": list(map(_move, moves[:_MAX_MOVES])),
+                "moreMoves": len(moves[_MAX_MOVES:]),
             }
         )
 
-    def detail(self, node: str, number: int | None) -> Json | None:
-        """Of a chip, with what concerns its whole node; or with no `number`, of the node."""
-        machine = next((each for each in self.machines if each.name == node), None)
-        chips = [each for each in (machine.chips if machine else ()) if number in (None, chip_id(each.name))]
-        if machine is None or (number is not None and not chips):
+    def detail(self, node_name: str, chip_number: int | None) -> Json | None:
+        """Return the details of a chip, or of the node if `chip_number` is None. Return None if not found.
+
+        The details of a chip include the faults and isolations of its whole node.
+        """
+        node = next((node for node in self.nodes if node.name == node_name), None)
+        if node is None:
             return None
-        names = {"", *(chip.name for chip in chips)}
-        tenants = {each.pod.uid: each for chip in chips for each in chip.pods}
-        history = [
-            *(
-                (
-                    each.began_at,
-                    each.ended_at,
-                    each.fault.chip,
-                    f"{each.fault}, reported by {each.fault.source}",
-                )
-                for each in self.ledger.episodes
-                if each.node == node and each.fault.chip in names
-            ),
-            *(
-                (each.since, each.until, each.chip, f"isolated: {each.reason}")
-                for each in self.ledger.isolations
-                if each.node == node and each.chip in names
-            ),
-        ]
+        chips = [chip for chip in node.chips if chip_number in (None, chip_id(chip.name))]
+        if chip_number is not None and not chips:
+            return None
+        chip_names = {"", *(chip.name for chip in chips)}  # the empty name stands for the whole node
+        users = {user.pod.uid: user for chip in chips for user in chip.pods}
         return {
-            "title": node if number is None else f"{node} {chips[0].name}",
-            "state": machine.health.state if number is None else _state(chips[0]),
-            "note": _note(machine),
-            "faults": [f"{each.chip or node}: {each}" for each in machine.health.of_chips(names)],
+            "title": node_name if chip_number is None else f"{node_name} {chips[0].name}",
+            "state": node.health.state if chip_number is None else _chip_state(chips[0]),
+            "note": _node_note(node),
+            "faults": [f"{fault.chip or node_name}: {fault}" for fault in node.health.of_chips(chip_names)],
             "pods": [
                 {
-                    "name": f"{each.pod.namespace}/{each.pod.name}",
-                    "workload": each.workload,
-                    "state": "terminating"
-                    if each.pod.terminating
-                    else "Ready"
-                    if each.pod.ready
-                    else "not Ready",
+                    "name": f"{user.pod.namespace}/{user.pod.name}",
+                    "workload": user.workload,
+                    "state": _pod_state(user.pod),
                 }
-                for each in tenants.values()
+                for user in users.values()
             ],
-            "history": [
-                dict(zip(("from", "until", "chip", "text"), each, strict=True))
-                for each in sorted(history, key=lambda each: -each[0])
-            ],
+            "history": self._history(node_name, chip_names),
             "moves": [
                 _move(move)
                 for move in reversed(self.ledger.moves)
-                if move.node == node and (not move.chips or names.intersection(move.chips))
+                if move.node == node_name and (not move.chips or chip_names.intersection(move.chips))
             ],
         }
 
+    def _history(self, node_name: str, chip_names: set[str]) -> list[Json]:
+        """Return the faults and the isolations of these chips, newest first."""
+        entries: list[Json] = [
+            {
+                "from": occurrence.began_at,
+                "until": occurrence.ended_at,
+                "chip": occurrence.fault.chip,
+                "text": f"{occurrence.fault}, reported by {occurrence.fault.source}",
+            }
+            for occurrence in self.ledger.episodes
+            if occurrence.node == node_name and occurrence.fault.chip in chip_names
+        ]
+        entries += [
+            {
+                "from": isolation.since,
+                "until": isolation.until,
+                "chip": isolation.chip,
+                "text": f"isolated: {isolation.reason}",
+            }
+            for isolation in self.ledger.isolations
+            if isolation.node == node_name and isolation.chip in chip_names
+        ]
+        return sorted(entries, key=lambda entry: -entry["from"])
 
-def _name(view: NameView) -> Json:
-    inventory = view.inventory
-    return view.progress.model_dump() | {
-        "name": view.name,
-        "leader": view.leader.identity if view.leader else None,
+
+def _application(application: ApplicationSnapshot) -> Json:
+    inventory = application.inventory
+    return application.progress.model_dump() | {
+        "name": application.name,
+        "leader": application.leader.identity if application.leader else None,
         "origin": str(inventory.origin) if inventory else None,
-        "objects": view.objects,
+        "objects": application.objects,
         "synced": inventory.revision if inventory else None,
         "syncedAt": inventory.synced_at if inventory else None,
     }
 
 
-def _node(machine: FleetNode, *, named: bool) -> Json:
+def _node(node: FleetNode, *, show_workloads: bool) -> Json:
     return {
-        "name": machine.name,
-        "pool": machine.pool,
-        "note": _note(machine),
+        "name": node.name,
+        "pool": node.pool,
+        "note": _node_note(node),
         "chips": [
-            (chip_id(chip.name), _state(chip), chip.pods[0].workload if named and chip.pods else "")
-            for chip in machine.chips
+            (
+                chip_id(chip.name),
+                _chip_state(chip),
+                chip.pods[0].workload if show_workloads and chip.pods else "",
+            )
+            for chip in node.chips
         ],
     }
 
 
-def _state(chip: Chip) -> str:
-    return chip.state if chip.state != "healthy" else "used" if chip.pods else "free"
+def _chip_state(chip: Chip) -> str:
+    if chip.state != "healthy":
+        return chip.state
+    return "used" if chip.pods else "free"
 
 
-def _note(machine: FleetNode) -> str:
-    health = machine.health
-    notes = {
-        f"{health.state}: {health.reason}": health.state != "monitored",
-        "under maintenance" if machine.maintenance else "closed to new pods": machine.closed,
-    }
-    return "; ".join(note for note, holds in notes.items() if holds)
+def _pod_state(pod: Pod) -> str:
+    if pod.terminating:
+        return "terminating"
+    return "Ready" if pod.ready else "not Ready"
+
+
+def _node_note(node: FleetNode) -> str:
+    notes = []
+    if node.health.state != "monitored":
+        notes.append(f"{node.health.state}: {node.health.reason}")
+    if node.closed:
+        notes.append("under maintenance" if node.maintenance else "tainted, so it takes no new pods")
+    return "; ".join(notes)
 
 
 def _move(move: Move) -> Json:
-    shown = {"state", "reason", "fault", "node", "chips", "noticed_at", "issued_at", "gone_at", "done_at"}
-    return move.model_dump(include=shown, by_alias=True) | {"pod": f"{move.namespace}/{move.pod}"}
+    fields = {"state", "reason", "fault", "node", "chips", "noticed_at", "issued_at", "gone_at", "done_at"}
+    return move.model_dump(include=fields, by_alias=True) | {"pod": f"{move.namespace}/{move.pod}"}

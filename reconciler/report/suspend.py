@@ -1,4 +1,4 @@
-"""What `suspend` and `resume` say."""
+"""The output of `suspend` and `resume`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,82 +16,87 @@ from reconciler.targets.target import Target
 
 
 @dataclass(frozen=True)
-class Suspended:
-    names: Sequence[str]
+class SuspendResult:
+    """What `suspend` has suspended."""
+
+    applications: Sequence[str]
     faults: bool
     primary: Target
 
 
 @dataclass(frozen=True)
-class Resumption:
-    names: Sequence[str] | None  # None where sync was not asked for
-    ledgers: tuple[Ledger, Ledger] | None  # before and after
+class ResumeResult:
+    """What `resume` has resumed."""
+
+    applications: Sequence[str] | None  # None if the command did not select sync
+    ledgers: tuple[Ledger, Ledger] | None  # before and after; None if fault handling was not selected
 
     @property
     def still_tripped(self) -> bool:
+        """Whether the circuit breaker is still tripped after the command."""
         return bool(self.ledgers and self.ledgers[1].breaker)
 
     @property
     def retried(self) -> int:
+        """The number of moves that had backed off or stopped, and can now be tried again."""
         moves = self.ledgers[0].open_moves if self.ledgers and not self.still_tripped else []
         return sum(move.issued_at is None and move.attempt > 1 for move in moves)
 
 
-def suspended_text(suspended: Suspended) -> Iterator[Text]:
-    if suspended.names:
+def suspend_text(result: SuspendResult) -> Iterator[Text]:
+    if result.applications:
+        applications = _list_applications(result.applications)
+        yield line(f"Sync is suspended for {applications}: nothing is applied, reverted or pruned.")
+    if result.faults:
+        yield line(f"Fault handling is suspended: {result.primary.suspension_effect}.")
+    if result.primary.name != KUBERNETES:
+        title = result.primary.title
+        yield line(f"This applies only to {title}. To suspend Kubernetes too, add --kubeconfig or --context.")
+    options = ["--sync" if name == ALL_APPLICATIONS else f"--name {name}" for name in result.applications]
+    if result.faults:
+        options.append("--faults")
+    yield line(" ".join(["To end the suspension, run: reconciler resume", *options]))
+
+
+def suspend_json(result: SuspendResult) -> Json:
+    return {"version": json_output.VERSION, "sync": result.applications, "faults": result.faults}
+
+
+def resume_text(result: ResumeResult) -> Iterator[Text]:
+    if result.applications is not None:
         yield line(
-            f"Sync is suspended for {_named(suspended.names)}: nothing is applied, reverted or pruned."
-        )
-    if suspended.faults:
-        yield line(f"Fault handling is suspended: {suspended.primary.suspension_effect}.")
-    if suspended.primary.name != KUBERNETES:
-        title = suspended.primary.title
-        yield line(f"That is for {title} alone. For Kubernetes too, give --kubeconfig or --context.")
-    options = [f" --name {name}" if name != ALL_APPLICATIONS else " --sync" for name in suspended.names] + [
-        " --faults"
-    ] * suspended.faults
-    yield line(f"Lift it with: reconciler resume{''.join(options)}")
-
-
-def suspended_json(suspended: Suspended) -> Json:
-    return {"version": json_output.VERSION, "sync": suspended.names, "faults": suspended.faults}
-
-
-def resumption_text(resumption: Resumption) -> Iterator[Text]:
-    if resumption.names is not None:
-        yield line(
-            f"Sync is resumed for {_named(resumption.names)}."
-            if resumption.names
+            f"Sync is resumed for {_list_applications(result.applications)}."
+            if result.applications
             else "Sync was not suspended."
         )
-    if resumption.ledgers is None:
+    if result.ledgers is None:
         return
-    before = resumption.ledgers[0]
+    before = result.ledgers[0]
     if before.suspended:
         yield line("Fault handling is resumed.")
-    if before.breaker and resumption.still_tripped:
+    if before.breaker and result.still_tripped:
         yield line(
-            ("The breaker has tripped meanwhile: ", "bold red"),
-            f"{before.breaker.reason}. To reset it, resume again.",
+            ("The circuit breaker tripped while fault handling was suspended: ", "bold red"),
+            f"{before.breaker.reason}. To reset it, run `reconciler resume` again.",
         )
     elif before.breaker:
-        yield line(f"The breaker is reset. It had tripped because {before.breaker.reason}.")
+        yield line(f"The circuit breaker is reset. It had tripped because {before.breaker.reason}.")
     else:
-        yield line("The breaker had not tripped.")
-    if resumption.retried:
-        yield line(f"{count(resumption.retried, 'move')} that had backed off or stopped may go again.")
+        yield line("The circuit breaker had not tripped.")
+    if result.retried:
+        yield line(f"{count(result.retried, 'move')} that had backed off or stopped will be retried.")
 
 
-def resumption_json(resumption: Resumption) -> Json:
-    before = resumption.ledgers[0] if resumption.ledgers else Ledger()
+def resume_json(result: ResumeResult) -> Json:
+    before = result.ledgers[0] if result.ledgers else Ledger()
     return {
         "version": json_output.VERSION,
-        "sync": resumption.names or [],
+        "sync": result.applications or [],
         "faults": before.suspended is not None,
         "breaker": json_output.trip_json(before.breaker),
-        "retried": resumption.retried,
+        "retried": result.retried,
     }
 
 
-def _named(names: Sequence[str]) -> str:
-    return "every name" if ALL_APPLICATIONS in names else join_with_and(names)
+def _list_applications(names: Sequence[str]) -> str:
+    return "all applications" if ALL_APPLICATIONS in names else join_with_and(names)

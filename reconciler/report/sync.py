@@ -1,4 +1,4 @@
-"""What `sync` says, and the tally that a plan shares."""
+"""The output of `sync`. The report of a plan uses parts of it too."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,25 +15,26 @@ from reconciler.targets.outcome import Outcome
 
 
 def sync_text(outcome: Outcome) -> Iterator[Text]:
-    done = [
-        *(row for block in change_blocks(outcome.changes) for row in block),
-        *map(hook_text, outcome.hooks),
-    ]
-    remedies = [*(isolation_text(*each) for each in outcome.isolations), *map(move_text, outcome.moves)]
-    for rows in filter(None, (done, remedies)):
-        yield from (*rows, Text())
+    """Yield the changes, the isolations and moves, a summary line, and the health of the objects."""
+    changes = [row for block in change_blocks(outcome.changes) for row in block]
+    changes += map(hook_text, outcome.hooks)
+    for rows in (changes, fault_handling_text(outcome)):
+        if rows:
+            yield from (*rows, Text())
     if outcome.changes or outcome.moves or not outcome.failed:
-        yield line(
-            (
-                f"Sync of {revision_name(outcome.revision, outcome.uncommitted)}: "
-                f"{tally(outcome, applied=True)}.",
-                "bold",
-            )
-        )
+        revision = revision_name(outcome.revision, outcome.uncommitted)
+        yield line((f"Sync of {revision}: {change_summary(outcome, applied=True)}.", "bold"))
     yield from health_text(outcome.health or ())
 
 
-def tally(outcome: Outcome, *, applied: bool) -> str:
+def fault_handling_text(outcome: Outcome) -> list[Text]:
+    """Return the lines that show the outcome's isolations and moves."""
+    isolations = [isolation_text(isolation, method) for isolation, method in outcome.isolations]
+    return isolations + [move_text(move) for move in outcome.moves]
+
+
+def change_summary(outcome: Outcome, *, applied: bool) -> str:
+    """Return the counts of changes and moves, such as "2 updated" or, if not applied, "2 to update"."""
     counts = Counter[str](
         change.result if change.result in ("failed", "skipped") else change.action
         for change in outcome.changes
@@ -46,7 +47,7 @@ def tally(outcome: Outcome, *, applied: bool) -> str:
     parts += [f"{counts[result]} {result}" for result in ("failed", "skipped") if counts[result]]
     offline = outcome.review is not None and outcome.review.offline
     parts = parts or [
-        f"no changes, {count(outcome.objects, 'object')} {'as before' if offline else 'in sync'}"
+        f"no changes, {count(outcome.objects, 'object')} {'unchanged' if offline else 'in sync'}"
     ]
     states = Counter(move.state for move in outcome.moves)
     return ", ".join([*parts, *(f"{count(number, 'move')} {state}" for state, number in states.items())])

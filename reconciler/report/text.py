@@ -1,4 +1,4 @@
-"""Lines for a terminal or a log."""
+"""Building blocks for text output, in a terminal or in the log."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,34 +19,45 @@ _MOVE_STYLES = {
     "done": "green",
     "dropped": "dim",
 }
-_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_ISOLATION_METHODS = {
+    "taint": "a taint on the whole node",
+    "public fault": "a public fault",
+    "Device Plugin": "the Device Plugin",
+}
+_CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Text from a manifest or the cluster must not steer the terminal, or pass for a line of ours."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
+    """Escape control characters, and indent continuation lines.
+
+    Text from a manifest or the cluster must not be able to control the terminal, or to look like a line that
+    we wrote.
+    """
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
 
 
 def line(*parts: str | tuple[str, str]) -> Text:
-    """A line of plain and (text, style) parts. Nothing in them is markup."""
+    """Return a line built from strings and (text, style) pairs. The text is escaped, and is never markup."""
     return Text.assemble(
         *(printable(part) if isinstance(part, str) else (printable(part[0]), part[1]) for part in parts)
     )
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[Text]:
-    """The first row is its head."""
+    """Yield rows with aligned columns. The first row is the header."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for number, cells in enumerate(rows):
         yield line(("  ".join(map(str.ljust, cells, widths)).rstrip(), "" if number else "dim"))
 
 
 def finding_text(finding: Finding) -> Text:
+    """Return an error or a warning as one line, followed by its rule."""
     style = "bold red" if finding.severity == "error" else "yellow"
     return line((f"{finding.severity}: ", style), str(finding), (f" [{finding.rule}]", "dim"))
 
 
 def change_line(change: Change) -> str:
+    """Describe a change in one line, for the log, a notification or a commit status."""
     if change.hook:
         verb = {"planned": "would run", "done": "ran"}.get(change.result, "did not run")
         return f"{verb} the {change.hook} hook {change.key}"
@@ -58,36 +69,36 @@ def change_line(change: Change) -> str:
     ]
     more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
     verb = f"would {change.action}" if change.result == "planned" else f"{change.action}d"
-    told = f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")
-    return f"{told} ({change.reason})" if change.reason else told
+    text = f"{verb} {change.key}" + (f": {', '.join(paths[:3])}{more}" if paths else "")
+    return f"{text} ({change.reason})" if change.reason else text
 
 
 def move_text(move: Move) -> Text:
+    """Return two lines for a move: its state and its pod, and then the reason for that state."""
     state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), describe_move(move))
     return Text("\n").join([state, line(" " * 8, (move.reason, "dim"))])
 
 
-def isolation_text(isolation: Isolation, means: IsolationMethod) -> Text:
-    how = (
-        "a taint on the whole node"
-        if means == "taint"
-        else f"{'the' if means == 'Device Plugin' else 'a'} {means}"
-    )
+def isolation_text(isolation: Isolation, method: IsolationMethod) -> Text:
+    """Return a line that says which chip or node is isolated, how, and why."""
     return line(
         ("⊘ ", "bold yellow"),
-        f"{isolation.location} is isolated by {how}: {isolation.reason}",
+        f"{isolation.location} is isolated by {_ISOLATION_METHODS[method]}: {isolation.reason}",
         (f"  {isolation.policy}".rstrip(), "dim"),
     )
 
 
-def health_text(checkups: Sequence[ObjectHealth]) -> Iterator[Text]:
-    """What is fine and has nothing to tell, such as a Service, is not counted."""
-    telling = [each for each in checkups if each.health.reason not in ("", "Active")]
-    ailing = [each for each in telling if each.health.state != "healthy"]
-    if telling:
+def health_text(objects: Sequence[ObjectHealth]) -> Iterator[Text]:
+    """Yield the number of healthy objects, and a line for each object that is not healthy.
+
+    Objects that have no health details to report, such as Services, are not counted.
+    """
+    counted = [item for item in objects if item.health.reason not in ("", "Active")]
+    not_healthy = [item for item in counted if item.health.state != "healthy"]
+    if counted:
         yield line(
-            f"{len(telling) - len(ailing)} of {len(telling)} workloads, volumes and queues are healthy"
+            f"{len(counted) - len(not_healthy)} of {len(counted)} workloads, volumes and queues are healthy"
         )
-    for each in ailing:
-        style = "yellow" if each.health.state in ("progressing", "suspended", "unknown") else "bold red"
-        yield line("  ", (f"{each.health.state}: ", style), f"{each.key}: {each.health.reason}")
+    for item in not_healthy:
+        style = "yellow" if item.health.state in ("progressing", "suspended", "unknown") else "bold red"
+        yield line("  ", (f"{item.health.state}: ", style), f"{item.key}: {item.health.reason}")

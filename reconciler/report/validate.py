@@ -8,6 +8,7 @@ from reconciler.report.text import line
 
 
 def valid_text(desired: Desired) -> Text:
+    """Return the line that says that a revision is valid, and what it contains."""
     policies = f"{len(desired.policies)} {'policy' if len(desired.policies) == 1 else 'policies'}"
     contents = f"{count(desired.size, 'object')}, {count(len(desired.pools), 'pool')}, {policies}"
     revision = revision_name(desired.revision.commit, desired.revision.uncommitted)

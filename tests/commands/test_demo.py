@@ -1,3 +1,5 @@
+"""`demo`, from start to end on its own sandbox."""
+
 import re
 import subprocess
 import sys
@@ -55,10 +57,10 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_can_be_kept(
 
 
 def test_the_demo_fails_if_a_step_does_not_happen(cli, bin_dir, scratch, monkeypatch):
-    monkeypatch.setattr(scenes, "Settings", partial(SandboxSettings, without={SimulatedPart.KUBELET}))
-    monkeypatch.setattr(environment, "_PATIENCE", 2)
+    monkeypatch.setattr(scenes, "SandboxSettings", partial(SandboxSettings, without={SimulatedPart.KUBELET}))
+    monkeypatch.setattr(environment, "_TIMEOUT_SECONDS", 2)
 
     result = cli("demo", "--bin-dir", bin_dir).expect(2)
     assert "was not ready within 2s" in result.out
-    assert "reconciler sync exited with 1, not 0" in result.err
+    assert "reconciler sync exited with 1, but 0 was expected" in result.err
     assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])

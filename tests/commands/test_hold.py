@@ -1,4 +1,4 @@
-"""`hold`, `release`, `resume` and `explain` with no loop running."""
+"""`hold`, `release`, `resume` and `explain` while no daemon is running."""
 
 import json
 
@@ -12,7 +12,7 @@ def taints(cluster, node="npu-1"):
     return [taint["key"] for taint in cluster.get("node", node)["spec"].get("taints", [])]
 
 
-def test_a_hold_closes_the_node_at_once_and_sync_moves_the_pod(cli, cluster, repo):
+def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, repo):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     repo.write("a.yaml", pool(), job()).write("policy.yaml", policy(mode="force")).commit()
     cli("sync", repo).expect(0)
@@ -20,7 +20,9 @@ def test_a_hold_closes_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     assert "a fault would move the pod (force)" in cli("explain", "chat").expect(0).out
     cluster.kubectl("taint", "node", pod.node, "theirs:PreferNoSchedule")
 
-    assert "No loop is running" in cli("hold", pod.node, "0", "--reason", "[bold]ECC").expect(0).out
+    assert (
+        "`reconciler run` is not running" in cli("hold", pod.node, "0", "--reason", "[bold]ECC").expect(0).out
+    )
     assert (taints(cluster, pod.node), cluster.running()) == (
         ["theirs", "npu-reconciler.dev/isolated"],
         [pod],
@@ -29,14 +31,14 @@ def test_a_hold_closes_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     assert [(move["cause"], move["mode"], move["state"]) for move in result["moves"]] == [
         ("isolated", "grace", "issued")
     ]
-    assert [(each["chip"], each["cause"], each["by"]) for each in result["isolations"]] == [
-        ("Ascend910-0", "hold", "taint")
-    ]
+    assert [
+        (isolation["chip"], isolation["cause"], isolation["by"]) for isolation in result["isolations"]
+    ] == [("Ascend910-0", "hold", "taint")]
 
-    until(lambda: [each for each in cluster.running() if each != pod])
+    until(lambda: [other for other in cluster.running() if other != pod])
     for target in (pod.name, f"pod/{cluster.namespace}/{pod.name}", "deploy/chat", pod.node):
         chains = cli.json("explain", target).expect(0).json["chains"]
-        [chain] = [each for each in chains if pod.name in each["subject"]]
+        [chain] = [candidate for candidate in chains if pod.name in candidate["subject"]]
         assert (chain["level"], chain["policy"]) == ("[bold]ECC", "FaultPolicy all at policy.yaml:9")
         assert chain["outcome"].startswith("done: ")
     assert "[bold]ECC" in cli("explain", pod.node).out
@@ -49,7 +51,7 @@ def test_a_hold_closes_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     } >= {"Isolated", "Released"}
 
 
-def test_sync_taints_a_node_under_maintenance_and_moves_its_pod_in_one_go(cli, cluster, repo):
+def test_sync_taints_a_node_under_maintenance_and_moves_its_pod_in_one_run(cli, cluster, repo):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     cli("sync", repo.write("a.yaml", pool(), job(faultScheduling="grace"))).expect(0)
     [pod] = cluster.until_running(1)
@@ -109,8 +111,9 @@ def test_a_release_says_when_git_still_holds_the_chip(cli, cluster, repo):
         (["explain", "npu1"], "did you mean npu-1?"),
         (["explain", "pod/npu-1"], "did you mean node/npu-1?"),
     ],
+    ids=["unknown node", "unknown chip", "reason of two lines", "unknown target", "wrong kind"],
 )
-def test_an_order_that_cannot_be_followed_writes_nothing(cli, cluster, arguments, advice):
+def test_an_invalid_command_writes_nothing(cli, cluster, arguments, advice):
     cluster.add_bare_node("npu-1")
     with cluster.audited() as requests:
         assert advice in cli(*arguments).expect(2).err
@@ -122,6 +125,6 @@ def test_a_hold_outlasts_its_node_and_can_still_be_released(cli, cluster):
     cluster.add_simulated_nodes("npu-1")
     cli("hold", "npu-1", "3").expect(0)
     cluster.kubectl("delete", "node", "npu-1")
-    assert [each["chip"] for each in cli.json("status").json["isolations"]] == ["Ascend910-3"]
+    assert [isolation["chip"] for isolation in cli.json("status").json["isolations"]] == ["Ascend910-3"]
     assert cli.json("release", "npu-1", "3").expect(0).json["lifted"] == ["hold"]
     assert cli.json("status").json["isolations"] == []

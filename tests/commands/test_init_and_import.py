@@ -31,7 +31,11 @@ WORKER = {"workerselector": "dls-worker-node"}
 
 
 def documents_in(folder):
-    return [each for file in sorted(folder.rglob("*.yaml")) for each in yaml.safe_load_all(file.read_text())]
+    return [
+        document
+        for file in sorted(folder.rglob("*.yaml"))
+        for document in yaml.safe_load_all(file.read_text())
+    ]
 
 
 def test_init_writes_a_valid_repository_and_overwrites_nothing(cli, tmp_path):
@@ -85,7 +89,7 @@ def test_pools_follow_the_nodes_hardware_and_labels():
         node("hami", {"huawei.com/Ascend910B3": "8"}),
         node("plain"),
     ]
-    assert [each["spec"] for each in group_into_pools(nodes)] == [
+    assert [imported_pool["spec"] for imported_pool in group_into_pools(nodes)] == [
         {"product": "atlas-300i-duo", "nodes": ["duo"], "chipsPerNode": 4},
         {"product": "atlas-800i-a2", "nodes": ["npu-[01-03,07]"]},
         {"product": "atlas-800t-a2", "nodes": ["train1.lab"], "labels": {"host-arch": "huawei-arm"}},
@@ -114,14 +118,14 @@ def test_an_imported_pool_adds_no_label_that_its_nodes_lack(cli, cluster, tmp_pa
 
 def test_import_keeps_what_a_person_bound_and_no_table_that_the_cluster_wrote(cli, cluster, tmp_path):
     twice = pod_template(0)
-    twice["spec"]["containers"][0]["env"] = [{"name": "A", "value": each} for each in "12"]
+    twice["spec"]["containers"][0]["env"] = [{"name": "A", "value": value} for value in "12"]
     cluster.apply(
         manifest("v1", "ServiceAccount", "a", secrets=[{"name": "s"}]),
         replicated("Deployment", "twice", replicas=0, template=twice),
     )
     cluster.kubectl("create", "configmap", "rings-config-a", "--from-literal=hccl.json=completed")
     assert "Deployment" in cli("import", tmp_path / "a", "-n", cluster.namespace).expect(0).err
-    found = {each["kind"]: each for each in documents_in(tmp_path / "a")}
+    found = {document["kind"]: document for document in documents_in(tmp_path / "a")}
     assert (found["ServiceAccount"]["secrets"], "Deployment" in found) == ([{"name": "s"}], False)
     assert "initializing" in found["ConfigMap"]["data"]["hccl.json"]
 
@@ -191,16 +195,22 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
     folder = tmp_path / "imported"
     with cluster.audited() as requests:
         result = cli.json("import", folder).expect(0)
-    assert (requests.writes, [each for each in requests if "secrets" in each["requestURI"]]) == ([], [])
+    assert (requests.writes, [request for request in requests if "secrets" in request["requestURI"]]) == (
+        [],
+        [],
+    )
     assert {"not-imported", "max-retry"} == set(result.rules)
     assert "--manager helm" in result.err
     text = "".join(file.read_text() for file in folder.rglob("*.yaml")) + result.out + result.err
     assert (CANARY in text, base64.b64encode(CANARY.encode()).decode() in text) == (False, False)
 
-    found = {(each["kind"], each["metadata"]["name"]): each for each in documents_in(folder)}
-    expected = {(each["kind"], each["metadata"]["name"]): json.loads(json.dumps(each)) for each in written}
-    for each in expected.values():
-        each["metadata"]["namespace"] = "ml"
+    found = {(document["kind"], document["metadata"]["name"]): document for document in documents_in(folder)}
+    expected = {
+        (document["kind"], document["metadata"]["name"]): json.loads(json.dumps(document))
+        for document in written
+    }
+    for document in expected.values():
+        document["metadata"]["namespace"] = "ml"
     expected["Deployment", "web"]["spec"]["template"]["spec"]["containers"][0]["image"] = (
         "example.com/model:2"
     )
@@ -252,7 +262,10 @@ def test_the_vendors_install_is_imported_and_synced_with_no_restart(cli, corpus,
         "inference/infer-vcjob-910-hotreset",
         "inference/pytorch_multinodes_acjob_infer_910b_with_ranktable",
     )
-    for file in (*(f"components/{each}" for each in components), *(f"jobs/{each}" for each in samples)):
+    for file in (
+        *(f"components/{component_file}" for component_file in components),
+        *(f"jobs/{sample}" for sample in samples),
+    ):
         cluster.kubectl("apply", "-f", "-", stdin=(corpus / f"{file}.yaml").read_text())
 
     def pods():

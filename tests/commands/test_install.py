@@ -1,3 +1,5 @@
+"""`install`: the manifests that it prints, and the permissions that they grant."""
+
 import json
 import os
 
@@ -43,9 +45,9 @@ def test_the_printed_command_runs_under_a_narrow_account_and_its_probes_pass(cli
     cluster.add_simulated_nodes("npu-1", "npu-2")
     repo.write("a.yaml", pool(), job(replicas=2, faultScheduling="grace")).commit()
     container = container_of(printed(cli, repo.url, *options)[0])
-    loop = cli.start(*(each.replace("0.0.0.0:8080", "127.0.0.1:0") for each in container["args"])).says(
-        "synced"
-    )
+    loop = cli.start(
+        *(argument.replace("0.0.0.0:8080", "127.0.0.1:0") for argument in container["args"])
+    ).says("synced")
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         assert loop.get(container[probe]["httpGet"]["path"]).status == 200
 
@@ -69,11 +71,11 @@ def test_options_reach_the_loop_as_text(cli):
     ]  # fmt: skip
 
 
-def test_another_name_or_a_dry_run_replaces_no_loop(cli, repo):
+def test_another_application_or_a_dry_run_gets_its_own_deployment(cli, repo):
     repo.write("reconciler.yaml", {"name": "east"})
-    found = (printed(cli, *each)[0]["Deployment"] for each in ([URL], [URL, "--dry-run"], [repo]))
+    found = (printed(cli, *arguments)[0]["Deployment"] for arguments in ([URL], [URL, "--dry-run"], [repo]))
     names = ["npu-reconciler", "npu-reconciler-dry-run", "npu-reconciler-east"]
-    assert [each["metadata"]["name"] for each in found] == names
+    assert [body["metadata"]["name"] for body in found] == names
 
 
 def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
@@ -92,7 +94,7 @@ def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ([URL.replace("://", "://CANARY@")], "put them in its Secret"),
+        ([URL.replace("://", "://CANARY@")], "put them in the installation's Secret"),
         ([URL, "--resource", "Deployment"], "deployments.apps"),
         ([URL, "--name", "A_b"], "lower-case"),
         ([URL, "--interval", "soon"], "--interval"),
@@ -100,6 +102,16 @@ def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
         ([URL, "--path", "../a"], "outside the repository"),
         ([URL, "--config", "b.yaml"], "give --name too"),
         ([os.devnull], "neither a folder nor a git URL"),
+    ],
+    ids=[
+        "credentials in the URL",
+        "kind instead of resource",
+        "invalid name",
+        "invalid interval",
+        "empty revision",
+        "path outside the repository",
+        "config without name",
+        "not a repository",
     ],
 )
 def test_a_mistake_prints_no_manifest(cli, arguments, advice):

@@ -65,7 +65,7 @@ def test_the_verdict_comes_first_and_then_what_is_deleted(plan):
     rows = plan(before, after, "-o", "text").expect(1).out.splitlines()
     assert rows[0].endswith(
         ": 1 to create, 1 to update, 1 to recreate, 1 to delete; 3 pods restart; "
-        "fits the pools; survives any one chip or node."
+        "fits the pools; survives any single chip or node failure."
     )
     assert [row.split("  ")[0] for row in rows if row[:1] in tuple("+-~±")] == [
         "± Job default/tune",
@@ -73,7 +73,7 @@ def test_the_verdict_comes_first_and_then_what_is_deleted(plan):
         "+ ConfigMap default/new",
         "~ Deployment default/chat",
     ]
-    assert "a2    Ascend910  3 → 5   16" in rows
+    assert "a2    Ascend910  3 → 5      16" in rows
 
 
 def test_the_same_revision_is_no_change(plan):
@@ -90,7 +90,9 @@ def test_list_items_are_matched_by_key_and_each_field_has_its_line(plan, repo):
 
     [change] = plan(web("a1", "b1", "c1"), web("new", "a1", "c2")).json["changes"]
     env = "/spec/template/spec/containers[main]/env"
-    assert [(each["label"], each["path"].partition("env/")[2], each["to"]) for each in change["fields"]] == [
+    assert [
+        (field["label"], field["path"].partition("env/")[2], field["to"]) for field in change["fields"]
+    ] == [
         (f"{env}[b]", "1", None),
         (f"{env}[c]/value", "2/value", "c2"),
         (f"{env}[n]", "0", {"name": "n", "value": "new"}),
@@ -112,15 +114,22 @@ def test_a_components_flags_are_shown_one_by_one_with_the_nodes_that_it_rolls_on
     )
     assert f"    flag listWatchPeriod: 5 → 10  a.yaml:{line}\n" in text
     assert ("flag hotReset: (default) → 1" in text, "logFile" in text) == (True, False)
-    assert "rolls    DaemonSet kube-system/ascend-device-plugin-daemonset: 2 pods, on 2 nodes" in text
+    assert (
+        "restarts DaemonSet kube-system/ascend-device-plugin-daemonset: 2 pods, on 2 nodes (rolling update)"
+        in text
+    )
     assert (
         "flag grace-over-time: 900 → 60"
-        in plan(*(volcano_manifest(**{"grace-over-time": each}) for each in ("900", "60")), "-o", "text").out
+        in plan(
+            *(volcano_manifest(**{"grace-over-time": seconds}) for seconds in ("900", "60")), "-o", "text"
+        ).out
     )
 
 
 def test_a_secret_shows_only_its_keys(plan):
-    before, after = ([manifest("v1", "Secret", "a", stringData={"key": f"canary-{each}"})] for each in "12")
+    before, after = (
+        [manifest("v1", "Secret", "a", stringData={"key": f"canary-{version}"})] for version in "12"
+    )
     for form in ("text", "json", "markdown"):
         text = plan(before, after, "-o", form).expect(1).out
         assert ("/data/key" in text, "canary" in text, "Y2FuYXJ5" in text) == (True, False, False)
@@ -189,12 +198,33 @@ def test_a_secret_shows_only_its_keys(plan):
         ),
         ([job(), manifest("v1", "LimitRange", "a", spec={"limits": [{"max": {CHIP: 8}}]})], "yes", ""),
     ],
+    ids=[
+        "exactly full",
+        "chips are split across nodes",
+        "gang is too large",
+        "two workloads compete",
+        "depends on the placement",
+        "unknown pool label",
+        "label that no pool sets",
+        "held chip",
+        "unknown kind",
+        "malformed pod spec",
+        "unknown kind names the resource",
+        "hook requests chips",
+        "autoscaler minimum",
+        "resource quota",
+        "resource that no pool has",
+        "priority class",
+        "preferred affinity only",
+        "limit range",
+    ],
 )
-def test_fit_by_the_pools(plan, documents, answer, words):
+def test_offline_fit(plan, documents, answer, words):
     fit = plan([pool()], [pool(), *documents]).expect(1).json["fit"]
-    assert (fit["fits"], words in " ".join(each["message"] for each in fit["problems"])) == (answer, True), (
-        fit
-    )
+    assert (fit["fits"], words in " ".join(problem["message"] for problem in fit["problems"])) == (
+        answer,
+        True,
+    ), fit
 
 
 @pytest.mark.parametrize(("replicas", "answer"), [(2, "yes"), (3, "yes"), (4, "no")])
@@ -210,15 +240,16 @@ def test_a_surge_that_has_no_chips(plan, replicas, answer):
 @pytest.mark.parametrize(
     ("spec", "chip", "node"),
     [({"replicas": 2}, "yes", "yes"), ({"replicas": 3}, "yes", "no"), ({"replicas": 4}, "no", "no")],
+    ids=["half full", "three quarters full", "full"],
 )
-def test_headroom_by_the_pools(plan, spec, chip, node):
+def test_offline_headroom(plan, spec, chip, node):
     result = plan([pool()], [pool(), job(chips=4, faultScheduling="grace", **spec), job("idle", replicas=0)])
     headroom = result.json["headroom"]
     assert (headroom["chip"], headroom["node"], "headroom" in result.rules) == (chip, node, node == "no")
-    assert {each["name"] for loss in headroom["losses"] for each in loss["strands"]} <= {"chat"}
+    assert {workload["name"] for loss in headroom["losses"] for workload in loss["strands"]} <= {"chat"}
 
 
-def test_what_nobody_would_move_has_no_headroom_until_a_policy_covers_it(plan):
+def test_a_workload_that_is_never_moved_has_no_headroom_until_a_policy_covers_it(plan):
     documents = [pool(), job(replicas=4, chips=4)]
     assert plan([pool()], documents).json["headroom"] is None
     assert plan(documents, [*documents, policy(mode="grace")]).json["headroom"]["node"] == "no"
@@ -240,7 +271,7 @@ def test_the_readmes_report_is_what_its_commands_print(cli, tmp_path):
     subprocess.run("\n".join(edits), shell=True, cwd=tmp_path / "repo", check=True)
     printed = cli(*command.split()[1:], tmp_path / "repo").expect(1).out.strip()
     texts = (printed, "\n".join(rows[len(edits) + 1 :]))
-    assert len({re.sub(r"\b[0-9a-f]{7}\b", "", each) for each in texts}) == 1, printed
+    assert len({re.sub(r"\b[0-9a-f]{7}\b", "", text) for text in texts}) == 1, printed
 
 
 @pytest.mark.parametrize(
@@ -257,6 +288,14 @@ def test_the_readmes_report_is_what_its_commands_print(cli, tmp_path):
         ),
         ([web("a", 2, 8, metadata=annotated(argo_sync_options="PruneLast=true"))], [web("b", 1, 8)], "maybe"),
     ],
+    ids=[
+        "rollouts in a full pool",
+        "rollouts with free chips",
+        "scale down and roll out",
+        "scale down in the same wave",
+        "scale down in a later wave",
+        "pruned last",
+    ],
 )
 def test_chips_that_are_freed_too_late_do_not_count(plan, before, after, answer):
     assert plan([pool(), *before], [pool(), *after]).json["fit"]["fits"] == answer
@@ -270,19 +309,20 @@ def test_chips_that_are_freed_too_late_do_not_count(plan, before, after, answer)
         ([web("a", 1, 2)], [web("a", 1, 2), autoscaler("a", 3)], [("starts", 2, 4)]),
         (
             *(
-                [manifest("v1", "Pod", "a", spec={"containers": [{"name": "a", "image": each}]})]
-                for each in "12"
+                [manifest("v1", "Pod", "a", spec={"containers": [{"name": "a", "image": version}]})]
+                for version in "12"
             ),
             [("restarts", 1, 0)],
         ),
     ],
+    ids=["component removed", "restart and scale down", "autoscaler added", "bare pod gets a new image"],
 )
 def test_impact(plan, before, after, impact):
     found = plan([pool(), *before], [pool(), *after]).json["impact"]
-    assert [(each["effect"], each["pods"], each["chips"]) for each in found] == impact
+    assert [(row["effect"], row["pods"], row["chips"]) for row in found] == impact
 
 
-def test_a_comment_shows_what_a_new_object_holds_and_where_a_long_value_changes(plan):
+def test_a_comment_shows_what_a_new_object_contains_and_where_a_long_value_changes(plan):
     secret = manifest("v1", "Secret", "s", stringData={"key": "canary"})
     text = plan(
         [config_map("a", key="x" * 400 + "old")],

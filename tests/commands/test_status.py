@@ -1,8 +1,10 @@
+"""`status`, as text and as JSON."""
+
 from tests.support.objects import job, pool
 from tests.support.waiting import until
 
 
-def test_status_shows_names_chips_and_moves(cli, cluster, repo):
+def test_status_shows_applications_chips_and_moves(cli, cluster, repo):
     assert "Nothing has been synced" in cli("status").expect(0).out
     cluster.add_simulated_nodes("npu-1")
     cluster.add_bare_node("npu-2")
@@ -20,9 +22,10 @@ def test_status_shows_names_chips_and_moves(cli, cluster, repo):
     assert "✗ npu-1 Ascend910-1: SeparateNPU 80E3A201" in text
 
     status = cli.json("status").expect(0).json
-    assert [(each["name"], each["revision"], each["leader"]) for each in status["names"]] == [
-        ("default", commit, None)
-    ]
+    assert [
+        (application["name"], application["revision"], application["leader"])
+        for application in status["names"]
+    ] == [("default", commit, None)]
     assert [node["health"] for node in status["nodes"]] == ["monitored", "not monitored"]
     assert status["nodes"][0]["chips"][1] == {
         "name": "Ascend910-1",

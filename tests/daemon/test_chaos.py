@@ -24,11 +24,11 @@ LAST_BYTES = 8000  # of the audit log: about ten requests
 
 class Chaos:
     def __init__(self, cli, cluster, repo, seed):
-        self.cli, self.cluster, self.repo, self.luck = cli, cluster, repo, random.Random(seed)
+        self.cli, self.cluster, self.repo, self.random = cli, cluster, repo, random.Random(seed)
         self.declared = {"always": "same"}
         self.faulted = {}  # the pod that was on each chip when it failed
         self.victims = set()
-        self.restarts = []  # each the size of the audit log when the API server was killed
+        self.restarts = []  # the size of the audit log each time that the API server was killed
         self.remote = self.really_at = repo.path.with_name("remote")
         repo.git("init", "--bare", "--initial-branch=main", str(self.remote))
         jobs = (job(name, replicas=REPLICAS, faultScheduling=mode) for name, mode in JOBS.items())
@@ -42,20 +42,20 @@ class Chaos:
 
     def leader(self, lease):
         holder = self.cluster.holder(lease) or ""
-        return next((each for each in self.replicas if f"-pid{each.process.pid}-" in holder), None)
+        return next((replica for replica in self.replicas if f"-pid{replica.process.pid}-" in holder), None)
 
     def commit(self):
-        for name in self.luck.sample("abcdef", 3):
-            if self.declared.pop(name, None) is None or self.luck.random() < 0.6:
-                self.declared[name] = str(self.luck.random())
+        for name in self.random.sample("abcdef", 3):
+            if self.declared.pop(name, None) is None or self.random.random() < 0.6:
+                self.declared[name] = str(self.random.random())
         self.repo.write(
             "a.yaml", *(config_map(name, key=value) for name, value in self.declared.items())
         ).commit()
         self.repo.git("push", str(self.really_at), "HEAD:main")
 
     def drift(self):
-        path = self.cluster.api.path("configmap", "default", self.luck.choice(sorted(self.declared)))
-        method, body = self.luck.choice([("DELETE", {}), ("PATCH", {"data": {"key": "by hand"}})])
+        path = self.cluster.api.path("configmap", "default", self.random.choice(sorted(self.declared)))
+        method, body = self.random.choice([("DELETE", {}), ("PATCH", {"data": {"key": "by hand"}})])
         self.cluster.api.request(method, path, body)
 
     def fault(self):
@@ -64,58 +64,67 @@ class Chaos:
             (pod.node, pod.chips[0]): pod for pod in pods if pod.node not in {n for n, _ in self.faulted}
         }
         if spots := spots or {(pod.node, pod.chips[0]): pod for pod in pods}:
-            victim = spots[spot := self.luck.choice(sorted(spots))]
+            victim = spots[spot := self.random.choice(sorted(spots))]
             self.faulted[spot] = victim.name
             self.victims.add(victim.name)
             self.cluster.fail_at_once(victim)
 
     def work(self):
-        for act in self.luck.sample([self.commit, self.drift, self.fault], 3):
+        for act in self.random.sample([self.commit, self.drift, self.fault], 3):
             act()
-        time.sleep(self.luck.random() ** 2)  # not a wait: it picks the moment of the blow
+        time.sleep(self.random.random() ** 2)  # not a wait: this picks a random moment for the kill
 
     def kill_the_leader(self, number=signal.SIGKILL):
         leader = until(lambda: self.leader("remediation"), PATIENCE)
         self.work()
         assert leader.stop(number) == (0 if number == signal.SIGTERM else -number)
         assert "This is a bug" not in leader.log
-        self.replicas = [self.start(), *(each for each in self.replicas if each is not leader)]
+        self.replicas = [self.start(), *(replica for replica in self.replicas if replica is not leader)]
 
     def stop_the_leader(self):
         self.kill_the_leader(signal.SIGTERM)
 
     def restart_the_api_server(self):
-        for (
-            each
-        ) in self.replicas:  # one that cannot reach it at its start exits, for its kubelet to try again
-            until(lambda each=each: each.get("/readyz").status == 200, PATIENCE)
+        for replica in self.replicas:  # a replica exits if the API server is down when it starts
+            until(lambda replica=replica: replica.get("/readyz").status == 200, PATIENCE)
         self.work()
         self.restarts.append(self.cluster.restart_api_server())
 
     def take_git_away(self):
-        told = sum(each.log.count("cannot fetch") for each in self.replicas)
+        failures_before = sum(replica.log.count("cannot fetch") for replica in self.replicas)
         self.really_at = self.remote.rename(self.remote.with_name("away"))
         self.work()
-        until(lambda: sum(each.log.count("cannot fetch") for each in self.replicas) > told, PATIENCE)
-        assert self.start().says("cannot fetch").stop() == 0  # one that starts now waits for git
+        until(
+            lambda: sum(replica.log.count("cannot fetch") for replica in self.replicas) > failures_before,
+            PATIENCE,
+        )
+        assert self.start().says("cannot fetch").stop() == 0  # a replica that starts now waits for git
         self.really_at = self.really_at.rename(self.remote)
 
     def round(self):
-        blows = [self.kill_the_leader, self.stop_the_leader, self.restart_the_api_server, self.take_git_away]
-        for blow in self.luck.sample(blows, len(blows)):
+        disruptions = [
+            self.kill_the_leader,
+            self.stop_the_leader,
+            self.restart_the_api_server,
+            self.take_git_away,
+        ]
+        for disruption in self.random.sample(disruptions, len(disruptions)):
             until(lambda: all(map(self.leader, LEASES)), PATIENCE)
-            blow()
+            disruption()
             self.work()
         until(self.has_converged, PATIENCE)
         for node, chip in self.faulted:
             spot = FaultLocation(FaultKind.CHIP, int(chip.rpartition("-")[2]))
             self.cluster.patch("node", node, fault_patch(node, {spot: None}))
         self.faulted = {}
-        until(lambda: all(each["endedAt"] for each in self.cluster.state("ledger")["episodes"]), PATIENCE)
+        until(
+            lambda: all(occurrence["endedAt"] for occurrence in self.cluster.state("ledger")["episodes"]),
+            PATIENCE,
+        )
 
     def has_converged(self):
         cluster, pods = self.cluster, self.cluster.running()
-        values = {each["metadata"]["name"]: each["data"].get("key") for each in cluster.items("configmaps")}
+        values = {body["metadata"]["name"]: body["data"].get("key") for body in cluster.items("configmaps")}
         return (
             values == self.declared | {"kube-root-ca.crt": None}
             and len(pods) == len(cluster.items("pods")) == REPLICAS * len(JOBS)
@@ -124,7 +133,7 @@ class Chaos:
         )
 
     def removals(self):
-        """By pod. A request that the API server has died with may be sent again, and counts as none."""
+        """Count evictions by pod. A request that was cut off by an API server restart is not counted."""
         counts, offset = Counter(), 0
         for row in self.cluster.home.audit_log.read_bytes().split(b"\n")[:-1]:
             offset += len(row) + 1
@@ -137,7 +146,7 @@ class Chaos:
 
 
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", 1))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", 1))), ids="seed {}".format)
 def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(
     cli, empty_cluster, repo, seed, monkeypatch
 ):
@@ -156,5 +165,7 @@ def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(
     assert max(removals.values()) == 1
     assert len(chaos.victims) >= 4
     assert first - chaos.victims <= {pod.name for pod in cluster.running()}
-    assert all(each.process.poll() is None and "This is a bug" not in each.log for each in chaos.replicas)
+    assert all(
+        replica.process.poll() is None and "This is a bug" not in replica.log for replica in chaos.replicas
+    )
     assert cli.json("plan", repo, "--full").expect(0).json["moves"] == []

@@ -22,16 +22,16 @@ def test_the_history_has_each_sync_that_did_something(cli, cluster, repo, commit
     cluster.patch("configmap", "a", {"data": {"key": "drift"}})
     cli("sync", repo).expect(0)
     history = cli.json("history").expect(0).json["history"]
-    assert [(each["revision"], each["drift"]) for each in history] == [
+    assert [(entry["revision"], entry["drift"]) for entry in history] == [
         (commits[2], True),
-        *((each, False) for each in commits[::-1]),
+        *((commit, False) for commit in commits[::-1]),
     ]
     assert history[1]["changes"] == {"create": 1, "update": 1, "delete": 1}
     assert f"{commits[0][:7]}  synced     2 created" in cli("history").out
     assert "did you mean default?" in cli("history", "--name", "defaul").expect(2).err
 
 
-def test_a_rollback_holds_until_the_branch_moves(cli, cluster, repo, commits):
+def test_a_rollback_lasts_until_the_branch_moves(cli, cluster, repo, commits):
     assert cli.json("rollback", repo).expect(0).json["pinnedOver"] == commits[2]
     assert (cluster.value(), cluster.names("configmaps")) == ("2", {"a", "only-2"})
     for command in ("plan", "sync"):
@@ -53,12 +53,15 @@ def test_a_rollback_holds_until_the_branch_moves(cli, cluster, repo, commits):
     assert (cluster.value(), cli.json("status").json["names"][0]["pinned"]) == ("4", None)
 
 
-def test_a_loop_rolls_back_with_no_clone_at_hand_past_a_broken_commit_and_a_restart(
+def test_a_loop_rolls_back_without_a_clone_past_a_broken_commit_and_a_restart(
     cli, cluster, repo, commits, run, tmp_path
 ):
     repo.write("broken.yaml", "kind: [").commit()
     loop = run(repo.url).says("is applied")
-    assert "The loop" in cli("rollback", tmp_path / "none", "--to", commits[0][:7], "--wait").expect(0).out
+    assert (
+        "performs the sync"
+        in cli("rollback", tmp_path / "none", "--to", commits[0][:7], "--wait").expect(0).out
+    )
     assert cluster.value() == "1"
     until(lambda: not cluster.state("controls")["pins"]["default"]["open"])
     loop.stop()
@@ -79,12 +82,12 @@ def test_a_suspended_sync_writes_nothing_and_says_so(cli, cluster, repo):
     cli("resume", "--faults").expect(0)
     cli("sync", repo).expect(1)
     cli("suspend").expect(0)
-    assert "every name" in cli("resume", "--name", "default").expect(2).err
+    assert "all applications" in cli("resume", "--name", "default").expect(2).err
     cli("resume").expect(0)
     cli("sync", repo).expect(0)
 
 
-def test_a_loop_suspends_sync_and_faults_apart(cli, cluster, repo, run):
+def test_a_loop_suspends_sync_and_faults_separately(cli, cluster, repo, run):
     def fault():
         victim = cluster.until_running(2)[0]
         cluster.fail_at_once(victim)
@@ -117,12 +120,12 @@ def test_a_loop_suspends_sync_and_faults_apart(cli, cluster, repo, run):
     loop.says("move done", 2)
 
 
-@pytest.mark.parametrize("looping", [False, True])
-def test_to_roll_a_refused_commit_back_is_to_stay_on_the_last_good_one(
-    cli, cluster, repo, commits, run, looping
+@pytest.mark.parametrize("daemon_running", [False, True], ids=["without a daemon", "with a daemon"])
+def test_rolling_back_a_rejected_commit_stays_on_the_last_good_one(
+    cli, cluster, repo, commits, run, daemon_running
 ):
     repo.write("broken.yaml", "kind: [").commit()
-    if looping:
+    if daemon_running:
         run(repo.url).says("is applied")
         until(lambda: "failing" in cli("status").out)
     assert cli.json("rollback", repo, "--wait").expect(0).json["revision"] == commits[2]

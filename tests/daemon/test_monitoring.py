@@ -20,7 +20,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def receiver(monkeypatch):
-    """Refuses the first delivery. Gives those that it took."""
+    """A webhook server that rejects the first notification. Yields the list of those that it accepted."""
     taken, tries = [], []
 
     class Handler(BaseHTTPRequestHandler):
@@ -50,9 +50,9 @@ def receiver(monkeypatch):
 def metrics(loop):
     families = text_string_to_metric_families(loop.get("/metrics").data.decode())
     return {
-        " ".join([each.name.removeprefix("reconciler_"), *each.labels.values()]): each.value
+        " ".join([sample.name.removeprefix("reconciler_"), *sample.labels.values()]): sample.value
         for family in families
-        for each in family.samples
+        for sample in family.samples
     }
 
 
@@ -86,7 +86,12 @@ def test_drift_a_move_a_trip_and_a_failed_sync_are_counted_logged_and_posted(clu
     until(lambda: metrics(loop)["syncs_total default failed"] > 1)
 
     until(lambda: len(receiver) >= 4)
-    assert [each["event"] for each in receiver] == ["MoveIssued", "MoveDone", "BreakerTripped", "SyncFailed"]
+    assert [notification["event"] for notification in receiver] == [
+        "MoveIssued",
+        "MoveDone",
+        "BreakerTripped",
+        "SyncFailed",
+    ]
     assert (receiver[0]["move"]["uid"], receiver[3]["revision"]) == (victim.uid, commit)
     assert "<!channel>" in receiver[3]["findings"][0]["message"]
     assert "<!channel>" not in receiver[3]["text"]
@@ -143,4 +148,4 @@ def test_a_wave_that_is_never_ready_is_a_failure_while_it_is_tried_again(cluster
         loop.says("waiting for", times)
         assert metrics(loop)["sync_state default failed"] == 1
     assert metrics(loop)["syncs_total default synced"] == 0
-    assert [each["findings"][0]["rule"] for each in until(lambda: receiver)] == ["timeout"]
+    assert [notification["findings"][0]["rule"] for notification in until(lambda: receiver)] == ["timeout"]

@@ -12,10 +12,10 @@ import urllib3
 from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
-from reconciler.daemon.web.status_page import Page
+from reconciler.daemon.web.status_page import StatusPage
 from reconciler.remediation.decision import decide
 from reconciler.remediation.fleet import fleet
-from reconciler.report.status_page import View
+from reconciler.report.status_page import StatusSnapshot
 from tests.support.objects import config_map, job, manifest, pool
 from tests.support.world import World
 
@@ -25,7 +25,7 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 @pytest.fixture
 def browser():
-    """Not shared: while it lives, no other event loop can run in this thread."""
+    """A browser for one test. While it is open, no other event loop can run in this thread."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         (pytest.fail if os.environ.get("REQUIRE_BROWSER") else pytest.skip)("there is no chromium on PATH")
@@ -39,14 +39,14 @@ def browser():
 
 @contextmanager
 def visiting(browser, url, **options):
-    """Nothing may go wrong in it, and nothing come from elsewhere."""
-    page, trouble = browser.new_page(viewport={"width": 1440, "height": 900}, **options), []
-    page.on("pageerror", trouble.append)
-    page.on("console", lambda message: "Content Security" in message.text and trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith((url, "data:")) or trouble.append(request.url))
+    """Open a page, and fail if it has a script error or loads anything from another address."""
+    page, problems = browser.new_page(viewport={"width": 1440, "height": 900}, **options), []
+    page.on("pageerror", problems.append)
+    page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith((url, "data:")) or problems.append(request.url))
     page.goto(url)
     yield page
-    assert trouble == []
+    assert problems == []
 
 
 def chip(page, node, number):
@@ -70,7 +70,7 @@ def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
     assert loop.get("/", Authorization="Bearer s3cret 密".encode()).status == 200
 
     with visiting(browser, loop.url, http_credentials={"username": "any", "password": "s3cret 密"}) as page:
-        expect(page.locator(".name")).to_contain_text(f"synced{commit[:7]}")
+        expect(page.locator(".application")).to_contain_text(f"synced{commit[:7]}")
         expect(page.locator("button.chip.used")).to_have_count(3)
         victim = cluster.until_running(3)[0]
         cluster.fail_at_once(victim)
@@ -92,7 +92,7 @@ def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
         expect(page.locator(".diff")).to_contain_text("Secret")
         expect(page.locator("#findings")).to_contain_text(MARKUP)
         assert (page.locator("img").count(), page.title()) == (0, "npu-reconciler")
-        assert not any(each in page.content() for each in ("CANARY", "Q0FOQVJZ"))
+        assert not any(secret_text in page.content() for secret_text in ("CANARY", "Q0FOQVJZ"))
         loop.stop()
         expect(page.locator("#liveness")).to_contain_text("does not answer")
 
@@ -101,12 +101,16 @@ def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
 def serving(world, *, on_loopback):
     cluster = world.cluster
     decision = decide(cluster, world.ledger, world.now)
-    view = View(world.now, True, [], None, fleet(cluster, decision), decision.ledger, [])
+    snapshot = StatusSnapshot(world.now, True, [], None, fleet(cluster, decision), decision.ledger, [])
 
-    async def same_view():
-        return view
+    async def same_snapshot():
+        return snapshot
 
-    page, app, loop = Page(SimpleNamespace(view=same_view)), web.Application(), asyncio.new_event_loop()
+    page, app, loop = (
+        StatusPage(SimpleNamespace(snapshot=same_snapshot)),
+        web.Application(),
+        asyncio.new_event_loop(),
+    )
     page.on_loopback = on_loopback
     app.add_routes(page.routes())
     runner, thread = web.AppRunner(app, shutdown_timeout=0.1), threading.Thread(target=loop.run_forever)
@@ -122,7 +126,7 @@ def serving(world, *, on_loopback):
         loop.close()
 
 
-def test_at_a_thousand_nodes_trouble_is_on_the_first_screen_and_every_name_is_whole(browser):
+def test_at_a_thousand_nodes_a_fault_is_on_the_first_screen_and_no_name_is_truncated(browser):
     world = World(1000)
     world.fault("n987", 5)
     with serving(world, on_loopback=True) as url, visiting(browser, url) as page:
@@ -131,9 +135,9 @@ def test_at_a_thousand_nodes_trouble_is_on_the_first_screen_and_every_name_is_wh
         expect(chip(page, "n987", 5)).to_have_text("✗")
         assert min(chip(page, "n1", 0).bounding_box()[side] for side in ("width", "height")) >= 10
         assert page.locator(".label").evaluate_all(
-            "all => all.every(each => each.scrollWidth <= each.clientWidth)"
+            "all => all.every(box => box.scrollWidth <= box.clientWidth)"
         )
-        assert page.locator("html").evaluate("each => each.scrollWidth <= each.clientWidth")
+        assert page.locator("html").evaluate("box => box.scrollWidth <= box.clientWidth")
         page.locator("#filter").fill("n10")
         expect(page.locator(".node")).to_have_count(12)
 
@@ -146,10 +150,11 @@ def test_at_a_thousand_nodes_trouble_is_on_the_first_screen_and_every_name_is_wh
         (True, "localhost.example.com", 403),
         (False, "localhost", 403),
     ],
+    ids=["localhost", "IPv6 loopback", "foreign host name", "not listening on loopback"],
 )
-def test_with_no_token_it_is_shown_on_loopback_alone(on_loopback, host, status):
+def test_with_no_token_it_is_shown_only_on_loopback(on_loopback, host, status):
     with serving(World(), on_loopback=on_loopback) as url:
         answers = [
             urllib3.request("GET", url + path, headers={"Host": host}) for path in ("/", "/page/overview")
         ]
-    assert [each.status for each in answers] == [status, status]
+    assert [answer.status for answer in answers] == [status, status]

@@ -105,7 +105,7 @@ def test_faults_are_handled_after_a_restart_with_git_gone(cli, cluster, repo, ru
     assert_only_its_replica_moves(cli, cluster, run(repo.url).says("cannot fetch"))
 
 
-def test_one_loop_handles_faults_for_every_name(cli, cluster, repo, run):
+def test_one_loop_handles_faults_for_every_application(cli, cluster, repo, run):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     repo.write("one/a.yaml", config_map("a")).write(
         "two/a.yaml", pool(), job(replicas=4, faultScheduling="grace")
@@ -138,7 +138,9 @@ def test_sync_refuses_a_live_holder_by_name_unless_it_is_idle(cli, cluster, repo
     run(repo, "--rev", "main").says("synced")
     with cluster.audited() as requests:
         cli("sync", repo).expect(0)
-    assert not [each for each in requests if each["verb"] == "get" and "leases" in each["requestURI"]]
+    assert not [
+        request for request in requests if request["verb"] == "get" and "leases" in request["requestURI"]
+    ]
 
     repo.write("a.yaml", config_map("a", key="2"))
     cli("plan", repo).expect(1)

@@ -10,13 +10,15 @@ HOSTILE = "```\n````\n</details><img src=x> @everyone #1 [a](http://b)\n/merge\n
 
 
 def parsed(text):
-    """What is in its fences, and all the rest."""
+    """Return the text inside the code fences, and the text outside them."""
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
-    fences = [each for each in tokens if each.type == "fence"]
-    assert all(text.split("\n")[each.map[1] - 1] == each.markup for each in fences), "a fence is not closed"
-    inline = (child for each in tokens for child in each.children or [each] if each.type != "fence")
-    return "".join(each.content for each in fences), "".join(
-        each.content for each in inline if each.type != "code_inline"
+    fences = [token for token in tokens if token.type == "fence"]
+    assert all(text.split("\n")[fence.map[1] - 1] == fence.markup for fence in fences), (
+        "a fence is not closed"
+    )
+    inline = (child for token in tokens for child in token.children or [token] if token.type != "fence")
+    return "".join(fence.content for fence in fences), "".join(
+        token.content for token in inline if token.type != "code_inline"
     )
 
 
@@ -51,7 +53,8 @@ def test_five_thousand_objects_give_one_comment_that_says_what_it_left_out(cli, 
     assert "1000 to create, 2101 to update, 1900 to delete" in outside
     assert "Deployment default/chat cannot be scheduled" in inside
     left_out = [
-        int(each.replace(",", "")) for each in re.findall("([0-9,]+) of these [0-9,]+ are left out", outside)
+        int(number.replace(",", ""))
+        for number in re.findall("([0-9,]+) of these [0-9,]+ are left out", outside)
     ]
     assert (
         len(re.findall("^([-+~] |---)", inside, re.MULTILINE)) + sum(left_out) == 5001 + 1000

@@ -1,3 +1,5 @@
+"""How values are shown: YAML that reads back unchanged, and the changed fields of an object."""
+
 import json
 
 import yaml

@@ -1,4 +1,4 @@
-"""What the demo works with: a git repository, the real commands, and eyes on the cluster."""
+"""The demo's tools: a git repository, the real commands, and checks of the cluster."""
 
 import asyncio
 import os
@@ -28,32 +28,37 @@ from reconciler.targets.kubernetes.connection import KubernetesConnection
 
 T = TypeVar("T")
 
-_PATIENCE = 30
+_TIMEOUT_SECONDS = 30
 _INDENT = "   "
 
 
-class Stage:
-    def __init__(self, home: SandboxFolder, out: Console, *, keep: bool) -> None:
+class DemoEnvironment:
+    """Runs commands against the demo's sandbox and repository, and prints them with their output."""
+
+    def __init__(self, sandbox: SandboxFolder, out: Console, *, keep: bool) -> None:
         self._out = out
-        self.repo = home.run / "repo"
-        self._home = home
+        self.repo = sandbox.run / "repo"
+        self._sandbox = sandbox
         self._keep = keep
-        self._log = home.log_of("reconciler")
-        self._log_shown = 0
-        self._scenes = 0
-        # None of the user's own cluster, settings or git hooks may reach the demo.
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RECONCILER_", "GIT_"))}
+        self._log = sandbox.log_of("reconciler")
+        self._log_lines_shown = 0
+        self._scene_count = 0
+        # Keep the user's own cluster, settings and git hooks out of the demo.
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("RECONCILER_", "GIT_"))
+        }
         self._environment = inherited | {
-            "KUBECONFIG": str(home.kubeconfig),
-            "RECONCILER_SANDBOX_DIR": str(home.root),
-            "RECONCILER_TIMEOUT": str(_PATIENCE),
+            "KUBECONFIG": str(sandbox.kubeconfig),
+            "RECONCILER_SANDBOX_DIR": str(sandbox.root),
+            "RECONCILER_TIMEOUT": str(_TIMEOUT_SECONDS),
             "RECONCILER_LISTEN": "127.0.0.1:0",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_SYSTEM": os.devnull,
             **({"FORCE_COLOR": "1"} if self._out.is_terminal else {}),
         }
 
-    def take_repository(self, folder: Path) -> None:
+    def create_repository(self, folder: Path) -> None:
+        """Move the example files into the sandbox, and commit them to a new git repository."""
         shutil.move(folder, self.repo)
         self.git("init")
         self.git("symbolic-ref", "HEAD", "refs/heads/main")
@@ -70,27 +75,30 @@ class Stage:
 
     @contextmanager
     def scene(self, title: str) -> Iterator[Callable[[str], None]]:
-        """Yields a function that says what was seen, and how long that took."""
-        self._scenes += 1
-        self._out.print(line((f"{self._scenes}. {title}", "bold")))
+        """Print a numbered title. Yield a function that prints the scene's result and its duration."""
+        self._scene_count += 1
+        self._out.print(line((f"{self._scene_count}. {title}", "bold")))
         started = time.monotonic()
 
-        def saw(what: str) -> None:
-            self.say(line(("✓ ", "bold green"), what, (f" ({time.monotonic() - started:.1f} s)", "dim")))
+        def confirm(description: str) -> None:
+            self.show(
+                line(("✓ ", "bold green"), description, (f" ({time.monotonic() - started:.1f} s)", "dim"))
+            )
 
-        yield saw
+        yield confirm
         self._out.print()
 
-    def say(self, *rows: Text) -> None:
+    def show(self, *rows: Text) -> None:
         for row in rows:
             for part in row.split("\n", allow_blank=True):
                 self._out.print(Text(_INDENT) + part if part.plain else "")
 
-    def typed(self, *command: str) -> None:
-        self.say(line((f"$ {shlex.join(command)}", "bold cyan")))
+    def show_command(self, *command: str) -> None:
+        self.show(line((f"$ {shlex.join(command)}", "bold cyan")))
 
     async def reconciler(self, *arguments: str, expect: int = 0, last_line_only: bool = False) -> None:
-        self.typed("reconciler", *arguments)
+        """Run a `reconciler` command and print its output. Fail unless its exit code is `expect`."""
+        self.show_command("reconciler", *arguments)
         process = await asyncio.create_subprocess_exec(
             *_command(arguments),
             cwd=self.repo,
@@ -106,17 +114,21 @@ class Stage:
                 process.kill()
                 await process.wait()
         as_expected = process.returncode == expect
-        self.say(*map(Text.from_ansi, rows[-1:] if last_line_only and as_expected else rows))
+        self.show(*map(Text.from_ansi, rows[-1:] if last_line_only and as_expected else rows))
         if not as_expected:
-            raise Failure("demo", f"reconciler {arguments[0]} exited with {process.returncode}, not {expect}")
+            raise Failure(
+                "demo",
+                f"reconciler {arguments[0]} exited with {process.returncode}, but {expect} was expected",
+            )
 
     @asynccontextmanager
-    async def loop(self, *arguments: str) -> AsyncIterator[None]:
-        self.typed("reconciler", "run", *arguments)
+    async def running_daemon(self, *arguments: str) -> AsyncIterator[None]:
+        """Run `reconciler run` in the background during the block. With --keep, leave it running."""
+        self.show_command("reconciler", "run", *arguments)
         command = _command(("run", *arguments))
         with self._log.open("wb") as log:
             if self._keep:
-                with background_process(self._home, command, log, self.repo, self._environment):
+                with background_process(self._sandbox, command, log, self.repo, self._environment):
                     yield
                 return
             process = spawn(command, log, cwd=self.repo, env=self._environment)
@@ -128,37 +140,47 @@ class Stage:
 
     @property
     def status_page(self) -> str:
+        """The URL of the status page, from the daemon's log."""
         return self._log.read_text(errors="replace").partition("status page is at ")[2].split()[0]
 
     async def show_log(self, until: str) -> None:
-        """Shows what the loop has logged since the last time, once it has said `until`."""
+        """Wait until the daemon logs the text `until`, and then print the lines that are not yet shown."""
 
-        async def fresh() -> list[str]:
-            rows = self._log.read_text(errors="replace").split("\n")[self._log_shown : -1]
+        async def new_lines() -> list[str]:
+            rows = self._log.read_text(errors="replace").split("\n")[self._log_lines_shown : -1]
             return rows if any(until in row for row in rows) else []
 
-        rows = await self.until(f"the loop logs '{until}'", fresh)
-        self._log_shown += len(rows)
-        self.say(*(line((f"run │ {row.split(' ', 2)[-1]}", "dim")) for row in rows))
+        rows = await self.until(f"the reconciler logs '{until}'", new_lines)
+        self._log_lines_shown += len(rows)
+        self.show(*(line((f"run │ {row.split(' ', 2)[-1]}", "dim")) for row in rows))
 
     def show_fleet(self, status: Status) -> None:
-        self.say(Text(), *fleet_text(status.machines, self._out.width - len(_INDENT)))
+        self.show(Text(), *fleet_text(status.nodes, self._out.width - len(_INDENT)))
 
-    async def until(self, what: str, look: Callable[[], Awaitable[T | None]]) -> T:
-        deadline = time.monotonic() + _PATIENCE
-        while not (seen := await look()):
+    async def until(self, description: str, check: Callable[[], Awaitable[T | None]]) -> T:
+        """Poll `check` until it returns a true value, and return that value. Fail after a timeout."""
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while not (result := await check()):
             if time.monotonic() > deadline:
-                log = f"; the loop's last words:\n{last_lines(self._log)}" if self._log.exists() else ""
-                raise Failure("demo", f"waited {_PATIENCE}s in vain until {what}{log}")
+                log = (
+                    f"; the log of `reconciler run` ends with:\n{last_lines(self._log)}"
+                    if self._log.exists()
+                    else ""
+                )
+                raise Failure(
+                    "demo", f"timed out after {_TIMEOUT_SECONDS}s while waiting until {description}{log}"
+                )
             await asyncio.sleep(0.05)
-        return seen
+        return result
 
-    async def until_status(self, client: Client, what: str, holds: Callable[[Status], object]) -> Status:
-        async def look() -> Status | None:
+    async def until_status(
+        self, client: Client, description: str, condition: Callable[[Status], object]
+    ) -> Status:
+        async def check() -> Status | None:
             status = await read_status(ConnectedTargets((KubernetesConnection(client),)))
-            return status if holds(status) else None
+            return status if condition(status) else None
 
-        return await self.until(what, look)
+        return await self.until(description, check)
 
 
 def _command(arguments: tuple[str, ...]) -> list[str]:

@@ -1,1 +1,1 @@
-"""Internal. The loop's HTTP endpoints, and the status page."""
+"""The daemon's web server: probes, metrics, the status page and incoming webhooks."""

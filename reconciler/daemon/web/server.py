@@ -1,4 +1,4 @@
-"""Listens for probes, scrapes, the status page and webhooks."""
+"""The web server for probes, metrics, the status page and incoming webhooks."""
 
 import ipaddress
 import logging
@@ -20,50 +20,65 @@ log = logging.getLogger(__name__)
 
 
 class Probes(NamedTuple):
+    """The functions that answer /healthz and /metrics."""
+
     is_alive: Callable[[], bool]
     metrics: Callable[[], Awaitable[bytes]]
 
 
 @asynccontextmanager
-async def serving(settings: DaemonSettings, board: StatusCache, probes: Probes) -> AsyncIterator[list[str]]:
-    """Gives lines for the log, which say where."""
+async def serving(
+    settings: DaemonSettings, status_cache: StatusCache, probes: Probes
+) -> AsyncIterator[list[str]]:
+    """Run the web server while the block runs. Yield log lines that say where it listens."""
 
     async def healthz(_: web.Request) -> web.Response:
-        return _verdict(probes.is_alive(), "the sync loop is stuck")
+        return _probe_response(probes.is_alive(), "the sync loop is stuck")
 
     async def readyz(_: web.Request) -> web.Response:
-        return _verdict(board.current, "a watch is not current")
+        return _probe_response(
+            status_cache.current, "a watch on the API server is down or has not started yet"
+        )
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=await probes.metrics(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    has_token, page = bool(git_credentials.read_secret(status_page.TOKEN)), status_page.Page(board)
+    has_token = bool(git_credentials.read_secret(status_page.TOKEN_VARIABLE))
+    page = status_page.StatusPage(status_cache)
     app = web.Application(client_max_size=webhook.MAX_BODY)
-    app.add_routes([web.get(f"/{each.__name__}", each) for each in (healthz, readyz, metrics)])
+    app.add_routes([web.get(f"/{handler.__name__}", handler) for handler in (healthz, readyz, metrics)])
     app.add_routes(page.routes())
     if settings.webhook:
-        app.router.add_post("/webhook", webhook.WebhookReceiver(settings.webhook, board.relay_push).receive)
-    # Its own log would quote what a stranger sends.
+        app.router.add_post(
+            "/webhook", webhook.WebhookReceiver(settings.webhook, status_cache.relay_push).receive
+        )
+    # Silence aiohttp's own log, which would quote untrusted requests.
     silent = logging.Logger(__name__, logging.CRITICAL)
     runner = web.AppRunner(app, access_log=None, logger=silent, auto_decompress=False, shutdown_timeout=1)
     await runner.setup()
     try:
-        told = []
+        log_lines = []
         if await _listen(runner, settings):
-            page.on_loopback = all(ipaddress.ip_address(each[0]).is_loopback for each in runner.addresses)
+            page.on_loopback = all(
+                ipaddress.ip_address(address[0]).is_loopback for address in runner.addresses
+            )
             host, port, *_ = runner.addresses[0]
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             if has_token or page.on_loopback:
-                told.append(f"the status page is at {url}/")
+                log_lines.append(f"the status page is at {url}/")
             else:
-                told.append(f"probes and metrics are at {url}; for the status page, set {status_page.TOKEN}")
-            told += [f"taking {settings.webhook} webhooks at {url}/webhook"] if settings.webhook else []
-        yield told
+                log_lines.append(
+                    f"probes and metrics are at {url}; for the status page, set {status_page.TOKEN_VARIABLE}"
+                )
+            if settings.webhook:
+                log_lines.append(f"accepting {settings.webhook} webhooks at {url}/webhook")
+        yield log_lines
     finally:
         await runner.cleanup()
 
 
 async def _listen(runner: web.AppRunner, settings: DaemonSettings) -> bool:
+    """Start to listen, and return whether that worked. A failure is fatal only if an option needs it."""
     host, port = settings.address
     try:
         await web.TCPSite(runner, host, port).start()
@@ -72,11 +87,11 @@ async def _listen(runner: web.AppRunner, settings: DaemonSettings) -> bool:
         problem = f"cannot listen on {host}:{port}: {os.strerror(number) if number > 0 else 'no such host'}"
         if settings.listen or settings.webhook:
             raise Failure("usage", f"{problem}; change --listen") from None
-        # Nobody has asked for it, and a second loop on one machine is no mistake.
-        log.warning("%s; for probes, metrics and the status page, give --listen", problem)
+        # The user did not ask for this address, and two daemons on one machine are a valid setup.
+        log.warning("%s; to serve probes, metrics and the status page, set --listen to a free port", problem)
         return False
     return True
 
 
-def _verdict(is_well: bool, trouble: str) -> web.Response:
-    return web.Response(status=200 if is_well else 503, text="ok\n" if is_well else f"{trouble}\n")
+def _probe_response(is_ok: bool, problem: str) -> web.Response:
+    return web.Response(status=200 if is_ok else 503, text="ok\n" if is_ok else f"{problem}\n")

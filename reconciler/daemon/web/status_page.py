@@ -1,4 +1,4 @@
-"""The status page's routes, and who may see them."""
+"""The routes of the status page, and its access control."""
 
 import base64
 import hmac
@@ -13,7 +13,7 @@ from reconciler.core.errors import Failure
 from reconciler.daemon.status_cache import StatusCache
 from reconciler.desired.source import git_credentials
 
-TOKEN = "RECONCILER_STATUS_TOKEN"
+TOKEN_VARIABLE = "RECONCILER_STATUS_TOKEN"
 
 _Handler = Callable[[web.Request], Awaitable[web.Response]]
 _FILES = {
@@ -32,10 +32,12 @@ _HEADERS = {
 _LOCAL_HOST = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 
 
-class Page:
-    def __init__(self, board: StatusCache) -> None:
+class StatusPage:
+    """Serves the page's files and its data. It requires a token unless it is served only on loopback."""
+
+    def __init__(self, status_cache: StatusCache) -> None:
         self.on_loopback = False
-        self._board = board
+        self._status_cache = status_cache
 
     def routes(self) -> list[web.RouteDef]:
         handlers: dict[str, _Handler] = {
@@ -43,45 +45,58 @@ class Page:
             "/page/overview": self._overview,
             "/page/detail": self._detail,
         }
-        return [web.get(path, self._guarded(handler)) for path, handler in handlers.items()]
+        return [web.get(path, self._with_access_check(handler)) for path, handler in handlers.items()]
 
-    def _guarded(self, handler: _Handler) -> _Handler:
-        async def guarded(request: web.Request) -> web.Response:
-            refusal = self._refusal(request)
+    def _with_access_check(self, handler: _Handler) -> _Handler:
+        async def checked_handler(request: web.Request) -> web.Response:
+            refusal = self._check_access(request)
             response = await handler(request) if refusal is None else refusal
             response.headers.update(_HEADERS)
             return response
 
-        return guarded
+        return checked_handler
 
-    def _refusal(self, request: web.Request) -> web.Response | None:
+    def _check_access(self, request: web.Request) -> web.Response | None:
+        """Return the response that denies the request, or None if the request is allowed."""
         try:
-            token = git_credentials.read_secret(TOKEN)
+            token = git_credentials.read_secret(TOKEN_VARIABLE)
         except Failure as failure:
             return web.Response(status=503, text=f"{failure}\n")
-        if token and not hmac.compare_digest(_offered(request), token.encode(errors="surrogateescape")):
+        if token and not hmac.compare_digest(_token_in(request), token.encode(errors="surrogateescape")):
             challenge = {"WWW-Authenticate": 'Basic realm="npu-reconciler", charset="UTF-8"'}
-            return web.Response(status=401, headers=challenge, text="give the token as the password\n")
-        # By the name too: any site can point a name of its own at loopback, and then read the answer.
+            return web.Response(
+                status=401,
+                headers=challenge,
+                text="enter the status token as the password, with any user name\n",
+            )
+        # Check the Host header too. With DNS rebinding, any website could otherwise read a loopback page.
         if not token and not (self.on_loopback and _LOCAL_HOST.fullmatch(request.headers.get("Host", ""))):
-            return web.Response(status=403, text=f"off loopback this page needs a token; set {TOKEN}\n")
+            return web.Response(
+                status=403,
+                text=f"this page needs a token unless it is served on localhost; set {TOKEN_VARIABLE}\n",
+            )
         return None
 
     async def _file(self, request: web.Request) -> web.Response:
-        name, kind = _FILES[request.path]
-        return web.Response(text=(files(__package__) / "static" / name).read_text("utf-8"), content_type=kind)
+        name, content_type = _FILES[request.path]
+        return web.Response(
+            text=(files(__package__) / "static" / name).read_text("utf-8"), content_type=content_type
+        )
 
     async def _overview(self, request: web.Request) -> web.Response:
-        return web.Response(body=(await self._board.view()).overview, content_type="application/json")
+        return web.Response(
+            body=(await self._status_cache.snapshot()).overview, content_type="application/json"
+        )
 
     async def _detail(self, request: web.Request) -> web.Response:
         chip = request.query.get("chip", "")
         number = int(chip) if re.fullmatch("[0-9]{1,9}", chip) else None
-        detail = (await self._board.view()).detail(request.query.get("node", ""), number)
+        detail = (await self._status_cache.snapshot()).detail(request.query.get("node", ""), number)
         return web.Response(body=orjson.dumps(detail), content_type="application/json")
 
 
-def _offered(request: web.Request) -> bytes:
+def _token_in(request: web.Request) -> bytes:
+    """Return the token that a request sends as a bearer token, or as the password of basic authentication."""
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return value.encode(errors="surrogateescape")

@@ -1,25 +1,25 @@
-// Text only ever enters the page as text nodes, and the server's policy forbids any other way.
+// Helpers that build the page. They add text only as text nodes: the Content Security Policy forbids HTML.
 
 export const byId = (id) => document.getElementById(id);
 
 export function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children.filter(Boolean));
-  return made;
+  const created = document.createElement(tag);
+  if (className) created.className = className;
+  created.append(...children.filter(Boolean));
+  return created;
 }
 
 export const dim = (text) => element("span", "dim", text);
 export const badge = (state) => element("span", `badge ${state.replaceAll(" ", "-")}`, state);
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-const drawn = new WeakMap();
+const lastDrawn = new WeakMap();
 
-/** Draws only if the data has changed, so that a selection or a scroll position lasts. */
+/** Redraws `target` only if its data has changed, so that text selections and scroll positions are kept. */
 export function draw(target, data, children) {
   const text = JSON.stringify(data);
-  if (drawn.get(target) === text) return;
-  drawn.set(target, text);
+  if (lastDrawn.get(target) === text) return;
+  lastDrawn.set(target, text);
   target.replaceChildren(...children().filter(Boolean));
 }
 

@@ -1,3 +1,5 @@
+// Polls the daemon, and draws the applications and the findings.
+
 import { badge, byId, clock, count, dim, draw, element } from "./dom.js";
 import { drawFleet } from "./fleet.js";
 import { drawDetail, drawMoves } from "./moves.js";
@@ -6,13 +8,13 @@ const POLL_MS = 2000;
 const ROW_STYLES = { "+": "added", "~": "changed", "±": "removed", "-": "removed" };
 
 let overview = null;
-let selected = null; // a node, and a chip's number or ""
+let selected = null; // { node, chip }; `chip` is a chip's number, or "" for the whole node
 
 async function get(path) {
-  // By its parts: a browser refuses to fetch relative to an address that holds the token.
-  const answer = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(15000) });
-  if (!answer.ok) throw new Error(`the loop answered ${answer.status}`);
-  return answer.json();
+  // Rebuild the base URL, because a browser refuses to fetch relative to a URL that contains credentials.
+  const response = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(15000) });
+  if (!response.ok) throw new Error(`the reconciler answered ${response.status}`);
+  return response.json();
 }
 
 async function refresh() {
@@ -20,9 +22,9 @@ async function refresh() {
     overview = await get("page/overview");
     drawAll();
     await showSelected();
-    tell(overview.current ? "live" : "stale", overview.current ? "Live" : "The cluster is out of reach; this may be out of date");
+    showConnection(overview.current ? "live" : "stale", overview.current ? "Live" : "The cluster cannot be reached; this data may be out of date");
   } catch {
-    tell("stale", `The loop does not answer${overview ? `; this is as of ${clock(overview.now)}` : ""}`);
+    showConnection("stale", `The reconciler does not answer${overview ? `; this data is from ${clock(overview.now)}` : ""}`);
   }
 }
 
@@ -31,18 +33,18 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-function tell(state, text) {
+function showConnection(state, text) {
   document.body.className = state;
   draw(byId("liveness"), text, () => [text]);
 }
 
 function drawAll() {
-  const { handler, findings, moreFindings, names } = overview;
-  draw(byId("handler"), handler, () => [handler ? `faults are handled by ${handler}` : element("span", "warning", "no loop is handling faults")]);
+  const { handler: faultLeader, findings, moreFindings, names: applications } = overview;
+  draw(byId("fault-leader"), faultLeader, () => [faultLeader ? `faults are handled by ${faultLeader}` : element("span", "warning", "no reconciler is handling faults")]);
   draw(byId("findings"), [findings, moreFindings], () => [
-    findings.length && element("section", "", ...findings.map(finding), moreFindings && dim(`and ${moreFindings} more; see: reconciler status`)),
+    findings.length && element("section", "", ...findings.map(finding), moreFindings && dim(`and ${moreFindings} more; to see all, run: reconciler status`)),
   ]);
-  draw(byId("names"), names, () => names.map(nameCard));
+  draw(byId("applications"), applications, () => applications.map(applicationCard));
   drawFleet(overview, selected);
   drawMoves(overview);
 }
@@ -50,37 +52,37 @@ function drawAll() {
 const finding = ([severity, text]) => element("p", severity, text);
 const commit = (id, uncommitted) => element("code", "", (id?.slice(0, 7) ?? "the working tree") + (id && uncommitted ? "+" : ""));
 
-function nameCard(name) {
-  const known = name.state !== "unknown";
-  const drift = name.drift ? `, of which ${name.drift} drift` : "";
+function applicationCard(application) {
+  const known = application.state !== "unknown";
+  const drift = application.drift ? `, ${application.drift} caused by drift` : "";
   return element(
     "section",
-    "name",
+    "application",
     element(
       "div",
       "heading",
-      element("h2", "", name.name),
-      badge(known || name.leader ? name.state : "no loop"),
-      name.revision && commit(name.revision, name.uncommitted),
-      dim([name.origin, count(name.objects, "object")].filter(Boolean).join(" · ")),
+      element("h2", "", application.name),
+      badge(known || application.leader ? application.state : "not running"),
+      application.revision && commit(application.revision, application.uncommitted),
+      dim([application.origin, count(application.objects, "object")].filter(Boolean).join(" · ")),
     ),
     element(
       "p",
       "dim",
-      ...(name.syncedAt ? ["Last synced ", commit(name.synced), ` at ${clock(name.syncedAt)}`] : ["Never synced whole"]),
-      name.leader ? ` · kept in sync by ${name.leader}` : known && " · a dry run",
+      ...(application.syncedAt ? ["Last synced ", commit(application.synced), ` at ${clock(application.syncedAt)}`] : ["Never fully synced"]),
+      application.leader ? ` · kept in sync by ${application.leader}` : known && " · a dry run",
     ),
-    ...name.findings.map(finding),
-    name.pending && element("h3", "", `${count(name.pending, "pending change")}${drift}`),
-    name.pending && element("pre", "diff", ...name.diff.map((row) => element("div", ROW_STYLES[row.trim()[0]], row))),
-    name.abridged && dim("There is more; see: reconciler plan"),
+    ...application.findings.map(finding),
+    application.pending && element("h3", "", `${count(application.pending, "pending change")}${drift}`),
+    application.pending && element("pre", "diff", ...application.diff.map((row) => element("div", ROW_STYLES[row.trim()[0]], row))),
+    application.abridged && dim("The diff is truncated; to see all of it, run: reconciler plan"),
   );
 }
 
 async function showSelected() {
-  const asked = selected;
-  const detail = asked && (await get(`page/detail?${new URLSearchParams(asked)}`));
-  if (asked === selected) drawDetail(detail, overview.now);
+  const requested = selected;
+  const detail = requested && (await get(`page/detail?${new URLSearchParams(requested)}`));
+  if (requested === selected) drawDetail(detail, overview.now);
 }
 
 function select(choice) {
@@ -99,5 +101,5 @@ byId("fleet").addEventListener("click", ({ target }) => {
 byId("detail").addEventListener("click", ({ target }) => target.matches(".close") && select(null));
 document.addEventListener("keydown", ({ key }) => key === "Escape" && select(null));
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-for (const id of ["filter", "troubled"]) byId(id).addEventListener("input", () => overview && drawFleet(overview, selected));
+for (const id of ["filter", "only-problems"]) byId(id).addEventListener("input", () => overview && drawFleet(overview, selected));
 poll();

@@ -1,11 +1,11 @@
-// The timeline of moves, and what a click on a chip shows.
+// The timeline of moves, and the details of the selected chip or node.
 
 import { badge, byId, clock, dim, draw, duration, element } from "./dom.js";
 
 export function drawMoves({ moves, moreMoves, now }) {
   draw(byId("moves"), [moves, moreMoves, moves.some((move) => !move.doneAt) && now], () => [
-    moves.length ? timeline(moves, now) : dim("No pod has had to move."),
-    moreMoves && dim(`and ${moreMoves} more; see: reconciler status`),
+    moves.length ? timeline(moves, now) : dim("No pod has been moved."),
+    moreMoves && dim(`and ${moreMoves} more; to see all, run: reconciler status`),
   ]);
 }
 
@@ -16,12 +16,12 @@ export function drawDetail(detail, now) {
     const close = element("button", "close", "×");
     close.ariaLabel = "Close";
     const pods = detail.pods.map((pod) => element("p", "", element("code", "", pod.name), dim(` ${pod.state}`)));
-    const history = detail.history.map((each) =>
+    const history = detail.history.map((entry) =>
       element(
         "p",
         "",
-        dim(each.until ? `${clock(each.from)}, for ${duration(each.until - each.from)} ` : `Since ${clock(each.from)} `),
-        `${each.chip || "the node"}: ${each.text}`,
+        dim(entry.until ? `${clock(entry.from)}, for ${duration(entry.until - entry.from)} ` : `Since ${clock(entry.from)} `),
+        `${entry.chip || "the node"}: ${entry.text}`,
       ),
     );
     return [
@@ -31,8 +31,8 @@ export function drawDetail(detail, now) {
       element("h3", "", "Pods"),
       ...(pods.length ? pods : [dim("None.")]),
       element("h3", "", "Fault history"),
-      ...(history.length ? history : [dim("No fault is on record.")]),
-      detail.moves.length && element("h3", "", "Moved off it"),
+      ...(history.length ? history : [dim("No faults are recorded.")]),
+      detail.moves.length && element("h3", "", "Pods moved from here"),
       ...detail.moves.map((move) => element("p", "", dim(`${clock(move.noticedAt)} `), element("code", "", move.pod), dim(` ${move.state}`))),
     ];
   });
@@ -48,7 +48,7 @@ function timeline(moves, now) {
         move.state,
         element("div", "heading", dim(clock(move.noticedAt)), badge(move.state)),
         element("code", "", move.pod),
-        element("p", "", `off ${[move.node || "the queue", move.chips.join(", ")].join(" ")} `, dim(move.fault)),
+        element("p", "", `from ${[move.node || "the queue", move.chips.join(", ")].join(" ")} `, dim(move.fault)),
         stages(move, now),
         element("p", "dim", move.reason),
       ),
@@ -56,7 +56,7 @@ function timeline(moves, now) {
   );
 }
 
-/** A replacement can be Ready before the old pod has gone, and the move ends there. */
+/** Draws how long entry stage took. A move ends when the replacement is Ready, even if the old pod still exists. */
 function stages(move, now) {
   const end = move.doneAt ?? now;
   const issued = Math.min(move.issuedAt ?? end, end);
