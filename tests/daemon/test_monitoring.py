@@ -121,7 +121,8 @@ def test_a_failure_at_the_start_is_a_json_line_too(cli, cluster, repo, monkeypat
 def test_the_default_port_being_taken_stops_nothing(cli, cluster, repo, monkeypatch):
     monkeypatch.delenv("RECONCILER_LISTEN")
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        moved = f"import {settings.__name__} as s; s.LISTEN = '127.0.0.1:{taken.getsockname()[1]}'"
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        moved = f"import {settings.__name__} as s; s.DEFAULT_LISTEN_ADDRESS = '{address}'"
         command = [sys.executable, "-c", f"{moved}; from reconciler.__main__ import main; main()"]
         loop = cli.start("run", repo.write("a.yaml", config_map("a")), command=command)
         assert "cannot listen" in loop.says("synced").log
