@@ -41,10 +41,10 @@ def add_volume(cluster, zones):
         "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
     }
     claim = common | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
-    cluster.apply(
-        manifest("v1", "PersistentVolume", name, spec=volume),
-        manifest("v1", "PersistentVolumeClaim", name, spec=claim),
-    )
+    cluster.apply(manifest("v1", "PersistentVolume", name, spec=volume))
+    # A claim that comes before the controller knows its volume is bound only at the next resync.
+    until(lambda: cluster.get("persistentvolume", name)["status"]["phase"] == "Available")
+    cluster.apply(manifest("v1", "PersistentVolumeClaim", name, spec=claim))
     until(lambda: cluster.get("pvc", name)["status"]["phase"] == "Bound")
     return [{"name": "weights", "persistentVolumeClaim": {"claimName": name}}]
 
