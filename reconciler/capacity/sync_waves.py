@@ -26,7 +26,9 @@ def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
     workloads = {workload.key: workload for workload in projected.workloads}
     must_fit = [demand for demand in projected.demands if demand.must_fit]
     # A prune that is marked to come last waits for the health of every wave.
-    awaits_every_wave = any(workload.change and workload.change.last for workload in projected.workloads)
+    awaits_every_wave = any(
+        workload.change and workload.change.prune_last for workload in projected.workloads
+    )
     last_wave = projected.last_wave_to_apply
     for wave in sorted({workloads[demand.key].wave for demand in must_fit}):
         is_awaited = awaits_every_wave or (last_wave is not None and wave < last_wave)

@@ -10,7 +10,7 @@ from reconciler.targets.selection import TargetOptions
 
 if TYPE_CHECKING:
     from reconciler.kube.client import Client
-    from reconciler.targets.connected import ConnectedTargets
+    from reconciler.targets.connected_targets import ConnectedTargets
 
 T = TypeVar("T")
 

@@ -20,8 +20,8 @@ from reconciler.report.markdown import markdown
 from reconciler.report.plan import plan_warnings, review_text, verdict
 from reconciler.report.text import line
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions, loader_for
+from reconciler.targets.sync_overrides import Overrides
 
 
 class PlanFormat(StrEnum):

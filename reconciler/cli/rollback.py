@@ -10,8 +10,8 @@ from reconciler.core.errors import Failure
 from reconciler.report.history import delegated_rollback_text
 from reconciler.report.sync import sync_text
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions, loader_for
+from reconciler.targets.sync_overrides import Overrides
 
 
 def rollback(

@@ -10,8 +10,8 @@ from reconciler.cli import logs, options, terminal
 from reconciler.daemon.settings import DEFAULT_LISTEN_ADDRESS, DaemonSettings
 from reconciler.desired.source import git_credentials
 from reconciler.forges.address import TOKEN_VARIABLE, address_of
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions, loader_for
+from reconciler.targets.sync_overrides import Overrides
 
 
 def run(

@@ -5,8 +5,8 @@ from reconciler.cli.connect import with_targets
 from reconciler.commands.validate import validate_repository
 from reconciler.report.sync import sync_text
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions, loader_for
+from reconciler.targets.sync_overrides import Overrides
 
 
 def sync(

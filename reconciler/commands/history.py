@@ -1,7 +1,7 @@
 """`history`: the past syncs of each application."""
 
 from reconciler.report.history import ApplicationHistory
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 
 
 async def read_histories(targets: ConnectedTargets, only: str | None) -> list[ApplicationHistory]:

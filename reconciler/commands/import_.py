@@ -20,7 +20,7 @@ from reconciler.kube.client import Client
 from reconciler.report import yaml_output
 from reconciler.report.new_repository import NewRepository
 from reconciler.state.inventory import Origin
-from reconciler.targets.kubernetes.import_reader import survey
+from reconciler.targets.kubernetes.import_reader import read_cluster_contents
 from reconciler.targets.selection import TARGETS
 
 
@@ -59,7 +59,7 @@ def _write(
 async def _read_cluster(
     client: Client, namespaces: Sequence[str], managers: Sequence[str]
 ) -> ImportedRepository:
-    found = await survey(client, namespaces)
+    found = await read_cluster_contents(client, namespaces)
     result = build_repository(found.objects, found.nodes, found.crds, managers)
     result.findings.extend(found.findings)
     if not result.files:

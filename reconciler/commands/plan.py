@@ -7,13 +7,13 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in, warning
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
-from reconciler.targets import controls
+from reconciler.targets import suspend_and_rollback
 from reconciler.targets.combined_plan import CombinedPlan, CombinedPlanner
-from reconciler.targets.connected import ConnectedTargets
-from reconciler.targets.drift_attribution import attribute
+from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.drift_attribution import mark_existing_drift
 from reconciler.targets.kubernetes.diff.between_revisions import review_of
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
+from reconciler.targets.sync_overrides import Overrides
 
 
 async def plan_against_targets(
@@ -32,7 +32,9 @@ async def plan_against_targets(
     if outcome.failed:
         return
     planned = await CombinedPlanner(targets, desired.name, loader).plan(desired, overrides, preview=True)
-    planned.notes += controls.notices(desired, stored_controls.suspension_of(desired.name))
+    planned.notes += suspend_and_rollback.control_warnings(
+        desired, stored_controls.suspension_of(desired.name)
+    )
     planned.report(planned.change_set(), outcome)
     base = (
         await _mark_existing_drift(loader, planned, outcome, merge_target)
@@ -74,8 +76,8 @@ async def _mark_existing_drift(
     if not commit or revision.pinned_over:
         return None
     with suppress(Failure):
-        base = await loader.other_aside(commit)
+        base = await loader.render_revision_in_thread(commit)
         if not errors_in(base.findings):
-            outcome.changes = attribute(outcome.changes, base, planned.desired)
+            outcome.changes = mark_existing_drift(outcome.changes, base, planned.desired)
             return base
     return None

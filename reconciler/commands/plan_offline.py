@@ -26,7 +26,7 @@ def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: O
 def _load_base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:
     """Load the base revision. If it exists but cannot be read, warn and treat it as empty."""
     try:
-        base = loader.other(rev)
+        base = loader.render_revision(rev)
     except Failure as failure:
         if failure.finding.rule == "revision":
             raise Failure(

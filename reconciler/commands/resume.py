@@ -4,7 +4,7 @@ from reconciler.core.errors import Failure
 from reconciler.remediation import holds
 from reconciler.report.suspend import ResumeResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 
 
 async def clear_suspensions(

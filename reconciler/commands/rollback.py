@@ -9,13 +9,13 @@ from reconciler.desired.loader import Loader
 from reconciler.report.progress import Progress
 from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory
-from reconciler.targets import controls, history
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets import history, suspend_and_rollback
+from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.source_check import check_source
+from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.target import Leader
-from reconciler.targets.waits import Halt, Patience
+from reconciler.targets.waits import Waiter, WaitError
 
 _MIN_COMMIT_PREFIX = 4
 # How the note of a failed fetch begins in the releases that do not publish `Progress.error_rule`.
@@ -45,7 +45,7 @@ async def roll_back(
     else:
         revision = await _previous_commit(targets, loader, application, inventory, leader)
     if leader:
-        last = history.commits(inventory.history)[-1:]
+        last = history.commit_entries(inventory.history)[-1:]
         over = tuple(sync.pinned_over or sync.revision or "" for sync in last)
         await _store_pin(
             targets,
@@ -55,12 +55,12 @@ async def roll_back(
         outcome.revision = revision
         outcome.pinned_over = over[0] if over and revision else None
         if suspension := (await targets.read_controls()).suspension_of(application):
-            outcome.findings.append(controls.suspended(suspension))
-            outcome.held_up = True
+            outcome.findings.append(suspend_and_rollback.suspension_warning(suspension))
+            outcome.waits_for_daemon = True
         elif wait and revision:
-            await _wait_for_daemon(targets, application, revision, Patience(overrides.timeout), outcome)
+            await _wait_for_daemon(targets, application, revision, Waiter(overrides.timeout), outcome)
         return leader.identity
-    head = await loader.load_aside()
+    head = await loader.load_in_thread()
     if head.name != application or head.revision.commit is None:
         raise Failure(
             "name",
@@ -68,7 +68,7 @@ async def roll_back(
         )
     check_source(head, inventory)
     pin = RollbackPin(revision=revision, over=(head.revision.commit,), at=time.time()) if revision else None
-    desired = await loader.load_aside(pin)
+    desired = await loader.load_in_thread(pin)
     outcome.describe(desired)
     if desired.name != application:
         raise Failure(
@@ -81,7 +81,7 @@ async def roll_back(
 
 
 async def _wait_for_daemon(
-    targets: ConnectedTargets, application: str, revision: str, patience: Patience, outcome: Outcome
+    targets: ConnectedTargets, application: str, revision: str, waiter: Waiter, outcome: Outcome
 ) -> None:
     """Wait until the daemon has synced `revision`, and then until the objects are healthy."""
 
@@ -94,12 +94,12 @@ async def _wait_for_daemon(
             and last.result in ("synced", "partial")
         )
 
-    when = await patience.until(synced, f"`reconciler run` to sync {revision[:7]}")
+    when = await waiter.until(synced, f"`reconciler run` to sync {revision[:7]}")
     stored = await targets.primary.read_inventory(application)
     objects = [(entry.api_version, entry.key) for entry in (stored.entries if stored else ())]
     try:
         if when:
-            outcome.held_up = True
+            outcome.waits_for_daemon = True
             outcome.findings.append(
                 warning(
                     "timeout",
@@ -107,9 +107,9 @@ async def _wait_for_daemon(
                 )
             )
         else:
-            await targets.primary.wait_until_healthy(application, objects, patience)
-    except Halt as halt:
-        outcome.findings.append(halt.finding(None))
+            await targets.primary.wait_until_healthy(application, objects, waiter)
+    except WaitError as wait_error:
+        outcome.findings.append(wait_error.finding(None))
     outcome.health = await targets.primary.read_health(application, objects)
 
 
@@ -119,7 +119,7 @@ async def _find_application(targets: ConnectedTargets, loader: Loader) -> tuple[
     REPO is read only if necessary, because during an incident the operator may not have a clone.
     """
     applications = await targets.applications(loader.repository.request.name)
-    application = applications[0] if len(applications) == 1 else (await loader.load_aside()).name
+    application = applications[0] if len(applications) == 1 else (await loader.load_in_thread()).name
     if inventory := await targets.primary.read_inventory(application):
         return application, inventory
     raise Failure("rollback", f"the application {application} has never been synced; check REPO and --name")
@@ -136,14 +136,14 @@ async def _previous_commit(
     last = inventory.history[-1] if inventory.history else None
     current = last.revision if last and not last.uncommitted else None
     if leader is None:
-        head = (await loader.load_aside()).revision.commit
+        head = (await loader.load_in_thread()).revision.commit
         if pin and head not in pin.over:
             pin = None
         if current:
             current = head
     elif leader.error and not _cannot_fetch(leader) and last and last.result in ("synced", "partial"):
         current = None
-    if earlier := history.previous(
+    if earlier := history.previous_revision(
         inventory.history, pin.revision if pin else current, pinned=pin is not None
     ):
         return earlier
@@ -163,7 +163,7 @@ async def _resolve_commit(loader: Loader, inventory: Inventory, to: str) -> str:
     known = {sync.revision for sync in inventory.history if sync.revision and sync.revision.startswith(to)}
     if len(known) == 1 and len(to) >= _MIN_COMMIT_PREFIX:
         return known.pop()
-    head = await loader.load_aside()
+    head = await loader.load_in_thread()
     if head.revision.origin.repository == inventory.origin.repository and (
         commit := loader.repository.resolve(to)
     ):

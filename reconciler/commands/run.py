@@ -8,8 +8,8 @@ from reconciler.daemon.main import Daemon
 from reconciler.daemon.settings import DaemonSettings
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions
+from reconciler.targets.sync_overrides import Overrides
 
 
 async def run_daemon(
@@ -31,6 +31,6 @@ async def run_daemon(
 async def _load_if_valid(loader: Loader) -> Desired | None:
     """Return the revision, or None if it is unreadable or invalid. Stored state then selects the targets."""
     with suppress(Failure, OSError):
-        desired = await loader.load_aside()
+        desired = await loader.load_in_thread()
         return None if errors_in(desired.findings) else desired
     return None

@@ -6,7 +6,7 @@ from reconciler.core.changes import KUBERNETES
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
 from reconciler.report.status import ApplicationStatus, Status
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.selection import TARGETS
 from reconciler.targets.target import StatusSection
 

@@ -4,7 +4,7 @@ import time
 
 from reconciler.report.suspend import SuspendResult
 from reconciler.state.controls import ALL_APPLICATIONS, Suspension
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 
 
 async def set_suspensions(

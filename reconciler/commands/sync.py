@@ -9,16 +9,16 @@ from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.kube.lease import LockHeld
 from reconciler.state.controls import Controls
-from reconciler.targets import controls
+from reconciler.targets import suspend_and_rollback
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedApplier, CombinedPlanner
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.revision_watch import watch_for_newer_revision
 from reconciler.targets.sync_lock import SyncLock
+from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.target import Connection, TargetPlan
-from reconciler.targets.waits import Halt, Patience
+from reconciler.targets.waits import Waiter, WaitError
 
 _PLAN_LIFETIME_SECONDS = 2  # if taking the Lease takes longer than this, plan again
 
@@ -50,44 +50,46 @@ async def sync_once(
                     planned = await planner.plan(await _reload(loader, desired, stored_controls), overrides)
                 if not stored_controls.suspension_of(desired.name):
                     deadline = time.monotonic() + overrides.timeout
-                    await controls.follow_branch(
+                    await suspend_and_rollback.update_rollback_pin(
                         writer, planned.desired, stored_controls.closed_pin(desired.name)
                     )
-                    async with watch_for_newer_revision(targets, loader, planned) as superseded:
+                    async with watch_for_newer_revision(targets, loader, planned) as reason_to_stop:
                         applier = CombinedApplier(planned)
-                        await applier.run(writer, superseded)
+                        await applier.run(writer, reason_to_stop)
     except LockHeld:
         if planned.has_work:  # otherwise only the inventory is outdated, and the holder updates it
             raise
     finally:
         suspension = stored_controls.suspension_of(desired.name)
-        planned.notes += controls.notices(planned.desired, suspension)
+        planned.notes += suspend_and_rollback.control_warnings(planned.desired, suspension)
         results = applier.change_set() if applier else planned.change_set()
-        planned.report(results.skip_rest(controls.SUSPENDED if suspension else ""), outcome)
+        planned.report(results.skip_rest(suspend_and_rollback.SUSPENDED if suspension else ""), outcome)
     for connection, _ in planned.with_connections(targets):
         if not outcome.failed:
             await connection.handle_faults(desired.name, outcome)
     # The lock is released by now, so that the sync of the next commit does not have to wait.
     if wait and not outcome.failed and (part := planned.parts.get(targets.primary.target.name)):
-        async with watch_for_newer_revision(targets, loader, planned) as superseded:
-            patience = Patience(overrides.timeout, superseded, deadline)
-            await _wait_for_health(targets.primary, part, results, patience, outcome)
+        async with watch_for_newer_revision(targets, loader, planned) as reason_to_stop:
+            waiter = Waiter(overrides.timeout, reason_to_stop, deadline)
+            await _wait_for_health(targets.primary, part, results, waiter, outcome)
 
 
 async def _wait_for_health(
-    connection: Connection[Any], plan: TargetPlan, results: ChangeSet, patience: Patience, outcome: Outcome
+    connection: Connection[Any], plan: TargetPlan, results: ChangeSet, waiter: Waiter, outcome: Outcome
 ) -> None:
     """Wait for the objects that are in sync to be healthy, and then report the health of all objects."""
     application = plan.desired.name
     objects = [(manifest.api_version, manifest.key) for manifest in plan.manifests]
     not_applied = {change.key for change in results.changes if change.result != "done"}
     try:
-        if not results.cut_short:
+        if not results.stop_reason:
             applied = [(api_version, key) for api_version, key in objects if key not in not_applied]
-            await connection.wait_until_healthy(application, applied, patience)
-    except Halt as halt:
-        source = next((manifest.source for manifest in plan.manifests if manifest.key == halt.key), None)
-        outcome.findings.append(halt.finding(source))
+            await connection.wait_until_healthy(application, applied, waiter)
+    except WaitError as wait_error:
+        source = next(
+            (manifest.source for manifest in plan.manifests if manifest.key == wait_error.key), None
+        )
+        outcome.findings.append(wait_error.finding(source))
     outcome.health = await connection.read_health(application, objects)
 
 
@@ -97,13 +99,13 @@ async def apply_rollback_pin(
     """Return the revision to sync, which is the pinned one during a rollback, and the stored controls."""
     stored_controls = await targets.read_controls()
     if (pin := stored_controls.closed_pin(desired.name)) and desired.revision.commit in pin.over:
-        desired = await loader.load_aside(pin)
+        desired = await loader.load_in_thread(pin)
         outcome.describe(desired)
     return desired, stored_controls
 
 
 async def _reload(loader: Loader, before: Desired, stored_controls: Controls) -> Desired:
-    desired = await loader.load_aside(stored_controls.closed_pin(before.name))
+    desired = await loader.load_in_thread(stored_controls.closed_pin(before.name))
     if errors_in(desired.findings) or desired.name != before.name:
         raise Failure("source", "the repository changed while waiting for the Lease; run the command again")
     return desired

@@ -11,7 +11,7 @@ from reconciler.core.sync_annotations import Phase
 Action = Literal["create", "update", "recreate", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
 # What a service needs before a change takes effect, from the least disruptive to the most.
-Takes = Literal["live", "reconfigure", "restart"]
+Activation = Literal["live", "reconfigure", "restart"]
 # How text output shows a field: "name: old → new", "old → new", a line diff, or "name=new" in the log.
 FieldStyle = Literal["named", "unnamed", "lines", "assignment"]
 
@@ -62,9 +62,9 @@ class Change:
     reason: str = ""
     hook: Phase | None = None
     drift: bool = False  # the difference existed before this revision
-    last: bool = False  # a deletion that waits until all other objects are healthy
+    prune_last: bool = False  # a deletion that waits until all other objects are healthy
     target: str = KUBERNETES
-    takes: Takes | None = None
+    activation: Activation | None = None
     service: str = ""  # the program that `activation` refers to
 
     def skipped(self, reason: str = "") -> "Change":

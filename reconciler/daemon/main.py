@@ -30,10 +30,10 @@ from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Progress, SyncAttempt
 from reconciler.state.inventory import Inventory
 from reconciler.targets.combined_plan import CombinedPlan
-from reconciler.targets.connected import ConnectedTargets
-from reconciler.targets.overrides import Overrides
+from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.selection import check_selected
 from reconciler.targets.source_check import check_source
+from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.target import ClusterProjection, FaultLoopContext, TargetFaultLoop
 
 _STUCK_AFTER_SECONDS = 120  # without a heartbeat from the sync thread, /healthz fails
@@ -214,7 +214,7 @@ class Daemon:
         logger = DedupLogger()
         while True:
             try:
-                desired = await self._loader.load_aside()
+                desired = await self._loader.load_in_thread()
                 break
             except (Failure, OSError) as failure:
                 finding = finding_of(failure)

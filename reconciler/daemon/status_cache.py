@@ -26,7 +26,7 @@ from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Progress
 from reconciler.report.status_page import ApplicationSnapshot, StatusSnapshot
 from reconciler.state.ledger import Ledger
-from reconciler.targets.kubernetes.leaders import leader_in
+from reconciler.targets.kubernetes.lease_holder import leader_in
 from reconciler.targets.target import Connection, FleetHealth
 
 _CACHE_SECONDS = 1  # a snapshot of a thousand nodes is slow to build, so requests share it

@@ -19,14 +19,14 @@ from reconciler.desired.source import folder_watcher
 from reconciler.kube import lease
 from reconciler.report.progress import Progress, SyncAttempt
 from reconciler.state.controls import Suspension
-from reconciler.targets import controls
+from reconciler.targets import suspend_and_rollback
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedApplier, CombinedPlan, CombinedPlanner
-from reconciler.targets.connected import ConnectedTargets
-from reconciler.targets.overrides import Overrides
-from reconciler.targets.pacing import Pacing
-from reconciler.targets.revision_watch import NEWER, STOPPED
+from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.revision_watch import NEWER_REVISION, SYNC_WAS_SUSPENDED
 from reconciler.targets.sync_lock import SyncLock
+from reconciler.targets.sync_overrides import Overrides
+from reconciler.targets.sync_throttle import SyncThrottle
 
 # Server defaults and admission webhooks can change while digests stay equal, so check all objects this often.
 _FULL_CHECK_SECONDS = 600
@@ -66,7 +66,7 @@ class SyncLoop:
         self.progress: Progress | None = None  # None unless this process is the leader or a dry run
         self._revision: Revision | None = None  # the last revision that was read, even if it is invalid
         self._suspension: Suspension | None = None
-        self._pacing = Pacing()
+        self._pacing = SyncThrottle()
         self._sync_requested = asyncio.Event()
         self._desired: Desired | None = None  # None while there is nothing safe to sync
         self._source_findings: list[Finding] = []
@@ -150,7 +150,7 @@ class SyncLoop:
         pin = stored.pins.get(self._application)
         suspension = stored.suspension_of(self._application)
         try:
-            desired = await self._loader.load_aside(pin)
+            desired = await self._loader.load_in_thread(pin)
             self._accept(desired)
         finally:
             # End a suspension only after the latest commit has been read. Otherwise the old commit, which
@@ -158,7 +158,7 @@ class SyncLoop:
             if suspension or not self._read_requested.is_set():
                 self._suspension = suspension
         if not self._on_dry_run and desired.name == self._application:
-            await controls.follow_branch(writer, desired, pin)
+            await suspend_and_rollback.update_rollback_pin(writer, desired, pin)
 
     def _accept(self, desired: Desired) -> None:
         """Make a revision the one to sync. If it has errors, nothing is synced."""
@@ -179,7 +179,9 @@ class SyncLoop:
         next_full_check = time.monotonic() + _FULL_CHECK_SECONDS
         retry_delay = 0.0
         while True:
-            await wait_event(self._sync_requested, retry_delay or self._pacing.next_in(time.monotonic()))
+            await wait_event(
+                self._sync_requested, retry_delay or self._pacing.seconds_until_next_revert(time.monotonic())
+            )
             full = time.monotonic() >= next_full_check
             failed = await self._attempt_sync(writer, planner, replace(self._overrides, full=full))
             if self._objects_checked > _RELEASE_MEMORY_ABOVE_OBJECTS:
@@ -231,7 +233,7 @@ class SyncLoop:
                 self._application, revision, reported + findings, changes, suspended=bool(self._suspension)
             )
         )
-        if results.cut_short and not errors_in(problems):
+        if results.stop_reason and not errors_in(problems):
             self._sync_requested.set()
         elif desired and not errors_in(problems) and not self._suspension:
             await self._finish_success(desired, wrote=any(change.result == "done" for change in changes))
@@ -244,14 +246,14 @@ class SyncLoop:
         if plan.has_work and not writer.primary.watches_controls:
             stored = await writer.read_controls()
             self._suspension = stored.suspension_of(self._application) or self._suspension
-        plan.notes += controls.notices(plan.desired, self._suspension)
+        plan.notes += suspend_and_rollback.control_warnings(plan.desired, self._suspension)
         if plan.errors:
             return plan.change_set()
         if self._on_dry_run:
             self._on_dry_run(plan)
             return plan.change_set()
         if self._suspension:
-            return plan.change_set().skip_rest(controls.SUSPENDED)
+            return plan.change_set().skip_rest(suspend_and_rollback.SUSPENDED)
         self._pacing.defer(plan, time.monotonic())
         if plan.is_idle:
             return plan.change_set()
@@ -279,8 +281,8 @@ class SyncLoop:
         """Return the reason to stop waiting, if there is one. A wait can be long, so log the progress too."""
         self._logger.log_done(applier.change_set().changes_and_hooks)
         if self._suspension:
-            return STOPPED
-        return "" if self._desired is plan.desired else NEWER
+            return SYNC_WAS_SUSPENDED
+        return "" if self._desired is plan.desired else NEWER_REVISION
 
     async def _finish_success(self, desired: Desired, *, wrote: bool) -> None:
         """Log a successful attempt. If it wrote anything, pause and then request another attempt."""

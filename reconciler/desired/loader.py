@@ -47,16 +47,16 @@ class Loader:
             self._last = replace(desired, findings=tuple(findings))
             return self._last
 
-    async def load_aside(self, pin: RollbackPin | None = None) -> Desired:
+    async def load_in_thread(self, pin: RollbackPin | None = None) -> Desired:
         return await in_thread(lambda: self.load(pin))
 
-    def other(self, rev: str) -> Desired:
+    def render_revision(self, rev: str) -> Desired:
         """Render another revision of the repository, without running the validation rules."""
         with self._lock:
             return render(self.repository.at(rev).read(), self._targets)
 
-    async def other_aside(self, rev: str) -> Desired:
-        return await in_thread(lambda: self.other(rev))
+    async def render_revision_in_thread(self, rev: str) -> Desired:
+        return await in_thread(lambda: self.render_revision(rev))
 
     async def render_sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
         """Render what the application that owns `inventory` declares at the revision of `desired`.

@@ -56,11 +56,14 @@ def _change_text(changes: Sequence[Change]) -> Iterator[Text]:
     source = f"  {first.source}" if first.source else ""
     if first.drift and first.action in ("delete", "recreate"):
         source += "  (existing drift)"
-    effect = (f"  [{first.takes}]" if first.takes else "", "bold" if first.takes == "restart" else "cyan")
+    effect = (
+        f"  [{first.activation}]" if first.activation else "",
+        "bold" if first.activation == "restart" else "cyan",
+    )
     yield line((f"{symbol} {subject}", colour), effect, (result, "bold red"), (source, "dim"))
     if first.reason:
         yield line("    ", (first.reason, "italic"))
-    if first.takes and first.action == "create":
+    if first.activation and first.action == "create":
         # Show the new entry as the line that it will be in the service's configuration file.
         if first.fields:
             yield line("    ", " ".join(f"{field.label}={field.after}" for field in first.fields))

@@ -194,7 +194,7 @@ def _change(change: Change) -> Json:
         "source": _location(change.source),
         "drift": change.drift,
         "fields": list(map(_field, change.fields)),
-    } | ({"class": change.takes} if change.takes else {})
+    } | ({"class": change.activation} if change.activation else {})
 
 
 def _field(field: FieldChange) -> Json:

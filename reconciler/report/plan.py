@@ -90,7 +90,7 @@ def verdict(outcome: Outcome) -> str:
 
 def _service_effects(changes: Sequence[Change]) -> Iterator[str]:
     """Yield a phrase for each service that the changes restart or reconfigure."""
-    needs = {(change.service, change.takes) for change in changes if change.result == "planned"}
+    needs = {(change.service, change.activation) for change in changes if change.result == "planned"}
     for service in sorted({service for service, _ in needs}):
         if (service, "restart") in needs:
             yield f"{service} is restarted"

@@ -42,11 +42,11 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         """
         self.plan = plan
         self.results = ResultRecorder()
-        self.cut_short = ""  # why the sync stopped early, if a wait ended it
+        self.stop_reason = ""  # why the sync stopped early, if a wait ended it
 
     def change_set(self) -> ChangeSet:
         """Return the results so far. This also works during `run`, and after `run` has raised."""
-        return replace(self.results.change_set(self.plan.change_set()), cut_short=self.cut_short)
+        return replace(self.results.change_set(self.plan.change_set()), stop_reason=self.stop_reason)
 
     async def run(self) -> ChangeSet:
         """Apply the plan. Every change ends as done, failed or skipped, even if this raises."""
@@ -81,7 +81,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
     async def write_inventory(self, inventory: InventoryT) -> None: ...
 
     @abstractmethod
-    async def announced_inventory(self) -> InventoryT:
+    async def write_ahead_inventory(self) -> InventoryT:
         """Return the old inventory plus everything that this sync may create."""
 
     @abstractmethod
@@ -96,16 +96,16 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         """Remove temporary objects, after the sync has succeeded or failed."""
 
     async def _begin(self) -> None:
-        inventory = await self.announced_inventory()
+        inventory = await self.write_ahead_inventory()
         await self.store(self.with_history(inventory, "unfinished") if self.plan.has_work else inventory)
 
     async def _end(self) -> None:
         if errors := errors_in(self.plan.change_set().findings):
             await self._end_failed(str(errors[0]))
             await self.clean_up(succeeded=False)
-        elif self.cut_short:
+        elif self.stop_reason:
             self._skip_rest()
-            await self.store(self.with_history(self.interrupted_inventory(), "unfinished", self.cut_short))
+            await self.store(self.with_history(self.interrupted_inventory(), "unfinished", self.stop_reason))
         else:
             await self._end_finished()
             await self.clean_up(succeeded=True)
@@ -131,7 +131,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
     def _skip_rest(self) -> None:
         for change in filter(self.results.is_pending, self.plan.change_set().changes_and_hooks):
-            self.results.record(change, "skipped", self.cut_short or None)
+            self.results.record(change, "skipped", self.stop_reason or None)
 
 
 def _history_ends_with_revision(inventory: Inventory) -> bool:

@@ -14,7 +14,7 @@ class ChangeSet:
     changes: Sequence[Change] = ()
     hooks: Sequence[Change] = ()
     findings: Sequence[Finding] = ()
-    cut_short: str = ""  # why the sync stopped early, if a wait ended it
+    stop_reason: str = ""  # why the sync stopped early, if a wait ended it
     started_hooks: bool = False
 
     @classmethod
@@ -23,7 +23,7 @@ class ChangeSet:
             [change for part in parts for change in part.changes],
             [hook for part in parts for hook in part.hooks],
             [finding for part in parts for finding in part.findings],
-            next((part.cut_short for part in parts if part.cut_short), ""),
+            next((part.stop_reason for part in parts if part.stop_reason), ""),
             any(part.started_hooks for part in parts),
         )
 

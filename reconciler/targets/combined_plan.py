@@ -14,10 +14,10 @@ from reconciler.desired.model import Desired
 from reconciler.state.inventory import Inventory
 from reconciler.targets.applier import Applier
 from reconciler.targets.change_set import ChangeSet
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import check_selected
+from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.target import ClusterProjection, Connection, TargetPlan
 
 
@@ -140,7 +140,7 @@ class CombinedApplier:
                 if connection is not writer.primary:
                     # The primary's lock does not exclude a sync that has another system as its primary.
                     lock = connection.sync_lock(self._plan.desired.name)
-                    connection = connection.through(await stack.enter_async_context(lock.held()))
+                    connection = connection.with_lock_handle(await stack.enter_async_context(lock.held()))
                 applier = self._appliers[connection.target.name] = connection.applier(part, reason_to_stop)
                 await applier.run()
         return self.change_set().skip_rest()

@@ -11,7 +11,7 @@ from reconciler.targets.kubernetes.diff import between_revisions
 from reconciler.targets.offline_changes import changes_between
 
 
-def attribute(changes: Iterable[Change], base: Desired, desired: Desired) -> list[Change]:
+def mark_existing_drift(changes: Iterable[Change], base: Desired, desired: Desired) -> list[Change]:
     """Return the changes, each marked as drift or not. If in doubt, the revision caused the change."""
     edits = {edit.key: edit for edit in changes_between(base, desired)}
     manifests = between_revisions.applied_manifests(desired)

@@ -40,18 +40,20 @@ def with_entry(history: Sequence[HistoryEntry], new: HistoryEntry) -> tuple[Hist
     return tuple(entry for entry in entries if entry not in old_reverts)[-_MAX_ENTRIES:]
 
 
-def commits(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
+def commit_entries(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     """Return the entries that synced a commit with no uncommitted changes."""
     return [entry for entry in history if entry.revision and not entry.uncommitted]
 
 
-def previous(history: Sequence[HistoryEntry], current: str | None, *, pinned: bool = False) -> str | None:
+def previous_revision(
+    history: Sequence[HistoryEntry], current: str | None, *, pinned: bool = False
+) -> str | None:
     """Return the newest commit, other than `current`, whose sync ran to its end.
 
     If `current` is pinned by a rollback, return the newest such commit from before `current` was first
     synced.
     """
-    earlier = commits(history)
+    earlier = commit_entries(history)
     if pinned:
         earlier = earlier[
             : next((index for index, entry in enumerate(earlier) if entry.revision == current), None)

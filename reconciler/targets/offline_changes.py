@@ -2,7 +2,7 @@
 
 from reconciler.core.changes import Change
 from reconciler.desired.model import Desired
-from reconciler.targets.declarations import declaration_changes
+from reconciler.targets.pools_and_policies import declaration_changes
 from reconciler.targets.selection import TARGETS
 
 

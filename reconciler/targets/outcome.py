@@ -20,7 +20,7 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     hooks: list[Change] = field(default_factory=list)
     health: list[ObjectHealth] | None = None  # None if the command did not read the health
-    held_up: bool = False  # a running daemon has not yet done what the command requested
+    waits_for_daemon: bool = False  # a running daemon has not yet done what the command requested
     pinned_over: str | None = None  # the head of the branch, if a rollback replaces it
     review: Review | None = None  # set only by `plan`
     moves: list[Move] = field(default_factory=list)
@@ -46,5 +46,5 @@ class Outcome:
             any(change.result != "done" for change in (*self.changes, *self.hooks))
             or any(move.state not in ("issued", "done") for move in self.moves)
             or any(not item.health.is_settled for item in self.health or ())
-            or self.held_up
+            or self.waits_for_daemon
         )

@@ -8,10 +8,10 @@ from reconciler.core.errors import Failure
 from reconciler.desired.loader import Loader
 from reconciler.state.inventory import Inventory
 from reconciler.targets.combined_plan import CombinedPlan
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 
-NEWER = "a newer revision arrived"
-STOPPED = "sync was suspended"
+NEWER_REVISION = "a newer revision arrived"
+SYNC_WAS_SUSPENDED = "sync was suspended"
 _FOLDER_POLL_SECONDS = 1
 _URL_POLL_SECONDS = 10
 
@@ -41,12 +41,12 @@ async def watch_for_newer_revision(
             await asyncio.sleep(_FOLDER_POLL_SECONDS if loader.repository.folder else _URL_POLL_SECONDS)
             with suppress(Failure, OSError):  # an outage is not a reason to stop
                 controls = await targets.read_controls()
-                latest = await loader.load_aside(controls.closed_pin(desired.name))
+                latest = await loader.load_in_thread(controls.closed_pin(desired.name))
                 synced = _last_synced(await targets.primary.read_inventory(desired.name))
                 if controls.suspension_of(desired.name):
-                    reason = STOPPED
+                    reason = SYNC_WAS_SUSPENDED
                 elif latest.revision.commit != desired.revision.commit or synced not in known:
-                    reason = NEWER
+                    reason = NEWER_REVISION
 
     polling = asyncio.create_task(poll())
     try:

@@ -20,7 +20,7 @@ from reconciler.targets.slurm.target import SLURM_TARGET
 from reconciler.targets.target import Target
 
 if TYPE_CHECKING:
-    from reconciler.targets.connected import ConnectedTargets
+    from reconciler.targets.connected_targets import ConnectedTargets
     from reconciler.targets.slurm.connection import SlurmConnection
 
 TARGETS: tuple[Target, ...] = (KUBERNETES_TARGET, SLURM_TARGET)
@@ -76,7 +76,7 @@ class TargetOptions:
         if desired:
             self.check(desired)
         from reconciler.kube.client import Client
-        from reconciler.targets.connected import ConnectedTargets
+        from reconciler.targets.connected_targets import ConnectedTargets
         from reconciler.targets.kubernetes.connection import KubernetesConnection
 
         slurm = await _connect_to_slurm(site, desired) if site else None

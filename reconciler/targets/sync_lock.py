@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 
 
 class SyncLock:
@@ -24,4 +24,4 @@ class SyncLock:
 
     def _through(self, handle: object) -> ConnectedTargets:
         primary, *others = self._targets.connections
-        return ConnectedTargets((primary.through(handle), *others))
+        return ConnectedTargets((primary.with_lock_handle(handle), *others))

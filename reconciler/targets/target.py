@@ -22,8 +22,8 @@ from reconciler.state.inventory import Inventory, Origin
 from reconciler.state.ledger import Ledger
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.outcome import Outcome
-from reconciler.targets.overrides import Overrides
-from reconciler.targets.waits import Patience
+from reconciler.targets.sync_overrides import Overrides
+from reconciler.targets.waits import Waiter
 from reconciler.workloads.health import ObjectHealth
 
 if TYPE_CHECKING:
@@ -220,7 +220,7 @@ class Connection(Protocol[PlanT]):
 
     def sync_lock(self, application: str) -> WriterLock: ...
 
-    def through(self, handle: Any) -> Self:
+    def with_lock_handle(self, handle: Any) -> Self:
         """Return a connection that writes through the handle that `sync_lock` gave its holder."""
 
     async def sync_leader(self, application: str) -> Leader | None: ...
@@ -244,7 +244,7 @@ class Connection(Protocol[PlanT]):
         """Return the health of the objects (each an apiVersion and a key), or None if objects have none."""
 
     async def wait_until_healthy(
-        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Patience
+        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
     ) -> None:
         """Wait until the objects are healthy. Raise `WaitError` if one fails or the time runs out."""
 

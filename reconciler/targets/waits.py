@@ -15,7 +15,7 @@ _LONGEST_POLL_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
-class Halt(Exception):
+class WaitError(Exception):
     """A wait ended early or timed out, or its object has failed. The rest of the sync is skipped."""
 
     def __init__(self, key: Key, problem: str, *, failed: bool = False) -> None:
@@ -30,7 +30,7 @@ class Halt(Exception):
         return warning("timeout", str(self), source)
 
 
-class Patience:
+class Waiter:
     """Polls for conditions until one shared deadline."""
 
     def __init__(
@@ -41,9 +41,9 @@ class Patience:
         self.reason_to_stop = reason_to_stop
         self._deadline = deadline or time.monotonic() + seconds
 
-    def with_new_deadline(self) -> "Patience":
+    def with_new_deadline(self) -> "Waiter":
         """Return a copy whose timeout starts now."""
-        return Patience(self._seconds, self.reason_to_stop)
+        return Waiter(self._seconds, self.reason_to_stop)
 
     async def until(self, is_done: Callable[[], Awaitable[bool]], description: str) -> str:
         """Wait until `is_done` returns true, and then return an empty string.

@@ -307,7 +307,7 @@ def test_the_breaker_halts_and_resume_lets_the_moves_go(scene, cli, cluster):
         cli.json("status").json["remediation"]["breaker"]["reason"] == "2 of 3 nodes became faulty within 10m"
     )
     assert cluster.until_running(3) == before
-    assert "The breaker is reset" in cli("resume").expect(0).out
+    assert "The circuit breaker is reset" in cli("resume").expect(0).out
     scene.loop.says("move done", 2)
 
 

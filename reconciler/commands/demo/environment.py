@@ -23,7 +23,7 @@ from reconciler.report.text import line
 from reconciler.sandbox.lifecycle import background_process
 from reconciler.sandbox.processes import last_lines, spawn
 from reconciler.sandbox.settings import SandboxFolder
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.kubernetes.connection import KubernetesConnection
 
 T = TypeVar("T")

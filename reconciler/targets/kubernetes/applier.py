@@ -23,7 +23,7 @@ from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.pruner import Pruner
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
-from reconciler.targets.waits import Halt, Patience
+from reconciler.targets.waits import Waiter, WaitError
 
 _CRD_TIMEOUT = 60
 
@@ -38,13 +38,13 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
     def __init__(self, client: Client, plan: KubernetesPlan, reason_to_stop: Callable[[], str]) -> None:
         super().__init__(plan.working_copy())
         self._client = client
-        self._writer = self._new_writer(Patience(plan.overrides.timeout, reason_to_stop))
+        self._writer = self._new_writer(Waiter(plan.overrides.timeout, reason_to_stop))
         self._pruner = Pruner(self._writer, self.plan)
 
     async def write_inventory(self, inventory: Inventory) -> None:
         await self.plan.inventory_store.write(self._client, inventory)
 
-    async def announced_inventory(self) -> Inventory:
+    async def write_ahead_inventory(self) -> Inventory:
         plan = self.plan
         if plan.digester.key is None and any(step.key.group_kind == SECRET for step in plan.dirty_steps):
             plan.digester = Digester(await store.create_digest_key(self._client))
@@ -56,20 +56,20 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
     async def apply_changes(self) -> None:
         try:
             await self._run_phases()
-        except Halt as wait_error:
+        except WaitError as wait_error:
             self.plan.notes.append(wait_error.finding(self.plan.source_of(wait_error.key)))
-            self.cut_short = f"{wait_error.key} is not ready"
+            self.stop_reason = f"{wait_error.key} is not ready"
         except _StepFailed:
             pass
         if errors_in(self.plan.findings):
             self._writer = self._new_writer(self._writer.waiter.with_new_deadline())
-            with suppress(Halt, _StepFailed):
+            with suppress(WaitError, _StepFailed):
                 await self._run_hooks("SyncFail")
 
     async def clean_up(self, *, succeeded: bool) -> None:
         await hooks.delete_by_policy(self._writer, self.plan.hooks, succeeded=succeeded)
 
-    def _new_writer(self, waiter: Patience) -> ObjectWriter:
+    def _new_writer(self, waiter: Waiter) -> ObjectWriter:
         return ObjectWriter(self._client, self.plan.desired.name, self.plan.steps, waiter, self.results)
 
     def _needs_write(self, step: Step) -> bool:
@@ -90,10 +90,10 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         await self._pruner.add_labels()
         await self._apply_waves()
         deletions = (removal.change for removal in self.plan.removals if removal.change)
-        if any(deletion.last and self.results.is_pending(deletion) for deletion in deletions):
+        if any(deletion.prune_last and self.results.is_pending(deletion) for deletion in deletions):
             await self._wait_for_health(self.plan.steps)
         if self._has_pending_changes() and (reason := self._writer.waiter.reason_to_stop()):
-            self.cut_short = reason  # do not prune, because a newer revision may declare the objects again
+            self.stop_reason = reason  # do not prune, because a newer revision may declare the objects again
             return
         await self._pruner.prune()
         if self._hooks_of("PostSync"):
@@ -108,7 +108,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         if any(step.problem for step in (*self.plan.dirty_steps, *self.plan.hooks)):
             raise _StepFailed
 
-    async def _wait_for_health(self, steps: Iterable[Step], waiter: Patience | None = None) -> None:
+    async def _wait_for_health(self, steps: Iterable[Step], waiter: Waiter | None = None) -> None:
         objects = [(step.manifest.api_version, step.key) for step in steps]
         await wait_until_healthy(
             self._client, self._writer.application, objects, waiter or self._writer.waiter
@@ -126,7 +126,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         ]
         await self._write(steps)
         await self._wait_for_health(
-            (step for step in steps if step.key.group_kind == CRD and step.change), Patience(_CRD_TIMEOUT)
+            (step for step in steps if step.key.group_kind == CRD and step.change), Waiter(_CRD_TIMEOUT)
         )
 
     async def _validate_deferred(self) -> None:

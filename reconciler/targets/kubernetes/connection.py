@@ -22,7 +22,7 @@ from reconciler.targets.kubernetes.applier import KubernetesApplier
 from reconciler.targets.kubernetes.capacity_review import review_plan
 from reconciler.targets.kubernetes.fault_handling import handle_faults_once
 from reconciler.targets.kubernetes.health_reader import read_health
-from reconciler.targets.kubernetes.leaders import leader_of
+from reconciler.targets.kubernetes.lease_holder import leader_of
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.planner import KubernetesPlanner
 from reconciler.targets.kubernetes.projection import PlanProjection
@@ -30,7 +30,7 @@ from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import ClusterProjection, Connection, FaultLoopContext, FaultStatus, Leader
-from reconciler.targets.waits import Patience
+from reconciler.targets.waits import Waiter
 from reconciler.workloads.health import ObjectHealth
 
 
@@ -49,7 +49,7 @@ class KubernetesConnection(Connection[KubernetesPlan]):
     @asynccontextmanager
     async def for_another_event_loop(self) -> AsyncIterator[Self]:
         async with self.client.another() as client:
-            yield self.through(client)
+            yield self.with_lock_handle(client)
 
     async def applications(self) -> list[str]:
         return sorted(await store.inventory_names(self.client))
@@ -77,7 +77,7 @@ class KubernetesConnection(Connection[KubernetesPlan]):
     def sync_lock(self, application: str) -> lease.Lease:
         return lease.Lease(self.client, lease.sync_lease(application))
 
-    def through(self, handle: Client) -> Self:
+    def with_lock_handle(self, handle: Client) -> Self:
         return type(self)(handle)
 
     async def sync_leader(self, application: str) -> Leader | None:
@@ -99,7 +99,7 @@ class KubernetesConnection(Connection[KubernetesPlan]):
         return await read_health(self.client, application, objects)
 
     async def wait_until_healthy(
-        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Patience
+        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
     ) -> None:
         await wait_until_healthy(self.client, application, objects, waiter)
 

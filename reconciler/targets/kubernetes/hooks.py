@@ -17,7 +17,7 @@ from reconciler.targets.kubernetes.diff.ownership import owning_application
 from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
 from reconciler.targets.kubernetes.object_writer import ObjectWriter
 from reconciler.targets.kubernetes.step import Step, rejection_error
-from reconciler.targets.waits import Halt
+from reconciler.targets.waits import WaitError
 from reconciler.workloads.object_health import has_health, outcome_of
 
 _TTL = "ttlSecondsAfterFinished"
@@ -101,7 +101,7 @@ async def start(writer: ObjectWriter, hook: Step) -> None:
         _must_not_be_deleted(live) or (hook.manifest.ignored and not has_health(key.group_kind))
     )
     if live and not update_in_place and (when := await writer.remove(resource, key, live["metadata"]["uid"])):
-        raise Halt(key, f"is left from an earlier sync, and had not finished terminating {when}")
+        raise WaitError(key, f"is left from an earlier sync, and had not finished terminating {when}")
     try:
         if update_in_place:
             hook.uid = (await writer.update(hook, resource))["metadata"]["uid"]
@@ -129,7 +129,7 @@ async def wait_for_result(writer: ObjectWriter, hook: Step) -> None:
 
     if has_health(hook.key.group_kind):
         if when := await writer.waiter.until(has_finished, f"the {hook.change.hook} hook {hook.key}"):
-            raise Halt(hook.key, f"had not finished {when}: {outcome.reason}")
+            raise WaitError(hook.key, f"had not finished {when}: {outcome.reason}")
         if not outcome.is_settled:
             writer.fail(
                 hook,

@@ -36,7 +36,7 @@ class ClusterContents:
     findings: list[Finding] = field(default_factory=list)
 
 
-async def survey(client: Client, namespaces: Sequence[str]) -> ClusterContents:
+async def read_cluster_contents(client: Client, namespaces: Sequence[str]) -> ClusterContents:
     """Read the cluster's objects. With `namespaces`, read only those namespaces and the objects in them."""
     resources, unreadable = await Discovery(client).declarable_resources()
 

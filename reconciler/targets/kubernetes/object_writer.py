@@ -17,7 +17,7 @@ from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.digests import summarize_live
 from reconciler.targets.kubernetes.step import Step, rejection_error
-from reconciler.targets.waits import Halt, Patience
+from reconciler.targets.waits import Waiter, WaitError
 from reconciler.workloads.declared import RANK_TABLE_KINDS
 
 SETTLE_TIMEOUT = 5  # seconds for the API server's caches to see an object that we have just applied
@@ -32,7 +32,7 @@ class ObjectWriter:
     client: Client
     application: str
     steps: Sequence[Step]
-    waiter: Patience
+    waiter: Waiter
     results: ResultRecorder
 
     def fail(self, step: Step, problem: Finding) -> None:
@@ -94,7 +94,7 @@ class ObjectWriter:
 
         when = await self.waiter.until(is_served, f"the kind {step.key.kind}")
         if step.resource is None:
-            raise Halt(step.key, f"cannot be applied, because the cluster did not have its kind {when}")
+            raise WaitError(step.key, f"cannot be applied, because the cluster did not have its kind {when}")
         return step.resource
 
     async def remove(self, resource: Resource, key: Key, uid: str) -> str:

@@ -17,7 +17,6 @@ from reconciler.kube.store import DocumentStore
 from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries
 from reconciler.targets.applier import is_up_to_date
 from reconciler.targets.change_set import ChangeSet
-from reconciler.targets.declarations import policy_sources
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.diff.field_changes import with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
@@ -25,8 +24,9 @@ from reconciler.targets.kubernetes.dry_run import DryRun
 from reconciler.targets.kubernetes.object_comparer import ObjectComparer
 from reconciler.targets.kubernetes.sibling_applications import SiblingApplications
 from reconciler.targets.kubernetes.step import Removal, Step
-from reconciler.targets.overrides import Overrides
+from reconciler.targets.pools_and_policies import policy_sources
 from reconciler.targets.revert_backoff import REPEATED_DRIFT
+from reconciler.targets.sync_overrides import Overrides
 
 
 @dataclass

@@ -17,7 +17,6 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.state.inventory import Inventory
-from reconciler.targets.declarations import declaration_changes
 from reconciler.targets.kubernetes import hooks
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.diff.between_revisions import UNUSED_BASE
@@ -30,8 +29,9 @@ from reconciler.targets.kubernetes.prune_planner import keep_objects_in_use, pla
 from reconciler.targets.kubernetes.sibling_applications import SiblingApplications, SiblingRenderer
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.kubernetes.step_cache import StepCache
-from reconciler.targets.overrides import Overrides
+from reconciler.targets.pools_and_policies import declaration_changes
 from reconciler.targets.source_check import check_source
+from reconciler.targets.sync_overrides import Overrides
 
 
 class KubernetesPlanner:

@@ -60,7 +60,7 @@ async def plan_removals(
         if action == "delete":
             reason = await _side_effects(plan, client, discovery, body)
             last = sync_annotations.is_pruned_last(body)
-            change = Change("delete", resource.api_version, key, reason=reason, last=last)
+            change = Change("delete", resource.api_version, key, reason=reason, prune_last=last)
         return Removal(entry, resource, body["metadata"]["uid"], change, sync_annotations.wave_of(body))
 
     first_new_note = len(plan.notes)

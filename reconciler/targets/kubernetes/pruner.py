@@ -15,7 +15,7 @@ from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, ObjectWriter
 from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
 from reconciler.targets.kubernetes.step import Removal
-from reconciler.targets.waits import Halt
+from reconciler.targets.waits import WaitError
 
 Part = TypeVar("Part", NodeStep, Removal)
 
@@ -46,7 +46,7 @@ class Pruner:
 
     async def _wait_until_deleted(self, removal: Removal) -> None:
         if when := await self.writer.wait_until_deleted(removal.resource, removal.entry.key, removal.uid):
-            raise Halt(removal.entry.key, f"had not finished terminating {when}")
+            raise WaitError(removal.entry.key, f"had not finished terminating {when}")
 
     async def _relabel(self, nodes: Sequence[NodeStep]) -> None:
         await for_each(nodes, lambda node: self._attempt(node, self._patch_node))

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from reconciler.core.objects import Key
 from reconciler.kube.client import Client
 from reconciler.targets.kubernetes.health_reader import read_health
-from reconciler.targets.waits import Halt, Patience
+from reconciler.targets.waits import Waiter, WaitError
 from reconciler.workloads.health import ObjectHealth
 
 
 async def wait_until_healthy(
-    client: Client, application: str, objects: Iterable[tuple[str, Key]], waiter: Patience
+    client: Client, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
 ) -> None:
     """Wait until the objects (each an apiVersion and a key) are healthy.
 
@@ -31,6 +31,6 @@ async def wait_until_healthy(
     more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
     when = await waiter.until(is_finished, f"{pending[0][1]}{more} to be healthy")
     if failed := next((item for item in unsettled if item.health.state == "failed"), None):
-        raise Halt(failed.key, f"has failed: {failed.health.reason}", failed=True)
+        raise WaitError(failed.key, f"has failed: {failed.health.reason}", failed=True)
     if unsettled:
-        raise Halt(unsettled[0].key, f"was not ready {when}: {unsettled[0].health.reason}")
+        raise WaitError(unsettled[0].key, f"was not ready {when}: {unsettled[0].health.reason}")

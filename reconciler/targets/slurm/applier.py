@@ -34,7 +34,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
     async def write_inventory(self, inventory: SlurmInventory) -> None:
         await store.write(self._shell, inventory)
 
-    async def announced_inventory(self) -> SlurmInventory:
+    async def write_ahead_inventory(self) -> SlurmInventory:
         return self.plan.announced()
 
     def interrupted_inventory(self) -> SlurmInventory:

@@ -29,7 +29,7 @@ from reconciler.targets.target import (
     Leader,
     StatusSection,
 )
-from reconciler.targets.waits import Patience
+from reconciler.targets.waits import Waiter
 
 
 class SlurmConnection(Connection[SlurmPlan]):
@@ -99,7 +99,7 @@ class SlurmConnection(Connection[SlurmPlan]):
     def sync_lock(self, application: str) -> lock.ControllerLock:
         return lock.ControllerLock(self.shell, lock.SYNC)
 
-    def through(self, handle: Shell) -> Self:
+    def with_lock_handle(self, handle: Shell) -> Self:
         return type(self)(handle, self._kubernetes)
 
     async def sync_leader(self, application: str) -> Leader | None:
@@ -115,14 +115,14 @@ class SlurmConnection(Connection[SlurmPlan]):
     async def is_stale(self, plan: SlurmPlan) -> bool:
         return await self.stored_inventory() != plan.stored
 
-    def applier(self, plan: SlurmPlan, superseded: Callable[[], str]) -> SlurmApplier:
+    def applier(self, plan: SlurmPlan, reason_to_stop: Callable[[], str]) -> SlurmApplier:
         return SlurmApplier(self.shell, plan)
 
     async def read_health(self, application: str, objects: Iterable[tuple[str, Key]]) -> None:
         """Return None, because Slurm's items have no health."""
 
     async def wait_until_healthy(
-        self, application: str, objects: Iterable[tuple[str, Key]], patience: Patience
+        self, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
     ) -> None:
         """Return at once, because Slurm's items have no health."""
 

@@ -7,9 +7,8 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import error, errors_in, warning
 from reconciler.core.wording import count, join_with_and
 from reconciler.desired.model import Desired
-from reconciler.targets.declarations import declaration_changes
 from reconciler.targets.kubernetes.diff import prune_guards
-from reconciler.targets.overrides import Overrides
+from reconciler.targets.pools_and_policies import declaration_changes
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.controller import config_check, scripts, store
 from reconciler.targets.slurm.controller.observer import observe
@@ -24,6 +23,7 @@ from reconciler.targets.slurm.items import Item, Items, slurm_of
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 from reconciler.targets.source_check import check_source
+from reconciler.targets.sync_overrides import Overrides
 
 _MAX_NAMES_IN_MESSAGE = 5
 _EARLIER_CHECKS_KEPT = 5

@@ -367,8 +367,8 @@ def test_a_plan_separates_the_revisions_changes_from_existing_drift(cli, cluster
         "/data/theirs": True,
     }
     assert changes["dropped"]["source"] == {"file": "b.yaml", "line": 2}
-    own, _, due = cli("plan", repo).out.partition("Due already")
-    assert ("/both" in own, "/edited" in due, "(2 due already)" in own) == (True, True, True)
+    own, _, due = cli("plan", repo).out.partition("Existing drift")
+    assert ("/both" in own, "/edited" in due, "(2 from existing drift)" in own) == (True, True, True)
 
     cli("sync", repo).expect(0)
     assert cli.json("plan", repo, "--rev", "HEAD~").expect(1).rules == ["behind"]

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from reconciler.targets.combined_plan import CombinedApplier, CombinedPlanner
-from reconciler.targets.overrides import Overrides
 from reconciler.targets.selection import TargetOptions, loader_for
+from reconciler.targets.sync_overrides import Overrides
 from tests.support.objects import annotated, config_map, manifest
 
 

@@ -144,7 +144,7 @@ def test_a_fight_does_not_push_revisions_out_of_the_history():
         kept = history.with_entry(
             kept, HistoryEntry(at=at, revision="new", result="synced", drift=True, changes={"update": 1})
         )
-    assert (len(kept), history.previous(kept, "new")) == (21, "old")
+    assert (len(kept), history.previous_revision(kept, "new")) == (21, "old")
 
 
 def test_an_object_whose_kind_has_moved_to_another_group_is_not_pruned():

@@ -195,8 +195,8 @@ def test_a_plan_and_a_dry_run_write_nothing_and_the_report_separates_drift(slurm
     slurm.run("scontrol", "update", "PartitionName=batch", "MaxTime=5")
     declare(partition("batch"), partition("new"))
     report = cli("plan", repo, "-o", "markdown").expect(1).out
-    own, due = report.split("Due already")
-    assert "1 to create, 1 to update (1 due already); slurmctld is reconfigured" in own
+    own, due = report.split("Existing drift")
+    assert "1 to create, 1 to update (1 from existing drift); slurmctld is reconfigured" in own
     assert "+ Partition new  [reconfigure]  slurm.yaml:" in own
     assert 'MaxTime: "00:05:00" → "UNLIMITED"' in due
 
@@ -289,7 +289,7 @@ def test_the_manuals_example_syncs(slurm, repo, cli):
 def test_kubernetes_joins_and_leaves_only_when_that_is_intended(cluster, slurm, repo, declare, cli, tmp_path):
     declare()
     cli("sync", repo).expect(0)
-    assert "Slurm alone" in cli("suspend").expect(0).out
+    assert "applies only to Slurm" in cli("suspend").expect(0).out
     assert {each["metadata"]["name"] for each in cluster.items("configmaps", "reconciler-system")} <= {
         "kube-root-ca.crt"
     }

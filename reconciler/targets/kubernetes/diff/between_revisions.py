@@ -122,7 +122,7 @@ def _deletion(manifest: Manifest, desired: Desired) -> Change:
         manifest.source,
         result="skipped" if reason else "planned",
         reason=reason,
-        last=sync_annotations.is_pruned_last(manifest.body),
+        prune_last=sync_annotations.is_pruned_last(manifest.body),
     )
 
 

@@ -44,7 +44,7 @@ class ConfigurationDiff:
         if reload := live_items.pending_reload(self.live.controller, self.stored):
             key = items.key(items.FILE, self.live.files.path.rpartition("/")[2])
             reason = "an earlier sync ended before slurmctld loaded this file"
-            self.changes.append(replace(item_change("update", key, None, {}, reason), takes=reload))
+            self.changes.append(replace(item_change("update", key, None, {}, reason), activation=reload))
 
     def copy(self) -> "ConfigurationDiff":
         """Return a copy that can be revised without affecting this one."""
@@ -62,7 +62,7 @@ class ConfigurationDiff:
 
     @property
     def requires_restart(self) -> bool:
-        return any(change.takes == "restart" for change in self.planned)
+        return any(change.activation == "restart" for change in self.planned)
 
     @property
     def undeclared(self) -> list[str]:
@@ -107,7 +107,7 @@ class ConfigurationDiff:
         if any(preconditions.node_differences(self.live)):
             reason = "slurm.conf and slurmctld have different nodes"
             self.changes = [
-                replace(change, takes="restart", reason=reason) if change.result == "planned" else change
+                replace(change, activation="restart", reason=reason) if change.result == "planned" else change
                 for change in self.changes
             ]
         if reason := preconditions.reason_to_defer_reload(self.live, self.stored, self.wanted):
@@ -116,14 +116,14 @@ class ConfigurationDiff:
             reason = f"gang scheduling is still needed to resume {count(suspended, 'suspended job')}"
             self._skip(filter(_disables_gang_scheduling, self.changes), reason)
         for change in self.planned:
-            if change.takes == "restart" and restart_refusal:
+            if change.activation == "restart" and restart_refusal:
                 self._skip([change], "; ".join(filter(None, (change.reason, restart_refusal))))
         self._defer_related_settings()
 
     def _defer_related_settings(self) -> None:
         """Skip the settings that must change together with a setting that waits for a restart."""
         waiting = [
-            change for change in self.changes if change.takes == "restart" and change.result == "skipped"
+            change for change in self.changes if change.activation == "restart" and change.result == "skipped"
         ]
         for change in waiting:
             for prefix in _SETTING_PREFIXES:
@@ -189,7 +189,7 @@ class ConfigurationDiff:
             "update", key, self.wanted.get(key), {items.VALUE: (before or None, after or None)}
         )
         if file_only and after is not None:  # the value in effect stays the same, so no restart is needed
-            change = replace(change, takes="reconfigure")
+            change = replace(change, activation="reconfigure")
         return replace(change, reason=reason if before is not None else "")
 
     def _partition_changes(self) -> Iterator[Change]:
@@ -236,7 +236,7 @@ def _value(setting: Item | None) -> str | None:
 
 
 def _disables_gang_scheduling(change: Change) -> bool:
-    if change.key != items.key(items.SETTING, "PreemptMode") or change.takes != "restart":
+    if change.key != items.key(items.SETTING, "PreemptMode") or change.activation != "restart":
         return False
     mode = change.fields[0]
     return "GANG" in (mode.before or "") and "GANG" not in (mode.after or "")

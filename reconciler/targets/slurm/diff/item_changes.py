@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic.alias_generators import to_snake
 
 from reconciler.core import well_known
-from reconciler.core.changes import Action, Change, FieldChange, FieldStyle, Takes, skip_selected
+from reconciler.core.changes import Action, Activation, Change, FieldChange, FieldStyle, skip_selected
 from reconciler.core.objects import Key
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.diff.field_changes import value_changes
@@ -47,7 +47,7 @@ def diff_values(before: Values, after: Values) -> FieldPairs:
 
 def item_change(action: Action, key: Key, item: Item | None, pairs: FieldPairs, reason: str = "") -> Change:
     """Return a change to a Slurm item. `item` provides the locations in git, if there are any."""
-    takes: Takes = "reconfigure" if key.kind in (items.SETTING, items.PARTITION) else "live"
+    takes: Activation = "reconfigure" if key.kind in (items.SETTING, items.PARTITION) else "live"
     if key.kind == items.SETTING and needs_restart(key.name, *pairs[items.VALUE]):
         takes = "restart"
     style = _FIELD_STYLES.get(key.kind, "named")
@@ -64,7 +64,7 @@ def item_change(action: Action, key: Key, item: Item | None, pairs: FieldPairs, 
         fields,
         reason=reason,
         target=items.TARGET,
-        takes=takes,
+        activation=takes,
         service="slurmctld",
     )
 

@@ -19,7 +19,7 @@ class _FailedSync(NamedTuple):
     errors: list[Finding]
 
 
-class Pacing:
+class SyncThrottle:
     """Remembers recent reverts and failed hooks between the passes of the sync loop."""
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Pacing:
         self._next_revert_at: float | None = None
         self._failed: _FailedSync | None = None
 
-    def next_in(self, now: float) -> float | None:
+    def seconds_until_next_revert(self, now: float) -> float | None:
         """Return the seconds until the next deferred revert is allowed, or None if none is deferred."""
         return None if self._next_revert_at is None else max(self._next_revert_at - now, 0)
 

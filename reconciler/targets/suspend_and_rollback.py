@@ -3,19 +3,19 @@
 from reconciler.core.findings import Finding, warning
 from reconciler.desired.model import Desired, revision_name
 from reconciler.state.controls import Controls, RollbackPin, Suspension
-from reconciler.targets.connected import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets
 
 SUSPENDED = "sync is suspended"
 
 
-def suspended(suspension: Suspension) -> Finding:
+def suspension_warning(suspension: Suspension) -> Finding:
     """Return the warning that sync is suspended."""
     return warning("suspended", f"{SUSPENDED} ({suspension.reason}); see: reconciler resume --help")
 
 
-def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
+def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Finding]:
     """Return a warning for the suspension and one for the rollback, if they are in effect."""
-    warnings = [suspended(suspension)] if suspension else []
+    warnings = [suspension_warning(suspension)] if suspension else []
     revision = desired.revision
     if revision.pinned_over:
         pinned = revision_name(revision.commit, uncommitted=False)
@@ -28,7 +28,7 @@ def notices(desired: Desired, suspension: Suspension | None) -> list[Finding]:
     return warnings
 
 
-async def follow_branch(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
+async def update_rollback_pin(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
     """Record the head of the branch in a new rollback pin, or remove the pin if the branch has moved."""
     head = desired.revision.pinned_over
     if pin is None or (head and not pin.open):
