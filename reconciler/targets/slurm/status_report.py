@@ -116,19 +116,8 @@ def _queue_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
         yield ["The queue is empty."]
     factor_names = [name for name in _WEIGHTS if name in status.weights]
     factor_names += [name for name in ("site", "nice") if any(entry.parts[name] for entry in status.factors)]
-    rows = [
-        [
-            "job",
-            "name",
-            "user",
-            "account",
-            "partition",
-            "state",
-            "priority",
-            *map(str.lower, factor_names),
-            "",
-        ]
-    ]
+    columns = ["job", "name", "user", "account", "partition", "state", "priority"]
+    rows = [[*columns, *map(str.lower, factor_names), ""]]
     for job in queue[:_MAX_JOBS]:
         entries: Sequence[PriorityFactors | None] = factors.get(job.number, [])
         for entry in entries or [None]:

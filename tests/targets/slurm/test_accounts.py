@@ -64,7 +64,7 @@ def test_only_what_we_created_is_pruned_and_only_when_nothing_needs_it(slurm, re
     job = slurm.started("--account=busy")
     declare(users=[{"name": USER, "accounts": ["theirs"]}])
     changes = cli.json("sync", repo).expect(1).json["changes"]
-    assert {each["name"]: (each["result"], each["reason"]) for each in changes} == {
+    assert {change["name"]: (change["result"], change["reason"]) for change in changes} == {
         USER: ("skipped", "it has 1 job"),
         "busy": ("skipped", "it has 1 job"),
         "shared": ("skipped", "User shared/nobody would be deleted too; remove that first"),

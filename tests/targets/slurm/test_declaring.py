@@ -170,7 +170,7 @@ def test_a_plan_against_a_base_gives_each_change_a_class(cli, repo, declare):
         accounts=[{"name": "ml"}],
     )
     planned = cli.json("plan", repo, "--base", base).expect(1).json
-    assert [(each["action"], each["name"], each.get("class")) for each in planned["changes"]] == [
+    assert [(change["action"], change["name"], change.get("class")) for change in planned["changes"]] == [
         ("update", "a4", None),
         ("update", "PriorityType", "restart"),
         ("update", "batch", "reconfigure"),

@@ -9,7 +9,7 @@ from tests.support.waiting import until
 
 def chip_holds(*nodes, reason="ECC errors"):
     return ours(
-        "ChipPolicy", "chips", {"hold": [{"node": each, "chip": 3, "reason": reason} for each in nodes]}
+        "ChipPolicy", "chips", {"hold": [{"node": node, "chip": 3, "reason": reason} for node in nodes]}
     )
 
 
@@ -36,7 +36,7 @@ def test_a_hold_drains_and_requeues_and_only_our_drains_are_undone(slurm, repo, 
     assert ("update", "Job", job, "planned") in planned
     assert slurm.drained() == {"a4-2": "fan"}
     synced = cli.json("sync", repo).expect(1)
-    assert {each[2:] for each in synced.changes} == {
+    assert {change[2:] for change in synced.changes} == {
         ("chips", "done"),
         ("a4-0", "done"),
         (job, "done"),
@@ -44,7 +44,7 @@ def test_a_hold_drains_and_requeues_and_only_our_drains_are_undone(slurm, repo, 
     }
     assert slurm.drained() == {"a4-0": "npu-reconciler: held: chip 3, ECC State DOWN (x) 芯片", "a4-2": "fan"}
     assert moved_from(slurm, job, "a4-0")
-    assert [slurm.show("job", each)["Restarts"] for each in (pinned, bystander)] == ["0", "0"]
+    assert [slurm.show("job", job_id)["Restarts"] for job_id in (pinned, bystander)] == ["0", "0"]
     assert cli.json("plan", repo).changes == [("update", "Job", pinned, "skipped")]
     assert "a4-0 is draining: npu-reconciler: held" in cli("status").out
 
@@ -68,7 +68,7 @@ def test_an_array_task_is_requeued_alone_and_a_heterogeneous_job_as_a_whole(slur
     slurm.await_state(f"{array}_2", "RUNNING")
     declare(beside=[pool(), chip_holds(slurm.show("job", f"{array}_2")["NodeList"])])
     assert ("update", "Job", f"{array}_2", "done") in cli.json("sync", repo).expect(0).changes
-    assert [each.split()[1] for each in restarts(array)] == ["0", "0", "1"]
+    assert [row.split()[1] for row in restarts(array)] == ["0", "0", "1"]
     slurm.run("scancel", array)
     declare()
     cli("sync", repo).expect(0)
@@ -78,7 +78,7 @@ def test_an_array_task_is_requeued_alone_and_a_heterogeneous_job_as_a_whole(slur
     until(lambda: slurm.run("squeue", "-ho", "%T").split() == ["RUNNING"] * 2)
     declare(beside=[pool(), chip_holds("a4-1")])
     assert ("update", "Job", whole, "done") in cli.json("sync", repo).expect(0).changes
-    assert [each.split()[1] for each in restarts(whole)] == ["1", "1"]
+    assert [row.split()[1] for row in restarts(whole)] == ["1", "1"]
 
 
 def test_a_node_that_is_failed_or_down_is_not_changed(slurm, repo, declare, cli):
@@ -87,12 +87,12 @@ def test_a_node_that_is_failed_or_down_is_not_changed(slurm, repo, declare, cli)
     slurm.await_idle()
     for node, state in (("a4-0", "FAIL"), ("a4-1", "DOWN")):
         slurm.run("scontrol", "update", f"NodeName={node}", f"State={state}", "Reason=ticket")
-    before = [slurm.show("node", each) for each in NODES[:2]]
+    before = [slurm.show("node", node) for node in NODES[:2]]
     for maintenance in (NODES[:2], []):
         declare(beside=[pool(maintenance=maintenance)])
         cli("sync", repo).expect(0)
-    assert [slurm.show("node", each)["State"] for each in NODES[:2]] == [each["State"] for each in before]
-    assert {slurm.show("node", each)["Reason"] for each in NODES[:2]} == {"ticket"}
+    assert [slurm.show("node", node)["State"] for node in NODES[:2]] == [shown["State"] for shown in before]
+    assert {slurm.show("node", node)["Reason"] for node in NODES[:2]} == {"ticket"}
 
 
 def test_a_reported_fault_drains_with_git_broken_and_one_commit_feeds_both(
@@ -102,7 +102,7 @@ def test_a_reported_fault_drains_with_git_broken_and_one_commit_feeds_both(
     config_map = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "beside"}, "data": {"a": "1"}}
     declare(beside=[pool(), config_map])
     synced = cli.json("sync", repo).expect(0).json["changes"]
-    assert {(each["target"], each["name"]) for each in synced} >= {
+    assert {(change["target"], change["name"]) for change in synced} >= {
         ("kubernetes", "beside"),
         ("slurm", "batch"),
     }
@@ -130,7 +130,7 @@ def test_a_faulty_node_is_undrained_only_when_a_report_shows_it_healthy():
 
     def results(reports):
         changes = drain_changes(inventory, reports, ControllerState({}, {}, {"a4-0": drained}, []))
-        return [(each.fields[0].after, each.result) for each in changes]
+        return [(change.fields[0].after, change.result) for change in changes]
 
     assert results(HealthReports()) == []
     assert results(HealthReports(healthy=frozenset(NODES))) == [("UNDRAIN", "planned")]

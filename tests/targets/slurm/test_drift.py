@@ -35,15 +35,15 @@ def nodes(text, *pools):
 # Each case is a managed file as a person would write it, and the same configuration in git.
 SPELLINGS = [
     *map(enforce, ("limits", "qos", "wckeys", 1, "safe", "nojobs", "all")),
-    *((BATCH, {"accounting": {"accounting_storage_enforce": each}}) for each in (None, "none", 0, "")),
+    *((BATCH, {"accounting": {"accounting_storage_enforce": value}}) for value in (None, "none", 0, "")),
     scheduling(
         "PreemptType=preempt/partition_prio\nPreemptMode=suspend,gang",
         preempt_type="preempt/partition_prio",
         preempt_mode="suspend,gang",
     ),
     *(
-        scheduling(f"PreemptExemptTime={each}", preempt_exempt_time=each)
-        for each in (90, "5:30", "36:00:00", -1)
+        scheduling(f"PreemptExemptTime={value}", preempt_exempt_time=value)
+        for value in (90, "5:30", "36:00:00", -1)
     ),
     batch("MaxTime=INFINITE DefaultTime=00:00:30", max_time="INFINITE", default_time="00:00:30"),
     nodes("a4-2,a4-0,a4-1,a4-0", "a", "b", "b"),
@@ -74,7 +74,7 @@ def test_no_spelling_is_drift(slurm, repo, declare, cli):
             slurm.reconfigure()
             planned = cli.json("plan", repo).json
             assert not planned["findings"], written
-            assert [each for each in planned["changes"] if each["target"] == "slurm"] == [], written
+            assert [change for change in planned["changes"] if change["target"] == "slurm"] == [], written
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_manual_update_is_reverted(slurm, repo, declare, cli, edits):
     slurm.run("scontrol", "update", "PartitionName=batch", *edits)
     [change] = cli.json("sync", repo).expect(0).json["changes"]
     assert change["drift"]
-    assert {each["label"] for each in change["fields"]} == {each.partition("=")[0] for each in edits}
+    assert {field["label"] for field in change["fields"]} == {edit.partition("=")[0] for edit in edits}
     assert slurm.show("partition", "batch") == before
     assert slurm.show("job", job)["JobState"] == "RUNNING"
     cli("plan", repo).expect(0)

@@ -184,7 +184,7 @@ def test_a_busy_partition_is_drained_and_deleted_when_it_is_empty(
     ]
     slurm.reconfigure()
     assert "drain" in slurm.ask("sbatch", "--partition=old", "--wrap=true").stderr
-    assert [slurm.show("job", each)["JobState"] for each in jobs] == ["RUNNING", "PENDING"]
+    assert [slurm.show("job", job)["JobState"] for job in jobs] == ["RUNNING", "PENDING"]
     for job in jobs:
         assert cli.json("sync", repo).expect(1).changes == [("delete", "Partition", "old", "skipped")]
         slurm.run("scancel", job)

@@ -24,7 +24,9 @@ WHOLE = ("--nodes=3", "--exclusive")
 
 
 def classes(result):
-    return {each["name"]: each["class"] for each in result.json["changes"] if each["target"] == "slurm"}
+    return {
+        change["name"]: change["class"] for change in result.json["changes"] if change["target"] == "slurm"
+    }
 
 
 def test_a_commit_adds_a_partition_and_a_higher_tier_preempts(slurm, repo, declare, run, cli):
@@ -98,7 +100,7 @@ def test_weights_and_enforcement_wait_for_a_restart_and_then_apply(slurm, repo, 
     waiting = slurm.submit("--gres=npu:8", "--job-name=a\n1|x \x1b[2J")
     assert slurm.run("sprio", "-hw", "-o", "%P %T").split() == ["2000", "gres/npu=2400"]
     shown = cli.json("status").expect(0).json["slurm"]
-    assert [(each["id"], each["state"]) for each in shown["queue"]] == [
+    assert [(job["id"], job["state"]) for job in shown["queue"]] == [
         (waiting, "PENDING"),
         (running, "RUNNING"),
     ]
@@ -134,7 +136,7 @@ def test_a_value_that_was_read_and_is_not_in_effect_still_needs_a_restart(slurm,
 def test_prologs_and_epilogs_run_in_the_order_written(slurm, repo, declare, cli, tmp_path):
     trace = tmp_path / "trace"
     words = [f"step{number}" for number in range(12)]
-    scripts = [f"echo {each} >>{trace}" for each in words]
+    scripts = [f"echo {word} >>{trace}" for word in words]
     scripts[3] = f"#!/bin/sh\r\necho 'step3' >>\"{trace}\"\r\n"
 
     def job_writes(expected):
@@ -176,7 +178,10 @@ def test_history_rollback_and_suspension_need_no_kubernetes(slurm, repo, declare
     cli("resume").expect(0)
     cli("sync", repo).expect(0)
     history = cli.json("history").json["history"]
-    assert [(each["target"], each["revision"]) for each in history] == [("slurm", second), ("slurm", first)]
+    assert [(entry["target"], entry["revision"]) for entry in history] == [
+        ("slurm", second),
+        ("slurm", first),
+    ]
 
     cli("rollback", repo).expect(0)
     cli("sync", repo).expect(0)
@@ -223,7 +228,7 @@ def test_only_one_application_manages_the_file(slurm, repo, declare, cli, tmp_pa
 def ssh(program_dir, tmp_path):
     """The command that reaches a real sshd on loopback, which prints a banner at login."""
     if USER == "root" and not any(
-        each.pw_name == "sshd" and Path("/var/empty").is_dir() for each in pwd.getpwall()
+        account.pw_name == "sshd" and Path("/var/empty").is_dir() for account in pwd.getpwall()
     ):
         unavailable("started by root, sshd needs an account of that name and /var/empty; .ci/run makes them")
     [port] = free_ports(1)
@@ -257,7 +262,7 @@ def test_over_ssh(slurm, repo, declare, cli, ssh):
     script = "echo \"it's $(date)\" '\\n' `true` 芯片 >/dev/null\n"
     declare(prolog_bash_scripts=[script])
     cli("sync", repo).expect(0)
-    assert [each.read_text() for each in (slurm.state / "scripts").iterdir()] == [script]
+    assert [file.read_text() for file in (slurm.state / "scripts").iterdir()] == [script]
     slurm.started("--partition=batch")
     sshd.kill()
     sshd.wait()
@@ -290,7 +295,7 @@ def test_kubernetes_joins_and_leaves_only_when_that_is_intended(cluster, slurm, 
     declare()
     cli("sync", repo).expect(0)
     assert "applies only to Slurm" in cli("suspend").expect(0).out
-    assert {each["metadata"]["name"] for each in cluster.items("configmaps", "reconciler-system")} <= {
+    assert {item["metadata"]["name"] for item in cluster.items("configmaps", "reconciler-system")} <= {
         "kube-root-ca.crt"
     }
     declare(partition("batch", max_time=5), beside=[pool(), config_map("a")])

@@ -30,10 +30,9 @@ from reconciler.targets.slurm.drains.decision import HealthReports, drain_change
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.target import ClusterProjection, FaultLoopContext, FleetHealth
 
-# In seconds. Slurm is queried when the health reports change, after a sync, and at the last two intervals.
-_REPORT_POLL_INTERVAL = 1
-_RETRY_INTERVAL = 5
-_MAX_INTERVAL = 30
+_REPORT_POLL_INTERVAL = 1  # seconds between two reads of the health reports; a change starts a pass
+_RETRY_INTERVAL = 5  # seconds until the next pass after an error
+_MAX_INTERVAL = 30  # the most seconds between two passes
 
 # The notification event for each state that we put a node or a job in.
 _EVENTS = {"DRAIN": "NodeDrained", "UNDRAIN": "NodeUndrained", "REQUEUED": "JobRequeued"}
