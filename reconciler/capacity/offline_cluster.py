@@ -101,9 +101,7 @@ def _without_unknown_constraints(pod: Pod, *, labels: AbstractSet[str], resource
 def _declared_limits(bodies: Sequence[Json]) -> Limits:
     """Return the limits that a revision declares. A claim counts as known if many nodes can mount it."""
     claims = {Key.of(body): Volume.of(body) for body in bodies if body["kind"] == "PersistentVolumeClaim"}
-    volumes = {
-        (key.namespace, key.name): volume for key, volume in claims.items() if volume and volume.is_shared
-    }
+    volumes = {(key.namespace, key.name): volume for key, volume in claims.items() if volume.is_shared}
     return Limits(volumes=volumes).with_declared(bodies)
 
 

@@ -12,7 +12,12 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
 from reconciler.remediation.decision import Decision
-from reconciler.scheduling.anti_affinity import HOSTNAME, conflict_keys, selector_label_keys
+from reconciler.scheduling.anti_affinity import (
+    HOSTNAME,
+    conflict_keys,
+    has_zone_anti_affinity,
+    selector_label_keys,
+)
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.scheduling.predicates import anti_affinity_terms
@@ -112,9 +117,7 @@ class ProjectedCluster:
             is_gang=replicas > 1 and not (workload and workload.is_one_job_per_pod),
             unchecked=unchecked,
             selector_keys=self._selector_keys,
-            volume_terms=[
-                volume.node_terms for volume in volumes if volume and volume.node_terms is not None
-            ],
+            node_terms=[volume.node_terms for volume in volumes if volume and volume.node_terms is not None],
         )
 
     def with_old_pods(
@@ -147,7 +150,7 @@ class ProjectedCluster:
         volumes = (limits.volumes.get((pod.namespace, claim)) for claim in pod.claims)
         has_local_volume = not all(volume and volume.is_shared for volume in volumes)
         # Which zones are excluded depends on where pods are after the sync, or after a failure.
-        has_zone_conflict = _has_zone_anti_affinity(pod) or any(
+        has_zone_conflict = has_zone_anti_affinity(pod) or any(
             conflict_keys(pod, other) - {HOSTNAME} for other in self._pods_with_zone_anti_affinity
         )
         applies_by_name = {
@@ -191,13 +194,8 @@ class ProjectedCluster:
 
     @cached_property
     def _pods_with_zone_anti_affinity(self) -> list[Pod]:
-        return list(filter(_has_zone_anti_affinity, self._pods_with_anti_affinity))
+        return list(filter(has_zone_anti_affinity, self._pods_with_anti_affinity))
 
     @cached_property
     def _selector_keys(self) -> frozenset[str] | None:
         return selector_label_keys(self._pods_with_anti_affinity)
-
-
-def _has_zone_anti_affinity(pod: Pod) -> bool:
-    """Return whether a pod has anti-affinity with any topology key other than the hostname."""
-    return any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity))

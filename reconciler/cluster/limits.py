@@ -9,8 +9,14 @@ from reconciler.core.quantities import parse_quantity
 
 ClaimName = tuple[str, str]  # namespace and name
 
-# The scheduler also keeps a volume's pods in the zone that these labels of the volume name.
-_ZONE_LABEL_PREFIXES = ("topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/")
+# The scheduler keeps a volume's pods on nodes that match these labels of the volume, or have none of them.
+_ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+_NODE_LABEL_BY_VOLUME_LABEL = {
+    _ZONE: _ZONE,
+    _REGION: _REGION,
+    "failure-domain.beta.kubernetes.io/zone": _ZONE,
+    "failure-domain.beta.kubernetes.io/region": _REGION,
+}
 
 
 class Volume(NamedTuple):
@@ -20,14 +26,23 @@ class Volume(NamedTuple):
     node_terms: list[Json] | None = None  # its required node affinity
 
     @classmethod
-    def of(cls, body: Json) -> Self | None:
-        """Read a PersistentVolume, or a claim from git. Return None if its nodes cannot be worked out."""
-        if any(label.startswith(_ZONE_LABEL_PREFIXES) for label in labels_of(body)):
-            return None
-        return cls(
-            is_shared=any(mode.endswith("Many") for mode in texts_in(dig(body, "spec", "accessModes"))),
-            node_terms=dig(body, "spec", "nodeAffinity", "required", "nodeSelectorTerms"),
-        )
+    def of(cls, body: Json) -> Self:
+        """Read a PersistentVolume, or a claim from git."""
+        terms = dig(body, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
+        in_zone = [
+            {"key": _NODE_LABEL_BY_VOLUME_LABEL[label], "operator": "In", "values": value.split("__")}
+            for label, value in text_of(labels_of(body)).items()
+            if label in _NODE_LABEL_BY_VOLUME_LABEL
+        ]
+        if in_zone:
+            unlabelled = [{"key": label, "operator": "DoesNotExist"} for label in _NODE_LABEL_BY_VOLUME_LABEL]
+            terms = [
+                term | {"matchExpressions": [*(term.get("matchExpressions") or ()), *expressions]}
+                for term in terms or [{}]
+                for expressions in (in_zone, unlabelled)
+            ]
+        access_modes = texts_in(dig(body, "spec", "accessModes"))
+        return cls(any(mode.endswith("Many") for mode in access_modes), terms)
 
 
 class Quota(NamedTuple):

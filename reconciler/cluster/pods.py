@@ -8,12 +8,20 @@ from typing import Self
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
 from reconciler.core.objects import Json, Key, annotations_of, condition, is_terminating, labels_of
-from reconciler.core.pod_spec import claims_of, host_port_requests, other_constraints, requests_of
+from reconciler.core.pod_spec import (
+    claims_of,
+    host_port_requests,
+    other_constraints,
+    requests_of,
+    spread_constraints_of,
+)
 from reconciler.core.quantities import Amounts
+from reconciler.workloads.health import number_at
 from reconciler.workloads.live import placement_annotations
 from reconciler.workloads.owner import Owner, controller_of
 from reconciler.workloads.registry import KINDS_BY_NAME_LABEL, WORKLOAD_KINDS
 
+_LOWEST_PRIORITY, _HIGHEST_PRIORITY = -(2**31), 2**31 - 1
 _QUEUE_ANNOTATIONS = ("volcano.sh/queue-name", "scheduling.volcano.sh/queue-name")
 
 
@@ -38,7 +46,10 @@ class Pod:
     tolerations: tuple[Json, ...] = ()
     constraints: tuple[str, ...] = ()  # the names of its constraints that the placement model does not check
     claims: tuple[str, ...] = ()
+    spread_constraints: tuple[Json, ...] = ()
     has_priority_class: bool = False
+    priority: int = 0
+    preempts_below: int = 0  # it may preempt pods that have a lower priority than this
     placement_annotations: Mapping[str, str] = field(default_factory=dict)  # they select Volcano's topology
     queue: str = ""  # its Volcano queue, if it names one
     termination_period: float = 30
@@ -70,6 +81,9 @@ class Pod:
             constraints=other_constraints(spec),
             claims=claims_of(spec),
             has_priority_class=bool(spec.get("priorityClassName")),
+            priority=number_at(spec, "priority"),
+            preempts_below=_preempts_below(spec),
+            spread_constraints=spread_constraints_of(spec),
             placement_annotations=placement_annotations(body),
             queue=next(filter(None, map(annotations.get, _QUEUE_ANNOTATIONS)), ""),
             termination_period=spec.get("terminationGracePeriodSeconds", 30),
@@ -103,3 +117,10 @@ class Pod:
     @property
     def uses_static_vnpu(self) -> bool:
         return any(map(is_static_vnpu, self.npu_resources))
+
+
+def _preempts_below(spec: Json) -> int:
+    if spec.get("preemptionPolicy") == "Never":
+        return _LOWEST_PRIORITY
+    # In a pod template, admission has not yet turned the class into a number.
+    return number_at(spec, "priority", default=_HIGHEST_PRIORITY if spec.get("priorityClassName") else 0)

@@ -7,6 +7,8 @@ from reconciler.core.objects import Json, containers_of, dig, items_of, text_of
 from reconciler.core.quantities import amounts
 
 RUNTIME_CLASS = "runtime class"
+SCHEDULING_GATES = "scheduling gates"
+TOPOLOGY_SPREAD = "topology spread"
 HOST_PORT_PREFIX = "host port "
 REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -50,21 +52,27 @@ def _host_ports(pod_spec: Json) -> Iterator[tuple[object, Json]]:
 
 def other_constraints(pod_spec: Json) -> tuple[str, ...]:
     """Return the names of a pod's scheduling constraints that the placement model does not check."""
-    spreads = (
-        spread.get("whenUnsatisfiable") for _, spread in items_of(pod_spec.get("topologySpreadConstraints"))
-    )
     volumes = (volume for _, volume in items_of(pod_spec.get("volumes")))
     found = {
         "pod affinity": dig(pod_spec, "affinity", "podAffinity", REQUIRED_TERMS),
-        "topology spread": "DoNotSchedule" in spreads,
+        TOPOLOGY_SPREAD: spread_constraints_of(pod_spec),
         "host ports with a hostIP": any(
             port.get("hostIP") not in (None, "", "0.0.0.0") for _, port in _host_ports(pod_spec)
         ),
-        "scheduling gates": pod_spec.get("schedulingGates"),
-        "resource claims": pod_spec.get("resourceClaims") or any("ephemeral" in volume for volume in volumes),
+        SCHEDULING_GATES: pod_spec.get("schedulingGates"),
+        "resource claims": pod_spec.get("resourceClaims"),
+        "ephemeral volumes": any("ephemeral" in volume for volume in volumes),
         RUNTIME_CLASS: pod_spec.get("runtimeClassName") not in (None, "", "ascend"),
     }
     return tuple(name for name, is_present in found.items() if is_present)
+
+
+def spread_constraints_of(pod_spec: Json) -> tuple[Json, ...]:
+    """Return those topology spread constraints of a pod that can keep it from being scheduled."""
+    constraints = (constraint for _, constraint in items_of(pod_spec.get("topologySpreadConstraints")))
+    return tuple(
+        constraint for constraint in constraints if constraint.get("whenUnsatisfiable") == "DoNotSchedule"
+    )
 
 
 def claims_of(pod_spec: Json) -> tuple[str, ...]:

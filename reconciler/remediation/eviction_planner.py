@@ -15,6 +15,7 @@ from reconciler.api.value_types import format_duration
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core.backoff import nth_delay
 from reconciler.core.wording import count
 from reconciler.remediation.budgets import MoveBudgets
 from reconciler.remediation.causes import AffectedPod
@@ -214,7 +215,7 @@ class EvictionPlanner:
         last_issued_at = last.issued_at or 0
         if group.is_stuck_terminating or self.now - last_issued_at > ATTEMPT_WINDOW:
             return 1, 0
-        backoff = leader.policy.backoff * 2 ** min(last.attempt - 1, 20)
+        backoff = nth_delay(last.attempt - 1, first=leader.policy.backoff)
         return last.attempt + 1, last_issued_at + backoff
 
     def _check_blockers(

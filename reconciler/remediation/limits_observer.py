@@ -1,15 +1,15 @@
 """Reads the cluster's quotas, queues and volumes for the placement model."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from reconciler.cluster.limits import Limits, Queue, Quota, Volume
+from reconciler.cluster.limits import ClaimName, Limits, Queue, Quota, Volume
 from reconciler.core import resources
-from reconciler.core.concurrency import gather_or_cancel
+from reconciler.core.concurrency import for_each, gather_or_cancel
 from reconciler.core.errors import Failure
-from reconciler.core.objects import Json, dig
+from reconciler.core.objects import Json, dig, is_terminating
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.informer import Informer
@@ -56,17 +56,29 @@ class LimitsObserver:
         )
 
 
+async def get_volumes(client: Client, claims: Sequence[ClaimName]) -> dict[ClaimName, Volume]:
+    """Read the volumes of some claims one by one, for an account that may get them but not list them."""
+
+    async def get_volume(claim: ClaimName) -> Volume | None:
+        with suppress(ApiError):
+            name = _bound_volume_name(await client.get(resources.CLAIMS, *claim) or {})
+            if name and (body := await client.get(resources.VOLUMES, "", name)):
+                return Volume.of(body)
+        return None
+
+    volumes = await for_each(claims, get_volume)
+    return {claim: volume for claim, volume in zip(claims, volumes, strict=True) if volume}
+
+
 def _bound_volume_name(claim: Json) -> str | None:
     name: str | None = dig(claim, "spec", "volumeName")
-    return name if dig(claim, "status", "phase") == "Bound" else None
+    is_usable = dig(claim, "status", "phase") == "Bound" and not is_terminating(claim)
+    return name if is_usable else None
 
 
 async def _load_if_allowed(informer: Informer[Any]) -> None:
-    try:
+    with suppress(ApiError):  # the kind then counts as unread
         await informer.load()
-    except ApiError as refusal:
-        if refusal.status != 403:
-            raise
 
 
 async def _watch_once_allowed(informer: Informer[Any], changed: Callable[[], None]) -> None:

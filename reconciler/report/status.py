@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from reconciler.api.value_types import format_duration
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.core.wording import count
@@ -144,7 +145,7 @@ def _fault_text(node: str, fault: Fault) -> Text:
         symbol, style = STATE_SYMBOLS["resetting" if fault.effect == "resetting" else "degraded"]
     location = f"{node} {fault.chip}".rstrip()
     notes: list[str] = []
-    if fault.source != "Device Plugin":
+    if fault.source != DEVICE_PLUGIN.name:  # the usual source is not worth naming
         notes.append(fault.source)
     if fault.effect == "network" and fault.level:
         notes.append("network")

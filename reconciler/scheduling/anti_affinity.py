@@ -15,6 +15,11 @@ def conflict_keys(pod: Pod, other: Pod) -> set[str]:
     return {term["topologyKey"] for term in (*_matching_terms(pod, other), *_matching_terms(other, pod))}
 
 
+def has_zone_anti_affinity(pod: Pod) -> bool:
+    """Return whether a pod has required anti-affinity for a larger domain than one node, such as a zone."""
+    return any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity))
+
+
 def excluded_domains(
     pod: Pod, others: Iterable[Pod], nodes: Mapping[str, Node]
 ) -> frozenset[tuple[str, str]]:

@@ -102,6 +102,30 @@ class NodeCapacity:
 
     def rejection_reason(self, requirements: PodRequirements) -> str:
         """Return why the node accepts no such pod, whatever resources are free, or "" if it accepts one."""
+        if requirements not in self._rejection_reasons:
+            self._rejection_reasons[requirements] = self._find_rejection_reason(requirements)
+        return self._rejection_reasons[requirements]
+
+    def most_arrivals(self, requirements: PodRequirements) -> int:
+        """Return the most pods with these requirements that could come to the node, also by preemption."""
+        if requirements not in self._most_arrivals:
+            emptier = self.as_competitor_finds_it(requirements)
+            has_chips = emptier.free[requirements.resource] >= requirements.chips
+            is_possible = has_chips and not emptier.rejection_reason(requirements)
+            self._most_arrivals[requirements] = (
+                emptier.room_for(requirements, guaranteed=False) if is_possible else 0
+            )
+        return self._most_arrivals[requirements]
+
+    def as_competitor_finds_it(self, requirements: PodRequirements) -> "NodeCapacity":
+        """Return the node without its terminating pods, and without the pods that such a pod may preempt."""
+        priority = requirements.pod.preempts_below
+        if priority not in self._after_departures:
+            leaving = {pod.uid for pod in self.pods if pod.terminating or pod.priority < priority}
+            self._after_departures[priority] = self.without(leaving) if leaving else None
+        return self._after_departures[priority] or self
+
+    def _find_rejection_reason(self, requirements: PodRequirements) -> str:
         node, pod = self.node, requirements.pod
         if not matches_node_affinity(node.name, node.labels, pod.node_selector, pod.affinity):
             return LABELS_DO_NOT_MATCH
@@ -111,7 +135,7 @@ class NodeCapacity:
             return "NotReady, a cordon or a taint"
         if not self._topology_allows(requirements.grouping):
             return f"Volcano's topology {requirements.grouping.topology}"
-        if not all(matches_node_terms(node.name, node.labels, terms) for terms in requirements.volume_terms):
+        if not all(matches_node_terms(node.name, node.labels, terms) for terms in requirements.node_terms):
             return "a volume's node affinity"
         if self._violates_anti_affinity(requirements):
             return "anti-affinity"
@@ -151,7 +175,7 @@ class NodeCapacity:
             limits.append(sum(size // requirements.chips for size in groups))
         if requirements.is_one_per_node:
             limits.append(1)
-        return max(min(limits), 0)
+        return max(min(limits, default=self.free["pods"]), 0)
 
     def _topology_allows(self, grouping: ChipGrouping) -> bool:
         """Return whether Volcano gives a pod of this topology and size any chips of this node."""
@@ -169,6 +193,19 @@ class NodeCapacity:
             return True
         others = self.pods if anti_affinity_terms(pod.affinity) else self._pods_with_anti_affinity
         return any(key == HOSTNAME or key in labels for other in others for key in conflict_keys(pod, other))
+
+    @cached_property
+    def _rejection_reasons(self) -> dict[PodRequirements, str]:
+        return {}
+
+    @cached_property
+    def _most_arrivals(self) -> dict[PodRequirements, int]:
+        return {}
+
+    @cached_property
+    def _after_departures(self) -> dict[int, "NodeCapacity | None"]:
+        """The results of `as_competitor_finds_it` by priority. None stands for this node unchanged."""
+        return {}
 
     @cached_property
     def _pods_with_anti_affinity(self) -> list[Pod]:

@@ -35,7 +35,8 @@ class Placement:
         self.is_overbooked = cache(self._is_overbooked)
         self.max_pods = cache(self._max_pods)
         self._eligible_nodes = cache(self._find_eligible_nodes)
-        self._reachable_nodes = cache(self._find_reachable_nodes)
+        self.competitors = cache(self._find_competitors)
+        self._most_arrivals = cache(self._find_most_arrivals)
 
     def answer(self) -> Answer:
         """Return whether all the pods that must fit can be scheduled together."""
@@ -83,15 +84,18 @@ class Placement:
         conflicts = {other: conflict_keys(requirements.pod, other.pod) for other in self._all_pods}
         if self._all_pods[requirements] == 1:
             del conflicts[requirements]
-        if requirements.unchecked or any(keys - {HOSTNAME} for keys in conflicts.values()):
+        if requirements.unchecked:
             return False
-        if self._has_a_node_for_every_pod(requirements):
+        if any(keys - {HOSTNAME} and self._most_arrivals(other) for other, keys in conflicts.items()):
+            return False
+        if self._has_a_node_for_every_pod(requirements, self._all_pods.total()):
             return True
-        if any(
-            keys and self._reachable_nodes(other)
-            for other, keys in conflicts.items()
-            if other != requirements
+        competitors = self.competitors(requirements)
+        if self._has_a_node_for_every_pod(
+            requirements, self._all_pods[requirements] + sum(competitors.values())
         ):
+            return True
+        if any(conflicts[other] for other in competitors):
             return False
         scarce = {
             name: self._scarce_resources(requirements, node)
@@ -99,8 +103,8 @@ class Placement:
         }
         return self._has_spare_slots(requirements, scarce) or self._has_spare_chips(requirements, scarce)
 
-    def _has_a_node_for_every_pod(self, requirements: PodRequirements) -> bool:
-        """Return whether as many nodes have room for such a pod as there are pods to schedule.
+    def _has_a_node_for_every_pod(self, requirements: PodRequirements, total: int) -> bool:
+        """Return whether `total` nodes have room for such a pod, where `total` pods need those nodes.
 
         Each pod can use up the room of only one node. On a large fleet, this quick check usually decides.
         """
@@ -109,7 +113,6 @@ class Placement:
             for node in self._nodes
             if _is_eligible(node, requirements) and node.room_for(requirements, guaranteed=True)
         )
-        total = self._all_pods.total()
         return len(list(islice(with_room, total))) == total
 
     def _has_spare_slots(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
@@ -120,16 +123,14 @@ class Placement:
         }
         spare = sum(slots.values())
         resources = set[str]().union(*scarce.values())
-        for other, pods in self._all_pods.items():
-            if other == requirements:
-                continue
+        for other, pods in self.competitors(requirements).items():
             blocked_per_pod = [
                 _divide_rounding_up(other.pod.requests.get(name, 0), requirements.pod.requests[name])
                 for name in resources
             ]
             if requirements.chips and other.resource == requirements.resource:
                 blocked_per_pod.append(requirements.grouping.max_slots_lost_to(other.grouping))
-            reachable_slots = sum(slots.get(name, 0) for name in self._reachable_nodes(other))
+            reachable_slots = sum(slots.get(name, 0) for name in self._most_arrivals(other))
             spare -= min(pods * max(blocked_per_pod, default=0), reachable_slots)
         return spare >= self._all_pods[requirements]
 
@@ -141,9 +142,8 @@ class Placement:
         nodes = self._eligible_nodes(requirements)
         competitor_sizes = {
             other: other.pod.requests[resource]
-            for other in self._all_pods
+            for other in (requirements, *self.competitors(requirements))
             if resource in other.pod.requests
-            and (other == requirements or self._reachable_nodes(other) & nodes.keys())
         }
         # Outside a ring, the chips that are taken from a group are always a multiple of this.
         step = 1 if requirements.grouping.ring else math.gcd(*competitor_sizes.values())
@@ -163,11 +163,14 @@ class Placement:
         """Return the other resources of a node, such as cpu, that might run out before its chips do."""
         resource = requirements.resource
         arrivals = {  # the most pods of each kind that could come to this node
-            other: min(pods, node.room_for(other, guaranteed=False))
-            for other, pods in self._all_pods.items()
-            if node.name in self._eligible_nodes(other)
+            other: min(self._all_pods[other], self._most_arrivals(other)[node.name])
+            for other in (requirements, *self.competitors(requirements))
+            if node.name in self._most_arrivals(other)
         }
         with_same_chips = {other for other in arrivals if other.chips and other.resource == resource}
+        free_chips = max(
+            (node.as_competitor_finds_it(other).free[resource] for other in with_same_chips), default=0
+        )
 
         def most_taken(name: str) -> float:
             taken = {other: pods * other.pod.requests.get(name, 0) for other, pods in arrivals.items()}
@@ -177,7 +180,7 @@ class Placement:
             )
             by_chip_pods = min(
                 sum(taken[other] for other in with_same_chips),
-                most_per_chip * (node.free[resource] - requirements.chips),
+                most_per_chip * (free_chips - requirements.chips),
             )
             by_other_pods = sum(amount for other, amount in taken.items() if other not in with_same_chips)
             return by_other_pods + max(by_chip_pods, 0)
@@ -188,13 +191,19 @@ class Placement:
             if name != resource and node.free[name] - most_taken(name) < amount
         }
 
-    def _find_reachable_nodes(self, requirements: PodRequirements) -> set[str]:
-        """Return the nodes that such a pod could get. A pod with a priority may preempt others."""
+    def _find_competitors(self, requirements: PodRequirements) -> dict[PodRequirements, int]:
+        """Return the other pods that could be placed on a node that such a pod can use, with their counts."""
+        nodes = self._eligible_nodes(requirements).keys()
         return {
-            name
-            for name, node in self._eligible_nodes(requirements).items()
-            if requirements.pod.has_priority_class or node.room_for(requirements, guaranteed=False)
+            other: pods
+            for other, pods in self._all_pods.items()
+            if other != requirements and not nodes.isdisjoint(self._most_arrivals(other))
         }
+
+    def _find_most_arrivals(self, requirements: PodRequirements) -> dict[str, int]:
+        """Return the most such pods that could come to each node, for the nodes that could get any."""
+        arrivals = {node.name: node.most_arrivals(requirements) for node in self._nodes}
+        return {name: pods for name, pods in arrivals.items() if pods}
 
     def _find_eligible_nodes(self, requirements: PodRequirements) -> dict[str, NodeCapacity]:
         return {node.name: node for node in self._nodes if _is_eligible(node, requirements)}

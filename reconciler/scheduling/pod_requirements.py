@@ -26,7 +26,7 @@ class PodRequirements:
     grouping: ChipGrouping
     unchecked: tuple[str, ...]  # constraints that may keep it off a node, and that the model does not check
     excluded_domains: frozenset[tuple[str, str]] = frozenset()  # node labels that anti-affinity forbids
-    volume_terms: Sequence[list[Json]] = field(default=(), compare=False)  # each volume's node affinity
+    node_terms: Sequence[list[Json]] = field(default=(), compare=False)  # of volumes and spread constraints
 
     @classmethod
     def of(
@@ -36,7 +36,7 @@ class PodRequirements:
         is_gang: bool,
         unchecked: tuple[str, ...] = (),
         selector_keys: Collection[str] | None = None,
-        volume_terms: Sequence[list[Json]] = (),
+        node_terms: Sequence[list[Json]] = (),
         excluded_domains: frozenset[tuple[str, str]] = frozenset(),
     ) -> Self:
         """Return a pod's requirements.
@@ -54,7 +54,7 @@ class PodRequirements:
             f"Volcano's topology {topology_name}": not is_known_topology,
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
-        compared += [pod.scheduler, pod.has_priority_class, volume_terms]
+        compared += [pod.scheduler, pod.preempts_below, node_terms]
         if selector_keys is not None:
             compared += [pod.namespace, {key: pod.labels.get(key) for key in selector_keys}]
         return cls(
@@ -63,7 +63,7 @@ class PodRequirements:
             ChipGrouping(topology_name, pod.requests.get(resource, 0), is_gang and bool(topology_name)),
             (*pod.constraints, *unchecked, *(name for name, applies in unsupported.items() if applies)),
             excluded_domains,
-            volume_terms,
+            node_terms,
         )
 
     def __hash__(self) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from reconciler.core.backoff import nth_delay
 from reconciler.core.objects import Key
 
 REPEATED_DRIFT = "again and again, so each revert waits longer"
@@ -35,8 +36,8 @@ class RevertBackoff:
     def remaining(self, key: Key, now: float) -> float:
         """Return the seconds until the object's drift may be reverted again."""
         count, last_at = self._reverts.get(key, (0, now))
-        delay = 0
-        if count > _REVERTS_WITHOUT_DELAY:
-            exponent = min(count - _REVERTS_WITHOUT_DELAY - 1, 10)
-            delay = min(_FIRST_DELAY * _FACTOR**exponent, _LONGEST_DELAY)
-        return float(max(last_at + delay - now, 0))
+        if count <= _REVERTS_WITHOUT_DELAY:
+            return 0
+        earlier_delays = count - _REVERTS_WITHOUT_DELAY - 1
+        delay = nth_delay(earlier_delays, first=_FIRST_DELAY, factor=_FACTOR, longest=_LONGEST_DELAY)
+        return max(last_at + delay - now, 0)

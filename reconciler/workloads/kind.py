@@ -100,6 +100,8 @@ class WorkloadKind(ABC):
     is_volcano_job = False  # Volcano schedules it by default, and reads its labels as well as its pods'
 
     # How a sync treats it.
+    immutable_fields: tuple[str, ...] = ()  # the common ones in its spec, for a plan that has no API server
+    strategy_field = ""  # the field of its spec in which the API server sets a default `rollingUpdate`
     completion_reason = ""  # the reason in its health once it has completed; a hook waits for that
     # If its controller reads most of the spec only once: the fields that it still follows. `*` is an index.
     followed_fields: frozenset[str] | None = None
@@ -143,6 +145,10 @@ class WorkloadKind(ABC):
     def eviction_cost(self, live: Json) -> EvictionCost:
         """Return what the controller does when a pod is evicted."""
         return EvictionCost()
+
+    def changed_pod_spec(self, live: Json) -> Json | None:
+        """Return the spec that a replacement pod gets, if that may differ from the evicted pod's."""
+        return None
 
     def retries_before(self, pod: Json) -> str:
         """Return the label or annotation value that says how many retries came before this pod."""

@@ -30,6 +30,7 @@ class Workload:
     observed: bool = True  # False if it is known only from a pod's owner reference
     is_one_group: bool = False  # all its pods depend on each other
     has_node_name: bool = False  # a pod template names its node, so no scheduler places those pods
+    changed_pod_spec: Json | None = None  # the spec of a replacement pod, if running pods may have another
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
 
     @classmethod
@@ -52,6 +53,7 @@ class Workload:
                 value_at(body, (*pod_set.template_path, "spec", "nodeName"))
                 for pod_set in kind.pod_sets(body)
             ),
+            changed_pod_spec=kind.changed_pod_spec(body),
             eviction_cost=kind.eviction_cost(body),
         )
 

@@ -1,12 +1,12 @@
 """Checks a plan's fit and headroom against what the real kube-scheduler then does."""
 
-import os
 import random
 
 import pytest
 
 from tests.support.cluster import RunningPod
 from tests.support.objects import annotated, chip_policy, deployment, job, manifest, policy, pool
+from tests.support.seeds import seeds
 from tests.support.waiting import until
 
 SCHEDULER = {"scheduler": "default-scheduler"}
@@ -47,7 +47,7 @@ def random_cluster(cluster, pick):
     return names, theirs
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 8))))
+@pytest.mark.parametrize("seed", seeds("FIT_SEEDS", 8, in_make_test=2))
 def test_the_scheduler_does_what_the_verdict_says(cli, cluster, repo, seed, record_property):
     pick = random.Random(seed)
     names, theirs = random_cluster(cluster, pick)
@@ -135,7 +135,7 @@ def test_a_rollout_that_also_grows_first_gets_more_of_its_old_pods(cli, cluster,
     assert [problem["problem"] for problem in fit["problems"]] == ["stalled"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FIT_SEEDS", 4))))
+@pytest.mark.parametrize("seed", seeds("FIT_SEEDS", 4, in_make_test=1))
 def test_the_scheduler_does_finish_the_rollouts_that_are_said_to_fit(
     cli, cluster, repo, seed, record_property
 ):
@@ -187,6 +187,54 @@ def test_what_it_does_not_check_is_never_said_to_fit(cli, cluster, repo):
     waived = deployment(metadata=annotated(our_allow="fit"), chips=9)
     result = cli.json("plan", repo.write("a.yaml", waived))
     assert (result.json["fit"]["fits"], result.rules) == ("no", [])
+
+
+def test_an_account_that_may_only_get_claims_and_volumes_still_gets_a_definite_fit(
+    cli, cluster, repo, tmp_path, monkeypatch
+):
+    name, rbac = cluster.namespace, "rbac.authorization.k8s.io"
+    common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    cluster.apply(
+        manifest(
+            "v1",
+            "PersistentVolume",
+            name,
+            spec=common | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/m"}},
+        )
+    )
+    until(lambda: cluster.get("persistentvolume", name)["status"]["phase"] == "Available")
+    claim = common | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
+    listed = ["nodes", "pods", "configmaps", "secrets", "namespaces", "resourcequotas"]
+    groups = [
+        "apps",
+        "batch",
+        "policy",
+        "autoscaling",
+        "batch.volcano.sh",
+        "scheduling.volcano.sh",
+        "mindxdl.gitee.com",
+        "leaderworkerset.x-k8s.io",
+    ]
+    rules = [
+        {"apiGroups": [""], "resources": ["persistentvolumeclaims", "persistentvolumes"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": listed, "verbs": ["get", "list"]},
+        {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list", "create", "patch"]},
+    ]
+    role = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}
+    cluster.apply(
+        manifest("v1", "PersistentVolumeClaim", "m", spec=claim),
+        manifest(f"{rbac}/v1", "ClusterRole", name, rules=rules),
+        manifest(
+            f"{rbac}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[{"kind": "User", "name": name}]
+        ),
+    )
+    cluster.add_simulated_nodes("npu-1")
+    until(lambda: cluster.get("pvc", "m")["status"]["phase"] == "Bound")
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig_as(name, tmp_path)))
+    repo.write(
+        "a.yaml", deployment(chips=1, volumes=[{"name": "m", "persistentVolumeClaim": {"claimName": "m"}}])
+    )
+    assert cli.json("plan", repo).expect(1).json["fit"]["fits"] == "yes"
 
 
 def test_a_changed_policy_shows_the_moves_and_isolations_that_it_would_cause(cli, cluster, repo):

@@ -14,6 +14,8 @@ from reconciler.sandbox.settings import SandboxSettings, SimulatedPart
 from tests.support.processes import processes_in
 from tests.support.repo import CHECKOUT
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):

@@ -3,11 +3,14 @@
 import os
 from pathlib import Path
 
+import pytest
 import urllib3
 
 from tests.support.objects import config_map
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.system
 
 
 def test_a_standby_passes_a_webhook_on_shows_the_leaders_state_and_takes_over(

@@ -11,6 +11,8 @@ from tests.support.processes import processes_in
 from tests.support.repo import CHECKOUT
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def home(tmp_path, bin_dir, monkeypatch):

@@ -1,11 +1,11 @@
 """The verdict on a voluntary move, against what the real kube-scheduler then does with the replacement."""
 
-import os
 import random
 
 import pytest
 
 from tests.support.objects import deployment, manifest, moved, pool
+from tests.support.seeds import seeds
 from tests.support.waiting import until
 
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
@@ -18,8 +18,9 @@ OBSTACLES = (
     "zone anti-affinity",
     "host port",
     "volume",
+    "topology spread",
 )
-SEEDS = range(int(os.environ.get("MOVE_SEEDS", 12)))
+SEEDS = seeds("MOVE_SEEDS", 14, in_make_test=len(OBSTACLES))
 
 
 def avoiding(app, key):
@@ -64,14 +65,24 @@ def draw(cluster, pick, obstacle):
     elif obstacle == "host port":
         for body in (mover, chosen):
             pod_spec(body)["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8000}]
+    elif obstacle == "topology spread":
+        selector = {
+            "matchExpressions": [
+                {"key": "app", "operator": "In", "values": ["mover", chosen["metadata"]["name"]]}
+            ]
+        }
+        spread = {"maxSkew": 1, "topologyKey": pick.choice([HOSTNAME, ZONE]), "labelSelector": selector}
+        policies = {
+            "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": pick.choice(["Ignore", "Honor"]),
+        }
+        pod_spec(mover)["topologySpreadConstraints"] = [spread | policies]
     elif obstacle == "volume":
         pod_spec(mover)["volumes"] = add_volume(cluster, ["a", pick.choice("bc")])
     return mover, residents
 
 
-@pytest.mark.parametrize(
-    "seed", SEEDS, ids=[f"{OBSTACLES[seed % len(OBSTACLES)]}, seed {seed}" for seed in SEEDS]
-)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_pod_is_evicted_exactly_if_the_scheduler_places_its_replacement(
     cli, cluster, repo, seed, record_property
 ):

@@ -92,7 +92,7 @@ def test_a_host_port_has_to_be_free(port, evicted):
         pytest.param(
             Limits(volumes={("ns", "weights"): Volume(False, in_zone("a"))}), "no other node", id="local"
         ),
-        pytest.param(Limits(), "the nodes that can mount claim ns/weights", id="not bound"),
+        pytest.param(Limits(), "claim ns/weights, which is not bound", id="not bound"),
         pytest.param(Limits(are_volumes_unread=True), "`reconciler install`", id="not readable"),
     ],
 )
@@ -135,9 +135,8 @@ def test_a_quota_is_exceeded_only_above_its_limit(used, is_exceeded):
 
 
 def test_a_constraint_that_is_not_checked_is_named_and_moves_nothing():
-    spread = [{"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}]
-    world = draining().pod("a", topologySpreadConstraints=spread)
-    assert (world.step(), "topology spread" in world.move().reason) == ([], True)
+    world = draining().pod("a", resourceClaims=[{"name": "link"}])
+    assert (world.step(), "because of resource claims" in world.move().reason) == ([], True)
     assert world.fault().step() == ["a"]  # a pod that no longer works has nothing to lose
 
 
@@ -150,6 +149,93 @@ def test_a_pod_whose_template_names_its_node_would_come_back():
 
 def test_a_pending_pod_that_fits_nowhere_takes_no_room():
     world = draining().pod("a").pod("x", "n2", range(7), of=None).pod("queued", "", range(8), of=None)
+    assert world.step() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("pending", "evicted"),
+    [
+        pytest.param({"priority": -10, "priorityClassName": "low"}, ["a"], id="low priority"),
+        pytest.param(
+            {"priority": 10, "priorityClassName": "high", "preemptionPolicy": "Never"},
+            ["a"],
+            id="never preempts",
+        ),
+        pytest.param({"priority": 10, "priorityClassName": "high"}, [], id="may preempt"),
+    ],
+)
+def test_a_large_pending_pod_competes_only_if_it_may_preempt(pending, evicted):
+    world = (
+        draining().pod("a").pod("x", "n2", range(4), of=None).pod("queued", "", range(8), of=None, **pending)
+    )
+    assert world.step() == evicted
+    assert evicted or "Pod ns/queued also needs a node" in world.move().reason
+
+
+def test_a_pending_pod_may_take_the_chips_of_a_terminating_pod_too():
+    world = (
+        draining()
+        .pod("a", chips=range(4))
+        .pod("x", "n2", range(4), of=None)
+        .pod("queued", "", range(8), of=None)
+    )
+    assert world.change("x", terminating=True).step() == []
+    assert world.change("x", terminating=False).step() == ["a"]
+
+
+@pytest.mark.parametrize(
+    "pending",
+    [
+        pytest.param({"schedulingGates": [{"name": "queue"}]}, id="gated"),
+        pytest.param(
+            {"nodeSelector": {"no": "node"}, **avoiding(CHAT, ZONE)}, id="avoids the zone but has no node"
+        ),
+    ],
+)
+def test_a_pending_pod_that_cannot_be_scheduled_is_no_competitor(pending):
+    assert draining().pod("a", chips=range(8), labels=CHAT).pod("queued", "", of=None, **pending).step() == [
+        "a"
+    ]
+
+
+def test_a_group_with_a_launcher_that_has_no_chips_moves():
+    world = draining().add(acjob("w", moved("grace")))
+    world.pod("a", chips=[], of="w", resources={}).pod("b", of="w").pod("queued", "", of=None)
+    assert world.step() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "evicted"),
+    [
+        pytest.param({}, [], id="the drained zone counts as empty"),
+        pytest.param({"maxSkew": 2}, ["a"], id="within the skew"),
+        pytest.param({"nodeTaintsPolicy": "Honor"}, ["a"], id="tainted nodes are left out"),
+    ],
+)
+def test_topology_spread_has_to_allow_another_zone(policy, evicted):
+    spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    constraints = [spread | {"labelSelector": {"matchLabels": CHAT}} | policy]
+    world = draining().pod("a", labels=CHAT, topologySpreadConstraints=constraints)
+    assert world.pod("b", "n2", labels=CHAT, topologySpreadConstraints=constraints).step() == evicted
+
+
+@pytest.mark.parametrize(("chips", "evicted"), [(1, ["a"]), (8, [])], ids=["the same chips", "more chips"])
+def test_a_stateful_set_replaces_a_pod_from_its_new_template(chips, evicted):
+    body = replicated("StatefulSet", "chat", moved("grace"), template=pod_template(chips))
+    world = draining().add(body, status={"currentRevision": "old", "updateRevision": "new"})
+    assert world.pod("a").pod("x", "n2", range(7), of=None).step() == evicted
+
+
+@pytest.mark.parametrize(("zones", "evicted"), [("a", []), ("a__b", ["a"])], ids=["this zone", "both zones"])
+def test_the_zone_label_of_a_volume_counts(zones, evicted):
+    world = draining().pod("a", **CLAIM)
+    world.limits = Limits(volumes={("ns", "weights"): Volume.of({"metadata": {"labels": {ZONE: zones}}})})
+    assert world.step() == evicted
+
+
+def test_a_single_node_volume_that_already_works_on_two_nodes_can_follow():
+    world = draining().pod("a", **CLAIM).pod("b", "n2", **CLAIM)
+    world.limits = Limits(volumes={("ns", "weights"): Volume(False)})
     assert world.step() == ["a"]
 
 

@@ -14,6 +14,7 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation import enforcement
 from reconciler.remediation.decision import needs_pods, preview
+from reconciler.remediation.limits_observer import get_volumes
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
 from reconciler.targets.kubernetes.fault_handling import report_decision
@@ -47,6 +48,10 @@ async def review_plan(
     live_replicas = {workload.key: workload.replicas for workload in cluster.workloads.values()}
     workloads = list(project_workloads(manifests, outcome.changes, live_replicas))
     limits = cluster.limits.with_declared(manifest.body for manifest in manifests.values())
+    if limits.are_volumes_unread:
+        pods = (*cluster.pods, *(pod for workload in workloads for pod, _ in workload.sample_pods))
+        claims = {(pod.namespace, claim) for pod in pods if pod.uses_npus for claim in pod.claims}
+        limits = replace(limits, volumes=await get_volumes(client, list(claims)))
     before = _projected_cluster(cluster, ledger, now, [], limits)
     after = _projected_cluster(apply_plan(cluster), ledger, now, workloads, limits)
     after = replace(after, last_wave_to_apply=last_wave_to_apply(manifests.values(), outcome.changes))

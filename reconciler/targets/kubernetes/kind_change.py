@@ -6,14 +6,15 @@ The Ascend Operator cannot distinguish two workloads of the same name, so the ol
 from dataclasses import replace
 
 from reconciler.core.concurrency import for_each
-from reconciler.core.objects import ACJOB, VCJOB, Json, Key, group_of
-from reconciler.core.resources import ACJOBS, DEPLOYMENTS, STATEFUL_SETS, VCJOBS, Resource
+from reconciler.core.objects import Json, Key
+from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import recreate
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.step import Predecessor, Removal, Step
 from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 
 async def plan_kind_changes(plan: KubernetesPlan, client: Client, discovery: Discovery) -> None:
@@ -30,13 +31,14 @@ async def plan_kind_changes(plan: KubernetesPlan, client: Client, discovery: Dis
         workload = DeclaredWorkload.of(step.manifest)
         if not workload:
             return
-        for resource in (DEPLOYMENTS, VCJOBS, STATEFUL_SETS, ACJOBS):
-            key = Key(group_of(resource.api_version), resource.kind, step.key.namespace, step.key.name)
-            involves_job = not {key.group_kind, workload.kind}.isdisjoint((VCJOB, ACJOB))
+        for group_kind in RANK_TABLE_KINDS:
+            kind = WORKLOAD_KINDS[group_kind]
+            key = Key(*group_kind, step.key.namespace, step.key.name)
+            involves_job = kind.is_volcano_job or workload.is_job
             may_conflict = (key in removals and involves_job) or workload.needs_unique_name
             if key in declared or not may_conflict:
                 continue
-            served = await discovery.resource(resource.api_version, resource.kind)
+            served = await discovery.resource(kind.resource.api_version, kind.resource.kind)
             if served and (live := await client.get(served, key.namespace, key.name)):
                 _plan_replacement(step, served, live, removals.get(key))
 

@@ -16,6 +16,7 @@ class DaemonSetKind(WorkloadKind):
     replaces_pods = False
     is_node_bound = True
     is_counted = False
+    immutable_fields = ("selector",)
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet(TEMPLATE, 1)]

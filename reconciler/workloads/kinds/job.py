@@ -22,6 +22,7 @@ class JobKind(WorkloadKind):
     resource = resources.JOBS
     size_fields = ("parallelism", "suspend")
     completion_reason = "Complete"
+    immutable_fields = ("selector", "template")
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet.at(body, TEMPLATE, ("spec", "parallelism"))]

@@ -14,6 +14,8 @@ class StatefulSetKind(WorkloadKind):
     resource = resources.STATEFUL_SETS
     aliases = ("sts",)
     reuses_pod_names = True
+    immutable_fields = ("selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy")
+    strategy_field = "updateStrategy"
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet.at(body, TEMPLATE, REPLICAS)]
@@ -26,6 +28,11 @@ class StatefulSetKind(WorkloadKind):
         return rollout_health(
             live, wanted, updated="updatedReplicas", available="readyReplicas", not_updated=not_updated
         )
+
+    def changed_pod_spec(self, live: Json) -> Json | None:
+        is_updating = dig(live, "status", "currentRevision") != dig(live, "status", "updateRevision")
+        spec: Json | None = dig(live, *TEMPLATE, "spec")
+        return spec if is_updating else None
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return dig(body, "spec", "updateStrategy", "type") != "OnDelete" and is_under_any(edited, TEMPLATE)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.objects import annotated, config_map, manifest
 
+pytestmark = pytest.mark.system
 # The real command, which is killed just before or just after the write of that number.
 KILLED = """
 import os, sys

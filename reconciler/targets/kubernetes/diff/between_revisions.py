@@ -9,7 +9,7 @@ from dataclasses import replace
 from reconciler.api.documents import Manifest
 from reconciler.api.kinds import NodePool
 from reconciler.capacity.results import Review
-from reconciler.core import objects, sync_annotations
+from reconciler.core import sync_annotations
 from reconciler.core.changes import Change, FieldChange, skip_selected
 from reconciler.core.masking import mask_object
 from reconciler.core.objects import AUTOSCALER, NODE, Json, Key, scale_target
@@ -18,17 +18,12 @@ from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards, recreate
 from reconciler.targets.kubernetes.diff.field_changes import object_changes, value_changes, with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 UNUSED_BASE = (
     "nothing uses this kustomization or chart any more, so it would be deployed by itself; "
     "remove it, list it in .sourceignore, or give --adopt to deploy it"
 )
-# The common immutable fields of `spec`. Only the API server knows all of them.
-_IMMUTABLE_FIELDS = {
-    **dict.fromkeys((objects.DEPLOYMENT, objects.DAEMON_SET), ("selector",)),
-    objects.STATEFUL_SET: ("selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy"),
-    objects.JOB: ("selector", "template"),
-}
 
 
 def changes_between(base: Desired, desired: Desired) -> list[Change]:
@@ -97,10 +92,9 @@ def _create_or_update(before: Manifest | None, after: Manifest) -> Change | None
     if sync_annotations.is_create_only(after.body) or not (fields := _manifest_changes(before, after)):
         return None
     change = Change("update", after.api_version, after.key, after.source, with_sources(fields, after))
-    edits_immutable_field = any(
-        field.steps[:2] == ("spec", name)
-        for field in fields
-        for name in _IMMUTABLE_FIELDS.get(after.key.group_kind, ())
+    kind = WORKLOAD_KINDS.get(after.key.group_kind)
+    edits_immutable_field = kind is not None and any(
+        field.steps[:2] == ("spec", name) for field in fields for name in kind.immutable_fields
     )
     if edits_immutable_field or recreate.is_needed(
         after, before.body, fields, drift=False, creation_fields_unchanged=False

@@ -7,14 +7,14 @@ and the server rejects it with the new strategy. A merge patch removes it first.
 from collections.abc import Iterable
 
 from reconciler.api.documents import Manifest
-from reconciler.core.objects import DEPLOYMENT, STATEFUL_SET, Json, dig
-
-_STRATEGY_FIELDS = {DEPLOYMENT: "strategy", STATEFUL_SET: "updateStrategy"}
+from reconciler.core.objects import Json, dig
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 
 def patch_for(manifest: Manifest, refused: Iterable[str]) -> Json | None:
     """Return the patch to merge into the spec before the apply, if the server refused that default."""
-    field = _STRATEGY_FIELDS.get(manifest.key.group_kind, "")
+    kind = WORKLOAD_KINDS.get(manifest.key.group_kind)
+    field = kind.strategy_field if kind else ""
     declared = dig(manifest.body, "spec", field)
     if (
         f"spec.{field}.rollingUpdate" not in refused

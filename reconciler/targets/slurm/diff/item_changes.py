@@ -14,7 +14,7 @@ from reconciler.targets.slurm import items
 from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import DesiredSlurm, Item, Items, Values
 
-NO_PRUNING = "the settings say prune: false"
+NO_PRUNING = "the settings have prune: false"
 # The settings that slurmctld applies only when it starts.
 STARTUP_SETTINGS = ("PriorityType", items.ENFORCE, "PreemptMode")
 
