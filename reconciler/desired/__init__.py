@@ -1,1 +1,5 @@
-"""Turns a git repository into the desired state: `source` reads it, `render` expands it, `rules` check it."""
+"""Turns a git repository into the desired state.
+
+The subpackage `source` reads the files, `render` turns them into Kubernetes objects, and `rules` validates
+the objects.
+"""

@@ -36,10 +36,10 @@ _NOT_FOUND = re.compile(r"not found|no PriorityClass|unable to find")
 
 
 def stage(key: Key, component: str = "") -> int:
-    """Return the number of the stage in which an object is applied. Lower stages come first.
+    """Return an object's stage, which is its position in the apply order. Lower stages are applied first.
 
-    `component` is the component kind that the object was rendered from, if any. Without it, MindCluster's
-    components are recognized by the vendor's workload names.
+    If the object was rendered from a MindCluster component, `component` is the kind of that component, such
+    as "ClusterD". If `component` is empty, a component is recognized by the name of its workload.
     """
     for number, kinds in enumerate(_STAGES):
         if key.group_kind in kinds:
@@ -64,9 +64,10 @@ def manifest_order(manifest: Manifest) -> tuple[int, Key]:
 
 
 def find_missing_dependency(rejection: str, rejected: Key, created: Iterable[Key]) -> Key | None:
-    """Return the object in `created` that the API server's "not found" message is about, if any.
+    """Return the object whose absence made the API server reject the object `rejected`, or None.
 
-    A dry run creates nothing, so the server rejects an object that needs another object of the same change.
+    `rejection` is the server's error message. The result is one of `created`, the objects that the sync will
+    create. A dry run does not really create them, so the server rejects an object that needs one.
     """
     if not _NOT_FOUND.search(rejection):
         return None

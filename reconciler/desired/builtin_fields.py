@@ -36,9 +36,10 @@ TypedPart = tuple[FieldPath, str, Json]  # a mapping's path in its object, its t
 
 @cache
 def fields_by_type() -> _FieldsByType:
-    """Return each type's fields, each with the name of its own type (empty if it has no fields itself).
+    """Return the known fields of each API type, as `{type name: {field name: type of the field}}`.
 
-    The type of a whole object is named `apiVersion Kind`.
+    The type of a field is empty if the field has no known subfields. The type of a whole object is named
+    after its apiVersion and kind, such as `apps/v1 Deployment`.
     """
     kubernetes = resources.files(__package__).joinpath("builtin_fields.txt").read_text(encoding="ascii")
     rows = (row.split(": ") for row in (kubernetes + _MINDCLUSTER).splitlines() if row)
@@ -49,9 +50,10 @@ def fields_by_type() -> _FieldsByType:
 
 
 def typed_parts(body: Json, *, leading_to: str | None = None) -> list[TypedPart]:
-    """Return every mapping in an object whose type is known, outer mappings first.
+    """Return the parts of an object that have a known API type, such as its PodSpec and its Containers.
 
-    With `leading_to`, return only the mappings that have that type or can contain it, which is faster.
+    Outer parts come first. If `leading_to` names a type, return only the parts that have that type or can
+    contain it. This makes the search faster.
     """
     types = _types_leading_to(leading_to) if leading_to else fields_by_type()
     parts: list[TypedPart] = []
@@ -80,7 +82,10 @@ def _collect_parts(
 
 @cache
 def _types_leading_to(target: str) -> _FieldsByType:
-    """Return `fields_by_type()` reduced to the types and fields through which `target` can be reached."""
+    """Return the entries of `fields_by_type()` that are needed to find the type `target` in an object.
+
+    These are the types and fields that can contain a `target`, at any depth.
+    """
     reduced: _FieldsByType = {target: {}}
     pending = [target]
     while pending:

@@ -41,9 +41,10 @@ class DeclaredComponent:
 
     @property
     def release(self) -> Release | None:
-        """The release that our kind states, or None for a plain manifest.
+        """The MindCluster release that the component declares in `spec.version`.
 
-        The image tag is not used, because the vendor's own manifests have outdated tags.
+        It is None if the component is written as a plain Kubernetes manifest. The image tag is not used,
+        because the vendor's own manifests have outdated tags.
         """
         return self.manifest.component.spec.release if self.manifest.component else None
 
@@ -54,7 +55,10 @@ class DeclaredComponent:
         return accelerator.removeprefix("huawei-") if accelerator else None
 
     def flag_value(self, name: str) -> FlagValue | None:
-        """Return the value of a flag, its default if it is not set, or None if the value is unknown."""
+        """Return the value of the command-line flag `name`, or the flag's default if the flag is not set.
+
+        Return None if the value is unknown.
+        """
         definitions = flags.definitions(self.program.flags, name, self.release)
         if self.settings is None or not definitions:
             return None
@@ -62,7 +66,11 @@ class DeclaredComponent:
         return flag.read(self.settings[name]) if name in self.settings else flag.default
 
     def checkable_flags(self) -> dict[str, str]:
-        """Return the flags that are set, except `extraFlags` and flags whose value comes from a variable."""
+        """Return the component's flags that can be validated, as a mapping from name to value.
+
+        Flags from `spec.extraFlags` are left out. So are flags whose value comes from an environment
+        variable.
+        """
         declaration = self.manifest.component
         extra_flags = declaration.spec.extra_flags if declaration else {}
         return {
@@ -72,11 +80,11 @@ class DeclaredComponent:
         }
 
     def at_flag(self, name: str) -> Location:
-        """Return the location at which a flag is set, or would be set."""
+        """Return the file and line where the flag `name` is set, or where it would have to be added."""
         return self.settings_manifest.at(*self.settings_path, FLAG_STEP, name)
 
     def volume_at(self, mount_path: str) -> Json | None:
-        """Return the volume that is mounted exactly at a path of the container."""
+        """Return the volume that the container mounts exactly at `mount_path`, or None."""
         names = [
             mount.get("name")
             for mount in self._mounts()
@@ -87,7 +95,10 @@ class DeclaredComponent:
         )
 
     def mount_containing(self, file: str) -> Json | None:
-        """Return the innermost volume mount that contains a file of the container."""
+        """Return the container's volume mount that contains the path `file`, or None.
+
+        If several mounts contain the path, return the one with the longest mount path.
+        """
         containing = [
             mount
             for mount in self._mounts()
@@ -127,7 +138,10 @@ class DeclaredComponents:
         return [component for component in self.found if component.program is program]
 
     def plugins_for(self, chip_type: str) -> list[DeclaredComponent]:
-        """Return the device plugins that serve a chip type. A plugin that selects no type serves all."""
+        """Return the device plugins that run on nodes with chips of `chip_type`.
+
+        A plugin whose node selector names no chip type is included for every chip type.
+        """
         return [plugin for plugin in self.of(vendor.DEVICE_PLUGIN) if plugin.chip_type in (None, chip_type)]
 
     @property
@@ -149,7 +163,10 @@ def scheduler_conf_of(manifest: Manifest) -> str | None:
 def parse_command_line(
     container: Json, binary: str, known: tuple[flags.Flag, ...] = ()
 ) -> CommandLine | None:
-    """Parse the command with which a container runs `binary`. Return None if it does not run it."""
+    """Return the parsed command line with which `container` runs the program `binary`.
+
+    Return None if the container does not run that program.
+    """
 
     def takes_value(name: str) -> bool:
         return any(not isinstance(flag.default, bool) for flag in flags.definitions(known, name))

@@ -1,6 +1,6 @@
-"""Recognizes the ConfigMaps of a job that git declares and MindCluster then writes to.
+"""Recognizes the ConfigMaps that MindCluster writes to while a job runs, such as the job's RankTable.
 
-The data in git is only their initial content, so a later difference is not drift.
+Git declares only the initial data of these ConfigMaps, so a later change to the data is not drift.
 """
 
 from collections.abc import Container
@@ -12,7 +12,10 @@ JOB_KINDS = {kind for _, kind in (VCJOB, ACJOB)}
 
 
 def job_name_of(key: Key, declared: Container[Key]) -> str | None:
-    """Return the name of the job that the ConfigMap belongs to, or None for any other object."""
+    """Return the name of the job that the ConfigMap `key` belongs to.
+
+    Return None if `key` is not one of the ConfigMaps that MindCluster writes to while a job runs.
+    """
     if key.group_kind != CONFIG_MAP:
         return None
     for prefix in (rank_table.CONFIG_MAP, rank_table.RESET_CONFIG_MAP):

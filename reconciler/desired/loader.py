@@ -28,9 +28,10 @@ class Loader:
         self._lock = threading.Lock()
 
     def load(self, pin: RollbackPin | None = None) -> Desired:
-        """Return the desired state, with its findings.
+        """Read, render and validate the repository, and return the desired state with its findings.
 
-        If the repository has not changed since the last call, return the same object again.
+        `pin` is the stored rollback, if there is one. If the repository has not changed since the previous
+        call, the previous result is returned.
         """
         with self._lock:
             revision = self.repository.read(pin)
@@ -59,9 +60,10 @@ class Loader:
         return await in_thread(lambda: self.render_revision(rev))
 
     async def render_sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
-        """Render what the application that owns `inventory` declares at the revision of `desired`.
+        """Return the desired state of another application that uses the same repository.
 
-        Return None if that application follows another branch.
+        `inventory` belongs to the other application. Its files are read at the same revision as `desired`.
+        Return None if the other application is synced from a different branch.
         """
 
         def read_and_render() -> Desired | None:

@@ -34,7 +34,7 @@ class Revision:
 
     @property
     def bases(self) -> tuple[str, ...]:
-        """The kustomizations and charts that are built only as a part of another one."""
+        """The kustomizations and charts that are not built separately, because another one includes them."""
         return tuple(sorted(file for file, is_standalone in self.units.items() if not is_standalone))
 
 
@@ -46,15 +46,18 @@ def revision_name(commit: str | None, uncommitted: bool) -> str:
 
 
 class TargetState(Protocol):
-    """What a revision declares through the kinds of one target. Only that target knows its content."""
+    """The desired state of one target other than Kubernetes, such as Slurm.
+
+    Each target defines its own content. Other code uses only the properties that are listed here.
+    """
 
     @property
     def size(self) -> int:
-        """The number of objects that it declares."""
+        """The number of objects that the revision declares for this target."""
 
     @property
     def pools(self) -> Collection[str]:
-        """The NodePools that the target uses. Their nodes need not be in Kubernetes."""
+        """The names of the NodePools that the target uses. Their nodes do not have to be Kubernetes nodes."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,10 @@ class Desired:
 
     @property
     def is_for_kubernetes(self) -> bool:
-        """Whether its pools and policies apply to Kubernetes, and not only to other targets."""
+        """Whether the revision's NodePools and policies apply to a Kubernetes cluster.
+
+        This is false if the revision declares objects only for another target, such as Slurm.
+        """
         return self.needs_kubernetes or not self.targets
 
     @property
@@ -105,7 +111,10 @@ class Desired:
 
 
 class TargetKinds(Protocol):
-    """The kinds that a target adds to a repository. This is the part of a `Target` that loading needs."""
+    """The interface through which a target, such as Slurm, adds its own kinds of manifest.
+
+    The `Loader` uses this interface to parse, render and validate the manifests of those kinds.
+    """
 
     name: str
     kinds: Mapping[str, type[Declaration]]
@@ -116,7 +125,10 @@ class TargetKinds(Protocol):
         pools: Mapping[str, NodePool],
         findings: list[Finding],
     ) -> TargetState | None:
-        """Render the declarations that are of this target's kinds. Return None if there are none."""
+        """Return this target's desired state, rendered from the `declarations` that have one of its kinds.
+
+        Return None if no declaration has one of the target's kinds.
+        """
 
     def check(self, desired: Desired) -> list[Finding]:
-        """Run the validation rules of this target's kinds."""
+        """Validate what `desired` declares for this target, and return the findings."""

@@ -22,14 +22,18 @@ def _managers_of(live: Json) -> list[str]:
 
 
 def is_author(manager: str, extra_managers: Collection[str]) -> bool:
-    """Return whether a field manager stands for a person: kubectl, or a manager given with `--manager`."""
+    """Return whether the fields of a field manager count as written by a person, not by a controller.
+
+    This is true for kubectl, and for `extra_managers`, which the user names with `--manager`.
+    """
     return manager.startswith("kubectl") or manager == "before-first-apply" or manager in extra_managers
 
 
 def skip_reason(live: Json, extra_managers: Collection[str]) -> str | None:
-    """Return why an object is not imported, or None if it is imported.
+    """Return the reason why an object is not imported, or None if the object is imported.
 
-    The reason is empty if it is not worth reporting, as for an object that a controller created.
+    An empty string means that the object is skipped without a warning. An example is an object that a
+    controller created.
     """
     managers, kind = _managers_of(live), Key.of(live).group_kind
     if dig(live, "metadata", "ownerReferences") or objects.is_terminating(live) or _is_health_report(live):
@@ -43,11 +47,14 @@ def skip_reason(live: Json, extra_managers: Collection[str]) -> str | None:
         for manager in managers:
             is_other_creator = not by_kubectl and not manager.startswith(_KUBERNETES_MANAGERS)
             if is_other_creator or manager.startswith(_DEPLOYMENT_TOOLS):
-                return f"managed by {manager}; to import such objects too, use --manager {manager}"
+                return f"managed by {manager}; to import the objects of this manager, use --manager {manager}"
         if not by_kubectl:
             return ""
     if kind == objects.POD:
-        return "bare pods cannot be edited or moved; run each pod from a workload, such as a Deployment"
+        return (
+            "a pod without a controller cannot be updated, and is not replaced after an eviction; "
+            "run the pod from a workload, such as a Deployment"
+        )
     if any(
         type_name == "Container" and _has_duplicate_names(part.get("env"))
         for _, type_name, part in builtin_fields.typed_parts(live, leading_to="Container")
@@ -57,7 +64,10 @@ def skip_reason(live: Json, extra_managers: Collection[str]) -> str | None:
             "remove one, and import again"
         )
     if kind in (objects.JOB, objects.VCJOB, objects.ACJOB) and _has_finished(live):
-        return "jobs that have ended are skipped, because a sync would run them again after they are deleted"
+        return (
+            "finished jobs are not imported; "
+            "if a finished job were in git and someone deleted it, the next sync would run it again"
+        )
     return None
 
 

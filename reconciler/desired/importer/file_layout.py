@@ -22,7 +22,10 @@ _MAX_EXAMPLES = 3
 
 @dataclass(frozen=True)
 class ImportedRepository:
-    """The result of an import: the objects of each file, by path, and the warnings."""
+    """The result of the `import` command: the files to write, and the warnings to show.
+
+    `files` maps the path of each file to the objects in that file.
+    """
 
     files: dict[str, list[Json]]
     findings: list[Finding]
@@ -31,9 +34,9 @@ class ImportedRepository:
 def build_repository(
     live: Sequence[Json], nodes: Iterable[Json], crds: Iterable[Json], managers: Collection[str]
 ) -> ImportedRepository:
-    """Return the files that declare the live objects and the nodes' pools.
+    """Return the files of a new repository that declares the `live` objects, and NodePools for `nodes`.
 
-    `managers` are the field managers, besides kubectl, whose objects are imported.
+    Objects that were created with kubectl are imported. So are those of the field managers in `managers`.
     """
     schemas = {
         (*defined_kind(crd), version["name"]): dig(version, "schema", "openAPIV3Schema") or {}
@@ -69,14 +72,18 @@ def build_repository(
         if ACCELERATOR_TYPE in pool["spec"].get("withoutLabels", ()):
             message = (
                 f"the product {pool['spec']['product']} of NodePool {pool['metadata']['name']} is a guess, "
-                f"because its nodes have no label {ACCELERATOR_TYPE}; check the product"
+                f"because its nodes have no label {ACCELERATOR_TYPE}; "
+                "check that spec.product names the correct server model"
             )
             findings.append(warning("guessed", message))
     return ImportedRepository(dict(sorted(files.items())), findings)
 
 
 def _file_path(key: Key) -> str:
-    """Return the path of an object's file. Objects whose names differ only in unsafe characters share one."""
+    """Return the path of the file to which an imported object is written.
+
+    Characters that are unsafe in a file name are replaced, so two objects can get the same path.
+    """
     kind = _SHORT_NAMES.get(key.group_kind, key.kind.lower())
     if key.group_kind == objects.NAMESPACE:
         return f"{_ROOT}/{key.name}/{kind}.yaml"

@@ -69,7 +69,10 @@ def group_into_pools(nodes: Iterable[Json]) -> list[Json]:
 
 
 def _pool_spec(product: str, labels: Mapping[str, str]) -> Json:
-    """Return the NodePool spec, without nodes, that leaves a node's labels as they are."""
+    """Return the spec of a NodePool for a node with these `labels`, without the field `nodes`.
+
+    The spec is chosen so that a sync does not change the node's existing labels.
+    """
     spec: Json = {"product": product}
     if vendor.MANAGEMENT.items() <= labels.items():
         spec["management"] = True
@@ -85,9 +88,10 @@ def _pool_spec(product: str, labels: Mapping[str, str]) -> Json:
 
 
 def _unusual_size(product: str, chips: int) -> int:
-    """Return `chips` if the servers are a model with another number of chips than usual, and otherwise 0.
+    """Return the value for a NodePool's `chipsPerNode`, or 0 if the product's default is correct.
 
-    A server with only one or two chips too few is assumed to be the usual model, with failed chips.
+    `chips` is the number of chips that was found on a node. If it is 1 or 2 below the default, the missing
+    chips are assumed to have failed, and the default counts as correct.
     """
     usual = PRODUCTS[product].chips_per_node if product != CPU else None
     return chips if usual and not 0 <= usual - chips <= 2 else 0
@@ -108,7 +112,10 @@ def _detect_hardware(node: Json) -> tuple[str, int]:
 
 
 def _best_matching_product(chip_type: str, chips: int, labels: dict[str, str]) -> str:
-    """Return the product that best matches a node's labels. If several match equally, return the first."""
+    """Return the name of the product that best matches a node's chips and labels.
+
+    If several products match equally well, return the first one in `PRODUCTS`.
+    """
     accelerator_type = labels.get(vendor.ACCELERATOR_TYPE, "")
     is_duo = vendor.DUO_CARD.items() <= labels.items()
 

@@ -93,10 +93,11 @@ _JOB_LABELS = {
 def strip_server_fields(
     live: Json, extra_managers: Collection[str], schema: Json | None, *, autoscaled: bool, is_job_config: bool
 ) -> Json:
-    """Return a copy of a live object as a person would write it.
+    """Return a copy of a live object without the fields that the API server and the controllers added.
 
-    `schema` is the OpenAPI schema of a custom resource. `is_job_config` says that the object is a job's
-    ConfigMap, whose initial data MindCluster has overwritten.
+    For a custom resource, `schema` is its OpenAPI schema, which has the default values. If `autoscaled` is
+    true, `spec.replicas` is removed. If `is_job_config` is true, the object is a ConfigMap that MindCluster
+    writes to while a job runs, and the copy gets the initial data.
     """
     body: Json = json.loads(json.dumps({key: value for key, value in live.items() if key != "status"}))
     kind = Key.of(live).group_kind
@@ -124,7 +125,11 @@ def strip_server_fields(
 
 
 def _initial_data(config_map: Json) -> Any:
-    """Return the data that a job's ConfigMap was applied with, or else the usual initial data."""
+    """Return the data that a job's ConfigMap had before MindCluster wrote to it.
+
+    The data comes from kubectl's last-applied annotation. If that annotation is missing, return the standard
+    initial data for this type of ConfigMap.
+    """
     with suppress(LookupError, ValueError, TypeError):
         return json.loads(annotations_of(config_map)[LAST_APPLIED])["data"]
     name = config_map["metadata"]["name"]
@@ -174,7 +179,10 @@ def _authored_entries(live: Json, field: str, extra_managers: Collection[str]) -
 
 
 def _strip_defaults(type_name: str, part: Json) -> None:
-    """Remove the fields of one mapping that have their default value or that the cluster assigns."""
+    """Remove from `part` the fields that have their default value, and those that the cluster assigns.
+
+    `part` is a piece of an object, and `type_name` is its API type, such as "PodSpec".
+    """
     defaults = {**_DEFAULTS.get(type_name, {}), **_dependent_defaults(type_name, part)}
     for field in list(part):
         if field in _ASSIGNED.get(type_name, ()) or (field in defaults and part[field] == defaults[field]):
@@ -189,7 +197,10 @@ def _strip_defaults(type_name: str, part: Json) -> None:
 
 
 def _dependent_defaults(type_name: str, part: Json) -> Json:
-    """Return the defaults whose value depends on another field."""
+    """Return the default values that depend on other fields of `part`.
+
+    For example, the default `imagePullPolicy` of a container depends on the tag of its image.
+    """
     match type_name:
         case "Container":
             image = str(part.get("image"))
@@ -211,7 +222,7 @@ def _dependent_defaults(type_name: str, part: Json) -> Json:
 
 
 def _strip_schema_defaults(value: Any, schema: Json) -> None:
-    """Remove the fields that have the default value of a CRD's schema."""
+    """Remove from a custom resource the fields whose value equals the default in its CRD's `schema`."""
     if isinstance(value, list):
         for item in value:
             _strip_schema_defaults(item, schema.get("items") or {})

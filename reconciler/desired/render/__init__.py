@@ -1,1 +1,1 @@
-"""Renders a repository's documents as Kubernetes objects, without asking a cluster."""
+"""Turns a repository's YAML documents into Kubernetes objects. No cluster is contacted."""

@@ -16,7 +16,11 @@ _FIELD = ("spec", "faultConfig")
 def render_fault_config(
     policy: ChipPolicy, document: Document, attachments: Mapping[str, tuple[Document, ...]]
 ) -> Manifest:
-    """Return the ConfigMap: the vendor's tables, with the policy's levels and escalations merged in."""
+    """Return the Device Plugin's fault configuration ConfigMap for a ChipPolicy.
+
+    The data is read from the vendor's files that `spec.faultConfig` names. The policy's `levels` and
+    `escalation` are then merged into that data.
+    """
     spec = policy.spec
     assert spec.fault_config
 
@@ -54,9 +58,10 @@ def render_fault_config(
 
 
 def _with_escalation(table: vendor.Table, spec: ChipPolicySpec) -> vendor.Table:
-    """Return the table with the escalations that name fault codes and are within the plugin's limits.
+    """Return the Device Plugin's fault customization `table`, with the entries of `spec.escalation` added.
 
-    The reconciler itself enforces all escalations, including those that the plugin cannot.
+    An entry is added only if it lists fault codes and its time period is one that the plugin accepts. The
+    reconciler itself enforces every entry, including those that are not added.
     """
     by_frequency, by_duration = [], []
     for escalation in spec.escalation:

@@ -1,6 +1,7 @@
-"""Sets each object's namespace without asking a cluster.
+"""Sets the namespace of each rendered object, without contacting a cluster.
 
-The scope of an unknown kind is a guess. A plan later corrects it from the cluster's API discovery.
+An unknown kind is assumed to be namespaced. If that is wrong, it is corrected later, when a sync is planned
+and the cluster's API discovery is available.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,10 @@ _CLUSTER_SCOPED = {
 
 
 def assign_namespaces(manifests: Sequence[Manifest], default: str) -> list[Manifest]:
-    """Return the manifests with `default` as any missing namespace, and none on cluster-scoped objects."""
+    """Return the manifests with their namespaces set.
+
+    A namespaced object that has no namespace gets `default`. A cluster-scoped object gets no namespace.
+    """
     cluster_scoped = {(group, kind) for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds.split()}
     cluster_scoped |= {
         defined_kind(manifest.body)

@@ -58,8 +58,8 @@ def render_npujob(
     for label in sorted(labels.keys() & job.metadata.labels.keys()):
         if job.metadata.labels[label] != labels[label]:
             message = (
-                f"the label {label} conflicts with the value that the NPUJob's fields set "
-                f"({labels[label]}); remove it"
+                f"the label {label} conflicts with the value that the reconciler derives from "
+                f"the NPUJob's spec ({labels[label]}); remove it from metadata.labels"
             )
             raise Failure("template", message, document.at("metadata", "labels", label))
     annotations = dict(job.metadata.annotations)
@@ -153,7 +153,10 @@ _WORKLOADS = {
 
 
 def _line_in_job(document: Document, path: FieldPath) -> int | None:
-    """Return the line of the NPUJob's document that a field of a rendered object comes from."""
+    """Return the line number in the NPUJob's YAML `document` that sets a rendered field, or None.
+
+    `path` is the path of the field in the rendered object.
+    """
     last = str(path[-1]) if path else ""
     fields = ("chips", "vnpu") if is_npu_resource(last) else (_SOURCE_FIELDS.get(last, ""),)
     for field in fields:

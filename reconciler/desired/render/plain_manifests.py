@@ -35,7 +35,7 @@ def check_identity(document: Document) -> None:
     """Raise a Failure unless the document is an unencrypted object with an apiVersion, a kind and a name."""
     body = document.body
     if not isinstance(body, dict) or not body.keys() & {"apiVersion", "kind"}:
-        fix = "add apiVersion and kind, or keep the file out of the manifest paths"
+        fix = "add apiVersion and kind, or list the file in .sourceignore"
         raise Failure("not-a-manifest", f"this document is not a Kubernetes object; {fix}", document.source)
     if "sops" in body:
         raise Failure(
@@ -47,7 +47,11 @@ def check_identity(document: Document) -> None:
             problem = "is required; add it" if value in (None, "") else "must be a string; put it in quotes"
             raise Failure("schema", f"{'.'.join(path)} {problem}", document.at(*path))
     if not _API_VERSION.fullmatch(body["apiVersion"]):
-        raise Failure("schema", "apiVersion must look like v1 or apps/v1", document.at("apiVersion"))
+        raise Failure(
+            "schema",
+            "apiVersion has an invalid format; write it like v1 or apps/v1",
+            document.at("apiVersion"),
+        )
 
 
 def prepare_manifest(document: Document) -> Manifest:
@@ -82,9 +86,9 @@ def prepare_manifest(document: Document) -> Manifest:
 
 
 def _hook_generate_name(body: Json) -> Any:
-    """Return a hook's `generateName`, or None if the object is not a hook.
+    """Return `metadata.generateName` if the object is an Argo CD or Helm hook, and otherwise None.
 
-    A hook does not need a name. Its `generateName` is used as the name until a sync generates one.
+    A hook does not need `metadata.name`. Its `generateName` is used as its name until a sync generates one.
     """
     is_hook = text_of(dig(body, "metadata", "annotations")).keys() & {
         sync_annotations.HOOK,
@@ -94,9 +98,10 @@ def _hook_generate_name(body: Json) -> Any:
 
 
 def _without_placeholder_bundles(body: Json) -> Json:
-    """Return the object without any `caBundle` that is not a certificate.
+    """Return the object without the `caBundle` fields that do not contain a certificate.
 
-    Such a value is a placeholder that a CA injector replaces, and every apply would undo the replacement.
+    These fields are placeholders, which a CA injector fills in on the cluster. If they were kept, every apply
+    would overwrite the injected certificate.
     """
     if _parents_of_placeholder_bundles(body):
         body = copy.deepcopy(body)
@@ -160,9 +165,10 @@ def string_mapping(document: Document, *path: str) -> dict[str, str]:
 
 
 def _merge_string_data(document: Document, body: Json) -> Json:
-    """Return a Secret with its `stringData` encoded and merged into `data`.
+    """Return a Secret with its `stringData` encoded as base64 and merged into `data`.
 
-    The server records field ownership on `stringData`, so a key removed from there would stay in `data`.
+    This is needed for server-side apply. Otherwise, a key that is removed from `stringData` in git would stay
+    in the `data` of the live Secret.
     """
     data = string_mapping(document, "data")
     for key, value in data.items():

@@ -22,27 +22,27 @@ _PROBE_PERIOD = 10
 
 
 class _TemplateEditor:
-    """Adds fields to a pod template without overwriting what its author wrote."""
+    """Adds fields to an NPUJob's pod template, without overwriting the values that the user wrote."""
 
     def __init__(self, body: Json, document: Document) -> None:
         self.body = body
         self._document = document
 
     def require(self, *path: str | int, value: object) -> None:
-        """Set a field. Raise a Failure if the author set it to a different value."""
+        """Set a field of the pod template to `value`. Raise a Failure if the user wrote a different value."""
         if self._parent(path).setdefault(str(path[-1]), value) != value:
             message = (
-                f"{dotted((*_TEMPLATE, *path))} conflicts with the value that the NPUJob's fields set "
-                f"({value}); remove it"
+                f"{dotted((*_TEMPLATE, *path))} conflicts with the value that the reconciler derives from "
+                f"the NPUJob's spec ({value}); remove it from the template"
             )
             raise Failure("template", message, self._document.at(*_TEMPLATE, *path))
 
     def set_default(self, *path: str | int, value: object) -> None:
-        """Set a field, unless the author set it."""
+        """Set a field of the pod template to `value`, unless the user has already set the field."""
         self._parent(path).setdefault(str(path[-1]), value)
 
     def add_item(self, *path: str | int, item: Json) -> None:
-        """Append an item to a list, unless the list already has an item of that name."""
+        """Append `item` to a list in the pod template, unless the list has an item with the same `name`."""
         parent = self._parent(path)
         items = parent[str(path[-1])] = parent.get(str(path[-1])) or []
         if not isinstance(items, list):
@@ -73,7 +73,11 @@ class _TemplateEditor:
 def render_pod_template(
     job: NPUJob, pool: NodePool, document: Document, rank_table_volume: Json | None
 ) -> Json:
-    """Return the job's pod template: the author's template or image, with the chips and labels added."""
+    """Return the pod template of an NPUJob.
+
+    It starts from `spec.template`, or from `spec.image` if there is no template. The chip requests, labels
+    and volumes that MindCluster needs are then added.
+    """
     spec, name = job.spec, job.metadata.name
     if spec.template is None:
         body: Json = {"metadata": {}, "spec": {"containers": [{"image": spec.image}]}}

@@ -29,7 +29,7 @@ _Declarations = Sequence[tuple[Document, Declaration]]
 
 
 def all_kinds(targets: Sequence[TargetKinds]) -> _Kinds:
-    """Return our built-in kinds and those that the targets add, by name."""
+    """Return every kind that the reconciler and the `targets` define, as a mapping from name to class."""
     return KINDS | {name: kind for target in targets for name, kind in target.kinds.items()}
 
 
@@ -163,7 +163,10 @@ def _render_components(
 
 
 def _serves_remaining_chip_types(component: Component) -> bool:
-    """Return whether this is a DevicePlugin for every chip type that no other DevicePlugin serves."""
+    """Return whether `component` is a DevicePlugin that sets neither `chipType` nor `manifest`.
+
+    A DevicePlugin without these fields is rendered for every chip type that has no other device plugin.
+    """
     return isinstance(component, DevicePlugin) and not (component.spec.chip_type or component.spec.manifest)
 
 

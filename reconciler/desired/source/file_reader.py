@@ -24,7 +24,10 @@ def check_size(file: str, size: int) -> None:
 
 
 def read_documents(file: str, content: bytes) -> list[Document]:
-    """Parse a file as kubectl does: as JSON if it starts with `{` and is valid JSON, and else as YAML."""
+    """Parse the `content` of a file into documents, as kubectl does.
+
+    Content that starts with `{` and is valid JSON is parsed as JSON. All other content is parsed as YAML.
+    """
     text = decode(file, content)
     if not text.lstrip().startswith("{"):
         return read_yaml(file, text)
@@ -43,7 +46,10 @@ def read_documents(file: str, content: bytes) -> list[Document]:
 
 
 def read_single_document(path: Path) -> Document:
-    """Return the only document of a file named on the command line. An empty file gives an empty mapping."""
+    """Read a YAML or JSON file that must contain at most one document, and return that document.
+
+    For an empty file, return a document that is an empty mapping.
+    """
     with path.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
     check_size(str(path), len(content))

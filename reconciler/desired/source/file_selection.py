@@ -16,7 +16,10 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Selection(NamedTuple):
-    """The files to read or build, as paths relative to REPO."""
+    """The manifest files to parse, and the kustomizations and charts to build.
+
+    Paths are relative to the folder that the REPO argument names.
+    """
 
     manifests: list[str]
     kustomizations: list[str]
@@ -34,19 +37,23 @@ def normalize_path(path: str, source: Location | None = None) -> str:
 
 
 def exists(tree: Tree, path: str) -> bool:
-    """Return whether the tree has a file or a folder at `path`."""
+    """Return whether `path` is a file or a folder among the repository's files in `tree`."""
     return path == "." or any(_is_under(file, path) for file in tree.kinds)
 
 
 def default_paths(tree: Tree) -> tuple[str, ...]:
-    """Return the paths to read when neither `--path` nor the settings give any."""
+    """Return the folders to search for manifests if neither `--path` nor reconciler.yaml names any."""
     return CONVENTIONAL_PATHS if any(exists(tree, path) for path in CONVENTIONAL_PATHS) else (".",)
 
 
 def select(
     tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: Callable[[str], bool]
 ) -> Selection:
-    """Select the files under `paths`. A kustomization's or chart's folder is built, not read file by file."""
+    """Return the manifest files, kustomizations and Helm charts under `paths`.
+
+    The files in the folder of a kustomization or chart are not listed as manifests, because that folder is
+    built as a whole.
+    """
     visible = sorted(file for file in tree.kinds if any(_is_visible(file, path) for path in paths))
     selection = Selection([], [], [])
     build_folders: set[str] = set()
@@ -64,9 +71,9 @@ def select(
 
 
 def _refuse_unreadable(tree: Tree, file: str) -> None:
-    """Raise a Failure for an entry that may contain manifests but that we cannot read.
+    """Raise a Failure if `file` is a submodule, a Jsonnet file, or a symbolic link that could hide manifests.
 
-    Skipping such an entry would prune its objects.
+    The reconciler cannot read these. If it skipped them silently, a sync would prune their objects.
     """
     if tree.kinds[file] == SUBMODULE:
         message = "submodules are not read; replace the submodule with a copy, or list it in .sourceignore"
@@ -75,7 +82,10 @@ def _refuse_unreadable(tree: Tree, file: str) -> None:
         message = "symbolic links are not followed; replace the link with a copy, or list it in .sourceignore"
         raise Failure("path", message, Location(file))
     if file.endswith(".jsonnet"):
-        message = "Jsonnet is not supported; commit this file's output, and list the file in .sourceignore"
+        message = (
+            "Jsonnet is not supported; "
+            "commit the JSON or YAML that this file generates, and list this file in .sourceignore"
+        )
         raise Failure("unsupported", message, Location(file))
 
 
@@ -85,7 +95,10 @@ def _is_in_folders(file: str, folders: Collection[str]) -> bool:
 
 
 def _is_harmless_link(tree: Tree, file: str) -> bool:
-    """Return whether a link leads to a regular file and is not named like a manifest."""
+    """Return whether the symbolic link `file` can be skipped without losing a manifest.
+
+    This is true if it points to a regular file, and its name does not end in `.yaml`, `.yml` or `.json`.
+    """
     target = posixpath.normpath(posixpath.join(posixpath.dirname(file), tree.link_target(file)))
     return tree.kinds.get(target) == FILE and not file.lower().endswith(_SUFFIXES)
 
@@ -95,6 +108,9 @@ def _is_under(file: str, path: str) -> bool:
 
 
 def _is_visible(file: str, path: str) -> bool:
-    """Return whether a file is under `path`, with no hidden file or folder below `path`."""
+    """Return whether `file` is under `path` and is not hidden.
+
+    A file is hidden if its name, or the name of a folder between `path` and the file, starts with a dot.
+    """
     below = "/" + file if path == "." else file[len(path) :]
     return _is_under(file, path) and "/." not in below

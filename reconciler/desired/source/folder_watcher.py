@@ -9,7 +9,10 @@ _IGNORED_FOLDERS = ("/.git/objects/", "/.git/logs/", "/.venv/", "/__pycache__/",
 
 
 async def changes(folder: Path) -> AsyncIterator[None]:
-    """Yield once for each batch of file changes. A commit counts too, because it updates a ref in `.git`."""
+    """Watch `folder`, and yield each time that files in it change or a git commit is made.
+
+    Changes that happen at nearly the same time are reported together.
+    """
     # If the folder is below the root of its repository, `.git` has to be watched separately.
     git_dir = next((parent / ".git" for parent in folder.parents if (parent / ".git").is_dir()), None)
     outside = [git_dir] if git_dir and not (folder / ".git").exists() else []

@@ -31,7 +31,7 @@ _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 
 
 class Blob(NamedTuple):
-    """One entry of a commit's tree. `kind` is FILE, LINK or SUBMODULE."""
+    """One file of a git commit, as `git ls-tree` lists it. `kind` is `FILE`, `LINK` or `SUBMODULE`."""
 
     kind: str
     id: str
@@ -39,7 +39,7 @@ class Blob(NamedTuple):
 
 
 class Git:
-    """A folder in a git repository on this machine."""
+    """Runs git commands in one folder of a local git repository."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -50,7 +50,10 @@ class Git:
 
     @classmethod
     def enclosing(cls, folder: Path) -> Self | None:
-        """Return the repository that contains a folder, or None if there is none or it ignores the folder."""
+        """Return a `Git` that runs commands in `folder`.
+
+        Return None if the folder is not in a git repository, or if git ignores the folder.
+        """
         repository = cls(folder)
         status, _, stderr = repository._execute("rev-parse", "--git-dir")
         if status and "not a git repository" not in stderr:
@@ -62,7 +65,7 @@ class Git:
 
     @cached_property
     def top(self) -> "Git":
-        """The root folder of the repository."""
+        """A `Git` that runs commands in the root folder of the repository."""
         return Git(Path(self.run("rev-parse", "--show-toplevel"))) if self.prefix else self
 
     @cached_property
@@ -79,7 +82,11 @@ class Git:
         return (self.folder / self.run("rev-parse", "--git-common-dir")).resolve()
 
     def identity(self, hops: int = 8) -> str:
-        """Return the identity of the repository that this one was cloned from, following local clones."""
+        """Return a string that identifies the repository, and that is the same for all of its clones.
+
+        It is the normalized URL of the remote `origin`, or the repository's path if there is no such remote.
+        If `origin` is a local clone, that clone's `origin` is used, up to `hops` times.
+        """
         git_dir = self.git_dir
         top = git_dir.parent if git_dir.name == ".git" else git_dir
         remote = self.try_run("config", "--get", "remote.origin.url")
@@ -93,7 +100,7 @@ class Git:
         return self.try_run("merge-base", "--is-ancestor", "--end-of-options", ancestor, commit) is not None
 
     def tree(self, commit: str) -> dict[str, Blob]:
-        """Return the commit's files under this folder, by path."""
+        """Return the files that this folder contains in `commit`, as a mapping from path to `Blob`."""
         blobs = {}
         for row in filter(None, self.run("ls-tree", "-r", "-l", "-z", commit).split("\0")):
             details, _, path = row.partition("\t")
@@ -110,7 +117,10 @@ class Git:
         return sorted({path.rstrip("/") for path in listing.split("\0") if path})
 
     def id_if_added(self, path: str, content: bytes) -> str:
-        """Return the blob id that `git add` would give this content, after line-ending and other filters."""
+        """Return the hash that git would store for a file at `path` with this `content`.
+
+        As in `git add`, git first applies its filters, such as the conversion of line endings.
+        """
         with tempfile.TemporaryFile() as stream:
             stream.write(content)
             stream.seek(0)
@@ -136,7 +146,7 @@ class Git:
 
 
 class Mirror(Git):
-    """A bare clone of a URL in the user's cache."""
+    """A bare clone of a remote git repository, stored in the user's cache folder."""
 
     def __init__(self, url: str) -> None:
         self._url = git_urls.redact(url)
@@ -148,7 +158,10 @@ class Mirror(Git):
         self._remote = url
 
     def fetch(self, rev: str | None) -> str | None:
-        """Update the clone, and return the commit of `rev` or of the default branch."""
+        """Fetch from the remote, and return the commit that `rev` refers to, or None if there is none.
+
+        If `rev` is None, return the latest commit of the default branch.
+        """
         refspecs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
         if rev in (None, "HEAD"):
             rev = _DEFAULT_BRANCH
@@ -173,7 +186,8 @@ class Mirror(Git):
     def _fetch(self, *arguments: str) -> tuple[int, str]:
         """Run `git fetch`, and return its exit status and stderr.
 
-        It runs in its own session, so that its child processes can be stopped with it and ssh cannot prompt.
+        Git runs in a new process session. This lets the reconciler stop git together with its child
+        processes, and it prevents ssh from asking for a password.
         """
         with subprocess.Popen(
             ["git", "fetch", *arguments],
@@ -204,7 +218,10 @@ class Mirror(Git):
 
 
 def identity_of(remote: str, base: Path, hops: int = 8) -> str:
-    """Return a string that is the same for every URL and every local clone of one repository."""
+    """Return a string that identifies the git repository at `remote`, which is a URL or a local path.
+
+    The https URL, the ssh URL and the local clones of one repository all give the same string.
+    """
     path = git_urls.local_path(remote)
     if path is None:
         return git_urls.canonical(remote)
@@ -217,7 +234,7 @@ def identity_of(remote: str, base: Path, hops: int = 8) -> str:
 
 
 def _first_error(stderr: str) -> str:
-    """Return the first line of git's stderr that is not a warning, without credentials."""
+    """Return the first line of git's stderr that is not a warning. Credentials in URLs are removed."""
     rows = (row for row in stderr.splitlines() if row.strip() and not row.lower().startswith("warning:"))
     first = next(rows, "git printed no error message")
     return git_urls.redact(first.removeprefix("fatal: ").removeprefix("error: ")).rstrip(".")

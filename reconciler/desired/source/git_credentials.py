@@ -1,4 +1,7 @@
-"""Gives git the credentials for a private repository. A password is passed only in the environment."""
+"""Gives git the credentials for a private repository.
+
+A password is passed in an environment variable, so that it never appears on a command line.
+"""
 
 import os
 import shlex
@@ -16,9 +19,10 @@ _HELPER = (
 
 
 def read_secret(name: str) -> str:
-    """Return the content of the file that the variable `<name>_FILE` names, or else the variable `<name>`.
+    """Return a secret that is configured through the environment.
 
-    The file is read on every call, because the secret may be rotated.
+    If the variable `<name>_FILE` is set, read the secret from that file. Otherwise, return the value of the
+    variable `<name>`. The file is read on every call, so that a rotated secret takes effect.
     """
     file = os.environ.get(f"{name}_FILE")
     try:
@@ -28,7 +32,10 @@ def read_secret(name: str) -> str:
 
 
 def git_environment(url: str) -> dict[str, str]:
-    """Return the environment variables that define `url` as the remote `source`, with its credentials."""
+    """Return the environment variables that git needs to fetch from `url`.
+
+    They define a git remote named `source`, and they provide the credentials for that remote.
+    """
     scheme, _, rest = url.partition("://")
     ssh_command = _ssh_command()
     env = {"GIT_SSH_COMMAND": ssh_command} if ssh_command else {}
@@ -50,7 +57,10 @@ def git_environment(url: str) -> dict[str, str]:
 
 
 def _ssh_command() -> str:
-    """Return the ssh command that uses our key and known hosts, or "" if neither is set."""
+    """Return the ssh command for git, with the configured SSH key and known_hosts file.
+
+    Return "" if neither RECONCILER_GIT_SSH_KEY nor RECONCILER_GIT_KNOWN_HOSTS is set.
+    """
     options = []
     if key := os.environ.get("RECONCILER_GIT_SSH_KEY"):
         options += ["-i", str(Path(key).resolve()), "-o", "IdentitiesOnly=yes"]
@@ -62,7 +72,11 @@ def _ssh_command() -> str:
 
 
 def _config_variables(settings: list[tuple[str, str]]) -> dict[str, str]:
-    """Return git settings as environment variables, numbered after any that are already set."""
+    """Return the `GIT_CONFIG_*` environment variables that pass `settings` to git.
+
+    These variables are numbered. The new numbers follow those already in the environment, so that no existing
+    setting is overwritten.
+    """
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for slot, (key, value) in enumerate(settings, first):

@@ -19,19 +19,22 @@ def redact(text: str) -> str:
 
 
 def has_secret(url: str) -> bool:
-    """Return whether a URL contains a credential. A user name counts as a token, except over ssh."""
+    """Return whether a git URL contains a password or a token.
+
+    A user name without a password is treated as a token, unless the URL is an ssh URL.
+    """
     return redact(url) != url and not re.match(r"ssh://[^:/@]*@[^@]*$", url)
 
 
 def local_path(url: str) -> str | None:
-    """Return the folder that a remote refers to, or None if the remote is not on this machine."""
+    """Return the local folder that a git remote's `url` refers to, or None if it is on another machine."""
     if url.startswith("file://"):
         return unquote(url.removeprefix("file://").removeprefix("localhost"))
     return None if is_url(url) else url
 
 
 def canonical(url: str) -> str:
-    """Return a URL as `host/path`, which is the same for https and ssh."""
+    """Return a git URL in the form `host/path`, so that a repository's https and ssh URLs are equal."""
     match = _WITH_SCHEME.fullmatch(redact(url)) or _SCP_LIKE.fullmatch(url)
     assert match
     return f"{match['host'].lower()}/{match['path'].strip('/').removesuffix('.git')}"

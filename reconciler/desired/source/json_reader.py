@@ -60,7 +60,10 @@ def _to_document(pairs: Any, text: str, source: Location) -> Document:
 
 
 def _to_value(value: Any, depth: int) -> Any:
-    """Convert the decoder's tuples of pairs to dicts. Raise KeyError for a duplicate key."""
+    """Convert a value from the JSON decoder into plain dicts, lists and scalars.
+
+    The decoder gives each JSON object as a tuple of (key, value) pairs. Raise KeyError for a duplicate key.
+    """
     if isinstance(value, str):
         return _SURROGATE.sub("\ufffd", value)
     if not isinstance(value, tuple | list):

@@ -1,4 +1,4 @@
-"""Creates a new repository for `init` and `import`. No existing file is ever overwritten."""
+"""Creates a new repository for the commands `init` and `import`. No existing file is overwritten."""
 
 import os
 from collections.abc import Mapping
@@ -26,18 +26,22 @@ def example_files() -> dict[str, str]:
 
 
 def workflow_files(folder: Path) -> tuple[dict[str, str], list[Finding]]:
-    """Return the CI workflow files that `folder` does not have yet, by path, and any warnings about them."""
+    """Return the example CI workflow files to write into `folder`, and a list of warnings.
+
+    The files are a mapping from path to text. A file that already exists is left out, with a warning.
+    """
     findings = []
     if _is_below_git_root(folder):
         message = (
             f"CI workflows run only from the root of a git repository, and {folder} is not the root; "
-            f"move the workflows there, and add {folder} to their plan command"
+            f"move the workflow files to the root, "
+            f"and add {folder} to the `reconciler plan` command in them"
         )
         findings.append(warning("workflow", message))
     texts = {}
     for path, name in _WORKFLOWS.items():
         if os.path.lexists(folder / path):
-            fix = "run init in an empty folder to see the example workflow"
+            fix = "to see the example workflow, run `reconciler init` in an empty folder"
             findings.append(warning("workflow", f"{path} already exists, and is left as it is; {fix}"))
         else:
             texts[path] = (Path(reconciler.__file__).parent / "workflows" / name).read_text(encoding="utf-8")
@@ -53,12 +57,15 @@ def _is_below_git_root(folder: Path) -> bool:
 
 
 def check_no_repository(folder: Path) -> None:
-    """Raise a Failure if `folder` is a file, or already has a settings file or a manifest folder."""
+    """Raise a Failure if a new repository cannot be created in `folder`.
+
+    That is the case if `folder` is a file, or contains `reconciler.yaml`, `desired-state` or `policies`.
+    """
     if folder.exists() and not folder.is_dir():
-        raise Failure("path", f"{folder} is a file; name a folder")
+        raise Failure("path", f"{folder} is a file; give the path of a folder")
     for name in (CONFIG_FILE, *CONVENTIONAL_PATHS):
         if os.path.lexists(folder / name):
-            message = f"{folder / name} already exists, and nothing is overwritten; name another folder"
+            message = f"{folder / name} already exists, and nothing is overwritten; choose another folder"
             raise Failure("path", message)
 
 

@@ -32,7 +32,10 @@ class SourceOptions:
 
 
 class Repository:
-    """A folder or git URL that can be read repeatedly. Unchanged files are parsed only once."""
+    """The folder or git URL from which manifests are read.
+
+    It can be read many times. A file is parsed again only if it has changed.
+    """
 
     def __init__(self, request: SourceOptions) -> None:
         for option, values in (("REPO", [request.repo]), ("--rev", [request.rev]), ("--path", request.paths)):
@@ -54,9 +57,11 @@ class Repository:
         return git_urls.redact(self.request.repo)
 
     def read(self, pin: RollbackPin | None = None) -> Revision:
-        """Read the requested revision, or the pinned one if the rollback `pin` still applies.
+        """Read the repository, and return the revision that the command-line options select.
 
-        This blocks on git and the disk. A file that cannot be parsed gives a finding. Other errors raise.
+        If the rollback `pin` is still in effect, return the revision that it rolls back to instead. A
+        manifest that cannot be parsed becomes a finding. Other errors raise a Failure. The call blocks while
+        git runs.
         """
         tree, identity, prefix = self._open(pin)
         pinned_over = tree.commit if pin and (pin.open or tree.commit in pin.over) else None
@@ -82,9 +87,10 @@ class Repository:
         )
 
     def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:
-        """Read the manifests of another application in this repository, at the same revision as `beside`.
+        """Read the manifests of another application that uses this repository.
 
-        Return None if that application seems to follow another branch.
+        `inventory` belongs to the other application. Its files are read at the same revision as `beside`.
+        Return None if the other application seems to be synced from a different branch.
         """
         git = self._git
         if git and beside.commit and not beside.uncommitted:
@@ -131,12 +137,18 @@ class Repository:
         return git.try_run("config", "--get", "remote.origin.url") if git else None
 
     def prefix(self) -> str:
-        """Return REPO's path within its git repository. It is empty at the root and for a URL."""
+        """Return the path from the root of the git repository to the folder that the REPO argument names.
+
+        The path is empty if REPO is the root folder or a URL.
+        """
         git = Git.enclosing(self.folder) if self.folder else None
         return git.prefix if git else ""
 
     def head_commits(self) -> tuple[str, ...]:
-        """Return the requested commit, even if it is invalid, and its second parent if it is a merge."""
+        """Return the commit that is being read and, if it is a merge commit, its second parent.
+
+        This works even if the manifests in the commit are invalid.
+        """
         rev = self._head or self.request.rev or "HEAD"
         return tuple(filter(None, map(self.resolve, (rev, f"{rev}^2"))))
 
@@ -147,7 +159,10 @@ class Repository:
         return other
 
     def may_be_origin(self, origin: Origin) -> bool:
-        """Return whether this could be the source that an inventory records. No manifest is read."""
+        """Return whether this repository and the `--path` options are consistent with `origin`.
+
+        `origin` is the repository and the paths that an inventory was synced from. No manifest is read.
+        """
         if self.folder is None:
             identity, prefix = identity_of(self.request.repo, Path()), ""
         elif self.folder.is_dir() and (git := Git.enclosing(self.folder)):
@@ -158,7 +173,10 @@ class Repository:
         return identity == origin.repository and paths <= set(origin.paths)
 
     def _open(self, pin: RollbackPin | None) -> tuple[Tree, str, str]:
-        """Return the files, the repository's identity, and REPO's path within the repository."""
+        """Open the repository at the requested revision. A remote repository is fetched first.
+
+        Return its files, a string that identifies it, and the path from its root to the folder being read.
+        """
         rev = self.request.rev
         if self._mirror:
             self._git = self._mirror
@@ -168,7 +186,7 @@ class Repository:
         assert self.folder
         if not self.folder.is_dir():
             fix = (
-                "give the file's folder as REPO, and the file with --path"
+                "to read one file, pass its folder as the REPO argument and its name with --path"
                 if self.folder.exists()
                 else "check the path"
             )
@@ -186,7 +204,11 @@ class Repository:
         return WorkingTree(self.folder, git), git.identity(), git.prefix
 
     def _fetch(self, mirror: Mirror, pin: RollbackPin | None) -> str | None:
-        """Fetch and return the commit. A new rollback uses the previous commit if the remote is down."""
+        """Fetch from the remote, and return the commit of the requested revision.
+
+        If the fetch fails and the rollback `pin` was just requested, return the commit of the previous fetch.
+        A rollback then works even while the remote is unreachable.
+        """
         try:
             self._head = mirror.fetch(self.request.rev)
         except Failure as failure:
@@ -196,9 +218,10 @@ class Repository:
 
     def _pinned_tree(self, pin: RollbackPin) -> CommitTree:
         if self._git is None or self._git.commit(pin.revision) is None:
-            fix = "push a commit, or run: reconciler rollback --clear"
+            fix = "to end the rollback, push a new commit or run: reconciler rollback --clear"
             raise Failure(
-                "rollback", f"{self} no longer has commit {pin.revision[:7]}, which a rollback pinned; {fix}"
+                "rollback",
+                f"{self} no longer has commit {pin.revision[:7]}, which is the target of a rollback; {fix}",
             )
         return CommitTree(self._git, pin.revision)
 
@@ -209,7 +232,10 @@ class Repository:
         return CommitTree(git, commit)
 
     def _read_config(self, tree: Tree) -> tuple[str, Config, Document]:
-        """Return the path, the settings and the document of `reconciler.yaml` or the `--config` file."""
+        """Read the settings file, which is `reconciler.yaml` or the file that `--config` names.
+
+        Return the file's path, the parsed settings, and the YAML document.
+        """
         file = self.request.config or file_selection.CONFIG_FILE
         if Path(file).is_absolute():
             check_size(file, Path(file).stat().st_size)

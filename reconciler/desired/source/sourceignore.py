@@ -19,7 +19,10 @@ _IGNORED_BY_DEFAULT = GitIgnoreSpec.from_lines(
 
 
 class SourceIgnore:
-    """All `.sourceignore` files of a repository. Call it with a path from the git root to test that path."""
+    """Decides which paths the `.sourceignore` files of a repository exclude.
+
+    Call an instance with a path, relative to the root of the git repository, to test that path.
+    """
 
     def __init__(self, root: Tree) -> None:
         self.files = sorted(
@@ -30,7 +33,11 @@ class SourceIgnore:
         self._specs = {posixpath.dirname(path): _parse_patterns(path, root.read(path)) for path in self.files}
 
     def __call__(self, path: str) -> bool:
-        """Return whether a path is ignored. The last matching pattern wins, and deeper files come last."""
+        """Return whether the `.sourceignore` files exclude `path`.
+
+        As in git, the last matching pattern decides, and a file in a subfolder overrides one in a parent
+        folder.
+        """
         ignored = _IGNORED_BY_DEFAULT.match_file(path)
         for folder in _folders_above(path) if self._specs else ():
             if spec := self._specs.get(folder):

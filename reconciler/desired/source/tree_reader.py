@@ -1,4 +1,8 @@
-"""Reads a tree's documents: its manifests, the output of its builds, and the files that our kinds name."""
+"""Reads all YAML and JSON documents from a commit or a folder.
+
+This includes plain manifests, the output of Kustomize and Helm, and the files that a manifest refers to, such
+as the file in a component's `spec.manifest`.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +22,7 @@ _SKIP_MARKER = b"+argocd:skip-file-rendering"
 
 @dataclass
 class TreeContents:
-    """Everything that was read from one tree."""
+    """The documents that were read from one commit or folder, and the findings from reading them."""
 
     documents: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -29,7 +33,10 @@ class TreeContents:
 
 
 class TreeReader:
-    """Reads trees, and parses a file or repeats a build only if it has changed since the previous read."""
+    """Reads the documents in a commit or a folder, and caches the results.
+
+    A file is parsed again, or a build is run again, only if its input has changed since the previous read.
+    """
 
     def __init__(self) -> None:
         self._parsed: dict[tuple[str, str], list[Document]] = {}
@@ -39,9 +46,10 @@ class TreeReader:
     def read(
         self, tree: Tree, paths: Sequence[str], configs: Collection[str], namespace: str
     ) -> TreeContents:
-        """Read the files under `paths`, except the settings files in `configs`.
+        """Parse the manifests and run the builds under `paths`. The settings files in `configs` are skipped.
 
-        `namespace` is the default for Helm releases. A file that cannot be parsed or built gives a finding.
+        `namespace` is the default namespace of Helm releases. A parse error or a failed build becomes a
+        finding.
         """
         root, prefix = tree.top
         ignored = SourceIgnore(root)
@@ -104,7 +112,11 @@ class TreeReader:
     def _select(
         self, tree: Tree, paths: Sequence[str], configs: Collection[str], ignored: SourceIgnore
     ) -> file_selection.Selection:
-        """Select the files to read. The previous selection is reused if files were only edited."""
+        """Return the files to parse and the folders to build.
+
+        The previous result is reused if the list of files, the links and the `.sourceignore` files are
+        unchanged.
+        """
         root, prefix = tree.top
         links = [tree.link_target(file) for file, kind in tree.kinds.items() if kind == LINK]
         key = (tree.kinds, paths, configs, links, [(file, root.blob_id(file)) for file in ignored.files])
@@ -115,7 +127,7 @@ class TreeReader:
 
 
 def _parse(file: str, content: bytes) -> list[Document]:
-    """Return a file's documents, or none if it has Argo CD's marker for files to skip."""
+    """Parse a file into documents. A file with the line `# +argocd:skip-file-rendering` gives none."""
     is_skipped = _SKIP_MARKER in content and any(
         line.decode(errors="replace").lstrip("\ufeff# ").strip() == _SKIP_MARKER.decode()
         for line in content.splitlines()

@@ -1,4 +1,4 @@
-"""Trees: the files of a repository at one moment, from a commit or from a folder on disk."""
+"""Gives one interface, `Tree`, for reading a repository's files from a commit or from a folder on disk."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ class Tree(Protocol):
 
     @property
     def top(self) -> tuple["Tree", str]:
-        """The tree of the whole repository, and this folder's path within it."""
+        """A pair: a `Tree` of all files in the git repository, and the path from its root to this folder."""
 
     def blob_id(self, path: str) -> str:
         """Return git's hash of the file's content."""
@@ -56,9 +56,10 @@ class CommitTree:
 
 
 class WorkingTree:
-    """The files in a folder on disk.
+    """The files in a folder on disk, including uncommitted changes.
 
-    Each file is read once, so that the content that is parsed is also the content compared with the commit.
+    Each file's content is cached when it is first read. The parser and the check for uncommitted changes
+    therefore see the same content, even if the file is edited in between.
     """
 
     def __init__(self, folder: Path, repository: Git | None) -> None:
@@ -92,11 +93,14 @@ class WorkingTree:
         return str((self._folder / path).readlink())
 
     def head(self) -> CommitTree | None:
-        """Return the same folder in the HEAD commit, or None if there is no commit."""
+        """Return this folder's files as they are in the HEAD commit, or None if there is no commit."""
         return CommitTree(self._repository, self.commit) if self._repository and self.commit else None
 
     def matches(self, head: CommitTree, paths: Collection[str]) -> bool:
-        """Return whether these files have the same content in `head`, after git's filters."""
+        """Return whether the files at `paths` have the same content on disk as in the commit `head`.
+
+        Differences that git's filters remove, such as line endings, are ignored.
+        """
         assert self._repository
         return all(
             head.blob_id(path) == self.blob_id(path)
@@ -106,7 +110,10 @@ class WorkingTree:
 
 
 class Subtree:
-    """A folder of a tree. `prefix` is empty, or ends in a slash."""
+    """A view of the files in one subfolder of a repository.
+
+    `prefix` is the subfolder's path with a trailing slash, or an empty string for the root folder.
+    """
 
     def __init__(self, root: Tree, prefix: str) -> None:
         self.commit = root.commit

@@ -1,7 +1,8 @@
-"""Parses YAML as kubectl does, by building values from libyaml's events.
+"""Parses YAML as kubectl does.
 
-It uses PyYAML's binding of libyaml. ruamel.yaml's has an older libyaml, which rejects `{image: app:1.4}`.
-No message here quotes a value from the file, because any value could be a Secret's.
+The values are built from the events of the libyaml parser that PyYAML includes. ruamel.yaml is not used,
+because its older libyaml rejects `{image: app:1.4}`. Error messages never quote a value from the file,
+because the value could be a secret.
 """
 
 import re
@@ -43,7 +44,10 @@ def read_yaml(file: str, text: str) -> list[Document]:
 
     @cache
     def lines() -> Lines:
-        """Parse the text again to find each field's line. Only messages need the lines."""
+        """Return the line number of each field, by parsing the text a second time.
+
+        This is done only on demand, because only findings need line numbers.
+        """
         found: Lines = {}
         list(_DocumentBuilder(file, text, found).documents())
         return found
@@ -69,7 +73,10 @@ def read_yaml(file: str, text: str) -> list[Document]:
 
 
 def _repair(text: str, invalid: MarkedYAMLError) -> str | None:
-    r"""Rewrite one of the two forms that kubectl accepts and libyaml rejects: `"\'"` and `[a:, b]`."""
+    r"""Return `text` rewritten to avoid the parse error `invalid`, or None if that is not possible.
+
+    This handles the two forms that kubectl accepts and libyaml rejects: `"\'"` and `[a:, b]`.
+    """
     at = invalid.problem_mark.index if invalid.problem_mark else 0
     if invalid.problem == "found unknown escape character" and text.startswith("\\'", at):
         return text[:at] + text[at + 1 :]
@@ -79,7 +86,10 @@ def _repair(text: str, invalid: MarkedYAMLError) -> str | None:
 
 
 class _Anchor(NamedTuple):
-    """An anchored value, with the size and the nesting depth that each alias of it adds."""
+    """The value of a YAML anchor (`&name`), with its size and its nesting depth.
+
+    The size and the depth are used to limit how much the aliases (`*name`) can expand a document.
+    """
 
     value: Any
     size: int
@@ -87,7 +97,10 @@ class _Anchor(NamedTuple):
 
 
 class _DocumentBuilder:
-    """Builds values from the parser's events, and records each field's line in `lines` if that is given."""
+    """Builds Python values from the events of the YAML parser.
+
+    If the argument `lines` is given, the line number of each field is stored in it.
+    """
 
     def __init__(self, file: str, text: str, lines: Lines | None = None) -> None:
         self._file = file
@@ -100,7 +113,7 @@ class _DocumentBuilder:
         self._deepest = 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
-        """Yield the first line and the value of each document."""
+        """Yield a pair for each YAML document: the number of its first line, and its parsed content."""
         index = 0
         while event := self._next():
             if isinstance(event, events.DocumentStartEvent):
@@ -202,8 +215,8 @@ class _DocumentBuilder:
         anchor = self._anchors.get(event.anchor)
         if anchor is None:
             message = (
-                "this alias (*name) refers to no complete anchor (&name) earlier in its document; "
-                "if the value is text, put it in quotes"
+                "this YAML alias (*name) has no matching anchor (&name) that ends before the alias; "
+                "define the anchor earlier in the same document, or put the value in quotes if it is text"
             )
             raise self._failure("syntax", message, event)
         self._size += anchor.size
@@ -236,7 +249,10 @@ def _is_merge(event: Any) -> bool:
 
 
 def _syntax_failure(file: str, text: str, invalid: MarkedYAMLError) -> Failure:
-    """Turn a libyaml error into a Failure with advice. libyaml's errors differ only in their text."""
+    """Convert a libyaml syntax error into a Failure that says how to fix the YAML.
+
+    The advice is chosen from the text of the error, because libyaml has no error codes.
+    """
     assert invalid.problem_mark
     rows = text.splitlines()
     problem, context = invalid.problem or "", invalid.context or ""

@@ -50,7 +50,10 @@ def resolve(text: str) -> Scalar:
 
 
 def resolve_tagged(tag: str, text: str) -> Scalar:
-    """Return the value of a scalar with a tag such as `!!int`. Raise ValueError if they do not match."""
+    """Return the value of a YAML scalar that has a tag, such as `!!int`.
+
+    Raise ValueError if `text` is not valid for `tag`.
+    """
     if tag == _CORE + "binary":
         try:
             return base64.b64decode(re.sub("[\r\n]", "", text), validate=True).decode(errors="replace")
@@ -67,7 +70,10 @@ def resolve_tagged(tag: str, text: str) -> Scalar:
 
 
 def as_value(scalar: Scalar) -> Scalar:
-    """Return a scalar as it is after kubectl has converted it to JSON and back."""
+    """Return the value that kubectl would send to the API server for a YAML scalar.
+
+    kubectl converts YAML to JSON, which changes some numbers. For example, 1.0 becomes 1.
+    """
     if isinstance(scalar, float):
         if not math.isfinite(scalar):
             raise ValueError(
@@ -80,7 +86,7 @@ def as_value(scalar: Scalar) -> Scalar:
 
 
 def as_key(scalar: Scalar) -> str:
-    """Return the string that kubectl makes of a scalar that is a mapping key."""
+    """Convert a scalar that is used as a YAML mapping key to a string, as kubectl does."""
     if scalar is None:
         raise ValueError("a key cannot be empty or null; put it in quotes")
     if isinstance(scalar, bool):
@@ -94,7 +100,10 @@ def _float_or_text(digits: str, text: str) -> Scalar:
 
 
 def _float_key(number: float) -> str:
-    """Format a number as Go's `%g` does for a 32-bit float, with the fewest digits that identify it."""
+    """Convert a float that is used as a YAML mapping key to a string, as kubectl does.
+
+    kubectl uses Go's `%g` format, with the fewest digits that represent the value as a 32-bit float.
+    """
     if math.isnan(number):
         return ".nan"
     single = _to_float32(number)

@@ -1,6 +1,7 @@
 """The built-in manifests of the MindCluster v7.3 components.
 
-They use the vendor's object names, so they can replace the vendor's manifests, or be replaced by them.
+The objects have the same names as in the vendor's manifests. A cluster can therefore switch between the
+built-in manifests and the vendor's.
 """
 
 from reconciler.ascend import components as vendor
@@ -30,7 +31,7 @@ _PLUGIN_NAME_SUFFIXES = {
 
 
 def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
-    """Return the objects of the device plugin for one chip type."""
+    """Return the Kubernetes objects that install the Device Plugin for one chip type."""
     program = vendor.DEVICE_PLUGIN
     suffix = chip_type.removeprefix("Ascend").lower()
     is_910 = chip_type == "Ascend910"
@@ -96,7 +97,7 @@ def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
 
 
 def noded(tag: str) -> list[Json]:
-    """Return the objects of NodeD."""
+    """Return the Kubernetes objects that install MindCluster's NodeD."""
     namespace, name = vendor.NODED.namespace, vendor.NODED.workload
     grants = {"configmaps": f"{_READ} create update delete", "nodes": "patch"}
     mounts = [
@@ -118,7 +119,7 @@ def noded(tag: str) -> list[Json]:
 
 
 def clusterd(tag: str) -> list[Json]:
-    """Return the objects of ClusterD."""
+    """Return the Kubernetes objects that install MindCluster's ClusterD."""
     namespace, name = vendor.CLUSTERD.namespace, vendor.CLUSTERD.workload
     grants = {
         "pods": f"{_READ} update patch",
@@ -157,7 +158,7 @@ def clusterd(tag: str) -> list[Json]:
 
 
 def operator(tag: str) -> list[Json]:
-    """Return the objects of the Ascend Operator, including the AscendJob CRD."""
+    """Return the Kubernetes objects that install the Ascend Operator, including the AscendJob CRD."""
     namespace, name = vendor.OPERATOR.namespace, vendor.OPERATOR.workload
     manage = f"{_READ} create update delete"
     # The verb `collectionCreate`, and Volcano's `queue/status` and `priorityclasses`, do not exist.

@@ -1,4 +1,7 @@
-"""Chooses a component's base: the vendor's manifest from the repository, or the built-in manifest."""
+"""Chooses the manifest from which a MindCluster component is rendered.
+
+This base manifest is either a copy of the vendor's file in the repository, or the built-in manifest.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -40,9 +43,10 @@ def vendor_base(
 def built_in_base(
     component: Component, document: Document, pools: Iterable[NodePool], served: Collection[str | None]
 ) -> list[Manifest]:
-    """Return the objects of the component's built-in manifest.
+    """Return the objects in the reconciler's built-in manifest for a MindCluster component.
 
-    `served` has the chip types that the repository's other device plugins already serve.
+    A DevicePlugin without `chipType` gets objects for each chip type in `pools`, except the types in
+    `served`. Those types already have another device plugin.
     """
     tag = "v" + component.spec.version.removeprefix("v")
     if isinstance(component, DevicePlugin):
@@ -54,7 +58,7 @@ def built_in_base(
         chip_types = [spec.chip_type] if spec.chip_type else unserved
         if not chip_types:
             message = (
-                "the chips of every pool already have a DevicePlugin; "
+                "this DevicePlugin is not needed, because every chip type in the NodePools already has one; "
                 "set chipType on this DevicePlugin, or remove it"
             )
             raise Failure("duplicate", message, document.source)

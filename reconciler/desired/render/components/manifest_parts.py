@@ -41,9 +41,9 @@ DRIVER = HostMount("hiai-driver", "/usr/local/Ascend/driver", read_only=True)
 def rbac_objects(
     namespace: str, account: str, role: str, binding: str, grants: Mapping[str, str]
 ) -> list[Json]:
-    """Return a ServiceAccount, a ClusterRole and the binding between them.
+    """Return a ServiceAccount, a ClusterRole and the ClusterRoleBinding between them.
 
-    `grants` maps each `resource.group`, as kubectl writes it, to its verbs, separated by spaces.
+    `grants` lists the role's permissions, for example `{"jobs.batch": "get list"}`.
     """
     rules = [
         {
@@ -69,7 +69,10 @@ def rbac_objects(
 def build_container(
     name: str, image: str, script: str, cpu: str, memory: str, security: Json, env: Mapping[str, str]
 ) -> Json:
-    """Return a container that runs `script`. `env` maps each variable to the pod field that sets it."""
+    """Return the spec of a container that runs the shell command `script`.
+
+    `env` maps the name of each environment variable to a pod field, such as `spec.nodeName`.
+    """
     variables = [
         {"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}} for name, field in env.items()
     ]

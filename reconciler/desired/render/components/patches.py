@@ -1,4 +1,7 @@
-"""Patches a component's settings into its base manifest, and changes nothing else."""
+"""Applies the settings of a MindCluster component, such as its image and flags, to its base manifest.
+
+The base manifest is the vendor's file or the built-in manifest. Its other fields are not changed.
+"""
 
 import json
 import posixpath
@@ -36,10 +39,13 @@ _COPIED_FIELDS = (
 
 
 def patch_base(component: Component, document: Document, base: Sequence[Manifest]) -> list[Manifest]:
-    """Return the base manifest's objects with the component's settings applied. `base` is not changed."""
+    """Return copies of the objects in `base`, with the settings from the component's `spec` applied."""
 
     def editable(manifest: Manifest) -> Manifest:
-        """Return a copy of an object that may be patched. Its findings point at the component's lines."""
+        """Return a copy of `manifest` if the component's settings can change it, or else `manifest` itself.
+
+        A finding about the copy is reported in the component's YAML document, not in the base manifest.
+        """
         is_workload = manifest.key.group_kind in (DEPLOYMENT, DAEMON_SET)
         if not is_workload and scheduler_conf_of(manifest) is None:
             return manifest
@@ -67,7 +73,10 @@ def patch_base(component: Component, document: Document, base: Sequence[Manifest
 
 
 class _ComponentPatcher:
-    """Applies a component's settings, in place, to one container of its base and to that container's pod."""
+    """Applies the settings of a MindCluster component to one container and to that container's pod spec.
+
+    The objects are changed in place.
+    """
 
     def __init__(self, component: Component, document: Document, declared: DeclaredComponent) -> None:
         self._component = component
@@ -98,7 +107,7 @@ class _ComponentPatcher:
         if isinstance(component, AscendOperator) and (folder := component.spec.rank_table_dir):
             volume = self._declared.volume_at(rank_table.ROOT)
             if volume is None or "hostPath" not in volume:
-                raise self._failure(f"mounts no host folder at {rank_table.ROOT}", "rankTableDir")
+                raise self._failure(f"does not mount a hostPath volume at {rank_table.ROOT}", "rankTableDir")
             volume["hostPath"]["path"] = folder
 
     def _patch_pod(self, pod: Json, container: Json, image: str | None) -> None:
@@ -126,11 +135,16 @@ class _ComponentPatcher:
         field: str,
         remove: Collection[str] = (),
     ) -> None:
-        """Set and remove flags on a container's command line. `field` is the spec field to name in errors."""
+        """Set the flags in `values` on a container's command line, and remove the flags in `remove`.
+
+        `field` is the field of the component's `spec` that has these flags. It is used in the error message.
+        """
         if not (values or remove):
             return
         if line is None:
-            raise self._failure("starts the program from a script in its image, so no flag can be set", field)
+            raise self._failure(
+                "starts the component with a script inside the image, so flags cannot be set", field
+            )
         argv = line.with_flags(values, remove)
         command_length = len(container.get("command") or ())
         if line.script is None and not container.get("args"):
@@ -142,7 +156,10 @@ class _ComponentPatcher:
         }
 
     def _mount_flag_paths(self) -> None:
-        """Mount the host paths that the flags `logFile` and `kubeconfig` name, unless they are mounted."""
+        """Make the host paths in the flags `logFile` and `kubeconfig` available in the container.
+
+        A path that is already mounted is skipped.
+        """
         declared, settings = self._declared, self._component.spec.settings
         log_file = settings.get("logFile", "")
         log_folder = posixpath.dirname(log_file)
@@ -202,7 +219,10 @@ def _as_flag_text(values: Mapping[str, flags.FlagValue]) -> dict[str, str]:
 
 
 def _line_in_component(document: Document, path: FieldPath) -> int | None:
-    """Return the line of the component's document that a field of a rendered object comes from."""
+    """Return the line number in the component's YAML `document` that sets a rendered field, or None.
+
+    `path` is the path of the field in the rendered object.
+    """
     if FLAG_STEP in path:
         field = (
             "extraFlags" if dig(document.body, "spec", "extraFlags", str(path[-1])) is not None else "flags"

@@ -29,9 +29,10 @@ _MAX_RELEASE_NAME = 53  # Helm's limit
 
 @dataclass
 class Builder:
-    """Builds the Kustomize folders and Helm charts of one revision. A failed build adds to `findings`.
+    """Builds the Kustomize folders and Helm charts of one revision.
 
-    Its methods take paths relative to REPO. `input_files` and `input_folders` are relative to the git root.
+    The error of a failed build is added to `findings`. The methods take paths relative to the folder that the
+    REPO argument names. `input_files` and `input_folders` are relative to the root of the git repository.
     """
 
     root: Tree
@@ -46,7 +47,10 @@ class Builder:
     findings: list[Finding] = field(default_factory=list)
 
     def build_kustomizations(self, files: Sequence[str]) -> list[Document]:
-        """Build each kustomization, except for components and those that another one uses as a base."""
+        """Build the kustomizations in `files`, and return the resulting documents.
+
+        A kustomization is not built separately if its kind is Component, or if it is a base of another one.
+        """
         units = self._inputs_by_file(files)
         documents = []
         for file, inputs in units.items():
@@ -62,7 +66,11 @@ class Builder:
         return documents
 
     def build_charts(self, documents: Iterable[Document], chart_files: Sequence[str]) -> list[Document]:
-        """Build every HelmChart in `documents`, and then each chart folder that nothing else uses."""
+        """Render the Helm charts, and return the resulting documents.
+
+        Every HelmChart object in `documents` is rendered first. Then each chart in `chart_files` is rendered,
+        unless a HelmChart, a kustomization or another chart already uses it.
+        """
         built = []
         for document in (item for outer in documents for item in flatten_lists(outer)):
             body = document.body
@@ -86,7 +94,7 @@ class Builder:
         return built
 
     def _inputs_by_file(self, files: Iterable[str]) -> dict[str, BuildInputs]:
-        """Collect the inputs of the folder of each kustomization or Chart.yaml."""
+        """Return the files that each build needs. Each item of `files` is a kustomization or a Chart.yaml."""
         inputs = {}
         for file in files:
             with self._record_failure():
@@ -109,7 +117,7 @@ class Builder:
             where = document.at("spec", "valuesFiles", index)
             file = self._path_from_git_root(path, where)
             if file not in self.root.kinds or not inputs.add(file):
-                fix = "give its path relative to the repository's root"
+                fix = "give the file's path relative to the repository's root"
                 raise Failure("path", f"the values file {path} does not exist; {fix}", where)
             files.append(file)
         self.input_files |= inputs.files
@@ -161,7 +169,10 @@ class Builder:
 
 
 def _scalar_lines(value: object) -> Iterator[str]:
-    """Yield a `value: ...` line for each scalar, so that it can be masked like a value in a file."""
+    """Yield each scalar in a HelmChart's `spec.values` as a line `value: <scalar>`.
+
+    The code that masks secrets in helm's error messages reads values in this format.
+    """
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _scalar_lines(item)

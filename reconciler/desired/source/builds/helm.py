@@ -1,4 +1,7 @@
-"""Renders a chart with `helm template`. No release is stored in the cluster, and `lookup` finds nothing."""
+"""Renders a Helm chart with `helm template`.
+
+Helm does not contact the cluster. It stores no release there, and its `lookup` function finds nothing.
+"""
 
 import json
 import os
@@ -36,7 +39,10 @@ def template(
     release: str,
     namespace: str,
 ) -> tuple[list[Document], list[Finding]]:
-    """Render a chart as one release. `folder` is the chart's folder, or None for a chart to download."""
+    """Run `helm template` on a chart, and return the resulting documents and the warnings.
+
+    `folder` is the chart's folder in the repository. If `folder` is None, the chart is downloaded.
+    """
     transport = ["--plain-http"] if spec.plain_http else []
     if folder is None:
         chart = _pull(workspace, spec, transport)
@@ -73,7 +79,11 @@ def _pull(workspace: Workspace, spec: HelmChartSpec, transport: list[str]) -> Pa
 
 
 def _fetch_dependencies(workspace: Workspace, folder: str, transport: list[str], done: set[str]) -> None:
-    """Run `helm dependency build` for a chart and its local dependencies, unless `charts/` has them all."""
+    """Download the dependencies of the chart in `folder`, with `helm dependency build`.
+
+    The same is done for each `file://` dependency. A chart is skipped if its `charts/` folder already
+    contains all of its dependencies.
+    """
     inputs = workspace.inputs
     chart = inputs.body_of(join_path(folder, CHART))
     done.add(folder)
@@ -113,7 +123,11 @@ def _users_repositories() -> list[dict[str, Any]]:
 
 
 def _parse_output(workspace: Workspace, output: bytes, folder: str | None, namespace: str) -> list[Document]:
-    """Parse helm's output. Each document gets its template as its source, and a default namespace."""
+    """Parse the output of `helm template` into documents.
+
+    The source location of each document is the template file that produced it. An object that has no
+    namespace gets `namespace`.
+    """
     lines = output.decode(errors="replace").split("\n")
     try:
         documents = read_documents(workspace.source.file, output)
@@ -135,7 +149,10 @@ def _parse_output(workspace: Workspace, output: bytes, folder: str | None, names
 def _template_location(
     workspace: Workspace, lines: list[str], line: int | None, folder: str | None
 ) -> Location:
-    """Return the template that produced a line of output, from the nearest `# Source:` comment above it."""
+    """Return the location of the template file that produced line number `line` of helm's output.
+
+    The file's name is taken from the nearest `# Source:` comment above that line.
+    """
     above = (_SOURCE_COMMENT.fullmatch(lines[index]) for index in reversed(range(min(line or 0, len(lines)))))
     comment = next(filter(None, above), None)
     file = join_path(folder, comment[1]) if folder and comment else ""

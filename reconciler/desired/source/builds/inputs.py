@@ -1,4 +1,7 @@
-"""Collects the files that a build needs. The build runs on a copy, so it cannot read or change others."""
+"""Collects the files that a Kustomize or Helm build needs.
+
+The build runs on a temporary copy of these files, so it does not see or change the rest of the repository.
+"""
 
 import hashlib
 import json
@@ -23,7 +26,11 @@ _BASE_FIELDS = ("resources", "bases", "components")
 
 
 class BuildInputs:
-    """The input files of one build. Paths start at the git root, because a base may be outside REPO."""
+    """The files that one Kustomize or Helm build needs.
+
+    Paths are relative to the root of the git repository, because a Kustomize base can be outside the folder
+    that the REPO argument names.
+    """
 
     def __init__(
         self, root: Tree, ignored: Callable[[str], bool], display_path: Callable[[str], str]
@@ -35,7 +42,10 @@ class BuildInputs:
         self._ignored = ignored
 
     def add(self, path: str) -> bool:
-        """Add a file, or a folder and all that it refers to. Return False if the path does not exist."""
+        """Add a file or a folder to the build's inputs. Return False if `path` does not exist.
+
+        For a folder, also add the files that its kustomization or Chart.yaml refers to.
+        """
         if path in self.folders:
             return True
         found = [path] if path in self.root.kinds else self._files_under(path)
@@ -66,8 +76,8 @@ class BuildInputs:
             content = self.root.read(file)
             if _SOPS_MARKER in content:
                 message = (
-                    "this file is encrypted with SOPS, and a build would apply the ciphertext; "
-                    "move it out of the folder, or list it in .sourceignore"
+                    "this file is encrypted with SOPS, and the reconciler cannot decrypt it; "
+                    "move the file out of the Kustomize or chart folder, or list it in .sourceignore"
                 )
                 raise Failure("encrypted", message, Location(self.display_path(file)))
             # kustomize silently reads only the first document of a UTF-16 file, so convert it to UTF-8.
@@ -80,14 +90,21 @@ class BuildInputs:
             (folder / file).write_bytes(content)
 
     def check_syntax(self, stderr: str) -> None:
-        """Parse the files that may have made a build fail. Our reader's error gives the file and line."""
+        """After a failed build, raise a Failure if an input file has invalid YAML.
+
+        `stderr` is the build's error output, which decides which files are checked. The Failure is more
+        useful than that output, because it gives the file and the line.
+        """
         for file in sorted(self.files):
             suspect = posixpath.basename(file) in stderr or "yaml: " in stderr
             if suspect and file.lower().endswith((".yaml", ".yml")) and b"{{" not in self.root.read(file):
                 read_documents(self.display_path(file), self.root.read(file))
 
     def body_of(self, file: str) -> Any:
-        """Return a file's first document, or None if the file is invalid. The build reports that error."""
+        """Return the first YAML document in `file`, or None if the file cannot be parsed.
+
+        A parse error is not raised here, because kustomize or helm reports it later.
+        """
         with suppress(Failure):
             return next((document.body for document in read_documents(file, self.root.read(file))), None)
         return None
@@ -111,7 +128,7 @@ class BuildInputs:
             for base in bases:
                 is_absolute = base.lower().startswith(("/", "file:", "git::"))
                 if is_absolute or join_path(folder, base).split("/")[0] == "..":
-                    fix = "copy it into the repository, and refer to it by a relative path"
+                    fix = "copy that file or folder into the repository, and refer to it by a relative path"
                     raise Failure(
                         "path", f"{base} is outside the repository; {fix}", Location(self.display_path(file))
                     )
@@ -122,7 +139,11 @@ class BuildInputs:
 
 
 def _may_contain_manifests(path: str) -> bool:
-    """Return whether a path is named like a manifest, a template or a folder."""
+    """Guess from its name whether a symbolic link or a submodule could contain manifests.
+
+    This is true for YAML, JSON and `.tpl` files. It is also true for a name without a dot, because that is
+    probably a folder.
+    """
     return path.lower().endswith((".yaml", ".yml", ".json", ".tpl")) or "." not in posixpath.basename(path)
 
 

@@ -22,7 +22,11 @@ _OUR_NAMESPACED_KINDS = ("NPUJob", "HelmChart")
 
 
 def build(workspace: Workspace, folder: str) -> tuple[list[Document], list[Finding]]:
-    """Run `kustomize build` on a folder, through a wrapper kustomization that turns on origin annotations."""
+    """Run `kustomize build` on a folder, and return the resulting documents and the warnings.
+
+    A temporary kustomization includes the folder and sets `buildMetadata: [originAnnotations]`. Kustomize
+    then annotates each object with the file that it came from.
+    """
     inputs = workspace.inputs
     wrapper = workspace.folder / "wrapper"
     wrapper.mkdir()
@@ -46,7 +50,11 @@ def build(workspace: Workspace, folder: str) -> tuple[list[Document], list[Findi
 
 
 def _parse_output(workspace: Workspace, output: bytes, wrapper: str) -> list[Document]:
-    """Parse kustomize's output, and replace each origin annotation with a source location."""
+    """Parse the output of `kustomize build` into documents.
+
+    Kustomize's annotation `config.kubernetes.io/origin` gives each document's source file. The annotation is
+    then removed.
+    """
     inputs = workspace.inputs
 
     @cache

@@ -34,10 +34,16 @@ class Workspace:
         return self.folder / "repository"
 
     def run(self, program: str, *arguments: str | Path, env: Mapping[str, str] | None = None) -> bytes:
-        """Run a program without our variables or a kubeconfig, and return its stdout."""
+        """Run `program` (kustomize or helm) in the temporary folder, and return its stdout.
+
+        The program gets no kubeconfig and none of the `RECONCILER_*` environment variables.
+        """
         if shutil.which(program) is None:
             raise Failure(
-                "build", f"building this needs {program}; install it, and put it on PATH", self.source
+                "build",
+                f"cannot build the kustomization or chart, "
+                f"because this needs {program}; install it, and put it on PATH",
+                self.source,
             )
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RECONCILER_")}
         with (
@@ -63,7 +69,7 @@ class Workspace:
                 raise Failure(
                     "build",
                     f"{program} did not finish in {TIMEOUT}s; "
-                    "check that its remote bases and charts are reachable",
+                    "check that the remote Kustomize bases and Helm repositories are reachable",
                     self.source,
                 ) from None
             finally:
@@ -81,7 +87,8 @@ class Workspace:
             if output.seek(0, os.SEEK_END) > MAX_OUTPUT:
                 raise Failure(
                     "limit",
-                    f"{program} printed more than {MAX_OUTPUT // 2**20} MiB; split the build",
+                    f"{program} printed more than {MAX_OUTPUT // 2**20} MiB; "
+                    "split the kustomization or chart into several smaller ones",
                     self.source,
                 )
             output.seek(0)

@@ -1,4 +1,7 @@
-"""Masks Secret values in the errors of kustomize and helm, which may quote them truncated or encoded."""
+"""Masks Secret values in the error messages of kustomize and helm.
+
+These programs can print a Secret's value in full, shortened, or encoded as base64.
+"""
 
 import base64
 import re
@@ -22,9 +25,10 @@ _COMMON_WORDS = frozenset(
 
 
 def mask_stderr(stderr: str, inputs: BuildInputs, inline_values: str) -> str:
-    """Return stderr as one short line, with every word masked that may come from a Secret's value.
+    """Return the `stderr` of kustomize or helm as one short line, with possible secrets masked.
 
-    `inline_values` are a HelmChart's own values, which are in none of the input files.
+    The values to mask are taken from the build's input files and from `inline_values`. `inline_values` is the
+    text of a HelmChart's `spec.values`.
     """
     lines = (
         line
@@ -52,7 +56,7 @@ def mask_stderr(stderr: str, inputs: BuildInputs, inline_values: str) -> str:
 
 
 def _sensitive_texts(inputs: BuildInputs) -> Iterator[str]:
-    """Yield the text of each input file that may contain a secret, without its template expressions."""
+    """Yield the text of each input file that could contain a secret, with any `{{ ... }}` removed."""
     for file in inputs.files:
         text = inputs.root.read(file).decode(errors="replace").replace("\0", "")
         is_manifest = (
@@ -63,7 +67,10 @@ def _sensitive_texts(inputs: BuildInputs) -> Iterator[str]:
 
 
 def _words_of_values(texts: Iterable[str]) -> set[str]:
-    """Return the words in the values of `key: value` and `key=value` lines, both plain and in base64."""
+    """Return the words to mask: those in the values of the `key: value` and `key=value` lines in `texts`.
+
+    The words in the base64 encoding of each value are included too.
+    """
     lines = (line for text in texts for line in text.splitlines() if not line.lstrip().startswith("#"))
     without_keys = (_KEY.sub("", line).strip().strip("\"',") for line in lines)
     values = [value for value in without_keys if not value.endswith((".yaml", ".yml", ".json"))]

@@ -24,9 +24,10 @@ _NOW_CALL = re.compile(rb"\{\{[^}]*\bnow\b")
 def render_stable(
     workspace: Workspace, render: Callable[[Mapping[str, str]], list[Document]]
 ) -> tuple[list[Document], list[Finding]]:
-    """Render twice, and return the first result with the fields that differ marked as ignored.
+    """Render a chart, and mark the fields that change on every rendering, so that syncs ignore them.
 
-    `render` takes extra environment variables.
+    To find these fields, `render` is called twice. Its argument is a mapping of extra environment variables.
+    Return the documents of the first call, and the warnings.
     """
     first = render({"TZ": "UTC"})
     if not _uses_current_time(workspace):
@@ -38,7 +39,10 @@ def render_stable(
 
 
 def _uses_current_time(workspace: Workspace) -> bool:
-    """Return whether any template calls `now`, including the templates in chart archives."""
+    """Return whether any template of the chart calls Helm's `now` function.
+
+    Templates inside `.tgz` chart archives are searched too.
+    """
     for file in filter(Path.is_file, workspace.folder.rglob("*")):
         with suppress(OSError, EOFError):
             content = gzip.decompress(file.read_bytes()) if file.suffix == ".tgz" else file.read_bytes()
@@ -48,14 +52,21 @@ def _uses_current_time(workspace: Workspace) -> bool:
 
 
 def _ignore_differences(first: list[Document], second: list[Document], source: Location) -> Iterator[Finding]:
-    """Add the fields that differ to the ignore annotation of each object in `first`, and yield warnings."""
+    """Mark the fields that differ between two renderings of a chart, so that syncs ignore them.
+
+    The fields are added to the annotation `well_known.IGNORE` of the objects in `first`. Yield a warning for
+    each object that is marked.
+    """
     for one, other in zip(first, second, strict=False):
         paths = list(_differing_paths(one.body, other.body, ()))
         if not paths or not isinstance(dig(one.body, "metadata"), dict):
             continue
         subject = f"{one.body.get('kind')} {dig(one.body, 'metadata', 'name')}"
         if ("metadata", "name") in paths and not annotations_of(one.body).get(sync_annotations.HELM_HOOK):
-            message = f"the chart gives {subject} a different name each time; set a fixed name in the values"
+            message = (
+                f"the chart gives {subject} a different name each time it is rendered; "
+                "set a fixed name in the chart's values"
+            )
             raise Failure("unstable", message, source)
         pointers = [pointer(path) for path in paths if path != ("metadata", "name")]
         if pointers:
