@@ -1,1 +1,4 @@
-"""Kubernetes objects as plain dicts, findings, errors and asyncio helpers. Every package may use these."""
+"""Basic helpers that every other package can import.
+
+They cover Kubernetes objects as plain dicts, findings, errors and asyncio.
+"""

@@ -1,4 +1,4 @@
-"""A change to one object, and the fields that it affects."""
+"""The types that describe a change to one object, such as an update, and the fields that differ."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ KUBERNETES = "kubernetes"  # the name of the default target
 
 
 class FlagChange(NamedTuple):
-    """A change to one command-line flag of a component."""
+    """A change to one command-line flag of a component that runs in the cluster."""
 
     name: str
     before: str | None
@@ -48,9 +48,9 @@ class FieldChange:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """One action on one object.
+    """The creation, update, recreation or deletion of one object, together with its result.
 
-    Changes are compared by identity, so a planned change can be the key under which its result is kept.
+    Changes are compared by identity, not by their fields. So a planned change can be used as a dict key.
     """
 
     action: Action
@@ -68,13 +68,19 @@ class Change:
     service: str = ""  # the program that `activation` refers to
 
     def skipped(self, reason: str = "") -> "Change":
-        """Return a skipped copy of a planned change. A change that already has a result is returned as is."""
+        """Return a copy of this change with the result `skipped`.
+
+        If the current result is not `planned`, return this change unmodified.
+        """
         if self.result != "planned":
             return self
         return replace(self, result="skipped", reason=reason or self.reason)
 
 
 def skip_selected(changes: Iterable[Change], selected: Iterable[Change], reason: str) -> list[Change]:
-    """Return `changes`, with the planned ones among `selected` skipped for `reason`."""
+    """Return all of `changes`, and mark those that are also in `selected` as skipped for `reason`.
+
+    A change that is already done, failed or skipped keeps its result.
+    """
     to_skip = set(selected)
     return [change.skipped(reason) if change in to_skip else change for change in changes]

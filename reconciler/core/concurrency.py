@@ -110,7 +110,10 @@ async def run_on_own_loop(work: Callable[[], Awaitable[None]]) -> None:
 
 
 def threadsafe_callback(function: Callable[P, object]) -> Callable[P, None]:
-    """Return a callback that any thread may call, and that schedules `function` on the current event loop."""
+    """Wrap `function` in a callback that is safe to call from any thread.
+
+    The callback schedules `function` on the event loop that is running now.
+    """
     loop = asyncio.get_running_loop()
 
     def post(*args: P.args, **kwargs: P.kwargs) -> None:

@@ -8,7 +8,10 @@ from reconciler.core.findings import Finding, Location, error
 
 
 class Failure(Exception):
-    """An expected failure. Its message is safe to show, and says what to do."""
+    """An expected error, as opposed to a bug.
+
+    The message contains no secret values, and tells the user what to do.
+    """
 
     def __init__(self, rule: str, message: str, source: Location | None = None) -> None:
         self.finding = error(rule, message, source)
@@ -24,7 +27,7 @@ class StackFrame(NamedTuple):
 
 
 class ExceptionTrace(NamedTuple):
-    """The type and the stack frames of an exception, without its text."""
+    """The type and the stack frames of an exception, without the exception's message."""
 
     type_name: str
     frames: tuple[StackFrame, ...]
@@ -36,16 +39,20 @@ _crash_listener: Callable[[CrashTrace], None] | None = None
 
 
 def set_crash_listener(listener: Callable[[CrashTrace], None] | None) -> None:
-    """Call `listener` for every crash that `finding_of` converts. This is how --debug sees all crashes.
+    """Register a function that receives the stack trace of each unexpected exception.
 
-    The frames are not part of the finding, because findings are also sent to forges and notifications.
+    `finding_of` calls the function, and --debug uses it to print the traces. A trace is not part of the
+    finding, because findings are also sent to forges and in notifications.
     """
     global _crash_listener
     _crash_listener = listener
 
 
 def finding_of(exception: BaseException) -> Finding:
-    """Convert any exception to a finding. The text of a crash is left out, because it can quote a Secret."""
+    """Convert any exception to a finding that can be shown to the user.
+
+    The message of an unexpected exception is left out, because it could contain a Secret's values.
+    """
     while isinstance(exception, BaseExceptionGroup):
         exception = exception.exceptions[0]
     if isinstance(exception, Failure):

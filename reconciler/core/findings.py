@@ -18,7 +18,10 @@ class Location:
 
 @dataclass(frozen=True)
 class Finding:
-    """An error or a warning. `rule` is the stable name of the validation rule or of the type of failure."""
+    """An error or a warning for the user.
+
+    The field `rule` is the name of the validation rule, or of the type of failure, that caused it.
+    """
 
     severity: Literal["error", "warning"]
     rule: str

@@ -1,7 +1,7 @@
-"""The settings of the Python interpreter that this program changes.
+"""Tunes the Python interpreter, mainly its garbage collector, to save time and memory.
 
-A setting is kept only if it has a measured gain, which its docstring states. The figures are from CPython
-3.11 on two busy cores. "A plan" is a whole `plan` process for 1,000 objects, which used about 2.5 s of CPU.
+Each setting is documented with its measured gain. The measurements used CPython 3.11 on two busy cores. A
+gain for `plan` refers to one run of that command on 1,000 objects, which used about 2.5 s of CPU.
 """
 
 import ctypes
@@ -10,23 +10,24 @@ import sys
 
 
 def tune_for_command() -> None:
-    """Collect garbage rarely. Imports and manifests create many objects, but almost no reference cycles.
+    """Speed up a short-lived command by collecting garbage rarely.
 
-    Gain: a plan spends no time in the collector instead of 0.27 s, for 2 MiB more memory.
+    Imports and manifests create many objects, but almost no reference cycles. With this setting, `plan` saves
+    0.27 s of garbage collection, and uses 2 MiB more memory.
     """
     gc.set_threshold(1_000_000, 10, 10)
 
 
 def prepare_for_exit() -> None:
-    """Skip the garbage collection that the interpreter runs over all objects when it exits.
+    """Speed up the exit of the process by skipping Python's final garbage collection.
 
-    Gain: at least 0.35 s of a plan.
+    This saves at least 0.35 s in one run of `plan`.
     """
     gc.freeze()
 
 
 def tune_for_daemon() -> None:
-    """Keep the pauses of fault handling short in a process that runs for a long time."""
+    """Tune the interpreter for a long-running process, so that fault handling is paused only briefly."""
     # A collection pauses every thread, so collect in smaller steps than a command does.
     # Gain over Python's default of 700: 0.15 s in the collector instead of 0.27 s, for the work of a plan.
     gc.set_threshold(50_000, 10, 10)
@@ -38,8 +39,9 @@ def tune_for_daemon() -> None:
 def release_memory() -> None:
     """Free the garbage that a large sync leaves, and return the free memory to the operating system.
 
-    Gain: after five passes that each dry-run 1,050 of 3,000 objects, `run` is steady at 147 MiB. Without
-    this it is at 164 MiB, and grows by 5 MiB with each pass. `malloc_trim` returns 1 to 7 MiB per call.
+    This was measured over five syncs, each with a dry run of 1,050 out of 3,000 objects. With this function,
+    `reconciler run` stays at 147 MiB. Without it, the process reaches 164 MiB and grows by 5 MiB with each
+    sync. `malloc_trim` returns 1 to 7 MiB per call.
     """
     gc.collect()
     malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it

@@ -11,9 +11,10 @@ _PUBLIC_METADATA = ("name", "namespace", "labels", "finalizers", "ownerReference
 
 
 def is_sensitive(key: Key, path: FieldPath) -> bool:
-    """Return whether a field must be masked. That is every field of a Secret that is not known to be safe.
+    """Return whether the field at `path` of an object must be masked in output.
 
-    Annotations are masked too, because kubectl and other tools copy the whole Secret into an annotation.
+    All fields of a Secret are masked, except a few safe ones such as its name and labels. Annotations are
+    masked, because kubectl and other tools copy the whole Secret into an annotation.
     """
     if key.kind.lower() != "secret" or path[0] in _PUBLIC_FIELDS:
         return False

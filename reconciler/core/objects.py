@@ -28,7 +28,10 @@ ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
 
 
 class Key(NamedTuple):
-    """The identity of an object. It has the API group, because two kinds are named Job, but no version."""
+    """The identity of a Kubernetes object: its API group, kind, namespace and name.
+
+    The group is needed because two different kinds are named Job. The API version is not included.
+    """
 
     group: str
     kind: str
@@ -77,14 +80,20 @@ def value_at(value: Any, path: FieldPath) -> Any:
 
 
 def items_of(value: Any) -> list[tuple[int, Json]]:
-    """Return the mappings in a list, each with its index. Values of any other type are ignored."""
+    """Return each mapping in the list `value`, together with its index.
+
+    Items that are not mappings are skipped. If `value` is not a list, there are no results.
+    """
     if not isinstance(value, list):
         return []
     return [(index, item) for index, item in enumerate(value) if isinstance(item, dict)]
 
 
 def text_of(value: Any) -> dict[str, str]:
-    """Return a mapping with its values converted to strings. Anything but a mapping gives an empty one."""
+    """Return a copy of a mapping with its values converted to strings.
+
+    If `value` is not a mapping, return an empty dict.
+    """
     if not isinstance(value, dict):
         return {}
     return {key: "" if item is None else str(item) for key, item in value.items()}

@@ -14,7 +14,10 @@ REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def requests_of(pod_spec: Json) -> dict[str, int]:
-    """Return the resources that a pod takes from its node, including one of the node's `pods`."""
+    """Return the total resources that a pod requests from its node.
+
+    The result includes `pods: 1`, because a node also limits its number of pods.
+    """
     init_containers = pod_spec.get("initContainers") or []
     sidecars = [init for init in init_containers if init.get("restartPolicy") == "Always"]
     total = sum(map(_container_requests, [*containers_of(pod_spec), *sidecars]), Counter({"pods": 1}))
@@ -32,7 +35,10 @@ def _container_requests(container: Json) -> Counter[str]:
 
 
 def host_port_requests(pod_spec: Json) -> dict[str, int]:
-    """Return the pod's host ports as resource requests. Every node has one of each such resource."""
+    """Return the pod's host ports as resource requests, so that port conflicts are found like shortages.
+
+    Each port number and protocol counts as a resource, and every node has one unit of that resource.
+    """
     return {
         f"{HOST_PORT_PREFIX}{number}/{port.get('protocol') or 'TCP'}": 1
         for number, port in _host_ports(pod_spec)
@@ -40,7 +46,7 @@ def host_port_requests(pod_spec: Json) -> dict[str, int]:
 
 
 def _host_ports(pod_spec: Json) -> Iterator[tuple[object, Json]]:
-    """Return each port that takes a port of the node, with that port's number."""
+    """Yield the host port number and the `ports` entry of each container port that uses a host port."""
     sidecars = (
         init for _, init in items_of(pod_spec.get("initContainers")) if init.get("restartPolicy") == "Always"
     )
@@ -51,7 +57,7 @@ def _host_ports(pod_spec: Json) -> Iterator[tuple[object, Json]]:
 
 
 def other_constraints(pod_spec: Json) -> tuple[str, ...]:
-    """Return the names of a pod's scheduling constraints that the placement model does not check."""
+    """Return the names of the pod's scheduling constraints that the reconciler's fit check does not cover."""
     volumes = (volume for _, volume in items_of(pod_spec.get("volumes")))
     found = {
         "pod affinity": dig(pod_spec, "affinity", "podAffinity", REQUIRED_TERMS),
@@ -68,7 +74,7 @@ def other_constraints(pod_spec: Json) -> tuple[str, ...]:
 
 
 def spread_constraints_of(pod_spec: Json) -> tuple[Json, ...]:
-    """Return those topology spread constraints of a pod that can keep it from being scheduled."""
+    """Return the pod's topology spread constraints that have `whenUnsatisfiable: DoNotSchedule`."""
     constraints = (constraint for _, constraint in items_of(pod_spec.get("topologySpreadConstraints")))
     return tuple(
         constraint for constraint in constraints if constraint.get("whenUnsatisfiable") == "DoNotSchedule"

@@ -15,13 +15,16 @@ _SCALES = {
 
 
 def parse_quantity(text: str) -> Fraction | None:
-    """Return the exact value of a quantity, or None if the text is not one."""
+    """Return the exact value of a quantity such as `2Gi`, or None if `text` is not a valid quantity."""
     match = _QUANTITY.fullmatch(text)
     return Fraction(match[1]) * _SCALES[match[2] or ""] if match else None
 
 
 def amounts(quantities: Mapping[str, str] | None) -> dict[str, int]:
-    """Convert quantities to whole numbers: cpu in thousandths, and everything else in units."""
+    """Convert resource quantities to integers.
+
+    `cpu` is returned in millicores. Every other resource is returned in its base unit, such as bytes.
+    """
     parsed = {}
     for name, text in (quantities or {}).items():
         value = int(text) if text.isdecimal() else parse_quantity(text)

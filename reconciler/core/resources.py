@@ -13,7 +13,7 @@ class Resource(NamedTuple):
     namespaced: bool = True
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
-        """Return the URL path of the collection, or of one object if `name` is given."""
+        """Return the URL path for listing objects of this kind, or of one object if `name` is given."""
         scope = ["namespaces", namespace] if namespace and self.namespaced else []
         steps = [*scope, self.plural, name, subresource]
         return "/".join([api_root(self.api_version), *(quote(step, safe="") for step in steps if step)])

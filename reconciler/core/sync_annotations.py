@@ -1,4 +1,7 @@
-"""Interprets the annotations of Argo CD, Flux and Helm. Their keys and values are spelled only here."""
+"""Interprets the annotations of Argo CD, Flux and Helm that control how an object is synced.
+
+The keys and values of these annotations are defined only in this module.
+"""
 
 import re
 from typing import Literal, get_args
@@ -94,7 +97,7 @@ SUPPORTED_VALUES = {
 
 
 def values_of(body: Json, key: str) -> list[str]:
-    """Return the comma-separated values of an object's annotation and label with this key."""
+    """Return the values of the annotation `key` and the label `key` of an object, split at commas."""
     annotation = annotations_of(body).get(key) or ""
     label = labels_of(body).get(key) or ""
     if not annotation and not label:
@@ -123,12 +126,18 @@ def is_wave(text: str) -> bool:
 
 
 def is_hook(body: Json) -> bool:
-    """Return whether an object is an Argo CD or Helm hook. Helm's `crd-install` marks an ordinary object."""
+    """Return whether an object is an Argo CD or Helm hook.
+
+    An object that has only Helm's `crd-install` hook annotation is treated as an ordinary object.
+    """
     return bool(values_of(body, HOOK)) or any(value != "crd-install" for value in values_of(body, HELM_HOOK))
 
 
 def phases_of(body: Json) -> list[Phase]:
-    """Return the phases in which a hook runs, which may be none. Argo CD's annotation overrides Helm's."""
+    """Return the sync phases in which a hook runs, such as PreSync.
+
+    The list can be empty. If the hook has both Argo CD's and Helm's annotation, only Argo CD's is used.
+    """
     if values_of(body, HOOK):
         return [phase for phase in PHASES if has_value(body, HOOK, phase)]
     helm_phases = {_HELM_PHASES.get(value) for value in values_of(body, HELM_HOOK)}
@@ -143,7 +152,10 @@ def has_delete_policy(hook: Json, policy: str) -> bool:
 
 
 def frozen_by(body: Json) -> str | None:
-    """Return the annotation, as `key: value`, that excludes an object from applying and pruning, if any."""
+    """Return the annotation that tells the reconciler not to apply or prune this object, or None.
+
+    The result has the form `key: value`.
+    """
     for key, value in ((f"{FLUX}reconcile", "disabled"), (f"{FLUX}ssa", "Ignore")):
         if has_value(body, key, value):
             return f"{key}: {value}"
@@ -196,7 +208,7 @@ def keeps_kubectl_fields(body: Json) -> bool:
 
 
 def may_be_recreated(body: Json) -> bool:
-    """Return whether an object may be deleted and recreated in order to change an immutable field."""
+    """Return whether an object allows a sync to delete and recreate it to change an immutable field."""
     return (
         has_value(body, well_known.RECREATE, "enabled")
         or has_value(body, f"{FLUX}force", "enabled")
@@ -205,5 +217,5 @@ def may_be_recreated(body: Json) -> bool:
 
 
 def is_always_recreated(body: Json) -> bool:
-    """Return whether every change to an object deletes and recreates the object."""
+    """Return whether an object asks to be deleted and recreated for every change, instead of updated."""
     return has_option(body, "Force=true") and has_option(body, "Replace=true")

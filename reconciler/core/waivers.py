@@ -1,4 +1,4 @@
-"""Reads the annotation with which an object waives validation rules."""
+"""Reads the `allow` annotation, which turns off chosen validation rules for one object."""
 
 from collections.abc import Mapping
 

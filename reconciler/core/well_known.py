@@ -1,4 +1,4 @@
-"""The names of our API group, namespace, labels, annotations, taints and field managers."""
+"""The names of the reconciler's API group, namespace, labels, annotations, taints and field managers."""
 
 GROUP = "npu-reconciler.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
@@ -22,8 +22,9 @@ MAINTENANCE_TAINT = f"{GROUP}/maintenance"
 
 
 def field_manager(name: str) -> str:
-    """Return the field manager name of an application.
+    """Return the field manager name that server-side apply uses for the application `name`.
 
-    Never change this name: the fields that the old manager owns could then no longer be removed by a sync.
+    Never change the format of this name. A sync could no longer remove the fields that were applied under the
+    old name.
     """
     return f"{GROUP}/{name}"

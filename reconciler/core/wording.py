@@ -10,11 +10,14 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     completions = [choice for choice in known if word and choice.startswith(word)]
     if close := difflib.get_close_matches(word, completions or known, n=1):
         return f"did you mean {close[0]}?"
-    return f"use one of {', '.join(known)}" if known else "there are none to choose from"
+    return f"use one of {', '.join(known)}" if known else "there are no valid names to choose from"
 
 
 def close_match(word: str, choices: Iterable[str], min_similarity: float = 0.8) -> str | None:
-    """Return the choice that `word` is probably a misspelling of, ignoring case, or None."""
+    """Return the choice that is most similar to the misspelled `word`, ignoring case.
+
+    Return None if no choice is similar enough.
+    """
     by_lower = {choice.lower(): choice for choice in sorted(choices)}
     matches = difflib.get_close_matches(word[:200].lower(), by_lower, n=1, cutoff=min_similarity)
     return by_lower[matches[0]] if matches else None

@@ -1,4 +1,7 @@
-"""Finds the forge, the repository and the pull request, from the options or else from CI variables."""
+"""Finds out which forge, repository and pull request to use.
+
+Command-line options have priority over the environment variables of the CI system.
+"""
 
 import re
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ _GENERIC_CI_VARIABLES = ("CI_COMMIT_PULL_REQUEST", "DRONE_PULL_REQUEST", "CHANGE
 
 @dataclass(frozen=True)
 class ForgeAddress:
-    """Where a repository is in its forge's API, and which variables may contain the token."""
+    """The address of a repository in its forge's API, and the environment variables for the token."""
 
     forge: Forge
     api: str
@@ -25,7 +28,10 @@ class ForgeAddress:
 
     @property
     def token(self) -> str:
-        """The token, or "" if none is set. It is read on every use, because a token file may be rotated."""
+        """The forge's API token, or "" if none is set.
+
+        The token is read again on every use, because the file that contains it can be replaced at any time.
+        """
         for variable in self.token_variables:
             if token := git_credentials.read_secret(variable):
                 return token.strip()
@@ -34,7 +40,10 @@ class ForgeAddress:
 
 @dataclass(frozen=True)
 class PullRequest:
-    """A pull request to comment on. Its commits are known only if the CI system gives them."""
+    """A pull request to comment on.
+
+    The commit hashes `head` and `target` are None unless the CI system provides them.
+    """
 
     address: ForgeAddress
     number: int
@@ -66,19 +75,25 @@ def address_of(
 def pull_request_of(address: ForgeAddress, number: int | None, env: Environment) -> PullRequest:
     """Return the pull request that --pr names, or else the one that the CI job runs for."""
     if not address.token:
-        raise Failure("forge", f"--comment needs a token; set {' or '.join(address.token_variables[:2])}")
+        raise Failure(
+            "forge",
+            f"--comment needs a token for the forge, but none is set; "
+            f"set {' or '.join(address.token_variables[:2])}",
+        )
     if number is not None:
         return PullRequest(address, number)
     pull = _ci_pull_request(env)
     if pull is None:
-        raise Failure("forge", "no pull request was found in the CI variables; give its number as --pr")
+        raise Failure(
+            "forge", "no pull request was found in the CI variables; give the pull request's number as --pr"
+        )
     return PullRequest(address, pull.number, _valid_commit(pull.head), _valid_commit(pull.target))
 
 
 def _parse_url(url: str | None) -> WebUrl:
     """Convert a web address or a git URL to a web address without credentials."""
     if not url or git_urls.local_path(url) is not None:
-        raise Failure("forge", "the repository's web address is unknown; give it as --forge-url")
+        raise Failure("forge", "the repository's web address is unknown; set it with --forge-url")
     is_http = re.match("https?://", url)
     parts = urlsplit(git_urls.redact(url) if is_http else f"https://{git_urls.canonical(url)}")
     path = parts.path.strip("/").removesuffix(".git").split("/")

@@ -65,8 +65,8 @@ class ForgeClient:
     async def list_items(self, path: str) -> AsyncIterator[Json]:
         """Yield every item of a paginated list.
 
-        A forge may return short pages, or ignore the page number. So the list ends at the first page that
-        has no new item.
+        Some forges return fewer items than were requested, or ignore the page number. So reading stops only
+        at the first page that has no new item.
         """
         seen_ids: set[object] = set()
         for page in range(1, _MAX_PAGES):
@@ -99,7 +99,7 @@ class ForgeClient:
             raise Failure(
                 "forge",
                 f"{request} failed because the forge's TLS certificate is not trusted; "
-                "set SSL_CERT_FILE to a file that contains its CA certificate",
+                "set SSL_CERT_FILE to a file that contains the certificate of the forge's CA",
             ) from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise Failure("forge", f"{request} failed ({type(error).__name__}); {DEFAULT_ADVICE}") from None

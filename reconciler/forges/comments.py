@@ -12,10 +12,10 @@ from reconciler.forges.forge import Forge
 async def create_or_update_comment(
     client: ForgeClient, number: int, label: str, head: str, text: str
 ) -> bool:
-    """Write `text` as our comment for `label` on pull request `number`.
+    """Create or update the reconciler's comment on pull request `number`, so that it shows `text`.
 
-    If `head` is no longer the pull request's latest commit, write nothing and return False, so that an old
-    CI job does not overwrite the comment of a newer job.
+    There is one comment for each `label`. If the commit `head` is no longer the pull request's latest commit,
+    write nothing and return False. This keeps an old CI job from overwriting a newer job's comment.
     """
     forge = client.forge
     marker = f"<!-- npu-reconciler {quote(label, safe='').replace('-', '%2D')} -->"
@@ -36,8 +36,8 @@ async def create_or_update_comment(
             await client.request("DELETE", forge.comment_path(client.project, number, int(created["id"])))
             raise Failure(
                 "forge",
-                "the forge token cannot look up its own user, so later runs could not find and update "
-                "the comment; give the token the read:user scope",
+                "the forge token is not allowed to read its own user account, which later runs need "
+                "to find and update the comment; give the token the read:user scope",
             )
     for comment in existing:  # there can be several, if two runs created one at the same time
         if comment["body"].strip() != body.strip():
@@ -47,7 +47,7 @@ async def create_or_update_comment(
 
 
 async def _own_user_id(client: ForgeClient) -> int | None:
-    """Return the ID of the token's user, or None if the token is not allowed to look it up."""
+    """Return the ID of the user that the token belongs to, or None if the forge denies this request."""
     try:
         return int((await client.request("GET", "/user"))["id"])
     except ForgeApiError as error:

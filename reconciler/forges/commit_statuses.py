@@ -7,7 +7,10 @@ _MAX_DESCRIPTION_LENGTH = 140  # GitHub's limit
 
 
 async def set_status(client: ForgeClient, status: CommitStatus) -> None:
-    """Set a commit status, with its description shortened to one line that every forge accepts."""
+    """Set a commit status on the forge.
+
+    The description is shortened to one line, of a length that every forge accepts.
+    """
     text = " ".join(status.description.split())
     # GitHub rejects characters outside Unicode's Basic Multilingual Plane, such as emoji.
     text = "".join(character if character <= "\uffff" else "?" for character in text)

@@ -4,9 +4,9 @@ from reconciler.core.errors import Failure
 
 DEFAULT_ADVICE = "check that the forge is running and that its address is correct"
 _ADVICE_BY_STATUS = {
-    401: "check the token",
+    401: "check the token, which may be wrong or expired",
     403: "give the token permission to write comments and commit statuses",
-    404: "check the repository's address and the pull request's number, and that the token can read them",
+    404: "check the repository's address, the pull request's number, and the token's read permission",
 }
 
 
@@ -21,5 +21,5 @@ class ForgeApiError(Failure):
 
     @property
     def is_temporary(self) -> bool:
-        """Whether the same request may succeed later."""
+        """Whether the error is temporary, so that a retry of the request could succeed."""
         return self.status >= 500 or self.status == 429

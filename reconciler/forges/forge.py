@@ -1,6 +1,7 @@
-"""The interface that each forge implements, and the values that it uses.
+"""The interface that each forge implements, and the data types of that interface.
 
-The command line imports this module for every command, so it must not import the HTTP client.
+The command line imports this module for every command. To keep the start fast, this module must not import
+the HTTP client.
 """
 
 from abc import ABC, abstractmethod
@@ -13,7 +14,10 @@ Environment = Mapping[str, str]
 
 
 class WebUrl(NamedTuple):
-    """A repository's web address. `https://host/a/b` has the origin `https://host` and the path (a, b)."""
+    """A repository's web address, split into its parts.
+
+    For `https://host/a/b`, `origin` is "https://host" and `path` is ("a", "b").
+    """
 
     origin: str
     hostname: str
@@ -21,7 +25,10 @@ class WebUrl(NamedTuple):
 
     @property
     def site(self) -> str:
-        """The address without the final OWNER/NAME. A self-hosted forge may be served under a sub-path."""
+        """The forge's own web address, which is the repository's address without the final OWNER/NAME.
+
+        The result can have a path, because a self-hosted forge can be served under a sub-path.
+        """
         return "/".join((self.origin, *self.path[:-2]))
 
 
@@ -76,7 +83,10 @@ class RepositoryApi(Protocol):
 
 
 class Forge(ABC):
-    """Everything that differs between forges. The defaults follow GitHub's REST API, which others copy."""
+    """The base class for the behaviour that differs between forges.
+
+    The default methods follow GitHub's REST API, because several other forges have a similar API.
+    """
 
     name: ClassVar[str]  # the value of --forge and --webhook
     hosts: ClassVar[tuple[str, ...]] = ()  # public hosts that are known to run this forge
@@ -95,7 +105,10 @@ class Forge(ABC):
         return f"/repos/{owner}/{name}"
 
     def token_variables(self, env: Environment) -> tuple[str, ...]:
-        """Return the variables to read the token from, in order, if RECONCILER_FORGE_TOKEN is not set."""
+        """Return the names of the environment variables that can contain this forge's token.
+
+        They are tried in order if RECONCILER_FORGE_TOKEN is not set.
+        """
         return (f"{self.name.upper()}_TOKEN",)
 
     def authorization(self, token: str) -> Authorization:
@@ -136,7 +149,10 @@ class Forge(ABC):
         return comment.get("user") or {}
 
     def is_ci_user(self, user: Json) -> bool:
-        """Return whether `user` is a bot that CI jobs act as. A bot's token cannot look up its own user."""
+        """Return whether `user` is a bot account that CI jobs use.
+
+        This check recognizes the reconciler's comments when the forge does not say who owns the token.
+        """
         return user.get("type") == "Bot"
 
     # Commit statuses
@@ -154,4 +170,4 @@ class Forge(ABC):
 
     @abstractmethod
     def matches_secret(self, delivery: WebhookDelivery, secret: str) -> bool:
-        """Return whether a webhook's signature or token matches `secret`, which is not empty."""
+        """Return whether a webhook's signature or token matches `secret`. `secret` is never empty."""

@@ -1,4 +1,4 @@
-"""Gitea and its fork Forgejo, with their Actions as the CI system."""
+"""Support for the forges Gitea and Forgejo, and for their CI systems Gitea Actions and Forgejo Actions."""
 
 from reconciler.core.objects import Json
 from reconciler.forges.forge import Environment, WebhookDelivery, WebUrl

@@ -1,4 +1,4 @@
-"""Gitee, with Gitee Go or Gitee's Jenkins plugin as the CI system."""
+"""Support for the forge Gitee, and for CI jobs that run in Gitee Go or with Gitee's Jenkins plugin."""
 
 import base64
 from urllib.parse import unquote
@@ -20,7 +20,7 @@ _PULL_REQUEST_VARIABLES = ("giteePullRequestIid", "GITEE_PULL_REQUEST_NUMBER")
 
 
 class Gitee(Forge):
-    """The Gitee forge. It has check runs instead of commit statuses."""
+    """The Gitee forge. Gitee has no commit statuses, so results are reported through its check runs API."""
 
     name = "gitee"
     hosts = ("gitee.com",)
@@ -60,7 +60,11 @@ class Gitee(Forge):
         await api.request("POST", f"{api.project}/check-runs", check_run)
 
     def matches_secret(self, delivery: WebhookDelivery, secret: str) -> bool:
-        """Accept both of Gitee's modes: the secret itself as a password, or a signed timestamp."""
+        """Return whether a Gitee webhook matches `secret`.
+
+        Gitee sends either the secret itself as a password, or a timestamp signed with the secret. Both are
+        accepted.
+        """
         token = delivery.header("x-gitee-token")
         if constant_time_equal(token, secret):
             return True

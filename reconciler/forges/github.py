@@ -1,4 +1,4 @@
-"""GitHub and GitHub Enterprise Server, with GitHub Actions as the CI system."""
+"""Support for GitHub and GitHub Enterprise Server, and for CI jobs that run in GitHub Actions."""
 
 import json
 import re

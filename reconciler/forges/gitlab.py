@@ -1,4 +1,4 @@
-"""GitLab, with GitLab CI as the CI system. GitLab calls a pull request a merge request."""
+"""Support for GitLab, and for jobs that run in GitLab CI. GitLab calls a pull request a merge request."""
 
 import base64
 import binascii

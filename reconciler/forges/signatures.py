@@ -22,5 +22,8 @@ def is_recent(timestamp: str, now: float, *, units_per_second: int = 1) -> bool:
 
 
 def to_bytes(text: str) -> bytes:
-    """Encode a header or a secret. Bytes that were not valid UTF-8 get their original value back."""
+    """Encode a header value or a secret as UTF-8 bytes.
+
+    If `text` was decoded from invalid UTF-8, the original bytes are restored.
+    """
     return text.encode(errors="surrogateescape")

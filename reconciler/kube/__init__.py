@@ -1,1 +1,1 @@
-"""Access to the Kubernetes API: the client, informers, Leases, and the documents that we store there."""
+"""Access to the Kubernetes API: the client, informers, Leases, and the reconciler's stored state."""

@@ -51,7 +51,10 @@ class Client:
             yield client
 
     def another(self) -> AbstractAsyncContextManager[Self]:
-        """Open a client with the same credentials and its own connections, for use on another event loop."""
+        """Open a second client to the same cluster, for use on another event loop.
+
+        The new client has the same credentials, but does not share this client's connections.
+        """
         return self._open(self._credentials)
 
     @classmethod
@@ -66,11 +69,17 @@ class Client:
             yield cls(session, credentials)
 
     def fenced(self, fence: Callable[[], None]) -> Self:
-        """Return a client that calls `fence` just before each write. `fence` raises to prevent the write."""
+        """Return a client that calls `fence` just before each write request.
+
+        `fence` can prevent the write by raising an exception, for example after a Lease was lost.
+        """
         return replace(self, _fence=fence)
 
     async def read(self, path: str) -> Json | None:
-        """GET a path. Return None only for a 404, so that a denial or a timeout never looks like absence."""
+        """Send a GET request to `path`, and return the body, or None if the response is a 404.
+
+        Every other failure raises an error, so that a denied request is never mistaken for a missing object.
+        """
         try:
             return (await self._request("GET", path)).body
         except ApiError as error:
@@ -119,7 +128,11 @@ class Client:
     async def merge(
         self, resource: Resource, patch: Json, *, subresource: str = "", manager: str = ""
     ) -> Json:
-        """Send a JSON merge patch. A `uid` or `resourceVersion` in its metadata is a precondition."""
+        """Update an object with a JSON merge patch, and return the updated object.
+
+        If the patch has `metadata.uid` or `metadata.resourceVersion`, the request fails unless the stored
+        object has the same value.
+        """
         path = _path_of(resource, patch, subresource)
         query = {"fieldManager": manager}
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
@@ -134,7 +147,10 @@ class Client:
         )
 
     async def preview(self, resource: Resource, live: Json, wanted: Json) -> Json:
-        """Dry-run replacing the content of `live` with `wanted`, and return the result with defaults."""
+        """Return the object that the server would store if the content of `live` were replaced with `wanted`.
+
+        This is a dry run. The result includes the default values that the server adds.
+        """
         content_keys = wanted.keys() - {"apiVersion", "kind", "metadata", "status"}
         removed_keys = live.keys() - wanted.keys() - {"status"}
         operations = [{"op": "add", "path": pointer((key,)), "value": wanted[key]} for key in content_keys]
@@ -163,7 +179,8 @@ class Client:
     ) -> None:
         """Delete the object with this UID. It is not an error if the object no longer exists.
 
-        `at_once` skips the grace period. With `last`, the object remains until its dependents are deleted.
+        If `at_once` is true, the grace period is skipped. If `last` is true, foreground deletion is used: the
+        object remains until its dependents are deleted.
         """
         # Without a propagation policy, a Job's pods would be orphaned and would keep their chips.
         options: Json = {
@@ -192,7 +209,10 @@ class Client:
     async def watch(
         self, resource: Resource, namespace: str, selector: str, version: str, on_open: Callable[[], None]
     ) -> AsyncIterator[Json]:
-        """Yield the events after `version` until the server ends the watch. Call `on_open` when it starts."""
+        """Watch objects, and yield each event that is newer than the resourceVersion `version`.
+
+        `on_open` is called when the server accepts the watch. The events stop when the server ends the watch.
+        """
         seconds = random.randint(*_WATCH_SECONDS)
         query = {
             "watch": "true",
@@ -322,9 +342,11 @@ def _describe_connection_error(failure: Exception) -> str:
     if isinstance(failure, TimeoutError):
         return "the request timed out"
     if isinstance(failure, aiohttp.ClientConnectorCertificateError):
-        return "its TLS certificate is not signed by the kubeconfig's CA, or is not valid for that host name"
+        return (
+            "the server's TLS certificate is not signed by the kubeconfig's CA, or is for another host name"
+        )
     if isinstance(failure, aiohttp.ClientConnectorDNSError):
-        return "its host name cannot be resolved"
+        return "the server's host name cannot be resolved"
     if isinstance(failure, ssl.SSLError):
         return "the TLS handshake failed"
     if isinstance(failure, aiohttp.ClientConnectorError):

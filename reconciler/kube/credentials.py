@@ -34,7 +34,7 @@ class Credentials:
 
     @classmethod
     async def load(cls, kubeconfig: str | None, context: str | None) -> Self:
-        """Load credentials from the kubeconfig, or from the pod's service account if there is none."""
+        """Load credentials from the kubeconfig. Without a kubeconfig, use the pod's service account."""
         settings = Configuration()
         files = _kubeconfig_files(kubeconfig)
         if not files:
@@ -85,7 +85,10 @@ class Credentials:
         return urllib.request.getproxies().get(url.scheme)
 
     async def refresh(self, older_than: float = _MIN_REFRESH_SECONDS) -> None:
-        """Reload the token if it was loaded over `older_than` seconds ago. On failure, keep the old one."""
+        """Reload the token if it was loaded more than `older_than` seconds ago.
+
+        If the reload fails, the old token stays in use.
+        """
         if time.monotonic() - self._loaded_at > older_than:
             self._loaded_at = time.monotonic()
             with suppress(Exception):
@@ -116,12 +119,18 @@ def _tls_context(settings: Any) -> ssl.SSLContext:
 
 
 def _remove_key_files() -> None:
-    """Delete the library's temporary key files now, because a killed process would leave them behind."""
+    """Delete the temporary key files that the `kubernetes` package writes when it loads a kubeconfig.
+
+    That package deletes them only at a normal exit, so a killed process would leave them on disk.
+    """
     kube_config._cleanup_temp_files()
 
 
 def _kubeconfig_files(kubeconfig: str | None) -> list[str]:
-    """Return the non-empty kubeconfig files from --kubeconfig, else KUBECONFIG, else ~/.kube/config."""
+    """Return the paths of the kubeconfig files to use, without missing or empty files.
+
+    The paths come from --kubeconfig if it is given, or else from KUBECONFIG. The default is ~/.kube/config.
+    """
     named = [kubeconfig] if kubeconfig else os.environ.get("KUBECONFIG", "").split(os.pathsep)
     named = [name for name in named if name]
     paths = [Path(name).expanduser() for name in named or ["~/.kube/config"]]
@@ -153,5 +162,5 @@ async def _load_in_cluster(settings: Any, context: str | None) -> None:
     except incluster_config.ConfigException:  # type: ignore[attr-defined]
         raise Failure(
             "kubeconfig",
-            "this pod has no service account token; set automountServiceAccountToken: true in its spec",
+            "this pod has no service account token; set automountServiceAccountToken: true in the pod spec",
         ) from None

@@ -1,4 +1,4 @@
-"""API discovery: asks the server which kinds it serves, so that plurals and scopes are never guessed."""
+"""Asks the API server which kinds it serves, with the plural name of each and whether it is namespaced."""
 
 from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource, api_root
@@ -7,7 +7,10 @@ from reconciler.kube.errors import ApiError
 
 
 class Discovery:
-    """Looks up API resources, and caches the results. Create a new one when CRDs may have changed."""
+    """Looks up API resources on the server, and caches the results.
+
+    The cache never expires, so create a new `Discovery` if CRDs could have changed.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -27,7 +30,8 @@ class Discovery:
     async def declarable_resources(self) -> tuple[list[Resource], list[str]]:
         """Return every kind that can be listed and applied, and the API versions whose discovery failed.
 
-        Each kind is returned once, at its group's preferred version if that version has it.
+        No kind is returned twice. If a kind has several versions, the preferred version of its API group is
+        chosen where possible.
         """
         groups = (await self._client.read("/apis") or {}).get("groups") or []
         found: dict[tuple[str, str], Resource] = {}

@@ -28,7 +28,10 @@ class Unreachable(Failure):
 
 
 class ApiError(Failure):
-    """An error response from the API server. For a Secret, it shows only the status, reason and fields."""
+    """An error response from the API server.
+
+    If the request was about a Secret, the message has only the HTTP status, the reason and the field names.
+    """
 
     def __init__(self, status: int, response: Json, *, secret: bool) -> None:
         text = str(response.get("message") or f"the server returned HTTP {status}")

@@ -1,4 +1,7 @@
-"""The informer: a local cache of the objects of one kind, listed once and then updated by a watch."""
+"""The informer: a local cache of the objects of one kind.
+
+The informer first lists the objects, and then uses a watch to keep the cache up to date.
+"""
 
 import asyncio
 import logging
@@ -29,10 +32,11 @@ log = logging.getLogger(__name__)
 
 
 class Informer(Generic[T]):
-    """Caches `convert(object)` for each object of one kind, except where that result is None.
+    """A local cache of the objects of one kind, which a watch keeps up to date.
 
-    An event that does not change the converted value, such as most status updates, is not reported.
-    An `optional` kind has no objects until its CRD is installed.
+    The cache stores `convert(object)`, and leaves out an object if that result is None. An event that does
+    not change the converted value, such as most status updates, is not reported. If `optional` is true, a
+    missing CRD is not an error: the cache is empty until the CRD is installed.
     """
 
     def __init__(
@@ -63,7 +67,7 @@ class Informer(Generic[T]):
 
     @property
     def served(self) -> bool:
-        """Whether the server serves this kind."""
+        """Whether the API server knows this kind. It is false while the kind's CRD is not installed."""
         return bool(self._version)
 
     async def load(self) -> None:
@@ -86,9 +90,10 @@ class Informer(Generic[T]):
         self._old_values = None
 
     def changes(self) -> tuple[list[T], list[T]] | None:
-        """Return the values removed and the values added since the last call, or None if that is unknown.
+        """Return the values that were removed from the cache, and those that were added, since the last call.
 
-        A modified object has its old value in the first list, and its new value in the second.
+        A modified object has its old value in the first list, and its new value in the second. Return None if
+        the changes were not tracked, for example on the first call or after the cache was reloaded.
         """
         before = self._old_values
         self._old_values = {}

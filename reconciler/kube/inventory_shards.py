@@ -1,7 +1,7 @@
-"""Splits a large inventory in two, so that a sync writes only the entries that it changed.
+"""Splits a large inventory into a head and a bulk, so that a sync does not rewrite all the entries.
 
-The head is the inventory's own ConfigMap, and has the recently changed entries. The bulk has all the
-entries as of an earlier write, in separate ConfigMaps that are never modified.
+The head is the inventory's main ConfigMap, and has the recently changed entries. The bulk is an earlier
+snapshot of all the entries. It is stored in separate ConfigMaps that are never modified.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,10 @@ MAX_ENTRIES_IN_HEAD = 200
 
 
 class BulkEntries(dict[Key, InventoryEntry]):
-    """The entries of a bulk, by key. They are never modified, so syncing and fault handling share a copy."""
+    """An earlier snapshot of all the entries of a large inventory, indexed by object key.
+
+    The snapshot is never modified, so syncing and fault handling can share one copy in memory.
+    """
 
 
 _loaded_by_names = WeakValueDictionary[tuple[str, ...], BulkEntries]()
@@ -30,7 +33,10 @@ _loaded_by_names = WeakValueDictionary[tuple[str, ...], BulkEntries]()
 
 @dataclass
 class Bulk:
-    """The inventory entries that are stored outside the head. An entry in the head overrides one here."""
+    """The entries of a large inventory that are stored outside its main ConfigMap (the head).
+
+    If the head has an entry for the same object, the head's entry is used.
+    """
 
     entries: BulkEntries = field(default_factory=BulkEntries)
     names: list[str] = field(
@@ -38,7 +44,10 @@ class Bulk:
     )  # of the ConfigMaps that store the entries; empty until written
 
     def load(self, names: list[str], content: Callable[[], bytes]) -> None:
-        """Load the entries of these ConfigMaps. `content` is called only if they are not in memory yet."""
+        """Load the inventory entries that are stored in the ConfigMaps `names`.
+
+        `content` returns the entries as JSON. It is called only if the entries are not in memory yet.
+        """
         entries = _loaded_by_names.get(tuple(names)) if names else BulkEntries()
         if entries is None:
             entries = BulkEntries(
@@ -57,7 +66,10 @@ class Bulk:
         return _entry_list_adapter().dump_json(list(self.entries.values()), by_alias=True)
 
     def join(self, head: S) -> S:
-        """Return the complete inventory: `head` plus these entries. Other documents are returned as is."""
+        """Return the complete inventory, by adding this bulk's entries to the entries in `head`.
+
+        If `head` is not an inventory, it is returned unmodified.
+        """
         if not (self.entries and isinstance(head, Inventory)):
             return head
         return head.with_changes(
@@ -65,7 +77,10 @@ class Bulk:
         )
 
     def split(self, value: S) -> tuple[S, "Bulk"]:
-        """Return the head to write for `value`, and its bulk: this one, or a new one that is unwritten."""
+        """Split a document into the content of its main ConfigMap and a `Bulk` with the other entries.
+
+        The result has this `Bulk` if it can be reused. Otherwise it has a new `Bulk` that is not stored yet.
+        """
         if not isinstance(value, Inventory):
             return value, self
         if len(value.entries) <= MAX_ENTRIES_IN_HEAD:

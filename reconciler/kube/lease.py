@@ -49,7 +49,7 @@ class LeaseTimings:
 
 
 class LockHeld(Failure):
-    """Another running process holds the lock."""
+    """The error that is raised when another running process holds a lock, such as a Lease."""
 
     def __init__(self, lock: str, holder: str) -> None:
         self.holder = holder
@@ -59,14 +59,17 @@ class LockHeld(Failure):
 
 
 class LockLost(Failure):
-    """This process could not renew its lock, and may no longer write."""
+    """The error that is raised when this process could not renew its lock, and so must stop writing."""
 
     def __init__(self, lock: str) -> None:
         super().__init__("lease", f"could not renew {lock}, so this process stopped writing")
 
 
 class Lease:
-    """A Lease in our state namespace. Its holder publishes `note` and `progress` with each renewal."""
+    """A Kubernetes Lease in the reconciler's namespace, used for leader election.
+
+    With each renewal, the holder writes the attributes `note` and `progress` to the Lease's annotations.
+    """
 
     def __init__(self, client: Client, name: str, timings: LeaseTimings | None = None) -> None:
         self.name = name
@@ -85,10 +88,11 @@ class Lease:
 
     @asynccontextmanager
     async def held(self, *, stand_by: bool = False) -> AsyncIterator[Client]:
-        """Hold the Lease during the block, and yield a client that can write only while we hold it.
+        """Hold the Lease during the `async with` block, and yield a client that can write only in that time.
 
-        If the Lease is lost, the block is cancelled and `Lost` is raised. If its holder has died, wait until
-        the Lease expires. If its holder is running, raise `Held`, or wait if `stand_by` is true.
+        If the Lease is lost, the block is cancelled and `LockLost` is raised. If the previous holder has
+        died, wait until the Lease expires. If another holder is still running, raise `LockHeld`, or wait if
+        `stand_by` is true.
         """
         await self._acquire(stand_by)
         try:
@@ -154,7 +158,10 @@ class Lease:
                 return
 
     async def _keep_renewing(self, leadership: asyncio.Timeout) -> None:
-        """Renew the Lease periodically. When that fails, expire `leadership`, which cancels the work."""
+        """Renew the Lease periodically, and cancel the work that needs the Lease if a renewal fails.
+
+        The work is cancelled by making the timeout `leadership` expire.
+        """
         try:
             while True:
                 await asyncio.sleep(self._timings.retry)
@@ -169,7 +176,7 @@ class Lease:
         leadership.reschedule(0)
 
     async def _renew(self) -> bool:
-        """Renew the Lease, retrying until the server responds. Return whether we still hold it."""
+        """Renew the Lease, and return whether this process still holds it. Failed requests are retried."""
         while True:
             try:
                 return await self._write_if_ours({})
@@ -192,7 +199,10 @@ class Lease:
         return False
 
     async def _write(self, record: Json | None, spec: Json) -> bool:
-        """Write the Lease with this process as its holder. Return False if it changed since it was read."""
+        """Write the Lease with this process as its holder, and return whether the write succeeded.
+
+        The write fails if the Lease has changed since `record` was read.
+        """
         started = time.monotonic()
         holder_fields = {
             "holderIdentity": self._identity,

@@ -1,6 +1,7 @@
 """Stores the inventory, the ledger and the controls in the cluster, as versioned, gzipped JSON.
 
-Each document has one head ConfigMap. Content that does not fit in the head goes into part ConfigMaps.
+Each document has one main ConfigMap, called the head. Content that does not fit in the head goes into
+additional ConfigMaps, called parts.
 """
 
 import base64
@@ -41,7 +42,7 @@ _CONFLICT_ATTEMPTS = 20
 
 
 class WriteConflict(Failure):
-    """A write failed because another process changed the document after we read it."""
+    """A write failed because another process changed the document after this process read it."""
 
     def __init__(self, name: str) -> None:
         super().__init__(
@@ -50,7 +51,10 @@ class WriteConflict(Failure):
 
 
 class DocumentStore(Generic[S]):
-    """One stored document. A write succeeds only if nobody else wrote since our last read or write."""
+    """Reads and writes one stored document: an inventory, the ledger or the controls.
+
+    A write fails if another process has changed the document since this store last read or wrote it.
+    """
 
     def __init__(self, name: str, model: type[S]) -> None:
         self.name = name
@@ -62,11 +66,19 @@ class DocumentStore(Generic[S]):
         self._written_versions: deque[str] = deque(maxlen=100)
 
     def has_seen(self, version: str | None) -> bool:
-        """Return whether we have read or written this resourceVersion. A watch reports our writes late."""
+        """Return whether this store has already read or written this resourceVersion of the document.
+
+        A watch delivers events with a delay. This check lets the caller ignore events for the store's own
+        writes.
+        """
         return version == self._version or version in self._written_versions
 
     async def update(self, client: Client, transform: Callable[[S | None], S | None]) -> None:
-        """Write `transform(value)`, unless that is None. After a conflict, read the value and try again."""
+        """Apply `transform` to the last known value of the document, and write the result.
+
+        If `transform` returns None, nothing is written. After a write conflict, read the document and try
+        again.
+        """
         for attempts_left in reversed(range(_CONFLICT_ATTEMPTS)):
             try:
                 value = transform(self.value)
@@ -96,7 +108,7 @@ class DocumentStore(Generic[S]):
         return before, self.value or self._model()
 
     async def read(self, client: Client) -> S | None:
-        """Read the document, and return it, or None if it does not exist."""
+        """Read and return the document. Return None if it does not exist."""
         for _ in range(_CONFLICT_ATTEMPTS):
             body = await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, self.name)
             version = dig(body, "metadata", "resourceVersion")
@@ -121,10 +133,10 @@ class DocumentStore(Generic[S]):
         return self.value
 
     async def write(self, client: Client, value: S) -> None:
-        """Write the document, or raise `Changed` if another process wrote it first.
+        """Write the document, or raise `WriteConflict` if another process wrote it first.
 
-        The parts are written before the head. So a reader sees the complete old document or the complete
-        new one, even after a crash.
+        A large document needs several ConfigMaps. The main ConfigMap, which lists the others, is written
+        last. So a reader sees the complete old document or the complete new one, even after a crash.
         """
         if value == self.value:
             return
@@ -191,7 +203,7 @@ async def _list_parts(client: Client, label: dict[str, str]) -> list[Json]:
 
 
 def _part_names(head: Json | None, key: str) -> list[str]:
-    """Return the names of the ConfigMaps that the head lists under `key`."""
+    """Return the names of the additional ConfigMaps that a document's main ConfigMap lists under `key`."""
     return str(dig(head, "data", key) or "").split()
 
 
@@ -221,15 +233,17 @@ def ledger_document() -> DocumentStore[Ledger]:
 
 
 def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
-    """Parse a document from its head ConfigMap and its parts, and load its bulk entries into `bulk`.
+    """Parse a stored document from its main ConfigMap (`body`) and its additional ConfigMaps (`parts`).
 
-    The result does not include the bulk entries; `Bulk.join` adds them.
+    A large inventory stores most of its entries separately. Those entries are loaded into `bulk`, and are not
+    in the result. `Bulk.join` adds them.
     """
     config_map = f"ConfigMap {well_known.STATE_NAMESPACE}/{body['metadata']['name']}"
     version = dig(body, "data", "version") or ""
     if version.isdecimal() and int(version) > model.VERSION:
         raise Failure(
-            "state", f"{config_map} has format {version}, from a later release; upgrade npu-reconciler"
+            "state",
+            f"{config_map} was written by a newer release (format version {version}); upgrade npu-reconciler",
         )
 
     def decompress(*bodies: Json | None) -> bytes:
@@ -251,7 +265,7 @@ def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: B
 
 
 async def create_state(client: Client, resource: Resource, body: Json) -> Json:
-    """Create an object in our state namespace, and create that namespace first if it is missing."""
+    """Create an object in the reconciler's namespace. If that namespace is missing, create it first."""
     try:
         return await client.create(resource, body)
     except ApiError as error:
@@ -266,9 +280,10 @@ async def create_state(client: Client, resource: Resource, body: Json) -> Json:
 
 
 async def read_digest_key(client: Client) -> bytes | None:
-    """Return the key for the digests of Secrets, or None if it is missing or we may not read it.
+    """Return the cryptographic key that is used to compute digests of Secrets.
 
-    Without the key, each Secret has to be compared by a dry run.
+    Return None if the key does not exist, or if permission to read it is denied. Without the key, a sync
+    needs a dry run to find out whether a Secret has changed.
     """
     try:
         key = dig(await client.get(SECRETS, well_known.STATE_NAMESPACE, _DIGEST_KEY_SECRET), "data", "key")
@@ -280,7 +295,10 @@ async def read_digest_key(client: Client) -> bytes | None:
 
 
 async def create_digest_key(client: Client) -> bytes | None:
-    """Create the key for the digests of Secrets if it is missing. Return it, or None if that is denied."""
+    """Return the cryptographic key for computing digests of Secrets, and create the key if it is missing.
+
+    Return None if permission to create or read the key is denied.
+    """
     body = {
         "metadata": {"namespace": well_known.STATE_NAMESPACE, "name": _DIGEST_KEY_SECRET},
         "data": {"key": base64.b64encode(secrets.token_bytes(32)).decode()},

@@ -1,4 +1,7 @@
-"""Finds the control plane's programs, and downloads them once from conda-forge into the user's cache."""
+"""Finds the programs of the sandbox's control plane, such as etcd and kube-apiserver.
+
+On first use, the programs are downloaded from conda-forge into the user's cache folder.
+"""
 
 import asyncio
 import fcntl
@@ -20,7 +23,10 @@ _PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 
 
 def locate(bin_dir: Path | None, console: Console) -> Path:
-    """Return the folder that contains the control plane's programs. Without `bin_dir`, download them."""
+    """Return the folder that contains the control plane's programs.
+
+    If `bin_dir` is None, use the user's cache, and download the programs if they are not there yet.
+    """
     folder = bin_dir.resolve() if bin_dir else fetch_packages(_CACHE_FOLDER, _PACKAGES, console)
     if missing := [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]:
         fix = (
@@ -33,7 +39,10 @@ def locate(bin_dir: Path | None, console: Console) -> Path:
 
 
 def fetch_packages(name: str, packages: Sequence[str], console: Console) -> Path:
-    """Install conda packages into the cache folder `name`, once, and return its `bin` folder."""
+    """Install conda packages into the cache folder `name`, and return the `bin` folder inside it.
+
+    Nothing is downloaded if an earlier call has completed the installation.
+    """
     cache = platformdirs.user_cache_path("npu-reconciler", ensure_exists=True)
     prefix, scratch = cache / name, cache / f"{name}.download"
     complete = prefix / ".complete"
@@ -78,7 +87,10 @@ async def _install(packages: Sequence[str], prefix: Path, scratch: Path, console
 
 
 class _DownloadReporter:
-    """Shows rattler's progress for each package: as a bar on a terminal, and as one line in a log."""
+    """Shows the download progress of each conda package.
+
+    A terminal gets a progress bar. Any other output gets one line when the package is complete.
+    """
 
     def __init__(self, progress: Progress, sizes: dict[str, int]) -> None:
         self._progress = progress

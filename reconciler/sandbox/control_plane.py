@@ -1,4 +1,4 @@
-"""Runs etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback."""
+"""Runs the sandbox's etcd, kube-apiserver, kube-controller-manager and kube-scheduler on this machine."""
 
 import asyncio
 import base64
@@ -37,9 +37,10 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
-    """The control plane's processes.
+    """Starts, monitors and stops the processes of the sandbox's Kubernetes control plane.
 
-    Each inherits the file descriptor `lock`, so the sandbox's lock is held until all have exited.
+    Each process inherits the file descriptor `lock`. So the sandbox's lock file stays locked until all the
+    processes have exited.
     """
 
     def __init__(self, home: SandboxFolder, settings: SandboxSettings, lock: int) -> None:
@@ -198,9 +199,10 @@ class ControlPlane:
 
 
 def free_ports(number: int) -> list[int]:
-    """Return `number` unused loopback ports.
+    """Return `number` unused TCP ports on 127.0.0.1.
 
-    They are below the ephemeral range, so an outgoing connection cannot take one before the caller binds it.
+    The ports are below the range that the kernel uses for outgoing connections. So an outgoing connection
+    cannot take a port before the caller binds it.
     """
     ports: set[int] = set()
     while len(ports) < number:

@@ -39,15 +39,17 @@ async def inject(
     level: str | None,
     flaps: int = 0,
 ) -> str:
-    """Inject a fault, and return a line of output that describes it.
+    """Inject a fault into a simulated chip or node, and return a line of output that describes the fault.
 
-    With `flaps`, inject and heal the fault that many times.
+    If `flaps` is greater than 0, inject and heal the fault `flaps` times.
     """
     default_code, levels = CODE_AND_LEVELS[kind]
     code = code or default_code
     level = level or levels[0]
     if level not in levels:
-        raise Failure("sandbox", f"{level} is not a level of a {kind} fault; {suggestion(level, levels)}")
+        raise Failure(
+            "sandbox", f"{level} is not a valid level for a {kind} fault; {suggestion(level, levels)}"
+        )
     if not re.fullmatch("(0[xX])?[0-9a-fA-F]{1,16}", code):
         raise Failure(
             "sandbox", f"{code} is not a fault code; write it in hexadecimal, such as {default_code}"
@@ -55,10 +57,13 @@ async def inject(
     if kind.is_chip_fault and chip is None:
         raise Failure(
             "sandbox",
-            f"a {kind} fault affects one chip; add the CHIP argument, or use --kind node, switch or lost",
+            f"a {kind} fault affects one chip, but no chip was given; "
+            "add the CHIP argument, or use --kind node, switch or lost",
         )
     if not kind.is_chip_fault and chip is not None:
-        raise Failure("sandbox", f"--kind {kind} affects the whole node; remove the CHIP argument")
+        raise Failure(
+            "sandbox", f"--kind {kind} affects the whole node, but a chip was given; remove the CHIP argument"
+        )
     [hardware] = await _load_hardware(client, node)
     location = FaultLocation(kind, _chip_number(hardware, chip) if chip else 0)
     if kind in (FaultKind.NETWORK, FaultKind.SWITCH) and hardware.machine.chip_type != "Ascend910":
@@ -75,7 +80,7 @@ async def inject(
             await _set_faults(client, hardware, {location: None})
     place = _describe_location(hardware, location)
     if flaps:
-        return f"{place} failed with {level} and healed {count(flaps, 'time')}."
+        return f"A {level} fault was injected into {place} and healed, {count(flaps, 'time')} in total."
     return f"{place} reports {level}."
 
 
@@ -95,8 +100,8 @@ async def heal(client: Client, node: str | None = None, chip: str | None = None)
             place = _describe_location(hardware, location)
             if hardware.faults[location].level == device_plugin.LATCHED:
                 lines[place] = (
-                    f"{place} has no fault, but stays latched at {device_plugin.LATCHED} "
-                    "until you run `reconciler release`."
+                    f"{place} has no fault any more, but stays latched at {device_plugin.LATCHED}: "
+                    "the Device Plugin keeps the chip out of service until you run `reconciler release`."
                 )
             else:
                 lines[place] = f"{place} is healthy."
@@ -131,7 +136,10 @@ def _chip_number(hardware: Hardware, chip: str) -> int:
 async def _set_faults(
     client: Client, hardware: Hardware, faults: Mapping[FaultLocation, InjectedFault | None]
 ) -> None:
-    """Write faults to the Node's annotations, and wait until they are published. None heals a fault."""
+    """Set or remove faults on a simulated node, and wait until the simulated components report the change.
+
+    The faults are written to the Node's annotations. A value of None in `faults` removes that fault.
+    """
     updated = Hardware.of(await client.merge(NODES, fault_patch(hardware.node, faults)))
     assert updated
     is_lost = FaultLocation(FaultKind.LOST) in updated.faults
@@ -143,7 +151,7 @@ async def _set_faults(
             if time.monotonic() > deadline:
                 raise Failure(
                     "sandbox",
-                    f"{hardware.node} did not report the change within {_PUBLISH_TIMEOUT}s; "
+                    f"{hardware.node} did not report the fault or its end within {_PUBLISH_TIMEOUT}s; "
                     "see run/supervisor.log in the sandbox's folder",
                 )
             await asyncio.sleep(0.05)
@@ -152,7 +160,10 @@ async def _set_faults(
 async def _is_published(
     client: Client, hardware: Hardware, location: FaultLocation, fault: InjectedFault | None
 ) -> bool:
-    """Return whether the cluster shows `fault` at this location, or shows no fault if it is None."""
+    """Return whether the simulated components report `fault` at `location`.
+
+    If `fault` is None, return whether they report no fault there.
+    """
     if location.kind in (FaultKind.LOST, FaultKind.MISSING):
         node = await client.get(NODES, "", hardware.node) or {}
         if location.kind is FaultKind.LOST:

@@ -23,7 +23,7 @@ _STOP_TIMEOUT = 10
 
 
 def sandbox_folder(folder: Path | None) -> SandboxFolder:
-    """Return the sandbox folder at `folder`, or the user's default one."""
+    """Return the paths of the sandbox in `folder`. If `folder` is None, use the user's default folder."""
     return SandboxFolder((folder or platformdirs.user_state_path("npu-reconciler") / "sandbox").resolve())
 
 
@@ -47,10 +47,10 @@ def machines_of(
 
 @contextmanager
 def running_sandbox(home: SandboxFolder, settings: SandboxSettings, *, keep: bool = False) -> Iterator[None]:
-    """Start a sandbox, and enter the block when it is ready.
+    """Start a sandbox, and run the `with` block when the sandbox is ready.
 
-    The sandbox stops when the block or this process ends. With `keep`, it keeps running if the block
-    succeeds.
+    The sandbox stops when the block or this process ends. If `keep` is true and the block succeeds, the
+    sandbox keeps running instead.
     """
     supervisor = _start_supervisor(home, settings)
     assert supervisor.stdin
@@ -81,9 +81,10 @@ def running_sandbox(home: SandboxFolder, settings: SandboxSettings, *, keep: boo
 def background_process(
     home: SandboxFolder, command: Sequence[str], log: IO[bytes], cwd: Path, env: Mapping[str, str]
 ) -> Iterator[None]:
-    """Run a program beside the sandbox.
+    """Start a background program that is stopped together with the sandbox.
 
-    If the block fails, the program is killed. Otherwise it keeps running until `down` stops it.
+    If the `with` block fails, the program is killed. Otherwise the program keeps running until `down` is
+    called.
     """
     with home.background_lock.open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -145,7 +146,9 @@ def _stop_lock_holder(lock: Path) -> None:
 def _start_supervisor(home: SandboxFolder, settings: SandboxSettings) -> subprocess.Popen[bytes]:
     home.root.mkdir(parents=True, exist_ok=True)
     if home.run.exists() and not home.settings.exists():
-        raise Failure("sandbox", f"{home.run} exists and is not a sandbox's folder; use another --dir")
+        raise Failure(
+            "sandbox", f"{home.run} already exists, but is not a sandbox's folder; use another --dir"
+        )
     with home.lock.open("ab") as lock:
         if not _try_lock(lock):
             raise Failure(

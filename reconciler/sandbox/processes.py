@@ -1,4 +1,4 @@
-"""Starts child processes that cannot outlive their parent."""
+"""Starts child processes that are killed when their parent process ends."""
 
 import ctypes
 import os
@@ -20,7 +20,10 @@ def spawn(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Start a program that Linux kills when the calling thread ends, even after `kill -9`."""
+    """Start a child process that does not keep running after its parent ends.
+
+    Linux kills the child when the calling thread ends, even if the parent was stopped with `kill -9`.
+    """
     parent = os.getpid()
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 

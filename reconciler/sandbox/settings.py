@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 
 class SimulatedPart(StrEnum):
-    """A simulated component, which `--without` can leave out."""
+    """A simulated component of the sandbox. The option `--without` turns a component off."""
 
     KUBELET = "kubelet"
     NODED = "noded"
@@ -18,7 +18,7 @@ class SimulatedPart(StrEnum):
 
 
 class ChipSplit(StrEnum):
-    """How a node offers its chips when it does not offer whole chips."""
+    """How a simulated node divides its chips among pods: as dynamic vNPUs, static vNPUs or shared chips."""
 
     DYNAMIC = "dynamic"
     STATIC = "static"
@@ -47,7 +47,10 @@ class SandboxSettings(BaseModel):
 
 @dataclass(frozen=True)
 class SandboxFolder:
-    """The paths in a sandbox's folder. Only its subfolder `run/` is ever deleted."""
+    """The paths of the files in a sandbox's folder.
+
+    The reconciler deletes only the subfolder `run/`, never the folder itself.
+    """
 
     root: Path
 
@@ -58,7 +61,10 @@ class SandboxFolder:
 
     @property
     def background_lock(self) -> Path:
-        """The locked file with the pid of a program that runs beside the sandbox, if there is one."""
+        """The lock file of the optional background program that is stopped together with the sandbox.
+
+        The file contains the program's pid, and stays locked while the program runs.
+        """
         return self.root / "npu-reconciler-guest.lock"
 
     @property
@@ -75,9 +81,10 @@ class SandboxFolder:
 
     @property
     def settings(self) -> Path:
-        """The settings file.
+        """The path of the sandbox's settings file.
 
-        It also marks `run/` as safe to delete, so its name must be one that no other program uses.
+        The folder `run/` is deleted only if it contains this file. So the file needs a name that no other
+        program uses.
         """
         return self.run / "npu-reconciler-sandbox.json"
 

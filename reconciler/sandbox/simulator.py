@@ -99,7 +99,10 @@ class Simulator:
 
 
 def _crd(resource: Resource, short_name: str) -> Json:
-    """Return a CRD that accepts any content. Syncing the vendor's own CRD replaces it."""
+    """Return a CRD for `resource` whose schema accepts any content.
+
+    If a repository contains the vendor's real CRD, a sync replaces this CRD with the real one.
+    """
     group, version = group_of(resource.api_version), resource.api_version.rpartition("/")[2]
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {

@@ -1,7 +1,8 @@
 """The process that runs a sandbox: `python -m reconciler.sandbox.supervisor FOLDER LOCK_FD`.
 
-It writes `ready`, or the reason why it failed, to standard output. If standard input closes before a line
-arrives on it, the parent process has ended, and the sandbox stops. SIGUSR1 restarts the API server.
+The process writes `ready`, or the reason for a failure, to standard output. The sandbox stops when the parent
+process closes standard input, unless the parent has first written a line to keep the sandbox running. SIGUSR1
+restarts the API server.
 """
 
 import asyncio

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class ClusterCache:
-    """The watched nodes, pods, jobs and health reports."""
+    """A cache of the cluster's nodes, pods, jobs and health reports, shared by the simulated components."""
 
     def __init__(self, client: Client) -> None:
         self.nodes = Informer(client, resources.NODES, dict)
@@ -65,7 +65,7 @@ class ClusterCache:
         return pods
 
     def config_map_data(self, namespace: str, name: str) -> dict[str, str]:
-        """Return the data of a report's ConfigMap, or an empty dict if it does not exist."""
+        """Return the `data` of a health report's ConfigMap, or {} if the ConfigMap does not exist."""
         return dig(self.config_maps.items.get((namespace, name)), "data") or {}
 
 
@@ -79,9 +79,10 @@ def owner_uid(pod: Json) -> str:
 
 @contextmanager
 def log_and_continue(subject: str) -> Iterator[None]:
-    """Log an error in the block, and do not raise it.
+    """Log an error that occurs in the `with` block, and continue without raising the error.
 
-    Usually an object has just been deleted, which the next round will see, or a job or report is malformed.
+    The usual causes are an object that has just been deleted, and a malformed job or health report. Neither
+    should stop the simulator.
     """
     try:
         yield

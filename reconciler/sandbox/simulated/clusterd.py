@@ -1,4 +1,7 @@
-"""Simulates ClusterD, which combines the nodes' reports for Volcano and adds public faults to them."""
+"""Simulates ClusterD, which combines the health reports of all nodes, and publishes them for Volcano.
+
+ClusterD also adds public faults to the combined reports.
+"""
 
 import json
 import re
@@ -67,7 +70,10 @@ class SimulatedClusterD:
             )
 
     def _entries_of_node(self, cache: ClusterCache, node: str, used: set[str]) -> list[tuple[str, str, Json]]:
-        """Return a node's entries, each as the name of a report, the key in that report, and the value."""
+        """Return the entries that one node contributes to ClusterD's cluster-wide reports.
+
+        Each entry is a tuple of the report's name, the key in that report, and the value.
+        """
         entries = []
         key = device_plugin.NAME_PREFIX + node
         if data := cache.config_map_data(device_plugin.NAMESPACE, key):
@@ -90,7 +96,11 @@ class SimulatedClusterD:
         return entries
 
     def _device_list(self, node: str, devices: dict[str, str], used: set[str]) -> dict[str, str]:
-        """Return a node's `DeviceList`, adjusted for public faults and for PreSeparateNPU faults."""
+        """Return the lists of a node's chips (`DeviceList`) as ClusterD publishes them.
+
+        Public faults are added to the node's own lists. A chip with a PreSeparateNPU fault is listed as
+        unhealthy only when no pod uses it.
+        """
         key = next(name for name in devices if name.endswith("-Unhealthy")).removesuffix("-Unhealthy")
         lists = {suffix: set(helpers.split_names(devices.get(key + suffix, ""))) for suffix in _LIST_SUFFIXES}
         records = [
@@ -119,9 +129,9 @@ class SimulatedClusterD:
         }
 
     def _read_public_faults(self, cache: ClusterCache) -> None:
-        """Process new public fault messages, and ignore invalid ones silently, as ClusterD does.
+        """Process new public fault messages. Invalid messages are ignored, as the real ClusterD ignores them.
 
-        Deleting a message does not end its fault. Only a `recover` message does.
+        Deleting a message's ConfigMap does not end the fault. Only a `recover` message ends the fault.
         """
         for body in cache.config_maps.items.values():
             uid, version = body["metadata"]["uid"], body["metadata"]["resourceVersion"]
@@ -156,9 +166,9 @@ class SimulatedClusterD:
                 self._deletions.append((added_at + _RECOVER_DELAY, key))
 
     async def _publish(self, name: str, content: str, *, wanted: bool) -> None:
-        """Write one report, or delete it if it is not `wanted`.
+        """Write one of ClusterD's reports to its ConfigMap, or delete the ConfigMap if `wanted` is false.
 
-        Reports are not wanted while there is no simulated node, so that a test can write its own.
+        `wanted` is false while there is no simulated node, so that a test can write the reports itself.
         """
         if not wanted and name in self._published:
             await self._client.delete(CONFIG_MAPS, NAMESPACE, name, self._published[name][1])
@@ -171,7 +181,10 @@ class SimulatedClusterD:
 
 
 def _resolve_pre_separate(entry: Json, used: set[str]) -> Json:
-    """Turn the status PreSeparate into Healthy while pods use the node's chips, and UnHealthy after that."""
+    """Return a copy of a report entry in which the node status PreSeparate is replaced.
+
+    The status becomes Healthy while pods use the node's chips, and UnHealthy when no pod uses them.
+    """
     if entry["NodeStatus"] != "PreSeparate":
         return entry
     return entry | {"NodeStatus": "Healthy" if used else "UnHealthy"}

@@ -1,4 +1,7 @@
-"""Simulates one node's Ascend Device Plugin (v7.3), which resets chips and publishes device-info."""
+"""Simulates the Ascend Device Plugin (v7.3) of one node.
+
+The Device Plugin resets faulty chips, and publishes the health of the chips in the device-info ConfigMap.
+"""
 
 import json
 import time
@@ -56,7 +59,10 @@ class SimulatedDevicePlugin:
         return (faulted | self._latched | self._resetting.keys()) & set(hardware.chips)
 
     async def publish(self, hardware: Hardware, busy: set[int]) -> None:
-        """Update the Node's chip count and its device-info ConfigMap, if they have changed or are due."""
+        """Write the chip count to the Node's status, and the chips' health to the device-info ConfigMap.
+
+        Each is written only if it has changed. The ConfigMap is also rewritten every five minutes.
+        """
         version = await self._update_latched(hardware)
         if hardware.machine.hot_reset:
             await self._reset(hardware, busy)
@@ -81,9 +87,11 @@ class SimulatedDevicePlugin:
         }
 
     async def _update_latched(self, hardware: Hardware) -> str | None:
-        """Update the chips at ManuallySeparateNPU, and return the ConfigMap's resourceVersion if it was read.
+        """Update the set of chips that stay unhealthy until an operator releases them (ManuallySeparateNPU).
 
-        Removing a chip from the ConfigMap's list releases it. Adding a chip to the list has no effect.
+        An operator releases a chip by removing it from the list in the device-info ConfigMap. Adding a chip
+        to that list has no effect. Return the ConfigMap's resourceVersion, or None if the ConfigMap was not
+        read.
         """
         version = None
         if self._latched:
@@ -101,7 +109,11 @@ class SimulatedDevicePlugin:
         return version
 
     async def _reset(self, hardware: Hardware, busy: set[int]) -> None:
-        """Reset a faulty chip's group when no pod uses any chip in it, as -hotReset=2 does."""
+        """Reset faulty chips, as the real Device Plugin does with the flag `-hotReset=2`.
+
+        Chips are reset in fixed groups, such as both chips of one card. A group is reset only when no pod
+        uses any of its chips.
+        """
         size = _reset_group_size(hardware)
         finished = {chip for chip, at in self._resetting.items() if at <= time.monotonic()}
         await self._clear_faults(hardware, finished, _RESETTABLE_LEVELS)
@@ -166,7 +178,10 @@ class SimulatedDevicePlugin:
 
 
 def pod_annotations(hardware: Hardware, units: Sequence[tuple[int, int]]) -> dict[str, str]:
-    """Return the annotations that record a pod's devices. Each unit is a chip number and a part number."""
+    """Return the annotations that record which chips, or parts of chips, a pod was given.
+
+    Each item of `units` is the number of a chip and the number of a part of that chip.
+    """
     chip, part = units[0]
     match hardware.machine.split:
         case ChipSplit.STATIC:
@@ -190,7 +205,7 @@ def published_faults(config_map: Json) -> list[Json]:
 
 
 def fault_record(category: str, device: str, code: str, level: str, raised_at: int) -> Json:
-    """Return one record of a `-Fault` list, in the vendor's format."""
+    """Return the record of one fault, in the format of the `-Fault` list in a device-info ConfigMap."""
     return {
         "fault_type": category,
         "npu_name": device,

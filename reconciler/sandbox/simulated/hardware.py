@@ -60,7 +60,7 @@ CODE_AND_LEVELS = {
 
 
 class FaultLocation(NamedTuple):
-    """Where on a node a fault is: its kind, and the chip's number if it is a chip fault."""
+    """The place of a fault on a node: the kind of fault and, for a chip fault, the chip's number."""
 
     kind: FaultKind
     chip: int = 0
@@ -101,7 +101,7 @@ class Hardware:
 
     @property
     def chips(self) -> list[int]:
-        """The numbers of the chips that are not missing."""
+        """The IDs of the chips that the node can see. Chips with an injected `missing` fault are left out."""
         return [
             chip
             for chip in range(self.machine.chips)

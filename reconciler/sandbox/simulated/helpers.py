@@ -1,4 +1,4 @@
-"""Small helpers that the simulated components share: the vendor's encodings, and facts about pods."""
+"""Small helpers for the simulated components, which build health reports and read the state of pods."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ def compact_json(value: object) -> str:
 
 
 def check_code(value: object) -> str:
-    """Return the `CheckCode` of a report."""
+    """Return the checksum of a health report, which is published in the report's field `CheckCode`."""
     return hashlib.sha256(compact_json(value).encode()).hexdigest()
 
 
@@ -29,7 +29,7 @@ def timestamp() -> str:
 
 
 def config_map(namespace: str, name: str, label: str, data: Mapping[str, str]) -> Json:
-    """Return a report's ConfigMap, with `label` set to "true"."""
+    """Return a ConfigMap that contains a health report. The label named by `label` is set to "true"."""
     metadata = {"namespace": namespace, "name": name, "labels": {label: "true"}}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": dict(data)}
 
@@ -49,7 +49,10 @@ def is_alive(pod: Json) -> bool:
 
 
 def chips_of_pod(pod: Json) -> set[str]:
-    """Return the pod's whole chips, or the chip that its dynamic vNPU is a part of."""
+    """Return the names of the chips that a pod uses.
+
+    For a pod with a dynamic vNPU, return the physical chip that contains the vNPU.
+    """
     devices = (
         name.split("_")[0].split("-") for name in split_names(annotations_of(pod).get(REAL_DEVICES, ""))
     )

@@ -80,7 +80,10 @@ class _JobController(ABC):
                 raise
 
     def _pod_group(self, job: Json) -> Json:
-        """Return the job's PodGroup. It copies the job's labels now, and is never updated."""
+        """Return the PodGroup to create for a job.
+
+        The PodGroup gets the job's current labels. Later changes to the job are not copied to the PodGroup.
+        """
         metadata = _child_metadata(job, _group_name(job)) | {"labels": labels_of(job)}
         return {"metadata": metadata, "spec": {"minMember": self._min_available(job)}}
 
@@ -114,10 +117,10 @@ class _JobController(ABC):
 
 
 class VcjobController(_JobController):
-    """Volcano's job controller.
+    """Simulates Volcano's job controller, which runs the pods of vcjobs.
 
-    Every deleted pod causes the event PodEvicted, whoever deleted it. The job fails when its retries reach
-    maxRetry.
+    Every deletion of a pod counts as the event `PodEvicted`, even if the pod was not evicted. The job fails
+    when its number of retries reaches `maxRetry`.
     """
 
     resource = resources.VCJOBS
@@ -175,10 +178,10 @@ class VcjobController(_JobController):
 
 
 class AcjobController(_JobController):
-    """The Ascend Operator.
+    """Simulates the Ascend Operator, which runs the pods of acjobs.
 
-    Deleting a pod of the job's current version uses one retry. The job fails when its retries exceed
-    backoffLimit.
+    Deleting a pod counts as one retry, unless the pod was created before the job's latest retry. The job
+    fails when its number of retries exceeds `backoffLimit`.
     """
 
     resource = resources.ACJOBS

@@ -106,7 +106,7 @@ class SimulatedKubelet:
         self._admitted.add(uid)
 
     def _allocate(self, hardware: Hardware, pod: Json, number: int) -> list[ChipUnit]:
-        """Choose `number` free units for the pod. Return fewer if there are not enough."""
+        """Choose `number` free chips, or parts of chips, for the pod. Return fewer if too few are free."""
         taken = {unit for units in self._units.values() for unit in units}
         healthy = sorted(set(hardware.chips) - self._plugin.unhealthy_chips(hardware, self._busy_chips))
         free = [

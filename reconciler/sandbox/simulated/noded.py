@@ -1,4 +1,7 @@
-"""Simulates NodeD, which publishes a ConfigMap for each node with a fault and none for a healthy node."""
+"""Simulates NodeD, the health source that reports faults of whole nodes.
+
+NodeD publishes a ConfigMap for each node that has a fault. A healthy node has no ConfigMap.
+"""
 
 import time
 from typing import NamedTuple

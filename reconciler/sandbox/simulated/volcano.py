@@ -1,4 +1,8 @@
-"""Simulates Volcano's scheduler with the Ascend plugin: it places gangs on chips, and can reschedule them."""
+"""Simulates Volcano's scheduler with the Ascend plugin.
+
+The scheduler assigns nodes and chips to gangs, which are groups of pods that must start together. It can also
+reschedule a gang after a fault.
+"""
 
 import copy
 import json
@@ -37,7 +41,7 @@ class _SchedulerNode:
         return str(self.body["metadata"]["name"])
 
     def chips_for(self, pod: Json) -> dict[str, str] | None:
-        """Return the annotations that assign chips of this node to the pod, or None if it does not fit."""
+        """Return the annotations that assign this node's chips to a pod, or None if the pod does not fit."""
         spec = pod["spec"]
         labels = labels_of(self.body)
         free = Counter(amounts(dig(self.body, "status", "allocatable")))
@@ -78,7 +82,10 @@ class _SchedulerNode:
 
 
 class SimulatedVolcano:
-    """Schedules the pods whose scheduler is `volcano`. With `rescheduler`, it also evicts faulted gangs."""
+    """Schedules the pods that have `schedulerName: volcano`.
+
+    If `rescheduler` is true, it also deletes the pods of a job that runs on a faulty chip or node.
+    """
 
     def __init__(self, client: Client, *, rescheduler: bool) -> None:
         self._client = client
@@ -116,7 +123,10 @@ class SimulatedVolcano:
     async def _place(
         self, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
     ) -> None:
-        """Bind a gang's pending pods, but only if enough of them fit to reach the gang's minimum size."""
+        """Bind the pending pods of a gang (pods that must start together) to nodes.
+
+        No pod is bound unless enough pods fit to reach the gang's minimum size.
+        """
         pending = [pod for pod in gang if not pod["spec"].get("nodeName")]
         placed = []
         for pod in pending:
@@ -143,10 +153,11 @@ class SimulatedVolcano:
     async def _reschedule(
         self, owner: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
     ) -> None:
-        """Delete the pods of a gang that has a fault, if its labels ask for that.
+        """Delete the pods of a gang (pods that must start together) if one is on a faulty chip or node.
 
-        By default this deletes the whole gang, including replacements of terminating pods. It ignores
-        disruption budgets.
+        This happens only if the gang's `fault-scheduling` label is `grace` or `force`. By default all pods of
+        the gang are deleted, including new pods that replace terminating ones. PodDisruptionBudgets are
+        ignored.
         """
         present = {pod["metadata"]["uid"] for pod in gang}
         if self._evicted.get(owner, set()) & present:
@@ -206,10 +217,10 @@ def _scheduler_nodes(cache: ClusterCache, pods: Sequence[Json]) -> dict[str, _Sc
 
 
 def _matches_topology(pod: Json, node_labels: Mapping[str, str]) -> bool:
-    """Return whether the pod's chip topology allows this node.
+    """Return whether the node has the chip topology that Volcano assumes for the pod.
 
-    An Ascend910 pod that selects no accelerator-type gets the topology `module`, and fits only nodes of that
-    type.
+    If a pod requests Ascend910 chips and does not select an `accelerator-type`, Volcano assumes the type
+    `module`. The pod then fits only on nodes of the type `module`.
     """
     chosen = dig(pod, "spec", "nodeSelector", "accelerator-type") or annotations_of(pod).get(
         "huawei.com/schedule_policy"
