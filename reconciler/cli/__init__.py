@@ -1,4 +1,5 @@
-"""The command line: options, printing and exit codes. Each command has a file, as in `commands/`.
+"""The command line: options, printing and exit codes.
 
-A command imports what is slow to import only when it runs, so that offline commands start quickly.
+Each command has one file here for its options, and one file in `commands/` for its logic. A command imports
+slow modules only when it runs, so that the commands that need no cluster start quickly.
 """

@@ -19,7 +19,7 @@ def hold(
     context: options.Context = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Take a chip out of service. Its pod is moved when enough other chips are free."""
+    """Take a chip out of service. A pod that uses the chip is moved when enough other chips are free."""
     with terminal.reporting_failure(output):
         from reconciler.commands.hold import hold_chip
 

@@ -18,7 +18,8 @@ def import_(
     managers: Annotated[
         list[str] | None,
         Option(
-            "--manager", help="Also import the objects of this field manager, such as helm. Can be repeated."
+            "--manager",
+            help="Also import the objects that this field manager wrote, such as `helm`. Can be repeated.",
         ),
     ] = None,
     vertex: Annotated[
@@ -31,7 +32,8 @@ def import_(
 ) -> None:
     """Create a repository from an existing cluster.
 
-    Imports the NPU nodes and the objects that kubectl created, or a Vertex AI cluster.
+    From Kubernetes, imports the NPU nodes and the objects that kubectl created. With --vertex, imports a
+    Vertex AI cluster instead.
     """
     with terminal.reporting_failure(output):
         from reconciler.commands.import_ import import_cluster, import_file

@@ -13,7 +13,7 @@ NewFolder = Annotated[Path, Argument(metavar="DIR", help="The folder in which to
 
 
 def init(folder: NewFolder = Path(), output: options.Output = options.Format.TEXT) -> None:
-    """Create a repository from the example."""
+    """Create a repository that contains example manifests."""
     with terminal.reporting_failure(output):
         created = init_repository(folder)
         terminal.answer(output, new_repository_json(created), new_repository_text(created), created.findings)

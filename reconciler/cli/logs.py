@@ -38,7 +38,10 @@ def start(log_format: Format = Format.TEXT) -> None:
 
 
 def log_crash_frames() -> None:
-    """Log the stack frames of every crash from now on. A crash that repeats in a loop is logged once."""
+    """Turn on the logging of stack frames for crashes.
+
+    If the same crash repeats, it is logged only one time.
+    """
     logged: set[CrashTrace] = set()
 
     def log_once(trace: CrashTrace) -> None:
@@ -59,7 +62,10 @@ def log_crash_frames() -> None:
 
 @contextmanager
 def written_as(log_format: Format) -> Iterator[None]:
-    """Log in the given format. If the block fails, report the failure in that format and exit with 2."""
+    """Use `log_format` for the log inside the `with` block.
+
+    If the block raises an exception, report the error in that format, and exit with code 2.
+    """
     if log_format is Format.TEXT:
         with terminal.reporting_failure():
             yield

@@ -37,7 +37,11 @@ from reconciler.core.errors import finding_of
 
 
 class _RootGroup(TyperGroup):
-    """The top-level command. It adds its --debug option to every subcommand, and simplifies their help."""
+    """The top-level `reconciler` command.
+
+    It adds the --debug option to every subcommand, and hides the `<bool>` that Typer shows in the help of
+    flags.
+    """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -82,7 +86,7 @@ def _global_options(
             envvar="RECONCILER_DEBUG",
             callback=_enable_debug,
             expose_value=False,
-            help="If the program crashes, print the stack frames. Values are never printed.",
+            help="If the program crashes, print the stack frames. The values of variables are never printed.",
         ),
     ] = False,
 ) -> None:
@@ -108,9 +112,10 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
 
 
 def _create_app(first_argument: str = "") -> typer.Typer:
-    """Return the Typer application. If `first_argument` names a subcommand, the others are left out.
+    """Return the Typer application, which parses the command line.
 
-    Typer builds the options of every subcommand at each start, which would take 2% of a plan's time.
+    If `first_argument` names a subcommand, only that subcommand is registered. This makes the start faster,
+    because Typer builds the options of every registered subcommand (about 2% of the time of a plan).
     """
     app = typer.Typer(
         cls=_RootGroup,
@@ -141,7 +146,7 @@ app = _create_app()  # with all subcommands, for tests that run commands in thei
 
 
 def main() -> None:
-    """Run the command that the process's arguments name, and exit with its exit code."""
+    """Run the subcommand that is given on the command line, and exit with that subcommand's exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -22,7 +22,7 @@ RenderOutput = Annotated[
         "--output",
         "-o",
         envvar="RECONCILER_OUTPUT",
-        help="The output format. text is the same as yaml, and json prints a List.",
+        help="The output format. `text` and `yaml` both print YAML. `json` prints a Kubernetes List.",
     ),
 ]
 

@@ -1,6 +1,7 @@
 """The arguments and options that several commands share.
 
-An option that can destroy something has no environment variable, so that it is always given explicitly.
+Destructive options, such as --prune, cannot be set by an environment variable. The user must always type them
+on the command line.
 """
 
 from enum import StrEnum
@@ -141,7 +142,7 @@ Webhook = Annotated[
     _ForgeName | None,
     Option(
         envvar="RECONCILER_WEBHOOK",
-        help="Accept this forge's webhooks at /webhook, and fetch from git as soon as one arrives.",
+        help="Accept webhooks from this type of forge at /webhook, and fetch from git when one arrives.",
     ),
 ]
 Adopt = Annotated[

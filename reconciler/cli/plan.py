@@ -73,7 +73,8 @@ def plan(
         str | None,
         Option(
             envvar="RECONCILER_LABEL",
-            help="A label for the comment and the status, so that each cluster has its own.",
+            help="A label for the comment and the commit status. "
+            "Use a different label for each cluster, so that each cluster gets a separate comment.",
             rich_help_panel=options.FORGE,
         ),
     ] = None,
@@ -148,7 +149,11 @@ def _plan(
 
 
 def _show(outcome: Outcome, comment_outcome: Outcome, output: PlanFormat) -> None:
-    """Print the plan and exit. A failure to comment is reported too, but does not change the verdict."""
+    """Print the plan, and exit.
+
+    `comment_outcome` has the errors from posting the pull request comment. Those errors are printed too, but
+    they do not change the plan's summary line.
+    """
     headline = verdict(outcome)
     report = markdown(outcome) if output is PlanFormat.MARKDOWN else ""
     has_report = outcome.review is not None or not outcome.failed

@@ -14,7 +14,8 @@ def release(
 ) -> None:
     """Return a chip to service.
 
-    Ends a hold, an escalation or ManuallySeparateNPU. Exits 1 if the chip is still out of service.
+    Ends a hold, an isolation after repeated faults, or the Device Plugin's ManuallySeparateNPU state. Exits 1
+    if the chip is still out of service.
     """
     with terminal.reporting_failure(output):
         from reconciler.commands.release import release_chip

@@ -33,14 +33,17 @@ def rollback(
     allow_mass_prune: options.AllowMassPrune = False,
     allow_restart: options.AllowRestart = False,
 ) -> None:
-    """Sync an earlier revision, and stay on it until the branch gets a new commit."""
+    """Sync an earlier revision, and keep the cluster at that revision until the branch gets a new commit."""
     outcome = Outcome()
     leader = None
     with terminal.collecting(outcome):
         from reconciler.commands.rollback import roll_back
 
         if to == "" or (to and clear):
-            raise Failure("usage", "--to needs a commit, and cannot be used together with --clear")
+            raise Failure(
+                "usage",
+                "--to is empty, or was given together with --clear; give either --to COMMIT or --clear",
+            )
         overrides = Overrides(
             allow_mass_prune=allow_mass_prune,
             timeout=options.seconds("--timeout", timeout),

@@ -1,6 +1,6 @@
 """The `sandbox` commands: `up`, `down`, `fault` and `heal`.
 
-Each command imports the sandbox's code itself, so that other commands start faster.
+The sandbox's modules are imported inside each function, so that the other `reconciler` commands start faster.
 """
 
 import shlex
@@ -66,7 +66,8 @@ def up(
         list[str] | None,
         Option(
             metavar="POOL=HOW",
-            help="Split a pool's chips. HOW is dynamic or static (for vNPUs), or shared. Can be repeated.",
+            help="Let several pods use each chip of the NodePool POOL. HOW is `dynamic` for dynamic vNPUs, "
+            "`static` for static vNPUs, or `shared` for shared chips. Can be repeated.",
         ),
     ] = None,
     folder: Folder = None,
@@ -95,7 +96,9 @@ def up(
         ):
             chips = sum(machine.chips for machine in machines)
             size = f"{count(len(machines), 'node')} and {count(chips, 'chip')}"
-            terminal.err.print(f"The sandbox is up, with {size}. To point kubectl and reconciler at it:\n")
+            terminal.err.print(
+                f"The sandbox is up, with {size}. To use it with kubectl and reconciler, run:\n"
+            )
             terminal.out.print(f"export KUBECONFIG={shlex.quote(str(home.kubeconfig))}")
             if (programs / "kubectl").exists():
                 terminal.out.print(f'export PATH="$PATH":{shlex.quote(str(programs))}')
@@ -184,7 +187,10 @@ def _parse_splits(values: list[str], pools: Collection[str]) -> dict[str, ChipSp
 
 
 def _sandbox_kubeconfig(folder: Path | None, needed: SimulatedPart) -> str:
-    """Return the running sandbox's kubeconfig, after checking that it simulates the `needed` component."""
+    """Return the path of the running sandbox's kubeconfig.
+
+    Raise an error if no sandbox is running, or if the sandbox does not simulate the component `needed`.
+    """
     from reconciler.sandbox import lifecycle
 
     home = lifecycle.sandbox_folder(folder)

@@ -11,7 +11,11 @@ from reconciler.report import json_output
 
 def schema(
     kind: Annotated[
-        str | None, Argument(metavar="KIND", help="A kind such as NodePool, or config for reconciler.yaml.")
+        str | None,
+        Argument(
+            metavar="KIND",
+            help="The kind to print, such as NodePool. Use `config` for the schema of reconciler.yaml.",
+        ),
     ] = None,
 ) -> None:
     """Print the JSON Schema of the reconciler's kinds, for use in editors."""

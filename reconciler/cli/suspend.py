@@ -10,17 +10,19 @@ from reconciler.core.errors import Failure
 from reconciler.report.suspend import suspend_json, suspend_text
 from reconciler.targets.selection import TargetOptions
 
-OnlySync = Annotated[bool, Option("--sync", help="Apply this command to sync, and not to fault handling.")]
+OnlySync = Annotated[
+    bool, Option("--sync", help="Suspend or resume syncing from git, and not fault handling.")
+]
 
 
 OnlyFaults = Annotated[
-    bool, Option("--faults", help="Apply this command to fault handling, which covers the whole cluster.")
+    bool, Option("--faults", help="Suspend or resume fault handling. This affects the whole cluster.")
 ]
 
 
 # This has no environment variable, so that one set for `sync` cannot narrow a suspension.
 OnlyApplication = Annotated[
-    str | None, Option(help="Apply this command to the sync of this application only.")
+    str | None, Option(help="Suspend or resume syncing only for the application with this name.")
 ]
 
 

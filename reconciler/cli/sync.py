@@ -28,7 +28,10 @@ def sync(
     allow_mass_prune: options.AllowMassPrune = False,
     allow_restart: options.AllowRestart = False,
 ) -> None:
-    """Apply, prune, and move replicas off faulted chips, once. Exits 1 if some work is unfinished."""
+    """Sync one time: apply, prune, and move replicas off faulted chips.
+
+    Exits 1 if some work is unfinished.
+    """
     outcome = Outcome()
     with terminal.collecting(outcome):
         from reconciler.commands.sync import sync_once

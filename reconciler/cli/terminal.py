@@ -49,7 +49,10 @@ def show_findings(findings: Iterable[Finding]) -> None:
 
 
 def write(text: str) -> None:
-    """Write text for another program to standard output: unformatted, and in UTF-8 in every locale."""
+    """Write text to standard output for another program to read.
+
+    The text is not styled or wrapped, and is encoded as UTF-8 whatever the locale is.
+    """
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
@@ -69,7 +72,7 @@ def collecting(outcome: Outcome) -> Iterator[None]:
 
 @contextmanager
 def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
-    """If the block fails, print the failure in the given format and exit with 2."""
+    """If the `with` block raises an error, print it in the format `output`, and exit with code 2."""
     outcome = Outcome()
     with collecting(outcome):
         yield
@@ -78,7 +81,11 @@ def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
 
 
 def finish(outcome: Outcome, output: Format, text: Iterable[Text], *, different: bool = False) -> None:
-    """Print an outcome as JSON, or else print `text`, and exit as `answer` does."""
+    """Print the result of a command, and exit.
+
+    If `output` is JSON, print `outcome` as JSON. Otherwise print `text`. The function `answer` sets the exit
+    code.
+    """
     answer(output, json_output.outcome_json(outcome), text, outcome.findings, different=different)
 
 
@@ -90,9 +97,10 @@ def answer(
     *,
     different: bool = False,
 ) -> None:
-    """Print `value` as JSON or else `text`, then print the findings, and exit.
+    """Print the result of a command and its findings, and exit.
 
-    The exit code is 2 if a finding is an error, 1 if `different` is true, and 0 otherwise.
+    If `output` is JSON, the result is `value`. Otherwise it is `text`. The exit code is 2 if a finding is an
+    error, 1 if `different` is true, and 0 otherwise.
     """
     if output is Format.JSON:
         write(json_output.dumps(value) + "\n")
@@ -105,7 +113,10 @@ def answer(
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine and return its result. Ctrl-C and SIGTERM cancel it, so that it releases its Leases."""
+    """Run a coroutine, and return its result.
+
+    Ctrl-C and SIGTERM cancel the coroutine, which lets it release its Leases before the process exits.
+    """
 
     async def run_with_signal_handlers() -> T:
         task = asyncio.current_task()

@@ -1,1 +1,1 @@
-"""What each command does, in a file that is named after it."""
+"""The logic of the `reconciler` commands. Each file implements the command that has the same name."""

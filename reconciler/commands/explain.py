@@ -1,4 +1,4 @@
-"""`explain`: why fault handling acted on a pod, a workload or a node, or why it did not."""
+"""The `explain` command: shows why fault handling did or did not act on a pod, a workload or a node."""
 
 import time
 

@@ -5,7 +5,10 @@ from reconciler.targets.connected_targets import ConnectedTargets
 
 
 async def read_histories(targets: ConnectedTargets, only: str | None) -> list[ApplicationHistory]:
-    """Return the history on each target of every application, or of the application `only`."""
+    """Return the past syncs of every application, with one entry for each application and target.
+
+    If `only` is given, return only the syncs of the application with that name.
+    """
     await targets.applications(only)  # fails if there is no such application
     histories = []
     for connection in targets.connections:

@@ -1,4 +1,7 @@
-"""`hold`: takes a chip out of service by changing the ledger, which a running daemon watches."""
+"""The `hold` command: takes a chip out of service.
+
+The command records the hold in the ledger. A running daemon watches the ledger, and acts on the hold.
+"""
 
 import time
 from contextlib import suppress
@@ -24,7 +27,7 @@ from reconciler.state.ledger import Ledger
 
 
 class ChipOnNode(NamedTuple):
-    """A chip's full name, and the node that has the chip."""
+    """A chip's full name, such as `Ascend910-3`, together with the node that the chip is in."""
 
     node: FleetNode
     chip: str
@@ -46,9 +49,10 @@ async def hold_chip(client: Client, node: str, chip: str, reason: str) -> HoldRe
 async def enforce_isolation(
     client: Client, target: ChipOnNode, before: Ledger, lifted: list[str]
 ) -> HoldResult:
-    """Bring the nodes in line with the ledger, and return the chip's new state. This moves no pod.
+    """Apply the isolations that the ledger records to the nodes, and return the chip's new state.
 
-    If a daemon is handling faults, the daemon taints and untaints the nodes, and this only reads the state.
+    No pod is moved. If a daemon is handling faults, the daemon taints and untaints the nodes, and this
+    function only reads the state.
     """
     daemon_running = True
     findings = []

@@ -40,7 +40,10 @@ async def import_cluster(
 
 
 def import_file(folder: Path, format_name: str, file: Path) -> NewRepository:
-    """Write a repository from a file that the importer with this name reads."""
+    """Create a repository in `folder` from a file that describes a cluster.
+
+    `format_name` is the format of the file, such as `vertex`.
+    """
     new_repository.check_no_repository(folder)
     importers = {name: importer for target in TARGETS for name, importer in target.importers.items()}
     documents, findings = importers[format_name](read_single_document(file))
@@ -65,7 +68,7 @@ async def _read_cluster(
     if not result.files:
         hint = (
             "; ".join(finding.message for finding in result.findings)
-            or "start from the example with: reconciler init"
+            or "to create an example repository instead, run: reconciler init"
         )
         raise Failure("empty", f"found no objects that kubectl created, and no NPU nodes; {hint}")
     _waive_errors(result)
@@ -73,7 +76,10 @@ async def _read_cluster(
 
 
 def _waive_errors(result: ImportedRepository) -> None:
-    """Waive each rule that an imported object breaks, so that running objects do not block the first sync."""
+    """Annotate each imported object that breaks a validation rule, so that the rule is not enforced for it.
+
+    The objects already run in the cluster, so their errors should not block the first sync.
+    """
     documents = [Document(body, Location(file)) for file, bodies in result.files.items() for body in bodies]
     bodies = {Key.of(document.body): document.body for document in documents}
     desired = render(Revision(Origin(repository="", paths=()), None, False, Config(), tuple(documents)))
@@ -85,7 +91,8 @@ def _waive_errors(result: ImportedRepository) -> None:
             result.findings.append(
                 warning(
                     finding.rule,
-                    f"{finding.message} (waived for now by the annotation {well_known.ALLOW})",
+                    f"{finding.message} (this rule is waived for the object, "
+                    f"because `import` added the annotation {well_known.ALLOW})",
                     finding.source,
                 )
             )

@@ -1,4 +1,4 @@
-"""`init`: creates a repository from the example."""
+"""The `init` command: creates a new repository that contains the built-in example manifests."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ def init_repository(folder: Path) -> NewRepository:
     files = new_repository.example_files() | workflows
     new_repository.start_repository(folder, files)
     next_step = (
-        "Put your nodes in desired-state/pools.yaml and your own images in the jobs, "
-        "commit the files, and run: reconciler plan"
+        "List your nodes in desired-state/pools.yaml, and set your own container images in the job files. "
+        "Then commit the files, and run: reconciler plan"
     )
     return NewRepository(folder, list(files), next_step, findings)

@@ -1,4 +1,4 @@
-"""`install`: the objects that run the daemon in a cluster."""
+"""The `install` command: builds the Kubernetes objects that run the daemon in a cluster."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -43,10 +43,16 @@ def install_objects(
         )
         findings.append(warning("install", message))
     elif url != repo and git_urls.has_secret(url):
-        message = f"the credentials in the origin remote's URL are not printed; {_CREDENTIALS_ADVICE}"
+        message = (
+            "the origin remote's URL contains credentials, which are not printed in the manifests; "
+            f"{_CREDENTIALS_ADVICE}"
+        )
         findings.append(warning("install", message))
     if not image:
-        message = "npu-reconciler has no published image; build and push the Dockerfile, and set --image"
+        message = (
+            "npu-reconciler has no published image; "
+            "build an image from the Dockerfile, push it to a registry, and set --image"
+        )
         findings.append(warning("install", message))
     given = [
         ("rev", request.rev),
@@ -72,9 +78,10 @@ def install_objects(
 
 
 def _application_name(repository: Repository) -> str | None:
-    """Return the application's name from a local repository's settings. A URL is not fetched.
+    """Return the application's name from the repository's settings file.
 
-    The installed objects are named after the application, so that one installation does not replace another.
+    Return None if the repository is a URL, because `install` does not fetch it. The installed objects are
+    named after the application, so that one installation does not replace another.
     """
     if repository.folder is None and repository.request.config:
         raise Failure(
@@ -88,13 +95,17 @@ def _application_name(repository: Repository) -> str | None:
 
 
 def _url_of(repository: Repository) -> str | None:
-    """Return the URL that the pods fetch from, or None if a pod could not reach the repository."""
+    """Return the git URL for the reconciler's pods to fetch, or None if no URL would work from a pod."""
     repo, url = repository.request.repo, repository.remote()
     if repository.folder and not repository.folder.is_dir():
         raise Failure("path", f"{repository} is neither a folder nor a git URL; check the path")
     if url == repo and git_urls.has_secret(repo):
-        raise Failure("usage", f"the URL contains credentials, which would be printed; {_CREDENTIALS_ADVICE}")
+        raise Failure(
+            "usage",
+            "the URL contains credentials, which would be printed in the manifests; "
+            f"remove them from the URL, and {_CREDENTIALS_ADVICE}",
+        )
     if repository.prefix():
-        advice = "give the repository's URL, and give --path and --config relative to its root"
+        advice = "give the repository's URL as REPO, and make --path and --config relative to the root"
         raise Failure("usage", f"{repository} is not the root of its git repository; {advice}")
     return url if url and (url == repo or git_urls.local_path(url) is None) else None

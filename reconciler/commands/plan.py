@@ -51,9 +51,10 @@ async def plan_against_targets(
 async def _mark_existing_drift(
     loader: Loader, planned: CombinedPlan, outcome: Outcome, merge_target: str | None
 ) -> Desired | None:
-    """Mark the changes that this revision does not cause, and return the base revision used for that.
+    """Mark as existing drift the changes in `outcome` that the planned revision does not cause.
 
-    If no base revision is available, return None. Drift is then detected only from the stored digests.
+    They are found by comparing the planned revision with an earlier base revision, which is returned. If no
+    base revision is available, return None. Drift is then detected only from the digests in the inventory.
     """
     revision = planned.desired.revision
     inventory = planned.inventory
@@ -66,7 +67,7 @@ async def _mark_existing_drift(
     if synced and common_ancestor and common_ancestor != synced and not revision.pinned_over:
         message = (
             f"the cluster is synced to commit {synced[:7]}, which this revision does not include, "
-            "so the plan also reverts that commit; merge the commit, or rebase onto it"
+            "so the plan also undoes the changes of that commit; merge the commit, or rebase onto it"
         )
         outcome.findings.append(warning("behind", message))
     commit = loader.repository.merge_base(revision.commit, merge_target)

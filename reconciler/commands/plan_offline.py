@@ -13,7 +13,10 @@ from reconciler.targets.selection import TARGETS
 
 
 def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
-    """Put the changes from the revision `rev` to `desired`, and their effects, in `outcome`."""
+    """Compare `desired` with the base revision `rev`, without a cluster.
+
+    Store the changes, and the analysis of their effects, in `outcome`.
+    """
     base = _load_base(loader, desired, rev, outcome)
     for file in (path for path in base.revision.bases if desired.revision.units.get(path)):
         outcome.findings.append(error("build", between_revisions.UNUSED_BASE, Location(file)))
@@ -24,14 +27,18 @@ def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: O
 
 
 def _load_base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:
-    """Load the base revision. If it exists but cannot be read, warn and treat it as empty."""
+    """Load `rev`, the base revision that the plan compares with.
+
+    If the revision exists but cannot be read, add a warning to `outcome` and return an empty revision.
+    """
     try:
         base = loader.render_revision(rev)
     except Failure as failure:
         if failure.finding.rule == "revision":
             raise Failure(
                 "revision",
-                f"the repository has no commit {rev}; check --base, and fetch it if the clone is shallow",
+                f"the repository has no commit {rev}; "
+                "check --base, or fetch the commit if the clone is shallow",
             ) from None
         message = f"the base revision {rev} cannot be read, so all objects are shown as new: {failure}"
         outcome.findings.append(warning("base", message))
@@ -39,6 +46,6 @@ def _load_base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> 
             replace(desired.revision, commit=loader.repository.resolve(rev), units={}), (), {}, {}, {}, ()
         )
     if errors := errors_in(base.findings):
-        message = f"the base revision {rev} has errors, so the objects that it cannot render are shown as new"
+        message = f"the base revision {rev} has errors, so some existing objects might be shown as new"
         outcome.findings.append(warning("base", f"{message}: {errors[0]}"))
     return base

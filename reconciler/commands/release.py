@@ -1,4 +1,7 @@
-"""`release`: returns a chip to service by changing the ledger, which a running daemon watches."""
+"""The `release` command: returns a chip to service.
+
+The command ends the chip's isolation in the ledger. A running daemon watches the ledger, and acts on that.
+"""
 
 import time
 
@@ -11,7 +14,11 @@ from reconciler.report.hold import HoldResult
 
 
 async def release_chip(client: Client, node: str, chip: str) -> HoldResult:
-    """End a chip's hold or escalation, and clear the device plugin's ManuallySeparateNPU state."""
+    """Return a chip to service.
+
+    This ends an operator's hold, and an isolation that repeated faults caused (an escalation). It also clears
+    the chip's `ManuallySeparateNPU` state in the Device Plugin.
+    """
     target = await find_chip(client, node, chip)
     latches = await node_patches.unlatch(client, *target.location)
     untrusted = not target.node.health.is_fully_trusted

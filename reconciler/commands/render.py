@@ -1,4 +1,4 @@
-"""`render`: what a repository declares, in the format of one target."""
+"""The `render` command: converts what a repository declares to the format of one target."""
 
 from reconciler.core.findings import warning
 from reconciler.core.masking import mask_object
@@ -26,6 +26,6 @@ def kubernetes_objects(desired: Desired, outcome: Outcome, *, show_secrets: bool
 
 
 def export(desired: Desired, format_name: str) -> str:
-    """Return the text that the exporter with this name writes."""
+    """Return the revision `desired` as text in the format `format_name`, such as `slurm` or `vertex`."""
     exporters = {name: exporter for target in TARGETS for name, exporter in target.exporters.items()}
     return exporters[format_name](desired)

@@ -10,11 +10,18 @@ from reconciler.targets.connected_targets import ConnectedTargets
 async def clear_suspensions(
     targets: ConnectedTargets, application: str | None, *, sync: bool, faults: bool
 ) -> ResumeResult:
-    """Resume sync for one application or for all, resume fault handling, or do both."""
+    """End the suspension of sync if `sync` is true, and of fault handling if `faults` is true.
+
+    Sync is resumed for `application`, or for all applications if `application` is None.
+    """
 
     def without_suspensions(controls: Controls) -> Controls:
         if application and ALL_APPLICATIONS in controls.suspended:
-            raise Failure("usage", "sync is suspended for all applications; to resume it, leave out --name")
+            raise Failure(
+                "usage",
+                "sync is suspended for all applications, "
+                "so it cannot be resumed for only one application; leave out --name",
+            )
         return controls.with_changes(
             suspended={
                 key: suspension

@@ -1,4 +1,7 @@
-"""`rollback`: syncs an earlier revision, and stays on it until the branch gets a new commit."""
+"""The `rollback` command: syncs an earlier revision.
+
+The cluster then stays at that revision until the branch gets a new commit.
+"""
 
 import time
 
@@ -32,9 +35,10 @@ async def roll_back(
     clear: bool,
     wait: bool,
 ) -> str | None:
-    """Pin an earlier revision or clear the pin, and then sync.
+    """Start a rollback to an earlier revision, or end the rollback if `clear` is true. Then sync.
 
-    If a daemon is running, leave the sync to the daemon and return its identity. Otherwise return None.
+    If a daemon is running, the daemon performs the sync, and its identity is returned. Otherwise this
+    function performs the sync, and returns None.
     """
     application, inventory = await _find_application(targets, loader)
     leader = await targets.primary.sync_leader(application)
@@ -72,7 +76,9 @@ async def roll_back(
     outcome.describe(desired)
     if desired.name != application:
         raise Failure(
-            "name", f"in that revision the application is named {desired.name}; add --name {application}"
+            "name",
+            f"in the revision to roll back to, the application is named {desired.name}, not {application}; "
+            f"add --name {application}",
         )
     if not errors_in(desired.findings):
         await _store_pin(targets, application, pin)
@@ -114,9 +120,9 @@ async def _wait_for_daemon(
 
 
 async def _find_application(targets: ConnectedTargets, loader: Loader) -> tuple[str, Inventory]:
-    """Return the application's name and its inventory.
+    """Return the name and the inventory of the application to roll back.
 
-    REPO is read only if necessary, because during an incident the operator may not have a clone.
+    The repository is read only if necessary, because during an incident the operator might not have a clone.
     """
     applications = await targets.applications(loader.repository.request.name)
     application = applications[0] if len(applications) == 1 else (await loader.load_in_thread()).name
@@ -130,7 +136,8 @@ async def _previous_commit(
 ) -> str:
     """Return the commit to roll back to when --to is not given.
 
-    A rejected commit is not in the history. Rolling it back means staying on the last commit that was synced.
+    Normally this is the commit that was synced before the current one. If the newest commit was rejected and
+    so was never synced, it is the last commit that was synced.
     """
     pin = (await targets.read_controls()).pins.get(application)
     last = inventory.history[-1] if inventory.history else None
@@ -151,7 +158,10 @@ async def _previous_commit(
 
 
 def _cannot_fetch(leader: Leader) -> bool:
-    """Return whether the leader's error is that it cannot reach git, which says nothing about a commit."""
+    """Return whether the sync leader's current error is a failure to fetch from git.
+
+    A failed fetch does not mean that the newest commit is invalid.
+    """
     rule = Progress.parse(leader.progress).error_rule
     if rule is None:
         return leader.error.startswith(_LEGACY_FETCH_NOTE)
@@ -159,7 +169,10 @@ def _cannot_fetch(leader: Leader) -> bool:
 
 
 async def _resolve_commit(loader: Loader, inventory: Inventory, to: str) -> str:
-    """Return the full id of the commit that --to names, from the history or else from the repository."""
+    """Return the full id of the commit that --to names.
+
+    Look in the sync history first, and then in the repository.
+    """
     known = {sync.revision for sync in inventory.history if sync.revision and sync.revision.startswith(to)}
     if len(known) == 1 and len(to) >= _MIN_COMMIT_PREFIX:
         return known.pop()

@@ -29,7 +29,11 @@ async def run_daemon(
 
 
 async def _load_if_valid(loader: Loader) -> Desired | None:
-    """Return the revision, or None if it is unreadable or invalid. Stored state then selects the targets."""
+    """Load the repository's revision, which is used to choose the targets to connect to.
+
+    Return None if the revision is unreadable or invalid. The caller then chooses the targets from the state
+    that earlier syncs stored.
+    """
     with suppress(Failure, OSError):
         desired = await loader.load_in_thread()
         return None if errors_in(desired.findings) else desired

@@ -12,7 +12,10 @@ from reconciler.targets.target import StatusSection
 
 
 async def read_status(targets: ConnectedTargets, only: str | None = None) -> Status:
-    """Return the status of every application, or of the application `only`."""
+    """Return the status of all applications.
+
+    If `only` is given, include only the application of that name.
+    """
     # The JSON output has a key for each of these targets, even when the target is not selected.
     sections: dict[str, StatusSection | None] = {
         target.name: None for target in TARGETS if target.name != KUBERNETES

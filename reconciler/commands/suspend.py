@@ -1,4 +1,7 @@
-"""`suspend`: stops sync, by writing the controls, and fault handling, by writing the ledger."""
+"""The `suspend` command: pauses sync, fault handling, or both.
+
+A suspension of sync is stored in the controls. A suspension of fault handling is stored in the ledger.
+"""
 
 import time
 
@@ -10,7 +13,10 @@ from reconciler.targets.connected_targets import ConnectedTargets
 async def set_suspensions(
     targets: ConnectedTargets, application: str | None, reason: str, *, sync: bool, faults: bool
 ) -> SuspendResult:
-    """Suspend sync for one application or for all, suspend fault handling, or do both."""
+    """Suspend sync if `sync` is true, and suspend fault handling if `faults` is true.
+
+    Sync is suspended for `application`, or for all applications if `application` is None.
+    """
     suspension = Suspension(at=time.time(), reason=reason)
     await targets.applications(application)  # fails if there is no such application
     if sync:

@@ -1,4 +1,7 @@
-"""`sync`: syncs once. It fills in an Outcome as it works, so that a failure does not lose earlier results."""
+"""The `sync` command: applies the repository one time, and then exits.
+
+Results are added to an `Outcome` object at each step, so that they can be printed even if a later step fails.
+"""
 
 import time
 from typing import Any
@@ -32,7 +35,10 @@ async def sync_once(
     *,
     wait: bool,
 ) -> None:
-    """Plan, apply, and handle faults once. With `wait`, then wait until the objects are healthy."""
+    """Perform one sync: plan the changes, apply them, and handle the current faults.
+
+    If `wait` is true, also wait until the objects are healthy.
+    """
     desired, stored_controls = await apply_rollback_pin(targets, loader, desired, outcome)
     if outcome.failed:
         return
@@ -77,7 +83,10 @@ async def sync_once(
 async def _wait_for_health(
     connection: Connection[Any], plan: TargetPlan, results: ChangeSet, waiter: Waiter, outcome: Outcome
 ) -> None:
-    """Wait for the objects that are in sync to be healthy, and then report the health of all objects."""
+    """Wait until the successfully applied objects are healthy.
+
+    Then store every object's health in `outcome`.
+    """
     application = plan.desired.name
     objects = [(manifest.api_version, manifest.key) for manifest in plan.manifests]
     not_applied = {change.key for change in results.changes if change.result != "done"}
@@ -96,7 +105,11 @@ async def _wait_for_health(
 async def apply_rollback_pin(
     targets: ConnectedTargets, loader: Loader, desired: Desired, outcome: Outcome
 ) -> tuple[Desired, Controls]:
-    """Return the revision to sync, which is the pinned one during a rollback, and the stored controls."""
+    """Return the revision to sync, and the stored controls.
+
+    During a rollback, the revision to sync is the one that the operator rolled back to. Otherwise it is
+    `desired`.
+    """
     stored_controls = await targets.read_controls()
     if (pin := stored_controls.closed_pin(desired.name)) and desired.revision.commit in pin.over:
         desired = await loader.load_in_thread(pin)
@@ -107,5 +120,8 @@ async def apply_rollback_pin(
 async def _reload(loader: Loader, before: Desired, stored_controls: Controls) -> Desired:
     desired = await loader.load_in_thread(stored_controls.closed_pin(before.name))
     if errors_in(desired.findings) or desired.name != before.name:
-        raise Failure("source", "the repository changed while waiting for the Lease; run the command again")
+        raise Failure(
+            "source",
+            "the repository changed while this command was waiting for the sync Lease; run the command again",
+        )
     return desired

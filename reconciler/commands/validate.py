@@ -1,4 +1,7 @@
-"""`validate`: checks a repository with no cluster. The other commands that read a repository start here."""
+"""The `validate` command: checks a repository for errors, without connecting to a cluster.
+
+`plan`, `sync` and `render` run the same check as their first step.
+"""
 
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired

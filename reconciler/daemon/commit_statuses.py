@@ -29,7 +29,7 @@ _MAX_RETRY_DELAY_SECONDS = 300
 
 
 async def fetch_target_commit(pull: PullRequest) -> str | None:
-    """Return the commit that a pull request is compared with, or None if the forge request fails."""
+    """Ask the forge for the commit that a pull request would be merged into. Return None if that fails."""
     with suppress(Failure):  # posting the comment will fail in the same way, and will report the reason
         async with ForgeClient.connect(pull.address) as client:
             return pull.target or (await client.forge.pull_request_commits(client, pull.number)).target
@@ -41,11 +41,13 @@ async def post_plan_comment(
 ) -> None:
     """Post a plan as a comment on the pull request, and set the status of the planned commit.
 
-    `commits` has the commit that is checked out and, if that is a merge commit, the commit that it merges.
+    `commits` contains the commit that is checked out. If that is a merge commit, `commits` also contains the
+    commit that was merged.
     """
     if not (pull.head or commits):
         raise Failure(
-            "forge", "--comment needs to know which commit was planned; run the plan on a git repository"
+            "forge",
+            "--comment needs a commit to report on, but none was found; run the plan in a git repository",
         )
     context = f"npu-reconciler/plan/{label}" if label else "npu-reconciler/plan"
     async with ForgeClient.connect(pull.address) as client:

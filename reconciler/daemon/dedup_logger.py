@@ -1,4 +1,8 @@
-"""Logging for loops, which find the same problems in every iteration."""
+"""Keeps repeated messages out of the daemon's log.
+
+The sync loop and the fault loop find the same problem in every iteration until the problem is fixed. This
+module logs the problem only the first time.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -12,19 +16,23 @@ _log = logging.getLogger(__name__)
 
 
 def log_fields(**fields: object) -> dict[str, object]:
-    """Return the `extra` argument that adds these fields to an entry of the JSON log."""
+    """Return the `extra` argument for a logging call, which adds `fields` to the JSON log entry."""
     return {"details": fields}
 
 
 class DedupLogger:
-    """Logs a message when it first appears, and not again while it persists."""
+    """Logs a message when it first appears, and does not repeat the message while it stays true."""
 
     def __init__(self) -> None:
         self._previous: set[str] = set()  # the messages of the previous call
         self._logged_changes: set[Change] = set()
 
     def log(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
-        """Log the findings and lines that were not in the previous call. Pass all that are currently true."""
+        """Log each of `findings` and `lines`, unless the previous call had the same message.
+
+        The caller must pass every message that is still true. A message that is left out of one call is
+        logged again when it returns.
+        """
         entries: dict[str, Finding | None] = {
             **dict.fromkeys(lines),
             **{str(finding): finding for finding in findings},

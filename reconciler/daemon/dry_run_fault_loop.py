@@ -26,7 +26,10 @@ class DryRunFaultLoop:
         self._changed = asyncio.Event()
 
     def assume(self, projection: ClusterProjection) -> None:
-        """From now on, decide as if a planned sync had been applied to the cluster."""
+        """Make the loop decide as if a planned sync had already been applied.
+
+        `projection` is a function that returns the cluster as it would be after that sync.
+        """
         self._projection = projection
         self._changed.set()
 

@@ -1,6 +1,7 @@
-"""The fault loop: isolates chips and moves pods while this process is the holder of the remediation Lease.
+"""The fault loop, which isolates faulted chips and moves pods off them.
 
-It shares nothing with the sync loop. It reads pools and policies from the cluster, so it never waits for git.
+The loop acts only while this process is the holder of the remediation Lease. It is independent of the sync
+loop. It reads pools and policies from the cluster, so it never waits for git.
 """
 
 import asyncio
@@ -35,7 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class FaultLoop:
-    """Decides and acts whenever the cluster changes, and passes each resulting event to `on_event`."""
+    """Isolates faulted chips and moves their pods, and checks again whenever the cluster changes.
+
+    Each event that results, such as the start of a move, is passed to the callback `on_event`.
+    """
 
     def __init__(self, client: Client, observer: Observer, on_event: Callable[[Event], None]) -> None:
         self._on_event = on_event
@@ -99,7 +103,11 @@ class FaultLoop:
             await wait_event(self._changed, IDLE_TICK if is_idle else BUSY_TICK)
 
     def _report_events(self, before: Ledger, after: Ledger) -> None:
-        """Log, notify and queue the Events that describe the difference between two ledgers."""
+        """Report what changed between the ledgers `before` and `after`, as events.
+
+        Each event is logged, passed to the `on_event` callback, and queued to be written as a Kubernetes
+        Event.
+        """
         self._reported_ledger = after
         if after is before:
             return
@@ -112,7 +120,10 @@ class FaultLoop:
             self._events_queued.set()
 
     async def _publish_events(self) -> None:
-        """Write the queued Events to the cluster, in a separate task so that no eviction waits for it."""
+        """Write the queued Kubernetes Events to the cluster.
+
+        This runs as a separate task, so that writing Events never delays an eviction.
+        """
         logger = DedupLogger()
         while True:
             await wait_event(self._events_queued, None)

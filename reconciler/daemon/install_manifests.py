@@ -33,7 +33,10 @@ def _rbac_rule_for(resource: Resource, verbs: str) -> Json:
 
 
 def _cluster_rules() -> list[Json]:
-    """Return the cluster-wide permissions that the loop needs, other than those for syncing."""
+    """Return the cluster-wide RBAC rules that `reconciler run` needs to watch the cluster and handle faults.
+
+    The rules for applying the repository's objects are not included.
+    """
     # A Role can name only a namespace that exists, and a health source's may be created by the first sync.
     reports = dict.fromkeys(watch.resource for source in HEALTH_SOURCES for watch in source.watches)
     return [
@@ -52,7 +55,7 @@ def _cluster_rules() -> list[Json]:
 
 
 def _namespace_rules() -> dict[str, list[Json]]:
-    """Return the permissions that the loop needs in single namespaces, by namespace."""
+    """Return the RBAC rules that `reconciler run` needs only in certain namespaces, keyed by namespace."""
     rules = {
         well_known.STATE_NAMESPACE: [
             _rbac_rule("", "configmaps", f"{_SYNC} update"),
@@ -71,7 +74,7 @@ def _namespace_rules() -> dict[str, list[Json]]:
 
 @dataclass(frozen=True)
 class Installation:
-    """The settings of one deployment of the loop."""
+    """The settings with which `reconciler install` deploys `reconciler run` in a cluster."""
 
     app: str  # the name of all its objects
     url: str | None  # of the repository; None if the Secret provides it
@@ -81,13 +84,15 @@ class Installation:
 
 
 def installation_name(name: str | None, *, dry_run: bool) -> str:
-    """Return the name of the objects that are installed for an application.
+    """Return the name for the Deployment, ServiceAccount and other objects that `install` prints.
 
-    Each application has its own Deployment, ServiceAccount and Secret, and so does its dry run.
+    The name depends on the application and on `dry_run`, so that several installations can share a cluster.
     """
     if name and not (re.fullmatch(_DNS_LABEL, name) and len(name) <= _MAX_NAME_LENGTH):
         raise Failure(
-            "usage", f"--name must be up to {_MAX_NAME_LENGTH} lower-case letters, digits and hyphens"
+            "usage",
+            f"the application's name (--name) is not valid for `install`; "
+            f"use up to {_MAX_NAME_LENGTH} lower-case letters, digits and hyphens",
         )
     base = f"{APP}-{name}" if name and name != "default" else APP
     return base + _DRY_RUN_SUFFIX if dry_run else base

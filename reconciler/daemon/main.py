@@ -1,4 +1,7 @@
-"""Starts the parts of the daemon. The sync loop has its own thread, so it cannot delay fault handling."""
+"""Starts the parts of the daemon: the sync loop, the fault loops, the web server and the notifier.
+
+The sync loop runs in a separate thread, so that a slow sync cannot delay fault handling.
+"""
 
 import asyncio
 import time
@@ -76,7 +79,7 @@ class Daemon:
         self._heartbeat: float | None = None  # when the sync thread last showed that it is running
 
     def _create_target_loops(self) -> Iterator[tuple[str, TargetFaultLoop]]:
-        """Yield the name and the fault loop of each target that has its own."""
+        """Yield (target name, fault loop) for each target that has a separate fault loop, such as Slurm."""
         for connection in self._targets.connections:
             context = FaultLoopContext(
                 read_fleet=self._kubernetes.status_cache.read_fleet if self._kubernetes else None,
@@ -90,7 +93,10 @@ class Daemon:
                 yield connection.target.name, loop
 
     async def run(self) -> None:
-        """Run until cancelled. Raise only for a problem at start-up, such as a wrong option."""
+        """Run the daemon until it is cancelled.
+
+        An exception is raised only for a problem at start-up, such as a wrong option.
+        """
         interpreter.tune_for_daemon()
         async with serving(
             self._settings, self._status_cache, Probes(self._is_alive, self._scrape)
@@ -172,7 +178,11 @@ class Daemon:
             await asyncio.sleep(_STUCK_AFTER_SECONDS / 10)
 
     def _is_alive(self) -> bool:
-        """Return whether the sync thread responds. Outages are ignored, because a restart cannot fix them."""
+        """Return whether the sync thread is still responding. This is the answer to the liveness probe.
+
+        An outage of git or of the API server does not fail the probe, because a restart would not fix the
+        outage.
+        """
         return self._heartbeat is None or time.monotonic() - self._heartbeat < _STUCK_AFTER_SECONDS
 
     def _report_sync(self, sync: SyncAttempt) -> None:
@@ -207,9 +217,9 @@ class Daemon:
     async def _read_application_name(self) -> str:
         """Read the repository for the first time, and return the application's name.
 
-        A repository that cannot be read at start-up is most likely a typing mistake, so this raises. But if
-        the repository has been synced before, this retries, because fault handling must survive a restart
-        while git is down.
+        If the repository cannot be read and was never synced, raise an error, because REPO is probably
+        mistyped. If it was synced before, keep retrying instead, so that a daemon that restarts during a git
+        outage still handles faults.
         """
         logger = DedupLogger()
         while True:
@@ -237,7 +247,10 @@ class Daemon:
         return desired.name
 
     async def _find_synced_application(self) -> str | None:
-        """Return the application that was synced from our repository before, or None."""
+        """Return the name of the application that was previously synced from this daemon's repository.
+
+        Return None if there is no such application.
+        """
         requested = self._loader.repository.request.name
         for application in await self._targets.applications():
             if requested not in (None, application):

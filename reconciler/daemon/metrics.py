@@ -1,4 +1,8 @@
-"""Prometheus metrics. Gauges describe the cluster, on every replica. Counters count what this process did."""
+"""The Prometheus metrics of the daemon.
+
+The gauges describe the cluster, and every replica reports them. The counters count only what this process has
+done.
+"""
 
 import collections
 from collections.abc import Iterable, Mapping
@@ -28,7 +32,10 @@ _RECOVERY_BUCKETS = (1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 
 
 class Metrics:
-    """Keeps the counters, and computes the gauges at each scrape."""
+    """The daemon's Prometheus metrics.
+
+    Counters are kept in memory, and gauges are computed at each scrape.
+    """
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -43,10 +50,15 @@ class Metrics:
             return Counter(f"reconciler_{name}", help_text, labels, registry=registry)
 
         self._syncs = counter(
-            "syncs", "Syncs that changed something or that failed. Each retry counts.", "name", "result"
+            "syncs",
+            "Number of syncs that changed something or failed. Each retry is counted as a separate sync.",
+            "name",
+            "result",
         )
         self._reverts = counter("drift_reverts", "Objects whose drift was reverted.", "name")
-        self._moves = counter("moves", "Pod moves that reached each state.", "state")
+        self._moves = counter(
+            "moves", "Number of pod moves that have reached the state in the `state` label.", "state"
+        )
         self.count_lost_notification = counter(
             "notifications_lost", "Notifications that could not be delivered and were dropped."
         ).inc
@@ -78,7 +90,10 @@ class Metrics:
     def render(
         self, snapshot: StatusSnapshot, own_application: str | None, leases: Mapping[str, bool]
     ) -> bytes:
-        """Return all metrics in Prometheus's text format. `leases` says which Leases this process has."""
+        """Return all metrics in Prometheus's text format.
+
+        `leases` maps the name of each Lease to whether this process is its holder.
+        """
         registry = CollectorRegistry()
 
         def gauge(
@@ -145,7 +160,7 @@ class Metrics:
         not_moved = sum(eviction.until is None for eviction in snapshot.ledger.skipped_evictions)
         gauge(
             "pods_not_moved",
-            "Pods with a fault that the reconciler is not allowed to move.",
+            "Number of pods that are affected by a fault, but that the reconciler is not allowed to move.",
             "",
             [((), not_moved)],
         )

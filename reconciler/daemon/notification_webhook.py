@@ -1,4 +1,7 @@
-"""Posts notifications to the outgoing webhook. Its URL is often a secret, so no message contains it."""
+"""Posts notifications to the webhook that the operator has configured.
+
+The webhook's URL often contains a secret, so the URL never appears in an error or in the log.
+"""
 
 import hashlib
 import hmac

@@ -41,20 +41,20 @@ class Notifier:
         self._enqueue_from_thread = threadsafe_callback(self._enqueue)
 
     def notify_event(self, event: Event) -> None:
-        """Queue a notification for an event of fault handling, if it is in `_NOTIFIED_EVENTS`."""
+        """Queue a notification for a fault handling event, if the event's reason is in `_NOTIFIED_EVENTS`."""
         if event.reason in _NOTIFIED_EVENTS:
             self._enqueue(
                 event.reason, event.message, {"move": json_output.move_json(event.move)} if event.move else {}
             )
 
     def notify_change(self, event: str, change: Change) -> None:
-        """Post a change that a target's fault loop has made."""
+        """Queue a notification about a change by a target's fault loop, such as draining a Slurm node."""
         self._enqueue(event, change_line(change), {change.key.kind.lower(): change.key.name})
 
     def notify_sync(self, sync: SyncAttempt) -> None:
-        """Queue a notification if the sync failed. Retries of the same failure are not notified again.
+        """Queue a notification if the sync failed.
 
-        The sync thread calls this method.
+        If a retry fails in the same way, no second notification is sent. The sync thread calls this method.
         """
         if not sync.ended:
             return

@@ -1,4 +1,7 @@
-"""Provides the data for the status page and the metrics. A standby replica has this data too."""
+"""Provides the data for the status page and the metrics.
+
+The data is available on every replica of the reconciler, not only on the leader.
+"""
 
 import asyncio
 import secrets
@@ -33,7 +36,7 @@ _CACHE_SECONDS = 1  # a snapshot of a thousand nodes is slow to build, so reques
 
 
 class StatusCache(ABC):
-    """Builds a snapshot of the status on request, and reuses it for a short time."""
+    """Builds a snapshot of the status when one is requested, and reuses the snapshot for a short time."""
 
     def __init__(self) -> None:
         self.application: str | None = None  # this daemon's, once the repository has been read
@@ -82,7 +85,10 @@ class ClusterStatusCache(StatusCache):
         return self._observer.current
 
     async def read_fleet(self) -> FleetHealth:
-        """Return the health of the chips, for the fault loops of other targets."""
+        """Return the health of the chips in the Kubernetes cluster.
+
+        The fault loops of other targets, such as Slurm, call this method to learn which chips are faulted.
+        """
         snapshot = await self.snapshot()
         if snapshot.current and self._fleet:
             return self._fleet
@@ -93,9 +99,10 @@ class ClusterStatusCache(StatusCache):
         await self._leases.run(self._check_for_relayed_push)
 
     async def relay_push(self) -> None:
-        """Make the sync leader fetch from git now.
+        """Make the sync leader fetch from git now, because a webhook reported a push.
 
-        A Service can send the webhook to any replica, so a standby passes it on by annotating the Lease.
+        The webhook can arrive at any replica. A replica that is not the leader sets an annotation on the sync
+        Lease, which the leader watches.
         """
         self.on_push()
         if self.application and self.progress() is None:
@@ -158,7 +165,10 @@ class ClusterStatusCache(StatusCache):
 
 
 class PolledStatusCache(StatusCache):
-    """The status when Kubernetes is not selected. It is read on demand, and shows the sync but no chips."""
+    """Provides the status when Kubernetes is not one of the targets.
+
+    The status is read from the target when it is requested. It includes the sync state, but no chip health.
+    """
 
     def __init__(self, connection: Connection[Any]) -> None:
         super().__init__()

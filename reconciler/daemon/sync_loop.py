@@ -1,4 +1,7 @@
-"""The sync loop: applies commits and reverts drift while this process is the application's sync leader."""
+"""The sync loop, which applies new commits and reverts drift.
+
+The loop acts only while this process is the holder of the application's sync Lease.
+"""
 
 import asyncio
 import logging
@@ -40,8 +43,8 @@ log = logging.getLogger(__name__)
 class SyncLoop:
     """Reads the repository, and syncs whenever the repository, the controls or the live objects change.
 
-    If `on_dry_run` is given, each valid plan is passed to it instead of being applied. The loop then writes
-    nothing and takes no Lease.
+    If the callback `on_dry_run` is given, the loop passes each valid plan to the callback and does not apply
+    the plan. The loop then writes nothing and takes no Lease.
     """
 
     def __init__(
@@ -120,7 +123,10 @@ class SyncLoop:
                 )
 
     async def _watch_controls(self) -> None:
-        """Watch for suspensions. This is a separate task, so that a suspension does not wait for git."""
+        """Watch the stored controls, to notice when an operator suspends sync or starts a rollback.
+
+        This runs as a separate task, so that a suspension takes effect even during a slow git fetch.
+        """
         changed = asyncio.Event()
 
         async def follow() -> None:
@@ -161,7 +167,10 @@ class SyncLoop:
             await suspend_and_rollback.update_rollback_pin(writer, desired, pin)
 
     def _accept(self, desired: Desired) -> None:
-        """Make a revision the one to sync. If it has errors, nothing is synced."""
+        """Record `desired` as the revision that the loop will sync.
+
+        If the revision has errors, sync nothing.
+        """
         findings = list(desired.findings)
         self._revision = desired.revision
         if desired.name != self._application:
@@ -193,7 +202,10 @@ class SyncLoop:
     async def _attempt_sync(
         self, writer: ConnectedTargets, planner: CombinedPlanner, overrides: Overrides
     ) -> bool:
-        """Plan and apply once. Return whether the attempt failed in a way that a retry might fix."""
+        """Make one attempt to plan and apply.
+
+        Return whether the attempt failed in a way that a retry might fix.
+        """
         desired = self._desired
         revision = self._revision
         findings = list(self._source_findings)
@@ -272,20 +284,27 @@ class SyncLoop:
         return results
 
     def _report(self, sync: SyncAttempt) -> None:
-        """Publish the progress on the Lease, and pass the attempt on for metrics and notifications."""
+        """Store the attempt's progress on the Lease, and update the metrics and notifications."""
         self.progress = Progress.of(sync).with_changes(error_rule=self._error_rule)
         self._sync_lock.lock.progress = self.progress.model_dump_json(by_alias=True)
         self._on_attempt(sync)
 
     def _superseded(self, plan: CombinedPlan, applier: CombinedApplier) -> str:
-        """Return the reason to stop waiting, if there is one. A wait can be long, so log the progress too."""
+        """Return why the running sync should stop waiting for its objects, or "" if it should continue.
+
+        The reason is a suspension or a newer revision. This also logs the changes that have been applied so
+        far, because the wait can be long.
+        """
         self._logger.log_done(applier.change_set().changes_and_hooks)
         if self._suspension:
             return SYNC_WAS_SUSPENDED
         return "" if self._desired is plan.desired else NEWER_REVISION
 
     async def _finish_success(self, desired: Desired, *, wrote: bool) -> None:
-        """Log a successful attempt. If it wrote anything, pause and then request another attempt."""
+        """Log that a sync attempt succeeded.
+
+        If the attempt changed anything, pause and then request another.
+        """
         revision = _revision_name(desired)
         if wrote or revision != self._last_logged_revision:
             event = "planned" if self._on_dry_run else "synced"

@@ -1,4 +1,4 @@
-"""Formats a change and its changed fields as lines of text."""
+"""Formats the changes of a plan or a sync as lines of text, with the old and new value of each field."""
 
 import difflib
 import json
@@ -38,7 +38,7 @@ def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
 
 
 def hook_text(hook: Change) -> Text:
-    """Return the line that shows a hook and its phase."""
+    """Return the line that shows a sync hook, such as a Job, and the phase of the sync in which it runs."""
     result = f"  {hook.result}" if hook.result in ("failed", "skipped") else ""
     return line(
         (f"» {hook.key}", "cyan"), f"  {hook.hook} hook", (result, "bold red"), (f"  {hook.source}", "dim")
@@ -106,7 +106,10 @@ def _field_text(field: FieldChange, change: Change) -> Iterator[Text]:
 
 
 def _diff(before: Any, after: Any) -> list[str]:
-    """Return the unified diff of two texts, without its file header. A text that is absent is None."""
+    """Return the unified diff of two texts, without the diff's file header.
+
+    `before` is None if the text is being added. `after` is None if the text is being removed.
+    """
 
     def split(value: Any) -> list[str]:
         if value is None:

@@ -21,7 +21,10 @@ _MAX_CELL_WIDTH = 10
 
 
 def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
-    """Yield the header and the rows of the grid. Cells are narrowed to fit `width` columns."""
+    """Yield the lines of the grid of chips: a header, and then one row for each node.
+
+    The cells are made narrower if the grid would be wider than `width` characters.
+    """
     chip_ids = sorted({chip_id(chip.name) for node in nodes for chip in node.chips})
     workloads = sorted({user.workload for node in nodes for chip in node.chips for user in chip.pods})
     colours = {workload: _COLOURS[index % len(_COLOURS)] for index, workload in enumerate(workloads)}

@@ -16,7 +16,10 @@ _STEPS = ("report", "level", "policy", "decision", "outcome")
 
 
 def explanation_text(explanation: Explanation) -> Iterator[Text]:
-    """Yield the target's state, its faults, and the steps that led to each decision."""
+    """Yield the text that `reconciler explain` prints about a pod, a workload or a node.
+
+    The text shows the current state, the faults, and the steps that led to each decision of fault handling.
+    """
     yield line((explanation.target, "bold"), f": {explanation.state}")
     if explanation.faults:
         yield Text()
@@ -48,9 +51,9 @@ def _fault_text(occurrence: FaultOccurrence) -> Text:
         else f"lasted {format_duration(occurrence.ended_at - occurrence.began_at)}"
     ]
     if occurrence.counts_from is None:
-        notes.append("not counted, because the node was under maintenance or booting")
+        notes.append("not counted as a repeated fault, because the node was under maintenance or booting")
     if fault.policy:
-        notes.append(f"level set by {fault.policy}")
+        notes.append(f"fault level set by {fault.policy}")
     description = f"  {fault.chip or 'node'}: {fault}, reported by {fault.source}"
     return line((_local_time(occurrence.began_at), "dim"), description, (f" ({'; '.join(notes)})", "dim"))
 

@@ -67,11 +67,14 @@ def history_json(histories: Sequence[ApplicationHistory]) -> Json:
 
 
 def delegated_rollback_text(outcome: Outcome, leader: str) -> Iterator[Text]:
-    """Yield the result of a rollback that the running daemon `leader` syncs, instead of this command."""
+    """Yield the text that `reconciler rollback` prints when a running daemon will perform the sync.
+
+    `leader` is the identity of that daemon.
+    """
     pin = (
-        f"Pinned {outcome.revision[:7]} until the branch gets a new commit"
+        f"Pinned commit {outcome.revision[:7]}: the cluster stays at it until the branch gets a new commit"
         if outcome.revision
-        else "No revision is pinned"
+        else "No rollback is active, so the cluster follows the branch"
     )
     yield line(f"{pin}. `reconciler run` ({leader}) performs the sync; to follow it, run: reconciler status")
     yield from health_text(outcome.health or ())

@@ -38,8 +38,8 @@ class HoldResult:
     def remaining_faults(self) -> list[Fault]:
         """The faults that keep the chip unhealthy.
 
-        ManuallySeparateNPU is left out, because the device plugin still reports it for a moment after a
-        release.
+        Faults of the level `ManuallySeparateNPU` are left out. The Device Plugin still reports that level for
+        a moment after the chip has been released.
         """
         return [
             fault
@@ -53,7 +53,7 @@ class HoldResult:
 
 
 def hold_text(result: HoldResult) -> Iterator[Text]:
-    """Yield how the chip is isolated, and what will happen to the pods that use it."""
+    """Yield the lines that say how the chip is isolated, and what will happen to the pods on the chip."""
     yield from (isolation_text(*pair) for pair in result.isolations)
     for user in result.chip.pods:
         pod = f"{user.pod.namespace}/{user.pod.name}"
@@ -68,7 +68,7 @@ def hold_text(result: HoldResult) -> Iterator[Text]:
 
 
 def release_text(result: HoldResult) -> Iterator[Text]:
-    """Yield what was released, and what still keeps the chip out of service."""
+    """Yield the lines that say which isolations ended, and what still keeps the chip out of service."""
     if result.lifted:
         yield line(("Released ", "bold green"), f"{result.location} from: {', '.join(result.lifted)}.")
     else:

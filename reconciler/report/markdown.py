@@ -27,7 +27,10 @@ _SECTION_OVERHEAD_BYTES = 250  # for the title, the fence and the note about omi
 
 
 def markdown(outcome: Outcome, limit: int = MAX_COMMENT_BYTES) -> str:
-    """Return the plan as Markdown of at most `limit` bytes. Blocks that do not fit are omitted whole."""
+    """Return the plan as Markdown of at most `limit` bytes.
+
+    If the plan is too long, some entries, such as the diff of one object, are left out completely.
+    """
     heading = f"**{verdict(outcome)}**\n"
     sections = [*plan_sections(outcome), *_new_objects(outcome, limit)]
     blocks = [[_block(block, wrap=section.is_prose) for block in section.blocks] for section in sections]
@@ -52,7 +55,10 @@ def markdown(outcome: Outcome, limit: int = MAX_COMMENT_BYTES) -> str:
 def _count_fitting_blocks(
     sections: Sequence[Section], blocks: Sequence[Sequence[str]], free_bytes: int
 ) -> list[int]:
-    """Return how many blocks of each section fit. Sections with a higher priority get the space first."""
+    """Return, for each section of the report, how many of its blocks of text can be shown in `free_bytes`.
+
+    Sections with a higher priority get the space first.
+    """
     counts = [0] * len(sections)
     by_priority = sorted(range(len(sections)), key=lambda index: -sections[index].priority)
     for share in (_INITIAL_SECTION_BYTES, free_bytes):
@@ -68,7 +74,10 @@ def _count_fitting_blocks(
 
 
 def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
-    """Return the section with the YAML of created objects, so that reviewers need not run `render`."""
+    """Return the report section that shows the YAML of the objects that the plan would create.
+
+    With this section, reviewers do not have to run `reconciler render`.
+    """
     bodies = outcome.review.created.values() if outcome.review else ()
     blocks: list[list[Text]] = []
     size = 0
@@ -82,13 +91,16 @@ def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
 
 def _omission_note(section: Section, omitted: int) -> str:
     return (
-        f"*{omitted} of these {len(section.blocks)} are left out because the report is too long. "
+        f"*Too many entries to show: {omitted} of these {len(section.blocks)} are left out. "
         "To see all of them, run `reconciler plan`.*\n"
     )
 
 
 def _block(rows: Sequence[Text], *, wrap: bool) -> str:
-    """Return one block as plain text for a code fence, with its length and its width limited."""
+    """Join `rows` into plain text for a Markdown code fence.
+
+    Lines that are too long are truncated. If there are too many lines, the last ones are left out.
+    """
     lines = [text for row in rows for text in row.plain.split("\n")]
     if wrap:
         lines = [
@@ -107,7 +119,10 @@ def _block(rows: Sequence[Text], *, wrap: bool) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    """Return the table of pools. Its first two columns come from users, so they are sanitized."""
+    """Return a Markdown table of the requested and healthy chips in each pool.
+
+    The first two columns contain names that users chose, so unsafe characters in those columns are replaced.
+    """
     if not rows:
         return ""
     header, *pools = rows
@@ -117,7 +132,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
     ]
     table = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---", "---", "--:", "--:"], *body])
     if len(pools) > _MAX_POOLS:
-        table += f"\n*{len(pools) - _MAX_POOLS} more pools are left out.*\n"
+        table += f"\n*{len(pools) - _MAX_POOLS} more pools are not shown in this table.*\n"
     return table
 
 

@@ -1,4 +1,7 @@
-"""Builds the report of a plan: a one-line verdict, and sections. The terminal and Markdown both use it."""
+"""Builds the report of a plan, which has a one-line summary and several sections.
+
+The terminal output and the Markdown output are both built from this report.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +31,7 @@ _OFFLINE_FIT_PHRASES = {
 }
 _HEADROOM_PHRASES = {
     "yes": "survives any single {} failure",
-    "maybe": "may not survive a {} failure",
+    "maybe": "might not survive a {} failure",
     "no": "does not survive a {} failure",
 }
 _MAX_NAMES = 4
@@ -62,7 +65,10 @@ class Section:
 
 
 def verdict(outcome: Outcome) -> str:
-    """Return the plan's one-line summary. It quotes no manifest, so it is safe outside a code fence."""
+    """Return the plan's one-line summary.
+
+    The summary contains no text from a manifest, so it can be put in Markdown without escaping.
+    """
     review = outcome.review or Review(offline=False)
     revision = revision_name(outcome.revision, outcome.uncommitted)
     against = f" against {review.base[:7]}" if review.offline and review.base else ""
@@ -89,7 +95,7 @@ def verdict(outcome: Outcome) -> str:
 
 
 def _service_effects(changes: Sequence[Change]) -> Iterator[str]:
-    """Yield a phrase for each service that the changes restart or reconfigure."""
+    """Yield a phrase such as "slurmctld is restarted" for each service that is restarted or reconfigured."""
     needs = {(change.service, change.activation) for change in changes if change.result == "planned"}
     for service in sorted({service for service, _ in needs}):
         if (service, "restart") in needs:
@@ -137,7 +143,10 @@ def plan_warnings(outcome: Outcome) -> list[Finding]:
 
 
 def review_text(outcome: Outcome) -> Iterator[Text]:
-    """Yield the sections for a terminal, except errors and warnings, which go to standard error."""
+    """Yield the sections of the plan's report as lines for a terminal.
+
+    Errors and warnings are left out, because they are printed to standard error separately.
+    """
     for section in plan_sections(outcome):
         if section.is_findings:
             continue
@@ -205,9 +214,11 @@ def _headroom_section(headroom: Headroom) -> Section:
     if headroom.scenarios:
         rows = [_scenario_text(scenario) for scenario in headroom.scenarios]
     elif headroom.chip == "yes" and headroom.node == "yes":
-        rows = [line("After such a failure, every replica that would be moved can be rescheduled.")]
+        rows = [line("If any one chip or node fails, every replica that would be moved can be rescheduled.")]
     else:
-        rows = [line("The headroom is unknown until all pods are known to fit.")]
+        rows = [
+            line("The headroom is unknown, because it is not certain that all pods fit even with no failure.")
+        ]
     title = f"Headroom: {_headroom_summary(headroom)}"
     return Section(title, [[row] for row in rows], is_prose=True, priority=2)
 
@@ -237,7 +248,15 @@ def _policy_section(preview: PolicyPreview, *, offline: bool) -> Section:
         rows.append(line((verb, "yellow"), describe_move(move), (reason, "dim")))
     rows += [line(("cancels the move of ", "green"), describe_move(move)) for move in preview.cancelled_moves]
     if offline:
-        rows.append(line(("Without a cluster, only holds are shown. Faults and pods are unknown.", "dim")))
+        rows.append(
+            line(
+                (
+                    "This plan did not read a cluster, so this section shows only holds. "
+                    "The effect on faulted chips and on pods is unknown.",
+                    "dim",
+                )
+            )
+        )
     if not rows:
         rows.append(line("No pod is moved, and no chip is isolated or released."))
     return Section("Effect of changed policies", [[row] for row in rows], priority=2)

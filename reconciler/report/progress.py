@@ -1,4 +1,7 @@
-"""The progress of the sync loop. The leader publishes it on its Lease, so that every replica can show it."""
+"""Describes how far the sync loop has got with the current revision.
+
+The leader stores this progress on the sync Lease, so that every replica of the reconciler can show it.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self
@@ -21,7 +24,10 @@ _JSON_BYTES_PER_LINE = 3  # two quotes and a comma
 
 
 class SyncAttempt(NamedTuple):
-    """The state of one attempt to sync. The sync loop reports it before the first write, and at the end."""
+    """The state of one attempt to sync.
+
+    The sync loop reports this state before the attempt writes anything, and again when the attempt ends.
+    """
 
     application: str
     revision: Revision | None
@@ -32,7 +38,11 @@ class SyncAttempt(NamedTuple):
 
 
 class Progress(Record):
-    """A size-limited summary of the latest sync attempt. It is stored on the Lease, so keep its fields."""
+    """A size-limited summary of the latest sync attempt.
+
+    The summary is stored on the sync Lease, where other versions of the reconciler read it. Do not rename or
+    remove its fields.
+    """
 
     model_config = ConfigDict(extra="ignore")  # the other replica may run a newer release
 

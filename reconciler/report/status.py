@@ -51,7 +51,7 @@ class Status:
 
 
 def status_text(status: Status, width: int) -> Iterator[Text]:
-    """Yield the applications, the state of fault handling, the chips, and the recent moves."""
+    """Yield the lines that `status` prints: the applications, fault handling, the chips and recent moves."""
     for application in status.applications:
         yield from _application_text(application, status.now)
     if not status.applications:

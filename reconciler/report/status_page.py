@@ -102,7 +102,7 @@ class StatusSnapshot:
         }
 
     def _history(self, node_name: str, chip_names: set[str]) -> list[Json]:
-        """Return the faults and the isolations of these chips, newest first."""
+        """Return the past and current faults and isolations of the chips in `chip_names`, newest first."""
         entries: list[Json] = [
             {
                 "from": occurrence.began_at,

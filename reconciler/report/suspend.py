@@ -38,7 +38,10 @@ class ResumeResult:
 
     @property
     def retried(self) -> int:
-        """The number of moves that had backed off or stopped, and can now be tried again."""
+        """The number of moves that `resume` allows to be tried again immediately.
+
+        These moves had failed before. They were waiting for their next attempt, or had stopped retrying.
+        """
         moves = self.ledgers[0].open_moves if self.ledgers and not self.still_tripped else []
         return sum(move.issued_at is None and move.attempt > 1 for move in moves)
 

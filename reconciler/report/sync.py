@@ -1,4 +1,4 @@
-"""The output of `sync`. The report of a plan uses parts of it too."""
+"""Formats the output of `reconciler sync`. Some of these functions also format the output of `plan`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -34,7 +34,10 @@ def fault_handling_text(outcome: Outcome) -> list[Text]:
 
 
 def change_summary(outcome: Outcome, *, applied: bool) -> str:
-    """Return the counts of changes and moves, such as "2 updated" or, if not applied, "2 to update"."""
+    """Return a phrase that counts the changes and the moves.
+
+    An example is "2 updated" if `applied` is true, and "2 to update" if `applied` is false.
+    """
     counts = Counter[str](
         change.result if change.result in ("failed", "skipped") else change.action
         for change in outcome.changes

@@ -28,16 +28,19 @@ _CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a
 
 
 def printable(text: str) -> str:
-    """Escape control characters, and indent continuation lines.
+    """Make text safe to print: escape control characters, and indent every line after the first.
 
     Text from a manifest or the cluster must not be able to control the terminal, or to look like a line that
-    we wrote.
+    the reconciler wrote.
     """
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
 
 
 def line(*parts: str | tuple[str, str]) -> Text:
-    """Return a line built from strings and (text, style) pairs. The text is escaped, and is never markup."""
+    """Build one line of output from plain strings and from (text, style) pairs.
+
+    Control characters are escaped. The text is never interpreted as markup of the Rich library.
+    """
     return Text.assemble(
         *(printable(part) if isinstance(part, str) else (printable(part[0]), part[1]) for part in parts)
     )
@@ -51,7 +54,7 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[Text]:
 
 
 def finding_text(finding: Finding) -> Text:
-    """Return an error or a warning as one line, followed by its rule."""
+    """Return an error or a warning as one line, which ends with the name of the finding's rule."""
     style = "bold red" if finding.severity == "error" else "yellow"
     return line((f"{finding.severity}: ", style), str(finding), (f" [{finding.rule}]", "dim"))
 
@@ -74,7 +77,10 @@ def change_line(change: Change) -> str:
 
 
 def move_text(move: Move) -> Text:
-    """Return two lines for a move: its state and its pod, and then the reason for that state."""
+    """Return two lines that describe a move.
+
+    The first line has the move's state and the pod. The second line has the reason for that state.
+    """
     state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), describe_move(move))
     return Text("\n").join([state, line(" " * 8, (move.reason, "dim"))])
 

@@ -1,7 +1,7 @@
-"""Writes objects as YAML that kubectl, Kustomize and readers of YAML 1.1 and 1.2 all read the same way.
+"""Writes objects as YAML that has the same meaning for kubectl, Kustomize, and YAML 1.1 and 1.2 parsers.
 
-ruamel.yaml writes the text. We give it events instead of objects, which is faster, cannot produce anchors,
-and lets us choose which strings are quoted.
+The ruamel.yaml library writes the text. This module calls the library's low-level event API, because that API
+is faster, never produces YAML anchors, and lets the caller choose which strings are quoted.
 """
 
 import io
@@ -29,7 +29,7 @@ def dumps(bodies: Iterable[Json]) -> str:
 
 
 def dump_lines(value: Any) -> list[str]:
-    """Return the lines of one mapping or list as YAML, for a report."""
+    """Format one mapping or list as YAML, and return the lines. Reports use this to show a value."""
     return _write([value], explicit_start=False).rstrip("\n").split("\n")
 
 
@@ -71,7 +71,11 @@ def _write(documents: Iterable[Any], *, explicit_start: bool) -> str:
 
 
 def _text_and_style(value: Any) -> tuple[str, str | None]:
-    """Return a scalar's text, and its style: `|`, `"`, or None to quote it only if the syntax needs that."""
+    """Return the text of a YAML scalar, and the style in which to write it.
+
+    The style is `|` for a block of lines, or `"` for double quotes. The style None means that the text is
+    quoted only if YAML syntax requires quotes.
+    """
     if isinstance(value, float) and "." not in repr(value):
         return repr(value).replace("e", ".0e"), None  # YAML 1.1 reads 1e-07 as a string.
     if not isinstance(value, str):

@@ -1,4 +1,7 @@
-"""The demo's tools: a git repository, the real commands, and checks of the cluster."""
+"""Helpers for the steps of the demo.
+
+They create a git repository, run `reconciler` commands, and wait for the results in the cluster.
+"""
 
 import asyncio
 import os
@@ -123,7 +126,10 @@ class DemoEnvironment:
 
     @asynccontextmanager
     async def running_daemon(self, *arguments: str) -> AsyncIterator[None]:
-        """Run `reconciler run` in the background during the block. With --keep, leave it running."""
+        """Run `reconciler run` in the background for the duration of the `async with` block.
+
+        If the demo was started with --keep, the process keeps running after the block ends.
+        """
         self.show_command("reconciler", "run", *arguments)
         command = _command(("run", *arguments))
         with self._log.open("wb") as log:

@@ -1,4 +1,7 @@
-"""The steps of the demo. Each step waits for its result in the cluster, and fails if it does not appear."""
+"""The steps of the demo.
+
+Each step waits until the expected result appears in the cluster. The step fails after a timeout.
+"""
 
 import shlex
 import tempfile
@@ -39,7 +42,10 @@ def run_demo(
     *,
     keep: bool,
 ) -> None:
-    """Run every scene. `run` runs a coroutine until it ends or the user interrupts it."""
+    """Start a sandbox, and run all the steps of the demo in it.
+
+    The argument `run` is a function that runs a coroutine until the coroutine ends or the user interrupts it.
+    """
     programs = binaries.locate(bin_dir, err)
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="reconciler-demo-") as scratch, ExitStack() as stack:
@@ -85,7 +91,7 @@ async def _run_scenes(demo: DemoEnvironment, kubeconfig: Path, replicas: dict[st
 
 
 class _Scenes:
-    """The steps that run once the sandbox has started."""
+    """The steps of the demo that run after the sandbox has started."""
 
     def __init__(self, demo: DemoEnvironment, client: Client, replicas: dict[str, int]) -> None:
         self._demo = demo
@@ -100,7 +106,7 @@ class _Scenes:
                 await stack.enter_async_context(self._demo.running_daemon("--rev", "main"))
                 await self._demo.show_log(until="synced")
                 await self._until(
-                    "the reconciler has both Leases",
+                    "the reconciler is the holder of the sync Lease and the remediation Lease",
                     lambda status: status.fault_leader and status.applications[0].leader,
                 )
                 confirm("the reconciler is the leader, and watches git, the cluster and the chips")
@@ -112,7 +118,7 @@ class _Scenes:
         with self._demo.scene("Plan: what would the repository do to this cluster?") as confirm:
             await self._demo.reconciler("plan", expect=1)
             if await self._client.get(DEPLOYMENTS, _NAMESPACE, _JOB):
-                raise Failure("demo", "the plan wrote to the cluster")
+                raise Failure("demo", "`reconciler plan` changed the cluster, which it must never do")
             confirm("the plan lists the changes, and has applied none of them")
 
     async def _first_sync(self) -> None:
@@ -158,7 +164,10 @@ class _Scenes:
             confirm(f"{_JOB} is back to {declared} replicas, as git declares")
 
     async def _fault(self) -> tuple[str, str]:
-        """Fail one chip, and check that only its pod moves. Return the node and the chip."""
+        """Simulate a fault on one chip, and check that only the pod on that chip is moved.
+
+        Return the names of the node and the chip.
+        """
         demo = self._demo
         before = _ready_pods(await self._until_serving(settled=True))
         faulted_pod = min(
@@ -176,8 +185,15 @@ class _Scenes:
             if removed != {faulted_pod.uid} or any(
                 pod.node == faulted_pod.node and chip in pod.chips for pod in added
             ):
-                raise Failure("demo", f"expected only {faulted_pod.name} to move, and only to healthy chips")
-            confirm(f"that replica moved to {added[0].node}; the other {len(before) - 1} were not touched")
+                raise Failure(
+                    "demo",
+                    "the pods did not move as expected; "
+                    f"only {faulted_pod.name} should have moved, and only to healthy chips",
+                )
+            confirm(
+                f"the replica on the failed chip moved to {added[0].node}; "
+                f"the other {len(before) - 1} replicas were not touched"
+            )
             demo.show_fleet(status)
         return faulted_pod.node, chip
 
@@ -190,17 +206,22 @@ class _Scenes:
                 body = await self._client.get(NODES, "", node)
                 return bool(dig(body, "status", "allocatable") == dig(body, "status", "capacity"))
 
-            await self._demo.until(f"{node} offers all its chips", restored)
+            await self._demo.until(f"all chips of node {node} are allocatable", restored)
             status = await self._until(
                 "the chip is healthy", lambda status: not any(node.health.faults for node in status.nodes)
             )
             if _ready_pods(status).keys() != before.keys():
-                raise Failure("demo", "no pod should have moved when the chip recovered")
+                raise Failure(
+                    "demo", "the Ready pods changed when the chip recovered, but no pod should have moved"
+                )
             confirm("the chip is available for new pods, and no pod was moved back")
             self._demo.show_fleet(status)
 
     async def _until_serving(self, *, settled: bool = False) -> Status:
-        """Wait until all declared replicas are Ready. With `settled`, first wait for scaling to finish."""
+        """Wait until all declared replicas are Ready.
+
+        If `settled` is true, first wait until the demo's Deployment has finished scaling.
+        """
 
         async def scaled() -> bool:
             body = await self._client.get(DEPLOYMENTS, _NAMESPACE, _JOB)
@@ -208,7 +229,7 @@ class _Scenes:
             return bool(seen and dig(body, "status", "replicas") == self._replicas[_JOB])
 
         if settled:
-            await self._demo.until(f"{_JOB} has scaled back", scaled)
+            await self._demo.until(f"the Deployment {_JOB} is back to its declared replica count", scaled)
         wanted = sum(self._replicas.values())
         return await self._until(
             f"{wanted} replicas are Ready", lambda status: len(_ready_pods(status)) == wanted
@@ -219,6 +240,6 @@ class _Scenes:
 
 
 def _ready_pods(status: Status) -> dict[str, Pod]:
-    """Return the Ready pods that use chips, by UID."""
+    """Return the Ready pods that use chips, keyed by the pod's UID."""
     pods = (user.pod for node in status.nodes for chip in node.chips for user in chip.pods)
     return {pod.uid: pod for pod in pods if pod.ready and not pod.terminating}

@@ -30,7 +30,10 @@ class Probes(NamedTuple):
 async def serving(
     settings: DaemonSettings, status_cache: StatusCache, probes: Probes
 ) -> AsyncIterator[list[str]]:
-    """Run the web server while the block runs. Yield log lines that say where it listens."""
+    """Run the web server for the duration of the `async with` block.
+
+    Yield the messages, for the caller to log, that give the server's URLs.
+    """
 
     async def healthz(_: web.Request) -> web.Response:
         return _probe_response(probes.is_alive(), "the sync loop is stuck")
@@ -68,7 +71,8 @@ async def serving(
                 log_lines.append(f"the status page is at {url}/")
             else:
                 log_lines.append(
-                    f"probes and metrics are at {url}; for the status page, set {status_page.TOKEN_VARIABLE}"
+                    f"probes and metrics are at {url}; the status page is disabled because it has no token; "
+                    f"to enable it, set {status_page.TOKEN_VARIABLE}"
                 )
             if settings.webhook:
                 log_lines.append(f"accepting {settings.webhook} webhooks at {url}/webhook")
@@ -78,7 +82,10 @@ async def serving(
 
 
 async def _listen(runner: web.AppRunner, settings: DaemonSettings) -> bool:
-    """Start to listen, and return whether that worked. A failure is fatal only if an option needs it."""
+    """Start listening on the configured address, and return whether that succeeded.
+
+    If listening fails and the user gave --listen or --webhook, raise an error. Otherwise only log a warning.
+    """
     host, port = settings.address
     try:
         await web.TCPSite(runner, host, port).start()

@@ -33,7 +33,10 @@ _LOCAL_HOST = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", 
 
 
 class StatusPage:
-    """Serves the page's files and its data. It requires a token unless it is served only on loopback."""
+    """Serves the files and the data of the status page.
+
+    Requests need a token, unless no token is configured and the server listens only on a loopback address.
+    """
 
     def __init__(self, status_cache: StatusCache) -> None:
         self.on_loopback = False
@@ -67,7 +70,7 @@ class StatusPage:
             return web.Response(
                 status=401,
                 headers=challenge,
-                text="enter the status token as the password, with any user name\n",
+                text="the status token is missing or wrong; enter it as the password, with any user name\n",
             )
         # Check the Host header too. With DNS rebinding, any website could otherwise read a loopback page.
         if not token and not (self.on_loopback and _LOCAL_HOST.fullmatch(request.headers.get("Host", ""))):

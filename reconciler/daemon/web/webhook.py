@@ -1,4 +1,7 @@
-"""Handles `POST /webhook`, with which a forge reports a push. The body is verified, but never parsed."""
+"""Handles `POST /webhook`, which a forge calls to report a git push.
+
+The request's signature or token is checked. The content of the request body is never parsed.
+"""
 
 import logging
 import time
@@ -25,8 +28,8 @@ class WebhookReceiver:
         if not git_credentials.read_secret(SECRET):
             raise Failure(
                 "usage",
-                f"--webhook needs the webhook secret that is configured in the forge; "
-                f"set {SECRET} or {SECRET}_FILE",
+                "--webhook needs a webhook secret, but none is set; "
+                f"set {SECRET} or {SECRET}_FILE to provide the secret that is configured in the forge",
             )
         self._forge = FORGES[forge_name]
         self._on_push = on_push
@@ -39,7 +42,7 @@ class WebhookReceiver:
         headers = {name.lower(): value for name, value in request.headers.items()}
         delivery = WebhookDelivery(headers, await request.read(), time.time())
         reason = (
-            f"it has no valid {self._forge.name} signature or token; "
+            f"the request has no valid {self._forge.name} signature or token; "
             f"check that {SECRET} matches the forge's secret, and that --webhook names the right forge"
         )
         try:
