@@ -1,1 +1,1 @@
-"""The systems that a repository is synced to, and the life cycle of a sync that they share."""
+"""The targets (Kubernetes and Slurm), and the code for planning and applying that all targets share."""

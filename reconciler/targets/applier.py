@@ -23,7 +23,10 @@ InventoryT = TypeVar("InventoryT", bound=Inventory)
 
 
 def is_up_to_date(stored: Inventory | None, settled: Callable[[], Inventory]) -> bool:
-    """Return whether the last sync finished, and another sync would store the same inventory."""
+    """Return whether the stored inventory is up to date, so that it does not have to be written again.
+
+    That is the case if the last sync finished, and `settled` returns an inventory equal to `stored`.
+    """
     if stored is None:
         return False
     finished = all(sync.result in ("synced", "partial") for sync in stored.history[-1:])
@@ -31,25 +34,34 @@ def is_up_to_date(stored: Inventory | None, settled: Callable[[], Inventory]) ->
 
 
 class Applier(ABC, Generic[PlanT, InventoryT]):
-    """Applies one target's plan, once. Each target has a subclass that makes the changes."""
+    """The base class for applying the plan of one target.
+
+    Each target has a subclass that makes the changes. An instance can be run only one time.
+    """
 
     inventory: InventoryT  # the inventory that this sync stored most recently
 
     def __init__(self, plan: PlanT) -> None:
-        """Prepare to apply `plan`.
+        """Create an applier for `plan`.
 
-        The plan must be a private copy, because a subclass may revise it when the target has changed.
+        No other code must use this `plan` object, because a subclass can modify it while applying it.
         """
         self.plan = plan
         self.results = ResultRecorder()
         self.stop_reason = ""  # why the sync stopped early, if a wait ended it
 
     def change_set(self) -> ChangeSet:
-        """Return the results so far. This also works during `run`, and after `run` has raised."""
+        """Return the changes with their results so far.
+
+        This can also be called while `run` is in progress, or after `run` has raised an exception.
+        """
         return replace(self.results.change_set(self.plan.change_set()), stop_reason=self.stop_reason)
 
     async def run(self) -> ChangeSet:
-        """Apply the plan. Every change ends as done, failed or skipped, even if this raises."""
+        """Apply the plan, and return the changes with their results.
+
+        Every change ends as done, failed or skipped, even if this method raises an exception.
+        """
         try:
             await self._begin()
             try:
@@ -63,12 +75,15 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         return self.change_set()
 
     async def store(self, inventory: InventoryT) -> None:
-        """Write the inventory to the target, and remember it."""
+        """Write the inventory to the target, and keep it in `self.inventory`."""
         await self.write_inventory(inventory)
         self.inventory = inventory
 
     def with_history(self, inventory: InventoryT, result: HistoryResult, message: str = "") -> InventoryT:
-        """Return the inventory with this sync's entry added to its history, or updated there."""
+        """Return the inventory with an entry for this sync in its history.
+
+        If the history already has an entry for this sync, that entry is replaced.
+        """
         done = [change for change in self.change_set().changes if change.result == "done"]
         entry = new_entry(self.plan.desired.revision, self.plan.began_at, result, done, message)
         return inventory.with_changes(history=with_entry(inventory.history, entry))
@@ -82,7 +97,10 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
     @abstractmethod
     async def write_ahead_inventory(self) -> InventoryT:
-        """Return the old inventory plus everything that this sync may create."""
+        """Return the inventory to store before the first change is made.
+
+        It is the old inventory plus every object that this sync plans to create.
+        """
 
     @abstractmethod
     def settled_inventory(self) -> InventoryT:

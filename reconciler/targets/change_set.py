@@ -1,4 +1,7 @@
-"""The results of a sync, as data. Applying a plan never modifies the plan."""
+"""The changes of a sync and their results.
+
+The results are kept separately from the plan, so that applying a plan never modifies the plan.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +56,10 @@ class ResultRecorder:
         )
 
     def with_result(self, change: Change) -> Change:
-        """Return the change with its recorded result, or as it was planned if it has none yet."""
+        """Return the change with its recorded result.
+
+        If no result is recorded yet, return it unchanged.
+        """
         return self._results.get(change, change)
 
     def is_pending(self, change: Change | None) -> bool:

@@ -1,4 +1,7 @@
-"""Plans and applies one revision on all connected targets. An error in any plan blocks all of them."""
+"""Plans and applies one revision on all connected targets.
+
+If the plan for any target has an error, nothing is applied to any target.
+"""
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import AsyncExitStack
@@ -43,7 +46,7 @@ class CombinedPlan:
 
     @property
     def inventory(self) -> Inventory | None:
-        """The stored inventory of the primary target."""
+        """The stored inventory of the primary target, which is the first connected target."""
         return next((part.inventory for part in self.parts.values()), None)
 
     def change_set(self) -> ChangeSet:
@@ -51,7 +54,7 @@ class CombinedPlan:
         return ChangeSet.combine([*parts, ChangeSet(findings=self.notes)])
 
     def with_connections(self, targets: ConnectedTargets) -> Iterator[tuple[Connection[Any], TargetPlan]]:
-        """Yield each part of the plan with the connection to its target."""
+        """Yield a pair for each target: the connection to the target, and the plan for the target."""
         for connection in targets.connections:
             if part := self.parts.get(connection.target.name):
                 yield connection, part
@@ -61,7 +64,7 @@ class CombinedPlan:
             part.skip_reverts(keys)
 
     def projection(self, targets: ConnectedTargets) -> ClusterProjection:
-        """Return a function that applies the plan to a snapshot of the Kubernetes cluster."""
+        """Return a function that predicts the state of the Kubernetes cluster after this sync."""
         projections = [connection.projection(part) for connection, part in self.with_connections(targets)]
         return lambda cluster: reduce(lambda result, project: project(result), projections, cluster)
 
@@ -73,7 +76,7 @@ class CombinedPlan:
         return False
 
     def report(self, change_set: ChangeSet, outcome: Outcome) -> None:
-        """Fill in the outcome from a change set of this plan."""
+        """Copy the revision, changes, hooks and findings of this sync into `outcome`."""
         outcome.describe(self.desired)
         outcome.changes = list(change_set.changes)
         for part in self.parts.values():
@@ -83,7 +86,10 @@ class CombinedPlan:
 
 
 class CombinedPlanner:
-    """The planner behind `plan`, `sync` and `run`. It calls `on_drift` when a watched object changes."""
+    """Plans a sync to all connected targets, for the commands `plan`, `sync` and `run`.
+
+    If the callback `on_drift` is given, it is called when a watched live object changes.
+    """
 
     def __init__(
         self,
@@ -117,21 +123,28 @@ class CombinedPlanner:
 
 
 class CombinedApplier:
-    """Applies a combined plan once, and returns the results as a change set."""
+    """Applies the plans of all connected targets, and collects the results.
+
+    It can be run only one time.
+    """
 
     def __init__(self, plan: CombinedPlan) -> None:
         self._plan = plan
         self._appliers: dict[str, Applier[Any, Any]] = {}
 
     def change_set(self) -> ChangeSet:
-        """Return the results so far. This also works during `run`, and after `run` has raised."""
+        """Return the changes with their results so far.
+
+        This can also be called while `run` is in progress, or after `run` has raised an exception.
+        """
         parts = [self._appliers.get(name, part).change_set() for name, part in self._plan.parts.items()]
         return ChangeSet.combine([*parts, ChangeSet(findings=self._plan.notes)])
 
     async def run(self, writer: ConnectedTargets, reason_to_stop: Callable[[], str]) -> ChangeSet:
-        """Apply the plan. `writer` comes from the `SyncLock`.
+        """Apply the plan to each target, and return the changes with their results.
 
-        The primary target is applied last, because it may wait a long time for its objects to be healthy.
+        `writer` has the connections that `SyncLock` gives to the holder of the lock. The primary (first)
+        target is applied last, because its sync can wait a long time for objects to become healthy.
         """
         for connection, part in reversed(list(self._plan.with_connections(writer))):
             if errors_in(self.change_set().findings) or part.is_idle:

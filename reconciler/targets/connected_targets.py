@@ -16,13 +16,19 @@ from reconciler.targets.target import Connection, Target
 
 @dataclass(frozen=True)
 class ConnectedTargets:
-    """One connection for each selected target, in the order of the registry."""
+    """The connections of one command, one for each selected target.
+
+    Kubernetes comes first if it is selected.
+    """
 
     connections: tuple[Connection[Any], ...]
 
     @property
     def primary(self) -> Connection[Any]:
-        """The first connection. It has the sync lock, and its inventory is the one that commands show."""
+        """The connection to the primary target, which is the first of the selected targets.
+
+        The primary target provides the sync lock, and commands show its inventory.
+        """
         return self.connections[0]
 
     @property
@@ -45,18 +51,25 @@ class ConnectedTargets:
             yield ConnectedTargets(tuple(connections))
 
     async def applications(self, only: str | None = None) -> list[str]:
-        """Return the names of all synced applications, or just `only`, which must be one of them."""
+        """Return the names of all synced applications.
+
+        If the argument `only` is given, return just that name. Raise a `Failure` if no application with that
+        name has been synced.
+        """
         names = await self.primary.applications()
         if only is not None and only not in names:
             raise Failure("name", f"no application named {only} has been synced; {suggestion(only, names)}")
         return [only] if only else names
 
     async def read_controls(self) -> Controls:
-        """Return the merged controls of all targets, so that adding a target does not end a suspension."""
+        """Read the controls of all targets, and return them merged.
+
+        They are merged so that a suspension stays in effect when another target is added.
+        """
         return _merge([await connection.read_controls() for connection in self.connections])
 
     async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls]:
-        """Change the controls of every target that stores its own.
+        """Apply the function `change` to the controls, on every target that stores controls.
 
         Return the merged controls before and after the change.
         """
@@ -65,16 +78,19 @@ class ConnectedTargets:
         return _merge(list(before)), _merge(list(after))
 
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
-        """Change the ledger of every target that stores its own.
+        """Apply the function `change` to the ledger, on every target that stores a ledger.
 
-        Return the primary target's ledger before and after the change.
+        Return the primary (first) target's ledger before and after the change.
         """
         results = [await connection.change_ledger(change) for connection in self.connections]
         return next(filter(None, results))
 
 
 def _merge(all_controls: list[Controls]) -> Controls:
-    """Merge controls. If two have an entry for the same application, the earlier one wins."""
+    """Merge the controls of several targets into one.
+
+    If several targets have an entry for the same application, the first entry in the list is used.
+    """
     return Controls(
         suspended={name: value for part in reversed(all_controls) for name, value in part.suspended.items()},
         pins={name: pin for part in reversed(all_controls) for name, pin in part.pins.items()},

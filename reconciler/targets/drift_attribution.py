@@ -12,7 +12,11 @@ from reconciler.targets.offline_changes import changes_between
 
 
 def mark_existing_drift(changes: Iterable[Change], base: Desired, desired: Desired) -> list[Change]:
-    """Return the changes, each marked as drift or not. If in doubt, the revision caused the change."""
+    """Return the changes, with `drift` set on those that the new revision `desired` does not cause.
+
+    Those changes would also be needed at the revision `base`. If the cause of a change is not certain, the
+    change is not marked as drift.
+    """
     edits = {edit.key: edit for edit in changes_between(base, desired)}
     manifests = between_revisions.applied_manifests(desired)
     base_manifests = between_revisions.applied_manifests(base)

@@ -1,4 +1,4 @@
-"""An application's sync history, and the choice of the revision for a rollback."""
+"""Maintains an application's sync history, and chooses from it the revision to roll back to."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ _MAX_DRIFT_ENTRIES = 20  # so that repeated reverts of drift cannot push the rev
 def new_entry(
     revision: Revision, at: float, result: HistoryResult, done: Sequence[Change], message: str
 ) -> HistoryEntry:
-    """Return the history entry of a sync that began at `at` and made the changes in `done`."""
+    """Return the history entry for one sync.
+
+    `at` is the time when the sync began, and `done` lists the changes that it made.
+    """
     return HistoryEntry(
         at=at,
         revision=revision.commit,
@@ -28,10 +31,11 @@ def new_entry(
 
 
 def with_entry(history: Sequence[HistoryEntry], new: HistoryEntry) -> tuple[HistoryEntry, ...]:
-    """Return the history with `new` added, and the oldest entries removed if it is too long.
+    """Return the history with the entry `new` added.
 
-    `new` replaces the entry that the same sync stored when it began. A retry that changed nothing and ended
-    like the attempt before it adds no entry.
+    If the same sync stored an entry when it began, `new` replaces that entry. If `new` is a retry that
+    changed nothing and had the same result as the previous entry, it is not added. The oldest entries are
+    removed when the history is too long.
     """
     earlier = [entry for entry in history if entry.at != new.at]
     is_repeat = earlier and earlier[-1].with_changes(at=new.at, changes={}) == new
@@ -48,10 +52,10 @@ def commit_entries(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
 def previous_revision(
     history: Sequence[HistoryEntry], current: str | None, *, pinned: bool = False
 ) -> str | None:
-    """Return the newest commit, other than `current`, whose sync ran to its end.
+    """Return the commit to roll back to: the most recent one, other than `current`, whose sync finished.
 
-    If `current` is pinned by a rollback, return the newest such commit from before `current` was first
-    synced.
+    `pinned` is True if `current` is itself the result of a rollback. In that case, only commits that were
+    synced before the first sync of `current` are considered.
     """
     earlier = commit_entries(history)
     if pinned:

@@ -28,7 +28,10 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
 
     def describe(self, desired: Desired) -> None:
-        """Record which revision the outcome is about, and replace the findings with that revision's."""
+        """Set the revision that this outcome reports on.
+
+        The findings of the outcome are replaced with the findings of `desired`.
+        """
         self.revision = desired.revision.commit
         self.uncommitted = desired.revision.uncommitted
         self.objects = desired.size

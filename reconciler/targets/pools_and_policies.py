@@ -1,4 +1,7 @@
-"""The pools and policies that the inventory stores, so that fault handling works without the repository."""
+"""Plans the changes to the NodePools and policies that are stored in the inventory.
+
+They are stored there so that fault handling works without access to the repository.
+"""
 
 from collections.abc import Mapping
 
@@ -21,8 +24,8 @@ def declaration_changes(
 ) -> list[Change]:
     """Return the changes that turn the stored pools and policies into the declared ones.
 
-    With a `blocked_reason`, deletions are skipped like any other prune, because the deleted policy may be
-    the one that forbids a move.
+    If `blocked_reason` is set, pruning is blocked, and the deletions of pools and policies are skipped too.
+    Deleting a policy is not harmless: it can allow pod evictions that the policy forbade.
     """
     changes = []
     declared = desired.declarations
@@ -46,7 +49,8 @@ def declaration_changes(
 def policy_sources(desired: Desired) -> dict[str, str]:
     """Return the file and line of each setting that affects fault handling.
 
-    The inventory stores them, so that a decision can cite its policy source without the repository.
+    The inventory stores these locations. Fault handling can then report which setting caused a decision,
+    without access to the repository.
     """
     sources: dict[str, str] = {}
     for key, document in desired.declared_in.items():

@@ -1,11 +1,14 @@
-"""Delays the reverts of an object that something keeps changing. Each delay is longer than the last."""
+"""Delays reverting the drift of an object that another program keeps changing.
+
+The delay grows each time that the same object is reverted.
+"""
 
 from dataclasses import dataclass, field
 
 from reconciler.core.backoff import nth_delay
 from reconciler.core.objects import Key
 
-REPEATED_DRIFT = "again and again, so each revert waits longer"
+REPEATED_DRIFT = "again and again, so the reconciler waits longer each time before it reverts the change"
 
 _REVERTS_WITHOUT_DELAY = 2  # a person who edits an object manually can easily cause this many
 _FIRST_DELAY = 2
@@ -16,7 +19,7 @@ _FORGET_AFTER = 2 * _LONGEST_DELAY
 
 @dataclass
 class RevertBackoff:
-    """Counts the recent reverts of each object."""
+    """Counts how often the drift of each object was reverted recently, to compute the next delay."""
 
     # For each object: the number of consecutive reverts, and the time of the last one.
     _reverts: dict[Key, tuple[int, float]] = field(default_factory=dict)
@@ -34,7 +37,7 @@ class RevertBackoff:
         self._reverts.pop(key, None)
 
     def remaining(self, key: Key, now: float) -> float:
-        """Return the seconds until the object's drift may be reverted again."""
+        """Return the number of seconds to wait before the object's drift is reverted again."""
         count, last_at = self._reverts.get(key, (0, now))
         if count <= _REVERTS_WITHOUT_DELAY:
             return 0

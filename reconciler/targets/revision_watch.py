@@ -1,4 +1,4 @@
-"""Ends the waits of the `sync` command when a newer revision arrives, or when sync is suspended."""
+"""Makes the `sync` command stop waiting when a newer revision arrives, or when syncing is suspended."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -20,9 +20,10 @@ _URL_POLL_SECONDS = 10
 async def watch_for_newer_revision(
     targets: ConnectedTargets, loader: Loader, plan: CombinedPlan
 ) -> AsyncIterator[Callable[[], str]]:
-    """Yield a function that returns the reason to stop waiting, or an empty string if there is none.
+    """Watch for a newer revision or a suspension while a sync is waiting.
 
-    The repository is polled only after the function was called, so a sync that never waits does not poll.
+    Yield a function that returns the reason to stop waiting, or an empty string if there is none. Polling
+    starts only when that function is called, so a sync that never waits does not poll the repository.
     """
     desired = plan.desired
     was_called = asyncio.Event()

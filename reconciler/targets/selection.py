@@ -1,7 +1,7 @@
-"""The registry of targets, and the choice of the targets that a command connects to.
+"""Lists all supported targets, and chooses the targets that a command connects to.
 
-This is the only module that imports a target other than Kubernetes. Clients are imported late, because
-importing them is slow and offline commands do not need them.
+This is the only module that imports a target other than Kubernetes. Client libraries are imported inside
+functions, because importing them is slow and offline commands do not need them.
 """
 
 from collections.abc import AsyncIterator, Collection
@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 TARGETS: tuple[Target, ...] = (KUBERNETES_TARGET, SLURM_TARGET)
 
-_HOW_TO_SELECT_KUBERNETES = "give --kubeconfig or --context, or set kubernetes: true"
+_HOW_TO_SELECT_KUBERNETES = (
+    "to connect to Kubernetes too, give --kubeconfig or --context, "
+    "or set `kubernetes: true` in the file that --slurm names"
+)
 
 
 def loader_for(
@@ -36,7 +39,7 @@ def loader_for(
     name: str | None,
     allow_empty: bool = False,
 ) -> Loader:
-    """Return a loader of the repository that knows the kinds of every target."""
+    """Return a `Loader` that reads the repository and can render the kinds of every target."""
     request = SourceOptions(repo, rev, tuple(paths or ()), config, name)
     return Loader(Repository(request), TARGETS, allow_empty=allow_empty)
 
@@ -61,16 +64,17 @@ class TargetOptions:
         check_selected(desired, [KUBERNETES_TARGET] if self.slurm is None else TARGETS)
 
     def always_selects_kubernetes(self, loader: Loader | None) -> bool:
-        """Return whether Kubernetes is selected, whatever the repository declares."""
+        """Return whether the command connects to Kubernetes even if no Kubernetes objects are declared."""
         return self._always_selects_kubernetes(self._read_site(loader))
 
     @asynccontextmanager
     async def connect(
         self, loader: Loader | None = None, desired: Desired | None = None
     ) -> AsyncIterator["ConnectedTargets"]:
-        """Connect to the selected targets.
+        """Connect to the selected targets, and yield the connections.
 
-        With `--slurm`, a default kubeconfig (such as $KUBECONFIG) is not enough to select Kubernetes.
+        If `--slurm` is given, the mere presence of a default kubeconfig (such as $KUBECONFIG) does not cause
+        a connection to Kubernetes.
         """
         site = self._read_site(loader)
         if desired:
@@ -101,7 +105,7 @@ class TargetOptions:
         try:
             stored = await slurm.stored_inventory()
         except Failure as failure:
-            message = f"{failure}. If you also use Kubernetes, {_HOW_TO_SELECT_KUBERNETES}"
+            message = f"{failure}. Only Slurm was contacted; {_HOW_TO_SELECT_KUBERNETES}"
             raise Failure(failure.finding.rule, message) from None
         if stored is None or not stored.with_kubernetes:
             return False
@@ -110,8 +114,9 @@ class TargetOptions:
         if self.adopt:
             return False
         message = (
-            f"this Slurm cluster was last synced with Kubernetes also selected; {_HOW_TO_SELECT_KUBERNETES}, "
-            "or give --adopt to continue without Kubernetes"
+            "this Slurm cluster was last synced with Kubernetes as a second target, but this command "
+            f"connects only to Slurm; {_HOW_TO_SELECT_KUBERNETES}; "
+            "to continue without Kubernetes, give --adopt"
         )
         raise Failure("usage", message)
 

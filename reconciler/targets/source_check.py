@@ -1,6 +1,6 @@
-"""Checks that an application is synced from one source only.
+"""Checks that an application is always synced from the same source.
 
-Otherwise, two repositories would prune each other's objects.
+If two repositories were synced under one application name, each would prune the other's objects.
 """
 
 from reconciler.core.errors import Failure
@@ -9,7 +9,10 @@ from reconciler.state.inventory import Inventory
 
 
 def check_source(desired: Desired, inventory: Inventory | None) -> None:
-    """Raise a `Failure` if the application was last synced from a source that `desired` does not include."""
+    """Raise a `Failure` if the application was last synced from a different repository or path.
+
+    A new source is accepted if it includes everything in the source that the inventory records.
+    """
     if inventory and not desired.revision.origin.includes_all_of(inventory.origin):
         message = (
             f"application {desired.name} is synced from {inventory.origin}, not {desired.revision.origin}; "

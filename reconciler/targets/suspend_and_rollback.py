@@ -1,4 +1,4 @@
-"""How a suspension and a rollback pin affect a sync."""
+"""Warns about an active suspension or rollback, and ends a rollback when the branch gets a new commit."""
 
 from reconciler.core.findings import Finding, warning
 from reconciler.desired.model import Desired, revision_name
@@ -10,7 +10,10 @@ SUSPENDED = "sync is suspended"
 
 def suspension_warning(suspension: Suspension) -> Finding:
     """Return the warning that sync is suspended."""
-    return warning("suspended", f"{SUSPENDED} ({suspension.reason}); see: reconciler resume --help")
+    return warning(
+        "suspended",
+        f"{SUSPENDED} ({suspension.reason}); to learn how to resume, run: reconciler resume --help",
+    )
 
 
 def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Finding]:
@@ -21,7 +24,8 @@ def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Fi
         pinned = revision_name(revision.commit, uncommitted=False)
         head = revision_name(revision.pinned_over, uncommitted=False)
         message = (
-            f"a rollback syncs {pinned} instead of {head} until the branch gets a new commit; "
+            f"a rollback is in effect, so {pinned} is synced instead of {head} "
+            "until the branch gets a new commit; "
             "to end the rollback now, run: reconciler rollback --clear"
         )
         warnings.append(warning("rollback", message))
@@ -29,7 +33,11 @@ def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Fi
 
 
 async def update_rollback_pin(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
-    """Record the head of the branch in a new rollback pin, or remove the pin if the branch has moved."""
+    """Update the stored rollback `pin`, which lasts until the branch gets a new commit.
+
+    If the rollback is new, record the current commit of the branch in the pin. If the branch has a new commit
+    since then, remove the pin, which ends the rollback.
+    """
     head = desired.revision.pinned_over
     if pin is None or (head and not pin.open):
         return

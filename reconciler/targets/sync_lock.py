@@ -1,4 +1,7 @@
-"""The lock that a process must have to sync an application. The primary target provides it."""
+"""The lock that a process must hold to sync an application.
+
+The lock is kept on the primary (first) target. On Kubernetes, it is the sync Lease.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -7,7 +10,11 @@ from reconciler.targets.connected_targets import ConnectedTargets
 
 
 class SyncLock:
-    """Gives its holder connections whose primary target can be written only while the lock is held."""
+    """The lock that allows only one process at a time to sync an application.
+
+    The holder gets connections to the targets. Writes to the primary (first) target stop working when the
+    lock is lost.
+    """
 
     def __init__(self, targets: ConnectedTargets, application: str) -> None:
         self._targets = targets

@@ -1,4 +1,4 @@
-"""Keeps the sync loop from reverting the same drift, or running a failing hook, too often."""
+"""Limits how often the sync loop reverts the same drift, and how often it retries a failed hook."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,10 @@ class _FailedSync(NamedTuple):
 
 
 class SyncThrottle:
-    """Remembers recent reverts and failed hooks between the passes of the sync loop."""
+    """Delays repeated reverts of the same drift, and retries of failed hooks.
+
+    It remembers both from one pass of the sync loop to the next.
+    """
 
     def __init__(self) -> None:
         self._backoff = RevertBackoff()
@@ -28,11 +31,11 @@ class SyncThrottle:
         self._failed: _FailedSync | None = None
 
     def seconds_until_next_revert(self, now: float) -> float | None:
-        """Return the seconds until the next deferred revert is allowed, or None if none is deferred."""
+        """Return the seconds until the next delayed revert of drift is due, or None if there is none."""
         return None if self._next_revert_at is None else max(self._next_revert_at - now, 0)
 
     def defer(self, plan: CombinedPlan, now: float) -> None:
-        """Revise the plan so that it does not repeat a revert, or a failed hook, too soon."""
+        """Modify the plan so that it does not revert the same drift, or retry a failed hook, too soon."""
         failed = self._failed
         if failed and failed.desired is plan.desired and now - failed.at < _HOOK_RETRY_SECONDS:
             plan.notes += failed.errors
@@ -48,7 +51,7 @@ class SyncThrottle:
         self._next_revert_at = now + min(delays.values()) if delays else None
 
     def record(self, desired: Desired, applied: ChangeSet, now: float) -> None:
-        """Remember the reverts and the failed hooks of a sync."""
+        """Remember which drift a sync reverted and whether its hooks failed, for later calls of `defer`."""
         if applied.started_hooks:
             errors = errors_in(applied.findings)
             self._failed = _FailedSync(desired, now, errors) if errors else None

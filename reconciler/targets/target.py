@@ -1,7 +1,7 @@
-"""The extension point for a system that a repository is synced to, such as Kubernetes.
+"""The interfaces that each target, such as Kubernetes or Slurm, has to implement.
 
-A `Target` has the operations that need no connection. A `Connection` reads and writes one running system,
-and its planner returns a `TargetPlan`. `selection.py` has the registry.
+A `Target` has the operations that need no connection. A `Connection` reads and writes one running cluster,
+and provides a planner that returns a `TargetPlan`. All targets are listed in `selection.py`.
 """
 
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
@@ -36,7 +36,11 @@ ImportedFiles = tuple[Mapping[str, list[Json]], list[Finding]]
 
 
 class Target(TargetKinds, Protocol):
-    """One type of system. Offline commands load every target, so its module must import no client."""
+    """The interface for one type of target, such as Kubernetes, with the operations that need no connection.
+
+    The module that implements it must not import a client library, because offline commands load every
+    target.
+    """
 
     title: str  # its name in messages
     suspension_effect: str  # what stops happening while fault handling is suspended
@@ -44,13 +48,16 @@ class Target(TargetKinds, Protocol):
     importers: Mapping[str, Callable[[Document], ImportedFiles]]  # by the name of the option of `import`
 
     def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
-        """Raise a `Failure` if the revision cannot be synced with this target selected, or without it."""
+        """Raise a `Failure` if the command's choice of targets does not suit the revision.
+
+        `is_selected` says whether the command connects to this target.
+        """
 
     def changes_between(self, base: Desired, desired: Desired) -> list[Change]:
         """Return what a sync of `desired` would change if this target were exactly at `base`."""
 
     def review_offline(self, base: Desired, desired: Desired, outcome: Outcome) -> None:
-        """Add this target's own checks of the changes to the outcome of `plan --base`."""
+        """Run this target's checks for `plan --base`, without a cluster, and add the results to `outcome`."""
 
 
 class TargetPlan(Protocol):
@@ -62,7 +69,7 @@ class TargetPlan(Protocol):
 
     @property
     def inventory(self) -> Inventory | None:
-        """The stored inventory."""
+        """The inventory that is stored on the target, or None if the application has never been synced."""
 
     @property
     def manifests(self) -> Sequence[Manifest]:
@@ -70,7 +77,10 @@ class TargetPlan(Protocol):
 
     @property
     def compared(self) -> int:
-        """The number of objects that were compared in full, which takes memory."""
+        """The number of objects that planning compared field by field.
+
+        It indicates how much memory was used.
+        """
 
     @property
     def has_work(self) -> bool:
@@ -90,7 +100,10 @@ class TargetPlan(Protocol):
         """Skip reverting the drift of these objects, because something keeps changing them."""
 
     def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
-        """Return the changes with the file and line of each field. Finding those can be slow."""
+        """Return the changes, with the file and line added to each changed field.
+
+        This lookup can be slow.
+        """
 
 
 PlanT = TypeVar("PlanT", bound=TargetPlan)
@@ -101,7 +114,10 @@ class TargetPlanner(Protocol[PlanT_co]):
     """Plans the syncs of one application to one target. It writes nothing."""
 
     async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> PlanT_co | None:
-        """Plan a sync. Return None if the application has nothing to do with this target."""
+        """Plan a sync.
+
+        Return None if the application does not use this target.
+        """
 
     async def close(self) -> None: ...
 
@@ -125,7 +141,7 @@ class WriterLock(Protocol):
 
 @dataclass(frozen=True)
 class Leader:
-    """The holder of a `WriterLock`, and what it has published."""
+    """The process that holds a `WriterLock`, with the error and progress that it reports."""
 
     identity: str
     error: str  # the error that blocks the holder; empty if there is none
@@ -133,7 +149,10 @@ class Leader:
 
 
 class FleetHealth(NamedTuple):
-    """The health of the chips, as Kubernetes reports it. There are no machines while it is unknown."""
+    """The health of the chips, as Kubernetes reports it.
+
+    The field `machines` is empty while the health is unknown.
+    """
 
     machines: Sequence[FleetNode]
     ledger: Ledger
@@ -166,7 +185,7 @@ class StatusSection(NamedTuple):
 
 
 class FaultLoopContext(NamedTuple):
-    """What the daemon provides to a target's fault loop."""
+    """The settings and callbacks that the daemon gives to a target's loop for fault handling."""
 
     read_fleet: Callable[[], Awaitable[FleetHealth]] | None  # None without Kubernetes
     interval: float
@@ -177,7 +196,7 @@ class FaultLoopContext(NamedTuple):
 
 
 class TargetFaultLoop(Protocol):
-    """Keeps a target's work off bad chips while the daemon runs."""
+    """A loop in the daemon that keeps one target's jobs from running on faulty chips."""
 
     lock_name: str
 
@@ -185,13 +204,19 @@ class TargetFaultLoop(Protocol):
     def lock(self) -> WriterLock: ...
 
     def wake(self, assumed: Inventory | None = None) -> None:
-        """Start a pass now, because a sync has ended. A dry run passes the inventory that it would store."""
+        """Make the loop check for faults now, because a sync has ended.
+
+        In a dry run, the sync stores no inventory. `assumed` is then the inventory that it would have stored.
+        """
 
     async def run(self) -> None: ...
 
 
 class Connection(Protocol[PlanT]):
-    """One running system of a target. `str()` of it names that system in messages."""
+    """The interface for a connection to one running cluster, such as a Kubernetes or Slurm cluster.
+
+    `str(connection)` returns the name to use for the cluster in messages.
+    """
 
     target: Target
     watches_controls: bool  # if not, the sync loop reads the controls again before it writes
@@ -208,20 +233,32 @@ class Connection(Protocol[PlanT]):
     async def read_controls(self) -> Controls: ...
 
     async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls] | None:
-        """Return the controls before and after, or None if this system's own controls are not in use."""
+        """Apply the function `change` to the stored controls, and return the controls before and after.
+
+        Return None, and change nothing, if another target stores the controls for this one.
+        """
 
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
-        """Return the ledger before and after, or None if this system's own ledger is not in use."""
+        """Apply the function `change` to the stored ledger, and return the ledger before and after.
+
+        Return None, and change nothing, if another target stores the ledger for this one.
+        """
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
-        """Call `changed` whenever the controls change. Return at once if they cannot be watched."""
+        """Watch the stored controls, and call `changed` whenever they change.
+
+        If this target does not support watching, return immediately.
+        """
 
     # Locking
 
     def sync_lock(self, application: str) -> WriterLock: ...
 
     def with_lock_handle(self, handle: Any) -> Self:
-        """Return a connection that writes through the handle that `sync_lock` gave its holder."""
+        """Return a connection for writing, which works only while the sync lock is held.
+
+        `handle` is the value that the lock from `sync_lock` gave to its holder.
+        """
 
     async def sync_leader(self, application: str) -> Leader | None: ...
 
@@ -230,18 +267,28 @@ class Connection(Protocol[PlanT]):
     def planner(
         self, application: str, loader: Loader, on_drift: Callable[[], None] | None
     ) -> TargetPlanner[PlanT]:
-        """Return a planner. With `on_drift`, it may keep watching the objects that it has read."""
+        """Return a planner for the application's syncs to this target.
+
+        If the callback `on_drift` is given, the planner can watch live objects and call `on_drift` when one
+        changes.
+        """
 
     async def is_stale(self, plan: PlanT) -> bool:
         """Return whether another sync has changed the inventory since the plan was made."""
 
     def applier(self, plan: PlanT, reason_to_stop: Callable[[], str]) -> "Applier[PlanT, Any]":
-        """Return an applier. While it waits, it calls `reason_to_stop` to learn whether to stop early."""
+        """Return the `Applier` that applies `plan` to this target.
+
+        While the applier waits for objects, it calls `reason_to_stop`, and stops if the result is not empty.
+        """
 
     async def read_health(
         self, application: str, objects: Iterable[tuple[str, Key]]
     ) -> list[ObjectHealth] | None:
-        """Return the health of the objects (each an apiVersion and a key), or None if objects have none."""
+        """Return the health of each object in `objects`, which are pairs of an apiVersion and a key.
+
+        Return None if the objects of this target have no health status.
+        """
 
     async def wait_until_healthy(
         self, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
@@ -251,16 +298,25 @@ class Connection(Protocol[PlanT]):
     # Faults and status
 
     def projection(self, plan: PlanT) -> ClusterProjection:
-        """Return a function that applies the plan to a snapshot of the Kubernetes cluster."""
+        """Return a function that predicts the state of the Kubernetes cluster after this sync."""
 
     async def preview(self, plan: PlanT, projection: ClusterProjection, outcome: Outcome) -> None:
-        """Add the effects of the plan on capacity and on fault handling to the outcome of `plan`."""
+        """Add to `outcome` how the plan would affect capacity and fault handling.
+
+        The `plan` command uses this.
+        """
 
     async def handle_faults(self, application: str, outcome: Outcome) -> None:
-        """Handle the current faults once, for `sync`."""
+        """Run fault handling one time, and add the results to `outcome`.
+
+        The `sync` command uses this.
+        """
 
     def fault_loop(self, context: FaultLoopContext) -> TargetFaultLoop | None:
-        """Return a loop to run beside the daemon's own fault loop, if this target needs one."""
+        """Return the loop that handles faults on this target while the daemon runs.
+
+        Return None if the daemon's main fault loop already covers this target.
+        """
 
     async def fault_status(self) -> FaultStatus: ...
 

@@ -1,4 +1,7 @@
-"""The waits of one sync. They share a deadline, and a newer revision ends them early."""
+"""Lets a sync wait for conditions, such as an object becoming healthy.
+
+All waits of one sync share one deadline. A wait ends early when a newer revision arrives.
+"""
 
 import asyncio
 import logging
@@ -16,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 class WaitError(Exception):
-    """A wait ended early or timed out, or its object has failed. The rest of the sync is skipped."""
+    """Raised when a sync waited for an object without success, so that the rest of the sync is skipped.
+
+    Either the object has failed, or the wait timed out or was stopped early.
+    """
 
     def __init__(self, key: Key, problem: str, *, failed: bool = False) -> None:
         super().__init__(f"{key} {problem}")
@@ -24,19 +30,26 @@ class WaitError(Exception):
         self._failed = failed
 
     def finding(self, source: Location | None) -> Finding:
-        """Return an error if the object has failed, and otherwise a warning."""
+        """Return this problem as a finding: an error if the object has failed, and otherwise a warning."""
         if self._failed:
             return error("unhealthy", str(self), source)
         return warning("timeout", str(self), source)
 
 
 class Waiter:
-    """Polls for conditions until one shared deadline."""
+    """Waits for conditions by polling.
+
+    All waits of one `Waiter` share the same deadline.
+    """
 
     def __init__(
         self, seconds: float, reason_to_stop: Callable[[], str] = lambda: "", deadline: float | None = None
     ) -> None:
-        """Start the timeout. `reason_to_stop` returns why to stop waiting early, or an empty string."""
+        """Create a waiter whose waits end at `deadline`, or by default `seconds` seconds from now.
+
+        `reason_to_stop` is called during each wait. If it returns a text that is not empty, the wait ends
+        early.
+        """
         self._seconds = seconds
         self.reason_to_stop = reason_to_stop
         self._deadline = deadline or time.monotonic() + seconds

@@ -29,7 +29,10 @@ _CRD_TIMEOUT = 60
 
 
 class _StepFailed(Exception):
-    """A step has failed. The error is in the step's `problem`."""
+    """Raised to stop the sync when an object or hook has failed.
+
+    The error is in `Step.problem`.
+    """
 
 
 class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
@@ -115,9 +118,9 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         )
 
     async def _apply_foundation(self) -> None:
-        """Apply the objects that others depend on, such as Namespaces and CRDs.
+        """Apply the Namespaces and CRDs first, because other objects depend on them.
 
-        Their own sync waves are ignored, because an earlier wave may need them.
+        Their sync waves are ignored, because objects in an earlier wave can need them.
         """
         steps = [
             step
@@ -130,9 +133,10 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         )
 
     async def _validate_deferred(self) -> None:
-        """Dry-run the objects that could not be validated until a new object existed.
+        """Dry-run the objects that planning could not validate, because they depend on a new object.
 
-        No other object is applied until all of them have passed.
+        The objects that they depend on are applied first. Nothing else is applied until all dry runs have
+        passed.
         """
         steps = [step for step in self.plan.dirty_steps if not step.validated]
         deadline = time.monotonic() + SETTLE_TIMEOUT
@@ -205,7 +209,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
 
 
 def _restarts_component(step: Step) -> bool:
-    """Return whether the step may start or restart the pods of a component, such as the Device Plugin."""
+    """Return whether applying the step can start or restart a component, such as the Device Plugin."""
     if step.manifest.component is None or step.change is None:
         return False
     return step.change.action != "update" or any(

@@ -1,4 +1,7 @@
-"""Adds fit, headroom and a preview of fault handling to the outcome of `plan`, from the live cluster."""
+"""Checks fit and headroom, and previews fault handling, for the `plan` command.
+
+The checks use the state of the live cluster.
+"""
 
 import time
 from dataclasses import replace
@@ -27,7 +30,10 @@ from reconciler.workloads.declared import WORKLOAD_GROUP_KINDS
 async def review_plan(
     client: Client, plan: KubernetesPlan, apply_plan: ClusterProjection, outcome: Outcome
 ) -> None:
-    """Add the plan's effects to `outcome`. Capacity is assessed only if the plan can affect it."""
+    """Add to `outcome` how the plan would affect fault handling, fit and headroom.
+
+    Fit and headroom are checked only if the plan can affect them.
+    """
     assert outcome.review
     ledger = await store.ledger_document().read(client) or Ledger()
     observer = Observer(client)

@@ -1,4 +1,7 @@
-"""Adds hooks, fit and headroom to the outcome of `plan --base`, from the NodePools alone."""
+"""Checks fit and headroom for `plan --base`, which does not contact a cluster.
+
+The nodes and chips are taken from the declared NodePools. The hooks that would run are listed too.
+"""
 
 from reconciler.capacity import offline_cluster
 from reconciler.capacity.assessment import assess_capacity, capacity_findings

@@ -1,4 +1,4 @@
-"""A `Connection` to one Kubernetes cluster."""
+"""Implements the `Connection` interface, through which commands read and write a Kubernetes cluster."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -35,7 +35,10 @@ from reconciler.workloads.health import ObjectHealth
 
 
 class KubernetesConnection(Connection[KubernetesPlan]):
-    """A connection to Kubernetes. It stores its state in ConfigMaps, and uses Leases as locks."""
+    """A connection to one Kubernetes cluster.
+
+    The reconciler stores its state there in ConfigMaps, and uses Leases as locks.
+    """
 
     target = KUBERNETES_TARGET
     watches_controls = True
@@ -113,7 +116,10 @@ class KubernetesConnection(Connection[KubernetesPlan]):
         await handle_faults_once(self.client, outcome)
 
     def fault_loop(self, context: FaultLoopContext) -> None:
-        """Return None, because the daemon's own fault loop moves the pods."""
+        """Return None, because Kubernetes needs no additional loop for fault handling.
+
+        The daemon's main fault loop already handles faults in Kubernetes.
+        """
 
     async def fault_status(self) -> FaultStatus:
         observer = Observer(self.client)
@@ -124,4 +130,7 @@ class KubernetesConnection(Connection[KubernetesPlan]):
         return FaultStatus(leader, decision.ledger, fleet(cluster, decision), decision.findings)
 
     async def status_section(self) -> None:
-        """Return None, because the main part of `status` already describes Kubernetes."""
+        """Return None, because Kubernetes needs no additional section in the output of `status`.
+
+        The main part of that output already describes Kubernetes.
+        """

@@ -1,6 +1,7 @@
-"""Asks the API server what applying each object would do.
+"""Uses server-side dry runs to find out what applying each object would do.
 
-A dry run cannot see the result of another, so an object that depends on a new object is validated later.
+A dry run creates nothing. So if an object depends on a new object, such as a new Namespace, it is validated
+only after the new object has been created.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -28,7 +29,10 @@ class DryRun:
         self._client = comparer.client
 
     async def examine(self, steps: Sequence[Step], pending: Collection[Step] = ()) -> None:
-        """Record each object's change in its step. `pending` are other steps that are not applied yet."""
+        """Dry-run the object of each step, and record the resulting change in the step.
+
+        `pending` lists other steps that are not applied yet. The objects in `steps` can depend on those.
+        """
         changes = {step.key: step.change for step in pending if step.change}
         crds = {
             defined_kind(step.manifest.body): step.key
@@ -101,7 +105,10 @@ class DryRun:
             step.fail(problem)
 
     async def _try_in_other_namespace(self, step: Step, resource: Resource) -> None:
-        """Dry-run the object in another namespace, to find most errors before its own namespace exists."""
+        """Dry-run the object in the `default` namespace, because its own namespace does not exist yet.
+
+        This finds most errors in the manifest before anything is applied.
+        """
         try:
             stand_in = step.manifest.with_metadata(namespace=_STAND_IN_NAMESPACE)
             _, step.validated = await self._comparer.dry_run(resource, stand_in.body)
@@ -118,7 +125,11 @@ class DryRun:
 
 
 def _affects_later_objects(change: Change) -> bool:
-    """Return whether later objects can depend on this change. A skipped update has no effect on them."""
+    """Return whether this change has to be considered when the objects after it are validated.
+
+    A skipped change leaves the live object as it is, so it is not considered. The exception is a skipped
+    creation, which means that a needed object will be missing.
+    """
     return change.result != "skipped" or change.action == "create"
 
 

@@ -1,4 +1,4 @@
-"""Handles the current faults in Kubernetes once, at the end of `sync`."""
+"""Runs fault handling for Kubernetes one time, at the end of the `sync` command."""
 
 import time
 from dataclasses import replace
@@ -79,7 +79,10 @@ async def _observe(client: Client, ledger: Ledger) -> Cluster:
 
 
 def report_decision(decision: Decision, outcome: Outcome) -> None:
-    """Add the decision's open moves, isolated chips and findings to the outcome."""
+    """Copy the results of a fault handling decision to the command's outcome.
+
+    The results are the unfinished moves, the isolated chips and the findings.
+    """
     outcome.moves = decision.ledger.open_moves
     outcome.isolations = list(decision.enforced.items())
     outcome.findings += decision.findings

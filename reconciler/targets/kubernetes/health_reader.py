@@ -1,4 +1,7 @@
-"""Reads the health of an application's objects, with one list request for each kind that has many."""
+"""Reads the health of an application's objects from the cluster.
+
+Many objects of the same kind are read with a single list request.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,9 +21,9 @@ _MAX_SINGLE_READS = 3  # for more objects of one kind, a list request is faster
 async def read_health(
     client: Client, application: str, objects: Iterable[tuple[str, Key]]
 ) -> list[ObjectHealth]:
-    """Return the health of the objects (each an apiVersion and a key).
+    """Return the health of each object in `objects`, which are pairs of an apiVersion and a key.
 
-    Objects of a kind that has no health are left out.
+    Objects of a kind that has no health status, such as ConfigMap, are left out.
     """
     by_kind: dict[tuple[str, str], list[Key]] = defaultdict(list)
     for api_version, key in objects:
@@ -59,5 +62,5 @@ async def _health(client: Client, live: Json | None) -> Health:
         and dig(await client.get(STORAGE_CLASSES, "", storage_class), "volumeBindingMode")
         == "WaitForFirstConsumer"
     ):
-        return Health("healthy", "the claim is bound when a pod first uses it")
+        return Health("healthy", "the PersistentVolumeClaim will be bound when a pod first uses it")
     return health

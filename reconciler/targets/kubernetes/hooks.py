@@ -1,4 +1,7 @@
-"""Sync hooks: objects that are created for one sync, and are neither compared nor pruned."""
+"""Runs sync hooks, which are objects (usually Jobs) that are created before, during or after a sync.
+
+Unlike other objects, hooks are not checked for drift and are not pruned.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,7 +29,10 @@ _LONGEST_NAME = 63  # a Job's name becomes a label
 
 
 def hook_steps(step: Step, run: str) -> list[Step]:
-    """Return one step for each phase of the hook. `run` identifies the instances that this sync creates."""
+    """Return one step for each sync phase in which the hook runs, such as PreSync or PostSync.
+
+    `run` is an ID for this sync. It is written to an annotation on each hook object.
+    """
     steps = []
     for phase in sync_annotations.phases_of(step.manifest.body):
         manifest = step.manifest.with_metadata(
@@ -60,12 +66,12 @@ async def check(client: Client, hook: Step, application: str, *, adopt: bool) ->
 
 
 def _conflict_with(live: Json, application: str, adopt: bool) -> str:
-    """Return why a hook may not replace the live object of the same name, or an empty string."""
+    """Return why a hook is not allowed to replace the live object of the same name, or an empty string."""
     owner = owning_application(live)
     if not (sync_annotations.is_hook(live) or owner == application):
-        return "is not a hook; rename the hook"
+        return "that object is not a hook; give the hook a different name"
     if mark := sync_annotations.frozen_by(live):
-        return f"has {mark}; remove that setting to let the hook run"
+        return f"has the annotation {mark}, which blocks the hook; remove the annotation to let the hook run"
     if adopt:
         return ""
     manager = other_reconciler_of(live)
@@ -77,9 +83,10 @@ def _conflict_with(live: Json, application: str, adopt: bool) -> str:
 
 
 async def start(writer: ObjectWriter, hook: Step) -> None:
-    """Create the hook's object, replacing the instance of an earlier sync.
+    """Start a hook by creating its object, which replaces any object that an earlier sync left for the hook.
 
-    If this same sync started an instance before a crash or a timeout, that instance is used instead.
+    If this sync is resumed after a crash or a timeout, and has already started the hook, the existing object
+    is used.
     """
     resource = await writer.resource_of(hook)
     key, body = hook.key, hook.manifest.body
@@ -112,7 +119,10 @@ async def start(writer: ObjectWriter, hook: Step) -> None:
 
 
 def _must_not_be_deleted(body: Json) -> bool:
-    """Return whether the hook's object is protected, or deleting it would delete other objects too."""
+    """Return whether a hook's object must never be deleted.
+
+    That is the case if an annotation protects it, or if deleting it would also delete other objects or data.
+    """
     return deletion_cascades(body) or sync_annotations.protected_by(body) is not None
 
 
@@ -163,7 +173,10 @@ async def delete_by_policy(writer: ObjectWriter, hooks: Iterable[Step], *, succe
 
 
 def _with_minimum_ttl(manifest: Manifest) -> Manifest:
-    """Raise a very short TTL, so that we can read the Job's result before the Job is deleted."""
+    """Return the manifest with `ttlSecondsAfterFinished` increased to a minimum, if it is shorter.
+
+    This gives the reconciler time to read the Job's result before Kubernetes deletes the Job.
+    """
     ttl = dig(manifest.body, "spec", _TTL)
     if not isinstance(ttl, int) or ttl >= _SHORTEST_TTL:
         return manifest

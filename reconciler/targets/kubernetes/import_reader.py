@@ -1,4 +1,7 @@
-"""Reads everything in a cluster that a repository could declare. It never reads a Secret."""
+"""Reads a cluster's objects for the `import` command, which writes them to a repository.
+
+Secrets are never read.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -18,7 +18,11 @@ from reconciler.workloads.registry import WORKLOAD_KINDS
 
 
 async def plan_kind_changes(plan: KubernetesPlan, client: Client, discovery: Discovery) -> None:
-    """Find the new workloads that conflict with a live workload of the same name and another kind."""
+    """Plan what to do when a new workload has the same name as a live workload of another kind.
+
+    If the live workload is being pruned and recreation is allowed, the new workload replaces it. Otherwise,
+    the new workload is skipped.
+    """
     new_steps = [
         step
         for step in plan.dirty_steps
@@ -49,8 +53,8 @@ def _plan_replacement(step: Step, resource: Resource, live: Json, removal: Remov
     old = Key.of(live)
     if removal is None or removal.change is None:
         reason = (
-            f"{old} has the same name, and the Ascend Operator cannot distinguish the two; "
-            "rename or delete one of them"
+            f"{old} has the same name as this workload, "
+            "and the Ascend Operator cannot distinguish the two; rename or delete one of them"
         )
         step.skip(reason, live)
         return

@@ -1,4 +1,4 @@
-"""Reads the holder of a Lease, for display."""
+"""Finds out which process holds a Lease, so that commands such as `status` can show that process."""
 
 import time
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Reads the live copies of an application's objects, with one list or one watch for each kind."""
+"""Reads an application's live objects from the cluster, with one list request or watch for each kind."""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
@@ -17,9 +17,9 @@ from reconciler.targets.kubernetes.diff.digests import LiveSummary, summarize_li
 
 
 class LiveObjects:
-    """A cache of summaries of live objects.
+    """A cache that has a summary (UID and digest) of each live object of an application.
 
-    With `on_drift`, it keeps watching the kinds that it has listed, and calls `on_drift` on a change.
+    If the callback `on_drift` is given, the cache watches the objects, and calls `on_drift` when one changes.
     """
 
     def __init__(self, client: Client, application: str, on_drift: Callable[[], None] | None = None) -> None:
@@ -40,9 +40,9 @@ class LiveObjects:
         await for_each(resources, self._track)
 
     def summaries(self) -> dict[Resource | None, Mapping[tuple[str, ...], LiveSummary]]:
-        """Return the summaries of each kind, by namespace and name.
+        """Return the cached summaries of the live objects, grouped by kind and keyed by namespace and name.
 
-        An object that is missing from the result is unknown. It may still exist in the cluster.
+        If an object is missing from the result, its state is unknown. It can still exist in the cluster.
         """
         informers = self._informers.items()
         return {resource: informer.items for resource, informer in informers if informer.current}  # type: ignore[misc]
@@ -52,7 +52,10 @@ class LiveObjects:
         return {name: labels for (_, name), labels in self._nodes.items.items()}
 
     async def autoscaled(self) -> set[Key]:
-        """Return the workloads that a live HorizontalPodAutoscaler scales, if we may list autoscalers."""
+        """Return the workloads that a live HorizontalPodAutoscaler scales.
+
+        If the reconciler has no permission to list autoscalers, no error is raised.
+        """
         try:
             await self._refresh("autoscalers", self._autoscalers)
         except ApiError as api_error:

@@ -31,7 +31,7 @@ class ObjectComparer:
     has_released: Callable[[str, Key], Awaitable[bool]]
 
     async def compare(self, step: Step, resource: Resource) -> None:
-        """Record the object's change in `step`.
+        """Compare the declared object with the live object, and record the needed change in `step`.
 
         Raise `ApiError` if the API server rejects the object, unless the cause is an immutable field.
         """
@@ -64,7 +64,11 @@ class ObjectComparer:
         )
 
     async def _dry_run_apply(self, step: Step, resource: Resource, body: Json) -> tuple[Json, bool]:
-        """Dry-run the apply. If a defaulted rollout strategy blocks it, plan a patch that goes first."""
+        """Dry-run an apply of `body`, and return the resulting object and whether it would be new.
+
+        If the API server rejects its own default `rollingUpdate` field, plan a patch that removes that field
+        before the apply.
+        """
         try:
             return await self.dry_run(resource, body)
         except ApiError as api_error:
@@ -96,7 +100,10 @@ class ObjectComparer:
         return live, after
 
     async def _may_change(self, step: Step, live: Json, differs: Callable[[], bool]) -> bool:
-        """Return whether this application may change the live object. If not, record why in the step."""
+        """Return whether this application is allowed to change the live object.
+
+        If it is not allowed, the reason is recorded in `step`.
+        """
         step.uid = live["metadata"]["uid"]
         owner = owning_application(live)
         has_other_owner = owner not in (None, self.application)
@@ -115,7 +122,11 @@ class ObjectComparer:
             )
         elif mark := sync_annotations.frozen_by(live):
             if differs():
-                step.skip(f"the live object has {mark}; remove that setting to sync the object", live)
+                step.skip(
+                    f"the live object has the annotation {mark}, which disables syncing; "
+                    "remove the annotation to sync the object",
+                    live,
+                )
         elif (manager := other_reconciler_of(live)) and not self.adopt:
             step.skip(
                 f"{manager} manages it; remove it from {manager} without pruning, "
@@ -127,7 +138,10 @@ class ObjectComparer:
         return False
 
     async def _after_takeover(self, step: Step, resource: Resource, live: Json, after: Json) -> Json:
-        """Return the result of the dry run, without the fields that the takeover will remove."""
+        """Return the object as an apply would leave it after other managers' fields are taken over.
+
+        That is `after`, the result of the dry run, without the taken fields that git does not set.
+        """
         assert step.takeover
         if step.takeover.managed_fields(after) is None:
             step.takeover = None
@@ -161,7 +175,8 @@ class ObjectComparer:
                 and dig(step.manifest.body, "spec", "replicas") is None
             ):
                 step.explain(
-                    f"git no longer sets replicas, so the number changes to {dig(after, 'spec', 'replicas')}"
+                    "the manifest no longer sets the number of replicas (spec.replicas), "
+                    f"so the number changes to {dig(after, 'spec', 'replicas')}"
                 )
             elif step.drift and (writer := last_writer(live, after, self.application)):
                 step.explain(f"changed by {writer}")

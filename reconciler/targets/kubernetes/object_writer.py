@@ -44,7 +44,10 @@ class ObjectWriter:
         self.results.record(step.require_change(), "skipped", reason)
 
     async def write(self, step: Step) -> None:
-        """Make the step's planned change. A rejection by the API server is recorded in the step."""
+        """Create, update or recreate the step's object, as planned.
+
+        If the API server rejects the write, the error is recorded in the step instead of being raised.
+        """
         resource = await self.resource_of(step)
         action = step.change.action if step.change else None
         if action == "recreate" and step.uid and (when := await self.remove(resource, step.key, step.uid)):
@@ -81,9 +84,10 @@ class ObjectWriter:
             self.results.record(step.change, "done", step.change.reason if step.drift else "")
 
     async def resource_of(self, step: Step) -> Resource:
-        """Return the API resource of the step's kind, waiting for it if necessary.
+        """Return the API resource for the kind of the step's object.
 
-        An earlier sync wave, or an operator that the wave started, may be about to define the kind.
+        If the cluster does not have the kind yet, wait for it. An earlier sync wave can add the CRD, or can
+        start an operator that adds the CRD.
         """
 
         async def is_served() -> bool:
@@ -94,19 +98,26 @@ class ObjectWriter:
 
         when = await self.waiter.until(is_served, f"the kind {step.key.kind}")
         if step.resource is None:
-            raise WaitError(step.key, f"cannot be applied, because the cluster did not have its kind {when}")
+            raise WaitError(
+                step.key, f"cannot be applied, because no CRD for its kind had been installed {when}"
+            )
         return step.resource
 
     async def remove(self, resource: Resource, key: Key, uid: str) -> str:
-        """Delete an object and wait until it is gone. Return the result of `Waiter.until`.
+        """Delete an object, and wait until it no longer exists.
 
-        Its pods are deleted first, because the new pods need their names and chips.
+        Return "" on success, or a phrase such as "within 5m (--timeout)" if the wait ended first. The
+        object's pods are deleted before the object, because the pods that replace them need the same names
+        and chips.
         """
         await self.client.delete(resource, key.namespace, key.name, uid, last=True)
         return await self.wait_until_deleted(resource, key, uid)
 
     async def wait_until_deleted(self, resource: Resource, key: Key, uid: str) -> str:
-        """Wait until the object with this UID no longer exists. Return the result of `Waiter.until`."""
+        """Wait until the object with this UID no longer exists.
+
+        Return "" on success, or a phrase such as "within 5m (--timeout)" if the wait ended first.
+        """
 
         async def is_deleted() -> bool:
             live = await self.client.get(resource, key.namespace, key.name)
@@ -118,10 +129,10 @@ class ObjectWriter:
         return (await self.client.apply(resource, body, well_known.field_manager(self.application))).body
 
     async def _create(self, step: Step, resource: Resource) -> Json:
-        """Create the object.
+        """Create the step's object in the cluster.
 
-        The initial data of a job's ConfigMap is written under another field manager, so that our later
-        applies neither revert nor remove it.
+        If the object is a job's ConfigMap, its initial data is written under a separate field manager. Later
+        applies by the reconciler then neither revert nor remove that data.
         """
         if step.seed is not None:
             try:
@@ -144,7 +155,11 @@ class ObjectWriter:
         return await self.apply(resource, step.manifest.body)
 
     async def update(self, step: Step, resource: Resource) -> Json:
-        """Apply the object, after any patch or takeover that it needs. Return the updated object."""
+        """Update the live object with server-side apply, and return the result.
+
+        If the step has a preparatory patch, or takes fields over from other field managers, that is done
+        first.
+        """
         if step.first_patch:
             metadata = {"namespace": step.key.namespace, "name": step.key.name, "uid": step.uid}
             await self.client.merge(
@@ -163,7 +178,10 @@ class ObjectWriter:
         return await self._read_and_update(step, resource)
 
     async def _read_and_update(self, step: Step, resource: Resource) -> Json:
-        """Read the object and update it. This fails with a conflict if another client wrote in between."""
+        """Read the live object, and then update it based on what was read.
+
+        The update can fail with a conflict if another client writes the object after the read.
+        """
         live = await self.client.get(resource, step.key.namespace, step.key.name)
         if live is None:
             return await self._create(step, resource)

@@ -1,4 +1,4 @@
-"""Everything that one sync would do, and the inventory that records it."""
+"""The plan of one sync to Kubernetes: every change to make, and the inventory to store afterwards."""
 
 import time
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -64,7 +64,10 @@ class KubernetesPlan:
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "KubernetesPlan":
-        """Return a copy for an applier, which learns UIDs and repeats dry runs as it creates objects."""
+        """Return a copy of the plan that an applier can modify while it applies the plan.
+
+        The applier adds the UIDs of the objects that it creates, and the results of repeated dry runs.
+        """
         copies = {step: copy(step) for step in self.dirty_steps}
         return replace(
             self,
@@ -109,7 +112,10 @@ class KubernetesPlan:
 
     @property
     def hook_changes(self) -> list[Change]:
-        """The changes of the hooks. A SyncFail hook is included only if it has started or has an error."""
+        """The changes that run the sync hooks.
+
+        A SyncFail hook is included only if it has started or has an error.
+        """
         return [
             hook.change
             for hook in self.hooks
@@ -132,7 +138,7 @@ class KubernetesPlan:
 
     @property
     def is_idle(self) -> bool:
-        """Whether a sync would write nothing, not even a new digest or revision in the inventory."""
+        """Whether a sync would write nothing at all, neither to the objects nor to the inventory."""
         if self.has_work or any(step.changes_ownership for step in self.dirty_steps):
             return False
         return is_up_to_date(self.inventory, self.settled)
@@ -145,8 +151,8 @@ class KubernetesPlan:
             if step.change and step.key in keys:
                 cause = step.change.reason or "changed"
                 step.skip(
-                    f"{cause} {REPEATED_DRIFT}; stop whatever changes it, "
-                    "or list the field under ignore in reconciler.yaml"
+                    f"{cause} {REPEATED_DRIFT}; stop whatever changes the object, "
+                    "or add the field to the `ignore` setting in reconciler.yaml"
                 )
 
     def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
@@ -161,7 +167,11 @@ class KubernetesPlan:
         return [locate(change) for change in changes]
 
     def write_ahead_inventory(self) -> Inventory:
-        """Return the old inventory plus every object that may be created, so a crash leaves no orphan."""
+        """Return the inventory to store before the sync makes its first change.
+
+        It is the old inventory plus every object that the sync plans to create. So even after a crash, every
+        created object is in the inventory and can be pruned later.
+        """
         stored = self.inventory or Inventory(origin=self.desired.revision.origin)
         entries = dict(self.stored_entries)
         for step in self.dirty_steps:
@@ -188,13 +198,19 @@ class KubernetesPlan:
         )
 
     def _in_order(self, entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
-        """Return the entries in order. The stored entries are sorted, so only new ones need a sort."""
+        """Return the inventory entries in sorted order.
+
+        The stored entries are already sorted, so the sort is skipped if no entry was added.
+        """
         if all(step.key in self.stored_entries for step in self.dirty_steps):
             return tuple(entries.values())
         return sorted_entries(entries)
 
     def settled(self, results: Sequence[Change] | None = None) -> Inventory:
-        """Return the inventory after a sync that had these `results`; by default, those of the plan."""
+        """Return the inventory to store at the end of the sync.
+
+        `results` lists the changes with their results. If `results` is None, the planned changes are used.
+        """
         changes = self.changes if results is None else results
         deleted = {change.key for change in changes if change.action == "delete" and change.result == "done"}
         revision = self.desired.revision

@@ -1,4 +1,7 @@
-"""Plans a sync to Kubernetes, for `plan`, `sync` and `run`. It writes nothing."""
+"""Plans a sync to Kubernetes for the commands `plan`, `sync` and `run`.
+
+Planning writes nothing.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,9 +38,10 @@ from reconciler.targets.sync_overrides import Overrides
 
 
 class KubernetesPlanner:
-    """Plans the syncs of one application.
+    """Plans the syncs of one application to Kubernetes.
 
-    With `on_drift`, it keeps watching the objects that it has read, and calls `on_drift` when one changes.
+    If the callback `on_drift` is given, the planner watches the live objects, and calls `on_drift` when one
+    changes.
     """
 
     def __init__(
@@ -108,7 +112,7 @@ def _check_inventory(plan: KubernetesPlan, inventory: Inventory, preview: bool) 
     except Failure as failure:
         if not preview:
             raise
-        plan.notes.append(warning(failure.finding.rule, f"sync would refuse: {failure}"))
+        plan.notes.append(warning(failure.finding.rule, f"sync would refuse to apply this plan: {failure}"))
     for file in inventory.bases:
         if plan.desired.revision.units.get(file) and not plan.overrides.adopt:
             plan.notes.append(error("build", UNUSED_BASE, Location(file)))
@@ -145,7 +149,11 @@ async def _plan_objects(
 
 
 async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]) -> None:
-    """Plan the hooks. They run when git has changed an object, and again until that sync has succeeded."""
+    """Add the sync hooks to the plan, if they have to run.
+
+    Hooks run when a change in git affects an object. If that sync does not succeed, each retry runs the hooks
+    too.
+    """
     revision = plan.desired.revision
     unfinished_run = plan.inventory.hook_run if plan.inventory else ""
     if not declared or not (plan.has_changes_from_git or unfinished_run):

@@ -1,4 +1,4 @@
-"""Applies a plan to a snapshot of the cluster, so that fault handling can be previewed."""
+"""Predicts the state of the cluster after a sync, so that `plan` can preview fault handling."""
 
 from dataclasses import replace
 
@@ -9,7 +9,10 @@ from reconciler.workloads.live import Workload
 
 
 class PlanProjection:
-    """Returns a copy of a cluster snapshot that has the plan's policies, node labels and workloads."""
+    """A function that takes a snapshot of the cluster, and returns the snapshot as it would be after a sync.
+
+    The result has the policies, node labels and updated workloads from the plan.
+    """
 
     def __init__(self, plan: KubernetesPlan) -> None:
         self._applications = {plan.desired.name: Application.of(plan.settled())}

@@ -39,7 +39,10 @@ async def plan_removals(
     undeclared: Collection[InventoryEntry],
     prune_limits: prune_guards.PruneLimits,
 ) -> None:
-    """Decide for each entry whether to delete its object, keep it, or only drop it from the inventory."""
+    """Plan what happens to the objects in `undeclared`, which the repository no longer declares.
+
+    Each object is either deleted, or kept, or left in the cluster but removed from the inventory.
+    """
     declared_uids = {step.uid for step in plan.steps if step.uid}
 
     async def plan_removal(entry: InventoryEntry) -> Removal | None:
@@ -79,17 +82,24 @@ async def plan_removals(
 
 
 async def _side_effects(plan: KubernetesPlan, client: Client, discovery: Discovery, live: Json) -> str:
-    """Describe what else happens when this object is deleted, if anything does."""
+    """Return a text that describes the side effects of deleting this object, or "" if there are none."""
     group_kind = Key.of(live).group_kind
     if group_kind in (NAMESPACE, CRD):
         return await _describe_contents(client, discovery, live)
     if group_kind == AUTOSCALER and any(step.key == scale_target(live) for step in plan.steps):
-        return f"the next sync then scales {scale_target(live)} to the number of replicas in git"
+        return (
+            f"after this autoscaler is deleted, the next sync scales {scale_target(live)} "
+            "to the number of replicas in git"
+        )
     return ""
 
 
 async def keep_objects_in_use(plan: KubernetesPlan, client: Client, steps: Collection[Step]) -> None:
-    """Skip pruning an object that a workload still refers to, because that workload is not updated."""
+    """Skip the deletion of objects that a live workload still refers to, such as an old ConfigMap.
+
+    This applies when the sync skips the update of a workload. The workload then keeps its old spec, and still
+    needs the objects that the old spec names.
+    """
     if not plan.removals:
         return
     for step in steps:
@@ -100,7 +110,10 @@ async def keep_objects_in_use(plan: KubernetesPlan, client: Client, steps: Colle
         for removal in plan.removals:
             key = removal.entry.key
             if removal.change and key.name in referenced and key.namespace in ("", step.key.namespace):
-                reason = f"{Key.of(step.skipped_live or {})} is not updated, and still refers to this object"
+                reason = (
+                    f"{Key.of(step.skipped_live or {})} still refers to this object, "
+                    "because the sync does not apply its new manifest"
+                )
                 removal.change = removal.change.skipped(reason)
 
 
@@ -111,17 +124,23 @@ async def _reason_to_keep(plan: KubernetesPlan, live: Json) -> str:
     if not plan.desired.revision.config.prune:
         return "the settings have prune: false"
     if dependent := prune_guards.find_dependent(live, (manifest.key for manifest in plan.desired.manifests)):
-        return f"{dependent} is still declared, and would be deleted with it"
+        return f"{dependent} is still declared, and would be deleted together with this object"
     if declares_nothing and sync_annotations.has_option(live, "Delete=false"):
-        return "it has the sync option Delete=false, and the repository declares no objects"
+        return "the object has the sync option Delete=false, and the repository declares no objects"
     confirm_options = ("Prune=confirm", "Delete=confirm") if declares_nothing else ("Prune=confirm",)
     if sync_annotations.has_option(live, *confirm_options) and not plan.overrides.prune_uncommitted:
-        return "its sync options require a confirmation; to confirm, run: reconciler sync --prune"
+        return (
+            "the object's sync options require a confirmation before deletion; "
+            "to confirm, run: reconciler sync --prune"
+        )
     return await plan.siblings.reason_to_keep(Key.of(live))
 
 
 async def _describe_contents(client: Client, discovery: Discovery, live: Json) -> str:
-    """Describe the objects that are deleted with a Namespace or a CRD, including those that are not ours."""
+    """Return a text that counts, by kind, the objects that are deleted together with a Namespace or CRD.
+
+    Objects that the reconciler does not manage are counted too.
+    """
     key = Key.of(live)
     resources, _ = await discovery.declarable_resources()
     if key.group_kind == CRD:

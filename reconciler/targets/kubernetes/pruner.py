@@ -1,4 +1,7 @@
-"""Deletes objects and relabels nodes. Each is read again first, in case it has changed since the plan."""
+"""Deletes the objects that a plan prunes, and changes the labels of nodes.
+
+Each object or node is read again before the write, in case it has changed since the plan was made.
+"""
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
@@ -28,11 +31,17 @@ class Pruner:
     plan: KubernetesPlan
 
     async def add_labels(self) -> None:
-        """Relabel the nodes that lose no label. This can be done before the objects are applied."""
+        """Change the labels of the nodes from which no label has to be removed.
+
+        This is safe to do before the objects are applied.
+        """
         await self._relabel([node for node in self.plan.nodes if not node.relabelling.stale(node.live)])
 
     async def prune(self) -> None:
-        """Relabel the remaining nodes, and delete objects from the last sync wave to the first."""
+        """Make the node label changes that are still pending, and then delete the objects to prune.
+
+        The objects are deleted in reverse order, from the last sync wave to the first.
+        """
         await self._relabel(self.plan.nodes)
         earlier: list[Removal] = []
         for _, group in itertools.groupby(self.plan.removals, lambda removal: removal.wave_and_stage):
@@ -52,7 +61,10 @@ class Pruner:
         await for_each(nodes, lambda node: self._attempt(node, self._patch_node))
 
     async def _patch_node(self, node: NodeStep) -> None:
-        """Patch the node's labels. An apply is not used, because it would create a missing Node."""
+        """Change the node's labels with a merge patch.
+
+        Server-side apply is not used, because it would create the Node if the Node no longer exists.
+        """
         body = await self.writer.client.get(NODES, "", node.name)
         if body and (labels := node.relabelling.patch(labels_of(body))):
             metadata = {
@@ -82,7 +94,10 @@ class Pruner:
             self.writer.results.record(removal.change, "skipped", reason)
 
     async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
-        """Make a planned change. `write` reads the object first, so it can be retried after a conflict."""
+        """Call `write` to delete one object or relabel one node, and record the result.
+
+        After a conflict, `write` is called again. That is safe, because `write` first reads the live object.
+        """
         change = part.change
         results = self.writer.results
         if change is None or not results.is_pending(change):

@@ -1,6 +1,7 @@
-"""The other applications that the same repository syncs to this cluster.
+"""Finds out what the other applications of the same repository declare for this cluster.
 
-An object that moves from one of them to another changes its owner, and is not deleted.
+When a manifest is transferred from one application to another, its object gets a new owner and is not
+deleted.
 """
 
 import asyncio
@@ -19,9 +20,9 @@ SiblingRenderer = Callable[[Desired, Inventory], Awaitable[Desired | None]]
 
 
 class SiblingApplications:
-    """The objects that the other applications declare.
+    """The objects that the other applications of the same repository declare.
 
-    The applications are rendered only when an object is about to be deleted or taken over.
+    Those applications are rendered only when an object is about to be deleted or taken over.
     """
 
     def __init__(self, client: Client, desired: Desired, render: SiblingRenderer) -> None:
@@ -33,19 +34,26 @@ class SiblingApplications:
         self._keys: dict[str, set[Key] | None] | None = None
 
     async def reason_to_keep(self, key: Key) -> str:
-        """Return why an object that we no longer declare must be kept for another application, if it must."""
+        """Return why an object must not be pruned because of another application, or an empty string.
+
+        The object is kept if another application now declares it, or if another application cannot be
+        rendered.
+        """
         for application, keys in (await self._declared_keys()).items():
             if keys is None:
                 return (
-                    f"it may have moved to application {application}, which cannot be rendered; "
+                    f"application {application} might declare the object now, but cannot be rendered; "
                     "fix the errors in that application"
                 )
             if _contains(keys, key):
-                return f"it has moved to application {application}, whose next sync takes it over"
+                return f"the object has moved to application {application}, whose next sync takes it over"
         return ""
 
     async def has_released(self, application: str, key: Key) -> bool:
-        """Return whether a commit has removed the object from the other application."""
+        """Return whether the other `application` no longer declares the object, so that it can be taken over.
+
+        The result is always False while the working tree has uncommitted changes.
+        """
         keys = (await self._declared_keys()).get(application)
         return keys is not None and not _contains(keys, key) and not self._desired.revision.uncommitted
 
@@ -74,5 +82,9 @@ class SiblingApplications:
 
 
 def _contains(keys: set[Key], key: Key) -> bool:
-    """Return whether `keys` has the key. Rendering may have given a namespace to a cluster-scoped object."""
+    """Return whether `key` is in `keys`.
+
+    If `key` has no namespace, the namespaces in `keys` are ignored. The reason is that rendering can give a
+    namespace to a cluster-scoped object.
+    """
     return key in keys or (not key.namespace and any(other._replace(namespace="") == key for other in keys))

@@ -1,4 +1,4 @@
-"""One declared object, and what a sync has to do about it."""
+"""The parts of a Kubernetes plan: a `Step` for each declared object, a `Removal` for each removed one."""
 
 import sys
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from reconciler.targets.kubernetes.diff.field_takeover import Takeover
 
 @dataclass
 class Removal:
-    """An inventory entry that is no longer declared, and whose object is still there."""
+    """An object that is in the inventory and in the cluster, but that the repository no longer declares."""
 
     entry: InventoryEntry
     resource: Resource
@@ -31,13 +31,19 @@ class Removal:
 
     @property
     def wave_and_stage(self) -> tuple[int, int]:
-        """The sync wave and the stage, to sort by. A Namespace or CRD is deleted last, whatever its wave."""
+        """The sort key for pruning: the object's sync wave, and then its stage in the apply order.
+
+        Namespaces and CRDs are deleted last, whatever their sync wave.
+        """
         stage = apply_order.stage(self.entry.key)
         return (self.wave if stage != apply_order.FOUNDATION else -sys.maxsize), stage
 
 
 class Predecessor(NamedTuple):
-    """A workload of another kind and the same name, which must be deleted first."""
+    """A live workload that has to be deleted before a new workload can be created.
+
+    The two workloads have the same name but different kinds.
+    """
 
     resource: Resource
     uid: str
@@ -46,7 +52,7 @@ class Predecessor(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
-    """One declared object, with what planning has learned about it and its planned change."""
+    """The part of a plan for one declared object: its manifest, its live state and its planned change."""
 
     manifest: Manifest
     resource: Resource | None  # None while the server lacks the kind
@@ -77,7 +83,10 @@ class Step:
 
     @cached_property
     def wave_and_stage(self) -> tuple[int, int]:
-        """The sync wave and the stage within it. Steps with equal values are applied concurrently."""
+        """The object's sync wave, and its stage (a group of kinds that are applied together) in that wave.
+
+        Steps that have the same wave and stage are applied concurrently.
+        """
         return self.wave, apply_order.manifest_order(self.manifest)[0]
 
     @cached_property
@@ -86,7 +95,10 @@ class Step:
 
     @cached_property
     def role(self) -> Literal["object", "hook", "frozen"]:
-        """How a sync treats the object. A frozen object has an annotation that disables syncing it."""
+        """Whether a sync treats the manifest as an ordinary "object", as a "hook", or as "frozen".
+
+        "frozen" means that an annotation excludes the object from syncing.
+        """
         if sync_annotations.frozen_by(self.manifest.body):
             return "frozen"
         return "hook" if sync_annotations.is_hook(self.manifest.body) else "object"
@@ -96,7 +108,10 @@ class Step:
         return self.change is not None and self.change.result == "planned"
 
     def plan(self, action: Action, reason: str = "", fields: tuple[FieldChange, ...] = ()) -> Change:
-        """Plan an action for this object, in place of any earlier one."""
+        """Set the planned change of this object to `action`, and return the change.
+
+        Any change that was planned earlier is replaced.
+        """
         manifest = self.manifest
         self.change = Change(
             action, manifest.api_version, self.key, manifest.source, fields, reason=reason, drift=self.drift
@@ -104,7 +119,10 @@ class Step:
         return self.change
 
     def require_change(self) -> Change:
-        """Return the planned change. If there is none, plan an update or a creation first."""
+        """Return the object's planned change.
+
+        If no change is planned yet, first plan an update, or a creation if the object does not exist.
+        """
         return self.change or self.plan("update" if self.uid else "create")
 
     def explain(self, reason: str) -> None:
@@ -128,7 +146,10 @@ class Step:
 
 
 def rejection_error(manifest: Manifest, api_error: ApiError, advice: str = "") -> Finding:
-    """Return the error for a manifest that the API server rejected, located at the rejected field."""
+    """Return an error finding for a manifest that the API server rejected.
+
+    The finding points to the file and line of the rejected field.
+    """
     text = api_error.finding.message
     denied = api_error.finding.rule == "denied"
     message = f"{manifest.key}: {text}" if denied else f"the server refused {manifest.key}: {text}"

@@ -1,4 +1,7 @@
-"""Builds a step for each manifest, and keeps the steps that are in sync for the sync loop's next pass."""
+"""Builds the `Step` (the part of a plan for one object) for each manifest.
+
+The steps of objects that are in sync are cached, so that the next plan can reuse them.
+"""
 
 import bisect
 from collections.abc import Container
@@ -22,7 +25,10 @@ from reconciler.targets.kubernetes.step import Step
 
 
 class StepCache:
-    """Reuses steps between plans, so that the cost of a plan follows the size of the change."""
+    """A cache of steps, which later plans reuse for the objects that have not changed.
+
+    This keeps planning fast when a large repository has a small change.
+    """
 
     def __init__(self) -> None:
         self._inputs: object = None  # everything but its manifest that a step depends on

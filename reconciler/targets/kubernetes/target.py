@@ -1,4 +1,4 @@
-"""Kubernetes as a `Target`."""
+"""Implements the `Target` interface for Kubernetes: the operations that need no connection to a cluster."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -13,7 +13,11 @@ from reconciler.targets.target import ImportedFiles, Target
 
 
 class KubernetesTarget(Target):
-    """The default target. It adds no kinds, because `desired/` renders and checks Kubernetes objects."""
+    """Kubernetes, which is the default target of a sync.
+
+    `render` and `check` do nothing here, because the package `reconciler.desired` already renders and checks
+    Kubernetes objects.
+    """
 
     name = KUBERNETES
     title = "Kubernetes"
@@ -34,7 +38,10 @@ class KubernetesTarget(Target):
         return []
 
     def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
-        """Do nothing, because Kubernetes is selected whenever a revision needs it."""
+        """Do nothing, because the choice of targets needs no check for Kubernetes.
+
+        A command connects to Kubernetes automatically whenever the revision needs Kubernetes.
+        """
 
     def changes_between(self, base: Desired, desired: Desired) -> list[Change]:
         from reconciler.targets.kubernetes.diff.between_revisions import changes_between

@@ -12,9 +12,9 @@ from reconciler.workloads.health import ObjectHealth
 async def wait_until_healthy(
     client: Client, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
 ) -> None:
-    """Wait until the objects (each an apiVersion and a key) are healthy.
+    """Wait until all `objects`, which are pairs of an apiVersion and a key, are healthy.
 
-    Raise `WaitError` if one fails or the time runs out.
+    Raise `WaitError` if an object fails or the time runs out.
     """
     pending = list(objects)
     unsettled: list[ObjectHealth] = []

@@ -1,1 +1,1 @@
-"""Pure functions that decide what differs between git and the cluster, and what may be pruned."""
+"""Pure functions that find the differences between git and the cluster, and decide what is safe to prune."""

@@ -21,7 +21,7 @@ from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_ch
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 UNUSED_BASE = (
-    "nothing uses this kustomization or chart any more, so it would be deployed by itself; "
+    "nothing uses this kustomization or chart any more, so a sync would now deploy it directly; "
     "remove it, list it in .sourceignore, or give --adopt to deploy it"
 )
 
@@ -53,7 +53,10 @@ def hook_changes(desired: Desired) -> list[Change]:
 
 
 def applied_manifests(desired: Desired) -> dict[Key, Manifest]:
-    """Return the manifests in apply order, each with its ignored fields set. Hooks are left out."""
+    """Return the manifests that a sync applies, in apply order and without hooks.
+
+    The attribute `ignored` of each manifest lists the fields that are not checked for drift.
+    """
     keys = {manifest.key for manifest in desired.manifests}
     autoscaled = {
         scale_target(manifest.body) for manifest in desired.manifests if manifest.key.group_kind == AUTOSCALER
@@ -135,7 +138,10 @@ def _pools_by_node(desired: Desired) -> dict[str, NodePool]:
 
 
 def review_of(base: Desired | None, desired: Desired, changes: Iterable[Change], *, offline: bool) -> Review:
-    """Return the part of a plan's review that needs no cluster: changed settings and new objects."""
+    """Return the summary for reviewers that `plan` shows: the changed settings and the new objects.
+
+    This part of the review is computed without contacting a cluster.
+    """
     before = (base or desired).revision.config.model_dump(by_alias=True)
     after = desired.revision.config.model_dump(by_alias=True)
     # Rendering has no cluster to ask, so it may have given a namespace to a cluster-scoped object.

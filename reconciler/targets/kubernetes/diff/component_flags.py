@@ -1,4 +1,7 @@
-"""Finds which flags of a component changed. The vendor keeps all of the flags in one long text."""
+"""Finds which command-line flags of a component, such as the Device Plugin, have changed.
+
+Huawei's manifests put all flags in one long string, so a plain diff would show only that the string changed.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from reconciler.desired.declared_components import parse_command_line
 
 
 class ChangedFlags(NamedTuple):
-    """The flags that changed within one field."""
+    """The command-line flags that changed within one field, such as a container's `args`."""
 
     field: str
     flags: tuple[FlagChange, ...]

@@ -1,4 +1,7 @@
-"""Digests that show that an object is in sync, without a request to the API server."""
+"""Computes digests (hashes) of manifests and live objects.
+
+If both digests of an object are unchanged since the last apply, the object is in sync and needs no dry run.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -18,7 +21,7 @@ from reconciler.targets.kubernetes.diff.recreate import creation_only_fields
 
 
 class LiveSummary(NamedTuple):
-    """The summary of a live object. A plan needs nothing more of an object that is in sync."""
+    """The few facts about a live object that are needed to check whether it is still in sync."""
 
     uid: str
     digest: str
@@ -26,7 +29,11 @@ class LiveSummary(NamedTuple):
 
 
 def summarize_live(live: Json, application: str) -> LiveSummary:
-    """Summarize a live object. The digest covers its UID, our fields and their values, but not its status."""
+    """Return the summary of a live object, which includes a digest for detecting drift.
+
+    The digest covers the object's UID, and the fields that the application owns with their values. It does
+    not cover the object's status.
+    """
     owned = owned_fields(live, application)
     uid = live["metadata"]["uid"]
     values = _select_fields(live, owned["fields"]) if owned else None
@@ -41,10 +48,10 @@ def summarize_live(live: Json, application: str) -> LiveSummary:
 
 @dataclass(frozen=True)
 class Digester:
-    """Computes the digests that the inventory stores, and compares objects with them.
+    """Computes the digests that the inventory stores, and compares objects with the stored digests.
 
-    A Secret's digests are keyed, because anyone could test guesses of its value against a plain digest.
-    Without a key, no digest of a Secret is stored.
+    The digests of a Secret are computed with a secret key. Otherwise, anyone could use a digest to test
+    guesses of the Secret's value. If there is no key, no digest of a Secret is stored.
     """
 
     key: bytes | None = field(repr=False)
@@ -52,7 +59,11 @@ class Digester:
     def entry(
         self, manifest: Manifest, live: LiveSummary | None, earlier: InventoryEntry | None = None
     ) -> InventoryEntry:
-        """Return the object's inventory entry. `live` is None if nothing was applied since `earlier`."""
+        """Return the inventory entry to store for an object, with its digests.
+
+        `live` is None if the object was not applied. The entry then keeps the manifest digests from
+        `earlier`, the previous entry.
+        """
         _, kind, namespace, name = manifest.key
         entry = InventoryEntry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
         if live:
@@ -64,7 +75,7 @@ class Digester:
         return entry.with_changes(sent=earlier.sent, inert=earlier.inert) if earlier else entry
 
     def is_unchanged(self, manifest: Manifest, stored: InventoryEntry) -> bool:
-        """Return whether the manifest is the same as the one that we last applied."""
+        """Return whether the manifest is the same as the one that the reconciler last applied."""
         return bool(stored.sent) and self._manifest_digest(manifest) == stored.sent
 
     def in_sync(self, manifest: Manifest, live: LiveSummary, stored: InventoryEntry) -> bool:
@@ -84,13 +95,19 @@ class Digester:
 
 
 def creation_only_digest(manifest: Manifest) -> str:
-    """Return a digest of the fields that take effect only when the object is created, or ""."""
+    """Return a digest of the fields that take effect only when the object is created.
+
+    Return an empty string if the object has no such fields.
+    """
     part = creation_only_fields(manifest)
     return _digest(part) if part else ""
 
 
 def tree_digest(manifests: Iterable[Manifest]) -> str:
-    """Return a short id for manifests that have no commit. Users see the id, so Secrets are left out."""
+    """Return a short ID of the manifests' content, to use instead of a commit hash for uncommitted changes.
+
+    Users can see the ID, so Secrets are not included in it.
+    """
     bodies = [
         ignored_fields.blank_ignored(manifest) for manifest in manifests if manifest.key.group_kind != SECRET
     ]
@@ -103,7 +120,10 @@ def _digest(value: Any, key: bytes = b"") -> str:
 
 
 def _select_fields(value: Any, fields: Json) -> Any:
-    """Return the parts of a value that a `fieldsV1` tree lists. A leaf of the tree selects all below it."""
+    """Return the parts of `value` that are listed in `fields`, a `fieldsV1` structure from `managedFields`.
+
+    If a field is listed without any subfields, its whole value is selected.
+    """
     if not fields:
         return value
     if isinstance(value, dict):

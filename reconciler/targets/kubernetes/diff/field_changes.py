@@ -1,8 +1,8 @@
 """Finds the fields that differ between two versions of an object.
 
-deepdiff walks the values and reports what was added, removed or changed. Before it enters a mapping or a
-list, `_ChildMatcher` pairs the children by key and drops the equal pairs. One inserted list item is then one
-change, and the cost follows the size of the change.
+The comparison is done by the deepdiff library. Before deepdiff compares two mappings or lists,
+`_ChildMatcher` pairs their items by key and drops the pairs that are equal. As a result, inserting one list
+item is reported as one change, and small changes are found quickly.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,9 +35,10 @@ def object_changes(live: Json, after: Json) -> tuple[FieldChange, ...]:
 
 
 def refused_changes(live: Json, wanted: Json, refused: Iterable[str]) -> tuple[FieldChange, ...]:
-    """Return what `wanted` sets differently within the fields that the API server refused to change.
+    """Return the changes that `wanted` makes to the fields that the API server refused to change.
 
-    A refused dry run has no result, so the manifest itself is compared with the live object.
+    `refused` names those fields. A refused dry run returns no object, so the manifest `wanted` is compared
+    directly with the live object.
     """
     refused_paths = {resolve_field_path(wanted, field) for field in refused} - {()}
     changes = (
@@ -66,7 +67,10 @@ def value_changes(before: Json, after: Json) -> tuple[FieldChange, ...]:
 def with_sources(
     fields: Iterable[FieldChange], document: Document, *, drift: bool = False
 ) -> tuple[FieldChange, ...]:
-    """Return the changes with the file and line where `document` sets each field and flag."""
+    """Return the field changes, with the source location added to each one.
+
+    The location is the file and line where `document` sets the field or the command-line flag.
+    """
     return tuple(
         replace(
             field,
@@ -99,7 +103,10 @@ def _comparable_part(body: Json) -> Json:
 
 
 class _Child(NamedTuple):
-    """One child of a mapping or list. It is the key under which deepdiff sees the child's two values."""
+    """Identifies one field of a mapping, or one item of a list, during a comparison.
+
+    It is used as a dictionary key, so that deepdiff compares the old and new values that belong together.
+    """
 
     position: int  # among its siblings, in the report
     steps: FieldPath  # what it adds to the parent's path
@@ -113,13 +120,20 @@ _Pair = tuple[_Child, Any, Any]
 
 
 class _ChildMatcher:
-    """A deepdiff custom operator. deepdiff calls it for each pair of values before it compares them."""
+    """A custom operator for deepdiff that decides which fields and list items are compared with each other.
+
+    deepdiff calls it for each pair of values, before comparing them.
+    """
 
     def match(self, level: Any) -> bool:
         return isinstance(level.t1, dict | list | tuple | str)
 
     def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
-        """Replace two containers with their differing children. Return True if the pair is reported here."""
+        """Prepare a pair of values for deepdiff, and return whether deepdiff must skip the pair.
+
+        Two mappings or lists are reduced to the items that differ. A value that counts as a single change,
+        such as a multi-line text, is reported directly, and True is returned.
+        """
         before, after = level.t1, level.t2
         is_atomic = level.up is not None and level.up.t1_child_rel.param.atomic
         # deepdiff would compute a line diff of such a text, which is slow and which we do not use.
@@ -158,7 +172,11 @@ def _pair_fields(before: Json, after: Json) -> Iterator[_Pair]:
 
 
 def _pair_items(before: Sequence[Any], after: Sequence[Any]) -> Iterator[_Pair]:
-    """Yield the items that differ, paired by an identifying field if they have one, or else by index."""
+    """Yield the items that differ between two lists, each with its old and new value.
+
+    Items are paired by an identifying field, such as `name`. If there is no such field, they are paired by
+    index.
+    """
     key = next((key for key in _ITEM_KEYS if _is_unique(key, before) and _is_unique(key, after)), None)
     old_indexes, new_indexes = _indexes_by_name(before, key), _indexes_by_name(after, key)
     old_order = [name for name in old_indexes if name in new_indexes]
@@ -177,13 +195,16 @@ def _indexes_by_name(items: Sequence[Any], key: str | None) -> dict[str | int, i
 
 
 def _is_unique(key: str, items: Sequence[Any]) -> bool:
-    """Return whether every item has its own value for the field `key`."""
+    """Return whether every item has the field named by `key`, and no two items have the same value in it."""
     names = [item.get(key) if isinstance(item, dict) else None for item in items]
     return all(isinstance(name, str | int) for name in names) and len(set(names)) == len(names)
 
 
 def _is_same_json(one: Any, other: Any) -> bool:
-    """Compare as JSON text, because in Python `True == 1 == 1.0`."""
+    """Return whether two values are equal when they are written as JSON.
+
+    Python's `==` is not used, because it treats `True`, `1` and `1.0` as equal.
+    """
     return orjson.dumps(one, option=orjson.OPT_SORT_KEYS) == orjson.dumps(other, option=orjson.OPT_SORT_KEYS)
 
 

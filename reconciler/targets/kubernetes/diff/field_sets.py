@@ -1,6 +1,7 @@
-"""Operations on field sets, which are the `fieldsV1` trees in `managedFields`.
+"""Operations on field sets. A field set is the `fieldsV1` value of an entry in `managedFields`.
 
-In such a tree, `f:name` is a field, `k:{...}` and `v:...` are list items, and `.` is the node itself.
+It is a nested mapping. The key `f:name` stands for a field, `k:{...}` and `v:...` stand for list items, and
+`.` stands for the enclosing field itself.
 """
 
 from collections.abc import Iterable, Sequence
@@ -36,7 +37,10 @@ def matches_item(key: str, item: Any) -> bool:
 
 
 def contains(fields: Json, value: Any, path: FieldPath) -> bool:
-    """Return whether the set lists the field at `path`. A parent that is owned as a whole does not count."""
+    """Return whether the field set `fields` lists the field at `path` in the object `value`.
+
+    The result is False if the set lists only a parent of that field.
+    """
     for step in path:
         key = _key_of(fields, value, step)
         if key is None:
@@ -46,9 +50,9 @@ def contains(fields: Json, value: Any, path: FieldPath) -> bool:
 
 
 def split(fields: Json, value: Any, paths: Sequence[FieldPath]) -> tuple[Json, Json]:
-    """Split a set in two: the fields that are not at `paths`, and the fields that are.
+    """Split a field set in two, and return the fields outside `paths` and the fields at `paths`.
 
-    If a path leads into a field that is owned as a whole, that whole field is in the second set.
+    If the set lists only a parent of a path, without subfields, that whole parent goes into the second set.
     """
     rest, selected = dict(fields), {}
     for step in dict.fromkeys(path[0] for path in paths):
@@ -68,7 +72,10 @@ def split(fields: Json, value: Any, paths: Sequence[FieldPath]) -> tuple[Json, J
 
 
 def remove_fields(value: Any, dropped: Json, others: Json) -> Any:
-    """Return the value without the fields in `dropped`, except for those that are also in `others`."""
+    """Return a copy of `value` without the fields in the field set `dropped`.
+
+    A field that is also in the field set `others` is kept.
+    """
     if isinstance(value, dict):
         kept = {}
         for name, item in value.items():
@@ -91,7 +98,7 @@ def remove_fields(value: Any, dropped: Json, others: Json) -> Any:
 
 
 def _key_of(fields: Json, value: Any, step: str | int) -> str | None:
-    """Return the key that `fields` has for a field or list item of `value`, or None."""
+    """Return the key in the field set `fields` that stands for `value[step]`, or None if there is none."""
     if isinstance(step, str):
         return f"f:{step}" if f"f:{step}" in fields else None
     item = value[step] if isinstance(value, list) and step < len(value) else None

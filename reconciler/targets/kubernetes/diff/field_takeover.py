@@ -1,6 +1,7 @@
-"""Transfers the ownership of fields from other field managers to us.
+"""Transfers the ownership of fields from other field managers, such as kubectl, to the reconciler.
 
-While another manager owns a field, an apply does not remove that field when it is removed from git.
+Without this, a field that is removed from git would stay in the live object, because server-side apply keeps
+the fields that another manager owns.
 """
 
 from dataclasses import dataclass
@@ -29,9 +30,9 @@ _NEVER_TAKEN: tuple[FieldPath, ...] = (
 
 
 def other_reconciler_of(live: Json) -> str | None:
-    """Return the name of another reconciler that has written the object, or None.
+    """Return the name of another GitOps tool (Flux or Argo CD) that has written the object, or None.
 
-    Only the object is examined, because that reconciler may run in another cluster.
+    This is decided from the object's metadata alone, because the other tool can run in another cluster.
     """
     for entry in manager_entries(live):
         if entry["manager"] in OTHER_RECONCILERS:
@@ -45,7 +46,7 @@ def other_reconciler_of(live: Json) -> str | None:
 
 @dataclass(frozen=True)
 class Takeover:
-    """The transfer of one object's fields to an application."""
+    """Transfers the ownership of one object's fields from other field managers to an application."""
 
     manifest: Manifest
     application: str
@@ -68,16 +69,17 @@ class Takeover:
         return [*(entry for entry in remaining if not is_ours(entry, self.application)), our_entry]
 
     def result(self, applied: Json) -> Json:
-        """Predict what the dry run that returned `applied` would return after the takeover.
+        """Predict what an apply would make of the object after its fields have been taken over.
 
-        The prediction lacks any default that the API server would set in place of a removed field.
+        `applied` is the result of a dry run before the takeover. The prediction does not include defaults
+        that the API server would set in place of removed fields.
         """
         taken, remaining = self._split(applied)
         still_owned = field_sets.union(entry["fieldsV1"] for entry in remaining)
         return dict(field_sets.remove_fields(applied, taken, still_owned))
 
     def _split(self, live: Json) -> tuple[Json, list[Json]]:
-        """Return the field set that we take, and the `managedFields` entries that remain."""
+        """Return the fields that the application takes over, and the `managedFields` entries that remain."""
         excluded = self._excluded_paths(live)
         taken, remaining = [], []
         for entry in live["metadata"].get("managedFields") or []:
@@ -99,7 +101,7 @@ class Takeover:
         return field_sets.union(taken), remaining
 
     def _excluded_paths(self, live: Json) -> list[FieldPath]:
-        """Return the fields that stay with their current managers."""
+        """Return the paths of the fields that must stay with their current field managers."""
         paths = [*_NEVER_TAKEN, *self._undeclared_protections(live)]
         if "imagePullPolicy" not in annotations_of(live).get(LAST_APPLIED, ""):
             paths += self._undeclared_pull_policies(live)
@@ -109,9 +111,10 @@ class Takeover:
         return paths
 
     def _undeclared_protections(self, live: Json) -> list[FieldPath]:
-        """Return the protective labels and annotations that are not in git.
+        """Return the paths of the live labels and annotations that protect the object, but are not in git.
 
-        An operator sets these by hand during an incident, so a sync must not remove them.
+        An example is the annotation that disables pruning. An operator sets these by hand during an incident,
+        so a sync must not remove them.
         """
         return [
             ("metadata", field, key)
@@ -122,9 +125,10 @@ class Takeover:
         ]
 
     def _undeclared_pull_policies(self, live: Json) -> list[FieldPath]:
-        """Return the `imagePullPolicy` fields that are not in git.
+        """Return the paths of the `imagePullPolicy` fields that the live object has, but git does not set.
 
-        The API server chose them from an earlier image tag. A different default would restart the pods.
+        The API server chose their default values from an earlier image tag. If these fields were removed,
+        they could get a different default, and that would restart the pods.
         """
         paths = ignored_fields.paths_in(live, ["/spec/template/spec/*/*/imagePullPolicy"])
         return [path for path in paths if value_at(self.manifest.body, path) is None]

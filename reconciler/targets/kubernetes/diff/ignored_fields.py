@@ -1,4 +1,7 @@
-"""Ignored fields, which git sets only when an object is created. Later applies keep their live values."""
+"""Handles ignored fields, which are the fields that the reconciler does not check for drift.
+
+The value in git is used only when the object is created. Later applies keep the live value.
+"""
 
 import json
 import re
@@ -43,7 +46,10 @@ def blank_ignored(manifest: Manifest) -> Json:
 
 
 def body_to_apply(manifest: Manifest, live: Json, application: str) -> Json:
-    """Return the body to apply to an existing object: the manifest, with live values where ignored."""
+    """Return the body to apply to an existing object.
+
+    The body is the manifest, except that each ignored field keeps its live value.
+    """
     if not manifest.ignored:
         return manifest.body
     body: Json = json.loads(json.dumps(manifest.body))
@@ -65,7 +71,7 @@ def _parse_pointer(pointer: str) -> list[str]:
 
 
 def _matching_keys(value: Any, step: str) -> list[str | int]:
-    """Return the keys or indexes of `value` that one step of a pointer matches."""
+    """Return the keys or indexes of `value` that match `step`, which is one segment of a JSON pointer."""
     if not isinstance(value, dict | list):
         return []
     keys: Iterable[str | int] = value if isinstance(value, dict) else range(len(value))
@@ -83,9 +89,10 @@ def _matching_paths(value: Any, steps: list[str]) -> Iterator[FieldPath]:
 def _copy_live_values(
     ours: Any, live: Any, steps: list[str], is_theirs: Callable[[FieldPath], bool], live_path: FieldPath
 ) -> None:
-    """Copy the live values that `steps` match into `ours`.
+    """Copy the values of an ignored field from the live object into `ours`, the body that will be applied.
 
-    A scalar that another manager owns is removed from `ours` instead, so that we do not come to share it.
+    `steps` are the segments of the field's JSON pointer. A scalar field that another field manager owns is
+    removed from `ours` instead, so that the reconciler does not become a second owner of that field.
     """
     step, rest = steps[0], steps[1:]
     if isinstance(ours, list) and isinstance(live, list):
@@ -115,9 +122,9 @@ def _copy_live_values(
 
 
 def _live_index(item: Any, index: int, live: list[Any]) -> int | None:
-    """Return the item's index in the live list.
+    """Return the index in the list `live` that corresponds to a list item of the manifest, or None.
 
-    An item that has a name is found by name, because a webhook may have inserted other items before it.
+    An item that has a `name` field is found by name, because a webhook can insert other items before it.
     """
     if name := dig(item, "name"):
         return next((position for position, other in items_of(live) if other.get("name") == name), None)

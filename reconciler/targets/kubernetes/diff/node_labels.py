@@ -1,4 +1,4 @@
-"""Decides which labels to add to a node for its NodePool, and which to remove."""
+"""Decides which labels to add to a node and which to remove, so that the node matches its NodePool."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ Labels = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Relabelling:
-    """The change from the labels that we set on one node earlier to the labels that its pool wants now."""
+    """Computes the label changes for one node.
+
+    It compares the labels that the reconciler set earlier with the labels that the node's NodePool needs now.
+    """
 
     wanted: Labels
     ours: Labels  # The labels that we set earlier. No other label is ever removed.
@@ -26,7 +29,10 @@ class Relabelling:
         }
 
     def stale(self, live: Labels) -> dict[str, str]:
-        """Return the labels that we set, that are no longer wanted, and that nobody has edited since."""
+        """Return the labels that the reconciler set earlier, and that the node no longer needs.
+
+        A label is left out if somebody has changed its value since then.
+        """
         return {
             key: value
             for key, value in self.ours.items()
@@ -34,14 +40,17 @@ class Relabelling:
         }
 
     def ours_after(self, live: Labels) -> dict[str, str]:
-        """Return the labels to record as ours after the patch is applied."""
+        """Return the labels to record in the inventory as set by the reconciler, after the patch."""
         kept = {} if self.may_remove else self.stale(live)
         return kept | {
             key: value for key, value in self.wanted.items() if key in self.ours or live.get(key) != value
         }
 
     def conflicting_pool(self, live: Labels) -> str | None:
-        """Return the name of a different pool that somebody else has put this node in, or None."""
+        """Return the pool that another application or user has assigned this node to with the pool label.
+
+        Return None if there is no such pool, or if it is the pool that the repository declares for the node.
+        """
         if not self.wanted or well_known.POOL_LABEL in self.ours:
             return None
         pool = live.get(well_known.POOL_LABEL)
@@ -49,5 +58,5 @@ class Relabelling:
 
 
 def label_changes(live: Labels, patch: Mapping[str, str | None]) -> tuple[FieldChange, ...]:
-    """Return a patch of a node's labels as field changes, for a plan."""
+    """Convert a patch of a node's labels to the field changes that a plan shows."""
     return tuple(FieldChange(("metadata", "labels", key), live.get(key), patch[key]) for key in sorted(patch))

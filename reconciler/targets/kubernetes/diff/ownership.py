@@ -41,9 +41,10 @@ def owned_fields(live: Json, application: str) -> Json | None:
 
 
 def owning_application(live: Json) -> str | None:
-    """Return the application that syncs an object, or None.
+    """Return the name of the application that syncs an object, or None.
 
-    Our label alone is not proof, because controllers copy labels to the objects that they create.
+    Both the application label and `managedFields` are checked. The label alone is not proof, because
+    controllers copy labels to the objects that they create.
     """
     application = labels_of(live).get(well_known.NAME_LABEL)
     seeded = any(entry["manager"] == well_known.SEED_MANAGER for entry in manager_entries(live))
@@ -53,7 +54,8 @@ def owning_application(live: Json) -> str | None:
 def last_writer(live: Json, after: Json, application: str) -> str | None:
     """Return the field manager that most likely caused an object's drift.
 
-    That is a manager that loses fields in `after`, the result of our apply, or else the most recent one.
+    `after` is the object as the reconciler's apply would leave it. A manager that loses fields in `after` is
+    chosen first. If there is none, the manager that wrote most recently is chosen.
     """
     kept = [entry.get("fieldsV1") for entry in dig(after, "metadata", "managedFields") or []]
     others = [

@@ -1,4 +1,4 @@
-"""Decides whether an object that was removed from the repository may be deleted from the cluster."""
+"""Decides whether it is safe to delete a live object after it was removed from the repository."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -34,7 +34,10 @@ class PruneDecision(NamedTuple):
 
 
 def decide_prune(live: Json | None, application: str, declared_uids: Collection[str] = ()) -> PruneDecision:
-    """Decide whether to prune an object. Only the live object is used, because its manifest is gone."""
+    """Decide whether to prune an object that was removed from the repository.
+
+    The decision is based on the live object, because there is no manifest any more.
+    """
     if live is None or is_terminating(live):
         return PruneDecision("forget")
     if live["metadata"]["uid"] in declared_uids:  # The same object is now declared under another API group.
@@ -47,14 +50,17 @@ def decide_prune(live: Json | None, application: str, declared_uids: Collection[
 
 
 def decide_from_metadata(body: Json) -> PruneDecision:
-    """Decide whether to prune an object from its kind and metadata. This works on a manifest too."""
+    """Decide whether to prune an object, based on its kind and metadata.
+
+    `body` can be a live object or a manifest.
+    """
     if protection := sync_annotations.protected_by(body):
-        return PruneDecision("forget", f"{protection} protects it from pruning")
+        return PruneDecision("forget", f"the annotation {protection} protects the object from pruning")
     key = Key.of(body)
     if key == Key(*NAMESPACE, "", well_known.STATE_NAMESPACE):
         return PruneDecision("forget", "this namespace contains the reconciler's inventories and ledger")
     if deletion_cascades(body) and annotations_of(body).get(well_known.PRUNE) != "enabled":
-        fix = f"delete it by hand, or annotate it with {well_known.PRUNE}: enabled"
+        fix = f"to delete the object, do so by hand, or annotate it with {well_known.PRUNE}: enabled"
         return PruneDecision("keep", f"deleting a {key.kind} also deletes the objects or data in it; {fix}")
     return PruneDecision("delete")
 
@@ -79,15 +85,25 @@ def find_dependent(live: Json, declared: Iterable[Key]) -> Key | None:
 
 @dataclass(frozen=True)
 class PruneLimits:
-    """The safety checks that apply to all of a sync's deletions together."""
+    """The safety checks that can block all deletions of a sync.
+
+    They block pruning if the working tree has uncommitted changes, or if too many objects would be deleted.
+    """
 
     uncommitted: bool  # The working tree has uncommitted changes, and --prune was not given.
     allow_mass: bool  # --allow-mass-prune was given.
 
     def blocked_reason(self, removals: int, tracked: int) -> str:
-        """Return why `removals` of the `tracked` objects may not be pruned now, or "" if they may."""
+        """Return why pruning is blocked, or an empty string if it is allowed.
+
+        `removals` is the number of objects to delete, and `tracked` is the number of objects in the
+        inventory.
+        """
         if self.uncommitted:
-            return "the working tree has uncommitted changes; commit them, or give --prune"
+            return (
+                "nothing is deleted while the working tree has uncommitted changes; "
+                "commit them, or give --prune"
+            )
         if removals > max(_MASS_PRUNE_THRESHOLD, tracked / 2) and not self.allow_mass:
             share = f"{removals} of {max(removals, tracked)}"
             return f"{share} would be removed at once; give --allow-mass-prune if you intend that"

@@ -1,6 +1,7 @@
-"""Decides whether a change needs the object to be deleted and recreated.
+"""Decides whether an object has to be deleted and recreated for a change to take effect.
 
-That is the case if the API server refuses the edit, or accepts it but the running pods never get it.
+That is the case if the API server refuses the edit. It is also the case if the API server accepts the edit,
+but the object's controller does not pass the edit on to the running pods.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 # The two reasons to recreate an object, for messages.
-NOT_APPLIED_TO_PODS = "its running pods would not get this change"
+NOT_APPLIED_TO_PODS = "updating the object would not change its running pods"
 IMMUTABLE = "the API server does not allow this edit"
 
 _MAX_POD_NAMES = 5
@@ -31,7 +32,10 @@ _METADATA_READ_ONCE = {
 
 
 def creation_only_fields(manifest: Manifest) -> Any:
-    """Return the fields that reach an object's pods only when it is created, or None if there are none."""
+    """Return the values of the fields that take effect only when the object is created.
+
+    A later edit of these fields does not change the object's pods. Return None if there are no such fields.
+    """
     followed = _followed_fields(manifest.key)
     spec = manifest.body.get("spec")
     if followed is None:
@@ -49,10 +53,10 @@ def is_needed(
     drift: bool,
     creation_fields_unchanged: bool,
 ) -> bool:
-    """Return whether an object has to be recreated so that these field changes reach its pods.
+    """Return whether an object has to be recreated for the changes in `fields` to take effect in its pods.
 
-    `drift` says that git has not changed the object. `creation_fields_unchanged` says that git has not
-    changed the fields that are read only at creation.
+    `drift` is True if the manifest has not changed in git. `creation_fields_unchanged` is True if the fields
+    that take effect only at creation have not changed in git.
     """
     followed = _followed_fields(manifest.key)
     if (
@@ -87,13 +91,19 @@ def is_needed(
 
 
 def _followed_fields(key: Key) -> frozenset[str] | None:
-    """Return the spec fields whose edits the controller still acts on, or None if it acts on all edits."""
+    """Return the `spec` fields that can be edited with effect after an object of this kind was created.
+
+    The object's controller ignores edits of the other fields. Return None if it acts on edits of all fields.
+    """
     kind = WORKLOAD_KINDS.get(key.group_kind)
     return kind.followed_fields if kind else None
 
 
 def _without(value: Any, paths: frozenset[str]) -> Any:
-    """Return a copy of a value without the fields at these paths, in which `*` stands for every index."""
+    """Return a copy of `value` without the fields at `paths`.
+
+    In a path, `*` matches every list index.
+    """
 
     def paths_below(step: str) -> frozenset[str]:
         return frozenset(path.removeprefix(f"{step}/") for path in paths if path.startswith(f"{step}/"))
@@ -115,11 +125,14 @@ def _has_rank_table(body: Json) -> bool:
 def missing_opt_in(manifest: Manifest, live: Json) -> str:
     """Return what the user has to do to allow recreating an object, or "" if it is already allowed."""
     if not (sync_annotations.may_be_recreated(manifest.body) or sync_annotations.may_be_recreated(live)):
-        return f"to have it deleted and recreated, annotate it with {well_known.RECREATE}: enabled"
+        return (
+            "recreating the object is not enabled; "
+            f"to have it deleted and recreated, annotate it with {well_known.RECREATE}: enabled"
+        )
     # An overlay can put an annotation on everything, so an object that contains data needs a second one.
     if deletion_cascades(live) and not sync_annotations.has_value(manifest.body, well_known.PRUNE, "enabled"):
         return (
-            "deleting it also deletes the data or the objects that it contains; "
+            "recreating this object would delete the data or the objects that it contains; "
             f"if you intend that, annotate it with {well_known.PRUNE}: enabled too"
         )
     return ""
@@ -136,7 +149,10 @@ def pod_selector(live: Json) -> str:
 
 
 def describe_stopped_pods(pods: Sequence[Json]) -> str:
-    """Return the end of a message that names the running pods that will stop, or "" if none is running."""
+    """Return a phrase that names the running pods that will stop, to append to a message.
+
+    Return an empty string if none of the pods is running.
+    """
     names = sorted(pod["metadata"]["name"] for pod in pods if dig(pod, "status", "phase") == "Running")
     shown = ", ".join(names[:_MAX_POD_NAMES]) + (", …" if len(names) > _MAX_POD_NAMES else "")
     return f": {count(len(names), 'running pod')} will stop ({shown})" if names else ""

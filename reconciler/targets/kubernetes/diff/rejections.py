@@ -1,4 +1,4 @@
-"""Finds the line of a manifest that caused the API server to reject it."""
+"""Finds the line in a manifest that caused the API server to reject the manifest."""
 
 import re
 from collections.abc import Sequence
@@ -13,15 +13,19 @@ _SELECTOR = re.compile(r"\[([^\]]*)\]")
 
 
 def locate(manifest: Manifest, fields: Sequence[str], message: str) -> Location:
-    """Return the location of the first field that the error names, or else of the manifest."""
+    """Return the file and line of the first field that the API server's error names.
+
+    If the error names no field, return the location of the manifest itself.
+    """
     paths = [*fields, *_PATH_IN_TEXT.findall(message)]
     return manifest.at(*resolve_field_path(manifest.body, paths[0])) if paths else manifest.source
 
 
 def resolve_field_path(body: Any, field: str) -> FieldPath:
-    """Return as much of a field's path as exists in `body`.
+    """Convert a field name from an API server error to a path of keys and indexes in `body`.
 
-    `field` is in the API server's notation, such as `.spec.containers[name="app"].ports[0]`.
+    `field` looks like `.spec.containers[name="app"].ports[0]`. If only the start of that path exists in
+    `body`, return that start.
     """
     return _follow(body, "." + field.lstrip("."))
 
@@ -43,7 +47,10 @@ def _next_step(value: Any, text: str) -> tuple[str | int | None, str]:
 
 
 def _resolve_selector(value: Any, selector: str) -> str | int | None:
-    """Return the key or index that the text in brackets selects: a key, an index, or `name="app"`."""
+    """Return the key or index in `value` that `selector` refers to, or None if there is no match.
+
+    `selector` is the text between brackets in a field path: a key, an index, or a test such as `name="app"`.
+    """
     if isinstance(value, dict):
         return selector if selector in value else None
     if not isinstance(value, list):

@@ -1,7 +1,8 @@
 """Handles a change of rollout strategy, such as from RollingUpdate to Recreate.
 
-No field manager owns the default `rollingUpdate` that the API server added, so an apply cannot remove it,
-and the server rejects it with the new strategy. A merge patch removes it first.
+The API server adds a default `rollingUpdate` field, and rejects that field together with the new strategy.
+Server-side apply cannot remove the field, because no field manager owns it. So the reconciler removes the
+field with a merge patch before the apply.
 """
 
 from collections.abc import Iterable
@@ -12,7 +13,11 @@ from reconciler.workloads.registry import WORKLOAD_KINDS
 
 
 def patch_for(manifest: Manifest, refused: Iterable[str]) -> Json | None:
-    """Return the patch to merge into the spec before the apply, if the server refused that default."""
+    """Return a merge patch for `spec` that sets the new strategy and removes the `rollingUpdate` field.
+
+    `refused` names the fields that the API server rejected. Return None unless the server rejected a
+    `rollingUpdate` field that it had added as a default.
+    """
     kind = WORKLOAD_KINDS.get(manifest.key.group_kind)
     field = kind.strategy_field if kind else ""
     declared = dig(manifest.body, "spec", field)
