@@ -23,7 +23,11 @@ _POLICY_KINDS = {"FaultPolicy", "ChipPolicy"}
 def assess_capacity(
     review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Iterable[Change]
 ) -> Review:
-    """Return the review with its impact, fit, headroom and policy preview filled in."""
+    """Run the capacity checks, and return `review` with their results added.
+
+    The results are the pods that the sync restarts, stops or starts, the fit, the headroom, and the effect of
+    changed policies.
+    """
     our_changed_kinds = {change.key.kind for change in changes if change.key.group == well_known.GROUP}
     consequences = compare_decisions(before.decision.ledger, after.decision.ledger)
     # A change to a policy is always previewed. A change to another of our kinds is if it has an effect.
@@ -41,7 +45,10 @@ def assess_capacity(
 
 
 def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
-    """Return the warnings about fit and headroom. A waiver removes only the warning, not the answer."""
+    """Return the warnings about fit and headroom.
+
+    A warning is left out if the user has waived its rule. The results in `review` stay the same.
+    """
     manifests = {manifest.key: manifest for manifest in desired.manifests}
 
     def is_waived(key: Key, rule: str) -> bool:

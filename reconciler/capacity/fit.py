@@ -52,7 +52,7 @@ def _unplaced_problem(
     placement: Placement,
     describe_obstacles: Callable[[PodRequirements], str],
 ) -> FitProblem:
-    """Explain why the pods of a demand are not certain to be scheduled."""
+    """Return a `FitProblem` that explains why the pods in `demand` might not be scheduled."""
     requirements = demand.requirements
     room = placement.max_pods(requirements)
     is_certain = room < demand.pods and placement.is_overbooked(requirements)
@@ -60,20 +60,23 @@ def _unplaced_problem(
     if room < demand.pods:
         reason = f"there is room for {room or 'none'}: {describe_obstacles(requirements)}"
         if not is_certain:
-            reason += "; a pod with a priority may preempt others"
+            reason += "; a pod with a PriorityClass might still get room by preempting other pods"
         elif workload.is_gang:
-            reason += "; it uses gang scheduling, so no pod starts until all can"
+            reason += "; the workload uses gang scheduling, so no pod starts until all can"
     elif placement.is_overbooked(requirements):
-        others = competitors or "its other pods"
+        others = competitors or "the workload's other pods"
         reason = f"there are too few chips for these together with {others}, so some pod will stay Pending"
     elif requirements.unchecked:
         reason = f"enough chips are free, but the plan does not check {join_with_and(requirements.unchecked)}"
     elif competitors:
-        reason = f"whether they fit depends on which nodes the scheduler picks for them and for {competitors}"
+        reason = (
+            "whether these pods fit depends on which nodes the scheduler picks, "
+            f"because they compete for chips with {competitors}"
+        )
     else:
         reason = (
-            "whether they fit depends on which nodes the scheduler picks, "
-            "or on chips or nodes that are not known to be healthy"
+            "the pods fit only if the scheduler picks the right nodes, "
+            "or if it can use chips or nodes that are not known to be healthy"
         )
     is_scale_up = demand.pods < workload.replicas and len(workload.sample_pods) == 1
     pods = count(demand.pods, "more pod" if is_scale_up else "pod")
@@ -86,7 +89,7 @@ def _unplaced_problem(
 
 
 def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
-    """List the other workloads that need the same NPU resource."""
+    """Return the names of the other workloads that need the same NPU resource, as text for a message."""
     keys = [key for key in projected.workloads_needing[demand.requirements.resource] if key != demand.key]
     names = [str(key) for key in keys[:_MAX_NAMED_COMPETITORS]]
     if len(keys) > len(names):
@@ -95,11 +98,15 @@ def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
 
 
 def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapacity]) -> str:
-    """Say what keeps more such pods off the nodes that their labels select, and on how many nodes."""
+    """Describe why no more pods with these requirements fit, as text for a message.
+
+    The text gives each reason with the number of nodes that it applies to. Nodes whose labels do not match
+    the pod are left out.
+    """
     obstacles = Counter(_obstacle_on(node, requirements) for node in nodes)
     del obstacles[LABELS_DO_NOT_MATCH]
     if not obstacles:
-        return "no NPU node has the labels that it selects"
+        return "no NPU node has the labels that the pods select"
     counts = [f"{obstacle} on {number}" for obstacle, number in obstacles.most_common()]
     return f"{join_with_and(counts)} of its {count(obstacles.total(), 'node')}"
 
@@ -115,11 +122,11 @@ def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:
         return "too few free chips" if requirements.resource in exhausted else f"too little {exhausted[0]}"
     if requirements.is_one_per_node and room:
         return "anti-affinity"
-    return "free chips in groups that are too small"
+    return "too few free chips that are connected to each other"
 
 
 def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
-    """Return a problem for each workload that requests chips, and that the fit check has to leave out."""
+    """Return a problem for each workload that requests chips, but that the fit check cannot count."""
     for workload in projected.workloads:
         if not workload.manifest:
             continue
@@ -127,11 +134,11 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
         if unknown := projected.unknown_resources & {name for pod in pods for name in pod.requests}:
             message = (
                 f"{workload.key} requests {min(unknown)}, which no NodePool has; "
-                "declare the pool, or plan against the cluster"
+                "declare a NodePool with that resource, or run the plan against the cluster"
             )
         elif not any(pod.uses_npus for pod in pods) and asks_for_chips(workload.manifest):
             message = (
-                f"{workload.key} requests chips, but is not counted, "
+                f"{workload.key} requests chips, but the fit check leaves it out, "
                 "because it is unknown how many pods it creates, or when"
             )
         else:

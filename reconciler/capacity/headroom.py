@@ -21,9 +21,10 @@ from reconciler.workloads.registry import is_node_bound
 
 
 def check_headroom(projected: ProjectedCluster, *, fits: bool) -> Headroom | None:
-    """Simulate the failure of each chip and each node. Return None if fault handling would move no pod.
+    """Check whether all pods could be rescheduled after any one chip or any one node fails.
 
-    `fits` says that all pods are certain to be scheduled without a failure. If not, no answer is "yes".
+    Return None if fault handling would move no pod. `fits` is True if all pods are certain to be scheduled
+    when nothing fails. If `fits` is False, the best possible answer is "maybe".
     """
     simulator = _FailureSimulator(projected)
     if not simulator.has_movable_pods:
@@ -52,7 +53,10 @@ def check_headroom(projected: ProjectedCluster, *, fits: bool) -> Headroom | Non
 
 
 class _FailureSimulator:
-    """Asks the placement model about one failure at a time, and reuses the answers for equal failures."""
+    """Simulates the failure of one chip or node at a time, and checks that the pods can be rescheduled.
+
+    Failures that have the same effect are computed only one time.
+    """
 
     def __init__(self, projected: ProjectedCluster) -> None:
         self._projected = projected
@@ -93,9 +97,9 @@ class _FailureSimulator:
         return has_new or any(self._evictable(uid) for uid in self._scheduled_pods)
 
     def simulate(self, node: NodeCapacity, chip: str) -> tuple[Answer, tuple[Key, ...]]:
-        """Return whether all pods are rescheduled after a failure, and the workloads whose pods may not be.
+        """Simulate the failure of one chip, or of the whole node if `chip` is "".
 
-        An empty `chip` means that the whole node fails.
+        Return whether all pods can be rescheduled, and the workloads whose pods might not be rescheduled.
         """
         affected = [
             pod for pod in node.pods if not chip or chip in pod.chips or (pod.uses_npus and not pod.chips)
@@ -132,7 +136,10 @@ class _FailureSimulator:
     def _ask(
         self, changed_nodes: dict[str, NodeCapacity], lost_node: str, demands: Sequence[Demand]
     ) -> tuple[Answer, frozenset[PodRequirements]]:
-        """Return the placement model's answer, and the requirements of the pods that may not be scheduled."""
+        """Return whether the pods in `demands` can be scheduled after a failure.
+
+        Also return the requirements of the pods that might not be scheduled.
+        """
         key = self._equivalence_key(changed_nodes, lost_node, demands)
         if key not in self._answers:
             nodes = {**self._projected.nodes, **changed_nodes}
@@ -147,9 +154,10 @@ class _FailureSimulator:
         return self._answers[key]
 
     def _pods_to_replace(self, pod: Pod, *, is_node_lost: bool) -> Iterator[Pod]:
-        """Return the pods that are replaced if this pod's chip or node fails: itself, its group, or none.
+        """Return the pods that are replaced if this pod's chip or node fails.
 
-        On a lost node, Kubernetes eventually replaces even a pod that we would not move.
+        The result is the pod itself, its whole eviction group, or no pod. If the node fails, Kubernetes
+        eventually replaces even a pod that the reconciler would not move.
         """
         evictable = self._evictable(pod.uid)
         key = self._workload_keys[pod.uid]
@@ -170,7 +178,7 @@ class _FailureSimulator:
     def _equivalence_key(
         self, changed_nodes: dict[str, NodeCapacity], lost_node: str, demands: Sequence[Demand]
     ) -> Hashable:
-        """Return a key that is equal for failures with the same effect, so that each is checked once."""
+        """Return a cache key for a simulated failure. Failures with the same effect have the same key."""
         pods = Counter[tuple[PodRequirements, bool]]()
         for demand in demands:
             pods[demand.requirements, demand.must_fit] += demand.pods
@@ -202,7 +210,10 @@ class _FailureSimulator:
         return self._projected.requirements_of(self._scheduled_pods[uid], self._workload_keys[uid])
 
     def _find_new_workloads_with(self, wanted: frozenset[PodRequirements]) -> tuple[Key, ...]:
-        """Return the workloads that have movable, unscheduled pods with any of these requirements."""
+        """Return the workloads that have an unscheduled pod with any of the requirements in `wanted`.
+
+        Only pods that fault handling would move are considered.
+        """
         keys = (
             demand.key
             for (requirements, is_movable), demands in self._unscheduled.items()
@@ -213,7 +224,11 @@ class _FailureSimulator:
 
 
 def _with_declared_workloads(projected: ProjectedCluster) -> Cluster:
-    """Return the cluster with a workload for each manifest, for the pods that do not exist yet."""
+    """Return the cluster snapshot with the workloads that git declares added to it.
+
+    The pods that a sync will create do not exist yet. Their workloads are needed to decide whether fault
+    handling would move those pods.
+    """
     workloads = dict(projected.cluster.workloads)
     for workload in projected.workloads:
         if workload.manifest and workload.sample_pods:

@@ -18,7 +18,7 @@ class _WorkloadSize(NamedTuple):
     chips: int
 
     def chips_of(self, pods: int) -> int:
-        """Return the share of the chips that this many of the pods have."""
+        """Return how many chips `pods` pods of the workload use, if all its pods use the same number."""
         return self.chips * pods // max(self.pods, 1)
 
 
@@ -67,7 +67,7 @@ def _impacts_on(
 
 
 def _declared_size(workload: ProjectedWorkload | None, projected: ProjectedCluster) -> _WorkloadSize:
-    """Return the pods and chips of a workload, according to its manifest."""
+    """Return how many pods and chips a workload has, according to its manifest."""
     if workload is None or workload.declared is None or workload.sample_pods:
         return _size_of(workload.sample_pods if workload else ())
     kind, templates = workload.declared.description, workload.declared.templates
@@ -86,7 +86,10 @@ def _declared_size(workload: ProjectedWorkload | None, projected: ProjectedClust
 
 
 def _size_of(pods: Sequence[tuple[Pod, int]]) -> _WorkloadSize:
-    """Add up pods that are each given with a number of copies. A vNPU counts as one chip."""
+    """Return the total number of pods and chips in a list of (pod, number of replicas) pairs.
+
+    A vNPU counts as one chip.
+    """
 
     def chips(pod: Pod) -> int:
         return sum(1 if name == vendor.NPU_CORE else pod.requests[name] for name in pod.npu_resources)

@@ -1,4 +1,4 @@
-"""Builds a cluster from a revision's NodePools, for a plan that has no real cluster.
+"""Builds a simulated cluster from a revision's NodePools, for a plan that runs without a cluster.
 
 Every chip is healthy, and the only pods are those that the revision declares.
 """
@@ -40,7 +40,10 @@ def build_offline_cluster(
     changes: Iterable[Change],
     base: Sequence[ProjectedWorkload] = (),
 ) -> ProjectedCluster:
-    """Return the cluster that a revision describes. `base` has the workloads of the base revision."""
+    """Return a simulated cluster with the nodes and workloads that a revision declares.
+
+    `base` has the workloads of the earlier revision that the plan compares with.
+    """
     changes = list(changes)
     cluster = _cluster_from_pools(desired)
     decision = decide_isolation(cluster, Ledger(), 0)
@@ -76,9 +79,11 @@ def build_offline_cluster(
 
 
 def _without_unknown_constraints(pod: Pod, *, labels: AbstractSet[str], resources: AbstractSet[str]) -> Pod:
-    """Remove from a pod what NodePools say nothing about, and list its node constraints as unchecked.
+    """Return the pod without the requirements that cannot be checked without a real cluster.
 
-    `labels` and `resources` are the names of those that the pools' nodes are known to have.
+    The simulated nodes have only the label keys in `labels` and the resources in `resources`. Other node
+    selectors, other requests and node affinity are removed. The pod's field `constraints` then lists the node
+    labels, node affinity and host ports that were not checked.
     """
     unchecked = [f"the node label {label}" for label in pod.node_selector if label not in labels]
     if required_node_terms(pod.affinity) is not None:
@@ -99,7 +104,10 @@ def _without_unknown_constraints(pod: Pod, *, labels: AbstractSet[str], resource
 
 
 def _declared_limits(bodies: Sequence[Json]) -> Limits:
-    """Return the limits that a revision declares. A claim counts as known if many nodes can mount it."""
+    """Return the quotas, queues and volumes that a revision declares.
+
+    A PersistentVolumeClaim is included only if its access mode lets several nodes mount it.
+    """
     claims = {Key.of(body): Volume.of(body) for body in bodies if body["kind"] == "PersistentVolumeClaim"}
     volumes = {(key.namespace, key.name): volume for key, volume in claims.items() if volume.is_shared}
     return Limits(volumes=volumes).with_declared(bodies)

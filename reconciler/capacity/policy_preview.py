@@ -5,7 +5,10 @@ from reconciler.state.ledger import Ledger, Move
 
 
 def compare_decisions(before: Ledger, after: Ledger) -> PolicyPreview:
-    """Return the moves and isolations that differ between the ledgers that two sets of policies lead to."""
+    """Return the moves and isolations that a change of policies would add, change or end.
+
+    `before` is the ledger under the current policies, and `after` is the ledger under the changed policies.
+    """
     old_moves = {move.uid: move for move in before.open_moves}
     new_moves = {move.uid: move for move in after.open_moves}
     old_isolations = {isolation.identity: isolation for isolation in before.active_isolations}

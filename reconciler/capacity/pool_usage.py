@@ -22,7 +22,7 @@ def pool_usage(before: ProjectedCluster, after: ProjectedCluster) -> list[PoolUs
 def _count_chips(
     projected: ProjectedCluster, future_pools: Mapping[str, str]
 ) -> dict[tuple[str, str], ChipCounts]:
-    """Return the counts by pool and resource."""
+    """Return the numbers of requested and healthy chips, keyed by pool name and NPU resource."""
     wanted = Counter[tuple[str, str]]()
     healthy = Counter[tuple[str, str]]()
     nodes = [
@@ -48,7 +48,10 @@ def _count_chips(
 
 
 def _is_available(node: NodeCapacity, projected: ProjectedCluster) -> bool:
-    """Return whether a node takes new pods. Only our own taints and Kubernetes' own taints count."""
+    """Return whether a node accepts new pods.
+
+    Only the taints that the reconciler or Kubernetes itself sets are considered.
+    """
     kubernetes_taints = [
         taint for taint in node.node.taints if taint["key"].startswith("node.kubernetes.io/")
     ]
@@ -66,7 +69,10 @@ def _healthy_amount(node: NodeCapacity, resource: str) -> int:
 
 
 def _unscheduled_pods(demands: Sequence[Demand]) -> Counter[PodRequirements]:
-    """Count the NPU pods that have no node. A pod that is about to move counts on its current node."""
+    """Count the pods that request chips and have no node, grouped by their requirements.
+
+    A pod that is about to be moved is left out, because it is counted on its current node.
+    """
     pods = Counter[PodRequirements]()
     for demand in demands:
         if demand.requirements.chips and not demand.requirements.pod.node:

@@ -1,4 +1,4 @@
-"""A cluster as a sync would leave it: the pods that stay on their nodes, and those that need a node."""
+"""Predicts the state of a cluster after a sync: which pods stay on their nodes, and which need a node."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from reconciler.scheduling.predicates import anti_affinity_terms
 
 @dataclass(frozen=True)
 class ProjectedCluster:
-    """A cluster together with a revision's workloads, in the form that the placement model reads."""
+    """The predicted state of a cluster after a revision is synced. It is the input of the capacity checks."""
 
     cluster: Cluster  # with its nodes' labels and taints as they will be
     decision: Decision
@@ -69,7 +69,10 @@ class ProjectedCluster:
 
     @cached_property
     def demands(self) -> list[Demand]:
-        """All the pods that need a node: the revision's, other pending pods, and those about to be moved."""
+        """All the pods that need a node after the sync.
+
+        These are the revision's new pods, other pending pods, and the pods that are about to be moved.
+        """
         counted = [workload for workload in self.workloads if workload.is_counted]
         counted_keys = {workload.key for workload in counted}
         about_to_move = {move.uid for move in self.decision.ledger.open_moves if move.issued_at is None}
@@ -83,16 +86,20 @@ class ProjectedCluster:
 
     @cached_property
     def workloads_needing(self) -> Mapping[str, Mapping[Key, Demand]]:
-        """For each NPU resource, the workloads whose pods need it, each with its first demand."""
+        """The workloads that have pods waiting for each NPU resource.
+
+        The outer key is the resource name. The inner mapping gives the first `Demand` of each workload.
+        """
         by_resource: dict[str, dict[Key, Demand]] = defaultdict(dict)
         for demand in self.demands:
             by_resource[demand.requirements.resource].setdefault(demand.key, demand)
         return by_resource
 
     def reschedules_all_pods(self, workload: ProjectedWorkload) -> bool:
-        """Return whether all of a workload's pods count as needing a node again.
+        """Return whether the capacity checks treat all the pods of a workload as needing a node again.
 
-        That includes a workload that shrinks, because it is unknown which of its pods remain.
+        That is the case if the sync restarts the pods. It is also the case if the workload is scaled down,
+        because it is unknown which of its pods remain.
         """
         scheduled = len(self.scheduled_pods(workload.key))
         shrinks = scheduled > workload.replicas
@@ -100,7 +107,7 @@ class ProjectedCluster:
         return workload.is_counted and (workload.restarts or shrinks or grows_with_several_templates)
 
     def requirements_of(self, pod: Pod, key: Key) -> PodRequirements:
-        """Return what a pod of the workload with this key requires of a node."""
+        """Return what a pod requires of a node. `key` identifies the pod's workload."""
         workload = self._workloads_by_key.get(key)
         unchecked = self._unchecked_constraints(pod, workload)
         replicas = workload.replicas if workload else len(self.pods.get(key, ()))
@@ -123,9 +130,10 @@ class ProjectedCluster:
     def with_old_pods(
         self, workloads: Iterable[ProjectedWorkload], *, scaled_down: bool = False
     ) -> tuple[list[NodeCapacity], list[Demand]]:
-        """Return the nodes with these workloads' old pods, and demands for the old pods with no known node.
+        """Return the nodes as they are while the old pods of these workloads still run.
 
-        With `scaled_down`, a rollout has already removed the old pods that it will not replace.
+        Also return a `Demand` for the old pods whose node is unknown. If `scaled_down` is True, a workload
+        keeps at most as many old pods as it has replicas after the sync.
         """
         nodes = dict(self.nodes)
         unlocated = []
@@ -145,7 +153,7 @@ class ProjectedCluster:
         return list(nodes.values()), unlocated
 
     def _unchecked_constraints(self, pod: Pod, workload: ProjectedWorkload | None) -> tuple[str, ...]:
-        """Return the names of what could keep a pod from starting, and that a plan does not check."""
+        """Return the constraints that could keep a pod from starting, but that a plan does not check."""
         limits = self.limits
         volumes = (limits.volumes.get((pod.namespace, claim)) for claim in pod.claims)
         has_local_volume = not all(volume and volume.is_shared for volume in volumes)
@@ -156,7 +164,9 @@ class ProjectedCluster:
         applies_by_name = {
             "quotas and queues, which could not be read": limits.are_quotas_unread,
             "the namespace's ResourceQuota": any(quota.namespace == pod.namespace for quota in limits.quotas),
-            "its queue's limits": any(workload and queue.name == workload.queue for queue in limits.queues),
+            "the limits of the Volcano queue": any(
+                workload and queue.name == workload.queue for queue in limits.queues
+            ),
             "where its volumes can be mounted": has_local_volume
             or (workload and workload.has_claim_templates),
             "anti-affinity across nodes": has_zone_conflict,
@@ -164,7 +174,7 @@ class ProjectedCluster:
         return tuple(name for name, applies in applies_by_name.items() if applies)
 
     def _demands_of(self, workload: ProjectedWorkload) -> Iterator[Demand]:
-        """Return the pods of a counted workload that need a node."""
+        """Return the pods of a workload that need a node after the sync, grouped by their requirements."""
         key = workload.key
         scheduled = len(self.scheduled_pods(key))
         reschedules_all = self.reschedules_all_pods(workload)

@@ -1,4 +1,4 @@
-"""A workload of the repository, as a sync would leave it."""
+"""Predicts the state of each workload of the repository after a sync."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 @dataclass(frozen=True)
 class ProjectedWorkload:
-    """A declared or deleted workload, with the change that a sync makes to it."""
+    """A workload that git declares or that a sync deletes, with the change that the sync makes to it."""
 
     key: Key
     manifest: Manifest | None  # None if the sync deletes it
@@ -53,17 +53,17 @@ class ProjectedWorkload:
 
     @property
     def wave(self) -> int:
-        """Its sync wave. A workload that is pruned comes after every wave."""
+        """The workload's sync wave. A workload that is pruned gets a number higher than every wave."""
         return sync_annotations.wave_of(self.manifest.body) if self.manifest else sys.maxsize
 
     @cached_property
     def declared(self) -> DeclaredWorkload | None:
-        """Its pod templates, or None if it is deleted or is not of a registered kind."""
+        """The workload as git declares it, or None if the sync deletes it or its kind is unknown."""
         return DeclaredWorkload.of(self.manifest) if self.manifest else None
 
     @property
     def is_counted(self) -> bool:
-        """Whether it is known how many pods it has after the sync."""
+        """Whether the number of pods that the workload has after the sync is known."""
         return self.manifest is None or bool(self.sample_pods)
 
     @property
@@ -73,7 +73,10 @@ class ProjectedWorkload:
 
     @cached_property
     def sample_pods(self) -> list[tuple[Pod, int]]:
-        """One pod of each template, with the number of such pods after the sync. Empty if that is unknown."""
+        """An example pod for each pod template, with the number of pods that the template has after the sync.
+
+        The list is empty if the number of pods is unknown.
+        """
         declared = self.declared
         if (
             declared is None
@@ -98,19 +101,22 @@ class ProjectedWorkload:
 
     @property
     def base_sample_pods(self) -> list[tuple[Pod, int]]:
-        """The sample pods of the base revision. Only an offline plan has any."""
+        """The value of `sample_pods` in the earlier revision that the plan compares with.
+
+        The list is empty unless the plan runs without a cluster.
+        """
         return self.base.sample_pods if self.base else []
 
     @property
     def is_one_job_per_pod(self) -> bool:
-        """Whether Volcano treats each pod of a Deployment as a job of its own."""
+        """Whether Volcano schedules each pod of the workload separately, and not all pods as one gang."""
         return bool(
             self.declared and not self.declared.is_job and vendor.MIN_AVAILABLE in self.declared.annotations
         )
 
     @property
     def is_gang(self) -> bool:
-        """Whether Volcano starts none of its pods until it can start all of them."""
+        """Whether the workload uses gang scheduling: Volcano starts no pod until it can start all pods."""
         if self.declared is None or self.replicas < 2 or self.is_one_job_per_pod:
             return False
         if not all(template.uses_volcano for template in self.declared.templates):
@@ -155,10 +161,10 @@ class ProjectedWorkload:
 def project_workloads(
     manifests: Mapping[Key, Manifest], changes: Iterable[Change], live_sizes: Mapping[Key, int]
 ) -> Iterator[ProjectedWorkload]:
-    """Return a revision's workloads, and those that it deletes, as a sync would leave them.
+    """Return the predicted state of each workload that a revision declares or deletes.
 
-    `live_sizes` has the number of pods of each live workload. A workload whose change is skipped is left out,
-    so its pods count as staying where they are.
+    `live_sizes` has the number of pods of each workload in the cluster. A workload is left out if the sync
+    skips its change. Its pods then count as staying on their nodes.
     """
     changes_by_key = {change.key: change for change in changes}
     autoscalers = {
@@ -188,7 +194,7 @@ def project_workloads(
 
 
 def asks_for_chips(manifest: Manifest) -> bool:
-    """Return whether an object may create pods that need chips."""
+    """Return whether an object might create pods that need chips."""
     is_registered = DeclaredWorkload.of(manifest) is not None
     return requests_chips(manifest.body) or (not is_registered and names_npu_resource(manifest.body))
 
@@ -209,7 +215,10 @@ def _clamp_to_autoscaler(workload: ProjectedWorkload, autoscaler: Json) -> Proje
 
 
 def _raise_if_malformed(pod: Pod) -> None:
-    """Run each predicate once, so that a field of the wrong type raises here, not in the placement model."""
+    """Raise an exception if a scheduling field of the pod, such as its affinity, has the wrong type.
+
+    The caller handles the exception. Without this check, it would be raised later, in the scheduling checks.
+    """
     matches_node_affinity("", pod.node_selector, {}, pod.affinity)
     has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
     for term in anti_affinity_terms(pod.affinity):

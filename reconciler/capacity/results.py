@@ -60,7 +60,10 @@ class Fit:
 
 
 class FailureScenario(NamedTuple):
-    """Chips or nodes whose failures, one at a time, all put the same workloads at risk."""
+    """A set of chips or nodes where the failure of any single one has the same result.
+
+    The result is that the pods of `workloads_at_risk` might not be rescheduled.
+    """
 
     locations: Sequence[tuple[str, str]]  # each is a node and a chip; the chip is empty for the whole node
     certain: bool  # some pod certainly cannot be rescheduled
@@ -74,7 +77,7 @@ class FailureScenario(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """The locations, as messages show them."""
+        """The name of each chip or node of this scenario, as text for messages."""
         return [f"{node} {chip}".rstrip() for node, chip in self.locations]
 
 
@@ -103,7 +106,7 @@ class PolicyPreview:
 
 @dataclass(frozen=True)
 class Review:
-    """All that a plan shows a reviewer, other than its changes and findings."""
+    """The information that a plan shows in addition to its changes and findings, such as fit and headroom."""
 
     offline: bool
     base: str | None = None  # the commit to compare with, which separates the revision's changes from drift

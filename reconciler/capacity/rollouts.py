@@ -71,7 +71,10 @@ def find_stalled_rollouts(projected: ProjectedCluster) -> Iterator[FitProblem]:
 
 
 def _without_finishing(projected: ProjectedCluster, rollouts: Sequence[_Rollout]) -> list[_Rollout]:
-    """Return the rollouts without some that are certain to finish, or all of them if none is."""
+    """Return the rollouts that might still stall, after removing some that are certain to finish.
+
+    One call might not find every rollout that finishes. The caller repeats the call until nothing is removed.
+    """
     together = _placement_beside_old_pods(projected, rollouts, None)
     remaining = [rollout for rollout in rollouts if not together.is_guaranteed(rollout.demand.requirements)]
     if len(remaining) < len(rollouts):
@@ -94,9 +97,9 @@ def _stall_problem(projected: ProjectedCluster, rollout: _Rollout) -> FitProblem
         placement = _placement_beside_old_pods(projected, [first_step], first_step)
         is_certain = placement.is_overbooked(demand.requirements)
     if is_certain:
-        outcome = "will stall: no chips are free for its surge pod"
+        outcome = "will stall: no chips are free for the extra pod that maxSurge adds"
     else:
-        outcome = "may stall: its new pods may get no chips while the old pods still use theirs"
+        outcome = "may stall: the new pods might get no chips while the old pods still run"
     if not rollout.max_unavailable and rollout.min_new_pods < demand.pods:
         fix = "set maxSurge: 0 and maxUnavailable: 1"
     else:
@@ -111,9 +114,10 @@ def _stall_problem(projected: ProjectedCluster, rollout: _Rollout) -> FitProblem
 def _placement_beside_old_pods(
     projected: ProjectedCluster, rollouts: Sequence[_Rollout], subject: _Rollout | None
 ) -> Placement:
-    """Return the placement of the rollouts' new pods while their old pods still run.
+    """Return a `Placement` that checks whether the rollouts' new pods fit while the old pods still run.
 
-    The `subject` needs only its minimum of new pods. Every other rollout takes as many chips as it can.
+    `subject` is the rollout to check. It gets only the fewest new pods that let it proceed. Every other
+    rollout is assumed to take as many chips as it can.
     """
     nodes, demands = projected.with_old_pods((rollout.workload for rollout in rollouts), scaled_down=True)
     new_pods = {}
@@ -140,7 +144,10 @@ def _frees_room_for(old_pod: Pod, new: PodRequirements, projected: ProjectedClus
 
 
 def _update_limits(workload: ProjectedWorkload) -> RollingUpdate | None:
-    """Return the limits of the workload's rolling update, if this sync starts one."""
+    """Return the `maxSurge` and `maxUnavailable` of the rolling update that the sync starts.
+
+    Return None if the sync starts no rolling update of this workload.
+    """
     is_updated = workload.change is not None and workload.change.action == "update"
     if not (is_updated and workload.restarts and workload.declared):
         return None

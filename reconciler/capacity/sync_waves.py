@@ -1,4 +1,4 @@
-"""Finds the workloads that need chips that only a later sync wave, or the prune, would free."""
+"""Finds the workloads that need chips which are freed only later in the sync, by a wave or by pruning."""
 
 from collections.abc import Iterable, Iterator
 
@@ -22,7 +22,11 @@ def last_wave_to_apply(manifests: Iterable[Manifest], changes: Iterable[Change])
 
 
 def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
-    """Return a problem for each workload that the sync waits for before it frees that workload's chips."""
+    """Return a problem for each workload that could block the sync while it waits for chips.
+
+    The sync waits until the workload is healthy. But the workload needs chips that only a later wave, or
+    pruning, would free.
+    """
     workloads = {workload.key: workload for workload in projected.workloads}
     must_fit = [demand for demand in projected.demands if demand.must_fit]
     # A prune that is marked to come last waits for the health of every wave.
@@ -48,8 +52,9 @@ def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
             workload = workloads[demand.key]
             if workload.wave == wave and not placement.is_guaranteed(demand.requirements):
                 message = (
-                    f"{demand.key} might not be scheduled: it needs chips that the sync frees only after "
-                    "its wave is healthy; free those chips in an earlier commit"
+                    f"{demand.key} might not be scheduled: it needs chips that other pods still use, and "
+                    "the sync removes those pods only after this workload is healthy; "
+                    "free those chips in an earlier commit"
                 )
                 source = workload.manifest.source if workload.manifest else None
                 yield FitProblem("unplaced", demand.key, False, message, source)

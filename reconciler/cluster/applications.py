@@ -27,7 +27,11 @@ class Application:
 
     @classmethod
     def of(cls, inventory: Inventory, others: Iterable[Key] = ()) -> Self:
-        """Summarize an inventory. `others` are the objects that are listed only in its shards."""
+        """Create an `Application` from an inventory.
+
+        A large inventory stores some of its objects in additional ConfigMaps. `others` has the keys of those
+        objects.
+        """
         objects = frozenset(others).union(entry.key for entry in inventory.entries)
         return cls(objects, inventory.pools, inventory.policies, inventory.chip_policies, inventory.sources)
 
@@ -37,7 +41,10 @@ class Application:
 
     @cached_property
     def under_maintenance(self) -> Mapping[str, str]:
-        """The nodes under maintenance, each with the NodePool and the line that declare this."""
+        """The nodes under maintenance.
+
+        Each node name maps to a text with the NodePool, file and line that declare the maintenance.
+        """
         return {
             node: self.describe_source(pool.key, "maintenance")
             for pool in self.pools

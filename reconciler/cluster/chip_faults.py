@@ -1,4 +1,4 @@
-"""Turns the Device Plugin's chip lists and fault records into faults."""
+"""Converts what the Device Plugin reports about a node's chips into `Fault` objects."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _LEVELS_THAT_KEEP_A_CHIP_IN_USE = (fault_levels.SUB_HEALTH, fault_levels.NOT_HAN
 def chip_faults(
     report: DeviceInfo, overrides: Mapping[str, LevelOverride], *, is_duo: bool
 ) -> Iterator[Fault]:
-    """Return the faults of a node's chips. `is_duo` says that each of its cards has two chips."""
+    """Return the faults of a node's chips. `is_duo` is True if each card of the node has two chips."""
     alarms: dict[str, list[ChipFault]] = defaultdict(list)
     for alarm in report.chip_faults:
         alarms[alarm.chip].append(alarm)
@@ -39,7 +39,10 @@ def chip_faults(
 def fault_from_alarm(
     alarm: ChipFault, report: DeviceInfo, source: str, override: LevelOverride | None = None
 ) -> Fault:
-    """Interpret a fault record that has a code. `override` is the level that a ChipPolicy gives the code."""
+    """Convert a fault record of the Device Plugin or ClusterD, which has a fault code, into a `Fault`.
+
+    `override` is the fault level that a ChipPolicy sets for that code, if there is one.
+    """
     level, policy = alarm.level, ""
     is_unhealthy = alarm.chip in report.unhealthy
     if override and override.level != level:  # the plugin uses its own tables until it has read ours
@@ -75,7 +78,10 @@ def _network_effect(chip: str, level: str, report: DeviceInfo) -> FaultEffect:
 def _faults_without_code(
     chip: str, report: DeviceInfo, alarms: Sequence[ChipFault], is_in_reset_group: bool
 ) -> Iterator[Fault]:
-    """Return faults for a chip that is in one of the plugin's lists, if no fault code explains why."""
+    """Return the faults of a chip that the Device Plugin reports without a fault code.
+
+    The plugin can list a chip as unhealthy or recovering, and give no code that explains why.
+    """
 
     def fault(effect: FaultEffect, level: str = "") -> Fault:
         return Fault(chip=chip, source="Device Plugin", effect=effect, level=level)
@@ -98,7 +104,7 @@ def _faults_without_code(
 
 
 def _takes_chip_out_of_use(alarm: ChipFault) -> bool:
-    """Return whether a fault record explains why the plugin lists its chip as unhealthy."""
+    """Return whether a fault record is serious enough that the Device Plugin marks the chip unhealthy."""
     return (
         bool(alarm.code) and alarm.category != NETWORK and alarm.level not in _LEVELS_THAT_KEEP_A_CHIP_IN_USE
     )

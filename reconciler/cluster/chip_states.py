@@ -1,4 +1,7 @@
-"""The state of each chip of a node, as `status` shows it and as the placement model reads it."""
+"""Computes the state of each chip of a node, such as `healthy` or `isolated`.
+
+The `status` command shows these states, and the scheduling checks use them.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Literal
@@ -14,7 +17,10 @@ ChipState = Literal["healthy", "unhealthy", "isolated", "degraded", "resetting",
 def chip_states(
     node: Node, pool: NodePool | None, health: NodeHealth, pods: Iterable[Pod], isolated: Collection[str]
 ) -> dict[str, ChipState]:
-    """Return the state of each of a node's chips, in order. `isolated` are those that we keep pods off."""
+    """Return the state of each chip of a node, sorted by chip.
+
+    `isolated` has the names of the chips that the reconciler has isolated.
+    """
     seen = {
         *(fault.chip for fault in health.faults),
         *(chip for pod in pods for chip in pod.chips),

@@ -18,7 +18,10 @@ class LevelOverride(NamedTuple):
 
 @dataclass
 class EffectiveChipPolicy:
-    """All the cluster's ChipPolicies as one. A source names a policy with its file and line, for messages."""
+    """The settings of all the cluster's ChipPolicies, merged into one object.
+
+    Some settings are stored with a text that names their ChipPolicy, file and line. Messages show that text.
+    """
 
     levels: dict[str, LevelOverride] = field(default_factory=dict)  # by fault code
     escalations: list[tuple[Escalation, str]] = field(default_factory=list)  # each with its source
@@ -38,11 +41,18 @@ class EffectiveChipPolicy:
         return merged
 
     def escalates_code(self, code: str) -> bool:
-        """Return whether an escalation lists this fault code, and so counts it at any level."""
+        """Return whether the `escalation` of any ChipPolicy lists this fault code.
+
+        A fault with a listed code counts for the escalation, whatever its fault level is.
+        """
         return any(code in (escalation.codes or ()) for escalation, _ in self.escalations)
 
     def _add(self, application: Application, policy: ChipPolicy) -> None:
-        """Merge one policy in. The most serious level, the longest wait and `vacate: false` take priority."""
+        """Merge one more ChipPolicy into these settings.
+
+        If policies conflict, the most serious fault level, the longest `releaseAfter` and `vacate: false` are
+        used.
+        """
         spec, key = policy.spec, policy.key
         for level, codes in spec.levels.items():
             override = LevelOverride(level, application.describe_source(key, "levels", level))

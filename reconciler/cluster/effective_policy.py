@@ -1,4 +1,7 @@
-"""Merges the FaultPolicies that apply. If several set a field, the most cautious value is used."""
+"""Merges several FaultPolicies into one set of settings.
+
+If more than one policy sets a field, the most cautious value is used.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -69,7 +72,10 @@ class EffectivePolicy:
 
 @dataclass(frozen=True)
 class SafetyLimits:
-    """The FaultPolicy settings that apply to the whole cluster, whichever pods their policy covers."""
+    """The FaultPolicy settings that apply to the whole cluster, such as `maxMoves`.
+
+    They apply to all pods, even if the FaultPolicy that sets them selects only some pods.
+    """
 
     max_moves: int
     boot_grace: float
@@ -109,5 +115,5 @@ class SafetyLimits:
 
 
 def _values_or_default(values: Iterable[Any], default: Any) -> list[Any]:
-    """Return the values that are set, or only the default if none is."""
+    """Return the values that are not None. If all of them are None, return `[default]`."""
     return [value for value in values if value is not None] or [default]

@@ -1,4 +1,4 @@
-"""The `HealthSource` extension point: all that the program knows about one reporter of health."""
+"""Defines `HealthSource`, the base class to implement when you add support for a health source."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ from reconciler.state.ledger import Fault, Ledger
 
 
 class Watch(NamedTuple):
-    """Objects that a health source reads."""
+    """A kind of Kubernetes object that a health source needs to have watched, and its namespace."""
 
     resource: Resource
     namespace: str = ""  # empty for all namespaces
@@ -42,8 +42,8 @@ class NodeReport:
 class HealthSource(ABC):
     """Describes one source of chip or node health.
 
-    The parse methods get each object as it changes, and must not raise on malformed content. A chip is named
-    `<type>-<number>`, such as `Ascend910-3`.
+    The `parse_*` methods are called with an object whenever that object changes. They must not raise an
+    exception on malformed content. A chip is named `<type>-<number>`, such as `Ascend910-3`.
     """
 
     name: str  # shown to users, and stored as the `source` of its faults
@@ -53,38 +53,51 @@ class HealthSource(ABC):
 
     @property
     def reporters(self) -> tuple[str, ...]:
-        """Every name that appears as the `source` of its faults."""
+        """All the values that this health source can put in the field `source` of a `Fault`."""
         return (self.name,)
 
     @abstractmethod
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterable[tuple[str, NodeReport]]:
-        """Return the name of each node that the source has something to say about, with its report."""
+        """Return a node name and a `NodeReport` for each node that this health source has information on."""
 
     def parse_object(self, body: Json) -> object | None:
         """Return what `assess` needs from a watched object, or None to ignore the object."""
         return None
 
     def collect(self, parsed: Mapping[str, Any]) -> Any:
-        """Turn the parsed objects, by name, into the value of `cluster.reports[self.name]`."""
+        """Combine the results of `parse_object` into the value to store in `cluster.reports[self.name]`.
+
+        `parsed` maps the name of each watched object to its result.
+        """
         return parsed
 
     def parse_node(self, body: Json, node: Node) -> Node:
-        """Return the node with what its own object says added, such as `chips` or an entry in `reports`."""
+        """Return `node` with the information added that this health source reads from the Node object.
+
+        `body` is the Node object. A health source can set `node.chips`, or add an entry to `node.reports`.
+        """
         return node
 
     def parse_pod(self, body: Json, pod: Pod) -> Pod:
-        """Return the pod with its `devices` set, if its own object names them in this source's format."""
+        """Return `pod` with the field `devices` set to the chips that the pod uses.
+
+        This health source reads the chips from `body`, the Pod object, for example from an annotation. If it
+        finds none there, `pod` is returned unchanged.
+        """
         return pod
 
     def resolve_pods(self, cluster: Cluster) -> Iterable[Pod]:
-        """Return, with `devices` set, the pods whose chips are known only from their node's report."""
+        """Return updated copies of the pods whose chips `parse_pod` could not find in the Pod object.
+
+        Each copy has the field `devices` set, with the help of the health report of the pod's node.
+        """
         return ()
 
 
 def staleness(updated: float | None, now: float, limit: float, *, report: str, writer: str) -> str:
-    """Return why a report's date cannot be trusted, or "" if it can.
+    """Return a message if a health report is too old or is dated in the future, and otherwise "".
 
-    A writer that has stopped leaves its last report in place forever.
+    The date is checked because a component that has stopped leaves its last report in the cluster.
     """
     if updated is not None and now - updated > limit:
         return f"the node's {report} is over {format_duration(limit)} old; check the {writer} on that node"

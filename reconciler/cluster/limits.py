@@ -27,7 +27,7 @@ class Volume(NamedTuple):
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        """Read a PersistentVolume, or a claim from git."""
+        """Create a `Volume` from a PersistentVolume, or from a PersistentVolumeClaim that git declares."""
         terms = dig(body, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
         in_zone = [
             {"key": _NODE_LABEL_BY_VOLUME_LABEL[label], "operator": "In", "values": value.split("__")}
@@ -66,7 +66,7 @@ class Quota(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """A Volcano queue that has a capability, or is closed."""
+    """A Volcano queue that can keep pods from starting, because it sets `spec.capability` or is closed."""
 
     name: str
     is_closed: bool
@@ -85,8 +85,8 @@ class Limits:
     quotas: frozenset[Quota] = frozenset()
     queues: frozenset[Queue] = frozenset()
     volumes: Mapping[ClaimName, Volume] = field(default_factory=dict)  # of the claims that are bound
-    are_quotas_unread: bool = False  # we may not list quotas or queues
-    are_volumes_unread: bool = False  # we may not list claims or volumes
+    are_quotas_unread: bool = False  # the reconciler could not list quotas or queues
+    are_volumes_unread: bool = False  # the reconciler could not list claims or volumes
 
     def with_declared(self, bodies: Iterable[Json]) -> Self:
         """Return these limits together with the quotas and queues that a revision declares."""

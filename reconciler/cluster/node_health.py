@@ -13,7 +13,10 @@ MonitoringState = Literal["monitored", "unknown", "not monitored"]
 
 
 class SchedulerView(NamedTuple):
-    """What a scheduler that reads health reports of its own currently treats as unhealthy on a node."""
+    """The health of one node as a scheduler such as Volcano currently sees it.
+
+    This exists only for a scheduler that reads health reports itself, and does not rely only on the kubelet.
+    """
 
     scheduler: str  # the `schedulerName` of its pods
     reporter: str  # the component from which it learns of faults

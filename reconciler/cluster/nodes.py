@@ -33,7 +33,10 @@ class Node:
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        """Read the fields that Kubernetes defines. `parse_node` adds what the health sources read."""
+        """Create a `Node` from the standard Kubernetes fields of a Node object.
+
+        `parse_node` later adds the information from the health sources.
+        """
         cordon = [_CORDON] if dig(body, "spec", "unschedulable") else []
         readiness = condition(body, "Ready")
         changed_at = readiness.get("lastTransitionTime")
@@ -60,20 +63,27 @@ class Node:
 
     @cached_property
     def whole_chip_count(self) -> int:
-        """The number of chips in its capacity, or 0 if it offers any chip as vNPUs or cores."""
+        """The number of chips in the node's `status.capacity`.
+
+        It is 0 if the node offers any chip as vNPUs or AI cores.
+        """
         whole = self.whole_chips
         return sum(whole.values()) if len(whole) == sum(map(bool, self.capacity.values())) else 0
 
 
 def chip_count(node: Node, pool: NodePool | None) -> int:
-    """Return how many chips a node has: according to its plugin, or else its capacity, or else its pool."""
+    """Return how many chips a node has.
+
+    The Device Plugin's list of chips is used first, then the node's capacity, and then the node's NodePool.
+    """
     return len(node.chips) or sum(node.whole_chips.values()) or (pool.spec.chips if pool else 0)
 
 
 def chip_names(node: Node, pool: NodePool | None, seen: Collection[str] = ()) -> list[str]:
-    """Return the names of a node's chips, in order. `seen` are chips that reports or pods have named.
+    """Return the sorted names of a node's chips.
 
-    If the plugin lists no chips, the names that have not been seen are assumed to be numbered from 0.
+    `seen` has the chip names that appear in health reports or on pods. If the Device Plugin lists no chips,
+    the remaining names are guessed by numbering the chips from 0.
     """
     names = {*seen, *node.chips}
     counts = node.whole_chips

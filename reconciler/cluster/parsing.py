@@ -1,4 +1,4 @@
-"""Parses nodes and pods, with what every health source reads from them."""
+"""Parses Node and Pod objects, and lets every health source add its own information to the result."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from reconciler.core.objects import Json, dig
 
 
 def parse_node(body: Json) -> Node:
-    """Return a Node object as decisions read it."""
+    """Convert a Kubernetes Node object into a `Node`, with the information from all health sources."""
     node = Node.of(body)
     for source in HEALTH_SOURCES:
         node = source.parse_node(body, node)
@@ -18,7 +18,7 @@ def parse_node(body: Json) -> Node:
 
 
 def parse_pod(body: Json) -> Pod | None:
-    """Return a Pod object as decisions read it, or None if the pod has finished."""
+    """Convert a Kubernetes Pod object into a `Pod`. Return None if the pod has finished."""
     if dig(body, "status", "phase") in ("Succeeded", "Failed"):
         return None
     pod = Pod.of(body)
@@ -28,7 +28,10 @@ def parse_pod(body: Json) -> Pod | None:
 
 
 def with_resolved_pods(cluster: Cluster) -> Cluster:
-    """Return the cluster with the chips of those pods filled in whose own objects do not say enough."""
+    """Return the cluster with the missing chips of its pods filled in.
+
+    Some Pod objects do not say which chips they use. The health sources find those chips in other data.
+    """
     resolved = {pod.uid: pod for source in HEALTH_SOURCES for pod in source.resolve_pods(cluster)}
     if not resolved:
         return cluster

@@ -59,7 +59,10 @@ class Pod:
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        """Read the fields that Kubernetes defines. `parse_pod` adds the pod's chips."""
+        """Create a `Pod` from the standard Kubernetes fields of a Pod object.
+
+        `parse_pod` later adds the pod's chips.
+        """
         metadata, spec, annotations = body["metadata"], body["spec"], annotations_of(body)
         owner = controller_of(body)
         kind = WORKLOAD_KINDS.get(owner.key.group_kind) if owner else None
@@ -94,7 +97,11 @@ class Pod:
 
     @cached_property
     def labelled_workload(self) -> Key | None:
-        """The workload that one of its labels names, for a kind that is not its pods' direct owner."""
+        """The key of the workload that a label of this pod names, or None if the pod has no such label.
+
+        Some workloads, such as a LeaderWorkerSet, do not own their pods directly, and are found by this
+        label.
+        """
         for label, kind in KINDS_BY_NAME_LABEL.items():
             if name := self.labels.get(label):
                 return Key(*kind.group_kind, self.namespace, name)
@@ -102,7 +109,7 @@ class Pod:
 
     @cached_property
     def chips(self) -> frozenset[str]:
-        """The physical chips that its devices are on."""
+        """The names of the physical chips that the pod uses, either whole or through a vNPU."""
         return frozenset(filter(None, map(chip_of, self.devices)))
 
     @cached_property

@@ -1,4 +1,7 @@
-"""The health sources that the program knows. Informers, RBAC and `status` follow from this list."""
+"""The list of health sources that the reconciler supports.
+
+The list determines which objects are watched, which RBAC rules are installed, and what `status` shows.
+"""
 
 from reconciler.cluster.health_source import HealthSource
 from reconciler.cluster.health_sources.clusterd import CLUSTERD

@@ -1,4 +1,4 @@
-"""An immutable snapshot of a cluster, from which fault handling and capacity checks decide."""
+"""An immutable snapshot of a cluster, which is the input of fault handling and the capacity checks."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -63,7 +63,10 @@ class Cluster:
 
     @cached_property
     def under_maintenance(self) -> Mapping[str, str]:
-        """The nodes under maintenance, each with the NodePool and the line that declare this."""
+        """The nodes under maintenance.
+
+        Each node name maps to a text with the NodePool, file and line that declare the maintenance.
+        """
         return {
             node: source
             for application in self.applications.values()
@@ -82,7 +85,7 @@ class Cluster:
         return chip_names(self.nodes[node], self.pool_of(node)) if node in self.nodes else []
 
     def pods_on(self, node: str) -> Sequence[Pod]:
-        """Return the pods on a node. For an empty name, return the pods that have no node yet."""
+        """Return the pods on a node. If `node` is "", return the pods that have no node yet."""
         return self._index.by_node.get(node, ())
 
     def pods_in(self, namespace: str) -> Sequence[Pod]:
@@ -135,7 +138,7 @@ class Cluster:
 
     @cached_property
     def _pods_by_owner(self) -> Mapping[str, list[tuple[Pod, ...]]]:
-        """For each namespace, its pods in groups that have the same owner."""
+        """The pods of each namespace, grouped by their owner."""
         by_namespace = defaultdict(list)
         for (namespace, _, _), pods in self._index.by_owner.items():
             by_namespace[namespace].append(pods)

@@ -1,6 +1,6 @@
 """The circuit breaker, which stops fault handling when a large part of the fleet looks faulty at once.
 
-A wrong report or a bad rollout is then a more likely cause than the chips.
+In that situation, a wrong health report or a bad rollout is more likely than real chip faults.
 """
 
 from collections import defaultdict
@@ -50,9 +50,10 @@ def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: 
 def _lost_capacity(
     cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float
 ) -> Iterator[tuple[str, str, float]]:
-    """Return the node, the chip and the start time of all that is out of use, or is about to be.
+    """Return the chips and nodes that faults have taken out of use, or are about to take out of use.
 
-    An empty chip stands for the whole node.
+    Each item is a node name, a chip name and the time when the problem started. The chip name is "" if the
+    whole node is affected.
     """
     counted = [
         occurrence
@@ -76,5 +77,8 @@ def _lost_capacity(
 
 
 def _as_number(limit: int | str, total: int, minimum: int) -> float:
-    """Convert a limit that may be a percentage of `total`. Only a percentage is raised to `minimum`."""
+    """Convert a limit, which is an integer or a percentage of `total`, to a number.
+
+    For a percentage, the result is at least `minimum`. An integer is returned unchanged.
+    """
     return limit if isinstance(limit, int) else max(minimum, total * int(limit.removesuffix("%")) / 100)

@@ -1,4 +1,4 @@
-"""Limits how many moves may be in progress at once. An eviction group counts as one move."""
+"""Limits how many moves are in progress at the same time. An eviction group counts as one move."""
 
 from collections import defaultdict
 from collections.abc import Sequence

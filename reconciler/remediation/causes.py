@@ -40,7 +40,7 @@ class MoveCause:
 
 @dataclass(frozen=True)
 class AffectedPod:
-    """A managed pod that is on a bad chip or node, and whether we may evict it."""
+    """A pod on a bad chip or node, and whether the reconciler is allowed to evict the pod."""
 
     pod: Pod
     cause: MoveCause
@@ -50,7 +50,10 @@ class AffectedPod:
 def find_affected_pods(
     cluster: Cluster, healths: HealthByNode, isolations: Sequence[Isolation]
 ) -> Iterator[AffectedPod]:
-    """Return the managed pods that a fault, an isolation or maintenance affects."""
+    """Return the pods that a fault, an isolation or maintenance affects.
+
+    Only pods that an application or a FaultPolicy covers are returned.
+    """
     affected_nodes = {
         node
         for node, health in healths.items()
@@ -104,9 +107,10 @@ def _check_pod(
 
 
 def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | NotEvictable) -> AffectedPod:
-    """Describe a pod that somebody else has evicted, and that its lost node cannot stop.
+    """Return the `AffectedPod` for a pod that is stuck in Terminating because its node is not Ready.
 
-    The pod is handled alone. That evictor has handled its group, whose pods may be the replacements by now.
+    Something other than the reconciler evicted this pod, and has also dealt with the pod's eviction group.
+    The other pods of the group might already be replacements, so this pod is handled alone.
     """
     if isinstance(evictability, Evictable):
         mode = "grace" if evictability.volcano_first else evictability.mode
@@ -115,9 +119,10 @@ def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | Not
 
 
 def _is_drained_without_chips(cluster: Cluster, pod: Pod) -> bool:
-    """Return whether maintenance moves a pod that has no chips.
+    """Return whether a pod that uses no chips is moved when its node is under maintenance.
 
-    A FaultPolicy covers only pods with chips, so such a pod is moved only if an application deployed it.
+    A FaultPolicy covers only pods with chips. A pod without chips is moved only if an application deployed
+    it.
     """
     is_bound_to_node = pod.owner is not None and is_node_bound(pod.owner.key.group_kind)
     return not is_bound_to_node and application_of(cluster, pod) is not None

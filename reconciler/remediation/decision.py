@@ -1,4 +1,7 @@
-"""The pure entry point of fault handling: decides what to do, from the cluster, the ledger and the time."""
+"""Decides what fault handling does next, from a cluster snapshot, the ledger and the time.
+
+This module only computes. The executor makes the changes in the cluster.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -108,9 +111,9 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
 
 
 def preview(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    """Return the decision as it would be after its own taints were set.
+    """Return the decision for a dry run, computed as if the needed taints were already set.
 
-    Evictions wait for those taints, so a dry run would otherwise show only waiting moves.
+    Evictions wait until their nodes are tainted. Without this step, a dry run would show only waiting moves.
     """
     decision = decide(cluster, ledger, now)
     if not decision.taints:
@@ -120,7 +123,10 @@ def preview(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
 
 
 def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
-    """Return whether a decision depends on the cluster's pods, which are costly to list."""
+    """Return whether fault handling needs the cluster's pods to make its decision.
+
+    Listing all pods is slow, so the caller can skip that if the result is False.
+    """
     has_faults = any(health.faults for health in assess(cluster, ledger, now).values())
     return (
         has_faults
@@ -137,7 +143,10 @@ def with_moves(ledger: Ledger, moves: Iterable[Move]) -> Ledger:
 
 
 def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
-    """Return the moves for the ledger: the most recent finished ones, and then all that are still needed."""
+    """Sort the moves for storage in the ledger, and drop the oldest finished moves.
+
+    The finished moves come first. All the moves that are still needed follow.
+    """
     ordered = sorted(moves, key=lambda move: (move.noticed_at, move.namespace, not move.is_leader, move.pod))
     needed_leaders = {move.leader_uid for move in ordered if not move.settled}
     needed = [move for move in ordered if not move.settled or move.uid in needed_leaders]
@@ -151,7 +160,10 @@ def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
 def _update_skipped_evictions(
     cluster: Cluster, not_evictable: Sequence[AffectedPod], earlier: Sequence[SkippedEviction], now: float
 ) -> tuple[SkippedEviction, ...]:
-    """Return a record for each pod that is not evictable now, after the records that have ended."""
+    """Return the ledger's updated records of affected pods that the reconciler does not evict.
+
+    The most recent ended records come first. One record for each pod in `not_evictable` follows.
+    """
     unmatched = {record.uid: record for record in earlier if record.until is None}
     current = []
     for affected in not_evictable[:_MAX_SKIPPED_EVICTIONS]:
@@ -196,5 +208,5 @@ def _unknown_health_warnings(healths: HealthByNode) -> Iterator[Finding]:
         reasons = [health.reason] if health.state == "unknown" else []
         reasons += [reason for source, reason in health.untrusted.items() if source not in cluster_wide]
         for reason in reasons:
-            effect = "this report moves no pod and releases no chip"
+            effect = "no pod is moved and no chip is released because of this health report"
             yield warning("health-unknown", f"the health of {node} is unknown ({effect}): {reason}")

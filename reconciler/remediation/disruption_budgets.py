@@ -1,4 +1,4 @@
-"""Checks an eviction group against PodDisruptionBudgets, and explains their refusals."""
+"""Checks whether PodDisruptionBudgets allow an eviction group to be evicted, and explains a refusal."""
 
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster, DisruptionBudget
@@ -9,7 +9,7 @@ from reconciler.state.ledger import Move
 
 
 def check_disruption_budgets(group: EvictionGroup, cluster: Cluster) -> str | None:
-    """Return which budget does not allow the eviction of the whole group, or None if all of them do.
+    """Return a message if a PodDisruptionBudget forbids evicting the whole group, and otherwise None.
 
     The API server checks one eviction at a time, so it could allow only half of a group.
     """
@@ -26,7 +26,7 @@ def check_disruption_budgets(group: EvictionGroup, cluster: Cluster) -> str | No
 
 
 def explain_refusal(move: Move, cluster: Cluster) -> str:
-    """Return the reason to show after the API server has refused an eviction because of a budget."""
+    """Return the message to show after a PodDisruptionBudget has made the API server refuse an eviction."""
     pod = cluster.pod_by_uid.get(move.uid)
     names = (str(budget) for budget in cluster.budgets if pod and _covers(budget, pod))
     name = next(names, "a PodDisruptionBudget")

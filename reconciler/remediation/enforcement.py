@@ -23,7 +23,11 @@ OUR_TAINTS = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
 def isolation_methods(
     cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float
 ) -> dict[Isolation, IsolationMethod]:
-    """Return how each active isolation is enforced. A taint is used unless something more exact works."""
+    """Return how each active isolation is enforced.
+
+    The Device Plugin or a public fault is preferred, because they block only one chip. If neither blocks the
+    chip, the whole node is tainted.
+    """
     confirmed = {
         (fault.node, fault.chip)
         for fault in ledger.public_faults
@@ -45,7 +49,10 @@ def isolation_methods(
 
 
 def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod]) -> TaintsByNode:
-    """Return our taints for each node that needs any, because of maintenance or an isolation."""
+    """Return the taints that the reconciler has to keep on each node, for maintenance or an isolation.
+
+    Nodes that need no taint are left out.
+    """
     taints: dict[str, set[str]] = defaultdict(set)
     for node in cluster.under_maintenance:
         taints[node].add(well_known.MAINTENANCE_TAINT)
@@ -56,7 +63,7 @@ def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod
 
 
 def taint_changes(cluster: Cluster, wanted: TaintsByNode) -> TaintsByNode:
-    """Return the wanted taints of those nodes on which our taints are different now."""
+    """Return the nodes on which the reconciler's taints have to change, each with its wanted taint keys."""
     changes = {}
     for name, node in cluster.nodes.items():
         if node.taints or name in wanted:
@@ -67,13 +74,16 @@ def taint_changes(cluster: Cluster, wanted: TaintsByNode) -> TaintsByNode:
 
 
 def replace_our_taints(taints: list[Json], keys: frozenset[str]) -> list[Json]:
-    """Return a node's taints with exactly these taints of ours. Other taints are kept."""
+    """Return a node's taints, with the reconciler's taints replaced by those that `keys` names.
+
+    Taints that the reconciler does not manage are kept.
+    """
     others = [taint for taint in taints if taint["key"] not in OUR_TAINTS]
     return others + [{"key": key, "effect": "NoSchedule"} for key in sorted(keys)]
 
 
 def with_taints(cluster: Cluster, changes: TaintsByNode) -> Cluster:
-    """Return the cluster as it will be after these changes to our taints."""
+    """Return the cluster as it will be after the reconciler has made these changes to the nodes' taints."""
     changed = {}
     for name, keys in changes.items():
         node = cluster.nodes[name]

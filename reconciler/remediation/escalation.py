@@ -1,4 +1,7 @@
-"""Escalation: isolates a chip that faults too often or for too long, and releases it when it recovers."""
+"""Isolates a chip that has faults too often or for too long, and releases the chip when it recovers.
+
+This is called escalation, and a ChipPolicy configures it.
+"""
 
 import math
 from collections import defaultdict
@@ -18,7 +21,7 @@ _LASTING_EFFECTS = ("unhealthy", "pre-separated", "sub-health", "network")  # wh
 def due_escalations(
     cluster: Cluster, healths: HealthByNode, occurrences: Iterable[FaultOccurrence], now: float
 ) -> Iterator[Isolation]:
-    """Return an isolation for each chip whose faults have reached the threshold of an escalation."""
+    """Return an isolation for each chip whose faults reach a threshold in a ChipPolicy's `escalation`."""
     # The escalations that move pods are tried first.
     escalations = sorted(cluster.chip_policy.escalations, key=lambda pair: not pair[0].moves_pods)
     if not escalations:
@@ -51,9 +54,10 @@ def due_escalations(
 def review_escalation(
     isolation: Isolation, health: NodeHealth | None, policy: EffectiveChipPolicy, now: float
 ) -> Isolation:
-    """Track how long an escalated chip has had no fault, and end its isolation after `releaseAfter`.
+    """Update the isolation of a chip that had faults too often or for too long.
 
-    The period starts again whenever a report about the node cannot be trusted.
+    The isolation ends when the chip has had no fault for the time `releaseAfter`. That time starts again
+    whenever a health report about the node cannot be trusted.
     """
     is_trusted = health is not None and health.is_fully_trusted
     faults = health.of_chips([isolation.chip]) if health else []
@@ -72,7 +76,10 @@ def review_escalation(
 def reset_fault_count(
     occurrences: Iterable[FaultOccurrence], node: str, chip: str
 ) -> tuple[FaultOccurrence, ...]:
-    """Exclude a released chip's past faults from escalation, which would isolate the chip again at once."""
+    """Mark the past faults of a released chip, so that they no longer count for escalation.
+
+    Otherwise, the same faults would immediately isolate the chip again.
+    """
     return tuple(
         occurrence.with_changes(forgiven=True)
         if (occurrence.node, occurrence.fault.chip) == (node, chip)
@@ -84,7 +91,10 @@ def reset_fault_count(
 def _threshold_reached(
     escalation: Escalation, history: Sequence[FaultOccurrence], health: NodeHealth, now: float
 ) -> str:
-    """Return how one chip's faults have reached the escalation's threshold, or "" if they have not."""
+    """Return a text such as "3 faults within 1h" if a chip's faults reach the escalation's threshold.
+
+    Return "" if they do not reach it.
+    """
 
     def matches(occurrence: FaultOccurrence, default_effects: Sequence[str]) -> bool:
         if escalation.codes:

@@ -1,6 +1,7 @@
-"""Decides whether we may evict a pod, in which mode, and together with which other pods.
+"""Decides whether the reconciler is allowed to evict a pod, in which mode, and with which other pods.
 
-Two components that both evict a job's pods destroy the job, so each workload has exactly one evictor.
+If two components both evict the pods of a job, they destroy the job. So only one component evicts the pods of
+each workload.
 """
 
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Evictable:
 
 @dataclass(frozen=True)
 class NotEvictable:
-    """The reason why a pod is only reported, and never evicted."""
+    """The reason why the reconciler does not evict a pod, and only reports the pod's fault."""
 
     reason: str
     policy: EffectivePolicy
@@ -40,9 +41,10 @@ class NotEvictable:
 
 
 def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | None:
-    """Return whether we may evict a pod, or None if no application or FaultPolicy covers it.
+    """Return whether the reconciler is allowed to evict a pod.
 
-    The checks follow the table in docs/faults.md, and the first that matches decides.
+    Return None if no application or FaultPolicy covers the pod. The checks follow the table in
+    docs/faults.md, and the first check that matches decides.
     """
     workload = cluster.workload_of(pod)
     matching = _matching_policies(cluster, pod, workload)
@@ -127,7 +129,11 @@ def _matching_policies(cluster: Cluster, pod: Pod, workload: Workload | None) ->
 
 
 def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGrouping | str | None:
-    """Return which pods are evicted with this one, None if it is evicted alone, or why it cannot be moved."""
+    """Return how the pod is grouped with other pods for eviction.
+
+    The result is a `PodGrouping` if the pod is in a group, and None if the pod is evicted alone. If the pod
+    cannot be moved, the result is a string with the reason.
+    """
     if reason := _why_not_replaceable(pod, workload):
         return reason
     specs = [policy.spec for _, policy in matching]
@@ -155,7 +161,10 @@ def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGr
 
 
 def _unknown_controller(workload: Workload) -> Key | None:
-    """Return the workload, or the controller above it, if we do not know how that groups its pods."""
+    """Return the key of the workload or of its owner, if the reconciler cannot group that object's pods.
+
+    For such a controller, it is unknown which pods depend on each other. Otherwise, return None.
+    """
     if workload.key.group_kind not in WATCHED_KINDS:
         return workload.key
     if workload.owner is None:

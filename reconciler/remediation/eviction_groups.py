@@ -36,12 +36,18 @@ class EvictionGroup:
 
     @property
     def is_stuck_terminating(self) -> bool:
-        """Whether this is a pod that somebody else has evicted, and that its lost node cannot stop."""
+        """Whether the group is a single pod that is stuck in Terminating because its node is not Ready.
+
+        Something other than the reconciler evicted that pod.
+        """
         return self.affected[0].pod.terminating
 
     @property
     def mode(self) -> Literal["grace", "force"]:
-        """How the pods are removed. `force` needs a pod that no longer works, and every pod's permission."""
+        """How the pods are removed: `grace` evicts them, and `force` deletes them immediately.
+
+        `force` is used only if some pod no longer works, and the settings of every pod allow `force`.
+        """
         is_forced = not self.voluntary and all(evictable.mode == "force" for _, evictable in self.members)
         return "force" if is_forced else "grace"
 
@@ -52,7 +58,11 @@ class EvictionGroup:
 
     @property
     def members_to_evict(self) -> Sequence[tuple[Pod, Evictable]]:
-        """The members that we evict. Of a job whose controller then restarts all its pods, we evict one."""
+        """The pods of the group that the reconciler has to evict itself.
+
+        Some jobs restart all their pods when one pod is evicted. Only one pod of each of those jobs is
+        listed.
+        """
         first_pods = {evictable.workload.uid: pod for pod, evictable in reversed(self.members)}
         return [
             (pod, evictable)
@@ -65,7 +75,10 @@ class EvictionGroup:
 def form_groups(
     cluster: Cluster, affected_pods: Iterable[AffectedPod]
 ) -> Iterator[EvictionGroup | AffectedPod]:
-    """Return the eviction groups of these pods. A pod that may not be evicted is returned on its own."""
+    """Sort the affected pods into eviction groups, and return the groups.
+
+    A pod that must not be evicted is returned as an `AffectedPod`, outside any group.
+    """
     by_group: dict[GroupKey, list[AffectedPod]] = defaultdict(list)
     for affected in affected_pods:
         pod, evictability = affected.pod, affected.evictability
@@ -104,14 +117,20 @@ def peer_pods(
 
 
 def creation_cutoff(pods: Sequence[Pod]) -> CreationCutoff:
-    """Return a cutoff that separates these pods from all that are created later."""
+    """Return a marker of the newest creation time among these pods.
+
+    `is_created_after` uses the marker to distinguish replacement pods from these pods.
+    """
     newest = max(pod.created for pod in pods)
     uids = sorted(_short_uid(pod) for pod in pods if pod.created == newest)
     return CreationCutoff(newest=newest, uids=tuple(uids))
 
 
 def is_created_after(pod: Pod, cutoff: CreationCutoff | None) -> bool:
-    """Return whether a pod was created after the cutoff was taken. Without a cutoff, return False."""
+    """Return whether a pod is newer than all the pods that `cutoff` was computed from.
+
+    Return False if `cutoff` is None.
+    """
     if cutoff is None or pod.created < cutoff.newest:
         return False
     return pod.created > cutoff.newest or _short_uid(pod) not in cutoff.uids
@@ -122,7 +141,10 @@ def _short_uid(pod: Pod) -> str:
 
 
 def _members_or_reason(cluster: Cluster, group: Sequence[AffectedPod]) -> list[tuple[Pod, Evictable]] | str:
-    """Return all the pods of the affected pods' group, or why the group may not be evicted."""
+    """Return all the pods of the eviction group that these affected pods belong to.
+
+    If the group must not be evicted, return a string with the reason instead.
+    """
     members = [
         (affected.pod, affected.evictability)
         for affected in group

@@ -1,8 +1,8 @@
-"""Decides which eviction groups are evicted now, and what each of the others waits for.
+"""Decides which eviction groups are evicted now, and what each of the other groups waits for.
 
-A move is `waiting` or `blocked` until nothing prevents it. It is then `planned`, which is written to the
-ledger before the eviction, and `issued` once the API server accepts the eviction. It ends as `done` or
-`dropped`.
+A move has the state `waiting` or `blocked` while something prevents it. Then it becomes `planned`, and is
+written to the ledger before the eviction. It becomes `issued` when the API server accepts the eviction. It
+ends as `done` or `dropped`.
 """
 
 from collections import Counter
@@ -52,7 +52,10 @@ class _Delay(NamedTuple):
 
 @dataclass
 class EvictionPlanner:
-    """Plans the evictions of one decision. `run` updates `moves`, and fills `evict`."""
+    """Decides which pods to evict now.
+
+    Call `run`, and then read the results from the fields `moves` and `evict`.
+    """
 
     cluster: Cluster
     healths: HealthByNode
@@ -112,7 +115,11 @@ class EvictionPlanner:
     def _priority(
         self, group: EvictionGroup, unissued: Mapping[str, Move]
     ) -> tuple[bool, bool, float, str, str]:
-        """Return a sort key: refused groups last, failed pods before working ones, and then the oldest."""
+        """Return the sort key that decides which eviction group is planned first.
+
+        Groups whose eviction was refused come last. Apart from that, groups with failed pods come before
+        groups that still work, and older problems come before newer ones.
+        """
         pod = group.affected[0].pod
         earlier = unissued.get(pod.uid)
         was_refused = earlier is not None and _was_refused(earlier)
@@ -172,7 +179,10 @@ class EvictionPlanner:
         return moves
 
     def _first_move(self, group: EvictionGroup, earlier: list[Move]) -> Move:
-        """Return the move of the group's first pod. Its timers continue from the group's earlier moves."""
+        """Create the move for the first pod of an eviction group.
+
+        If the group was already waiting, the move keeps the start times of the moves in `earlier`.
+        """
         comparable = [
             move
             for move in earlier
@@ -200,7 +210,11 @@ class EvictionPlanner:
         )
 
     def _next_attempt(self, group: EvictionGroup) -> tuple[int, float]:
-        """Return which move in a row this is for the replica or group, and when its back-off ends."""
+        """Return the attempt number of the group's next move, and the earliest time for that move.
+
+        The number is 1, unless the pods are replacements from a recent move. Each further attempt waits
+        longer.
+        """
         pod, leader = group.members[0]
         if leader.grouping:
             last = self._latest_move_by_group.get(
@@ -221,7 +235,10 @@ class EvictionPlanner:
     def _check_blockers(
         self, group: EvictionGroup, first_move: Move, retries_used: Mapping[str, int]
     ) -> _Delay | None:
-        """Check for the problems that waiting does not fix."""
+        """Return why the group's eviction is blocked, or None if it is not.
+
+        This checks the problems that waiting does not fix, such as a tripped circuit breaker.
+        """
         max_attempts = group.leader.policy.max_attempts
         replacements = count(max_attempts, "replacement pod")
         if self.ledger.suspended:
@@ -243,7 +260,10 @@ class EvictionPlanner:
         return _Delay("blocked", reason) if reason else None
 
     def _check_waits(self, group: EvictionGroup, first_move: Move) -> _Delay | None:
-        """Check the policy's waiting times, and that the scheduler avoids the bad chips."""
+        """Return what the group still has to wait for before its eviction, or None.
+
+        The group waits for the delays in its FaultPolicy, and until the scheduler avoids the bad chips.
+        """
         policy = group.leader.policy
         waited = self.now - first_move.noticed_at
         lost_since = _node_lost_since(group, first_move.noticed_at)
@@ -273,9 +293,9 @@ class EvictionPlanner:
         return None
 
     def _check_capacity(self, group: EvictionGroup) -> _Delay | None:
-        """Check the limits on concurrent moves, and that pods that still work can be rescheduled.
+        """Return a delay if too many moves are in progress, or if a voluntary move has no room for its pods.
 
-        If they can, their replacements are counted from now on, so this check has to come last.
+        If there is room, this check reserves it for the replacement pods. So it has to be the last check.
         """
         if reason := self._budgets.reason_to_wait(group):
             return _Delay("waiting", reason)
@@ -293,12 +313,15 @@ class EvictionPlanner:
         return None
 
     def _volcano_acts_first(self, group: EvictionGroup) -> bool:
-        """Return whether Volcano may move the group itself. It sees faults, but not holds or maintenance."""
+        """Return whether Volcano's own rescheduler might move the group, and so gets time to do that.
+
+        Volcano reacts to faults, but not to holds or maintenance.
+        """
         has_fault = any(affected.cause.faults for affected in group.affected)
         return has_fault and any(evictable.volcano_first for _, evictable in group.members)
 
     def _why_dropped(self, move: Move) -> str:
-        """Return why a move that was never issued is no longer needed."""
+        """Return why a move is no longer needed. The reconciler has not evicted the move's pod."""
         pod = self.cluster.pod_by_uid.get(move.uid)
         if pod is None or pod.terminating:
             if move.visible_at is not None:
@@ -317,7 +340,7 @@ class EvictionPlanner:
         return [move for move in self.moves.values() if move.issued_at is not None and not move.closed]
 
     def _evictions_of(self, workload_uid: str) -> list[Move]:
-        """Return a workload's unsettled moves that have been issued, or are about to be."""
+        """Return the unfinished moves of a workload whose pods have been evicted, or are about to be."""
         about_to_evict = set(self.evict)
         return [
             move
@@ -329,7 +352,10 @@ class EvictionPlanner:
 
     @cached_property
     def _placement(self) -> ReplacementPlacement:
-        """The placement model, with the pending pods and the moves in progress as competitors."""
+        """The model that predicts whether replacement pods can be scheduled.
+
+        It already counts the room that pending pods and the moves in progress will need.
+        """
         placement = ReplacementPlacement(
             self.cluster,
             self.healths,
@@ -347,7 +373,10 @@ class EvictionPlanner:
 
     @cached_property
     def _latest_move_by_group(self) -> dict[GroupKey, Move]:
-        """For each group that has been evicted, the move of its first pod in the latest eviction."""
+        """The most recent move of each eviction group that has been evicted.
+
+        The move of the group's first pod represents the whole group.
+        """
         issued = (move for move in self.moves.values() if move.is_leader and move.issued_at is not None)
         return {
             group_key(move.namespace, move.workload_uid, move.group): move
@@ -362,12 +391,16 @@ class EvictionPlanner:
 
 
 def _was_refused(move: Move) -> bool:
-    """Return whether an unissued move was planned, and the API server then refused its eviction."""
+    """Return whether the reconciler tried to evict the move's pod, and the API server refused."""
     return move.state == "blocked" and bool(move.leader_uid)
 
 
 def _node_lost_since(group: EvictionGroup, default: float) -> float | None:
-    """Return when the group first lost a node, or None if it lost none or also has other failures."""
+    """Return the earliest time at which a node of the group's pods stopped being Ready.
+
+    Return None if no node did, or if a pod of the group has also failed for another reason. `default` is used
+    for a node whose time is unknown.
+    """
     causes = [affected.cause for affected in group.affected if not affected.cause.voluntary]
     if not causes or any(cause.kind != "lost" for cause in causes):
         return None

@@ -24,7 +24,10 @@ _MAX_RECORDS = 20  # only the most recent are shown
 
 
 class DecisionChain(NamedTuple):
-    """One decision, from the report that caused it to its outcome. The field names are JSON keys."""
+    """One decision of fault handling as `explain` shows it, from the health report to the outcome.
+
+    The names of the fields are also the keys in the JSON output.
+    """
 
     subject: str
     at: float | None  # when it began; None if it describes the present
@@ -89,7 +92,7 @@ def _node_state(cluster: Cluster, decision: Decision, node: str) -> str:
         *health.untrusted.values(),
     ]
     if node in cluster.under_maintenance:
-        parts.append(f"under maintenance by {cluster.under_maintenance[node]}")
+        parts.append(f"under maintenance, as declared by {cluster.under_maintenance[node]}")
     is_tainted = node in decision.tainted_nodes
     parts.append("tainted by the reconciler" if is_tainted else "not tainted by the reconciler")
     return "; ".join(parts)
@@ -103,7 +106,7 @@ def _describe_pod(namespace: str, name: str, node: str, chips: Sequence[str]) ->
 def _move_chain(move: Move) -> DecisionChain:
     action = "evict the pod" if move.mode == "grace" else "force-delete the pod"
     if move.group and move.group.size > 1:
-        action += f", with its group of {move.group.size}"
+        action += f", together with its eviction group of {move.group.size} pods"
     if move.voluntary:
         action += "; the pod still works, so another node must have room for it first"
     stages = (("issued", move.issued_at), ("pod gone", move.gone_at), ("ended", move.done_at))
@@ -117,9 +120,12 @@ def _move_chain(move: Move) -> DecisionChain:
 
 def _skipped_chain(skipped: SkippedEviction) -> DecisionChain:
     if skipped.until is None:
-        outcome = "the pod is still there"
+        outcome = "the pod is still on the affected chip or node"
     else:
-        outcome = f"the cause or the pod was gone after {_format_seconds(skipped.until - skipped.noticed_at)}"
+        outcome = (
+            "the problem ended, or the pod was removed, "
+            f"after {_format_seconds(skipped.until - skipped.noticed_at)}"
+        )
     return DecisionChain(
         subject=_describe_pod(skipped.namespace, skipped.pod, skipped.node, skipped.chips),
         at=skipped.noticed_at,
@@ -148,7 +154,10 @@ def _isolation_chain(isolation: Isolation, decision: Decision) -> DecisionChain:
 
 
 def _unaffected_chains(cluster: Cluster, decision: Decision, pods: Sequence[Pod]) -> Iterator[DecisionChain]:
-    """Explain pods that have no cause to move. Pods with the same explanation share one chain."""
+    """Return explanations for pods that have no reason to be moved.
+
+    Pods with the same explanation share one `DecisionChain`.
+    """
     pods_by_chain: dict[DecisionChain, list[Pod]] = {}
     for pod in pods:
         pods_by_chain.setdefault(_unaffected_chain(cluster, decision, pod), []).append(pod)
@@ -158,7 +167,10 @@ def _unaffected_chains(cluster: Cluster, decision: Decision, pods: Sequence[Pod]
 
 
 def _unaffected_chain(cluster: Cluster, decision: Decision, pod: Pod) -> DecisionChain:
-    """Return why a pod is not moved now, and what a fault would do to it. The subject is left empty."""
+    """Explain why a pod is not moved now, and what would happen to the pod after a fault.
+
+    The field `subject` of the result is left empty, and the caller fills it in.
+    """
     health = decision.healths.get(pod.node)
     faults = health.of_chips(pod.chips) if health else []
     if faults:
@@ -174,13 +186,15 @@ def _unaffected_chain(cluster: Cluster, decision: Decision, pod: Pod) -> Decisio
         action = "do not evict: no application or FaultPolicy covers the pod"
         return DecisionChain("", None, report, level, "none", action, "a fault would not move the pod")
     if isinstance(evictability, NotEvictable):
-        outcome = f"a fault would only be reported: {evictability.reason}"
+        outcome = f"a fault would be reported, but the pod would not be moved: {evictability.reason}"
     else:
         moved = "the pod's whole group" if evictability.grouping else "the pod"
         outcome = f"a fault would move {moved} ({evictability.mode})"
         if evictability.volcano_first:
             outcome += ", unless Volcano moves it first"
-    reason = "the policy does not move a pod for this fault" if faults else "the pod has no cause to move"
+    reason = (
+        "the policy does not move a pod for this fault" if faults else "there is no reason to move the pod"
+    )
     policy = evictability.policy_source or "none"
     return DecisionChain("", None, report, level, policy, f"do not evict: {reason}", outcome)
 

@@ -25,7 +25,10 @@ class ExplainTarget(NamedTuple):
 
 
 def resolve_target(text: str, namespace: str | None, known: set[ExplainTarget]) -> ExplainTarget:
-    """Return the one known target that `text` names. Raise a usage error if it names none, or several."""
+    """Return the pod, workload or node in `known` that the user's `text` names.
+
+    Raise a usage error if `text` matches nothing, or matches more than one object.
+    """
     *qualifiers, name = text.split("/")
     found = sorted(
         target
@@ -42,14 +45,14 @@ def resolve_target(text: str, namespace: str | None, known: set[ExplainTarget]) 
 
 
 def workload_target(api_version: str, workload: str, namespace: str) -> ExplainTarget:
-    """Return the target for a workload that is given as `Kind/name`."""
+    """Return the `ExplainTarget` for a workload that is given as `Kind/name`."""
     kind, name = workload.split("/", 1)
     registered = WORKLOAD_KINDS.get((group_of(api_version), kind))
     return ExplainTarget(registered.name if registered else kind.lower(), namespace, name)
 
 
 def targets_of_pod(cluster: Cluster, pod: Pod) -> set[ExplainTarget]:
-    """Return the targets whose explanation includes a live pod: the pod and its workload."""
+    """Return the objects for which `explain` shows this pod: the pod itself and its workload."""
     targets = {ExplainTarget("pod", pod.namespace, pod.name)}
     workload = cluster.workload_of(pod)
     if workload and workload.key.kind != "Node":
@@ -58,7 +61,10 @@ def targets_of_pod(cluster: Cluster, pod: Pod) -> set[ExplainTarget]:
 
 
 def targets_of_record(record: Move | SkippedEviction) -> set[ExplainTarget]:
-    """Return the targets whose explanation includes a record: its pod, replacement, workload and node."""
+    """Return the objects for which `explain` shows this ledger record.
+
+    These are the record's pod, the replacement pod, the workload and the node.
+    """
     targets = {
         ExplainTarget("pod", record.namespace, record.pod),
         workload_target(record.workload_api_version, record.workload, record.namespace),

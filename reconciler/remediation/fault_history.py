@@ -42,7 +42,7 @@ def update_fault_history(
 def currently_reported(
     healths: HealthByNode, occurrences: Iterable[FaultOccurrence]
 ) -> list[FaultOccurrence]:
-    """Return the occurrences of those faults that a trusted report shows now."""
+    """Return the entries of the fault history whose faults a trusted health report still shows."""
     return [
         occurrence
         for occurrence in occurrences
@@ -52,9 +52,10 @@ def currently_reported(
 
 
 def _start_counting(cluster: Cluster, occurrence: FaultOccurrence, now: float) -> FaultOccurrence:
-    """Count a fault for escalation and the circuit breaker, except during a boot or maintenance.
+    """Return the fault's history entry, marked as counting for escalation and the circuit breaker.
 
-    Both raise harmless faults. A fault that is still there afterwards counts from then.
+    The entry is not marked while its node boots or is under maintenance, because harmless faults are common
+    then. If the fault remains afterwards, it counts from that time.
     """
     node = cluster.nodes[occurrence.node]
     boot_grace = cluster.safety_limits.boot_grace
@@ -65,9 +66,10 @@ def _start_counting(cluster: Cluster, occurrence: FaultOccurrence, now: float) -
 
 
 def _trim(history: Sequence[FaultOccurrence], policy: EffectiveChipPolicy) -> tuple[FaultOccurrence, ...]:
-    """Drop the oldest ended faults that exceed the ledger's limits.
+    """Return the fault history without the oldest ended faults that exceed the ledger's size limits.
 
-    Faults that cannot escalate have separate limits, a tenth as high, so they never push out those that can.
+    Faults that can lead to an escalation have their own limits, so that other faults never displace them. The
+    limits for the other faults are ten times lower.
     """
     kept = []
     per_chip = Counter[tuple[str, str, bool]]()

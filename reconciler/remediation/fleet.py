@@ -47,7 +47,10 @@ class FleetNode:
 
 
 def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
-    """Return the nodes that have chips, a health report or a taint of ours, sorted by name."""
+    """Return the NPU nodes with their chips and health, sorted by name.
+
+    A node is included if it has chips, a health report, or a taint that the reconciler set.
+    """
     isolations: dict[str, list[tuple[Isolation, IsolationMethod]]] = defaultdict(list)
     for isolation, method in decision.enforced.items():
         isolations[isolation.node].append((isolation, method))

@@ -5,7 +5,10 @@ from reconciler.state.ledger import Isolation, Ledger
 
 
 def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledger:
-    """Return the ledger with a manual hold on a chip. It replaces any manual hold that the chip has."""
+    """Return the ledger with a manual hold added for a chip.
+
+    The new hold replaces any earlier manual hold on that chip.
+    """
     new = Isolation(node=node, chip=chip, cause="hold", reason=reason, moves_pods=True, since=now)
     others = (
         isolation
@@ -16,10 +19,11 @@ def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledge
 
 
 def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrusted: bool = False) -> Ledger:
-    """Return the ledger without a chip's manual hold and escalation.
+    """Return the ledger with a chip released from its manual hold, and from isolation by escalation.
 
-    A hold in git stays, and so does an isolation for a current fault. But if the node's reports cannot be
-    trusted, only a person can say that its faults are over, so the isolations for those faults end too.
+    A hold that git declares stays, and so does an isolation for a current fault. The exception is
+    `reports_untrusted`, which says that the node's health reports cannot be trusted. Only a person can then
+    say that a fault is over, so the isolations for faults end too.
     """
     to_end = {(node, chip, "hold"), (node, chip, "escalation")}
     if reports_untrusted:
@@ -34,9 +38,11 @@ def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrust
 
 
 def resume(ledger: Ledger) -> Ledger:
-    """Return the ledger with its suspension, its circuit breaker and its counts of attempts reset.
+    """Return the ledger with fault handling resumed.
 
-    The faults that tripped the circuit breaker cannot trip it again.
+    This ends the suspension, resets the circuit breaker, and resets the attempt counts of moves. The faults
+    that tripped the circuit breaker cannot trip it again. If the circuit breaker tripped during the
+    suspension, only the suspension ends.
     """
     if ledger.suspended and ledger.breaker and ledger.breaker.at > ledger.suspended.at:
         return ledger.with_changes(

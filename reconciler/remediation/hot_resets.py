@@ -1,6 +1,7 @@
-"""Decides which chips to drain for a hot reset, and when they can be used again.
+"""Decides which chips to drain for a hot reset, and when those chips can be used again.
 
-No API resets a chip. The Device Plugin does so by itself, once no pod uses any chip of the reset group.
+A hot reset restarts chips without rebooting the node. It always affects a whole group of chips, the reset
+group. There is no API for it: the Device Plugin resets the group by itself when no pod uses any of its chips.
 """
 
 from collections.abc import Collection
@@ -21,7 +22,10 @@ _LEVELS_THAT_NO_RESET_FIXES = (fault_levels.SEPARATE, fault_levels.MANUALLY_SEPA
 
 
 def chips_to_reset(cluster: Cluster, node: str, health: NodeHealth, fault: Fault) -> list[str]:
-    """Return the reset group of a faulty chip, or no chips if a hot reset does not apply to the fault."""
+    """Return the chips that have to be reset together to clear a fault.
+
+    Return an empty list if a hot reset does not apply to the fault.
+    """
     settings = cluster.chip_policy.hot_reset
     if not (settings and settings.vacate and fault.code and fault.level in settings.levels):
         return []
@@ -39,12 +43,15 @@ def why_not_drainable(cluster: Cluster, node: str, chips: Collection[str]) -> st
         if pod.terminating or pod.chips.isdisjoint(chips):
             continue
         if reason := _why_not_movable(cluster, pod):
-            return f"Pod {pod.namespace}/{pod.name} uses one of its chips, and {reason}"
+            return f"Pod {pod.namespace}/{pod.name} uses one of those chips, and {reason}"
     return None
 
 
 def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolation, now: float) -> Isolation:
-    """Return an isolation for a hot reset as it is now. It has `until` set if it ends."""
+    """Update the isolation of a chip that is being drained for a hot reset.
+
+    If the isolation ends now, the result has the field `until` set.
+    """
     settings = cluster.chip_policy.hot_reset
     if health is None or settings is None or not settings.vacate:
         return isolation.with_changes(
@@ -68,10 +75,10 @@ def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolati
 def _why_not_movable(cluster: Cluster, pod: Pod) -> str | None:
     evictability = evictability_of(cluster, pod)
     if not isinstance(evictability, Evictable):
-        return "that pod may not be evicted"
+        return "the reconciler is not allowed to evict that pod"
     [group] = form_groups(cluster, [AffectedPod(pod, MoveCause("reset", (), "", ""), evictability)])
     if not isinstance(group, EvictionGroup):
-        return "that pod's group may not be evicted"
+        return "the reconciler is not allowed to evict that pod's eviction group"
     for workload in group.workloads:
         if reason := risk_to_job(workload, retries_used_after(group, workload, cluster, ())):
             return reason

@@ -22,7 +22,10 @@ MAX_ENDED_ISOLATIONS = 200  # that the ledger keeps
 
 @dataclass
 class IsolationPlanner:
-    """Plans the isolations of one decision. `run` updates `ledger`, and fills `released` and `findings`."""
+    """Decides which isolations start and which end.
+
+    Call `run`, and then read the results from the fields `ledger`, `released` and `findings`.
+    """
 
     cluster: Cluster
     healths: HealthByNode
@@ -56,7 +59,10 @@ class IsolationPlanner:
         self.ledger = self.ledger.with_changes(isolations=(*ended[-MAX_ENDED_ISOLATIONS:], *active.values()))
 
     def _review(self, isolation: Isolation, declared: Mapping[tuple[str, str, str], Isolation]) -> Isolation:
-        """Return an active isolation as it is now. It has `until` set if it ends."""
+        """Check whether an active isolation is still needed, and return the updated isolation.
+
+        If the isolation ends now, the result has the field `until` set.
+        """
         node, chip = isolation.node, isolation.chip
         health = self.healths.get(node)
         match isolation.cause:
@@ -80,7 +86,10 @@ class IsolationPlanner:
         return isolation
 
     def _has_fault_to_isolate(self, node: str, chip: str) -> bool:
-        """Return whether a chip has an open fault that needs isolation. An empty chip is the whole node."""
+        """Return whether a chip has a fault that has not ended, and that needs isolation.
+
+        If `chip` is "", the faults of the whole node are checked instead.
+        """
         for occurrence in self.ledger.episodes:
             fault = occurrence.fault
             if occurrence.node != node or fault.chip != chip or occurrence.ended_at is not None:
@@ -115,7 +124,7 @@ class IsolationPlanner:
             # A node that is in a pool but not in Kubernetes may belong to Slurm.
             elif hold.node in self.cluster.nodes or not self.cluster.pool_of(hold.node):
                 message = (
-                    f"{source} holds chip {hold.chip} of {hold.node}, which does not exist; "
+                    f"{source} holds chip {hold.chip} of {hold.node}, but that chip does not exist; "
                     "check the node name and the chip number"
                 )
                 self.findings.append(warning("missing-chip", message))
@@ -134,7 +143,11 @@ class IsolationPlanner:
                 )
 
     def _faults_unknown_to_plugin(self) -> Iterator[tuple[str, Fault]]:
-        """Return the serious faults in our pools that affect a whole node, or have a ChipPolicy's level."""
+        """Return the serious faults for which the Device Plugin might not take the chips out of use.
+
+        These are faults of a whole node, and faults whose level a ChipPolicy has changed. Only nodes that are
+        in a NodePool are checked.
+        """
         for node, health in self.healths.items():
             if health.faults and self.cluster.pool_of(node):
                 for fault in health.faults:
@@ -142,7 +155,10 @@ class IsolationPlanner:
                         yield node, fault
 
     def _faults_under_evictable_pods(self) -> Iterator[tuple[str, Fault]]:
-        """Return the faults for which we move a pod, unless that pod's scheduler already avoids them."""
+        """Return the faults that make the reconciler move a pod.
+
+        A fault is left out if the pod's scheduler already avoids the faulty chip or node.
+        """
         for affected in find_affected_pods(self.cluster, self.healths, ()):
             if not isinstance(affected.evictability, Evictable):
                 continue
@@ -164,7 +180,8 @@ class IsolationPlanner:
                 continue
             if reason := why_not_drainable(self.cluster, node, chips):
                 message = (
-                    f"the reset group of {node} {fault.chip} is not drained for a hot reset, because {reason}"
+                    f"{node} {fault.chip} needs a hot reset, but the chips that are reset with it "
+                    f"are not drained, because {reason}"
                 )
                 self.findings.append(warning("not-reset", message))
                 continue

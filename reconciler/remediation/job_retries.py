@@ -12,9 +12,10 @@ from reconciler.workloads.live import Workload
 def retries_used_after(
     group: EvictionGroup, workload: Workload, cluster: Cluster, open_moves: Iterable[Move]
 ) -> int:
-    """Return how many retries a job will have used after the group is evicted, or 0 if that uses none.
+    """Return how many retries a job will have used after the group is evicted.
 
-    The job's own count lags behind our evictions, so the counts in `open_moves` are considered too.
+    Return 0 if the eviction uses no retry. The job's status shows an eviction only after a delay, so the
+    retries that `open_moves` record are counted too.
     """
     limit = workload.eviction_cost.retry_limit
     if limit is None or (limit.ignores_evictions and group.mode == "grace"):
@@ -36,7 +37,7 @@ def retries_used_after(
 
 
 def risk_to_job(workload: Workload, retries_used: int) -> str | None:
-    """Return why an eviction would end a job or leave it no retry, or None if it is safe."""
+    """Return a message if an eviction would end a job or use its last retry, and otherwise None."""
     cost = workload.eviction_cost
     if cost.fatal_reason:
         return f"an eviction would end {workload}: {cost.fatal_reason}"
@@ -50,6 +51,9 @@ def risk_to_job(workload: Workload, retries_used: int) -> str | None:
 
 
 def _has_restarted_since(pod: Pod, workload: Workload, cluster: Cluster) -> bool:
-    """Return whether the job has restarted since the pod was created, and so has counted its loss."""
+    """Return whether the job has restarted since the pod was created.
+
+    If so, the job has already counted the loss of this pod as a retry.
+    """
     versions = (replica.retries for replica in cluster.replicas_of(pod.namespace, workload.uid))
     return pod.retries < max(workload.eviction_cost.restarts, *versions)

@@ -1,4 +1,4 @@
-"""Reads the cluster's quotas, queues and volumes for the placement model."""
+"""Reads the cluster's quotas, queues and volumes, which can keep a pod from being scheduled."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,10 +18,10 @@ _RETRY_SECONDS = 30
 
 
 class LimitsObserver:
-    """Watches the objects that `Limits` is built from.
+    """Watches ResourceQuotas, Volcano queues, PersistentVolumeClaims and PersistentVolumes.
 
-    An account from an older `install` may not be allowed to list them. That stops nothing: they then count
-    as unread.
+    A ServiceAccount that an older version of `reconciler install` created might lack the permission to list
+    these kinds. That is not an error: `Limits` then records that they could not be read.
     """
 
     def __init__(self, client: Client) -> None:
@@ -32,15 +32,21 @@ class LimitsObserver:
         self._informers: list[Informer[Any]] = [self._quotas, self._queues, self._claims, self._volumes]
 
     async def load(self) -> None:
-        """List each kind once, if we may."""
+        """Read all quotas, queues, claims and volumes one time.
+
+        A kind that the reconciler has no permission to list is skipped.
+        """
         await gather_or_cancel(*map(_load_if_allowed, self._informers))
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """Keep each kind current until cancelled, from the time when we may list it."""
+        """Watch quotas, queues, claims and volumes until cancelled, and call `changed` after each change.
+
+        If listing a kind is forbidden, the list request is retried until it succeeds.
+        """
         await gather_or_cancel(*(_watch_once_allowed(informer, changed) for informer in self._informers))
 
     def limits(self) -> Limits:
-        """Return the limits as they are known now."""
+        """Return the quotas, queues and volumes as they were last read."""
         are_volumes_read = self._claims.current and self._volumes.current
         volumes = self._volumes.items if are_volumes_read else {}
         return Limits(
@@ -57,7 +63,10 @@ class LimitsObserver:
 
 
 async def get_volumes(client: Client, claims: Sequence[ClaimName]) -> dict[ClaimName, Volume]:
-    """Read the volumes of some claims one by one, for an account that may get them but not list them."""
+    """Return the volume of each claim, read with one `get` request for each object.
+
+    This is for an account that has the RBAC verb `get` on claims and volumes, but not the verb `list`.
+    """
 
     async def get_volume(claim: ClaimName) -> Volume | None:
         with suppress(ApiError):

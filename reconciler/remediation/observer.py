@@ -1,4 +1,4 @@
-"""Reads everything that fault handling decides on, and keeps it current with watches."""
+"""Reads and watches all the Kubernetes objects that fault handling needs for its decisions."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +33,10 @@ ParsedBySource = dict[str, object]
 
 
 class Observer:
-    """Builds snapshots of the cluster. Its informers follow from the health sources and workload kinds."""
+    """Watches the cluster, and builds snapshots of it.
+
+    The registered health sources and workload kinds determine which kinds are watched.
+    """
 
     def __init__(self, client: Client) -> None:
         self._nodes = Informer(client, resources.NODES, parse_node)
@@ -64,7 +67,7 @@ class Observer:
 
     @property
     def current(self) -> bool:
-        """Whether every watch that a move depends on is up to date."""
+        """Whether all the watches that are needed to move pods safely are up to date."""
         return all(informer.current for informer in (*self._health_informers, *self._pod_informers))
 
     @property
@@ -80,7 +83,10 @@ class Observer:
         return version if isinstance(version, str) else None
 
     async def load(self, needs_pods: Callable[[Cluster], bool] | None = None) -> None:
-        """List everything once. Pods and workloads, the costly part, are skipped if `needs_pods` says so."""
+        """Read all the objects that fault handling needs one time, without watching them.
+
+        Pods and workloads are slow to list. They are skipped if the function `needs_pods` returns False.
+        """
         await gather_or_cancel(*(informer.load() for informer in self._health_informers))
         if needs_pods is None or needs_pods(self.cluster()):
             await gather_or_cancel(
@@ -88,7 +94,7 @@ class Observer:
             )
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """Keep everything current until cancelled, and call `changed` after each change."""
+        """Watch the cluster until cancelled, and call `changed` after each change."""
         informers = (*self._health_informers, *self._pod_informers)
         await gather_or_cancel(
             *(informer.run(changed) for informer in informers), self._limits.watch(changed)
@@ -117,14 +123,20 @@ class Observer:
         return with_resolved_pods(snapshot)
 
     def inventory(self, name: str) -> tuple[Inventory, Application]:
-        """Return an application's inventory, and its summary. Only the summary lists all its objects."""
+        """Return an application's inventory, and the `Application` that is built from the inventory.
+
+        The returned inventory can omit objects that are stored in additional ConfigMaps. The `Application`
+        lists all the objects.
+        """
         state: dict[str, Any] = {key: value for (_, key), value in self._state.items.items()}
         config_map = state[store.INVENTORY_PREFIX + name]
         if name not in self._applications or self._applications[name][0] is not config_map:
             try:
                 inventory = store.decode(Inventory, config_map, state, self._shards[name])
             except Failure as failure:  # its policies may be the ones that forbid a move
-                raise Failure("state", f"no pod is moved until this is fixed: {failure}") from None
+                raise Failure(
+                    "state", f"no pod is moved, because an inventory cannot be read: {failure}"
+                ) from None
             application = Application.of(inventory, self._shards[name].entries)
             self._applications[name] = config_map, inventory, application
         return self._applications[name][1:]
@@ -139,7 +151,10 @@ class Observer:
 
 
 def _report_informers(client: Client) -> list[Informer[ParsedBySource]]:
-    """Return the informers that the health sources need. Sources that watch the same objects share one."""
+    """Return the informers that the health sources need.
+
+    Health sources that watch the same objects share one informer.
+    """
     readers: dict[tuple[Resource, str, bool], list[HealthSource]] = defaultdict(list)
     for source in HEALTH_SOURCES:
         for watch in source.watches:
@@ -156,7 +171,11 @@ def _parse_report(sources: Sequence[HealthSource], body: Json) -> ParsedBySource
 
 
 def _parse_state(body: Json) -> Json | PublicFault | str | None:
-    """Return the version of the ledger, a public fault, or an inventory's ConfigMap as it is."""
+    """Parse a ConfigMap in the namespace where the reconciler stores its state.
+
+    For the ledger, return its resourceVersion. For a public fault, return the `PublicFault`. For an inventory
+    or a part of one, return the ConfigMap unchanged. Otherwise, return None.
+    """
     name = body["metadata"]["name"]
     if name == store.LEDGER:
         return str(body["metadata"]["resourceVersion"])
@@ -166,6 +185,6 @@ def _parse_state(body: Json) -> Json | PublicFault | str | None:
 
 
 def _fault_handling_labels(pod_group: Json) -> Mapping[str, str] | None:
-    """Return those labels of a PodGroup that decide who moves its pods."""
+    """Return the labels of a PodGroup that decide which component moves its pods after a fault."""
     keys = {vendor.FAULT_SCHEDULING, *(label for label, _, _ in vendor.SELF_RECOVERY)}
     return {key: value for key, value in labels_of(pod_group).items() if key in keys} or None

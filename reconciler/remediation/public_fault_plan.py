@@ -86,7 +86,10 @@ def unconfirmed_warnings(cluster: Cluster, ledger: Ledger, now: float) -> Iterat
 
 
 def is_listed_by_clusterd(cluster: Cluster, fault: PublicFault, now: float) -> bool | None:
-    """Return whether ClusterD's report lists a public fault, or None if it has no current report."""
+    """Return whether ClusterD's report lists a public fault.
+
+    Return None if ClusterD has no current report about the fault's node.
+    """
     entry = CLUSTERD.current_entry(cluster, fault.node, now)
     if entry is None:
         return None

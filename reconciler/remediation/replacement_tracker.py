@@ -18,7 +18,10 @@ _NO_REPLACEMENT_NEEDED = "the workload no longer needs a replacement pod"
 
 
 class ReplacementTracker:
-    """Updates the issued moves. `run` fills `moves`, `to_force` and `awaiting_replacement`."""
+    """Updates the moves whose pods have been evicted.
+
+    Call `run`, and then read the results from the fields `moves`, `to_force` and `awaiting_replacement`.
+    """
 
     def __init__(self, cluster: Cluster, healths: HealthByNode, moves: Iterable[Move], now: float) -> None:
         self.moves = {move.uid: move for move in moves}
@@ -47,7 +50,8 @@ class ReplacementTracker:
     def _was_sent(self, move: Move) -> bool:
         """Return whether the cluster shows that a planned eviction was carried out.
 
-        A group's first pod is evicted first. If that pod still runs, something else removed the others.
+        The reconciler evicts the first pod of a group before the other pods. So if the first pod still runs,
+        the reconciler did not evict any pod of the group.
         """
         if not move.leader_uid:
             return False
@@ -78,7 +82,10 @@ class ReplacementTracker:
         return self._confirm_group(move) if move.group else self._confirm_single_pod(move)
 
     def _confirm_single_pod(self, move: Move) -> Move:
-        """Close the move of a pod that was evicted alone, if a new pod of its workload works."""
+        """Update the move of a pod that was evicted alone.
+
+        The move is done when a new pod of the same workload is Ready on healthy chips.
+        """
         new_pods = [
             pod for pod in self._new_pods(move, move.cohort) if pod.uid not in self._claimed_replacements
         ]
@@ -96,7 +103,10 @@ class ReplacementTracker:
         return self._keep_waiting(move, new_pods[0] if new_pods else None, all_created=bool(new_pods))
 
     def _confirm_group(self, move: Move) -> Move:
-        """Close the move of a group's pod, if all the pods of the group are new and work."""
+        """Update the move of a pod that was evicted with its group.
+
+        The move is done when all the pods of the group have been replaced, and are Ready on healthy chips.
+        """
         assert move.group
         if move.leader_uid not in self._group_progress:
             new_pods = self._new_pods(move, self.moves.get(move.leader_uid, move).cohort)
@@ -149,7 +159,10 @@ class ReplacementTracker:
         return self._now - (move.issued_at or 0)
 
     def _new_pods(self, move: Move, cutoff: CreationCutoff | None) -> list[Pod]:
-        """Return the pods of the move's group or workload that are newer than the cutoff, oldest first."""
+        """Return the possible replacements of the moved pod, oldest first.
+
+        These are the pods of the same eviction group or workload that were created after `cutoff`.
+        """
         new_pods = (
             pod
             for pod in peer_pods(self._cluster, move.namespace, move.workload_uid, move.group)

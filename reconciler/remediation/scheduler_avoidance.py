@@ -1,4 +1,7 @@
-"""Checks that the scheduler avoids a bad chip or node. Until it does, a replacement pod can be put there."""
+"""Checks that the scheduler avoids a bad chip or node.
+
+An eviction has to wait for that, or the replacement pod could get the same bad chip or node.
+"""
 
 from reconciler.ascend.chips import resource_of
 from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
@@ -13,14 +16,15 @@ from reconciler.state.ledger import Fault
 
 
 def is_avoided_without_isolation(fault: Fault, health: NodeHealth) -> bool:
-    """Return whether every scheduler will avoid the faulty chip even if we do not isolate it."""
+    """Return whether every scheduler will avoid the faulty chip, even if the chip is not isolated."""
     return fault.chip in health.withheld_chips or fault.source == MISSING_CHIP_REPORTER
 
 
 def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | None:
-    """Return which fault the pod's scheduler has not learned of yet, if it reads health reports of its own.
+    """Return a message if the pod's scheduler does not know of the pod's fault yet, and otherwise None.
 
-    ClusterD, which Volcano reads, delays a fault while the job may still recover by itself.
+    This applies only to a scheduler that reads health reports itself, such as Volcano. Volcano reads
+    ClusterD, and ClusterD delays reporting a fault while the job might still recover by itself.
     """
     view = health.view_of(affected.pod.scheduler)
     if view is None or affected.cause.kind != "fault":
@@ -58,9 +62,10 @@ def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeH
 
 
 def _check_allocatable(node: Node, pod: Pod, health: NodeHealth) -> str | None:
-    """Return which allocatable resource of the node still includes a bad chip, or None if none does.
+    """Return a message if the node's allocatable resources still include a bad chip, and otherwise None.
 
-    A count does not show which chip it leaves out, so it has to leave out all the bad chips.
+    The allocatable amount does not show which chips it excludes. So the amount has to be low enough to
+    exclude all the bad chips.
     """
     has_mixed_cards = sum(map(bool, node.capacity.values())) > 1
     for resource in pod.npu_resources or sorted({resource_of(chip) for chip in pod.chips}):

@@ -1,1 +1,4 @@
-"""The placement model: whether pods can be scheduled on nodes. It is pure."""
+"""The placement model, which predicts whether pods can be scheduled on nodes.
+
+It only computes, and never calls the cluster.
+"""

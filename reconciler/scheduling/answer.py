@@ -1,4 +1,4 @@
-"""The placement model's three answers."""
+"""The three answers to the question whether pods can be scheduled: "yes", "maybe" and "no"."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -7,7 +7,10 @@ Answer = Literal["yes", "maybe", "no"]  # "yes" and "no" are certain
 
 
 def worst(answers: Sequence[Answer]) -> Answer:
-    """Return the least favourable of these answers, or "yes" if there are none."""
+    """Return the worst of these answers, or "yes" if there are none.
+
+    "no" is worse than "maybe", which is worse than "yes".
+    """
     if "no" in answers:
         return "no"
     return "maybe" if "maybe" in answers else "yes"

@@ -1,4 +1,4 @@
-"""Required pod anti-affinity: which pods may not share a node, a zone or another topology domain."""
+"""Checks required pod anti-affinity, which forbids pods to share a node, a zone or another domain."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,7 +11,10 @@ HOSTNAME = "kubernetes.io/hostname"
 
 
 def conflict_keys(pod: Pod, other: Pod) -> set[str]:
-    """Return the topology keys by which either pod's anti-affinity keeps the two pods apart."""
+    """Return the `topologyKey` of each anti-affinity term that keeps these two pods apart.
+
+    The terms of both pods are checked.
+    """
     return {term["topologyKey"] for term in (*_matching_terms(pod, other), *_matching_terms(other, pod))}
 
 
@@ -23,9 +26,10 @@ def has_zone_anti_affinity(pod: Pod) -> bool:
 def excluded_domains(
     pod: Pod, others: Iterable[Pod], nodes: Mapping[str, Node]
 ) -> frozenset[tuple[str, str]]:
-    """Return the node labels, such as a zone, that anti-affinity with running pods forbids for a pod.
+    """Return the topology domains, such as zones, that anti-affinity with `others` forbids for `pod`.
 
-    Hostnames are left out, because `NodeCapacity` checks the pods of each node itself.
+    Each domain is the key and the value of a node label. Hostnames are left out, because `NodeCapacity`
+    checks anti-affinity within one node.
     """
     return frozenset(
         (key, nodes[other.node].labels[key])
@@ -37,7 +41,10 @@ def excluded_domains(
 
 
 def selector_label_keys(pods: Iterable[Pod]) -> frozenset[str] | None:
-    """Return the label keys that these pods' anti-affinity selects by, or None if they have none."""
+    """Return the label keys that the anti-affinity selectors of these pods use.
+
+    Return None if no pod has required anti-affinity.
+    """
     selectors = [term.get("labelSelector") for pod in pods for term in anti_affinity_terms(pod.affinity)]
     if not selectors:
         return None

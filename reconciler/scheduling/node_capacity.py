@@ -28,7 +28,10 @@ LABELS_DO_NOT_MATCH = "labels that do not match"  # one of the reasons that `rej
 
 
 class _FreeResources(Counter[str]):
-    """Amounts of a node's resources. Every node has one of each host port."""
+    """The free amount of each resource of a node.
+
+    A host port counts as a resource, with the amount 1 on every node.
+    """
 
     def __missing__(self, resource: str) -> int:
         return 1 if resource.startswith(HOST_PORT_PREFIX) else 0
@@ -36,9 +39,10 @@ class _FreeResources(Counter[str]):
 
 @dataclass(frozen=True)
 class NodeCapacity:
-    """One node with its pods and the health of its chips.
+    """One node with its pods and the health of its chips, used to compute how many more pods fit.
 
-    Methods with a `guaranteed` argument give a lower bound if it is True, and an upper bound if it is False.
+    Some methods have the argument `guaranteed`. If it is True, they count only what is certainly available.
+    If it is False, they also count what might be available.
     """
 
     node: Node
@@ -101,13 +105,20 @@ class NodeCapacity:
         )
 
     def rejection_reason(self, requirements: PodRequirements) -> str:
-        """Return why the node accepts no such pod, whatever resources are free, or "" if it accepts one."""
+        """Return why the node rejects a pod with these requirements, or "" if the node accepts the pod.
+
+        This checks labels, taints and affinity, for example. It does not check how much of a resource is
+        free.
+        """
         if requirements not in self._rejection_reasons:
             self._rejection_reasons[requirements] = self._find_rejection_reason(requirements)
         return self._rejection_reasons[requirements]
 
     def most_arrivals(self, requirements: PodRequirements) -> int:
-        """Return the most pods with these requirements that could come to the node, also by preemption."""
+        """Return the maximum number of pods with these requirements that could be scheduled on the node.
+
+        The number includes pods that would fit only by preempting running pods.
+        """
         if requirements not in self._most_arrivals:
             emptier = self.as_competitor_finds_it(requirements)
             has_chips = emptier.free[requirements.resource] >= requirements.chips
@@ -118,7 +129,10 @@ class NodeCapacity:
         return self._most_arrivals[requirements]
 
     def as_competitor_finds_it(self, requirements: PodRequirements) -> "NodeCapacity":
-        """Return the node without its terminating pods, and without the pods that such a pod may preempt."""
+        """Return a copy of the node with all the room that a pod with these requirements could get.
+
+        The copy has no terminating pods, and no pods that the new pod could preempt.
+        """
         priority = requirements.pod.preempts_below
         if priority not in self._after_departures:
             leaving = {pod.uid for pod in self.pods if pod.terminating or pod.priority < priority}
@@ -142,7 +156,10 @@ class NodeCapacity:
         return ""
 
     def free_chip_groups(self, requirements: PodRequirements, *, guaranteed: bool) -> list[int]:
-        """Return how many free chips such a pod can use, for each group of chips that it must stay within."""
+        """Return the number of free chips in each chip group that a pod with these requirements can use.
+
+        A chip group is a set of connected chips. A pod has to get all its chips from one group.
+        """
         free_count = max(self.free[requirements.resource], 0)
         grouping = requirements.grouping
         # Volcano gets a node's chips from its health report, so it needs one.
@@ -163,7 +180,10 @@ class NodeCapacity:
     def room_for(
         self, requirements: PodRequirements, *, guaranteed: bool, resources: Iterable[str] | None = None
     ) -> int:
-        """Return how many such pods fit. It checks their chips and `resources`, by default all resources."""
+        """Return how many more pods with these requirements fit on the node.
+
+        Chips are always checked. `resources` names the other resources to check; by default, all are checked.
+        """
         if guaranteed and not self.is_reliable:
             return 0
         requests = requirements.pod.requests
@@ -178,7 +198,10 @@ class NodeCapacity:
         return max(min(limits, default=self.free["pods"]), 0)
 
     def _topology_allows(self, grouping: ChipGrouping) -> bool:
-        """Return whether Volcano gives a pod of this topology and size any chips of this node."""
+        """Return whether Volcano's rules for chip topology allow a pod on this node.
+
+        `grouping` has the topology that the pod uses, and the number of chips that the pod requests.
+        """
         if (
             grouping.topology == "module"
             and self.node.labels.get(vendor.ACCELERATOR_TYPE, "module") != "module"
@@ -204,7 +227,10 @@ class NodeCapacity:
 
     @cached_property
     def _after_departures(self) -> dict[int, "NodeCapacity | None"]:
-        """The results of `as_competitor_finds_it` by priority. None stands for this node unchanged."""
+        """A cache of the results of `as_competitor_finds_it`, keyed by pod priority.
+
+        The value None means that the result is this node, with no pod removed.
+        """
         return {}
 
     @cached_property

@@ -18,7 +18,7 @@ from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 
 
 class Placement:
-    """One question to the placement model: do these pods fit on these nodes?"""
+    """Computes whether the given pods can be scheduled on the given nodes."""
 
     def __init__(self, nodes: Iterable[NodeCapacity], demands: Sequence[Demand]) -> None:
         self._nodes = list(nodes)
@@ -39,19 +39,25 @@ class Placement:
         self._most_arrivals = cache(self._find_most_arrivals)
 
     def answer(self) -> Answer:
-        """Return whether all the pods that must fit can be scheduled together."""
+        """Return whether the pods of all demands that have `must_fit` set can be scheduled together."""
         uncertain = [requirements for requirements in self._must_fit if not self.is_guaranteed(requirements)]
         if not uncertain:
             return "yes"
         return "no" if any(map(self.is_overbooked, uncertain)) else "maybe"
 
     def _max_pods(self, requirements: PodRequirements) -> int:
-        """Return the most such pods that could be scheduled, if no other pod needed a node."""
+        """Return the maximum number of pods with these requirements that the nodes have room for.
+
+        Other pods that need a node are ignored.
+        """
         nodes = self._eligible_nodes(requirements).values()
         return sum(node.room_for(requirements, guaranteed=False) for node in nodes)
 
     def _is_overbooked(self, requirements: PodRequirements) -> bool:
-        """Return whether the nodes for such pods are too few for them, and for pods with no other nodes."""
+        """Return whether it is certain that the nodes have too little room for pods with these requirements.
+
+        Other pods are counted too, if they can run only on the same nodes.
+        """
         wanted, resource = self._must_fit[requirements], requirements.resource
         if not requirements.chips:
             return not requirements.pod.has_priority_class and self.max_pods(requirements) < wanted
@@ -79,7 +85,10 @@ class Placement:
         )
 
     def _is_guaranteed(self, requirements: PodRequirements) -> bool:
-        """Return whether all such pods get nodes, whatever the scheduler does with the other pods."""
+        """Return whether every pod with these requirements is certain to get a node.
+
+        That has to be true wherever the scheduler puts the other pods.
+        """
         # Anti-affinity with the other pods that need nodes. It can keep the pod off a whole zone.
         conflicts = {other: conflict_keys(requirements.pod, other.pod) for other in self._all_pods}
         if self._all_pods[requirements] == 1:
@@ -104,9 +113,10 @@ class Placement:
         return self._has_spare_slots(requirements, scarce) or self._has_spare_chips(requirements, scarce)
 
     def _has_a_node_for_every_pod(self, requirements: PodRequirements, total: int) -> bool:
-        """Return whether `total` nodes have room for such a pod, where `total` pods need those nodes.
+        """Return whether at least `total` nodes each have room for one pod with these requirements.
 
-        Each pod can use up the room of only one node. On a large fleet, this quick check usually decides.
+        `total` is the number of pods that compete for those nodes. One pod can fill only one node, so every
+        pod with these requirements then gets a node. On a large fleet, this quick check is usually enough.
         """
         with_room = (
             node
@@ -116,7 +126,11 @@ class Placement:
         return len(list(islice(with_room, total))) == total
 
     def _has_spare_slots(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
-        """Return whether enough slots for such pods remain, if every other pod blocks as many as it can."""
+        """Return whether all pods with these requirements fit, even if other pods take the most room.
+
+        Room is counted in slots. A slot is the room for one pod with these requirements. `scarce` has, for
+        each node, the resources other than chips that might run out.
+        """
         slots = {
             name: node.room_for(requirements, guaranteed=True, resources=scarce[name])
             for name, node in self._eligible_nodes(requirements).items()
@@ -135,7 +149,11 @@ class Placement:
         return spare >= self._all_pods[requirements]
 
     def _has_spare_chips(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
-        """Return whether other pods request too few chips to block every group that fits such a pod."""
+        """Return whether enough connected chips stay free for every pod with these requirements.
+
+        A pod needs all its chips from one group of connected chips. The result is True if the competing pods
+        together request too few chips to make every group too small.
+        """
         chips, resource = requirements.chips, requirements.resource
         if not chips or requirements.grouping.in_pairs or requirements.is_one_per_node:
             return False
@@ -160,7 +178,11 @@ class Placement:
         return needed_to_block > max(requested - chips, 0)
 
     def _scarce_resources(self, requirements: PodRequirements, node: NodeCapacity) -> set[str]:
-        """Return the other resources of a node, such as cpu, that might run out before its chips do."""
+        """Return the resources other than chips, such as cpu, that might run out on a node.
+
+        A resource is returned if it might keep a pod with these requirements off the node while chips are
+        still free.
+        """
         resource = requirements.resource
         arrivals = {  # the most pods of each kind that could come to this node
             other: min(self._all_pods[other], self._most_arrivals(other)[node.name])
@@ -192,7 +214,10 @@ class Placement:
         }
 
     def _find_competitors(self, requirements: PodRequirements) -> dict[PodRequirements, int]:
-        """Return the other pods that could be placed on a node that such a pod can use, with their counts."""
+        """Return the other pods that compete for nodes with the pods that have these requirements.
+
+        The result maps the requirements of the competing pods to the number of those pods.
+        """
         nodes = self._eligible_nodes(requirements).keys()
         return {
             other: pods
@@ -201,7 +226,10 @@ class Placement:
         }
 
     def _find_most_arrivals(self, requirements: PodRequirements) -> dict[str, int]:
-        """Return the most such pods that could come to each node, for the nodes that could get any."""
+        """Return, for each node, the maximum number of pods with these requirements that it could get.
+
+        Nodes that could get no pod are left out.
+        """
         arrivals = {node.name: node.most_arrivals(requirements) for node in self._nodes}
         return {name: pods for name, pods in arrivals.items() if pods}
 
@@ -210,7 +238,11 @@ class Placement:
 
 
 def _is_eligible(node: NodeCapacity, requirements: PodRequirements) -> bool:
-    """Return whether a node accepts such a pod, and has any of its main resource free."""
+    """Return whether a node is a candidate for a pod with these requirements.
+
+    The node must accept the pod, and must have some of the pod's NPU resource free. If the pod requests no
+    chips, the resource `pods` is checked instead.
+    """
     return node.free[requirements.resource or "pods"] > 0 and not node.rejection_reason(requirements)
 
 

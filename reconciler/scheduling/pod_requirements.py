@@ -1,4 +1,7 @@
-"""What a pod requires of a node, and a number of such pods that need nodes."""
+"""Describes the pods that have to be scheduled.
+
+`PodRequirements` is what one pod requires of a node. `Demand` says how many pods have those requirements.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -80,12 +83,12 @@ class PodRequirements:
 
     @cached_property
     def is_one_per_node(self) -> bool:
-        """Whether anti-affinity allows only one such pod on a node."""
+        """Whether anti-affinity forbids two pods with these requirements to share a node."""
         return bool(conflict_keys(self.pod, self.pod))
 
 
 class Demand(NamedTuple):
-    """A number of equal pods that need nodes."""
+    """One or more pods of a workload that have the same requirements, and that each need a node."""
 
     requirements: PodRequirements
     pods: int

@@ -1,4 +1,4 @@
-"""Kubernetes' checks of whether a pod may run on a node: selectors, affinity and taints."""
+"""Kubernetes' checks of whether a pod is allowed on a node: selectors, affinity and taints."""
 
 from collections.abc import Iterable, Mapping
 

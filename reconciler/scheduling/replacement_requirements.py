@@ -30,17 +30,19 @@ class ReplacementRequirements:
         self._cluster = cluster
 
     def of_competitor(self, pod: Pod) -> PodRequirements:
-        """Return the requirements of a pod that only competes for room.
+        """Return the requirements of a pod that is not being checked, but could take room from moved pods.
 
-        Constraints that are costly to check are left out. That can only make the pod a stronger competitor.
+        Constraints that are slow to check are left out. That is safe: without them, the pod only seems able
+        to take room on more nodes.
         """
         pod, is_gang = self._as_scheduled(pod, group_size=1)
         return PodRequirements.of(pod, is_gang=is_gang, selector_keys=self._selector_keys)
 
     def of_moved_pod(self, pod: Pod, group: Sequence[Pod], waiting: Sequence[Pod]) -> PodRequirements:
-        """Return the requirements of a pod's replacement.
+        """Return what the replacement of an evicted pod will require of a node.
 
-        `group` are the pods that are evicted together, and `waiting` are the other pods that need nodes.
+        `group` has the pods that are evicted together with `pod`. `waiting` has the other pods that need
+        nodes.
         """
         moving = {member.uid for member in group}
         others = [other for other in (*group, *waiting) if other.uid != pod.uid]
@@ -72,7 +74,10 @@ class ReplacementRequirements:
         )
 
     def _as_scheduled(self, pod: Pod, group_size: int) -> tuple[Pod, bool]:
-        """Return the pod with the workload's metadata that Volcano reads too, and whether it is in a gang."""
+        """Return the pod as its scheduler sees it, and whether the pod uses gang scheduling.
+
+        Volcano also reads labels and annotations of the pod's workload, so those are added to a Volcano pod.
+        """
         workload = self._cluster.workload_of(pod)
         if workload is None or pod.scheduler != vendor.VOLCANO:
             return pod, group_size > 1
@@ -84,7 +89,10 @@ class ReplacementRequirements:
         return replace(pod, placement_annotations=annotations, labels=labels), is_gang
 
     def _volume_constraints(self, pod: Pod, moving: set[str]) -> tuple[list[list[Json]], list[str]]:
-        """Return the node affinity of each of a pod's volumes, and what could not be checked about them."""
+        """Return the node affinity of each volume of a pod, and a text for each claim that was not checked.
+
+        `moving` has the UIDs of the pods that are evicted together.
+        """
         limits = self._cluster.limits
         terms, unchecked = [], []
         for claim in pod.claims:
@@ -113,7 +121,10 @@ class ReplacementRequirements:
         return len(users) > 1 and len({user.node for user in users if user.ready}) < 2
 
     def _admission_problems(self, pod: Pod) -> list[str]:
-        """Return what may refuse a replacement, although it takes only the place of the pod before it."""
+        """Return what could block the pod's replacement: an exceeded ResourceQuota or a closed queue.
+
+        Other quotas and queues do not matter, because the replacement uses only what the evicted pod frees.
+        """
         limits = self._cluster.limits
         problems = []
         if any(quota.is_exceeded and quota.namespace == pod.namespace for quota in limits.quotas):
@@ -142,7 +153,10 @@ def _spread_counts(pod: Pod, other: Pod) -> bool:
 
 
 def _template_problems(pod: Pod, workload: Workload) -> list[str]:
-    """Return why the workload's pod template may be scheduled differently from the running pod."""
+    """Return the reasons why a replacement might be harder to schedule than the running pod.
+
+    The replacement is created from the workload's pod template, which can differ from the running pod.
+    """
     if workload.has_node_name:
         return ["the nodeName in its pod template"]
     spec = workload.changed_pod_spec

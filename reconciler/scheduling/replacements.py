@@ -1,4 +1,4 @@
-"""Asks the placement model whether the replacements of running pods would be scheduled."""
+"""Predicts whether the replacements of running pods would be scheduled, before the pods are evicted."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -17,14 +17,17 @@ from reconciler.scheduling.replacement_requirements import ReplacementRequiremen
 
 
 class Verdict(NamedTuple):
-    """The placement model's answer for some replacements, and the reason if it is not `yes`."""
+    """Whether some replacement pods would be scheduled, with the reason if the answer is not "yes"."""
 
     answer: Answer
     reason: str = ""
 
 
 class ReplacementPlacement:
-    """Judges one move after another. The replacements of each accepted move compete with all later ones."""
+    """Checks, for one move after another, whether the replacement pods would be scheduled.
+
+    The replacements of an accepted move need room too, so every later check counts them.
+    """
 
     def __init__(
         self,
@@ -34,7 +37,11 @@ class ReplacementPlacement:
         tainted_nodes: Collection[str],
         isolated_chips: Mapping[str, Collection[str]],
     ) -> None:
-        """`tainted_nodes` have, or are about to get, a taint of ours. `isolated_chips` are by node."""
+        """Prepare to check moves against the free room on the cluster's nodes.
+
+        The nodes in `tainted_nodes` are left out, because the reconciler has tainted them or is about to.
+        `isolated_chips` maps the name of a node to its isolated chips.
+        """
         self._cluster = cluster
         self._nodes = {
             name: NodeCapacity.of(cluster, name, healths[name], isolated_chips.get(name, ()))
@@ -47,7 +54,11 @@ class ReplacementPlacement:
         self._refused: dict[object, Verdict] = {}
 
     def add_competitors(self, pods: Iterable[Pod]) -> None:
-        """Count pods that are pending, or whose replacements will be. They may be scheduled first."""
+        """Add pods that compete for nodes with the replacements in later checks.
+
+        These are pending pods, and evicted pods whose replacements will be pending. The scheduler might place
+        them first.
+        """
         for pod in pods:
             if pod.node or SCHEDULING_GATES not in pod.constraints:  # no scheduler looks at a gated pod
                 self._waiting_pods.append(pod)
@@ -55,9 +66,10 @@ class ReplacementPlacement:
                 self._refused.clear()
 
     def try_move(self, pods: Sequence[Pod], *, on_bad_chips: Collection[str]) -> Verdict:
-        """Judge the replacements of pods that are evicted together. If the answer is `yes`, count them.
+        """Return whether the replacements of one eviction group would be scheduled.
 
-        `on_bad_chips` has the UIDs of the pods that have to leave. The chips of the others can be used again.
+        If the answer is "yes", later checks count these replacements too. `on_bad_chips` has the UIDs of the
+        pods whose chips must not be used again. The chips of the group's other pods count as free.
         """
         leaving = {pod.uid for pod in pods if pod.uid not in on_bad_chips}
         demands = [

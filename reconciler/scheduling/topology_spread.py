@@ -1,4 +1,7 @@
-"""Topology spread constraints with `DoNotSchedule`: the zones or nodes that a pod may be placed in."""
+"""Finds the zones or nodes that a pod's topology spread constraints allow.
+
+Only constraints with `whenUnsatisfiable: DoNotSchedule` are checked.
+"""
 
 from collections import Counter
 from collections.abc import Collection
@@ -10,7 +13,7 @@ from reconciler.scheduling.predicates import has_untolerated_taint, matches_node
 
 
 def counts_pod(pod: Pod, constraint: Json, other: Pod) -> bool:
-    """Return whether one of a pod's spread constraints counts another pod."""
+    """Return whether a topology spread constraint of `pod` includes the pod `other` in its counts."""
     keys = (key for key in constraint.get("matchLabelKeys") or () if key in pod.labels)
     return (
         other.namespace == pod.namespace
@@ -20,9 +23,9 @@ def counts_pod(pod: Pod, constraint: Json, other: Pod) -> bool:
 
 
 def allowed_nodes(cluster: Cluster, pod: Pod, constraint: Json, leaving: Collection[str]) -> list[Json]:
-    """Return node selector terms for the domains in which one more such pod stays within `maxSkew`.
+    """Return node selector terms for the zones or nodes in which `pod` would not violate `maxSkew`.
 
-    `leaving` has the UIDs of pods that will be gone by then.
+    `leaving` has the UIDs of pods that are about to be evicted. Those pods are not counted.
     """
     key = constraint["topologyKey"]
     domain_of = {

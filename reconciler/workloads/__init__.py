@@ -1,1 +1,4 @@
-"""The workload kinds, one file for each. The rest of the program uses them through `WorkloadKind`."""
+"""Describes the kinds of workload, such as Deployment and Job.
+
+Each kind has one file in `kinds/`. The rest of the program uses a kind through the class `WorkloadKind`.
+"""

@@ -1,4 +1,7 @@
-"""Finds the requests for chips in an object that the API server may not have validated yet."""
+"""Finds the requests for chips in a Kubernetes object.
+
+The object can come straight from git, so its fields might be malformed.
+"""
 
 from typing import Any
 
@@ -29,7 +32,7 @@ def requests_chips(body: Json) -> bool:
 
 
 def names_npu_resource(body: Json) -> bool:
-    """Return whether a text in an object's spec is the name of an NPU resource."""
+    """Return whether any string in an object's spec is the name of an NPU resource."""
     is_limit = Key.of(body).group_kind in _LIMITING_KINDS
     return not is_limit and any(map(is_npu_resource, texts_in(body.get("spec"))))
 

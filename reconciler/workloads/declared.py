@@ -1,4 +1,7 @@
-"""Reads the pod templates of a manifest. No API server has validated it, so any field may have any shape."""
+"""Reads the pod templates of a manifest.
+
+No API server has validated the manifest, so any field might have the wrong type.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -114,7 +117,7 @@ class DeclaredWorkload:
 
     @property
     def description(self) -> WorkloadKind:
-        """The registry's description of its kind."""
+        """The `WorkloadKind` that describes this workload's kind."""
         return WORKLOAD_KINDS[self.kind]
 
     @property
@@ -123,7 +126,10 @@ class DeclaredWorkload:
 
     @property
     def is_job(self) -> bool:
-        """Whether it is a job for Volcano, whose PodGroup gets the job's own labels."""
+        """Whether the workload is a job that Volcano schedules, such as a vcjob or an acjob.
+
+        The PodGroup of such a job gets the labels of the job object.
+        """
         return self.description.is_volcano_job
 
     @cached_property
@@ -142,7 +148,10 @@ class DeclaredWorkload:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """The labels that Volcano reads: those of the templates and, for a job, its own."""
+        """The labels that Volcano reads for this workload.
+
+        These are the labels of the pod templates. For a vcjob or an acjob, the job's own labels are added.
+        """
         labels: dict[str, str] = {}
         for template in self.templates:
             labels |= template.labels
@@ -150,7 +159,11 @@ class DeclaredWorkload:
 
     @cached_property
     def annotations(self) -> dict[str, str]:
-        """The annotations that Volcano reads: its own and, in most cases, those of the templates."""
+        """The annotations that Volcano reads for this workload.
+
+        These are the annotations of the workload and of its pod templates. For a Deployment, those of the
+        template count only if the annotation `vendor.MIN_AVAILABLE` is set.
+        """
         own = text_of(objects.annotations_of(self.manifest.body))
         merged = dict(own)
         for template in self.templates:
@@ -169,11 +182,17 @@ class DeclaredWorkload:
 
     @property
     def needs_unique_name(self) -> bool:
-        """Whether its name must be unique across kinds, because the Ascend Operator looks only at names."""
+        """Whether the workload's name must differ from the names of workloads of other kinds.
+
+        The Ascend Operator finds some workloads by name only, and ignores their kind.
+        """
         return self.kind == ACJOB or (self.kind in RANK_TABLE_KINDS and self.has_rank_table)
 
     def label_location(self, label: str) -> Location:
-        """Return the file and line of a label: on the workload, or else on the first template with it."""
+        """Return the file and line where a label is set.
+
+        The workload's own labels are searched first, and then the labels of its pod templates.
+        """
         template = next((template for template in self.templates if label in template.labels), None)
         if template and label not in self.own_labels:
             return template.at("metadata", "labels", label)

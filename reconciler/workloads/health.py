@@ -35,7 +35,10 @@ NOT_OBSERVED = Health("progressing", "the controller has not observed the change
 
 
 def number_at(body: object, *path: str, default: int = 0) -> int:
-    """Return the integer at a path, or the default. A custom resource can have any value in any field."""
+    """Return the integer at `path` in an object, or `default` if there is no integer there.
+
+    The type is checked, because a custom resource can have any value in any field.
+    """
     value = dig(body, *path)
     return value if type(value) is int else default
 
@@ -52,7 +55,11 @@ def condition_message(live: Json, condition_type: str) -> str:
 
 
 def health_by_condition(live: Json, condition_type: str, *, if_absent: Health = HEALTHY) -> Health:
-    """Return `healthy` if a status condition is true, and `progressing` if it is not."""
+    """Return the health that one status condition shows.
+
+    That is `healthy` if the condition is true, `progressing` if it is not true, and `if_absent` if the object
+    does not have the condition.
+    """
     if not condition(live, condition_type):
         return if_absent
     if is_condition_true(live, condition_type):

@@ -1,4 +1,4 @@
-"""The `WorkloadKind` extension point: all that the program knows about one kind of workload."""
+"""Defines `WorkloadKind`, the base class to implement when you add support for a kind of workload."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
@@ -34,7 +34,7 @@ class PodSet(NamedTuple):
         default: int = 1,
         role: str = "",
     ) -> Self:
-        """Read the number of replicas from a field of the workload."""
+        """Create a `PodSet` whose number of replicas is read from the field at `replicas_path` in `body`."""
         replicas = value_at(body, replicas_path)
         return cls(template_path, replicas if type(replicas) is int else default, replicas_path, role)
 
@@ -45,7 +45,10 @@ class PodSet(NamedTuple):
 
 @dataclass(frozen=True)
 class RetryLimit:
-    """How many retries a job may use before it fails. An eviction uses one, like any other loss of a pod."""
+    """How many retries a job is allowed before it fails.
+
+    An eviction uses one retry, like any other loss of a pod.
+    """
 
     field: str  # the name of the setting, for messages
     limit: int
@@ -67,7 +70,7 @@ class EvictionCost:
 
 
 class RollingUpdate(NamedTuple):
-    """The limits of a rolling update, in pods."""
+    """The `maxSurge` and `maxUnavailable` of a rolling update, as numbers of pods."""
 
     max_surge: int
     max_unavailable: int
@@ -76,8 +79,9 @@ class RollingUpdate(NamedTuple):
 class WorkloadKind(ABC):
     """Describes one kind of workload.
 
-    Only `resource` and `pod_sets` are required. The defaults describe a controller that owns its pods, and
-    replaces each one on its own. A `body` may come straight from git, so any field may have any shape.
+    A subclass has to define only `resource` and `pod_sets`. The defaults describe a controller that owns its
+    pods, and replaces each pod separately. The argument `body` can come straight from git, so any of its
+    fields might have the wrong type.
     """
 
     resource: Resource
@@ -132,9 +136,10 @@ class WorkloadKind(ABC):
         return sum(pod_set.pods for pod_set in self.pod_sets(live))
 
     def planned_pods(self, body: Json, live_pods: int | None) -> int | None:
-        """Return how many pods there will be after a sync, or None if the pod sets say so.
+        """Return how many pods the workload will have after a sync.
 
-        `live_pods` is the cluster's number, if the sync does not change the workload's size.
+        None means that the numbers from `pod_sets` apply. `live_pods` is the workload's current number of
+        pods in the cluster. It is None if the number has to come from git.
         """
         return live_pods
 
@@ -147,11 +152,17 @@ class WorkloadKind(ABC):
         return EvictionCost()
 
     def changed_pod_spec(self, live: Json) -> Json | None:
-        """Return the spec that a replacement pod gets, if that may differ from the evicted pod's."""
+        """Return the pod spec of a replacement pod, if that spec might differ from the running pods' spec.
+
+        Return None if a replacement gets the same spec.
+        """
         return None
 
     def retries_before(self, pod: Json) -> str:
-        """Return the label or annotation value that says how many retries came before this pod."""
+        """Return how many retries the job had used when this pod was created.
+
+        The result is the text of a label or an annotation of the pod, or "" if the pod has none.
+        """
         return ""
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
@@ -159,7 +170,10 @@ class WorkloadKind(ABC):
         return is_under_any(edited, *(pod_set.template_path for pod_set in self.pod_sets(body)))
 
     def rolling_update(self, body: Json, replicas: int) -> RollingUpdate | None:
-        """Return the limits of an update, if new pods may need chips while old pods still have theirs."""
+        """Return the `maxSurge` and `maxUnavailable` of the workload's rolling update.
+
+        Return None if an update never needs chips for new pods while the old pods still run.
+        """
         return None
 
     def pod_selector(self, live: Json) -> Mapping[str, str]:
@@ -170,5 +184,5 @@ class WorkloadKind(ABC):
 
 
 def is_under_any(paths: Collection[FieldPath], *parents: FieldPath) -> bool:
-    """Return whether any of the paths is one of the parents, or a field inside one."""
+    """Return whether any field path in `paths` equals a path in `parents`, or is nested below one."""
     return any(path[: len(parent)] == parent for parent in parents for path in paths)

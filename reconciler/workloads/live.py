@@ -17,7 +17,10 @@ _PLACEMENT_ANNOTATIONS = (vendor.SCHEDULE_POLICY, vendor.SP_BLOCK, vendor.MIN_AV
 
 @dataclass(frozen=True)
 class Workload:
-    """A controller of pods, such as a Deployment. Its kind may be one that is not in the registry."""
+    """A controller of pods in the cluster, such as a Deployment.
+
+    Its kind can also be one that the reconciler does not know.
+    """
 
     key: Key
     uid: str
@@ -35,7 +38,7 @@ class Workload:
 
     @classmethod
     def of(cls, body: Json) -> Self:
-        """Read an object of a registered kind."""
+        """Create a `Workload` from a Kubernetes object. The object's kind must be in `WORKLOAD_KINDS`."""
         key, labels = Key.of(body), labels_of(body)
         kind = WORKLOAD_KINDS[key.group_kind]
         shares_rank_table = vendor.RING_CONTROLLER in labels
@@ -59,7 +62,7 @@ class Workload:
 
     @property
     def kind(self) -> WorkloadKind | None:
-        """The description of its kind, or None if the registry has none."""
+        """The `WorkloadKind` that describes this workload's kind, or None if the kind is unknown."""
         return WORKLOAD_KINDS.get(self.key.group_kind)
 
     def __str__(self) -> str:

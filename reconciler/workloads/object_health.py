@@ -39,7 +39,7 @@ def has_health(group_kind: GroupKind) -> bool:
 
 
 def health_of(live: Json | None) -> Health:
-    """Return the health of a live object. None stands for an object that does not exist."""
+    """Return the health of an object in the cluster. `live` is None if the object does not exist."""
     if live is None:
         return Health("missing", "the object is not in the cluster")
     if is_terminating(live):
@@ -58,7 +58,10 @@ def health_of(live: Json | None) -> Health:
 
 
 def outcome_of(hook: Json | None) -> Health:
-    """Return the health of a sync hook. A hook that runs to completion is healthy only after that."""
+    """Return the health of a sync hook.
+
+    A hook that runs to completion, such as a Job, is healthy only after it has completed.
+    """
     health = health_of(hook)
     kind = WORKLOAD_KINDS.get(Key.of(hook).group_kind) if hook else None
     if (

@@ -1,4 +1,8 @@
-"""The workload kinds that the program knows. Informers, RBAC, counts, health and grouping follow from it."""
+"""The list of workload kinds that the reconciler supports.
+
+The list determines which kinds are watched, which RBAC rules are installed, and how pods are counted, checked
+for health and grouped for eviction.
+"""
 
 from reconciler.core.objects import NODE, GroupKind
 from reconciler.workloads.kind import WorkloadKind
@@ -32,5 +36,8 @@ KINDS_BY_NAME_LABEL = {kind.name_label: kind for kind in _KINDS if kind.name_lab
 
 
 def is_node_bound(owner: GroupKind) -> bool:
-    """Return whether the pods of such an owner always run on the same node. A Node owns its static pods."""
+    """Return whether an owner of this kind always recreates a pod on the same node.
+
+    That is true of a DaemonSet, and of a Node, which is the owner of its static pods.
+    """
     return owner == NODE or (owner in WORKLOAD_KINDS and WORKLOAD_KINDS[owner].is_node_bound)

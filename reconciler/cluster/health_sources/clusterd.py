@@ -57,10 +57,10 @@ class ClusterDSource(HealthSource):
                 yield node, healthy if view == healthy.scheduler_view else NodeReport(scheduler_view=view)
 
     def current_entry(self, cluster: Cluster, node: str, now: float) -> DeviceInfo | None:
-        """Return ClusterD's entry for a node, or None if there is no current one.
+        """Return ClusterD's report about a node, or None if that report is missing or out of date.
 
-        An entry has the date of its last change, so its age alone means nothing. An old entry that differs
-        from the node's own report shows that ClusterD has stopped.
+        ClusterD updates the date only when the report changes, so an old report can still be correct. An old
+        report is accepted only if it agrees with a recent report from the node's Device Plugin.
         """
         merged: ClusterDReport | None = cluster.reports.get(self.name)
         entry = merged.devices.get(node) if merged else None

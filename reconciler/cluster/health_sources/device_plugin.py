@@ -45,7 +45,7 @@ class DevicePluginSource(HealthSource):
         return {name.removeprefix(device_info.NAME_PREFIX): info for name, info in parsed.items()}
 
     def reports_in(self, cluster: Cluster) -> Mapping[str, DeviceInfo]:
-        """Return the plugins' ConfigMap reports, by node."""
+        """Return the report from each node's Device Plugin ConfigMap, keyed by node name."""
         reports: Mapping[str, DeviceInfo] = cluster.reports.get(self.name, {})
         return reports
 
@@ -101,10 +101,10 @@ class DevicePluginSource(HealthSource):
 
 
 def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
-    """Return the faults of a node that has fewer chips than its pool declares.
+    """Return the faults of a node that has fewer chips than its NodePool declares.
 
-    A chip that has dropped off the bus is in none of the plugin's lists. The pool's count may be wrong, so
-    that count alone moves no pod.
+    The Device Plugin does not report a chip that the node no longer detects. The number in the NodePool might
+    be wrong, so a difference from that number is not enough to move a pod.
     """
     pool = cluster.pool_of(node.name)
     found = len(node.chips) or node.whole_chip_count
@@ -130,7 +130,10 @@ def _chip_inventory(annotation: str) -> frozenset[str]:
 
 
 def _static_vnpu_chips(annotations: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the chips of a pod's static vNPUs. Only a 910 shows them, in the pod's network configuration."""
+    """Return the chips that a pod's static vNPUs are on.
+
+    They are read from the pod's annotation with the network configuration, which only Ascend 910 pods have.
+    """
     try:
         devices = json.loads(annotations[vendor.CONFIGURATION])["devices"]
         return tuple(f"Ascend910-{int(device['device_id'])}" for device in devices)

@@ -1,4 +1,4 @@
-"""The kubelet as a health source: a node that is not Ready is lost."""
+"""The kubelet as a health source, which reports a fault for each node that is not Ready."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from reconciler.state.ledger import Fault, Ledger
 
 
 class KubeletSource(HealthSource):
-    """Reports each node that is not Ready as lost."""
+    """Reports a fault with the effect `lost` for each node that is not Ready."""
 
     name = "kubelet"
     monitors_chips = False

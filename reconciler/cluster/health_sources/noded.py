@@ -40,7 +40,10 @@ class NodeDSource(HealthSource):
 
 
 def whole_node_report(reporter: str, info: NodeInfo, now: float) -> NodeReport:
-    """Interpret a report in NodeD's format, which the Device Plugin also uses for the node's switch."""
+    """Convert a health report about a whole node into a `NodeReport`.
+
+    `info` has NodeD's format. The Device Plugin uses the same format for faults of the node's switch.
+    """
     problem = info.problem or staleness(
         info.updated, now, node_info.STALE_AFTER, report="node-info", writer="NodeD"
     )

@@ -16,7 +16,10 @@ _MAX_MESSAGE_LENGTH = 1000
 
 
 async def publish(client: Client, events: Iterable[Event]) -> list[Finding]:
-    """Write each event for every object that it involves. Return a warning for the first failure, if any."""
+    """Write each event as a Kubernetes Event on every object that the event involves.
+
+    Return a list with a warning for the first write that failed, or an empty list.
+    """
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     async def write(pair: tuple[Event, InvolvedObject]) -> Finding | None:

@@ -1,4 +1,8 @@
-"""Carries out a decision. The ledger is written first, and then the taints and the evictions, by pod UID."""
+"""Applies a fault handling decision to the cluster.
+
+The ledger is written first. Then nodes are tainted and pods are evicted. Each eviction names the pod's UID,
+so that it cannot remove a newer pod with the same name.
+"""
 
 import time
 from collections import defaultdict
@@ -36,7 +40,10 @@ class Executor:
 
     @property
     def recently_refused(self) -> set[str]:
-        """The pod UIDs, node names and public fault ids whose request was refused too recently to retry."""
+        """The objects for which the API server has just refused a request, so that a retry has to wait.
+
+        Each is a pod UID, a node name or the id of a public fault.
+        """
         now = time.monotonic()
         self._refusals = {
             key: refusal for key, refusal in self._refusals.items() if now - refusal.at < _RETRY_SECONDS
@@ -44,7 +51,10 @@ class Executor:
         return set(self._refusals)
 
     async def carry_out(self, cluster: Cluster, decision: Decision) -> list[Finding]:
-        """Carry out a decision, and return the current errors. One refused request delays no other."""
+        """Apply a decision to the cluster, and return an error for each recently refused request.
+
+        If the API server refuses one request, the other requests are still sent.
+        """
         # This comes before the ledger write: once a release is recorded, no later decision repeats it.
         for node, chip in decision.unlatch:
             request = node_patches.unlatch(self._client, node, chip)
@@ -106,7 +116,10 @@ class Executor:
         return mark_refused(move, explain_refusal(move, cluster) if _is_by_budget(refusal) else str(refusal))
 
     async def _send(self, key: str, action: str, request: Awaitable[object]) -> ApiError | None:
-        """Send a request. If the API server refuses it, remember that under `key`, and return the refusal."""
+        """Send a request to the API server, and return the error if the request is refused.
+
+        A refusal is also recorded under `key`, so that the request is not retried too soon.
+        """
         try:
             await request
         except ApiError as refusal:

@@ -16,7 +16,10 @@ _CONFLICT_ATTEMPTS = 8
 
 
 async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
-    """Give a node exactly these taints of ours. Other taints are kept."""
+    """Set the reconciler's taints on a node to exactly those that `keys` names.
+
+    Taints that the reconciler does not manage are kept.
+    """
 
     def taints_patch(body: Json) -> Json | None:
         before = dig(body, "spec", "taints") or []
@@ -29,7 +32,11 @@ async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
 
 
 async def unlatch(client: Client, node: str, chip: str) -> list[str]:
-    """Make the Device Plugin release a chip. Return the names of the lists that the chip was removed from."""
+    """Make the Device Plugin stop isolating a chip.
+
+    The plugin lists the chips that it isolates in its ConfigMap and in labels of the Node. Return the names
+    of the lists that the chip was removed from.
+    """
 
     def report_patch(body: Json) -> Json | None:
         chips = split_names(dig(body, "data", device_info.LATCHED) or "")
@@ -59,9 +66,10 @@ async def unlatch(client: Client, node: str, chip: str) -> list[str]:
 async def _patch(
     client: Client, resource: Resource, namespace: str, name: str, build_patch: Callable[[Json], Json | None]
 ) -> bool:
-    """Read an object and patch it. Return False if it does not exist, or needs no patch.
+    """Read an object and patch it. Return False if the object does not exist, or needs no patch.
 
-    Each patch replaces a list that others also write, so it applies only to the version that was read.
+    The patch replaces a list that other components also write. So the patch includes the resourceVersion that
+    was read, and is built again after a conflict.
     """
     attempts_left = _CONFLICT_ATTEMPTS
     while True:

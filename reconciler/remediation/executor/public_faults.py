@@ -13,7 +13,7 @@ _RECORD = "record"
 
 
 def read(body: Json) -> PublicFault | None:
-    """Return the public fault that one of our ConfigMaps contains, or None if it is malformed."""
+    """Return the public fault in a ConfigMap that the reconciler wrote, or None if it is malformed."""
     try:
         return PublicFault.model_validate_json(dig(body, "data", _RECORD) or "")
     except ValueError:

@@ -1,4 +1,7 @@
-"""Kubernetes' CronJob. The Jobs that it starts are workloads of their own."""
+"""Kubernetes' CronJob.
+
+Each Job that a CronJob starts is treated as a separate workload.
+"""
 
 from collections.abc import Collection, Iterable
 

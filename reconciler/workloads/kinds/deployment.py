@@ -44,7 +44,10 @@ class DeploymentKind(WorkloadKind):
 
 
 def _pods(setting: object, replicas: int) -> float:
-    """Convert a number or a percentage of the replicas to pods. The default is 25%."""
+    """Convert a value of `maxSurge` or `maxUnavailable` to a count of pods.
+
+    The value is an integer, or a percentage of `replicas`. None means the default, 25%.
+    """
     text = "25%" if setting is None else str(setting)
     digits = text.removesuffix("%")
     number = int(digits) if digits.isdecimal() else 0

@@ -17,7 +17,7 @@ _STUCK_REASONS = (
 
 
 class PodKind(WorkloadKind):
-    """Describes a bare Pod: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a Pod that has no controller: its health, and what an edit or an eviction does to it."""
 
     resource = resources.PODS
     aliases = ("po",)

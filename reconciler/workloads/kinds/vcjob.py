@@ -75,7 +75,10 @@ class VcjobKind(WorkloadKind):
 
 
 def _actions(live: Json, event: str) -> set[str]:
-    """Return the action of each task for an event. A task's own policies come before the job's."""
+    """Return the actions that the tasks of a vcjob take on an event, such as `PodEvicted`.
+
+    The policies of a task take priority over the policies of the job.
+    """
     actions = set()
     for _, task in items_of(dig(live, "spec", "tasks")):
         policies = [*items_of(task.get("policies")), *items_of(dig(live, "spec", "policies"))]
