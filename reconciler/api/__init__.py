@@ -1,5 +1,5 @@
-"""The models of our own kinds, such as NodePool and NPUJob, and the YAML documents that declare them.
+"""The models of the reconciler's own kinds, such as NodePool and NPUJob, and of YAML documents.
 
-`reconciler schema` prints the docstring of each model and the description of each field, and editors show
-them. Write both for users.
+Write each model's docstring and each field's description for users. `reconciler schema` prints these texts,
+and code editors show them.
 """

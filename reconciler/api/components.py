@@ -1,4 +1,8 @@
-"""The kinds that install MindCluster's components. Each declares a base manifest and changes to it."""
+"""The kinds that install MindCluster's components, such as DevicePlugin and Volcano.
+
+Each kind starts from a base manifest, which is built in or comes from the vendor. The fields of its `spec`
+are changes to that manifest.
+"""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -35,10 +39,10 @@ UncheckedFlags = dict[FlagName, Scalar]
 
 
 class Flags(BaseModel):
-    """A component's flags.
+    """A component's command-line flags.
 
-    Only their types are checked here. A validation rule checks their ranges, because the ranges depend on the
-    version.
+    The schema checks only the type of each value. A validation rule checks the range, because the range
+    depends on the component's version.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
@@ -91,37 +95,62 @@ class ComponentSpec(StrictModel):
     """The fields that all components have."""
 
     version: Version = Field(
-        description="The MindCluster release, such as v7.3.0. It decides which flags and ranges are valid."
+        description=(
+            "The MindCluster release, such as v7.3.0. The release decides which flags and flag values are "
+            "valid."
+        )
     )
     manifest: str | None = Field(
         default=None,
-        description="The path of the vendor's manifest, from the root of the repository. Default: a "
-        "built-in base manifest.",
+        description=(
+            "The path of the vendor's manifest for this component, relative to the root of the git "
+            "repository. Default: a manifest that is built into the reconciler."
+        ),
     )
     image: Image | None = Field(
         default=None, description="The container image. Default: the image in the base manifest."
     )
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
-        default=None, description="Replaces the base manifest's imagePullPolicy."
+        default=None,
+        description=(
+            "The container's imagePullPolicy. It replaces the value in the component's base manifest."
+        ),
     )
     image_pull_secrets: list[str] | None = Field(
-        default=None, description="Names of Secrets. They replace the base manifest's imagePullSecrets."
+        default=None,
+        description=(
+            "The names of the Secrets for pulling the image. They replace the imagePullSecrets in the "
+            "component's base manifest."
+        ),
     )
     node_selector: Labels | None = Field(
-        default=None, description="Added to the base manifest's nodeSelector."
+        default=None,
+        description="Node labels that are added to the nodeSelector in the component's base manifest.",
     )
     tolerations: list[dict[str, Any]] | None = Field(
-        default=None, description="Added to the base manifest's tolerations."
+        default=None, description="Tolerations that are added to those in the component's base manifest."
     )
     affinity: dict[str, Any] | None = Field(
-        default=None, description="Each kind of affinity replaces the same kind in the base manifest."
+        default=None,
+        description=(
+            "The pod's affinity. Each section that is set here, such as nodeAffinity, replaces the same "
+            "section in the component's base manifest."
+        ),
     )
     resources: dict[str, Any] | None = Field(
-        default=None, description="Replaces the base manifest's container resources."
+        default=None,
+        description=(
+            "The container's resource requests and limits. They replace those in the component's base "
+            "manifest."
+        ),
     )
     flags: Flags = Flags()
     extra_flags: UncheckedFlags = Field(
-        default={}, description="Flags or values that this tool does not know yet. They are not checked."
+        default={},
+        description=(
+            "Flags that are passed to the component without validation. Use this field for a flag or a "
+            "value that the reconciler does not know yet."
+        ),
     )
 
     @model_validator(mode="after")
@@ -149,7 +178,7 @@ class ComponentSpec(StrictModel):
 
 
 class Component(Declaration):
-    """The base of the kinds that install a MindCluster component."""
+    """The base class of the kinds that install a MindCluster component."""
 
     spec: ComponentSpec
 
@@ -163,8 +192,10 @@ class DevicePluginSpec(ComponentSpec):
 
     chip_type: Literal["Ascend910", "Ascend310P", "Ascend310"] | None = Field(
         default=None,
-        description="The chip type to serve. Default: each type in the NodePools that no other "
-        "DevicePlugin serves.",
+        description=(
+            "The type of chip that this DevicePlugin manages. Default: all chip types in the NodePools that "
+            "no other DevicePlugin manages."
+        ),
     )
     flags: _PluginFlags = _PluginFlags()
 
@@ -172,7 +203,8 @@ class DevicePluginSpec(ComponentSpec):
     def _check_chip_type_or_manifest(self) -> Self:
         if self.chip_type and self.manifest:
             raise ValueError(
-                "chipType cannot be used with manifest, which already selects its nodes; remove chipType"
+                "`chipType` cannot be used with `manifest`, because the manifest file already selects the "
+                "nodes; remove chipType"
             )
         return self
 
@@ -197,10 +229,13 @@ class NodeDSpec(ComponentSpec):
 
 
 class VolcanoSpec(ComponentSpec):
-    """The version and settings of Volcano. The fields image and resources apply only to its scheduler."""
+    """The version and settings of Volcano.
+
+    The fields `image` and `resources` apply only to Volcano's scheduler.
+    """
 
     manifest: str = Field(
-        description="The path of the vendor's Volcano manifest, from the root of the repository."
+        description="The path of the vendor's Volcano manifest, relative to the root of the git repository."
     )
     controller_image: Image | None = Field(
         default=None, description="The image of Volcano's controller manager."

@@ -17,7 +17,10 @@ Inputs = TypeVarTuple("Inputs")
 
 @dataclass(frozen=True, eq=False)
 class Document:
-    """One YAML or JSON document. Its body is shared with a cache, so copy the body before changing it."""
+    """One YAML or JSON document, with its location in the repository.
+
+    `body` is shared with a cache, so copy `body` before you change it.
+    """
 
     body: Any = field(repr=False)
     source: Location
@@ -31,8 +34,8 @@ class Document:
     def compute_cached(self, function: Callable[[Self, *Inputs], T], *inputs: *Inputs) -> T:
         """Return `function(self, *inputs)`, and cache the result until the inputs change.
 
-        The function must be pure. Because of this cache, a commit costs work only for the documents that it
-        changes.
+        The function must be pure. An unchanged document keeps its cache, so after a commit the function runs
+        again only for the documents that changed.
         """
         cached = self._derived.get(function)
         if cached is None or cached[0] != inputs:
@@ -42,7 +45,11 @@ class Document:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether the document is neither one of our kinds nor a `List`, which could contain our kinds."""
+        """Whether the document is an ordinary Kubernetes manifest.
+
+        It is not if it has one of the reconciler's own kinds, or is a `List`, which could contain those
+        kinds.
+        """
         return dig(self.body, "apiVersion") != well_known.API_VERSION and dig(self.body, "items") is None
 
 
@@ -77,9 +84,9 @@ class Manifest(Document):
 
 
 def attachments_of(body: Any) -> list[str]:
-    """Return the paths of the vendor's files that a document refers to, such as a base manifest.
+    """Return the paths of the vendor's files that a document refers to, such as a component's base manifest.
 
-    These attachments are inputs for rendering, and are not applied as manifests themselves.
+    These files are called attachments. They are inputs for rendering, and are not applied to the cluster.
     """
     if isinstance(items := dig(body, "items"), list):
         return [path for item in items for path in attachments_of(item)]
@@ -93,7 +100,7 @@ def attachments_of(body: Any) -> list[str]:
 
 
 def attachment_path(path: str) -> str:
-    """Return an attachment's path in the normalized form by which it is looked up."""
+    """Normalize the path of a vendor's file that a document refers to, so that equal paths compare equal."""
     return posixpath.normpath(path)
 
 

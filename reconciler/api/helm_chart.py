@@ -23,11 +23,13 @@ _RepoUrl = Annotated[
 
 
 class HelmChartSpec(StrictModel):
-    """Where the chart is, and the values to render it with."""
+    """The location of a Helm chart, and the values that are used to render the chart."""
 
     chart: Annotated[str, Field(min_length=1)] = Field(
-        description="A folder (from the root of the git repository), the name of a chart in repo, or an "
-        "oci:// address."
+        description=(
+            "The chart to render. This is a folder relative to the root of the git repository, an oci:// "
+            "address, or the name of a chart in the Helm repository that the field `repo` names."
+        )
     )
     repo: _RepoUrl | None = Field(default=None, description="The URL of a Helm chart repository.")
     version: _Version | None = Field(
@@ -36,11 +38,19 @@ class HelmChartSpec(StrictModel):
     release_name: Name | None = Field(
         default=None, description="The Helm release name. Default: metadata.name."
     )
-    values: Annotated[dict[str, Any], Field(repr=False, description="Values that override valuesFiles.")] = {}
+    values: Annotated[
+        dict[str, Any],
+        Field(
+            repr=False,
+            description="Helm values for the chart. They override the files in `valuesFiles`.",
+        ),
+    ] = {}
     values_files: list[str] = Field(
         default=[],
-        description="Values files, from the root of the git repository. A later file overrides an earlier "
-        "one.",
+        description=(
+            "The paths of Helm values files, relative to the root of the git repository. A later file "
+            "overrides an earlier one."
+        ),
     )
     kube_version: _Version | None = Field(
         default=None, description="The Kubernetes version that the chart sees in .Capabilities."
@@ -48,22 +58,29 @@ class HelmChartSpec(StrictModel):
     api_versions: list[_Version] = Field(
         default=[], description="The API versions that the chart sees in .Capabilities."
     )
-    plain_http: bool = Field(default=False, description="Use HTTP, for a registry without TLS.")
+    plain_http: bool = Field(
+        default=False,
+        description=(
+            "Whether to download the chart over plain HTTP. Set this for a registry that has no TLS."
+        ),
+    )
 
     @model_validator(mode="after")
     def _check_chart_source(self) -> Self:
         if "://" in self.chart and (self.repo or not self.chart.startswith("oci://")):
             raise ValueError(
-                "chart and repo do not form a valid address; set chart to a folder, to oci://HOST/PATH, "
-                "or to a chart name with the URL in repo"
+                "the fields `chart` and `repo` do not form a valid address; set `chart` to a folder or to "
+                "oci://HOST/PATH, or set `chart` to a chart name and `repo` to the URL"
             )
         if self.is_local and self.version:
             raise ValueError(
-                "a chart that is a folder takes its version from Chart.yaml; remove version, or add repo"
+                "the field `version` is set, but a chart in a local folder takes its version from "
+                "Chart.yaml; remove `version`, or add `repo` to use a remote chart"
             )
         if not self.is_local and not self.version:
             raise ValueError(
-                "a remote chart needs a version, so that one commit always renders the same; add version"
+                "this remote chart has no version, so the same commit could render differently later; add "
+                "the field `version`"
             )
         return self
 

@@ -1,4 +1,4 @@
-"""JSON Schema of our kinds, for editors."""
+"""Generates the JSON Schema of the reconciler's own kinds, which code editors use to check YAML files."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,8 @@ _CONFIG = "config"
 def json_schema(kind: str | None, kinds: Mapping[str, type[Declaration]]) -> Json:
     """Return the JSON Schema of `kind`.
 
-    Without a kind, return a schema for any document in a repository, which also accepts plain manifests.
+    If `kind` is None, return one schema that covers all documents in a repository. That schema also accepts
+    plain Kubernetes manifests.
     """
     models: dict[str, type[BaseModel]] = {**kinds, _CONFIG: Config}
     if kind is not None and kind not in models:

@@ -1,6 +1,6 @@
-"""The NodePool and NPUJob kinds, the model of reconciler.yaml, and the table of all our kinds.
+"""The NodePool and NPUJob kinds, the model of reconciler.yaml, and the list of all the reconciler's kinds.
 
-Our kinds exist only in git. The cluster has no CRDs for them.
+These kinds exist only in git. The cluster has no CRDs for them.
 """
 
 from fnmatch import fnmatchcase
@@ -32,9 +32,9 @@ CPU = "cpu"
 
 
 class IgnoredFields(StrictModel):
-    """Fields that are set from git only when their object is created.
+    """Fields that the reconciler sets only when it creates an object.
 
-    After that they are neither compared nor overwritten.
+    Later syncs do not compare these fields with git, and do not overwrite them.
     """
 
     group: str | None = Field(default=None, description="A glob pattern for the object's API group.")
@@ -42,7 +42,10 @@ class IgnoredFields(StrictModel):
     namespace: str | None = Field(default=None, description="A glob pattern for the object's namespace.")
     name: str | None = Field(default=None, description="A glob pattern for the object's name.")
     paths: Annotated[list[Pointer], Field(min_length=1)] = Field(
-        description="JSON pointers to the fields, such as /spec/replicas. A * matches any one key or index."
+        description=(
+            "JSON pointers to the fields to ignore, such as /spec/replicas. A `*` matches any one key or "
+            "list index."
+        )
     )
 
     def covers(self, key: Key) -> bool:
@@ -62,17 +65,23 @@ class Config(StrictModel):
     paths: Annotated[list[str], Field(min_length=1)] | None = Field(
         default=None, description="The files and folders that contain the manifests."
     )
-    namespace: Name = Field(default="default", description="The namespace of objects that do not set one.")
+    namespace: Name = Field(
+        default="default", description="The default namespace for objects whose manifest has no namespace."
+    )
     prune: bool = Field(
         default=True,
         description="Whether to delete objects and node labels that are removed from the repository.",
     )
     ignore: list[IgnoredFields] = []
-    allow: list[str] = Field(default=[], description="The validation rules that are waived for every object.")
+    allow: list[str] = Field(
+        default=[], description="The names of validation rules to turn off for all objects."
+    )
     provided: list[Literal["DevicePlugin", "AscendOperator", "ClusterD", "NodeD", "Volcano"]] = Field(
         default=[],
-        description="The components that are installed in another way, so that validation does not report "
-        "them as missing.",
+        description=(
+            "The MindCluster components that are installed outside this repository. Validation does not "
+            "report these components as missing."
+        ),
     )
 
 
@@ -80,19 +89,35 @@ class NodePoolSpec(StrictModel):
     """The product, nodes and labels of a pool."""
 
     product: Annotated[str, Field(json_schema_extra={"enum": [CPU, *PRODUCTS]})] = Field(
-        description="The model of server or card, or cpu for nodes without chips."
+        description="The model of Ascend server or card. Use the value `cpu` for nodes without chips."
     )
     nodes: list[NodePattern] = Field(
         description="Node names, or ranges such as npu-[01-16]. A node can be in only one pool."
     )
     chips_per_node: Annotated[int, Field(ge=1, le=64)] | None = Field(
-        default=None, description="The number of chips on each node. Required if the product is a card."
+        default=None,
+        description=(
+            "The number of chips on each node. Required if `product` names a plug-in card and not a "
+            "whole server."
+        ),
     )
     management: bool = Field(
         default=False, description="Whether Volcano, the Ascend Operator and ClusterD run on these nodes."
     )
-    labels: Labels = Field(default={}, description="Extra node labels. They override the product's labels.")
-    without_labels: list[str] = Field(default=[], description="The product's labels that should not be set.")
+    labels: Labels = Field(
+        default={},
+        description=(
+            "Extra labels for the pool's nodes. They override the labels that the reconciler derives from "
+            "the field `product`."
+        ),
+    )
+    without_labels: list[str] = Field(
+        default=[],
+        description=(
+            "Label keys that the reconciler does not put on the pool's nodes. Each key must be one of the "
+            "labels that it normally derives from the field `product`."
+        ),
+    )
     maintenance: list[NodePattern] = Field(
         default=[], description="The nodes of this pool to taint and drain for maintenance."
     )
@@ -125,26 +150,34 @@ class NodePoolSpec(StrictModel):
     @classmethod
     def _check_no_pool_label(cls, labels: dict[str, str]) -> dict[str, str]:
         if well_known.POOL_LABEL in labels:
-            raise ValueError(f"the label {well_known.POOL_LABEL} is always set to the pool's name; remove it")
+            raise ValueError(
+                f"the label {well_known.POOL_LABEL} cannot be set here, because it is always set to the "
+                "pool's name; remove it"
+            )
         return labels
 
     @model_validator(mode="after")
     def _check_against_product(self) -> Self:
         if self.hardware and not self.chips:
-            raise ValueError(f"the number of {self.product} cards differs between servers; add chipsPerNode")
+            raise ValueError(
+                "the number of chips per node is unknown, because servers can have different numbers of "
+                f"{self.product} cards; add chipsPerNode"
+            )
         if not self.hardware and self.chips_per_node:
-            raise ValueError("a cpu pool has no chips; remove chipsPerNode")
+            raise ValueError(
+                "chipsPerNode is set, but a pool with `product: cpu` has no chips; remove chipsPerNode"
+            )
         product_labels = self.hardware.node_labels if self.hardware else {}
         if unknown := next((label for label in self.without_labels if label not in product_labels), None):
             raise ValueError(
-                f"withoutLabels lists {unknown}, which the product does not set; "
-                f"{suggestion(unknown, product_labels)}"
+                f"withoutLabels lists {unknown}, which is not one of the node labels for this pool's "
+                f"product; {suggestion(unknown, product_labels)}"
             )
         return self
 
     @property
     def hardware(self) -> Product | None:
-        """The pool's Ascend product, or None for a cpu pool."""
+        """The pool's Ascend product, or None if the pool's nodes have no chips."""
         return PRODUCTS.get(self.product)
 
     @property
@@ -170,9 +203,9 @@ def _expand_patterns(patterns: list[str]) -> list[str]:
 
 
 class NodePool(Declaration):
-    """A set of existing nodes with the same product.
+    """A set of existing nodes that have the same model of server or card.
 
-    A sync labels the nodes, and never creates or deletes one.
+    A sync labels the nodes. It never creates or deletes a node.
     """
 
     spec: NodePoolSpec
@@ -190,7 +223,10 @@ class NodePool(Declaration):
 
 
 class VNPU(StrictModel):
-    """A virtual NPU, which is a part of a chip. Set either static or dynamic."""
+    """A virtual NPU, which is a part of a chip.
+
+    Set exactly one of the fields `static` and `dynamic`.
+    """
 
     static: str | None = Field(
         default=None, description="The size of a vNPU that already exists, such as 2c.1cpu."
@@ -199,7 +235,11 @@ class VNPU(StrictModel):
         default=None, description="The number of AI cores of a vNPU that is created on demand."
     )
     level: Literal["low", "high"] | None = Field(
-        default=None, description="The vnpu-level label of a dynamic vNPU."
+        default=None,
+        description=(
+            "The resource level of a dynamic vNPU. It becomes the value of MindCluster's pod label "
+            "`vnpu-level`."
+        ),
     )
     dvpp: bool | None = Field(
         default=None, description="Whether a dynamic vNPU gets DVPP (image and video processing)."
@@ -209,10 +249,13 @@ class VNPU(StrictModel):
     def _check_static_or_dynamic(self) -> Self:
         if (self.static is None) == (self.dynamic is None):
             raise ValueError(
-                "set either static (a size such as 2c) or dynamic (a number of AI cores), but not both"
+                "exactly one of the fields `static` and `dynamic` is required; set either static (a "
+                "size such as 2c) or dynamic (a count of AI cores)"
             )
         if self.static is not None and (self.level or self.dvpp is not None):
-            raise ValueError("level and dvpp apply only to a dynamic vNPU; remove level and dvpp")
+            raise ValueError(
+                "the fields `level` and `dvpp` apply only to a dynamic vNPU; remove level and dvpp"
+            )
         return self
 
 
@@ -224,49 +267,63 @@ class NPUJobSpec(StrictModel):
         description="What to render: a Deployment, a Volcano Job (vcjob) or an AscendJob (acjob).",
     )
     framework: Literal["pytorch", "mindspore", "tensorflow"] | None = Field(
-        default=None, description="The framework of an acjob. Default: pytorch."
+        default=None, description="The machine learning framework of an acjob. Default: `pytorch`."
     )
     pool: Name = Field(description="The NodePool to run on. It must be declared in this repository.")
     replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = Field(
         default=1, description="The number of pods."
     )
     chips: Annotated[int, Field(ge=1)] | None = Field(
-        default=None, description="The number of chips for each replica. Set either chips or vnpu."
+        default=None,
+        description=(
+            "The number of chips for each replica. Set exactly one of the fields `chips` and `vnpu`."
+        ),
     )
     vnpu: VNPU | None = None
     distributed: bool | None = Field(
         default=None,
-        description="Whether the replicas are placed and moved together, and share a RankTable. Default: "
-        "true only for an acjob with several replicas.",
+        description=(
+            "Whether the replicas form one distributed job: they are scheduled together, are moved "
+            "together, and share a RankTable. The default is true for an acjob with several replicas, and "
+            "false for all other workloads."
+        ),
     )
     rank_table: Literal["file", "configMap", "none"] | None = Field(
         default=None,
-        description="Where the RankTable is written. Default for a distributed job: file for an acjob, "
-        "otherwise configMap.",
+        description=(
+            "Where the RankTable (the list of a distributed job's chips) is written. For a distributed job, "
+            "the default is `file` if the job is an acjob, and `configMap` otherwise."
+        ),
     )
     fault_scheduling: FaultMode | None = Field(
         default=None, description="How pods are moved after a fault. If it is not set, a FaultPolicy decides."
     )
     evictor: Literal["reconciler", "scheduler"] | None = Field(
         default=None,
-        description="Who evicts a pod after a fault. Default: scheduler for a vcjob or acjob that uses "
-        "Volcano, otherwise reconciler.",
+        description=(
+            "Which component evicts a pod after a fault: `scheduler` (Volcano) or `reconciler`. The default "
+            "is `scheduler` for a vcjob or acjob that uses Volcano, and `reconciler` otherwise."
+        ),
     )
     scheduler: Annotated[str, Field(min_length=1)] = Field(
         default=VOLCANO, description="The name of the pods' scheduler."
     )
     queue: Name | None = Field(default=None, description="The Volcano queue of a vcjob or acjob.")
     retries: Annotated[int, Field(ge=1)] | None = Field(
-        default=None, description="The maxRetry of a vcjob (default: 3), or the backoffLimit of an acjob."
+        default=None,
+        description=(
+            "The retry limit of the job. It sets `maxRetry` of a vcjob (default: 3), or `backoffLimit` "
+            "of an acjob."
+        ),
     )
     load_time: Annotated[Duration, Field(ge=1)] | None = Field(
-        default=None, description="How long a replica of a Deployment may take to start. Default: 30m."
+        default=None, description="The time limit for a replica of a Deployment to start. Default: 30m."
     )
     image: Annotated[str, Field(min_length=1)] | None = Field(
-        default=None, description="The container image. Set either image or template."
+        default=None, description="The container image. Set exactly one of the fields `image` and `template`."
     )
     template: dict[str, Any] | None = Field(
-        default=None, description="A pod template. Set either image or template."
+        default=None, description="A pod template. Set exactly one of the fields `image` and `template`."
     )
 
     @model_validator(mode="after")
@@ -276,29 +333,36 @@ class NPUJobSpec(StrictModel):
         uses_volcano = self.scheduler == VOLCANO
         # Each message, and whether it applies. The first that applies is reported.
         mistakes = {
-            "set either image or template, but not both": (self.image is None) == (self.template is None),
-            "set either chips or vnpu, but not both": (self.chips is None) == (self.vnpu is None),
-            "evictor is scheduler, but only Volcano can evict pods; "
-            "set evictor: reconciler, or scheduler: volcano": self.evictor == "scheduler"
-            and not uses_volcano,
-            "evictor: scheduler needs faultScheduling; set faultScheduling to grace, force or off": (
+            "exactly one of the fields `image` and `template` is required; set either image or template": (
+                (self.image is None) == (self.template is None)
+            ),
+            "exactly one of the fields `chips` and `vnpu` is required; set either chips or vnpu": (
+                (self.chips is None) == (self.vnpu is None)
+            ),
+            "`evictor: scheduler` works only with Volcano; "
+            "set `evictor: reconciler` or `scheduler: volcano`": (
+                self.evictor == "scheduler" and not uses_volcano
+            ),
+            "`evictor: scheduler` needs faultScheduling; set faultScheduling to `grace`, `force` or `off`": (
                 self.evictor == "scheduler" and self.fault_scheduling is None
             ),
-            "a vcjob needs Volcano as its scheduler; remove the field scheduler": (
+            "a vcjob needs Volcano as its scheduler, but another one is set; remove the field `scheduler`": (
                 self.workload == "vcjob" and not uses_volcano
             ),
-            "framework is only for an acjob; remove it, or set workload: acjob": self.framework
-            and not is_acjob,
-            "queue and retries are only for a vcjob or an acjob; remove them": (
+            "the field `framework` is only for an acjob; remove it, or set `workload: acjob`": (
+                self.framework and not is_acjob
+            ),
+            "the fields `queue` and `retries` are only for a vcjob or an acjob; remove them": (
                 is_deployment and (self.queue or self.retries)
             ),
-            "loadTime is only for a deployment; remove it": self.load_time and not is_deployment,
-            "an acjob needs one replica as its leader; set replicas to 1 or more": is_acjob
-            and not self.replicas,
-            "the replicas of an acjob always work as one group; remove distributed: false": (
+            "the field `loadTime` is only for a deployment; remove it": self.load_time and not is_deployment,
+            "this acjob has no replicas, but needs one as its leader; set `replicas` to 1 or more": (
+                is_acjob and not self.replicas
+            ),
+            "the replicas of an acjob always work as one group; remove `distributed: false`": (
                 is_acjob and self.replicas > 1 and self.distributed is False
             ),
-            "only a distributed job has a RankTable; set distributed: true, or remove rankTable": (
+            "only a distributed job has a RankTable; set `distributed: true`, or remove `rankTable`": (
                 self.rank_table in ("file", "configMap") and self.replicas > 1 and not self.is_distributed
             ),
         }
@@ -316,15 +380,19 @@ class NPUJobSpec(StrictModel):
     def volcano_evicts(self) -> bool:
         """Whether Volcano, and not the reconciler, is the first to evict a pod after a fault.
 
-        This is the default for a vcjob or acjob, because their retries after a crash need the same vendor
-        label.
+        By default, Volcano evicts the pods of a vcjob or acjob. The reason is that the label
+        `fault-scheduling` turns on eviction by Volcano, and these jobs need that label anyway to be retried
+        after a crash.
         """
         default = "scheduler" if self.workload != "deployment" and self.scheduler == VOLCANO else "reconciler"
         return self.fault_scheduling is not None and (self.evictor or default) == "scheduler"
 
     @property
     def rank_table_location(self) -> str:
-        """Where the RankTable is: `file`, `configMap` or `none`. The default follows the vendor's samples."""
+        """Where the job's RankTable is written: `file`, `configMap` or `none`.
+
+        The default is the same as in the vendor's sample manifests.
+        """
         default = "file" if self.workload == "acjob" else "configMap"
         return self.rank_table or (default if self.is_distributed else "none")
 

@@ -11,7 +11,10 @@ from reconciler.core.objects import Key
 
 
 class StrictModel(BaseModel):
-    """The base of every model that is read from git: immutable, strictly typed, with camelCase keys."""
+    """The base class of every model that is read from git.
+
+    These models are immutable and strictly typed, and use camelCase keys in YAML.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
@@ -33,7 +36,7 @@ class NamespacedMetadata(Metadata):
 
 
 class Declaration(StrictModel):
-    """The base of all our kinds."""
+    """The base class of all the reconciler's own kinds."""
 
     api_version: Literal["npu-reconciler.dev/v1alpha1"]
     kind: str

@@ -1,4 +1,4 @@
-"""Parses a document into one of our models, and converts pydantic's validation errors to findings."""
+"""Parses a YAML document into a pydantic model, and converts pydantic's validation errors to findings."""
 
 from typing import TypeVar, get_args
 
@@ -45,7 +45,7 @@ def parse(model: type[M], document: Document) -> M | list[Finding]:
 
 
 def _is_suggested(field: str, hints: set[str]) -> bool:
-    """Return whether one of the hints for unknown fields suggests exactly this field."""
+    """Return whether `hints` contains the "did you mean" hint that suggests `field`."""
     return suggestion(field, [field]) in hints
 
 
@@ -69,7 +69,10 @@ def _to_finding(model: type[BaseModel], document: Document, problem: ErrorDetail
 
 
 def _sibling_fields(model: type[BaseModel], path: FieldPath) -> list[str]:
-    """Return the valid field names of the model that contains the last step of `path`."""
+    """Return the field names that are valid at the position `path` in a document.
+
+    These are the fields of the nested model that the last element of `path` belongs to.
+    """
     fields = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
     if model.model_config.get("validate_by_name") and "_" in str(path[0]):
         fields = {name: field.annotation for name, field in model.model_fields.items()}

@@ -1,6 +1,7 @@
 """The FaultPolicy and ChipPolicy kinds, which configure fault handling.
 
-A field that is None takes its value from another policy, or else from the default.
+If a policy does not set a field, the value comes from another policy. If no policy sets the field, the
+default is used.
 """
 
 import re
@@ -55,7 +56,9 @@ FaultCodes = Annotated[list[Annotated[str, AfterValidator(_normalize_fault_code)
 
 
 class BreakerSpec(StrictModel):
-    """The circuit breaker, which stops moves and new automatic isolations when too much of the cluster looks
+    """The settings of the circuit breaker.
+
+    The circuit breaker stops moves and new automatic isolations when a large part of the cluster looks
     faulty.
     """
 
@@ -64,16 +67,23 @@ class BreakerSpec(StrictModel):
     )
     max_faulty_nodes: CountOrPercent | None = Field(
         default=None,
-        description="The breaker trips when more nodes than this become faulty within the window. A "
-        "number or a percentage. Default: 20%.",
+        description=(
+            "The circuit breaker trips if more than this many nodes become faulty within the period in the "
+            "field `window`. Write a count or a percentage. Default: 20%."
+        ),
     )
     max_faulty_chips: CountOrPercent | None = Field(
         default=None,
-        description="The breaker trips when more chips than this are faulty, on two or more nodes. A "
-        "number or a percentage. Default: 50%.",
+        description=(
+            "The circuit breaker trips if more than this many chips are faulty, unless they are all on one "
+            "node. Write a count or a percentage. Default: 50%."
+        ),
     )
     window: Duration | None = Field(
-        default=None, description="The period in which maxFaultyNodes is counted. Default: 10m."
+        default=None,
+        description=(
+            "The period in which newly faulty nodes are counted for the limit `maxFaultyNodes`. Default: 10m."
+        ),
     )
 
 
@@ -89,23 +99,35 @@ class FaultPolicySpec(StrictModel):
     )
     mode: FaultMode | None = Field(
         default=None,
-        description="Whether a pod on a faulty chip is evicted (grace), deleted immediately (force), or "
-        "not moved (off).",
+        description=(
+            "What happens to a pod on a faulty chip. With `grace` the pod is evicted, with `force` it is "
+            "deleted immediately, and with `off` it is not moved."
+        ),
     )
     group_by: Literal["pod", "owner"] | None = Field(
         default=None,
-        description="Whether each pod moves alone (pod), or all pods of a workload move together (owner). "
-        "The default depends on the workload's kind.",
+        description=(
+            "Which pods are moved together. With `pod`, each pod is moved alone. With `owner`, all pods of "
+            "a workload are moved together. The default depends on the workload's kind."
+        ),
     )
     group_label: LabelKey | None = Field(
         default=None,
-        description="Pods of one namespace that have the same value of this label move together.",
+        description=(
+            "A label key that groups pods. Pods are moved together if they are in the same namespace and "
+            "have the same value for this label."
+        ),
     )
     sub_health: Reaction | None = Field(
-        default=None, description="Whether to move pods off a sub-healthy chip. Default: ignore."
+        default=None,
+        description=(
+            "Whether to move pods off a sub-healthy chip, which is a chip that is degraded but still "
+            "works. Default: `ignore`."
+        ),
     )
     network: Reaction | None = Field(
-        default=None, description="Whether to move pods off a chip with a network fault. Default: ignore."
+        default=None,
+        description="Whether to move pods off a chip that has a network fault. Default: `ignore`.",
     )
     take_over_after: Duration | None = Field(
         default=None,
@@ -114,46 +136,62 @@ class FaultPolicySpec(StrictModel):
     )
     gather_for: Duration | None = Field(
         default=None,
-        description="How long an eviction group waits for more faults before it is evicted. Default: 5s.",
+        description=(
+            "How long to wait after a fault before an eviction group is evicted, so that further faults are "
+            "handled in the same eviction. Default: 5s."
+        ),
     )
     node_lost_after: Duration | None = Field(
-        default=None, description="How long a node may be not Ready before its pods are moved. Default: 60s."
+        default=None,
+        description=(
+            "The pods of a node are moved after the node has been NotReady for this long. Default: 60s."
+        ),
     )
     grace_period: Duration | None = Field(
-        default=None, description="How long an evicted pod may take to terminate. Default: 900s."
+        default=None, description="The time limit for an evicted pod to terminate. Default: 900s."
     )
     placement_timeout: Duration | None = Field(
         default=None,
-        description="How long a move may wait before it is reported as blocked, and how long a "
-        "replacement pod may stay unscheduled. Default: 120s.",
+        description=(
+            "A move is reported as blocked if it has waited this long to start, or if its replacement pod "
+            "has not been scheduled for this long. Default: 120s."
+        ),
     )
     replacement_timeout: Duration | None = Field(
-        default=None, description="How long a replacement pod may take to become Ready. Default: 10m."
+        default=None, description="The time limit for a replacement pod to become Ready. Default: 10m."
     )
     backoff: Duration | None = Field(
         default=None,
-        description="The delay before moving a replacement pod that also has a fault within an hour. It "
-        "doubles each time. Default: 10s.",
+        description=(
+            "The delay before a replica is moved again, if its replacement pod also gets a fault within an "
+            "hour. The delay doubles with each further move. Default: 10s."
+        ),
     )
     max_attempts: Count | None = Field(
         default=None,
-        description="After this many failed replacements, the replica is not moved again until "
-        "`reconciler resume`. Default: 3.",
+        description=(
+            "After this many failed replacement pods, the replica is not moved again until you run "
+            "`reconciler resume`. Default: 3."
+        ),
     )
     max_moves_per_workload: Count | None = Field(
         default=None,
-        description="How many moves of one workload may be in progress at once. Default: no limit, or 1 "
-        "for pods that still work.",
+        description=(
+            "The maximum number of moves in progress for one workload. By default there is no limit for "
+            "pods that have failed, and the limit is 1 for pods that still work."
+        ),
     )
     # These apply to the whole cluster, whichever pods the policy covers.
     max_moves: Count | None = Field(
         default=None,
-        description="How many moves may be in progress at once in the whole cluster. Default: 20.",
+        description="The maximum number of moves in progress in the whole cluster. Default: 20.",
     )
     boot_grace: Duration | None = Field(
         default=None,
-        description="For this long after any node becomes Ready, its faults do not count towards "
-        "escalation or the circuit breaker. Default: 5m.",
+        description=(
+            "The grace period after a node becomes Ready. During this period, the node's faults do not "
+            "count for escalations or for the circuit breaker. Default: 5m."
+        ),
     )
     breaker: BreakerSpec = BreakerSpec()
 
@@ -171,23 +209,40 @@ class FaultPolicy(Declaration):
 
 
 class Escalation(StrictModel):
-    """Isolates a chip whose faults repeat (times and window) or last too long (lasting)."""
+    """A condition under which a chip is isolated: its faults repeat too often, or one fault lasts too long.
+
+    For repeated faults, set the fields `times` and `window`. For a long fault, set the field `lasting`.
+    """
 
     codes: FaultCodes | None = Field(
         default=None,
-        description="The fault codes that count. Default: any that makes the chip unhealthy, and with "
-        "lasting also any that degrades it.",
+        description=(
+            "The fault codes that this escalation applies to. Default: all codes that make the chip "
+            "unhealthy. If the field `lasting` is set, the default also includes the codes that only "
+            "degrade the chip."
+        ),
     )
     times: Annotated[int, Field(ge=1, le=MAX_ESCALATION_TIMES)] | None = Field(
-        default=None, description="Escalate after this many faults within the window."
+        default=None,
+        description=(
+            "Isolate the chip when it has had this many faults within the period in the field `window`."
+        ),
     )
     window: Annotated[Duration, Field(gt=0)] | None = Field(
-        default=None, description="The period in which times is counted."
+        default=None,
+        description=(
+            "The period in which a chip's faults are counted. The count is compared with the field `times`."
+        ),
     )
-    lasting: Duration | None = Field(default=None, description="Escalate when one fault lasts this long.")
+    lasting: Duration | None = Field(
+        default=None, description="Isolate the chip when one fault has lasted this long."
+    )
     level: Literal["SeparateNPU", "PreSeparateNPU"] = Field(
         default="SeparateNPU",
-        description="SeparateNPU moves the pod off the chip. PreSeparateNPU lets the pod finish.",
+        description=(
+            "What happens to the pod on the isolated chip. With `SeparateNPU`, the pod is moved. With "
+            "`PreSeparateNPU`, the pod keeps running until it finishes."
+        ),
     )
 
     @model_validator(mode="after")
@@ -196,13 +251,17 @@ class Escalation(StrictModel):
         by_duration = self.times is None and self.window is None and self.lasting is not None
         if not (by_frequency or by_duration):
             raise ValueError(
-                "an escalation needs exactly one condition; set either times and window, or lasting"
+                "an escalation needs either both fields `times` and `window`, or only the field `lasting`; "
+                "set the fields for exactly one of these two conditions"
             )
         return self
 
     @property
     def moves_pods(self) -> bool:
-        """Whether the pod on an escalated chip is moved. Otherwise it may run until it ends."""
+        """Whether the pod on a chip is moved when this escalation isolates the chip.
+
+        If not, the pod keeps running until it finishes.
+        """
         return self.level == fault_levels.SEPARATE
 
 
@@ -234,29 +293,38 @@ class PublicFaultSender(StrictModel):
 
 
 class HotReset(StrictModel):
-    """Drains a group of chips, so that the Device Plugin can reset a faulty chip in the group."""
+    """Settings for draining chips before a hot reset, in which the Device Plugin resets a faulty chip.
+
+    The hardware resets several chips together, so pods must first leave all chips of that group.
+    """
 
     vacate: bool = Field(description="Whether to isolate and drain the chips that are reset together.")
     levels: Annotated[
         list[Literal["RestartNPU", "FreeRestartNPU", "RestartBusiness", "RestartRequest"]],
         Field(min_length=1),
     ] = Field(
-        default=["RestartNPU", "FreeRestartNPU"], description="The fault levels that a reset should fix."
+        default=["RestartNPU", "FreeRestartNPU"],
+        description=(
+            "The fault levels for which chips are drained, because a reset is expected to fix the fault."
+        ),
     )
     group_size: Annotated[int, Field(ge=1, le=64)] | None = Field(
         default=None, description="How many chips are reset together. The default depends on the product."
     )
     timeout: Duration = Field(
         default=1800.0,
-        description="How long to wait for the reset. After that the group is released, and the fault is "
-        "not tried again.",
+        description=(
+            "How long to wait for the reset. After this time, the drained chips return to service, and they "
+            "are not drained again for the same fault."
+        ),
     )
 
 
 class FaultConfig(StrictModel):
-    """The vendor's fault tables, which this policy is merged into.
+    """The paths of the vendor's fault configuration files for the Device Plugin.
 
-    Paths start at the root of the repository.
+    The reconciler merges this policy's fault levels and escalations into the content of these files. The
+    paths are relative to the root of the git repository.
     """
 
     codes: str | None = Field(default=None, description="The path of the vendor's faultCode.json.")
@@ -268,25 +336,29 @@ class FaultConfig(StrictModel):
     def _check_has_a_table(self) -> Self:
         if not (self.codes or self.customization):
             raise ValueError(
-                "no file is set; name the vendor's faultCode.json in codes, "
-                "or its faultCustomization.json in customization"
+                "no file is set; name the vendor's faultCode.json in the field `codes`, "
+                "or the vendor's faultCustomization.json in the field `customization`"
             )
         return self
 
 
 class ChipPolicySpec(StrictModel):
-    """The fault levels, escalations and holds of chips."""
+    """The settings of a ChipPolicy: fault levels, conditions for isolating a chip, and holds."""
 
     levels: dict[CodeLevel, FaultCodes] = Field(
         default={},
-        description="Fault codes by level. They override the Device Plugin's levels. Put each code in "
-        "quotes.",
+        description=(
+            "Maps a fault level to the fault codes that get this level. This overrides the levels that the "
+            "Device Plugin gives to those codes. Put each code in quotes."
+        ),
     )
     escalation: list[Escalation] = []
     release_after: Duration | None = Field(
         default=None,
-        description="Release an escalated chip after it has had no fault for this long. Default: only "
-        "`reconciler release` releases it.",
+        description=(
+            "A chip that an escalation has isolated returns to service after it has had no fault for this "
+            "long. By default, the chip stays isolated until you run `reconciler release`."
+        ),
     )
     hold: list[Hold] = []
     public_fault: PublicFaultSender | None = None
@@ -300,13 +372,16 @@ class ChipPolicySpec(StrictModel):
             for code in codes:
                 if seen.setdefault(code, level) != level:
                     raise ValueError(
-                        f"levels lists code {code} under both {seen[code]} and {level}; keep one"
+                        f"the field `levels` lists code {code} under both {seen[code]} and {level}; keep one"
                     )
         return self
 
 
 class ChipPolicy(Declaration):
-    """Says when a chip is taken out of service and when it is released. It applies to the whole cluster."""
+    """Says when a chip is taken out of service and when it returns to service.
+
+    A ChipPolicy applies to the whole cluster.
+    """
 
     spec: ChipPolicySpec
 

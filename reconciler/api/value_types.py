@@ -1,4 +1,4 @@
-"""The value types that our kinds share, such as names, durations and node ranges."""
+"""The value types that the reconciler's kinds share, such as names, durations and node ranges."""
 
 import re
 from functools import lru_cache
@@ -18,7 +18,10 @@ _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(d|h|ms|m|s)"
 
 
 def parse_duration(value: Any) -> float:
-    """Return the seconds in a duration, which is a number of seconds or text such as `1m30s`."""
+    """Convert a duration to seconds.
+
+    The duration is either a plain number, which means seconds, or text such as `1m30s`.
+    """
     text = str(value)
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
         return float(text)
@@ -66,12 +69,17 @@ def _check_node_pattern(pattern: str) -> str:
 
 def _check_scalar(value: Any) -> Any:
     if not isinstance(value, bool | int | float | str):
-        raise ValueError("not a single value; write text, a number, true or false")
+        raise ValueError(
+            "the value must not be a list, a mapping or null; write text, a number, true or false"
+        )
     return value
 
 
 def pattern_validator(pattern: str, max_length: int, advice: str) -> AfterValidator:
-    """Return a validator that fails with `advice` if text is too long or does not match `pattern`."""
+    """Return a pydantic validator that rejects text that is too long or does not match `pattern`.
+
+    `advice` is the error message.
+    """
 
     def check(value: str) -> str:
         if len(value) > max_length or not re.fullmatch(pattern, value, re.ASCII):

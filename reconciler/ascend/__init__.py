@@ -1,4 +1,4 @@
 """Facts about Huawei's Ascend products and MindCluster software: names, labels, flags and report formats.
 
-Each of the vendor's strings is defined once, here.
+Every name or string that the vendor defines is written only in this package.
 """

@@ -25,12 +25,18 @@ def split_names(names: str) -> tuple[str, ...]:
 
 
 def is_whole_chip(device: str) -> bool:
-    """Return whether a device name is that of a physical chip, and not of a vNPU or a share."""
+    """Return whether a device name refers to a whole physical chip.
+
+    Other device names refer to a vNPU, or to one pod's part of a shared chip.
+    """
     return _WHOLE_CHIP.fullmatch(device) is not None
 
 
 def chip_of(device: str) -> str | None:
-    """Return the physical chip that a device is or belongs to, or None if the name is not recognized."""
+    """Return the name of the physical chip for a device name, or None if the name is not recognized.
+
+    The device can be a whole chip, or a part of a chip such as a vNPU.
+    """
     for pattern in (_WHOLE_CHIP, *_CHIP_PARTS):
         if match := pattern.fullmatch(device):
             return f"{match['type']}-{int(match['id'])}"
@@ -48,7 +54,10 @@ def resource_of(chip: str) -> str:
 
 
 def is_npu_resource(resource: str) -> bool:
-    """Return whether this is an Ascend resource, of MindCluster's Device Plugin or of another plugin."""
+    """Return whether `resource` is the name of a Kubernetes resource for Ascend chips.
+
+    Resources of device plugins other than MindCluster's also count.
+    """
     return _RESOURCE.fullmatch(resource) is not None
 
 

@@ -35,9 +35,9 @@ class ClusterDReport:
 
     @classmethod
     def of(cls, shards: Iterable[Self]) -> Self:
-        """Merge shards into one report.
+        """Merge the parts (shards) of ClusterD's report into one report.
 
-        A node that moves between shards is briefly in both, and then its newer entry is used.
+        A node can be listed in two shards for a short time. The newer entry is then used.
         """
         shards = list(shards)
         entries = (entry for shard in shards for entry in shard.devices.items())
@@ -50,9 +50,9 @@ class ClusterDReport:
 
 
 def parse_shard(name: str, data: Mapping[str, str]) -> ClusterDReport | None:
-    """Parse the ConfigMap `name` as one shard of ClusterD's report.
+    """Parse one of the ConfigMaps (shards) in which ClusterD publishes its report.
 
-    Return None if the name is not a shard's name, and an empty report if the content is malformed.
+    Return None if `name` is not the name of a shard. Return an empty report if `data` is malformed.
     """
     prefix = next(
         (prefix for prefix in (_DEVICE_SHARD_PREFIX, *_NODE_SHARD_PREFIXES) if name.startswith(prefix)), None
@@ -78,9 +78,10 @@ def parse_shard(name: str, data: Mapping[str, str]) -> ClusterDReport | None:
 
 @lru_cache(maxsize=5000)
 def _parse_entry(devices: tuple[tuple[str, str], ...], updated: float) -> DeviceInfo:
-    """Parse one node's entry.
+    """Parse one node's entry in ClusterD's report.
 
-    The result is cached, because ClusterD rewrites a shard of a thousand nodes when one of them changes.
+    The result is cached. One ConfigMap has the entries of up to a thousand nodes, and ClusterD rewrites all
+    of them when one entry changes.
     """
     return device_info.read_device_list(dict(devices), updated)
 
@@ -95,7 +96,7 @@ def public_fault_message(
 ) -> str:
     """Return the JSON message that reports a chip's fault, or its recovery, to ClusterD.
 
-    `sender` is a resource name and a fault code that ClusterD is configured to accept.
+    `sender` is a pair: a sender name and a fault code. ClusterD must be configured to accept both.
     """
     resource, code = sender
     milliseconds = int(sent_at * 1000)

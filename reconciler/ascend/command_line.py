@@ -38,7 +38,8 @@ class FlagSetting(NamedTuple):
 class CommandLine:
     """A program's parsed command line.
 
-    Positions are character offsets in the shell script. If there is no shell, they are indexes into `argv`.
+    If a shell script starts the program, the positions of the flags are character offsets in that script.
+    Otherwise they are indexes into `argv`.
     """
 
     argv: Sequence[str]
@@ -51,9 +52,10 @@ class CommandLine:
 
     @classmethod
     def of(cls, argv: Sequence[str], binary: str, takes_value: Callable[[str], bool]) -> Self | None:
-        """Parse the flags that `argv` passes to `binary`, or return None if `argv` does not run it.
+        """Parse the flags that the command line `argv` passes to the program `binary`.
 
-        `takes_value` says whether a flag without `=` takes the next word as its value.
+        Return None if `argv` does not run that program. `takes_value` says whether a flag without `=` takes
+        the next word as its value.
         """
         script, words = _find_invocation(argv, binary)
         if not words:
@@ -117,7 +119,11 @@ class CommandLine:
 
 
 def _find_invocation(argv: Sequence[str], binary: str) -> tuple[int | None, list[_Word]]:
-    """Return the index of the shell script in `argv`, if any, and the words from `binary` onwards."""
+    """Find the command that runs the program `binary` in the command line `argv`.
+
+    Return a pair. The first item is the index in `argv` of the shell script, or None if no shell is used. The
+    second item is the words of the command, and is empty if the command is not found.
+    """
     program = posixpath.basename(argv[0]) if argv else ""
     if program == binary:
         return None, [_Word(text, index, index + 1) for index, text in enumerate(argv)]

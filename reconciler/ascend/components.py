@@ -13,7 +13,10 @@ DEFAULT_QUEUE = "default"  # Volcano creates this queue itself
 
 
 class ComponentProgram(NamedTuple):
-    """One MindCluster component: our kind for it, its executable and flags, and where it runs."""
+    """Describes one MindCluster component: its executable, its flags, and the workload that runs it.
+
+    The field `kind` is the reconciler's kind that installs the component.
+    """
 
     kind: str
     binary: str

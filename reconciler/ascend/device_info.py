@@ -27,7 +27,7 @@ PUBLIC = "PublicFault"
 class ChipFault(NamedTuple):
     """One fault code that is reported for one chip.
 
-    A fault alone does not make the chip unhealthy. Only `DeviceInfo.unhealthy` says which chips are.
+    A chip with a fault is not always unhealthy. Only the chips in `DeviceInfo.unhealthy` are unhealthy.
     """
 
     chip: str
@@ -91,9 +91,10 @@ def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:
 
 
 def parse_node_annotations(annotations: Mapping[str, str]) -> DeviceInfo | None:
-    """Parse the report that Device Plugin v2.0.2 writes to the Node's annotations.
+    """Parse the health report that Device Plugin v2.0.2 writes to the Node's annotations.
 
-    Return None if there is no list of unhealthy chips, because a faulty chip then looks like a busy chip.
+    Return None if the annotations have no list of unhealthy chips. Without that list, a faulty chip cannot be
+    distinguished from a chip that is in use.
     """
     lists = {
         key: value
@@ -104,7 +105,10 @@ def parse_node_annotations(annotations: Mapping[str, str]) -> DeviceInfo | None:
 
 
 def read_device_list(devices: Mapping[str, str], updated: float | None) -> DeviceInfo:
-    """Parse the `DeviceList` mapping, which both device-info and ClusterD's report contain."""
+    """Parse the `DeviceList` mapping, which describes the health of one node's chips.
+
+    Both the Device Plugin's report and ClusterD's report contain this mapping.
+    """
 
     def chips_listed_under(suffix: str) -> frozenset[str]:
         return _parse_chips(",".join(value for key, value in devices.items() if key.endswith(suffix)))
@@ -128,7 +132,7 @@ def _parse_chips(names: str) -> frozenset[str]:
 
 
 def _parse_fault_record(record: Mapping[str, Any]) -> Iterator[ChipFault]:
-    """Yield the faults in one record of a `-Fault` list, with the worst level first."""
+    """Yield the faults that the Device Plugin reports in one record, with the most serious level first."""
     chip = chip_of(record["npu_name"])
     category = str(record.get("fault_type") or "")
     worst = validate_code(record.get("fault_handling") or record.get("fault_level") or "")

@@ -1,6 +1,7 @@
-"""Edits the Device Plugin's fault tables.
+"""Edits the Device Plugin's fault tables, faultCode.json and faultCustomization.json.
 
-Each key of its ConfigMap replaces one built-in table completely.
+A table in the plugin's ConfigMap completely replaces the plugin's built-in table. So these functions start
+from the vendor's whole table, and return a whole table.
 """
 
 from collections.abc import Mapping, Sequence
@@ -51,9 +52,10 @@ def with_levels(base: Table, levels: Mapping[str, Sequence[str]]) -> Table:
 
 
 def with_rules(base: Table, key: str, rules: Sequence[Table]) -> Table:
-    """Return a copy of a faultCustomization.json table with our escalations first in the list at `key`.
+    """Return a copy of a faultCustomization.json table, with `rules` added at the start of the list at `key`.
 
-    The Device Plugin uses only one entry for each code, so a code is removed from all later entries.
+    The Device Plugin uses only one entry for each fault code. So each code is kept only in the first entry
+    that lists it.
     """
     taken: set[str] = set()
     merged = []
@@ -65,12 +67,18 @@ def with_rules(base: Table, key: str, rules: Sequence[Table]) -> Table:
 
 
 def frequency_rule(codes: Sequence[str], times: int, window: int, level: str) -> Table:
-    """Return an entry that escalates a fault to `level` when it occurs `times` times in `window` seconds."""
+    """Return an entry for faultCustomization.json that raises a repeated fault to the level `level`.
+
+    The entry applies when the fault occurs `times` times in `window` seconds.
+    """
     return {"EventId": list(codes), "TimeWindow": window, "Times": times, "FaultHandling": level}
 
 
 def duration_rule(codes: Sequence[str], timeout: int, level: str) -> Table:
-    """Return an entry that escalates a fault to `level` when it lasts for `timeout` seconds."""
+    """Return an entry for faultCustomization.json that raises a long fault to the level `level`.
+
+    The entry applies when the fault lasts for `timeout` seconds.
+    """
     return {"EventId": list(codes), "FaultTimeout": timeout, "RecoverTimeout": 60, "FaultHandling": level}
 
 

@@ -29,5 +29,8 @@ NO_FAULT = ("NormalNPU", "NormalNetwork")
 
 
 def severity(level: str) -> int:
-    """Return a number that is higher for a worse level. An unknown level is lower than all known levels."""
+    """Return a number for sorting fault levels: the more serious the level, the higher the number.
+
+    An unknown level gets 0, which is lower than all known levels.
+    """
     return len(LEVELS) - LEVELS.index(level) if level in LEVELS else 0

@@ -13,7 +13,10 @@ VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
 
 
 class Flag(NamedTuple):
-    """The definition of one flag in the releases from `since` up to, but not including, `before`."""
+    """The definition of one command-line flag of a component: its default and its valid values.
+
+    The definition applies from the release `since` up to, but not including, the release `before`.
+    """
 
     name: str
     default: FlagValue  # its type is also the flag's type
@@ -37,7 +40,10 @@ class Flag(NamedTuple):
         return f"{number} from {self.low} " + ("up" if self.high is None else f"to {self.high}")
 
     def read(self, text: str) -> FlagValue | None:
-        """Parse a value as the Go program does. Return None if it has the wrong type or is out of range."""
+        """Parse a value of this flag in the same way as the component does.
+
+        Return None if the value has the wrong type or is out of range.
+        """
         if isinstance(self.default, str):
             return text if text in self.choices or not self.choices else None
         if isinstance(self.default, bool):

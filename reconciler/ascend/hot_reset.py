@@ -1,4 +1,7 @@
-"""Which chips are reset together in a hot reset. No API reports this, so it is derived from the product."""
+"""Determines which chips of a node are reset together when the Device Plugin resets one chip (a hot reset).
+
+No API reports these groups, so they are derived from the chip type and the node's labels.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -25,9 +28,10 @@ def group_size(chip: str, node_labels: Mapping[str, str]) -> int:
 
 
 def reset_group(chip: str, chips: Collection[str], size: int) -> list[str]:
-    """Return `chip` and those of `chips` that are reset with it.
+    """Return the group of chips that are reset together with `chip`, including `chip` itself.
 
-    A group is assumed to have consecutive ids, as the vendor's scheduler also assumes.
+    The other members are taken from `chips`. A group is assumed to be `size` chips with consecutive ids. The
+    vendor's scheduler makes the same assumption.
     """
     return sorted(
         {chip, *(other for other in chips if chip_id(other) // size == chip_id(chip) // size)}, key=chip_id

@@ -1,4 +1,8 @@
-"""Parses the reports on a whole node: NodeD's node-info, and the Device Plugin's report on an A3's switch."""
+"""Parses the health reports that are about a whole node, and not about single chips.
+
+One report is NodeD's node-info ConfigMap. The other is the Device Plugin's report on the network switch
+inside an A3 server.
+"""
 
 import json
 from collections.abc import Mapping
@@ -56,7 +60,11 @@ def parse_node_info(data: Mapping[str, str]) -> NodeInfo:
 
 
 def parse_switch_info(text: str) -> NodeInfo:
-    """Parse the `SwitchInfoCfg` of device-info. If the text is invalid, the result has `problem` set."""
+    """Parse the Device Plugin's report on the network switch inside a server.
+
+    `text` is the value of `SwitchInfoCfg` in the device-info ConfigMap. If the text is invalid, the result
+    has `problem` set.
+    """
     try:
         report = json.loads(text)
         return _build_node_info(
@@ -67,7 +75,10 @@ def parse_switch_info(text: str) -> NodeInfo:
 
 
 def _switch_code(entry: str) -> Any:
-    """Return the code of one switch fault. In v6 the entry is the code itself, and later it is JSON."""
+    """Return the fault code from one entry in the report on a server's network switch.
+
+    In MindCluster v6, the entry is the code itself. In later releases, the entry is a JSON object.
+    """
     return json.loads(entry)["AssembledFaultCode"] if entry.startswith("{") else entry
 
 

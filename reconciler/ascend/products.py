@@ -35,7 +35,10 @@ class Product:
 
     @property
     def node_labels(self) -> dict[str, str]:
-        """The node labels by which MindCluster's components select this product."""
+        """The labels for a node that has this product.
+
+        MindCluster's components use these labels to select nodes.
+        """
         extra = {labels.ACCELERATOR_TYPE: self.accelerator_type} if self.accelerator_type else {}
         if self.inference and self.family in ("A2", "A3"):
             extra[labels.SERVER_USAGE] = "infer"

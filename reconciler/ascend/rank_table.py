@@ -1,4 +1,7 @@
-"""The locations of a job's RankTable, and the ConfigMaps that the cluster writes for a job."""
+"""The paths and ConfigMap names that MindCluster uses for a job's RankTable and other per-job data.
+
+A RankTable is the file that lists the chips of a distributed job.
+"""
 
 ROOT = "/user/mindx-dl/ranktable"  # fixed inside the Operator's container
 VOLUME = "ranktable"  # the Operator writes the file if the pod has a volume with this name

@@ -9,14 +9,20 @@ PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, OverflowErro
 
 
 def check_code(value: object) -> str:
-    """Return a report's `CheckCode`: the SHA-256 of the value as Go's JSON encoder writes it."""
+    """Compute the checksum that a health report stores in its field `CheckCode`.
+
+    The checksum is the SHA-256 of `value`, encoded as JSON in the same way as Go encodes it.
+    """
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     text = re.sub("[<>&\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def validate_code(value: object) -> str:
-    """Return a fault code or level as text that is safe to store and print, or raise ValueError."""
+    """Return a fault code or fault level from a health report as text.
+
+    Raise ValueError if the text is not safe to store and print: it is too long, or is not printable ASCII.
+    """
     text = str(value)
     if len(text) > 100 or not (text.isascii() and text.isprintable()):
         raise ValueError

@@ -20,7 +20,10 @@ def init_params(text: str) -> dict[str, str] | None:
 
 
 def with_init_params(text: str, values: Mapping[str, str]) -> str:
-    """Return the configuration with these `init-params` set. It must already have some `init-params`."""
+    """Return Volcano's scheduler configuration `text`, with `values` set in its section `init-params`.
+
+    That section must already exist and must not be empty.
+    """
     for name, wanted in values.items():
         arguments = _find_init_params(text)
         assert arguments

@@ -1,4 +1,8 @@
-"""Chip topologies: how many chips or AI cores Volcano gives a pod, and which chips it can combine."""
+"""Describes the chip topologies that Volcano knows.
+
+A topology decides how many chips or AI cores a pod can request, and which chips of a node it can use
+together.
+"""
 
 import math
 from collections import Counter
@@ -13,7 +17,7 @@ _EVEN = range(2, 17, 2)
 
 
 class AllowedChipCounts(NamedTuple):
-    """The numbers of chips that Volcano allows one pod to request."""
+    """The valid chip counts for one pod: Volcano rejects a request for any other count."""
 
     alone: Collection[int]  # in a job with one pod
     several: Collection[int]  # in a job with more than one pod
@@ -51,13 +55,13 @@ STATIC_SIZES = {
 
 
 class AllowedCoreCounts(NamedTuple):
-    """The numbers of AI cores that Volcano allows a dynamic vNPU to have."""
+    """The valid sizes of a dynamic vNPU, in AI cores: Volcano rejects a request for any other size."""
 
     parts: tuple[int, ...]  # the sizes of a vNPU that is a part of a chip
     whole: tuple[int, ...]  # the sizes of a whole chip; any multiple is also allowed
 
     def allow(self, number: int) -> bool:
-        """Return whether a pod may request this number of AI cores."""
+        """Return whether Volcano accepts a request for `number` AI cores."""
         return number in self.parts or any(number % cores == 0 for cores in self.whole)
 
 
@@ -72,7 +76,8 @@ DYNAMIC_CORES = {
 def topology_910(annotations: Mapping[str, str], accelerator_type: str | None) -> str:
     """Return the name of the topology that Volcano selects for a pod that requests Ascend910 chips.
 
-    The name can come from the pod's node selector, so it may be a topology that Volcano does not support.
+    The name can come directly from the pod's nodeSelector, so it is not always a topology that Volcano
+    supports.
     """
     if topology := _TOPOLOGY_BY_SCHEDULE_POLICY.get(annotations.get(labels.SCHEDULE_POLICY, "")):
         return topology
@@ -84,7 +89,10 @@ def topology_910(annotations: Mapping[str, str], accelerator_type: str | None) -
 
 
 def counts_310(chip_type: str, switches: Mapping[str, str]) -> AllowedChipCounts:
-    """Return the allowed chip counts on an Ascend 310 or 310P, given the job's scheduling labels."""
+    """Return how many Ascend 310 or 310P chips Volcano allows one pod to request.
+
+    `switches` contains the job's labels, some of which change the limit.
+    """
     by_card = switches.get(labels.STRATEGY_310) == "card"
     if chip_type == "Ascend310":
         maximum = 4 if by_card else 64
@@ -101,7 +109,10 @@ _TWO_CHIP_CARD_TOPOLOGIES = ("module-a3-16", SUPER_POD)
 
 
 class ChipGrouping(NamedTuple):
-    """Which chips of a node can be combined for a pod that requests `chips` chips under one topology."""
+    """Describes which chips of a node Volcano can give to one pod together.
+
+    This depends on the node's topology, and on the number of chips that the pod requests (`chips`).
+    """
 
     topology: str
     chips: int
@@ -109,19 +120,29 @@ class ChipGrouping(NamedTuple):
 
     @property
     def ring(self) -> int:
-        """The size of the ring that all the pod's chips must be in, or 0 if they need not share a ring."""
+        """The number of chips in a ring, if all of the pod's chips must be in one ring, and otherwise 0.
+
+        A ring is a group of chips in a node that are directly connected to each other.
+        """
         size = _RING_SIZES.get(self.topology, 0)
         return size if 1 < self.chips <= size else 0
 
     @property
     def in_pairs(self) -> bool:
-        """Whether the pod gets its chips in pairs: both chips of a card, or one chip from each ring."""
+        """Whether Volcano gives the pod its chips in pairs.
+
+        A pair is either the two chips of one card, or one chip from each of the node's two rings (groups of
+        directly connected chips).
+        """
         return self.chips > 1 and (
             self.topology in _TWO_CHIP_CARD_TOPOLOGIES or (self.topology in _RING_SIZES and not self.ring)
         )
 
     def groups(self, free: Collection[int]) -> list[int]:
-        """Return how many of the `free` chip ids the pod can use, for each group that it must stay within."""
+        """Split a node's free chips into groups, and return the number of usable chips in each group.
+
+        `free` contains the ids of the free chips. One pod must take all its chips from a single group.
+        """
         if self.ring:
             return list(Counter(chip // self.ring for chip in free).values())
         if not self.in_pairs:
@@ -133,7 +154,10 @@ class ChipGrouping(NamedTuple):
         return [2 * (min(len(left), len(right)) if self.several else len(left & right))]
 
     def max_slots_lost_to(self, other: "ChipGrouping") -> int:
-        """Return how many slots for pods like this one an `other` pod can make unusable, at most."""
+        """Return the maximum number of slots that are lost when one pod with the grouping `other` is placed.
+
+        A slot is a set of free chips that is enough for one pod with the grouping `self`.
+        """
         same_topology = other.topology == self.topology
         if self.in_pairs:
             lost = other.chips if same_topology and other.in_pairs else 2 * other.chips

@@ -1,1 +1,1 @@
-"""The formats that we store in the cluster: the inventory, the ledger and the controls."""
+"""The formats of the documents that the reconciler stores: the inventory, the ledger and the controls."""

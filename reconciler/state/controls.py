@@ -1,6 +1,7 @@
 """The controls: the suspensions and rollbacks that an operator has asked for.
 
-They are stored separately from the inventories, because only the holder of the Lease may write an inventory.
+The controls are not stored in the inventory. Any command must be able to write them, and only the holder of
+the sync Lease is allowed to write an inventory.
 """
 
 from reconciler.state.records import Record, StoredDocument
@@ -16,7 +17,11 @@ class Suspension(Record):
 
 
 class RollbackPin(Record):
-    """A rollback: `revision` is synced for as long as the branch is at one of the commits in `over`."""
+    """An operator's request to roll an application back to an earlier commit.
+
+    The field `revision` is that earlier commit. The field `over` lists the commits that the rollback
+    replaces. The rollback ends when the branch moves to a commit that is not in that list.
+    """
 
     revision: str
     over: tuple[str, ...]
@@ -25,7 +30,7 @@ class RollbackPin(Record):
 
 
 class Controls(StoredDocument):
-    """The suspensions and rollback pins of all applications."""
+    """The stored suspensions and rollbacks of all applications."""
 
     VERSION = 1
 
@@ -33,17 +38,25 @@ class Controls(StoredDocument):
     pins: dict[str, RollbackPin] = {}
 
     def suspension_of(self, name: str) -> Suspension | None:
-        """Return the application's own suspension, or else the suspension of all applications."""
+        """Return the suspension that applies to the application `name`, or None.
+
+        This is the application's own suspension if it has one, and otherwise the suspension of all
+        applications.
+        """
         return self.suspended.get(name) or self.suspended.get(ALL_APPLICATIONS)
 
     def closed_pin(self, name: str) -> RollbackPin | None:
-        """Return the application's pin with `open` unset, so that it covers only the commits in `over`.
+        """Return the rollback of the application `name`, with its field `open` set to False.
 
-        Every command except `run` reads pins this way. Only `run` knows which commit the branch is really at.
+        The returned rollback replaces only the commits that are already listed in its field `over`. Every
+        command except `run` uses this method, because only `run` knows the branch's current commit.
         """
         return self.pins[name].with_changes(open=False) if name in self.pins else None
 
     def with_pin(self, name: str, pin: RollbackPin | None) -> "Controls":
-        """Return a copy in which the application's pin is set, or is removed if `pin` is None."""
+        """Return a copy in which `pin` is the rollback of the application `name`.
+
+        If `pin` is None, the application's rollback is removed.
+        """
         others = {other: existing for other, existing in self.pins.items() if other != name}
         return self.with_changes(pins=others | ({name: pin} if pin else {}))

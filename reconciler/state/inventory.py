@@ -14,18 +14,20 @@ HistoryResult = Literal["synced", "partial", "failed", "unfinished"]
 
 
 class Origin(Record):
-    """The repository and paths that an application's manifests come from.
+    """The git repository and the paths that an application's manifests come from.
 
-    A clone has the same `repository` as the URL that it was cloned from.
+    For a local clone, the field `repository` identifies the remote repository that was cloned. So a clone and
+    its URL count as the same repository.
     """
 
     repository: str
     paths: tuple[str, ...]
 
     def includes_all_of(self, earlier: "Origin") -> bool:
-        """Return whether this origin has the same repository as `earlier`, and includes all its paths.
+        """Return whether this origin has the repository of the origin `earlier`, and includes all its paths.
 
-        A path may be added or widened. Removing a path would prune the objects that are declared under it.
+        It is safe to add a path, or to replace a path with its parent folder. Removing a path would prune the
+        objects that are declared under that path.
         """
         return self.repository == earlier.repository and all(
             any(path == "." or f"{old}/".startswith(f"{path}/") for path in self.paths)
@@ -37,7 +39,7 @@ class Origin(Record):
 
 
 class InventoryEntry(Record):
-    """The inventory's record of one object that we applied, or were about to apply."""
+    """The inventory's record of one object that the reconciler applied, or was about to apply."""
 
     api_version: str
     kind: str
@@ -53,7 +55,10 @@ class InventoryEntry(Record):
 
 
 class HistoryEntry(Record):
-    """One sync in an application's history. The result of a sync that was killed stays `unfinished`."""
+    """One sync in an application's history.
+
+    If the process was killed during the sync, the field `result` keeps the value `unfinished`.
+    """
 
     at: float
     revision: str | None
@@ -66,7 +71,10 @@ class HistoryEntry(Record):
 
 
 class Inventory(StoredDocument):
-    """The objects and node labels that one application applied, and its last valid pools and policies."""
+    """The stored record of the objects and node labels that one application has applied.
+
+    It also contains the application's history, and its NodePools and policies from the last valid revision.
+    """
 
     VERSION = 2
 
@@ -111,5 +119,8 @@ def sorted_entries(entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntr
 
 
 def source_key(key: Key, *path: str | int) -> str:
-    """Return the key in `Inventory.sources` of an object, or of the field at `path` in it."""
+    """Return the key under which `Inventory.sources` stores the file and line of an object.
+
+    If `path` is given, the key is for that field of the object.
+    """
     return " ".join(map(str, (key, *path)))

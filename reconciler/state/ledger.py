@@ -1,6 +1,7 @@
-"""The ledger: the stored record of a cluster's faults, isolations and moves. Times are Unix seconds.
+"""The ledger: the stored record of a cluster's faults, isolations and moves.
 
-Where a field has an alias, the alias is its stored name, and must not change.
+All times are Unix timestamps in seconds. If a field has a pydantic alias, the field is stored under that
+alias, so the alias must not change.
 """
 
 from typing import Literal
@@ -40,7 +41,7 @@ class Fault(Record):
 
     @property
     def is_fatal(self) -> bool:
-        """Whether no pod can run on the chip or node while it has this fault."""
+        """Whether this fault makes the chip or node unusable for all pods."""
         return self.effect in ("lost", "unhealthy", "latched")
 
     def __str__(self) -> str:
@@ -48,7 +49,11 @@ class Fault(Record):
 
 
 class FaultOccurrence(Record):
-    """One occurrence of a fault, from when we first saw it until its report no longer showed it."""
+    """One occurrence of a fault.
+
+    It begins when the reconciler first sees the fault, and ends when the health report no longer shows the
+    fault.
+    """
 
     node: str
     fault: Fault
@@ -62,7 +67,7 @@ class FaultOccurrence(Record):
 
 
 class Isolation(Record):
-    """A chip or node that we keep new pods off."""
+    """The record of one isolation: a chip or node that the reconciler keeps new pods off."""
 
     node: str
     chip: str  # empty for the whole node
@@ -77,7 +82,7 @@ class Isolation(Record):
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        """A key that no two active isolations share."""
+        """A key that identifies this isolation among the active isolations."""
         return self.node, self.chip, self.cause
 
     @property
@@ -89,7 +94,8 @@ class Isolation(Record):
 class PublicFault(Record):
     """A message that tells ClusterD to treat a chip as faulty, or as recovered.
 
-    It is kept until ClusterD confirms the `recover` message, because nothing else clears the fault.
+    The ledger keeps this record until ClusterD confirms the `recover` message. Without that message, ClusterD
+    would treat the chip as faulty forever.
     """
 
     id: str
@@ -109,7 +115,10 @@ class BreakerTrip(Record):
 
 
 class PodRecord(Record):
-    """The fields that a move and a skipped eviction share: the pod, and why it should leave its chips."""
+    """The base class of `Move` and `SkippedEviction`.
+
+    It identifies a pod, and records why the pod should leave its chips.
+    """
 
     namespace: str
     workload: str  # as `Kind/name`
@@ -134,9 +143,10 @@ class SkippedEviction(PodRecord):
 
 
 class CreationCutoff(Record):
-    """Separates the pods that existed at an eviction from their replacements.
+    """The data that is needed to distinguish replacement pods from the pods that existed before an eviction.
 
-    It uses only the API server's clock, which may differ from ours.
+    Only the pods' creation timestamps and UIDs are used, because the reconciler's clock can differ from the
+    API server's clock.
     """
 
     newest: str  # the latest creationTimestamp of the pods that existed
@@ -151,7 +161,7 @@ class PodGrouping(Record):
 
 
 class Move(PodRecord):
-    """The eviction of one pod, followed until its replacement is Ready."""
+    """The record of one move, from the decision to evict a pod until its replacement is Ready."""
 
     mode: Literal["grace", "force"]
     state: MoveState
@@ -180,7 +190,10 @@ class Move(PodRecord):
 
     @property
     def is_leader(self) -> bool:
-        """Whether its eviction has been planned, and its pod is the first of its eviction group."""
+        """Whether this move's pod is the first pod of its eviction group.
+
+        This is False until the eviction has been planned.
+        """
         return self.uid == self.leader_uid
 
     @property
@@ -190,20 +203,24 @@ class Move(PodRecord):
 
     @property
     def settled(self) -> bool:
-        """Whether the move has ended, and the pod is gone if it was evicted.
+        """Whether the move needs no more work: it has ended, and any evicted pod no longer exists.
 
-        An evicted pod can still exist after its replacement is Ready, and may then have to be force-deleted.
+        An evicted pod can still exist after its replacement is Ready. The reconciler might then still have to
+        force-delete the evicted pod.
         """
         return self.closed and (self.issued_at is None or self.gone_at is not None)
 
     @property
     def voluntary(self) -> bool:
-        """Whether the pod still works where it is."""
+        """Whether the move is voluntary, which means that the pod still works on its current chips."""
         return is_voluntary(self.cause)
 
 
 class Ledger(StoredDocument):
-    """All that fault handling has to remember across restarts. A cluster has one ledger."""
+    """The stored state of fault handling, which must survive a restart of the reconciler.
+
+    A cluster has one ledger.
+    """
 
     VERSION = 1
 
@@ -227,7 +244,11 @@ class Ledger(StoredDocument):
 
     @property
     def isolated_chips(self) -> dict[str, set[str]]:
-        """The chips that are isolated for a cause other than a current fault, by node."""
+        """A mapping from each node name to the isolated chips of that node.
+
+        Isolations whose cause is `fault` are left out. Holds, escalations and drains for a reset are
+        included.
+        """
         chips: dict[str, set[str]] = {}
         for isolation in self.active_isolations:
             if isolation.cause != "fault":
@@ -241,7 +262,10 @@ class Ledger(StoredDocument):
 
     @property
     def is_quiet(self) -> bool:
-        """Whether nothing in the ledger is waiting for a deadline or an event."""
+        """Whether fault handling has nothing in progress.
+
+        This means that the ledger has no active fault, isolation, public fault, skipped eviction or move.
+        """
         return (
             not (self.active_isolations or self.public_faults)
             and all(occurrence.ended_at is not None for occurrence in self.episodes)
@@ -251,8 +275,9 @@ class Ledger(StoredDocument):
 
 
 def is_voluntary(cause: CauseKind) -> bool:
-    """Return whether a pod with this cause still works where it is.
+    """Return whether a move for the reason `cause` is voluntary, which means that the pod still works.
 
-    Such a pod is always evicted gracefully, and only if its replacement is certain to be scheduled.
+    In a voluntary move, the pod is always evicted gracefully. It is evicted only if its replacement is
+    certain to be scheduled.
     """
     return cause not in ("lost", "fault")

@@ -7,7 +7,10 @@ from pydantic.alias_generators import to_camel
 
 
 class Record(BaseModel):
-    """The base of every stored model: immutable, and written as JSON with camelCase keys."""
+    """The base class of every stored model.
+
+    These models are immutable, and are written as JSON with camelCase keys.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, extra="forbid", frozen=True, defer_build=True
@@ -19,9 +22,10 @@ class Record(BaseModel):
 
 
 class StoredDocument(Record):
-    """A whole stored document, such as an inventory.
+    """The base class of a whole stored document, such as an inventory.
 
-    Every later release must be able to read every earlier `VERSION`.
+    `VERSION` is the version of the document's format. A new release of the reconciler must be able to read
+    all earlier versions.
     """
 
     VERSION: ClassVar[int]

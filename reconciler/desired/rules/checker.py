@@ -1,6 +1,7 @@
-"""Runs the validation rules, applies waivers, and caches the findings between revisions.
+"""Runs the validation rules, and caches their findings between revisions.
 
-Rules check rendered objects, so they apply to plain manifests and to our own kinds in the same way.
+A rule is skipped if the user has waived it with `allow`. Rules check rendered objects, so they apply in the
+same way to plain manifests and to the reconciler's own kinds.
 """
 
 from collections import defaultdict
@@ -26,9 +27,10 @@ _Violation = tuple[Rule, Finding]
 
 
 class Checker:
-    """Checks one revision after another against a list of rules.
+    """Runs validation rules on each new revision of a repository.
 
-    Only the objects that changed are checked again, unless the `RuleContext` changed too.
+    Only the objects that changed since the last revision are checked again. If the `RuleContext` changed, all
+    objects are checked again.
     """
 
     def __init__(self, rules: Sequence[Rule] = RULES) -> None:
@@ -49,7 +51,10 @@ class Checker:
         return [*self._check_repository(desired, context), *self._merge_repeats(findings)]
 
     def broken_rules(self, desired: Desired) -> list[tuple[Manifest, Finding]]:
-        """Return each finding that is about one object and is not waived, together with that object."""
+        """Return the findings about single objects, as pairs of an object and a finding.
+
+        Findings of waived rules are left out.
+        """
         return self._check_manifests(desired, RuleContext.of(desired))
 
     def _check_repository(self, desired: Desired, context: RuleContext) -> Iterator[Finding]:
@@ -104,7 +109,11 @@ class Checker:
                     yield rule, finding
 
     def _merge_repeats(self, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """Drop identical findings, and merge the findings of rules that are reported once per repository."""
+        """Yield the findings without repeats.
+
+        For a rule that sets `once_per_repository`, findings with the same message are merged into one
+        finding.
+        """
         groups: dict[Finding | str, list[Finding]] = defaultdict(list)
         # The roles of one NPUJob come from the same lines, so their findings are identical.
         for finding in dict.fromkeys(findings):

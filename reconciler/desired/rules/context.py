@@ -17,10 +17,10 @@ from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 @dataclass(frozen=True)
 class RuleContext:
-    """What a rule may know about the rest of the repository.
+    """The facts about the whole repository that a rule can use when it checks one object.
 
-    Cached findings stay valid while the context stays equal. A field that changes with every commit
-    would make every commit check the whole repository again.
+    When any field changes, all cached findings are dropped and every object is checked again. So do not add a
+    field whose value changes with every commit.
     """
 
     config: Config

@@ -13,10 +13,10 @@ _CARD_SUFFIXES = ("V", "VPro", "IPro")
 
 
 class NPURequest(NamedTuple):
-    """One pod template's request for one of MindCluster's resources.
+    """One pod template's request for an NPU resource.
 
-    It asks for whole chips, for a static vNPU (an administrator has split the chip in advance),
-    or for a dynamic vNPU (Volcano splits a chip on demand).
+    The request is for whole chips, for a static vNPU (an administrator has split the chip in advance), or for
+    a dynamic vNPU (Volcano splits a chip on demand).
     """
 
     workload: DeclaredWorkload
@@ -50,7 +50,10 @@ class NPURequest(NamedTuple):
 
 
 def requests_of(workload: DeclaredWorkload) -> list[NPURequest]:
-    """Return a workload's NPU requests. Resources of other device plugins are left out."""
+    """Return a workload's NPU requests.
+
+    Only the resources that MindCluster's Device Plugin offers are included.
+    """
     return [
         request
         for template in workload.npu_templates

@@ -1,7 +1,7 @@
-"""Compares an NPU request with its pool and with Volcano's topologies.
+"""Functions that compare an NPU request with its NodePool and with the chip layouts that Volcano knows.
 
-`chip-type`, `accelerator-type` and `chip-count` share these tests, so that one mistake in a request
-is reported by only one of the three rules.
+The rules `chip-type`, `accelerator-type` and `chip-count` share these functions, so that only one of the
+three rules reports each mistake.
 """
 
 from reconciler.api.kinds import NodePool
@@ -21,7 +21,11 @@ def has_chip_type(pool: NodePool, request: NPURequest) -> bool:
 
 
 def exceeds_node(pool: NodePool, request: NPURequest, context: RuleContext) -> bool:
-    """Return whether one pod asks for more chips than a node of the pool has, and chips are not shared."""
+    """Return whether one pod asks for more chips than a node of the pool has.
+
+    The result is False if the device plugin shares chips between pods (`shareDevCount`), because a node then
+    offers more devices than it has chips.
+    """
     if not request.is_whole_chips or request.amount <= pool.spec.chips:
         return False
     plugins = context.components.plugins_for(request.chip_type)
@@ -29,7 +33,11 @@ def exceeds_node(pool: NodePool, request: NPURequest, context: RuleContext) -> b
 
 
 def needs_topology_check(request: NPURequest, context: RuleContext) -> bool:
-    """Return whether Volcano schedules the request as whole chips, and its pool (if any) can satisfy it."""
+    """Return whether the request must be checked against Volcano's chip topologies.
+
+    This is true if the pod asks for whole chips and is scheduled by Volcano. It is false if the pod's pool
+    has the wrong chip type or too few chips per node, because that mistake is reported instead.
+    """
     if not (request.is_whole_chips and request.template.uses_volcano):
         return False
     pool = context.pool_of(request.template)
@@ -37,7 +45,10 @@ def needs_topology_check(request: NPURequest, context: RuleContext) -> bool:
 
 
 def selected_accelerator_type(workload: DeclaredWorkload) -> str | None:
-    """Return the first accelerator-type in the nodeSelectors of the workload's pod templates."""
+    """Return the value of the label `accelerator-type` in the workload's nodeSelector, or None.
+
+    If several pod templates select that label, the first value is returned.
+    """
     for template in workload.templates:
         if selected := template.node_selector.get(vendor.ACCELERATOR_TYPE):
             return selected

@@ -22,13 +22,13 @@ ANY_OBJECT = "Any object"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rule:
-    """A validation rule: its id, its severities and its checks.
+    """A validation rule: its id, its description for the docs, and the functions that do the checking.
 
-    A rule sets at least one of `error_when` and `warning_when`, and at least one `check_` function.
-    A check must depend only on its arguments, because its findings are cached. No API server has
-    validated the objects yet, so a check must accept a value of any type in any field.
+    A rule sets at least one of `error_when` and `warning_when`, and at least one `check_` function. A check
+    must depend only on its arguments, because its findings are cached. No API server has validated the
+    objects yet, so a check must accept a value of any type in any field.
 
-    Two rules may share an id if they differ in `topic` or `waivable`.
+    Two rules can have the same id if they differ in `topic` or `waivable`.
     """
 
     id: str  # shown with each finding, and listed in `allow`

@@ -1,4 +1,7 @@
-"""Rule `accelerator-type`: an Ascend910 pod that Volcano schedules must select the right accelerator-type."""
+"""Rule `accelerator-type`: a pod's nodeSelector must have the right value for the label `accelerator-type`.
+
+The rule applies to pods that ask for Ascend910 chips and are scheduled by Volcano.
+"""
 
 from collections.abc import Iterator
 
@@ -25,7 +28,10 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 
 
 def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
-    """Compare the selected accelerator-type with the pool's label and with the types that Volcano knows."""
+    """Return a finding if the label `accelerator-type` in the pod's nodeSelector is missing or wrong.
+
+    The value must match the nodes of the pod's NodePool, and must be a value that Volcano knows.
+    """
     selected, used = selected_accelerator_type(request.workload), volcano_topology(request.workload)
     pool = context.pool_of(request.template)
     pool_type = pool.node_labels.get(_LABEL) if pool else None
@@ -38,8 +44,8 @@ def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
     elif pool_type and not selected and used == DEFAULT_TOPOLOGY and pool_type != DEFAULT_TOPOLOGY:
         report = RULE.error
         message = (
-            f"{request.key} has no {_LABEL} in its nodeSelector, "
-            f"but Volcano needs it to know the chip topology; select {pool_type}"
+            f"{request.key} has no {_LABEL} in its nodeSelector, but Volcano needs that label to know the "
+            f"chip topology; select {pool_type}"
         )
     elif used not in TOPOLOGIES_910:
         report = RULE.warning
@@ -53,7 +59,12 @@ def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
 RULE = Rule(
     id="accelerator-type",
     topic=CHIPS,
-    error_when="A pod that Volcano schedules does not select the `accelerator-type` of its pool",
-    warning_when="Volcano v7.3 does not know the selected `accelerator-type`",
+    error_when=(
+        "A pod is scheduled by Volcano, and its nodeSelector does not have the same `accelerator-type` "
+        "label as its NodePool"
+    ),
+    warning_when=(
+        "The `accelerator-type` label in a pod's nodeSelector has a value that Volcano v7.3 does not know"
+    ),
     check_request=check_request,
 )

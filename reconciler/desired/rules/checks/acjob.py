@@ -1,6 +1,6 @@
-"""Rule `acjob`: an AscendJob must be one that the Ascend Operator accepts.
+"""Rule `acjob`: an AscendJob must meet the requirements of the Ascend Operator.
 
-The Operator rejects an invalid job with an Event at most, which is easy to miss.
+When the Operator rejects a job, it writes only an Event or nothing at all, so the mistake is easy to miss.
 """
 
 from collections.abc import Iterator
@@ -36,8 +36,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             for _, container in template.spec_items("containers")
         ):
             message = (
-                f"the Ascend Operator needs a container named {vendor.ACJOB_CONTAINER} in each role; "
-                "rename the main container"
+                f"this role has no container named {vendor.ACJOB_CONTAINER}, but the Ascend Operator needs "
+                "one in each role; rename the main container"
             )
             yield RULE.error(message, template.at("spec", "containers", 0, "name"))
     if dig(manifest.body, "spec", "successPolicy") not in (None, "", "AllWorkers"):
@@ -47,7 +47,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     uses_gangs = all(operator.flag_value(GANG_FLAG) is not False for operator in operators)
     policy = dig(manifest.body, *ACJOB_SCHEDULING_POLICY)
     if uses_gangs and isinstance(policy, dict) and not policy.get("queue"):
-        message = "the Ascend Operator needs a queue in schedulingPolicy; add queue: default"
+        message = "schedulingPolicy has no queue, but the Ascend Operator needs one; add `queue: default`"
         yield RULE.error(message, manifest.at(*ACJOB_SCHEDULING_POLICY))
     if vendor.SCALING_RULE in labels and not labels.keys() >= {vendor.SCALING_GROUP, vendor.JOB_ID}:
         message = (
@@ -68,8 +68,8 @@ def _check_roles(workload: DeclaredWorkload, framework: str) -> Iterator[Finding
     leader_is_optional = framework == "mindspore" and roles and chips <= 1
     if leader in roles and roles[leader].replicas != 1:
         message = (
-            f"a job must have exactly one {leader}; "
-            f"set its replicas to 1, and move the other replicas to the role {vendor.ACJOB_WORKER}"
+            f"a job must have exactly one {leader} pod; set `replicas` to 1 for this role, and move the "
+            f"other replicas to the role {vendor.ACJOB_WORKER}"
         )
         yield RULE.error(message, manifest.at(*roles[leader].replicas_path))
     elif leader not in roles and not unknown_roles and not leader_is_optional:
@@ -81,9 +81,9 @@ RULE = Rule(
     id="acjob",
     topic=JOBS,
     error_when=(
-        "The Ascend Operator would reject an acjob with only an Event: for a wrong `framework`, role, "
-        "number of leaders or `successPolicy`, no container named `ascend`, no queue, "
-        "or missing scaling labels"
+        "The Ascend Operator would reject an acjob. Either its `framework` label, a role name, the number "
+        "of leader pods or `successPolicy` is wrong, or it lacks a container named `ascend`, a queue, or a "
+        "label that scaling needs"
     ),
     check_workload=check_workload,
 )

@@ -1,4 +1,4 @@
-"""Rule `annotation-value`: our own annotations must have valid values."""
+"""Rule `annotation-value`: the reconciler's own annotations must have valid values."""
 
 import re
 from collections.abc import Iterator
@@ -37,6 +37,6 @@ def check_object(manifest: Manifest) -> Iterator[Finding]:
 RULE = Rule(
     id="annotation-value",
     topic=ANY_OBJECT,
-    error_when="One of our annotations has an invalid value",
+    error_when="One of the reconciler's own annotations (`npu-reconciler.dev/...`) has an invalid value",
     check_object=check_object,
 )

@@ -1,4 +1,4 @@
-"""Rule `base-version`: a component's base manifest should belong to the component's version."""
+"""Rule `base-version`: a component should be rendered from a manifest of the release in `spec.version`."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     spec = declaration.spec
     if spec.manifest is None and spec.release != BASE_MANIFEST_RELEASE:
         message = (
-            f"the built-in manifest is for v7.3, and {spec.version} may need other mounts or permissions; "
+            f"the built-in manifest is for v7.3, and {spec.version} might need other mounts or permissions; "
             f"set spec.manifest to the vendor's file for {spec.version}"
         )
         yield RULE.warning(message, component.manifest.source)
@@ -36,8 +36,8 @@ RULE = Rule(
     id="base-version",
     topic=COMPONENTS,
     warning_when=(
-        "The built-in manifest is used for a release other than v7.3, "
-        "or Volcano loads the library of another release"
+        "A component uses the built-in manifest, which is for v7.3, but declares another release. Or "
+        "Volcano's manifest loads the Ascend plugin library of a release other than the declared one"
     ),
     check_component=check_component,
 )

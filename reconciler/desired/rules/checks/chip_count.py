@@ -1,4 +1,7 @@
-"""Rule `chip-count`: a pod must ask for a number of chips that can be scheduled, or it stays Pending."""
+"""Rule `chip-count`: a pod's chip count must fit on a node, and must be a count that Volcano accepts.
+
+Otherwise the pod stays Pending.
+"""
 
 from collections.abc import Collection, Iterator
 
@@ -45,8 +48,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
                 requested = requests.get(resource, str(amount))
                 if limits.get(resource) != requested:
                     message = (
-                        f"{workload.manifest.key} needs a limit on {resource} that equals its request; "
-                        f"set both to {requested}"
+                        f"{workload.manifest.key} has no limit on {resource} that equals its request; set "
+                        f"both to {requested}"
                     )
                     yield RULE.error(message, template.at(*path, "resources", "requests", resource))
 
@@ -68,7 +71,10 @@ def _check_topology(request: NPURequest, context: RuleContext) -> Finding | None
 
 
 def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condition: str) -> Finding | None:
-    """Return an error if Volcano rejects the number of chips. `condition` is added to the message."""
+    """Return an error if Volcano rejects the requested number of chips per pod.
+
+    `condition` is text for the error message. It says in which case Volcano rejects that number.
+    """
     has_several_pods = request.workload.npu_pods > 1
     allowed = counts.several if has_several_pods else counts.alone
     if request.amount in allowed:
@@ -83,7 +89,10 @@ def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condit
 
 
 def _check_super_pod_block(request: NPURequest) -> Finding | None:
-    """Return an error if the `sp-block` annotation does not divide the job into blocks of whole nodes."""
+    """Return an error if the annotation `sp-block` has an invalid value.
+
+    The annotation is a block size in chips. It must divide the job's chips into equal blocks of whole nodes.
+    """
     workload = request.workload
     block, total = workload.annotations.get(vendor.SP_BLOCK), request.amount * workload.npu_pods
     if workload.npu_pods > 1:
@@ -101,7 +110,10 @@ def _check_super_pod_block(request: NPURequest) -> Finding | None:
 
 
 def _format_choices(numbers: Collection[int]) -> str:
-    """Format ascending numbers as `1, 2 or 4`, or as `1 to 8` if there are many and none is skipped."""
+    """Format ascending numbers for a message, such as `1, 2 or 4`.
+
+    Four or more consecutive numbers are formatted as a range, such as `1 to 8`.
+    """
     *first, last = numbers
     if len(first) > 2 and last - first[0] == len(first):
         return f"{first[0]} to {last}"
@@ -112,8 +124,9 @@ RULE = Rule(
     id="chip-count",
     topic=CHIPS,
     error_when=(
-        "A pod asks for more chips than a node has, or for a number that [Volcano "
-        "rejects](jobs.md#nodepool). `sp-block` is invalid. A request differs from its limit"
+        "A pod asks for more chips than a node has, or for a chip count that [Volcano "
+        "rejects](jobs.md#nodepool). Or the annotation `sp-block` is invalid. Or a container's NPU request "
+        "differs from its limit"
     ),
     check_request=check_request,
     check_workload=check_workload,

@@ -1,4 +1,7 @@
-"""Rule `distributed-inference`: distributed inference must be an acjob, on hardware that has a RankTable."""
+"""Rule `distributed-inference`: a distributed inference workload must be an acjob.
+
+Its hardware must also support a RankTable, which is the file that lists the chips of a distributed job.
+"""
 
 from collections.abc import Iterator
 
@@ -32,13 +35,14 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
         yield RULE.error(message, request.source)
     elif workload.kind != ACJOB and (is_labelled or request.chip_type != "Ascend910"):
         message = (
-            f"{key} is distributed inference, which MindCluster runs only as an acjob; change it to an acjob"
+            f"{key} is a distributed inference workload, which MindCluster runs only as an acjob; change it "
+            "to an acjob"
         )
         yield RULE.error(message, request.source)
     elif workload.kind != ACJOB and on_inference_servers:
         message = (
-            f"{key} is distributed over inference servers, and MindCluster runs distributed inference only "
-            "as an acjob; change it to an acjob, unless it is a training job"
+            f"{key} is a distributed workload on inference servers, but MindCluster runs distributed "
+            "inference only as an acjob; change it to an acjob, unless it is a training job"
         )
         yield RULE.warning(message, request.source)
     elif is_labelled and workload.npu_pods > 1 and workload.labels.get(vendor.DUO) == "true":
@@ -63,12 +67,13 @@ RULE = Rule(
     id="distributed-inference",
     topic=JOBS,
     error_when=(
-        "A distributed workload runs on cards without a RankTable, or is inference and not an acjob. "
-        "A 300I Duo job with the label `distributed` has several pods"
+        "A distributed workload runs on cards that do not support a RankTable. Or a distributed inference "
+        "workload is not an acjob. Or a job on 300I Duo cards has the label `distributed` and more than one "
+        "pod"
     ),
     warning_when=(
-        "A distributed workload on A2 or A3 inference servers is not an acjob. "
-        "That is correct if it is a training job"
+        "A distributed workload on A2 or A3 inference servers is not an acjob. You can ignore this warning "
+        "for a training job"
     ),
     check_workload=check_workload,
 )

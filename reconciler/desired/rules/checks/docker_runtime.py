@@ -1,4 +1,7 @@
-"""Rule `docker-runtime`: dynamic vNPUs and rescheduling by Volcano need Ascend Docker Runtime."""
+"""Rule `docker-runtime`: the device plugin must use Ascend Docker Runtime for the features that need it.
+
+These features are dynamic vNPUs, and the rescheduling of pods by Volcano after a fault.
+"""
 
 from collections.abc import Iterator
 
@@ -26,8 +29,8 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
         if _disables_docker_runtime(plugin):
             message = (
                 f"{feature} needs Ascend Docker Runtime, but the DevicePlugin at "
-                f"{plugin.at_flag('useAscendDocker')} turns the runtime off (CPU binding requires that); "
-                "install the runtime and turn it on"
+                f"{plugin.at_flag('useAscendDocker')} turns the runtime off; install the runtime and turn it "
+                "on (you then cannot use CPU binding)"
             )
             where = (
                 request.workload.label_location(vendor.FAULT_SCHEDULING) if is_rescheduled else request.source
@@ -36,9 +39,10 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 
 
 def _disables_docker_runtime(plugin: DeclaredComponent) -> bool:
-    """Return whether the plugin's flag or environment variable turns Ascend Docker Runtime off.
+    """Return whether the device plugin is configured not to use Ascend Docker Runtime.
 
-    Since v5 the plugin reads only the variable, but the flag still shows what the author intended.
+    Both the flag `useAscendDocker` and the environment variable ASCEND_DOCKER_RUNTIME are checked. Since v5
+    the plugin reads only the variable, but the flag still shows what the manifest's author intended.
     """
     return plugin.flag_value("useAscendDocker") is False or any(
         variable.get("name") == DOCKER_RUNTIME and variable.get("value") not in (None, "True")
@@ -50,11 +54,12 @@ RULE = Rule(
     id="docker-runtime",
     topic=RESCHEDULING,
     error_when=(
-        "A pod asks for a dynamic vNPU, and the device plugin is set not to use Ascend Docker Runtime (CPU "
-        "binding requires that setting). Whether the runtime is installed on the host is not checked"
+        "A pod asks for a dynamic vNPU, which needs Ascend Docker Runtime, but the device plugin's settings "
+        "turn that runtime off. The rule does not check whether the runtime is installed on the host"
     ),
     warning_when=(
-        "Volcano reschedules a workload, and the device plugin is set not to use Ascend Docker Runtime"
+        "A workload uses rescheduling by Volcano, which needs Ascend Docker Runtime, but the device "
+        "plugin's settings turn that runtime off"
     ),
     check_request=check_request,
 )

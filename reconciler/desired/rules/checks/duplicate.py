@@ -1,4 +1,4 @@
-"""Rule `duplicate`: an object, a node or a name appears twice."""
+"""Rule `duplicate`: finds things that are declared twice, such as an object, a container name or a flag."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -42,7 +42,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    """Find tasks of a vcjob with the same name."""
+    """Report two tasks of one vcjob that have the same name."""
     if workload.kind != VCJOB:
         return
     times = Counter[str]()
@@ -69,7 +69,7 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
 
 
 def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
-    """Yield an error for each manifest that has the same key as an earlier one."""
+    """Yield an error for each manifest that declares the same object as an earlier manifest."""
     seen: dict[Key, Manifest] = {}
     # A component that is declared twice renders many duplicate objects, but is one mistake.
     reported: set[tuple[Location, Location]] = set()

@@ -1,4 +1,7 @@
-"""Rule `fault-scheduling`: the rescheduling setting must have a valid value, in a place where it is read."""
+"""Rule `fault-scheduling`: the label or annotation that turns on rescheduling must be set correctly.
+
+It must have a valid value, and must be in the part of the workload from which it is read.
+"""
 
 from collections.abc import Iterator
 
@@ -44,12 +47,15 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 def _check_value(
     workload: DeclaredWorkload, metadata: MetadataBlock, first_value: str | None
 ) -> Iterator[Finding]:
-    """Check one value of the label. `first_value` is the value in an earlier part of the same workload."""
+    """Check the value of the label `fault-scheduling` in one `metadata` block of the workload.
+
+    `first_value` is the label's value in an earlier block, if there is one. The two values must be equal.
+    """
     value = metadata.labels[_LABEL]
     if value in _EXTERNAL_MODES:
         message = (
-            f"{_LABEL}: {value} needs MindCluster v26, whose Infer Operator then handles the pod; "
-            "with an earlier version, use grace or force"
+            f"the label {_LABEL}: {value} needs MindCluster v26, in which the Infer Operator reschedules the "
+            "pod; with an earlier version, set the label to `grace` or `force`"
         )
         yield RULE.warning(message, metadata.at("labels", _LABEL))
     elif value not in (*_MODES, _UNQUOTED_OFF):
@@ -67,7 +73,11 @@ def _check_value(
 
 
 def _check_position(workload: DeclaredWorkload) -> Iterator[Finding]:
-    """Find settings that are not read where they are, or that another setting overrides."""
+    """Report rescheduling labels and annotations that have no effect.
+
+    One cause is a label in the wrong part of the workload. The other is a label that overrides the
+    annotation.
+    """
     manifest, own_labels, volcano_labels = workload.manifest, workload.own_labels, workload.labels
     if _LABEL in own_labels and _LABEL not in volcano_labels:
         message = (
@@ -94,11 +104,13 @@ RULE = Rule(
     id="fault-scheduling",
     topic=RESCHEDULING,
     error_when=(
-        "The setting has an unknown value or two different values, or is in a place where it has no effect"
+        "The `fault-scheduling` label has an unknown value, or two different values in one workload. Or "
+        "that label or the annotation of the same name is in a place where it has no effect"
     ),
     warning_when=(
-        "The value is `external-*`, which needs MindCluster v26. The label overrides our annotation. "
-        "`fault-retry-times` is where the Ascend Operator does not read it"
+        "The `fault-scheduling` label has a value `external-*`, which needs MindCluster v26. Or that label "
+        "overrides the reconciler's annotation of the same name. Or the label `fault-retry-times` is in a "
+        "place where the Ascend Operator does not read it"
     ),
     check_workload=check_workload,
 )

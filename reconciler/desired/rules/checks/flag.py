@@ -1,4 +1,7 @@
-"""Rule `flag`: a component's flags must exist, be read by the program, and name a usable log file."""
+"""Rule `flag`: finds mistakes on a component's command line.
+
+These are unknown flags, flags that the program would ignore, and a `logFile` path that cannot be used.
+"""
 
 import posixpath
 from collections.abc import Iterator
@@ -55,8 +58,8 @@ def _check_log_file(component: DeclaredComponent) -> Iterator[Finding]:
     folder = posixpath.dirname(posixpath.normpath(log_file))
     if component.manifest.component and folder in _SYSTEM_FOLDERS:
         message = (
-            f"this logFile would mount all of the host's system folder {folder} into the container; "
-            "put the log file in a folder of its own"
+            f"this logFile is directly in the host's system folder {folder}, so that whole folder would be "
+            "mounted into the container; put the log file in a folder of its own"
         )
         yield RULE.error(message, component.at_flag("logFile"))
         return
@@ -76,9 +79,10 @@ RULE = Rule(
     id="flag",
     topic=COMPONENTS,
     error_when=(
-        "The component's version does not have a flag. A word on the command line makes the program ignore "
-        "the flags after it. The `logFile` is not writable, or is directly in a system folder"
+        "A flag does not exist in the component's version. Or the command line has a word that is not a "
+        "flag, so the program ignores all later flags. Or the `logFile` is not writable, or is directly in "
+        "a system folder"
     ),
-    warning_when="An unknown flag's name is almost the name of a known flag",
+    warning_when="A flag is unknown, and looks like a misspelling of a known flag",
     check_component=check_component,
 )

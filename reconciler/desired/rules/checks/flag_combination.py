@@ -1,4 +1,7 @@
-"""Rule `flag-combination`: the device plugin's flags must agree with each other, the chips and Volcano."""
+"""Rule `flag-combination`: the device plugin's flags must not conflict with each other.
+
+They must also be compatible with the type of chip and with Volcano's flags.
+"""
 
 from collections.abc import Iterator
 
@@ -38,7 +41,10 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
 
 
 def _dynamic_vnpu_problem(plugin: DeclaredComponent, context: RuleContext) -> str | None:
-    """Return why the plugin cannot offer dynamic vNPUs and what to do, or None if it can offer them."""
+    """Return the problem that prevents the device plugin from offering dynamic vNPUs, or None.
+
+    The text is the end of an error message, and includes the fix.
+    """
     if plugin.flag_value("volcanoType") is False:
         return "needs volcanoType; set volcanoType to true"
     if plugin.chip_type == "Ascend310":
@@ -54,7 +60,7 @@ def _dynamic_vnpu_problem(plugin: DeclaredComponent, context: RuleContext) -> st
         ):
             return f"is not supported on the chips of pool {pool.metadata.name}; remove the flag"
     if any(volcano.flag_value(PRESET_FLAG) for volcano in context.components.of(VOLCANO)):
-        return "needs the same value in Volcano's flags; set it to false there too"
+        return "must also be set in Volcano's flags, but Volcano has true; set it to false there too"
     return None
 
 
@@ -62,8 +68,8 @@ RULE = Rule(
     id="flag-combination",
     topic=COMPONENTS,
     error_when=(
-        "Two flags cannot be used together. "
-        "Dynamic vNPUs are enabled on chips that do not support them, or are not enabled in Volcano too"
+        "The device plugin has two flags that cannot be used together. Or it enables dynamic vNPUs, but the "
+        "chips do not support them or Volcano does not enable them"
     ),
     check_component=check_component,
 )

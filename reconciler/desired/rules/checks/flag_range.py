@@ -31,8 +31,8 @@ RULE = Rule(
     id="flag-range",
     topic=COMPONENTS,
     error_when=(
-        "A flag's value has the wrong type or is out of range. "
-        "A plain manifest does not state its version, so there the value must be invalid in every release"
+        "A flag's value has the wrong type or is out of range. A plain manifest does not state its "
+        "MindCluster version, so its flag is reported only if the value is invalid in every release"
     ),
     check_component=check_component,
 )

@@ -1,6 +1,7 @@
-"""Rule `foreign-annotation`: an annotation of Argo CD, Flux or Helm must be one that we support.
+"""Rule `foreign-annotation`: finds annotations of Argo CD, Flux or Helm that the reconciler does not support.
 
-Silently ignoring one could run a hook at the wrong time, or overwrite what its author meant to protect.
+If the reconciler ignored them silently, it could run a hook at the wrong time, or overwrite an object that
+the annotation was meant to protect.
 """
 
 from collections.abc import Iterator
@@ -67,6 +68,8 @@ RULE = Rule(
     id="foreign-annotation",
     topic=ANY_OBJECT,
     error_when="[An annotation of Argo CD, Flux or Helm](switching.md#annotations) is not supported",
-    warning_when="A Helm hook runs only on delete or rollback, so it is never run",
+    warning_when=(
+        "A Helm hook is meant for a delete or a rollback. The reconciler never runs these two types of hook"
+    ),
     check_object=check_object,
 )

@@ -1,4 +1,7 @@
-"""Rule `gang-scheduling`: an acjob that is scaled or rescheduled needs gang scheduling in the Operator."""
+"""Rule `gang-scheduling`: the Ascend Operator must enable gang scheduling if an acjob needs it.
+
+An acjob needs gang scheduling if it has a scaling rule, or if Volcano reschedules it after a fault.
+"""
 
 from collections.abc import Iterator
 
@@ -33,8 +36,8 @@ RULE = Rule(
     id="gang-scheduling",
     topic=RESCHEDULING,
     error_when=(
-        "An acjob has the label `mind-cluster/scaling-rule` or is rescheduled, "
-        "and the Ascend Operator's `enableGangScheduling` is off"
+        "The Ascend Operator's flag `enableGangScheduling` is off, but an acjob needs gang scheduling: the "
+        "acjob has the label `mind-cluster/scaling-rule`, or Volcano reschedules it after a fault"
     ),
     check_workload=check_workload,
 )

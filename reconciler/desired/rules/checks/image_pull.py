@@ -1,4 +1,4 @@
-"""Rule `image-pull`: a component whose image is in a registry should be allowed to pull it."""
+"""Rule `image-pull`: a component whose image is in a registry should not have `imagePullPolicy: Never`."""
 
 import re
 from collections.abc import Iterator

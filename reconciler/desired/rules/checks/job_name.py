@@ -1,4 +1,4 @@
-"""Rule `job-name`: a workload that the Ascend Operator handles needs a name that the Operator can use."""
+"""Rule `job-name`: finds workload names that cause problems for the Ascend Operator."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,10 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 
 
 def _check_name_clash(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    """Find another workload of the same name that the Operator would find first."""
+    """Report another workload that has the same name and namespace, but a different kind.
+
+    The Ascend Operator looks workloads up by name, and would find that other workload instead of this one.
+    """
     key = workload.manifest.key
     for kind in RANK_TABLE_KINDS[: RANK_TABLE_KINDS.index(workload.kind)]:
         other = Key(*kind, key.namespace, key.name)
@@ -57,8 +60,8 @@ RULE = Rule(
     id="job-name",
     topic=JOBS,
     error_when=(
-        "The Ascend Operator would confuse an acjob, or a workload with a RankTable, "
-        "with another workload of the same name. An acjob's name does not give a valid Service name"
+        "An acjob, or a workload with a RankTable, has the same name as a workload of another kind, so the "
+        "Ascend Operator would confuse the two. Or an acjob's name cannot be used in the name of a Service"
     ),
     check_workload=check_workload,
 )

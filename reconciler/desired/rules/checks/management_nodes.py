@@ -1,4 +1,7 @@
-"""Rule `management-nodes`: a component that selects management nodes needs a pool that has some."""
+"""Rule `management-nodes`: if a component runs on management nodes, a NodePool should provide such nodes.
+
+A NodePool provides management nodes by setting `management: true`.
+"""
 
 from collections.abc import Iterator
 
@@ -14,8 +17,8 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     needs_management_node = labels <= component.template.node_selector.items()
     if needs_management_node and pools and not any(labels <= pool.node_labels.items() for pool in pools):
         message = (
-            "this component runs on management nodes, but no NodePool has any; "
-            "set management: true on a NodePool"
+            "this component runs on management nodes, but no NodePool has management nodes; set management: "
+            "true on a NodePool"
         )
         yield RULE.warning(message, component.manifest.source)
 
@@ -23,7 +26,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
 RULE = Rule(
     id="management-nodes",
     topic=COMPONENTS,
-    warning_when="A component runs on management nodes, but no pool has any",
+    warning_when="A component runs only on management nodes, but no NodePool has management nodes",
     check_component=check_component,
     once_per_repository=True,
 )

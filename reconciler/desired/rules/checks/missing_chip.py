@@ -19,7 +19,10 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
                 # The ids of plug-in cards follow their slots, so an id can exceed the number of chips.
                 has_fixed_ids = spec.hardware and spec.hardware.chips_per_node
                 if has_fixed_ids and hold.chip >= spec.chips and hold.node in spec.node_names:
-                    message = f"node {hold.node} has no chip {hold.chip}; use 0 to {spec.chips - 1}"
+                    message = (
+                        f"node {hold.node} has no chip {hold.chip}; use 0 to {spec.chips - 1} as the chip "
+                        "number"
+                    )
                     yield RULE.warning(message, desired.declared_in[key].at("spec", "hold", index))
 
 

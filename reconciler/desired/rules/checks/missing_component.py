@@ -1,6 +1,6 @@
 """Rule `missing-component`: the repository should declare the components that its workloads need.
 
-This is only a warning, because a component may be installed in another way.
+This is only a warning, because the component might be installed without the reconciler.
 """
 
 from collections.abc import Iterator
@@ -33,7 +33,10 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 def _missing_kinds(
     workload: DeclaredWorkload, context: RuleContext, *programs: ComponentProgram
 ) -> list[str]:
-    """Return the kinds of those programs that are neither declared nor listed under `provided`."""
+    """Return the kinds of the components in `programs` that the repository does not declare.
+
+    A component is not missing if reconciler.yaml lists it under `provided`.
+    """
 
     def is_declared(program: ComponentProgram) -> bool:
         if program is DEVICE_PLUGIN:
@@ -63,9 +66,10 @@ RULE = Rule(
     id="missing-component",
     topic=RESCHEDULING,
     warning_when=(
-        "Rescheduling by Volcano lacks Volcano, the device plugin, ClusterD or NodeD. "
-        "An acjob lacks the Ascend Operator. None of the declared device plugins serves a requested chip "
-        "type. See `provided` in [`reconciler.yaml`](repository.md#reconcileryaml)"
+        "The repository does not declare a component that a workload needs. Rescheduling by Volcano needs "
+        "Volcano, the device plugin, ClusterD and NodeD. An acjob needs the Ascend Operator. Each requested "
+        "chip type needs a device plugin. See `provided` in "
+        "[`reconciler.yaml`](repository.md#reconcileryaml)"
     ),
     check_workload=check_workload,
     once_per_repository=True,

@@ -1,6 +1,6 @@
 """Rule `privileged`: an NPU pod should not be privileged, because it can then use other pods' chips.
 
-The scheduler does not count those chips as used by this pod, and the pod is not moved when one fails.
+The scheduler does not know that the pod uses those chips, and the pod is not moved when one of them fails.
 """
 
 from collections.abc import Iterator

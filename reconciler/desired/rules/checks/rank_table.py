@@ -37,14 +37,14 @@ def _check_config_map(key: Key, name: str, where: Location, context: RuleContext
     expected = rank_table.CONFIG_MAP + key.name
     if name != expected:
         message = (
-            f"the Ascend Operator writes the RankTable of {key} to the ConfigMap {expected}; "
-            "mount that ConfigMap"
+            f"this volume names the wrong ConfigMap: the Ascend Operator writes the RankTable of {key} to "
+            f"the ConfigMap {expected}; mount that ConfigMap"
         )
         yield RULE.error(message, where)
     elif Key(*CONFIG_MAP, key.namespace, name) not in context.keys:
         message = (
-            f"this repository has no ConfigMap {name}, and the Ascend Operator looks for it only once; "
-            "declare the ConfigMap"
+            f"this repository has no ConfigMap {name}, and the Ascend Operator looks for that ConfigMap "
+            "only once, with no retry; declare the ConfigMap"
         )
         yield RULE.warning(message, where)
 
@@ -65,12 +65,14 @@ def _check_folder(
         return
     if name != expected_name or declared_root:
         yield RULE.error(
-            f"the Ascend Operator writes the RankTable of {key} to {expected}; mount that folder", where
+            f"this volume has the wrong path: the Ascend Operator writes the RankTable of {key} to "
+            f"{expected}; mount that folder",
+            where,
         )
     else:
         message = (
-            f"by default, the Ascend Operator writes RankTables to {rank_table.ROOT}; "
-            f"check that your Operator mounts {parent} there"
+            f"this volume expects RankTables under {parent}, but the Ascend Operator writes them to "
+            f"{rank_table.ROOT} by default; check that your Operator mounts {parent} at that default path"
         )
         yield RULE.warning(message, where)
 
@@ -79,13 +81,13 @@ def _check_labels(workload: DeclaredWorkload, template: PodTemplate) -> Iterator
     manifest = workload.manifest
     if workload.kind != ACJOB and vendor.RING_CONTROLLER not in workload.own_labels:
         message = (
-            f"the Ascend Operator writes no RankTable for {manifest.key}; "
-            f"add {vendor.RING_CONTROLLER} to the workload's own labels"
+            f"the Ascend Operator writes no RankTable for {manifest.key}, because a label is missing; add "
+            f"{vendor.RING_CONTROLLER} to the workload's own labels"
         )
         yield RULE.error(message, manifest.at("metadata", "labels"))
     if workload.kind == DEPLOYMENT and template.labels.get(vendor.DEPLOY_NAME) != manifest.key.name:
         message = (
-            "the Ascend Operator finds a Deployment's pods by a label; "
+            "the Ascend Operator cannot find this Deployment's pods, because a label is missing or wrong; "
             f"add {vendor.DEPLOY_NAME}: {manifest.key.name} to the pod template's labels"
         )
         yield RULE.error(message, template.at("metadata", "labels", vendor.DEPLOY_NAME))
@@ -94,10 +96,13 @@ def _check_labels(workload: DeclaredWorkload, template: PodTemplate) -> Iterator
 RULE = Rule(
     id="rank-table",
     topic=JOBS,
-    error_when="A RankTable's folder, ConfigMap or label is not what the Ascend Operator uses",
+    error_when=(
+        "A pod mounts its RankTable from a folder or ConfigMap that the Ascend Operator does not write to. "
+        "Or the workload lacks a label that the Operator needs to write the RankTable"
+    ),
     warning_when=(
-        "The repository does not declare the RankTable's ConfigMap, "
-        "or does not show that the Ascend Operator writes to its folder"
+        "A pod mounts its RankTable from a ConfigMap that the repository does not declare. Or it mounts a "
+        "non-default folder, and the repository does not configure the Ascend Operator to write there"
     ),
     check_workload=check_workload,
 )

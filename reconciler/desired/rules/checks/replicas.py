@@ -1,4 +1,7 @@
-"""Rule `replicas`: the number of replicas must be within MindCluster's limit and reach `minAvailable`."""
+"""Rule `replicas`: a workload must not have more replicas than MindCluster allows.
+
+A job must also have at least as many pods as its `minAvailable`.
+"""
 
 from collections.abc import Iterator
 

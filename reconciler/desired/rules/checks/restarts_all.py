@@ -1,4 +1,7 @@
-"""Rule `restarts-all`: one faulty chip should not make Volcano restart every independent replica."""
+"""Rule `restarts-all`: warns if Volcano would restart all replicas of a workload when only one chip fails.
+
+The rule applies only to workloads whose replicas do not depend on each other.
+"""
 
 from collections.abc import Iterator
 
@@ -44,6 +47,9 @@ def _restarts_single_pods(workload: DeclaredWorkload) -> bool:
 RULE = Rule(
     id="restarts-all",
     topic=RESCHEDULING,
-    warning_when="Volcano would restart all independent replicas when one chip fails",
+    warning_when=(
+        "When one chip fails, Volcano would restart all replicas of a workload, although the replicas do "
+        "not depend on each other"
+    ),
     check_workload=check_workload,
 )

@@ -23,7 +23,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 def _check_metadata(template: PodTemplate) -> Iterator[Finding]:
     """Find labels and annotations whose values are not strings.
 
-    YAML does not read an unquoted `on`, `off` or `null` as a string, and a CRD may pass it on to the pod.
+    YAML does not read an unquoted `on`, `off` or `null` as a string. A custom resource can accept the wrong
+    value in its pod template, and the mistake then shows only when the pod is created.
     """
     for field in ("labels", "annotations"):
         mapping = dig(template.body, "metadata", field)

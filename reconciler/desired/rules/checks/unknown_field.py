@@ -40,9 +40,10 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 
 
 def _unknown_field(manifest: Manifest, path: FieldPath, unused_fields: set[str]) -> Finding:
-    """Return an error if the name is very close to a known field, and otherwise a warning.
+    """Return the finding for an unknown field.
 
-    A newer Kubernetes or Volcano may add fields, but rarely one that is so similar to an existing field.
+    The finding is an error if the name looks like a misspelling of a known field. Otherwise it is a warning,
+    because the field might exist in a newer Kubernetes or Volcano.
     """
     field, where, shown = str(path[-1]), manifest.at(*path), dotted(path[-3:])
     if intended := close_match(field, unused_fields, 0.85):
@@ -56,12 +57,12 @@ RULE = Rule(
     id="unknown-field",
     topic=ANY_OBJECT,
     error_when=(
-        "A field's name is almost the name of a known field. "
-        "Covers the common built-in kinds, vcjobs, acjobs and Queues"
+        "A field is unknown, and looks like a misspelling of a known field. The rule checks the common "
+        "built-in kinds, vcjobs, acjobs and Queues"
     ),
     warning_when=(
-        "Kubernetes 1.34 or MindCluster v7.3 does not have a field, "
-        "or a label is almost one of MindCluster's labels"
+        "A field does not exist in Kubernetes 1.34 or MindCluster v7.3. Or a label looks like a misspelling "
+        "of a MindCluster label"
     ),
     check_object=check_object,
     check_workload=check_workload,

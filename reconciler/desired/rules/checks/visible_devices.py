@@ -21,11 +21,11 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             for index, variable in items_of(container.get("env")):
                 if variable.get("name") == vendor.VISIBLE_DEVICES and variable.get("value") not in _NO_CHIPS:
                     message = (
-                        f"{workload.manifest.key} chooses its chips with {vendor.VISIBLE_DEVICES}, "
-                        "but another pod may be using those chips; remove the variable"
+                        f"{workload.manifest.key} chooses its chips with {vendor.VISIBLE_DEVICES}, but "
+                        "another pod might be using those chips; remove the variable"
                     )
                     if not template.npus:
-                        message += ", and ask for the chips under resources"
+                        message += ", and ask for the chips under resources in the container's spec"
                     yield RULE.warning(message, template.at(*path, "env", index))
 
 

@@ -24,15 +24,18 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 
 
 def dynamic_vnpu_problem(request: NPURequest, context: RuleContext) -> str | None:
-    """Return why the pod cannot get a dynamic vNPU of any size and what to do, or None if it can get one."""
+    """Return the problem that prevents the pod from getting any dynamic vNPU, or None.
+
+    The text is the end of an error message, and includes the fix. The requested size is not checked here.
+    """
     product = context.product_of(request.template)
     if product and not product.splits_dynamically:
         return (
-            "the chips in its pool do not support that; "
-            "use a pool of A2 servers, or of 310P cards other than the 300I Duo"
+            "the chips in its pool do not support dynamic vNPUs; use a pool of A2 servers, or of 310P cards "
+            "other than the 300I Duo"
         )
     if not request.template.uses_volcano:
-        return "only Volcano can create one; set schedulerName: volcano"
+        return "only Volcano can create a dynamic vNPU; set schedulerName: volcano"
     if request.workload.labels.get(vendor.RING_CONTROLLER, "") not in DYNAMIC_CORES:
         return (
             "does not name the chip type; "
@@ -69,8 +72,8 @@ def _check_dynamic(request: NPURequest, context: RuleContext) -> Iterator[Findin
     chooses_dvpp = request.template.labels.get(vendor.VNPU_DVPP) in ("yes", "no")
     if chooses_dvpp and request.amount < 4 and cores.allow(request.amount):
         message = (
-            f"{request.key} turns DVPP on or off, which needs a vNPU of at least 4 AI cores; "
-            "remove the DVPP setting, or ask for 4 cores"
+            f"{request.key} sets the label for DVPP (image and video processing), but that label needs a "
+            "vNPU of at least 4 AI cores; remove the DVPP setting, or ask for 4 cores"
         )
         yield RULE.error(message, request.template.at("metadata", "labels", vendor.VNPU_DVPP))
 
@@ -87,9 +90,9 @@ RULE = Rule(
     id="vnpu",
     topic=CHIPS,
     error_when=(
-        "The chip has no static vNPU of the requested size. A dynamic vNPU is requested without Volcano, "
-        "without the chip type's label, or on chips that do not support it. "
-        "A vNPU label has an invalid value"
+        "A pod asks for a static vNPU of a size that its chips do not offer. Or it asks for a dynamic vNPU "
+        "without using Volcano, without a label that names the chip type, or on chips that do not support "
+        "dynamic vNPUs. Or a vNPU label has an invalid value"
     ),
     check_request=check_request,
 )

@@ -1,4 +1,8 @@
-"""Rule `vnpu-count`: a pod must ask for one static vNPU, or for a number of AI cores that a vNPU has."""
+"""Rule `vnpu-count`: the amount in a vNPU request must be valid.
+
+For a static vNPU, the amount must be 1. For a dynamic vNPU, the amount is a count of AI cores, and must be a
+size that Volcano supports.
+"""
 
 from collections.abc import Iterator
 
@@ -23,8 +27,8 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
         if not cores.allow(request.amount):
             parts, whole = ", ".join(map(str, cores.parts)), " or ".join(map(str, cores.whole))
             message = (
-                f"{request.key} asks for {request.amount} AI cores, but no vNPU has that number; "
-                f"ask for {parts}, or whole chips of {whole} cores"
+                f"{request.key} asks for {request.amount} AI cores, which is not a valid vNPU size; ask for "
+                f"{parts}, or whole chips of {whole} cores"
             )
             yield RULE.error(message, request.source)
 
@@ -33,7 +37,8 @@ RULE = Rule(
     id="vnpu-count",
     topic=CHIPS,
     error_when=(
-        "A pod asks for more than one static vNPU, or for a number of AI cores that no dynamic vNPU has"
+        "A pod asks for more than one static vNPU. Or it asks for a dynamic vNPU with a count of AI cores "
+        "that Volcano does not support"
     ),
     check_request=check_request,
 )

@@ -44,8 +44,8 @@ RULE = Rule(
     id="vnpu-mix",
     topic=CHIPS,
     error_when=(
-        "One repository has both static and dynamic vNPUs, "
-        "or a request does not match the flag `presetVirtualDevice`"
+        "One repository asks for both static and dynamic vNPUs. Or a pod's NPU request conflicts with the "
+        "flag `presetVirtualDevice` of the device plugin or of Volcano"
     ),
     check_request=check_request,
 )

@@ -33,6 +33,9 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 RULE = Rule(
     id="vnpu-rescheduling",
     topic=CHIPS,
-    error_when="Rescheduling is enabled for a static vNPU, or for a dynamic vNPU that is not on a 310P",
+    error_when=(
+        "Rescheduling after a fault is enabled for a pod that cannot be rescheduled: the pod uses a static "
+        "vNPU, or a dynamic vNPU on a chip other than the 310P"
+    ),
     check_request=check_request,
 )

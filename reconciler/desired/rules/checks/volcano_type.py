@@ -1,4 +1,7 @@
-"""Rule `volcano-type`: when Volcano schedules a pod, the device plugin must use the chips Volcano chose."""
+"""Rule `volcano-type`: the device plugin must have `volcanoType=true` if Volcano schedules NPU pods.
+
+Without that flag, the device plugin ignores the chips that Volcano chooses for a pod.
+"""
 
 from collections.abc import Iterator
 
@@ -31,9 +34,12 @@ RULE = Rule(
     id="volcano-type",
     topic=RESCHEDULING,
     error_when=(
-        "The device plugin lacks `volcanoType`, "
-        "and Volcano reschedules a workload or creates a dynamic vNPU for it"
+        "The device plugin's flag `volcanoType` is off, but a workload uses rescheduling by Volcano or a "
+        "dynamic vNPU"
     ),
-    warning_when="The device plugin lacks `volcanoType`, and Volcano only schedules the workload",
+    warning_when=(
+        "The device plugin's flag `volcanoType` is off, but Volcano schedules a workload. The workload uses "
+        "neither rescheduling nor a dynamic vNPU"
+    ),
     check_request=check_request,
 )
