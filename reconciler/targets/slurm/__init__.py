@@ -1,6 +1,6 @@
-"""The Slurm target: manages a Slurm cluster from a `SlurmCluster`, and converts one to and from Vertex AI.
+"""The Slurm target: syncs a Slurm cluster to the `SlurmCluster` that git declares.
 
-Terms used in this package:
+It also converts a `SlurmCluster` to and from the format of Vertex AI. Terms used in this package:
 
 - The managed file is the one file that slurm.conf includes and that the reconciler writes.
 - The managed folder is next to it, and contains the scripts, the locks and the stored state.

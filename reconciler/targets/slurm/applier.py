@@ -23,7 +23,10 @@ from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 
 class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
-    """Writes accounts, scripts and the managed file, and makes slurmctld load the file."""
+    """Applies one plan to Slurm.
+
+    It writes the accounts, the scripts and the managed file, and then makes slurmctld load that file.
+    """
 
     def __init__(self, shell: Shell, plan: SlurmPlan) -> None:
         super().__init__(plan.working_copy())
@@ -68,7 +71,8 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
     async def _apply_in_order(self) -> LiveSlurm:
         """Apply all pending changes, and return the state of Slurm afterwards.
 
-        Accounts and QOS are created before the settings and partitions that need them, and deleted after.
+        Accounts and QOS are created first, because settings and partitions can need them. For the same
+        reason, accounts and QOS are deleted last.
         """
         shell, plan = self._shell, self.plan
         await self._apply_accounts(
@@ -125,7 +129,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
             raise Failure("slurm-accounting", f"cannot {change.action} {change.key}: {cause}", change.source)
 
     async def _apply_configuration(self) -> None:
-        """Replace the managed file and reload slurmctld."""
+        """Replace the managed file, and make slurmctld load the new file."""
         shell, plan = self._shell, self.plan
         configuration = plan.configuration
         if await read_files(shell) != plan.live.files:
@@ -139,7 +143,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         if text != plan.checked_text and (
             problem := await config_check.find_config_error(shell, plan.live.files, text)
         ):
-            message = f"Slurm rejects the configuration without the skipped changes: {problem}"
+            message = f"some changes were skipped, and Slurm rejects the resulting configuration: {problem}"
             raise Failure("slurm-config", message)
         if not self.inventory.owed:  # if a reload is pending, the current file was never loaded
             await reconfigure.save_previous(shell, plan.live.files.text)
@@ -156,9 +160,10 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         await self.store(self.with_history(self.inventory, "unfinished"))
 
     async def _delete_partition(self, deletion: Change) -> None:
-        """Delete a partition from slurmctld, or only drain it if it has a job.
+        """Delete a partition from slurmctld. If the partition has a job, only drain the partition.
 
-        A reload would kill a job that was submitted after planning. `scontrol delete` fails instead.
+        A job may have been submitted after planning. Deleting the partition by reloading the configuration
+        would kill that job. `scontrol delete` is used instead, because it fails if there is a job.
         """
         name = shlex.quote(f"PartitionName={deletion.key.name}")
         [result] = await self._shell.run(f"scontrol update {name} State=DRAIN && scontrol delete {name}")

@@ -1,4 +1,4 @@
-"""A `Connection` to one Slurm controller."""
+"""The connection through which the reconciler's commands read and change one Slurm cluster."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -33,16 +33,21 @@ from reconciler.targets.waits import Waiter
 
 
 class SlurmConnection(Connection[SlurmPlan]):
-    """Keeps its state in files on the controller, and uses `flock` for locks.
+    """The connection through which the reconciler plans, syncs and inspects one Slurm cluster.
 
-    One controller belongs to one application.
+    The inventory, the controls and the locks are files on the Slurm controller. Only one application can
+    manage a Slurm cluster.
     """
 
     target = SLURM_TARGET
     watches_controls = False
 
     def __init__(self, shell: Shell, kubernetes: Client | None = None) -> None:
-        """`kubernetes` is the cluster that is synced together with Slurm, and reports the chips' health."""
+        """Create a connection that reaches the Slurm controller through `shell`.
+
+        `kubernetes` is given if a Kubernetes cluster is synced together with Slurm. The health of the chips
+        is then read from that Kubernetes cluster.
+        """
         self.shell = shell
         self._kubernetes = kubernetes
 
@@ -61,7 +66,7 @@ class SlurmConnection(Connection[SlurmPlan]):
             yield self.beside(client)
 
     async def stored_inventory(self) -> SlurmInventory | None:
-        """Return the controller's inventory, whichever application it belongs to."""
+        """Return the inventory on the Slurm controller, even if it belongs to another application."""
         return await store.read_inventory(self.shell)
 
     async def applications(self) -> list[str]:
@@ -78,7 +83,11 @@ class SlurmConnection(Connection[SlurmPlan]):
         return await store.change_controls(self.shell, change) if await self._uses_own_controls() else None
 
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
-        """Change the suspension of fault handling, which is the only part of a ledger that Slurm stores."""
+        """Apply `change` to the ledger on the Slurm controller, and return the ledger before and after.
+
+        Slurm stores only one part of a ledger: whether fault handling is suspended. Return None if only the
+        ledger in Kubernetes needs the change.
+        """
         if not await self._uses_own_controls():
             return None
         before, after = await store.change_controls(
@@ -87,14 +96,21 @@ class SlurmConnection(Connection[SlurmPlan]):
         return before.ledger, after.ledger
 
     async def _uses_own_controls(self) -> bool:
-        """Return whether a loop may read only Slurm's controls, or they contain something to clear."""
+        """Return whether a change to the controls must also be stored on the Slurm controller.
+
+        This is true if Slurm is used without Kubernetes, now or in its last sync. It is also true if the
+        Slurm controller already stores a suspension or a rollback, which the change might clear.
+        """
         if self._kubernetes is None:
             return True
         stored = await self.stored_inventory()
         return bool(stored and not stored.with_kubernetes) or await self.read_controls() != SlurmControls()
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
-        """Return at once. The sync loop reads the controls when it polls git, and before it writes."""
+        """Do nothing, because the controls on a Slurm controller cannot be watched.
+
+        Instead, the sync loop reads the controls whenever it polls git, and before it changes Slurm.
+        """
 
     def sync_lock(self, application: str) -> lock.ControllerLock:
         return lock.ControllerLock(self.shell, lock.SYNC)
@@ -119,12 +135,12 @@ class SlurmConnection(Connection[SlurmPlan]):
         return SlurmApplier(self.shell, plan)
 
     async def read_health(self, application: str, objects: Iterable[tuple[str, Key]]) -> None:
-        """Return None, because Slurm's items have no health."""
+        """Return None, because Slurm's settings, partitions and accounts have no health status."""
 
     async def wait_until_healthy(
         self, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
     ) -> None:
-        """Return at once, because Slurm's items have no health."""
+        """Return without waiting, because Slurm's settings, partitions and accounts have no health status."""
 
     def projection(self, plan: SlurmPlan) -> ClusterProjection:
         return lambda cluster: cluster

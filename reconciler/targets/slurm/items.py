@@ -1,4 +1,8 @@
-"""Slurm's configuration as items. An item has a key, and normalized values under Slurm's own names."""
+"""Represents Slurm's configuration as items, which are the units that a sync compares and changes.
+
+An item is, for example, one setting, one partition or one account. It has a key and normalized values. The
+values use Slurm's field names, such as `MaxTime`.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -60,7 +64,10 @@ SLURM_KEYS = {
 
 
 def key(kind: str, name: str, account: str = "") -> Key:
-    """Return the key of an item. Only a user has an `account`, which is stored as the key's namespace."""
+    """Return the key that identifies something in Slurm, such as a setting, a partition or a user.
+
+    `account` is given only for a user. It becomes the namespace of the key.
+    """
     return Key(GROUP, kind, account, name)
 
 
@@ -88,7 +95,7 @@ class Item:
     value_sources: Mapping[str, Location] = field(default_factory=dict)
 
     def at(self, name: str) -> Location | None:
-        """Return where the named value is declared, or else where the item is declared."""
+        """Return the file and line that declare the field `name`, or else those of the whole item."""
         return self.value_sources.get(name, self.source)
 
 
@@ -97,7 +104,10 @@ Items = Mapping[Key, Item]
 
 @dataclass(frozen=True)
 class DesiredSlurm:
-    """A revision's `SlurmCluster`, and the items that are rendered from it."""
+    """What a revision declares for Slurm.
+
+    It has the `SlurmCluster`, and the settings, partitions, scripts and accounts that are rendered from it.
+    """
 
     cluster: SlurmCluster
     items: Items
@@ -136,5 +146,5 @@ def slurm_of(desired: Desired) -> DesiredSlurm | None:
 
 
 def of_kind(items: Items, kind: str) -> dict[str, Item]:
-    """Return the items of one kind, by name."""
+    """Return the entries of `items` that have the given kind, such as all partitions, keyed by name."""
     return {item_key.name: item for item_key, item in items.items() if item_key.kind == kind}

@@ -1,4 +1,7 @@
-"""The `SlurmCluster` kind. It has the fields of Vertex AI's `slurmSpec`, in snake_case or in camelCase."""
+"""Defines the kind `SlurmCluster`, which declares the configuration of a Slurm cluster in git.
+
+Its fields follow Vertex AI's `slurmSpec`. Each field name can be written in snake_case or in camelCase.
+"""
 
 import re
 from collections.abc import Iterator
@@ -28,9 +31,10 @@ class SlurmKey:
 
 
 def _text_validator(normalize: value_formats.Normalizer, *, no: str = "", yes: str = "") -> BeforeValidator:
-    """Return a validator that converts a value to text and checks it, but does not normalize it.
+    """Return a validator that converts a YAML value to text, and checks that Slurm would accept the text.
 
-    YAML reads OFF, NO and YES as booleans. `no` and `yes` are the words that False and True stand for.
+    The text is not normalized. YAML reads the words OFF, NO and YES as booleans, so the validator converts
+    False to the argument `no`, and True to the argument `yes`.
     """
 
     def validate(value: Any) -> str | None:
@@ -67,7 +71,10 @@ def _check_user_name(text: str) -> str:
 def _check_script(text: str) -> str:
     if len(text) > MAX_SCRIPT_LENGTH:
         limit = MAX_SCRIPT_LENGTH // 1024
-        raise ValueError(f"a script can have at most {limit} KiB; put the code in a file, and call that file")
+        raise ValueError(
+            f"the script is larger than {limit} KiB; put the code in a file on the nodes, "
+            "and call that file from the script"
+        )
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError("the script contains a NUL character or invalid Unicode; use only plain text")
     return text
@@ -87,11 +94,14 @@ Value = Annotated[str | None, _ACCEPTED_TYPES]
 SlurmName = Annotated[str, AfterValidator(value_formats.name)]
 Scripts = Annotated[list[Annotated[str, AfterValidator(_check_script)]], Field(max_length=MAX_SCRIPTS)]
 
-_TIME = 'Write minutes, "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED.'
+_TIME = 'Write the time in minutes, or as "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED.'
 
 
 def _field(key: str, normalize: value_formats.Normalizer, description: str, **booleans: str) -> Any:
-    """Return an optional field that Slurm knows as `key`. For `booleans`, see `_text_validator`."""
+    """Return an optional pydantic field for the Slurm setting that is named `key`.
+
+    `booleans` gives the words that a YAML boolean stands for in this field, such as `no="OFF"`.
+    """
     field: Any = Field(default=None, description=f"{description} In Slurm: {key}.")
     field.metadata += [_text_validator(normalize, **booleans), SlurmKey(key, normalize)]
     return field
@@ -117,7 +127,7 @@ class SlurmModel(StrictModel):
 
     @classmethod
     def slurm_keys(cls) -> Iterator[tuple[str, SlurmKey]]:
-        """Yield the name and the `SlurmKey` of each field that has one."""
+        """Yield each field that corresponds to a Slurm setting, as the field's name and its `SlurmKey`."""
         for name, field in cls.model_fields.items():
             yield from ((name, entry) for entry in field.metadata if isinstance(entry, SlurmKey))
 
@@ -127,16 +137,25 @@ class Partition(SlurmModel):
 
     id: Annotated[str, AfterValidator(_check_partition_id)] = Field(description="The partition's name.")
     node_pool_ids: list[Name] = Field(description="The NodePools whose nodes are in the partition.")
-    default: bool = Field(default=False, description="Whether jobs that name no partition use this one.")
+    default: bool = Field(
+        default=False,
+        description="Whether this is the default partition, for jobs that do not request a partition.",
+    )
     priority_tier: Value = _field(
         "PriorityTier", value_formats.tier, "Jobs in a partition with a higher tier are scheduled first."
     )
     priority_job_factor: Value = _field(
-        "PriorityJobFactor", value_formats.tier, "The partition's factor in the priority of its jobs."
+        "PriorityJobFactor",
+        value_formats.tier,
+        "A higher value gives the jobs in this partition a higher priority.",
     )
-    max_time: Value = _field("MaxTime", value_formats.time_limit, f"The highest time limit of a job. {_TIME}")
+    max_time: Value = _field(
+        "MaxTime", value_formats.time_limit, f"The longest time that a job is allowed to run. {_TIME}"
+    )
     default_time: Value = _field(
-        "DefaultTime", value_formats.time_limit, f"The time limit of a job that sets none. {_TIME}"
+        "DefaultTime",
+        value_formats.time_limit,
+        f"The time limit of a job that does not set its own limit. {_TIME}",
     )
     preempt_mode: Value = _field(
         "PreemptMode",
@@ -147,12 +166,13 @@ class Partition(SlurmModel):
     over_subscribe: Value = _field(
         "OverSubscribe",
         value_formats.over_subscribe,
-        "Whether jobs can share resources: NO, EXCLUSIVE, YES or FORCE. A count may follow, as in FORCE:2.",
+        "Whether jobs can share resources: NO, EXCLUSIVE, YES or FORCE. "
+        "YES and FORCE can have a maximum number of jobs, as in FORCE:2.",
         no="NO",
         yes="YES",
     )
     allow_accounts: Value = _field(
-        "AllowAccounts", value_formats.names, "The accounts that may use the partition."
+        "AllowAccounts", value_formats.names, "The accounts that are allowed to use the partition."
     )
     qos: Value = _field("QOS", value_formats.lower_name, "The QOS whose limits apply to the partition.")
     state: Value = _field(
@@ -160,7 +180,10 @@ class Partition(SlurmModel):
         value_formats.partition_state,
         "The partition's state: UP (default), DOWN, DRAIN or INACTIVE.",
     )
-    config: dict[str, str] = Field(default={}, description="More partition settings. Only for Vertex AI.")
+    config: dict[str, str] = Field(
+        default={},
+        description="Additional Slurm settings for the partition. Allowed only with `platform: vertex`.",
+    )
 
 
 class Accounting(SlurmModel):
@@ -169,7 +192,8 @@ class Accounting(SlurmModel):
     accounting_storage_enforce: Value = _field(
         "AccountingStorageEnforce",
         value_formats.enforcement,
-        "What Slurm enforces, such as associations, limits or qos. A change needs a restart of slurmctld.",
+        "The accounting checks that Slurm enforces on jobs, such as `associations`, "
+        "`limits` or `qos`. A change needs a restart of slurmctld.",
     )
 
 
@@ -200,7 +224,7 @@ class Scheduling(SlurmModel):
     preempt_mode: Value = _field(
         "PreemptMode",
         value_formats.preempt_mode,
-        "What happens to a preempted job: OFF, CANCEL, REQUEUE or SUSPEND,GANG. "
+        "What happens to a preempted job: `OFF`, `CANCEL`, `REQUEUE` or `SUSPEND,GANG`. "
         "Adding or removing GANG needs a restart of slurmctld.",
         no="OFF",
     )
@@ -210,9 +234,11 @@ class Scheduling(SlurmModel):
 
 
 class AccountingLimits(SlurmModel):
-    """The limits that a QOS, an account and a user all have."""
+    """The limits that can be set on a QOS, on an account and on a user."""
 
-    max_wall: Value = _field("MaxWall", value_formats.time_limit, f"The highest time limit of a job. {_TIME}")
+    max_wall: Value = _field(
+        "MaxWall", value_formats.time_limit, f"The longest time that a job is allowed to run. {_TIME}"
+    )
     grp_tres: Value = _field(
         "GrpTRES",
         value_formats.tres_limits,
@@ -225,7 +251,11 @@ class Qos(AccountingLimits):
 
     name: SlurmName = Field(description="The name of the QOS.")
     priority: Value = _field("Priority", value_formats.weight, "The priority of jobs that have this QOS.")
-    preempt: Value = _field("Preempt", value_formats.names, "The other QOS whose jobs this QOS can preempt.")
+    preempt: Value = _field(
+        "Preempt",
+        value_formats.names,
+        "A list of other QOS. Jobs that have this QOS can preempt jobs that have a QOS in the list.",
+    )
     max_jobs_per_user: Value = _field(
         "MaxJobsPerUser", value_formats.count, "How many jobs one user can run at the same time."
     )
@@ -235,14 +265,19 @@ class Qos(AccountingLimits):
 
 
 class AssociationSettings(AccountingLimits):
-    """The settings that both an account and a user have."""
+    """The settings that can be set both on an account and on a user."""
 
     fairshare: Value = _field(
-        "Fairshare", value_formats.fairshare, "The number of shares for fair-share priority, or parent."
+        "Fairshare",
+        value_formats.fairshare,
+        "The number of shares for fair-share priority. "
+        "Write the word `parent` to use the fair-share priority of the parent account.",
     )
     max_jobs: Value = _field("MaxJobs", value_formats.count, "How many jobs a user can run at the same time.")
-    qos: Value = _field("QOS", value_formats.names, "The list of QOS that jobs may use.")
-    default_qos: Value = _field("DefaultQOS", value_formats.lower_name, "The QOS of a job that names none.")
+    qos: Value = _field("QOS", value_formats.names, "The list of QOS that jobs are allowed to use.")
+    default_qos: Value = _field(
+        "DefaultQOS", value_formats.lower_name, "The QOS of a job that does not request a QOS."
+    )
 
 
 class Account(AssociationSettings):
@@ -250,14 +285,16 @@ class Account(AssociationSettings):
 
     name: SlurmName = Field(description="The account's name.")
     parent: Value = _field("Parent", value_formats.lower_name, "The name of the parent account.")
-    description: Value = _field("Description", value_formats.free_text, "One line about the account.")
+    description: Value = _field(
+        "Description", value_formats.free_text, "A one-line description of the account."
+    )
     organization: Value = _field(
         "Organization", value_formats.free_text, "The organization that the account belongs to."
     )
 
 
 class User(AssociationSettings):
-    """A Slurm user. The limits apply to the user in each of the user's accounts."""
+    """A Slurm user. The user's limits apply separately in each account that the user belongs to."""
 
     name: Annotated[str, AfterValidator(_check_user_name)] = Field(
         description="The user's login name, in lower case."
@@ -271,14 +308,17 @@ class SlurmClusterSpec(SlurmModel):
     """The partitions, scheduling, scripts and accounts of a Slurm cluster."""
 
     platform: Literal["vertex"] | None = Field(
-        default=None, description="Set to vertex if Vertex AI runs the cluster. It is then never synced."
+        default=None,
+        description="Set this field to `vertex` if Vertex AI runs the cluster. "
+        "The reconciler validates and renders such a cluster, but never syncs it.",
     )
     partitions: Annotated[list[Partition], Field(max_length=MAX_ITEMS)] = []
     default_partition_id: str | None = Field(
-        default=None, description="The partition of jobs that name no partition."
+        default=None, description="The default partition, for jobs that do not request a partition."
     )
     login_node_pool_id: Name | None = Field(
-        default=None, description="The NodePool of the login nodes. It must not be in any partition."
+        default=None,
+        description="The NodePool of the login nodes. This NodePool must not be in any partition.",
     )
     home_directory_storage: str | None = Field(
         default=None, description="The storage for home directories. Only Vertex AI uses it."
@@ -295,9 +335,13 @@ class SlurmClusterSpec(SlurmModel):
     accounts: Annotated[list[Account], Field(max_length=MAX_ITEMS)] = []
     users: Annotated[list[User], Field(max_length=MAX_ITEMS)] = []
     # We keep these two fields because an update in Vertex replaces each of them as a whole.
-    config: dict[str, str] = Field(default={}, description="More slurm.conf settings. Only for Vertex AI.")
+    config: dict[str, str] = Field(
+        default={}, description="Additional slurm.conf settings. Allowed only with `platform: vertex`."
+    )
     node_sets: list[dict[str, Any]] = Field(
-        default=[], description="Node sets, which are passed on without validation. Only for Vertex AI."
+        default=[],
+        description="Slurm node sets, which are exported to Vertex AI without validation. "
+        "Allowed only with `platform: vertex`.",
     )
 
 

@@ -38,7 +38,7 @@ class SlurmJob(NamedTuple):
 
 
 class PriorityFactors(NamedTuple):
-    """The weighted parts of a pending job's priority in one partition."""
+    """The priority of a pending job in one partition, and how much each factor (such as age) adds to it."""
 
     job: int
     partition: str
@@ -48,7 +48,7 @@ class PriorityFactors(NamedTuple):
 
 
 class SlurmAssociation(NamedTuple):
-    """A record in slurmdbd: an account, or a user in an account, on one cluster."""
+    """An association in slurmdbd: the record of an account, or of a user in an account, on one cluster."""
 
     cluster: str
     account: str
@@ -100,7 +100,7 @@ class ControllerState:
 
 @dataclass(frozen=True)
 class LiveSlurm:
-    """Everything that a plan compares with git."""
+    """The live state of a Slurm cluster, which the planner compares with git."""
 
     files: ConfFiles
     controller: ControllerState

@@ -1,4 +1,4 @@
-"""Everything that one sync would do to Slurm, and the inventory that records it."""
+"""The plan for one sync of Slurm: the changes to apply, and the inventory to store before and after."""
 
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -42,18 +42,21 @@ class SlurmPlan:
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "SlurmPlan":
-        """Return a copy that can be revised without affecting this plan."""
+        """Return a copy whose changes and findings can be edited without affecting this plan."""
         return replace(self, configuration=self.configuration.copy(), findings=list(self.findings))
 
     def revise(self, revised: Callable[[Change], Change]) -> None:
-        """Replace every change with what `revised` returns for it."""
+        """Replace each change in the plan with the result of `revised(change)`."""
         self.declarations = list(map(revised, self.declarations))
         self.scripts = list(map(revised, self.scripts))
         self.configuration.changes = list(map(revised, self.configuration.changes))
         self.accounts = list(map(revised, self.accounts))
 
     def skip_reverts(self, keys: Container[Key]) -> None:
-        reason = f"changed {REPEATED_DRIFT}; stop what changes it, or put the change in git"
+        reason = (
+            f"something outside git has changed this item {REPEATED_DRIFT}; "
+            "stop the person or tool that makes the change, or put the change in git"
+        )
         self.revise(lambda change: change.skipped(reason) if change.drift and change.key in keys else change)
 
     def change_set(self) -> ChangeSet:
@@ -82,7 +85,7 @@ class SlurmPlan:
 
     @property
     def inventory_items(self) -> dict[Key, InventoryItem]:
-        """The items of the stored inventory, by key, in a new dict."""
+        """A new dict of the entries in the stored inventory, by key. The caller is free to modify it."""
         return {item.key: item for item in self.stored.items} if self.stored else {}
 
     @property
@@ -94,16 +97,20 @@ class SlurmPlan:
         return not self.has_work and is_up_to_date(self.stored, self.settled)
 
     def values_to_store(self, key: Key) -> dict[str, str]:
-        """Return a wanted item's values as the inventory stores them. A script is stored as its digest."""
+        """Return the values that git declares for `key`, in the form in which the inventory stores them.
+
+        For scripts, the inventory stores digests instead of the texts.
+        """
         values = self.wanted[key].values
         if key.kind == items.SCRIPTS:
             return {number: digest(text) for number, text in values.items()}
         return dict(values)
 
     def announced(self) -> SlurmInventory:
-        """Return the inventory to store before applying: the old one, plus the items that will be set.
+        """Return the inventory to store before the plan is applied.
 
-        If the sync then crashes, every item that it created is already in the inventory.
+        It is the old inventory, plus everything that the plan will create or update. So even if the sync
+        crashes, everything that the sync created is in the inventory.
         """
         controller = self.live.controller
         origin = self.desired.revision.origin
@@ -140,7 +147,7 @@ class SlurmPlan:
     def settled(self, live: LiveSlurm | None = None) -> SlurmInventory:
         """Return the inventory to store after a sync.
 
-        `live` is the state of Slurm after the sync. The default is its state at the time of planning.
+        `live` is the state of Slurm after the sync. If `live` is None, the state at planning time is used.
         """
         live = live or self.live
         revision = self.desired.revision
@@ -170,9 +177,10 @@ class SlurmPlan:
 
     @staticmethod
     def _with_baseline(inventory: SlurmInventory, live: LiveSlurm) -> SlurmInventory:
-        """Return the inventory with a baseline for the settings and for each managed partition.
+        """Return the inventory, with the values that slurmctld reports for its settings and partitions added.
 
-        A baseline that is still valid is kept. See `live_items.baseline`.
+        These values, the baseline, are later used to find drift in fields that git does not set. Values that
+        the inventory already has are kept if they are still valid. See `live_items.baseline`.
         """
         if not live.controller.has_loaded_files:
             return inventory

@@ -1,4 +1,8 @@
-"""Plans a sync of Slurm. The only thing that planning writes on the controller is a temporary folder."""
+"""Plans a sync of Slurm.
+
+Planning does not change Slurm. It writes only a temporary folder on the controller, to test the new
+configuration.
+"""
 
 from dataclasses import replace
 
@@ -40,12 +44,15 @@ class SlurmPlanner:
         self._passed_checks: set[tuple[str, str]] = set()
 
     async def close(self) -> None:
-        """Do nothing, because this planner has no watches."""
+        """Do nothing, because this planner keeps no connection or watch open."""
 
     async def plan(
         self, desired: Desired, overrides: Overrides, *, preview: bool = False
     ) -> SlurmPlan | None:
-        """Return the plan, or None if this application declares no SlurmCluster and has never synced one."""
+        """Return the plan that would make Slurm match the revision.
+
+        Return None if the application declares no SlurmCluster and has never synced one.
+        """
         stored = await store.read(self._shell, SlurmInventory)
         if slurm_of(desired) is None and not (stored and stored.is_of(desired.name, desired.revision.origin)):
             return None
@@ -81,7 +88,11 @@ class SlurmPlanner:
         return plan
 
     def _wanted_items(self, desired: Desired, files: ConfFiles) -> Items:
-        """Return the revision's items, adapted to this controller's paths and default partition."""
+        """Return the settings, partitions, scripts and accounts that this Slurm cluster should have.
+
+        They come from the revision, with two adjustments. The paths of the prolog and epilog are set for this
+        controller. If git names no default partition, a default partition in slurm.conf stays the default.
+        """
         slurm = slurm_of(desired)
         if slurm is None:
             return {}
@@ -108,8 +119,8 @@ class SlurmPlanner:
         if configuration.planned and configuration.file_text() == plan.live.rejected:
             path = self._shell.site.with_host(self._shell.site.in_folder(store.REJECTED))
             message = (
-                "slurmctld stopped when it was given this configuration before; "
-                f"change the configuration, or delete {path} to try it again"
+                "an earlier sync applied this same configuration, and slurmctld stopped; "
+                f"change the configuration, or delete {path} to try the same configuration again"
             )
             plan.findings.append(error("slurm-rejected", message, source))
             return
@@ -130,7 +141,7 @@ class SlurmPlanner:
 
 
 def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | None) -> Failure | None:
-    """Return why this revision must not be synced to this Slurm at all, or None if it may be."""
+    """Return the `Failure` that forbids syncing this revision to this Slurm cluster, or None if allowed."""
     if stored and stored.items and slurm_of(desired) is None and not overrides.allow_empty:
         message = (
             f"no SlurmCluster is declared, so {count(len(stored.items), 'item')} would be removed; "
@@ -153,14 +164,14 @@ def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | No
 
 
 def _add_changes(plan: SlurmPlan) -> None:
-    """Add the changes to scripts, QOS, accounts and users."""
+    """Add to the plan the changes to scripts, QOS, accounts and users."""
     entries = plan.inventory_items
     for phase in map(str.lower, items.PHASES):
         key = items.key(items.SCRIPTS, phase)
         if pairs := diff_values(plan.live.scripts.get(phase, {}), plan.wanted.get(key, Item({})).values):
             plan.scripts.append(item_change("update", key, plan.wanted.get(key), pairs))
         elif key in plan.wanted and key in entries and not entries[key].values:
-            reason = "an earlier sync may not have copied the scripts to the nodes"
+            reason = "an earlier sync did not finish, so the scripts might not have been copied to the nodes"
             plan.scripts.append(item_change("update", key, plan.wanted[key], {}, reason))
     if plan.live.database:
         plan.accounts = account_changes(plan.wanted, plan.live.database, entries)
@@ -173,7 +184,10 @@ def _prune_limits(plan: SlurmPlan, overrides: Overrides) -> prune_guards.PruneLi
 
 
 def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None:
-    """Skip the deletions, reloads and restarts that are not allowed or not safe now."""
+    """Mark as skipped the planned changes that are not allowed or not safe now.
+
+    These are deletions, and changes that need slurmctld to be reconfigured or restarted.
+    """
     if plan.desired.revision.config.prune:
         objects_before = plan.stored.objects_before if plan.stored else 0
         reason = _prune_limits(plan, overrides).blocked_reason(len(deletions(plan.changes)), objects_before)
@@ -185,7 +199,8 @@ def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: 
     needs_restart = "this change needs a restart of slurmctld"
     if not can_restart:
         restart_refusal = (
-            f"{needs_restart}; set restart in the --slurm settings file, and use --allow-restart"
+            f"{needs_restart}; set the `restart` command in the --slurm settings file, "
+            "and use --allow-restart"
         )
     elif not overrides.allow_restart:
         restart_refusal = f"{needs_restart}; use --allow-restart"
@@ -196,7 +211,7 @@ def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: 
 
 
 def _mark_drift(plan: SlurmPlan) -> None:
-    """Mark a change as drift if git declares the same values that were last applied."""
+    """Mark each change in the plan as drift if git still declares the values that were last applied."""
     entries = plan.inventory_items
 
     def with_drift_flag(change: Change) -> Change:
@@ -208,7 +223,10 @@ def _mark_drift(plan: SlurmPlan) -> None:
 
 
 def _add_declaration_changes(plan: SlurmPlan, overrides: Overrides) -> None:
-    """Add the changes to NodePools and ChipPolicies. A FaultPolicy does not apply to Slurm."""
+    """Add to the plan the changes to NodePools and ChipPolicies.
+
+    FaultPolicies are left out, because they do not apply to Slurm.
+    """
     stored = plan.stored.declarations if plan.stored else {}
     changes = declaration_changes(plan.desired, stored, _prune_limits(plan, overrides).blocked_reason(0, 0))
     plan.declarations = [change for change in changes if change.key.kind != "FaultPolicy"]

@@ -1,4 +1,4 @@
-"""Renders a `SlurmCluster` into the items that Slurm should have."""
+"""Renders a `SlurmCluster` into the settings, partitions, scripts and accounts that Slurm should have."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -20,7 +20,10 @@ _Rendered = Iterator[tuple[Key, Item]]
 
 
 def desired_slurm(document: Document, cluster: SlurmCluster, pools: Mapping[str, NodePool]) -> DesiredSlurm:
-    """Render a `SlurmCluster` that was parsed from `document`."""
+    """Render a `SlurmCluster` into the settings, partitions, scripts and accounts that Slurm should have.
+
+    `document` is the YAML document that declares `cluster`. It provides the line numbers for messages.
+    """
     at = partial(_locate, document)
     spec = cluster.spec
     rendered = [
@@ -33,7 +36,10 @@ def desired_slurm(document: Document, cluster: SlurmCluster, pools: Mapping[str,
 
 
 def _locate(document: Document, *path: Any) -> Location:
-    """Return the location of a field of the spec. `path` is in snake_case; the document may use camelCase."""
+    """Return the file and line of a field in the spec of a SlurmCluster.
+
+    `path` names the field in snake_case. The field is also found if the document writes it in camelCase.
+    """
     written_path: tuple[str | int, ...] = ("spec",)
     for step in path:
         is_written_so = isinstance(step, int) or value_at(document.body, (*written_path, step)) is not None
@@ -42,7 +48,10 @@ def _locate(document: Document, *path: Any) -> Location:
 
 
 def _item(model: SlurmModel, at: _Locator, **defaults: str) -> Item:
-    """Return an item with the fields that the model sets, in addition to `defaults`."""
+    """Return an `Item` with the values that `model` sets, under Slurm's field names.
+
+    `defaults` provides values for fields that `model` does not set.
+    """
     given = [(name, key) for name, key in model.slurm_keys() if getattr(model, name) is not None]
     values = {key.name: key.normalize(getattr(model, name)) for name, key in given}
     return Item(defaults | values, at(), {key.name: at(name) for name, key in given})

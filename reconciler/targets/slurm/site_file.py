@@ -17,8 +17,8 @@ def read_site(file: str, repository: Path | None) -> Site:
         raise Failure("usage", f"--slurm {file} is not a file; give the path of your Slurm settings file")
     if repository and _is_in_repository(path, repository):
         message = (
-            "the Slurm settings file contains commands to run, and a pull request could change a file "
-            "in the repository; keep it outside REPO"
+            "the Slurm settings file is inside the repository, so a pull request could change "
+            "the commands that the file tells the reconciler to run; move the file, and keep it outside REPO"
         )
         raise Failure("usage", message, Location(file))
     site = parsing.parse(Site, read_single_document(path))
@@ -28,7 +28,10 @@ def read_site(file: str, repository: Path | None) -> Site:
 
 
 def _is_in_repository(path: Path, folder: Path) -> bool:
-    """Return whether the file, or a symbolic link on its path, is in the repository of `folder`."""
+    """Return whether `path` is inside the git repository that contains `folder`.
+
+    The result is also true if `path` goes through a symbolic link that is inside that repository.
+    """
     git = Git.enclosing(folder) if folder.is_dir() else None
     root = folder.parents[git.prefix.count("/") - 1] if git and git.prefix else folder
     steps = (step.parent.resolve() / step.name for step in (path.absolute(), *path.absolute().parents))

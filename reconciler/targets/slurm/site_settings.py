@@ -1,4 +1,7 @@
-"""The settings that say how to reach and restart a Slurm controller. They never come from git."""
+"""The settings that say how to reach and restart a Slurm controller.
+
+They come from the file that `--slurm` names, and never from git.
+"""
 
 import posixpath
 import shlex
@@ -20,7 +23,9 @@ def _check_command(command: str) -> str:
 # These paths are written into slurm.conf, which cannot quote special characters.
 Path = Annotated[
     str,
-    pattern_validator(r"(/[\w.@+-]+)+", 1000, "write an absolute path with only letters, digits and _.@+-"),
+    pattern_validator(
+        r"(/[\w.@+-]+)+", 1000, "not a valid path; write an absolute path with only letters, digits and _.@+-"
+    ),
     AfterValidator(posixpath.normpath),
 ]
 Command = Annotated[str, Field(min_length=1)]
@@ -30,7 +35,12 @@ class Site(StrictModel):
     """The content of the settings file that `--slurm` names. docs/slurm.md describes each field."""
 
     host: (
-        Annotated[str, pattern_validator(r"\w[\w.@:-]*", 300, "write a host for ssh, such as root@ctl")]
+        Annotated[
+            str,
+            pattern_validator(
+                r"\w[\w.@:-]*", 300, "not a valid host; write a host for ssh, such as root@ctl"
+            ),
+        ]
         | None
     ) = None
     ssh: Annotated[str, AfterValidator(_check_command)] = "ssh"
@@ -47,7 +57,7 @@ class Site(StrictModel):
         return self.include or posixpath.join(posixpath.dirname(self.conf), DEFAULT_FILE_NAME)
 
     def in_folder(self, name: str) -> str:
-        """Return the path of a file in the managed folder."""
+        """Return the path of the file `name` in the reconciler's folder on the Slurm controller."""
         return f"{folder_of(self.managed_file)}/{name}"
 
     def with_host(self, path: str) -> str:

@@ -39,14 +39,14 @@ class SlurmStatus:
 
     @property
     def queue(self) -> list[SlurmJob]:
-        """The jobs: first the pending ones and then the others, each with the highest priority first."""
+        """The jobs in display order: pending jobs and then all others, each sorted by highest priority."""
         return sorted(
             self.controller.jobs, key=lambda job: (job.state != "PENDING", -job.priority, job.number)
         )
 
     @property
     def weights(self) -> dict[str, str]:
-        """The priority weights that are set and not zero, by factor."""
+        """The weight of each priority factor, such as age. Unset and zero weights are left out."""
         weights = {name: self.controller.config.get(f"priorityweight{key}") for name, key in _WEIGHTS.items()}
         return {name: value for name, value in weights.items() if value and value not in ("0", "(null)")}
 
@@ -73,7 +73,8 @@ def slurm_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
     if status.awaiting_restart:
         yield [
             (
-                f"  not in effect until slurmctld is restarted: {join_with_and(status.awaiting_restart)}",
+                "  these settings are not in effect until slurmctld is restarted: "
+                f"{join_with_and(status.awaiting_restart)}",
                 "bold yellow",
             )
         ]

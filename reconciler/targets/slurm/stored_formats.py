@@ -1,4 +1,4 @@
-"""The formats of the inventory and the controls, which are stored in the managed folder."""
+"""The formats in which the inventory and the controls are stored on the Slurm controller."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ Reload = Literal["reconfigure", "restart"]
 
 
 class InventoryItem(Record):
-    """The inventory's record of one item that git declares or has declared."""
+    """The inventory's record of one setting, partition, list of scripts, QOS, account or user."""
 
     kind: str
     name: str
@@ -49,7 +49,7 @@ class SlurmInventory(Inventory):
     owed: Reload | None = None
 
     def is_of(self, name: str, origin: Origin) -> bool:
-        """Return whether the inventory belongs to the application with this name and origin."""
+        """Return whether the inventory belongs to the application `name` with the source `origin`."""
         return self.name == name and origin.includes_all_of(self.origin)
 
     @property
@@ -58,7 +58,10 @@ class SlurmInventory(Inventory):
 
 
 class SlurmControls(Controls):
-    """The controls that are stored on the Slurm controller, including a suspension of fault handling."""
+    """The controls that are stored on the Slurm controller.
+
+    Unlike the controls in Kubernetes, they also record whether fault handling is suspended.
+    """
 
     VERSION = 1
 
@@ -66,5 +69,5 @@ class SlurmControls(Controls):
 
     @property
     def ledger(self) -> Ledger:
-        """A ledger that contains only the suspension of fault handling."""
+        """A `Ledger` that says whether fault handling is suspended, and is otherwise empty."""
         return Ledger(suspended=self.faults)

@@ -1,4 +1,7 @@
-"""Slurm as a `Target`. This includes Slurm clusters that Vertex AI runs."""
+"""Defines the Slurm target, which renders, validates, imports and exports a `SlurmCluster`.
+
+The same target also covers Slurm clusters that Vertex AI runs.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -36,7 +39,9 @@ def _export_vertex_spec(desired: Desired) -> str:
 def _require_slurm(desired: Desired, exporter: str) -> DesiredSlurm:
     if slurm := slurm_of(desired):
         return slurm
-    raise Failure("usage", f"--target {exporter} needs a SlurmCluster; declare one")
+    raise Failure(
+        "usage", f"--target {exporter} needs a SlurmCluster, but the repository declares none; declare one"
+    )
 
 
 def _run_rules(rules: Sequence[Rule], desired: Desired) -> list[Finding]:
@@ -85,8 +90,9 @@ class SlurmTarget(Target):
             return
         if slurm.on_vertex and (is_selected or not desired.needs_kubernetes):
             message = (
-                "Vertex AI runs this cluster, and the reconciler never calls Vertex; review changes with "
-                "plan --base, and send Vertex the output of: reconciler render --target vertex"
+                "this cluster cannot be synced, because Vertex AI runs it and the reconciler never calls "
+                "Vertex; review changes with `plan --base`, "
+                "and send Vertex the output of: reconciler render --target vertex"
             )
             raise Failure("usage", message, slurm.at("platform"))
         if not slurm.on_vertex and not is_selected:

@@ -93,7 +93,11 @@ def _to_camel_case(value: Any) -> Any:
 
 
 def _import_partition(partition: Any) -> Any:
-    """Return the partition, with each valid entry of `config` moved to our own field for it, if any."""
+    """Convert a partition of Vertex AI into a partition of a SlurmCluster.
+
+    A valid entry of `config`, such as `MaxTime`, moves to the SlurmCluster's field for it, such as `maxTime`.
+    All other entries stay in `config`.
+    """
     if not isinstance(partition, dict) or not isinstance(partition.get("config", {}), dict):
         return partition
     fields = {
@@ -127,7 +131,10 @@ def _import_pools(body: Json, cluster: str, document: Document, findings: list[F
 
 
 def _validated_body(kind: type[NodePool | SlurmCluster], name: Any, spec: Json, document: Document) -> Json:
-    """Return a document of one of our kinds. If it is invalid, raise a `Failure` located in `document`."""
+    """Build and validate the document of an imported NodePool or SlurmCluster.
+
+    If the result is invalid, raise a `Failure` that points to the line in `document`, the imported file.
+    """
 
     def line_of(path: FieldPath) -> int | None:
         vertex_path = ("orchestratorSpec", "slurmSpec", *path[1:]) if kind is SlurmCluster else ("nodePools",)

@@ -1,7 +1,8 @@
-"""Tests a new managed file before it is used, because Slurm has no option that only checks a configuration.
+"""Tests whether Slurm accepts a new managed file, before the real slurmctld loads that file.
 
-First, a Slurm client parses the whole configuration. Then a temporary slurmctld starts with some of its
-lines: only those that cannot make it reach a node, the database or the files of the real slurmctld.
+Slurm has no command that only checks a configuration, so the test has two steps. First, `scontrol` parses the
+whole configuration. Then a temporary slurmctld is started with a part of the configuration. That part has no
+line that would make it contact a node or the database, or use the real slurmctld's files.
 """
 
 import re
@@ -58,7 +59,7 @@ async def find_config_error(shell: Shell, files: ConfFiles, text: str) -> str:
 
 
 def _temporary_config(lines: Sequence[ConfLine], port: int) -> Iterator[str]:
-    """Yield the lines of slurm.conf for the temporary slurmctld."""
+    """Yield the lines of a slurm.conf for the temporary slurmctld that tests a new configuration."""
     yield from ("SlurmctldHost=localhost", f"SlurmctldPort={port}", "MessageTimeout=2", "MailProg=/bin/true")
     yield "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny"
     for line in lines:
@@ -76,7 +77,10 @@ def _temporary_config(lines: Sequence[ConfLine], port: int) -> Iterator[str]:
 
 
 def _without_database_resources(pair: tuple[str, str]) -> tuple[str, str]:
-    """Remove resources such as gres/npu from PriorityWeightTRES. Without slurmdbd, they are unknown."""
+    """Return a setting in a form that a temporary slurmctld without a database accepts.
+
+    Only `PriorityWeightTRES` changes: it loses resources such as `gres/npu`, which only slurmdbd knows.
+    """
     name, value = pair
     if name.lower() != "priorityweighttres":
         return pair

@@ -1,7 +1,8 @@
-"""Locks that allow only one writer at a time, using `flock` on the controller instead of a Lease.
+"""Locks that let only one reconciler process change Slurm at a time.
 
-A bash process on the controller, the keeper, holds the lock while it receives our heartbeats. So the lock
-is released when the connection is lost.
+They use `flock` on the Slurm controller instead of a Kubernetes Lease. A bash process on the controller,
+called the keeper, holds the lock while it receives heartbeats from the reconciler. So the lock is released
+when the connection is lost.
 """
 
 import asyncio
@@ -42,7 +43,10 @@ log = logging.getLogger(__name__)
 
 
 async def read_holder(shell: Shell, name: str) -> dict[str, str]:
-    """Return the identity, note and progress of the lock's holder, or an empty dict if it has none."""
+    """Return who holds the named lock, or an empty dict if nobody holds it.
+
+    The dict has the keys `identity`, `note` and `progress`.
+    """
     file = shlex.quote(shell.site.in_folder(f"{name}.holder"))
     [result] = await shell.run(f"find {file} -newermt '{_LOCK_DURATION} seconds ago' -exec cat {{}} +")
     with suppress(ValueError):
@@ -68,9 +72,10 @@ class ControllerLock:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[Shell]:
-        """Hold the lock, and yield a shell that runs commands only while we hold it.
+        """Hold the lock for an `async with` block, and yield a shell for running commands under the lock.
 
-        If the lock is lost, the `async with` block is cancelled and `LockLost` is raised.
+        If the lock is lost, the shell runs no more commands, the block is cancelled, and `LockLost` is
+        raised.
         """
         async with self._shell.start_bash() as keeper:
             await self._acquire(keeper)
@@ -93,7 +98,7 @@ class ControllerLock:
                     await asyncio.wait_for(keeper.communicate(b""), _HEARTBEAT_INTERVAL)
 
     async def keep_leading(self, lead: Callable[[Shell], Awaitable[None]]) -> None:
-        """Run `lead` while we hold the lock, and keep trying to acquire the lock while we do not."""
+        """Acquire the lock and run `lead` while holding it. Start again whenever the lock is lost."""
         last_message = ""
         while True:
             try:
@@ -143,7 +148,10 @@ class ControllerLock:
         cancel_scope.reschedule(0)
 
     async def _renew(self, keeper: asyncio.subprocess.Process) -> bool:
-        """Send one heartbeat, and return whether the keeper confirmed it."""
+        """Renew the lock by sending one heartbeat, and return whether the renewal was confirmed.
+
+        `keeper` is the bash process that holds the lock on the Slurm controller.
+        """
         assert keeper.stdin
         sent_at = time.monotonic()
         holder = {"identity": self._identity, "note": self.note, "progress": self.progress}
@@ -154,7 +162,7 @@ class ControllerLock:
         return True
 
     async def _read_reply(self, keeper: asyncio.subprocess.Process) -> str | None:
-        """Return the keeper's next reply, or None if the keeper has exited."""
+        """Return the next reply of the bash process that holds the lock, or None if the process exited."""
         assert keeper.stdout
         async for row in keeper.stdout:
             if row.startswith(self._marker.encode()):

@@ -1,4 +1,4 @@
-"""Reads everything from Slurm that a plan compares with git."""
+"""Reads the live state of Slurm, so that the planner can compare that state with git."""
 
 import re
 
@@ -48,5 +48,5 @@ def _syntax_failure(files: ConfFiles, failure: Failure) -> Failure:
     # Remove the start of the message of `read_controller`, and the prefixes that Slurm adds.
     cause = re.sub(r".*?answer: |scontrol: |error: |_\w+: ", "", str(failure)).partition(";")[0]
     where = "this line" if line else f"slurm.conf or {files.path}"
-    message = f"Slurm's commands cannot read their configuration ({cause}); fix {where} manually"
+    message = f"Slurm's commands cannot read Slurm's configuration files ({cause}); fix {where} manually"
     return Failure("slurm-config", message, line.source if line else None)

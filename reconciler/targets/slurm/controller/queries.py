@@ -1,4 +1,7 @@
-"""Reads slurm.conf and queries slurmctld. It parses text, because Slurm 22.05 has little JSON output."""
+"""Reads Slurm's configuration files, and asks slurmctld for its current state.
+
+The commands' text output is parsed, because few commands of Slurm 22.05 can print JSON.
+"""
 
 import posixpath
 import re
@@ -31,7 +34,10 @@ _FACTOR_LETTERS = {
 
 
 async def read_files(shell: Shell) -> ConfFiles:
-    """Read slurm.conf and every file that it includes. Raise a `Failure` if the managed file is not one."""
+    """Read slurm.conf and every file that it includes.
+
+    Raise a `Failure` if slurm.conf does not include the managed file.
+    """
     site = shell.site
     before: list[ConfLine] = []
     after: list[ConfLine] = []
@@ -87,7 +93,10 @@ async def read_controller(shell: Shell) -> ControllerState:
 
 
 async def read_priority_factors(shell: Shell) -> list[PriorityFactors]:
-    """Return the priority factors of the pending jobs. Only the multifactor plugin has any."""
+    """Return the priority factors of the pending jobs.
+
+    The list is empty unless Slurm uses the plugin `priority/multifactor`.
+    """
     letters = ("i", "r", "Y", "T", *_FACTOR_LETTERS.values())
     columns = "|".join(f"%{letter}" for letter in letters)
     [result] = await shell.run(f"sprio --noheader --format={shlex.quote(columns)}")
@@ -105,13 +114,19 @@ async def read_priority_factors(shell: Shell) -> list[PriorityFactors]:
 
 
 def parse_config(text: str) -> dict[str, str]:
-    """Parse the output of `scontrol show config`. Since Slurm 24.05, it has `Prolog[0]` for `Prolog`."""
+    """Parse the output of `scontrol show config` into a dict with keys in lower case.
+
+    Slurm 24.05 and later print `Prolog[0]` instead of `Prolog`. Both forms give the key `prolog`.
+    """
     rows = re.findall(r"^(\w+)(?:\[0\])? += ?(.*)$", text, re.MULTILINE)
     return {name.lower(): value.strip() for name, value in reversed(rows)}
 
 
 def redact_quoted_line(error_text: str) -> str:
-    """Remove the text of slurm.conf that Slurm quotes in a parse error, because it may contain a password."""
+    """Return a Slurm error message without the line of slurm.conf that the message quotes.
+
+    That line might contain a password.
+    """
     return re.sub(r'(?<=\d): ".*?("(?=;|$)|$)', "", error_text)
 
 

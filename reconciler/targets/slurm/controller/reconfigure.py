@@ -1,4 +1,7 @@
-"""Replaces the managed file and reloads slurmctld. If that fails, it restores the previous file."""
+"""Replaces the managed file, and makes slurmctld load the new file.
+
+If that fails, the previous managed file is restored.
+"""
 
 import asyncio
 import shlex
@@ -16,20 +19,21 @@ _RESTORED = "the previous managed file was restored"
 
 
 class RolledBack(Failure):
-    """The reload failed, and the previous managed file was restored."""
+    """Raised when a new managed file could not be loaded, and the previous file was restored."""
 
 
 async def save_previous(shell: Shell, text: str) -> None:
-    """Save the text that `reload` restores if it fails."""
+    """Save a backup of the managed file. `reload` restores this backup if the new file cannot be loaded."""
     await shell.run_checked(
         "save the previous managed file", write_command(shell.site.in_folder(store.PREVIOUS), text)
     )
 
 
 async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> None:
-    """Write `text` to the managed file, distribute it, and reconfigure or restart slurmctld.
+    """Write `text` to the managed file, copy the file to the nodes, and make slurmctld load it.
 
-    `boot_time` is that of the running slurmctld. Raise `RolledBack` if the previous file had to be restored.
+    slurmctld is restarted if `restarts` is true, and otherwise reconfigured. `boot_time` is the time at which
+    the running slurmctld started. Raise `RolledBack` if the previous file had to be restored.
     """
     site = shell.site
     await shell.run_checked(
@@ -54,13 +58,19 @@ async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> 
         except Failure as restart_failure:
             message = f"{failure}; {_RESTORED}, but {restart_failure}; start slurmctld manually"
             raise RolledBack("slurm-down", message) from None
-        message = f"{failure}; {_RESTORED} and slurmctld is running again; look for the cause in its log"
+        message = (
+            f"{failure}; {_RESTORED} and slurmctld is running again; "
+            "look for the cause in the log of slurmctld"
+        )
         raise RolledBack("slurm-rejected", message) from None
     await shell.run(f"rm -f {shlex.quote(site.in_folder(store.REJECTED))}")
 
 
 async def distribute(shell: Shell) -> None:
-    """Copy the managed file and folder to the nodes, if the settings have a `distribute` command."""
+    """Copy the managed file and the scripts to the nodes.
+
+    This runs the `distribute` command of the `--slurm` settings file. Without that command, do nothing.
+    """
     if shell.site.distribute:
         await _run_site_command(shell, "distribute the files", shell.site.distribute)
 
@@ -83,15 +93,19 @@ async def _reconfigure(shell: Shell) -> None:
 
 async def _restart(shell: Shell, old_boot_time: str) -> None:
     if shell.site.restart is None:
-        raise Failure("slurm", "the --slurm settings file has no restart command")
+        raise Failure(
+            "slurm",
+            "slurmctld cannot be restarted, because the --slurm settings file has no `restart` command",
+        )
     await _run_site_command(shell, "restart slurmctld", shell.site.restart)
     await _wait_until_running(shell, old_boot_time)
 
 
 async def _run_site_command(shell: Shell, purpose: str, command: str) -> None:
-    """Run a command from the settings file.
+    """Run a command that the `--slurm` settings file defines, such as the one that restarts slurmctld.
 
-    Its output is written to a file, because a daemon that it starts would keep a pipe open.
+    The output goes to a log file, not to a pipe, because a daemon that the command starts would keep the pipe
+    open.
     """
     log = shell.site.in_folder("command.log")
     script = f"(umask 077; : >{shlex.quote(log)}) && bash -c {shlex.quote(command)} >>{shlex.quote(log)} 2>&1"
@@ -101,7 +115,10 @@ async def _run_site_command(shell: Shell, purpose: str, command: str) -> None:
 
 
 async def _wait_until_running(shell: Shell, old_boot_time: str) -> None:
-    """Wait until slurmctld responds with a boot time other than `old_boot_time`, and keeps running."""
+    """Wait until slurmctld is running after a reconfigure or a restart. Raise a `Failure` on timeout.
+
+    A slurmctld whose boot time is `old_boot_time` does not count, because it has not restarted yet.
+    """
     deadline = time.monotonic() + shell.site.return_within
     while True:
         boot_time = await _read_boot_time(shell)
@@ -112,7 +129,11 @@ async def _wait_until_running(shell: Shell, old_boot_time: str) -> None:
         if time.monotonic() > deadline:
             if boot_time and boot_time == old_boot_time:
                 raise Failure("slurm", "the restart command ran, but slurmctld was not restarted")
-            raise Failure("slurm", f"slurmctld did not respond again within {shell.site.return_within:g}s")
+            raise Failure(
+                "slurm",
+                f"slurmctld did not respond within {shell.site.return_within:g}s after it was "
+                "reconfigured or restarted",
+            )
         await asyncio.sleep(_POLL_INTERVAL)
 
 

@@ -1,6 +1,7 @@
 """Reads and writes QOS, accounts and users with sacctmgr.
 
-Its exit code does not distinguish "nothing to change" from a failure, so callers read again after writing.
+The exit code of sacctmgr is the same for "nothing to change" and for a failure. So after a write, the caller
+must read the database again to learn the result.
 """
 
 import shlex
@@ -68,7 +69,10 @@ async def read_database(shell: Shell, cluster: str) -> AccountingDatabase:
 async def write(
     shell: Shell, changes: Sequence[Change], cluster: str, before: AccountingDatabase
 ) -> dict[Key, str]:
-    """Apply the changes in order, and return sacctmgr's first error message for each item that has one."""
+    """Apply changes to QOS, accounts and users in order, and return the errors.
+
+    The result maps the key of a QOS, account or user to the first error message that sacctmgr gave for it.
+    """
     shared_accounts = {
         association.account for association in before.associations if association.cluster != cluster
     }
@@ -85,7 +89,11 @@ async def write(
 
 
 def _commands(change: Change, cluster: str, shared_accounts: Container[str]) -> Iterator[str]:
-    """Yield the commands that apply one change. Other clusters also use the `shared_accounts`."""
+    """Yield the sacctmgr commands that apply one change.
+
+    `shared_accounts` are the accounts that other Slurm clusters also use. Deleting one of these accounts
+    removes it only from `cluster`.
+    """
     key = change.key
     fields = {field.label: field for field in change.fields}
     entity = key.kind.lower()

@@ -1,8 +1,10 @@
-"""Reads, writes and checks the prolog and epilog scripts.
+"""Reads, writes and checks the prolog and epilog scripts, which Slurm runs before and after each job.
 
-Each script is a file that is named after its digest. For each phase, one wrapper runs the scripts in order.
-With a glob pattern instead, Slurm would run them in reverse order, and would drain every node while the
-folder was empty.
+Each script is stored in a file that is named after the script's digest. One generated wrapper script runs all
+prolog scripts in order, and another runs all epilog scripts.
+
+A glob pattern in slurm.conf cannot replace the wrappers: Slurm would run the scripts in reverse order, and
+would drain every node while the folder was empty.
 """
 
 import hashlib
@@ -23,12 +25,16 @@ _SCRIPT_NAME = re.compile(f"/{_FOLDER}/([0-9a-f]{{16}})$", re.MULTILINE)  # in t
 
 
 def digest(text: str) -> str:
-    """Return the digest of a script, which is also the name of its file."""
+    """Return the digest of a script's text. The digest is also used as the script's file name."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 async def read_scripts(shell: Shell) -> dict[str, Values]:
-    """Return each phase's scripts, by number. A file that is not executable is treated as missing."""
+    """Return the texts of the prolog and epilog scripts that are on the Slurm controller.
+
+    The outer key is "prolog" or "epilog". The inner key is the script's position, starting at "1". A file
+    that is not executable is treated as missing.
+    """
     site = shell.site
     by_phase: dict[str, Values] = {}
     wrappers = await shell.run(*(_read_if_executable(site.in_folder(phase)) for phase in _PHASES))
@@ -50,9 +56,10 @@ async def read_scripts(shell: Shell) -> dict[str, Values]:
 
 
 async def write_scripts(shell: Shell, wanted: Mapping[str, Values]) -> None:
-    """Write the scripts and the wrapper of each phase in `wanted`, and delete unused scripts.
+    """Write the prolog or epilog scripts in `wanted` to the Slurm controller, and delete unused scripts.
 
-    The scripts of the old wrappers are kept until the next call, because a job may still be running them.
+    The wrapper script that runs them in order is written too. Scripts that were in use before this call are
+    kept until the next call, because a job might still be running them.
     """
     site = shell.site
     texts = [text for phase_texts in wanted.values() for text in phase_texts.values()]

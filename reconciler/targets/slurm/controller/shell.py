@@ -1,7 +1,7 @@
 """Runs commands on the Slurm controller, either locally or over ssh.
 
-A script is always sent to the standard input of bash. So no login shell interprets it, and the script does
-not appear in the arguments of ssh or bash.
+The commands are always sent to the standard input of bash. So the user's login shell never interprets them,
+and they do not appear in the process list as arguments of ssh or bash.
 """
 
 import asyncio
@@ -35,26 +35,33 @@ class CommandResult(NamedTuple):
 
     @property
     def error_text(self) -> str:
-        """A one-line summary of the output for error messages: its first two lines and its last line."""
+        """A one-line summary of the command's output, for use in error messages.
+
+        The summary consists of the first two lines and the last line of the output.
+        """
         rows = [line.strip() for line in f"{self.err}\n{self.out}".splitlines() if line.strip()]
         return "; ".join(rows[:2] + rows[2:][-1:])[:600] or f"exit code {self.code}"
 
 
 class Shell:
-    """Runs bash commands on the controller that a `Site` describes."""
+    """Runs bash commands on the Slurm controller, either locally or over ssh."""
 
     def __init__(self, site: Site, fence: Callable[[], None] = lambda: None) -> None:
         self.site = site
         self._fence = fence
 
     def with_fence(self, fence: Callable[[], None]) -> "Shell":
-        """Return a shell that calls `fence` before it runs commands. `fence` raises to prevent them."""
+        """Return a copy of this shell that calls the function `fence` before it runs any commands.
+
+        If `fence` raises an exception, the commands are not run. This stops writes after a lock is lost.
+        """
         return Shell(self.site, fence)
 
     async def run(self, *commands: str, until_failure: bool = False) -> list[CommandResult]:
         """Run bash commands in order over one connection, and return their results.
 
-        With `until_failure`, stop after the first command that fails. Quote values with `shlex`.
+        If `until_failure` is true, stop after the first command that fails. The caller must quote any values
+        in the commands with `shlex`.
         """
         self._fence()
         mark = secrets.token_hex(16)  # separates the outputs and exit codes of the commands
@@ -78,23 +85,29 @@ class Shell:
         return [CommandResult(int(parts[i + 1]), parts[i], parts[i + 2]) for i in range(0, len(parts), 3)]
 
     async def run_checked(self, purpose: str, command: str) -> str:
-        """Run one command and return its output. If it fails, raise a `Failure`: "cannot <purpose>"."""
+        """Run one command and return its output.
+
+        If the command fails, raise a `Failure` whose message starts with "cannot", followed by `purpose`.
+        """
         [result] = await self.run(command)
         if result.code:
             raise Failure("slurm", f"cannot {purpose}: {result.error_text}")
         return result.out
 
     def wrap_script(self, script: str) -> bytes:
-        """Return the input for bash that sets up the environment and runs `script`.
+        """Return the bytes to send to bash so that it sets up the environment and runs `script`.
 
-        It is enclosed in braces, so that bash runs none of it if the connection breaks while it is sent.
+        The whole input is enclosed in braces. So if the connection breaks during sending, bash runs nothing.
         """
         conf = shlex.quote(self.site.conf)
         return f"{{{_PREAMBLE}export SLURM_CONF={conf}\n{script}\nexit 0\n}}\n".encode()
 
     @asynccontextmanager
     async def start_bash(self) -> AsyncIterator[asyncio.subprocess.Process]:
-        """Start bash on the controller, and terminate it afterwards if it is still running."""
+        """Start bash on the Slurm controller for an `async with` block, and yield the process.
+
+        If the process is still running when the block ends, it is terminated.
+        """
         options = (word for option in _SSH_OPTIONS for word in ("-o", option))
         remote = (*shlex.split(self.site.ssh), "-T", *options, "--", self.site.host) if self.site.host else ()
         pipe = asyncio.subprocess.PIPE
@@ -121,7 +134,10 @@ class Shell:
 
 
 def write_command(path: str, text: str, mode: str = "644") -> str:
-    """Return a command that replaces a file atomically. For a symbolic link, it replaces the target."""
+    """Return a shell command that atomically replaces the content of a file with `text`.
+
+    If `path` is a symbolic link, the command replaces the file that the link points to.
+    """
     folder, file = map(shlex.quote, (path.rpartition("/")[0], path))
     return (
         f'mkdir -p {folder} && to=$(realpath -m {file}) && new=$(mktemp "$to.XXXXXX") && '

@@ -1,4 +1,4 @@
-"""Reads and writes the inventory and the controls, as versioned JSON files in the managed folder."""
+"""Reads and writes the inventory and the controls, which are JSON files on the Slurm controller."""
 
 import asyncio
 import json
@@ -22,14 +22,17 @@ _LOCK_ATTEMPTS = 5
 
 
 async def read(shell: Shell, model: type[S]) -> S | None:
-    """Return the stored document of this type, or None if there is none."""
+    """Return the stored inventory or controls, depending on `model`. Return None if the file is missing."""
     path = shell.site.in_folder(_FILES[model])
     text = await shell.run_checked(f"read {shell.site.with_host(path)}", read_command(path))
     return decode(model, text, shell.site.with_host(path)) if text else None
 
 
 async def read_inventory(shell: Shell, application: str | None = None) -> SlurmInventory | None:
-    """Return the stored inventory. With `application`, return it only if it belongs to that application."""
+    """Return the stored inventory, or None if there is none.
+
+    If `application` is given, also return None if the inventory belongs to another application.
+    """
     stored = await read(shell, SlurmInventory)
     return stored if stored and application in (None, stored.name) else None
 
@@ -40,7 +43,7 @@ async def read_controls(shell: Shell) -> SlurmControls:
 
 
 async def write(shell: Shell, value: StoredDocument) -> None:
-    """Replace the stored document of this type atomically."""
+    """Store an inventory or controls on the Slurm controller, replacing the previous file atomically."""
     path = shell.site.in_folder(_FILES[type(value)])
     content = {"version": value.VERSION, "state": value.model_dump(mode="json", by_alias=True)}
     await shell.run_checked(
@@ -69,14 +72,19 @@ async def change_controls(
 
 
 def decode(model: type[S], text: str, path: str) -> S:
-    """Parse a stored document. Raise a `Failure` if it is damaged or has a newer format."""
+    """Parse the text of the stored inventory or controls.
+
+    Raise a `Failure` if the text is damaged, or if a later release wrote it in a newer format.
+    """
     try:
         content = json.loads(text)
         if content["version"] <= model.VERSION:
             return model.model_validate_json(json.dumps(content["state"]))
     except (KeyError, TypeError, ValueError):
         raise Failure(
-            "state", f"{path} is damaged; restore it, or delete it to start with no state"
+            "state",
+            f"{path} is damaged; restore the file from a backup, "
+            "or delete it to discard the state that it stores",
         ) from None
     message = f"{path} has format {content['version']}, from a later release; upgrade npu-reconciler"
     raise Failure("state", message)

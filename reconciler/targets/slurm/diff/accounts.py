@@ -1,6 +1,6 @@
 """Computes the changes to QOS, accounts and users.
 
-An item is pruned only if the reconciler created it, and only when nothing uses it.
+A QOS, account or user is pruned only if the reconciler created it, and only when nothing uses it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +45,10 @@ def account_changes(
 
 
 def skip_deletions_in_use(changes: Sequence[Change], live: LiveSlurm, text: str) -> list[Change]:
-    """Return the changes, with the deletions of items in use skipped. `text` is the new managed file."""
+    """Return the changes, but mark a deletion as skipped if its QOS, account or user is still in use.
+
+    `text` is the content of the new managed file, whose partitions might use a QOS.
+    """
     if live.database is None:
         return list(changes)
     after_sync = {key: dict(values) for key, values in live.database.items.items()}
@@ -65,7 +68,7 @@ def skip_deletions_in_use(changes: Sequence[Change], live: LiveSlurm, text: str)
 
 
 def _reasons_to_keep(key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm, text: str) -> Iterator[str]:
-    """Yield each reason why the item cannot be deleted yet."""
+    """Yield each reason why the QOS, account or user `key` cannot be deleted yet."""
     is_used_by = {
         USER: lambda job: (job.user, job.account) == (key.name, key.namespace),
         ACCOUNT: lambda job: job.account == key.name,
@@ -76,9 +79,9 @@ def _reasons_to_keep(key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm
     for other, where, values in _possible_dependents(key, after_sync, live):
         account = other.name if other.kind == ACCOUNT else other.namespace
         if other == key or (key.kind == ACCOUNT and key.name in (account, values.get("Parent"))):
-            yield f"{other}{where} would be deleted too; remove that first"
+            yield f"{other}{where} would be deleted too; delete {other} first"
         elif key.kind == QOS and _refers_to_qos(values, key.name):
-            yield f"{other}{where} uses this QOS; remove the QOS from there first"
+            yield f"{other}{where} uses this QOS; remove the QOS from {other} first"
         elif (other.kind, other.name) == (USER, key.name) and _is_only_default(key, after_sync):
             yield (
                 f"{key.namespace} is the default account of user {key.name}, who is also in account "
@@ -94,7 +97,10 @@ def _reasons_to_keep(key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm
 def _possible_dependents(
     key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm
 ) -> Iterator[tuple[Key, str, Values]]:
-    """Yield the key, the place (for messages) and the values of each record that may depend on the item."""
+    """Yield each record in Slurm's database that might depend on the QOS, account or user `key`.
+
+    Each result has the record's key, a phrase for messages (such as " in partition x"), and its values.
+    """
     assert live.database
     cluster = live.controller.cluster
     yield from ((other, "", values) for other, values in after_sync.items() if other != key)
@@ -106,7 +112,10 @@ def _possible_dependents(
 
 
 def _is_only_default(key: Key, after_sync: Mapping[Key, Values]) -> bool:
-    """Return whether `key` is a user in the account that is still that user's default after the sync."""
+    """Return whether deleting `key` would leave a user without a default account.
+
+    The key of a user names both the user and one account. For other kinds of key, return False.
+    """
     defaults = [
         other
         for other, values in after_sync.items()
@@ -121,7 +130,11 @@ def _refers_to_qos(values: Values, qos: str) -> bool:
 
 
 def _creation_order(values_by_key: Mapping[Key, Values]) -> list[Key]:
-    """Sort the keys: an item follows the items that it names, and a user's default account is first."""
+    """Return the keys of QOS, accounts and users in an order in which they can be created.
+
+    An account comes after its parent, and a QOS comes after each QOS that it preempts. A user is added to the
+    default account before any other account.
+    """
     graph = {
         key: [
             items.key(key.kind, name)

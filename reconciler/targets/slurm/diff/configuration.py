@@ -21,7 +21,7 @@ from reconciler.targets.slurm.items import Item, Items, Values
 from reconciler.targets.slurm.live_state import LiveSlurm
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 
-_ONLY_FILE_DIFFERS = "only the managed file differs from git"
+_ONLY_FILE_DIFFERS = "slurmctld already matches git, but the managed file does not"
 # The settings that share one of these prefixes must agree with each other, so they are deferred together.
 _SETTING_PREFIXES = ("Priority", "Preempt", "Accounting")
 
@@ -47,7 +47,7 @@ class ConfigurationDiff:
             self.changes.append(replace(item_change("update", key, None, {}, reason), activation=reload))
 
     def copy(self) -> "ConfigurationDiff":
-        """Return a copy that can be revised without affecting this one."""
+        """Return a copy whose list of changes can be edited without affecting this object."""
         duplicate = copy(self)
         duplicate.changes = list(self.changes)
         duplicate.draining = set(self.draining)
@@ -66,7 +66,7 @@ class ConfigurationDiff:
 
     @property
     def undeclared(self) -> list[str]:
-        """The names of the items and fields that are in the managed file but not in git."""
+        """The names of the settings, partitions and fields that are in the managed file but not in git."""
         names: list[str] = []
         for key, item in self._in_file.items():
             if key in self.wanted:
@@ -76,9 +76,10 @@ class ConfigurationDiff:
         return names
 
     def file_text(self, *, include_skipped: bool = False) -> str:
-        """Return the new managed file. An item whose change is skipped keeps its current values.
+        """Return the text of the new managed file.
 
-        With `include_skipped`, return the file exactly as git declares it.
+        A setting or partition whose change is skipped keeps its current values. If `include_skipped` is true,
+        the skipped changes are included too, so the file is exactly as git declares it.
         """
         skipped = {
             change.key for change in self.changes if change.result == "skipped" and not include_skipped
@@ -96,9 +97,10 @@ class ConfigurationDiff:
         return conf_file.render_file(content)
 
     def defer_unsafe_changes(self, restart_refusal: str) -> None:
-        """Skip the changes that cannot be applied safely now. Call this after the prune guards have run.
+        """Mark as skipped the changes to settings and partitions that are not safe to apply now.
 
-        `restart_refusal` says why slurmctld must not be restarted. It is empty if a restart is allowed.
+        Call this after the deletions that are not allowed have been marked as skipped. `restart_refusal` says
+        why slurmctld must not be restarted, and is empty if a restart is allowed.
         """
         all_jobs = self.live.controller.jobs
         for change in deletions(self.planned):
@@ -113,7 +115,10 @@ class ConfigurationDiff:
         if reason := preconditions.reason_to_defer_reload(self.live, self.stored, self.wanted):
             self._skip(self.changes, reason)
         if suspended := sum(job.state == "SUSPENDED" for job in all_jobs):
-            reason = f"gang scheduling is still needed to resume {count(suspended, 'suspended job')}"
+            reason = (
+                "gang scheduling cannot be turned off yet, "
+                f"because Slurm needs it to resume {count(suspended, 'suspended job')}"
+            )
             self._skip(filter(_disables_gang_scheduling, self.changes), reason)
         for change in self.planned:
             if change.activation == "restart" and restart_refusal:
@@ -121,7 +126,10 @@ class ConfigurationDiff:
         self._defer_related_settings()
 
     def _defer_related_settings(self) -> None:
-        """Skip the settings that must change together with a setting that waits for a restart."""
+        """Skip the changes to settings that are related to a skipped change that needs a restart.
+
+        For example, if the change to `PriorityType` is skipped, all `Priority*` changes are skipped too.
+        """
         waiting = [
             change for change in self.changes if change.activation == "restart" and change.result == "skipped"
         ]
@@ -130,11 +138,16 @@ class ConfigurationDiff:
                 if _is_setting_with_prefix(change, prefix):
                     related = (other for other in self.changes if _is_setting_with_prefix(other, prefix))
                     self._skip(
-                        related, f"it must be applied together with {change.key.name}, which is skipped"
+                        related,
+                        f"this setting must change together with {change.key.name}, "
+                        f"and the change to {change.key.name} is skipped",
                     )
 
     def drain_instead(self, deletion: Change, jobs: str) -> None:
-        """Skip the deletion of a partition that has jobs, and drain it. `jobs` is text, such as "2 jobs"."""
+        """Plan to drain a partition instead of deleting it, because the partition still has jobs.
+
+        `jobs` describes those jobs for the message, such as "2 jobs".
+        """
         key = deletion.key
         self.draining.add(key.name)
         states = (
@@ -148,9 +161,9 @@ class ConfigurationDiff:
         self._skip([deletion], reason)
 
     def _stored_partition(self, key: Key) -> Item | None:
-        """Return a partition as the inventory records it, if slurmctld still has that partition.
+        """Return the values that the inventory records for a partition, or None if slurmctld lacks it.
 
-        This is for a partition that someone removed from the managed file manually.
+        These values are needed when someone has manually removed the partition from the managed file.
         """
         entries = self.stored.items if self.stored and key.name in self._in_controller else ()
         return next((Item(entry.values) for entry in entries if entry.key == key), None)
@@ -173,7 +186,9 @@ class ConfigurationDiff:
             goal = baseline.get(name) if wanted is None and in_file is None else wanted
             if name in in_effect and (goal or in_file is None) and needs_restart(name, in_effect[name], goal):
                 reason = (
-                    "slurmctld has read the new value, but has not been restarted" if live == goal else ""
+                    "slurmctld has read the new value, but will use it only after a restart"
+                    if live == goal
+                    else ""
                 )
                 yield self._setting_change(key, in_effect[name], goal, reason)
             elif live is not None and goal is not None and live != goal:
@@ -204,7 +219,7 @@ class ConfigurationDiff:
                 yield item_change("delete", key, None, {})
 
     def _partition_change(self, key: Key, item: Item) -> Change | None:
-        """Return the creation or update that a declared partition needs, or None."""
+        """Return the change that creates or updates a declared partition, or None if it needs no change."""
         live = self._in_controller.get(key.name)
         if live is None:
             return item_change("create", key, item, diff_values({}, item.values))
@@ -223,7 +238,10 @@ class ConfigurationDiff:
 
 
 def _differences(live: Values, goal: Values) -> FieldPairs:
-    """Return the fields of `goal` that have another value in `live`. An empty value means "not set"."""
+    """Return the live value and the wanted value of each field of `goal` that differs in `live`.
+
+    An empty string is treated as a field that is not set.
+    """
     return {
         name: (live.get(name) or None, value or None)
         for name, value in goal.items()

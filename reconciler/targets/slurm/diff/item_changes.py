@@ -1,4 +1,7 @@
-"""Builds the `Change` for an item, including whether it needs a reconfigure or a restart."""
+"""Builds the `Change` objects for Slurm's settings, partitions, scripts and accounts.
+
+Each change also says whether slurmctld must be reconfigured or restarted for it to take effect.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +17,7 @@ from reconciler.targets.slurm import items
 from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import DesiredSlurm, Item, Items, Values
 
-NO_PRUNING = "the settings have prune: false"
+NO_PRUNING = "pruning is turned off by `prune: false` in the application's settings"
 # The settings that slurmctld applies only when it starts.
 STARTUP_SETTINGS = ("PriorityType", items.ENFORCE, "PreemptMode")
 
@@ -46,7 +49,11 @@ def diff_values(before: Values, after: Values) -> FieldPairs:
 
 
 def item_change(action: Action, key: Key, item: Item | None, pairs: FieldPairs, reason: str = "") -> Change:
-    """Return a change to a Slurm item. `item` provides the locations in git, if there are any."""
+    """Return a `Change` to one thing in Slurm, such as a setting, a partition or an account.
+
+    `pairs` has the old and the new value of each field. `item` is used only to find the file and line in git
+    that declare the values.
+    """
     takes: Activation = "reconfigure" if key.kind in (items.SETTING, items.PARTITION) else "live"
     if key.kind == items.SETTING and needs_restart(key.name, *pairs[items.VALUE]):
         takes = "restart"
@@ -74,7 +81,7 @@ def deletions(changes: Iterable[Change]) -> list[Change]:
 
 
 def changes_between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prunes: bool) -> list[Change]:
-    """Return the changes from one revision to another, without access to Slurm."""
+    """Return the changes to Slurm between two revisions, without contacting Slurm."""
     if new and new.on_vertex:
         return _vertex_changes(old, new)
     before = old.items if old and not old.on_vertex else {}
@@ -88,7 +95,11 @@ def changes_between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prune
 
 
 def _vertex_changes(old: DesiredSlurm | None, new: DesiredSlurm) -> list[Change]:
-    """Return at most one change, for the whole cluster. Vertex decides how the change takes effect."""
+    """Return the changes between two revisions of a Slurm cluster that Vertex AI runs.
+
+    The list has at most one change, which covers the whole cluster. It does not say whether a restart is
+    needed, because Vertex AI decides that.
+    """
     key = items.key(new.cluster.kind, new.cluster.metadata.name)
     if old is None or old.cluster.key != new.cluster.key:
         return [Change("create", well_known.API_VERSION, key, new.at(), target=items.TARGET)]

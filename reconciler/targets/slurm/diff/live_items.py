@@ -34,7 +34,10 @@ def file_items(files: ConfFiles) -> dict[Key, Item]:
 
 
 def controller_values(live: LiveSlurm) -> dict[str, dict[str, str]]:
-    """Return the values that slurmctld reports for each partition, and its settings under `SETTINGS_KEY`."""
+    """Return the partitions and the settings that slurmctld reports, with normalized values.
+
+    Each partition is under its name. All settings are together under the key `SETTINGS_KEY`.
+    """
     partitions = {
         name: _partition_values(
             (pair for pair in values.items() if pair[0] not in _DERIVED_FIELDS), live.files
@@ -45,7 +48,10 @@ def controller_values(live: LiveSlurm) -> dict[str, dict[str, str]]:
 
 
 def controller_settings(controller: ControllerState) -> dict[str, str]:
-    """Return slurmctld's values of the settings that git can set. Under priority/basic, it has no weights."""
+    """Return the values that slurmctld reports for the settings that git can declare.
+
+    With the plugin `priority/basic`, slurmctld reports no priority weights.
+    """
     when_unset = {"preempttype": "preempt/none"}  # since Slurm 23.11, preempt/none is reported as unset
     pairs = (
         (name, when_unset.get(name, "") if value in _UNSET else value)
@@ -56,7 +62,10 @@ def controller_settings(controller: ControllerState) -> dict[str, str]:
 
 
 def settings_in_effect(controller: ControllerState, stored: SlurmInventory | None) -> dict[str, str]:
-    """Return the values that the `STARTUP_SETTINGS` had when slurmctld started."""
+    """Return the values in effect for the settings that change only when slurmctld restarts.
+
+    These are the values that the settings had when slurmctld started.
+    """
     if stored and stored.booted == controller.boot_time:
         return stored.in_force
     return {
@@ -65,7 +74,10 @@ def settings_in_effect(controller: ControllerState, stored: SlurmInventory | Non
 
 
 def pending_reload(controller: ControllerState, stored: SlurmInventory | None) -> Reload | None:
-    """Return the reload that an interrupted sync did not finish, unless someone has done it since."""
+    """Return "reconfigure" or "restart" if slurmctld still needs that after an interrupted sync.
+
+    Return None if no sync was interrupted, or if someone has since reconfigured or restarted slurmctld.
+    """
     if stored is None or stored.owed is None:
         return None
     is_done = controller.has_loaded_files and (
@@ -75,17 +87,20 @@ def pending_reload(controller: ControllerState, stored: SlurmInventory | None) -
 
 
 def awaiting_restart(controller: ControllerState, stored: SlurmInventory | None) -> list[str]:
-    """Return the names of the settings whose new values slurmctld has read, but does not use yet."""
+    """Return the names of the settings whose new values take effect only after slurmctld restarts.
+
+    Only settings whose new values slurmctld has already read are included.
+    """
     reported = controller_settings(controller)
     in_effect = settings_in_effect(controller, stored)
     return [name for name, value in in_effect.items() if needs_restart(name, value, reported.get(name))]
 
 
 def baseline(live: LiveSlurm, stored: SlurmInventory | None) -> dict[str, dict[str, str]]:
-    """Return the values that slurmctld reported after it loaded the files, as `controller_values` does.
+    """Return the expected values of the settings and partition fields that git does not set.
 
-    They are the expected values of the fields that git does not set. The result is empty if the administrator
-    has since edited a line of slurm.conf that can change those values.
+    These are the values that slurmctld reported just after it loaded its configuration. They are used to find
+    drift. The result is empty if a line of slurm.conf that affects them has been edited since then.
     """
     return stored.shown if stored and stored.defaults == live.files.defaults_digest else {}
 
@@ -106,7 +121,7 @@ def _partition_values(pairs: Iterable[tuple[str, str]], files: ConfFiles) -> dic
 
 
 def _partition_nodes(values: Values, files: ConfFiles) -> Iterable[str]:
-    """Yield the names of a partition's nodes, with ALL and node sets expanded."""
+    """Yield the names of a partition's nodes. `ALL` and node sets are replaced by the nodes in them."""
     node_sets = {
         name: line.value("Nodes") or name for name, line in conf_file.records(files.other_lines, "nodeset")
     }

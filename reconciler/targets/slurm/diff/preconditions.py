@@ -18,7 +18,11 @@ _HIDDEN_NODE_STATES = ("FUTURE", "CLOUD")  # slurmctld may not list nodes in the
 
 
 def find_errors(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
-    """Yield an error for each conflict with slurm.conf, and each thing that git needs but Slurm lacks."""
+    """Yield the errors that prevent a sync of the revision to this Slurm cluster.
+
+    Examples are a setting that both git and slurm.conf define, and a node or QOS that git names but that does
+    not exist.
+    """
     yield from _conflicts(wanted, live)
     yield from _missing_nodes(wanted, live)
     yield from _untracked_resources(wanted, live)
@@ -26,7 +30,10 @@ def find_errors(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
         if live.database:
             yield from _unknown_references(wanted, live)
         else:
-            message = "this needs slurmdbd, but slurm.conf does not configure it; set up accounting first"
+            message = (
+                "this declaration needs Slurm's accounting database, "
+                "but slurm.conf does not configure slurmdbd; set up Slurm accounting first"
+            )
             yield error("slurm-accounting", message, item.source)
 
 
@@ -36,24 +43,25 @@ def needs_database(wanted: Items, files: ConfFiles) -> bool:
 
 
 def missing_qos_errors(wanted: Items, live: LiveSlurm, text: str) -> Iterator[Finding]:
-    """Yield an error for each partition whose QOS does not exist. `text` is the new managed file.
+    """Yield an error for each partition whose QOS does not exist.
 
-    slurmctld keeps running when a partition's QOS is deleted, but stops at its next reload.
+    slurmctld keeps running when a partition's QOS is deleted, but it exits when it next loads its
+    configuration. `text` is the content of the new managed file.
     """
     for partition, qos, line in _qos_of_partitions(live.files.lines_with(text)):
         key = items.key(items.QOS, qos)
         if live.database and key not in {*wanted, *live.database.items}:
             message = (
                 f"partition {partition} names {key}, which does not exist; "
-                "add the QOS, or remove it from the partition"
+                "declare the QOS, or remove it from the partition"
             )
             yield error("slurm-accounting", message, line.source)
 
 
 def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wanted: Items) -> str:
-    """Return why a reload is not safe now, or "" if it is safe.
+    """Return why slurmctld cannot safely reload its configuration now, or "" if it can.
 
-    A reload makes slurmctld read all its files, and discard any state that is not in them.
+    A reload applies every edit in Slurm's files, and undoes every manual change that is not in those files.
     """
     files, controller = live.files, live.controller
     declared = of_kind(wanted, items.PARTITION)
@@ -61,22 +69,25 @@ def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wante
     in_inventory = {item.name for item in stored.items if item.kind == items.PARTITION} if stored else set()
     if manual := sorted(controller.partitions.keys() - in_files - in_inventory - declared.keys()):
         return (
-            f"partition {join_with_and(manual)} is in no configuration file, so a reload would delete it and "
-            "kill its jobs; declare it in git, add it to slurm.conf, or delete it"
+            f"partition {join_with_and(manual)} is in no configuration file, "
+            "so reloading the configuration would delete it and kill its jobs; "
+            "declare the partition in git, add it to slurm.conf, or delete it"
         )
     for name, state in _unmanaged_partition_states(files):
         live_state = controller.partitions.get(name, {}).get("State", state)
         if live_state != state:
             return (
-                f"partition {name} was set to {live_state} manually, and a reload would undo that; "
-                f"set State={live_state} for it in slurm.conf"
+                f"partition {name} was set to {live_state} manually, "
+                "and reloading the configuration would undo that; "
+                f"set State={live_state} for this partition in slurm.conf"
             )
     added, removed = node_differences(live)
     needed = {node for item in declared.values() for node in hostlist.expand(item.values["Nodes"])}
     if removed or (added and not added & needed):
         return (
-            "slurm.conf and slurmctld have different nodes, and git does not need that change; "
-            "restart slurmctld first"
+            "slurm.conf and slurmctld have different nodes, "
+            "because nodes were added to or removed from slurm.conf; "
+            "restart slurmctld manually to load the new list of nodes, and then sync again"
         )
     if not (added or controller.has_loaded_files or (stored and stored.files == files.digest)):
         return (
@@ -86,9 +97,10 @@ def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wante
 
 
 def node_differences(live: LiveSlurm) -> tuple[set[str], set[str]]:
-    """Return the nodes that only the files have, and the nodes that only slurmctld has.
+    """Compare the nodes in Slurm's configuration files with the nodes that slurmctld reports.
 
-    If there are any, `scontrol reconfigure` would stop slurmctld, so a restart is needed.
+    Return two sets: the nodes that are only in the files, and the nodes that only slurmctld has. Unless both
+    are empty, `scontrol reconfigure` would make slurmctld exit, so a restart is needed instead.
     """
     in_files = live.files.node_states
     nodes = live.controller.nodes
@@ -127,7 +139,10 @@ def _conflicts(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
     }
     for key, item in wanted.items():
         if line := unmanaged.get((key.kind, key.name.lower() if key.kind == items.SETTING else key.name)):
-            message = f"{line.source} also defines {key.name}; remove it from that file or from git"
+            message = (
+                f"{line.source} also defines {key.name}; remove one of the two definitions, "
+                "either from that file or from git"
+            )
             yield error("slurm-conflict", message, item.source)
         elif other_default and key.kind == items.PARTITION and item.values["Default"] == "YES":
             name, line = other_default
@@ -138,20 +153,21 @@ def _conflicts(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
         if other and items.key(items.PARTITION, name) not in wanted:
             message = (
                 f"{other.source} also defines partition {name}, so slurmctld would stop at a reload; "
-                "delete this line first"
+                "delete this duplicate line from the managed file, and then sync again"
             )
             yield error("slurm-conflict", message, line.source)
     for line in files.managed_lines:
         sets_defaults = line.record == "partitionname" and line.pairs[0][1].upper() == "DEFAULT"
         if line.included or sets_defaults or line.record not in ("", "partitionname"):
             message = (
-                "a sync replaces this whole file, and git cannot declare this line; move it to slurm.conf"
+                "a sync would delete this line from the managed file, "
+                "because a SlurmCluster cannot declare such a line; move the line to slurm.conf"
             )
             yield error("slurm-conflict", message, line.source)
     flags = live.controller.config.get("reconfigflags", "")
     if "keeppart" in flags.lower():
         message = (
-            f"with ReconfigFlags={flags}, a reload would not change partitions; "
+            f"slurm.conf has ReconfigFlags={flags}, so slurmctld would ignore changes to partitions; "
             "remove KeepPartInfo and KeepPartState from slurm.conf"
         )
         yield error("slurm-conflict", message)

@@ -1,7 +1,7 @@
 """Decides which Slurm nodes to drain or undrain, and which jobs to requeue.
 
-Slurm cannot isolate a single chip, so a bad chip drains its whole node. The node's `Reason` is the only
-record that the reconciler drained the node, and why.
+Slurm cannot isolate a single chip, so the whole node is drained when one chip is faulty. The node's `Reason`
+field in Slurm is the only record that the reconciler drained the node, and why.
 """
 
 import re
@@ -31,16 +31,19 @@ class DrainCause(NamedTuple):
 
     @property
     def reason(self) -> str:
-        """The node's `Reason`. It has only characters that scontrol stores and reports unchanged."""
+        """The text to store in the `Reason` field of the drained node.
+
+        The text contains only characters that scontrol stores and reports unchanged.
+        """
         plain = re.sub(r"[^\w.,:;/()+-]+", " ", f"{self.kind}: {self.text}")
         return (_REASON_PREFIX + plain)[:_MAX_REASON_LENGTH].strip()
 
 
 @dataclass(frozen=True)
 class HealthReports:
-    """The health of the nodes, as Kubernetes reports it.
+    """Which nodes are faulty and which are healthy, according to the health sources in Kubernetes.
 
-    A node without a trusted report is neither faulty nor healthy.
+    A node whose health data is missing or not reliable is in neither group.
     """
 
     faulty: Mapping[str, DrainCause] = field(default_factory=dict)
@@ -49,15 +52,15 @@ class HealthReports:
 
 
 def halt_reason(ledger: Ledger) -> str:
-    """Return why fault handling is stopped, or "" if it runs."""
+    """Return why fault handling is stopped, or "" if it is not stopped."""
     if not ledger.is_halted:
         return ""
     cause = "fault handling is suspended" if ledger.suspended else "the circuit breaker has tripped"
-    return f"{cause}; see: reconciler resume --help"
+    return f"{cause}; to learn how to resume fault handling, run: reconciler resume --help"
 
 
 def health_reports(nodes: Iterable[FleetNode], halted_because: str) -> HealthReports:
-    """Classify the nodes of the Kubernetes cluster as faulty, healthy or neither."""
+    """Classify the nodes of the Kubernetes cluster as faulty, healthy or unknown."""
     faulty = {}
     healthy = set()
     for node in nodes:
@@ -81,9 +84,9 @@ def _fault_causes(node: FleetNode) -> Iterator[DrainCause]:
 
 
 def drain_changes(inventory: Inventory, reports: HealthReports, controller: ControllerState) -> list[Change]:
-    """Return the drains, undrains and requeues that are needed now.
+    """Return the changes that are needed now: nodes to drain or undrain, and jobs to requeue.
 
-    The nodes come first, so that a requeued job cannot start on the same node again.
+    The changes to nodes come first in the list, so that a requeued job cannot start on the same node again.
     """
     pool_nodes = {name for pool in inventory.pools for name in pool.spec.node_names}
     reported = [(name, cause) for name, cause in reports.faulty.items() if name in pool_nodes]
@@ -107,7 +110,10 @@ def is_drained_by_us(node: SlurmNode) -> bool:
 
 
 def _declared_causes(inventory: Inventory) -> Iterator[tuple[str, DrainCause]]:
-    """Yield each node that git puts under maintenance or that has a hold, with the cause."""
+    """Yield each node that git requires to be drained, together with the cause.
+
+    Such a node is under maintenance in its NodePool, or has a chip with a hold.
+    """
     for pool in inventory.pools:
         cause = DrainCause("maintenance", f"NodePool {pool.metadata.name}", requeues=False)
         yield from ((node, cause) for node in pool.spec.maintenance_nodes)
@@ -128,7 +134,9 @@ def _node_change(name: str, node: SlurmNode, cause: DrainCause | None, is_health
         return None
     if cause is None:
         return _update(
-            key, f"the reason for the drain no longer applies ({node.reason})", State=("DRAIN", "UNDRAIN")
+            key,
+            f"the reason why the node was drained no longer applies ({node.reason})",
+            State=("DRAIN", "UNDRAIN"),
         )
     return _update(key, Reason=(node.reason, cause.reason)) if node.reason != cause.reason else None
 

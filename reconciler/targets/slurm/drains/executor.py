@@ -18,7 +18,7 @@ _POLL_INTERVAL = 1
 
 
 async def execute(shell: Shell, changes: Sequence[Change], results: ResultRecorder) -> list[Finding]:
-    """Apply the changes to nodes, then requeue the jobs, and return the errors.
+    """Drain and undrain the nodes, then requeue the jobs. Return the errors that occurred.
 
     If a change to a node fails, no job is requeued, because the job could start on that node again.
     """
@@ -27,7 +27,9 @@ async def execute(shell: Shell, changes: Sequence[Change], results: ResultRecord
         planned = [change for change in changes if change.key.kind == kind and change.result == "planned"]
         if findings:
             for change in planned:
-                results.record(change, "skipped", "a node could not be drained")
+                results.record(
+                    change, "skipped", "the job is not requeued, because a node could not be drained"
+                )
         elif planned:
             for change, result in zip(planned, await shell.run(*map(command_for, planned)), strict=True):
                 results.record(change, "failed" if result.code else "done")
@@ -37,7 +39,10 @@ async def execute(shell: Shell, changes: Sequence[Change], results: ResultRecord
 
 
 def _node_command(change: Change) -> str:
-    """Return the command that updates a node. It never uses RESUME, which would also enable a DOWN node."""
+    """Return the `scontrol` command that drains or undrains a node.
+
+    The command never uses `State=RESUME`, because that would also put a DOWN node back into service.
+    """
     values = {"State": "DRAIN"} | {field.label: field.after for field in change.fields}
     words = (f"{name}={value}" for name, value in values.items())
     return shlex.join(["scontrol", "update", f"NodeName={change.key.name}", *words])
@@ -48,10 +53,10 @@ def _requeue_command(change: Change) -> str:
 
 
 async def shorten_requeue_delay(shell: Shell, changes: Sequence[Change]) -> None:
-    """Let each requeued job start two seconds after its steps end, instead of after Slurm's two minutes.
+    """Let each requeued job start again two seconds after it has stopped.
 
-    The start time is not `now`, because a job fails if it starts on a node in the same second in which it
-    was killed there.
+    By default, Slurm makes a requeued job wait two minutes. A short delay remains, because a job fails if it
+    starts on a node in the same second in which it was killed there.
     """
     job_ids = [
         change.key.name for change in changes if change.key.kind == items.JOB and change.result == "done"

@@ -1,6 +1,8 @@
-"""Runs the drains that keep Slurm's jobs off bad chips: once, as a preview, or in a loop.
+"""Drains the Slurm nodes that have faulty chips, so that no job runs on those chips.
 
-Holds are read from the stored inventory, so draining never waits for git.
+There are three entry points: `preview_drains` only lists the changes, `drain_once` applies them one time, and
+`DrainLoop` applies them continuously. Holds are read from the stored inventory, so draining works even when
+git is unreachable.
 """
 
 import asyncio
@@ -41,7 +43,7 @@ _EVENTS = {"DRAIN": "NodeDrained", "UNDRAIN": "NodeUndrained", "REQUEUED": "JobR
 async def preview_drains(
     shell: Shell, kubernetes: Client | None, plan: SlurmPlan, projection: ClusterProjection
 ) -> list[Change]:
-    """Return the drains and requeues that would follow a sync of the plan."""
+    """Return the node drains and job requeues that would be needed after `plan` is applied."""
     reports = await _read_reports(shell, kubernetes, projection)
     controller = plan.live.controller
     before_sync = drain_changes(plan.stored, reports, controller) if plan.stored else []
@@ -51,7 +53,10 @@ async def preview_drains(
 
 
 async def drain_once(shell: Shell, kubernetes: Client | None, application: str, outcome: Outcome) -> None:
-    """Apply the drains and requeues that are needed now. They are added to `outcome` even if this raises."""
+    """Drain or undrain the nodes and requeue the jobs that need it now.
+
+    The changes are added to `outcome`, even if applying them raises an exception.
+    """
     reports = await _read_reports(shell, kubernetes, lambda cluster: cluster)
     changes = await _needed_changes(shell, await store.read_inventory(shell, application), reports)
     results = ResultRecorder()
@@ -66,7 +71,9 @@ async def drain_once(shell: Shell, kubernetes: Client | None, application: str, 
     except LockHeld as held:
         for change in filter(results.is_pending, changes):
             results.record(
-                change, "skipped", f"{held.holder} holds the drain lock, and will apply this change"
+                change,
+                "skipped",
+                f"{held.holder} holds the lock for draining nodes, so that process will apply this change",
             )
     finally:
         outcome.changes += map(results.with_result, changes)
@@ -90,7 +97,10 @@ def _reports_from(health: FleetHealth) -> HealthReports:
 
 
 async def _with_own_suspension(shell: Shell, reports: HealthReports) -> HealthReports:
-    """Return the reports, halted also if fault handling is suspended in Slurm's own controls."""
+    """Return `reports`, with `halt_reason` set if fault handling is suspended on the Slurm controller.
+
+    If `reports` already has a `halt_reason`, that reason is kept.
+    """
     return replace(
         reports, halt_reason=reports.halt_reason or halt_reason((await store.read_controls(shell)).ledger)
     )
@@ -101,7 +111,7 @@ async def _needed_changes(shell: Shell, inventory: Inventory | None, reports: He
 
 
 class DrainLoop:
-    """Slurm's `TargetFaultLoop`: it drains nodes that have bad chips, and requeues their jobs."""
+    """The loop that handles faults in Slurm: it drains nodes with faulty chips, and requeues their jobs."""
 
     lock_name = lock.DRAINS
 
@@ -114,7 +124,10 @@ class DrainLoop:
         self._done_changes: asyncio.Queue[Change] = asyncio.Queue()
 
     def wake(self, assumed: Inventory | None = None) -> None:
-        """Start a pass after a sync. In a dry run, `assumed` is the inventory that the sync would store."""
+        """Make the loop check now which nodes to drain. This is called after a sync.
+
+        In a dry run, the sync stores nothing, so `assumed` gives the inventory that it would have stored.
+        """
         self._assumed_inventory = assumed
         self._synced.set()
 
@@ -168,7 +181,10 @@ class DrainLoop:
         return findings
 
     async def _shorten_requeue_delays(self) -> None:
-        """Let requeued jobs start early. This is a separate task, so that no drain waits for jobs to end."""
+        """Shorten the time that each requeued job must wait before it starts again.
+
+        This has to wait for the jobs to stop. It runs as a separate task, so that it never delays a drain.
+        """
         while True:
             changes = [
                 await self._done_changes.get(),

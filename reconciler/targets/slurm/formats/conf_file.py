@@ -35,12 +35,18 @@ class ConfLine(NamedTuple):
         return [(name, quoted or plain) for name, quoted, plain in _PAIR.findall(self.text)]
 
     def value(self, key: str) -> str | None:
-        """Return the last value of a key on this line, ignoring the key's case, or None."""
+        """Return the value of `key` on this line, or None if the line does not set `key`.
+
+        Keys are not case-sensitive. If the key is repeated, its last value is returned.
+        """
         return next((value for name, value in reversed(self.pairs) if name.lower() == key.lower()), None)
 
     @property
     def record(self) -> str:
-        """The type of record that the line defines, such as "partitionname". Empty for a line of settings."""
+        """What the line defines, given as its first key in lower case, such as "partitionname" or "nodename".
+
+        The result is "" if the line contains only cluster-wide settings.
+        """
         return next((name.lower() for name, _ in self.pairs[:1] if name.lower() in _RECORDS), "")
 
     @property
@@ -51,7 +57,11 @@ class ConfLine(NamedTuple):
 
 
 def parse_lines(file: str, text: str) -> Iterator[ConfLine]:
-    """Yield the logical lines of a file that are not empty. `file` is the name to use in their locations."""
+    """Yield the lines of a Slurm configuration file, without comments and empty lines.
+
+    A line that ends with a backslash is joined with the next line. `file` is the file name to show in
+    messages.
+    """
     joined = ""
     first_number = 0
     for number, row in enumerate([*text.split("\n"), ""], 1):
@@ -66,18 +76,27 @@ def parse_lines(file: str, text: str) -> Iterator[ConfLine]:
 
 
 def records(lines: Sequence[ConfLine], record: str) -> Iterator[tuple[str, ConfLine]]:
-    """Yield the name and the line of each record of one type, such as "partitionname"."""
+    """Yield the name and the line of each definition of one type, such as each partition.
+
+    `record` is the first key of those lines in lower case, such as "partitionname" or "nodename".
+    """
     return ((line.pairs[0][1], line) for line in lines if line.record == record)
 
 
 def settings(lines: Sequence[ConfLine]) -> dict[str, tuple[str, ConfLine]]:
-    """Return the value and the line of each setting, by its key in lower case."""
+    """Return the cluster-wide settings in `lines`.
+
+    The result maps each setting's name, in lower case, to its value and the line that sets it.
+    """
     return {name.lower(): (value, line) for line in lines if not line.record for name, value in line.pairs}
 
 
 @dataclass(frozen=True)
 class ConfFiles:
-    """The content of slurm.conf and of all the files that it includes. One of them is the managed file."""
+    """Slurm's whole configuration: the content of slurm.conf and of every file that slurm.conf includes.
+
+    The managed file is kept as text, apart from the other lines, so that a sync can replace it.
+    """
 
     before: Sequence[ConfLine]  # the lines that Slurm reads before the managed file
     after: Sequence[ConfLine]  # the lines that Slurm reads after it
@@ -90,7 +109,7 @@ class ConfFiles:
 
     @cached_property
     def other_lines(self) -> list[ConfLine]:
-        """The lines outside the managed file, which belong to the administrator."""
+        """The configuration lines outside the managed file. The administrator maintains these lines."""
         return [*self.before, *self.after]
 
     @cached_property
@@ -100,12 +119,18 @@ class ConfFiles:
 
     @cached_property
     def defaults_digest(self) -> str:
-        """A digest of the lines outside the managed file that can change the values of our items."""
+        """A digest of the administrator's lines that can affect the settings and partitions in git.
+
+        An example is a `PartitionName=DEFAULT` line in slurm.conf.
+        """
         return _digest([line for line in self.other_lines if _SETS_DEFAULTS.match(line.text)])
 
     @cached_property
     def node_states(self) -> dict[str, str]:
-        """For each node that the files define: its configured `State` in upper case, or "" if it has none."""
+        """The configured `State` of each node that Slurm's files define, by node name.
+
+        The state is in upper case. It is "" if the files set no state for the node.
+        """
         states: dict[str, str] = {}
         default_state = ""
         for names, line in records(self.other_lines, "nodename"):
@@ -122,7 +147,10 @@ class ConfFiles:
 
 
 def folder_of(include: str) -> str:
-    """Return the path of the managed folder, given the path of the managed file."""
+    """Return the folder for the reconciler's scripts, locks and state on the Slurm controller.
+
+    `include` is the path of the managed file. The folder is next to that file.
+    """
     return f"{include}.d"
 
 

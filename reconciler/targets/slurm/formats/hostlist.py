@@ -21,7 +21,10 @@ def expand(hostlist: str) -> list[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """Return a host list of these names. The same set of names always gives the same text."""
+    """Return the host names as one Slurm host list, such as `a4-[0-2]`.
+
+    The result does not depend on the order of the names.
+    """
     numbers_by_prefix: dict[str, list[str]] = defaultdict(list)
     plain = []
     for name in set(names):

@@ -1,8 +1,9 @@
 """Validates and normalizes Slurm's values, so that values from git, files and Slurm can be compared.
 
-Each normalizer is named after the type of value that it accepts. It returns the one standard way to write
-the value, or raises a ValueError with advice if Slurm would reject the value. Only `free_text` can return
-whitespace, so no value can add a line or a key to a file.
+Each function is named after the type of value that it accepts. It returns the value in one standard form. If
+Slurm would reject the value, it raises a ValueError that says what to write instead.
+
+Only `free_text` can return whitespace. So a value from git cannot add a line or a key to Slurm's files.
 """
 
 import re
@@ -41,12 +42,15 @@ _MEBIBYTES = {"": 1, "m": 1, "g": 2**10, "t": 2**20, "p": 2**30}
 def name(text: str) -> str:
     """Validate the name of a partition, QOS, account or user, and return it unchanged."""
     if not re.fullmatch(_NAME, text):
-        raise ValueError("use at most 64 letters, digits, '_', '.' and '-', and do not start with '.' or '-'")
+        raise ValueError(
+            "not a valid name; use at most 64 letters, digits, '_', '.' and '-', "
+            "and do not start with '.' or '-'"
+        )
     return text
 
 
 def lower_name(text: str) -> str:
-    """Normalize a name that Slurm stores in lower case."""
+    """Validate a name and return it in lower case, as Slurm stores the names of accounts and QOS."""
     return name(text).lower()
 
 
@@ -56,7 +60,7 @@ def names(text: str) -> str:
 
 
 def parse_seconds(text: str) -> int | None:
-    """Return a Slurm time in seconds, or None if it means "no limit"."""
+    """Convert a duration in Slurm's format to seconds. Return None if the text means "no limit"."""
     if text.upper() in ("-1", "INFINITE", UNLIMITED, "NONE"):
         return None
     for pattern, units in _TIME_FORMATS:
@@ -64,7 +68,7 @@ def parse_seconds(text: str) -> int | None:
             seconds = sum(int(number or 0) * unit for number, unit in zip(match.groups(), units, strict=True))
             if seconds <= _MAX_SECONDS:
                 return seconds
-    raise ValueError('write a time as minutes, "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED')
+    raise ValueError('not a valid time; write it in minutes, or as "HH:MM:SS", "DAYS-HH:MM:SS" or UNLIMITED')
 
 
 def _format_time(seconds: int) -> str:
@@ -74,19 +78,22 @@ def _format_time(seconds: int) -> str:
 
 
 def time_limit(text: str) -> str:
-    """Normalize a time limit. Slurm rounds it up to whole minutes."""
+    """Normalize a time limit. The limit is rounded up to whole minutes, as Slurm does."""
     seconds = parse_seconds(text)
     return UNLIMITED if seconds is None else _format_time(seconds + -seconds % 60)
 
 
 def exempt_time(text: str) -> str:
-    """Normalize PreemptExemptTime, which Slurm does not round."""
+    """Normalize the duration in the setting `PreemptExemptTime`. It is not rounded to whole minutes."""
     seconds = parse_seconds(text)
     return "-1" if seconds is None else _format_time(seconds)
 
 
 def number(largest: int) -> Normalizer:
-    """Return a normalizer for whole numbers. As in Slurm, a leading 0 means octal, and k means 1024."""
+    """Return a function that validates and normalizes a whole number from 0 to `largest`.
+
+    As in Slurm, a leading `0` means an octal number, and the suffix `k` multiplies by 1024.
+    """
 
     def normalize(text: str) -> str:
         match = re.fullmatch("(0[0-7]{0,12}|[1-9][0-9]{0,10})([kK]?)", text)
@@ -96,7 +103,7 @@ def number(largest: int) -> Normalizer:
             multiplier = 1024 if match[2] else 1
             value = int(match[1], base) * multiplier
         if not 0 <= value <= largest:
-            raise ValueError(f"write a whole number from 0 to {largest}")
+            raise ValueError(f"not a valid number; write a whole number from 0 to {largest}")
         return str(value)
 
     return normalize
@@ -108,13 +115,16 @@ tier = number(65533)
 
 
 def one_of(*choices: str) -> Normalizer:
-    """Return a normalizer for fixed choices. A plugin's prefix, such as "priority/", may be left out."""
+    """Return a function that accepts only one of `choices`, and returns it in its standard spelling.
+
+    The input can omit the prefix of a plugin's name: "basic" is accepted for "priority/basic".
+    """
 
     def normalize(text: str) -> str:
         for choice in choices:
             if text.lower() in (choice.lower(), choice.rpartition("/")[2].lower()):
                 return choice
-        raise ValueError(f"use one of {', '.join(choices)}")
+        raise ValueError(f"not a valid value; use one of {', '.join(choices)}")
 
     return normalize
 
@@ -125,7 +135,7 @@ partition_state = one_of("UP", "DOWN", "DRAIN", "INACTIVE")
 
 
 def yes_or_no(text: str) -> str:
-    """Normalize a boolean. Any word that Slurm does not read as true gives NO."""
+    """Return "YES" if Slurm reads `text` as true, and "NO" for any other text."""
     return "YES" if text.lower() in ("yes", "true", "1", "up") else "NO"
 
 
@@ -134,31 +144,46 @@ def preempt_mode(text: str) -> str:
     words = set(_parts(text.upper()))
     actions = words - {"GANG", "WITHIN"}
     if not words or len(actions) > 1 or not actions <= {"OFF", "CANCEL", "REQUEUE", "SUSPEND"}:
-        raise ValueError("write OFF, CANCEL, REQUEUE, GANG or SUSPEND,GANG")
+        raise ValueError(
+            "not a valid preemption mode; write `OFF`, `CANCEL`, `REQUEUE`, `GANG` or `SUSPEND,GANG`"
+        )
     return ",".join(sorted(words - {"OFF"})) or "OFF"
 
 
 def partition_preempt_mode(text: str) -> str:
-    """Normalize a partition's PreemptMode. GANG and WITHIN are removed, because they are the cluster's."""
+    """Normalize a partition's `PreemptMode`.
+
+    The options GANG and WITHIN are removed, because they apply to the whole cluster, not to one partition.
+    """
     return ",".join(word for word in preempt_mode(text).split(",") if word not in ("GANG", "WITHIN")) or "OFF"
 
 
 def enforcement(text: str) -> str:
-    """Normalize AccountingStorageEnforce, and add the options that the given options turn on."""
+    """Normalize the setting `AccountingStorageEnforce`.
+
+    The result includes implied options. For example, `limits` also turns on `associations`.
+    """
     words = [option for word in _parts(text.lower()) for option in _ENFORCE_ALIASES.get(word, (word,))]
     if words in ([], [NONE], ["0"]):
         return NONE
     if not set(words) <= _ENFORCE_IMPLIES.keys():
-        raise ValueError(f"write none, all, or a comma-separated list from: {', '.join(_ENFORCE_IMPLIES)}")
+        raise ValueError(
+            "not a valid AccountingStorageEnforce value; write `none`, `all`, "
+            f"or a comma-separated list from: {', '.join(_ENFORCE_IMPLIES)}"
+        )
     return ",".join(sorted({option for word in words for option in (word, *_ENFORCE_IMPLIES[word])}))
 
 
 def over_subscribe(text: str) -> str:
-    """Normalize OverSubscribe. The default job count is 4, and YES:1 means NO."""
+    """Normalize a partition's `OverSubscribe`.
+
+    As in Slurm, `YES` and `FORCE` without a job count become `YES:4` and `FORCE:4`, and `YES:1` becomes `NO`.
+    """
     match = re.fullmatch("NO|EXCLUSIVE|(YES|FORCE)(?::([1-9][0-9]{0,3}))?", text.upper())
     if not match:
         raise ValueError(
-            "write NO, EXCLUSIVE, YES or FORCE; YES and FORCE can have a job count, as in FORCE:2"
+            "not a valid OverSubscribe value; write NO, EXCLUSIVE, "
+            "YES or FORCE (YES and FORCE can have a job count, as in FORCE:2)"
         )
     if not match[1]:
         return match[0]
@@ -177,7 +202,10 @@ def tres_weights(text: str) -> str:
 
 
 def tres_limits(text: str) -> str:
-    """Normalize a list of resources with their limits: memory in MiB, and others as plain numbers."""
+    """Normalize a list of resource limits, such as `cpu=100,mem=2G`.
+
+    Memory is converted to MiB. Every other amount is converted to a number without a unit.
+    """
 
     def in_base_unit(kind: str, amount: str) -> str:
         digits = amount.rstrip("kmgtp")
@@ -185,7 +213,7 @@ def tres_limits(text: str) -> str:
         if kind != "mem":
             return str(round(float(digits) * 1024 ** (" kmgtp".index(unit or " "))))
         if unit not in _MEBIBYTES:
-            raise ValueError("write the amount of mem with the unit M, G, T or P")
+            raise ValueError("not a valid memory unit; write the amount of `mem` with the unit M, G, T or P")
         return f"{round(float(digits) * _MEBIBYTES[unit])}M"
 
     return _tres(text, r"[0-9]{1,12}(\.[0-9]{1,2})?[kmgtp]?", in_base_unit)
@@ -196,7 +224,9 @@ def _tres(text: str, amount_pattern: str, normalize_amount: Callable[[str, str],
     if not amounts or not all(
         re.fullmatch(_TRES, kind) and re.fullmatch(amount_pattern, amount) for kind, amount in amounts.items()
     ):
-        raise ValueError("write resources with their amounts, such as cpu=100,gres/npu=8")
+        raise ValueError(
+            "not a valid list of resources; write resources with their amounts, such as cpu=100,gres/npu=8"
+        )
     return ",".join(f"{kind}={normalize_amount(kind, amount)}" for kind, amount in sorted(amounts.items()))
 
 
@@ -206,10 +236,16 @@ def fairshare(text: str) -> str:
 
 
 def free_text(text: str) -> str:
-    """Normalize a description. It may contain spaces: it is one argument of sacctmgr, and is in no file."""
+    """Normalize the description or the organization of an account.
+
+    Spaces are allowed here, because the text is only passed to sacctmgr and is never written to slurm.conf.
+    """
     # Slurm's database would store any character outside ASCII as "?".
     if not re.fullmatch(r"\w[\w .,:/()+-]{0,199}", text, re.ASCII):
-        raise ValueError("write one line of at most 200 Latin letters, digits, spaces and .,:/()+-")
+        raise ValueError(
+            "not a valid text; write one line of at most 200 characters, using only Latin letters, "
+            "digits, spaces and .,:/()+-"
+        )
     return text.rstrip().lower()
 
 

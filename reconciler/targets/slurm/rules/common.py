@@ -16,5 +16,5 @@ def declared_slurm(desired: Desired) -> DesiredSlurm:
 
 
 def cluster_annotations(desired: Desired) -> Mapping[str, str]:
-    """Return the annotations of the SlurmCluster, which can waive rules."""
+    """Return the annotations of the SlurmCluster. An annotation there can turn off a validation rule."""
     return declared_slurm(desired).cluster.metadata.annotations

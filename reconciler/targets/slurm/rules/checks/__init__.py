@@ -1,1 +1,4 @@
-"""One file for each id of a Slurm rule. Most of the mistakes that they find would stop slurmctld."""
+"""The validation rules for a `SlurmCluster`, with one rule in each file.
+
+Most of the mistakes that these rules find would make slurmctld exit.
+"""

@@ -1,4 +1,4 @@
-"""Rule `cycle`: the parents of accounts, and the preemptions between QOS, must not form a cycle."""
+"""Rule `cycle`: an account must not be its own ancestor, and QOS must not preempt each other in a cycle."""
 
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -25,14 +25,17 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
         except CycleError as cycle:
             first, *others = cycle.args[1][::-1]
             chain = f", which {relation} ".join(others)
-            message = f"{kind} {first} {relation} {chain}; change one {field.lower()} to break this cycle"
+            message = (
+                f"{kind} {first} {relation} {chain}; "
+                f"change one of these `{field.lower()}` fields to break this cycle"
+            )
             yield RULE.error(message, by_name[first].at(field))
 
 
 RULE = Rule(
     id="cycle",
     topic=SLURM,
-    error_when=("Accounts are each other's parents, or QOS preempt each other, in a cycle"),
+    error_when=("The `parent` fields of accounts form a cycle, or the `preempt` fields of QOS form a cycle"),
     check_repository=check_repository,
     waivable=False,
 )

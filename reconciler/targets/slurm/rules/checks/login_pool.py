@@ -27,7 +27,7 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
 RULE = Rule(
     id="login-pool",
     topic=SLURM,
-    error_when=("The login pool is in a partition"),
+    error_when=("A partition includes the NodePool of the login nodes"),
     check_repository=check_repository,
     waiver_annotations=cluster_annotations,
 )

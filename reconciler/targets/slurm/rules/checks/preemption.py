@@ -1,7 +1,7 @@
-"""Rule `preemption`: the preemption type and the preemption modes must agree.
+"""Rule `preemption`: the fields `preempt_type` and `preempt_mode` must be compatible.
 
-If git sets only the type or only the mode, slurm.conf may set the other. The configuration check on the
-controller covers that case.
+If git sets only one of the two fields, the other might be set in slurm.conf, which this rule cannot read.
+That case is found later, when the planner tests the configuration on the Slurm controller.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
     words = set(mode.split(","))
     preempts = bool(words - {"OFF", "GANG", "WITHIN"})
     if "SUSPEND" in words and "GANG" not in words:
-        message = "only gang scheduling can resume a suspended job; set preempt_mode to SUSPEND,GANG"
+        message = (
+            "preempt_mode has SUSPEND without GANG, but only gang scheduling can resume a suspended job; "
+            "set preempt_mode to `SUSPEND,GANG`"
+        )
         yield RULE.error(message, source)
     elif preempt_type == "preempt/none" and preempts:
         message = (
@@ -34,12 +37,15 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
         )
         yield RULE.error(message, source)
     elif preempt_type not in (None, "preempt/none") and not preempts:
-        message = f"{preempt_type} needs a mode; set preempt_mode to CANCEL, REQUEUE or SUSPEND,GANG"
+        message = (
+            f"preempt_type is {preempt_type}, but preempt_mode does not say what happens to a preempted "
+            "job; set preempt_mode to `CANCEL`, `REQUEUE` or `SUSPEND,GANG`"
+        )
         yield RULE.error(message, source)
     for name, item in of_kind(slurm.items, items.PARTITION).items():
         if item.values.get("PreemptMode") == "SUSPEND" and "GANG" not in words:
             message = (
-                f"partition {name} suspends jobs, and only gang scheduling can resume them; "
+                f"partition {name} suspends preempted jobs, but gang scheduling, which resumes them, is off; "
                 f"add GANG to preempt_mode at {source}"
             )
             yield RULE.error(message, item.at("PreemptMode"))

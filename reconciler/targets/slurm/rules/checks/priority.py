@@ -19,7 +19,7 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
     priority_type = slurm.setting("PriorityType")
     if weights and priority_type not in (None, value_formats.MULTIFACTOR):
         message = (
-            f"{priority_type} ignores {join_with_and(weights)}; "
+            f"the plugin {priority_type} ignores {join_with_and(weights)}; "
             f"set priority_type to {value_formats.MULTIFACTOR}, or remove the weights"
         )
         yield RULE.warning(message, slurm.at("scheduling", "priority_type"))

@@ -19,7 +19,10 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
 
 
 def _check_defaults(slurm: DesiredSlurm) -> Iterator[Finding]:
-    """Find default values that Slurm would discard. The cluster would then never be in sync."""
+    """Yield an error for each `default_time` above `max_time`, and each `default_qos` not in `qos`.
+
+    Slurm would discard such a value, so the cluster would never match git.
+    """
     for key, item in slurm.items.items():
         default_time = value_formats.parse_seconds(item.values.get("DefaultTime", "-1"))
         max_time = value_formats.parse_seconds(item.values.get("MaxTime", "-1"))
@@ -43,7 +46,10 @@ def _check_vertex_only_fields(slurm: DesiredSlurm) -> Iterator[Finding]:
         ),
     ]
     for path in paths:
-        message = f"{path[-1]} is allowed only with platform: vertex; put these settings in slurm.conf"
+        message = (
+            f"the field `{path[-1]}` is allowed only with `platform: vertex`; "
+            "put these settings in slurm.conf"
+        )
         yield RULE.error(message, slurm.at(*path))
 
 
@@ -51,7 +57,7 @@ RULE = Rule(
     id="schema",
     topic=SLURM,
     error_when=(
-        "`default_time` is above `max_time`. `default_qos` is not in the `qos` list. "
+        "`default_time` is above `max_time`, or `default_qos` is not in the `qos` list, or "
         "`config` or `node_sets` is set without `platform: vertex`"
     ),
     check_repository=check_repository,

@@ -21,12 +21,12 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
             yield RULE.error(f"Vertex AI requires the field {field}; add it", slurm.at())
     for field in ("qos", "accounts", "users"):
         if getattr(spec, field):
-            message = f"Vertex AI has no field for {field}, so this list has no effect; remove it"
+            message = f"Vertex AI has no field for `{field}`, so this list has no effect; remove it"
             yield RULE.warning(message, slurm.at(field))
     if spec.config and of_kind(slurm.items, items.SETTING).keys() - set(items.PHASES):
         message = (
-            "Vertex AI does not accept config together with accounting or scheduling; "
-            "remove config, or remove accounting and scheduling"
+            "Vertex AI does not accept the field `config` together with `accounting` or `scheduling`; "
+            "remove `config`, or remove `accounting` and `scheduling`"
         )
         yield RULE.error(message, slurm.at("config"))
 
@@ -38,7 +38,7 @@ RULE = Rule(
         "A field that [Vertex](slurm.md#vertex-ai) needs is missing, "
         "or `config` is set together with accounting or scheduling settings"
     ),
-    warning_when=("Vertex has no field for a setting"),
+    warning_when=("`qos`, `accounts` or `users` is set, but Vertex AI has no such field"),
     check_repository=check_repository,
     waiver_annotations=cluster_annotations,
 )

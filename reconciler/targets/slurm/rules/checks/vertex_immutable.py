@@ -1,6 +1,7 @@
 """Rule `vertex-immutable`: Vertex AI does not allow some settings to change after a cluster is created.
 
-This rule compares two revisions, so `RULE` has no check of its own. `plan --base` runs `rule_for_base`.
+This rule compares two revisions, so it runs only in `plan --base`. `RULE` only describes the rule, and
+`rule_for_base` adds the check function.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from reconciler.targets.slurm.rules.common import SLURM, cluster_annotations, de
 
 
 def rule_for_base(base: Desired) -> Rule:
-    """Return the rule with a check that compares a revision with `base`."""
+    """Return a copy of the rule `vertex-immutable` that compares a revision with the revision `base`."""
     return replace(RULE, check_repository=partial(_check_against_base, base))
 
 
@@ -47,7 +48,8 @@ RULE = Rule(
     id="vertex-immutable",
     topic=SLURM,
     error_when=(
-        "With `--base`: a setting changes that Vertex does not allow to change after the cluster is created"
+        "With `--base`: the revision changes a setting that cannot be changed on an existing Vertex "
+        "AI cluster"
     ),
     waiver_annotations=cluster_annotations,
 )
