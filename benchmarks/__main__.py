@@ -5,13 +5,14 @@ import os
 import tempfile
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from benchmarks import fault_benchmarks, sync_benchmarks
+from benchmarks import baseline_benchmarks, fault_benchmarks, sync_benchmarks
 from benchmarks.harness import Harness
 from benchmarks.minimal_client import MinimalClient
 from reconciler.sandbox import binaries, lifecycle
@@ -35,6 +36,14 @@ def main(
             min=0, help="How many minutes of continuous commits, drift and faults end the faults benchmark."
         ),
     ] = 30,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            resolve_path=True,
+            help="The `reconciler` command of another release. sync and plan are compared with it alone.",
+        ),
+    ] = None,
 ) -> None:
     console = Console(stderr=True)
     programs = [binaries.locate(None, console), binaries.fetch_packages("flux-2", ["flux 2.*"], console)]
@@ -48,6 +57,9 @@ def main(
                 Benchmark.CHANGE: sync_benchmarks.one_change,
                 Benchmark.FAULTS: lambda harness: fault_benchmarks.faults(harness, churn),
             }
+            if baseline:
+                steps[Benchmark.SYNC] = partial(baseline_benchmarks.first_sync, baseline=baseline)
+                steps[Benchmark.PLAN] = partial(baseline_benchmarks.plan, baseline=baseline)
             for benchmark in Benchmark:
                 if benchmark in (benchmarks or Benchmark):
                     await steps[benchmark](harness)
