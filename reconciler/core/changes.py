@@ -8,6 +8,8 @@ from reconciler.core.findings import Location
 from reconciler.core.objects import FieldPath, Key, pointer
 from reconciler.core.sync_annotations import Phase
 
+NO_PRUNING = "pruning is turned off by `prune: false` in the application's settings"
+
 Action = Literal["create", "update", "recreate", "delete"]
 Result = Literal["planned", "done", "failed", "skipped"]
 # What a service needs before a change takes effect, from the least disruptive to the most.

@@ -288,7 +288,7 @@ class EvictionPlanner:
             return _Delay(
                 "waiting",
                 "the pod is a replacement that also has a fault; "
-                f"backing off before move {first_move.attempt} in a row (backoff)",
+                f"waiting before attempt {first_move.attempt} (backoff)",
             )
         return None
 
@@ -333,8 +333,8 @@ class EvictionPlanner:
         ):
             return "the pod is moved together with its group"
         if move.cause in ("fault", "lost", "degraded"):
-            return "the fault has cleared, or the pod no longer needs a move of its own"
-        return "the isolation or maintenance has ended, or the pod no longer needs a move of its own"
+            return "the fault has cleared, or the pod no longer has to be moved"
+        return "the isolation or maintenance has ended, or the pod no longer has to be moved"
 
     def _moves_in_progress(self) -> list[Move]:
         return [move for move in self.moves.values() if move.issued_at is not None and not move.closed]

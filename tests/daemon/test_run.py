@@ -148,7 +148,6 @@ def test_sync_refuses_a_live_holder_by_name_unless_it_is_idle(cli, cluster, repo
     assert cluster.value() == "1"
 
 
-@pytest.mark.system
 def test_sync_waits_out_a_dead_holder(cli, cluster, repo, run):
     repo.write("a.yaml", config_map("a", key="1")).commit()
     run(repo).says("synced").stop(signal.SIGKILL)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from reconciler.core import sync_annotations
-from reconciler.core.changes import Change
+from reconciler.core.changes import NO_PRUNING, Change
 from reconciler.core.concurrency import for_each
 from reconciler.core.findings import warning
 from reconciler.core.objects import (
@@ -122,7 +122,7 @@ async def _reason_to_keep(plan: KubernetesPlan, live: Json) -> str:
     # Declaring nothing is our equivalent of deleting an Argo CD Application.
     declares_nothing = not plan.desired.manifests
     if not plan.desired.revision.config.prune:
-        return "the settings have prune: false"
+        return NO_PRUNING
     if dependent := prune_guards.find_dependent(live, (manifest.key for manifest in plan.desired.manifests)):
         return f"{dependent} is still declared, and would be deleted together with this object"
     if declares_nothing and sync_annotations.has_option(live, "Delete=false"):

@@ -6,7 +6,7 @@ configuration.
 
 from dataclasses import replace
 
-from reconciler.core.changes import Change
+from reconciler.core.changes import NO_PRUNING, Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import error, errors_in, warning
 from reconciler.core.wording import count, join_with_and
@@ -21,7 +21,7 @@ from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff import live_items, preconditions
 from reconciler.targets.slurm.diff.accounts import account_changes, skip_deletions_in_use
 from reconciler.targets.slurm.diff.configuration import ConfigurationDiff
-from reconciler.targets.slurm.diff.item_changes import NO_PRUNING, deletions, diff_values, item_change
+from reconciler.targets.slurm.diff.item_changes import deletions, diff_values, item_change
 from reconciler.targets.slurm.formats.conf_file import ConfFiles
 from reconciler.targets.slurm.items import Item, Items, slurm_of
 from reconciler.targets.slurm.plan import SlurmPlan

@@ -118,7 +118,7 @@ def test_with_no_rules_the_vendors_real_tables_come_out_whole(cli, repo, corpus)
         ),
         pytest.param(
             chip_policy(escalation=[{"times": 3}]),
-            "either times and window, or lasting",
+            "either both fields `times` and `window`, or only the field `lasting`",
             id="times without window",
         ),
         pytest.param(

@@ -67,8 +67,8 @@ def test_only_what_we_created_is_pruned_and_only_when_nothing_needs_it(slurm, re
     assert {change["name"]: (change["result"], change["reason"]) for change in changes} == {
         USER: ("skipped", "it has 1 job"),
         "busy": ("skipped", "it has 1 job"),
-        "shared": ("skipped", "User shared/nobody would be deleted too; remove that first"),
-        "used": ("skipped", "User shared/nobody uses this QOS; remove the QOS from there first"),
+        "shared": ("skipped", "User shared/nobody would be deleted too; delete User shared/nobody first"),
+        "used": ("skipped", "User shared/nobody uses this QOS; remove the QOS from User shared/nobody first"),
     }
     assert slurm.show("job", job)["JobState"] == "RUNNING"
 

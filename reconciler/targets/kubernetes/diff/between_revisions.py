@@ -10,7 +10,7 @@ from reconciler.api.documents import Manifest
 from reconciler.api.kinds import NodePool
 from reconciler.capacity.results import Review
 from reconciler.core import sync_annotations
-from reconciler.core.changes import Change, FieldChange, skip_selected
+from reconciler.core.changes import NO_PRUNING, Change, FieldChange, skip_selected
 from reconciler.core.masking import mask_object
 from reconciler.core.objects import AUTOSCALER, NODE, Json, Key, scale_target
 from reconciler.desired import apply_order, job_config_maps
@@ -111,7 +111,7 @@ def _create_or_update(before: Manifest | None, after: Manifest) -> Change | None
 
 def _deletion(manifest: Manifest, desired: Desired) -> Change:
     verdict = prune_guards.decide_from_metadata(manifest.body)
-    reason = verdict.reason or ("" if desired.revision.config.prune else "the settings have prune: false")
+    reason = verdict.reason or ("" if desired.revision.config.prune else NO_PRUNING)
     return Change(
         "delete",
         manifest.api_version,

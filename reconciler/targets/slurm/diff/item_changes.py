@@ -9,7 +9,15 @@ from dataclasses import replace
 from pydantic.alias_generators import to_snake
 
 from reconciler.core import well_known
-from reconciler.core.changes import Action, Activation, Change, FieldChange, FieldStyle, skip_selected
+from reconciler.core.changes import (
+    NO_PRUNING,
+    Action,
+    Activation,
+    Change,
+    FieldChange,
+    FieldStyle,
+    skip_selected,
+)
 from reconciler.core.objects import Key
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.diff.field_changes import value_changes
@@ -17,7 +25,6 @@ from reconciler.targets.slurm import items
 from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import DesiredSlurm, Item, Items, Values
 
-NO_PRUNING = "pruning is turned off by `prune: false` in the application's settings"
 # The settings that slurmctld applies only when it starts.
 STARTUP_SETTINGS = ("PriorityType", items.ENFORCE, "PreemptMode")
 
