@@ -39,7 +39,7 @@ def stage(key: Key, component: str = "") -> int:
     """Return an object's stage, which is its position in the apply order. Lower stages are applied first.
 
     If the object was rendered from a MindCluster component, `component` is the kind of that component, such
-    as "ClusterD". If `component` is empty, a component is recognized by the name of its workload.
+    as "ClusterD". If `component` is empty, the name in `key` is used to recognize a component's workload.
     """
     for number, kinds in enumerate(_STAGES):
         if key.group_kind in kinds:
@@ -67,7 +67,8 @@ def find_missing_dependency(rejection: str, rejected: Key, created: Iterable[Key
     """Return the object whose absence made the API server reject the object `rejected`, or None.
 
     `rejection` is the server's error message. The result is one of `created`, the objects that the sync will
-    create. A dry run does not really create them, so the server rejects an object that needs one.
+    create. A dry run does not really create those objects, so the server rejects any object that depends on
+    one of those objects.
     """
     if not _NOT_FOUND.search(rejection):
         return None

@@ -1,8 +1,8 @@
-"""The fields of the common kinds, for checks that run without an API server.
+"""Lists the valid fields of common Kubernetes kinds, so that validation works without an API server.
 
 `builtin_fields.txt` has the fields of Kubernetes, generated from the API server's OpenAPI schema by
-tests/desired/test_builtin_fields.py. Each line is `Type: field field=Type field={Type}`, where braces
-mark a mapping whose values have that type.
+tests/desired/test_builtin_fields.py. Each line is `Type: field field=Type field={Type}`, where braces mark a
+mapping whose values have that type.
 """
 
 from functools import cache
@@ -53,7 +53,7 @@ def typed_parts(body: Json, *, leading_to: str | None = None) -> list[TypedPart]
     """Return the parts of an object that have a known API type, such as its PodSpec and its Containers.
 
     Outer parts come first. If `leading_to` names a type, return only the parts that have that type or can
-    contain it. This makes the search faster.
+    contain a part of that type. This filter makes the search faster.
     """
     types = _types_leading_to(leading_to) if leading_to else fields_by_type()
     parts: list[TypedPart] = []
@@ -84,7 +84,7 @@ def _collect_parts(
 def _types_leading_to(target: str) -> _FieldsByType:
     """Return the entries of `fields_by_type()` that are needed to find the type `target` in an object.
 
-    These are the types and fields that can contain a `target`, at any depth.
+    The result has only the types and fields that can contain a value of the type `target`, at any depth.
     """
     reduced: _FieldsByType = {target: {}}
     pending = [target]

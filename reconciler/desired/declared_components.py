@@ -1,6 +1,7 @@
 """Finds MindCluster's components among a repository's objects.
 
-A component is found whether it was rendered from one of our kinds or written as a plain manifest.
+A component is found in both forms: rendered from one of the reconciler's kinds, such as ClusterD, or written
+as a plain manifest.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,7 +26,7 @@ _COMPONENT_KINDS = {kind for _, kind in (CONFIG_MAP, DEPLOYMENT, DAEMON_SET)}
 
 @dataclass(frozen=True)
 class DeclaredComponent:
-    """A container that runs one of MindCluster's programs, and the flags that it is given."""
+    """A container that runs one of MindCluster's programs, and the program's command-line flags."""
 
     program: ComponentProgram
     template: PodTemplate
@@ -43,14 +44,14 @@ class DeclaredComponent:
     def release(self) -> Release | None:
         """The MindCluster release that the component declares in `spec.version`.
 
-        It is None if the component is written as a plain Kubernetes manifest. The image tag is not used,
-        because the vendor's own manifests have outdated tags.
+        The value is None if the component is written as a plain Kubernetes manifest. The image tag is not
+        used, because the vendor's own manifests have outdated tags.
         """
         return self.manifest.component.spec.release if self.manifest.component else None
 
     @property
     def chip_type(self) -> str | None:
-        """The chip type of the nodes that the component selects, or None if it selects no type."""
+        """The chip type in the component's node selector, or None if the selector names no chip type."""
         accelerator = self.template.node_selector.get(labels.ACCELERATOR)
         return accelerator.removeprefix("huawei-") if accelerator else None
 
@@ -68,8 +69,8 @@ class DeclaredComponent:
     def checkable_flags(self) -> dict[str, str]:
         """Return the component's flags that can be validated, as a mapping from name to value.
 
-        Flags from `spec.extraFlags` are left out. So are flags whose value comes from an environment
-        variable.
+        Flags from `spec.extraFlags` are left out. Flags whose value comes from an environment variable are
+        also left out.
         """
         declaration = self.manifest.component
         extra_flags = declaration.spec.extra_flags if declaration else {}
@@ -80,7 +81,7 @@ class DeclaredComponent:
         }
 
     def at_flag(self, name: str) -> Location:
-        """Return the file and line where the flag `name` is set, or where it would have to be added."""
+        """Return the file and line where the flag `name` is set, or where the flag would have to be added."""
         return self.settings_manifest.at(*self.settings_path, FLAG_STEP, name)
 
     def volume_at(self, mount_path: str) -> Json | None:
@@ -146,7 +147,10 @@ class DeclaredComponents:
 
     @property
     def rank_table_dir(self) -> str | None:
-        """The host folder to which the Ascend Operator writes RankTables, if the repository declares it."""
+        """The host folder to which the Ascend Operator writes RankTables.
+
+        The value is None if the repository declares no Ascend Operator with a host folder for RankTables.
+        """
         for operator in self.of(vendor.OPERATOR):
             path = dig(operator.volume_at(rank_table.ROOT), "hostPath", "path")
             if isinstance(path, str):
@@ -155,7 +159,10 @@ class DeclaredComponents:
 
 
 def scheduler_conf_of(manifest: Manifest) -> str | None:
-    """Return the text of Volcano's scheduler configuration, if the manifest is the ConfigMap that has it."""
+    """Return the text of Volcano's scheduler configuration from a ConfigMap.
+
+    Return None if `manifest` is not the ConfigMap that contains this configuration.
+    """
     text = dig(manifest.body, "data", scheduler_conf.KEY) if manifest.key.group_kind == CONFIG_MAP else None
     return text if isinstance(text, str) else None
 

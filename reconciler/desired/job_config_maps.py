@@ -14,7 +14,8 @@ JOB_KINDS = {kind for _, kind in (VCJOB, ACJOB)}
 def job_name_of(key: Key, declared: Container[Key]) -> str | None:
     """Return the name of the job that the ConfigMap `key` belongs to.
 
-    Return None if `key` is not one of the ConfigMaps that MindCluster writes to while a job runs.
+    Return None if `key` is not one of the ConfigMaps that MindCluster writes to while a job runs. `declared`
+    contains the keys of all objects in the repository.
     """
     if key.group_kind != CONFIG_MAP:
         return None

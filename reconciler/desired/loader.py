@@ -15,7 +15,7 @@ from reconciler.state.inventory import Inventory
 
 
 class Loader:
-    """Loads the desired state of one repository. It can be used from several threads."""
+    """Loads the desired state of one repository. The methods are thread-safe."""
 
     def __init__(
         self, repository: Repository, targets: Sequence[TargetKinds] = (), *, allow_empty: bool = False
@@ -42,7 +42,7 @@ class Loader:
             findings += [finding for target in self._targets for finding in target.check(desired)]
             declares_something = desired.manifests or desired.declared_in or desired.targets
             if not (errors_in(findings) or declares_something or self._allow_empty):
-                message = f"found no manifests in {revision.origin}; check REPO and --path"
+                message = f"found no manifests in {revision.origin}; check the REPO argument and --path"
                 findings.append(error("empty", message))
             findings.sort(key=_file_and_line)
             self._last = replace(desired, findings=tuple(findings))
@@ -62,8 +62,8 @@ class Loader:
     async def render_sibling(self, desired: Desired, inventory: Inventory) -> Desired | None:
         """Return the desired state of another application that uses the same repository.
 
-        `inventory` belongs to the other application. Its files are read at the same revision as `desired`.
-        Return None if the other application is synced from a different branch.
+        `inventory` belongs to the other application. That application's files are read at the same revision
+        as `desired`. Return None if the other application is synced from a different branch.
         """
 
         def read_and_render() -> Desired | None:

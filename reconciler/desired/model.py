@@ -1,4 +1,4 @@
-"""The content of a repository, before rendering (`Revision`) and after it (`Desired`)."""
+"""A repository's content, as it was read (`Revision`) and as it was rendered (`Desired`)."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -34,12 +34,12 @@ class Revision:
 
     @property
     def bases(self) -> tuple[str, ...]:
-        """The kustomizations and charts that are not built separately, because another one includes them."""
+        """The kustomizations and charts that are built only as a part of another kustomization or chart."""
         return tuple(sorted(file for file, is_standalone in self.units.items() if not is_standalone))
 
 
 def revision_name(commit: str | None, uncommitted: bool) -> str:
-    """Return the revision's name for messages, such as its short commit hash."""
+    """Return the name that messages use for a revision, such as the short commit hash."""
     if commit is None:
         return "the working tree"
     return f"{commit[:7]} with uncommitted changes" if uncommitted else commit[:7]
@@ -48,7 +48,7 @@ def revision_name(commit: str | None, uncommitted: bool) -> str:
 class TargetState(Protocol):
     """The desired state of one target other than Kubernetes, such as Slurm.
 
-    Each target defines its own content. Other code uses only the properties that are listed here.
+    Each target defines its own content. Other code uses only the properties of this class.
     """
 
     @property
@@ -57,7 +57,10 @@ class TargetState(Protocol):
 
     @property
     def pools(self) -> Collection[str]:
-        """The names of the NodePools that the target uses. Their nodes do not have to be Kubernetes nodes."""
+        """The names of the NodePools that the target uses.
+
+        The nodes in these NodePools do not have to be Kubernetes nodes.
+        """
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Desired:
     def is_for_kubernetes(self) -> bool:
         """Whether the revision's NodePools and policies apply to a Kubernetes cluster.
 
-        This is false if the revision declares objects only for another target, such as Slurm.
+        The value is false if the revision declares objects only for another target, such as Slurm.
         """
         return self.needs_kubernetes or not self.targets
 
@@ -106,7 +109,7 @@ class Desired:
 
     @property
     def declarations(self) -> dict[Key, NodePool | Policy]:
-        """All pools and policies, by key."""
+        """All NodePools and policies that the revision declares, indexed by their `Key`."""
         return {**{pool.key: pool for pool in self.pools.values()}, **self.policies}
 
 
@@ -125,7 +128,7 @@ class TargetKinds(Protocol):
         pools: Mapping[str, NodePool],
         findings: list[Finding],
     ) -> TargetState | None:
-        """Return this target's desired state, rendered from the `declarations` that have one of its kinds.
+        """Render the `declarations` that belong to this target, and return the target's desired state.
 
         Return None if no declaration has one of the target's kinds.
         """

@@ -1,4 +1,4 @@
-"""Decides which live objects to import, from the field managers that the API server recorded."""
+"""Decides which live objects to import, based on each object's `metadata.managedFields`."""
 
 from collections.abc import Collection
 
@@ -22,9 +22,10 @@ def _managers_of(live: Json) -> list[str]:
 
 
 def is_author(manager: str, extra_managers: Collection[str]) -> bool:
-    """Return whether the fields of a field manager count as written by a person, not by a controller.
+    """Return whether the fields of a field manager count as written by a person.
 
-    This is true for kubectl, and for `extra_managers`, which the user names with `--manager`.
+    The result is true for kubectl, and for `extra_managers`, which the user names with `--manager`. Every
+    other field manager is treated as a controller.
     """
     return manager.startswith("kubectl") or manager == "before-first-apply" or manager in extra_managers
 
@@ -61,7 +62,7 @@ def skip_reason(live: Json, extra_managers: Collection[str]) -> str | None:
     ):
         return (
             "a container sets the same environment variable twice, which server-side apply rejects; "
-            "remove one, and import again"
+            "remove the duplicate variable, and import again"
         )
     if kind in (objects.JOB, objects.VCJOB, objects.ACJOB) and _has_finished(live):
         return (
@@ -89,7 +90,7 @@ def _is_health_report(live: Json) -> bool:
 def _is_created_without_fields(live: Json) -> bool:
     """Return whether a person seems to have created the object without setting any field.
 
-    `kubectl create serviceaccount` does that, and the server then records no field manager.
+    For example, `kubectl create serviceaccount` sets no field, so the API server records no field manager.
     """
     key = Key.of(live)
     return (

@@ -36,7 +36,8 @@ def build_repository(
 ) -> ImportedRepository:
     """Return the files of a new repository that declares the `live` objects, and NodePools for `nodes`.
 
-    Objects that were created with kubectl are imported. So are those of the field managers in `managers`.
+    Objects that were created with kubectl are imported. Objects that were created by a field manager in
+    `managers` are also imported.
     """
     schemas = {
         (*defined_kind(crd), version["name"]): dig(version, "schema", "openAPIV3Schema") or {}

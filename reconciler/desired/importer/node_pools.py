@@ -90,15 +90,15 @@ def _pool_spec(product: str, labels: Mapping[str, str]) -> Json:
 def _unusual_size(product: str, chips: int) -> int:
     """Return the value for a NodePool's `chipsPerNode`, or 0 if the product's default is correct.
 
-    `chips` is the number of chips that was found on a node. If it is 1 or 2 below the default, the missing
-    chips are assumed to have failed, and the default counts as correct.
+    `chips` is the number of chips that was found on a node. If `chips` is 1 or 2 below the default, the
+    missing chips are assumed to have failed, and the default counts as correct.
     """
     usual = PRODUCTS[product].chips_per_node if product != CPU else None
     return chips if usual and not 0 <= usual - chips <= 2 else 0
 
 
 def _detect_hardware(node: Json) -> tuple[str, int]:
-    """Return a node's product and its number of chips."""
+    """Return a node's product and the number of chips on the node."""
     labels, capacity = labels_of(node), amounts(dig(node, "status", "capacity"))
     chip_names: list[str] = []
     with suppress(*PARSE_ERRORS):

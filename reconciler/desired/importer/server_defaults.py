@@ -125,7 +125,7 @@ def strip_server_fields(
 
 
 def _initial_data(config_map: Json) -> Any:
-    """Return the data that a job's ConfigMap had before MindCluster wrote to it.
+    """Return the data that a job's ConfigMap had before MindCluster changed the ConfigMap.
 
     The data comes from kubectl's last-applied annotation. If that annotation is missing, return the standard
     initial data for this type of ConfigMap.
@@ -151,7 +151,7 @@ def _strip_job_labels(body: Json, live: Json) -> None:
 
 
 def _strip_bindings(body: Json, live: Json, extra_managers: Collection[str]) -> None:
-    """Remove a ServiceAccount's `secrets` and a PersistentVolume's `claimRef`, unless a person set them."""
+    """Remove a ServiceAccount's `secrets` and a PersistentVolume's `claimRef`, unless set by a person."""
     entries = dig(live, "metadata", "managedFields") or []
     authored = [
         entry.get("fieldsV1") for entry in entries if is_author(entry.get("manager", ""), extra_managers)
@@ -165,7 +165,10 @@ def _strip_bindings(body: Json, live: Json, extra_managers: Collection[str]) -> 
 
 
 def _authored_entries(live: Json, field: str, extra_managers: Collection[str]) -> Json:
-    """Return an object's labels or annotations, except those that only a controller set."""
+    """Return an object's labels or annotations, without the entries that only a controller set.
+
+    `field` is "labels" or "annotations".
+    """
     by_people, by_controllers = set[str](), set[str]()
     for entry in dig(live, "metadata", "managedFields") or []:
         owned = dig(entry, "fieldsV1", "f:metadata", f"f:{field}") or {}
@@ -181,7 +184,7 @@ def _authored_entries(live: Json, field: str, extra_managers: Collection[str]) -
 def _strip_defaults(type_name: str, part: Json) -> None:
     """Remove from `part` the fields that have their default value, and those that the cluster assigns.
 
-    `part` is a piece of an object, and `type_name` is its API type, such as "PodSpec".
+    `part` is a piece of an object, and `type_name` is the API type of that piece, such as "PodSpec".
     """
     defaults = {**_DEFAULTS.get(type_name, {}), **_dependent_defaults(type_name, part)}
     for field in list(part):

@@ -34,7 +34,7 @@ def render_fault_config(
         if len(documents) != 1 or not is_valid(documents[0].body):
             message = (
                 f"{path} is not the Device Plugin's {name}; "
-                "copy that file from the package of your Device Plugin version"
+                f"copy {name} from the package of your Device Plugin version"
             )
             raise Failure("fault-config", message, document.at(*_FIELD, field))
         return dict(documents[0].body)
@@ -60,8 +60,8 @@ def render_fault_config(
 def _with_escalation(table: vendor.Table, spec: ChipPolicySpec) -> vendor.Table:
     """Return the Device Plugin's fault customization `table`, with the entries of `spec.escalation` added.
 
-    An entry is added only if it lists fault codes and its time period is one that the plugin accepts. The
-    reconciler itself enforces every entry, including those that are not added.
+    An entry is added only if it lists fault codes, and if the Device Plugin accepts the entry's time period.
+    The reconciler itself enforces every entry, including the entries that are not added to `table`.
     """
     by_frequency, by_duration = [], []
     for escalation in spec.escalation:

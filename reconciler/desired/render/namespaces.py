@@ -1,7 +1,7 @@
 """Sets the namespace of each rendered object, without contacting a cluster.
 
-An unknown kind is assumed to be namespaced. If that is wrong, it is corrected later, when a sync is planned
-and the cluster's API discovery is available.
+An unknown kind is assumed to be namespaced. If that assumption is wrong, the namespace is corrected later,
+when a sync is planned and the cluster's API discovery is available.
 """
 
 from collections.abc import Sequence

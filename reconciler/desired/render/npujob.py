@@ -32,7 +32,11 @@ _SOURCE_FIELDS = {
 def render_npujob(
     job: NPUJob, pool: NodePool, document: Document, default_namespace: str, rank_table_dir: str
 ) -> list[Manifest]:
-    """Return the job's workload, preceded by its RankTable ConfigMap if the job needs one."""
+    """Render an NPUJob, and return the resulting Kubernetes objects.
+
+    The result contains the job's workload. If the job needs a RankTable ConfigMap, that ConfigMap comes
+    first.
+    """
     spec, name = job.spec, job.metadata.name
     namespace = job.metadata.namespace or default_namespace
     assert pool.spec.hardware
@@ -153,9 +157,9 @@ _WORKLOADS = {
 
 
 def _line_in_job(document: Document, path: FieldPath) -> int | None:
-    """Return the line number in the NPUJob's YAML `document` that sets a rendered field, or None.
+    """Return the number of the line in the NPUJob's YAML `document` that a rendered field comes from.
 
-    `path` is the path of the field in the rendered object.
+    `path` is the path of the field in the rendered object. Return None if no line is found.
     """
     last = str(path[-1]) if path else ""
     fields = ("chips", "vnpu") if is_npu_resource(last) else (_SOURCE_FIELDS.get(last, ""),)

@@ -88,7 +88,8 @@ def prepare_manifest(document: Document) -> Manifest:
 def _hook_generate_name(body: Json) -> Any:
     """Return `metadata.generateName` if the object is an Argo CD or Helm hook, and otherwise None.
 
-    A hook does not need `metadata.name`. Its `generateName` is used as its name until a sync generates one.
+    A hook does not need `metadata.name`. The value of `generateName` is used as the hook's name until a sync
+    generates the real name.
     """
     is_hook = text_of(dig(body, "metadata", "annotations")).keys() & {
         sync_annotations.HOOK,
@@ -100,8 +101,8 @@ def _hook_generate_name(body: Json) -> Any:
 def _without_placeholder_bundles(body: Json) -> Json:
     """Return the object without the `caBundle` fields that do not contain a certificate.
 
-    These fields are placeholders, which a CA injector fills in on the cluster. If they were kept, every apply
-    would overwrite the injected certificate.
+    These fields are placeholders, which a CA injector fills in on the cluster. If the placeholders were kept,
+    every apply would overwrite the injected certificate.
     """
     if _parents_of_placeholder_bundles(body):
         body = copy.deepcopy(body)
@@ -148,7 +149,10 @@ def _check_metadata(document: Document) -> None:
 
 
 def string_mapping(document: Document, *path: str) -> dict[str, str]:
-    """Return the mapping at a path. Raise a Failure if it has a value that is not a string or null."""
+    """Return the mapping of strings that `document` has at `path`, such as `metadata.labels`.
+
+    Raise a Failure if a value in the mapping is neither a string nor null.
+    """
     mapping = dig(document.body, *path)
     if mapping is not None and not isinstance(mapping, dict):
         raise Failure(
@@ -167,8 +171,8 @@ def string_mapping(document: Document, *path: str) -> dict[str, str]:
 def _merge_string_data(document: Document, body: Json) -> Json:
     """Return a Secret with its `stringData` encoded as base64 and merged into `data`.
 
-    This is needed for server-side apply. Otherwise, a key that is removed from `stringData` in git would stay
-    in the `data` of the live Secret.
+    Server-side apply needs this merge. Without the merge, a key that is removed from `stringData` in git
+    would stay in the `data` of the live Secret.
     """
     data = string_mapping(document, "data")
     for key, value in data.items():

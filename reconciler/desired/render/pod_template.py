@@ -75,8 +75,8 @@ def render_pod_template(
 ) -> Json:
     """Return the pod template of an NPUJob.
 
-    It starts from `spec.template`, or from `spec.image` if there is no template. The chip requests, labels
-    and volumes that MindCluster needs are then added.
+    Rendering starts from `spec.template`, or from `spec.image` if there is no template. The chip requests,
+    labels and volumes that MindCluster needs are then added.
     """
     spec, name = job.spec, job.metadata.name
     if spec.template is None:
@@ -184,6 +184,6 @@ def _check_template(template: Json, document: Document) -> None:
                 where = document.at(*_CONTAINERS, index, "resources", bound, resource)
                 message = (
                     f"an NPUJob's template cannot request {resource}; "
-                    "remove it, and use spec.chips or spec.vnpu"
+                    "remove the request, and use spec.chips or spec.vnpu"
                 )
                 raise Failure("template", message, where)

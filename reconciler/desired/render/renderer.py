@@ -34,7 +34,7 @@ def all_kinds(targets: Sequence[TargetKinds]) -> _Kinds:
 
 
 def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
-    """Return the desired state of a revision. Errors in its documents are returned as findings."""
+    """Return the desired state of a revision. Errors in the revision's documents are returned as findings."""
     kinds = all_kinds(targets)
     findings = list(revision.findings)
     objects: list[Manifest] = []
@@ -54,7 +54,10 @@ def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
         if isinstance(declaration, NodePool | FaultPolicy | ChipPolicy):
             first = declared_in.setdefault(declaration.key, document)
             if first is not document:
-                message = f"{declaration.key} is already declared at {first.source}; remove or rename one"
+                message = (
+                    f"{declaration.key} is already declared at {first.source}; "
+                    "remove or rename one of the two"
+                )
                 findings.append(error("duplicate", message, document.source))
     pools = {
         declaration.metadata.name: declaration

@@ -55,7 +55,11 @@ def read_single_document(path: Path) -> Document:
     check_size(str(path), len(content))
     documents = read_documents(str(path), content) or [Document({}, Location(str(path)))]
     if len(documents) > 1:
-        raise Failure("schema", "the file has more than one document; keep one of them", documents[1].source)
+        raise Failure(
+            "schema",
+            "the file has more than one document; keep only one document in the file",
+            documents[1].source,
+        )
     return documents[0]
 
 

@@ -1,4 +1,4 @@
-"""Selects the files of a repository that are manifests, and the folders that have to be built."""
+"""Selects the files of a repository that are manifests, and the folders that Kustomize or Helm builds."""
 
 import posixpath
 from collections.abc import Callable, Collection, Sequence
@@ -73,13 +73,20 @@ def select(
 def _refuse_unreadable(tree: Tree, file: str) -> None:
     """Raise a Failure if `file` is a submodule, a Jsonnet file, or a symbolic link that could hide manifests.
 
-    The reconciler cannot read these. If it skipped them silently, a sync would prune their objects.
+    The reconciler cannot read these types of file. If they were skipped silently, a sync would prune the
+    objects that they declare.
     """
     if tree.kinds[file] == SUBMODULE:
-        message = "submodules are not read; replace the submodule with a copy, or list it in .sourceignore"
+        message = (
+            "submodules are not read; "
+            "replace the submodule with a copy of its files, or list the submodule in .sourceignore"
+        )
         raise Failure("path", message, Location(file))
     if tree.kinds[file] == LINK and not _is_harmless_link(tree, file):
-        message = "symbolic links are not followed; replace the link with a copy, or list it in .sourceignore"
+        message = (
+            "symbolic links are not followed; "
+            "replace the link with a copy of its target, or list the link in .sourceignore"
+        )
         raise Failure("path", message, Location(file))
     if file.endswith(".jsonnet"):
         message = (
@@ -97,7 +104,8 @@ def _is_in_folders(file: str, folders: Collection[str]) -> bool:
 def _is_harmless_link(tree: Tree, file: str) -> bool:
     """Return whether the symbolic link `file` can be skipped without losing a manifest.
 
-    This is true if it points to a regular file, and its name does not end in `.yaml`, `.yml` or `.json`.
+    The result is true if the link points to a regular file, and the link's name does not end in `.yaml`,
+    `.yml` or `.json`.
     """
     target = posixpath.normpath(posixpath.join(posixpath.dirname(file), tree.link_target(file)))
     return tree.kinds.get(target) == FILE and not file.lower().endswith(_SUFFIXES)

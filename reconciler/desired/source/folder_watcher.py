@@ -9,7 +9,7 @@ _IGNORED_FOLDERS = ("/.git/objects/", "/.git/logs/", "/.venv/", "/__pycache__/",
 
 
 async def changes(folder: Path) -> AsyncIterator[None]:
-    """Watch `folder`, and yield each time that files in it change or a git commit is made.
+    """Watch `folder`, and yield each time that a file in the folder changes or a git commit is made.
 
     Changes that happen at nearly the same time are reported together.
     """

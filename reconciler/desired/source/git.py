@@ -70,7 +70,7 @@ class Git:
 
     @cached_property
     def prefix(self) -> str:
-        """The folder's path within its repository."""
+        """The path from the root of the git repository to the folder in which the commands run."""
         return self.run("rev-parse", "--show-prefix")
 
     @property
@@ -84,8 +84,9 @@ class Git:
     def identity(self, hops: int = 8) -> str:
         """Return a string that identifies the repository, and that is the same for all of its clones.
 
-        It is the normalized URL of the remote `origin`, or the repository's path if there is no such remote.
-        If `origin` is a local clone, that clone's `origin` is used, up to `hops` times.
+        The string is the normalized URL of the remote `origin`, or the repository's path if there is no such
+        remote. If `origin` is another local clone, the `origin` of that clone is used instead. `hops` limits
+        how many local clones are followed in this way.
         """
         git_dir = self.git_dir
         top = git_dir.parent if git_dir.name == ".git" else git_dir
@@ -158,7 +159,7 @@ class Mirror(Git):
         self._remote = url
 
     def fetch(self, rev: str | None) -> str | None:
-        """Fetch from the remote, and return the commit that `rev` refers to, or None if there is none.
+        """Fetch from the remote, and return the commit that `rev` refers to, or None if `rev` is not found.
 
         If `rev` is None, return the latest commit of the default branch.
         """
@@ -186,8 +187,8 @@ class Mirror(Git):
     def _fetch(self, *arguments: str) -> tuple[int, str]:
         """Run `git fetch`, and return its exit status and stderr.
 
-        Git runs in a new process session. This lets the reconciler stop git together with its child
-        processes, and it prevents ssh from asking for a password.
+        Git runs in a new process session. The reconciler can therefore stop git together with git's child
+        processes, and ssh cannot ask for a password.
         """
         with subprocess.Popen(
             ["git", "fetch", *arguments],

@@ -1,6 +1,6 @@
 """Gives git the credentials for a private repository.
 
-A password is passed in an environment variable, so that it never appears on a command line.
+A password is passed in an environment variable, so that the password never appears on a command line.
 """
 
 import os
@@ -28,13 +28,15 @@ def read_secret(name: str) -> str:
     try:
         return Path(file).read_text(encoding="utf-8-sig").strip("\r\n") if file else os.environ.get(name, "")
     except (OSError, ValueError):
-        raise Failure("usage", f"cannot read {name}_FILE; check that it names a text file") from None
+        raise Failure(
+            "usage", f"cannot read {name}_FILE; set this variable to the path of a readable text file"
+        ) from None
 
 
 def git_environment(url: str) -> dict[str, str]:
     """Return the environment variables that git needs to fetch from `url`.
 
-    They define a git remote named `source`, and they provide the credentials for that remote.
+    The variables define a git remote named `source`, and provide the credentials for that remote.
     """
     scheme, _, rest = url.partition("://")
     ssh_command = _ssh_command()

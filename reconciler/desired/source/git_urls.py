@@ -1,4 +1,4 @@
-"""Recognizes git URLs, removes their credentials, and converts them to a form that can be compared."""
+"""Functions that recognize a git URL, remove its credentials, and normalize it for comparison."""
 
 import re
 from urllib.parse import unquote
@@ -14,7 +14,7 @@ def is_url(text: str) -> bool:
 
 
 def redact(text: str) -> str:
-    """Return the text without the user name and password of any URL in it."""
+    """Remove the user name and the password from every URL in `text`, and return the result."""
     return _CREDENTIALS.sub("", text)
 
 
@@ -27,7 +27,10 @@ def has_secret(url: str) -> bool:
 
 
 def local_path(url: str) -> str | None:
-    """Return the local folder that a git remote's `url` refers to, or None if it is on another machine."""
+    """Return the local folder that a git remote's `url` refers to.
+
+    Return None if the remote is on another machine.
+    """
     if url.startswith("file://"):
         return unquote(url.removeprefix("file://").removeprefix("localhost"))
     return None if is_url(url) else url

@@ -35,7 +35,7 @@ def workflow_files(folder: Path) -> tuple[dict[str, str], list[Finding]]:
         message = (
             f"CI workflows run only from the root of a git repository, and {folder} is not the root; "
             f"move the workflow files to the root, "
-            f"and add {folder} to the `reconciler plan` command in them"
+            f"and add {folder} to the `reconciler plan` command in those files"
         )
         findings.append(warning("workflow", message))
     texts = {}
@@ -59,7 +59,8 @@ def _is_below_git_root(folder: Path) -> bool:
 def check_no_repository(folder: Path) -> None:
     """Raise a Failure if a new repository cannot be created in `folder`.
 
-    That is the case if `folder` is a file, or contains `reconciler.yaml`, `desired-state` or `policies`.
+    A repository cannot be created if `folder` is a file, or if `folder` already contains `reconciler.yaml`,
+    `desired-state` or `policies`.
     """
     if folder.exists() and not folder.is_dir():
         raise Failure("path", f"{folder} is a file; give the path of a folder")

@@ -34,7 +34,7 @@ class SourceOptions:
 class Repository:
     """The folder or git URL from which manifests are read.
 
-    It can be read many times. A file is parsed again only if it has changed.
+    The repository can be read many times. A file is parsed again only if the file has changed.
     """
 
     def __init__(self, request: SourceOptions) -> None:
@@ -59,9 +59,9 @@ class Repository:
     def read(self, pin: RollbackPin | None = None) -> Revision:
         """Read the repository, and return the revision that the command-line options select.
 
-        If the rollback `pin` is still in effect, return the revision that it rolls back to instead. A
-        manifest that cannot be parsed becomes a finding. Other errors raise a Failure. The call blocks while
-        git runs.
+        `pin` is the stored rollback, if there is one. While that rollback is in effect, return the rollback's
+        target revision instead. A manifest that cannot be parsed becomes a finding. Other errors raise a
+        Failure. The call blocks while git runs.
         """
         tree, identity, prefix = self._open(pin)
         pinned_over = tree.commit if pin and (pin.open or tree.commit in pin.over) else None
@@ -89,8 +89,9 @@ class Repository:
     def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:
         """Read the manifests of another application that uses this repository.
 
-        `inventory` belongs to the other application. Its files are read at the same revision as `beside`.
-        Return None if the other application seems to be synced from a different branch.
+        `inventory` belongs to the other application. That application's files are read at the same commit as
+        the revision `beside`. Return None if the other application seems to be synced from a different
+        branch.
         """
         git = self._git
         if git and beside.commit and not beside.uncommitted:
@@ -130,7 +131,11 @@ class Repository:
         return self._git.try_run("merge-base", "--end-of-options", one, other)
 
     def remote(self) -> str | None:
-        """Return REPO if it is a URL, or else the URL of the folder's `origin` remote."""
+        """Return the git URL of this repository.
+
+        If the REPO argument is a URL, return that URL. If REPO is a folder, return the URL of the git remote
+        `origin`.
+        """
         if self._mirror:
             return self.request.repo
         git = Git.enclosing(self.folder) if self.folder and self.folder.is_dir() else None
@@ -145,7 +150,7 @@ class Repository:
         return git.prefix if git else ""
 
     def head_commits(self) -> tuple[str, ...]:
-        """Return the commit that is being read and, if it is a merge commit, its second parent.
+        """Return the commit that is being read. For a merge commit, also return the second parent.
 
         This works even if the manifests in the commit are invalid.
         """
@@ -159,9 +164,10 @@ class Repository:
         return other
 
     def may_be_origin(self, origin: Origin) -> bool:
-        """Return whether this repository and the `--path` options are consistent with `origin`.
+        """Return whether an application could have been synced from this repository and the `--path` options.
 
-        `origin` is the repository and the paths that an inventory was synced from. No manifest is read.
+        `origin` comes from the application's inventory, and names the repository and the paths that were
+        synced. No manifest is read.
         """
         if self.folder is None:
             identity, prefix = identity_of(self.request.repo, Path()), ""
@@ -175,7 +181,8 @@ class Repository:
     def _open(self, pin: RollbackPin | None) -> tuple[Tree, str, str]:
         """Open the repository at the requested revision. A remote repository is fetched first.
 
-        Return its files, a string that identifies it, and the path from its root to the folder being read.
+        Return three values: the files, a string that identifies the repository, and the path from the
+        repository's root to the folder that is read.
         """
         rev = self.request.rev
         if self._mirror:
@@ -206,8 +213,9 @@ class Repository:
     def _fetch(self, mirror: Mirror, pin: RollbackPin | None) -> str | None:
         """Fetch from the remote, and return the commit of the requested revision.
 
-        If the fetch fails and the rollback `pin` was just requested, return the commit of the previous fetch.
-        A rollback then works even while the remote is unreachable.
+        `pin` is the stored rollback, if there is one. If the fetch fails and that rollback was just
+        requested, return the commit of the previous fetch. A rollback then works even while the remote is
+        unreachable.
         """
         try:
             self._head = mirror.fetch(self.request.rev)

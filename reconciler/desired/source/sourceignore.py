@@ -1,4 +1,4 @@
-"""Applies `.sourceignore` files, which use gitignore syntax and may be in any folder of the repository."""
+"""Applies `.sourceignore` files, which use gitignore syntax and can be in any folder of the repository."""
 
 import posixpath
 from collections.abc import Iterator
@@ -35,8 +35,8 @@ class SourceIgnore:
     def __call__(self, path: str) -> bool:
         """Return whether the `.sourceignore` files exclude `path`.
 
-        As in git, the last matching pattern decides, and a file in a subfolder overrides one in a parent
-        folder.
+        As in git, the last matching pattern decides, and a `.sourceignore` in a subfolder overrides one in a
+        parent folder.
         """
         ignored = _IGNORED_BY_DEFAULT.match_file(path)
         for folder in _folders_above(path) if self._specs else ():

@@ -1,7 +1,7 @@
 """Reads all YAML and JSON documents from a commit or a folder.
 
-This includes plain manifests, the output of Kustomize and Helm, and the files that a manifest refers to, such
-as the file in a component's `spec.manifest`.
+The documents come from plain manifests, from the output of Kustomize and Helm, and from the files that a
+manifest refers to, such as the file in a component's `spec.manifest`.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -22,7 +22,7 @@ _SKIP_MARKER = b"+argocd:skip-file-rendering"
 
 @dataclass
 class TreeContents:
-    """The documents that were read from one commit or folder, and the findings from reading them."""
+    """The documents that were read from one commit or folder, with the errors and warnings."""
 
     documents: list[Document] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -35,7 +35,7 @@ class TreeContents:
 class TreeReader:
     """Reads the documents in a commit or a folder, and caches the results.
 
-    A file is parsed again, or a build is run again, only if its input has changed since the previous read.
+    A file is parsed again, or a build is run again, only if the content has changed since the previous read.
     """
 
     def __init__(self) -> None:
@@ -114,8 +114,8 @@ class TreeReader:
     ) -> file_selection.Selection:
         """Return the files to parse and the folders to build.
 
-        The previous result is reused if the list of files, the links and the `.sourceignore` files are
-        unchanged.
+        The previous result is reused if the list of files, the symbolic links and the `.sourceignore` files
+        are unchanged.
         """
         root, prefix = tree.top
         links = [tree.link_target(file) for file, kind in tree.kinds.items() if kind == LINK]
@@ -127,7 +127,10 @@ class TreeReader:
 
 
 def _parse(file: str, content: bytes) -> list[Document]:
-    """Parse a file into documents. A file with the line `# +argocd:skip-file-rendering` gives none."""
+    """Parse a file into YAML or JSON documents.
+
+    A file that contains the line `# +argocd:skip-file-rendering` is skipped, as in Argo CD.
+    """
     is_skipped = _SKIP_MARKER in content and any(
         line.decode(errors="replace").lstrip("\ufeff# ").strip() == _SKIP_MARKER.decode()
         for line in content.splitlines()

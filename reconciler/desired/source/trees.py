@@ -19,7 +19,7 @@ class Tree(Protocol):
 
     @property
     def top(self) -> tuple["Tree", str]:
-        """A pair: a `Tree` of all files in the git repository, and the path from its root to this folder."""
+        """The `Tree` of the whole git repository, and the path from the repository's root to this folder."""
 
     def blob_id(self, path: str) -> str:
         """Return git's hash of the file's content."""
@@ -58,7 +58,7 @@ class CommitTree:
 class WorkingTree:
     """The files in a folder on disk, including uncommitted changes.
 
-    Each file's content is cached when it is first read. The parser and the check for uncommitted changes
+    Each file's content is cached on the first read. The parser and the check for uncommitted changes
     therefore see the same content, even if the file is edited in between.
     """
 

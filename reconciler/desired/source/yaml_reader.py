@@ -1,8 +1,8 @@
 """Parses YAML as kubectl does.
 
 The values are built from the events of the libyaml parser that PyYAML includes. ruamel.yaml is not used,
-because its older libyaml rejects `{image: app:1.4}`. Error messages never quote a value from the file,
-because the value could be a secret.
+because ruamel.yaml includes an older libyaml, which rejects `{image: app:1.4}`. Error messages never quote a
+value from the file, because the value could be a secret.
 """
 
 import re
@@ -33,7 +33,7 @@ Lines = dict[FieldPath, int]
 
 
 def read_yaml(file: str, text: str) -> list[Document]:
-    """Return the documents of a YAML stream, except for empty ones."""
+    """Return the documents of a YAML stream, except for empty documents."""
     if bad := _UNPRINTABLE.search(text):
         where = Location(file, text.count("\n", 0, bad.start()) + 1)
         raise Failure(
@@ -44,9 +44,9 @@ def read_yaml(file: str, text: str) -> list[Document]:
 
     @cache
     def lines() -> Lines:
-        """Return the line number of each field, by parsing the text a second time.
+        """Parse the YAML text a second time, and return the line number of each field.
 
-        This is done only on demand, because only findings need line numbers.
+        The first parse does not record line numbers, because they are needed only for errors and warnings.
         """
         found: Lines = {}
         list(_DocumentBuilder(file, text, found).documents())
@@ -73,9 +73,9 @@ def read_yaml(file: str, text: str) -> list[Document]:
 
 
 def _repair(text: str, invalid: MarkedYAMLError) -> str | None:
-    r"""Return `text` rewritten to avoid the parse error `invalid`, or None if that is not possible.
+    r"""Return `text` rewritten to avoid the parse error `invalid`, or None if no rewrite helps.
 
-    This handles the two forms that kubectl accepts and libyaml rejects: `"\'"` and `[a:, b]`.
+    The rewrite handles the two forms that kubectl accepts and libyaml rejects: `"\'"` and `[a:, b]`.
     """
     at = invalid.problem_mark.index if invalid.problem_mark else 0
     if invalid.problem == "found unknown escape character" and text.startswith("\\'", at):
@@ -99,7 +99,7 @@ class _Anchor(NamedTuple):
 class _DocumentBuilder:
     """Builds Python values from the events of the YAML parser.
 
-    If the argument `lines` is given, the line number of each field is stored in it.
+    If the argument `lines` is given, the line number of each field is stored in `lines`.
     """
 
     def __init__(self, file: str, text: str, lines: Lines | None = None) -> None:
@@ -113,7 +113,7 @@ class _DocumentBuilder:
         self._deepest = 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
-        """Yield a pair for each YAML document: the number of its first line, and its parsed content."""
+        """Yield a pair for each YAML document: the document's first line number, and the parsed content."""
         index = 0
         while event := self._next():
             if isinstance(event, events.DocumentStartEvent):
@@ -207,7 +207,9 @@ class _DocumentBuilder:
         value = self._value(self._next(), (*path, "<<"))
         mappings = value if isinstance(value, list) else [value]
         if not all(isinstance(mapping, dict) for mapping in mappings):
-            message = "the merge key << accepts mappings only; give it a mapping, or put << in quotes"
+            message = (
+                "the merge key << accepts mappings only; use a mapping as its value, or put << in quotes"
+            )
             raise self._failure("syntax", message, event)
         return {key: item for mapping in reversed(mappings) for key, item in mapping.items()}
 

@@ -30,7 +30,7 @@ def vendor_base(
     path = component.spec.manifest or ""
     documents = attachments.get(attachment_path(path))
     if documents is None:
-        fix = "commit the vendor's manifest, and give its path from the repository's root"
+        fix = "commit the vendor's manifest, and set spec.manifest to its path from the repository's root"
         raise Failure(
             "path", f"the repository has no readable file {path}; {fix}", document.at("spec", "manifest")
         )
@@ -46,7 +46,7 @@ def built_in_base(
     """Return the objects in the reconciler's built-in manifest for a MindCluster component.
 
     A DevicePlugin without `chipType` gets objects for each chip type in `pools`, except the types in
-    `served`. Those types already have another device plugin.
+    `served`. The types in `served` already have another device plugin.
     """
     tag = "v" + component.spec.version.removeprefix("v")
     if isinstance(component, DevicePlugin):
@@ -58,8 +58,8 @@ def built_in_base(
         chip_types = [spec.chip_type] if spec.chip_type else unserved
         if not chip_types:
             message = (
-                "this DevicePlugin is not needed, because every chip type in the NodePools already has one; "
-                "set chipType on this DevicePlugin, or remove it"
+                "this DevicePlugin is not needed, because every chip type in the NodePools already has "
+                "a device plugin; remove this DevicePlugin, or set its spec.chipType to another chip type"
             )
             raise Failure("duplicate", message, document.source)
         volcano = spec.settings.get("volcanoType") == flags.format_value(True)

@@ -41,7 +41,7 @@ DRIVER = HostMount("hiai-driver", "/usr/local/Ascend/driver", read_only=True)
 def rbac_objects(
     namespace: str, account: str, role: str, binding: str, grants: Mapping[str, str]
 ) -> list[Json]:
-    """Return a ServiceAccount, a ClusterRole and the ClusterRoleBinding between them.
+    """Return a ServiceAccount, a ClusterRole and a ClusterRoleBinding that gives the role to the account.
 
     `grants` lists the role's permissions, for example `{"jobs.batch": "get list"}`.
     """

@@ -1,6 +1,7 @@
-"""Applies the settings of a MindCluster component, such as its image and flags, to its base manifest.
+"""Applies the settings of a MindCluster component, such as the image and the flags, to a base manifest.
 
-The base manifest is the vendor's file or the built-in manifest. Its other fields are not changed.
+The base manifest is the vendor's file or the built-in manifest. Fields that have no setting stay as they are
+in the base manifest.
 """
 
 import json
@@ -42,9 +43,10 @@ def patch_base(component: Component, document: Document, base: Sequence[Manifest
     """Return copies of the objects in `base`, with the settings from the component's `spec` applied."""
 
     def editable(manifest: Manifest) -> Manifest:
-        """Return a copy of `manifest` if the component's settings can change it, or else `manifest` itself.
+        """Return a version of `manifest` to which the component's settings can safely be applied.
 
-        A finding about the copy is reported in the component's YAML document, not in the base manifest.
+        If the settings can change this object, return a copy. Otherwise, return `manifest` itself. A finding
+        about the copy is reported in the component's YAML document, not in the base manifest.
         """
         is_workload = manifest.key.group_kind in (DEPLOYMENT, DAEMON_SET)
         if not is_workload and scheduler_conf_of(manifest) is None:
@@ -137,7 +139,8 @@ class _ComponentPatcher:
     ) -> None:
         """Set the flags in `values` on a container's command line, and remove the flags in `remove`.
 
-        `field` is the field of the component's `spec` that has these flags. It is used in the error message.
+        `field` names the field of the component's `spec` that contains the flags, for use in an error
+        message.
         """
         if not (values or remove):
             return
@@ -190,7 +193,8 @@ class _ComponentPatcher:
             return
         if declared.settings is None:
             raise self._failure(
-                f"has no {scheduler_conf.KEY} with init-params", "flags" if spec.settings else "plugin"
+                f"has no {scheduler_conf.KEY} with an init-params section, so the settings cannot be applied",
+                "flags" if spec.settings else "plugin",
             )
         data = declared.settings_manifest.body["data"]
         changed = {
@@ -219,9 +223,9 @@ def _as_flag_text(values: Mapping[str, flags.FlagValue]) -> dict[str, str]:
 
 
 def _line_in_component(document: Document, path: FieldPath) -> int | None:
-    """Return the line number in the component's YAML `document` that sets a rendered field, or None.
+    """Return the number of the line in the component's YAML `document` that a rendered field comes from.
 
-    `path` is the path of the field in the rendered object.
+    `path` is the path of the field in the rendered object. Return None if no line is found.
     """
     if FLAG_STEP in path:
         field = (

@@ -49,7 +49,8 @@ class Builder:
     def build_kustomizations(self, files: Sequence[str]) -> list[Document]:
         """Build the kustomizations in `files`, and return the resulting documents.
 
-        A kustomization is not built separately if its kind is Component, or if it is a base of another one.
+        A kustomization is not built separately if it has `kind: Component`, or if another kustomization
+        includes it.
         """
         units = self._inputs_by_file(files)
         documents = []
@@ -69,7 +70,7 @@ class Builder:
         """Render the Helm charts, and return the resulting documents.
 
         Every HelmChart object in `documents` is rendered first. Then each chart in `chart_files` is rendered,
-        unless a HelmChart, a kustomization or another chart already uses it.
+        unless a HelmChart, a kustomization or another chart already uses that chart.
         """
         built = []
         for document in (item for outer in documents for item in flatten_lists(outer)):
@@ -94,7 +95,7 @@ class Builder:
         return built
 
     def _inputs_by_file(self, files: Iterable[str]) -> dict[str, BuildInputs]:
-        """Return the files that each build needs. Each item of `files` is a kustomization or a Chart.yaml."""
+        """Return the input files of each kustomization or Chart.yaml in `files`."""
         inputs = {}
         for file in files:
             with self._record_failure():
@@ -109,7 +110,10 @@ class Builder:
     ) -> list[Document]:
         folder = self._path_from_git_root(spec.chart, document.at("spec", "chart")) if spec.is_local else None
         if folder and join_path(folder, CHART) not in self.root.kinds:
-            fix = "set spec.chart to a folder relative to the repository's root, or set spec.repo"
+            fix = (
+                "set spec.chart to the chart's folder, relative to the repository's root, "
+                "or set spec.repo to the URL of a Helm repository"
+            )
             raise Failure("path", f"there is no {CHART} in {spec.chart}; {fix}", document.at("spec", "chart"))
         inputs = self._collect_inputs(folder)
         files = []

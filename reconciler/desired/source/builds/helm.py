@@ -1,6 +1,7 @@
 """Renders a Helm chart with `helm template`.
 
-Helm does not contact the cluster. It stores no release there, and its `lookup` function finds nothing.
+Helm does not contact the cluster. Helm therefore stores no release in the cluster, and Helm's `lookup`
+function finds nothing.
 """
 
 import json
@@ -81,8 +82,8 @@ def _pull(workspace: Workspace, spec: HelmChartSpec, transport: list[str]) -> Pa
 def _fetch_dependencies(workspace: Workspace, folder: str, transport: list[str], done: set[str]) -> None:
     """Download the dependencies of the chart in `folder`, with `helm dependency build`.
 
-    The same is done for each `file://` dependency. A chart is skipped if its `charts/` folder already
-    contains all of its dependencies.
+    The dependencies of each local (`file://`) dependency are downloaded too. Nothing is downloaded for a
+    chart that already has all of its dependencies in the folder `charts/`.
     """
     inputs = workspace.inputs
     chart = inputs.body_of(join_path(folder, CHART))

@@ -1,6 +1,7 @@
 """Collects the files that a Kustomize or Helm build needs.
 
-The build runs on a temporary copy of these files, so it does not see or change the rest of the repository.
+The build runs on a temporary copy of these files, so the build does not see or change the rest of the
+repository.
 """
 
 import hashlib
@@ -44,7 +45,7 @@ class BuildInputs:
     def add(self, path: str) -> bool:
         """Add a file or a folder to the build's inputs. Return False if `path` does not exist.
 
-        For a folder, also add the files that its kustomization or Chart.yaml refers to.
+        For a folder, also add the files that the folder's kustomization or Chart.yaml refers to.
         """
         if path in self.folders:
             return True
@@ -70,7 +71,7 @@ class BuildInputs:
         return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
 
     def copy_to(self, folder: Path) -> None:
-        """Write the input files into `folder`. Raise a Failure if one is encrypted."""
+        """Write the input files into `folder`. Raise a Failure if an input file is encrypted."""
         for file in self.files:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             content = self.root.read(file)
@@ -92,8 +93,8 @@ class BuildInputs:
     def check_syntax(self, stderr: str) -> None:
         """After a failed build, raise a Failure if an input file has invalid YAML.
 
-        `stderr` is the build's error output, which decides which files are checked. The Failure is more
-        useful than that output, because it gives the file and the line.
+        `stderr` is the build's error output. That output decides which files are checked. The Failure is more
+        useful than that output, because the Failure names the file and the line.
         """
         for file in sorted(self.files):
             suspect = posixpath.basename(file) in stderr or "yaml: " in stderr
@@ -103,7 +104,7 @@ class BuildInputs:
     def body_of(self, file: str) -> Any:
         """Return the first YAML document in `file`, or None if the file cannot be parsed.
 
-        A parse error is not raised here, because kustomize or helm reports it later.
+        A parse error is not raised here, because kustomize or helm reports the error later.
         """
         with suppress(Failure):
             return next((document.body for document in read_documents(file, self.root.read(file))), None)
@@ -139,10 +140,10 @@ class BuildInputs:
 
 
 def _may_contain_manifests(path: str) -> bool:
-    """Guess from its name whether a symbolic link or a submodule could contain manifests.
+    """Return whether the name of a symbolic link or a submodule suggests that it contains manifests.
 
-    This is true for YAML, JSON and `.tpl` files. It is also true for a name without a dot, because that is
-    probably a folder.
+    The result is true for YAML, JSON and `.tpl` files, and for a name without a dot, which is probably a
+    folder.
     """
     return path.lower().endswith((".yaml", ".yml", ".json", ".tpl")) or "." not in posixpath.basename(path)
 

@@ -25,7 +25,7 @@ def build(workspace: Workspace, folder: str) -> tuple[list[Document], list[Findi
     """Run `kustomize build` on a folder, and return the resulting documents and the warnings.
 
     A temporary kustomization includes the folder and sets `buildMetadata: [originAnnotations]`. Kustomize
-    then annotates each object with the file that it came from.
+    then annotates each object with the name of the object's source file.
     """
     inputs = workspace.inputs
     wrapper = workspace.folder / "wrapper"

@@ -34,15 +34,15 @@ class Workspace:
         return self.folder / "repository"
 
     def run(self, program: str, *arguments: str | Path, env: Mapping[str, str] | None = None) -> bytes:
-        """Run `program` (kustomize or helm) in the temporary folder, and return its stdout.
+        """Run `program` (kustomize or helm) in the temporary folder, and return the program's stdout.
 
         The program gets no kubeconfig and none of the `RECONCILER_*` environment variables.
         """
         if shutil.which(program) is None:
             raise Failure(
                 "build",
-                f"cannot build the kustomization or chart, "
-                f"because this needs {program}; install it, and put it on PATH",
+                f"cannot build the kustomization or chart, because {program} was not found; "
+                f"install {program}, and put it on PATH",
                 self.source,
             )
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RECONCILER_")}

@@ -67,9 +67,10 @@ def _sensitive_texts(inputs: BuildInputs) -> Iterator[str]:
 
 
 def _words_of_values(texts: Iterable[str]) -> set[str]:
-    """Return the words to mask: those in the values of the `key: value` and `key=value` lines in `texts`.
+    """Return the words that must be masked in an error message, because they could be secret.
 
-    The words in the base64 encoding of each value are included too.
+    The words come from the value of each `key: value` or `key=value` line in `texts`, and from the base64
+    encoding of that value.
     """
     lines = (line for text in texts for line in text.splitlines() if not line.lstrip().startswith("#"))
     without_keys = (_KEY.sub("", line).strip().strip("\"',") for line in lines)

@@ -1,6 +1,6 @@
 """Finds the fields that a chart renders differently each time, such as a generated password.
 
-These fields are marked as ignored, because every sync would otherwise change them.
+These fields are marked as ignored, because every sync would otherwise change their values.
 """
 
 import gzip
@@ -26,8 +26,8 @@ def render_stable(
 ) -> tuple[list[Document], list[Finding]]:
     """Render a chart, and mark the fields that change on every rendering, so that syncs ignore them.
 
-    To find these fields, `render` is called twice. Its argument is a mapping of extra environment variables.
-    Return the documents of the first call, and the warnings.
+    To find these fields, `render` is called twice. The argument of `render` is a mapping of extra environment
+    variables. Return the documents of the first call, and the warnings.
     """
     first = render({"TZ": "UTC"})
     if not _uses_current_time(workspace):
