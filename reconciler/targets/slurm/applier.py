@@ -25,7 +25,8 @@ from reconciler.targets.slurm.stored_formats import SlurmInventory
 class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
     """Applies one plan to Slurm.
 
-    It writes the accounts, the scripts and the managed file, and then makes slurmctld load that file.
+    The applier writes the accounts, the scripts and the managed file, and then makes slurmctld load the
+    managed file.
     """
 
     def __init__(self, shell: Shell, plan: SlurmPlan) -> None:
@@ -100,11 +101,11 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         for change in ConfigurationDiff(plan.wanted, live, self._plan_with_results().settled(live)).changes:
             if change.key in done and change.action != "delete":
                 values = ", ".join(f"{field.label}={field.before}" for field in change.fields)
-                message = f"{change.key} was applied, but Slurm reports {values}"
+                message = f"{change.key} was applied, but Slurm reports {values}, which differs from git"
                 plan.findings.append(warning("slurm", message, change.source))
 
     async def _apply_accounts(self, changes: Sequence[Change]) -> None:
-        """Apply changes to QOS, accounts and users. Raise a `Failure` if one of them has no effect."""
+        """Apply changes to QOS, accounts and users. Raise a `Failure` if a change has no effect."""
         if not changes:
             return
         plan = self.plan
@@ -162,8 +163,8 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
     async def _delete_partition(self, deletion: Change) -> None:
         """Delete a partition from slurmctld. If the partition has a job, only drain the partition.
 
-        A job may have been submitted after planning. Deleting the partition by reloading the configuration
-        would kill that job. `scontrol delete` is used instead, because it fails if there is a job.
+        A job might have been submitted after planning. Deleting the partition by reloading the configuration
+        would kill that job. `scontrol delete` is used instead, because that command fails if there is a job.
         """
         name = shlex.quote(f"PartitionName={deletion.key.name}")
         [result] = await self._shell.run(f"scontrol update {name} State=DRAIN && scontrol delete {name}")

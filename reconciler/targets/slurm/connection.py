@@ -66,7 +66,7 @@ class SlurmConnection(Connection[SlurmPlan]):
             yield self.beside(client)
 
     async def stored_inventory(self) -> SlurmInventory | None:
-        """Return the inventory on the Slurm controller, even if it belongs to another application."""
+        """Return the inventory on the Slurm controller, whichever application owns the inventory."""
         return await store.read_inventory(self.shell)
 
     async def applications(self) -> list[str]:
@@ -85,8 +85,9 @@ class SlurmConnection(Connection[SlurmPlan]):
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
         """Apply `change` to the ledger on the Slurm controller, and return the ledger before and after.
 
-        Slurm stores only one part of a ledger: whether fault handling is suspended. Return None if only the
-        ledger in Kubernetes needs the change.
+        `change` is a function that returns the new ledger. The Slurm controller stores only one part of a
+        ledger: whether fault handling is suspended. Return None if only the ledger in Kubernetes needs the
+        change.
         """
         if not await self._uses_own_controls():
             return None
@@ -96,10 +97,11 @@ class SlurmConnection(Connection[SlurmPlan]):
         return before.ledger, after.ledger
 
     async def _uses_own_controls(self) -> bool:
-        """Return whether a change to the controls must also be stored on the Slurm controller.
+        """Return whether suspensions and rollbacks must be stored on the Slurm controller.
 
-        This is true if Slurm is used without Kubernetes, now or in its last sync. It is also true if the
-        Slurm controller already stores a suspension or a rollback, which the change might clear.
+        The result is true if this command, or the last sync, uses Slurm without Kubernetes. The result is
+        also true if the Slurm controller already stores a suspension or a rollback, so that a command can
+        clear that stored value.
         """
         if self._kubernetes is None:
             return True
@@ -109,7 +111,7 @@ class SlurmConnection(Connection[SlurmPlan]):
     async def watch_controls(self, changed: Callable[[], None]) -> None:
         """Do nothing, because the controls on a Slurm controller cannot be watched.
 
-        Instead, the sync loop reads the controls whenever it polls git, and before it changes Slurm.
+        Instead, the sync loop reads the controls at each poll of git, and before each change to Slurm.
         """
 
     def sync_lock(self, application: str) -> lock.ControllerLock:

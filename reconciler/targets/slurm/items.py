@@ -1,7 +1,7 @@
 """Represents Slurm's configuration as items, which are the units that a sync compares and changes.
 
-An item is, for example, one setting, one partition or one account. It has a key and normalized values. The
-values use Slurm's field names, such as `MaxTime`.
+An item is, for example, one setting, one partition or one account. Each item has a key and normalized values.
+The values use Slurm's field names, such as `MaxTime`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -66,7 +66,7 @@ SLURM_KEYS = {
 def key(kind: str, name: str, account: str = "") -> Key:
     """Return the key that identifies something in Slurm, such as a setting, a partition or a user.
 
-    `account` is given only for a user. It becomes the namespace of the key.
+    `account` is given only for a user. The account's name becomes the namespace of the key.
     """
     return Key(GROUP, kind, account, name)
 
@@ -95,7 +95,11 @@ class Item:
     value_sources: Mapping[str, Location] = field(default_factory=dict)
 
     def at(self, name: str) -> Location | None:
-        """Return the file and line that declare the field `name`, or else those of the whole item."""
+        """Return the file and line in git that declare the field `name` of this `Item`.
+
+        If the field has no location of its own, return the location of the whole `Item`, such as the
+        partition.
+        """
         return self.value_sources.get(name, self.source)
 
 
@@ -106,7 +110,8 @@ Items = Mapping[Key, Item]
 class DesiredSlurm:
     """What a revision declares for Slurm.
 
-    It has the `SlurmCluster`, and the settings, partitions, scripts and accounts that are rendered from it.
+    This object contains the `SlurmCluster`, and the settings, partitions, scripts and accounts that are
+    rendered from that `SlurmCluster`.
     """
 
     cluster: SlurmCluster
@@ -134,13 +139,13 @@ class DesiredSlurm:
         return bool(spec.default_partition_id) or any(partition.default for partition in spec.partitions)
 
     def setting(self, name: str) -> str | None:
-        """Return the normalized value of a slurm.conf setting, or None if git does not set it."""
+        """Return the normalized value of a slurm.conf setting, or None if the setting is not in git."""
         item = self.items.get(key(SETTING, name))
         return item.values[VALUE] if item else None
 
 
 def slurm_of(desired: Desired) -> DesiredSlurm | None:
-    """Return what the revision declares for Slurm, or None if it has no SlurmCluster."""
+    """Return what the revision declares for Slurm, or None if no SlurmCluster is declared."""
     state = desired.targets.get(TARGET)
     return state if isinstance(state, DesiredSlurm) else None
 

@@ -1,6 +1,7 @@
 """Defines the kind `SlurmCluster`, which declares the configuration of a Slurm cluster in git.
 
-Its fields follow Vertex AI's `slurmSpec`. Each field name can be written in snake_case or in camelCase.
+The fields of a `SlurmCluster` are modeled on Vertex AI's `slurmSpec`. Each field name can be written in
+snake_case or in camelCase.
 """
 
 import re
@@ -24,7 +25,7 @@ _MAX_VALUE_LENGTH = 4000
 
 @dataclass(frozen=True)
 class SlurmKey:
-    """The name that a field has in Slurm, and the function that validates and normalizes its value."""
+    """Slurm's name for a SlurmCluster field, and the function that normalizes the field's value."""
 
     name: str
     normalize: value_formats.Normalizer
@@ -81,7 +82,7 @@ def _check_script(text: str) -> str:
 
 
 def _allow_snake_case(schema: Json) -> None:
-    """Change a model's JSON Schema so that it accepts each field in snake_case as well as in camelCase."""
+    """Change a model's JSON Schema to accept each field name in snake_case as well as in camelCase."""
     properties = schema["properties"]
     properties |= {to_snake(key): field_schema for key, field_schema in properties.items()}
     if either := [key for key in schema.get("required", ()) if to_snake(key) != key]:
@@ -112,7 +113,7 @@ def _weight_field(key: str, factor: str) -> Any:
 
 
 class SlurmModel(StrictModel):
-    """The base of the models in a SlurmCluster. It accepts each field in snake_case or in camelCase."""
+    """The base class of the models in a SlurmCluster. Field names can be in snake_case or in camelCase."""
 
     model_config = ConfigDict(validate_by_name=True, json_schema_extra=_allow_snake_case)
 
@@ -127,7 +128,7 @@ class SlurmModel(StrictModel):
 
     @classmethod
     def slurm_keys(cls) -> Iterator[tuple[str, SlurmKey]]:
-        """Yield each field that corresponds to a Slurm setting, as the field's name and its `SlurmKey`."""
+        """Yield the name and the `SlurmKey` of each model field that corresponds to a Slurm setting."""
         for name, field in cls.model_fields.items():
             yield from ((name, entry) for entry in field.metadata if isinstance(entry, SlurmKey))
 

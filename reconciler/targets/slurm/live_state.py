@@ -13,14 +13,14 @@ RUNNING_STATES = ("RUNNING", "SUSPENDED")
 
 
 class SlurmNode(NamedTuple):
-    """A node's state, as `scontrol show node` reports it."""
+    """The state of a Slurm node, from the output of `scontrol show node`."""
 
     states: tuple[str, ...]  # such as IDLE and DRAIN
     reason: str = ""
 
 
 class SlurmJob(NamedTuple):
-    """A job in the queue, as `squeue` reports it."""
+    """A job in Slurm's queue, from the output of `squeue`."""
 
     # Such as 7, 7_2 or 7+1. Use it in commands: for scontrol, a task's `number` may mean the whole array.
     id: str
@@ -38,7 +38,7 @@ class SlurmJob(NamedTuple):
 
 
 class PriorityFactors(NamedTuple):
-    """The priority of a pending job in one partition, and how much each factor (such as age) adds to it."""
+    """A pending job's priority in one partition, and the part that comes from each factor, such as age."""
 
     job: int
     partition: str
@@ -58,7 +58,7 @@ class SlurmAssociation(NamedTuple):
 
     @property
     def key(self) -> Key:
-        """The key of the user, or of the account if the record has no user."""
+        """The key of this association's user. For an association without a user, the key of the account."""
         return item_key(USER, self.user, self.account) if self.user else item_key(ACCOUNT, self.account)
 
 

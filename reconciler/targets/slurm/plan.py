@@ -25,7 +25,10 @@ from reconciler.targets.slurm.stored_formats import InventoryItem, SlurmInventor
 
 @dataclass
 class SlurmPlan:
-    """The changes that would make one Slurm cluster match a revision. It implements `TargetPlan`."""
+    """The changes that would make one Slurm cluster match a revision.
+
+    This class implements `TargetPlan`.
+    """
 
     desired: Desired
     wanted: Items  # the revision's items, adapted to this controller
@@ -54,7 +57,7 @@ class SlurmPlan:
 
     def skip_reverts(self, keys: Container[Key]) -> None:
         reason = (
-            f"something outside git has changed this item {REPEATED_DRIFT}; "
+            f"something outside git has changed this part of Slurm {REPEATED_DRIFT}; "
             "stop the person or tool that makes the change, or put the change in git"
         )
         self.revise(lambda change: change.skipped(reason) if change.drift and change.key in keys else change)
@@ -85,7 +88,7 @@ class SlurmPlan:
 
     @property
     def inventory_items(self) -> dict[Key, InventoryItem]:
-        """A new dict of the entries in the stored inventory, by key. The caller is free to modify it."""
+        """The entries in the stored inventory, by key, in a new dict that the caller can modify."""
         return {item.key: item for item in self.stored.items} if self.stored else {}
 
     @property
@@ -97,7 +100,7 @@ class SlurmPlan:
         return not self.has_work and is_up_to_date(self.stored, self.settled)
 
     def values_to_store(self, key: Key) -> dict[str, str]:
-        """Return the values that git declares for `key`, in the form in which the inventory stores them.
+        """Return the values that git declares for `key`, converted to the inventory's format.
 
         For scripts, the inventory stores digests instead of the texts.
         """
@@ -109,8 +112,8 @@ class SlurmPlan:
     def announced(self) -> SlurmInventory:
         """Return the inventory to store before the plan is applied.
 
-        It is the old inventory, plus everything that the plan will create or update. So even if the sync
-        crashes, everything that the sync created is in the inventory.
+        The result is the old inventory, plus everything that the plan will create or update. So even if the
+        sync crashes, everything that the sync created is in the inventory.
         """
         controller = self.live.controller
         origin = self.desired.revision.origin
@@ -177,10 +180,11 @@ class SlurmPlan:
 
     @staticmethod
     def _with_baseline(inventory: SlurmInventory, live: LiveSlurm) -> SlurmInventory:
-        """Return the inventory, with the values that slurmctld reports for its settings and partitions added.
+        """Return a copy of `inventory` that also records the settings and partitions that slurmctld reports.
 
-        These values, the baseline, are later used to find drift in fields that git does not set. Values that
-        the inventory already has are kept if they are still valid. See `live_items.baseline`.
+        The recorded values are called the baseline. The baseline is later used to find drift in fields that
+        git does not set. Baseline values that the inventory already has are kept while they are still valid.
+        See `live_items.baseline`.
         """
         if not live.controller.has_loaded_files:
             return inventory

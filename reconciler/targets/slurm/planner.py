@@ -1,7 +1,7 @@
 """Plans a sync of Slurm.
 
-Planning does not change Slurm. It writes only a temporary folder on the controller, to test the new
-configuration.
+Planning does not change Slurm. The planner writes only to a temporary folder on the Slurm controller, to test
+the new configuration.
 """
 
 from dataclasses import replace
@@ -34,7 +34,7 @@ _EARLIER_CHECKS_KEPT = 5
 
 
 class SlurmPlanner:
-    """Reads Slurm, compares it with a revision, and checks that the result is safe to apply."""
+    """Compares the live state of Slurm with a revision, and plans the changes that are safe to apply."""
 
     def __init__(self, shell: Shell, *, with_kubernetes: bool) -> None:
         self._shell = shell
@@ -78,7 +78,8 @@ class SlurmPlanner:
                 names.append(f"{len(undeclared) - len(names)} more")
             message = (
                 f"the first sync would remove {join_with_and(names)} from {files.path}; "
-                "declare them in git, move them to slurm.conf, or use --adopt to remove them"
+                "to keep these entries, declare them in git or move them to slurm.conf; "
+                "to let the sync remove them, use --adopt"
             )
             plan.findings.append(error("other-owner", message))
         if plan.configuration.planned and not errors_in(plan.findings):
@@ -90,8 +91,9 @@ class SlurmPlanner:
     def _wanted_items(self, desired: Desired, files: ConfFiles) -> Items:
         """Return the settings, partitions, scripts and accounts that this Slurm cluster should have.
 
-        They come from the revision, with two adjustments. The paths of the prolog and epilog are set for this
-        controller. If git names no default partition, a default partition in slurm.conf stays the default.
+        The result is what the revision declares, with two adjustments. The settings `Prolog` and `Epilog` get
+        the paths of the scripts on this Slurm controller. If git names no default partition, a default
+        partition in slurm.conf stays the default.
         """
         slurm = slurm_of(desired)
         if slurm is None:
@@ -119,7 +121,7 @@ class SlurmPlanner:
         if configuration.planned and configuration.file_text() == plan.live.rejected:
             path = self._shell.site.with_host(self._shell.site.in_folder(store.REJECTED))
             message = (
-                "an earlier sync applied this same configuration, and slurmctld stopped; "
+                "an earlier sync applied this same configuration, and slurmctld stopped as a result; "
                 f"change the configuration, or delete {path} to try the same configuration again"
             )
             plan.findings.append(error("slurm-rejected", message, source))
@@ -141,10 +143,14 @@ class SlurmPlanner:
 
 
 def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | None) -> Failure | None:
-    """Return the `Failure` that forbids syncing this revision to this Slurm cluster, or None if allowed."""
+    """Return a `Failure` if the revision must not be synced to this Slurm cluster, or else None.
+
+    For example, the sync is refused if another application manages the Slurm cluster.
+    """
     if stored and stored.items and slurm_of(desired) is None and not overrides.allow_empty:
         message = (
-            f"no SlurmCluster is declared, so {count(len(stored.items), 'item')} would be removed; "
+            f"no SlurmCluster is declared, so {count(len(stored.items), 'item')} would be removed "
+            "from Slurm (all the settings, partitions, scripts and accounts that were synced); "
             "use --allow-empty if you intend that"
         )
         return Failure("empty", message)
@@ -153,7 +159,7 @@ def _refusal(desired: Desired, overrides: Overrides, stored: SlurmInventory | No
     if stored.name != desired.name:
         message = (
             f"this Slurm cluster belongs to the application {stored.name}; "
-            f"use --name {stored.name}, or use --adopt to take it over"
+            f"use --name {stored.name}, or use --adopt to transfer the cluster to this application"
         )
         return Failure("other-source", message)
     try:
@@ -186,7 +192,8 @@ def _prune_limits(plan: SlurmPlan, overrides: Overrides) -> prune_guards.PruneLi
 def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None:
     """Mark as skipped the planned changes that are not allowed or not safe now.
 
-    These are deletions, and changes that need slurmctld to be reconfigured or restarted.
+    The changes that can be skipped are deletions, and changes that need slurmctld to be reconfigured or
+    restarted.
     """
     if plan.desired.revision.config.prune:
         objects_before = plan.stored.objects_before if plan.stored else 0

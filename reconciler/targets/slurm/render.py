@@ -22,7 +22,8 @@ _Rendered = Iterator[tuple[Key, Item]]
 def desired_slurm(document: Document, cluster: SlurmCluster, pools: Mapping[str, NodePool]) -> DesiredSlurm:
     """Render a `SlurmCluster` into the settings, partitions, scripts and accounts that Slurm should have.
 
-    `document` is the YAML document that declares `cluster`. It provides the line numbers for messages.
+    `document` is the YAML document that declares `cluster`. The document provides the line numbers for
+    messages.
     """
     at = partial(_locate, document)
     spec = cluster.spec
@@ -38,7 +39,7 @@ def desired_slurm(document: Document, cluster: SlurmCluster, pools: Mapping[str,
 def _locate(document: Document, *path: Any) -> Location:
     """Return the file and line of a field in the spec of a SlurmCluster.
 
-    `path` names the field in snake_case. The field is also found if the document writes it in camelCase.
+    `path` names the field in snake_case. The field is also found if the document uses camelCase.
     """
     written_path: tuple[str | int, ...] = ("spec",)
     for step in path:

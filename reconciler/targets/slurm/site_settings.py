@@ -1,6 +1,6 @@
 """The settings that say how to reach and restart a Slurm controller.
 
-They come from the file that `--slurm` names, and never from git.
+The settings come from the file that `--slurm` names, and never from git.
 """
 
 import posixpath
@@ -61,5 +61,5 @@ class Site(StrictModel):
         return f"{folder_of(self.managed_file)}/{name}"
 
     def with_host(self, path: str) -> str:
-        """Return a path on the controller as messages show it: `host:path` if the controller is remote."""
+        """Format a path on the Slurm controller for a message, as `host:path` if the controller is remote."""
         return f"{self.host}:{path}" if self.host else path

@@ -39,7 +39,10 @@ class SlurmStatus:
 
     @property
     def queue(self) -> list[SlurmJob]:
-        """The jobs in display order: pending jobs and then all others, each sorted by highest priority."""
+        """The jobs in display order: pending jobs first, and then all other jobs.
+
+        In each of the two groups, the job with the highest priority comes first.
+        """
         return sorted(
             self.controller.jobs, key=lambda job: (job.state != "PENDING", -job.priority, job.number)
         )
@@ -51,7 +54,7 @@ class SlurmStatus:
         return {name: value for name, value in weights.items() if value and value not in ("0", "(null)")}
 
     def factors_by_job(self) -> dict[int, list[PriorityFactors]]:
-        """Return the priority factors by job number. A job has one entry for each of its partitions."""
+        """Return the priority factors by job number. A job has one entry for each requested partition."""
         by_job: dict[int, list[PriorityFactors]] = {}
         for factors in self.factors:
             by_job.setdefault(factors.job, []).append(factors)

@@ -49,7 +49,7 @@ class SlurmInventory(Inventory):
     owed: Reload | None = None
 
     def is_of(self, name: str, origin: Origin) -> bool:
-        """Return whether the inventory belongs to the application `name` with the source `origin`."""
+        """Return whether this inventory belongs to the application `name` and the repository `origin`."""
         return self.name == name and origin.includes_all_of(self.origin)
 
     @property
@@ -60,7 +60,7 @@ class SlurmInventory(Inventory):
 class SlurmControls(Controls):
     """The controls that are stored on the Slurm controller.
 
-    Unlike the controls in Kubernetes, they also record whether fault handling is suspended.
+    Unlike the controls in Kubernetes, these controls also record whether fault handling is suspended.
     """
 
     VERSION = 1

@@ -27,7 +27,7 @@ _MODELS_BY_PATH: dict[FieldPath, Any] = {
 
 
 class VertexImport(NamedTuple):
-    """The result of an import: the documents to write to each file, and warnings about what is left out."""
+    """The result of an import: the documents for each new file, and warnings about what was not imported."""
 
     files: dict[str, list[Json]]
     findings: list[Finding]
@@ -95,8 +95,8 @@ def _to_camel_case(value: Any) -> Any:
 def _import_partition(partition: Any) -> Any:
     """Convert a partition of Vertex AI into a partition of a SlurmCluster.
 
-    A valid entry of `config`, such as `MaxTime`, moves to the SlurmCluster's field for it, such as `maxTime`.
-    All other entries stay in `config`.
+    A valid entry of `config`, such as `MaxTime`, moves to the matching field of the SlurmCluster's partition,
+    such as `maxTime`. All other entries stay in `config`.
     """
     if not isinstance(partition, dict) or not isinstance(partition.get("config", {}), dict):
         return partition

@@ -2,7 +2,8 @@
 
 Slurm has no command that only checks a configuration, so the test has two steps. First, `scontrol` parses the
 whole configuration. Then a temporary slurmctld is started with a part of the configuration. That part has no
-line that would make it contact a node or the database, or use the real slurmctld's files.
+line that would make the temporary slurmctld contact a node or the database, or use the real slurmctld's
+files.
 """
 
 import re
@@ -44,7 +45,7 @@ exit {rejected}
 
 
 async def find_config_error(shell: Shell, files: ConfFiles, text: str) -> str:
-    """Return why slurmctld would stop if the managed file contained `text`, or "" if it would not stop."""
+    """Return why slurmctld would stop if the managed file contained `text`, or "" if `text` is valid."""
     lines = files.lines_with(text)
     whole = shlex.quote("".join(f"{line.text}\n" for line in lines))
     for _ in range(_ATTEMPTS):
@@ -79,7 +80,8 @@ def _temporary_config(lines: Sequence[ConfLine], port: int) -> Iterator[str]:
 def _without_database_resources(pair: tuple[str, str]) -> tuple[str, str]:
     """Return a setting in a form that a temporary slurmctld without a database accepts.
 
-    Only `PriorityWeightTRES` changes: it loses resources such as `gres/npu`, which only slurmdbd knows.
+    `pair` is the setting's key and value. From the value of `PriorityWeightTRES`, the resources that only
+    slurmdbd knows, such as `gres/npu`, are removed. Other settings are returned unchanged.
     """
     name, value = pair
     if name.lower() != "priorityweighttres":

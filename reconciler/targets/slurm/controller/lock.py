@@ -1,7 +1,7 @@
 """Locks that let only one reconciler process change Slurm at a time.
 
-They use `flock` on the Slurm controller instead of a Kubernetes Lease. A bash process on the controller,
-called the keeper, holds the lock while it receives heartbeats from the reconciler. So the lock is released
+The locks use `flock` on the Slurm controller instead of a Kubernetes Lease. A bash process on the controller,
+called the keeper, holds a lock for as long as heartbeats arrive from the reconciler. So the lock is released
 when the connection is lost.
 """
 
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 async def read_holder(shell: Shell, name: str) -> dict[str, str]:
-    """Return who holds the named lock, or an empty dict if nobody holds it.
+    """Return a dict that describes the holder of the lock `name`. The dict is empty if the lock is free.
 
     The dict has the keys `identity`, `note` and `progress`.
     """
@@ -55,7 +55,7 @@ async def read_holder(shell: Shell, name: str) -> dict[str, str]:
 
 
 class ControllerLock:
-    """One named lock on the Slurm controller. It implements `WriterLock`."""
+    """A `WriterLock` that uses a lock file on the Slurm controller, so that only one process writes."""
 
     def __init__(self, shell: Shell, name: str) -> None:
         self.note = self.progress = ""
@@ -98,7 +98,7 @@ class ControllerLock:
                     await asyncio.wait_for(keeper.communicate(b""), _HEARTBEAT_INTERVAL)
 
     async def keep_leading(self, lead: Callable[[Shell], Awaitable[None]]) -> None:
-        """Acquire the lock and run `lead` while holding it. Start again whenever the lock is lost."""
+        """Acquire the lock, and then run the function `lead`. Repeat both steps whenever the lock is lost."""
         last_message = ""
         while True:
             try:

@@ -16,7 +16,11 @@ from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 
 async def observe(shell: Shell, wanted: Items, stored: SlurmInventory | None, files: ConfFiles) -> LiveSlurm:
-    """Read the state of slurmctld and the scripts. Read slurmdbd too, if the plan needs it."""
+    """Return the live state of Slurm, which the planner compares with git.
+
+    The state of slurmctld and the prolog and epilog scripts are always read. slurmdbd is read only if git,
+    Slurm's files or the inventory refer to something that slurmdbd stores, such as an account.
+    """
     try:
         controller = await read_controller(shell)
     except Failure as failure:
@@ -40,7 +44,10 @@ async def observe(shell: Shell, wanted: Items, stored: SlurmInventory | None, fi
 
 
 def _syntax_failure(files: ConfFiles, failure: Failure) -> Failure:
-    """Return a failure that says that the configuration has a syntax error, and on which line if known."""
+    """Return a `Failure` that reports a syntax error in Slurm's configuration files.
+
+    `failure` is the error from `scontrol`. The result points to the invalid line, if that line can be found.
+    """
     key = re.search(r"unrecognized key: (\w+)", str(failure))
     line = next(
         (line for line in files.lines_with(files.text) if key and line.value(key[1]) is not None), None

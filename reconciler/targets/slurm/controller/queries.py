@@ -1,4 +1,4 @@
-"""Reads Slurm's configuration files, and asks slurmctld for its current state.
+"""Reads Slurm's configuration files, and reads the current state from slurmctld.
 
 The commands' text output is parsed, because few commands of Slurm 22.05 can print JSON.
 """
@@ -34,7 +34,7 @@ _FACTOR_LETTERS = {
 
 
 async def read_files(shell: Shell) -> ConfFiles:
-    """Read slurm.conf and every file that it includes.
+    """Read slurm.conf and every file that slurm.conf includes.
 
     Raise a `Failure` if slurm.conf does not include the managed file.
     """

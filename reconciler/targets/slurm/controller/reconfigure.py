@@ -1,6 +1,6 @@
 """Replaces the managed file, and makes slurmctld load the new file.
 
-If that fails, the previous managed file is restored.
+If slurmctld cannot load the new file, the previous managed file is restored.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ async def save_previous(shell: Shell, text: str) -> None:
 
 
 async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> None:
-    """Write `text` to the managed file, copy the file to the nodes, and make slurmctld load it.
+    """Write `text` to the managed file, copy the file to the nodes, and make slurmctld load the file.
 
     slurmctld is restarted if `restarts` is true, and otherwise reconfigured. `boot_time` is the time at which
     the running slurmctld started. Raise `RolledBack` if the previous file had to be restored.
@@ -69,7 +69,8 @@ async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> 
 async def distribute(shell: Shell) -> None:
     """Copy the managed file and the scripts to the nodes.
 
-    This runs the `distribute` command of the `--slurm` settings file. Without that command, do nothing.
+    This runs the `distribute` command of the `--slurm` settings file. If the settings file has no such
+    command, nothing is copied.
     """
     if shell.site.distribute:
         await _run_site_command(shell, "distribute the files", shell.site.distribute)
@@ -117,7 +118,8 @@ async def _run_site_command(shell: Shell, purpose: str, command: str) -> None:
 async def _wait_until_running(shell: Shell, old_boot_time: str) -> None:
     """Wait until slurmctld is running after a reconfigure or a restart. Raise a `Failure` on timeout.
 
-    A slurmctld whose boot time is `old_boot_time` does not count, because it has not restarted yet.
+    `old_boot_time` is the time at which slurmctld started before the restart, or "" after a reconfigure. The
+    wait continues while slurmctld still reports that boot time.
     """
     deadline = time.monotonic() + shell.site.return_within
     while True:
@@ -138,6 +140,6 @@ async def _wait_until_running(shell: Shell, old_boot_time: str) -> None:
 
 
 async def _read_boot_time(shell: Shell) -> str:
-    """Return the boot time of slurmctld, or "" if it does not respond."""
+    """Return the boot time of slurmctld, or "" if slurmctld does not respond."""
     [result] = await shell.run("scontrol show config")
     return "" if result.code else parse_config(result.out).get("boot_time", "")

@@ -71,7 +71,7 @@ async def write(
 ) -> dict[Key, str]:
     """Apply changes to QOS, accounts and users in order, and return the errors.
 
-    The result maps the key of a QOS, account or user to the first error message that sacctmgr gave for it.
+    The result maps the key of each QOS, account or user that had an error to sacctmgr's first error message.
     """
     shared_accounts = {
         association.account for association in before.associations if association.cluster != cluster
@@ -91,8 +91,8 @@ async def write(
 def _commands(change: Change, cluster: str, shared_accounts: Container[str]) -> Iterator[str]:
     """Yield the sacctmgr commands that apply one change.
 
-    `shared_accounts` are the accounts that other Slurm clusters also use. Deleting one of these accounts
-    removes it only from `cluster`.
+    `shared_accounts` are the accounts that other Slurm clusters also use. A shared account is deleted only
+    from the Slurm cluster that `cluster` names.
     """
     key = change.key
     fields = {field.label: field for field in change.fields}
@@ -126,7 +126,7 @@ def _pop_fields(fields: dict[str, FieldChange], *names: str) -> list[FieldChange
 
 
 def _assignments(key: Key, fields: Iterable[FieldChange]) -> Iterator[str]:
-    """Yield the `Name=value` argument that sets or resets each field."""
+    """Yield the `Name=value` arguments of sacctmgr that set or reset fields of a QOS, account or user."""
     for field in fields:
         name, value = field.label, field.after
         if "TRES" in name:  # sacctmgr merges a list of resources with the old list, so reset the old ones

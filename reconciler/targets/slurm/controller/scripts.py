@@ -3,8 +3,8 @@
 Each script is stored in a file that is named after the script's digest. One generated wrapper script runs all
 prolog scripts in order, and another runs all epilog scripts.
 
-A glob pattern in slurm.conf cannot replace the wrappers: Slurm would run the scripts in reverse order, and
-would drain every node while the folder was empty.
+The wrapper scripts are used instead of a glob pattern in slurm.conf. With a glob pattern, Slurm would run the
+scripts in reverse order, and would drain every node whenever the pattern matched no script.
 """
 
 import hashlib
@@ -58,8 +58,8 @@ async def read_scripts(shell: Shell) -> dict[str, Values]:
 async def write_scripts(shell: Shell, wanted: Mapping[str, Values]) -> None:
     """Write the prolog or epilog scripts in `wanted` to the Slurm controller, and delete unused scripts.
 
-    The wrapper script that runs them in order is written too. Scripts that were in use before this call are
-    kept until the next call, because a job might still be running them.
+    The wrapper script that runs the new scripts in order is written too. Scripts that were in use before this
+    call are kept until the next call, because a job might still be running those scripts.
     """
     site = shell.site
     texts = [text for phase_texts in wanted.values() for text in phase_texts.values()]

@@ -1,7 +1,7 @@
 """Runs commands on the Slurm controller, either locally or over ssh.
 
-The commands are always sent to the standard input of bash. So the user's login shell never interprets them,
-and they do not appear in the process list as arguments of ssh or bash.
+The commands are always sent to the standard input of bash. So the user's login shell never interprets the
+commands, and the commands do not appear in the process list as arguments of ssh or bash.
 """
 
 import asyncio
@@ -51,7 +51,7 @@ class Shell:
         self._fence = fence
 
     def with_fence(self, fence: Callable[[], None]) -> "Shell":
-        """Return a copy of this shell that calls the function `fence` before it runs any commands.
+        """Return a copy of this shell that calls the function `fence` before running any commands.
 
         If `fence` raises an exception, the commands are not run. This stops writes after a lock is lost.
         """
@@ -95,7 +95,7 @@ class Shell:
         return result.out
 
     def wrap_script(self, script: str) -> bytes:
-        """Return the bytes to send to bash so that it sets up the environment and runs `script`.
+        """Return the input that makes bash set up the environment and run `script`.
 
         The whole input is enclosed in braces. So if the connection breaks during sending, bash runs nothing.
         """

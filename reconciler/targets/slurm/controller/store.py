@@ -54,7 +54,10 @@ async def write(shell: Shell, value: StoredDocument) -> None:
 async def change_controls(
     shell: Shell, change: Callable[[SlurmControls], SlurmControls]
 ) -> tuple[SlurmControls, SlurmControls]:
-    """Apply `change` to the controls under a lock, and return the controls before and after."""
+    """Update the controls on the Slurm controller, and return the old and the new controls.
+
+    `change` is a function that returns the new controls. A lock prevents two updates at the same time.
+    """
     attempts_left = _LOCK_ATTEMPTS
     while True:
         try:
@@ -74,7 +77,8 @@ async def change_controls(
 def decode(model: type[S], text: str, path: str) -> S:
     """Parse the text of the stored inventory or controls.
 
-    Raise a `Failure` if the text is damaged, or if a later release wrote it in a newer format.
+    Raise a `Failure` if the text is damaged, or if a later release of the reconciler wrote the text in a
+    newer format.
     """
     try:
         content = json.loads(text)

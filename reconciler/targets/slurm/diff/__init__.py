@@ -1,1 +1,4 @@
-"""Compares git with a Slurm cluster, and decides which changes are needed and safe. It does no I/O."""
+"""Compares git with a Slurm cluster, and decides which changes are needed and safe.
+
+This package does no I/O.
+"""

@@ -20,7 +20,7 @@ from reconciler.targets.slurm.stored_formats import InventoryItem
 def account_changes(
     wanted: Items, database: AccountingDatabase, inventory: Mapping[Key, InventoryItem]
 ) -> list[Change]:
-    """Return the changes to QOS, accounts and users, in the order in which sacctmgr must apply them."""
+    """Return the changes to QOS, accounts and users, in the order that sacctmgr needs."""
     changes = []
     declared = {key: item.values for key, item in wanted.items() if key.kind in items.DATABASE_KINDS}
     for key in _creation_order(declared):
@@ -45,7 +45,7 @@ def account_changes(
 
 
 def skip_deletions_in_use(changes: Sequence[Change], live: LiveSlurm, text: str) -> list[Change]:
-    """Return the changes, but mark a deletion as skipped if its QOS, account or user is still in use.
+    """Return the changes, but mark as skipped each deletion of a QOS, account or user that is in use.
 
     `text` is the content of the new managed file, whose partitions might use a QOS.
     """
@@ -75,7 +75,7 @@ def _reasons_to_keep(key: Key, after_sync: Mapping[Key, Values], live: LiveSlurm
         QOS: lambda job: job.qos == key.name,
     }
     if jobs := sum(map(is_used_by[key.kind], live.controller.jobs)):
-        yield f"it has {count(jobs, 'job')}"
+        yield f"this {key.kind} still has {count(jobs, 'job')}"
     for other, where, values in _possible_dependents(key, after_sync, live):
         account = other.name if other.kind == ACCOUNT else other.namespace
         if other == key or (key.kind == ACCOUNT and key.name in (account, values.get("Parent"))):
@@ -99,7 +99,8 @@ def _possible_dependents(
 ) -> Iterator[tuple[Key, str, Values]]:
     """Yield each record in Slurm's database that might depend on the QOS, account or user `key`.
 
-    Each result has the record's key, a phrase for messages (such as " in partition x"), and its values.
+    Each result has the record's key, a phrase for messages (such as " in partition x"), and the record's
+    values. `after_sync` has the QOS, accounts and users that will exist after the sync.
     """
     assert live.database
     cluster = live.controller.cluster
@@ -112,9 +113,9 @@ def _possible_dependents(
 
 
 def _is_only_default(key: Key, after_sync: Mapping[Key, Values]) -> bool:
-    """Return whether deleting `key` would leave a user without a default account.
+    """Return whether removing a user from an account would leave the user without a default account.
 
-    The key of a user names both the user and one account. For other kinds of key, return False.
+    `key` names both the user and the account. Return False if `key` is not the key of a user.
     """
     defaults = [
         other
@@ -130,7 +131,7 @@ def _refers_to_qos(values: Values, qos: str) -> bool:
 
 
 def _creation_order(values_by_key: Mapping[Key, Values]) -> list[Key]:
-    """Return the keys of QOS, accounts and users in an order in which they can be created.
+    """Return the keys of QOS, accounts and users, sorted so that dependencies are created first.
 
     An account comes after its parent, and a QOS comes after each QOS that it preempts. A user is added to the
     default account before any other account.

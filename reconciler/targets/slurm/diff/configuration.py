@@ -28,7 +28,7 @@ _SETTING_PREFIXES = ("Priority", "Preempt", "Accounting")
 
 @dataclass
 class ConfigurationDiff:
-    """The changes to settings and partitions, and the new managed file that results from them."""
+    """The changes to settings and partitions, and the new managed file that contains those changes."""
 
     wanted: Items
     live: LiveSlurm
@@ -43,11 +43,11 @@ class ConfigurationDiff:
         self.changes += [*self._setting_changes(), *self._partition_changes()]
         if reload := live_items.pending_reload(self.live.controller, self.stored):
             key = items.key(items.FILE, self.live.files.path.rpartition("/")[2])
-            reason = "an earlier sync ended before slurmctld loaded this file"
+            reason = "an earlier sync ended before slurmctld loaded the managed file"
             self.changes.append(replace(item_change("update", key, None, {}, reason), activation=reload))
 
     def copy(self) -> "ConfigurationDiff":
-        """Return a copy whose list of changes can be edited without affecting this object."""
+        """Return a copy of this diff. Editing the copy's list of changes does not affect the original."""
         duplicate = copy(self)
         duplicate.changes = list(self.changes)
         duplicate.draining = set(self.draining)
@@ -99,7 +99,7 @@ class ConfigurationDiff:
     def defer_unsafe_changes(self, restart_refusal: str) -> None:
         """Mark as skipped the changes to settings and partitions that are not safe to apply now.
 
-        Call this after the deletions that are not allowed have been marked as skipped. `restart_refusal` says
+        Before calling this method, mark as skipped each deletion that is not allowed. `restart_refusal` says
         why slurmctld must not be restarted, and is empty if a restart is allowed.
         """
         all_jobs = self.live.controller.jobs
@@ -126,7 +126,7 @@ class ConfigurationDiff:
         self._defer_related_settings()
 
     def _defer_related_settings(self) -> None:
-        """Skip the changes to settings that are related to a skipped change that needs a restart.
+        """Skip the changes to a group of related settings if one of the settings must wait for a restart.
 
         For example, if the change to `PriorityType` is skipped, all `Priority*` changes are skipped too.
         """
@@ -144,7 +144,7 @@ class ConfigurationDiff:
                     )
 
     def drain_instead(self, deletion: Change, jobs: str) -> None:
-        """Plan to drain a partition instead of deleting it, because the partition still has jobs.
+        """Skip the deletion of a partition that still has jobs, and plan to drain the partition instead.
 
         `jobs` describes those jobs for the message, such as "2 jobs".
         """
@@ -161,9 +161,10 @@ class ConfigurationDiff:
         self._skip([deletion], reason)
 
     def _stored_partition(self, key: Key) -> Item | None:
-        """Return the values that the inventory records for a partition, or None if slurmctld lacks it.
+        """Return the values that the inventory records for a partition, for use in the managed file.
 
-        These values are needed when someone has manually removed the partition from the managed file.
+        These values are needed when someone has manually removed the partition from the managed file. Return
+        None if slurmctld or the inventory does not have the partition.
         """
         entries = self.stored.items if self.stored and key.name in self._in_controller else ()
         return next((Item(entry.values) for entry in entries if entry.key == key), None)
@@ -219,7 +220,7 @@ class ConfigurationDiff:
                 yield item_change("delete", key, None, {})
 
     def _partition_change(self, key: Key, item: Item) -> Change | None:
-        """Return the change that creates or updates a declared partition, or None if it needs no change."""
+        """Return the change that creates or updates a declared partition, or None if no change is needed."""
         live = self._in_controller.get(key.name)
         if live is None:
             return item_change("create", key, item, diff_values({}, item.values))
@@ -238,9 +239,10 @@ class ConfigurationDiff:
 
 
 def _differences(live: Values, goal: Values) -> FieldPairs:
-    """Return the live value and the wanted value of each field of `goal` that differs in `live`.
+    """Return the fields whose wanted value (in `goal`) differs from the live value (in `live`).
 
-    An empty string is treated as a field that is not set.
+    The result maps each field's name to the live value and the wanted value. An empty string is treated as a
+    field that is not set.
     """
     return {
         name: (live.get(name) or None, value or None)

@@ -1,6 +1,6 @@
 """Builds the `Change` objects for Slurm's settings, partitions, scripts and accounts.
 
-Each change also says whether slurmctld must be reconfigured or restarted for it to take effect.
+Each change also says whether slurmctld must be reconfigured or restarted before the change takes effect.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -39,7 +39,7 @@ FieldPairs = Mapping[str, tuple[str | None, str | None]]  # for each field: its 
 
 
 def needs_restart(setting: str, before: str | None, after: str | None) -> bool:
-    """Return whether this change of a setting takes effect only when slurmctld restarts."""
+    """Return whether changing `setting` from `before` to `after` needs a restart of slurmctld."""
     if setting == "PreemptMode":  # only its GANG part needs a restart
         return ("GANG" in (before or "")) != ("GANG" in (after or ""))
     unset = value_formats.NONE if setting == items.ENFORCE else None
@@ -104,8 +104,8 @@ def changes_between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prune
 def _vertex_changes(old: DesiredSlurm | None, new: DesiredSlurm) -> list[Change]:
     """Return the changes between two revisions of a Slurm cluster that Vertex AI runs.
 
-    The list has at most one change, which covers the whole cluster. It does not say whether a restart is
-    needed, because Vertex AI decides that.
+    The list has at most one change, which covers the whole cluster. That change does not say whether a
+    restart is needed, because Vertex AI decides when to restart.
     """
     key = items.key(new.cluster.kind, new.cluster.metadata.name)
     if old is None or old.cluster.key != new.cluster.key:

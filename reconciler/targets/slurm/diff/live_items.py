@@ -36,7 +36,8 @@ def file_items(files: ConfFiles) -> dict[Key, Item]:
 def controller_values(live: LiveSlurm) -> dict[str, dict[str, str]]:
     """Return the partitions and the settings that slurmctld reports, with normalized values.
 
-    Each partition is under its name. All settings are together under the key `SETTINGS_KEY`.
+    The result maps each partition's name to that partition's values. One more key, `SETTINGS_KEY`, maps to
+    all the cluster-wide settings.
     """
     partitions = {
         name: _partition_values(
@@ -62,7 +63,7 @@ def controller_settings(controller: ControllerState) -> dict[str, str]:
 
 
 def settings_in_effect(controller: ControllerState, stored: SlurmInventory | None) -> dict[str, str]:
-    """Return the values in effect for the settings that change only when slurmctld restarts.
+    """Return the values that slurmctld is using for the settings that need a restart to change.
 
     These are the values that the settings had when slurmctld started.
     """
@@ -74,7 +75,7 @@ def settings_in_effect(controller: ControllerState, stored: SlurmInventory | Non
 
 
 def pending_reload(controller: ControllerState, stored: SlurmInventory | None) -> Reload | None:
-    """Return "reconfigure" or "restart" if slurmctld still needs that after an interrupted sync.
+    """Return the action on slurmctld that an interrupted sync did not finish: "reconfigure" or "restart".
 
     Return None if no sync was interrupted, or if someone has since reconfigured or restarted slurmctld.
     """
@@ -99,14 +100,18 @@ def awaiting_restart(controller: ControllerState, stored: SlurmInventory | None)
 def baseline(live: LiveSlurm, stored: SlurmInventory | None) -> dict[str, dict[str, str]]:
     """Return the expected values of the settings and partition fields that git does not set.
 
-    These are the values that slurmctld reported just after it loaded its configuration. They are used to find
-    drift. The result is empty if a line of slurm.conf that affects them has been edited since then.
+    These are the values that slurmctld reported just after loading its configuration. The values are used to
+    find drift. The result is empty if someone has since edited a line of slurm.conf that affects these
+    values.
     """
     return stored.shown if stored and stored.defaults == live.files.defaults_digest else {}
 
 
 def unmanaged_default_partition(files: ConfFiles) -> tuple[str, conf_file.ConfLine] | None:
-    """Return the name and the line of a default partition outside the managed file, or None."""
+    """Return the default partition if that partition is defined outside the managed file, or else None.
+
+    The result is the partition's name and the configuration line that defines the partition.
+    """
     for name, line in conf_file.records(files.other_lines, "partitionname"):
         if value_formats.yes_or_no(line.value("Default") or "") == "YES":
             return name, line
@@ -121,7 +126,7 @@ def _partition_values(pairs: Iterable[tuple[str, str]], files: ConfFiles) -> dic
 
 
 def _partition_nodes(values: Values, files: ConfFiles) -> Iterable[str]:
-    """Yield the names of a partition's nodes. `ALL` and node sets are replaced by the nodes in them."""
+    """Yield the names of a partition's nodes. The keyword `ALL` and the names of node sets are expanded."""
     node_sets = {
         name: line.value("Nodes") or name for name, line in conf_file.records(files.other_lines, "nodeset")
     }

@@ -45,8 +45,8 @@ def needs_database(wanted: Items, files: ConfFiles) -> bool:
 def missing_qos_errors(wanted: Items, live: LiveSlurm, text: str) -> Iterator[Finding]:
     """Yield an error for each partition whose QOS does not exist.
 
-    slurmctld keeps running when a partition's QOS is deleted, but it exits when it next loads its
-    configuration. `text` is the content of the new managed file.
+    slurmctld keeps running when a partition's QOS is deleted, but exits the next time that the configuration
+    is loaded. `text` is the content of the new managed file.
     """
     for partition, qos, line in _qos_of_partitions(live.files.lines_with(text)):
         key = items.key(items.QOS, qos)
@@ -59,7 +59,7 @@ def missing_qos_errors(wanted: Items, live: LiveSlurm, text: str) -> Iterator[Fi
 
 
 def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wanted: Items) -> str:
-    """Return why slurmctld cannot safely reload its configuration now, or "" if it can.
+    """Return why slurmctld cannot safely reload its configuration now, or "" if a reload is safe.
 
     A reload applies every edit in Slurm's files, and undoes every manual change that is not in those files.
     """
@@ -70,7 +70,7 @@ def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wante
     if manual := sorted(controller.partitions.keys() - in_files - in_inventory - declared.keys()):
         return (
             f"partition {join_with_and(manual)} is in no configuration file, "
-            "so reloading the configuration would delete it and kill its jobs; "
+            "so reloading the configuration would delete the partition and kill its jobs; "
             "declare the partition in git, add it to slurm.conf, or delete it"
         )
     for name, state in _unmanaged_partition_states(files):
@@ -78,7 +78,7 @@ def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wante
         if live_state != state:
             return (
                 f"partition {name} was set to {live_state} manually, "
-                "and reloading the configuration would undo that; "
+                "and reloading the configuration would undo that change; "
                 f"set State={live_state} for this partition in slurm.conf"
             )
     added, removed = node_differences(live)
@@ -99,8 +99,8 @@ def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wante
 def node_differences(live: LiveSlurm) -> tuple[set[str], set[str]]:
     """Compare the nodes in Slurm's configuration files with the nodes that slurmctld reports.
 
-    Return two sets: the nodes that are only in the files, and the nodes that only slurmctld has. Unless both
-    are empty, `scontrol reconfigure` would make slurmctld exit, so a restart is needed instead.
+    Return two sets: the nodes that are only in the files, and the nodes that only slurmctld has. If either
+    set is not empty, `scontrol reconfigure` would make slurmctld exit, so a restart is needed instead.
     """
     in_files = live.files.node_states
     nodes = live.controller.nodes
@@ -152,7 +152,8 @@ def _conflicts(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
         other = unmanaged.get((items.PARTITION, name))
         if other and items.key(items.PARTITION, name) not in wanted:
             message = (
-                f"{other.source} also defines partition {name}, so slurmctld would stop at a reload; "
+                f"{other.source} also defines partition {name}, so slurmctld would stop at a reload "
+                "of its configuration; "
                 "delete this duplicate line from the managed file, and then sync again"
             )
             yield error("slurm-conflict", message, line.source)
@@ -176,7 +177,10 @@ def _conflicts(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
 def _missing_nodes(wanted: Items, live: LiveSlurm) -> Iterator[Finding]:
     for item in of_kind(wanted, items.PARTITION).values():
         if missing := set(hostlist.expand(item.values["Nodes"])) - live.files.node_states.keys():
-            message = f"slurm.conf has no node {hostlist.compress(missing)}; add a NodeName line there first"
+            message = (
+                f"slurm.conf has no node {hostlist.compress(missing)}; "
+                "add a NodeName line for each missing node to slurm.conf first"
+            )
             yield error("missing-node", message, item.at("Nodes"))
 
 

@@ -1,1 +1,1 @@
-"""Drains Slurm nodes that have faulty chips, and requeues their jobs."""
+"""Drains Slurm nodes that have faulty chips, and requeues the jobs that run on those nodes."""

@@ -23,7 +23,7 @@ _MAX_REASON_LENGTH = 200
 
 
 class DrainCause(NamedTuple):
-    """Why a node must be drained, and whether its running jobs must be requeued."""
+    """Why a Slurm node must be drained, and whether the jobs on that node must be requeued."""
 
     kind: Literal["held", "fault", "maintenance"]
     text: str
@@ -52,7 +52,7 @@ class HealthReports:
 
 
 def halt_reason(ledger: Ledger) -> str:
-    """Return why fault handling is stopped, or "" if it is not stopped."""
+    """Return why fault handling is stopped, or "" if fault handling is active."""
     if not ledger.is_halted:
         return ""
     cause = "fault handling is suspended" if ledger.suspended else "the circuit breaker has tripped"
@@ -112,7 +112,8 @@ def is_drained_by_us(node: SlurmNode) -> bool:
 def _declared_causes(inventory: Inventory) -> Iterator[tuple[str, DrainCause]]:
     """Yield each node that git requires to be drained, together with the cause.
 
-    Such a node is under maintenance in its NodePool, or has a chip with a hold.
+    A node must be drained if a NodePool lists the node as under maintenance, or if a ChipPolicy has a hold on
+    one of the node's chips.
     """
     for pool in inventory.pools:
         cause = DrainCause("maintenance", f"NodePool {pool.metadata.name}", requeues=False)
@@ -154,11 +155,13 @@ def _requeue_changes(controller: ControllerState, causes: Mapping[str, DrainCaus
 
 
 def _requeue(job_id: str, job: SlurmJob, node: str) -> Change:
-    reason = f"this job of user {job.user} runs on {node}"
+    reason = f"this job of user {job.user} runs on {node}, a node with a faulty or held chip"
     change = _update(items.key(items.JOB, job_id), reason, State=(job.state, "REQUEUED"))
     if job.requeueable:
         return change
-    return change.skipped(f"{reason} and cannot be requeued; let it finish, or run: scancel {job_id}")
+    return change.skipped(
+        f"{reason}, but the job cannot be requeued; let it finish, or run: scancel {job_id}"
+    )
 
 
 def _update(key: Key, reason: str = "", **pairs: tuple[str | None, str]) -> Change:

@@ -1,4 +1,4 @@
-"""Drains and undrains nodes, and requeues their jobs."""
+"""Runs the commands that drain and undrain Slurm nodes, and that requeue the jobs of drained nodes."""
 
 import asyncio
 import shlex
@@ -53,10 +53,10 @@ def _requeue_command(change: Change) -> str:
 
 
 async def shorten_requeue_delay(shell: Shell, changes: Sequence[Change]) -> None:
-    """Let each requeued job start again two seconds after it has stopped.
+    """Shorten the time that each requeued job must wait before starting again, to two seconds.
 
-    By default, Slurm makes a requeued job wait two minutes. A short delay remains, because a job fails if it
-    starts on a node in the same second in which it was killed there.
+    By default, Slurm makes a requeued job wait two minutes. A short delay remains, because a job fails if
+    Slurm kills the job and starts the job again on the same node within one second.
     """
     job_ids = [
         change.key.name for change in changes if change.key.kind == items.JOB and change.result == "done"

@@ -1,8 +1,8 @@
 """Drains the Slurm nodes that have faulty chips, so that no job runs on those chips.
 
-There are three entry points: `preview_drains` only lists the changes, `drain_once` applies them one time, and
-`DrainLoop` applies them continuously. Holds are read from the stored inventory, so draining works even when
-git is unreachable.
+There are three entry points: `preview_drains` only lists the changes, `drain_once` applies the changes one
+time, and `DrainLoop` applies the changes continuously. Holds are read from the stored inventory, so draining
+works even when git is unreachable.
 """
 
 import asyncio
@@ -53,9 +53,9 @@ async def preview_drains(
 
 
 async def drain_once(shell: Shell, kubernetes: Client | None, application: str, outcome: Outcome) -> None:
-    """Drain or undrain the nodes and requeue the jobs that need it now.
+    """Check the Slurm nodes one time, and then drain nodes, undrain nodes and requeue jobs as needed.
 
-    The changes are added to `outcome`, even if applying them raises an exception.
+    The changes are added to `outcome`, even if an exception is raised.
     """
     reports = await _read_reports(shell, kubernetes, lambda cluster: cluster)
     changes = await _needed_changes(shell, await store.read_inventory(shell, application), reports)
@@ -97,9 +97,9 @@ def _reports_from(health: FleetHealth) -> HealthReports:
 
 
 async def _with_own_suspension(shell: Shell, reports: HealthReports) -> HealthReports:
-    """Return `reports`, with `halt_reason` set if fault handling is suspended on the Slurm controller.
+    """Return the health reports, marked as halted if the Slurm controller stores a fault handling suspension.
 
-    If `reports` already has a `halt_reason`, that reason is kept.
+    The mark is the field `halt_reason`. If `reports` already has a `halt_reason`, that reason is kept.
     """
     return replace(
         reports, halt_reason=reports.halt_reason or halt_reason((await store.read_controls(shell)).ledger)
@@ -111,7 +111,7 @@ async def _needed_changes(shell: Shell, inventory: Inventory | None, reports: He
 
 
 class DrainLoop:
-    """The loop that handles faults in Slurm: it drains nodes with faulty chips, and requeues their jobs."""
+    """The loop that drains Slurm nodes with faulty chips, and requeues the jobs on those nodes."""
 
     lock_name = lock.DRAINS
 
@@ -126,7 +126,8 @@ class DrainLoop:
     def wake(self, assumed: Inventory | None = None) -> None:
         """Make the loop check now which nodes to drain. This is called after a sync.
 
-        In a dry run, the sync stores nothing, so `assumed` gives the inventory that it would have stored.
+        In a dry run, the sync stores nothing, so `assumed` gives the inventory that a real sync would have
+        stored.
         """
         self._assumed_inventory = assumed
         self._synced.set()
@@ -183,7 +184,8 @@ class DrainLoop:
     async def _shorten_requeue_delays(self) -> None:
         """Shorten the time that each requeued job must wait before it starts again.
 
-        This has to wait for the jobs to stop. It runs as a separate task, so that it never delays a drain.
+        This method must first wait for the jobs to stop. The method runs as a separate task, so that the
+        waiting never delays the drain of a node.
         """
         while True:
             changes = [

@@ -1,4 +1,4 @@
-"""Parses slurm.conf and the files that it includes, and renders the managed file."""
+"""Parses slurm.conf and its included files, and renders the managed file."""
 
 import hashlib
 import re
@@ -43,7 +43,7 @@ class ConfLine(NamedTuple):
 
     @property
     def record(self) -> str:
-        """What the line defines, given as its first key in lower case, such as "partitionname" or "nodename".
+        """The type of the line, which is the line's first key in lower case, such as "partitionname".
 
         The result is "" if the line contains only cluster-wide settings.
         """
@@ -86,7 +86,8 @@ def records(lines: Sequence[ConfLine], record: str) -> Iterator[tuple[str, ConfL
 def settings(lines: Sequence[ConfLine]) -> dict[str, tuple[str, ConfLine]]:
     """Return the cluster-wide settings in `lines`.
 
-    The result maps each setting's name, in lower case, to its value and the line that sets it.
+    The result maps each setting's name, in lower case, to a pair: the setting's value, and the line that
+    defines the setting.
     """
     return {name.lower(): (value, line) for line in lines if not line.record for name, value in line.pairs}
 
@@ -95,7 +96,8 @@ def settings(lines: Sequence[ConfLine]) -> dict[str, tuple[str, ConfLine]]:
 class ConfFiles:
     """Slurm's whole configuration: the content of slurm.conf and of every file that slurm.conf includes.
 
-    The managed file is kept as text, apart from the other lines, so that a sync can replace it.
+    The text of the managed file is stored separately from the lines of the other files, so that a sync can
+    replace the managed file alone.
     """
 
     before: Sequence[ConfLine]  # the lines that Slurm reads before the managed file
@@ -114,12 +116,12 @@ class ConfFiles:
 
     @cached_property
     def digest(self) -> str:
-        """A digest of the lines outside the managed file."""
+        """A digest of Slurm's configuration without the managed file. The digest is used to detect edits."""
         return _digest(self.other_lines)
 
     @cached_property
     def defaults_digest(self) -> str:
-        """A digest of the administrator's lines that can affect the settings and partitions in git.
+        """A digest of the lines outside the managed file that can affect the settings and partitions in git.
 
         An example is a `PartitionName=DEFAULT` line in slurm.conf.
         """
@@ -129,7 +131,7 @@ class ConfFiles:
     def node_states(self) -> dict[str, str]:
         """The configured `State` of each node that Slurm's files define, by node name.
 
-        The state is in upper case. It is "" if the files set no state for the node.
+        The state is in upper case, and is "" if the files set no state for the node.
         """
         states: dict[str, str] = {}
         default_state = ""
@@ -149,13 +151,13 @@ class ConfFiles:
 def folder_of(include: str) -> str:
     """Return the folder for the reconciler's scripts, locks and state on the Slurm controller.
 
-    `include` is the path of the managed file. The folder is next to that file.
+    `include` is the path of the managed file. The folder is next to the managed file.
     """
     return f"{include}.d"
 
 
 def render_file(wanted: Items) -> str:
-    """Return the text of a managed file with these settings and partitions."""
+    """Return the text of a managed file that contains the settings and partitions in `wanted`."""
     values = {name: item.values[items.VALUE] for name, item in items.of_kind(wanted, items.SETTING).items()}
     if values.get(items.ENFORCE) == value_formats.NONE:  # slurmctld reports "none", but cannot read it
         del values[items.ENFORCE]

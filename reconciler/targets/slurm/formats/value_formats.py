@@ -1,7 +1,8 @@
 """Validates and normalizes Slurm's values, so that values from git, files and Slurm can be compared.
 
-Each function is named after the type of value that it accepts. It returns the value in one standard form. If
-Slurm would reject the value, it raises a ValueError that says what to write instead.
+Each function is named after the type of value that the function accepts, and returns the value in one
+standard form. If Slurm would reject the value, the function raises a ValueError that says what to write
+instead.
 
 Only `free_text` can return whitespace. So a value from git cannot add a line or a key to Slurm's files.
 """
@@ -84,7 +85,7 @@ def time_limit(text: str) -> str:
 
 
 def exempt_time(text: str) -> str:
-    """Normalize the duration in the setting `PreemptExemptTime`. It is not rounded to whole minutes."""
+    """Normalize the duration in the setting `PreemptExemptTime`, without rounding to whole minutes."""
     seconds = parse_seconds(text)
     return "-1" if seconds is None else _format_time(seconds)
 
@@ -115,7 +116,7 @@ tier = number(65533)
 
 
 def one_of(*choices: str) -> Normalizer:
-    """Return a function that accepts only one of `choices`, and returns it in its standard spelling.
+    """Return a function that checks that a value is in `choices`, and returns the matching choice.
 
     The input can omit the prefix of a plugin's name: "basic" is accepted for "priority/basic".
     """
@@ -197,7 +198,7 @@ def parse_tres(text: str) -> dict[str, str]:
 
 
 def tres_weights(text: str) -> str:
-    """Normalize a list of resources with their priority weights."""
+    """Normalize a list of priority weights for resources, such as `cpu=100,gres/npu=500`."""
     return _tres(text, r"[0-9]{1,10}(\.[0-9]{1,6})?[kmgtp]?", lambda _, amount: amount.upper())
 
 
@@ -231,7 +232,7 @@ def _tres(text: str, amount_pattern: str, normalize_amount: Callable[[str, str],
 
 
 def fairshare(text: str) -> str:
-    """Normalize Fairshare, which is a number or the word "parent"."""
+    """Normalize the `Fairshare` value of an account or user, which is a number or the word "parent"."""
     return "parent" if text.lower() == "parent" else count(text)
 
 

@@ -9,12 +9,12 @@ SLURM = "Slurm"  # the heading in docs/rules.md
 
 
 def declared_slurm(desired: Desired) -> DesiredSlurm:
-    """Return the revision's Slurm cluster. Slurm's rules run only on a revision that has one."""
+    """Return what the revision declares for Slurm. The revision must contain a SlurmCluster."""
     slurm = slurm_of(desired)
     assert slurm
     return slurm
 
 
 def cluster_annotations(desired: Desired) -> Mapping[str, str]:
-    """Return the annotations of the SlurmCluster. An annotation there can turn off a validation rule."""
+    """Return the annotations of the SlurmCluster. These annotations can turn off validation rules."""
     return declared_slurm(desired).cluster.metadata.annotations

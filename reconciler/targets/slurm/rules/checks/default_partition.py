@@ -1,4 +1,4 @@
-"""Rule `default-partition`: there can be only one default partition, and it must be declared."""
+"""Rule `default-partition`: at most one partition is the default, and that partition must be declared."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Rule `duplicate`: a partition, QOS, account or user is declared twice."""
+"""Rule `duplicate`: a partition, QOS, account or user must not be declared twice."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,10 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
         for index, name in enumerate(names):
             first = first_index.setdefault(name, index)
             if first != index:
-                message = f"{name} is already declared at {slurm.at(field, first)}; remove or rename one"
+                message = (
+                    f"{name} is already declared at {slurm.at(field, first)}; "
+                    "remove or rename one of the two declarations"
+                )
                 yield RULE.error(message, slurm.at(field, index))
 
 

@@ -1,4 +1,4 @@
-"""Rule `login-pool`: jobs should not run on the login nodes."""
+"""Rule `login-pool`: finds a partition that includes the login nodes, which are not meant to run jobs."""
 
 from collections.abc import Iterator
 

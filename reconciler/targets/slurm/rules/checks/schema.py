@@ -19,15 +19,18 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
 
 
 def _check_defaults(slurm: DesiredSlurm) -> Iterator[Finding]:
-    """Yield an error for each `default_time` above `max_time`, and each `default_qos` not in `qos`.
+    """Yield an error for each default value that conflicts with a related field.
 
-    Slurm would discard such a value, so the cluster would never match git.
+    `default_time` must not be above `max_time`, and `default_qos` must be in the list `qos`. Slurm would
+    discard a conflicting default value, so the cluster would never match git.
     """
     for key, item in slurm.items.items():
         default_time = value_formats.parse_seconds(item.values.get("DefaultTime", "-1"))
         max_time = value_formats.parse_seconds(item.values.get("MaxTime", "-1"))
         if default_time and max_time is not None and default_time > max_time:
-            message = f"the default_time of {key} is above its max_time; lower default_time"
+            message = (
+                f"the default_time of {key} is above its max_time; lower default_time, or raise max_time"
+            )
             yield RULE.error(message, item.at("DefaultTime"))
         qos = item.values.get("DefaultQOS")
         if qos and qos not in item.values.get("QOS", qos).split(","):

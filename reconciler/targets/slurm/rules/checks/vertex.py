@@ -21,7 +21,7 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
             yield RULE.error(f"Vertex AI requires the field {field}; add it", slurm.at())
     for field in ("qos", "accounts", "users"):
         if getattr(spec, field):
-            message = f"Vertex AI has no field for `{field}`, so this list has no effect; remove it"
+            message = f"Vertex AI has no field for `{field}`, so this list has no effect; remove the list"
             yield RULE.warning(message, slurm.at(field))
     if spec.config and of_kind(slurm.items, items.SETTING).keys() - set(items.PHASES):
         message = (
