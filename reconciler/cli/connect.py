@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
-    """Connect to Kubernetes, and run `work` with the client."""
+    """Connect to Kubernetes, call the async function `work` with the client, and return the result."""
     from reconciler.kube.client import Client
 
     async def connected() -> T:
@@ -32,7 +32,7 @@ def with_targets(
     loader: Loader | None = None,
     desired: Desired | None = None,
 ) -> T:
-    """Connect to the targets that the options select, and run `work` with them."""
+    """Connect to the selected targets, await `work(targets)`, and return the result."""
 
     async def connected() -> T:
         async with options.connect(loader, desired) as targets:

@@ -1,4 +1,4 @@
-"""The options of `demo`."""
+"""Defines the options of `reconciler demo`."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ def demo(
     keep: Annotated[
         bool,
         typer.Option(
-            "--keep", help="After the demo, leave the sandbox, the reconciler and its status page running."
+            "--keep", help="After the demo, leave the sandbox, the reconciler and the status page running."
         ),
     ] = False,
     folder: sandbox.Folder = None,

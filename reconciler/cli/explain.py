@@ -1,4 +1,4 @@
-"""The options and the output of `explain`."""
+"""Defines the options of `reconciler explain`, and prints the command's result."""
 
 from typing import Annotated
 

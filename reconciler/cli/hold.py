@@ -1,4 +1,4 @@
-"""The options and the output of `hold`."""
+"""Defines the options of `reconciler hold`, and prints the command's result."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ def hold(
     node: options.Node,
     chip: options.Chip,
     reason: Annotated[
-        str, Option(help="The reason for the hold. `status` and `explain` show it.")
+        str, Option(help="The reason for the hold. `status` and `explain` show this text.")
     ] = "held by hand",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

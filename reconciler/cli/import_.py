@@ -1,4 +1,4 @@
-"""The options and the output of `import`."""
+"""Defines the options of `reconciler import`, and prints the command's result."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +24,9 @@ def import_(
     ] = None,
     vertex: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Import a Vertex AI cluster's JSON file instead of Kubernetes."),
+        Option(
+            metavar="FILE", help="Import a Vertex AI cluster's JSON file instead of a Kubernetes cluster."
+        ),
     ] = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

@@ -1,4 +1,4 @@
-"""The options and the output of `init`."""
+"""Defines the options of `reconciler init`, and prints the command's result."""
 
 from pathlib import Path
 from typing import Annotated

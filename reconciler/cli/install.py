@@ -1,4 +1,4 @@
-"""The options and the output of `install`."""
+"""Defines the options of `reconciler install`, and prints the command's result."""
 
 from typing import Annotated
 
@@ -17,14 +17,19 @@ def install(
     config: options.ConfigFile = None,
     name: options.Name = None,
     image: Annotated[
-        str | None, Option(envvar="RECONCILER_IMAGE", help="The image to run, built from the Dockerfile.")
+        str | None,
+        Option(
+            envvar="RECONCILER_IMAGE",
+            help="The reconciler's container image, which you build from the project's Dockerfile.",
+        ),
     ] = None,
     resources: Annotated[
         list[str] | None,
         Option(
             "--resource",
             metavar="PLURAL[.GROUP]",
-            help="Grant permission to sync only this resource instead of all resources. Can be repeated.",
+            help="Let the reconciler sync only this resource type, such as deployments.apps. "
+            "The default is all types. Can be repeated.",
         ),
     ] = None,
     interval: options.Interval = "30s",

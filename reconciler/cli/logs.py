@@ -40,7 +40,7 @@ def start(log_format: Format = Format.TEXT) -> None:
 def log_crash_frames() -> None:
     """Turn on the logging of stack frames for crashes.
 
-    If the same crash repeats, it is logged only one time.
+    If the same crash repeats, the frames are logged only one time.
     """
     logged: set[CrashTrace] = set()
 

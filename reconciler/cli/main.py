@@ -1,4 +1,4 @@
-"""The `reconciler` command: its global options, its list of subcommands, and its entry point."""
+"""Defines the global options, the subcommands and the entry point of the `reconciler` command."""
 
 import io
 import os
@@ -39,8 +39,8 @@ from reconciler.core.errors import finding_of
 class _RootGroup(TyperGroup):
     """The top-level `reconciler` command.
 
-    It adds the --debug option to every subcommand, and hides the `<bool>` that Typer shows in the help of
-    flags.
+    This class adds the --debug option to every subcommand. The class also hides the text `<bool>`, which
+    Typer shows next to flags in the help.
     """
 
     def __init__(self, **settings: Any) -> None:

@@ -1,7 +1,7 @@
 """The arguments and options that several commands share.
 
-Destructive options, such as --prune, cannot be set by an environment variable. The user must always type them
-on the command line.
+Destructive options, such as --prune, cannot be set by an environment variable. The user must always type a
+destructive option on the command line.
 """
 
 from enum import StrEnum
@@ -28,7 +28,7 @@ else:
 
 
 class Format(StrEnum):
-    """The format of a command's result or of the log."""
+    """The output format for a command's result or for the log."""
 
     TEXT = "text"
     JSON = "json"
@@ -113,7 +113,8 @@ Full = Annotated[
     Option(
         "--full",
         envvar="RECONCILER_FULL",
-        help="Check every object with a server-side dry run, even if it has not changed since the last sync.",
+        help="Check every object with a server-side dry run, "
+        "including objects that have not changed since the last sync.",
     ),
 ]
 Timeout = Annotated[
@@ -121,7 +122,7 @@ Timeout = Annotated[
     Option(
         metavar="DURATION",
         envvar="RECONCILER_TIMEOUT",
-        help="The maximum total time that one sync may spend waiting.",
+        help="The limit on the total time that one sync waits, for example for objects to become healthy.",
     ),
 ]
 Wait = Annotated[
@@ -142,14 +143,15 @@ Webhook = Annotated[
     _ForgeName | None,
     Option(
         envvar="RECONCILER_WEBHOOK",
-        help="Accept webhooks from this type of forge at /webhook, and fetch from git when one arrives.",
+        help="Accept webhooks from this type of forge at /webhook. Each webhook starts a fetch from git.",
     ),
 ]
 Adopt = Annotated[
     bool,
     Option(
         "--adopt",
-        help="Take over objects that Argo CD, Flux, another repository or another application manages.",
+        help="Apply objects even if Argo CD, Flux, another repository or another application manages them. "
+        "This application then manages those objects.",
         rich_help_panel=_GUARDS,
     ),
 ]
@@ -177,7 +179,7 @@ AllowRestart = Annotated[
     bool,
     Option(
         "--allow-restart",
-        help="Allow a restart of slurmctld if a change requires one.",
+        help="Allow a restart of slurmctld if a change requires the restart.",
         rich_help_panel=_GUARDS,
     ),
 ]
@@ -211,11 +213,11 @@ def check_reason(reason: str) -> None:
 
 
 def seconds(option: str, text: str) -> float:
-    """Parse the value of a duration option, such as `30s`, and return it in seconds."""
+    """Parse the value of a duration option, such as `30s`, and return the number of seconds."""
     try:
         duration = parse_duration(text)
     except ValueError as error:
         raise Failure("usage", f"{option}: {error}") from None
     if not duration:
-        raise Failure("usage", f"{option} must be above zero")
+        raise Failure("usage", f"{option} must be above zero; give a duration such as 30s")
     return duration

@@ -1,4 +1,4 @@
-"""The options and the output of `plan`."""
+"""Defines the options of `reconciler plan`, and prints the command's result."""
 
 import os
 from enum import StrEnum
@@ -97,7 +97,7 @@ def plan(
                 address_of(forge, forge_url, loader.repository.remote(), os.environ), pr, os.environ
             )
         if base == "":
-            raise Failure("usage", "--base is empty; give it a value, or leave it out")
+            raise Failure("usage", "--base is empty; give a branch, tag or commit, or leave the option out")
         _plan(loader, base, overrides, TargetOptions(kubeconfig, context, slurm, adopt), pull, outcome)
     comment_outcome = Outcome()
     with terminal.collecting(comment_outcome):
@@ -152,7 +152,7 @@ def _show(outcome: Outcome, comment_outcome: Outcome, output: PlanFormat) -> Non
     """Print the plan, and exit.
 
     `comment_outcome` has the errors from posting the pull request comment. Those errors are printed too, but
-    they do not change the plan's summary line.
+    do not change the plan's summary line.
     """
     headline = verdict(outcome)
     report = markdown(outcome) if output is PlanFormat.MARKDOWN else ""

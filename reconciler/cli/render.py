@@ -1,4 +1,4 @@
-"""The options and the output of `render`."""
+"""Defines the options of `reconciler render`, and prints the command's result."""
 
 from enum import StrEnum
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The options and the output of `resume`."""
+"""Defines the options of `reconciler resume`, and prints the command's result."""
 
 from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
@@ -16,7 +16,7 @@ def resume(
     slurm: options.Slurm = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """End suspensions, reset the circuit breaker, and retry moves that have stopped."""
+    """End suspensions, reset the circuit breaker, and retry failed pod moves."""
     with terminal.reporting_failure(output):
         from reconciler.commands.resume import clear_suspensions
 

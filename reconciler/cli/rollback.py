@@ -1,4 +1,4 @@
-"""The options and the output of `rollback`."""
+"""Defines the options of `reconciler rollback`, and prints the command's result."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The options and the output of `run`."""
+"""Defines the options of `reconciler run`, and prints the command's result."""
 
 import os
 from contextlib import suppress

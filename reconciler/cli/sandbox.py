@@ -32,7 +32,7 @@ BinDir = Annotated[
     Option(
         metavar="DIR",
         envvar="RECONCILER_BIN_DIR",
-        help="Use the etcd and kube-* programs in this folder instead of downloading them.",
+        help="Use the etcd and kube-* programs in this folder instead of downloading the programs.",
     ),
 ]
 _Chip = Annotated[str | None, Argument(metavar="CHIP", help=options.CHIP_HELP)]
@@ -199,6 +199,6 @@ def _sandbox_kubeconfig(folder: Path | None, needed: SimulatedPart) -> str:
     if needed in SandboxSettings.model_validate_json(home.settings.read_bytes()).without:
         raise Failure(
             "sandbox",
-            f"this sandbox does not simulate {needed}; restart it, and leave out --without {needed}",
+            f"this sandbox does not simulate {needed}; restart the sandbox, and leave out --without {needed}",
         )
     return str(home.kubeconfig)

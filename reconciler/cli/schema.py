@@ -1,4 +1,4 @@
-"""The options and the output of `schema`."""
+"""Defines the options of `reconciler schema`, and prints the command's result."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The options and the output of `status`."""
+"""Defines the options of `reconciler status`, and prints the command's result."""
 
 from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets

@@ -1,4 +1,4 @@
-"""The options and the output of `suspend`."""
+"""Defines the options of `reconciler suspend`, and prints the command's result."""
 
 from typing import Annotated
 
@@ -11,7 +11,8 @@ from reconciler.report.suspend import suspend_json, suspend_text
 from reconciler.targets.selection import TargetOptions
 
 OnlySync = Annotated[
-    bool, Option("--sync", help="Suspend or resume syncing from git, and not fault handling.")
+    bool,
+    Option("--sync", help="Suspend or resume syncing from git. This option does not affect fault handling."),
 ]
 
 
@@ -30,7 +31,9 @@ def suspend(
     sync: OnlySync = False,
     faults: OnlyFaults = False,
     name: OnlyApplication = None,
-    reason: Annotated[str, Option(help="The reason for the suspension. `status` shows it.")] = "by hand",
+    reason: Annotated[
+        str, Option(help="The reason for the suspension. `reconciler status` shows this text.")
+    ] = "by hand",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     slurm: options.Slurm = None,
@@ -49,8 +52,12 @@ def suspend(
 
 
 def selected_scope(sync: bool, faults: bool, name: str | None) -> dict[str, bool]:
-    """Return whether the options select sync, fault handling, or both."""
+    """Return what to suspend or resume, as a dict with the boolean entries `sync` and `faults`.
+
+    The arguments are the values of --sync, --faults and --name. --name also selects sync. If none of the
+    three options is given, both entries are true.
+    """
     if name == "":
-        raise Failure("usage", "--name is empty; give it a value, or leave it out")
+        raise Failure("usage", "--name is empty; give an application's name, or leave the option out")
     both = not (sync or faults or name)
     return {"sync": both or sync or bool(name), "faults": both or faults}

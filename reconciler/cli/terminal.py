@@ -59,7 +59,7 @@ def write(text: str) -> None:
 
 @contextmanager
 def collecting(outcome: Outcome) -> Iterator[None]:
-    """Catch an exception or an interruption in the block, and add it to `outcome` as a finding."""
+    """Catch an exception or a Ctrl-C in the `with` block, and add the failure to `outcome` as a finding."""
     try:
         yield
     except KeyboardInterrupt:
@@ -72,7 +72,10 @@ def collecting(outcome: Outcome) -> Iterator[None]:
 
 @contextmanager
 def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
-    """If the `with` block raises an error, print it in the format `output`, and exit with code 2."""
+    """If the `with` block raises an error, print the error and exit with code 2.
+
+    `output` selects text or JSON.
+    """
     outcome = Outcome()
     with collecting(outcome):
         yield
@@ -83,8 +86,8 @@ def reporting_failure(output: Format = Format.TEXT) -> Iterator[None]:
 def finish(outcome: Outcome, output: Format, text: Iterable[Text], *, different: bool = False) -> None:
     """Print the result of a command, and exit.
 
-    If `output` is JSON, print `outcome` as JSON. Otherwise print `text`. The function `answer` sets the exit
-    code.
+    If `output` is JSON, print `outcome` as JSON. Otherwise print `text`. The exit code is 2 if `outcome` has
+    an error, 1 if `different` is true, and 0 otherwise.
     """
     answer(output, json_output.outcome_json(outcome), text, outcome.findings, different=different)
 
@@ -97,10 +100,10 @@ def answer(
     *,
     different: bool = False,
 ) -> None:
-    """Print the result of a command and its findings, and exit.
+    """Print a command's result and findings, and exit.
 
-    If `output` is JSON, the result is `value`. Otherwise it is `text`. The exit code is 2 if a finding is an
-    error, 1 if `different` is true, and 0 otherwise.
+    If `output` is JSON, print `value`. Otherwise print `text`. The exit code is 2 if a finding is an error, 1
+    if `different` is true, and 0 otherwise.
     """
     if output is Format.JSON:
         write(json_output.dumps(value) + "\n")
@@ -113,9 +116,10 @@ def answer(
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine, and return its result.
+    """Run a coroutine, and return the coroutine's result.
 
-    Ctrl-C and SIGTERM cancel the coroutine, which lets it release its Leases before the process exits.
+    Ctrl-C and SIGTERM cancel the coroutine, so that the coroutine can release Leases before the process
+    exits.
     """
 
     async def run_with_signal_handlers() -> T:

@@ -1,4 +1,4 @@
-"""The options and the output of `validate`."""
+"""Defines the options of `reconciler validate`, and prints the command's result."""
 
 from reconciler.cli import options, terminal
 from reconciler.commands.validate import validate_repository

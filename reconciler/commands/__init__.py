@@ -1,1 +1,4 @@
-"""The logic of the `reconciler` commands. Each file implements the command that has the same name."""
+"""The logic of the `reconciler` commands.
+
+Each file is named after the command that the file implements.
+"""

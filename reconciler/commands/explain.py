@@ -11,7 +11,10 @@ from reconciler.state.ledger import Ledger
 
 
 async def read_explanation(client: Client, target: str, namespace: str | None) -> Explanation:
-    """Read the cluster and the ledger, and explain what fault handling decides for `target`."""
+    """Read the cluster and the ledger, and explain what fault handling decides for `target`.
+
+    Here, `target` is the name of a pod, a workload or a node.
+    """
     observer = Observer(client)
     await observer.load()
     cluster = observer.cluster()

@@ -1,4 +1,4 @@
-"""`history`: the past syncs of each application."""
+"""The `history` command: lists the past syncs of each application."""
 
 from reconciler.report.history import ApplicationHistory
 from reconciler.targets.connected_targets import ConnectedTargets

@@ -27,7 +27,7 @@ from reconciler.state.ledger import Ledger
 
 
 class ChipOnNode(NamedTuple):
-    """A chip's full name, such as `Ascend910-3`, together with the node that the chip is in."""
+    """A chip's full name, such as `Ascend910-3`, together with the node that contains the chip."""
 
     node: FleetNode
     chip: str
@@ -49,10 +49,11 @@ async def hold_chip(client: Client, node: str, chip: str, reason: str) -> HoldRe
 async def enforce_isolation(
     client: Client, target: ChipOnNode, before: Ledger, lifted: list[str]
 ) -> HoldResult:
-    """Apply the isolations that the ledger records to the nodes, and return the chip's new state.
+    """Isolate or release chips as the ledger requires, and return the new state of the chip `target`.
 
     No pod is moved. If a daemon is handling faults, the daemon taints and untaints the nodes, and this
-    function only reads the state.
+    function only reads the state. `before` is the ledger before the `hold` or `release` command. `lifted`
+    lists the causes of the isolations that a release ended.
     """
     daemon_running = True
     findings = []

@@ -1,4 +1,7 @@
-"""`import`: creates a repository from what a cluster runs today. It writes nothing to the cluster."""
+"""The `import` command: creates a repository from the objects that exist in a cluster.
+
+The command writes nothing to the cluster.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -76,9 +79,10 @@ async def _read_cluster(
 
 
 def _waive_errors(result: ImportedRepository) -> None:
-    """Annotate each imported object that breaks a validation rule, so that the rule is not enforced for it.
+    """Annotate each imported object that breaks a validation rule, to exempt the object from that rule.
 
-    The objects already run in the cluster, so their errors should not block the first sync.
+    The objects already run in the cluster, so validation errors in these objects should not block the first
+    sync.
     """
     documents = [Document(body, Location(file)) for file, bodies in result.files.items() for body in bodies]
     bodies = {Key.of(document.body): document.body for document in documents}

@@ -7,7 +7,7 @@ from reconciler.report.new_repository import NewRepository
 
 
 def init_repository(folder: Path) -> NewRepository:
-    """Write the example repository and its CI workflows to `folder`."""
+    """Write the example manifests and the example CI workflows to `folder`."""
     workflows, findings = new_repository.workflow_files(folder)
     files = new_repository.example_files() | workflows
     new_repository.start_repository(folder, files)

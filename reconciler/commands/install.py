@@ -12,7 +12,7 @@ from reconciler.daemon.install_manifests import Installation, installation_name,
 from reconciler.desired.source import file_selection, git_urls
 from reconciler.desired.source.repository import Repository, SourceOptions
 
-_CREDENTIALS_ADVICE = "put them in the installation's Secret, as RECONCILER_GIT_PASSWORD"
+_CREDENTIALS_ADVICE = "put the password or token in the installation's Secret, as RECONCILER_GIT_PASSWORD"
 
 
 def install_objects(
@@ -80,14 +80,14 @@ def install_objects(
 def _application_name(repository: Repository) -> str | None:
     """Return the application's name from the repository's settings file.
 
-    Return None if the repository is a URL, because `install` does not fetch it. The installed objects are
-    named after the application, so that one installation does not replace another.
+    Return None if the repository is a URL, because `install` does not fetch remote repositories. The
+    installed objects are named after the application, so that one installation does not replace another.
     """
     if repository.folder is None and repository.request.config:
         raise Failure(
             "usage",
-            "`install` does not fetch a URL, so it cannot read the application's name from the "
-            "--config file; give --name too, with the name that is in that file",
+            "`install` cannot read the application's name from the --config file, because REPO is a URL and "
+            "`install` does not fetch repositories; give --name too, with the name that is in that file",
         )
     with suppress(Failure):
         return repository.read().config.name if repository.folder else None
@@ -103,7 +103,7 @@ def _url_of(repository: Repository) -> str | None:
         raise Failure(
             "usage",
             "the URL contains credentials, which would be printed in the manifests; "
-            f"remove them from the URL, and {_CREDENTIALS_ADVICE}",
+            f"remove the credentials from the URL, and {_CREDENTIALS_ADVICE}",
         )
     if repository.prefix():
         advice = "give the repository's URL as REPO, and make --path and --config relative to the root"

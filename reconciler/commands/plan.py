@@ -1,4 +1,4 @@
-"""`plan`: what a sync would do to the live targets. It writes nothing."""
+"""The `plan` command: shows what a sync would change in the targets, without changing anything."""
 
 from contextlib import suppress
 
@@ -51,10 +51,11 @@ async def plan_against_targets(
 async def _mark_existing_drift(
     loader: Loader, planned: CombinedPlan, outcome: Outcome, merge_target: str | None
 ) -> Desired | None:
-    """Mark as existing drift the changes in `outcome` that the planned revision does not cause.
+    """Mark the changes in `outcome` that revert existing drift, and that the planned revision does not cause.
 
-    They are found by comparing the planned revision with an earlier base revision, which is returned. If no
-    base revision is available, return None. Drift is then detected only from the digests in the inventory.
+    To find these changes, the planned revision is compared with an earlier revision, the base. Return the
+    base revision, or None if no base is available. Without a base, drift is detected only from the digests in
+    the inventory.
     """
     revision = planned.desired.revision
     inventory = planned.inventory
@@ -67,7 +68,8 @@ async def _mark_existing_drift(
     if synced and common_ancestor and common_ancestor != synced and not revision.pinned_over:
         message = (
             f"the cluster is synced to commit {synced[:7]}, which this revision does not include, "
-            "so the plan also undoes the changes of that commit; merge the commit, or rebase onto it"
+            "so the plan also undoes the changes of that commit; "
+            "merge that commit into your branch, or rebase your branch onto that commit"
         )
         outcome.findings.append(warning("behind", message))
     commit = loader.repository.merge_base(revision.commit, merge_target)

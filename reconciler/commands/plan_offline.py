@@ -1,4 +1,4 @@
-"""`plan --base`: compares two revisions. It needs no cluster and no credentials."""
+"""The `plan --base` command: compares two revisions, and needs no cluster and no credentials."""
 
 from dataclasses import replace
 
@@ -27,9 +27,9 @@ def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: O
 
 
 def _load_base(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> Desired:
-    """Load `rev`, the base revision that the plan compares with.
+    """Load the base revision `rev`, which the plan compares with the revision `desired`.
 
-    If the revision exists but cannot be read, add a warning to `outcome` and return an empty revision.
+    If the base revision exists but cannot be read, add a warning to `outcome` and return an empty revision.
     """
     try:
         base = loader.render_revision(rev)

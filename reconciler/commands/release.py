@@ -1,6 +1,7 @@
 """The `release` command: returns a chip to service.
 
-The command ends the chip's isolation in the ledger. A running daemon watches the ledger, and acts on that.
+The command ends the chip's isolation in the ledger. A running daemon watches the ledger, and acts on the
+change.
 """
 
 import time

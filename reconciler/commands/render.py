@@ -15,7 +15,10 @@ def kubernetes_objects(desired: Desired, outcome: Outcome, *, show_secrets: bool
         declared = [target for target in TARGETS if target.name in desired.targets]
         titles = " and ".join(target.title for target in declared)
         formats = " or ".join(name for target in declared for name in target.exporters)
-        message = f"the repository declares only {titles}, and no Kubernetes objects; use --target {formats}"
+        message = (
+            f"the repository declares only {titles} and has no Kubernetes objects to print; "
+            f"use --target {formats}"
+        )
         outcome.findings.append(warning("target", message))
     bodies = [manifest.body for manifest in sorted(desired.manifests, key=manifest_order)]
     shown = bodies if show_secrets else [mask_object(body) for body in bodies]

@@ -1,4 +1,4 @@
-"""`resume`: ends suspensions, and resets the circuit breaker."""
+"""The `resume` command: ends suspensions, and resets the circuit breaker."""
 
 from reconciler.core.errors import Failure
 from reconciler.remediation import holds

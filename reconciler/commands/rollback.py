@@ -37,8 +37,9 @@ async def roll_back(
 ) -> str | None:
     """Start a rollback to an earlier revision, or end the rollback if `clear` is true. Then sync.
 
-    If a daemon is running, the daemon performs the sync, and its identity is returned. Otherwise this
-    function performs the sync, and returns None.
+    `to` is the commit to roll back to. The default is the previously synced commit. If a daemon is running,
+    the daemon performs the sync, and this function returns the daemon's identity. Otherwise this function
+    performs the sync, and returns None.
     """
     application, inventory = await _find_application(targets, loader)
     leader = await targets.primary.sync_leader(application)
@@ -136,8 +137,8 @@ async def _previous_commit(
 ) -> str:
     """Return the commit to roll back to when --to is not given.
 
-    Normally this is the commit that was synced before the current one. If the newest commit was rejected and
-    so was never synced, it is the last commit that was synced.
+    Normally the result is the commit that was synced before the current commit. If the newest commit was
+    rejected and so was never synced, the result is the last commit that was synced.
     """
     pin = (await targets.read_controls()).pins.get(application)
     last = inventory.history[-1] if inventory.history else None

@@ -1,4 +1,7 @@
-"""`run`: connects to the targets and starts the daemon. The loops are in `daemon/`."""
+"""The `run` command: connects to the targets and starts the daemon.
+
+The daemon's code is in the package `reconciler.daemon`.
+"""
 
 from contextlib import suppress
 
@@ -29,7 +32,7 @@ async def run_daemon(
 
 
 async def _load_if_valid(loader: Loader) -> Desired | None:
-    """Load the repository's revision, which is used to choose the targets to connect to.
+    """Load the repository's current revision, so that the caller can choose which targets to connect to.
 
     Return None if the revision is unreadable or invalid. The caller then chooses the targets from the state
     that earlier syncs stored.

@@ -1,4 +1,7 @@
-"""`status`: the state of the applications, the chips and fault handling. It needs no repository."""
+"""The `status` command: reads the state of the applications, the chips and fault handling.
+
+The command needs no repository.
+"""
 
 import time
 

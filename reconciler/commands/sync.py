@@ -1,6 +1,6 @@
 """The `sync` command: applies the repository one time, and then exits.
 
-Results are added to an `Outcome` object at each step, so that they can be printed even if a later step fails.
+Each step adds results to an `Outcome` object, so that the results can be printed even if a later step fails.
 """
 
 import time

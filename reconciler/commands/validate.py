@@ -9,7 +9,10 @@ from reconciler.targets.outcome import Outcome
 
 
 def validate_repository(loader: Loader, outcome: Outcome) -> Desired | None:
-    """Load the repository and put its findings in `outcome`. Return None if any finding is an error."""
+    """Load and validate the repository, and put the findings in `outcome`.
+
+    Return the loaded revision, or None if any finding is an error.
+    """
     desired = loader.load()
     outcome.describe(desired)
     return None if outcome.failed else desired

@@ -1,1 +1,4 @@
-"""The daemon behind `run`: the sync loop, the fault loop, metrics, notifications and the status page."""
+"""The daemon that `reconciler run` starts.
+
+The daemon has the sync loop, the fault loop, metrics, notifications and the status page.
+"""

@@ -29,7 +29,10 @@ _MAX_RETRY_DELAY_SECONDS = 300
 
 
 async def fetch_target_commit(pull: PullRequest) -> str | None:
-    """Ask the forge for the commit that a pull request would be merged into. Return None if that fails."""
+    """Ask the forge for the commit that a pull request would be merged into.
+
+    Return None if the request to the forge fails.
+    """
     with suppress(Failure):  # posting the comment will fail in the same way, and will report the reason
         async with ForgeClient.connect(pull.address) as client:
             return pull.target or (await client.forge.pull_request_commits(client, pull.number)).target
@@ -41,8 +44,8 @@ async def post_plan_comment(
 ) -> None:
     """Post a plan as a comment on the pull request, and set the status of the planned commit.
 
-    `commits` contains the commit that is checked out. If that is a merge commit, `commits` also contains the
-    commit that was merged.
+    `label` keeps the comments and statuses of different clusters apart. `commits` contains the commit that is
+    checked out. For a merge commit, `commits` also contains the commit that was merged.
     """
     if not (pull.head or commits):
         raise Failure(
@@ -94,7 +97,7 @@ class CommitStatusReporter:
         self._queued = asyncio.Event()
 
     def report(self, sync: SyncAttempt) -> None:
-        """Queue the commit statuses that describe `sync`."""
+        """Queue the commit statuses that show the progress or the result of the sync attempt `sync`."""
         for status in _sync_statuses(sync):
             self._queue(status)
 
@@ -114,7 +117,10 @@ class CommitStatusReporter:
             self._unsent.pop(oldest, None)
 
     async def run(self) -> None:
-        """Send the queued statuses until cancelled. A status that fails is retried with back-off."""
+        """Send the queued commit statuses to the forge until this task is cancelled.
+
+        If a status cannot be sent, sending is retried with back-off.
+        """
         logger = DedupLogger()
         delay = 0.0
         async with ForgeClient.connect(self._address) as client:

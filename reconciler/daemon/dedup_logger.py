@@ -21,17 +21,17 @@ def log_fields(**fields: object) -> dict[str, object]:
 
 
 class DedupLogger:
-    """Logs a message when it first appears, and does not repeat the message while it stays true."""
+    """A logger that writes each message one time, and does not repeat the message while the problem lasts."""
 
     def __init__(self) -> None:
         self._previous: set[str] = set()  # the messages of the previous call
         self._logged_changes: set[Change] = set()
 
     def log(self, findings: Iterable[Finding] = (), lines: Iterable[str] = ()) -> None:
-        """Log each of `findings` and `lines`, unless the previous call had the same message.
+        """Log the messages in `findings` and `lines`, except those that the previous call also received.
 
-        The caller must pass every message that is still true. A message that is left out of one call is
-        logged again when it returns.
+        The caller must pass every message that is still true. If a message is missing from one call and is
+        passed to a later call, the message is logged again.
         """
         entries: dict[str, Finding | None] = {
             **dict.fromkeys(lines),

@@ -1,4 +1,4 @@
-"""The fault loop of `run --dry-run`, which changes nothing."""
+"""The fault loop of `reconciler run --dry-run`. This loop changes nothing in the cluster."""
 
 import asyncio
 import time
@@ -17,7 +17,10 @@ from reconciler.targets.target import ClusterProjection
 
 
 class DryRunFaultLoop:
-    """A fault loop that logs each action instead of taking it, and keeps its ledger in memory."""
+    """A fault loop that only logs the actions that a real fault loop would take.
+
+    The ledger is kept in memory, and is not written to the cluster.
+    """
 
     def __init__(self, client: Client, observer: Observer) -> None:
         self._client = client

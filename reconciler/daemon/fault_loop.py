@@ -1,7 +1,8 @@
-"""The fault loop, which isolates faulted chips and moves pods off them.
+"""The fault loop, which isolates faulted chips and moves pods off those chips.
 
-The loop acts only while this process is the holder of the remediation Lease. It is independent of the sync
-loop. It reads pools and policies from the cluster, so it never waits for git.
+The fault loop acts only while this process is the holder of the remediation Lease. The fault loop is
+independent of the sync loop: pools and policies are read from the cluster, so fault handling never waits for
+git.
 """
 
 import asyncio
@@ -36,9 +37,9 @@ log = logging.getLogger(__name__)
 
 
 class FaultLoop:
-    """Isolates faulted chips and moves their pods, and checks again whenever the cluster changes.
+    """Isolates faulted chips, moves pods off those chips, and checks again whenever the cluster changes.
 
-    Each event that results, such as the start of a move, is passed to the callback `on_event`.
+    Each fault handling event, such as the start of a move, is passed to the callback `on_event`.
     """
 
     def __init__(self, client: Client, observer: Observer, on_event: Callable[[Event], None]) -> None:
@@ -98,7 +99,9 @@ class FaultLoop:
                 self._logger.log(findings)
                 self._lease.note = next(map(str, errors_in(findings)), "")
             else:
-                self._lease.note = "a watch on the API server is down, so no pod is moved until it recovers"
+                self._lease.note = (
+                    "a watch on the API server is down, so no pod is moved until the watch recovers"
+                )
             is_idle = self._reported_ledger.is_quiet and not executor.recently_refused
             await wait_event(self._changed, IDLE_TICK if is_idle else BUSY_TICK)
 

@@ -53,7 +53,10 @@ class _KubernetesParts:
 
 
 class Daemon:
-    """The process behind `run`: the sync loop, the fault loops, the web server and the notifier."""
+    """The process that `reconciler run` starts.
+
+    The process runs the sync loop, the fault loops, the web server and the notifier.
+    """
 
     def __init__(
         self, targets: ConnectedTargets, loader: Loader, overrides: Overrides, settings: DaemonSettings
@@ -129,7 +132,7 @@ class Daemon:
         await run_on_own_loop(lambda: self._run_sync_loop(application))
 
     async def _run_sync_loop(self, application: str) -> None:
-        """Run the sync loop and the commit status reporter. This runs in the sync thread."""
+        """Run the sync loop and the commit status reporter. This method runs in the sync thread."""
         settings = self._settings
         status_reporter = (
             CommitStatusReporter(settings.statuses) if settings.statuses and not settings.dry_run else None
@@ -166,7 +169,11 @@ class Daemon:
             loop.wake()
 
     def _assume(self, projection: ClusterProjection, inventories: Mapping[str, Inventory]) -> None:
-        """In a dry run, make the fault loops act as if the plan had been applied."""
+        """In a dry run, make the fault loops act as if the plan had been applied.
+
+        `projection` is a function that returns the Kubernetes cluster as it would be after the sync.
+        `inventories` maps each target's name to the inventory that the sync would store.
+        """
         if self._kubernetes:
             self._kubernetes.dry_run_fault_loop.assume(projection)
         for target, loop in self._target_loops.items():
@@ -217,9 +224,9 @@ class Daemon:
     async def _read_application_name(self) -> str:
         """Read the repository for the first time, and return the application's name.
 
-        If the repository cannot be read and was never synced, raise an error, because REPO is probably
-        mistyped. If it was synced before, keep retrying instead, so that a daemon that restarts during a git
-        outage still handles faults.
+        If the repository cannot be read and was never synced, raise an error, because the REPO argument is
+        probably mistyped. If the repository was synced before, keep retrying instead, so that a daemon that
+        restarts during a git outage still handles faults.
         """
         logger = DedupLogger()
         while True:

@@ -55,12 +55,14 @@ class Metrics:
             "name",
             "result",
         )
-        self._reverts = counter("drift_reverts", "Objects whose drift was reverted.", "name")
+        self._reverts = counter(
+            "drift_reverts", "Number of times that an object's drift was reverted.", "name"
+        )
         self._moves = counter(
             "moves", "Number of pod moves that have reached the state in the `state` label.", "state"
         )
         self.count_lost_notification = counter(
-            "notifications_lost", "Notifications that could not be delivered and were dropped."
+            "notifications_lost", "Number of notifications that could not be delivered and were dropped."
         ).inc
         self._recovery = Histogram(
             "reconciler_recovery_seconds",
@@ -92,7 +94,8 @@ class Metrics:
     ) -> bytes:
         """Return all metrics in Prometheus's text format.
 
-        `leases` maps the name of each Lease to whether this process is its holder.
+        Sync gauges are reported only for `own_application`, the application that this daemon syncs. `leases`
+        maps the name of each Lease to True if this process is the holder of that Lease.
         """
         registry = CollectorRegistry()
 
@@ -106,7 +109,7 @@ class Metrics:
         ours = [application for application in snapshot.applications if application.name == own_application]
         gauge(
             "leader",
-            "1 if this process is the holder of the Lease.",
+            "1 if this process is the holder of the Lease that the `lease` label names.",
             "lease",
             (((lease,), held) for lease, held in leases.items()),
         )
@@ -130,13 +133,13 @@ class Metrics:
         )
         gauge(
             "pending_changes",
-            "Changes that have not been applied yet.",
+            "Number of planned changes that have not been applied yet.",
             "name",
             (((application.name,), application.progress.pending) for application in ours),
         )
         gauge(
             "drifted_objects",
-            "Pending changes that are caused by drift.",
+            "Number of pending changes that would revert drift.",
             "name",
             (((application.name,), application.progress.drift) for application in ours),
         )
@@ -153,7 +156,7 @@ class Metrics:
         moves = collections.Counter[str](move.state for move in snapshot.ledger.open_moves)
         gauge(
             "open_moves",
-            "Pod moves that have not finished, by state.",
+            "Number of pod moves that have not finished, by state.",
             "state",
             (((state,), moves[state]) for state in _OPEN_MOVE_STATES),
         )

@@ -24,10 +24,13 @@ _TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 class NotificationNotDelivered(Failure):
-    """A notification could not be delivered. If `final` is true, a retry would be rejected too."""
+    """The error for a notification that could not be delivered.
+
+    If `final` is true, the server would reject a retry too.
+    """
 
     def __init__(self, reason: str, *, final: bool = False) -> None:
-        advice = f"check {_URL_VARIABLE} and the server that it points to"
+        advice = f"check {_URL_VARIABLE} and the server at that URL"
         super().__init__("notify", f"a notification was not delivered: {reason}; {advice}")
         self.final = final
 
@@ -42,11 +45,16 @@ def configured_url() -> URL | None:
             url = URL(text, encoded=text.isascii())
             if url.host and url.port:
                 return url
-    raise Failure("usage", f"{_URL_VARIABLE} is not a valid http or https URL; correct it, or unset it")
+    raise Failure(
+        "usage", f"{_URL_VARIABLE} is not a valid http or https URL; correct the URL, or unset the variable"
+    )
 
 
 async def send(notification: Json) -> None:
-    """Post one notification, signed if a secret is set. Raise `NotificationNotDelivered` on failure."""
+    """Post one notification to the operator's webhook. Raise `NotificationNotDelivered` on failure.
+
+    The request is signed if a signing secret is configured.
+    """
     body = json.dumps(notification).encode()
     headers = {"Content-Type": "application/json", "User-Agent": "npu-reconciler"}
     if secret := git_credentials.read_secret(_SECRET_VARIABLE):

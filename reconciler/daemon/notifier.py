@@ -31,7 +31,10 @@ _CHAT_ESCAPES = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20"})
 
 
 class Notifier:
-    """A queue of notifications. They are sent in the background, so that no loop waits for the webhook."""
+    """Queues notifications, and sends the notifications to the operator's webhook in the background.
+
+    The sync loop and the fault loop therefore never wait for the webhook.
+    """
 
     def __init__(self, on_lost: Callable[[], None]) -> None:
         self._queue: deque[tuple[float, Json]] = deque()
@@ -48,7 +51,7 @@ class Notifier:
             )
 
     def notify_change(self, event: str, change: Change) -> None:
-        """Queue a notification about a change by a target's fault loop, such as draining a Slurm node."""
+        """Queue a notification about an action of a target's fault loop, such as draining a Slurm node."""
         self._enqueue(event, change_line(change), {change.key.kind.lower(): change.key.name})
 
     def notify_sync(self, sync: SyncAttempt) -> None:
@@ -71,7 +74,10 @@ class Notifier:
             )
 
     async def run(self) -> None:
-        """Send the queued notifications in order until cancelled, and retry with back-off."""
+        """Send the queued notifications in order, until this task is cancelled.
+
+        A failed delivery is retried with back-off.
+        """
         logger = DedupLogger()
         delay = 0.0
         while True:

@@ -1,4 +1,4 @@
-"""The settings of `run` that come from the command line."""
+"""The settings of `reconciler run` that come from the command line."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ DEFAULT_LISTEN_ADDRESS = "127.0.0.1:8080"
 
 @dataclass(frozen=True)
 class DaemonSettings:
-    """The options of `run` that control its loops and its web server."""
+    """The options of `reconciler run` that control the daemon's loops and web server."""
 
     interval: float  # seconds between polls of git
     dry_run: bool

@@ -36,7 +36,10 @@ _CACHE_SECONDS = 1  # a snapshot of a thousand nodes is slow to build, so reques
 
 
 class StatusCache(ABC):
-    """Builds a snapshot of the status when one is requested, and reuses the snapshot for a short time."""
+    """Provides the data for the status page and the metrics, as a snapshot.
+
+    A snapshot is built on request, and is reused for a short time.
+    """
 
     def __init__(self) -> None:
         self.application: str | None = None  # this daemon's, once the repository has been read
@@ -49,7 +52,7 @@ class StatusCache(ABC):
 
     @property
     def current(self) -> bool:
-        """Whether the data is up to date."""
+        """Whether the data for the status page and the metrics is up to date."""
         return True
 
     async def relay_push(self) -> None:
@@ -69,7 +72,7 @@ class StatusCache(ABC):
 
 
 class ClusterStatusCache(StatusCache):
-    """The status of a Kubernetes cluster, built from watches."""
+    """Provides the status of a Kubernetes cluster, using data from watches on the API server."""
 
     def __init__(self, client: Client, observer: Observer) -> None:
         super().__init__()
@@ -95,7 +98,7 @@ class ClusterStatusCache(StatusCache):
         return FleetHealth([], self._ledger.value or Ledger())
 
     async def watch(self) -> None:
-        """Watch the Leases until cancelled."""
+        """Watch the reconciler's Leases until this task is cancelled."""
         await self._leases.run(self._check_for_relayed_push)
 
     async def relay_push(self) -> None:
@@ -165,9 +168,10 @@ class ClusterStatusCache(StatusCache):
 
 
 class PolledStatusCache(StatusCache):
-    """Provides the status when Kubernetes is not one of the targets.
+    """Provides the data for the status page and the metrics when Kubernetes is not one of the targets.
 
-    The status is read from the target when it is requested. It includes the sync state, but no chip health.
+    The data is read from the target on each request for a new snapshot. The data includes the sync state, but
+    no chip health.
     """
 
     def __init__(self, connection: Connection[Any]) -> None:

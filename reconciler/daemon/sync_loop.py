@@ -169,7 +169,7 @@ class SyncLoop:
     def _accept(self, desired: Desired) -> None:
         """Record `desired` as the revision that the loop will sync.
 
-        If the revision has errors, sync nothing.
+        If the revision has errors, the loop syncs nothing until a valid revision is read.
         """
         findings = list(desired.findings)
         self._revision = desired.revision
@@ -254,7 +254,10 @@ class SyncLoop:
     async def _apply(
         self, writer: ConnectedTargets, plan: CombinedPlan, applier: CombinedApplier
     ) -> ChangeSet:
-        """Apply the plan, unless it has errors, this is a dry run, or sync is suspended."""
+        """Apply the plan, and return the changes with their results.
+
+        Nothing is applied if the plan has errors, if the daemon runs with --dry-run, or if sync is suspended.
+        """
         if plan.has_work and not writer.primary.watches_controls:
             stored = await writer.read_controls()
             self._suspension = stored.suspension_of(self._application) or self._suspension
@@ -284,16 +287,16 @@ class SyncLoop:
         return results
 
     def _report(self, sync: SyncAttempt) -> None:
-        """Store the attempt's progress on the Lease, and update the metrics and notifications."""
+        """Store a sync attempt's progress on the sync Lease, and update the metrics and notifications."""
         self.progress = Progress.of(sync).with_changes(error_rule=self._error_rule)
         self._sync_lock.lock.progress = self.progress.model_dump_json(by_alias=True)
         self._on_attempt(sync)
 
     def _superseded(self, plan: CombinedPlan, applier: CombinedApplier) -> str:
-        """Return why the running sync should stop waiting for its objects, or "" if it should continue.
+        """Return the reason why the running sync should stop waiting for objects to become healthy.
 
-        The reason is a suspension or a newer revision. This also logs the changes that have been applied so
-        far, because the wait can be long.
+        The reason is a suspension or a newer revision. Return "" if the sync should keep waiting. This method
+        also logs the changes that have been applied so far, because the wait can be long.
         """
         self._logger.log_done(applier.change_set().changes_and_hooks)
         if self._suspension:
@@ -303,7 +306,8 @@ class SyncLoop:
     async def _finish_success(self, desired: Desired, *, wrote: bool) -> None:
         """Log that a sync attempt succeeded.
 
-        If the attempt changed anything, pause and then request another.
+        If the attempt changed anything (`wrote` is true), pause briefly and then request another sync
+        attempt.
         """
         revision = _revision_name(desired)
         if wrote or revision != self._last_logged_revision:

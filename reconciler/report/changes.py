@@ -26,7 +26,10 @@ _CONTEXT_LENGTH = 20  # characters that are kept on each side of the difference 
 
 
 def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
-    """Return one block of lines for each changed object. Nodes that have the same change share a block."""
+    """Return one block of lines for each changed object.
+
+    Nodes that have the same change share a block.
+    """
     groups: dict[object, list[Change]] = {}
     for change in changes:
         group_key: object = id(change)
@@ -38,7 +41,7 @@ def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
 
 
 def hook_text(hook: Change) -> Text:
-    """Return the line that shows a sync hook, such as a Job, and the phase of the sync in which it runs."""
+    """Return the line that shows a sync hook, such as a Job, and the sync phase in which the hook runs."""
     result = f"  {hook.result}" if hook.result in ("failed", "skipped") else ""
     return line(
         (f"» {hook.key}", "cyan"), f"  {hook.hook} hook", (result, "bold red"), (f"  {hook.source}", "dim")
@@ -127,7 +130,10 @@ def values_text(before: Any, after: Any) -> str:
 
 
 def _trim_common_ends(before: str, after: str) -> tuple[str, str]:
-    """Shorten two long texts by replacing their common prefix and suffix with an ellipsis."""
+    """Return `before` and `after`, shortened if they are long.
+
+    The prefix and the suffix that both texts share are replaced with an ellipsis.
+    """
     if max(len(before), len(after)) <= _MAX_VALUE_LENGTH:
         return before, after
     start = max(_common_prefix_length(before, after) - _CONTEXT_LENGTH, 0)

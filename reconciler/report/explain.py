@@ -1,4 +1,4 @@
-"""The output of `explain`."""
+"""Formats the output of `reconciler explain`."""
 
 from collections.abc import Iterator
 from datetime import datetime

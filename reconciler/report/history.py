@@ -1,4 +1,4 @@
-"""The output of `history` and `rollback`."""
+"""Formats the output of `reconciler history` and `reconciler rollback`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -72,9 +72,12 @@ def delegated_rollback_text(outcome: Outcome, leader: str) -> Iterator[Text]:
     `leader` is the identity of that daemon.
     """
     pin = (
-        f"Pinned commit {outcome.revision[:7]}: the cluster stays at it until the branch gets a new commit"
+        f"Pinned commit {outcome.revision[:7]}: "
+        "the cluster stays at this commit until the branch gets a new commit"
         if outcome.revision
         else "No rollback is active, so the cluster follows the branch"
     )
-    yield line(f"{pin}. `reconciler run` ({leader}) performs the sync; to follow it, run: reconciler status")
+    yield line(
+        f"{pin}. `reconciler run` ({leader}) performs the sync; to see the progress, run: reconciler status"
+    )
     yield from health_text(outcome.health or ())

@@ -1,4 +1,4 @@
-"""The output of `hold` and `release`."""
+"""Formats the output of `reconciler hold` and `reconciler release`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class HoldResult:
 
     @property
     def isolations(self) -> list[tuple[Isolation, IsolationMethod]]:
-        """The isolations of this chip or of its whole node, each with the method that enforces it."""
+        """The isolations that cover the chip, including isolations of the chip's whole node.
+
+        Each isolation is paired with the method that enforces the isolation, such as a taint.
+        """
         return [
             (isolation, method)
             for isolation, method in self.node.isolations
@@ -62,8 +65,8 @@ def hold_text(result: HoldResult) -> Iterator[Text]:
         else:
             how = "`reconciler run` is not running, so run `reconciler sync` to move the pod"
         yield line(
-            f"Pod {pod} uses the chip. {how}. The pod moves only if its policy allows that and enough "
-            f"healthy chips are free; for details, run: reconciler explain {pod}"
+            f"Pod {pod} uses the chip. {how}. The pod moves only if the pod's policy allows the move and "
+            f"enough healthy chips are free; for details, run: reconciler explain {pod}"
         )
 
 

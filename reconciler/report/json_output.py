@@ -1,4 +1,7 @@
-"""The JSON output of the commands. It is a public interface: add fields, but never rename or remove one."""
+"""Builds the JSON output of the commands.
+
+The JSON is a public interface. You can add fields, but never rename or remove a field.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -37,7 +40,11 @@ def outcome_json(outcome: Outcome) -> Json:
 
 
 def plan_json(outcome: Outcome, verdict: str) -> Json:
-    """Return the result of `plan` as JSON: the fields of a sync, and the analysis of its effects."""
+    """Return the result of `reconciler plan` as JSON.
+
+    The JSON has the same fields as the result of a sync. It also has the plan's one-line summary (`verdict`)
+    and the analysis of the plan's effects, such as fit and headroom.
+    """
     review = outcome.review or Review(offline=False)
     impacts = [
         key_json(impact.key) | {name: value for name, value in impact._asdict().items() if name != "key"}

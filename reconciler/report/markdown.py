@@ -1,6 +1,7 @@
 """Formats a plan as Markdown, for a pull request comment.
 
-All text from a manifest or a cluster is put in a code fence or a code span, so that it cannot add markup.
+All text from a manifest or a cluster is put in a code fence or a code span, so that the text is never
+interpreted as Markdown.
 """
 
 import re
@@ -55,8 +56,9 @@ def markdown(outcome: Outcome, limit: int = MAX_COMMENT_BYTES) -> str:
 def _count_fitting_blocks(
     sections: Sequence[Section], blocks: Sequence[Sequence[str]], free_bytes: int
 ) -> list[int]:
-    """Return, for each section of the report, how many of its blocks of text can be shown in `free_bytes`.
+    """Return how many blocks of text each section of the report can show within the size limit.
 
+    `blocks` has one list of blocks for each section. All sections together can use `free_bytes` bytes.
     Sections with a higher priority get the space first.
     """
     counts = [0] * len(sections)
@@ -76,7 +78,8 @@ def _count_fitting_blocks(
 def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
     """Return the report section that shows the YAML of the objects that the plan would create.
 
-    With this section, reviewers do not have to run `reconciler render`.
+    With this section, reviewers do not have to run `reconciler render`. After `limit` bytes of YAML, the
+    remaining objects are only counted.
     """
     bodies = outcome.review.created.values() if outcome.review else ()
     blocks: list[list[Text]] = []
@@ -92,7 +95,7 @@ def _new_objects(outcome: Outcome, limit: int) -> list[Section]:
 def _omission_note(section: Section, omitted: int) -> str:
     return (
         f"*Too many entries to show: {omitted} of these {len(section.blocks)} are left out. "
-        "To see all of them, run `reconciler plan`.*\n"
+        "To see all entries, run `reconciler plan`.*\n"
     )
 
 

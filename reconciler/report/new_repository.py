@@ -1,4 +1,4 @@
-"""The output of `init` and `import`."""
+"""Formats the output of `reconciler init` and `reconciler import`."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from reconciler.report.text import line
 
 @dataclass(frozen=True)
 class NewRepository:
-    """A repository that has just been written."""
+    """The result of `init` or `import`: the new repository's folder and files, and what to do next."""
 
     folder: Path
     files: Sequence[str]

@@ -67,7 +67,7 @@ class Section:
 def verdict(outcome: Outcome) -> str:
     """Return the plan's one-line summary.
 
-    The summary contains no text from a manifest, so it can be put in Markdown without escaping.
+    The summary contains no text from a manifest, so the summary needs no escaping in Markdown.
     """
     review = outcome.review or Review(offline=False)
     revision = revision_name(outcome.revision, outcome.uncommitted)
@@ -134,7 +134,10 @@ def plan_sections(outcome: Outcome) -> list[Section]:
 
 
 def plan_warnings(outcome: Outcome) -> list[Finding]:
-    """Return the warnings that no other section of the report shows."""
+    """Return the warnings to show in the Warnings section of a plan's report.
+
+    Warnings about fit and headroom are left out, because the report has separate sections for these topics.
+    """
     return [
         finding
         for finding in outcome.findings
@@ -196,7 +199,10 @@ def _fit_section(fit: Fit, *, offline: bool) -> Section:
         source = f"  {problem.source}" if problem.source else ""
         blocks.append([line((problem.message, "red" if problem.certain else "yellow"), (source, "dim"))])
     if offline:
-        note = "Based on the NodePools only. Assumes that all chips are healthy and no other pods use them."
+        note = (
+            "Based on the NodePools only. "
+            "The result assumes that all chips are healthy, and that no other pods use the chips."
+        )
         blocks.append([line((note, "dim"))])
     pools = [["pool", "chip", "requested", "healthy"], *rows] if rows else []
     return Section(f"Fit: {_FIT_TITLES[fit.answer]}", blocks, pools, is_prose=True, priority=2)

@@ -1,6 +1,7 @@
-"""Describes how far the sync loop has got with the current revision.
+"""Describes the progress of the sync loop in applying the current revision.
 
-The leader stores this progress on the sync Lease, so that every replica of the reconciler can show it.
+The leader stores this progress on the sync Lease, so that every replica of the reconciler can show the
+progress.
 """
 
 from collections.abc import Sequence
@@ -40,8 +41,8 @@ class SyncAttempt(NamedTuple):
 class Progress(Record):
     """A size-limited summary of the latest sync attempt.
 
-    The summary is stored on the sync Lease, where other versions of the reconciler read it. Do not rename or
-    remove its fields.
+    The summary is stored on the sync Lease, and other versions of the reconciler read the summary from there.
+    So do not rename or remove the fields of this class.
     """
 
     model_config = ConfigDict(extra="ignore")  # the other replica may run a newer release

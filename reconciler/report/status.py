@@ -1,4 +1,4 @@
-"""The output of `status`."""
+"""Formats the output of `reconciler status`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -115,7 +115,7 @@ def _section_text(section: StatusSection) -> Iterator[Text]:
 
 
 def fleet_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
-    """Yield the grid of chips, its legend, and each node's faults and isolations."""
+    """Yield the grid of chips, the grid's legend, and each node's faults and isolations."""
     if not nodes:
         yield line("The cluster has no NPU nodes.")
         return
@@ -230,7 +230,7 @@ def _leader_json(leader: Leader | None) -> Json | None:
 
 
 def chip_json(chip: Chip) -> Json:
-    """Return a chip's state, its fault and its pods as JSON."""
+    """Return a chip's state, the chip's fault, and the pods that use the chip, as JSON."""
     codes = [fault.code for fault in chip.faults if fault.code]
     return {
         "name": chip.name,

@@ -1,4 +1,7 @@
-"""The data that the status page shows. Only the page reads this JSON, so it is not a public interface."""
+"""Builds the JSON data that the status page shows.
+
+Only the status page reads this JSON, so the JSON is not a public interface.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ _MAX_NODES_WITH_WORKLOADS = 32  # with more nodes, the chips are drawn too small
 
 @dataclass(frozen=True)
 class ApplicationSnapshot:
-    """The sync state of one application, as the status page and the metrics show it."""
+    """The sync state of one application, for display on the status page and in the metrics."""
 
     name: str
     inventory: Inventory | None
@@ -46,7 +49,10 @@ class StatusSnapshot:
 
     @cached_property
     def overview(self) -> bytes:
-        """The JSON for the main view of the page. It is built once, and shared by all requests."""
+        """The JSON for the main view of the status page.
+
+        The JSON is built one time for each snapshot, and is shared by all requests.
+        """
         moves = sorted(self.ledger.moves, key=lambda move: (move.closed, -move.noticed_at))
         show_workloads = len(self.nodes) <= _MAX_NODES_WITH_WORKLOADS
         findings = [*self.findings]
@@ -68,9 +74,10 @@ class StatusSnapshot:
         )
 
     def detail(self, node_name: str, chip_number: int | None) -> Json | None:
-        """Return the details of a chip, or of the node if `chip_number` is None. Return None if not found.
+        """Return the details that the status page shows for a chip, or for the node if `chip_number` is None.
 
-        The details of a chip include the faults and isolations of its whole node.
+        The details of a chip include the faults and isolations of the chip's whole node. Return None if the
+        node or the chip does not exist.
         """
         node = next((node for node in self.nodes if node.name == node_name), None)
         if node is None:
@@ -171,7 +178,7 @@ def _node_note(node: FleetNode) -> str:
     if node.health.state != "monitored":
         notes.append(f"{node.health.state}: {node.health.reason}")
     if node.closed:
-        notes.append("under maintenance" if node.maintenance else "tainted, so it takes no new pods")
+        notes.append("under maintenance" if node.maintenance else "tainted, so the node accepts no new pods")
     return "; ".join(notes)
 
 

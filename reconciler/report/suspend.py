@@ -1,4 +1,4 @@
-"""The output of `suspend` and `resume`."""
+"""Formats the output of `reconciler suspend` and `reconciler resume`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from reconciler.targets.target import Target
 
 @dataclass(frozen=True)
 class SuspendResult:
-    """What `suspend` has suspended."""
+    """The result of `reconciler suspend`: whether sync and fault handling were suspended."""
 
     applications: Sequence[str]
     faults: bool
@@ -26,21 +26,21 @@ class SuspendResult:
 
 @dataclass(frozen=True)
 class ResumeResult:
-    """What `resume` has resumed."""
+    """The result of `reconciler resume`: the resumed applications, and the ledger before and after."""
 
     applications: Sequence[str] | None  # None if the command did not select sync
     ledgers: tuple[Ledger, Ledger] | None  # before and after; None if fault handling was not selected
 
     @property
     def still_tripped(self) -> bool:
-        """Whether the circuit breaker is still tripped after the command."""
+        """Whether the circuit breaker is still tripped after `reconciler resume` has run."""
         return bool(self.ledgers and self.ledgers[1].breaker)
 
     @property
     def retried(self) -> int:
-        """The number of moves that `resume` allows to be tried again immediately.
+        """The number of failed moves that `reconciler resume` allows to be tried again immediately.
 
-        These moves had failed before. They were waiting for their next attempt, or had stopped retrying.
+        Before the command, these moves were waiting for their next attempt, or were no longer being retried.
         """
         moves = self.ledgers[0].open_moves if self.ledgers and not self.still_tripped else []
         return sum(move.issued_at is None and move.attempt > 1 for move in moves)
@@ -54,7 +54,10 @@ def suspend_text(result: SuspendResult) -> Iterator[Text]:
         yield line(f"Fault handling is suspended: {result.primary.suspension_effect}.")
     if result.primary.name != KUBERNETES:
         title = result.primary.title
-        yield line(f"This applies only to {title}. To suspend Kubernetes too, add --kubeconfig or --context.")
+        yield line(
+            f"The suspension applies only to {title}. "
+            "To suspend Kubernetes too, add --kubeconfig or --context."
+        )
     options = ["--sync" if name == ALL_APPLICATIONS else f"--name {name}" for name in result.applications]
     if result.faults:
         options.append("--faults")
@@ -80,14 +83,14 @@ def resume_text(result: ResumeResult) -> Iterator[Text]:
     if before.breaker and result.still_tripped:
         yield line(
             ("The circuit breaker tripped while fault handling was suspended: ", "bold red"),
-            f"{before.breaker.reason}. To reset it, run `reconciler resume` again.",
+            f"{before.breaker.reason}. To reset the circuit breaker, run `reconciler resume` again.",
         )
     elif before.breaker:
         yield line(f"The circuit breaker is reset. It had tripped because {before.breaker.reason}.")
     else:
         yield line("The circuit breaker had not tripped.")
     if result.retried:
-        yield line(f"{count(result.retried, 'move')} that had backed off or stopped will be retried.")
+        yield line(f"{count(result.retried, 'move')} that failed earlier will be retried now.")
 
 
 def resume_json(result: ResumeResult) -> Json:

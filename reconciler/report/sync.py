@@ -1,4 +1,4 @@
-"""Formats the output of `reconciler sync`. Some of these functions also format the output of `plan`."""
+"""Formats the output of `reconciler sync`, and the parts of that output that `reconciler plan` shares."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,10 @@ from reconciler.targets.outcome import Outcome
 
 
 def sync_text(outcome: Outcome) -> Iterator[Text]:
-    """Yield the changes, the isolations and moves, a summary line, and the health of the objects."""
+    """Yield the lines that `reconciler sync` prints.
+
+    The lines show the changes, the isolations and moves, a summary, and the health of the objects.
+    """
     changes = [row for block in change_blocks(outcome.changes) for row in block]
     changes += map(hook_text, outcome.hooks)
     for rows in (changes, fault_handling_text(outcome)):

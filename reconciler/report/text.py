@@ -30,8 +30,8 @@ _CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a
 def printable(text: str) -> str:
     """Make text safe to print: escape control characters, and indent every line after the first.
 
-    Text from a manifest or the cluster must not be able to control the terminal, or to look like a line that
-    the reconciler wrote.
+    Without this, text from a manifest or the cluster could control the terminal, or could look like a line
+    that the reconciler wrote.
     """
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text).replace("\n", "\n    ")
 

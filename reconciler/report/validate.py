@@ -1,4 +1,4 @@
-"""The text output of `validate`."""
+"""Formats the text output of `reconciler validate`."""
 
 from rich.text import Text
 
@@ -8,7 +8,7 @@ from reconciler.report.text import line
 
 
 def valid_text(desired: Desired) -> Text:
-    """Return the line that says that a revision is valid, and what it contains."""
+    """Return the line that says that a revision is valid, and what the revision contains."""
     policies = f"{len(desired.policies)} {'policy' if len(desired.policies) == 1 else 'policies'}"
     contents = f"{count(desired.size, 'object')}, {count(len(desired.pools), 'pool')}, {policies}"
     revision = revision_name(desired.revision.commit, desired.revision.uncommitted)

@@ -29,7 +29,10 @@ def dumps(bodies: Iterable[Json]) -> str:
 
 
 def dump_lines(value: Any) -> list[str]:
-    """Format one mapping or list as YAML, and return the lines. Reports use this to show a value."""
+    """Format one mapping or list as YAML, and return the lines.
+
+    Reports use this function to show the value of a field or an object.
+    """
     return _write([value], explicit_start=False).rstrip("\n").split("\n")
 
 

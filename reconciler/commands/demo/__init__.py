@@ -1,1 +1,1 @@
-"""`demo`: a guided tour on a local sandbox cluster."""
+"""The `demo` command: shows the reconciler's main features on a local sandbox cluster."""

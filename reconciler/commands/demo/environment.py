@@ -1,6 +1,6 @@
 """Helpers for the steps of the demo.
 
-They create a git repository, run `reconciler` commands, and wait for the results in the cluster.
+The helpers create a git repository, run `reconciler` commands, and wait for the results in the cluster.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ _INDENT = "   "
 
 
 class DemoEnvironment:
-    """Runs commands against the demo's sandbox and repository, and prints them with their output."""
+    """Runs commands against the demo's sandbox and repository, and prints each command and its output."""
 
     def __init__(self, sandbox: SandboxFolder, out: Console, *, keep: bool) -> None:
         self._out = out
@@ -61,7 +61,7 @@ class DemoEnvironment:
         }
 
     def create_repository(self, folder: Path) -> None:
-        """Move the example files into the sandbox, and commit them to a new git repository."""
+        """Move the example files into the sandbox's folder, and commit the files to a new git repository."""
         shutil.move(folder, self.repo)
         self.git("init")
         self.git("symbolic-ref", "HEAD", "refs/heads/main")
@@ -78,7 +78,10 @@ class DemoEnvironment:
 
     @contextmanager
     def scene(self, title: str) -> Iterator[Callable[[str], None]]:
-        """Print a numbered title. Yield a function that prints the scene's result and its duration."""
+        """Start one step of the demo by printing the step's number and title.
+
+        Yield a function that prints the step's result and how long the step took.
+        """
         self._scene_count += 1
         self._out.print(line((f"{self._scene_count}. {title}", "bold")))
         started = time.monotonic()
@@ -100,7 +103,10 @@ class DemoEnvironment:
         self.show(line((f"$ {shlex.join(command)}", "bold cyan")))
 
     async def reconciler(self, *arguments: str, expect: int = 0, last_line_only: bool = False) -> None:
-        """Run a `reconciler` command and print its output. Fail unless its exit code is `expect`."""
+        """Run a `reconciler` command, and print the command's output.
+
+        Raise an error if the command's exit code is not `expect`.
+        """
         self.show_command("reconciler", *arguments)
         process = await asyncio.create_subprocess_exec(
             *_command(arguments),
@@ -150,7 +156,7 @@ class DemoEnvironment:
         return self._log.read_text(errors="replace").partition("status page is at ")[2].split()[0]
 
     async def show_log(self, until: str) -> None:
-        """Wait until the daemon logs the text `until`, and then print the lines that are not yet shown."""
+        """Wait until the daemon logs the text `until`, and then print the new lines of the daemon's log."""
 
         async def new_lines() -> list[str]:
             rows = self._log.read_text(errors="replace").split("\n")[self._log_lines_shown : -1]
@@ -164,7 +170,10 @@ class DemoEnvironment:
         self.show(Text(), *fleet_text(status.nodes, self._out.width - len(_INDENT)))
 
     async def until(self, description: str, check: Callable[[], Awaitable[T | None]]) -> T:
-        """Poll `check` until it returns a true value, and return that value. Fail after a timeout."""
+        """Call `check` repeatedly until `check` returns a true value, and return that value.
+
+        After a timeout, raise an error. `description` names the expected condition in the error message.
+        """
         deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not (result := await check()):
             if time.monotonic() > deadline:

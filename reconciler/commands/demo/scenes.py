@@ -42,9 +42,10 @@ def run_demo(
     *,
     keep: bool,
 ) -> None:
-    """Start a sandbox, and run all the steps of the demo in it.
+    """Start a sandbox, and run all the steps of the demo in the sandbox.
 
-    The argument `run` is a function that runs a coroutine until the coroutine ends or the user interrupts it.
+    The argument `run` is a function that runs a coroutine until the coroutine ends or the user presses
+    Ctrl-C. If `keep` is true, the sandbox keeps running after the demo.
     """
     programs = binaries.locate(bin_dir, err)
     started = time.monotonic()
@@ -119,7 +120,7 @@ class _Scenes:
             await self._demo.reconciler("plan", expect=1)
             if await self._client.get(DEPLOYMENTS, _NAMESPACE, _JOB):
                 raise Failure("demo", "`reconciler plan` changed the cluster, which it must never do")
-            confirm("the plan lists the changes, and has applied none of them")
+            confirm("the plan lists the changes, and nothing has been applied")
 
     async def _first_sync(self) -> None:
         with self._demo.scene("Sync for the first time") as confirm:
@@ -131,7 +132,7 @@ class _Scenes:
     async def _commit(self) -> None:
         demo = self._demo
         before = self._replicas[_JOB]
-        with demo.scene(f"A commit scales {_JOB}; its diff is reviewed, then merged") as confirm:
+        with demo.scene(f"A commit scales {_JOB}; the commit is reviewed, then merged") as confirm:
             self._replicas[_JOB] += 1
             file = demo.repo / _JOB_FILE
             demo.git("switch", "--create", "scale-up")
@@ -159,7 +160,7 @@ class _Scenes:
                     dig(await self._client.get(DEPLOYMENTS, _NAMESPACE, _JOB), "spec", "replicas") == declared
                 )
 
-            await self._demo.until("the edit is reverted", reverted)
+            await self._demo.until("the manual edit of the Deployment is reverted", reverted)
             await self._demo.show_log(until="synced")
             confirm(f"{_JOB} is back to {declared} replicas, as git declares")
 
@@ -175,7 +176,7 @@ class _Scenes:
             key=lambda pod: (pod.node, pod.devices),
         )
         chip = faulted_pod.devices[-1]
-        with demo.scene(f"A chip that pod {faulted_pod.name} uses fails") as confirm:
+        with demo.scene(f"A chip fails while pod {faulted_pod.name} is using the chip") as confirm:
             await demo.reconciler("sandbox", "fault", faulted_pod.node, chip)
             await demo.show_log(until="move done")
             status = await self._until_serving()
@@ -212,7 +213,9 @@ class _Scenes:
             )
             if _ready_pods(status).keys() != before.keys():
                 raise Failure(
-                    "demo", "the Ready pods changed when the chip recovered, but no pod should have moved"
+                    "demo",
+                    "a pod was replaced or changed its readiness when the chip recovered; "
+                    "the demo expected all pods to stay as they were",
                 )
             confirm("the chip is available for new pods, and no pod was moved back")
             self._demo.show_fleet(status)

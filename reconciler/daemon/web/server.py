@@ -32,7 +32,7 @@ async def serving(
 ) -> AsyncIterator[list[str]]:
     """Run the web server for the duration of the `async with` block.
 
-    Yield the messages, for the caller to log, that give the server's URLs.
+    Yield messages that contain the server's URLs. The caller logs these messages.
     """
 
     async def healthz(_: web.Request) -> web.Response:
@@ -82,9 +82,10 @@ async def serving(
 
 
 async def _listen(runner: web.AppRunner, settings: DaemonSettings) -> bool:
-    """Start listening on the configured address, and return whether that succeeded.
+    """Start listening on the configured address, and return True on success.
 
-    If listening fails and the user gave --listen or --webhook, raise an error. Otherwise only log a warning.
+    If listening fails and the user gave --listen or --webhook, raise an error. If listening fails and the
+    user gave neither option, log a warning and return False.
     """
     host, port = settings.address
     try:

@@ -1,4 +1,4 @@
-"""The routes of the status page, and its access control."""
+"""Serves the HTTP routes of the status page, and checks who can access the page."""
 
 import base64
 import hmac
@@ -35,7 +35,8 @@ _LOCAL_HOST = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", 
 class StatusPage:
     """Serves the files and the data of the status page.
 
-    Requests need a token, unless no token is configured and the server listens only on a loopback address.
+    If a token is configured, every request must send the token. If no token is configured, the page is served
+    only on a loopback address.
     """
 
     def __init__(self, status_cache: StatusCache) -> None:
@@ -70,7 +71,8 @@ class StatusPage:
             return web.Response(
                 status=401,
                 headers=challenge,
-                text="the status token is missing or wrong; enter it as the password, with any user name\n",
+                text="the status token is missing or wrong; "
+                "enter the token as the password, with any user name\n",
             )
         # Check the Host header too. With DNS rebinding, any website could otherwise read a loopback page.
         if not token and not (self.on_loopback and _LOCAL_HOST.fullmatch(request.headers.get("Host", ""))):

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class WebhookReceiver:
-    """Verifies incoming webhooks, and calls `on_push` for each one that the forge really sent."""
+    """Verifies incoming webhook requests, and calls `on_push` for each request that the forge really sent."""
 
     def __init__(self, forge_name: str, on_push: Callable[[], Awaitable[None]]) -> None:
         if not git_credentials.read_secret(SECRET):
