@@ -23,7 +23,7 @@ _POLICY_KINDS = {"FaultPolicy", "ChipPolicy"}
 def assess_capacity(
     review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Iterable[Change]
 ) -> Review:
-    """Run the capacity checks, and return `review` with their results added.
+    """Run the capacity checks, and return `review` with the results added.
 
     The results are the pods that the sync restarts, stops or starts, the fit, the headroom, and the effect of
     changed policies.
@@ -47,7 +47,8 @@ def assess_capacity(
 def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
     """Return the warnings about fit and headroom.
 
-    A warning is left out if the user has waived its rule. The results in `review` stay the same.
+    A warning is left out if the user has turned off the rule `fit` or `headroom` that it belongs to. `review`
+    is not changed.
     """
     manifests = {manifest.key: manifest for manifest in desired.manifests}
 

@@ -20,7 +20,10 @@ _MAX_NAMED_COMPETITORS = 3
 
 
 def check_fit(before: ProjectedCluster, after: ProjectedCluster) -> Fit:
-    """Return whether all the pods can be scheduled after a sync, with each pool's usage before and after."""
+    """Check whether all the pods can be scheduled after a sync, and return the result as a `Fit`.
+
+    The result also has the chip usage of each pool before and after the sync.
+    """
     nodes = list(after.nodes.values())
     placement = Placement(nodes, after.demands)
     workloads = {workload.key: workload for workload in after.workloads}
@@ -58,25 +61,27 @@ def _unplaced_problem(
     is_certain = room < demand.pods and placement.is_overbooked(requirements)
     competitors = _describe_competitors(demand, projected)
     if room < demand.pods:
-        reason = f"there is room for {room or 'none'}: {describe_obstacles(requirements)}"
+        reason = f"there is room for {room or 'none'} of these pods; {describe_obstacles(requirements)}"
         if not is_certain:
             reason += "; a pod with a PriorityClass might still get room by preempting other pods"
         elif workload.is_gang:
-            reason += "; the workload uses gang scheduling, so no pod starts until all can"
+            reason += "; the workload uses gang scheduling, so no pod starts until all its pods can start"
     elif placement.is_overbooked(requirements):
-        others = competitors or "the workload's other pods"
-        reason = f"there are too few chips for these together with {others}, so some pod will stay Pending"
+        others = f"the pods of {competitors}" if competitors else "the workload's other pods"
+        reason = (
+            f"there are too few chips for both these pods and {others}, so at least one pod will stay Pending"
+        )
     elif requirements.unchecked:
         reason = f"enough chips are free, but the plan does not check {join_with_and(requirements.unchecked)}"
     elif competitors:
         reason = (
             "whether these pods fit depends on which nodes the scheduler picks, "
-            f"because they compete for chips with {competitors}"
+            f"because the pods compete for chips with {competitors}"
         )
     else:
         reason = (
             "the pods fit only if the scheduler picks the right nodes, "
-            "or if it can use chips or nodes that are not known to be healthy"
+            "or if the scheduler can use chips or nodes that are not known to be healthy"
         )
     is_scale_up = demand.pods < workload.replicas and len(workload.sample_pods) == 1
     pods = count(demand.pods, "more pod" if is_scale_up else "pod")
@@ -89,26 +94,30 @@ def _unplaced_problem(
 
 
 def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
-    """Return the names of the other workloads that need the same NPU resource, as text for a message."""
+    """Return the names of the other workloads that need the same NPU resource as the pods in `demand`.
+
+    The names are joined into one text for a message.
+    """
     keys = [key for key in projected.workloads_needing[demand.requirements.resource] if key != demand.key]
     names = [str(key) for key in keys[:_MAX_NAMED_COMPETITORS]]
     if len(keys) > len(names):
-        names.append(f"{len(keys) - len(names)} more")
+        names.append(count(len(keys) - len(names), "more workload"))
     return join_with_and(names)
 
 
 def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapacity]) -> str:
     """Describe why no more pods with these requirements fit, as text for a message.
 
-    The text gives each reason with the number of nodes that it applies to. Nodes whose labels do not match
-    the pod are left out.
+    The text gives each reason with the number of nodes that the reason applies to. Nodes whose labels do not
+    match the pod are left out.
     """
     obstacles = Counter(_obstacle_on(node, requirements) for node in nodes)
     del obstacles[LABELS_DO_NOT_MATCH]
     if not obstacles:
         return "no NPU node has the labels that the pods select"
-    counts = [f"{obstacle} on {number}" for obstacle, number in obstacles.most_common()]
-    return f"{join_with_and(counts)} of its {count(obstacles.total(), 'node')}"
+    counts = [f"{obstacle} on {count(number, 'node')}" for obstacle, number in obstacles.most_common()]
+    selected = count(obstacles.total(), "node")
+    return f"the cause is {join_with_and(counts)}, out of {selected} that the pods select"
 
 
 def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:
@@ -126,7 +135,7 @@ def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:
 
 
 def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
-    """Return a problem for each workload that requests chips, but that the fit check cannot count."""
+    """Return a problem for each workload that requests chips, but whose pods the fit check cannot count."""
     for workload in projected.workloads:
         if not workload.manifest:
             continue
@@ -138,8 +147,8 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
             )
         elif not any(pod.uses_npus for pod in pods) and asks_for_chips(workload.manifest):
             message = (
-                f"{workload.key} requests chips, but the fit check leaves it out, "
-                "because it is unknown how many pods it creates, or when"
+                f"{workload.key} requests chips, but the fit check leaves this workload out, "
+                "because it is unknown how many pods the workload creates, or when it creates them"
             )
         else:
             continue

@@ -1,4 +1,4 @@
-"""The headroom check: whether the pods on any one chip or node could be rescheduled if it failed."""
+"""The headroom check: whether all pods could be rescheduled after any one chip or node fails."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -92,14 +92,15 @@ class _FailureSimulator:
 
     @property
     def has_movable_pods(self) -> bool:
-        """Whether a fault would move any pod, existing or new."""
+        """Whether fault handling would move at least one existing or new pod after a fault."""
         has_new = any(demand.must_fit for demand in self._unscheduled_demands)
         return has_new or any(self._evictable(uid) for uid in self._scheduled_pods)
 
     def simulate(self, node: NodeCapacity, chip: str) -> tuple[Answer, tuple[Key, ...]]:
         """Simulate the failure of one chip, or of the whole node if `chip` is "".
 
-        Return whether all pods can be rescheduled, and the workloads whose pods might not be rescheduled.
+        Return a pair. The first value says whether all pods can be rescheduled: "yes", "maybe" or "no". The
+        second value has the workloads whose pods might not be rescheduled.
         """
         affected = [
             pod for pod in node.pods if not chip or chip in pod.chips or (pod.uses_npus and not pod.chips)
@@ -136,9 +137,11 @@ class _FailureSimulator:
     def _ask(
         self, changed_nodes: dict[str, NodeCapacity], lost_node: str, demands: Sequence[Demand]
     ) -> tuple[Answer, frozenset[PodRequirements]]:
-        """Return whether the pods in `demands` can be scheduled after a failure.
+        """Check whether the pods in `demands` can be scheduled after a chip or a node fails.
 
-        Also return the requirements of the pods that might not be scheduled.
+        Return "yes", "maybe" or "no", and the requirements of the pods that might not be scheduled.
+        `changed_nodes` has the new state of the affected nodes. `lost_node` names the failed node, or is ""
+        if only a chip failed.
         """
         key = self._equivalence_key(changed_nodes, lost_node, demands)
         if key not in self._answers:
@@ -224,7 +227,7 @@ class _FailureSimulator:
 
 
 def _with_declared_workloads(projected: ProjectedCluster) -> Cluster:
-    """Return the cluster snapshot with the workloads that git declares added to it.
+    """Return a copy of the cluster snapshot that also has the workloads that git declares.
 
     The pods that a sync will create do not exist yet. Their workloads are needed to decide whether fault
     handling would move those pods.

@@ -18,7 +18,10 @@ class _WorkloadSize(NamedTuple):
     chips: int
 
     def chips_of(self, pods: int) -> int:
-        """Return how many chips `pods` pods of the workload use, if all its pods use the same number."""
+        """Return how many chips some of the workload's pods use. `pods` is the number of those pods.
+
+        Every pod of the workload is assumed to use the same number of chips.
+        """
         return self.chips * pods // max(self.pods, 1)
 
 

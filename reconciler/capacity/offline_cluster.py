@@ -1,4 +1,4 @@
-"""Builds a simulated cluster from a revision's NodePools, for a plan that runs without a cluster.
+"""Builds a simulated cluster from a revision's NodePools, for a plan that has no access to a real one.
 
 Every chip is healthy, and the only pods are those that the revision declares.
 """
@@ -106,7 +106,7 @@ def _without_unknown_constraints(pod: Pod, *, labels: AbstractSet[str], resource
 def _declared_limits(bodies: Sequence[Json]) -> Limits:
     """Return the quotas, queues and volumes that a revision declares.
 
-    A PersistentVolumeClaim is included only if its access mode lets several nodes mount it.
+    A PersistentVolumeClaim is included only if several nodes can mount its volume.
     """
     claims = {Key.of(body): Volume.of(body) for body in bodies if body["kind"] == "PersistentVolumeClaim"}
     volumes = {(key.namespace, key.name): volume for key, volume in claims.items() if volume.is_shared}

@@ -24,7 +24,7 @@ def compare_decisions(before: Ledger, after: Ledger) -> PolicyPreview:
 
 
 def _differs(old: Move, new: Move) -> bool:
-    """Return whether a move changes its mode, or becomes blocked or unblocked."""
+    """Return whether two versions of a move differ in their eviction mode, or in whether they are blocked."""
     was_blocked = old.state == "blocked"
     is_blocked = new.state == "blocked"
     return old.mode != new.mode or was_blocked != is_blocked

@@ -50,7 +50,7 @@ def _count_chips(
 def _is_available(node: NodeCapacity, projected: ProjectedCluster) -> bool:
     """Return whether a node accepts new pods.
 
-    Only the taints that the reconciler or Kubernetes itself sets are considered.
+    A taint counts only if the reconciler or Kubernetes itself sets that taint.
     """
     kubernetes_taints = [
         taint for taint in node.node.taints if taint["key"].startswith("node.kubernetes.io/")
@@ -69,9 +69,9 @@ def _healthy_amount(node: NodeCapacity, resource: str) -> int:
 
 
 def _unscheduled_pods(demands: Sequence[Demand]) -> Counter[PodRequirements]:
-    """Count the pods that request chips and have no node, grouped by their requirements.
+    """Count the pods that request chips and have no node, grouped by pod requirements.
 
-    A pod that is about to be moved is left out, because it is counted on its current node.
+    A pod that is about to be moved is left out, because that pod is already counted on its current node.
     """
     pods = Counter[PodRequirements]()
     for demand in demands:

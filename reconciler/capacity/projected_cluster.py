@@ -25,7 +25,7 @@ from reconciler.scheduling.predicates import anti_affinity_terms
 
 @dataclass(frozen=True)
 class ProjectedCluster:
-    """The predicted state of a cluster after a revision is synced. It is the input of the capacity checks."""
+    """The predicted state of a cluster after a revision is synced, used as input by the capacity checks."""
 
     cluster: Cluster  # with its nodes' labels and taints as they will be
     decision: Decision
@@ -38,7 +38,7 @@ class ProjectedCluster:
 
     @cached_property
     def pods(self) -> Mapping[Key, list[Pod]]:
-        """The existing pods that are not terminating, by workload."""
+        """The existing pods that are not terminating, grouped by workload."""
         pods = defaultdict(list)
         for pod in self.cluster.pods:
             if not pod.terminating:
@@ -47,12 +47,12 @@ class ProjectedCluster:
         return dict(pods)
 
     def scheduled_pods(self, key: Key) -> list[Pod]:
-        """Return the existing pods of a workload that have a node."""
+        """Return a workload's existing pods that are already scheduled on a node."""
         return [pod for pod in self.pods.get(key, ()) if pod.node]
 
     @cached_property
     def nodes(self) -> Mapping[str, NodeCapacity]:
-        """The NPU nodes, by name, with only the pods that remain after the sync."""
+        """The NPU nodes, keyed by name. Each node has only the pods that remain on it after the sync."""
         leaving = {
             pod.uid
             for workload in self.workloads
@@ -88,7 +88,8 @@ class ProjectedCluster:
     def workloads_needing(self) -> Mapping[str, Mapping[Key, Demand]]:
         """The workloads that have pods waiting for each NPU resource.
 
-        The outer key is the resource name. The inner mapping gives the first `Demand` of each workload.
+        The outer key is the resource name. The inner mapping gives, for each workload, the first `Demand`: a
+        set of waiting pods with the same requirements.
         """
         by_resource: dict[str, dict[Key, Demand]] = defaultdict(dict)
         for demand in self.demands:
@@ -99,7 +100,7 @@ class ProjectedCluster:
         """Return whether the capacity checks treat all the pods of a workload as needing a node again.
 
         That is the case if the sync restarts the pods. It is also the case if the workload is scaled down,
-        because it is unknown which of its pods remain.
+        because it is unknown which pods of the workload remain.
         """
         scheduled = len(self.scheduled_pods(workload.key))
         shrinks = scheduled > workload.replicas
@@ -130,10 +131,11 @@ class ProjectedCluster:
     def with_old_pods(
         self, workloads: Iterable[ProjectedWorkload], *, scaled_down: bool = False
     ) -> tuple[list[NodeCapacity], list[Demand]]:
-        """Return the nodes as they are while the old pods of these workloads still run.
+        """Return the state of the nodes while the pods that `workloads` had before the sync still run.
 
-        Also return a `Demand` for the old pods whose node is unknown. If `scaled_down` is True, a workload
-        keeps at most as many old pods as it has replicas after the sync.
+        The second value returned lists those old pods whose node is unknown, as `Demand` objects. If
+        `scaled_down` is True, a workload keeps at most as many old pods as its number of replicas after the
+        sync.
         """
         nodes = dict(self.nodes)
         unlocated = []
@@ -162,19 +164,19 @@ class ProjectedCluster:
             conflict_keys(pod, other) - {HOSTNAME} for other in self._pods_with_zone_anti_affinity
         )
         applies_by_name = {
-            "quotas and queues, which could not be read": limits.are_quotas_unread,
+            "ResourceQuotas and Volcano queues, which could not be read": limits.are_quotas_unread,
             "the namespace's ResourceQuota": any(quota.namespace == pod.namespace for quota in limits.quotas),
             "the limits of the Volcano queue": any(
                 workload and queue.name == workload.queue for queue in limits.queues
             ),
-            "where its volumes can be mounted": has_local_volume
+            "which nodes can mount the pods' volumes": has_local_volume
             or (workload and workload.has_claim_templates),
-            "anti-affinity across nodes": has_zone_conflict,
+            "anti-affinity across zones or other groups of nodes": has_zone_conflict,
         }
         return tuple(name for name, applies in applies_by_name.items() if applies)
 
     def _demands_of(self, workload: ProjectedWorkload) -> Iterator[Demand]:
-        """Return the pods of a workload that need a node after the sync, grouped by their requirements."""
+        """Return the pods of a workload that need a node after the sync, grouped by pod requirements."""
         key = workload.key
         scheduled = len(self.scheduled_pods(key))
         reschedules_all = self.reschedules_all_pods(workload)

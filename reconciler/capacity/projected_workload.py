@@ -29,7 +29,10 @@ _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 @dataclass(frozen=True)
 class ProjectedWorkload:
-    """A workload that git declares or that a sync deletes, with the change that the sync makes to it."""
+    """The predicted state of one workload after a sync, with the change that the sync makes.
+
+    The workload is either declared in git, or deleted by the sync.
+    """
 
     key: Key
     manifest: Manifest | None  # None if the sync deletes it
@@ -58,17 +61,20 @@ class ProjectedWorkload:
 
     @cached_property
     def declared(self) -> DeclaredWorkload | None:
-        """The workload as git declares it, or None if the sync deletes it or its kind is unknown."""
+        """The workload as git declares it.
+
+        The value is None if the sync deletes the workload, or if the workload's kind is unknown.
+        """
         return DeclaredWorkload.of(self.manifest) if self.manifest else None
 
     @property
     def is_counted(self) -> bool:
-        """Whether the number of pods that the workload has after the sync is known."""
+        """Whether the plan knows how many pods the workload will have after the sync."""
         return self.manifest is None or bool(self.sample_pods)
 
     @property
     def replicas(self) -> int:
-        """The number of pods that it has after the sync."""
+        """The number of pods that the workload has after the sync."""
         return sum(number for _, number in self.sample_pods)
 
     @cached_property
@@ -101,7 +107,9 @@ class ProjectedWorkload:
 
     @property
     def base_sample_pods(self) -> list[tuple[Pod, int]]:
-        """The value of `sample_pods` in the earlier revision that the plan compares with.
+        """An example pod and the number of pods for each pod template, in the earlier revision.
+
+        The earlier revision is the one that the plan compares with.
 
         The list is empty unless the plan runs without a cluster.
         """
@@ -109,7 +117,7 @@ class ProjectedWorkload:
 
     @property
     def is_one_job_per_pod(self) -> bool:
-        """Whether Volcano schedules each pod of the workload separately, and not all pods as one gang."""
+        """Whether Volcano schedules each pod of the workload separately, instead of all pods together."""
         return bool(
             self.declared and not self.declared.is_job and vendor.MIN_AVAILABLE in self.declared.annotations
         )
@@ -125,7 +133,7 @@ class ProjectedWorkload:
 
     @property
     def queue(self) -> str:
-        """The name of its Volcano queue, or "" if Volcano does not schedule it."""
+        """The name of the workload's Volcano queue, or "" if Volcano does not schedule the workload."""
         if self.declared is None or not any(template.uses_volcano for template in self.declared.templates):
             return ""
         spec = self.declared.manifest.body.get("spec")
@@ -136,7 +144,7 @@ class ProjectedWorkload:
         return bool(self.manifest and dig(self.manifest.body, "spec", "volumeClaimTemplates"))
 
     def _sample_pod(self, template: PodTemplate) -> Pod:
-        """Return a pod as the workload's controller would create it from a template."""
+        """Return an example of the pods that the workload's controller would create from a template."""
         assert self.declared
         key, declared = self.key, self.declared
         metadata = {
@@ -164,7 +172,7 @@ def project_workloads(
     """Return the predicted state of each workload that a revision declares or deletes.
 
     `live_sizes` has the number of pods of each workload in the cluster. A workload is left out if the sync
-    skips its change. Its pods then count as staying on their nodes.
+    skips the change to that workload. The pods of that workload then count as staying on their nodes.
     """
     changes_by_key = {change.key: change for change in changes}
     autoscalers = {
@@ -217,7 +225,8 @@ def _clamp_to_autoscaler(workload: ProjectedWorkload, autoscaler: Json) -> Proje
 def _raise_if_malformed(pod: Pod) -> None:
     """Raise an exception if a scheduling field of the pod, such as its affinity, has the wrong type.
 
-    The caller handles the exception. Without this check, it would be raised later, in the scheduling checks.
+    The caller handles the exception. Without this check, the exception would be raised later, in the
+    scheduling checks.
     """
     matches_node_affinity("", pod.node_selector, {}, pod.affinity)
     has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)

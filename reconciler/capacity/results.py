@@ -32,7 +32,7 @@ class ChipCounts(NamedTuple):
 
 
 class PoolUsage(NamedTuple):
-    """The chips of one NPU resource in one pool, before and after a sync."""
+    """The requested and the healthy chips of one NPU resource in one pool, before and after a sync."""
 
     pool: str  # empty for nodes that are in no pool, and for pods that may run in several pools
     resource: str
@@ -60,9 +60,9 @@ class Fit:
 
 
 class FailureScenario(NamedTuple):
-    """A set of chips or nodes where the failure of any single one has the same result.
+    """A set of chips or nodes whose failures put the same workloads at risk.
 
-    The result is that the pods of `workloads_at_risk` might not be rescheduled.
+    If any one of these chips or nodes fails, the pods of `workloads_at_risk` might not be rescheduled.
     """
 
     locations: Sequence[tuple[str, str]]  # each is a node and a chip; the chip is empty for the whole node
@@ -71,7 +71,7 @@ class FailureScenario(NamedTuple):
 
     @property
     def is_node_failure(self) -> bool:
-        """Whether these are failures of whole nodes, and not of single chips."""
+        """Whether the scenario is about the failure of a whole node, rather than of a single chip."""
         _, chip = self.locations[0]
         return not chip
 
@@ -106,7 +106,10 @@ class PolicyPreview:
 
 @dataclass(frozen=True)
 class Review:
-    """The information that a plan shows in addition to its changes and findings, such as fit and headroom."""
+    """The information that a plan shows in addition to its changes and findings.
+
+    Examples are fit and headroom.
+    """
 
     offline: bool
     base: str | None = None  # the commit to compare with, which separates the revision's changes from drift

@@ -25,7 +25,10 @@ class _Rollout(NamedTuple):
 
     @classmethod
     def of(cls, workload: ProjectedWorkload, demand: Demand, projected: ProjectedCluster) -> Self | None:
-        """Describe the workload's rolling update. Return None if the sync starts none."""
+        """Describe the workload's rolling update, or return None if the sync starts no rolling update.
+
+        `demand` describes all the new pods of the workload.
+        """
         old_pods = [(pod, 1) for pod in projected.scheduled_pods(workload.key)] or workload.base_sample_pods
         limits = _update_limits(workload) if old_pods else None
         if limits is None:
@@ -71,9 +74,10 @@ def find_stalled_rollouts(projected: ProjectedCluster) -> Iterator[FitProblem]:
 
 
 def _without_finishing(projected: ProjectedCluster, rollouts: Sequence[_Rollout]) -> list[_Rollout]:
-    """Return the rollouts that might still stall, after removing some that are certain to finish.
+    """Remove rolling updates that are certain to finish from `rollouts`, and return the rest.
 
-    One call might not find every rollout that finishes. The caller repeats the call until nothing is removed.
+    One call might not find every rolling update that will finish. The caller repeats the call until nothing
+    is removed.
     """
     together = _placement_beside_old_pods(projected, rollouts, None)
     remaining = [rollout for rollout in rollouts if not together.is_guaranteed(rollout.demand.requirements)]
@@ -99,11 +103,11 @@ def _stall_problem(projected: ProjectedCluster, rollout: _Rollout) -> FitProblem
     if is_certain:
         outcome = "will stall: no chips are free for the extra pod that maxSurge adds"
     else:
-        outcome = "may stall: the new pods might get no chips while the old pods still run"
+        outcome = "might stall: the new pods might get no chips while the old pods still run"
     if not rollout.max_unavailable and rollout.min_new_pods < demand.pods:
-        fix = "set maxSurge: 0 and maxUnavailable: 1"
+        fix = "set maxSurge: 0 and maxUnavailable: 1 in the workload's update strategy"
     else:
-        fix = "use the strategy Recreate"
+        fix = "set the workload's update strategy to Recreate"
     message = f"the rolling update of {demand.key} {outcome}; {fix}, or free some chips"
     assert rollout.workload.manifest
     return FitProblem(
@@ -116,8 +120,8 @@ def _placement_beside_old_pods(
 ) -> Placement:
     """Return a `Placement` that checks whether the rollouts' new pods fit while the old pods still run.
 
-    `subject` is the rollout to check. It gets only the fewest new pods that let it proceed. Every other
-    rollout is assumed to take as many chips as it can.
+    `subject` is the rollout to check. For that rollout, only the minimum number of new pods that it needs to
+    proceed is counted. Every other rollout is assumed to take as many chips as it can.
     """
     nodes, demands = projected.with_old_pods((rollout.workload for rollout in rollouts), scaled_down=True)
     new_pods = {}

@@ -1,4 +1,7 @@
-"""Finds the workloads that need chips which are freed only later in the sync, by a wave or by pruning."""
+"""Finds the workloads that could block a sync while they wait for chips.
+
+Such a workload needs chips that the sync frees only afterwards, in a later wave or by pruning.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,7 +14,7 @@ from reconciler.scheduling.placement import Placement
 
 
 def last_wave_to_apply(manifests: Iterable[Manifest], changes: Iterable[Change]) -> int | None:
-    """Return the last wave that has something to apply, or None if no wave has."""
+    """Return the last wave that has something to apply, or None if there is nothing to apply."""
     changed = {change.key for change in changes if change.result == "planned"}
     waves = (
         sync_annotations.wave_of(manifest.body)
@@ -22,7 +25,7 @@ def last_wave_to_apply(manifests: Iterable[Manifest], changes: Iterable[Change])
 
 
 def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
-    """Return a problem for each workload that could block the sync while it waits for chips.
+    """Return a problem for each workload that could block the sync by waiting for chips.
 
     The sync waits until the workload is healthy. But the workload needs chips that only a later wave, or
     pruning, would free.

@@ -1,4 +1,4 @@
 """The placement model, which predicts whether pods can be scheduled on nodes.
 
-It only computes, and never calls the cluster.
+This package only computes, and never calls the cluster.
 """

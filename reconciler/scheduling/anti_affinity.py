@@ -1,4 +1,4 @@
-"""Checks required pod anti-affinity, which forbids pods to share a node, a zone or another domain."""
+"""Checks required pod anti-affinity, which keeps certain pods from sharing a node or a zone."""
 
 from collections.abc import Iterable, Mapping
 
@@ -56,7 +56,7 @@ def selector_label_keys(pods: Iterable[Pod]) -> frozenset[str] | None:
 
 
 def _matching_terms(pod: Pod, other: Pod) -> list[Json]:
-    """Return the terms of a pod's anti-affinity that select another pod.
+    """Return the anti-affinity terms of `pod` that select the pod `other`.
 
     Namespaces' labels are not known, so a term with a namespaceSelector is taken to match every namespace.
     """

@@ -1,4 +1,4 @@
-"""A node as a scheduler sees it: which pods it accepts, and which resources it has left."""
+"""Describes a node for scheduling: which pods the node accepts, and which resources the node has left."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -24,7 +24,8 @@ from reconciler.scheduling.predicates import (
     matches_node_terms,
 )
 
-LABELS_DO_NOT_MATCH = "labels that do not match"  # one of the reasons that `rejection_reason` gives
+# One of the reasons that `rejection_reason` gives.
+LABELS_DO_NOT_MATCH = "labels that do not match the pod's node selector or node affinity"
 
 
 class _FreeResources(Counter[str]):
@@ -41,8 +42,8 @@ class _FreeResources(Counter[str]):
 class NodeCapacity:
     """One node with its pods and the health of its chips, used to compute how many more pods fit.
 
-    Some methods have the argument `guaranteed`. If it is True, they count only what is certainly available.
-    If it is False, they also count what might be available.
+    Some methods have the argument `guaranteed`. If `guaranteed` is True, a method counts only the room that
+    is certainly available. Otherwise the method also counts room that might be available.
     """
 
     node: Node
@@ -56,7 +57,7 @@ class NodeCapacity:
 
     @classmethod
     def of(cls, cluster: Cluster, name: str, health: NodeHealth, isolated_chips: Collection[str]) -> Self:
-        """Describe a node of the cluster, with all the pods that are on it."""
+        """Create the `NodeCapacity` of the node `name`, with all the pods that are on that node."""
         node, pool, pods = cluster.nodes[name], cluster.pool_of(name), cluster.pods_on(name)
         states = chip_states(node, pool, health, pods, isolated_chips)
         without_fault = frozenset(chip for chip, state in states.items() if state in ("healthy", "unknown"))
@@ -82,7 +83,10 @@ class NodeCapacity:
 
     @cached_property
     def free(self) -> Mapping[str, int]:
-        """The allocatable amount of each resource, minus the pods' requests. It can be negative."""
+        """The free amount of each resource of the node: the allocatable amount minus the pods' requests.
+
+        A free amount can be negative.
+        """
         free = _FreeResources(self.node.allocatable)
         for pod in self.pods:
             for resource, amount in pod.requests.items():
@@ -90,7 +94,10 @@ class NodeCapacity:
         return free
 
     def without(self, pod_uids: Collection[str], failed_chip: str = "") -> Self:
-        """Return the node as it would be after these pods have left and, if given, this chip has failed."""
+        """Return a copy of the node without the pods in `pod_uids`.
+
+        If `failed_chip` is given, the copy treats that chip as failed.
+        """
         remaining = replace(self, pods=tuple(pod for pod in self.pods if pod.uid not in pod_uids))
         if not failed_chip:
             return remaining
@@ -107,8 +114,7 @@ class NodeCapacity:
     def rejection_reason(self, requirements: PodRequirements) -> str:
         """Return why the node rejects a pod with these requirements, or "" if the node accepts the pod.
 
-        This checks labels, taints and affinity, for example. It does not check how much of a resource is
-        free.
+        This checks labels, taints and affinity, for example. The free amounts of resources are not checked.
         """
         if requirements not in self._rejection_reasons:
             self._rejection_reasons[requirements] = self._find_rejection_reason(requirements)
@@ -144,9 +150,9 @@ class NodeCapacity:
         if not matches_node_affinity(node.name, node.labels, pod.node_selector, pod.affinity):
             return LABELS_DO_NOT_MATCH
         if requirements.resource and not node.capacity.get(requirements.resource):
-            return f"no {requirements.resource}"
+            return f"a lack of {requirements.resource}"
         if not node.ready or has_untolerated_taint(node.taints, pod.tolerations):
-            return "NotReady, a cordon or a taint"
+            return "the status NotReady, a cordon or a taint"
         if not self._topology_allows(requirements.grouping):
             return f"Volcano's topology {requirements.grouping.topology}"
         if not all(matches_node_terms(node.name, node.labels, terms) for terms in requirements.node_terms):
@@ -158,7 +164,8 @@ class NodeCapacity:
     def free_chip_groups(self, requirements: PodRequirements, *, guaranteed: bool) -> list[int]:
         """Return the number of free chips in each chip group that a pod with these requirements can use.
 
-        A chip group is a set of connected chips. A pod has to get all its chips from one group.
+        A chip group is a set of connected chips. A pod has to get all its chips from one group. If
+        `guaranteed` is True, only chips that are certainly available are counted.
         """
         free_count = max(self.free[requirements.resource], 0)
         grouping = requirements.grouping
@@ -183,6 +190,7 @@ class NodeCapacity:
         """Return how many more pods with these requirements fit on the node.
 
         Chips are always checked. `resources` names the other resources to check; by default, all are checked.
+        If `guaranteed` is True, only room that is certainly available is counted.
         """
         if guaranteed and not self.is_reliable:
             return 0

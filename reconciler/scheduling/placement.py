@@ -2,7 +2,7 @@
 
 It is not enough that some arrangement exists: a scheduler that spreads small pods can leave no node for a
 large one. So "yes" means that the pods fit in any order, whichever nodes the scheduler picks, and "no" means
-that they do not fit even in the best arrangement. Everything in between is "maybe".
+that the pods do not fit even in the best arrangement. Everything in between is "maybe".
 """
 
 import math
@@ -39,7 +39,11 @@ class Placement:
         self._most_arrivals = cache(self._find_most_arrivals)
 
     def answer(self) -> Answer:
-        """Return whether the pods of all demands that have `must_fit` set can be scheduled together."""
+        """Answer "yes", "maybe" or "no" to the question whether the pods can all be scheduled together.
+
+        The question covers the pods of each `Demand` whose field `must_fit` is True. The other pods only
+        compete for room.
+        """
         uncertain = [requirements for requirements in self._must_fit if not self.is_guaranteed(requirements)]
         if not uncertain:
             return "yes"
@@ -56,7 +60,7 @@ class Placement:
     def _is_overbooked(self, requirements: PodRequirements) -> bool:
         """Return whether it is certain that the nodes have too little room for pods with these requirements.
 
-        Other pods are counted too, if they can run only on the same nodes.
+        Pods with different requirements are counted too, if those pods can run only on the same nodes.
         """
         wanted, resource = self._must_fit[requirements], requirements.resource
         if not requirements.chips:
@@ -87,7 +91,7 @@ class Placement:
     def _is_guaranteed(self, requirements: PodRequirements) -> bool:
         """Return whether every pod with these requirements is certain to get a node.
 
-        That has to be true wherever the scheduler puts the other pods.
+        The result is True only if these pods fit wherever the scheduler puts the other pods.
         """
         # Anti-affinity with the other pods that need nodes. It can keep the pod off a whole zone.
         conflicts = {other: conflict_keys(requirements.pod, other.pod) for other in self._all_pods}
@@ -126,7 +130,7 @@ class Placement:
         return len(list(islice(with_room, total))) == total
 
     def _has_spare_slots(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
-        """Return whether all pods with these requirements fit, even if other pods take the most room.
+        """Return whether all pods with these requirements fit, even if other pods take all they can.
 
         Room is counted in slots. A slot is the room for one pod with these requirements. `scarce` has, for
         each node, the resources other than chips that might run out.
@@ -180,8 +184,8 @@ class Placement:
     def _scarce_resources(self, requirements: PodRequirements, node: NodeCapacity) -> set[str]:
         """Return the resources other than chips, such as cpu, that might run out on a node.
 
-        A resource is returned if it might keep a pod with these requirements off the node while chips are
-        still free.
+        A resource is returned if a shortage of that resource might keep a pod with these requirements off the
+        node while chips are still free.
         """
         resource = requirements.resource
         arrivals = {  # the most pods of each kind that could come to this node
@@ -226,7 +230,7 @@ class Placement:
         }
 
     def _find_most_arrivals(self, requirements: PodRequirements) -> dict[str, int]:
-        """Return, for each node, the maximum number of pods with these requirements that it could get.
+        """Return, for each node, the maximum number of pods with these requirements that could go there.
 
         Nodes that could get no pod are left out.
         """

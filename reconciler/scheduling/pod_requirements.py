@@ -22,7 +22,10 @@ _KNOWN_SCHEDULERS = ("", "default-scheduler", vendor.VOLCANO)
 
 @dataclass(frozen=True)
 class PodRequirements:
-    """What a pod requires of a node. Pods that every scheduler treats alike have equal requirements."""
+    """What a pod requires of a node.
+
+    Two pods have equal requirements if they differ only in fields that do not affect scheduling.
+    """
 
     pod: Pod = field(compare=False)
     identity: bytes  # the fields of the pod that scheduling depends on
@@ -44,8 +47,9 @@ class PodRequirements:
     ) -> Self:
         """Return a pod's requirements.
 
-        `is_gang` says that Volcano schedules the pod together with others. `selector_keys` are the label keys
-        that any anti-affinity in the cluster selects by, or None if there is no anti-affinity.
+        `is_gang` is True if Volcano schedules the pod together with other pods. `selector_keys` are the label
+        keys that any anti-affinity in the cluster selects by, or None if there is no anti-affinity.
+        `unchecked` names constraints of the pod that the placement model does not check.
         """
         resource = next(iter(pod.npu_resources), "")
         topology_name = _topology_name(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
@@ -53,7 +57,7 @@ class PodRequirements:
         unsupported = {
             f"the scheduler {pod.scheduler}": pod.scheduler not in _KNOWN_SCHEDULERS,
             "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
-            "super-pod blocks": topology_name == topology.SUPER_POD and is_gang,
+            "Volcano's placement in super-pod blocks": topology_name == topology.SUPER_POD and is_gang,
             f"Volcano's topology {topology_name}": not is_known_topology,
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
@@ -74,7 +78,7 @@ class PodRequirements:
 
     @cached_property
     def resource(self) -> str:
-        """The NPU resource that the pod requests, or "" if it requests none."""
+        """The NPU resource that the pod requests, or "" if the pod requests no chips."""
         return next(iter(self.pod.npu_resources), "")
 
     @property
@@ -83,7 +87,7 @@ class PodRequirements:
 
     @cached_property
     def is_one_per_node(self) -> bool:
-        """Whether anti-affinity forbids two pods with these requirements to share a node."""
+        """Whether anti-affinity keeps two pods with these requirements from sharing a node."""
         return bool(conflict_keys(self.pod, self.pod))
 
 
@@ -97,7 +101,7 @@ class Demand(NamedTuple):
 
 
 def _topology_name(pod: Pod, resource: str) -> str:
-    """Return the name of the topology by which Volcano picks the pod's chips."""
+    """Return the name of the topology, or chip layout, that Volcano uses to pick the pod's chips."""
     chip_type = resource.removeprefix(vendor.RESOURCE_PREFIX)
     if chip_type == "Ascend910":
         return topology.topology_910(

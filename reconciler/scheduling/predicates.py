@@ -7,7 +7,7 @@ from reconciler.core.pod_spec import REQUIRED_TERMS
 
 
 def required_node_terms(affinity: Json) -> list[Json] | None:
-    """Return the terms of a pod's required node affinity, or None if it has none."""
+    """Return the terms of a pod's required node affinity, or None if the pod has no such affinity."""
     terms: list[Json] | None = dig(affinity, "nodeAffinity", REQUIRED_TERMS, "nodeSelectorTerms")
     return terms
 
@@ -22,7 +22,10 @@ def has_untolerated_taint(taints: Iterable[Json], tolerations: Iterable[Json]) -
 
 
 def matches_selector(selector: Json | None, labels: Mapping[str, str]) -> bool:
-    """Return whether labels match a selector. An empty selector matches all labels, and None matches none."""
+    """Return whether labels match a label selector.
+
+    An empty selector matches any labels. If `selector` is None, the result is False.
+    """
     return (
         selector is not None
         and (selector.get("matchLabels") or {}).items() <= labels.items()
@@ -35,7 +38,7 @@ def matches_selector(selector: Json | None, labels: Mapping[str, str]) -> bool:
 def matches_node_affinity(
     name: str, labels: Mapping[str, str], node_selector: Mapping[str, str], affinity: Json
 ) -> bool:
-    """Return whether a node matches a pod's node selector and its required node affinity."""
+    """Return whether a node matches both the node selector and the required node affinity of a pod."""
     terms = required_node_terms(affinity)
     return node_selector.items() <= labels.items() and (
         terms is None or matches_node_terms(name, labels, terms)

@@ -30,10 +30,10 @@ class ReplacementRequirements:
         self._cluster = cluster
 
     def of_competitor(self, pod: Pod) -> PodRequirements:
-        """Return the requirements of a pod that is not being checked, but could take room from moved pods.
+        """Return the requirements of a pod that competes for nodes with the replacements of moved pods.
 
-        Constraints that are slow to check are left out. That is safe: without them, the pod only seems able
-        to take room on more nodes.
+        Constraints that are slow to check are left out. The competing pod then seems to fit on more nodes,
+        which only makes the check of a move more cautious.
         """
         pod, is_gang = self._as_scheduled(pod, group_size=1)
         return PodRequirements.of(pod, is_gang=is_gang, selector_keys=self._selector_keys)
@@ -52,9 +52,9 @@ class ReplacementRequirements:
             for constraint in pod.spread_constraints
         ]
         if any(_spread_counts(pod, other) or _spread_counts(other, pod) for other in others):
-            unchecked.append("a topology spread constraint that counts other pods that need nodes")
+            unchecked.append("a topology spread constraint that involves other pods that also need a node")
         if any(conflict_keys(pod, member) - {HOSTNAME} for member in group if member.uid != pod.uid):
-            unchecked.append("anti-affinity across zones between the pods of its group")
+            unchecked.append("anti-affinity across zones between pods that are evicted together")
         if workload := self._cluster.workload_of(pod):
             unchecked += _template_problems(pod, workload)
         unchecked += self._admission_problems(pod)
@@ -74,9 +74,11 @@ class ReplacementRequirements:
         )
 
     def _as_scheduled(self, pod: Pod, group_size: int) -> tuple[Pod, bool]:
-        """Return the pod as its scheduler sees it, and whether the pod uses gang scheduling.
+        """Return a pair: the pod with the metadata that its scheduler reads, and whether it is in a gang.
 
-        Volcano also reads labels and annotations of the pod's workload, so those are added to a Volcano pod.
+        Volcano also reads labels and annotations of the pod's workload, so those are added to a pod that
+        Volcano schedules. A gang is a set of pods that must all be scheduled together. `group_size` is the
+        number of pods in the pod's eviction group.
         """
         workload = self._cluster.workload_of(pod)
         if workload is None or pod.scheduler != vendor.VOLCANO:
@@ -89,9 +91,11 @@ class ReplacementRequirements:
         return replace(pod, placement_annotations=annotations, labels=labels), is_gang
 
     def _volume_constraints(self, pod: Pod, moving: set[str]) -> tuple[list[list[Json]], list[str]]:
-        """Return the node affinity of each volume of a pod, and a text for each claim that was not checked.
+        """Return two lists that describe how a pod's volumes limit where its replacement can run.
 
-        `moving` has the UIDs of the pods that are evicted together.
+        The first list has the node affinity of each volume. The second list describes each
+        PersistentVolumeClaim that could not be checked. `moving` has the UIDs of the pods that are evicted
+        together.
         """
         limits = self._cluster.limits
         terms, unchecked = [], []
@@ -100,18 +104,21 @@ class ReplacementRequirements:
             volume = limits.volumes.get((pod.namespace, claim))
             if limits.are_volumes_unread:
                 unchecked.append(
-                    f"claim {name} (to allow reading it, apply the output of `reconciler install` again)"
+                    f"PersistentVolumeClaim {name}, which the reconciler has no permission to read "
+                    "(to grant the permission, apply the output of `reconciler install` again)"
                 )
             elif volume is None:
-                unchecked.append(f"claim {name}, which is not bound or is being deleted")
+                unchecked.append(f"PersistentVolumeClaim {name}, which is not bound or is being deleted")
             elif not volume.is_shared and self._is_claim_tied_to_a_node(pod, claim, moving):
-                unchecked.append(f"claim {name}, which only one node can mount and another pod uses")
+                unchecked.append(
+                    f"PersistentVolumeClaim {name}, which another pod uses and only one node can mount"
+                )
             elif volume.node_terms is not None:
                 terms.append(volume.node_terms)
         return terms, unchecked
 
     def _is_claim_tied_to_a_node(self, pod: Pod, claim: str, moving: set[str]) -> bool:
-        """Return whether another pod keeps a ReadWriteOnce claim on one node."""
+        """Return whether another pod ties a ReadWriteOnce PersistentVolumeClaim to one node."""
         users = [
             user
             for user in self._cluster.pods_in(pod.namespace)
@@ -121,7 +128,7 @@ class ReplacementRequirements:
         return len(users) > 1 and len({user.node for user in users if user.ready}) < 2
 
     def _admission_problems(self, pod: Pod) -> list[str]:
-        """Return what could block the pod's replacement: an exceeded ResourceQuota or a closed queue.
+        """Return what could block a replacement pod: an exceeded ResourceQuota or a closed Volcano queue.
 
         Other quotas and queues do not matter, because the replacement uses only what the evicted pod frees.
         """
@@ -158,7 +165,7 @@ def _template_problems(pod: Pod, workload: Workload) -> list[str]:
     The replacement is created from the workload's pod template, which can differ from the running pod.
     """
     if workload.has_node_name:
-        return ["the nodeName in its pod template"]
+        return ["the field nodeName in the workload's pod template"]
     spec = workload.changed_pod_spec
     if spec is None:
         return []
@@ -167,4 +174,5 @@ def _template_problems(pod: Pod, workload: Workload) -> list[str]:
         and (spec.get("nodeSelector") or {}).items() <= pod.node_selector.items()
         and (spec.get("affinity") or {}) in ({}, pod.affinity)
     )
-    return [] if requires_no_more else ["its pod template, which requires more than the running pod"]
+    problem = "the workload's changed pod template, which requires more of a node than the running pod does"
+    return [] if requires_no_more else [problem]

@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 class ReplacementPlacement:
     """Checks, for one move after another, whether the replacement pods would be scheduled.
 
-    The replacements of an accepted move need room too, so every later check counts them.
+    The replacements of an accepted move need room too, so every later check counts those replacements.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class ReplacementPlacement:
         """Add pods that compete for nodes with the replacements in later checks.
 
         These are pending pods, and evicted pods whose replacements will be pending. The scheduler might place
-        them first.
+        these competing pods first.
         """
         for pod in pods:
             if pod.node or SCHEDULING_GATES not in pod.constraints:  # no scheduler looks at a gated pod
@@ -66,7 +66,7 @@ class ReplacementPlacement:
                 self._refused.clear()
 
     def try_move(self, pods: Sequence[Pod], *, on_bad_chips: Collection[str]) -> Verdict:
-        """Return whether the replacements of one eviction group would be scheduled.
+        """Check whether the replacements of one eviction group would be scheduled, and return a `Verdict`.
 
         If the answer is "yes", later checks count these replacements too. `on_bad_chips` has the UIDs of the
         pods whose chips must not be used again. The chips of the group's other pods count as free.
@@ -100,12 +100,15 @@ class ReplacementPlacement:
     def _reason(self, answer: Answer, placement: Placement, demands: Sequence[Demand]) -> str:
         add_room = "free some chips, or add a node"
         if answer == "no":
-            return f"no other node has room for its replacement; {add_room}"
+            return f"no other node has room for the replacement pod; {add_room}"
         requirements = dict.fromkeys(demand.requirements for demand in demands)
         if unchecked := list(dict.fromkeys(name for moved in requirements for name in moved.unchecked)):
-            by_hand = "if you are sure that it will be scheduled, evict the pod yourself"
-            return f"its replacement may not be scheduled, because of {join_with_and(unchecked)}; {by_hand}"
-        uncertain = "it is not certain that another node has room for its replacement"
+            by_hand = "if you are sure that the replacement pod will be scheduled, evict the pod yourself"
+            return (
+                "the reconciler does not know whether the replacement pod can be scheduled, "
+                f"because it cannot predict the effect of {join_with_and(unchecked)}; {by_hand}"
+            )
+        uncertain = "it is not certain that another node has room for the replacement pod"
         competitors = {other for moved in requirements for other in placement.competitors(moved)}
         for demand in self._demands:
             if demand.requirements in competitors:

@@ -27,7 +27,10 @@ def npus_of(container: Json) -> dict[str, int]:
 
 
 def requests_chips(body: Json) -> bool:
-    """Return whether an object of any kind has an amount of an NPU resource anywhere in its spec."""
+    """Return whether an object of any kind requests chips.
+
+    The object requests chips if any part of its spec maps the name of an NPU resource to an amount.
+    """
     return Key.of(body).group_kind not in _LIMITING_KINDS and _has_chip_amount(body.get("spec"))
 
 

@@ -41,7 +41,7 @@ class PodTemplate:
         return self.replicas * self.pods_per_replica
 
     def at(self, *path: str | int) -> Location:
-        """Return the file and line of a field of the template."""
+        """Return the file and line of the field at `path` in the pod template."""
         return self.manifest.at(*self.path, *path)
 
     @cached_property
@@ -57,7 +57,10 @@ class PodTemplate:
         return text_of(dig(self.body, "spec", "nodeSelector"))
 
     def spec_items(self, field: str) -> list[tuple[FieldPath, Json]]:
-        """Return the items of a list in the pod spec, such as `containers`, each with its path."""
+        """Return the entries of a list field of the pod spec, such as `containers`.
+
+        Each entry is returned together with its field path.
+        """
         return [(("spec", field, index), item) for index, item in items_of(dig(self.body, "spec", field))]
 
     @cached_property
@@ -80,7 +83,7 @@ class PodTemplate:
 
     @property
     def uses_volcano(self) -> bool:
-        """Whether Volcano schedules its pods."""
+        """Whether Volcano schedules the pods of this template."""
         scheduler = dig(self.body, "spec", "schedulerName")
         if WORKLOAD_KINDS[self.manifest.key.group_kind].is_volcano_job:
             scheduler = scheduler or dig(self.manifest.body, "spec", "schedulerName") or vendor.VOLCANO
@@ -89,14 +92,17 @@ class PodTemplate:
 
 @dataclass(frozen=True)
 class DeclaredWorkload:
-    """A workload as git declares it, with its pod templates."""
+    """A workload that is declared in git, with its pod templates."""
 
     manifest: Manifest
     templates: tuple[PodTemplate, ...]
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self | None:
-        """Read a manifest's pod templates. Return None if it is not a workload of a registered kind."""
+        """Create a `DeclaredWorkload` from a manifest.
+
+        Return None if the manifest's kind is not a supported kind of workload.
+        """
         kind = WORKLOAD_KINDS.get(manifest.key.group_kind)
         if kind is None:
             return None
@@ -134,7 +140,7 @@ class DeclaredWorkload:
 
     @cached_property
     def own_labels(self) -> dict[str, str]:
-        """The labels of the workload itself, without those of its pod templates."""
+        """The labels of the workload itself, without the labels of its pod templates."""
         return text_of(objects.labels_of(self.manifest.body))
 
     @cached_property
@@ -143,7 +149,7 @@ class DeclaredWorkload:
 
     @property
     def npu_pods(self) -> int:
-        """The number of replicas that request chips."""
+        """The number of the workload's replicas that request chips."""
         return sum(template.replicas for template in self.npu_templates)
 
     @cached_property
@@ -161,8 +167,8 @@ class DeclaredWorkload:
     def annotations(self) -> dict[str, str]:
         """The annotations that Volcano reads for this workload.
 
-        These are the annotations of the workload and of its pod templates. For a Deployment, those of the
-        template count only if the annotation `vendor.MIN_AVAILABLE` is set.
+        These are the annotations of the workload and of its pod templates. For a Deployment, the template's
+        annotations count only if the annotation `vendor.MIN_AVAILABLE` is set.
         """
         own = text_of(objects.annotations_of(self.manifest.body))
         merged = dict(own)
@@ -172,7 +178,10 @@ class DeclaredWorkload:
 
     @cached_property
     def has_rank_table(self) -> bool:
-        """Whether the Ascend Operator writes a RankTable for the workload, and its pods mount that table."""
+        """Whether the Ascend Operator writes a RankTable for the workload, and the pods mount that table.
+
+        A RankTable is the file that lists the chips of all the pods of a distributed job.
+        """
         volumes = (volume for template in self.npu_templates for _, volume in template.spec_items("volumes"))
         return (self.kind == ACJOB or vendor.RING_CONTROLLER in self.own_labels) and any(
             volume.get("name") == rank_table.VOLUME

@@ -6,7 +6,7 @@ from reconciler.core.objects import Json, Key, condition, dig
 
 
 class Health(NamedTuple):
-    """Whether an object works, and the reason in words."""
+    """The health of an object: a state such as `healthy` or `failed`, and a text that gives the reason."""
 
     state: Literal["healthy", "suspended", "progressing", "failed", "missing", "unknown"]
     reason: str = ""
@@ -18,7 +18,7 @@ class Health(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        """Whether a sync has no reason to wait for the object."""
+        """Whether a sync can stop waiting for the object."""
         return self.is_ok or self.state == "unknown"
 
 
@@ -31,7 +31,7 @@ class ObjectHealth(NamedTuple):
 
 
 HEALTHY = Health("healthy")
-NOT_OBSERVED = Health("progressing", "the controller has not observed the change yet")
+NOT_OBSERVED = Health("progressing", "the object's controller has not observed the latest change yet")
 
 
 def number_at(body: object, *path: str, default: int = 0) -> int:
@@ -49,7 +49,10 @@ def is_condition_true(live: Json, condition_type: str) -> bool:
 
 
 def condition_message(live: Json, condition_type: str) -> str:
-    """Return the message of a status condition, or else its reason or its type."""
+    """Return the message of a status condition, as text to show to the user.
+
+    If the condition has no message, return its reason. If it has no reason either, return its type.
+    """
     found = condition(live, condition_type)
     return str(found.get("message") or found.get("reason") or condition_type)
 
@@ -57,8 +60,8 @@ def condition_message(live: Json, condition_type: str) -> str:
 def health_by_condition(live: Json, condition_type: str, *, if_absent: Health = HEALTHY) -> Health:
     """Return the health that one status condition shows.
 
-    That is `healthy` if the condition is true, `progressing` if it is not true, and `if_absent` if the object
-    does not have the condition.
+    The result is `healthy` if the condition is true, `progressing` if the condition is not true, and
+    `if_absent` if the object does not have the condition.
     """
     if not condition(live, condition_type):
         return if_absent

@@ -16,7 +16,7 @@ _BUILT_IN_GROUPS = ("", "apps", "batch")
 
 
 class PodSet(NamedTuple):
-    """One pod template of a workload, and the number of pods that are created from it."""
+    """One pod template of a workload, and the number of pods that are created from that template."""
 
     template_path: FieldPath
     replicas: int
@@ -45,7 +45,7 @@ class PodSet(NamedTuple):
 
 @dataclass(frozen=True)
 class RetryLimit:
-    """How many retries a job is allowed before it fails.
+    """The maximum number of retries that a job can use before the job fails.
 
     An eviction uses one retry, like any other loss of a pod.
     """
@@ -61,7 +61,11 @@ class RetryLimit:
 
 @dataclass(frozen=True)
 class EvictionCost:
-    """What a workload's controller does when one of its pods is evicted. By default it replaces that pod."""
+    """The consequences for a workload when one of its pods is evicted.
+
+    An eviction can restart all the pods, use one of a job's retries, or end the workload. The default values
+    mean that the controller only replaces the evicted pod.
+    """
 
     restarts_all_pods: bool = False
     retry_limit: RetryLimit | None = None
@@ -116,7 +120,7 @@ class WorkloadKind(ABC):
 
     @property
     def name(self) -> str:
-        """The name that `explain` shows for the kind."""
+        """The name that the command `reconciler explain` shows for the kind."""
         return self.resource.kind.lower()
 
     @property
@@ -132,14 +136,14 @@ class WorkloadKind(ABC):
         return health_by_condition(live, "Ready", if_absent=UNKNOWN_HEALTH)
 
     def wanted_pods(self, live: Json) -> int:
-        """Return how many pods the controller wants to run now. For a job that has ended, that is 0."""
+        """Return how many pods the controller wants to run now. The result is 0 for a job that has ended."""
         return sum(pod_set.pods for pod_set in self.pod_sets(live))
 
     def planned_pods(self, body: Json, live_pods: int | None) -> int | None:
         """Return how many pods the workload will have after a sync.
 
-        None means that the numbers from `pod_sets` apply. `live_pods` is the workload's current number of
-        pods in the cluster. It is None if the number has to come from git.
+        If the result is None, the caller uses the numbers from `pod_sets`. `live_pods` is the workload's
+        current number of pods in the cluster. `live_pods` is None if the number has to come from git.
         """
         return live_pods
 
@@ -148,7 +152,11 @@ class WorkloadKind(ABC):
         return False
 
     def eviction_cost(self, live: Json) -> EvictionCost:
-        """Return what the controller does when a pod is evicted."""
+        """Return the consequences for the workload `live` if one of its pods is evicted.
+
+        The result says whether the eviction restarts all the pods, uses one of a job's retries, or ends the
+        workload.
+        """
         return EvictionCost()
 
     def changed_pod_spec(self, live: Json) -> Json | None:
@@ -166,7 +174,7 @@ class WorkloadKind(ABC):
         return ""
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
-        """Return whether the controller replaces the running pods after an edit of these fields."""
+        """Return whether the controller replaces the running pods after an edit of the fields in `edited`."""
         return is_under_any(edited, *(pod_set.template_path for pod_set in self.pod_sets(body)))
 
     def rolling_update(self, body: Json, replicas: int) -> RollingUpdate | None:
@@ -184,5 +192,5 @@ class WorkloadKind(ABC):
 
 
 def is_under_any(paths: Collection[FieldPath], *parents: FieldPath) -> bool:
-    """Return whether any field path in `paths` equals a path in `parents`, or is nested below one."""
+    """Return whether any field path in `paths` starts with one of the field paths in `parents`."""
     return any(path[: len(parent)] == parent for parent in parents for path in paths)

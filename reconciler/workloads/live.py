@@ -19,7 +19,7 @@ _PLACEMENT_ANNOTATIONS = (vendor.SCHEDULE_POLICY, vendor.SP_BLOCK, vendor.MIN_AV
 class Workload:
     """A controller of pods in the cluster, such as a Deployment.
 
-    Its kind can also be one that the reconciler does not know.
+    The workload can also be of a kind that the reconciler does not know.
     """
 
     key: Key

@@ -6,7 +6,7 @@ from reconciler.core.objects import Json, Key, dig, group_of
 
 
 class Owner(NamedTuple):
-    """An object's controller, as its owner reference names it."""
+    """The controller of an object, read from the object's `ownerReferences`."""
 
     key: Key
     uid: str
@@ -14,7 +14,7 @@ class Owner(NamedTuple):
 
 
 def controller_of(body: Json) -> Owner | None:
-    """Return the owner that controls an object, or None if it has none."""
+    """Return the owner that controls an object, or None if the object has no controller."""
     for reference in dig(body, "metadata", "ownerReferences") or []:
         if reference.get("controller"):
             namespace = body["metadata"]["namespace"]

@@ -38,6 +38,6 @@ KINDS_BY_NAME_LABEL = {kind.name_label: kind for kind in _KINDS if kind.name_lab
 def is_node_bound(owner: GroupKind) -> bool:
     """Return whether an owner of this kind always recreates a pod on the same node.
 
-    That is true of a DaemonSet, and of a Node, which is the owner of its static pods.
+    The result is True for a DaemonSet and for a Node. A Node is the owner of the static pods that run on it.
     """
     return owner == NODE or (owner in WORKLOAD_KINDS and WORKLOAD_KINDS[owner].is_node_bound)

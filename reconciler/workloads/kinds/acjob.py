@@ -10,7 +10,7 @@ from reconciler.workloads.kind import EvictionCost, PodSet, RetryLimit, Workload
 
 
 class AcjobKind(WorkloadKind):
-    """Describes an AscendJob: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes an AscendJob: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.ACJOBS
     aliases = ("acjob",)
@@ -33,7 +33,10 @@ class AcjobKind(WorkloadKind):
         # Count the pods, because the Running condition is true as soon as one pod runs.
         statuses = dig(live, "status", "replicaStatuses")
         if not statuses:
-            reason = "the Ascend Operator has created no pods; check that it runs, and see the job's Events"
+            reason = (
+                "the Ascend Operator has created no pods; "
+                "check that the operator is running, and see the job's Events"
+            )
             return Health("progressing", reason)
         wanted = started = 0
         for pod_set in self.pod_sets(live):

@@ -14,7 +14,7 @@ _JOB = ("spec", "jobTemplate")
 
 
 class CronJobKind(WorkloadKind):
-    """Describes a CronJob: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a CronJob: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = Resource("batch/v1", "CronJob", "cronjobs")
     starts_independent_workloads = True

@@ -9,7 +9,7 @@ from reconciler.workloads.kind import TEMPLATE, PodSet, WorkloadKind, is_under_a
 
 
 class DaemonSetKind(WorkloadKind):
-    """Describes a DaemonSet: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a DaemonSet: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = Resource("apps/v1", "DaemonSet", "daemonsets")
     aliases = ("ds",)

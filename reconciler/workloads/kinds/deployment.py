@@ -10,7 +10,7 @@ from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, RollingUpdate,
 
 
 class DeploymentKind(WorkloadKind):
-    """Describes a Deployment: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a Deployment: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.DEPLOYMENTS
     aliases = ("deploy",)

@@ -17,7 +17,7 @@ from reconciler.workloads.kind import (
 
 
 class JobKind(WorkloadKind):
-    """Describes a Job: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a Job: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.JOBS
     size_fields = ("parallelism", "suspend")
@@ -72,7 +72,7 @@ class JobKind(WorkloadKind):
             ignores_evictions=action == "Ignore" and bool(matching.get("onPodConditions")),
             counts_terminating_pods=True,
         )
-        fatal_reason = f"its podFailurePolicy has the action {action} for an eviction"
+        fatal_reason = f"the Job's podFailurePolicy takes the action {action} when a pod is evicted"
         return EvictionCost(
             retry_limit=retry_limit, fatal_reason=fatal_reason if action.startswith("Fail") else ""
         )

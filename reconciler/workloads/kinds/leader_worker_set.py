@@ -11,7 +11,7 @@ _GROUP_TEMPLATE = ("spec", "leaderWorkerTemplate")
 
 
 class LeaderWorkerSetKind(WorkloadKind):
-    """Describes a LeaderWorkerSet: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a LeaderWorkerSet: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
     aliases = ("lws",)

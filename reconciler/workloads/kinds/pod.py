@@ -17,7 +17,7 @@ _STUCK_REASONS = (
 
 
 class PodKind(WorkloadKind):
-    """Describes a Pod that has no controller: its health, and what an edit or an eviction does to it."""
+    """Describes a Pod that has no controller: its health, and the effects of an edit or an eviction."""
 
     resource = resources.PODS
     aliases = ("po",)
@@ -40,7 +40,7 @@ class PodKind(WorkloadKind):
             return Health("progressing", condition_message(live, "PodScheduled"))
         if is_condition_true(live, "Ready"):
             return Health("healthy", phase)
-        return Health("progressing", f"{phase}, and not Ready")
+        return Health("progressing", f"the pod is {phase}, and is not Ready")
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return is_under_any(edited, ("spec", "containers"))

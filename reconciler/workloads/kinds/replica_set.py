@@ -15,7 +15,7 @@ from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, WorkloadKind
 
 
 class ReplicaSetKind(WorkloadKind):
-    """Describes a ReplicaSet: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a ReplicaSet: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.REPLICA_SETS
     aliases = ("rs",)

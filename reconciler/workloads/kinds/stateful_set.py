@@ -9,7 +9,7 @@ from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, WorkloadKind, 
 
 
 class StatefulSetKind(WorkloadKind):
-    """Describes a StatefulSet: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a StatefulSet: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.STATEFUL_SETS
     aliases = ("sts",)

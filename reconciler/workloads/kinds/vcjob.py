@@ -13,7 +13,7 @@ _FATAL_ACTIONS = {"AbortJob", "TerminateJob", "CompleteJob"}
 
 
 class VcjobKind(WorkloadKind):
-    """Describes a Volcano Job: its pods, its health, and what an edit or an eviction does to it."""
+    """Describes a Volcano Job: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.VCJOBS
     reuses_pod_names = True
@@ -38,7 +38,7 @@ class VcjobKind(WorkloadKind):
             return Health("healthy" if phase == self.completion_reason else "failed", phase)
         wanted = super().wanted_pods(live)
         started = number_at(live, "status", "running") + number_at(live, "status", "succeeded")
-        reason = f"{phase}, with {started} of {wanted} pods"
+        reason = f"the job is {phase}, and {started} of {wanted} pods have started"
         return Health("healthy" if phase == "Running" and started >= wanted else "progressing", reason)
 
     def wanted_pods(self, live: Json) -> int:
@@ -57,11 +57,12 @@ class VcjobKind(WorkloadKind):
         retry_limit = RetryLimit(
             "maxRetry", number_at(live, "spec", "maxRetry"), number_at(live, "status", "retryCount")
         )
+        fatal_reason = f"the job's `policies` take the action {fatal} when a pod is evicted"
         return EvictionCost(
             restarts_all_pods=on_eviction == {"RestartJob"},
             retry_limit=retry_limit if "RestartJob" in actions else None,
             restarts=number_at(live, "status", "version"),
-            fatal_reason=f"its policies have the action {fatal} for an eviction" if fatal else "",
+            fatal_reason=fatal_reason if fatal else "",
         )
 
     def retries_before(self, pod: Json) -> str:
