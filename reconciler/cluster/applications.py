@@ -29,8 +29,7 @@ class Application:
     def of(cls, inventory: Inventory, others: Iterable[Key] = ()) -> Self:
         """Create an `Application` from an inventory.
 
-        A large inventory stores some of its objects in additional ConfigMaps. `others` has the keys of those
-        objects.
+        A large inventory lists some objects in additional ConfigMaps. `others` has the keys of those objects.
         """
         objects = frozenset(others).union(entry.key for entry in inventory.entries)
         return cls(objects, inventory.pools, inventory.policies, inventory.chip_policies, inventory.sources)
@@ -52,7 +51,10 @@ class Application:
         }
 
     def describe_source(self, key: Key, field_name: str = "", *path: str | int) -> str:
-        """Return an object's kind and name for a message, with the file and line of one of its fields."""
+        """Return a text for messages with an object's kind and name, and the file and line that declare it.
+
+        If `field_name` is given, the line is the line of that field.
+        """
         return f"{key}{self.location_suffix(key, field_name, *path)}"
 
     def location_suffix(self, key: Key, field_name: str = "", *path: str | int) -> str:

@@ -20,7 +20,11 @@ _LEVELS_THAT_KEEP_A_CHIP_IN_USE = (fault_levels.SUB_HEALTH, fault_levels.NOT_HAN
 def chip_faults(
     report: DeviceInfo, overrides: Mapping[str, LevelOverride], *, is_duo: bool
 ) -> Iterator[Fault]:
-    """Return the faults of a node's chips. `is_duo` is True if each card of the node has two chips."""
+    """Return the faults of a node's chips, from the Device Plugin's report.
+
+    `overrides` has the fault levels that ChipPolicies set, by fault code. `is_duo` is True if each card of
+    the node has two chips.
+    """
     alarms: dict[str, list[ChipFault]] = defaultdict(list)
     for alarm in report.chip_faults:
         alarms[alarm.chip].append(alarm)
@@ -39,9 +43,9 @@ def chip_faults(
 def fault_from_alarm(
     alarm: ChipFault, report: DeviceInfo, source: str, override: LevelOverride | None = None
 ) -> Fault:
-    """Convert a fault record of the Device Plugin or ClusterD, which has a fault code, into a `Fault`.
+    """Convert `alarm`, a record with a fault code from the Device Plugin or ClusterD, into a `Fault`.
 
-    `override` is the fault level that a ChipPolicy sets for that code, if there is one.
+    `override` is the fault level that a ChipPolicy sets for that code, or None if no ChipPolicy sets a level.
     """
     level, policy = alarm.level, ""
     is_unhealthy = alarm.chip in report.unhealthy

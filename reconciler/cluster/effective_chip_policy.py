@@ -33,7 +33,7 @@ class EffectiveChipPolicy:
 
     @classmethod
     def of(cls, applications: Mapping[str, Application]) -> Self:
-        """Merge the policies, in the order of the applications' names."""
+        """Merge the ChipPolicies of all applications, in the order of the applications' names."""
         merged = cls()
         for _, application in sorted(applications.items()):
             for policy in application.chip_policies:
@@ -41,17 +41,18 @@ class EffectiveChipPolicy:
         return merged
 
     def escalates_code(self, code: str) -> bool:
-        """Return whether the `escalation` of any ChipPolicy lists this fault code.
+        """Return whether the field `escalation` of any ChipPolicy lists this fault code.
 
-        A fault with a listed code counts for the escalation, whatever its fault level is.
+        Repeated or long-lasting faults with a listed code can get a chip isolated, whatever their fault level
+        is.
         """
         return any(code in (escalation.codes or ()) for escalation, _ in self.escalations)
 
     def _add(self, application: Application, policy: ChipPolicy) -> None:
-        """Merge one more ChipPolicy into these settings.
+        """Merge one more ChipPolicy into the settings collected so far.
 
-        If policies conflict, the most serious fault level, the longest `releaseAfter` and `vacate: false` are
-        used.
+        If policies conflict, the most serious fault level and the longest `releaseAfter` are used, and
+        `vacate: false` overrides `vacate: true`.
         """
         spec, key = policy.spec, policy.key
         for level, codes in spec.levels.items():

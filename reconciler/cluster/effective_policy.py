@@ -35,7 +35,10 @@ _CAUTION_ORDER: dict[str, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True)
 class EffectivePolicy:
-    """The settings for moving one pod, merged from the FaultPolicies that cover it. Times are in seconds."""
+    """The settings for moving one pod, merged from all the FaultPolicies that cover the pod.
+
+    All durations are in seconds.
+    """
 
     mode: Literal["grace", "force", "off"] | None = None
     sub_health: Reaction = "ignore"
@@ -55,7 +58,7 @@ class EffectivePolicy:
 
     @classmethod
     def of(cls, matching: MatchingPolicies) -> Self:
-        """Merge these policies. A field that none of them sets has its default."""
+        """Merge the FaultPolicies in `matching`. A field that no policy sets gets the default value."""
         values, sources = {}, {}
         for name in (setting.name for setting in fields(cls) if setting.name != "sources"):
             candidates = [
@@ -74,7 +77,8 @@ class EffectivePolicy:
 class SafetyLimits:
     """The FaultPolicy settings that apply to the whole cluster, such as `maxMoves`.
 
-    They apply to all pods, even if the FaultPolicy that sets them selects only some pods.
+    Each of these settings applies to all pods, even if the FaultPolicy with the setting selects only some
+    pods.
     """
 
     max_moves: int
@@ -106,7 +110,7 @@ class SafetyLimits:
         )
 
     def takes_capacity(self, fault: Fault) -> bool:
-        """Return whether a fault takes its chip or node out of use for new pods."""
+        """Return whether a fault makes the affected chip or node unavailable to new pods."""
         return (
             fault.is_fatal
             or fault.effect == "pre-separated"

@@ -16,7 +16,7 @@ from reconciler.state.ledger import Fault, Ledger
 
 
 class Watch(NamedTuple):
-    """A kind of Kubernetes object that a health source needs to have watched, and its namespace."""
+    """A kind of Kubernetes object that the reconciler watches for a health source, and in which namespace."""
 
     resource: Resource
     namespace: str = ""  # empty for all namespaces
@@ -40,10 +40,10 @@ class NodeReport:
 
 
 class HealthSource(ABC):
-    """Describes one source of chip or node health.
+    """The base class of health sources. A subclass reads one component's reports of chip or node health.
 
-    The `parse_*` methods are called with an object whenever that object changes. They must not raise an
-    exception on malformed content. A chip is named `<type>-<number>`, such as `Ascend910-3`.
+    The `parse_*` methods are called with a Kubernetes object whenever that object changes. The methods must
+    not raise an exception on malformed content. A chip is named `<type>-<number>`, such as `Ascend910-3`.
     """
 
     name: str  # shown to users, and stored as the `source` of its faults
@@ -61,13 +61,13 @@ class HealthSource(ABC):
         """Return a node name and a `NodeReport` for each node that this health source has information on."""
 
     def parse_object(self, body: Json) -> object | None:
-        """Return what `assess` needs from a watched object, or None to ignore the object."""
+        """Return the data that `assess` needs from a watched object, or None to skip the object."""
         return None
 
     def collect(self, parsed: Mapping[str, Any]) -> Any:
         """Combine the results of `parse_object` into the value to store in `cluster.reports[self.name]`.
 
-        `parsed` maps the name of each watched object to its result.
+        `parsed` maps the name of each watched object to what `parse_object` returned for the object.
         """
         return parsed
 
@@ -81,8 +81,8 @@ class HealthSource(ABC):
     def parse_pod(self, body: Json, pod: Pod) -> Pod:
         """Return `pod` with the field `devices` set to the chips that the pod uses.
 
-        This health source reads the chips from `body`, the Pod object, for example from an annotation. If it
-        finds none there, `pod` is returned unchanged.
+        The chips are read from `body`, the Pod object, for example from an annotation. If `body` names no
+        chips, `pod` is returned unchanged.
         """
         return pod
 
@@ -97,7 +97,9 @@ class HealthSource(ABC):
 def staleness(updated: float | None, now: float, limit: float, *, report: str, writer: str) -> str:
     """Return a message if a health report is too old or is dated in the future, and otherwise "".
 
-    The date is checked because a component that has stopped leaves its last report in the cluster.
+    A component that has stopped leaves its last report in the cluster, so the date has to be checked.
+    `updated` is the report's date, and `limit` is the maximum age in seconds. `report` and `writer` are the
+    names of the report and of the component, for the message.
     """
     if updated is not None and now - updated > limit:
         return f"the node's {report} is over {format_duration(limit)} old; check the {writer} on that node"

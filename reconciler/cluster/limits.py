@@ -20,7 +20,7 @@ _NODE_LABEL_BY_VOLUME_LABEL = {
 
 
 class Volume(NamedTuple):
-    """Where a PersistentVolume can be mounted."""
+    """Describes which nodes can mount a PersistentVolume, and whether several can at the same time."""
 
     is_shared: bool  # several nodes can mount it at the same time
     node_terms: list[Json] | None = None  # its required node affinity
@@ -53,7 +53,7 @@ class Quota(NamedTuple):
 
     @classmethod
     def of(cls, body: Json) -> Self | None:
-        """Read a ResourceQuota. Return None if it does not limit pods."""
+        """Create a `Quota` from a ResourceQuota. Return None if the ResourceQuota does not limit pods."""
         hard = {name: text for name, text in text_of(dig(body, "spec", "hard")).items() if _limits_pods(name)}
         if not hard:
             return None
@@ -66,14 +66,14 @@ class Quota(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """A Volcano queue that can keep pods from starting, because it sets `spec.capability` or is closed."""
+    """A Volcano queue that is closed or sets `spec.capability`, and so can keep pods from starting."""
 
     name: str
     is_closed: bool
 
     @classmethod
     def of(cls, body: Json) -> Self | None:
-        """Read a Queue. Return None if it sets no limit."""
+        """Create a `Queue` from a Volcano Queue. Return None if the queue is open and sets no limit."""
         is_closed = dig(body, "status", "state") in ("Closed", "Closing")
         return cls(Key.of(body).name, is_closed) if is_closed or dig(body, "spec", "capability") else None
 
@@ -89,7 +89,10 @@ class Limits:
     are_volumes_unread: bool = False  # the reconciler could not list claims or volumes
 
     def with_declared(self, bodies: Iterable[Json]) -> Self:
-        """Return these limits together with the quotas and queues that a revision declares."""
+        """Return a copy of this `Limits` with the ResourceQuotas and Volcano queues in `bodies` added.
+
+        `bodies` has the objects that a revision declares.
+        """
         quotas, queues = set(self.quotas), set(self.queues)
         for body in bodies:
             if body["kind"] == "ResourceQuota" and (quota := Quota.of(body)):

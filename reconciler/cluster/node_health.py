@@ -13,9 +13,10 @@ MonitoringState = Literal["monitored", "unknown", "not monitored"]
 
 
 class SchedulerView(NamedTuple):
-    """The health of one node as a scheduler such as Volcano currently sees it.
+    """The health of one node, as currently known to a scheduler such as Volcano.
 
-    This exists only for a scheduler that reads health reports itself, and does not rely only on the kubelet.
+    A `SchedulerView` exists only for a scheduler that reads health reports itself. Other schedulers know only
+    what the kubelet reports.
     """
 
     scheduler: str  # the `schedulerName` of its pods
@@ -40,15 +41,18 @@ class NodeHealth:
 
     @property
     def is_fully_trusted(self) -> bool:
-        """Whether its chips are monitored, and every report about the node can be trusted."""
+        """Whether the node's chips are monitored, and every health report about the node can be trusted."""
         return self.state == "monitored" and not self.untrusted
 
     def of_chips(self, chips: Collection[str]) -> list[Fault]:
-        """Return the faults of these chips, and those of the whole node."""
+        """Return the faults of the chips named in `chips`, and the faults of the whole node."""
         return [fault for fault in self.faults if not fault.chip or fault.chip in chips]
 
     def view_of(self, scheduler: str) -> SchedulerView | None:
-        """Return a scheduler's own view of the node, or None if that scheduler relies on the kubelet."""
+        """Return what the scheduler named `scheduler` knows about the node's health.
+
+        Return None if the scheduler reads no health reports, and knows only what the kubelet reports.
+        """
         return next((view for view in self.scheduler_views if view.scheduler == scheduler), None)
 
 

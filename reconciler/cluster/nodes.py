@@ -1,4 +1,4 @@
-"""A node as fault handling sees it, and the chips that it has."""
+"""Defines `Node`, the data that fault handling needs about a node, and finds the chips of a node."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _MAX_CHIPS = 64  # a larger capacity counts cores or shares, not chips
 
 @dataclass(frozen=True)
 class Node:
-    """A Kubernetes Node, with only the fields that decisions read."""
+    """A Kubernetes Node, with only the fields that fault handling and the capacity checks need."""
 
     name: str
     capacity: Amounts  # only its NPU resources
@@ -54,7 +54,7 @@ class Node:
 
     @cached_property
     def whole_chips(self) -> dict[str, int]:
-        """The capacity of each resource that stands for whole chips, and not for vNPUs or cores."""
+        """The node's capacity of whole chips, by resource name. vNPUs and AI cores are left out."""
         return {
             name: number
             for name, number in self.capacity.items()
@@ -65,7 +65,7 @@ class Node:
     def whole_chip_count(self) -> int:
         """The number of chips in the node's `status.capacity`.
 
-        It is 0 if the node offers any chip as vNPUs or AI cores.
+        The number is 0 if the node offers any chip as vNPUs or AI cores.
         """
         whole = self.whole_chips
         return sum(whole.values()) if len(whole) == sum(map(bool, self.capacity.values())) else 0
@@ -74,7 +74,8 @@ class Node:
 def chip_count(node: Node, pool: NodePool | None) -> int:
     """Return how many chips a node has.
 
-    The Device Plugin's list of chips is used first, then the node's capacity, and then the node's NodePool.
+    The number comes from the Device Plugin's list of chips. If that list is empty, the node's capacity is
+    used. If the capacity has no chips either, the number that the node's NodePool declares is used.
     """
     return len(node.chips) or sum(node.whole_chips.values()) or (pool.spec.chips if pool else 0)
 

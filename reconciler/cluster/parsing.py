@@ -1,4 +1,4 @@
-"""Parses Node and Pod objects, and lets every health source add its own information to the result."""
+"""Parses Node and Pod objects, and lets every health source add information to the result."""
 
 from dataclasses import replace
 
@@ -28,9 +28,10 @@ def parse_pod(body: Json) -> Pod | None:
 
 
 def with_resolved_pods(cluster: Cluster) -> Cluster:
-    """Return the cluster with the missing chips of its pods filled in.
+    """Return the cluster snapshot, with the chips filled in for the pods whose chips were unknown.
 
-    Some Pod objects do not say which chips they use. The health sources find those chips in other data.
+    Some Pod objects do not name the chips that the pod uses. The health sources find those chips in the
+    health report of the pod's node.
     """
     resolved = {pod.uid: pod for source in HEALTH_SOURCES for pod in source.resolve_pods(cluster)}
     if not resolved:

@@ -16,14 +16,17 @@ OwnerKey = tuple[str, str, Key | None]
 
 @dataclass(frozen=True)
 class PodIndex(Collection[Pod]):
-    """An immutable collection of pods, with the lookups that decisions need."""
+    """An immutable collection of pods, in which pods can be looked up by UID, by node and by owner."""
 
     by_uid: dict[str, Pod] = field(default_factory=dict)
     by_node: dict[str, tuple[Pod, ...]] = field(default_factory=dict)
     by_owner: dict[OwnerKey, tuple[Pod, ...]] = field(default_factory=dict)
 
     def with_changes(self, removed: Collection[Pod], added: Collection[Pod]) -> "PodIndex":
-        """Return a new index. Only the entries that contain a removed or added pod are rebuilt."""
+        """Return a new index without the pods in `removed`, and with the pods in `added`.
+
+        To save time, only the entries that contain one of those pods are rebuilt.
+        """
         by_uid = dict(self.by_uid)
         for pod in removed:
             del by_uid[pod.uid]

@@ -1,4 +1,4 @@
-"""A pod as fault handling sees it: only the fields that a decision reads."""
+"""Defines `Pod`, the data that fault handling and the capacity checks need about a Kubernetes Pod."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ _QUEUE_ANNOTATIONS = ("volcano.sh/queue-name", "scheduling.volcano.sh/queue-name
 
 @dataclass(frozen=True)
 class Pod:
-    """A Kubernetes Pod, with only the fields that decisions read."""
+    """A Kubernetes Pod, with only the fields that fault handling and the capacity checks need."""
 
     namespace: str
     name: str
@@ -97,10 +97,10 @@ class Pod:
 
     @cached_property
     def labelled_workload(self) -> Key | None:
-        """The key of the workload that a label of this pod names, or None if the pod has no such label.
+        """The key of the pod's workload, as given by a label of the pod, or None if no label gives one.
 
-        Some workloads, such as a LeaderWorkerSet, do not own their pods directly, and are found by this
-        label.
+        Some workloads, such as a LeaderWorkerSet, do not own their pods directly. A label on each pod names
+        the workload instead.
         """
         for label, kind in KINDS_BY_NAME_LABEL.items():
             if name := self.labels.get(label):
@@ -114,7 +114,7 @@ class Pod:
 
     @cached_property
     def npu_resources(self) -> list[str]:
-        """The names of the NPU resources that it requests."""
+        """The names of the NPU resources that the pod requests, such as `huawei.com/Ascend910`."""
         return sorted(filter(is_npu_resource, self.requests))
 
     @property

@@ -21,7 +21,7 @@ from reconciler.workloads.owner import Owner
 
 
 class DisruptionBudget(NamedTuple):
-    """A PodDisruptionBudget, with the number of evictions that it allows now."""
+    """A PodDisruptionBudget, with the number of evictions that the budget allows now."""
 
     namespace: str
     name: str
@@ -81,7 +81,7 @@ class Cluster:
         return self._pools.get(node)
 
     def chips_on(self, node: str) -> list[str]:
-        """Return the names of a node's chips, or none if the node is not in the cluster."""
+        """Return the names of a node's chips. The result is empty if the node is not in the cluster."""
         return chip_names(self.nodes[node], self.pool_of(node)) if node in self.nodes else []
 
     def pods_on(self, node: str) -> Sequence[Pod]:
@@ -101,7 +101,7 @@ class Cluster:
         return self._replicas[namespace].get(workload_uid, ())
 
     def workload_of(self, pod: Pod) -> Workload | None:
-        """Return the workload that a pod belongs to, such as the Deployment above its ReplicaSet."""
+        """Return a pod's workload, such as the Deployment that owns the pod's ReplicaSet."""
         if pod.owner is None:
             return None
         if key := pod.labelled_workload:
@@ -122,7 +122,7 @@ class Cluster:
 
     @cached_property
     def _replicas(self) -> dict[str, dict[str, tuple[Pod, ...]]]:
-        """A cache of pods, by namespace and workload UID. Each namespace is filled on first use."""
+        """A cache of pods, by namespace and workload UID. A namespace's pods are added when first needed."""
         return {}
 
     @cached_property
@@ -138,7 +138,7 @@ class Cluster:
 
     @cached_property
     def _pods_by_owner(self) -> Mapping[str, list[tuple[Pod, ...]]]:
-        """The pods of each namespace, grouped by their owner."""
+        """The pods of each namespace, grouped by the object that owns each pod."""
         by_namespace = defaultdict(list)
         for (namespace, _, _), pods in self._index.by_owner.items():
             by_namespace[namespace].append(pods)

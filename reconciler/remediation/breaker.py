@@ -18,7 +18,7 @@ _MIN_NODE_LIMIT = 3  # in a small fleet, a percentage would be reached by chance
 
 
 def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> BreakerTrip | None:
-    """Return why the circuit breaker has to trip now, or None if it does not."""
+    """Return a `BreakerTrip` with the reason if the circuit breaker has to trip now, and otherwise None."""
     limits = cluster.safety_limits
     chips_by_node: dict[str, set[str]] = defaultdict(set)
     recent_nodes = set()
@@ -52,8 +52,8 @@ def _lost_capacity(
 ) -> Iterator[tuple[str, str, float]]:
     """Return the chips and nodes that faults have taken out of use, or are about to take out of use.
 
-    Each item is a node name, a chip name and the time when the problem started. The chip name is "" if the
-    whole node is affected.
+    Each result is a tuple of a node name, a chip name and the time when the problem started. The chip name is
+    "" if the whole node is affected.
     """
     counted = [
         occurrence

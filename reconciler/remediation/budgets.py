@@ -9,7 +9,7 @@ from reconciler.state.ledger import Move
 
 
 class MoveBudgets:
-    """Counts the moves in progress against `maxMoves` and `maxMovesPerWorkload`."""
+    """Counts the moves in progress, to enforce the limits `maxMoves` and `maxMovesPerWorkload`."""
 
     def __init__(self, max_moves: int, open_moves: Sequence[Move]) -> None:
         self._max_moves = max_moves
@@ -36,11 +36,11 @@ class MoveBudgets:
         self._moving[move.workload_uid].add(move.leader_uid)
 
     def failed_replacements(self, group: EvictionGroup) -> int:
-        """Return how many replacements in the group's workload were not Ready by their deadline."""
+        """Return how many moves in the group's workload had a replacement that was not Ready in time."""
         return len(self._never_ready[group.leader.workload.uid])
 
     def reason_to_wait(self, group: EvictionGroup) -> str | None:
-        """Return which limit keeps the group from being evicted now, or None if no limit does."""
+        """Return a message if the group has to wait because too many moves are in progress, or else None."""
         if group.is_stuck_terminating:
             return None
         by_workload = {evictable.workload.uid: evictable for _, evictable in group.members}

@@ -1,4 +1,4 @@
-"""Finds the pods that should leave their chips or their node, and the cause for each."""
+"""Finds the pods that have to be moved off their chips or their node, and the cause of each move."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from reconciler.workloads.registry import is_node_bound
 
 # Faults with these effects keep new pods off a chip, and leave its current pod running.
 _REASONS_NOT_TO_EVICT = {
-    "pre-separated": f"the fault level {PRE_SEPARATE} lets the current job finish",
+    "pre-separated": f"the fault has the level {PRE_SEPARATE}, which lets the running pod finish its work",
     "resetting": "the chip has no fault of its own, and is only being reset together with other chips",
 }
 
@@ -34,7 +34,7 @@ class MoveCause:
 
     @property
     def voluntary(self) -> bool:
-        """Whether the pod still works where it is."""
+        """Whether the move is voluntary, which means that the pod still works on its current node."""
         return is_voluntary(self.kind)
 
 
@@ -109,8 +109,8 @@ def _check_pod(
 def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | NotEvictable) -> AffectedPod:
     """Return the `AffectedPod` for a pod that is stuck in Terminating because its node is not Ready.
 
-    Something other than the reconciler evicted this pod, and has also dealt with the pod's eviction group.
-    The other pods of the group might already be replacements, so this pod is handled alone.
+    Another component or a person evicted this pod. The other pods of the pod's eviction group might already
+    have been replaced, so this pod is handled alone.
     """
     if isinstance(evictability, Evictable):
         mode = "grace" if evictability.volcano_first else evictability.mode
@@ -121,8 +121,8 @@ def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | Not
 def _is_drained_without_chips(cluster: Cluster, pod: Pod) -> bool:
     """Return whether a pod that uses no chips is moved when its node is under maintenance.
 
-    A FaultPolicy covers only pods with chips. A pod without chips is moved only if an application deployed
-    it.
+    A FaultPolicy covers only pods with chips. A pod without chips is moved only if the pod belongs to a
+    synced application.
     """
     is_bound_to_node = pod.owner is not None and is_node_bound(pod.owner.key.group_kind)
     return not is_bound_to_node and application_of(cluster, pod) is not None
@@ -149,7 +149,11 @@ def _degraded_cause(pod: Pod, faults: Sequence[Fault], policy: EffectivePolicy) 
     for effect, field in (("sub-health", "sub_health"), ("network", "network")):
         degraded = [fault for fault in faults if fault.effect == effect]
         if degraded and (getattr(policy, field) == "move" or is_marked_by_clusterd):
-            source = "ClusterD's label fault-type" if is_marked_by_clusterd else policy.sources[field]
+            source = (
+                "the label fault-type that ClusterD set on the pod"
+                if is_marked_by_clusterd
+                else policy.sources[field]
+            )
             return _cause_from_faults("degraded", degraded, source)
     return None
 

@@ -80,7 +80,7 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Colle
 
 
 def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    """Decide only which chips and nodes to isolate. The result evicts no pod."""
+    """Decide which chips and nodes to isolate, without planning any evictions."""
     healths = assess(cluster, ledger, now)
     ledger = ledger.with_changes(episodes=update_fault_history(cluster, healths, ledger.episodes, now))
     trip = None
@@ -113,7 +113,8 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
 def preview(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
     """Return the decision for a dry run, computed as if the needed taints were already set.
 
-    Evictions wait until their nodes are tainted. Without this step, a dry run would show only waiting moves.
+    A pod is evicted only after its node is tainted. A dry run sets no taints, so it would otherwise show
+    every move as waiting.
     """
     decision = decide(cluster, ledger, now)
     if not decision.taints:
@@ -125,7 +126,7 @@ def preview(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
 def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
     """Return whether fault handling needs the cluster's pods to make its decision.
 
-    Listing all pods is slow, so the caller can skip that if the result is False.
+    Listing all pods is slow, so the caller can skip the listing if the result is False.
     """
     has_faults = any(health.faults for health in assess(cluster, ledger, now).values())
     return (
@@ -136,7 +137,7 @@ def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
 
 
 def with_moves(ledger: Ledger, moves: Iterable[Move]) -> Ledger:
-    """Return the ledger with these moves added. Each replaces any earlier move of the same pod."""
+    """Return the ledger with `moves` added. Each new move replaces any earlier move of the same pod."""
     return ledger.with_changes(
         moves=_sort_and_trim({move.uid: move for move in (*ledger.moves, *moves)}.values())
     )
@@ -162,7 +163,8 @@ def _update_skipped_evictions(
 ) -> tuple[SkippedEviction, ...]:
     """Return the ledger's updated records of affected pods that the reconciler does not evict.
 
-    The most recent ended records come first. One record for each pod in `not_evictable` follows.
+    `not_evictable` has the pods that are affected now, and `earlier` has the previous records. The result has
+    the most recent records that have ended, and then one record for each pod in `not_evictable`.
     """
     unmatched = {record.uid: record for record in earlier if record.until is None}
     current = []
@@ -208,5 +210,5 @@ def _unknown_health_warnings(healths: HealthByNode) -> Iterator[Finding]:
         reasons = [health.reason] if health.state == "unknown" else []
         reasons += [reason for source, reason in health.untrusted.items() if source not in cluster_wide]
         for reason in reasons:
-            effect = "no pod is moved and no chip is released because of this health report"
+            effect = "the health report is ignored, so it causes no move and releases no chip"
             yield warning("health-unknown", f"the health of {node} is unknown ({effect}): {reason}")

@@ -11,7 +11,8 @@ from reconciler.state.ledger import Move
 def check_disruption_budgets(group: EvictionGroup, cluster: Cluster) -> str | None:
     """Return a message if a PodDisruptionBudget forbids evicting the whole group, and otherwise None.
 
-    The API server checks one eviction at a time, so it could allow only half of a group.
+    The API server checks one eviction at a time. Without this check, only a part of the group might be
+    evicted.
     """
     if group.mode == "force" or len(group.members) == 1:
         return None
@@ -38,6 +39,6 @@ def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
 
 
 def _advice(*, is_voluntary: bool) -> str:
-    advice = "lower its minAvailable or raise its maxUnavailable"
+    advice = "lower minAvailable or raise maxUnavailable in the PodDisruptionBudget"
     # A pod that still works is never force-deleted.
-    return advice if is_voluntary else f"{advice}, or set faultScheduling: force"
+    return advice if is_voluntary else f"{advice}, or set faultScheduling: force for the workload"

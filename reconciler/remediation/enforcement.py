@@ -1,6 +1,6 @@
 """Decides how each isolation is enforced, and which taints the nodes need.
 
-A public fault keeps new pods off one chip. A taint keeps them off the whole node.
+A public fault keeps new pods off one chip. A taint keeps new pods off the whole node.
 """
 
 from collections import defaultdict
@@ -23,10 +23,10 @@ OUR_TAINTS = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
 def isolation_methods(
     cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float
 ) -> dict[Isolation, IsolationMethod]:
-    """Return how each active isolation is enforced.
+    """Return how each active isolation is enforced: by the Device Plugin, a public fault or a taint.
 
-    The Device Plugin or a public fault is preferred, because they block only one chip. If neither blocks the
-    chip, the whole node is tainted.
+    The first two methods are preferred, because they block only one chip. If neither method blocks the chip,
+    the whole node is tainted.
     """
     confirmed = {
         (fault.node, fault.chip)
@@ -63,7 +63,10 @@ def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod
 
 
 def taint_changes(cluster: Cluster, wanted: TaintsByNode) -> TaintsByNode:
-    """Return the nodes on which the reconciler's taints have to change, each with its wanted taint keys."""
+    """Return the nodes on which the reconciler's taints differ from the taints in `wanted`.
+
+    The result maps each node name to the keys of the taints that the node has to get or keep.
+    """
     changes = {}
     for name, node in cluster.nodes.items():
         if node.taints or name in wanted:
@@ -74,7 +77,7 @@ def taint_changes(cluster: Cluster, wanted: TaintsByNode) -> TaintsByNode:
 
 
 def replace_our_taints(taints: list[Json], keys: frozenset[str]) -> list[Json]:
-    """Return a node's taints, with the reconciler's taints replaced by those that `keys` names.
+    """Return a node's taints, with the reconciler's own taints replaced by one taint for each of `keys`.
 
     Taints that the reconciler does not manage are kept.
     """
@@ -83,7 +86,7 @@ def replace_our_taints(taints: list[Json], keys: frozenset[str]) -> list[Json]:
 
 
 def with_taints(cluster: Cluster, changes: TaintsByNode) -> Cluster:
-    """Return the cluster as it will be after the reconciler has made these changes to the nodes' taints."""
+    """Return a copy of the cluster snapshot in which the taint changes in `changes` have been applied."""
     changed = {}
     for name, keys in changes.items():
         node = cluster.nodes[name]

@@ -1,6 +1,6 @@
 """Isolates a chip that has faults too often or for too long, and releases the chip when it recovers.
 
-This is called escalation, and a ChipPolicy configures it.
+This kind of isolation is called escalation. The field `escalation` of a ChipPolicy configures it.
 """
 
 import math
@@ -76,9 +76,10 @@ def review_escalation(
 def reset_fault_count(
     occurrences: Iterable[FaultOccurrence], node: str, chip: str
 ) -> tuple[FaultOccurrence, ...]:
-    """Mark the past faults of a released chip, so that they no longer count for escalation.
+    """Return the fault history with the past faults of a released chip marked as forgiven.
 
-    Otherwise, the same faults would immediately isolate the chip again.
+    A forgiven fault no longer counts for the thresholds in a ChipPolicy's `escalation`. Otherwise, the same
+    faults would immediately isolate the chip again.
     """
     return tuple(
         occurrence.with_changes(forgiven=True)
@@ -93,7 +94,7 @@ def _threshold_reached(
 ) -> str:
     """Return a text such as "3 faults within 1h" if a chip's faults reach the escalation's threshold.
 
-    Return "" if they do not reach it.
+    `history` has the faults of the chip. Return "" if the threshold is not reached.
     """
 
     def matches(occurrence: FaultOccurrence, default_effects: Sequence[str]) -> bool:
@@ -127,7 +128,7 @@ def _threshold_reached(
 
 
 def _count_separate_faults(occurrences: Iterable[FaultOccurrence]) -> int:
-    """Count faults. Occurrences that overlap in time count as one fault."""
+    """Return the number of fault occurrences, where occurrences that overlap in time count as one."""
     faults = 0
     latest_end = -math.inf
     for occurrence in occurrences:

@@ -31,7 +31,7 @@ _LEDGER = (InvolvedObject("v1", "ConfigMap", well_known.STATE_NAMESPACE, "ledger
 
 
 def describe_move(move: Move) -> str:
-    """Describe a move: the pod, the node and chips that it leaves, the fault and the mode."""
+    """Return a text with a move's pod, the node and chips that the pod leaves, the fault and the mode."""
     location = f"{move.node} {', '.join(move.chips)}".strip() or "the queue"
     return f"{move.namespace}/{move.pod} off {location} ({move.fault}; {move.mode})"
 

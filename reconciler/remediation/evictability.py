@@ -1,7 +1,7 @@
 """Decides whether the reconciler is allowed to evict a pod, in which mode, and with which other pods.
 
-If two components both evict the pods of a job, they destroy the job. So only one component evicts the pods of
-each workload.
+A job is destroyed if two components, such as Volcano and the reconciler, both evict the job's pods. So only
+one component evicts the pods of each workload.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from reconciler.workloads.registry import WATCHED_KINDS, WORKLOAD_KINDS, is_node
 
 @dataclass(frozen=True)
 class Evictable:
-    """The permission to evict a pod, and the settings for its move."""
+    """Says that the reconciler is allowed to evict a pod, and has the settings for moving the pod."""
 
     workload: Workload
     mode: Literal["grace", "force"]
@@ -41,7 +41,7 @@ class NotEvictable:
 
 
 def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | None:
-    """Return whether the reconciler is allowed to evict a pod.
+    """Return `Evictable` if the reconciler is allowed to evict a pod, and `NotEvictable` if not.
 
     Return None if no application or FaultPolicy covers the pod. The checks follow the table in
     docs/faults.md, and the first check that matches decides.
@@ -53,10 +53,10 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
         return None
     policy = EffectivePolicy.of(matching)
     if workload is None:
-        return NotEvictable("the pod has no controller, so nothing would replace it", policy)
+        return NotEvictable("the pod has no controller, so nothing would replace the pod", policy)
     for label, value, component in vendor.SELF_RECOVERY:
         if value in _label_values(cluster, pod, label):
-            reason = f"the label {label}={value} means that {component} recovers the pod"
+            reason = f"the label {label}={value} means that {component} handles the faults of this pod"
             return NotEvictable(reason, policy, f"the label {label}")
 
     # Conflicting values are joined into one unknown value. Volcano does the same, and then evicts nothing.
@@ -78,10 +78,12 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
             )
         if mode is not None:
             return NotEvictable(
-                f'{source} says "{mode}", and only grace or force allows eviction', policy, source
+                f'{source} says "{mode}", but eviction needs the value "grace" or "force"', policy, source
             )
     return NotEvictable(
-        "eviction is not enabled for the workload; set faultScheduling, or the mode of a FaultPolicy", policy
+        "eviction is not enabled for the pod's workload; to enable eviction, set mode: grace in a "
+        "FaultPolicy that covers the pod, or set faultScheduling: grace if the workload is an NPUJob",
+        policy,
     )
 
 
@@ -97,16 +99,17 @@ def application_of(cluster: Cluster, pod: Pod) -> Application | None:
 
 
 def volcano_evicts(cluster: Cluster, pod: Pod) -> bool:
-    """Return whether Volcano's own rescheduler evicts the pod when its chip is faulty."""
+    """Return whether Volcano's own rescheduler evicts the pod when one of the pod's chips is faulty."""
     return pod.scheduler == vendor.VOLCANO and bool(
         _label_values(cluster, pod, vendor.FAULT_SCHEDULING) & {"grace", "force"}
     )
 
 
 def _label_values(cluster: Cluster, pod: Pod, label: str) -> set[str]:
-    """Return the values that a label has on a pod, its workload and its PodGroup.
+    """Return the values that a label has on a pod, on the pod's workload and on the pod's PodGroup.
 
-    A PodGroup keeps the labels that its job was created with, and those are the ones that Volcano reads.
+    The PodGroup is included because Volcano reads the label there. A PodGroup keeps the labels that the job
+    had when the job was created.
     """
     workload = cluster.workload_of(pod)
     label_sets = (
@@ -140,7 +143,10 @@ def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGr
     group_labels = {spec.group_label for spec in specs if spec.group_label and spec.group_label in pod.labels}
     group_by = {spec.group_by for spec in specs if spec.group_by}
     if len(group_labels) > 1 or (not group_labels and len(group_by) > 1):
-        return "the FaultPolicies that cover the pod disagree on groupBy or groupLabel; give them one value"
+        return (
+            "the FaultPolicies that cover the pod disagree on groupBy or groupLabel; "
+            "set the same value in all of those FaultPolicies"
+        )
     if workload.eviction_cost.restarts_all_pods and not group_labels:
         return PodGrouping()
     if group_labels:
@@ -148,22 +154,24 @@ def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGr
     if group_by:
         return PodGrouping() if group_by == {"owner"} else None
     if controller := _unknown_controller(workload):
-        fix = "set groupBy or groupLabel in a FaultPolicy"
-        return f"the pod belongs to a {controller.kind}, whose pods may depend on each other; {fix}"
+        fix = "set groupBy or groupLabel in a FaultPolicy to say which pods are evicted together"
+        return f"the pod belongs to a {controller.kind}, whose pods might depend on each other; {fix}"
     if workload.kind and workload.kind.group_labels:
         labels = {label: pod.labels.get(label, "") for label in workload.kind.group_labels}
         if missing := [label for label, value in labels.items() if not value]:
             return (
-                f"the pod has no label {missing[0]}, so it is unknown which pods have to be evicted with it"
+                f"the pod has no label {missing[0]}, so the reconciler cannot tell "
+                "which other pods belong to the same eviction group"
             )
         return PodGrouping(labels=labels)
     return PodGrouping() if workload.is_one_group else None
 
 
 def _unknown_controller(workload: Workload) -> Key | None:
-    """Return the key of the workload or of its owner, if the reconciler cannot group that object's pods.
+    """Return the key of a workload's controller if the reconciler does not support the controller's kind.
 
-    For such a controller, it is unknown which pods depend on each other. Otherwise, return None.
+    The controller is the workload itself or the workload's owner. For an unsupported kind, the reconciler
+    cannot tell which pods have to be evicted together. Return None if both kinds are supported.
     """
     if workload.key.group_kind not in WATCHED_KINDS:
         return workload.key
@@ -176,7 +184,7 @@ def _unknown_controller(workload: Workload) -> Key | None:
 def _why_not_replaceable(pod: Pod, workload: Workload) -> str:
     """Return why an evicted pod would get no replacement on other chips, or "" if it would get one."""
     if is_node_bound(workload.key.group_kind):
-        return f"the pod's {workload.key.kind} would recreate it on the same node"
+        return f"the pod's {workload.key.kind} would recreate the pod on the same node"
     if pod.uses_static_vnpu:
         return "a pod on a static vNPU cannot be rescheduled"
     if workload.key.group_kind in WATCHED_KINDS and not workload.observed:

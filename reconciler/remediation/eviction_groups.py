@@ -26,12 +26,12 @@ class EvictionGroup:
 
     @property
     def leader(self) -> Evictable:
-        """The workload and the settings of the first pod, which apply to the whole group."""
+        """The workload and the eviction settings of the group's first pod. The whole group uses them."""
         return self.members[0][1]
 
     @property
     def voluntary(self) -> bool:
-        """Whether all the pods still work where they are."""
+        """Whether the group's move is voluntary, which means that all the pods of the group still work."""
         return self.affected[0].cause.voluntary
 
     @property
@@ -53,14 +53,14 @@ class EvictionGroup:
 
     @property
     def workloads(self) -> list[Workload]:
-        """The distinct workloads that the pods belong to."""
+        """The workloads that the group's pods belong to, without duplicates."""
         return list({evictable.workload.uid: evictable.workload for _, evictable in self.members}.values())
 
     @property
     def members_to_evict(self) -> Sequence[tuple[Pod, Evictable]]:
         """The pods of the group that the reconciler has to evict itself.
 
-        Some jobs restart all their pods when one pod is evicted. Only one pod of each of those jobs is
+        Some jobs restart all their pods when one pod is evicted. For a job of that kind, only one pod is
         listed.
         """
         first_pods = {evictable.workload.uid: pod for pod, evictable in reversed(self.members)}
@@ -101,7 +101,7 @@ def form_groups(
 
 
 def group_key(namespace: str, workload_uid: str, grouping: PodGrouping) -> GroupKey:
-    """Return a key that is equal for all the pods of one group, and for their replacements."""
+    """Return a key that identifies an eviction group. The key stays the same when the pods are replaced."""
     if grouping.labels:
         return (namespace, *(f"{key}={value}" for key, value in sorted(grouping.labels.items())))
     return (workload_uid,)
@@ -110,16 +110,19 @@ def group_key(namespace: str, workload_uid: str, grouping: PodGrouping) -> Group
 def peer_pods(
     cluster: Cluster, namespace: str, workload_uid: str, grouping: PodGrouping | None
 ) -> Sequence[Pod]:
-    """Return the pods of a group. For a pod that is evicted alone, return the pods of its workload."""
+    """Return the pods of the eviction group that `grouping` describes.
+
+    If `grouping` is None or has no labels, return all the pods of the workload with the UID `workload_uid`.
+    """
     if grouping and grouping.labels:
         return [pod for pod in cluster.pods_in(namespace) if grouping.labels.items() <= pod.labels.items()]
     return cluster.replicas_of(namespace, workload_uid)
 
 
 def creation_cutoff(pods: Sequence[Pod]) -> CreationCutoff:
-    """Return a marker of the newest creation time among these pods.
+    """Return a `CreationCutoff`, which records when the newest pod in `pods` was created.
 
-    `is_created_after` uses the marker to distinguish replacement pods from these pods.
+    `is_created_after` later uses the result to distinguish replacement pods from the original pods.
     """
     newest = max(pod.created for pod in pods)
     uids = sorted(_short_uid(pod) for pod in pods if pod.created == newest)
@@ -141,7 +144,7 @@ def _short_uid(pod: Pod) -> str:
 
 
 def _members_or_reason(cluster: Cluster, group: Sequence[AffectedPod]) -> list[tuple[Pod, Evictable]] | str:
-    """Return all the pods of the eviction group that these affected pods belong to.
+    """Return all the pods of an eviction group, given the group's affected pods in `group`.
 
     If the group must not be evicted, return a string with the reason instead.
     """
@@ -156,12 +159,14 @@ def _members_or_reason(cluster: Cluster, group: Sequence[AffectedPod]) -> list[t
     affected_uids = {pod.uid for pod, _ in members}
     peers = peer_pods(cluster, first_pod.namespace, leader.workload.uid, leader.grouping)
     if len(peers) > MAX_GROUP_SIZE:
-        return f"the pod's group has more than {MAX_GROUP_SIZE} pods, which is too many to evict together"
+        return f"the pod's eviction group has over {MAX_GROUP_SIZE} pods, which is too many to evict together"
     for pod in sorted(peers, key=lambda pod: pod.name):
         if pod.uid not in affected_uids and not pod.terminating:
             evictability = evictability_of(cluster, pod)
             if not isinstance(evictability, Evictable):
-                reason = evictability.reason if evictability else "no application or FaultPolicy covers it"
-                return f"Pod {pod.name} is in the same group, and may not be evicted: {reason}"
+                reason = (
+                    evictability.reason if evictability else "no application or FaultPolicy covers the pod"
+                )
+                return f"Pod {pod.name} is in the same eviction group, and must not be evicted: {reason}"
             members.append((pod, evictability))
     return members

@@ -1,8 +1,8 @@
 """Decides which eviction groups are evicted now, and what each of the other groups waits for.
 
-A move has the state `waiting` or `blocked` while something prevents it. Then it becomes `planned`, and is
-written to the ledger before the eviction. It becomes `issued` when the API server accepts the eviction. It
-ends as `done` or `dropped`.
+A move has the state `waiting` or `blocked` while something prevents the eviction. Then the move becomes
+`planned`, and is written to the ledger. The move becomes `issued` when the API server accepts the eviction,
+and ends as `done` or `dropped`.
 """
 
 from collections import Counter
@@ -127,7 +127,10 @@ class EvictionPlanner:
         return was_refused, group.voluntary, noticed_at, pod.namespace, pod.name
 
     def _plan_group(self, group: EvictionGroup, unissued: Mapping[str, Move]) -> list[Move]:
-        """Return the group's moves. If nothing delays the group, also add its pods to `evict`."""
+        """Return the moves of an eviction group. If nothing delays the group, add its pods to `self.evict`.
+
+        `unissued` has the earlier moves whose pods have not been evicted yet, by pod UID.
+        """
         affected_by_uid = {affected.pod.uid: affected for affected in group.affected}
         first_move = self._first_move(group, [unissued[uid] for uid in affected_by_uid if uid in unissued])
 
@@ -181,7 +184,9 @@ class EvictionPlanner:
     def _first_move(self, group: EvictionGroup, earlier: list[Move]) -> Move:
         """Create the move for the first pod of an eviction group.
 
-        If the group was already waiting, the move keeps the start times of the moves in `earlier`.
+        `earlier` has the moves that previous decisions recorded for the group's pods, while the group was
+        waiting. The new move copies the start time and the attempt number from the oldest of those moves, so
+        that the waiting time does not start again from zero.
         """
         comparable = [
             move
@@ -212,8 +217,8 @@ class EvictionPlanner:
     def _next_attempt(self, group: EvictionGroup) -> tuple[int, float]:
         """Return the attempt number of the group's next move, and the earliest time for that move.
 
-        The number is 1, unless the pods are replacements from a recent move. Each further attempt waits
-        longer.
+        The number is 1, unless the group's pods are replacements from a recent move. The delay before a move
+        grows with each further attempt.
         """
         pod, leader = group.members[0]
         if leader.grouping:
@@ -235,9 +240,9 @@ class EvictionPlanner:
     def _check_blockers(
         self, group: EvictionGroup, first_move: Move, retries_used: Mapping[str, int]
     ) -> _Delay | None:
-        """Return why the group's eviction is blocked, or None if it is not.
+        """Return why the group's eviction is blocked, or None if the eviction is not blocked.
 
-        This checks the problems that waiting does not fix, such as a tripped circuit breaker.
+        Only problems that waiting does not fix are checked, such as a tripped circuit breaker.
         """
         max_attempts = group.leader.policy.max_attempts
         replacements = count(max_attempts, "replacement pod")
@@ -249,10 +254,15 @@ class EvictionPlanner:
             return _Delay("blocked", f"the circuit breaker has tripped; {_FIX_AND_RESUME}")
         if first_move.attempt > max_attempts:
             return _Delay(
-                "blocked", f"{replacements} in a row also had faults (maxAttempts); {_FIX_AND_RESUME}"
+                "blocked",
+                f"{replacements} in a row also had faults, so the limit maxAttempts is reached; "
+                f"{_FIX_AND_RESUME}",
             )
         if self._budgets.failed_replacements(group) >= max_attempts and not group.is_stuck_terminating:
-            return _Delay("blocked", f"{replacements} never became Ready (maxAttempts); {_FIX_AND_RESUME}")
+            return _Delay(
+                "blocked",
+                f"{replacements} never became Ready, so the limit maxAttempts is reached; {_FIX_AND_RESUME}",
+            )
         for workload in group.workloads:
             if reason := risk_to_job(workload, retries_used.get(workload.uid, 0)):
                 return _Delay("blocked", reason)
@@ -262,7 +272,8 @@ class EvictionPlanner:
     def _check_waits(self, group: EvictionGroup, first_move: Move) -> _Delay | None:
         """Return what the group still has to wait for before its eviction, or None.
 
-        The group waits for the delays in its FaultPolicy, and until the scheduler avoids the bad chips.
+        The group waits until the delays that the FaultPolicy sets have passed, and until the scheduler avoids
+        the bad chips.
         """
         policy = group.leader.policy
         waited = self.now - first_move.noticed_at
@@ -282,20 +293,22 @@ class EvictionPlanner:
             timeout = format_duration(policy.gather_for)
             return _Delay(
                 "waiting",
-                f"waiting {timeout} for more faults, so that the pod's group moves only once (gatherFor)",
+                f"waiting {timeout} in case more chips fail, "
+                "so that the pod's eviction group is moved only one time (gatherFor)",
             )
         if self.now < first_move.not_before:
             return _Delay(
                 "waiting",
                 "the pod is a replacement that also has a fault; "
-                f"waiting before attempt {first_move.attempt} (backoff)",
+                f"waiting before attempt {first_move.attempt} to move the pod (backoff)",
             )
         return None
 
     def _check_capacity(self, group: EvictionGroup) -> _Delay | None:
-        """Return a delay if too many moves are in progress, or if a voluntary move has no room for its pods.
+        """Return why the group has to wait for a limit on moves or for free chips, or None if it need not.
 
-        If there is room, this check reserves it for the replacement pods. So it has to be the last check.
+        A group waits if too many moves are in progress. A voluntary move also waits until there is room for
+        the replacement pods. This method reserves that room, so the caller has to run all other checks first.
         """
         if reason := self._budgets.reason_to_wait(group):
             return _Delay("waiting", reason)
@@ -309,11 +322,11 @@ class EvictionPlanner:
             [pod for pod, _ in group.members], on_bad_chips={affected.pod.uid for affected in group.affected}
         )
         if verdict.answer != "yes":
-            return _Delay("waiting", f"the pod still works, and {verdict.reason}")
+            return _Delay("waiting", f"the pod still works, so it is not evicted yet: {verdict.reason}")
         return None
 
     def _volcano_acts_first(self, group: EvictionGroup) -> bool:
-        """Return whether Volcano's own rescheduler might move the group, and so gets time to do that.
+        """Return whether the reconciler has to give Volcano's own rescheduler time to move the group first.
 
         Volcano reacts to faults, but not to holds or maintenance.
         """
@@ -321,7 +334,7 @@ class EvictionPlanner:
         return has_fault and any(evictable.volcano_first for _, evictable in group.members)
 
     def _why_dropped(self, move: Move) -> str:
-        """Return why a move is no longer needed. The reconciler has not evicted the move's pod."""
+        """Return the reason to record for a move that is cancelled before the reconciler evicted the pod."""
         pod = self.cluster.pod_by_uid.get(move.uid)
         if pod is None or pod.terminating:
             if move.visible_at is not None:
@@ -331,7 +344,7 @@ class EvictionPlanner:
             move.group
             and group_key(move.namespace, move.workload_uid, move.group) in self._latest_move_by_group
         ):
-            return "the pod is moved together with its group"
+            return "the pod is moved together with its eviction group"
         if move.cause in ("fault", "lost", "degraded"):
             return "the fault has cleared, or the pod no longer has to be moved"
         return "the isolation or maintenance has ended, or the pod no longer has to be moved"
@@ -340,7 +353,7 @@ class EvictionPlanner:
         return [move for move in self.moves.values() if move.issued_at is not None and not move.closed]
 
     def _evictions_of(self, workload_uid: str) -> list[Move]:
-        """Return the unfinished moves of a workload whose pods have been evicted, or are about to be."""
+        """Return a workload's unfinished moves in which the pod has been evicted, or is about to be."""
         about_to_evict = set(self.evict)
         return [
             move
@@ -354,7 +367,8 @@ class EvictionPlanner:
     def _placement(self) -> ReplacementPlacement:
         """The model that predicts whether replacement pods can be scheduled.
 
-        It already counts the room that pending pods and the moves in progress will need.
+        Room is already reserved for pending pods, and for the replacements of the moves in
+        progress.
         """
         placement = ReplacementPlacement(
             self.cluster,
@@ -396,10 +410,10 @@ def _was_refused(move: Move) -> bool:
 
 
 def _node_lost_since(group: EvictionGroup, default: float) -> float | None:
-    """Return the earliest time at which a node of the group's pods stopped being Ready.
+    """Return the earliest time at which one of the nodes that run the group's pods stopped being Ready.
 
-    Return None if no node did, or if a pod of the group has also failed for another reason. `default` is used
-    for a node whose time is unknown.
+    Return None if all those nodes are Ready, or if a pod of the group has also failed for another reason.
+    `default` is the time to use if a node does not say when it stopped being Ready.
     """
     causes = [affected.cause for affected in group.affected if not affected.cause.voluntary]
     if not causes or any(cause.kind != "lost" for cause in causes):

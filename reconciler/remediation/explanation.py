@@ -40,7 +40,7 @@ class DecisionChain(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """The state of one pod, workload or node, with its recent faults and the decisions about it."""
+    """The output of `explain` for one pod, workload or node: the state, recent faults and decisions."""
 
     target: str
     state: str
@@ -79,7 +79,11 @@ def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | No
     affected = {move.uid for move in ledger.open_moves}
     affected |= {skipped.uid for skipped in ledger.skipped_evictions if skipped.until is None}
     chains += _unaffected_chains(cluster, decision, [pod for pod in pods if pod.uid not in affected])
-    state = f"{sum(pod.ready for pod in pods)} of {count(len(pods), 'pod')} Ready" if pods else "no live pod"
+    state = (
+        f"{sum(pod.ready for pod in pods)} of {count(len(pods), 'pod')} Ready"
+        if pods
+        else "no running or pending pod"
+    )
     return Explanation(str(target), state, (), chains)
 
 
@@ -108,7 +112,7 @@ def _move_chain(move: Move) -> DecisionChain:
     if move.group and move.group.size > 1:
         action += f", together with its eviction group of {move.group.size} pods"
     if move.voluntary:
-        action += "; the pod still works, so another node must have room for it first"
+        action += "; the pod still works, so another node must have room for the replacement first"
     stages = (("issued", move.issued_at), ("pod gone", move.gone_at), ("ended", move.done_at))
     timings = ", ".join(
         f"{stage} after {_format_seconds(at - move.noticed_at)}" for stage, at in stages if at is not None
@@ -148,7 +152,9 @@ def _isolation_chain(isolation: Isolation, decision: Decision) -> DecisionChain:
         report={"hold": "`reconciler hold`", "policy": "git"}.get(isolation.cause, "the node's faults"),
         level=isolation.reason,
         policy=isolation.policy or "none",
-        decision="isolate it, and move its pods" if isolation.moves_pods else "keep new pods off it",
+        decision="isolate the chip or node, and move the pods that use it"
+        if isolation.moves_pods
+        else "keep new pods off the chip or node",
         outcome=outcome,
     )
 
@@ -188,10 +194,10 @@ def _unaffected_chain(cluster: Cluster, decision: Decision, pod: Pod) -> Decisio
     if isinstance(evictability, NotEvictable):
         outcome = f"a fault would be reported, but the pod would not be moved: {evictability.reason}"
     else:
-        moved = "the pod's whole group" if evictability.grouping else "the pod"
+        moved = "the pod's whole eviction group" if evictability.grouping else "the pod"
         outcome = f"a fault would move {moved} ({evictability.mode})"
         if evictability.volcano_first:
-            outcome += ", unless Volcano moves it first"
+            outcome += ", unless Volcano acts first"
     reason = (
         "the policy does not move a pod for this fault" if faults else "there is no reason to move the pod"
     )

@@ -1,4 +1,4 @@
-"""Finds the pod, workload or node that the argument of `explain` names."""
+"""Finds the pod, workload or node that the user asks the command `explain` about."""
 
 from typing import NamedTuple
 
@@ -52,7 +52,7 @@ def workload_target(api_version: str, workload: str, namespace: str) -> ExplainT
 
 
 def targets_of_pod(cluster: Cluster, pod: Pod) -> set[ExplainTarget]:
-    """Return the objects for which `explain` shows this pod: the pod itself and its workload."""
+    """Return the objects whose `explain` output includes this pod: the pod itself and the pod's workload."""
     targets = {ExplainTarget("pod", pod.namespace, pod.name)}
     workload = cluster.workload_of(pod)
     if workload and workload.key.kind != "Node":
@@ -61,9 +61,9 @@ def targets_of_pod(cluster: Cluster, pod: Pod) -> set[ExplainTarget]:
 
 
 def targets_of_record(record: Move | SkippedEviction) -> set[ExplainTarget]:
-    """Return the objects for which `explain` shows this ledger record.
+    """Return the objects whose `explain` output includes this ledger record.
 
-    These are the record's pod, the replacement pod, the workload and the node.
+    The objects are the record's pod, the replacement pod, the workload and the node.
     """
     targets = {
         ExplainTarget("pod", record.namespace, record.pod),
@@ -86,4 +86,4 @@ def _hint(name: str, known: set[ExplainTarget]) -> str:
         return f"did you mean {min(same_name)}?"
     hint = suggestion(name, {target.name for target in known})
     # If no name is close, `suggestion` lists all of them, which is too long here.
-    return hint if hint.endswith("?") else "write NAME, KIND/NAME or KIND/NAMESPACE/NAME"
+    return hint if hint.endswith("?") else "give the object as NAME, KIND/NAME or KIND/NAMESPACE/NAME"

@@ -1,4 +1,4 @@
-"""Keeps the ledger's history of faults: when each one appeared, and when it ended."""
+"""Keeps the ledger's history of faults, which records when each fault appeared and ended."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,9 +18,10 @@ _MAX_PER_CHIP = (
 def update_fault_history(
     cluster: Cluster, healths: HealthByNode, earlier: Iterable[FaultOccurrence], now: float
 ) -> tuple[FaultOccurrence, ...]:
-    """Return the history with the new faults added, and the faults that have cleared marked as ended.
+    """Return the fault history `earlier`, with new faults added and cleared faults marked as ended.
 
-    A fault ends only if a trusted report no longer shows it, or if its node has left the cluster.
+    A fault ends only if a trusted health report no longer shows the fault, or if the node has left the
+    cluster.
     """
     reported = {(node, fault.identity): fault for node, health in healths.items() for fault in health.faults}
     history = []
@@ -52,10 +53,10 @@ def currently_reported(
 
 
 def _start_counting(cluster: Cluster, occurrence: FaultOccurrence, now: float) -> FaultOccurrence:
-    """Return the fault's history entry, marked as counting for escalation and the circuit breaker.
+    """Return a fault's history entry with `counts_from` set, so that the fault starts to be counted.
 
-    The entry is not marked while its node boots or is under maintenance, because harmless faults are common
-    then. If the fault remains afterwards, it counts from that time.
+    The circuit breaker and a ChipPolicy's `escalation` count only faults that have this field. The field is
+    not set while the node boots or is under maintenance, because harmless faults are common then.
     """
     node = cluster.nodes[occurrence.node]
     boot_grace = cluster.safety_limits.boot_grace
@@ -66,10 +67,10 @@ def _start_counting(cluster: Cluster, occurrence: FaultOccurrence, now: float) -
 
 
 def _trim(history: Sequence[FaultOccurrence], policy: EffectiveChipPolicy) -> tuple[FaultOccurrence, ...]:
-    """Return the fault history without the oldest ended faults that exceed the ledger's size limits.
+    """Return the fault history, shortened to the ledger's size limits by dropping the oldest ended faults.
 
-    Faults that can lead to an escalation have their own limits, so that other faults never displace them. The
-    limits for the other faults are ten times lower.
+    Faults that a ChipPolicy's `escalation` can count have separate limits, so that they are never dropped to
+    make room for other faults. The limits for the other faults are ten times lower.
     """
     kept = []
     per_chip = Counter[tuple[str, str, bool]]()

@@ -19,11 +19,11 @@ def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledge
 
 
 def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrusted: bool = False) -> Ledger:
-    """Return the ledger with a chip released from its manual hold, and from isolation by escalation.
+    """Return the ledger with a chip released, as the command `release` requests.
 
-    A hold that git declares stays, and so does an isolation for a current fault. The exception is
-    `reports_untrusted`, which says that the node's health reports cannot be trusted. Only a person can then
-    say that a fault is over, so the isolations for faults end too.
+    This ends the chip's manual hold, and any isolation for repeated or long-lasting faults. A hold that git
+    declares stays. An isolation for a current fault also stays, unless `reports_untrusted` is True. That
+    argument says that the node's health reports cannot be trusted, so only a person can confirm the recovery.
     """
     to_end = {(node, chip, "hold"), (node, chip, "escalation")}
     if reports_untrusted:
@@ -40,8 +40,8 @@ def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrust
 def resume(ledger: Ledger) -> Ledger:
     """Return the ledger with fault handling resumed.
 
-    This ends the suspension, resets the circuit breaker, and resets the attempt counts of moves. The faults
-    that tripped the circuit breaker cannot trip it again. If the circuit breaker tripped during the
+    Resuming ends the suspension, resets the circuit breaker, and resets the attempt counts of moves. The
+    circuit breaker then ignores the faults that were already known. If the circuit breaker tripped during the
     suspension, only the suspension ends.
     """
     if ledger.suspended and ledger.breaker and ledger.breaker.at > ledger.suspended.at:

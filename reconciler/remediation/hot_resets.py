@@ -1,7 +1,8 @@
-"""Decides which chips to drain for a hot reset, and when those chips can be used again.
+"""Decides which chips need their pods moved away for a hot reset, and when the chips are usable again.
 
-A hot reset restarts chips without rebooting the node. It always affects a whole group of chips, the reset
-group. There is no API for it: the Device Plugin resets the group by itself when no pod uses any of its chips.
+A hot reset restarts chips without rebooting the node. A whole group of chips, the reset group, is always
+reset together. No API starts a hot reset: the Device Plugin starts one when no pod uses any chip of the
+group. To drain a chip is to isolate the chip and move its pods away.
 """
 
 from collections.abc import Collection
@@ -38,17 +39,19 @@ def chips_to_reset(cluster: Cluster, node: str, health: NodeHealth, fault: Fault
 
 
 def why_not_drainable(cluster: Cluster, node: str, chips: Collection[str]) -> str | None:
-    """Return why some pod on these chips cannot be moved, or None if all of them can."""
+    """Return why one of the pods that use `chips` cannot be moved, or None if every pod can be moved."""
     for pod in cluster.pods_on(node):
         if pod.terminating or pod.chips.isdisjoint(chips):
             continue
         if reason := _why_not_movable(cluster, pod):
-            return f"Pod {pod.namespace}/{pod.name} uses one of those chips, and {reason}"
+            return (
+                f"Pod {pod.namespace}/{pod.name} uses one of the chips to reset and cannot be moved: {reason}"
+            )
     return None
 
 
 def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolation, now: float) -> Isolation:
-    """Update the isolation of a chip that is being drained for a hot reset.
+    """Update the isolation of a chip that is kept free of pods so that a hot reset can take place.
 
     If the isolation ends now, the result has the field `until` set.
     """
@@ -61,7 +64,10 @@ def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolati
         return isolation.with_changes(moves_pods=False)
     if now - isolation.since >= settings.timeout:
         timeout = format_duration(settings.timeout)
-        outcome = f"the chip was not reset within {timeout}; check the Device Plugin's flag -hotReset"
+        outcome = (
+            f"the chip was not reset within {timeout}; "
+            "check the Device Plugin's flag -hotReset, which has to enable hot reset"
+        )
         return isolation.with_changes(until=now, outcome=outcome)
     if any(
         isolation.chip in chips_to_reset(cluster, isolation.node, health, fault) for fault in health.faults
@@ -69,16 +75,18 @@ def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolati
         return isolation.with_changes(moves_pods=True)
     if any(fault.effect == "resetting" for fault in health.of_chips([isolation.chip])):
         return isolation.with_changes(moves_pods=False)
-    return isolation.with_changes(until=now, outcome="no chip of the reset group needs a reset any more")
+    return isolation.with_changes(
+        until=now, outcome="none of the chips that are reset together needs a reset any more"
+    )
 
 
 def _why_not_movable(cluster: Cluster, pod: Pod) -> str | None:
     evictability = evictability_of(cluster, pod)
     if not isinstance(evictability, Evictable):
-        return "the reconciler is not allowed to evict that pod"
+        return "the reconciler is not allowed to evict the pod"
     [group] = form_groups(cluster, [AffectedPod(pod, MoveCause("reset", (), "", ""), evictability)])
     if not isinstance(group, EvictionGroup):
-        return "the reconciler is not allowed to evict that pod's eviction group"
+        return "the reconciler is not allowed to evict the pod's eviction group"
     for workload in group.workloads:
         if reason := risk_to_job(workload, retries_used_after(group, workload, cluster, ())):
             return reason

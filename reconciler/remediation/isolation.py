@@ -61,7 +61,8 @@ class IsolationPlanner:
     def _review(self, isolation: Isolation, declared: Mapping[tuple[str, str, str], Isolation]) -> Isolation:
         """Check whether an active isolation is still needed, and return the updated isolation.
 
-        If the isolation ends now, the result has the field `until` set.
+        `declared` has the holds that ChipPolicies declare now. If the isolation ends now, the result has the
+        field `until` set.
         """
         node, chip = isolation.node, isolation.chip
         health = self.healths.get(node)
@@ -124,8 +125,8 @@ class IsolationPlanner:
             # A node that is in a pool but not in Kubernetes may belong to Slurm.
             elif hold.node in self.cluster.nodes or not self.cluster.pool_of(hold.node):
                 message = (
-                    f"{source} holds chip {hold.chip} of {hold.node}, but that chip does not exist; "
-                    "check the node name and the chip number"
+                    f"{source} declares a hold on chip {hold.chip} of {hold.node}, "
+                    "but that chip does not exist; check the node name and the chip number"
                 )
                 self.findings.append(warning("missing-chip", message))
 
@@ -155,7 +156,7 @@ class IsolationPlanner:
                         yield node, fault
 
     def _faults_under_evictable_pods(self) -> Iterator[tuple[str, Fault]]:
-        """Return the faults that make the reconciler move a pod.
+        """Return each fault that makes the reconciler move a pod, together with the name of the node.
 
         A fault is left out if the pod's scheduler already avoids the faulty chip or node.
         """
@@ -172,7 +173,10 @@ class IsolationPlanner:
             yield from ((pod.node, fault) for fault in affected.cause.faults if fault.chip not in avoided)
 
     def _start_resets(self) -> Iterator[Isolation]:
-        """Return isolations for the chips to drain for a hot reset, and record that the reset was tried."""
+        """Return an isolation for each chip whose pods have to be moved away for a hot reset.
+
+        The attempt is also recorded in the ledger, so that each fault leads to only one hot reset.
+        """
         for occurrence in currently_reported(self.healths, self.ledger.episodes):
             node, fault = occurrence.node, occurrence.fault
             chips = chips_to_reset(self.cluster, node, self.healths[node], fault)
@@ -180,8 +184,8 @@ class IsolationPlanner:
                 continue
             if reason := why_not_drainable(self.cluster, node, chips):
                 message = (
-                    f"{node} {fault.chip} needs a hot reset, but the chips that are reset with it "
-                    f"are not drained, because {reason}"
+                    f"{node} {fault.chip} needs a hot reset, but the reconciler does not move pods away "
+                    f"for the reset, because {reason}"
                 )
                 self.findings.append(warning("not-reset", message))
                 continue

@@ -12,10 +12,10 @@ from reconciler.workloads.live import Workload
 def retries_used_after(
     group: EvictionGroup, workload: Workload, cluster: Cluster, open_moves: Iterable[Move]
 ) -> int:
-    """Return how many retries a job will have used after the group is evicted.
+    """Return how many retries the job `workload` will have used after the group is evicted.
 
-    Return 0 if the eviction uses no retry. The job's status shows an eviction only after a delay, so the
-    retries that `open_moves` record are counted too.
+    Return 0 if the eviction uses no retry. `open_moves` has the unfinished moves. The retries that those
+    moves use are counted too, because the job's status shows an eviction only after a delay.
     """
     limit = workload.eviction_cost.retry_limit
     if limit is None or (limit.ignores_evictions and group.mode == "grace"):
@@ -37,15 +37,18 @@ def retries_used_after(
 
 
 def risk_to_job(workload: Workload, retries_used: int) -> str | None:
-    """Return a message if an eviction would end a job or use its last retry, and otherwise None."""
+    """Return a message if an eviction would end a job or use the job's last retry, and otherwise None.
+
+    `retries_used` is the number of retries that the job will have used after the eviction.
+    """
     cost = workload.eviction_cost
     if cost.fatal_reason:
         return f"an eviction would end {workload}: {cost.fatal_reason}"
     limit = cost.retry_limit
     if limit and retries_used and retries_used >= limit.limit:
         return (
-            f"an eviction would bring {workload} to {retries_used} of {limit.limit} retries ({limit.field}), "
-            "and the last retry is kept for the job's own failures"
+            f"after an eviction, {workload} would have used {retries_used} of {limit.limit} retries "
+            f"({limit.field}); the pod is not evicted, so that the job keeps a retry for its own failures"
         )
     return None
 

@@ -21,7 +21,7 @@ class LimitsObserver:
     """Watches ResourceQuotas, Volcano queues, PersistentVolumeClaims and PersistentVolumes.
 
     A ServiceAccount that an older version of `reconciler install` created might lack the permission to list
-    these kinds. That is not an error: `Limits` then records that they could not be read.
+    these kinds. A missing permission is not an error: `Limits` then records which kinds could not be read.
     """
 
     def __init__(self, client: Client) -> None:
@@ -32,16 +32,17 @@ class LimitsObserver:
         self._informers: list[Informer[Any]] = [self._quotas, self._queues, self._claims, self._volumes]
 
     async def load(self) -> None:
-        """Read all quotas, queues, claims and volumes one time.
+        """Read all ResourceQuotas, Volcano queues, PersistentVolumeClaims and PersistentVolumes one time.
 
         A kind that the reconciler has no permission to list is skipped.
         """
         await gather_or_cancel(*map(_load_if_allowed, self._informers))
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """Watch quotas, queues, claims and volumes until cancelled, and call `changed` after each change.
+        """Watch quotas, queues, PersistentVolumeClaims and PersistentVolumes until the task is cancelled.
 
-        If listing a kind is forbidden, the list request is retried until it succeeds.
+        `changed` is called after each change. If the API server forbids listing a kind, the request is
+        repeated until the permission is granted.
         """
         await gather_or_cancel(*(_watch_once_allowed(informer, changed) for informer in self._informers))
 
@@ -63,9 +64,10 @@ class LimitsObserver:
 
 
 async def get_volumes(client: Client, claims: Sequence[ClaimName]) -> dict[ClaimName, Volume]:
-    """Return the volume of each claim, read with one `get` request for each object.
+    """Return the PersistentVolume that is bound to each PersistentVolumeClaim in `claims`.
 
-    This is for an account that has the RBAC verb `get` on claims and volumes, but not the verb `list`.
+    Each object is read with a separate `get` request, so this works for an account without the RBAC verb
+    `list`.
     """
 
     async def get_volume(claim: ClaimName) -> Volume | None:

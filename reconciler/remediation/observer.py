@@ -33,7 +33,7 @@ ParsedBySource = dict[str, object]
 
 
 class Observer:
-    """Watches the cluster, and builds snapshots of it.
+    """Watches the cluster, and builds the `Cluster` snapshots that fault handling reads.
 
     The registered health sources and workload kinds determine which kinds are watched.
     """
@@ -78,12 +78,12 @@ class Observer:
 
     @property
     def ledger_version(self) -> str | None:
-        """The resourceVersion of the ledger's ConfigMap, or None if there is none."""
+        """The resourceVersion of the ledger's ConfigMap, or None if the ConfigMap does not exist."""
         version = self._state.items.get((well_known.STATE_NAMESPACE, store.LEDGER))
         return version if isinstance(version, str) else None
 
     async def load(self, needs_pods: Callable[[Cluster], bool] | None = None) -> None:
-        """Read all the objects that fault handling needs one time, without watching them.
+        """Read the objects that fault handling needs, one time and without starting watches.
 
         Pods and workloads are slow to list. They are skipped if the function `needs_pods` returns False.
         """
@@ -173,8 +173,8 @@ def _parse_report(sources: Sequence[HealthSource], body: Json) -> ParsedBySource
 def _parse_state(body: Json) -> Json | PublicFault | str | None:
     """Parse a ConfigMap in the namespace where the reconciler stores its state.
 
-    For the ledger, return its resourceVersion. For a public fault, return the `PublicFault`. For an inventory
-    or a part of one, return the ConfigMap unchanged. Otherwise, return None.
+    For the ledger, return the ConfigMap's resourceVersion. For a public fault, return the `PublicFault`. For
+    an inventory or a part of an inventory, return the ConfigMap unchanged. Otherwise, return None.
     """
     name = body["metadata"]["name"]
     if name == store.LEDGER:
@@ -185,6 +185,6 @@ def _parse_state(body: Json) -> Json | PublicFault | str | None:
 
 
 def _fault_handling_labels(pod_group: Json) -> Mapping[str, str] | None:
-    """Return the labels of a PodGroup that decide which component moves its pods after a fault."""
+    """Return those labels of a PodGroup that decide which component moves the pods after a fault."""
     keys = {vendor.FAULT_SCHEDULING, *(label for label, _, _ in vendor.SELF_RECOVERY)}
     return {key: value for key, value in labels_of(pod_group).items() if key in keys} or None

@@ -10,7 +10,10 @@ from reconciler.state.ledger import Move, MoveState
 
 
 def record_fields(cluster: Cluster, affected: AffectedPod, pod: Pod) -> dict[str, Any]:
-    """Return the fields of a `PodRecord`. `pod` is the affected pod, or another pod of its group."""
+    """Return the field values for a `PodRecord`, the ledger's record of a pod and of why it has to move.
+
+    `pod` is the pod to record. It is either `affected.pod` or another pod of the same eviction group.
+    """
     workload, cause = cluster.workload_of(pod), affected.cause
     is_affected = pod is affected.pod
     return {
@@ -30,19 +33,19 @@ def record_fields(cluster: Cluster, affected: AffectedPod, pod: Pod) -> dict[str
 
 
 def mark_issued(move: Move, now: float) -> Move:
-    """Return the move after the API server has accepted its eviction or deletion."""
+    """Return the move in the state `issued`, for when the API server has accepted the pod's removal."""
     reason = "the pod was evicted" if move.mode == "grace" else "the pod was force-deleted"
     return move.with_changes(state="issued", issued_at=now, forced=move.mode == "force", reason=reason)
 
 
 def mark_forced(move: Move) -> Move:
-    """Return the move after its pod was force-deleted for taking too long to terminate."""
+    """Return the move, updated to record that the pod took too long to terminate and was force-deleted."""
     reason = f"the pod was still terminating after {format_duration(move.force_after)}, and was force-deleted"
     return move.with_changes(forced=True, reason=move.reason if move.closed else reason)
 
 
 def mark_refused(move: Move, reason: str) -> Move:
-    """Return the move after the API server has refused its eviction."""
+    """Return the move in the state `blocked`, for when the API server has refused to evict the pod."""
     return move.with_changes(state="blocked", reason=reason)
 
 

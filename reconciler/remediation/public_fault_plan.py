@@ -19,7 +19,7 @@ _MAX_CHIP_ID = 31  # the highest that a public fault can name
 
 
 def plan_public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[PublicFault, ...]:
-    """Return the public fault messages that should exist now."""
+    """Return the public faults that the reconciler has to publish for ClusterD now."""
     sender = cluster.chip_policy.public_fault
     # A hot reset gets none: Volcano would evict the pods of its healthy chips, and ignore every budget.
     wanted = {

@@ -1,4 +1,4 @@
-"""Follows each move after its eviction, until the pod is gone and its replacement is Ready."""
+"""Tracks each move after the eviction, until the pod is gone and the replacement pod is Ready."""
 
 from collections.abc import Iterable
 
@@ -70,10 +70,11 @@ class ReplacementTracker:
         if move.stranded and move.gone_at is None:
             timeout = format_duration(move.force_after)
             return move.with_changes(
-                reason=f"the pod is stuck terminating on its lost node, and is force-deleted after {timeout}"
+                reason="the pod is stuck terminating on its lost node (the node is not Ready), "
+                f"and will be force-deleted after {timeout}"
             )
         if move.stranded:
-            reason = "the pod was stuck terminating on its lost node, and is now gone"
+            reason = "the pod was stuck terminating on a node that was not Ready, and is now gone"
             return mark_closed(move, "done", reason, self._now)
         node = self._cluster.nodes.get(move.node)
         is_on_lost_node = move.gone_at is None and node is not None and not node.ready
@@ -117,7 +118,9 @@ class ReplacementTracker:
         if move.watched and (workload is None or not workload.replicas):
             return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
         if not_working and (pod := next(filter(self._is_faulted, new_pods), None)):
-            return mark_closed(move, "dropped", f"the group's new pod {pod.name} also has a fault", self._now)
+            return mark_closed(
+                move, "dropped", f"the eviction group's new pod {pod.name} also has a fault", self._now
+            )
         size = workload.replicas if workload and not move.group.labels else move.group.size
         if not_working or len(new_pods) < size:
             return self._keep_waiting(move, not_working, all_created=len(new_pods) >= size)
@@ -126,7 +129,11 @@ class ReplacementTracker:
         return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
 
     def _keep_waiting(self, move: Move, new_pod: Pod | None, *, all_created: bool) -> Move:
-        """Update a move whose replacement does not work yet, and block it if a deadline has passed."""
+        """Update a move whose replacement does not work yet, and mark the move `blocked` after a deadline.
+
+        `new_pod` is the replacement pod, if one exists. `all_created` says whether all the replacement pods
+        that the move needs have been created.
+        """
         is_scheduled = new_pod is not None and bool(new_pod.node)
         if new_pod and is_scheduled:
             reason = f"the replacement {new_pod.name} is not yet Ready on healthy chips"
@@ -183,7 +190,9 @@ class ReplacementTracker:
     def _ready_message(self, pod: Pod) -> str:
         location = f"{pod.node} {', '.join(sorted(pod.chips, key=chip_id))}".rstrip()
         is_unmonitored = pod.uses_npus and self._healths[pod.node].state != "monitored"
-        return f"{pod.name} is Ready on {location}" + (", which is not monitored" if is_unmonitored else "")
+        return f"{pod.name} is Ready on {location}" + (
+            ", but no health source monitors the node's chips" if is_unmonitored else ""
+        )
 
     def _is_faulted(self, pod: Pod) -> bool:
         health = self._healths.get(pod.node)
@@ -195,7 +204,7 @@ class ReplacementTracker:
         )
 
     def _is_working(self, pod: Pod) -> bool:
-        """Return whether a pod is Ready, and its chips are healthy or have no health source."""
+        """Return whether a pod is Ready, and the pod's chips are either healthy or not monitored."""
         health = self._healths.get(pod.node)
         if health is None or not pod.ready or self._is_faulted(pod):
             return False

@@ -1,6 +1,7 @@
 """Checks that the scheduler avoids a bad chip or node.
 
-An eviction has to wait for that, or the replacement pod could get the same bad chip or node.
+An eviction has to wait until this check passes. Otherwise, the replacement pod could get the same bad chip or
+node.
 """
 
 from reconciler.ascend.chips import resource_of
@@ -38,7 +39,10 @@ def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | Non
 
 
 def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeHealth) -> str | None:
-    """Return why a replacement could still get the pod's bad chips or node, or None if it cannot."""
+    """Return why a replacement pod could still get the same bad chips or node as the affected pod.
+
+    Return None if the scheduler already avoids those chips or that node.
+    """
     pod, cause = affected.pod, affected.cause
     node = cluster.nodes[pod.node]
     if reason := unknown_to_scheduler(affected, health):
@@ -64,8 +68,8 @@ def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeH
 def _check_allocatable(node: Node, pod: Pod, health: NodeHealth) -> str | None:
     """Return a message if the node's allocatable resources still include a bad chip, and otherwise None.
 
-    The allocatable amount does not show which chips it excludes. So the amount has to be low enough to
-    exclude all the bad chips.
+    A node reports only how many chips are allocatable, and not which chips. So the check passes when the
+    number has dropped by at least the number of bad chips.
     """
     has_mixed_cards = sum(map(bool, node.capacity.values())) > 1
     for resource in pod.npu_resources or sorted({resource_of(chip) for chip in pod.chips}):

@@ -1,4 +1,7 @@
-"""MindCluster's ClusterD, which merges the nodes' reports for Volcano and adds public faults to them."""
+"""The health source for MindCluster's ClusterD.
+
+ClusterD merges the health reports of all nodes, adds the public faults, and passes the result to Volcano.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -44,7 +47,7 @@ class ClusterDSource(HealthSource):
                 vendor.VOLCANO, self.name, merged.unhealthy(node), node in merged.unhealthy_nodes
             )
             if entry is None and node in plugin_reports:
-                untrusted = {self.name: "ClusterD has no current report of the node"}
+                untrusted = {self.name: "ClusterD has no up-to-date health report about the node"}
                 yield node, NodeReport(untrusted=untrusted, scheduler_view=view)
             elif entry and entry.chip_faults:
                 faults = tuple(

@@ -25,7 +25,7 @@ _HEALTHY = NodeReport("monitored")
 
 
 class DevicePluginSource(HealthSource):
-    """Reads each node's chip faults, and each pod's chips, as the Device Plugin records them."""
+    """Reads the Device Plugin's records of the chip faults on each node, and of the chips of each pod."""
 
     name = "Device Plugin"
     # `release` edits a report to lift the plugin's own isolation of a chip.
@@ -103,8 +103,8 @@ class DevicePluginSource(HealthSource):
 def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
     """Return the faults of a node that has fewer chips than its NodePool declares.
 
-    The Device Plugin does not report a chip that the node no longer detects. The number in the NodePool might
-    be wrong, so a difference from that number is not enough to move a pod.
+    The Device Plugin does not report a chip that the node no longer detects. The number of chips in the
+    NodePool might be wrong, so a difference from that number alone never causes a move.
     """
     pool = cluster.pool_of(node.name)
     found = len(node.chips) or node.whole_chip_count
@@ -122,7 +122,7 @@ def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
 
 
 def _chip_inventory(annotation: str) -> frozenset[str]:
-    """Return the chips that the plugin found on a node when it started."""
+    """Return the chips that the Device Plugin found at startup, as listed in an annotation of the Node."""
     try:
         return frozenset(filter(None, map(chip_of, json.loads(annotation).keys())))
     except PARSE_ERRORS:
@@ -130,9 +130,10 @@ def _chip_inventory(annotation: str) -> frozenset[str]:
 
 
 def _static_vnpu_chips(annotations: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the chips that a pod's static vNPUs are on.
+    """Return the physical chips that a pod's static vNPUs are on.
 
-    They are read from the pod's annotation with the network configuration, which only Ascend 910 pods have.
+    The chips are read from the pod's annotation with the network configuration. Only Ascend 910 pods have
+    that annotation.
     """
     try:
         devices = json.loads(annotations[vendor.CONFIGURATION])["devices"]

@@ -42,7 +42,8 @@ class NodeDSource(HealthSource):
 def whole_node_report(reporter: str, info: NodeInfo, now: float) -> NodeReport:
     """Convert a health report about a whole node into a `NodeReport`.
 
-    `info` has NodeD's format. The Device Plugin uses the same format for faults of the node's switch.
+    `info` is the report, in NodeD's format, and `reporter` names the component that wrote the report. The
+    Device Plugin uses the same format for faults of the network switch inside the node.
     """
     problem = info.problem or staleness(
         info.updated, now, node_info.STALE_AFTER, report="node-info", writer="NodeD"

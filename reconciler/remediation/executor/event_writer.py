@@ -1,4 +1,4 @@
-"""Writes Kubernetes Events. They are only informative, so a failure to write one stops nothing."""
+"""Writes Kubernetes Events. Events only inform users, so fault handling continues if a write fails."""
 
 import socket
 from collections.abc import Iterable

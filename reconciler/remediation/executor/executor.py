@@ -1,7 +1,7 @@
 """Applies a fault handling decision to the cluster.
 
-The ledger is written first. Then nodes are tainted and pods are evicted. Each eviction names the pod's UID,
-so that it cannot remove a newer pod with the same name.
+The ledger is written first. Then nodes are tainted and pods are evicted. Each eviction request includes the
+pod's UID, so that a newer pod with the same name is never removed by mistake.
 """
 
 import time
@@ -42,7 +42,7 @@ class Executor:
     def recently_refused(self) -> set[str]:
         """The objects for which the API server has just refused a request, so that a retry has to wait.
 
-        Each is a pod UID, a node name or the id of a public fault.
+        Each object is given as a pod UID, a node name or the id of a public fault.
         """
         now = time.monotonic()
         self._refusals = {
@@ -118,7 +118,8 @@ class Executor:
     async def _send(self, key: str, action: str, request: Awaitable[object]) -> ApiError | None:
         """Send a request to the API server, and return the error if the request is refused.
 
-        A refusal is also recorded under `key`, so that the request is not retried too soon.
+        A refusal is also recorded under `key`, which identifies the object, so that the request is not
+        retried too soon. `action` describes the request for the error message.
         """
         try:
             await request

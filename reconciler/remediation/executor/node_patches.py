@@ -16,7 +16,7 @@ _CONFLICT_ATTEMPTS = 8
 
 
 async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
-    """Set the reconciler's taints on a node to exactly those that `keys` names.
+    """Set the reconciler's taints on a node, so that the node has exactly one for each of `keys`.
 
     Taints that the reconciler does not manage are kept.
     """
@@ -34,8 +34,8 @@ async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
 async def unlatch(client: Client, node: str, chip: str) -> list[str]:
     """Make the Device Plugin stop isolating a chip.
 
-    The plugin lists the chips that it isolates in its ConfigMap and in labels of the Node. Return the names
-    of the lists that the chip was removed from.
+    The plugin keeps lists of isolated chips in the plugin's ConfigMap and in labels of the Node. This
+    function removes the chip from those lists, and returns the names of the lists that contained the chip.
     """
 
     def report_patch(body: Json) -> Json | None:

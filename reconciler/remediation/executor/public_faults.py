@@ -13,7 +13,7 @@ _RECORD = "record"
 
 
 def read(body: Json) -> PublicFault | None:
-    """Return the public fault in a ConfigMap that the reconciler wrote, or None if it is malformed."""
+    """Return the public fault in a ConfigMap that the reconciler wrote, or None for malformed content."""
     try:
         return PublicFault.model_validate_json(dig(body, "data", _RECORD) or "")
     except ValueError:
@@ -44,6 +44,6 @@ async def send(client: Client, fault: PublicFault) -> None:
 
 
 async def delete(client: Client, fault: PublicFault) -> None:
-    """Delete the ConfigMap of a public fault. That does not clear the fault in ClusterD."""
+    """Delete the ConfigMap of a public fault. The deletion does not clear the fault in ClusterD."""
     if body := await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, fault.id):
         await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, fault.id, body["metadata"]["uid"])
