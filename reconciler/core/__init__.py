@@ -1,4 +1,4 @@
 """Basic helpers that every other package can import.
 
-They cover Kubernetes objects as plain dicts, findings, errors and asyncio.
+The helpers cover Kubernetes objects as plain dicts, findings, errors and asyncio.
 """

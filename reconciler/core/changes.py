@@ -50,9 +50,10 @@ class FieldChange:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """The creation, update, recreation or deletion of one object, together with its result.
+    """The creation, update, recreation or deletion of one object, together with the result.
 
-    Changes are compared by identity, not by their fields. So a planned change can be used as a dict key.
+    Two `Change` instances are equal only if they are the same Python object. So a planned change can be used
+    as a dict key.
     """
 
     action: Action
@@ -80,7 +81,7 @@ class Change:
 
 
 def skip_selected(changes: Iterable[Change], selected: Iterable[Change], reason: str) -> list[Change]:
-    """Return all of `changes`, and mark those that are also in `selected` as skipped for `reason`.
+    """Return all of `changes`, with each change that is in `selected` marked as skipped for `reason`.
 
     A change that is already done, failed or skipped keeps its result.
     """

@@ -16,9 +16,9 @@ _MAX_CONCURRENCY = 16
 
 
 async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[R]]) -> list[R]:
-    """Run `action` on every item, with limited concurrency, and return the results in the items' order.
+    """Call `action` on each of `items`, with limited concurrency, and return the results in order.
 
-    The first exception cancels the remaining work.
+    If a call raises an exception, the remaining calls are cancelled.
     """
     pending = list(enumerate(items))
     queue = iter(pending)
@@ -33,9 +33,9 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[R]]) -> l
 
 
 async def gather_or_cancel(*work: Awaitable[object]) -> None:
-    """Run awaitables concurrently. If one fails, cancel the others and raise its exception.
+    """Run awaitables concurrently. If one fails, cancel the others and raise the first exception.
 
-    Unlike a TaskGroup, this does not wrap the exception in an ExceptionGroup.
+    Unlike a TaskGroup, this function does not wrap the exception in an ExceptionGroup.
     """
     tasks = [asyncio.ensure_future(awaitable) for awaitable in work]
     try:
@@ -87,9 +87,9 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 async def run_on_own_loop(work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` on its own event loop in a new thread, so that its CPU use does not block this loop.
+    """Run `work` on a separate event loop in a new thread, so that the caller's loop is not blocked.
 
-    If the caller is cancelled, `work` is cancelled too, and the caller waits for its clean-up.
+    If the caller is cancelled, `work` is cancelled too, and the caller waits until `work` has cleaned up.
     """
     cancelled: Future[None] = Future()
 

@@ -19,7 +19,7 @@ class Failure(Exception):
 
 
 class StackFrame(NamedTuple):
-    """One call in a stack trace, without the values of its variables."""
+    """One call in a stack trace, without the values of the local variables."""
 
     file: str
     line: int
@@ -41,8 +41,8 @@ _crash_listener: Callable[[CrashTrace], None] | None = None
 def set_crash_listener(listener: Callable[[CrashTrace], None] | None) -> None:
     """Register a function that receives the stack trace of each unexpected exception.
 
-    `finding_of` calls the function, and --debug uses it to print the traces. A trace is not part of the
-    finding, because findings are also sent to forges and in notifications.
+    `finding_of` calls the listener. The option --debug registers a listener that prints the traces. A trace
+    is not part of a finding, because findings are also sent to forges and in notifications.
     """
     global _crash_listener
     _crash_listener = listener

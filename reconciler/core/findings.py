@@ -7,7 +7,7 @@ from typing import Literal
 
 @dataclass(frozen=True, order=True)
 class Location:
-    """A file, and optionally a line in it, that a finding refers to."""
+    """The place that a finding refers to: a file, and optionally a line number."""
 
     file: str
     line: int | None = None
@@ -20,7 +20,7 @@ class Location:
 class Finding:
     """An error or a warning for the user.
 
-    The field `rule` is the name of the validation rule, or of the type of failure, that caused it.
+    The field `rule` names the cause of the finding: a validation rule or a type of failure.
     """
 
     severity: Literal["error", "warning"]

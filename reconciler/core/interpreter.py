@@ -1,7 +1,8 @@
 """Tunes the Python interpreter, mainly its garbage collector, to save time and memory.
 
-Each setting is documented with its measured gain. The measurements used CPython 3.11 on two busy cores. A
-gain for `plan` refers to one run of that command on 1,000 objects, which used about 2.5 s of CPU.
+Each function documents the time or memory that was saved in a measurement. The measurements used CPython 3.11
+on two busy cores. The figures for the command `plan` are for one run on 1,000 objects, which used about 2.5 s
+of CPU.
 """
 
 import ctypes
@@ -12,8 +13,8 @@ import sys
 def tune_for_command() -> None:
     """Speed up a short-lived command by collecting garbage rarely.
 
-    Imports and manifests create many objects, but almost no reference cycles. With this setting, `plan` saves
-    0.27 s of garbage collection, and uses 2 MiB more memory.
+    Importing modules and loading manifests create many objects, but almost no reference cycles. With rare
+    collections, the command `plan` saves 0.27 s, and uses 2 MiB more memory.
     """
     gc.set_threshold(1_000_000, 10, 10)
 
@@ -21,13 +22,13 @@ def tune_for_command() -> None:
 def prepare_for_exit() -> None:
     """Speed up the exit of the process by skipping Python's final garbage collection.
 
-    This saves at least 0.35 s in one run of `plan`.
+    Skipping the collection saves at least 0.35 s in one run of the command `plan`.
     """
     gc.freeze()
 
 
 def tune_for_daemon() -> None:
-    """Tune the interpreter for a long-running process, so that fault handling is paused only briefly."""
+    """Tune the interpreter for a long-running process, to keep pauses in fault handling short."""
     # A collection pauses every thread, so collect in smaller steps than a command does.
     # Gain over Python's default of 700: 0.15 s in the collector instead of 0.27 s, for the work of a plan.
     gc.set_threshold(50_000, 10, 10)
@@ -39,9 +40,9 @@ def tune_for_daemon() -> None:
 def release_memory() -> None:
     """Free the garbage that a large sync leaves, and return the free memory to the operating system.
 
-    This was measured over five syncs, each with a dry run of 1,050 out of 3,000 objects. With this function,
-    `reconciler run` stays at 147 MiB. Without it, the process reaches 164 MiB and grows by 5 MiB with each
-    sync. `malloc_trim` returns 1 to 7 MiB per call.
+    With this function, `reconciler run` stays at 147 MiB. Without this function, the process reaches 164 MiB
+    and grows by 5 MiB with each sync. The C function `malloc_trim` frees 1 to 7 MiB per call. The measurement
+    used five syncs, each with a dry run of 1,050 out of 3,000 objects.
     """
     gc.collect()
     malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it

@@ -1,4 +1,4 @@
-"""Masks Secrets in output. The names of their keys are shown, but never a value or its length."""
+"""Masks Secrets in output. A Secret's key names are shown, but never a value or a value's length."""
 
 from typing import Any
 
@@ -11,10 +11,10 @@ _PUBLIC_METADATA = ("name", "namespace", "labels", "finalizers", "ownerReference
 
 
 def is_sensitive(key: Key, path: FieldPath) -> bool:
-    """Return whether the field at `path` of an object must be masked in output.
+    """Return whether the field at `path` must be masked in output. `key` identifies the object.
 
-    All fields of a Secret are masked, except a few safe ones such as its name and labels. Annotations are
-    masked, because kubectl and other tools copy the whole Secret into an annotation.
+    All fields of a Secret are masked, except a few safe fields such as the name and the labels. Annotations
+    are masked, because kubectl and other tools copy the whole Secret into an annotation.
     """
     if key.kind.lower() != "secret" or path[0] in _PUBLIC_FIELDS:
         return False
@@ -22,7 +22,10 @@ def is_sensitive(key: Key, path: FieldPath) -> bool:
 
 
 def mask_value(value: Any) -> Any:
-    """Return a masked copy of a value. A mapping keeps its keys, and None and booleans are unchanged."""
+    """Return a copy of `value` in which the content is replaced by a placeholder.
+
+    The keys of a mapping stay visible. None and booleans are returned unchanged.
+    """
     if isinstance(value, dict):
         return dict.fromkeys(value, MASK)
     return value if value is None or isinstance(value, bool) else MASK

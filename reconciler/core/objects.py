@@ -30,7 +30,8 @@ ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
 class Key(NamedTuple):
     """The identity of a Kubernetes object: its API group, kind, namespace and name.
 
-    The group is needed because two different kinds are named Job. The API version is not included.
+    The group is needed because two API groups can have a kind with the same name, such as Job. The API
+    version is not included.
     """
 
     group: str
@@ -59,7 +60,7 @@ def group_of(api_version: str) -> str:
 
 
 def dig(value: Any, *path: str) -> Any:
-    """Return the value at a path of mapping keys, or None if the path does not exist."""
+    """Return the nested value that the mapping keys in `path` lead to, or None if a key is missing."""
     for key in path:
         if not isinstance(value, dict):
             return None
@@ -80,9 +81,9 @@ def value_at(value: Any, path: FieldPath) -> Any:
 
 
 def items_of(value: Any) -> list[tuple[int, Json]]:
-    """Return each mapping in the list `value`, together with its index.
+    """Return the index and the content of each mapping in the list `value`.
 
-    Items that are not mappings are skipped. If `value` is not a list, there are no results.
+    List elements that are not mappings are skipped. If `value` is not a list, return an empty list.
     """
     if not isinstance(value, list):
         return []
@@ -112,7 +113,7 @@ def is_terminating(body: Json) -> bool:
 
 
 def condition(body: Json, name: str) -> Json:
-    """Return the status condition whose type is `name`, or an empty dict if there is none."""
+    """Return an object's status condition of the type `name`, or an empty dict if there is none."""
     return next(
         (item for _, item in items_of(dig(body, "status", "conditions")) if item.get("type") == name), {}
     )
@@ -133,17 +134,17 @@ def scale_target(autoscaler: Json) -> Key:
 
 
 def containers_of(pod_spec: Any) -> list[Json]:
-    """Return the containers of a pod spec, without its init containers."""
+    """Return the containers of a pod spec. Init containers are not included."""
     return [container for _, container in items_of(dig(pod_spec, "containers"))]
 
 
 def dotted(path: FieldPath) -> str:
-    """Format a path as the API server and kubectl do: `spec.containers[0].image`."""
+    """Format a field path as the API server and kubectl do: `spec.containers[0].image`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
 
 
 def pointer(path: FieldPath) -> str:
-    """Format a path as a JSON Pointer: `/spec/containers/0/image`."""
+    """Format a field path as a JSON Pointer: `/spec/containers/0/image`."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 

@@ -16,7 +16,7 @@ REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 def requests_of(pod_spec: Json) -> dict[str, int]:
     """Return the total resources that a pod requests from its node.
 
-    The result includes `pods: 1`, because a node also limits its number of pods.
+    The result includes `pods: 1`, because each node also has a maximum number of pods.
     """
     init_containers = pod_spec.get("initContainers") or []
     sidecars = [init for init in init_containers if init.get("restartPolicy") == "Always"]
@@ -35,9 +35,10 @@ def _container_requests(container: Json) -> Counter[str]:
 
 
 def host_port_requests(pod_spec: Json) -> dict[str, int]:
-    """Return the pod's host ports as resource requests, so that port conflicts are found like shortages.
+    """Return the pod's host ports in the form of resource requests.
 
-    Each port number and protocol counts as a resource, and every node has one unit of that resource.
+    Each pair of port number and protocol counts as a resource, and every node has one unit of each such
+    resource. So the fit check finds a port conflict in the same way as a lack of CPU or memory.
     """
     return {
         f"{HOST_PORT_PREFIX}{number}/{port.get('protocol') or 'TCP'}": 1

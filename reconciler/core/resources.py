@@ -1,11 +1,11 @@
-"""The Kubernetes API resources that the program uses, and their URL paths."""
+"""The Kubernetes API resources that the reconciler uses, and the URL paths of those resources."""
 
 from typing import NamedTuple
 from urllib.parse import quote
 
 
 class Resource(NamedTuple):
-    """A kind in the Kubernetes API, with what is needed to build its URLs."""
+    """A kind in the Kubernetes API, with the details that are needed to build request URLs."""
 
     api_version: str
     kind: str
@@ -13,7 +13,7 @@ class Resource(NamedTuple):
     namespaced: bool = True
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
-        """Return the URL path for listing objects of this kind, or of one object if `name` is given."""
+        """Return the URL path of the object `name`. Without `name`, return the path for listing objects."""
         scope = ["namespaces", namespace] if namespace and self.namespaced else []
         steps = [*scope, self.plural, name, subresource]
         return "/".join([api_root(self.api_version), *(quote(step, safe="") for step in steps if step)])

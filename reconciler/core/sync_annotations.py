@@ -97,7 +97,10 @@ SUPPORTED_VALUES = {
 
 
 def values_of(body: Json, key: str) -> list[str]:
-    """Return the values of the annotation `key` and the label `key` of an object, split at commas."""
+    """Return the comma-separated values of an object's annotation or label named `key`.
+
+    If the object has both the annotation and the label, the values of both are returned.
+    """
     annotation = annotations_of(body).get(key) or ""
     label = labels_of(body).get(key) or ""
     if not annotation and not label:
@@ -106,12 +109,18 @@ def values_of(body: Json, key: str) -> list[str]:
 
 
 def has_value(body: Json, key: str, *values: str) -> bool:
-    """Return whether the annotation or label `key` has one of `values`, ignoring case."""
+    """Return whether an object's annotation or label named `key` contains any of `values`.
+
+    The comparison ignores upper and lower case.
+    """
     return any(given.lower() == value.lower() for given in values_of(body, key) for value in values)
 
 
 def wave_of(body: Json) -> int:
-    """Return an object's sync wave, or else its Helm hook weight, or else 0."""
+    """Return an object's sync wave number.
+
+    Without a valid sync wave annotation, use the Helm hook weight. Without either, return 0.
+    """
     annotations = annotations_of(body)
     for key in (WAVE, HELM_WEIGHT):
         text = annotations.get(key)
@@ -136,7 +145,8 @@ def is_hook(body: Json) -> bool:
 def phases_of(body: Json) -> list[Phase]:
     """Return the sync phases in which a hook runs, such as PreSync.
 
-    The list can be empty. If the hook has both Argo CD's and Helm's annotation, only Argo CD's is used.
+    The list can be empty. If the hook has both an Argo CD and a Helm hook annotation, only the Argo CD
+    annotation is used.
     """
     if values_of(body, HOOK):
         return [phase for phase in PHASES if has_value(body, HOOK, phase)]
@@ -145,16 +155,19 @@ def phases_of(body: Json) -> list[Phase]:
 
 
 def has_delete_policy(hook: Json, policy: str) -> bool:
-    """Return whether a hook has this delete policy. The default policy is BeforeHookCreation."""
+    """Return whether `policy` is one of a hook's delete policies.
+
+    A hook that declares no delete policy has the policy BeforeHookCreation.
+    """
     helm_policies = [_HELM_DELETE_POLICIES.get(value, "") for value in values_of(hook, HELM_DELETION)]
     policies = [*values_of(hook, HOOK_DELETION), *helm_policies] or [BEFORE_CREATION]
     return any(given.lower() == policy.lower() for given in policies)
 
 
 def frozen_by(body: Json) -> str | None:
-    """Return the annotation that tells the reconciler not to apply or prune this object, or None.
+    """Return the annotation that tells the reconciler not to apply or prune the object `body`.
 
-    The result has the form `key: value`.
+    The result has the form `key: value`. Return None if the object has no such annotation.
     """
     for key, value in ((f"{FLUX}reconcile", "disabled"), (f"{FLUX}ssa", "Ignore")):
         if has_value(body, key, value):
@@ -163,7 +176,7 @@ def frozen_by(body: Json) -> str | None:
 
 
 def protected_by(live: Json) -> str | None:
-    """Return the annotation that protects an object from pruning, if it has one."""
+    """Return the annotation that protects an object from pruning, or None if the object is unprotected."""
     opt_outs = (
         (well_known.PRUNE, "disabled"),
         (f"{FLUX}prune", "disabled"),
@@ -177,7 +190,7 @@ def protected_by(live: Json) -> str | None:
 
 
 def is_protective(key: str, value: str) -> bool:
-    """Return whether an annotation protects its object from being deleted or from losing fields."""
+    """Return whether the annotation `key: value` keeps a sync from deleting an object or its fields."""
     body = {"metadata": {"annotations": {key: value}}}
     protects = (
         protected_by(body)
@@ -188,17 +201,20 @@ def is_protective(key: str, value: str) -> bool:
 
 
 def has_option(body: Json, *options: str) -> bool:
-    """Return whether an object has one of these Argo CD sync options."""
+    """Return whether an object sets at least one of the Argo CD sync options listed in `options`.
+
+    An example of a sync option is `Prune=false`.
+    """
     return has_value(body, SYNC_OPTIONS, *options)
 
 
 def is_pruned_last(body: Json) -> bool:
-    """Return whether an object must be pruned after all the other objects."""
+    """Return whether an object has `PruneLast=true`, and so is pruned after all the other objects."""
     return has_option(body, "PruneLast=true")
 
 
 def is_create_only(body: Json) -> bool:
-    """Return whether an object is created if it is missing, but is never updated."""
+    """Return whether an object's annotations tell a sync to create the object but never to update it."""
     return has_value(body, f"{FLUX}ssa", "IfNotPresent")
 
 
@@ -208,7 +224,7 @@ def keeps_kubectl_fields(body: Json) -> bool:
 
 
 def may_be_recreated(body: Json) -> bool:
-    """Return whether an object allows a sync to delete and recreate it to change an immutable field."""
+    """Return whether a sync is allowed to delete and recreate an object to change an immutable field."""
     return (
         has_value(body, well_known.RECREATE, "enabled")
         or has_value(body, f"{FLUX}force", "enabled")
@@ -217,5 +233,8 @@ def may_be_recreated(body: Json) -> bool:
 
 
 def is_always_recreated(body: Json) -> bool:
-    """Return whether an object asks to be deleted and recreated for every change, instead of updated."""
+    """Return whether a sync must delete and recreate an object for every change.
+
+    An object requests recreation with the Argo CD sync options `Force=true` and `Replace=true` together.
+    """
     return has_option(body, "Force=true") and has_option(body, "Replace=true")

@@ -6,6 +6,6 @@ from reconciler.core import well_known
 
 
 def waived_rules(annotations: Mapping[str, str | None]) -> set[str]:
-    """Return the ids of the rules that the `allow` annotation lists."""
+    """Return the names of the validation rules that an object's `allow` annotation turns off."""
     listed = annotations.get(well_known.ALLOW) or ""
     return {rule.strip().lower() for rule in listed.split(",")} - {""}

@@ -24,7 +24,7 @@ MAINTENANCE_TAINT = f"{GROUP}/maintenance"
 def field_manager(name: str) -> str:
     """Return the field manager name that server-side apply uses for the application `name`.
 
-    Never change the format of this name. A sync could no longer remove the fields that were applied under the
-    old name.
+    Never change the format of the field manager name. After a change, a sync could no longer remove the
+    fields that were applied under the old name.
     """
     return f"{GROUP}/{name}"

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Sequence
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """Return advice for an unknown name: the most similar choice, or else the list of all choices."""
+    """Return advice for a user who gave the unknown name `word`.
+
+    The advice names the most similar of `choices`. If no choice is similar, the advice lists all choices.
+    """
     known = sorted(choices)
     completions = [choice for choice in known if word and choice.startswith(word)]
     if close := difflib.get_close_matches(word, completions or known, n=1):

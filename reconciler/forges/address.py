@@ -19,7 +19,7 @@ _GENERIC_CI_VARIABLES = ("CI_COMMIT_PULL_REQUEST", "DRONE_PULL_REQUEST", "CHANGE
 
 @dataclass(frozen=True)
 class ForgeAddress:
-    """The address of a repository in its forge's API, and the environment variables for the token."""
+    """The address of a repository in the forge's API, and the environment variables for the API token."""
 
     forge: Forge
     api: str
@@ -30,7 +30,7 @@ class ForgeAddress:
     def token(self) -> str:
         """The forge's API token, or "" if none is set.
 
-        The token is read again on every use, because the file that contains it can be replaced at any time.
+        The token is read again on every use, because the token file can be replaced at any time.
         """
         for variable in self.token_variables:
             if token := git_credentials.read_secret(variable):
@@ -42,7 +42,8 @@ class ForgeAddress:
 class PullRequest:
     """A pull request to comment on.
 
-    The commit hashes `head` and `target` are None unless the CI system provides them.
+    The fields `head` and `target` are the hashes of the pull request's latest commit and of the commit that
+    it is compared with. Both fields are None unless the CI system provides the hashes.
     """
 
     address: ForgeAddress
@@ -73,7 +74,10 @@ def address_of(
 
 
 def pull_request_of(address: ForgeAddress, number: int | None, env: Environment) -> PullRequest:
-    """Return the pull request that --pr names, or else the one that the CI job runs for."""
+    """Return the pull request to comment on.
+
+    `number` is the value of --pr. If `number` is None, use the pull request that the CI job runs for.
+    """
     if not address.token:
         raise Failure(
             "forge",
@@ -93,7 +97,9 @@ def pull_request_of(address: ForgeAddress, number: int | None, env: Environment)
 def _parse_url(url: str | None) -> WebUrl:
     """Convert a web address or a git URL to a web address without credentials."""
     if not url or git_urls.local_path(url) is not None:
-        raise Failure("forge", "the repository's web address is unknown; set it with --forge-url")
+        raise Failure(
+            "forge", "the repository's web address is unknown; give --forge-url https://HOST/OWNER/NAME"
+        )
     is_http = re.match("https?://", url)
     parts = urlsplit(git_urls.redact(url) if is_http else f"https://{git_urls.canonical(url)}")
     path = parts.path.strip("/").removesuffix(".git").split("/")

@@ -1,4 +1,4 @@
-"""The HTTP client for a forge's API. Its error messages never contain the token or a response body."""
+"""The HTTP client for a forge's API. Error messages never contain the token or a response body."""
 
 import asyncio
 import ssl
@@ -24,7 +24,7 @@ _MAX_PAGES = 200
 
 
 class ForgeClient:
-    """Sends authorized requests about one repository to its forge."""
+    """Sends requests about one repository to the forge's API, with the API token."""
 
     def __init__(self, address: ForgeAddress, session: aiohttp.ClientSession) -> None:
         self.forge = address.forge
@@ -35,7 +35,7 @@ class ForgeClient:
     @classmethod
     @asynccontextmanager
     async def connect(cls, address: ForgeAddress) -> AsyncIterator[Self]:
-        """Open a client, and close its connections when the block ends."""
+        """Open a client for an `async with` block, and close the connections when the block ends."""
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=ssl.create_default_context()),
             timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
@@ -46,9 +46,9 @@ class ForgeClient:
     async def request(
         self, method: str, path: str, body: Json | None = None, query: Mapping[str, object] | None = None
     ) -> Any:
-        """Send a request, retry it after a temporary failure, and return the response's JSON.
+        """Send a request, and return the response's JSON. Retry after a temporary failure.
 
-        A POST is never retried, because a POST that timed out may already have created its comment.
+        A POST is never retried, because a POST that timed out could already have created a comment.
         """
         retries = 0 if method == "POST" else _RETRIES
         delay = 0.0
@@ -63,10 +63,10 @@ class ForgeClient:
         return await self._send(method, path, body, query)
 
     async def list_items(self, path: str) -> AsyncIterator[Json]:
-        """Yield every item of a paginated list.
+        """Yield every element of a list that the forge's API returns in pages, such as a list of comments.
 
-        Some forges return fewer items than were requested, or ignore the page number. So reading stops only
-        at the first page that has no new item.
+        Some forges return fewer elements than were requested, or ignore the page number. So reading stops
+        only at the first page that has no new element.
         """
         seen_ids: set[object] = set()
         for page in range(1, _MAX_PAGES):

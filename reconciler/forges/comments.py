@@ -1,4 +1,4 @@
-"""Keeps one comment on a pull request up to date."""
+"""Creates the reconciler's comment on a pull request, and updates the same comment in later runs."""
 
 from urllib.parse import quote
 
@@ -12,10 +12,11 @@ from reconciler.forges.forge import Forge
 async def create_or_update_comment(
     client: ForgeClient, number: int, label: str, head: str, text: str
 ) -> bool:
-    """Create or update the reconciler's comment on pull request `number`, so that it shows `text`.
+    """Create or update the reconciler's comment on pull request `number`, with the content `text`.
 
-    There is one comment for each `label`. If the commit `head` is no longer the pull request's latest commit,
-    write nothing and return False. This keeps an old CI job from overwriting a newer job's comment.
+    `label` identifies the comment: the reconciler keeps one comment for each label. If the commit `head` is
+    no longer the pull request's latest commit, write nothing and return False. So an old CI job cannot
+    overwrite a newer job's comment.
     """
     forge = client.forge
     marker = f"<!-- npu-reconciler {quote(label, safe='').replace('-', '%2D')} -->"
@@ -47,7 +48,7 @@ async def create_or_update_comment(
 
 
 async def _own_user_id(client: ForgeClient) -> int | None:
-    """Return the ID of the user that the token belongs to, or None if the forge denies this request."""
+    """Return the ID of the user who owns the token, or None if the forge refuses to give the ID."""
     try:
         return int((await client.request("GET", "/user"))["id"])
     except ForgeApiError as error:

@@ -9,7 +9,7 @@ _MAX_DESCRIPTION_LENGTH = 140  # GitHub's limit
 async def set_status(client: ForgeClient, status: CommitStatus) -> None:
     """Set a commit status on the forge.
 
-    The description is shortened to one line, of a length that every forge accepts.
+    The status's description is shortened to one line, with a length that every forge accepts.
     """
     text = " ".join(status.description.split())
     # GitHub rejects characters outside Unicode's Basic Multilingual Plane, such as emoji.

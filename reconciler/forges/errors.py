@@ -4,8 +4,8 @@ from reconciler.core.errors import Failure
 
 DEFAULT_ADVICE = "check that the forge is running and that its address is correct"
 _ADVICE_BY_STATUS = {
-    401: "check the token, which may be wrong or expired",
-    403: "give the token permission to write comments and commit statuses",
+    401: "check the token, because the forge did not accept it; it could be wrong or expired",
+    403: "give the forge token permission to write comments and commit statuses",
     404: "check the repository's address, the pull request's number, and the token's read permission",
 }
 

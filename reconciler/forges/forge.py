@@ -1,7 +1,7 @@
 """The interface that each forge implements, and the data types of that interface.
 
-The command line imports this module for every command. To keep the start fast, this module must not import
-the HTTP client.
+The command line imports this module for every command. So that commands start quickly, this module must not
+import the HTTP client.
 """
 
 from abc import ABC, abstractmethod
@@ -41,7 +41,7 @@ class CiPullRequest(NamedTuple):
 
 
 class PullRequestCommits(NamedTuple):
-    """The latest commit of a pull request, and the commit that it is compared with."""
+    """The latest commit of a pull request, and the commit that the pull request is compared with."""
 
     head: str
     target: str | None
@@ -97,17 +97,23 @@ class Forge(ABC):
 
     @abstractmethod
     def api_root(self, url: WebUrl, env: Environment) -> str:
-        """Return the base URL of the API. `env` is empty if the user gave --forge-url."""
+        """Return the base URL of the forge's API for the repository at `url`.
+
+        `env` contains the environment variables of the CI job, and is empty if the user gave --forge-url.
+        """
 
     def project_path(self, url: WebUrl, env: Environment) -> str:
-        """Return the repository's path below the API root. `env` is empty if the user gave --forge-url."""
+        """Return the path of the repository at `url` in the forge's API, relative to the API's base URL.
+
+        `env` contains the environment variables of the CI job, and is empty if the user gave --forge-url.
+        """
         owner, name = url.path[-2:]
         return f"/repos/{owner}/{name}"
 
     def token_variables(self, env: Environment) -> tuple[str, ...]:
         """Return the names of the environment variables that can contain this forge's token.
 
-        They are tried in order if RECONCILER_FORGE_TOKEN is not set.
+        The variables are tried in order if RECONCILER_FORGE_TOKEN is not set.
         """
         return (f"{self.name.upper()}_TOKEN",)
 
@@ -122,11 +128,11 @@ class Forge(ABC):
         return any(env.get(variable) for variable in self.ci_variables)
 
     def ci_repository_url(self, env: Environment) -> str | None:
-        """Return the repository's web address, if the variables of this forge's CI system give it."""
+        """Return the repository's web address from the CI variables in `env`, or None if they have none."""
         return None
 
     def ci_pull_request(self, env: Environment) -> CiPullRequest | None:
-        """Return the job's pull request, if the variables of this forge's CI system give one."""
+        """Return the CI job's pull request from the variables in `env`, or None if there is none."""
         return None
 
     # Comments
@@ -137,21 +143,22 @@ class Forge(ABC):
         return PullRequestCommits(str(dig(pull, "head", "sha")), dig(pull, "base", "sha"))
 
     def comments_path(self, project: str, number: int) -> str:
-        """Return the API path that lists and creates the comments of a pull request."""
+        """Return the API path for listing and creating the comments of a pull request."""
         return f"{project}/issues/{number}/comments"
 
     def comment_path(self, project: str, number: int, comment_id: int) -> str:
-        """Return the API path that edits and deletes one comment."""
+        """Return the API path for editing and deleting one comment."""
         return f"{project}/issues/comments/{comment_id}"
 
     def comment_author(self, comment: Json) -> Json:
-        """Return the user who wrote a comment, or an empty dict if the comment does not name one."""
+        """Return the user who wrote a comment, or an empty dict if the comment has no author."""
         return comment.get("user") or {}
 
     def is_ci_user(self, user: Json) -> bool:
         """Return whether `user` is a bot account that CI jobs use.
 
-        This check recognizes the reconciler's comments when the forge does not say who owns the token.
+        The reconciler uses this check to find its own comments when the forge does not say who owns the
+        token.
         """
         return user.get("type") == "Bot"
 

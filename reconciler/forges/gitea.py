@@ -7,7 +7,7 @@ from reconciler.forges.signatures import constant_time_equal, hmac_sha256, to_by
 
 
 class Gitea(GitHub):
-    """The Gitea forge. It copies GitHub's API, and its CI runner sets the variables of GitHub Actions."""
+    """The Gitea forge. Gitea copies GitHub's API, and Gitea's CI sets the variables of GitHub Actions."""
 
     name = "gitea"
     hosts = ("gitea.com", "codeberg.org")

@@ -20,7 +20,7 @@ _PULL_REQUEST_VARIABLES = ("giteePullRequestIid", "GITEE_PULL_REQUEST_NUMBER")
 
 
 class Gitee(Forge):
-    """The Gitee forge. Gitee has no commit statuses, so results are reported through its check runs API."""
+    """The Gitee forge. Gitee has no commit statuses, so results are reported as Gitee check runs."""
 
     name = "gitee"
     hosts = ("gitee.com",)

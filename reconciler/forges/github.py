@@ -12,7 +12,7 @@ from reconciler.forges.signatures import constant_time_equal, hmac_sha256, to_by
 
 
 class GitHub(Forge):
-    """The GitHub forge. Its comments and commit statuses use the defaults of `Forge`."""
+    """The GitHub forge. Comments and commit statuses use the default methods of `Forge`."""
 
     name = "github"
     hosts: ClassVar[tuple[str, ...]] = ("github.com",)

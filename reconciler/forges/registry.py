@@ -1,4 +1,4 @@
-"""The supported forges. The choices of --forge and --webhook come from here."""
+"""The list of supported forges, which defines the valid values of --forge and --webhook."""
 
 from reconciler.forges.forge import Forge
 from reconciler.forges.gitea import Gitea

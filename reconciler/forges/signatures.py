@@ -10,7 +10,7 @@ def hmac_sha256(key: bytes, message: bytes) -> bytes:
 
 
 def constant_time_equal(given: str, expected: str) -> bool:
-    """Compare two strings without revealing, through timing, where they differ."""
+    """Return whether two strings are equal, in a way that is safe against timing attacks."""
     return hmac.compare_digest(to_bytes(given), to_bytes(expected))
 
 

@@ -46,7 +46,7 @@ class Client:
     @classmethod
     @asynccontextmanager
     async def connect(cls, kubeconfig: str | None, context: str | None = None) -> AsyncIterator[Self]:
-        """Open a client for the cluster that kubectl would choose with these options."""
+        """Open a client for the cluster that kubectl would choose with this `kubeconfig` and `context`."""
         async with cls._open(await Credentials.load(kubeconfig, context)) as client:
             yield client
 
@@ -94,7 +94,10 @@ class Client:
     async def pages(
         self, resource: Resource, namespace: str = "", selector: str = ""
     ) -> AsyncIterator[tuple[list[Json], str]]:
-        """List objects. Yield each page, together with the resourceVersion to start a watch from."""
+        """List the objects of one kind, one page at a time.
+
+        Yield each page together with the list's resourceVersion, from which a watch can start.
+        """
         query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
         kind = {"apiVersion": resource.api_version, "kind": resource.kind}
         while True:
@@ -107,7 +110,11 @@ class Client:
     async def apply(
         self, resource: Resource, body: Json, manager: str, *, dry_run: bool = False
     ) -> ApiResponse:
-        """Apply an object with server-side apply, and take over any fields that conflict."""
+        """Apply an object with server-side apply, as the field manager `manager`.
+
+        Conflicts are forced: `manager` becomes the owner of a field that another field manager has set to a
+        different value.
+        """
         query = {"fieldManager": manager, "force": "true", "dryRun": "All" if dry_run else ""}
         return await self._request(
             "PATCH", _path_of(resource, body), query, body, "application/apply-patch+yaml"
@@ -116,7 +123,7 @@ class Client:
     async def create(
         self, resource: Resource, body: Json, *, manager: str = "", dry_run: bool = False
     ) -> Json:
-        """Create an object, and return it as the server stored it."""
+        """Create an object, and return the object as the server stored it."""
         path = resource.path(body["metadata"].get("namespace", ""))
         query = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
         return (await self._request("POST", path, query, body)).body
@@ -138,7 +145,10 @@ class Client:
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
 
     async def set_managed_fields(self, resource: Resource, live: Json, entries: list[Json]) -> Json:
-        """Replace an object's `managedFields`. This fails if the object has changed since it was read."""
+        """Replace the `managedFields` of the object `live` with `entries`.
+
+        The request fails if the object has changed in the cluster since `live` was read.
+        """
         values = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
         return await self._json_patch(
             resource,
@@ -177,7 +187,7 @@ class Client:
         at_once: bool = False,
         last: bool = False,
     ) -> None:
-        """Delete the object with this UID. It is not an error if the object no longer exists.
+        """Delete an object, but only if its UID is `uid`. A missing object is not an error.
 
         If `at_once` is true, the grace period is skipped. If `last` is true, foreground deletion is used: the
         object remains until its dependents are deleted.
@@ -192,7 +202,10 @@ class Client:
         await self._delete_by_uid("DELETE", resource.path(namespace, name), options)
 
     async def evict(self, namespace: str, name: str, uid: str) -> None:
-        """Evict the pod with this UID through the Eviction API, which respects PodDisruptionBudgets."""
+        """Evict a pod through the Eviction API, which respects PodDisruptionBudgets.
+
+        The pod is evicted only if its UID is `uid`.
+        """
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -202,7 +215,10 @@ class Client:
         await self._delete_by_uid("POST", PODS.path(namespace, name, "eviction"), eviction)
 
     async def bind(self, metadata: Json, node: str) -> None:
-        """Bind a pod to a node, as a scheduler does. The annotations in `metadata` are added to the pod."""
+        """Bind a pod to a node, as a scheduler does.
+
+        `metadata` identifies the pod. Any annotations in `metadata` are added to the pod.
+        """
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}}
         await self._request("POST", _path_of(PODS, binding, "binding"), {}, binding)
 
@@ -254,7 +270,7 @@ class Client:
         body: Json | list[Json] | None = None,
         content_type: str = "application/json",
     ) -> ApiResponse:
-        """Send a request. Retry it if the server asks for a retry, or if the token has been rotated."""
+        """Send a request, and retry if the server asks for a retry or the token has been rotated."""
         data = None if body is None else _encode(body)
         attempt = 0
         while True:
@@ -271,7 +287,7 @@ class Client:
             await asyncio.sleep(error.retry_after or 0)
 
     async def _handle_error(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
-        """Return the error for a failed response. After a 401, also reload the credentials."""
+        """Return the error for a failed response. After HTTP 401, also reload the credentials."""
         error = _api_error(path, response.status, content)
         retry_after = response.headers.get("Retry-After", "1" if response.status == 429 else "")
         # A 429 from a PodDisruptionBudget is not throttling, so it is not retried here.
@@ -315,7 +331,7 @@ class Client:
         try:
             return dict(orjson.loads(content))
         except (ValueError, TypeError):
-            raise self._unreachable("the server at that address is not a Kubernetes API server") from None
+            raise self._unreachable("the server that responded is not a Kubernetes API server") from None
 
     def _unreachable(self, reason: str) -> Unreachable:
         return Unreachable(str(URL(self._credentials.server).with_user(None)), reason)
@@ -343,7 +359,7 @@ def _describe_connection_error(failure: Exception) -> str:
         return "the request timed out"
     if isinstance(failure, aiohttp.ClientConnectorCertificateError):
         return (
-            "the server's TLS certificate is not signed by the kubeconfig's CA, or is for another host name"
+            "the server's TLS certificate is for another host name, or is not signed by the kubeconfig's CA"
         )
     if isinstance(failure, aiohttp.ClientConnectorDNSError):
         return "the server's host name cannot be resolved"

@@ -1,4 +1,4 @@
-"""Chooses the cluster as kubectl does, and loads its credentials with the `kubernetes` package."""
+"""Chooses the cluster as kubectl does, and loads the credentials with the `kubernetes` package."""
 
 import os
 import ssl
@@ -24,7 +24,7 @@ _MIN_REFRESH_SECONDS = 1  # the shortest time between reloads of a token that th
 
 @dataclass
 class Credentials:
-    """The address of a cluster, and the TLS settings and token to connect to it with."""
+    """The address of a cluster, with the TLS settings and the token for connecting to the cluster."""
 
     tls: ssl.SSLContext
     _settings: Any = field(repr=False)
@@ -56,7 +56,8 @@ class Credentials:
             location = Location(mark.name, mark.line + 1) if mark else Location(os.pathsep.join(files))
             message = (
                 "this file is not a usable kubeconfig; "
-                "check the file with `kubectl config view`, and check the files that it refers to"
+                "check the file with `kubectl config view`, "
+                "and check the certificate and key files that the kubeconfig names"
             )
             raise Failure("kubeconfig", message, location) from None
         finally:
@@ -70,7 +71,7 @@ class Credentials:
 
     @property
     def server_name(self) -> str | None:
-        """The name to expect in the server's certificate, if the kubeconfig overrides it."""
+        """The host name to expect in the server's certificate, if the kubeconfig sets `tls-server-name`."""
         return self._settings.tls_server_name or None
 
     @property
@@ -121,7 +122,8 @@ def _tls_context(settings: Any) -> ssl.SSLContext:
 def _remove_key_files() -> None:
     """Delete the temporary key files that the `kubernetes` package writes when it loads a kubeconfig.
 
-    That package deletes them only at a normal exit, so a killed process would leave them on disk.
+    The `kubernetes` package deletes the files only at a normal exit, so a killed process would leave the
+    files on disk.
     """
     kube_config._cleanup_temp_files()
 

@@ -1,4 +1,4 @@
-"""Asks the API server which kinds it serves, with the plural name of each and whether it is namespaced."""
+"""Finds out which kinds the API server serves, with the plural name and the scope of each kind."""
 
 from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource, api_root
@@ -7,7 +7,7 @@ from reconciler.kube.errors import ApiError
 
 
 class Discovery:
-    """Looks up API resources on the server, and caches the results.
+    """Looks up API resources on the API server, and caches the results.
 
     The cache never expires, so create a new `Discovery` if CRDs could have changed.
     """
@@ -17,14 +17,14 @@ class Discovery:
         self._served: dict[str, dict[str, Resource]] = {}
 
     async def kinds(self, api_version: str) -> dict[str, Resource]:
-        """Return the resources of an API version, by kind."""
+        """Return the API resources that `api_version` serves, as a dict that is keyed by kind."""
         if api_version not in self._served:
             items = await self._list_resources(api_version)
             self._served[api_version] = {item["kind"]: _resource(api_version, item) for item in items}
         return self._served[api_version]
 
     async def resource(self, api_version: str, kind: str) -> Resource | None:
-        """Return the resource for a kind at exactly this API version, or None if it is not served."""
+        """Return the API resource for `kind` at exactly `api_version`, or None if the server has none."""
         return (await self.kinds(api_version)).get(kind)
 
     async def declarable_resources(self) -> tuple[list[Resource], list[str]]:
@@ -49,7 +49,10 @@ class Discovery:
         return list(found.values()), failed
 
     async def any_version(self, api_version: str, kind: str) -> Resource | None:
-        """Return the resource for a kind at this API version, or else at another version of its group."""
+        """Return the API resource for `kind`, preferably at `api_version`.
+
+        If the kind is not served at `api_version`, use another version of the same API group.
+        """
         resource = await self.resource(api_version, kind)
         if resource or not group_of(api_version):
             return resource

@@ -1,4 +1,4 @@
-"""The errors of requests to the API server. Their messages never quote a Secret."""
+"""The errors of requests to the API server. The error messages never contain a Secret's values."""
 
 import re
 
@@ -16,11 +16,11 @@ _IMMUTABLE = re.compile(
     "is immutable|cannot change roleRef|may not change once set|updates to .* are forbidden"
     "|job updates may not|pod updates may not"
 )
-_HIDDEN_NOTICE = "the server's message is hidden, because it may contain the Secret's values"
+_HIDDEN_NOTICE = "the server's message is hidden, because it could contain the Secret's values"
 
 
 class Unreachable(Failure):
-    """No Kubernetes API server responded to a request."""
+    """The error that is raised when no Kubernetes API server responds to a request."""
 
     def __init__(self, server: str, reason: str) -> None:
         advice = "check that the cluster is running, and that --kubeconfig and --context are correct"
@@ -48,17 +48,21 @@ class ApiError(Failure):
         denial = _DENIAL.search(text) if status == 403 else None
         if status == 401:
             rule = "denied"
-            message = "the cluster does not accept these credentials; log in again"
+            message = "the cluster does not accept the credentials; log in again, or renew the token"
         elif denial:
             rule = "denied"
-            message = f"the cluster denied a request: {denial[0]}; grant that with RBAC"
+            message = f"the cluster denied a request: {denial[0]}; grant the missing permission with RBAC"
         else:
             rule = "rejected" if status < 500 or self.malformed else "server"
             message = self._without_values(text) if secret else text
         super().__init__(rule, message)
 
     def _without_values(self, text: str) -> str:
-        """Return a message for an error about a Secret, using only the parts that cannot contain a value."""
+        """Return a safe message for an API error about a Secret.
+
+        `text` is the server's message. Only the parts of `text` that cannot contain a Secret's values are
+        used.
+        """
         if missing := _MISSING_NAMESPACE.fullmatch(text):
             return missing[0]
         self.fields += _UNDECLARED_FIELD.findall(text)

@@ -32,11 +32,11 @@ log = logging.getLogger(__name__)
 
 
 class Informer(Generic[T]):
-    """A local cache of the objects of one kind, which a watch keeps up to date.
+    """A local cache of the objects of one kind. A watch keeps the cache up to date.
 
-    The cache stores `convert(object)`, and leaves out an object if that result is None. An event that does
-    not change the converted value, such as most status updates, is not reported. If `optional` is true, a
-    missing CRD is not an error: the cache is empty until the CRD is installed.
+    For each object, the cache stores the result of the function `convert`, unless the result is None. A watch
+    event that leaves the result the same, such as most status updates, does not count as a change. If
+    `optional` is true, a missing CRD is not an error: the cache is empty until the CRD is installed.
     """
 
     def __init__(
@@ -62,16 +62,19 @@ class Informer(Generic[T]):
 
     @property
     def current(self) -> bool:
-        """Whether `items` is up to date. It is false before the first list, and while the watch is broken."""
+        """Whether the cache is up to date.
+
+        The value is false until the objects have been listed, and while the watch is broken.
+        """
         return time.monotonic() >= self._current_from
 
     @property
     def served(self) -> bool:
-        """Whether the API server knows this kind. It is false while the kind's CRD is not installed."""
+        """Whether the API server serves the watched kind. False while the kind's CRD is not installed."""
         return bool(self._version)
 
     async def load(self) -> None:
-        """List all objects, and replace the cache with them."""
+        """List all objects of the watched kind, and replace the content of the cache with the result."""
         items: dict[Name, T] = {}
         version = ""
         try:
@@ -90,7 +93,7 @@ class Informer(Generic[T]):
         self._old_values = None
 
     def changes(self) -> tuple[list[T], list[T]] | None:
-        """Return the values that were removed from the cache, and those that were added, since the last call.
+        """Return two lists: the values removed from the cache since the last call, and the values added.
 
         A modified object has its old value in the first list, and its new value in the second. Return None if
         the changes were not tracked, for example on the first call or after the cache was reloaded.

@@ -1,7 +1,8 @@
-"""Splits a large inventory into a head and a bulk, so that a sync does not rewrite all the entries.
+"""Stores a large inventory in two parts, so that a sync does not rewrite all the entries.
 
-The head is the inventory's main ConfigMap, and has the recently changed entries. The bulk is an earlier
-snapshot of all the entries. It is stored in separate ConfigMaps that are never modified.
+The first part, called the head, is the inventory's main ConfigMap, and has the recently changed entries. The
+second part, called the bulk, is an earlier snapshot of all the entries. The bulk is stored in separate
+ConfigMaps that are never modified.
 """
 
 from collections.abc import Callable
@@ -33,9 +34,9 @@ _loaded_by_names = WeakValueDictionary[tuple[str, ...], BulkEntries]()
 
 @dataclass
 class Bulk:
-    """The entries of a large inventory that are stored outside its main ConfigMap (the head).
+    """The entries of a large inventory that are stored outside the inventory's main ConfigMap.
 
-    If the head has an entry for the same object, the head's entry is used.
+    If the main ConfigMap also has an entry for an object, the entry in the main ConfigMap is used.
     """
 
     entries: BulkEntries = field(default_factory=BulkEntries)
@@ -57,18 +58,18 @@ class Bulk:
         self.set_names(names)
 
     def set_names(self, names: list[str]) -> None:
-        """Record which ConfigMaps store these entries."""
+        """Record the names of the ConfigMaps that store the inventory entries of this `Bulk`."""
         self.names = names
         _loaded_by_names[tuple(names)] = self.entries
 
     def dump(self) -> bytes:
-        """Return the entries as JSON."""
+        """Return the inventory entries of this `Bulk` as JSON."""
         return _entry_list_adapter().dump_json(list(self.entries.values()), by_alias=True)
 
     def join(self, head: S) -> S:
-        """Return the complete inventory, by adding this bulk's entries to the entries in `head`.
+        """Return the complete inventory, by adding the entries of this `Bulk` to the entries in `head`.
 
-        If `head` is not an inventory, it is returned unmodified.
+        `head` is the document in the main ConfigMap. If `head` is not an inventory, return `head` unmodified.
         """
         if not (self.entries and isinstance(head, Inventory)):
             return head
@@ -77,9 +78,10 @@ class Bulk:
         )
 
     def split(self, value: S) -> tuple[S, "Bulk"]:
-        """Split a document into the content of its main ConfigMap and a `Bulk` with the other entries.
+        """Split a document into the content of the main ConfigMap and a `Bulk` with the other entries.
 
-        The result has this `Bulk` if it can be reused. Otherwise it has a new `Bulk` that is not stored yet.
+        The returned `Bulk` is `self` if the stored entries can be reused. Otherwise a new `Bulk` is returned,
+        which is not stored yet.
         """
         if not isinstance(value, Inventory):
             return value, self

@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 
 
 def sync_lease(name: str) -> str:
-    """Return the name of the Lease that a process must hold to sync this application."""
+    """Return the name of the Lease that a process must hold to sync the application `name`."""
     return f"sync-{name}"
 
 
 def holder_of(lease: Json | None) -> str:
-    """Return the identity of a Lease's holder, or "" if it has none."""
+    """Return the identity of a Lease's holder, or "" if the Lease has no holder."""
     return str(dig(lease, "spec", "holderIdentity") or "")
 
 
@@ -54,15 +54,15 @@ class LockHeld(Failure):
     def __init__(self, lock: str, holder: str) -> None:
         self.holder = holder
         super().__init__(
-            "lease", f"{holder} is running and holds {lock}; let that process do the work, or stop it first"
+            "lease", f"{holder} is running and holds {lock}; wait until that process ends, or stop it"
         )
 
 
 class LockLost(Failure):
-    """The error that is raised when this process could not renew its lock, and so must stop writing."""
+    """The error that is raised when this process could not renew a lock, and so must stop writing."""
 
     def __init__(self, lock: str) -> None:
-        super().__init__("lease", f"could not renew {lock}, so this process stopped writing")
+        super().__init__("lease", f"could not renew {lock}, so this process stopped making changes")
 
 
 class Lease:
@@ -83,16 +83,17 @@ class Lease:
 
     @property
     def is_ours(self) -> bool:
-        """Whether this process holds the Lease, and has renewed it recently enough to write."""
+        """Whether this process holds the Lease, and renewed the Lease recently enough to write safely."""
         return time.monotonic() < self._valid_until
 
     @asynccontextmanager
     async def held(self, *, stand_by: bool = False) -> AsyncIterator[Client]:
-        """Hold the Lease during the `async with` block, and yield a client that can write only in that time.
+        """Hold the Lease during the `async with` block, and yield a client for use in the block.
 
-        If the Lease is lost, the block is cancelled and `LockLost` is raised. If the previous holder has
-        died, wait until the Lease expires. If another holder is still running, raise `LockHeld`, or wait if
-        `stand_by` is true.
+        The client can write only while this process holds the Lease. If the Lease is lost, the block is
+        cancelled and `LockLost` is raised. If the previous holder has died, wait until the Lease expires. If
+        another holder is still running, raise `LockHeld`; but if `stand_by` is true, wait for the Lease
+        instead.
         """
         await self._acquire(stand_by)
         try:
@@ -111,7 +112,7 @@ class Lease:
             await self._release()
 
     async def keep_leading(self, lead: Callable[[Client], Awaitable[None]]) -> None:
-        """Run `lead` whenever this process holds the Lease, and wait as a standby whenever it does not."""
+        """Run `lead` whenever this process holds the Lease. At other times, wait to acquire the Lease."""
         last_logged = ""
         while True:
             try:
@@ -148,7 +149,9 @@ class Lease:
                 if not logged_wait and (
                     stand_by or time.monotonic() - unchanged_since > 2 * self._timings.retry
                 ):
-                    log.info("%s holds Lease %s; waiting until it is released or expires", holder, self.name)
+                    log.info(
+                        "%s holds Lease %s; waiting until the Lease is released or expires", holder, self.name
+                    )
                     logged_wait = True
                 if time.monotonic() - unchanged_since < (record["spec"].get("leaseDurationSeconds") or 0):
                     await asyncio.sleep(self._timings.retry / 4)
@@ -176,7 +179,10 @@ class Lease:
         leadership.reschedule(0)
 
     async def _renew(self) -> bool:
-        """Renew the Lease, and return whether this process still holds it. Failed requests are retried."""
+        """Renew the Lease, and return whether this process is still the holder.
+
+        Failed requests are retried.
+        """
         while True:
             try:
                 return await self._write_if_ours({})
@@ -199,9 +205,9 @@ class Lease:
         return False
 
     async def _write(self, record: Json | None, spec: Json) -> bool:
-        """Write the Lease with this process as its holder, and return whether the write succeeded.
+        """Write the Lease with this process as the holder, and return whether the write succeeded.
 
-        The write fails if the Lease has changed since `record` was read.
+        `record` is the Lease as it was last read. The write fails if the Lease has changed since then.
         """
         started = time.monotonic()
         holder_fields = {

@@ -42,7 +42,10 @@ _CONFLICT_ATTEMPTS = 20
 
 
 class WriteConflict(Failure):
-    """A write failed because another process changed the document after this process read it."""
+    """The error that is raised when a stored document cannot be written because of a newer version.
+
+    Another process changed the document after this process had read the document.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(
@@ -66,7 +69,7 @@ class DocumentStore(Generic[S]):
         self._written_versions: deque[str] = deque(maxlen=100)
 
     def has_seen(self, version: str | None) -> bool:
-        """Return whether this store has already read or written this resourceVersion of the document.
+        """Return whether this store has already read or written the resourceVersion `version`.
 
         A watch delivers events with a delay. This check lets the caller ignore events for the store's own
         writes.
@@ -76,8 +79,8 @@ class DocumentStore(Generic[S]):
     async def update(self, client: Client, transform: Callable[[S | None], S | None]) -> None:
         """Apply `transform` to the last known value of the document, and write the result.
 
-        If `transform` returns None, nothing is written. After a write conflict, read the document and try
-        again.
+        If `transform` returns None, nothing is written. If another process has changed the document, read the
+        document again and retry.
         """
         for attempts_left in reversed(range(_CONFLICT_ATTEMPTS)):
             try:
@@ -91,9 +94,10 @@ class DocumentStore(Generic[S]):
                 await self.read(client)
 
     async def change(self, client: Client, transform: Callable[[S], S]) -> tuple[S, S]:
-        """Read, transform and write the document, and return its values before and after.
+        """Read the document, apply `transform`, and write the result. Return the old and the new value.
 
-        A missing document counts as an empty one, so every field of the model must have a default.
+        A missing document counts as an empty document, so every field of the document's class needs a
+        default.
         """
         before = self._model()
 
@@ -133,10 +137,11 @@ class DocumentStore(Generic[S]):
         return self.value
 
     async def write(self, client: Client, value: S) -> None:
-        """Write the document, or raise `WriteConflict` if another process wrote it first.
+        """Write the document. Raise `WriteConflict` if another process has changed the document.
 
         A large document needs several ConfigMaps. The main ConfigMap, which lists the others, is written
-        last. So a reader sees the complete old document or the complete new one, even after a crash.
+        last. So a reader sees either the complete old document or the complete new document, even after a
+        crash.
         """
         if value == self.value:
             return
@@ -218,25 +223,25 @@ async def inventory_names(client: Client) -> list[str]:
 
 
 def controls_document() -> DocumentStore[Controls]:
-    """Return a handle for reading and writing the controls."""
+    """Return a `DocumentStore` that reads and writes the controls."""
     return DocumentStore(CONTROLS, Controls)
 
 
 def inventory_document(name: str) -> DocumentStore[Inventory]:
-    """Return a handle for reading and writing this application's inventory."""
+    """Return a `DocumentStore` that reads and writes the inventory of the application `name`."""
     return DocumentStore(INVENTORY_PREFIX + name, Inventory)
 
 
 def ledger_document() -> DocumentStore[Ledger]:
-    """Return a handle for reading and writing the ledger."""
+    """Return a `DocumentStore` that reads and writes the ledger."""
     return DocumentStore(LEDGER, Ledger)
 
 
 def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
     """Parse a stored document from its main ConfigMap (`body`) and its additional ConfigMaps (`parts`).
 
-    A large inventory stores most of its entries separately. Those entries are loaded into `bulk`, and are not
-    in the result. `Bulk.join` adds them.
+    A large inventory stores most entries in separate ConfigMaps. The separately stored entries are loaded
+    into `bulk`, and are not in the result. Call `Bulk.join` to get the complete inventory.
     """
     config_map = f"ConfigMap {well_known.STATE_NAMESPACE}/{body['metadata']['name']}"
     version = dig(body, "data", "version") or ""
@@ -260,12 +265,13 @@ def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: B
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
         raise Failure(
             "state",
-            f"{config_map} is damaged; restore it from a backup, or delete it to start with empty state",
+            f"{config_map} is damaged; restore the ConfigMap from a backup, "
+            "or delete the ConfigMap to start again without the data that it stored",
         ) from None
 
 
 async def create_state(client: Client, resource: Resource, body: Json) -> Json:
-    """Create an object in the reconciler's namespace. If that namespace is missing, create it first."""
+    """Create an object in the reconciler's namespace. A missing namespace is created first."""
     try:
         return await client.create(resource, body)
     except ApiError as error:
@@ -282,7 +288,7 @@ async def create_state(client: Client, resource: Resource, body: Json) -> Json:
 async def read_digest_key(client: Client) -> bytes | None:
     """Return the cryptographic key that is used to compute digests of Secrets.
 
-    Return None if the key does not exist, or if permission to read it is denied. Without the key, a sync
+    Return None if the key does not exist, or if permission to read the key is denied. Without the key, a sync
     needs a dry run to find out whether a Secret has changed.
     """
     try:

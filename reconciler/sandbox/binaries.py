@@ -25,12 +25,12 @@ _PACKAGES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
 def locate(bin_dir: Path | None, console: Console) -> Path:
     """Return the folder that contains the control plane's programs.
 
-    If `bin_dir` is None, use the user's cache, and download the programs if they are not there yet.
+    If `bin_dir` is None, use the user's cache folder. The programs are downloaded there on first use.
     """
     folder = bin_dir.resolve() if bin_dir else fetch_packages(_CACHE_FOLDER, _PACKAGES, console)
     if missing := [program for program in PROGRAMS if not os.access(folder / program, os.X_OK)]:
         fix = (
-            "check the value of --bin-dir"
+            "set --bin-dir to a folder that contains all of the control plane's programs"
             if bin_dir
             else f"delete {folder.parent} to download the programs again"
         )
@@ -39,7 +39,7 @@ def locate(bin_dir: Path | None, console: Console) -> Path:
 
 
 def fetch_packages(name: str, packages: Sequence[str], console: Console) -> Path:
-    """Install conda packages into the cache folder `name`, and return the `bin` folder inside it.
+    """Install conda packages into the cache folder `name`, and return the path of their `bin` folder.
 
     Nothing is downloaded if an earlier call has completed the installation.
     """
@@ -55,7 +55,10 @@ def fetch_packages(name: str, packages: Sequence[str], console: Console) -> Path
                 asyncio.run(_install(packages, prefix, scratch, console))
             except Exception as failure:  # rattler's errors share no base class
                 reason = next(iter(str(failure).splitlines()), type(failure).__name__)
-                message = f"cannot download {name}: {reason}; check the network, or use --bin-dir"
+                message = (
+                    f"cannot download {name}: {reason}; "
+                    "check the network connection, or set --bin-dir to a folder that contains the programs"
+                )
                 raise Failure("sandbox", message) from None
             complete.touch()
             shutil.rmtree(scratch, ignore_errors=True)
@@ -89,7 +92,7 @@ async def _install(packages: Sequence[str], prefix: Path, scratch: Path, console
 class _DownloadReporter:
     """Shows the download progress of each conda package.
 
-    A terminal gets a progress bar. Any other output gets one line when the package is complete.
+    On a terminal, a progress bar is shown. Otherwise one line is printed when a package is complete.
     """
 
     def __init__(self, progress: Progress, sizes: dict[str, int]) -> None:

@@ -52,7 +52,7 @@ class ControlPlane:
         self._ca, self._cert, self._key = (home.run / name for name in ("ca.pem", "cert.pem", "key.pem"))
 
     async def start(self) -> None:
-        """Start all the programs, and wait until the control plane is ready."""
+        """Start etcd and the Kubernetes programs, and wait until the control plane is ready."""
         self._write_credentials()
         self._start_etcd()
         self._start_api_server()
@@ -64,7 +64,7 @@ class ControlPlane:
             )
 
     def check_processes(self) -> None:
-        """Raise `Failure` if one of the programs has exited."""
+        """Raise `Failure` if one of the control plane's programs has exited."""
         for program, process in self._processes.items():
             if process.poll() is not None:
                 log = self._home.log_of(program)
@@ -74,7 +74,7 @@ class ControlPlane:
                 )
 
     def restart_api_server(self) -> None:
-        """Kill and restart the API server, as after a crash. The data is kept, and every watch ends."""
+        """Kill and restart the API server, to simulate a crash. The data is kept, and every watch ends."""
         self._processes["kube-apiserver"].kill()
         self._processes["kube-apiserver"].wait()
         self._start_api_server()

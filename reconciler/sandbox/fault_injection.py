@@ -58,7 +58,7 @@ async def inject(
         raise Failure(
             "sandbox",
             f"a {kind} fault affects one chip, but no chip was given; "
-            "add the CHIP argument, or use --kind node, switch or lost",
+            "add the CHIP argument, or set --kind to `node`, `switch` or `lost`",
         )
     if not kind.is_chip_fault and chip is not None:
         raise Failure(
@@ -85,7 +85,10 @@ async def inject(
 
 
 async def heal(client: Client, node: str | None = None, chip: str | None = None) -> list[str]:
-    """Heal one chip, one node or all nodes, and return a line of output for each healed chip or node."""
+    """Remove the injected faults, and return a line of output for each healed chip or node.
+
+    If `chip` is None, heal the whole node. If `node` is None too, heal all nodes.
+    """
     lines = {}
     for hardware in await _load_hardware(client, node):
         number = _chip_number(hardware, chip) if chip else None
@@ -100,7 +103,7 @@ async def heal(client: Client, node: str | None = None, chip: str | None = None)
             place = _describe_location(hardware, location)
             if hardware.faults[location].level == device_plugin.LATCHED:
                 lines[place] = (
-                    f"{place} has no fault any more, but stays latched at {device_plugin.LATCHED}: "
+                    f"{place} has no fault any more, but is still marked {device_plugin.LATCHED}: "
                     "the Device Plugin keeps the chip out of service until you run `reconciler release`."
                 )
             else:
@@ -113,7 +116,7 @@ def _describe_location(hardware: Hardware, location: FaultLocation) -> str:
 
 
 async def _load_hardware(client: Client, node: str | None) -> list[Hardware]:
-    """Return the hardware of one simulated node, or of all of them if `node` is None."""
+    """Return the hardware of one simulated node, or of all simulated nodes if `node` is None."""
     nodes = Informer(client, NODES, Hardware.of)
     await nodes.load()
     machines = {hardware.node: hardware for hardware in nodes.items.values()}
@@ -129,7 +132,7 @@ def _chip_number(hardware: Hardware, chip: str) -> int:
     for number in range(chips):
         if chip in (str(number), hardware.name(number)):
             return number
-    fix = f"use 0 to {chips - 1}" if chips else "choose a node that has chips"
+    fix = f"use 0 to {chips - 1} as the chip number" if chips else "choose a node that has chips"
     raise Failure("sandbox", f"{hardware.node} has no chip {chip}; {fix}")
 
 
@@ -151,7 +154,7 @@ async def _set_faults(
             if time.monotonic() > deadline:
                 raise Failure(
                     "sandbox",
-                    f"{hardware.node} did not report the fault or its end within {_PUBLISH_TIMEOUT}s; "
+                    f"{hardware.node} did not report the change to its faults within {_PUBLISH_TIMEOUT}s; "
                     "see run/supervisor.log in the sandbox's folder",
                 )
             await asyncio.sleep(0.05)
@@ -162,7 +165,7 @@ async def _is_published(
 ) -> bool:
     """Return whether the simulated components report `fault` at `location`.
 
-    If `fault` is None, return whether they report no fault there.
+    If `fault` is None, return whether the components report no fault at `location`.
     """
     if location.kind in (FaultKind.LOST, FaultKind.MISSING):
         node = await client.get(NODES, "", hardware.node) or {}

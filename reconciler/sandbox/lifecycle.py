@@ -30,7 +30,10 @@ def sandbox_folder(folder: Path | None) -> SandboxFolder:
 def machines_of(
     pools: Iterable[NodePool], splits: Mapping[str, ChipSplit] | None = None, *, hot_reset: bool = False
 ) -> list[SimulatedMachine]:
-    """Return one simulated machine for each node of the pools. `splits` is keyed by pool name."""
+    """Return one simulated machine for each node of the NodePools.
+
+    `splits` maps a pool's name to the way in which the pool's chips are divided among pods.
+    """
     return [
         SimulatedMachine(
             name=name,
@@ -83,8 +86,8 @@ def background_process(
 ) -> Iterator[None]:
     """Start a background program that is stopped together with the sandbox.
 
-    If the `with` block fails, the program is killed. Otherwise the program keeps running until `down` is
-    called.
+    If the `with` block fails, the program is killed. Otherwise the program keeps running until the function
+    `down` stops the sandbox.
     """
     with home.background_lock.open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -113,7 +116,7 @@ def is_up(home: SandboxFolder) -> bool:
 
 
 def down(home: SandboxFolder) -> bool:
-    """Stop the sandbox's processes and delete its data. Return whether a sandbox was running."""
+    """Stop the sandbox and delete the sandbox's data. Return whether the sandbox was running."""
     was_up = is_up(home)
     _stop_lock_holder(home.background_lock)
     _stop_lock_holder(home.lock)
@@ -140,14 +143,15 @@ def _stop_lock_holder(lock: Path) -> None:
         while _is_locked(lock) and time.monotonic() < deadline:
             time.sleep(0.02)
     if _is_locked(lock):
-        raise Failure("sandbox", f"the sandbox did not stop; kill the processes that have {lock} open")
+        raise Failure("sandbox", f"the sandbox did not stop; kill the processes that keep {lock} open")
 
 
 def _start_supervisor(home: SandboxFolder, settings: SandboxSettings) -> subprocess.Popen[bytes]:
     home.root.mkdir(parents=True, exist_ok=True)
     if home.run.exists() and not home.settings.exists():
         raise Failure(
-            "sandbox", f"{home.run} already exists, but is not a sandbox's folder; use another --dir"
+            "sandbox",
+            f"{home.run} already exists, but is not a sandbox's folder; set --dir to another folder",
         )
     with home.lock.open("ab") as lock:
         if not _try_lock(lock):

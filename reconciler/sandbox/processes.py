@@ -20,7 +20,7 @@ def spawn(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Start a child process that does not keep running after its parent ends.
+    """Start a child process that is killed when the parent process ends.
 
     Linux kills the child when the calling thread ends, even if the parent was stopped with `kill -9`.
     """

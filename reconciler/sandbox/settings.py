@@ -1,4 +1,4 @@
-"""A sandbox's settings, and the paths of its files."""
+"""A sandbox's settings, and the paths of the sandbox's files."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -37,7 +37,7 @@ class SimulatedMachine(BaseModel):
 
 
 class SandboxSettings(BaseModel):
-    """The settings of one sandbox. The supervisor reads them from a file in the sandbox's folder."""
+    """The settings of one sandbox, which the supervisor process reads from the sandbox's folder."""
 
     bin_dir: Path
     machines: list[SimulatedMachine] = []
@@ -49,14 +49,17 @@ class SandboxSettings(BaseModel):
 class SandboxFolder:
     """The paths of the files in a sandbox's folder.
 
-    The reconciler deletes only the subfolder `run/`, never the folder itself.
+    The reconciler deletes only the subfolder `run/`, never the sandbox's folder itself.
     """
 
     root: Path
 
     @property
     def lock(self) -> Path:
-        """The file with the supervisor's pid. It stays locked while any process of the sandbox runs."""
+        """The path of the lock file, which contains the pid of the sandbox's supervisor process.
+
+        The file stays locked while any process of the sandbox runs.
+        """
         return self.root / "npu-reconciler-sandbox.lock"
 
     @property
@@ -83,8 +86,8 @@ class SandboxFolder:
     def settings(self) -> Path:
         """The path of the sandbox's settings file.
 
-        The folder `run/` is deleted only if it contains this file. So the file needs a name that no other
-        program uses.
+        The reconciler deletes the folder `run/` only if the settings file exists there. So the file needs a
+        name that no other program uses.
         """
         return self.run / "npu-reconciler-sandbox.json"
 

@@ -1,4 +1,4 @@
-"""Installs the CRDs of the simulated components, and runs their reconcile loop."""
+"""Installs the CRDs that the simulated components need, and runs the components in a loop."""
 
 import asyncio
 from typing import Protocol

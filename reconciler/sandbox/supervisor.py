@@ -1,8 +1,8 @@
 """The process that runs a sandbox: `python -m reconciler.sandbox.supervisor FOLDER LOCK_FD`.
 
-The process writes `ready`, or the reason for a failure, to standard output. The sandbox stops when the parent
-process closes standard input, unless the parent has first written a line to keep the sandbox running. SIGUSR1
-restarts the API server.
+The supervisor writes `ready`, or the reason for a failure, to standard output. The sandbox stops when the
+parent process closes the supervisor's standard input. To keep the sandbox running, the parent first writes a
+line to that input. The signal SIGUSR1 makes the supervisor restart the API server.
 """
 
 import asyncio

@@ -49,7 +49,7 @@ class ClusterCache:
         await gather_or_cancel(*(informer.run(changed) for informer in self._informers))
 
     def machines(self) -> list[tuple[Json, Hardware]]:
-        """Return each simulated Node with its hardware."""
+        """Return each simulated Node object, together with the node's simulated hardware."""
         return [(node, hardware) for node in self.nodes.items.values() if (hardware := Hardware.of(node))]
 
     def pods_by_node(self) -> dict[str, list[Json]]:
@@ -81,8 +81,8 @@ def owner_uid(pod: Json) -> str:
 def log_and_continue(subject: str) -> Iterator[None]:
     """Log an error that occurs in the `with` block, and continue without raising the error.
 
-    The usual causes are an object that has just been deleted, and a malformed job or health report. Neither
-    should stop the simulator.
+    The log line starts with `subject`. The usual causes of an error are an object that has just been deleted,
+    or a malformed job or health report. The simulator must keep running in both cases.
     """
     try:
         yield

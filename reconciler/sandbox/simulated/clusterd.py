@@ -1,4 +1,4 @@
-"""Simulates ClusterD, which combines the health reports of all nodes, and publishes them for Volcano.
+"""Simulates ClusterD, which combines the health reports of all nodes into reports for Volcano.
 
 ClusterD also adds public faults to the combined reports.
 """
@@ -39,7 +39,10 @@ class _ActivePublicFault:
 
 
 class SimulatedClusterD:
-    """Publishes ClusterD's three cluster-wide reports: on chips, on nodes and on switches."""
+    """Simulates ClusterD by publishing three cluster-wide health reports.
+
+    The reports cover the chips, the nodes, and the network switches inside the nodes.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -98,8 +101,8 @@ class SimulatedClusterD:
     def _device_list(self, node: str, devices: dict[str, str], used: set[str]) -> dict[str, str]:
         """Return the lists of a node's chips (`DeviceList`) as ClusterD publishes them.
 
-        Public faults are added to the node's own lists. A chip with a PreSeparateNPU fault is listed as
-        unhealthy only when no pod uses it.
+        `devices` contains the lists that the node's Device Plugin published. Public faults are added to the
+        lists. A chip with a PreSeparateNPU fault is listed as unhealthy only when no pod uses the chip.
         """
         key = next(name for name in devices if name.endswith("-Unhealthy")).removesuffix("-Unhealthy")
         lists = {suffix: set(helpers.split_names(devices.get(key + suffix, ""))) for suffix in _LIST_SUFFIXES}
@@ -129,7 +132,7 @@ class SimulatedClusterD:
         }
 
     def _read_public_faults(self, cache: ClusterCache) -> None:
-        """Process new public fault messages. Invalid messages are ignored, as the real ClusterD ignores them.
+        """Process new public fault messages. Like the real ClusterD, ignore invalid messages.
 
         Deleting a message's ConfigMap does not end the fault. Only a `recover` message ends the fault.
         """
@@ -166,9 +169,10 @@ class SimulatedClusterD:
                 self._deletions.append((added_at + _RECOVER_DELAY, key))
 
     async def _publish(self, name: str, content: str, *, wanted: bool) -> None:
-        """Write one of ClusterD's reports to its ConfigMap, or delete the ConfigMap if `wanted` is false.
+        """Write one of ClusterD's reports to the ConfigMap `name`.
 
-        `wanted` is false while there is no simulated node, so that a test can write the reports itself.
+        If `wanted` is false, delete the ConfigMap instead. `wanted` is false while there is no simulated
+        node, so that a test can write its own reports.
         """
         if not wanted and name in self._published:
             await self._client.delete(CONFIG_MAPS, NAMESPACE, name, self._published[name][1])
@@ -181,9 +185,9 @@ class SimulatedClusterD:
 
 
 def _resolve_pre_separate(entry: Json, used: set[str]) -> Json:
-    """Return a copy of a report entry in which the node status PreSeparate is replaced.
+    """Return a copy of a report entry with the node status PreSeparate changed to Healthy or UnHealthy.
 
-    The status becomes Healthy while pods use the node's chips, and UnHealthy when no pod uses them.
+    The status becomes Healthy while pods use the node's chips, and UnHealthy when no pod uses the chips.
     """
     if entry["NodeStatus"] != "PreSeparate":
         return entry

@@ -33,7 +33,10 @@ _SWITCH_STATUS = {"NotHandle": "Healthy", "SubHealthFault": "SubHealthy", "PreSe
 
 
 class SimulatedDevicePlugin:
-    """The Device Plugin of one node. In its methods, `busy` is the set of chips that pods use."""
+    """The simulated Device Plugin of one node.
+
+    In the methods of this class, the argument `busy` is the set of chips that pods use.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -61,7 +64,8 @@ class SimulatedDevicePlugin:
     async def publish(self, hardware: Hardware, busy: set[int]) -> None:
         """Write the chip count to the Node's status, and the chips' health to the device-info ConfigMap.
 
-        Each is written only if it has changed. The ConfigMap is also rewritten every five minutes.
+        The status and the ConfigMap are written only if their content has changed. The ConfigMap is also
+        rewritten every five minutes.
         """
         version = await self._update_latched(hardware)
         if hardware.machine.hot_reset:
@@ -89,9 +93,9 @@ class SimulatedDevicePlugin:
     async def _update_latched(self, hardware: Hardware) -> str | None:
         """Update the set of chips that stay unhealthy until an operator releases them (ManuallySeparateNPU).
 
-        An operator releases a chip by removing it from the list in the device-info ConfigMap. Adding a chip
-        to that list has no effect. Return the ConfigMap's resourceVersion, or None if the ConfigMap was not
-        read.
+        An operator releases a chip by removing the chip from the ManuallySeparateNPU list in the device-info
+        ConfigMap. Adding a chip to the list has no effect. Return the ConfigMap's resourceVersion, or None if
+        the ConfigMap was not read.
         """
         version = None
         if self._latched:
@@ -180,7 +184,7 @@ class SimulatedDevicePlugin:
 def pod_annotations(hardware: Hardware, units: Sequence[tuple[int, int]]) -> dict[str, str]:
     """Return the annotations that record which chips, or parts of chips, a pod was given.
 
-    Each item of `units` is the number of a chip and the number of a part of that chip.
+    Each element of `units` is a pair: the number of a chip, and the number of a part of the chip.
     """
     chip, part = units[0]
     match hardware.machine.split:

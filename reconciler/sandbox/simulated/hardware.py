@@ -1,4 +1,4 @@
-"""The hardware of simulated nodes. A Node's annotations store which chips and faults it has."""
+"""The hardware of simulated nodes. The chips and faults of a node are stored in Node annotations."""
 
 import json
 from collections.abc import Mapping
@@ -129,11 +129,11 @@ class Hardware:
         )
 
     def name(self, chip: int) -> str:
-        """Return the name of a chip, such as Ascend910-3."""
+        """Return the name of the chip with the number `chip`, such as Ascend910-3."""
         return f"{self.machine.chip_type}-{chip}"
 
     def faults_of(self, kind: FaultKind) -> dict[int, InjectedFault]:
-        """Return the faults of one kind, by chip number."""
+        """Return the node's faults of one kind, as a dict that is keyed by chip number."""
         return {
             location.chip: fault for location, fault in sorted(self.faults.items()) if location.kind is kind
         }
@@ -164,7 +164,7 @@ def node_manifest(machine: SimulatedMachine) -> Json:
 
 
 def fault_patch(node: str, faults: Mapping[FaultLocation, InjectedFault | None]) -> Json:
-    """Return a merge patch that sets faults on a Node. A value of None removes the fault."""
+    """Return a merge patch that sets faults on a Node. A value of None in `faults` removes a fault."""
     annotations = {
         f"{_FAULT_ANNOTATION_PREFIX}{location.kind}.{location.chip}": " ".join(map(str, fault))
         if fault

@@ -1,4 +1,4 @@
-"""Small helpers for the simulated components, which build health reports and read the state of pods."""
+"""Helper functions with which the simulated components build health reports and read pods."""
 
 import hashlib
 import json
@@ -35,7 +35,7 @@ def config_map(namespace: str, name: str, label: str, data: Mapping[str, str]) -
 
 
 def object_reference(body: Json) -> Json:
-    """Return an object's namespace, name and UID, in that order."""
+    """Return an object's namespace, name and UID as a tuple."""
     return {key: body["metadata"][key] for key in ("namespace", "name", "uid")}
 
 

@@ -18,7 +18,7 @@ _FINAL_PHASE_BY_ACTION = {"AbortJob": "Aborted", "TerminateJob": "Terminated", "
 
 @dataclass
 class _JobState:
-    """What a controller remembers about one job."""
+    """The state that a simulated job controller keeps for one vcjob or acjob."""
 
     version: int = 0  # how many times the job has been restarted
     final_phase: str = ""

@@ -1,4 +1,4 @@
-"""Simulates one node's kubelet, which starts and stops pods but runs no containers."""
+"""Simulates one node's kubelet. The simulation reports pods as started or stopped, but runs no containers."""
 
 import time
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ ChipUnit = tuple[int, int]  # a chip's number, and the number of a part of that 
 
 
 class SimulatedKubelet:
-    """The kubelet of one node. It also runs the node's simulated Device Plugin."""
+    """The simulated kubelet of one node, which also runs the node's simulated Device Plugin."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -53,7 +53,10 @@ class SimulatedKubelet:
         return {chip for units in self._units.values() for chip, _ in units}
 
     async def _set_lost(self, node: Json, pods: Sequence[Json], lost: bool) -> None:
-        """Mark the node and its pods as unreachable or reachable, like the node lifecycle controller."""
+        """Mark the node and its pods as unreachable if `lost` is true, and as reachable otherwise.
+
+        In a real cluster, the node lifecycle controller sets these statuses.
+        """
         metadata = {key: node["metadata"][key] for key in ("name", "resourceVersion")}
         taints = [taint for taint in dig(node, "spec", "taints") or [] if taint["key"] != _UNREACHABLE]
         if lost:
@@ -106,7 +109,10 @@ class SimulatedKubelet:
         self._admitted.add(uid)
 
     def _allocate(self, hardware: Hardware, pod: Json, number: int) -> list[ChipUnit]:
-        """Choose `number` free chips, or parts of chips, for the pod. Return fewer if too few are free."""
+        """Choose `number` free chips, or parts of chips, for the pod.
+
+        If not enough are free, the result has fewer than `number` elements.
+        """
         taken = {unit for units in self._units.values() for unit in units}
         healthy = sorted(set(hardware.chips) - self._plugin.unhealthy_chips(hardware, self._busy_chips))
         free = [

@@ -1,7 +1,7 @@
 """Simulates Volcano's scheduler with the Ascend plugin.
 
-The scheduler assigns nodes and chips to gangs, which are groups of pods that must start together. It can also
-reschedule a gang after a fault.
+The scheduler assigns nodes and chips to gangs, which are groups of pods that must start together. The
+scheduler can also reschedule a gang after a fault.
 """
 
 import copy
@@ -28,7 +28,7 @@ from reconciler.scheduling.predicates import (
 
 @dataclass
 class _SchedulerNode:
-    """A node as the scheduler sees it."""
+    """The simulated scheduler's view of one node."""
 
     body: Json
     unhealthy: set[str]
@@ -84,7 +84,7 @@ class _SchedulerNode:
 class SimulatedVolcano:
     """Schedules the pods that have `schedulerName: volcano`.
 
-    If `rescheduler` is true, it also deletes the pods of a job that runs on a faulty chip or node.
+    If `rescheduler` is true, the scheduler also deletes the pods of a job that runs on a faulty chip or node.
     """
 
     def __init__(self, client: Client, *, rescheduler: bool) -> None:
@@ -153,11 +153,11 @@ class SimulatedVolcano:
     async def _reschedule(
         self, owner: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
     ) -> None:
-        """Delete the pods of a gang (pods that must start together) if one is on a faulty chip or node.
+        """Delete the pods of a gang (pods that must start together) if any pod is on a faulty chip or node.
 
-        This happens only if the gang's `fault-scheduling` label is `grace` or `force`. By default all pods of
-        the gang are deleted, including new pods that replace terminating ones. PodDisruptionBudgets are
-        ignored.
+        Pods are deleted only if the gang's `fault-scheduling` label is `grace` or `force`. By default all
+        pods of the gang are deleted, including new pods that replace terminating pods. PodDisruptionBudgets
+        are ignored.
         """
         present = {pod["metadata"]["uid"] for pod in gang}
         if self._evicted.get(owner, set()) & present:
