@@ -1,7 +1,7 @@
 """The kinds that install MindCluster's components, such as DevicePlugin and Volcano.
 
-Each kind starts from a base manifest, which is built in or comes from the vendor. The fields of its `spec`
-are changes to that manifest.
+Each kind starts from a base manifest, which is built in or comes from the vendor. The fields in the kind's
+`spec` are changes to the base manifest.
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -32,7 +32,7 @@ HostPath = Annotated[
 FlagName = Annotated[
     str,
     pattern_validator(
-        r"[A-Za-z][\w.-]*", 100, "not a valid flag name; write the name with no dashes before it"
+        r"[A-Za-z][\w.-]*", 100, "not a valid flag name; write the name with no dashes at the start"
     ),
 ]
 UncheckedFlags = dict[FlagName, Scalar]
@@ -70,7 +70,7 @@ def _flags_model(program: ComponentProgram) -> type[Flags]:
 
 
 def _describe_flag(flag: Flag) -> str:
-    """Return a flag's description for the JSON Schema: its valid values, releases and default."""
+    """Return a flag's description for the JSON Schema: the valid values, releases and default."""
     since = " from v{}.{}".format(*flag.since) if flag.since != Flag._field_defaults["since"] else ""
     before = " before v{}.{}".format(*flag.before) if flag.before != Flag._field_defaults["before"] else ""
     releases = f" (in releases{since}{before})" if since or before else ""
@@ -113,13 +113,14 @@ class ComponentSpec(StrictModel):
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
         default=None,
         description=(
-            "The container's imagePullPolicy. It replaces the value in the component's base manifest."
+            "The container's imagePullPolicy. This value replaces the imagePullPolicy in the component's "
+            "base manifest."
         ),
     )
     image_pull_secrets: list[str] | None = Field(
         default=None,
         description=(
-            "The names of the Secrets for pulling the image. They replace the imagePullSecrets in the "
+            "The names of the Secrets for pulling the image. These names replace the imagePullSecrets in the "
             "component's base manifest."
         ),
     )
@@ -128,7 +129,8 @@ class ComponentSpec(StrictModel):
         description="Node labels that are added to the nodeSelector in the component's base manifest.",
     )
     tolerations: list[dict[str, Any]] | None = Field(
-        default=None, description="Tolerations that are added to those in the component's base manifest."
+        default=None,
+        description="Tolerations that are added to the tolerations in the component's base manifest.",
     )
     affinity: dict[str, Any] | None = Field(
         default=None,
@@ -140,8 +142,8 @@ class ComponentSpec(StrictModel):
     resources: dict[str, Any] | None = Field(
         default=None,
         description=(
-            "The container's resource requests and limits. They replace those in the component's base "
-            "manifest."
+            "The container's resource requests and limits. These values replace the requests and limits in "
+            "the component's base manifest."
         ),
     )
     flags: Flags = Flags()
@@ -156,7 +158,9 @@ class ComponentSpec(StrictModel):
     @model_validator(mode="after")
     def _check_no_duplicate_flags(self) -> Self:
         if duplicates := sorted(self.typed_flags.keys() & self.extra_flags.keys()):
-            raise ValueError(f"{duplicates[0]} is in both flags and extraFlags; keep one")
+            raise ValueError(
+                f"{duplicates[0]} is set in both flags and extraFlags; keep the flag in only one field"
+            )
         return self
 
     @property
@@ -166,7 +170,7 @@ class ComponentSpec(StrictModel):
 
     @property
     def typed_flags(self) -> dict[str, FlagValue]:
-        """The flags that are set in `flags`, by their command-line names."""
+        """A mapping from the command-line name of each flag that is set in `flags` to the flag's value."""
         return self.flags.model_dump(by_alias=True, exclude_none=True)
 
     @property
@@ -193,8 +197,8 @@ class DevicePluginSpec(ComponentSpec):
     chip_type: Literal["Ascend910", "Ascend310P", "Ascend310"] | None = Field(
         default=None,
         description=(
-            "The type of chip that this DevicePlugin manages. Default: all chip types in the NodePools that "
-            "no other DevicePlugin manages."
+            "The type of chip that this DevicePlugin manages. Default: every chip type that appears in a "
+            "NodePool and is not managed by another DevicePlugin."
         ),
     )
     flags: _PluginFlags = _PluginFlags()
@@ -256,15 +260,22 @@ class VolcanoSpec(ComponentSpec):
     )
     flags: _VolcanoFlags = _VolcanoFlags()
     scheduler_flags: UncheckedFlags = Field(
-        default={}, description="Command-line flags of Volcano's scheduler. They are not checked."
+        default={},
+        description=(
+            "Command-line flags of Volcano's scheduler. The reconciler does not validate these flags."
+        ),
     )
     controller_flags: UncheckedFlags = Field(
-        default={}, description="Command-line flags of Volcano's controller manager. They are not checked."
+        default={},
+        description=(
+            "Command-line flags of Volcano's controller manager. The reconciler does not validate these "
+            "flags."
+        ),
     )
 
 
 class DevicePlugin(Component):
-    """Installs the Ascend Device Plugin, which offers a node's chips to pods and reports their health."""
+    """Installs the Ascend Device Plugin, which offers a node's chips to pods and reports chip health."""
 
     spec: DevicePluginSpec
 

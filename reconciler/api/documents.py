@@ -28,7 +28,7 @@ class Document:
     _derived: dict[object, tuple[object, Any]] = field(default_factory=dict, init=False, repr=False)
 
     def at(self, *path: str | int) -> Location:
-        """Return the location of the field at `path`, or of its nearest parent if the field is absent."""
+        """Return the location of the field at `path`, or of the nearest parent if the field is absent."""
         return Location(self.source.file, self.line_of(path) or self.source.line)
 
     def compute_cached(self, function: Callable[[Self, *Inputs], T], *inputs: *Inputs) -> T:
@@ -47,8 +47,8 @@ class Document:
     def is_plain(self) -> bool:
         """Whether the document is an ordinary Kubernetes manifest.
 
-        It is not if it has one of the reconciler's own kinds, or is a `List`, which could contain those
-        kinds.
+        The result is False for the reconciler's own kinds. The result is also False for a `List`, because a
+        `List` could contain those kinds.
         """
         return dig(self.body, "apiVersion") != well_known.API_VERSION and dig(self.body, "items") is None
 
@@ -72,7 +72,7 @@ class Manifest(Document):
         return str(self.body["apiVersion"])
 
     def with_metadata(self, **metadata: Any) -> Self:
-        """Return a copy with these metadata fields set. A value of None removes the field."""
+        """Return a copy with the given `metadata` fields set. A value of None removes the field."""
         merged = {**self.body["metadata"], **metadata}
         return replace(
             self,
@@ -86,7 +86,8 @@ class Manifest(Document):
 def attachments_of(body: Any) -> list[str]:
     """Return the paths of the vendor's files that a document refers to, such as a component's base manifest.
 
-    These files are called attachments. They are inputs for rendering, and are not applied to the cluster.
+    These files are called attachments. Attachments are inputs for rendering, and are not applied to the
+    cluster.
     """
     if isinstance(items := dig(body, "items"), list):
         return [path for item in items for path in attachments_of(item)]
@@ -105,7 +106,7 @@ def attachment_path(path: str) -> str:
 
 
 def flatten_lists(document: Document) -> Iterator[Document]:
-    """Yield the items of a `List`, recursively, or the document itself if it is not a `List`."""
+    """Yield each object in a Kubernetes `List`, including nested lists. Yield any other document as is."""
     kind, items = dig(document.body, "kind"), dig(document.body, "items")
     if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list)):
         yield document

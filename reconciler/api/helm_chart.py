@@ -42,7 +42,7 @@ class HelmChartSpec(StrictModel):
         dict[str, Any],
         Field(
             repr=False,
-            description="Helm values for the chart. They override the files in `valuesFiles`.",
+            description="Helm values for the chart. These values override the files in `valuesFiles`.",
         ),
     ] = {}
     values_files: list[str] = Field(
@@ -61,7 +61,8 @@ class HelmChartSpec(StrictModel):
     plain_http: bool = Field(
         default=False,
         description=(
-            "Whether to download the chart over plain HTTP. Set this for a registry that has no TLS."
+            "Whether to download the chart over plain HTTP. Set this field to true for a registry that has "
+            "no TLS."
         ),
     )
 

@@ -107,15 +107,15 @@ class NodePoolSpec(StrictModel):
     labels: Labels = Field(
         default={},
         description=(
-            "Extra labels for the pool's nodes. They override the labels that the reconciler derives from "
-            "the field `product`."
+            "Extra labels for the pool's nodes. These labels override the labels that the reconciler "
+            "derives from the field `product`."
         ),
     )
     without_labels: list[str] = Field(
         default=[],
         description=(
             "Label keys that the reconciler does not put on the pool's nodes. Each key must be one of the "
-            "labels that it normally derives from the field `product`."
+            "labels that the reconciler normally derives from the field `product`."
         ),
     )
     maintenance: list[NodePattern] = Field(
@@ -133,7 +133,9 @@ class NodePoolSpec(StrictModel):
     @classmethod
     def _check_node_count(cls, nodes: list[str]) -> list[str]:
         if sum(len(expand_nodes(pattern)) for pattern in nodes) > MAX_POOL_NODES:
-            raise ValueError(f"a pool can have at most {MAX_POOL_NODES} nodes; split it into several pools")
+            raise ValueError(
+                f"a pool can have at most {MAX_POOL_NODES} nodes; split this pool into several pools"
+            )
         return nodes
 
     @field_validator("maintenance")
@@ -142,7 +144,8 @@ class NodePoolSpec(StrictModel):
         nodes = set(_expand_patterns(info.data.get("nodes", maintenance))) if maintenance else set()
         if unknown := next((name for name in _expand_patterns(maintenance) if name not in nodes), None):
             raise ValueError(
-                f"{unknown} is not among the pool's nodes; add it to spec.nodes, or correct the name"
+                f"{unknown} is not among the pool's nodes, but is listed in spec.maintenance; add the node "
+                "to spec.nodes, or correct the name"
             )
         return maintenance
 
@@ -151,8 +154,8 @@ class NodePoolSpec(StrictModel):
     def _check_no_pool_label(cls, labels: dict[str, str]) -> dict[str, str]:
         if well_known.POOL_LABEL in labels:
             raise ValueError(
-                f"the label {well_known.POOL_LABEL} cannot be set here, because it is always set to the "
-                "pool's name; remove it"
+                f"the label {well_known.POOL_LABEL} cannot be set here, because the reconciler always sets "
+                "that label to the pool's name; remove the label"
             )
         return labels
 
@@ -161,7 +164,7 @@ class NodePoolSpec(StrictModel):
         if self.hardware and not self.chips:
             raise ValueError(
                 "the number of chips per node is unknown, because servers can have different numbers of "
-                f"{self.product} cards; add chipsPerNode"
+                f"{self.product} cards; add chipsPerNode to the pool's spec"
             )
         if not self.hardware and self.chips_per_node:
             raise ValueError(
@@ -189,12 +192,12 @@ class NodePoolSpec(StrictModel):
 
     @property
     def node_names(self) -> list[str]:
-        """The names in `nodes`, with ranges expanded."""
+        """The node names in the field `nodes`, with ranges such as npu-[01-16] expanded."""
         return _expand_patterns(self.nodes)
 
     @property
     def maintenance_nodes(self) -> list[str]:
-        """The names in `maintenance`, with ranges expanded."""
+        """The node names in the field `maintenance`, with ranges such as npu-[01-16] expanded."""
         return _expand_patterns(self.maintenance)
 
 
@@ -205,7 +208,7 @@ def _expand_patterns(patterns: list[str]) -> list[str]:
 class NodePool(Declaration):
     """A set of existing nodes that have the same model of server or card.
 
-    A sync labels the nodes. It never creates or deletes a node.
+    A sync labels the nodes. A sync never creates or deletes a node.
     """
 
     spec: NodePoolSpec
@@ -237,8 +240,8 @@ class VNPU(StrictModel):
     level: Literal["low", "high"] | None = Field(
         default=None,
         description=(
-            "The resource level of a dynamic vNPU. It becomes the value of MindCluster's pod label "
-            "`vnpu-level`."
+            "How many resources, such as AI CPUs, a dynamic vNPU gets with its AI cores. The value is "
+            "written to MindCluster's pod label `vnpu-level`."
         ),
     )
     dvpp: bool | None = Field(
@@ -260,16 +263,21 @@ class VNPU(StrictModel):
 
 
 class NPUJobSpec(StrictModel):
-    """What the job runs, where it runs, and what happens to it after a fault."""
+    """The settings of an NPUJob: what the job runs, where the job runs, and what happens after a fault."""
 
     workload: Literal["deployment", "vcjob", "acjob"] = Field(
         default="deployment",
-        description="What to render: a Deployment, a Volcano Job (vcjob) or an AscendJob (acjob).",
+        description=(
+            "The kind of workload that is created for this NPUJob: a Deployment, a Volcano Job (vcjob) or "
+            "an AscendJob (acjob)."
+        ),
     )
     framework: Literal["pytorch", "mindspore", "tensorflow"] | None = Field(
         default=None, description="The machine learning framework of an acjob. Default: `pytorch`."
     )
-    pool: Name = Field(description="The NodePool to run on. It must be declared in this repository.")
+    pool: Name = Field(
+        description="The NodePool that the job runs on. The NodePool must be declared in this repository."
+    )
     replicas: Annotated[int, Field(ge=0, le=MAX_REPLICAS)] = Field(
         default=1, description="The number of pods."
     )
@@ -296,7 +304,8 @@ class NPUJobSpec(StrictModel):
         ),
     )
     fault_scheduling: FaultMode | None = Field(
-        default=None, description="How pods are moved after a fault. If it is not set, a FaultPolicy decides."
+        default=None,
+        description="How pods are moved after a fault. If this field is not set, a FaultPolicy decides.",
     )
     evictor: Literal["reconciler", "scheduler"] | None = Field(
         default=None,
@@ -312,8 +321,8 @@ class NPUJobSpec(StrictModel):
     retries: Annotated[int, Field(ge=1)] | None = Field(
         default=None,
         description=(
-            "The retry limit of the job. It sets `maxRetry` of a vcjob (default: 3), or `backoffLimit` "
-            "of an acjob."
+            "The retry limit of the job. For a vcjob, this field sets `maxRetry` (default: 3). For an "
+            "acjob, this field sets `backoffLimit`."
         ),
     )
     load_time: Annotated[Duration, Field(ge=1)] | None = Field(
@@ -343,22 +352,21 @@ class NPUJobSpec(StrictModel):
             "set `evictor: reconciler` or `scheduler: volcano`": (
                 self.evictor == "scheduler" and not uses_volcano
             ),
-            "`evictor: scheduler` needs faultScheduling; set faultScheduling to `grace`, `force` or `off`": (
-                self.evictor == "scheduler" and self.fault_scheduling is None
-            ),
-            "a vcjob needs Volcano as its scheduler, but another one is set; remove the field `scheduler`": (
-                self.workload == "vcjob" and not uses_volcano
-            ),
-            "the field `framework` is only for an acjob; remove it, or set `workload: acjob`": (
+            "`evictor: scheduler` needs faultScheduling, which is not set; set faultScheduling "
+            "to `grace`, `force` or `off`": (self.evictor == "scheduler" and self.fault_scheduling is None),
+            "a vcjob needs Volcano as its scheduler, but another scheduler is set; remove the field "
+            "`scheduler`": (self.workload == "vcjob" and not uses_volcano),
+            "the field `framework` is only for an acjob; remove the field, or set `workload: acjob`": (
                 self.framework and not is_acjob
             ),
-            "the fields `queue` and `retries` are only for a vcjob or an acjob; remove them": (
+            "the fields `queue` and `retries` are only for a vcjob or an acjob; remove these fields": (
                 is_deployment and (self.queue or self.retries)
             ),
-            "the field `loadTime` is only for a deployment; remove it": self.load_time and not is_deployment,
-            "this acjob has no replicas, but needs one as its leader; set `replicas` to 1 or more": (
-                is_acjob and not self.replicas
+            "the field `loadTime` is only for a deployment; remove the field": (
+                self.load_time and not is_deployment
             ),
+            "this acjob has no replicas, but an acjob needs at least one replica, which is the leader pod; "
+            "set `replicas` to 1 or more": (is_acjob and not self.replicas),
             "the replicas of an acjob always work as one group; remove `distributed: false`": (
                 is_acjob and self.replicas > 1 and self.distributed is False
             ),
@@ -378,7 +386,7 @@ class NPUJobSpec(StrictModel):
 
     @property
     def volcano_evicts(self) -> bool:
-        """Whether Volcano, and not the reconciler, is the first to evict a pod after a fault.
+        """Whether Volcano evicts the job's pods after a fault, before the reconciler would evict them.
 
         By default, Volcano evicts the pods of a vcjob or acjob. The reason is that the label
         `fault-scheduling` turns on eviction by Volcano, and these jobs need that label anyway to be retried

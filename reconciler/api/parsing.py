@@ -13,7 +13,7 @@ from reconciler.core.wording import suggestion
 M = TypeVar("M", bound=BaseModel)
 
 _MESSAGE_BY_ERROR_TYPE = {
-    "missing": "is required; add it",
+    "missing": "is required; add this field",
     "model_type": "must be a mapping",
     "dict_type": "must be a mapping",
     "list_type": "must be a list",
@@ -21,13 +21,13 @@ _MESSAGE_BY_ERROR_TYPE = {
     "int_type": "must be a whole number, without quotes",
     "float_type": "must be a number, without quotes",
     "bool_type": "must be true or false",
-    "too_short": "must not be empty; fill it in or remove it",
-    "string_too_short": "must not be empty; fill it in or remove it",
+    "too_short": "must not be empty; give the field a value, or remove the field",
+    "string_too_short": "must not be empty; give the field a value, or remove the field",
 }
 
 
 def parse(model: type[M], document: Document) -> M | list[Finding]:
-    """Return the document as an instance of `model`, or the findings that say why it is invalid."""
+    """Return the document as an instance of `model`, or findings that say why the document is invalid."""
     try:
         return model.model_validate(document.body)
     except ValidationError as invalid:

@@ -88,20 +88,20 @@ class BreakerSpec(StrictModel):
 
 
 class FaultPolicySpec(StrictModel):
-    """Which pods the policy covers, and when and how they are moved."""
+    """The settings of a FaultPolicy: which pods the policy covers, and when and how those pods are moved."""
 
     namespaces: Annotated[list[Name], Field(min_length=1)] | None = Field(
         default=None, description="The namespaces that the policy covers. Default: all."
     )
     match_labels: Labels = Field(
         default={},
-        description="The policy covers only pods that have these labels, or whose workload has them.",
+        description="The policy covers a pod only if the pod or the pod's workload has all of these labels.",
     )
     mode: FaultMode | None = Field(
         default=None,
         description=(
-            "What happens to a pod on a faulty chip. With `grace` the pod is evicted, with `force` it is "
-            "deleted immediately, and with `off` it is not moved."
+            "What happens to a pod on a faulty chip. With `grace`, the pod is evicted. With `force`, the "
+            "pod is deleted immediately. With `off`, the pod is not moved."
         ),
     )
     group_by: Literal["pod", "owner"] | None = Field(
@@ -131,8 +131,9 @@ class FaultPolicySpec(StrictModel):
     )
     take_over_after: Duration | None = Field(
         default=None,
-        description="How long to wait for Volcano to move a pod before the reconciler moves it. Default: "
-        "30s.",
+        description=(
+            "How long to wait for Volcano to move a pod before the reconciler moves the pod. Default: 30s."
+        ),
     )
     gather_for: Duration | None = Field(
         default=None,
@@ -153,8 +154,8 @@ class FaultPolicySpec(StrictModel):
     placement_timeout: Duration | None = Field(
         default=None,
         description=(
-            "A move is reported as blocked if it has waited this long to start, or if its replacement pod "
-            "has not been scheduled for this long. Default: 120s."
+            "The time after which a move is reported as blocked. This limit applies to waiting for the move "
+            "to start, and to waiting for the replacement pod to be scheduled. Default: 120s."
         ),
     )
     replacement_timeout: Duration | None = Field(
@@ -163,8 +164,8 @@ class FaultPolicySpec(StrictModel):
     backoff: Duration | None = Field(
         default=None,
         description=(
-            "The delay before a replica is moved again, if its replacement pod also gets a fault within an "
-            "hour. The delay doubles with each further move. Default: 10s."
+            "The delay before a replica is moved again. The delay applies if the replica's replacement pod "
+            "also gets a fault within an hour. The delay doubles with each further move. Default: 10s."
         ),
     )
     max_attempts: Count | None = Field(
@@ -190,7 +191,7 @@ class FaultPolicySpec(StrictModel):
         default=None,
         description=(
             "The grace period after a node becomes Ready. During this period, the node's faults do not "
-            "count for escalations or for the circuit breaker. Default: 5m."
+            "count for `escalation` in a ChipPolicy or for the circuit breaker. Default: 5m."
         ),
     )
     breaker: BreakerSpec = BreakerSpec()
@@ -209,7 +210,7 @@ class FaultPolicy(Declaration):
 
 
 class Escalation(StrictModel):
-    """A condition under which a chip is isolated: its faults repeat too often, or one fault lasts too long.
+    """A condition under which a chip is isolated: faults repeat too often, or one fault lasts too long.
 
     For repeated faults, set the fields `times` and `window`. For a long fault, set the field `lasting`.
     """
@@ -217,7 +218,7 @@ class Escalation(StrictModel):
     codes: FaultCodes | None = Field(
         default=None,
         description=(
-            "The fault codes that this escalation applies to. Default: all codes that make the chip "
+            "The fault codes that count toward isolating the chip. Default: all codes that make the chip "
             "unhealthy. If the field `lasting` is set, the default also includes the codes that only "
             "degrade the chip."
         ),
@@ -251,22 +252,22 @@ class Escalation(StrictModel):
         by_duration = self.times is None and self.window is None and self.lasting is not None
         if not (by_frequency or by_duration):
             raise ValueError(
-                "an escalation needs either both fields `times` and `window`, or only the field `lasting`; "
-                "set the fields for exactly one of these two conditions"
+                "each entry in `escalation` needs either both fields `times` and `window`, or only the "
+                "field `lasting`; set the fields for exactly one of these two conditions"
             )
         return self
 
     @property
     def moves_pods(self) -> bool:
-        """Whether the pod on a chip is moved when this escalation isolates the chip.
+        """Whether the pod on a chip is moved when the chip meets this condition and is isolated.
 
-        If not, the pod keeps running until it finishes.
+        If the result is False, the pod keeps running until it finishes.
         """
         return self.level == fault_levels.SEPARATE
 
 
 class Hold(StrictModel):
-    """A chip that is taken out of service for as long as this entry exists."""
+    """A chip that is taken out of service for as long as a ChipPolicy lists the chip as a hold."""
 
     node: NodeName = Field(description="The name of the chip's node.")
     chip: Annotated[int, Field(ge=0, le=63)] = Field(description="The chip's number on its node.")
@@ -293,19 +294,24 @@ class PublicFaultSender(StrictModel):
 
 
 class HotReset(StrictModel):
-    """Settings for draining chips before a hot reset, in which the Device Plugin resets a faulty chip.
+    """Settings for moving pods off chips before a hot reset, in which the Device Plugin resets a chip.
 
     The hardware resets several chips together, so pods must first leave all chips of that group.
     """
 
-    vacate: bool = Field(description="Whether to isolate and drain the chips that are reset together.")
+    vacate: bool = Field(
+        description=(
+            "Whether to isolate the chips that are reset together, and to move the pods off those chips."
+        )
+    )
     levels: Annotated[
         list[Literal["RestartNPU", "FreeRestartNPU", "RestartBusiness", "RestartRequest"]],
         Field(min_length=1),
     ] = Field(
         default=["RestartNPU", "FreeRestartNPU"],
         description=(
-            "The fault levels for which chips are drained, because a reset is expected to fix the fault."
+            "The fault levels that a chip reset is expected to fix. After a fault of such a level, pods are "
+            "moved off all chips that are reset together."
         ),
     )
     group_size: Annotated[int, Field(ge=1, le=64)] | None = Field(
@@ -314,8 +320,8 @@ class HotReset(StrictModel):
     timeout: Duration = Field(
         default=1800.0,
         description=(
-            "How long to wait for the reset. After this time, the drained chips return to service, and they "
-            "are not drained again for the same fault."
+            "How long to wait for the chip reset. After this time, the chips that were isolated for the "
+            "reset return to service, and are not isolated again for the same fault."
         ),
     )
 
@@ -323,8 +329,8 @@ class HotReset(StrictModel):
 class FaultConfig(StrictModel):
     """The paths of the vendor's fault configuration files for the Device Plugin.
 
-    The reconciler merges this policy's fault levels and escalations into the content of these files. The
-    paths are relative to the root of the git repository.
+    The reconciler merges the ChipPolicy's fields `levels` and `escalation` into the content of these files.
+    The paths are relative to the root of the git repository.
     """
 
     codes: str | None = Field(default=None, description="The path of the vendor's faultCode.json.")
@@ -348,16 +354,17 @@ class ChipPolicySpec(StrictModel):
     levels: dict[CodeLevel, FaultCodes] = Field(
         default={},
         description=(
-            "Maps a fault level to the fault codes that get this level. This overrides the levels that the "
-            "Device Plugin gives to those codes. Put each code in quotes."
+            "Maps a fault level to the fault codes that get this level. This mapping overrides the levels "
+            "that the Device Plugin gives to those codes. Put each code in quotes."
         ),
     )
     escalation: list[Escalation] = []
     release_after: Duration | None = Field(
         default=None,
         description=(
-            "A chip that an escalation has isolated returns to service after it has had no fault for this "
-            "long. By default, the chip stays isolated until you run `reconciler release`."
+            "How long a chip must have no fault before the chip returns to service. This applies to chips "
+            "that were isolated by an entry in `escalation`. By default, the chip stays isolated until you "
+            "run `reconciler release`."
         ),
     )
     hold: list[Hold] = []
@@ -372,13 +379,14 @@ class ChipPolicySpec(StrictModel):
             for code in codes:
                 if seen.setdefault(code, level) != level:
                     raise ValueError(
-                        f"the field `levels` lists code {code} under both {seen[code]} and {level}; keep one"
+                        f"the field `levels` lists code {code} under both {seen[code]} and {level}; keep one "
+                        "level for this code"
                     )
         return self
 
 
 class ChipPolicy(Declaration):
-    """Says when a chip is taken out of service and when it returns to service.
+    """Says when a chip is taken out of service and when the chip returns to service.
 
     A ChipPolicy applies to the whole cluster.
     """

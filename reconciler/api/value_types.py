@@ -47,12 +47,15 @@ def expand_nodes(pattern: str) -> list[str]:
         for part in match[2].split(","):
             bounds = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
             if not bounds or int(bounds[1]) > int(bounds[2] or bounds[1]):
-                raise ValueError("the range is invalid; write it from low to high, such as npu-[01-16]")
+                raise ValueError(
+                    "the range of node names is invalid; write the range from low to high, such as "
+                    "npu-[01-16]"
+                )
             first, last = bounds[1], bounds[2] or bounds[1]
             numbers = range(int(first), int(last) + 1)
             if len(names) + len(numbers) > MAX_POOL_NODES:
                 raise ValueError(
-                    f"a pool can have at most {MAX_POOL_NODES} nodes; split it into several pools"
+                    f"a pool can have at most {MAX_POOL_NODES} nodes; split this pool into several pools"
                 )
             names += [f"{match[1]}{number:0{len(first)}}{match[3]}" for number in numbers]
     if not all(len(name) <= 253 and re.fullmatch(_DNS_NAME, name) for name in names):

@@ -56,7 +56,7 @@ def resource_of(chip: str) -> str:
 def is_npu_resource(resource: str) -> bool:
     """Return whether `resource` is the name of a Kubernetes resource for Ascend chips.
 
-    Resources of device plugins other than MindCluster's also count.
+    The result is also True for the Ascend resources that other device plugins offer, not only MindCluster's.
     """
     return _RESOURCE.fullmatch(resource) is not None
 

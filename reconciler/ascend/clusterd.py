@@ -28,7 +28,7 @@ _NODE_SHARD_PREFIXES = {
 
 @dataclass(frozen=True)
 class ClusterDReport:
-    """The health of all chips and nodes, as ClusterD publishes it in several ConfigMaps (shards)."""
+    """The health of all chips and nodes, which ClusterD publishes in several ConfigMaps (shards)."""
 
     devices: Mapping[str, DeviceInfo] = field(default_factory=dict)  # by node
     unhealthy_nodes: frozenset[str] = frozenset()  # according to NodeD or to their switch
@@ -81,7 +81,7 @@ def _parse_entry(devices: tuple[tuple[str, str], ...], updated: float) -> Device
     """Parse one node's entry in ClusterD's report.
 
     The result is cached. One ConfigMap has the entries of up to a thousand nodes, and ClusterD rewrites all
-    of them when one entry changes.
+    entries when one entry changes.
     """
     return device_info.read_device_list(dict(devices), updated)
 
@@ -94,7 +94,7 @@ def public_fault_message(
     chip: int,
     sent_at: float,
 ) -> str:
-    """Return the JSON message that reports a chip's fault, or its recovery, to ClusterD.
+    """Return the JSON message that reports a chip's fault or a chip's recovery to ClusterD.
 
     `sender` is a pair: a sender name and a fault code. ClusterD must be configured to accept both.
     """

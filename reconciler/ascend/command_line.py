@@ -25,7 +25,7 @@ class _Word(NamedTuple):
 
 
 class FlagSetting(NamedTuple):
-    """One flag on a command line, with its value and position."""
+    """One flag on a command line, with the flag's value and position."""
 
     name: str
     value: str
@@ -39,7 +39,7 @@ class CommandLine:
     """A program's parsed command line.
 
     If a shell script starts the program, the positions of the flags are character offsets in that script.
-    Otherwise they are indexes into `argv`.
+    Otherwise the positions are indexes into `argv`.
     """
 
     argv: Sequence[str]
@@ -77,7 +77,7 @@ class CommandLine:
 
     @property
     def values(self) -> dict[str, str]:
-        """The value of each flag, by name."""
+        """A mapping from the name of each flag on the command line to the flag's value."""
         return {setting.name: setting.value for setting in self.settings}
 
     def with_flags(self, values: Mapping[str, str], without: Collection[str] = ()) -> list[str]:
@@ -121,8 +121,8 @@ class CommandLine:
 def _find_invocation(argv: Sequence[str], binary: str) -> tuple[int | None, list[_Word]]:
     """Find the command that runs the program `binary` in the command line `argv`.
 
-    Return a pair. The first item is the index in `argv` of the shell script, or None if no shell is used. The
-    second item is the words of the command, and is empty if the command is not found.
+    Return a pair. The first value is the index in `argv` of the shell script, or None if no shell is used.
+    The second value lists the words of the command, and is empty if the command is not found.
     """
     program = posixpath.basename(argv[0]) if argv else ""
     if program == binary:

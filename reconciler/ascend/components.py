@@ -13,7 +13,7 @@ DEFAULT_QUEUE = "default"  # Volcano creates this queue itself
 
 
 class ComponentProgram(NamedTuple):
-    """Describes one MindCluster component: its executable, its flags, and the workload that runs it.
+    """Describes one MindCluster component: the executable, the flags and the Kubernetes workload.
 
     The field `kind` is the reconciler's kind that installs the component.
     """
@@ -38,7 +38,7 @@ PROGRAMS = {program.kind: program for program in (DEVICE_PLUGIN, NODED, VOLCANO,
 
 
 def find_program(namespace: str, workload: str) -> ComponentProgram | None:
-    """Return the component that a workload with this namespace and name belongs to, if any."""
+    """Return the MindCluster component that runs as the workload `workload` in `namespace`, or None."""
     for program in PROGRAMS.values():
         if program.namespace == namespace and workload.startswith(program.workload):
             return program

@@ -1,4 +1,4 @@
-"""Parses device-info: the ConfigMap in which a node's Device Plugin reports the health of its chips."""
+"""Parses device-info: the ConfigMap in which a node's Device Plugin reports the health of the chips."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -56,7 +56,7 @@ class DeviceInfo:
 
     @cached_property
     def is_clean(self) -> bool:
-        """Whether the report is readable and shows no fault of any chip or of the switch."""
+        """Whether the report is readable and shows no fault of any chip or of the server's network switch."""
         switch = self.switch
         return not (
             self.problem
@@ -69,7 +69,7 @@ class DeviceInfo:
 
 
 def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:
-    """Parse the data of a device-info ConfigMap. If it is invalid, the result has `problem` set."""
+    """Parse the data of a device-info ConfigMap. If the data is invalid, the result has `problem` set."""
     try:
         report = json.loads(data["DeviceInfoCfg"])
         devices, updated = report["DeviceInfo"]["DeviceList"], report["DeviceInfo"]["UpdateTime"]
@@ -77,7 +77,10 @@ def parse_device_info(data: Mapping[str, str]) -> DeviceInfo:
             {"DeviceList": dict(sorted(devices.items())), "UpdateTime": updated}
         ):
             return DeviceInfo(
-                problem="the device-info report does not match its CheckCode; check the node's Device Plugin"
+                problem=(
+                    "the device-info report does not match its CheckCode (checksum); check the node's "
+                    "Device Plugin"
+                )
             )
         if not any(key.endswith("-Unhealthy") for key in devices):
             return DeviceInfo(

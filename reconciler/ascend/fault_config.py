@@ -41,7 +41,7 @@ def is_customization(table: Any) -> bool:
 
 
 def with_levels(base: Table, levels: Mapping[str, Sequence[str]]) -> Table:
-    """Return a copy of a faultCode.json table in which the given codes are moved to the given levels."""
+    """Return a copy of a faultCode.json table in which fault codes get the levels in `levels`."""
     moved = {code for codes in levels.values() for code in codes}
     table = {
         key: _without_codes(codes, moved) if key.endswith("Codes") else codes for key, codes in base.items()
@@ -55,7 +55,7 @@ def with_rules(base: Table, key: str, rules: Sequence[Table]) -> Table:
     """Return a copy of a faultCustomization.json table, with `rules` added at the start of the list at `key`.
 
     The Device Plugin uses only one entry for each fault code. So each code is kept only in the first entry
-    that lists it.
+    that lists the code.
     """
     taken: set[str] = set()
     merged = []

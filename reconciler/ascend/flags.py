@@ -1,4 +1,4 @@
-"""The flags of MindCluster's components, with their ranges and the releases that have them.
+"""The flags of MindCluster's components, with each flag's valid values and the releases that have the flag.
 
 For Volcano, the flags are the `init-params` of its scheduler configuration.
 """
@@ -13,7 +13,7 @@ VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
 
 
 class Flag(NamedTuple):
-    """The definition of one command-line flag of a component: its default and its valid values.
+    """The definition of one command-line flag of a component: the default and the valid values.
 
     The definition applies from the release `since` up to, but not including, the release `before`.
     """
@@ -70,7 +70,7 @@ def release_of(version: str) -> Release:
 
 
 def format_value(value: FlagValue) -> str:
-    """Return a value as it is written on a command line."""
+    """Return a flag's value as text for a command line."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value).lower() if isinstance(value, bool) else str(value)

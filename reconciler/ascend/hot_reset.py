@@ -1,6 +1,6 @@
 """Determines which chips of a node are reset together when the Device Plugin resets one chip (a hot reset).
 
-No API reports these groups, so they are derived from the chip type and the node's labels.
+No API reports these groups, so the groups are derived from the chip type and the node's labels.
 """
 
 from collections.abc import Collection, Mapping

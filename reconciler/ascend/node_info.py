@@ -27,7 +27,7 @@ STATUSES = (HEALTHY, SUB_HEALTHY, PRE_SEPARATE, UNHEALTHY)
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """The health of a node or its switch.
+    """The health of a whole node, or of the network switch inside an A3 server.
 
     If `problem` is set, the report could not be read and the health is unknown.
     """
@@ -45,7 +45,9 @@ def parse_node_info(data: Mapping[str, str]) -> NodeInfo:
         info = report["NodeInfo"]
         if report.get("CheckCode") != check_code(info):
             return NodeInfo(
-                problem="the node-info report does not match its CheckCode; check NodeD on the node"
+                problem=(
+                    "the node-info report does not match its CheckCode (checksum); check NodeD on the node"
+                )
             )
         # A v5 report contains only a heartbeat. A v7 report has no heartbeat, and has `updateTime` instead.
         heartbeat = info.get("HeartbeatTime")
@@ -71,7 +73,12 @@ def parse_switch_info(text: str) -> NodeInfo:
             report["NodeStatus"] or HEALTHY, [_switch_code(entry) for entry in report["FaultCode"] or []]
         )
     except PARSE_ERRORS:
-        return NodeInfo(problem="the switch report is malformed; check the node's Device Plugin")
+        return NodeInfo(
+            problem=(
+                "the health report of the server's internal network switch is malformed; check the node's "
+                "Device Plugin"
+            )
+        )
 
 
 def _switch_code(entry: str) -> Any:

@@ -25,7 +25,7 @@ class Product:
 
     @property
     def resource(self) -> str:
-        """The name of the Kubernetes resource that a pod requests to get these chips."""
+        """The name of the Kubernetes resource that a pod requests to get this product's chips."""
         return labels.RESOURCE_PREFIX + self.chip_type
 
     @property

@@ -21,7 +21,8 @@ def check_code(value: object) -> str:
 def validate_code(value: object) -> str:
     """Return a fault code or fault level from a health report as text.
 
-    Raise ValueError if the text is not safe to store and print: it is too long, or is not printable ASCII.
+    Raise ValueError if the text is not safe to store and print, because the text is too long or is not
+    printable ASCII.
     """
     text = str(value)
     if len(text) > 100 or not (text.isascii() and text.isprintable()):

@@ -14,13 +14,13 @@ PLUGIN = re.compile(r"volcano-npu[-_][-\w.]*")
 
 
 def init_params(text: str) -> dict[str, str] | None:
-    """Return the `init-params` of a scheduler configuration, or None if it has none."""
+    """Return the section `init-params` of Volcano's scheduler configuration, or None if it is missing."""
     arguments = _find_init_params(text)
     return {str(key.value): str(value.value) for key, value in arguments.value} if arguments else None
 
 
 def with_init_params(text: str, values: Mapping[str, str]) -> str:
-    """Return Volcano's scheduler configuration `text`, with `values` set in its section `init-params`.
+    """Return Volcano's scheduler configuration `text`, with `values` set in the section `init-params`.
 
     That section must already exist and must not be empty.
     """

@@ -1,6 +1,6 @@
 """Describes the chip topologies that Volcano knows.
 
-A topology decides how many chips or AI cores a pod can request, and which chips of a node it can use
+A topology decides how many chips or AI cores a pod can request, and which chips of a node the pod can use
 together.
 """
 
@@ -111,7 +111,7 @@ _TWO_CHIP_CARD_TOPOLOGIES = ("module-a3-16", SUPER_POD)
 class ChipGrouping(NamedTuple):
     """Describes which chips of a node Volcano can give to one pod together.
 
-    This depends on the node's topology, and on the number of chips that the pod requests (`chips`).
+    The answer depends on the node's topology, and on the number of chips that the pod requests (`chips`).
     """
 
     topology: str
@@ -154,9 +154,10 @@ class ChipGrouping(NamedTuple):
         return [2 * (min(len(left), len(right)) if self.several else len(left & right))]
 
     def max_slots_lost_to(self, other: "ChipGrouping") -> int:
-        """Return the maximum number of slots that are lost when one pod with the grouping `other` is placed.
+        """Return how much room for pods on a node can be lost, at most, when another pod is placed there.
 
-        A slot is a set of free chips that is enough for one pod with the grouping `self`.
+        The result is a count of slots. A slot is a set of free chips that is enough for one pod with the
+        grouping `self`. `other` is the grouping of the pod that is placed.
         """
         same_topology = other.topology == self.topology
         if self.in_pairs:

@@ -1,7 +1,7 @@
 """The controls: the suspensions and rollbacks that an operator has asked for.
 
-The controls are not stored in the inventory. Any command must be able to write them, and only the holder of
-the sync Lease is allowed to write an inventory.
+The controls are not stored in the inventory. Any command must be able to write the controls, and only the
+holder of the sync Lease is allowed to write an inventory.
 """
 
 from reconciler.state.records import Record, StoredDocument
@@ -10,7 +10,7 @@ ALL_APPLICATIONS = "*"
 
 
 class Suspension(Record):
-    """An operator's request to pause syncing or fault handling, with its time and reason."""
+    """An operator's request to pause syncing or fault handling, with the time and reason of the request."""
 
     at: float
     reason: str
@@ -40,16 +40,17 @@ class Controls(StoredDocument):
     def suspension_of(self, name: str) -> Suspension | None:
         """Return the suspension that applies to the application `name`, or None.
 
-        This is the application's own suspension if it has one, and otherwise the suspension of all
-        applications.
+        The application's own suspension is returned if there is one. Otherwise, the suspension of all
+        applications is returned.
         """
         return self.suspended.get(name) or self.suspended.get(ALL_APPLICATIONS)
 
     def closed_pin(self, name: str) -> RollbackPin | None:
-        """Return the rollback of the application `name`, with its field `open` set to False.
+        """Return the rollback of the application `name`, limited to the commits that are already recorded.
 
-        The returned rollback replaces only the commits that are already listed in its field `over`. Every
-        command except `run` uses this method, because only `run` knows the branch's current commit.
+        In the returned rollback, the field `open` is False, so the rollback replaces only the commits in the
+        field `over`. Every command except `run` uses this method, because only `run` knows the branch's
+        current commit.
         """
         return self.pins[name].with_changes(open=False) if name in self.pins else None
 

@@ -16,15 +16,15 @@ HistoryResult = Literal["synced", "partial", "failed", "unfinished"]
 class Origin(Record):
     """The git repository and the paths that an application's manifests come from.
 
-    For a local clone, the field `repository` identifies the remote repository that was cloned. So a clone and
-    its URL count as the same repository.
+    For a local clone, the field `repository` identifies the remote repository that was cloned. So a local
+    clone and the URL of the remote repository count as the same repository.
     """
 
     repository: str
     paths: tuple[str, ...]
 
     def includes_all_of(self, earlier: "Origin") -> bool:
-        """Return whether this origin has the repository of the origin `earlier`, and includes all its paths.
+        """Return whether this origin has the same repository as `earlier`, and covers all paths of `earlier`.
 
         It is safe to add a path, or to replace a path with its parent folder. Removing a path would prune the
         objects that are declared under that path.
@@ -73,7 +73,8 @@ class HistoryEntry(Record):
 class Inventory(StoredDocument):
     """The stored record of the objects and node labels that one application has applied.
 
-    It also contains the application's history, and its NodePools and policies from the last valid revision.
+    The inventory also contains the application's history, and the NodePools and policies of the last valid
+    revision.
     """
 
     VERSION = 2
@@ -104,7 +105,7 @@ class Inventory(StoredDocument):
 
     @property
     def declarations(self) -> dict[Key, NodePool | FaultPolicy | ChipPolicy]:
-        """The stored pools and policies, by key."""
+        """The NodePools and policies that the inventory stores, as a mapping from each object's key."""
         declared: list[NodePool | FaultPolicy | ChipPolicy] = [
             *self.pools,
             *self.policies,
@@ -114,7 +115,7 @@ class Inventory(StoredDocument):
 
 
 def sorted_entries(entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
-    """Return the entries sorted by key, which is the order in which they are stored."""
+    """Return the entries sorted by object key, which is the order that a stored inventory uses."""
     return tuple(sorted(entries.values(), key=attrgetter("key")))
 
 

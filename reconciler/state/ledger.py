@@ -24,7 +24,7 @@ MoveState = Literal["planned", "waiting", "blocked", "issued", "done", "dropped"
 
 
 class Fault(Record):
-    """One fault of a chip or a node, as one health source reports it."""
+    """One fault of a chip or a node, as reported by one health source."""
 
     chip: str  # empty for the whole node
     source: str  # the name of a health source, or of one of its reporters
@@ -36,7 +36,7 @@ class Fault(Record):
 
     @property
     def identity(self) -> tuple[str, str, str]:
-        """The key by which the same fault is recognised in a later report of its node."""
+        """The key by which the same fault is recognised in a later health report of the same node."""
         return self.chip, self.source, self.code or self.effect
 
     @property
@@ -51,8 +51,8 @@ class Fault(Record):
 class FaultOccurrence(Record):
     """One occurrence of a fault.
 
-    It begins when the reconciler first sees the fault, and ends when the health report no longer shows the
-    fault.
+    The occurrence begins when the reconciler first sees the fault, and ends when the health report no longer
+    shows the fault.
     """
 
     node: str
@@ -87,7 +87,7 @@ class Isolation(Record):
 
     @property
     def location(self) -> str:
-        """The node and the chip, as messages show them."""
+        """The text that names the isolated node or chip in messages."""
         return f"{self.node} {self.chip}".rstrip()
 
 
@@ -117,7 +117,7 @@ class BreakerTrip(Record):
 class PodRecord(Record):
     """The base class of `Move` and `SkippedEviction`.
 
-    It identifies a pod, and records why the pod should leave its chips.
+    The record identifies a pod, and says why the pod should be moved.
     """
 
     namespace: str
@@ -137,7 +137,7 @@ class PodRecord(Record):
 
 
 class SkippedEviction(PodRecord):
-    """A decision not to evict a pod, although it is on a bad chip or node."""
+    """A decision not to evict a pod, although the pod is on a faulty or isolated chip or node."""
 
     until: float | None = None  # when the pod or the cause went away
 
@@ -161,7 +161,7 @@ class PodGrouping(Record):
 
 
 class Move(PodRecord):
-    """The record of one move, from the decision to evict a pod until its replacement is Ready."""
+    """The record of one move, from the decision to evict a pod until the replacement pod is Ready."""
 
     mode: Literal["grace", "force"]
     state: MoveState
@@ -203,7 +203,7 @@ class Move(PodRecord):
 
     @property
     def settled(self) -> bool:
-        """Whether the move needs no more work: it has ended, and any evicted pod no longer exists.
+        """Whether the move needs no more work: the move has ended, and any evicted pod no longer exists.
 
         An evicted pod can still exist after its replacement is Ready. The reconciler might then still have to
         force-delete the evicted pod.
@@ -246,8 +246,8 @@ class Ledger(StoredDocument):
     def isolated_chips(self) -> dict[str, set[str]]:
         """A mapping from each node name to the isolated chips of that node.
 
-        Isolations whose cause is `fault` are left out. Holds, escalations and drains for a reset are
-        included.
+        Isolations whose cause is `fault` are left out. The mapping includes holds, chips with repeated or
+        long faults (escalations), and chips that are isolated for a hot reset.
         """
         chips: dict[str, set[str]] = {}
         for isolation in self.active_isolations:
@@ -277,7 +277,7 @@ class Ledger(StoredDocument):
 def is_voluntary(cause: CauseKind) -> bool:
     """Return whether a move for the reason `cause` is voluntary, which means that the pod still works.
 
-    In a voluntary move, the pod is always evicted gracefully. It is evicted only if its replacement is
-    certain to be scheduled.
+    In a voluntary move, the pod is always evicted gracefully. The pod is evicted only if the replacement pod
+    is certain to be scheduled.
     """
     return cause not in ("lost", "fault")

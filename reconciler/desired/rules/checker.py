@@ -1,7 +1,7 @@
-"""Runs the validation rules, and caches their findings between revisions.
+"""Runs the validation rules, and caches the findings between revisions.
 
-A rule is skipped if the user has waived it with `allow`. Rules check rendered objects, so they apply in the
-same way to plain manifests and to the reconciler's own kinds.
+A rule is skipped if the user has waived (turned off) the rule with `allow`. Rules check rendered objects, so
+they apply in the same way to plain manifests and to the reconciler's own kinds.
 """
 
 from collections import defaultdict
@@ -42,7 +42,7 @@ class Checker:
         self._findings: dict[Manifest, list[Finding]] = {}
 
     def check(self, desired: Desired) -> list[Finding]:
-        """Return the findings of all rules, except those that are waived."""
+        """Return the findings of all rules, except the rules that the user has turned off with `allow`."""
         context = RuleContext.of(desired)
         findings = [finding for _, finding in self._check_manifests(desired, context)]
         if errors_in(desired.findings):
@@ -53,7 +53,7 @@ class Checker:
     def broken_rules(self, desired: Desired) -> list[tuple[Manifest, Finding]]:
         """Return the findings about single objects, as pairs of an object and a finding.
 
-        Findings of waived rules are left out.
+        Rules that the user has turned off with `allow` are left out.
         """
         return self._check_manifests(desired, RuleContext.of(desired))
 

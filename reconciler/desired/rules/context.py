@@ -1,4 +1,4 @@
-"""The facts about the rest of the repository that a rule may use when it checks one object."""
+"""The facts about the rest of the repository that a rule can use when it checks one object."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class RuleContext:
         )
 
     def pool_of(self, template: PodTemplate) -> NodePool | None:
-        """Return the NodePool that the template's nodeSelector names, if the repository declares it."""
+        """Return the declared NodePool that the template's nodeSelector names, or None."""
         return self.pools.get(template.node_selector.get(well_known.POOL_LABEL, ""))
 
     def product_of(self, template: PodTemplate) -> Product | None:

@@ -63,7 +63,7 @@ def requests_of(workload: DeclaredWorkload) -> list[NPURequest]:
 
 
 def is_rescheduled_by_volcano(workload: DeclaredWorkload) -> bool:
-    """Return whether Volcano restarts the workload's pods when one of their chips fails."""
+    """Return whether Volcano restarts the workload's pods when a chip of those pods fails."""
     enabled = workload.labels.get(vendor.FAULT_SCHEDULING) in ("grace", "force")
     return enabled and any(request.template.uses_volcano for request in requests_of(workload))
 

@@ -1,4 +1,4 @@
-"""Functions that compare an NPU request with its NodePool and with the chip layouts that Volcano knows.
+"""Functions that compare an NPU request with the pod's NodePool and with Volcano's chip topologies.
 
 The rules `chip-type`, `accelerator-type` and `chip-count` share these functions, so that only one of the
 three rules reports each mistake.

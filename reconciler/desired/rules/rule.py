@@ -22,10 +22,10 @@ ANY_OBJECT = "Any object"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rule:
-    """A validation rule: its id, its description for the docs, and the functions that do the checking.
+    """A validation rule: an id, a description for the docs, and the functions that do the checking.
 
     A rule sets at least one of `error_when` and `warning_when`, and at least one `check_` function. A check
-    must depend only on its arguments, because its findings are cached. No API server has validated the
+    must depend only on its arguments, because the findings are cached. No API server has validated the
     objects yet, so a check must accept a value of any type in any field.
 
     Two rules can have the same id if they differ in `topic` or `waivable`.
@@ -56,11 +56,11 @@ class Rule:
     once_per_repository: bool = False
 
     def error(self, message: str, source: Location | None) -> Finding:
-        """Return an error with this rule's id."""
+        """Return an error finding that has this rule's id."""
         assert self.error_when, f"rule {self.id} reports an error, but does not set error_when"
         return findings.error(self.id, message, source)
 
     def warning(self, message: str, source: Location | None) -> Finding:
-        """Return a warning with this rule's id."""
+        """Return a warning finding that has this rule's id."""
         assert self.warning_when, f"rule {self.id} reports a warning, but does not set warning_when"
         return findings.warning(self.id, message, source)

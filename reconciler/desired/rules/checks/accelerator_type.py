@@ -38,19 +38,19 @@ def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
     if pool_type and selected and selected != pool_type:
         report = RULE.error
         message = (
-            f"{request.key} selects {_LABEL} {selected}, but no node in its pool has that label; "
-            f"select {pool_type}"
+            f"{request.key} has `{_LABEL}: {selected}` in its nodeSelector, but no node in the selected "
+            f"NodePool has that label; change the value to {pool_type}"
         )
     elif pool_type and not selected and used == DEFAULT_TOPOLOGY and pool_type != DEFAULT_TOPOLOGY:
         report = RULE.error
         message = (
             f"{request.key} has no {_LABEL} in its nodeSelector, but Volcano needs that label to know the "
-            f"chip topology; select {pool_type}"
+            f"chip topology; select {pool_type} by adding `{_LABEL}: {pool_type}` to the nodeSelector"
         )
     elif used not in TOPOLOGIES_910:
         report = RULE.warning
         hint = suggestion(used, TOPOLOGIES_910)
-        message = f"Volcano v7.3 does not know the chip topology of {_LABEL} {used}; {hint}"
+        message = f"Volcano v7.3 does not know the chip topology for the label `{_LABEL}: {used}`; {hint}"
     else:
         return []
     return [report(message, request.template.at("spec", "nodeSelector", _LABEL))]
@@ -60,8 +60,8 @@ RULE = Rule(
     id="accelerator-type",
     topic=CHIPS,
     error_when=(
-        "A pod is scheduled by Volcano, and its nodeSelector does not have the same `accelerator-type` "
-        "label as its NodePool"
+        "A pod is scheduled by Volcano, and the pod's nodeSelector does not have the same "
+        "`accelerator-type` label as the nodes of the pod's NodePool"
     ),
     warning_when=(
         "The `accelerator-type` label in a pod's nodeSelector has a value that Volcano v7.3 does not know"

@@ -1,6 +1,7 @@
 """Rule `acjob`: an AscendJob must meet the requirements of the Ascend Operator.
 
-When the Operator rejects a job, it writes only an Event or nothing at all, so the mistake is easy to miss.
+When the Operator rejects a job, the Operator writes only an Event or nothing at all, so the mistake is easy
+to miss.
 """
 
 from collections.abc import Iterator
@@ -36,8 +37,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             for _, container in template.spec_items("containers")
         ):
             message = (
-                f"this role has no container named {vendor.ACJOB_CONTAINER}, but the Ascend Operator needs "
-                "one in each role; rename the main container"
+                f"this role of the acjob has no container named {vendor.ACJOB_CONTAINER}, but the Ascend "
+                f"Operator needs one in each role; rename the main container to {vendor.ACJOB_CONTAINER}"
             )
             yield RULE.error(message, template.at("spec", "containers", 0, "name"))
     if dig(manifest.body, "spec", "successPolicy") not in (None, "", "AllWorkers"):
@@ -52,7 +53,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     if vendor.SCALING_RULE in labels and not labels.keys() >= {vendor.SCALING_GROUP, vendor.JOB_ID}:
         message = (
             f"a job with the label {vendor.SCALING_RULE} also needs the labels {vendor.SCALING_GROUP} and "
-            f"{vendor.JOB_ID}; add them"
+            f"{vendor.JOB_ID}; add the missing labels"
         )
         yield RULE.error(message, workload.label_location(vendor.SCALING_RULE))
 
@@ -81,9 +82,9 @@ RULE = Rule(
     id="acjob",
     topic=JOBS,
     error_when=(
-        "The Ascend Operator would reject an acjob. Either its `framework` label, a role name, the number "
-        "of leader pods or `successPolicy` is wrong, or it lacks a container named `ascend`, a queue, or a "
-        "label that scaling needs"
+        "The Ascend Operator would reject an acjob. Either the acjob's `framework` label, a role name, the "
+        "number of leader pods or `successPolicy` is wrong, or the acjob lacks a container named `ascend`, "
+        "a queue, or a label that scaling needs"
     ),
     check_workload=check_workload,
 )

@@ -18,16 +18,17 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     spec = declaration.spec
     if spec.manifest is None and spec.release != BASE_MANIFEST_RELEASE:
         message = (
-            f"the built-in manifest is for v7.3, and {spec.version} might need other mounts or permissions; "
-            f"set spec.manifest to the vendor's file for {spec.version}"
+            "this component uses the reconciler's built-in manifest, which is for MindCluster v7.3, but "
+            f"{spec.version} might need other mounts or permissions; set spec.manifest to the vendor's file "
+            f"for {spec.version}"
         )
         yield RULE.warning(message, component.manifest.source)
     library = scheduler_conf.PLUGIN.search(scheduler_conf_of(component.settings_manifest) or "")
     library_version = re.search(flags.VERSION, library[0]) if library else None
     if library and library_version and flags.release_of(library_version[0]) != spec.release:
         message = (
-            f"the manifest loads the library {library[0]}, which does not belong to {spec.version}; "
-            "set spec.plugin to the name of the library in your image"
+            f"Volcano's manifest loads the plugin library {library[0]}, which is not from MindCluster "
+            f"{spec.version}; set spec.plugin to the name of the library in your image"
         )
         yield RULE.warning(message, component.manifest.source)
 
@@ -36,8 +37,9 @@ RULE = Rule(
     id="base-version",
     topic=COMPONENTS,
     warning_when=(
-        "A component uses the built-in manifest, which is for v7.3, but declares another release. Or "
-        "Volcano's manifest loads the Ascend plugin library of a release other than the declared one"
+        "A component uses the built-in manifest, which is for v7.3, but the component's `spec.version` is "
+        "another release. Or Volcano's manifest loads the Ascend plugin library of a release other than the "
+        "declared one"
     ),
     check_component=check_component,
 )

@@ -39,7 +39,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    """Find containers whose NPU limit is missing or differs from their request."""
+    """Find containers whose NPU limit is missing or differs from the NPU request."""
     for template in workload.npu_templates:
         for path, container in template.spec_items("containers"):
             limits = text_of(dig(container, "resources", "limits"))
@@ -48,8 +48,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
                 requested = requests.get(resource, str(amount))
                 if limits.get(resource) != requested:
                     message = (
-                        f"{workload.manifest.key} has no limit on {resource} that equals its request; set "
-                        f"both to {requested}"
+                        f"{workload.manifest.key} must have a limit on {resource} that equals the request, "
+                        f"but the limit is missing or different; set both to {requested}"
                     )
                     yield RULE.error(message, template.at(*path, "resources", "requests", resource))
 
@@ -62,7 +62,7 @@ def _check_topology(request: NPURequest, context: RuleContext) -> Finding | None
         return None  # the valid counts are unknown until the selector is fixed
     name = volcano_topology(workload)
     if name == DEFAULT_TOPOLOGY and not selected_accelerator_type(workload):
-        condition = f" unless the pod selects an {vendor.ACCELERATOR_TYPE}"
+        condition = f" unless the pod's nodeSelector has the label {vendor.ACCELERATOR_TYPE}"
     else:
         condition = f" on {name}"
     if finding := _check_count(request, TOPOLOGIES_910[name], condition):
@@ -91,7 +91,8 @@ def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condit
 def _check_super_pod_block(request: NPURequest) -> Finding | None:
     """Return an error if the annotation `sp-block` has an invalid value.
 
-    The annotation is a block size in chips. It must divide the job's chips into equal blocks of whole nodes.
+    The annotation is a block size in chips. The block size must divide the job's chips into equal blocks of
+    whole nodes.
     """
     workload = request.workload
     block, total = workload.annotations.get(vendor.SP_BLOCK), request.amount * workload.npu_pods

@@ -1,4 +1,4 @@
-"""Rule `chip-type`: a pod must ask for the type of chip that its pool has, or it stays Pending."""
+"""Rule `chip-type`: a pod must ask for the type of chip that its NodePool has, or the pod stays Pending."""
 
 from collections.abc import Iterator
 

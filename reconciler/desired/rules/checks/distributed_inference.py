@@ -1,6 +1,7 @@
 """Rule `distributed-inference`: a distributed inference workload must be an acjob.
 
-Its hardware must also support a RankTable, which is the file that lists the chips of a distributed job.
+The workload's hardware must also support a RankTable, which is the file that lists the chips of a distributed
+job.
 """
 
 from collections.abc import Iterator
@@ -29,8 +30,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
         on_inference_servers = request.template.node_selector.get(vendor.SERVER_USAGE) == "infer"
     if request.chip_type == "Ascend310" or (product and not product.has_rank_table):
         message = (
-            f"{key} is distributed, but its cards do not support a RankTable; "
-            "run it on 300I Duo, A2 or A3 servers"
+            f"{key} is distributed, but the cards in its NodePool do not support a RankTable (the list of a "
+            "job's chips); run the workload on 300I Duo, A2 or A3 servers"
         )
         yield RULE.error(message, request.source)
     elif workload.kind != ACJOB and (is_labelled or request.chip_type != "Ascend910"):
@@ -42,7 +43,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     elif workload.kind != ACJOB and on_inference_servers:
         message = (
             f"{key} is a distributed workload on inference servers, but MindCluster runs distributed "
-            "inference only as an acjob; change it to an acjob, unless it is a training job"
+            "inference only as an acjob; change the workload to an acjob, unless it is a training job"
         )
         yield RULE.warning(message, request.source)
     elif is_labelled and workload.npu_pods > 1 and workload.labels.get(vendor.DUO) == "true":

@@ -30,7 +30,8 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
             message = (
                 f"{feature} needs Ascend Docker Runtime, but the DevicePlugin at "
                 f"{plugin.at_flag('useAscendDocker')} turns the runtime off; install the runtime and turn it "
-                "on (you then cannot use CPU binding)"
+                "on in the DevicePlugin (Huawei does not support Kubernetes CPU binding on nodes that have "
+                "this runtime)"
             )
             where = (
                 request.workload.label_location(vendor.FAULT_SCHEDULING) if is_rescheduled else request.source

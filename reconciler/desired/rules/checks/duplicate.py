@@ -37,7 +37,10 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
         return
     for name, times in Counter(setting.name for setting in component.command_line.settings).items():
         if times > 1:
-            message = f"the flag {name} is given {times} times, and only the last value is used; keep one"
+            message = (
+                f"the flag {name} is given {times} times, and only the last value is used; keep one "
+                "occurrence of the flag"
+            )
             yield RULE.warning(message, component.at_flag(name))
 
 
@@ -64,7 +67,9 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
     for name, pool in desired.pools.items():
         taken = [node for node in pool.spec.node_names if first_pool.setdefault(node, name) != name]
         if taken:
-            message = f"node {taken[0]} is also in NodePool {first_pool[taken[0]]}; list it in only one pool"
+            message = (
+                f"node {taken[0]} is also in NodePool {first_pool[taken[0]]}; list the node in only one pool"
+            )
             yield DECLARATION_RULE.error(message, desired.declared_in[pool.key].at("spec", "nodes"))
 
 

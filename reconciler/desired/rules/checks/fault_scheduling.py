@@ -1,6 +1,7 @@
 """Rule `fault-scheduling`: the label or annotation that turns on rescheduling must be set correctly.
 
-It must have a valid value, and must be in the part of the workload from which it is read.
+The value must be valid. The label or annotation must also be in the right `metadata` block: that of the
+workload itself, or that of a pod template.
 """
 
 from collections.abc import Iterator
@@ -33,8 +34,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             yield RULE.error(message, metadata.at("annotations", _LABEL))
         if _OUR_ANNOTATION in metadata.annotations and not metadata.is_top_level:
             message = (
-                f"{_OUR_ANNOTATION} has no effect on a pod template; "
-                "move it to the workload's own annotations"
+                f"{_OUR_ANNOTATION} has no effect on a pod template; move this annotation to the workload's "
+                "own annotations"
             )
             yield RULE.error(message, metadata.at("annotations", _OUR_ANNOTATION))
         if _LABEL in metadata.labels:
@@ -75,14 +76,14 @@ def _check_value(
 def _check_position(workload: DeclaredWorkload) -> Iterator[Finding]:
     """Report rescheduling labels and annotations that have no effect.
 
-    One cause is a label in the wrong part of the workload. The other is a label that overrides the
-    annotation.
+    A label has no effect if it is in the wrong part of the workload. The reconciler's annotation has no
+    effect if the label `fault-scheduling` overrides the annotation.
     """
     manifest, own_labels, volcano_labels = workload.manifest, workload.own_labels, workload.labels
     if _LABEL in own_labels and _LABEL not in volcano_labels:
         message = (
-            f"Volcano does not read {_LABEL} from a {manifest.key.kind}'s own labels; "
-            f"move it to the pod template's labels, or use the annotation {_OUR_ANNOTATION} instead"
+            f"Volcano does not read {_LABEL} from a {manifest.key.kind}'s own labels; move the label to the "
+            f"pod template's labels, or use the annotation {_OUR_ANNOTATION} instead"
         )
         yield RULE.error(message, manifest.at("metadata", "labels", _LABEL))
     if _LABEL in volcano_labels and _OUR_ANNOTATION in annotations_of(manifest.body):
@@ -94,8 +95,8 @@ def _check_position(workload: DeclaredWorkload) -> Iterator[Finding]:
     wants_retries = workload.kind == ACJOB and vendor.RETRY_TIMES in volcano_labels
     if wants_retries and not own_labels.keys() >= {_LABEL, vendor.RETRY_TIMES}:
         message = (
-            f"the Ascend Operator retries after a crash only if {vendor.RETRY_TIMES} and {_LABEL} are both "
-            "in the acjob's own labels; put both labels there"
+            f"the Ascend Operator restarts a crashed acjob only if {vendor.RETRY_TIMES} and {_LABEL} are "
+            "both in the acjob's own labels; put both labels there"
         )
         yield RULE.warning(message, workload.label_location(vendor.RETRY_TIMES))
 

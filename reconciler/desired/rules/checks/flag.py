@@ -1,6 +1,6 @@
 """Rule `flag`: finds mistakes on a component's command line.
 
-These are unknown flags, flags that the program would ignore, and a `logFile` path that cannot be used.
+The mistakes are unknown flags, flags that the program would ignore, and a `logFile` path that cannot be used.
 """
 
 import posixpath

@@ -32,7 +32,8 @@ RULE = Rule(
     topic=COMPONENTS,
     error_when=(
         "A flag's value has the wrong type or is out of range. A plain manifest does not state its "
-        "MindCluster version, so its flag is reported only if the value is invalid in every release"
+        "MindCluster version, so a flag in a plain manifest is reported only if the value is invalid in "
+        "every release"
     ),
     check_component=check_component,
 )

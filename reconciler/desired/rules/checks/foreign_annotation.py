@@ -1,7 +1,7 @@
 """Rule `foreign-annotation`: finds annotations of Argo CD, Flux or Helm that the reconciler does not support.
 
-If the reconciler ignored them silently, it could run a hook at the wrong time, or overwrite an object that
-the annotation was meant to protect.
+If the reconciler ignored these annotations silently, the reconciler could run a hook at the wrong time, or
+overwrite an object that the annotation was meant to protect.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,9 @@ from reconciler.core.wording import close_match
 from reconciler.desired.rules.rule import ANY_OBJECT, Rule
 
 _FLUX_TRACKING_LABELS = (f"{sync_annotations.FLUX}name", f"{sync_annotations.FLUX}namespace")
-_REMOVE_OR_WAIVE = f"remove it, or add the annotation {well_known.ALLOW}: foreign-annotation to ignore it"
+_REMOVE_OR_WAIVE = (
+    f"remove it, or turn off this check with the annotation `{well_known.ALLOW}: foreign-annotation`"
+)
 
 
 def check_object(manifest: Manifest) -> Iterator[Finding]:
@@ -34,7 +36,7 @@ def check_object(manifest: Manifest) -> Iterator[Finding]:
 
 
 def _problem_with(manifest: Manifest, key: str, value: str | None) -> str | None:
-    """Return the error message for one annotation or label, or None if it is acceptable."""
+    """Return the error message for one annotation or label, or None if there is no problem."""
     if key in sync_annotations.SUPPORTED_VALUES:
         return _unsupported_value(manifest, key)
     if key in (sync_annotations.WAVE, sync_annotations.HELM_WEIGHT):

@@ -1,6 +1,7 @@
-"""Rule `gang-scheduling`: the Ascend Operator must enable gang scheduling if an acjob needs it.
+"""Rule `gang-scheduling`: the Ascend Operator must enable gang scheduling if an acjob needs that.
 
-An acjob needs gang scheduling if it has a scaling rule, or if Volcano reschedules it after a fault.
+An acjob needs gang scheduling if the acjob has the label `mind-cluster/scaling-rule`, or if Volcano
+reschedules the acjob after a fault.
 """
 
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ RULE = Rule(
     topic=RESCHEDULING,
     error_when=(
         "The Ascend Operator's flag `enableGangScheduling` is off, but an acjob needs gang scheduling: the "
-        "acjob has the label `mind-cluster/scaling-rule`, or Volcano reschedules it after a fault"
+        "acjob has the label `mind-cluster/scaling-rule`, or Volcano reschedules the acjob after a fault"
     ),
     check_workload=check_workload,
 )

@@ -15,8 +15,8 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     container = component.container
     if _REGISTRY_HOST.match(str(container.get("image"))) and container.get("imagePullPolicy") == "Never":
         message = (
-            f"{component.manifest.key} uses an image from a registry, but its imagePullPolicy is Never; "
-            "set imagePullPolicy: IfNotPresent"
+            f"{component.manifest.key} uses an image from a registry, but imagePullPolicy is Never, so the "
+            "image is not pulled; set imagePullPolicy: IfNotPresent"
         )
         yield RULE.warning(message, component.template.at("spec", "containers", 0, "image"))
 
@@ -24,6 +24,6 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
 RULE = Rule(
     id="image-pull",
     topic=COMPONENTS,
-    warning_when="A component's image is in a registry, but its `imagePullPolicy` is `Never`",
+    warning_when="A component's image is in a registry, but the component's `imagePullPolicy` is `Never`",
     check_component=check_component,
 )

@@ -22,9 +22,9 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 
 
 def _check_name_clash(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    """Report another workload that has the same name and namespace, but a different kind.
+    """Report an error if a workload of another kind has the same name and namespace as `workload`.
 
-    The Ascend Operator looks workloads up by name, and would find that other workload instead of this one.
+    The Ascend Operator looks workloads up by name, and would find that other workload instead of `workload`.
     """
     key = workload.manifest.key
     for kind in RANK_TABLE_KINDS[: RANK_TABLE_KINDS.index(workload.kind)]:
@@ -33,7 +33,7 @@ def _check_name_clash(workload: DeclaredWorkload, context: RuleContext) -> Itera
             missing = "pods" if workload.kind == ACJOB else "RankTable"
             message = (
                 f"the Ascend Operator confuses {key} with {other}, so {key} gets no {missing}; "
-                "rename one of them"
+                "rename one of the two workloads"
             )
             yield RULE.error(message, workload.manifest.at("metadata", "name"))
 

@@ -22,7 +22,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     if policy_path is None:
         return
     effect = (
-        f"so the first RestartJob action makes {manifest.key} fail; set maxRetry to 3 to allow two restarts"
+        f"so {manifest.key} fails instead of restarting when its RestartJob policy is first triggered; set "
+        "maxRetry to 3 to allow two restarts"
     )
     if max_retry is None:
         message = f"maxRetry is not set and has no default in MindCluster's Volcano, {effect}"
@@ -32,7 +33,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 
 
 def _first_restart_policy(manifest: Manifest) -> FieldPath | None:
-    """Return the path of the first RestartJob policy of the job or of one of its tasks."""
+    """Return the path of the first RestartJob policy in a vcjob or in one of the vcjob's tasks."""
     spec = manifest.body.get("spec")
     tasks = [(("spec", "tasks", index), task) for index, task in items_of(dig(spec, "tasks"))]
     for path, job_or_task in [(("spec",), spec), *tasks]:

@@ -25,7 +25,9 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     elif context.components.of(DEVICE_PLUGIN) and _missing_kinds(workload, context, DEVICE_PLUGIN):
         # The repository has a device plugin, but for another type of chip.
         request = _requests_without_plugin(workload, context)[0]
-        yield _finding(request.resource, [f"a DevicePlugin for the {request.chip_type}"], request.source)
+        yield _finding(
+            request.resource, [(f"a DevicePlugin for the {request.chip_type} chips")], request.source
+        )
     if workload.kind == ACJOB and (missing := _missing_kinds(workload, context, OPERATOR)):
         yield _finding("an acjob", missing, workload.manifest.at("kind"))
 
@@ -54,10 +56,10 @@ def _requests_without_plugin(workload: DeclaredWorkload, context: RuleContext) -
 
 
 def _finding(feature: str, missing: list[str], where: Location) -> Finding:
-    them = "it" if len(missing) == 1 else "them"
+    components = "that component" if len(missing) == 1 else "those components"
     message = (
         f"{feature} needs {join_with_and(missing)}, which this repository does not declare; "
-        f"declare {them}, or list {them} under `provided` in reconciler.yaml"
+        f"declare {components}, or list {components} under `provided` in reconciler.yaml"
     )
     return RULE.warning(message, where)
 

@@ -1,6 +1,7 @@
-"""Rule `privileged`: an NPU pod should not be privileged, because it can then use other pods' chips.
+"""Rule `privileged`: an NPU pod should not be privileged, because the pod can then use other pods' chips.
 
-The scheduler does not know that the pod uses those chips, and the pod is not moved when one of them fails.
+The scheduler does not know that the pod uses those chips, and the pod is not moved when one of those chips
+fails.
 """
 
 from collections.abc import Iterator
@@ -17,8 +18,9 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
         for path, container in template.spec_items("containers"):
             if dig(container, "securityContext", "privileged") is True:
                 message = (
-                    f"{workload.manifest.key} is privileged, so it can use every chip on its node, "
-                    "not only its own; remove privileged: true"
+                    f"{workload.manifest.key} is privileged, so each of its pods can use every chip on the "
+                    "node, including the chips of other pods; remove `privileged: true` from the "
+                    "securityContext"
                 )
                 yield RULE.warning(message, template.at(*path, "securityContext", "privileged"))
 
@@ -26,6 +28,6 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 RULE = Rule(
     id="privileged",
     topic=CHIPS,
-    warning_when="An NPU pod is privileged, so it can use chips that are not its own",
+    warning_when="An NPU pod is privileged, so it can use chips that are not assigned to it",
     check_workload=check_workload,
 )

@@ -1,4 +1,4 @@
-"""Rule `rank-table`: a pod must mount its RankTable from where the Ascend Operator writes it.
+"""Rule `rank-table`: a pod must mount the RankTable from the place that the Ascend Operator writes to.
 
 A RankTable lists the chips of a distributed job. A pod that looks in the wrong place waits forever.
 """
@@ -71,8 +71,9 @@ def _check_folder(
         )
     else:
         message = (
-            f"this volume expects RankTables under {parent}, but the Ascend Operator writes them to "
-            f"{rank_table.ROOT} by default; check that your Operator mounts {parent} at that default path"
+            f"this volume expects RankTables under {parent}, but the Ascend Operator writes RankTables to "
+            f"{rank_table.ROOT} by default; check that your Operator mounts {parent} from the host at "
+            f"{rank_table.ROOT} in the Operator's container"
         )
         yield RULE.warning(message, where)
 
@@ -101,8 +102,9 @@ RULE = Rule(
         "Or the workload lacks a label that the Operator needs to write the RankTable"
     ),
     warning_when=(
-        "A pod mounts its RankTable from a ConfigMap that the repository does not declare. Or it mounts a "
-        "non-default folder, and the repository does not configure the Ascend Operator to write there"
+        "A pod mounts its RankTable from a ConfigMap that the repository does not declare. Or the pod "
+        "mounts a non-default folder, and the repository does not configure the Ascend Operator to write "
+        "there"
     ),
     check_workload=check_workload,
 )

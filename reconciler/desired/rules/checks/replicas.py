@@ -33,8 +33,8 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
     total = sum(template.replicas for template in workload.templates)
     if type(min_available) is int and min_available > total:
         message = (
-            f"{manifest.key} waits for {min_available} pods but has only {total}, so it never starts; "
-            f"set minAvailable to at most {total}"
+            f"{manifest.key} needs {min_available} pods to start (minAvailable) but has only {total}, so the "
+            f"job never starts; set minAvailable to at most {total}"
         )
         yield RULE.error(message, manifest.at(*path))
 
@@ -43,7 +43,8 @@ RULE = Rule(
     id="replicas",
     topic=JOBS,
     error_when=(
-        "A workload has more than 20,000 replicas, or a job's `minAvailable` is above its number of pods"
+        "A workload has more than 20,000 replicas, or a job's `minAvailable` is greater than the job's "
+        "number of pods"
     ),
     check_workload=check_workload,
 )

@@ -40,7 +40,7 @@ def _check_metadata(template: PodTemplate) -> Iterator[Finding]:
 def _check_images(template: PodTemplate) -> Iterator[Finding]:
     for path, container in template.spec_items("containers"):
         if not container.get("image"):
-            yield RULE.error("this container has no image; add one", template.at(*path))
+            yield RULE.error("this container has no image; add the field `image`", template.at(*path))
 
 
 def _check_restart_policy(template: PodTemplate) -> Iterator[Finding]:

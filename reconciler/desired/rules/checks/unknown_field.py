@@ -42,14 +42,14 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 def _unknown_field(manifest: Manifest, path: FieldPath, unused_fields: set[str]) -> Finding:
     """Return the finding for an unknown field.
 
-    The finding is an error if the name looks like a misspelling of a known field. Otherwise it is a warning,
-    because the field might exist in a newer Kubernetes or Volcano.
+    The finding is an error if the name looks like a misspelling of a known field. Otherwise the finding is a
+    warning, because the field might exist in a newer Kubernetes or Volcano.
     """
     field, where, shown = str(path[-1]), manifest.at(*path), dotted(path[-3:])
     if intended := close_match(field, unused_fields, 0.85):
         return RULE.error(f"{shown} is not a field; did you mean {intended}?", where)
     intended = close_match(field, unused_fields, 0.6)
-    fix = f"did you mean {intended}?" if intended else "check its name and its indentation"
+    fix = f"did you mean {intended}?" if intended else "check the field's name and indentation"
     return RULE.warning(f"{shown} is not a known field; {fix}", where)
 
 

@@ -1,6 +1,6 @@
 """Rule `visible-devices`: a pod should not choose its own chips with ASCEND_VISIBLE_DEVICES.
 
-The scheduler still counts those chips as free, and the pod is not moved when one of them fails.
+The scheduler still counts those chips as free, and the pod is not moved when one of those chips fails.
 """
 
 from collections.abc import Iterator
@@ -33,7 +33,8 @@ RULE = Rule(
     id="visible-devices",
     topic=CHIPS,
     warning_when=(
-        "A container sets `ASCEND_VISIBLE_DEVICES` to a fixed value, so it can use chips that are not its own"
+        "A container sets `ASCEND_VISIBLE_DEVICES` to a fixed value, so the container can use chips that "
+        "are not assigned to it"
     ),
     check_workload=check_workload,
 )

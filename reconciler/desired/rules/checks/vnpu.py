@@ -1,4 +1,4 @@
-"""Rule `vnpu`: a pod must ask for a vNPU that its chips and its scheduler can provide."""
+"""Rule `vnpu`: a pod must ask for a vNPU that the pod's NodePool and scheduler can provide."""
 
 from collections.abc import Iterator
 
@@ -31,15 +31,15 @@ def dynamic_vnpu_problem(request: NPURequest, context: RuleContext) -> str | Non
     product = context.product_of(request.template)
     if product and not product.splits_dynamically:
         return (
-            "the chips in its pool do not support dynamic vNPUs; use a pool of A2 servers, or of 310P cards "
-            "other than the 300I Duo"
+            "the chips in the selected NodePool do not support dynamic vNPUs; use a pool of A2 servers or a "
+            "pool of 310P cards other than the 300I Duo"
         )
     if not request.template.uses_volcano:
         return "only Volcano can create a dynamic vNPU; set schedulerName: volcano"
     if request.workload.labels.get(vendor.RING_CONTROLLER, "") not in DYNAMIC_CORES:
         return (
-            "does not name the chip type; "
-            f"label its pods {vendor.RING_CONTROLLER}: ascend-310P or ascend-910b"
+            f"does not name the chip type; set the pod label {vendor.RING_CONTROLLER} to ascend-310P or "
+            "ascend-910b"
         )
     return None
 
@@ -54,11 +54,14 @@ def _check_static(request: NPURequest, context: RuleContext) -> Iterator[Finding
         families = [request.chip_type.removeprefix("Ascend")]
     sizes = [size for family in families for size in STATIC_SIZES.get(family, ())]
     if not sizes:
-        message = f"{request.key} asks for a vNPU, but its chips cannot be split; ask for whole chips"
+        message = (
+            f"{request.key} asks for a vNPU, but the selected type of chip cannot be split into vNPUs; ask "
+            "for whole chips"
+        )
         yield RULE.error(message, request.source)
     elif request.static_size not in sizes:
         message = (
-            f"the chips of {request.key} have no static vNPU of size {request.static_size}; "
+            f"the chips that {request.key} selects offer no static vNPU of size {request.static_size}; "
             f"{suggestion(request.static_size, sizes)}"
         )
         yield RULE.error(message, request.source)
@@ -90,9 +93,9 @@ RULE = Rule(
     id="vnpu",
     topic=CHIPS,
     error_when=(
-        "A pod asks for a static vNPU of a size that its chips do not offer. Or it asks for a dynamic vNPU "
-        "without using Volcano, without a label that names the chip type, or on chips that do not support "
-        "dynamic vNPUs. Or a vNPU label has an invalid value"
+        "A pod asks for a static vNPU of a size that the selected chips do not offer. Or a pod asks for a "
+        "dynamic vNPU, but does not use Volcano, has no label that names the chip type, or selects chips "
+        "that do not support dynamic vNPUs. Or a vNPU label has an invalid value"
     ),
     check_request=check_request,
 )

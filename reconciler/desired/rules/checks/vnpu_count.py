@@ -28,7 +28,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
             parts, whole = ", ".join(map(str, cores.parts)), " or ".join(map(str, cores.whole))
             message = (
                 f"{request.key} asks for {request.amount} AI cores, which is not a valid vNPU size; ask for "
-                f"{parts}, or whole chips of {whole} cores"
+                f"a part of a chip ({parts} cores) or for whole chips ({whole} cores per chip)"
             )
             yield RULE.error(message, request.source)
 
@@ -37,7 +37,7 @@ RULE = Rule(
     id="vnpu-count",
     topic=CHIPS,
     error_when=(
-        "A pod asks for more than one static vNPU. Or it asks for a dynamic vNPU with a count of AI cores "
+        "A pod asks for more than one static vNPU. Or a pod asks for a dynamic vNPU with a count of AI cores "
         "that Volcano does not support"
     ),
     check_request=check_request,

@@ -18,7 +18,8 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
     if request.is_dynamic_vnpu and static:
         message = (
             f"{request.key} asks for a dynamic vNPU and {static.key} at {static.workload.manifest.source} "
-            "asks for a static vNPU, but a cluster cannot have both kinds; change one of them"
+            "asks for a static vNPU, but a cluster cannot have both kinds; use the same kind of vNPU in "
+            "both workloads"
         )
         yield RULE.error(message, request.source)
         return

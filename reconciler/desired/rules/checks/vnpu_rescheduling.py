@@ -1,4 +1,4 @@
-"""Rule `vnpu-rescheduling`: fault rescheduling must be off for vNPUs that do not support it."""
+"""Rule `vnpu-rescheduling`: rescheduling after a fault must be off for a pod whose vNPU does not allow it."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
     if request.is_static_vnpu:
         problem = "a pod on a static vNPU cannot be rescheduled"
     elif request.is_dynamic_vnpu and request.chip_type == "Ascend910":
-        problem = "a pod on a dynamic vNPU can be rescheduled only on a 310P"
+        problem = "a pod on a dynamic vNPU can be rescheduled only on a 310P chip"
     else:
         return
     workload, manifest = request.workload, request.workload.manifest

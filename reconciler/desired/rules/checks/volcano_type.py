@@ -20,7 +20,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
             continue
         problem = (
             f"but the DevicePlugin at {plugin.at_flag('volcanoType')} ignores the chips that Volcano "
-            "chooses; set its volcanoType to true"
+            "chooses; set the DevicePlugin's flag volcanoType to true"
         )
         if is_rescheduled_by_volcano(request.workload):
             where = request.workload.label_location(vendor.FAULT_SCHEDULING)
