@@ -1,6 +1,7 @@
-"""The life cycle of the inventory and its history during a sync. It is the same for every target.
+"""Runs a sync and keeps the inventory up to date, in three steps that are the same for every target.
 
-1. Before the first change, store everything that may be created, so that a crash leaves no orphan.
+1. Before the first change, add every object that will be created to the inventory, so that a crash
+   leaves no object untracked.
 2. Apply the changes.
 3. Store how the sync ended: synced, partial, unfinished or failed.
 """
@@ -23,9 +24,10 @@ InventoryT = TypeVar("InventoryT", bound=Inventory)
 
 
 def is_up_to_date(stored: Inventory | None, settled: Callable[[], Inventory]) -> bool:
-    """Return whether the stored inventory is up to date, so that it does not have to be written again.
+    """Return whether the `stored` inventory is up to date, and so does not have to be written again.
 
-    That is the case if the last sync finished, and `settled` returns an inventory equal to `stored`.
+    `settled` is a function that returns the inventory that a successful sync would store. The result is True
+    if the last sync finished and the two inventories are equal.
     """
     if stored is None:
         return False
@@ -44,7 +46,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
     def __init__(self, plan: PlanT) -> None:
         """Create an applier for `plan`.
 
-        No other code must use this `plan` object, because a subclass can modify it while applying it.
+        Do not share the `plan` object with other code, because the applier can modify the plan.
         """
         self.plan = plan
         self.results = ResultRecorder()
@@ -75,12 +77,12 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         return self.change_set()
 
     async def store(self, inventory: InventoryT) -> None:
-        """Write the inventory to the target, and keep it in `self.inventory`."""
+        """Write `inventory` to the target, and also save it in the attribute `self.inventory`."""
         await self.write_inventory(inventory)
         self.inventory = inventory
 
     def with_history(self, inventory: InventoryT, result: HistoryResult, message: str = "") -> InventoryT:
-        """Return the inventory with an entry for this sync in its history.
+        """Return the inventory with a history entry that records the `result` and `message` of this sync.
 
         If the history already has an entry for this sync, that entry is replaced.
         """
@@ -104,7 +106,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
     @abstractmethod
     def settled_inventory(self) -> InventoryT:
-        """Return the inventory to store when the sync has run to its end."""
+        """Return the inventory to store when the sync has finished without being interrupted."""
 
     def interrupted_inventory(self) -> InventoryT:
         """Return the inventory to store when the sync has stopped early."""

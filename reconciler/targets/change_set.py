@@ -35,7 +35,10 @@ class ChangeSet:
         return [*self.changes, *self.hooks]
 
     def skip_rest(self, reason: str = "") -> "ChangeSet":
-        """Return a copy in which every change that is still planned is skipped."""
+        """Return a copy of the change set in which every change that has not been made yet is skipped.
+
+        `reason` is shown to the user for each of the skipped changes.
+        """
         return replace(
             self,
             changes=[change.skipped(reason) for change in self.changes],
@@ -58,7 +61,7 @@ class ResultRecorder:
     def with_result(self, change: Change) -> Change:
         """Return the change with its recorded result.
 
-        If no result is recorded yet, return it unchanged.
+        If no result is recorded yet, return the change as it is.
         """
         return self._results.get(change, change)
 

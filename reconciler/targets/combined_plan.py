@@ -109,11 +109,16 @@ class CombinedPlanner:
             await planner.close()
 
     async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> CombinedPlan:
-        """Plan a sync of `desired`. Any earlier plan from this planner becomes invalid."""
+        """Plan a sync of the revision `desired` to all connected targets.
+
+        Any earlier plan from this planner becomes invalid.
+        """
         check_selected(desired, self._targets.selected)
         if desired.needs_kubernetes and not self._targets.client:
             raise Failure(
-                "usage", "the repository now also has Kubernetes objects; restart the reconciler to sync them"
+                "usage",
+                "the repository now declares Kubernetes objects, but the reconciler started without a "
+                "connection to Kubernetes; restart the reconciler to sync those objects",
             )
         parts = {}
         for name, planner in self._planners.items():
@@ -143,8 +148,9 @@ class CombinedApplier:
     async def run(self, writer: ConnectedTargets, reason_to_stop: Callable[[], str]) -> ChangeSet:
         """Apply the plan to each target, and return the changes with their results.
 
-        `writer` has the connections that `SyncLock` gives to the holder of the lock. The primary (first)
-        target is applied last, because its sync can wait a long time for objects to become healthy.
+        `writer` has the connections that `SyncLock` gives to the holder of the lock. `reason_to_stop` returns
+        a non-empty text when the sync must stop waiting. The primary (first) target is applied last, because
+        its sync can wait a long time for objects to become healthy.
         """
         for connection, part in reversed(list(self._plan.with_connections(writer))):
             if errors_in(self.change_set().findings) or part.is_idle:

@@ -18,7 +18,7 @@ from reconciler.targets.target import Connection, Target
 class ConnectedTargets:
     """The connections of one command, one for each selected target.
 
-    Kubernetes comes first if it is selected.
+    If Kubernetes is selected, its connection is the first one.
     """
 
     connections: tuple[Connection[Any], ...]
@@ -27,7 +27,7 @@ class ConnectedTargets:
     def primary(self) -> Connection[Any]:
         """The connection to the primary target, which is the first of the selected targets.
 
-        The primary target provides the sync lock, and commands show its inventory.
+        The primary target provides the sync lock and the inventory that commands show.
         """
         return self.connections[0]
 
@@ -37,12 +37,15 @@ class ConnectedTargets:
 
     @property
     def client(self) -> Client | None:
-        """The Kubernetes client, if Kubernetes is selected. Only Kubernetes reports the health of chips."""
+        """The Kubernetes client, or None if the command is not connected to Kubernetes.
+
+        Kubernetes is the only target that reports the health of chips.
+        """
         return self.primary.client if isinstance(self.primary, KubernetesConnection) else None
 
     @asynccontextmanager
     async def for_another_event_loop(self) -> AsyncIterator["ConnectedTargets"]:
-        """Yield connections to the same targets that another thread's event loop can use."""
+        """Yield connections to the same targets, for use in the event loop of another thread."""
         async with AsyncExitStack() as stack:
             connections = [
                 await stack.enter_async_context(connection.for_another_event_loop())
@@ -62,9 +65,9 @@ class ConnectedTargets:
         return [only] if only else names
 
     async def read_controls(self) -> Controls:
-        """Read the controls of all targets, and return them merged.
+        """Read the controls of all targets, and return the merged controls.
 
-        They are merged so that a suspension stays in effect when another target is added.
+        Merging keeps a suspension in effect when another target is added.
         """
         return _merge([await connection.read_controls() for connection in self.connections])
 

@@ -1,4 +1,4 @@
-"""Separates the changes that a revision causes from the drift that existed before it."""
+"""Distinguishes the changes that a new revision causes from drift that already existed in the cluster."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,10 +12,10 @@ from reconciler.targets.offline_changes import changes_between
 
 
 def mark_existing_drift(changes: Iterable[Change], base: Desired, desired: Desired) -> list[Change]:
-    """Return the changes, with `drift` set on those that the new revision `desired` does not cause.
+    """Return the changes, with `drift` set on each change that the new revision `desired` does not cause.
 
-    Those changes would also be needed at the revision `base`. If the cause of a change is not certain, the
-    change is not marked as drift.
+    A change is drift if a sync of the earlier revision `base` would make the same change. If the cause of a
+    change is not certain, the change is not marked as drift.
     """
     edits = {edit.key: edit for edit in changes_between(base, desired)}
     manifests = between_revisions.applied_manifests(desired)

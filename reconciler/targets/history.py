@@ -1,4 +1,4 @@
-"""Maintains an application's sync history, and chooses from it the revision to roll back to."""
+"""Maintains an application's sync history, and uses the history to choose the revision for a rollback."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ def new_entry(
 ) -> HistoryEntry:
     """Return the history entry for one sync.
 
-    `at` is the time when the sync began, and `done` lists the changes that it made.
+    `at` is the time when the sync began, and `done` lists the changes that the sync made.
     """
     return HistoryEntry(
         at=at,
@@ -33,9 +33,9 @@ def new_entry(
 def with_entry(history: Sequence[HistoryEntry], new: HistoryEntry) -> tuple[HistoryEntry, ...]:
     """Return the history with the entry `new` added.
 
-    If the same sync stored an entry when it began, `new` replaces that entry. If `new` is a retry that
-    changed nothing and had the same result as the previous entry, it is not added. The oldest entries are
-    removed when the history is too long.
+    If the same sync stored an entry at its start, `new` replaces that entry. `new` is not added if it records
+    a retry that changed nothing and had the same result as the previous entry. The oldest entries are removed
+    when the history is too long.
     """
     earlier = [entry for entry in history if entry.at != new.at]
     is_repeat = earlier and earlier[-1].with_changes(at=new.at, changes={}) == new
@@ -45,7 +45,7 @@ def with_entry(history: Sequence[HistoryEntry], new: HistoryEntry) -> tuple[Hist
 
 
 def commit_entries(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:
-    """Return the entries that synced a commit with no uncommitted changes."""
+    """Return the history entries for syncs of a commit, leaving out syncs of uncommitted changes."""
     return [entry for entry in history if entry.revision and not entry.uncommitted]
 
 

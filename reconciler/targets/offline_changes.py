@@ -7,7 +7,7 @@ from reconciler.targets.selection import TARGETS
 
 
 def changes_between(base: Desired, desired: Desired) -> list[Change]:
-    """Return what a sync of `desired` would change if the targets were exactly at `base`."""
+    """Return what a sync of revision `desired` would change if all targets matched revision `base`."""
     changes = declaration_changes(desired, base.declarations)
     for target in TARGETS:
         changes += target.changes_between(base, desired)

@@ -28,7 +28,7 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
 
     def describe(self, desired: Desired) -> None:
-        """Set the revision that this outcome reports on.
+        """Record in this outcome that the command worked on the revision `desired`.
 
         The findings of the outcome are replaced with the findings of `desired`.
         """

@@ -1,6 +1,6 @@
 """Plans the changes to the NodePools and policies that are stored in the inventory.
 
-They are stored there so that fault handling works without access to the repository.
+The inventory stores NodePools and policies so that fault handling works without access to the repository.
 """
 
 from collections.abc import Mapping
@@ -24,8 +24,9 @@ def declaration_changes(
 ) -> list[Change]:
     """Return the changes that turn the stored pools and policies into the declared ones.
 
-    If `blocked_reason` is set, pruning is blocked, and the deletions of pools and policies are skipped too.
-    Deleting a policy is not harmless: it can allow pod evictions that the policy forbade.
+    `blocked_reason` says why pruning is blocked, or is empty. While pruning is blocked, the deletions of
+    pools and policies are skipped too, because deleting a policy can allow pod evictions that the policy
+    forbade.
     """
     changes = []
     declared = desired.declarations

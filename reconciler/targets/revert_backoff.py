@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from reconciler.core.backoff import nth_delay
 from reconciler.core.objects import Key
 
+# The end of a sentence such as "the object was changed by X ...".
 REPEATED_DRIFT = "again and again, so the reconciler waits longer each time before it reverts the change"
 
 _REVERTS_WITHOUT_DELAY = 2  # a person who edits an object manually can easily cause this many
@@ -19,7 +20,10 @@ _FORGET_AFTER = 2 * _LONGEST_DELAY
 
 @dataclass
 class RevertBackoff:
-    """Counts how often the drift of each object was reverted recently, to compute the next delay."""
+    """Computes how long to wait before an object's drift is reverted again.
+
+    The delay grows with the number of recent reverts of that object.
+    """
 
     # For each object: the number of consecutive reverts, and the time of the last one.
     _reverts: dict[Key, tuple[int, float]] = field(default_factory=dict)
@@ -37,7 +41,7 @@ class RevertBackoff:
         self._reverts.pop(key, None)
 
     def remaining(self, key: Key, now: float) -> float:
-        """Return the number of seconds to wait before the object's drift is reverted again."""
+        """Return the number of seconds to wait before the drift of the object `key` is reverted again."""
         count, last_at = self._reverts.get(key, (0, now))
         if count <= _REVERTS_WITHOUT_DELAY:
             return 0

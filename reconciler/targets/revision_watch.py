@@ -22,8 +22,8 @@ async def watch_for_newer_revision(
 ) -> AsyncIterator[Callable[[], str]]:
     """Watch for a newer revision or a suspension while a sync is waiting.
 
-    Yield a function that returns the reason to stop waiting, or an empty string if there is none. Polling
-    starts only when that function is called, so a sync that never waits does not poll the repository.
+    Yield a function that returns the reason to stop waiting, or an empty string if the sync can keep waiting.
+    Polling starts only when that function is called, so a sync that never waits does not poll the repository.
     """
     desired = plan.desired
     was_called = asyncio.Event()

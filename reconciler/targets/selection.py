@@ -1,7 +1,7 @@
 """Lists all supported targets, and chooses the targets that a command connects to.
 
 This is the only module that imports a target other than Kubernetes. Client libraries are imported inside
-functions, because importing them is slow and offline commands do not need them.
+functions, because the imports are slow and offline commands need no client.
 """
 
 from collections.abc import AsyncIterator, Collection
@@ -27,7 +27,7 @@ TARGETS: tuple[Target, ...] = (KUBERNETES_TARGET, SLURM_TARGET)
 
 _HOW_TO_SELECT_KUBERNETES = (
     "to connect to Kubernetes too, give --kubeconfig or --context, "
-    "or set `kubernetes: true` in the file that --slurm names"
+    "or set `kubernetes: true` in your Slurm settings file (--slurm)"
 )
 
 
@@ -60,7 +60,7 @@ class TargetOptions:
     adopt: bool = False
 
     def check(self, desired: Desired) -> None:
-        """Raise a `Failure` if these options do not select the targets that the revision needs."""
+        """Raise a `Failure` if the command-line options do not select the targets that the revision needs."""
         check_selected(desired, [KUBERNETES_TARGET] if self.slurm is None else TARGETS)
 
     def always_selects_kubernetes(self, loader: Loader | None) -> bool:
@@ -73,8 +73,8 @@ class TargetOptions:
     ) -> AsyncIterator["ConnectedTargets"]:
         """Connect to the selected targets, and yield the connections.
 
-        If `--slurm` is given, the mere presence of a default kubeconfig (such as $KUBECONFIG) does not cause
-        a connection to Kubernetes.
+        If `--slurm` is given, a default kubeconfig (such as $KUBECONFIG) is not enough to select Kubernetes
+        too.
         """
         site = self._read_site(loader)
         if desired:
@@ -122,9 +122,9 @@ class TargetOptions:
 
 
 async def _connect_to_slurm(site: Site, desired: Desired | None) -> "SlurmConnection | None":
-    """Connect to Slurm.
+    """Return a connection to the Slurm cluster that the settings in `site` describe.
 
-    Return None if the revision declares nothing for Slurm, and another repository syncs this Slurm cluster.
+    Return None if the revision declares nothing for Slurm and another repository syncs that Slurm cluster.
     """
     from reconciler.targets.slurm.connection import SlurmConnection
     from reconciler.targets.slurm.controller.shell import Shell

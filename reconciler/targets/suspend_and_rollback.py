@@ -17,7 +17,7 @@ def suspension_warning(suspension: Suspension) -> Finding:
 
 
 def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Finding]:
-    """Return a warning for the suspension and one for the rollback, if they are in effect."""
+    """Return one warning if sync is suspended, and one warning if a rollback is in effect."""
     warnings = [suspension_warning(suspension)] if suspension else []
     revision = desired.revision
     if revision.pinned_over:
@@ -33,10 +33,10 @@ def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Fi
 
 
 async def update_rollback_pin(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
-    """Update the stored rollback `pin`, which lasts until the branch gets a new commit.
+    """Update `pin`, the stored record of a rollback, so that the rollback ends at the next commit.
 
-    If the rollback is new, record the current commit of the branch in the pin. If the branch has a new commit
-    since then, remove the pin, which ends the rollback.
+    If the rollback is new, record the current commit of the branch in `pin`. If the branch has received
+    another commit since the rollback began, remove `pin`, which ends the rollback.
     """
     head = desired.revision.pinned_over
     if pin is None or (head and not pin.open):

@@ -26,7 +26,10 @@ class SyncLock:
             yield self._through(handle)
 
     async def keep_leading(self, lead: Callable[[ConnectedTargets], Awaitable[None]]) -> None:
-        """Run `lead` whenever this process has the lock, and compete for the lock again after losing it."""
+        """Call the function `lead` whenever this process acquires the lock.
+
+        If the process loses the lock, try to acquire the lock again.
+        """
         await self.lock.keep_leading(lambda handle: lead(self._through(handle)))
 
     def _through(self, handle: object) -> ConnectedTargets:

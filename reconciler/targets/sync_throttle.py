@@ -1,4 +1,4 @@
-"""Limits how often the sync loop reverts the same drift, and how often it retries a failed hook."""
+"""Limits how often the sync loop reverts the same drift or retries a failed hook."""
 
 from typing import NamedTuple
 
@@ -20,9 +20,9 @@ class _FailedSync(NamedTuple):
 
 
 class SyncThrottle:
-    """Delays repeated reverts of the same drift, and retries of failed hooks.
+    """Delays repeated reverts of the same drift, and delays retries of failed hooks.
 
-    It remembers both from one pass of the sync loop to the next.
+    The throttle remembers the reverts and the failed hooks from one pass of the sync loop to the next.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class SyncThrottle:
         return None if self._next_revert_at is None else max(self._next_revert_at - now, 0)
 
     def defer(self, plan: CombinedPlan, now: float) -> None:
-        """Modify the plan so that it does not revert the same drift, or retry a failed hook, too soon."""
+        """Modify the plan to skip the drift reverts and hook retries whose delay has not ended yet."""
         failed = self._failed
         if failed and failed.desired is plan.desired and now - failed.at < _HOOK_RETRY_SECONDS:
             plan.notes += failed.errors
@@ -51,7 +51,10 @@ class SyncThrottle:
         self._next_revert_at = now + min(delays.values()) if delays else None
 
     def record(self, desired: Desired, applied: ChangeSet, now: float) -> None:
-        """Remember which drift a sync reverted and whether its hooks failed, for later calls of `defer`."""
+        """Remember which drift a sync reverted, and whether a hook failed.
+
+        `applied` has the results of the sync. Later calls of `defer` use the remembered results.
+        """
         if applied.started_hooks:
             errors = errors_in(applied.findings)
             self._failed = _FailedSync(desired, now, errors) if errors else None

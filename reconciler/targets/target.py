@@ -38,8 +38,8 @@ ImportedFiles = tuple[Mapping[str, list[Json]], list[Finding]]
 class Target(TargetKinds, Protocol):
     """The interface for one type of target, such as Kubernetes, with the operations that need no connection.
 
-    The module that implements it must not import a client library, because offline commands load every
-    target.
+    A module that implements this interface must not import a client library, because offline commands load
+    every target.
     """
 
     title: str  # its name in messages
@@ -48,13 +48,14 @@ class Target(TargetKinds, Protocol):
     importers: Mapping[str, Callable[[Document], ImportedFiles]]  # by the name of the option of `import`
 
     def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
-        """Raise a `Failure` if the command's choice of targets does not suit the revision.
+        """Raise a `Failure` if this target is selected, or left out, in a way that makes a sync impossible.
 
-        `is_selected` says whether the command connects to this target.
+        `is_selected` says whether the command connects to this target. For example, a revision that declares
+        a Slurm cluster cannot be synced without a connection to Slurm.
         """
 
     def changes_between(self, base: Desired, desired: Desired) -> list[Change]:
-        """Return what a sync of `desired` would change if this target were exactly at `base`."""
+        """Return what a sync of revision `desired` would change if this target matched revision `base`."""
 
     def review_offline(self, base: Desired, desired: Desired, outcome: Outcome) -> None:
         """Run this target's checks for `plan --base`, without a cluster, and add the results to `outcome`."""
@@ -77,9 +78,9 @@ class TargetPlan(Protocol):
 
     @property
     def compared(self) -> int:
-        """The number of objects that planning compared field by field.
+        """The number of objects that were compared field by field to make this plan.
 
-        It indicates how much memory was used.
+        A high number means that planning used a lot of memory.
         """
 
     @property
@@ -97,12 +98,12 @@ class TargetPlan(Protocol):
         """Return the inventory that a successful sync would store."""
 
     def skip_reverts(self, keys: Container[Key]) -> None:
-        """Skip reverting the drift of these objects, because something keeps changing them."""
+        """Skip reverting the drift of the objects in `keys`, because another program keeps changing them."""
 
     def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:
-        """Return the changes, with the file and line added to each changed field.
+        """Return the changes, with each changed field's location (file and line) in the repository added.
 
-        This lookup can be slow.
+        Finding the locations can be slow.
         """
 
 
@@ -111,10 +112,10 @@ PlanT_co = TypeVar("PlanT_co", bound=TargetPlan, covariant=True)
 
 
 class TargetPlanner(Protocol[PlanT_co]):
-    """Plans the syncs of one application to one target. It writes nothing."""
+    """Plans the syncs of one application to one target. Planning changes nothing on the target."""
 
     async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> PlanT_co | None:
-        """Plan a sync.
+        """Return the plan for syncing the revision `desired` to this target.
 
         Return None if the application does not use this target.
         """
@@ -125,7 +126,8 @@ class TargetPlanner(Protocol[PlanT_co]):
 class WriterLock(Protocol):
     """A lock that allows one writer at a time.
 
-    Its holder gets a handle for writing, which stops working when the lock is lost.
+    The holder of the lock gets a handle, such as a client, to write with. The handle stops working when the
+    lock is lost.
     """
 
     note: str  # published for other processes: the error that blocks the holder
@@ -141,7 +143,7 @@ class WriterLock(Protocol):
 
 @dataclass(frozen=True)
 class Leader:
-    """The process that holds a `WriterLock`, with the error and progress that it reports."""
+    """The process that holds a `WriterLock`, with the error and progress that the process reports."""
 
     identity: str
     error: str  # the error that blocks the holder; empty if there is none
@@ -206,7 +208,8 @@ class TargetFaultLoop(Protocol):
     def wake(self, assumed: Inventory | None = None) -> None:
         """Make the loop check for faults now, because a sync has ended.
 
-        In a dry run, the sync stores no inventory. `assumed` is then the inventory that it would have stored.
+        In a dry run, the sync stores no inventory. `assumed` is then the inventory that a real sync would
+        have stored.
         """
 
     async def run(self) -> None: ...
@@ -226,22 +229,22 @@ class Connection(Protocol[PlanT]):
     # Stored state
 
     async def applications(self) -> list[str]:
-        """Return the names of the applications that have an inventory here, sorted."""
+        """Return the sorted names of the applications that have an inventory on this target."""
 
     async def read_inventory(self, application: str) -> Inventory | None: ...
 
     async def read_controls(self) -> Controls: ...
 
     async def change_controls(self, change: Callable[[Any], Any]) -> tuple[Controls, Controls] | None:
-        """Apply the function `change` to the stored controls, and return the controls before and after.
+        """Apply the function `change` to the stored controls, and return the old and the new controls.
 
-        Return None, and change nothing, if another target stores the controls for this one.
+        Return None, and change nothing, if this target's controls are stored on another target.
         """
 
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
-        """Apply the function `change` to the stored ledger, and return the ledger before and after.
+        """Apply the function `change` to the stored ledger, and return the old and the new ledger.
 
-        Return None, and change nothing, if another target stores the ledger for this one.
+        Return None, and change nothing, if this target's ledger is stored on another target.
         """
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
@@ -257,7 +260,7 @@ class Connection(Protocol[PlanT]):
     def with_lock_handle(self, handle: Any) -> Self:
         """Return a connection for writing, which works only while the sync lock is held.
 
-        `handle` is the value that the lock from `sync_lock` gave to its holder.
+        `handle` is the value that the caller received when it acquired the lock returned by `sync_lock`.
         """
 
     async def sync_leader(self, application: str) -> Leader | None: ...
@@ -279,7 +282,8 @@ class Connection(Protocol[PlanT]):
     def applier(self, plan: PlanT, reason_to_stop: Callable[[], str]) -> "Applier[PlanT, Any]":
         """Return the `Applier` that applies `plan` to this target.
 
-        While the applier waits for objects, it calls `reason_to_stop`, and stops if the result is not empty.
+        The applier calls `reason_to_stop` while waiting for objects, and stops if the returned text is not
+        empty.
         """
 
     async def read_health(
@@ -293,7 +297,7 @@ class Connection(Protocol[PlanT]):
     async def wait_until_healthy(
         self, application: str, objects: Iterable[tuple[str, Key]], waiter: Waiter
     ) -> None:
-        """Wait until the objects are healthy. Raise `WaitError` if one fails or the time runs out."""
+        """Wait until the objects are healthy. Raise `WaitError` if an object fails or the time runs out."""
 
     # Faults and status
 
@@ -303,7 +307,7 @@ class Connection(Protocol[PlanT]):
     async def preview(self, plan: PlanT, projection: ClusterProjection, outcome: Outcome) -> None:
         """Add to `outcome` how the plan would affect capacity and fault handling.
 
-        The `plan` command uses this.
+        The `plan` command calls this method. `projection` predicts the state of Kubernetes after the sync.
         """
 
     async def handle_faults(self, application: str, outcome: Outcome) -> None:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class WaitError(Exception):
-    """Raised when a sync waited for an object without success, so that the rest of the sync is skipped.
+    """Raised when a sync waited for an object without success. The rest of the sync is then skipped.
 
     Either the object has failed, or the wait timed out or was stopped early.
     """
@@ -47,21 +47,22 @@ class Waiter:
     ) -> None:
         """Create a waiter whose waits end at `deadline`, or by default `seconds` seconds from now.
 
-        `reason_to_stop` is called during each wait. If it returns a text that is not empty, the wait ends
-        early.
+        The function `reason_to_stop` is called during each wait. If the returned text is not empty, the wait
+        ends early.
         """
         self._seconds = seconds
         self.reason_to_stop = reason_to_stop
         self._deadline = deadline or time.monotonic() + seconds
 
     def with_new_deadline(self) -> "Waiter":
-        """Return a copy whose timeout starts now."""
+        """Return a new waiter with the same timeout, counted from now."""
         return Waiter(self._seconds, self.reason_to_stop)
 
     async def until(self, is_done: Callable[[], Awaitable[bool]], description: str) -> str:
         """Wait until `is_done` returns true, and then return an empty string.
 
-        If the wait ends before that, return a phrase for a message, such as "within 5m (--timeout)".
+        If the wait times out or is stopped, return a phrase for an error message, such as "within 5m
+        (--timeout)". `description` says in the log what is being waited for.
         """
         pause = _FIRST_POLL_SECONDS
         while not await is_done():

@@ -120,7 +120,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
     async def _apply_foundation(self) -> None:
         """Apply the Namespaces and CRDs first, because other objects depend on them.
 
-        Their sync waves are ignored, because objects in an earlier wave can need them.
+        The sync waves of Namespaces and CRDs are ignored, because an object in an earlier wave can need one.
         """
         steps = [
             step
@@ -133,10 +133,9 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         )
 
     async def _validate_deferred(self) -> None:
-        """Dry-run the objects that planning could not validate, because they depend on a new object.
+        """Dry-run the objects that planning could not validate because a dependency did not exist yet.
 
-        The objects that they depend on are applied first. Nothing else is applied until all dry runs have
-        passed.
+        The dependencies are applied first. Nothing else is applied until all dry runs have passed.
         """
         steps = [step for step in self.plan.dirty_steps if not step.validated]
         deadline = time.monotonic() + SETTLE_TIMEOUT
@@ -166,7 +165,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             deadline = time.monotonic() + SETTLE_TIMEOUT
 
     async def _revert_drift(self) -> None:
-        """Revert drift at once, without waiting for any hook or sync wave."""
+        """Revert drift immediately, without waiting for any hook or sync wave."""
         for _, stage in itertools.groupby(
             (step for step in self.plan.dirty_steps if step.drift and step.validated),
             lambda step: step.wave_and_stage,

@@ -32,7 +32,8 @@ async def review_plan(
 ) -> None:
     """Add to `outcome` how the plan would affect fault handling, fit and headroom.
 
-    Fit and headroom are checked only if the plan can affect them.
+    `apply_plan` is a function that predicts the state of the cluster after the sync. Fit and headroom are
+    checked only if the plan can change the result of those checks.
     """
     assert outcome.review
     ledger = await store.ledger_document().read(client) or Ledger()

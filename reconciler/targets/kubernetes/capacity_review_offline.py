@@ -11,7 +11,10 @@ from reconciler.targets.outcome import Outcome
 
 
 def review_offline(base: Desired, desired: Desired, outcome: Outcome) -> None:
-    """Add the hooks and the capacity assessment to `outcome`, without contacting a cluster."""
+    """Add to `outcome` the hooks that would run, and the results of the fit and headroom checks.
+
+    No cluster is contacted.
+    """
     assert outcome.review
     outcome.hooks = between_revisions.hook_changes(desired) if outcome.changes else []
     hook_keys = {hook.key for hook in outcome.hooks}

@@ -37,7 +37,7 @@ from reconciler.workloads.health import ObjectHealth
 class KubernetesConnection(Connection[KubernetesPlan]):
     """A connection to one Kubernetes cluster.
 
-    The reconciler stores its state there in ConfigMaps, and uses Leases as locks.
+    In that cluster, the reconciler stores its state in ConfigMaps and uses Leases as locks.
     """
 
     target = KUBERNETES_TARGET

@@ -1,7 +1,7 @@
 """Uses server-side dry runs to find out what applying each object would do.
 
-A dry run creates nothing. So if an object depends on a new object, such as a new Namespace, it is validated
-only after the new object has been created.
+A dry run creates nothing. So an object whose dependency, such as a Namespace, does not exist yet is validated
+later, after the sync has created the dependency.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -22,7 +22,10 @@ _STAND_IN_NAMESPACE = "default"
 
 
 class DryRun:
-    """Plans the changes of many objects, in the order of their dependencies."""
+    """Plans the changes of many objects with server-side dry runs.
+
+    An object is examined after the objects that it depends on.
+    """
 
     def __init__(self, comparer: ObjectComparer) -> None:
         self._comparer = comparer
@@ -31,7 +34,8 @@ class DryRun:
     async def examine(self, steps: Sequence[Step], pending: Collection[Step] = ()) -> None:
         """Dry-run the object of each step, and record the resulting change in the step.
 
-        `pending` lists other steps that are not applied yet. The objects in `steps` can depend on those.
+        `pending` lists other steps that are not applied yet. The objects in `steps` can depend on the objects
+        in `pending`.
         """
         changes = {step.key: step.change for step in pending if step.change}
         crds = {
@@ -62,7 +66,8 @@ class DryRun:
         ]
         if terminating:
             step.skip(
-                f"{terminating[0]} is terminating; a later sync recreates it after the deletion has finished"
+                f"this object needs {terminating[0]}, which is terminating; "
+                "a later sync creates both objects after the deletion has finished"
             )
         elif step.resource is None and crd:
             _defer(step, crd)
@@ -70,7 +75,9 @@ class DryRun:
             step.manifest.body, "SkipDryRunOnMissingResource=true"
         ):
             step.plan(
-                "create", "not validated by the server, because the cluster does not have this kind yet"
+                "create",
+                "the manifest was not validated by the server, "
+                "because the cluster does not have this kind yet",
             )
         elif step.resource is None:
             kind = f"{step.key.kind} in {step.manifest.api_version}"
@@ -105,9 +112,9 @@ class DryRun:
             step.fail(problem)
 
     async def _try_in_other_namespace(self, step: Step, resource: Resource) -> None:
-        """Dry-run the object in the `default` namespace, because its own namespace does not exist yet.
+        """Dry-run the object in the `default` namespace, because the declared namespace does not exist yet.
 
-        This finds most errors in the manifest before anything is applied.
+        The dry run finds most errors in the manifest before anything is applied.
         """
         try:
             stand_in = step.manifest.with_metadata(namespace=_STAND_IN_NAMESPACE)
@@ -125,17 +132,18 @@ class DryRun:
 
 
 def _affects_later_objects(change: Change) -> bool:
-    """Return whether this change has to be considered when the objects after it are validated.
+    """Return whether the validation of later objects in the apply order has to consider `change`.
 
-    A skipped change leaves the live object as it is, so it is not considered. The exception is a skipped
+    A skipped change leaves the live object unchanged, so the result is False. The exception is a skipped
     creation, which means that a needed object will be missing.
     """
     return change.result != "skipped" or change.action == "create"
 
 
 def _defer(step: Step, dependency: Key) -> None:
-    """Plan the object without validating it, because `dependency` has to be applied first."""
+    """Plan the object's change without a dry run, because `dependency` has to be applied first."""
     step.dependency, step.validated = dependency, False
     step.plan(
-        "update" if step.uid else "create", f"not validated by the server until {dependency} is applied"
+        "update" if step.uid else "create",
+        f"the manifest is not validated by the server until {dependency} is applied",
     )

@@ -21,7 +21,10 @@ _MAX_ROUNDS = 10
 
 
 async def handle_faults_once(client: Client, outcome: Outcome) -> None:
-    """Isolate bad chips and start the moves that are needed now. Record them in `outcome`."""
+    """Isolate faulty chips, and start the moves that are needed now.
+
+    The isolations and moves are recorded in `outcome`.
+    """
     ledger_store = store.ledger_document()
 
     async def decide_now(deferred: set[str]) -> tuple[Cluster, Decision]:
@@ -61,7 +64,7 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
         _, decision = await decide_now(set())
         waiting = {
             "state": "waiting",
-            "reason": f"{lock_held.holder} is handling faults, and will move the pod",
+            "reason": f"another process ({lock_held.holder}) is handling faults, and will move the pod",
         }
         moves = tuple(
             move.with_changes(**waiting) if move.state == "planned" else move

@@ -31,7 +31,7 @@ _LONGEST_NAME = 63  # a Job's name becomes a label
 def hook_steps(step: Step, run: str) -> list[Step]:
     """Return one step for each sync phase in which the hook runs, such as PreSync or PostSync.
 
-    `run` is an ID for this sync. It is written to an annotation on each hook object.
+    `run` is an ID for this sync. The ID is written to an annotation on each hook object.
     """
     steps = []
     for phase in sync_annotations.phases_of(step.manifest.body):
@@ -49,7 +49,8 @@ def hook_steps(step: Step, run: str) -> list[Step]:
 async def check(client: Client, hook: Step, application: str, *, adopt: bool) -> None:
     """Validate a hook before anything is applied.
 
-    Only errors in the hook itself are reported, because the objects that it needs may not exist yet.
+    Only errors in the hook itself are reported, because the objects that the hook needs might not exist yet.
+    If `adopt` is True, the hook is allowed to replace a hook that another application or tool manages.
     """
     if hook.resource is None:
         return
@@ -71,22 +72,27 @@ def _conflict_with(live: Json, application: str, adopt: bool) -> str:
     if not (sync_annotations.is_hook(live) or owner == application):
         return "that object is not a hook; give the hook a different name"
     if mark := sync_annotations.frozen_by(live):
-        return f"has the annotation {mark}, which blocks the hook; remove the annotation to let the hook run"
+        return (
+            f"that object has the annotation {mark}, which blocks the hook; "
+            "remove the annotation to let the hook run"
+        )
     if adopt:
         return ""
     manager = other_reconciler_of(live)
     if not manager and owner and owner != application:
         manager = f"application {owner}"
     if manager:
-        return f"{manager} manages it; remove it from {manager}, and then take it over with --adopt"
+        return (
+            f"{manager} manages that object; remove the object from {manager}, "
+            "and then give --adopt to make this application the owner"
+        )
     return ""
 
 
 async def start(writer: ObjectWriter, hook: Step) -> None:
-    """Start a hook by creating its object, which replaces any object that an earlier sync left for the hook.
+    """Start a hook by creating the hook's object, which replaces any object left from an earlier sync.
 
-    If this sync is resumed after a crash or a timeout, and has already started the hook, the existing object
-    is used.
+    If this sync already started the hook before a crash or a timeout, the existing object is reused.
     """
     resource = await writer.resource_of(hook)
     key, body = hook.key, hook.manifest.body
@@ -121,7 +127,8 @@ async def start(writer: ObjectWriter, hook: Step) -> None:
 def _must_not_be_deleted(body: Json) -> bool:
     """Return whether a hook's object must never be deleted.
 
-    That is the case if an annotation protects it, or if deleting it would also delete other objects or data.
+    The result is True if an annotation protects the object, or if the deletion would also delete other
+    objects or data.
     """
     return deletion_cascades(body) or sync_annotations.protected_by(body) is not None
 
@@ -156,7 +163,8 @@ async def wait_for_result(writer: ObjectWriter, hook: Step) -> None:
 async def delete_by_policy(writer: ObjectWriter, hooks: Iterable[Step], *, succeeded: bool) -> None:
     """Delete the hooks whose delete policy matches the result of the sync.
 
-    This runs at the end of the sync, so that a hook's ServiceAccount outlives the Job that needs it.
+    Hooks are deleted at the end of the sync, so that a hook Job does not lose its ServiceAccount while
+    running.
     """
     deletable = [
         hook for hook in hooks if hook.uid and hook.resource and not _must_not_be_deleted(hook.manifest.body)
@@ -173,9 +181,9 @@ async def delete_by_policy(writer: ObjectWriter, hooks: Iterable[Step], *, succe
 
 
 def _with_minimum_ttl(manifest: Manifest) -> Manifest:
-    """Return the manifest with `ttlSecondsAfterFinished` increased to a minimum, if it is shorter.
+    """Return the Job's manifest with `ttlSecondsAfterFinished` raised to a minimum, if the value is lower.
 
-    This gives the reconciler time to read the Job's result before Kubernetes deletes the Job.
+    The minimum gives the reconciler time to read the Job's result before Kubernetes deletes the Job.
     """
     ttl = dig(manifest.body, "spec", _TTL)
     if not isinstance(ttl, int) or ttl >= _SHORTEST_TTL:
@@ -184,7 +192,10 @@ def _with_minimum_ttl(manifest: Manifest) -> Manifest:
 
 
 def _with_generated_name(manifest: Manifest, suffix: str) -> Manifest:
-    """Give a name to a hook that has only `generateName`."""
+    """Return the hook's manifest with a name, if the manifest has only `generateName`.
+
+    The name is built from `generateName` and `suffix`.
+    """
     prefix = manifest.body["metadata"].get("generateName")
     if prefix != manifest.key.name:
         return manifest

@@ -1,4 +1,4 @@
-"""Reads a cluster's objects for the `import` command, which writes them to a repository.
+"""Reads a cluster's objects, so that the `import` command can write the objects to a repository.
 
 Secrets are never read.
 """
@@ -78,7 +78,10 @@ async def read_cluster_contents(client: Client, namespaces: Sequence[str]) -> Cl
     contents.objects = [body for body in contents.objects if not _is_our_state(body)]
     if unreadable:
         plurals = join_with_and(sorted(set(unreadable)))
-        message = f"could not list {plurals}; to import them, get the RBAC permission to list them"
+        message = (
+            f"could not list {plurals}, so those objects are not imported; "
+            "ask for the RBAC permission `list` on those resources, and import again"
+        )
         contents.findings.append(warning("not-imported", message))
     return contents
 

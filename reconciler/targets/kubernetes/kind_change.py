@@ -62,7 +62,7 @@ def _plan_replacement(step: Step, resource: Resource, live: Json, removal: Remov
     prune_blocker = deletion.reason if deletion.result == "skipped" else ""
     step.plan_recreate()
     if blocker := recreate.missing_opt_in(step.manifest, live) or prune_blocker:
-        step.skip(f"this workload replaces {old}, whose pods would stop; {blocker}", live)
+        step.skip(f"this workload has to replace {old}, which would stop the old pods; {blocker}", live)
         reason = f"this workload is kept until {step.key} can replace it"
         removal.change = replace(deletion, result="skipped", reason=reason)
     else:

@@ -14,7 +14,7 @@ _CLOCK_SKEW = 15
 
 
 async def leader_of(client: Client, name: str) -> Leader | None:
-    """Read the Lease called `name`, and return its holder, if it has one."""
+    """Return the process that holds the Lease called `name`, or None if no process holds the Lease."""
     return leader_in(await client.get(LEASES, well_known.STATE_NAMESPACE, name))
 
 

@@ -32,7 +32,7 @@ class LiveObjects:
         self._watches: dict[Resource | str, asyncio.Task[None]] = {}
 
     async def track(self, resources: Collection[Resource]) -> None:
-        """Bring the cache up to date for these kinds, and drop all other kinds."""
+        """Update the cache for the kinds in `resources`, and remove all other kinds from the cache."""
         for resource in self._informers.keys() - set(resources):
             del self._informers[resource]
             if watch := self._watches.pop(resource, None):
@@ -42,7 +42,7 @@ class LiveObjects:
     def summaries(self) -> dict[Resource | None, Mapping[tuple[str, ...], LiveSummary]]:
         """Return the cached summaries of the live objects, grouped by kind and keyed by namespace and name.
 
-        If an object is missing from the result, its state is unknown. It can still exist in the cluster.
+        An object that is missing from the result might still exist in the cluster.
         """
         informers = self._informers.items()
         return {resource: informer.items for resource, informer in informers if informer.current}  # type: ignore[misc]

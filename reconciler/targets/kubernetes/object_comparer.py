@@ -58,13 +58,13 @@ class ObjectComparer:
             )
 
     async def dry_run(self, resource: Resource, body: Json) -> tuple[Json, bool]:
-        """Return the object as an apply would leave it, and whether the apply would create it."""
+        """Dry-run an apply of `body`, and return the resulting object and whether that object is new."""
         return await self.client.apply(
             resource, body, well_known.field_manager(self.application), dry_run=True
         )
 
     async def _dry_run_apply(self, step: Step, resource: Resource, body: Json) -> tuple[Json, bool]:
-        """Dry-run an apply of `body`, and return the resulting object and whether it would be new.
+        """Dry-run an apply of `body`, and return the resulting object and whether that object is new.
 
         If the API server rejects its own default `rollingUpdate` field, plan a patch that removes that field
         before the apply.
@@ -84,7 +84,7 @@ class ObjectComparer:
     async def _read_live_and_dry_run(
         self, step: Step, resource: Resource, live: Json | None
     ) -> tuple[Json | None, Json]:
-        """Return the live object (None if it does not exist), and the object as an apply would leave it."""
+        """Return a pair: the live object (None if there is none), and the result of a dry-run apply."""
         for _ in range(_READ_ATTEMPTS):
             before = live
             body = step.manifest.body
@@ -102,7 +102,8 @@ class ObjectComparer:
     async def _may_change(self, step: Step, live: Json, differs: Callable[[], bool]) -> bool:
         """Return whether this application is allowed to change the live object.
 
-        If it is not allowed, the reason is recorded in `step`.
+        If the change is not allowed, the reason is recorded in `step`. The function `differs` returns whether
+        the live object differs from the manifest.
         """
         step.uid = live["metadata"]["uid"]
         owner = owning_application(live)
@@ -112,7 +113,8 @@ class ObjectComparer:
         if has_other_owner and not adopt:
             message = (
                 f"{step.key} belongs to application {owner}; "
-                "remove it from one of the two applications, or take it over with --adopt"
+                "remove the object from one of the two applications, "
+                "or give --adopt to make this application the owner"
             )
             step.fail(error("other-owner", message, step.manifest.source))
         elif is_terminating(live):
@@ -129,8 +131,8 @@ class ObjectComparer:
                 )
         elif (manager := other_reconciler_of(live)) and not self.adopt:
             step.skip(
-                f"{manager} manages it; remove it from {manager} without pruning, "
-                "and then take it over with --adopt",
+                f"{manager} manages this object; remove the object from {manager} without deleting it from "
+                "the cluster, and then give --adopt to make this application the owner",
                 live,
             )
         else:
@@ -138,9 +140,11 @@ class ObjectComparer:
         return False
 
     async def _after_takeover(self, step: Step, resource: Resource, live: Json, after: Json) -> Json:
-        """Return the object as an apply would leave it after other managers' fields are taken over.
+        """Predict the result of the real apply, which also removes fields that were added outside git.
 
-        That is `after`, the result of the dry run, without the taken fields that git does not set.
+        Before the real apply, the reconciler becomes the owner of the fields that other field managers, such
+        as kubectl, have set. The apply then removes each of those fields that git does not set. `after` is
+        the result of the dry run, which still has those fields.
         """
         assert step.takeover
         if step.takeover.managed_fields(after) is None:
@@ -219,4 +223,4 @@ class ObjectComparer:
             pods = [
                 pod async for page, _ in self.client.pages(PODS, step.key.namespace, selector) for pod in page
             ]
-        step.explain(f"{cause}, so it is deleted and recreated{recreate.describe_stopped_pods(pods)}")
+        step.explain(f"{cause}, so the object is deleted and recreated{recreate.describe_stopped_pods(pods)}")

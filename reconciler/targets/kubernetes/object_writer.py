@@ -52,7 +52,8 @@ class ObjectWriter:
         action = step.change.action if step.change else None
         if action == "recreate" and step.uid and (when := await self.remove(resource, step.key, step.uid)):
             self._skip(
-                step, f"the old object had not finished terminating {when}; the next sync recreates it"
+                step,
+                f"the old object had not finished terminating {when}; the next sync creates the new object",
             )
             return
         if predecessor := step.replaces:
@@ -63,7 +64,8 @@ class ObjectWriter:
             if when:
                 self._skip(
                     step,
-                    f"{deletion.key} had not finished terminating {when}; a later sync replaces it",
+                    f"{deletion.key} had not finished terminating {when}; "
+                    "a later sync creates the new workload",
                 )
                 return
         deadline = time.monotonic() + (SETTLE_TIMEOUT if step.dependency else 0)
@@ -86,8 +88,8 @@ class ObjectWriter:
     async def resource_of(self, step: Step) -> Resource:
         """Return the API resource for the kind of the step's object.
 
-        If the cluster does not have the kind yet, wait for it. An earlier sync wave can add the CRD, or can
-        start an operator that adds the CRD.
+        If the cluster does not have the kind yet, wait until the kind exists. An earlier sync wave can add
+        the CRD, or can start an operator that adds the CRD.
         """
 
         async def is_served() -> bool:
@@ -99,16 +101,16 @@ class ObjectWriter:
         when = await self.waiter.until(is_served, f"the kind {step.key.kind}")
         if step.resource is None:
             raise WaitError(
-                step.key, f"cannot be applied, because no CRD for its kind had been installed {when}"
+                step.key, f"cannot be applied, because the CRD for its kind had not been installed {when}"
             )
         return step.resource
 
     async def remove(self, resource: Resource, key: Key, uid: str) -> str:
         """Delete an object, and wait until it no longer exists.
 
-        Return "" on success, or a phrase such as "within 5m (--timeout)" if the wait ended first. The
-        object's pods are deleted before the object, because the pods that replace them need the same names
-        and chips.
+        Return an empty string on success, or a phrase such as "within 5m (--timeout)" if the wait ended
+        first. The object's pods are deleted before the object, because the new pods need the same names and
+        chips.
         """
         await self.client.delete(resource, key.namespace, key.name, uid, last=True)
         return await self.wait_until_deleted(resource, key, uid)
@@ -131,8 +133,8 @@ class ObjectWriter:
     async def _create(self, step: Step, resource: Resource) -> Json:
         """Create the step's object in the cluster.
 
-        If the object is a job's ConfigMap, its initial data is written under a separate field manager. Later
-        applies by the reconciler then neither revert nor remove that data.
+        If the object is a job's ConfigMap, the initial data of the ConfigMap is written under a separate
+        field manager. Later applies by the reconciler then neither revert nor remove that data.
         """
         if step.seed is not None:
             try:
@@ -155,10 +157,10 @@ class ObjectWriter:
         return await self.apply(resource, step.manifest.body)
 
     async def update(self, step: Step, resource: Resource) -> Json:
-        """Update the live object with server-side apply, and return the result.
+        """Update the live object with server-side apply, and return the updated object.
 
-        If the step has a preparatory patch, or takes fields over from other field managers, that is done
-        first.
+        If the plan requires it, two things happen before the apply: the rollout strategy is patched, and the
+        reconciler becomes the owner of fields that other field managers own.
         """
         if step.first_patch:
             metadata = {"namespace": step.key.namespace, "name": step.key.name, "uid": step.uid}
@@ -178,7 +180,7 @@ class ObjectWriter:
         return await self._read_and_update(step, resource)
 
     async def _read_and_update(self, step: Step, resource: Resource) -> Json:
-        """Read the live object, and then update it based on what was read.
+        """Read the live object, and then use the version that was read to update the object.
 
         The update can fail with a conflict if another client writes the object after the read.
         """

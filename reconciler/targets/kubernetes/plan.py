@@ -31,7 +31,7 @@ from reconciler.targets.sync_overrides import Overrides
 
 @dataclass
 class NodeStep:
-    """The labels of one node, and the change to them, if any."""
+    """The part of a plan for one node: the node's labels, and the planned change to the labels, if any."""
 
     name: str
     relabelling: Relabelling
@@ -64,9 +64,9 @@ class KubernetesPlan:
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "KubernetesPlan":
-        """Return a copy of the plan that an applier can modify while it applies the plan.
+        """Return a copy of the plan that an applier can modify during the sync.
 
-        The applier adds the UIDs of the objects that it creates, and the results of repeated dry runs.
+        The applier adds the UIDs of newly created objects and the results of repeated dry runs to the copy.
         """
         copies = {step: copy(step) for step in self.dirty_steps}
         return replace(
@@ -151,8 +151,8 @@ class KubernetesPlan:
             if step.change and step.key in keys:
                 cause = step.change.reason or "changed"
                 step.skip(
-                    f"{cause} {REPEATED_DRIFT}; stop whatever changes the object, "
-                    "or add the field to the `ignore` setting in reconciler.yaml"
+                    f"{cause} {REPEATED_DRIFT}; stop the program that changes the object, "
+                    "or add the changed field to the `ignore` setting in reconciler.yaml"
                 )
 
     def with_field_sources(self, changes: Iterable[Change]) -> list[Change]:

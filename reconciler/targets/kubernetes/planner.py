@@ -120,7 +120,8 @@ def _check_inventory(plan: KubernetesPlan, inventory: Inventory, preview: bool) 
         objects = count(len(inventory.entries), "object")
         raise Failure(
             "empty",
-            f"no objects are declared, and {objects} would be pruned; give --allow-empty to prune them",
+            f"no objects are declared in the repository, so {objects} would be pruned; "
+            "if you intend that, give --allow-empty",
         )
 
 
@@ -149,10 +150,10 @@ async def _plan_objects(
 
 
 async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]) -> None:
-    """Add the sync hooks to the plan, if they have to run.
+    """Add the sync hooks to the plan, if the hooks have to run.
 
-    Hooks run when a change in git affects an object. If that sync does not succeed, each retry runs the hooks
-    too.
+    Hooks run when a sync applies a change from git to an object. If that sync does not succeed, each retry
+    runs the hooks too.
     """
     revision = plan.desired.revision
     unfinished_run = plan.inventory.hook_run if plan.inventory else ""
@@ -190,7 +191,7 @@ async def _plan_nodes(
             names = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
             message = (
                 f"the cluster has no node {names}; a sync does not create nodes, "
-                "but labels them after they join"
+                "but labels each declared node after it joins the cluster"
             )
             plan.notes.append(
                 warning("missing-node", message, desired.declared_in[pool.key].at("spec", "nodes"))
@@ -209,7 +210,7 @@ async def _plan_nodes(
         if (other_pool := node.relabelling.conflicting_pool(node.live)) and not plan.overrides.adopt:
             message = (
                 f"another application or user put node {node.name} in pool {other_pool}; "
-                "take the node over with --adopt"
+                "give --adopt to put the node in the pool that this repository declares"
             )
             plan.notes.append(error("other-owner", message, source))
         if patch := node.relabelling.patch(node.live):

@@ -9,9 +9,9 @@ from reconciler.workloads.live import Workload
 
 
 class PlanProjection:
-    """A function that takes a snapshot of the cluster, and returns the snapshot as it would be after a sync.
+    """A function that predicts how a sync would change a snapshot of the cluster.
 
-    The result has the policies, node labels and updated workloads from the plan.
+    The returned snapshot has the policies, node labels and updated workloads from the plan.
     """
 
     def __init__(self, plan: KubernetesPlan) -> None:

@@ -41,7 +41,8 @@ async def plan_removals(
 ) -> None:
     """Plan what happens to the objects in `undeclared`, which the repository no longer declares.
 
-    Each object is either deleted, or kept, or left in the cluster but removed from the inventory.
+    There are three possible results for an object. The object is deleted, or stays in the cluster and in the
+    inventory, or stays in the cluster but is removed from the inventory.
     """
     declared_uids = {step.uid for step in plan.steps if step.uid}
 
@@ -111,8 +112,8 @@ async def keep_objects_in_use(plan: KubernetesPlan, client: Client, steps: Colle
             key = removal.entry.key
             if removal.change and key.name in referenced and key.namespace in ("", step.key.namespace):
                 reason = (
-                    f"{Key.of(step.skipped_live or {})} still refers to this object, "
-                    "because the sync does not apply its new manifest"
+                    f"the live workload {Key.of(step.skipped_live or {})} still refers to this object, "
+                    "because the sync skips the update of that workload"
                 )
                 removal.change = removal.change.skipped(reason)
 
@@ -163,4 +164,4 @@ async def _describe_contents(client: Client, discovery: Discovery, live: Json) -
     numbers = await for_each(resources, count_objects)
     by_kind = {resource.kind: number for resource, number in zip(resources, numbers, strict=True)}
     parts = [count(number, kind) for kind, number in sorted(by_kind.items()) if number]
-    return f"this also deletes {', '.join(parts)}" if parts else ""
+    return f"deleting this object also deletes {', '.join(parts)}" if parts else ""

@@ -1,6 +1,6 @@
 """Deletes the objects that a plan prunes, and changes the labels of nodes.
 
-Each object or node is read again before the write, in case it has changed since the plan was made.
+Each object or node is read again before being changed, because the plan can be out of date.
 """
 
 import itertools
@@ -31,9 +31,9 @@ class Pruner:
     plan: KubernetesPlan
 
     async def add_labels(self) -> None:
-        """Change the labels of the nodes from which no label has to be removed.
+        """Add and update node labels, but only on the nodes from which no label has to be removed.
 
-        This is safe to do before the objects are applied.
+        These label changes are safe to make before the objects are applied.
         """
         await self._relabel([node for node in self.plan.nodes if not node.relabelling.stale(node.live)])
 
@@ -96,7 +96,8 @@ class Pruner:
     async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
         """Call `write` to delete one object or relabel one node, and record the result.
 
-        After a conflict, `write` is called again. That is safe, because `write` first reads the live object.
+        If the API server reports a conflict, `write` is called again. The retry is safe, because `write`
+        first reads the live object.
         """
         change = part.change
         results = self.writer.results

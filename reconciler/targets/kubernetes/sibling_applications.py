@@ -1,6 +1,6 @@
 """Finds out what the other applications of the same repository declare for this cluster.
 
-When a manifest is transferred from one application to another, its object gets a new owner and is not
+When a manifest is transferred from one application to another, the live object gets a new owner and is not
 deleted.
 """
 
@@ -22,7 +22,8 @@ SiblingRenderer = Callable[[Desired, Inventory], Awaitable[Desired | None]]
 class SiblingApplications:
     """The objects that the other applications of the same repository declare.
 
-    Those applications are rendered only when an object is about to be deleted or taken over.
+    Those applications are rendered only when an object is about to be deleted, or to be transferred from one
+    application to another.
     """
 
     def __init__(self, client: Client, desired: Desired, render: SiblingRenderer) -> None:
@@ -42,17 +43,21 @@ class SiblingApplications:
         for application, keys in (await self._declared_keys()).items():
             if keys is None:
                 return (
-                    f"application {application} might declare the object now, but cannot be rendered; "
-                    "fix the errors in that application"
+                    f"the reconciler cannot check whether application {application} now declares the object, "
+                    "because that application cannot be rendered; fix the errors in that application"
                 )
             if _contains(keys, key):
-                return f"the object has moved to application {application}, whose next sync takes it over"
+                return (
+                    f"the object has moved to application {application}, "
+                    "which becomes the object's owner at its next sync"
+                )
         return ""
 
     async def has_released(self, application: str, key: Key) -> bool:
-        """Return whether the other `application` no longer declares the object, so that it can be taken over.
+        """Return whether another `application` has stopped declaring the object `key`.
 
-        The result is always False while the working tree has uncommitted changes.
+        If so, the application that is being synced can become the object's owner. The result is always False
+        while the working tree has uncommitted changes.
         """
         keys = (await self._declared_keys()).get(application)
         return keys is not None and not _contains(keys, key) and not self._desired.revision.uncommitted

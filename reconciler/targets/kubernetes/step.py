@@ -1,4 +1,7 @@
-"""The parts of a Kubernetes plan: a `Step` for each declared object, a `Removal` for each removed one."""
+"""The parts of a Kubernetes plan, each of which describes one object.
+
+A `Step` describes a declared object. A `Removal` describes an object that has left the repository.
+"""
 
 import sys
 from dataclasses import dataclass, field, replace
@@ -31,8 +34,9 @@ class Removal:
 
     @property
     def wave_and_stage(self) -> tuple[int, int]:
-        """The sort key for pruning: the object's sync wave, and then its stage in the apply order.
+        """The sort key for pruning: the object's sync wave, and then the object's stage.
 
+        A stage is a group of kinds that are applied together.
         Namespaces and CRDs are deleted last, whatever their sync wave.
         """
         stage = apply_order.stage(self.entry.key)
@@ -95,9 +99,10 @@ class Step:
 
     @cached_property
     def role(self) -> Literal["object", "hook", "frozen"]:
-        """Whether a sync treats the manifest as an ordinary "object", as a "hook", or as "frozen".
+        """How a sync treats the manifest: the string "object", "hook" or "frozen".
 
-        "frozen" means that an annotation excludes the object from syncing.
+        "object" is an ordinary object, and "hook" is a sync hook. "frozen" means that an annotation excludes
+        the object from syncing.
         """
         if sync_annotations.frozen_by(self.manifest.body):
             return "frozen"
@@ -134,7 +139,10 @@ class Step:
         self.change = replace(self.require_change(), action="recreate")
 
     def skip(self, reason: str, live: Json | None = None) -> None:
-        """Plan to leave the object as it is. `live` is the live object, if it was read."""
+        """Plan to leave the object unchanged, and record `reason` for the user.
+
+        `live` is the live object, or None if the live object was not read.
+        """
         self.change = replace(self.require_change(), result="skipped", reason=reason)
         self.skipped_live = live
         self.changes_ownership = False

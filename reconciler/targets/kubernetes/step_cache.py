@@ -25,9 +25,10 @@ from reconciler.targets.kubernetes.step import Step
 
 
 class StepCache:
-    """A cache of steps, which later plans reuse for the objects that have not changed.
+    """A cache of `Step` objects, each of which is the part of a plan for one Kubernetes object.
 
-    This keeps planning fast when a large repository has a small change.
+    Later plans reuse the steps of unchanged objects, so a small change in a large repository is planned
+    quickly.
     """
 
     def __init__(self) -> None:

@@ -13,10 +13,10 @@ from reconciler.targets.target import ImportedFiles, Target
 
 
 class KubernetesTarget(Target):
-    """Kubernetes, which is the default target of a sync.
+    """The `Target` implementation for Kubernetes, which is the default target of a sync.
 
-    `render` and `check` do nothing here, because the package `reconciler.desired` already renders and checks
-    Kubernetes objects.
+    The methods `render` and `check` do nothing, because the package `reconciler.desired` already renders and
+    checks Kubernetes objects.
     """
 
     name = KUBERNETES
@@ -38,7 +38,7 @@ class KubernetesTarget(Target):
         return []
 
     def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
-        """Do nothing, because the choice of targets needs no check for Kubernetes.
+        """Do nothing, because a command cannot leave out Kubernetes by mistake.
 
         A command connects to Kubernetes automatically whenever the revision needs Kubernetes.
         """

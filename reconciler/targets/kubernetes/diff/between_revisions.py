@@ -21,13 +21,13 @@ from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_ch
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 UNUSED_BASE = (
-    "nothing uses this kustomization or chart any more, so a sync would now deploy it directly; "
-    "remove it, list it in .sourceignore, or give --adopt to deploy it"
+    "nothing uses this kustomization or chart as a base any more, so a sync would now deploy it directly; "
+    "delete its folder or list the folder in .sourceignore; if you do want it deployed, give --adopt"
 )
 
 
 def changes_between(base: Desired, desired: Desired) -> list[Change]:
-    """Return what a sync of `desired` would change if the cluster were exactly at `base`."""
+    """Return what a sync of revision `desired` would change if the cluster matched revision `base`."""
     before, after = applied_manifests(base), applied_manifests(desired)
     updates = (_create_or_update(before.get(key), manifest) for key, manifest in after.items())
     removed = [manifest for key, manifest in before.items() if key not in after]
@@ -103,7 +103,7 @@ def _create_or_update(before: Manifest | None, after: Manifest) -> Change | None
         after, before.body, fields, drift=False, creation_fields_unchanged=False
     ):
         cause = recreate.IMMUTABLE if edits_immutable_field else recreate.NOT_APPLIED_TO_PODS
-        change = replace(change, action="recreate", reason=f"{cause}, so it is deleted and recreated")
+        change = replace(change, action="recreate", reason=f"{cause}, so the object is deleted and recreated")
         if advice := recreate.missing_opt_in(after, before.body):
             change = change.skipped(f"{cause}; {advice}")
     return change

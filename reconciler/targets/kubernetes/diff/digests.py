@@ -1,6 +1,7 @@
 """Computes digests (hashes) of manifests and live objects.
 
-If both digests of an object are unchanged since the last apply, the object is in sync and needs no dry run.
+If neither the manifest's digest nor the live object's digest has changed since the last apply, the object is
+in sync and needs no dry run.
 """
 
 import hashlib
@@ -31,8 +32,8 @@ class LiveSummary(NamedTuple):
 def summarize_live(live: Json, application: str) -> LiveSummary:
     """Return the summary of a live object, which includes a digest for detecting drift.
 
-    The digest covers the object's UID, and the fields that the application owns with their values. It does
-    not cover the object's status.
+    The digest covers the object's UID, and the names and values of the fields that the application owns. The
+    object's status is not covered.
     """
     owned = owned_fields(live, application)
     uid = live["metadata"]["uid"]
@@ -59,10 +60,10 @@ class Digester:
     def entry(
         self, manifest: Manifest, live: LiveSummary | None, earlier: InventoryEntry | None = None
     ) -> InventoryEntry:
-        """Return the inventory entry to store for an object, with its digests.
+        """Return the inventory entry to store for an object, with the digests of its manifest and live state.
 
-        `live` is None if the object was not applied. The entry then keeps the manifest digests from
-        `earlier`, the previous entry.
+        `live` is None if the object was not applied. The new entry then keeps the manifest digests of
+        `earlier`, which is the object's previous entry.
         """
         _, kind, namespace, name = manifest.key
         entry = InventoryEntry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
@@ -106,7 +107,7 @@ def creation_only_digest(manifest: Manifest) -> str:
 def tree_digest(manifests: Iterable[Manifest]) -> str:
     """Return a short ID of the manifests' content, to use instead of a commit hash for uncommitted changes.
 
-    Users can see the ID, so Secrets are not included in it.
+    Users can see the ID, so Secrets are left out when the ID is computed.
     """
     bodies = [
         ignored_fields.blank_ignored(manifest) for manifest in manifests if manifest.key.group_kind != SECRET

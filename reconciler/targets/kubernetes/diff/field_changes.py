@@ -1,8 +1,8 @@
 """Finds the fields that differ between two versions of an object.
 
 The comparison is done by the deepdiff library. Before deepdiff compares two mappings or lists,
-`_ChildMatcher` pairs their items by key and drops the pairs that are equal. As a result, inserting one list
-item is reported as one change, and small changes are found quickly.
+`_ChildMatcher` pairs the old and new elements by key and drops the pairs that are equal. As a result,
+inserting one list element is reported as one change, and small changes are found quickly.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,16 +29,16 @@ _ITEM_KEYS = ("mountPath", "name", "containerPort", "port", "key", "topologyKey"
 def object_changes(live: Json, after: Json) -> tuple[FieldChange, ...]:
     """Return the fields that differ between two versions of an object, with a Secret's values masked.
 
-    `after` is usually the result of a dry run, so that the server's defaults are on both sides.
+    `after` is usually the result of a dry run, so that both versions include the API server's default values.
     """
     return _mask_secrets(Key.of(live), value_changes(_comparable_part(live), _comparable_part(after)))
 
 
 def refused_changes(live: Json, wanted: Json, refused: Iterable[str]) -> tuple[FieldChange, ...]:
-    """Return the changes that `wanted` makes to the fields that the API server refused to change.
+    """Return the changes that the manifest `wanted` makes to fields that the API server refused to change.
 
-    `refused` names those fields. A refused dry run returns no object, so the manifest `wanted` is compared
-    directly with the live object.
+    `refused` names those fields. A refused dry run returns no object, so `wanted` is compared directly with
+    the live object.
     """
     refused_paths = {resolve_field_path(wanted, field) for field in refused} - {()}
     changes = (
@@ -51,7 +51,10 @@ def refused_changes(live: Json, wanted: Json, refused: Iterable[str]) -> tuple[F
 
 
 def value_changes(before: Json, after: Json) -> tuple[FieldChange, ...]:
-    """Return the fields that differ. A null field is the same as an absent one. Secrets are not masked."""
+    """Return the fields that differ between the values `before` and `after`.
+
+    A null field counts as an absent field. The values of Secrets are not masked.
+    """
     if _is_same_json(before, after):
         return ()
     from deepdiff import DeepDiff  # The import is slow, and most runs find no difference.
@@ -131,8 +134,8 @@ class _ChildMatcher:
     def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
         """Prepare a pair of values for deepdiff, and return whether deepdiff must skip the pair.
 
-        Two mappings or lists are reduced to the items that differ. A value that counts as a single change,
-        such as a multi-line text, is reported directly, and True is returned.
+        If the values are two mappings or two lists, their equal elements are removed. If the pair counts as a
+        single change, as two multi-line texts do, the change is reported directly and True is returned.
         """
         before, after = level.t1, level.t2
         is_atomic = level.up is not None and level.up.t1_child_rel.param.atomic
@@ -159,7 +162,7 @@ def _as_mappings(pairs: Iterable[_Pair]) -> tuple[dict[_Child, Any], dict[_Child
 
 
 def _pair_fields(before: Json, after: Json) -> Iterator[_Pair]:
-    """Yield the fields that differ, in alphabetical order."""
+    """Yield the fields that differ between two mappings, in alphabetical order."""
     changed = component_flags.changes_in(before, after)
     for position, name in enumerate(sorted(before.keys() | after.keys())):
         old, new = before.get(name), after.get(name)
@@ -172,10 +175,10 @@ def _pair_fields(before: Json, after: Json) -> Iterator[_Pair]:
 
 
 def _pair_items(before: Sequence[Any], after: Sequence[Any]) -> Iterator[_Pair]:
-    """Yield the items that differ between two lists, each with its old and new value.
+    """Yield the elements that differ between two lists, each with its old and new value.
 
-    Items are paired by an identifying field, such as `name`. If there is no such field, they are paired by
-    index.
+    Elements are paired by an identifying field, such as `name`. Elements without an identifying field are
+    paired by index.
     """
     key = next((key for key in _ITEM_KEYS if _is_unique(key, before) and _is_unique(key, after)), None)
     old_indexes, new_indexes = _indexes_by_name(before, key), _indexes_by_name(after, key)
@@ -195,7 +198,7 @@ def _indexes_by_name(items: Sequence[Any], key: str | None) -> dict[str | int, i
 
 
 def _is_unique(key: str, items: Sequence[Any]) -> bool:
-    """Return whether every item has the field named by `key`, and no two items have the same value in it."""
+    """Return whether every element of `items` has its own unique value in the field named by `key`."""
     names = [item.get(key) if isinstance(item, dict) else None for item in items]
     return all(isinstance(name, str | int) for name in names) and len(set(names)) == len(names)
 

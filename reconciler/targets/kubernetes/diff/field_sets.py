@@ -1,7 +1,7 @@
 """Operations on field sets. A field set is the `fieldsV1` value of an entry in `managedFields`.
 
-It is a nested mapping. The key `f:name` stands for a field, `k:{...}` and `v:...` stand for list items, and
-`.` stands for the enclosing field itself.
+A field set is a nested mapping. The key `f:name` stands for a field, `k:{...}` and `v:...` stand for list
+elements, and `.` stands for the enclosing field itself.
 """
 
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ def union(field_sets: Iterable[Json]) -> Json:
 
 
 def matches_item(key: str, item: Any) -> bool:
-    """Return whether a `k:` or `v:` key of a field set refers to this list item."""
+    """Return whether `key`, a `k:` or `v:` key of a field set, refers to the list element `item`."""
     if key[:2] == "v:":
         return bool(_parse_json(key[2:]) == item)
     if key[:2] != "k:" or not isinstance(item, dict):
@@ -50,9 +50,10 @@ def contains(fields: Json, value: Any, path: FieldPath) -> bool:
 
 
 def split(fields: Json, value: Any, paths: Sequence[FieldPath]) -> tuple[Json, Json]:
-    """Split a field set in two, and return the fields outside `paths` and the fields at `paths`.
+    """Split the field set `fields` in two, and return the fields outside `paths` and the fields at `paths`.
 
-    If the set lists only a parent of a path, without subfields, that whole parent goes into the second set.
+    `value` is the object that the field set describes. If the field set lists only a parent of a path,
+    without subfields, that whole parent goes into the second set.
     """
     rest, selected = dict(fields), {}
     for step in dict.fromkeys(path[0] for path in paths):

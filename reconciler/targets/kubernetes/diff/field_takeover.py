@@ -1,7 +1,7 @@
 """Transfers the ownership of fields from other field managers, such as kubectl, to the reconciler.
 
-Without this, a field that is removed from git would stay in the live object, because server-side apply keeps
-the fields that another manager owns.
+This transfer is called a takeover. Without a takeover, a field that is removed from git would stay in the
+live object, because server-side apply keeps the fields that another manager owns.
 """
 
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _NEVER_TAKEN: tuple[FieldPath, ...] = (
 def other_reconciler_of(live: Json) -> str | None:
     """Return the name of another GitOps tool (Flux or Argo CD) that has written the object, or None.
 
-    This is decided from the object's metadata alone, because the other tool can run in another cluster.
+    Only the object's metadata is examined, because the other tool might run in another cluster.
     """
     for entry in manager_entries(live):
         if entry["manager"] in OTHER_RECONCILERS:
@@ -54,7 +54,10 @@ class Takeover:
     seeded: bool = False  # We only create the object's `data`, and another program updates it.
 
     def managed_fields(self, live: Json) -> list[Json] | None:
-        """Return the object's `managedFields` after the takeover, or None if there is nothing to take."""
+        """Return new `managedFields` for the object, in which the application owns other managers' fields.
+
+        Return None if the ownership of no field has to be transferred to the application.
+        """
         taken, remaining = self._split(live)
         if not taken:
             return None
@@ -69,17 +72,18 @@ class Takeover:
         return [*(entry for entry in remaining if not is_ours(entry, self.application)), our_entry]
 
     def result(self, applied: Json) -> Json:
-        """Predict what an apply would make of the object after its fields have been taken over.
+        """Predict the result of an apply after the application becomes the owner of other managers' fields.
 
-        `applied` is the result of a dry run before the takeover. The prediction does not include defaults
-        that the API server would set in place of removed fields.
+        That apply removes the transferred fields that git does not set. `applied` is the result of a dry run
+        before the transfer of ownership. The prediction does not include defaults that the API server would
+        set in place of removed fields.
         """
         taken, remaining = self._split(applied)
         still_owned = field_sets.union(entry["fieldsV1"] for entry in remaining)
         return dict(field_sets.remove_fields(applied, taken, still_owned))
 
     def _split(self, live: Json) -> tuple[Json, list[Json]]:
-        """Return the fields that the application takes over, and the `managedFields` entries that remain."""
+        """Return the fields whose ownership passes to the application, and the remaining `managedFields`."""
         excluded = self._excluded_paths(live)
         taken, remaining = [], []
         for entry in live["metadata"].get("managedFields") or []:
@@ -113,8 +117,8 @@ class Takeover:
     def _undeclared_protections(self, live: Json) -> list[FieldPath]:
         """Return the paths of the live labels and annotations that protect the object, but are not in git.
 
-        An example is the annotation that disables pruning. An operator sets these by hand during an incident,
-        so a sync must not remove them.
+        An example is the annotation that disables pruning. An operator sets protective labels and annotations
+        by hand during an incident, so a sync must not remove them.
         """
         return [
             ("metadata", field, key)
@@ -127,8 +131,8 @@ class Takeover:
     def _undeclared_pull_policies(self, live: Json) -> list[FieldPath]:
         """Return the paths of the `imagePullPolicy` fields that the live object has, but git does not set.
 
-        The API server chose their default values from an earlier image tag. If these fields were removed,
-        they could get a different default, and that would restart the pods.
+        The API server chose a default for each field, based on an earlier image tag. If a field were removed,
+        the API server could choose a different default, which would restart the pods.
         """
         paths = ignored_fields.paths_in(live, ["/spec/template/spec/*/*/imagePullPolicy"])
         return [path for path in paths if value_at(self.manifest.body, path) is None]

@@ -21,7 +21,10 @@ _ABSENT: Any = object()
 
 
 def pointers_for(manifest: Manifest, config: Config, *, autoscaled: bool) -> tuple[str, ...]:
-    """Return the JSON pointers of the fields that are ignored in this object."""
+    """Return the JSON pointers of the fields in `manifest` that are not checked for drift.
+
+    `autoscaled` is True if a HorizontalPodAutoscaler scales the object.
+    """
     pointers = [path for ignore in config.ignore if ignore.covers(manifest.key) for path in ignore.paths]
     pointers += sync_annotations.values_of(manifest.body, well_known.IGNORE)
     if manifest.key.group_kind == SECRET:  # A Secret is applied with its stringData merged into data.
@@ -38,7 +41,10 @@ def paths_in(value: Any, pointers: Iterable[str]) -> Iterator[FieldPath]:
 
 
 def blank_ignored(manifest: Manifest) -> Json:
-    """Return the manifest's body with its ignored fields set to null, for comparisons and digests."""
+    """Return the manifest's body, with null in each field that is not checked for drift.
+
+    The result is used for comparisons and digests.
+    """
     body: Json = json.loads(json.dumps(manifest.body)) if manifest.ignored else manifest.body
     for path in sorted(set(paths_in(body, manifest.ignored)), key=len, reverse=True):
         value_at(body, path[:-1])[path[-1]] = None
@@ -122,9 +128,10 @@ def _copy_live_values(
 
 
 def _live_index(item: Any, index: int, live: list[Any]) -> int | None:
-    """Return the index in the list `live` that corresponds to a list item of the manifest, or None.
+    """Return the index in the list `live` of the element that corresponds to `item`, or None.
 
-    An item that has a `name` field is found by name, because a webhook can insert other items before it.
+    `item` is the element at `index` in the manifest's list. If `item` has a `name` field, the live element is
+    found by name, because a webhook can insert elements and so change the indexes.
     """
     if name := dig(item, "name"):
         return next((position for position, other in items_of(live) if other.get("name") == name), None)

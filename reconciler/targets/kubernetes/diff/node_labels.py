@@ -31,7 +31,7 @@ class Relabelling:
     def stale(self, live: Labels) -> dict[str, str]:
         """Return the labels that the reconciler set earlier, and that the node no longer needs.
 
-        A label is left out if somebody has changed its value since then.
+        A label is left out if somebody has changed the value that the reconciler set.
         """
         return {
             key: value
@@ -40,16 +40,20 @@ class Relabelling:
         }
 
     def ours_after(self, live: Labels) -> dict[str, str]:
-        """Return the labels to record in the inventory as set by the reconciler, after the patch."""
+        """Return the labels that the reconciler owns on the node after the node's labels are patched.
+
+        The inventory stores these labels. `live` has the node's labels before the patch.
+        """
         kept = {} if self.may_remove else self.stale(live)
         return kept | {
             key: value for key, value in self.wanted.items() if key in self.ours or live.get(key) != value
         }
 
     def conflicting_pool(self, live: Labels) -> str | None:
-        """Return the pool that another application or user has assigned this node to with the pool label.
+        """Return the pool in the node's pool label, if another application or a user set that label.
 
-        Return None if there is no such pool, or if it is the pool that the repository declares for the node.
+        Return None if the label is missing, if this application set the label, or if the label names the pool
+        that the repository declares for the node.
         """
         if not self.wanted or well_known.POOL_LABEL in self.ours:
             return None

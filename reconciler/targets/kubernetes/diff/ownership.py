@@ -1,4 +1,4 @@
-"""Decides which objects and fields an application owns, from their `managedFields`."""
+"""Decides which objects and fields an application owns, based on each object's `managedFields`."""
 
 from reconciler.api.documents import Manifest
 from reconciler.core import well_known
@@ -6,7 +6,7 @@ from reconciler.core.objects import Json, dig, labels_of
 
 
 def with_application_label(manifest: Manifest, application: str) -> Manifest:
-    """Return the manifest with the label that names its application."""
+    """Return the manifest with an added label that names the application that owns the object."""
     # Only the top-level metadata gets the label. In a pod template, the label would restart the pods.
     return manifest.with_metadata(labels={**labels_of(manifest.body), well_known.NAME_LABEL: application})
 
@@ -28,7 +28,7 @@ def is_ours(entry: Json, application: str) -> bool:
 def is_manual_tool(manager: str) -> bool:
     """Return whether a field manager is a tool that writes only when a person runs it, such as kubectl.
 
-    `kubectl rollout` does not count, so that a sync does not undo its restarts and pauses.
+    The result is False for `kubectl rollout`, so that a sync does not undo a manual restart or pause.
     """
     is_kubectl = manager.startswith("kubectl") and manager != "kubectl-rollout"
     return is_kubectl or manager in ("helm", "before-first-apply")
@@ -43,8 +43,8 @@ def owned_fields(live: Json, application: str) -> Json | None:
 def owning_application(live: Json) -> str | None:
     """Return the name of the application that syncs an object, or None.
 
-    Both the application label and `managedFields` are checked. The label alone is not proof, because
-    controllers copy labels to the objects that they create.
+    Both the application label and `managedFields` are checked. The label alone is not proof, because a
+    controller can copy labels from a parent object to a child object.
     """
     application = labels_of(live).get(well_known.NAME_LABEL)
     seeded = any(entry["manager"] == well_known.SEED_MANAGER for entry in manager_entries(live))

@@ -26,7 +26,8 @@ _MASS_PRUNE_THRESHOLD = 10
 class PruneDecision(NamedTuple):
     """What to do with an object that is no longer in the repository, and why.
 
-    `keep` and `forget` both leave the object in the cluster. Only `keep` leaves it in the inventory too.
+    The action `delete` prunes the object. The action `keep` leaves the object in the cluster and in the
+    inventory. The action `forget` leaves the object in the cluster, but removes the object's inventory entry.
     """
 
     action: Literal["delete", "keep", "forget"]
@@ -60,7 +61,7 @@ def decide_from_metadata(body: Json) -> PruneDecision:
     if key == Key(*NAMESPACE, "", well_known.STATE_NAMESPACE):
         return PruneDecision("forget", "this namespace contains the reconciler's inventories and ledger")
     if deletion_cascades(body) and annotations_of(body).get(well_known.PRUNE) != "enabled":
-        fix = f"to delete the object, do so by hand, or annotate it with {well_known.PRUNE}: enabled"
+        fix = f"delete the object by hand, or allow pruning with the annotation {well_known.PRUNE}: enabled"
         return PruneDecision("keep", f"deleting a {key.kind} also deletes the objects or data in it; {fix}")
     return PruneDecision("delete")
 
@@ -74,7 +75,10 @@ def deletion_cascades(body: Json) -> bool:
 
 
 def find_dependent(live: Json, declared: Iterable[Key]) -> Key | None:
-    """Return a declared object that would be deleted together with this Namespace or CRD, or None."""
+    """Return a declared object that would be deleted together with `live`, or None.
+
+    `live` is the object to be pruned. Only a Namespace or a CRD can have dependent objects.
+    """
     key = Key.of(live)
     if key.group_kind == NAMESPACE:
         return next((other for other in declared if other.namespace == key.name), None)
@@ -87,7 +91,7 @@ def find_dependent(live: Json, declared: Iterable[Key]) -> Key | None:
 class PruneLimits:
     """The safety checks that can block all deletions of a sync.
 
-    They block pruning if the working tree has uncommitted changes, or if too many objects would be deleted.
+    Pruning is blocked if the working tree has uncommitted changes, or if too many objects would be deleted.
     """
 
     uncommitted: bool  # The working tree has uncommitted changes, and --prune was not given.
@@ -102,9 +106,12 @@ class PruneLimits:
         if self.uncommitted:
             return (
                 "nothing is deleted while the working tree has uncommitted changes; "
-                "commit them, or give --prune"
+                "commit them, or give --prune to delete objects anyway"
             )
         if removals > max(_MASS_PRUNE_THRESHOLD, tracked / 2) and not self.allow_mass:
             share = f"{removals} of {max(removals, tracked)}"
-            return f"{share} would be removed at once; give --allow-mass-prune if you intend that"
+            return (
+                f"pruning is blocked, because {share} managed objects or nodes would be removed at once; "
+                "give --allow-mass-prune if you intend that"
+            )
         return ""

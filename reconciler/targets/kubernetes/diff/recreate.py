@@ -1,7 +1,7 @@
 """Decides whether an object has to be deleted and recreated for a change to take effect.
 
-That is the case if the API server refuses the edit. It is also the case if the API server accepts the edit,
-but the object's controller does not pass the edit on to the running pods.
+Recreation is needed if the API server refuses the edit. Recreation is also needed if the API server accepts
+the edit, but the object's controller does not pass the edit on to the running pods.
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,7 +53,7 @@ def is_needed(
     drift: bool,
     creation_fields_unchanged: bool,
 ) -> bool:
-    """Return whether an object has to be recreated for the changes in `fields` to take effect in its pods.
+    """Return whether an object has to be recreated so that the changes in `fields` reach the object's pods.
 
     `drift` is True if the manifest has not changed in git. `creation_fields_unchanged` is True if the fields
     that take effect only at creation have not changed in git.
@@ -91,9 +91,10 @@ def is_needed(
 
 
 def _followed_fields(key: Key) -> frozenset[str] | None:
-    """Return the `spec` fields that can be edited with effect after an object of this kind was created.
+    """Return the `spec` fields whose edits still take effect after the object `key` has been created.
 
-    The object's controller ignores edits of the other fields. Return None if it acts on edits of all fields.
+    The object's controller ignores edits of the other fields. Return None if the controller acts on edits of
+    all fields.
     """
     kind = WORKLOAD_KINDS.get(key.group_kind)
     return kind.followed_fields if kind else None
@@ -123,7 +124,10 @@ def _has_rank_table(body: Json) -> bool:
 
 
 def missing_opt_in(manifest: Manifest, live: Json) -> str:
-    """Return what the user has to do to allow recreating an object, or "" if it is already allowed."""
+    """Return a message that says which annotation the user must add to allow recreating an object.
+
+    Return an empty string if recreating the object is already allowed.
+    """
     if not (sync_annotations.may_be_recreated(manifest.body) or sync_annotations.may_be_recreated(live)):
         return (
             "recreating the object is not enabled; "
@@ -133,13 +137,13 @@ def missing_opt_in(manifest: Manifest, live: Json) -> str:
     if deletion_cascades(live) and not sync_annotations.has_value(manifest.body, well_known.PRUNE, "enabled"):
         return (
             "recreating this object would delete the data or the objects that it contains; "
-            f"if you intend that, annotate it with {well_known.PRUNE}: enabled too"
+            f"to allow that deletion, also give this object the annotation {well_known.PRUNE}: enabled"
         )
     return ""
 
 
 def pod_selector(live: Json) -> str:
-    """Return a label selector for an object's pods, or "" if it has no pods."""
+    """Return a label selector for an object's pods, or an empty string if the object has no pods."""
     labels: Mapping[str, str] = {}
     if kind := WORKLOAD_KINDS.get(Key.of(live).group_kind):
         labels = kind.pod_selector(live)

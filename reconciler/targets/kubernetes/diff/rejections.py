@@ -24,8 +24,8 @@ def locate(manifest: Manifest, fields: Sequence[str], message: str) -> Location:
 def resolve_field_path(body: Any, field: str) -> FieldPath:
     """Convert a field name from an API server error to a path of keys and indexes in `body`.
 
-    `field` looks like `.spec.containers[name="app"].ports[0]`. If only the start of that path exists in
-    `body`, return that start.
+    `field` looks like `.spec.containers[name="app"].ports[0]`. If only the first part of the path exists in
+    `body`, return that first part.
     """
     return _follow(body, "." + field.lstrip("."))
 

@@ -15,8 +15,8 @@ from reconciler.workloads.registry import WORKLOAD_KINDS
 def patch_for(manifest: Manifest, refused: Iterable[str]) -> Json | None:
     """Return a merge patch for `spec` that sets the new strategy and removes the `rollingUpdate` field.
 
-    `refused` names the fields that the API server rejected. Return None unless the server rejected a
-    `rollingUpdate` field that it had added as a default.
+    `refused` names the fields that the API server rejected. A patch is needed only if the API server rejected
+    its own default for `rollingUpdate`. In all other cases, return None.
     """
     kind = WORKLOAD_KINDS.get(manifest.key.group_kind)
     field = kind.strategy_field if kind else ""
