@@ -87,7 +87,7 @@ def test_a_hold_writes_nothing_of_the_plugins_and_a_healed_chip_stays_latched_un
     assert {name for _, resource, name in requests.writes if resource == "configmaps"} <= {"ledger", None}
     sandbox = ("--dir", cluster.home.root)
     cli("sandbox", "fault", "npu-1", "0", "--level", "ManuallySeparateNPU", *sandbox).expect(0)
-    assert "stays latched" in cli("sandbox", "heal", *sandbox).expect(0).out
+    assert "is still marked ManuallySeparateNPU" in cli("sandbox", "heal", *sandbox).expect(0).out
     assert allocatable() == "7"
     cli("release", "npu-1", "0").expect(0)
     until(lambda: allocatable() == "8")

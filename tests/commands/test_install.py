@@ -58,7 +58,7 @@ def test_the_printed_command_runs_under_a_narrow_account_and_its_probes_pass(cli
     assert {json.loads(row)["level"] for row in loop.log.splitlines()} <= {"info", "warning"}
     assert "denied" not in loop.log
     repo.write("b.yaml", config_map("b")).commit()
-    assert "grant that with RBAC" in cli("plan", repo, "--name", "narrow").expect(2).err
+    assert "grant the missing permission with RBAC" in cli("plan", repo, "--name", "narrow").expect(2).err
 
 
 def test_options_reach_the_loop_as_text(cli):
@@ -94,7 +94,7 @@ def test_a_folder_stands_for_its_origin_without_its_credentials(cli, repo):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ([URL.replace("://", "://CANARY@")], "put them in the installation's Secret"),
+        ([URL.replace("://", "://CANARY@")], "put the password or token in the installation's Secret"),
         ([URL, "--resource", "Deployment"], "deployments.apps"),
         ([URL, "--name", "A_b"], "lower-case"),
         ([URL, "--interval", "soon"], "--interval"),

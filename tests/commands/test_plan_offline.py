@@ -144,7 +144,7 @@ def test_a_secret_shows_only_its_keys(plan):
         (
             [job("a", replicas=3, chips=4), job("b", replicas=2, chips=4)],
             "no",
-            "too few chips for these together with Deployment default/b",
+            "too few chips for both these pods and the pods of Deployment default/b",
         ),
         ([job("a", replicas=2, chips=4), job("b", chips=8)], "maybe", "which nodes the scheduler picks"),
         (

@@ -80,7 +80,7 @@ def test_the_first_kubeconfig_decides_the_context_as_in_kubectl(cli, cluster, tm
     (tmp_path / "other").write_text(json.dumps(other))
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join([str(cluster.home.kubeconfig), str(tmp_path / "other")]))
     cli("status").expect(0)
-    assert "does not accept these credentials" in cli("status", "--context", "other").expect(2).err
+    assert "does not accept the credentials" in cli("status", "--context", "other").expect(2).err
     assert "did you mean other?" in cli("status", "--context", "othr").expect(2).err
 
 

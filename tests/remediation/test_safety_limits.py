@@ -138,7 +138,7 @@ def crowded(**pod):
 )
 def test_a_voluntary_move_waits_until_there_is_room(world, fits):
     assert world.step() == (["a"] if fits else [])
-    assert fits or "node has room for its replacement" in world.move().reason
+    assert fits or "node has room for the replacement pod" in world.move().reason
 
 
 def test_two_voluntary_moves_are_not_promised_the_same_room():

@@ -101,7 +101,7 @@ def test_a_pod_is_evicted_exactly_if_the_scheduler_places_its_replacement(
     [move] = cli.json("sync", repo.write("a.yaml", pool(NODES, maintenance=[NODES[0]]), mover)).json["moves"]
     record_property("verdicts", move["state"])
     if move["state"] != "issued":
-        assert "no other node has room for its replacement" in move["reason"]
+        assert "no other node has room for the replacement pod" in move["reason"]
         assert old in cluster.running()
         cluster.delete("pod", old.name)
 

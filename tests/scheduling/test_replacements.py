@@ -92,7 +92,7 @@ def test_a_host_port_has_to_be_free(port, evicted):
         pytest.param(
             Limits(volumes={("ns", "weights"): Volume(False, in_zone("a"))}), "no other node", id="local"
         ),
-        pytest.param(Limits(), "claim ns/weights, which is not bound", id="not bound"),
+        pytest.param(Limits(), "PersistentVolumeClaim ns/weights, which is not bound", id="not bound"),
         pytest.param(Limits(are_volumes_unread=True), "`reconciler install`", id="not readable"),
     ],
 )
@@ -136,7 +136,7 @@ def test_a_quota_is_exceeded_only_above_its_limit(used, is_exceeded):
 
 def test_a_constraint_that_is_not_checked_is_named_and_moves_nothing():
     world = draining().pod("a", resourceClaims=[{"name": "link"}])
-    assert (world.step(), "because of resource claims" in world.move().reason) == ([], True)
+    assert (world.step(), "the effect of resource claims" in world.move().reason) == ([], True)
     assert world.fault().step() == ["a"]  # a pod that no longer works has nothing to lose
 
 

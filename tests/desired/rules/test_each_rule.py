@@ -291,7 +291,7 @@ CASES = [
         [plugin(DYNAMIC_PLUGIN, "Ascend310P"), serve()],
     ),
     ("vnpu-count", E, "ask for 1", [serve(2, f"{P}-2c")], [serve(1, f"{P}-2c")]),
-    ("vnpu-count", E, "1, 2, 4, or whole chips", [serve(3, CORE, DYNAMIC)], [serve(16, CORE, DYNAMIC)]),
+    ("vnpu-count", E, "(1, 2, 4 cores) or for whole", [serve(3, CORE, DYNAMIC)], [serve(16, CORE, DYNAMIC)]),
     ("vnpu", E, "did you mean 2c.1cpu?", [serve(1, f"{P}-2c.1cp")], [serve(1, f"{CHIP}-5c.1cpu.16g")]),
     (
         "vnpu",

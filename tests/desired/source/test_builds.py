@@ -106,7 +106,7 @@ def test_a_build_that_fails_or_leaves_the_repository_is_an_error_and_never_an_em
 def test_a_missing_program_is_named(cli, repo, monkeypatch, tmp_path, programs):
     (tmp_path / "git").symlink_to(programs / "git")
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "this needs kustomize; install it" in cli("validate", write_overlay(repo)).expect(2).err
+    assert "kustomize was not found; install kustomize" in cli("validate", write_overlay(repo)).expect(2).err
 
 
 def test_a_chart_folder_is_one_release_with_its_dependencies(cli, repo):

@@ -50,7 +50,7 @@ def test_adoption_restarts_no_pod_and_what_git_drops_goes(cli, cluster, repo, we
     repo.write("a.yaml", declared).commit()
     if adopt:
         with cluster.audited() as requests:
-            assert "manages it; remove it from" in cli("sync", repo).expect(1).out
+            assert "manages this object; remove the object from" in cli("sync", repo).expect(1).out
         assert "deployments" not in {resource for _, resource, _ in requests.writes}
 
     with cluster.audited() as requests:
@@ -77,7 +77,7 @@ def test_a_reconciler_that_comes_back_is_not_fought_and_its_object_is_not_pruned
     repo.write("a.yaml", config_map("a"), config_map("b")).commit()
     cli("sync", repo).expect(0)
     apply_as(cluster, "kustomize-controller", config_map("a", key="theirs"))
-    assert "Flux manages it" in cli("sync", repo).expect(1).out
+    assert "Flux manages this object" in cli("sync", repo).expect(1).out
     repo.write("a.yaml", config_map("b")).commit()
     assert (cli.json("sync", repo).expect(0).rules, cluster.value()) == (["not-pruned"], "theirs")
 

@@ -200,7 +200,7 @@ def test_a_hook_that_is_kept_or_is_somebody_elses_is_not_deleted(cli, cluster, r
         cli("sync", declare(key)).expect(0)
     assert cluster.value("once") == "1"
     cluster.patch("configmap", "once", {"data": {"theirs": "x"}}, manager="argocd-controller")
-    assert "Argo CD manages it" in cli("plan", declare("3")).expect(2).err
+    assert "Argo CD manages that object" in cli("plan", declare("3")).expect(2).err
     cli("sync", repo, "--adopt").expect(0)
     cli("sync", declare("4")).expect(0)
     assert cluster.value("once") == "1"

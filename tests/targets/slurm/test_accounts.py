@@ -65,8 +65,8 @@ def test_only_what_we_created_is_pruned_and_only_when_nothing_needs_it(slurm, re
     declare(users=[{"name": USER, "accounts": ["theirs"]}])
     changes = cli.json("sync", repo).expect(1).json["changes"]
     assert {change["name"]: (change["result"], change["reason"]) for change in changes} == {
-        USER: ("skipped", "it has 1 job"),
-        "busy": ("skipped", "it has 1 job"),
+        USER: ("skipped", "this User still has 1 job"),
+        "busy": ("skipped", "this Account still has 1 job"),
         "shared": ("skipped", "User shared/nobody would be deleted too; delete User shared/nobody first"),
         "used": ("skipped", "User shared/nobody uses this QOS; remove the QOS from User shared/nobody first"),
     }
