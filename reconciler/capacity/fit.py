@@ -117,7 +117,7 @@ def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapac
         return "no NPU node has the labels that the pods select"
     counts = [f"{obstacle} on {count(number, 'node')}" for obstacle, number in obstacles.most_common()]
     selected = count(obstacles.total(), "node")
-    return f"the cause is {join_with_and(counts)}, out of {selected} that the pods select"
+    return f"the pods select {selected}, and the obstacles are {join_with_and(counts)}"
 
 
 def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:

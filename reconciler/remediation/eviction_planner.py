@@ -205,7 +205,7 @@ class EvictionPlanner:
             **record_fields(self.cluster, first, first.pod),
             mode=group.mode,
             state="planned",
-            reason="the scheduler avoids the pod's chips or node, so the pod can be evicted",
+            reason="the pod can be evicted now, because its replacement cannot get the same chips",
             group=grouping.with_changes(size=len(group.members)) if grouping else None,
             noticed_at=oldest.noticed_at if oldest else self.now,
             stranded=group.is_stuck_terminating,

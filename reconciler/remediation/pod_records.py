@@ -45,7 +45,7 @@ def mark_forced(move: Move) -> Move:
 
 
 def mark_refused(move: Move, reason: str) -> Move:
-    """Return the move in the state `blocked`, for when the API server has refused to evict the pod."""
+    """Return a copy of the move with the state `blocked`, after the API server refused its eviction."""
     return move.with_changes(state="blocked", reason=reason)
 
 

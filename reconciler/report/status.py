@@ -57,7 +57,7 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
     if not status.applications:
         yield line("Nothing has been synced to this cluster.")
     yield from _leader_text(
-        status.fault_leader, "Faults are handled by ", "No `reconciler run` is handling faults."
+        status.fault_leader, "Faults are handled by ", "Faults are not being handled; start `reconciler run`."
     )
     yield from _suspension_text("Fault handling", status.ledger.suspended, status.now)
     if trip := status.ledger.breaker:

@@ -1,1 +1,1 @@
-"""One file for each health source. A new source also needs an entry in `cluster/registry.py`."""
+"""Reads the health of chips and nodes. Each source has one file, and an entry in `cluster/registry.py`."""

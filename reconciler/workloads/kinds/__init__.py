@@ -1,1 +1,1 @@
-"""One file for each workload kind. A new kind also needs an entry in `workloads/registry.py`."""
+"""Describes the workload kinds. Each kind has one file, and an entry in `workloads/registry.py`."""

@@ -75,7 +75,7 @@ def test_a_mass_deletion_needs_its_flag(cli, cluster, synced):
     synced.write("apps/drop.yaml", *(config_map(f"c{n}") for n in range(11))).commit()
     cli("sync", synced).expect(0)
     synced.remove("apps/drop.yaml").commit()
-    assert "11 of 12 managed objects or nodes would be removed at once" in cli("sync", synced).expect(1).out
+    assert "would affect 11 of 12 managed objects and nodes at once" in cli("sync", synced).expect(1).out
     assert len(cluster.names("configmaps")) == 12
     cli("sync", synced, "--allow-mass-prune").expect(0)
     assert cluster.names("configmaps") == {"keep"}

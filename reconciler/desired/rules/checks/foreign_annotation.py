@@ -71,7 +71,7 @@ RULE = Rule(
     topic=ANY_OBJECT,
     error_when="[An annotation of Argo CD, Flux or Helm](switching.md#annotations) is not supported",
     warning_when=(
-        "A Helm hook is meant for a delete or a rollback. The reconciler never runs these two types of hook"
+        "An object is a Helm delete hook or rollback hook. The reconciler never runs those hooks"
     ),
     check_object=check_object,
 )

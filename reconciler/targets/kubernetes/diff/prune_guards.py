@@ -111,7 +111,8 @@ class PruneLimits:
         if removals > max(_MASS_PRUNE_THRESHOLD, tracked / 2) and not self.allow_mass:
             share = f"{removals} of {max(removals, tracked)}"
             return (
-                f"pruning is blocked, because {share} managed objects or nodes would be removed at once; "
-                "give --allow-mass-prune if you intend that"
+                f"pruning is blocked, because it would affect {share} managed objects and nodes at once "
+                "(objects are deleted, and nodes lose their pool's labels); "
+                "use --allow-mass-prune if you intend that"
             )
         return ""
