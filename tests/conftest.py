@@ -25,8 +25,8 @@ os.environ |= {"GOGC": "400", "GOMAXPROCS": "1"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# A test is in the system tier if it needs a daemon (ours too), a browser, or a control plane of its own.
-_SYSTEM_FIXTURES = {"shared_slurm", "shared_gitea", "browser", "empty_cluster", "run", "scene"}
+# A test is in the system tier if it needs a daemon, a browser, its own control plane or the vendor's files.
+_SYSTEM_FIXTURES = {"shared_slurm", "shared_gitea", "browser", "empty_cluster", "run", "scene", "corpus"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects by the marker

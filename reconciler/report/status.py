@@ -95,7 +95,7 @@ def _application_text(application: ApplicationStatus, now: float) -> Iterator[Te
             f": {last.message}" if last.message else "",
         )
     yield from _leader_text(
-        application.leader, "  kept in sync by ", "  no `reconciler run` is syncing this application"
+        application.leader, "  kept in sync by ", "  not kept in sync; start `reconciler run`"
     )
     yield from _suspension_text("  sync", application.suspension, now)
     if application.pin:

@@ -241,6 +241,7 @@ def test_no_pod_is_acted_on_twice(histories):
         assert max(Counter(uid for _, uid, *_ in history.log).values(), default=1) == 1, seed
 
 
+@pytest.mark.system
 def test_a_restart_at_any_point_changes_no_outcome(histories):
     stops = Counter()
     for seed, steady in enumerate(histories):

@@ -61,7 +61,7 @@ VERTEX = {
         ({"users": [{"name": "Ann", "accounts": ["a"]}]}, "schema", "lower case"),
         ({"partitions": [partition("a", max_time=5, default_time=10)]}, "schema", "lower default_time"),
         ({"accounts": [{"name": "a", "qos": ["b"], "default_qos": "c"}]}, "schema", "add c to its qos"),
-        ({"prolog_bash_scripts": ["a" * 300_000]}, "schema", "at most 256 KiB"),
+        ({"prolog_bash_scripts": ["a" * 300_000]}, "schema", "larger than 256 KiB; put the code in a file"),
         ({"platform": "vertex", "home_directory_storage": HOME}, "vertex", "login_node_pool_id"),
     ],
     ids=[

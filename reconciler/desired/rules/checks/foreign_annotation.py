@@ -70,8 +70,6 @@ RULE = Rule(
     id="foreign-annotation",
     topic=ANY_OBJECT,
     error_when="[An annotation of Argo CD, Flux or Helm](switching.md#annotations) is not supported",
-    warning_when=(
-        "An object is a Helm delete hook or rollback hook. The reconciler never runs those hooks"
-    ),
+    warning_when=("An object is a Helm delete hook or rollback hook. The reconciler never runs those hooks"),
     check_object=check_object,
 )
