@@ -24,7 +24,7 @@ from tests.support.waiting import until
 
 A2 = {"accelerator-type": "module-910b-8"}
 NO_BREAKER = {"breaker": {"enabled": False}, "gatherFor": "1s"}
-SLOW = {"sandbox.npu-reconciler.dev/shutdown-seconds": "3"}
+SLOW = {"sandbox.npu-reconciler.dev/shutdown-seconds": "7"}  # longer than Volcano's turn, takeOverAfter
 
 
 def template(scheduler="volcano", labels=None, annotations=None, chips=1):
@@ -189,7 +189,7 @@ def test_beside_volcanos_rescheduler_no_replacement_is_evicted(cli, empty_cluste
             job(f"theirs{mode}", replicas=2, faultScheduling=mode, evictor="scheduler"),
             job(f"ours{mode}", replicas=2, faultScheduling=mode),
         ]
-    before = scene.start(*workloads, policy(takeOverAfter="2s", **NO_BREAKER), nodes=4, pods=20)
+    before = scene.start(*workloads, policy(takeOverAfter="6s", **NO_BREAKER), nodes=4, pods=20)
     gone = {workload["metadata"]["name"]: 1 if workload["kind"] == "NPUJob" else 2 for workload in workloads}
     with cluster.audited() as requests:
         cluster.fail_at_once(*(of(before, name)[0] for name in gone))
@@ -216,7 +216,7 @@ def test_beside_volcanos_rescheduler_a_lost_node_costs_a_job_one_retry(cli, empt
     before = scene.start(training, timings, nodes=3, pods=2)
     with cluster.audited() as requests:
         scene.sandbox("fault", before[0].node, "--kind", "lost")
-        scene.loop.says("stuck terminating on its lost node")
+        scene.loop.says("stuck terminating on a node that was not Ready")
     assert {name for _, resource, name in requests.writes if resource.startswith("pods")} == {before[0].name}
     assert {pod.labels["version"] for pod in cluster.until_running(2)} == {"1"}
 
