@@ -26,6 +26,7 @@ def closed_port():
 
 
 @pytest.mark.parametrize("command", ["validate", "render", "plan", "sync", "run"])
+@pytest.mark.system  # each case starts three processes
 def test_a_bad_source(cli, cluster, repo, command):
     repo.write("a.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n\tname: a\n").commit()
     assert "a.yaml:4: invalid YAML: a tab" in one_message(cli.process(command, repo))
