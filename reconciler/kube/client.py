@@ -156,21 +156,34 @@ class Client:
             [{"op": "replace", "path": f"/metadata/{key}", "value": value} for key, value in values.items()],
         )
 
-    async def preview(self, resource: Resource, live: Json, wanted: Json) -> Json:
-        """Return the object that the server would store if the content of `live` were replaced with `wanted`.
+    async def replace_content(
+        self, resource: Resource, live: Json, wanted: Json, manager: str, *, dry_run: bool = False
+    ) -> Json:
+        """Replace the labels, annotations and content of `live` with those of `wanted`.
 
-        This is a dry run. The result includes the default values that the server adds.
+        Return the result, with the defaults that the server adds. Unless this is a dry run, the request
+        fails if the object has changed in the cluster since `live` was read.
         """
         content_keys = wanted.keys() - {"apiVersion", "kind", "metadata", "status"}
+        values = {pointer((key,)): wanted[key] for key in content_keys}
+        values |= {f"/metadata/{key}": wanted["metadata"].get(key) or {} for key in ("labels", "annotations")}
+        if not dry_run:
+            values["/metadata/resourceVersion"] = live["metadata"]["resourceVersion"]
+        operations = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
         removed_keys = live.keys() - wanted.keys() - {"status"}
-        operations = [{"op": "add", "path": pointer((key,)), "value": wanted[key]} for key in content_keys]
         operations += [{"op": "remove", "path": pointer((key,))} for key in removed_keys]
-        return await self._json_patch(resource, live, operations, dry_run=True)
+        return await self._json_patch(resource, live, operations, manager, dry_run=dry_run)
 
     async def _json_patch(
-        self, resource: Resource, live: Json, operations: list[Json], *, dry_run: bool = False
+        self,
+        resource: Resource,
+        live: Json,
+        operations: list[Json],
+        manager: str = "",
+        *,
+        dry_run: bool = False,
     ) -> Json:
-        query = {"dryRun": "All" if dry_run else ""}
+        query = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
         return (
             await self._request(
                 "PATCH", _path_of(resource, live), query, operations, "application/json-patch+json"

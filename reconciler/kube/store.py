@@ -33,8 +33,7 @@ CONTROLS = "controls"
 PART_PREFIX = "part-"
 PART_BYTES = 900_000  # a ConfigMap is limited to 1 MiB
 
-# Inventory format 2 only adds the bulk. Without a bulk we write format 1, which older releases can read.
-_FORMAT_WITHOUT_BULK = 1
+_FIRST_FORMAT_WITH_BULK = 2
 _CONTENT_KEY = "state.json.gz"
 _PART_OF_LABEL = f"{well_known.GROUP}/part-of"
 _DIGEST_KEY_SECRET = "digest-key"
@@ -155,7 +154,7 @@ class DocumentStore(Generic[S]):
         if is_new_bulk:
             bulk.set_names(await _create_parts(client, _compress_and_split(bulk.dump()), label))
         part_names = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
-        version = _FORMAT_WITHOUT_BULK if isinstance(value, Inventory) and not bulk.names else value.VERSION
+        version = max(value.format_version, _FIRST_FORMAT_WITH_BULK if bulk.names else 1)
         data = {"version": str(version)} | {
             key: " ".join(names) for key, names in part_names.items() if names
         }

@@ -8,7 +8,7 @@ from typing import Literal
 from reconciler.api.kinds import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key, group_of
-from reconciler.state.records import Record, StoredDocument
+from reconciler.state.records import Record, StoredDocument, added_field
 
 HistoryResult = Literal["synced", "partial", "failed", "unfinished"]
 
@@ -48,6 +48,10 @@ class InventoryEntry(Record):
     sent: str = ""  # digest of the manifest that we sent
     live: str = ""  # digest of the live object's UID, and of the fields that we own with their values
     inert: str = ""  # digest of the sent fields that affect pods only when the object is created
+    # Digests of the keys that git declared in atomic maps. Any other key in such a map is not ours.
+    map_keys: str = added_field("")
+    # For a job with a time to live (TTL): the earliest time at which the TTL can remove the finished job.
+    removable_at: float | None = added_field(None)
 
     @cached_property
     def key(self) -> Key:
@@ -77,12 +81,14 @@ class Inventory(StoredDocument):
     revision.
     """
 
-    VERSION = 2
+    VERSION = 3
 
     origin: Origin
     folder: str = ""  # another application needs this and `namespace` to render this application
     namespace: str = "default"
     revision: str | None = None  # the last commit that was applied completely
+    # The commit that a revision has to follow in order to prune, if that commit is not `revision`.
+    newest_revision: str | None = added_field(None)
     bases: tuple[str, ...] = ()  # kustomizations and charts that were only built as a part of another
     hook_run: str = ""  # set from the start of a sync that needs hooks until such a sync succeeds
     history: tuple[HistoryEntry, ...] = ()
@@ -98,6 +104,13 @@ class Inventory(StoredDocument):
     policies: tuple[FaultPolicy, ...] = ()
     chip_policies: tuple[ChipPolicy, ...] = ()
     sources: dict[str, str] = {}  # the file and line of each declaration and policy field, by `source_key`
+
+    @property
+    def format_version(self) -> int:
+        has_added_fields = self.newest_revision or any(
+            entry.map_keys or entry.removable_at is not None for entry in self.entries
+        )
+        return self.VERSION if has_added_fields else 1
 
     @property
     def size(self) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
@@ -21,6 +21,11 @@ class Record(BaseModel):
         return self.model_copy(update=changes)
 
 
+def added_field(default: Any) -> Any:
+    """Define a field that a later format added. The field is not written while it has its default value."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class StoredDocument(Record):
     """The base class of a whole stored document, such as an inventory.
 
@@ -29,3 +34,8 @@ class StoredDocument(Record):
     """
 
     VERSION: ClassVar[int]
+
+    @property
+    def format_version(self) -> int:
+        """The earliest format that can store this document, so that older releases can often read it."""
+        return self.VERSION

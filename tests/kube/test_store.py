@@ -52,7 +52,7 @@ def test_format_2_of_the_inventory_opens_whole():
 
 @pytest.mark.parametrize(
     ("damage", "advice"),
-    [({"data": {"version": "3"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
+    [({"data": {"version": "4"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
     ids=["later-format", "damaged"],
 )
 def test_an_inventory_that_cannot_be_read_stops_the_sync(cli, cluster, repo, damage, advice):

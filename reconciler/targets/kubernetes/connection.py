@@ -89,7 +89,7 @@ class KubernetesConnection(Connection[KubernetesPlan]):
     def planner(
         self, application: str, loader: Loader, on_drift: Callable[[], None] | None
     ) -> KubernetesPlanner:
-        return KubernetesPlanner(self.client, application, loader.render_sibling, on_drift)
+        return KubernetesPlanner(self.client, application, loader, on_drift)
 
     async def is_stale(self, plan: KubernetesPlan) -> bool:
         planned_from = plan.inventory

@@ -12,7 +12,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import recreate
 from reconciler.targets.kubernetes.plan import KubernetesPlan
-from reconciler.targets.kubernetes.step import Predecessor, Removal, Step
+from reconciler.targets.kubernetes.removal import Removal
+from reconciler.targets.kubernetes.step import Predecessor, Step
 from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 from reconciler.workloads.registry import WORKLOAD_KINDS
 

@@ -153,7 +153,9 @@ class ObjectComparer:
         if (result := step.takeover.result(after)) == after:
             return after
         try:
-            return await self.client.preview(resource, live, result) | {"metadata": result["metadata"]}
+            return await self.client.replace_content(
+                resource, live, result, well_known.field_manager(self.application), dry_run=True
+            )
         except ApiError as api_error:
             if api_error.status not in (400, 403, 422):
                 raise

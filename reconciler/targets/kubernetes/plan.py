@@ -22,8 +22,9 @@ from reconciler.targets.kubernetes.diff.field_changes import with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
 from reconciler.targets.kubernetes.dry_run import DryRun
 from reconciler.targets.kubernetes.object_comparer import ObjectComparer
+from reconciler.targets.kubernetes.removal import Removal
 from reconciler.targets.kubernetes.sibling_applications import SiblingApplications
-from reconciler.targets.kubernetes.step import Removal, Step
+from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.pools_and_policies import policy_sources
 from reconciler.targets.revert_backoff import REPEATED_DRIFT
 from reconciler.targets.sync_overrides import Overrides
@@ -59,6 +60,7 @@ class KubernetesPlan:
     declarations: list[Change] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     prune_blocked_reason: str = ""  # if set, nothing may be deleted
+    newest_revision: str | None = None  # for `Inventory.newest_revision`
     hooks: list[Step] = field(default_factory=list)  # empty unless this sync has to run them
     hook_run: str = ""  # identifies this run of the hooks
     began_at: float = field(default_factory=time.time)
@@ -75,6 +77,7 @@ class KubernetesPlan:
             dirty_steps=list(copies.values()),
             hooks=[copy(hook) for hook in self.hooks],
             nodes=[copy(node) for node in self.nodes],
+            removals=[copy(removal) for removal in self.removals],
             notes=list(self.notes),
         )
 
@@ -192,6 +195,7 @@ class KubernetesPlan:
                 "folder": self.desired.revision.folder,
                 "namespace": self.desired.revision.config.namespace,
                 "hook_run": self.hook_run,
+                "newest_revision": self.newest_revision,
                 "entries": ordered,
                 "node_labels": {node: ours for node, ours in labels.items() if ours},
             }
@@ -215,7 +219,11 @@ class KubernetesPlan:
         deleted = {change.key for change in changes if change.action == "delete" and change.result == "done"}
         revision = self.desired.revision
         entries = dict(self.stored_entries)
-        remaining = {removal.entry.key for removal in self.removals} - deleted
+        remaining = {
+            removal.entry.key
+            for removal in self.removals
+            if removal.terminating or removal.entry.key not in deleted
+        }
         for key in self.keys_without_steps - remaining:
             entries.pop(key, None)
         for step in self.dirty_steps:
@@ -239,6 +247,7 @@ class KubernetesPlan:
             bases=revision.bases,
             history=stored.history,
             revision=revision.commit,
+            newest_revision=self.newest_revision,
             uncommitted=revision.uncommitted,
             synced_at=stored.synced_at,
             entries=self._in_order(entries),

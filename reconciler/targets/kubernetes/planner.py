@@ -14,6 +14,7 @@ from reconciler.core.findings import Location, error, warning
 from reconciler.core.objects import NODE, SECRET, Key
 from reconciler.core.resources import Resource
 from reconciler.core.wording import count
+from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.desired.rules.checker import duplicates
 from reconciler.kube import store
@@ -29,10 +30,11 @@ from reconciler.targets.kubernetes.kind_change import plan_kind_changes
 from reconciler.targets.kubernetes.live_objects import LiveObjects
 from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
 from reconciler.targets.kubernetes.prune_planner import keep_objects_in_use, plan_removals
-from reconciler.targets.kubernetes.sibling_applications import SiblingApplications, SiblingRenderer
+from reconciler.targets.kubernetes.sibling_applications import SiblingApplications
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.kubernetes.step_cache import StepCache
 from reconciler.targets.pools_and_policies import declaration_changes
+from reconciler.targets.prune_evidence import check_prune_evidence
 from reconciler.targets.source_check import check_source
 from reconciler.targets.sync_overrides import Overrides
 
@@ -48,11 +50,11 @@ class KubernetesPlanner:
         self,
         client: Client,
         application: str,
-        renderer: SiblingRenderer,
+        loader: Loader,
         on_drift: Callable[[], None] | None = None,
     ) -> None:
         self._client = client
-        self._renderer = renderer
+        self._loader = loader
         self._live = LiveObjects(client, application, on_drift)
         self._inventory_store = store.inventory_document(application)
         self._step_cache = StepCache()
@@ -73,15 +75,15 @@ class KubernetesPlanner:
             self._inventory_store,
             stored,
             digester,
-            SiblingApplications(client, desired, self._renderer),
+            SiblingApplications(client, desired, self._loader.render_sibling),
         )
         if inventory:
             _check_inventory(plan, inventory, preview)
 
         discovery = Discovery(client)
-        prune_limits = prune_guards.PruneLimits(
-            desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
-        )
+        evidence = await check_prune_evidence(self._loader, desired, inventory, overrides)
+        prune_limits = prune_guards.PruneLimits(evidence.blocked_reason, overrides.allow_mass_prune)
+        plan.newest_revision = evidence.newest_revision
         plan.prune_blocked_reason = prune_limits.blocked_reason(0, 0)
         steps = await self._step_cache.steps_for(desired, digester, discovery, live)
         declared = {step.key for step in steps}

@@ -26,7 +26,8 @@ from reconciler.kube.errors import ApiError
 from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.plan import KubernetesPlan
-from reconciler.targets.kubernetes.step import Removal, Step
+from reconciler.targets.kubernetes.removal import Removal
+from reconciler.targets.kubernetes.step import Step
 
 # Kinds that are not worth listing among the objects that a Namespace's deletion also deletes.
 _UNCOUNTED_KINDS = ("Event", "Endpoints", "EndpointSlice", "ControllerRevision")

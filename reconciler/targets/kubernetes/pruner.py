@@ -17,7 +17,7 @@ from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.object_writer import CONFLICT_ATTEMPTS, ObjectWriter
 from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
-from reconciler.targets.kubernetes.step import Removal
+from reconciler.targets.kubernetes.removal import Removal
 from reconciler.targets.waits import WaitError
 
 Part = TypeVar("Part", NodeStep, Removal)

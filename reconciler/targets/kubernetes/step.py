@@ -1,9 +1,5 @@
-"""The parts of a Kubernetes plan, each of which describes one object.
+"""The part of a Kubernetes plan that describes one declared object."""
 
-A `Step` describes a declared object. A `Removal` describes an object that has left the repository.
-"""
-
-import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -20,27 +16,7 @@ from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import rejections
 from reconciler.targets.kubernetes.diff.digests import LiveSummary
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover
-
-
-@dataclass
-class Removal:
-    """An object that is in the inventory and in the cluster, but that the repository no longer declares."""
-
-    entry: InventoryEntry
-    resource: Resource
-    uid: str
-    change: Change | None  # None if the object is kept
-    wave: int
-
-    @property
-    def wave_and_stage(self) -> tuple[int, int]:
-        """The sort key for pruning: the object's sync wave, and then the object's stage.
-
-        A stage is a group of kinds that are applied together.
-        Namespaces and CRDs are deleted last, whatever their sync wave.
-        """
-        stage = apply_order.stage(self.entry.key)
-        return (self.wave if stage != apply_order.FOUNDATION else -sys.maxsize), stage
+from reconciler.targets.kubernetes.removal import Removal
 
 
 class Predecessor(NamedTuple):

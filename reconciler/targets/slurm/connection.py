@@ -128,7 +128,7 @@ class SlurmConnection(Connection[SlurmPlan]):
         return Leader(holder["identity"], holder["note"], holder.get("progress", "")) if holder else None
 
     def planner(self, application: str, loader: Loader, on_drift: Callable[[], None] | None) -> SlurmPlanner:
-        return SlurmPlanner(self.shell, with_kubernetes=self._kubernetes is not None)
+        return SlurmPlanner(self.shell, loader, with_kubernetes=self._kubernetes is not None)
 
     async def is_stale(self, plan: SlurmPlan) -> bool:
         return await self.stored_inventory() != plan.stored

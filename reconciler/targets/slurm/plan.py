@@ -41,6 +41,7 @@ class SlurmPlan:
     scripts: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     checked_text: str = ""  # the text of the managed file that passed the configuration check
+    newest_revision: str | None = None  # for `Inventory.newest_revision`
     failed_creations: set[Key] = field(default_factory=set)
     began_at: float = field(default_factory=time.time)
 
@@ -169,6 +170,7 @@ class SlurmPlan:
         inventory = announced.with_changes(defaults="", owed=None) if reloaded else announced
         return self._with_baseline(inventory, live).with_changes(
             revision=revision.commit,
+            newest_revision=self.newest_revision,
             uncommitted=revision.uncommitted,
             items=tuple(after[key] for key in sorted(after)),
             objects_before=announced.objects_before if skipped else len(after),

@@ -10,9 +10,11 @@ from reconciler.core.changes import NO_PRUNING, Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import error, errors_in, warning
 from reconciler.core.wording import count, join_with_and
+from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.pools_and_policies import declaration_changes
+from reconciler.targets.prune_evidence import check_prune_evidence
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.controller import config_check, scripts, store
 from reconciler.targets.slurm.controller.observer import observe
@@ -36,7 +38,8 @@ _EARLIER_CHECKS_KEPT = 5
 class SlurmPlanner:
     """Compares the live state of Slurm with a revision, and plans the changes that are safe to apply."""
 
-    def __init__(self, shell: Shell, *, with_kubernetes: bool) -> None:
+    def __init__(self, shell: Shell, loader: Loader, *, with_kubernetes: bool) -> None:
+        self._loader = loader
         self._shell = shell
         self._with_kubernetes = with_kubernetes
         # The configurations that passed the check, so that `run` does not check a deferred change in every
@@ -68,10 +71,13 @@ class SlurmPlanner:
         if refusal:
             plan.findings.append(warning("other-source", f"sync would refuse: {refusal}"))
         plan.findings += preconditions.find_errors(wanted, live)
+        evidence = await check_prune_evidence(self._loader, desired, stored, overrides)
+        prune_limits = prune_guards.PruneLimits(evidence.blocked_reason, overrides.allow_mass_prune)
+        plan.newest_revision = evidence.newest_revision
         _add_changes(plan)
-        _skip_unsafe_changes(plan, overrides, can_restart=self._shell.site.restart is not None)
+        _skip_unsafe_changes(plan, overrides, prune_limits, can_restart=self._shell.site.restart is not None)
         _mark_drift(plan)
-        _add_declaration_changes(plan, overrides)
+        _add_declaration_changes(plan, prune_limits)
         if stored is None and not overrides.adopt and (undeclared := plan.configuration.undeclared):
             names = undeclared[:_MAX_NAMES_IN_MESSAGE]
             if len(undeclared) > len(names):
@@ -183,13 +189,9 @@ def _add_changes(plan: SlurmPlan) -> None:
         plan.accounts = account_changes(plan.wanted, plan.live.database, entries)
 
 
-def _prune_limits(plan: SlurmPlan, overrides: Overrides) -> prune_guards.PruneLimits:
-    return prune_guards.PruneLimits(
-        plan.desired.revision.uncommitted and not overrides.prune_uncommitted, overrides.allow_mass_prune
-    )
-
-
-def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: bool) -> None:
+def _skip_unsafe_changes(
+    plan: SlurmPlan, overrides: Overrides, prune_limits: prune_guards.PruneLimits, *, can_restart: bool
+) -> None:
     """Mark as skipped the planned changes that are not allowed or not safe now.
 
     The changes that can be skipped are deletions, and changes that need slurmctld to be reconfigured or
@@ -197,7 +199,7 @@ def _skip_unsafe_changes(plan: SlurmPlan, overrides: Overrides, *, can_restart: 
     """
     if plan.desired.revision.config.prune:
         objects_before = plan.stored.objects_before if plan.stored else 0
-        reason = _prune_limits(plan, overrides).blocked_reason(len(deletions(plan.changes)), objects_before)
+        reason = prune_limits.blocked_reason(len(deletions(plan.changes)), objects_before)
     else:
         reason = NO_PRUNING
     if reason:
@@ -229,11 +231,11 @@ def _mark_drift(plan: SlurmPlan) -> None:
     plan.revise(with_drift_flag)
 
 
-def _add_declaration_changes(plan: SlurmPlan, overrides: Overrides) -> None:
+def _add_declaration_changes(plan: SlurmPlan, prune_limits: prune_guards.PruneLimits) -> None:
     """Add to the plan the changes to NodePools and ChipPolicies.
 
     FaultPolicies are left out, because they do not apply to Slurm.
     """
     stored = plan.stored.declarations if plan.stored else {}
-    changes = declaration_changes(plan.desired, stored, _prune_limits(plan, overrides).blocked_reason(0, 0))
+    changes = declaration_changes(plan.desired, stored, prune_limits.blocked_reason(0, 0))
     plan.declarations = [change for change in changes if change.key.kind != "FaultPolicy"]

@@ -29,7 +29,7 @@ class InventoryItem(Record):
 class SlurmInventory(Inventory):
     """The record of what an application has applied to a Slurm cluster."""
 
-    VERSION = 1
+    VERSION = 2
 
     name: str
     with_kubernetes: bool = False  # if true, Kubernetes stores the controls and the Lease

@@ -77,10 +77,7 @@ def test_what_may_be_pruned(body, action):
     ],
 )
 def test_a_mass_deletion_is_over_half_and_over_ten(removals, tracked, blocked):
-    assert (
-        bool(prune_guards.PruneLimits(uncommitted=False, allow_mass=False).blocked_reason(removals, tracked))
-        is blocked
-    )
+    assert bool(prune_guards.PruneLimits().blocked_reason(removals, tracked)) is blocked
 
 
 def test_apply_order():

@@ -278,8 +278,8 @@ def test_each_stored_format_opens_whole(model, file):
     text = (Path(__file__).parent / "formats" / f"{file}-1.json").read_text()
     value = store.decode(model, text, file)
     assert value.model_dump(mode="json", by_alias=True) == json.loads(text)["state"]
-    with pytest.raises(Failure, match="format 2, from a later release"):
-        store.decode(model, text.replace('"version": 1', '"version": 2', 1), file)
+    with pytest.raises(Failure, match=f"format {model.VERSION + 1}, from a later release"):
+        store.decode(model, text.replace('"version": 1', f'"version": {model.VERSION + 1}', 1), file)
     with pytest.raises(Failure, match="damaged"):
         store.decode(model, text[:-9], file)
 

@@ -34,7 +34,7 @@ def changes_between(base: Desired, desired: Desired) -> list[Change]:
     removed.sort(key=apply_order.manifest_order, reverse=True)
     deletions = [_deletion(manifest, desired) for manifest in removed]
     planned = [deletion for deletion in deletions if deletion.result == "planned"]
-    limits = prune_guards.PruneLimits(uncommitted=False, allow_mass=False)
+    limits = prune_guards.PruneLimits()
     if reason := limits.blocked_reason(len(planned), len(before)):
         deletions = skip_selected(deletions, planned, reason)
     node_changes = _node_changes(base, desired) if desired.is_for_kubernetes else ()

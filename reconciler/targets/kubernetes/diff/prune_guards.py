@@ -91,11 +91,11 @@ def find_dependent(live: Json, declared: Iterable[Key]) -> Key | None:
 class PruneLimits:
     """The safety checks that can block all deletions of a sync.
 
-    Pruning is blocked if the working tree has uncommitted changes, or if too many objects would be deleted.
+    Pruning is blocked if the revision cannot be trusted, or if too many objects would be deleted.
     """
 
-    uncommitted: bool  # The working tree has uncommitted changes, and --prune was not given.
-    allow_mass: bool  # --allow-mass-prune was given.
+    revision_problem: str = ""  # Why the revision is no evidence for a deletion, such as uncommitted changes.
+    allow_mass: bool = False  # --allow-mass-prune was given.
 
     def blocked_reason(self, removals: int, tracked: int) -> str:
         """Return why pruning is blocked, or an empty string if it is allowed.
@@ -103,11 +103,8 @@ class PruneLimits:
         `removals` is the number of objects to delete, and `tracked` is the number of objects in the
         inventory.
         """
-        if self.uncommitted:
-            return (
-                "nothing is deleted while the working tree has uncommitted changes; "
-                "commit them, or give --prune to delete objects anyway"
-            )
+        if self.revision_problem:
+            return self.revision_problem
         if removals > max(_MASS_PRUNE_THRESHOLD, tracked / 2) and not self.allow_mass:
             share = f"{removals} of {max(removals, tracked)}"
             return (

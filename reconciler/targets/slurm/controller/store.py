@@ -45,7 +45,7 @@ async def read_controls(shell: Shell) -> SlurmControls:
 async def write(shell: Shell, value: StoredDocument) -> None:
     """Store an inventory or controls on the Slurm controller, replacing the previous file atomically."""
     path = shell.site.in_folder(_FILES[type(value)])
-    content = {"version": value.VERSION, "state": value.model_dump(mode="json", by_alias=True)}
+    content = {"version": value.format_version, "state": value.model_dump(mode="json", by_alias=True)}
     await shell.run_checked(
         f"write {shell.site.with_host(path)}", write_command(path, json.dumps(content, indent=1) + "\n")
     )

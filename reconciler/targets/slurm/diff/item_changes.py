@@ -94,7 +94,7 @@ def changes_between(old: DesiredSlurm | None, new: DesiredSlurm | None, *, prune
     before = old.items if old and not old.on_vertex else {}
     changes = list(_diff_items(before, new.items if new else {}))
     deleted = deletions(changes)
-    limits = prune_guards.PruneLimits(uncommitted=False, allow_mass=False)
+    limits = prune_guards.PruneLimits()
     reason = limits.blocked_reason(len(deleted), len(before)) if prunes else NO_PRUNING
     if reason:
         return skip_selected(changes, deleted, reason)
