@@ -44,6 +44,7 @@ def sync(
             full,
             options.seconds("--timeout", timeout),
             allow_restart,
+            wait,
         )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
         if desired := validate_repository(loader, outcome):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Overrides:
-    """The values of `--adopt`, `--prune`, `--full`, `--timeout` and the `--allow-...` flags."""
+    """The values of `--adopt`, `--prune`, `--full`, `--timeout`, `--wait` and the `--allow-...` flags."""
 
     adopt: bool = False
     prune_uncommitted: bool = False
@@ -14,3 +14,4 @@ class Overrides:
     full: bool = False  # compare every object, even if its digests show that it is in sync
     timeout: float = 300  # the total number of seconds that one sync may wait
     allow_restart: bool = False
+    wait: bool = False  # also wait for a rollout to finish, if a prune depends on it
