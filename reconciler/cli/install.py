@@ -32,6 +32,13 @@ def install(
             "The default is all types. Can be repeated.",
         ),
     ] = None,
+    kube_version: Annotated[
+        str | None,
+        Option(
+            metavar="VERSION",
+            help="The cluster's Kubernetes version. Needed only for 1.20, which lacks policy/v1.",
+        ),
+    ] = None,
     interval: options.Interval = "30s",
     dry_run: options.DryRun = False,
     webhook: options.Webhook = None,
@@ -45,7 +52,13 @@ def install(
         options.seconds("--interval", interval)
         request = SourceOptions(repo, rev, tuple(paths or ()), config, name)
         objects, findings = install_objects(
-            request, image, resources or (), interval=interval, webhook=webhook, dry_run=dry_run
+            request,
+            image,
+            resources or (),
+            interval=interval,
+            webhook=webhook,
+            dry_run=dry_run,
+            kube_version=kube_version,
         )
         write_objects(objects, output)
         terminal.show_findings(findings)

@@ -31,9 +31,10 @@ class DisruptionBudget(NamedTuple):
     @classmethod
     def of(cls, body: Json) -> Self:
         allowed = dig(body, "status", "disruptionsAllowed") or 0
-        return cls(
-            body["metadata"]["namespace"], body["metadata"]["name"], dig(body, "spec", "selector"), allowed
-        )
+        selector = dig(body, "spec", "selector")
+        if body.get("apiVersion") == "policy/v1beta1" and not selector:
+            selector = None  # an empty selector matches no pod in this version, and every pod in policy/v1
+        return cls(body["metadata"]["namespace"], body["metadata"]["name"], selector, allowed)
 
     def __str__(self) -> str:
         return f"PodDisruptionBudget {self.namespace}/{self.name}"

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, warning
+from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.objects import Json
 from reconciler.daemon.install_manifests import Installation, installation_name, manifests
 from reconciler.desired.source import file_selection, git_urls
@@ -23,6 +24,7 @@ def install_objects(
     interval: str,
     webhook: str | None,
     dry_run: bool,
+    kube_version: str | None,
 ) -> tuple[list[Json], list[Finding]]:
     """Return the objects to apply, and warnings about what the operator still has to provide."""
     repository = Repository(request)
@@ -73,8 +75,17 @@ def install_objects(
         arguments=arguments,
         image=image or f"npu-reconciler:{version('npu-reconciler')}",
         resources=resources,
+        kubernetes=_supported_version(kube_version) if kube_version else None,
     )
     return manifests(installation), findings
+
+
+def _supported_version(text: str) -> KubernetesVersion:
+    release = KubernetesVersion.parse(text)
+    if release is None:
+        raise Failure("usage", f"--kube-version {text} is not a Kubernetes version; use a value such as 1.20")
+    release.check_supported()
+    return release
 
 
 def _application_name(repository: Repository) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
+from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource
 from reconciler.workloads.registry import WATCHED_KINDS
@@ -20,6 +21,7 @@ _SECRETS_DIR = "/run/secrets/npu-reconciler"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _READ = "get list watch"
 _SYNC = "get list watch create patch delete"
+_BUDGET_V1_SINCE = KubernetesVersion(1, 21)
 _DRY_RUN_SUFFIX = "-dry-run"
 _MAX_NAME_LENGTH = 63 - len(f"{APP}-{_DRY_RUN_SUFFIX}")
 
@@ -46,6 +48,7 @@ def _cluster_rules() -> list[Json]:
         _rbac_rule("", "persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
         _rbac_rule("policy", "poddisruptionbudgets", _READ),
         _rbac_rule("autoscaling", "horizontalpodautoscalers", _READ),
+        _rbac_rule("keda.sh", "scaledobjects", _READ),
         _rbac_rule("storage.k8s.io", "storageclasses", "get"),
         _rbac_rule("scheduling.volcano.sh", "podgroups", _READ),
         _rbac_rule("scheduling.volcano.sh", "queues", "list watch"),
@@ -81,6 +84,7 @@ class Installation:
     arguments: Sequence[str]  # for `run`
     image: str
     resources: Sequence[str]  # the API resources that it may sync; if empty, all of them
+    kubernetes: KubernetesVersion | None = None  # the cluster's version; None for a current one
 
 
 def installation_name(name: str | None, *, dry_run: bool) -> str:
@@ -118,6 +122,8 @@ def manifests(installation: Installation) -> list[Json]:
 
     pod_security = {"pod-security.kubernetes.io/enforce": "restricted"}
     selector = {"matchLabels": labels}
+    has_budget_v1 = installation.kubernetes is None or installation.kubernetes >= _BUDGET_V1_SINCE
+    budget_version = "policy/v1" if has_budget_v1 else "policy/v1beta1"
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": pod_security}},
         body("v1", "ServiceAccount"),
@@ -142,7 +148,7 @@ def manifests(installation: Installation) -> list[Json]:
                 },
             },
         ),
-        body("policy/v1", "PodDisruptionBudget", spec={"maxUnavailable": 1, "selector": selector}),
+        body(budget_version, "PodDisruptionBudget", spec={"maxUnavailable": 1, "selector": selector}),
         body(
             "v1",
             "Service",

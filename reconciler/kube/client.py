@@ -5,7 +5,7 @@ import random
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -13,16 +13,20 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.objects import Json, pointer
-from reconciler.core.resources import PODS, Resource
+from reconciler.core.resources import PODS, Resource, api_root
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.kube.old_servers import adapted_for_apply
 
 _PAGE_SIZE = 500
 _MAX_ATTEMPTS = 10
 # Watches are short, because a watch that a proxy has dropped looks idle and hides faults until it times out.
 _WATCH_SECONDS = (30, 45)
 _WATCH_GRACE_SECONDS = 10
+_VERSION_CHECK_SECONDS = 5
+_EVICTION_V1_SINCE = KubernetesVersion(1, 22)
 _TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
 # The server reads an apply as YAML, which rejects or rewrites these characters unless they are escaped.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -35,19 +39,35 @@ class ApiResponse(NamedTuple):
     created: bool
 
 
+@dataclass
+class _VersionCache:
+    """The API server's version, which all clients of one cluster share."""
+
+    is_read: bool = False
+    version: KubernetesVersion | None = None
+
+
 @dataclass(frozen=True)
 class Client:
     """Sends requests to one cluster. A request that fails raises `ApiError` or `Unreachable`."""
 
     _session: aiohttp.ClientSession
     _credentials: Credentials
+    _version_cache: _VersionCache
     _fence: Callable[[], None] = lambda: None
 
     @classmethod
     @asynccontextmanager
     async def connect(cls, kubeconfig: str | None, context: str | None = None) -> AsyncIterator[Self]:
-        """Open a client for the cluster that kubectl would choose with this `kubeconfig` and `context`."""
-        async with cls._open(await Credentials.load(kubeconfig, context)) as client:
+        """Open a client for the cluster that kubectl would choose with this `kubeconfig` and `context`.
+
+        Raise `UnsupportedVersion` if the cluster is too old.
+        """
+        async with cls._open(await Credentials.load(kubeconfig, context), _VersionCache()) as client:
+            # `run` has to start while the cluster is down. The first apply then checks the version.
+            with suppress(ApiError, Unreachable, TimeoutError):
+                async with asyncio.timeout(_VERSION_CHECK_SECONDS):
+                    await client.server_version()
             yield client
 
     def another(self) -> AbstractAsyncContextManager[Self]:
@@ -55,18 +75,18 @@ class Client:
 
         The new client has the same credentials, but does not share this client's connections.
         """
-        return self._open(self._credentials)
+        return self._open(self._credentials, self._version_cache)
 
     @classmethod
     @asynccontextmanager
-    async def _open(cls, credentials: Credentials) -> AsyncIterator[Self]:
+    async def _open(cls, credentials: Credentials, version_cache: _VersionCache) -> AsyncIterator[Self]:
         # No connection limit: a Lease renewal or an eviction must not queue behind a large sync.
         connector = aiohttp.TCPConnector(ssl=credentials.tls, limit=0)
         headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
         async with aiohttp.ClientSession(
             connector=connector, headers=headers, proxy=credentials.proxy
         ) as session:
-            yield cls(session, credentials)
+            yield cls(session, credentials, version_cache)
 
     def fenced(self, fence: Callable[[], None]) -> Self:
         """Return a client that calls `fence` just before each write request.
@@ -74,6 +94,23 @@ class Client:
         `fence` can prevent the write by raising an exception, for example after a Lease was lost.
         """
         return replace(self, _fence=fence)
+
+    async def server_version(self) -> KubernetesVersion | None:
+        """Return the API server's version, or None if the server does not reveal it.
+
+        The server is asked only once. Raise `UnsupportedVersion` if the server is too old.
+        """
+        cache = self._version_cache
+        if not cache.is_read:
+            try:
+                cache.version = KubernetesVersion.of_server(await self.read("/version") or {})
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+            cache.is_read = True
+        if cache.version:
+            cache.version.check_supported()
+        return cache.version
 
     async def read(self, path: str) -> Json | None:
         """Send a GET request to `path`, and return the body, or None if the response is a 404.
@@ -116,6 +153,7 @@ class Client:
         different value.
         """
         query = {"fieldManager": manager, "force": "true", "dryRun": "All" if dry_run else ""}
+        body = adapted_for_apply(body, await self.server_version())
         return await self._request(
             "PATCH", _path_of(resource, body), query, body, "application/apply-patch+yaml"
         )
@@ -220,12 +258,21 @@ class Client:
         The pod is evicted only if its UID is `uid`.
         """
         eviction = {
-            "apiVersion": "policy/v1",
+            "apiVersion": await self._eviction_api_version(),
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
         await self._delete_by_uid("POST", PODS.path(namespace, name, "eviction"), eviction)
+
+    async def _eviction_api_version(self) -> str:
+        version = await self.server_version()
+        if version is None or version < _EVICTION_V1_SINCE:
+            listing = await self.read(api_root(PODS.api_version)) or {}
+            for item in listing.get("resources") or []:
+                if item["name"] == "pods/eviction":
+                    return f"{item['group']}/{item['version']}"
+        return "policy/v1"
 
     async def bind(self, metadata: Json, node: str) -> None:
         """Bind a pod to a node, as a scheduler does.

@@ -36,7 +36,8 @@ class Informer(Generic[T]):
 
     For each object, the cache stores the result of the function `convert`, unless the result is None. A watch
     event that leaves the result the same, such as most status updates, does not count as a change. If
-    `optional` is true, a missing CRD is not an error: the cache is empty until the CRD is installed.
+    `optional` is true, a missing CRD is not an error: the cache is empty until the CRD is installed. If
+    `any_version` is true, and the server lacks the API version of `resource`, another version is read.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Informer(Generic[T]):
         namespace: str = "",
         selector: str = "",
         optional: bool = False,
+        any_version: bool = False,
     ) -> None:
         self.items: dict[Name, T] = {}
         self._current_from = math.inf
@@ -55,6 +57,7 @@ class Informer(Generic[T]):
         self._old_values: dict[Name, T | None] | None = None
         self._client = client
         self._resource = resource
+        self._any_version = any_version
         self._convert = convert
         self._scope = (namespace, selector)
         self._optional = optional
@@ -75,15 +78,8 @@ class Informer(Generic[T]):
 
     async def load(self) -> None:
         """List all objects of the watched kind, and replace the content of the cache with the result."""
-        items: dict[Name, T] = {}
-        version = ""
         try:
-            if not self._optional or await Discovery(self._client).resource(*self._resource[:2]):
-                async for page, version in self._client.pages(self._resource, *self._scope):  # noqa: B007
-                    for body in page:
-                        value = self._convert(body)
-                        if value is not None:
-                            items[_namespaced_name(body)] = value
+            items, version = await self._list_served_version()
         except Failure:
             self._current_from = math.inf
             raise
@@ -91,6 +87,30 @@ class Informer(Generic[T]):
         self._version = version
         self._current_from = 0
         self._old_values = None
+
+    async def _list_served_version(self) -> tuple[dict[Name, T], str]:
+        discovery = Discovery(self._client)
+        if self._optional and not await discovery.resource(*self._resource[:2]):
+            return {}, ""
+        try:
+            return await self._list()
+        except ApiError as error:
+            is_other_version_wanted = self._any_version and error.status == 404
+            served = await discovery.any_version(*self._resource[:2]) if is_other_version_wanted else None
+            if served is None:
+                raise
+        self._resource = served
+        return await self._list()
+
+    async def _list(self) -> tuple[dict[Name, T], str]:
+        items: dict[Name, T] = {}
+        version = ""
+        async for page, version in self._client.pages(self._resource, *self._scope):  # noqa: B007
+            for body in page:
+                value = self._convert(body)
+                if value is not None:
+                    items[_namespaced_name(body)] = value
+        return items, version
 
     def changes(self) -> tuple[list[T], list[T]] | None:
         """Return two lists: the values removed from the cache since the last call, and the values added.

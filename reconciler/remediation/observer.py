@@ -47,7 +47,7 @@ class Observer:
         self._health_informers: list[Informer[Any]] = [self._nodes, self._state, *self._reports]
 
         self._pods = Informer(client, resources.PODS, parse_pod)
-        self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of)
+        self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of, any_version=True)
         self._pod_groups = Informer(client, resources.POD_GROUPS, _fault_handling_labels, optional=True)
         self._workloads = [
             Informer(client, kind.resource, Workload.of, optional=kind.is_custom_resource)

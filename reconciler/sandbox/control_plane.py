@@ -13,6 +13,7 @@ from pathlib import Path
 import trustme
 
 from reconciler.core.errors import Failure
+from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.resources import NAMESPACES, SERVICE_ACCOUNTS
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, Unreachable
@@ -26,6 +27,7 @@ _LOOPBACK = "127.0.0.1"
 # etcd requires their names to look like host:port.
 _ETCD, _ETCD_PEER = "unix://etcd:1", "unix://etcd:2"
 _START_TIMEOUT = 90
+_PORT_FLAG_REMOVED_IN = KubernetesVersion(1, 24)
 _INTERNAL_USERS = ("kube-controller-manager", "kube-scheduler", SIMULATOR_USER)
 # Log each request when it arrives, so that it is in the audit log before its sender gets the response.
 _AUDIT_POLICY = {
@@ -58,7 +60,7 @@ class ControlPlane:
         self._start_api_server()
         async with Client.connect(str(self._home.kubeconfig_of(SIMULATOR_USER))) as client:
             await self._wait_until_ready("kube-apiserver", lambda: client.get(NAMESPACES, "", "kube-system"))
-            self._start_controllers()
+            self._start_controllers(await client.server_version())
             await self._wait_until_ready(
                 "kube-controller-manager", lambda: client.get(SERVICE_ACCOUNTS, "default", "default")
             )
@@ -163,11 +165,12 @@ class ControlPlane:
         }
         self._spawn("kube-apiserver", flags)
 
-    def _start_controllers(self) -> None:
+    def _start_controllers(self, version: KubernetesVersion | None) -> None:
+        common: dict[str, object] = {"secure-port": 0, "leader-elect": "false"}
+        if version and version < _PORT_FLAG_REMOVED_IN:
+            common["port"] = 0  # or the programs would serve plain HTTP on every address of this machine
         flags = {
             "kubeconfig": self._home.kubeconfig_of("kube-controller-manager"),
-            "secure-port": 0,
-            "leader-elect": "false",
             "controllers": "*,-nodelifecycle",  # nothing renews the nodes' Leases
             "service-account-private-key-file": self._key,
             "root-ca-file": self._ca,
@@ -175,16 +178,9 @@ class ControlPlane:
             "kube-api-qps": 200,
             "kube-api-burst": 400,
         }
-        self._spawn("kube-controller-manager", flags)
-        configuration = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self._home.kubeconfig_of("kube-scheduler"))},
-            "leaderElection": {"leaderElect": False},
-        }
-        self._spawn(
-            "kube-scheduler", {"config": self._write_json("scheduler.json", configuration), "secure-port": 0}
-        )
+        self._spawn("kube-controller-manager", common | flags)
+        # Flags, because no version of the scheduler's configuration file works with every release.
+        self._spawn("kube-scheduler", common | {"kubeconfig": self._home.kubeconfig_of("kube-scheduler")})
 
     def _write_json(self, name: str, content: object) -> Path:
         (self._home.run / name).write_text(json.dumps(content))

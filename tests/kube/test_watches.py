@@ -97,7 +97,7 @@ def test_a_throttled_watch_goes_on_from_its_place_with_no_list(cluster, proxy):
 
 
 def test_a_throttled_list_is_tried_again(cluster, proxy):
-    proxy.meddle = lambda request, query: 429 if len(proxy.seen) == 1 else None
+    proxy.meddle = lambda request, query: 429 if queries_with(proxy, "limit") == [query] else None
     assert follows_a_change(cluster, proxy.kubeconfig)
     assert len(queries_with(proxy, "limit")) == 2
 

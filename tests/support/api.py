@@ -38,17 +38,41 @@ class Api:
 
     def _discover(self):
         kinds = {}
+        for group, prefix, plural, namespaced, other_names in self._resources():
+            for word in (plural, *other_names):
+                kinds.setdefault(word, (prefix, plural, namespaced))
+                kinds.setdefault(f"{word}.{group}", (prefix, plural, namespaced))
+        self._kinds |= kinds
+
+    def _resources(self):
         for root in ("/api", "/apis"):
-            for group in self.request("GET", root, accept=_DISCOVERY)["items"]:
+            listing = self.request("GET", root, accept=f"{_DISCOVERY},application/json")
+            if "items" not in listing:
+                yield from self._resources_of_old_server(root, listing)
+            for group in listing.get("items", []):
                 name = group["metadata"].get("name", "")
                 for version in group["versions"]:
-                    for each in version.get("resources", []):
-                        prefix = "/".join(filter(None, (root, name, version["version"])))
-                        found = prefix, each["resource"], each["scope"] == "Namespaced"
-                        for word in (each["resource"], each["singularResource"], *each.get("shortNames", [])):
-                            kinds.setdefault(word, found)
-                            kinds.setdefault(f"{word}.{name}", found)
-        self._kinds |= kinds
+                    prefix = "/".join(filter(None, (root, name, version["version"])))
+                    for item in version.get("resources", []):
+                        names = (item["singularResource"], *item.get("shortNames", []))
+                        yield name, prefix, item["resource"], item["scope"] == "Namespaced", names
+
+    def _resources_of_old_server(self, root, listing):
+        """A server without aggregated discovery takes one request for each API version."""
+        versions = listing.get("versions") or [
+            version["groupVersion"] for group in listing["groups"] for version in group["versions"]
+        ]
+        for version in versions:
+            for item in (self.request("GET", f"{root}/{version}") or {}).get("resources", []):
+                if "/" not in item["name"]:
+                    names = (item["kind"].lower(), *item.get("shortNames", []))
+                    yield (
+                        version.rpartition("/")[0],
+                        f"{root}/{version}",
+                        item["name"],
+                        item["namespaced"],
+                        names,
+                    )
 
 
 @cache

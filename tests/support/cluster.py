@@ -40,7 +40,7 @@ _CLEANED = (
         "pods",
         "nodes",
     ),
-    *("configmaps", "secrets", "services", "hpa", "pdb", "pvc", "quota", "events"),
+    *("configmaps", "secrets", "hpa", "pdb", "pvc", "quota", "events"),
 )
 READS = ("get", "list", "watch")
 
@@ -295,6 +295,8 @@ class Cluster:
         # The namespace stays: to delete one costs its controller hundreds of requests.
         for kind in _CLEANED:
             self.delete(kind)
+        for name in self.names("services"):  # an old server cannot delete all Services with one request
+            self.delete("service", name)
         for kind in ("configmaps", "leases", "secrets"):
             self.delete(kind, namespace="reconciler-system")
         for namespace in ("kube-system", "mindx-dl"):
