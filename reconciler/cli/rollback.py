@@ -33,7 +33,7 @@ def rollback(
     allow_mass_prune: options.AllowMassPrune = False,
     allow_restart: options.AllowRestart = False,
 ) -> None:
-    """Sync an earlier revision, and keep the cluster at that revision until the branch gets a new commit."""
+    """Sync an earlier revision, and keep the cluster there until a commit changes what is rendered."""
     outcome = Outcome()
     leader = None
     with terminal.collecting(outcome):

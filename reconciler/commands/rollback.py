@@ -1,6 +1,6 @@
 """The `rollback` command: syncs an earlier revision.
 
-The cluster then stays at that revision until the branch gets a new commit.
+The cluster then stays at that revision until a commit changes what is rendered.
 """
 
 import time
@@ -9,6 +9,7 @@ from reconciler.commands.sync import sync_once
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in, warning
 from reconciler.desired.loader import Loader
+from reconciler.desired.source.repository import MissingRollbackTarget
 from reconciler.report.progress import Progress
 from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory
@@ -72,7 +73,11 @@ async def roll_back(
             f"{loader.repository} is not the git repository that {application} is synced from; check REPO",
         )
     check_source(head, inventory)
-    pin = RollbackPin(revision=revision, over=(head.revision.commit,), at=time.time()) if revision else None
+    pin = None
+    if revision:
+        pin = await loader.close_pin(
+            RollbackPin(revision=revision, over=(), at=time.time()), head.revision.commit
+        )
     desired = await loader.load_in_thread(pin)
     outcome.describe(desired)
     if desired.name != application:
@@ -144,11 +149,10 @@ async def _previous_commit(
     last = inventory.history[-1] if inventory.history else None
     current = last.revision if last and not last.uncommitted else None
     if leader is None:
-        head = (await loader.load_in_thread()).revision.commit
-        if pin and head not in pin.over:
+        if pin and not await _is_in_effect(loader, pin):
             pin = None
         if current:
-            current = head
+            current = (await loader.load_in_thread()).revision.commit
     elif leader.error and not _cannot_fetch(leader) and last and last.result in ("synced", "partial"):
         current = None
     if earlier := history.previous_revision(
@@ -156,6 +160,14 @@ async def _previous_commit(
     ):
         return earlier
     raise Failure("rollback", "the history has no earlier commit that was synced; choose a commit with --to")
+
+
+async def _is_in_effect(loader: Loader, pin: RollbackPin) -> bool:
+    try:
+        desired = await loader.load_in_thread(pin.with_changes(open=False))
+    except MissingRollbackTarget:
+        return True
+    return desired.revision.pinned_over is not None
 
 
 def _cannot_fetch(leader: Leader) -> bool:

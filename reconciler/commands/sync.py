@@ -57,7 +57,7 @@ async def sync_once(
                 if not stored_controls.suspension_of(desired.name):
                     deadline = time.monotonic() + overrides.timeout
                     await suspend_and_rollback.update_rollback_pin(
-                        writer, planned.desired, stored_controls.closed_pin(desired.name)
+                        writer, loader, planned.desired, stored_controls.closed_pin(desired.name)
                     )
                     async with watch_for_newer_revision(targets, loader, planned) as reason_to_stop:
                         applier = CombinedApplier(planned)
@@ -111,7 +111,7 @@ async def apply_rollback_pin(
     `desired`.
     """
     stored_controls = await targets.read_controls()
-    if (pin := stored_controls.closed_pin(desired.name)) and desired.revision.commit in pin.over:
+    if pin := stored_controls.closed_pin(desired.name):
         desired = await loader.load_in_thread(pin)
         outcome.describe(desired)
     return desired, stored_controls

@@ -164,7 +164,7 @@ class SyncLoop:
             if suspension or not self._read_requested.is_set():
                 self._suspension = suspension
         if not self._on_dry_run and desired.name == self._application:
-            await suspend_and_rollback.update_rollback_pin(writer, desired, pin)
+            await suspend_and_rollback.update_rollback_pin(writer, self._loader, desired, pin)
 
     def _accept(self, desired: Desired) -> None:
         """Record `desired` as the revision that the loop will sync.

@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from reconciler.core.concurrency import in_thread
 from reconciler.core.findings import Finding, Location, error, errors_in
-from reconciler.desired.model import Desired, TargetKinds
+from reconciler.desired.model import Desired, Revision, TargetKinds
+from reconciler.desired.pin_check import PinCheck
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
 from reconciler.desired.source.repository import Repository
@@ -25,6 +27,7 @@ class Loader:
         self._allow_empty = allow_empty
         self._last: Desired | None = None
         self._checker = Checker()
+        self._pin_check = PinCheck(repository, self._validate)
         self._lock = threading.Lock()
 
     def load(self, pin: RollbackPin | None = None) -> Desired:
@@ -34,19 +37,32 @@ class Loader:
         call, the previous result is returned.
         """
         with self._lock:
-            revision = self.repository.read(pin)
-            if self._last and self._last.revision == revision:
-                return self._last
-            desired = render(revision, self._targets)
-            findings = [*desired.findings, *self._checker.check(desired)]
-            findings += [finding for target in self._targets for finding in target.check(desired)]
-            declares_something = desired.manifests or desired.declared_in or desired.targets
-            if not (errors_in(findings) or declares_something or self._allow_empty):
-                message = f"found no manifests in {revision.origin}; check the REPO argument and --path"
-                findings.append(error("empty", message))
-            findings.sort(key=_file_and_line)
-            self._last = replace(desired, findings=tuple(findings))
+            revision = self.repository.read(pin, partial(self._pin_check.keeps, pin) if pin else None)
+            if pin and (warnings := self._pin_check.warnings_about(pin, revision.pinned_over)):
+                revision = replace(revision, findings=(*revision.findings, *warnings))
+            if self._last is None or self._last.revision != revision:
+                self._last = self._validate(revision)
             return self._last
+
+    def _validate(self, revision: Revision) -> Desired:
+        desired = render(revision, self._targets)
+        findings = [*desired.findings, *self._checker.check(desired)]
+        findings += [finding for target in self._targets for finding in target.check(desired)]
+        declares_something = desired.manifests or desired.declared_in or desired.targets
+        if not (errors_in(findings) or declares_something or self._allow_empty):
+            message = f"found no manifests in {revision.origin}; check the REPO argument and --path"
+            findings.append(error("empty", message))
+        findings.sort(key=_file_and_line)
+        return replace(desired, findings=tuple(findings))
+
+    async def close_pin(self, pin: RollbackPin, head: str) -> RollbackPin:
+        """Return `pin` with `head`, which was just read, recorded as the commit that it replaces."""
+
+        def close() -> RollbackPin:
+            with self._lock:
+                return pin.closed_over(head, self._pin_check.digest_of(head))
+
+        return await in_thread(close)
 
     async def load_in_thread(self, pin: RollbackPin | None = None) -> Desired:
         return await in_thread(lambda: self.load(pin))

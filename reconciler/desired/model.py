@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from reconciler.api.documents import Document, Manifest
 from reconciler.api.kinds import Config, NodePool
@@ -13,6 +13,20 @@ from reconciler.api.policies import FaultPolicy, Policy
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Origin
+
+
+class GitOperation(NamedTuple):
+    """A git operation that has not finished in a checkout, such as a rebase."""
+
+    problem: str
+    remedy: str
+
+
+class Checkout(NamedTuple):
+    """The state of the git checkout whose HEAD a revision was read from."""
+
+    branch: str | None  # None if HEAD is detached
+    operation: GitOperation | None = None  # None if the checkout is at rest
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,7 @@ class Revision:
     folder: str = ""  # REPO's path within its git repository
     # For each kustomization and chart: whether it is built by itself, and not as a part of another.
     units: Mapping[str, bool] = field(default_factory=dict)
+    checkout: Checkout | None = None  # None if the revision does not depend on what is checked out
 
     @property
     def bases(self) -> tuple[str, ...]:
@@ -50,6 +65,10 @@ class TargetState(Protocol):
 
     Each target defines its own content. Other code uses only the properties of this class.
     """
+
+    @property
+    def cluster(self) -> Declaration:
+        """The declaration that the target's desired state is rendered from, together with the NodePools."""
 
     @property
     def size(self) -> int:

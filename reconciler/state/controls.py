@@ -7,6 +7,7 @@ holder of the sync Lease is allowed to write an inventory.
 from reconciler.state.records import Record, StoredDocument
 
 ALL_APPLICATIONS = "*"
+_DIGEST_PREFIX = "rendered:"
 
 
 class Suspension(Record):
@@ -20,13 +21,29 @@ class RollbackPin(Record):
     """An operator's request to roll an application back to an earlier commit.
 
     The field `revision` is that earlier commit. The field `over` lists the commits that the rollback
-    replaces. The rollback ends when the branch moves to a commit that is not in that list.
+    replaces, and ends with the commit that the branch had when the rollback began. The rollback ends when the
+    branch moves to a valid commit that renders something else than that commit.
+
+    `over` may begin with a digest of what that commit renders, for clones that do not have the commit.
+    Earlier releases take the digest for a commit that they never meet, so they can still read the record.
     """
 
     revision: str
     over: tuple[str, ...]
     at: float
     open: bool = False  # True until the sync loop has added the branch's current commit to `over`
+
+    @property
+    def replaced_digest(self) -> str | None:
+        """The digest of what the replaced commit renders, if it was recorded."""
+        first = self.over[0] if self.over else ""
+        return first.removeprefix(_DIGEST_PREFIX) if first.startswith(_DIGEST_PREFIX) else None
+
+    def closed_over(self, head: str, digest: str | None) -> "RollbackPin":
+        """Return a copy that records `head` as the replaced commit, and the `digest` of what it renders."""
+        digests = [_DIGEST_PREFIX + digest] if digest else []
+        earlier = [commit for commit in self.over if commit != head]
+        return self.with_changes(over=(*digests, *earlier, head), open=False)
 
 
 class Controls(StoredDocument):

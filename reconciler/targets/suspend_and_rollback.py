@@ -1,6 +1,7 @@
-"""Warns about an active suspension or rollback, and ends a rollback when the branch gets a new commit."""
+"""Warns about an active suspension or rollback, and keeps the stored rollback up to date."""
 
 from reconciler.core.findings import Finding, warning
+from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired, revision_name
 from reconciler.state.controls import Controls, RollbackPin, Suspension
 from reconciler.targets.connected_targets import ConnectedTargets
@@ -25,23 +26,25 @@ def control_warnings(desired: Desired, suspension: Suspension | None) -> list[Fi
         head = revision_name(revision.pinned_over, uncommitted=False)
         message = (
             f"a rollback is in effect, so {pinned} is synced instead of {head} "
-            "until the branch gets a new commit; "
+            "until a commit changes what is rendered; "
             "to end the rollback now, run: reconciler rollback --clear"
         )
         warnings.append(warning("rollback", message))
     return warnings
 
 
-async def update_rollback_pin(targets: ConnectedTargets, desired: Desired, pin: RollbackPin | None) -> None:
-    """Update `pin`, the stored record of a rollback, so that the rollback ends at the next commit.
+async def update_rollback_pin(
+    targets: ConnectedTargets, loader: Loader, desired: Desired, pin: RollbackPin | None
+) -> None:
+    """Update `pin`, the stored record of a rollback, after `loader` has loaded `desired` with it.
 
-    If the rollback is new, record the current commit of the branch in `pin`. If the branch has received
-    another commit since the rollback began, remove `pin`, which ends the rollback.
+    If the rollback is new, record the current commit of the branch in `pin`. If a commit has ended the
+    rollback, remove `pin`.
     """
     head = desired.revision.pinned_over
     if pin is None or (head and not pin.open):
         return
-    new_pin = pin.with_changes(over=tuple(dict.fromkeys((*pin.over, head))), open=False) if head else None
+    new_pin = await loader.close_pin(pin, head) if head else None
 
     def replace_pin(controls: Controls) -> Controls:
         is_unchanged = controls.pins.get(desired.name) == pin

@@ -38,6 +38,13 @@ class Blob(NamedTuple):
     size: int
 
 
+class WorkingFiles(NamedTuple):
+    """The files of a working tree, and whether any of them has a conflict that is not resolved."""
+
+    paths: list[str]
+    has_unmerged: bool
+
+
 class Git:
     """Runs git commands in one folder of a local git repository."""
 
@@ -55,11 +62,12 @@ class Git:
         Return None if the folder is not in a git repository, or if git ignores the folder.
         """
         repository = cls(folder)
-        status, _, stderr = repository._execute("rev-parse", "--git-dir")
+        status, git_dir, stderr = repository._execute("rev-parse", "--git-dir")
         if status and "not a git repository" not in stderr:
             raise Failure("git", f"git cannot read {folder}: {_first_error(stderr)}")
         if status:
             return None
+        repository.own_git_dir = (folder / git_dir).resolve()
         ignored = repository.prefix and repository.try_run("check-ignore", "--quiet", ".") is not None
         return None if ignored else repository
 
@@ -76,6 +84,11 @@ class Git:
     @property
     def is_bare(self) -> bool:
         return self.run("rev-parse", "--is-inside-work-tree") != "true"
+
+    @cached_property
+    def own_git_dir(self) -> Path:
+        """The folder that has the checkout's HEAD and index. In a linked worktree, it is not `git_dir`."""
+        return (self.folder / self.run("rev-parse", "--git-dir")).resolve()
 
     @property
     def git_dir(self) -> Path:
@@ -112,10 +125,11 @@ class Git:
     def read(self, blob: str) -> bytes:
         return bytes(self._git.get_object_data(blob)[3])
 
-    def working_files(self) -> list[str]:
+    def working_files(self) -> WorkingFiles:
         """Return the tracked files, and the untracked files that git does not ignore."""
-        listing = self.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        return sorted({path.rstrip("/") for path in listing.split("\0") if path})
+        listing = self.run("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+        rows = [row for row in listing.split("\0") if row]  # each is a status letter, a space and a path
+        return WorkingFiles(sorted({row[2:].rstrip("/") for row in rows}), any(row[0] == "M" for row in rows))
 
     def id_if_added(self, path: str, content: bytes) -> str:
         """Return the hash that git would store for a file at `path` with this `content`.

@@ -2,18 +2,22 @@
 
 import copy
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from reconciler.api import parsing
 from reconciler.api.documents import Document
 from reconciler.api.kinds import Config
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location
-from reconciler.desired.model import Revision
+from reconciler.desired.model import Checkout, Revision
 from reconciler.desired.source import file_selection, git_urls
+from reconciler.desired.source.checkout import UNMERGED_PATHS, read_checkout
 from reconciler.desired.source.file_reader import check_size, read_documents
 from reconciler.desired.source.git import FILE, Git, Mirror, identity_of
+from reconciler.desired.source.lineage import Lineage
 from reconciler.desired.source.tree_reader import TreeReader
 from reconciler.desired.source.trees import CommitTree, Subtree, Tree, WorkingTree
 from reconciler.state.controls import RollbackPin
@@ -31,6 +35,19 @@ class SourceOptions:
     name: str | None = None
 
 
+class MissingRollbackTarget(Failure):
+    """The error that is raised when a rollback is in effect, but the clone does not have its commit."""
+
+
+class _Opened(NamedTuple):
+    """The files of the requested revision, and where they come from."""
+
+    tree: Tree
+    identity: str  # the same for all clones of the repository
+    prefix: str  # the path from the repository's root to the folder that is read
+    checkout: Checkout | None = None
+
+
 class Repository:
     """The folder or git URL from which manifests are read.
 
@@ -44,10 +61,11 @@ class Repository:
                 raise Failure("usage", f"{option} is empty; give it a value, or leave it out")
         self.request = request
         self._reader = TreeReader()
+        self._commit_reader: TreeReader | None = None  # for `read_commit`, which must not evict the cache
         self._git: Git | None = None
         self._head: str | None = None  # for a URL: the commit that the last fetch found
         self._mirror: Mirror | None = None
-        self._identity = ""  # for a URL: cached after the first read
+        self._identity = ""  # of the last read
         self.folder: Path | None = Path(request.repo).resolve()
         if git_urls.is_url(request.repo) and not Path(request.repo).is_dir():
             self.folder = None
@@ -56,20 +74,43 @@ class Repository:
     def __str__(self) -> str:
         return git_urls.redact(self.request.repo)
 
-    def read(self, pin: RollbackPin | None = None) -> Revision:
+    def read(
+        self, pin: RollbackPin | None = None, keeps_pin: Callable[[str, Checkout | None], bool] | None = None
+    ) -> Revision:
         """Read the repository, and return the revision that the command-line options select.
 
         `pin` is the stored rollback, if there is one. While that rollback is in effect, return the rollback's
-        target revision instead. A manifest that cannot be parsed becomes a finding. Other errors raise a
-        Failure. The call blocks while git runs.
+        target revision instead. If the branch is at a commit that the rollback does not list, `keeps_pin`
+        decides whether the rollback is still in effect.
+
+        A manifest that cannot be parsed becomes a finding. Other errors raise a Failure. The call blocks
+        while git runs.
         """
-        tree, identity, prefix = self._open(pin)
-        pinned_over = tree.commit if pin and (pin.open or tree.commit in pin.over) else None
-        if pin and pinned_over:
-            tree = self._pinned_tree(pin)
+        opened = self._open(pin)
+        self._identity = opened.identity
+        head = opened.tree.commit
+        if (
+            pin
+            and head
+            and (pin.open or head in pin.over or (keeps_pin and keeps_pin(head, opened.checkout)))
+        ):
+            pinned = opened._replace(tree=self._pinned_tree(pin), checkout=None)
+            return replace(self._read_files(pinned, self._reader), pinned_over=head)
+        return self._read_files(opened, self._reader)
+
+    def read_commit(self, commit: str) -> Revision:
+        """Read a commit that the clone already has, without a fetch. Call `read` first."""
+        assert self._git
+        self._commit_reader = self._commit_reader or copy.copy(self._reader)
+        prefix = "" if self._mirror else self._git.prefix
+        opened = _Opened(CommitTree(self._git, commit), self._identity, prefix)
+        return self._read_files(opened, self._commit_reader)
+
+    def _read_files(self, opened: _Opened, reader: TreeReader) -> Revision:
+        tree, identity, prefix, checkout = opened
         config_file, config, config_document = self._read_config(tree)
         paths = self._manifest_paths(tree, config, config_document)
-        contents = self._reader.read(tree, paths, {file_selection.CONFIG_FILE, config_file}, config.namespace)
+        contents = reader.read(tree, paths, {file_selection.CONFIG_FILE, config_file}, config.namespace)
         origin = Origin(
             repository=identity, paths=tuple(sorted({posixpath.normpath(prefix + path) for path in paths}))
         )
@@ -81,9 +122,9 @@ class Repository:
             tuple(contents.documents),
             tuple(contents.findings),
             contents.attachments,
-            pinned_over,
-            prefix,
-            contents.units,
+            folder=prefix,
+            units=contents.units,
+            checkout=checkout,
         )
 
     def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:
@@ -97,7 +138,7 @@ class Repository:
         if git and beside.commit and not beside.uncommitted:
             root: Tree = CommitTree(git, beside.commit).top[0]
         else:
-            root = self._open(None)[0].top[0]
+            root = self._open(None).tree.top[0]
         synced = inventory.revision
         if git and root.commit and synced and not git.descends_from(root.commit, synced):
             return None
@@ -129,6 +170,24 @@ class Repository:
         if not (self._git and one and other):
             return None
         return self._git.try_run("merge-base", "--end-of-options", one, other)
+
+    def lineage(self, commit: str, checkout: Checkout | None) -> Lineage | None:
+        """Return the history of `commit`, which was just read from `checkout`, if from any.
+
+        Return None if the commit is what a branch or tag of the remote repository itself points to. Such a
+        commit cannot be out of date, whatever its history is.
+        """
+        git = self._git
+        assert git
+        if checkout:
+            return Lineage(git, commit, checkout.branch)
+        rev = self.request.rev or "HEAD"
+        ref = git.try_run("rev-parse", "--verify", "--quiet", "--symbolic-full-name", "--end-of-options", rev)
+        is_remote = self._mirror or (git.is_bare and not self.remote())
+        if is_remote and (ref or rev == "HEAD"):
+            return None
+        is_branch = ref and ref.startswith("refs/heads/")
+        return Lineage(git, commit, ref.removeprefix("refs/heads/") if ref and is_branch else None)
 
     def remote(self) -> str | None:
         """Return the git URL of this repository.
@@ -178,18 +237,13 @@ class Repository:
         paths = {posixpath.normpath(prefix + path) for path in self.request.paths}
         return identity == origin.repository and paths <= set(origin.paths)
 
-    def _open(self, pin: RollbackPin | None) -> tuple[Tree, str, str]:
-        """Open the repository at the requested revision. A remote repository is fetched first.
-
-        Return three values: the files, a string that identifies the repository, and the path from the
-        repository's root to the folder that is read.
-        """
+    def _open(self, pin: RollbackPin | None) -> _Opened:
+        """Open the repository at the requested revision. A remote repository is fetched first."""
         rev = self.request.rev
         if self._mirror:
             self._git = self._mirror
             tree = self._commit_tree(self._mirror, self._fetch(self._mirror, pin))
-            self._identity = self._identity or identity_of(self.request.repo, Path())
-            return tree, self._identity, ""
+            return _Opened(tree, self._identity or identity_of(self.request.repo, Path()), "")
         assert self.folder
         if not self.folder.is_dir():
             fix = (
@@ -205,10 +259,16 @@ class Repository:
                     "revision",
                     f"{self} is not a git repository, so it has no revision {rev}; leave out --rev",
                 )
-            return WorkingTree(self.folder, None), str(self.folder), ""
-        if rev or git.is_bare:
-            return self._commit_tree(git, git.commit(rev or "HEAD")), git.identity(), git.prefix
-        return WorkingTree(self.folder, git), git.identity(), git.prefix
+            return _Opened(WorkingTree(self.folder, None), str(self.folder), "")
+        if rev not in (None, "HEAD", "@") or git.is_bare:
+            return _Opened(self._commit_tree(git, git.commit(rev or "HEAD")), git.identity(), git.prefix)
+        # The state is read before and after the files, so an operation that begins or ends meanwhile is seen.
+        before = read_checkout(git.own_git_dir)
+        files = self._commit_tree(git, git.commit(rev)) if rev else WorkingTree(self.folder, git)
+        checkout = before if before.operation else read_checkout(git.own_git_dir)
+        if isinstance(files, WorkingTree) and files.has_unmerged and not checkout.operation:
+            checkout = checkout._replace(operation=UNMERGED_PATHS)
+        return _Opened(files, git.identity(), git.prefix, checkout)
 
     def _fetch(self, mirror: Mirror, pin: RollbackPin | None) -> str | None:
         """Fetch from the remote, and return the commit of the requested revision.
@@ -226,8 +286,11 @@ class Repository:
 
     def _pinned_tree(self, pin: RollbackPin) -> CommitTree:
         if self._git is None or self._git.commit(pin.revision) is None:
-            fix = "to end the rollback, push a new commit or run: reconciler rollback --clear"
-            raise Failure(
+            fix = (
+                "fetch that commit, or end the rollback with a commit that changes the manifests, "
+                "or run: reconciler rollback --clear"
+            )
+            raise MissingRollbackTarget(
                 "rollback",
                 f"{self} no longer has commit {pin.revision[:7]}, which is the target of a rollback; {fix}",
             )

@@ -67,7 +67,7 @@ class WorkingTree:
         self._repository = repository
         self._contents: dict[Path, bytes] = {}
         self.commit = repository.commit("HEAD") if repository else None
-        paths = repository.working_files() if repository else _walk(folder)
+        paths, self.has_unmerged = repository.working_files() if repository else (_walk(folder), False)
         self.kinds: Mapping[str, str] = {path: kind for path in paths if (kind := _kind(folder / path))}
 
     @cached_property
