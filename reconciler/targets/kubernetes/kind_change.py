@@ -52,6 +52,9 @@ async def plan_kind_changes(plan: KubernetesPlan, client: Client, discovery: Dis
 
 def _plan_replacement(step: Step, resource: Resource, live: Json, removal: Removal | None) -> None:
     old = Key.of(live)
+    if removal and removal.terminating:
+        step.skip(f"{old} is still terminating; a later sync creates the new workload", live)
+        return
     if removal is None or removal.change is None:
         reason = (
             f"{old} has the same name as this workload, "

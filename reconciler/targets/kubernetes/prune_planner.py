@@ -13,9 +13,7 @@ from reconciler.core.objects import (
     Json,
     Key,
     defined_kind,
-    dig,
     scale_target,
-    texts_in,
 )
 from reconciler.core.resources import Resource
 from reconciler.core.wording import count
@@ -24,7 +22,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.state.inventory import InventoryEntry
-from reconciler.targets.kubernetes.diff import prune_guards
+from reconciler.targets.deferred_deletion import TERMINATING
+from reconciler.targets.kubernetes import operator_parts
+from reconciler.targets.kubernetes.diff import finalizers, prune_guards, references
+from reconciler.targets.kubernetes.object_users import ObjectUser, Owners, UserReader
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.removal import Removal
 from reconciler.targets.kubernetes.step import Step
@@ -43,7 +44,8 @@ async def plan_removals(
     """Plan what happens to the objects in `undeclared`, which the repository no longer declares.
 
     There are three possible results for an object. The object is deleted, or stays in the cluster and in the
-    inventory, or stays in the cluster but is removed from the inventory.
+    inventory, or stays in the cluster but is removed from the inventory. An object that is already
+    terminating stays in the inventory until it is gone.
     """
     declared_uids = {step.uid for step in plan.steps if step.uid}
 
@@ -61,12 +63,14 @@ async def plan_removals(
             )
         if action == "forget" or not resource or not body:
             return None
+        if action == "await":
+            return _plan_terminating(plan, Removal.of(entry, resource, body, None), body)
         change = None
         if action == "delete":
             reason = await _side_effects(plan, client, discovery, body)
             last = sync_annotations.is_pruned_last(body)
             change = Change("delete", resource.api_version, key, reason=reason, prune_last=last)
-        return Removal(entry, resource, body["metadata"]["uid"], change, sync_annotations.wave_of(body))
+        return Removal.of(entry, resource, body, change)
 
     first_new_note = len(plan.notes)
     plan.removals = [removal for removal in await for_each(undeclared, plan_removal) if removal]
@@ -74,13 +78,27 @@ async def plan_removals(
     plan.removals.sort(
         key=lambda removal: (removal.wave_and_stage, apply_order.apply_order(removal.entry.key)), reverse=True
     )
-    deletions = sum(removal.change is not None for removal in plan.removals)
+    deletions = sum(removal.is_planned for removal in plan.removals)
     if reason := prune_limits.blocked_reason(
         deletions, plan.inventory.objects_before if plan.inventory else 0
     ):
         for removal in plan.removals:
             if removal.change:
                 removal.change = removal.change.skipped(reason)
+    if not plan.overrides.wait:  # with --wait, the pruner waits for the finalizers
+        for removal, reason in operator_parts.parts_to_keep(plan.removals).items():
+            removal.defer(reason)
+
+
+def _plan_terminating(plan: KubernetesPlan, removal: Removal, live: Json) -> Removal:
+    """Show a terminating object in the plan: as a skipped deletion if it is stuck, or else as a warning."""
+    if finalizers.is_stuck(live, plan.began_at):
+        removal.change = Change("delete", removal.resource.api_version, removal.key)
+        removal.defer(finalizers.stuck_reason(removal.finalizers))
+    else:
+        message = f"{removal.key} is still terminating, {finalizers.waiting_for(removal.finalizers)}"
+        plan.notes.append(warning(TERMINATING, message))
+    return removal
 
 
 async def _side_effects(plan: KubernetesPlan, client: Client, discovery: Discovery, live: Json) -> str:
@@ -97,25 +115,52 @@ async def _side_effects(plan: KubernetesPlan, client: Client, discovery: Discove
 
 
 async def keep_objects_in_use(plan: KubernetesPlan, client: Client, steps: Collection[Step]) -> None:
-    """Skip the deletion of objects that a live workload still refers to, such as an old ConfigMap.
+    """Skip the deletion of objects that a pod or a workload will still use after this sync.
 
-    This applies when the sync skips the update of a workload. The workload then keeps its old spec, and still
-    needs the objects that the old spec names.
+    A user that the sync deletes or updates does not count yet. The pruner checks it again before it deletes.
     """
-    if not plan.removals:
+    if not any(removal.is_planned for removal in plan.removals):
         return
+    await _keep_for_skipped_workloads(plan, client, steps)
+    planned = [removal for removal in plan.removals if removal.is_planned]
+    keys = [removal.key for removal in planned]
+    updates = [step for step in plan.dirty_steps if step.is_planned]
+    new_users = references.declared_users(keys, (step.manifest for step in updates))
+    updated_uids = {step.uid for step in updates if step.uid and not step.drift}
+    usage = await UserReader(client).read(keys)
+    pruned = Owners.of(planned)
+
+    def will_go(user: ObjectUser) -> bool:
+        is_replaced = not updated_uids.isdisjoint(user.lineage)
+        return is_replaced or pruned.includes(user) or (plan.overrides.wait and user.is_leaving)
+
+    for removal in planned:
+        key = removal.key
+        users = [user.key for user in usage.users_of(key) if not will_go(user)]
+        if key in new_users and not users:
+            users = [new_users[key]]
+        if reason := usage.reason_to_keep(key, users):
+            removal.defer(reason)
+
+
+async def _keep_for_skipped_workloads(plan: KubernetesPlan, client: Client, steps: Collection[Step]) -> None:
+    """Skip the deletion of the objects that a workload names, if the sync skips the update of that workload.
+
+    The workload keeps its old spec, and needs those objects even if it has no pods at the moment.
+    """
     for step in steps:
         body = step.manifest.body
         if step.resource and (sync_annotations.frozen_by(body) or sync_annotations.is_create_only(body)):
             step.skipped_live = await client.get(step.resource, step.key.namespace, step.key.name)
-        referenced = set(texts_in(dig(step.skipped_live, "spec")))
+        if not step.skipped_live:
+            continue
+        reason = (
+            f"the live workload {Key.of(step.skipped_live)} still refers to this object, "
+            "because the sync skips the update of that workload"
+        )
+        named = references.possible_references(step.skipped_live, (removal.key for removal in plan.removals))
         for removal in plan.removals:
-            key = removal.entry.key
-            if removal.change and key.name in referenced and key.namespace in ("", step.key.namespace):
-                reason = (
-                    f"the live workload {Key.of(step.skipped_live or {})} still refers to this object, "
-                    "because the sync skips the update of that workload"
-                )
+            if removal.change and removal.key in named:
                 removal.change = removal.change.skipped(reason)
 
 

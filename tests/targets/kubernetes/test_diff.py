@@ -27,7 +27,8 @@ def live(kind="ConfigMap", name="a", **metadata):
     [
         pytest.param(live(), "delete", id="ours"),
         pytest.param(None, "forget", id="already gone"),
-        pytest.param(live(deletionTimestamp="now"), "forget", id="terminating"),
+        pytest.param(live(deletionTimestamp="now"), "await", id="terminating"),
+        pytest.param(live(deletionTimestamp="now", labels={}), "forget", id="terminating and not ours"),
         pytest.param(live(uid="declared"), "forget", id="declared under another group"),
         pytest.param(live(labels={}), "forget", id="no label"),
         pytest.param(live(labels={"npu-reconciler.dev/name": "other"}), "forget", id="another application"),

@@ -15,7 +15,7 @@ from reconciler.core.masking import mask_object
 from reconciler.core.objects import AUTOSCALER, NODE, Json, Key, scale_target
 from reconciler.desired import apply_order, job_config_maps
 from reconciler.desired.model import Desired
-from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards, recreate
+from reconciler.targets.kubernetes.diff import ignored_fields, prune_guards, recreate, references
 from reconciler.targets.kubernetes.diff.field_changes import object_changes, value_changes, with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
 from reconciler.workloads.registry import WORKLOAD_KINDS
@@ -32,7 +32,8 @@ def changes_between(base: Desired, desired: Desired) -> list[Change]:
     updates = (_create_or_update(before.get(key), manifest) for key, manifest in after.items())
     removed = [manifest for key, manifest in before.items() if key not in after]
     removed.sort(key=apply_order.manifest_order, reverse=True)
-    deletions = [_deletion(manifest, desired) for manifest in removed]
+    users = references.declared_users([manifest.key for manifest in removed], after.values())
+    deletions = [_deletion(manifest, desired, users.get(manifest.key)) for manifest in removed]
     planned = [deletion for deletion in deletions if deletion.result == "planned"]
     limits = prune_guards.PruneLimits()
     if reason := limits.blocked_reason(len(planned), len(before)):
@@ -109,9 +110,11 @@ def _create_or_update(before: Manifest | None, after: Manifest) -> Change | None
     return change
 
 
-def _deletion(manifest: Manifest, desired: Desired) -> Change:
+def _deletion(manifest: Manifest, desired: Desired, user: Key | None) -> Change:
     verdict = prune_guards.decide_from_metadata(manifest.body)
     reason = verdict.reason or ("" if desired.revision.config.prune else NO_PRUNING)
+    if user and not reason:
+        reason = references.in_use_reason([user])
     return Change(
         "delete",
         manifest.api_version,

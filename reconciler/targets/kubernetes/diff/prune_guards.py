@@ -28,9 +28,10 @@ class PruneDecision(NamedTuple):
 
     The action `delete` prunes the object. The action `keep` leaves the object in the cluster and in the
     inventory. The action `forget` leaves the object in the cluster, but removes the object's inventory entry.
+    The action `await` keeps an object that is already terminating in the inventory, until it is gone.
     """
 
-    action: Literal["delete", "keep", "forget"]
+    action: Literal["delete", "keep", "forget", "await"]
     reason: str = ""
 
 
@@ -39,10 +40,12 @@ def decide_prune(live: Json | None, application: str, declared_uids: Collection[
 
     The decision is based on the live object, because there is no manifest any more.
     """
-    if live is None or is_terminating(live):
+    if live is None:
         return PruneDecision("forget")
     if live["metadata"]["uid"] in declared_uids:  # The same object is now declared under another API group.
         return PruneDecision("forget")
+    if is_terminating(live):
+        return PruneDecision("await" if owning_application(live) == application else "forget")
     if owning_application(live) != application:
         return PruneDecision("forget", "this application no longer owns the object")
     if other_reconciler := other_reconciler_of(live):
