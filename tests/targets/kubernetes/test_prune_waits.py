@@ -1,11 +1,19 @@
 """A prune waits for the users of an object, and for the finalizers of custom resources."""
 
+import asyncio
 import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from reconciler.targets.change_set import ResultRecorder
+from reconciler.targets.combined_plan import CombinedPlanner
+from reconciler.targets.kubernetes.object_writer import ObjectWriter
+from reconciler.targets.kubernetes.pruner import Pruner
+from reconciler.targets.selection import TargetOptions, loader_for
+from reconciler.targets.sync_overrides import Overrides
+from reconciler.targets.waits import Waiter
 from tests.support.objects import batch_job, config_map, crd, deployment, manifest, namespace, pod_template
 from tests.support.waiting import until
 
@@ -238,3 +246,38 @@ def test_the_finalizers_of_kubernetes_itself_do_not_fail_a_sync(cli, cluster, sy
     assert deletions(result) == {"data": "done", space: "done"}
     assert tracked(cluster) == {"keep", "drop", space}
     assert cli.json("sync", synced).expect(0).rules == ["terminating"]
+
+
+def test_an_early_deletion_passes_the_same_guards(cli, cluster, synced, mice):
+    names = "free", "mounted", "protected"
+    elsewhere = {"namespace": "default"}  # away from the operator, whose namespace keeps its ConfigMaps
+    prefix = cluster.namespace
+    synced.write("more.yaml", *(config_map(f"{prefix}-{name}", elsewhere) for name in names))
+    cli("sync", synced).expect(1)  # uncommitted, so nothing is pruned
+    synced.remove("more.yaml")
+    guest = pod(prefix, **mounting(f"{prefix}-mounted"))
+    guest["metadata"] |= elsewhere
+
+    async def delete_early():
+        loader = loader_for(str(synced), None, None, None, None)
+        desired = loader.load()
+        async with TargetOptions(None, None).connect(loader, desired) as targets:
+            combined = await CombinedPlanner(targets, desired.name, loader).plan(desired, Overrides())
+            plan, results = combined.parts["kubernetes"], ResultRecorder()
+            cluster.apply(guest)
+            protection = {"annotations": {"npu-reconciler.dev/prune": "disabled"}}
+            cluster.patch("configmap", f"{prefix}-protected", {"metadata": protection}, "default")
+            pruner = Pruner(ObjectWriter(targets.client, desired.name, plan.steps, Waiter(1), results), plan)
+            removals = [removal for removal in plan.removals if removal.key.name != "db"]
+            bodies = [await pruner.delete_early(removal) for removal in removals]
+            recorded = [removal.key.name for removal in removals if not results.is_pending(removal.change)]
+            return [body["metadata"]["name"] for body in bodies if body], recorded
+
+    try:
+        assert asyncio.run(delete_early()) == ([f"{prefix}-free"], [f"{prefix}-free"])
+        assert cluster.get("configmap", f"{prefix}-free", "default") is None
+        assert all(has_operator(cluster, mice))
+    finally:
+        cluster.delete("pod", prefix, "default")
+        for name in names:
+            cluster.delete("configmap", f"{prefix}-{name}", "default")
