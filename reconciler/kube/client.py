@@ -18,7 +18,9 @@ from reconciler.core.objects import Json, pointer
 from reconciler.core.resources import PODS, Resource, api_root
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.kube.logins import Login
 from reconciler.kube.old_servers import adapted_for_apply
+from reconciler.kube.proxies import ClusterProxy, ProxyFailed
 
 _PAGE_SIZE = 500
 _MAX_ATTEMPTS = 10
@@ -80,11 +82,11 @@ class Client:
     @classmethod
     @asynccontextmanager
     async def _open(cls, credentials: Credentials, version_cache: _VersionCache) -> AsyncIterator[Self]:
-        # No connection limit: a Lease renewal or an eviction must not queue behind a large sync.
-        connector = aiohttp.TCPConnector(ssl=credentials.tls, limit=0)
+        proxy = credentials.proxy
+        http_proxy = proxy.url if proxy and not proxy.is_socks else None
         headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
         async with aiohttp.ClientSession(
-            connector=connector, headers=headers, proxy=credentials.proxy
+            connector=_connector(proxy), headers=headers, proxy=http_proxy
         ) as session:
             yield cls(session, credentials, version_cache)
 
@@ -299,9 +301,12 @@ class Client:
         }
         deadline = aiohttp.ClientTimeout(total=seconds + _WATCH_GRACE_SECONDS, sock_connect=10)
         path = resource.path(namespace)
-        async with self._send("GET", path, query, deadline) as response:
+        login = await self._credentials.logins.current()
+        async with self._send("GET", path, query, login, deadline) as response:
+            if response.status == 401:
+                await self._credentials.logins.replace(login)
             if response.status != 200:
-                raise await self._handle_error(path, response, await response.read())
+                raise _response_error(path, response, await response.read())
             on_open()
             partial_line = b""
             async for chunk in response.content.iter_any():  # an event can be too long for readline()
@@ -330,32 +335,24 @@ class Client:
         body: Json | list[Json] | None = None,
         content_type: str = "application/json",
     ) -> ApiResponse:
-        """Send a request, and retry if the server asks for a retry or the token has been rotated."""
+        """Send a request, and retry if the server asks for a retry or the credentials have been renewed."""
         data = None if body is None else _encode(body)
+        logins = self._credentials.logins
         attempt = 0
+        has_renewed = False
         while True:
             attempt += 1
-            sent_headers = await self._credentials.headers()
-            async with self._send(method, path, query or {}, _TIMEOUT, data, content_type) as response:
+            login = await logins.current()
+            async with self._send(method, path, query or {}, login, _TIMEOUT, data, content_type) as response:
                 content = await response.read()
             if response.status < 300:
                 return ApiResponse(self._decode(content), created=response.status == 201)
-            error = await self._handle_error(path, response, content)
-            token_rotated = response.status == 401 and await self._credentials.headers() != sent_headers
-            if attempt == _MAX_ATTEMPTS or not (token_rotated or error.retry_after is not None):
+            error = _response_error(path, response, content)
+            if response.status == 401 and not has_renewed and await logins.replace(login):
+                has_renewed = True
+            elif attempt >= _MAX_ATTEMPTS or error.retry_after is None:
                 raise error
             await asyncio.sleep(error.retry_after or 0)
-
-    async def _handle_error(self, path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
-        """Return the error for a failed response. After HTTP 401, also reload the credentials."""
-        error = _api_error(path, response.status, content)
-        retry_after = response.headers.get("Retry-After", "1" if response.status == 429 else "")
-        # A 429 from a PodDisruptionBudget is not throttling, so it is not retried here.
-        if re.fullmatch("[0-9]{1,9}", retry_after) and "DisruptionBudget" not in error.causes:
-            error.retry_after = min(int(retry_after), 10)
-        if response.status == 401:
-            await self._credentials.refresh()
-        return error
 
     @asynccontextmanager
     async def _send(
@@ -363,11 +360,14 @@ class Client:
         method: str,
         path: str,
         query: Mapping[str, str],
+        login: Login,
         deadline: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = [*await self._credentials.headers(), ("Content-Type", content_type)]
+        headers = [*self._credentials.impersonation, ("Content-Type", content_type)]
+        if login.authorization:
+            headers.append(("Authorization", login.authorization))
         url = URL(self._credentials.server + path, encoded=True).with_query(
             {key: value for key, value in query.items() if value}
         )
@@ -381,11 +381,12 @@ class Client:
                 headers=headers,
                 timeout=deadline,
                 allow_redirects=False,
-                server_hostname=self._credentials.server_name,
+                ssl=login.tls,
             ) as response:
                 yield response
-        except (aiohttp.ClientError, TimeoutError) as failure:
-            raise self._unreachable(_describe_connection_error(failure)) from None
+        except (aiohttp.ClientError, TimeoutError, ProxyFailed) as failure:
+            reason = _describe_proxy_error(failure) if self._credentials.proxy else None
+            raise self._unreachable(reason or _describe_connection_error(failure)) from None
 
     def _decode(self, content: bytes) -> Json:
         try:
@@ -394,7 +395,17 @@ class Client:
             raise self._unreachable("the server that responded is not a Kubernetes API server") from None
 
     def _unreachable(self, reason: str) -> Unreachable:
-        return Unreachable(str(URL(self._credentials.server).with_user(None)), reason)
+        server, proxy = URL(self._credentials.server).with_user(None), self._credentials.proxy
+        return Unreachable(f"{server} through {proxy}" if proxy else str(server), reason)
+
+
+def _connector(proxy: ClusterProxy | None) -> aiohttp.TCPConnector:
+    # No connection limit: a Lease renewal or an eviction must not queue behind a large sync.
+    if proxy is None or not proxy.is_socks:
+        return aiohttp.TCPConnector(limit=0)
+    from reconciler.kube.socks import SocksConnector  # few users need this slow import
+
+    return SocksConnector(proxy, limit=0)
 
 
 def _path_of(resource: Resource, body: Json, subresource: str = "") -> str:
@@ -405,6 +416,15 @@ def _encode(body: Json | list[Json]) -> bytes:
     return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(body).decode()).encode()
 
 
+def _response_error(path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
+    error = _api_error(path, response.status, content)
+    retry_after = response.headers.get("Retry-After", "1" if response.status == 429 else "")
+    # A 429 from a PodDisruptionBudget is not throttling, so it is not retried here.
+    if re.fullmatch("[0-9]{1,9}", retry_after) and "DisruptionBudget" not in error.causes:
+        error.retry_after = min(int(retry_after), 10)
+    return error
+
+
 def _api_error(path: str, status: int, content: bytes) -> ApiError:
     try:
         parsed: Any = orjson.loads(content)
@@ -412,6 +432,19 @@ def _api_error(path: str, status: int, content: bytes) -> ApiError:
         parsed = None
     is_secret = re.match(r"/api/v1/(namespaces/[^/]+/)?secrets\b", path) is not None
     return ApiError(status, parsed if isinstance(parsed, dict) else {}, secret=is_secret)
+
+
+def _describe_proxy_error(failure: Exception) -> str | None:
+    """Return what went wrong at the proxy, or None if the failure is not known to be the proxy's."""
+    if isinstance(failure, aiohttp.ClientHttpProxyError):
+        return f"the proxy responded with HTTP {failure.status}"
+    if isinstance(failure, ProxyFailed):
+        return str(failure)
+    if isinstance(failure, aiohttp.ClientConnectorDNSError):
+        return "the proxy's host name cannot be resolved"
+    if isinstance(failure, aiohttp.ClientProxyConnectionError):
+        return "the proxy cannot be reached"
+    return None
 
 
 def _describe_connection_error(failure: Exception) -> str:

@@ -1,36 +1,40 @@
 """Chooses the cluster as kubectl does, and loads the credentials with the `kubernetes` package."""
 
+import asyncio
+import base64
 import os
-import ssl
-import time
-import urllib.request
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.config import incluster_config, kube_config
+from yarl import URL
 
+from reconciler.core.concurrency import in_thread
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location
+from reconciler.core.objects import Json
 from reconciler.core.wording import suggestion
+from reconciler.kube.exec_plugin import ExecPlugin
+from reconciler.kube.logins import Login, LoginCache
+from reconciler.kube.proxies import ClusterProxy, choose_proxy
+from reconciler.kube.tls import TlsSettings
 
 _REFRESH_SECONDS = 60
-_MIN_REFRESH_SECONDS = 1  # the shortest time between reloads of a token that the server rejects
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Credentials:
-    """The address of a cluster, with the TLS settings and the token for connecting to the cluster."""
+    """The address of a cluster, with everything that is needed to connect to the cluster."""
 
-    tls: ssl.SSLContext
-    _settings: Any = field(repr=False)
-    _reload: Callable[[], Awaitable[object]] = field(repr=False)
-    _user: dict[str, Any] = field(default_factory=dict, repr=False)
-    _loaded_at: float = field(default_factory=time.monotonic)
+    server: str = field(repr=False)  # the URL can contain a password
+    proxy: ClusterProxy | None
+    logins: LoginCache
+    impersonation: list[tuple[str, str]]  # headers
 
     @classmethod
     async def load(cls, kubeconfig: str | None, context: str | None) -> Self:
@@ -39,16 +43,24 @@ class Credentials:
         files = _kubeconfig_files(kubeconfig)
         if not files:
             await _load_in_cluster(settings, context)
-            return cls(_tls_context(settings), settings, lambda: _load_in_cluster(settings, context))
+            logins = await _stored_logins(settings, lambda: _load_in_cluster(settings, context))
+            return cls(_server(settings), _proxy(settings), logins, [])
         # The library's errors quote whole entries of the file, tokens included, so they are never shown.
         try:
             merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
             loader = kube_config.KubeConfigLoader(
                 merger.config, _choose_context(merger, context), config_base_path=None
             )
-            await loader.load_and_set(settings)
             user = loader._user.value if loader._user else {}
-            return cls(_tls_context(settings), settings, lambda: loader.load_and_set(settings), user)
+            plugin_config = user.pop("exec", None)  # the library would run the plugin, and never renew
+            await loader.load_and_set(settings)
+            proxy = _proxy(settings)
+            # As in kubectl, a token, a password or a certificate takes precedence over a plugin.
+            if plugin_config and not (settings.api_key or settings.cert_file):
+                logins = await _plugin_logins(settings, loader, plugin_config)
+            else:
+                logins = await _stored_logins(settings, lambda: loader.load_and_set(settings))
+            return cls(_server(settings), proxy, logins, _impersonation(user))
         except (Failure, PermissionError):
             raise
         except Exception as error:
@@ -63,60 +75,76 @@ class Credentials:
         finally:
             _remove_key_files()
 
-    @property
-    def server(self) -> str:
-        """The URL of the API server."""
-        host = str(self._settings.host).rstrip("/")
-        return host if "://" in host else f"https://{host}"
 
-    @property
-    def server_name(self) -> str | None:
-        """The host name to expect in the server's certificate, if the kubeconfig sets `tls-server-name`."""
-        return self._settings.tls_server_name or None
-
-    @property
-    def proxy(self) -> str | None:
-        """The URL of the proxy to connect through, from the kubeconfig or the environment, if any."""
-        if self._settings.proxy:
-            return str(self._settings.proxy)
-        url = urlsplit(self.server)
-        host = url.hostname or ""
-        if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-            return None
-        return urllib.request.getproxies().get(url.scheme)
-
-    async def refresh(self, older_than: float = _MIN_REFRESH_SECONDS) -> None:
-        """Reload the token if it was loaded more than `older_than` seconds ago.
-
-        If the reload fails, the old token stays in use.
-        """
-        if time.monotonic() - self._loaded_at > older_than:
-            self._loaded_at = time.monotonic()
-            with suppress(Exception):
-                await self._reload()
-            _remove_key_files()
-
-    async def headers(self) -> list[tuple[str, str]]:
-        """Return the headers that authenticate a request."""
-        await self.refresh(_REFRESH_SECONDS)
-        token = await self._settings.get_api_key_with_prefix("BearerToken")
-        headers = [("Authorization", token.strip())] if token else []
-        # The library ignores impersonation. Without these headers we would have more rights than kubectl.
-        if user := self._user.get("as"):
-            headers.append(("Impersonate-User", user))
-        return headers + [("Impersonate-Group", group) for group in self._user.get("as-groups") or []]
+def _server(settings: Any) -> str:
+    host = str(settings.host).rstrip("/")
+    return host if "://" in host else f"https://{host}"
 
 
-def _tls_context(settings: Any) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
-    # Python 3.13 made strict checks the default, but the CA certificates of older clusters fail them.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if settings.cert_file:
-        context.load_cert_chain(settings.cert_file, settings.key_file)
-    if not settings.verify_ssl:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
+def _proxy(settings: Any) -> ClusterProxy | None:
+    return choose_proxy(URL(_server(settings)), settings.proxy, os.environ)
+
+
+def _impersonation(user: Json) -> list[tuple[str, str]]:
+    # The library ignores impersonation. Without these headers we would have more rights than kubectl.
+    headers = [("Impersonate-User", user["as"])] if user.get("as") else []
+    return headers + [("Impersonate-Group", group) for group in user.get("as-groups") or []]
+
+
+def _tls_settings(settings: Any) -> TlsSettings:
+    return TlsSettings(
+        host=URL(_server(settings)).raw_host or "",
+        server_name=settings.tls_server_name,
+        authority=Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else None,
+        verify=settings.verify_ssl,
+    )
+
+
+def _key_pair(settings: Any) -> bytes:
+    names = (settings.cert_file, settings.key_file) if settings.cert_file else ()
+    return b"\n".join(Path(name).read_bytes() for name in names if name)
+
+
+async def _stored_logins(settings: Any, reload: Callable[[], Awaitable[object]]) -> LoginCache:
+    """Return logins from a token or a certificate in the kubeconfig, or in files that can be rotated."""
+    tls = _tls_settings(settings)
+    context = tls.context(_key_pair(settings))
+
+    async def login() -> Login:
+        return Login((await settings.get_api_key_with_prefix("BearerToken") or "").strip(), context)
+
+    async def reloaded_login() -> Login:
+        nonlocal context
+        with suppress(Exception):  # the old token stays in use
+            await reload()
+        with suppress(OSError):  # the certificate is in the kubeconfig itself, or its files are half written
+            context = tls.context(_key_pair(settings))
+        _remove_key_files()
+        return await login()
+
+    return LoginCache(await login(), lambda: asyncio.run(reloaded_login()), _REFRESH_SECONDS)
+
+
+async def _plugin_logins(settings: Any, loader: Any, config: Json) -> LoginCache:
+    """Run a credential plugin for the first time, and return the logins that the plugin provides."""
+    tls = _tls_settings(settings)
+    _remove_key_files()
+    tls.context(b"")  # so that an invalid CA is not reported as the plugin's mistake
+    extensions = {
+        item["name"]: item.get("extension") for item in loader._cluster.value.get("extensions") or []
+    }
+    cluster = {
+        "server": settings.host,
+        "tls-server-name": tls.server_name,
+        "insecure-skip-tls-verify": not tls.verify,
+        "certificate-authority-data": base64.b64encode(tls.authority or b"").decode(),
+        "proxy-url": settings.proxy,
+        "disable-compression": loader._cluster.value.get("disable-compression"),
+    }
+    cluster = {key: value for key, value in cluster.items() if value}
+    cluster["config"] = extensions.get(_EXEC_EXTENSION)
+    plugin = ExecPlugin.of(config, Path(loader._user.path), cluster, tls)
+    return LoginCache(await in_thread(plugin.log_in), plugin.log_in)
 
 
 def _remove_key_files() -> None:

@@ -106,6 +106,7 @@ class ControlPlane:
         authority = trustme.CA()
         certificate = authority.issue_cert(_LOOPBACK, "localhost")
         authority.cert_pem.write_to_path(self._ca)
+        authority.private_key_pem.write_to_path(self._home.run / "ca-key.pem")  # to issue client certificates
         certificate.cert_chain_pems[0].write_to_path(self._cert)
         certificate.private_key_pem.write_to_path(self._key)
         cluster = {
@@ -150,6 +151,7 @@ class ControlPlane:
             "tls-cert-file": self._cert,
             "tls-private-key-file": self._key,
             "token-auth-file": self._home.run / "tokens.csv",
+            "client-ca-file": self._ca,
             "anonymous-auth": "false",
             "authorization-mode": "RBAC",
             "service-account-issuer": "https://kubernetes.default.svc",
