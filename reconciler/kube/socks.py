@@ -19,7 +19,9 @@ class SocksConnector(aiohttp_socks.ProxyConnector):
         host, port = url.raw_host or "", url.port or _DEFAULT_PORT
         super().__init__(host, port, username=url.user, password=url.password, rdns=True, limit=limit)
 
-    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+    async def connect(
+        self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any
+    ) -> aiohttp.connector.Connection:
         try:
             return await super().connect(req, *arguments, **options)
         except aiohttp_socks.ProxyTimeoutError:
