@@ -13,13 +13,14 @@ from reconciler.api.helm_chart import HelmChart
 from reconciler.api.models import Declaration, NamespacedMetadata, StrictModel
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.api.value_types import (
-    MAX_POOL_NODES,
     Duration,
     FaultMode,
     Labels,
     Name,
     NodePattern,
     Pointer,
+    check_pool_size,
+    count_nodes,
     expand_nodes,
 )
 from reconciler.ascend.labels import MANAGEMENT, MAX_REPLICAS, VOLCANO
@@ -132,10 +133,7 @@ class NodePoolSpec(StrictModel):
     @field_validator("nodes", "maintenance")
     @classmethod
     def _check_node_count(cls, nodes: list[str]) -> list[str]:
-        if sum(len(expand_nodes(pattern)) for pattern in nodes) > MAX_POOL_NODES:
-            raise ValueError(
-                f"a pool can have at most {MAX_POOL_NODES} nodes; split this pool into several pools"
-            )
+        check_pool_size(sum(map(count_nodes, nodes)))
         return nodes
 
     @field_validator("maintenance")

@@ -1,6 +1,7 @@
 """The value types that the reconciler's kinds share, such as names, durations and node ranges."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -38,35 +39,56 @@ def format_duration(seconds: float) -> str:
     return f"{max(seconds, 0):.0f}s"
 
 
+def count_nodes(pattern: str) -> int:
+    """Return the number of node names in a pattern, without expanding the pattern."""
+    match = _RANGE.fullmatch(pattern)
+    return sum(len(numbers) for numbers, _ in _parse_ranges(match[2])) if match else 1
+
+
+def check_pool_size(size: int) -> None:
+    """Raise a ValueError if a pool cannot have `size` nodes."""
+    if size > MAX_POOL_NODES:
+        raise ValueError(
+            f"a pool can have at most {MAX_POOL_NODES} nodes; split this pool into several pools"
+        )
+
+
 @lru_cache(maxsize=64)
 def expand_nodes(pattern: str) -> list[str]:
     """Return the node names in a pattern such as `npu-[01-03,07]`. A plain name expands to itself."""
-    names = [pattern]
-    if match := _RANGE.fullmatch(pattern):
-        names = []
-        for part in match[2].split(","):
-            bounds = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
-            if not bounds or int(bounds[1]) > int(bounds[2] or bounds[1]):
-                raise ValueError(
-                    "the range of node names is invalid; write the range from low to high, such as "
-                    "npu-[01-16]"
-                )
-            first, last = bounds[1], bounds[2] or bounds[1]
-            numbers = range(int(first), int(last) + 1)
-            if len(names) + len(numbers) > MAX_POOL_NODES:
-                raise ValueError(
-                    f"a pool can have at most {MAX_POOL_NODES} nodes; split this pool into several pools"
-                )
-            names += [f"{match[1]}{number:0{len(first)}}{match[3]}" for number in numbers]
-    if not all(len(name) <= 253 and re.fullmatch(_DNS_NAME, name) for name in names):
-        raise ValueError(
-            'not a valid node name; write a name in lower case, with at most one range, such as "npu-[01-16]"'
-        )
-    return names
+    _check_node_pattern(pattern)
+    match = _RANGE.fullmatch(pattern)
+    if not match:
+        return [pattern]
+    return [
+        f"{match[1]}{number:0{width}}{match[3]}"
+        for numbers, width in _parse_ranges(match[2])
+        for number in numbers
+    ]
+
+
+def _parse_ranges(text: str) -> Iterator[tuple[range, int]]:
+    """Yield the numbers of each part of a text such as `01-03,07`, and the width that they are padded to."""
+    for part in text.split(","):
+        bounds = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
+        if not bounds or int(bounds[1]) > int(bounds[2] or bounds[1]):
+            raise ValueError(
+                "the range of node names is invalid; write the range from low to high, such as npu-[01-16]"
+            )
+        yield range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1), len(bounds[1])
 
 
 def _check_node_pattern(pattern: str) -> str:
-    expand_nodes(pattern)
+    """Check a pattern without expanding it. The names of a range differ only in digits, so one is checked."""
+    check_pool_size(count_nodes(pattern))
+    longest = pattern
+    if match := _RANGE.fullmatch(pattern):
+        digits = max(max(width, len(str(numbers[-1]))) for numbers, width in _parse_ranges(match[2]))
+        longest = match[1] + "0" * digits + match[3]
+    if len(longest) > 253 or not re.fullmatch(_DNS_NAME, longest):
+        raise ValueError(
+            'not a valid node name; write a name in lower case, with at most one range, such as "npu-[01-16]"'
+        )
     return pattern
 
 

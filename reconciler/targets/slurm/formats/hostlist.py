@@ -1,21 +1,33 @@
 """Expands and compresses Slurm's host lists, such as `a4-[0-2,7],login`."""
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from reconciler.core.errors import Failure
+
+MAX_HOSTS = 1_000_000
+
+_MAX_DIGITS = 18
+_SHOWN_LENGTH = 60
 _ITEM = re.compile(r"(?:[^,\s\[]|\[[^\]]*\])+")
 _BRACKETS = re.compile(r"\[([0-9]+(?:-[0-9]+)?(?:,[0-9]+(?:-[0-9]+)?)*)\]")
 
 
 def expand(hostlist: str) -> list[str]:
-    """Return the name of every host in a host list."""
+    """Return the name of every host in a host list. Raise a Failure if the list is too long to expand."""
+    items = [_BRACKETS.split(item) for item in _ITEM.findall(hostlist)]
+    if sum(math.prod(map(_count, parts[1::2])) for parts in items) > MAX_HOSTS:
+        shown = hostlist if len(hostlist) <= _SHOWN_LENGTH else f"{hostlist[:_SHOWN_LENGTH]}..."
+        message = f"the Slurm host list {shown} names more than {MAX_HOSTS} hosts; correct its ranges"
+        raise Failure("limit", message)
     return [
         "".join(pieces)
-        for item in _ITEM.findall(hostlist)
+        for parts in items
         for pieces in itertools.product(
-            *(_numbers(part) if index % 2 else [part] for index, part in enumerate(_BRACKETS.split(item)))
+            *(_numbers(part) if index % 2 else [part] for index, part in enumerate(parts))
         )
     ]
 
@@ -37,6 +49,14 @@ def compress(names: Iterable[str]) -> str:
         for prefix, numbers in numbers_by_prefix.items()
     )
     return ",".join(sorted([*plain, *ranged]))
+
+
+def _count(ranges: str) -> float:
+    """Return how many numbers a text such as `0-2,7` lists. A range from high to low counts as one."""
+    bounds = [part.split("-") for part in ranges.split(",")]
+    if any(len(digits) > _MAX_DIGITS for pair in bounds for digits in pair):
+        return math.inf
+    return sum(max(float(int(pair[-1]) - int(pair[0]) + 1), 1) for pair in bounds)
 
 
 def _numbers(ranges: str) -> Iterator[str]:
