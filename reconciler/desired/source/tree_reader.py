@@ -14,10 +14,9 @@ from reconciler.desired.source import file_selection
 from reconciler.desired.source.builds.builder import Builder, BuildResult
 from reconciler.desired.source.file_reader import read_documents
 from reconciler.desired.source.git import FILE, LINK
+from reconciler.desired.source.skip_marker import has_skip_marker
 from reconciler.desired.source.sourceignore import SourceIgnore
 from reconciler.desired.source.trees import Tree, WorkingTree
-
-_SKIP_MARKER = b"+argocd:skip-file-rendering"
 
 
 @dataclass
@@ -129,13 +128,9 @@ class TreeReader:
 def _parse(file: str, content: bytes) -> list[Document]:
     """Parse a file into YAML or JSON documents.
 
-    A file that contains the line `# +argocd:skip-file-rendering` is skipped, as in Argo CD.
+    A file that contains the comment `# +argocd:skip-file-rendering` is skipped, as in Argo CD.
     """
-    is_skipped = _SKIP_MARKER in content and any(
-        line.decode(errors="replace").lstrip("\ufeff# ").strip() == _SKIP_MARKER.decode()
-        for line in content.splitlines()
-    )
-    return [] if is_skipped else read_documents(file, content)
+    return [] if has_skip_marker(content) else read_documents(file, content)
 
 
 def _differs_from_commit(
