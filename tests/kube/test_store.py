@@ -50,6 +50,21 @@ def test_format_2_of_the_inventory_opens_whole():
     )
 
 
+def test_format_3_of_the_inventory_opens_whole():
+    text = (FORMATS / "inventory-3.json").read_text()
+    inventory = store.decode(Inventory, stored(text) | {"data": {"version": "3"}}, {}, Bulk())
+    assert inventory.model_dump(mode="json", by_alias=True) == json.loads(text)
+
+
+@pytest.mark.parametrize("field", ["newestRevision", "mapKeys", "removableAt", None])
+def test_an_inventory_is_format_3_only_while_it_has_a_field_of_that_format(field):
+    content = json.loads((FORMATS / "inventory-3.json").read_text())
+    for record in (content, *content["entries"]):
+        for other in {"newestRevision", "mapKeys", "removableAt"} - {field}:
+            record.pop(other, None)
+    assert Inventory.model_validate(content).format_version == (3 if field else 1)
+
+
 @pytest.mark.parametrize(
     ("damage", "advice"),
     [({"data": {"version": "4"}}, "upgrade"), ({"binaryData": {"state.json.gz": "eA=="}}, "is damaged")],
