@@ -1,30 +1,26 @@
-"""Runs git to read local repositories and to fetch remote ones. Nothing is ever checked out."""
+"""Runs git to read a repository and to ask its remote. Nothing is ever checked out."""
 
 import atexit
-import fcntl
-import hashlib
 import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import platformdirs
-
 from reconciler.core.errors import Failure
-from reconciler.desired.source import git_credentials, git_urls
+from reconciler.desired.source import git_urls
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # If git is missing, fail on use and not on import.
 import git
 
-FETCH_TIMEOUT = 300
 FILE, LINK, SUBMODULE = "file", "link", "submodule"
 
 _KINDS = {"120000": LINK, "160000": SUBMODULE}
-_DEFAULT_BRANCH = "refs/reconciler/default"
+_NO_MESSAGE = "git printed no error message"
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git hook sets these for its own repository, and they would override the one that we name.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -45,11 +41,20 @@ class WorkingFiles(NamedTuple):
     has_unmerged: bool
 
 
+class RemoteResult(NamedTuple):
+    """The result of a git command that contacts a remote. `error` is empty if the command succeeded."""
+
+    output: str = ""
+    error: str = ""
+    timed_out: bool = False
+
+
 class Git:
     """Runs git commands in one folder of a local git repository."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.has_reported_error = False  # whether git has complained, which may mean a damaged repository
         self._git = git.Git(folder)
         self._git.update_environment(**_ENVIRONMENT)
         for name in _HOOK_VARIABLES:
@@ -64,7 +69,7 @@ class Git:
         repository = cls(folder)
         status, git_dir, stderr = repository._execute("rev-parse", "--git-dir")
         if status and "not a git repository" not in stderr:
-            raise Failure("git", f"git cannot read {folder}: {_first_error(stderr)}")
+            raise Failure("git", f"git cannot read {folder}: {first_error(stderr)}")
         if status:
             return None
         repository.own_git_dir = (folder / git_dir).resolve()
@@ -123,13 +128,30 @@ class Git:
         return blobs
 
     def read(self, blob: str) -> bytes:
-        return bytes(self._git.get_object_data(blob)[3])
+        """Return the content of a blob. Raise a Failure if the blob is missing or damaged."""
+        with suppress(ValueError, OSError):
+            _, _, size, content = self._git.get_object_data(blob)
+            # If git fails in the middle of a blob, GitPython returns the part that it has received.
+            if len(content) == size:
+                return bytes(content)
+        self._git.clear_cache()
+        self.has_reported_error = True
+        raise Failure("git", f"git cannot read object {blob[:7]} in {self.folder}; check it with: git fsck")
 
     def working_files(self) -> WorkingFiles:
         """Return the tracked files, and the untracked files that git does not ignore."""
         listing = self.run("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
         rows = [row for row in listing.split("\0") if row]  # each is a status letter, a space and a path
         return WorkingFiles(sorted({row[2:].rstrip("/") for row in rows}), any(row[0] == "M" for row in rows))
+
+    def ignores_all(self, paths: Collection[str]) -> bool:
+        """Return whether git ignores all of `paths`. Git never ignores a tracked file."""
+        ignored = ""
+        with tempfile.TemporaryFile() as stream, suppress(git.GitCommandNotFound):  # the folder may be gone
+            stream.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
+            stream.seek(0)
+            ignored = self._git.check_ignore("-z", "--stdin", istream=stream, with_exceptions=False)
+        return str(ignored).count("\0") == len(paths)
 
     def id_if_added(self, path: str, content: bytes) -> str:
         """Return the hash that git would store for a file at `path` with this `content`.
@@ -145,7 +167,7 @@ class Git:
         """Run git and return its output. Raise a Failure if git fails."""
         status, output, stderr = self._execute(*arguments)
         if status:
-            raise Failure("git", f"git {arguments[0]} failed in {self.folder}: {_first_error(stderr)}")
+            raise Failure("git", f"git {arguments[0]} failed in {self.folder}: {first_error(stderr)}")
         return output
 
     def try_run(self, *arguments: str) -> str | None:
@@ -153,83 +175,46 @@ class Git:
         status, output, _ = self._execute(*arguments)
         return None if status else output
 
-    def _execute(self, *arguments: str) -> tuple[int, str, str]:
-        try:
-            return self._git.execute(["git", *arguments], with_extended_output=True, with_exceptions=False)
-        except git.GitCommandNotFound:
-            raise Failure("git", "git is not installed; install it and put it on PATH") from None
-
-
-class Mirror(Git):
-    """A bare clone of a remote git repository, stored in the user's cache folder."""
-
-    def __init__(self, url: str) -> None:
-        self._url = git_urls.redact(url)
-        name = hashlib.sha256(self._url.encode()).hexdigest()[:24]
-        folder = platformdirs.user_cache_path("npu-reconciler") / "git" / name
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        super().__init__(folder)
-        self._git.update_environment(GIT_DIR=str(folder))
-        self._remote = url
-
-    def fetch(self, rev: str | None) -> str | None:
-        """Fetch from the remote, and return the commit that `rev` refers to, or None if `rev` is not found.
-
-        If `rev` is None, return the latest commit of the default branch.
-        """
-        refspecs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-        if rev in (None, "HEAD"):
-            rev = _DEFAULT_BRANCH
-            refspecs = [f"+HEAD:{rev}"]
-        with (self.folder / "reconciler.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self.folder / "HEAD").exists():
-                self.run("init", "--quiet", "--bare")
-            options = ["--quiet", "--no-tags", *([] if rev == _DEFAULT_BRANCH else ["--prune"])]
-            status, stderr = self._fetch(*options, "source", *refspecs)
-            if status and "remote ref HEAD" in stderr:
-                raise Failure("revision", f"{self._url} has no default branch; name a branch with --rev")
-            if status:
-                # `rollback` looks for the prefix "cannot fetch" in a Lease, also across releases. Keep it.
-                message = (
-                    f"cannot fetch {self._url}: {_first_error(stderr)}; check the URL and your access to it"
-                )
-                raise Failure("fetch", message)
-            assert rev
-            return self.commit(rev)
-
-    def _fetch(self, *arguments: str) -> tuple[int, str]:
-        """Run `git fetch`, and return its exit status and stderr.
+    def run_on_remote(
+        self, arguments: Sequence[str], timeout: float, environment: Mapping[str, str] | None = None
+    ) -> RemoteResult:
+        """Run a git command that contacts a remote, with extra `environment` variables.
 
         Git runs in a new process session. The reconciler can therefore stop git together with git's child
         processes, and ssh cannot ask for a password.
         """
         with subprocess.Popen(
-            ["git", "fetch", *arguments],
+            ["git", *arguments],
             cwd=self.folder,
-            env=os.environ
-            | self._git.environment()
-            | git_credentials.git_environment(self._remote)
-            | {"LC_ALL": "C"},
+            env={**os.environ, **self._git.environment(), **(environment or {}), "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-        ) as fetch:
+            errors="replace",
+        ) as process:
 
             def stop() -> None:
-                if fetch.returncode is None:
-                    os.killpg(fetch.pid, signal.SIGTERM)  # git then removes its lock files
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGTERM)  # git then removes its lock files
 
             atexit.register(stop)  # `run` fetches in a thread, whose `finally` does not run at exit.
             try:
-                stderr = fetch.communicate(timeout=FETCH_TIMEOUT)[1]
-                return fetch.returncode, stderr.decode(errors="replace")
+                output, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
-                return 1, f"the fetch did not finish in {FETCH_TIMEOUT}s"
+                return RemoteResult(error=f"the {arguments[0]} did not finish in {timeout}s", timed_out=True)
             finally:
                 stop()
                 atexit.unregister(stop)
+        return RemoteResult(error=stderr or _NO_MESSAGE) if process.returncode else RemoteResult(output)
+
+    def _execute(self, *arguments: str) -> tuple[int, str, str]:
+        try:
+            result = self._git.execute(["git", *arguments], with_extended_output=True, with_exceptions=False)
+        except git.GitCommandNotFound:
+            raise Failure("git", "git is not installed; install it and put it on PATH") from None
+        self.has_reported_error |= "error: " in result[2] or "fatal: " in result[2]
+        return result
 
 
 def identity_of(remote: str, base: Path, hops: int = 8) -> str:
@@ -248,8 +233,8 @@ def identity_of(remote: str, base: Path, hops: int = 8) -> str:
     return str(folder.parent if folder.name == ".git" else folder)
 
 
-def _first_error(stderr: str) -> str:
+def first_error(stderr: str) -> str:
     """Return the first line of git's stderr that is not a warning. Credentials in URLs are removed."""
     rows = (row for row in stderr.splitlines() if row.strip() and not row.lower().startswith("warning:"))
-    first = next(rows, "git printed no error message")
+    first = next(rows, _NO_MESSAGE)
     return git_urls.redact(first.removeprefix("fatal: ").removeprefix("error: ")).rstrip(".")

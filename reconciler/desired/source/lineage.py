@@ -9,6 +9,7 @@ from reconciler.desired.source.git import Git
 _REWRITES = ("(amend)", "(finish)")
 _BRANCH_CREATED = "branch: Created from"
 _MAX_REFLOG_ENTRIES = 200
+_ASK_REMOTE_TIMEOUT = 30
 
 
 class Relation(Enum):
@@ -27,6 +28,7 @@ class Lineage:
         self._git = git
         self._commit = commit
         self._branch = f"refs/heads/{branch}" if branch else None
+        self._is_at_remote_tip: dict[str, bool] = {}  # by synced commit
 
     def relation_to(self, other: str) -> Relation:
         """Return how the commit relates to the commit `other`."""
@@ -57,6 +59,16 @@ class Lineage:
             )
         )
 
+    def is_at_remote_tip(self, synced: str) -> bool:
+        """Ask the remote `origin` whether the commit is the latest of its default branch.
+
+        The remote is asked once for each `synced` commit. Return False if it cannot be reached.
+        """
+        if synced not in self._is_at_remote_tip:
+            listing = self._git.run_on_remote(["ls-remote", "origin", "HEAD"], _ASK_REMOTE_TIMEOUT).output
+            self._is_at_remote_tip[synced] = f"{self._commit}\tHEAD" in listing.splitlines()
+        return self._is_at_remote_tip[synced]
+
     def force_pushed_at(self) -> int | None:
         """Return when the clone last fetched a force-push of the commit's upstream branch, or None."""
         times = [
@@ -72,7 +84,7 @@ class Lineage:
 
         Return None if that branch also contains the commit.
         """
-        if not self._branch or self._has_moved_to(self._branch, other):
+        if self._branch and self._has_moved_to(self._branch, other):
             return None
         refs = self._refs(f"--contains={other}", f"--no-contains={self._commit}", "refs/heads/")
         made_on = next((ref for ref in refs if self._has_moved_to(ref, other)), None)

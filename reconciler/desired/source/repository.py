@@ -16,12 +16,15 @@ from reconciler.desired.model import Checkout, Revision
 from reconciler.desired.source import file_selection, git_urls
 from reconciler.desired.source.checkout import UNMERGED_PATHS, read_checkout
 from reconciler.desired.source.file_reader import check_size, read_documents
-from reconciler.desired.source.git import FILE, Git, Mirror, identity_of
+from reconciler.desired.source.git import FILE, Git, identity_of
 from reconciler.desired.source.lineage import Lineage
+from reconciler.desired.source.mirror import Mirror
 from reconciler.desired.source.tree_reader import TreeReader
 from reconciler.desired.source.trees import CommitTree, Subtree, Tree, WorkingTree
 from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory, Origin
+
+_KeepsPin = Callable[[str, Checkout | None], bool]
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Repository:
         self._head: str | None = None  # for a URL: the commit that the last fetch found
         self._mirror: Mirror | None = None
         self._identity = ""  # of the last read
+        self._lineage: tuple[str, Checkout, Lineage] | None = None  # kept, because it may ask the remote
+        self.synced_branch: str | None = None  # see `remember_branch`
         self.folder: Path | None = Path(request.repo).resolve()
         if git_urls.is_url(request.repo) and not Path(request.repo).is_dir():
             self.folder = None
@@ -74,9 +79,7 @@ class Repository:
     def __str__(self) -> str:
         return git_urls.redact(self.request.repo)
 
-    def read(
-        self, pin: RollbackPin | None = None, keeps_pin: Callable[[str, Checkout | None], bool] | None = None
-    ) -> Revision:
+    def read(self, pin: RollbackPin | None = None, keeps_pin: _KeepsPin | None = None) -> Revision:
         """Read the repository, and return the revision that the command-line options select.
 
         `pin` is the stored rollback, if there is one. While that rollback is in effect, return the rollback's
@@ -86,6 +89,20 @@ class Repository:
         A manifest that cannot be parsed becomes a finding. Other errors raise a Failure. The call blocks
         while git runs.
         """
+        try:
+            revision = self._read(pin, keeps_pin)
+        except Failure:
+            if not self._repair():
+                raise
+        else:
+            if not self._repair():  # a file that cannot be read is only a finding
+                return revision
+        return self._read(pin, keeps_pin)
+
+    def _repair(self) -> bool:
+        return self._mirror is not None and self._mirror.repair(self.request.rev)
+
+    def _read(self, pin: RollbackPin | None, keeps_pin: _KeepsPin | None) -> Revision:
         opened = self._open(pin)
         self._identity = opened.identity
         head = opened.tree.commit
@@ -180,7 +197,9 @@ class Repository:
         git = self._git
         assert git
         if checkout:
-            return Lineage(git, commit, checkout.branch)
+            if self._lineage is None or self._lineage[:2] != (commit, checkout):
+                self._lineage = commit, checkout, Lineage(git, commit, checkout.branch)
+            return self._lineage[2]
         rev = self.request.rev or "HEAD"
         ref = git.try_run("rev-parse", "--verify", "--quiet", "--symbolic-full-name", "--end-of-options", rev)
         is_remote = self._mirror or (git.is_bare and not self.remote())
@@ -188,6 +207,14 @@ class Repository:
             return None
         is_branch = ref and ref.startswith("refs/heads/")
         return Lineage(git, commit, ref.removeprefix("refs/heads/") if ref and is_branch else None)
+
+    def remember_branch(self, revision: Revision) -> None:
+        """Record the branch that `revision` was checked out from as the branch that this process syncs.
+
+        A later switch to another branch at the same commit does not change the record.
+        """
+        if revision.checkout and not self.synced_branch:
+            self.synced_branch = revision.checkout.branch
 
     def remote(self) -> str | None:
         """Return the git URL of this repository.
