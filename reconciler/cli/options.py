@@ -159,7 +159,8 @@ Prune = Annotated[
     bool,
     Option(
         "--prune",
-        help="Prune even if the working tree has uncommitted changes, or an object is marked Prune=confirm.",
+        help="Prune even if the checkout has uncommitted changes, is in the middle of a git operation or "
+        "does not follow the synced commit, or an object is marked Prune=confirm.",
         rich_help_panel=_GUARDS,
     ),
 ]
