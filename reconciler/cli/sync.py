@@ -1,8 +1,12 @@
 """Defines the options of `reconciler sync`, and prints the command's result."""
 
+from contextlib import suppress
+
 from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
-from reconciler.commands.validate import validate_repository
+from reconciler.core.errors import Failure
+from reconciler.desired.loader import Loader
+from reconciler.desired.model import Desired
 from reconciler.report.sync import sync_text
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import TargetOptions, loader_for
@@ -34,7 +38,7 @@ def sync(
     """
     outcome = Outcome()
     with terminal.collecting(outcome):
-        from reconciler.commands.sync import sync_once
+        from reconciler.commands.sync import sync_once, sync_without_commit
 
         overrides = Overrides(
             adopt,
@@ -47,11 +51,33 @@ def sync(
             wait,
         )
         loader = loader_for(repo, rev, paths, config, name, allow_empty)
-        if desired := validate_repository(loader, outcome):
+        target_options = TargetOptions(kubeconfig, context, slurm, adopt)
+        desired = _load(loader, outcome)
+        if desired and not outcome.failed:
             with_targets(
-                TargetOptions(kubeconfig, context, slurm, adopt),
+                target_options,
                 lambda targets: sync_once(targets, loader, desired, overrides, outcome, wait=wait),
                 loader,
                 desired,
             )
+        else:
+            with suppress(Failure):  # the errors of the commit are the ones to report
+                with_targets(
+                    target_options,
+                    lambda targets: sync_without_commit(targets, loader, desired, overrides, outcome),
+                    loader,
+                )
     terminal.finish(outcome, output, sync_text(outcome), different=outcome.unfinished)
+
+
+def _load(loader: Loader, outcome: Outcome) -> Desired | None:
+    """Return the revision, even if it is invalid, or None if an error in a file makes it unreadable."""
+    try:
+        desired = loader.load()
+    except Failure as failure:
+        if failure.finding.source is None:
+            raise
+        outcome.findings.append(failure.finding)
+        return None
+    outcome.describe(desired)
+    return desired

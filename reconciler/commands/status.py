@@ -10,6 +10,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
 from reconciler.report.status import ApplicationStatus, Status
 from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.kubernetes.expired_jobs import EXPIRED, expiry_warning
 from reconciler.targets.selection import TARGETS
 from reconciler.targets.target import StatusSection
 
@@ -34,6 +35,9 @@ async def read_status(targets: ConnectedTargets, only: str | None = None) -> Sta
             if connection is not targets.primary:
                 usable.remove(connection)
     applications = await _read_applications(ConnectedTargets(tuple(usable)), only)
+    for application in applications:
+        if expired := [item.key for item in application.health if item.health == EXPIRED]:
+            findings.append(expiry_warning(expired))
     faults = await targets.primary.fault_status()
     return Status(
         time.time(),

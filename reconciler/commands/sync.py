@@ -16,6 +16,7 @@ from reconciler.targets import suspend_and_rollback
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedApplier, CombinedPlanner
 from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.drift_correction import DriftPlanner, with_corrections
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.revision_watch import watch_for_newer_revision
 from reconciler.targets.sync_lock import SyncLock
@@ -41,13 +42,14 @@ async def sync_once(
     """
     desired, stored_controls = await apply_rollback_pin(targets, loader, desired, outcome)
     if outcome.failed:
+        await sync_without_commit(targets, loader, desired, overrides, outcome)
         return
     deadline = time.monotonic() + overrides.timeout
     planner = CombinedPlanner(targets, desired.name, loader)
     planned = await planner.plan(desired, overrides)
     applier = None
     try:
-        if not (planned.errors or planned.is_idle or stored_controls.suspension_of(desired.name)):
+        if not (planned.is_blocked or planned.is_idle or stored_controls.suspension_of(desired.name)):
             planned_at = time.monotonic()
             async with SyncLock(targets, desired.name).held() as writer:
                 if await planned.is_stale(targets) or time.monotonic() - planned_at > _PLAN_LIFETIME_SECONDS:
@@ -70,14 +72,56 @@ async def sync_once(
         planned.notes += suspend_and_rollback.control_warnings(planned.desired, suspension)
         results = applier.change_set() if applier else planned.change_set()
         planned.report(results.skip_rest(suspend_and_rollback.SUSPENDED if suspension else ""), outcome)
+    if planned.is_blocked:
+        await sync_without_commit(targets, loader, planned.desired, overrides, outcome)
+        return
     for connection, _ in planned.with_connections(targets):
-        if not outcome.failed:
-            await connection.handle_faults(desired.name, outcome)
+        await connection.handle_faults(desired.name, outcome)
     # The lock is released by now, so that the sync of the next commit does not have to wait.
     if wait and not outcome.failed and (part := planned.parts.get(targets.primary.target.name)):
         async with watch_for_newer_revision(targets, loader, planned) as reason_to_stop:
             waiter = Waiter(overrides.timeout, reason_to_stop, deadline)
             await _wait_for_health(targets.primary, part, results, waiter, outcome)
+
+
+async def sync_without_commit(
+    targets: ConnectedTargets, loader: Loader, invalid: Desired | None, overrides: Overrides, outcome: Outcome
+) -> None:
+    """Do what an invalid commit does not block: correct drift, and handle the current faults.
+
+    `invalid` is what could be rendered of the commit, or None if nothing could be read.
+    """
+    application = await _synced_application(targets, loader, invalid)
+    if application is None:
+        return
+    if not (await targets.read_controls()).suspension_of(application):
+        planner = DriftPlanner(targets, loader, application, CombinedPlanner(targets, application, loader))
+        # A running `reconciler run` holds the lock, and corrects the drift itself.
+        if await planner.plan(invalid, overrides) and not await targets.primary.sync_leader(application):
+            async with SyncLock(targets, application).held() as writer:
+                if plan := await planner.plan(invalid, overrides):
+                    corrections = await CombinedApplier(plan).run(writer, lambda: "")
+                    results = with_corrections(
+                        ChangeSet(outcome.changes, findings=outcome.findings), corrections
+                    )
+                    outcome.changes, outcome.findings = list(results.changes), list(results.findings)
+    for connection in targets.connections:
+        if await connection.read_inventory(application):
+            await connection.handle_faults(application, outcome)
+
+
+async def _synced_application(
+    targets: ConnectedTargets, loader: Loader, invalid: Desired | None
+) -> str | None:
+    """Return the name of the one application that has been synced from this repository, or None."""
+    names = [invalid.name] if invalid else await targets.applications(loader.repository.request.name)
+    synced = [
+        name
+        for name in names
+        if (inventory := await targets.primary.read_inventory(name))
+        and loader.repository.may_be_origin(inventory.origin)
+    ]
+    return synced[0] if len(synced) == 1 else None
 
 
 async def _wait_for_health(

@@ -1,6 +1,7 @@
 """Helpers that read Kubernetes objects as plain dicts, and the `Key` that identifies an object."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 Json = dict[str, Any]
@@ -23,6 +24,7 @@ JOB: GroupKind = ("batch", "Job")
 CRON_JOB: GroupKind = ("batch", "CronJob")
 VCJOB: GroupKind = ("batch.volcano.sh", "Job")
 AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler")
+SCALED_OBJECT: GroupKind = ("keda.sh", "ScaledObject")
 QUEUE: GroupKind = ("scheduling.volcano.sh", "Queue")
 ACJOB: GroupKind = ("mindxdl.gitee.com", "AscendJob")
 
@@ -108,8 +110,29 @@ def annotations_of(body: Json) -> Mapping[str, str]:
     return dig(body, "metadata", "annotations") or {}
 
 
+# Some groups that end in k8s.io, such as the Gateway API's, come from CRDs.
+_BUILT_IN_GROUPS = frozenset(
+    f"{name}.k8s.io"
+    for name in (
+        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination"),
+        *("discovery", "events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization"),
+        *("resource", "scheduling", "storage", "storagemigration"),
+    )
+)
+
+
+def is_custom_resource(key: Key) -> bool:
+    """Return whether the object's API group is not built into Kubernetes."""
+    return "." in key.group and key.group not in _BUILT_IN_GROUPS
+
+
 def is_terminating(body: Json) -> bool:
     return dig(body, "metadata", "deletionTimestamp") is not None
+
+
+def created_at(live: Json) -> float:
+    """Return the time at which an object was created, by the API server's clock."""
+    return datetime.fromisoformat(live["metadata"]["creationTimestamp"]).timestamp()
 
 
 def condition(body: Json, name: str) -> Json:
@@ -125,12 +148,12 @@ def defined_kind(crd: Json) -> GroupKind:
 
 
 def scale_target(autoscaler: Json) -> Key:
-    """Return the workload that a HorizontalPodAutoscaler scales."""
+    """Return the workload that a HorizontalPodAutoscaler or a KEDA ScaledObject scales."""
+    key = Key.of(autoscaler)
     target = text_of(dig(autoscaler, "spec", "scaleTargetRef"))
-    namespace = Key.of(autoscaler).namespace
-    return Key(
-        group_of(target.get("apiVersion", "")), target.get("kind", ""), namespace, target.get("name", "")
-    )
+    default_version, default_kind = ("apps/v1", "Deployment") if key.group_kind == SCALED_OBJECT else ("", "")
+    group = group_of(target.get("apiVersion") or default_version)
+    return Key(group, target.get("kind") or default_kind, key.namespace, target.get("name", ""))
 
 
 def containers_of(pod_spec: Any) -> list[Json]:

@@ -1,4 +1,4 @@
-"""Interprets the annotations of Argo CD, Flux and Helm that control how an object is synced.
+"""Interprets the annotations of Argo CD, Flux, Helm and Kueue that control how an object is synced.
 
 The keys and values of these annotations are defined only in this module.
 """
@@ -24,6 +24,9 @@ HELM_WEIGHT = "helm.sh/hook-weight"
 HELM_DELETION = "helm.sh/hook-delete-policy"
 HELM_KEEP = "helm.sh/resource-policy"
 
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+
+HelmAction = Literal["install", "upgrade"]
 Phase = Literal["PreSync", "Sync", "PostSync", "SyncFail"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 
@@ -142,15 +145,19 @@ def is_hook(body: Json) -> bool:
     return bool(values_of(body, HOOK)) or any(value != "crd-install" for value in values_of(body, HELM_HOOK))
 
 
-def phases_of(body: Json) -> list[Phase]:
+def phases_of(body: Json, action: HelmAction | None = None) -> list[Phase]:
     """Return the sync phases in which a hook runs, such as PreSync.
 
     The list can be empty. If the hook has both an Argo CD and a Helm hook annotation, only the Argo CD
-    annotation is used.
+    annotation is used. If `action` is given, a Helm hook has only the phases of that action.
     """
     if values_of(body, HOOK):
         return [phase for phase in PHASES if has_value(body, HOOK, phase)]
-    helm_phases = {_HELM_PHASES.get(value) for value in values_of(body, HELM_HOOK)}
+    helm_phases = {
+        _HELM_PHASES.get(value)
+        for value in values_of(body, HELM_HOOK)
+        if action is None or value.endswith(action)
+    }
     return [phase for phase in PHASES if phase in helm_phases]
 
 
@@ -162,6 +169,11 @@ def has_delete_policy(hook: Json, policy: str) -> bool:
     helm_policies = [_HELM_DELETE_POLICIES.get(value, "") for value in values_of(hook, HELM_DELETION)]
     policies = [*values_of(hook, HOOK_DELETION), *helm_policies] or [BEFORE_CREATION]
     return any(given.lower() == policy.lower() for given in policies)
+
+
+def is_queued(body: Json) -> bool:
+    """Return whether Kueue decides when a workload is suspended and when it runs."""
+    return bool(labels_of(body).get(KUEUE_QUEUE))
 
 
 def frozen_by(body: Json) -> str | None:

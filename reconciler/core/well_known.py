@@ -14,6 +14,7 @@ PRUNE = f"{GROUP}/prune"  # enabled or disabled
 RECREATE = f"{GROUP}/recreate"  # enabled or disabled
 INIT_PARAMS = f"{GROUP}/init-params"  # on the scheduler's pods: settings that it reads only at start
 IGNORE = f"{GROUP}/ignore"  # JSON pointers to the fields that are set only when the object is created
+RESTORED_FOR = f"{GROUP}/restored-for"
 HOOK_RUN = f"{GROUP}/hook-run"  # on a hook: the sync that started it
 ALLOW = f"{GROUP}/allow"  # the validation rules to waive
 

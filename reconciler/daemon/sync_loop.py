@@ -17,7 +17,7 @@ from reconciler.core.errors import Failure, finding_of
 from reconciler.core.findings import Finding, error, errors_in, warning
 from reconciler.daemon.dedup_logger import DedupLogger, log_fields
 from reconciler.desired.loader import Loader
-from reconciler.desired.model import Desired, Revision, revision_name
+from reconciler.desired.model import Desired, revision_name
 from reconciler.desired.source import folder_watcher
 from reconciler.kube import lease
 from reconciler.report.progress import Progress, SyncAttempt
@@ -26,6 +26,7 @@ from reconciler.targets import suspend_and_rollback
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedApplier, CombinedPlan, CombinedPlanner
 from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.drift_correction import DriftPlanner, with_corrections
 from reconciler.targets.revision_watch import NEWER_REVISION, SYNC_WAS_SUSPENDED
 from reconciler.targets.sync_lock import SyncLock
 from reconciler.targets.sync_overrides import Overrides
@@ -67,7 +68,7 @@ class SyncLoop:
         self._read_requested = asyncio.Event()
         self._on_attempt = on_attempt
         self.progress: Progress | None = None  # None unless this process is the leader or a dry run
-        self._revision: Revision | None = None  # the last revision that was read, even if it is invalid
+        self._latest: Desired | None = None  # the last revision that was read, even if it is invalid
         self._suspension: Suspension | None = None
         self._pacing = SyncThrottle()
         self._sync_requested = asyncio.Event()
@@ -147,7 +148,7 @@ class SyncLoop:
                 self._source_findings = [finding_of(failure)]
                 # If only the fetch failed, the last revision is still valid, and drift is still corrected.
                 if self._source_findings[0].rule != "fetch":
-                    self._desired = self._revision = None
+                    self._desired = self._latest = None
             self._sync_requested.set()
             await wait_event(self._read_requested, self._interval)
 
@@ -169,10 +170,10 @@ class SyncLoop:
     def _accept(self, desired: Desired) -> None:
         """Record `desired` as the revision that the loop will sync.
 
-        If the revision has errors, the loop syncs nothing until a valid revision is read.
+        If the revision has errors, the loop only corrects drift until a valid revision is read.
         """
         findings = list(desired.findings)
-        self._revision = desired.revision
+        self._latest = desired
         if desired.name != self._application:
             message = (
                 f"the application's name changed from {self._application} to {desired.name}; "
@@ -186,13 +187,16 @@ class SyncLoop:
 
     async def _sync_repeatedly(self, writer: ConnectedTargets, planner: CombinedPlanner) -> None:
         next_full_check = time.monotonic() + _FULL_CHECK_SECONDS
+        drift_planner = DriftPlanner(self._targets, self._loader, self._application, planner)
         retry_delay = 0.0
         while True:
             await wait_event(
-                self._sync_requested, retry_delay or self._pacing.seconds_until_next_revert(time.monotonic())
+                self._sync_requested, retry_delay or self._pacing.seconds_until_next_pass(time.monotonic())
             )
             full = time.monotonic() >= next_full_check
-            failed = await self._attempt_sync(writer, planner, replace(self._overrides, full=full))
+            failed = await self._attempt_sync(
+                writer, planner, drift_planner, replace(self._overrides, full=full)
+            )
             if self._objects_checked > _RELEASE_MEMORY_ABOVE_OBJECTS:
                 interpreter.release_memory()
             retry_delay = next_delay(retry_delay, longest=self._interval) if failed else 0
@@ -200,14 +204,18 @@ class SyncLoop:
                 next_full_check = time.monotonic() + _FULL_CHECK_SECONDS
 
     async def _attempt_sync(
-        self, writer: ConnectedTargets, planner: CombinedPlanner, overrides: Overrides
+        self,
+        writer: ConnectedTargets,
+        planner: CombinedPlanner,
+        drift_planner: DriftPlanner,
+        overrides: Overrides,
     ) -> bool:
         """Make one attempt to plan and apply.
 
         Return whether the attempt failed in a way that a retry might fix.
         """
-        desired = self._desired
-        revision = self._revision
+        desired, latest = self._desired, self._latest
+        revision = latest.revision if latest else None
         findings = list(self._source_findings)
         plan = None
         applier = None
@@ -215,10 +223,10 @@ class SyncLoop:
         if desired:
             try:
                 plan = await planner.plan(desired, overrides)
-                if plan.errors:
+                if plan.is_blocked:
                     findings.append(_not_applied(desired))
                 applier = CombinedApplier(plan)
-                results = await self._apply(writer, plan, applier)
+                results = await self._apply(writer, plan, applier, latest)
             except lease.LockLost:
                 raise
             except Exception as failure:
@@ -226,7 +234,11 @@ class SyncLoop:
                 results = applier.change_set().skip_rest() if applier else ChangeSet()
         else:
             results = ChangeSet()
-        problems += results.findings
+        if (plan.is_blocked if plan else errors_in(findings + problems)) and not self._on_dry_run:
+            results = with_corrections(
+                results, await self._correct_drift(writer, drift_planner, latest, overrides)
+            )
+        problems = list(dict.fromkeys([*problems, *results.findings]))
         self._objects_checked = sum(part.compared for part in plan.parts.values()) if plan else 0
         changes = results.changes_and_hooks
         self._logger.log_changes(changes, problems + findings, dry_run=bool(self._on_dry_run))
@@ -251,18 +263,33 @@ class SyncLoop:
             await self._finish_success(desired, wrote=any(change.result == "done" for change in changes))
         return bool(errors_in(problems))
 
+    async def _correct_drift(
+        self, writer: ConnectedTargets, planner: DriftPlanner, invalid: Desired | None, overrides: Overrides
+    ) -> ChangeSet:
+        """Revert drift while the latest commit cannot be applied, and return the results."""
+        if self._suspension:
+            return ChangeSet()
+        try:
+            plan = await planner.plan(invalid, overrides)
+            return await self._apply(writer, plan, CombinedApplier(plan), invalid) if plan else ChangeSet()
+        except lease.LockLost:
+            raise
+        except Exception as failure:
+            return ChangeSet(findings=[finding_of(failure)])
+
     async def _apply(
-        self, writer: ConnectedTargets, plan: CombinedPlan, applier: CombinedApplier
+        self, writer: ConnectedTargets, plan: CombinedPlan, applier: CombinedApplier, latest: Desired | None
     ) -> ChangeSet:
         """Apply the plan, and return the changes with their results.
 
-        Nothing is applied if the plan has errors, if the daemon runs with --dry-run, or if sync is suspended.
+        `latest` is the last revision that had been read when planning began. Nothing is applied if the plan
+        is blocked, if the daemon runs with --dry-run, or if sync is suspended.
         """
         if plan.has_work and not writer.primary.watches_controls:
             stored = await writer.read_controls()
             self._suspension = stored.suspension_of(self._application) or self._suspension
         plan.notes += suspend_and_rollback.control_warnings(plan.desired, self._suspension)
-        if plan.errors:
+        if plan.is_blocked:
             return plan.change_set()
         if self._on_dry_run:
             self._on_dry_run(plan)
@@ -272,17 +299,13 @@ class SyncLoop:
         self._pacing.defer(plan, time.monotonic())
         if plan.is_idle:
             return plan.change_set()
-        earlier_errors = self._last_errors[1] if self._last_errors[0] is plan.desired else []
-        self._report(
-            SyncAttempt(
-                self._application,
-                plan.desired.revision,
-                earlier_errors,
-                plan.change_set().changes,
-                ended=False,
+        if not plan.drift_only:
+            earlier_errors = self._last_errors[1] if self._last_errors[0] is plan.desired else []
+            changes = plan.change_set().changes
+            self._report(
+                SyncAttempt(self._application, plan.desired.revision, earlier_errors, changes, ended=False)
             )
-        )
-        results = await applier.run(writer, lambda: self._superseded(plan, applier))
+        results = await applier.run(writer, lambda: self._superseded(latest, applier))
         self._pacing.record(plan.desired, results, time.monotonic())
         return results
 
@@ -292,7 +315,7 @@ class SyncLoop:
         self._sync_lock.lock.progress = self.progress.model_dump_json(by_alias=True)
         self._on_attempt(sync)
 
-    def _superseded(self, plan: CombinedPlan, applier: CombinedApplier) -> str:
+    def _superseded(self, latest: Desired | None, applier: CombinedApplier) -> str:
         """Return the reason why the running sync should stop waiting for objects to become healthy.
 
         The reason is a suspension or a newer revision. Return "" if the sync should keep waiting. This method
@@ -301,7 +324,7 @@ class SyncLoop:
         self._logger.log_done(applier.change_set().changes_and_hooks)
         if self._suspension:
             return SYNC_WAS_SUSPENDED
-        return "" if self._desired is plan.desired else NEWER_REVISION
+        return "" if self._latest is latest else NEWER_REVISION
 
     async def _finish_success(self, desired: Desired, *, wrote: bool) -> None:
         """Log that a sync attempt succeeded.
@@ -330,5 +353,8 @@ def _revision_name(desired: Desired) -> str:
 
 def _not_applied(desired: Desired) -> Finding:
     revision = _revision_name(desired)
-    message = f"nothing of {revision} is applied until the errors are fixed; fault handling continues"
+    message = (
+        f"nothing of {revision} is applied until the errors are fixed; "
+        "drift correction and fault handling continue"
+    )
     return warning("not-applied", message)

@@ -12,9 +12,8 @@ _MISSING_NAMESPACE = re.compile(r'namespaces "[-a-z0-9]+" not found')
 _UNDECLARED_FIELD = re.compile(r"\.([\w.-]+): field not declared in schema")
 # The server returns 500 for these errors, although they are mistakes in the manifest.
 _MANIFEST_ERRORS = ("failed to create typed patch object", "failed to convert new object")
-_IMMUTABLE = re.compile(
-    "is immutable|cannot change roleRef|may not change once set|updates to .* are forbidden"
-    "|job updates may not|pod updates may not"
+_ADMISSION = re.compile(
+    'admission webhook "|failed calling webhook "|conversion webhook for|ValidatingAdmissionPolicy \''
 )
 _HIDDEN_NOTICE = "the server's message is hidden, because it could contain the Secret's values"
 
@@ -41,9 +40,10 @@ class ApiError(Failure):
         self.reason = str(response.get("reason") or "")
         self.causes = {str(cause.get("reason")) for cause in causes}
         self.fields = [str(cause["field"]) for cause in causes if cause.get("field")]
-        self.malformed = text.startswith(_MANIFEST_ERRORS)
-        # The status alone is not enough, because any invalid field also causes a 422.
-        self.immutable = status in (400, 403, 422) and _IMMUTABLE.search(text) is not None
+        self.by_admission = _ADMISSION.search(text) is not None
+        self.malformed = text.startswith(_MANIFEST_ERRORS) and not self.by_admission
+        self.already_allocated = "already allocated" in text
+        self.over_quota = status == 403 and "exceeded quota" in text
         self.other_uid = "UID in" in text  # a UID precondition failed
         denial = _DENIAL.search(text) if status == 403 else None
         if status == 401:
@@ -56,6 +56,17 @@ class ApiError(Failure):
             rule = "rejected" if status < 500 or self.malformed else "server"
             message = self._without_values(text) if secret else text
         super().__init__(rule, message)
+
+    @property
+    def is_invalid_content(self) -> bool:
+        """Whether the server rejects the object that was sent, whatever else is in the cluster."""
+        is_invalid = self.malformed or self.status in (400, 413, 422)
+        return is_invalid and not (self.by_admission or self.already_allocated)
+
+    @property
+    def is_decision(self) -> bool:
+        """Whether the server examined the object and refused it, unlike in an outage or a denial."""
+        return self.status in (400, 403, 422) and self.finding.rule != "denied" and not self.over_quota
 
     def _without_values(self, text: str) -> str:
         """Return a safe message for an API error about a Secret.

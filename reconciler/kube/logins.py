@@ -77,7 +77,8 @@ class LoginCache:
             failure = error
             if self._renew_at <= time.time() < self._login.expires_at:  # no request waits for this renewal
                 log.warning(
-                    "the credentials were not renewed, and are still valid: %s", finding_of(error).message
+                    "cannot renew the credentials, so the current ones are used until they expire: %s",
+                    finding_of(error).message,
                 )
         self._renewed_at = time.monotonic()
         self._schedule_renewal()

@@ -210,5 +210,7 @@ def _unknown_health_warnings(healths: HealthByNode) -> Iterator[Finding]:
         reasons = [health.reason] if health.state == "unknown" else []
         reasons += [reason for source, reason in health.untrusted.items() if source not in cluster_wide]
         for reason in reasons:
-            effect = "the health report is ignored, so it causes no move and releases no chip"
+            effect = (
+                "the health report is ignored, so it is not used to move pods or to end a chip's isolation"
+            )
             yield warning("health-unknown", f"the health of {node} is unknown ({effect}): {reason}")

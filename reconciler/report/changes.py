@@ -43,8 +43,13 @@ def change_blocks(changes: Sequence[Change]) -> list[list[Text]]:
 def hook_text(hook: Change) -> Text:
     """Return the line that shows a sync hook, such as a Job, and the sync phase in which the hook runs."""
     result = f"  {hook.result}" if hook.result in ("failed", "skipped") else ""
+    reason = f"  ({hook.reason})" if hook.reason and hook.result == "done" else ""
     return line(
-        (f"» {hook.key}", "cyan"), f"  {hook.hook} hook", (result, "bold red"), (f"  {hook.source}", "dim")
+        (f"» {hook.key}", "cyan"),
+        f"  {hook.hook} hook",
+        (result, "bold red"),
+        (f"  {hook.source}", "dim"),
+        (reason, "italic"),
     )
 
 

@@ -48,10 +48,14 @@ class InventoryEntry(Record):
     sent: str = ""  # digest of the manifest that we sent
     live: str = ""  # digest of the live object's UID, and of the fields that we own with their values
     inert: str = ""  # digest of the sent fields that affect pods only when the object is created
-    # Digests of the keys that git declared in atomic maps. Any other key in such a map is not ours.
-    map_keys: str = added_field("")
+    # Digests of the declared values that a controller may extend, such as a `nodeSelector`.
+    shared_values: str = added_field("")
     # For a job with a time to live (TTL): the earliest time at which the TTL can remove the finished job.
     removable_at: float | None = added_field(None)
+    # For such a job: the digest of its manifest. Unlike `sent`, it does not depend on the ignored fields.
+    job_digest: str = added_field("")
+    # The object was created by a sync whose hooks have not all run, so a retry is still a Helm install.
+    is_new: bool = added_field(False)
 
     @cached_property
     def key(self) -> Key:
@@ -108,7 +112,8 @@ class Inventory(StoredDocument):
     @property
     def format_version(self) -> int:
         has_added_fields = self.newest_revision or any(
-            entry.map_keys or entry.removable_at is not None for entry in self.entries
+            entry.shared_values or entry.removable_at is not None or entry.job_digest or entry.is_new
+            for entry in self.entries
         )
         return self.VERSION if has_added_fields else 1
 

@@ -51,6 +51,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         self.plan = plan
         self.results = ResultRecorder()
         self.stop_reason = ""  # why the sync stopped early, if a wait ended it
+        self._records_history = True
 
     def change_set(self) -> ChangeSet:
         """Return the changes with their results so far.
@@ -59,11 +60,14 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         """
         return replace(self.results.change_set(self.plan.change_set()), stop_reason=self.stop_reason)
 
-    async def run(self) -> ChangeSet:
+    async def run(self, *, drift_only: bool = False) -> ChangeSet:
         """Apply the plan, and return the changes with their results.
 
         Every change ends as done, failed or skipped, even if this method raises an exception.
         """
+        if drift_only and (stored := self.plan.inventory):
+            # After a newer commit has been partly applied, an entry for the older commit would be wrong.
+            self._records_history = _history_ends_with_revision(stored)
         try:
             await self._begin()
             try:
@@ -86,6 +90,8 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
         If the history already has an entry for this sync, that entry is replaced.
         """
+        if not self._records_history:
+            return inventory
         done = [change for change in self.change_set().changes if change.result == "done"]
         entry = new_entry(self.plan.desired.revision, self.plan.began_at, result, done, message)
         return inventory.with_changes(history=with_entry(inventory.history, entry))

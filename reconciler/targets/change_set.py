@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from reconciler.core.changes import Change, Result
-from reconciler.core.findings import Finding
+from reconciler.core.findings import Finding, errors_in
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class ChangeSet:
     findings: Sequence[Finding] = ()
     stop_reason: str = ""  # why the sync stopped early, if a wait ended it
     started_hooks: bool = False
+    # The errors among `findings` that depend on the cluster's state, and so do not block the whole commit.
+    refusals: Sequence[Finding] = ()
 
     @classmethod
     def combine(cls, parts: Sequence["ChangeSet"]) -> "ChangeSet":
@@ -28,7 +30,14 @@ class ChangeSet:
             [finding for part in parts for finding in part.findings],
             next((part.stop_reason for part in parts if part.stop_reason), ""),
             any(part.started_hooks for part in parts),
+            [refusal for part in parts for refusal in part.refusals],
         )
+
+    @property
+    def blocking_errors(self) -> list[Finding]:
+        """The errors that block all changes of the commit."""
+        refusals = set(self.refusals)
+        return [finding for finding in errors_in(self.findings) if finding not in refusals]
 
     @property
     def changes_and_hooks(self) -> list[Change]:

@@ -1,6 +1,6 @@
 """Plans and applies one revision on all connected targets.
 
-If the plan for any target has an error, nothing is applied to any target.
+If the commit is invalid for any target, none of its changes is applied to any target.
 """
 
 from collections.abc import Callable, Container, Iterator
@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 from reconciler.core.errors import Failure
-from reconciler.core.findings import Finding, errors_in
+from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
@@ -31,10 +31,12 @@ class CombinedPlan:
     desired: Desired
     parts: dict[str, TargetPlan]  # by the target's name
     notes: list[Finding] = field(default_factory=list)  # findings that belong to no target
+    drift_only: bool = False
 
     @property
-    def errors(self) -> list[Finding]:
-        return errors_in(self.change_set().findings)
+    def is_blocked(self) -> bool:
+        """Whether the plan has an error that blocks all changes of the commit."""
+        return bool(self.change_set().blocking_errors)
 
     @property
     def has_work(self) -> bool:
@@ -124,7 +126,7 @@ class CombinedPlanner:
         for name, planner in self._planners.items():
             if part := await planner.plan(desired, overrides, preview=preview):
                 parts[name] = part
-        return CombinedPlan(desired, parts)
+        return CombinedPlan(desired, parts, drift_only=overrides.drift_only)
 
 
 class CombinedApplier:
@@ -153,7 +155,7 @@ class CombinedApplier:
         its sync can wait a long time for objects to become healthy.
         """
         for connection, part in reversed(list(self._plan.with_connections(writer))):
-            if errors_in(self.change_set().findings) or part.is_idle:
+            if self.change_set().blocking_errors or part.is_idle:
                 continue
             async with AsyncExitStack() as stack:
                 if connection is not writer.primary:
@@ -161,5 +163,5 @@ class CombinedApplier:
                     lock = connection.sync_lock(self._plan.desired.name)
                     connection = connection.with_lock_handle(await stack.enter_async_context(lock.held()))
                 applier = self._appliers[connection.target.name] = connection.applier(part, reason_to_stop)
-                await applier.run()
+                await applier.run(drift_only=self._plan.drift_only)
         return self.change_set().skip_rest()

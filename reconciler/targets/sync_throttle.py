@@ -34,7 +34,7 @@ class SyncThrottle:
         self._failed: _FailedSync | None = None
         self._prune_check_seconds = 0.0  # 0 unless a deletion is deferred
 
-    def seconds_until_next_revert(self, now: float) -> float | None:
+    def seconds_until_next_pass(self, now: float) -> float | None:
         """Return the seconds until a delayed revert or a check of a deferred deletion is due, or None.
 
         No watch reports that the last user of an object has gone, so a deferred deletion is polled.
@@ -74,7 +74,9 @@ class SyncThrottle:
         `applied` has the results of the sync. Later calls of `defer` use the remembered results.
         """
         if applied.started_hooks:
-            errors = errors_in(applied.findings)
+            # A refused object is retried at once, unless each retry would run a SyncFail hook again.
+            ran_on_failure = any(hook.hook == "SyncFail" for hook in applied.hooks)
+            errors = errors_in(applied.findings) if ran_on_failure else applied.blocking_errors
             self._failed = _FailedSync(desired, now, errors) if errors else None
         if any(change.action == "delete" and change.result == "skipped" for change in applied.changes):
             self._prune_check_seconds = 1  # the next plan shows whether the deletion is deferred

@@ -109,10 +109,11 @@ class WorkloadKind(ABC):
 
     # How a sync treats it.
     immutable_fields: tuple[str, ...] = ()  # the common ones in its spec, for a plan that has no API server
-    strategy_field = ""  # the field of its spec in which the API server sets a default `rollingUpdate`
     completion_reason = ""  # the reason in its health once it has completed; a hook waits for that
     # If its controller reads most of the spec only once: the fields that it still follows. `*` is an index.
     followed_fields: frozenset[str] | None = None
+    ttl_path: FieldPath = ()  # the field that says how many seconds after its end the workload is deleted
+    suspend_path: FieldPath = ()  # the field through which a queue, such as Kueue, starts and stops it
 
     @property
     def group_kind(self) -> GroupKind:
@@ -134,6 +135,15 @@ class WorkloadKind(ABC):
     def health(self, live: Json) -> Health:
         """Return the workload's health, from its status."""
         return health_by_condition(live, "Ready", if_absent=UNKNOWN_HEALTH)
+
+    def has_finished(self, live: Json) -> bool:
+        """Return whether the workload has completed or failed, and will run no more pods."""
+        return False
+
+    def ttl_seconds(self, body: Json) -> int | None:
+        """Return the workload's time to live (TTL) after it has finished, or None if it has no TTL."""
+        seconds = value_at(body, self.ttl_path)
+        return seconds if type(seconds) is int else None
 
     def wanted_pods(self, live: Json) -> int:
         """Return how many pods the controller wants to run now. The result is 0 for a job that has ended."""

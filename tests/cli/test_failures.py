@@ -106,7 +106,8 @@ def test_a_denied_object_is_named_once_and_never_taken_for_absent(cli, cluster, 
     repo.write("a.yaml", service, *(config_map(f"c{n}") for n in range(20))).commit()
     cli("sync", repo).expect(0)
     limited = ("--kubeconfig", cluster.kubeconfig_as(user, tmp_path))
-    message = one_message(cli("plan", repo, *limited))
+    message, about_nodes = cli("plan", repo, *limited).expect(2).err.splitlines()
+    assert 'cannot list resource "nodes"' in about_nodes
     assert message.startswith("error: a.yaml:")
     assert "cannot patch resource" in message
 

@@ -17,13 +17,17 @@ class Api:
         self._pool, self._kinds = _shared(cluster["server"], cluster["certificate-authority-data"])
         self._token = config["users"][0]["user"]["token"]
 
-    def request(self, method, path, body=None, accept="application/json", content=None):
-        """None for a 404."""
+    def send(self, method, path, body=None, accept="application/json", content=None):
+        """Return the response, whatever its status."""
         content = content or ("application/merge-patch+json" if method == "PATCH" else "application/json")
         headers = {"Authorization": f"Bearer {self._token}", "Accept": accept, "Content-Type": content}
-        answer = self._pool.request(
+        return self._pool.request(
             method, path, body=None if body is None else json.dumps(body), headers=headers
         )
+
+    def request(self, method, path, body=None, accept="application/json", content=None):
+        """None for a 404."""
+        answer = self.send(method, path, body, accept, content)
         assert answer.status < 300 or answer.status == 404, answer.data
         return None if answer.status == 404 else answer.json() if "json" in accept else answer.data
 

@@ -313,6 +313,11 @@ class Requests(list):
         ]
 
     @property
+    def object_writes(self):
+        """The writes other than those of the sync Lease and the inventory."""
+        return [write for write in self.writes if write[2] not in ("sync-default", "inventory-default")]
+
+    @property
     def dry_runs(self):
         return [each["objectRef"]["name"] for each in self if "dryRun" in each["requestURI"]]
 

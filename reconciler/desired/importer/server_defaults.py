@@ -97,7 +97,7 @@ def strip_server_fields(
 
     For a custom resource, `schema` is its OpenAPI schema, which has the default values. If `autoscaled` is
     true, `spec.replicas` is removed. If `is_job_config` is true, the object is a ConfigMap that MindCluster
-    writes to while a job runs, and the copy gets the initial data.
+    writes to while a job runs, so the copy's `data` is reset to what the job needs at its start.
     """
     body: Json = json.loads(json.dumps({key: value for key, value in live.items() if key != "status"}))
     kind = Key.of(live).group_kind

@@ -1,4 +1,8 @@
-"""Applies a plan to Kubernetes. After the first failure nothing more is applied, and nothing is pruned."""
+"""Applies a plan to Kubernetes, stage by stage.
+
+An invalid manifest or a failed hook stops the sync. An object that is refused because of the cluster's state
+blocks only later sync waves and pruning, and is retried after each stage.
+"""
 
 import asyncio
 import itertools
@@ -21,6 +25,7 @@ from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, ObjectWriter
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.pruner import Pruner
+from reconciler.targets.kubernetes.refusal_resolver import RefusalResolver
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
 from reconciler.targets.waits import Waiter, WaitError
@@ -29,7 +34,7 @@ _CRD_TIMEOUT = 60
 
 
 class _StepFailed(Exception):
-    """Raised to stop the sync when an object or hook has failed.
+    """Raised to stop the sync when a hook has failed, or an object is invalid or is still refused.
 
     The error is in `Step.problem`.
     """
@@ -43,6 +48,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         self._client = client
         self._writer = self._new_writer(Waiter(plan.overrides.timeout, reason_to_stop))
         self._pruner = Pruner(self._writer, self.plan)
+        self._refusals = RefusalResolver(self._writer, self.plan, self._pruner)
 
     async def write_inventory(self, inventory: Inventory) -> None:
         await self.plan.inventory_store.write(self._client, inventory)
@@ -56,6 +62,16 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
     def settled_inventory(self) -> Inventory:
         return self.plan.settled(self.change_set().changes)
 
+    def interrupted_inventory(self) -> Inventory:
+        inventory = self.plan.interrupted(self.inventory)
+        if self._is_only_refused():
+            inventory = self.plan.with_declarations(inventory, self.change_set().changes)
+        return inventory
+
+    def _is_only_refused(self) -> bool:
+        change_set = self.change_set()
+        return bool(change_set.refusals) and not change_set.blocking_errors
+
     async def apply_changes(self) -> None:
         try:
             await self._run_phases()
@@ -64,6 +80,9 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             self.stop_reason = f"{wait_error.key} is not ready"
         except _StepFailed:
             pass
+        if self._is_only_refused():  # fault handling needs the new pools and policies, whatever is refused
+            for change in filter(self.results.is_pending, self.plan.declarations):
+                self.results.record(change, "skipped" if change.action == "delete" else "done")
         if errors_in(self.plan.findings):
             self._writer = self._new_writer(self._writer.waiter.with_new_deadline())
             with suppress(WaitError, _StepFailed):
@@ -76,7 +95,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         return ObjectWriter(self._client, self.plan.desired.name, self.plan.steps, waiter, self.results)
 
     def _needs_write(self, step: Step) -> bool:
-        return step.changes_ownership or self.results.is_pending(step.change)
+        return self._writer.needs_write(step)
 
     def _has_pending_changes(self) -> bool:
         pending = self.results.is_pending
@@ -86,8 +105,12 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         )
 
     async def _run_phases(self) -> None:
-        await self._apply_foundation()
-        await self._validate_deferred()
+        try:
+            await self._apply_foundation()
+            await self._validate_deferred()
+        except (_StepFailed, WaitError):
+            await self._revert_drift()
+            raise
         await self._revert_drift()
         await self._run_hooks("PreSync")
         await self._pruner.add_labels()
@@ -104,11 +127,15 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         await self._run_hooks("PostSync")
 
     async def _write(self, steps: Iterable[Step]) -> None:
-        await for_each([step for step in steps if self._needs_write(step)], self._writer.write)
-        self._raise_if_failed()
+        refused = {step.key for step in self.plan.dirty_steps if step.refused}
+        writable = [step for step in steps if self._needs_write(step) and step.dependency not in refused]
+        await for_each(writable, self._writer.write)
+        if inventory := self.plan.with_applied_jobs(self.inventory, writable):
+            await self.store(inventory)
+        self._raise_if_invalid()
 
-    def _raise_if_failed(self) -> None:
-        if any(step.problem for step in (*self.plan.dirty_steps, *self.plan.hooks)):
+    def _raise_if_invalid(self) -> None:
+        if any(step.is_invalid for step in (*self.plan.dirty_steps, *self.plan.hooks)):
             raise _StepFailed
 
     async def _wait_for_health(self, steps: Iterable[Step], waiter: Waiter | None = None) -> None:
@@ -129,13 +156,14 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         ]
         await self._write(steps)
         await self._wait_for_health(
-            (step for step in steps if step.key.group_kind == CRD and step.change), Waiter(_CRD_TIMEOUT)
+            (step for step in steps if step.key.group_kind == CRD and self.results.is_done(step.change)),
+            Waiter(_CRD_TIMEOUT),
         )
 
     async def _validate_deferred(self) -> None:
         """Dry-run the objects that planning could not validate because a dependency did not exist yet.
 
-        The dependencies are applied first. Nothing else is applied until all dry runs have passed.
+        The dependencies are applied first. Nothing else is applied until no manifest can be invalid any more.
         """
         steps = [step for step in self.plan.dirty_steps if not step.validated]
         deadline = time.monotonic() + SETTLE_TIMEOUT
@@ -147,7 +175,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             pending = [
                 step
                 for step in self.plan.dirty_steps
-                if self._needs_write(step) and step.key not in retried_keys
+                if (step.refused or self._needs_write(step)) and step.key not in retried_keys
             ]
             await self.plan.dry_run(self._client).examine(steps, pending)
             steps = [step for step in steps if step.problem or not step.validated]
@@ -155,7 +183,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             if any(step.problem for step in steps) and time.monotonic() < deadline:
                 await asyncio.sleep(0.5)
                 continue
-            self._raise_if_failed()
+            self._raise_if_invalid()
             dependencies = [
                 step for step in self.plan.dirty_steps if step.key in awaited_keys and self._needs_write(step)
             ]
@@ -170,7 +198,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             (step for step in self.plan.dirty_steps if step.drift and step.validated),
             lambda step: step.wave_and_stage,
         ):
-            await self._write(stage)
+            await for_each(list(filter(self._needs_write, stage)), self._writer.write)
 
     def _hooks_of(self, phase: Phase) -> list[Step]:
         return [hook for hook in self.plan.hooks if hook.change and hook.change.hook == phase]
@@ -195,16 +223,37 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         for wave in sorted({step.wave for step in (*plan.dirty_steps, *sync_hooks)}):
             steps = [step for step in plan.dirty_steps if step.wave == wave]
             wave_hooks = [hook for hook in sync_hooks if hook.wave == wave]
-            if wave_hooks or any(self.results.is_pending(step.change) for step in steps):
+            if wave_hooks or any(step.refused or self.results.is_pending(step.change) for step in steps):
                 await self._wait_for_health(itertools.takewhile(lambda step: step.wave < wave, plan.steps))  # noqa: B023
-            for _, stage in itertools.groupby(steps, lambda step: step.wave_and_stage):
-                written = [step for step in stage if self._needs_write(step)]
-                await self._write(written)
-                if self._has_pending_changes():
-                    await self._wait_for_health(filter(_restarts_component, written))
+            await self._apply_wave(steps)
             for hook in wave_hooks:
                 await hooks.start(self._writer, hook)
             await self._wait_for_hooks(wave_hooks)
+
+    async def _apply_wave(self, steps: Sequence[Step]) -> None:
+        """Apply the objects of one sync wave. Raise `_StepFailed` if one is still refused at the end."""
+        await self._apply_stages(steps)
+        if any(step.refused for step in steps):
+            await self._refusals.resolve(steps)
+            await self._apply_stages(steps)  # the objects that needed a refused object
+        if any(step.problem for step in steps):
+            raise _StepFailed
+
+    async def _apply_stages(self, steps: Sequence[Step]) -> None:
+        reached: list[Step] = []
+        for _, group in itertools.groupby(steps, lambda step: step.wave_and_stage):
+            stage = list(group)
+            await self._refusals.retry(stage)
+            pending = list(filter(self._needs_write, stage))
+            await self._write(pending)
+            if self._has_pending_changes():
+                await self._wait_for_health(
+                    step for step in pending if step.live and _restarts_component(step)
+                )
+            reached += stage
+            if pending:
+                await self._refusals.retry(reached)
+        self._raise_if_invalid()
 
 
 def _restarts_component(step: Step) -> bool:

@@ -5,18 +5,20 @@ later, after the sync has created the dependency.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from reconciler.core import sync_annotations
 from reconciler.core.changes import Change
 from reconciler.core.concurrency import for_each
-from reconciler.core.errors import Failure
 from reconciler.core.findings import error
-from reconciler.core.objects import CRD, NAMESPACE, Key, defined_kind, dig
+from reconciler.core.objects import CRD, NAMESPACE, Key, defined_kind, dig, is_custom_resource
 from reconciler.core.resources import Resource
 from reconciler.desired import apply_order
 from reconciler.kube.errors import ApiError
+from reconciler.targets.kubernetes.diff.normalization import normalize
 from reconciler.targets.kubernetes.object_comparer import ObjectComparer
-from reconciler.targets.kubernetes.step import Step, rejection_error
+from reconciler.targets.kubernetes.rejection_errors import rejection_error
+from reconciler.targets.kubernetes.step import Step
 
 _STAND_IN_NAMESPACE = "default"
 
@@ -57,9 +59,7 @@ class DryRun:
             }
 
     async def _examine(self, step: Step, earlier: Mapping[Key, Change], crd: Key | None) -> None:
-        step.change = None
-        step.problem = None
-        step.validated = True
+        step.reset()
         namespace = Key(*NAMESPACE, "", step.key.namespace)
         terminating = [
             key for key in (namespace, crd) if key and key in earlier and earlier[key].result == "skipped"
@@ -82,7 +82,12 @@ class DryRun:
         elif step.resource is None:
             kind = f"{step.key.kind} in {step.manifest.api_version}"
             message = f"the cluster has no kind {kind}; correct the kind or the apiVersion, or add the CRD"
-            step.fail(error("unknown-kind", message, step.manifest.at("kind")))
+            problem = error("unknown-kind", message, step.manifest.at("kind"))
+            # A CRD can appear at any time, for example when an operator starts. A built-in kind cannot.
+            if is_custom_resource(step.key):
+                step.refuse(problem)
+            else:
+                step.fail(problem)
         elif namespace in earlier and earlier[namespace].action == "create":
             _defer(step, namespace)
             if crd is None:
@@ -102,14 +107,15 @@ class DryRun:
     async def _handle_rejection(
         self, step: Step, resource: Resource, api_error: ApiError, dependency: Key | None
     ) -> None:
-        problem = rejection_error(step.manifest, api_error)
-        if problem.rule == "denied":  # every other object of this kind would get the same error
-            raise Failure(problem.rule, problem.message, problem.source)
-        step.uid = dig(await self._client.get(resource, step.key.namespace, step.key.name), "metadata", "uid")
-        if dependency:
+        if api_error.status == 401:  # every other request would get the same error
+            raise api_error
+        with suppress(ApiError):
+            live = await self._client.get(resource, step.key.namespace, step.key.name)
+            step.uid = dig(live, "metadata", "uid")
+        if dependency and api_error.finding.rule != "denied":
             _defer(step, dependency)
         else:
-            step.fail(problem)
+            step.reject(api_error, is_invalid=api_error.is_invalid_content)
 
     async def _try_in_other_namespace(self, step: Step, resource: Resource) -> None:
         """Dry-run the object in the `default` namespace, because the declared namespace does not exist yet.
@@ -118,13 +124,13 @@ class DryRun:
         """
         try:
             stand_in = step.manifest.with_metadata(namespace=_STAND_IN_NAMESPACE)
-            _, step.validated = await self._comparer.dry_run(resource, stand_in.body)
+            _, step.validated = await self._comparer.dry_run(resource, normalize(stand_in.body))
         except ApiError as api_error:
             # Report only errors in the manifest itself. Admission control may depend on the namespace, and
             # an object of the same name in the other namespace may have different immutable fields.
-            is_schema_error = api_error.status in (400, 422) and "denied" not in str(api_error)
             if api_error.malformed or (
-                is_schema_error and not await self._client.get(resource, _STAND_IN_NAMESPACE, step.key.name)
+                api_error.is_invalid_content
+                and not await self._client.get(resource, _STAND_IN_NAMESPACE, step.key.name)
             ):
                 step.fail(rejection_error(step.manifest, api_error))
         if step.change and (step.validated or step.problem):

@@ -10,8 +10,10 @@ from reconciler.core import well_known
 from reconciler.core.concurrency import for_each
 from reconciler.core.objects import Json, Key, dig
 from reconciler.core.resources import STORAGE_CLASSES, Resource
+from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
+from reconciler.targets.kubernetes.expired_jobs import EXPIRED, EXPIRING_KINDS, may_have_expired
 from reconciler.workloads.health import Health, ObjectHealth
 from reconciler.workloads.object_health import CLAIM, has_health, health_of
 
@@ -37,7 +39,27 @@ async def read_health(
         bodies = await _read_objects(client, application, resource, keys) if resource else {}
         return [ObjectHealth(kind[0], key, await _health(client, bodies.get(key))) for key in keys]
 
-    return [health for found in await for_each(by_kind, health_of_kind) for health in found]
+    items = [health for found in await for_each(by_kind, health_of_kind) for health in found]
+    return await _with_expired_jobs(client, application, items)
+
+
+async def _with_expired_jobs(
+    client: Client, application: str, items: list[ObjectHealth]
+) -> list[ObjectHealth]:
+    """Return `items`, in which a job that its TTL has removed is not reported as missing."""
+    missing = {
+        item.key for item in items if item.health.state == "missing" and item.key.group_kind in EXPIRING_KINDS
+    }
+    inventory = await store.inventory_document(application).read(client) if missing else None
+    if inventory is None:
+        return items
+    # An entry has no `sent` digest while a change of its manifest is waiting to be applied.
+    expired = {
+        entry.key
+        for entry in inventory.entries
+        if entry.key in missing and entry.sent and may_have_expired(entry)
+    }
+    return [item._replace(health=EXPIRED) if item.key in expired else item for item in items]
 
 
 async def _read_objects(

@@ -5,36 +5,39 @@ Unlike other objects, hooks are not checked for drift and are not pruned.
 
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 
 from reconciler.api.documents import Manifest
 from reconciler.core import sync_annotations, well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import error
-from reconciler.core.objects import Json, annotations_of, dig, is_terminating
-from reconciler.core.sync_annotations import FAILED, SUCCEEDED
+from reconciler.core.objects import Json, annotations_of, is_terminating, value_at
+from reconciler.core.sync_annotations import FAILED, SUCCEEDED, HelmAction
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover, other_reconciler_of
 from reconciler.targets.kubernetes.diff.ownership import owning_application
 from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
 from reconciler.targets.kubernetes.object_writer import ObjectWriter
-from reconciler.targets.kubernetes.step import Step, rejection_error
+from reconciler.targets.kubernetes.rejection_errors import rejection_error
+from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.waits import WaitError
 from reconciler.workloads.object_health import has_health, outcome_of
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
-_TTL = "ttlSecondsAfterFinished"
 _SHORTEST_TTL = 60
 _LONGEST_NAME = 63  # a Job's name becomes a label
 
 
-def hook_steps(step: Step, run: str) -> list[Step]:
+def hook_steps(step: Step, run: str, action: HelmAction) -> list[Step]:
     """Return one step for each sync phase in which the hook runs, such as PreSync or PostSync.
 
-    `run` is an ID for this sync. The ID is written to an annotation on each hook object.
+    `run` is an ID for this sync. The ID is written to an annotation on each hook object. `action`
+    selects the phases of a Helm hook.
     """
     steps = []
-    for phase in sync_annotations.phases_of(step.manifest.body):
+    for phase in sync_annotations.phases_of(step.manifest.body, action):
         manifest = step.manifest.with_metadata(
             annotations={**annotations_of(step.manifest.body), well_known.HOOK_RUN: f"{run}-{phase}"}
         )
@@ -62,8 +65,21 @@ async def check(client: Client, hook: Step, application: str, *, adopt: bool) ->
     try:
         await client.apply(hook.resource, hook.manifest.body, well_known.GROUP, dry_run=True)
     except ApiError as api_error:
-        if api_error.malformed or (api_error.status in (400, 422) and not api_error.immutable):
+        if not _is_invalid(api_error):
+            return
+        if live is None or api_error.malformed:
             hook.fail(rejection_error(hook.manifest, api_error))
+            return
+        # The hook replaces the live object, so it does not have to be a valid update of that object.
+        try:
+            await client.create(hook.resource, hook.manifest.body, dry_run=True)
+        except ApiError as create_error:
+            if _is_invalid(create_error):  # the answer for a valid hook is AlreadyExists
+                hook.fail(rejection_error(hook.manifest, create_error))
+
+
+def _is_invalid(api_error: ApiError) -> bool:
+    return api_error.malformed or api_error.status in (400, 422)
 
 
 def _conflict_with(live: Json, application: str, adopt: bool) -> str:
@@ -134,15 +150,18 @@ def _must_not_be_deleted(body: Json) -> bool:
 
 
 async def wait_for_result(writer: ObjectWriter, hook: Step) -> None:
-    """Wait until the hook has finished, and record its result."""
+    """Wait until the hook has finished or is suspended, and record its result."""
     assert hook.change
     outcome = outcome_of(None)
 
     async def has_finished() -> bool:
         nonlocal outcome
         assert hook.resource
-        outcome = outcome_of(await writer.client.get(hook.resource, hook.key.namespace, hook.key.name))
-        return outcome.state not in ("progressing", "suspended")
+        live = await writer.client.get(hook.resource, hook.key.namespace, hook.key.name)
+        outcome = outcome_of(live)
+        if live and outcome.state == "suspended":
+            return not sync_annotations.is_queued(live)  # a queued job starts when Kueue admits it
+        return outcome.state != "progressing"
 
     if has_health(hook.key.group_kind):
         if when := await writer.waiter.until(has_finished, f"the {hook.change.hook} hook {hook.key}"):
@@ -157,14 +176,17 @@ async def wait_for_result(writer: ObjectWriter, hook: Step) -> None:
                 ),
             )
             return
-    writer.results.record(hook.change, "done")
+    reason = (
+        "the hook is suspended, so the sync does not wait for it" if outcome.state == "suspended" else None
+    )
+    writer.results.record(hook.change, "done", reason)
 
 
 async def delete_by_policy(writer: ObjectWriter, hooks: Iterable[Step], *, succeeded: bool) -> None:
     """Delete the hooks whose delete policy matches the result of the sync.
 
     Hooks are deleted at the end of the sync, so that a hook Job does not lose its ServiceAccount while
-    running.
+    running. A suspended hook has not run, so it is kept.
     """
     deletable = [
         hook for hook in hooks if hook.uid and hook.resource and not _must_not_be_deleted(hook.manifest.body)
@@ -177,7 +199,17 @@ async def delete_by_policy(writer: ObjectWriter, hooks: Iterable[Step], *, succe
         hook_succeeded = succeeded or (is_sync_fail_hook and writer.results.is_done(hook.change))
         if sync_annotations.has_delete_policy(hook.manifest.body, SUCCEEDED if hook_succeeded else FAILED):
             with suppress(Failure):  # the next sync replaces a hook that could not be deleted
-                await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)
+                if not await _is_waiting_to_run(writer.client, hook):
+                    await writer.client.delete(hook.resource, hook.key.namespace, hook.key.name, hook.uid)
+
+
+async def _is_waiting_to_run(client: Client, hook: Step) -> bool:
+    """Return whether a hook is suspended, or was created suspended and has not finished since."""
+    if not hook.resource or not has_health(hook.key.group_kind):
+        return False
+    state = outcome_of(await client.get(hook.resource, hook.key.namespace, hook.key.name)).state
+    was_suspended = outcome_of(hook.manifest.body).state == "suspended"
+    return state == "suspended" or (was_suspended and state == "progressing")
 
 
 def _with_minimum_ttl(manifest: Manifest) -> Manifest:
@@ -185,10 +217,13 @@ def _with_minimum_ttl(manifest: Manifest) -> Manifest:
 
     The minimum gives the reconciler time to read the Job's result before Kubernetes deletes the Job.
     """
-    ttl = dig(manifest.body, "spec", _TTL)
-    if not isinstance(ttl, int) or ttl >= _SHORTEST_TTL:
+    kind = WORKLOAD_KINDS.get(manifest.key.group_kind)
+    ttl = kind.ttl_seconds(manifest.body) if kind else None
+    if kind is None or ttl is None or ttl >= _SHORTEST_TTL:
         return manifest
-    return replace(manifest, body=manifest.body | {"spec": manifest.body["spec"] | {_TTL: _SHORTEST_TTL}})
+    body = deepcopy(manifest.body)
+    value_at(body, kind.ttl_path[:-1])[kind.ttl_path[-1]] = _SHORTEST_TTL
+    return replace(manifest, body=body)
 
 
 def _with_generated_name(manifest: Manifest, suffix: str) -> Manifest:

@@ -9,14 +9,22 @@ from reconciler.core.objects import Json, Key, dig, is_terminating
 from reconciler.core.resources import PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.targets.kubernetes.diff import ignored_fields, recreate, rollout_strategy
+from reconciler.targets.kubernetes.diff import ignored_fields, kept_fields, recreate
+from reconciler.targets.kubernetes.diff.controller_writes import changed_by_git
 from reconciler.targets.kubernetes.diff.digests import summarize_live
+from reconciler.targets.kubernetes.diff.exclusive_values import without_values_of
 from reconciler.targets.kubernetes.diff.field_changes import object_changes, refused_changes
-from reconciler.targets.kubernetes.diff.field_takeover import Takeover, other_reconciler_of
+from reconciler.targets.kubernetes.diff.field_takeover import (
+    Takeover,
+    other_reconciler_of,
+    with_current_api_version,
+)
 from reconciler.targets.kubernetes.diff.ownership import last_writer, owned_fields, owning_application
-from reconciler.targets.kubernetes.step import Step, rejection_error
+from reconciler.targets.kubernetes.rejection_errors import rejection_error
+from reconciler.targets.kubernetes.step import Step
+from reconciler.targets.kubernetes.update_preview import UpdatePreview
 
-_READ_ATTEMPTS = 3
+_READ_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class ObjectComparer:
     async def compare(self, step: Step, resource: Resource) -> None:
         """Compare the declared object with the live object, and record the needed change in `step`.
 
-        Raise `ApiError` if the API server rejects the object, unless the cause is an immutable field.
+        Raise `ApiError` if the API server rejects the object, unless the cause is a field of the live object.
         """
         manifest = step.manifest
         is_create_only = sync_annotations.is_create_only(manifest.body)
@@ -42,20 +50,26 @@ class ObjectComparer:
             step.uid = live["metadata"]["uid"]
             step.live = summarize_live(live, self.application)
             return
-        try:
-            live, after = await self._read_live_and_dry_run(step, resource, live)
-        except ApiError as api_error:
-            live = await self._get(step, resource) if api_error.immutable else None
-            if not live:
-                raise
-            await self._plan_immutable_change(step, resource, live, api_error)
-            return
+        live, body, applied = await self._read_live_and_dry_run(step, resource, live)
         if live is None:
+            if isinstance(applied, ApiError):
+                raise applied
+            step.uid = None
             step.plan("create", "the live object was deleted" if step.drift else "")
-        elif await self._may_change(step, live, differs=lambda: bool(object_changes(live, after))):
-            await self._plan_update(
-                step, resource, live, await self._after_takeover(step, resource, live, after)
-            )
+            return
+        if isinstance(applied, ApiError) and applied.malformed:
+            raise applied
+        takeover = await self._takeover_if_allowed(
+            step, live, differs=lambda: isinstance(applied, ApiError) or bool(object_changes(live, applied))
+        )
+        if takeover is None:
+            return
+        preview = UpdatePreview(self.client, resource, live, body, takeover)
+        if isinstance(applied, ApiError):
+            await self._plan_after_refusal(step, preview, applied)
+        else:
+            after = await preview.after_apply(applied)
+            await self._plan_update(step, preview, after, applied)
 
     async def dry_run(self, resource: Resource, body: Json) -> tuple[Json, bool]:
         """Dry-run an apply of `body`, and return the resulting object and whether that object is new."""
@@ -63,44 +77,35 @@ class ObjectComparer:
             resource, body, well_known.field_manager(self.application), dry_run=True
         )
 
-    async def _dry_run_apply(self, step: Step, resource: Resource, body: Json) -> tuple[Json, bool]:
-        """Dry-run an apply of `body`, and return the resulting object and whether that object is new.
-
-        If the API server rejects its own default `rollingUpdate` field, plan a patch that removes that field
-        before the apply.
-        """
-        try:
-            return await self.dry_run(resource, body)
-        except ApiError as api_error:
-            if (patch := rollout_strategy.patch_for(step.manifest, api_error.fields)) is None:
-                raise
-        after, is_new = await self.dry_run(resource, rollout_strategy.without_strategy(body, patch))
-        step.first_patch = patch
-        return rollout_strategy.with_strategy_type(after, patch), is_new
-
     async def _get(self, step: Step, resource: Resource) -> Json | None:
         return await self.client.get(resource, step.key.namespace, step.key.name)
 
     async def _read_live_and_dry_run(
         self, step: Step, resource: Resource, live: Json | None
-    ) -> tuple[Json | None, Json]:
-        """Return a pair: the live object (None if there is none), and the result of a dry-run apply."""
+    ) -> tuple[Json | None, Json, Json | ApiError]:
+        """Return the live object (None if there is none), the body to apply, and its dry run's result."""
+        body = step.body_to_apply(live, self.application)
+        applied: Json | ApiError
         for _ in range(_READ_ATTEMPTS):
-            before = live
-            body = step.manifest.body
-            if live:
-                body = ignored_fields.body_to_apply(step.manifest, live, self.application)
-            after, is_new = await self._dry_run_apply(step, resource, body)
+            sent = body
+            try:
+                applied, is_new = await self.dry_run(resource, sent)
+            except ApiError as api_error:
+                if api_error.finding.rule == "denied":
+                    raise
+                applied, is_new = api_error, False
             live = None if is_new else await self._get(step, resource)
-            # If another client wrote between the requests, that write may cause the difference, so try again.
-            responses = (live, after, before) if step.manifest.ignored else (live, after)
-            versions = {dig(response, "metadata", "resourceVersion") for response in responses}
-            if live is None or len(versions) == 1 or not object_changes(live, after):
+            body = step.body_to_apply(live, self.application)
+            if body != sent:
+                step.merges_live = True
+            elif live is None or isinstance(applied, ApiError) or not _has_raced(live, applied):
                 break
-        return live, after
+        return live, sent, applied
 
-    async def _may_change(self, step: Step, live: Json, differs: Callable[[], bool]) -> bool:
-        """Return whether this application is allowed to change the live object.
+    async def _takeover_if_allowed(
+        self, step: Step, live: Json, differs: Callable[[], bool]
+    ) -> Takeover | None:
+        """Return how this application takes over fields, or None if it may not change the live object.
 
         If the change is not allowed, the reason is recorded in `step`. The function `differs` returns whether
         the live object differs from the manifest.
@@ -109,14 +114,13 @@ class ObjectComparer:
         owner = owning_application(live)
         has_other_owner = owner not in (None, self.application)
         adopt = self.adopt or (has_other_owner and await self.has_released(str(owner), step.key))
-        step.takeover = Takeover(step.manifest, self.application, adopt, seeded=step.seed is not None)
         if has_other_owner and not adopt:
             message = (
                 f"{step.key} belongs to application {owner}; "
                 "remove the object from one of the two applications, "
                 "or give --adopt to make this application the owner"
             )
-            step.fail(error("other-owner", message, step.manifest.source))
+            step.refuse(error("other-owner", message, step.manifest.source))
         elif is_terminating(live):
             step.plan("create")
             step.skip(
@@ -136,35 +140,65 @@ class ObjectComparer:
                 live,
             )
         else:
-            return True
-        return False
+            return Takeover(step.manifest, self.application, adopt, seeded=step.seed is not None)
+        return None
 
-    async def _after_takeover(self, step: Step, resource: Resource, live: Json, after: Json) -> Json:
-        """Predict the result of the real apply, which also removes fields that were added outside git.
+    async def _plan_after_refusal(self, step: Step, preview: UpdatePreview, api_error: ApiError) -> None:
+        """Plan the change of an existing object whose apply the API server has refused.
 
-        Before the real apply, the reconciler becomes the owner of the fields that other field managers, such
-        as kubectl, have set. The apply then removes each of those fields that git does not set. `after` is
-        the result of the dry run, which still has those fields.
+        There are three causes: the manifest is invalid, a live field is in the way, or the change is to an
+        immutable field. Dry runs distinguish them, because the wording of the errors varies.
         """
-        assert step.takeover
-        if step.takeover.managed_fields(after) is None:
-            step.takeover = None
-            return after
-        if (result := step.takeover.result(after)) == after:
-            return after
-        try:
-            return await self.client.replace_content(
-                resource, live, result, well_known.field_manager(self.application), dry_run=True
-            )
-        except ApiError as api_error:
-            if api_error.status not in (400, 403, 422):
-                raise
-            # A field cannot be removed, so every apply after a takeover would fail.
-            step.takeover = None
-            return after
+        live = preview.live
+        has_old_versions = api_error.status == 500 and with_current_api_version(live) != live
+        if not (api_error.is_decision or has_old_versions) or api_error.already_allocated:
+            raise api_error
+        creation_error = await self._try_creation(step, preview)
+        if creation_error and creation_error.is_invalid_content:
+            raise creation_error
+        after = await preview.after_overwrite(migrates_versions=has_old_versions)
+        if isinstance(after, dict):
+            await self._plan_update(step, preview, after)
+        elif creation_error:
+            step.reject(after, is_invalid=False)
+        else:
+            step.plan("recreate", fields=refused_changes(live, preview.body, after.fields))
+            advice = recreate.missing_opt_in(step.manifest, live)
+            if advice and self._is_caused_by_git(step, live):
+                step.refuse(rejection_error(step.manifest, after, f"; {advice}"), after)
+            else:
+                await self._plan_recreate(step, preview, recreate.IMMUTABLE)
 
-    async def _plan_update(self, step: Step, resource: Resource, live: Json, after: Json) -> None:
-        if fields := object_changes(live, after):
+    async def _try_creation(self, step: Step, preview: UpdatePreview) -> ApiError | None:
+        """Return the error that creating the object would give if the live object were gone, or None."""
+        body = without_values_of(step.body_to_apply(None, self.application), preview.live)
+        try:
+            await self.client.create(preview.resource, body, dry_run=True)
+        except ApiError as api_error:
+            if api_error.reason != "AlreadyExists":
+                return api_error
+        return None
+
+    async def _plan_update(
+        self, step: Step, preview: UpdatePreview, after: Json, applied: Json | None = None
+    ) -> None:
+        """Plan the update that leads to `after`. `applied` is the result of a dry run, if that succeeded."""
+        live = preview.live
+        step.overwrite = preview.overwrite
+        step.takeover = preview.takeover if preview.takes_over else None
+        fields = object_changes(live, after)
+        kept = (*preview.kept_from_git, *preview.kept_from_others)
+        step.warning = kept_fields.warning_about(step.manifest, kept, preview.kept_allocations)
+        step.keeps_undeclared = bool(kept)
+        step.kept_fields = preview.kept_from_git
+        step.merges_live = step.merges_live or bool(step.kept_fields)
+        # If the object cannot be recreated, its other changes are applied first.
+        may_recreate = not (recreate.missing_opt_in(step.manifest, live) or self.prune_blocked_reason)
+        if preview.kept_from_git and (may_recreate or not fields):
+            step.drift = step.drift and not may_recreate  # git dropped the field, in this commit or earlier
+            step.plan("update", fields=fields + kept_fields.as_changes(step.key, preview.kept_from_git))
+            await self._plan_recreate(step, preview, kept_fields.describe_dropped(preview.kept_from_git))
+        elif fields:
             step.plan("update", fields=fields)
             # managedFields is most of a body, and a large sync keeps thousands of bodies in memory.
             step.dry_run_result = after | {"metadata": after["metadata"] | {"managedFields": []}}
@@ -175,7 +209,7 @@ class ObjectComparer:
                 drift=step.drift,
                 creation_fields_unchanged=step.creation_fields_unchanged,
             ):
-                await self._plan_recreate(step, resource, live, recreate.NOT_APPLIED_TO_PODS)
+                await self._plan_recreate(step, preview, recreate.NOT_APPLIED_TO_PODS)
             elif (
                 any(field.path == ignored_fields.REPLICAS for field in fields)
                 and dig(step.manifest.body, "spec", "replicas") is None
@@ -186,43 +220,47 @@ class ObjectComparer:
                 )
             elif step.drift and (writer := last_writer(live, after, self.application)):
                 step.explain(f"changed by {writer}")
-        elif step.takeover or owned_fields(live, self.application) != owned_fields(after, self.application):
+        elif step.takeover or owned_fields(live, self.application) != owned_fields(
+            applied or after, self.application
+        ):
             # The digest covers the fields that we own, so it would miss a later edit of any other field.
             step.changes_ownership = True
         else:
-            step.live = summarize_live(live, self.application)
+            step.record_apply(live, self.application)
 
-    async def _plan_immutable_change(
-        self, step: Step, resource: Resource, live: Json, api_error: ApiError
-    ) -> None:
-        if not await self._may_change(step, live, differs=lambda: True):
-            return
-        step.plan("recreate", fields=refused_changes(live, step.manifest.body, api_error.fields))
-        if advice := recreate.missing_opt_in(step.manifest, live):
-            step.fail(rejection_error(step.manifest, api_error, f"; {advice}"))
-        else:
-            await self._plan_recreate(step, resource, live, recreate.IMMUTABLE)
+    def _is_caused_by_git(self, step: Step, live: Json) -> bool:
+        """Return whether the planned change of `step` comes from a change in git."""
+        if step.drift or step.last_applied is None:
+            return not step.drift
+        body = step.body_to_apply(None, self.application)
+        changed_values = changed_by_git(body, live, step.last_applied.shared_values)
+        fields = [field for field in step.require_change().fields if field.steps[0] != "metadata"]
+        return recreate.is_caused_by_git(live, fields, self.application, changed_values)
 
-    async def _plan_recreate(self, step: Step, resource: Resource, live: Json, cause: str) -> None:
+    async def _plan_recreate(self, step: Step, preview: UpdatePreview, cause: str) -> None:
+        live = preview.live
         step.plan_recreate()
-        step.dry_run_result = step.takeover = None
-        if advice := recreate.missing_opt_in(step.manifest, live):
+        step.dry_run_result = step.takeover = step.overwrite = step.warning = None
+        step.keeps_undeclared = False
+        if not (preview.kept_from_git or self._is_caused_by_git(step, live)):
+            step.skip(f"{cause}; {recreate.NOT_CAUSED_BY_GIT}", live)
+        elif advice := recreate.missing_opt_in(step.manifest, live):
             step.skip(f"{cause}; {advice}", live)
-            return
-        if self.prune_blocked_reason:
+        elif self.prune_blocked_reason:
             step.skip(self.prune_blocked_reason, live)
-            return
-        # The server can reject an invalid manifest with the same error as an edit of an immutable field.
-        # Check that the new object can be created before planning to delete the one that works.
-        try:
-            await self.client.create(resource, step.manifest.body, dry_run=True)
-        except ApiError as api_error:
-            if api_error.reason != "AlreadyExists":
-                step.fail(rejection_error(step.manifest, api_error))
-                return
-        pods = []
-        if selector := recreate.pod_selector(live):
-            pods = [
-                pod async for page, _ in self.client.pages(PODS, step.key.namespace, selector) for pod in page
-            ]
-        step.explain(f"{cause}, so the object is deleted and recreated{recreate.describe_stopped_pods(pods)}")
+        elif creation_error := await self._try_creation(step, preview):
+            # Do not delete an object that works if the new one cannot be created.
+            step.reject(creation_error, is_invalid=creation_error.is_invalid_content)
+        else:
+            pods = []
+            if selector := recreate.pod_selector(live):
+                pages = self.client.pages(PODS, step.key.namespace, selector)
+                pods = [pod async for page, _ in pages for pod in page]
+            stopped_pods = recreate.describe_stopped_pods(pods)
+            step.explain(f"{cause}, so the object is deleted and recreated{stopped_pods}")
+
+
+def _has_raced(live: Json, applied: Json) -> bool:
+    """Return whether a write between the dry run and the read may cause the difference between the two."""
+    same_version = live["metadata"]["resourceVersion"] == dig(applied, "metadata", "resourceVersion")
+    return not same_version and bool(object_changes(live, applied))

@@ -75,7 +75,7 @@ class UserReader:
         self._owners: dict[str, list[str]] = {}
 
     async def read(self, keys: Iterable[Key]) -> ObjectUsage:
-        """Return the users of `keys`. An object of a kind that no pod can name costs no request."""
+        """Return the pods and workloads that use `keys`. Kinds that a pod cannot refer to are not read."""
         by_namespace: dict[str, set[Key]] = {}
         for key in keys:
             if key.group_kind in references.REFERENCED_KINDS:

@@ -14,9 +14,11 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.targets.change_set import ResultRecorder
-from reconciler.targets.kubernetes.diff import ignored_fields
-from reconciler.targets.kubernetes.diff.digests import summarize_live
-from reconciler.targets.kubernetes.step import Step, rejection_error
+from reconciler.targets.kubernetes.diff.field_changes import object_changes
+from reconciler.targets.kubernetes.diff.field_takeover import with_current_api_version
+from reconciler.targets.kubernetes.diff.normalization import normalize
+from reconciler.targets.kubernetes.diff.overwrite import Overwrite
+from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.waits import Waiter, WaitError
 from reconciler.workloads.declared import RANK_TABLE_KINDS
 
@@ -39,6 +41,10 @@ class ObjectWriter:
         step.problem = problem
         self.results.record(step.require_change(), "failed")
 
+    def needs_write(self, step: Step) -> bool:
+        """Return whether the step's object is still to be written, and is not known to be refused."""
+        return not step.refused and (step.changes_ownership or self.results.is_pending(step.change))
+
     def _skip(self, step: Step, reason: str) -> None:
         step.changes_ownership = False
         self.results.record(step.require_change(), "skipped", reason)
@@ -49,6 +55,7 @@ class ObjectWriter:
         If the API server rejects the write, the error is recorded in the step instead of being raised.
         """
         resource = await self.resource_of(step)
+        step.write_started = True
         action = step.change.action if step.change else None
         if action == "recreate" and step.uid and (when := await self.remove(resource, step.key, step.uid)):
             self._skip(
@@ -76,12 +83,11 @@ class ObjectWriter:
                 break
             except ApiError as api_error:
                 if time.monotonic() >= deadline:
-                    self.fail(step, rejection_error(step.manifest, api_error))
+                    # After a dry run has passed, the manifest is not the cause.
+                    step.reject(api_error, is_invalid=api_error.is_invalid_content and not step.validated)
                     return
                 await asyncio.sleep(_RETRY_SECONDS)
-        step.live = summarize_live(applied, self.application)
-        step.changes_ownership = False
-        step.uid = step.live.uid
+        step.record_apply(applied, self.application)
         if step.change:
             self.results.record(step.change, "done", step.change.reason if step.drift else "")
 
@@ -128,6 +134,10 @@ class ObjectWriter:
         return await self.waiter.until(is_deleted, f"{key} to be deleted")
 
     async def apply(self, resource: Resource, body: Json) -> Json:
+        """Apply a manifest's body without regard to the live object, and return the result."""
+        return await self._apply(resource, normalize(body))
+
+    async def _apply(self, resource: Resource, body: Json) -> Json:
         return (await self.client.apply(resource, body, well_known.field_manager(self.application))).body
 
     async def _create(self, step: Step, resource: Resource) -> Json:
@@ -159,17 +169,10 @@ class ObjectWriter:
     async def update(self, step: Step, resource: Resource) -> Json:
         """Update the live object with server-side apply, and return the updated object.
 
-        If the plan requires it, two things happen before the apply: the rollout strategy is patched, and the
-        reconciler becomes the owner of fields that other field managers own.
+        If the plan requires it, two things happen before the apply: live fields that are in the way are
+        overwritten, and the reconciler becomes the owner of fields that other field managers own.
         """
-        if step.first_patch:
-            metadata = {"namespace": step.key.namespace, "name": step.key.name, "uid": step.uid}
-            await self.client.merge(
-                resource,
-                {"metadata": metadata, "spec": step.first_patch},
-                manager=well_known.field_manager(self.application),
-            )
-        if not (step.takeover or step.manifest.ignored):
+        if not (step.takeover or step.merges_live or step.manifest.ignored):
             return await self.apply(resource, step.manifest.body)
         for _ in range(CONFLICT_ATTEMPTS - 1):
             try:
@@ -187,12 +190,26 @@ class ObjectWriter:
         live = await self.client.get(resource, step.key.namespace, step.key.name)
         if live is None:
             return await self._create(step, resource)
-        if step.takeover and (entries := step.takeover.managed_fields(live)):
-            live = await self.client.set_managed_fields(resource, live, entries)
-        body = ignored_fields.body_to_apply(step.manifest, live, self.application)
-        if step.manifest.ignored:
+        # If the object has changed since it was planned, the apply fails, and the object is planned again.
+        if step.overwrite and not object_changes(step.overwrite.live, live):
+            live = await self._overwrite(step.overwrite, resource, live)
+        live = await self._take_over(step, resource, live)
+        body = step.body_to_apply(live, self.application)
+        if step.merges_live or step.manifest.ignored:
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
-        return await self.apply(resource, body)
+        return await self._apply(resource, body)
+
+    async def _take_over(self, step: Step, resource: Resource, live: Json) -> Json:
+        if step.takeover and (entries := step.takeover.managed_fields(live)):
+            return await self.client.set_managed_fields(resource, live, entries)
+        return live
+
+    async def _overwrite(self, overwrite: Overwrite, resource: Resource, live: Json) -> Json:
+        if overwrite.migrates_versions:
+            entries = with_current_api_version(live)["metadata"]["managedFields"]
+            live = await self.client.set_managed_fields(resource, live, entries)
+        manager = well_known.field_manager(self.application)
+        return await self.client.replace_content(resource, live, overwrite.content, manager)
 
     def _seed_body(self, step: Step) -> Json:
         metadata = {

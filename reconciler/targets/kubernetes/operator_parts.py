@@ -70,7 +70,7 @@ def parts_to_keep(
             continue
         reasons[removal] = (
             f"{resource.key} is still {waiting_for(resource.finalizers)}, and its operator may need this "
-            "object; it is pruned once that resource is gone"
+            f"object; this object is pruned after {resource.key} is deleted"
         )
     return reasons
 

@@ -55,6 +55,8 @@ class KubernetesPlan:
     dirty_steps: list[Step] = field(default_factory=list)
     # The objects that are not in `steps`: hooks, frozen objects, and those that are no longer declared.
     keys_without_steps: set[Key] = field(default_factory=set)
+    # The jobs that their TTL has removed, each with the entry to store. They are not in `steps` either.
+    expired_jobs: dict[Step, InventoryEntry] = field(default_factory=dict)
     nodes: list[NodeStep] = field(default_factory=list)
     removals: list[Removal] = field(default_factory=list)
     declarations: list[Change] = field(default_factory=list)
@@ -63,6 +65,7 @@ class KubernetesPlan:
     newest_revision: str | None = None  # for `Inventory.newest_revision`
     hooks: list[Step] = field(default_factory=list)  # empty unless this sync has to run them
     hook_run: str = ""  # identifies this run of the hooks
+    follows_unfinished_hooks: bool = False  # an earlier sync did not finish its run of the hooks
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "KubernetesPlan":
@@ -83,7 +86,10 @@ class KubernetesPlan:
 
     def change_set(self) -> ChangeSet:
         started_hooks = any(hook.uid for hook in self.hooks)
-        return ChangeSet(self.changes, self.hook_changes, self.findings, started_hooks=started_hooks)
+        refusals = [step.problem for step in self.dirty_steps if step.refused and step.problem]
+        return ChangeSet(
+            self.changes, self.hook_changes, self.findings, started_hooks=started_hooks, refusals=refusals
+        )
 
     @property
     def inventory(self) -> Inventory | None:
@@ -127,7 +133,8 @@ class KubernetesPlan:
 
     @property
     def findings(self) -> list[Finding]:
-        return self.notes + [step.problem for step in (*self.dirty_steps, *self.hooks) if step.problem]
+        steps = (*self.dirty_steps, *self.hooks)
+        return self.notes + [finding for step in steps for finding in (step.problem, step.warning) if finding]
 
     @property
     def has_work(self) -> bool:
@@ -135,14 +142,26 @@ class KubernetesPlan:
 
     @property
     def has_changes_from_git(self) -> bool:
-        """Whether the plan changes any object for a reason other than drift."""
-        removing = any(removal.change and removal.change.result == "planned" for removal in self.removals)
-        return removing or any(step.is_planned and not step.drift for step in self.dirty_steps)
+        """Whether the plan changes any object for a reason other than drift.
+
+        A deletion that an earlier sync of the same revision had to defer does not count.
+        """
+        stored, revision = self.inventory, self.desired.revision
+        is_synced = (
+            stored
+            and revision.commit
+            and not (stored.uncommitted or revision.uncommitted)
+            and stored.revision == revision.commit
+        )
+        removing = not is_synced and any(removal.is_planned for removal in self.removals)
+        return removing or any(
+            (step.is_planned or step.refused) and not step.drift for step in self.dirty_steps
+        )
 
     @property
     def is_idle(self) -> bool:
         """Whether a sync would write nothing at all, neither to the objects nor to the inventory."""
-        if self.has_work or any(step.changes_ownership for step in self.dirty_steps):
+        if self.has_work or any(step.changes_ownership or step.refused for step in self.dirty_steps):
             return False
         return is_up_to_date(self.inventory, self.settled)
 
@@ -179,10 +198,13 @@ class KubernetesPlan:
         entries = dict(self.stored_entries)
         for step in self.dirty_steps:
             if step.key not in entries:
-                entries[step.key] = self.digester.entry(step.manifest, None)
+                is_new = bool(self.hook_run) and not step.uid
+                entries[step.key] = self.digester.entry(step.manifest, None).with_changes(is_new=is_new)
             elif step.is_planned and not step.drift:
                 # If the sync is interrupted, the live object may be either version, so neither is drift.
                 entries[step.key] = entries[step.key].with_changes(sent="")
+                if step.require_change().action == "recreate":  # the sync deletes the job, and not its TTL
+                    entries[step.key] = entries[step.key].with_changes(removable_at=None, job_digest="")
         ordered = self._in_order(entries)
         self.stored_entries = (
             entries if len(entries) == len(self.stored_entries) else {entry.key: entry for entry in ordered}
@@ -200,6 +222,55 @@ class KubernetesPlan:
                 "node_labels": {node: ours for node, ours in labels.items() if ours},
             }
         )
+
+    def with_applied_jobs(self, inventory: Inventory, steps: Iterable[Step]) -> Inventory | None:
+        """Return `inventory` with a complete entry for each job with a TTL that was applied among `steps`.
+
+        Return None if there is no such job. The entries have to be stored at once, because a job can finish
+        and be removed before the sync ends, or after the sync has been interrupted.
+        """
+        jobs = {step.key: step for step in steps if step.live and step.live.removable_at is not None}
+        if not jobs:
+            return None
+
+        def completed(entry: InventoryEntry) -> InventoryEntry:
+            if step := jobs.get(entry.key):
+                return self._entry_for(step, entry).with_changes(is_new=entry.is_new)
+            return entry
+
+        return inventory.with_changes(entries=tuple(map(completed, inventory.entries)))
+
+    def interrupted(self, inventory: Inventory) -> Inventory:
+        """Return the write-ahead `inventory`, with what a sync that stopped early knows about each object.
+
+        Drift can then be corrected in the objects that were applied, and in those that were not touched.
+        """
+        steps = {step.key: step for step in self.dirty_steps}
+
+        def updated(entry: InventoryEntry) -> InventoryEntry:
+            step = steps.get(entry.key)
+            if step and step.live:
+                return self._entry_for(step, entry).with_changes(is_new=entry.is_new)
+            return step.last_applied if step and step.last_applied and not step.write_started else entry
+
+        return inventory.with_changes(entries=tuple(map(updated, inventory.entries)))
+
+    def with_declarations(self, inventory: Inventory, results: Sequence[Change]) -> Inventory:
+        """Return `inventory` with the pools and policies that a finished sync would store."""
+        settled = self.settled(results)
+        return inventory.with_changes(
+            pools=settled.pools,
+            policies=settled.policies,
+            chip_policies=settled.chip_policies,
+            sources=settled.sources,
+        )
+
+    def _entry_for(self, step: Step, earlier: InventoryEntry | None) -> InventoryEntry:
+        entry = self.digester.entry(step.manifest, step.live, earlier)
+        if step.live and step.shared_values:
+            entry = entry.with_changes(shared_values=step.shared_values)
+        # Without a digest of the live object, each sync compares the object again, and reports the field.
+        return entry.with_changes(live="") if step.keeps_undeclared else entry
 
     def _in_order(self, entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
         """Return the inventory entries in sorted order.
@@ -227,9 +298,16 @@ class KubernetesPlan:
         for key in self.keys_without_steps - remaining:
             entries.pop(key, None)
         for step in self.dirty_steps:
-            entries[step.key] = self.digester.entry(step.manifest, step.live, entries.get(step.key))
+            entries[step.key] = self._entry_for(step, entries.get(step.key))
+        entries |= {entry.key: entry for entry in self.expired_jobs.values()}
+        if self.hook_run or self.follows_unfinished_hooks:
+            entries |= {
+                key: entry.with_changes(is_new=False) for key, entry in entries.items() if entry.is_new
+            }
         stored = self.inventory or Inventory(origin=revision.origin)
-        not_pruned = {change.key for change in self.declarations if change.result == "skipped"}
+        not_pruned = {
+            change.key for change in changes if change.result == "skipped"
+        } & stored.declarations.keys()
         declared = {
             key: declaration for key, declaration in stored.declarations.items() if key in not_pruned
         } | self.desired.declarations
@@ -252,7 +330,9 @@ class KubernetesPlan:
             synced_at=stored.synced_at,
             entries=self._in_order(entries),
             node_labels=labels,
-            objects_before=stored.objects_before if has_skipped_changes else len(self.steps),
+            objects_before=stored.objects_before
+            if has_skipped_changes
+            else len(self.steps) + len(self.expired_jobs),
             nodes_before=stored.nodes_before if has_skipped_changes else len(labels),
             pools=tuple(declaration for declaration in declarations if isinstance(declaration, NodePool)),
             policies=tuple(

@@ -12,7 +12,6 @@ from reconciler.core.concurrency import for_each
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location, error, warning
 from reconciler.core.objects import NODE, SECRET, Key
-from reconciler.core.resources import Resource
 from reconciler.core.wording import count
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
@@ -23,11 +22,16 @@ from reconciler.kube.discovery import Discovery
 from reconciler.state.inventory import Inventory
 from reconciler.targets.kubernetes import hooks
 from reconciler.targets.kubernetes.diff import prune_guards
+from reconciler.targets.kubernetes.diff.autoscalers import is_scalable
 from reconciler.targets.kubernetes.diff.between_revisions import UNUSED_BASE
 from reconciler.targets.kubernetes.diff.digests import Digester, creation_only_digest, tree_digest
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
+from reconciler.targets.kubernetes.drift_plan import KubernetesDriftPlan
+from reconciler.targets.kubernetes.expired_jobs import ExpiredJobs, expiry_warning
+from reconciler.targets.kubernetes.helm_action import HelmActions
 from reconciler.targets.kubernetes.kind_change import plan_kind_changes
 from reconciler.targets.kubernetes.live_objects import LiveObjects
+from reconciler.targets.kubernetes.obstacle_planner import plan_cures
 from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
 from reconciler.targets.kubernetes.prune_planner import keep_objects_in_use, plan_removals
 from reconciler.targets.kubernetes.sibling_applications import SiblingApplications
@@ -37,6 +41,8 @@ from reconciler.targets.pools_and_policies import declaration_changes
 from reconciler.targets.prune_evidence import check_prune_evidence
 from reconciler.targets.source_check import check_source
 from reconciler.targets.sync_overrides import Overrides
+
+_INVALID_COMMIT = "the newest commit is invalid, so nothing is deleted"
 
 
 class KubernetesPlanner:
@@ -58,6 +64,7 @@ class KubernetesPlanner:
         self._live = LiveObjects(client, application, on_drift)
         self._inventory_store = store.inventory_document(application)
         self._step_cache = StepCache()
+        self._expired_jobs = ExpiredJobs(client, self._live)
 
     async def close(self) -> None:
         await self._live.close()
@@ -69,7 +76,7 @@ class KubernetesPlanner:
         has_secrets = ("v1", SECRET[1]) in desired.by_kind
         digester = Digester(await store.read_digest_key(client) if has_secrets else None)
         stored = {entry.key: entry for entry in inventory.entries} if inventory else {}
-        plan = KubernetesPlan(
+        plan = (KubernetesDriftPlan if overrides.drift_only else KubernetesPlan)(
             desired,
             overrides,
             self._inventory_store,
@@ -77,27 +84,30 @@ class KubernetesPlanner:
             digester,
             SiblingApplications(client, desired, self._loader.render_sibling),
         )
+        discovery = Discovery(client)
+        if overrides.drift_only:
+            await self._plan_drift(plan, discovery)
+            return plan
         if inventory:
             _check_inventory(plan, inventory, preview)
 
-        discovery = Discovery(client)
         evidence = await check_prune_evidence(self._loader, desired, inventory, overrides)
         prune_limits = prune_guards.PruneLimits(evidence.blocked_reason, overrides.allow_mass_prune)
         plan.newest_revision = evidence.newest_revision
         plan.prune_blocked_reason = prune_limits.blocked_reason(0, 0)
-        steps = await self._step_cache.steps_for(desired, digester, discovery, live)
+        steps = await self._find_dirty_steps(plan, discovery)
         declared = {step.key for step in steps}
         if len(declared) < len(steps):  # cluster-scoped objects that differed only in their namespaces
             plan.notes += duplicates(step.manifest for step in steps)
         hooks_and_frozen = [step for step in steps if step.role != "object"]
-        plan.steps = [step for step in steps if step.role == "object"] if hooks_and_frozen else steps
-        await _plan_objects(plan, client, live, self._step_cache.resources if stored else set())
+        await self._plan_objects(plan)
         undeclared = set(stored).difference(declared)
         plan.keys_without_steps = undeclared | {step.key for step in hooks_and_frozen}
         if undeclared:
             await plan_removals(plan, client, discovery, [stored[key] for key in undeclared], prune_limits)
         await plan_kind_changes(plan, client, discovery)
         await keep_objects_in_use(plan, client, steps)
+        await plan_cures(client, plan.dirty_steps, plan.removals)
         await _plan_hooks(plan, client, [step for step in hooks_and_frozen if step.role == "hook"])
         if desired.pools or (inventory and inventory.node_labels):
             await _plan_nodes(plan, live, prune_limits)
@@ -105,6 +115,44 @@ class KubernetesPlanner:
             desired, inventory.declarations if inventory else {}, plan.prune_blocked_reason
         )
         return plan
+
+    async def _plan_drift(self, plan: KubernetesPlan, discovery: Discovery) -> None:
+        """Plan to revert the objects whose manifests are those last applied, and the labels of nodes."""
+        if plan.inventory is None:
+            return
+        check_source(plan.desired, plan.inventory)
+        plan.prune_blocked_reason = _INVALID_COMMIT
+        await self._find_dirty_steps(plan, discovery)
+        plan.dirty_steps = [step for step in plan.dirty_steps if step.drift]
+        plan.steps = [step for step in plan.steps if step.entry] + plan.dirty_steps
+        await self._plan_objects(plan)
+        pools = sorted(plan.desired.pools.values(), key=lambda pool: pool.key)
+        if pools and tuple(pools) == plan.inventory.pools:
+            await _plan_nodes(plan, self._live, prune_guards.PruneLimits(_INVALID_COMMIT, allow_mass=False))
+            for node in plan.nodes:
+                node.change = node.change and replace(node.change, drift=True)
+
+    async def _find_dirty_steps(self, plan: KubernetesPlan, discovery: Discovery) -> list[Step]:
+        """Set `plan.steps` and `plan.dirty_steps`. Return all steps, including hooks and frozen objects."""
+        live, cache = self._live, self._step_cache
+        steps = await cache.steps_for(plan.desired, plan.digester, discovery, live)
+        await live.track(cache.resources if plan.stored_entries else set())
+        _compare_digests(plan, steps, live)
+        # A paused ScaledObject has no HorizontalPodAutoscaler. Look for one only if a workload may change.
+        if any(is_scalable(step.manifest) for step in plan.dirty_steps) and await live.read_scaled_objects():
+            steps = await cache.steps_for(plan.desired, plan.digester, discovery, live)
+            _compare_digests(plan, steps, live)
+        return steps
+
+    async def _plan_objects(self, plan: KubernetesPlan) -> None:
+        await self._expired_jobs.exclude(plan, plan.dirty_steps)
+        await plan.dry_run(self._client).examine(plan.dirty_steps)
+        # A job can expire while its dry run is in progress.
+        missing = (step for step in plan.dirty_steps if step.change and step.change.action == "create")
+        await self._expired_jobs.exclude(plan, missing)
+        self._expired_jobs.remember(plan)
+        if expired := sorted(plan.expired_jobs, key=lambda step: step.key):
+            plan.notes.append(expiry_warning([step.key for step in expired], expired[0].manifest.source))
 
 
 def _check_inventory(plan: KubernetesPlan, inventory: Inventory, preview: bool) -> None:
@@ -127,11 +175,10 @@ def _check_inventory(plan: KubernetesPlan, inventory: Inventory, preview: bool) 
         )
 
 
-async def _plan_objects(
-    plan: KubernetesPlan, client: Client, live: LiveObjects, resources: set[Resource]
-) -> None:
+def _compare_digests(plan: KubernetesPlan, steps: list[Step], live: LiveObjects) -> None:
     stored, digester = plan.stored_entries, plan.digester
-    await live.track(resources)
+    plan.steps = [step for step in steps if step.role == "object"]
+    plan.dirty_steps = []
     summaries = {} if plan.overrides.full else live.summaries()
     for step in plan.steps:
         entry = stored.get(step.key)
@@ -145,10 +192,11 @@ async def _plan_objects(
             step.entry = entry
             continue
         plan.dirty_steps.append(step)
+        step.drift = step.creation_fields_unchanged = False
+        step.last_applied = entry if entry and entry.sent else None
         if entry and step.resource:
             step.drift = digester.is_unchanged(step.manifest, entry)
             step.creation_fields_unchanged = entry.inert == creation_only_digest(step.manifest)
-    await plan.dry_run(client).examine(plan.dirty_steps)
 
 
 async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]) -> None:
@@ -159,17 +207,24 @@ async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]
     """
     revision = plan.desired.revision
     unfinished_run = plan.inventory.hook_run if plan.inventory else ""
+    plan.follows_unfinished_hooks = bool(unfinished_run)
     if not declared or not (plan.has_changes_from_git or unfinished_run):
         return
     if revision.commit and not revision.uncommitted:
         version = revision.commit[:7]
     else:
-        version = tree_digest(step.manifest for step in (*plan.steps, *declared))
+        objects = sorted((*plan.steps, *plan.expired_jobs), key=lambda step: step.sort_key)
+        version = tree_digest(step.manifest for step in (*objects, *declared))
     if unfinished_run.startswith(version):
         plan.hook_run = unfinished_run
     else:
         plan.hook_run = f"{version}-{int(plan.began_at * 10):x}"
-    steps = (hook for step in declared for hook in hooks.hook_steps(step, plan.hook_run))
+    actions = HelmActions(plan)
+    steps = (
+        hook
+        for step in declared
+        for hook in hooks.hook_steps(step, plan.hook_run, actions.action_for(step.manifest))
+    )
     plan.hooks = sorted(steps, key=_phase_index)
     await for_each(
         plan.hooks, lambda hook: hooks.check(client, hook, plan.desired.name, adopt=plan.overrides.adopt)

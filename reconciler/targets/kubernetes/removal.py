@@ -6,7 +6,7 @@ from typing import Self
 
 from reconciler.core import sync_annotations
 from reconciler.core.changes import Change
-from reconciler.core.objects import POD, Json, Key, is_terminating, texts_in
+from reconciler.core.objects import POD, Json, Key, is_custom_resource, is_terminating, texts_in
 from reconciler.core.resources import Resource
 from reconciler.desired import apply_order
 from reconciler.state.inventory import InventoryEntry
@@ -16,15 +16,6 @@ from reconciler.workloads.chip_requests import requests_chips
 
 _WORKLOAD_STAGE = apply_order.stage(Key(*POD, "", ""))
 _CUSTOM_RESOURCE_STAGE = _WORKLOAD_STAGE + 0.5  # deleted after the webhooks, and before the workloads
-# Some groups that end in k8s.io, such as the Gateway API's, come from CRDs.
-_BUILT_IN_GROUPS = frozenset(
-    f"{name}.k8s.io"
-    for name in (
-        *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination"),
-        *("discovery", "events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization"),
-        *("resource", "scheduling", "storage", "storagemigration"),
-    )
-)
 
 
 @dataclass(eq=False)
@@ -67,7 +58,7 @@ class Removal:
 
     @property
     def is_custom_resource(self) -> bool:
-        return "." in self.key.group and self.key.group not in _BUILT_IN_GROUPS
+        return is_custom_resource(self.key)
 
     @property
     def is_planned(self) -> bool:

@@ -12,12 +12,13 @@ from operator import attrgetter
 from reconciler.api.documents import Manifest
 from reconciler.api.kinds import Config
 from reconciler.core.concurrency import for_each
-from reconciler.core.objects import AUTOSCALER, Key, dig, scale_target
+from reconciler.core.objects import Key
 from reconciler.core.resources import Resource
 from reconciler.desired import job_config_maps
 from reconciler.desired.model import Desired
 from reconciler.kube.discovery import Discovery
 from reconciler.targets.kubernetes.diff import ignored_fields
+from reconciler.targets.kubernetes.diff.autoscalers import Autoscaler, declared_autoscalers, is_scalable
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.diff.ownership import with_application_label
 from reconciler.targets.kubernetes.live_objects import LiveObjects
@@ -42,13 +43,15 @@ class StepCache:
     ) -> list[Step]:
         """Return a step for each manifest, in apply order."""
         config = desired.revision.config
-        autoscaled = await _autoscaled_workloads(desired, live)
+        autoscalers = declared_autoscalers(desired)
+        if any(map(is_scalable, desired.manifests)):
+            autoscalers |= await live.autoscalers()
         await for_each({api_version for api_version, _ in desired.by_kind}, discovery.kinds)
         resources = {kind: await discovery.resource(*kind) for kind in desired.by_kind}
         jobs = {manifest.key for manifest in _manifests_of_kinds(desired, job_config_maps.JOB_KINDS)}
         self.resources = set(filter(None, resources.values()))
 
-        inputs = (config, digester, autoscaled, resources, jobs)
+        inputs = (config, digester, autoscalers, resources, jobs)
         if inputs != self._inputs:
             self._inputs = inputs
             self._by_manifest = {}
@@ -58,7 +61,7 @@ class StepCache:
         if new := declared.difference(self._by_manifest):
             for manifest in filter(new.__contains__, desired.manifests):
                 resource = resources[manifest.api_version, manifest.key.kind]
-                step = _new_step(manifest, resource, config, autoscaled, jobs)
+                step = _new_step(manifest, resource, config, autoscalers, jobs)
                 self._by_manifest[manifest] = step
                 bisect.insort(self._steps, step, key=attrgetter("sort_key"))
         return list(self._steps)
@@ -78,31 +81,18 @@ def _manifests_of_kinds(desired: Desired, kinds: Container[str]) -> list[Manifes
     return [manifest for (_, kind), group in desired.by_kind.items() if kind in kinds for manifest in group]
 
 
-async def _autoscaled_workloads(desired: Desired, live: LiveObjects) -> set[Key]:
-    """Return the workloads that a declared or a live HorizontalPodAutoscaler scales."""
-    autoscaled = {
-        scale_target(manifest.body)
-        for manifest in _manifests_of_kinds(desired, [AUTOSCALER[1]])
-        if manifest.key.group_kind == AUTOSCALER
-    }
-    if any(
-        manifest.key.group == "apps" or dig(manifest.body, "spec", "replicas") is not None
-        for manifest in desired.manifests
-    ):
-        autoscaled |= await live.autoscaled()
-    return autoscaled
-
-
 def _new_step(
     manifest: Manifest,
     resource: Resource | None,
     config: Config,
-    autoscaled: Container[Key],
+    autoscalers: Container[Autoscaler],
     jobs: Container[Key],
 ) -> Step:
     if resource and not resource.namespaced:
         manifest = manifest.with_metadata(namespace=None)
-    if ignored := ignored_fields.pointers_for(manifest, config, autoscaled=manifest.key in autoscaled):
+    from_zero = Autoscaler(manifest.key, from_zero=True) in autoscalers
+    autoscaled = from_zero or Autoscaler(manifest.key, from_zero=False) in autoscalers
+    if ignored := ignored_fields.pointers_for(manifest, config, autoscaled=autoscaled, from_zero=from_zero):
         manifest = replace(manifest, ignored=ignored)
     seed = manifest.body.get("data") if job_config_maps.job_name_of(manifest.key, jobs) is not None else None
     if seed is not None:  # the data is never applied, so we never own it or revert it

@@ -17,6 +17,7 @@ class AcjobKind(WorkloadKind):
     reuses_pod_names = True
     is_volcano_job = True
     completion_reason = "Succeeded"
+    ttl_path = ("spec", "runPolicy", "ttlSecondsAfterFinished")
     followed_fields = frozenset()
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
@@ -48,9 +49,11 @@ class AcjobKind(WorkloadKind):
         reason = f"{started} of {wanted} pods are running"
         return Health("healthy" if started == wanted else "progressing", reason)
 
+    def has_finished(self, live: Json) -> bool:
+        return is_condition_true(live, "Succeeded") or is_condition_true(live, "Failed")
+
     def wanted_pods(self, live: Json) -> int:
-        has_ended = is_condition_true(live, "Succeeded") or is_condition_true(live, "Failed")
-        return 0 if has_ended else super().wanted_pods(live)
+        return 0 if self.has_finished(live) else super().wanted_pods(live)
 
     def is_one_group(self, live: Json) -> bool:
         return True

@@ -15,7 +15,6 @@ class DeploymentKind(WorkloadKind):
     resource = resources.DEPLOYMENTS
     aliases = ("deploy",)
     immutable_fields = ("selector",)
-    strategy_field = "strategy"
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet.at(body, TEMPLATE, REPLICAS)]

@@ -23,6 +23,8 @@ class JobKind(WorkloadKind):
     size_fields = ("parallelism", "suspend")
     completion_reason = "Complete"
     immutable_fields = ("selector", "template")
+    ttl_path = ("spec", "ttlSecondsAfterFinished")
+    suspend_path = ("spec", "suspend")
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet.at(body, TEMPLATE, ("spec", "parallelism"))]
@@ -41,8 +43,11 @@ class JobKind(WorkloadKind):
             return Health("healthy", f"{ready} pods are running")
         return Health("progressing", "the Job has not completed")
 
+    def has_finished(self, live: Json) -> bool:
+        return is_condition_true(live, "Complete") or is_condition_true(live, "Failed")
+
     def wanted_pods(self, live: Json) -> int:
-        if is_condition_true(live, "Complete") or is_condition_true(live, "Failed"):
+        if self.has_finished(live):
             return 0
         return self._parallel_pods(live, succeeded=number_at(live, "status", "succeeded"))
 

@@ -15,7 +15,6 @@ class StatefulSetKind(WorkloadKind):
     aliases = ("sts",)
     reuses_pod_names = True
     immutable_fields = ("selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy")
-    strategy_field = "updateStrategy"
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet.at(body, TEMPLATE, REPLICAS)]

@@ -19,6 +19,7 @@ class VcjobKind(WorkloadKind):
     reuses_pod_names = True
     is_volcano_job = True
     completion_reason = "Completed"
+    ttl_path = ("spec", "ttlSecondsAfterFinished")
     followed_fields = frozenset(
         {"minAvailable", "priorityClassName", "tasks/*/replicas", "tasks/*/minAvailable"}
     )
@@ -41,8 +42,11 @@ class VcjobKind(WorkloadKind):
         reason = f"the job is {phase}, and {started} of {wanted} pods have started"
         return Health("healthy" if phase == "Running" and started >= wanted else "progressing", reason)
 
+    def has_finished(self, live: Json) -> bool:
+        return dig(live, "status", "state", "phase") in _FINAL_PHASES
+
     def wanted_pods(self, live: Json) -> int:
-        if dig(live, "status", "state", "phase") in _FINAL_PHASES:
+        if self.has_finished(live):
             return 0
         return super().wanted_pods(live) - number_at(live, "status", "succeeded")
 

@@ -546,9 +546,28 @@ CASES = [
     ("duplicate", W, "keep one", [plugin("-logLevel=0 -logLevel=1")], [plugin("-logLevel=1")]),
     (
         "duplicate",
-        E,
+        W,
         "env has two entries named A",
         *([serve(main={"env": [{"name": "A"}, {"name": name}]})] for name in "AB"),
+    ),
+    (
+        "duplicate",
+        E,
+        "volumes has two entries named a",
+        *(
+            [
+                manifest(
+                    "v1",
+                    "Pod",
+                    "p",
+                    spec={
+                        "containers": [{"name": "c", "image": "c"}],
+                        "volumes": [{"name": "a"}, {"name": name}],
+                    },
+                )
+            ]
+            for name in "ab"
+        ),
     ),
     (
         "duplicate",

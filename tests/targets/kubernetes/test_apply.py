@@ -70,7 +70,7 @@ def test_cost_follows_the_change(cli, cluster, repo):
     with cluster.audited() as idle:
         cli("sync", repo).expect(0)
     assert (idle.writes, idle.dry_runs) == ([], [])
-    assert 0 < len(idle) < 10
+    assert 0 < len([request for request in idle if request["requestURI"] != "/version"]) < 10
 
     repo.write("one.yaml", config_map("one", key="new")).commit()
     cluster.patch("configmap", "c1", {"data": {"key": "drift"}})

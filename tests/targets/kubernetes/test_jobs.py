@@ -150,7 +150,7 @@ def test_a_job_that_the_server_would_not_take_again_is_not_deleted(cli, cluster,
     repo.write("a.yaml", vcjob("a", OPT_IN, replicas=0, maxRetry=9)).commit()
     with cluster.audited() as requests:
         assert "quota" in cli("sync", repo).expect(2).err
-    assert requests.writes == []
+    assert requests.object_writes == []
 
 
 @pytest.mark.parametrize("name", ["rings-config-a", "reset-config-a"])

@@ -116,7 +116,7 @@ def test_an_immutable_change_recreates_only_on_the_opt_in(cli, cluster, repo, op
     repo.write("a.yaml", *immutables("two", None)).commit()
     with cluster.audited() as requests:
         assert cli("sync", repo).expect(2).err.count("recreate: enabled") == 7
-    assert requests.writes == []
+    assert requests.object_writes == []
     repo.write("a.yaml", *immutables("two", opt_in)).commit()
     assert [(action, result) for action, _, _, result in cli.json("sync", repo).expect(0).changes] == [
         ("recreate", "done")

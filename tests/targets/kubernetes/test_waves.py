@@ -191,7 +191,9 @@ def test_a_hook_that_is_kept_or_is_somebody_elses_is_not_deleted(cli, cluster, r
     def declare(key):
         once = config_map(
             "once",
-            annotated(helm_hook="pre-install", helm_resource_policy="keep", our_ignore="/data/key"),
+            annotated(
+                helm_hook="pre-install,pre-upgrade", helm_resource_policy="keep", our_ignore="/data/key"
+            ),
             key=key,
         )
         return repo.write("a.yaml", once, config_map("a", key=key))

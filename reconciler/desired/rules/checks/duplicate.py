@@ -27,7 +27,9 @@ def check_object(manifest: Manifest) -> Iterator[Finding]:
                 name = item.get("name")
                 if isinstance(name, str) and name in seen:
                     message = f"{field} has two entries named {name}; remove or rename one"
-                    yield RULE.error(message, manifest.at(*path, field, index))
+                    # Kubernetes accepts a repeated variable, and uses the last value.
+                    report = RULE.warning if field == "env" else RULE.error
+                    yield report(message, manifest.at(*path, field, index))
                 seen.add(str(name))
 
 
@@ -89,8 +91,8 @@ def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
 RULE = Rule(
     id="duplicate",
     topic=ANY_OBJECT,
-    error_when="Two tasks, containers, volumes or environment variables have the same name",
-    warning_when="A component's flag is given twice",
+    error_when="Two tasks, containers or volumes have the same name",
+    warning_when="An environment variable or a component's flag is given twice",
     check_object=check_object,
     check_component=check_component,
     check_workload=check_workload,

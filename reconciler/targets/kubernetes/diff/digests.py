@@ -6,19 +6,24 @@ in sync and needs no dry run.
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import orjson
 
 from reconciler.api.documents import Manifest
-from reconciler.core.objects import SECRET, Json, is_terminating
+from reconciler.core.objects import SECRET, Json, Key, created_at, is_terminating
 from reconciler.state.inventory import InventoryEntry
 from reconciler.targets.kubernetes.diff import ignored_fields
 from reconciler.targets.kubernetes.diff.field_sets import matches_item
-from reconciler.targets.kubernetes.diff.field_takeover import OTHER_RECONCILERS
-from reconciler.targets.kubernetes.diff.ownership import is_manual_tool, manager_entries, owned_fields
+from reconciler.targets.kubernetes.diff.ownership import (
+    OTHER_RECONCILERS,
+    is_manual_tool,
+    manager_entries,
+    owned_fields,
+)
 from reconciler.targets.kubernetes.diff.recreate import creation_only_fields
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 
 class LiveSummary(NamedTuple):
@@ -27,6 +32,9 @@ class LiveSummary(NamedTuple):
     uid: str
     digest: str
     terminating: bool
+    # These two are set only for a job that has a time to live (TTL).
+    removable_at: float | None = None
+    has_finished: bool = False
 
 
 def summarize_live(live: Json, application: str) -> LiveSummary:
@@ -44,7 +52,12 @@ def summarize_live(live: Json, application: str) -> LiveSummary:
         for entry in manager_entries(live)
         if is_manual_tool(entry["manager"]) or entry["manager"] in OTHER_RECONCILERS
     ]
-    return LiveSummary(uid, _digest([uid, owned, values, *added]), is_terminating(live))
+    summary = LiveSummary(uid, _digest([uid, owned, values, *added]), is_terminating(live))
+    kind = WORKLOAD_KINDS.get(Key.of(live).group_kind)
+    if kind and (ttl := kind.ttl_seconds(live)) is not None:
+        # Count from the creation, so that the inventory needs no write when the job finishes.
+        return summary._replace(removable_at=created_at(live) + ttl, has_finished=kind.has_finished(live))
+    return summary
 
 
 @dataclass(frozen=True)
@@ -68,12 +81,36 @@ class Digester:
         _, kind, namespace, name = manifest.key
         entry = InventoryEntry(api_version=manifest.api_version, kind=kind, namespace=namespace, name=name)
         if live:
-            return entry.with_changes(
+            entry = entry.with_changes(
                 sent=self._manifest_digest(manifest),
                 live=self._protect_secret(manifest, live.digest),
                 inert=creation_only_digest(manifest),
             )
-        return entry.with_changes(sent=earlier.sent, inert=earlier.inert) if earlier else entry
+            if live.removable_at is None:
+                return entry
+            job_digest = earlier.job_digest if earlier and earlier.sent == entry.sent else ""
+            return entry.with_changes(
+                removable_at=live.removable_at, job_digest=job_digest or _digest(manifest.body)
+            )
+        return earlier.with_changes(api_version=manifest.api_version, live="") if earlier else entry
+
+    def expired_entry(self, manifest: Manifest, stored: InventoryEntry, now: float) -> InventoryEntry:
+        """Return the inventory entry to keep for a job that its TTL has removed."""
+        return stored.with_changes(
+            sent=self._manifest_digest(manifest),
+            removable_at=stored.removable_at or now,
+            job_digest=stored.job_digest or _digest(manifest.body),
+        )
+
+    def is_same_job(self, manifest: Manifest, stored: InventoryEntry) -> bool:
+        """Return whether a job's manifest is the one that was last applied, whichever fields are ignored."""
+        if self.is_unchanged(manifest, stored):
+            return True
+        if stored.job_digest:
+            return stored.job_digest == _digest(manifest.body)
+        # A release that stored no `job_digest` did not ignore the field that Kueue controls.
+        ignored = sorted(set(manifest.ignored).difference(ignored_fields.queue_pointers(manifest)))
+        return self.is_unchanged(replace(manifest, ignored=tuple(ignored)), stored)
 
     def is_unchanged(self, manifest: Manifest, stored: InventoryEntry) -> bool:
         """Return whether the manifest is the same as the one that the reconciler last applied."""
@@ -82,6 +119,8 @@ class Digester:
     def in_sync(self, manifest: Manifest, live: LiveSummary, stored: InventoryEntry) -> bool:
         """Return whether neither the manifest nor the live object has changed since the last apply."""
         live_is_unchanged = self._protect_secret(manifest, live.digest) == stored.live
+        if live.removable_at != stored.removable_at:
+            return False
         return live_is_unchanged and not live.terminating and self.is_unchanged(manifest, stored)
 
     def _manifest_digest(self, manifest: Manifest) -> str:

@@ -75,16 +75,17 @@ def split(fields: Json, value: Any, paths: Sequence[FieldPath]) -> tuple[Json, J
 def remove_fields(value: Any, dropped: Json, others: Json) -> Any:
     """Return a copy of `value` without the fields in the field set `dropped`.
 
-    A field that is also in the field set `others` is kept.
+    A field that is also in the field set `others` is kept. As in server-side apply, a removed field takes
+    with it the subfields that have no owner, which are the API server's defaults.
     """
     if isinstance(value, dict):
         kept = {}
         for name, item in value.items():
             key = f"f:{name}"
-            below = dropped.get(key)
-            rest = remove_fields(item, below, others.get(key, {})) if below else item
-            if below is None or (below and rest) or key in others:
-                kept[name] = rest
+            if key not in dropped:
+                kept[name] = item
+            elif key in others:
+                kept[name] = remove_fields(item, dropped[key], others[key])
         return kept
     if not isinstance(value, list):
         return value
@@ -96,6 +97,47 @@ def remove_fields(value: Any, dropped: Json, others: Json) -> Any:
         elif others_key is not None:
             items.append(remove_fields(item, dropped[dropped_key], others[others_key]))
     return items
+
+
+def difference(fields: Json, others: Json) -> Json:
+    """Return the fields of the set `fields` that the set `others` does not cover."""
+    result = {}
+    for key, below in fields.items():
+        if key not in others:
+            result[key] = below
+        elif others[key] and (rest := difference(below, others[key])):
+            result[key] = rest
+    return result
+
+
+def absent_from(fields: Json, value: Any) -> Json:
+    """Return the fields of the set `fields` that the object `value` does not have."""
+    result = dict(fields)
+    if isinstance(value, dict | list):
+        for step in value if isinstance(value, dict) else range(len(value)):
+            if (key := _key_of(fields, value, step)) is None:
+                continue
+            result[key] = absent_from(fields[key], _child(value, step))
+            if not result[key].keys() - {"."}:
+                del result[key]
+    return result
+
+
+def leaves(fields: Json, value: Any) -> dict[tuple[str, ...], FieldPath]:
+    """Return the fields in the object `value` that the field set lists without subfields.
+
+    The result maps each field's keys in the field set to the field's path in `value`.
+    """
+    if not isinstance(value, dict | list):
+        return {}
+    found: dict[tuple[str, ...], FieldPath] = {}
+    for step in value if isinstance(value, dict) else range(len(value)):
+        key = _key_of(fields, value, step)
+        if key is None:
+            continue
+        below = leaves(fields[key], _child(value, step)) if fields[key] else {(): ()}
+        found |= {(key, *keys): (step, *path) for keys, path in below.items()}
+    return found
 
 
 def _key_of(fields: Json, value: Any, step: str | int) -> str | None:

@@ -10,15 +10,14 @@ from reconciler.api.documents import Manifest
 from reconciler.core import sync_annotations, well_known
 from reconciler.core.objects import LAST_APPLIED, SECRET, FieldPath, Json, Key, annotations_of, dig, value_at
 from reconciler.targets.kubernetes.diff import field_sets, ignored_fields
-from reconciler.targets.kubernetes.diff.ownership import is_manual_tool, is_ours, manager_entries
+from reconciler.targets.kubernetes.diff.ownership import (
+    ADOPTED_PREFIX,
+    OTHER_RECONCILERS,
+    is_manual_tool,
+    is_ours,
+    manager_entries,
+)
 
-# Product names, by field manager.
-OTHER_RECONCILERS = {
-    "kustomize-controller": "Flux",
-    "helm-controller": "Flux",
-    "argocd-controller": "Argo CD",
-    "argocd-application-controller": "Argo CD",
-}
 _NEVER_TAKEN: tuple[FieldPath, ...] = (
     # Removing one of these two would stop or restart pods.
     ("spec", "replicas"),
@@ -44,6 +43,18 @@ def other_reconciler_of(live: Json) -> str | None:
     return "Argo CD" if is_tracked else None
 
 
+def with_current_api_version(live: Json) -> Json:
+    """Return the object with all its `managedFields` recorded under the object's own apiVersion.
+
+    For each apply, the API server converts the object to every version in `managedFields`. That conversion
+    fails if the current version has a field that an older version lacks.
+    """
+    entries = [
+        entry | {"apiVersion": live["apiVersion"]} for entry in live["metadata"].get("managedFields") or []
+    ]
+    return live | {"metadata": live["metadata"] | {"managedFields": entries}}
+
+
 @dataclass(frozen=True)
 class Takeover:
     """Transfers the ownership of one object's fields from other field managers to an application."""
@@ -52,6 +63,7 @@ class Takeover:
     application: str
     adopt: bool  # Also take fields from other reconcilers and from our other applications.
     seeded: bool = False  # We only create the object's `data`, and another program updates it.
+    unremovable: tuple[FieldPath, ...] = ()  # The API server refuses to remove these fields.
 
     def managed_fields(self, live: Json) -> list[Json] | None:
         """Return new `managedFields` for the object, in which the application owns other managers' fields.
@@ -82,6 +94,13 @@ class Takeover:
         still_owned = field_sets.union(entry["fieldsV1"] for entry in remaining)
         return dict(field_sets.remove_fields(applied, taken, still_owned))
 
+    def field_sets_after(self, live: Json) -> tuple[Json, Json]:
+        """Return the fields that the application owns after the transfer, and those that others own."""
+        taken, remaining = self._split(live)
+        ours = [entry["fieldsV1"] for entry in remaining if is_ours(entry, self.application)]
+        others = [entry["fieldsV1"] for entry in remaining if not is_ours(entry, self.application)]
+        return field_sets.union([taken, *ours]), field_sets.union(others)
+
     def _split(self, live: Json) -> tuple[Json, list[Json]]:
         """Return the fields whose ownership passes to the application, and the remaining `managedFields`."""
         excluded = self._excluded_paths(live)
@@ -100,13 +119,13 @@ class Takeover:
             if theirs:
                 manager = entry["manager"]
                 if not is_manual_tool(manager):  # Rename it, or it would still seem to reconcile the object.
-                    manager = f"adopted-from-{manager}"
+                    manager = ADOPTED_PREFIX + manager
                 remaining.append(entry | {"manager": manager, "fieldsV1": theirs})
         return field_sets.union(taken), remaining
 
     def _excluded_paths(self, live: Json) -> list[FieldPath]:
         """Return the paths of the fields that must stay with their current field managers."""
-        paths = [*_NEVER_TAKEN, *self._undeclared_protections(live)]
+        paths = [*_NEVER_TAKEN, *self.unremovable, *self._undeclared_protections(live)]
         if "imagePullPolicy" not in annotations_of(live).get(LAST_APPLIED, ""):
             paths += self._undeclared_pull_policies(live)
         paths += ignored_fields.paths_in(live, self.manifest.ignored)

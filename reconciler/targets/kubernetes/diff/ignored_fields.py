@@ -11,28 +11,47 @@ from typing import Any
 
 from reconciler.api.documents import Manifest
 from reconciler.api.kinds import Config
-from reconciler.core import sync_annotations, well_known
+from reconciler.core import objects, sync_annotations, well_known
 from reconciler.core.objects import SECRET, FieldPath, Json, dig, items_of, value_at
 from reconciler.targets.kubernetes.diff import field_sets
-from reconciler.targets.kubernetes.diff.ownership import is_ours
+from reconciler.targets.kubernetes.diff.ownership import is_ours, owned_fields
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 REPLICAS = "/spec/replicas"
+# No manifest sets this field. If it is ignored too, only an autoscaler scales the object to and from 0.
+_CURRENT_REPLICAS = "/status/replicas"
+# Kueue suspends most kinds with the first field, and Kubeflow's jobs with the second.
+_USUAL_SUSPEND_FIELDS = ("/spec/suspend", "/spec/runPolicy/suspend")
 _ABSENT: Any = object()
 
 
-def pointers_for(manifest: Manifest, config: Config, *, autoscaled: bool) -> tuple[str, ...]:
+def pointers_for(
+    manifest: Manifest, config: Config, *, autoscaled: bool, from_zero: bool = False
+) -> tuple[str, ...]:
     """Return the JSON pointers of the fields in `manifest` that are not checked for drift.
 
-    `autoscaled` is True if a HorizontalPodAutoscaler scales the object.
+    `autoscaled` is True if an autoscaler scales the object. `from_zero` is True if that autoscaler also
+    scales the object up from 0 replicas, as KEDA does.
     """
     pointers = [path for ignore in config.ignore if ignore.covers(manifest.key) for path in ignore.paths]
     pointers += sync_annotations.values_of(manifest.body, well_known.IGNORE)
     if manifest.key.group_kind == SECRET:  # A Secret is applied with its stringData merged into data.
         pointers = [re.sub("^/stringData", "/data", pointer) for pointer in pointers]
-    # An autoscaler does not scale up from 0 replicas, so git can use 0 to turn a workload off.
-    if autoscaled and dig(manifest.body, "spec", "replicas") != 0:
+    if from_zero:
+        pointers += [REPLICAS, _CURRENT_REPLICAS]
+    # Any other autoscaler does not scale up from 0 replicas, so git can use 0 to turn a workload off.
+    elif autoscaled and dig(manifest.body, "spec", "replicas") != 0:
         pointers.append(REPLICAS)
-    return tuple(sorted(set(pointers)))
+    return tuple(sorted({*pointers, *queue_pointers(manifest)}))
+
+
+def queue_pointers(manifest: Manifest) -> tuple[str, ...]:
+    """Return the JSON pointers of the fields with which Kueue suspends and resumes the object."""
+    if not sync_annotations.is_queued(manifest.body):
+        return ()
+    if kind := WORKLOAD_KINDS.get(manifest.key.group_kind):
+        return (objects.pointer(kind.suspend_path),) if kind.suspend_path else ()
+    return _USUAL_SUSPEND_FIELDS
 
 
 def paths_in(value: Any, pointers: Iterable[str]) -> Iterator[FieldPath]:
@@ -65,9 +84,16 @@ def body_to_apply(manifest: Manifest, live: Json, application: str) -> Json:
         if not is_ours(entry, application)
     )
     is_theirs = partial(field_sets.contains, others_fields, live)
-    turned_off_by_us = dig(live, "spec", "replicas") == 0 and not is_theirs(("spec", "replicas"))
     for pointer in manifest.ignored:
-        if not (pointer == REPLICAS and turned_off_by_us):
+        if pointer == REPLICAS and dig(live, "spec", "replicas") == 0:
+            if dig(owned_fields(live, application), "fields", "f:spec", "f:replicas") is None:
+                # A write of 0 to the scale subresource leaves the field without an owner. If the reconciler
+                # became the owner, the next sync would conclude that git had turned the workload off.
+                (body.get("spec") or {}).pop("replicas", None)
+                continue
+            if _CURRENT_REPLICAS not in manifest.ignored:
+                continue  # git turned the workload off, so git turns it on again
+        if pointer != _CURRENT_REPLICAS:
             _copy_live_values(body, live, _parse_pointer(pointer), is_theirs, ())
     return body
 

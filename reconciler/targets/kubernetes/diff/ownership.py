@@ -4,6 +4,15 @@ from reconciler.api.documents import Manifest
 from reconciler.core import well_known
 from reconciler.core.objects import Json, dig, labels_of
 
+ADOPTED_PREFIX = "adopted-from-"  # of a field manager whose object the reconciler has adopted
+# Product names, by field manager.
+OTHER_RECONCILERS = {
+    "kustomize-controller": "Flux",
+    "helm-controller": "Flux",
+    "argocd-controller": "Argo CD",
+    "argocd-application-controller": "Argo CD",
+}
+
 
 def with_application_label(manifest: Manifest, application: str) -> Manifest:
     """Return the manifest with an added label that names the application that owns the object."""
@@ -16,8 +25,14 @@ def manager_entries(live: Json) -> list[Json]:
     return [
         {"manager": ""} | entry
         for entry in dig(live, "metadata", "managedFields") or []
-        if not entry.get("subresource")
+        if not entry.get("subresource") and not _is_status_entry(entry)
     ]
+
+
+def _is_status_entry(entry: Json) -> bool:
+    # Before Kubernetes 1.22, an entry does not name its subresource.
+    fields = entry.get("fieldsV1") or {}
+    return entry.get("subresource") == "status" or (fields.keys() == {"f:status"})
 
 
 def is_ours(entry: Json, application: str) -> bool:
@@ -32,6 +47,13 @@ def is_manual_tool(manager: str) -> bool:
     """
     is_kubectl = manager.startswith("kubectl") and manager != "kubectl-rollout"
     return is_kubectl or manager in ("helm", "before-first-apply")
+
+
+def is_controller(entry: Json) -> bool:
+    """Return whether a `managedFields` entry belongs to a controller, not to a person or a GitOps tool."""
+    manager = entry["manager"].removeprefix(ADOPTED_PREFIX)
+    is_sync_tool = manager in OTHER_RECONCILERS or manager.startswith(well_known.GROUP)
+    return not (is_sync_tool or is_manual_tool(manager))
 
 
 def owned_fields(live: Json, application: str) -> Json | None:
@@ -61,7 +83,7 @@ def last_writer(live: Json, after: Json, application: str) -> str | None:
     others = [
         entry
         for entry in dig(live, "metadata", "managedFields") or []
-        if entry.get("subresource") != "status" and not is_ours(entry, application)
+        if not _is_status_entry(entry) and not is_ours(entry, application)
     ]
     latest = max(
         others, key=lambda entry: (entry.get("fieldsV1") not in kept, entry.get("time") or ""), default=None

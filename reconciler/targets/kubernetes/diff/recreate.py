@@ -12,15 +12,21 @@ from reconciler.ascend import labels as vendor
 from reconciler.core import sync_annotations, well_known
 from reconciler.core.changes import FieldChange
 from reconciler.core.findings import Location
-from reconciler.core.objects import Json, Key, dig, pointer, text_of
+from reconciler.core.objects import FieldPath, Json, Key, dig, pointer, text_of
 from reconciler.core.wording import count
+from reconciler.targets.kubernetes.diff import field_sets
+from reconciler.targets.kubernetes.diff.ownership import is_ours, manager_entries, owned_fields
 from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
 from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
-# The two reasons to recreate an object, for messages.
+# The reasons to recreate an object, for messages.
 NOT_APPLIED_TO_PODS = "updating the object would not change its running pods"
 IMMUTABLE = "the API server does not allow this edit"
+NOT_CAUSED_BY_GIT = (
+    "git did not cause this difference, so the reconciler does not recreate the object; "
+    "delete the object to have it created from git, or declare the live values in git"
+)
 
 _MAX_POD_NAMES = 5
 
@@ -87,6 +93,27 @@ def is_needed(
         return bool(unfollowed) and dig(live, "metadata", "generation") == 1
     return bool(unfollowed) or not {*map(pointer, _METADATA_READ_ONCE)}.isdisjoint(
         field.path for field in fields
+    )
+
+
+def is_caused_by_git(
+    live: Json, fields: Sequence[FieldChange], application: str, changed_values: Sequence[FieldPath]
+) -> bool:
+    """Return whether git caused any of the differences `fields`, in an object that was applied before.
+
+    A live value that only another field manager owns was not written from git. `changed_values` lists the
+    paths of such values that git is known to have changed as well.
+    """
+    ours = dig(owned_fields(live, application), "fields")
+    if ours is None:
+        # Somebody has replaced the object, unless the API server has lost all of its `managedFields`.
+        return not manager_entries(live)
+    others = field_sets.union(
+        entry.get("fieldsV1") or {} for entry in manager_entries(live) if not is_ours(entry, application)
+    )
+    foreign = set(field_sets.leaves(field_sets.difference(others, ours), live).values()) - set(changed_values)
+    return not fields or any(
+        not any(field.steps[: len(path)] == path for path in foreign) for field in fields
     )
 
 

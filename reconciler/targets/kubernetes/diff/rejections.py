@@ -1,4 +1,4 @@
-"""Finds the line in a manifest that caused the API server to reject the manifest."""
+"""Finds the field and the line of a manifest that an error of the API server names."""
 
 import re
 from collections.abc import Sequence

@@ -1,0 +1,109 @@
+"""Keeps what another controller has added to a value that server-side apply treats as atomic.
+
+An atomic value, such as a `nodeSelector`, has one owner and is replaced as a whole. So a plain apply would
+remove a key that a queue added to a Job's `nodeSelector`, although git has not changed.
+"""
+
+import copy
+import hashlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import orjson
+
+from reconciler.core.objects import CRON_JOB, FieldPath, Json, Key, value_at
+from reconciler.targets.kubernetes.diff import field_sets
+from reconciler.targets.kubernetes.diff.ownership import is_controller, manager_entries
+
+_SUSPEND_PATHS = (("f:spec", "f:suspend"), ("f:spec", "f:runPolicy", "f:suspend"))
+_LISTS_THAT_GROW = ("tolerations", "schedulingGates")
+
+
+class _SharedValue(NamedTuple):
+    """An atomic value in a manifest that a controller may extend, or a job's `suspend` field."""
+
+    steps: tuple[str, ...]  # the path in a field set
+    path: FieldPath
+    value: Any
+
+    @property
+    def digest(self) -> str:
+        text = orjson.dumps([self.steps, self.value], option=orjson.OPT_SORT_KEYS)
+        return hashlib.blake2b(text, digest_size=4).hexdigest()
+
+
+def shared_value_digests(body: Json, fields: Json) -> str:
+    """Return the digests of the values in the manifest `body` that a controller may extend.
+
+    `fields` is the field set that an apply of `body` owns. The inventory stores the digests, so that a later
+    sync can distinguish a key that a controller added from a key that git removed.
+    """
+    return " ".join(sorted(shared.digest for shared in _shared_values(body, fields, is_queue=_is_job(body))))
+
+
+def with_controller_writes(body: Json, live: Json, applied_digests: str) -> Json:
+    """Return the manifest `body` with the additions that controllers have made to the live object.
+
+    `applied_digests` is the result of `shared_value_digests` for the last apply. If git has changed a value
+    since then, git's value replaces the controller's.
+    """
+    result = body
+    for shared, live_value in _values_of_controllers(body, live):
+        is_addition = shared.steps in _SUSPEND_PATHS or _is_extended_by(shared.value, live_value)
+        if is_addition and shared.value != live_value and not _has_changed(shared, applied_digests):
+            result = copy.deepcopy(body) if result is body else result
+            value_at(result, shared.path[:-1])[shared.path[-1]] = live_value
+    return result
+
+
+def changed_by_git(body: Json, live: Json, applied_digests: str) -> list[FieldPath]:
+    """Return the paths of the atomic values that a controller owns, and that git has changed since."""
+    values = _values_of_controllers(body, live)
+    return [shared.path for shared, _ in values if _has_changed(shared, applied_digests)]
+
+
+def _has_changed(shared: _SharedValue, applied_digests: str) -> bool:
+    return bool(applied_digests) and shared.digest not in applied_digests.split()
+
+
+def _values_of_controllers(body: Json, live: Json) -> Iterator[tuple[_SharedValue, Any]]:
+    """Yield each shared value of the manifest that a controller owns, together with its live value."""
+    for entry in filter(is_controller, manager_entries(live)):
+        fields = entry.get("fieldsV1") or {}
+        is_queue = any(value_at(fields, path) is not None for path in _SUSPEND_PATHS) and _is_job(body)
+        if shared_values := list(_shared_values(body, fields, is_queue=is_queue)):
+            live_leaves = field_sets.leaves(fields, live)
+            for shared in shared_values:
+                if shared.steps in live_leaves:
+                    yield shared, value_at(live, live_leaves[shared.steps])
+
+
+def _shared_values(body: Json, fields: Json, *, is_queue: bool) -> Iterator[_SharedValue]:
+    for steps, path in field_sets.leaves({"f:spec": fields.get("f:spec", {".": {}})}, body).items():
+        value = value_at(body, path)
+        is_map = isinstance(value, dict) and not steps[-1].endswith("Ref")
+        # A queue edits a job's pod templates, which a custom resource can keep in an atomic list.
+        is_for_queue = is_queue and (
+            steps in _SUSPEND_PATHS or (isinstance(value, list) and _has_pods(value))
+        )
+        if is_map or is_for_queue or path[-1] in _LISTS_THAT_GROW:
+            yield _SharedValue(steps, path, value)
+
+
+def _is_job(body: Json) -> bool:
+    return Key.of(body).group_kind != CRON_JOB and _has_pods(body.get("spec"))
+
+
+def _has_pods(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "containers" in value or any(map(_has_pods, value.values()))
+    return isinstance(value, list) and any(map(_has_pods, value))
+
+
+def _is_extended_by(declared: Any, live: Any) -> bool:
+    """Return whether `live` has all the keys and list items of `declared`, and differs only by additions."""
+    if isinstance(declared, dict) and isinstance(live, dict):
+        return all(_is_extended_by(field, live.get(name)) for name, field in declared.items())
+    if isinstance(declared, list) and isinstance(live, list):
+        return all(any(_is_extended_by(item, live_item) for live_item in live) for item in declared)
+    return bool(declared == live) or (not declared and live is None)

@@ -1,0 +1,18 @@
+"""The plan of a sync to Kubernetes that only reverts drift, because the newest commit is invalid."""
+
+from collections.abc import Sequence
+
+from reconciler.core.changes import Change
+from reconciler.state.inventory import Inventory
+from reconciler.targets.kubernetes.plan import KubernetesPlan
+
+
+class KubernetesDriftPlan(KubernetesPlan):
+    """A plan that changes nothing in the stored inventory but the entries of the objects that it compares."""
+
+    def write_ahead_inventory(self) -> Inventory:
+        assert self.inventory
+        return self.inventory
+
+    def settled(self, results: Sequence[Change] | None = None) -> Inventory:
+        return self.interrupted(self.write_ahead_inventory())
