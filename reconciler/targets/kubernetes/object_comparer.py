@@ -64,7 +64,7 @@ class ObjectComparer:
         )
         if takeover is None:
             return
-        preview = UpdatePreview(self.client, resource, live, body, takeover)
+        preview = UpdatePreview(self.client, resource, live, body, takeover, is_changed_in_git=not step.drift)
         if isinstance(applied, ApiError):
             await self._plan_after_refusal(step, preview, applied)
         else:
@@ -150,8 +150,10 @@ class ObjectComparer:
         immutable field. Dry runs distinguish them, because the wording of the errors varies.
         """
         live = preview.live
-        has_old_versions = api_error.status == 500 and with_current_api_version(live) != live
-        if not (api_error.is_decision or has_old_versions) or api_error.already_allocated:
+        # Some merged objects cause an internal error, such as a Service with one node port on two ports.
+        is_internal = api_error.status == 500 and not api_error.by_admission
+        has_old_versions = is_internal and with_current_api_version(live) != live
+        if not (api_error.is_decision or is_internal) or api_error.already_allocated:
             raise api_error
         creation_error = await self._try_creation(step, preview)
         if creation_error and creation_error.is_invalid_content:
@@ -163,8 +165,9 @@ class ObjectComparer:
             step.reject(after, is_invalid=False)
         else:
             step.plan("recreate", fields=refused_changes(live, preview.body, after.fields))
-            advice = recreate.missing_opt_in(step.manifest, live)
-            if advice and self._is_caused_by_git(step, live):
+            if not self._is_caused_by_git(step, live):
+                step.skip(f"the server refuses the update ({after}); {recreate.NOT_CAUSED_BY_GIT}", live)
+            elif advice := recreate.missing_opt_in(step.manifest, live):
                 step.refuse(rejection_error(step.manifest, after, f"; {advice}"), after)
             else:
                 await self._plan_recreate(step, preview, recreate.IMMUTABLE)

@@ -13,7 +13,7 @@ from reconciler.core.objects import FieldPath, Json, value_at
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.targets.kubernetes.diff import field_sets, overwrite
+from reconciler.targets.kubernetes.diff import field_sets, overwrite, stale_fields
 from reconciler.targets.kubernetes.diff.exclusive_values import exclusive_paths, without_values_of
 from reconciler.targets.kubernetes.diff.field_changes import object_changes
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover, with_current_api_version
@@ -34,8 +34,10 @@ class UpdatePreview:
     live: Json
     body: Json  # the body to apply
     takeover: Takeover
+    is_changed_in_git: bool
     overwrite: Overwrite | None = None
     takes_over: bool = False
+    migrates_versions: bool = False  # see `Overwrite`
     # The fields that git does not declare and that the API server keeps, with their values:
     kept_from_git: tuple[tuple[FieldPath, Any], ...] = ()  # git declared these earlier
     kept_from_others: tuple[tuple[FieldPath, Any], ...] = ()  # a person set these
@@ -43,14 +45,10 @@ class UpdatePreview:
 
     async def after_apply(self, applied: Json) -> Json:
         """Return the object as a sync would leave it. `applied` is the result of a dry run of the apply."""
-        # After a takeover, the apply would remove the last keys of an emptied map, and so drop the map too.
-        if overwrite.loses_emptied_map(self.body, self.live, applied) or (
-            self.takeover.managed_fields(applied) and overwrite.has_emptied_map(self.body, applied)
+        if self._may_need_overwrite(applied) and (
+            result := await self._overwrite_if_different(self._merged_content(self.live), applied)
         ):
-            result = await self._overwrite_with(self._merged_content(self.live))
-            if isinstance(result, dict) and object_changes(applied, result):
-                return await self._check_dropped_fields(result)
-            self.overwrite = None
+            return await self._check_dropped_fields(result)
         self.takes_over = self.takeover.managed_fields(applied) is not None
         return await self._check_dropped_fields(
             await self._after_takeover(applied) if self.takes_over else applied
@@ -61,20 +59,34 @@ class UpdatePreview:
 
         Return the API server's error if it also rejects the object without the live fields in the way.
         """
+        self.migrates_versions = migrates_versions
         content: Json | None = self._merged_content(
             with_current_api_version(self.live) if migrates_versions else self.live
         )
         errors: list[ApiError] = []
         while content and len(errors) <= _MAX_RESETS:
-            result = await self._overwrite_with(content, migrates_versions=migrates_versions)
+            result = await self._try_content(content)
             if isinstance(result, dict):
+                self._plan_overwrite(content)
                 return await self._check_dropped_fields(result)
             errors.append(result)
             content = overwrite.with_refused_fields_reset(content, self.body, result.fields)
         return errors[0]
 
+    def _may_need_overwrite(self, applied: Json) -> bool:
+        """Return whether an apply that succeeds may still give another object than a creation would."""
+        if self.takeover.has_moved_fields(self.live) or overwrite.loses_emptied_map(
+            self.body, self.live, applied
+        ):
+            return True
+        # After a takeover, the apply would remove the last keys of an emptied map, and so drop the map too.
+        return bool(self.takeover.managed_fields(applied)) and overwrite.has_emptied_map(self.body, applied)
+
     def _merged_content(self, live: Json) -> Json:
-        return dict(overwrite.merged_content(live, self.body, *self.takeover.field_sets_after(live)))
+        ours, others = self.takeover.field_sets_after(live)
+        if self.takeover.has_moved_fields(self.live):
+            ours = field_sets.union([ours, stale_fields.undeclared_fields(self.body, live)])
+        return dict(overwrite.merged_content(live, self.body, ours, others))
 
     async def _try_content(self, content: Json) -> Json | ApiError:
         manager = well_known.field_manager(self.takeover.application)
@@ -85,12 +97,16 @@ class UpdatePreview:
                 raise
             return api_error
 
-    async def _overwrite_with(self, content: Json, *, migrates_versions: bool = False) -> Json | ApiError:
+    def _plan_overwrite(self, content: Json) -> None:
+        self.overwrite = Overwrite(self.live, content, self.migrates_versions)
+        self.takes_over = True
+
+    async def _overwrite_if_different(self, content: Json, applied: Json) -> Json | None:
+        """Plan an overwrite with `content` and return its result, if that differs from `applied`."""
         result = await self._try_content(content)
-        if isinstance(result, dict):
-            migrates_versions |= self.overwrite is not None and self.overwrite.migrates_versions
-            self.overwrite = Overwrite(self.live, content, migrates_versions)
-            self.takes_over = True
+        if isinstance(result, ApiError) or not object_changes(applied, result):
+            return None
+        self._plan_overwrite(content)
         return result
 
     async def _after_takeover(self, applied: Json) -> Json:
@@ -133,7 +149,7 @@ class UpdatePreview:
         Return `after`, without those of the fields that a patch can remove.
         """
         ours, others = self.takeover.field_sets_after(self.live)
-        after = await self._without_stale_default(after, others)
+        after = await self._without_stale_fields(after, others)
         ours.pop("f:metadata", None)
         dropped = field_sets.difference(field_sets.absent_from(ours, self.body), others)
         kept = {
@@ -171,16 +187,11 @@ class UpdatePreview:
                 self.takes_over = bool(self.overwrite or self.takeover.managed_fields(self.live))
         return after
 
-    async def _without_stale_default(self, after: Json, others: Json) -> Json:
-        """Return `after` without the default `rollingUpdate` that stays after a change to `OnDelete`."""
-        path = ("spec", "updateStrategy", "rollingUpdate")
-        is_stale = (
-            value_at(self.body, path[:-1]) == {"type": "OnDelete"}
-            and value_at(after, path) is not None
-            and not field_sets.contains(others, after, path)
-        )
-        result = await self._overwrite_with(overwrite.without_fields(after, [path])) if is_stale else None
-        return result if isinstance(result, dict) else after
+    async def _without_stale_fields(self, after: Json, others: Json) -> Json:
+        paths = stale_fields.stale_paths(self.body, after, others, is_changed_in_git=self.is_changed_in_git)
+        if not paths:
+            return after
+        return await self._overwrite_if_different(overwrite.without_fields(after, paths), after) or after
 
     async def _create_afresh(self) -> Json | None:
         """Return the object that a creation from git would give, or None if the API server refuses one."""
@@ -207,7 +218,5 @@ class UpdatePreview:
         result = await self._try_content(content) if len(aliases) > 1 else None
         if not isinstance(result, dict) or value_at(result, path) == value:
             return None
-        migrates_versions = self.overwrite is not None and self.overwrite.migrates_versions
-        self.overwrite = Overwrite(self.live, content, migrates_versions)
-        self.takes_over = True
+        self._plan_overwrite(content)
         return result

@@ -26,7 +26,9 @@ REMEDY = re.compile(
     r"[;.,] (or |to [^,;]+, )?(add|annotate|change|delete|remove|restore|revert|set|undo) ", re.I
 )
 # How the server refuses an object's content. Any other error of another tool is a mistake in this test.
-REFUSAL = re.compile(r"is invalid|is forbidden|Invalid value|typed (patch|live)|duplicate nodePort")
+REFUSAL = re.compile(
+    r"is invalid|is forbidden|Invalid value|typed (patch|live)|duplicate nodePort|not declared in schema"
+)
 
 # The server records these about every object. `status` is not compared either.
 BOOKKEEPING = ("namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -35,6 +37,8 @@ CONTROLLER_ANNOTATIONS = (
     "deprecated.daemonset.template.generation",  # counts a DaemonSet's rollouts
     "autoscaling.alpha.kubernetes.io/conditions",  # an autoscaler's status, as autoscaling/v1 shows it
 )
+# The server adds this `rollingUpdate` only if `type` is not given. It means the same as none.
+ROLLING_UPDATE_DEFAULT = {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}}
 # The server generates these labels, and a selector, from a Job's UID and name.
 JOB_LABELS = (
     "controller-uid",
@@ -57,6 +61,8 @@ def comparable(body, declared):
         del spec["selector"]
         _drop(spec["template"]["metadata"]["labels"], JOB_LABELS)
         _drop(metadata.get("labels", {}), JOB_LABELS)  # a Job that had no labels got those of its pods
+    if body["kind"] == "StatefulSet" and spec["updateStrategy"] == ROLLING_UPDATE_DEFAULT:
+        del spec["updateStrategy"]["rollingUpdate"]
     if "replicas" not in declared.get("spec", {}):
         spec.pop("replicas", None)  # left to whoever scales the workload: docs/switching.md, "Adoption"
     for container, wanted in zip(_containers(body), _containers(declared), strict=False):

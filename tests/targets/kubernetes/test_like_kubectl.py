@@ -146,6 +146,27 @@ def test_nulls_give_the_same_object_as_with_kubectl(cli, cluster, repo):
     assert_in_sync(cli, cluster, repo)
 
 
+def test_a_network_policy_stops_limiting_egress_when_git_drops_its_rules(cli, cluster, repo):
+    for egress, types in (([{"ports": [{"port": 53}]}], ["Ingress", "Egress"]), (None, ["Ingress"])):
+        spec = {"podSelector": {}, "egress": egress}
+        sync(cli, repo, manifest("networking.k8s.io/v1", "NetworkPolicy", "a", spec=spec))
+        assert cluster.get("networkpolicies.networking.k8s.io", "a")["spec"]["policyTypes"] == types
+    assert_in_sync(cli, cluster, repo)
+
+
+def test_a_field_of_an_earlier_api_version_is_removed_although_its_path_differs(cli, cluster, repo):
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "maxReplicas": 3,
+    }
+    kind = "HorizontalPodAutoscaler"
+    sync(cli, repo, manifest("autoscaling/v1", kind, "a", spec=spec | {"targetCPUUtilizationPercentage": 60}))
+    sync(cli, repo, manifest("autoscaling/v2", kind, "a", spec=spec))
+    live = json.loads(cluster.kubectl("get", "hpa.v1.autoscaling", "a", "-o", "json"))
+    assert live["spec"]["targetCPUUtilizationPercentage"] == 80
+    assert_in_sync(cli, cluster, repo)
+
+
 def test_a_repeated_variable_has_its_last_value(cli, cluster, repo):
     sync(cli, repo, web({"env": [{"name": "A", "value": value} for value in "12"]}))
     assert pod_spec(cluster)["containers"][0]["env"] == [{"name": "A", "value": "2"}]

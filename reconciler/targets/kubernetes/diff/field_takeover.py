@@ -101,13 +101,25 @@ class Takeover:
         others = [entry["fieldsV1"] for entry in remaining if not is_ours(entry, self.application)]
         return field_sets.union([taken, *ours]), field_sets.union(others)
 
+    def has_moved_fields(self, live: Json) -> bool:
+        """Return whether a field to own was written in another API version, under a path that this one lacks.
+
+        Server-side apply does not reliably remove such a field.
+        """
+        return any(
+            field_sets.absent_from(entry.get("fieldsV1") or {}, live)
+            for entry in manager_entries(live)
+            if entry.get("apiVersion") != live["apiVersion"]
+            and (is_ours(entry, self.application) or self._takes_from(entry))
+        )
+
     def _split(self, live: Json) -> tuple[Json, list[Json]]:
         """Return the fields whose ownership passes to the application, and the remaining `managedFields`."""
         excluded = self._excluded_paths(live)
         taken, remaining = [], []
         for entry in live["metadata"].get("managedFields") or []:
             entry = {"fieldsV1": {}} | entry
-            if not self._takes_from(entry, live):
+            if not self._takes_from(entry):
                 remaining.append(entry)
                 continue
             fields = dict(entry["fieldsV1"])
@@ -154,17 +166,15 @@ class Takeover:
         the API server could choose a different default, which would restart the pods.
         """
         paths = ignored_fields.paths_in(live, ["/spec/template/spec/*/*/imagePullPolicy"])
-        return [path for path in paths if value_at(self.manifest.body, path) is None]
+        defaults = (path for path in paths if value_at(live, path) != "Never")
+        return [path for path in defaults if value_at(self.manifest.body, path) is None]
 
-    def _takes_from(self, entry: Json, live: Json) -> bool:
+    def _takes_from(self, entry: Json) -> bool:
         manager = entry.get("manager", "")
         if entry.get("subresource") or is_ours(entry, self.application):
             return False
         if self.adopt and (manager in OTHER_RECONCILERS or manager.startswith(well_known.field_manager(""))):
             return True
-        # A field set is valid only for the API version that it was recorded with.
-        if entry.get("apiVersion") != live["apiVersion"] or sync_annotations.keeps_kubectl_fields(
-            self.manifest.body
-        ):
+        if sync_annotations.keeps_kubectl_fields(self.manifest.body):
             return False
         return is_manual_tool(manager) or manager == well_known.field_manager(self.application)

@@ -164,7 +164,7 @@ def missing_opt_in(manifest: Manifest, live: Json) -> str:
     if deletion_cascades(live) and not sync_annotations.has_value(manifest.body, well_known.PRUNE, "enabled"):
         return (
             "recreating this object would delete the data or the objects that it contains; "
-            f"to allow that deletion, also give this object the annotation {well_known.PRUNE}: enabled"
+            f"to allow that deletion, annotate it with {well_known.PRUNE}: enabled too"
         )
     return ""
 
