@@ -19,7 +19,7 @@ from reconciler.core.resources import PODS, Resource, api_root
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.logins import Login
-from reconciler.kube.old_servers import adapted_for_apply
+from reconciler.kube.old_servers import adapted_for_apply, corrected_dry_run
 from reconciler.kube.proxies import ClusterProxy, ProxyFailed
 
 _PAGE_SIZE = 500
@@ -155,9 +155,13 @@ class Client:
         different value.
         """
         query = {"fieldManager": manager, "force": "true", "dryRun": "All" if dry_run else ""}
-        body = adapted_for_apply(body, await self.server_version())
-        return await self._request(
+        version = await self.server_version()
+        body = adapted_for_apply(body, version)
+        response = await self._request(
             "PATCH", _path_of(resource, body), query, body, "application/apply-patch+yaml"
+        )
+        return (
+            response._replace(body=corrected_dry_run(response.body, body, version)) if dry_run else response
         )
 
     async def create(
@@ -212,7 +216,8 @@ class Client:
         operations = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
         removed_keys = live.keys() - wanted.keys() - {"status"}
         operations += [{"op": "remove", "path": pointer((key,))} for key in removed_keys]
-        return await self._json_patch(resource, live, operations, manager, dry_run=dry_run)
+        result = await self._json_patch(resource, live, operations, manager, dry_run=dry_run)
+        return corrected_dry_run(result, wanted, await self.server_version()) if dry_run else result
 
     async def _json_patch(
         self,

@@ -1,4 +1,4 @@
-"""Adapts an object to Kubernetes 1.20, whose server-side apply rejects some of what kubectl accepts."""
+"""Works around the bugs that older Kubernetes releases have in server-side apply and in dry runs."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.objects import Json, dig, group_of, items_of
 
 _NO_ADAPTATION_SINCE = KubernetesVersion(1, 21)
+# Earlier releases store an autoscaler as `autoscaling/v1`, and the conversion from that version has the bug.
+_CORRECT_METRICS_SINCE = KubernetesVersion(1, 27)
 # A custom resource has its own schema, in which a number may have to stay a number.
 _GROUPS_WITH_QUANTITIES = ("", "apps", "autoscaling", "batch", "node.k8s.io", "storage.k8s.io")
 # The last two keys on the way to each quantity in the schema of Kubernetes 1.20. Lists add no key.
@@ -42,6 +44,19 @@ def adapted_for_apply(body: Json, version: KubernetesVersion | None) -> Json:
         for _, port in items_of(dig(adapted, "spec", "ports")):
             port["protocol"] = port.get("protocol") or "TCP"
     return adapted
+
+
+def corrected_dry_run(result: Json, sent: Json, version: KubernetesVersion | None) -> Json:
+    """Return the `result` of a dry run of the object `sent`, as a real write would have stored it.
+
+    An older server appends the live metrics of a HorizontalPodAutoscaler to those that were sent.
+    """
+    if version is None or version >= _CORRECT_METRICS_SINCE or group_of(sent["apiVersion"]) != "autoscaling":
+        return result
+    sent_metrics, metrics = dig(sent, "spec", "metrics"), dig(result, "spec", "metrics")
+    if not (sent_metrics and metrics):
+        return result
+    return result | {"spec": result["spec"] | {"metrics": metrics[: len(sent_metrics)]}}
 
 
 def _with_quoted_quantities(value: Any, keys: tuple[str, ...]) -> Any:
