@@ -47,3 +47,15 @@ CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customre
 AUTOSCALERS = Resource("autoscaling/v1", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
 ACJOBS = Resource("mindxdl.gitee.com/v1", "AscendJob", "ascendjobs")
+
+# Every kind of the API version `v1`. They are the same in all supported releases, and no CRD can add one.
+CORE_RESOURCES = (
+    *(CLAIMS, CONFIG_MAPS, EVENTS, NAMESPACES, NODES, PODS, QUOTAS, SECRETS, SERVICE_ACCOUNTS, VOLUMES),
+    Resource("v1", "Binding", "bindings"),
+    Resource("v1", "ComponentStatus", "componentstatuses", namespaced=False),
+    Resource("v1", "Endpoints", "endpoints"),
+    Resource("v1", "LimitRange", "limitranges"),
+    Resource("v1", "PodTemplate", "podtemplates"),
+    Resource("v1", "ReplicationController", "replicationcontrollers"),
+    Resource("v1", "Service", "services"),
+)

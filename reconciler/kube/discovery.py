@@ -1,7 +1,7 @@
 """Finds out which kinds the API server serves, with the plural name and the scope of each kind."""
 
 from reconciler.core.objects import Json, group_of
-from reconciler.core.resources import Resource, api_root
+from reconciler.core.resources import CORE_RESOURCES, Resource, api_root
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 
@@ -14,7 +14,10 @@ class Discovery:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._served: dict[str, dict[str, Resource]] = {}
+        # The core kinds never change, and knowing them saves a request in every pass.
+        self._served: dict[str, dict[str, Resource]] = {
+            "v1": {resource.kind: resource for resource in CORE_RESOURCES}
+        }
 
     async def kinds(self, api_version: str) -> dict[str, Resource]:
         """Return the API resources that `api_version` serves, as a dict that is keyed by kind."""
