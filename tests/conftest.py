@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 from rich.console import Console
 
+from reconciler.core.kubernetes_version import OLDEST_SUPPORTED
 from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import SandboxFolder, SandboxSettings
 from tests.support.cli import Cli
@@ -40,6 +41,15 @@ def pytest_collection_modifyitems(items):
 def bin_dir():
     given = os.environ.get("RECONCILER_BIN_DIR")
     return binaries.locate(Path(given) if given else None, Console(stderr=True))
+
+
+@pytest.fixture(scope="session")
+def oldest_bin_dir():
+    """The control plane of the oldest Kubernetes that is supported."""
+    packages = [f"kubernetes-{part} {OLDEST_SUPPORTED}.*" for part in ("server", "client")]
+    return binaries.fetch_packages(
+        f"kubernetes-{OLDEST_SUPPORTED}", [*packages, "etcd 3.*"], Console(stderr=True)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -123,7 +133,7 @@ def empty_cluster(bin_dir, monkeypatch):
     """Starts a control plane of this test's own."""
     with ExitStack() as stack:
 
-        def start(**settings):
+        def start(bin_dir=bin_dir, **settings):
             home = stack.enter_context(_control_plane(bin_dir, **settings))
             cluster = Cluster(home, bin_dir, "default")
             monkeypatch.setenv("KUBECONFIG", str(cluster.install()))

@@ -12,7 +12,10 @@ from aiohttp import web
 
 
 class Proxy:
-    """`meddle` gets each request and its query, which it may change. It gives a status, STALL, or None."""
+    """`meddle` gets each request and its query, which it may change.
+
+    It gives a status, a body to respond with, STALL, or None.
+    """
 
     STALL = "stall"
 
@@ -60,6 +63,8 @@ class Proxy:
             return web.json_response(
                 {}, status=verdict, headers={"Retry-After": "1"} if verdict == 429 else {}
             )
+        if isinstance(verdict, dict):
+            return web.json_response(verdict)
         headers = {
             name: request.headers[name] for name in ("Authorization", "Content-Type", "Accept", "User-Agent")
         }
