@@ -235,7 +235,8 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         await self._apply_stages(steps)
         if any(step.refused for step in steps):
             await self._refusals.resolve(steps)
-            await self._apply_stages(steps)  # the objects that needed a refused object
+            # Some objects may have needed a refused object.
+            await self._apply_stages([step for step in steps if not step.refused])
         if any(step.problem for step in steps):
             raise _StepFailed
 

@@ -162,7 +162,9 @@ def test_a_field_of_an_earlier_api_version_is_removed_although_its_path_differs(
     kind = "HorizontalPodAutoscaler"
     sync(cli, repo, manifest("autoscaling/v1", kind, "a", spec=spec | {"targetCPUUtilizationPercentage": 60}))
     sync(cli, repo, manifest("autoscaling/v2", kind, "a", spec=spec))
-    live = json.loads(cluster.kubectl("get", "hpa.v1.autoscaling", "a", "-o", "json"))
+    live = cluster.api.request(
+        "GET", f"/apis/autoscaling/v1/namespaces/{cluster.namespace}/horizontalpodautoscalers/a"
+    )
     assert live["spec"]["targetCPUUtilizationPercentage"] == 80
     assert_in_sync(cli, cluster, repo)
 
