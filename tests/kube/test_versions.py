@@ -151,7 +151,7 @@ def objects_with_numeric_quantities():
         manifest("v1", "ResourceQuota", "a", spec={"hard": {"services": 10}}),
         manifest("v1", "LimitRange", "a", spec={"limits": [{"type": "Container", "max": {"cpu": 1}}]}),
         manifest("v1", "PersistentVolume", "a", spec=volume),
-        manifest("v1", "Service", "a", spec={"ports": [{"port": 80, "targetPort": 8080}]}),
+        manifest("v1", "Service", "a", spec={"ports": [{"port": 80}]}),
     ]
 
 
@@ -190,8 +190,8 @@ def test_the_oldest_kubernetes_is_synced_and_a_pod_is_moved(cli, empty_cluster, 
     cli("plan", repo, "--full").expect(0)
 
     loop = run(repo).says("synced")
-    cluster.patch("service", "a", {"spec": {"ports": [{"port": 80, "targetPort": 81}]}})
-    until(lambda: [port["targetPort"] for port in cluster.get("service", "a")["spec"]["ports"]] == [8080])
+    cluster.patch("service", "a", {"spec": {"ports": [{"port": 81}]}})
+    until(lambda: [port["port"] for port in cluster.get("service", "a")["spec"]["ports"]] == [80])
     cluster.fail_at_once(faulted)
     loop.says("PodDisruptionBudget default/chat allows no eviction")
     assert faulted.name in cluster.names("pods")
