@@ -73,6 +73,10 @@ def verdict(outcome: Outcome) -> str:
     revision = revision_name(outcome.revision, outcome.uncommitted)
     against = f" against {review.base[:7]}" if review.offline and review.base else ""
     if errors := errors_in(outcome.findings):
+        if all(error in outcome.refusals and error.rule != "denied" for error in errors):
+            refused = f"{count(len(errors), 'object')} {'is' if len(errors) == 1 else 'are'} refused"
+            summary = change_summary(outcome, applied=False)
+            return f"Plan of {revision}: {refused}, which blocks later sync waves and pruning; {summary}."
         if all(error.rule in _PLANNING_FAILURE_RULES for error in errors):
             return f"Could not plan {revision}. This does not mean that the revision is invalid."
         return f"Plan of {revision}{against}: {count(len(errors), 'error')}, so nothing would be applied."

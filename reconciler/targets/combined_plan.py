@@ -85,6 +85,7 @@ class CombinedPlan:
             outcome.changes = part.with_field_sources(outcome.changes)
         outcome.hooks = list(change_set.hooks)
         outcome.findings += change_set.findings
+        outcome.refusals = change_set.refusals
 
 
 class CombinedPlanner:

@@ -1,5 +1,6 @@
 """What `validate`, `plan` and `sync` report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from reconciler.capacity.results import Review
@@ -26,6 +27,7 @@ class Outcome:
     moves: list[Move] = field(default_factory=list)
     isolations: list[tuple[Isolation, IsolationMethod]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    refusals: Sequence[Finding] = ()  # see `ChangeSet.refusals`
 
     def describe(self, desired: Desired) -> None:
         """Record in this outcome that the command worked on the revision `desired`.

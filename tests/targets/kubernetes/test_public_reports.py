@@ -212,7 +212,10 @@ def test_a_crd_that_drops_a_stored_version_blocks_only_itself(cli, cluster, repo
     assert cluster.value() == "2", refused.out
     [message] = (finding["message"] for finding in refused.json["findings"])
     assert "storedVersions" in message
-    assert "recreate" not in message  # that would delete every custom resource
+    advice = "change the manifest to fit the live object, because recreating the object would delete the data"
+    assert advice in message
+    verdict = cli.json("plan", repo.write("b.yaml", config_map("b"))).expect(2).json["verdict"]
+    assert "1 object is refused, which blocks later sync waves and pruning; 1 to create" in verdict
 
 
 def test_an_object_that_becomes_a_hook_is_not_pruned(cli, cluster, repo):

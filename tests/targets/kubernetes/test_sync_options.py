@@ -150,7 +150,7 @@ def test_a_volume_needs_a_second_opt_in_to_be_recreated_or_pruned(cli, cluster, 
     repo.write("a.yaml", claim("ReadWriteOnce")).write("b.yaml", config_map("b")).commit()
     cli("sync", repo).expect(0)
     repo.write("a.yaml", claim("ReadWriteMany")).commit()
-    assert "annotate it with npu-reconciler.dev/prune: enabled too" in cli("sync", repo).expect(2).err
+    assert "annotate it with npu-reconciler.dev/prune: enabled" in cli("sync", repo).expect(2).err
     repo.remove("a.yaml").commit()
     assert cli.json("sync", repo).expect(0).rules == ["not-pruned"]
     assert "deletionTimestamp" not in cluster.get("pvc", "a")["metadata"]
@@ -219,7 +219,7 @@ def test_a_stateful_set_that_deletes_its_claims_is_guarded_as_they_are(cli, clus
     repo.write("a.yaml", stateful("1Gi")).write("b.yaml", config_map("b")).commit()
     cli("sync", repo).expect(0)
     assert (
-        "annotate it with npu-reconciler.dev/prune: enabled too"
+        "annotate it with npu-reconciler.dev/prune: enabled"
         in cli("sync", repo.write("a.yaml", stateful("2Gi")), "--prune").expect(2).err
     )
     assert cli.json("sync", repo.remove("a.yaml"), "--prune").expect(0).rules == ["not-pruned"]

@@ -155,16 +155,22 @@ def missing_opt_in(manifest: Manifest, live: Json) -> str:
 
     Return an empty string if recreating the object is already allowed.
     """
-    if not (sync_annotations.may_be_recreated(manifest.body) or sync_annotations.may_be_recreated(live)):
+    is_enabled = sync_annotations.may_be_recreated(manifest.body) or sync_annotations.may_be_recreated(live)
+    missing = [] if is_enabled else [f"{well_known.RECREATE}: enabled"]
+    if deletion_cascades(live):
+        # An overlay can put an annotation on everything, so an object that contains data needs a second one.
+        if not sync_annotations.has_value(manifest.body, well_known.PRUNE, "enabled"):
+            missing.append(f"{well_known.PRUNE}: enabled")
+        if missing:
+            return (
+                "change the manifest to fit the live object, because recreating the object would delete the "
+                "data or the objects that it contains; "
+                f"to allow that deletion, annotate it with {' and '.join(missing)}"
+            )
+    if missing:
         return (
             "recreating the object is not enabled; "
-            f"to have it deleted and recreated, annotate it with {well_known.RECREATE}: enabled"
-        )
-    # An overlay can put an annotation on everything, so an object that contains data needs a second one.
-    if deletion_cascades(live) and not sync_annotations.has_value(manifest.body, well_known.PRUNE, "enabled"):
-        return (
-            "recreating this object would delete the data or the objects that it contains; "
-            f"to allow that deletion, annotate it with {well_known.PRUNE}: enabled too"
+            f"to have it deleted and recreated, annotate it with {missing[0]}"
         )
     return ""
 
