@@ -190,6 +190,9 @@ class ObjectWriter:
         live = await self.client.get(resource, step.key.namespace, step.key.name)
         if live is None:
             return await self._create(step, resource)
+        if step.takeover and not step.overwrite and not live["metadata"].get("managedFields"):
+            # The first apply gives the existing fields an owner, from whom they can then be taken over.
+            live = await self._apply(resource, step.body_to_apply(live, self.application))
         # If the object has changed since it was planned, the apply fails, and the object is planned again.
         if step.overwrite and not object_changes(step.overwrite.live, live):
             live = await self._overwrite(step.overwrite, resource, live)

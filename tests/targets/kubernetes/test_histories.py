@@ -21,6 +21,7 @@ from tests.support.variants import KINDS, PRUNE, RECREATE, Variant, aspects_of, 
 from tests.support.waiting import until
 
 SYNCS = 3
+ADDRESSES = "/apis/networking.k8s.io/v1/ipaddresses"
 LABEL = {"metadata": {"labels": {"npu-reconciler.dev/name": "default"}}}
 REMEDY = re.compile(
     r"[;.,] (or |to [^,;]+, )?(add|annotate|change|delete|remove|restore|revert|set|undo) ", re.I
@@ -455,6 +456,10 @@ def server(cluster):
         cluster.server_side_apply(definition)
     group = definition["spec"]["group"]
     until(lambda: all(cluster.api.request("GET", f"/apis/{group}/{name}/widgets") for name in ("v1", "v2")))
+    # The server can keep the address of an earlier history's Service allocated after its deletion.
+    for address in cluster.api.request("GET", ADDRESSES)["items"]:
+        if re.fullmatch(r"10\.96\.0\.10\d", name := address["metadata"]["name"]):
+            cluster.api.request("DELETE", f"{ADDRESSES}/{name}")
     return Server(cluster)
 
 

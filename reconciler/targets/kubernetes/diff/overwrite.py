@@ -109,7 +109,9 @@ def loses_emptied_map(declared: Any, live: Any, applied: Any) -> bool:
 
 
 def has_emptied_map(declared: Any, live: Any) -> bool:
-    """Return whether the manifest has an empty map, outside any list, that is not empty in `live`."""
+    """Return whether the manifest has an empty map that is not empty in `live`."""
+    if isinstance(declared, list) and isinstance(live, list):
+        return any(has_emptied_map(item, _same_item(item, live)) for item in declared)
     if not isinstance(declared, dict) or not isinstance(live, dict):
         return False
     if not declared:
