@@ -152,7 +152,7 @@ class SlurmApplier(Applier[SlurmPlan, SlurmInventory]):
         self.inventory = self.inventory.with_changes(owed="restart" if restarts else "reconfigure")
         await self.store(self.inventory)
         try:
-            await reconfigure.reload(shell, text, plan.live.controller.boot_time, restarts=restarts)
+            await reconfigure.reload(shell, text, plan.live.controller, restarts=restarts)
         except reconfigure.RolledBack:
             self.inventory = self.inventory.with_changes(owed=None)
             raise

@@ -194,7 +194,7 @@ class Accounting(SlurmModel):
         "AccountingStorageEnforce",
         value_formats.enforcement,
         "The accounting checks that Slurm enforces on jobs, such as `associations`, "
-        "`limits` or `qos`. A change needs a restart of slurmctld.",
+        "`limits` or `qos`. Before Slurm 23.11, a change needs a restart of slurmctld.",
     )
 
 
@@ -204,7 +204,8 @@ class Scheduling(SlurmModel):
     priority_type: Value = _field(
         "PriorityType",
         value_formats.priority_type,
-        "The priority plugin: priority/basic or priority/multifactor. A change needs a restart of slurmctld.",
+        "The priority plugin: priority/basic or priority/multifactor. "
+        "Before Slurm 23.11, a change needs a restart of slurmctld.",
     )
     priority_weight_age: Value = _weight_field("PriorityWeightAge", "the waiting time")
     priority_weight_assoc: Value = _weight_field("PriorityWeightAssoc", "the association")
@@ -226,7 +227,7 @@ class Scheduling(SlurmModel):
         "PreemptMode",
         value_formats.preempt_mode,
         "What happens to a preempted job: `OFF`, `CANCEL`, `REQUEUE` or `SUSPEND,GANG`. "
-        "Adding or removing GANG needs a restart of slurmctld.",
+        "Before Slurm 23.11, adding or removing GANG needs a restart of slurmctld.",
         no="OFF",
     )
     preempt_exempt_time: Value = _field(

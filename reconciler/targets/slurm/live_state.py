@@ -1,5 +1,6 @@
 """The live state of a Slurm cluster, as read from its files, slurmctld and slurmdbd."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -74,7 +75,7 @@ class AccountingDatabase:
 class ControllerState:
     """The settings, partitions, nodes and jobs that slurmctld reports."""
 
-    # By key, in lower case. These are the values that were last read; some take effect only at a restart.
+    # By key, in lower case. These are the values that were last read, which might not be in effect yet.
     config: Values
     partitions: Mapping[str, Values]
     nodes: Mapping[str, SlurmNode]
@@ -87,6 +88,16 @@ class ControllerState:
     @property
     def boot_time(self) -> str:
         return self.config["boot_time"]
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """The year and the month of Slurm's release, such as (22, 5). Empty if the version is unknown."""
+        return tuple(map(int, re.findall(r"[0-9]+", self.config.get("slurm_version", ""))[:2]))
+
+    @property
+    def reconfigure_starts_anew(self) -> bool:
+        """Whether `scontrol reconfigure` executes slurmctld again, which activates every setting in git."""
+        return self.version >= (23, 11)
 
     @property
     def has_loaded_files(self) -> bool:

@@ -5,7 +5,7 @@ import re
 from reconciler.core.errors import Failure
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.controller import scripts, store
-from reconciler.targets.slurm.controller.queries import read_controller
+from reconciler.targets.slurm.controller.queries import UnreadableConfiguration, read_controller
 from reconciler.targets.slurm.controller.sacctmgr import read_database
 from reconciler.targets.slurm.controller.shell import Shell, read_command
 from reconciler.targets.slurm.diff import preconditions
@@ -23,9 +23,9 @@ async def observe(shell: Shell, wanted: Items, stored: SlurmInventory | None, fi
     """
     try:
         controller = await read_controller(shell)
+    except UnreadableConfiguration as failure:
+        raise _syntax_failure(files, failure.cause) from None
     except Failure as failure:
-        if "configuration file" in str(failure):  # scontrol's own words, when it cannot parse slurm.conf
-            raise _syntax_failure(files, failure) from None
         if not (stored and stored.owed):
             raise
         previous = shell.site.in_folder(store.PREVIOUS)
@@ -43,17 +43,16 @@ async def observe(shell: Shell, wanted: Items, stored: SlurmInventory | None, fi
     return LiveSlurm(files, controller, database, await scripts.read_scripts(shell), rejected)
 
 
-def _syntax_failure(files: ConfFiles, failure: Failure) -> Failure:
+def _syntax_failure(files: ConfFiles, error_text: str) -> Failure:
     """Return a `Failure` that reports a syntax error in Slurm's configuration files.
 
-    `failure` is the error from `scontrol`. The result points to the invalid line, if that line can be found.
+    `error_text` is the error from `scontrol`. The result points to the invalid line, if it can be found.
     """
-    key = re.search(r"unrecognized key: (\w+)", str(failure))
+    key = re.search(r"unrecognized key: (\w+)", error_text)
     line = next(
         (line for line in files.lines_with(files.text) if key and line.value(key[1]) is not None), None
     )
-    # Remove the start of the message of `read_controller`, and the prefixes that Slurm adds.
-    cause = re.sub(r".*?answer: |scontrol: |error: |_\w+: ", "", str(failure)).partition(";")[0]
+    cause = re.sub(r"scontrol: |error: |_\w+: ", "", error_text).partition(";")[0]
     where = "this line" if line else f"slurm.conf or {files.path}"
     message = f"Slurm's commands cannot read Slurm's configuration files ({cause}); fix {where} manually"
     return Failure("slurm-config", message, line.source if line else None)

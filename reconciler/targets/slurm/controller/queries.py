@@ -33,6 +33,14 @@ _FACTOR_LETTERS = {
 }
 
 
+class UnreadableConfiguration(Failure):
+    """Raised when Slurm's commands cannot parse slurm.conf or a file that it includes."""
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__("unreachable", message)
+        self.cause = cause  # the error that scontrol printed
+
+
 async def read_files(shell: Shell) -> ConfFiles:
     """Read slurm.conf and every file that slurm.conf includes.
 
@@ -71,7 +79,10 @@ async def read_files(shell: Shell) -> ConfFiles:
 
 
 async def read_controller(shell: Shell) -> ControllerState:
-    """Read the settings, partitions, nodes and jobs from slurmctld."""
+    """Read the settings, partitions, nodes and jobs from slurmctld.
+
+    Raise `UnreadableConfiguration` if an error in Slurm's configuration files prevents that.
+    """
     separator = f"x{secrets.token_hex(8)}"  # random, because a job's name can contain any character
     results = await shell.run(
         "scontrol show config",
@@ -82,7 +93,11 @@ async def read_controller(shell: Shell) -> ControllerState:
     )
     if results[-1].code:
         cause = redact_quoted_line(results[-1].error_text)
-        raise Failure("unreachable", f"slurmctld on {shell} does not answer: {cause}")
+        message = f"slurmctld on {shell} does not answer: {cause}"
+        [parsing] = await shell.run("scontrol show hostnames x")  # reads the files, and contacts no daemon
+        if parsing.code == 1:
+            raise UnreadableConfiguration(message, redact_quoted_line(parsing.error_text))
+        raise Failure("unreachable", message)
     config, partitions, nodes, jobs = (result.out for result in results)
     return ControllerState(
         parse_config(config),
@@ -134,6 +149,8 @@ def _parse_partitions(text: str) -> Iterator[tuple[str, dict[str, str]]]:
     for line in text.splitlines():
         if line.startswith("PartitionName="):
             values = dict(word.partition("=")[::2] for word in line.split())
+            if values.get("Exclusive") in ("NODE", "TOPO"):  # Slurm 26.05 shows this with OverSubscribe=NO
+                values["OverSubscribe"] = "EXCLUSIVE"
             yield values.pop("PartitionName"), values
 
 

@@ -12,10 +12,14 @@ from reconciler.core.errors import Failure
 from reconciler.targets.slurm.controller import store
 from reconciler.targets.slurm.controller.queries import parse_config
 from reconciler.targets.slurm.controller.shell import Shell, read_command, write_command
+from reconciler.targets.slurm.live_state import ControllerState
 
 _CONFIRM_DELAY = 0.5  # some mistakes stop slurmctld just after it has reported success
 _POLL_INTERVAL = 0.2
+_FIRST_ATTEMPT_SECONDS = 5
+_TIMED_OUT_CODE = 124  # the exit code of `timeout`
 _RESTORED = "the previous managed file was restored"
+_SEE_LOG = "look for the cause in the log of slurmctld"
 
 
 class RolledBack(Failure):
@@ -29,13 +33,13 @@ async def save_previous(shell: Shell, text: str) -> None:
     )
 
 
-async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> None:
+async def reload(shell: Shell, text: str, controller: ControllerState, *, restarts: bool) -> None:
     """Write `text` to the managed file, copy the file to the nodes, and make slurmctld load the file.
 
-    slurmctld is restarted if `restarts` is true, and otherwise reconfigured. `boot_time` is the time at which
-    the running slurmctld started. Raise `RolledBack` if the previous file had to be restored.
+    slurmctld is restarted if `restarts` is true, and otherwise reconfigured. `controller` is the state of
+    slurmctld before the reload. Raise `RolledBack` if the previous file had to be restored.
     """
-    site = shell.site
+    site, boot_time = shell.site, controller.boot_time
     await shell.run_checked(
         f"replace {site.with_host(site.managed_file)}", write_command(site.managed_file, text)
     )
@@ -48,20 +52,23 @@ async def reload(shell: Shell, text: str, boot_time: str, *, restarts: bool) -> 
         await (_restart(shell, boot_time) if restarts else _reconfigure(shell))
     except Failure as failure:
         await _restore_previous(shell)
-        if await _read_boot_time(shell) == boot_time:  # slurmctld never stopped, so the text may be valid
+        new_boot_time = await _read_boot_time(shell)
+        if new_boot_time == boot_time:  # slurmctld never stopped, so the text may be valid
+            message = f"{failure}; {_RESTORED}"
             if not restarts:
                 await shell.run("scontrol reconfigure")
-            raise RolledBack("slurm", f"{failure}; {_RESTORED}") from None
+                message += f"; {_SEE_LOG}"
+            raise RolledBack("slurm", message) from None
         await shell.run(write_command(site.in_folder(store.REJECTED), text))
         try:
-            await _restart(shell, "")
+            if new_boot_time and controller.reconfigure_starts_anew:
+                await _reconfigure(shell)
+            else:
+                await _restart(shell, "")
         except Failure as restart_failure:
             message = f"{failure}; {_RESTORED}, but {restart_failure}; start slurmctld manually"
             raise RolledBack("slurm-down", message) from None
-        message = (
-            f"{failure}; {_RESTORED} and slurmctld is running again; "
-            "look for the cause in the log of slurmctld"
-        )
+        message = f"{failure}; {_RESTORED} and slurmctld is running again; {_SEE_LOG}"
         raise RolledBack("slurm-rejected", message) from None
     await shell.run(f"rm -f {shlex.quote(site.in_folder(store.REJECTED))}")
 
@@ -141,5 +148,9 @@ async def _wait_until_running(shell: Shell, old_boot_time: str) -> None:
 
 async def _read_boot_time(shell: Shell) -> str:
     """Return the boot time of slurmctld, or "" if slurmctld does not respond."""
-    [result] = await shell.run("scontrol show config")
+    # With auth/slurm in Slurm 25.05, a command that starts during a reconfigure can wait for ever for its
+    # credential. The second attempt has no such limit, because a large controller can be slow to respond.
+    [result] = await shell.run(f"timeout {_FIRST_ATTEMPT_SECONDS} scontrol show config")
+    if result.code == _TIMED_OUT_CODE:
+        [result] = await shell.run("scontrol show config")
     return "" if result.code else parse_config(result.out).get("boot_time", "")

@@ -108,6 +108,8 @@ class ConfigurationDiff:
                 self.drain_instead(change, count(jobs, "job"))
         if any(preconditions.node_differences(self.live)):
             reason = "slurm.conf and slurmctld have different nodes"
+            if self.live.controller.reconfigure_starts_anew:
+                reason += "; `scontrol reconfigure` would load them without a restart"
             self.changes = [
                 replace(change, activation="restart", reason=reason) if change.result == "planned" else change
                 for change in self.changes
@@ -119,19 +121,22 @@ class ConfigurationDiff:
                 "gang scheduling cannot be turned off yet, "
                 f"because Slurm needs it to resume {count(suspended, 'suspended job')}"
             )
-            self._skip(filter(_disables_gang_scheduling, self.changes), reason)
+            self._skip(filter(self._disables_gang_scheduling, self.changes), reason)
         for change in self.planned:
             if change.activation == "restart" and restart_refusal:
                 self._skip([change], "; ".join(filter(None, (change.reason, restart_refusal))))
         self._defer_related_settings()
 
     def _defer_related_settings(self) -> None:
-        """Skip the changes to a group of related settings if one of the settings must wait for a restart.
+        """Skip the changes to a group of related settings if one of the settings must wait.
 
         For example, if the change to `PriorityType` is skipped, all `Priority*` changes are skipped too.
         """
         waiting = [
-            change for change in self.changes if change.activation == "restart" and change.result == "skipped"
+            change
+            for change in self.changes
+            if change.result == "skipped"
+            and (change.activation == "restart" or self._disables_gang_scheduling(change))
         ]
         for change in waiting:
             for prefix in _SETTING_PREFIXES:
@@ -142,6 +147,14 @@ class ConfigurationDiff:
                         f"this setting must change together with {change.key.name}, "
                         f"and the change to {change.key.name} is skipped",
                     )
+
+    def _disables_gang_scheduling(self, change: Change) -> bool:
+        if change.key != items.key(items.SETTING, "PreemptMode"):
+            return False
+        controller = self.live.controller
+        in_effect = live_items.controller_settings(controller)
+        in_effect |= live_items.settings_in_effect(controller, self.stored)
+        return "GANG" in in_effect.get("PreemptMode", "") and "GANG" not in (change.fields[0].after or "")
 
     def drain_instead(self, deletion: Change, jobs: str) -> None:
         """Skip the deletion of a partition that still has jobs, and plan to drain the partition instead.
@@ -204,7 +217,8 @@ class ConfigurationDiff:
         change = item_change(
             "update", key, self.wanted.get(key), {items.VALUE: (before or None, after or None)}
         )
-        if file_only and after is not None:  # the value in effect stays the same, so no restart is needed
+        keeps_value_in_effect = file_only and after is not None
+        if keeps_value_in_effect or self.live.controller.reconfigure_starts_anew:
             change = replace(change, activation="reconfigure")
         return replace(change, reason=reason if before is not None else "")
 
@@ -253,13 +267,6 @@ def _differences(live: Values, goal: Values) -> FieldPairs:
 
 def _value(setting: Item | None) -> str | None:
     return setting.values[items.VALUE] if setting else None
-
-
-def _disables_gang_scheduling(change: Change) -> bool:
-    if change.key != items.key(items.SETTING, "PreemptMode") or change.activation != "restart":
-        return False
-    mode = change.fields[0]
-    return "GANG" in (mode.before or "") and "GANG" not in (mode.after or "")
 
 
 def _is_setting_with_prefix(change: Change, prefix: str) -> bool:

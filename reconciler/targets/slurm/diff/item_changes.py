@@ -25,7 +25,7 @@ from reconciler.targets.slurm import items
 from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import DesiredSlurm, Item, Items, Values
 
-# The settings that slurmctld applies only when it starts.
+# The settings that slurmctld applies only when it starts. From Slurm 23.11, a reconfigure starts it too.
 STARTUP_SETTINGS = ("PriorityType", items.ENFORCE, "PreemptMode")
 
 _FIELD_STYLES: dict[str, FieldStyle] = {
@@ -39,7 +39,7 @@ FieldPairs = Mapping[str, tuple[str | None, str | None]]  # for each field: its 
 
 
 def needs_restart(setting: str, before: str | None, after: str | None) -> bool:
-    """Return whether changing `setting` from `before` to `after` needs a restart of slurmctld."""
+    """Return whether changing `setting` from `before` to `after` needs slurmctld to start again."""
     if setting == "PreemptMode":  # only its GANG part needs a restart
         return ("GANG" in (before or "")) != ("GANG" in (after or ""))
     unset = value_formats.NONE if setting == items.ENFORCE else None

@@ -54,9 +54,10 @@ def controller_settings(controller: ControllerState) -> dict[str, str]:
     With the plugin `priority/basic`, slurmctld reports no priority weights.
     """
     when_unset = {"preempttype": "preempt/none"}  # since Slurm 23.11, preempt/none is reported as unset
+    config = {"prolog": "", "epilog": "", **controller.config}  # newer releases omit these if they are unset
     pairs = (
         (name, when_unset.get(name, "") if value in _UNSET else value)
-        for name, value in controller.config.items()
+        for name, value in config.items()
         if name in items.SLURM_KEYS[items.SETTING]
     )
     return items.normalize_values(items.SETTING, pairs)
@@ -65,8 +66,11 @@ def controller_settings(controller: ControllerState) -> dict[str, str]:
 def settings_in_effect(controller: ControllerState, stored: SlurmInventory | None) -> dict[str, str]:
     """Return the values that slurmctld is using for the settings that need a restart to change.
 
-    These are the values that the settings had when slurmctld started.
+    These are the values that the settings had when slurmctld started. The result is empty if no setting
+    needs a restart in this version of Slurm.
     """
+    if controller.reconfigure_starts_anew:
+        return {}
     if stored and stored.booted == controller.boot_time:
         return stored.in_force
     return {

@@ -84,10 +84,15 @@ def reason_to_defer_reload(live: LiveSlurm, stored: SlurmInventory | None, wante
     added, removed = node_differences(live)
     needed = {node for item in declared.values() for node in hostlist.expand(item.values["Nodes"])}
     if removed or (added and not added & needed):
+        reload = (
+            "run `scontrol reconfigure`"
+            if controller.reconfigure_starts_anew
+            else "restart slurmctld manually"
+        )
         return (
             "slurm.conf and slurmctld have different nodes, "
             "because nodes were added to or removed from slurm.conf; "
-            "restart slurmctld manually to load the new list of nodes, and then sync again"
+            f"{reload} to load the new list of nodes, and then sync again"
         )
     if not (added or controller.has_loaded_files or (stored and stored.files == files.digest)):
         return (
@@ -100,7 +105,7 @@ def node_differences(live: LiveSlurm) -> tuple[set[str], set[str]]:
     """Compare the nodes in Slurm's configuration files with the nodes that slurmctld reports.
 
     Return two sets: the nodes that are only in the files, and the nodes that only slurmctld has. If either
-    set is not empty, `scontrol reconfigure` would make slurmctld exit, so a restart is needed instead.
+    set is not empty, `scontrol reconfigure` would make a slurmctld older than 23.11 exit.
     """
     in_files = live.files.node_states
     nodes = live.controller.nodes
