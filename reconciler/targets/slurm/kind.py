@@ -302,7 +302,8 @@ class User(AssociationSettings):
         description="The user's login name, in lower case."
     )
     accounts: Annotated[list[SlurmName], Field(min_length=1, max_length=100)] = Field(
-        description="The user's accounts. The first is the default account."
+        description="The user's accounts. The first is the default account, "
+        "unless the user already has another default account when the user is first declared."
     )
 
 

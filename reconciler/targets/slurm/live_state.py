@@ -69,6 +69,7 @@ class AccountingDatabase:
 
     items: Mapping[Key, Values] = field(default_factory=dict)  # of this cluster only
     associations: Sequence[SlurmAssociation] = ()  # of every cluster
+    default_accounts: Mapping[str, str] = field(default_factory=dict)  # by user; of this cluster only
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,11 @@ from reconciler.targets.slurm.controller.observer import observe
 from reconciler.targets.slurm.controller.queries import read_files
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff import live_items, preconditions
-from reconciler.targets.slurm.diff.accounts import account_changes, skip_deletions_in_use
+from reconciler.targets.slurm.diff.accounts import (
+    account_changes,
+    keep_default_accounts,
+    skip_deletions_in_use,
+)
 from reconciler.targets.slurm.diff.configuration import ConfigurationDiff
 from reconciler.targets.slurm.diff.item_changes import deletions, diff_values, item_change
 from reconciler.targets.slurm.formats.conf_file import ConfFiles
@@ -65,6 +69,9 @@ class SlurmPlanner:
         files = await read_files(self._shell)
         wanted = self._wanted_items(desired, files)
         live = await observe(self._shell, wanted, stored, files)
+        if live.database:
+            entries = {entry.key: entry for entry in stored.items} if stored else {}
+            wanted = keep_default_accounts(wanted, live.database, entries)
         plan = SlurmPlan(
             desired, wanted, live, stored, self._with_kubernetes, ConfigurationDiff(wanted, live, stored)
         )

@@ -53,17 +53,17 @@ async def read_database(shell: Shell, cluster: str) -> AccountingDatabase:
         SlurmAssociation(row[0], row[1], row[2], row[3], _parse_values(ACCOUNT, _ASSOCIATION_FIELDS, row[4:]))
         for row in association_rows
     ]
-    default_accounts = set(map(tuple, default_rows))
+    default_accounts = {user: account for user, account in default_rows if user}
     for association in associations:
         if association.cluster != cluster or association.partition:
             continue
         values = dict(association.values)
         if not association.user:
             values.update(account_values.get(association.account, {}))
-        elif (association.user, association.account) in default_accounts:
+        elif default_accounts.get(association.user) == association.account:
             values["Default"] = "YES"
         values_by_key[association.key] = values
-    return AccountingDatabase(values_by_key, associations)
+    return AccountingDatabase(values_by_key, associations, default_accounts)
 
 
 async def write(

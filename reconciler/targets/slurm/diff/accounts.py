@@ -3,7 +3,8 @@
 A QOS, account or user is pruned only if the reconciler created it, and only when nothing uses it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from reconciler.core.changes import Change
@@ -17,12 +18,32 @@ from reconciler.targets.slurm.live_state import AccountingDatabase, LiveSlurm
 from reconciler.targets.slurm.stored_formats import InventoryItem
 
 
+def keep_default_accounts(
+    wanted: Items, database: AccountingDatabase, inventory: Mapping[Key, InventoryItem]
+) -> Items:
+    """Return `wanted` without the default account of each user who has one that git did not choose.
+
+    Jobs that name no account are charged to the default account. So git decides it only for a new user, and
+    from the first sync at which the user's first account in git is also the default in Slurm.
+    """
+    managed = {key.name for key, entry in inventory.items() if key.kind == USER and "Default" in entry.values}
+    adjusted = dict(wanted)
+    for key, item in wanted.items():
+        if key.kind != USER or key.name in managed:
+            continue
+        if database.default_accounts.get(key.name, key.namespace) != key.namespace:
+            values = {name: value for name, value in item.values.items() if name != "Default"}
+            adjusted[key] = replace(item, values=values)
+    return adjusted
+
+
 def account_changes(
     wanted: Items, database: AccountingDatabase, inventory: Mapping[Key, InventoryItem]
 ) -> list[Change]:
     """Return the changes to QOS, accounts and users, in the order that sacctmgr needs."""
     changes = []
     declared = {key: item.values for key, item in wanted.items() if key.kind in items.DATABASE_KINDS}
+    with_default = {key.name for key, values in declared.items() if "Default" in values}
     for key in _creation_order(declared):
         exists = key in database.items
         live = database.items.get(key, {})
@@ -35,13 +56,24 @@ def account_changes(
             goal[name] = None if value == value_formats.UNLIMITED else value
         pairs = {name: (live.get(name), value) for name, value in goal.items() if live.get(name) != value}
         if pairs or not exists:
-            changes.append(item_change("update" if exists else "create", key, wanted[key], pairs))
+            reason = "" if exists else _kept_default_note(key, with_default, database)
+            changes.append(item_change("update" if exists else "create", key, wanted[key], pairs, reason))
     prunable = {
         key: database.items[key]
         for key, entry in inventory.items()
         if entry.made and key in database.items and key not in wanted
     }
     return changes + [item_change("delete", key, None, {}) for key in reversed(_creation_order(prunable))]
+
+
+def _kept_default_note(key: Key, with_default: Container[str], database: AccountingDatabase) -> str:
+    """Return a note that a user keeps the default account, or "" if git decides that account.
+
+    `with_default` has the names of the users whose default account git decides.
+    """
+    if key.kind != USER or key.name in with_default or key.name not in database.default_accounts:
+        return ""
+    return f"the default account of user {key.name} stays {database.default_accounts[key.name]}"
 
 
 def skip_deletions_in_use(changes: Sequence[Change], live: LiveSlurm, text: str) -> list[Change]:
