@@ -1,7 +1,7 @@
 """The live state of a Slurm cluster, as read from its files, slurmctld and slurmdbd."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,6 +36,34 @@ class SlurmJob(NamedTuple):
     nodes: tuple[str, ...]
     priority: int
     requeueable: bool
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """The least that a pending job needs in order to start. Amounts are by resource, with memory in MiB."""
+
+    job: SlurmJob
+    nodes: int
+    totals: Mapping[str, int]
+    per_node: Mapping[str, int]
+    constraint: str  # the features that its nodes must have
+    required_nodes: frozenset[str]
+    excluded_nodes: frozenset[str]
+    time_limit: str | None  # None if the job takes whatever time its partition allows
+    may_lack_time_limit: bool  # `time_limit` might be only the partition's MaxTime
+
+    @property
+    def shape(self) -> Hashable:
+        """A value that is equal for jobs that need the same nodes and resources."""
+        amounts = tuple(self.totals.items()), tuple(self.per_node.items())
+        return self.nodes, amounts, self.constraint, self.required_nodes, self.excluded_nodes
+
+
+class NodeResources(NamedTuple):
+    """What a node offers to jobs. Amounts are by resource, with memory in MiB."""
+
+    amounts: Mapping[str, int]
+    features: frozenset[str]
 
 
 class PriorityFactors(NamedTuple):

@@ -4,6 +4,7 @@ Planning does not change Slurm. The planner writes only to a temporary folder on
 the new configuration.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 from reconciler.core.changes import NO_PRUNING, Change
@@ -16,11 +17,11 @@ from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.pools_and_policies import declaration_changes
 from reconciler.targets.prune_evidence import check_prune_evidence
 from reconciler.targets.slurm import items
-from reconciler.targets.slurm.controller import config_check, scripts, store
+from reconciler.targets.slurm.controller import config_check, job_requests, sacctmgr, scripts, store
 from reconciler.targets.slurm.controller.observer import observe
 from reconciler.targets.slurm.controller.queries import read_files
 from reconciler.targets.slurm.controller.shell import Shell
-from reconciler.targets.slurm.diff import live_items, preconditions
+from reconciler.targets.slurm.diff import live_items, pending_jobs, preconditions
 from reconciler.targets.slurm.diff.accounts import (
     account_changes,
     keep_default_accounts,
@@ -99,6 +100,7 @@ class SlurmPlanner:
             plan.findings += preconditions.missing_qos_errors(wanted, live, plan.configuration.file_text())
         if not errors_in(plan.findings):
             await self._check_on_controller(plan)
+            await self._check_pending_jobs(plan)
         return plan
 
     def _wanted_items(self, desired: Desired, files: ConfFiles) -> Items:
@@ -121,6 +123,22 @@ class SlurmPlanner:
             elif key.kind == items.PARTITION and has_other_default:
                 wanted[key] = replace(item, values={**item.values, "Default": "NO"})
         return wanted
+
+    async def _check_pending_jobs(self, plan: SlurmPlan) -> None:
+        """Add a warning to the plan if its changes would prevent pending jobs from ever starting."""
+        live, controller = plan.live, plan.live.controller
+        if not pending_jobs.could_affect_jobs(plan.changes, live):
+            return
+        try:
+            requests = await job_requests.read_job_requests(self._shell, controller)
+            nodes = await job_requests.read_node_resources(self._shell)
+        except Failure as failure:
+            plan.findings.append(warning(pending_jobs.RULE, f"the pending jobs were not checked: {failure}"))
+            return
+        if controller.has_database and live.database is None:
+            with suppress(Failure):  # a QOS can exempt a job, but this plan must work while slurmdbd is down
+                live = replace(live, database=await sacctmgr.read_database(self._shell, controller.cluster))
+        plan.findings += pending_jobs.pending_job_warnings(plan.changes, live, plan.stored, requests, nodes)
 
     async def _check_on_controller(self, plan: SlurmPlan) -> None:
         """Add an error to the plan if bash rejects a script, or Slurm rejects the new managed file."""

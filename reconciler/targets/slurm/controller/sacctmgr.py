@@ -17,7 +17,7 @@ from reconciler.targets.slurm.formats import value_formats
 from reconciler.targets.slurm.items import ACCOUNT, QOS, USER, Values
 from reconciler.targets.slurm.live_state import AccountingDatabase, SlurmAssociation
 
-_QOS_FIELDS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser")
+_QOS_FIELDS = ("Priority", "Preempt", "MaxWall", "GrpTRES", "MaxJobsPerUser", "MaxTRESPerUser", "Flags")
 _ASSOCIATION_FIELDS = ("Parent", "Fairshare", "MaxJobs", "QOS", "DefaultQOS", "MaxWall", "GrpTRES")
 _ACCOUNT_FIELDS = ("Description", "Organization")
 _BATCH_SIZE = 50  # each command can take almost a second, and a batch must end within the shell's timeout

@@ -9,6 +9,7 @@ Only `free_text` can return whitespace. So a value from git cannot add a line or
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 Normalizer = Callable[[str], str]
 
@@ -218,6 +219,16 @@ def tres_limits(text: str) -> str:
         return f"{round(float(digits) * _MEBIBYTES[unit])}M"
 
     return _tres(text, r"[0-9]{1,12}(\.[0-9]{1,2})?[kmgtp]?", in_base_unit)
+
+
+def parse_amounts(text: str) -> dict[str, int]:
+    """Return the amounts in a list of resources as numbers, with memory in MiB. Leave out invalid entries."""
+    amounts = {}
+    for part in _parts(text):
+        with suppress(ValueError):
+            kind, _, amount = tres_limits(part).partition("=")
+            amounts[kind] = int(amount.removesuffix("M"))
+    return amounts
 
 
 def _tres(text: str, amount_pattern: str, normalize_amount: Callable[[str, str], str]) -> str:
