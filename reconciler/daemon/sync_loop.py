@@ -200,7 +200,7 @@ class SyncLoop:
             if self._objects_checked > _RELEASE_MEMORY_ABOVE_OBJECTS:
                 interpreter.release_memory()
             retry_delay = next_delay(retry_delay, longest=self._interval) if failed else 0
-            if full and not failed:
+            if full:
                 next_full_check = time.monotonic() + _FULL_CHECK_SECONDS
 
     async def _attempt_sync(

@@ -15,6 +15,8 @@ _MANIFEST_ERRORS = ("failed to create typed patch object", "failed to convert ne
 _ADMISSION = re.compile(
     'admission webhook "|failed calling webhook "|conversion webhook for|ValidatingAdmissionPolicy \''
 )
+# One more of each resource was requested, and exactly the limit is used.
+_LACKS_ONE_OF_QUOTA = re.compile(r"requested: (?:[^\s=]+=1,)+ used: (\S+), limited: \1$")
 _HIDDEN_NOTICE = "the server's message is hidden, because it could contain the Secret's values"
 
 
@@ -44,6 +46,7 @@ class ApiError(Failure):
         self.malformed = text.startswith(_MANIFEST_ERRORS) and not self.by_admission
         self.already_allocated = "already allocated" in text
         self.over_quota = status == 403 and "exceeded quota" in text
+        self.lacks_one_of_quota = self.over_quota and _LACKS_ONE_OF_QUOTA.search(text) is not None
         self.other_uid = "UID in" in text  # a UID precondition failed
         denial = _DENIAL.search(text) if status == 403 else None
         if status == 401:

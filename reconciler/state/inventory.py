@@ -95,6 +95,8 @@ class Inventory(StoredDocument):
     newest_revision: str | None = added_field(None)
     bases: tuple[str, ...] = ()  # kustomizations and charts that were only built as a part of another
     hook_run: str = ""  # set from the start of a sync that needs hooks until such a sync succeeds
+    # The hooks that have succeeded in that run, while only refused objects keep the sync from succeeding.
+    finished_hooks: tuple[str, ...] = added_field(())
     history: tuple[HistoryEntry, ...] = ()
     uncommitted: bool = False
     synced_at: float | None = None
@@ -111,9 +113,13 @@ class Inventory(StoredDocument):
 
     @property
     def format_version(self) -> int:
-        has_added_fields = self.newest_revision or any(
-            entry.shared_values or entry.removable_at is not None or entry.job_digest or entry.is_new
-            for entry in self.entries
+        has_added_fields = (
+            self.newest_revision
+            or self.finished_hooks
+            or any(
+                entry.shared_values or entry.removable_at is not None or entry.job_digest or entry.is_new
+                for entry in self.entries
+            )
         )
         return self.VERSION if has_added_fields else 1
 

@@ -5,6 +5,8 @@ from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired, revision_name
 from reconciler.state.controls import Controls, RollbackPin, Suspension
 from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.prune_evidence import check_prune_evidence
+from reconciler.targets.sync_overrides import Overrides
 
 SUSPENDED = "sync is suspended"
 
@@ -44,6 +46,11 @@ async def update_rollback_pin(
     head = desired.revision.pinned_over
     if pin is None or (head and not pin.open):
         return
+    if not head:
+        # A stale clone or another branch is no evidence that the release has been fixed.
+        inventory = await targets.primary.read_inventory(desired.name)
+        if (await check_prune_evidence(loader, desired, inventory, Overrides())).newest_revision:
+            return
     new_pin = await loader.close_pin(pin, head) if head else None
 
     def replace_pin(controls: Controls) -> Controls:

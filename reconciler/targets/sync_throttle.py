@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from reconciler.core.backoff import next_delay
-from reconciler.core.findings import Finding, errors_in
+from reconciler.core.findings import Finding
 from reconciler.desired.model import Desired
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.combined_plan import CombinedPlan
@@ -74,9 +74,7 @@ class SyncThrottle:
         `applied` has the results of the sync. Later calls of `defer` use the remembered results.
         """
         if applied.started_hooks:
-            # A refused object is retried at once, unless each retry would run a SyncFail hook again.
-            ran_on_failure = any(hook.hook == "SyncFail" for hook in applied.hooks)
-            errors = errors_in(applied.findings) if ran_on_failure else applied.blocking_errors
+            errors = applied.blocking_errors  # the retries of a refused object run no hook again
             self._failed = _FailedSync(desired, now, errors) if errors else None
         if any(change.action == "delete" and change.result == "skipped" for change in applied.changes):
             self._prune_check_seconds = 1  # the next plan shows whether the deletion is deferred

@@ -105,3 +105,17 @@ def test_a_loop_keeps_a_rollback_past_an_invalid_commit_and_its_revert(cluster, 
     loop.says(f"synced {repo.write('a.yaml', config_map('a', key='fixed')).commit()[:7]}")
     assert cluster.value() == "fixed"
     until(lambda: not cluster.state("controls")["pins"])
+
+
+@pytest.mark.system
+def test_a_sync_from_another_branch_does_not_end_a_rollback(cli, cluster, repo):
+    for value in ("old", "good", "bad"):
+        repo.write("a.yaml", config_map("a", key=value)).commit()
+        cli("sync", repo).expect(0)
+    cli("rollback", repo).expect(0)
+    repo.git("checkout", "-b", "side", "HEAD~2")
+    repo.write("README.md", "text").commit()
+    cli("sync", repo).expect(0)
+    repo.git("checkout", "main")
+    cli("sync", repo).expect(0)
+    assert cluster.value() == "good"

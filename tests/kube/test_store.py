@@ -56,11 +56,11 @@ def test_format_3_of_the_inventory_opens_whole():
     assert inventory.model_dump(mode="json", by_alias=True) == json.loads(text)
 
 
-@pytest.mark.parametrize("field", ["newestRevision", "sharedValues", "removableAt", None])
+@pytest.mark.parametrize("field", ["newestRevision", "finishedHooks", "sharedValues", "removableAt", None])
 def test_an_inventory_is_format_3_only_while_it_has_a_field_of_that_format(field):
     content = json.loads((FORMATS / "inventory-3.json").read_text())
     for record in (content, *content["entries"]):
-        for other in {"newestRevision", "sharedValues", "removableAt"} - {field}:
+        for other in {"newestRevision", "finishedHooks", "sharedValues", "removableAt"} - {field}:
             record.pop(other, None)
     assert Inventory.model_validate(content).format_version == (3 if field else 1)
 

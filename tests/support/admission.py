@@ -15,10 +15,11 @@ DOWN = object()
 
 
 @contextmanager
-def admission_webhook(cluster, decide, resource="configmaps", group=""):
+def admission_webhook(cluster, decide, resource="configmaps", group="", patch=None):
     """Yields a webhook configuration for the test's namespace, and deletes it from the cluster afterwards.
 
     `decide` takes the object. It returns None to allow it, a message to deny it, or `DOWN` to answer 503.
+    With a JSON `patch`, the webhook is a mutating one that runs only when an object is created.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -31,6 +32,11 @@ def admission_webhook(cluster, decide, resource="configmaps", group=""):
                 "allowed": verdict is None,
                 "status": {"message": str(verdict)},
             }
+            if patch:
+                response |= {
+                    "patchType": "JSONPatch",
+                    "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
+                }
             body = json.dumps(review | {"response": response}).encode()
             self.send_response(503 if verdict is DOWN else 200)
             self.send_header("Content-Type", "application/json")
@@ -59,12 +65,12 @@ def admission_webhook(cluster, decide, resource="configmaps", group=""):
             {
                 "apiGroups": [group],
                 "apiVersions": ["*"],
-                "operations": ["CREATE", "UPDATE"],
+                "operations": ["CREATE"] if patch else ["CREATE", "UPDATE"],
                 "resources": [resource],
             }
         ],
     }
-    kind = "ValidatingWebhookConfiguration"
+    kind = "MutatingWebhookConfiguration" if patch else "ValidatingWebhookConfiguration"
     try:
         yield manifest(
             "admissionregistration.k8s.io/v1", kind, f"hook-{cluster.namespace}", webhooks=[webhook]

@@ -65,8 +65,10 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
     def interrupted_inventory(self) -> Inventory:
         inventory = self.plan.interrupted(self.inventory)
         if self._is_only_refused():
-            inventory = self.plan.with_declarations(inventory, self.change_set().changes)
-        return inventory
+            finished = map(hooks.hook_id, hooks.finished_hooks(self._writer, self.plan.hooks))
+            inventory = inventory.with_changes(finished_hooks=(*inventory.finished_hooks, *finished))
+            return self.plan.with_declarations(inventory, self.change_set().changes)
+        return inventory.with_changes(finished_hooks=()) if self.change_set().blocking_errors else inventory
 
     def _is_only_refused(self) -> bool:
         change_set = self.change_set()
@@ -89,7 +91,11 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
                 await self._run_hooks("SyncFail")
 
     async def clean_up(self, *, succeeded: bool) -> None:
-        await hooks.delete_by_policy(self._writer, self.plan.hooks, succeeded=succeeded)
+        # The retries of a refused object do not run these hooks again, and so would never delete them.
+        finished = hooks.finished_hooks(self._writer, self.plan.hooks) if self._is_only_refused() else []
+        await hooks.delete_by_policy(self._writer, finished, succeeded=True)
+        others = [hook for hook in self.plan.hooks if hook not in finished]
+        await hooks.delete_by_policy(self._writer, others, succeeded=succeeded)
 
     def _new_writer(self, waiter: Waiter) -> ObjectWriter:
         return ObjectWriter(self._client, self.plan.desired.name, self.plan.steps, waiter, self.results)

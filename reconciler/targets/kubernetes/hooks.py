@@ -49,6 +49,16 @@ def hook_steps(step: Step, run: str, action: HelmAction) -> list[Step]:
     return steps
 
 
+def hook_id(hook: Step) -> str:
+    """Return the name under which the inventory records a hook that has finished."""
+    return f"{hook.require_change().hook} {hook.key}"
+
+
+def finished_hooks(writer: ObjectWriter, hooks: Iterable[Step]) -> list[Step]:
+    """Return the hooks that run something, such as Jobs, and that have succeeded."""
+    return [hook for hook in hooks if has_health(hook.key.group_kind) and writer.results.is_done(hook.change)]
+
+
 async def check(client: Client, hook: Step, application: str, *, adopt: bool) -> None:
     """Validate a hook before anything is applied.
 

@@ -1,7 +1,7 @@
 """Compares one declared object with the live object, using a server-side dry run."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reconciler.core import sync_annotations, well_known
 from reconciler.core.findings import error
@@ -9,6 +9,7 @@ from reconciler.core.objects import Json, Key, dig, is_terminating
 from reconciler.core.resources import PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.targets.kubernetes import obstacles
 from reconciler.targets.kubernetes.diff import ignored_fields, kept_fields, recreate
 from reconciler.targets.kubernetes.diff.controller_writes import changed_by_git
 from reconciler.targets.kubernetes.diff.digests import summarize_live
@@ -163,14 +164,30 @@ class ObjectComparer:
             await self._plan_update(step, preview, after)
         elif creation_error:
             step.reject(after, is_invalid=False)
+            if step.problem and str(creation_error) != str(after):
+                message = f"{step.problem.message}; a new object would be refused too: {creation_error}"
+                step.problem = replace(step.problem, message=message)
         else:
-            step.plan("recreate", fields=refused_changes(live, preview.body, after.fields))
-            if not self._is_caused_by_git(step, live):
-                step.skip(f"the server refuses the update ({after}); {recreate.NOT_CAUSED_BY_GIT}", live)
-            elif advice := recreate.missing_opt_in(step.manifest, live):
-                step.refuse(rejection_error(step.manifest, after, f"; {advice}"), after)
-            else:
-                await self._plan_recreate(step, preview, recreate.IMMUTABLE)
+            await self._plan_refused_edit(step, preview, after)
+
+    async def _plan_refused_edit(self, step: Step, preview: UpdatePreview, refusal: ApiError) -> None:
+        """Plan the change of an object that the API server would create, but does not update."""
+        live = preview.live
+        owned = dig(owned_fields(live, self.application), "fields") or {}
+        fields = refused_changes(live, preview.body, refusal.fields, owned)
+        only_scales = [field.path for field in fields] == [ignored_fields.REPLICAS]
+        if refusal.by_admission and (only_scales or await preview.is_any_update_refused()):
+            step.plan("update", fields=fields)
+            step.reject(refusal, is_invalid=False)  # a policy, which a recreation must not bypass
+            return
+        step.plan("recreate", fields=fields)
+        if not self._is_caused_by_git(step, live):
+            step.skip(f"the server refuses the update ({refusal}); {recreate.NOT_CAUSED_BY_GIT}", live)
+        elif advice := recreate.missing_opt_in(step.manifest, live):
+            step.refuse(rejection_error(step.manifest, refusal, f"; {advice}"), refusal)
+        else:
+            detail = f" ({refusal})" if refusal.by_admission else ""
+            await self._plan_recreate(step, preview, recreate.IMMUTABLE + detail)
 
     async def _try_creation(self, step: Step, preview: UpdatePreview) -> ApiError | None:
         """Return the error that creating the object would give if the live object were gone, or None."""
@@ -178,7 +195,8 @@ class ObjectComparer:
         try:
             await self.client.create(preview.resource, body, dry_run=True)
         except ApiError as api_error:
-            if api_error.reason != "AlreadyExists":
+            # The live object's deletion frees its share of a quota on the number of objects.
+            if api_error.reason != "AlreadyExists" and not api_error.lacks_one_of_quota:
                 return api_error
         return None
 
@@ -251,6 +269,12 @@ class ObjectComparer:
             step.skip(f"{cause}; {advice}", live)
         elif self.prune_blocked_reason:
             step.skip(self.prune_blocked_reason, live)
+        elif obstacles.was_restored_for(live, step.manifest):
+            message = (
+                f"an earlier sync deleted {step.key} to recreate it, and restored it because the server "
+                "refused the new object; fix the cause, and then change the manifest or delete the object"
+            )
+            step.refuse(error("rejected", message, step.manifest.source))
         elif creation_error := await self._try_creation(step, preview):
             # Do not delete an object that works if the new one cannot be created.
             step.reject(creation_error, is_invalid=creation_error.is_invalid_content)

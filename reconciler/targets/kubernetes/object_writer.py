@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from reconciler.api.documents import Manifest
 from reconciler.core import well_known
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json, Key
@@ -14,6 +16,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.targets.change_set import ResultRecorder
+from reconciler.targets.kubernetes import obstacles
 from reconciler.targets.kubernetes.diff.field_changes import object_changes
 from reconciler.targets.kubernetes.diff.field_takeover import with_current_api_version
 from reconciler.targets.kubernetes.diff.normalization import normalize
@@ -23,6 +26,7 @@ from reconciler.targets.waits import Waiter, WaitError
 from reconciler.workloads.declared import RANK_TABLE_KINDS
 
 SETTLE_TIMEOUT = 5  # seconds for the API server's caches to see an object that we have just applied
+QUOTA_SECONDS = 15  # for the quota controller to notice a change
 CONFLICT_ATTEMPTS = 8
 _RETRY_SECONDS = 0.2
 
@@ -57,6 +61,11 @@ class ObjectWriter:
         resource = await self.resource_of(step)
         step.write_started = True
         action = step.change.action if step.change else None
+        old = (
+            await self.client.get(resource, step.key.namespace, step.key.name)
+            if action == "recreate"
+            else None
+        )
         if action == "recreate" and step.uid and (when := await self.remove(resource, step.key, step.uid)):
             self._skip(
                 step,
@@ -75,21 +84,43 @@ class ObjectWriter:
                     "a later sync creates the new workload",
                 )
                 return
-        deadline = time.monotonic() + (SETTLE_TIMEOUT if step.dependency else 0)
+        started = time.monotonic()
         send = self._create if action in ("create", "recreate") else self.update
         while True:
             try:
                 applied = await send(step, resource)
                 break
             except ApiError as api_error:
-                if time.monotonic() >= deadline:
+                seconds = SETTLE_TIMEOUT if step.dependency else 0
+                if old and api_error.over_quota:
+                    seconds = QUOTA_SECONDS
+                if time.monotonic() - started >= seconds:
                     # After a dry run has passed, the manifest is not the cause.
                     step.reject(api_error, is_invalid=api_error.is_invalid_content and not step.validated)
+                    if old:
+                        await self._undo_deletion(step, resource, old)
                     return
                 await asyncio.sleep(_RETRY_SECONDS)
         step.record_apply(applied, self.application)
         if step.change:
-            self.results.record(step.change, "done", step.change.reason if step.drift else "")
+            self.results.record(step.change, "done", step.change.reason if step.drift or old else "")
+
+    async def restore(self, resource: Resource, old: Json, refused: Manifest) -> None:
+        """Create the object `old` again, which was deleted for the sake of the manifest `refused`."""
+        restored = await self.client.create(resource, obstacles.body_to_restore(old, refused))
+        # A creation gives all fields to the creator, so the earlier owners are restored separately.
+        await self.client.set_managed_fields(resource, restored, old["metadata"].get("managedFields") or [])
+
+    async def _undo_deletion(self, step: Step, resource: Resource, old: Json) -> None:
+        """Restore the object of a failed recreation if that is possible, and add the result to the error."""
+        assert step.problem
+        result = "the old object has been deleted, and cannot be restored"
+        if obstacles.can_be_restored(old):
+            with suppress(ApiError):
+                await self.restore(resource, old, step.manifest)
+                result = "the old object was deleted, and has been restored"
+        step.problem = replace(step.problem, message=f"{step.problem.message}; {result}")
+        step.is_final = True
 
     async def resource_of(self, step: Step) -> Resource:
         """Return the API resource for the kind of the step's object.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from reconciler.core.concurrency import for_each
 from reconciler.core.findings import error
 from reconciler.core.objects import NAMESPACE, Key
+from reconciler.core.wording import join_with_and
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.targets.kubernetes import obstacles
@@ -18,8 +19,8 @@ _LIMIT_KINDS = ("ResourceQuota", "LimitRange")
 
 async def find_obstacles(
     client: Client, refused: Iterable[Step], removals: Iterable[Removal]
-) -> dict[Step, Removal]:
-    """Return, for each refused step, the planned deletion that would clear the way for it, if any."""
+) -> dict[Step, list[Removal]]:
+    """Return, for each refused step, the planned deletions that would clear the way for it, if any."""
     steps = [step for step in refused if step.refusal]
     candidates = [
         removal
@@ -36,20 +37,24 @@ async def find_obstacles(
     found = {}
     for step in steps:
         assert step.refusal
-        for removal, body in unclaimed:
-            old = removal.entry.key
-            if not (
-                obstacles.may_be_obstacle(old, step.key)
-                and obstacles.is_obstacle(body, step.manifest, step.refusal)
-            ):
-                continue
-            if obstacles.was_restored_for(body, step.manifest):
-                _explain_earlier_attempt(step, old)
-                break
-            found[step] = removal
-            if not obstacles.is_shared_obstacle(old, step.key):
-                unclaimed.remove((removal, body))
-            break
+        in_the_way = [
+            (removal, body)
+            for removal, body in unclaimed
+            if obstacles.may_be_obstacle(removal.key, step.key)
+            and obstacles.is_obstacle(body, step.manifest, step.refusal)
+        ]
+        # Each new object needs the share of a quota that one old object has.
+        same_kind = [pair for pair in in_the_way if pair[0].key.group_kind == step.key.group_kind]
+        if step.refusal.over_quota and same_kind:
+            in_the_way = [pair for pair in in_the_way if pair not in same_kind][:1] or same_kind[:1]
+            unclaimed = [pair for pair in unclaimed if pair not in in_the_way or pair not in same_kind]
+        restored = [
+            removal for removal, body in in_the_way if obstacles.was_restored_for(body, step.manifest)
+        ]
+        if restored:
+            _explain_earlier_attempt(step, restored[0].key)
+        elif in_the_way:
+            found[step] = [removal for removal, _ in in_the_way]
     return found
 
 
@@ -62,11 +67,12 @@ async def plan_cures(client: Client, steps: list[Step], removals: list[Removal])
     if not refused:
         return
     with suppress(ApiError):
-        for step, removal in (await find_obstacles(client, refused, removals)).items():
+        for step, in_the_way in (await find_obstacles(client, refused, removals)).items():
+            names = join_with_and([str(removal.key) for removal in in_the_way])
             _expect_cure(
                 step,
-                f"{removal.entry.key} is in the way, so that object is deleted first, "
-                "and is restored if the server still refuses this object",
+                f"to make room, the sync first deletes {names}, "
+                "and undoes that if the server still refuses this object",
             )
     planned = [step for step in steps if step.is_planned and not step.refused]
     for step in refused:

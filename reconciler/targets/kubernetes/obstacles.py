@@ -30,7 +30,7 @@ def is_obstacle(old: Json, new: Manifest, refusal: ApiError) -> bool:
     key = Key.of(old)
     words = {word.rstrip(".") for word in re.split(r"""[\s"'`/,:;()\[\]]+""", str(refusal))}
     if key.group_kind == new.key.group_kind:
-        if not _can_be_restored(old):
+        if not can_be_restored(old):
             return False
         if refusal.over_quota:
             return key.namespace == new.key.namespace
@@ -45,11 +45,6 @@ def is_obstacle(old: Json, new: Manifest, refusal: ApiError) -> bool:
         return refusal.status == 403 and refusal.is_decision and not refusal.by_admission
     names = {key.name, *(webhook.get("name") for _, webhook in items_of(old.get("webhooks")))}
     return refusal.by_admission and not names.isdisjoint(words)
-
-
-def is_shared_obstacle(old: Key, new: Key) -> bool:
-    """Return whether deleting the obstacle `old` can also clear the way for objects other than `new`."""
-    return old.group_kind != new.group_kind
 
 
 def was_restored_for(old: Json, new: Manifest) -> bool:
@@ -67,7 +62,7 @@ def body_to_restore(old: Json, new: Manifest) -> Json:
     return {name: value for name, value in old.items() if name != "status"} | {"metadata": metadata}
 
 
-def _can_be_restored(old: Json) -> bool:
+def can_be_restored(old: Json) -> bool:
     """Return whether creating `old` again would undo its deletion."""
     key = Key.of(old)
     # A finalizer usually deletes something outside the cluster, and a job would run a second time.

@@ -17,6 +17,7 @@ from reconciler.kube.store import DocumentStore
 from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries
 from reconciler.targets.applier import is_up_to_date
 from reconciler.targets.change_set import ChangeSet
+from reconciler.targets.deferred_deletion import DeferredDeletion
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.diff.field_changes import with_sources
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling
@@ -142,21 +143,21 @@ class KubernetesPlan:
 
     @property
     def has_changes_from_git(self) -> bool:
-        """Whether the plan changes any object for a reason other than drift.
+        """Whether the plan changes any object for a reason other than drift."""
+        changing = any((step.is_planned or step.refused) and not step.drift for step in self.dirty_steps)
+        return changing or self._starts_deletions()
 
-        A deletion that an earlier sync of the same revision had to defer does not count.
-        """
+    def _starts_deletions(self) -> bool:
+        """Return whether the plan has a deletion that an earlier sync of this commit has not deferred."""
         stored, revision = self.inventory, self.desired.revision
-        is_synced = (
-            stored
-            and revision.commit
-            and not (stored.uncommitted or revision.uncommitted)
-            and stored.revision == revision.commit
-        )
-        removing = not is_synced and any(removal.is_planned for removal in self.removals)
-        return removing or any(
-            (step.is_planned or step.refused) and not step.drift for step in self.dirty_steps
-        )
+        has_planned = any(removal.is_planned for removal in self.removals)
+        if stored is None or not revision.commit or revision.uncommitted or stored.uncommitted:
+            return has_planned
+        if stored.revision == revision.commit:
+            return False
+        was_complete = all(sync.result == "synced" for sync in stored.history[-1:])
+        has_deferred = any(isinstance(removal.change, DeferredDeletion) for removal in self.removals)
+        return has_planned or (has_deferred and was_complete)
 
     @property
     def is_idle(self) -> bool:
@@ -217,6 +218,7 @@ class KubernetesPlan:
                 "folder": self.desired.revision.folder,
                 "namespace": self.desired.revision.config.namespace,
                 "hook_run": self.hook_run,
+                "finished_hooks": stored.finished_hooks if self.hook_run == stored.hook_run else (),
                 "newest_revision": self.newest_revision,
                 "entries": ordered,
                 "node_labels": {node: ours for node, ours in labels.items() if ours},

@@ -27,7 +27,7 @@ from reconciler.targets.kubernetes.diff.between_revisions import UNUSED_BASE
 from reconciler.targets.kubernetes.diff.digests import Digester, creation_only_digest, tree_digest
 from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
 from reconciler.targets.kubernetes.drift_plan import KubernetesDriftPlan
-from reconciler.targets.kubernetes.expired_jobs import ExpiredJobs, expiry_warning
+from reconciler.targets.kubernetes.expired_jobs import ExpiredJobs, expiry_warning, may_have_expired
 from reconciler.targets.kubernetes.helm_action import HelmActions
 from reconciler.targets.kubernetes.kind_change import plan_kind_changes
 from reconciler.targets.kubernetes.live_objects import LiveObjects
@@ -102,7 +102,9 @@ class KubernetesPlanner:
         hooks_and_frozen = [step for step in steps if step.role != "object"]
         await self._plan_objects(plan)
         undeclared = set(stored).difference(declared)
-        plan.keys_without_steps = undeclared | {step.key for step in hooks_and_frozen}
+        # If an expired job were forgotten, it would run again when a revision declares it again.
+        remembered = {key for key in undeclared if evidence.blocked_reason and may_have_expired(stored[key])}
+        plan.keys_without_steps = (undeclared - remembered) | {step.key for step in hooks_and_frozen}
         if undeclared:
             await plan_removals(plan, client, discovery, [stored[key] for key in undeclared], prune_limits)
         await plan_kind_changes(plan, client, discovery)
@@ -215,8 +217,9 @@ async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]
     else:
         objects = sorted((*plan.steps, *plan.expired_jobs), key=lambda step: step.sort_key)
         version = tree_digest(step.manifest for step in (*objects, *declared))
-    if unfinished_run.startswith(version):
-        plan.hook_run = unfinished_run
+    finished: tuple[str, ...] = ()
+    if plan.inventory and unfinished_run.startswith(version):
+        plan.hook_run, finished = unfinished_run, plan.inventory.finished_hooks
     else:
         plan.hook_run = f"{version}-{int(plan.began_at * 10):x}"
     actions = HelmActions(plan)
@@ -224,6 +227,7 @@ async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]
         hook
         for step in declared
         for hook in hooks.hook_steps(step, plan.hook_run, actions.action_for(step.manifest))
+        if hooks.hook_id(hook) not in finished
     )
     plan.hooks = sorted(steps, key=_phase_index)
     await for_each(

@@ -10,8 +10,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import error
 from reconciler.core.objects import Json
 from reconciler.kube.discovery import Discovery
-from reconciler.targets.kubernetes import obstacles
-from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, ObjectWriter
+from reconciler.targets.kubernetes.object_writer import QUOTA_SECONDS, SETTLE_TIMEOUT, ObjectWriter
 from reconciler.targets.kubernetes.obstacle_planner import find_obstacles
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.pruner import Pruner
@@ -20,7 +19,6 @@ from reconciler.targets.kubernetes.step import Step
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 _STARTUP_SECONDS = 30  # for a workload to start serving a webhook, or to install a CRD
-_QUOTA_SECONDS = 15  # for the quota controller to notice a change
 _RETRY_SECONDS = 0.5
 # The API server reads these objects from caches, which lag behind a write.
 _ADMISSION_GROUPS = ("admissionregistration.k8s.io", "apiextensions.k8s.io", "rbac.authorization.k8s.io")
@@ -37,7 +35,7 @@ class RefusalResolver:
 
     async def retry(self, steps: Sequence[Step]) -> None:
         """Validate the refused objects among `steps` again, and write those that the server now accepts."""
-        refused = [step for step in steps if step.refused]
+        refused = [step for step in steps if step.refused and not step.is_final]
         if not refused:
             return
         discovery = Discovery(self.writer.client)
@@ -67,9 +65,10 @@ class RefusalResolver:
         # Any other refusal blocks pruning, and so does a newer revision, which may declare the objects again.
         if len(found) < len(refused) or self.writer.waiter.reason_to_stop():
             return
-        for step, removal in found.items():
+        for step, removals in found.items():
             if step.refused:
-                await self._replace(removal, [other for other in found if found[other] is removal])
+                sharing = [other for other in found if not set(found[other]).isdisjoint(removals)]
+                await self._replace(removals, sharing)
             if step.refused:
                 return
 
@@ -85,7 +84,7 @@ class RefusalResolver:
         if needs_server and not written.isdisjoint(WORKLOAD_KINDS):
             return _STARTUP_SECONDS
         if ("", "ResourceQuota") in written and any(api_error.status == 403 for api_error in errors):
-            return _QUOTA_SECONDS
+            return QUOTA_SECONDS
         affects_admission = any(
             group in _ADMISSION_GROUPS or kind in _ADMISSION_KINDS for group, kind in written
         )
@@ -99,27 +98,31 @@ class RefusalResolver:
             await asyncio.sleep(_RETRY_SECONDS)
             await self.retry(steps)
 
-    async def _replace(self, removal: Removal, steps: Sequence[Step]) -> None:
-        """Delete the obstacle `removal` and write `steps`. Restore the obstacle if none can be written."""
+    async def _replace(self, removals: Sequence[Removal], steps: Sequence[Step]) -> None:
+        """Delete the obstacles `removals` and write `steps`. Restore the obstacles if none can be written."""
         over_quota = any(step.refusal and step.refusal.over_quota for step in steps)
-        old = await self.pruner.delete_early(removal)
-        if old is None:
-            return
+        deleted: dict[Removal, Json] = {}
         try:
-            await self.writer.wait_until_deleted(removal.resource, removal.entry.key, removal.uid)
+            for removal in removals:
+                if self.writer.results.is_done(removal.change):  # it was in the way of another object too
+                    continue
+                old = await self.pruner.delete_early(removal)
+                if old is None:
+                    return
+                deleted[removal] = old
+                await self.writer.wait_until_deleted(removal.resource, removal.key, removal.uid)
             await self.retry(steps)
-            await self._retry_until_settled(steps, _QUOTA_SECONDS if over_quota else SETTLE_TIMEOUT)
+            await self._retry_until_settled(steps, QUOTA_SECONDS if over_quota else SETTLE_TIMEOUT)
         finally:
             if not any(step.live for step in steps):
-                await self._restore(removal, old, steps[0])
+                for removal, old in deleted.items():
+                    await self._restore(removal, old, steps[0])
 
     async def _restore(self, removal: Removal, old: Json, step: Step) -> None:
         assert removal.change
-        client, key = self.writer.client, removal.entry.key
+        key = removal.key
         try:
-            restored = await client.create(removal.resource, obstacles.body_to_restore(old, step.manifest))
-            # A creation gives all fields to the creator, so the earlier owners are restored separately.
-            await client.set_managed_fields(removal.resource, restored, old["metadata"]["managedFields"])
+            await self.writer.restore(removal.resource, old, step.manifest)
         except Failure as failure:
             message = (
                 f"{key} was deleted to make room for {step.key}, and cannot be restored: {failure}; "

@@ -68,6 +68,7 @@ class Step:
     # Fields that git has dropped and the server keeps. They are still sent, so that they stay ours.
     kept_fields: tuple[KeptField, ...] = ()
     write_started: bool = False
+    is_final: bool = False  # this sync does not retry the refused object
 
     @cached_property
     def key(self) -> Key:
@@ -122,10 +123,9 @@ class Step:
         if live is None:
             return normalize(self.manifest.body)
         body = ignored_fields.body_to_apply(self.manifest, live, application)
-        body = with_kept_fields(normalize(body, live if self.drift else None), self.kept_fields)
-        return with_controller_writes(
-            body, live, self.last_applied.shared_values if self.last_applied else ""
-        )
+        body = with_kept_fields(normalize(body, live if self.last_applied else None), self.kept_fields)
+        digests = self.last_applied.shared_values if self.last_applied else ""
+        return with_controller_writes(body, live, digests, drift=self.drift)
 
     def record_apply(self, applied: Json, application: str) -> None:
         """Record that the object is in sync. `applied` is the live object."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reconciler.core import well_known
-from reconciler.core.objects import FieldPath, Json, value_at
+from reconciler.core.objects import FieldPath, Json, annotations_of, value_at
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
@@ -72,6 +72,12 @@ class UpdatePreview:
             errors.append(result)
             content = overwrite.with_refused_fields_reset(content, self.body, result.fields)
         return errors[0]
+
+    async def is_any_update_refused(self) -> bool:
+        """Return whether the API server refuses even to add an annotation to the live object."""
+        annotations = {**annotations_of(self.live), _STAND_IN_NAME: "true"}
+        content = self.live | {"metadata": self.live["metadata"] | {"annotations": annotations}}
+        return isinstance(await self._try_content(content), ApiError)
 
     def _may_need_overwrite(self, applied: Json) -> bool:
         """Return whether an apply that succeeds may still give another object than a creation would."""

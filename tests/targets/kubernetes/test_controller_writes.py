@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.support.admission import admission_webhook
 from tests.support.objects import manifest
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
 
@@ -94,3 +96,18 @@ def test_a_controllers_addition_to_an_atomic_map_stays(cli, cluster, repo, manag
     sync(cli, repo, later)
     assert cluster.get("service", "web")["spec"]["selector"] == selector
     cli("plan", repo, "--full").expect(0)
+
+
+def test_a_key_that_a_webhook_added_at_creation_is_no_reason_to_recreate(cli, cluster, repo):
+    patch = [{"op": "add", "path": "/spec/template/spec/nodeSelector/pool", "value": "a"}]
+    with admission_webhook(cluster, lambda body: None, "jobs", "batch", patch) as configuration:
+        cluster.apply(configuration)
+        path = f"{cluster.api.path('jobs.batch', cluster.namespace)}?dryRun=All"
+        until(
+            lambda: (
+                "pool" in cluster.api.request("POST", path, job())["spec"]["template"]["spec"]["nodeSelector"]
+            )
+        )
+        sync(cli, repo, job())
+        assert cli.json("sync", repo, "--full").expect(0).changes == []
+        assert sync(cli, repo, job(RECREATE | {"team": "a"})).changes == [("update", "Job", "train", "done")]

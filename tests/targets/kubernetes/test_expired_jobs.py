@@ -121,3 +121,13 @@ def test_a_ttl_that_another_program_added_counts(cli, cluster, repo):
     cli("sync", repo).expect(0)
     let_expire(cluster)
     assert cli.json("sync", repo).expect(0).changes == []
+
+
+def test_a_checkout_that_may_not_prune_does_not_forget_an_expired_job(cli, cluster, repo):
+    repo.write("a.yaml", config_map("a")).commit()
+    repo.write("job.yaml", train()).commit()
+    cli("sync", repo).expect(0)
+    let_expire(cluster)
+    for revision in ("HEAD~1", "main"):
+        repo.git("checkout", revision)
+        assert cli.json("sync", repo).expect(0).changes == []

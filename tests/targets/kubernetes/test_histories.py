@@ -77,6 +77,7 @@ def _mask_allocations(spec, declared):
     """Hide the addresses and ports that git leaves to the server, but not whether there are any."""
     if "clusterIP" not in declared and spec.get("clusterIP", "None") != "None":
         spec["clusterIP"] = spec["clusterIPs"] = "allocated"
+    _drop(spec, ("ipFamilies", "ipFamilyPolicy"))  # chosen once, together with the address
     if "healthCheckNodePort" in spec:
         spec["healthCheckNodePort"] = "allocated"
     if "nodePort" not in declared["ports"][0]:

@@ -260,3 +260,9 @@ def test_an_adopted_field_that_cannot_be_removed_is_reported(cli, cluster, repo)
         [finding] = sync(cli, repo, declared).json["findings"]
         assert "keeps spec.podManagementPolicy," in finding["message"]
     assert "minReadySeconds" not in cluster.get("statefulset", "web")["spec"]
+
+
+def test_the_host_aliases_of_one_address_are_merged(cli, cluster, repo):
+    sync(cli, repo, web(hostAliases=[{"ip": "10.0.0.1", "hostnames": [name]} for name in "ab"]))
+    assert pod_spec(cluster)["hostAliases"] == [{"ip": "10.0.0.1", "hostnames": ["a", "b"]}]
+    assert_in_sync(cli, cluster, repo)

@@ -281,3 +281,16 @@ def test_an_early_deletion_passes_the_same_guards(cli, cluster, synced, mice):
         cluster.delete("pod", prefix, "default")
         for name in names:
             cluster.delete("configmap", f"{prefix}-{name}", "default")
+
+
+def test_a_commit_that_only_prunes_runs_its_hooks_once_although_the_prune_waits(cli, cluster, repo):
+    hook = config_map("hook", {"annotations": {"argocd.argoproj.io/hook": "PostSync"}})
+    repo.write("a.yaml", config_map("a"), config_map("old"), hook).commit()
+    cli("sync", repo).expect(0)
+    template = pod_template(0, volumes=[{"name": "old", "configMap": {"name": "old"}}])
+    cluster.apply(batch_job("user", None, 1, template, suspend=True))
+    repo.write("a.yaml", config_map("a"), hook).commit()
+    assert len(cli.json("sync", repo).expect(1).json["hooks"]) == 1
+    cluster.delete("jobs.batch", "user")
+    result = cli.json("sync", repo).expect(0)
+    assert (result.changes, result.json["hooks"]) == ([("delete", "ConfigMap", "old", "done")], [])

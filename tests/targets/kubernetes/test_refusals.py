@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.admission import DOWN, admission_webhook, is_refused
-from tests.support.objects import config_map, deployment, manifest, policy
+from tests.support.objects import annotated, batch_job, config_map, deployment, manifest, pod_template, policy
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
@@ -133,7 +133,7 @@ def test_a_rename_converges_although_the_old_object_has_something_exclusive(cli,
             quota(cluster, services="1")
         until(lambda: is_refused(cluster, "services", build("probe")))
         repo.write("a.yaml", build("chat-api")).commit()
-        assert "chat is in the way" in cli("plan", repo).expect(1).out
+        assert f"first deletes Service {cluster.namespace}/chat," in cli("plan", repo).expect(1).out
         assert cli.json("sync", repo).expect(0).changes == [
             ("create", "Service", "chat-api", "done"),
             ("delete", "Service", "chat", "done"),
@@ -231,3 +231,75 @@ def test_the_loop_corrects_drift_after_it_has_started_on_an_invalid_commit(cli, 
         cluster.delete("configmap", "a")
         until(lambda: cluster.value() == "value")
     assert cluster.names("configmaps") == {"a"}
+
+
+def with_node_ports(name, *node_ports):
+    ports = [{"name": f"p{port}", "port": port, "nodePort": port} for port in node_ports]
+    return manifest("v1", "Service", name, spec={"type": "NodePort", "ports": ports})
+
+
+def test_a_service_can_be_split_and_merged_again(cli, cluster, repo):
+    sync(cli, repo, with_node_ports("both", 30451, 30452))
+    sync(cli, repo, with_node_ports("one", 30451), with_node_ports("two", 30452))
+    assert cluster.names("services") == {"one", "two"}
+    sync(cli, repo, with_node_ports("both", 30451, 30452))
+    assert cluster.names("services") == {"both"}
+
+
+def test_the_retries_of_a_refused_object_do_not_repeat_a_hook(cli, cluster, repo):
+    cluster.apply(node_port_service("theirs", 30453))
+    metadata = annotated(argo_hook="PreSync", argo_hook_delete_policy="HookSucceeded,HookFailed")
+    hook = batch_job("migrate", metadata, 1, pod_template(0))
+    with cluster.ending_pods():
+        assert len(sync(cli, repo, node_port_service("ours", 30453), hook, code=2).json["hooks"]) == 1
+        assert cli.json("sync", repo).expect(2).json["hooks"] == []
+        cluster.delete("service", "theirs")
+        assert cli.json("sync", repo).expect(0).json["hooks"] == []
+        assert len(sync(cli, repo, node_port_service("ours", 30454), hook).json["hooks"]) == 1
+
+
+def recreatable_service(name="a", **spec):
+    metadata = {"annotations": {"npu-reconciler.dev/recreate": "enabled"}}
+    return manifest("v1", "Service", name, metadata, spec={"ports": [{"port": 80}], **spec})
+
+
+def test_a_recreation_that_fails_restores_the_old_object_once(cli, cluster, repo):
+    cluster.apply(recreatable_service("theirs", clusterIP="10.96.0.62"))
+    sync(cli, repo, recreatable_service(clusterIP="10.96.0.61"))
+    [finding] = sync(cli, repo, recreatable_service(clusterIP="10.96.0.62"), code=2).json["findings"]
+    assert "has been restored" in finding["message"]
+    restored = cluster.get("service", "a")
+    assert restored["spec"]["clusterIP"] == "10.96.0.61"
+    assert "an earlier sync deleted" in cli("sync", repo).expect(2).err
+    assert cluster.get("service", "a")["metadata"]["uid"] == restored["metadata"]["uid"]
+
+
+def test_an_object_that_uses_the_last_of_a_quota_can_be_recreated(cli, cluster, repo):
+    sync(cli, repo, recreatable_service(clusterIP="10.96.0.63"))
+    quota(cluster, services="1")
+    assert results(sync(cli, repo, recreatable_service(clusterIP="None"))) == {"a": "done"}
+
+
+@pytest.mark.parametrize("refuses", ["every update", "scaling"])
+def test_a_recreation_does_not_bypass_an_admission_policy(cli, cluster, repo, refuses):
+    metadata = {"annotations": {"npu-reconciler.dev/recreate": "enabled"}}
+    sync(cli, repo, deployment(metadata=metadata, replicas=0))
+    uid = cluster.get("deployment", "web")["metadata"]["uid"]
+
+    def decide(body):
+        return "frozen until Monday" if refuses == "every update" or body["spec"]["replicas"] else None
+
+    with admission_webhook(cluster, decide, "deployments", "apps") as configuration:
+        configuration["webhooks"][0]["rules"][0]["operations"] = ["UPDATE"]
+        cluster.apply(configuration)
+        path = f"{cluster.api.path('deployments', cluster.namespace, 'web')}?dryRun=All"
+        scaling = {"spec": {"replicas": 1}}
+        until(
+            lambda: (
+                cluster.api.send("PATCH", path, scaling, content="application/merge-patch+json").status != 200
+            )
+        )
+        changed = {"replicas": 1} if refuses == "scaling" else {"replicas": 0, "hostname": "a"}
+        [finding] = sync(cli, repo, deployment(metadata=metadata, **changed), code=2).json["findings"]
+    assert "frozen until Monday" in finding["message"]
+    assert cluster.get("deployment", "web")["metadata"]["uid"] == uid

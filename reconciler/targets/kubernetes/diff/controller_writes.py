@@ -6,11 +6,12 @@ remove a key that a queue added to a Job's `nodeSelector`, although git has not 
 
 import copy
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import orjson
 
+from reconciler.core import well_known
 from reconciler.core.objects import CRON_JOB, FieldPath, Json, Key, value_at
 from reconciler.targets.kubernetes.diff import field_sets
 from reconciler.targets.kubernetes.diff.ownership import is_controller, manager_entries
@@ -41,40 +42,48 @@ def shared_value_digests(body: Json, fields: Json) -> str:
     return " ".join(sorted(shared.digest for shared in _shared_values(body, fields, is_queue=_is_job(body))))
 
 
-def with_controller_writes(body: Json, live: Json, applied_digests: str) -> Json:
-    """Return the manifest `body` with the additions that controllers have made to the live object.
+def with_controller_writes(body: Json, live: Json, applied_digests: str, *, drift: bool) -> Json:
+    """Return the manifest `body` with what controllers and admission webhooks have added to the live object.
 
-    `applied_digests` is the result of `shared_value_digests` for the last apply. If git has changed a value
-    since then, git's value replaces the controller's.
+    `applied_digests` is the result of `shared_value_digests` for the last apply. If git may have changed a
+    value since then, git's value replaces the live one. `drift` says that git has changed nothing.
     """
     result = body
-    for shared, live_value in _values_of_controllers(body, live):
-        is_addition = shared.steps in _SUSPEND_PATHS or _is_extended_by(shared.value, live_value)
-        if is_addition and shared.value != live_value and not _has_changed(shared, applied_digests):
+    for shared, live_value in _shared_live_values(body, live, _may_have_additions):
+        is_unchanged = drift or shared.digest in applied_digests.split()
+        if shared.steps in _SUSPEND_PATHS:
+            keeps_live = is_unchanged or not applied_digests  # a wrong guess would stop a running job
+        else:
+            keeps_live = is_unchanged and _is_extended_by(shared.value, live_value)
+        if keeps_live and shared.value != live_value:
             result = copy.deepcopy(body) if result is body else result
             value_at(result, shared.path[:-1])[shared.path[-1]] = live_value
     return result
 
 
 def changed_by_git(body: Json, live: Json, applied_digests: str) -> list[FieldPath]:
-    """Return the paths of the atomic values that a controller owns, and that git has changed since."""
-    values = _values_of_controllers(body, live)
-    return [shared.path for shared, _ in values if _has_changed(shared, applied_digests)]
+    """Return the paths of the atomic values that a controller owns, and that git is known to have changed."""
+    values = _shared_live_values(body, live, is_controller) if applied_digests else ()
+    return [shared.path for shared, _ in values if shared.digest not in applied_digests.split()]
 
 
-def _has_changed(shared: _SharedValue, applied_digests: str) -> bool:
-    return bool(applied_digests) and shared.digest not in applied_digests.split()
+def _may_have_additions(entry: Json) -> bool:
+    # What an admission webhook adds to an atomic value belongs to the manager that sent the value.
+    return is_controller(entry) or entry["manager"].startswith(well_known.field_manager(""))
 
 
-def _values_of_controllers(body: Json, live: Json) -> Iterator[tuple[_SharedValue, Any]]:
-    """Yield each shared value of the manifest that a controller owns, together with its live value."""
-    for entry in filter(is_controller, manager_entries(live)):
+def _shared_live_values(
+    body: Json, live: Json, is_owner: Callable[[Json], bool]
+) -> Iterator[tuple[_SharedValue, Any]]:
+    """Yield each shared value of the manifest that one of the given managers owns, with its live value."""
+    for entry in filter(is_owner, manager_entries(live)):
         fields = entry.get("fieldsV1") or {}
-        is_queue = any(value_at(fields, path) is not None for path in _SUSPEND_PATHS) and _is_job(body)
-        if shared_values := list(_shared_values(body, fields, is_queue=is_queue)):
+        suspends = is_controller(entry) and any(value_at(fields, path) is not None for path in _SUSPEND_PATHS)
+        if shared_values := list(_shared_values(body, fields, is_queue=suspends and _is_job(body))):
             live_leaves = field_sets.leaves(fields, live)
             for shared in shared_values:
-                if shared.steps in live_leaves:
+                # An empty map that we own may be a struct, and then its live fields have other owners.
+                if shared.steps in live_leaves and (shared.value != {} or is_controller(entry)):
                     yield shared, value_at(live, live_leaves[shared.steps])
 
 

@@ -16,7 +16,7 @@ from reconciler.core.changes import FieldChange, FlagChange
 from reconciler.core.masking import is_sensitive, mask_value
 from reconciler.core.objects import LAST_APPLIED, FieldPath, Json, Key, pointer
 from reconciler.desired.declared_components import FLAG_STEP
-from reconciler.targets.kubernetes.diff import component_flags
+from reconciler.targets.kubernetes.diff import component_flags, field_sets
 from reconciler.targets.kubernetes.diff.rejections import resolve_field_path
 
 _COMPARED_METADATA: Json = {"labels": {}, "annotations": {}, "finalizers": [], "ownerReferences": []}
@@ -34,20 +34,24 @@ def object_changes(live: Json, after: Json) -> tuple[FieldChange, ...]:
     return _mask_secrets(Key.of(live), value_changes(_comparable_part(live), _comparable_part(after)))
 
 
-def refused_changes(live: Json, wanted: Json, refused: Iterable[str]) -> tuple[FieldChange, ...]:
+def refused_changes(live: Json, wanted: Json, refused: Iterable[str], owned: Json) -> tuple[FieldChange, ...]:
     """Return the changes that the manifest `wanted` makes to fields that the API server refused to change.
 
-    `refused` names those fields. A refused dry run returns no object, so `wanted` is compared directly with
-    the live object.
+    `refused` names those fields. If it names no changed field, return all changes outside the metadata. A
+    refused dry run returns no object, so `wanted` is compared directly with the live object. A field counts
+    as removed only if it is in the field set `owned`.
     """
-    refused_paths = {resolve_field_path(wanted, field) for field in refused} - {()}
-    changes = (
+    refused_paths = {resolve_field_path(body, field) for field in refused for body in (wanted, live)} - {()}
+    changes = [
         change
         for change in value_changes(_comparable_part(live), _comparable_part(wanted))
-        if change.after is not None and str(change.before) != str(change.after)
-        if any(change.steps[: len(path)] == path for path in refused_paths)
+        if str(change.before) != str(change.after)
+        if change.after is not None or field_sets.contains(owned, live, change.steps)
+    ]
+    named = [change for change in changes if any(change.steps[: len(path)] == path for path in refused_paths)]
+    return _mask_secrets(
+        Key.of(live), named or [change for change in changes if change.steps[0] != "metadata"]
     )
-    return _mask_secrets(Key.of(live), changes)
 
 
 def value_changes(before: Json, after: Json) -> tuple[FieldChange, ...]:

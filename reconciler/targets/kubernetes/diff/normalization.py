@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconciler.core.objects import Json, texts_in
+from reconciler.core.objects import Json, items_of, texts_in
 
 # Server-side apply rejects two items with the same key in these lists, but `kubectl apply` accepts them.
 _KEYS_OF_LISTS = {
@@ -12,13 +12,13 @@ _KEYS_OF_LISTS = {
 }
 
 
-def normalize(body: Json, unchanged_live: Json | None = None) -> Json:
+def normalize(body: Json, synced_live: Json | None = None) -> Json:
     """Return the manifest without its null fields, and without repeated items that have no effect.
 
-    `unchanged_live` is the live object, if git has not changed the manifest since the last apply. A null that
-    an earlier release stored in that object is kept, because removing it could restart pods.
+    `synced_live` is the live object, if the reconciler has applied it before. A null that an earlier release
+    stored in that object is kept, because removing it could restart pods.
     """
-    return dict(_normalize(body, unchanged_live))
+    return dict(_normalize(body, synced_live))
 
 
 def _normalize(value: Any, live: Any) -> Any:
@@ -34,9 +34,26 @@ def _normalize(value: Any, live: Any) -> Any:
             result[name] = _normalize(field, live_fields.get(name))
             if name in _KEYS_OF_LISTS and ("image" in value or "containers" in value):
                 result[name] = _without_repeats(result[name], _KEYS_OF_LISTS[name])
+            elif name == "hostAliases" and "containers" in value:
+                result[name] = _with_one_alias_per_ip(result[name])
         elif field is not None or (name in live_fields and live_fields[name] in (None, "")):
             result[name] = field
     return result
+
+
+def _with_one_alias_per_ip(aliases: Any) -> Any:
+    """Return a pod's `hostAliases` with the host names of each address merged into one item."""
+    items = [item for _, item in items_of(aliases)]
+    addresses = dict.fromkeys(str(item.get("ip")) for item in items)
+    if len(addresses) == len(items) or not all(isinstance(item.get("hostnames"), list) for item in items):
+        return aliases
+    return [
+        {
+            "ip": ip,
+            "hostnames": [name for item in items if item.get("ip") == ip for name in item["hostnames"]],
+        }
+        for ip in addresses
+    ]
 
 
 def _without_repeats(items: Any, key_names: tuple[str, ...]) -> Any:

@@ -37,7 +37,8 @@ def merged_content(live: Any, declared: Any, ours: Json, others: Json) -> Any:
         for name, value in declared.items():
             key = f"f:{name}"
             our_part, their_part = ours.get(key, {}), others.get(key, {})
-            is_atomic = (key in ours or key in others) and not (our_part or their_part)
+            is_leaf = (key in ours or key in others) and not (our_part or their_part)
+            is_atomic = is_leaf and name != "metadata"  # `metadata: {}` is owned as a leaf too
             result[name] = value if is_atomic else merged_content(live.get(name), value, our_part, their_part)
         return result
     if isinstance(live, list) and isinstance(declared, list):

@@ -144,7 +144,8 @@ def declared_users(keys: Iterable[Key], manifests: Iterable[Manifest]) -> dict[K
 
 def in_use_reason(users: Sequence[Key]) -> str:
     """Return the reason that is shown for an object that is kept for `users`."""
-    others = f", and so {'does' if len(users) == 2 else 'do'} {len(users) - 1} more" if users[1:] else ""
+    others = f", as {'does 1 other object' if len(users) == 2 else f'do {len(users) - 1} other objects'}"
+    others = others if users[1:] else ""
     return f"{users[0]} still refers to this object{others}; it is pruned once nothing uses it"
 
 

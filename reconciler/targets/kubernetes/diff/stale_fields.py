@@ -29,9 +29,9 @@ def stale_paths(body: Json, applied: Json, others: Json, *, is_changed_in_git: b
         "Egress" in (value_at(applied, _POLICY_TYPES) or ())
     ):
         paths.append(_POLICY_TYPES)
-    # A map has no owner once somebody has removed its last key, but `{}` often switches a feature on.
+    # An empty map or list can be left without an owner, and `{}` often switches a feature on.
     if is_changed_in_git and is_custom_resource(key) and key.group_kind not in WORKLOAD_KINDS:
-        paths += _empty_maps(applied.get("spec"), ("spec",))
+        paths += _empty_values(applied.get("spec"), ("spec",))
     return [
         path
         for path in paths
@@ -53,9 +53,9 @@ def undeclared_fields(body: Json, live: Json) -> Json:
     }
 
 
-def _empty_maps(value: Any, path: FieldPath) -> Iterator[FieldPath]:
-    if value == {}:
+def _empty_values(value: Any, path: FieldPath) -> Iterator[FieldPath]:
+    if value in ({}, []):
         yield path
     elif isinstance(value, dict):
         for name, field in value.items():
-            yield from _empty_maps(field, (*path, name))
+            yield from _empty_values(field, (*path, name))
