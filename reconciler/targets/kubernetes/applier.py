@@ -20,7 +20,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.state.inventory import Inventory
 from reconciler.targets.applier import Applier
-from reconciler.targets.kubernetes import hooks
+from reconciler.targets.kubernetes import hooks, next_inventory
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, ObjectWriter
 from reconciler.targets.kubernetes.plan import KubernetesPlan
@@ -63,11 +63,11 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         return self.plan.settled(self.change_set().changes)
 
     def interrupted_inventory(self) -> Inventory:
-        inventory = self.plan.interrupted(self.inventory)
+        inventory = next_inventory.interrupted(self.plan, self.inventory)
         if self._is_only_refused():
             finished = map(hooks.hook_id, hooks.finished_hooks(self._writer, self.plan.hooks))
             inventory = inventory.with_changes(finished_hooks=(*inventory.finished_hooks, *finished))
-            return self.plan.with_declarations(inventory, self.change_set().changes)
+            return next_inventory.with_declarations(self.plan, inventory, self.change_set().changes)
         return inventory.with_changes(finished_hooks=()) if self.change_set().blocking_errors else inventory
 
     def _is_only_refused(self) -> bool:
@@ -136,7 +136,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         refused = {step.key for step in self.plan.dirty_steps if step.refused}
         writable = [step for step in steps if self._needs_write(step) and step.dependency not in refused]
         await for_each(writable, self._writer.write)
-        if inventory := self.plan.with_applied_jobs(self.inventory, writable):
+        if inventory := next_inventory.with_applied_jobs(self.plan, self.inventory, writable):
             await self.store(inventory)
         self._raise_if_invalid()
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from reconciler.core.changes import Change
 from reconciler.state.inventory import Inventory
+from reconciler.targets.kubernetes import next_inventory
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 
 
@@ -15,4 +16,4 @@ class KubernetesDriftPlan(KubernetesPlan):
         return self.inventory
 
     def settled(self, results: Sequence[Change] | None = None) -> Inventory:
-        return self.interrupted(self.write_ahead_inventory())
+        return next_inventory.interrupted(self, self.write_ahead_inventory())
