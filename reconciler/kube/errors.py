@@ -44,6 +44,7 @@ class ApiError(Failure):
         self.fields = [str(cause["field"]) for cause in causes if cause.get("field")]
         self.by_admission = _ADMISSION.search(text) is not None
         self.malformed = text.startswith(_MANIFEST_ERRORS) and not self.by_admission
+        self.has_repeated_items = self.malformed and "duplicate entries for key" in text
         self.already_allocated = "already allocated" in text
         self.over_quota = status == 403 and "exceeded quota" in text
         self.lacks_one_of_quota = self.over_quota and _LACKS_ONE_OF_QUOTA.search(text) is not None

@@ -16,6 +16,7 @@ from reconciler.core.objects import Json, annotations_of, is_terminating, value_
 from reconciler.core.sync_annotations import FAILED, SUCCEEDED, HelmAction
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.targets.kubernetes import repeated_items
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover, other_reconciler_of
 from reconciler.targets.kubernetes.diff.ownership import owning_application
 from reconciler.targets.kubernetes.diff.prune_guards import deletion_cascades
@@ -73,7 +74,7 @@ async def check(client: Client, hook: Step, application: str, *, adopt: bool) ->
         return
     hook.takeover = Takeover(hook.manifest, application, adopt)
     try:
-        await client.apply(hook.resource, hook.manifest.body, well_known.GROUP, dry_run=True)
+        await repeated_items.apply(client, hook.resource, hook.manifest.body, well_known.GROUP, dry_run=True)
     except ApiError as api_error:
         if not _is_invalid(api_error):
             return

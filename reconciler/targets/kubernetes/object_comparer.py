@@ -9,7 +9,7 @@ from reconciler.core.objects import Json, Key, dig, is_terminating
 from reconciler.core.resources import PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.targets.kubernetes import obstacles
+from reconciler.targets.kubernetes import obstacles, repeated_items
 from reconciler.targets.kubernetes.diff import ignored_fields, kept_fields, recreate
 from reconciler.targets.kubernetes.diff.controller_writes import changed_by_git
 from reconciler.targets.kubernetes.diff.digests import summarize_live
@@ -74,8 +74,8 @@ class ObjectComparer:
 
     async def dry_run(self, resource: Resource, body: Json) -> tuple[Json, bool]:
         """Dry-run an apply of `body`, and return the resulting object and whether that object is new."""
-        return await self.client.apply(
-            resource, body, well_known.field_manager(self.application), dry_run=True
+        return await repeated_items.apply(
+            self.client, resource, body, well_known.field_manager(self.application), dry_run=True
         )
 
     async def _get(self, step: Step, resource: Resource) -> Json | None:

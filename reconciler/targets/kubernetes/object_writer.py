@@ -16,7 +16,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.kube.errors import ApiError
 from reconciler.targets.change_set import ResultRecorder
-from reconciler.targets.kubernetes import obstacles
+from reconciler.targets.kubernetes import obstacles, repeated_items
 from reconciler.targets.kubernetes.diff.field_changes import object_changes
 from reconciler.targets.kubernetes.diff.field_takeover import with_current_api_version
 from reconciler.targets.kubernetes.diff.normalization import normalize
@@ -169,7 +169,8 @@ class ObjectWriter:
         return await self._apply(resource, normalize(body))
 
     async def _apply(self, resource: Resource, body: Json) -> Json:
-        return (await self.client.apply(resource, body, well_known.field_manager(self.application))).body
+        manager = well_known.field_manager(self.application)
+        return (await repeated_items.apply(self.client, resource, body, manager)).body
 
     async def _create(self, step: Step, resource: Resource) -> Json:
         """Create the step's object in the cluster.

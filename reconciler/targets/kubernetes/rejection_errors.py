@@ -12,7 +12,7 @@ def rejection_error(manifest: Manifest, api_error: ApiError, advice: str = "") -
     The finding points to the file and line of the rejected field.
     """
     text = api_error.finding.message
-    if api_error.malformed and "duplicate entries for key" in text:
+    if api_error.has_repeated_items:
         advice = "; server-side apply cannot tell these list items apart, so remove one of them"
     denied = api_error.finding.rule == "denied"
     message = f"{manifest.key}: {text}" if denied else f"the server refused {manifest.key}: {text}"

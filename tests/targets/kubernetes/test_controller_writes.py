@@ -4,16 +4,12 @@ import pytest
 
 from tests.support.admission import admission_webhook
 from tests.support.objects import manifest
+from tests.support.syncing import sync
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
 
 RECREATE = {"npu-reconciler.dev/recreate": "enabled"}
-
-
-def sync(cli, repo, *objects, code=0):
-    repo.write("a.yaml", *objects).commit()
-    return cli.json("sync", repo).expect(code)
 
 
 def job(annotations=RECREATE, image="a", accelerator="huawei-Ascend910"):

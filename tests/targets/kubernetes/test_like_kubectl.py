@@ -7,16 +7,12 @@ import secrets
 import pytest
 
 from tests.support.objects import config_map, crd, deployment, manifest
+from tests.support.syncing import sync
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
 
 RECREATE = {"annotations": {"npu-reconciler.dev/recreate": "enabled"}}
-
-
-def sync(cli, repo, *objects, code=0):
-    repo.write("a.yaml", *objects).commit()
-    return cli.json("sync", repo).expect(code)
 
 
 def assert_in_sync(cli, cluster, repo):
@@ -265,4 +261,34 @@ def test_an_adopted_field_that_cannot_be_removed_is_reported(cli, cluster, repo)
 def test_the_host_aliases_of_one_address_are_merged(cli, cluster, repo):
     sync(cli, repo, web(hostAliases=[{"ip": "10.0.0.1", "hostnames": [name]} for name in "ab"]))
     assert pod_spec(cluster)["hostAliases"] == [{"ip": "10.0.0.1", "hostnames": ["a", "b"]}]
+    assert_in_sync(cli, cluster, repo)
+
+
+@pytest.mark.parametrize("is_adopted", [False, True], ids=["created", "adopted"])
+def test_a_port_can_have_two_names(cli, cluster, repo, is_adopted):
+    def with_names(*names, image="a"):
+        return web({"image": image, "ports": [{"name": name, "containerPort": 80} for name in names]})
+
+    def port_names():
+        return [port["name"] for port in pod_spec(cluster)["containers"][0]["ports"]]
+
+    if is_adopted:
+        cluster.apply(with_names("http", "metrics"))
+    sync(cli, repo, with_names("http", "metrics"))
+    assert port_names() == ["http", "metrics"]
+    assert_in_sync(cli, cluster, repo)
+    cluster.kubectl("set", "image", "deployment/web", "main=other")
+    cli("sync", repo).expect(0)
+    assert (pod_spec(cluster)["containers"][0]["image"], port_names()) == ("a", ["http", "metrics"])
+    for names in (["http", "stats"], ["web", "stats", "admin"], ["web"], ["web", "metrics"]):
+        sync(cli, repo, with_names(*names))
+        assert port_names() == names
+        assert_in_sync(cli, cluster, repo)
+    assert sync(cli, repo, config_map("a")).changes[-1] == ("delete", "Deployment", "web", "done")
+
+
+def test_a_variable_can_extend_its_earlier_value(cli, cluster, repo):
+    env = [{"name": "PATH", "value": value} for value in ("/bin", "$(PATH):/opt/bin")]
+    sync(cli, repo, web({"env": env}))
+    assert pod_spec(cluster)["containers"][0]["env"] == env
     assert_in_sync(cli, cluster, repo)

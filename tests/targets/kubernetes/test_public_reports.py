@@ -7,14 +7,10 @@ import pytest
 import trustme
 
 from tests.support.objects import annotated, batch_job, config_map, crd, manifest, pod_template, replicated
+from tests.support.syncing import sync
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
-
-
-def sync(cli, repo, *objects, code=0):
-    repo.write("a.yaml", *objects).commit()
-    return cli.json("sync", repo, "--timeout", "20s").expect(code)
 
 
 def assert_in_sync(cli, cluster, repo):

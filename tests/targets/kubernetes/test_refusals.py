@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.admission import DOWN, admission_webhook, is_refused
 from tests.support.objects import annotated, batch_job, config_map, deployment, manifest, pod_template, policy
+from tests.support.syncing import sync
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
@@ -34,11 +35,6 @@ def until_quota_is_counted(cluster):
 
 def service(name):
     return manifest("v1", "Service", name, spec={"ports": [{"port": 80}]})
-
-
-def sync(cli, repo, *objects, code=0):
-    repo.write("a.yaml", *objects).commit()
-    return cli.json("sync", repo).expect(code)
 
 
 def results(result):
