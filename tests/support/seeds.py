@@ -3,7 +3,7 @@ import os
 import pytest
 
 
-def seeds(variable, default, *, in_make_test):
+def seeds(variable, default, *, in_make_test, also=()):
     """The seeds of a slow random test. The first few run in `make test`, and the others in the system tier.
 
     A count in the environment variable, or a list such as 7,100-200, replaces the default.
@@ -19,5 +19,5 @@ def seeds(variable, default, *, in_make_test):
         pytest.param(
             seed, id=f"seed {seed}", marks=() if given or seed < in_make_test else pytest.mark.system
         )
-        for seed in given or range(default)
+        for seed in given or (*range(default), *also)
     ]

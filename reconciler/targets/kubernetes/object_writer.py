@@ -228,8 +228,9 @@ class ObjectWriter:
         # If the object has changed since it was planned, the apply fails, and the object is planned again.
         if step.overwrite and not object_changes(step.overwrite.live, live):
             live = await self._overwrite(step.overwrite, resource, live)
-        live = await self._take_over(step, resource, live)
+        # After the takeover, a person's addition to an atomic map would look like a webhook's.
         body = step.body_to_apply(live, self.application)
+        live = await self._take_over(step, resource, live)
         if step.merges_live or step.manifest.ignored:
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
         return await self._apply(resource, body)

@@ -134,7 +134,7 @@ class Step:
         self.changes_ownership = False
         owned = dig(owned_fields(applied, application), "fields") or {}
         self.shared_values = (
-            shared_value_digests(normalize(self.manifest.body), owned) if "f:spec" in owned else ""
+            shared_value_digests(normalize(self.manifest.body), owned, applied) if "f:spec" in owned else ""
         )
 
     def plan(self, action: Action, reason: str = "", fields: tuple[FieldChange, ...] = ()) -> Change:

@@ -17,6 +17,7 @@ from reconciler.targets.kubernetes.diff import field_sets, overwrite, stale_fiel
 from reconciler.targets.kubernetes.diff.exclusive_values import exclusive_paths, without_values_of
 from reconciler.targets.kubernetes.diff.field_changes import object_changes
 from reconciler.targets.kubernetes.diff.field_takeover import Takeover, with_current_api_version
+from reconciler.targets.kubernetes.diff.kept_fields import with_kept_fields
 from reconciler.targets.kubernetes.diff.overwrite import Overwrite
 from reconciler.targets.kubernetes.diff.ownership import owned_fields
 from reconciler.targets.kubernetes.diff.rejections import resolve_field_path
@@ -190,11 +191,15 @@ class UpdatePreview:
             else:
                 self.kept_from_others += (field,)
                 self.takeover = replace(self.takeover, unremovable=(*self.takeover.unremovable, path))
+                if self.overwrite:  # a patch without the field would leave the field without its owner
+                    self._plan_overwrite(with_kept_fields(self.overwrite.content, [field]))
                 self.takes_over = bool(self.overwrite or self.takeover.managed_fields(self.live))
         return after
 
     async def _without_stale_fields(self, after: Json, others: Json) -> Json:
-        paths = stale_fields.stale_paths(self.body, after, others, is_changed_in_git=self.is_changed_in_git)
+        paths = stale_fields.stale_paths(
+            self.body, after, others, is_edited=self.is_changed_in_git or self.takes_over
+        )
         if not paths:
             return after
         return await self._overwrite_if_different(overwrite.without_fields(after, paths), after) or after

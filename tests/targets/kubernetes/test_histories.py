@@ -21,6 +21,8 @@ from tests.support.variants import KINDS, PRUNE, RECREATE, Variant, aspects_of, 
 from tests.support.waiting import until
 
 SYNCS = 3
+# Each of these histories has a rare situation that the first ones lack.
+REGRESSIONS = (19, 23, 50, 70, 75, 86, 134, 189, 214, 265, 459, 467)
 ADDRESSES = "/apis/networking.k8s.io/v1/ipaddresses"
 LABEL = {"metadata": {"labels": {"npu-reconciler.dev/name": "default"}}}
 REMEDY = re.compile(
@@ -464,7 +466,7 @@ def server(cluster):
     return Server(cluster)
 
 
-@pytest.mark.parametrize("seed", seeds("HISTORY_SEEDS", 8, in_make_test=2))
+@pytest.mark.parametrize("seed", seeds("HISTORY_SEEDS", 8, in_make_test=2, also=REGRESSIONS))
 def test_a_sync_converges_or_names_the_obstacle(
     seed, cli, cluster, repo, server, programs, bin_dir, tmp_path
 ):

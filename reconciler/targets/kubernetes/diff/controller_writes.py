@@ -33,13 +33,16 @@ class _SharedValue(NamedTuple):
         return hashlib.blake2b(text, digest_size=4).hexdigest()
 
 
-def shared_value_digests(body: Json, fields: Json) -> str:
-    """Return the digests of the values in the manifest `body` that a controller may extend.
+def shared_value_digests(body: Json, fields: Json, applied: Json) -> str:
+    """Return the digests of the values that a controller may extend, as declared and as `applied`.
 
-    `fields` is the field set that an apply of `body` owns. The inventory stores the digests, so that a later
-    sync can distinguish a key that a controller added from a key that git removed.
+    `fields` is the field set that an apply of the manifest `body` owns. The inventory stores the digests, so
+    that a later sync can distinguish a key that a controller added from a key that git removed.
     """
-    return " ".join(sorted(shared.digest for shared in _shared_values(body, fields, is_queue=_is_job(body))))
+    values = list(_shared_values(body, fields, is_queue=_is_job(body)))
+    # The applied value has what admission webhooks added.
+    values += _shared_values(applied, fields, is_queue=False)
+    return " ".join(sorted({shared.digest for shared in values}))
 
 
 def with_controller_writes(body: Json, live: Json, applied_digests: str, *, drift: bool) -> Json:
@@ -49,8 +52,14 @@ def with_controller_writes(body: Json, live: Json, applied_digests: str, *, drif
     value since then, git's value replaces the live one. `drift` says that git has changed nothing.
     """
     result = body
-    for shared, live_value in _shared_live_values(body, live, _may_have_additions):
-        is_unchanged = drift or shared.digest in applied_digests.split()
+    digests = applied_digests.split()
+    from_webhooks = [
+        (shared, live_value)
+        for shared, live_value in _shared_live_values(body, live, _is_reconciler)
+        if not digests or shared._replace(value=live_value).digest in digests
+    ]
+    for shared, live_value in (*_shared_live_values(body, live, is_controller), *from_webhooks):
+        is_unchanged = drift or shared.digest in digests
         if shared.steps in _SUSPEND_PATHS:
             keeps_live = is_unchanged or not applied_digests  # a wrong guess would stop a running job
         else:
@@ -67,9 +76,9 @@ def changed_by_git(body: Json, live: Json, applied_digests: str) -> list[FieldPa
     return [shared.path for shared, _ in values if shared.digest not in applied_digests.split()]
 
 
-def _may_have_additions(entry: Json) -> bool:
+def _is_reconciler(entry: Json) -> bool:
     # What an admission webhook adds to an atomic value belongs to the manager that sent the value.
-    return is_controller(entry) or entry["manager"].startswith(well_known.field_manager(""))
+    return entry["manager"].startswith(well_known.field_manager(""))
 
 
 def _shared_live_values(
