@@ -78,7 +78,7 @@ def changed_by_git(body: Json, live: Json, applied_digests: str) -> list[FieldPa
 
 def _is_reconciler(entry: Json) -> bool:
     # What an admission webhook adds to an atomic value belongs to the manager that sent the value.
-    return entry["manager"].startswith(well_known.field_manager(""))
+    return str(entry["manager"]).startswith(well_known.field_manager(""))
 
 
 def _shared_live_values(
