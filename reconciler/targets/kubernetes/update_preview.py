@@ -129,6 +129,8 @@ class UpdatePreview:
             self.kept_from_others = tuple((path, value_at(applied, path)) for path in paths)
             result = await self._try_content(self.takeover.result(applied))
             self.takes_over = isinstance(result, dict) and self.takeover.managed_fields(applied) is not None
+        elif any(change.before == [] for change in object_changes(applied, result)):
+            self._plan_overwrite(content)  # an apply does not remove an empty list
         return result if isinstance(result, dict) else applied
 
     async def _find_unremovable(
@@ -197,9 +199,7 @@ class UpdatePreview:
         return after
 
     async def _without_stale_fields(self, after: Json, others: Json) -> Json:
-        paths = stale_fields.stale_paths(
-            self.body, after, others, is_edited=self.is_changed_in_git or self.takes_over
-        )
+        paths = stale_fields.stale_paths(self.body, after, others, is_changed_in_git=self.is_changed_in_git)
         if not paths:
             return after
         return await self._overwrite_if_different(overwrite.without_fields(after, paths), after) or after

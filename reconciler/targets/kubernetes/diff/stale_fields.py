@@ -15,11 +15,10 @@ _ROLLING_UPDATE = ("spec", "updateStrategy", "rollingUpdate")
 _POLICY_TYPES = ("spec", "policyTypes")
 
 
-def stale_paths(body: Json, applied: Json, others: Json, *, is_edited: bool) -> list[FieldPath]:
+def stale_paths(body: Json, applied: Json, others: Json, *, is_changed_in_git: bool) -> list[FieldPath]:
     """Return the paths of the stale fields that stay in `applied`, the result of applying `body`.
 
-    `others` is the field set of the other field managers. `is_edited` says that git or a person has changed
-    the object since the last sync.
+    `others` is the field set of the other field managers.
     """
     key = Key.of(body)
     paths: list[FieldPath] = []
@@ -31,7 +30,7 @@ def stale_paths(body: Json, applied: Json, others: Json, *, is_edited: bool) -> 
     ):
         paths.append(_POLICY_TYPES)
     # An empty map or list can be left without an owner, and `{}` often switches a feature on.
-    if is_edited and is_custom_resource(key) and key.group_kind not in WORKLOAD_KINDS:
+    if is_changed_in_git and is_custom_resource(key) and key.group_kind not in WORKLOAD_KINDS:
         paths += _empty_values(applied.get("spec"), ("spec",))
     return [
         path
