@@ -238,6 +238,8 @@ class SyncLoop:
             results = with_corrections(
                 results, await self._correct_drift(writer, drift_planner, latest, overrides)
             )
+        elif desired and results.refusals:
+            findings.append(_partly_applied(desired))
         problems = list(dict.fromkeys([*problems, *results.findings]))
         self._objects_checked = sum(part.compared for part in plan.parts.values()) if plan else 0
         changes = results.changes_and_hooks
@@ -356,5 +358,13 @@ def _not_applied(desired: Desired) -> Finding:
     message = (
         f"nothing of {revision} is applied until the errors are fixed; "
         "drift correction and fault handling continue"
+    )
+    return warning("not-applied", message)
+
+
+def _partly_applied(desired: Desired) -> Finding:
+    message = (
+        f"a part of {_revision_name(desired)} is not applied; the refused objects are retried, "
+        "and later sync waves and pruning wait for them"
     )
     return warning("not-applied", message)

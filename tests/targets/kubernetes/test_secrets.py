@@ -132,7 +132,7 @@ def test_no_path_of_the_loop_lets_a_value_out(cli, cluster, repo, run):
         stringData={".dockerconfigjson": NEW},
     )
     for documents, told in [
-        ([secret(**retyped)], "nothing of"),
+        ([secret(**retyped)], "a part of"),
         ([secret(annotated(our_recreate="enabled"), **retyped)], "synced"),
         ([secret(annotated(our_recreate="enabled"), type=retyped["type"]), hook], "nothing of"),
         ([f"apiVersion: v1\nkind: Secret\nstringData: {{key: [{NEW}}}"], "nothing of"),
