@@ -8,6 +8,7 @@ from benchmarks.harness import RECONCILER, Harness, format_seconds
 
 Command = Sequence[str | Path]
 
+_STATE = "/api/v1/namespaces/reconciler-system/configmaps"
 _PAIRS = 8
 _MAX_RATIO = 1.15
 
@@ -17,7 +18,10 @@ async def first_sync(harness: Harness, baseline: Path) -> None:
 
     async def time_sync(command: Command, turn: int) -> float:
         repository = await harness.new_repository(f"first-{turn}", 1000)
-        return await harness.time_command(*command, "sync", repository.path)
+        seconds = await harness.time_command(*command, "sync", repository.path)
+        # Fault handling reads every inventory, and the baseline may not know this one's format.
+        await harness.api.send("DELETE", f"{_STATE}/inventory-first-{turn}", {})
+        return seconds
 
     await _compare(harness, "First `sync`, 1,000 objects", baseline, time_sync)
 
@@ -25,7 +29,8 @@ async def first_sync(harness: Harness, baseline: Path) -> None:
 async def plan(harness: Harness, baseline: Path) -> None:
     """Compare a plan that finds no change, at two sizes of repository."""
     for objects in (1000, 10_000):
-        path = (await harness.synced_repository(objects)).path
+        path = (await harness.new_repository(f"baseline-{objects}", objects)).path
+        await harness.time_command(baseline, "sync", path)  # both releases can read the older format
 
         async def time_plan(command: Command, turn: int, path: Path = path) -> float:
             return await harness.time_command(*command, "plan", path)
