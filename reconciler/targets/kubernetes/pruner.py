@@ -177,7 +177,7 @@ class Pruner:
                 self._user_deadline = self._user_deadline or now + _USER_SECONDS
             else:
                 self._skip(removal, reason)
-        await for_each(unused, lambda removal: self._attempt(removal, self._delete))
+        await self._attempt_all(unused, self._delete)
         return not self._pending(pending)
 
     async def _record_terminating(self) -> None:
@@ -216,7 +216,7 @@ class Pruner:
         await for_each(terminating, observe)
 
     async def _relabel(self, nodes: Sequence[NodeStep]) -> None:
-        await for_each(nodes, lambda node: self._attempt(node, self._patch_node))
+        await self._attempt_all(nodes, self._patch_node)
 
     async def _patch_node(self, node: NodeStep) -> None:
         """Change the node's labels with a merge patch.
@@ -262,8 +262,17 @@ class Pruner:
         # Any other object is gone at once, and needs no further request.
         removal.terminating = bool(removal.finalizers) or key.group_kind in (CRD, POD)
 
-    async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> None:
-        """Call `write` to delete one object or relabel one node, and record the result.
+    async def _attempt_all(self, parts: Sequence[Part], write: Callable[[Part], Awaitable[None]]) -> None:
+        """Call `write` for every part, and then raise the first refusal, if there was one.
+
+        Raising at once would cancel the other requests, and leave it to chance which of them took effect.
+        """
+        for refusal in await for_each(parts, lambda part: self._attempt(part, write)):
+            if refusal:
+                raise refusal
+
+    async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> Failure | None:
+        """Call `write` to delete one object or relabel one node, record the result, and return any refusal.
 
         If the API server reports a conflict, `write` is called again. The retry is safe, because `write`
         first reads the live object.
@@ -271,7 +280,7 @@ class Pruner:
         change = part.change
         results = self.writer.results
         if change is None or not results.is_pending(change):
-            return
+            return None
         for attempts_left in reversed(range(CONFLICT_ATTEMPTS)):
             try:
                 await write(part)
@@ -280,8 +289,9 @@ class Pruner:
                 if api_error.status == 409 and attempts_left:
                     continue
                 results.record(change, "failed")
-                raise Failure(
+                return Failure(
                     api_error.finding.rule, f"cannot {change.action} {change.key}: {api_error}", change.source
-                ) from None
+                )
         if results.is_pending(change):
             results.record(change, "done")
+        return None

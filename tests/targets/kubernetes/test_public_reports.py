@@ -134,7 +134,9 @@ def test_a_denied_deletion_is_retried_after_later_commits(cli, cluster, repo):
         path = cluster.api.path("configmap", cluster.namespace, "locked")
         return cluster.api.send("DELETE", f"{path}?dryRun=All").status != 200
 
-    sync(cli, repo, config_map("a"), config_map("locked"), config_map("free"))
+    # More than are deleted at one time, so that some deletions start only after the denial.
+    free = [config_map(f"free-{number}") for number in range(40)]
+    sync(cli, repo, config_map("a"), config_map("locked"), *free)
     try:
         cluster.apply(
             manifest(version, "ValidatingAdmissionPolicy", name, spec=policy),
@@ -142,7 +144,7 @@ def test_a_denied_deletion_is_retried_after_later_commits(cli, cluster, repo):
         )
         until(is_denied)
         for value in ("2", "3"):
-            refused = sync(cli, repo, config_map("a", key=value), code=2)
+            refused = sync(cli, repo, config_map("a", key=value), flags=["--allow-mass-prune"], code=2)
             assert ("delete", "ConfigMap", "locked", "failed") in refused.changes
             assert (cluster.value(), cluster.names("configmaps")) == (value, {"a", "locked"})
     finally:
