@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from reconciler.api.kinds import Config
+from reconciler.api.config import Config
 from reconciler.api.models import Declaration
 from reconciler.core import well_known
 from reconciler.core.errors import Failure

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic.alias_generators import to_camel
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Inventory, source_key

@@ -6,7 +6,7 @@ The `status` command shows these states, and the scheduling checks use them.
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node, chip_names
 from reconciler.cluster.pods import Pod

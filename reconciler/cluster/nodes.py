@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id, is_npu_resource, is_whole_chip, resource_of
 from reconciler.core.objects import Json, condition, dig, labels_of

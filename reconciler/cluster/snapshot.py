@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.cluster.applications import Application
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.effective_policy import SafetyLimits

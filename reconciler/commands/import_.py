@@ -6,8 +6,8 @@ The command writes nothing to the cluster.
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Document
-from reconciler.api.kinds import Config
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, Location, warning

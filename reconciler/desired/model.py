@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Document, Manifest
-from reconciler.api.kinds import Config, NodePool
 from reconciler.api.models import Declaration
+from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import FaultPolicy, Policy
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key

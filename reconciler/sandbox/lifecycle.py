@@ -14,7 +14,7 @@ from typing import IO
 
 import platformdirs
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.core.errors import Failure
 from reconciler.sandbox.processes import last_lines
 from reconciler.sandbox.settings import ChipSplit, SandboxFolder, SandboxSettings, SimulatedMachine

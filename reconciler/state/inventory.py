@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Literal
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key, group_of
 from reconciler.state.records import Record, StoredDocument, added_field

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 from pydantic import ValidationError
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.core.errors import Failure
 from reconciler.targets.slurm.formats import hostlist
 from tests.support.objects import pool

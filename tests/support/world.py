@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend.clusterd import ClusterDReport, parse_shard
 from reconciler.ascend.device_info import parse_device_info

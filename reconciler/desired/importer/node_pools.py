@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from difflib import SequenceMatcher
 
-from reconciler.api.kinds import CPU
+from reconciler.api.node_pool import CPU
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.products import CHIP_TYPES, PRODUCTS
 from reconciler.ascend.report_format import PARSE_ERRORS

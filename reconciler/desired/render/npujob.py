@@ -4,7 +4,8 @@ import math
 from functools import partial
 
 from reconciler.api.documents import Document, Manifest
-from reconciler.api.kinds import NodePool, NPUJob, NPUJobSpec
+from reconciler.api.node_pool import NodePool
+from reconciler.api.npu_job import NPUJob, NPUJobSpec
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import rank_table
 from reconciler.ascend.chips import is_npu_resource

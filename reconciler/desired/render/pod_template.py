@@ -5,7 +5,8 @@ import math
 from typing import Any
 
 from reconciler.api.documents import Document
-from reconciler.api.kinds import NodePool, NPUJob
+from reconciler.api.node_pool import NodePool
+from reconciler.api.npu_job import NPUJob
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import rank_table
 from reconciler.ascend.chips import is_npu_resource

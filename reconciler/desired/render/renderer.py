@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from reconciler.api import parsing
 from reconciler.api.components import Component, DevicePlugin
 from reconciler.api.documents import Document, Manifest, flatten_lists
-from reconciler.api.kinds import KINDS, NodePool, NPUJob
+from reconciler.api.kinds import KINDS
 from reconciler.api.models import Declaration
+from reconciler.api.node_pool import NodePool
+from reconciler.api.npu_job import NPUJob
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend import rank_table
 from reconciler.ascend.components import DEVICE_PLUGIN

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Manifest
-from reconciler.api.kinds import Config, NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.ascend.products import Product
 from reconciler.core import well_known
 from reconciler.core.objects import Key

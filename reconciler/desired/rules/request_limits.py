@@ -4,7 +4,7 @@ The rules `chip-type`, `accelerator-type` and `chip-count` share these functions
 three rules reports each mistake.
 """
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
 from reconciler.desired.rules.context import RuleContext

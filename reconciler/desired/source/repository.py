@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.api import parsing
+from reconciler.api.config import Config
 from reconciler.api.documents import Document
-from reconciler.api.kinds import Config
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location
 from reconciler.desired.model import Checkout, Revision

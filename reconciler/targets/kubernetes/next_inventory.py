@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.changes import Change
 from reconciler.core.objects import Key

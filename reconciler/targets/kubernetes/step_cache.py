@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import filterfalse
 from operator import attrgetter
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Manifest
-from reconciler.api.kinds import Config
 from reconciler.core.concurrency import for_each
 from reconciler.core.objects import Key
 from reconciler.core.resources import Resource

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from reconciler.api.documents import Document
-from reconciler.api.kinds import NodePool
 from reconciler.api.models import Declaration
+from reconciler.api.node_pool import NodePool
 from reconciler.core.changes import KUBERNETES, Change
 from reconciler.core.findings import Finding
 from reconciler.desired.model import Desired

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.api.documents import Manifest
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from reconciler.api.documents import Document
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.core.findings import Location
 from reconciler.core.objects import Key, value_at
 from reconciler.targets.slurm import items

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from reconciler.api.documents import Document
-from reconciler.api.kinds import NodePool
 from reconciler.api.models import Declaration
+from reconciler.api.node_pool import NodePool
 from reconciler.core.changes import Change
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, error

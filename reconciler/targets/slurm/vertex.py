@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from reconciler.api import parsing
 from reconciler.api.documents import Document
-from reconciler.api.kinds import CPU, NodePool
+from reconciler.api.node_pool import CPU, NodePool
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, warning

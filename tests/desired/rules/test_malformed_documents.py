@@ -3,8 +3,8 @@
 import copy
 import random
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Document
-from reconciler.api.kinds import Config
 from reconciler.core.findings import Location
 from reconciler.desired.model import Revision
 from reconciler.desired.render.renderer import render

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Document
-from reconciler.api.kinds import Config
 from reconciler.core.findings import Location, error
 from reconciler.desired.model import Revision
 from reconciler.desired.render.renderer import render

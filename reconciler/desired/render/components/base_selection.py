@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from reconciler.api.components import Component, DevicePlugin
 from reconciler.api.documents import Document, Manifest, attachment_path, flatten_lists
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.ascend import flags
 from reconciler.ascend.products import CHIP_TYPES
 from reconciler.core.errors import Failure

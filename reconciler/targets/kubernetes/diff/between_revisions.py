@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from reconciler.api.documents import Manifest
-from reconciler.api.kinds import NodePool
+from reconciler.api.node_pool import NodePool
 from reconciler.capacity.results import Review
 from reconciler.core import sync_annotations
 from reconciler.core.changes import NO_PRUNING, Change, FieldChange, skip_selected

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from reconciler.api.config import Config
 from reconciler.api.documents import Manifest
-from reconciler.api.kinds import Config
 from reconciler.core import objects, sync_annotations, well_known
 from reconciler.core.objects import SECRET, FieldPath, Json, dig, items_of, value_at
 from reconciler.targets.kubernetes.diff import field_sets
