@@ -3,11 +3,10 @@
 import asyncio
 import random
 import re
-import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import aiohttp
 import orjson
@@ -16,6 +15,7 @@ from yarl import URL
 from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.objects import Json, pointer
 from reconciler.core.resources import PODS, Resource, api_root
+from reconciler.kube import failed_requests
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.logins import Login
@@ -311,7 +311,7 @@ class Client:
             if response.status == 401:
                 await self._credentials.logins.replace(login)
             if response.status != 200:
-                raise _response_error(path, response, await response.read())
+                raise failed_requests.response_error(path, response, await response.read())
             on_open()
             partial_line = b""
             async for chunk in response.content.iter_any():  # an event can be too long for readline()
@@ -319,7 +319,7 @@ class Client:
                 for line in lines:
                     event = self._decode(line)
                     if event["type"] == "ERROR":
-                        raise _api_error(
+                        raise failed_requests.status_error(
                             path, event["object"].get("code", 500), orjson.dumps(event["object"])
                         )
                     yield event
@@ -352,7 +352,7 @@ class Client:
                 content = await response.read()
             if response.status < 300:
                 return ApiResponse(self._decode(content), created=response.status == 201)
-            error = _response_error(path, response, content)
+            error = failed_requests.response_error(path, response, content)
             if response.status == 401 and not has_renewed and await logins.replace(login):
                 has_renewed = True
             elif attempt >= _MAX_ATTEMPTS or error.retry_after is None:
@@ -390,8 +390,8 @@ class Client:
             ) as response:
                 yield response
         except (aiohttp.ClientError, TimeoutError, ProxyFailed) as failure:
-            reason = _describe_proxy_error(failure) if self._credentials.proxy else None
-            raise self._unreachable(reason or _describe_connection_error(failure)) from None
+            reason = failed_requests.describe_proxy_error(failure) if self._credentials.proxy else None
+            raise self._unreachable(reason or failed_requests.describe_connection_error(failure)) from None
 
     def _decode(self, content: bytes) -> Json:
         try:
@@ -419,52 +419,3 @@ def _path_of(resource: Resource, body: Json, subresource: str = "") -> str:
 
 def _encode(body: Json | list[Json]) -> bytes:
     return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(body).decode()).encode()
-
-
-def _response_error(path: str, response: aiohttp.ClientResponse, content: bytes) -> ApiError:
-    error = _api_error(path, response.status, content)
-    retry_after = response.headers.get("Retry-After", "1" if response.status == 429 else "")
-    # A 429 from a PodDisruptionBudget is not throttling, so it is not retried here.
-    if re.fullmatch("[0-9]{1,9}", retry_after) and "DisruptionBudget" not in error.causes:
-        error.retry_after = min(int(retry_after), 10)
-    return error
-
-
-def _api_error(path: str, status: int, content: bytes) -> ApiError:
-    try:
-        parsed: Any = orjson.loads(content)
-    except ValueError:
-        parsed = None
-    is_secret = re.match(r"/api/v1/(namespaces/[^/]+/)?secrets\b", path) is not None
-    return ApiError(status, parsed if isinstance(parsed, dict) else {}, secret=is_secret)
-
-
-def _describe_proxy_error(failure: Exception) -> str | None:
-    """Return what went wrong at the proxy, or None if the failure is not known to be the proxy's."""
-    if isinstance(failure, aiohttp.ClientHttpProxyError):
-        return f"the proxy responded with HTTP {failure.status}"
-    if isinstance(failure, ProxyFailed):
-        return str(failure)
-    if isinstance(failure, aiohttp.ClientConnectorDNSError):
-        return "the proxy's host name cannot be resolved"
-    if isinstance(failure, aiohttp.ClientProxyConnectionError):
-        return "the proxy cannot be reached"
-    return None
-
-
-def _describe_connection_error(failure: Exception) -> str:
-    if isinstance(failure, TimeoutError):
-        return "the request timed out"
-    if isinstance(failure, aiohttp.ClientConnectorCertificateError):
-        return (
-            "the server's TLS certificate is for another host name, or is not signed by the kubeconfig's CA"
-        )
-    if isinstance(failure, aiohttp.ClientConnectorDNSError):
-        return "the server's host name cannot be resolved"
-    if isinstance(failure, ssl.SSLError):
-        return "the TLS handshake failed"
-    if isinstance(failure, aiohttp.ClientConnectorError):
-        if isinstance(failure.os_error, ConnectionError):
-            return "the connection was refused"
-        return "there is no route to the host"
-    return "the connection was lost"
