@@ -1,4 +1,4 @@
-"""An admission webhook on loopback, whose answers a test decides."""
+"""Admission control that a test decides: a webhook on loopback, or a policy that denies requests."""
 
 import base64
 import json
@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import trustme
 
 from tests.support.objects import manifest
+from tests.support.waiting import until
 
 DOWN = object()
 
@@ -88,3 +89,22 @@ def is_refused(cluster, kind, body):
     except AssertionError:
         return True
     return False
+
+
+@contextmanager
+def denying(cluster, constraints, is_denied):
+    """Deny the requests that match `constraints`. `is_denied` tells when the server has seen the change."""
+    name, version = cluster.namespace, "admissionregistration.k8s.io/v1"
+    policy = {"matchConstraints": constraints, "validations": [{"expression": "false"}]}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    try:
+        cluster.apply(
+            manifest(version, "ValidatingAdmissionPolicy", name, spec=policy),
+            manifest(version, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+        )
+        until(is_denied)
+        yield
+    finally:
+        cluster.delete("validatingadmissionpolicybinding", name)
+        cluster.delete("validatingadmissionpolicy", name)
+    until(lambda: not is_denied())

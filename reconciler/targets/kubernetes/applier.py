@@ -24,7 +24,7 @@ from reconciler.targets.kubernetes import hooks, next_inventory
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, ObjectWriter
 from reconciler.targets.kubernetes.plan import KubernetesPlan
-from reconciler.targets.kubernetes.pruner import Pruner
+from reconciler.targets.kubernetes.pruner import Pruner, WriteRefused
 from reconciler.targets.kubernetes.refusal_resolver import RefusalResolver
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
@@ -80,7 +80,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         except WaitError as wait_error:
             self.plan.notes.append(wait_error.finding(self.plan.source_of(wait_error.key)))
             self.stop_reason = f"{wait_error.key} is not ready"
-        except _StepFailed:
+        except (_StepFailed, WriteRefused):
             pass
         if self._is_only_refused():  # fault handling needs the new pools and policies, whatever is refused
             for change in filter(self.results.is_pending, self.plan.declarations):
@@ -119,7 +119,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             raise
         await self._revert_drift()
         await self._run_hooks("PreSync")
-        await self._pruner.add_labels()
+        await self._pruner.try_adding_labels()
         await self._apply_waves()
         deletions = (removal.change for removal in self.plan.removals if removal.change)
         if any(deletion.prune_last and self.results.is_pending(deletion) for deletion in deletions):
@@ -232,6 +232,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             if wave_hooks or any(step.refused or self.results.is_pending(step.change) for step in steps):
                 await self._wait_for_health(itertools.takewhile(lambda step: step.wave < wave, plan.steps))  # noqa: B023
             await self._apply_wave(steps)
+            await self._pruner.add_labels()  # later waves may need the labels that were refused
             for hook in wave_hooks:
                 await hooks.start(self._writer, hook)
             await self._wait_for_hooks(wave_hooks)

@@ -60,6 +60,8 @@ class KubernetesPlan:
     removals: list[Removal] = field(default_factory=list)
     declarations: list[Change] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
+    # The deletions and node label changes that the server has refused. They have no dry run.
+    refused_writes: list[Finding] = field(default_factory=list)
     prune_blocked_reason: str = ""  # if set, nothing may be deleted
     newest_revision: str | None = None  # for `Inventory.newest_revision`
     hooks: list[Step] = field(default_factory=list)  # empty unless this sync has to run them
@@ -81,11 +83,13 @@ class KubernetesPlan:
             nodes=[copy(node) for node in self.nodes],
             removals=[copy(removal) for removal in self.removals],
             notes=list(self.notes),
+            refused_writes=[],
         )
 
     def change_set(self) -> ChangeSet:
         started_hooks = any(hook.uid for hook in self.hooks)
         refusals = [step.problem for step in self.dirty_steps if step.refused and step.problem]
+        refusals += self.refused_writes
         return ChangeSet(
             self.changes, self.hook_changes, self.findings, started_hooks=started_hooks, refusals=refusals
         )
@@ -133,7 +137,8 @@ class KubernetesPlan:
     @property
     def findings(self) -> list[Finding]:
         steps = (*self.dirty_steps, *self.hooks)
-        return self.notes + [finding for step in steps for finding in (step.problem, step.warning) if finding]
+        of_steps = [finding for step in steps for finding in (step.problem, step.warning) if finding]
+        return self.notes + of_steps + self.refused_writes
 
     @property
     def has_work(self) -> bool:

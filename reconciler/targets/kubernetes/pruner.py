@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from reconciler.core import well_known
 from reconciler.core.concurrency import for_each
-from reconciler.core.errors import Failure
+from reconciler.core.findings import error
 from reconciler.core.objects import CRD, NAMESPACE, POD, Json, is_terminating, labels_of
 from reconciler.core.resources import NODES
 from reconciler.kube.errors import ApiError
@@ -32,6 +32,13 @@ _FINALIZER_SECONDS = 10
 _OPERATOR_SECONDS = 30  # for the finalizers of custom resources, if other deletions come after them
 
 
+class WriteRefused(Exception):
+    """Raised to stop the sync when the server refuses a deletion or a change of node labels.
+
+    The errors are in `KubernetesPlan.refused_writes`.
+    """
+
+
 class Pruner:
     """Makes the deletions and the node label changes of one plan."""
 
@@ -42,12 +49,16 @@ class Pruner:
         self._deleted_at: dict[Removal, float] = {}
         self._user_deadline: float | None = None
 
+    async def try_adding_labels(self) -> None:
+        """Do the same as `add_labels`, but leave a refused change pending, because the sync may cure it."""
+        await for_each(self._nodes_losing_no_label(), lambda node: self._attempt(node, self._patch_node))
+
     async def add_labels(self) -> None:
         """Add and update node labels, but only on the nodes from which no label has to be removed.
 
-        These label changes are safe to make before the objects are applied.
+        These label changes are safe to make before all objects are applied.
         """
-        await self._relabel([node for node in self.plan.nodes if not node.relabelling.stale(node.live)])
+        await self._attempt_all(self._nodes_losing_no_label(), self._patch_node)
 
     async def prune(self) -> None:
         """Make the node label changes that are still pending, and then delete the objects to prune.
@@ -55,7 +66,7 @@ class Pruner:
         The objects are deleted in reverse order, from the last sync wave to the first. An object that is
         still in use, or that a terminating custom resource may need, is skipped.
         """
-        await self._relabel(self.plan.nodes)
+        await self._attempt_all(self.plan.nodes, self._patch_node)
         keys = [removal.key for removal in self._pending(self.plan.removals)]
         if any(key.group_kind not in references.REFERENCED_KINDS for key in keys):
             await self._users.read(keys)  # to learn whose the pods are, while their owners still exist
@@ -215,8 +226,8 @@ class Pruner:
 
         await for_each(terminating, observe)
 
-    async def _relabel(self, nodes: Sequence[NodeStep]) -> None:
-        await self._attempt_all(nodes, self._patch_node)
+    def _nodes_losing_no_label(self) -> list[NodeStep]:
+        return [node for node in self.plan.nodes if node.change and not node.relabelling.stale(node.live)]
 
     async def _patch_node(self, node: NodeStep) -> None:
         """Change the node's labels with a merge patch.
@@ -263,16 +274,21 @@ class Pruner:
         removal.terminating = bool(removal.finalizers) or key.group_kind in (CRD, POD)
 
     async def _attempt_all(self, parts: Sequence[Part], write: Callable[[Part], Awaitable[None]]) -> None:
-        """Call `write` for every part, and then raise the first refusal, if there was one.
+        """Call `write` for every part, and then raise `WriteRefused` if any was refused.
 
         Raising at once would cancel the other requests, and leave it to chance which of them took effect.
         """
-        for refusal in await for_each(parts, lambda part: self._attempt(part, write)):
-            if refusal:
-                raise refusal
+        refusals = await for_each(parts, lambda part: self._attempt(part, write))
+        for part, refusal in zip(parts, refusals, strict=True):
+            if refusal and (change := part.change):
+                self.writer.results.record(change, "failed")
+                message = f"cannot {change.action} {change.key}: {refusal}"
+                self.plan.refused_writes.append(error(refusal.finding.rule, message, change.source))
+        if self.plan.refused_writes:
+            raise WriteRefused
 
-    async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> Failure | None:
-        """Call `write` to delete one object or relabel one node, record the result, and return any refusal.
+    async def _attempt(self, part: Part, write: Callable[[Part], Awaitable[None]]) -> ApiError | None:
+        """Call `write` to delete one object or relabel one node. Record a success, or return the refusal.
 
         If the API server reports a conflict, `write` is called again. The retry is safe, because `write`
         first reads the live object.
@@ -288,10 +304,7 @@ class Pruner:
             except ApiError as api_error:
                 if api_error.status == 409 and attempts_left:
                     continue
-                results.record(change, "failed")
-                return Failure(
-                    api_error.finding.rule, f"cannot {change.action} {change.key}: {api_error}", change.source
-                )
+                return api_error
         if results.is_pending(change):
             results.record(change, "done")
         return None

@@ -6,6 +6,7 @@ import secrets
 import pytest
 import trustme
 
+from tests.support.admission import denying
 from tests.support.objects import annotated, batch_job, config_map, crd, manifest, pod_template, replicated
 from tests.support.syncing import sync
 from tests.support.waiting import until
@@ -121,14 +122,11 @@ def test_a_claim_that_is_a_hook_keeps_its_data_in_the_next_sync(cli, cluster, re
 
 def test_a_denied_deletion_is_retried_after_later_commits(cli, cluster, repo):
     """See fluxcd/kustomize-controller#1664."""
-    name, version = cluster.namespace, "admissionregistration.k8s.io/v1"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["configmaps"]}
     constraints = {
         "resourceRules": [rule | {"resourceNames": ["locked"]}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}},
     }
-    policy = {"matchConstraints": constraints, "validations": [{"expression": "false"}]}
-    binding = {"policyName": name, "validationActions": ["Deny"]}
 
     def is_denied():
         path = cluster.api.path("configmap", cluster.namespace, "locked")
@@ -137,20 +135,11 @@ def test_a_denied_deletion_is_retried_after_later_commits(cli, cluster, repo):
     # More than are deleted at one time, so that some deletions start only after the denial.
     free = [config_map(f"free-{number}") for number in range(40)]
     sync(cli, repo, config_map("a"), config_map("locked"), *free)
-    try:
-        cluster.apply(
-            manifest(version, "ValidatingAdmissionPolicy", name, spec=policy),
-            manifest(version, "ValidatingAdmissionPolicyBinding", name, spec=binding),
-        )
-        until(is_denied)
+    with denying(cluster, constraints, is_denied):
         for value in ("2", "3"):
             refused = sync(cli, repo, config_map("a", key=value), flags=["--allow-mass-prune"], code=2)
             assert ("delete", "ConfigMap", "locked", "failed") in refused.changes
             assert (cluster.value(), cluster.names("configmaps")) == (value, {"a", "locked"})
-    finally:
-        cluster.delete("validatingadmissionpolicybinding", name)
-        cluster.delete("validatingadmissionpolicy", name)
-    until(lambda: not is_denied())
     cli("sync", repo).expect(0)
     assert cluster.names("configmaps") == {"a"}
 
