@@ -16,6 +16,7 @@ INIT_PARAMS = f"{GROUP}/init-params"  # on the scheduler's pods: settings that i
 IGNORE = f"{GROUP}/ignore"  # JSON pointers to the fields that are set only when the object is created
 RESTORED_FOR = f"{GROUP}/restored-for"
 HOOK_RUN = f"{GROUP}/hook-run"  # on a hook: the sync that started it
+FORGET = f"{GROUP}/forget"  # on an inventory: `true` if it is not to be restored after its deletion
 ALLOW = f"{GROUP}/allow"  # the validation rules to waive
 
 ISOLATED_TAINT = f"{GROUP}/isolated"

@@ -22,6 +22,7 @@ from reconciler.daemon.fault_loop import FaultLoop
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.notifier import Notifier
 from reconciler.daemon.settings import DaemonSettings
+from reconciler.daemon.state_keeper import StateKeeper
 from reconciler.daemon.status_cache import ClusterStatusCache, PolledStatusCache
 from reconciler.daemon.sync_loop import SyncLoop
 from reconciler.daemon.web.server import Probes, serving
@@ -45,7 +46,8 @@ _STUCK_AFTER_SECONDS = 120  # without a heartbeat from the sync thread, /healthz
 class _KubernetesParts:
     """The parts of the daemon that exist only if Kubernetes is one of the targets."""
 
-    def __init__(self, client: Client, on_event: Callable[[Event], None]) -> None:
+    def __init__(self, client: Client, on_event: Callable[[Event], None], *, dry_run: bool) -> None:
+        self.state_keeper = StateKeeper(client, dry_run=dry_run)
         self.observer = Observer(client)
         self.status_cache = ClusterStatusCache(client, self.observer)
         self.fault_loop = FaultLoop(client, self.observer, on_event)
@@ -71,7 +73,11 @@ class Daemon:
             if notification_webhook.configured_url() and not settings.dry_run
             else None
         )
-        kubernetes = _KubernetesParts(targets.client, self._report_event) if targets.client else None
+        kubernetes = (
+            _KubernetesParts(targets.client, self._report_event, dry_run=settings.dry_run)
+            if targets.client
+            else None
+        )
         self._kubernetes = kubernetes
         self._status_cache = kubernetes.status_cache if kubernetes else PolledStatusCache(targets.primary)
         self._target_loops = dict(self._create_target_loops())
@@ -105,7 +111,7 @@ class Daemon:
             self._settings, self._status_cache, Probes(self._is_alive, self._scrape)
         ) as addresses:
             if self._kubernetes:
-                await self._kubernetes.observer.load()
+                await gather_or_cancel(self._kubernetes.observer.load(), self._kubernetes.state_keeper.load())
             tasks = [self._handle_faults(addresses), self._sync()]
             if self._kubernetes:
                 tasks.append(self._kubernetes.status_cache.watch())
@@ -122,7 +128,7 @@ class Daemon:
             fault_loop = (
                 self._kubernetes.dry_run_fault_loop if self._settings.dry_run else self._kubernetes.fault_loop
             )
-            tasks.append(fault_loop.run())
+            tasks += [fault_loop.run(), self._kubernetes.state_keeper.run()]
         await gather_or_cancel(*tasks, *(loop.run() for loop in self._target_loops.values()))
 
     async def _sync(self) -> None:

@@ -19,6 +19,7 @@ from reconciler.kube import failed_requests
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.logins import Login
+from reconciler.kube.memory import StateMemory
 from reconciler.kube.old_servers import adapted_for_apply, corrected_dry_run
 from reconciler.kube.proxies import ClusterProxy, ProxyFailed
 
@@ -56,6 +57,7 @@ class Client:
     _session: aiohttp.ClientSession
     _credentials: Credentials
     _version_cache: _VersionCache
+    memory: StateMemory  # of the stored documents; all clients of one cluster share it
     _fence: Callable[[], None] = lambda: None
 
     @classmethod
@@ -65,7 +67,8 @@ class Client:
 
         Raise `UnsupportedVersion` if the cluster is too old.
         """
-        async with cls._open(await Credentials.load(kubeconfig, context), _VersionCache()) as client:
+        credentials = await Credentials.load(kubeconfig, context)
+        async with cls._open(credentials, _VersionCache(), StateMemory()) as client:
             # `run` has to start while the cluster is down. The first apply then checks the version.
             with suppress(ApiError, Unreachable, TimeoutError):
                 async with asyncio.timeout(_VERSION_CHECK_SECONDS):
@@ -77,18 +80,20 @@ class Client:
 
         The new client has the same credentials, but does not share this client's connections.
         """
-        return self._open(self._credentials, self._version_cache)
+        return self._open(self._credentials, self._version_cache, self.memory)
 
     @classmethod
     @asynccontextmanager
-    async def _open(cls, credentials: Credentials, version_cache: _VersionCache) -> AsyncIterator[Self]:
+    async def _open(
+        cls, credentials: Credentials, version_cache: _VersionCache, memory: StateMemory
+    ) -> AsyncIterator[Self]:
         proxy = credentials.proxy
         http_proxy = proxy.url if proxy and not proxy.is_socks else None
         headers = {"User-Agent": "npu-reconciler", "Accept": "application/json"}
         async with aiohttp.ClientSession(
             connector=_connector(proxy), headers=headers, proxy=http_proxy
         ) as session:
-            yield cls(session, credentials, version_cache)
+            yield cls(session, credentials, version_cache, memory)
 
     def fenced(self, fence: Callable[[], None]) -> Self:
         """Return a client that calls `fence` just before each write request.

@@ -1,43 +1,54 @@
-"""Stores the inventory, the ledger and the controls in the cluster, as versioned, gzipped JSON.
+"""Stores the inventories, the ledger and the controls in the cluster, and recovers those that are deleted.
 
-Each document has one main ConfigMap, called the head. Content that does not fit in the head goes into
-additional ConfigMaps, called parts.
+A deleted document is recovered from the client's memory. A process that never saw the document uses the
+backup, a second ConfigMap that exists while the ledger or the controls have a safety stop.
 """
 
 import base64
-import gzip
 import hashlib
+import logging
 import secrets
-import zlib
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.objects import Json, dig
 from reconciler.core.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
 from reconciler.kube.client import Client
+from reconciler.kube.config_map_format import (
+    INVENTORY_PREFIX,
+    PART_PREFIX,
+    compress_and_split,
+    config_map,
+    decode,
+    describe,
+    is_forgotten,
+    part_names,
+    stamp_of,
+)
 from reconciler.kube.errors import ApiError
 from reconciler.kube.inventory_shards import Bulk
+from reconciler.kube.memory import Known, Recovered
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.state.records import StoredDocument
+from reconciler.state.recovery import merged, safety_stops
 
 S = TypeVar("S", bound=StoredDocument)
 
-INVENTORY_PREFIX = "inventory-"
 LEDGER = "ledger"
 CONTROLS = "controls"
-PART_PREFIX = "part-"
-PART_BYTES = 900_000  # a ConfigMap is limited to 1 MiB
+BACKUP_PREFIX = "backup-"
 
 _FIRST_FORMAT_WITH_BULK = 2
-_CONTENT_KEY = "state.json.gz"
 _PART_OF_LABEL = f"{well_known.GROUP}/part-of"
 _DIGEST_KEY_SECRET = "digest-key"
 _CONFLICT_ATTEMPTS = 20
+
+log = logging.getLogger(__name__)
 
 
 class WriteConflict(Failure):
@@ -61,7 +72,10 @@ class DocumentStore(Generic[S]):
     def __init__(self, name: str, model: type[S]) -> None:
         self.name = name
         self.value: S | None = None
+        self.has_backup = name in (LEDGER, CONTROLS)
         self._model = model
+        self._is_lost = False  # `value` has content that the cluster has lost
+        self._restores: tuple[str, ...] = ()
         self._version: str | None = None
         self._has_parts = False
         self._bulk = Bulk()
@@ -111,15 +125,16 @@ class DocumentStore(Generic[S]):
         return before, self.value or self._model()
 
     async def read(self, client: Client) -> S | None:
-        """Read and return the document. Return None if it does not exist."""
+        """Read and return the document. Return None if it does not exist, and cannot be recovered."""
+        known = client.memory.get(self.name)
         for _ in range(_CONFLICT_ATTEMPTS):
             body = await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, self.name)
             version = dig(body, "metadata", "resourceVersion")
-            if self.value is not None and version == self._version:
+            if self.value is not None and version == self._version and not self._is_lost:
                 return self.value
             names = [
-                *_part_names(body, "parts"),
-                *(name for name in _part_names(body, "bulk") if name not in self._bulk.names),
+                *part_names(body, "parts"),
+                *(name for name in part_names(body, "bulk") if name not in self._bulk.names),
             ]
             parts = {name: await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, name) for name in names}
             previous_version = self._version
@@ -128,12 +143,78 @@ class DocumentStore(Generic[S]):
             # A part is missing if a writer has just replaced it. Read again, unless the head is unchanged.
             if all(parts.values()) or previous_version == version:
                 break
-        self._has_parts = bool(_part_names(body, "parts"))
-        if body:
-            self.value = self._bulk.join(decode(self._model, body, parts, self._bulk))
-        else:
+        self._has_parts = bool(part_names(body, "parts"))
+        if body and is_forgotten(body):
+            client.memory.forget(self.name)
+            known = None
+        if body is None:
             self._bulk = Bulk()
+            recovered = await self._recover_deleted(client, known)
+        elif known and not all(parts.values()):
+            self._bulk = Bulk()
+            self._warn(client, "has lost one of its parts")
+            recovered = Recovered(known.value, stamp_of(body).restores, is_lost=True)
+        else:
+            stored = Known(stamp_of(body), self._bulk.join(decode(self._model, body, parts, self._bulk)))
+            recovered = (
+                Recovered(stored.value)
+                if is_forgotten(body)
+                else client.memory.recover(self.name, known, stored)
+            )
+            if recovered.is_lost:
+                self._warn(client, "was deleted and recreated")
+        self.value, self._restores, self._is_lost = recovered
         return self.value
+
+    async def _recover_deleted(self, client: Client, known: Known[S] | None) -> Recovered[S]:
+        backup = await self._read_backup(client) if self.has_backup else None
+        recovered = client.memory.recover(self.name, known, None)
+        if recovered.value is not None:
+            self._warn(client, "was deleted")
+            # The backup is the newer one if a command wrote the document just before the deletion.
+            return recovered._replace(value=merged(recovered.value, backup)) if backup else recovered
+        if backup:
+            client.memory.warn(
+                self.name,
+                f"{describe(self.name)} was deleted; its safety stops stay in effect, and were read from "
+                f"{describe(BACKUP_PREFIX + self.name)}; to see them, run: reconciler status",
+            )
+        return Recovered(backup, is_lost=backup is not None)
+
+    def _warn(self, client: Client, loss: str) -> None:
+        message = f"{describe(self.name)} {loss}; this process continues with the content that it last saw"
+        if self.name.startswith(INVENTORY_PREFIX):
+            message += (
+                "; to remove the application on purpose, stop its loop, and before you delete the ConfigMap, "
+                f"run: kubectl -n {well_known.STATE_NAMESPACE} annotate configmap {self.name} "
+                f"{well_known.FORGET}=true"
+            )
+        client.memory.warn(self.name, message)
+
+    async def restore(self, client: Client) -> None:
+        """Write the document again, if the last read found that the cluster has lost some of it."""
+        if self.value is not None:
+            await self.write(client, self.value)
+
+    async def _read_backup(self, client: Client) -> S | None:
+        body = await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, BACKUP_PREFIX + self.name)
+        return decode(self._model, body, {}, Bulk()) if body else None
+
+    async def update_backup(self, client: Client) -> None:
+        """Make the backup equal to the safety stops of the document. Delete the backup if there are none."""
+        name = BACKUP_PREFIX + self.name
+        stops = safety_stops(self.value) if self.value else None
+        existing = await client.get(CONFIG_MAPS, well_known.STATE_NAMESPACE, name)
+        if stops is None:
+            if existing:
+                await client.delete(
+                    CONFIG_MAPS, well_known.STATE_NAMESPACE, name, existing["metadata"]["uid"]
+                )
+            return
+        content = b"".join(compress_and_split(stops.model_dump_json(by_alias=True).encode()))
+        body = config_map(name, content, {"version": str(stops.format_version)}, {})
+        if dig(existing, "binaryData") != body["binaryData"]:
+            await _create_or_update(client, body, dig(existing, "metadata", "resourceVersion"))
 
     async def write(self, client: Client, value: S) -> None:
         """Write the document. Raise `WriteConflict` if another process has changed the document.
@@ -142,34 +223,32 @@ class DocumentStore(Generic[S]):
         last. So a reader sees either the complete old document or the complete new document, even after a
         crash.
         """
-        if value == self.value:
+        if value == self.value and not self._is_lost:
             return
+        known = client.memory.get(self.name)
         content, bulk = self._bulk.split(value)
-        head, *rest = _compress_and_split(content.model_dump_json(by_alias=True).encode())
+        head, *rest = compress_and_split(content.model_dump_json(by_alias=True).encode())
         label = {_PART_OF_LABEL: hashlib.sha256(self.name.encode()).hexdigest()[:32]}
         is_new_bulk = bool(bulk.entries and not bulk.names)
         # Also look for old parts on our first write, because a writer that was killed may have left some.
         may_have_old_parts = rest or self._has_parts or bulk is not self._bulk or not self._written_versions
         old_parts = await _list_parts(client, label) if may_have_old_parts else []
         if is_new_bulk:
-            bulk.set_names(await _create_parts(client, _compress_and_split(bulk.dump()), label))
-        part_names = {"parts": await _create_parts(client, rest, label), "bulk": bulk.names}
-        version = max(value.format_version, _FIRST_FORMAT_WITH_BULK if bulk.names else 1)
-        data = {"version": str(version)} | {
-            key: " ".join(names) for key, names in part_names.items() if names
+            bulk.set_names(await _create_parts(client, compress_and_split(bulk.dump()), label))
+        lists = {
+            "parts": await _create_parts(client, rest, label),
+            "bulk": bulk.names,
+            "restores": self._restores,
         }
-        body = _config_map(self.name, head, data, {})
-        try:
-            if self._version is None:
-                body = await create_state(client, CONFIG_MAPS, body)
-            else:
-                body["metadata"]["resourceVersion"] = self._version
-                body = await client.update(CONFIG_MAPS, body)
-        except ApiError as error:
-            if error.status == 409 or (error.status == 404 and self._version):
-                raise WriteConflict(self.name) from None
-            raise
+        version = max(value.format_version, _FIRST_FORMAT_WITH_BULK if bulk.names else 1)
+        data = {"version": str(version)} | {key: " ".join(names) for key, names in lists.items() if names}
+        body = await _create_or_update(client, config_map(self.name, head, data, {}), self._version)
+        client.memory.remember(self.name, Known(stamp_of(body), value), known)
+        if self._is_lost:
+            log.info("restored %s", describe(self.name))
+        is_backup_stale = self.has_backup and safety_stops(value) != safety_stops(self.value or self._model())
         self.value = value
+        self._is_lost = False
         self._version = body["metadata"]["resourceVersion"]
         self._has_parts = bool(rest)
         self._bulk = bulk
@@ -177,38 +256,38 @@ class DocumentStore(Generic[S]):
         for part in old_parts:
             if part["name"] not in bulk.names:
                 await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, part["name"], part["uid"])
+        if is_backup_stale:
+            try:
+                await self.update_backup(client)
+            except WriteConflict:
+                pass  # another process is updating the backup
+            except Failure as failure:  # the document itself is written, so the caller has succeeded
+                log.warning("cannot update %s: %s", describe(BACKUP_PREFIX + self.name), failure)
 
 
-def _compress_and_split(content: bytes) -> list[bytes]:
-    # The fastest compression level, because every eviction waits for a write of the ledger.
-    packed = gzip.compress(content, compresslevel=1, mtime=0)
-    return [packed[start : start + PART_BYTES] for start in range(0, len(packed), PART_BYTES)]
+async def _create_or_update(client: Client, body: Json, version: str | None) -> Json:
+    """Write a ConfigMap whose resourceVersion has to be `version`, or that must not exist if that is None."""
+    try:
+        if version is None:
+            return await create_state(client, CONFIG_MAPS, body)
+        body["metadata"]["resourceVersion"] = version
+        return await client.update(CONFIG_MAPS, body)
+    except ApiError as error:
+        if error.status == 409 or (error.status == 404 and version):
+            raise WriteConflict(body["metadata"]["name"]) from None
+        raise
 
 
 async def _create_parts(client: Client, parts: Sequence[bytes], label: dict[str, str]) -> list[str]:
     names = [f"{PART_PREFIX}{secrets.token_hex(8)}" for _ in parts]
     for name, part in zip(names, parts, strict=True):
-        await create_state(client, CONFIG_MAPS, _config_map(name, part, {}, label))
+        await create_state(client, CONFIG_MAPS, config_map(name, part, {}, label))
     return names
-
-
-def _config_map(name: str, content: bytes, data: Json, labels: Json) -> Json:
-    metadata = {"namespace": well_known.STATE_NAMESPACE, "name": name, "labels": labels}
-    return {
-        "metadata": metadata,
-        "data": data,
-        "binaryData": {_CONTENT_KEY: base64.b64encode(content).decode()},
-    }
 
 
 async def _list_parts(client: Client, label: dict[str, str]) -> list[Json]:
     pages = client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE, f"{_PART_OF_LABEL}={label[_PART_OF_LABEL]}")
     return [body["metadata"] async for page, _ in pages for body in page]
-
-
-def _part_names(head: Json | None, key: str) -> list[str]:
-    """Return the names of the additional ConfigMaps that a document's main ConfigMap lists under `key`."""
-    return str(dig(head, "data", key) or "").split()
 
 
 async def inventory_names(client: Client) -> list[str]:
@@ -219,6 +298,17 @@ async def inventory_names(client: Client) -> list[str]:
         for body in page
     ]
     return [name.removeprefix(INVENTORY_PREFIX) for name in names if name.startswith(INVENTORY_PREFIX)]
+
+
+def is_document(name: str) -> bool:
+    """Return whether the ConfigMap `name` is the head of a stored document."""
+    return name in (LEDGER, CONTROLS) or name.startswith(INVENTORY_PREFIX)
+
+
+def document_named(name: str) -> DocumentStore[Any]:
+    """Return a `DocumentStore` for the document whose head is the ConfigMap `name`."""
+    models: dict[str, type[StoredDocument]] = {LEDGER: Ledger, CONTROLS: Controls}
+    return DocumentStore(name, models.get(name, Inventory))
 
 
 def controls_document() -> DocumentStore[Controls]:
@@ -234,39 +324,6 @@ def inventory_document(name: str) -> DocumentStore[Inventory]:
 def ledger_document() -> DocumentStore[Ledger]:
     """Return a `DocumentStore` that reads and writes the ledger."""
     return DocumentStore(LEDGER, Ledger)
-
-
-def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
-    """Parse a stored document from its main ConfigMap (`body`) and its additional ConfigMaps (`parts`).
-
-    A large inventory stores most entries in separate ConfigMaps. The separately stored entries are loaded
-    into `bulk`, and are not in the result. Call `Bulk.join` to get the complete inventory.
-    """
-    config_map = f"ConfigMap {well_known.STATE_NAMESPACE}/{body['metadata']['name']}"
-    version = dig(body, "data", "version") or ""
-    if version.isdecimal() and int(version) > model.VERSION:
-        raise Failure(
-            "state",
-            f"{config_map} was written by a newer release (format version {version}); upgrade npu-reconciler",
-        )
-
-    def decompress(*bodies: Json | None) -> bytes:
-        return gzip.decompress(
-            b"".join(base64.b64decode((part or {})["binaryData"][_CONTENT_KEY]) for part in bodies)
-        )
-
-    try:
-        value = model.model_validate_json(decompress(body, *map(parts.get, _part_names(body, "parts"))))
-        names = _part_names(body, "bulk")
-        if names != bulk.names:
-            bulk.load(names, lambda: decompress(*map(parts.get, names)))
-        return value
-    except (KeyError, ValueError, OSError, EOFError, zlib.error):
-        raise Failure(
-            "state",
-            f"{config_map} is damaged; restore the ConfigMap from a backup, "
-            "or delete the ConfigMap to start again without the data that it stored",
-        ) from None
 
 
 async def create_state(client: Client, resource: Resource, body: Json) -> Json:

@@ -19,8 +19,10 @@ from reconciler.core.objects import Json, labels_of
 from reconciler.core.resources import Resource
 from reconciler.kube import store
 from reconciler.kube.client import Client
+from reconciler.kube.config_map_format import INVENTORY_PREFIX, PART_PREFIX, all_part_names, decode, stamp_of
 from reconciler.kube.informer import Informer
 from reconciler.kube.inventory_shards import Bulk
+from reconciler.kube.memory import Known
 from reconciler.remediation.executor import public_faults
 from reconciler.remediation.limits_observer import LimitsObserver
 from reconciler.remediation.public_fault_plan import MESSAGE_PREFIX
@@ -39,6 +41,7 @@ class Observer:
     """
 
     def __init__(self, client: Client) -> None:
+        self._memory = client.memory
         self._nodes = Informer(client, resources.NODES, parse_node)
         self._reports = _report_informers(client)
         self._state = Informer(
@@ -62,7 +65,7 @@ class Observer:
         self._limits = LimitsObserver(client)
 
         self._pod_index = PodIndex()
-        self._applications: dict[str, tuple[Json, Inventory, Application]] = {}  # each with its ConfigMap
+        self._applications: dict[str, tuple[object, Inventory, Application]] = {}  # each with its source
         self._shards: dict[str, Bulk] = defaultdict(Bulk)
 
     @property
@@ -73,8 +76,10 @@ class Observer:
     @property
     def names(self) -> set[str]:
         """The names of the applications that have been synced to this cluster."""
-        stored = (name for _, name in self._state.items if name.startswith(store.INVENTORY_PREFIX))
-        return {name.removeprefix(store.INVENTORY_PREFIX) for name in stored}
+        documents = self._memory.names.union(name for _, name in self._state.items)
+        return {
+            name.removeprefix(INVENTORY_PREFIX) for name in documents if name.startswith(INVENTORY_PREFIX)
+        }
 
     @property
     def ledger_version(self) -> str | None:
@@ -126,19 +131,29 @@ class Observer:
         """Return an application's inventory, and the `Application` that is built from the inventory.
 
         The returned inventory can omit objects that are stored in additional ConfigMaps. The `Application`
-        lists all the objects.
+        lists all the objects. If the cluster has lost the inventory, the last known one is returned.
         """
         state: dict[str, Any] = {key: value for (_, key), value in self._state.items.items()}
-        config_map = state[store.INVENTORY_PREFIX + name]
-        if name not in self._applications or self._applications[name][0] is not config_map:
-            try:
-                inventory = store.decode(Inventory, config_map, state, self._shards[name])
-            except Failure as failure:  # its policies may be the ones that forbid a move
-                raise Failure(
-                    "state", f"no pod is moved, because an inventory cannot be read: {failure}"
-                ) from None
-            application = Application.of(inventory, self._shards[name].entries)
-            self._applications[name] = config_map, inventory, application
+        config_map = state.get(INVENTORY_PREFIX + name)
+        known = self._memory.get(INVENTORY_PREFIX + name)
+        is_intact = (
+            config_map is not None
+            and all(part in state for part in all_part_names(config_map))
+            and (known is None or stamp_of(config_map).continues(known.stamp))
+        )
+        source = known if known and not is_intact else state[INVENTORY_PREFIX + name]
+        if name not in self._applications or self._applications[name][0] is not source:
+            if isinstance(source, Known):
+                inventory, application = source.value, Application.of(source.value)
+            else:
+                try:
+                    inventory = decode(Inventory, source, state, self._shards[name])
+                except Failure as failure:  # its policies may be the ones that forbid a move
+                    raise Failure(
+                        "state", f"no pod is moved, because an inventory cannot be read: {failure}"
+                    ) from None
+                application = Application.of(inventory, self._shards[name].entries)
+            self._applications[name] = source, inventory, application
         return self._applications[name][1:]
 
     def _current_pods(self) -> PodIndex:
@@ -181,7 +196,7 @@ def _parse_state(body: Json) -> Json | PublicFault | str | None:
         return str(body["metadata"]["resourceVersion"])
     if name.startswith(MESSAGE_PREFIX):
         return public_faults.read(body)
-    return body if name.startswith((store.INVENTORY_PREFIX, store.PART_PREFIX)) else None
+    return body if name.startswith((INVENTORY_PREFIX, PART_PREFIX)) else None
 
 
 def _fault_handling_labels(pod_group: Json) -> Mapping[str, str] | None:

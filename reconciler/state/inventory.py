@@ -128,6 +128,16 @@ class Inventory(StoredDocument):
         return len(self.entries)
 
     @property
+    def commits_to_follow(self) -> list[str]:
+        """The commits of which a revision has to follow one in order to prune, the newest first."""
+        if self.newest_revision:
+            return [self.newest_revision]
+        # A sync that did not finish may have created objects too, so the history comes before `revision`.
+        last = self.history[-1] if self.history else None
+        commits = (last.pinned_over, last.revision) if last else (self.revision,)
+        return [commit for commit in commits if commit]
+
+    @property
     def declarations(self) -> dict[Key, NodePool | FaultPolicy | ChipPolicy]:
         """The NodePools and policies that the inventory stores, as a mapping from each object's key."""
         declared: list[NodePool | FaultPolicy | ChipPolicy] = [

@@ -44,7 +44,7 @@ async def check_prune_evidence(
         inventory = None  # the commits of another source say nothing about this one
     if revision.pinned_over:
         return _evidence(revision, "", inventory.newest_revision if inventory else None)
-    synced = _commits_to_follow(inventory) if inventory else []
+    synced = inventory.commits_to_follow if inventory else []
     problem = ""
     if revision.checkout and (operation := revision.checkout.operation):
         problem = f"{operation.problem}; {operation.remedy}"
@@ -61,16 +61,6 @@ def _evidence(revision: Revision, problem: str, newest: str | None) -> PruneEvid
         f"nothing is deleted while {problem}, or give --prune to delete objects anyway" if problem else ""
     )
     return PruneEvidence(reason, None if newest == revision.commit else newest)
-
-
-def _commits_to_follow(inventory: Inventory) -> list[str]:
-    """Return the commits of which a revision has to follow one in order to prune, the newest first."""
-    if inventory.newest_revision:
-        return [inventory.newest_revision]
-    # A sync that did not finish may have created objects too, so the history comes before `revision`.
-    last = inventory.history[-1] if inventory.history else None
-    commits = (last.pinned_over, last.revision) if last else (inventory.revision,)
-    return [commit for commit in commits if commit]
 
 
 def _history_problem(

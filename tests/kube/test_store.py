@@ -12,6 +12,7 @@ import pytest
 from reconciler.core.errors import Failure
 from reconciler.kube import inventory_shards, store
 from reconciler.kube.client import Client
+from reconciler.kube.config_map_format import decode
 from reconciler.kube.inventory_shards import Bulk
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory
@@ -33,9 +34,7 @@ def stored(text):
 )
 def test_format_1_opens_whole(model, file):
     text = (FORMATS / file).read_text()
-    assert store.decode(model, stored(text), {}, Bulk()).model_dump(mode="json", by_alias=True) == json.loads(
-        text
-    )
+    assert decode(model, stored(text), {}, Bulk()).model_dump(mode="json", by_alias=True) == json.loads(text)
 
 
 def test_format_2_of_the_inventory_opens_whole():
@@ -44,15 +43,12 @@ def test_format_2_of_the_inventory_opens_whole():
     first, *rest = whole["entries"]
     head = stored(json.dumps(whole | {"entries": [first]})) | {"data": {"version": "2", "bulk": "part-a"}}
     parts, found = {"part-a": stored(json.dumps([first | {"sent": "old"}, *rest]))}, Bulk()
-    assert (
-        found.join(store.decode(Inventory, head, parts, found)).model_dump(mode="json", by_alias=True)
-        == whole
-    )
+    assert found.join(decode(Inventory, head, parts, found)).model_dump(mode="json", by_alias=True) == whole
 
 
 def test_format_3_of_the_inventory_opens_whole():
     text = (FORMATS / "inventory-3.json").read_text()
-    inventory = store.decode(Inventory, stored(text) | {"data": {"version": "3"}}, {}, Bulk())
+    inventory = decode(Inventory, stored(text) | {"data": {"version": "3"}}, {}, Bulk())
     assert inventory.model_dump(mode="json", by_alias=True) == json.loads(text)
 
 

@@ -15,10 +15,10 @@ pytestmark = pytest.mark.system
 KILLED = """
 import os, sys
 from reconciler.cli.main import main
-from reconciler.kube import inventory_shards, store
+from reconciler.kube import config_map_format, inventory_shards
 from reconciler.kube.client import Client
 
-left, store.PART_BYTES, send = int(sys.argv.pop()), 300, Client._request
+left, config_map_format.PART_BYTES, send = int(sys.argv.pop()), 300, Client._request
 inventory_shards.MAX_ENTRIES_IN_HEAD = 3
 
 def tick(counts):
