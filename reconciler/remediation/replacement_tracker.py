@@ -1,6 +1,7 @@
 """Tracks each move after the eviction, until the pod is gone and the replacement pod is Ready."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import filterfalse
 
 from reconciler.api.value_types import format_duration
 from reconciler.ascend.chips import chip_id
@@ -32,8 +33,8 @@ class ReplacementTracker:
         self._now = now
         self._claimed_replacements = {move.replacement_uid for move in self.moves.values()}
         self._working_pods: dict[str, set[str]] = {}  # pod UIDs, by workload UID
-        # For each eviction group: its new pods, and the first of those that does not work yet.
-        self._group_progress: dict[str, tuple[list[Pod], Pod | None]] = {}
+        # For each eviction group: its new pods by name, and the first of those that does not work yet.
+        self._group_progress: dict[str, tuple[dict[str, Pod], Pod | None]] = {}
 
     def run(self) -> None:
         """Bring every move up to date with the cluster."""
@@ -87,12 +88,8 @@ class ReplacementTracker:
 
         The move is done when a new pod of the same workload is Ready on healthy chips.
         """
-        new_pods = [
-            pod for pod in self._new_pods(move, move.cohort) if pod.uid not in self._claimed_replacements
-        ]
+        new_pods = list(self._own_replacements(move, self._new_pods(move, move.cohort)))
         workload = self._cluster.workloads.get(move.workload_uid)
-        if workload and workload.kind and workload.kind.reuses_pod_names:
-            new_pods = [pod for pod in new_pods if pod.name == move.pod]
         if pod := next(filter(self._is_working, new_pods), None):
             return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
         if pod := next(filter(self._is_faulted, new_pods), None):
@@ -101,7 +98,7 @@ class ReplacementTracker:
             )
         if move.watched and (workload is None or self._count_working_peers(move) >= workload.replicas):
             return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
-        return self._keep_waiting(move, new_pods[0] if new_pods else None, all_created=bool(new_pods))
+        return self._keep_waiting(move, next(iter(new_pods), None), all_created=bool(new_pods))
 
     def _confirm_group(self, move: Move) -> Move:
         """Update the move of a pod that was evicted with its group.
@@ -111,34 +108,65 @@ class ReplacementTracker:
         assert move.group
         if move.leader_uid not in self._group_progress:
             new_pods = self._new_pods(move, self.moves.get(move.leader_uid, move).cohort)
-            not_working = next((pod for pod in new_pods if not self._is_working(pod)), None)
+            not_working = next((pod for pod in new_pods.values() if not self._is_working(pod)), None)
             self._group_progress[move.leader_uid] = new_pods, not_working
         new_pods, not_working = self._group_progress[move.leader_uid]
         workload = self._cluster.workloads.get(move.workload_uid)
         if move.watched and (workload is None or not workload.replicas):
             return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
-        if not_working and (pod := next(filter(self._is_faulted, new_pods), None)):
+        if not_working and (pod := next(filter(self._is_faulted, new_pods.values()), None)):
             return mark_closed(
                 move, "dropped", f"the eviction group's new pod {pod.name} also has a fault", self._now
             )
         size = workload.replicas if workload and not move.group.labels else move.group.size
+        own = self._own_replacements(move, new_pods)
         if not_working or len(new_pods) < size:
-            return self._keep_waiting(move, not_working, all_created=len(new_pods) >= size)
-        candidates = [pod for pod in new_pods if pod.uid not in self._claimed_replacements] or new_pods
-        pod = next((pod for pod in candidates if pod.name == move.pod), candidates[0])
-        return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
+            own_not_working = next(filterfalse(self._is_working, own), None) if not_working else None
+            return self._keep_waiting(
+                move,
+                own_not_working or not_working,
+                all_created=len(new_pods) >= size,
+                is_own=own_not_working is not None,
+            )
+        if pod := next(own, None):
+            return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
+        if workload is None or self._count_working_peers(move) >= workload.replicas:
+            return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
+        return self._keep_waiting(move, None, all_created=False)
 
-    def _keep_waiting(self, move: Move, new_pod: Pod | None, *, all_created: bool) -> Move:
+    def _own_replacements(self, move: Move, new_pods: Mapping[str, Pod]) -> Iterator[Pod]:
+        """Yield the pods among `new_pods` that can replace the moved pod.
+
+        A replacement belongs to the moved pod's workload, and replaces no other pod. If a new pod has the
+        name of the moved pod, only that pod is the replacement.
+        """
+        workload = self._cluster.workloads.get(move.workload_uid)
+        candidates: Iterable[Pod] = new_pods.values()
+        if move.pod in new_pods:
+            candidates = [new_pods[move.pod]]
+        elif workload and workload.kind and workload.kind.reuses_pod_names:
+            candidates = []
+        for pod in candidates:
+            # Names are compared, because an operator may recreate a workload together with its pods.
+            is_claimed = pod.uid in self._claimed_replacements
+            if not is_claimed and str(self._cluster.workload_of(pod)) == move.workload:
+                yield pod
+
+    def _keep_waiting(
+        self, move: Move, new_pod: Pod | None, *, all_created: bool, is_own: bool = True
+    ) -> Move:
         """Update a move whose replacement does not work yet, and mark the move `blocked` after a deadline.
 
-        `new_pod` is the replacement pod, if one exists. `all_created` says whether all the replacement pods
-        that the move needs have been created.
+        `new_pod` is the pod that the move waits for, if that pod exists. `is_own` is False if that pod
+        replaces another pod of the eviction group. `all_created` says whether all the replacement pods that
+        the move needs have been created.
         """
+        role = "the replacement" if is_own else "the eviction group's new pod"
         is_scheduled = new_pod is not None and bool(new_pod.node)
         if new_pod and is_scheduled:
-            reason = f"the replacement {new_pod.name} is not yet Ready on healthy chips"
+            reason = f"{role} {new_pod.name} is not yet Ready on healthy chips"
         elif new_pod:
-            reason = f"the replacement {new_pod.name} is waiting for a node with free chips"
+            reason = f"{role} {new_pod.name} is waiting for a node with free chips"
         elif move.gone_at is None:
             reason = "the pod was evicted, and is still terminating"
         else:
@@ -165,8 +193,8 @@ class ReplacementTracker:
     def _time_since_issue(self, move: Move) -> float:
         return self._now - (move.issued_at or 0)
 
-    def _new_pods(self, move: Move, cutoff: CreationCutoff | None) -> list[Pod]:
-        """Return the possible replacements of the moved pod, oldest first.
+    def _new_pods(self, move: Move, cutoff: CreationCutoff | None) -> dict[str, Pod]:
+        """Return the possible replacements of the moved pod by name, oldest first.
 
         These are the pods of the same eviction group or workload that were created after `cutoff`.
         """
@@ -175,7 +203,7 @@ class ReplacementTracker:
             for pod in peer_pods(self._cluster, move.namespace, move.workload_uid, move.group)
             if is_created_after(pod, cutoff) and not pod.terminating and pod.uid != move.uid
         )
-        return sorted(new_pods, key=lambda pod: (pod.created, pod.name))
+        return {pod.name: pod for pod in sorted(new_pods, key=lambda pod: (pod.created, pod.name))}
 
     def _count_working_peers(self, move: Move) -> int:
         """Count the working pods of the move's workload, other than the moved pod."""
