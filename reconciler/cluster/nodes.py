@@ -52,6 +52,11 @@ class Node:
             ready_changed_at=datetime.fromisoformat(changed_at).timestamp() if changed_at else None,
         )
 
+    @property
+    def is_cordoned(self) -> bool:
+        """Whether the node is marked unschedulable, as `kubectl cordon` does."""
+        return _CORDON in self.taints
+
     @cached_property
     def whole_chips(self) -> dict[str, int]:
         """The node's capacity of whole chips, by resource name. vNPUs and AI cores are left out."""

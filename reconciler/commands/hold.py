@@ -64,7 +64,8 @@ async def enforce_isolation(
             cluster = await _observe(client)
             ledger = await document.read(client) or Ledger()
             decision = decide_isolation(cluster, ledger, time.time())
-            findings = await Executor(writer, document).carry_out(cluster, decision)
+            async with Executor(writer, document) as executor:
+                findings = await executor.carry_out(cluster, decision)
             findings += await event_writer.publish(client, events_between(before, decision.ledger))
     # A deleted node is no longer listed once its last isolation has been released.
     fallback = replace(target.node, isolations=())

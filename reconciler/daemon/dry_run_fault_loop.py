@@ -6,10 +6,10 @@ import time
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import Failure
 from reconciler.daemon.dedup_logger import DedupLogger
-from reconciler.daemon.fault_loop import BUSY_TICK, IDLE_TICK
+from reconciler.daemon.fault_loop import LONGEST_SLEEP, seconds_until_due
 from reconciler.kube import store
 from reconciler.kube.client import Client
-from reconciler.remediation.decision import Decision, preview
+from reconciler.remediation.decision import Decision, decide
 from reconciler.remediation.events import describe_move
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
@@ -45,6 +45,7 @@ class DryRunFaultLoop:
         ledger = Ledger()
         seen_version = None
         while True:
+            sleep: float = LONGEST_SLEEP
             try:
                 # If a real daemon or a command has written the ledger, it replaces our simulated one.
                 version = self._observer.ledger_version
@@ -55,7 +56,9 @@ class DryRunFaultLoop:
                     cluster = self._observer.cluster()
                     if self._projection:
                         cluster = self._projection(cluster)
-                    decision = preview(cluster, ledger, time.time())
+                    now = time.time()
+                    decision = decide(cluster, ledger, now)
+                    sleep = seconds_until_due(cluster, decision, now)
                     logger.log(decision.findings, _describe_actions(decision))
                     unsent = (
                         move.with_changes(leader_uid="") if move.state == "planned" else move
@@ -64,7 +67,7 @@ class DryRunFaultLoop:
                     ledger = decision.ledger.with_changes(moves=tuple(unsent))
             except Failure as failure:
                 logger.log([failure.finding])
-            await wait_event(self._changed, IDLE_TICK if ledger.is_quiet else BUSY_TICK)
+            await wait_event(self._changed, sleep)
 
 
 def _describe_actions(decision: Decision) -> list[str]:

@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import finding_of
 from reconciler.core.findings import errors_in
@@ -18,7 +19,8 @@ from reconciler.daemon.dedup_logger import DedupLogger, log_fields
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease
-from reconciler.remediation.decision import decide
+from reconciler.remediation.deadlines import next_deadline
+from reconciler.remediation.decision import Decision, decide
 from reconciler.remediation.events import Event, events_between
 from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
@@ -26,14 +28,19 @@ from reconciler.remediation.observer import Observer
 from reconciler.report.json_output import move_json
 from reconciler.state.ledger import Ledger
 
-# The longest time between two decisions, in seconds.
-BUSY_TICK = 0.5  # while there are open moves or faults, which have deadlines
-IDLE_TICK = 30  # otherwise, to notice health reports that have become stale
+LONGEST_SLEEP = 30  # seconds between two decisions at most, to notice health reports that have become stale
+_PATIENCE_SECONDS = 0.2  # a request that takes longer goes on in the background
 _RETRY_SECONDS = 2
 _MAX_QUEUED_EVENTS = 5000
 _LOGGED_AS_FINDINGS = ("NotMoved", "BreakerTripped")  # these Events would otherwise be logged twice
 
 log = logging.getLogger(__name__)
+
+
+def seconds_until_due(cluster: Cluster, decision: Decision, decided_at: float) -> float:
+    """Return how long a fault loop may sleep after a decision, if nothing changes in the cluster."""
+    deadline = next_deadline(cluster, decision, decided_at)
+    return LONGEST_SLEEP if deadline is None else min(deadline - time.time(), LONGEST_SLEEP)
 
 
 class FaultLoop:
@@ -84,35 +91,47 @@ class FaultLoop:
         document = store.ledger_document()
         await document.read(client)
         self._reported_ledger = self._reported_ledger or document.value or Ledger()
-        executor = Executor(client, document)
         seen_version = self._observer.ledger_version
-        while True:
-            version = self._observer.ledger_version
-            if version != seen_version and not document.has_seen(version):
-                await document.read(client)
-            seen_version = version
-            if self._observer.current:
-                cluster = self._observer.cluster()
-                decision = decide(cluster, document.value or Ledger(), time.time(), executor.recently_refused)
-                findings = [*decision.findings, *await executor.carry_out(cluster, decision)]
-                self._report_events(self._reported_ledger, document.value or Ledger())
-                self._logger.log(findings)
-                self._lease.note = next(map(str, errors_in(findings)), "")
-            else:
-                self._lease.note = (
-                    "a watch on the API server is down, so no pod is moved until the watch recovers"
-                )
-            is_idle = self._reported_ledger.is_quiet and not executor.recently_refused
-            await wait_event(self._changed, IDLE_TICK if is_idle else BUSY_TICK)
+        async with Executor(client, document, on_answer=self._changed.set) as executor:
+            while True:
+                version = self._observer.ledger_version
+                if version != seen_version and not document.has_seen(version):
+                    await document.read(client)
+                seen_version = version
+                await executor.record_answers()
+                self._report_events(document.value or Ledger())
+                if self._observer.current:
+                    sleep = await self._decide_and_act(executor, document)
+                else:
+                    sleep = _RETRY_SECONDS
+                    self._lease.note = (
+                        "a watch on the API server is down, so no pod is moved until the watch recovers"
+                    )
+                await wait_event(self._changed, sleep)
 
-    def _report_events(self, before: Ledger, after: Ledger) -> None:
-        """Report what changed between the ledgers `before` and `after`, as events.
+    async def _decide_and_act(self, executor: Executor, document: store.DocumentStore[Ledger]) -> float:
+        """Make one decision and carry it out. Return the seconds until the next decision is due."""
+        cluster = self._observer.cluster()
+        now, started = time.time(), time.monotonic()
+        refused = executor.refused_in(cluster)
+        decision = decide(cluster, document.value or Ledger(), now, refused, executor.being_evicted)
+        findings = [*decision.findings, *await executor.carry_out(cluster, decision, _PATIENCE_SECONDS)]
+        self._report_events(document.value or Ledger())
+        self._logger.log(findings)
+        self._lease.note = next(map(str, errors_in(findings)), "")
+        if executor.refused_in(cluster) - refused:  # a refusal can make room for another move
+            return 0
+        until_retry = executor.requests.next_retry(after=started) - time.monotonic()
+        return min(until_retry, seconds_until_due(cluster, decision, now))
+
+    def _report_events(self, after: Ledger) -> None:
+        """Report what changed between the ledger of the previous call and the ledger `after`, as events.
 
         Each event is logged, passed to the `on_event` callback, and queued to be written as a Kubernetes
         Event.
         """
-        self._reported_ledger = after
-        if after is before:
+        before, self._reported_ledger = self._reported_ledger, after
+        if before is None or after is before:
             return
         for event in events_between(before, after):
             if event.reason not in _LOGGED_AS_FINDINGS:

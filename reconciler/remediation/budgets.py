@@ -22,7 +22,7 @@ class MoveBudgets:
         for move in open_moves:
             if move.stalled:
                 self._stalled[move.workload_uid].add(move.leader_uid)
-            elif move.issued_at is not None:
+            else:
                 self.add(move)
             if move.stalled == "unready" and move.attempt:
                 self._never_ready[move.workload_uid].add(move.leader_uid)

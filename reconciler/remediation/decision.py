@@ -22,6 +22,7 @@ from reconciler.remediation.fault_history import update_fault_history
 from reconciler.remediation.isolation import IsolationPlanner
 from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
+from reconciler.remediation.scheduler_lag import SchedulerLagTracker, lag_warnings
 from reconciler.state.ledger import Isolation, IsolationMethod, Ledger, Move, SkippedEviction
 
 MAX_ENDED_RECORDS = 200  # the ledger keeps this many finished moves, and as many ended skipped evictions
@@ -42,15 +43,26 @@ class Decision:
     findings: Sequence[Finding]
     evict: Sequence[str] = field(default_factory=list)  # pod UIDs; each group's first pod before its others
     force: Sequence[str] = field(default_factory=list)  # UIDs of evicted pods that take too long to terminate
+    required_taints: TaintsByNode = field(default_factory=dict)  # to confirm before evicting from these nodes
+    waits_end: Collection[float] = ()  # the times at which the waits of delayed moves end
 
 
-def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Collection[str] = ()) -> Decision:
+def decide(
+    cluster: Cluster,
+    ledger: Ledger,
+    now: float,
+    recently_refused: Collection[str] = (),
+    being_evicted: Collection[str] = (),
+) -> Decision:
     """Decide which chips to isolate and which pods to evict.
 
-    `recently_refused` has the UIDs of the pods whose eviction the API server has just refused.
+    `recently_refused` has the UIDs of the pods whose eviction the API server has just refused, and the names
+    of the nodes whose taints it has just refused. `being_evicted` has the UIDs of the pods whose eviction has
+    been started, and has no answer yet.
     """
     decision = decide_isolation(cluster, ledger, now)
     ledger, healths = decision.ledger, decision.healths
+    cluster = _after_taint_changes(cluster, decision.taints, recently_refused)
     tracker = ReplacementTracker(cluster, healths, ledger.moves, now)
     tracker.run()
     planner = EvictionPlanner(
@@ -60,6 +72,7 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Colle
         moves=tracker.moves,
         tainted_nodes=decision.tainted_nodes,
         recently_refused=recently_refused,
+        being_evicted=being_evicted,
         awaiting_replacement=tracker.awaiting_replacement,
         now=now,
     )
@@ -76,7 +89,28 @@ def decide(cluster: Cluster, ledger: Ledger, now: float, recently_refused: Colle
         findings=[*decision.findings, *warnings],
         evict=planner.evict,
         force=[] if ledger.is_halted else tracker.to_force,
+        required_taints={
+            node: keys
+            for node in {planner.moves[uid].node for uid in planner.evict} & cluster.nodes.keys()
+            if (keys := enforcement.our_taints(cluster.nodes[node])) and node not in recently_refused
+        },
+        waits_end=planner.waits_end,
     )
+
+
+def _after_taint_changes(
+    cluster: Cluster, changes: TaintsByNode, recently_refused: Collection[str]
+) -> Cluster:
+    """Return the cluster with only those of our taints that an eviction may rely on.
+
+    A taint that is about to be removed does not count. A taint that is about to be added counts, because the
+    executor adds it before the eviction, unless the API server has just refused to change that node.
+    """
+    expected = {
+        node: keys & enforcement.our_taints(cluster.nodes[node]) if node in recently_refused else keys
+        for node, keys in changes.items()
+    }
+    return enforcement.with_taints(cluster, expected)
 
 
 def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
@@ -89,14 +123,16 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
     planner = IsolationPlanner(cluster, healths, ledger.with_changes(breaker=trip), now)
     planner.run()
     ledger = planner.ledger.with_changes(
-        public_faults=public_fault_plan.plan_public_faults(cluster, planner.ledger, now)
+        public_faults=public_fault_plan.plan_public_faults(cluster, planner.ledger, now),
+        scheduler_lags=SchedulerLagTracker(cluster, healths, planner.ledger, now).lags(),
     )
     enforced = enforcement.isolation_methods(cluster, healths, ledger, now)
-    taints = enforcement.wanted_taints(cluster, enforced)
+    taints = enforcement.wanted_taints(cluster, enforced, ledger.scheduler_lags)
     findings = [
         *_halt_warnings(ledger),
         *_unknown_health_warnings(healths),
         *planner.findings,
+        *lag_warnings(cluster, healths, ledger.scheduler_lags, now),
         *public_fault_plan.unconfirmed_warnings(cluster, ledger, now),
     ]
     return Decision(
@@ -108,19 +144,6 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
         unlatch=planner.released,
         findings=findings,
     )
-
-
-def preview(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    """Return the decision for a dry run, computed as if the needed taints were already set.
-
-    A pod is evicted only after its node is tainted. A dry run sets no taints, so it would otherwise show
-    every move as waiting.
-    """
-    decision = decide(cluster, ledger, now)
-    if not decision.taints:
-        return decision
-    tainted_cluster = enforcement.with_taints(cluster, decision.taints)
-    return replace(decide(tainted_cluster, ledger, now), taints=decision.taints)
 
 
 def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:

@@ -4,16 +4,17 @@ A public fault keeps new pods off one chip. A taint keeps new pods off the whole
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from reconciler.ascend import labels as vendor
 from reconciler.cluster.node_health import HealthByNode
+from reconciler.cluster.nodes import Node
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Json
 from reconciler.remediation.public_fault_plan import is_listed_by_clusterd
-from reconciler.state.ledger import Isolation, IsolationMethod, Ledger
+from reconciler.state.ledger import Isolation, IsolationMethod, Ledger, SchedulerLag
 
 TaintsByNode = Mapping[str, frozenset[str]]  # the keys of our own taints
 
@@ -48,8 +49,10 @@ def isolation_methods(
     return {isolation: method_for(isolation) for isolation in ledger.active_isolations}
 
 
-def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod]) -> TaintsByNode:
-    """Return the taints that the reconciler has to keep on each node, for maintenance or an isolation.
+def wanted_taints(
+    cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod], lags: Iterable[SchedulerLag]
+) -> TaintsByNode:
+    """Return the taints that each node needs, for maintenance, an isolation or a scheduler that lags.
 
     Nodes that need no taint are left out.
     """
@@ -59,6 +62,9 @@ def wanted_taints(cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod
     for isolation, method in enforced.items():
         if method == "taint":
             taints[isolation.node].add(well_known.ISOLATED_TAINT)
+    for lag in lags:
+        if lag.schedulers:
+            taints[lag.node].add(well_known.ISOLATED_TAINT)
     return {node: frozenset(keys) for node, keys in taints.items()}
 
 
@@ -71,9 +77,14 @@ def taint_changes(cluster: Cluster, wanted: TaintsByNode) -> TaintsByNode:
     for name, node in cluster.nodes.items():
         if node.taints or name in wanted:
             keys = wanted.get(name, frozenset())
-            if keys != {taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS}:
+            if keys != our_taints(node):
                 changes[name] = keys
     return changes
+
+
+def our_taints(node: Node) -> frozenset[str]:
+    """Return the keys of the reconciler's own taints on a node."""
+    return frozenset(taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS)
 
 
 def replace_our_taints(taints: list[Json], keys: frozenset[str]) -> list[Json]:

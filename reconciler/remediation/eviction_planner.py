@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from reconciler.api.value_types import format_duration
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
@@ -29,9 +28,10 @@ from reconciler.remediation.eviction_groups import (
     is_created_after,
     peer_pods,
 )
+from reconciler.remediation.eviction_waits import Delay, check_waits
 from reconciler.remediation.job_retries import retries_used_after, risk_to_job
 from reconciler.remediation.pod_records import mark_closed, mark_refused, record_fields
-from reconciler.remediation.scheduler_avoidance import unknown_to_scheduler, why_still_schedulable
+from reconciler.remediation.scheduler_avoidance import unknown_to_scheduler
 from reconciler.scheduling.replacements import ReplacementPlacement
 from reconciler.state.ledger import Ledger, Move, MoveState
 
@@ -43,18 +43,11 @@ _SCHEDULED_CAUSES = ("maintenance", "reset")  # a move for one of these never co
 _FIX_AND_RESUME = "fix the cause, then run: reconciler resume"
 
 
-class _Delay(NamedTuple):
-    """Why an eviction group is not evicted now."""
-
-    state: MoveState  # `waiting` or `blocked`
-    reason: str
-
-
 @dataclass
 class EvictionPlanner:
     """Decides which pods to evict now.
 
-    Call `run`, and then read the results from the fields `moves` and `evict`.
+    Call `run`, and then read the results from the fields `moves`, `evict` and `waits_end`.
     """
 
     cluster: Cluster
@@ -63,20 +56,27 @@ class EvictionPlanner:
     moves: dict[str, Move]  # by pod UID; the tracker has already updated those that are in progress
     tainted_nodes: Collection[str]
     recently_refused: Collection[str]  # UIDs of the pods whose eviction has just been refused
+    being_evicted: Collection[str]  # UIDs of the pods whose eviction has been started, and has no answer yet
     awaiting_replacement: Collection[str]  # UIDs of evicted pods that are gone, and have no replacement yet
     now: float
     evict: list[str] = field(default_factory=list)  # UIDs of the pods to evict now
+    waits_end: set[float] = field(default_factory=set)  # when the waits of the delayed groups end
 
     def __post_init__(self) -> None:
         self._budgets = MoveBudgets(self.cluster.safety_limits.max_moves, self._moves_in_progress())
-        self._started_groups = {move.leader_uid for move in self.moves.values() if move.issued_at is not None}
+        self._started_groups = {move.leader_uid for move in self.moves.values() if self._is_started(move)}
+        self._lost_since = {
+            occurrence.node: occurrence.began_at
+            for occurrence in self.ledger.episodes
+            if occurrence.fault.effect == "lost" and occurrence.ended_at is None
+        }
         self._new_competitors: list[Pod] = []  # evicted by this decision, and not yet in `_placement`
 
     def is_already_moving(self, affected: AffectedPod) -> bool:
         """Return whether the pod is part of a move that has started."""
         pod, evictability = affected.pod, affected.evictability
         move = self.moves.get(pod.uid)
-        if move and move.issued_at is not None:
+        if move and self._is_started(move):
             return True
         if move and move.leader_uid in self._started_groups and not move.closed:
             return True
@@ -84,13 +84,15 @@ class EvictionPlanner:
             return False
         key = group_key(pod.namespace, evictability.workload.uid, evictability.grouping)
         latest = self._latest_move_by_group.get(key)
-        return latest is not None and latest.state == "issued" and not is_created_after(pod, latest.cohort)
+        if latest is None or is_created_after(pod, latest.cohort):
+            return False
+        return latest.state == "issued" or latest.uid in self.being_evicted
 
     def run(self, groups: Iterable[EvictionGroup]) -> None:
         """Plan a move for each group, and drop the earlier moves that are no longer needed."""
         unissued = {}
         for uid, move in self.moves.items():
-            if move.issued_at is not None or move.closed:
+            if self._is_started(move) or move.closed:
                 continue
             if move.leader_uid not in self._started_groups:
                 unissued[uid] = move
@@ -150,10 +152,12 @@ class EvictionPlanner:
             return [unissued[pod.uid] for pod, _ in group.members if pod.uid in unissued]
         delay = (
             self._check_blockers(group, first_move, retries_used)
-            or self._check_waits(group, first_move)
+            or check_waits(self.cluster, self.healths, self._lost_since, group, first_move, self.now)
             or self._check_capacity(group)
         )
         if delay:
+            if delay.until is not None:
+                self.waits_end.add(delay.until)
             affected_members = group.members[: len(group.affected)]
             return [
                 move_of(pod, evictable, state=delay.state, reason=delay.reason)
@@ -239,7 +243,7 @@ class EvictionPlanner:
 
     def _check_blockers(
         self, group: EvictionGroup, first_move: Move, retries_used: Mapping[str, int]
-    ) -> _Delay | None:
+    ) -> Delay | None:
         """Return why the group's eviction is blocked, or None if the eviction is not blocked.
 
         Only problems that waiting does not fix are checked, such as a tripped circuit breaker.
@@ -247,82 +251,47 @@ class EvictionPlanner:
         max_attempts = group.leader.policy.max_attempts
         replacements = count(max_attempts, "replacement pod")
         if self.ledger.suspended:
-            return _Delay(
+            return Delay(
                 "blocked", "fault handling is suspended; to continue, run: reconciler resume --faults"
             )
         if self.ledger.breaker:
-            return _Delay("blocked", f"the circuit breaker has tripped; {_FIX_AND_RESUME}")
+            return Delay("blocked", f"the circuit breaker has tripped; {_FIX_AND_RESUME}")
         if first_move.attempt > max_attempts:
-            return _Delay(
+            return Delay(
                 "blocked",
                 f"{replacements} in a row also had faults, so the limit maxAttempts is reached; "
                 f"{_FIX_AND_RESUME}",
             )
         if self._budgets.failed_replacements(group) >= max_attempts and not group.is_stuck_terminating:
-            return _Delay(
+            return Delay(
                 "blocked",
                 f"{replacements} never became Ready, so the limit maxAttempts is reached; {_FIX_AND_RESUME}",
             )
         for workload in group.workloads:
             if reason := risk_to_job(workload, retries_used.get(workload.uid, 0)):
-                return _Delay("blocked", reason)
+                return Delay("blocked", reason)
         reason = check_disruption_budgets(group, self.cluster)
-        return _Delay("blocked", reason) if reason else None
+        return Delay("blocked", reason) if reason else None
 
-    def _check_waits(self, group: EvictionGroup, first_move: Move) -> _Delay | None:
-        """Return what the group still has to wait for before its eviction, or None.
-
-        The group waits until the delays that the FaultPolicy sets have passed, and until the scheduler avoids
-        the bad chips.
-        """
-        policy = group.leader.policy
-        waited = self.now - first_move.noticed_at
-        lost_since = _node_lost_since(group, first_move.noticed_at)
-        if lost_since is not None and self.now - lost_since < policy.node_lost_after:
-            timeout = format_duration(policy.node_lost_after)
-            return _Delay(
-                "waiting", f"waiting up to {timeout} for the node to be Ready again (nodeLostAfter)"
-            )
-        for affected in group.affected:
-            if reason := why_still_schedulable(self.cluster, affected, self.healths[affected.pod.node]):
-                return _Delay("blocked" if waited >= policy.placement_timeout else "waiting", reason)
-        if first_move.visible_at is not None and self.now - first_move.visible_at < policy.take_over_after:
-            timeout = format_duration(policy.take_over_after)
-            return _Delay("waiting", f"waiting up to {timeout} for Volcano to move the pod (takeOverAfter)")
-        if len(group.members) > 1 and not group.voluntary and waited < policy.gather_for:
-            timeout = format_duration(policy.gather_for)
-            return _Delay(
-                "waiting",
-                f"waiting {timeout} in case more chips fail, "
-                "so that the pod's eviction group is moved only one time (gatherFor)",
-            )
-        if self.now < first_move.not_before:
-            return _Delay(
-                "waiting",
-                "the pod is a replacement that also has a fault; "
-                f"waiting before attempt {first_move.attempt} to move the pod (backoff)",
-            )
-        return None
-
-    def _check_capacity(self, group: EvictionGroup) -> _Delay | None:
+    def _check_capacity(self, group: EvictionGroup) -> Delay | None:
         """Return why the group has to wait for a limit on moves or for free chips, or None if it need not.
 
         A group waits if too many moves are in progress. A voluntary move also waits until there is room for
         the replacement pods. This method reserves that room, so the caller has to run all other checks first.
         """
         if reason := self._budgets.reason_to_wait(group):
-            return _Delay("waiting", reason)
+            return Delay("waiting", reason)
         if not group.voluntary:
             return None
         if self.awaiting_replacement:
-            return _Delay("waiting", "waiting for the replacement pod of an earlier move to be created")
+            return Delay("waiting", "waiting for the replacement pod of an earlier move to be created")
         self._placement.add_competitors(self._new_competitors)
         self._new_competitors = []
         verdict = self._placement.try_move(
             [pod for pod, _ in group.members], on_bad_chips={affected.pod.uid for affected in group.affected}
         )
         if verdict.answer != "yes":
-            return _Delay("waiting", f"the pod still works, so it is not evicted yet: {verdict.reason}")
+            return Delay("waiting", f"the pod still works, so it is not evicted yet: {verdict.reason}")
         return None
 
     def _volcano_acts_first(self, group: EvictionGroup) -> bool:
@@ -349,8 +318,11 @@ class EvictionPlanner:
             return "the fault has cleared, or the pod no longer has to be moved"
         return "the isolation or maintenance has ended, or the pod no longer has to be moved"
 
+    def _is_started(self, move: Move) -> bool:
+        return move.issued_at is not None or move.uid in self.being_evicted
+
     def _moves_in_progress(self) -> list[Move]:
-        return [move for move in self.moves.values() if move.issued_at is not None and not move.closed]
+        return [move for move in self.moves.values() if self._is_started(move) and not move.closed]
 
     def _evictions_of(self, workload_uid: str) -> list[Move]:
         """Return a workload's unfinished moves in which the pod has been evicted, or is about to be."""
@@ -360,7 +332,7 @@ class EvictionPlanner:
             for move in self.moves.values()
             if move.workload_uid == workload_uid
             and not move.settled
-            and (move.issued_at is not None or move.uid in about_to_evict)
+            and (self._is_started(move) or move.uid in about_to_evict)
         ]
 
     @cached_property
@@ -391,10 +363,10 @@ class EvictionPlanner:
 
         The move of the group's first pod represents the whole group.
         """
-        issued = (move for move in self.moves.values() if move.is_leader and move.issued_at is not None)
+        issued = (move for move in self.moves.values() if move.is_leader and self._is_started(move))
         return {
             group_key(move.namespace, move.workload_uid, move.group): move
-            for move in sorted(issued, key=lambda move: move.issued_at or 0)
+            for move in sorted(issued, key=lambda move: move.issued_at or self.now)
             if move.group
         }
 
@@ -407,16 +379,3 @@ class EvictionPlanner:
 def _was_refused(move: Move) -> bool:
     """Return whether the reconciler tried to evict the move's pod, and the API server refused."""
     return move.state == "blocked" and bool(move.leader_uid)
-
-
-def _node_lost_since(group: EvictionGroup, default: float) -> float | None:
-    """Return the earliest time at which one of the nodes that run the group's pods stopped being Ready.
-
-    Return None if all those nodes are Ready, or if a pod of the group has also failed for another reason.
-    `default` is the time to use if a node does not say when it stopped being Ready.
-    """
-    causes = [affected.cause for affected in group.affected if not affected.cause.voluntary]
-    if not causes or any(cause.kind != "lost" for cause in causes):
-        return None
-    times = (fault.raised_at for cause in causes for fault in cause.faults)
-    return min(default if time is None else time for time in times)

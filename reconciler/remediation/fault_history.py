@@ -1,18 +1,18 @@
 """Keeps the ledger's history of faults, which records when each fault appeared and ended."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from reconciler.api.policies import MAX_ESCALATION_TIMES
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
-from reconciler.state.ledger import FaultOccurrence
+from reconciler.state.ledger import Fault, FaultOccurrence
 
 MAX_ENDED_FAULTS = 2000  # that the ledger keeps
-_MAX_PER_CHIP = (
-    2 * MAX_ESCALATION_TIMES
-)  # so that one flapping chip cannot push out the history of the others
+# This limit keeps one flapping chip from pushing out the history of the others.
+_MAX_PER_CHIP = 2 * MAX_ESCALATION_TIMES
+_CLOCK_TOLERANCE = 60  # seconds that a node's clock may be ahead of ours
 
 
 def update_fault_history(
@@ -28,16 +28,44 @@ def update_fault_history(
     for occurrence in earlier:
         if occurrence.ended_at is None:
             health = healths.get(occurrence.node)
-            if fault := reported.pop((occurrence.node, occurrence.fault.identity), None):
-                if fault != occurrence.fault:
+            key = (occurrence.node, occurrence.fault.identity)
+            if key in reported and not _is_another_loss(occurrence.fault, reported[key]):
+                if (fault := reported.pop(key)) != occurrence.fault:
                     occurrence = occurrence.with_changes(fault=fault)
-                occurrence = _start_counting(cluster, occurrence, now)
             elif health is None or occurrence.fault.source in health.trusted_reporters:
                 occurrence = occurrence.with_changes(ended_at=now)
         history.append(occurrence)
-    for (node, _), fault in sorted(reported.items()):
-        history.append(_start_counting(cluster, FaultOccurrence(node=node, fault=fault, began_at=now), now))
+    history += (
+        FaultOccurrence(node=node, fault=fault, began_at=now) for (node, _), fault in sorted(reported.items())
+    )
+    booting = {node for node, end in boot_grace_ends(cluster, history, now).items() if now < end}
+    history = [_start_counting(cluster, healths, occurrence, booting, now) for occurrence in history]
     return _trim(history, cluster.chip_policy)
+
+
+def boot_grace_ends(cluster: Cluster, history: Sequence[FaultOccurrence], now: float) -> dict[str, float]:
+    """Return when `bootGrace` ends, for each Ready node that has a fault which is not counted yet.
+
+    The grace starts when the reconciler saw the node become Ready. The node's own timestamp covers a boot
+    that the reconciler did not see, but is ignored if the node's clock puts it in the future.
+    """
+    returned_at = {
+        occurrence.node: occurrence.ended_at for occurrence in history if occurrence.fault.effect == "lost"
+    }
+    ends = {}
+    for occurrence in history:
+        if occurrence.ended_at is None and occurrence.counts_from is None:
+            node = cluster.nodes[occurrence.node]
+            times = (returned_at.get(node.name), node.ready_changed_at)
+            starts = [time for time in times if time is not None and time <= now + _CLOCK_TOLERANCE]
+            if node.ready and starts:
+                ends[node.name] = max(starts) + cluster.safety_limits.boot_grace
+    return ends
+
+
+def _is_another_loss(known: Fault, reported: Fault) -> bool:
+    """Return whether a lost node's Ready condition has changed again, so that it may have been Ready."""
+    return reported.effect == "lost" and reported.raised_at != known.raised_at
 
 
 def currently_reported(
@@ -52,16 +80,19 @@ def currently_reported(
     ]
 
 
-def _start_counting(cluster: Cluster, occurrence: FaultOccurrence, now: float) -> FaultOccurrence:
+def _start_counting(
+    cluster: Cluster, healths: HealthByNode, occurrence: FaultOccurrence, booting: Collection[str], now: float
+) -> FaultOccurrence:
     """Return a fault's history entry with `counts_from` set, so that the fault starts to be counted.
 
     The circuit breaker and a ChipPolicy's `escalation` count only faults that have this field. The field is
     not set while the node boots or is under maintenance, because harmless faults are common then.
     """
-    node = cluster.nodes[occurrence.node]
-    boot_grace = cluster.safety_limits.boot_grace
-    is_booting = node.ready and node.ready_changed_at is not None and now - node.ready_changed_at < boot_grace
-    if occurrence.counts_from is not None or is_booting or occurrence.node in cluster.under_maintenance:
+    node = occurrence.node
+    if occurrence.counts_from is not None or occurrence.ended_at is not None:
+        return occurrence
+    is_reported = any(fault.identity == occurrence.fault.identity for fault in healths[node].faults)
+    if not is_reported or node in booting or node in cluster.under_maintenance:
         return occurrence
     return occurrence.with_changes(counts_from=now)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import get_args
 
+from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.chip_states import ChipState, chip_states
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
@@ -31,6 +32,7 @@ class Chip:
     state: ChipState
     faults: tuple[Fault, ...]  # the most serious first, without the faults of the whole node
     pods: tuple[PodOnChip, ...]
+    is_free: bool  # it is healthy and unused, and its node offers it to new pods
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class FleetNode:
     isolations: tuple[tuple[Isolation, IsolationMethod], ...]
     maintenance: bool
     closed: bool  # it has a taint of ours
+    is_cordoned: bool
+    mismatch: Allocatable | None  # set if its `allocatable` disagrees with its health report
 
 
 def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
@@ -64,8 +68,17 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
         states = chip_states(node, pool, health, cluster.pods_on(name), isolated_chips.get(name, ()))
         if states or node.capacity or health.monitored_by or name in decision.tainted_nodes:
             pods = _pods_by_chip(cluster, name)
+            mismatch = _mismatch(node, health)
+            is_closed = name in decision.tainted_nodes
+            offers_chips = not (is_closed or node.is_cordoned or (mismatch and mismatch.actual == 0))
             chips = tuple(
-                Chip(chip, state, _own_faults(chip, health), tuple(pods[chip]))
+                Chip(
+                    chip,
+                    state,
+                    _own_faults(chip, health),
+                    tuple(pods[chip]),
+                    is_free=offers_chips and state == "healthy" and not pods[chip],
+                )
                 for chip, state in states.items()
             )
             nodes.append(
@@ -76,10 +89,19 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
                     chips,
                     tuple(isolations[name]),
                     maintenance=name in cluster.under_maintenance,
-                    closed=name in decision.tainted_nodes,
+                    closed=is_closed,
+                    is_cordoned=node.is_cordoned,
+                    mismatch=mismatch,
                 )
             )
     return nodes
+
+
+def _mismatch(node: Node, health: NodeHealth) -> Allocatable | None:
+    if health.state != "monitored" or not node.ready:
+        return None
+    allocatable = compare_allocatable(node, health)
+    return allocatable if allocatable.disagrees else None
 
 
 def _pods_by_chip(cluster: Cluster, node: str) -> dict[str, list[PodOnChip]]:

@@ -28,6 +28,8 @@ def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrust
     to_end = {(node, chip, "hold"), (node, chip, "escalation")}
     if reports_untrusted:
         to_end |= {(node, chip, "fault"), (node, "", "fault"), (node, chip, "reset")}
+        lags = tuple(lag for lag in ledger.scheduler_lags if lag.node != node)
+        ledger = ledger.with_changes(scheduler_lags=lags)
     isolations = tuple(
         isolation.with_changes(until=now, outcome="released by hand")
         if isolation.until is None and isolation.identity in to_end

@@ -15,6 +15,8 @@ from reconciler.state.ledger import Ledger, PublicFault
 MESSAGE_PREFIX = "isolate-"
 
 _RESEND_SECONDS = 60  # ClusterD silently drops the messages that exceed its rate limit
+_WARN_AFTER_SECONDS = 30
+_RECOVERY_SECONDS = PUBLIC_FAULT_LAG + 1  # by then, ClusterD's report would show an earlier message
 _MAX_CHIP_ID = 31  # the highest that a public fault can name
 
 
@@ -41,7 +43,7 @@ def plan_public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[Pu
                 message = message.with_changes(assertion="recover", sent_at=now)
             elif is_listed is False and age >= _RESEND_SECONDS:
                 message = message.with_changes(sent_at=now)
-        elif is_listed is False and age > PUBLIC_FAULT_LAG + 1:
+        elif is_listed is False and age >= _RECOVERY_SECONDS:
             continue  # ClusterD has confirmed the recovery
         elif is_listed and age >= _RESEND_SECONDS:
             message = message.with_changes(sent_at=now)
@@ -73,7 +75,7 @@ def unconfirmed_warnings(cluster: Cluster, ledger: Ledger, now: float) -> Iterat
     }
     for fault in ledger.public_faults:
         is_overdue = (
-            now - isolated_since.get((fault.node, fault.chip), now) >= _RESEND_SECONDS / 2
+            now - isolated_since.get((fault.node, fault.chip), now) >= _WARN_AFTER_SECONDS
             and now - fault.sent_at >= PUBLIC_FAULT_LAG
         )
         if fault.assertion == "occur" and is_overdue and not is_listed_by_clusterd(cluster, fault, now):
@@ -83,6 +85,14 @@ def unconfirmed_warnings(cluster: Cluster, ledger: Ledger, now: float) -> Iterat
                 "stays tainted; check that ClusterD's publicCustomization.json lists "
                 f"{fault.resource} and {fault.code}",
             )
+
+
+def deadlines(ledger: Ledger) -> Iterator[float]:
+    """Yield the times at which a public fault is sent again, is forgotten, or gets a warning."""
+    for fault in ledger.public_faults:
+        yield from (fault.sent_at + delay for delay in (PUBLIC_FAULT_LAG, _RECOVERY_SECONDS, _RESEND_SECONDS))
+    if ledger.public_faults:
+        yield from (isolation.since + _WARN_AFTER_SECONDS for isolation in ledger.active_isolations)
 
 
 def is_listed_by_clusterd(cluster: Cluster, fault: PublicFault, now: float) -> bool | None:

@@ -18,6 +18,20 @@ _GIVE_UP_SECONDS = 86400
 _NO_REPLACEMENT_NEEDED = "the workload no longer needs a replacement pod"
 
 
+def deadlines(moves: Iterable[Move]) -> Iterator[float]:
+    """Yield the times at which the tracker may update a move, although the cluster has not changed."""
+    for move in moves:
+        if move.issued_at is None or move.settled:
+            continue
+        yield move.issued_at + _PROGRESS_DELAY_SECONDS
+        if move.gone_at is None:
+            yield from (move.issued_at + delay for delay in (move.force_after, move.place_within))
+        else:
+            yield from (
+                move.gone_at + delay for delay in (move.place_within, move.ready_within, _GIVE_UP_SECONDS)
+            )
+
+
 class ReplacementTracker:
     """Updates the moves whose pods have been evicted.
 

@@ -4,11 +4,10 @@ An eviction has to wait until this check passes. Otherwise, the replacement pod 
 node.
 """
 
-from reconciler.ascend.chips import resource_of
+from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
-from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.causes import AffectedPod
 from reconciler.remediation.enforcement import OUR_TAINTS
@@ -17,7 +16,7 @@ from reconciler.state.ledger import Fault
 
 
 def is_avoided_without_isolation(fault: Fault, health: NodeHealth) -> bool:
-    """Return whether every scheduler will avoid the faulty chip, even if the chip is not isolated."""
+    """Return whether every scheduler comes to avoid the faulty chip, even if the chip is not isolated."""
     return fault.chip in health.withheld_chips or fault.source == MISSING_CHIP_REPORTER
 
 
@@ -41,22 +40,18 @@ def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | Non
 def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeHealth) -> str | None:
     """Return why a replacement pod could still get the same bad chips or node as the affected pod.
 
-    Return None if the scheduler already avoids those chips or that node.
+    Return None if the scheduler already avoids those chips or that node. The nodes in `cluster` must have
+    the taints that they will have when the pod is evicted.
     """
     pod, cause = affected.pod, affected.cause
     node = cluster.nodes[pod.node]
-    if reason := unknown_to_scheduler(affected, health):
-        return reason
     if has_untolerated_taint(node.taints, pod.tolerations):
         return None
     if cause.chips and all(fault.chip for fault in cause.faults):
         missing = {fault.chip for fault in cause.faults if fault.source == MISSING_CHIP_REPORTER}
         chips = set(cause.chips) - missing
-        if view := health.view_of(pod.scheduler):
-            if chips <= view.unhealthy_chips:
-                return None
-        elif chips <= health.withheld_chips:
-            return _check_allocatable(node, pod, health) if chips else None
+        if not chips or _avoids_chips(pod.scheduler, chips, node, health):
+            return None
     if taint := next((taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS), None):
         return (
             f"the pod tolerates the taint {taint}, so its replacement could be scheduled on {node.name} "
@@ -65,20 +60,9 @@ def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeH
     return f"waiting for {node.name} to be tainted, so that the replacement is not scheduled there"
 
 
-def _check_allocatable(node: Node, pod: Pod, health: NodeHealth) -> str | None:
-    """Return a message if the node's allocatable resources still include a bad chip, and otherwise None.
-
-    A node reports only how many chips are allocatable, and not which chips. So the check passes when the
-    number has dropped by at least the number of bad chips.
-    """
-    has_mixed_cards = sum(map(bool, node.capacity.values())) > 1
-    for resource in pod.npu_resources or sorted({resource_of(chip) for chip in pod.chips}):
-        capacity = node.capacity.get(resource, 0)
-        if has_mixed_cards:  # no report says which resource each chip belongs to
-            expected_drop = len(pod.chips & health.withheld_chips)
-        else:  # a chip may be offered as many cores or shares
-            units_per_chip = max(capacity // len(node.chips), 1) if node.chips else 1
-            expected_drop = len(health.withheld_chips) * units_per_chip
-        if not capacity or node.allocatable.get(resource, 0) > capacity - expected_drop:
-            return f"waiting for the allocatable {resource} of {node.name} to exclude the faulty chip"
-    return None
+def _avoids_chips(scheduler: str, chips: set[str], node: Node, health: NodeHealth) -> bool:
+    allocatable = compare_allocatable(node, health)
+    are_withheld = chips <= health.withheld_chips
+    if view := health.view_of(scheduler):
+        return chips <= view.unhealthy_chips or (are_withheld and allocatable.actual == 0)
+    return are_withheld and not allocatable.counts_bad_chips

@@ -50,6 +50,10 @@ def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
             notes.append(node.health.state)
         if node.closed:
             notes.append("maintenance" if node.maintenance else "tainted")
+        if node.is_cordoned:
+            notes.append("cordoned")
+        if node.mismatch:
+            notes.append(f"allocatable {node.mismatch.actual}")
         row.append(", ".join(notes), "yellow")
         row.rstrip()
         yield row
@@ -62,4 +66,6 @@ def _cell(chip: Chip | None, colours: dict[str, str]) -> tuple[str, str]:
     workload = chip.pods[0].workload if chip.pods else ""
     if chip.state in STATE_SYMBOLS:
         return STATE_SYMBOLS[chip.state][0] + workload, STATE_SYMBOLS[chip.state][1]
-    return (workload, colours[workload]) if workload else ("·", "dim")
+    if workload:
+        return workload, colours[workload]
+    return ("·", "dim") if chip.is_free else ("-", "yellow")

@@ -12,6 +12,7 @@ from reconciler.core.objects import Json
 from reconciler.core.wording import count
 from reconciler.desired.model import revision_name
 from reconciler.remediation.fleet import Chip, FleetNode
+from reconciler.remediation.scheduler_lag import describe_mismatch, mismatch_remedy
 from reconciler.report import json_output
 from reconciler.report.chip_grid import STATE_SYMBOLS, grid_text
 from reconciler.report.text import health_text, isolation_text, line, move_text, table
@@ -123,7 +124,10 @@ def fleet_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
     chips = [chip for node in nodes for chip in node.chips]
     counts = {
         "in use": sum(chip.state == "healthy" and bool(chip.pods) for chip in chips),
-        "free (·)": sum(chip.state == "healthy" and not chip.pods for chip in chips),
+        "free (·)": sum(chip.is_free for chip in chips),
+        "unschedulable (-)": sum(
+            chip.state == "healthy" and not (chip.pods or chip.is_free) for chip in chips
+        ),
         **{
             f"{state} ({symbol})": sum(chip.state == state for chip in chips)
             for state, (symbol, _) in STATE_SYMBOLS.items()
@@ -134,6 +138,11 @@ def fleet_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
     for node in nodes:
         yield from (_fault_text(node.name, fault) for fault in node.health.faults)
         yield from (isolation_text(*pair) for pair in node.isolations)
+        if node.mismatch:
+            problem = describe_mismatch(node.mismatch, node.health.monitored_by)
+            yield line(
+                ("! ", "yellow"), f"{node.name}: {problem}; if this lasts, {mismatch_remedy(node.name)}"
+            )
 
 
 def _fault_text(node: str, fault: Fault) -> Text:
@@ -187,6 +196,11 @@ def status_json(status: Status) -> Json:
                 "reason": node.health.reason,
                 "maintenance": node.maintenance,
                 "closed": node.closed,
+                "allocatableMismatch": (
+                    {"actual": node.mismatch.actual, "expected": node.mismatch.expected}
+                    if node.mismatch
+                    else None
+                ),
                 "chips": [chip_json(chip) for chip in node.chips],
             }
             for node in status.nodes
@@ -235,6 +249,7 @@ def chip_json(chip: Chip) -> Json:
     return {
         "name": chip.name,
         "state": chip.state,
+        "free": chip.is_free,
         "fault": {"level": chip.faults[0].level or None, "codes": codes} if chip.faults else None,
         "pods": [{"namespace": user.pod.namespace, "name": user.pod.name} for user in chip.pods],
     }

@@ -14,6 +14,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.remediation.fleet import Chip, FleetNode
+from reconciler.remediation.scheduler_lag import describe_mismatch
 from reconciler.report.progress import Progress
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger, Move
@@ -164,7 +165,9 @@ def _node(node: FleetNode, *, show_workloads: bool) -> Json:
 def _chip_state(chip: Chip) -> str:
     if chip.state != "healthy":
         return chip.state
-    return "used" if chip.pods else "free"
+    if chip.pods:
+        return "used"
+    return "free" if chip.is_free else "unschedulable"
 
 
 def _pod_state(pod: Pod) -> str:
@@ -179,6 +182,10 @@ def _node_note(node: FleetNode) -> str:
         notes.append(f"{node.health.state}: {node.health.reason}")
     if node.closed:
         notes.append("under maintenance" if node.maintenance else "tainted, so the node accepts no new pods")
+    if node.is_cordoned:
+        notes.append("cordoned")
+    if node.mismatch:
+        notes.append(describe_mismatch(node.mismatch, node.health.monitored_by))
     return "; ".join(notes)
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from reconciler.state.controls import Suspension
-from reconciler.state.records import Record, StoredDocument
+from reconciler.state.records import Record, StoredDocument, added_field
 
 # What a fault means for the pods on the chip or node, the most serious first. `latched` means that the Device
 # Plugin keeps the chip out of use until somebody releases it.
@@ -89,6 +89,16 @@ class Isolation(Record):
     def location(self) -> str:
         """The text that names the isolated node or chip in messages."""
         return f"{self.node} {self.chip}".rstrip()
+
+
+class SchedulerLag(Record):
+    """A node on which `allocatable`, or a scheduler's own view of the chips, is behind the health report."""
+
+    node: str
+    allocatable: int
+    expected: int  # the `allocatable` that the health report allows
+    since: float  # when the reconciler first saw these two numbers
+    schedulers: tuple[str, ...] = ()  # the node is tainted until these schedulers avoid its unhealthy chips
 
 
 class PublicFault(Record):
@@ -222,7 +232,7 @@ class Ledger(StoredDocument):
     A cluster has one ledger.
     """
 
-    VERSION = 1
+    VERSION = 2
 
     episodes: tuple[FaultOccurrence, ...] = ()
     isolations: tuple[Isolation, ...] = ()
@@ -231,6 +241,11 @@ class Ledger(StoredDocument):
     suspended: Suspension | None = None
     skipped_evictions: tuple[SkippedEviction, ...] = Field(default=(), alias="stays")
     moves: tuple[Move, ...] = ()
+    scheduler_lags: tuple[SchedulerLag, ...] = added_field(())
+
+    @property
+    def format_version(self) -> int:
+        return self.VERSION if self.scheduler_lags else 1
 
     @property
     def is_halted(self) -> bool:

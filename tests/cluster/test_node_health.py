@@ -238,13 +238,12 @@ def test_a_v2_plugin_reports_in_node_annotations(chip_type):
     ],
     ids=["dynamic vNPU", "shared", "whole"],
 )
-def test_a_part_of_a_chip_moves_once_all_its_parts_are_withdrawn(device, resource, parts):
+def test_a_node_is_tainted_until_all_the_parts_of_a_bad_chip_are_withdrawn(device, resource, parts):
     world = World().fault().pod("a", chips=[device], resources={resource: "1"})
-    for allocatable, expected in ((7 * parts + 1, "waiting"), (7 * parts, "grace")):
-        assert (
-            world.change("n1", capacity={resource: 8 * parts}, allocatable={resource: allocatable}).verdict()
-            == expected
-        )
+    world.change("n1", capacity={resource: 8 * parts}, allocatable={resource: 7 * parts + 1})
+    assert (world.step(), world.tainted) == (["a"], {"n1"})
+    world.change("n1", allocatable={resource: 7 * parts}).step()
+    assert (world.tainted, world.ledger.scheduler_lags) == (set(), ())
 
 
 def test_a_static_vnpu_is_reported_as_not_reschedulable():

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from reconciler.core.well_known import ISOLATED_TAINT
 from reconciler.sandbox.settings import SimulatedPart
 from tests.support.objects import config_map, device_info, job, policy, pool
 from tests.support.waiting import until
@@ -115,7 +116,7 @@ def test_one_loop_handles_faults_for_every_application(cli, cluster, repo, run):
     assert_only_its_replica_moves(cli, cluster, loop)
 
 
-def test_with_no_simulator_a_report_and_a_lower_allocatable_end_exactly_that_pod(empty_cluster, repo, run):
+def test_with_no_simulator_a_report_alone_ends_exactly_that_pod(empty_cluster, repo, run):
     cluster = empty_cluster(without=set(SimulatedPart))
     cluster.add_bare_node("npu-1")
     repo.write(
@@ -125,10 +126,10 @@ def test_with_no_simulator_a_report_and_a_lower_allocatable_end_exactly_that_pod
     pods = cluster.hand_out_chips(4)
 
     cluster.apply(device_info("npu-1", ["Ascend910-2"]))
-    loop.says("move waiting")
-    assert cluster.terminating() == set()
-    cluster.set_allocatable("npu-1", 7)
     loop.says("move issued")
+    assert [taint["key"] for taint in cluster.get("node", "npu-1")["spec"]["taints"]] == [ISOLATED_TAINT]
+    cluster.set_allocatable("npu-1", 7)
+    until(lambda: not cluster.get("node", "npu-1")["spec"].get("taints"))
     assert cluster.terminating() == {pods[2]}
     assert cluster.names("pods") >= set(pods)
 

@@ -46,6 +46,13 @@ def test_format_2_of_the_inventory_opens_whole():
     assert found.join(decode(Inventory, head, parts, found)).model_dump(mode="json", by_alias=True) == whole
 
 
+def test_format_2_of_the_ledger_opens_whole_and_is_used_only_for_scheduler_lags():
+    text = (FORMATS / "ledger-2.json").read_text()
+    ledger = store.decode(Ledger, stored(text) | {"data": {"version": "2"}}, {}, Bulk())
+    assert ledger.model_dump(mode="json", by_alias=True) == json.loads(text)
+    assert (ledger.format_version, ledger.with_changes(scheduler_lags=()).format_version) == (2, 1)
+
+
 def test_format_3_of_the_inventory_opens_whole():
     text = (FORMATS / "inventory-3.json").read_text()
     inventory = decode(Inventory, stored(text) | {"data": {"version": "3"}}, {}, Bulk())

@@ -90,7 +90,9 @@ def test_chips_that_fail_together_cost_one_move(body):
 def test_a_group_waits_until_every_faulted_chip_of_it_is_avoided():
     world = running(acjob("w", GRACE)).fault("n2")
     world.change("n2", allocatable={"huawei.com/Ascend910": 8})
+    world.change("b", tolerations=({"operator": "Exists"},))
     assert settled(world) == []
+    assert world.fault("n2").step() == ["a", "b"]
 
 
 def test_a_group_that_has_begun_is_finished_though_its_fault_heals():

@@ -61,3 +61,28 @@ def test_pods_that_cannot_end_delay_no_other_workloads_move():
     assert lose(world.pod("w-0", of="w").pod("w-1", chips=[1], of="w"), "n1").step(61) == ["w-0", "w-1"]
     world.pod("a", "n9").fault("n9")
     assert (world.step(119), world.step(1)) == ([], ["a"])
+
+
+@pytest.mark.parametrize("offset", [-120, 120], ids=["behind", "ahead"])
+def test_node_lost_after_is_timed_on_our_clock_whatever_the_nodes_clock_says(offset):
+    world = World().pod("a")
+    world.change("n1", ready=False, ready_changed_at=world.now + offset)
+    assert (world.step(), world.step(59), world.step(1)) == ([], [], ["a"])
+
+
+def test_a_node_that_was_ready_between_two_syncs_gets_its_time_again():
+    world = lose(World().pod("a"), "n1")
+    world.change("n1", ready_changed_at=world.now + 3000)
+    assert (world.step(3001), world.step(59), world.step(1)) == ([], [], ["a"])
+
+
+@pytest.mark.parametrize("offset", [-3600, 3600], ids=["behind", "ahead"])
+def test_boot_grace_is_timed_on_our_clock(offset):
+    world = lose(World(), "n1")
+    world.change("n1", ready=True, ready_changed_at=world.now + offset).fault()
+
+    def is_counted(after):
+        world.step(after)
+        return world.ledger.episodes[-1].counts_from is not None
+
+    assert [is_counted(after) for after in (0, 299, 1)] == [False, False, True]

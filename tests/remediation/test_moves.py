@@ -2,6 +2,7 @@
 
 import pytest
 
+from reconciler.core.well_known import ISOLATED_TAINT
 from reconciler.remediation import holds
 from reconciler.remediation.decision import decide, with_moves
 from reconciler.remediation.pod_records import mark_issued, mark_refused
@@ -19,52 +20,62 @@ def faulted(policy=None, **pod):
 
 
 @pytest.mark.parametrize(
-    ("world", "expected"),
+    ("world", "expected", "needs_our_taint"),
     [
-        pytest.param(faulted().change("n1", **NOT_DROPPED), "waiting", id="allocatable has not dropped"),
-        pytest.param(faulted().change("n1", capacity={}), "waiting", id="no capacity"),
+        pytest.param(faulted(), "grace", False, id="allocatable has dropped"),
+        pytest.param(faulted().change("n1", **NOT_DROPPED), "grace", True, id="allocatable has not dropped"),
+        pytest.param(faulted().change("n1", capacity={}), "grace", True, id="no capacity"),
         pytest.param(
             faulted().fault(chip=5).change("n1", allocatable={CHIP: 7}),
-            "waiting",
+            "grace",
+            True,
             id="allocatable dropped for one of two chips",
         ),
-        pytest.param(faulted().change("n1", **TAINTED), "grace", id="node is tainted"),
         pytest.param(
             faulted(tolerations=[{"operator": "Exists"}]).change("n1", **TAINTED),
             "waiting",
-            id="taint is tolerated",
+            True,
+            id="taints are tolerated",
         ),
         pytest.param(
-            faulted().change("n1", **NOT_DROPPED, taints=({"key": "k", "effect": "PreferNoSchedule"},)),
-            "waiting",
-            id="taint is only a preference",
+            faulted(tolerations=[{"key": ISOLATED_TAINT, "operator": "Exists"}]).change("n1", **TAINTED),
+            "grace",
+            True,
+            id="only our taint is tolerated",
         ),
-        pytest.param(faulted(**VOLCANO).clusterd(), "waiting", id="ClusterD does not list the chip"),
         pytest.param(
-            faulted(**VOLCANO).clusterd().change("n1", **TAINTED),
+            faulted(tolerations=[{"key": ISOLATED_TAINT, "operator": "Exists"}]).change(
+                "n1", **NOT_DROPPED, taints=({"key": "k", "effect": "PreferNoSchedule"},)
+            ),
             "waiting",
-            id="ClusterD does not list it, node is tainted",
+            True,
+            id="the other taint is only a preference",
         ),
-        pytest.param(faulted(**VOLCANO).clusterd(n2=[0]), "waiting", id="ClusterD lists another node"),
+        pytest.param(faulted(**VOLCANO).clusterd(), "waiting", True, id="ClusterD does not list the chip"),
+        pytest.param(faulted(**VOLCANO).clusterd(n2=[0]), "waiting", True, id="ClusterD lists another node"),
         pytest.param(
             faulted(**VOLCANO).clusterd(n1=[0]).change("n1", **NOT_DROPPED),
             "grace",
+            False,
             id="ClusterD lists the chip",
         ),
         pytest.param(
             faulted().clusterd(n1=[0]).change("n1", **NOT_DROPPED),
-            "waiting",
+            "grace",
+            True,
             id="ClusterD lists it, other scheduler",
         ),
     ],
 )
-def test_no_pod_is_evicted_until_the_scheduler_avoids_its_chip(world, expected):
+def test_no_pod_is_evicted_until_the_scheduler_avoids_its_chip(world, expected, needs_our_taint):
     assert world.verdict() == expected
+    assert (ISOLATED_TAINT in {taint["key"] for taint in world.nodes["n1"].taints}) == needs_our_taint
 
 
 def test_a_wait_for_placement_turns_to_blocked_and_is_dropped_if_the_chip_heals():
-    world = faulted().change("n1", **NOT_DROPPED)
+    world = faulted(tolerations=[{"operator": "Exists"}]).change("n1", **NOT_DROPPED)
     assert [world.verdict(after) for after in (0, 119, 1)] == ["waiting", "waiting", "blocked"]
+    assert "remove that toleration" in world.move().reason
     assert (world.heal().verdict(), world.move().state) == ("ignore", "dropped")
     assert world.fault().verdict() == "grace"
 

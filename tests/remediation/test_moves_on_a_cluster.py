@@ -42,11 +42,9 @@ def states(result):
     return [move["state"] for move in result.json["moves"]]
 
 
-def test_grace_waits_for_placement_records_its_intent_evicts_and_confirms(cli, cluster, repo, serve):
+def test_grace_records_its_intent_evicts_and_confirms(cli, cluster, repo, serve):
     pods = serve(job(replicas=3, faultScheduling="grace"))
-    cluster.apply(device_info("npu-1", CHIP_1))
-    assert states(cli.json("sync", repo).expect(1)) == ["waiting"]
-    cluster.set_allocatable("npu-1", 7)
+    break_chip_1(cluster)
     [planned] = cli.json("plan", repo).expect(0).json["moves"]
     assert (
         planned.items()
@@ -67,7 +65,7 @@ def test_grace_waits_for_placement_records_its_intent_evicts_and_confirms(cli, c
         assert states(cli.json("sync", repo).expect(0)) == ["issued"]
         assert states(cli.json("sync", repo).expect(0)) == ["issued"]
     writes = [write for write in requests.writes if write[1] not in ("leases", "events")]
-    assert writes[:2] == [("update", "configmaps", "ledger"), ("create", "pods/eviction", pods[1])]
+    assert writes[:2] == [("create", "configmaps", None), ("create", "pods/eviction", pods[1])]
     assert set(writes[2:]) == {("update", "configmaps", "ledger")}
     assert cluster.terminating() == {pods[1]}
 
@@ -81,6 +79,24 @@ def test_grace_waits_for_placement_records_its_intent_evicts_and_confirms(cli, c
     assert [(move["state"], move["replacement"]) for move in cluster.state("ledger")["moves"]] == [
         ("done", replacement)
     ]
+
+
+def test_a_sync_taints_before_it_evicts_and_says_that_the_taint_stays(cli, cluster, repo, serve):
+    pods = serve(job(replicas=3, faultScheduling="grace"))
+    cluster.apply(device_info("npu-1", CHIP_1))
+    with cluster.audited() as requests:
+        result = cli.json("sync", repo).expect(0)
+    writes = [write for write in requests.writes if write[1] not in ("leases", "events")]
+    assert writes[:3] == [
+        ("create", "configmaps", None),  # the ledger
+        ("patch", "nodes", "npu-1"),
+        ("create", "pods/eviction", pods[1]),
+    ]
+    assert (states(result), "tainted" in result.rules) == (["issued"], True)
+
+    cluster.set_allocatable("npu-1", 7)
+    assert "tainted" not in cli.json("sync", repo).expect(0).rules
+    assert not cluster.get("node", "npu-1")["spec"].get("taints")
 
 
 def test_force_deletes_at_once(cli, cluster, repo, serve):

@@ -1,5 +1,6 @@
 """Runs random fault histories through the decision code, and checks what happened to the pods."""
 
+import math
 import random
 from collections import Counter
 from dataclasses import replace
@@ -7,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 from reconciler.remediation import holds
-from reconciler.remediation.decision import with_moves
+from reconciler.remediation.deadlines import next_deadline
+from reconciler.remediation.decision import decide, with_moves
 from reconciler.remediation.enforcement import with_taints
 from reconciler.remediation.pod_records import mark_forced, mark_issued
 from reconciler.state.ledger import Ledger
@@ -55,9 +57,13 @@ class History:
             for _ in range(self.rng.choice([1, 1, 3])):
                 self._happen()
             self._loop()
+            self.at_rest(self.world)
             if self.rng.random() < 0.6:
                 self._replace()
         return self
+
+    def at_rest(self, world):
+        """Called whenever the loop has nothing more to do."""
 
     def _happen(self):
         world, rng = self.world, self.rng
@@ -239,6 +245,33 @@ def test_no_budget_is_exceeded(histories):
 def test_no_pod_is_acted_on_twice(histories):
     for seed, history in enumerate(histories):
         assert max(Counter(uid for _, uid, *_ in history.log).values(), default=1) == 1, seed
+
+
+class Sleeper(History):
+    """Checks that a loop which sleeps until the next deadline misses nothing."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.policy |= {"placementTimeout": 50, "replacementTimeout": 90, "bootGrace": 100}
+        self.world.chip_policy["escalation"].append({"lasting": 200})
+        self.deadlines_with_effect = 0
+
+    def at_rest(self, world):
+        cluster, decision = world.cluster, world.decide()
+        # A later time would make the health reports stale.
+        deadline = min(next_deadline(cluster, decision, world.now) or math.inf, world.now + 600)
+
+        def outcome(now):
+            later = decide(cluster, world.ledger, now)
+            return later.ledger, later.taints, later.evict, later.force, later.findings
+
+        assert outcome(deadline - 0.01) == outcome(world.now)
+        self.deadlines_with_effect += outcome(deadline) != outcome(world.now)
+
+
+@pytest.mark.system
+def test_nothing_is_due_before_the_next_deadline():
+    assert sum(Sleeper(seed).run().deadlines_with_effect for seed in range(12)) > 100
 
 
 @pytest.mark.system

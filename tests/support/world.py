@@ -143,7 +143,7 @@ class World:
     def cluster(self):
         application = Application(
             frozenset(self.ours),
-            (NodePool.model_validate(objects.pool([f"n[1-{len(self.nodes)}]"], **self.pool)),),
+            (NodePool.model_validate(objects.pool(**{"nodes": [f"n[1-{len(self.nodes)}]"]} | self.pool)),),
             tuple(FaultPolicy.model_validate(objects.policy(**spec)) for spec in self.policies),
             tuple(
                 ChipPolicy.model_validate(objects.chip_policy(**spec)) for spec in [self.chip_policy] if spec

@@ -4,98 +4,172 @@ The ledger is written first. Then nodes are tainted and pods are evicted. Each e
 pod's UID, so that a newer pod with the same name is never removed by mistake.
 """
 
+import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Coroutine, Sequence
+from typing import NamedTuple, Self, TypeVar
 
-from reconciler.cluster.snapshot import Cluster
-from reconciler.core.concurrency import for_each, gather_or_cancel
-from reconciler.core.findings import Finding, error
+from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.core.concurrency import for_each
+from reconciler.core.findings import Finding
 from reconciler.core.resources import PODS
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError
 from reconciler.kube.store import DocumentStore
 from reconciler.remediation.decision import Decision, with_moves
 from reconciler.remediation.disruption_budgets import explain_refusal
 from reconciler.remediation.executor import node_patches, public_faults
+from reconciler.remediation.executor.requests import RequestTracker, is_refused_by_budget
 from reconciler.remediation.pod_records import mark_forced, mark_issued, mark_refused
 from reconciler.state.ledger import Ledger, Move
 
-_RETRY_SECONDS = 2
+T = TypeVar("T")
+
+_MAX_NODE_PATCHES = 32  # at the same time; a fleet-wide change must not flood the API server
 
 
-class _RefusedRequest(NamedTuple):
-    at: float
-    finding: Finding | None  # None if a PodDisruptionBudget refused it, which is not an error
+class _TaintChange(NamedTuple):
+    keys: frozenset[str]
+    task: asyncio.Task[bool]  # its result says whether the node now has these taints
+
+
+class _Removal(NamedTuple):
+    group: Sequence[Move]
+    task: asyncio.Task[list[Move]]  # its result has the moves that were attempted, with their outcome
 
 
 class Executor:
-    """Writes decisions to the cluster. A request that was refused is retried only after a pause."""
+    """Writes decisions to the cluster.
 
-    def __init__(self, client: Client, slot: DocumentStore[Ledger]) -> None:
+    Each node's taints and each eviction group have a task of their own, so that a slow request delays no
+    other. Use the executor in `async with`, which cancels the unfinished tasks at its end. `on_answer` is
+    called when a task ends after `carry_out` has stopped waiting for it.
+    """
+
+    def __init__(
+        self, client: Client, document: DocumentStore[Ledger], on_answer: Callable[[], None] = lambda: None
+    ) -> None:
+        self.requests = RequestTracker()
         self._client = client
-        self._slot = slot
-        self._refusals: dict[str, _RefusedRequest] = {}  # by pod UID, node name or public fault id
+        self._document = document
+        self._on_answer = on_answer
+        self._taint_changes: dict[str, _TaintChange] = {}  # by node
+        self._refused_nodes: set[str] = set()  # the last change of their taints was refused
+        self._removals: list[_Removal] = []
+        self._node_patch_slots = asyncio.Semaphore(_MAX_NODE_PATCHES)
+        self._new_tasks: list[asyncio.Task[object]] = []
+        self._budgets: Sequence[DisruptionBudget] = ()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        tasks: list[asyncio.Task[object]] = [change.task for change in self._taint_changes.values()]
+        tasks += (removal.task for removal in self._removals)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     @property
-    def recently_refused(self) -> set[str]:
-        """The objects for which the API server has just refused a request, so that a retry has to wait.
+    def being_evicted(self) -> set[str]:
+        """The UIDs of the pods whose removal has been started, and is not yet recorded in the ledger."""
+        return {move.uid for removal in self._removals for move in removal.group}
 
-        Each object is given as a pod UID, a node name or the id of a public fault.
+    def refused_in(self, cluster: Cluster) -> set[str]:
+        """Return the keys of the refused requests that have to wait before a retry.
+
+        An eviction that a PodDisruptionBudget refused does not have to wait once any budget has changed.
+        A node is listed until a change of its taints succeeds, so that no eviction is planned on that hope.
         """
-        now = time.monotonic()
-        self._refusals = {
-            key: refusal for key, refusal in self._refusals.items() if now - refusal.at < _RETRY_SECONDS
-        }
-        return set(self._refusals)
+        if cluster.budgets != self._budgets:
+            self._budgets = cluster.budgets
+            self.requests.forget_budget_refusals()
+        return self.requests.recently_refused | self._refused_nodes
 
-    async def carry_out(self, cluster: Cluster, decision: Decision) -> list[Finding]:
+    async def carry_out(
+        self, cluster: Cluster, decision: Decision, patience: float | None = None
+    ) -> list[Finding]:
         """Apply a decision to the cluster, and return an error for each recently refused request.
 
-        If the API server refuses one request, the other requests are still sent.
+        If the API server refuses one request, the other requests are still sent. Requests that have no answer
+        after `patience` seconds go on in the background, and `record_answers` records their results.
         """
         # This comes before the ledger write: once a release is recorded, no later decision repeats it.
         for node, chip in decision.unlatch:
             request = node_patches.unlatch(self._client, node, chip)
-            await self._send(f"{node} {chip}", f"release {node} {chip}", request)
-        if decision.ledger != (self._slot.value or Ledger()):
-            await self._slot.write(self._client, decision.ledger)
-        await gather_or_cancel(self._enforce_isolations(cluster, decision), self._evict(cluster, decision))
-        return [refusal.finding for refusal in self._refusals.values() if refusal.finding]
+            await self.requests.send(f"{node} {chip}", f"release {node} {chip}", request)
+        if decision.ledger != (self._document.value or Ledger()):
+            await self._document.write(self._client, decision.ledger)
+        self._start_taint_changes(decision)
+        self._start_removals(cluster, decision)
+        started, self._new_tasks = self._new_tasks, []
+        if started:
+            _, unanswered = await asyncio.wait(started, timeout=patience)
+            for task in unanswered:
+                task.add_done_callback(lambda _: self._on_answer())
+        await self.record_answers()
+        await self._update_public_faults(cluster, decision)
+        return self.requests.errors(being_sent={*self.being_evicted, *self._taint_changes})
 
-    async def _enforce_isolations(self, cluster: Cluster, decision: Decision) -> None:
-        """Update the nodes' taints, and then the public faults."""
-        client = self._client
-        recently_refused = self.recently_refused
-
-        async def set_taints(node: str) -> None:
-            request = node_patches.set_taints(client, node, decision.taints[node])
-            await self._send(node, f"taint Node {node}", request)
-
-        await for_each([node for node in decision.taints if node not in recently_refused], set_taints)
-        wanted = decision.ledger.public_faults
-        for fault in wanted:
-            if fault not in cluster.messages and fault.id not in recently_refused:
-                await self._send(fault.id, "send a public fault", public_faults.send(client, fault))
-        wanted_ids = {fault.id for fault in wanted}
-        for fault in cluster.messages:
-            if fault.id not in wanted_ids and fault.id not in recently_refused:
-                await self._send(fault.id, "delete a public fault", public_faults.delete(client, fault))
-
-    async def _evict(self, cluster: Cluster, decision: Decision) -> None:
-        """Evict or force-delete the decision's pods, and record the results in the ledger."""
-        moves = {move.uid: move for move in decision.ledger.moves}
-        recently_refused = self.recently_refused
-        groups: dict[str, list[Move]] = defaultdict(list)
-        for uid in (*decision.evict, *(uid for uid in decision.force if uid not in recently_refused)):
-            groups[moves[uid].leader_uid].append(moves[uid])
-        results = await for_each(groups.values(), lambda group: self._remove_group(cluster, group))
-        if changed := [move for group in results for move in group if move != moves[move.uid]]:
+    async def record_answers(self) -> None:
+        """Record the results of the finished tasks in the ledger, and raise the error of any that failed."""
+        for node, change in list(self._taint_changes.items()):
+            if change.task.done():
+                del self._taint_changes[node]
+                self._refused_nodes.discard(node)
+                if not change.task.result():
+                    self._refused_nodes.add(node)
+        finished = [removal for removal in self._removals if removal.task.done()]
+        self._removals = [removal for removal in self._removals if removal not in finished]
+        if answered := [move for removal in finished for move in removal.task.result()]:
             # The pods are gone, so this is merged into the ledger even if somebody has changed it meanwhile.
-            await self._slot.update(self._client, lambda ledger: with_moves(ledger or Ledger(), changed))
+            await self._document.update(self._client, lambda ledger: _with_answers(ledger, answered))
 
-    async def _remove_group(self, cluster: Cluster, group: list[Move]) -> Iterable[Move]:
+    def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._new_tasks.append(task)
+        return task
+
+    def _start_taint_changes(self, decision: Decision) -> None:
+        async def set_taints(node: str, keys: frozenset[str]) -> bool:
+            async with self._node_patch_slots:
+                request = node_patches.set_taints(self._client, node, keys)
+                return await self.requests.send(node, f"taint Node {node}", request) is None
+
+        recently_refused = self.requests.recently_refused
+        # A required taint is confirmed even if the snapshot shows it: the snapshot may predate its removal.
+        for node, keys in {**decision.required_taints, **decision.taints}.items():
+            if node not in recently_refused and node not in self._taint_changes:
+                self._taint_changes[node] = _TaintChange(keys, self._start(set_taints(node, keys)))
+
+    def _start_removals(self, cluster: Cluster, decision: Decision) -> None:
+        moves = {move.uid: move for move in decision.ledger.moves}
+        not_now = self.being_evicted | (self.requests.recently_refused - set(decision.evict))
+        groups: dict[str, list[Move]] = defaultdict(list)
+        for uid in (*decision.evict, *decision.force):
+            if uid not in not_now:
+                groups[moves[uid].leader_uid].append(moves[uid])
+        for group in groups.values():
+            nodes = {move.node for move in group if move.issued_at is None} & decision.required_taints.keys()
+            taints = [
+                change.task
+                for node in nodes
+                if (change := self._taint_changes.get(node)) and change.keys == decision.required_taints[node]
+            ]
+            if len(taints) == len(nodes):  # otherwise an older change of a node has to end first
+                self._removals.append(
+                    _Removal(group, self._start(self._remove_group(cluster, group, taints)))
+                )
+
+    async def _remove_group(
+        self, cluster: Cluster, group: list[Move], taints: list[asyncio.Task[bool]]
+    ) -> list[Move]:
+        """Remove the pods of an eviction group once their nodes are tainted, and return the updated moves."""
+        if not all([await task for task in taints]):
+            return []
+        is_first_eviction = group[0].is_leader and group[0].issued_at is None
+        if is_first_eviction and (self._document.value or Ledger()).is_halted:  # while a taint was being set
+            return []
         first = await self._remove_pod(cluster, group[0])
         if first.issued_at is None and first.is_leader:  # leave the other pods too, so the group still works
             return [mark_refused(move, first.reason) for move in group]
@@ -108,29 +182,40 @@ class Executor:
             request = self._client.delete(PODS, move.namespace, move.pod, move.uid, at_once=True)
         else:
             request = self._client.evict(move.namespace, move.pod, move.uid)
-        refusal = await self._send(move.uid, f"move Pod {move.namespace}/{move.pod}", request)
+        refusal = await self.requests.send(move.uid, f"move Pod {move.namespace}/{move.pod}", request)
         if refusal is None:
             return mark_forced(move) if is_overdue else mark_issued(move, time.time())
         if is_overdue:
             return move
-        return mark_refused(move, explain_refusal(move, cluster) if _is_by_budget(refusal) else str(refusal))
+        reason = explain_refusal(move, cluster) if is_refused_by_budget(refusal) else str(refusal)
+        return mark_refused(move, reason)
 
-    async def _send(self, key: str, action: str, request: Awaitable[object]) -> ApiError | None:
-        """Send a request to the API server, and return the error if the request is refused.
-
-        A refusal is also recorded under `key`, which identifies the object, so that the request is not
-        retried too soon. `action` describes the request for the error message.
-        """
-        try:
-            await request
-        except ApiError as refusal:
-            finding = (
-                None if _is_by_budget(refusal) else error(refusal.finding.rule, f"cannot {action}: {refusal}")
-            )
-            self._refusals[key] = _RefusedRequest(time.monotonic(), finding)
-            return refusal
-        return None
+    async def _update_public_faults(self, cluster: Cluster, decision: Decision) -> None:
+        client, send = self._client, self.requests.send
+        recently_refused = self.requests.recently_refused
+        wanted = decision.ledger.public_faults
+        for fault in wanted:
+            if fault not in cluster.messages and fault.id not in recently_refused:
+                await send(fault.id, "send a public fault", public_faults.send(client, fault))
+        wanted_ids = {fault.id for fault in wanted}
+        for fault in cluster.messages:
+            if fault.id not in wanted_ids and fault.id not in recently_refused:
+                await send(fault.id, "delete a public fault", public_faults.delete(client, fault))
 
 
-def _is_by_budget(refusal: ApiError) -> bool:
-    return "DisruptionBudget" in refusal.causes
+def _with_answers(ledger: Ledger | None, answered: Sequence[Move]) -> Ledger:
+    """Return the ledger with the results of evictions and deletions added to their moves.
+
+    A slow answer can arrive after a later decision has already seen the pod terminate, and has advanced the
+    move. That progress is kept.
+    """
+    ledger = ledger or Ledger()
+    stored = {move.uid: move for move in ledger.moves}
+    updated = []
+    for move in answered:
+        current = stored.get(move.uid)
+        if current is None or current.issued_at is None:
+            updated.append(move)
+        elif move.forced and not current.forced:
+            updated.append(mark_forced(current))
+    return with_moves(ledger, updated)

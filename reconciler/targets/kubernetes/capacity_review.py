@@ -16,7 +16,7 @@ from reconciler.core import well_known
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation import enforcement
-from reconciler.remediation.decision import needs_pods, preview
+from reconciler.remediation.decision import decide, needs_pods
 from reconciler.remediation.limits_observer import get_volumes
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
@@ -50,7 +50,7 @@ async def review_plan(
     await observer.load(lambda cluster: affects_capacity or needs_pods(apply_plan(cluster), ledger, now))
     cluster = observer.cluster()
     if not affects_capacity:
-        report_decision(preview(apply_plan(cluster), ledger, now), outcome)
+        report_decision(decide(apply_plan(cluster), ledger, now), outcome)
         return
     live_replicas = {workload.key: workload.replicas for workload in cluster.workloads.values()}
     workloads = list(project_workloads(manifests, outcome.changes, live_replicas))
@@ -70,5 +70,5 @@ async def review_plan(
 def _projected_cluster(
     cluster: Cluster, ledger: Ledger, now: float, workloads: list[ProjectedWorkload], limits: Limits
 ) -> ProjectedCluster:
-    decision = preview(cluster, ledger, now)
+    decision = decide(cluster, ledger, now)
     return ProjectedCluster(enforcement.with_taints(cluster, decision.taints), decision, workloads, limits)

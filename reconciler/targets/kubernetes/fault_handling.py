@@ -1,9 +1,11 @@
 """Runs fault handling for Kubernetes one time, at the end of the `sync` command."""
 
 import time
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core.findings import Finding, warning
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease, LockHeld
@@ -15,8 +17,7 @@ from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
 from reconciler.targets.outcome import Outcome
 
-# One round is not enough: a taint must be observed before an eviction, and a refused eviction lets
-# another one start within the limits.
+# One round is not enough: a refused eviction lets another one start within the limits.
 _MAX_ROUNDS = 10
 
 
@@ -42,8 +43,10 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
             or messages_changed
             or decision.ledger != (ledger_store.value or Ledger())
         ):
-            async with Lease(client, lease.REMEDIATION).held() as writer:
-                executor = Executor(writer, ledger_store)
+            async with (
+                Lease(client, lease.REMEDIATION).held() as writer,
+                Executor(writer, ledger_store) as executor,
+            ):
                 refused: set[str] = set()
                 errors = []
                 before = await ledger_store.read(client) or Ledger()
@@ -51,13 +54,13 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
                     cluster, decision = await decide_now(refused)
                     errors += await executor.carry_out(cluster, decision)
                     decision = replace(decision, ledger=ledger_store.value or Ledger())
-                    changed_taints = decision.taints.keys() - executor.recently_refused
-                    newly_refused = executor.recently_refused - refused
-                    if not (changed_taints or newly_refused):
+                    newly_refused = executor.requests.recently_refused - refused
+                    if not newly_refused:
                         break
-                    refused |= executor.recently_refused
+                    refused |= newly_refused
                 outcome.findings += [
                     *dict.fromkeys(errors),
+                    *_temporary_taint_warnings(decision.ledger, refused),
                     *await event_writer.publish(client, events_between(before, decision.ledger)),
                 ]
     except LockHeld as lock_held:
@@ -73,6 +76,17 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
         decision = replace(decision, ledger=decision.ledger.with_changes(moves=moves))
     finally:
         report_decision(decision, outcome)
+
+
+def _temporary_taint_warnings(ledger: Ledger, refused: Collection[str]) -> Iterator[Finding]:
+    """Warn of each taint that is needed only for seconds, because no loop is running to remove it."""
+    for lag in ledger.scheduler_lags:
+        if lag.schedulers and lag.node not in refused:
+            yield warning(
+                "tainted",
+                f"{lag.node} is tainted, because the scheduler does not avoid its unhealthy chips yet; "
+                "to remove the taint once it does, sync again or start `reconciler run`",
+            )
 
 
 async def _observe(client: Client, ledger: Ledger) -> Cluster:

@@ -2,7 +2,7 @@
 
 import { byId, count, dim, draw, element } from "./dom.js";
 
-const STATE_SYMBOLS = { used: "", free: "", unhealthy: "✗", isolated: "⊘", degraded: "!", resetting: "↻", unknown: "?" };
+const STATE_SYMBOLS = { used: "", free: "", unschedulable: "-", unhealthy: "✗", isolated: "⊘", degraded: "!", resetting: "↻", unknown: "?" };
 const STATE_LABELS = { used: "in use" };
 const tiles = new Map();
 

@@ -1,0 +1,82 @@
+"""Sends the requests of fault handling, and remembers refusals so that each retry comes after a pause."""
+
+import math
+import time
+from collections.abc import Awaitable, Collection
+from typing import NamedTuple
+
+from reconciler.core.backoff import next_delay
+from reconciler.core.findings import Finding, error
+from reconciler.kube.errors import ApiError
+
+_FIRST_RETRY_SECONDS = 2
+_LONGEST_RETRY_SECONDS = 16
+
+
+class _Refusal(NamedTuple):
+    retry_at: float  # by the monotonic clock
+    delay: float
+    finding: Finding | None  # None if a PodDisruptionBudget refused the request, which is not an error
+
+
+class RequestTracker:
+    """Records which requests the API server has refused, and when each may be sent again.
+
+    A request is identified by its key: a pod UID, a node name or the id of a public fault.
+    """
+
+    def __init__(self) -> None:
+        self._refusals: dict[str, _Refusal] = {}
+
+    @property
+    def recently_refused(self) -> set[str]:
+        """The keys of the requests that may not be sent again yet."""
+        return set(self._pending())
+
+    def next_retry(self, after: float) -> float:
+        """Return the first monotonic time after `after` at which a refused request may be sent again."""
+        times = (refusal.retry_at for refusal in self._refusals.values())
+        return min((retry_at for retry_at in times if retry_at > after), default=math.inf)
+
+    def errors(self, being_sent: Collection[str]) -> list[Finding]:
+        """Return an error for each refused request that waits for its retry, or for the retry's answer."""
+        keys = {*self._pending(), *being_sent}
+        return [refusal.finding for key, refusal in self._refusals.items() if refusal.finding and key in keys]
+
+    def forget_budget_refusals(self) -> None:
+        """Allow an immediate retry of the evictions that a PodDisruptionBudget has refused."""
+        self._refusals = {key: refusal for key, refusal in self._refusals.items() if refusal.finding}
+
+    async def send(self, key: str, action: str, request: Awaitable[object]) -> ApiError | None:
+        """Send a request to the API server, and return the error if the request is refused.
+
+        `action` describes the request for the error message.
+        """
+        earlier = self._refusals.get(key)
+        try:
+            await request
+        except ApiError as refusal:
+            delay = next_delay(
+                earlier.delay if earlier else 0, first=_FIRST_RETRY_SECONDS, longest=_LONGEST_RETRY_SECONDS
+            )
+            finding = None
+            if not is_refused_by_budget(refusal):
+                finding = error(refusal.finding.rule, f"cannot {action}: {refusal}")
+            self._refusals[key] = _Refusal(time.monotonic() + delay, delay, finding)
+            return refusal
+        self._refusals.pop(key, None)
+        return None
+
+    def _pending(self) -> dict[str, _Refusal]:
+        now = time.monotonic()
+        # A request that has not been repeated for this long is no longer needed.
+        oldest = now - 4 * _LONGEST_RETRY_SECONDS
+        self._refusals = {
+            key: refusal for key, refusal in self._refusals.items() if refusal.retry_at > oldest
+        }
+        return {key: refusal for key, refusal in self._refusals.items() if refusal.retry_at > now}
+
+
+def is_refused_by_budget(refusal: ApiError) -> bool:
+    """Return whether a PodDisruptionBudget made the API server refuse an eviction."""
+    return "DisruptionBudget" in refusal.causes

@@ -1,0 +1,218 @@
+"""Nodes whose `allocatable`, or whose entry in ClusterD, is behind the Device Plugin's report."""
+
+import pytest
+
+from reconciler.core.well_known import ISOLATED_TAINT
+from reconciler.remediation import holds
+from reconciler.remediation.deadlines import next_deadline
+from reconciler.remediation.decision import decide
+from reconciler.remediation.fleet import fleet
+from reconciler.report.status import fleet_text
+from reconciler.state.controls import Suspension
+from tests.support.objects import CHIP, moved, replicated, vcjob
+from tests.support.world import World
+
+PLUGIN = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "ascend-device-plugin-daemonset", "uid": "ds"}
+TOLERATION = [{"key": ISOLATED_TAINT, "operator": "Exists"}]
+
+
+def offer(world, chips, capacity=8):
+    """Let the kubelet of n1 publish its status."""
+    return world.change("n1", capacity={CHIP: capacity}, allocatable={CHIP: chips, "pods": 110})
+
+
+def lagging(world=None):
+    """Chip 0 of n1 is reported unhealthy, and `allocatable` still counts it."""
+    return offer((world or World()).fault(), 8)
+
+
+def tainted_after(world, seconds=0):
+    world.step(seconds)
+    return world.tainted
+
+
+def warnings(world, rule="allocatable-mismatch"):
+    return [finding.message for finding in world.decision.findings if finding.rule == rule]
+
+
+def status(world):
+    return "\n".join(line.plain for line in fleet_text(fleet(world.cluster, world.decide()), 100))
+
+
+def test_one_decision_taints_and_evicts_and_the_taint_goes_when_allocatable_drops():
+    world = lagging(World().pod("a"))
+    decision = world.decide()
+    assert decision.evict == [world.pods["a"].uid]
+    assert decision.taints == decision.required_taints == {"n1": {ISOLATED_TAINT}}
+    assert tainted_after(world) == {"n1"}
+    assert tainted_after(offer(world, 7), 9) == set()
+    assert (world.ledger.isolations, world.ledger.format_version, world.rules) == ((), 1, [])
+
+
+def test_outside_a_pool_the_taint_is_only_for_a_move_and_outlasts_the_pod():
+    world = lagging(World().add(replicated("Deployment", "w", moved("force"))))
+    world.pool = {"nodes": ["n2"]}
+    assert tainted_after(world) == set()
+    assert (world.pod("a", of="w").step(), world.pods, world.tainted) == (["a"], {}, {"n1"})
+
+
+def test_no_eviction_relies_on_a_taint_that_the_same_decision_removes():
+    world = World(pool={"maintenance": ["n1"]})
+    world.step()
+    world.pool = {}
+    world.pod("a", tolerations=TOLERATION)
+    decision = lagging(world).decide()
+    assert (decision.taints, decision.evict) == ({"n1": {ISOLATED_TAINT}}, [])
+
+
+def test_a_release_and_a_fault_in_one_decision_leave_the_node_tainted():
+    world = World().pod("a")
+    world.ledger = holds.hold(world.ledger, "n1", "Ascend910-5", "by hand", world.now)
+    world.step()
+    world.ledger = holds.release(world.ledger, "n1", "Ascend910-5", world.now)
+    assert (lagging(world).step(), world.tainted) == (["a"], {"n1"})
+
+
+def test_no_eviction_relies_on_a_taint_that_was_refused():
+    world = lagging(World().pod("a"))
+    decision = decide(world.cluster, world.ledger, world.now, recently_refused=["n1"])
+    assert decision.evict == []
+    assert decision.ledger.moves[0].reason.startswith("waiting for n1 to be tainted")
+
+
+def test_a_fault_while_the_kubelet_is_down_keeps_the_node_tainted_and_names_the_remedy():
+    world = offer(World().pod("a").fault(), 0, capacity=0)
+    assert (world.step(), world.tainted) == (["a"], {"n1"})
+    assert (tainted_after(offer(world, 8), 10), warnings(world)) == ({"n1"}, [])
+    assert (tainted_after(world, 29), warnings(world)) == ({"n1"}, [])
+    assert next_deadline(world.cluster, world.decision, world.now) == world.now + 1
+    assert tainted_after(world, 1) == {"n1"}
+    assert warnings(world) == [
+        "on n1, for over 30s, allocatable is 8, but should be 7 by the Device Plugin's report, so the "
+        "kubelet may give an unhealthy chip to a new pod; restart the Device Plugin on n1 by deleting its pod"
+    ]
+    assert (tainted_after(offer(world, 7)), warnings(world)) == (set(), [])
+
+
+def test_a_recovery_that_the_kubelet_missed_is_a_warning_and_no_taint():
+    world = offer(World(), 7)
+    assert (tainted_after(world), tainted_after(world, 30)) == (set(), set())
+    [warning] = warnings(world)
+    assert "allocatable is 7, but should be 8" in warning
+    assert "restart the Device Plugin on n1" in warning
+
+
+def test_a_lost_node_gets_no_advice_to_restart_its_plugin():
+    world = lagging().change("n1", ready=False)
+    world.step()
+    assert (tainted_after(world, 60), warnings(world)) == ({"n1"}, [])
+
+
+def test_a_plugin_restart_under_a_fault_never_opens_the_node():
+    world = World().fault().pod("plugin", chips=(), of=PLUGIN)
+    assert tainted_after(world) == set()
+    assert [tainted_after(offer(world, chips), 500) for chips in (0, 0, 8)] == [{"n1"}] * 3
+    assert tainted_after(offer(world, 7)) == set()
+
+
+@pytest.mark.parametrize(
+    ("tolerations", "expected"), [([], set()), (TOLERATION, {"n1"})], ids=["not tolerated", "tolerated"]
+)
+@pytest.mark.parametrize("report_age", [0, 9999], ids=["fresh report", "stale report"])
+def test_the_taint_never_keeps_the_plugin_off_its_node(tolerations, expected, report_age):
+    world = lagging(World().pod("plugin", "n2", chips=(), of=PLUGIN, tolerations=tolerations))
+    assert tainted_after(world) == {"n1"}
+    world.report(age=report_age, Unhealthy="Ascend910-0")
+    assert tainted_after(offer(world, 0)) == expected
+
+
+def test_the_taint_waits_two_minutes_for_a_plugin_whose_pods_are_unknown():
+    world = offer(World().fault(), 0)
+    assert [tainted_after(world, seconds) for seconds in (0, 119, 1)] == [{"n1"}, {"n1"}, set()]
+    assert "the Device Plugin is down" in warnings(world)[0]
+
+
+def test_an_untrusted_report_lifts_no_taint_until_a_release():
+    world = lagging()
+    world.step()
+    assert tainted_after(world.report(age=9999)) == {"n1"}
+    world.ledger = holds.release(world.ledger, "n1", "Ascend910-0", world.now, reports_untrusted=True)
+    assert tainted_after(world) == set()
+
+
+def test_a_suspension_adds_no_taint_and_still_lifts_one():
+    world = lagging()
+    world.step()
+    world.ledger = world.ledger.with_changes(suspended=Suspension(at=world.now, reason="by hand"))
+    world.fault("n2").change("n2", allocatable={CHIP: 8})
+    assert tainted_after(world) == {"n1"}
+    assert tainted_after(offer(world, 7)) == set()
+
+
+def test_a_pod_is_moved_behind_the_taint_if_clusterd_never_lists_its_chip():
+    world = World().fault().pod("a", schedulerName="volcano").clusterd()
+    assert (world.step(), world.step(119), world.tainted) == ([], [], {"n1"})
+    assert "check that ClusterD is running" in warnings(world, "not-confirmed")[0]
+    assert world.step(1) == ["a"]
+    assert tainted_after(world.clusterd(n1=[0])) == set()
+
+
+def test_an_eviction_without_an_answer_keeps_its_place_and_is_not_repeated():
+    world = World(policy={"maxMoves": 2}).pod("a").fault()
+    world.ledger = world.decide().ledger
+    slow = world.move()
+    world.heal().pod("b", "n2").pod("c", "n2", [1]).fault("n2").fault("n2", 1)
+    decision = decide(world.cluster, world.ledger, world.now + 1, being_evicted=[slow.uid])
+    assert decision.evict == [world.pods["b"].uid]
+    assert slow in decision.ledger.moves
+
+
+def test_a_group_whose_eviction_has_no_answer_is_not_planned_again():
+    world = World(policy={"gatherFor": 0}).add(vcjob("w", moved("grace")))
+    world.pod("a", of="w").pod("b", "n2", of="w").fault()
+    first = world.decide()
+    assert len(first.evict) == 1
+    again = decide(world.fault("n2").cluster, first.ledger, world.now, being_evicted=first.evict)
+    assert (again.evict, again.ledger.moves) == ([], first.ledger.moves)
+
+
+def test_a_standing_fault_has_no_deadline():
+    world = World().fault().pod("a")
+    world.step()
+    world.replace("a", "b").step(1)
+    assert next_deadline(world.cluster, world.decision, world.now) is None
+
+
+@pytest.mark.parametrize(
+    ("world", "legend", "note"),
+    [
+        pytest.param(World(), "16 free (·)", "·\n", id="open"),
+        pytest.param(
+            offer(World(), 0), "8 free (·), 8 unschedulable (-)", "Plugin is down", id="plugin down"
+        ),
+        pytest.param(
+            offer(World(), 0, capacity=0),
+            "8 free (·), 8 unschedulable (-)",
+            "allocatable 0",
+            id="kubelet starts",
+        ),
+        pytest.param(lagging(), "8 free (·), 7 unschedulable (-)", "tainted, allocatable 8", id="tainted"),
+        pytest.param(
+            World(pool={"maintenance": ["n1"]}),
+            "8 free (·), 8 unschedulable (-)",
+            "maintenance",
+            id="maintenance",
+        ),
+        pytest.param(
+            World().change(
+                "n1", taints=({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"},)
+            ),
+            "8 free (·), 8 unschedulable (-)",
+            "cordoned",
+            id="cordoned",
+        ),
+    ],
+)
+def test_status_calls_a_chip_free_only_if_a_new_pod_can_get_it(world, legend, note):
+    assert f"16 chips: {legend}" in status(world)
+    assert note in status(world)
