@@ -22,6 +22,7 @@ from reconciler.scheduling.predicates import has_untolerated_taint
 from reconciler.state.ledger import Ledger, SchedulerLag
 
 _WARN_AFTER = 30  # seconds; the kubelet updates a node's status three times in this time
+_STATUS_UPDATE_TIME = 15  # seconds within which the kubelet publishes a change of `allocatable`
 _PLUGIN_RESTART_TIME = 120  # seconds that a node stays tainted for a device plugin whose pods are unknown
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -57,16 +58,33 @@ class SchedulerLagTracker:
             expected=allocatable.expected,
             since=earlier.since if earlier and is_same else self.now,
         )
+        if health.withheld_chips:
+            lag = self._with_plugin_state(lag, earlier)
         # The earlier schedulers still count after their pod is gone, because its replacement is on its way.
         schedulers = set(earlier.schedulers if earlier else ())
         if not self.ledger.is_halted:
             schedulers |= self._schedulers_of_moving_pods[node]
-            if allocatable.disagrees and self.cluster.pool_of(node):
+            if (allocatable.disagrees or lag.restart_until) and self.cluster.pool_of(node):
                 schedulers |= self._schedulers_in_use
         lagging = [scheduler for scheduler in schedulers if self._is_lagging(scheduler, lag, allocatable)]
-        if not (lagging or allocatable.disagrees):
+        if not (lagging or allocatable.disagrees or not lag.is_plugin_ready):
             return None
         return lag.with_changes(schedulers=tuple(sorted(lagging)))
+
+    def _with_plugin_state(self, lag: SchedulerLag, earlier: SchedulerLag | None) -> SchedulerLag:
+        """Return `lag` with the state of the device plugin's pod, and the end of any restart.
+
+        A quick restart falls between two status updates of the kubelet, so only the plugin's pod shows it.
+        """
+        pods = filter(_is_device_plugin, self.cluster.pods_on(lag.node))
+        is_ready = all(pod.ready and not pod.terminating for pod in pods)
+        restart_until = None
+        if is_ready != (earlier.is_plugin_ready if earlier else True):
+            if earlier or lag.node in self._nodes_with_earlier_faults:
+                restart_until = self.now + _STATUS_UPDATE_TIME
+        elif earlier and earlier.since == lag.since and self.now < (earlier.restart_until or 0):
+            restart_until = earlier.restart_until
+        return lag.with_changes(is_plugin_ready=is_ready, restart_until=restart_until)
 
     def _while_health_is_unknown(self, earlier: SchedulerLag) -> SchedulerLag | None:
         """Keep a node's taint while its report cannot be trusted, unless the device plugin needs the node."""
@@ -84,7 +102,8 @@ class SchedulerLagTracker:
         if view := health.view_of(scheduler):
             return not health.withheld_chips <= view.unhealthy_chips
         # A plugin that starts offers every chip as healthy for a second, so a waiting pod must be kept off.
-        return allocatable.counts_bad_chips or allocatable.is_plugin_down
+        is_restarting = lag.restart_until is not None and self._can_plugin_return(lag)
+        return allocatable.counts_bad_chips or allocatable.is_plugin_down or is_restarting
 
     def _can_plugin_return(self, lag: SchedulerLag) -> bool:
         """Return whether the node's device plugin can start while the node has the taint.
@@ -97,6 +116,14 @@ class SchedulerLagTracker:
         if self._plugin_pods:
             return not any(has_untolerated_taint([_TAINT], pod.tolerations) for pod in self._plugin_pods)
         return self.now - lag.since < _PLUGIN_RESTART_TIME
+
+    @cached_property
+    def _nodes_with_earlier_faults(self) -> set[str]:
+        return {
+            occurrence.node
+            for occurrence in self.ledger.episodes
+            if occurrence.ended_at is None and occurrence.began_at < self.now
+        }
 
     @cached_property
     def _plugin_pods(self) -> list[Pod]:
@@ -129,6 +156,8 @@ def deadlines(lags: Iterable[SchedulerLag]) -> Iterator[float]:
     """Yield the times at which a lag gets a warning, or its node stops waiting for a device plugin."""
     for lag in lags:
         yield lag.since + _WARN_AFTER
+        if lag.restart_until:
+            yield lag.restart_until
         if lag.schedulers:
             yield lag.since + _PLUGIN_RESTART_TIME
 

@@ -50,7 +50,7 @@ def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
             notes.append(node.health.state)
         if node.closed:
             notes.append("maintenance" if node.maintenance else "tainted")
-        if node.is_cordoned:
+        if node.is_cordoned and any(chip.state == "healthy" for chip in node.chips):
             notes.append("cordoned")
         if node.mismatch:
             notes.append(f"allocatable {node.mismatch.actual}")

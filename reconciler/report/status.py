@@ -196,6 +196,7 @@ def status_json(status: Status) -> Json:
                 "reason": node.health.reason,
                 "maintenance": node.maintenance,
                 "closed": node.closed,
+                "freeChips": [chip.name for chip in node.chips if chip.is_free],
                 "allocatableMismatch": (
                     {"actual": node.mismatch.actual, "expected": node.mismatch.expected}
                     if node.mismatch
@@ -249,7 +250,6 @@ def chip_json(chip: Chip) -> Json:
     return {
         "name": chip.name,
         "state": chip.state,
-        "free": chip.is_free,
         "fault": {"level": chip.faults[0].level or None, "codes": codes} if chip.faults else None,
         "pods": [{"namespace": user.pod.namespace, "name": user.pod.name} for user in chip.pods],
     }

@@ -99,6 +99,8 @@ class SchedulerLag(Record):
     expected: int  # the `allocatable` that the health report allows
     since: float  # when the reconciler first saw these two numbers
     schedulers: tuple[str, ...] = ()  # the node is tainted until these schedulers avoid its unhealthy chips
+    is_plugin_ready: bool = True  # whether the device plugin's pod was Ready at the last decision
+    restart_until: float | None = None  # until then, `allocatable` may not show a restart of the plugin
 
 
 class PublicFault(Record):

@@ -115,6 +115,28 @@ def test_a_plugin_restart_under_a_fault_never_opens_the_node():
     assert tainted_after(offer(world, 7)) == set()
 
 
+def test_a_plugin_restart_that_allocatable_does_not_show_taints_the_node_too():
+    world = World().fault().pod("plugin", chips=(), of=PLUGIN, tolerations=TOLERATION)
+    assert tainted_after(world) == set()
+    assert tainted_after(world.change("plugin", terminating=True), 60) == {"n1"}
+    world.replace("plugin", "new", "n1", chips=(), of=PLUGIN, tolerations=TOLERATION)
+    assert [tainted_after(world, seconds) for seconds in (2, 14)] == [{"n1"}, {"n1"}]
+    assert next_deadline(world.cluster, world.decision, world.now) == world.now + 1
+    assert (tainted_after(world, 1), world.ledger.scheduler_lags) == (set(), ())
+
+
+def test_a_plugin_pod_that_is_never_ready_taints_nothing_while_allocatable_is_right():
+    world = World().pod("plugin", chips=(), of=PLUGIN).change("plugin", ready=False).fault()
+    assert (tainted_after(world), tainted_after(world, 1), tainted_after(world, 60)) == (set(), set(), set())
+    assert world.rules == []
+
+
+def test_a_terminating_plugin_that_does_not_tolerate_the_taint_gets_an_open_node():
+    world = World().fault().pod("plugin", chips=(), of=PLUGIN)
+    world.step()
+    assert tainted_after(world.change("plugin", terminating=True), 60) == set()
+
+
 @pytest.mark.parametrize(
     ("tolerations", "expected"), [([], set()), (TOLERATION, {"n1"})], ids=["not tolerated", "tolerated"]
 )
