@@ -1,8 +1,7 @@
 """The fit check: finds the workloads of a revision whose pods will not get chips, and says why."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from reconciler.capacity.pool_usage import pool_usage
 from reconciler.capacity.projected_cluster import ProjectedCluster
@@ -12,7 +11,7 @@ from reconciler.capacity.rollouts import find_stalled_rollouts
 from reconciler.capacity.sync_waves import find_wave_deadlocks
 from reconciler.core.wording import count, join_with_and
 from reconciler.scheduling.answer import Answer, worst
-from reconciler.scheduling.node_capacity import LABELS_DO_NOT_MATCH, NodeCapacity
+from reconciler.scheduling.obstacles import count_obstacles, describe_obstacles
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 
@@ -24,12 +23,11 @@ def check_fit(before: ProjectedCluster, after: ProjectedCluster) -> Fit:
 
     The result also has the chip usage of each pool before and after the sync.
     """
-    nodes = list(after.nodes.values())
-    placement = Placement(nodes, after.demands)
+    placement = after.placement
     workloads = {workload.key: workload for workload in after.workloads}
-    describe_obstacles = cache(lambda requirements: _describe_obstacles(requirements, nodes))
+    obstacles_of = cache(partial(_describe_obstacles, placement))
     unplaced = [
-        _unplaced_problem(demand, workloads[demand.key], after, placement, describe_obstacles)
+        _unplaced_problem(demand, workloads[demand.key], after, placement, obstacles_of)
         for demand in after.demands
         if demand.must_fit and not placement.is_guaranteed(demand.requirements)
     ]
@@ -53,7 +51,7 @@ def _unplaced_problem(
     workload: ProjectedWorkload,
     projected: ProjectedCluster,
     placement: Placement,
-    describe_obstacles: Callable[[PodRequirements], str],
+    obstacles_of: Callable[[PodRequirements], str],
 ) -> FitProblem:
     """Return a `FitProblem` that explains why the pods in `demand` might not be scheduled."""
     requirements = demand.requirements
@@ -61,7 +59,7 @@ def _unplaced_problem(
     is_certain = room < demand.pods and placement.is_overbooked(requirements)
     competitors = _describe_competitors(demand, projected)
     if room < demand.pods:
-        reason = f"there is room for {room or 'none'} of these pods; {describe_obstacles(requirements)}"
+        reason = f"there is room for {room or 'none'} of these pods; {obstacles_of(requirements)}"
         if not is_certain:
             reason += "; a pod with a PriorityClass might still get room by preempting other pods"
         elif workload.is_gang:
@@ -73,6 +71,11 @@ def _unplaced_problem(
         )
     elif requirements.unchecked:
         reason = f"enough chips are free, but the plan does not check {join_with_and(requirements.unchecked)}"
+    elif doubtful := placement.doubtful_constraints(requirements):
+        reason = (
+            f"enough chips are free, but the nodes that {join_with_and(doubtful)} would allow "
+            "depend on where the scheduler puts each pod"
+        )
     elif competitors:
         reason = (
             "whether these pods fit depends on which nodes the scheduler picks, "
@@ -105,33 +108,12 @@ def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
     return join_with_and(names)
 
 
-def _describe_obstacles(requirements: PodRequirements, nodes: Sequence[NodeCapacity]) -> str:
-    """Describe why no more pods with these requirements fit, as text for a message.
-
-    The text gives each reason with the number of nodes that the reason applies to. Nodes whose labels do not
-    match the pod are left out.
-    """
-    obstacles = Counter(_obstacle_on(node, requirements) for node in nodes)
-    del obstacles[LABELS_DO_NOT_MATCH]
+def _describe_obstacles(placement: Placement, requirements: PodRequirements) -> str:
+    obstacles = count_obstacles(placement, requirements)
     if not obstacles:
         return "no NPU node has the labels that the pods select"
-    counts = [f"{obstacle} on {count(number, 'node')}" for obstacle, number in obstacles.most_common()]
     selected = count(obstacles.total(), "node")
-    return f"the pods select {selected}, and the obstacles are {join_with_and(counts)}"
-
-
-def _obstacle_on(node: NodeCapacity, requirements: PodRequirements) -> str:
-    if reason := node.rejection_reason(requirements):
-        return reason
-    room = node.room_for(requirements, guaranteed=False)
-    exhausted = [
-        name for name, amount in requirements.pod.requests.items() if node.free[name] < amount * (room + 1)
-    ]
-    if exhausted:
-        return "too few free chips" if requirements.resource in exhausted else f"too little {exhausted[0]}"
-    if requirements.is_one_per_node and room:
-        return "anti-affinity"
-    return "too few free chips that are connected to each other"
+    return f"the pods select {selected}, and the obstacles are {describe_obstacles(obstacles)}"
 
 
 def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:

@@ -16,6 +16,7 @@ from reconciler.scheduling.answer import Answer, worst
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
+from reconciler.scheduling.pod_selectors import HOSTNAME
 from reconciler.workloads.live import Workload
 from reconciler.workloads.registry import is_node_bound
 
@@ -146,8 +147,11 @@ class _FailureSimulator:
         key = self._equivalence_key(changed_nodes, lost_node, demands)
         if key not in self._answers:
             nodes = {**self._projected.nodes, **changed_nodes}
-            nodes.pop(lost_node, None)
-            placement = Placement(nodes.values(), demands)
+            surroundings = self._projected.surroundings
+            if lost_node:  # it still counts as a domain for spread constraints
+                other_nodes = [*surroundings.other_nodes, nodes.pop(lost_node).as_lost()]
+                surroundings = replace(surroundings, other_nodes=other_nodes)
+            placement = Placement(nodes.values(), demands, surroundings)
             uncertain = frozenset(
                 demand.requirements
                 for demand in demands
@@ -196,13 +200,27 @@ class _FailureSimulator:
                 )
                 for requirements in distinct
             )
-            return tuple(offers), frozenset(node.free.items())
+            return tuple(offers), frozenset(node.free.items()), self._position_of(node, distinct)
 
         changes = Counter(
             (summarize(self._projected.nodes[name]), None if name == lost_node else summarize(node))
             for name, node in changed_nodes.items()
         )
         return frozenset(pods.items()), frozenset(changes.items())
+
+    def _position_of(self, node: NodeCapacity, distinct: Sequence[PodRequirements]) -> Hashable:
+        """Return what affinity and spread constraints can tell about a node: its domains and its pods."""
+        selectors = distinct[0].selectors
+        if not selectors.are_used:
+            return None
+        labels, transient = node.node.labels, self._projected.surroundings.transient
+        domains = frozenset((key, labels[key]) for key in selectors.topology_keys if key in labels)
+        related = Counter(
+            (self._requirements(pod.uid), pod.priority, pod.uid in transient)
+            for requirements in distinct
+            for pod in node.related_pods(requirements)
+        )
+        return domains, HOSTNAME in labels, repr(node.node.taints), frozenset(related.items())
 
     def _find_evictable(self, uid: str) -> Evictable | None:
         pod = self._scheduled_pods[uid]

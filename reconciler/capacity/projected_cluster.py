@@ -6,21 +6,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reconciler.ascend import labels as vendor
-from reconciler.capacity.projected_workload import ProjectedWorkload
+from reconciler.capacity.projected_workload import REVISION_LABELS, ProjectedWorkload
+from reconciler.capacity.unchecked_constraints import UncheckedConstraints
 from reconciler.cluster.limits import Limits
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
 from reconciler.remediation.decision import Decision
-from reconciler.scheduling.anti_affinity import (
-    HOSTNAME,
-    conflict_keys,
-    has_zone_anti_affinity,
-    selector_label_keys,
-)
 from reconciler.scheduling.node_capacity import NodeCapacity
+from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
-from reconciler.scheduling.predicates import anti_affinity_terms
+from reconciler.scheduling.pod_selectors import PodSelectors
+from reconciler.scheduling.topology import Surroundings
 
 
 @dataclass(frozen=True)
@@ -53,19 +50,20 @@ class ProjectedCluster:
     @cached_property
     def nodes(self) -> Mapping[str, NodeCapacity]:
         """The NPU nodes, keyed by name. Each node has only the pods that remain on it after the sync."""
-        leaving = {
-            pod.uid
-            for workload in self.workloads
-            if self.reschedules_all_pods(workload)
-            for pod in self.scheduled_pods(workload.key)
-        }
-        leaving.update(pod.uid for pod in self.cluster.pods if pod.terminating)
-        isolated_chips = self.decision.ledger.isolated_chips
-        nodes = (
-            NodeCapacity.of(self.cluster, name, self.decision.healths[name], isolated_chips.get(name, ()))
-            for name in sorted(self.cluster.nodes)
-        )
-        return {node.name: node.without(leaving) for node in nodes if node.node.capacity or node.usable_chips}
+        return {node.name: node for node in self._all_nodes if node.node.capacity or node.usable_chips}
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        """The other nodes, whose pods count for affinity and spread constraints."""
+        if not self._selectors.are_used:
+            return Surroundings()
+        other_nodes = [node for node in self._all_nodes if node.name not in self.nodes]
+        return Surroundings(other_nodes, transient=self._about_to_move)
+
+    @cached_property
+    def placement(self) -> Placement:
+        """The placement of all the pods that need a node after the sync."""
+        return Placement(self.nodes.values(), self.demands, self.surroundings)
 
     @cached_property
     def demands(self) -> list[Demand]:
@@ -75,12 +73,11 @@ class ProjectedCluster:
         """
         counted = [workload for workload in self.workloads if workload.is_counted]
         counted_keys = {workload.key for workload in counted}
-        about_to_move = {move.uid for move in self.decision.ledger.open_moves if move.issued_at is None}
         competitors = (
             Demand(self.requirements_of(pod, key), 1, key, must_fit=False)
             for key, pods in self.pods.items()
             for pod in pods
-            if pod.uid in about_to_move or not (pod.node or key in counted_keys)
+            if pod.uid in self._about_to_move or not (pod.node or key in counted_keys)
         )
         return [*(demand for workload in counted for demand in self._demands_of(workload)), *competitors]
 
@@ -110,35 +107,33 @@ class ProjectedCluster:
     def requirements_of(self, pod: Pod, key: Key) -> PodRequirements:
         """Return what a pod requires of a node. `key` identifies the pod's workload."""
         workload = self._workloads_by_key.get(key)
-        unchecked = self._unchecked_constraints(pod, workload)
         replicas = workload.replicas if workload else len(self.pods.get(key, ()))
         if workload and pod.node and pod.scheduler == vendor.VOLCANO and workload.sample_pods:
             sample = workload.sample_pods[0][0]  # Volcano also reads a job's own labels and annotations
-            pod = replace(
-                pod,
-                placement_annotations=sample.placement_annotations,
-                labels={**sample.labels, **pod.labels},
-            )
-        volumes = (self.limits.volumes.get((pod.namespace, claim)) for claim in pod.claims)
+            pod = replace(pod.inheriting(sample.labels), placement_annotations=sample.placement_annotations)
+        if workload and not pod.created and not workload.restarts:
+            pod = self._with_live_revision(pod, key)
+        node_terms, unchecked = self._unchecked.of(pod, workload)
         return PodRequirements.of(
             pod,
+            self._selectors,
             is_gang=replicas > 1 and not (workload and workload.is_one_job_per_pod),
-            unchecked=unchecked,
-            selector_keys=self._selector_keys,
-            node_terms=[volume.node_terms for volume in volumes if volume and volume.node_terms is not None],
+            unchecked=tuple(unchecked),
+            node_terms=node_terms,
         )
 
     def with_old_pods(
         self, workloads: Iterable[ProjectedWorkload], *, scaled_down: bool = False
-    ) -> tuple[list[NodeCapacity], list[Demand]]:
+    ) -> tuple[list[NodeCapacity], list[Demand], Surroundings]:
         """Return the state of the nodes while the pods that `workloads` had before the sync still run.
 
-        The second value returned lists those old pods whose node is unknown, as `Demand` objects. If
-        `scaled_down` is True, a workload keeps at most as many old pods as its number of replicas after the
-        sync.
+        The second value returned lists those old pods whose node is unknown, as `Demand` objects. The
+        third says that the old pods may go at any time. If `scaled_down` is True, a workload keeps at most as
+        many old pods as its number of replicas after the sync.
         """
         nodes = dict(self.nodes)
         unlocated = []
+        transient = set(self._about_to_move)
         for workload in workloads:
             key = workload.key
             old_pods = self.scheduled_pods(key)
@@ -147,33 +142,21 @@ class ProjectedCluster:
                 continue
             for pod in old_pods:
                 if pod.node in nodes:
+                    transient.add(pod.uid)
                     nodes[pod.node] = replace(nodes[pod.node], pods=(*nodes[pod.node].pods, pod))
             for pod, number in workload.base_sample_pods:
                 if pod.uses_npus:
                     remaining = min(number, workload.replicas) if scaled_down else number
                     unlocated.append(Demand(self.requirements_of(pod, key), remaining, key))
-        return list(nodes.values()), unlocated
+        return list(nodes.values()), unlocated, replace(self.surroundings, transient=transient)
 
-    def _unchecked_constraints(self, pod: Pod, workload: ProjectedWorkload | None) -> tuple[str, ...]:
-        """Return the constraints that could keep a pod from starting, but that a plan does not check."""
-        limits = self.limits
-        volumes = (limits.volumes.get((pod.namespace, claim)) for claim in pod.claims)
-        has_local_volume = not all(volume and volume.is_shared for volume in volumes)
-        # Which zones are excluded depends on where pods are after the sync, or after a failure.
-        has_zone_conflict = has_zone_anti_affinity(pod) or any(
-            conflict_keys(pod, other) - {HOSTNAME} for other in self._pods_with_zone_anti_affinity
-        )
-        applies_by_name = {
-            "ResourceQuotas and Volcano queues, which could not be read": limits.are_quotas_unread,
-            "the namespace's ResourceQuota": any(quota.namespace == pod.namespace for quota in limits.quotas),
-            "the limits of the Volcano queue": any(
-                workload and queue.name == workload.queue for queue in limits.queues
-            ),
-            "which nodes can mount the pods' volumes": has_local_volume
-            or (workload and workload.has_claim_templates),
-            "anti-affinity across zones or other groups of nodes": has_zone_conflict,
-        }
-        return tuple(name for name, applies in applies_by_name.items() if applies)
+    def _with_live_revision(self, sample: Pod, key: Key) -> Pod:
+        """Give a sample pod the revision label of its workload's newest pod, which has the same template."""
+        label = REVISION_LABELS.get(key.group_kind, "")
+        if label not in sample.labels or key not in self.pods:
+            return sample
+        newest = max(self.pods[key], key=lambda pod: pod.created)
+        return replace(sample, labels={**sample.labels, label: newest.labels.get(label, "")})
 
     def _demands_of(self, workload: ProjectedWorkload) -> Iterator[Demand]:
         """Return the pods of a workload that need a node after the sync, grouped by pod requirements."""
@@ -200,14 +183,36 @@ class ProjectedCluster:
         return {workload.key: workload for workload in self.workloads}
 
     @cached_property
-    def _pods_with_anti_affinity(self) -> list[Pod]:
-        samples = (pod for workload in self.workloads for pod, _ in workload.sample_pods)
-        return [pod for pod in (*self.cluster.pods, *samples) if anti_affinity_terms(pod.affinity)]
+    def _all_nodes(self) -> list[NodeCapacity]:
+        leaving = {
+            pod.uid
+            for workload in self.workloads
+            if self.reschedules_all_pods(workload)
+            for pod in self.scheduled_pods(workload.key)
+        }
+        leaving.update(pod.uid for pod in self.cluster.pods if pod.terminating)
+        isolated_chips = self.decision.ledger.isolated_chips
+        nodes = (
+            NodeCapacity.of(self.cluster, name, self.decision.healths[name], isolated_chips.get(name, ()))
+            for name in sorted(self.cluster.nodes)
+        )
+        return [node.without(leaving) for node in nodes]
 
     @cached_property
-    def _pods_with_zone_anti_affinity(self) -> list[Pod]:
-        return list(filter(has_zone_anti_affinity, self._pods_with_anti_affinity))
+    def _about_to_move(self) -> set[str]:
+        return {move.uid for move in self.decision.ledger.open_moves if move.issued_at is None}
 
     @cached_property
-    def _selector_keys(self) -> frozenset[str] | None:
-        return selector_label_keys(self._pods_with_anti_affinity)
+    def _unchecked(self) -> UncheckedConstraints:
+        return UncheckedConstraints(self.cluster, self.limits, self.workloads, self.pods, self._selectors)
+
+    @cached_property
+    def _selectors(self) -> PodSelectors:
+        samples = (
+            pod
+            for workload in self.workloads
+            for pod, _ in (*workload.sample_pods, *workload.base_sample_pods)
+        )
+        # A pod without chips never has to fit, so only its anti-affinity matters.
+        pods = (pod for pod in (*self.cluster.pods, *samples) if pod.anti_affinity_terms or pod.uses_npus)
+        return PodSelectors(pods, self.limits.namespaces)

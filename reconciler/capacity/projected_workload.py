@@ -1,6 +1,7 @@
 """Predicts the state of each workload of the repository after a sync."""
 
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +13,8 @@ from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
 from reconciler.core.objects import Json, Key, dig, scale_target
+from reconciler.scheduling.pod_selectors import PodSelectors, label_keys_of, with_anti_affinity_only
 from reconciler.scheduling.predicates import (
-    anti_affinity_terms,
     has_untolerated_taint,
     matches_node_affinity,
     matches_selector,
@@ -21,10 +22,27 @@ from reconciler.scheduling.predicates import (
 from reconciler.workloads.chip_requests import names_npu_resource, requests_chips
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 from reconciler.workloads.health import number_at
+from reconciler.workloads.kind import RollingUpdate
 from reconciler.workloads.owner import Owner
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+# The label in which a controller names the version of the pod template.
+REVISION_LABELS = {objects.DEPLOYMENT: "pod-template-hash", objects.STATEFUL_SET: "controller-revision-hash"}
+# The other labels that controllers add to pods start with one of these.
+_CONTROLLER_LABEL_PREFIXES = (
+    "apps.kubernetes.io/",
+    "batch.kubernetes.io/",
+    "controller-uid",
+    "group-name",
+    "job-name",
+    "job-role",
+    "replica-index",
+    "replica-type",
+    "statefulset.kubernetes.io/",
+    "training.kubeflow.org/",
+    "volcano.sh/",
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +71,14 @@ class ProjectedWorkload:
             return False
         edited = [field.steps for field in self.change.fields]
         return self.declared.description.edit_restarts_pods(self.declared.manifest.body, edited)
+
+    @property
+    def rolling_update(self) -> RollingUpdate | None:
+        """The `maxSurge` and `maxUnavailable` of the rolling update, if the sync starts one."""
+        is_updated = self.change is not None and self.change.action == "update"
+        if not (is_updated and self.restarts and self.declared):
+            return None
+        return self.declared.description.rolling_update(self.declared.manifest.body, self.replicas)
 
     @property
     def wave(self) -> int:
@@ -152,12 +178,14 @@ class ProjectedWorkload:
             "name": key.name,
             "uid": f"{key} {template.role}",
             "creationTimestamp": "",
-            "labels": declared.labels | template.labels,
+            "labels": template.labels,
             "annotations": declared.annotations,
         }
         spec = template.body["spec"] | {"nodeSelector": template.node_selector}
-        pod = Pod.of({"metadata": metadata, "spec": spec})
+        pod = Pod.of({"metadata": metadata, "spec": spec}).inheriting(declared.labels)
         _raise_if_malformed(pod)
+        if pod.selector_terms:
+            pod = _with_controller_labels(pod, template)
         owner = None if key.group_kind == objects.POD else Owner(key, str(key), declared.manifest.api_version)
         scheduler = vendor.VOLCANO if template.uses_volcano else pod.scheduler
         constraints = (*pod.constraints, "its nodeName") if pod.node else pod.constraints
@@ -222,6 +250,19 @@ def _clamp_to_autoscaler(workload: ProjectedWorkload, autoscaler: Json) -> Proje
     return replace(workload, live_size=max(min(workload.replicas, maximum), minimum))
 
 
+def _with_controller_labels(pod: Pod, template: PodTemplate) -> Pod:
+    """Prepare a sample pod whose affinity or spread constraints may use labels that its controller adds."""
+    missing = set(label_keys_of(pod.selector_terms)) - pod.own_labels.keys()
+    if unknown := {key for key in missing if key.startswith(_CONTROLLER_LABEL_PREFIXES)}:
+        terms = (term for term in pod.anti_affinity_terms if unknown.isdisjoint(label_keys_of([term])))
+        pod = with_anti_affinity_only(pod, terms, [f"the pod label {min(unknown)}, which a controller sets"])
+    label = REVISION_LABELS.get(template.manifest.key.group_kind)
+    if label not in missing:
+        return pod
+    revision = f"revision {zlib.crc32(repr(template.body).encode())}"
+    return replace(pod, labels={**pod.labels, label: revision})
+
+
 def _raise_if_malformed(pod: Pod) -> None:
     """Raise an exception if a scheduling field of the pod, such as its affinity, has the wrong type.
 
@@ -230,5 +271,12 @@ def _raise_if_malformed(pod: Pod) -> None:
     """
     matches_node_affinity("", pod.node_selector, {}, pod.affinity)
     has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
-    for term in anti_affinity_terms(pod.affinity):
-        matches_selector(term.get("labelSelector"), {term["topologyKey"]: ""})
+    if not pod.selector_terms:
+        return
+    PodSelectors([pod]).are_related(pod, pod)
+    for term in pod.selector_terms:
+        for selector in (term.get("labelSelector"), term.get("namespaceSelector")):
+            matches_selector(selector, {term["topologyKey"]: ""})
+    for constraint in pod.spread_constraints:
+        if min(constraint["maxSkew"], constraint.get("minDomains") or 1) < 1:
+            raise ValueError("maxSkew and minDomains must be positive")

@@ -9,7 +9,7 @@ from reconciler.capacity.results import FitProblem
 from reconciler.cluster.pods import Pod
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
-from reconciler.workloads.kind import RollingUpdate
+from reconciler.scheduling.pod_selectors import HOSTNAME
 
 
 class _Rollout(NamedTuple):
@@ -30,7 +30,7 @@ class _Rollout(NamedTuple):
         `demand` describes all the new pods of the workload.
         """
         old_pods = [(pod, 1) for pod in projected.scheduled_pods(workload.key)] or workload.base_sample_pods
-        limits = _update_limits(workload) if old_pods else None
+        limits = workload.rolling_update if old_pods else None
         if limits is None:
             return None
         added = max(demand.pods - sum(number for _, number in old_pods), 0)
@@ -100,7 +100,12 @@ def _stall_problem(projected: ProjectedCluster, rollout: _Rollout) -> FitProblem
         first_step = rollout._replace(min_new_pods=1)
         placement = _placement_beside_old_pods(projected, [first_step], first_step)
         is_certain = placement.is_overbooked(demand.requirements)
-    if is_certain:
+    if demand.requirements.pod.selector_terms:
+        outcome = (
+            f"{'will' if is_certain else 'might'} stall: while the old pods still run, "
+            "the free chips and the affinity or spread constraints leave too few nodes for the new pods"
+        )
+    elif is_certain:
         outcome = "will stall: no chips are free for the extra pod that maxSurge adds"
     else:
         outcome = "might stall: the new pods might get no chips while the old pods still run"
@@ -123,7 +128,8 @@ def _placement_beside_old_pods(
     `subject` is the rollout to check. For that rollout, only the minimum number of new pods that it needs to
     proceed is counted. Every other rollout is assumed to take as many chips as it can.
     """
-    nodes, demands = projected.with_old_pods((rollout.workload for rollout in rollouts), scaled_down=True)
+    workloads = (rollout.workload for rollout in rollouts)
+    nodes, demands, surroundings = projected.with_old_pods(workloads, scaled_down=True)
     new_pods = {}
     for rollout in rollouts:
         if rollout is subject:
@@ -135,24 +141,16 @@ def _placement_beside_old_pods(
     for demand in projected.demands:
         is_rolling = demand.must_fit and demand.key in new_pods
         demands.append(demand._replace(pods=new_pods[demand.key]) if is_rolling else demand)
-    return Placement(nodes, demands)
+    return Placement(nodes, demands, surroundings)
 
 
 def _frees_room_for(old_pod: Pod, new: PodRequirements, projected: ProjectedCluster) -> bool:
     """Return whether a new pod can take the node and the resources that an old pod frees."""
     if any(old_pod.requests.get(name, 0) < amount for name, amount in new.pod.requests.items()):
         return False
+    # A constraint that depends on pods on other nodes can close the old pod's node as other pods come and go.
+    if projected.placement.constraints(new) or new.conflict_keys(old_pod) - {HOSTNAME}:
+        return False
     if not old_pod.node:  # it is a sample pod of the base revision
         return old_pod.node_selector == new.pod.node_selector
     return old_pod.node in projected.nodes and not projected.nodes[old_pod.node].rejection_reason(new)
-
-
-def _update_limits(workload: ProjectedWorkload) -> RollingUpdate | None:
-    """Return the `maxSurge` and `maxUnavailable` of the rolling update that the sync starts.
-
-    Return None if the sync starts no rolling update of this workload.
-    """
-    is_updated = workload.change is not None and workload.change.action == "update"
-    if not (is_updated and workload.restarts and workload.declared):
-        return None
-    return workload.declared.description.rolling_update(workload.declared.manifest.body, workload.replicas)

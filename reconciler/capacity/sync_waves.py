@@ -48,9 +48,9 @@ def find_wave_deadlocks(projected: ProjectedCluster) -> Iterator[FitProblem]:
         }
         if not (is_awaited and freed_later):
             continue
-        nodes, old_pods = projected.with_old_pods(freed_later.values())
+        nodes, old_pods, surroundings = projected.with_old_pods(freed_later.values())
         new_pods = (demand for demand in projected.demands if demand.key not in freed_later)
-        placement = Placement(nodes, [*old_pods, *new_pods])
+        placement = Placement(nodes, [*old_pods, *new_pods], surroundings)
         for demand in must_fit:
             workload = workloads[demand.key]
             if workload.wave == wave and not placement.is_guaranteed(demand.requirements):

@@ -1,13 +1,16 @@
-"""Quotas, queues and volumes, which can keep a pod from starting on a node that has free chips."""
+"""Quotas, queues, volumes and namespace labels, which can keep a pod off a node that has free chips."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import NamedTuple, Self
 
 from reconciler.core.objects import QUEUE, Json, Key, dig, labels_of, text_of, texts_in
 from reconciler.core.quantities import parse_quantity
 
 ClaimName = tuple[str, str]  # namespace and name
+NamespaceLabels = Mapping[str, Mapping[str, str]]  # by the name of the namespace
 
 # The scheduler keeps a volume's pods on nodes that match these labels of the volume, or have none of them.
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
@@ -19,11 +22,41 @@ _NODE_LABEL_BY_VOLUME_LABEL = {
 }
 
 
+class Storage(NamedTuple):
+    """What a PersistentVolume offers, or what a PersistentVolumeClaim requests."""
+
+    storage_class: object  # None if a claim leaves it to the cluster's default
+    volume_mode: object
+    access_modes: frozenset[str]
+    size: Fraction
+
+    @classmethod
+    def of(cls, body: Json) -> Self:
+        spec = body.get("spec")
+        sizes = text_of(dig(spec, "capacity") or dig(spec, "resources", "requests"))
+        return cls(
+            dig(spec, "storageClassName"),
+            dig(spec, "volumeMode") or "Filesystem",
+            frozenset(texts_in(dig(spec, "accessModes"))),
+            parse_quantity(sizes.get("storage", "0")) or Fraction(),
+        )
+
+    def satisfies(self, request: "Storage") -> bool:
+        return (
+            (self.storage_class or "", self.volume_mode) == (request.storage_class, request.volume_mode)
+            and self.access_modes >= request.access_modes
+            and self.size >= request.size
+        )
+
+
 class Volume(NamedTuple):
     """Describes which nodes can mount a PersistentVolume, and whether several can at the same time."""
 
     is_shared: bool  # several nodes can mount it at the same time
     node_terms: list[Json] | None = None  # its required node affinity
+    is_for_one_pod: bool = False
+    unbound_storage: Storage | None = None  # what it offers, unless a claim has or had it
+    reserved_for: ClaimName | None = None
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -41,8 +74,14 @@ class Volume(NamedTuple):
                 for term in terms or [{}]
                 for expressions in (in_zone, unlabelled)
             ]
-        access_modes = texts_in(dig(body, "spec", "accessModes"))
-        return cls(any(mode.endswith("Many") for mode in access_modes), terms)
+        storage, claim = Storage.of(body), text_of(dig(body, "spec", "claimRef"))
+        return cls(
+            any(mode.endswith("Many") for mode in storage.access_modes),
+            terms,
+            is_for_one_pod="ReadWriteOncePod" in storage.access_modes,
+            unbound_storage=None if claim.get("uid") else storage,
+            reserved_for=(claim.get("namespace", ""), claim.get("name", "")) if claim else None,
+        )
 
 
 class Quota(NamedTuple):
@@ -80,26 +119,60 @@ class Queue(NamedTuple):
 
 @dataclass(frozen=True)
 class Limits:
-    """The quotas, queues and volumes of a cluster."""
+    """The quotas, queues, volumes and namespace labels of a cluster."""
 
     quotas: frozenset[Quota] = frozenset()
     queues: frozenset[Queue] = frozenset()
     volumes: Mapping[ClaimName, Volume] = field(default_factory=dict)  # of the claims that are bound
+    volumes_by_name: Mapping[str, Volume] = field(default_factory=dict)  # bound or not
+    namespaces: NamespaceLabels | None = None  # None if the reconciler could not list them
     are_quotas_unread: bool = False  # the reconciler could not list quotas or queues
     are_volumes_unread: bool = False  # the reconciler could not list claims or volumes
 
     def with_declared(self, bodies: Iterable[Json]) -> Self:
-        """Return a copy of this `Limits` with the ResourceQuotas and Volcano queues in `bodies` added.
-
-        `bodies` has the objects that a revision declares.
-        """
+        """Return the limits as they will be after `bodies`, the objects of a revision, are applied."""
         quotas, queues = set(self.quotas), set(self.queues)
+        volumes_by_name, namespaces = dict(self.volumes_by_name), dict(self.namespaces or {})
+        claims = []
         for body in bodies:
             if body["kind"] == "ResourceQuota" and (quota := Quota.of(body)):
                 quotas.add(quota)
             elif body["kind"] == QUEUE[1] and Key.of(body).group_kind == QUEUE and (queue := Queue.of(body)):
                 queues.add(queue)
-        return replace(self, quotas=frozenset(quotas), queues=frozenset(queues))
+            elif body["kind"] == "PersistentVolume":
+                volumes_by_name.setdefault(Key.of(body).name, Volume.of(body))
+            elif body["kind"] == "PersistentVolumeClaim":
+                claims.append(body)
+            elif body["kind"] == "Namespace":
+                name = Key.of(body).name
+                namespaces[name] = {**namespaces.get(name, {}), **text_of(labels_of(body))}
+        return replace(
+            self,
+            quotas=frozenset(quotas),
+            queues=frozenset(queues),
+            volumes={**_future_bindings(claims, volumes_by_name), **self.volumes},
+            volumes_by_name=volumes_by_name,
+            namespaces=None if self.namespaces is None else namespaces,
+        )
+
+
+def _future_bindings(claims: Sequence[Json], volumes: Mapping[str, Volume]) -> dict[ClaimName, Volume]:
+    """Return the volume that each claim is certain to get, because one of the two names the other."""
+    reserved = {volume.reserved_for: name for name, volume in volumes.items() if volume.unbound_storage}
+    wanted = {}
+    for body in claims:
+        key = Key.of(body)
+        claim = key.namespace, key.name
+        wanted[claim] = str(dig(body, "spec", "volumeName") or reserved.get(claim, "")), Storage.of(body)
+    contenders = Counter(name for name, _ in wanted.values())
+    return {
+        claim: volume
+        for claim, (name, request) in wanted.items()
+        if (volume := volumes.get(name))
+        and volume.unbound_storage
+        and volume.unbound_storage.satisfies(request)
+        and (volume.reserved_for == claim if volume.reserved_for else contenders[name] == 1)
+    }
 
 
 def _limits_pods(resource: str) -> bool:

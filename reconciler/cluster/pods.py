@@ -1,14 +1,15 @@
 """Defines `Pod`, the data that fault handling and the capacity checks need about a Kubernetes Pod."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
-from reconciler.core.objects import Json, Key, annotations_of, condition, is_terminating, labels_of
+from reconciler.core.objects import Json, Key, annotations_of, condition, dig, is_terminating, labels_of
 from reconciler.core.pod_spec import (
+    REQUIRED_TERMS,
     claims_of,
     host_port_requests,
     other_constraints,
@@ -39,6 +40,7 @@ class Pod:
     assigned: tuple[str, ...] = ()  # the devices that Volcano chose; with a v2.0.2 plugin, the only record
     requests: Amounts = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    inherited_keys: frozenset[str] = frozenset()  # the labels that only its workload has; see `inheriting`
     pod_group: str = ""
     scheduler: str = ""
     node_selector: Mapping[str, str] = field(default_factory=dict)
@@ -94,6 +96,35 @@ class Pod:
             ready=condition(body, "Ready").get("status") == "True",
             terminating=is_terminating(body),
         )
+
+    def inheriting(self, labels: Mapping[str, str]) -> Self:
+        """Return a copy of the pod that also has its workload's labels, which Volcano reads as the pod's."""
+        inherited = labels.keys() - self.labels.keys()
+        return replace(self, labels={**labels, **self.labels}, inherited_keys=self.inherited_keys | inherited)
+
+    @cached_property
+    def own_labels(self) -> Mapping[str, str]:
+        """The labels that a selector sees."""
+        if not self.inherited_keys:
+            return self.labels
+        return {key: value for key, value in self.labels.items() if key not in self.inherited_keys}
+
+    @cached_property
+    def affinity_terms(self) -> tuple[Json, ...]:
+        """The terms of the pod's required pod affinity."""
+        return tuple(dig(self.affinity, "podAffinity", REQUIRED_TERMS) or ())
+
+    @cached_property
+    def anti_affinity_terms(self) -> tuple[Json, ...]:
+        """The terms of the pod's required anti-affinity."""
+        return tuple(dig(self.affinity, "podAntiAffinity", REQUIRED_TERMS) or ())
+
+    @property
+    def selector_terms(self) -> tuple[Json, ...]:
+        """All the required terms and constraints that select pods. Each has a `topologyKey`."""
+        if not self.affinity:
+            return self.spread_constraints
+        return (*self.affinity_terms, *self.anti_affinity_terms, *self.spread_constraints)
 
     @cached_property
     def labelled_workload(self) -> Key | None:

@@ -8,8 +8,8 @@ from reconciler.core.quantities import amounts
 
 RUNTIME_CLASS = "runtime class"
 SCHEDULING_GATES = "scheduling gates"
-TOPOLOGY_SPREAD = "topology spread"
 HOST_PORT_PREFIX = "host port "
+WHOLE_PORT = 2**20  # the amount of each host port that a node has; more than the node has addresses
 REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -37,13 +37,19 @@ def _container_requests(container: Json) -> Counter[str]:
 def host_port_requests(pod_spec: Json) -> dict[str, int]:
     """Return the pod's host ports in the form of resource requests.
 
-    Each pair of port number and protocol counts as a resource, and every node has one unit of each such
-    resource. So the fit check finds a port conflict in the same way as a lack of CPU or memory.
+    Each pair of port number and protocol counts as a resource, so the fit check finds a port conflict in the
+    same way as a lack of CPU or memory. A port for all addresses takes the whole resource. A port with a
+    `hostIP` takes one unit of it, and the whole of a second resource for that address.
     """
-    return {
-        f"{HOST_PORT_PREFIX}{number}/{port.get('protocol') or 'TCP'}": 1
-        for number, port in _host_ports(pod_spec)
-    }
+    requests: dict[str, int] = {}
+    for number, port in _host_ports(pod_spec):
+        name = f"{HOST_PORT_PREFIX}{number}/{port.get('protocol') or 'TCP'}"
+        if port.get("hostIP") in (None, "", "0.0.0.0"):
+            requests[name] = WHOLE_PORT
+        else:
+            requests.setdefault(name, 1)
+            requests[f"{name} on {port['hostIP']}"] = WHOLE_PORT
+    return requests
 
 
 def _host_ports(pod_spec: Json) -> Iterator[tuple[object, Json]]:
@@ -61,11 +67,6 @@ def other_constraints(pod_spec: Json) -> tuple[str, ...]:
     """Return the names of the pod's scheduling constraints that the reconciler's fit check does not cover."""
     volumes = (volume for _, volume in items_of(pod_spec.get("volumes")))
     found = {
-        "pod affinity": dig(pod_spec, "affinity", "podAffinity", REQUIRED_TERMS),
-        TOPOLOGY_SPREAD: spread_constraints_of(pod_spec),
-        "host ports with a hostIP": any(
-            port.get("hostIP") not in (None, "", "0.0.0.0") for _, port in _host_ports(pod_spec)
-        ),
         SCHEDULING_GATES: pod_spec.get("schedulingGates"),
         "resource claims": pod_spec.get("resourceClaims"),
         "ephemeral volumes": any("ephemeral" in volume for volume in volumes),

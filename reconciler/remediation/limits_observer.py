@@ -1,4 +1,4 @@
-"""Reads the cluster's quotas, queues and volumes, which can keep a pod from being scheduled."""
+"""Reads the cluster's quotas, queues, volumes and namespaces, which can keep a pod from being scheduled."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from reconciler.cluster.limits import ClaimName, Limits, Queue, Quota, Volume
 from reconciler.core import resources
 from reconciler.core.concurrency import for_each, gather_or_cancel
 from reconciler.core.errors import Failure
-from reconciler.core.objects import Json, dig, is_terminating
+from reconciler.core.objects import Json, dig, is_terminating, labels_of
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.kube.informer import Informer
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 30
 
 
 class LimitsObserver:
-    """Watches ResourceQuotas, Volcano queues, PersistentVolumeClaims and PersistentVolumes.
+    """Watches ResourceQuotas, Volcano queues, PersistentVolumeClaims, PersistentVolumes and Namespaces.
 
     A ServiceAccount that an older version of `reconciler install` created might lack the permission to list
     these kinds. A missing permission is not an error: `Limits` then records which kinds could not be read.
@@ -29,17 +29,24 @@ class LimitsObserver:
         self._queues = Informer(client, resources.QUEUES, Queue.of, optional=True)
         self._claims = Informer(client, resources.CLAIMS, _bound_volume_name)
         self._volumes = Informer(client, resources.VOLUMES, Volume.of)
-        self._informers: list[Informer[Any]] = [self._quotas, self._queues, self._claims, self._volumes]
+        self._namespaces = Informer(client, resources.NAMESPACES, labels_of)
+        self._informers: list[Informer[Any]] = [
+            self._quotas,
+            self._queues,
+            self._claims,
+            self._volumes,
+            self._namespaces,
+        ]
 
     async def load(self) -> None:
-        """Read all ResourceQuotas, Volcano queues, PersistentVolumeClaims and PersistentVolumes one time.
+        """Read all the objects one time.
 
         A kind that the reconciler has no permission to list is skipped.
         """
         await gather_or_cancel(*map(_load_if_allowed, self._informers))
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """Watch quotas, queues, PersistentVolumeClaims and PersistentVolumes until the task is cancelled.
+        """Watch the objects until the task is cancelled.
 
         `changed` is called after each change. If the API server forbids listing a kind, the request is
         repeated until the permission is granted.
@@ -47,9 +54,10 @@ class LimitsObserver:
         await gather_or_cancel(*(_watch_once_allowed(informer, changed) for informer in self._informers))
 
     def limits(self) -> Limits:
-        """Return the quotas, queues and volumes as they were last read."""
+        """Return the limits as they were last read."""
         are_volumes_read = self._claims.current and self._volumes.current
         volumes = self._volumes.items if are_volumes_read else {}
+        namespaces = {name: labels for (_, name), labels in self._namespaces.items.items()}
         return Limits(
             quotas=frozenset(self._quotas.items.values()),
             queues=frozenset(self._queues.items.values()),
@@ -58,6 +66,8 @@ class LimitsObserver:
                 for claim, name in self._claims.items.items()
                 if ("", name) in volumes
             },
+            volumes_by_name={name: volume for (_, name), volume in volumes.items()},
+            namespaces=namespaces if self._namespaces.current else None,
             are_quotas_unread=not (self._quotas.current and self._queues.current),
             are_volumes_unread=not are_volumes_read,
         )

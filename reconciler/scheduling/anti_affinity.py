@@ -1,68 +1,74 @@
-"""Checks required pod anti-affinity, which keeps certain pods from sharing a node or a zone."""
+"""Checks required pod anti-affinity for domains that are larger than one node, such as zones.
 
-from collections.abc import Iterable, Mapping
+`NodeCapacity` checks anti-affinity within one node.
+"""
 
-from reconciler.cluster.nodes import Node
-from reconciler.cluster.pods import Pod
-from reconciler.core.objects import Json, dig
-from reconciler.scheduling.predicates import anti_affinity_terms, matches_selector
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
-HOSTNAME = "kubernetes.io/hostname"
-
-
-def conflict_keys(pod: Pod, other: Pod) -> set[str]:
-    """Return the `topologyKey` of each anti-affinity term that keeps these two pods apart.
-
-    The terms of both pods are checked.
-    """
-    return {term["topologyKey"] for term in (*_matching_terms(pod, other), *_matching_terms(other, pod))}
+from reconciler.scheduling.node_capacity import NodeCapacity
+from reconciler.scheduling.pod_requirements import PodRequirements
+from reconciler.scheduling.pod_selectors import HOSTNAME
+from reconciler.scheduling.topology import DomainConstraint, Guarantee, Nodes, Topology
 
 
-def has_zone_anti_affinity(pod: Pod) -> bool:
-    """Return whether a pod has required anti-affinity for a larger domain than one node, such as a zone."""
-    return any(term["topologyKey"] != HOSTNAME for term in anti_affinity_terms(pod.affinity))
+class AntiAffinity(DomainConstraint):
+    """Keeps a pod out of each domain that has a conflicting pod. A node without the label is in no domain."""
+
+    def __init__(self, topology: Topology, requirements: PodRequirements, key: str) -> None:
+        super().__init__(topology, requirements, key)
+        self.name = f"anti-affinity by {key}"
+        residents = [
+            resident
+            for resident in topology.residents(requirements)
+            if key in requirements.conflict_keys(resident.pod)
+        ]
+        self._occupied = {self._domain_of(resident.node) for resident in residents} - {None}
+        self._excluded = {self._domain_of(resident.node) for resident in residents if resident.stays} - {None}
+        rivals = {
+            other: pods
+            for other, pods in topology.arriving(requirements).items()
+            if key in requirements.conflict_keys(other.pod)
+        }
+        self._rivals = sum(rivals.values())
+        self._contested = {self._domain_of(node) for other in rivals for node in topology.reach(other)}
+        self._is_one_per_domain = self._total > 1 and key in requirements.conflict_keys(requirements.pod)
+
+    def may_allow(self, node: NodeCapacity) -> bool:
+        return self._domain_of(node) not in self._excluded
+
+    def allows_now(self, node: NodeCapacity) -> bool:
+        return self._domain_of(node) not in self._occupied
+
+    def max_pods(self, room: Mapping[NodeCapacity, int]) -> int:
+        if not self._is_one_per_domain:
+            return sum(room.values())
+        by_domain = self._by_domain(node for node, pods in room.items() if pods)
+        return sum(room[node] for node in by_domain.pop(None, ())) + len(by_domain)
+
+    def guarantees(self, nodes: Nodes, pods: int, others: Guarantee) -> bool:
+        nodes = list(filter(self.allows_now, nodes))
+        by_domain = self._by_domain(nodes)
+        uncontested = by_domain.pop(None, [])
+        if not self._is_one_per_domain:
+            uncontested += (
+                node for domain in by_domain if domain not in self._contested for node in by_domain[domain]
+            )
+        if others(uncontested, pods):
+            return True
+        # Each conflicting pod closes one domain, so there has to be one more domain than such pods.
+        own = self._own_pods_in_domains(nodes, pods) if self._is_one_per_domain else 0
+        wanted = 1 if self._is_one_per_domain else pods
+        with_room = (domain for domain, members in by_domain.items() if others(members, wanted))
+        found = list(islice(with_room, own + self._rivals + 1))
+        return len(found) > own + min(self._rivals, len(self._contested.intersection(found)))
 
 
-def excluded_domains(
-    pod: Pod, others: Iterable[Pod], nodes: Mapping[str, Node]
-) -> frozenset[tuple[str, str]]:
-    """Return the topology domains, such as zones, that anti-affinity with `others` forbids for `pod`.
-
-    Each domain is the key and the value of a node label. Hostnames are left out, because `NodeCapacity`
-    checks anti-affinity within one node.
-    """
-    return frozenset(
-        (key, nodes[other.node].labels[key])
-        for other in others
-        if other.node in nodes
-        for key in conflict_keys(pod, other) - {HOSTNAME}
-        if key in nodes[other.node].labels
-    )
-
-
-def selector_label_keys(pods: Iterable[Pod]) -> frozenset[str] | None:
-    """Return the label keys that the anti-affinity selectors of these pods use.
-
-    Return None if no pod has required anti-affinity.
-    """
-    selectors = [term.get("labelSelector") for pod in pods for term in anti_affinity_terms(pod.affinity)]
-    if not selectors:
-        return None
-    keys: set[str] = set()
-    for selector in selectors:
-        keys.update(dig(selector, "matchLabels") or ())
-        keys.update(expression["key"] for expression in dig(selector, "matchExpressions") or ())
-    return frozenset(keys)
-
-
-def _matching_terms(pod: Pod, other: Pod) -> list[Json]:
-    """Return the anti-affinity terms of `pod` that select the pod `other`.
-
-    Namespaces' labels are not known, so a term with a namespaceSelector is taken to match every namespace.
-    """
-    return [
-        term
-        for term in anti_affinity_terms(pod.affinity)
-        if matches_selector(term.get("labelSelector"), other.labels)
-        and ("namespaceSelector" in term or other.namespace in (term.get("namespaces") or [pod.namespace]))
-    ]
+def anti_affinities(topology: Topology, requirements: PodRequirements) -> Iterator[AntiAffinity]:
+    """Yield a constraint for each node label, other than the hostname, that keeps a pod from other pods."""
+    others = [resident.pod for resident in topology.residents(requirements)]
+    others += (other.pod for other in topology.arriving(requirements))
+    if topology.all_pods[requirements] > 1:
+        others.append(requirements.pod)
+    keys = {key for other in others for key in requirements.conflict_keys(other)}
+    return (AntiAffinity(topology, requirements, key) for key in sorted(keys - {HOSTNAME}))

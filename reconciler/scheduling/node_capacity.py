@@ -14,11 +14,10 @@ from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core.pod_spec import HOST_PORT_PREFIX
-from reconciler.scheduling.anti_affinity import HOSTNAME, conflict_keys
+from reconciler.core.pod_spec import HOST_PORT_PREFIX, WHOLE_PORT
 from reconciler.scheduling.pod_requirements import PodRequirements
+from reconciler.scheduling.pod_selectors import HOSTNAME
 from reconciler.scheduling.predicates import (
-    anti_affinity_terms,
     has_untolerated_taint,
     matches_node_affinity,
     matches_node_terms,
@@ -26,19 +25,20 @@ from reconciler.scheduling.predicates import (
 
 # One of the reasons that `rejection_reason` gives.
 LABELS_DO_NOT_MATCH = "labels that do not match the pod's node selector or node affinity"
+_UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 
 
 class _FreeResources(Counter[str]):
     """The free amount of each resource of a node.
 
-    A host port counts as a resource, with the amount 1 on every node.
+    A host port counts as a resource, which every node has.
     """
 
     def __missing__(self, resource: str) -> int:
-        return 1 if resource.startswith(HOST_PORT_PREFIX) else 0
+        return WHOLE_PORT if resource.startswith(HOST_PORT_PREFIX) else 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NodeCapacity:
     """One node with its pods and the health of its chips, used to compute how many more pods fit.
 
@@ -111,6 +111,10 @@ class NodeCapacity:
             usable_chips=self.usable_chips - {failed_chip},
         )
 
+    def as_lost(self) -> Self:
+        """Return a copy of the node after it has stopped answering. Its Node object remains."""
+        return replace(self, node=replace(self.node, ready=False, taints=(*self.node.taints, _UNREACHABLE)))
+
     def rejection_reason(self, requirements: PodRequirements) -> str:
         """Return why the node rejects a pod with these requirements, or "" if the node accepts the pod.
 
@@ -119,6 +123,16 @@ class NodeCapacity:
         if requirements not in self._rejection_reasons:
             self._rejection_reasons[requirements] = self._find_rejection_reason(requirements)
         return self._rejection_reasons[requirements]
+
+    def related_pods(self, requirements: PodRequirements) -> list[Pod]:
+        """Return the pods on this node that affect which further nodes accept a pod."""
+        if requirements not in self._related_pods:
+            pod = requirements.pod
+            others = self.pods if pod.selector_terms else self.pods_with_anti_affinity
+            self._related_pods[requirements] = [
+                other for other in others if requirements.selectors.are_related(pod, other)
+            ]
+        return self._related_pods[requirements]
 
     def most_arrivals(self, requirements: PodRequirements) -> int:
         """Return the maximum number of pods with these requirements that could be scheduled on the node.
@@ -219,11 +233,12 @@ class NodeCapacity:
         return counts is None or grouping.chips in (counts.several if grouping.several else counts.alone)
 
     def _violates_anti_affinity(self, requirements: PodRequirements) -> bool:
-        pod, labels = requirements.pod, self.node.labels
-        if not requirements.excluded_domains.isdisjoint(labels.items()):
-            return True
-        others = self.pods if anti_affinity_terms(pod.affinity) else self._pods_with_anti_affinity
-        return any(key == HOSTNAME or key in labels for other in others for key in conflict_keys(pod, other))
+        others = self.pods if requirements.pod.anti_affinity_terms else self.pods_with_anti_affinity
+        return any(HOSTNAME in requirements.conflict_keys(other) for other in others)
+
+    @cached_property
+    def _related_pods(self) -> dict[PodRequirements, list[Pod]]:
+        return {}
 
     @cached_property
     def _rejection_reasons(self) -> dict[PodRequirements, str]:
@@ -242,8 +257,8 @@ class NodeCapacity:
         return {}
 
     @cached_property
-    def _pods_with_anti_affinity(self) -> list[Pod]:
-        return [pod for pod in self.pods if anti_affinity_terms(pod.affinity)]
+    def pods_with_anti_affinity(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.anti_affinity_terms]
 
     @cached_property
     def _chips_in_use(self) -> set[str]:

@@ -3,7 +3,7 @@
 `PodRequirements` is what one pod requires of a node. `Demand` says how many pods have those requirements.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -15,9 +15,10 @@ from reconciler.ascend import topology
 from reconciler.ascend.topology import ChipGrouping
 from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Json, Key
-from reconciler.scheduling.anti_affinity import conflict_keys
+from reconciler.scheduling.pod_selectors import HOSTNAME, PodSelectors
 
 _KNOWN_SCHEDULERS = ("", "default-scheduler", vendor.VOLCANO)
+_NAMESPACE_SELECTOR = "a namespaceSelector, which needs a cluster and the permission to list its namespaces"
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,23 @@ class PodRequirements:
     identity: bytes  # the fields of the pod that scheduling depends on
     grouping: ChipGrouping
     unchecked: tuple[str, ...]  # constraints that may keep it off a node, and that the model does not check
-    excluded_domains: frozenset[tuple[str, str]] = frozenset()  # node labels that anti-affinity forbids
-    node_terms: Sequence[list[Json]] = field(default=(), compare=False)  # of volumes and spread constraints
+    selectors: PodSelectors = field(compare=False)
+    node_terms: Sequence[list[Json]] = field(default=(), compare=False)  # the node affinity of each volume
 
     @classmethod
     def of(
         cls,
         pod: Pod,
+        selectors: PodSelectors,
         *,
         is_gang: bool,
         unchecked: tuple[str, ...] = (),
-        selector_keys: Collection[str] | None = None,
         node_terms: Sequence[list[Json]] = (),
-        excluded_domains: frozenset[tuple[str, str]] = frozenset(),
     ) -> Self:
         """Return a pod's requirements.
 
-        `is_gang` is True if Volcano schedules the pod together with other pods. `selector_keys` are the label
-        keys that any anti-affinity in the cluster selects by, or None if there is no anti-affinity.
-        `unchecked` names constraints of the pod that the placement model does not check.
+        `selectors` has to include the pod's own terms. `is_gang` is True if Volcano schedules the pod
+        together with other pods. `unchecked` names constraints that the placement model does not check.
         """
         resource = next(iter(pod.npu_resources), "")
         topology_name = _topology_name(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
@@ -59,17 +58,19 @@ class PodRequirements:
             "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
             "Volcano's placement in super-pod blocks": topology_name == topology.SUPER_POD and is_gang,
             f"Volcano's topology {topology_name}": not is_known_topology,
+            _NAMESPACE_SELECTOR: selectors.needs_namespace_labels(pod),
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
-        compared += [pod.scheduler, pod.preempts_below, node_terms]
-        if selector_keys is not None:
-            compared += [pod.namespace, {key: pod.labels.get(key) for key in selector_keys}]
+        compared += [pod.scheduler, pod.preempts_below, pod.spread_constraints, node_terms]
+        if selectors.are_used:
+            labels = {key: value for key, value in pod.own_labels.items() if key in selectors.label_keys}
+            compared += [pod.namespace, labels]
         return cls(
             pod,
             orjson.dumps(compared, option=orjson.OPT_SORT_KEYS),
             ChipGrouping(topology_name, pod.requests.get(resource, 0), is_gang and bool(topology_name)),
             (*pod.constraints, *unchecked, *(name for name, applies in unsupported.items() if applies)),
-            excluded_domains,
+            selectors,
             node_terms,
         )
 
@@ -88,7 +89,11 @@ class PodRequirements:
     @cached_property
     def is_one_per_node(self) -> bool:
         """Whether anti-affinity keeps two pods with these requirements from sharing a node."""
-        return bool(conflict_keys(self.pod, self.pod))
+        return HOSTNAME in self.conflict_keys(self.pod)
+
+    def conflict_keys(self, other: Pod) -> set[str]:
+        """Return the `topologyKey` of each anti-affinity term that keeps this pod apart from `other`."""
+        return self.selectors.conflict_keys(self.pod, other)
 
 
 class Demand(NamedTuple):

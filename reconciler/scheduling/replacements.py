@@ -11,9 +11,11 @@ from reconciler.core.pod_spec import SCHEDULING_GATES
 from reconciler.core.wording import join_with_and
 from reconciler.scheduling.answer import Answer
 from reconciler.scheduling.node_capacity import NodeCapacity
+from reconciler.scheduling.obstacles import count_obstacles, describe_obstacles
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.scheduling.replacement_requirements import ReplacementRequirements
+from reconciler.scheduling.topology import Surroundings
 
 
 class Verdict(NamedTuple):
@@ -39,17 +41,18 @@ class ReplacementPlacement:
     ) -> None:
         """Prepare to check moves against the free room on the cluster's nodes.
 
-        The nodes in `tainted_nodes` are left out, because the reconciler has tainted them or is about to.
+        The nodes in `tainted_nodes` offer no room, because the reconciler has tainted them or is about to.
         `isolated_chips` maps the name of a node to its isolated chips.
         """
         self._cluster = cluster
         self._nodes = {
             name: NodeCapacity.of(cluster, name, healths[name], isolated_chips.get(name, ()))
             for name in cluster.nodes
-            if name not in tainted_nodes
         }
+        self._tainted = [self._nodes.pop(name) for name in cluster.nodes if name in tainted_nodes]
         self._requirements = ReplacementRequirements(cluster)
-        self._waiting_pods: list[Pod] = []
+        self._accepted: set[str] = set()  # the UIDs of the pods whose moves were accepted
+        self._competing: set[str] = set()  # the UIDs of the other pods that are being replaced
         self._demands: list[Demand] = []
         self._refused: dict[object, Verdict] = {}
 
@@ -61,7 +64,7 @@ class ReplacementPlacement:
         """
         for pod in pods:
             if pod.node or SCHEDULING_GATES not in pod.constraints:  # no scheduler looks at a gated pod
-                self._waiting_pods.append(pod)
+                self._competing.add(pod.uid)
                 self._demands.append(self._demand(pod, self._requirements.of_competitor(pod), must_fit=False))
                 self._refused.clear()
 
@@ -73,21 +76,24 @@ class ReplacementPlacement:
         """
         leaving = {pod.uid for pod in pods if pod.uid not in on_bad_chips}
         demands = [
-            self._demand(pod, self._requirements.of_moved_pod(pod, pods, self._waiting_pods), must_fit=True)
-            for pod in pods
+            self._demand(pod, self._requirements.of_moved_pod(pod, pods), must_fit=True) for pod in pods
         ]
-        question = (tuple(demand.requirements for demand in demands), frozenset(leaving))
+        # Affinity and spread constraints also depend on the nodes that the pods leave.
+        origins = tuple(pod.node for pod in pods) if self._requirements.selectors.are_used else ()
+        question = (tuple(demand.requirements for demand in demands), frozenset(leaving), origins)
         if question in self._refused:  # a node under maintenance often has many equal pods
             return self._refused[question]
         freed = {pod.node for pod in pods if pod.uid in leaving and pod.node in self._nodes}
         nodes = self._nodes | {name: self._nodes[name].without(leaving) for name in freed}
-        placement = Placement(nodes.values(), [*self._demands, *demands])
+        accepted = self._accepted | {pod.uid for pod in pods}
+        surroundings = Surroundings(self._tainted, leaving=accepted, transient=self._competing)
+        placement = Placement(nodes.values(), [*self._demands, *demands], surroundings)
         answer = placement.answer()
         if answer != "yes":
             self._refused[question] = Verdict(answer, self._reason(answer, placement, demands))
             return self._refused[question]
         self._nodes = nodes
-        self._waiting_pods += pods
+        self._accepted = accepted
         self._demands += demands
         self._refused.clear()
         return Verdict("yes")
@@ -99,9 +105,17 @@ class ReplacementPlacement:
 
     def _reason(self, answer: Answer, placement: Placement, demands: Sequence[Demand]) -> str:
         add_room = "free some chips, or add a node"
-        if answer == "no":
-            return f"no other node has room for the replacement pod; {add_room}"
         requirements = dict.fromkeys(demand.requirements for demand in demands)
+        if answer == "no":
+            reason = "no other node has room for the replacement pod"
+            blocked = next(filter(placement.is_overbooked, requirements), None)
+            obstacles = count_obstacles(placement, blocked) if blocked else None
+            if not obstacles:
+                return f"{reason}; {add_room}"
+            return (
+                f"{reason}, because of {describe_obstacles(obstacles)}; "
+                "remove one of these obstacles, or add a node that the pod can use"
+            )
         if unchecked := list(dict.fromkeys(name for moved in requirements for name in moved.unchecked)):
             by_hand = "if you are sure that the replacement pod will be scheduled, evict the pod yourself"
             return (
@@ -109,6 +123,14 @@ class ReplacementPlacement:
                 f"because it cannot predict the effect of {join_with_and(unchecked)}; {by_hand}"
             )
         uncertain = "it is not certain that another node has room for the replacement pod"
+        doubtful = dict.fromkeys(
+            name for moved in requirements for name in placement.doubtful_constraints(moved)
+        )
+        if doubtful:
+            return (
+                f"{uncertain}, because the nodes that {join_with_and(list(doubtful))} would allow "
+                f"depend on where the scheduler puts other pods; {add_room}"
+            )
         competitors = {other for moved in requirements for other in placement.competitors(moved)}
         for demand in self._demands:
             if demand.requirements in competitors:

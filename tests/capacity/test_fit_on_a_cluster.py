@@ -5,7 +5,8 @@ import random
 import pytest
 
 from tests.support.cluster import RunningPod
-from tests.support.objects import annotated, chip_policy, deployment, job, manifest, policy, pool
+from tests.support.objects import annotated, chip_policy, deployment, job, manifest, moved, policy, pool
+from tests.support.scheduling import HOSTNAME, ZONE, add_volume, apart, beside, pod_spec, ports, spread, term
 from tests.support.seeds import seeds
 from tests.support.waiting import until
 
@@ -91,6 +92,78 @@ def test_the_scheduler_does_what_the_verdict_says(cli, cluster, repo, seed, reco
     stranded = settled(cluster, replicas) - {"theirs"}
     assert now["headroom"]["node"] in ("maybe", "no" if stranded else "yes")
     assert plan["headroom"]["node"] != "yes" or not stranded
+
+
+def constrained(cluster, pick, name, others):
+    """A Deployment with one or two random constraints."""
+    body = deployment(name, moved("force"), replicas=pick.randint(1, 4), chips=pick.choice([1, 2, 4]))
+    spec, keys = pod_spec(body), [HOSTNAME, ZONE]
+    for feature in pick.sample(
+        ["affinity", "anti-affinity", "spread", "spread", "port"], pick.choice([1, 1, 2])
+    ):
+        selected = pick.choice([[name], [name], [pick.choice(others)], [name, *others]])
+        by_revision = pick.choice([{}, {}, {"matchLabelKeys": ["pod-template-hash"]}])
+        if feature == "port":
+            spec["containers"][0] |= ports(8000, hostIP=pick.choice(["", "127.0.0.1", "127.0.0.2"]))
+        elif feature == "spread":
+            policy = pick.choice(["Honor", "Ignore"])
+            spec["topologySpreadConstraints"] = [
+                spread(key, *selected, maxSkew=pick.choice([1, 1, 2]), nodeTaintsPolicy=policy, **by_revision)
+                for key in pick.sample(keys, pick.choice([1, 1, 2]))
+            ]
+        else:
+            kind = beside if feature == "affinity" else apart
+            spec["affinity"] = spec.get("affinity", {}) | kind(
+                term(pick.choice(keys), *selected, **by_revision)
+            )
+    if name == "a" and pick.random() < 0.3:
+        mode = pick.choice(["ReadWriteOnce", "ReadWriteMany"])
+        spec |= add_volume(cluster, *pick.choice([(HOSTNAME, "npu-0"), (ZONE, "x")]), mode=mode)
+    return body
+
+
+def check_verdict(cluster, answer, replicas):
+    if answer == "yes":
+        cluster.until_running(replicas)
+    unplaced = settled(cluster, replicas)
+    assert unplaced or answer != "no"
+    return unplaced
+
+
+@pytest.mark.parametrize("seed", seeds("FIT_SEEDS", 8, in_make_test=1))
+def test_the_scheduler_does_what_is_said_of_affinity_spread_ports_and_volumes(
+    cli, cluster, repo, seed, record_property
+):
+    pick = random.Random(seed)
+    names = [f"npu-{index}" for index in range(pick.randint(2, 4))]
+    cluster.add_simulated_nodes(*names)
+    for name in names:
+        cluster.patch("node", name, {"metadata": {"labels": {ZONE: pick.choice("xy")}}})
+    cluster.apply(deployment("theirs", chips=pick.choice([0, 4, 8]), nodeSelector={HOSTNAME: names[-1]}))
+    cluster.until_running(1)
+    ours = "ab"[: pick.randint(1, 2)]
+    bodies = [constrained(cluster, pick, name, ["theirs", *ours.replace(name, "")]) for name in ours]
+    replicas = 1 + sum(body["spec"]["replicas"] for body in bodies)
+    before = cli.json("plan", repo.write("a.yaml", *bodies)).expect(1).json
+    record_property("verdicts", before["fit"]["fits"])
+    cli("sync", repo).expect(0)
+    if check_verdict(cluster, before["fit"]["fits"], replicas):
+        return
+
+    # A lost node keeps its Node object, and gets a taint. The node of `theirs` stays.
+    headroom = cli.json("plan", repo).expect(0).json["headroom"]
+    lost = pick.choice(names[:-1])
+    losses = [loss for loss in headroom["losses"] if {"node": lost, "chip": None} in loss["of"]]
+    answer = next(("no" if loss["certain"] else "maybe" for loss in losses), "yes")
+    record_property("verdicts", f"after a loss {answer}")
+    cluster.patch("node", lost, {"spec": {"taints": [{"key": "lost", "effect": "NoSchedule"}]}})
+    for pod in cluster.until_running(replicas):
+        if pod.node == lost:
+            cluster.delete("pod", pod.name)
+    for name in names:  # makes the scheduler retry a first pod whose anchor has gone
+        cluster.patch("node", name, {"metadata": {"labels": {"retry": "now"}}})
+    stranded = check_verdict(cluster, answer, replicas)
+    assert before["headroom"]["node"] != "yes" or not stranded
 
 
 def test_a_rolling_update_that_is_said_to_stall_does_and_its_fix_works(cli, cluster, repo):

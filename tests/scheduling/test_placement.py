@@ -13,6 +13,8 @@ from reconciler.core.objects import Key
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
+from reconciler.scheduling.pod_selectors import PodSelectors
+from reconciler.scheduling.topology import Surroundings
 from tests.support.objects import CHIP
 
 # For each topology, the sizes of pod, and which chips one may get. Written from the scheduler's description.
@@ -80,6 +82,8 @@ def outcomes(nodes, pods, topology):
 
 def answer(nodes, pods, topology):
     capacities, demands = [], []
+    by_app = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": ""}}}
+    selectors = PodSelectors([Pod("ns", "", "", "", None, spread_constraints=(by_app,))])
     for index, (zone, free, cores) in enumerate(nodes):
         node = Node(
             f"n{index}",
@@ -112,13 +116,13 @@ def answer(nodes, pods, topology):
         )
         demands.append(
             Demand(
-                PodRequirements.of(pod, is_gang=False, selector_keys={"app"}),
+                PodRequirements.of(pod, selectors, is_gang=False),
                 number,
                 Key("", "A", "ns", str(index)),
                 must_fit=size > 0,
             )
         )
-    return Placement(capacities, demands).answer()
+    return Placement(capacities, demands, Surroundings()).answer()
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
