@@ -1,8 +1,9 @@
 """Runs all the capacity checks of a plan, and turns their results into findings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from reconciler.capacity.blocked_moves import find_blocked_workloads
 from reconciler.capacity.fit import check_fit
 from reconciler.capacity.headroom import check_headroom
 from reconciler.capacity.impact import pod_impacts
@@ -18,10 +19,11 @@ from reconciler.core.waivers import waived_rules
 from reconciler.desired.model import Desired
 
 _POLICY_KINDS = {"FaultPolicy", "ChipPolicy"}
+_BUDGET_RULE = "disruption-budget"
 
 
 def assess_capacity(
-    review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Iterable[Change]
+    review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Sequence[Change]
 ) -> Review:
     """Run the capacity checks, and return `review` with the results added.
 
@@ -32,23 +34,24 @@ def assess_capacity(
     consequences = compare_decisions(before.decision.ledger, after.decision.ledger)
     # A change to a policy is always previewed. A change to another of our kinds is if it has an effect.
     shows_preview = our_changed_kinds & _POLICY_KINDS or (our_changed_kinds and not consequences.is_empty)
-    fit = None
-    if "NodePool" in our_changed_kinds or _uses_chips(before) or _uses_chips(after):
+    fit = headroom = None
+    blocked = list(find_blocked_workloads(after, changes))
+    if "NodePool" in our_changed_kinds or blocked or _uses_chips(before) or _uses_chips(after):
         fit = check_fit(before, after)
+        headroom = check_headroom(after, fits=fit.answer == "yes", blocked=blocked)
     return replace(
         review,
         impacts=list(pod_impacts(after, offline=review.offline)),
         fit=fit,
-        headroom=check_headroom(after, fits=fit.answer == "yes") if fit else None,
+        headroom=headroom,
         policy_preview=consequences if shows_preview else None,
     )
 
 
 def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
-    """Return the warnings about fit and headroom.
+    """Return the warnings about fit, headroom and disruption budgets.
 
-    A warning is left out if the user has turned off the rule `fit` or `headroom` that it belongs to. `review`
-    is not changed.
+    A warning is left out if the user has turned off the rule that it belongs to. `review` is not changed.
     """
     manifests = {manifest.key: manifest for manifest in desired.manifests}
 
@@ -71,6 +74,13 @@ def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
                 f"{'cannot' if is_certain else 'might not'} be rescheduled; keep more chips free"
             )
             yield warning("headroom", message, manifests[key].source if key in manifests else None)
+    for key, block, _ in review.headroom.blocked if review.headroom else ():
+        involved = [*(budget.key for budget in block.budgets), key]
+        if not any(is_waived(other, _BUDGET_RULE) for other in involved):
+            when = "while it is Ready" if block.spares_unready_pods else "even if its chip fails"
+            message = f"a pod of {key} cannot be evicted {when}: {block.message(may_force=True)}"
+            source = next((manifests[other].source for other in involved if other in manifests), None)
+            yield warning(_BUDGET_RULE, message, source)
 
 
 def _uses_chips(projected: ProjectedCluster) -> bool:

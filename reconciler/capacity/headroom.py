@@ -7,9 +7,8 @@ from functools import cache
 
 from reconciler.ascend.chips import chip_id
 from reconciler.capacity.projected_cluster import ProjectedCluster
-from reconciler.capacity.results import FailureScenario, Headroom
+from reconciler.capacity.results import BlockedWorkload, FailureScenario, Headroom
 from reconciler.cluster.pods import Pod
-from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
 from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.scheduling.answer import Answer, worst
@@ -17,18 +16,20 @@ from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.scheduling.pod_selectors import HOSTNAME
-from reconciler.workloads.live import Workload
 from reconciler.workloads.registry import is_node_bound
 
 
-def check_headroom(projected: ProjectedCluster, *, fits: bool) -> Headroom | None:
+def check_headroom(
+    projected: ProjectedCluster, *, fits: bool, blocked: Sequence[BlockedWorkload]
+) -> Headroom | None:
     """Check whether all pods could be rescheduled after any one chip or any one node fails.
 
     Return None if fault handling would move no pod. `fits` is True if all pods are certain to be scheduled
-    when nothing fails. If `fits` is False, the best possible answer is "maybe".
+    when nothing fails. If `fits` is False, the best possible answer is "maybe". `blocked` has the workloads
+    that a PodDisruptionBudget keeps on a failed chip. It keeps no pod on a lost node.
     """
     simulator = _FailureSimulator(projected)
-    if not simulator.has_movable_pods:
+    if not (simulator.has_movable_pods or blocked):
         return None
     # Failures with the same outcome form one scenario. Certain ones sort first, and chips before nodes.
     by_outcome: dict[tuple[bool, bool, tuple[Key, ...]], list[tuple[str, str]]] = defaultdict(list)
@@ -48,9 +49,11 @@ def check_headroom(projected: ProjectedCluster, *, fits: bool) -> Headroom | Non
             for scenario in scenarios
             if scenario.is_node_failure == whole_nodes
         ]
+        if not whole_nodes:
+            answers += ("no" if workload.certain else "maybe" for workload in blocked)
         return worst([*answers, "yes" if fits else "maybe"])
 
-    return Headroom(overall_answer(whole_nodes=False), overall_answer(whole_nodes=True), scenarios)
+    return Headroom(overall_answer(whole_nodes=False), overall_answer(whole_nodes=True), scenarios, blocked)
 
 
 class _FailureSimulator:
@@ -61,7 +64,7 @@ class _FailureSimulator:
 
     def __init__(self, projected: ProjectedCluster) -> None:
         self._projected = projected
-        self._cluster = _with_declared_workloads(projected)
+        self._cluster = projected.with_declared_workloads
         self._workload_keys = {pod.uid: key for key, pods in projected.pods.items() for pod in pods}
         self._scheduled_pods = {pod.uid: pod for node in projected.nodes.values() for pod in node.pods}
         # These results are cached for this instance only.
@@ -242,18 +245,3 @@ class _FailureSimulator:
             for demand in demands
         )
         return tuple(dict.fromkeys(keys))
-
-
-def _with_declared_workloads(projected: ProjectedCluster) -> Cluster:
-    """Return a copy of the cluster snapshot that also has the workloads that git declares.
-
-    The pods that a sync will create do not exist yet. Their workloads are needed to decide whether fault
-    handling would move those pods.
-    """
-    workloads = dict(projected.cluster.workloads)
-    for workload in projected.workloads:
-        if workload.manifest and workload.sample_pods:
-            body = workload.manifest.body
-            uid = str(Key.of(body))
-            workloads[uid] = Workload.of(body | {"metadata": body["metadata"] | {"uid": uid}})
-    return replace(projected.cluster, workloads=workloads)

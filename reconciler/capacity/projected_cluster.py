@@ -18,6 +18,7 @@ from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.scheduling.pod_selectors import PodSelectors
 from reconciler.scheduling.topology import Surroundings
+from reconciler.workloads.live import Workload
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,21 @@ class ProjectedCluster:
                 workload = self.cluster.workload_of(pod)
                 pods[workload.key if workload else Key("", "Pod", pod.namespace, pod.name)].append(pod)
         return dict(pods)
+
+    @cached_property
+    def with_declared_workloads(self) -> Cluster:
+        """A copy of the cluster snapshot that also has the workloads that git declares.
+
+        The pods that a sync will create do not exist yet. Their workloads are needed to decide whether fault
+        handling would move those pods.
+        """
+        workloads = dict(self.cluster.workloads)
+        for workload in self.workloads:
+            if workload.manifest and workload.sample_pods:
+                body = workload.manifest.body
+                uid = str(Key.of(body))
+                workloads[uid] = Workload.of(body | {"metadata": body["metadata"] | {"uid": uid}})
+        return replace(self.cluster, workloads=workloads)
 
     def scheduled_pods(self, key: Key) -> list[Pod]:
         """Return a workload's existing pods that are already scheduled on a node."""

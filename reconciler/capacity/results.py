@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from reconciler.core.findings import Location
 from reconciler.core.objects import Json, Key
+from reconciler.remediation.budget_forecast import BudgetBlock
 from reconciler.scheduling.answer import Answer
 from reconciler.state.ledger import Isolation, Move
 
@@ -81,6 +82,14 @@ class FailureScenario(NamedTuple):
         return [f"{node} {chip}".rstrip() for node, chip in self.locations]
 
 
+class BlockedWorkload(NamedTuple):
+    """A workload whose pods a PodDisruptionBudget would keep on a failed chip."""
+
+    key: Key
+    block: BudgetBlock
+    certain: bool  # otherwise a pod may still go: when it stops being Ready, or when Volcano deletes it
+
+
 @dataclass(frozen=True)
 class Headroom:
     """Whether all pods can be rescheduled after the failure of any one chip, and of any one node."""
@@ -88,6 +97,7 @@ class Headroom:
     chip: Answer
     node: Answer
     scenarios: Sequence[FailureScenario]  # the certain ones first
+    blocked: Sequence[BlockedWorkload] = ()
 
 
 @dataclass(frozen=True)

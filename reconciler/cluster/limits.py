@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple, Self
 
+from reconciler.cluster.disruption_budget import BUDGET_KIND, DisruptionBudget
 from reconciler.core.objects import QUEUE, Json, Key, dig, labels_of, text_of, texts_in
 from reconciler.core.quantities import parse_quantity
 
@@ -126,6 +127,7 @@ class Limits:
     volumes: Mapping[ClaimName, Volume] = field(default_factory=dict)  # of the claims that are bound
     volumes_by_name: Mapping[str, Volume] = field(default_factory=dict)  # bound or not
     namespaces: NamespaceLabels | None = None  # None if the reconciler could not list them
+    declared_budgets: Sequence[DisruptionBudget] = ()  # only in a plan; the live ones are in `Cluster`
     are_quotas_unread: bool = False  # the reconciler could not list quotas or queues
     are_volumes_unread: bool = False  # the reconciler could not list claims or volumes
 
@@ -133,7 +135,7 @@ class Limits:
         """Return the limits as they will be after `bodies`, the objects of a revision, are applied."""
         quotas, queues = set(self.quotas), set(self.queues)
         volumes_by_name, namespaces = dict(self.volumes_by_name), dict(self.namespaces or {})
-        claims = []
+        claims, budgets = [], []
         for body in bodies:
             if body["kind"] == "ResourceQuota" and (quota := Quota.of(body)):
                 quotas.add(quota)
@@ -143,6 +145,8 @@ class Limits:
                 volumes_by_name.setdefault(Key.of(body).name, Volume.of(body))
             elif body["kind"] == "PersistentVolumeClaim":
                 claims.append(body)
+            elif body["kind"] == BUDGET_KIND[1] and Key.of(body).group_kind == BUDGET_KIND:
+                budgets.append(DisruptionBudget.of(body))
             elif body["kind"] == "Namespace":
                 name = Key.of(body).name
                 namespaces[name] = {**namespaces.get(name, {}), **text_of(labels_of(body))}
@@ -152,6 +156,7 @@ class Limits:
             queues=frozenset(queues),
             volumes={**_future_bindings(claims, volumes_by_name), **self.volumes},
             volumes_by_name=volumes_by_name,
+            declared_budgets=budgets,
             namespaces=None if self.namespaces is None else namespaces,
         )
 

@@ -58,6 +58,7 @@ class Pod:
     retries: int = 0  # the retries that its job had used when the pod was created; for a vcjob, its version
     ready: bool = False
     terminating: bool = False
+    is_pending: bool = False  # its phase; it may have a node already
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -95,6 +96,7 @@ class Pod:
             retries=int(retries) if retries.isdecimal() and len(retries) < 10 else 0,
             ready=condition(body, "Ready").get("status") == "True",
             terminating=is_terminating(body),
+            is_pending=dig(body, "status", "phase") == "Pending",
         )
 
     def inheriting(self, labels: Mapping[str, str]) -> Self:

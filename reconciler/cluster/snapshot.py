@@ -4,40 +4,23 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from reconciler.api.node_pool import NodePool
 from reconciler.cluster.applications import Application
+from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.effective_policy import SafetyLimits
 from reconciler.cluster.limits import Limits
 from reconciler.cluster.nodes import Node, chip_names
 from reconciler.cluster.pod_index import PodIndex
 from reconciler.cluster.pods import Pod
-from reconciler.core.objects import Json, Key, dig
+from reconciler.core.objects import Key
 from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
 from reconciler.workloads.owner import Owner
 
-
-class DisruptionBudget(NamedTuple):
-    """A PodDisruptionBudget, with the number of evictions that the budget allows now."""
-
-    namespace: str
-    name: str
-    selector: Json | None
-    allowed: int
-
-    @classmethod
-    def of(cls, body: Json) -> Self:
-        allowed = dig(body, "status", "disruptionsAllowed") or 0
-        selector = dig(body, "spec", "selector")
-        if body.get("apiVersion") == "policy/v1beta1" and not selector:
-            selector = None  # an empty selector matches no pod in this version, and every pod in policy/v1
-        return cls(body["metadata"]["namespace"], body["metadata"]["name"], selector, allowed)
-
-    def __str__(self) -> str:
-        return f"PodDisruptionBudget {self.namespace}/{self.name}"
+__all__ = ["Cluster", "DisruptionBudget"]
 
 
 @dataclass(frozen=True)

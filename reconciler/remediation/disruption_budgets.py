@@ -1,44 +1,82 @@
 """Checks whether PodDisruptionBudgets allow an eviction group to be evicted, and explains a refusal."""
 
+from collections.abc import Sequence
+
+from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.pods import Pod
-from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core.wording import count
+from reconciler.remediation.budget_forecast import BudgetForecast, covers, overlap_of, with_force
+from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.remediation.eviction_groups import EvictionGroup
-from reconciler.scheduling.predicates import matches_selector
 from reconciler.state.ledger import Move
+
+_ALWAYS_ALLOW = "set its unhealthyPodEvictionPolicy to AlwaysAllow"
 
 
 def check_disruption_budgets(group: EvictionGroup, cluster: Cluster) -> str | None:
-    """Return a message if a PodDisruptionBudget forbids evicting the whole group, and otherwise None.
+    """Return a message if PodDisruptionBudgets forbid evicting the whole group, and otherwise None.
 
     The API server checks one eviction at a time. Without this check, only a part of the group might be
     evicted.
     """
-    if group.mode == "force" or len(group.members) == 1:
+    if group.mode == "force":
+        return None
+    for pod, _ in group.members_to_evict:
+        # The API server reports this as an internal error, and names no budget.
+        if _is_protected(pod) and (overlap := overlap_of(pod, cluster.budgets)):
+            return overlap.message(may_force=not group.voluntary)
+    if len(group.members) == 1:
         return None
     for budget in cluster.budgets:
-        covered = sum(pod.ready and not pod.terminating and _covers(budget, pod) for pod, _ in group.members)
-        if covered > budget.allowed:
-            return (
-                f"{budget} allows {count(budget.allowed, 'eviction')}, but {count(covered, 'pod')} of the "
-                f"group must be evicted together; {_advice(is_voluntary=group.voluntary)}"
-            )
+        pods = [pod for pod, _ in group.members if covers(budget, pod) and _uses_allowance(pod, budget)]
+        if len(pods) > budget.allowed:
+            return _explain(budget, pods, cluster, may_force=not group.voluntary)
     return None
 
 
 def explain_refusal(move: Move, cluster: Cluster) -> str:
     """Return the message to show after a PodDisruptionBudget has made the API server refuse an eviction."""
     pod = cluster.pod_by_uid.get(move.uid)
-    names = (str(budget) for budget in cluster.budgets if pod and _covers(budget, pod))
-    name = next(names, "a PodDisruptionBudget")
-    return f"{name} allows no eviction; {_advice(is_voluntary=move.voluntary)}"
+    budget = next((budget for budget in cluster.budgets if pod and covers(budget, pod)), None)
+    if pod is None or budget is None:
+        remedy = with_force(
+            "lower its minAvailable or raise its maxUnavailable", may_force=not move.voluntary
+        )
+        return f"a PodDisruptionBudget allows no eviction; {remedy}"
+    return _explain(budget._replace(allowed=0), [pod], cluster, may_force=not move.voluntary)
 
 
-def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
-    return pod.namespace == budget.namespace and matches_selector(budget.selector, pod.labels)
+def _explain(budget: DisruptionBudget, pods: Sequence[Pod], cluster: Cluster, *, may_force: bool) -> str:
+    """Say why a budget does not allow the eviction of `pods`, and what to do."""
+    evictable = evictability_of(cluster, pods[0])
+    forecast = BudgetForecast.of_live(cluster, budget.namespace)
+    block = forecast.block_of(pods[0], evictable) if isinstance(evictable, Evictable) else None
+    if block:
+        reason, remedy = block.reason, block.remedy
+    else:
+        evictions = f"only {count(budget.allowed, 'eviction')}" if budget.allowed else "no eviction"
+        reason = (
+            f"{budget} allows {evictions} now, because it needs {count(budget.needed_pods, 'Ready pod')} "
+            f"and has {budget.ready_pods}"
+        )
+        if len(pods) > 1:
+            reason += f", but {len(pods)} pods must be evicted together"
+        change = "raise its maxUnavailable" if budget.field == "maxUnavailable" else "lower its minAvailable"
+        remedy = f"wait for more of its pods to be Ready, or {change}"
+    # A pod that has failed stays unready, so waiting does not help.
+    if sum(pod.ready for pod in pods) <= budget.allowed and not budget.always_allows_unready:
+        reason, remedy = f"{reason}, and it protects pods that are not Ready too", _ALWAYS_ALLOW
+    return f"{reason}; {with_force(remedy, may_force=may_force)}"
 
 
-def _advice(*, is_voluntary: bool) -> str:
-    advice = "lower minAvailable or raise maxUnavailable in the PodDisruptionBudget"
-    # A pod that still works is never force-deleted.
-    return advice if is_voluntary else f"{advice}, or set faultScheduling: force for the workload"
+def _is_protected(pod: Pod) -> bool:
+    """Return whether the API server consults budgets before it evicts a pod."""
+    return bool(pod.node) and not (pod.terminating or pod.is_pending)
+
+
+def _uses_allowance(pod: Pod, budget: DisruptionBudget) -> bool:
+    """Return whether a pod's eviction needs one of the evictions that its budget allows."""
+    if not _is_protected(pod):
+        return False
+    return pod.ready or not (budget.always_allows_unready or budget.ready_pods >= budget.needed_pods > 0)

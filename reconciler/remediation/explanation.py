@@ -9,8 +9,9 @@ from reconciler.ascend.chips import chip_id
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.wording import count
+from reconciler.remediation.budget_forecast import BudgetForecast
 from reconciler.remediation.decision import Decision
-from reconciler.remediation.evictability import NotEvictable, evictability_of
+from reconciler.remediation.evictability import Evictable, NotEvictable, evictability_of
 from reconciler.remediation.explanation_targets import (
     ExplainTarget,
     resolve_target,
@@ -165,14 +166,19 @@ def _unaffected_chains(cluster: Cluster, decision: Decision, pods: Sequence[Pod]
     Pods with the same explanation share one `DecisionChain`.
     """
     pods_by_chain: dict[DecisionChain, list[Pod]] = {}
+    forecasts = {name: BudgetForecast.of_live(cluster, name) for name in {pod.namespace for pod in pods}}
     for pod in pods:
-        pods_by_chain.setdefault(_unaffected_chain(cluster, decision, pod), []).append(pod)
+        pods_by_chain.setdefault(
+            _unaffected_chain(cluster, decision, pod, forecasts[pod.namespace]), []
+        ).append(pod)
     for chain, (first, *others) in pods_by_chain.items():
         subject = _describe_pod(first.namespace, first.name, first.node, sorted(first.chips, key=chip_id))
         yield chain._replace(subject=f"{subject}, and {len(others)} more" if others else subject)
 
 
-def _unaffected_chain(cluster: Cluster, decision: Decision, pod: Pod) -> DecisionChain:
+def _unaffected_chain(
+    cluster: Cluster, decision: Decision, pod: Pod, forecast: BudgetForecast
+) -> DecisionChain:
     """Explain why a pod is not moved now, and what would happen to the pod after a fault.
 
     The field `subject` of the result is left empty, and the caller fills it in.
@@ -194,15 +200,25 @@ def _unaffected_chain(cluster: Cluster, decision: Decision, pod: Pod) -> Decisio
     if isinstance(evictability, NotEvictable):
         outcome = f"a fault would be reported, but the pod would not be moved: {evictability.reason}"
     else:
-        moved = "the pod's whole eviction group" if evictability.grouping else "the pod"
-        outcome = f"a fault would move {moved} ({evictability.mode})"
-        if evictability.volcano_first:
-            outcome += ", unless Volcano acts first"
+        outcome = _outcome_of_a_fault(pod, evictability, forecast)
     reason = (
         "the policy does not move a pod for this fault" if faults else "there is no reason to move the pod"
     )
     policy = evictability.policy_source or "none"
     return DecisionChain("", None, report, level, policy, f"do not evict: {reason}", outcome)
+
+
+def _outcome_of_a_fault(pod: Pod, evictable: Evictable, forecast: BudgetForecast) -> str:
+    moved = "the pod's whole eviction group" if evictable.grouping else "the pod"
+    volcano = ", unless Volcano acts first" if evictable.volcano_first else ""
+    outcome = f"a fault would move {moved} ({evictable.mode}){volcano}"
+    block = forecast.block_of(pod, evictable)
+    if block is None:
+        return outcome
+    if block.is_forced:
+        return f"{outcome}, but a hold or maintenance would not: {block.message(may_force=False)}"
+    until = " for as long as the pod is Ready" if block.spares_unready_pods else ""
+    return f"after a fault, the move would be blocked{until}{volcano}: {block.message(may_force=True)}"
 
 
 def _format_seconds(seconds: float) -> str:

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from reconciler.capacity.results import FailureScenario, Fit, Headroom, Impact, PolicyPreview, Review
+from reconciler.capacity.results import (
+    BlockedWorkload,
+    FailureScenario,
+    Fit,
+    Headroom,
+    Impact,
+    PolicyPreview,
+    Review,
+)
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding, errors_in
 from reconciler.core.wording import count, join_with_and
@@ -221,8 +229,8 @@ def _headroom_summary(headroom: Headroom) -> str:
 
 
 def _headroom_section(headroom: Headroom) -> Section:
-    if headroom.scenarios:
-        rows = [_scenario_text(scenario) for scenario in headroom.scenarios]
+    if headroom.scenarios or headroom.blocked:
+        rows = [*map(_blocked_text, headroom.blocked), *map(_scenario_text, headroom.scenarios)]
     elif headroom.chip == "yes" and headroom.node == "yes":
         rows = [line("If any one chip or node fails, every replica that would be moved can be rescheduled.")]
     else:
@@ -231,6 +239,12 @@ def _headroom_section(headroom: Headroom) -> Section:
         ]
     title = f"Headroom: {_headroom_summary(headroom)}"
     return Section(title, [[row] for row in rows], is_prose=True, priority=2)
+
+
+def _blocked_text(workload: BlockedWorkload) -> Text:
+    budgets = join_with_and([str(budget) for budget in workload.block.budgets])
+    verb, style = ("stays", "red") if workload.certain else ("might stay", "yellow")
+    return line((f"If a chip of {workload.key} fails, the pod {verb} on it, because of {budgets}", style))
 
 
 def _scenario_text(scenario: FailureScenario) -> Text:

@@ -59,7 +59,7 @@ CASES = {
     "spread with too few domains": (
         [spreading(3, BY_NODE | {"minDomains": 3})],
         "no",
-        f"room for 2 of these pods; the pods select 2 nodes, and the obstacles are topology spread by {HOSTNAME}",
+        f"the obstacles are topology spread by {HOSTNAME}",
     ),
     "spread beside a large pod": ([spreading(4, BY_NODE), web(1, 8, "large")], "maybe", "would allow"),
     "spread by an unknown label": ([spreading(2, spread(ZONE, "web"))], "maybe", f"topology key {ZONE}"),
