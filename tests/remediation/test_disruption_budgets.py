@@ -167,7 +167,8 @@ def test_a_budget_that_keeps_a_pod_on_a_failed_chip_is_named_at_every_step(cli, 
     [move] = until(blocked)
     assert move["reason"].startswith(f"{name} allows no eviction even when all its pods are Ready")
     assert "lower its minAvailable to 0" in move["reason"]
-    assert warnings(cli.json("plan", repo.write("a.yaml", *documents))) == ""  # the sync prunes the budget
+    repo.write("a.yaml", *documents).commit()
+    assert warnings(cli.json("plan", repo)) == ""  # the sync prunes the budget
     assert warnings(cli.json("plan", repo.write("a.yaml", *documents, budget(minAvailable=0)))) == ""
     until(lambda: cli("sync", repo) and pod not in cluster.running())
 
