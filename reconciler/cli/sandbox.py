@@ -1,12 +1,12 @@
-"""The `sandbox` commands: `up`, `down`, `fault` and `heal`.
+"""The `sandbox` commands: `up`, `down`, `fault`, `heal`, `stop`, `start`, `restart` and `reboot`.
 
 The sandbox's modules are imported inside each function, so that the other `reconciler` commands start faster.
 """
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -15,9 +15,12 @@ from reconciler.cli.connect import with_cluster
 from reconciler.core.errors import Failure
 from reconciler.core.wording import count, suggestion
 from reconciler.sandbox.settings import ChipSplit, SandboxSettings, SimulatedPart
-from reconciler.sandbox.simulated.hardware import FaultKind
+from reconciler.sandbox.simulated.hardware import FaultKind, Program
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import loader_for
+
+if TYPE_CHECKING:
+    from reconciler.kube.client import Client
 
 app = Typer(help="Run a local Kubernetes control plane with simulated NPU nodes.", no_args_is_help=True)
 
@@ -36,6 +39,9 @@ BinDir = Annotated[
     ),
 ]
 _Chip = Annotated[str | None, Argument(metavar="CHIP", help=options.CHIP_HELP)]
+_Program = Annotated[
+    Program, Argument(metavar="PROGRAM", help="`kubelet`, or `plugin` for the Device Plugin.")
+]
 
 
 @app.command()
@@ -70,6 +76,19 @@ def up(
             "`static` for static vNPUs, or `shared` for shared chips. Can be repeated.",
         ),
     ] = None,
+    speed: Annotated[
+        int,
+        Option(
+            min=1,
+            max=100,
+            metavar="FACTOR",
+            help="Make the kubelets and Device Plugins this many times faster than the real programs.",
+        ),
+    ] = 1,
+    seed: Annotated[
+        int | None,
+        Option(metavar="NUMBER", help="Make each node pick its chips in the same order in every run."),
+    ] = None,
     folder: Folder = None,
     bin_dir: BinDir = None,
 ) -> None:
@@ -84,7 +103,9 @@ def up(
             terminal.finish(outcome, options.Format.TEXT, [])
         home = lifecycle.sandbox_folder(folder)
         splits = _parse_splits(split or [], desired.pools)
-        machines = lifecycle.machines_of(desired.pools.values(), splits, hot_reset=hot_reset)
+        machines = lifecycle.machines_of(
+            desired.pools.values(), splits, hot_reset=hot_reset, speed=speed, seed=seed
+        )
         programs = binaries.locate(bin_dir, terminal.err)
         terminal.err.print("Starting the control plane...")
         with lifecycle.running_sandbox(
@@ -150,7 +171,9 @@ def fault(
             with_cluster(
                 kubeconfig,
                 None,
-                lambda client: fault_injection.inject(client, node, chip, kind, code, level, flap),
+                lambda client: fault_injection.inject(
+                    client, node, chip, kind, code, level, flap, terminal.err.print
+                ),
             )
         )
 
@@ -171,6 +194,43 @@ def heal(
             lambda client: fault_injection.heal(client, node, chip),
         )
         terminal.out.print("\n".join(healed) or "There were no faults to clear.")
+
+
+@app.command()
+def stop(node: options.Node, program: _Program, folder: Folder = None) -> None:
+    """Stop the kubelet or the Device Plugin of a simulated node."""
+    from reconciler.sandbox import node_control
+
+    _control_node(folder, lambda client: node_control.stop(client, node, program))
+
+
+@app.command()
+def start(node: options.Node, program: _Program, folder: Folder = None) -> None:
+    """Start a kubelet or a Device Plugin that was stopped."""
+    from reconciler.sandbox import node_control
+
+    _control_node(folder, lambda client: node_control.start(client, node, program))
+
+
+@app.command()
+def restart(node: options.Node, program: _Program, folder: Folder = None) -> None:
+    """Restart the kubelet or the Device Plugin of a simulated node."""
+    from reconciler.sandbox import node_control
+
+    _control_node(folder, lambda client: node_control.restart(client, node, program))
+
+
+@app.command()
+def reboot(node: options.Node, folder: Folder = None) -> None:
+    """Reboot a simulated node."""
+    from reconciler.sandbox import node_control
+
+    _control_node(folder, lambda client: node_control.reboot(client, node))
+
+
+def _control_node(folder: Path | None, action: Callable[["Client"], Awaitable[str]]) -> None:
+    with terminal.reporting_failure():
+        terminal.out.print(with_cluster(_sandbox_kubeconfig(folder, SimulatedPart.KUBELET), None, action))
 
 
 def _parse_splits(values: list[str], pools: Collection[str]) -> dict[str, ChipSplit]:

@@ -1,21 +1,22 @@
 """Injects and heals faults of simulated chips and nodes.
 
-Each function returns only when the simulated components have published the change.
+Each function returns only when the simulated components have published the change. The node's
+`allocatable` follows later, as it does on a real node.
 """
 
 import asyncio
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from reconciler.core.errors import Failure
-from reconciler.core.objects import annotations_of, condition, dig
+from reconciler.core.objects import Json, annotations_of, condition, dig
 from reconciler.core.resources import CONFIG_MAPS, NODES
 from reconciler.core.wording import count, suggestion
 from reconciler.kube.client import Client
-from reconciler.kube.informer import Informer
-from reconciler.sandbox.simulated import device_plugin, noded
+from reconciler.sandbox.simulated import noded, plugin_formats
 from reconciler.sandbox.simulated.hardware import (
     CHIPS_ANNOTATION,
     CODE_AND_LEVELS,
@@ -23,10 +24,11 @@ from reconciler.sandbox.simulated.hardware import (
     FaultLocation,
     Hardware,
     InjectedFault,
+    Program,
     fault_patch,
 )
+from reconciler.sandbox.simulated_nodes import load_hardware, require_this_release, wait_for
 
-_PUBLISH_TIMEOUT = 30
 _FLAP_PAUSE = 1
 
 
@@ -37,12 +39,87 @@ async def inject(
     kind: FaultKind,
     code: str | None,
     level: str | None,
-    flaps: int = 0,
+    flaps: int,
+    note: Callable[[str], None],
 ) -> str:
     """Inject a fault into a simulated chip or node, and return a line of output that describes the fault.
 
-    If `flaps` is greater than 0, inject and heal the fault `flaps` times.
+    If `flaps` is greater than 0, inject and heal the fault `flaps` times. `note` is called with a line of
+    text before a long wait, and for anything else that may surprise the user.
     """
+    is_level_given = level is not None
+    code, level = _checked_code_and_level(kind, code, level)
+    if kind.is_chip_fault and chip is None:
+        raise Failure(
+            "sandbox",
+            f"a {kind} fault affects one chip, but no chip was given; "
+            "add the CHIP argument, or set --kind to `node`, `switch` or `lost`",
+        )
+    if not kind.is_chip_fault and chip is not None:
+        raise Failure(
+            "sandbox", f"--kind {kind} affects the whole node, but a chip was given; remove the CHIP argument"
+        )
+    [hardware] = await load_hardware(client, node)
+    location = FaultLocation(kind, _chip_number(hardware, chip) if chip else 0)
+    if kind in (FaultKind.NETWORK, FaultKind.SWITCH) and hardware.machine.chip_type != "Ascend910":
+        raise Failure(
+            "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
+        )
+    if kind is FaultKind.DROPPED:
+        require_this_release(hardware, "simulate --kind dropped")
+    if remark := _remark_on(hardware, kind):
+        note(remark)
+    has_default_level = kind is FaultKind.CHIP and not is_level_given and not hardware.is_from_earlier_release
+    for flap in range(max(flaps, 1)):
+        await asyncio.sleep(_FLAP_PAUSE if flap else 0)
+        fault = InjectedFault(f"{int(code, 16):X}", level, int(time.time() * 1000), has_default_level)
+        hardware = await _set_faults(client, hardware, {location: fault})
+        if flaps:
+            await asyncio.sleep(_FLAP_PAUSE)
+            await _set_faults(client, hardware, {location: None})
+    place = _describe_location(hardware, location)
+    if flaps:
+        return f"A {level} fault was injected into {place} and healed, {count(flaps, 'time')} in total."
+    if obstacle := _why_not_published(hardware, location):
+        return f"{place} has a {level} fault, which is not reported while {obstacle}."
+    if kind is FaultKind.CHIP:  # the plugin may have given the fault another level
+        records = _records(await _device_info(client, hardware), hardware, location)
+        level = next((record["fault_level"] for record in records if record["fault_code"]), level)
+    return f"{place} reports {level}."
+
+
+async def heal(client: Client, node: str | None = None, chip: str | None = None) -> list[str]:
+    """Remove the injected faults, and return a line of output for each healed chip or node.
+
+    If `chip` is None, heal the whole node. If `node` is None too, heal all nodes.
+    """
+    lines = {}
+    for hardware in await load_hardware(client, node):
+        number = _chip_number(hardware, chip) if chip else None
+        locations = sorted(
+            location
+            for location in hardware.faults
+            if number is None or (location.kind.is_chip_fault and location.chip == number)
+        )
+        if not locations:
+            continue
+        healed = await _set_faults(client, hardware, dict.fromkeys(locations))
+        for location in locations:
+            place = _describe_location(hardware, location)
+            if obstacle := _why_not_published(healed, location):
+                lines[place] = f"{place} has no fault any more, but that is not reported while {obstacle}."
+            elif location.kind.is_chip_fault and await _is_latched(client, hardware, location.chip):
+                lines[place] = (
+                    f"{place} has no fault any more, but is still marked {plugin_formats.LATCHED}: "
+                    "the Device Plugin keeps the chip out of service until you run `reconciler release`."
+                )
+            else:
+                lines[place] = f"{place} is healthy."
+    return list(lines.values())
+
+
+def _checked_code_and_level(kind: FaultKind, code: str | None, level: str | None) -> tuple[str, str]:
+    """Return a fault's code and level, or the defaults of its kind. Raise `Failure` if one is invalid."""
     default_code, levels = CODE_AND_LEVELS[kind]
     code = code or default_code
     level = level or levels[0]
@@ -54,77 +131,38 @@ async def inject(
         raise Failure(
             "sandbox", f"{code} is not a fault code; write it in hexadecimal, such as {default_code}"
         )
-    if kind.is_chip_fault and chip is None:
-        raise Failure(
-            "sandbox",
-            f"a {kind} fault affects one chip, but no chip was given; "
-            "add the CHIP argument, or set --kind to `node`, `switch` or `lost`",
-        )
-    if not kind.is_chip_fault and chip is not None:
-        raise Failure(
-            "sandbox", f"--kind {kind} affects the whole node, but a chip was given; remove the CHIP argument"
-        )
-    [hardware] = await _load_hardware(client, node)
-    location = FaultLocation(kind, _chip_number(hardware, chip) if chip else 0)
-    if kind in (FaultKind.NETWORK, FaultKind.SWITCH) and hardware.machine.chip_type != "Ascend910":
-        raise Failure(
-            "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
-        )
-    for flap in range(max(flaps, 1)):
-        await asyncio.sleep(_FLAP_PAUSE if flap else 0)
-        await _set_faults(
-            client, hardware, {location: InjectedFault(f"{int(code, 16):X}", level, int(time.time() * 1000))}
-        )
-        if flaps:
-            await asyncio.sleep(_FLAP_PAUSE)
-            await _set_faults(client, hardware, {location: None})
-    place = _describe_location(hardware, location)
-    if flaps:
-        return f"A {level} fault was injected into {place} and healed, {count(flaps, 'time')} in total."
-    return f"{place} reports {level}."
+    return code, level
 
 
-async def heal(client: Client, node: str | None = None, chip: str | None = None) -> list[str]:
-    """Remove the injected faults, and return a line of output for each healed chip or node.
-
-    If `chip` is None, heal the whole node. If `node` is None too, heal all nodes.
-    """
-    lines = {}
-    for hardware in await _load_hardware(client, node):
-        number = _chip_number(hardware, chip) if chip else None
-        locations = sorted(
-            location
-            for location in hardware.faults
-            if number is None or (location.kind.is_chip_fault and location.chip == number)
+def _remark_on(hardware: Hardware, kind: FaultKind) -> str:
+    if hardware.is_from_earlier_release:
+        return ""
+    delays = hardware.machine.delays
+    if kind is FaultKind.LOST and not hardware.is_lost:
+        return f"Waiting {delays.node_lost:g}s, until the control plane misses the node's heartbeats..."
+    if kind is FaultKind.NETWORK and not hardware.is_lost and Program.PLUGIN not in hardware.stopped:
+        return (
+            f"Waiting {delays.link_down:g}s, until the Device Plugin raises the level from NotHandleFault..."
         )
-        if locations:
-            await _set_faults(client, hardware, dict.fromkeys(locations))
-        for location in locations:
-            place = _describe_location(hardware, location)
-            if hardware.faults[location].level == device_plugin.LATCHED:
-                lines[place] = (
-                    f"{place} has no fault any more, but is still marked {device_plugin.LATCHED}: "
-                    "the Device Plugin keeps the chip out of service until you run `reconciler release`."
-                )
-            else:
-                lines[place] = f"{place} is healthy."
-    return list(lines.values())
+    if kind is FaultKind.SWITCH and hardware.machine.family != "A3":
+        return f"Only an A3 has switches, so a real node like {hardware.node} never reports this fault."
+    return ""
+
+
+def _why_not_published(hardware: Hardware, location: FaultLocation) -> str:
+    """Return what keeps a change of the fault at `location` from being published, or "" if nothing does."""
+    if location.kind is FaultKind.LOST:
+        is_healed = location not in hardware.faults
+        return "the kubelet is stopped" if is_healed and Program.KUBELET in hardware.stopped else ""
+    if hardware.is_lost:
+        return "the node is lost"
+    if location.kind is not FaultKind.NODE and Program.PLUGIN in hardware.stopped:
+        return "the Device Plugin is stopped"
+    return ""
 
 
 def _describe_location(hardware: Hardware, location: FaultLocation) -> str:
     return f"{hardware.node} {hardware.name(location.chip)}" if location.kind.is_chip_fault else hardware.node
-
-
-async def _load_hardware(client: Client, node: str | None) -> list[Hardware]:
-    """Return the hardware of one simulated node, or of all simulated nodes if `node` is None."""
-    nodes = Informer(client, NODES, Hardware.of)
-    await nodes.load()
-    machines = {hardware.node: hardware for hardware in nodes.items.values()}
-    if node is None:
-        return list(machines.values())
-    if node not in machines:
-        raise Failure("sandbox", f"the sandbox has no node {node}; {suggestion(node, machines)}")
-    return [machines[node]]
 
 
 def _chip_number(hardware: Hardware, chip: str) -> int:
@@ -138,26 +176,24 @@ def _chip_number(hardware: Hardware, chip: str) -> int:
 
 async def _set_faults(
     client: Client, hardware: Hardware, faults: Mapping[FaultLocation, InjectedFault | None]
-) -> None:
+) -> Hardware:
     """Set or remove faults on a simulated node, and wait until the simulated components report the change.
 
     The faults are written to the Node's annotations. A value of None in `faults` removes that fault.
+    Return the hardware as it is after the change.
     """
     updated = Hardware.of(await client.merge(NODES, fault_patch(hardware.node, faults)))
     assert updated
-    is_lost = FaultLocation(FaultKind.LOST) in updated.faults
-    deadline = time.monotonic() + _PUBLISH_TIMEOUT
+    delays = hardware.machine.delays
+    expected_seconds = {FaultKind.LOST: delays.node_lost, FaultKind.NETWORK: delays.link_down}
     for location, fault in faults.items():
-        if is_lost and location.kind is not FaultKind.LOST:
-            continue  # a lost node publishes its other faults only after it is healed
-        while not await _is_published(client, hardware, location, fault):
-            if time.monotonic() > deadline:
-                raise Failure(
-                    "sandbox",
-                    f"{hardware.node} did not report the change to its faults within {_PUBLISH_TIMEOUT}s; "
-                    "see run/supervisor.log in the sandbox's folder",
-                )
-            await asyncio.sleep(0.05)
+        if not _why_not_published(updated, location):
+            await wait_for(
+                partial(_is_published, client, hardware, location, fault),
+                f"{hardware.node} did not report the change to its faults",
+                expected_seconds.get(location.kind, delays.device_info),
+            )
+    return updated
 
 
 async def _is_published(
@@ -167,13 +203,17 @@ async def _is_published(
 
     If `fault` is None, return whether the components report no fault at `location`.
     """
-    if location.kind in (FaultKind.LOST, FaultKind.MISSING):
-        node = await client.get(NODES, "", hardware.node) or {}
-        if location.kind is FaultKind.LOST:
-            looks_healthy = condition(node, "Ready").get("status") == "True"
-        else:
-            looks_healthy = hardware.name(location.chip) in json.loads(annotations_of(node)[CHIPS_ANNOTATION])
-        return not looks_healthy if fault else looks_healthy
+    node = await client.get(NODES, "", hardware.node) or {}
+    if location.kind is FaultKind.LOST:
+        is_ready = condition(node, "Ready").get("status") == "True"
+        return not is_ready if fault else is_ready
+    if location.kind.is_chip_fault:
+        if hardware.name(location.chip) not in json.loads(annotations_of(node)[CHIPS_ANNOTATION]):
+            # The plugin reports nothing about a chip that it did not find. It finds a chip that has returned.
+            current = Hardware.of(node)
+            return current is not None and location.chip not in current.chips
+        if location.kind is FaultKind.MISSING:
+            return fault is None
     if location.kind is FaultKind.NODE:
         text = dig(
             await client.get(CONFIG_MAPS, noded.NAMESPACE, noded.NAME_PREFIX + hardware.node),
@@ -181,16 +221,39 @@ async def _is_published(
             "NodeInfo",
         )
         return f'"{fault.level}"' in (text or "") if fault else text is None
-    report = await client.get(CONFIG_MAPS, device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + hardware.node)
+    report = await _device_info(client, hardware)
     if location.kind is FaultKind.SWITCH:
-        text = dig(report, "data", "SwitchInfoCfg")
-        return bool(json.loads(text)["FaultLevel"] == (fault.level if fault else ""))
-    category = "CardUnhealthy" if location.kind is FaultKind.CHIP else "CardNetworkUnhealthy"
-    records = device_plugin.published_faults(report) if report else []
+        switch = json.loads(dig(report, "data", "SwitchInfoCfg") or "{}")
+        return bool(switch.get("FaultLevel", "") == (fault.level if fault else ""))
+    records = _records(report, hardware, location)
+    levels = {record["fault_level"] for record in records}
     times = [
-        entry["fault_time"]
-        for record in records
-        if (record["npu_name"], record["fault_type"]) == (hardware.name(location.chip), category)
-        for entry in record["fault_time_and_level_map"].values()
+        entry["fault_time"] for record in records for entry in record["fault_time_and_level_map"].values()
     ]
-    return times == ([fault.time_ms] if fault else [])
+    if fault is None:
+        return not times
+    if location.kind is FaultKind.NETWORK and "NotHandleFault" in levels:
+        return False
+    is_being_reset = "NormalNPU" in levels
+    # A chip has one such record, and a card that has dropped out takes it.
+    is_hidden = location.kind is FaultKind.CHIP and location.chip not in hardware.chips
+    return fault.time_ms in times or is_being_reset or is_hidden
+
+
+async def _device_info(client: Client, hardware: Hardware) -> Json | None:
+    return await client.get(CONFIG_MAPS, plugin_formats.NAMESPACE, plugin_formats.NAME_PREFIX + hardware.node)
+
+
+def _records(report: Json | None, hardware: Hardware, location: FaultLocation) -> list[Json]:
+    """Return the records of a device-info ConfigMap that are about `location`."""
+    category = "CardNetworkUnhealthy" if location.kind is FaultKind.NETWORK else "CardUnhealthy"
+    return [
+        record
+        for record in (plugin_formats.published_faults(report) if report else [])
+        if (record["npu_name"], record["fault_type"]) == (hardware.name(location.chip), category)
+    ]
+
+
+async def _is_latched(client: Client, hardware: Hardware, chip: int) -> bool:
+    names = dig(await _device_info(client, hardware), "data", plugin_formats.LATCHED) or ""
+    return hardware.name(chip) in names.split(",")

@@ -17,7 +17,7 @@ import platformdirs
 from reconciler.api.node_pool import NodePool
 from reconciler.core.errors import Failure
 from reconciler.sandbox.processes import last_lines
-from reconciler.sandbox.settings import ChipSplit, SandboxFolder, SandboxSettings, SimulatedMachine
+from reconciler.sandbox.settings import ChipSplit, Delays, SandboxFolder, SandboxSettings, SimulatedMachine
 
 _STOP_TIMEOUT = 10
 
@@ -28,11 +28,17 @@ def sandbox_folder(folder: Path | None) -> SandboxFolder:
 
 
 def machines_of(
-    pools: Iterable[NodePool], splits: Mapping[str, ChipSplit] | None = None, *, hot_reset: bool = False
+    pools: Iterable[NodePool],
+    splits: Mapping[str, ChipSplit] | None = None,
+    *,
+    hot_reset: bool = False,
+    speed: float = 1,
+    seed: int | None = None,
 ) -> list[SimulatedMachine]:
     """Return one simulated machine for each node of the NodePools.
 
-    `splits` maps a pool's name to the way in which the pool's chips are divided among pods.
+    `splits` maps a pool's name to the way in which the pool's chips are divided among pods. The real
+    programs' delays are divided by `speed`.
     """
     return [
         SimulatedMachine(
@@ -42,6 +48,9 @@ def machines_of(
             duo=bool(pool.spec.hardware and pool.spec.hardware.duo),
             split=(splits or {}).get(pool.metadata.name),
             hot_reset=hot_reset,
+            family=pool.spec.hardware.family if pool.spec.hardware else "",
+            delays=Delays().faster(speed),
+            seed=seed,
         )
         for pool in pools
         for name in pool.spec.node_names

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -25,8 +26,31 @@ class ChipSplit(StrEnum):
     SHARED = "shared"
 
 
+class Delays(BaseModel):
+    """How long the programs of a simulated node take, in seconds. The defaults follow the real programs."""
+
+    # The kubelet, and the node.
+    node_status: float = 10  # between two updates of `capacity` and `allocatable`
+    node_lost: float = 50  # from the kubelet's last heartbeat until Ready is Unknown
+    reboot: float = 8
+    crash_backoff: float = 10  # before a container's second restart; it doubles with each further one
+    pod_rejection: float = 1  # until a pod that was not admitted is shown as Failed
+    # The Device Plugin.
+    device_info: float = 1  # between two checks for faults
+    pod_annotations: float = 2  # the longest time from a pod's start until it has its chip annotations
+    all_healthy: float = 1  # how long the plugin offers every chip as healthy after it starts
+    link_down: float = 20  # until a network fault is more than NotHandleFault
+    manual_release: float = 9  # from leaving the list ManuallySeparateNPU until the chip is healthy
+    hot_reset: float = 15  # not measured on hardware; long enough for `allocatable` to show it
+    fault_config: float = 300  # between two reads of mindx-dl-fault-config
+
+    def faster(self, factor: float) -> Self:
+        """Return these delays divided by `factor`, which keeps the order of events."""
+        return self.model_copy(update={name: seconds / factor for name, seconds in self})
+
+
 class SimulatedMachine(BaseModel):
-    """The name and chips of one simulated node."""
+    """The name, the chips and the timing of one simulated node."""
 
     name: str
     chip_type: str = ""
@@ -34,6 +58,9 @@ class SimulatedMachine(BaseModel):
     duo: bool = False
     split: ChipSplit | None = None
     hot_reset: bool = False
+    family: str = ""  # such as A2 or A3
+    delays: Delays = Delays()
+    seed: int | None = None  # makes the node's random choices repeatable
 
 
 class SandboxSettings(BaseModel):

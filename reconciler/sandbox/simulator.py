@@ -11,10 +11,11 @@ from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
 from reconciler.sandbox.settings import SandboxSettings, SimulatedPart
 from reconciler.sandbox.simulated import clusterd
+from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 from reconciler.sandbox.simulated.hardware import Hardware
 from reconciler.sandbox.simulated.jobs import AcjobController, VcjobController
-from reconciler.sandbox.simulated.kubelet import SimulatedKubelet
+from reconciler.sandbox.simulated.node import SimulatedNode
 from reconciler.sandbox.simulated.noded import SimulatedNodeD
 from reconciler.sandbox.simulated.volcano import SimulatedVolcano
 
@@ -29,37 +30,42 @@ class _Controller(Protocol):
     async def reconcile(self, cache: ClusterCache) -> None: ...
 
 
-class _KubeletController:
-    """Runs one simulated kubelet for each simulated node."""
+class _NodeController:
+    """Runs the kubelet and the Device Plugin of each simulated node."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, clock: Clock) -> None:
         self._client = client
-        self._kubelets: dict[str, SimulatedKubelet] = {}  # by Node UID
+        self._clock = clock
+        self._nodes: dict[str, SimulatedNode] = {}  # by Node UID
 
     async def reconcile(self, cache: ClusterCache) -> None:
         machines = cache.machines()
         pods = cache.pods_by_node()
-        uids = (node["metadata"]["uid"] for node, _ in machines)
-        self._kubelets = {uid: self._kubelets.get(uid) or SimulatedKubelet(self._client) for uid in uids}
+        by_uid = {node["metadata"]["uid"]: hardware for node, hardware in machines}
+        self._nodes = {
+            uid: self._nodes.get(uid) or SimulatedNode(self._client, self._clock, hardware)
+            for uid, hardware in by_uid.items()
+        }
 
         async def reconcile(machine: tuple[Json, Hardware]) -> None:
             node, hardware = machine
             with log_and_continue(hardware.node):
-                await self._kubelets[node["metadata"]["uid"]].reconcile(node, hardware, pods[hardware.node])
+                await self._nodes[node["metadata"]["uid"]].reconcile(node, hardware, pods[hardware.node])
 
         await for_each(machines, reconcile)
 
 
 class Simulator:
-    """Runs the simulated components after every change in the cluster, and at least twice a second."""
+    """Runs the simulated components after every change, at their deadlines, and twice a second."""
 
     def __init__(self, client: Client, settings: SandboxSettings) -> None:
         self.started = asyncio.Event()  # set when every node has published its first report
         self._client = client
         self._parts = set(SimulatedPart) - settings.without
         self._cache = ClusterCache(client)
+        self._clock = Clock()
         controllers: list[tuple[SimulatedPart, _Controller]] = [
-            (SimulatedPart.KUBELET, _KubeletController(client)),
+            (SimulatedPart.KUBELET, _NodeController(client, self._clock)),
             (SimulatedPart.NODED, SimulatedNodeD(client)),
             (SimulatedPart.CLUSTERD, clusterd.SimulatedClusterD(client)),
             (SimulatedPart.VOLCANO, VcjobController(client)),
@@ -90,7 +96,7 @@ class Simulator:
 
     async def _loop(self, changed: asyncio.Event) -> None:
         while True:
-            await wait_event(changed, _RESYNC_SECONDS)
+            await wait_event(changed, min(self._clock.pop_seconds_to_wait(), _RESYNC_SECONDS))
             if self._cache.is_current:
                 for controller in self._controllers:
                     with log_and_continue(type(controller).__name__):

@@ -17,11 +17,13 @@ def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     repo.write("a.yaml", pool(), job()).write("policy.yaml", policy(mode="force")).commit()
     cli("sync", repo).expect(0)
     [pod] = cluster.until_running(1)
+    [chip] = pod.chips
     assert "a fault would move the pod (force)" in cli("explain", "chat").expect(0).out
     cluster.kubectl("taint", "node", pod.node, "theirs:PreferNoSchedule")
 
     assert (
-        "`reconciler run` is not running" in cli("hold", pod.node, "0", "--reason", "[bold]ECC").expect(0).out
+        "`reconciler run` is not running"
+        in cli("hold", pod.node, chip, "--reason", "[bold]ECC").expect(0).out
     )
     assert (taints(cluster, pod.node), cluster.running()) == (
         ["theirs", "npu-reconciler.dev/isolated"],
@@ -33,7 +35,7 @@ def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     ]
     assert [
         (isolation["chip"], isolation["cause"], isolation["by"]) for isolation in result["isolations"]
-    ] == [("Ascend910-0", "hold", "taint")]
+    ] == [(chip, "hold", "taint")]
 
     until(lambda: [other for other in cluster.running() if other != pod])
     for target in (pod.name, f"pod/{cluster.namespace}/{pod.name}", "deploy/chat", pod.node):
@@ -42,7 +44,7 @@ def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
         assert (chain["level"], chain["policy"]) == ("[bold]ECC", "FaultPolicy all at policy.yaml:9")
         assert chain["outcome"].startswith("done: ")
     assert "[bold]ECC" in cli("explain", pod.node).out
-    cli("release", pod.node, "Ascend910-0").expect(0)
+    cli("release", pod.node, chip).expect(0)
     assert taints(cluster, pod.node) == ["theirs"]
     assert {
         event["reason"]
@@ -88,7 +90,7 @@ def test_a_hold_writes_nothing_of_the_plugins_and_a_healed_chip_stays_latched_un
     sandbox = ("--dir", cluster.home.root)
     cli("sandbox", "fault", "npu-1", "0", "--level", "ManuallySeparateNPU", *sandbox).expect(0)
     assert "is still marked ManuallySeparateNPU" in cli("sandbox", "heal", *sandbox).expect(0).out
-    assert allocatable() == "7"
+    until(lambda: allocatable() == "7")
     cli("release", "npu-1", "0").expect(0)
     until(lambda: allocatable() == "8")
 

@@ -7,7 +7,7 @@ import jsonschema
 import yaml
 
 from reconciler.desired.importer.node_pools import group_into_pools
-from reconciler.sandbox.settings import SimulatedMachine
+from tests.support.cluster import simulated_machine
 from tests.support.objects import (
     CHIP,
     acjob,
@@ -175,9 +175,7 @@ def by_hand():
 
 
 def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_cluster, tmp_path):
-    cluster = empty_cluster(
-        machines=[SimulatedMachine(name=f"npu-{i}", chip_type="Ascend910", chips=8) for i in (1, 2)]
-    )
+    cluster = empty_cluster(machines=[simulated_machine(f"npu-{i}") for i in (1, 2)])
     cluster.kubectl(
         "label", "nodes", "--all", "accelerator=huawei-Ascend910", "accelerator-type=module-910b-8"
     )
@@ -245,7 +243,7 @@ def test_import_then_sync_restarts_no_pod_and_leaves_nothing_to_plan(cli, empty_
 
 
 def test_the_vendors_install_is_imported_and_synced_with_no_restart(cli, corpus, empty_cluster, tmp_path):
-    cluster = empty_cluster(machines=[SimulatedMachine(name="npu-1", chip_type="Ascend910", chips=8)])
+    cluster = empty_cluster(machines=[simulated_machine("npu-1")])
     labels = ("accelerator=huawei-Ascend910", "accelerator-type=module-910b-8", "host-arch=huawei-arm")
     cluster.kubectl(
         "label", "node", "npu-1", *labels, "masterselector=dls-master-node", "workerselector=dls-worker-node"

@@ -11,15 +11,18 @@ def test_status_shows_applications_chips_and_moves(cli, cluster, repo):
     cluster.kubectl("cordon", "npu-2")
     commit = repo.write("a.yaml", pool(), job(chips=2, faultScheduling="grace")).commit()
     cli("sync", repo).expect(0)
-    pod = cluster.until_running(1)[0].name
-    cli("sandbox", "fault", "npu-1", "1", "--dir", cluster.home.root).expect(0)
+    [running] = cluster.until_running(1)
+    pod, [neighbour, chip] = running.name, running.chips
+    number = int(chip.removeprefix("Ascend910-"))
+    cli("sandbox", "fault", "npu-1", chip, "--dir", cluster.home.root).expect(0)
 
     until(lambda: "planned" in cli("status").out)  # once ClusterD has passed it on
     text = [" ".join(row.split()) for row in cli("status").expect(0).out.splitlines()]
     assert text[0].startswith(f"default: 1 object, synced {commit[:7]}")
-    assert "npu-1 a2 chat ✗chat · · · · · ·" in text
+    cells = ({neighbour: "chat", chip: "✗chat"}.get(f"Ascend910-{index}", "·") for index in range(8))
+    assert f"npu-1 a2 {' '.join(cells)}" in text
     assert "npu-2 a2 ? ? ? ? ? ? ? ? not monitored" in text
-    assert "✗ npu-1 Ascend910-1: SeparateNPU 80E3A201" in text
+    assert f"✗ npu-1 {chip}: SeparateNPU 80E3A201" in text
 
     status = cli.json("status").expect(0).json
     assert [
@@ -27,8 +30,8 @@ def test_status_shows_applications_chips_and_moves(cli, cluster, repo):
         for application in status["names"]
     ] == [("default", commit, None)]
     assert [node["health"] for node in status["nodes"]] == ["monitored", "not monitored"]
-    assert status["nodes"][0]["chips"][1] == {
-        "name": "Ascend910-1",
+    assert status["nodes"][0]["chips"][number] == {
+        "name": chip,
         "state": "unhealthy",
         "fault": {"level": "SeparateNPU", "codes": ["80E3A201"]},
         "pods": [{"namespace": cluster.namespace, "name": pod}],

@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from reconciler.sandbox.settings import SimulatedMachine
 from reconciler.sandbox.simulated.hardware import FaultKind, FaultLocation, fault_patch
+from tests.support.cluster import simulated_machine
 from tests.support.objects import config_map, job, policy, pool
 from tests.support.waiting import until
 
@@ -150,9 +150,7 @@ class Chaos:
 def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(
     cli, empty_cluster, repo, seed, monkeypatch
 ):
-    cluster = empty_cluster(
-        machines=[SimulatedMachine(name=name, chip_type="Ascend910", chips=8) for name in NODES]
-    )
+    cluster = empty_cluster(machines=[simulated_machine(name) for name in NODES])
     narrow = ("--resource", "configmaps", "--resource", "deployments.apps")
     monkeypatch.setenv("KUBECONFIG", str(cluster.install(*narrow)))
     chaos = Chaos(cli, cluster, repo, seed)

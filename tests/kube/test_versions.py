@@ -12,7 +12,7 @@ from reconciler.core.kubernetes_version import OLDEST_SUPPORTED, KubernetesVersi
 from reconciler.core.resources import CONFIG_MAPS, CORE_RESOURCES, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.old_servers import adapted_for_apply
-from reconciler.sandbox.settings import SimulatedMachine
+from tests.support.cluster import simulated_machine
 from tests.support.objects import config_map, deployment, job, manifest, pod_template, pool, vcjob
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
@@ -157,10 +157,8 @@ def objects_with_numeric_quantities():
 
 @pytest.mark.system
 def test_the_oldest_kubernetes_is_synced_and_a_pod_is_moved(cli, empty_cluster, oldest_bin_dir, repo, run):
-    machines = [SimulatedMachine(name=f"npu-0{n}", chip_type="Ascend910", chips=8) for n in (1, 2, 3)]
-    machines += [
-        SimulatedMachine(name=f"duo-0{n}", chip_type="Ascend310P", chips=4, duo=True) for n in (1, 2)
-    ]
+    machines = [simulated_machine(f"npu-0{n}") for n in (1, 2, 3)]
+    machines += [simulated_machine(f"duo-0{n}", chip_type="Ascend310P", chips=4, duo=True) for n in (1, 2)]
     cluster = empty_cluster(oldest_bin_dir, machines=machines)
     assert cluster.api.request("GET", "/version")["gitVersion"].startswith("v1.20.")
     assert core_resources_of(cluster) == set(CORE_RESOURCES)

@@ -1,5 +1,6 @@
 """Runs the loop against the simulated components, and checks the pods and the audit log."""
 
+import re
 import signal
 from collections import Counter
 
@@ -267,7 +268,7 @@ def test_a_hold_uses_a_public_fault_and_a_release_recovers_it(scene, cli, cluste
     scene.loop.says("move done")  # to another chip of the same node, which a taint would not allow
     assert (scene.taints(), pod.chips != cluster.until_running(1)[0].chips) == ({}, True)
     assert "010009001" in scene.aggregate()
-    cli("release", pod.node, "0").expect(0)
+    cli("release", pod.node, pod.chips[0]).expect(0)
     until(lambda: "isolate-" not in cluster.kubectl("get", "configmaps", "-n", "reconciler-system"))
     assert "010009001" not in scene.aggregate()
 
@@ -324,7 +325,7 @@ def test_a_hot_reset_group_is_drained_and_taken_back(scene, cluster):
     scene.loop.says("needs a reset any more", 8)
     until(lambda: not scene.taints())
     assert before[0].node not in {pod.node for pod in cluster.until_running(4)}
-    assert cluster.get("node", before[0].node)["status"]["allocatable"][CHIP] == "8"
+    until(lambda: cluster.get("node", before[0].node)["status"]["allocatable"][CHIP] == "8")
 
 
 def test_node_switch_network_and_missing_chip_faults(scene, cluster):
@@ -368,7 +369,11 @@ def test_parts_of_chips(scene, cluster):
     )
     before = scene.start(*documents, nodes=1, pods=3)
     for split in resources:
-        scene.sandbox("fault", split, "0")
+        # No annotation names the chip of a static vNPU, so both chips of that node fail.
+        devices = {"dynamic": r"-(\d)_0$", "shared": r"^Ascend310P-(\d)-"}
+        [pod] = of(before, split)
+        for chip in re.findall(devices[split], pod.chips[0]) if split in devices else "01":
+            scene.sandbox("fault", split, chip)
     scene.loop.says("move done", 2).says("static vNPU cannot be rescheduled")
     assert replaced(before, cluster.until_running(3), resources) == {"dynamic": 1, "shared": 1, "static": 0}
 
@@ -395,13 +400,14 @@ def test_a_leader_worker_set_whose_crd_comes_after_the_loop_has_started(scene, c
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(scene, cli, cluster, repo):
     before = scene.start(job(replicas=2), pods=2)
     scene.loop.stop()
-    hold = {"node": before[1].node, "chip": 0, "reason": "suspect"}
+    [chip] = before[1].chips
+    hold = {"node": before[1].node, "chip": int(chip.removeprefix("Ascend910-")), "reason": "suspect"}
     repo.write(
         "a.yaml", job(replicas=2), policy(mode="grace", maxMovesPerWorkload=2), chip_policy(hold=[hold])
     ).commit()
     with cluster.audited() as requests:
         loop = cli.start("run", repo, "--dry-run").says("would create FaultPolicy all")
-        loop.says(f"would isolate {before[1].node} Ascend910-0").says(
+        loop.says(f"would isolate {before[1].node} {chip}").says(
             f"would move {cluster.namespace}/{before[1].name}"
         )
         cluster.fail_at_once(before[0])

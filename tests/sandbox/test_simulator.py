@@ -34,19 +34,19 @@ def test_a_fault_is_published_and_lowers_allocatable_until_it_heals(cluster, san
     cluster.add_simulated_nodes("npu-1", chip_type=chip_type)
     sandbox("fault", "npu-1", "3", "--code", "0x80e18005", "--level", "RestartNPU").expect(0)
     sandbox("fault", "npu-1", f"{chip_type}-4", "--level", "SubHealthFault").expect(0)
-    assert state() == ({(f"{chip_type}-3", "RestartNPU", "80E18005")}, "7")
+    until(lambda: state() == ({(f"{chip_type}-3", "RestartNPU", "80E18005")}, "7"))
     assert sandbox("heal", "npu-1", "4").expect(0).out == f"npu-1 {chip_type}-4 is healthy.\n"
     assert sandbox("heal").expect(0).out == f"npu-1 {chip_type}-3 is healthy.\n"
-    assert state() == (set(), "8")
+    until(lambda: state() == (set(), "8"))
 
 
 def test_pods_get_distinct_healthy_chips_and_give_them_back(cluster, sandbox):
     cluster.add_simulated_nodes("npu-1", chips=6)
     sandbox("fault", "npu-1", "1").expect(0)
     cluster.apply(deployment(replicas=2, chips=2))
-    used = sorted(chip for pod in cluster.until_running(2) for chip in pod.chips)
-    assert used == ["Ascend910-0", "Ascend910-2", "Ascend910-3", "Ascend910-4"]
-    until(lambda: free_chips(cluster) == "Ascend910-5")
+    used = {chip for pod in cluster.until_running(2) for chip in pod.chips}
+    [unused] = {f"Ascend910-{chip}" for chip in (0, 2, 3, 4, 5)} - used
+    until(lambda: free_chips(cluster) == unused)
     cluster.kubectl("scale", "deployment", "web", "--replicas=0")
     until(lambda: not cluster.names("pods") and free_chips(cluster).count(",") == 4)
 

@@ -15,7 +15,7 @@ import urllib3
 from typer.testing import CliRunner
 
 from reconciler.cli.main import app
-from reconciler.sandbox.settings import SimulatedMachine
+from reconciler.sandbox.settings import Delays, SimulatedMachine
 from reconciler.sandbox.simulated.hardware import (
     FaultKind,
     FaultLocation,
@@ -43,6 +43,16 @@ _CLEANED = (
     *("configmaps", "secrets", "hpa", "pdb", "pvc", "quota", "events"),
 )
 READS = ("get", "list", "watch")
+
+# The real programs' delays in their real order, but short. A reset stays long enough for the loop to see it.
+FAST = Delays().faster(100).model_copy(update={"hot_reset": 2, "fault_config": 300})
+
+
+def simulated_machine(name, chips=8, chip_type="Ascend910", delays=None, seed=0, **options):
+    """A machine with short delays, which picks the same chips in every run. `delays` replaces some delays."""
+    options.setdefault("family", "A2" if chip_type == "Ascend910" else "")
+    delays = FAST.model_copy(update=delays)
+    return SimulatedMachine(name=name, chip_type=chip_type, chips=chips, delays=delays, seed=seed, **options)
 
 
 class RunningPod(NamedTuple):
@@ -111,10 +121,8 @@ class Cluster:
         body = self.get("lease", lease, "reconciler-system")
         return body and body["spec"].get("holderIdentity")
 
-    def add_simulated_nodes(self, *names, chips=8, chip_type="Ascend910", **options):
-        machines = [
-            SimulatedMachine(name=name, chip_type=chip_type, chips=chips, **options) for name in names
-        ]
+    def add_simulated_nodes(self, *names, **options):
+        machines = [simulated_machine(name, **options) for name in names]
         self.apply(*({"apiVersion": "v1", "kind": "Node", **node_manifest(each)} for each in machines))
         until(
             lambda: all(
@@ -176,6 +184,7 @@ class Cluster:
         }
 
     def running(self, pods=None):
+        """The running pods. A pod that a kubelet has given chips counts once its annotations name them."""
         return [
             RunningPod(
                 pod["metadata"]["name"],
@@ -185,7 +194,9 @@ class Cluster:
                 pod["metadata"].get("labels", {}),
             )
             for pod in (self.items("pods") if pods is None else pods)
-            if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+            if pod["status"]["phase"] == "Running"
+            and "deletionTimestamp" not in pod["metadata"]
+            and not _awaits_annotations(pod)
         ]
 
     def until_running(self, replicas):
@@ -320,6 +331,16 @@ class Requests(list):
     @property
     def dry_runs(self):
         return [each["objectRef"]["name"] for each in self if "dryRun" in each["requestURI"]]
+
+
+def _awaits_annotations(pod):
+    limits = (container["resources"].get("limits", {}) for container in pod["spec"]["containers"])
+    # A pod with a static vNPU, such as Ascend310P-2c, never gets the annotation.
+    has_chips = any(
+        name.startswith("huawei.com/") and not name.endswith("-2c") for names in limits for name in names
+    )
+    is_annotated = "huawei.com/AscendReal" in pod["metadata"].get("annotations", {})
+    return has_chips and "containerStatuses" in pod["status"] and not is_annotated
 
 
 def _brief(event):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from reconciler.core.objects import Json, labels_of
 from reconciler.core.resources import CONFIG_MAPS
 from reconciler.kube.client import Client
-from reconciler.sandbox.simulated import device_plugin, helpers, noded
+from reconciler.sandbox.simulated import helpers, noded, plugin_formats
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 
 NAMESPACE = "mindx-dl"
@@ -78,8 +78,8 @@ class SimulatedClusterD:
         Each entry is a tuple of the report's name, the key in that report, and the value.
         """
         entries = []
-        key = device_plugin.NAME_PREFIX + node
-        if data := cache.config_map_data(device_plugin.NAMESPACE, key):
+        key = plugin_formats.NAME_PREFIX + node
+        if data := cache.config_map_data(plugin_formats.NAMESPACE, key):
             report = json.loads(data["DeviceInfoCfg"])
             info = report["DeviceInfo"]
             if report["CheckCode"] == helpers.check_code(info):
@@ -116,7 +116,7 @@ class SimulatedClusterD:
             for number in fault.chips:
                 chip = f"{key.partition('/')[2]}-{number}"
                 records.append(
-                    device_plugin.fault_record("PublicFault", chip, fault.code, level, fault.raised_at)
+                    plugin_formats.fault_record("PublicFault", chip, fault.code, level, fault.raised_at)
                 )
                 if level == "SeparateNPU":
                     lists["-Unhealthy"].add(chip)

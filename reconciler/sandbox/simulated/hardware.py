@@ -1,6 +1,5 @@
-"""The hardware of simulated nodes. The chips and faults of a node are stored in Node annotations."""
+"""The hardware of simulated nodes. A node's chips, faults and stopped programs are stored in annotations."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,10 +10,27 @@ from reconciler.sandbox.settings import ChipSplit, SimulatedMachine
 
 ANNOTATION_PREFIX = "sandbox.npu-reconciler.dev/"
 CHIPS_ANNOTATION = "baseDeviceInfos"
+DOWN_ANNOTATION = ANNOTATION_PREFIX + "down"  # the programs that are not running, as the simulator reports it
 
 _MACHINE_ANNOTATION = ANNOTATION_PREFIX + "machine"
 _FAULT_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "fault."
+_STOP_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "stop."
+_BOOT_ANNOTATION = ANNOTATION_PREFIX + "boot-id"  # a new value reboots the node
+_DEFAULT_LEVEL_MARK = "default"
 _UNITS_PER_CHIP = {None: 1, ChipSplit.DYNAMIC: 8, ChipSplit.STATIC: 4, ChipSplit.SHARED: 4}
+
+ChipUnit = tuple[int, int]  # a chip's number, and the number of a part of that chip
+
+
+class Program(StrEnum):
+    """A program on a simulated node that can be stopped and started."""
+
+    KUBELET = "kubelet"
+    PLUGIN = "plugin"
+
+    @property
+    def description(self) -> str:
+        return "Device Plugin" if self is Program.PLUGIN else "kubelet"
 
 
 class FaultKind(StrEnum):
@@ -22,14 +38,15 @@ class FaultKind(StrEnum):
 
     CHIP = "chip"
     NETWORK = "network"
-    MISSING = "missing"
+    DROPPED = "dropped"  # the card drops out while the Device Plugin runs
+    MISSING = "missing"  # the card drops out, and the Device Plugin restarts without it
     NODE = "node"
     SWITCH = "switch"
     LOST = "lost"
 
     @property
     def is_chip_fault(self) -> bool:
-        return self in (FaultKind.CHIP, FaultKind.NETWORK, FaultKind.MISSING)
+        return self in (FaultKind.CHIP, FaultKind.NETWORK, FaultKind.DROPPED, FaultKind.MISSING)
 
 
 # For each kind of fault, the default code and the valid levels. The first level is the default.
@@ -49,6 +66,7 @@ CODE_AND_LEVELS = {
         ),
     ),
     FaultKind.NETWORK: ("81078603", ("PreSeparateNPU",)),
+    FaultKind.DROPPED: ("40F84E00", ("RestartNPU",)),
     FaultKind.MISSING: ("0", ("missing",)),
     FaultKind.NODE: ("2C000031", ("SeparateFault", "PreSeparateFault", "NotHandleFault")),
     FaultKind.SWITCH: (
@@ -72,14 +90,17 @@ class InjectedFault(NamedTuple):
     code: str
     level: str
     time_ms: int
+    has_default_level: bool = False  # if so, the level in mindx-dl-fault-config replaces `level`
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """A simulated machine with its current faults."""
+    """A simulated machine with its current faults, and the programs that the user has stopped."""
 
     machine: SimulatedMachine
     faults: Mapping[FaultLocation, InjectedFault]
+    stopped: frozenset[Program] = frozenset()
+    boot_id: str = ""
 
     @classmethod
     def of(cls, node: Json) -> Self | None:
@@ -91,22 +112,38 @@ class Hardware:
         for key, value in annotations.items():
             if key.startswith(_FAULT_ANNOTATION_PREFIX):
                 kind, chip = key.removeprefix(_FAULT_ANNOTATION_PREFIX).split(".")
-                code, level, time_ms = value.split()
-                faults[FaultLocation(FaultKind(kind), int(chip))] = InjectedFault(code, level, int(time_ms))
-        return cls(SimulatedMachine.model_validate_json(annotations[_MACHINE_ANNOTATION]), faults)
+                code, level, time_ms, *marks = value.split()
+                fault = InjectedFault(code, level, int(time_ms), _DEFAULT_LEVEL_MARK in marks)
+                faults[FaultLocation(FaultKind(kind), int(chip))] = fault
+        return cls(
+            SimulatedMachine.model_validate_json(annotations[_MACHINE_ANNOTATION]),
+            faults,
+            frozenset(program for program in Program if _STOP_ANNOTATION_PREFIX + program in annotations),
+            annotations.get(_BOOT_ANNOTATION, ""),
+        )
 
     @property
     def node(self) -> str:
         return self.machine.name
 
     @property
+    def is_from_earlier_release(self) -> bool:
+        """Whether the node was made by a release whose simulator has no delays, restarts or dropped cards."""
+        return "delays" not in self.machine.model_fields_set
+
+    @property
+    def is_lost(self) -> bool:
+        return FaultLocation(FaultKind.LOST) in self.faults
+
+    @property
     def chips(self) -> list[int]:
-        """The IDs of the chips that the node can see. Chips with an injected `missing` fault are left out."""
-        return [
-            chip
-            for chip in range(self.machine.chips)
-            if FaultLocation(FaultKind.MISSING, chip) not in self.faults
-        ]
+        """The IDs of the chips that the node can see. Chips that have dropped out are left out."""
+        gone = self.missing_chips | self._chips_with(FaultKind.DROPPED)
+        return [chip for chip in range(self.machine.chips) if chip not in gone]
+
+    @property
+    def missing_chips(self) -> set[int]:
+        return self._chips_with(FaultKind.MISSING)
 
     @property
     def units_per_chip(self) -> int:
@@ -121,22 +158,12 @@ class Hardware:
             "-2c" if self.machine.split is ChipSplit.STATIC else ""
         )
 
-    @property
-    def chips_annotation(self) -> str:
-        """The value of the annotation in which the Device Plugin lists the node's chips."""
-        return json.dumps(
-            {self.name(chip): {"IP": f"198.51.100.{chip + 1}", "SuperDeviceID": 0} for chip in self.chips}
-        )
-
     def name(self, chip: int) -> str:
         """Return the name of the chip with the number `chip`, such as Ascend910-3."""
         return f"{self.machine.chip_type}-{chip}"
 
-    def faults_of(self, kind: FaultKind) -> dict[int, InjectedFault]:
-        """Return the node's faults of one kind, as a dict that is keyed by chip number."""
-        return {
-            location.chip: fault for location, fault in sorted(self.faults.items()) if location.kind is kind
-        }
+    def _chips_with(self, kind: FaultKind) -> set[int]:
+        return {location.chip for location in self.faults if location.kind is kind}
 
 
 def node_manifest(machine: SimulatedMachine) -> Json:
@@ -165,10 +192,34 @@ def node_manifest(machine: SimulatedMachine) -> Json:
 
 def fault_patch(node: str, faults: Mapping[FaultLocation, InjectedFault | None]) -> Json:
     """Return a merge patch that sets faults on a Node. A value of None in `faults` removes a fault."""
-    annotations = {
-        f"{_FAULT_ANNOTATION_PREFIX}{location.kind}.{location.chip}": " ".join(map(str, fault))
-        if fault
-        else None
-        for location, fault in faults.items()
-    }
+    return _annotations_patch(
+        node,
+        {_fault_key(location): _fault_text(fault) if fault else None for location, fault in faults.items()},
+    )
+
+
+def stop_patch(node: str, program: Program, *, stopped: bool) -> Json:
+    """Return a merge patch for a Node that stops or starts one of its programs."""
+    return _annotations_patch(node, {_STOP_ANNOTATION_PREFIX + program: "true" if stopped else None})
+
+
+def reboot_patch(node: str, boot_id: str) -> Json:
+    """Return a merge patch that reboots a Node. After that the node is not lost, and all its programs run."""
+    removed = [
+        _fault_key(FaultLocation(FaultKind.LOST)),
+        *(_STOP_ANNOTATION_PREFIX + name for name in Program),
+    ]
+    return _annotations_patch(node, {_BOOT_ANNOTATION: boot_id, **dict.fromkeys(removed)})
+
+
+def _annotations_patch(node: str, annotations: Mapping[str, str | None]) -> Json:
     return {"metadata": {"name": node, "annotations": annotations}}
+
+
+def _fault_key(location: FaultLocation) -> str:
+    return f"{_FAULT_ANNOTATION_PREFIX}{location.kind}.{location.chip}"
+
+
+def _fault_text(fault: InjectedFault) -> str:
+    text = f"{fault.code} {fault.level} {fault.time_ms}"
+    return f"{text} {_DEFAULT_LEVEL_MARK}" if fault.has_default_level else text

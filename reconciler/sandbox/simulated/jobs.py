@@ -1,4 +1,4 @@
-"""Simulates the controllers of vcjobs and acjobs, which create and replace pods and count retries."""
+"""Simulates the controllers of vcjobs and acjobs, which run their pods, count retries and end jobs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -51,6 +51,8 @@ class _JobController(ABC):
             if not state.final_phase:
                 self._on_pod_deleted(job, state, state.pods[uid])
         state.pods = present
+        if not state.final_phase:
+            self._on_pods_exited(job, state, [pod for pod in pods if not is_terminating(pod)])
         if state.status is None and cache.pod_groups.served:
             await self._create(POD_GROUPS, self._pod_group(job))
         for pod in pods:
@@ -61,8 +63,8 @@ class _JobController(ABC):
         for pod in desired:
             if pod["metadata"]["name"] not in names:
                 await self._create(PODS, pod)
-        running = [pod for pod in pods if helpers.is_alive(pod) and dig(pod, "status", "phase") == "Running"]
-        if (status := self._status(job, state, running)) != state.status:
+        current = [pod for pod in pods if not is_terminating(pod)]
+        if (status := self._status(job, state, current)) != state.status:
             await self._client.merge(
                 self.resource,
                 {"metadata": helpers.object_reference(job), "status": status},
@@ -113,14 +115,19 @@ class _JobController(ABC):
     def _on_pod_deleted(self, job: Json, state: _JobState, pod: Json) -> None: ...
 
     @abstractmethod
-    def _status(self, job: Json, state: _JobState, running: Sequence[Json]) -> Json: ...
+    def _on_pods_exited(self, job: Json, state: _JobState, pods: Sequence[Json]) -> None:
+        """Restart or end the job if some of `pods`, its pods that are not terminating, have exited."""
+
+    @abstractmethod
+    def _status(self, job: Json, state: _JobState, pods: Sequence[Json]) -> Json: ...
 
 
 class VcjobController(_JobController):
     """Simulates Volcano's job controller, which runs the pods of vcjobs.
 
     Every deletion of a pod counts as the event `PodEvicted`, even if the pod was not evicted. The job fails
-    when its number of retries reaches `maxRetry`.
+    when its number of retries reaches `maxRetry`. When all pods have exited, the job is complete if enough
+    of them have succeeded.
     """
 
     resource = resources.VCJOBS
@@ -149,9 +156,30 @@ class VcjobController(_JobController):
         return int(job["spec"].get("minAvailable", 0))
 
     def _should_delete(self, job: Json, state: _JobState, pod: Json) -> bool:
-        return bool(state.final_phase) or annotations_of(pod)[_VCJOB_VERSION] != str(state.version)
+        is_outdated = annotations_of(pod)[_VCJOB_VERSION] != str(state.version)
+        return is_outdated or (bool(state.final_phase) and not helpers.is_finished(pod))
 
     def _on_pod_deleted(self, job: Json, state: _JobState, pod: Json) -> None:
+        self._raise_event(job, state, pod, "PodEvicted")
+
+    def _on_pods_exited(self, job: Json, state: _JobState, pods: Sequence[Json]) -> None:
+        for pod in _in_phase(pods, "Failed"):
+            self._raise_event(job, state, pod, "PodFailed")
+        pods = [pod for pod in pods if not self._should_delete(job, state, pod)]
+        succeeded = _in_phase(pods, "Succeeded")
+        for task in job["spec"]["tasks"]:
+            done = [pod for pod in succeeded if labels_of(pod)["volcano.sh/task-spec"] == task["name"]]
+            if done and len(done) == task.get("replicas"):
+                self._raise_event(job, state, done[0], "TaskCompleted")
+        exited = sum(map(helpers.is_finished, pods))
+        if exited and not state.final_phase and exited == len(list(self._desired_pods(job, state))):
+            needed = job["spec"].get("minSuccess") or self._min_available(job) or exited
+            state.final_phase = "Completed" if len(succeeded) >= needed else "Failed"
+
+    def _raise_event(self, job: Json, state: _JobState, pod: Json, event: str) -> None:
+        """Take the action of the first policy that matches an event of `pod`."""
+        if state.final_phase or self._should_delete(job, state, pod):
+            return
         task = next(
             task for task in job["spec"]["tasks"] if task["name"] == labels_of(pod)["volcano.sh/task-spec"]
         )
@@ -159,19 +187,20 @@ class VcjobController(_JobController):
         actions = (
             policy["action"]
             for policy in policies
-            if {"PodEvicted", "*"} & {policy.get("event"), *policy.get("events", [])}
+            if {event, "*"} & {policy.get("event"), *policy.get("events", [])}
         )
-        action = "" if self._should_delete(job, state, pod) else next(actions, "")
+        action = next(actions, "")
         state.final_phase = _FINAL_PHASE_BY_ACTION.get(action, "")
         if action == "RestartJob":
             state.version += 1
             state.final_phase = "Failed" if state.version >= job["spec"].get("maxRetry", 0) else ""
 
-    def _status(self, job: Json, state: _JobState, running: Sequence[Json]) -> Json:
-        phase = state.final_phase or ("Running" if len(running) >= self._min_available(job) else "Pending")
+    def _status(self, job: Json, state: _JobState, pods: Sequence[Json]) -> Json:
+        counts = {phase.lower(): len(_in_phase(pods, phase)) for phase in ("Running", "Succeeded", "Failed")}
+        has_started = sum(counts.values()) >= self._min_available(job)
         return {
-            "state": {"phase": phase},
-            "running": len(running),
+            "state": {"phase": state.final_phase or ("Running" if has_started else "Pending")},
+            **counts,
             "retryCount": state.version,
             "version": state.version,
         }
@@ -181,7 +210,8 @@ class AcjobController(_JobController):
     """Simulates the Ascend Operator, which runs the pods of acjobs.
 
     Deleting a pod counts as one retry, unless the pod was created before the job's latest retry. The job
-    fails when its number of retries exceeds `backoffLimit`.
+    fails when its number of retries exceeds `backoffLimit`. A failed pod fails the job, unless the label
+    `fault-retry-times` allows another retry. The job succeeds with its leader, or with all its pods.
     """
 
     resource = resources.ACJOBS
@@ -209,10 +239,25 @@ class AcjobController(_JobController):
         return int(dig(job, "spec", "runPolicy", "schedulingPolicy", "minAvailable") or total)
 
     def _should_delete(self, job: Json, state: _JobState, pod: Json) -> bool:
-        return bool(state.final_phase) and dig(job, "spec", "runPolicy", "cleanPodPolicy") in (
-            "Running",
-            "All",
+        if not state.final_phase:
+            return _phase(pod) == "Failed"  # it is retried, or the job would have failed
+        policy = dig(job, "spec", "runPolicy", "cleanPodPolicy")
+        return policy == "All" or (policy == "Running" and not helpers.is_finished(pod))
+
+    def _on_pods_exited(self, job: Json, state: _JobState, pods: Sequence[Json]) -> None:
+        labels = labels_of(state.original)
+        may_retry = labels.get("fault-scheduling") in ("grace", "force") and state.version < int(
+            labels.get("fault-retry-times", 0)
         )
+        succeeded = [_role(pod) for pod in _in_phase(pods, "Succeeded")]
+        has_leader_succeeded = bool({"master", "chief"}.intersection(succeeded))
+        if _in_phase(pods, "Failed") and not may_retry:
+            state.final_phase = "Failed"
+        elif succeeded and (
+            len(succeeded) == len(list(self._desired_pods(job, state)))
+            or (has_leader_succeeded and job["spec"].get("successPolicy") != "AllWorkers")
+        ):
+            state.final_phase = "Succeeded"
 
     def _on_pod_deleted(self, job: Json, state: _JobState, pod: Json) -> None:
         if labels_of(pod)["version"] == str(state.version):
@@ -222,15 +267,29 @@ class AcjobController(_JobController):
             limit = int(labels_of(state.original).get("fault-retry-times", 0))
         state.final_phase = "Failed" if 0 < limit < state.version else ""
 
-    def _status(self, job: Json, state: _JobState, running: Sequence[Json]) -> Json:
-        roles = [labels_of(pod)["training.kubeflow.org/replica-type"] for pod in running]
-        phase = state.final_phase or ("Running" if running else "Created")
+    def _status(self, job: Json, state: _JobState, pods: Sequence[Json]) -> Json:
+        def counts(role: str) -> Json:
+            phases = [_phase(pod) for pod in pods if _role(pod) == role.lower()]
+            fields = {"active": "Running", "succeeded": "Succeeded", "failed": "Failed"}
+            return {name: phases.count(phase) for name, phase in fields.items()}
+
+        phase = state.final_phase or ("Running" if _in_phase(pods, "Running") else "Created")
         return {
             "conditions": [{"type": phase, "status": "True"}],
-            "replicaStatuses": {
-                role: {"active": roles.count(role.lower())} for role in job["spec"]["replicaSpecs"]
-            },
+            "replicaStatuses": {role: counts(role) for role in job["spec"]["replicaSpecs"]},
         }
+
+
+def _phase(pod: Json) -> str:
+    return dig(pod, "status", "phase") or ""
+
+
+def _in_phase(pods: Sequence[Json], phase: str) -> list[Json]:
+    return [pod for pod in pods if _phase(pod) == phase]
+
+
+def _role(pod: Json) -> str:
+    return labels_of(pod)["training.kubeflow.org/replica-type"]
 
 
 def _group_name(job: Json) -> str:

@@ -1,126 +1,166 @@
-"""Simulates one node's kubelet. The simulation reports pods as started or stopped, but runs no containers."""
+"""Simulates one node's kubelet, which admits pods, gives them chips, and reports pod and node status."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
 
-from reconciler.core.objects import Json, annotations_of, condition, dig, is_terminating
+from reconciler.core.objects import Json, annotations_of, is_terminating
 from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
 from reconciler.sandbox.settings import ChipSplit
 from reconciler.sandbox.simulated import helpers
-from reconciler.sandbox.simulated.device_plugin import SimulatedDevicePlugin, pod_annotations
-from reconciler.sandbox.simulated.hardware import ANNOTATION_PREFIX, FaultKind, FaultLocation, Hardware
+from reconciler.sandbox.simulated.clock import Clock, Ticker
+from reconciler.sandbox.simulated.cluster_cache import log_and_continue
+from reconciler.sandbox.simulated.containers import ContainerState, SimulatedContainers
+from reconciler.sandbox.simulated.device_plugin import ChipOffer
+from reconciler.sandbox.simulated.hardware import ChipUnit, Hardware
 
-SHUTDOWN_ANNOTATION = ANNOTATION_PREFIX + "shutdown-seconds"  # how long a pod takes to terminate
 
-_UNREACHABLE = "node.kubernetes.io/unreachable"
+@dataclass
+class _AdmittedPod:
+    containers: SimulatedContainers
+    units: list[ChipUnit]
+    # The cache shows our own writes only after a delay, so this is what the status was last set to.
+    reported: ContainerState | None = None
 
-ChipUnit = tuple[int, int]  # a chip's number, and the number of a part of that chip
+
+@dataclass
+class _RejectedPod:
+    message: str
+    report_at: float
 
 
 class SimulatedKubelet:
-    """The simulated kubelet of one node, which also runs the node's simulated Device Plugin."""
+    """The simulated kubelet of one node.
 
-    def __init__(self, client: Client) -> None:
+    The argument `offer` is the Device Plugin's list of chips, or None if no plugin is registered.
+    """
+
+    def __init__(self, client: Client, clock: Clock, hardware: Hardware, random: Random) -> None:
         self._client = client
-        self._plugin = SimulatedDevicePlugin(client)
-        self._units: dict[str, list[ChipUnit]] = {}  # by pod UID
-        self._admitted: set[str] = set()  # pod UIDs; the cache shows our own writes only after a delay
-        self._stop_at: dict[str, float] = {}
-
-    async def reconcile(self, node: Json, hardware: Hardware, pods: Sequence[Json]) -> None:
-        lost = FaultLocation(FaultKind.LOST) in hardware.faults
-        shown_as_lost = condition(node, "Ready").get("status") != "True"
-        if lost != shown_as_lost:
-            await self._set_lost(node, pods, lost)
-        if lost:
-            return
-        present = {pod["metadata"]["uid"] for pod in pods}
-        self._admitted &= present
-        self._stop_at = {uid: at for uid, at in self._stop_at.items() if uid in present}
-        for pod in filter(is_terminating, pods):
-            await self._stop(pod)
-        running = {pod["metadata"]["uid"] for pod in pods if not helpers.is_finished(pod)}
-        self._units = {uid: units for uid, units in self._units.items() if uid in running}
-        for pod in pods:
-            if helpers.is_alive(pod) and pod["metadata"]["uid"] not in self._admitted:
-                await self._admit(hardware, pod)
-        if hardware.machine.chips:
-            await self._plugin.publish(hardware, self._busy_chips)
+        self._clock = clock
+        self._random = random
+        self._delays = hardware.machine.delays
+        # Each of these is keyed by the pod's UID.
+        self._admitted: dict[str, _AdmittedPod] = {}
+        self._rejected: dict[str, _RejectedPod] = {}
+        self._ended: set[str] = set()
+        self._deleted: set[str] = set()
+        self._known_chips = hardware.machine.chips
+        self._posted: tuple[int, int] | None = (self._known_chips, self._known_chips)
+        period = self._delays.node_status
+        self._status_updates = Ticker(clock, period, random.uniform(0, period))
 
     @property
-    def _busy_chips(self) -> set[int]:
-        return {chip for units in self._units.values() for chip, _ in units}
+    def allocations(self) -> dict[str, list[ChipUnit]]:
+        """The chips, or parts of chips, of each pod that has some, by the pod's UID."""
+        return {uid: pod.units for uid, pod in self._admitted.items() if pod.units}
 
-    async def _set_lost(self, node: Json, pods: Sequence[Json], lost: bool) -> None:
-        """Mark the node and its pods as unreachable if `lost` is true, and as reachable otherwise.
+    def start(self) -> None:
+        """Start again. The kubelet posts the node's status at once, before any plugin has registered."""
+        self._known_chips = 0
+        self._posted = None
+        self._status_updates = Ticker(self._clock, self._delays.node_status, self._delays.node_status)
 
-        In a real cluster, the node lifecycle controller sets these statuses.
-        """
-        metadata = {key: node["metadata"][key] for key in ("name", "resourceVersion")}
-        taints = [taint for taint in dig(node, "spec", "taints") or [] if taint["key"] != _UNREACHABLE]
-        if lost:
-            taints += [{"key": _UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
-        await self._client.merge(NODES, {"metadata": metadata, "spec": {"taints": taints}})
-        ready = {
-            "type": "Ready",
-            "status": "Unknown" if lost else "True",
-            "lastTransitionTime": helpers.timestamp(),
-        }
-        patch = {"metadata": {"name": metadata["name"]}, "status": {"conditions": [ready]}}
-        await self._client.merge(NODES, patch, subresource="status")
+    def lose_power(self, pods: Sequence[Json]) -> None:
+        """End all containers. A pod with chips has to be admitted again when the kubelet starts."""
+        self._admitted = {uid: pod for uid, pod in self._admitted.items() if not pod.units}
         for pod in pods:
-            if helpers.is_alive(pod) and pod["metadata"]["uid"] in self._admitted:
-                await self._set_status(pod, {"conditions": _conditions(ready=not lost)})
+            if admitted := self._admitted.get(pod["metadata"]["uid"]):
+                admitted.containers.lose_power(pod)
 
-    async def _stop(self, pod: Json) -> None:
-        metadata = pod["metadata"]
-        annotation = annotations_of(pod).get(SHUTDOWN_ANNOTATION, "")
-        shutdown_seconds = int(annotation) if annotation.isdecimal() else 0
-        seconds = min(shutdown_seconds, metadata.get("deletionGracePeriodSeconds", 0))
-        if self._stop_at.setdefault(metadata["uid"], time.monotonic() + seconds) <= time.monotonic():
-            if not helpers.is_finished(pod):
-                await self._set_status(
-                    pod,
-                    {"phase": "Failed", "conditions": _disruption_conditions(pod) + _conditions(ready=False)},
-                )
-            await self._client.delete(
-                PODS, metadata["namespace"], metadata["name"], metadata["uid"], at_once=True
-            )
-            self._stop_at[metadata["uid"]] = float("inf")
-            self._units.pop(metadata["uid"], None)
+    def report_pods_again(self) -> None:
+        """Write the status of each pod at the next sync, because a controller has overwritten it."""
+        for pod in self._admitted.values():
+            pod.reported = None
 
-    async def _admit(self, hardware: Hardware, pod: Json) -> None:
+    async def sync_pods(self, hardware: Hardware, pods: Sequence[Json], offer: ChipOffer | None) -> None:
+        """Admit the new pods, report the changes of the running pods, and delete those that have stopped."""
+        present = {pod["metadata"]["uid"] for pod in pods}
+        self._deleted &= present
+        self._ended &= present
+        self._ended |= {pod["metadata"]["uid"] for pod in pods if helpers.is_finished(pod)}
+        active = present - self._ended
+        self._admitted = {uid: pod for uid, pod in self._admitted.items() if uid in active}
+        self._rejected = {uid: pod for uid, pod in self._rejected.items() if uid in active}
+        # Admitted pods come first, because they may free chips for the new ones.
+        for pod in sorted(pods, key=lambda pod: pod["metadata"]["uid"] not in self._admitted):
+            with log_and_continue(f"pod {pod['metadata']['name']}"):
+                await self._sync_pod(hardware, pod, offer)
+
+    async def update_node_status(self, hardware: Hardware, offer: ChipOffer | None) -> None:
+        """Post the numbers of chips, if they have changed and the periodic status update is due."""
+        if offer:
+            self._known_chips = offer.capacity
+        counts = (self._known_chips, len(offer.healthy) if offer else 0)
+        if self._posted is None or self._status_updates.is_due(has_work=counts != self._posted):
+            status = {
+                field: {hardware.resource: str(chips * hardware.units_per_chip)}
+                for field, chips in zip(("capacity", "allocatable"), counts, strict=True)
+            }
+            patch = {"metadata": {"name": hardware.node}, "status": status}
+            await self._client.merge(NODES, patch, subresource="status")
+            self._posted = counts
+
+    async def _sync_pod(self, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
+        uid = pod["metadata"]["uid"]
+        if uid not in self._admitted and uid not in self._rejected and uid not in self._ended:
+            if is_terminating(pod):
+                await self._end(pod, {"phase": "Failed"})
+            else:
+                self._admit(hardware, pod, offer)
+        if admitted := self._admitted.get(uid):
+            await self._report_containers(pod, admitted)
+        elif (rejected := self._rejected.get(uid)) and self._clock.has_reached(rejected.report_at):
+            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": rejected.message}
+            removed = dict.fromkeys(("conditions", "containerStatuses", "initContainerStatuses"))
+            await self._end(pod, status | removed)
+        if is_terminating(pod) and uid in self._ended and uid not in self._deleted:
+            await self._client.delete(PODS, *helpers.object_reference(pod).values(), at_once=True)
+            self._deleted.add(uid)
+
+    async def _report_containers(self, pod: Json, admitted: _AdmittedPod) -> None:
+        containers = admitted.containers
+        containers.advance(pod)
+        if containers.state.stage == "exited":
+            await self._end(pod, containers.pod_status(pod))
+        elif containers.state != admitted.reported:
+            await self._set_status(pod, containers.pod_status(pod))
+            admitted.reported = containers.state
+
+    async def _end(self, pod: Json, status: Json) -> None:
+        """Give the pod its final status, and free its chips."""
+        await self._set_status(pod, status)
+        uid = pod["metadata"]["uid"]
+        self._ended.add(uid)
+        self._admitted.pop(uid, None)
+        self._rejected.pop(uid, None)
+
+    def _admit(self, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
         uid = pod["metadata"]["uid"]
         number = helpers.npu_requests(pod).get(hardware.resource, 0)
-        self._units.pop(uid, None)
-        units = self._allocate(hardware, pod, number)
-        if len(units) < number:
-            message = f"Allocate failed: requested {number} of {hardware.resource}, available {len(units)}"
-            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+        units = self._allocate(hardware, pod, number, offer) if number and offer else []
+        if len(units) == number:
+            containers = SimulatedContainers(self._clock, self._delays.crash_backoff)
+            self._admitted[uid] = _AdmittedPod(containers, units)
+            return
+        if offer and offer.healthy:
+            reason = (
+                f"requested number of devices unavailable for {hardware.resource}. "
+                f"Requested: {number}, Available: {len(units)}"
+            )
         else:
-            self._units[uid] = units
-            if units and (annotations := pod_annotations(hardware, units)):
-                await self._client.merge(
-                    PODS, {"metadata": helpers.object_reference(pod) | {"annotations": annotations}}
-                )
-            status = _running_status(pod)
-        await self._set_status(pod, status)
-        self._admitted.add(uid)
+            reason = f"no healthy devices present; cannot allocate unhealthy devices {hardware.resource}"
+        message = f"Pod was rejected: Allocate failed due to {reason}, which is unexpected"
+        self._rejected[uid] = _RejectedPod(message, time.monotonic() + self._delays.pod_rejection)
 
-    def _allocate(self, hardware: Hardware, pod: Json, number: int) -> list[ChipUnit]:
-        """Choose `number` free chips, or parts of chips, for the pod.
+    def _allocate(self, hardware: Hardware, pod: Json, number: int, offer: ChipOffer) -> list[ChipUnit]:
+        """Choose `number` free chips, or parts of chips, for the pod, in no order.
 
         If not enough are free, the result has fewer than `number` elements.
         """
-        taken = {unit for units in self._units.values() for unit in units}
-        healthy = sorted(set(hardware.chips) - self._plugin.unhealthy_chips(hardware, self._busy_chips))
-        free = [
-            [(chip, part) for part in range(hardware.units_per_chip) if (chip, part) not in taken]
-            for chip in healthy
-        ]
-        if hardware.machine.split is ChipSplit.DYNAMIC:  # a vNPU is a part of one chip
-            return next((parts[:number] for parts in free if len(parts) >= number), [])
+        taken = {unit for units in self.allocations.values() for unit in units}
         names = helpers.split_names(annotations_of(pod).get(hardware.resource, ""))
         chosen = [
             (chip, 0) for chip in hardware.chips if hardware.name(chip) in names and (chip, 0) not in taken
@@ -128,43 +168,16 @@ class SimulatedKubelet:
         # The Device Plugin uses the chips that Volcano chose, even unhealthy ones, unless they are in use.
         if len(chosen) == number and not hardware.machine.split:
             return chosen
+        free = [
+            [(chip, part) for part in range(hardware.units_per_chip) if (chip, part) not in taken]
+            for chip in sorted(offer.healthy)
+        ]
+        self._random.shuffle(free)
+        if hardware.machine.split is ChipSplit.DYNAMIC:  # a vNPU is a part of one chip
+            return next((parts[:number] for parts in free if len(parts) >= number), [])
         return [unit for parts in free for unit in parts][:number]
 
     async def _set_status(self, pod: Json, status: Json) -> None:
         await self._client.merge(
             PODS, {"metadata": helpers.object_reference(pod), "status": status}, subresource="status"
         )
-
-
-def _disruption_conditions(pod: Json) -> list[Json]:
-    disruption = condition(pod, "DisruptionTarget")
-    return [disruption] if disruption else []
-
-
-def _conditions(*, ready: bool) -> list[Json]:
-    states = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
-    return [
-        {"type": name, "status": str(is_true), "lastTransitionTime": helpers.timestamp()}
-        for name, is_true in states.items()
-    ]
-
-
-def _running_status(pod: Json) -> Json:
-    now = helpers.timestamp()
-
-    def containers(field: str, state: Json) -> list[Json]:
-        common = {"imageID": "", "ready": True, "restartCount": 0, "state": state}
-        return [
-            {"name": container["name"], "image": container["image"], **common}
-            for container in pod["spec"].get(field, [])
-        ]
-
-    return {
-        "phase": "Running",
-        "startTime": now,
-        "conditions": _conditions(ready=True),
-        "initContainerStatuses": containers(
-            "initContainers", {"terminated": {"exitCode": 0, "reason": "Completed"}}
-        ),
-        "containerStatuses": containers("containers", {"running": {"startedAt": now}}),
-    }

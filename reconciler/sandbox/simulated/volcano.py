@@ -15,7 +15,7 @@ from reconciler.core.pod_spec import requests_of
 from reconciler.core.quantities import amounts
 from reconciler.core.resources import PODS, QUEUES
 from reconciler.kube.client import Client
-from reconciler.sandbox.simulated import clusterd, device_plugin, helpers
+from reconciler.sandbox.simulated import clusterd, helpers, plugin_formats
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue, owner_uid
 from reconciler.sandbox.simulated.hardware import CHIPS_ANNOTATION
 from reconciler.scheduling.predicates import (
@@ -195,7 +195,7 @@ def _scheduler_nodes(cache: ClusterCache, pods: Sequence[Json]) -> dict[str, _Sc
     statuses = (aggregate(clusterd.NODES), aggregate(clusterd.SWITCHES))
     nodes = {}
     for (_, name), body in cache.nodes.items.items():
-        own = cache.config_map_data(device_plugin.NAMESPACE, device_plugin.NAME_PREFIX + name).get(
+        own = cache.config_map_data(plugin_formats.NAMESPACE, plugin_formats.NAME_PREFIX + name).get(
             "DeviceInfoCfg", "{}"
         )
         # Without ClusterD, use the node's own report.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.sandbox.settings import SimulatedMachine
+from tests.support.cluster import simulated_machine
 from tests.support.objects import component, config_map, job, manifest, namespace, pool, volcano_manifest
 from tests.support.waiting import until
 
@@ -11,9 +11,7 @@ SPACES = namespace("mindx-dl"), namespace("cluster-system")
 
 @pytest.fixture
 def fleet(empty_cluster):
-    return empty_cluster(
-        machines=[SimulatedMachine(name=f"npu-{i}", chip_type="Ascend910", chips=8) for i in (1, 2)]
-    )
+    return empty_cluster(machines=[simulated_machine(f"npu-{i}") for i in (1, 2)])
 
 
 def created(cluster, kind, name, where):

@@ -1,0 +1,132 @@
+"""Simulates one node: its power, its connection, and the restarts of its kubelet and Device Plugin."""
+
+import time
+from collections.abc import Sequence
+from random import Random
+
+from reconciler.core.objects import Json, annotations_of, condition, dig, labels_of
+from reconciler.core.resources import NODES, PODS
+from reconciler.kube.client import Client
+from reconciler.sandbox.simulated import helpers
+from reconciler.sandbox.simulated.clock import Clock
+from reconciler.sandbox.simulated.containers import pod_conditions
+from reconciler.sandbox.simulated.device_plugin import SimulatedDevicePlugin
+from reconciler.sandbox.simulated.hardware import DOWN_ANNOTATION, Hardware, Program
+from reconciler.sandbox.simulated.kubelet import SimulatedKubelet
+
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+
+
+class SimulatedNode:
+    """Runs a node's simulated kubelet and Device Plugin, unless they are stopped or the node is down."""
+
+    def __init__(self, client: Client, clock: Clock, hardware: Hardware) -> None:
+        self._client = client
+        self._clock = clock
+        self._delays = hardware.machine.delays
+        self._kubelet = SimulatedKubelet(client, clock, hardware, _random(hardware, Program.KUBELET))
+        self._plugin = SimulatedDevicePlugin(client, clock, hardware, _random(hardware, Program.PLUGIN))
+        self._down: frozenset[Program] = frozenset()
+        self._plugin_pods: set[str] = set()  # UIDs
+        self._boot_id = self._posted_boot_id = hardware.boot_id
+        self._booted_at = 0.0
+        self._silent_since: float | None = None
+
+    async def reconcile(self, node: Json, hardware: Hardware, pods: Sequence[Json]) -> None:
+        self._stop_and_start(hardware, pods)
+        is_kubelet_up = Program.KUBELET not in self._down
+        await self._update_readiness(node, pods, is_silent=hardware.is_lost or not is_kubelet_up)
+        if not hardware.is_lost:
+            await self._run_programs(hardware, pods, is_kubelet_up=is_kubelet_up)
+        await self._acknowledge(node, is_kubelet_up=is_kubelet_up)
+
+    def _stop_and_start(self, hardware: Hardware, pods: Sequence[Json]) -> None:
+        if hardware.boot_id != self._boot_id:
+            self._boot_id = hardware.boot_id
+            self._booted_at = time.monotonic() + self._delays.reboot
+            self._kubelet.lose_power(pods)
+            self._down = frozenset(Program)
+        down = hardware.stopped if self._clock.has_reached(self._booted_at) else frozenset(Program)
+        started = self._down - down
+        self._down = down
+        if Program.KUBELET in started:
+            self._kubelet.start()
+        if Program.KUBELET in down | started:
+            self._plugin.disconnect()
+        plugin_pods = {pod["metadata"]["uid"] for pod in pods if _is_plugin_pod(pod)}
+        lost_its_pod = bool(self._plugin_pods - plugin_pods)
+        self._plugin_pods = plugin_pods
+        if Program.PLUGIN in down:
+            self._plugin.disconnect()
+        elif Program.PLUGIN in started or lost_its_pod or self._plugin.has_other_chips_than(hardware):
+            self._plugin.start(hardware)
+
+    async def _run_programs(self, hardware: Hardware, pods: Sequence[Json], *, is_kubelet_up: bool) -> None:
+        # A kubelet that has just started admits its pods and posts its status before the plugin registers.
+        offer = self._plugin.offer
+        if is_kubelet_up:
+            await self._kubelet.sync_pods(hardware, pods, offer)
+        if not hardware.machine.chips:
+            return
+        if Program.PLUGIN not in self._down:
+            await self._plugin.reconcile(
+                hardware, pods, self._kubelet.allocations, is_kubelet_up=is_kubelet_up
+            )
+        if is_kubelet_up:
+            await self._kubelet.update_node_status(hardware, self._plugin.offer if offer else None)
+
+    async def _update_readiness(self, node: Json, pods: Sequence[Json], *, is_silent: bool) -> None:
+        """Mark the node as unreachable when its kubelet has been silent for long, and as Ready otherwise.
+
+        In a real cluster, the node lifecycle controller does this.
+        """
+        is_ready = condition(node, "Ready").get("status") == "True"
+        if not is_silent:
+            self._silent_since = None
+            if not is_ready:
+                await self._set_reachable(node, reachable=True)
+                self._kubelet.report_pods_again()
+            return
+        self._silent_since = self._silent_since or time.monotonic()
+        if is_ready and self._clock.has_reached(self._silent_since + self._delays.node_lost):
+            await self._set_reachable(node, reachable=False)
+            for pod in pods:
+                if helpers.is_alive(pod) and condition(pod, "Ready"):
+                    status = {"conditions": pod_conditions(pod, ready=False)}
+                    patch = {"metadata": helpers.object_reference(pod), "status": status}
+                    await self._client.merge(PODS, patch, subresource="status")
+
+    async def _set_reachable(self, node: Json, *, reachable: bool) -> None:
+        metadata = {key: node["metadata"][key] for key in ("name", "resourceVersion")}
+        taints = [taint for taint in dig(node, "spec", "taints") or [] if taint["key"] != _UNREACHABLE]
+        if not reachable:
+            taints += [{"key": _UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
+        await self._client.merge(NODES, {"metadata": metadata, "spec": {"taints": taints}})
+        status = {"conditions": [_ready_condition("True" if reachable else "Unknown")]}
+        await self._client.merge(
+            NODES, {"metadata": {"name": metadata["name"]}, "status": status}, subresource="status"
+        )
+
+    async def _acknowledge(self, node: Json, *, is_kubelet_up: bool) -> None:
+        """Write to the Node that it has booted, and which programs are down. The commands wait for that."""
+        metadata = {"name": node["metadata"]["name"]}
+        if is_kubelet_up and self._posted_boot_id != self._boot_id:
+            status = {"nodeInfo": {"bootID": self._boot_id}, "conditions": [_ready_condition("True")]}
+            await self._client.merge(NODES, {"metadata": metadata, "status": status}, subresource="status")
+            self._posted_boot_id = self._boot_id
+        down = ",".join(sorted(self._down)) or None
+        if annotations_of(node).get(DOWN_ANNOTATION) != down:
+            await self._client.merge(NODES, {"metadata": metadata | {"annotations": {DOWN_ANNOTATION: down}}})
+
+
+def _random(hardware: Hardware, program: Program) -> Random:
+    seed = hardware.machine.seed
+    return Random(None if seed is None else f"{seed} {hardware.node} {program}")
+
+
+def _is_plugin_pod(pod: Json) -> bool:
+    return labels_of(pod).get("name") == "ascend-device-plugin-ds"
+
+
+def _ready_condition(status: str) -> Json:
+    return {"type": "Ready", "status": status, "lastTransitionTime": helpers.timestamp()}
