@@ -7,11 +7,6 @@ from tests.support.objects import CHIP, acjob, deployment, pod_template, vcjob
 from tests.support.waiting import until
 
 
-@pytest.fixture
-def sandbox(cli, cluster):
-    return lambda *arguments: cli("sandbox", *arguments, "--dir", cluster.home.root)
-
-
 def published(cluster):
     return cluster.get("configmap", "mindx-dl-deviceinfo-npu-1", "kube-system")["data"]
 
