@@ -4,6 +4,7 @@ from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
 from reconciler.cli.suspend import OnlyApplication, OnlyFaults, OnlySync, selected_scope
 from reconciler.report.suspend import resume_json, resume_text
+from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import TargetOptions
 
 
@@ -24,4 +25,8 @@ def resume(
             TargetOptions(kubeconfig, context, slurm),
             lambda targets: clear_suspensions(targets, name, **selected_scope(sync, faults, name)),
         )
-        terminal.answer(output, resume_json(result), resume_text(result), different=result.still_tripped)
+        if result.applications is None and result.ledgers is None:
+            terminal.finish(Outcome(findings=list(result.findings)), output, [])
+        terminal.answer(
+            output, resume_json(result), resume_text(result), result.findings, different=result.still_tripped
+        )

@@ -7,7 +7,8 @@ from typer import Option
 from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_targets
 from reconciler.core.errors import Failure
-from reconciler.report.suspend import suspend_json, suspend_text
+from reconciler.report.suspend import SuspendResult, suspend_json, suspend_text
+from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import TargetOptions
 
 OnlySync = Annotated[
@@ -40,15 +41,20 @@ def suspend(
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Suspend sync, fault handling or both, until you run `resume`."""
-    with terminal.reporting_failure(output):
+    outcome = Outcome()
+    result = SuspendResult(outcome.findings)
+    with terminal.collecting(outcome):
         from reconciler.commands.suspend import set_suspensions
 
         options.check_reason(reason)
-        result = with_targets(
-            TargetOptions(kubeconfig, context, slurm),
-            lambda targets: set_suspensions(targets, name, reason, **selected_scope(sync, faults, name)),
+        scope = selected_scope(sync, faults, name)
+        with_targets(
+            TargetOptions(kubeconfig, context, slurm, is_urgent=True),
+            lambda targets: set_suspensions(targets, name, reason, result, **scope),
         )
-        terminal.answer(output, suspend_json(result), suspend_text(result))
+    if result.primary is None:
+        terminal.finish(outcome, output, suspend_text(result))
+    terminal.answer(output, suspend_json(result), suspend_text(result), result.findings)
 
 
 def selected_scope(sync: bool, faults: bool, name: str | None) -> dict[str, bool]:

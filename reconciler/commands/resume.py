@@ -1,10 +1,13 @@
 """The `resume` command: ends suspensions, and resets the circuit breaker."""
 
 from reconciler.core.errors import Failure
+from reconciler.core.findings import Finding
 from reconciler.remediation import holds
 from reconciler.report.suspend import ResumeResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls
-from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
+
+_NOT_CLEARED = "a suspension may remain on {target}: {cause}; run this command again when that is fixed"
 
 
 async def clear_suspensions(
@@ -30,8 +33,15 @@ async def clear_suspensions(
             }
         )
 
-    resumed = None
-    if sync:
-        before, after = await targets.change_controls(without_suspensions)
-        resumed = sorted(before.suspended.keys() - after.suspended.keys())
-    return ResumeResult(resumed, await targets.change_ledger(holds.resume) if faults else None)
+    resumed: set[str] | None = None
+    ledgers = None
+    findings: list[Finding] = []
+    for connection in targets.connections:
+        async with reporting_outage(connection, _NOT_CLEARED, findings):
+            if sync and (controls := await connection.change_controls(without_suspensions)):
+                before, after = controls
+                resumed = (resumed or set()) | (before.suspended.keys() - after.suspended.keys())
+            if faults:
+                changed = await connection.change_ledger(holds.resume)
+                ledgers = ledgers or changed
+    return ResumeResult(None if resumed is None else sorted(resumed), ledgers, findings)

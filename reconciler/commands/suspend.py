@@ -6,29 +6,47 @@ A suspension of sync is stored in the controls. A suspension of fault handling i
 import time
 
 from reconciler.report.suspend import SuspendResult
-from reconciler.state.controls import ALL_APPLICATIONS, Suspension
-from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.state.controls import ALL_APPLICATIONS, Controls, Suspension
+from reconciler.state.ledger import Ledger
+from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
+
+_NOT_STORED = (
+    "the suspension is not confirmed on {target}: {cause}; run this command again when that is fixed"
+)
 
 
 async def set_suspensions(
-    targets: ConnectedTargets, application: str | None, reason: str, *, sync: bool, faults: bool
-) -> SuspendResult:
+    targets: ConnectedTargets,
+    application: str | None,
+    reason: str,
+    result: SuspendResult,
+    *,
+    sync: bool,
+    faults: bool,
+) -> None:
     """Suspend sync if `sync` is true, and suspend fault handling if `faults` is true.
 
-    Sync is suspended for `application`, or for all applications if `application` is None.
+    Sync is suspended for `application`, or for all applications if `application` is None. Evictions are
+    stopped first, and each step is recorded in `result` at once, because a later target may fail or hang.
     """
     suspension = Suspension(at=time.time(), reason=reason)
-    await targets.applications(application)  # fails if there is no such application
-    if sync:
-        await targets.change_controls(
-            lambda controls: controls.with_changes(
-                suspended=controls.suspended | {application or ALL_APPLICATIONS: suspension}
-            )
-        )
-    if faults:
-        await targets.change_ledger(
-            lambda ledger: ledger.with_changes(
-                suspended=ledger.suspended.with_changes(reason=reason) if ledger.suspended else suspension
-            ),
-        )
-    return SuspendResult([application or ALL_APPLICATIONS] if sync else [], faults, targets.primary.target)
+    scope = application or ALL_APPLICATIONS
+    result.wants_sync = sync
+
+    def suspend_faults(ledger: Ledger) -> Ledger:
+        earlier = ledger.suspended
+        return ledger.with_changes(suspended=earlier.with_changes(reason=reason) if earlier else suspension)
+
+    def suspend_sync(controls: Controls) -> Controls:
+        return controls.with_changes(suspended=controls.suspended | {scope: suspension})
+
+    if application:
+        await targets.applications(application)  # fails if there is no such application
+    for connection in targets.connections:
+        async with reporting_outage(connection, _NOT_STORED, result.findings):
+            if faults and await connection.change_ledger(suspend_faults):
+                result.faults = True
+                result.primary = result.primary or connection.target
+            if sync and await connection.change_controls(suspend_sync):
+                result.applications = [scope]
+                result.primary = result.primary or connection.target

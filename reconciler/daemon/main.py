@@ -14,7 +14,7 @@ from reconciler.core.changes import Change
 from reconciler.core.concurrency import gather_or_cancel, run_on_own_loop, threadsafe_callback
 from reconciler.core.errors import Failure, finding_of
 from reconciler.core.findings import error, errors_in
-from reconciler.daemon import notification_webhook
+from reconciler.daemon import notification_webhook, source_advice
 from reconciler.daemon.commit_statuses import CommitStatusReporter
 from reconciler.daemon.dedup_logger import DedupLogger
 from reconciler.daemon.dry_run_fault_loop import DryRunFaultLoop
@@ -36,7 +36,7 @@ from reconciler.state.inventory import Inventory
 from reconciler.targets.combined_plan import CombinedPlan
 from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.selection import check_selected
-from reconciler.targets.source_check import check_source
+from reconciler.targets.source_check import OtherSource, check_source
 from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.target import ClusterProjection, FaultLoopContext, TargetFaultLoop
 
@@ -256,7 +256,12 @@ class Daemon:
                 raise Failure(first.rule, first.message, first.source)
             check_selected(desired, self._targets.selected)
         elif not (self._overrides.adopt or errors_in(desired.findings)):
-            check_source(desired, inventory)
+            try:
+                check_source(desired, inventory)
+            except OtherSource as failure:
+                raise await source_advice.with_commands(
+                    failure, self._targets, self._loader.repository
+                ) from None
         return desired.name
 
     async def _find_synced_application(self) -> str | None:

@@ -15,6 +15,7 @@ from reconciler.core.backoff import next_delay
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import Failure, finding_of
 from reconciler.core.findings import Finding, error, errors_in, warning
+from reconciler.daemon import source_advice
 from reconciler.daemon.dedup_logger import DedupLogger, log_fields
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired, revision_name
@@ -28,6 +29,7 @@ from reconciler.targets.combined_plan import CombinedApplier, CombinedPlan, Comb
 from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.drift_correction import DriftPlanner, with_corrections
 from reconciler.targets.revision_watch import NEWER_REVISION, SYNC_WAS_SUSPENDED
+from reconciler.targets.source_check import OtherSource
 from reconciler.targets.sync_lock import SyncLock
 from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.sync_throttle import SyncThrottle
@@ -134,7 +136,7 @@ class SyncLoop:
             while True:
                 await wait_event(changed, None)
                 with suppress(Failure):  # `_read_source` then fails too, and reports the reason
-                    stored = await self._targets.read_controls()
+                    stored = await self._targets.primary.read_controls()  # another target may hang
                     self._suspension = stored.suspension_of(self._application) or self._suspension
                 self._read_requested.set()
 
@@ -230,7 +232,7 @@ class SyncLoop:
             except lease.LockLost:
                 raise
             except Exception as failure:
-                problems.append(finding_of(failure))
+                problems.append(await self._describe(failure))
                 results = applier.change_set().skip_rest() if applier else ChangeSet()
         else:
             results = ChangeSet()
@@ -240,6 +242,8 @@ class SyncLoop:
             )
         elif desired and results.refusals:
             findings.append(_partly_applied(desired))
+        if not self._on_dry_run:
+            problems += await writer.restore_state(self._application)
         problems = list(dict.fromkeys([*problems, *results.findings]))
         self._objects_checked = sum(part.compared for part in plan.parts.values()) if plan else 0
         changes = results.changes_and_hooks
@@ -277,7 +281,12 @@ class SyncLoop:
         except lease.LockLost:
             raise
         except Exception as failure:
-            return ChangeSet(findings=[finding_of(failure)])
+            return ChangeSet(findings=[await self._describe(failure)])
+
+    async def _describe(self, failure: Exception) -> Finding:
+        if isinstance(failure, OtherSource):
+            failure = await source_advice.with_commands(failure, self._targets, self._loader.repository)
+        return finding_of(failure)
 
     async def _apply(
         self, writer: ConnectedTargets, plan: CombinedPlan, applier: CombinedApplier, latest: Desired | None

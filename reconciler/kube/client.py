@@ -16,6 +16,7 @@ from reconciler.core.kubernetes_version import KubernetesVersion
 from reconciler.core.objects import Json, pointer
 from reconciler.core.resources import PODS, Resource, api_root
 from reconciler.kube import failed_requests
+from reconciler.kube.config_map_format import describe_loss
 from reconciler.kube.credentials import Credentials
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.kube.logins import Login
@@ -68,7 +69,7 @@ class Client:
         Raise `UnsupportedVersion` if the cluster is too old.
         """
         credentials = await Credentials.load(kubeconfig, context)
-        async with cls._open(credentials, _VersionCache(), StateMemory()) as client:
+        async with cls._open(credentials, _VersionCache(), StateMemory(describe_loss)) as client:
             # `run` has to start while the cluster is down. The first apply then checks the version.
             with suppress(ApiError, Unreachable, TimeoutError):
                 async with asyncio.timeout(_VERSION_CHECK_SECONDS):

@@ -76,6 +76,18 @@ def describe(name: str) -> str:
     return f"ConfigMap {well_known.STATE_NAMESPACE}/{name}"
 
 
+def describe_loss(name: str, problem: str) -> str:
+    """Return the warning that the stored document `name` has been lost."""
+    message = f"{describe(name)} {problem}"
+    if not name.startswith(INVENTORY_PREFIX):
+        return message
+    return (
+        f"{message}; to remove the application on purpose, stop its loop, and before you delete the "
+        f"ConfigMap, run: kubectl -n {well_known.STATE_NAMESPACE} annotate configmap {name} "
+        f"{well_known.FORGET}=true"
+    )
+
+
 def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: Bulk) -> S:
     """Parse a stored document from its main ConfigMap (`body`) and its additional ConfigMaps (`parts`).
 
@@ -103,5 +115,5 @@ def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: B
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
         raise UnreadableDocument(
             f"{location} is damaged; restore the ConfigMap from a backup, "
-            "or delete the ConfigMap to start again without the data that it stored",
+            "or delete the ConfigMap, so that a running loop restores the content that it last saw",
         ) from None

@@ -35,7 +35,7 @@ from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger
 from reconciler.state.records import StoredDocument
-from reconciler.state.recovery import merged, safety_stops
+from reconciler.state.recovery import safety_stops
 
 S = TypeVar("S", bound=StoredDocument)
 
@@ -149,11 +149,13 @@ class DocumentStore(Generic[S]):
             known = None
         if body is None:
             self._bulk = Bulk()
-            recovered = await self._recover_deleted(client, known)
+            backup = await self._read_backup(client) if self.has_backup else None
+            recovered = client.memory.recover(self.name, known, None, backup)
         elif known and not all(parts.values()):
             self._bulk = Bulk()
-            self._warn(client, "has lost one of its parts")
-            recovered = Recovered(known.value, stamp_of(body).restores, is_lost=True)
+            recovered = client.memory.record_loss(
+                self.name, known, known.value, stamp_of(body).restores, "has lost one of its parts"
+            )
         else:
             stored = Known(stamp_of(body), self._bulk.join(decode(self._model, body, parts, self._bulk)))
             recovered = (
@@ -161,35 +163,8 @@ class DocumentStore(Generic[S]):
                 if is_forgotten(body)
                 else client.memory.recover(self.name, known, stored)
             )
-            if recovered.is_lost:
-                self._warn(client, "was deleted and recreated")
         self.value, self._restores, self._is_lost = recovered
         return self.value
-
-    async def _recover_deleted(self, client: Client, known: Known[S] | None) -> Recovered[S]:
-        backup = await self._read_backup(client) if self.has_backup else None
-        recovered = client.memory.recover(self.name, known, None)
-        if recovered.value is not None:
-            self._warn(client, "was deleted")
-            # The backup is the newer one if a command wrote the document just before the deletion.
-            return recovered._replace(value=merged(recovered.value, backup)) if backup else recovered
-        if backup:
-            client.memory.warn(
-                self.name,
-                f"{describe(self.name)} was deleted; its safety stops stay in effect, and were read from "
-                f"{describe(BACKUP_PREFIX + self.name)}; to see them, run: reconciler status",
-            )
-        return Recovered(backup, is_lost=backup is not None)
-
-    def _warn(self, client: Client, loss: str) -> None:
-        message = f"{describe(self.name)} {loss}; this process continues with the content that it last saw"
-        if self.name.startswith(INVENTORY_PREFIX):
-            message += (
-                "; to remove the application on purpose, stop its loop, and before you delete the ConfigMap, "
-                f"run: kubectl -n {well_known.STATE_NAMESPACE} annotate configmap {self.name} "
-                f"{well_known.FORGET}=true"
-            )
-        client.memory.warn(self.name, message)
 
     async def restore(self, client: Client) -> None:
         """Write the document again, if the last read found that the cluster has lost some of it."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from reconciler.core.changes import KUBERNETES
+from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.core.wording import count, join_with_and
 from reconciler.report import json_output
@@ -15,13 +16,15 @@ from reconciler.state.ledger import Ledger
 from reconciler.targets.target import Target
 
 
-@dataclass(frozen=True)
+@dataclass
 class SuspendResult:
     """The result of `reconciler suspend`: whether sync and fault handling were suspended."""
 
-    applications: Sequence[str]
-    faults: bool
-    primary: Target
+    findings: list[Finding]
+    wants_sync: bool = False
+    applications: Sequence[str] = ()
+    faults: bool = False
+    primary: Target | None = None  # the first target that stored the suspension
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class ResumeResult:
 
     applications: Sequence[str] | None  # None if the command did not select sync
     ledgers: tuple[Ledger, Ledger] | None  # before and after; None if fault handling was not selected
+    findings: Sequence[Finding]
 
     @property
     def still_tripped(self) -> bool:
@@ -47,12 +51,18 @@ class ResumeResult:
 
 
 def suspend_text(result: SuspendResult) -> Iterator[Text]:
+    if result.primary is None:
+        yield line("Nothing was suspended.")
+        return
+    where = f" on {result.primary.title}" if result.findings else ""
     if result.applications:
         applications = _list_applications(result.applications)
-        yield line(f"Sync is suspended for {applications}: nothing is applied, reverted or pruned.")
+        yield line(f"Sync is suspended{where} for {applications}: nothing is applied, reverted or pruned.")
+    elif result.wants_sync:
+        yield line("Sync is not suspended.")
     if result.faults:
-        yield line(f"Fault handling is suspended: {result.primary.suspension_effect}.")
-    if result.primary.name != KUBERNETES:
+        yield line(f"Fault handling is suspended{where}: {result.primary.suspension_effect}.")
+    if result.primary.name != KUBERNETES and not result.findings:
         title = result.primary.title
         yield line(
             f"The suspension applies only to {title}. "
@@ -65,7 +75,12 @@ def suspend_text(result: SuspendResult) -> Iterator[Text]:
 
 
 def suspend_json(result: SuspendResult) -> Json:
-    return {"version": json_output.VERSION, "sync": result.applications, "faults": result.faults}
+    return {
+        "version": json_output.VERSION,
+        "sync": list(result.applications),
+        "faults": result.faults,
+        "findings": list(map(json_output.finding_json, result.findings)),
+    }
 
 
 def resume_text(result: ResumeResult) -> Iterator[Text]:
@@ -101,6 +116,7 @@ def resume_json(result: ResumeResult) -> Json:
         "faults": before.suspended is not None,
         "breaker": json_output.trip_json(before.breaker),
         "retried": result.retried,
+        "findings": list(map(json_output.finding_json, result.findings)),
     }
 
 

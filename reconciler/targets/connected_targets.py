@@ -1,17 +1,21 @@
 """The targets that one command is connected to."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from reconciler.core.errors import Failure
+from reconciler.core.changes import KUBERNETES
+from reconciler.core.errors import Failure, finding_of
+from reconciler.core.findings import Finding, error
 from reconciler.core.wording import suggestion
 from reconciler.kube.client import Client
 from reconciler.state.controls import Controls
-from reconciler.state.ledger import Ledger
 from reconciler.targets.kubernetes.connection import KubernetesConnection
 from reconciler.targets.target import Connection, Target
+
+_OUTAGE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,38 @@ class ConnectedTargets:
         before, after = zip(*filter(None, results), strict=True)
         return _merge(list(before)), _merge(list(after))
 
-    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger]:
-        """Apply the function `change` to the ledger, on every target that stores a ledger.
+    async def restore_state(self, application: str) -> list[Finding]:
+        """Write the stored documents that a target has lost, and return an error for each failure."""
+        findings: list[Finding] = []
+        for connection in self.connections:
+            async with reporting_outage(
+                connection, "cannot restore the state on {target}: {cause}", findings
+            ):
+                await connection.restore_state(application)
+        return findings
 
-        Return the primary (first) target's ledger before and after the change.
-        """
-        results = [await connection.change_ledger(change) for connection in self.connections]
-        return next(filter(None, results))
+
+@asynccontextmanager
+async def reporting_outage(
+    connection: Connection[Any], template: str, findings: list[Finding]
+) -> AsyncIterator[None]:
+    """Add an error to `findings` if the block fails or hangs, so that the caller can go on to other targets.
+
+    `template` is the error's message, with the fields `target` and `cause`.
+    """
+    # Each request to Kubernetes has a short timeout of its own.
+    limit = None if connection.target.name == KUBERNETES else _OUTAGE_SECONDS
+    try:
+        async with asyncio.timeout(limit):
+            yield
+        return
+    except TimeoutError:
+        cause = error("unreachable", f"{connection} did not respond within {limit}s")
+    except (Failure, OSError) as failure:
+        cause = finding_of(failure)
+        if cause.rule == "usage":
+            raise
+    findings.append(error(cause.rule, template.format(target=connection.target.title, cause=cause)))
 
 
 def _merge(all_controls: list[Controls]) -> Controls:

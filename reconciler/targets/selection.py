@@ -4,8 +4,10 @@ This is the only module that imports a target other than Kubernetes. Client libr
 functions, because the imports are slow and offline commands need no client.
 """
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -25,10 +27,13 @@ if TYPE_CHECKING:
 
 TARGETS: tuple[Target, ...] = (KUBERNETES_TARGET, SLURM_TARGET)
 
+_URGENT_SECONDS = 3  # how long an urgent command waits to learn from Slurm whether Kubernetes is used too
 _HOW_TO_SELECT_KUBERNETES = (
     "to connect to Kubernetes too, give --kubeconfig or --context, "
     "or set `kubernetes: true` in your Slurm settings file (--slurm)"
 )
+
+log = logging.getLogger(__name__)
 
 
 def loader_for(
@@ -58,6 +63,7 @@ class TargetOptions:
     context: str | None
     slurm: str | None = None
     adopt: bool = False
+    is_urgent: bool = False  # the command stops evictions, so an outage of Slurm must not delay it
 
     def check(self, desired: Desired) -> None:
         """Raise a `Failure` if the command-line options do not select the targets that the revision needs."""
@@ -103,8 +109,13 @@ class TargetOptions:
         if self._always_selects_kubernetes(slurm.shell.site) or (desired and desired.needs_kubernetes):
             return True
         try:
-            stored = await slurm.stored_inventory()
-        except Failure as failure:
+            async with asyncio.timeout(_URGENT_SECONDS if self.is_urgent else None):
+                stored = await slurm.stored_inventory()
+        except (Failure, OSError) as failure:  # a TimeoutError is an OSError
+            if self.is_urgent:
+                return await self._includes_default_cluster()
+            if not isinstance(failure, Failure):
+                raise
             message = f"{failure}. Only Slurm was contacted; {_HOW_TO_SELECT_KUBERNETES}"
             raise Failure(failure.finding.rule, message) from None
         if stored is None or not stored.with_kubernetes:
@@ -119,6 +130,23 @@ class TargetOptions:
             "to continue without Kubernetes, give --adopt"
         )
         raise Failure("usage", message)
+
+    async def _includes_default_cluster(self) -> bool:
+        """Return whether the default kubeconfig's cluster has an application, and if so, warn of its use."""
+        from reconciler.kube.client import Client
+        from reconciler.kube.store import inventory_names
+
+        with suppress(Failure):
+            async with Client.connect(self.kubeconfig, self.context) as client:
+                if await inventory_names(client):
+                    log.warning(
+                        "Slurm did not say within %ss whether it is synced together with Kubernetes, so the "
+                        "cluster of the default kubeconfig is included; to include it in `reconciler resume` "
+                        "too, give --kubeconfig or --context",
+                        _URGENT_SECONDS,
+                    )
+                    return True
+        return False
 
 
 async def _connect_to_slurm(site: Site, desired: Desired | None) -> "SlurmConnection | None":

@@ -253,6 +253,12 @@ class Connection(Protocol[PlanT]):
         If this target does not support watching, return immediately.
         """
 
+    async def restore_state(self, application: str) -> None:
+        """Write each stored document again that an earlier read has found to be lost.
+
+        The sync loop calls this after every sync attempt, while it holds the sync lock.
+        """
+
     # Locking
 
     def sync_lock(self, application: str) -> WriterLock: ...

@@ -77,6 +77,9 @@ class KubernetesConnection(Connection[KubernetesPlan]):
             changed
         )
 
+    async def restore_state(self, application: str) -> None:
+        """Do nothing, because the daemon watches the documents in Kubernetes, and restores them at once."""
+
     def sync_lock(self, application: str) -> lease.Lease:
         return lease.Lease(self.client, lease.sync_lease(application))
 

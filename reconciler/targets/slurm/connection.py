@@ -114,6 +114,9 @@ class SlurmConnection(Connection[SlurmPlan]):
         Instead, the sync loop reads the controls at each poll of git, and before each change to Slurm.
         """
 
+    async def restore_state(self, application: str) -> None:
+        await store.restore(self.shell, application)
+
     def sync_lock(self, application: str) -> lock.ControllerLock:
         return lock.ControllerLock(self.shell, lock.SYNC)
 

@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from reconciler.core.errors import Failure
+from reconciler.kube.memory import StateMemory
 from reconciler.targets.slurm.site_settings import Site
 
 _TIMEOUT = 300
@@ -46,8 +47,13 @@ class CommandResult(NamedTuple):
 class Shell:
     """Runs bash commands on the Slurm controller, either locally or over ssh."""
 
-    def __init__(self, site: Site, fence: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, site: Site, fence: Callable[[], None] = lambda: None, memory: StateMemory | None = None
+    ) -> None:
         self.site = site
+        self.memory = memory or StateMemory(
+            lambda file, problem: f"{site.with_host(site.in_folder(file))} {problem}"
+        )
         self._fence = fence
 
     def with_fence(self, fence: Callable[[], None]) -> "Shell":
@@ -55,7 +61,7 @@ class Shell:
 
         If `fence` raises an exception, the commands are not run. This stops writes after a lock is lost.
         """
-        return Shell(self.site, fence)
+        return Shell(self.site, fence, self.memory)
 
     async def run(self, *commands: str, until_failure: bool = False) -> list[CommandResult]:
         """Run bash commands in order over one connection, and return their results.

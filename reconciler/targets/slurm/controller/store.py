@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import logging
+import secrets
 from collections.abc import Callable
 from typing import TypeVar
 
 from reconciler.core.errors import Failure
 from reconciler.kube.lease import LockHeld
+from reconciler.kube.memory import Known, Stamp
 from reconciler.state.records import StoredDocument
+from reconciler.state.recovery import merged
 from reconciler.targets.slurm.controller import lock
 from reconciler.targets.slurm.controller.shell import Shell, read_command, write_command
 from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
@@ -18,14 +22,57 @@ PREVIOUS = "previous.conf"  # the managed file before the last reload
 REJECTED = "rejected.conf"  # a managed file that made slurmctld stop
 
 _FILES: dict[type[StoredDocument], str] = {SlurmInventory: "inventory.json", SlurmControls: "controls.json"}
+_CONTROLS_BACKUP = "backup-controls.json"
 _LOCK_ATTEMPTS = 5
+
+log = logging.getLogger(__name__)
 
 
 async def read(shell: Shell, model: type[S]) -> S | None:
-    """Return the stored inventory or controls, depending on `model`. Return None if the file is missing."""
-    path = shell.site.in_folder(_FILES[model])
-    text = await shell.run_checked(f"read {shell.site.with_host(path)}", read_command(path))
-    return decode(model, text, shell.site.with_host(path)) if text else None
+    """Return the stored inventory or controls, depending on `model`.
+
+    Return None if the file is missing, and its content cannot be recovered.
+    """
+    file = _FILES[model]
+    known = shell.memory.get(file)
+    paths = _paths(shell, model)
+    results = await shell.run(*map(read_command, paths))
+    for path, result in zip(paths, results, strict=True):
+        if result.code:
+            raise Failure("slurm", f"cannot read {shell.site.with_host(path)}: {result.error_text}")
+    stored = backup = None
+    if text := results[0].out:
+        stored = Known(value=decode(model, text, shell.site.with_host(paths[0])), stamp=_stamp_in(text))
+        if known and not stored.stamp.uid:  # an earlier release wrote it, and may have ended a suspension
+            shell.memory.remember(file, stored, known)
+            return stored.value
+    elif text := results[-1].out:
+        backup = decode(model, text, shell.site.with_host(paths[-1]))
+    return shell.memory.recover(file, known, stored, backup, _merged).value
+
+
+def _paths(shell: Shell, model: type[StoredDocument]) -> list[str]:
+    """Return the path of a document, and then the path of its backup, if it has one."""
+    files = [_FILES[model], _CONTROLS_BACKUP] if model is SlurmControls else [_FILES[model]]
+    return list(map(shell.site.in_folder, files))
+
+
+def _stamp_in(text: str) -> Stamp:
+    try:
+        stamp = json.loads(text)["stamp"]
+        return Stamp(str(stamp["uid"]), int(stamp["version"]), tuple(map(str, stamp["restores"])))
+    except (KeyError, TypeError, ValueError):
+        return Stamp("", 0)
+
+
+def _merged(lost: S, recreated: S) -> S | None:
+    value = merged(lost, recreated)
+    if value and isinstance(lost, SlurmInventory) and isinstance(recreated, SlurmInventory):
+        created = {item.key for item in lost.items if item.made}
+        items = {item.key: item for item in (*lost.items, *recreated.items)}
+        kept = (item.with_changes(made=item.made or key in created) for key, item in sorted(items.items()))
+        return value.with_changes(items=tuple(kept)) if lost.name == recreated.name else None
+    return value
 
 
 async def read_inventory(shell: Shell, application: str | None = None) -> SlurmInventory | None:
@@ -43,12 +90,37 @@ async def read_controls(shell: Shell) -> SlurmControls:
 
 
 async def write(shell: Shell, value: StoredDocument) -> None:
-    """Store an inventory or controls on the Slurm controller, replacing the previous file atomically."""
-    path = shell.site.in_folder(_FILES[type(value)])
-    content = {"version": value.format_version, "state": value.model_dump(mode="json", by_alias=True)}
+    """Store an inventory or controls on the Slurm controller, replacing the previous file atomically.
+
+    The caller must have read the document with the same shell.
+    """
+    file = _FILES[type(value)]
+    known, loss = shell.memory.get(file), shell.memory.loss(file)
+    version = known.stamp.version + 1 if known else 1
+    if known and not loss:
+        stamp = known.stamp._replace(version=version)
+    else:
+        stamp = Stamp(secrets.token_hex(8), version, loss.restores if loss else ())
+    state = value.model_dump(mode="json", by_alias=True)
+    text = json.dumps({"version": value.format_version, "stamp": stamp._asdict(), "state": state}, indent=1)
+    paths = _paths(shell, type(value))
+    location = shell.site.with_host(paths[0])
     await shell.run_checked(
-        f"write {shell.site.with_host(path)}", write_command(path, json.dumps(content, indent=1) + "\n")
+        f"write {location}", " && ".join(write_command(path, text + "\n") for path in paths)
     )
+    shell.memory.remember(file, Known(stamp, value), known)
+    if loss:
+        log.info("restored %s", location)
+
+
+async def restore(shell: Shell, application: str) -> None:
+    """Write the documents that earlier reads have found to be lost. The caller must hold the sync lock."""
+    if shell.memory.loss(_FILES[SlurmControls]):
+        await change_controls(shell, lambda controls: controls)
+    file = _FILES[SlurmInventory]
+    inventory = await read_inventory(shell, application) if shell.memory.loss(file) else None
+    if inventory and shell.memory.loss(file):
+        await write(shell, inventory)
 
 
 async def change_controls(
@@ -64,7 +136,7 @@ async def change_controls(
             async with lock.ControllerLock(shell, lock.CONTROLS).held() as writer:
                 before = await read_controls(writer)
                 after = change(before)
-                if after != before:
+                if after != before or shell.memory.loss(_FILES[SlurmControls]):
                     await write(writer, after)
                 return before, after
         except LockHeld:
@@ -88,7 +160,7 @@ def decode(model: type[S], text: str, path: str) -> S:
         raise Failure(
             "state",
             f"{path} is damaged; restore the file from a backup, "
-            "or delete it to discard the state that it stores",
+            "or delete it, so that a running loop restores the content that it last saw",
         ) from None
     message = f"{path} has format {content['version']}, from a later release; upgrade npu-reconciler"
     raise Failure("state", message)

@@ -134,6 +134,7 @@ class DrainLoop:
 
     async def run(self) -> None:
         if self._context.dry_run:
+            self._shell.memory.is_read_only = True
             await self._watch(self._shell)
         # Wait until this repository has synced this Slurm. Until then, another application may manage it.
         while True:
@@ -142,7 +143,18 @@ class DrainLoop:
                 if stored and self._context.is_our_source(stored.origin):
                     break
             await wait_event(self._synced, min(self._context.interval, _MAX_INTERVAL))
-        await gather_or_cancel(self.lock.keep_leading(self._watch), self._shorten_requeue_delays())
+        await gather_or_cancel(
+            self.lock.keep_leading(self._watch), self._shorten_requeue_delays(), self._remember_state()
+        )
+
+    async def _remember_state(self) -> None:
+        """Keep reading the stored documents on a standby, so that it knows them if they are deleted."""
+        while True:
+            if not self.lock.is_ours:
+                with suppress(Failure):
+                    await store.read_inventory(self._shell)
+                    await store.read_controls(self._shell)
+            await asyncio.sleep(min(self._context.interval, _MAX_INTERVAL))
 
     async def _watch(self, shell: Shell) -> None:
         last_reports = None
