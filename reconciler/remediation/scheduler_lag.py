@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from reconciler.api.value_types import format_duration
+from reconciler.ascend.components import PLUGIN_POD
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
@@ -146,10 +147,7 @@ class SchedulerLagTracker:
 
 
 def _is_device_plugin(pod: Pod) -> bool:
-    owner = pod.owner.key if pod.owner else None
-    if owner is None or owner.kind != "DaemonSet":
-        return False
-    return "device-plugin" in owner.name and ("ascend" in owner.name or "npu" in owner.name)
+    return PLUGIN_POD.items() <= pod.labels.items()
 
 
 def deadlines(lags: Iterable[SchedulerLag]) -> Iterator[float]:

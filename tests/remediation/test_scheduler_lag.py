@@ -12,7 +12,8 @@ from reconciler.state.controls import Suspension
 from tests.support.objects import CHIP, moved, replicated, vcjob
 from tests.support.world import World
 
-PLUGIN = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "ascend-device-plugin-daemonset", "uid": "ds"}
+DAEMON_SET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "plugin", "uid": "ds"}
+PLUGIN = {"chips": (), "of": DAEMON_SET, "labels": {"name": "ascend-device-plugin-ds"}}
 TOLERATION = [{"key": ISOLATED_TAINT, "operator": "Exists"}]
 
 
@@ -109,30 +110,30 @@ def test_a_lost_node_gets_no_advice_to_restart_its_plugin():
 
 
 def test_a_plugin_restart_under_a_fault_never_opens_the_node():
-    world = World().fault().pod("plugin", chips=(), of=PLUGIN)
+    world = World().fault().pod("plugin", **PLUGIN)
     assert tainted_after(world) == set()
     assert [tainted_after(offer(world, chips), 500) for chips in (0, 0, 8)] == [{"n1"}] * 3
     assert tainted_after(offer(world, 7)) == set()
 
 
 def test_a_plugin_restart_that_allocatable_does_not_show_taints_the_node_too():
-    world = World().fault().pod("plugin", chips=(), of=PLUGIN, tolerations=TOLERATION)
+    world = World().fault().pod("plugin", **PLUGIN, tolerations=TOLERATION)
     assert tainted_after(world) == set()
     assert tainted_after(world.change("plugin", terminating=True), 60) == {"n1"}
-    world.replace("plugin", "new", "n1", chips=(), of=PLUGIN, tolerations=TOLERATION)
+    world.replace("plugin", "new", "n1", **PLUGIN, tolerations=TOLERATION)
     assert [tainted_after(world, seconds) for seconds in (2, 14)] == [{"n1"}, {"n1"}]
     assert next_deadline(world.cluster, world.decision, world.now) == world.now + 1
     assert (tainted_after(world, 1), world.ledger.scheduler_lags) == (set(), ())
 
 
 def test_a_plugin_pod_that_is_never_ready_taints_nothing_while_allocatable_is_right():
-    world = World().pod("plugin", chips=(), of=PLUGIN).change("plugin", ready=False).fault()
+    world = World().pod("plugin", **PLUGIN).change("plugin", ready=False).fault()
     assert (tainted_after(world), tainted_after(world, 1), tainted_after(world, 60)) == (set(), set(), set())
     assert world.rules == []
 
 
 def test_a_terminating_plugin_that_does_not_tolerate_the_taint_gets_an_open_node():
-    world = World().fault().pod("plugin", chips=(), of=PLUGIN)
+    world = World().fault().pod("plugin", **PLUGIN)
     world.step()
     assert tainted_after(world.change("plugin", terminating=True), 60) == set()
 
@@ -142,7 +143,7 @@ def test_a_terminating_plugin_that_does_not_tolerate_the_taint_gets_an_open_node
 )
 @pytest.mark.parametrize("report_age", [0, 9999], ids=["fresh report", "stale report"])
 def test_the_taint_never_keeps_the_plugin_off_its_node(tolerations, expected, report_age):
-    world = lagging(World().pod("plugin", "n2", chips=(), of=PLUGIN, tolerations=tolerations))
+    world = lagging(World().pod("plugin", "n2", **PLUGIN, tolerations=tolerations))
     assert tainted_after(world) == {"n1"}
     world.report(age=report_age, Unhealthy="Ascend910-0")
     assert tainted_after(offer(world, 0)) == expected
