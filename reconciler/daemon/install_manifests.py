@@ -189,6 +189,8 @@ def _pod(installation: Installation, selector: Json) -> Json:
                 ]
             }
         },
+        # Only a running reconciler lifts this taint, and its own pods use no chips.
+        "tolerations": [{"key": well_known.ISOLATED_TAINT, "operator": "Exists", "effect": "NoSchedule"}],
         "containers": [_container(installation)],
         "volumes": [
             {"name": "scratch", "emptyDir": {}},
