@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
+# ARGS may select tests for only one of two runs. pytest then exits with 5 in the other.
+OR_NONE_SELECTED = $(if $(ARGS),|| [ $$? = 5 ])
 
 .PHONY: demo test test-system bytecode bench lint install constraints clean
 
@@ -11,8 +13,10 @@ demo: $(READY)
 test: bytecode
 	$(PYTEST) -m "not system" $(ARGS)
 
+# The tests on real nodes share one cluster, so they run in one process.
 test-system: bytecode
-	$(PYTEST) -m system $(ARGS)
+	$(PYTEST) -m "system and not real_nodes" $(ARGS) $(OR_NONE_SELECTED)
+	$(BIN)/pytest -m real_nodes $(ARGS) $(OR_NONE_SELECTED)
 
 bench: bytecode
 	$(BIN)/python -m benchmarks $(ARGS)

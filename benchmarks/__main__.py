@@ -1,9 +1,10 @@
-"""Starts one control plane, runs the selected benchmarks, and prints a table of results."""
+"""Runs the selected benchmarks, and prints a table of results."""
 
 import asyncio
 import os
+import sys
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,12 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from benchmarks import baseline_benchmarks, fault_benchmarks, sync_benchmarks
+from benchmarks import baseline_benchmarks, fault_benchmarks, kubelet_benchmark, sync_benchmarks
 from benchmarks.harness import Harness
 from benchmarks.minimal_client import MinimalClient
 from reconciler.sandbox import binaries, lifecycle
 from reconciler.sandbox.settings import SandboxFolder, SandboxSettings, SimulatedPart
+from tests.support.real_nodes.programs import missing_requirement
 
 
 class Benchmark(StrEnum):
@@ -24,6 +26,7 @@ class Benchmark(StrEnum):
     PLAN = "plan"
     CHANGE = "change"
     FAULTS = "faults"
+    KUBELETS = "kubelets"
 
 
 def main(
@@ -45,8 +48,29 @@ def main(
         ),
     ] = None,
 ) -> None:
-    console = Console(stderr=True)
-    programs = [binaries.locate(None, console), binaries.fetch_packages("flux-2", ["flux 2.*"], console)]
+    selected = [benchmark for benchmark in Benchmark if benchmark in (benchmarks or Benchmark)]
+    if Benchmark.KUBELETS in selected and (reason := missing_requirement()):
+        if benchmarks:
+            raise typer.BadParameter(f"the kubelets benchmark cannot run, because {reason}")
+        print(f"The kubelets benchmark is skipped, because {reason}", file=sys.stderr)
+        selected.remove(Benchmark.KUBELETS)
+    bin_dir = binaries.locate(None, Console(stderr=True))
+    rows = []
+    if simulated := [benchmark for benchmark in selected if benchmark != Benchmark.KUBELETS]:
+        rows += _run_on_sandbox(simulated, bin_dir, churn, baseline)
+    if Benchmark.KUBELETS in selected:
+        rows += kubelet_benchmark.report_to_eviction(bin_dir)
+    print(
+        f"On {os.cpu_count()} cores:\n\n| Work | Reconciler | Peer | Result | Target |\n|---|---|---|---|---|"
+    )
+    print(*rows, sep="\n")
+
+
+def _run_on_sandbox(
+    benchmarks: Sequence[Benchmark], bin_dir: Path, churn: float, baseline: Path | None
+) -> list[str]:
+    """Run benchmarks on one control plane that has no real kubelets, and return their rows of results."""
+    programs = [bin_dir, binaries.fetch_packages("flux-2", ["flux 2.*"], Console(stderr=True))]
 
     async def measure(home: SandboxFolder) -> list[str]:
         async with MinimalClient.connect(home.kubeconfig) as api:
@@ -60,9 +84,8 @@ def main(
             if baseline:
                 steps[Benchmark.SYNC] = partial(baseline_benchmarks.first_sync, baseline=baseline)
                 steps[Benchmark.PLAN] = partial(baseline_benchmarks.plan, baseline=baseline)
-            for benchmark in Benchmark:
-                if benchmark in (benchmarks or Benchmark):
-                    await steps[benchmark](harness)
+            for benchmark in benchmarks:
+                await steps[benchmark](harness)
         return harness.rows
 
     with tempfile.TemporaryDirectory(prefix="reconciler-bench-") as folder:
@@ -70,11 +93,7 @@ def main(
         with lifecycle.running_sandbox(
             home, SandboxSettings(bin_dir=programs[0], without=set(SimulatedPart))
         ):
-            rows = asyncio.run(measure(home))
-    print(
-        f"On {os.cpu_count()} cores:\n\n| Work | Reconciler | Peer | Result | Target |\n|---|---|---|---|---|"
-    )
-    print(*rows, sep="\n")
+            return asyncio.run(measure(home))
 
 
 typer.run(main)

@@ -83,9 +83,7 @@ class Harness:
         self, work: str, ours: str, peer: str, result: str, target: str = "", *, met: bool = True
     ) -> None:
         """Add a row to the table of results. `met` says whether the target was met."""
-        verdict = f"{target}: {'holds' if met else 'missed'}" if target else ""
-        self.rows.append(f"| {work} | {ours} | {peer} | {result} | {verdict} |")
-        print(self.rows[-1], file=sys.stderr, flush=True)
+        self.rows.append(result_row(work, ours, peer, result, target, met=met))
 
     async def new_repository(self, name: str, objects: int) -> GeneratedRepository:
         """Create a namespace, and a repository with this many objects in that namespace."""
@@ -177,6 +175,14 @@ class Harness:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )
+
+
+def result_row(work: str, ours: str, peer: str, result: str, target: str = "", *, met: bool = True) -> str:
+    """Return a row of the table of results. It is also shown at once, because a whole run is long."""
+    verdict = f"{target}: {'holds' if met else 'missed'}" if target else ""
+    row = f"| {work} | {ours} | {peer} | {result} | {verdict} |"
+    print(row, file=sys.stderr, flush=True)
+    return row
 
 
 def p95(samples: Sequence[float]) -> float:

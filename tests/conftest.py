@@ -35,6 +35,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _SYSTEM_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.system)
+        if item.path.parent.name == "real_nodes":
+            # The first of these tests also builds the images.
+            for marker in (pytest.mark.system, pytest.mark.real_nodes, pytest.mark.timeout(1200)):
+                item.add_marker(marker)
 
 
 @pytest.fixture(scope="session")

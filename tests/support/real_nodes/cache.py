@@ -7,16 +7,16 @@ import shutil
 import platformdirs
 
 # Looked up on import, because tests change XDG_CACHE_HOME.
-_CACHE = platformdirs.user_cache_path("npu-reconciler") / "real-nodes"
+CACHE = platformdirs.user_cache_path("npu-reconciler") / "real-nodes"
 _VERSIONS_KEPT = 3
 
 
 def cached(name, inputs, build):
     """Return a folder that `build` has filled. It is built again when the text of `inputs` changes."""
-    versions = _CACHE / name
+    versions = CACHE / name
     versions.mkdir(parents=True, exist_ok=True)
     folder = versions / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-    with (_CACHE / f"{name}.lock").open("w") as lock:
+    with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             unfinished = versions / "unfinished"

@@ -45,6 +45,11 @@ class Cgroup:
             for path in (folder, *folder.iterdir()):
                 os.chown(path, owner, owner)
 
+    def set(self, name, value):
+        for folder in self.folders:
+            if (folder / name).exists():
+                (folder / name).write_text(str(value))
+
     def joined(self, command):
         """Return a command line that joins this cgroup, and then runs `command`."""
         script = 'while [ "$1" != -- ]; do echo $$ > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'

@@ -5,9 +5,11 @@ with real_cluster(bin_dir, ["npu-01", "npu-02"]) as cluster:
     print(cluster.kubectl("get", "nodes"))
 """
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain
 
 from reconciler.sandbox.settings import SandboxFolder
 from tests.support.cluster import Cluster
@@ -20,8 +22,11 @@ from tests.support.waiting import until
 
 
 @contextmanager
-def real_cluster(bin_dir, node_names):
-    """Start a cluster, and wait until its nodes are Ready. Nothing of it is left afterwards."""
+def real_cluster(bin_dir, node_names, images=()):
+    """Start a cluster, and wait until its nodes are Ready. Nothing of it is left afterwards.
+
+    Every node gets busybox, and the archives in `images`.
+    """
     with enclosure() as contained:
         # A copy, because the nodes' root cannot enter the user's home folder.
         programs = shutil.copytree(debian_programs(), contained.folder / "programs", symlinks=True)
@@ -34,9 +39,13 @@ def real_cluster(bin_dir, node_names):
             for number, name in enumerate(node_names, 1)
         }
         cluster = RealCluster(home, bin_dir, contained, control_plane.inner_kubeconfig, nodes)
-        for node in nodes.values():
+        first, *others = nodes.values()
+        first.power_on()
+        for archive in chain([busybox_image()], images):
+            first.import_image(archive)
+        for node in others:
+            node.copy_images_from(first)
             node.power_on()
-        cluster.add_image(busybox_image())
         until(lambda: all(map(cluster.is_ready, nodes)), 180)
         yield cluster
 
@@ -60,3 +69,14 @@ class RealCluster(Cluster):
         conditions = {condition["type"]: condition["status"] for condition in node["status"]["conditions"]}
         taints = [taint["key"] for taint in node["spec"].get("taints", [])]
         return conditions["Ready"] == "True" and not any("kubernetes.io/" in key for key in taints)
+
+    def versions_since(self, node):
+        """Return every later version of a Node, so that a test misses no state that was brief."""
+        metadata = node["metadata"]
+        query = (
+            f"fieldSelector=metadata.name={metadata['name']}&resourceVersion={metadata['resourceVersion']}"
+        )
+        response = self.api.send("GET", f"/api/v1/nodes?watch=true&timeoutSeconds=1&{query}")
+        events = list(map(json.loads, response.data.splitlines()))
+        assert all(event["type"] == "MODIFIED" for event in events), events
+        return [event["object"] for event in events]

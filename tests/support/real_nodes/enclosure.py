@@ -18,6 +18,9 @@ API_SERVICE = "10.96.0.1"  # there is no kube-proxy, so the API server itself li
 BRIDGE = "nodes"
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
+# By default, a busy machine would give the whole cluster as much CPU time as it gives to one process.
+_CPU_SHARES = 8 * 1024
+
 
 def checked(command, **options):
     """Run a command to its end, and return what it printed."""
@@ -59,6 +62,7 @@ class Enclosure:
         self.logs.mkdir()
         os.chown(self.folder, NODE_ROOT, NODE_ROOT)
         self.cgroup.create(NODE_ROOT)
+        self.cgroup.set("cpu.shares", _CPU_SHARES)
         self.pid = self.spawn("namespaces", ["unshare", "--user", "--net", "sleep", "infinity"]).pid
         until(lambda: Path(f"/proc/{self.pid}/comm").read_text() == "sleep\n")
         for name in ("uid_map", "gid_map"):

@@ -12,6 +12,7 @@ from tests.support.real_nodes.enclosure import PATH, checked
 from tests.support.real_nodes.programs import debian_programs
 
 BUSYBOX = "example.com/busybox:1"  # also the pause image
+IMAGE_PATH = f"/usr/local/sbin:/usr/local/bin:{PATH}"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -27,7 +28,7 @@ def write_image(archive, name, tree, **config):
             "config.json": {
                 "os": "linux",
                 "architecture": _ARCHITECTURES[platform.machine()],
-                "config": {"Env": [f"PATH=/usr/local/sbin:/usr/local/bin:{PATH}"], **config},
+                "config": {"Env": [f"PATH={IMAGE_PATH}"], **config},
                 "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
             },
         }

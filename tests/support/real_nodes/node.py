@@ -28,6 +28,7 @@ class Node:
         for path, text in node_files(name, self._pod_range, control_plane).items():
             (self.root / path).parent.mkdir(parents=True, exist_ok=True)
             (self.root / path).write_text(text)
+        (self.root / "var/lib").mkdir(parents=True)
         shutil.copy(Path(__file__).with_name("boot.sh"), self.root)
         checked(["chown", "--recursive", f"{NODE_ROOT}:{NODE_ROOT}", self.root])
 
@@ -74,6 +75,14 @@ class Node:
     def import_image(self, archive):
         with archive.open("rb") as stream:
             self.run("ctr", "--namespace=k8s.io", "images", "import", "-", stdin=stream)
+
+    def copy_images_from(self, other):
+        """Before the first boot, copy the images of a node that runs no pod. An import is much slower."""
+        store, copy = other.root / "var/lib/containerd", self.root / "var/lib/containerd"
+        checked(["cp", "--archive", "--link", store, copy])
+        # Layers never change, so the nodes can share them. Each needs databases of its own.
+        for database in store.glob("*/*.db"):
+            checked(["cp", "--archive", "--remove-destination", database, copy / database.relative_to(store)])
 
     def path(self, path):
         """Return where this machine sees a path of the running node, including those in /run and /dev."""
