@@ -13,6 +13,7 @@ from reconciler.daemon.dedup_logger import DedupLogger
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.config_map_format import (
+    BACKUP_PREFIX,
     UnreadableDocument,
     all_part_names,
     describe,
@@ -71,7 +72,7 @@ class StateKeeper:
 
     async def _check_all(self, *, may_write: bool) -> list[Finding]:
         listed = {name: config_map for (_, name), config_map in self._config_maps.items.items()}
-        originals = {name.removeprefix(store.BACKUP_PREFIX) for name in listed}
+        originals = {name.removeprefix(BACKUP_PREFIX) for name in listed}
         findings = []
         for name in sorted(filter(store.is_document, originals | self._client.memory.names), reverse=True):
             try:
@@ -96,8 +97,8 @@ class StateKeeper:
             await document.read(client)
             if may_write:
                 await document.restore(client)
-        if may_write and document.has_backup and (known := client.memory.get(name)):
-            expected = safety_stops(known.value), listed.get(store.BACKUP_PREFIX + name)
+        if may_write and (known := client.memory.get(name)):
+            expected = safety_stops(known.value), listed.get(BACKUP_PREFIX + name)
             if self._backed_up.get(name) != expected:
                 await document.read(client)
                 await document.update_backup(client)

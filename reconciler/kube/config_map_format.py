@@ -20,6 +20,7 @@ from reconciler.state.records import StoredDocument
 S = TypeVar("S", bound=StoredDocument)
 
 INVENTORY_PREFIX = "inventory-"
+BACKUP_PREFIX = "backup-"
 PART_PREFIX = "part-"
 PART_BYTES = 900_000  # a ConfigMap is limited to 1 MiB
 
@@ -81,10 +82,11 @@ def describe_loss(name: str, problem: str) -> str:
     message = f"{describe(name)} {problem}"
     if not name.startswith(INVENTORY_PREFIX):
         return message
+    kubectl = f"kubectl -n {well_known.STATE_NAMESPACE}"
     return (
-        f"{message}; to remove the application on purpose, stop its loop, and before you delete the "
-        f"ConfigMap, run: kubectl -n {well_known.STATE_NAMESPACE} annotate configmap {name} "
-        f"{well_known.FORGET}=true"
+        f"{message}; to remove the application on purpose, stop its loop, and run: "
+        f"{kubectl} annotate configmap {name} {well_known.FORGET}=true; "
+        f"{kubectl} delete configmap {BACKUP_PREFIX}{name} {name} --ignore-not-found"
     )
 
 

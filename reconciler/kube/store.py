@@ -1,7 +1,7 @@
 """Stores the inventories, the ledger and the controls in the cluster, and recovers those that are deleted.
 
 A deleted document is recovered from the client's memory. A process that never saw the document uses the
-backup, a second ConfigMap that exists while the ledger or the controls have a safety stop.
+backup, a second ConfigMap that exists while the document has a safety stop.
 """
 
 import base64
@@ -18,6 +18,7 @@ from reconciler.core.objects import Json, dig
 from reconciler.core.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.config_map_format import (
+    BACKUP_PREFIX,
     INVENTORY_PREFIX,
     PART_PREFIX,
     compress_and_split,
@@ -41,7 +42,6 @@ S = TypeVar("S", bound=StoredDocument)
 
 LEDGER = "ledger"
 CONTROLS = "controls"
-BACKUP_PREFIX = "backup-"
 
 _FIRST_FORMAT_WITH_BULK = 2
 _PART_OF_LABEL = f"{well_known.GROUP}/part-of"
@@ -72,7 +72,6 @@ class DocumentStore(Generic[S]):
     def __init__(self, name: str, model: type[S]) -> None:
         self.name = name
         self.value: S | None = None
-        self.has_backup = name in (LEDGER, CONTROLS)
         self._model = model
         self._is_lost = False  # `value` has content that the cluster has lost
         self._restores: tuple[str, ...] = ()
@@ -149,7 +148,8 @@ class DocumentStore(Generic[S]):
             known = None
         if body is None:
             self._bulk = Bulk()
-            backup = await self._read_backup(client) if self.has_backup else None
+            # Only a sync changes an inventory, so its backup adds nothing to a known one.
+            backup = None if known and self._model is Inventory else await self._read_backup(client)
             recovered = client.memory.recover(self.name, known, None, backup)
         elif known and not all(parts.values()):
             self._bulk = Bulk()
@@ -221,7 +221,7 @@ class DocumentStore(Generic[S]):
         client.memory.remember(self.name, Known(stamp_of(body), value), known)
         if self._is_lost:
             log.info("restored %s", describe(self.name))
-        is_backup_stale = self.has_backup and safety_stops(value) != safety_stops(self.value or self._model())
+        is_backup_stale = safety_stops(value) != (self.value and safety_stops(self.value))
         self.value = value
         self._is_lost = False
         self._version = body["metadata"]["resourceVersion"]
@@ -266,13 +266,15 @@ async def _list_parts(client: Client, label: dict[str, str]) -> list[Json]:
 
 
 async def inventory_names(client: Client) -> list[str]:
-    """Return the names of the applications that have an inventory in the cluster."""
-    names = [
-        body["metadata"]["name"]
+    """Return the names of the applications that have an inventory, or the backup of one, in the cluster."""
+    names = {
+        body["metadata"]["name"].removeprefix(BACKUP_PREFIX)
         async for page, _ in client.pages(CONFIG_MAPS, well_known.STATE_NAMESPACE)
         for body in page
+    }
+    return [
+        name.removeprefix(INVENTORY_PREFIX) for name in sorted(names) if name.startswith(INVENTORY_PREFIX)
     ]
-    return [name.removeprefix(INVENTORY_PREFIX) for name in names if name.startswith(INVENTORY_PREFIX)]
 
 
 def is_document(name: str) -> bool:

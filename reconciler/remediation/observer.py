@@ -19,7 +19,14 @@ from reconciler.core.objects import Json, labels_of
 from reconciler.core.resources import Resource
 from reconciler.kube import store
 from reconciler.kube.client import Client
-from reconciler.kube.config_map_format import INVENTORY_PREFIX, PART_PREFIX, all_part_names, decode, stamp_of
+from reconciler.kube.config_map_format import (
+    BACKUP_PREFIX,
+    INVENTORY_PREFIX,
+    PART_PREFIX,
+    all_part_names,
+    decode,
+    stamp_of,
+)
 from reconciler.kube.informer import Informer
 from reconciler.kube.inventory_shards import Bulk
 from reconciler.kube.memory import Known
@@ -76,7 +83,9 @@ class Observer:
     @property
     def names(self) -> set[str]:
         """The names of the applications that have been synced to this cluster."""
-        documents = self._memory.names.union(name for _, name in self._state.items)
+        documents = self._memory.names.union(
+            name.removeprefix(BACKUP_PREFIX) for _, name in self._state.items
+        )
         return {
             name.removeprefix(INVENTORY_PREFIX) for name in documents if name.startswith(INVENTORY_PREFIX)
         }
@@ -131,7 +140,7 @@ class Observer:
         """Return an application's inventory, and the `Application` that is built from the inventory.
 
         The returned inventory can omit objects that are stored in additional ConfigMaps. The `Application`
-        lists all the objects. If the cluster has lost the inventory, the last known one is returned.
+        lists all the objects. For a lost inventory, its last known content or its backup is used.
         """
         state: dict[str, Any] = {key: value for (_, key), value in self._state.items.items()}
         config_map = state.get(INVENTORY_PREFIX + name)
@@ -141,7 +150,9 @@ class Observer:
             and all(part in state for part in all_part_names(config_map))
             and (known is None or stamp_of(config_map).continues(known.stamp))
         )
-        source = known if known and not is_intact else state[INVENTORY_PREFIX + name]
+        source = (
+            known if known and not is_intact else config_map or state[BACKUP_PREFIX + INVENTORY_PREFIX + name]
+        )
         if name not in self._applications or self._applications[name][0] is not source:
             if isinstance(source, Known):
                 inventory, application = source.value, Application.of(source.value)
@@ -189,14 +200,16 @@ def _parse_state(body: Json) -> Json | PublicFault | str | None:
     """Parse a ConfigMap in the namespace where the reconciler stores its state.
 
     For the ledger, return the ConfigMap's resourceVersion. For a public fault, return the `PublicFault`. For
-    an inventory or a part of an inventory, return the ConfigMap unchanged. Otherwise, return None.
+    an inventory, its parts or its backup, return the ConfigMap unchanged. Otherwise, return None.
     """
     name = body["metadata"]["name"]
     if name == store.LEDGER:
         return str(body["metadata"]["resourceVersion"])
     if name.startswith(MESSAGE_PREFIX):
         return public_faults.read(body)
-    return body if name.startswith((INVENTORY_PREFIX, PART_PREFIX)) else None
+    return (
+        body if name.startswith((INVENTORY_PREFIX, PART_PREFIX, BACKUP_PREFIX + INVENTORY_PREFIX)) else None
+    )
 
 
 def _fault_handling_labels(pod_group: Json) -> Mapping[str, str] | None:

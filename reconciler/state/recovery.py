@@ -1,6 +1,6 @@
 """Decides what survives the loss of a stored document."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory, sorted_entries
@@ -11,12 +11,18 @@ S = TypeVar("S", bound=StoredDocument)
 
 
 def safety_stops(document: S) -> S | None:
-    """Return the part of the ledger or the controls that only a person may end. Return None if it is empty.
+    """Return the part of a document that only a person may end, or None if it has no such part.
 
-    These are the suspensions, the rollbacks, the tripped circuit breaker, and the chips that are held or were
-    isolated for repeated faults. Unlike the rest of the ledger, they cannot be derived from the cluster.
+    These are the suspensions, the rollbacks, the tripped circuit breaker, the chips that are held or were
+    isolated for repeated faults, and the nodes under maintenance. They cannot be derived from the cluster.
     """
     stops = document
+    if isinstance(document, Inventory):
+        has_holds = any(policy.spec.hold for policy in document.chip_policies)
+        if not (has_holds or any(pool.spec.maintenance_nodes for pool in document.pools)):
+            return None
+        fields = ("origin", "folder", "namespace", "pools", "policies", "chip_policies", "sources")
+        return cast(S, Inventory(**{name: getattr(document, name) for name in fields}))
     if isinstance(document, Ledger):
         isolations = tuple(
             isolation.with_changes(clean_since=None)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.objects import config_map, job, policy, pool
+from tests.support.objects import chip_policy, config_map, job, policy, pool
 from tests.support.waiting import until
 
 STATE = "reconciler-system"
@@ -171,12 +171,14 @@ def test_an_inventory_that_a_stale_clone_recreates_is_merged_and_prunes_nothing(
 
 
 def test_an_application_is_removed_on_purpose_as_the_warning_says(cli, cluster, repo, run):
-    cli("sync", repo.write("a.yaml", config_map("a")), "--name", "old").expect(0)
+    cli("sync", repo.write("a.yaml", config_map("a"), pool(maintenance=["npu-1"])), "--name", "old").expect(0)
     loop = run(repo.remove("a.yaml").write("b.yaml", config_map("b"))).says("synced")
     lose(cluster, "inventory-old")
     log = loop.says("restored ConfigMap reconciler-system/inventory-old").log
-    cluster.kubectl(*log.partition("run: kubectl ")[2].splitlines()[0].split())
-    lose(cluster, "inventory-old", "inventory-default")
+    until(lambda: "backup-inventory-old" in stored(cluster))
+    for command in log.partition("and run: ")[2].splitlines()[0].split("; "):
+        cluster.kubectl(*command.split()[1:])
+    lose(cluster, "inventory-default")
     loop.says("restored ConfigMap reconciler-system/inventory-default")
     until(lambda: [found["name"] for found in loop.get("/page/overview").json()["names"]] == ["default"])
     assert (stored(cluster), cluster.names("configmaps")) == ({"inventory-default"}, {"a", "b"})
@@ -260,6 +262,29 @@ def test_without_a_loop_the_safety_stops_are_read_from_their_backup(cli, cluster
     for chip in "67":
         cli("release", "spare", chip).expect(0)
     assert not any(name.startswith("backup-") for name in stored(cluster))
+
+
+def test_without_a_loop_holds_and_maintenance_from_git_outlive_the_inventory(cli, cluster, repo, run):
+    def taints():
+        return {node["metadata"]["name"]: node["spec"].get("taints") for node in cluster.items("nodes")}
+
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    holds = chip_policy(hold=[{"node": "npu-1", "chip": 3, "reason": "ECC errors"}])
+    repo.write("a.yaml", config_map("a"), pool(maintenance=["npu-2"]), holds).commit()
+    cli("sync", repo).expect(0)
+    cli("suspend", "--sync").expect(0)
+    before, isolations = taints(), cluster.state("ledger")["isolations"]
+    assert before["npu-2"]
+    assert isolations
+    lose(cluster, "inventory-default")
+    status = cli.process("status")
+    assert ("ECC errors" in status.out, "inventory-default was deleted" in status.err) == (True, True)
+    cli("hold", "npu-1", "4").expect(0)
+    loop = run(repo).says("handling faults").says("restored ConfigMap reconciler-system/inventory-default")
+    cli("resume").expect(0)
+    loop.says("synced")
+    assert (taints()["npu-2"], objects(cluster)) == (before["npu-2"], {"a"})
+    assert isolations[0] in cluster.state("ledger")["isolations"]
 
 
 def test_a_loop_backs_up_the_stops_of_an_earlier_release_and_starts_from_a_backup(cli, cluster, repo, run):
