@@ -229,6 +229,15 @@ def test_a_loop_outside_the_cluster_restores_the_whole_namespace(cli, empty_clus
     until(lambda: cluster.names("configmaps") == {"a"})
 
 
+def test_a_running_loop_does_not_keep_its_installation_from_being_deleted(cli, empty_cluster, repo, run):
+    cluster = empty_cluster()
+    loop = run(repo.write("a.yaml", config_map("a"))).says("synced")
+    cli("suspend").expect(0)
+    cluster.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=cli("install", repo.url).out)
+    loop.stop()
+    assert (cluster.get("namespace", STATE), cluster.names("configmaps")) == (None, {"a"})
+
+
 def test_a_dry_run_warns_keeps_the_stops_and_writes_nothing(cli, cluster, serving, run):
     cli("sync", serving.url).expect(0)
     cli("suspend").expect(0)
