@@ -78,8 +78,7 @@ class ReplacementPlacement:
         demands = [
             self._demand(pod, self._requirements.of_moved_pod(pod, pods), must_fit=True) for pod in pods
         ]
-        # Affinity and spread constraints also depend on the nodes that the pods leave.
-        origins = tuple(pod.node for pod in pods) if self._requirements.selectors.are_used else ()
+        origins = self._origins(pods, demands)
         question = (tuple(demand.requirements for demand in demands), frozenset(leaving), origins)
         if question in self._refused:  # a node under maintenance often has many equal pods
             return self._refused[question]
@@ -97,6 +96,15 @@ class ReplacementPlacement:
         self._demands += demands
         self._refused.clear()
         return Verdict("yes")
+
+    def _origins(self, pods: Sequence[Pod], demands: Sequence[Demand]) -> tuple[str, ...]:
+        """Return the nodes that the pods leave, if an affinity or a spread constraint depends on that."""
+        selectors = self._requirements.selectors
+        if not selectors.are_used:
+            return ()
+        distinct = {demand.requirements for demand in (*self._demands, *demands)}
+        matters = any(selectors.are_related(other.pod, pod) for other in distinct for pod in pods)
+        return tuple(pod.node for pod in pods) if matters else ()
 
     def _demand(self, pod: Pod, requirements: PodRequirements, *, must_fit: bool) -> Demand:
         workload = self._cluster.workload_of(pod)

@@ -242,6 +242,40 @@ def test_the_scheduler_does_finish_the_rollouts_that_are_said_to_fit(
         until(lambda: "Unschedulable" in str(cluster.items("pods")))
 
 
+@pytest.mark.parametrize("seed", seeds("FIT_SEEDS", 4, in_make_test=0))
+def test_the_scheduler_does_finish_the_rollouts_that_fit_their_constraints(
+    cli, cluster, repo, seed, record_property
+):
+    pick = random.Random(seed)
+    for index, zone in enumerate("xxyy"):
+        cluster.add_simulated_nodes(f"npu-{index}", chips=pick.choice([4, 8, 8]))
+        cluster.patch("node", f"npu-{index}", {"metadata": {"labels": {ZONE: zone}}})
+    body = constrained(cluster, pick, "web", ["web"])
+    while cli.json("plan", repo.write("a.yaml", body)).json["fit"]["fits"] != "yes":
+        body = constrained(cluster, pick, "web", ["web"])
+    cli("sync", repo, "--wait").expect(0)
+    body["spec"]["template"]["metadata"]["labels"]["v"] = "2"
+    answer = cli.json("plan", repo.write("a.yaml", body)).expect(1).json["fit"]["fits"]
+    record_property("verdicts", answer)
+    cli("sync", repo, *(["--wait", "--timeout", "60s"] if answer == "yes" else [])).expect(0)
+    if answer == "yes":
+        assert {pod.labels["v"] for pod in cluster.until_running(body["spec"]["replicas"])} == {"2"}
+    elif answer == "no":
+        assert settled(cluster, body["spec"]["replicas"] + 1) == {"web"}
+
+
+def test_a_new_replica_is_of_the_same_revision_as_the_running_ones(cli, cluster, repo):
+    def declare(replicas):
+        one_per_node = apart(term(HOSTNAME, "web", matchLabelKeys=["pod-template-hash"]))
+        return repo.write("a.yaml", deployment(replicas=replicas, chips=1, affinity=one_per_node))
+
+    cluster.add_simulated_nodes("npu-1")
+    cli("sync", declare(1), "--wait").expect(0)
+    assert cli.json("plan", declare(2)).json["fit"]["fits"] == "no"
+    cli("sync", repo).expect(0)
+    assert settled(cluster, 2) == {"web"}
+
+
 def test_what_it_does_not_check_is_never_said_to_fit(cli, cluster, repo):
     def problems(*documents):
         plan = cli.json("plan", repo.write("a.yaml", *documents)).expect(1).json

@@ -197,3 +197,11 @@ def test_a_stateful_sets_new_template_may_add_a_constraint(added):
     body = replicated("StatefulSet", "chat", moved("grace"), template=pod_template(**added))
     world = draining().add(body, status={"currentRevision": "old", "updateRevision": "new"})
     assert "changed pod template" in outcome(world.pod("a"))
+
+
+def test_equal_pods_in_different_zones_get_their_own_answers():
+    world = draining("abab")
+    world.pool = {"maintenance": ["n1", "n2"]}
+    spreading = {"labels": CHAT, "topologySpreadConstraints": [spread(ZONE, "chat")]}
+    world.pod("a", **spreading).pod("b", "n2", **spreading).pod("x", "n3", range(8), None)
+    assert world.step() == ["b"]
