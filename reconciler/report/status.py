@@ -68,6 +68,8 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         )
     if status.has_chip_data:
         yield from (Text(), *fleet_text(status.nodes, width))
+    if not status.fault_leader:  # a running loop times each disagreement, and warns only if it lasts
+        yield from _mismatch_text(status.nodes)
     done = [move for move in status.ledger.moves if move.closed]
     if moves := done[-_RECENT_MOVES:] + status.ledger.open_moves:
         yield Text()
@@ -138,11 +140,14 @@ def fleet_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
     for node in nodes:
         yield from (_fault_text(node.name, fault) for fault in node.health.faults)
         yield from (isolation_text(*pair) for pair in node.isolations)
+
+
+def _mismatch_text(nodes: Sequence[FleetNode]) -> Iterator[Text]:
+    for node in nodes:
         if node.mismatch:
             problem = describe_mismatch(node.mismatch, node.health.monitored_by)
-            yield line(
-                ("! ", "yellow"), f"{node.name}: {problem}; if this lasts, {mismatch_remedy(node.name)}"
-            )
+            remedy = mismatch_remedy(node.name)
+            yield line(("! ", "yellow"), f"{node.name}: {problem}; if this lasts, {remedy}")
 
 
 def _fault_text(node: str, fault: Fault) -> Text:

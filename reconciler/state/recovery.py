@@ -86,6 +86,7 @@ def _merged_ledger(lost: Ledger, recreated: Ledger) -> dict[str, Any]:
         "suspended": recreated.suspended or lost.suspended,
         "skipped_evictions": tuple(skipped.values()),
         "moves": tuple(moves.values()),
+        "scheduler_lags": lost.scheduler_lags or recreated.scheduler_lags,
     }
 
 

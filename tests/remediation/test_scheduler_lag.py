@@ -7,7 +7,7 @@ from reconciler.remediation import holds
 from reconciler.remediation.deadlines import next_deadline
 from reconciler.remediation.decision import decide
 from reconciler.remediation.fleet import fleet
-from reconciler.report.status import fleet_text
+from reconciler.report.status import Status, status_text
 from reconciler.state.controls import Suspension
 from tests.support.objects import CHIP, moved, replicated, vcjob
 from tests.support.world import World
@@ -37,7 +37,9 @@ def warnings(world, rule="allocatable-mismatch"):
 
 
 def status(world):
-    return "\n".join(line.plain for line in fleet_text(fleet(world.cluster, world.decide()), 100))
+    nodes = fleet(world.cluster, world.decide())
+    shown = Status(world.now, [], None, nodes, world.ledger, [], {}, has_chip_data=True)
+    return "\n".join(line.plain for line in status_text(shown, 100))
 
 
 def test_one_decision_taints_and_evicts_and_the_taint_goes_when_allocatable_drops():
