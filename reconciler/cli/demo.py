@@ -14,6 +14,7 @@ def demo(
             "--keep", help="After the demo, leave the sandbox, the reconciler and the status page running."
         ),
     ] = False,
+    speed: sandbox.Speed = 1,
     folder: sandbox.Folder = None,
     bin_dir: sandbox.BinDir = None,
 ) -> None:
@@ -21,4 +22,4 @@ def demo(
     with terminal.reporting_failure():
         from reconciler.commands.demo.scenes import run_demo
 
-        run_demo(bin_dir, folder, terminal.out, terminal.err, terminal.run, keep=keep)
+        run_demo(bin_dir, folder, terminal.out, terminal.err, terminal.run, keep=keep, speed=speed)

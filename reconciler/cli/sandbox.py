@@ -38,6 +38,15 @@ BinDir = Annotated[
         help="Use the etcd and kube-* programs in this folder instead of downloading the programs.",
     ),
 ]
+Speed = Annotated[
+    int,
+    Option(
+        min=1,
+        max=100,
+        metavar="FACTOR",
+        help="Make the simulated kubelets and Device Plugins this many times faster than the real programs.",
+    ),
+]
 _Chip = Annotated[str | None, Argument(metavar="CHIP", help=options.CHIP_HELP)]
 _Program = Annotated[
     Program, Argument(metavar="PROGRAM", help="`kubelet`, or `plugin` for the Device Plugin.")
@@ -76,15 +85,7 @@ def up(
             "`static` for static vNPUs, or `shared` for shared chips. Can be repeated.",
         ),
     ] = None,
-    speed: Annotated[
-        int,
-        Option(
-            min=1,
-            max=100,
-            metavar="FACTOR",
-            help="Make the kubelets and Device Plugins this many times faster than the real programs.",
-        ),
-    ] = 1,
+    speed: Speed = 1,
     seed: Annotated[
         int | None,
         Option(metavar="NUMBER", help="Make each node pick its chips in the same order in every run."),

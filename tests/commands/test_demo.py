@@ -42,8 +42,9 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_can_be_kept(
     assert where.startswith(str(tmp_path))
 
     try:
-        done = cli.process("demo", "--keep", "--dir", scratch, "--bin-dir", bin_dir).expect(0)
-        assert len(re.findall(r"✓ .* \(\d+\.\d s\)", done.out)) == 8
+        done = cli.process("demo", "--keep", "--speed=20", "--dir", scratch, "--bin-dir", bin_dir).expect(0)
+        assert len(re.findall(r"✓ .* \(\d+\.\d s\)", done.out)) == 9
+        assert "but should be" not in done.out
         assert "/spec/replicas: 4 → 5" in done.out
         assert "1 unhealthy (✗)" in done.out
         page = re.search(r"Status page +(\S+)", done.out)[1]

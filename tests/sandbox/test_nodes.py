@@ -108,6 +108,18 @@ def test_while_the_plugin_is_down_nothing_is_allocatable_its_report_stays_and_po
     assert "already running" in sandbox("start", "npu-1", "plugin").expect(0).out
 
 
+def test_the_plugins_own_pod_is_not_ready_while_the_plugin_is_down(cluster, node, sandbox):
+    def view(body):
+        [container] = body["status"].get("containerStatuses", [{}])
+        return readiness_of(body), container.get("restartCount")
+
+    node.add()
+    cluster.apply(pod("plugin", 0, {"labels": {"name": "ascend-device-plugin-ds"}}))
+    cluster.until_running(1)
+    sandbox("restart", "npu-1", "plugin").expect(0)
+    assert node.history("pod", "plugin", view)[-3:] == [("True", 0), ("False", 0), ("True", 1)]
+
+
 def test_a_kubelet_that_restarts_reports_no_chips_for_one_period_and_pods_run_on(cluster, node, sandbox):
     node.add()
     cluster.apply(pod("a"))

@@ -17,6 +17,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.commands.demo.environment import DemoEnvironment
 from reconciler.core.errors import Failure
 from reconciler.core.objects import dig
+from reconciler.core.quantities import amounts
 from reconciler.core.resources import DEPLOYMENTS, NODES
 from reconciler.core.wording import count
 from reconciler.desired.source import new_repository
@@ -41,11 +42,13 @@ def run_demo(
     run: Callable[[Coroutine[Any, Any, None]], None],
     *,
     keep: bool,
+    speed: int,
 ) -> None:
     """Start a sandbox, and run all the steps of the demo in the sandbox.
 
     The argument `run` is a function that runs a coroutine until the coroutine ends or the user presses
-    Ctrl-C. If `keep` is true, the sandbox keeps running after the demo.
+    Ctrl-C. If `keep` is true, the sandbox keeps running after the demo. The simulated nodes are `speed`
+    times faster than real ones.
     """
     programs = binaries.locate(bin_dir, err)
     started = time.monotonic()
@@ -56,7 +59,7 @@ def run_demo(
             example = Path(scratch) / "example"
             new_repository.start_repository(example, new_repository.example_files())
             desired = loader_for(str(example), None, None, None, None).load()
-            machines = lifecycle.machines_of(desired.pools.values())
+            machines = lifecycle.machines_of(desired.pools.values(), speed=speed)
             stack.enter_context(
                 lifecycle.running_sandbox(
                     sandbox, SandboxSettings(bin_dir=programs, machines=machines), keep=keep
@@ -195,19 +198,16 @@ class _Scenes:
                 f"the replica on the failed chip moved to {added[0].node}; "
                 f"the other {len(before) - 1} replicas were not touched"
             )
-            demo.show_fleet(status)
+            await self._until_withheld(faulted_pod.node, chips=1)
+            confirm("the kubelet's periodic status update has taken the chip out of the node's allocatable")
+            demo.show_fleet(await self._until_serving())
         return faulted_pod.node, chip
 
     async def _heal(self, node: str, chip: str) -> None:
         with self._demo.scene("The chip recovers") as confirm:
             before = _ready_pods(await self._until_serving())
             await self._demo.reconciler("sandbox", "heal", node, chip)
-
-            async def restored() -> bool:
-                body = await self._client.get(NODES, "", node)
-                return bool(dig(body, "status", "allocatable") == dig(body, "status", "capacity"))
-
-            await self._demo.until(f"all chips of node {node} are allocatable", restored)
+            await self._until_withheld(node, chips=0)
             status = await self._until(
                 "the chip is healthy", lambda status: not any(node.health.faults for node in status.nodes)
             )
@@ -219,6 +219,20 @@ class _Scenes:
                 )
             confirm("the chip is available for new pods, and no pod was moved back")
             self._demo.show_fleet(status)
+
+    async def _until_withheld(self, node: str, chips: int) -> None:
+        """Wait until the kubelet leaves `chips` chips out of `allocatable`, and the node has no taint."""
+
+        async def is_updated() -> bool:
+            body = await self._client.get(NODES, "", node)
+            capacity, allocatable = (
+                sum(amounts(dig(body, "status", field)).values()) for field in ("capacity", "allocatable")
+            )
+            return capacity - allocatable == chips and not dig(body, "spec", "taints")
+
+        await self._demo.until(
+            f"node {node} has no taint, and has {count(chips, 'chip')} not allocatable", is_updated
+        )
 
     async def _until_serving(self, *, settled: bool = False) -> Status:
         """Wait until all declared replicas are Ready.

@@ -65,6 +65,7 @@ class SimulatedContainers:
         self._first_backoff = first_backoff
         self._behaviour = _Behaviour()
         self._problem = ""
+        self._is_stopped = False
         self._admitted_at = self._started_at = helpers.timestamp()
         self._since = 0.0  # when the containers last started or exited
         self._signalled_at: float | None = None
@@ -79,10 +80,18 @@ class SimulatedContainers:
         elif self.state.stage == "creating":
             self._start(restarts=0)
         elif self.state.stage == "backoff":
-            if self._clock.has_reached(self._since + self._backoff()):
+            if not self._is_stopped and self._clock.has_reached(self._since + self._backoff()):
                 self._start(self.state.restarts + 1)
         elif self.state.stage != "exited":
             self._run(pod)
+
+    def set_stopped(self, pod: Json, *, stopped: bool) -> None:
+        """End the containers and keep them from restarting, or let them restart at once."""
+        if stopped and self.state.stage in ("loading", "ready"):
+            self._exit(pod, _EXIT_ON_SIGTERM)
+        elif self._is_stopped and not stopped and self.state.stage == "backoff":
+            self._start(self.state.restarts + 1)
+        self._is_stopped = stopped
 
     def lose_power(self, pod: Json) -> None:
         """End the containers because the node reboots."""

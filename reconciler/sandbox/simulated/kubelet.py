@@ -70,6 +70,11 @@ class SimulatedKubelet:
             if admitted := self._admitted.get(pod["metadata"]["uid"]):
                 admitted.containers.lose_power(pod)
 
+    def set_stopped(self, pod: Json, *, stopped: bool) -> None:
+        """Keep the containers of an admitted pod from running, or let them run again."""
+        if admitted := self._admitted.get(pod["metadata"]["uid"]):
+            admitted.containers.set_stopped(pod, stopped=stopped)
+
     def report_pods_again(self) -> None:
         """Write the status of each pod at the next sync, because a controller has overwritten it."""
         for pod in self._admitted.values():

@@ -56,6 +56,8 @@ class SimulatedNode:
         plugin_pods = {pod["metadata"]["uid"] for pod in pods if _is_plugin_pod(pod)}
         lost_its_pod = bool(self._plugin_pods - plugin_pods)
         self._plugin_pods = plugin_pods
+        for pod in filter(_is_plugin_pod, pods):
+            self._kubelet.set_stopped(pod, stopped=Program.PLUGIN in down)
         if Program.PLUGIN in down:
             self._plugin.disconnect()
         elif Program.PLUGIN in started or lost_its_pod or self._plugin.has_other_chips_than(hardware):
