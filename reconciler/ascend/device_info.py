@@ -1,8 +1,9 @@
 """Parses device-info: the ConfigMap in which a node's Device Plugin reports the health of the chips."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -51,6 +52,8 @@ class DeviceInfo:
     recovering: frozenset[str] = frozenset()
     latched: frozenset[str] = frozenset()
     free: frozenset[str] = frozenset()  # a chip that is not listed here is usually busy, not faulty
+    # How many devices of each faulty chip have a fault record. A split chip has one for each of its vNPUs.
+    vnpu_counts: Mapping[str, int] = field(default_factory=dict)
     switch: NodeInfo | None = None
     problem: str = ""
 
@@ -118,12 +121,13 @@ def read_device_list(devices: Mapping[str, str], updated: float | None) -> Devic
 
     # Match keys by suffix, because an Ascend 310 node reports its faults under the 310P key.
     lists = (json.loads(value or "[]") or [] for key, value in devices.items() if key.endswith("-Fault"))
+    records = [record for records in lists for record in records]
+    faulty_devices = {record["npu_name"] for record in records}
     return DeviceInfo(
         updated=updated,
+        vnpu_counts=Counter(filter(None, map(chip_of, faulty_devices))),
         unhealthy=chips_listed_under("-Unhealthy"),
-        chip_faults=tuple(
-            fault for records in lists for record in records for fault in _parse_fault_record(record)
-        ),
+        chip_faults=tuple(fault for record in records for fault in _parse_fault_record(record)),
         network_unhealthy=chips_listed_under("-NetworkUnhealthy"),
         recovering=chips_listed_under("-Recovering"),
         free=_parse_chips(",".join(value for key, value in devices.items() if "-" not in key)),

@@ -6,10 +6,10 @@ it was down. A node reports only how many chips are allocatable, and not which c
 
 from typing import NamedTuple
 
+from reconciler.api.node_pool import NodePool
+from reconciler.ascend.chips import is_static_vnpu
 from reconciler.cluster.node_health import NodeHealth
-from reconciler.cluster.nodes import Node
-
-_MAX_CHIPS_IN_A_SERVER = 16
+from reconciler.cluster.nodes import Node, chip_count
 
 
 class Allocatable(NamedTuple):
@@ -20,15 +20,9 @@ class Allocatable(NamedTuple):
 
     actual: int
     expected: int
-    is_exact: bool = True  # if False, the units of a chip are unknown, so `expected` is only an upper limit
-
-    @property
-    def is_plugin_down(self) -> bool:
-        """Whether the node offers nothing although it has healthy chips.
-
-        This happens while the device plugin is down, and for a few seconds after the kubelet has restarted.
-        """
-        return self.actual == 0 < self.expected and self.is_exact
+    is_exact: bool  # if False, the units of a bad chip are unknown, so `expected` is only an upper limit
+    # The node offers nothing although it has healthy chips. This also happens just after a kubelet restart.
+    is_plugin_down: bool
 
     @property
     def counts_bad_chips(self) -> bool:
@@ -38,20 +32,28 @@ class Allocatable(NamedTuple):
     @property
     def disagrees(self) -> bool:
         """Whether the node offers more or less than its health report allows."""
-        return self.counts_bad_chips or (self.is_exact and self.actual < self.expected)
+        return self.is_plugin_down or self.counts_bad_chips or (self.is_exact and self.actual < self.expected)
 
 
-def compare_allocatable(node: Node, health: NodeHealth) -> Allocatable:
+def compare_allocatable(node: Node, pool: NodePool | None, health: NodeHealth) -> Allocatable:
     """Return what a node offers, and what it should offer after the unhealthy chips are subtracted."""
-    sizes = [size for size in node.capacity.values() if size]
-    capacity, bad_chips = sum(sizes), health.withheld_chips
-    actual = sum(node.allocatable.get(resource, 0) for resource, size in node.capacity.items() if size)
+    resources = [resource for resource, size in node.capacity.items() if size]
+    capacity = sum(node.capacity.values())
+    actual = sum(node.allocatable.get(resource, 0) for resource in resources)
+    bad_chips = health.withheld_chips & node.chips if node.chips else health.withheld_chips
+    chips = chip_count(node, pool)
+    has_healthy_chips = not chips or len(bad_chips) < chips
     if not capacity:  # no device plugin is registered with the kubelet
-        return Allocatable(0, len(node.chips - bad_chips) if node.chips else 1)
-    if len(sizes) == 1 and node.chips and capacity % len(node.chips) == 0:
-        units_per_chip = capacity // len(node.chips)
-        return Allocatable(actual, capacity - len(bad_chips & node.chips) * units_per_chip)
-    expected = max(capacity - len(bad_chips), 0)
-    # A Device Plugin before v6 does not list the node's chips.
-    chips = len(node.chips) or min(node.whole_chip_count, _MAX_CHIPS_IN_A_SERVER)
-    return Allocatable(actual, expected, is_exact=chips == capacity or not bad_chips)
+        bad_units, capacity, is_exact = len(bad_chips), chips, False
+    elif any(map(is_static_vnpu, resources)):  # each chip can be split in its own way
+        bad_units, is_exact = sum(health.vnpu_counts.get(chip, 1) for chip in bad_chips), False
+    elif node.chips and capacity % chips == 0:
+        bad_units, is_exact = len(bad_chips) * (capacity // chips), True
+    else:  # a Device Plugin before v6 does not list its chips, so only the pool can show that none is shared
+        bad_units, is_exact = len(bad_chips), pool is not None and pool.spec.chips == capacity
+    return Allocatable(
+        actual,
+        expected=max(capacity - bad_units, 0) if has_healthy_chips else 0,
+        is_exact=is_exact or not bad_chips,
+        is_plugin_down=actual == 0 and has_healthy_chips,
+    )

@@ -40,6 +40,7 @@ def _combine(*reports: tuple[HealthSource, NodeReport]) -> NodeHealth:
         reason=chip_report.reason,
         faults=tuple(faults.values()),
         withheld_chips=frozenset(chip for _, report in reports for chip in report.withheld_chips),
+        vnpu_counts=chip_report.vnpu_counts,
         untrusted=untrusted,
         trusted_reporters=frozenset(
             name for source in trusted_sources for name in source.reporters

@@ -36,6 +36,7 @@ class NodeReport:
     untrusted: Mapping[str, str] = field(default_factory=dict)
     # How schedulers come to avoid a bad chip. If neither of these lists it, the node is tainted.
     withheld_chips: frozenset[str] = frozenset()  # the kubelet is told that these are unhealthy
+    vnpu_counts: Mapping[str, int] = field(default_factory=dict)  # of the faulty chips that are split
     scheduler_view: SchedulerView | None = None
 
 

@@ -20,8 +20,6 @@ from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
 from reconciler.workloads.owner import Owner
 
-__all__ = ["Cluster", "DisruptionBudget"]
-
 
 @dataclass(frozen=True)
 class Cluster:

@@ -21,6 +21,7 @@ from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
 from reconciler.remediation.fleet import FleetNode, fleet
+from reconciler.remediation.lag_warnings import temporary_taint_warnings
 from reconciler.remediation.observer import Observer
 from reconciler.report.hold import HoldResult
 from reconciler.state.ledger import Ledger
@@ -66,6 +67,7 @@ async def enforce_isolation(
             decision = decide_isolation(cluster, ledger, time.time())
             async with Executor(writer, document) as executor:
                 findings = await executor.carry_out(cluster, decision)
+            findings += temporary_taint_warnings(decision.ledger.scheduler_lags)
             findings += await event_writer.publish(client, events_between(before, decision.ledger))
     # A deleted node is no longer listed once its last isolation has been released.
     fallback = replace(target.node, isolations=())

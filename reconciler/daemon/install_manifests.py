@@ -45,7 +45,7 @@ def _cluster_rules() -> list[Json]:
         _rbac_rule("", "nodes", f"{_READ} patch"),
         _rbac_rule("", "pods", f"{_READ} delete"),
         _rbac_rule("", "pods/eviction events", "create"),
-        _rbac_rule("", "persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
+        _rbac_rule("", "namespaces persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
         _rbac_rule("policy", "poddisruptionbudgets", _READ),
         _rbac_rule("autoscaling", "horizontalpodautoscalers", _READ),
         _rbac_rule("keda.sh", "scaledobjects", _READ),

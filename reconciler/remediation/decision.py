@@ -20,9 +20,10 @@ from reconciler.remediation.eviction_groups import EvictionGroup, form_groups
 from reconciler.remediation.eviction_planner import EvictionPlanner
 from reconciler.remediation.fault_history import update_fault_history
 from reconciler.remediation.isolation import IsolationPlanner
+from reconciler.remediation.lag_warnings import lag_warnings
 from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
-from reconciler.remediation.scheduler_lag import SchedulerLagTracker, lag_warnings
+from reconciler.remediation.scheduler_lag import SchedulerLagTracker
 from reconciler.state.ledger import Isolation, IsolationMethod, Ledger, Move, SkippedEviction
 
 MAX_ENDED_RECORDS = 200  # the ledger keeps this many finished moves, and as many ended skipped evictions

@@ -40,6 +40,7 @@ def events_between(before: Ledger, after: Ledger) -> Iterator[Event]:
     """Return an event for each change between two versions of the ledger."""
     yield from _halt_events(before, after)
     yield from _isolation_events(before, after)
+    yield from _lag_events(before, after)
     yield from _skipped_eviction_events(before, after)
     yield from _move_events(before, after)
 
@@ -60,14 +61,24 @@ def _isolation_events(before: Ledger, after: Ledger) -> Iterator[Event]:
     active_before = {(isolation.identity, isolation.since) for isolation in before.active_isolations}
     for isolation in after.isolations:
         was_active = (isolation.identity, isolation.since) in active_before
-        # kubectl finds a Node's Events by using its name as the UID.
-        node = (InvolvedObject("v1", "Node", "", isolation.node, uid=isolation.node),)
+        node = _node(isolation.node)
         if isolation.until is None and not was_active:
             yield Event(
                 "Isolated", f"isolated {isolation.location}: {isolation.reason}", node, is_warning=True
             )
         elif isolation.until is not None and was_active:
             yield Event("Released", f"released {isolation.location}: {isolation.outcome}", node)
+
+
+def _lag_events(before: Ledger, after: Ledger) -> Iterator[Event]:
+    was_tainted = {lag.node for lag in before.scheduler_lags if lag.schedulers}
+    is_tainted = {lag.node for lag in after.scheduler_lags if lag.schedulers}
+    for node in sorted(is_tainted - was_tainted):
+        message = f"tainting {node} until the scheduler avoids its unhealthy chips"
+        yield Event("SchedulerLagging", message, _node(node))
+    for node in sorted(was_tainted - is_tainted):
+        message = f"{node} no longer needs a taint to keep new pods off its unhealthy chips"
+        yield Event("SchedulerCaughtUp", message, _node(node))
 
 
 def _skipped_eviction_events(before: Ledger, after: Ledger) -> Iterator[Event]:
@@ -101,6 +112,11 @@ def _move_events(before: Ledger, after: Ledger) -> Iterator[Event]:
         elif earlier and move.forced and not earlier.forced:
             message = f"{move.namespace}/{move.pod} did not terminate in time, and was force-deleted"
             yield Event("MoveForced", message, _pod_and_workload(move), is_warning=True, move=move)
+
+
+def _node(name: str) -> tuple[InvolvedObject, ...]:
+    # kubectl finds a Node's Events by using its name as the UID.
+    return (InvolvedObject("v1", "Node", "", name, uid=name),)
 
 
 def _pod_and_workload(record: PodRecord) -> tuple[InvolvedObject, ...]:

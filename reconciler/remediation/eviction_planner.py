@@ -65,11 +65,6 @@ class EvictionPlanner:
     def __post_init__(self) -> None:
         self._budgets = MoveBudgets(self.cluster.safety_limits.max_moves, self._moves_in_progress())
         self._started_groups = {move.leader_uid for move in self.moves.values() if self._is_started(move)}
-        self._lost_since = {
-            occurrence.node: occurrence.began_at
-            for occurrence in self.ledger.episodes
-            if occurrence.fault.effect == "lost" and occurrence.ended_at is None
-        }
         self._new_competitors: list[Pod] = []  # evicted by this decision, and not yet in `_placement`
 
     def is_already_moving(self, affected: AffectedPod) -> bool:
@@ -152,7 +147,7 @@ class EvictionPlanner:
             return [unissued[pod.uid] for pod, _ in group.members if pod.uid in unissued]
         delay = (
             self._check_blockers(group, first_move, retries_used)
-            or check_waits(self.cluster, self.healths, self._lost_since, group, first_move, self.now)
+            or check_waits(self.cluster, self.healths, self.ledger, group, first_move, self.now)
             or self._check_capacity(group)
         )
         if delay:

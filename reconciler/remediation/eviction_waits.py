@@ -1,6 +1,5 @@
 """Checks what an eviction group has to wait for: the delays of its FaultPolicy, and its scheduler."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from reconciler.api.value_types import format_duration
@@ -8,7 +7,7 @@ from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.eviction_groups import EvictionGroup
 from reconciler.remediation.scheduler_avoidance import unknown_to_scheduler, why_still_schedulable
-from reconciler.state.ledger import Move, MoveState
+from reconciler.state.ledger import Ledger, Move, MoveState
 
 
 class Delay(NamedTuple):
@@ -22,18 +21,22 @@ class Delay(NamedTuple):
 def check_waits(
     cluster: Cluster,
     healths: HealthByNode,
-    lost_since: Mapping[str, float],
+    ledger: Ledger,
     group: EvictionGroup,
     first_move: Move,
     now: float,
 ) -> Delay | None:
-    """Return what the group still has to wait for before its eviction, or None.
-
-    `lost_since` has, for each node that is not Ready, the time at which the reconciler first saw that.
-    """
+    """Return what the group still has to wait for before its eviction, or None."""
     policy = group.leader.policy
     if lost_nodes := _lost_nodes(group):
-        until = min(lost_since[node] for node in lost_nodes) + policy.node_lost_after
+        first_seen = min(
+            occurrence.began_at
+            for occurrence in ledger.episodes
+            if occurrence.ended_at is None
+            and occurrence.node in lost_nodes
+            and occurrence.fault.effect == "lost"
+        )
+        until = first_seen + policy.node_lost_after
         if now < until:
             timeout = format_duration(policy.node_lost_after)
             reason = f"waiting up to {timeout} for the node to be Ready again (nodeLostAfter)"
@@ -41,7 +44,7 @@ def check_waits(
     placement_deadline = first_move.noticed_at + policy.placement_timeout
     for affected in group.affected:
         health = healths[affected.pod.node]
-        still_schedulable = why_still_schedulable(cluster, affected, health)
+        still_schedulable = why_still_schedulable(cluster, affected, health, ledger.scheduler_lags)
         if now < placement_deadline:
             # ClusterD holds a fault back for a while on purpose, so the taint alone is not enough at first.
             if wait := unknown_to_scheduler(affected, health) or still_schedulable:

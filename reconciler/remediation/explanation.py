@@ -100,6 +100,8 @@ def _node_state(cluster: Cluster, decision: Decision, node: str) -> str:
         parts.append(f"under maintenance, as declared by {cluster.under_maintenance[node]}")
     is_tainted = node in decision.tainted_nodes
     parts.append("tainted by the reconciler" if is_tainted else "not tainted by the reconciler")
+    if any(lag.node == node and lag.schedulers for lag in decision.ledger.scheduler_lags):
+        parts.append("the scheduler does not avoid its unhealthy chips yet")
     return "; ".join(parts)
 
 

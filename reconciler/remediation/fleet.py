@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import get_args
 
+from reconciler.api.node_pool import NodePool
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.chip_states import ChipState, chip_states
 from reconciler.cluster.node_health import NodeHealth
@@ -68,7 +69,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
         states = chip_states(node, pool, health, cluster.pods_on(name), isolated_chips.get(name, ()))
         if states or node.capacity or health.monitored_by or name in decision.tainted_nodes:
             pods = _pods_by_chip(cluster, name)
-            mismatch = _mismatch(node, health)
+            mismatch = _mismatch(node, pool, health)
             is_closed = name in decision.tainted_nodes
             offers_chips = not (is_closed or node.is_cordoned or (mismatch and mismatch.actual == 0))
             chips = tuple(
@@ -97,10 +98,10 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
     return nodes
 
 
-def _mismatch(node: Node, health: NodeHealth) -> Allocatable | None:
+def _mismatch(node: Node, pool: NodePool | None, health: NodeHealth) -> Allocatable | None:
     if health.state != "monitored" or not node.ready:
         return None
-    allocatable = compare_allocatable(node, health)
+    allocatable = compare_allocatable(node, pool, health)
     return allocatable if allocatable.disagrees else None
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from reconciler.ascend import labels as vendor
 from reconciler.cluster.applications import Application
+from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.health_source import HealthSource
 from reconciler.cluster.parsing import parse_node, parse_pod, with_resolved_pods
 from reconciler.cluster.pod_index import PodIndex
 from reconciler.cluster.registry import HEALTH_SOURCES
-from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core import resources, well_known
 from reconciler.core.concurrency import gather_or_cancel
 from reconciler.core.errors import Failure

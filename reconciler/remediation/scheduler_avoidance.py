@@ -4,15 +4,17 @@ An eviction has to wait until this check passes. Otherwise, the replacement pod 
 node.
 """
 
+from collections.abc import Iterable
+
 from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
 from reconciler.cluster.node_health import NodeHealth
-from reconciler.cluster.nodes import Node
+from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.causes import AffectedPod
 from reconciler.remediation.enforcement import OUR_TAINTS
 from reconciler.scheduling.predicates import has_untolerated_taint
-from reconciler.state.ledger import Fault
+from reconciler.state.ledger import Fault, SchedulerLag
 
 
 def is_avoided_without_isolation(fault: Fault, health: NodeHealth) -> bool:
@@ -37,7 +39,9 @@ def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | Non
     return None
 
 
-def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeHealth) -> str | None:
+def why_still_schedulable(
+    cluster: Cluster, affected: AffectedPod, health: NodeHealth, lags: Iterable[SchedulerLag]
+) -> str | None:
     """Return why a replacement pod could still get the same bad chips or node as the affected pod.
 
     Return None if the scheduler already avoids those chips or that node. The nodes in `cluster` must have
@@ -50,7 +54,8 @@ def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeH
     if cause.chips and all(fault.chip for fault in cause.faults):
         missing = {fault.chip for fault in cause.faults if fault.source == MISSING_CHIP_REPORTER}
         chips = set(cause.chips) - missing
-        if not chips or _avoids_chips(pod.scheduler, chips, node, health):
+        is_lagging = any(lag.node == node.name and pod.scheduler in lag.schedulers for lag in lags)
+        if not chips or (not is_lagging and _avoids_chips(cluster, pod, chips, health)):
             return None
     if taint := next((taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS), None):
         return (
@@ -60,9 +65,9 @@ def why_still_schedulable(cluster: Cluster, affected: AffectedPod, health: NodeH
     return f"waiting for {node.name} to be tainted, so that the replacement is not scheduled there"
 
 
-def _avoids_chips(scheduler: str, chips: set[str], node: Node, health: NodeHealth) -> bool:
-    allocatable = compare_allocatable(node, health)
+def _avoids_chips(cluster: Cluster, pod: Pod, chips: set[str], health: NodeHealth) -> bool:
+    allocatable = compare_allocatable(cluster.nodes[pod.node], cluster.pool_of(pod.node), health)
     are_withheld = chips <= health.withheld_chips
-    if view := health.view_of(scheduler):
+    if view := health.view_of(pod.scheduler):
         return chips <= view.unhealthy_chips or (are_withheld and allocatable.actual == 0)
     return are_withheld and not allocatable.counts_bad_chips

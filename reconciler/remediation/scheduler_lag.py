@@ -9,22 +9,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from reconciler.api.value_types import format_duration
 from reconciler.ascend.components import PLUGIN_POD
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
-from reconciler.core.findings import Finding, warning
 from reconciler.remediation.causes import find_affected_pods
 from reconciler.remediation.evictability import Evictable
 from reconciler.scheduling.predicates import has_untolerated_taint
 from reconciler.state.ledger import Ledger, SchedulerLag
 
-_WARN_AFTER = 30  # seconds; the kubelet updates a node's status three times in this time
+WARN_AFTER = 30  # seconds; the kubelet updates a node's status three times in this time
 _STATUS_UPDATE_TIME = 15  # seconds within which the kubelet publishes a change of `allocatable`
-_PLUGIN_RESTART_TIME = 120  # seconds that a node stays tainted for a device plugin whose pods are unknown
+_PLUGIN_RESTART_TIME = 120  # seconds that a node stays tainted for a device plugin whose pod was never seen
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 _TAINT = {"key": well_known.ISOLATED_TAINT, "effect": "NoSchedule"}
@@ -47,9 +45,11 @@ class SchedulerLagTracker:
 
     def _lag_of(self, node: str, earlier: SchedulerLag | None) -> SchedulerLag | None:
         health = self.healths[node]
-        if health.state != "monitored":
-            return self._while_health_is_unknown(earlier) if earlier and health.state == "unknown" else None
-        allocatable = compare_allocatable(self.cluster.nodes[node], health)
+        if health.state != "monitored" and not (earlier and earlier.schedulers):
+            return None
+        allocatable = compare_allocatable(self.cluster.nodes[node], self.cluster.pool_of(node), health)
+        if earlier and health.state != "monitored":
+            return self._while_health_is_unknown(earlier, allocatable.actual)
         if not (allocatable.disagrees or health.withheld_chips):
             return None
         is_same = earlier and (earlier.allocatable, earlier.expected) == allocatable[:2]
@@ -59,45 +59,65 @@ class SchedulerLagTracker:
             expected=allocatable.expected,
             since=earlier.since if earlier and is_same else self.now,
         )
-        if health.withheld_chips:
-            lag = self._with_plugin_state(lag, earlier)
-        # The earlier schedulers still count after their pod is gone, because its replacement is on its way.
-        schedulers = set(earlier.schedulers if earlier else ())
-        if not self.ledger.is_halted:
-            schedulers |= self._schedulers_of_moving_pods[node]
-            if (allocatable.disagrees or lag.restart_until) and self.cluster.pool_of(node):
-                schedulers |= self._schedulers_in_use
+        if not health.withheld_chips:
+            return lag
+        lag = self._with_plugin_state(lag, earlier)
+        schedulers = self._schedulers_to_check(lag, earlier, allocatable)
         lagging = [scheduler for scheduler in schedulers if self._is_lagging(scheduler, lag, allocatable)]
         if not (lagging or allocatable.disagrees or not lag.is_plugin_ready):
             return None
         return lag.with_changes(schedulers=tuple(sorted(lagging)))
+
+    def _schedulers_to_check(
+        self, lag: SchedulerLag, earlier: SchedulerLag | None, allocatable: Allocatable
+    ) -> set[str]:
+        """Return the schedulers for which the node is tainted if they lag.
+
+        A scheduler with its own view of the chips counts only for a move. Otherwise, an outage of ClusterD
+        would taint every node that has an unused bad chip.
+        """
+        node, health = lag.node, self.healths[lag.node]
+        # The earlier schedulers still count after their pod is gone, because its replacement is on its way.
+        schedulers = set(earlier.schedulers if earlier else ())
+        if not self.ledger.is_halted and (allocatable.disagrees or lag.restart_until):
+            schedulers |= self._schedulers_in_use if self.cluster.pool_of(node) else set()
+        if health.scheduler_views and not any(move.node == node for move in self.ledger.open_moves):
+            schedulers -= {view.scheduler for view in health.scheduler_views}
+        return schedulers if self.ledger.is_halted else schedulers | self._schedulers_of_moving_pods[node]
 
     def _with_plugin_state(self, lag: SchedulerLag, earlier: SchedulerLag | None) -> SchedulerLag:
         """Return `lag` with the state of the device plugin's pod, and the end of any restart.
 
         A quick restart falls between two status updates of the kubelet, so only the plugin's pod shows it.
         """
-        pods = filter(_is_device_plugin, self.cluster.pods_on(lag.node))
+        pods = list(filter(_is_device_plugin, self.cluster.pods_on(lag.node)))
         is_ready = all(pod.ready and not pod.terminating for pod in pods)
+        does_tolerate = earlier.does_plugin_tolerate if earlier else None
         restart_until = None
         if is_ready != (earlier.is_plugin_ready if earlier else True):
             if earlier or lag.node in self._nodes_with_earlier_faults:
                 restart_until = self.now + _STATUS_UPDATE_TIME
-        elif earlier and earlier.since == lag.since and self.now < (earlier.restart_until or 0):
-            restart_until = earlier.restart_until
-        return lag.with_changes(is_plugin_ready=is_ready, restart_until=restart_until)
+        elif earlier and self.now < (earlier.restart_until or 0):
+            has_new_status = is_ready and earlier.since != lag.since
+            restart_until = None if has_new_status else earlier.restart_until
+        return lag.with_changes(
+            is_plugin_ready=is_ready,
+            does_plugin_tolerate=all(map(_tolerates_taint, pods)) if pods else does_tolerate,
+            restart_until=restart_until,
+        )
 
-    def _while_health_is_unknown(self, earlier: SchedulerLag) -> SchedulerLag | None:
-        """Keep a node's taint while its report cannot be trusted, unless the device plugin needs the node."""
-        actual = compare_allocatable(self.cluster.nodes[earlier.node], self.healths[earlier.node]).actual
-        blocks_plugin = not actual and not self._can_plugin_return(earlier)
-        return earlier if earlier.schedulers and not blocks_plugin else None
+    def _while_health_is_unknown(self, earlier: SchedulerLag, actual: int) -> SchedulerLag | None:
+        """Keep a node's taint while its report is missing or cannot be trusted.
+
+        The taint ends if `allocatable` drops as the last report required, or the plugin needs the node.
+        """
+        has_caught_up = 0 < actual <= earlier.expected < earlier.allocatable
+        blocks_plugin = actual == 0 and not self._can_plugin_return(earlier)
+        return None if has_caught_up or blocks_plugin else earlier
 
     def _is_lagging(self, scheduler: str, lag: SchedulerLag, allocatable: Allocatable) -> bool:
         """Return whether a scheduler could give one of the node's unhealthy chips to a new pod."""
         health = self.healths[lag.node]
-        if not health.withheld_chips:
-            return False
         if allocatable.actual == 0 and not self._can_plugin_return(lag):
             return False
         if view := health.view_of(scheduler):
@@ -114,9 +134,9 @@ class SchedulerLagTracker:
         """
         if any(_is_device_plugin(pod) and not pod.terminating for pod in self.cluster.pods_on(lag.node)):
             return True
-        if self._plugin_pods:
-            return not any(has_untolerated_taint([_TAINT], pod.tolerations) for pod in self._plugin_pods)
-        return self.now - lag.since < _PLUGIN_RESTART_TIME
+        if lag.does_plugin_tolerate is not None:
+            return lag.does_plugin_tolerate
+        return self._do_all_plugins_tolerate and self.now - lag.since < _PLUGIN_RESTART_TIME
 
     @cached_property
     def _nodes_with_earlier_faults(self) -> set[str]:
@@ -127,8 +147,8 @@ class SchedulerLagTracker:
         }
 
     @cached_property
-    def _plugin_pods(self) -> list[Pod]:
-        return list(filter(_is_device_plugin, self.cluster.pods))
+    def _do_all_plugins_tolerate(self) -> bool:
+        return all(_tolerates_taint(pod) for pod in self.cluster.pods if _is_device_plugin(pod))
 
     @cached_property
     def _schedulers_in_use(self) -> set[str]:
@@ -150,55 +170,15 @@ def _is_device_plugin(pod: Pod) -> bool:
     return PLUGIN_POD.items() <= pod.labels.items()
 
 
+def _tolerates_taint(pod: Pod) -> bool:
+    return not has_untolerated_taint([_TAINT], pod.tolerations)
+
+
 def deadlines(lags: Iterable[SchedulerLag]) -> Iterator[float]:
     """Yield the times at which a lag gets a warning, or its node stops waiting for a device plugin."""
     for lag in lags:
-        yield lag.since + _WARN_AFTER
+        yield lag.since + WARN_AFTER
         if lag.restart_until:
             yield lag.restart_until
         if lag.schedulers:
             yield lag.since + _PLUGIN_RESTART_TIME
-
-
-def lag_warnings(
-    cluster: Cluster, healths: HealthByNode, lags: Iterable[SchedulerLag], now: float
-) -> Iterator[Finding]:
-    """Return a warning for each lag that has lasted too long to be the usual delay."""
-    for lag in lags:
-        node, health = cluster.nodes[lag.node], healths[lag.node]
-        # An untrusted report has a warning of its own, and a lost node's status is no longer updated.
-        if now - lag.since < _WARN_AFTER or health.state != "monitored" or not node.ready:
-            continue
-        duration = f"for over {format_duration(_WARN_AFTER)}"
-        if problem := describe_mismatch(compare_allocatable(node, health), health.monitored_by):
-            message = f"on {lag.node}, {duration}, {problem}; {mismatch_remedy(lag.node)}"
-            yield warning("allocatable-mismatch", message)
-        for view in filter(None, map(health.view_of, lag.schedulers)):
-            chips = ", ".join(sorted(health.withheld_chips - view.unhealthy_chips))
-            yield warning(
-                "not-confirmed",
-                f"{view.reporter} has not marked {lag.node} {chips} unhealthy {duration}, so the node stays "
-                f"tainted; check that {view.reporter} is running",
-            )
-
-
-def describe_mismatch(allocatable: Allocatable, reporter: str) -> str:
-    """Return how a node's `allocatable` differs from the report of `reporter`, or "" if they agree."""
-    if allocatable.is_plugin_down:
-        return f"no chip is allocatable, so the {reporter} is down or is not registered with the kubelet"
-    if not allocatable.disagrees:
-        return ""
-    effect = (
-        "the kubelet may give an unhealthy chip to a new pod"
-        if allocatable.counts_bad_chips
-        else "healthy chips are left unused"
-    )
-    return (
-        f"allocatable is {allocatable.actual}, but should be {allocatable.expected} by the {reporter}'s "
-        f"report, so {effect}"
-    )
-
-
-def mismatch_remedy(node: str) -> str:
-    """Return what to do when a node's `allocatable` goes on disagreeing with its health report."""
-    return f"restart the Device Plugin on {node} by deleting its pod"

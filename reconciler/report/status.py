@@ -12,7 +12,7 @@ from reconciler.core.objects import Json
 from reconciler.core.wording import count
 from reconciler.desired.model import revision_name
 from reconciler.remediation.fleet import Chip, FleetNode
-from reconciler.remediation.scheduler_lag import describe_mismatch, mismatch_remedy
+from reconciler.remediation.lag_warnings import describe_mismatch, mismatch_remedy
 from reconciler.report import json_output
 from reconciler.report.chip_grid import STATE_SYMBOLS, grid_text
 from reconciler.report.text import health_text, isolation_text, line, move_text, table

@@ -14,7 +14,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.remediation.fleet import Chip, FleetNode
-from reconciler.remediation.scheduler_lag import describe_mismatch
+from reconciler.remediation.lag_warnings import describe_mismatch
 from reconciler.report.progress import Progress
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger, Move

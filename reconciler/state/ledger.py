@@ -100,6 +100,7 @@ class SchedulerLag(Record):
     since: float  # when the reconciler first saw these two numbers
     schedulers: tuple[str, ...] = ()  # the node is tainted until these schedulers avoid its unhealthy chips
     is_plugin_ready: bool = True  # whether the device plugin's pod was Ready at the last decision
+    does_plugin_tolerate: bool | None = None  # whether that pod tolerates the taint; None if none was seen
     restart_until: float | None = None  # until then, `allocatable` may not show a restart of the plugin
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reconciler.cluster.snapshot import DisruptionBudget
+from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.core.kubernetes_version import OLDEST_SUPPORTED, KubernetesVersion, UnsupportedVersion
 from reconciler.core.resources import CONFIG_MAPS, CORE_RESOURCES, Resource
 from reconciler.kube.client import Client

@@ -173,6 +173,15 @@ def test_a_budget_that_keeps_a_pod_on_a_failed_chip_is_named_at_every_step(cli, 
     until(lambda: cli("sync", repo) and pod not in cluster.running())
 
 
+def test_a_change_of_nothing_but_a_budget_gets_the_warning(cli, cluster, repo):
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    cli("sync", repo.write("a.yaml", pool(), policy(mode="grace"))).expect(0)
+    cluster.apply(deployment(chips=1))
+    cluster.until_running(1)
+    plan = cli.json("plan", repo.write("b.yaml", budget(minAvailable=1)))
+    assert f"PodDisruptionBudget {cluster.namespace}/keep" in warnings(plan)
+
+
 def test_a_second_budget_that_is_only_live_is_named_too(cli, cluster, repo):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     cluster.apply(budget("theirs", minAvailable=0))

@@ -1,16 +1,19 @@
 """Nodes whose `allocatable`, or whose entry in ClusterD, is behind the Device Plugin's report."""
 
+import json
+
 import pytest
 
 from reconciler.core.well_known import ISOLATED_TAINT
 from reconciler.remediation import holds
 from reconciler.remediation.deadlines import next_deadline
 from reconciler.remediation.decision import decide
+from reconciler.remediation.events import events_between
 from reconciler.remediation.fleet import fleet
 from reconciler.report.status import Status, status_text
 from reconciler.state.controls import Suspension
-from tests.support.objects import CHIP, moved, replicated, vcjob
-from tests.support.world import World
+from tests.support.objects import CHIP, fault_record, moved, replicated, vcjob
+from tests.support.world import SEPARATE, World
 
 DAEMON_SET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "plugin", "uid": "ds"}
 PLUGIN = {"chips": (), "of": DAEMON_SET, "labels": {"name": "ascend-device-plugin-ds"}}
@@ -140,20 +143,40 @@ def test_a_terminating_plugin_that_does_not_tolerate_the_taint_gets_an_open_node
     assert tainted_after(world.change("plugin", terminating=True), 60) == set()
 
 
+def test_the_guard_for_a_restart_outlasts_a_status_update_while_the_plugin_is_not_ready():
+    world = lagging(World().pod("plugin", **PLUGIN))
+    world.step()
+    world.change("plugin", ready=False).step(1)
+    assert tainted_after(offer(world, 7), 1) == {"n1"}
+
+
 @pytest.mark.parametrize(
     ("tolerations", "expected"), [([], set()), (TOLERATION, {"n1"})], ids=["not tolerated", "tolerated"]
 )
 @pytest.mark.parametrize("report_age", [0, 9999], ids=["fresh report", "stale report"])
 def test_the_taint_never_keeps_the_plugin_off_its_node(tolerations, expected, report_age):
-    world = lagging(World().pod("plugin", "n2", **PLUGIN, tolerations=tolerations))
+    world = lagging(World().pod("plugin", **PLUGIN, tolerations=tolerations))
+    world.pod("another product's", "n2", **PLUGIN, tolerations=TOLERATION)
     assert tainted_after(world) == {"n1"}
-    world.report(age=report_age, Unhealthy="Ascend910-0")
-    assert tainted_after(offer(world, 0)) == expected
+    del world.pods["plugin"]
+    offer(world, 0).report(age=report_age, Unhealthy="Ascend910-0")
+    assert (tainted_after(world), tainted_after(world, 600)) == (expected, expected)
+
+
+def test_a_plugin_elsewhere_that_does_not_tolerate_the_taint_keeps_a_node_without_its_pod_open():
+    assert tainted_after(offer(World().fault().pod("plugin", "n2", **PLUGIN), 0)) == set()
+
+
+def test_a_pod_that_tolerates_the_taint_waits_while_the_kubelet_restarts():
+    world = offer(World().fault().pod("a", tolerations=TOLERATION), 0, capacity=0)
+    assert (world.step(), offer(world, 8).step(10), offer(world, 7).step(10)) == ([], [], ["a"])
 
 
 def test_the_taint_waits_two_minutes_for_a_plugin_whose_pods_are_unknown():
     world = offer(World().fault(), 0)
-    assert [tainted_after(world, seconds) for seconds in (0, 119, 1)] == [{"n1"}, {"n1"}, set()]
+    assert [tainted_after(world, seconds) for seconds in (0, 119)] == [{"n1"}, {"n1"}]
+    assert next_deadline(world.cluster, world.decision, world.now) == world.now + 1
+    assert tainted_after(world, 1) == set()
     assert "the Device Plugin is down" in warnings(world)[0]
 
 
@@ -163,6 +186,71 @@ def test_an_untrusted_report_lifts_no_taint_until_a_release():
     assert tainted_after(world.report(age=9999)) == {"n1"}
     world.ledger = holds.release(world.ledger, "n1", "Ascend910-0", world.now, reports_untrusted=True)
     assert tainted_after(world) == set()
+
+
+def test_a_deleted_report_lifts_no_taint_until_allocatable_drops():
+    world = lagging()
+    world.step()
+    world.reports["n1"] = None
+    assert tainted_after(world, 30) == {"n1"}
+    assert "reconciler release n1" in warnings(world, "health-unknown")[0]
+    assert tainted_after(offer(world, 7)) == set()
+
+
+def test_an_outage_of_clusterd_taints_no_node_from_which_no_pod_is_moved():
+    world = World().pod("a", "n2", schedulerName="volcano").clusterd()
+    assert tainted_after(lagging(world)) == set()
+
+
+def test_the_taint_has_an_event_at_each_end():
+    world, reasons = lagging(), []
+    for chips in (8, 7):
+        before = world.ledger
+        offer(world, chips).step()
+        reasons += [event.reason for event in events_between(before, world.ledger)]
+    assert reasons == ["SchedulerLagging", "SchedulerCaughtUp"]
+
+
+VNPU = f"{CHIP}-4c"
+CARDS = {"huawei.com/Ascend310P-V": 4, "huawei.com/Ascend310P-IPro": 4}
+
+
+@pytest.mark.parametrize(
+    ("capacity", "allocatable", "bad_devices", "has_chip_list", "expected"),
+    [
+        pytest.param(
+            {CHIP: 7, VNPU: 4}, {CHIP: 7}, [0, (7, 4)], True, "too high", id="a split chip hides none"
+        ),
+        pytest.param({CHIP: 7, VNPU: 4}, {CHIP: 6}, [0, (7, 4)], True, "right", id="whole and split chips"),
+        pytest.param({CHIP: 7, VNPU: 4}, {}, [0], True, "down", id="split chips, plugin down"),
+        pytest.param({VNPU: 24}, {VNPU: 22}, [(7, 2)], True, "right", id="uneven split"),
+        pytest.param({VNPU: 24}, {VNPU: 20}, [7], True, "right", id="vNPUs without records"),
+        pytest.param(CARDS, CARDS, [0], True, "too high", id="mixed cards"),
+        pytest.param({CHIP: 8}, {CHIP: 8}, [0], False, "too high", id="before v6"),
+        pytest.param({CHIP: 8}, {CHIP: 6}, [0], False, "too low", id="before v6, missed recovery"),
+        pytest.param({CHIP: 16}, {CHIP: 14}, [0], False, "right", id="before v6, shared chips"),
+        pytest.param({CHIP: 8}, {}, range(8), True, "right", id="all chips are bad"),
+    ],
+)
+def test_allocatable_is_compared_however_the_chips_are_offered(
+    capacity, allocatable, bad_devices, has_chip_list, expected
+):
+    """A bad device is a chip's number, or a chip's number and the number of its vNPUs."""
+    chips, records = [], []
+    for device in bad_devices:
+        chip, vnpus = device if isinstance(device, tuple) else (device, 0)
+        chips.append(f"Ascend910-{chip}")
+        names = [f"Ascend910-4c-{100 + index}-{chip}" for index in range(vnpus)] or chips[-1:]
+        records += [fault_record(name, *SEPARATE) for name in names]
+    world = World().report(Unhealthy=",".join(chips), Fault=json.dumps(records))
+    world.change("n1", capacity=capacity, allocatable=allocatable)
+    if not has_chip_list:
+        world.change("n1", chips=frozenset())
+    world.step()
+    world.step(30)
+    phrase = {"too high": "may give", "too low": "left unused", "down": "is down"}.get(expected)
+    assert [phrase in message for message in warnings(world)] == ([True] if phrase else [])
+    assert bool(world.tainted) == (expected in ("too high", "down"))
 
 
 def test_a_suspension_adds_no_taint_and_still_lifts_one():

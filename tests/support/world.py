@@ -9,10 +9,11 @@ from reconciler.ascend.clusterd import ClusterDReport, parse_shard
 from reconciler.ascend.device_info import parse_device_info
 from reconciler.ascend.node_info import parse_node_info
 from reconciler.cluster.applications import Application
+from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.limits import Limits
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.parsing import parse_pod, with_resolved_pods
-from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.decision import decide, with_moves
 from reconciler.remediation.enforcement import with_taints
 from reconciler.remediation.pod_records import mark_forced, mark_issued

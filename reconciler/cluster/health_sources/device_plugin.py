@@ -97,6 +97,7 @@ class DevicePluginSource(HealthSource):
             faults=(*switch.faults, *of_chips, *missing),
             untrusted=switch.untrusted,
             withheld_chips=info.unhealthy,
+            vnpu_counts=info.vnpu_counts,
         )
 
 

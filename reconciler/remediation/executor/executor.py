@@ -5,12 +5,14 @@ pod's UID, so that a newer pod with the same name is never removed by mistake.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from typing import NamedTuple, Self, TypeVar
 
-from reconciler.cluster.snapshot import Cluster, DisruptionBudget
+from reconciler.cluster.disruption_budget import DisruptionBudget
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core.concurrency import for_each
 from reconciler.core.findings import Finding
 from reconciler.core.resources import PODS
@@ -25,6 +27,7 @@ from reconciler.state.ledger import Ledger, Move
 
 T = TypeVar("T")
 
+_DECISION_LIFETIME = 2  # seconds; if a taint takes longer, the fault may have cleared meanwhile
 _MAX_NODE_PATCHES = 32  # at the same time; a fleet-wide change must not flood the API server
 
 
@@ -94,6 +97,9 @@ class Executor:
         If the API server refuses one request, the other requests are still sent. Requests that have no answer
         after `patience` seconds go on in the background, and `record_answers` records their results.
         """
+        started_at = time.monotonic()
+        self.requests.forget_old_refusals()
+        self._refused_nodes &= decision.taints.keys()
         # This comes before the ledger write: once a release is recorded, no later decision repeats it.
         for node, chip in decision.unlatch:
             request = node_patches.unlatch(self._client, node, chip)
@@ -101,7 +107,9 @@ class Executor:
         if decision.ledger != (self._document.value or Ledger()):
             await self._document.write(self._client, decision.ledger)
         self._start_taint_changes(decision)
-        self._start_removals(cluster, decision)
+        # A command makes no newer decision, so its decision does not expire.
+        expires_at = math.inf if patience is None else time.monotonic() + _DECISION_LIFETIME
+        self._start_removals(cluster, decision, expires_at)
         started, self._new_tasks = self._new_tasks, []
         if started:
             _, unanswered = await asyncio.wait(started, timeout=patience)
@@ -109,7 +117,7 @@ class Executor:
                 task.add_done_callback(lambda _: self._on_answer())
         await self.record_answers()
         await self._update_public_faults(cluster, decision)
-        return self.requests.errors(being_sent={*self.being_evicted, *self._taint_changes})
+        return self.requests.errors(started_at, being_sent={*self.being_evicted, *self._taint_changes})
 
     async def record_answers(self) -> None:
         """Record the results of the finished tasks in the ledger, and raise the error of any that failed."""
@@ -142,7 +150,7 @@ class Executor:
             if node not in recently_refused and node not in self._taint_changes:
                 self._taint_changes[node] = _TaintChange(keys, self._start(set_taints(node, keys)))
 
-    def _start_removals(self, cluster: Cluster, decision: Decision) -> None:
+    def _start_removals(self, cluster: Cluster, decision: Decision, expires_at: float) -> None:
         moves = {move.uid: move for move in decision.ledger.moves}
         not_now = self.being_evicted | (self.requests.recently_refused - set(decision.evict))
         groups: dict[str, list[Move]] = defaultdict(list)
@@ -158,17 +166,18 @@ class Executor:
             ]
             if len(taints) == len(nodes):  # otherwise an older change of a node has to end first
                 self._removals.append(
-                    _Removal(group, self._start(self._remove_group(cluster, group, taints)))
+                    _Removal(group, self._start(self._remove_group(cluster, group, taints, expires_at)))
                 )
 
     async def _remove_group(
-        self, cluster: Cluster, group: list[Move], taints: list[asyncio.Task[bool]]
+        self, cluster: Cluster, group: list[Move], taints: list[asyncio.Task[bool]], expires_at: float
     ) -> list[Move]:
         """Remove the pods of an eviction group once their nodes are tainted, and return the updated moves."""
         if not all([await task for task in taints]):
             return []
         is_first_eviction = group[0].is_leader and group[0].issued_at is None
-        if is_first_eviction and (self._document.value or Ledger()).is_halted:  # while a taint was being set
+        is_outdated = (self._document.value or Ledger()).is_halted or time.monotonic() > expires_at
+        if is_first_eviction and taints and is_outdated:  # the next decision plans the move again, if needed
             return []
         first = await self._remove_pod(cluster, group[0])
         if first.issued_at is None and first.is_leader:  # leave the other pods too, so the group still works

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Collection
 from typing import NamedTuple
 
 from reconciler.core.backoff import next_delay
+from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, error
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import ApiError, Unreachable
 
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 16
@@ -31,31 +32,50 @@ class RequestTracker:
     @property
     def recently_refused(self) -> set[str]:
         """The keys of the requests that may not be sent again yet."""
-        return set(self._pending())
+        now = time.monotonic()
+        return {key for key, refusal in self._refusals.items() if refusal.retry_at > now}
+
+    @property
+    def ever_refused(self) -> set[str]:
+        """The keys of the requests whose last attempt was refused, even if they may be sent again."""
+        return set(self._refusals)
 
     def next_retry(self, after: float) -> float:
         """Return the first monotonic time after `after` at which a refused request may be sent again."""
         times = (refusal.retry_at for refusal in self._refusals.values())
         return min((retry_at for retry_at in times if retry_at > after), default=math.inf)
 
-    def errors(self, being_sent: Collection[str]) -> list[Finding]:
-        """Return an error for each refused request that waits for its retry, or for the retry's answer."""
-        keys = {*self._pending(), *being_sent}
-        return [refusal.finding for key, refusal in self._refusals.items() if refusal.finding and key in keys]
+    def errors(self, since: float, being_sent: Collection[str]) -> list[Finding]:
+        """Return an error for each request that was refused after the monotonic time `since`.
+
+        An earlier refusal also counts while its request waits for a retry, or for the retry's answer.
+        """
+        return [
+            refusal.finding
+            for key, refusal in self._refusals.items()
+            if refusal.finding and (refusal.retry_at > since or key in being_sent)
+        ]
+
+    def forget_old_refusals(self) -> None:
+        """Forget the refusals whose requests were not repeated, and so are no longer needed."""
+        oldest = time.monotonic() - 4 * _LONGEST_RETRY_SECONDS
+        self._refusals = {
+            key: refusal for key, refusal in self._refusals.items() if refusal.retry_at > oldest
+        }
 
     def forget_budget_refusals(self) -> None:
         """Allow an immediate retry of the evictions that a PodDisruptionBudget has refused."""
         self._refusals = {key: refusal for key, refusal in self._refusals.items() if refusal.finding}
 
-    async def send(self, key: str, action: str, request: Awaitable[object]) -> ApiError | None:
-        """Send a request to the API server, and return the error if the request is refused.
+    async def send(self, key: str, action: str, request: Awaitable[object]) -> Failure | None:
+        """Send a request to the API server, and return the error if the request is refused or fails.
 
         `action` describes the request for the error message.
         """
         earlier = self._refusals.get(key)
         try:
             await request
-        except ApiError as refusal:
+        except (ApiError, Unreachable) as refusal:
             delay = next_delay(
                 earlier.delay if earlier else 0, first=_FIRST_RETRY_SECONDS, longest=_LONGEST_RETRY_SECONDS
             )
@@ -67,16 +87,7 @@ class RequestTracker:
         self._refusals.pop(key, None)
         return None
 
-    def _pending(self) -> dict[str, _Refusal]:
-        now = time.monotonic()
-        # A request that has not been repeated for this long is no longer needed.
-        oldest = now - 4 * _LONGEST_RETRY_SECONDS
-        self._refusals = {
-            key: refusal for key, refusal in self._refusals.items() if refusal.retry_at > oldest
-        }
-        return {key: refusal for key, refusal in self._refusals.items() if refusal.retry_at > now}
 
-
-def is_refused_by_budget(refusal: ApiError) -> bool:
+def is_refused_by_budget(refusal: Failure) -> bool:
     """Return whether a PodDisruptionBudget made the API server refuse an eviction."""
-    return "DisruptionBudget" in refusal.causes
+    return isinstance(refusal, ApiError) and "DisruptionBudget" in refusal.causes

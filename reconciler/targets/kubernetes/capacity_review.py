@@ -10,6 +10,7 @@ from reconciler.capacity.assessment import assess_capacity, capacity_findings
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips, project_workloads
 from reconciler.capacity.sync_waves import last_wave_to_apply
+from reconciler.cluster.disruption_budget import BUDGET_KIND
 from reconciler.cluster.limits import Limits
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
@@ -42,7 +43,8 @@ async def review_plan(
     manifests = {step.key: step.manifest for step in (*plan.steps, *plan.hooks)}
     affects_capacity = not outcome.failed and (
         any(
-            change.key.group_kind in WORKLOAD_GROUP_KINDS or change.key.group == well_known.GROUP
+            change.key.group_kind in (*WORKLOAD_GROUP_KINDS, BUDGET_KIND)
+            or change.key.group == well_known.GROUP
             for change in outcome.changes
         )
         or any(map(asks_for_chips, manifests.values()))

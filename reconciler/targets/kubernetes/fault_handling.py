@@ -1,11 +1,9 @@
 """Runs fault handling for Kubernetes one time, at the end of the `sync` command."""
 
 import time
-from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core.findings import Finding, warning
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease, LockHeld
@@ -13,6 +11,7 @@ from reconciler.remediation.decision import Decision, decide, needs_pods
 from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
+from reconciler.remediation.lag_warnings import temporary_taint_warnings
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
 from reconciler.targets.outcome import Outcome
@@ -54,13 +53,15 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
                     cluster, decision = await decide_now(refused)
                     errors += await executor.carry_out(cluster, decision)
                     decision = replace(decision, ledger=ledger_store.value or Ledger())
-                    newly_refused = executor.requests.recently_refused - refused
+                    newly_refused = executor.requests.ever_refused - refused
                     if not newly_refused:
                         break
                     refused |= newly_refused
                 outcome.findings += [
                     *dict.fromkeys(errors),
-                    *_temporary_taint_warnings(decision.ledger, refused),
+                    *temporary_taint_warnings(
+                        lag for lag in decision.ledger.scheduler_lags if lag.node not in refused
+                    ),
                     *await event_writer.publish(client, events_between(before, decision.ledger)),
                 ]
     except LockHeld as lock_held:
@@ -76,17 +77,6 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
         decision = replace(decision, ledger=decision.ledger.with_changes(moves=moves))
     finally:
         report_decision(decision, outcome)
-
-
-def _temporary_taint_warnings(ledger: Ledger, refused: Collection[str]) -> Iterator[Finding]:
-    """Warn of each taint that is needed only for seconds, because no loop is running to remove it."""
-    for lag in ledger.scheduler_lags:
-        if lag.schedulers and lag.node not in refused:
-            yield warning(
-                "tainted",
-                f"{lag.node} is tainted, because the scheduler does not avoid its unhealthy chips yet; "
-                "to remove the taint once it does, sync again or start `reconciler run`",
-            )
 
 
 async def _observe(client: Client, ledger: Ledger) -> Cluster:
