@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.cluster.health_assessment import assess
 from reconciler.cluster.node_health import HealthByNode
+from reconciler.cluster.pods import Pod
 from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.findings import Finding, warning
@@ -21,6 +22,7 @@ from reconciler.remediation.eviction_planner import EvictionPlanner
 from reconciler.remediation.fault_history import update_fault_history
 from reconciler.remediation.isolation import IsolationPlanner
 from reconciler.remediation.lag_warnings import lag_warnings
+from reconciler.remediation.pod_groups import pods_to_detach
 from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
 from reconciler.remediation.scheduler_lag import SchedulerLagTracker
@@ -44,6 +46,7 @@ class Decision:
     findings: Sequence[Finding]
     evict: Sequence[str] = field(default_factory=list)  # pod UIDs; each group's first pod before its others
     force: Sequence[str] = field(default_factory=list)  # UIDs of evicted pods that take too long to terminate
+    detach: Sequence[Pod] = ()  # evicted pods to take out of their Volcano PodGroup
     required_taints: TaintsByNode = field(default_factory=dict)  # to confirm before evicting from these nodes
     waits_end: Collection[float] = ()  # the times at which the waits of delayed moves end
 
@@ -90,6 +93,7 @@ def decide(
         findings=[*decision.findings, *warnings],
         evict=planner.evict,
         force=[] if ledger.is_halted else tracker.to_force,
+        detach=[] if ledger.is_halted else list(pods_to_detach(cluster, planner.moves.values())),
         required_taints={
             node: keys
             for node in {planner.moves[uid].node for uid in planner.evict} & cluster.nodes.keys()

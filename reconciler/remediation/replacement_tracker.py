@@ -9,6 +9,7 @@ from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.eviction_groups import is_created_after, peer_pods
+from reconciler.remediation.pod_groups import why_pod_group_waits
 from reconciler.remediation.pod_records import mark_closed, mark_issued
 from reconciler.state.ledger import CreationCutoff, Move
 
@@ -46,6 +47,7 @@ class ReplacementTracker:
         self._healths = healths
         self._now = now
         self._claimed_replacements = {move.replacement_uid for move in self.moves.values()}
+        self._awaited_replacements: set[str] = set()  # UIDs of new pods that an open move already waits for
         self._working_pods: dict[str, set[str]] = {}  # pod UIDs, by workload UID
         # For each eviction group: its new pods by name, and the first of those that does not work yet.
         self._group_progress: dict[str, tuple[dict[str, Pod], Pod | None]] = {}
@@ -112,7 +114,10 @@ class ReplacementTracker:
             )
         if move.watched and (workload is None or self._count_working_peers(move) >= workload.replicas):
             return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
-        return self._keep_waiting(move, next(iter(new_pods), None), all_created=bool(new_pods))
+        pod = next((pod for pod in new_pods if pod.uid not in self._awaited_replacements), None)
+        if pod:
+            self._awaited_replacements.add(pod.uid)
+        return self._keep_waiting(move, pod, all_created=pod is not None)
 
     def _confirm_group(self, move: Move) -> Move:
         """Update the move of a pod that was evicted with its group.
@@ -180,7 +185,11 @@ class ReplacementTracker:
         if new_pod and is_scheduled:
             reason = f"{role} {new_pod.name} is not yet Ready on healthy chips"
         elif new_pod:
-            reason = f"{role} {new_pod.name} is waiting for a node with free chips"
+            obstacle = why_pod_group_waits(self._cluster, new_pod, move.workload_uid)
+            waiting = (
+                f"is Pending, because {obstacle}" if obstacle else "is waiting for a node with free chips"
+            )
+            reason = f"{role} {new_pod.name} {waiting}"
         elif move.gone_at is None:
             reason = "the pod was evicted, and is still terminating"
         else:

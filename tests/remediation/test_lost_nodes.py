@@ -86,3 +86,46 @@ def test_boot_grace_is_timed_on_our_clock(offset):
         return world.ledger.episodes[-1].counts_from is not None
 
     assert [is_counted(after) for after in (0, 299, 1)] == [False, False, True]
+
+
+IN_POD_GROUP = {"schedulerName": "volcano", "annotations": {"scheduling.k8s.io/group-name": "group"}}
+
+
+@pytest.mark.parametrize(
+    ("body", "pod_group"),
+    [
+        pytest.param(replicated("Deployment", "w", moved("grace")), "", id="Deployment"),
+        pytest.param(vcjob("w", moved("grace"), replicas=1), "group", id="vcjob"),
+        pytest.param(
+            replicated(
+                "Deployment", "w", moved("grace") | {"labels": {"ring-controller.atlas": "ascend-910b"}}
+            ),
+            "group",
+            id="Deployment with a RankTable",
+        ),
+    ],
+)
+def test_an_independent_pod_on_a_lost_node_leaves_its_pod_group_once_it_is_evicted(body, pod_group):
+    world = lose(World().add(body).pod("a", of="w", **IN_POD_GROUP), "n1")
+    assert (world.step(59), world.pods["a"].pod_group) == ([], "group")
+    assert (world.step(1), world.pods["a"].pod_group) == (["a"], pod_group)
+
+
+def test_on_a_ready_node_the_pod_stays_in_its_pod_group_and_the_move_names_it():
+    world = World().pod("a", **IN_POD_GROUP).fault()
+    world.step()
+    world.pod("new", "", **IN_POD_GROUP).step(5)
+    assert world.pods["a"].pod_group == "group"
+    assert world.move().reason == (
+        "the replacement new is Pending, because Volcano schedules no pod of its PodGroup "
+        "while a is terminating"
+    )
+
+
+def test_two_moves_wait_for_two_different_replacements():
+    world = lose(
+        World().add(replicated("Deployment", "chat", moved("grace"), 2)).pod("a").pod("b", chips=[1]), "n1"
+    )
+    world.step(60)
+    world.pod("x", "").pod("y", "").step(5)
+    assert [move.reason.split()[2] for move in world.ledger.moves] == ["x", "y"]

@@ -178,13 +178,15 @@ class World:
         for _ in range(10):
             decision = self.decision = self.decide()
             is_idle = decision.ledger == self.ledger and not (
-                decision.taints or decision.evict or decision.force
+                decision.taints or decision.evict or decision.force or decision.detach
             )
             self.ledger = Ledger.model_validate_json(decision.ledger.model_dump_json())
             if is_idle:
                 return sorted(self.removed[before:])
             self.nodes = dict(with_taints(self.cluster, decision.taints).nodes)
             self.messages = list(decision.ledger.public_faults)
+            for pod in decision.detach:
+                self.change(pod.name, pod_group="")
             moves = {move.uid: move for move in decision.ledger.moves}
             done = [mark_issued(moves[uid], self.now) for uid in decision.evict]
             for move in done + [mark_forced(moves[uid]) for uid in decision.force]:

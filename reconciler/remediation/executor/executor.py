@@ -11,8 +11,10 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from typing import NamedTuple, Self, TypeVar
 
+from reconciler.ascend import labels as vendor
 from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
 from reconciler.core.concurrency import for_each
 from reconciler.core.findings import Finding
 from reconciler.core.resources import PODS
@@ -59,6 +61,7 @@ class Executor:
         self._taint_changes: dict[str, _TaintChange] = {}  # by node
         self._refused_nodes: set[str] = set()  # the last change of their taints was refused
         self._removals: list[_Removal] = []
+        self._detachments: dict[str, asyncio.Task[object]] = {}  # by the request's key
         self._node_patch_slots = asyncio.Semaphore(_MAX_NODE_PATCHES)
         self._new_tasks: list[asyncio.Task[object]] = []
         self._budgets: Sequence[DisruptionBudget] = ()
@@ -69,6 +72,7 @@ class Executor:
     async def __aexit__(self, *_: object) -> None:
         tasks: list[asyncio.Task[object]] = [change.task for change in self._taint_changes.values()]
         tasks += (removal.task for removal in self._removals)
+        tasks += self._detachments.values()
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -110,6 +114,7 @@ class Executor:
         # A command makes no newer decision, so its decision does not expire.
         expires_at = math.inf if patience is None else time.monotonic() + _DECISION_LIFETIME
         self._start_removals(cluster, decision, expires_at)
+        self._start_detachments(decision)
         started, self._new_tasks = self._new_tasks, []
         if started:
             _, unanswered = await asyncio.wait(started, timeout=patience)
@@ -127,6 +132,8 @@ class Executor:
                 self._refused_nodes.discard(node)
                 if not change.task.result():
                     self._refused_nodes.add(node)
+        for key in [key for key, task in self._detachments.items() if task.done()]:
+            self._detachments.pop(key).result()
         finished = [removal for removal in self._removals if removal.task.done()]
         self._removals = [removal for removal in self._removals if removal not in finished]
         if answered := [move for removal in finished for move in removal.task.result()]:
@@ -149,6 +156,19 @@ class Executor:
         for node, keys in {**decision.required_taints, **decision.taints}.items():
             if node not in recently_refused and node not in self._taint_changes:
                 self._taint_changes[node] = _TaintChange(keys, self._start(set_taints(node, keys)))
+
+    def _start_detachments(self, decision: Decision) -> None:
+        """Remove the annotation that puts a pod in a PodGroup.
+
+        An account that may not patch pods is no error: the move then says what its replacement waits for.
+        """
+        not_now = self.requests.recently_refused | self._detachments.keys()
+        for pod in decision.detach:
+            if (key := f"{pod.uid} PodGroup") not in not_now:
+                identity = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+                patch = {"metadata": identity | {"annotations": {vendor.POD_GROUP: None}}}
+                request = self._client.merge(PODS, patch, manager=well_known.GROUP)
+                self._detachments[key] = self._start(self.requests.send(key, None, request))
 
     def _start_removals(self, cluster: Cluster, decision: Decision, expires_at: float) -> None:
         moves = {move.uid: move for move in decision.ledger.moves}

@@ -17,7 +17,7 @@ _LONGEST_RETRY_SECONDS = 16
 class _Refusal(NamedTuple):
     retry_at: float  # by the monotonic clock
     delay: float
-    finding: Finding | None  # None if a PodDisruptionBudget refused the request, which is not an error
+    finding: Finding | None  # None if the refusal is not an error, such as one by a PodDisruptionBudget
 
 
 class RequestTracker:
@@ -67,10 +67,10 @@ class RequestTracker:
         """Allow an immediate retry of the evictions that a PodDisruptionBudget has refused."""
         self._refusals = {key: refusal for key, refusal in self._refusals.items() if refusal.finding}
 
-    async def send(self, key: str, action: str, request: Awaitable[object]) -> Failure | None:
+    async def send(self, key: str, action: str | None, request: Awaitable[object]) -> Failure | None:
         """Send a request to the API server, and return the error if the request is refused or fails.
 
-        `action` describes the request for the error message.
+        `action` describes the request for the error message. If it is None, a refusal is not an error.
         """
         earlier = self._refusals.get(key)
         try:
@@ -80,7 +80,7 @@ class RequestTracker:
                 earlier.delay if earlier else 0, first=_FIRST_RETRY_SECONDS, longest=_LONGEST_RETRY_SECONDS
             )
             finding = None
-            if not is_refused_by_budget(refusal):
+            if action and not is_refused_by_budget(refusal):
                 finding = error(refusal.finding.rule, f"cannot {action}: {refusal}")
             self._refusals[key] = _Refusal(time.monotonic() + delay, delay, finding)
             return refusal

@@ -13,10 +13,11 @@ from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
 from reconciler.remediation.lag_warnings import temporary_taint_warnings
 from reconciler.remediation.observer import Observer
-from reconciler.state.ledger import Ledger
+from reconciler.state.ledger import Ledger, Move
 from reconciler.targets.outcome import Outcome
 
-# One round is not enough: a refused eviction lets another one start within the limits.
+# One round is not enough: a refused eviction lets another one start within the limits, and a pod that was
+# evicted from a lost node may then have to leave its PodGroup.
 _MAX_ROUNDS = 10
 
 
@@ -38,6 +39,7 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
         if (
             decision.evict
             or decision.force
+            or decision.detach
             or decision.taints
             or messages_changed
             or decision.ledger != (ledger_store.value or Ledger())
@@ -54,7 +56,7 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
                     errors += await executor.carry_out(cluster, decision)
                     decision = replace(decision, ledger=ledger_store.value or Ledger())
                     newly_refused = executor.requests.ever_refused - refused
-                    if not newly_refused:
+                    if not (newly_refused or any(move.cause == "lost" for move in _evicted_by(decision))):
                         break
                     refused |= newly_refused
                 outcome.findings += [
@@ -77,6 +79,12 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
         decision = replace(decision, ledger=decision.ledger.with_changes(moves=moves))
     finally:
         report_decision(decision, outcome)
+
+
+def _evicted_by(decision: Decision) -> list[Move]:
+    return [
+        move for move in decision.ledger.moves if move.uid in decision.evict and move.issued_at is not None
+    ]
 
 
 async def _observe(client: Client, ledger: Ledger) -> Cluster:
