@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reconciler.ascend.device_info import parse_device_info
-from tests.support.objects import CHIP, acjob, deployment, pod_template, vcjob
+from tests.support.objects import CHIP, acjob, deployment, pod_template, replicated, vcjob
 from tests.support.waiting import until
 
 
@@ -108,3 +108,17 @@ def test_volcano_places_a_whole_gang_and_only_on_the_topology_that_its_pods_sele
         "c-fits-w-0",
         "c-fits-w-1",
     }
+
+
+def test_volcano_places_no_replica_while_another_replica_is_terminating(cluster):
+    cluster.add_simulated_nodes("npu-1")
+    slow = {"annotations": {"sandbox.npu-reconciler.dev/shutdown-seconds": "1h"}}
+    template = pod_template(1, slow, schedulerName="volcano", terminationGracePeriodSeconds=3600)
+    cluster.apply(replicated("Deployment", "chat", replicas=1, template=template))
+    [old] = cluster.until_running(1)
+    cluster.kubectl("delete", "pod", old.name, "--wait=false")
+    until(lambda: len(cluster.names("pods")) == 2)
+    cluster.apply(replicated("Deployment", "later", replicas=1, template=template))
+    assert [pod.labels["app"] for pod in until(cluster.running)] == ["later"]
+    cluster.delete("pod", old.name)
+    cluster.until_running(2)

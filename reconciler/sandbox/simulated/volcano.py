@@ -118,7 +118,9 @@ class SimulatedVolcano:
             with log_and_continue(f"Volcano cannot schedule {gang[0]['metadata']['name']}"):
                 if self._rescheduler:
                     await self._reschedule(owner, gang, pod_group, nodes)
-                await self._place([pod for pod in gang if not is_terminating(pod)], pod_group, nodes)
+                # The Ascend plugin schedules no pod of a PodGroup while any of its pods is terminating.
+                if not any(map(is_terminating, gang)):
+                    await self._place(gang, pod_group, nodes)
 
     async def _place(
         self, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
@@ -139,7 +141,7 @@ class SimulatedVolcano:
                     placed.append((node, bound, chips))
                     break
         # A Deployment's replicas are one gang too, unless an annotation sets a smaller minimum.
-        min_available = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable") if gang else 0
+        min_available = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable")
         enough = len(gang) - len(pending) + len(placed) >= int(
             dig(pod_group, "spec", "minMember") or min_available or len(gang)
         )
