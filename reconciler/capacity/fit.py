@@ -1,5 +1,6 @@
 """The fit check: finds the workloads of a revision whose pods will not get chips, and says why."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
@@ -16,6 +17,7 @@ from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 
 _MAX_NAMED_COMPETITORS = 3
+_MAX_NAMED_NODES = 3
 
 
 def check_fit(before: ProjectedCluster, after: ProjectedCluster) -> Fit:
@@ -71,6 +73,8 @@ def _unplaced_problem(
         )
     elif requirements.unchecked:
         reason = f"enough chips are free, but the plan does not check {join_with_and(requirements.unchecked)}"
+    elif projected.needs_unsettled_nodes(demand):
+        reason = "too few chips are available yet"
     elif doubtful := placement.doubtful_constraints(requirements):
         reason = (
             f"enough chips are free, but the nodes that {join_with_and(doubtful)} would allow "
@@ -86,6 +90,7 @@ def _unplaced_problem(
             "the pods fit only if the scheduler picks the right nodes, "
             "or if the scheduler can use chips or nodes that are not known to be healthy"
         )
+    reason += _describe_unsettled_nodes(requirements, projected)
     is_scale_up = demand.pods < workload.replicas and len(workload.sample_pods) == 1
     pods = count(demand.pods, "more pod" if is_scale_up else "pod")
     message = (
@@ -108,6 +113,20 @@ def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:
     return join_with_and(names)
 
 
+def _describe_unsettled_nodes(requirements: PodRequirements, projected: ProjectedCluster) -> str:
+    """Return the end of a message, with the nodes whose chips count although they are not available yet."""
+    by_cause = defaultdict(list)
+    for name in projected.unsettled_nodes_for(requirements):
+        by_cause[projected.unsettled[name].awaits].append(name)
+    text = ""
+    for awaits, nodes in by_cause.items():
+        names = nodes[:_MAX_NAMED_NODES]
+        if len(nodes) > len(names):
+            names.append(count(len(nodes) - len(names), "more node"))
+        text += f"; the plan counts the chips of {join_with_and(names)}, which no pod can get until {awaits}"
+    return text
+
+
 def _describe_obstacles(placement: Placement, requirements: PodRequirements) -> str:
     obstacles = count_obstacles(placement, requirements)
     if not obstacles:
@@ -122,7 +141,13 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
         if not workload.manifest:
             continue
         pods = [pod for pod, _ in workload.sample_pods]
-        if unknown := projected.unknown_resources & {name for pod in pods for name in pod.requests}:
+        unknown = projected.unknown_resources & {name for pod in pods for name in pod.requests}
+        if unknown and projected.unsettled:
+            message = (
+                f"{workload.key} requests {min(unknown)}, and it is unknown how much of that the nodes "
+                "offer until the Device Plugin has started on all of them"
+            )
+        elif unknown:
             message = (
                 f"{workload.key} requests {min(unknown)}, which no NodePool has; "
                 "declare a NodePool with that resource, or run the plan against the cluster"

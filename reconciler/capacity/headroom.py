@@ -42,6 +42,11 @@ def check_headroom(
         FailureScenario(locations, not is_uncertain, workloads_at_risk)
         for (is_uncertain, _, workloads_at_risk), locations in sorted(by_outcome.items())
     ]
+    if not fits and any(
+        demand.must_fit and projected.needs_unsettled_nodes(demand) for demand in projected.demands
+    ):
+        # Every failure is uncertain then, and more free chips would not change that.
+        scenarios = [scenario for scenario in scenarios if scenario.certain]
 
     def overall_answer(*, whole_nodes: bool) -> Answer:
         answers: list[Answer] = [

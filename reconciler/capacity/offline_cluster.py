@@ -43,7 +43,7 @@ def build_offline_cluster(
     decision = decide_isolation(cluster, Ledger(), 0)
     if cluster.chip_policy.public_fault:  # a hold then isolates only its chip, and taints no node
         taints = {node: keys for node, keys in decision.taints.items() if node in cluster.under_maintenance}
-        decision = replace(decision, taints=taints, tainted_nodes=taints.keys())
+        decision = replace(decision, taints=taints)
     declared = list(project_workloads(manifests, changes, {}))
     knowledge = OfflineKnowledge(cluster.nodes.values(), declared)
     adapt_pod = knowledge.without_unknown_constraints

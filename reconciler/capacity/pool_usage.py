@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.results import ChipCounts, PoolUsage
+from reconciler.remediation.enforcement import our_taints
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
 from reconciler.scheduling.predicates import has_untolerated_taint, matches_node_affinity
@@ -29,7 +30,7 @@ def _count_chips(
         replace(node, pool=node.pool or future_pools.get(name, "")) for name, node in projected.nodes.items()
     ]
     for node in nodes:
-        is_available = _is_available(node, projected)
+        is_available = _is_available(node)
         for resource in (name for name, amount in node.node.capacity.items() if amount):
             healthy[node.pool, resource] += _healthy_amount(node, resource) if is_available else 0
             wanted[node.pool, resource] += sum(pod.requests.get(resource, 0) for pod in node.pods)
@@ -47,7 +48,7 @@ def _count_chips(
     )
 
 
-def _is_available(node: NodeCapacity, projected: ProjectedCluster) -> bool:
+def _is_available(node: NodeCapacity) -> bool:
     """Return whether a node accepts new pods.
 
     A taint counts only if the reconciler or Kubernetes itself sets that taint.
@@ -58,7 +59,7 @@ def _is_available(node: NodeCapacity, projected: ProjectedCluster) -> bool:
     return (
         node.node.ready
         and node.is_reliable
-        and node.name not in projected.decision.tainted_nodes
+        and not our_taints(node.node)
         and not has_untolerated_taint(kubernetes_taints, ())
     )
 

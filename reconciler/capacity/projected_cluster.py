@@ -4,15 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.capacity.projected_workload import REVISION_LABELS, ProjectedWorkload
 from reconciler.capacity.unchecked_constraints import UncheckedConstraints
+from reconciler.capacity.unsettled_nodes import UnsettledNode, find_unsettled_nodes
 from reconciler.cluster.limits import Limits
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
 from reconciler.remediation.decision import Decision
+from reconciler.remediation.enforcement import with_taints
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
@@ -29,10 +32,27 @@ class ProjectedCluster:
     decision: Decision
     workloads: Sequence[ProjectedWorkload] = ()
     limits: Limits = field(default_factory=Limits)
-    unknown_resources: frozenset[str] = frozenset()  # offline: the requested resources that no NodePool has
+    unknown_resources: frozenset[str] = frozenset()  # requested resources whose supply is unknown
     last_wave_to_apply: int | None = (
         None  # the last wave to apply; the sync waits for the health of earlier waves
     )
+    unsettled: Mapping[str, UnsettledNode] = field(default_factory=dict)  # `cluster` has their future state
+
+    @classmethod
+    def of_live(
+        cls, cluster: Cluster, decision: Decision, workloads: Sequence[ProjectedWorkload], limits: Limits
+    ) -> Self:
+        """Project a live cluster to the time when its nodes' short-lived states have passed."""
+        cluster = with_taints(cluster, decision.taints)
+        unsettled = find_unsettled_nodes(cluster, decision, workloads)
+        nodes = {**cluster.nodes, **{name: future.node for name, future in unsettled.items()}}
+        requested = {
+            name for workload in workloads for pod, _ in workload.sample_pods for name in pod.npu_resources
+        }
+        unknown = frozenset(
+            name for name in requested if any(node.may_offer_as_vnpus(name) for node in unsettled.values())
+        )
+        return cls(replace(cluster, nodes=nodes), decision, workloads, limits, unknown, unsettled=unsettled)
 
     @cached_property
     def pods(self) -> Mapping[Key, list[Pod]]:
@@ -108,6 +128,21 @@ class ProjectedCluster:
         for demand in self.demands:
             by_resource[demand.requirements.resource].setdefault(demand.key, demand)
         return by_resource
+
+    def unsettled_nodes_for(self, requirements: PodRequirements) -> list[str]:
+        """Return the names of the unsettled nodes that will have room for a pod."""
+        return [
+            name
+            for name in sorted(self.unsettled)
+            if name in self.nodes and self.nodes[name].most_arrivals(requirements)
+        ]
+
+    def needs_unsettled_nodes(self, demand: Demand) -> bool:
+        """Return whether some pods can be scheduled only on unsettled nodes."""
+        if not self.unsettled_nodes_for(demand.requirements):
+            return False
+        settled = (node for node in self.nodes.values() if node.is_settled)
+        return sum(node.most_arrivals(demand.requirements) for node in settled) < demand.pods
 
     def reschedules_all_pods(self, workload: ProjectedWorkload) -> bool:
         """Return whether the capacity checks treat all the pods of a workload as needing a node again.
@@ -212,7 +247,7 @@ class ProjectedCluster:
             NodeCapacity.of(self.cluster, name, self.decision.healths[name], isolated_chips.get(name, ()))
             for name in sorted(self.cluster.nodes)
         )
-        return [node.without(leaving) for node in nodes]
+        return [replace(node.without(leaving), is_settled=node.name not in self.unsettled) for node in nodes]
 
     @cached_property
     def _about_to_move(self) -> set[str]:

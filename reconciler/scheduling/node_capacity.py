@@ -54,6 +54,7 @@ class NodeCapacity:
     is_reliable: bool  # its health is not unknown, and nothing reports a fault of the whole node
     is_monitored: bool
     whole_chip_resource: str  # the resource of its chips if it offers them whole, and otherwise ""
+    is_settled: bool = True  # if False, `node` is only a prediction, so none of its room is guaranteed
 
     @classmethod
     def of(cls, cluster: Cluster, name: str, health: NodeHealth, isolated_chips: Collection[str]) -> Self:
@@ -185,7 +186,7 @@ class NodeCapacity:
         grouping = requirements.grouping
         # Volcano gets a node's chips from its health report, so it needs one.
         lacks_report = requirements.pod.scheduler == vendor.VOLCANO and not self.is_monitored
-        if guaranteed and (not self.is_reliable or lacks_report):
+        if guaranteed and (not (self.is_reliable and self.is_settled) or lacks_report):
             return []
         if requirements.resource != self.whole_chip_resource:
             return [0 if guaranteed and self.healthy_chips != self.usable_chips else free_count]
@@ -206,7 +207,7 @@ class NodeCapacity:
         Chips are always checked. `resources` names the other resources to check; by default, all are checked.
         If `guaranteed` is True, only room that is certainly available is counted.
         """
-        if guaranteed and not self.is_reliable:
+        if guaranteed and not (self.is_reliable and self.is_settled):
             return 0
         requests = requirements.pod.requests
         limits = [

@@ -16,7 +16,6 @@ from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.kube import store
 from reconciler.kube.client import Client
-from reconciler.remediation import enforcement
 from reconciler.remediation.decision import decide, needs_pods
 from reconciler.remediation.limits_observer import get_volumes
 from reconciler.remediation.observer import Observer
@@ -72,5 +71,4 @@ async def review_plan(
 def _projected_cluster(
     cluster: Cluster, ledger: Ledger, now: float, workloads: list[ProjectedWorkload], limits: Limits
 ) -> ProjectedCluster:
-    decision = decide(cluster, ledger, now)
-    return ProjectedCluster(enforcement.with_taints(cluster, decision.taints), decision, workloads, limits)
+    return ProjectedCluster.of_live(cluster, decide(cluster, ledger, now), workloads, limits)
