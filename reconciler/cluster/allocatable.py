@@ -30,9 +30,14 @@ class Allocatable(NamedTuple):
         return self.actual > self.expected
 
     @property
+    def is_too_low(self) -> bool:
+        """Whether the node leaves out healthy chips. Volcano then schedules no NPU pod on the node."""
+        return self.is_exact and self.actual < self.expected
+
+    @property
     def disagrees(self) -> bool:
         """Whether the node offers more or less than its health report allows."""
-        return self.is_plugin_down or self.counts_bad_chips or (self.is_exact and self.actual < self.expected)
+        return self.is_plugin_down or self.counts_bad_chips or self.is_too_low
 
 
 def compare_allocatable(node: Node, pool: NodePool | None, health: NodeHealth) -> Allocatable:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from reconciler.api.node_pool import NodePool
+from reconciler.ascend import labels as vendor
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.chip_states import ChipState, chip_states
 from reconciler.cluster.node_health import NodeHealth
@@ -71,7 +72,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
             pods = _pods_by_chip(cluster, name)
             mismatch = _mismatch(node, pool, health)
             is_closed = name in decision.tainted_nodes
-            offers_chips = not (is_closed or node.is_cordoned or (mismatch and mismatch.actual == 0))
+            offers_chips = not (is_closed or node.is_cordoned or _is_left_unused(mismatch, health))
             chips = tuple(
                 Chip(
                     chip,
@@ -103,6 +104,13 @@ def _mismatch(node: Node, pool: NodePool | None, health: NodeHealth) -> Allocata
         return None
     allocatable = compare_allocatable(node, pool, health)
     return allocatable if allocatable.disagrees else None
+
+
+def _is_left_unused(mismatch: Allocatable | None, health: NodeHealth) -> bool:
+    """Return whether a wrong `allocatable` keeps new pods off all the chips of a node."""
+    if mismatch is None:
+        return False
+    return mismatch.is_plugin_down or (mismatch.is_too_low and health.view_of(vendor.VOLCANO) is not None)
 
 
 def _pods_by_chip(cluster: Cluster, node: str) -> dict[str, list[PodOnChip]]:

@@ -62,7 +62,7 @@ def describe_mismatch(allocatable: Allocatable, reporter: str) -> str:
     effect = (
         "the kubelet may give an unhealthy chip to a new pod"
         if allocatable.counts_bad_chips
-        else "healthy chips are left unused"
+        else "healthy chips are left unused, and Volcano uses none of the node's chips"
     )
     return (
         f"allocatable is {allocatable.actual}, but should be {allocatable.expected} by the {reporter}'s "

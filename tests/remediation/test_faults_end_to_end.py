@@ -296,6 +296,15 @@ def test_maintenance_through_git_and_a_lost_node(scene, cluster):
     until(lambda: len([pod for pod in cluster.running() if pod.node != node]) == 6)
 
 
+def test_under_volcano_a_lost_nodes_replica_is_replaced_before_it_is_force_deleted(scene, cluster):
+    [old] = scene.start(job(faultScheduling="grace"), policy(nodeLostAfter="1s"), pods=1)
+    assert cluster.get("pod", old.name)["spec"]["schedulerName"] == "volcano"
+    scene.sandbox("fault", old.node, "--kind", "lost")
+    scene.loop.says("move done")
+    assert cluster.terminating() == {old.name}
+    assert [pod.node != old.node for pod in cluster.running()] == [True]
+
+
 def test_the_breaker_halts_and_resume_lets_the_moves_go(scene, cli, cluster):
     before = scene.start(
         job(replicas=3, faultScheduling="force"), policy(breaker={"maxFaultyNodes": 1}), nodes=3, pods=3

@@ -309,6 +309,9 @@ def test_a_standing_fault_has_no_deadline():
             "allocatable 0",
             id="kubelet starts",
         ),
+        pytest.param(
+            offer(World().clusterd(), 7), "8 free (·), 8 unschedulable (-)", "Volcano uses none", id="too low"
+        ),
         pytest.param(lagging(), "8 free (·), 7 unschedulable (-)", "tainted, allocatable 8", id="tainted"),
         pytest.param(
             World(pool={"maintenance": ["n1"]}),

@@ -106,7 +106,8 @@ class SimulatedVolcano:
         for pod in sorted(
             pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"])
         ):
-            if pod["spec"].get("schedulerName") == "volcano":
+            has_left_group = is_terminating(pod) and helpers.POD_GROUP not in annotations_of(pod)
+            if pod["spec"].get("schedulerName") == "volcano" and not has_left_group:
                 gangs[owner_uid(pod)].append(pod)
         if not (unbound or self._rescheduler):
             return
@@ -116,11 +117,19 @@ class SimulatedVolcano:
                 (gang[0]["metadata"]["namespace"], annotations_of(gang[0]).get(helpers.POD_GROUP, "")), {}
             )
             with log_and_continue(f"Volcano cannot schedule {gang[0]['metadata']['name']}"):
+                await self._add_to_pod_group(owner, gang)
                 if self._rescheduler:
                     await self._reschedule(owner, gang, pod_group, nodes)
                 # The Ascend plugin schedules no pod of a PodGroup while any of its pods is terminating.
                 if not any(map(is_terminating, gang)):
                     await self._place(gang, pod_group, nodes)
+
+    async def _add_to_pod_group(self, owner: str, gang: Sequence[Json]) -> None:
+        """Name a PodGroup in each new pod that has none, as Volcano's controller does."""
+        for pod in gang:
+            if not (pod["spec"].get("nodeName") or helpers.POD_GROUP in annotations_of(pod)):
+                annotations = {"annotations": {helpers.POD_GROUP: f"podgroup-{owner}"}}
+                await self._client.merge(PODS, {"metadata": helpers.object_reference(pod) | annotations})
 
     async def _place(
         self, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
