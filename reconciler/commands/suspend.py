@@ -5,6 +5,8 @@ A suspension of sync is stored in the controls. A suspension of fault handling i
 
 import time
 
+from reconciler.core.findings import error
+from reconciler.kube.config_map_format import UnreadableDocument
 from reconciler.report.suspend import SuspendResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls, Suspension
 from reconciler.state.ledger import Ledger
@@ -44,9 +46,12 @@ async def set_suspensions(
         await targets.applications(application)  # fails if there is no such application
     for connection in targets.connections:
         async with reporting_outage(connection, _NOT_STORED, result.findings):
-            if faults and await connection.change_ledger(suspend_faults):
-                result.faults = True
-                result.primary = result.primary or connection.target
+            try:
+                if faults and await connection.change_ledger(suspend_faults):
+                    result.faults = True
+                    result.primary = result.primary or connection.target
+            except UnreadableDocument as failure:  # the controls are another document, which may be intact
+                result.findings.append(error("state", f"fault handling is not suspended: {failure}"))
             if sync and await connection.change_controls(suspend_sync):
                 result.applications = [scope]
                 result.primary = result.primary or connection.target

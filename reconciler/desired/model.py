@@ -1,7 +1,7 @@
 """A repository's content, as it was read (`Revision`) and as it was rendered (`Desired`)."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -11,7 +11,7 @@ from reconciler.api.documents import Document, Manifest
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import FaultPolicy, Policy
-from reconciler.core.findings import Finding
+from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Origin
 
@@ -70,6 +70,10 @@ class TargetState(Protocol):
     @property
     def cluster(self) -> Declaration:
         """The declaration that the target's desired state is rendered from, together with the NodePools."""
+
+    @property
+    def at(self) -> Callable[..., Location]:
+        """A function that returns the location of a field of `cluster`, given the field's path."""
 
     @property
     def size(self) -> int:

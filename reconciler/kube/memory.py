@@ -28,6 +28,11 @@ class Stamp(NamedTuple):
     version: int
     restores: tuple[str, ...] = ()
 
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """The `restores` of a new document that includes the content of this one."""
+        return (*self.restores, f"{self.uid}@{self.version}")[-_MAX_PREDECESSORS:]
+
     def continues(self, earlier: "Stamp") -> bool:
         """Return whether this document was written with knowledge of the document `earlier`."""
         predecessors = (predecessor.partition("@") for predecessor in self.restores)
@@ -63,6 +68,7 @@ class StateMemory:
         self._describe_loss = describe_loss
         # A process that never writes cannot end a loss, so it has to accept a recreated document as it is.
         self.is_read_only = False
+        self.stale_backups: set[str] = set()  # the documents whose backup differed at the last read
         self._known: dict[str, Known[Any]] = {}
         self._losses: dict[str, Recovered[Any]] = {}
         self._lock = threading.Lock()
@@ -105,8 +111,8 @@ class StateMemory:
     ) -> Recovered[S]:
         """Return the content to use after a read has returned `stored`, and warn if some of it was lost.
 
-        `known` is the result of `get` from before the read. If the
-        document is missing, `backup` has the content of its backup.
+        `known` is the result of `get` from before the read. If the document is missing, `backup` has the
+        content of its backup.
         """
         if stored and (known is None or self.is_read_only or stored.stamp.continues(known.stamp)):
             value = None

@@ -121,7 +121,11 @@ class DocumentStore(Generic[S]):
 
         await self.read(client)
         await self.update(client, transform_stored)
-        return before, self.value or self._model()
+        after = self.value or self._model()
+        # A killed command or an earlier release may have left the backup stale. `write` has not checked.
+        if safety_stops(after) == safety_stops(before):
+            await self._try_to_update_backup(client)
+        return before, after
 
     async def read(self, client: Client) -> S | None:
         """Read and return the document. Return None if it does not exist, and cannot be recovered."""
@@ -232,12 +236,15 @@ class DocumentStore(Generic[S]):
             if part["name"] not in bulk.names:
                 await client.delete(CONFIG_MAPS, well_known.STATE_NAMESPACE, part["name"], part["uid"])
         if is_backup_stale:
-            try:
-                await self.update_backup(client)
-            except WriteConflict:
-                pass  # another process is updating the backup
-            except Failure as failure:  # the document itself is written, so the caller has succeeded
-                log.warning("cannot update %s: %s", describe(BACKUP_PREFIX + self.name), failure)
+            await self._try_to_update_backup(client)
+
+    async def _try_to_update_backup(self, client: Client) -> None:
+        try:
+            await self.update_backup(client)
+        except WriteConflict:
+            pass  # another process is updating the backup
+        except Failure as failure:  # the document itself is written, so the caller has succeeded
+            log.warning("cannot update %s: %s", describe(BACKUP_PREFIX + self.name), failure)
 
 
 async def _create_or_update(client: Client, body: Json, version: str | None) -> Json:

@@ -147,6 +147,10 @@ class Inventory(StoredDocument):
         ]
         return {declaration.key: declaration for declaration in declared}
 
+    def has_source_of_kind(self, kind: str) -> bool:
+        """Return whether `sources` has a declaration of `kind`, which is one of the reconciler's kinds."""
+        return any(key.startswith(f"{kind} ") for key in self.sources)
+
 
 def sorted_entries(entries: Mapping[Key, InventoryEntry]) -> tuple[InventoryEntry, ...]:
     """Return the entries sorted by object key, which is the order that a stored inventory uses."""

@@ -63,6 +63,8 @@ def policy_sources(desired: Desired) -> dict[str, str]:
                 }
             elif key.kind != "NodePool" or field == "maintenance":
                 sources[source_key(key, field)] = str(document.at("spec", field))
+    for state in desired.targets.values():  # tells `suspend` that this cluster is synced with that target
+        sources[source_key(state.cluster.key)] = str(state.at())
     for manifest in desired.manifests:
         if manifest.compute_cached(_sets_fault_scheduling):
             sources[source_key(manifest.key)] = str(manifest.source)

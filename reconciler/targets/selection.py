@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 TARGETS: tuple[Target, ...] = (KUBERNETES_TARGET, SLURM_TARGET)
 
 _URGENT_SECONDS = 3  # how long an urgent command waits to learn from Slurm whether Kubernetes is used too
+_DEFAULT_CLUSTER_SECONDS = 15
 _HOW_TO_SELECT_KUBERNETES = (
     "to connect to Kubernetes too, give --kubeconfig or --context, "
     "or set `kubernetes: true` in your Slurm settings file (--slurm)"
@@ -108,14 +109,17 @@ class TargetOptions:
     async def _needs_kubernetes_beside(self, slurm: "SlurmConnection", desired: Desired | None) -> bool:
         if self._always_selects_kubernetes(slurm.shell.site) or (desired and desired.needs_kubernetes):
             return True
+        if self.is_urgent:
+            with suppress(Failure, OSError):  # a TimeoutError is an OSError
+                async with asyncio.timeout(_URGENT_SECONDS):
+                    stored = await slurm.stored_inventory()
+                return bool(stored and stored.with_kubernetes)
+            if await _is_default_cluster_synced_with_slurm():
+                return True
+            log.warning("Slurm has not answered, and is asked again; %s", _HOW_TO_SELECT_KUBERNETES)
         try:
-            async with asyncio.timeout(_URGENT_SECONDS if self.is_urgent else None):
-                stored = await slurm.stored_inventory()
-        except (Failure, OSError) as failure:  # a TimeoutError is an OSError
-            if self.is_urgent:
-                return await self._includes_default_cluster()
-            if not isinstance(failure, Failure):
-                raise
+            stored = await slurm.stored_inventory()
+        except Failure as failure:
             message = f"{failure}. Only Slurm was contacted; {_HOW_TO_SELECT_KUBERNETES}"
             raise Failure(failure.finding.rule, message) from None
         if stored is None or not stored.with_kubernetes:
@@ -131,22 +135,28 @@ class TargetOptions:
         )
         raise Failure("usage", message)
 
-    async def _includes_default_cluster(self) -> bool:
-        """Return whether the default kubeconfig's cluster has an application, and if so, warn of its use."""
-        from reconciler.kube.client import Client
-        from reconciler.kube.store import inventory_names
 
-        with suppress(Failure):
-            async with Client.connect(self.kubeconfig, self.context) as client:
-                if await inventory_names(client):
+async def _is_default_cluster_synced_with_slurm() -> bool:
+    """Return whether an application in the default kubeconfig's cluster declares a SlurmCluster, and warn.
+
+    Without this evidence, the default kubeconfig may belong to a cluster that has nothing to do with Slurm.
+    """
+    from reconciler.kube import store
+    from reconciler.kube.client import Client
+
+    with suppress(Failure, OSError):
+        async with asyncio.timeout(_DEFAULT_CLUSTER_SECONDS), Client.connect(None) as client:
+            for name in await store.inventory_names(client):
+                inventory = await store.inventory_document(name).read(client)
+                if inventory and any(map(inventory.has_source_of_kind, SLURM_TARGET.kinds)):
                     log.warning(
-                        "Slurm did not say within %ss whether it is synced together with Kubernetes, so the "
-                        "cluster of the default kubeconfig is included; to include it in `reconciler resume` "
-                        "too, give --kubeconfig or --context",
-                        _URGENT_SECONDS,
+                        "Slurm has not answered, so the cluster of the default kubeconfig is included, "
+                        "because its application %s declares a SlurmCluster; "
+                        "to include that cluster in `reconciler resume`, give --kubeconfig or --context",
+                        name,
                     )
                     return True
-        return False
+    return False
 
 
 async def _connect_to_slurm(site: Site, desired: Desired | None) -> "SlurmConnection | None":

@@ -1,4 +1,4 @@
-"""`suspend` and `resume` while Slurm cannot be reached."""
+"""`suspend` and `resume` while Slurm cannot be reached, or a stored document cannot be read."""
 
 import json
 import signal
@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from reconciler.targets import connected_targets, selection
-from tests.support.objects import config_map
+from reconciler.targets.slurm.controller import shell
+from tests.support.objects import config_map, job, pool
 from tests.support.waiting import until
 
 REFUSES = "false"
@@ -28,6 +29,7 @@ def settings(tmp_path, monkeypatch):
 def _impatient(monkeypatch):
     monkeypatch.setattr(connected_targets, "_OUTAGE_SECONDS", 0.2)
     monkeypatch.setattr(selection, "_URGENT_SECONDS", 0.2)
+    monkeypatch.setattr(shell, "_TIMEOUT", 0.4)
 
 
 def suspensions(cluster):
@@ -35,11 +37,10 @@ def suspensions(cluster):
 
 
 @pytest.mark.usefixtures("_impatient")
-@pytest.mark.parametrize("selected", [True, False], ids=["Kubernetes selected", "default kubeconfig"])
 @pytest.mark.parametrize("ssh", [REFUSES, HANGS, "/no/such/ssh"], ids=["refuses", "hangs", "no ssh"])
-def test_kubernetes_is_suspended_and_slurm_is_named(cli, cluster, repo, settings, ssh, selected):
+def test_kubernetes_is_suspended_and_slurm_is_named(cli, cluster, repo, settings, ssh):
     cli("sync", repo.write("a.yaml", config_map("a"))).expect(0)
-    settings(ssh, kubernetes=selected)
+    settings(ssh, kubernetes=True)
     result = cli("suspend").expect(2)
     assert suspensions(cluster) == (True, ["*"])
     assert "Fault handling is suspended on Kubernetes" in result.out
@@ -47,7 +48,6 @@ def test_kubernetes_is_suspended_and_slurm_is_named(cli, cluster, repo, settings
     answer = cli.json("suspend", "--faults").expect(2).json
     assert (answer["faults"], answer["sync"], len(answer["findings"])) == (True, [], 1)
 
-    settings(ssh, kubernetes=True)
     result = cli("resume").expect(2)
     assert suspensions(cluster) == (False, [])
     assert ("Fault handling is resumed" in result.out, "may remain on Slurm" in result.err) == (True, True)
@@ -55,10 +55,40 @@ def test_kubernetes_is_suspended_and_slurm_is_named(cli, cluster, repo, settings
 
 @pytest.mark.usefixtures("_impatient")
 @pytest.mark.parametrize("ssh", [REFUSES, HANGS], ids=["refuses", "hangs"])
-def test_a_default_cluster_without_an_application_is_left_alone(cli, cluster, settings, ssh):
+def test_a_default_cluster_that_is_not_synced_with_slurm_is_left_alone(cli, cluster, repo, settings, ssh):
+    cli("sync", repo.write("a.yaml", config_map("a"))).expect(0)
     settings(ssh)
-    assert cli("suspend").expect(2).out == "Nothing was suspended.\n"
-    assert cluster.state("ledger") is None
+    with cluster.audited() as requests:
+        result = cli("suspend").expect(2)
+    assert (result.out, requests.writes) == ("Nothing was suspended.\n", [])
+    assert "give --kubeconfig or --context" in result.err
+
+
+def test_a_damaged_ledger_does_not_keep_sync_from_being_suspended(cli, cluster):
+    cli("suspend", "--faults").expect(0)
+    cluster.patch("configmap", "ledger", {"binaryData": {"state.json.gz": "eA=="}}, "reconciler-system")
+    result = cli("suspend").expect(2)
+    assert ("Sync is suspended" in result.out, "ledger is damaged" in result.err) == (True, True)
+    assert list(cluster.state("controls")["suspended"]) == ["*"]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("ssh", [REFUSES, HANGS], ids=["refuses", "hangs"])
+def test_a_loop_that_cannot_reach_slurm_follows_the_suspension(cli, cluster, repo, settings, run, ssh):
+    cluster.add_simulated_nodes("npu-1")
+    repo.write("a.yaml", pool(["npu-1"]), job(replicas=2, faultScheduling="force")).commit()
+    cli("sync", repo).expect(0)
+    settings(ssh, kubernetes=True)
+    loop = run(repo).says("handling faults")
+    command = cli.start("suspend")
+    loop.says("fault handling is suspended")
+    victim = cluster.until_running(2)[0]
+    cluster.fail_at_once(victim)
+    loop.says("move blocked")
+    assert victim in cluster.running()
+    command.stop()
+    cli.start("resume")
+    loop.says("move done")
 
 
 def test_evictions_stop_first_and_an_interrupted_command_says_so(cli, cluster, repo, settings, tmp_path):

@@ -1,7 +1,6 @@
 """A deleted ledger, controls or inventory lifts no safety stop."""
 
 import signal
-from contextlib import contextmanager
 
 import pytest
 
@@ -32,15 +31,6 @@ def objects(cluster, application="default"):
 
 def removals(requests):
     return [write for write in requests.writes if write[1].startswith("pods")]
-
-
-@contextmanager
-def paused(loop):
-    loop.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        loop.process.send_signal(signal.SIGCONT)
 
 
 @pytest.fixture
@@ -101,7 +91,7 @@ def test_documents_that_commands_recreate_before_the_loop_notices_are_merged(cli
     fault(cluster)
     loop.says("move blocked")
     with cluster.audited() as requests:
-        with paused(loop):
+        with loop.paused():
             lose(cluster, "backup-ledger", "ledger", "backup-controls", "controls")
             cli("suspend", "--name", "default").expect(0)
             hold = cli.start("hold", "spare", "6")
@@ -161,7 +151,7 @@ def test_an_inventory_that_a_stale_clone_recreates_is_merged_and_prunes_nothing(
     other = type(repo)(repo.path.with_name("other"))
     other.write("c.yaml", config_map("c", {"namespace": cluster.namespace})).commit()
     loop = run(other.url).says("synced")
-    with paused(loop):
+    with loop.paused():
         lose(cluster, "inventory-ci")
         cli("sync", repo, "--name", "ci").expect(0)
         assert objects(cluster, "ci") == {"a"}
@@ -204,7 +194,7 @@ def test_a_standby_that_missed_the_loss_does_not_undo_a_later_resume(cli, cluste
     leader = run(repo.write("a.yaml", config_map("a"))).says("synced")
     cli("suspend", "--faults").expect(0)
     standby = run(repo).says("holds Lease", 2)
-    with paused(standby):
+    with standby.paused():
         lose(cluster, "ledger")
         leader.says("restored ConfigMap")
         cli("resume").expect(0)
@@ -306,3 +296,38 @@ def test_a_loop_backs_up_the_stops_of_an_earlier_release_and_starts_from_a_backu
     lose(cluster, "ledger")
     run(repo).says("restored ConfigMap reconciler-system/ledger")
     assert cluster.state("ledger")["suspended"]
+
+
+def test_a_damaged_document_is_restored_after_it_is_deleted(cli, cluster, serving, run):
+    loop = run(serving.url).says("synced")
+    cli("suspend", "--reason", "incident").expect(0)
+    loop.says("fault handling is suspended").says("sync is suspended")
+    names = ("ledger", "controls", "inventory-default")
+    before = list(map(cluster.state, names))
+    for name in names:
+        cluster.patch("configmap", name, {"binaryData": {"state.json.gz": "eA=="}}, STATE)
+    loop.says("ledger is damaged").says("controls is damaged")
+    lose(cluster, "backup-ledger", "backup-controls", *names)
+    loop.says("restored ConfigMap", 3)
+    assert (list(map(cluster.state, names)), "resumed" in loop.log) == (before, False)
+    cli("resume").expect(0)
+    fault(cluster)
+    loop.says("move done")
+
+
+def test_an_inventory_from_another_source_replaces_the_lost_one(cli, cluster, repo, run):
+    loop = run(repo.write("a.yaml", config_map("a"))).says("synced")
+    other = type(repo)(repo.path.with_name("other"))
+    other.write("b.yaml", config_map("b", {"namespace": cluster.namespace})).commit()
+    cli("sync", other, "--name", "ci").expect(0)
+    lose(cluster, "inventory-ci")
+    loop.says("restored ConfigMap")  # so the loop knows this inventory
+    third = type(repo)(repo.path.with_name("third"))
+    third.write("c.yaml", config_map("c", {"namespace": cluster.namespace})).commit()
+    with loop.paused():
+        lose(cluster, "inventory-ci")
+        cli("sync", third, "--name", "ci").expect(0)
+    lose(cluster, "inventory-default")  # the loop sees this after the new inventory
+    loop.says("restored ConfigMap reconciler-system/inventory-default")
+    cli("sync", third, "--name", "ci", "--prune").expect(0)
+    assert (objects(cluster, "ci"), cluster.names("configmaps")) == ({"c"}, {"a", "b", "c"})

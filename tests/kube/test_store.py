@@ -143,3 +143,28 @@ def test_a_change_among_many_objects_writes_only_the_inventorys_head(cli, cluste
     assert sync(*"abcdef", a="2", b="2") == (1, True)
     assert sync(*"bcdef", b="2") == (1, True)
     assert sync(*"bc") == (0, True)
+
+
+def apply_sample_backups(cluster):
+    for name in ("backup-ledger", "backup-controls"):
+        body = stored((FORMATS / f"{name}-1.json").read_text())
+        body["metadata"] = {"name": name, "namespace": "reconciler-system"}
+        cluster.apply({"apiVersion": "v1", "kind": "ConfigMap"} | body)
+
+
+def test_format_1_of_the_backups_opens(cli, cluster):
+    apply_sample_backups(cluster)
+    answer = cli.json("resume").expect(0).json
+    assert (answer["sync"], answer["faults"]) == (["*"], True)
+    assert [isolation["cause"] for isolation in cluster.state("ledger")["isolations"]] == ["hold"]
+
+
+def test_a_repeated_resume_clears_the_backups_that_a_killed_one_has_left(cli, cluster):
+    cli("suspend").expect(0)
+    cli("resume").expect(0)
+    apply_sample_backups(cluster)
+    cli("resume").expect(0)
+    for name in ("ledger", "controls"):
+        cluster.delete("configmap", name, "reconciler-system")
+    answer = cli.json("resume").expect(0).json
+    assert (answer["sync"], answer["faults"]) == ([], False)

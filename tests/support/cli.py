@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import urllib3
@@ -98,6 +99,14 @@ class Background:
     @property
     def url(self):
         return re.search(r"status page is at (http://[\d.:]+)/", self.says("status page is at").log)[1]
+
+    @contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from reconciler.core.errors import Failure
 from reconciler.kube.lease import LockHeld
-from reconciler.kube.memory import Known, Stamp
+from reconciler.kube.memory import Known, Stamp, StateMemory
 from reconciler.state.records import StoredDocument
 from reconciler.state.recovery import merged
 from reconciler.targets.slurm.controller import lock
@@ -40,15 +40,42 @@ async def read(shell: Shell, model: type[S]) -> S | None:
     for path, result in zip(paths, results, strict=True):
         if result.code:
             raise Failure("slurm", f"cannot read {shell.site.with_host(path)}: {result.error_text}")
-    stored = backup = None
-    if text := results[0].out:
-        stored = Known(value=decode(model, text, shell.site.with_host(paths[0])), stamp=_stamp_in(text))
-        if known and not stored.stamp.uid:  # an earlier release wrote it, and may have ended a suspension
-            shell.memory.remember(file, stored, known)
-            return stored.value
-    elif text := results[-1].out:
-        backup = decode(model, text, shell.site.with_host(paths[-1]))
-    return shell.memory.recover(file, known, stored, backup, _merged).value
+    documents = (
+        Known(value=decode(model, result.out, shell.site.with_host(path)), stamp=_stamp_in(result.out))
+        for path, result in zip(paths, results, strict=True)
+        if result.out
+    )
+    found = next(documents, None)
+    if found and not results[0].out:
+        return _recover_from_backup(shell.memory, file, known, found)
+    # An earlier release does not write the backup, and a command can be killed between its two writes.
+    if results[0].out != results[-1].out:
+        shell.memory.stale_backups.add(file)
+    else:
+        shell.memory.stale_backups.discard(file)
+    if found and known and not found.stamp.uid:  # an earlier release wrote it, and may have resumed
+        shell.memory.remember(file, found, known)
+        return found.value
+    return shell.memory.recover(file, known, found, merge=_merged).value
+
+
+def _recover_from_backup(
+    memory: StateMemory, file: str, known: Known[S] | None, backup: Known[S]
+) -> S | None:
+    """Return the content of a deleted file. Of the known content and the backup, the later one is used.
+
+    A loop reads the file only at each poll, so a merge would bring back a suspension that has ended since.
+    """
+    if known and known.stamp.uid == backup.stamp.uid and known.stamp.version > backup.stamp.version:
+        return memory.recover(file, known, None).value
+    if known and not backup.stamp.continues(known.stamp):
+        return memory.recover(file, known, None, backup.value, _merged).value
+    return memory.record_loss(file, known, backup.value, backup.stamp.lineage, "was deleted").value
+
+
+def _needs_write(shell: Shell, model: type[StoredDocument]) -> bool:
+    """Return whether the last read found that a document is lost, or that its backup is stale."""
+    return bool(shell.memory.loss(_FILES[model])) or _FILES[model] in shell.memory.stale_backups
 
 
 def _paths(shell: Shell, model: type[StoredDocument]) -> list[str]:
@@ -109,13 +136,14 @@ async def write(shell: Shell, value: StoredDocument) -> None:
         f"write {location}", " && ".join(write_command(path, text + "\n") for path in paths)
     )
     shell.memory.remember(file, Known(stamp, value), known)
+    shell.memory.stale_backups.discard(file)
     if loss:
         log.info("restored %s", location)
 
 
 async def restore(shell: Shell, application: str) -> None:
-    """Write the documents that earlier reads have found to be lost. The caller must hold the sync lock."""
-    if shell.memory.loss(_FILES[SlurmControls]):
+    """Write the documents that earlier reads found lost or stale. The caller must hold the sync lock."""
+    if _needs_write(shell, SlurmControls):
         await change_controls(shell, lambda controls: controls)
     file = _FILES[SlurmInventory]
     inventory = await read_inventory(shell, application) if shell.memory.loss(file) else None
@@ -136,7 +164,7 @@ async def change_controls(
             async with lock.ControllerLock(shell, lock.CONTROLS).held() as writer:
                 before = await read_controls(writer)
                 after = change(before)
-                if after != before or shell.memory.loss(_FILES[SlurmControls]):
+                if after != before or _needs_write(shell, SlurmControls):
                     await write(writer, after)
                 return before, after
         except LockHeld:
