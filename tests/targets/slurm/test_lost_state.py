@@ -12,7 +12,7 @@ from reconciler.targets import connected_targets, selection
 from reconciler.targets.slurm.controller import store
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.site_file import read_site
-from tests.support.objects import config_map
+from tests.support.objects import config_map, deployment
 from tests.support.repo import Repo
 from tests.support.slurm import partition, pool, slurm_cluster
 from tests.support.waiting import until
@@ -188,3 +188,18 @@ def test_suspend_finds_the_cluster_that_is_synced_with_slurm(
     slurm.settings()
     assert "Fault handling is suspended on Kubernetes" in result.out
     assert cluster.state("ledger")["suspended"]
+
+
+def test_a_waiting_sync_stops_when_it_is_suspended_while_slurm_hangs(
+    cluster, slurm, repo, declare, cli, run, tmp_path
+):
+    ssh = tmp_path / "ssh"
+    ssh.write_text(f"[ -e {tmp_path}/down ] && exec sleep 600\nexec bash -s\n")
+    slurm.settings(host="controller", ssh=f"sh {ssh}", kubernetes=True)
+    later = config_map("later", {"annotations": {"argocd.argoproj.io/sync-wave": "1"}})
+    declare(beside=[pool(), deployment(), later])
+    loop = run(repo.url).says("waiting for Deployment")
+    (tmp_path / "down").touch()
+    cli.start("suspend")
+    loop.says("sync was suspended")
+    assert "later" not in cluster.names("configmaps")
