@@ -7,9 +7,9 @@ from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.results import BlockedWorkload
 from reconciler.cluster.disruption_budget import BUDGET_KIND, DisruptionBudget
 from reconciler.core.changes import Change
+from reconciler.core.selectors import is_valid_selector
 from reconciler.remediation.budget_forecast import BudgetForecast, ExpectedPods, live_workloads
 from reconciler.remediation.evictability import Evictable, evictability_of
-from reconciler.scheduling.predicates import matches_selector
 
 
 def find_blocked_workloads(
@@ -55,12 +55,9 @@ def _is_well_formed(budget: DisruptionBudget) -> bool:
     """Return whether a budget can be evaluated. No API server may have validated a declared one."""
     try:
         budget.allowed_with(1, 1)
-        for expression in (budget.selector or {}).get("matchExpressions") or ():
-            matches_selector({"matchExpressions": [expression]}, {})
-        matches_selector(budget.selector, {})
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except ValueError:
         return False
-    return True
+    return is_valid_selector(budget.selector)
 
 
 def _expected_pods(projected: ProjectedCluster, namespace: str) -> list[ExpectedPods]:

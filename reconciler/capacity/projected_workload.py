@@ -13,11 +13,12 @@ from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
 from reconciler.core.objects import Json, Key, dig, scale_target
+from reconciler.core.selectors import are_valid_node_terms, is_valid_selector
 from reconciler.scheduling.pod_selectors import PodSelectors, label_keys_of, with_anti_affinity_only
 from reconciler.scheduling.predicates import (
     has_untolerated_taint,
     matches_node_affinity,
-    matches_selector,
+    required_node_terms,
 )
 from reconciler.workloads.chip_requests import names_npu_resource, requests_chips
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
@@ -269,14 +270,16 @@ def _raise_if_malformed(pod: Pod) -> None:
     The caller handles the exception. Without this check, the exception would be raised later, in the
     scheduling checks.
     """
+    if not are_valid_node_terms(required_node_terms(pod.affinity)):
+        raise ValueError("the node affinity is malformed")
     matches_node_affinity("", pod.node_selector, {}, pod.affinity)
     has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)
     if not pod.selector_terms:
         return
     PodSelectors([pod]).are_related(pod, pod)
     for term in pod.selector_terms:
-        for selector in (term.get("labelSelector"), term.get("namespaceSelector")):
-            matches_selector(selector, {term["topologyKey"]: ""})
+        if not all(is_valid_selector(term.get(field)) for field in ("labelSelector", "namespaceSelector")):
+            raise ValueError("a selector is malformed")
     for constraint in pod.spread_constraints:
         if min(constraint["maxSkew"], constraint.get("minDomains") or 1) < 1:
             raise ValueError("maxSkew and minDomains must be positive")

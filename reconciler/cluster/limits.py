@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from reconciler.cluster.disruption_budget import BUDGET_KIND, DisruptionBudget
 from reconciler.core.objects import QUEUE, Json, Key, dig, labels_of, text_of, texts_in
 from reconciler.core.quantities import parse_quantity
+from reconciler.core.selectors import are_valid_node_terms
 
 ClaimName = tuple[str, str]  # namespace and name
 NamespaceLabels = Mapping[str, Mapping[str, str]]  # by the name of the namespace
@@ -63,6 +64,8 @@ class Volume(NamedTuple):
     def of(cls, body: Json) -> Self:
         """Create a `Volume` from a PersistentVolume, or from a PersistentVolumeClaim that git declares."""
         terms = dig(body, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
+        if not are_valid_node_terms(terms):  # the API server will refuse it, so no claim gets it
+            return cls(is_shared=False)
         in_zone = [
             {"key": _NODE_LABEL_BY_VOLUME_LABEL[label], "operator": "In", "values": value.split("__")}
             for label, value in text_of(labels_of(body)).items()

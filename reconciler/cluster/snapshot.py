@@ -1,10 +1,10 @@
 """An immutable snapshot of a cluster, which is the input of fault handling and the capacity checks."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from reconciler.api.node_pool import NodePool
 from reconciler.cluster.applications import Application
@@ -19,6 +19,8 @@ from reconciler.core.objects import Key
 from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
 from reconciler.workloads.owner import Owner
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,16 @@ class Cluster:
         if workload.owner and workload.kind and workload.kind.defers_to_owner:
             return self._look_up(workload.owner)
         return workload
+
+    def per_namespace(self, function: Callable[["Cluster", str], T], namespace: str) -> T:
+        """Return `function(self, namespace)`, computed once for this snapshot. The function must be pure."""
+        if (function, namespace) not in self._derived:
+            self._derived[function, namespace] = function(self, namespace)
+        return cast(T, self._derived[function, namespace])
+
+    @cached_property
+    def _derived(self) -> dict[tuple[object, str], object]:
+        return {}
 
     def _look_up(self, owner: Owner) -> Workload:
         return self.workloads.get(owner.uid) or Workload(

@@ -18,11 +18,17 @@ def requests_of(pod_spec: Json) -> dict[str, int]:
 
     The result includes `pods: 1`, because each node also has a maximum number of pods.
     """
-    init_containers = pod_spec.get("initContainers") or []
-    sidecars = [init for init in init_containers if init.get("restartPolicy") == "Always"]
-    total = sum(map(_container_requests, [*containers_of(pod_spec), *sidecars]), Counter({"pods": 1}))
-    for container in init_containers:  # each runs alone, so only the largest request matters
-        total |= _container_requests(container)
+    sidecars, during_init = Counter[str](), Counter[str]()
+    for container in pod_spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += _container_requests(container)
+        else:  # it runs beside only the sidecars that are listed before it
+            during_init |= sidecars + _container_requests(container)
+    total = sum(map(_container_requests, containers_of(pod_spec)), sidecars + Counter({"pods": 1}))
+    total |= during_init
+    if of_pod := pod_spec.get("resources"):  # its requests replace those of the containers
+        limits, requests = (amounts(text_of(dig(of_pod, field))) for field in ("limits", "requests"))
+        total = +Counter({**limits, **total, **requests})
     total.update(amounts(text_of(pod_spec.get("overhead"))))
     return dict(total)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from reconciler.cluster.disruption_budget import DisruptionBudget
@@ -14,6 +14,7 @@ from reconciler.core.wording import count, join_with_and
 from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.remediation.eviction_groups import GroupKey, group_key
 from reconciler.scheduling.predicates import matches_selector
+from reconciler.scheduling.selector_index import SelectorIndex
 
 # The disruption controller cannot read a number of replicas from these, because they have no `scale`.
 _KINDS_WITHOUT_SCALE = (objects.JOB, objects.CRON_JOB, objects.DAEMON_SET, objects.VCJOB, objects.ACJOB)
@@ -64,15 +65,15 @@ class BudgetForecast:
         self, cluster: Cluster, budgets: Sequence[DisruptionBudget], workloads: Iterable[ExpectedPods]
     ) -> None:
         self._cluster = cluster
-        self._budgets = budgets
+        self._budgets = {budget.key: budget for budget in budgets}
+        self._index = _index_of(budgets)
         self._workloads = {workload.key: workload for workload in workloads if workload.replicas}
         self._totals = cache(self._find_totals)  # cached for this instance only
         self._blocks: dict[GroupKey, BudgetBlock | None] = {}
 
     @classmethod
     def of_live(cls, cluster: Cluster, namespace: str) -> "BudgetForecast":
-        budgets = [budget for budget in cluster.budgets if budget.namespace == namespace]
-        return cls(cluster, budgets, live_workloads(cluster, namespace) if budgets else ())
+        return cluster.per_namespace(_live_forecast, namespace)
 
     def block_of(self, pod: Pod, evictable: Evictable) -> BudgetBlock | None:
         """Return what always prevents the eviction of a pod with its eviction group, or None."""
@@ -87,10 +88,24 @@ class BudgetForecast:
         return self._blocks[key]
 
     def _possible_blocks(self, members: Sequence[ExpectedPods]) -> Iterator[BudgetBlock | None]:
-        yield from (overlap_of(pod, self._budgets) for member in members for pod, _ in member.samples)
-        for budget in self._budgets:
+        covering = [self._covering(pod) for member in members for pod, _ in member.samples]
+        yield from map(overlap_of, covering)
+        for budget in {budget.key: budget for budgets in covering for budget in budgets}.values():
             if together := sum(member.count_covered(budget) for member in members):
                 yield self._block_by(budget, together)
+
+    def _covering(self, pod: Pod) -> list[DisruptionBudget]:
+        return list(self._index.matching(pod.own_labels))
+
+    @cached_property
+    def _covered_workloads(self) -> dict[Key, dict[Key, ExpectedPods]]:
+        """The workloads of which a budget covers some pod, by the budget's key and their own."""
+        covered: dict[Key, dict[Key, ExpectedPods]] = defaultdict(dict)
+        for workload in self._workloads.values():
+            for pod, _ in workload.samples:
+                for budget in self._covering(pod):
+                    covered[budget.key][workload.key] = workload
+        return covered
 
     def _is_forced(self, members: Sequence[ExpectedPods]) -> bool:
         settings = (evictability_of(self._cluster, pod) for member in members for pod, _ in member.samples)
@@ -100,10 +115,19 @@ class BudgetForecast:
         """Return the pods that are evicted together with a pod, by workload."""
         key, grouping = evictable.workload.key, evictable.grouping
         if grouping and grouping.labels:
-            return [workload.with_labels(grouping.labels) for workload in self._workloads.values()]
+            candidates = self._workloads_by_label[min(grouping.labels.items())]
+            return [workload.with_labels(grouping.labels) for workload in candidates.values()]
         if grouping and key in self._workloads:
             return [self._workloads[key]]
         return [ExpectedPods(key, [(pod, 1)], 1)]
+
+    @cached_property
+    def _workloads_by_label(self) -> dict[tuple[str, str], dict[Key, ExpectedPods]]:
+        by_label: dict[tuple[str, str], dict[Key, ExpectedPods]] = defaultdict(dict)
+        for workload in self._workloads.values():
+            for label in {label for pod, _ in workload.samples for label in pod.labels.items()}:
+                by_label[label][workload.key] = workload
+        return by_label
 
     def _block_by(self, budget: DisruptionBudget, together: int) -> BudgetBlock | None:
         ready, scale, without_scale = self._totals(budget.key)
@@ -132,15 +156,33 @@ class BudgetForecast:
 
     def _find_totals(self, key: Key) -> tuple[int, int, Key | None]:
         """Return a budget's pod count, their controllers' replicas, and a controller with no `scale`."""
-        budget = next(budget for budget in self._budgets if budget.key == key)
+        budget = self._budgets[key]
         ready, scale, without_scale = 0, 0, None
-        for workload in self._workloads.values():
+        for workload in self._covered_workloads[key].values():
             if covered := workload.count_covered(budget):
                 ready += covered
                 scale += 0 if workload.key.group_kind == objects.POD else workload.replicas
                 if workload.key.group_kind in _KINDS_WITHOUT_SCALE:
                     without_scale = workload.key
         return ready, scale, without_scale
+
+
+def _live_forecast(cluster: Cluster, namespace: str) -> BudgetForecast:
+    budgets = [budget for budget in cluster.budgets if budget.namespace == namespace]
+    return BudgetForecast(cluster, budgets, live_workloads(cluster, namespace) if budgets else ())
+
+
+def _index_of(budgets: Iterable[DisruptionBudget]) -> SelectorIndex[DisruptionBudget]:
+    return SelectorIndex((budget.selector, budget) for budget in budgets)
+
+
+def _live_index(cluster: Cluster, namespace: str) -> SelectorIndex[DisruptionBudget]:
+    return _index_of(budget for budget in cluster.budgets if budget.namespace == namespace)
+
+
+def budgets_of(pod: Pod, cluster: Cluster) -> list[DisruptionBudget]:
+    """Return the live budgets that cover a pod."""
+    return list(cluster.per_namespace(_live_index, pod.namespace).matching(pod.own_labels))
 
 
 def live_workloads(cluster: Cluster, namespace: str) -> list[ExpectedPods]:
@@ -161,9 +203,9 @@ def covers(budget: DisruptionBudget, pod: Pod) -> bool:
     return pod.namespace == budget.namespace and matches_selector(budget.selector, pod.own_labels)
 
 
-def overlap_of(pod: Pod, budgets: Iterable[DisruptionBudget]) -> BudgetBlock | None:
-    """Return a block if several budgets cover a pod. The API server then refuses every eviction of it."""
-    covering = sorted((budget for budget in budgets if covers(budget, pod)), key=str)
+def overlap_of(budgets: Iterable[DisruptionBudget]) -> BudgetBlock | None:
+    """Return a block if one pod has several budgets. The API server then refuses every eviction of it."""
+    covering = sorted(budgets, key=str)
     if len(covering) < 2:
         return None
     reason = (

@@ -22,6 +22,7 @@ from reconciler.scheduling.predicates import (
     matches_node_affinity,
     matches_node_terms,
 )
+from reconciler.scheduling.selector_index import Label
 
 # One of the reasons that `rejection_reason` gives.
 LABELS_DO_NOT_MATCH = "labels that do not match the pod's node selector or node affinity"
@@ -128,8 +129,7 @@ class NodeCapacity:
     def related_pods(self, requirements: PodRequirements) -> list[Pod]:
         """Return the pods on this node that affect which further nodes accept a pod."""
         if requirements not in self._related_pods:
-            pod = requirements.pod
-            others = self.pods if pod.selector_terms else self.pods_with_anti_affinity
+            pod, others = requirements.pod, self._pods_that_may_affect(requirements)
             self._related_pods[requirements] = [
                 other for other in others if requirements.selectors.are_related(pod, other)
             ]
@@ -166,7 +166,7 @@ class NodeCapacity:
             return LABELS_DO_NOT_MATCH
         if requirements.resource and not node.capacity.get(requirements.resource):
             return f"a lack of {requirements.resource}"
-        if not node.ready or has_untolerated_taint(node.taints, pod.tolerations):
+        if not node.ready or (node.taints and has_untolerated_taint(node.taints, pod.tolerations)):
             return "the status NotReady, a cordon or a taint"
         if not self._topology_allows(requirements.grouping):
             return f"Volcano's topology {requirements.grouping.topology}"
@@ -234,8 +234,17 @@ class NodeCapacity:
         return counts is None or grouping.chips in (counts.several if grouping.several else counts.alone)
 
     def _violates_anti_affinity(self, requirements: PodRequirements) -> bool:
-        others = self.pods if requirements.pod.anti_affinity_terms else self.pods_with_anti_affinity
-        return any(HOSTNAME in requirements.conflict_keys(other) for other in others)
+        others = self._pods_that_may_affect(requirements)
+        return bool(others) and any(HOSTNAME in requirements.conflict_keys(other) for other in others)
+
+    def _pods_that_may_affect(self, requirements: PodRequirements) -> tuple[Pod, ...]:
+        is_affected = requirements.selectors.are_used and requirements.may_depend_on(*self._uids_and_labels)
+        return self.pods if is_affected else ()
+
+    @cached_property
+    def _uids_and_labels(self) -> tuple[frozenset[str], frozenset[Label]]:
+        labels = frozenset(label for pod in self.pods for label in pod.own_labels.items())
+        return frozenset(pod.uid for pod in self.pods), labels
 
     @cached_property
     def _related_pods(self) -> dict[PodRequirements, list[Pod]]:

@@ -8,6 +8,8 @@ from reconciler.scheduling.node_capacity import LABELS_DO_NOT_MATCH, NodeCapacit
 from reconciler.scheduling.placement import Placement
 from reconciler.scheduling.pod_requirements import PodRequirements
 
+_TOO_FEW_CHIPS = "too few free chips"
+
 
 def count_obstacles(placement: Placement, requirements: PodRequirements) -> Counter[str]:
     """Return why no more pods with these requirements fit, with the number of nodes for each reason.
@@ -27,6 +29,8 @@ def describe_obstacles(obstacles: Counter[str]) -> str:
 def _obstacle_on(node: NodeCapacity, placement: Placement, requirements: PodRequirements) -> str:
     if reason := node.rejection_reason(requirements):
         return reason
+    if requirements.chips and node.free[requirements.resource] < requirements.chips:
+        return _TOO_FEW_CHIPS
     room = node.room_for(requirements, guaranteed=False)
     for constraint in placement.constraints(requirements) if room else ():
         if not constraint.may_allow(node) or constraint.name in placement.limiting_constraints(requirements):
@@ -35,7 +39,7 @@ def _obstacle_on(node: NodeCapacity, placement: Placement, requirements: PodRequ
         name for name, amount in requirements.pod.requests.items() if node.free[name] < amount * (room + 1)
     ]
     if requirements.resource in exhausted:
-        return "too few free chips"
+        return _TOO_FEW_CHIPS
     if exhausted:
         is_port = exhausted[0].startswith(HOST_PORT_PREFIX)
         return f"the use of {exhausted[0]}" if is_port else f"too little {exhausted[0]}"

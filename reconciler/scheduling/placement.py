@@ -99,7 +99,7 @@ class Placement:
 
     def _is_guaranteed(self, requirements: PodRequirements) -> bool:
         """Return whether every pod with these requirements is certain to get a node."""
-        if requirements.unchecked:
+        if requirements.unchecked or not self._room.has_eligible_node(requirements):
             return False
         constraints = self.constraints(requirements)
         if not constraints:

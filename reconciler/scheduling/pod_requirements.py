@@ -16,6 +16,7 @@ from reconciler.ascend.topology import ChipGrouping
 from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Json, Key
 from reconciler.scheduling.pod_selectors import HOSTNAME, PodSelectors
+from reconciler.scheduling.selector_index import Label, required_labels
 
 _KNOWN_SCHEDULERS = ("", "default-scheduler", vendor.VOLCANO)
 _NAMESPACE_SELECTOR = "a namespaceSelector, which needs a cluster and the permission to list its namespaces"
@@ -90,6 +91,23 @@ class PodRequirements:
     def is_one_per_node(self) -> bool:
         """Whether anti-affinity keeps two pods with these requirements from sharing a node."""
         return HOSTNAME in self.conflict_keys(self.pod)
+
+    def may_depend_on(self, uids: frozenset[str], labels: frozenset[Label]) -> bool:
+        """Return False if it is certain that none of some pods selects this pod, or is selected by it.
+
+        `labels` has the labels of all those pods. This quick check rules out most nodes of a large cluster.
+        """
+        if not self._avoided_by.isdisjoint(uids):
+            return True
+        return any(not any(map(labels.isdisjoint, choices)) for choices in self._selected_labels)
+
+    @cached_property
+    def _avoided_by(self) -> frozenset[str]:
+        return self.selectors.may_avoid(self.pod)
+
+    @cached_property
+    def _selected_labels(self) -> list[list[frozenset[Label]]]:
+        return [required_labels(term.get("labelSelector")) for term in self.pod.selector_terms]
 
     def conflict_keys(self, other: Pod) -> set[str]:
         """Return the `topologyKey` of each anti-affinity term that keeps this pod apart from `other`."""

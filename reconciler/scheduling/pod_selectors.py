@@ -8,6 +8,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Json, dig
 from reconciler.core.pod_spec import REQUIRED_TERMS
 from reconciler.scheduling.predicates import matches_selector
+from reconciler.scheduling.selector_index import SelectorIndex
 
 HOSTNAME = "kubernetes.io/hostname"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"  # the API server sets this label on every namespace
@@ -17,7 +18,7 @@ class PodSelectors:
     """Evaluates the terms by which the pods of one cluster select each other."""
 
     def __init__(self, pods: Iterable[Pod] = (), namespaces: NamespaceLabels | None = None) -> None:
-        """`namespaces` is None if the labels of the namespaces are unknown."""
+        """`pods` must include every pod with anti-affinity. `namespaces` is None if they are unknown."""
         self._namespaces = namespaces
         selecting = [pod for pod in pods if pod.selector_terms]
         # Pods that agree in their namespace and in these labels are selected by the same terms.
@@ -27,9 +28,16 @@ class PodSelectors:
             HOSTNAME
         }
         self.are_used = bool(selecting)
+        self._anti_affinity = SelectorIndex(
+            (term.get("labelSelector"), pod.uid) for pod in selecting for term in pod.anti_affinity_terms
+        )
         self._undecidable_anti_affinity = [
             (pod, term) for pod in selecting for term in pod.anti_affinity_terms if self._is_undecidable(term)
         ]
+
+    def may_avoid(self, pod: Pod) -> frozenset[str]:
+        """Return the UIDs of the pods whose anti-affinity matches the labels of `pod`, in any namespace."""
+        return frozenset(self._anti_affinity.matching(pod.own_labels))
 
     def is_anchor(self, pod: Pod, other: Pod) -> bool:
         """Return whether `other` satisfies the pod affinity of `pod`. One pod has to match all the terms."""

@@ -39,7 +39,7 @@ def matches_node_affinity(
     name: str, labels: Mapping[str, str], node_selector: Mapping[str, str], affinity: Json
 ) -> bool:
     """Return whether a node matches both the node selector and the required node affinity of a pod."""
-    terms = required_node_terms(affinity)
+    terms = required_node_terms(affinity) if affinity else None
     return node_selector.items() <= labels.items() and (
         terms is None or matches_node_terms(name, labels, terms)
     )

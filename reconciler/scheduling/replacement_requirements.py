@@ -1,8 +1,9 @@
 """Works out what the replacement of a running pod will require of a node."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import DEFAULT_QUEUE
@@ -21,6 +22,8 @@ from reconciler.scheduling.pod_requirements import PodRequirements
 from reconciler.scheduling.pod_selectors import PodSelectors
 from reconciler.scheduling.volumes import volume_constraints, works_on_several_nodes
 from reconciler.workloads.live import Workload
+
+_DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class ReplacementRequirements:
@@ -50,6 +53,7 @@ class ReplacementRequirements:
         )
         if workload := cluster.workload_of(pod):
             unchecked += _template_problems(pod, workload)
+            pod = _with_template_tolerations(pod, workload)
         unchecked += self._admission_problems(pod)
         pod, is_gang = self._as_scheduled(pod, len(group))
         # Admission has already written what a runtime class requires into a live pod.
@@ -81,11 +85,19 @@ class ReplacementRequirements:
 
     def _has_several_users(self, claim: ClaimName, group: Sequence[Pod]) -> bool:
         """Return whether a second pod may tie a PersistentVolumeClaim to one node."""
-        namespace, name = claim
-        users = [user for user in self._cluster.pods_in(namespace) if name in user.claims]
+        users = self._users[claim]
         moving = {member.uid for member in group}
         number = sum(bool(user.node) or user.uid in moving for user in users)
         return number > 1 and not works_on_several_nodes(users)
+
+    @cached_property
+    def _users(self) -> dict[ClaimName, list[Pod]]:
+        """The pods that mount each PersistentVolumeClaim."""
+        users = defaultdict(list)
+        for pod in self._cluster.pods:
+            for name in set(pod.claims):
+                users[pod.namespace, name].append(pod)
+        return users
 
     def _admission_problems(self, pod: Pod) -> list[str]:
         """Return what could block a replacement pod: an exceeded ResourceQuota or a closed Volcano queue.
@@ -101,6 +113,15 @@ class ReplacementRequirements:
         if is_closed and pod.scheduler == vendor.VOLCANO:
             problems.append(f"the closed Volcano queue {queue_name}")
         return problems
+
+
+def _with_template_tolerations(pod: Pod, workload: Workload) -> Pod:
+    """Return the pod with the tolerations that its replacement gets, if the pod template has changed."""
+    if workload.changed_pod_spec is None:
+        return pod
+    # The admission plugin ExtendedResourceToleration adds one for each requested resource.
+    added = (toleration for toleration in pod.tolerations if toleration.get("key") in pod.requests)
+    return replace(pod, tolerations=(*(workload.changed_pod_spec.get("tolerations") or ()), *added))
 
 
 def _template_problems(pod: Pod, workload: Workload) -> list[str]:
@@ -119,6 +140,7 @@ def _template_problems(pod: Pod, workload: Workload) -> list[str]:
         and (spec.get("nodeSelector") or {}).items() <= pod.node_selector.items()
         and (spec.get("affinity") or {}) in ({}, pod.affinity)
         and spread_constraints_of(spec) in ((), pod.spread_constraints)
+        and (spec.get("schedulerName") or _DEFAULT_SCHEDULER) == (pod.scheduler or _DEFAULT_SCHEDULER)
         and set(claims_of(spec)) <= set(pod.claims)
         and set(other_constraints(spec)) <= set(pod.constraints)
     )

@@ -50,6 +50,7 @@ class ReplacementPlacement:
             for name in cluster.nodes
         }
         self._tainted = [self._nodes.pop(name) for name in cluster.nodes if name in tainted_nodes]
+        self._nodes_before_moves = self._nodes
         self._requirements = ReplacementRequirements(cluster)
         self._accepted: set[str] = set()  # the UIDs of the pods whose moves were accepted
         self._competing: set[str] = set()  # the UIDs of the other pods that are being replaced
@@ -74,6 +75,8 @@ class ReplacementPlacement:
         If the answer is "yes", later checks count these replacements too. `on_bad_chips` has the UIDs of the
         pods whose chips must not be used again. The chips of the group's other pods count as free.
         """
+        if reason := self._why_not_created(pods):
+            return Verdict("no", reason)
         leaving = {pod.uid for pod in pods if pod.uid not in on_bad_chips}
         demands = [
             self._demand(pod, self._requirements.of_moved_pod(pod, pods), must_fit=True) for pod in pods
@@ -82,20 +85,59 @@ class ReplacementPlacement:
         question = (tuple(demand.requirements for demand in demands), frozenset(leaving), origins)
         if question in self._refused:  # a node under maintenance often has many equal pods
             return self._refused[question]
-        freed = {pod.node for pod in pods if pod.uid in leaving and pod.node in self._nodes}
-        nodes = self._nodes | {name: self._nodes[name].without(leaving) for name in freed}
+        nodes = _without(self._nodes, pods, leaving)
         accepted = self._accepted | {pod.uid for pod in pods}
         surroundings = Surroundings(self._tainted, leaving=accepted, transient=self._competing)
         placement = Placement(nodes.values(), [*self._demands, *demands], surroundings)
         answer = placement.answer()
         if answer != "yes":
             self._refused[question] = Verdict(answer, self._reason(answer, placement, demands))
+        elif not self._fits_without_earlier_moves(pods, leaving, demands):
+            reason = "the replacement pod may need the place of another pod, which is moved first"
+            self._refused[question] = Verdict("maybe", reason)
+        if question in self._refused:
             return self._refused[question]
         self._nodes = nodes
         self._accepted = accepted
         self._demands += demands
         self._refused.clear()
         return Verdict("yes")
+
+    def _why_not_created(self, pods: Sequence[Pod]) -> str:
+        """Return why a controller would not create the replacement of one of these pods now, or ""."""
+        moving = {pod.uid for pod in pods}
+        for pod in pods:
+            workload = self._cluster.workload_of(pod)
+            if not (workload and workload.starts_pods_in_order):
+                continue
+            for other in self._cluster.replicas_of(pod.namespace, workload.uid):
+                # The names differ only in the ordinal at their end.
+                is_earlier = (len(other.name), other.name) < (len(pod.name), pod.name)
+                if is_earlier and other.uid not in moving and (other.terminating or not other.ready):
+                    return (
+                        f"{workload.key} starts its pods in order, so it would create no replacement pod "
+                        f"until Pod {other.namespace}/{other.name} is Ready"
+                    )
+        return ""
+
+    def _fits_without_earlier_moves(
+        self, pods: Sequence[Pod], leaving: Collection[str], demands: Sequence[Demand]
+    ) -> bool:
+        """Return whether replacements also fit if the API server refuses the evictions accepted so far."""
+        selectors = self._requirements.selectors
+        is_related = selectors.are_used and any(
+            selectors.are_related(requirements.pod, self._cluster.pod_by_uid[uid])
+            for requirements in {demand.requirements for demand in demands}
+            for uid in self._accepted
+        )
+        if not is_related and self._nodes == self._nodes_before_moves:
+            return True
+        surroundings = Surroundings(
+            self._tainted, leaving={pod.uid for pod in pods}, transient=self._competing | self._accepted
+        )
+        competitors = (demand._replace(must_fit=False) for demand in self._demands)
+        nodes = _without(self._nodes_before_moves, pods, leaving)
+        return Placement(nodes.values(), [*competitors, *demands], surroundings).answer() == "yes"
 
     def _origins(self, pods: Sequence[Pod], demands: Sequence[Demand]) -> tuple[str, ...]:
         """Return the nodes that the pods leave, if an affinity or a spread constraint depends on that."""
@@ -144,3 +186,11 @@ class ReplacementPlacement:
             if demand.requirements in competitors:
                 return f"{uncertain}, because a pod of {demand.key} also needs a node; {add_room}"
         return f"{uncertain}, because the free chips are not known to be healthy; {add_room}"
+
+
+def _without(
+    nodes: dict[str, NodeCapacity], pods: Sequence[Pod], leaving: Collection[str]
+) -> dict[str, NodeCapacity]:
+    """Return the nodes after those of `pods` whose UIDs are in `leaving` have gone."""
+    freed = {pod.node for pod in pods if pod.uid in leaving and pod.node in nodes}
+    return nodes | {name: nodes[name].without(leaving) for name in freed}

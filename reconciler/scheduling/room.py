@@ -34,6 +34,9 @@ class Room:
         self.competitors = cache(self._find_competitors)
         self._most_arrivals = cache(self._find_most_arrivals)
 
+    def has_eligible_node(self, requirements: PodRequirements) -> bool:
+        return any(_is_eligible(node, requirements) for node in self._nodes)
+
     def _max_pods(self, requirements: PodRequirements) -> int:
         """Return the maximum number of pods with these requirements that the nodes have room for.
 

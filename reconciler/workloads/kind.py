@@ -176,6 +176,10 @@ class WorkloadKind(ABC):
         """
         return None
 
+    def starts_pods_in_order(self, live: Json) -> bool:
+        """Return whether a pod is created only when all the pods with a lower ordinal are Ready."""
+        return False
+
     def retries_before(self, pod: Json) -> str:
         """Return how many retries the job had used when this pod was created.
 

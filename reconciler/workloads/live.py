@@ -34,6 +34,7 @@ class Workload:
     is_one_group: bool = False  # all its pods depend on each other
     has_node_name: bool = False  # a pod template names its node, so no scheduler places those pods
     changed_pod_spec: Json | None = None  # the spec of a replacement pod, if running pods may have another
+    starts_pods_in_order: bool = False  # a pod is created only when those with a lower ordinal are Ready
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
 
     @classmethod
@@ -57,6 +58,7 @@ class Workload:
                 for pod_set in kind.pod_sets(body)
             ),
             changed_pod_spec=kind.changed_pod_spec(body),
+            starts_pods_in_order=kind.starts_pods_in_order(body),
             eviction_cost=kind.eviction_cost(body),
         )
 

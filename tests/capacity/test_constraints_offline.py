@@ -171,3 +171,19 @@ def test_anti_affinity_with_the_pods_of_the_old_revision(plan, keys, answer):
         return web(pod_labels={"v": number}, affinity=apart(term(POOL, "web", matchLabelKeys=keys)))
 
     assert plan(version("2"), before=[version("1")])["fit"]["fits"] == answer
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [{"key": POOL, "values": ["a2"]}, {"key": POOL, "operator": "NotIn", "values": 5}, None],
+    ids=["no operator", "values is no list", "null"],
+)
+@pytest.mark.parametrize("owner", ["pod", "volume"])
+def test_a_malformed_selector_makes_the_fit_uncertain(plan, owner, expression):
+    valid = {"key": POOL, "operator": "Exists"}
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [valid, expression]}]}
+    selector = {"matchLabels": {"app": "db"}, "matchExpressions": [expression]}
+    documents = [web(affinity=apart({"topologyKey": HOSTNAME, "labelSelector": selector})), web(name="db")]
+    if owner == "volume":
+        documents = [web(**mounting("m")), claim("m"), volume("m", POOL, nodeAffinity={"required": terms})]
+    assert plan(*documents)["fit"]["fits"] == "maybe"

@@ -1,9 +1,14 @@
 """A PodDisruptionBudget that blocks a move is named, with a remedy, and `plan` warns of it beforehand."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from reconciler.cluster.disruption_budget import DisruptionBudget
-from reconciler.remediation.disruption_budgets import explain_refusal
+from reconciler.remediation.budget_forecast import live_workloads
+from reconciler.remediation.causes import find_affected_pods
+from reconciler.remediation.disruption_budgets import check_disruption_budgets, explain_refusal
+from reconciler.remediation.eviction_groups import form_groups
 from reconciler.remediation.explanation import explain
 from tests.support.objects import acjob, annotated, batch_job, deployment, job, manifest, moved, policy, pool
 from tests.support.waiting import until
@@ -226,3 +231,38 @@ def test_the_arithmetic_is_that_of_the_disruption_controller(cluster):
     parsed = [DisruptionBudget.of(live[body["metadata"]["name"]]) for body in bodies]
     predicted = [one.allowed_with(*scopes[apps]) for one, (apps, _) in zip(parsed, cases, strict=True)]
     assert predicted == [one.allowed for one in parsed]
+
+
+@pytest.mark.parametrize("status", [(0, 0, 0), (0, 2, 1)], ids=["no status", "enough Ready pods"])
+def test_a_refusal_that_the_budgets_counts_do_not_explain_says_where_to_look(status):
+    world = with_budget(World().pod("a").pod("b", "n2"), status=status, maxUnavailable=1).fault()
+    [move] = world.decide().ledger.moves
+    message = explain_refusal(move, world.cluster)
+    assert "because it needs" not in message
+    assert "kubectl describe pdb -n ns keep" in message
+
+
+def test_blocked_groups_share_one_look_at_their_namespace(monkeypatch):
+    world = World(policy={"gatherFor": 0})
+    for chip, name in enumerate("xyz"):
+        labels = {"app": name}
+        world.add(acjob(name, GRACE)).fault(chip=chip)
+        for node in world.nodes:
+            world.pod(f"{name}-{node}", node, [chip], name, labels)
+        with_budget(world, name, (1, 2, 1), selector={"matchLabels": labels}, minAvailable=1)
+    counted = Mock(wraps=live_workloads)
+    monkeypatch.setattr("reconciler.remediation.budget_forecast.live_workloads", counted)
+    reasons = {move.pod: move.reason for move in world.decide().ledger.moves}
+    assert all(f"PodDisruptionBudget ns/{name} allows only 1" in reasons[f"{name}-n1"] for name in "xyz")
+    assert counted.call_count == 1
+
+
+@pytest.mark.parametrize(("allowed", "is_blocked"), [(3, True), (4, False)])
+def test_a_group_gets_only_what_other_evictions_leave_of_a_budget(allowed, is_blocked):
+    world = World().add(acjob("w", GRACE)).pod("a", of="w").pod("b", "n2", of="w").fault()
+    world.pod("x", chips=[1]).pod("y", chips=[2])
+    cluster = with_budget(world, status=(allowed, 4, 4 - allowed), minAvailable=4 - allowed).cluster
+    [group] = form_groups(cluster, find_affected_pods(cluster, world.decide().healths, ()))
+    assert check_disruption_budgets(group, cluster) is None
+    message = check_disruption_budgets(group, cluster, [world.pods[name].uid for name in "xy"])
+    assert ("ns/keep allows only 1 eviction now" in message) if is_blocked else message is None

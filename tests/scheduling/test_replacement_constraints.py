@@ -1,8 +1,13 @@
 """Pod affinity, topology spread, host ports and volumes, in the check before a voluntary move."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from reconciler.cluster.limits import Limits, Volume
+from reconciler.core.pod_spec import requests_of
+from reconciler.core.quantities import amounts
+from reconciler.scheduling.predicates import matches_selector
 from tests.support.objects import CHIP, acjob, moved, pod_template, replicated
 from tests.support.scheduling import HOSTNAME, ZONE, apart, beside, mounting, ports, spread, term, volume
 from tests.support.world import World
@@ -205,3 +210,112 @@ def test_equal_pods_in_different_zones_get_their_own_answers():
     spreading = {"labels": CHAT, "topologySpreadConstraints": [spread(ZONE, "chat")]}
     world.pod("a", **spreading).pod("b", "n2", **spreading).pod("x", "n3", range(8), None)
     assert world.step() == ["b"]
+
+
+def test_a_move_does_not_rely_on_an_eviction_that_may_still_be_refused():
+    world = draining("abac").add(replicated("Deployment", "other", moved("grace")))
+    world.pool = {"maintenance": ["n1", "n2"]}
+    world.pod("a", labels=CHAT, nodeSelector={ZONE: "c"})
+    world.pod("b", "n2", of="other", nodeSelector={ZONE: "a"}, affinity=apart(term(ZONE, "chat")))
+    assert world.step() == ["a"]
+    assert world.replace("a", "a2", "n4", labels=CHAT).step() == ["b"]
+
+
+def test_pods_that_do_not_need_each_others_place_move_together():
+    world = draining("abcd").add(replicated("Deployment", "other", moved("grace")))
+    world.pool = {"maintenance": ["n1", "n2"]}
+    world.pod("a", labels=CHAT).pod("b", "n2", of="other", affinity=apart(term(ZONE, "chat")))
+    assert len(world.decide().evict) == 2
+
+
+RESERVED = {"key": "reserved", "effect": "NoSchedule"}
+UPDATING = {"status": {"currentRevision": "old", "updateRevision": "new"}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        pytest.param({"tolerations": [RESERVED]}, "", id="still tolerated"),
+        pytest.param({}, "a cordon or a taint on 1 node", id="no longer tolerated"),
+        pytest.param(
+            {"tolerations": [RESERVED], "schedulerName": "x"}, "changed pod template", id="scheduler"
+        ),
+    ],
+)
+def test_a_stateful_sets_new_template_may_drop_a_toleration_or_change_the_scheduler(spec, expected):
+    body = replicated("StatefulSet", "chat", moved("grace"), template=pod_template(**spec))
+    world = draining().add(body, **UPDATING).pod("a", tolerations=[RESERVED]).change("n2", taints=(RESERVED,))
+    assert world.step() == ([] if expected else ["a"])
+    assert expected in world.move().reason
+
+
+@pytest.mark.parametrize(("chips", "evicted"), [(1, ["a"]), (8, [])], ids=["the same chips", "more chips"])
+def test_a_replica_set_replaces_a_pod_from_its_edited_template(chips, evicted):
+    body = replicated("ReplicaSet", "chat", moved("grace") | {"generation": 2}, template=pod_template(chips))
+    assert draining().add(body).pod("a").pod("x", "n2", range(7), of=None).step() == evicted
+
+
+@pytest.mark.parametrize(
+    ("policy", "unready", "evicted"),
+    [
+        ("OrderedReady", "chat-9", []),
+        ("OrderedReady", "chat-11", ["chat-10"]),
+        ("Parallel", "chat-9", ["chat-10"]),
+    ],
+)
+def test_an_ordered_stateful_set_creates_no_replacement_behind_an_unready_pod(policy, unready, evicted):
+    body = replicated("StatefulSet", "chat", moved("grace"))
+    body["spec"]["podManagementPolicy"] = policy
+    world = draining().add(body).pod("chat-10").pod(unready, "n2").change(unready, ready=False)
+    assert world.step() == evicted
+    if not evicted:
+        assert "until Pod ns/chat-9 is Ready" in world.move("chat-10").reason
+        assert world.change(unready, ready=True).step() == ["chat-10"]
+
+
+def cpu(cores, **fields):
+    return {"resources": {"requests": {"cpu": str(cores)}}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("spec", "evicted"),
+    [
+        pytest.param(cpu(5), [], id="for the whole pod"),
+        pytest.param(cpu(4), ["a"], id="less for the whole pod"),
+        pytest.param({"initContainers": [cpu(2, restartPolicy="Always"), cpu(3)]}, [], id="after a sidecar"),
+        pytest.param({"initContainers": [cpu(3), cpu(2, restartPolicy="Always")]}, ["a"], id="before it"),
+    ],
+)
+def test_requests_are_added_up_as_the_scheduler_does(spec, evicted):
+    requests = requests_of({"containers": [{"resources": {"requests": {CHIP: "1"}}}], **spec})
+    world = draining().pod("a").change("a", requests=requests)
+    world.change("n2", allocatable={**world.nodes["n2"].allocatable, **amounts({"cpu": "4"})})
+    assert world.step() == evicted
+
+
+def test_a_decision_compares_a_pod_only_with_pods_that_its_selectors_might_match(monkeypatch):
+    def comparisons(nodes):
+        world = draining("ab" * (nodes // 2))
+        for index, node in enumerate(world.nodes):
+            app = f"app-{index}"
+            constraints = {
+                "affinity": apart(term(ZONE, app)),
+                "topologySpreadConstraints": [spread(ZONE, app)],
+            }
+            world.pod(app, node, labels={"app": app}, **constraints)
+        counted = Mock(wraps=matches_selector)
+        monkeypatch.setattr("reconciler.scheduling.pod_selectors.matches_selector", counted)
+        assert len(world.decide().evict) == 1
+        return counted.call_count
+
+    assert comparisons(40) == comparisons(4) > 0
+
+
+def test_a_move_does_not_rely_on_chips_that_an_earlier_eviction_has_yet_to_free():
+    world = draining("abc").add(acjob("w", moved("grace")))
+    to_zone_c = {"of": "w", "nodeSelector": {ZONE: "c"}}
+    world.pod("a", **to_zone_c).pod("b", "n2", **to_zone_c).pod("x", "n2", range(1, 8), None)
+    assert world.pod("c", chips=[1], nodeSelector={ZONE: "b"}).step() == ["a", "b"]
+    assert world.replace("a", "a2", "n3", **to_zone_c).replace("b", "b2", "n3", [1], **to_zone_c).step() == [
+        "c"
+    ]

@@ -33,5 +33,8 @@ class StatefulSetKind(WorkloadKind):
         spec: Json | None = dig(live, *TEMPLATE, "spec")
         return spec if is_updating else None
 
+    def starts_pods_in_order(self, live: Json) -> bool:
+        return bool(dig(live, "spec", "podManagementPolicy") != "Parallel")
+
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return dig(body, "spec", "updateStrategy", "type") != "OnDelete" and is_under_any(edited, TEMPLATE)
