@@ -265,7 +265,7 @@ class EvictionPlanner:
         for workload in group.workloads:
             if reason := risk_to_job(workload, retries_used.get(workload.uid, 0)):
                 return Delay("blocked", reason)
-        reason = check_disruption_budgets(group, self.cluster)
+        reason = check_disruption_budgets(group, self.cluster, {*self.evict, *self.being_evicted})
         return Delay("blocked", reason) if reason else None
 
     def _check_capacity(self, group: EvictionGroup) -> Delay | None:

@@ -41,6 +41,8 @@ from reconciler.workloads.registry import WATCHED_KINDS
 
 ParsedBySource = dict[str, object]
 
+_LEDGER_NAMES = (store.LEDGER, BACKUP_PREFIX + store.LEDGER)
+
 
 class Observer:
     """Watches the cluster, and builds the `Cluster` snapshots that fault handling reads.
@@ -97,6 +99,11 @@ class Observer:
         version = self._state.items.get((well_known.STATE_NAMESPACE, store.LEDGER))
         return version if isinstance(version, str) else None
 
+    @property
+    def has_ledger(self) -> bool:
+        """Whether the ledger's ConfigMap or its backup exists."""
+        return any((well_known.STATE_NAMESPACE, name) in self._state.items for name in _LEDGER_NAMES)
+
     async def load(self, needs_pods: Callable[[Cluster], bool] | None = None) -> None:
         """Read the objects that fault handling needs, one time and without starting watches.
 
@@ -104,9 +111,11 @@ class Observer:
         """
         await gather_or_cancel(*(informer.load() for informer in self._health_informers))
         if needs_pods is None or needs_pods(self.cluster()):
-            await gather_or_cancel(
-                *(informer.load() for informer in self._pod_informers), self._limits.load()
-            )
+            await self.load_pods()
+
+    async def load_pods(self) -> None:
+        """Read the pods, the workloads, and what limits their scheduling."""
+        await gather_or_cancel(*(informer.load() for informer in self._pod_informers), self._limits.load())
 
     async def watch(self, changed: Callable[[], None]) -> None:
         """Watch the cluster until cancelled, and call `changed` after each change."""
@@ -200,11 +209,11 @@ def _parse_report(sources: Sequence[HealthSource], body: Json) -> ParsedBySource
 def _parse_state(body: Json) -> Json | PublicFault | str | None:
     """Parse a ConfigMap in the namespace where the reconciler stores its state.
 
-    For the ledger, return the ConfigMap's resourceVersion. For a public fault, return the `PublicFault`. For
-    an inventory, its parts or its backup, return the ConfigMap unchanged. Otherwise, return None.
+    For the ledger or its backup, return the resourceVersion. For a public fault, return the `PublicFault`.
+    For an inventory, its parts or its backup, return the ConfigMap unchanged. Otherwise, return None.
     """
     name = body["metadata"]["name"]
-    if name == store.LEDGER:
+    if name in _LEDGER_NAMES:
         return str(body["metadata"]["resourceVersion"])
     if name.startswith(MESSAGE_PREFIX):
         return public_faults.read(body)

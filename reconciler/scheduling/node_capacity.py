@@ -9,6 +9,7 @@ from typing import Self
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.topology import TOPOLOGIES_910, ChipGrouping
+from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.chip_states import chip_states
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
@@ -55,6 +56,7 @@ class NodeCapacity:
     is_reliable: bool  # its health is not unknown, and nothing reports a fault of the whole node
     is_monitored: bool
     whole_chip_resource: str  # the resource of its chips if it offers them whole, and otherwise ""
+    is_allocatable_too_low: bool = False  # Volcano then schedules no NPU pod on the node
     is_settled: bool = True  # if False, `node` is only a prediction, so none of its room is guaranteed
 
     @classmethod
@@ -66,6 +68,7 @@ class NodeCapacity:
         avoided = {chip for view in health.scheduler_views for chip in view.unhealthy_chips}
         is_node_avoided = any(view.is_node_unhealthy for view in health.scheduler_views)
         has_node_fault = any(fault.effect != "notice" for fault in health.of_chips(()))
+        is_monitored = health.state == "monitored"
         return cls(
             node,
             pool.metadata.name if pool else "",
@@ -73,10 +76,11 @@ class NodeCapacity:
             healthy_chips=without_fault - avoided,
             usable_chips=frozenset(chip for chip, state in states.items() if state != "unhealthy"),
             is_reliable=health.state != "unknown" and not has_node_fault and not is_node_avoided,
-            is_monitored=health.state == "monitored",
+            is_monitored=is_monitored,
             whole_chip_resource=next(
                 (resource for resource, number in node.whole_chips.items() if number == len(states)), ""
             ),
+            is_allocatable_too_low=is_monitored and compare_allocatable(node, pool, health).is_too_low,
         )
 
     @property
@@ -184,9 +188,11 @@ class NodeCapacity:
         """
         free_count = max(self.free[requirements.resource], 0)
         grouping = requirements.grouping
-        # Volcano gets a node's chips from its health report, so it needs one.
-        lacks_report = requirements.pod.scheduler == vendor.VOLCANO and not self.is_monitored
-        if guaranteed and (not (self.is_reliable and self.is_settled) or lacks_report):
+        # Volcano gets a node's chips from its health report, and checks them against `allocatable`.
+        may_be_skipped = requirements.pod.scheduler == vendor.VOLCANO and (
+            self.is_allocatable_too_low or not self.is_monitored
+        )
+        if guaranteed and (not (self.is_reliable and self.is_settled) or may_be_skipped):
             return []
         if requirements.resource != self.whole_chip_resource:
             return [0 if guaranteed and self.healthy_chips != self.usable_chips else free_count]

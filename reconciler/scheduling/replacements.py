@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from reconciler.ascend import labels as vendor
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
@@ -185,6 +186,12 @@ class ReplacementPlacement:
         for demand in self._demands:
             if demand.requirements in competitors:
                 return f"{uncertain}, because a pod of {demand.key} also needs a node; {add_room}"
+        too_low = [name for name, node in self._nodes.items() if node.is_allocatable_too_low]
+        if too_low and any(moved.pod.scheduler == vendor.VOLCANO for moved in requirements):
+            return (
+                f"{uncertain}, because Volcano does not use {too_low[0]} while its allocatable is too low; "
+                "restart the Device Plugin on that node"
+            )
         return f"{uncertain}, because the free chips are not known to be healthy; {add_room}"
 
 

@@ -266,3 +266,11 @@ def test_a_group_gets_only_what_other_evictions_leave_of_a_budget(allowed, is_bl
     assert check_disruption_budgets(group, cluster) is None
     message = check_disruption_budgets(group, cluster, [world.pods[name].uid for name in "xy"])
     assert ("ns/keep allows only 1 eviction now" in message) if is_blocked else message is None
+
+
+def test_two_groups_do_not_share_the_evictions_that_one_budget_allows():
+    world = World(policy={"gatherFor": 0}).disruption_budget(allowed=2)
+    for chip, name in enumerate(("first", "second")):
+        world.add(acjob(name, moved("grace"))).fault(chip=chip)
+        world.pod(f"{name}-0", chips=[chip], of=name).pod(f"{name}-1", "n2", [chip], of=name)
+    assert len(world.decide().evict) == 2

@@ -70,8 +70,8 @@ def test_grace_records_its_intent_evicts_and_confirms(cli, cluster, repo, serve)
     assert cluster.terminating() == {pods[1]}
 
     [replacement] = until(lambda: cluster.names("pods") - set(pods))
-    until(lambda: cluster.get("pod", replacement)["spec"].get("nodeName"))
     cluster.kubectl("delete", "pod", pods[1], "--force")
+    until(lambda: cluster.get("pod", replacement)["spec"].get("nodeName"))
     cluster.kubectl("annotate", "pod", replacement, "huawei.com/AscendReal=Ascend910-3")
     assert states(cli.json("sync", repo).expect(0)) == ["issued"]
     cluster.mark_ready(replacement)

@@ -246,3 +246,12 @@ def test_a_pod_without_chips_can_move_to_a_node_without_chips():
     ] = None
     assert world.step() == []
     assert world.change("n2", allocatable={"cpu": 2000, "pods": 110}).step() == ["a"]
+
+
+@pytest.mark.parametrize(("scheduler", "evicted"), [("volcano", []), ("default-scheduler", ["a"])])
+def test_volcano_has_no_room_on_a_node_whose_allocatable_is_too_low(scheduler, evicted):
+    world = draining().pod("a", schedulerName=scheduler).change("n2", allocatable={CHIP: 7, "pods": 110})
+    assert world.step() == evicted
+    assert ("Volcano does not use n2" in world.move().reason) == (not evicted)
+    world.change("n2", allocatable={CHIP: 8, "pods": 110}).step()
+    assert world.removed == ["a"]

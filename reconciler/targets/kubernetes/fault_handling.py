@@ -29,8 +29,7 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
     ledger_store = store.ledger_document()
 
     async def decide_now(deferred: set[str]) -> tuple[Cluster, Decision]:
-        ledger = await ledger_store.read(client) or Ledger()
-        cluster = await _observe(client, ledger)
+        cluster, ledger = await _observe(client, ledger_store)
         return cluster, decide(cluster, ledger, time.time(), deferred)
 
     cluster, decision = await decide_now(set())
@@ -87,10 +86,15 @@ def _evicted_by(decision: Decision) -> list[Move]:
     ]
 
 
-async def _observe(client: Client, ledger: Ledger) -> Cluster:
+async def _observe(client: Client, ledger_store: store.DocumentStore[Ledger]) -> tuple[Cluster, Ledger]:
+    """Read the cluster and the ledger, with no request for a ledger or for pods that are not needed."""
     observer = Observer(client)
-    await observer.load(lambda cluster: needs_pods(cluster, ledger, time.time()))
-    return observer.cluster()
+    await observer.load(needs_pods=lambda _: False)
+    stored = await ledger_store.read(client) if observer.has_ledger or ledger_store.value else None
+    ledger = stored or Ledger()
+    if needs_pods(observer.cluster(), ledger, time.time()):
+        await observer.load_pods()
+    return observer.cluster(), ledger
 
 
 def report_decision(decision: Decision, outcome: Outcome) -> None:
