@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
 # ARGS may select tests for only one of two runs. pytest then exits with 5 in the other.
 OR_NONE_SELECTED = $(if $(ARGS),|| [ $$? = 5 ])
 
-.PHONY: demo test test-system bytecode bench lint install constraints clean
+.PHONY: demo test test-system system-tests real-node-tests bytecode bench lint install constraints clean
 
 demo: $(READY)
 	@$(BIN)/reconciler demo $(ARGS)
@@ -13,9 +13,15 @@ demo: $(READY)
 test: bytecode
 	$(PYTEST) -m "not system" $(ARGS)
 
-# The tests on real nodes share one cluster, so they run in one process.
+# The tests on real nodes mostly wait for kubelets, so they run beside the others.
 test-system: bytecode
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync=target system-tests real-node-tests
+
+system-tests:
 	$(PYTEST) -m "system and not real_nodes" $(ARGS) $(OR_NONE_SELECTED)
+
+# These share one cluster, so they run in one process.
+real-node-tests:
 	$(BIN)/pytest -m real_nodes $(ARGS) $(OR_NONE_SELECTED)
 
 bench: bytecode
