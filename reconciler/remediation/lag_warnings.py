@@ -19,7 +19,7 @@ def temporary_taint_warnings(lags: Iterable[SchedulerLag]) -> Iterator[Finding]:
             yield warning(
                 "tainted",
                 f"{lag.node} is tainted, because the scheduler does not avoid its unhealthy chips yet; "
-                "to remove the taint once it does, run `reconciler sync` or start `reconciler run`",
+                "once it does, `reconciler run` or the next `reconciler sync` removes the taint",
             )
 
 
@@ -35,7 +35,7 @@ def lag_warnings(
             yield warning(
                 "health-unknown",
                 f"{lag.node} stays tainted, because its last trusted health report listed an unhealthy chip; "
-                f"fix the Device Plugin, or run: reconciler release {lag.node} CHIP",
+                f"fix the Device Plugin, or give that chip's number to: reconciler release {lag.node}",
             )
             continue
         duration = f"for over {format_duration(WARN_AFTER)}"
@@ -72,4 +72,4 @@ def describe_mismatch(allocatable: Allocatable, reporter: str) -> str:
 
 def mismatch_remedy(node: str) -> str:
     """Return what to do when a node's `allocatable` goes on disagreeing with its health report."""
-    return f"restart the Device Plugin on {node} by deleting its pod"
+    return f"restart the Device Plugin on {node} by deleting its pod, or check its DaemonSet if it has no pod"

@@ -4,15 +4,16 @@ An eviction has to wait until this check passes. Otherwise, the replacement pod 
 node.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
 from reconciler.remediation.causes import AffectedPod
-from reconciler.remediation.enforcement import OUR_TAINTS
+from reconciler.remediation.enforcement import OUR_TAINTS, our_taints
 from reconciler.scheduling.predicates import has_untolerated_taint
 from reconciler.state.ledger import Fault, SchedulerLag
 
@@ -40,7 +41,7 @@ def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | Non
 
 
 def why_still_schedulable(
-    cluster: Cluster, affected: AffectedPod, health: NodeHealth, lags: Iterable[SchedulerLag]
+    cluster: Cluster, affected: AffectedPod, health: NodeHealth, lags: Sequence[SchedulerLag]
 ) -> str | None:
     """Return why a replacement pod could still get the same bad chips or node as the affected pod.
 
@@ -57,6 +58,13 @@ def why_still_schedulable(
         is_lagging = any(lag.node == node.name and pod.scheduler in lag.schedulers for lag in lags)
         if not chips or (not is_lagging and _avoids_chips(cluster, pod, chips, health)):
             return None
+    lag = next((lag for lag in lags if lag.node == node.name and pod.scheduler in lag.schedulers), None)
+    if lag and our_taints(node) == {well_known.ISOLATED_TAINT} and not health.view_of(pod.scheduler):
+        return (
+            f"the pod tolerates the taint {well_known.ISOLATED_TAINT}, so it waits for the allocatable of "
+            f"{node.name} to exclude the chip; if this lasts, restart the Device Plugin on that node, "
+            "or remove that toleration"
+        )
     if taint := next((taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS), None):
         return (
             f"the pod tolerates the taint {taint}, so its replacement could be scheduled on {node.name} "

@@ -109,9 +109,10 @@ class SchedulerLagTracker:
     def _while_health_is_unknown(self, earlier: SchedulerLag, actual: int) -> SchedulerLag | None:
         """Keep a node's taint while its report is missing or cannot be trusted.
 
-        The taint ends if `allocatable` drops as the last report required, or the plugin needs the node.
+        The taint ends if `allocatable` changes as the last report required, or the plugin needs the node.
         """
-        has_caught_up = 0 < actual <= earlier.expected < earlier.allocatable
+        was_wrong_and_has_changed = earlier.allocatable not in (earlier.expected, actual)
+        has_caught_up = was_wrong_and_has_changed and 0 < actual <= earlier.expected
         blocks_plugin = actual == 0 and not self._can_plugin_return(earlier)
         return None if has_caught_up or blocks_plugin else earlier
 

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from reconciler.daemon import fault_loop
 from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.remediation.decision import decide
+from reconciler.remediation.enforcement import with_taints
 from reconciler.remediation.executor import executor as executor_module
 from reconciler.remediation.executor import node_patches, requests
 from reconciler.remediation.executor.executor import Executor
@@ -107,6 +109,22 @@ def test_a_refused_eviction_is_retried_less_and_less_often_and_when_a_budget_cha
     assert scene.executor.requests.next_retry(after=49) == 54
 
 
+def test_an_api_server_that_is_always_slow_still_gets_the_evictions(scene, monkeypatch):
+    async def slow_taint(client, node, keys):
+        scene.clock += 3
+        scene.world.nodes = dict(with_taints(scene.world.cluster, {node: keys}).nodes)
+
+    async def scenario():
+        monkeypatch.setattr(node_patches, "set_taints", slow_taint)
+        scene.world.change("n1", allocatable={CHIP: 8})
+        await scene.step(patience=60)
+        assert scene.sent == []
+        await scene.step(patience=60)
+
+    asyncio.run(scenario())
+    assert scene.sent == ["a", "b"]
+
+
 @pytest.mark.parametrize("meanwhile", ["nothing", "the fault clears", "a suspension"])
 def test_an_eviction_that_waited_for_a_slow_taint_is_decided_again(scene, monkeypatch, meanwhile):
     async def scenario():
@@ -130,3 +148,19 @@ def test_an_eviction_that_waited_for_a_slow_taint_is_decided_again(scene, monkey
 
     asyncio.run(scenario())
     assert scene.sent == (["a", "b"] if meanwhile == "nothing" else [])
+
+
+def test_the_loop_sleeps_under_a_standing_fault_and_wakes_for_a_deadline(monkeypatch):
+    def first_sleep(world):
+        scene = Scene(world)
+        scene.value = world.ledger
+        monkeypatch.setattr(fault_loop, "time", SimpleNamespace(time=lambda: world.now, monotonic=lambda: 0))
+        loop = fault_loop.FaultLoop(None, SimpleNamespace(cluster=lambda: world.cluster), print)
+        return asyncio.run(loop._decide_and_act(scene.executor, scene))
+
+    world = World(nodes=9).fault()
+    world.step()
+    assert first_sleep(world) == fault_loop.LONGEST_SLEEP
+    world.pod("a", "n2").change("n2", ready=False).step()
+    world.now += 53
+    assert first_sleep(world) == 7

@@ -75,7 +75,7 @@ def test_no_pod_is_evicted_until_the_scheduler_avoids_its_chip(world, expected, 
 def test_a_wait_for_placement_turns_to_blocked_and_is_dropped_if_the_chip_heals():
     world = faulted(tolerations=[{"operator": "Exists"}]).change("n1", **NOT_DROPPED)
     assert [world.verdict(after) for after in (0, 119, 1)] == ["waiting", "waiting", "blocked"]
-    assert "remove that toleration" in world.move().reason
+    assert "restart the Device Plugin on that node, or remove that toleration" in world.move().reason
     assert (world.heal().verdict(), world.move().state) == ("ignore", "dropped")
     assert world.fault().verdict() == "grace"
 

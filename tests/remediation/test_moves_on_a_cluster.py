@@ -93,6 +93,7 @@ def test_a_sync_taints_before_it_evicts_and_says_that_the_taint_stays(cli, clust
         ("create", "pods/eviction", pods[1]),
     ]
     assert (states(result), "tainted" in result.rules) == (["issued"], True)
+    assert "tainted" in cli.json("sync", repo).expect(0).rules
 
     cluster.set_allocatable("npu-1", 7)
     assert "tainted" not in cli.json("sync", repo).expect(0).rules

@@ -95,7 +95,8 @@ def test_a_fault_while_the_kubelet_is_down_keeps_the_node_tainted_and_names_the_
     assert tainted_after(world, 1) == {"n1"}
     assert warnings(world) == [
         "on n1, for over 30s, allocatable is 8, but should be 7 by the Device Plugin's report, so the "
-        "kubelet may give an unhealthy chip to a new pod; restart the Device Plugin on n1 by deleting its pod"
+        "kubelet may give an unhealthy chip to a new pod; restart the Device Plugin on n1 by deleting its "
+        "pod, or check its DaemonSet if it has no pod"
     ]
     assert (tainted_after(offer(world, 7)), warnings(world)) == (set(), [])
 
@@ -188,8 +189,9 @@ def test_an_untrusted_report_lifts_no_taint_until_a_release():
     assert tainted_after(world) == set()
 
 
-def test_a_deleted_report_lifts_no_taint_until_allocatable_drops():
-    world = lagging()
+@pytest.mark.parametrize("allocatable", [8, 0])
+def test_a_deleted_report_lifts_no_taint_until_allocatable_is_right(allocatable):
+    world = offer(World().fault(), allocatable)
     world.step()
     world.reports["n1"] = None
     assert tainted_after(world, 30) == {"n1"}

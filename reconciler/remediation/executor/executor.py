@@ -59,6 +59,7 @@ class Executor:
         self._document = document
         self._on_answer = on_answer
         self._taint_changes: dict[str, _TaintChange] = {}  # by node
+        self._confirmed_taints: dict[str, frozenset[str]] = {}  # by node: the result of its last change
         self._refused_nodes: set[str] = set()  # the last change of their taints was refused
         self._removals: list[_Removal] = []
         self._detachments: dict[str, asyncio.Task[object]] = {}  # by the request's key
@@ -130,7 +131,9 @@ class Executor:
             if change.task.done():
                 del self._taint_changes[node]
                 self._refused_nodes.discard(node)
-                if not change.task.result():
+                if change.task.result():
+                    self._confirmed_taints[node] = change.keys
+                else:
                     self._refused_nodes.add(node)
         for key in [key for key, task in self._detachments.items() if task.done()]:
             self._detachments.pop(key).result()
@@ -153,9 +156,16 @@ class Executor:
 
         recently_refused = self.requests.recently_refused
         # A required taint is confirmed even if the snapshot shows it: the snapshot may predate its removal.
-        for node, keys in {**decision.required_taints, **decision.taints}.items():
+        unconfirmed = {node: decision.required_taints[node] for node in self._unconfirmed_nodes(decision)}
+        for node, keys in {**unconfirmed, **decision.taints}.items():
             if node not in recently_refused and node not in self._taint_changes:
+                self._confirmed_taints.pop(node, None)
                 self._taint_changes[node] = _TaintChange(keys, self._start(set_taints(node, keys)))
+
+    def _unconfirmed_nodes(self, decision: Decision) -> set[str]:
+        """Return the nodes on which an eviction needs taints that the API server has not confirmed to us."""
+        required = decision.required_taints
+        return {node for node, keys in required.items() if self._confirmed_taints.get(node) != keys}
 
     def _start_detachments(self, decision: Decision) -> None:
         """Remove the annotation that puts a pod in a PodGroup.
@@ -177,8 +187,9 @@ class Executor:
         for uid in (*decision.evict, *decision.force):
             if uid not in not_now:
                 groups[moves[uid].leader_uid].append(moves[uid])
+        unconfirmed = self._unconfirmed_nodes(decision)
         for group in groups.values():
-            nodes = {move.node for move in group if move.issued_at is None} & decision.required_taints.keys()
+            nodes = {move.node for move in group if move.issued_at is None} & unconfirmed
             taints = [
                 change.task
                 for node in nodes

@@ -32,7 +32,8 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
         cluster, ledger = await _observe(client, ledger_store)
         return cluster, decide(cluster, ledger, time.time(), deferred)
 
-    cluster, decision = await decide_now(set())
+    refused: set[str] = set()
+    cluster, decision = await decide_now(refused)
     messages_changed = set(cluster.messages) != set(decision.ledger.public_faults)
     try:
         if (
@@ -47,7 +48,6 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
                 Lease(client, lease.REMEDIATION).held() as writer,
                 Executor(writer, ledger_store) as executor,
             ):
-                refused: set[str] = set()
                 errors = []
                 before = await ledger_store.read(client) or Ledger()
                 for _ in range(_MAX_ROUNDS):
@@ -60,9 +60,6 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
                     refused |= newly_refused
                 outcome.findings += [
                     *dict.fromkeys(errors),
-                    *temporary_taint_warnings(
-                        lag for lag in decision.ledger.scheduler_lags if lag.node not in refused
-                    ),
                     *await event_writer.publish(client, events_between(before, decision.ledger)),
                 ]
     except LockHeld as lock_held:
@@ -76,6 +73,9 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
             for move in decision.ledger.moves
         )
         decision = replace(decision, ledger=decision.ledger.with_changes(moves=moves))
+    else:
+        lags = decision.ledger.scheduler_lags
+        outcome.findings += temporary_taint_warnings(lag for lag in lags if lag.node not in refused)
     finally:
         report_decision(decision, outcome)
 
