@@ -23,6 +23,7 @@ INVENTORY_PREFIX = "inventory-"
 BACKUP_PREFIX = "backup-"
 PART_PREFIX = "part-"
 PART_BYTES = 900_000  # a ConfigMap is limited to 1 MiB
+NOTES_KEY = "notes.json"
 
 _CONTENT_KEY = "state.json.gz"
 
@@ -113,7 +114,7 @@ def decode(model: type[S], body: Json, parts: Mapping[str, Json | None], bulk: B
         names = part_names(body, "bulk")
         if names != bulk.names:
             bulk.load(names, lambda: decompress(*map(parts.get, names)))
-        return value
+        return value.with_notes(dig(body, "data", NOTES_KEY) or "")
     except (KeyError, ValueError, OSError, EOFError, zlib.error):
         raise UnreadableDocument(
             f"{location} is damaged; restore the ConfigMap from a backup, "

@@ -20,6 +20,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.config_map_format import (
     BACKUP_PREFIX,
     INVENTORY_PREFIX,
+    NOTES_KEY,
     PART_PREFIX,
     compress_and_split,
     config_map,
@@ -221,6 +222,8 @@ class DocumentStore(Generic[S]):
         }
         version = max(value.format_version, _FIRST_FORMAT_WITH_BULK if bulk.names else 1)
         data = {"version": str(version)} | {key: " ".join(names) for key, names in lists.items() if names}
+        if notes := value.dump_notes():
+            data[NOTES_KEY] = notes
         body = await _create_or_update(client, config_map(self.name, head, data, {}), self._version)
         client.memory.remember(self.name, Known(stamp_of(body), value), known)
         if self._is_lost:

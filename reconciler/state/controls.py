@@ -4,10 +4,15 @@ The controls are not stored in the inventory. Any command must be able to write 
 holder of the sync Lease is allowed to write an inventory.
 """
 
-from reconciler.state.records import Record, StoredDocument
+from typing import Literal
+
+from reconciler.state.records import Record, StoredDocument, note_field
 
 ALL_APPLICATIONS = "*"
 _DIGEST_PREFIX = "rendered:"
+_MAX_ACTIONS = 100
+
+ActionKind = Literal["suspend", "resume", "rollback", "clear-rollback"]
 
 
 class Suspension(Record):
@@ -46,6 +51,19 @@ class RollbackPin(Record):
         return self.with_changes(over=(*digests, *earlier, head), open=False)
 
 
+class OperatorAction(Record):
+    """The record of who suspended, resumed or rolled back."""
+
+    at: float
+    action: ActionKind
+    applications: tuple[str, ...] = ()  # those whose sync was affected, or `ALL_APPLICATIONS`
+    faults: bool = False  # whether fault handling was affected
+    reason: str = ""
+    revision: str | None = None  # the commit that a rollback went to
+    user: str = ""  # as the cluster authenticated it; empty if the cluster does not say
+    local_user: str = ""  # the login name and host, which nothing has verified
+
+
 class Controls(StoredDocument):
     """The stored suspensions and rollbacks of all applications."""
 
@@ -53,6 +71,7 @@ class Controls(StoredDocument):
 
     suspended: dict[str, Suspension] = {}  # by application
     pins: dict[str, RollbackPin] = {}
+    actions: dict[str, OperatorAction] = note_field()  # by their time, so that two copies can be merged
 
     def suspension_of(self, name: str) -> Suspension | None:
         """Return the suspension that applies to the application `name`, or None.
@@ -70,6 +89,11 @@ class Controls(StoredDocument):
         current commit.
         """
         return self.pins[name].with_changes(open=False) if name in self.pins else None
+
+    def with_action(self, action: OperatorAction) -> "Controls":
+        """Return a copy that also records `action`. The oldest actions are dropped if there are too many."""
+        kept = sorted(self.actions.values(), key=lambda earlier: earlier.at)[-(_MAX_ACTIONS - 1) :]
+        return self.with_changes(actions={str(entry.at): entry for entry in (*kept, action)})
 
     def with_pin(self, name: str, pin: RollbackPin | None) -> "Controls":
         """Return a copy in which `pin` is the rollback of the application `name`.
