@@ -2,6 +2,7 @@
 
 from reconciler.api.components import AscendOperator, ClusterD, DevicePlugin, NodeD, Volcano
 from reconciler.api.helm_chart import HelmChart
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
 from reconciler.api.npu_job import NPUJob
@@ -14,6 +15,7 @@ KINDS: dict[str, type[Declaration]] = {
         NPUJob,
         FaultPolicy,
         ChipPolicy,
+        MaintenancePlan,
         DevicePlugin,
         AscendOperator,
         ClusterD,

@@ -5,12 +5,15 @@ default is used.
 """
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.models import Declaration, StrictModel
+from reconciler.api.node_job import NodeJob
 from reconciler.api.value_types import (
+    CountOrPercent,
     Duration,
     FaultMode,
     LabelKey,
@@ -37,12 +40,9 @@ CodeLevel = Literal[
 ]
 
 
-def _check_count_or_percent(value: Any) -> Any:
-    is_count = type(value) is int and value >= 1
-    is_percent = isinstance(value, str) and re.fullmatch("([1-9][0-9]?|100)%", value)
-    if not (is_count or is_percent):
-        raise ValueError("not a valid limit; write a whole number of 1 or more, or a percentage such as 20%")
-    return value
+def _is_unset(value: object) -> bool:
+    """Return whether to leave a newer field out of a stored policy, so that older releases can read it."""
+    return value is None
 
 
 def _normalize_fault_code(code: str) -> str:
@@ -51,7 +51,6 @@ def _normalize_fault_code(code: str) -> str:
     return f"{int(code, 16):X}"  # the form in which the Device Plugin reports it
 
 
-CountOrPercent = Annotated[int | str, BeforeValidator(_check_count_or_percent)]
 FaultCodes = Annotated[list[Annotated[str, AfterValidator(_normalize_fault_code)]], Field(min_length=1)]
 
 
@@ -128,6 +127,14 @@ class FaultPolicySpec(StrictModel):
     network: Reaction | None = Field(
         default=None,
         description="Whether to move pods off a chip that has a network fault. Default: `ignore`.",
+    )
+    replace_first: bool | None = Field(
+        default=None,
+        exclude_if=_is_unset,
+        description=(
+            "Whether a Deployment's pod that still works is evicted only after its replacement pod is Ready. "
+            "Default: true."
+        ),
     )
     take_over_after: Duration | None = Field(
         default=None,
@@ -348,6 +355,18 @@ class FaultConfig(StrictModel):
         return self
 
 
+class BurnIn(NodeJob):
+    """A test that has to pass before a released chip, or a maintained node, takes work again.
+
+    The test runs as a Job on the node, and gets all the node's free and healthy chips.
+    """
+
+    namespace: Name | None = Field(
+        default=None,
+        description="The Job's namespace. Default: that of the MaintenancePlan, or else of the application.",
+    )
+
+
 class ChipPolicySpec(StrictModel):
     """The settings of a ChipPolicy: fault levels, conditions for isolating a chip, and holds."""
 
@@ -371,6 +390,7 @@ class ChipPolicySpec(StrictModel):
     public_fault: PublicFaultSender | None = None
     hot_reset: HotReset | None = None
     fault_config: FaultConfig | None = None
+    burn_in: BurnIn | None = Field(default=None, exclude_if=_is_unset)
 
     @model_validator(mode="after")
     def _check_one_level_per_code(self) -> Self:
@@ -394,4 +414,5 @@ class ChipPolicy(Declaration):
     spec: ChipPolicySpec
 
 
-Policy = FaultPolicy | ChipPolicy
+# The kinds that the inventory stores for fault handling, besides NodePool.
+Policy = FaultPolicy | ChipPolicy | MaintenancePlan

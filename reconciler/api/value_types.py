@@ -92,6 +92,25 @@ def _check_node_pattern(pattern: str) -> str:
     return pattern
 
 
+def nodes_allowed(limit: int | str, total: int) -> int:
+    """Return how many of `total` nodes a count or a percentage allows. The result is at least 1."""
+    return limit if isinstance(limit, int) else max(total * int(limit.removesuffix("%")) // 100, 1)
+
+
+def _check_count_or_percent(value: Any) -> Any:
+    is_count = type(value) is int and value >= 1
+    is_percent = isinstance(value, str) and re.fullmatch("([1-9][0-9]?|100)%", value)
+    if not (is_count or is_percent):
+        raise ValueError("not a valid limit; write a whole number of 1 or more, or a percentage such as 20%")
+    return value
+
+
+def _check_timeout(seconds: float) -> float:
+    if not 1 <= seconds <= 30 * _UNITS["d"]:
+        raise ValueError("not a valid time limit; write a duration from 1s to 30d, such as 30m")
+    return seconds
+
+
 def _check_scalar(value: Any) -> Any:
     if not isinstance(value, bool | int | float | str):
         raise ValueError(
@@ -146,6 +165,8 @@ NodeName = Annotated[
 ]
 NodePattern = Annotated[str, AfterValidator(_check_node_pattern)]
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "number"]})]
+Timeout = Annotated[Duration, AfterValidator(_check_timeout)]
+CountOrPercent = Annotated[int | str, BeforeValidator(_check_count_or_percent)]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_check_scalar)]
 # YAML reads an unquoted `off` as false.
 FaultMode = Annotated[

@@ -34,6 +34,7 @@ VNPU_LEVEL, VNPU_DVPP = "vnpu-level", "vnpu-dvpp"
 DEPLOY_NAME = "deploy-name"
 FRAMEWORK = "framework"
 SCALING_RULE, SCALING_GROUP, JOB_ID = "mind-cluster/scaling-rule", "mind-cluster/group-name", "jobID"
+PREDICATE_TIME = "predicate-time"  # when Volcano chose the pod's chips, in nanoseconds
 ACJOB_VERSION = "version"  # the job's restart count at the time when the pod was created
 VCJOB_VERSION = "volcano.sh/job-version"
 SEPARATE_POD = {"fault-type": "Separate"}  # ClusterD sets this on a pod because of a combination of faults

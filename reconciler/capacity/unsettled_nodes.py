@@ -78,7 +78,7 @@ def _lasting_taints(cluster: Cluster, decision: Decision) -> enforcement.TaintsB
         for isolation, method in decision.enforced.items()
         if (isolation.node, isolation.chip) not in sent
     }
-    return enforcement.wanted_taints(cluster, enforced, lags=())
+    return enforcement.wanted_taints(cluster, enforced, decision.ledger.with_changes(scheduler_lags=()))
 
 
 def _expected_capacity(

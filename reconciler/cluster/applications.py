@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic.alias_generators import to_camel
 
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key
@@ -24,6 +25,8 @@ class Application:
     policies: tuple[FaultPolicy, ...] = ()
     chip_policies: tuple[ChipPolicy, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # the file and line of objects and fields
+    maintenance_plans: tuple[MaintenancePlan, ...] = ()
+    namespace: str = "default"  # for the objects that name none
 
     @classmethod
     def of(cls, inventory: Inventory, others: Iterable[Key] = ()) -> Self:
@@ -32,7 +35,21 @@ class Application:
         A large inventory lists some objects in additional ConfigMaps. `others` has the keys of those objects.
         """
         objects = frozenset(others).union(entry.key for entry in inventory.entries)
-        return cls(objects, inventory.pools, inventory.policies, inventory.chip_policies, inventory.sources)
+        return cls(
+            objects,
+            inventory.pools,
+            inventory.policies,
+            inventory.chip_policies,
+            inventory.sources,
+            inventory.maintenance_plans,
+            inventory.namespace,
+        )
+
+    @cached_property
+    def rollouts(self) -> list[Key]:
+        """The DaemonSets whose pods the reconciler replaces, because their component has `rollout`."""
+        daemon_sets = (key for key in self.objects if key.kind == "DaemonSet")
+        return sorted(key for key in daemon_sets if source_key(key, "rollout") in self.sources)
 
     @cached_property
     def pool_by_node(self) -> Mapping[str, NodePool]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from reconciler.api.policies import ChipPolicy, Escalation, Hold, HotReset, PublicFaultSender
+from reconciler.api.policies import BurnIn, ChipPolicy, Escalation, Hold, HotReset, PublicFaultSender
 from reconciler.ascend.fault_levels import severity
 from reconciler.cluster.applications import Application
 
@@ -30,6 +30,8 @@ class EffectiveChipPolicy:
     public_fault: PublicFaultSender | None = None
     hot_reset: HotReset | None = None
     hot_reset_source: str = ""
+    burn_in: BurnIn | None = None
+    burn_in_namespace: str = ""  # that of the application which declares the test
 
     @classmethod
     def of(cls, applications: Mapping[str, Application]) -> Self:
@@ -68,5 +70,7 @@ class EffectiveChipPolicy:
         if spec.hot_reset and (self.hot_reset is None or not spec.hot_reset.vacate):
             self.hot_reset = spec.hot_reset
             self.hot_reset_source = application.describe_source(key, "hot_reset")
+        if spec.burn_in and self.burn_in is None:
+            self.burn_in, self.burn_in_namespace = spec.burn_in, application.namespace
         if spec.release_after is not None:
             self.release_after = max(spec.release_after, self.release_after or 0)

@@ -87,6 +87,13 @@ class HealthSource(ABC):
         """
         return pod
 
+    def report_date(self, cluster: Cluster, node: str) -> float | None:
+        """Return when the report about a node's chips was written, or None if that is unknown.
+
+        After a reboot, a node takes work again only when this date has changed.
+        """
+        return None
+
     def resolve_pods(self, cluster: Cluster) -> Iterable[Pod]:
         """Return updated copies of the pods whose chips `parse_pod` could not find in the Pod object.
 

@@ -28,6 +28,7 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     ready: bool = True
     ready_changed_at: float | None = None  # when its Ready condition last changed
+    boot_id: str = ""
     chips: frozenset[str] = frozenset()  # those that its device plugin found at startup; empty if unknown
     reports: Mapping[str, Any] = field(default_factory=dict)  # what health sources read from it, by source
 
@@ -50,6 +51,7 @@ class Node:
             labels=labels_of(body),
             ready=readiness.get("status", "True") == "True",
             ready_changed_at=datetime.fromisoformat(changed_at).timestamp() if changed_at else None,
+            boot_id=dig(body, "status", "nodeInfo", "bootID") or "",
         )
 
     @property

@@ -7,6 +7,7 @@ from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
+from reconciler.ascend.components import PLUGIN_POD
 from reconciler.core.objects import Json, Key, annotations_of, condition, dig, is_terminating, labels_of
 from reconciler.core.pod_spec import (
     REQUIRED_TERMS,
@@ -23,6 +24,13 @@ from reconciler.workloads.owner import Owner, controller_of
 from reconciler.workloads.registry import KINDS_BY_NAME_LABEL, WORKLOAD_KINDS
 
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = -(2**31), 2**31 - 1
+_STUCK_REASONS = (
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+    "CrashLoopBackOff",
+)
 _QUEUE_ANNOTATIONS = ("volcano.sh/queue-name", "scheduling.volcano.sh/queue-name")
 
 
@@ -59,6 +67,7 @@ class Pod:
     ready: bool = False
     terminating: bool = False
     is_pending: bool = False  # its phase; it may have a node already
+    stuck_reason: str = ""  # why a container cannot start or keeps failing, such as ImagePullBackOff
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -97,6 +106,7 @@ class Pod:
             ready=condition(body, "Ready").get("status") == "True",
             terminating=is_terminating(body),
             is_pending=dig(body, "status", "phase") == "Pending",
+            stuck_reason=_stuck_reason(body),
         )
 
     def inheriting(self, labels: Mapping[str, str]) -> Self:
@@ -151,12 +161,24 @@ class Pod:
         return sorted(filter(is_npu_resource, self.requests))
 
     @property
+    def is_device_plugin(self) -> bool:
+        return PLUGIN_POD.items() <= self.labels.items()
+
+    @property
     def uses_npus(self) -> bool:
         return bool(self.devices or self.npu_resources)
 
     @property
     def uses_static_vnpu(self) -> bool:
         return any(map(is_static_vnpu, self.npu_resources))
+
+
+def _stuck_reason(body: Json) -> str:
+    for statuses in ("initContainerStatuses", "containerStatuses"):
+        for container in dig(body, "status", statuses) or ():
+            if (reason := dig(container, "state", "waiting", "reason")) in _STUCK_REASONS:
+                return str(reason)
+    return ""
 
 
 def _preempts_below(spec: Json) -> int:

@@ -36,6 +36,8 @@ class Cluster:
     budgets: Sequence[DisruptionBudget] = ()
     messages: Sequence[PublicFault] = ()  # our public faults that exist as ConfigMaps
     limits: Limits = field(default_factory=Limits)
+    # The nodes that a MaintenancePlan works on, each with the plan's title. The decision sets this.
+    planned_maintenance: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def safety_limits(self) -> SafetyLimits:
@@ -47,7 +49,12 @@ class Cluster:
 
     @cached_property
     def under_maintenance(self) -> Mapping[str, str]:
-        """The nodes under maintenance.
+        """The nodes to drain, each with a text that names its NodePool or its MaintenancePlan."""
+        return {**self.planned_maintenance, **self.declared_maintenance}
+
+    @cached_property
+    def declared_maintenance(self) -> Mapping[str, str]:
+        """The nodes that a NodePool lists as under maintenance.
 
         Each node name maps to a text with the NodePool, file and line that declare the maintenance.
         """
@@ -94,6 +101,9 @@ class Cluster:
         if workload.owner and workload.kind and workload.kind.defers_to_owner:
             return self._look_up(workload.owner)
         return workload
+
+    def workload_named(self, key: Key) -> Workload | None:
+        return self._workloads_by_key.get(key)
 
     def per_namespace(self, function: Callable[["Cluster", str], T], namespace: str) -> T:
         """Return `function(self, namespace)`, computed once for this snapshot. The function must be pure."""

@@ -8,6 +8,7 @@ SEED_MANAGER = f"{GROUP}.seed"  # the field manager for initial values that the 
 NAME_LABEL = f"{GROUP}/name"  # on every applied object: the application that it belongs to
 POOL_LABEL = f"{GROUP}/pool"  # on nodes
 JOB_LABEL = f"{GROUP}/job"  # on an NPUJob's pods
+NODE_JOB_LABEL = f"{GROUP}/step"  # on the Job and the pod of a maintenance step or a burn-in test
 
 FAULT_SCHEDULING = f"{GROUP}/fault-scheduling"  # on a workload: grace, force or off
 PRUNE = f"{GROUP}/prune"  # enabled or disabled
@@ -17,10 +18,12 @@ IGNORE = f"{GROUP}/ignore"  # JSON pointers to the fields that are set only when
 RESTORED_FOR = f"{GROUP}/restored-for"
 HOOK_RUN = f"{GROUP}/hook-run"  # on a hook: the sync that started it
 FORGET = f"{GROUP}/forget"  # on an inventory: `true` if it is not to be restored after its deletion
+ROLLOUT = f"{GROUP}/rollout"  # on a DaemonSet whose pods the reconciler replaces: the settings, as JSON
 ALLOW = f"{GROUP}/allow"  # the validation rules to waive
 
 ISOLATED_TAINT = f"{GROUP}/isolated"
 MAINTENANCE_TAINT = f"{GROUP}/maintenance"
+PENDING_TAINT = f"{GROUP}/pending"  # PreferNoSchedule: a MaintenancePlan will drain the node later
 
 
 def field_manager(name: str) -> str:

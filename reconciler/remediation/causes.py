@@ -10,6 +10,7 @@ from reconciler.cluster.effective_policy import EffectivePolicy
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
 from reconciler.remediation.evictability import Evictable, NotEvictable, application_of, evictability_of
 from reconciler.state.ledger import CauseKind, Fault, Isolation, is_voluntary
 from reconciler.workloads.registry import is_node_bound
@@ -72,8 +73,10 @@ def find_affected_pods(
 def _check_pod(
     cluster: Cluster, pod: Pod, healths: HealthByNode, isolations: Iterable[Isolation]
 ) -> AffectedPod | None:
+    if well_known.NODE_JOB_LABEL in pod.labels:  # it runs a maintenance step or a burn-in test on this node
+        return None
     maintenance_source = cluster.under_maintenance.get(pod.node)
-    if not pod.uses_npus and not (maintenance_source and _is_drained_without_chips(cluster, pod)):
+    if not pod.uses_npus and not (maintenance_source and is_drained_without_chips(cluster, pod)):
         return None
     health = healths[pod.node]
     chips: Collection[str] = pod.chips
@@ -118,7 +121,7 @@ def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | Not
     return AffectedPod(pod, cause, evictability)
 
 
-def _is_drained_without_chips(cluster: Cluster, pod: Pod) -> bool:
+def is_drained_without_chips(cluster: Cluster, pod: Pod) -> bool:
     """Return whether a pod that uses no chips is moved when its node is under maintenance.
 
     A FaultPolicy covers only pods with chips. A pod without chips is moved only if the pod belongs to a

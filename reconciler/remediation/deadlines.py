@@ -18,6 +18,7 @@ def next_deadline(cluster: Cluster, decision: Decision, now: float) -> float | N
     ledger = decision.ledger
     deadlines = (
         *decision.waits_end,
+        *decision.planned_work.deadlines,
         *boot_grace_ends(cluster, ledger.episodes, now).values(),
         *_chip_policy_deadlines(cluster, ledger),
         *public_fault_plan.deadlines(ledger),

@@ -22,6 +22,9 @@ from reconciler.remediation.eviction_planner import EvictionPlanner
 from reconciler.remediation.fault_history import update_fault_history
 from reconciler.remediation.isolation import IsolationPlanner
 from reconciler.remediation.lag_warnings import lag_warnings
+from reconciler.remediation.maintenance import effects
+from reconciler.remediation.maintenance.planner import MaintenancePlanner, PlannedWork
+from reconciler.remediation.maintenance.return_to_service import start_returns
 from reconciler.remediation.pod_groups import pods_to_detach
 from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
@@ -49,6 +52,10 @@ class Decision:
     detach: Sequence[Pod] = ()  # evicted pods to take out of their Volcano PodGroup
     required_taints: TaintsByNode = field(default_factory=dict)  # to confirm before evicting from these nodes
     waits_end: Collection[float] = ()  # the times at which the waits of delayed moves end
+    under_maintenance: Mapping[str, str] = field(
+        default_factory=dict
+    )  # each node, with what asks for its drain
+    planned_work: PlannedWork = field(default_factory=PlannedWork)
 
 
 def decide(
@@ -64,8 +71,13 @@ def decide(
     of the nodes whose taints it has just refused. `being_evicted` has the UIDs of the pods whose eviction has
     been started, and has no answer yet.
     """
-    decision = decide_isolation(cluster, ledger, now)
+    cluster = effects.with_planned_maintenance(cluster, ledger)
+    decision = _decide_isolation(cluster, ledger, now)
+    # Choosing a batch takes time, so a decision that has a new fault to handle leaves that to the next one.
+    has_new_fault = decision.ledger.episodes != ledger.episodes
+    decision = _decide_planned_work(cluster, decision, now, may_start_nodes=not has_new_fault)
     ledger, healths = decision.ledger, decision.healths
+    cluster = effects.with_planned_maintenance(cluster, ledger)
     cluster = _after_taint_changes(cluster, decision.taints, recently_refused)
     tracker = ReplacementTracker(cluster, healths, ledger.moves, now)
     tracker.run()
@@ -90,16 +102,40 @@ def decide(
     return replace(
         decision,
         ledger=ledger.with_changes(moves=_sort_and_trim(planner.moves.values()), skipped_evictions=skipped),
-        findings=[*decision.findings, *warnings],
+        findings=[*decision.findings, *effects.warnings(ledger), *warnings],
         evict=planner.evict,
         force=[] if ledger.is_halted else tracker.to_force,
         detach=[] if ledger.is_halted else list(pods_to_detach(cluster, planner.moves.values())),
         required_taints={
             node: keys
             for node in {planner.moves[uid].node for uid in planner.evict} & cluster.nodes.keys()
-            if (keys := enforcement.our_taints(cluster.nodes[node])) and node not in recently_refused
+            if (keys := enforcement.managed_taints(cluster.nodes[node])) and node not in recently_refused
         },
         waits_end=planner.waits_end,
+    )
+
+
+def _decide_planned_work(
+    cluster: Cluster, decision: Decision, now: float, *, may_start_nodes: bool
+) -> Decision:
+    """Advance the MaintenancePlans, the rollouts and the returns to service."""
+    isolated_nodes = {isolation.node for isolation, method in decision.enforced.items() if method == "taint"}
+    planner = MaintenancePlanner(cluster, decision.healths, decision.ledger, isolated_nodes, now)
+    work = planner.run(may_start_nodes=may_start_nodes)
+    if planner.ledger is decision.ledger:
+        return decision
+    decision = replace(decision, ledger=planner.ledger, planned_work=work)
+    return _with_taints(effects.with_planned_maintenance(cluster, planner.ledger), decision)
+
+
+def _with_taints(cluster: Cluster, decision: Decision) -> Decision:
+    """Return the decision with the taints that its ledger requires."""
+    taints = enforcement.wanted_taints(cluster, decision.enforced, decision.ledger)
+    return replace(
+        decision,
+        tainted_nodes={node for node, keys in taints.items() if not keys.isdisjoint(enforcement.OUR_TAINTS)},
+        taints=enforcement.taint_changes(cluster, taints),
+        under_maintenance=cluster.under_maintenance,
     )
 
 
@@ -119,7 +155,12 @@ def _after_taint_changes(
 
 
 def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
-    """Decide which chips and nodes to isolate, without planning any evictions."""
+    """Decide which chips and nodes to isolate, without planning any evictions or advancing planned work."""
+    decision = _decide_isolation(effects.with_planned_maintenance(cluster, ledger), ledger, now)
+    return replace(decision, findings=[*decision.findings, *effects.warnings(decision.ledger)])
+
+
+def _decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
     healths = assess(cluster, ledger, now)
     ledger = ledger.with_changes(episodes=update_fault_history(cluster, healths, ledger.episodes, now))
     trip = None
@@ -131,8 +172,8 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
         public_faults=public_fault_plan.plan_public_faults(cluster, planner.ledger, now),
         scheduler_lags=SchedulerLagTracker(cluster, healths, planner.ledger, now).lags(),
     )
+    ledger = start_returns(cluster, healths, ledger, now)
     enforced = enforcement.isolation_methods(cluster, healths, ledger, now)
-    taints = enforcement.wanted_taints(cluster, enforced, ledger.scheduler_lags)
     findings = [
         *_halt_warnings(ledger),
         *_unknown_health_warnings(healths),
@@ -140,15 +181,10 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
         *lag_warnings(cluster, healths, ledger.scheduler_lags, now),
         *public_fault_plan.unconfirmed_warnings(cluster, ledger, now),
     ]
-    return Decision(
-        ledger,
-        healths,
-        enforced,
-        tainted_nodes=taints.keys(),
-        taints=enforcement.taint_changes(cluster, taints),
-        unlatch=planner.released,
-        findings=findings,
+    decision = Decision(
+        ledger, healths, enforced, tainted_nodes=(), taints={}, unlatch=planner.released, findings=findings
     )
+    return _with_taints(cluster, decision)
 
 
 def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
@@ -160,6 +196,7 @@ def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
     return (
         has_faults
         or not ledger.is_quiet
+        or effects.has_work(cluster, ledger)
         or bool(cluster.under_maintenance or cluster.chip_policy.holds or cluster.chip_policy.escalations)
     )
 

@@ -4,7 +4,7 @@ A public fault keeps new pods off one chip. A taint keeps new pods off the whole
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from reconciler.ascend import labels as vendor
@@ -13,12 +13,14 @@ from reconciler.cluster.nodes import Node
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Json
+from reconciler.remediation.maintenance import effects
 from reconciler.remediation.public_fault_plan import is_listed_by_clusterd
-from reconciler.state.ledger import Isolation, IsolationMethod, Ledger, SchedulerLag
+from reconciler.state.ledger import Isolation, IsolationMethod, Ledger
 
 TaintsByNode = Mapping[str, frozenset[str]]  # the keys of our own taints
 
-OUR_TAINTS = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
+OUR_TAINTS = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)  # these keep new pods off a node
+_EFFECTS = dict.fromkeys(OUR_TAINTS, "NoSchedule") | {well_known.PENDING_TAINT: "PreferNoSchedule"}
 
 
 def isolation_methods(
@@ -50,19 +52,21 @@ def isolation_methods(
 
 
 def wanted_taints(
-    cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod], lags: Iterable[SchedulerLag]
+    cluster: Cluster, enforced: Mapping[Isolation, IsolationMethod], ledger: Ledger
 ) -> TaintsByNode:
     """Return the taints that each node needs, for maintenance, an isolation or a scheduler that lags.
 
     Nodes that need no taint are left out.
     """
     taints: dict[str, set[str]] = defaultdict(set)
-    for node in cluster.under_maintenance:
+    for node, key in effects.wanted_taints(cluster, ledger):
+        taints[node].add(key)
+    for node in cluster.declared_maintenance:
         taints[node].add(well_known.MAINTENANCE_TAINT)
     for isolation, method in enforced.items():
         if method == "taint":
             taints[isolation.node].add(well_known.ISOLATED_TAINT)
-    for lag in lags:
+    for lag in ledger.scheduler_lags:
         if lag.schedulers:
             taints[lag.node].add(well_known.ISOLATED_TAINT)
     return {node: frozenset(keys) for node, keys in taints.items()}
@@ -77,14 +81,19 @@ def taint_changes(cluster: Cluster, wanted: TaintsByNode) -> TaintsByNode:
     for name, node in cluster.nodes.items():
         if node.taints or name in wanted:
             keys = wanted.get(name, frozenset())
-            if keys != our_taints(node):
+            if keys != managed_taints(node):
                 changes[name] = keys
     return changes
 
 
 def our_taints(node: Node) -> frozenset[str]:
-    """Return the keys of the reconciler's own taints on a node."""
+    """Return the keys of the reconciler's own taints that keep new pods off a node."""
     return frozenset(taint["key"] for taint in node.taints if taint["key"] in OUR_TAINTS)
+
+
+def managed_taints(node: Node) -> frozenset[str]:
+    """Return the keys of all the reconciler's taints on a node, including the PreferNoSchedule one."""
+    return frozenset(taint["key"] for taint in node.taints if taint["key"] in _EFFECTS)
 
 
 def replace_our_taints(taints: list[Json], keys: frozenset[str]) -> list[Json]:
@@ -92,8 +101,8 @@ def replace_our_taints(taints: list[Json], keys: frozenset[str]) -> list[Json]:
 
     Taints that the reconciler does not manage are kept.
     """
-    others = [taint for taint in taints if taint["key"] not in OUR_TAINTS]
-    return others + [{"key": key, "effect": "NoSchedule"} for key in sorted(keys)]
+    others = [taint for taint in taints if taint["key"] not in _EFFECTS]
+    return others + [{"key": key, "effect": _EFFECTS[key]} for key in sorted(keys)]
 
 
 def with_taints(cluster: Cluster, changes: TaintsByNode) -> Cluster:

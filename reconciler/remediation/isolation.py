@@ -53,6 +53,9 @@ class IsolationPlanner:
             existing = active.setdefault(isolation.identity, isolation)
             if isolation.moves_pods and not existing.moves_pods:  # a stricter policy applies now
                 active[isolation.identity] = isolation.with_changes(since=existing.since)
+        has_burn_in = self.cluster.chip_policy.burn_in is not None
+        reviewed = [_marked_for_burn_in(isolation, has_burn_in) for isolation in reviewed]
+        active = {key: _marked_for_burn_in(isolation, has_burn_in) for key, isolation in active.items()}
         ended = [
             isolation for isolation in (*self.ledger.isolations, *reviewed) if isolation.until is not None
         ]
@@ -204,3 +207,11 @@ class IsolationPlanner:
                     moves_pods=True,
                     since=self.now,
                 )
+
+
+def _marked_for_burn_in(isolation: Isolation, has_burn_in: bool) -> Isolation:
+    """Mark an isolation whose chip has to pass the burn-in test when it is released."""
+    is_needed = has_burn_in and isolation.cause in ("hold", "policy", "escalation")
+    return (
+        isolation if isolation.needs_burn_in == is_needed else isolation.with_changes(needs_burn_in=is_needed)
+    )

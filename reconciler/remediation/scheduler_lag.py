@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from reconciler.ascend.components import PLUGIN_POD
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
@@ -90,7 +89,7 @@ class SchedulerLagTracker:
 
         A quick restart falls between two status updates of the kubelet, so only the plugin's pod shows it.
         """
-        pods = list(filter(_is_device_plugin, self.cluster.pods_on(lag.node)))
+        pods = [pod for pod in self.cluster.pods_on(lag.node) if pod.is_device_plugin]
         is_ready = all(pod.ready and not pod.terminating for pod in pods)
         does_tolerate = earlier.does_plugin_tolerate if earlier else None
         restart_until = None
@@ -133,7 +132,7 @@ class SchedulerLagTracker:
         The vendor's own manifest does not tolerate the taint. If that plugin needs a new pod, the taint would
         keep the plugin off the node, and nothing would ever remove the taint.
         """
-        if any(_is_device_plugin(pod) and not pod.terminating for pod in self.cluster.pods_on(lag.node)):
+        if any(pod.is_device_plugin and not pod.terminating for pod in self.cluster.pods_on(lag.node)):
             return True
         if lag.does_plugin_tolerate is not None:
             return lag.does_plugin_tolerate
@@ -149,7 +148,7 @@ class SchedulerLagTracker:
 
     @cached_property
     def _do_all_plugins_tolerate(self) -> bool:
-        return all(_tolerates_taint(pod) for pod in self.cluster.pods if _is_device_plugin(pod))
+        return all(_tolerates_taint(pod) for pod in self.cluster.pods if pod.is_device_plugin)
 
     @cached_property
     def _schedulers_in_use(self) -> set[str]:
@@ -165,10 +164,6 @@ class SchedulerLagTracker:
             if is_on_bad_chip and isinstance(affected.evictability, Evictable):
                 schedulers[pod.node].add(pod.scheduler)
         return schedulers
-
-
-def _is_device_plugin(pod: Pod) -> bool:
-    return PLUGIN_POD.items() <= pod.labels.items()
 
 
 def _tolerates_taint(pod: Pod) -> bool:

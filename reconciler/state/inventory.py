@@ -5,8 +5,9 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Literal
 
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy
+from reconciler.api.policies import ChipPolicy, FaultPolicy, Policy
 from reconciler.core.objects import Key, group_of
 from reconciler.state.records import Record, StoredDocument, added_field
 
@@ -85,7 +86,7 @@ class Inventory(StoredDocument):
     revision.
     """
 
-    VERSION = 3
+    VERSION = 4
 
     origin: Origin
     folder: str = ""  # another application needs this and `namespace` to render this application
@@ -109,10 +110,17 @@ class Inventory(StoredDocument):
     pools: tuple[NodePool, ...] = ()
     policies: tuple[FaultPolicy, ...] = ()
     chip_policies: tuple[ChipPolicy, ...] = ()
+    maintenance_plans: tuple[MaintenancePlan, ...] = added_field(())
     sources: dict[str, str] = {}  # the file and line of each declaration and policy field, by `source_key`
 
     @property
     def format_version(self) -> int:
+        if (
+            self.maintenance_plans
+            or any(policy.spec.replace_first is not None for policy in self.policies)
+            or any(policy.spec.burn_in for policy in self.chip_policies)
+        ):
+            return 4
         has_added_fields = (
             self.newest_revision
             or self.finished_hooks
@@ -121,7 +129,7 @@ class Inventory(StoredDocument):
                 for entry in self.entries
             )
         )
-        return self.VERSION if has_added_fields else 1
+        return 3 if has_added_fields else 1
 
     @property
     def size(self) -> int:
@@ -138,12 +146,13 @@ class Inventory(StoredDocument):
         return [commit for commit in commits if commit]
 
     @property
-    def declarations(self) -> dict[Key, NodePool | FaultPolicy | ChipPolicy]:
+    def declarations(self) -> dict[Key, NodePool | Policy]:
         """The NodePools and policies that the inventory stores, as a mapping from each object's key."""
-        declared: list[NodePool | FaultPolicy | ChipPolicy] = [
+        declared: list[NodePool | Policy] = [
             *self.pools,
             *self.policies,
             *self.chip_policies,
+            *self.maintenance_plans,
         ]
         return {declaration.key: declaration for declaration in declared}
 

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from reconciler.state.controls import Suspension
+from reconciler.state.maintenance import NodeProgress, ProcedureStatus
 from reconciler.state.records import Record, StoredDocument, added_field
 
 # What a fault means for the pods on the chip or node, the most serious first. `latched` means that the Device
@@ -79,6 +80,7 @@ class Isolation(Record):
     clean_since: float | None = None  # since when an escalated chip has had no fault
     until: float | None = None  # None while it is active
     outcome: str = ""  # why it ended
+    needs_burn_in: bool = added_field(False)  # cleared when the end of the isolation has started the test
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -235,7 +237,7 @@ class Ledger(StoredDocument):
     A cluster has one ledger.
     """
 
-    VERSION = 2
+    VERSION = 3
 
     episodes: tuple[FaultOccurrence, ...] = ()
     isolations: tuple[Isolation, ...] = ()
@@ -245,10 +247,20 @@ class Ledger(StoredDocument):
     skipped_evictions: tuple[SkippedEviction, ...] = Field(default=(), alias="stays")
     moves: tuple[Move, ...] = ()
     scheduler_lags: tuple[SchedulerLag, ...] = added_field(())
+    procedures: tuple[ProcedureStatus, ...] = added_field(())
+    node_progress: tuple[NodeProgress, ...] = added_field(())  # the ended records come first
 
     @property
     def format_version(self) -> int:
-        return self.VERSION if self.scheduler_lags else 1
+        needs_burn_in = any(isolation.needs_burn_in for isolation in self.isolations)
+        if self.procedures or self.node_progress or needs_burn_in:
+            return 3
+        return 2 if self.scheduler_lags else 1
+
+    @property
+    def nodes_in_progress(self) -> list[NodeProgress]:
+        """The records of the planned work on nodes that has not ended."""
+        return [progress for progress in self.node_progress if progress.ended_at is None]
 
     @property
     def is_halted(self) -> bool:

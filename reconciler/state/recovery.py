@@ -14,14 +14,27 @@ def safety_stops(document: S) -> S | None:
     """Return the part of a document that only a person may end, or None if it has no such part.
 
     These are the suspensions, the rollbacks, the tripped circuit breaker, the chips that are held or were
-    isolated for repeated faults, and the nodes under maintenance. They cannot be derived from the cluster.
+    isolated for repeated faults, the nodes under maintenance, and the steps that must not run again.
+    They cannot be derived from the cluster.
     """
     stops = document
     if isinstance(document, Inventory):
         has_holds = any(policy.spec.hold for policy in document.chip_policies)
-        if not (has_holds or any(pool.spec.maintenance_nodes for pool in document.pools)):
+        has_checks = document.maintenance_plans or any(
+            policy.spec.burn_in for policy in document.chip_policies
+        )
+        if not (has_holds or has_checks or any(pool.spec.maintenance_nodes for pool in document.pools)):
             return None
-        fields = ("origin", "folder", "namespace", "pools", "policies", "chip_policies", "sources")
+        fields = (
+            "origin",
+            "folder",
+            "namespace",
+            "pools",
+            "policies",
+            "chip_policies",
+            "maintenance_plans",
+            "sources",
+        )
         return cast(S, Inventory(**{name: getattr(document, name) for name in fields}))
     if isinstance(document, Ledger):
         isolations = tuple(
@@ -30,7 +43,18 @@ def safety_stops(document: S) -> S | None:
             if isolation.cause in ("hold", "escalation")
         )
         stops = type(stops)().with_changes(
-            suspended=document.suspended, breaker=document.breaker, isolations=isolations
+            suspended=document.suspended,
+            breaker=document.breaker,
+            isolations=isolations,
+            procedures=tuple(
+                status.with_changes(reason="", search_from=0, search_at=0)
+                for status in document.procedures
+                if status.kind == "MaintenancePlan"
+            ),
+            node_progress=tuple(
+                progress if progress.has_failed else progress.with_changes(reason="")
+                for progress in document.nodes_in_progress
+            ),
         )
     return None if stops == type(document)() else stops
 
@@ -87,7 +111,31 @@ def _merged_ledger(lost: Ledger, recreated: Ledger) -> dict[str, Any]:
         "skipped_evictions": tuple(skipped.values()),
         "moves": tuple(moves.values()),
         "scheduler_lags": lost.scheduler_lags or recreated.scheduler_lags,
+        **_merged_planned_work(lost, recreated),
     }
+
+
+def _merged_planned_work(lost: Ledger, recreated: Ledger) -> dict[str, Any]:
+    """Return the procedures of both ledgers. A node that either ledger shows as done stays done."""
+    procedures = {status.id: status for status in lost.procedures}
+    for status in recreated.procedures:
+        earlier = procedures.get(status.id, status)
+        procedures[status.id] = status.with_changes(
+            node_versions=earlier.node_versions | status.node_versions
+        )
+    # The same record can be in both ledgers. The one that has come further wins.
+    records = sorted(
+        (*recreated.node_progress, *lost.node_progress),
+        key=lambda progress: (progress.ended_at is not None, progress.runs, progress.since),
+    )
+    latest = {(progress.procedure, progress.node, progress.started_at): progress for progress in records}
+    ended = [progress for progress in latest.values() if progress.ended_at is not None]
+    active = {
+        (progress.procedure, progress.node): progress
+        for progress in latest.values()
+        if progress.ended_at is None
+    }
+    return {"procedures": tuple(procedures.values()), "node_progress": (*ended, *active.values())}
 
 
 def _progress(move: Move) -> tuple[bool, bool]:
@@ -116,7 +164,7 @@ def _merged_inventory(lost: Inventory, recreated: Inventory) -> dict[str, Any]:
 def _merged_declarations(older: Inventory, newer: Inventory) -> dict[str, Any]:
     """Return the pools and policies of both inventories. Only a sync that may prune can remove one."""
     fields: dict[str, Any] = {"sources": older.sources | newer.sources}
-    for name in ("pools", "policies", "chip_policies"):
+    for name in ("pools", "policies", "chip_policies", "maintenance_plans"):
         by_key = {declared.key: declared for declared in (*getattr(older, name), *getattr(newer, name))}
         fields[name] = tuple(by_key[key] for key in sorted(by_key))
     return fields

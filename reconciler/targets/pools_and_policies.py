@@ -68,6 +68,9 @@ def policy_sources(desired: Desired) -> dict[str, str]:
     for manifest in desired.manifests:
         if manifest.compute_cached(_sets_fault_scheduling):
             sources[source_key(manifest.key)] = str(manifest.source)
+    for manifest in desired.by_kind.get(("apps/v1", "DaemonSet"), ()):
+        if well_known.ROLLOUT in annotations_of(manifest.body):  # this also allows the rollout
+            sources[source_key(manifest.key, "rollout")] = str(manifest.source)
     return sources
 
 

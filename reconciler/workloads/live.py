@@ -9,6 +9,7 @@ from reconciler.core import well_known
 from reconciler.core.objects import Json, Key, annotations_of, is_terminating, labels_of, value_at
 from reconciler.workloads.kind import EvictionCost, WorkloadKind
 from reconciler.workloads.owner import Owner, controller_of
+from reconciler.workloads.planned_work import NodeJobState, RolloutState
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 # The annotations from which Volcano decides which chips a pod may get.
@@ -36,6 +37,8 @@ class Workload:
     changed_pod_spec: Json | None = None  # the spec of a replacement pod, if running pods may have another
     starts_pods_in_order: bool = False  # a pod is created only when those with a lower ordinal are Ready
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
+    node_job: NodeJobState | None = None  # set for the Job of a maintenance step or a burn-in test
+    rollout: RolloutState | None = None  # set for a DaemonSet whose pods the reconciler replaces
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -60,6 +63,8 @@ class Workload:
             changed_pod_spec=kind.changed_pod_spec(body),
             starts_pods_in_order=kind.starts_pods_in_order(body),
             eviction_cost=kind.eviction_cost(body),
+            node_job=NodeJobState.of(body),
+            rollout=RolloutState.of(body),
         )
 
     @property

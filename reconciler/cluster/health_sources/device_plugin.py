@@ -66,6 +66,10 @@ class DevicePluginSource(HealthSource):
             return pod
         return replace(pod, devices=devices or pod.devices, assigned=assigned)
 
+    def report_date(self, cluster: Cluster, node: str) -> float | None:
+        info = self.reports_in(cluster).get(node)
+        return info.updated if info else None
+
     def resolve_pods(self, cluster: Cluster) -> Iterator[Pod]:
         # A v2.0.2 plugin does not record the devices that it mounts, so Volcano's assignment is all there is.
         reports = self.reports_in(cluster)

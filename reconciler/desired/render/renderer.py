@@ -10,7 +10,7 @@ from reconciler.api.kinds import KINDS
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
 from reconciler.api.npu_job import NPUJob
-from reconciler.api.policies import ChipPolicy, FaultPolicy
+from reconciler.api.policies import ChipPolicy, Policy
 from reconciler.ascend import rank_table
 from reconciler.ascend.components import DEVICE_PLUGIN
 from reconciler.core import well_known
@@ -53,7 +53,7 @@ def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
 
     declared_in: dict[Key, Document] = {}
     for document, declaration in declarations:
-        if isinstance(declaration, NodePool | FaultPolicy | ChipPolicy):
+        if isinstance(declaration, NodePool | Policy):
             first = declared_in.setdefault(declaration.key, document)
             if first is not document:
                 message = (
@@ -67,9 +67,7 @@ def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
         if isinstance(declaration, NodePool)
     }
     policies = {
-        declaration.key: declaration
-        for _, declaration in declarations
-        if isinstance(declaration, FaultPolicy | ChipPolicy)
+        declaration.key: declaration for _, declaration in declarations if isinstance(declaration, Policy)
     }
 
     objects += _render_components(declarations, objects, pools, revision, findings)

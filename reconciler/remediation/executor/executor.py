@@ -22,7 +22,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.store import DocumentStore
 from reconciler.remediation.decision import Decision, with_moves
 from reconciler.remediation.disruption_budgets import explain_refusal
-from reconciler.remediation.executor import node_patches, public_faults
+from reconciler.remediation.executor import node_patches, planned_work, public_faults
 from reconciler.remediation.executor.requests import RequestTracker, is_refused_by_budget
 from reconciler.remediation.pod_records import mark_forced, mark_issued, mark_refused
 from reconciler.state.ledger import Ledger, Move
@@ -62,7 +62,7 @@ class Executor:
         self._confirmed_taints: dict[str, frozenset[str]] = {}  # by node: the result of its last change
         self._refused_nodes: set[str] = set()  # the last change of their taints was refused
         self._removals: list[_Removal] = []
-        self._detachments: dict[str, asyncio.Task[object]] = {}  # by the request's key
+        self._single_requests: dict[str, asyncio.Task[object]] = {}  # by the request's key
         self._node_patch_slots = asyncio.Semaphore(_MAX_NODE_PATCHES)
         self._new_tasks: list[asyncio.Task[object]] = []
         self._budgets: Sequence[DisruptionBudget] = ()
@@ -73,7 +73,7 @@ class Executor:
     async def __aexit__(self, *_: object) -> None:
         tasks: list[asyncio.Task[object]] = [change.task for change in self._taint_changes.values()]
         tasks += (removal.task for removal in self._removals)
-        tasks += self._detachments.values()
+        tasks += self._single_requests.values()
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -116,6 +116,7 @@ class Executor:
         expires_at = math.inf if patience is None else time.monotonic() + _DECISION_LIFETIME
         self._start_removals(cluster, decision, expires_at)
         self._start_detachments(decision)
+        self._start_planned_work(decision)
         started, self._new_tasks = self._new_tasks, []
         if started:
             _, unanswered = await asyncio.wait(started, timeout=patience)
@@ -135,8 +136,8 @@ class Executor:
                     self._confirmed_taints[node] = change.keys
                 else:
                     self._refused_nodes.add(node)
-        for key in [key for key, task in self._detachments.items() if task.done()]:
-            self._detachments.pop(key).result()
+        for key in [key for key, task in self._single_requests.items() if task.done()]:
+            self._single_requests.pop(key).result()
         finished = [removal for removal in self._removals if removal.task.done()]
         self._removals = [removal for removal in self._removals if removal not in finished]
         if answered := [move for removal in finished for move in removal.task.result()]:
@@ -172,13 +173,19 @@ class Executor:
 
         An account that may not patch pods is no error: the move then says what its replacement waits for.
         """
-        not_now = self.requests.recently_refused | self._detachments.keys()
+        not_now = self.requests.recently_refused | self._single_requests.keys()
         for pod in decision.detach:
             if (key := f"{pod.uid} PodGroup") not in not_now:
                 identity = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
                 patch = {"metadata": identity | {"annotations": {vendor.POD_GROUP: None}}}
                 request = self._client.merge(PODS, patch, manager=well_known.GROUP)
-                self._detachments[key] = self._start(self.requests.send(key, None, request))
+                self._single_requests[key] = self._start(self.requests.send(key, None, request))
+
+    def _start_planned_work(self, decision: Decision) -> None:
+        not_now = self.requests.recently_refused | self._single_requests.keys()
+        for key, action, send in planned_work.requests(self._client, decision.planned_work):
+            if key not in not_now:
+                self._single_requests[key] = self._start(self.requests.send(key, action, send()))
 
     def _start_removals(self, cluster: Cluster, decision: Decision, expires_at: float) -> None:
         moves = {move.uid: move for move in decision.ledger.moves}

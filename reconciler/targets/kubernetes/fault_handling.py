@@ -40,6 +40,7 @@ async def handle_faults_once(client: Client, outcome: Outcome) -> None:
             decision.evict
             or decision.force
             or decision.detach
+            or decision.planned_work
             or decision.taints
             or messages_changed
             or decision.ledger != (ledger_store.value or Ledger())

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.changes import Change
@@ -95,6 +96,7 @@ def with_declarations(plan: "KubernetesPlan", inventory: Inventory, results: Seq
         pools=settled.pools,
         policies=settled.policies,
         chip_policies=settled.chip_policies,
+        maintenance_plans=settled.maintenance_plans,
         sources=settled.sources,
     )
 
@@ -170,6 +172,9 @@ def settled(plan: "KubernetesPlan", results: Sequence[Change] | None = None) -> 
         policies=tuple(declaration for declaration in declarations if isinstance(declaration, FaultPolicy)),
         chip_policies=tuple(
             declaration for declaration in declarations if isinstance(declaration, ChipPolicy)
+        ),
+        maintenance_plans=tuple(
+            declaration for declaration in declarations if isinstance(declaration, MaintenancePlan)
         ),
         sources=sources | policy_sources(plan.desired),
     )

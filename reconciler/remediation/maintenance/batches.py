@@ -1,0 +1,208 @@
+"""Chooses the nodes that a procedure starts next, within its `maxUnavailable`."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from reconciler.cluster.node_health import HealthByNode
+from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
+from reconciler.remediation.maintenance.drains import remaining_pods, why_no_room, why_not_movable
+from reconciler.remediation.maintenance.procedures import Procedure
+from reconciler.state.ledger import Ledger
+
+_MAX_REFUSALS = 4  # each proof of room takes time, and a fault may be waiting for the next decision
+_SEARCH_PAUSE_SECONDS = 10
+_MAX_NAMED_NODES = 3
+
+
+class Outage(NamedTuple):
+    """Why a node counts for `maxUnavailable`."""
+
+    reason: str
+    allows_start: bool = False  # the procedure may work on the node, which takes no more nodes out of service
+
+
+class Batch(NamedTuple):
+    """The nodes to start now, and why no more are started."""
+
+    nodes: Sequence[str] = ()
+    reason: str = ""
+    search_from: int = 0
+    search_at: float = 0
+
+
+@dataclass(frozen=True)
+class BatchChooser:
+    """Answers which of a procedure's nodes are out of service, and which to start next."""
+
+    cluster: Cluster
+    healths: HealthByNode
+    ledger: Ledger
+    isolated_nodes: Collection[str]  # tainted for an isolation, and not only until a scheduler catches up
+    now: float
+
+    def outages(self, procedure: Procedure) -> dict[str, Outage]:
+        """Return the procedure's nodes that are out of service, including those that it works on."""
+        busy = {progress.node: progress for progress in self.ledger.nodes_in_progress}
+        own = {
+            progress.node for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id
+        }
+        outages = dict.fromkeys(own, Outage("in progress"))
+        for name in procedure.nodes:
+            if name in own:
+                continue
+            outage = self._rollout_outage(procedure, name) if procedure.is_rollout else self.outage(name)
+            if name in busy and not procedure.is_rollout:
+                outage = Outage("other planned work")
+            if outage:
+                outages[name] = outage
+        return outages
+
+    def choose(self, procedure: Procedure) -> Batch:
+        """Return the nodes that the procedure can start now."""
+        outages = self.outages(procedure)
+        own = [progress for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id]
+        # A rollout can fix what keeps a node from passing its checks, so it waits only for running Jobs.
+        busy = {
+            progress.node
+            for progress in self.ledger.nodes_in_progress
+            if progress.procedure == procedure.id or progress.job or progress.phase == "steps"
+            if not (progress.has_failed and progress.procedure != procedure.id)
+        }
+        waiting = [node for node in procedure.pending if node not in busy]
+        already_out = [node for node in waiting if node in outages and outages[node].allows_start]
+        in_service = [node for node in waiting if node not in outages]
+        slots = procedure.max_unavailable - len(own)
+        spare = procedure.max_unavailable - len(outages)
+        if not procedure.max_unavailable:
+            return Batch(reason="waiting for the DaemonSet's controller to see the change")
+        if slots <= 0:
+            return Batch()
+        if not (already_out or (in_service and spare > 0)):
+            return Batch(reason=self._why_none_can_start(procedure, outages, bool(in_service)))
+        if procedure.is_rollout:
+            return Batch([*already_out, *in_service[: max(spare, 0)]][:slots])
+        if self.now < procedure.status.search_at:
+            status = procedure.status
+            return Batch((), status.reason, status.search_from, status.search_at)
+        candidates = [*self.ranked(already_out), *(self.ranked(in_service) if spare > 0 else ())]
+        draining = [progress.node for progress in own if progress.phase == "draining"]
+        return self._choose_with_room(procedure, candidates, outages, draining, slots, spare)
+
+    def ranked(self, nodes: Iterable[str]) -> list[str]:
+        """Sort nodes by how easy they are to drain: idle nodes first, and those that need a wait last."""
+
+        def effort(node: str) -> tuple[bool, int, int, str]:
+            pods = [pod for pod in remaining_pods(self.cluster, node) if not pod.terminating]
+            has_to_wait = any(why_not_movable(self.cluster, pod) for pod in pods)
+            chips = sum(pod.requests.get(resource, 0) for pod in pods for resource in pod.npu_resources)
+            return has_to_wait, chips, len(pods), node
+
+        return sorted(nodes, key=effort)
+
+    def _choose_with_room(
+        self,
+        procedure: Procedure,
+        candidates: Sequence[str],
+        outages: Mapping[str, Outage],
+        draining: Sequence[str],
+        slots: int,
+        spare: int,
+    ) -> Batch:
+        """Take candidates for as long as the other nodes can hold the work."""
+        closed = {*self.isolated_nodes, *self.cluster.under_maintenance}
+        closed |= {progress.node for progress in self.ledger.nodes_in_progress if progress.keeps_taint}
+        chosen: list[str] = []
+        refusals: list[str] = []
+        first = procedure.status.search_from if procedure.status.search_from < len(candidates) else 0
+        for index, node in enumerate(candidates[first:], first):
+            if len(chosen) == slots or (node not in outages and spare <= 0):
+                break
+            if len(refusals) == _MAX_REFUSALS:
+                reason = procedure.status.reason if first else refusals[0]
+                return Batch(chosen, reason, 0 if chosen else index, self.now + _SEARCH_PAUSE_SECONDS)
+            if self._awaits_steering(procedure, node):
+                return Batch(
+                    chosen, "waiting for the nodes that are not done to get a PreferNoSchedule taint"
+                )
+            if reason := why_no_room(
+                self.cluster, self.healths, self.ledger, [*draining, *chosen, node], closed
+            ):
+                refusals.append(f"{node} is not drained yet, because {reason}")
+                continue
+            chosen.append(node)
+            if node not in outages:
+                spare -= 1
+        if first and not chosen:
+            return Batch((), procedure.status.reason, 0, self.now + _SEARCH_PAUSE_SECONDS)
+        return Batch(chosen, refusals[0] if refusals else "")
+
+    def _awaits_steering(self, procedure: Procedure, node: str) -> bool:
+        """Return whether the node's pods could be scheduled before the scheduler prefers the done nodes."""
+        return bool(remaining_pods(self.cluster, node)) and any(
+            all(taint["key"] != well_known.PENDING_TAINT for taint in self.cluster.nodes[name].taints)
+            for name in nodes_to_avoid(procedure, self.ledger)
+            if name != node
+        )
+
+    def outage(self, name: str) -> Outage | None:
+        """Return why a node is out of service, apart from any planned work, or None if it is not."""
+        node, health = self.cluster.nodes[name], self.healths[name]
+        if not node.ready:
+            return Outage("not Ready")
+        if name in self.cluster.declared_maintenance:
+            return Outage("under maintenance")
+        if node.is_cordoned:  # somebody else may be working on the node
+            return Outage("cordoned")
+        if name in self.isolated_nodes:
+            return Outage("isolated", allows_start=True)
+        if health.state == "unknown":
+            return Outage("unknown health")
+        if any(fault.is_fatal and not fault.chip for fault in health.faults):
+            return Outage("faulty", allows_start=True)
+        if node.capacity and not any(node.allocatable.get(resource) for resource in node.capacity):
+            return Outage("no allocatable chips", allows_start=True)
+        return None
+
+    def _rollout_outage(self, procedure: Procedure, name: str) -> Outage | None:
+        if not self.cluster.nodes[name].ready:
+            return Outage("not Ready")
+        pod = procedure.pods[name]
+        if pod.terminating or not pod.ready:
+            return Outage("its pod is not Ready", allows_start=True)
+        return None
+
+    def _why_none_can_start(
+        self, procedure: Procedure, outages: Mapping[str, Outage], is_limited: bool
+    ) -> str:
+        own = {
+            progress.node for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id
+        }
+        others = [node for node in outages if node not in own and (is_limited or node in procedure.pending)]
+        if not others:
+            return "" if own else "waiting for other planned work on the remaining nodes"
+        named = ", ".join(f"{node} ({outages[node].reason})" for node in others[:_MAX_NAMED_NODES])
+        if len(others) > _MAX_NAMED_NODES:
+            named += f" and {len(others) - _MAX_NAMED_NODES} more"
+        if not is_limited:
+            return (
+                f"the remaining nodes are out of service for other reasons: {named}; return them to service"
+            )
+        return (
+            f"maxUnavailable allows {procedure.max_unavailable}, and counts the nodes that are out of "
+            f"service for other reasons: {named}; return them to service, or raise maxUnavailable"
+        )
+
+
+def nodes_to_avoid(procedure: Procedure, ledger: Ledger) -> list[str]:
+    """Return the nodes that new pods should avoid if they can, because they would have to move again.
+
+    Until one node is done there is nothing to prefer, so a plan that fails at once touches no other node.
+    """
+    own = [progress for progress in ledger.nodes_in_progress if progress.procedure == procedure.id]
+    is_stopped = any(progress.has_failed for progress in own)
+    if procedure.is_rollout or is_stopped or len(procedure.pending) == len(procedure.nodes):
+        return []
+    started = {progress.node for progress in own}
+    return [node for node in procedure.pending if node not in started]

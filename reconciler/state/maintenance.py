@@ -1,0 +1,99 @@
+"""The ledger's records of planned work on nodes.
+
+A procedure takes nodes through phases, a few nodes at a time. It is a MaintenancePlan, the rollout of a
+component's DaemonSet, or the return to service of a released chip or of a node that was under maintenance.
+"""
+
+from typing import Literal
+
+from reconciler.state.records import Record
+
+RETURN_TO_SERVICE = "return to service"  # the id of that procedure, which has no `ProcedureStatus`
+
+# A MaintenancePlan starts at `draining`, a rollout at `replacing`, and a return to service at `checking`.
+Phase = Literal["draining", "steps", "replacing", "checking", "burn-in", "soaking", "reopening"]
+ProcedureState = Literal["running", "waiting", "failed", "done", "removed"]
+
+
+class JobRun(Record):
+    """One run of a step or of the burn-in test. It is recorded before the Job is created."""
+
+    namespace: str
+    name: str
+    step: str = ""  # empty for the burn-in test
+    started_at: float
+    timeout: float
+    was_seen: bool = False  # the Job has existed, so it is never created again
+    failed_at: float | None = None  # when the reconciler saw that the Job had failed
+    may_retry: bool = False  # `resume` was run after this run failed
+    # These are set for a step that reboots the node, and say how the node was before.
+    reboots: bool = False
+    boot_id: str = ""
+    ready_changed_at: float | None = None
+    # These are set for the burn-in test.
+    chip_count: int = 0  # how many chips the Job requests
+    chips: tuple[str, ...] = ()  # the chips that it gets; empty if they are unknown
+
+    @property
+    def log_command(self) -> str:
+        """The command that prints the Job's log."""
+        return f"kubectl logs --namespace {self.namespace} --all-containers job/{self.name}"
+
+
+class NodeProgress(Record):
+    """How far one node has come in one procedure."""
+
+    procedure: str  # the procedure's id
+    version: str = ""
+    node: str
+    taint: str = ""  # the key of the taint that keeps new pods off the node meanwhile
+    started_at: float
+    phase: Phase
+    since: float  # when the phase began
+    reason: str = ""  # what the node waits for, why it has failed, or how the procedure ended
+    has_failed: bool = False  # the procedure is stopped until `resume` or a new version
+    is_cancelled: bool = False  # the node returns to service without being done
+    ended_at: float | None = None
+    tainted_at: float | None = None  # when the reconciler first saw the taint
+    other_schedulers_drained: bool = False  # a target other than Kubernetes has confirmed its own drain
+    finished_steps: tuple[str, ...] = ()
+    job: JobRun | None = None
+    runs: int = 0  # how many Jobs were started
+    old_pod_uid: str = ""  # the pod that a rollout replaces
+    # What the checks require.
+    expected_chips: int = 0
+    was_monitored: bool = False
+    outdated_report: float | None = None  # the date of a health report from before a reboot or a restart
+    released_chips: tuple[str, ...] = ()
+    burn_in_result: str = ""  # set when the test has passed; says which chips were tested
+
+    @property
+    def keeps_taint(self) -> bool:
+        """Whether the node has to keep the taint."""
+        return bool(self.taint) and self.phase != "reopening"
+
+
+class ProcedureStatus(Record):
+    """The progress of a MaintenancePlan or a rollout as a whole."""
+
+    id: str
+    kind: Literal["MaintenancePlan", "DaemonSet"]
+    application: str
+    namespace: str = ""  # of a DaemonSet
+    name: str
+    version: str  # for a DaemonSet, the generation of its pod template
+    state: ProcedureState
+    reason: str = ""
+    total: int  # the number of its nodes
+    done: int
+    node_versions: dict[str, str] = {}  # for a MaintenancePlan: the version that each node has been through
+    # Looking for a node that can be drained is slow in a large cluster, so the search is made in parts.
+    search_from: int = 0
+    search_at: float = 0
+
+    @property
+    def title(self) -> str:
+        """The text that names the procedure in messages."""
+        if self.kind == "DaemonSet":
+            return f"the rollout of DaemonSet {self.namespace}/{self.name}"
+        return f"MaintenancePlan {self.name}"
