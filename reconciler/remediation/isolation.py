@@ -77,7 +77,8 @@ class IsolationPlanner:
             case "escalation":
                 isolation = review_escalation(isolation, health, self.cluster.chip_policy, self.now)
                 if isolation.until is not None:
-                    self.released.append((node, chip))
+                    if not self.cluster.chip_policy.burn_in:  # otherwise the node has to be tainted first
+                        self.released.append((node, chip))
                     self.ledger = self.ledger.with_changes(
                         episodes=reset_fault_count(self.ledger.episodes, node, chip)
                     )

@@ -50,6 +50,7 @@ class NodeProgress(Record):
     started_at: float
     phase: Phase
     since: float  # when the phase began
+    is_paused: bool = False  # the phase's time limit starts again when the pause ends
     reason: str = ""  # what the node waits for, why it has failed, or how the procedure ended
     has_failed: bool = False  # the procedure is stopped until `resume` or a new version
     is_cancelled: bool = False  # the node returns to service without being done

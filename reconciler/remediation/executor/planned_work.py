@@ -1,4 +1,4 @@
-"""The requests of planned work: creating the Job of a step or a test, and deleting an outdated pod."""
+"""The requests of planned work: creating a Job, deleting an outdated pod, and releasing a chip."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -9,6 +9,7 @@ from reconciler.core.objects import Json, Key
 from reconciler.core.resources import JOBS, PODS
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.remediation.executor import node_patches
 from reconciler.remediation.maintenance.planner import PlannedWork
 
 
@@ -27,6 +28,9 @@ def requests(client: Client, work: PlannedWork) -> Iterator[Request]:
     for pod in work.pods_to_delete:
         delete = partial(client.delete, PODS, pod.namespace, pod.name, pod.uid)
         yield Request(pod.uid, f"replace Pod {pod.namespace}/{pod.name}", delete)
+    for node, chip in work.unlatch:
+        unlatch = partial(node_patches.unlatch, client, node, chip)
+        yield Request(f"{node} {chip}", f"release {node} {chip}", unlatch)
 
 
 async def _create_job(client: Client, job: Json) -> None:

@@ -7,7 +7,12 @@ from typing import NamedTuple
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
-from reconciler.remediation.maintenance.drains import remaining_pods, why_no_room, why_not_movable
+from reconciler.remediation.maintenance.drains import (
+    remaining_pods,
+    unscheduled_move,
+    why_no_room,
+    why_not_movable,
+)
 from reconciler.remediation.maintenance.procedures import Procedure
 from reconciler.state.ledger import Ledger
 
@@ -83,6 +88,10 @@ class BatchChooser:
             return Batch(reason=self._why_none_can_start(procedure, outages, bool(in_service)))
         if procedure.is_rollout:
             return Batch([*already_out, *in_service[: max(spare, 0)]][:slots])
+        if move := unscheduled_move(self.cluster, self.ledger):
+            return Batch(
+                reason=f"waiting for the replacement of Pod {move.namespace}/{move.pod} to get a node"
+            )
         if self.now < procedure.status.search_at:
             status = procedure.status
             return Batch((), status.reason, status.search_from, status.search_at)

@@ -11,7 +11,7 @@ from reconciler.remediation.causes import AffectedPod, MoveCause, is_drained_wit
 from reconciler.remediation.evictability import Evictable, NotEvictable, evictability_of
 from reconciler.remediation.eviction_groups import EvictionGroup, form_groups
 from reconciler.scheduling.replacements import ReplacementPlacement
-from reconciler.state.ledger import Ledger
+from reconciler.state.ledger import Ledger, Move
 
 _CAUSE = MoveCause("maintenance", (), "maintenance", "")
 
@@ -59,6 +59,19 @@ def eviction_groups(cluster: Cluster, nodes: Iterable[str]) -> list[EvictionGrou
         and (evictability := evictability_of(cluster, pod))
     )
     return [group for group in form_groups(cluster, affected) if isinstance(group, EvictionGroup)]
+
+
+def unscheduled_move(cluster: Cluster, ledger: Ledger) -> Move | None:
+    """Return a move whose replacement pod still needs a node, and might need the next node of a plan."""
+    started = [move for move in ledger.open_moves if move.leader_uid and move.state in ("planned", "issued")]
+    leaving = {move.uid for move in started}
+    for move in started:
+        workload = cluster.workloads.get(move.workload_uid)
+        pods = cluster.replicas_of(move.namespace, move.workload_uid)
+        staying = [pod for pod in pods if pod.node and not pod.terminating and pod.uid not in leaving]
+        if workload and len(staying) < workload.replicas:
+            return move
+    return None
 
 
 def why_no_room(

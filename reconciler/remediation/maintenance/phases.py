@@ -30,7 +30,7 @@ LASTING_SECONDS = 20  # after this time, a missing chip or a pod that cannot sta
 
 @dataclass
 class PhaseRunner:
-    """Advances nodes as far as they can go now. The actions are left in `jobs` and `pods_to_delete`."""
+    """Advances nodes as far as they can go now. The last three fields collect the actions."""
 
     cluster: Cluster
     healths: HealthByNode
@@ -38,6 +38,7 @@ class PhaseRunner:
     now: float
     jobs: list[Json] = field(default_factory=list)
     pods_to_delete: list[Pod] = field(default_factory=list)
+    unlatch: list[tuple[str, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._job_owners = {  # two Jobs never run on one node at the same time
@@ -107,25 +108,34 @@ class PhaseRunner:
     def _replace_pod(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         assert procedure
         pod = procedure.pods.get(progress.node)
+        if pod and pod.uid == progress.old_pod_uid:
+            name = f"the old Pod {pod.namespace}/{pod.name}"
+            if pod.terminating:
+                return self._wait(
+                    self._unpaused(progress), f"{name} has not terminated", procedure.check_timeout
+                )
+            if not (halted := halt_reason(self.ledger)):
+                self.pods_to_delete.append(pod)
+            return progress.with_changes(is_paused=True, reason=halted or f"{name} is about to be deleted")
+        if progress.old_pod_uid:  # the new pod's time starts now
+            progress = progress.with_changes(old_pod_uid="", is_paused=False, since=self.now)
         if pod is None:
-            reason = "the DaemonSet has no new pod on the node"
-        elif pod.uid == progress.old_pod_uid:
-            if not pod.terminating and (halted := halt_reason(self.ledger)):
-                return progress.with_changes(reason=halted)
-            self.pods_to_delete += [] if pod.terminating else [pod]
-            reason = f"the old Pod {pod.namespace}/{pod.name} has not terminated"
-        elif pod.ready:
+            return self._wait(progress, "the DaemonSet has no new pod on the node", procedure.check_timeout)
+        if pod.ready:
             return self._enter(progress, "checking")
-        else:
-            state = f"is in {pod.stuck_reason}" if pod.stuck_reason else "is not Ready"
-            reason = f"the new Pod {pod.namespace}/{pod.name} {state}"
-        is_stuck = pod is not None and pod.uid != progress.old_pod_uid and bool(pod.stuck_reason)
-        return self._wait(progress, reason, LASTING_SECONDS if is_stuck else procedure.check_timeout)
+        name = f"the new Pod {pod.namespace}/{pod.name}"
+        if pod.stuck_reason:
+            limit = min(LASTING_SECONDS, procedure.check_timeout)
+            return self._wait(progress, f"{name} is in {pod.stuck_reason}", limit)
+        return self._wait(progress, f"{name} is not Ready", procedure.check_timeout)
 
     def _check(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         is_rollout = procedure is not None and procedure.is_rollout
         if not is_rollout and progress.node in self.cluster.declared_maintenance:
-            return progress.with_changes(reason=self._why_no_job(progress))
+            return progress.with_changes(is_paused=True, reason=self._why_no_job(progress))
+        progress = self._unpaused(progress)
+        if progress.released_chips and not progress.runs and self.has_taint(progress):
+            self._unlatch_released_chips(progress)
         problem = find_problem(self.cluster, self.healths, self.ledger, progress)
         if problem and procedure is None:  # nothing waits for this node, so it may take as long as it needs
             return progress.with_changes(reason=problem.text)
@@ -144,6 +154,14 @@ class PhaseRunner:
         if self.cluster.chip_policy.burn_in and has_chips and not progress.burn_in_result:
             return self._enter(progress, "burn-in")
         return self._enter(progress, "reopening", progress.burn_in_result or "the node has passed its checks")
+
+    def _unlatch_released_chips(self, progress: NodeProgress) -> None:
+        """Make the Device Plugin offer the released chips, now that only the test can get them."""
+        latched = {fault.chip for fault in self.healths[progress.node].faults if fault.effect == "latched"}
+        is_first_time = progress.tainted_at == self.now
+        self.unlatch += [
+            (progress.node, chip) for chip in progress.released_chips if is_first_time or chip in latched
+        ]
 
     def _burn_in(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         policy = self.cluster.chip_policy
@@ -257,6 +275,9 @@ class PhaseRunner:
     def _wait(self, progress: NodeProgress, reason: str, limit: float) -> NodeProgress:
         """Record what the node waits for, and fail it if the phase has lasted `limit` seconds."""
         return progress.with_changes(reason=reason, has_failed=self.now >= progress.since + limit)
+
+    def _unpaused(self, progress: NodeProgress) -> NodeProgress:
+        return progress.with_changes(is_paused=False, since=self.now) if progress.is_paused else progress
 
     def _enter(self, progress: NodeProgress, phase: Phase, reason: str = "") -> NodeProgress:
         return progress.with_changes(phase=phase, since=self.now, reason=reason)

@@ -34,10 +34,11 @@ class PlannedWork:
 
     jobs: Sequence[Json] = ()  # to create
     pods_to_delete: Sequence[Pod] = ()
+    unlatch: Sequence[tuple[str, str]] = ()  # each node and chip that the Device Plugin has to release
     deadlines: Sequence[float] = ()  # when a procedure may decide differently, although nothing has changed
 
     def __bool__(self) -> bool:
-        return bool(self.jobs or self.pods_to_delete)
+        return bool(self.jobs or self.pods_to_delete or self.unlatch)
 
 
 @dataclass
@@ -79,7 +80,9 @@ class MaintenancePlanner:
             procedures=(*removed[-_MAX_REMOVED_PLANS:], *current),
             node_progress=(*ended[-_MAX_ENDED_NODES:], *self.ledger.nodes_in_progress),
         )
-        return PlannedWork(runner.jobs, runner.pods_to_delete, list(self._deadlines(procedures)))
+        return PlannedWork(
+            runner.jobs, runner.pods_to_delete, runner.unlatch, list(self._deadlines(procedures))
+        )
 
     def _advance(
         self, progress: NodeProgress, procedure: Procedure | None, runner: PhaseRunner
@@ -101,7 +104,7 @@ class MaintenancePlanner:
         if progress.node not in self.cluster.nodes and not self._is_declared(progress.node):
             return self._cancelled(progress, "the node has left the cluster")
         if progress.procedure == RETURN_TO_SERVICE:
-            return progress
+            return self._without_held_chips(progress)
         if procedure is None and (progress.phase == "draining" or not progress.taint):
             return self._cancelled(progress, "git no longer declares this work on the node")
         if procedure is None and not progress.is_cancelled:
@@ -115,6 +118,14 @@ class MaintenancePlanner:
             if reason := self._why_drain_ends(progress, procedure):
                 return self._cancelled(progress, reason)
         return progress
+
+    def _without_held_chips(self, progress: NodeProgress) -> NodeProgress:
+        """Stop testing a released chip that has been taken out of service again."""
+        held = self.ledger.isolated_chips.get(progress.node, set())
+        released = tuple(chip for chip in progress.released_chips if chip not in held)
+        if released or progress.taint == well_known.MAINTENANCE_TAINT:
+            return progress.with_changes(released_chips=released)
+        return self._cancelled(progress, "the chip has been taken out of service again")
 
     def _why_drain_ends(self, progress: NodeProgress, procedure: Procedure) -> str:
         """Return why a node on which nothing has run yet returns to service, or "" if its drain goes on."""
