@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from reconciler.api.deployment_strategy import DeploymentStrategy
 from reconciler.api.models import Declaration, NamespacedMetadata, StrictModel
 from reconciler.api.value_types import (
     Duration,
@@ -116,12 +117,43 @@ class NPUJobSpec(StrictModel):
     load_time: Annotated[Duration, Field(ge=1)] | None = Field(
         default=None, description="The time limit for a replica of a Deployment to start. Default: 30m."
     )
+    strategy: DeploymentStrategy | None = Field(
+        default=None,
+        description=(
+            "How a Deployment replaces its pods after a change. Default: a rolling update with `maxSurge: 0` "
+            "and `maxUnavailable: 1`, or `Recreate` for a distributed job."
+        ),
+    )
     image: Annotated[str, Field(min_length=1)] | None = Field(
         default=None, description="The container image. Set exactly one of the fields `image` and `template`."
     )
     template: dict[str, Any] | None = Field(
         default=None, description="A pod template. Set exactly one of the fields `image` and `template`."
     )
+
+    @field_validator("strategy")
+    @classmethod
+    def _check_strategy(
+        cls, strategy: DeploymentStrategy | None, earlier: ValidationInfo
+    ) -> DeploymentStrategy | None:
+        if strategy is None:
+            return None
+        if (workload := earlier.data.get("workload", "deployment")) != "deployment":
+            raise ValueError(
+                f"the field is only for a deployment, and `workload: {workload}` has no rolling update; "
+                "remove the field"
+            )
+        if earlier.data.get("distributed") and strategy.type != "Recreate":
+            raise ValueError(
+                "the replicas of a distributed job start together, so a RollingUpdate cannot replace them "
+                "one by one; write `type: Recreate`, or remove the field"
+            )
+        if earlier.data.get("rank_table") in ("file", "configMap") and strategy.may_surge:
+            raise ValueError(
+                "the job's RankTable has no place for the extra pod that maxSurge adds; "
+                "set rollingUpdate.maxSurge to 0, or remove `rankTable`"
+            )
+        return strategy
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:

@@ -34,3 +34,10 @@ def join_with_and(words: Sequence[str]) -> str:
 def count(number: int, noun: str) -> str:
     """Return a number with its noun, as in "1 node" or "2 nodes"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def short_list(names: Sequence[str]) -> str:
+    """Join names as in "a, b and c", or as in "a, b, c and 5 more" if there are more than four."""
+    if len(names) <= 4:
+        return join_with_and(names)
+    return join_with_and([*names[:3], f"{len(names) - 3} more"])

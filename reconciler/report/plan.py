@@ -19,7 +19,7 @@ from reconciler.capacity.results import (
 )
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding, errors_in
-from reconciler.core.wording import count, join_with_and
+from reconciler.core.wording import count, join_with_and, short_list
 from reconciler.desired.model import revision_name
 from reconciler.remediation.events import describe_move
 from reconciler.report.changes import change_blocks, hook_text, values_text
@@ -42,7 +42,6 @@ _HEADROOM_PHRASES = {
     "maybe": "might not survive a {} failure",
     "no": "does not survive a {} failure",
 }
-_MAX_NAMES = 4
 # Errors of these rules mean that planning itself failed. They do not show that the revision is wrong.
 _PLANNING_FAILURE_RULES = (
     "kubeconfig",
@@ -252,8 +251,8 @@ def _scenario_text(scenario: FailureScenario) -> Text:
         failing = " or ".join(scenario.names)
     else:
         number = count(len(scenario.locations), "node" if scenario.is_node_failure else "chip")
-        failing = f"any one of {number} ({_short_list(scenario.names)})"
-    workloads = _short_list([str(key) for key in scenario.workloads_at_risk])
+        failing = f"any one of {number} ({short_list(scenario.names)})"
+    workloads = short_list([str(key) for key in scenario.workloads_at_risk])
     if scenario.certain:
         return line((f"If {failing} fails, some of the replicas of {workloads} cannot be rescheduled", "red"))
     effect = f"it is uncertain whether all replicas of {workloads} can be rescheduled"
@@ -284,11 +283,3 @@ def _policy_section(preview: PolicyPreview, *, offline: bool) -> Section:
     if not rows:
         rows.append(line("No pod is moved, and no chip is isolated or released."))
     return Section("Effect of changed policies", [[row] for row in rows], priority=2)
-
-
-def _short_list(names: Sequence[str]) -> str:
-    """Join names as in "a, b and c", or as in "a, b, c and 5 more" if there are many."""
-    if len(names) <= _MAX_NAMES:
-        return join_with_and(names)
-    shown = names[: _MAX_NAMES - 1]
-    return join_with_and([*shown, f"{len(names) - len(shown)} more"])

@@ -95,15 +95,22 @@ def _job_labels(spec: NPUJobSpec) -> dict[str, str]:
 
 def _deployment_spec(job: NPUJob, template: Json) -> Json:
     spec = job.spec
-    # A surge pod would stay Pending forever in a pool with no free chips.
-    rolling = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
     return {
         "replicas": spec.replicas,
         "selector": {"matchLabels": {well_known.JOB_LABEL: job.metadata.name}},
-        "strategy": {"type": "Recreate"} if spec.is_distributed else rolling,
+        "strategy": _strategy(spec),
         "progressDeadlineSeconds": math.ceil(spec.load_time or DEFAULT_LOAD_TIME),
         "template": template,
     }
+
+
+def _strategy(spec: NPUJobSpec) -> Json:
+    if spec.strategy:
+        return spec.strategy.model_dump(by_alias=True, exclude_none=True)
+    if spec.is_distributed:
+        return {"type": "Recreate"}
+    # A surge pod would stay Pending forever in a pool with no free chips.
+    return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
 
 def _vcjob_spec(job: NPUJob, template: Json) -> Json:
@@ -162,6 +169,8 @@ def _line_in_job(document: Document, path: FieldPath) -> int | None:
 
     `path` is the path of the field in the rendered object. Return None if no line is found.
     """
+    if path[:2] == ("spec", "strategy") and dig(document.body, "spec", "strategy") is not None:
+        return document.line_of(path)
     last = str(path[-1]) if path else ""
     fields = ("chips", "vnpu") if is_npu_resource(last) else (_SOURCE_FIELDS.get(last, ""),)
     for field in fields:

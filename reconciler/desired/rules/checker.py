@@ -14,6 +14,7 @@ from reconciler.core.objects import annotations_of
 from reconciler.core.waivers import waived_rules
 from reconciler.core.wording import count
 from reconciler.desired.model import Desired
+from reconciler.desired.node_job_manifests import declared_node_jobs
 from reconciler.desired.rules.checks.duplicate import duplicates
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.npu_requests import requests_of
@@ -45,6 +46,7 @@ class Checker:
         """Return the findings of all rules, except the rules that the user has turned off with `allow`."""
         context = RuleContext.of(desired)
         findings = [finding for _, finding in self._check_manifests(desired, context)]
+        findings += self._check_node_jobs(desired, context)
         if errors_in(desired.findings):
             # What seems to be missing may be declared in a document that could not be read.
             findings = [finding for finding in findings if finding.rule not in self._once_per_repository]
@@ -64,6 +66,16 @@ class Checker:
             annotations = rule.waiver_annotations(desired) if rule.waiver_annotations else {}
             if not _is_waived(rule, {*context.config.allow, *waived_rules(annotations)}):
                 yield from rule.check_repository(desired, context)
+
+    def _check_node_jobs(self, desired: Desired, context: RuleContext) -> Iterator[Finding]:
+        for manifest in (job.manifest for job in declared_node_jobs(desired)):
+            allowed = {*context.config.allow, *waived_rules(annotations_of(manifest.body))}
+            workload = DeclaredWorkload.of(manifest)
+            assert workload
+            for rule in self._rules:
+                if rule.checks_node_jobs and not _is_waived(rule, allowed):
+                    yield from rule.check_object(manifest) if rule.check_object else ()
+                    yield from rule.check_workload(workload, context) if rule.check_workload else ()
 
     def _check_manifests(self, desired: Desired, context: RuleContext) -> list[tuple[Manifest, Finding]]:
         cached = self._findings if context == self._context else {}

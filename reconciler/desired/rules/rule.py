@@ -17,6 +17,7 @@ CHIPS = "Chips and vNPUs"
 RESCHEDULING = "Rescheduling"
 JOBS = "Jobs"
 COMPONENTS = "Components"
+MAINTENANCE = "Maintenance"
 ANY_OBJECT = "Any object"
 
 
@@ -46,6 +47,8 @@ class Rule:
     # Called once for every revision with the whole desired state. It is not cached, so it must be fast.
     check_repository: Callable[[Desired, RuleContext], Iterable[Finding]] | None = None
 
+    # Whether `check_object` and `check_workload` also get the Jobs of maintenance steps and burn-in tests.
+    checks_node_jobs: bool = False
     # Whether `allow`, as an annotation or in reconciler.yaml, can waive the rule.
     waivable: bool = True
     # Returns the annotations that can waive the findings of `check_repository`.

@@ -96,6 +96,7 @@ RULE = Rule(
     check_object=check_object,
     check_component=check_component,
     check_workload=check_workload,
+    checks_node_jobs=True,
 )
 DECLARATION_RULE = Rule(
     id="duplicate",

@@ -58,4 +58,5 @@ RULE = Rule(
         "A Deployment or StatefulSet has a `restartPolicy` other than `Always`"
     ),
     check_workload=check_workload,
+    checks_node_jobs=True,
 )

@@ -66,4 +66,5 @@ RULE = Rule(
     ),
     check_object=check_object,
     check_workload=check_workload,
+    checks_node_jobs=True,
 )
