@@ -1,30 +1,55 @@
 """Defines the options of `reconciler release`, and prints the command's result."""
 
+from typing import Annotated
+
+from typer import Argument, Option
+
 from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_cluster
-from reconciler.report.hold import hold_result_json, release_text
+from reconciler.core.errors import Failure
+from reconciler.report.hold import hold_result_json, release_text, skipped_checks_json, skipped_checks_text
 
 
 def release(
     node: options.Node,
-    chip: options.Chip,
+    chip: Annotated[str | None, Argument(metavar="[CHIP]", help=options.CHIP_HELP)] = None,
+    skip_checks: Annotated[
+        bool,
+        Option(
+            "--skip-checks",
+            help="Return the node to service without its checks and its burn-in test. CHIP is then optional.",
+        ),
+    ] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Return a chip to service.
+    """Return a chip to service, after its burn-in test if a ChipPolicy has one.
 
     Ends a hold, an isolation after repeated faults, or the Device Plugin's ManuallySeparateNPU state. Exits 1
-    if the chip is still out of service.
+    if anything other than the test still keeps the chip out of service.
     """
     with terminal.reporting_failure(output):
-        from reconciler.commands.release import release_chip
+        from reconciler.commands.release import release_chip, skip_node_checks
 
-        result = with_cluster(kubeconfig, context, lambda client: release_chip(client, node, chip))
+        if chip is not None:
+            result = with_cluster(
+                kubeconfig, context, lambda client: release_chip(client, node, chip, skips_checks=skip_checks)
+            )
+            terminal.answer(
+                output,
+                hold_result_json(result),
+                release_text(result),
+                result.findings,
+                different=bool(result.isolations or result.remaining_faults),
+            )
+        if not skip_checks:
+            raise Failure("usage", f"no chip is given; name a chip of {node}, or give --skip-checks")
+        skipped = with_cluster(kubeconfig, context, lambda client: skip_node_checks(client, node))
         terminal.answer(
             output,
-            hold_result_json(result),
-            release_text(result),
-            result.findings,
-            different=bool(result.isolations or result.remaining_faults),
+            skipped_checks_json(skipped),
+            skipped_checks_text(skipped),
+            skipped.findings,
+            different=bool(skipped.closed_by),
         )

@@ -4,6 +4,7 @@ The command records the hold in the ledger. A running daemon watches the ledger,
 """
 
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,20 +12,22 @@ from typing import NamedTuple
 from reconciler.ascend.chips import chip_id
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.errors import Failure
+from reconciler.core.findings import Finding
 from reconciler.core.wording import suggestion
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease, LockHeld
 from reconciler.remediation import holds
-from reconciler.remediation.decision import decide_isolation
+from reconciler.remediation.decision import Decision, decide_isolation
 from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import event_writer
 from reconciler.remediation.executor.executor import Executor
-from reconciler.remediation.fleet import FleetNode, fleet
+from reconciler.remediation.fleet import Chip, FleetNode, fleet
 from reconciler.remediation.lag_warnings import temporary_taint_warnings
 from reconciler.remediation.observer import Observer
 from reconciler.report.hold import HoldResult
 from reconciler.state.ledger import Ledger
+from reconciler.state.maintenance import NodeProgress
 
 
 class ChipOnNode(NamedTuple):
@@ -38,29 +41,43 @@ class ChipOnNode(NamedTuple):
         return self.node.name, self.chip
 
 
+class FleetState(NamedTuple):
+    """The cluster and the ledger, as a command has read them."""
+
+    cluster: Cluster
+    decision: Decision
+    nodes: Mapping[str, FleetNode]
+
+    def progress_of(self, node: str) -> list[NodeProgress]:
+        """Return the planned work that keeps a node tainted."""
+        records = self.decision.ledger.nodes_in_progress
+        return [progress for progress in records if progress.node == node and progress.keeps_taint]
+
+
+class Enforcement(NamedTuple):
+    """Who has tainted and untainted the nodes after a change of the ledger, and what went wrong."""
+
+    daemon_running: bool
+    findings: Sequence[Finding] = ()
+
+
 async def hold_chip(client: Client, node: str, chip: str, reason: str) -> HoldResult:
     """Record a hold in the ledger, and isolate the chip."""
-    target = await find_chip(client, node, chip)
+    target = find_chip(await read_fleet(client), node, chip)
     before, _ = await store.ledger_document().change(
         client, lambda ledger: holds.hold(ledger, *target.location, reason, time.time())
     )
-    return await enforce_isolation(client, target, before, [])
+    return await read_result(client, target, [], await enforce_isolation(client, before))
 
 
-async def enforce_isolation(
-    client: Client, target: ChipOnNode, before: Ledger, lifted: list[str]
-) -> HoldResult:
-    """Isolate or release chips as the ledger requires, and return the new state of the chip `target`.
+async def enforce_isolation(client: Client, before: Ledger) -> Enforcement:
+    """Isolate or release chips as the ledger requires. No pod is moved.
 
-    No pod is moved. If a daemon is handling faults, the daemon taints and untaints the nodes, and this
-    function only reads the state. `before` is the ledger before the `hold` or `release` command. `lifted`
-    lists the causes of the isolations that a release ended.
+    If a daemon is handling faults, the daemon taints and untaints the nodes, and this function does nothing.
+    `before` is the ledger before the `hold` or `release` command.
     """
-    daemon_running = True
-    findings = []
     with suppress(LockHeld):
         async with Lease(client, lease.REMEDIATION).held() as writer:
-            daemon_running = False
             document = store.ledger_document()
             cluster = await _observe(client)
             ledger = await document.read(client) or Ledger()
@@ -69,31 +86,58 @@ async def enforce_isolation(
                 findings = await executor.carry_out(cluster, decision)
             findings += temporary_taint_warnings(decision.ledger.scheduler_lags)
             findings += await event_writer.publish(client, events_between(before, decision.ledger))
+            return Enforcement(daemon_running=False, findings=findings)
+    return Enforcement(daemon_running=True)
+
+
+async def read_result(
+    client: Client, target: ChipOnNode, lifted: list[str], enforcement: Enforcement
+) -> HoldResult:
+    """Return the new state of a chip. `lifted` lists the causes of the isolations that a release ended."""
+    state = await read_fleet(client)
     # A deleted node is no longer listed once its last isolation has been released.
     fallback = replace(target.node, isolations=())
-    node = next((node for node in await _read_fleet(client) if node.name == fallback.name), fallback)
+    node = state.nodes.get(fallback.name, fallback)
     chip = next(chip for chip in (*node.chips, *fallback.chips) if chip.name == target.chip)
-    return HoldResult(node, chip, lifted, daemon_running, findings)
+    progress = state.progress_of(node.name)
+    return HoldResult(node, chip, lifted, enforcement.daemon_running, enforcement.findings, progress)
 
 
-async def find_chip(client: Client, node: str, chip: str) -> ChipOnNode:
+def find_chip(state: FleetState, node: str, chip: str) -> ChipOnNode:
     """Find a chip by its number or its name. Raise a usage error if the node or the chip does not exist."""
-    nodes = {found.name: found for found in await _read_fleet(client)}
-    if node not in nodes:
-        raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, nodes)}")
-    names = [known.name for known in nodes[node].chips]
+    if node not in state.nodes:
+        raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, state.nodes)}")
+    found = _with_missing_chips(state, state.nodes[node])
+    names = [known.name for known in found.chips]
     if name := next((name for name in names if chip in (name, str(chip_id(name)))), None):
-        return ChipOnNode(nodes[node], name)
+        return ChipOnNode(found, name)
     advice = (
         f"use one of {', '.join(str(chip_id(name)) for name in names)}" if names else "the node has no chips"
     )
     raise Failure("usage", f"{node} has no chip {chip}; {advice}")
 
 
-async def _read_fleet(client: Client) -> list[FleetNode]:
+def _with_missing_chips(state: FleetState, node: FleetNode) -> FleetNode:
+    """Add the chips that the node's checks expect, and that the Device Plugin no longer lists."""
+    expected = max((progress.expected_chips for progress in state.progress_of(node.name)), default=0)
+    if not 0 < len(node.chips) < expected:
+        return node
+    prefix = node.chips[0].name.rpartition("-")[0]
+    listed = {chip_id(chip.name) for chip in node.chips}
+    missing = [
+        Chip(f"{prefix}-{number}", "unknown", (), (), is_free=False)
+        for number in range(expected)
+        if number not in listed
+    ]
+    return replace(node, chips=tuple(sorted((*node.chips, *missing), key=lambda chip: chip_id(chip.name))))
+
+
+async def read_fleet(client: Client) -> FleetState:
+    """Read the cluster and the ledger, and decide what is isolated now."""
     cluster = await _observe(client)
     ledger = await store.ledger_document().read(client) or Ledger()
-    return fleet(cluster, decide_isolation(cluster, ledger, time.time()))
+    decision = decide_isolation(cluster, ledger, time.time())
+    return FleetState(cluster, decision, {node.name: node for node in fleet(cluster, decision)})
 
 
 async def _observe(client: Client) -> Cluster:

@@ -1,4 +1,4 @@
-"""The `release` command: returns a chip to service.
+"""The `release` command: returns a chip to service, or a node that is in its checks.
 
 The command ends the chip's isolation in the ledger. A running daemon watches the ledger, and acts on the
 change.
@@ -6,28 +6,78 @@ change.
 
 import time
 
-from reconciler.commands.hold import enforce_isolation, find_chip
+from reconciler.commands.hold import FleetState, enforce_isolation, find_chip, read_fleet, read_result
+from reconciler.core.errors import Failure
+from reconciler.core.wording import suggestion
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation import holds
 from reconciler.remediation.executor import node_patches
-from reconciler.report.hold import HoldResult
+from reconciler.remediation.maintenance.controls import skip_checks
+from reconciler.remediation.maintenance.return_to_service import start_returns
+from reconciler.report.hold import HoldResult, SkippedChecks
+from reconciler.state.ledger import Ledger
 
 
-async def release_chip(client: Client, node: str, chip: str) -> HoldResult:
-    """Return a chip to service.
+async def release_chip(client: Client, node: str, chip: str, *, skips_checks: bool = False) -> HoldResult:
+    """Return a chip to service, after the burn-in test if a ChipPolicy has one.
 
     This ends an operator's hold, and an isolation that repeated faults caused (an escalation). It also clears
     the chip's `ManuallySeparateNPU` state in the Device Plugin.
     """
-    target = await find_chip(client, node, chip)
-    latches = await node_patches.unlatch(client, *target.location)
-    untrusted = not target.node.health.is_fully_trusted
-    before, after = await store.ledger_document().change(
-        client,
-        lambda ledger: holds.release(ledger, *target.location, time.time(), reports_untrusted=untrusted),
+    state = await read_fleet(client)
+    target = find_chip(state, node, chip)
+    has_test = bool(state.cluster.chip_policy.burn_in) and node in state.cluster.nodes and not skips_checks
+    # The node of a latched chip has no taint, so clearing the latch would offer a chip that git holds.
+    is_held_in_git = any(
+        isolation.identity == (*target.location, "policy") for isolation, _ in target.node.isolations
     )
+    latches = [] if is_held_in_git else await node_patches.read_latches(client, *target.location)
+    if latches and not has_test:  # otherwise the node's checks clear the latch, once the node is tainted
+        await node_patches.unlatch(client, *target.location)
+
+    def released(ledger: Ledger) -> Ledger:
+        now = time.time()
+        untrusted = not target.node.health.is_fully_trusted
+        ledger = holds.release(ledger, *target.location, now, reports_untrusted=untrusted)
+        if has_test:
+            return holds.require_burn_in(ledger, *target.location, now, is_latched=bool(latches))
+        return _without_checks(state, ledger, node) if skips_checks else ledger
+
+    before, after = await store.ledger_document().change(client, released)
     lifted = [
         isolation.cause for isolation in before.active_isolations if isolation not in after.active_isolations
     ]
-    return await enforce_isolation(client, target, before, [*lifted, *latches])
+    return await read_result(client, target, [*lifted, *latches], await enforce_isolation(client, before))
+
+
+async def skip_node_checks(client: Client, node: str) -> SkippedChecks:
+    """Return a node to service without its checks and its burn-in test."""
+    state = await read_fleet(client)
+    known = {*state.cluster.nodes, *(progress.node for progress in state.decision.ledger.nodes_in_progress)}
+    if node not in known:
+        raise Failure("usage", f"the cluster has no node {node}; {suggestion(node, known)}")
+    before, _ = await store.ledger_document().change(
+        client, lambda ledger: _without_checks(state, ledger, node)
+    )
+    for progress in state.progress_of(node):  # the checks may not have cleared these latches yet
+        for chip in set(progress.released_chips) - before.isolated_chips.get(node, set()):
+            await node_patches.unlatch(client, node, chip)
+    enforcement = await enforce_isolation(client, before)
+    after = await read_fleet(client)
+    remaining = after.progress_of(node)
+    unfinished = {progress.procedure for progress in remaining}
+    return SkippedChecks(
+        node,
+        skipped=[progress for progress in state.progress_of(node) if progress.procedure not in unfinished],
+        remaining=remaining,
+        maintenance=after.cluster.declared_maintenance.get(node, ""),
+        isolations=after.nodes[node].isolations if node in after.nodes else (),
+        findings=enforcement.findings,
+    )
+
+
+def _without_checks(state: FleetState, ledger: Ledger, node: str) -> Ledger:
+    """Waive a node's checks, including those that are due and that no decision has recorded yet."""
+    now = time.time()
+    return skip_checks(start_returns(state.cluster, state.decision.healths, ledger, now), node, now)

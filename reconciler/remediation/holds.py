@@ -3,6 +3,8 @@
 from reconciler.remediation.escalation import reset_fault_count
 from reconciler.state.ledger import Isolation, Ledger
 
+_RELEASED = "released by hand"
+
 
 def hold(ledger: Ledger, node: str, chip: str, reason: str, now: float) -> Ledger:
     """Return the ledger with a manual hold added for a chip.
@@ -31,12 +33,41 @@ def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrust
         lags = tuple(lag for lag in ledger.scheduler_lags if lag.node != node)
         ledger = ledger.with_changes(scheduler_lags=lags)
     isolations = tuple(
-        isolation.with_changes(until=now, outcome="released by hand")
+        isolation.with_changes(until=now, outcome=_RELEASED)
         if isolation.until is None and isolation.identity in to_end
         else isolation
         for isolation in ledger.isolations
     )
     return ledger.with_changes(isolations=isolations, episodes=reset_fault_count(ledger.episodes, node, chip))
+
+
+def require_burn_in(ledger: Ledger, node: str, chip: str, now: float, *, is_latched: bool) -> Ledger:
+    """Return the ledger with the burn-in test due for a chip that `release` has released at the time `now`.
+
+    `is_latched` says that the Device Plugin isolates the chip. That needs the test too, although the ledger
+    may have no isolation for it.
+    """
+
+    def has_just_ended(isolation: Isolation) -> bool:
+        return (isolation.node, isolation.chip, isolation.until) == (node, chip, now)
+
+    isolations = [
+        isolation.with_changes(needs_burn_in=True) if has_just_ended(isolation) else isolation
+        for isolation in ledger.isolations
+    ]
+    if is_latched and not any(map(has_just_ended, isolations)):
+        latch = Isolation(
+            node=node,
+            chip=chip,
+            cause="fault",
+            reason="isolated by the Device Plugin",
+            since=now,
+            until=now,
+            outcome=_RELEASED,
+            needs_burn_in=True,
+        )
+        isolations.append(latch)
+    return ledger.with_changes(isolations=tuple(isolations))
 
 
 def resume(ledger: Ledger) -> Ledger:

@@ -8,6 +8,7 @@ from reconciler.ascend.clusterd import PUBLIC_FAULT_LAG
 from reconciler.ascend.device_info import PUBLIC
 from reconciler.cluster.health_sources.clusterd import CLUSTERD
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
 from reconciler.core.findings import Finding, warning
 from reconciler.remediation.evictability import volcano_evicts
 from reconciler.state.ledger import Ledger, PublicFault
@@ -33,13 +34,15 @@ def plan_public_faults(cluster: Cluster, ledger: Ledger, now: float) -> tuple[Pu
     existing = {message.id: message for message in cluster.messages if message.assertion == "occur"}
     existing |= {message.id: message for message in ledger.public_faults}
 
+    kept = wanted | _released_before_taint(cluster, ledger) if existing else wanted
+
     messages = []
     for message in existing.values():
         is_listed = is_listed_by_clusterd(cluster, message, now)
         age = now - message.sent_at
         if message.assertion == "occur":
             is_same_sender = sender and (sender.resource, sender.code) == (message.resource, message.code)
-            if not (is_same_sender and (message.node, message.chip) in wanted):
+            if not (is_same_sender and (message.node, message.chip) in kept):
                 message = message.with_changes(assertion="recover", sent_at=now)
             elif is_listed is False and age >= _RESEND_SECONDS:
                 message = message.with_changes(sent_at=now)
@@ -107,6 +110,25 @@ def is_listed_by_clusterd(cluster: Cluster, fault: PublicFault, now: float) -> b
         (alarm.category, alarm.chip, alarm.code) == (PUBLIC, fault.chip, fault.code)
         for alarm in entry.chip_faults
     )
+
+
+def _released_before_taint(cluster: Cluster, ledger: Ledger) -> set[tuple[str, str]]:
+    """Return the released chips that await their burn-in test, on the nodes that have no taint yet."""
+    untested = {
+        (isolation.node, isolation.chip) for isolation in ledger.isolations if isolation.needs_burn_in
+    }
+    untested |= {
+        (progress.node, chip)
+        for progress in ledger.nodes_in_progress
+        if progress.keeps_taint
+        for chip in progress.released_chips
+    }
+    closing = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
+    return {
+        (node, chip)
+        for node, chip in untested
+        if node in cluster.nodes and all(taint["key"] not in closing for taint in cluster.nodes[node].taints)
+    }
 
 
 def _can_send(cluster: Cluster, node: str, chip: str, now: float) -> bool:

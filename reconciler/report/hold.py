@@ -13,6 +13,7 @@ from reconciler.report import json_output
 from reconciler.report.status import chip_json
 from reconciler.report.text import isolation_text, line
 from reconciler.state.ledger import Fault, Isolation, IsolationMethod
+from reconciler.state.maintenance import NodeProgress
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class HoldResult:
     lifted: Sequence[str]  # the causes of the isolations that a release ended
     daemon_running: bool
     findings: Sequence[Finding]
+    progress: Sequence[NodeProgress] = ()  # the planned work that keeps the node tainted
+
+    @property
+    def awaits_checks(self) -> bool:
+        """Whether the chip takes work only after its node has passed the checks and the burn-in test."""
+        return any(self.chip.name in progress.released_chips for progress in self.progress)
 
     @property
     def isolations(self) -> list[tuple[Isolation, IsolationMethod]]:
@@ -55,9 +62,41 @@ class HoldResult:
         return f"{self.node.name} {self.chip.name}"
 
 
+@dataclass(frozen=True)
+class SkippedChecks:
+    """The state of a node after `release --skip-checks`."""
+
+    node: str
+    skipped: Sequence[NodeProgress]  # as they were before the command
+    remaining: Sequence[NodeProgress]  # the node has not finished its drain or its steps
+    maintenance: str  # what declares that the node is under maintenance, if anything does
+    isolations: Sequence[tuple[Isolation, IsolationMethod]]
+    findings: Sequence[Finding]
+
+    @property
+    def closed_by(self) -> list[str]:
+        """The reasons why the node is still tainted."""
+        reasons = [
+            f"a MaintenancePlan has not finished its steps, and those are never skipped ({progress.reason})"
+            for progress in self.remaining
+        ]
+        if self.maintenance:
+            reasons.append(f"{self.maintenance} puts it under maintenance")
+        return reasons + [
+            f"{isolation.location} is isolated ({isolation.reason})"
+            for isolation, method in self.isolations
+            if method == "taint"
+        ]
+
+
 def hold_text(result: HoldResult) -> Iterator[Text]:
     """Yield the lines that say how the chip is isolated, and what will happen to the pods on the chip."""
     yield from (isolation_text(*pair) for pair in result.isolations)
+    if any(progress.has_failed for progress in result.progress):
+        yield line(
+            f"{result.node.name} has failed its planned work, and stays tainted. "
+            "To try again without this chip, run: reconciler resume"
+        )
     for user in result.chip.pods:
         pod = f"{user.pod.namespace}/{user.pod.name}"
         if result.daemon_running:
@@ -82,9 +121,50 @@ def release_text(result: HoldResult) -> Iterator[Text]:
         advice = (
             f"remove the hold from {isolation.policy}" if isolation.cause == "policy" else isolation.reason
         )
+        if isolation.cause == "policy" and any(fault.effect == "latched" for fault in result.chip.faults):
+            advice += ", and then run this command again to end the Device Plugin's isolation"
         yield line(("The chip is still isolated: ", "yellow"), advice)
     for fault in result.remaining_faults:
         yield line(("The chip is still out of service: ", "yellow"), f"{fault.source} still reports {fault}")
+    if result.awaits_checks:
+        yield from _checks_text(result)
+
+
+def _checks_text(result: HoldResult) -> Iterator[Text]:
+    node = result.node.name
+    yield line(
+        f"The chip takes work only after its burn-in test has passed, and {node} stays tainted until then. "
+        f"To follow the test, run: reconciler explain {node}"
+    )
+    for progress in result.progress:
+        if progress.has_failed:
+            yield line(
+                ("The test has failed: ", "yellow"),
+                f"{progress.reason}; to run it again, run: reconciler resume",
+            )
+    if not result.daemon_running:
+        yield line("`reconciler run` is not running, so run `reconciler sync --wait` to run the test.")
+
+
+def skipped_checks_text(result: SkippedChecks) -> Iterator[Text]:
+    """Yield the lines that say which checks were skipped, and what still keeps the node tainted."""
+    for progress in result.skipped:
+        yield line(("Skipped ", "bold green"), f"the checks of {result.node} ({progress.reason}).")
+    if not result.skipped:
+        yield line(f"Nothing to skip: {result.node} does not wait for its checks or its burn-in test.")
+    for reason in result.closed_by:
+        yield line(("The node is still tainted: ", "yellow"), reason)
+
+
+def skipped_checks_json(result: SkippedChecks) -> Json:
+    """Return the result of `release NODE --skip-checks` as JSON."""
+    return {
+        "version": json_output.VERSION,
+        "node": result.node,
+        "skipped": [progress.reason for progress in result.skipped],
+        "closedBy": result.closed_by,
+        "findings": [json_output.finding_json(finding) for finding in result.findings],
+    }
 
 
 def hold_result_json(result: HoldResult) -> Json:
@@ -94,6 +174,7 @@ def hold_result_json(result: HoldResult) -> Json:
         "node": result.node.name,
         "chip": chip_json(result.chip),
         "lifted": result.lifted,
+        "awaitsChecks": result.awaits_checks,
         "isolations": [json_output.isolation_json(*pair) for pair in result.isolations],
         "findings": [json_output.finding_json(finding) for finding in result.findings],
     }

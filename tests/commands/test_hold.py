@@ -109,11 +109,21 @@ def test_a_release_says_when_git_still_holds_the_chip(cli, cluster, repo):
     [
         (["hold", "npu1", "0"], "did you mean npu-1?"),
         (["release", "npu-1", "8"], "use one of 0, 1"),
+        (["release", "npu-1"], "name a chip of npu-1, or give --skip-checks"),
+        (["release", "npu1", "--skip-checks"], "did you mean npu-1?"),
         (["hold", "npu-1", "0", "--reason", "a\nb"], "one line"),
         (["explain", "npu1"], "did you mean npu-1?"),
         (["explain", "pod/npu-1"], "did you mean node/npu-1?"),
     ],
-    ids=["unknown node", "unknown chip", "reason of two lines", "unknown target", "wrong kind"],
+    ids=[
+        "unknown node",
+        "unknown chip",
+        "no chip",
+        "unknown node to skip",
+        "reason of two lines",
+        "unknown target",
+        "wrong kind",
+    ],
 )
 def test_an_invalid_command_writes_nothing(cli, cluster, arguments, advice):
     cluster.add_bare_node("npu-1")

@@ -1,6 +1,7 @@
 """The patches that fault handling applies to a Node, and to the report of the node's Device Plugin."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from reconciler.ascend import device_info
 from reconciler.ascend import labels as vendor
@@ -13,6 +14,14 @@ from reconciler.kube.errors import ApiError
 from reconciler.remediation.enforcement import replace_our_taints
 
 _CONFLICT_ATTEMPTS = 8
+
+
+class _Latch(NamedTuple):
+    """A list in which the Device Plugin keeps isolated chips."""
+
+    name: str
+    location: tuple[Resource, str, str]  # the resource, namespace and name of the object that has the list
+    build_patch: Callable[[Json], Json | None]  # removes one chip; returns None if the chip is not listed
 
 
 async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
@@ -31,13 +40,29 @@ async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
     await _patch(client, NODES, "", node, taints_patch)
 
 
+async def read_latches(client: Client, node: str, chip: str) -> list[str]:
+    """Return the names of the Device Plugin's lists that keep a chip isolated. See `unlatch`."""
+    return [
+        latch.name
+        for latch in _latches(node, chip)
+        if (body := await client.get(*latch.location)) and latch.build_patch(body)
+    ]
+
+
 async def unlatch(client: Client, node: str, chip: str) -> list[str]:
     """Make the Device Plugin stop isolating a chip.
 
     The plugin keeps lists of isolated chips in the plugin's ConfigMap and in labels of the Node. This
     function removes the chip from those lists, and returns the names of the lists that contained the chip.
     """
+    return [
+        latch.name
+        for latch in _latches(node, chip)
+        if await _patch(client, *latch.location, latch.build_patch)
+    ]
 
+
+def _latches(node: str, chip: str) -> list[_Latch]:
     def report_patch(body: Json) -> Json | None:
         chips = split_names(dig(body, "data", device_info.LATCHED) or "")
         if chip not in chips:
@@ -55,12 +80,11 @@ async def unlatch(client: Client, node: str, chip: str) -> list[str]:
                 labels[key] = ".".join(remaining) or None
         return {"metadata": {"labels": labels}} if labels else None
 
-    removed_from: list[str] = []
-    if await _patch(client, CONFIG_MAPS, device_info.NAMESPACE, device_info.NAME_PREFIX + node, report_patch):
-        removed_from.append(device_info.LATCHED)
-    if await _patch(client, NODES, "", node, labels_patch):
-        removed_from.append("Recover label")
-    return removed_from
+    report = CONFIG_MAPS, device_info.NAMESPACE, device_info.NAME_PREFIX + node
+    return [
+        _Latch(device_info.LATCHED, report, report_patch),
+        _Latch("Recover label", (NODES, "", node), labels_patch),
+    ]
 
 
 async def _patch(
