@@ -33,6 +33,7 @@ class JobRun(Record):
     # These are set for the burn-in test.
     chip_count: int = 0  # how many chips the Job requests
     chips: tuple[str, ...] = ()  # the chips that it gets; empty if they are unknown
+    are_chips_certain: bool = True  # False while the kubelet could choose other chips
 
     @property
     def log_command(self) -> str:

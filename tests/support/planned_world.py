@@ -45,7 +45,6 @@ class PlannedWorld(World):
         self.replaced = []  # the nodes on which the DaemonSet's pod was deleted
         self.bad_generations = set()
         self.loses_requests = lambda: False
-        self.before_decision = lambda: None
         self.after_decision = lambda decision: None
         self.change("chat", replicas=0)
 
@@ -93,7 +92,6 @@ class PlannedWorld(World):
         return replace(cluster, applications={"default": application})
 
     def decide(self):
-        self.before_decision()
         cluster = self.cluster
         decision = decide(cluster, self.ledger, self.now)
         self.deadline = next_deadline(cluster, decision, self.now)

@@ -48,7 +48,8 @@ def track_job(cluster: Cluster, node: str, run: JobRun, now: float) -> JobResult
     state, pods = job.node_job, cluster.replicas_of(run.namespace, job.uid)
     run = run.with_changes(was_seen=True)
     if not run.step and (mounted := {chip for pod in pods for chip in pod.chips}):
-        run = run.with_changes(chips=tuple(chip for chip in cluster.chips_on(node) if chip in mounted))
+        chips = tuple(chip for chip in cluster.chips_on(node) if chip in mounted)
+        run = run.with_changes(chips=chips, are_chips_certain=True)
     if state.failure and run.failed_at is None:
         run = run.with_changes(failed_at=now)
     see_log = f"read its log with: {run.log_command}"

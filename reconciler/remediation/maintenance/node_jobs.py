@@ -27,6 +27,7 @@ class FreeChips(NamedTuple):
     names: tuple[str, ...] = ()  # empty if only their number is known
     number: int = 0  # 0 if the node offers no whole chips, so that the template's own request is used
     reason_to_wait: str = ""
+    is_certain: bool = True  # the kubelet has no other free chip to choose
 
 
 def job_name(progress: NodeProgress, step: str) -> str:
@@ -90,6 +91,7 @@ def free_chips(cluster: Cluster, health: NodeHealth, ledger: Ledger, progress: N
     pods = [pod for pod in cluster.pods_on(node.name) if pod.uses_npus]
     if user := next((pod for pod in pods if not pod.chips.isdisjoint(progress.released_chips)), None):
         return FreeChips(reason_to_wait=f"Pod {user.namespace}/{user.name} still uses the released chip")
+    is_certain = True
     if unknown := next((pod for pod in pods if not pod.chips), None):
         if health.state == "monitored":
             return FreeChips(
@@ -100,11 +102,15 @@ def free_chips(cluster: Cluster, health: NodeHealth, ledger: Ledger, progress: N
         number = node.allocatable.get(resource, 0) - sum(pod.requests.get(resource, 0) for pod in pods)
     else:
         unusable = {chip for pod in pods for chip in pod.chips} | health.withheld_chips
-        unusable |= ledger.isolated_chips.get(node.name, set())
-        unusable |= {fault.chip for fault in health.faults if fault.is_fatal}
+        avoided = ledger.isolated_chips.get(node.name, set())
+        avoided |= {fault.chip for fault in health.faults if fault.is_fatal}
+        is_certain = avoided <= unusable
+        unusable |= avoided
         names = tuple(chip for chip in cluster.chips_on(node.name) if chip not in unusable)
         number = len(names)
-    return FreeChips(names, number) if number > 0 else FreeChips(reason_to_wait="no healthy chip is free")
+    if number <= 0:
+        return FreeChips(reason_to_wait="no healthy chip is free")
+    return FreeChips(names, number, is_certain=is_certain)
 
 
 def describe_tested_chips(cluster: Cluster, node: str, run: JobRun) -> str:
@@ -112,6 +118,8 @@ def describe_tested_chips(cluster: Cluster, node: str, run: JobRun) -> str:
     if not run.chips:
         requested = count(run.chip_count, "chip") if run.chip_count else "what its template requests"
         return f"it got {requested}, and the reconciler cannot tell which chips those are"
+    if not run.are_chips_certain:
+        return f"it asked for {', '.join(run.chips)}, but without Volcano the kubelet can choose a held chip"
     untested = [chip for chip in cluster.chips_on(node) if chip not in run.chips]
     if not untested:
         return f"it got all {count(len(run.chips), 'chip')} of the node"

@@ -177,7 +177,13 @@ class PhaseRunner:
                 procedure.namespace if procedure else policy.burn_in_namespace
             )
             progress = self._record_job(
-                progress, namespace, "", policy.burn_in, chips=free.names, chip_count=free.number
+                progress,
+                namespace,
+                "",
+                policy.burn_in,
+                chips=free.names,
+                chip_count=free.number,
+                are_chips_certain=free.is_certain,
             )
         progress, result = self._follow_job(progress, "burn-in", policy.burn_in)
         tested = describe_tested_chips(self.cluster, progress.node, result.run)

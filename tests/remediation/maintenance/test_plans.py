@@ -76,6 +76,11 @@ def test_a_node_with_a_held_chip_is_maintained_first_and_still_counts_afterwards
     assert order(world.run()) == ["n2", "n1", "n3"]
 
 
+def test_a_burn_in_beside_a_held_chip_does_not_claim_to_know_its_chips():
+    world = PlannedWorld(1, chips=BURN_IN | {"hold": [{"node": "n1", "chip": 0, "reason": "ticket"}]}).run()
+    assert "has passed: it asked for Ascend910-1, " in world.progress("n1").reason
+
+
 def test_a_drain_is_undone_if_another_node_fails_before_its_first_step():
     world = PlannedWorld(2).pod("train", "n1", of=None).pod("other", "n2", of=None).run()
     assert world.closed == {"n1"}

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.core import well_known
 from tests.support.planned_world import BURN_IN, PlannedWorld, plan, step
 
@@ -21,17 +20,18 @@ class History:
         self.limit = self.random.randint(1, 3)
         self.max_moves = self.random.randint(1, 3)
         policy = {"replaceFirst": False, "maxMoves": self.max_moves, "breaker": {"enabled": False}}
+        self.per_workload = self.random.choice([1, 3])
+        policy |= {"maxMovesPerWorkload": 3} if self.per_workload > 1 else {}
         self.world = world = PlannedWorld(
             size, BURN_IN, policy=policy, steps=STEPS, maxUnavailable=self.limit
         )
         nodes = list(world.nodes)
         world.serve(*self.random.sample(nodes * 2, size), size=self.random.choice([1, 2, 4]))
-        self.min_available = size - self.random.randint(1, 2)
+        world.change("chat", fault_scheduling=self.random.choice(["grace", "force"]))
         self.rebooting = set()
         for node in nodes:
             world.after[node, "reboot"] = lambda node=node: self.go_down(node)
         world.loses_requests = lambda: self.random.random() < 0.3
-        world.before_decision = self.update_disruption_budget
         world.after_decision = self.check
         self.allowed_repeats = set()
         self.started = 0
@@ -76,11 +76,6 @@ class History:
         while self.rebooting:
             self.world.reboot(self.rebooting.pop())
 
-    def update_disruption_budget(self):
-        ready = [pod for pod in self.world.pods.values() if pod.ready and not pod.terminating]
-        self.allowed = max(len(ready) - self.min_available, 0)
-        self.world.budgets = [DisruptionBudget("ns", "pdb", {}, self.allowed)]
-
     def check(self, decision):
         self.check_nodes(decision)
         self.check_jobs(decision)
@@ -118,8 +113,9 @@ class History:
         if evicting:
             assert len(evicting) + len(running) <= self.max_moves
         if voluntary := [move for move in evicting if move.voluntary]:
-            assert len(voluntary) <= self.allowed
-            assert len(voluntary) + sum(move.voluntary for move in running) == 1
+            # Only the Eviction API respects a PodDisruptionBudget, whatever the policy allows for faults.
+            assert {move.mode for move in voluntary} == {"grace"}
+            assert len(voluntary) + sum(move.voluntary for move in running) <= self.per_workload
 
 
 @pytest.mark.parametrize("seed", range(12))
