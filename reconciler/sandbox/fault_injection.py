@@ -27,7 +27,7 @@ from reconciler.sandbox.simulated.hardware import (
     Program,
     fault_patch,
 )
-from reconciler.sandbox.simulated_nodes import load_hardware, require_this_release, wait_for
+from reconciler.sandbox.simulated_nodes import earlier_release_error, load_hardware, wait_for
 
 _FLAP_PAUSE = 1
 
@@ -65,8 +65,10 @@ async def inject(
         raise Failure(
             "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
         )
-    if kind is FaultKind.DROPPED:
-        require_this_release(hardware, "simulate --kind dropped")
+    if (kind is FaultKind.DROPPED and hardware.is_from_earlier_release) or (
+        kind is FaultKind.SILENT and not hardware.knows_silent_faults
+    ):
+        raise earlier_release_error(f"simulate --kind {kind}")
     if remark := _remark_on(hardware, kind):
         note(remark)
     has_default_level = kind is FaultKind.CHIP and not is_level_given and not hardware.is_from_earlier_release
@@ -80,6 +82,8 @@ async def inject(
     place = _describe_location(hardware, location)
     if flaps:
         return f"A {level} fault was injected into {place} and healed, {count(flaps, 'time')} in total."
+    if kind is FaultKind.SILENT:
+        return f"{place} has a defect that no report shows. A Job that gets the chip fails."
     if obstacle := _why_not_published(hardware, location):
         return f"{place} has a {level} fault, which is not reported while {obstacle}."
     if kind is FaultKind.CHIP:  # the plugin may have given the fault another level
@@ -154,11 +158,15 @@ def _why_not_published(hardware: Hardware, location: FaultLocation) -> str:
     if location.kind is FaultKind.LOST:
         is_healed = location not in hardware.faults
         return "the kubelet is stopped" if is_healed and Program.KUBELET in hardware.stopped else ""
+    if location.kind is FaultKind.SILENT:
+        return ""
     if hardware.is_lost:
         return "the node is lost"
-    if location.kind is not FaultKind.NODE and Program.PLUGIN in hardware.stopped:
+    if location.kind is FaultKind.NODE:
+        return "NodeD has no running pod" if noded.PROGRAM in hardware.without_pod else ""
+    if Program.PLUGIN in hardware.stopped:
         return "the Device Plugin is stopped"
-    return ""
+    return "the Device Plugin has no running pod" if Program.PLUGIN in hardware.without_pod else ""
 
 
 def _describe_location(hardware: Hardware, location: FaultLocation) -> str:
@@ -187,7 +195,7 @@ async def _set_faults(
     delays = hardware.machine.delays
     expected_seconds = {FaultKind.LOST: delays.node_lost, FaultKind.NETWORK: delays.link_down}
     for location, fault in faults.items():
-        if not _why_not_published(updated, location):
+        if location.kind is not FaultKind.SILENT and not _why_not_published(updated, location):
             await wait_for(
                 partial(_is_published, client, hardware, location, fault),
                 f"{hardware.node} did not report the change to its faults",

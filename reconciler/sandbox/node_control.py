@@ -17,7 +17,7 @@ from reconciler.sandbox.simulated.hardware import (
     reboot_patch,
     stop_patch,
 )
-from reconciler.sandbox.simulated_nodes import load_hardware, require_this_release, wait_for
+from reconciler.sandbox.simulated_nodes import earlier_release_error, load_hardware, wait_for
 
 
 async def stop(client: Client, node: str, program: Program) -> str:
@@ -73,7 +73,8 @@ async def reboot(client: Client, node: str) -> str:
 
 async def _load(client: Client, node: str, program: Program) -> Hardware:
     [hardware] = await load_hardware(client, node)
-    require_this_release(hardware, "stop a program or reboot a node")
+    if hardware.is_from_earlier_release:
+        raise earlier_release_error("stop a program or reboot a node")
     if program is Program.PLUGIN and not hardware.machine.chips:
         raise Failure(
             "sandbox", f"{node} has no chips, and so no Device Plugin; choose a node that has chips"

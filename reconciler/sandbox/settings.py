@@ -34,6 +34,7 @@ class Delays(BaseModel):
     node_lost: float = 50  # from the kubelet's last heartbeat until Ready is Unknown
     reboot: float = 8
     crash_backoff: float = 10  # before a container's second restart; it doubles with each further one
+    image_pull: float = 10  # from ErrImagePull until ImagePullBackOff
     pod_rejection: float = 1  # until a pod that was not admitted is shown as Failed
     # The Device Plugin.
     device_info: float = 1  # between two checks for faults

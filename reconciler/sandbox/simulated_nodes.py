@@ -26,14 +26,13 @@ async def load_hardware(client: Client, node: str | None) -> list[Hardware]:
     return [machines[node]]
 
 
-def require_this_release(hardware: Hardware, action: str) -> None:
-    """Raise `Failure` if the sandbox still runs the simulator of an earlier release."""
-    if hardware.is_from_earlier_release:
-        raise Failure(
-            "sandbox",
-            f"this sandbox was started by an earlier release, which cannot {action}; "
-            "run `reconciler sandbox down`, and then `reconciler sandbox up`",
-        )
+def earlier_release_error(action: str) -> Failure:
+    """Return the error for a sandbox that still runs the simulator of an earlier release."""
+    return Failure(
+        "sandbox",
+        f"this sandbox was started by an earlier release, which cannot {action}; "
+        "run `reconciler sandbox down`, and then `reconciler sandbox up`",
+    )
 
 
 async def wait_for(check: Callable[[], Awaitable[bool]], problem: str, expected_seconds: float) -> None:

@@ -147,6 +147,7 @@ def test_a_fault_while_the_kubelet_is_down_does_not_reach_allocatable(cluster, n
         sandbox("restart", "npu-1", "plugin").expect(0)
     elif remedy == "delete its pod":
         cluster.delete("pod", "plugin")
+        cluster.apply(pod("new-plugin", 0, {"labels": {"name": "ascend-device-plugin-ds"}}))
     else:
         sandbox("fault", "npu-1", "4").expect(0)
     node.until_counts(8, 6 if remedy == "next change" else 7)
@@ -369,5 +370,8 @@ def test_a_sandbox_of_the_earlier_release_opens_takes_faults_and_refuses_the_new
     sandbox("fault", "npu-1", "0").expect(0)
     fault = Node(cluster).body["metadata"]["annotations"]["sandbox.npu-reconciler.dev/fault.chip.0"]
     assert len(fault.split()) == 3  # all that the earlier simulator can read
-    for command in (["reboot", "npu-1"], ["fault", "npu-1", "1", "--kind", "dropped"]):
+    for command in (
+        ["reboot", "npu-1"],
+        *(["fault", "npu-1", "1", "--kind", kind] for kind in ("dropped", "silent")),
+    ):
         assert "started by an earlier release" in sandbox(*command).expect(2).err

@@ -2,49 +2,27 @@
 
 import logging
 import time
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
-from reconciler.api.value_types import parse_duration
-from reconciler.core.objects import Json, annotations_of, dig
+from reconciler.core.objects import Json, dig
+from reconciler.sandbox.settings import SimulatedMachine
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock
-from reconciler.sandbox.simulated.hardware import ANNOTATION_PREFIX
+from reconciler.sandbox.simulated.pod_behaviour import (
+    EXIT_ON_SIGTERM,
+    PodBehaviour,
+    restart_policy,
+    unavailable_image,
+)
 
-_EXIT_ON_SIGTERM, _EXIT_ON_SIGKILL, _EXIT_ON_REBOOT = 143, 137, 255
+_EXIT_ON_SIGKILL, _EXIT_ON_REBOOT = 137, 255
 _LONGEST_BACKOFF = 30  # as a multiple of the first one
+_DEADLINE_EXCEEDED = {
+    "reason": "DeadlineExceeded",
+    "message": "Pod was active on the node longer than the specified deadline",
+}
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Behaviour:
-    """What a pod's program does. The durations are in seconds."""
-
-    ready_after: float = 0
-    exit_after: float | None = None  # None if the program runs until it is stopped
-    exit_code: int = 0
-    shutdown_takes: float = 0
-    shutdown_exit_code: int = 0
-
-    @classmethod
-    def of(cls, pod: Json) -> Self:
-        """Read the pod's annotations. Raise ValueError if one of them is invalid."""
-        exit_code = _exit_code(pod, "exit-code")
-        exit_after = _seconds(pod, "run-seconds")
-        if exit_after is None and exit_code is not None:
-            exit_after = 0
-        shutdown_exit_code = _exit_code(pod, "shutdown-exit-code")
-        if shutdown_exit_code is None:
-            # A server shuts down cleanly. A job that is stopped has not done its work.
-            shutdown_exit_code = 0 if _restart_policy(pod) == "Always" else _EXIT_ON_SIGTERM
-        return cls(
-            ready_after=_seconds(pod, "ready-seconds") or 0,
-            exit_after=exit_after,
-            exit_code=exit_code or 0,
-            shutdown_takes=_seconds(pod, "shutdown-seconds") or 0,
-            shutdown_exit_code=shutdown_exit_code,
-        )
 
 
 class ContainerState(NamedTuple):
@@ -53,68 +31,81 @@ class ContainerState(NamedTuple):
     stage: Literal["creating", "loading", "ready", "backoff", "exited"]
     restarts: int = 0
     exit_code: int | None = None  # of the latest exit
-    problem: str = ""  # why the containers cannot be created
+    obstacle: tuple[str, str] = ("", "")  # why the containers cannot be created: a reason and a message
+    is_overdue: bool = False  # the pod was stopped because of its activeDeadlineSeconds
 
 
 class SimulatedContainers:
     """The containers of one pod, which start, become Ready, exit and restart together."""
 
-    def __init__(self, clock: Clock, first_backoff: float) -> None:
+    def __init__(self, clock: Clock, machine: SimulatedMachine) -> None:
         self.state = ContainerState("creating")
+        self.completed_work: PodBehaviour | None = None  # set until the kubelet has applied it to the node
         self._clock = clock
-        self._first_backoff = first_backoff
-        self._behaviour = _Behaviour()
+        self._machine = machine
+        self._behaviour = PodBehaviour()
         self._problem = ""
         self._is_stopped = False
+        self._awaits_reboot = False
         self._admitted_at = self._started_at = helpers.timestamp()
+        self._active_since = time.monotonic()
         self._since = 0.0  # when the containers last started or exited
         self._signalled_at: float | None = None
 
-    def advance(self, pod: Json) -> None:
+    @property
+    def is_running(self) -> bool:
+        return self.state.stage in ("loading", "ready")
+
+    def advance(self, pod: Json, *, has_defective_chip: bool) -> None:
         """Update `state` for the time that has passed. The annotations may change while the pod runs."""
         self._read_behaviour(pod)
+        deadline = pod["spec"].get("activeDeadlineSeconds")
         if "deletionTimestamp" in pod["metadata"]:
             self._shut_down(pod["metadata"].get("deletionGracePeriodSeconds", 0))
-        elif self.state.stage == "creating" and self._problem:
-            self.state = ContainerState("creating", problem=self._problem)
+        elif self.state.stage == "exited":
+            return
+        elif deadline and self._clock.has_reached(self._active_since + deadline):
+            self.state = self.state._replace(is_overdue=True)
+            self._shut_down(pod["spec"]["terminationGracePeriodSeconds"])
         elif self.state.stage == "creating":
-            self._start(restarts=0)
+            self._create(pod)
         elif self.state.stage == "backoff":
             if not self._is_stopped and self._clock.has_reached(self._since + self._backoff()):
                 self._start(self.state.restarts + 1)
-        elif self.state.stage != "exited":
-            self._run(pod)
+        else:
+            self._run(pod, has_defective_chip=has_defective_chip)
 
     def set_stopped(self, pod: Json, *, stopped: bool) -> None:
         """End the containers and keep them from restarting, or let them restart at once."""
-        if stopped and self.state.stage in ("loading", "ready"):
-            self._exit(pod, _EXIT_ON_SIGTERM)
+        if stopped and self.is_running:
+            self._exit(pod, EXIT_ON_SIGTERM)
         elif self._is_stopped and not stopped and self.state.stage == "backoff":
             self._start(self.state.restarts + 1)
         self._is_stopped = stopped
 
     def lose_power(self, pod: Json) -> None:
         """End the containers because the node reboots."""
-        if self.state.stage in ("loading", "ready"):
+        if self.is_running:
             self._exit(pod, _EXIT_ON_REBOOT)
 
     def pod_status(self, pod: Json) -> Json:
         """Return the pod's status, as a merge patch."""
-        stage, restarts, exit_code, problem = self.state
+        stage, restarts, exit_code, obstacle, is_overdue = self.state
         terminated = _terminated(exit_code or 0)
         running = {"running": {"startedAt": self._started_at}}
         phase, state = {
-            "creating": ("Pending", _waiting("CreateContainerConfigError", problem)),
+            "creating": ("Pending", _waiting(*obstacle)),
             "loading": ("Running", running),
             "ready": ("Running", running),
             "backoff": ("Running", _waiting("CrashLoopBackOff", f"the container exited with {exit_code}")),
-            "exited": ("Failed" if exit_code else "Succeeded", terminated),
+            "exited": ("Failed" if exit_code or is_overdue else "Succeeded", terminated),
         }[stage]
         main = {"ready": stage == "ready", "restartCount": restarts, "state": state}
         if exit_code is not None and stage != "exited":
             main["lastState"] = terminated
         init = {"ready": True, "restartCount": 0, "state": _terminated(0)}
         return {
+            **(_DEADLINE_EXCEEDED if is_overdue and stage == "exited" else {}),
             "phase": phase,
             "startTime": self._admitted_at,
             "conditions": pod_conditions(pod, ready=stage == "ready"),
@@ -124,28 +115,47 @@ class SimulatedContainers:
 
     def _read_behaviour(self, pod: Json) -> None:
         try:
-            self._behaviour = _Behaviour.of(pod)
+            self._behaviour = PodBehaviour.of(pod, self._machine.chips)
             self._problem = ""
         except ValueError as error:
             if str(error) != self._problem:
                 log.warning("pod %s/%s: %s", pod["metadata"]["namespace"], pod["metadata"]["name"], error)
             self._problem = str(error)
 
+    def _create(self, pod: Json) -> None:
+        if image := unavailable_image(pod):
+            if self._clock.has_reached(self._active_since + self._machine.delays.image_pull):
+                obstacle = "ImagePullBackOff", f'Back-off pulling image "{image}"'
+            else:
+                obstacle = "ErrImagePull", f'failed to pull image "{image}": no such host'
+            self.state = ContainerState("creating", obstacle=obstacle)
+        elif self._problem:
+            self.state = ContainerState("creating", obstacle=("CreateContainerConfigError", self._problem))
+        else:
+            self._start(restarts=0)
+
     def _start(self, restarts: int) -> None:
+        self._awaits_reboot = False
         self._since = time.monotonic()
         self._started_at = helpers.timestamp()
         is_ready = self._clock.has_reached(self._since + self._behaviour.ready_after)
         self.state = ContainerState("ready" if is_ready else "loading", restarts, self.state.exit_code)
 
-    def _run(self, pod: Json) -> None:
-        exit_after = self._behaviour.exit_after
-        if exit_after is not None and self._clock.has_reached(self._since + exit_after):
-            self._exit(pod, self._behaviour.exit_code)
+    def _run(self, pod: Json, *, has_defective_chip: bool) -> None:
+        run_time, exit_code = self._behaviour.run_time, self._behaviour.exit_code
+        if self._awaits_reboot:
+            return
+        if run_time is not None and self._clock.has_reached(self._since + run_time):
+            self.completed_work = self._behaviour
+            if exit_code is None:
+                self._awaits_reboot = True
+            else:
+                self._exit(pod, exit_code or int(has_defective_chip))
         elif self._clock.has_reached(self._since + self._behaviour.ready_after):
             self.state = self.state._replace(stage="ready")
 
     def _exit(self, pod: Json, code: int) -> None:
-        policy = _restart_policy(pod)
+        policy = restart_policy(pod)
         restarts = policy == "Always" or (policy == "OnFailure" and code != 0)
         self.state = self.state._replace(stage="backoff" if restarts else "exited", exit_code=code)
         self._since = time.monotonic()
@@ -154,10 +164,10 @@ class SimulatedContainers:
         """Return the wait before the next restart. The kubelet does not wait before the first restart."""
         if not self.state.restarts:
             return 0
-        return self._first_backoff * min(1 << (self.state.restarts - 1), _LONGEST_BACKOFF)
+        return self._machine.delays.crash_backoff * min(1 << (self.state.restarts - 1), _LONGEST_BACKOFF)
 
     def _shut_down(self, grace_period: float) -> None:
-        if self.state.stage not in ("loading", "ready"):
+        if not self.is_running:
             code = _EXIT_ON_SIGKILL if self.state.exit_code is None else self.state.exit_code
             self.state = self.state._replace(stage="exited", exit_code=code)
             return
@@ -182,39 +192,13 @@ def pod_conditions(pod: Json, *, ready: bool) -> list[Json]:
     return list(conditions.values())
 
 
-def _restart_policy(pod: Json) -> str:
-    return str(pod["spec"].get("restartPolicy", "Always"))
-
-
-def _seconds(pod: Json, name: str) -> float | None:
-    text = annotations_of(pod).get(ANNOTATION_PREFIX + name)
-    if text is None:
-        return None
-    try:
-        return parse_duration(text)
-    except ValueError:
-        raise ValueError(
-            f'the annotation {ANNOTATION_PREFIX}{name} is "{text}"; set it to a duration, such as "30s"'
-        ) from None
-
-
-def _exit_code(pod: Json, name: str) -> int | None:
-    text = annotations_of(pod).get(ANNOTATION_PREFIX + name)
-    if text is None:
-        return None
-    if not text.isdecimal() or int(text) > 255:
-        raise ValueError(
-            f'the annotation {ANNOTATION_PREFIX}{name} is "{text}"; set it to a number from 0 to 255'
-        )
-    return int(text)
-
-
 def _waiting(reason: str, message: str) -> Json:
     return {"waiting": {"reason": reason, "message": message}}
 
 
 def _terminated(code: int) -> Json:
-    return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed"}}
+    reason = {0: "Completed", _EXIT_ON_REBOOT: "Unknown"}.get(code, "Error")
+    return {"terminated": {"exitCode": code, "reason": reason}}
 
 
 def _statuses(containers: list[Json], common: Json) -> list[Json]:

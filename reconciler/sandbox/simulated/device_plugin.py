@@ -46,7 +46,7 @@ class SimulatedDevicePlugin:
         self._annotate_at: dict[str, float] = {}  # by pod UID
         self._node_metadata: Json = {}
         self._published: plugin_formats.Report | None = None
-        self._published_at = 0.0
+        self._published_at = self._rewrite_at = 0.0
 
     @property
     def offer(self) -> ChipOffer | None:
@@ -63,7 +63,8 @@ class SimulatedDevicePlugin:
         self._health.start(hardware)
         self._is_registered = False
         self._all_healthy_until = None
-        self._published_at = 0
+        # A report is dated in whole seconds, and the real program takes longer than that to start.
+        self._rewrite_at = math.floor(self._published_at) + 1
 
     def disconnect(self) -> None:
         """End the connection with the kubelet, because one of the two programs has stopped."""
@@ -114,13 +115,16 @@ class SimulatedDevicePlugin:
             self._node_metadata = metadata
 
     async def _publish(self, hardware: Hardware, report: plugin_formats.Report, version: str | None) -> None:
-        """Write the device-info ConfigMap if its content has changed, or is five minutes old."""
-        if report != self._published or time.time() - self._published_at >= _REWRITE_AFTER:
+        """Write device-info if its content has changed, if it is five minutes old, or at a start."""
+        is_due = time.time() >= self._rewrite_at
+        if report != self._published or is_due:
             body = plugin_formats.device_info(hardware, report)
             if version:
                 body["metadata"]["resourceVersion"] = version
             await self._client.apply(CONFIG_MAPS, body, "device-plugin")
             self._published, self._published_at = report, time.time()
+            if is_due or self._rewrite_at > self._published_at + 1:  # unless a start is still to be reported
+                self._rewrite_at = self._published_at + _REWRITE_AFTER
 
     async def _annotate_pods(
         self, hardware: Hardware, pods: Sequence[Json], allocations: Mapping[str, Sequence[ChipUnit]]

@@ -1,5 +1,6 @@
 """The hardware of simulated nodes. A node's chips, faults and stopped programs are stored in annotations."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,6 +12,7 @@ from reconciler.sandbox.settings import ChipSplit, SimulatedMachine
 ANNOTATION_PREFIX = "sandbox.npu-reconciler.dev/"
 CHIPS_ANNOTATION = "baseDeviceInfos"
 DOWN_ANNOTATION = ANNOTATION_PREFIX + "down"  # the programs that are not running, as the simulator reports it
+NO_POD_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "no-pod."  # the program is down, as none of its pods runs
 
 _MACHINE_ANNOTATION = ANNOTATION_PREFIX + "machine"
 _FAULT_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "fault."
@@ -18,6 +20,10 @@ _STOP_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "stop."
 _BOOT_ANNOTATION = ANNOTATION_PREFIX + "boot-id"  # a new value reboots the node
 _DEFAULT_LEVEL_MARK = "default"
 _UNITS_PER_CHIP = {None: 1, ChipSplit.DYNAMIC: 8, ChipSplit.STATIC: 4, ChipSplit.SHARED: 4}
+_REQUIRED_NODE_INFO = (
+    *("machineID", "systemUUID", "kernelVersion", "osImage", "operatingSystem", "architecture"),
+    *("containerRuntimeVersion", "kubeletVersion", "kubeProxyVersion"),
+)
 
 ChipUnit = tuple[int, int]  # a chip's number, and the number of a part of that chip
 
@@ -40,13 +46,14 @@ class FaultKind(StrEnum):
     NETWORK = "network"
     DROPPED = "dropped"  # the card drops out while the Device Plugin runs
     MISSING = "missing"  # the card drops out, and the Device Plugin restarts without it
+    SILENT = "silent"  # no report shows it, but a program that runs to its end on the chip fails
     NODE = "node"
     SWITCH = "switch"
     LOST = "lost"
 
     @property
     def is_chip_fault(self) -> bool:
-        return self in (FaultKind.CHIP, FaultKind.NETWORK, FaultKind.DROPPED, FaultKind.MISSING)
+        return self not in (FaultKind.NODE, FaultKind.SWITCH, FaultKind.LOST)
 
 
 # For each kind of fault, the default code and the valid levels. The first level is the default.
@@ -68,6 +75,7 @@ CODE_AND_LEVELS = {
     FaultKind.NETWORK: ("81078603", ("PreSeparateNPU",)),
     FaultKind.DROPPED: ("40F84E00", ("RestartNPU",)),
     FaultKind.MISSING: ("0", ("missing",)),
+    FaultKind.SILENT: ("0", ("silent",)),
     FaultKind.NODE: ("2C000031", ("SeparateFault", "PreSeparateFault", "NotHandleFault")),
     FaultKind.SWITCH: (
         "F103B0",
@@ -101,6 +109,7 @@ class Hardware:
     faults: Mapping[FaultLocation, InjectedFault]
     stopped: frozenset[Program] = frozenset()
     boot_id: str = ""
+    without_pod: frozenset[str] = frozenset()  # "plugin" or "noded", if that program has no running pod
 
     @classmethod
     def of(cls, node: Json) -> Self | None:
@@ -120,6 +129,11 @@ class Hardware:
             faults,
             frozenset(program for program in Program if _STOP_ANNOTATION_PREFIX + program in annotations),
             annotations.get(_BOOT_ANNOTATION, ""),
+            frozenset(
+                key.removeprefix(NO_POD_ANNOTATION_PREFIX)
+                for key in annotations
+                if key.startswith(NO_POD_ANNOTATION_PREFIX)
+            ),
         )
 
     @property
@@ -130,6 +144,11 @@ class Hardware:
     def is_from_earlier_release(self) -> bool:
         """Whether the node was made by a release whose simulator has no delays, restarts or dropped cards."""
         return "delays" not in self.machine.model_fields_set
+
+    @property
+    def knows_silent_faults(self) -> bool:
+        """Whether the node was made by a release whose simulator can read a `silent` fault."""
+        return "image_pull" in self.machine.delays.model_fields_set
 
     @property
     def is_lost(self) -> bool:
@@ -144,6 +163,10 @@ class Hardware:
     @property
     def missing_chips(self) -> set[int]:
         return self._chips_with(FaultKind.MISSING)
+
+    @property
+    def defective_chips(self) -> set[int]:
+        return self._chips_with(FaultKind.SILENT)
 
     @property
     def units_per_chip(self) -> int:
@@ -173,6 +196,7 @@ def node_manifest(machine: SimulatedMachine) -> Json:
     if machine.chips:
         capacity[hardware.resource] = str(machine.chips * hardware.units_per_chip)
     labels = {"kubernetes.io/hostname": machine.name[:63], "kubernetes.io/os": "linux"}
+    boot_id = str(uuid.uuid5(uuid.NAMESPACE_DNS, machine.name))
     if machine.duo:
         labels["infer-card-type"] = "card-300i-duo"
     return {
@@ -184,6 +208,7 @@ def node_manifest(machine: SimulatedMachine) -> Json:
         "status": {
             "capacity": capacity,
             "allocatable": capacity,
+            "nodeInfo": dict.fromkeys(_REQUIRED_NODE_INFO, "") | {"bootID": boot_id},
             # No lastTransitionTime, so that the node does not look newly booted and its faults count.
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
         },

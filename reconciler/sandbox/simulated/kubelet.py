@@ -1,11 +1,15 @@
 """Simulates one node's kubelet, which admits pods, gives them chips, and reports pod and node status."""
 
 import time
+import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from reconciler.core.objects import Json, annotations_of, is_terminating
+from reconciler.core.objects import Json, annotations_of, dig, is_terminating, labels_of
+from reconciler.core.pod_spec import requests_of
+from reconciler.core.quantities import amounts
 from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
 from reconciler.sandbox.settings import ChipSplit
@@ -14,19 +18,31 @@ from reconciler.sandbox.simulated.clock import Clock, Ticker
 from reconciler.sandbox.simulated.cluster_cache import log_and_continue
 from reconciler.sandbox.simulated.containers import ContainerState, SimulatedContainers
 from reconciler.sandbox.simulated.device_plugin import ChipOffer
-from reconciler.sandbox.simulated.hardware import ChipUnit, Hardware
+from reconciler.sandbox.simulated.hardware import (
+    ChipUnit,
+    FaultKind,
+    FaultLocation,
+    Hardware,
+    InjectedFault,
+    fault_patch,
+    reboot_patch,
+)
+from reconciler.sandbox.simulated.pod_behaviour import PodBehaviour
+from reconciler.scheduling.predicates import matches_node_affinity
 
 
 @dataclass
 class _AdmittedPod:
     containers: SimulatedContainers
     units: list[ChipUnit]
+    requests: dict[str, int]
     # The cache shows our own writes only after a delay, so this is what the status was last set to.
     reported: ContainerState | None = None
 
 
 @dataclass
 class _RejectedPod:
+    reason: str
     message: str
     report_at: float
 
@@ -75,12 +91,19 @@ class SimulatedKubelet:
         if admitted := self._admitted.get(pod["metadata"]["uid"]):
             admitted.containers.set_stopped(pod, stopped=stopped)
 
+    def restarts_of(self, pod: Json) -> int | None:
+        """Return how often a pod's containers have restarted, or None if they do not run."""
+        admitted = self._admitted.get(pod["metadata"]["uid"])
+        return admitted.containers.state.restarts if admitted and admitted.containers.is_running else None
+
     def report_pods_again(self) -> None:
         """Write the status of each pod at the next sync, because a controller has overwritten it."""
         for pod in self._admitted.values():
             pod.reported = None
 
-    async def sync_pods(self, hardware: Hardware, pods: Sequence[Json], offer: ChipOffer | None) -> None:
+    async def sync_pods(
+        self, node: Json, hardware: Hardware, pods: Sequence[Json], offer: ChipOffer | None
+    ) -> None:
         """Admit the new pods, report the changes of the running pods, and delete those that have stopped."""
         present = {pod["metadata"]["uid"] for pod in pods}
         self._deleted &= present
@@ -92,7 +115,7 @@ class SimulatedKubelet:
         # Admitted pods come first, because they may free chips for the new ones.
         for pod in sorted(pods, key=lambda pod: pod["metadata"]["uid"] not in self._admitted):
             with log_and_continue(f"pod {pod['metadata']['name']}"):
-                await self._sync_pod(hardware, pod, offer)
+                await self._sync_pod(node, hardware, pod, offer)
 
     async def update_node_status(self, hardware: Hardware, offer: ChipOffer | None) -> None:
         """Post the numbers of chips, if they have changed and the periodic status update is due."""
@@ -108,31 +131,44 @@ class SimulatedKubelet:
             await self._client.merge(NODES, patch, subresource="status")
             self._posted = counts
 
-    async def _sync_pod(self, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
+    async def _sync_pod(self, node: Json, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
         uid = pod["metadata"]["uid"]
         if uid not in self._admitted and uid not in self._rejected and uid not in self._ended:
             if is_terminating(pod):
                 await self._end(pod, {"phase": "Failed"})
             else:
-                self._admit(hardware, pod, offer)
+                self._admit(node, hardware, pod, offer)
         if admitted := self._admitted.get(uid):
-            await self._report_containers(pod, admitted)
+            await self._report_containers(hardware, pod, admitted)
         elif (rejected := self._rejected.get(uid)) and self._clock.has_reached(rejected.report_at):
-            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": rejected.message}
+            status = {"phase": "Failed", "reason": rejected.reason, "message": rejected.message}
             removed = dict.fromkeys(("conditions", "containerStatuses", "initContainerStatuses"))
             await self._end(pod, status | removed)
         if is_terminating(pod) and uid in self._ended and uid not in self._deleted:
             await self._client.delete(PODS, *helpers.object_reference(pod).values(), at_once=True)
             self._deleted.add(uid)
 
-    async def _report_containers(self, pod: Json, admitted: _AdmittedPod) -> None:
+    async def _report_containers(self, hardware: Hardware, pod: Json, admitted: _AdmittedPod) -> None:
         containers = admitted.containers
-        containers.advance(pod)
+        defective = hardware.defective_chips
+        containers.advance(pod, has_defective_chip=any(chip in defective for chip, _ in admitted.units))
+        if containers.completed_work:
+            await self._change_node(hardware, containers.completed_work)
+            containers.completed_work = None
         if containers.state.stage == "exited":
             await self._end(pod, containers.pod_status(pod))
         elif containers.state != admitted.reported:
             await self._set_status(pod, containers.pod_status(pod))
             admitted.reported = containers.state
+
+    async def _change_node(self, hardware: Hardware, work: PodBehaviour) -> None:
+        """Do to the node what a pod's program has done."""
+        if work.lost_chip is not None:
+            location = FaultLocation(FaultKind.MISSING, work.lost_chip)
+            fault = InjectedFault("0", "missing", int(time.time() * 1000))
+            await self._client.merge(NODES, fault_patch(hardware.node, {location: fault}))
+        if work.reboots:
+            await self._client.merge(NODES, reboot_patch(hardware.node, str(uuid.uuid4())))
 
     async def _end(self, pod: Json, status: Json) -> None:
         """Give the pod its final status, and free its chips."""
@@ -142,23 +178,41 @@ class SimulatedKubelet:
         self._admitted.pop(uid, None)
         self._rejected.pop(uid, None)
 
-    def _admit(self, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
+    def _admit(self, node: Json, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
         uid = pod["metadata"]["uid"]
         number = helpers.npu_requests(pod).get(hardware.resource, 0)
         units = self._allocate(hardware, pod, number, offer) if number and offer else []
         if len(units) == number:
-            containers = SimulatedContainers(self._clock, self._delays.crash_backoff)
-            self._admitted[uid] = _AdmittedPod(containers, units)
-            return
-        if offer and offer.healthy:
-            reason = (
-                f"requested number of devices unavailable for {hardware.resource}. "
-                f"Requested: {number}, Available: {len(units)}"
-            )
+            rejection = self._why_unfit(node, pod)
         else:
-            reason = f"no healthy devices present; cannot allocate unhealthy devices {hardware.resource}"
-        message = f"Pod was rejected: Allocate failed due to {reason}, which is unexpected"
-        self._rejected[uid] = _RejectedPod(message, time.monotonic() + self._delays.pod_rejection)
+            if offer and offer.healthy:
+                cause = (
+                    f"requested number of devices unavailable for {hardware.resource}. "
+                    f"Requested: {number}, Available: {len(units)}"
+                )
+            else:
+                cause = f"no healthy devices present; cannot allocate unhealthy devices {hardware.resource}"
+            rejection = "UnexpectedAdmissionError", f"Allocate failed due to {cause}, which is unexpected"
+        if rejection:
+            reason, message = rejection
+            report_at = time.monotonic() + self._delays.pod_rejection
+            self._rejected[uid] = _RejectedPod(reason, f"Pod was rejected: {message}", report_at)
+        else:
+            containers = SimulatedContainers(self._clock, hardware.machine)
+            self._admitted[uid] = _AdmittedPod(containers, units, requests_of(pod["spec"]))
+
+    def _why_unfit(self, node: Json, pod: Json) -> tuple[str, str] | None:
+        """Return the reason and the message for a pod that sets `nodeName` to a node that it does not fit."""
+        spec = pod["spec"]
+        allocatable, requests = amounts(dig(node, "status", "allocatable")), requests_of(spec)
+        used = sum((Counter(other.requests) for other in self._admitted.values()), Counter[str]())
+        for resource in ("cpu", "memory"):
+            if resource in allocatable and used[resource] + requests.get(resource, 0) > allocatable[resource]:
+                return f"OutOf{resource}", f"Node didn't have enough resource: {resource}"
+        selector, affinity = spec.get("nodeSelector") or {}, spec.get("affinity") or {}
+        if not matches_node_affinity(node["metadata"]["name"], labels_of(node), selector, affinity):
+            return "NodeAffinity", "Predicate NodeAffinity failed"
+        return None
 
     def _allocate(self, hardware: Hardware, pod: Json, number: int, offer: ChipOffer) -> list[ChipUnit]:
         """Choose `number` free chips, or parts of chips, for the pod, in no order.

@@ -4,12 +4,13 @@ import time
 from collections.abc import Sequence
 from random import Random
 
-from reconciler.core.objects import Json, annotations_of, condition, dig, labels_of
+from reconciler.core.objects import Json, annotations_of, condition, dig
 from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.containers import pod_conditions
+from reconciler.sandbox.simulated.daemon_pods import DaemonPods
 from reconciler.sandbox.simulated.device_plugin import SimulatedDevicePlugin
 from reconciler.sandbox.simulated.hardware import DOWN_ANNOTATION, Hardware, Program
 from reconciler.sandbox.simulated.kubelet import SimulatedKubelet
@@ -27,7 +28,7 @@ class SimulatedNode:
         self._kubelet = SimulatedKubelet(client, clock, hardware, _random(hardware, Program.KUBELET))
         self._plugin = SimulatedDevicePlugin(client, clock, hardware, _random(hardware, Program.PLUGIN))
         self._down: frozenset[Program] = frozenset()
-        self._plugin_pods: set[str] = set()  # UIDs
+        self._plugin_pods = DaemonPods(Program.PLUGIN, "name", "ascend-device-plugin-ds")
         self._boot_id = self._posted_boot_id = hardware.boot_id
         self._booted_at = 0.0
         self._silent_since: float | None = None
@@ -37,7 +38,7 @@ class SimulatedNode:
         is_kubelet_up = Program.KUBELET not in self._down
         await self._update_readiness(node, pods, is_silent=hardware.is_lost or not is_kubelet_up)
         if not hardware.is_lost:
-            await self._run_programs(hardware, pods, is_kubelet_up=is_kubelet_up)
+            await self._run_programs(node, hardware, pods, is_kubelet_up=is_kubelet_up)
         await self._acknowledge(node, is_kubelet_up=is_kubelet_up)
 
     def _stop_and_start(self, hardware: Hardware, pods: Sequence[Json]) -> None:
@@ -53,24 +54,28 @@ class SimulatedNode:
             self._kubelet.start()
         if Program.KUBELET in down | started:
             self._plugin.disconnect()
-        plugin_pods = {pod["metadata"]["uid"] for pod in pods if _is_plugin_pod(pod)}
-        lost_its_pod = bool(self._plugin_pods - plugin_pods)
-        self._plugin_pods = plugin_pods
-        for pod in filter(_is_plugin_pod, pods):
+        for pod in self._plugin_pods.select(pods):
             self._kubelet.set_stopped(pod, stopped=Program.PLUGIN in down)
-        if Program.PLUGIN in down:
+        has_new_process = self._plugin_pods.follow(pods, self._kubelet.restarts_of)
+        if not self._is_plugin_up:
             self._plugin.disconnect()
-        elif Program.PLUGIN in started or lost_its_pod or self._plugin.has_other_chips_than(hardware):
+        elif Program.PLUGIN in started or has_new_process or self._plugin.has_other_chips_than(hardware):
             self._plugin.start(hardware)
 
-    async def _run_programs(self, hardware: Hardware, pods: Sequence[Json], *, is_kubelet_up: bool) -> None:
+    @property
+    def _is_plugin_up(self) -> bool:
+        return Program.PLUGIN not in self._down and self._plugin_pods.is_running
+
+    async def _run_programs(
+        self, node: Json, hardware: Hardware, pods: Sequence[Json], *, is_kubelet_up: bool
+    ) -> None:
         # A kubelet that has just started admits its pods and posts its status before the plugin registers.
         offer = self._plugin.offer
         if is_kubelet_up:
-            await self._kubelet.sync_pods(hardware, pods, offer)
+            await self._kubelet.sync_pods(node, hardware, pods, offer)
         if not hardware.machine.chips:
             return
-        if Program.PLUGIN not in self._down:
+        if self._is_plugin_up:
             await self._plugin.reconcile(
                 hardware, pods, self._kubelet.allocations, is_kubelet_up=is_kubelet_up
             )
@@ -116,6 +121,7 @@ class SimulatedNode:
             status = {"nodeInfo": {"bootID": self._boot_id}, "conditions": [_ready_condition("True")]}
             await self._client.merge(NODES, {"metadata": metadata, "status": status}, subresource="status")
             self._posted_boot_id = self._boot_id
+        await self._plugin_pods.annotate(self._client, node)
         down = ",".join(sorted(self._down)) or None
         if annotations_of(node).get(DOWN_ANNOTATION) != down:
             await self._client.merge(NODES, {"metadata": metadata | {"annotations": {DOWN_ANNOTATION: down}}})
@@ -124,10 +130,6 @@ class SimulatedNode:
 def _random(hardware: Hardware, program: Program) -> Random:
     seed = hardware.machine.seed
     return Random(None if seed is None else f"{seed} {hardware.node} {program}")
-
-
-def _is_plugin_pod(pod: Json) -> bool:
-    return labels_of(pod).get("name") == "ascend-device-plugin-ds"
 
 
 def _ready_condition(status: str) -> Json:

@@ -40,6 +40,18 @@ class _SchedulerNode:
     def name(self) -> str:
         return str(self.body["metadata"]["name"])
 
+    def rank_for(self, pod: Json) -> tuple[bool, int, str]:
+        """Return a key that sorts the best node for a pod first."""
+        taints = dig(self.body, "spec", "taints") or ()
+        tolerations = [
+            toleration | {"effect": ""}
+            for toleration in pod["spec"].get("tolerations") or ()
+            if toleration.get("effect") in (None, "", "PreferNoSchedule")
+        ]
+        as_required = [taint | {"effect": "NoSchedule"} for taint in taints if taint["effect"] == "PreferNoSchedule"]
+        is_avoided = has_untolerated_taint(as_required, tolerations)
+        return is_avoided, len(self.pods), self.name
+
     def chips_for(self, pod: Json) -> dict[str, str] | None:
         """Return the annotations that assign this node's chips to a pod, or None if the pod does not fit."""
         spec = pod["spec"]
@@ -108,27 +120,25 @@ class SimulatedVolcano:
         ):
             has_left_group = is_terminating(pod) and helpers.POD_GROUP not in annotations_of(pod)
             if pod["spec"].get("schedulerName") == "volcano" and not has_left_group:
-                gangs[owner_uid(pod)].append(pod)
+                gangs[pod["metadata"]["namespace"], _pod_group_name(pod)].append(pod)
         if not (unbound or self._rescheduler):
             return
         nodes = _scheduler_nodes(cache, pods)
-        for owner, gang in gangs.items():
-            pod_group = cache.pod_groups.items.get(
-                (gang[0]["metadata"]["namespace"], annotations_of(gang[0]).get(helpers.POD_GROUP, "")), {}
-            )
+        for key, gang in gangs.items():
+            pod_group = cache.pod_groups.items.get(key, {})
             with log_and_continue(f"Volcano cannot schedule {gang[0]['metadata']['name']}"):
-                await self._add_to_pod_group(owner, gang)
+                await self._add_to_pod_group(gang)
                 if self._rescheduler:
-                    await self._reschedule(owner, gang, pod_group, nodes)
+                    await self._reschedule("/".join(key), gang, pod_group, nodes)
                 # The Ascend plugin schedules no pod of a PodGroup while any of its pods is terminating.
                 if not any(map(is_terminating, gang)):
                     await self._place(gang, pod_group, nodes)
 
-    async def _add_to_pod_group(self, owner: str, gang: Sequence[Json]) -> None:
+    async def _add_to_pod_group(self, gang: Sequence[Json]) -> None:
         """Name a PodGroup in each new pod that has none, as Volcano's controller does."""
         for pod in gang:
             if not (pod["spec"].get("nodeName") or helpers.POD_GROUP in annotations_of(pod)):
-                annotations = {"annotations": {helpers.POD_GROUP: f"podgroup-{owner}"}}
+                annotations = {"annotations": {helpers.POD_GROUP: _pod_group_name(pod)}}
                 await self._client.merge(PODS, {"metadata": helpers.object_reference(pod) | annotations})
 
     async def _place(
@@ -141,7 +151,7 @@ class SimulatedVolcano:
         pending = [pod for pod in gang if not pod["spec"].get("nodeName")]
         placed = []
         for pod in pending:
-            for node in sorted(nodes.values(), key=lambda node: (len(node.pods), node.name)):
+            for node in sorted(nodes.values(), key=lambda node: node.rank_for(pod)):
                 if (chips := node.chips_for(pod)) is not None:
                     bound = copy.deepcopy(pod)
                     bound["spec"]["nodeName"] = node.name
@@ -162,7 +172,7 @@ class SimulatedVolcano:
                 node.pods.remove(pod)
 
     async def _reschedule(
-        self, owner: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
+        self, name: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
     ) -> None:
         """Delete the pods of a gang (pods that must start together) if any pod is on a faulty chip or node.
 
@@ -171,9 +181,9 @@ class SimulatedVolcano:
         are ignored.
         """
         present = {pod["metadata"]["uid"] for pod in gang}
-        if self._evicted.get(owner, set()) & present:
+        if self._evicted.get(name, set()) & present:
             return
-        self._evicted.pop(owner, None)
+        self._evicted.pop(name, None)
 
         def values_of(group_labels: Mapping[str, str], key: str) -> set[str]:
             sources = (group_labels, *map(labels_of, gang), *map(annotations_of, gang))
@@ -190,11 +200,15 @@ class SimulatedVolcano:
             recover_policy = values_of({}, "huawei.com/recover_policy_path")
             pod_rescheduling = values_of(labels_of(pod_group), "pod-rescheduling")
             victims = faulted if recover_policy == {"pod"} or pod_rescheduling == {"on"} else gang
-            self._evicted[owner] = {pod["metadata"]["uid"] for pod in victims}
+            self._evicted[name] = {pod["metadata"]["uid"] for pod in victims}
             for pod in victims:
                 await self._client.delete(
                     PODS, *helpers.object_reference(pod).values(), at_once=mode == {"force"}
                 )
+
+
+def _pod_group_name(pod: Json) -> str:
+    return annotations_of(pod).get(helpers.POD_GROUP) or f"podgroup-{owner_uid(pod)}"
 
 
 def _scheduler_nodes(cache: ClusterCache, pods: Sequence[Json]) -> dict[str, _SchedulerNode]:
