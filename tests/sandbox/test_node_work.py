@@ -6,7 +6,7 @@ import pytest
 
 from tests.sandbox.test_nodes import ALL_CHIPS, Node, counts_of, pod, readiness_of
 from tests.sandbox.test_pods import PREFIX, behaving, container
-from tests.support.objects import CHIP, manifest, pod_template
+from tests.support.objects import CHIP, config_map, manifest, namespace, pod_template
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
@@ -157,11 +157,24 @@ def test_noded_reports_only_while_its_pod_runs(cluster, node, sandbox):
     until(report)
 
 
-def test_volcano_takes_a_node_with_a_prefer_no_schedule_taint_last(cluster, node):
-    cluster.add_simulated_nodes("npu-2")
+@pytest.mark.parametrize(
+    ("used", "weight", "winner"),
+    [(0, 3, "npu-2"), (4, 3, "npu-1"), (4, 20, "npu-2")],
+    ids=["tie", "packing", "weight"],
+)
+def test_for_volcano_a_prefer_no_schedule_taint_only_breaks_ties_unless_it_has_more_weight(
+    cluster, node, request, used, weight, winner
+):
+    conf = f"tiers:\n- plugins:\n  - name: nodeorder\n    arguments: {{tainttoleration.weight: {weight}}}\n"
+    name = "volcano-scheduler-configmap"
+    cluster.apply(
+        namespace("volcano-system"),
+        config_map(name, {"namespace": "volcano-system"}, **{"volcano-scheduler.conf": conf}),
+    )
+    request.addfinalizer(lambda: cluster.delete("configmap", name, "volcano-system"))
     cluster.patch("node", "npu-1", {"spec": {"taints": [{"key": "later", "effect": "PreferNoSchedule"}]}})
-    for number, name in enumerate("abc", 1):
-        spec = pod_template(4, schedulerName="volcano")["spec"]
-        cluster.apply(manifest("v1", "Pod", name, spec=spec))
-        running = cluster.until_running(number)
-    assert [each.node for each in running] == ["npu-2", "npu-2", "npu-1"]
+    cluster.add_simulated_nodes("npu-2")
+    cluster.apply(pinned("a", used))
+    cluster.until_running(1)
+    cluster.apply(manifest("v1", "Pod", "b", spec=pod_template(2, schedulerName="volcano")["spec"]))
+    assert cluster.until_running(2)[1].node == winner

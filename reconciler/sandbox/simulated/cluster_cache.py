@@ -14,6 +14,8 @@ from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.sandbox.simulated.hardware import Hardware
 
+VOLCANO_CONFIG = "volcano-system", "volcano-scheduler-configmap"
+
 _REPORT_LABELS = {"mx-consumer-cim", "mx-consumer-volcano", "mc-consumer-publicfault"}
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,7 @@ class ClusterCache:
     def __init__(self, client: Client) -> None:
         self.nodes = Informer(client, resources.NODES, dict)
         self.pods = Informer(client, resources.PODS, dict)
-        self.config_maps = Informer(client, resources.CONFIG_MAPS, _keep_if_report)
+        self.config_maps = Informer(client, resources.CONFIG_MAPS, _keep_if_read)
         self.vcjobs = Informer(client, resources.VCJOBS, dict, optional=True)
         self.acjobs = Informer(client, resources.ACJOBS, dict, optional=True)
         self.pod_groups = Informer(client, resources.POD_GROUPS, dict, optional=True)
@@ -65,7 +67,7 @@ class ClusterCache:
         return pods
 
     def config_map_data(self, namespace: str, name: str) -> dict[str, str]:
-        """Return the `data` of a health report's ConfigMap, or {} if the ConfigMap does not exist."""
+        """Return the `data` of a health report or of Volcano's configuration, or {} if it does not exist."""
         return dig(self.config_maps.items.get((namespace, name)), "data") or {}
 
 
@@ -90,5 +92,6 @@ def log_and_continue(subject: str) -> Iterator[None]:
         log.warning("%s: %r", subject, failure)
 
 
-def _keep_if_report(body: Json) -> Json | None:
-    return body if _REPORT_LABELS & labels_of(body).keys() else None
+def _keep_if_read(body: Json) -> Json | None:
+    is_config = (body["metadata"]["namespace"], body["metadata"]["name"]) == VOLCANO_CONFIG
+    return body if is_config or _REPORT_LABELS & labels_of(body).keys() else None

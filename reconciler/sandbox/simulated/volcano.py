@@ -6,6 +6,7 @@ scheduler can also reschedule a gang after a fault.
 
 import copy
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,12 @@ from reconciler.core.quantities import amounts
 from reconciler.core.resources import PODS, QUEUES
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import clusterd, helpers, plugin_formats
-from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue, owner_uid
+from reconciler.sandbox.simulated.cluster_cache import (
+    VOLCANO_CONFIG,
+    ClusterCache,
+    log_and_continue,
+    owner_uid,
+)
 from reconciler.sandbox.simulated.hardware import CHIPS_ANNOTATION
 from reconciler.scheduling.predicates import (
     anti_affinity_terms,
@@ -24,6 +30,8 @@ from reconciler.scheduling.predicates import (
     matches_node_affinity,
     matches_selector,
 )
+
+_DECISIVE_TAINT_WEIGHT = 20  # with it, a taint was seen to outweigh the Ascend plugin's packing score
 
 
 @dataclass
@@ -40,17 +48,26 @@ class _SchedulerNode:
     def name(self) -> str:
         return str(self.body["metadata"]["name"])
 
-    def rank_for(self, pod: Json) -> tuple[bool, int, str]:
-        """Return a key that sorts the best node for a pod first."""
+    def free_chips_for(self, pod: Json) -> int:
+        """Return how much is free of the NPU resources that a pod requests."""
+        allocatable = amounts(dig(self.body, "status", "allocatable"))
+        return sum(
+            allocatable.get(name, 0) - sum(helpers.npu_requests(other).get(name, 0) for other in self.pods)
+            for name in helpers.npu_requests(pod)
+        )
+
+    def discourages(self, pod: Json) -> bool:
+        """Return whether the node has a PreferNoSchedule taint that a pod does not tolerate."""
         taints = dig(self.body, "spec", "taints") or ()
         tolerations = [
             toleration | {"effect": ""}
             for toleration in pod["spec"].get("tolerations") or ()
             if toleration.get("effect") in (None, "", "PreferNoSchedule")
         ]
-        as_required = [taint | {"effect": "NoSchedule"} for taint in taints if taint["effect"] == "PreferNoSchedule"]
-        is_avoided = has_untolerated_taint(as_required, tolerations)
-        return is_avoided, len(self.pods), self.name
+        as_required = [
+            taint | {"effect": "NoSchedule"} for taint in taints if taint["effect"] == "PreferNoSchedule"
+        ]
+        return has_untolerated_taint(as_required, tolerations)
 
     def chips_for(self, pod: Json) -> dict[str, str] | None:
         """Return the annotations that assign this node's chips to a pod, or None if the pod does not fit."""
@@ -102,6 +119,7 @@ class SimulatedVolcano:
     def __init__(self, client: Client, *, rescheduler: bool) -> None:
         self._client = client
         self._rescheduler = rescheduler
+        self._taint_weight = 0
         self._bound: dict[str, Json] = {}  # the pods that we bound, by UID, until the cache shows the binding
         self._evicted: dict[str, set[str]] = {}  # UIDs of evicted pods, by gang, until they are deleted
 
@@ -124,6 +142,7 @@ class SimulatedVolcano:
         if not (unbound or self._rescheduler):
             return
         nodes = _scheduler_nodes(cache, pods)
+        self._taint_weight = _taint_weight(cache)
         for key, gang in gangs.items():
             pod_group = cache.pod_groups.items.get(key, {})
             with log_and_continue(f"Volcano cannot schedule {gang[0]['metadata']['name']}"):
@@ -151,14 +170,13 @@ class SimulatedVolcano:
         pending = [pod for pod in gang if not pod["spec"].get("nodeName")]
         placed = []
         for pod in pending:
-            for node in sorted(nodes.values(), key=lambda node: node.rank_for(pod)):
-                if (chips := node.chips_for(pod)) is not None:
-                    bound = copy.deepcopy(pod)
-                    bound["spec"]["nodeName"] = node.name
-                    bound["metadata"]["annotations"] = {**annotations_of(pod), **chips}
-                    node.pods.append(bound)
-                    placed.append((node, bound, chips))
-                    break
+            if choice := self._choose_node(pod, nodes):
+                node, chips = choice
+                bound = copy.deepcopy(pod)
+                bound["spec"]["nodeName"] = node.name
+                bound["metadata"]["annotations"] = {**annotations_of(pod), **chips}
+                node.pods.append(bound)
+                placed.append((node, bound, chips))
         # A Deployment's replicas are one gang too, unless an annotation sets a smaller minimum.
         min_available = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable")
         enough = len(gang) - len(pending) + len(placed) >= int(
@@ -170,6 +188,25 @@ class SimulatedVolcano:
                 self._bound[pod["metadata"]["uid"]] = pod
             else:
                 node.pods.remove(pod)
+
+    def _choose_node(
+        self, pod: Json, nodes: Mapping[str, _SchedulerNode]
+    ) -> tuple[_SchedulerNode, dict[str, str]] | None:
+        """Return the node for a pod, and the annotations that assign its chips, or None if it fits nowhere.
+
+        With the vendor's configuration, a fuller node wins in spite of its PreferNoSchedule taint.
+        """
+        ordered = sorted(nodes.values(), key=lambda node: (len(node.pods), node.name))
+        fitting = ((node, chips) for node in ordered if (chips := node.chips_for(pod)) is not None)
+        if not any(node.discourages(pod) for node in ordered):
+            return next(fitting, None)
+
+        def rank(node: _SchedulerNode) -> tuple[int, int]:
+            if self._taint_weight >= _DECISIVE_TAINT_WEIGHT:
+                return node.discourages(pod), node.free_chips_for(pod)
+            return node.free_chips_for(pod), node.discourages(pod)
+
+        return min(fitting, key=lambda choice: rank(choice[0]), default=None)
 
     async def _reschedule(
         self, name: str, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
@@ -209,6 +246,13 @@ class SimulatedVolcano:
 
 def _pod_group_name(pod: Json) -> str:
     return annotations_of(pod).get(helpers.POD_GROUP) or f"podgroup-{owner_uid(pod)}"
+
+
+def _taint_weight(cache: ClusterCache) -> int:
+    """Return the weight that the scheduler's configuration gives to taints, or 0 if it sets none."""
+    text = cache.config_map_data(*VOLCANO_CONFIG).get("volcano-scheduler.conf", "")
+    match = re.search(r"""^[^#\n]*tainttoleration\.weight["']?:\s*(\d+)""", text, re.MULTILINE)
+    return int(match[1]) if match else 0
 
 
 def _scheduler_nodes(cache: ClusterCache, pods: Sequence[Json]) -> dict[str, _SchedulerNode]:
