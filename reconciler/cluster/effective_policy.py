@@ -29,6 +29,7 @@ _CAUTION_ORDER: dict[str, Callable[[Any], Any]] = {
     "mode": ("off", "grace", "force").index,
     "sub_health": ("ignore", "move").index,
     "network": ("ignore", "move").index,
+    "replace_first": (False, True).index,  # a workload that cannot run an extra copy must never get one
     **dict.fromkeys(_WAITING_TIMES, neg),  # the longest first
 }
 
@@ -52,6 +53,7 @@ class EffectivePolicy:
     backoff: float = 10
     max_attempts: int = 3
     max_moves_per_workload: int | None = None
+    replace_first: bool = True
     sources: Mapping[str, str] = field(
         default_factory=dict
     )  # for each field that is set: the policy and line

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from reconciler.cluster.disruption_budget import BUDGET_KIND, DisruptionBudget
 from reconciler.core.objects import QUEUE, Json, Key, dig, labels_of, text_of, texts_in
-from reconciler.core.quantities import parse_quantity
+from reconciler.core.quantities import amounts, parse_quantity
 from reconciler.core.selectors import are_valid_node_terms
 
 ClaimName = tuple[str, str]  # namespace and name
@@ -88,11 +88,30 @@ class Volume(NamedTuple):
         )
 
 
+class Allowance(NamedTuple):
+    """How much of one resource a quota allows, in the units of `Amounts`."""
+
+    name: str  # as in the quota, such as `requests.cpu`
+    hard: int
+    used: int
+
+    @property
+    def resource(self) -> str:
+        return _resource_of(self.name)
+
+
 class Quota(NamedTuple):
     """A ResourceQuota that limits pods."""
 
     namespace: str
-    is_exceeded: bool  # it was lowered below what is in use, so even a replacement pod is refused
+    name: str
+    allowances: tuple[Allowance, ...]
+    has_scopes: bool = False  # it counts only some of the namespace's pods
+
+    @property
+    def is_exceeded(self) -> bool:
+        """Whether the quota was lowered below what is in use, so that even a replacement pod is refused."""
+        return any(allowance.used > allowance.hard for allowance in self.allowances)
 
     @classmethod
     def of(cls, body: Json) -> Self | None:
@@ -101,11 +120,12 @@ class Quota(NamedTuple):
         if not hard:
             return None
         used = text_of(dig(body, "status", "used"))
-        is_exceeded = any(
-            (parse_quantity(used.get(name, "0")) or 0) > (parse_quantity(limit) or 0)
-            for name, limit in hard.items()
+        allowances = tuple(
+            Allowance(name, _amount(name, limit), _amount(name, used.get(name, "0")))
+            for name, limit in sorted(hard.items())
         )
-        return cls(Key.of(body).namespace, is_exceeded)
+        has_scopes = bool(dig(body, "spec", "scopes") or dig(body, "spec", "scopeSelector"))
+        return cls(Key.of(body).namespace, Key.of(body).name, allowances, has_scopes)
 
 
 class Queue(NamedTuple):
@@ -113,12 +133,16 @@ class Queue(NamedTuple):
 
     name: str
     is_closed: bool
+    capability: tuple[tuple[str, int], ...] = ()  # the most of each resource that its pods may request
 
     @classmethod
     def of(cls, body: Json) -> Self | None:
         """Create a `Queue` from a Volcano Queue. Return None if the queue is open and sets no limit."""
         is_closed = dig(body, "status", "state") in ("Closed", "Closing")
-        return cls(Key.of(body).name, is_closed) if is_closed or dig(body, "spec", "capability") else None
+        declared = dig(body, "spec", "capability")
+        if not (is_closed or declared):
+            return None
+        return cls(Key.of(body).name, is_closed, tuple(sorted(amounts(text_of(declared)).items())))
 
 
 @dataclass(frozen=True)
@@ -181,6 +205,14 @@ def _future_bindings(claims: Sequence[Json], volumes: Mapping[str, Volume]) -> d
         and volume.unbound_storage.satisfies(request)
         and (volume.reserved_for == claim if volume.reserved_for else contenders[name] == 1)
     }
+
+
+def _resource_of(quota_name: str) -> str:
+    return quota_name.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+
+
+def _amount(quota_name: str, quantity: str) -> int:
+    return sum(amounts({_resource_of(quota_name): quantity}).values())
 
 
 def _limits_pods(resource: str) -> bool:

@@ -21,6 +21,7 @@ class PodIndex(Collection[Pod]):
     by_uid: dict[str, Pod] = field(default_factory=dict)
     by_node: dict[str, tuple[Pod, ...]] = field(default_factory=dict)
     by_owner: dict[OwnerKey, tuple[Pod, ...]] = field(default_factory=dict)
+    detached: tuple[Pod, ...] = ()  # the pods that are detached from their ReplicaSets
 
     def with_changes(self, removed: Collection[Pod], added: Collection[Pod]) -> "PodIndex":
         """Return a new index without the pods in `removed`, and with the pods in `added`.
@@ -31,10 +32,13 @@ class PodIndex(Collection[Pod]):
         for pod in removed:
             del by_uid[pod.uid]
         by_uid.update((pod.uid, pod) for pod in added)
+        still_detached = (pod for pod in self.detached if by_uid.get(pod.uid) is pod)
+        detached = {pod.uid: pod for pod in (*still_detached, *added) if pod.detached_from}
         return PodIndex(
             by_uid,
             _update_groups(self.by_node, attrgetter("node"), removed, added),
             _update_groups(self.by_owner, _owner_key, removed, added),
+            tuple(detached.values()),
         )
 
     def __iter__(self) -> Iterator[Pod]:
@@ -45,6 +49,11 @@ class PodIndex(Collection[Pod]):
 
     def __contains__(self, pod: object) -> bool:
         return isinstance(pod, Pod) and self.by_uid.get(pod.uid) == pod
+
+
+def detached_among(pods: Collection[Pod]) -> Collection[Pod]:
+    """Return the pods that are detached from their ReplicaSets."""
+    return pods.detached if isinstance(pods, PodIndex) else [pod for pod in pods if pod.detached_from]
 
 
 def _owner_key(pod: Pod) -> OwnerKey:

@@ -8,11 +8,23 @@ from typing import Self
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
 from reconciler.ascend.components import PLUGIN_POD
-from reconciler.core.objects import Json, Key, annotations_of, condition, dig, is_terminating, labels_of
+from reconciler.core import well_known
+from reconciler.core.objects import (
+    DEPLOYMENT,
+    REPLICA_SET,
+    Json,
+    Key,
+    annotations_of,
+    condition,
+    dig,
+    is_terminating,
+    labels_of,
+)
 from reconciler.core.pod_spec import (
     REQUIRED_TERMS,
     claims_of,
     host_port_requests,
+    limits_of,
     other_constraints,
     requests_of,
     spread_constraints_of,
@@ -47,6 +59,7 @@ class Pod:
     devices: tuple[str, ...] = ()  # the chips or vNPUs that it uses
     assigned: tuple[str, ...] = ()  # the devices that Volcano chose; with a v2.0.2 plugin, the only record
     requests: Amounts = field(default_factory=dict)
+    limits: Amounts = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     inherited_keys: frozenset[str] = frozenset()  # the labels that only its workload has; see `inheriting`
     pod_group: str = ""
@@ -68,6 +81,8 @@ class Pod:
     terminating: bool = False
     is_pending: bool = False  # its phase; it may have a node already
     stuck_reason: str = ""  # why a container cannot start or keeps failing, such as ImagePullBackOff
+    is_unschedulable: bool = False  # its scheduler has found no node for it
+    detached_from: Owner | None = None  # its ReplicaSet, while its Deployment owns it during a move
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -87,6 +102,7 @@ class Pod:
             owner=owner,
             node=spec.get("nodeName", ""),
             requests=requests_of(spec) | host_port_requests(spec),
+            limits=limits_of(spec),
             labels=labels_of(body),
             pod_group=annotations.get(vendor.POD_GROUP, ""),
             scheduler=spec.get("schedulerName", ""),
@@ -107,6 +123,9 @@ class Pod:
             terminating=is_terminating(body),
             is_pending=dig(body, "status", "phase") == "Pending",
             stuck_reason=_stuck_reason(body),
+            is_unschedulable=not spec.get("nodeName")
+            and condition(body, "PodScheduled").get("status") == "False",
+            detached_from=_detached_from(annotations, owner),
         )
 
     def inheriting(self, labels: Mapping[str, str]) -> Self:
@@ -171,6 +190,14 @@ class Pod:
     @property
     def uses_static_vnpu(self) -> bool:
         return any(map(is_static_vnpu, self.npu_resources))
+
+
+def _detached_from(annotations: Mapping[str, str], owner: Owner | None) -> Owner | None:
+    """Return the ReplicaSet that our annotation names. This holds only while a Deployment owns the pod."""
+    name, _, uid = annotations.get(well_known.DETACHED_FROM, "").partition("/")
+    if not (name and uid and owner and owner.key.group_kind == DEPLOYMENT):
+        return None
+    return Owner(Key(*REPLICA_SET, owner.key.namespace, name), uid, owner.api_version)
 
 
 def _stuck_reason(body: Json) -> str:

@@ -1,7 +1,7 @@
 """Reads resource requests, volume claims and scheduling constraints from a pod spec."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from reconciler.core.objects import Json, containers_of, dig, items_of, text_of
 from reconciler.core.quantities import amounts
@@ -18,19 +18,37 @@ def requests_of(pod_spec: Json) -> dict[str, int]:
 
     The result includes `pods: 1`, because each node also has a maximum number of pods.
     """
-    sidecars, during_init = Counter[str](), Counter[str]()
-    for container in pod_spec.get("initContainers") or ():
-        if container.get("restartPolicy") == "Always":
-            sidecars += _container_requests(container)
-        else:  # it runs beside only the sidecars that are listed before it
-            during_init |= sidecars + _container_requests(container)
-    total = sum(map(_container_requests, containers_of(pod_spec)), sidecars + Counter({"pods": 1}))
-    total |= during_init
+    total = _total_of_containers(pod_spec, _container_requests)
+    total["pods"] += 1
     if of_pod := pod_spec.get("resources"):  # its requests replace those of the containers
         limits, requests = (amounts(text_of(dig(of_pod, field))) for field in ("limits", "requests"))
         total = +Counter({**limits, **total, **requests})
     total.update(amounts(text_of(pod_spec.get("overhead"))))
     return dict(total)
+
+
+def limits_of(pod_spec: Json) -> dict[str, int]:
+    """Return the total limits of a pod, as a ResourceQuota counts them."""
+    total = dict(_total_of_containers(pod_spec, _limits_in)) | dict(_limits_in(pod_spec))
+    overhead = amounts(text_of(pod_spec.get("overhead")))
+    return {name: amount + overhead.get(name, 0) for name, amount in total.items()}
+
+
+def _total_of_containers(pod_spec: Json, amounts_of: Callable[[Json], Counter[str]]) -> Counter[str]:
+    """Return the most of each resource that a pod's containers have at one time."""
+    total, during_init = Counter[str](), Counter[str]()
+    for container in pod_spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            total += amounts_of(container)
+        else:  # it runs beside only the sidecars that are listed before it
+            during_init |= total + amounts_of(container)
+    for container in containers_of(pod_spec):
+        total += amounts_of(container)
+    return total | during_init if during_init else total
+
+
+def _limits_in(holder: Json) -> Counter[str]:
+    return Counter(amounts(text_of(dig(holder, "resources", "limits"))))
 
 
 def _container_requests(container: Json) -> Counter[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 Amounts = Mapping[str, int]  # by resource name: cpu in thousandths, and everything else in units
 _QUANTITY = re.compile(
@@ -14,6 +15,7 @@ _SCALES = {
 }
 
 
+@lru_cache(maxsize=1024)  # a fleet's pods repeat a few values
 def parse_quantity(text: str) -> Fraction | None:
     """Return the exact value of a quantity such as `2Gi`, or None if `text` is not a valid quantity."""
     match = _QUANTITY.fullmatch(text)

@@ -194,6 +194,12 @@ class Client:
         query = {"fieldManager": manager}
         return (await self._request("PATCH", path, query, patch, "application/merge-patch+json")).body
 
+    async def strategic_merge(self, resource: Resource, patch: Json, *, manager: str = "") -> Json:
+        """Like `merge`, but a list with a merge key keeps the items that the patch does not name."""
+        path, query = _path_of(resource, patch, ""), {"fieldManager": manager}
+        content_type = "application/strategic-merge-patch+json"
+        return (await self._request("PATCH", path, query, patch, content_type)).body
+
     async def set_managed_fields(self, resource: Resource, live: Json, entries: list[Json]) -> Json:
         """Replace the `managedFields` of the object `live` with `entries`.
 

@@ -13,6 +13,7 @@ from reconciler.core.objects import Key
 from reconciler.core.wording import count, join_with_and
 from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.remediation.eviction_groups import GroupKey, group_key
+from reconciler.remediation.surge.eligibility import why_evicts_first
 from reconciler.scheduling.predicates import matches_selector
 from reconciler.scheduling.selector_index import SelectorIndex
 
@@ -87,6 +88,14 @@ class BudgetForecast:
             self._blocks[key] = block._replace(is_forced=self._is_forced(members)) if block else None
         return self._blocks[key]
 
+    def block_of_voluntary_move(self, pod: Pod, evictable: Evictable) -> BudgetBlock | None:
+        """Like `block_of`, but a replacement that is started first counts as one more Ready pod."""
+        if not (evictable.workload.can_surge and not why_evicts_first(self._cluster, pod, evictable)):
+            return self.block_of(pod, evictable)
+        budgets = self._covering(pod)
+        blocks = (self._block_by(budget, 1, extra_pods=1) for budget in budgets)
+        return overlap_of(budgets) or next(blocks, None)
+
     def _possible_blocks(self, members: Sequence[ExpectedPods]) -> Iterator[BudgetBlock | None]:
         covering = [self._covering(pod) for member in members for pod, _ in member.samples]
         yield from map(overlap_of, covering)
@@ -129,8 +138,9 @@ class BudgetForecast:
                 by_label[label][workload.key] = workload
         return by_label
 
-    def _block_by(self, budget: DisruptionBudget, together: int) -> BudgetBlock | None:
+    def _block_by(self, budget: DisruptionBudget, together: int, extra_pods: int = 0) -> BudgetBlock | None:
         ready, scale, without_scale = self._totals(budget.key)
+        ready += extra_pods
         if not budget.field:
             reason = f"{budget} allows no eviction, because it sets neither minAvailable nor maxUnavailable"
             return BudgetBlock([budget], reason, "set one of the two")

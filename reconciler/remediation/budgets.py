@@ -18,6 +18,9 @@ class MoveBudgets:
         self._moving: dict[str, set[str]] = defaultdict(set)
         self._stalled: dict[str, set[str]] = defaultdict(set)
         self._never_ready: dict[str, set[str]] = defaultdict(set)
+        # Moves whose pods still serve while their replacements start, as pod UIDs. No fault waits for them.
+        self._surging_in_cluster: set[str] = set()
+        self._surging: dict[str, set[str]] = defaultdict(set)
         self._stuck_on_lost_nodes = {move.leader_uid for move in open_moves if move.lingering}
         for move in open_moves:
             if move.stalled:
@@ -35,6 +38,13 @@ class MoveBudgets:
             self._moving_in_cluster.add(move.leader_uid)
         self._moving[move.workload_uid].add(move.leader_uid)
 
+    def add_surge(self, move: Move) -> None:
+        """Count a move that starts its replacement first. If that is overdue, other workloads do not wait."""
+        assert move.surge
+        self._surging[move.workload_uid].add(move.uid)
+        if not move.surge.is_overdue:
+            self._surging_in_cluster.add(move.uid)
+
     def failed_replacements(self, group: EvictionGroup) -> int:
         """Return how many moves in the group's workload had a replacement that was not Ready in time."""
         return len(self._never_ready[group.leader.workload.uid])
@@ -48,11 +58,12 @@ class MoveBudgets:
             limit = evictable.policy.max_moves_per_workload
             in_progress = len(self._moving[uid])
             if group.voluntary:  # a replica that still works is not evicted while other replicas are missing
-                in_progress += len(self._stalled[uid])
+                in_progress += len(self._stalled[uid]) + len(self._surging[uid])
                 limit = limit or 1
             if limit is not None and in_progress >= limit:
                 return _limit_reached(str(evictable.workload), limit, "maxMovesPerWorkload")
-        if len(self._moving_in_cluster) >= self._max_moves:
+        surging = len(self._surging_in_cluster) if group.voluntary else 0
+        if len(self._moving_in_cluster) + surging >= self._max_moves:
             return _limit_reached("the cluster", self._max_moves, "maxMoves")
         return None
 

@@ -29,6 +29,8 @@ from reconciler.remediation.pod_groups import pods_to_detach
 from reconciler.remediation.pod_records import record_fields
 from reconciler.remediation.replacement_tracker import ReplacementTracker
 from reconciler.remediation.scheduler_lag import SchedulerLagTracker
+from reconciler.remediation.surge import owner_changes
+from reconciler.remediation.surge.owner_changes import OwnerChange
 from reconciler.state.ledger import Isolation, IsolationMethod, Ledger, Move, SkippedEviction
 
 MAX_ENDED_RECORDS = 200  # the ledger keeps this many finished moves, and as many ended skipped evictions
@@ -50,6 +52,7 @@ class Decision:
     evict: Sequence[str] = field(default_factory=list)  # pod UIDs; each group's first pod before its others
     force: Sequence[str] = field(default_factory=list)  # UIDs of evicted pods that take too long to terminate
     detach: Sequence[Pod] = ()  # evicted pods to take out of their Volcano PodGroup
+    owner_changes: Sequence[OwnerChange] = ()  # pods to detach from their ReplicaSets, or to hand back
     required_taints: TaintsByNode = field(default_factory=dict)  # to confirm before evicting from these nodes
     waits_end: Collection[float] = ()  # the times at which the waits of delayed moves end
     under_maintenance: Mapping[str, str] = field(
@@ -96,19 +99,26 @@ def decide(
     not_moving = (affected for affected in affected_pods if not planner.is_already_moving(affected))
     found = list(form_groups(cluster, not_moving))
     planner.run(item for item in found if isinstance(item, EvictionGroup))
+    moves = owner_changes.with_pending_hand_backs(cluster, planner.moves)
     not_evictable = [item for item in found if isinstance(item, AffectedPod)]
     skipped = _update_skipped_evictions(cluster, not_evictable, ledger.skipped_evictions, now)
     warnings = (_not_moved_warning(record) for record in skipped if record.until is None)
     return replace(
         decision,
-        ledger=ledger.with_changes(moves=_sort_and_trim(planner.moves.values()), skipped_evictions=skipped),
-        findings=[*decision.findings, *effects.warnings(ledger), *warnings],
+        ledger=ledger.with_changes(moves=_sort_and_trim(moves.values()), skipped_evictions=skipped),
+        findings=[
+            *decision.findings,
+            *effects.warnings(ledger),
+            *warnings,
+            *owner_changes.kept_pod_warnings(cluster, moves),
+        ],
         evict=planner.evict,
         force=[] if ledger.is_halted else tracker.to_force,
-        detach=[] if ledger.is_halted else list(pods_to_detach(cluster, planner.moves.values())),
+        detach=[] if ledger.is_halted else list(pods_to_detach(cluster, moves.values())),
+        owner_changes=list(owner_changes.owner_changes(cluster, planner.detach, moves)),
         required_taints={
             node: keys
-            for node in {planner.moves[uid].node for uid in planner.evict} & cluster.nodes.keys()
+            for node in {moves[uid].node for uid in (*planner.evict, *planner.detach)} & cluster.nodes.keys()
             if (keys := enforcement.managed_taints(cluster.nodes[node])) and node not in recently_refused
         },
         waits_end=planner.waits_end,

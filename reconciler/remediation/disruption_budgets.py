@@ -57,7 +57,8 @@ def _explain(budget: DisruptionBudget, pods: Sequence[Pod], cluster: Cluster, *,
     """Say why a budget does not allow the eviction of `pods`, and what to do."""
     evictable = evictability_of(cluster, pods[0])
     forecast = BudgetForecast.of_live(cluster, budget.namespace)
-    block = forecast.block_of(pods[0], evictable) if isinstance(evictable, Evictable) else None
+    block_of = forecast.block_of_voluntary_move if pods[0].detached_from else forecast.block_of
+    block = block_of(pods[0], evictable) if isinstance(evictable, Evictable) else None
     if block:
         reason, remedy = block.reason, block.remedy
     elif not budget.needed_pods or budget.ready_pods - budget.needed_pods >= len(pods):

@@ -2,7 +2,8 @@
 
 A move has the state `waiting` or `blocked` while something prevents the eviction. Then the move becomes
 `planned`, and is written to the ledger. The move becomes `issued` when the API server accepts the eviction,
-and ends as `done` or `dropped`.
+and ends as `done` or `dropped`. A move that starts its replacement first is `planned` twice: before its pod
+is detached, and before the pod is evicted.
 """
 
 from collections import Counter
@@ -30,8 +31,9 @@ from reconciler.remediation.eviction_groups import (
 )
 from reconciler.remediation.eviction_waits import Delay, check_waits
 from reconciler.remediation.job_retries import retries_used_after, risk_to_job
-from reconciler.remediation.pod_records import mark_closed, mark_refused, record_fields
+from reconciler.remediation.pod_records import mark_closed, mark_refused, record_fields, with_reason
 from reconciler.remediation.scheduler_avoidance import unknown_to_scheduler
+from reconciler.remediation.surge.planner import Step, SurgePlanner
 from reconciler.scheduling.replacements import ReplacementPlacement
 from reconciler.state.ledger import Ledger, Move, MoveState
 
@@ -47,7 +49,7 @@ _FIX_AND_RESUME = "fix the cause, then run: reconciler resume"
 class EvictionPlanner:
     """Decides which pods to evict now.
 
-    Call `run`, and then read the results from the fields `moves`, `evict` and `waits_end`.
+    Call `run`, and then read the results from the fields `moves`, `evict`, `detach` and `waits_end`.
     """
 
     cluster: Cluster
@@ -60,12 +62,14 @@ class EvictionPlanner:
     awaiting_replacement: Collection[str]  # UIDs of evicted pods that are gone, and have no replacement yet
     now: float
     evict: list[str] = field(default_factory=list)  # UIDs of the pods to evict now
+    detach: list[str] = field(default_factory=list)  # UIDs of the pods to detach from their ReplicaSets now
     waits_end: set[float] = field(default_factory=set)  # when the waits of the delayed groups end
 
     def __post_init__(self) -> None:
         self._budgets = MoveBudgets(self.cluster.safety_limits.max_moves, self._moves_in_progress())
         self._started_groups = {move.leader_uid for move in self.moves.values() if self._is_started(move)}
         self._new_competitors: list[Pod] = []  # evicted by this decision, and not yet in `_placement`
+        self._surges = SurgePlanner(self.cluster, self.healths, self.moves, self.being_evicted, self.now)
 
     def is_already_moving(self, affected: AffectedPod) -> bool:
         """Return whether the pod is part of a move that has started."""
@@ -98,7 +102,7 @@ class EvictionPlanner:
         delayed = Counter[MoveState]()
         for group in sorted(groups, key=lambda group: self._priority(group, unissued)):
             for move in self._plan_group(group, unissued):
-                is_planned = bool(move.leader_uid)
+                is_planned = bool(move.leader_uid or move.surge)
                 if not is_planned:
                     delayed[move.state] += 1
                 if is_planned or delayed[move.state] <= MAX_DELAYED_MOVES:
@@ -111,17 +115,19 @@ class EvictionPlanner:
 
     def _priority(
         self, group: EvictionGroup, unissued: Mapping[str, Move]
-    ) -> tuple[bool, bool, float, str, str]:
+    ) -> tuple[bool, bool, int, float, str, str]:
         """Return the sort key that decides which eviction group is planned first.
 
         Groups whose eviction was refused come last. Apart from that, groups with failed pods come before
-        groups that still work, and older problems come before newer ones.
+        groups that still work, and older problems come before newer ones. A move whose replacement has been
+        started comes before other voluntary moves, so that those count it for their limits.
         """
         pod = group.affected[0].pod
         earlier = unissued.get(pod.uid)
-        was_refused = earlier is not None and _was_refused(earlier)
+        stage = 2 if pod.detached_from else int(earlier is not None and earlier.surge is not None)
+        was_refused = earlier is not None and earlier.was_refused and not stage
         noticed_at = earlier.noticed_at if earlier else self.now
-        return was_refused, group.voluntary, noticed_at, pod.namespace, pod.name
+        return was_refused, group.voluntary, -stage, noticed_at, pod.namespace, pod.name
 
     def _plan_group(self, group: EvictionGroup, unissued: Mapping[str, Move]) -> list[Move]:
         """Return the moves of an eviction group. If nothing delays the group, add its pods to `self.evict`.
@@ -142,14 +148,13 @@ class EvictionPlanner:
             if workload.eviction_cost.retry_limit
         }
         earlier = unissued.get(first_move.uid)
-        refusal = earlier.reason if earlier and _was_refused(earlier) else None
-        if refusal and first_move.uid in self.recently_refused:
+        refusal = earlier.reason if earlier and earlier.was_refused else None
+        if earlier and refusal and first_move.uid in self.recently_refused:
+            self._surges.keep(earlier)
+            self._count_surge(group, earlier)
             return [unissued[pod.uid] for pod, _ in group.members if pod.uid in unissued]
-        delay = (
-            self._check_blockers(group, first_move, retries_used)
-            or check_waits(self.cluster, self.healths, self.ledger, group, first_move, self.now)
-            or self._check_capacity(group)
-        )
+        first_move, delay = self._next_step(group, first_move, earlier, retries_used)
+        self._count_surge(group, first_move)
         if delay:
             if delay.until is not None:
                 self.waits_end.add(delay.until)
@@ -159,26 +164,74 @@ class EvictionPlanner:
                 for pod, evictable in affected_members
             ]
 
+        if first_move.surge and not group.members[0][0].detached_from:
+            self.detach.append(first_move.uid)
+            # The snapshot may not show yet that the pod is detached.
+            return [earlier if earlier and earlier.is_replacing else move_of(*group.members[0])]
+
         peers = peer_pods(self.cluster, first_move.namespace, first_move.workload_uid, first_move.group)
+        cohort = first_move.surge.cutoff if first_move.surge else creation_cutoff(peers)
         moves = []
         for pod, evictable in group.members_to_evict:
             move = move_of(
                 pod,
                 evictable,
                 leader_uid=first_move.uid,
-                cohort=creation_cutoff(peers) if pod.uid == first_move.uid else None,
+                cohort=cohort if pod.uid == first_move.uid else None,
                 retries=retries_used.get(evictable.workload.uid, 0),
                 force_after=max(evictable.policy.grace_period, pod.termination_period),
                 place_within=evictable.policy.placement_timeout,
                 ready_within=evictable.policy.replacement_timeout,
             )
             # A refused eviction is retried, and keeps showing the refusal until a retry succeeds.
-            moves.append(mark_refused(move, refusal) if refusal else move)
-            self._budgets.add(move)
+            moves.append(mark_refused(move, refusal) if refusal else with_reason(move, move.reason))
+            if not (move.surge and move.voluntary):
+                self._budgets.add(move)
             self.evict.append(pod.uid)
-        if not (group.voluntary or group.is_stuck_terminating):
+        if not (group.voluntary or group.is_stuck_terminating or first_move.surge):
             self._new_competitors += [pod for pod, _ in group.members]
         return moves
+
+    def _next_step(
+        self, group: EvictionGroup, move: Move, earlier: Move | None, retries_used: Mapping[str, int]
+    ) -> Step:
+        """Return the group's first move, and what it waits for before its pod is detached or evicted.
+
+        This reserves room for the replacements of a voluntary move, after all other checks have passed.
+        """
+        pod = group.members[0][0]
+        move, delay = self._surges.follow(group, move, earlier)
+        if move.surge and move.surge.failure:
+            return Step(move, delay)
+        delay = self._check_blockers(group, move, retries_used) or delay
+        if move.surge and move.voluntary and pod.detached_from:
+            return Step(move, delay)
+        delay = delay or check_waits(self.cluster, self.healths, self.ledger, group, move, self.now)
+        if group.voluntary and not delay:
+            move, delay = self._surges.check_start(group, move)
+        if move.surge and not delay:  # it was given its turn and its room when it was first planned
+            if not pod.detached_from:
+                self._expect_replacement(pod)
+            return Step(move)
+        delay = delay or self._check_limits(group)
+        if delay or not group.voluntary:
+            return Step(move if pod.detached_from else move.with_changes(surge=None), delay)
+        self._placement.add_competitors(self._new_competitors)
+        self._new_competitors = []
+        return self._surges.find_room(group, move, self._placement)
+
+    def _count_surge(self, group: EvictionGroup, move: Move) -> None:
+        """Count a move that starts its replacement first, for the moves that are planned after it."""
+        if not (move.surge and move.voluntary):
+            return
+        self._budgets.add_surge(move)
+        pod = group.members[0][0]
+        if pod.detached_from and not (move.surge.replacement or move.surge.ready_at or move.surge.is_overdue):
+            self._expect_replacement(pod)
+
+    def _expect_replacement(self, pod: Pod) -> None:
+        self._new_competitors.append(pod)
+        self._surges.expect_replacement(pod)
 
     def _first_move(self, group: EvictionGroup, earlier: list[Move]) -> Move:
         """Create the move for the first pod of an eviction group.
@@ -268,25 +321,12 @@ class EvictionPlanner:
         reason = check_disruption_budgets(group, self.cluster, {*self.evict, *self.being_evicted})
         return Delay("blocked", reason) if reason else None
 
-    def _check_capacity(self, group: EvictionGroup) -> Delay | None:
-        """Return why the group has to wait for a limit on moves or for free chips, or None if it need not.
-
-        A group waits if too many moves are in progress. A voluntary move also waits until there is room for
-        the replacement pods. This method reserves that room, so the caller has to run all other checks first.
-        """
+    def _check_limits(self, group: EvictionGroup) -> Delay | None:
+        """Return why the group has to wait for other moves, or None if it need not."""
         if reason := self._budgets.reason_to_wait(group):
             return Delay("waiting", reason)
-        if not group.voluntary:
-            return None
-        if self.awaiting_replacement:
+        if group.voluntary and self.awaiting_replacement:
             return Delay("waiting", "waiting for the replacement pod of an earlier move to be created")
-        self._placement.add_competitors(self._new_competitors)
-        self._new_competitors = []
-        verdict = self._placement.try_move(
-            [pod for pod, _ in group.members], on_bad_chips={affected.pod.uid for affected in group.affected}
-        )
-        if verdict.answer != "yes":
-            return Delay("waiting", f"the pod still works, so it is not evicted yet: {verdict.reason}")
         return None
 
     def _volcano_acts_first(self, group: EvictionGroup) -> bool:
@@ -348,7 +388,7 @@ class EvictionPlanner:
             if move.group and move.is_leader:  # the group's controller may delete the other pods itself
                 peers = peer_pods(self.cluster, move.namespace, move.workload_uid, move.group)
                 placement.add_competitors(pod for pod in peers if not is_created_after(pod, move.cohort))
-            elif not (move.group or move.stranded) and move.uid in self.cluster.pod_by_uid:
+            elif not (move.group or move.stranded or move.surge) and move.uid in self.cluster.pod_by_uid:
                 placement.add_competitors([self.cluster.pod_by_uid[move.uid]])
         return placement
 
@@ -369,8 +409,3 @@ class EvictionPlanner:
     def _move_by_replacement(self) -> dict[str | None, Move]:
         """The moves, by the UID of their replacement pod."""
         return {move.replacement_uid: move for move in self.moves.values()}
-
-
-def _was_refused(move: Move) -> bool:
-    """Return whether the reconciler tried to evict the move's pod, and the API server refused."""
-    return move.state == "blocked" and bool(move.leader_uid)

@@ -10,7 +10,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.eviction_groups import is_created_after, peer_pods
 from reconciler.remediation.pod_groups import why_pod_group_waits
-from reconciler.remediation.pod_records import mark_closed, mark_issued
+from reconciler.remediation.pod_records import mark_closed, mark_issued, with_reason
 from reconciler.state.ledger import CreationCutoff, Move
 
 # A move that finishes within this time is not worth a ledger write for each of its stages.
@@ -105,6 +105,9 @@ class ReplacementTracker:
         The move is done when a new pod of the same workload is Ready on healthy chips.
         """
         new_pods = list(self._own_replacements(move, self._new_pods(move, move.cohort)))
+        started_first = self._cluster.pod_by_uid.get(move.surge.replacement_uid) if move.surge else None
+        if started_first and not started_first.terminating:
+            new_pods = [started_first]
         workload = self._cluster.workloads.get(move.workload_uid)
         if pod := next(filter(self._is_working, new_pods), None):
             return mark_closed(move, "done", self._ready_message(pod), self._now, pod)
@@ -202,16 +205,10 @@ class ReplacementTracker:
         # A stalled move no longer counts for the limits on concurrent moves, and stays stalled until it ends.
         if move.stalled or waited >= (move.ready_within if is_scheduled else move.place_within):
             is_unready = is_scheduled and waited >= move.ready_within
-            return move.with_changes(
-                state="blocked", stalled="unready" if is_unready else "unplaced", reason=reason
-            )
+            return with_reason(move, reason, state="blocked", stalled="unready" if is_unready else "unplaced")
         if move.gone_at is not None and not all_created:
             self.awaiting_replacement.add(move.uid)
-        return (
-            move
-            if self._time_since_issue(move) < _PROGRESS_DELAY_SECONDS
-            else move.with_changes(reason=reason)
-        )
+        return move if self._time_since_issue(move) < _PROGRESS_DELAY_SECONDS else with_reason(move, reason)
 
     def _time_since_issue(self, move: Move) -> float:
         return self._now - (move.issued_at or 0)
@@ -224,7 +221,9 @@ class ReplacementTracker:
         new_pods = (
             pod
             for pod in peer_pods(self._cluster, move.namespace, move.workload_uid, move.group)
-            if is_created_after(pod, cutoff) and not pod.terminating and pod.uid != move.uid
+            if is_created_after(pod, cutoff)
+            and not (pod.terminating or pod.detached_from)
+            and pod.uid != move.uid
         )
         return {pod.name: pod for pod in sorted(new_pods, key=lambda pod: (pod.created, pod.name))}
 
@@ -233,7 +232,9 @@ class ReplacementTracker:
         if move.workload_uid not in self._working_pods:
             pods = self._cluster.replicas_of(move.namespace, move.workload_uid)
             self._working_pods[move.workload_uid] = {
-                pod.uid for pod in pods if not pod.terminating and self._is_working(pod)
+                pod.uid
+                for pod in pods
+                if not (pod.terminating or pod.detached_from) and self._is_working(pod)
             }
         working = self._working_pods[move.workload_uid]
         return len(working) - 1 if move.uid in working else len(working)
@@ -246,20 +247,28 @@ class ReplacementTracker:
         )
 
     def _is_faulted(self, pod: Pod) -> bool:
-        health = self._healths.get(pod.node)
-        return (
-            pod.uses_npus
-            and health is not None
-            and bool(health.faults)
-            and any(fault.is_fatal for fault in health.of_chips(pod.chips))
-        )
+        return _is_faulted(pod, self._healths)
 
     def _is_working(self, pod: Pod) -> bool:
-        """Return whether a pod is Ready, and the pod's chips are either healthy or not monitored."""
-        health = self._healths.get(pod.node)
-        if health is None or not pod.ready or self._is_faulted(pod):
-            return False
-        if not pod.uses_npus or health.state == "not monitored":
-            return True
-        # The annotation that names a pod's chips is written shortly after the pod starts.
-        return health.state == "monitored" and bool(pod.chips)
+        return is_working(pod, self._healths)
+
+
+def is_working(pod: Pod, healths: HealthByNode) -> bool:
+    """Return whether a pod is Ready, and the pod's chips are either healthy or not monitored."""
+    health = healths.get(pod.node)
+    if health is None or not pod.ready or _is_faulted(pod, healths):
+        return False
+    if not pod.uses_npus or health.state == "not monitored":
+        return True
+    # The annotation that names a pod's chips is written shortly after the pod starts.
+    return health.state == "monitored" and bool(pod.chips)
+
+
+def _is_faulted(pod: Pod, healths: HealthByNode) -> bool:
+    health = healths.get(pod.node)
+    return (
+        pod.uses_npus
+        and health is not None
+        and bool(health.faults)
+        and any(fault.is_fatal for fault in health.of_chips(pod.chips))
+    )

@@ -42,10 +42,11 @@ class ReplacementRequirements:
         pod, is_gang = self._as_scheduled(pod, group_size=1)
         return PodRequirements.of(pod, self.selectors, is_gang=is_gang)
 
-    def of_moved_pod(self, pod: Pod, group: Sequence[Pod]) -> PodRequirements:
+    def of_moved_pod(self, pod: Pod, group: Sequence[Pod], *, is_surge: bool = False) -> PodRequirements:
         """Return what the replacement of an evicted pod will require of a node.
 
-        `group` has the pods that are evicted together with `pod`.
+        `group` has the pods that are evicted together with `pod`. With `is_surge`, `pod` still runs when its
+        replacement is scheduled, so Volcano sees both in one PodGroup.
         """
         cluster = self._cluster
         node_terms, unchecked = volume_constraints(
@@ -55,7 +56,7 @@ class ReplacementRequirements:
             unchecked += _template_problems(pod, workload)
             pod = _with_template_tolerations(pod, workload)
         unchecked += self._admission_problems(pod)
-        pod, is_gang = self._as_scheduled(pod, len(group))
+        pod, is_gang = self._as_scheduled(pod, 2 if is_surge else len(group))
         # Admission has already written what a runtime class requires into a live pod.
         constraints = tuple(name for name in pod.constraints if name != RUNTIME_CLASS)
         return PodRequirements.of(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from reconciler.ascend import labels as vendor
 from reconciler.cluster.node_health import HealthByNode
+from reconciler.cluster.pod_index import detached_among
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.objects import Key
@@ -55,6 +56,9 @@ class ReplacementPlacement:
         self._requirements = ReplacementRequirements(cluster)
         self._accepted: set[str] = set()  # the UIDs of the pods whose moves were accepted
         self._competing: set[str] = set()  # the UIDs of the other pods that are being replaced
+        self._serving = {
+            pod.uid for pod in detached_among(cluster.pods)
+        }  # they go once their replacements are Ready
         self._demands: list[Demand] = []
         self._refused: dict[object, Verdict] = {}
 
@@ -70,36 +74,44 @@ class ReplacementPlacement:
                 self._demands.append(self._demand(pod, self._requirements.of_competitor(pod), must_fit=False))
                 self._refused.clear()
 
-    def try_move(self, pods: Sequence[Pod], *, on_bad_chips: Collection[str]) -> Verdict:
+    def try_move(
+        self, pods: Sequence[Pod], *, on_bad_chips: Collection[str], is_surge: bool = False
+    ) -> Verdict:
         """Check whether the replacements of one eviction group would be scheduled, and return a `Verdict`.
 
         If the answer is "yes", later checks count these replacements too. `on_bad_chips` has the UIDs of the
-        pods whose chips must not be used again. The chips of the group's other pods count as free.
+        pods whose chips must not be used again. The chips of the group's other pods count as free. With
+        `is_surge`, the replacements have to fit while `pods` still run.
         """
         if reason := self._why_not_created(pods):
             return Verdict("no", reason)
-        leaving = {pod.uid for pod in pods if pod.uid not in on_bad_chips}
+        evicted = set() if is_surge else {pod.uid for pod in pods}
+        leaving = evicted.difference(on_bad_chips)
         demands = [
-            self._demand(pod, self._requirements.of_moved_pod(pod, pods), must_fit=True) for pod in pods
+            self._demand(pod, self._requirements.of_moved_pod(pod, pods, is_surge=is_surge), must_fit=True)
+            for pod in pods
         ]
         origins = self._origins(pods, demands)
-        question = (tuple(demand.requirements for demand in demands), frozenset(leaving), origins)
+        question = (tuple(demand.requirements for demand in demands), frozenset(leaving), origins, is_surge)
         if question in self._refused:  # a node under maintenance often has many equal pods
             return self._refused[question]
         nodes = _without(self._nodes, pods, leaving)
-        accepted = self._accepted | {pod.uid for pod in pods}
-        surroundings = Surroundings(self._tainted, leaving=accepted, transient=self._competing)
+        accepted = self._accepted | evicted
+        surroundings = Surroundings(
+            self._tainted, leaving=accepted, transient=self._competing | self._serving
+        )
         placement = Placement(nodes.values(), [*self._demands, *demands], surroundings)
         answer = placement.answer()
         if answer != "yes":
             self._refused[question] = Verdict(answer, self._reason(answer, placement, demands))
-        elif not self._fits_without_earlier_moves(pods, leaving, demands):
+        elif not self._fits_without_earlier_moves(pods, evicted, leaving, demands):
             reason = "the replacement pod may need the place of another pod, which is moved first"
             self._refused[question] = Verdict("maybe", reason)
         if question in self._refused:
             return self._refused[question]
         self._nodes = nodes
         self._accepted = accepted
+        self._serving |= {pod.uid for pod in pods} - evicted
         self._demands += demands
         self._refused.clear()
         return Verdict("yes")
@@ -122,7 +134,11 @@ class ReplacementPlacement:
         return ""
 
     def _fits_without_earlier_moves(
-        self, pods: Sequence[Pod], leaving: Collection[str], demands: Sequence[Demand]
+        self,
+        pods: Sequence[Pod],
+        evicted: Collection[str],
+        leaving: Collection[str],
+        demands: Sequence[Demand],
     ) -> bool:
         """Return whether replacements also fit if the API server refuses the evictions accepted so far."""
         selectors = self._requirements.selectors
@@ -134,7 +150,7 @@ class ReplacementPlacement:
         if not is_related and self._nodes == self._nodes_before_moves:
             return True
         surroundings = Surroundings(
-            self._tainted, leaving={pod.uid for pod in pods}, transient=self._competing | self._accepted
+            self._tainted, leaving=evicted, transient=self._competing | self._serving | self._accepted
         )
         competitors = (demand._replace(must_fit=False) for demand in self._demands)
         nodes = _without(self._nodes_before_moves, pods, leaving)

@@ -175,6 +175,22 @@ class PodGrouping(Record):
     size: int = 0
 
 
+class Surge(Record):
+    """The progress of a replacement that is started while the old pod still serves."""
+
+    cutoff: CreationCutoff  # the replacement is created after this
+    ready_pods: int  # how many pods of the Deployment were Ready before; the eviction leaves no fewer
+    detached_at: float | None = None  # when the old pod was detached from its ReplicaSet
+    replacement: str = ""
+    replacement_uid: str = ""
+    node: str = ""  # of the replacement
+    placed_at: float | None = None  # when a replacement last got a node
+    ready_at: float | None = None  # when the reconciler first saw the replacement Ready
+    is_overdue: bool = False  # the replacement has missed a deadline
+    failure: str = ""  # why the replacement was given up
+    awaits_hand_back: bool = False  # the move is dropped, and its pod is still detached
+
+
 class Move(PodRecord):
     """The record of one move, from the decision to evict a pod until the replacement pod is Ready."""
 
@@ -202,6 +218,21 @@ class Move(PodRecord):
     done_at: float | None = None
     replacement: str | None = None
     replacement_uid: str | None = None
+    # These are for the voluntary move of a Deployment's pod.
+    surge: Surge | None = added_field(None)  # set if the replacement is started first
+    evicts_first: str = added_field("")  # why it is not, until the move ends
+    detach_refused_at: float | None = added_field(None)  # when the API server refused to detach the pod
+
+    @property
+    def is_replacing(self) -> bool:
+        """Whether the pod is detached and not yet evicted, so that it runs beside its replacement."""
+        is_detached = self.surge is not None and self.surge.detached_at is not None and not self.surge.failure
+        return is_detached and self.issued_at is None and not self.closed
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether the reconciler tried to evict the pod, and the API server refused."""
+        return self.state == "blocked" and bool(self.leader_uid)
 
     @property
     def is_leader(self) -> bool:
@@ -221,8 +252,10 @@ class Move(PodRecord):
         """Whether the move needs no more work: the move has ended, and any evicted pod no longer exists.
 
         An evicted pod can still exist after its replacement is Ready. The reconciler might then still have to
-        force-delete the evicted pod.
+        force-delete the evicted pod. The pod of a dropped move may have to be handed back to its ReplicaSet.
         """
+        if self.surge and self.surge.awaits_hand_back:
+            return False
         return self.closed and (self.issued_at is None or self.gone_at is not None)
 
     @property
@@ -253,7 +286,8 @@ class Ledger(StoredDocument):
     @property
     def format_version(self) -> int:
         needs_burn_in = any(isolation.needs_burn_in for isolation in self.isolations)
-        if self.procedures or self.node_progress or needs_burn_in:
+        has_surges = any(move.surge or move.evicts_first for move in self.moves)
+        if self.procedures or self.node_progress or has_surges or needs_burn_in:
             return 3
         return 2 if self.scheduler_lags else 1
 

@@ -80,6 +80,14 @@ class RollingUpdate(NamedTuple):
     max_unavailable: int
 
 
+class UpdateState(NamedTuple):
+    """How a workload replaces its pods after a change, and whether it is doing so now."""
+
+    is_recreate: bool = False  # it never runs an old and a new pod at the same time
+    is_rolling_out: bool = False  # it is replacing old pods, and is neither paused nor past its deadline
+    min_ready_seconds: int = 0
+
+
 class WorkloadKind(ABC):
     """Describes one kind of workload.
 
@@ -100,6 +108,7 @@ class WorkloadKind(ABC):
     replaces_pods = True  # it replaces an evicted pod, so fault handling watches this kind
     is_node_bound = False  # a replacement would run on the same node
     reuses_pod_names = False
+    can_surge = False  # its ReplicaSets can start a replacement while the old pod still runs
     group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
 
     # How a plan counts its pods.
@@ -175,6 +184,10 @@ class WorkloadKind(ABC):
         Return None if a replacement gets the same spec.
         """
         return None
+
+    def update_state(self, live: Json) -> UpdateState:
+        """Return how the workload replaces its pods. Only a kind that `can_surge` has to say."""
+        return UpdateState()
 
     def starts_pods_in_order(self, live: Json) -> bool:
         """Return whether a pod is created only when all the pods with a lower ordinal are Ready."""

@@ -7,7 +7,7 @@ from typing import Self
 from reconciler.ascend import labels as vendor
 from reconciler.core import well_known
 from reconciler.core.objects import Json, Key, annotations_of, is_terminating, labels_of, value_at
-from reconciler.workloads.kind import EvictionCost, WorkloadKind
+from reconciler.workloads.kind import EvictionCost, UpdateState, WorkloadKind
 from reconciler.workloads.owner import Owner, controller_of
 from reconciler.workloads.planned_work import NodeJobState, RolloutState
 from reconciler.workloads.registry import WORKLOAD_KINDS
@@ -37,6 +37,7 @@ class Workload:
     changed_pod_spec: Json | None = None  # the spec of a replacement pod, if running pods may have another
     starts_pods_in_order: bool = False  # a pod is created only when those with a lower ordinal are Ready
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
+    updates: UpdateState = field(default_factory=UpdateState)
     node_job: NodeJobState | None = None  # set for the Job of a maintenance step or a burn-in test
     rollout: RolloutState | None = None  # set for a DaemonSet whose pods the reconciler replaces
 
@@ -63,6 +64,7 @@ class Workload:
             changed_pod_spec=kind.changed_pod_spec(body),
             starts_pods_in_order=kind.starts_pods_in_order(body),
             eviction_cost=kind.eviction_cost(body),
+            updates=kind.update_state(body),
             node_job=NodeJobState.of(body),
             rollout=RolloutState.of(body),
         )
@@ -71,6 +73,11 @@ class Workload:
     def kind(self) -> WorkloadKind | None:
         """The `WorkloadKind` that describes this workload's kind, or None if the kind is unknown."""
         return WORKLOAD_KINDS.get(self.key.group_kind)
+
+    @property
+    def can_surge(self) -> bool:
+        """Whether its kind can start a pod's replacement while the pod still runs."""
+        return self.kind is not None and self.kind.can_surge
 
     def __str__(self) -> str:
         return f"{self.key.kind}/{self.key.name}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.cluster.limits import Limits, Queue, Quota, Volume
+from reconciler.cluster.limits import Allowance, Limits, Queue, Quota, Volume
 from tests.support.objects import CHIP, acjob, moved, pod_template, replicated
 from tests.support.world import World
 
@@ -109,11 +109,15 @@ def test_a_single_node_volume_that_another_pod_uses_cannot_follow():
     assert (world.step(), "another pod uses" in world.move().reason) == ([], True)
 
 
+def quota(hard):
+    return Quota("ns", "q", (Allowance("pods", hard, used=1),))
+
+
 @pytest.mark.parametrize(
     ("limits", "evicted"),
     [
-        pytest.param(Limits(quotas=frozenset({Quota("ns", False)})), ["a"], id="within its quota"),
-        pytest.param(Limits(quotas=frozenset({Quota("ns", True)})), [], id="over its quota"),
+        pytest.param(Limits(quotas=frozenset({quota(hard=1)})), ["a"], id="within its quota"),
+        pytest.param(Limits(quotas=frozenset({quota(hard=0)})), [], id="over its quota"),
         pytest.param(Limits(queues=frozenset({Queue("default", False)})), ["a"], id="limited queue"),
         pytest.param(Limits(queues=frozenset({Queue("default", True)})), [], id="closed queue"),
         pytest.param(Limits(are_quotas_unread=True, are_volumes_unread=True), ["a"], id="older permissions"),
@@ -131,7 +135,7 @@ def test_a_replacement_has_to_be_admitted(limits, evicted):
 def test_a_quota_is_exceeded_only_above_its_limit(used, is_exceeded):
     body = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "ns", "name": "q"}}
     body |= {"spec": {"hard": {"requests.cpu": "1.5"}}, "status": {"used": {"requests.cpu": used}}}
-    assert Quota.of(body) == Quota("ns", is_exceeded)
+    assert Quota.of(body).is_exceeded == is_exceeded
 
 
 def test_a_constraint_that_is_not_checked_is_named_and_moves_nothing():

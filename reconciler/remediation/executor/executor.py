@@ -22,9 +22,10 @@ from reconciler.kube.client import Client
 from reconciler.kube.store import DocumentStore
 from reconciler.remediation.decision import Decision, with_moves
 from reconciler.remediation.disruption_budgets import explain_refusal
-from reconciler.remediation.executor import node_patches, planned_work, public_faults
+from reconciler.remediation.executor import node_patches, planned_work, pod_owners, public_faults
 from reconciler.remediation.executor.requests import RequestTracker, is_refused_by_budget
 from reconciler.remediation.pod_records import mark_forced, mark_issued, mark_refused
+from reconciler.remediation.surge.owner_changes import OwnerChange
 from reconciler.state.ledger import Ledger, Move
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ class Executor:
         self._refused_nodes: set[str] = set()  # the last change of their taints was refused
         self._removals: list[_Removal] = []
         self._single_requests: dict[str, asyncio.Task[object]] = {}  # by the request's key
+        self._owner_changes: dict[str, asyncio.Task[str | None]] = {}  # by pod UID; see `_change_owner`
         self._node_patch_slots = asyncio.Semaphore(_MAX_NODE_PATCHES)
         self._new_tasks: list[asyncio.Task[object]] = []
         self._budgets: Sequence[DisruptionBudget] = ()
@@ -74,6 +76,7 @@ class Executor:
         tasks: list[asyncio.Task[object]] = [change.task for change in self._taint_changes.values()]
         tasks += (removal.task for removal in self._removals)
         tasks += self._single_requests.values()
+        tasks += self._owner_changes.values()
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -115,6 +118,7 @@ class Executor:
         # A command makes no newer decision, so its decision does not expire.
         expires_at = math.inf if patience is None else time.monotonic() + _DECISION_LIFETIME
         self._start_removals(cluster, decision, expires_at)
+        self._start_owner_changes(decision, expires_at)
         self._start_detachments(decision)
         self._start_planned_work(decision)
         started, self._new_tasks = self._new_tasks, []
@@ -138,11 +142,27 @@ class Executor:
                     self._refused_nodes.add(node)
         for key in [key for key, task in self._single_requests.items() if task.done()]:
             self._single_requests.pop(key).result()
+        await self._record_owner_changes()
         finished = [removal for removal in self._removals if removal.task.done()]
         self._removals = [removal for removal in self._removals if removal not in finished]
         if answered := [move for removal in finished for move in removal.task.result()]:
             # The pods are gone, so this is merged into the ledger even if somebody has changed it meanwhile.
             await self._document.update(self._client, lambda ledger: _with_answers(ledger, answered))
+
+    async def _record_owner_changes(self) -> None:
+        finished = [uid for uid, task in self._owner_changes.items() if task.done()]
+        results = {uid: self._owner_changes.pop(uid).result() for uid in finished}
+        answers = {uid: refusal for uid, refusal in results.items() if refusal is not None}
+
+        def with_answers(ledger: Ledger | None) -> Ledger:
+            ledger = ledger or Ledger()
+            answered = (move for move in ledger.moves if move.uid in answers)
+            return with_moves(
+                ledger, (pod_owners.with_answer(move, answers[move.uid], time.time()) for move in answered)
+            )
+
+        if answers and with_answers(self._document.value) != self._document.value:
+            await self._document.update(self._client, with_answers)
 
     def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -197,15 +217,58 @@ class Executor:
         unconfirmed = self._unconfirmed_nodes(decision)
         for group in groups.values():
             nodes = {move.node for move in group if move.issued_at is None} & unconfirmed
-            taints = [
-                change.task
-                for node in nodes
-                if (change := self._taint_changes.get(node)) and change.keys == decision.required_taints[node]
-            ]
-            if len(taints) == len(nodes):  # otherwise an older change of a node has to end first
+            if (taints := self._taints_to_await(nodes, decision)) is not None:
                 self._removals.append(
                     _Removal(group, self._start(self._remove_group(cluster, group, taints, expires_at)))
                 )
+
+    def _taints_to_await(self, nodes: set[str], decision: Decision) -> list[asyncio.Task[bool]] | None:
+        """Return the tasks that give nodes their required taints, or None if an older change is running."""
+        taints = [
+            change.task
+            for node in nodes
+            if (change := self._taint_changes.get(node)) and change.keys == decision.required_taints[node]
+        ]
+        return taints if len(taints) == len(nodes) else None
+
+    def _is_outdated(self, expires_at: float) -> bool:
+        return (self._document.value or Ledger()).is_halted or time.monotonic() > expires_at
+
+    def _start_owner_changes(self, decision: Decision, expires_at: float) -> None:
+        recently_refused, unconfirmed = self.requests.recently_refused, self._unconfirmed_nodes(decision)
+        for change in decision.owner_changes:
+            uid = change.pod.uid
+            if uid in self._owner_changes or f"{uid} owner" in recently_refused:
+                continue
+            nodes = set() if change.is_hand_back else {change.pod.node} & unconfirmed
+            if (taints := self._taints_to_await(nodes, decision)) is not None:
+                self._owner_changes[uid] = self._start(self._change_owner(change, taints, expires_at))
+
+    async def _change_owner(
+        self, change: OwnerChange, taints: list[asyncio.Task[bool]], expires_at: float
+    ) -> str | None:
+        """Detach a pod once its node is tainted, or hand a pod back.
+
+        Return "" if the pod was detached, the reason if it cannot be, and None if there is nothing to record.
+        """
+        if not all([await task for task in taints]) or (taints and self._is_outdated(expires_at)):
+            return None
+        key, pod = f"{change.pod.uid} owner", f"Pod {change.pod.namespace}/{change.pod.name}"
+        request = asyncio.ensure_future(pod_owners.change_owner(self._client, change))
+        if change.is_hand_back:
+            await self.requests.send(key, f"hand {pod} back to its ReplicaSet", request)
+            return None
+        action = f"detach {pod} from its ReplicaSet"
+        if refusal := await self.requests.send(key, action, request, pod_owners.why_not_detachable):
+            return pod_owners.why_not_detachable(refusal) or None
+        return "" if request.result() else None
+
+    async def _is_still_replaced(self, move: Move) -> bool:
+        request = asyncio.ensure_future(pod_owners.is_still_replaced(self._client, move))
+        action = f"read the replacement of Pod {move.namespace}/{move.pod}"
+        return (
+            await self.requests.send(f"{move.uid} replacement", action, request) is None and request.result()
+        )
 
     async def _remove_group(
         self, cluster: Cluster, group: list[Move], taints: list[asyncio.Task[bool]], expires_at: float
@@ -214,8 +277,9 @@ class Executor:
         if not all([await task for task in taints]):
             return []
         is_first_eviction = group[0].is_leader and group[0].issued_at is None
-        is_outdated = (self._document.value or Ledger()).is_halted or time.monotonic() > expires_at
-        if is_first_eviction and taints and is_outdated:  # the next decision plans the move again, if needed
+        if is_first_eviction and taints and self._is_outdated(expires_at):
+            return []  # the next decision plans the move again, if needed
+        if group[0].is_replacing and group[0].voluntary and not await self._is_still_replaced(group[0]):
             return []
         first = await self._remove_pod(cluster, group[0])
         if first.issued_at is None and first.is_leader:  # leave the other pods too, so the group still works

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from reconciler.core.backoff import next_delay
@@ -67,10 +67,17 @@ class RequestTracker:
         """Allow an immediate retry of the evictions that a PodDisruptionBudget has refused."""
         self._refusals = {key: refusal for key, refusal in self._refusals.items() if refusal.finding}
 
-    async def send(self, key: str, action: str | None, request: Awaitable[object]) -> Failure | None:
+    async def send(
+        self,
+        key: str,
+        action: str | None,
+        request: Awaitable[object],
+        is_expected: Callable[[Failure], object] = lambda _: False,
+    ) -> Failure | None:
         """Send a request to the API server, and return the error if the request is refused or fails.
 
         `action` describes the request for the error message. If it is None, a refusal is not an error.
+        Neither is one for which `is_expected` returns a true value.
         """
         earlier = self._refusals.get(key)
         try:
@@ -80,7 +87,7 @@ class RequestTracker:
                 earlier.delay if earlier else 0, first=_FIRST_RETRY_SECONDS, longest=_LONGEST_RETRY_SECONDS
             )
             finding = None
-            if action and not is_refused_by_budget(refusal):
+            if action and not (is_refused_by_budget(refusal) or is_expected(refusal)):
                 finding = error(refusal.finding.rule, f"cannot {action}: {refusal}")
             self._refusals[key] = _Refusal(time.monotonic() + delay, delay, finding)
             return refusal

@@ -6,7 +6,15 @@ from collections.abc import Collection, Iterable
 from reconciler.core import resources
 from reconciler.core.objects import FieldPath, Json, condition, dig
 from reconciler.workloads.health import Health, number_at, rollout_health
-from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, RollingUpdate, WorkloadKind, is_under_any
+from reconciler.workloads.kind import (
+    REPLICAS,
+    TEMPLATE,
+    PodSet,
+    RollingUpdate,
+    UpdateState,
+    WorkloadKind,
+    is_under_any,
+)
 
 
 class DeploymentKind(WorkloadKind):
@@ -15,6 +23,7 @@ class DeploymentKind(WorkloadKind):
     resource = resources.DEPLOYMENTS
     aliases = ("deploy",)
     immutable_fields = ("selector",)
+    can_surge = True
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return [PodSet.at(body, TEMPLATE, REPLICAS)]
@@ -22,10 +31,17 @@ class DeploymentKind(WorkloadKind):
     def health(self, live: Json) -> Health:
         wanted = number_at(live, *REPLICAS)
         health = rollout_health(live, wanted, updated="updatedReplicas", available="availableReplicas")
-        is_overdue = condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded"
-        if is_overdue and health.state != "healthy":
+        if _is_overdue(live) and health.state != "healthy":
             return Health("failed", f"the rollout has exceeded its progress deadline: {health.reason}")
         return Health("suspended", "the rollout is paused") if dig(live, "spec", "paused") else health
+
+    def update_state(self, live: Json) -> UpdateState:
+        has_old_pods = number_at(live, "status", "replicas") > number_at(live, "status", "updatedReplicas")
+        return UpdateState(
+            is_recreate=dig(live, "spec", "strategy", "type") == "Recreate",
+            is_rolling_out=has_old_pods and not (_is_overdue(live) or dig(live, "spec", "paused")),
+            min_ready_seconds=number_at(live, "spec", "minReadySeconds"),
+        )
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         # Resuming a Deployment rolls out the edits that were made while it was paused.
@@ -40,6 +56,10 @@ class DeploymentKind(WorkloadKind):
         if not surge and not unavailable:  # the controller then allows one unavailable pod
             unavailable = 1
         return RollingUpdate(surge, unavailable)
+
+
+def _is_overdue(live: Json) -> bool:
+    return condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded"
 
 
 def _pods(setting: object, replicas: int) -> float:
