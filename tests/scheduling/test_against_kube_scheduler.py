@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support.objects import deployment, manifest, moved, pool
+from tests.support.objects import deployment, manifest, moved, policy, pool
 from tests.support.scheduling import (
     HOSTNAME,
     ZONE,
@@ -141,9 +141,15 @@ def test_a_pod_is_evicted_exactly_if_the_scheduler_places_its_replacement(
     cluster.apply(*residents)
     cluster.until_running(3)
 
-    [move] = cli.json("sync", repo.write("a.yaml", pool(NODES, maintenance=[NODES[0]]), mover)).json["moves"]
+    replace_first = (seed + seed // len(OBSTACLES)) % 2 == 0  # each obstacle meets both values
+    repo.write("a.yaml", pool(NODES, maintenance=[NODES[0]]), mover, policy(replaceFirst=replace_first))
+    [move] = cli.json("sync", repo).json["moves"]
     record_property("verdicts", move["state"])
-    if move["state"] == "issued":
+    if "waiting for the replacement to be created" in move["reason"]:
+        assert replace_first
+        assert until(lambda: replacement(cluster, old).get("spec", {}).get("nodeName")) in NODES[1:]
+        assert old in cluster.running()
+    elif move["state"] == "issued":
         until(lambda: old.name not in cluster.names("pods"))
         # After the last anchor goes, the scheduler can take minutes to retry. A new label is quicker.
         for node in NODES[1:]:

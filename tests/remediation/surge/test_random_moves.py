@@ -12,7 +12,7 @@ from reconciler.state.ledger import Ledger
 from tests.support.deployments import DeploymentWorld
 
 NODES = ("n1", "n2", "n3")
-EVENTS = {"drain": 5, "undrain": 1, "start": 8, "end": 4, "scale": 1, "roll": 1, "lose": 1, "delete": 0.2}
+EVENTS = {"drain": 5, "undrain": 1, "start": 8, "end": 4, "scale": 1, "roll": 1, "lose": 1, "delete": 0.5}
 
 
 class History:
@@ -128,7 +128,7 @@ class History:
         world.rolling_out(bool(owners - {newest}))
 
 
-@pytest.mark.parametrize("first_seed", [0, 40])
+@pytest.mark.parametrize("first_seed", [0, pytest.param(40, marks=pytest.mark.system)])
 def test_no_move_costs_a_ready_pod_or_leaves_an_orphan(first_seed):
     seen = Counter()
     for seed in range(first_seed, first_seed + 40):
