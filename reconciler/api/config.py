@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from reconciler.api.models import StrictModel
+from reconciler.api.sync_windows import SyncWindow
 from reconciler.api.value_types import (
     Name,
     Pointer,
@@ -64,4 +65,7 @@ class Config(StrictModel):
             "The MindCluster components that are installed outside this repository. Validation does not "
             "report these components as missing."
         ),
+    )
+    sync_windows: list[SyncWindow] = Field(
+        default=[], description="The times at which new commits are applied, or are held back."
     )

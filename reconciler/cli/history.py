@@ -13,11 +13,11 @@ def history(
     slurm: options.Slurm = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Show the past syncs, newest first."""
+    """Show the past syncs, and who suspended, resumed or rolled back, newest first."""
     with terminal.reporting_failure(output):
-        from reconciler.commands.history import read_histories
+        from reconciler.commands.history import read_history
 
-        histories = with_targets(
-            TargetOptions(kubeconfig, context, slurm), lambda targets: read_histories(targets, name)
+        past = with_targets(
+            TargetOptions(kubeconfig, context, slurm), lambda targets: read_history(targets, name)
         )
-        terminal.answer(output, history_json(histories), history_text(histories))
+        terminal.answer(output, history_json(past), history_text(past), past.findings)

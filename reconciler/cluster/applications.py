@@ -27,6 +27,7 @@ class Application:
     sources: Mapping[str, str] = field(default_factory=dict)  # the file and line of objects and fields
     maintenance_plans: tuple[MaintenancePlan, ...] = ()
     namespace: str = "default"  # for the objects that name none
+    unpooled_maintenance: Mapping[str, str] = field(default_factory=dict)  # see `Inventory`
 
     @classmethod
     def of(cls, inventory: Inventory, others: Iterable[Key] = ()) -> Self:
@@ -43,6 +44,7 @@ class Application:
             inventory.sources,
             inventory.maintenance_plans,
             inventory.namespace,
+            inventory.unpooled_maintenance,
         )
 
     @cached_property
@@ -61,7 +63,7 @@ class Application:
 
         Each node name maps to a text with the NodePool, file and line that declare the maintenance.
         """
-        return {
+        return dict(self.unpooled_maintenance) | {
             node: self.describe_source(pool.key, "maintenance")
             for pool in self.pools
             for node in pool.spec.maintenance_nodes

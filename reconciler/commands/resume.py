@@ -6,6 +6,7 @@ from reconciler.remediation import holds
 from reconciler.report.suspend import ResumeResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls
 from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
+from reconciler.targets.operator_actions import record_action
 
 _NOT_CLEARED = "a suspension may remain on {target}: {cause}; run this command again when that is fixed"
 
@@ -44,4 +45,8 @@ async def clear_suspensions(
             if faults:
                 changed = await connection.change_ledger(holds.resume)
                 ledgers = ledgers or changed
-    return ResumeResult(None if resumed is None else sorted(resumed), ledgers, findings)
+    result = ResumeResult(None if resumed is None else sorted(resumed), ledgers, findings)
+    findings += await record_action(
+        targets, "resume", result.applications or (), faults=result.resumed_faults
+    )
+    return result

@@ -5,9 +5,10 @@ The cluster then stays at that revision until a commit changes what is rendered.
 
 import time
 
+from reconciler.api.sync_windows import freeze_at
 from reconciler.commands.sync import sync_once
 from reconciler.core.errors import Failure
-from reconciler.core.findings import errors_in, warning
+from reconciler.core.findings import Finding, errors_in, warning
 from reconciler.desired.loader import Loader
 from reconciler.desired.source.repository import MissingRollbackTarget
 from reconciler.report.progress import Progress
@@ -15,6 +16,7 @@ from reconciler.state.controls import RollbackPin
 from reconciler.state.inventory import Inventory
 from reconciler.targets import history, suspend_and_rollback
 from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.operator_actions import record_action
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.source_check import check_source
 from reconciler.targets.sync_overrides import Overrides
@@ -53,7 +55,7 @@ async def roll_back(
     if leader:
         last = history.commit_entries(inventory.history)[-1:]
         over = tuple(sync.pinned_over or sync.revision or "" for sync in last)
-        await _store_pin(
+        outcome.findings += await _store_pin(
             targets,
             application,
             RollbackPin(revision=revision, over=over, at=time.time(), open=True) if revision else None,
@@ -87,8 +89,11 @@ async def roll_back(
             f"add --name {application}",
         )
     if not errors_in(desired.findings):
-        await _store_pin(targets, application, pin)
-        await sync_once(targets, loader, desired, overrides, outcome, wait=wait)
+        warnings = await _store_pin(targets, application, pin)
+        try:
+            await sync_once(targets, loader, desired, overrides, outcome, wait=wait)
+        finally:
+            outcome.findings += warnings
     return None
 
 
@@ -152,7 +157,10 @@ async def _previous_commit(
         if pin and not await _is_in_effect(loader, pin):
             pin = None
         if current:
-            current = (await loader.load_in_thread()).revision.commit
+            head = await loader.load_in_thread()
+            # A commit that is held back was never applied, so the problem is in the synced one.
+            if errors_in(head.findings) or not freeze_at(head.revision.config.sync_windows, time.time()):
+                current = head.revision.commit
     elif leader.error and not _cannot_fetch(leader) and last and last.result in ("synced", "partial"):
         current = None
     if earlier := history.previous_revision(
@@ -200,5 +208,9 @@ async def _resolve_commit(loader: Loader, inventory: Inventory, to: str) -> str:
     )
 
 
-async def _store_pin(targets: ConnectedTargets, application: str, pin: RollbackPin | None) -> None:
-    await targets.change_controls(lambda stored: stored.with_pin(application, pin))
+async def _store_pin(targets: ConnectedTargets, application: str, pin: RollbackPin | None) -> list[Finding]:
+    """Store or remove the rollback, and record who did. Return a warning if only the record is missing."""
+    before, _ = await targets.change_controls(lambda stored: stored.with_pin(application, pin))
+    if pin:
+        return await record_action(targets, "rollback", [application], revision=pin.revision)
+    return await record_action(targets, "clear-rollback", [application]) if application in before.pins else []

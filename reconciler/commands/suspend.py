@@ -11,6 +11,7 @@ from reconciler.report.suspend import SuspendResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls, Suspension
 from reconciler.state.ledger import Ledger
 from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
+from reconciler.targets.operator_actions import record_action
 
 _NOT_STORED = (
     "the suspension is not confirmed on {target}: {cause}; run this command again when that is fixed"
@@ -55,3 +56,7 @@ async def set_suspensions(
             if sync and await connection.change_controls(suspend_sync):
                 result.applications = [scope]
                 result.primary = result.primary or connection.target
+    if result.primary is targets.primary.target:  # otherwise that target is down, which is already reported
+        result.findings += await record_action(
+            targets, "suspend", result.applications, faults=result.faults, reason=reason
+        )

@@ -4,6 +4,7 @@ Each step adds results to an `Outcome` object, so that the results can be printe
 """
 
 import time
+from functools import partial
 from typing import Any
 
 from reconciler.core.errors import Failure
@@ -75,6 +76,12 @@ async def sync_once(
     if planned.is_blocked:
         await sync_without_commit(targets, loader, planned.desired, overrides, outcome)
         return
+    if planned.freeze:
+        corrections = await _correct_drift(
+            targets, loader, desired.name, planned.desired, overrides, is_held_back=True
+        )
+        outcome.changes += corrections.changes
+        outcome.findings = list(dict.fromkeys([*outcome.findings, *corrections.findings]))
     for connection, _ in planned.with_connections(targets):
         await connection.handle_faults(desired.name, outcome)
     # The lock is released by now, so that the sync of the next commit does not have to wait.
@@ -94,20 +101,35 @@ async def sync_without_commit(
     application = await _synced_application(targets, loader, invalid)
     if application is None:
         return
-    if not (await targets.read_controls()).suspension_of(application):
-        planner = DriftPlanner(targets, loader, application, CombinedPlanner(targets, application, loader))
-        # A running `reconciler run` holds the lock, and corrects the drift itself.
-        if await planner.plan(invalid, overrides) and not await targets.primary.sync_leader(application):
-            async with SyncLock(targets, application).held() as writer:
-                if plan := await planner.plan(invalid, overrides):
-                    corrections = await CombinedApplier(plan).run(writer, lambda: "")
-                    results = with_corrections(
-                        ChangeSet(outcome.changes, findings=outcome.findings), corrections
-                    )
-                    outcome.changes, outcome.findings = list(results.changes), list(results.findings)
+    corrections = await _correct_drift(targets, loader, application, invalid, overrides)
+    results = with_corrections(ChangeSet(outcome.changes, findings=outcome.findings), corrections)
+    outcome.changes, outcome.findings = list(results.changes), list(results.findings)
     for connection in targets.connections:
         if await connection.read_inventory(application):
             await connection.handle_faults(application, outcome)
+
+
+async def _correct_drift(
+    targets: ConnectedTargets,
+    loader: Loader,
+    application: str,
+    newest: Desired | None,
+    overrides: Overrides,
+    *,
+    is_held_back: bool = False,
+) -> ChangeSet:
+    """Revert drift without applying the `newest` commit, and return the results."""
+    if (await targets.read_controls()).suspension_of(application):
+        return ChangeSet()
+    planner = DriftPlanner(targets, loader, application, CombinedPlanner(targets, application, loader))
+    plan_drift = partial(planner.plan, newest, overrides, is_held_back=is_held_back)
+    corrections = ChangeSet()
+    # A running `reconciler run` holds the lock, and corrects the drift itself.
+    if await plan_drift() and not await targets.primary.sync_leader(application):
+        async with SyncLock(targets, application).held() as writer:
+            if plan := await plan_drift():
+                corrections = await CombinedApplier(plan).run(writer, lambda: "")
+    return ChangeSet.combine([corrections, ChangeSet(findings=planner.warnings)])
 
 
 async def _synced_application(

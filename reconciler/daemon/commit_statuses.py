@@ -19,6 +19,7 @@ from reconciler.report.markdown import markdown
 from reconciler.report.plan import verdict
 from reconciler.report.progress import SyncAttempt
 from reconciler.report.text import change_line
+from reconciler.targets import sync_windows
 from reconciler.targets.outcome import Outcome
 
 _SYNCING = "syncing"
@@ -77,8 +78,11 @@ def _sync_statuses(sync: SyncAttempt) -> Iterator[CommitStatus]:
     errors = errors_in(findings)
     commit_errors = [error for error in errors if error.rule not in _OUTAGE_RULES]
     skipped = [change for change in changes if change.result == "skipped" and not change.drift]
+    held_back = [finding for finding in findings if finding.rule == sync_windows.RULE]
     if commit_errors:
         yield status("failure", str(commit_errors[0]))
+    elif held_back:
+        yield status("pending", held_back[0].message)
     elif any(change.result == "planned" for change in changes):
         yield status("pending", _SYNCING)
     elif skipped:

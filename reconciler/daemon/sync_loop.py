@@ -81,6 +81,7 @@ class SyncLoop:
         self._last_logged_revision = ""
         self._error_rule = ""  # of the error that the lock's note shows
         self._objects_checked = 0  # how many objects the last attempt checked with a dry run
+        self._window_opens_at: float | None = None  # set while a commit is held back until then
         self._logger = DedupLogger()
 
     @property
@@ -192,9 +193,8 @@ class SyncLoop:
         drift_planner = DriftPlanner(self._targets, self._loader, self._application, planner)
         retry_delay = 0.0
         while True:
-            await wait_event(
-                self._sync_requested, retry_delay or self._pacing.seconds_until_next_pass(time.monotonic())
-            )
+            delay = retry_delay or self._pacing.seconds_until_next_pass(time.monotonic())
+            await wait_event(self._sync_requested, self._at_most_until_window_opens(delay))
             full = time.monotonic() >= next_full_check
             failed = await self._attempt_sync(
                 writer, planner, drift_planner, replace(self._overrides, full=full)
@@ -204,6 +204,12 @@ class SyncLoop:
             retry_delay = next_delay(retry_delay, longest=self._interval) if failed else 0
             if full:
                 next_full_check = time.monotonic() + _FULL_CHECK_SECONDS
+
+    def _at_most_until_window_opens(self, delay: float | None) -> float | None:
+        if self._window_opens_at is None:
+            return delay
+        remaining = max(self._window_opens_at - time.time(), 0)
+        return remaining if delay is None else min(delay, remaining)
 
     async def _attempt_sync(
         self,
@@ -236,7 +242,14 @@ class SyncLoop:
                 results = applier.change_set().skip_rest() if applier else ChangeSet()
         else:
             results = ChangeSet()
-        if (plan.is_blocked if plan else errors_in(findings + problems)) and not self._on_dry_run:
+        freeze = plan.freeze if plan else None
+        self._window_opens_at = freeze.until if freeze else None
+        if freeze and not self._on_dry_run:
+            corrections = await self._correct_drift(
+                writer, drift_planner, latest, overrides, is_held_back=True
+            )
+            results = ChangeSet.combine([results, corrections, ChangeSet(findings=drift_planner.warnings)])
+        elif (plan.is_blocked if plan else errors_in(findings + problems)) and not self._on_dry_run:
             results = with_corrections(
                 results, await self._correct_drift(writer, drift_planner, latest, overrides)
             )
@@ -265,19 +278,25 @@ class SyncLoop:
         )
         if results.stop_reason and not errors_in(problems):
             self._sync_requested.set()
-        elif desired and not errors_in(problems) and not self._suspension:
+        elif desired and not (errors_in(problems) or self._suspension or freeze):
             await self._finish_success(desired, wrote=any(change.result == "done" for change in changes))
         return bool(errors_in(problems))
 
     async def _correct_drift(
-        self, writer: ConnectedTargets, planner: DriftPlanner, invalid: Desired | None, overrides: Overrides
+        self,
+        writer: ConnectedTargets,
+        planner: DriftPlanner,
+        latest: Desired | None,
+        overrides: Overrides,
+        *,
+        is_held_back: bool = False,
     ) -> ChangeSet:
         """Revert drift while the latest commit cannot be applied, and return the results."""
         if self._suspension:
             return ChangeSet()
         try:
-            plan = await planner.plan(invalid, overrides)
-            return await self._apply(writer, plan, CombinedApplier(plan), invalid) if plan else ChangeSet()
+            plan = await planner.plan(latest, overrides, is_held_back=is_held_back)
+            return await self._apply(writer, plan, CombinedApplier(plan), latest) if plan else ChangeSet()
         except lease.LockLost:
             raise
         except Exception as failure:
@@ -303,7 +322,8 @@ class SyncLoop:
         if plan.is_blocked:
             return plan.change_set()
         if self._on_dry_run:
-            self._on_dry_run(plan)
+            if not plan.freeze:  # the fault loops must not assume changes that are held back
+                self._on_dry_run(plan)
             return plan.change_set()
         if self._suspension:
             return plan.change_set().skip_rest(suspend_and_rollback.SUSPENDED)

@@ -47,6 +47,7 @@ class Revision:
     # For each kustomization and chart: whether it is built by itself, and not as a part of another.
     units: Mapping[str, bool] = field(default_factory=dict)
     checkout: Checkout | None = None  # None if the revision does not depend on what is checked out
+    author: str = ""  # of the commit, as `Name <address>`
 
     @property
     def bases(self) -> tuple[str, ...]:

@@ -7,10 +7,14 @@ from typing import NamedTuple
 from rich.text import Text
 
 from reconciler.core.changes import KUBERNETES
+from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
+from reconciler.core.wording import join_with_and
 from reconciler.report import json_output
+from reconciler.report.suspend import list_applications
 from reconciler.report.text import health_text, line
-from reconciler.state.inventory import HistoryEntry
+from reconciler.state.controls import OperatorAction
+from reconciler.state.inventory import Inventory
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import Target
 
@@ -18,51 +22,97 @@ _STYLES = {"synced": "green", "partial": "yellow", "failed": "bold red", "unfini
 
 
 class ApplicationHistory(NamedTuple):
-    """The syncs of one application to one target, oldest first."""
+    """One application's inventory on one target, which has its syncs."""
 
     application: str
     target: Target
-    syncs: Sequence[HistoryEntry]
+    inventory: Inventory
 
 
-def history_text(histories: Sequence[ApplicationHistory]) -> Iterator[Text]:
-    """Yield the syncs of each application, newest first."""
-    if not histories:
+class History(NamedTuple):
+    """Everything that `history` shows."""
+
+    applications: Sequence[ApplicationHistory]
+    actions: Sequence[OperatorAction]  # oldest first
+    findings: Sequence[Finding]
+
+
+def history_text(history: History) -> Iterator[Text]:
+    """Yield the syncs of each application, and then the operators' actions, each newest first."""
+    if not history.applications:
         yield line("Nothing has been synced to this cluster.")
-    for application, target, syncs in histories:
+    for application, target, inventory in history.applications:
         yield line((application, "bold"), "" if target.name == KUBERNETES else f", in {target.title}")
-        for sync in reversed(syncs):
+        for sync in reversed(inventory.history):
             revision = (sync.revision or "tree")[:7] + ("+" if sync.uncommitted and sync.revision else "")
             notes = [f"{number} {action}d" for action, number in sync.changes.items()]
             if sync.drift:
                 notes.append("drift")
             if sync.pinned_over:
                 notes.append(f"rolled back from {sync.pinned_over[:7]}")
-            when = f"  {datetime.fromtimestamp(sync.at, UTC):%Y-%m-%d %H:%M:%SZ}  "
+            author = inventory.author_of(sync)
             yield line(
-                (when, "dim"),
+                _time(sync.at),
                 f"{revision:9}",
                 (f"{sync.result:11}", _STYLES[sync.result]),
                 ", ".join(notes) or "no changes",
+                (f"  (commit by {author})" if author else "", "dim"),
             )
             if sync.message:
                 yield line("    ", (sync.message, "italic"))
+    if history.actions:
+        yield line(("Suspensions and rollbacks", "bold"))
+    for action in reversed(history.actions):
+        user = f"{action.user} ({action.local_user})" if action.user else action.local_user
+        reason = f": {action.reason}" if action.reason else ""
+        yield line(_time(action.at), f"{user} {_describe_action(action)}", (reason, "italic"))
 
 
-def history_json(histories: Sequence[ApplicationHistory]) -> Json:
-    """Return the syncs of all applications as one JSON list, newest first."""
+def _time(at: float) -> tuple[str, str]:
+    return f"  {datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%SZ}  ", "dim"
+
+
+def _describe_action(action: OperatorAction) -> str:
+    names = list_applications(action.applications)
+    if action.revision:
+        return f"rolled {names} back to {action.revision[:7]}"
+    if action.action == "clear-rollback":
+        return f"ended the rollback of {names}"
+    subjects = ["fault handling"] if action.faults else []
+    if action.applications:
+        subjects.append(f"sync for {names}")
+    return f"{'suspended' if action.action == 'suspend' else 'resumed'} {join_with_and(subjects)}"
+
+
+def history_json(history: History) -> Json:
+    """Return the syncs of all applications as one JSON list, and the actions as another, newest first."""
     syncs = sorted(
-        ((sync, history.application, history.target) for history in histories for sync in history.syncs),
+        ((sync, past) for past in history.applications for sync in past.inventory.history),
         key=lambda entry: -entry[0].at,
     )
     return {
         "version": json_output.VERSION,
         "history": [
-            {"name": application, "at": json_output.timestamp(sync.at), "pinnedOver": sync.pinned_over}
-            | {"target": target.name}
+            {"name": past.application, "at": json_output.timestamp(sync.at), "pinnedOver": sync.pinned_over}
+            | {"target": past.target.name, "author": past.inventory.author_of(sync)}
             | sync.model_dump(include={"revision", "uncommitted", "result", "drift", "changes", "message"})
-            for sync, application, target in syncs
+            for sync, past in syncs
         ],
+        "actions": [
+            {
+                "at": json_output.timestamp(action.at),
+                "action": action.action,
+                "by": action.user or action.local_user,
+                "authenticated": bool(action.user),
+                "localUser": action.local_user,
+                "sync": action.applications,
+                "faults": action.faults,
+                "reason": action.reason,
+                "revision": action.revision,
+            }
+            for action in reversed(history.actions)
+        ],
+        "findings": list(map(json_output.finding_json, history.findings)),
     }
 
 

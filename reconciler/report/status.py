@@ -15,6 +15,7 @@ from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.remediation.lag_warnings import describe_mismatch, mismatch_remedy
 from reconciler.report import json_output
 from reconciler.report.chip_grid import STATE_SYMBOLS, grid_text
+from reconciler.report.sync_windows import freeze_json, freeze_text
 from reconciler.report.text import health_text, isolation_text, line, move_text, table
 from reconciler.state.controls import RollbackPin, Suspension
 from reconciler.state.inventory import Inventory
@@ -101,6 +102,7 @@ def _application_text(application: ApplicationStatus, now: float) -> Iterator[Te
         application.leader, "  kept in sync by ", "  not kept in sync; start `reconciler run`"
     )
     yield from _suspension_text("  sync", application.suspension, now)
+    yield from freeze_text(inventory, application.pin, now)
     if application.pin:
         yield line(
             (f"  rolled back to {application.pin.revision[:7]}", "bold yellow"),
@@ -181,6 +183,7 @@ def status_json(status: Status) -> Json:
                 "objects": application.inventory.size,
                 "leader": _leader_json(application.leader),
                 "suspended": _suspension_json(application.suspension),
+                "syncWindow": freeze_json(application.inventory, application.pin, status.now),
                 "result": next((sync.result for sync in application.inventory.history[-1:]), None),
                 "pinned": application.pin.revision if application.pin else None,
                 "healthy": all(item.health.is_ok for item in application.health),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from reconciler.core.changes import KUBERNETES
-from reconciler.core.findings import Finding
+from reconciler.core.findings import Finding, errors_in
 from reconciler.core.objects import Json
 from reconciler.core.wording import count, join_with_and
 from reconciler.report import json_output
@@ -41,6 +41,11 @@ class ResumeResult:
         return bool(self.ledgers and self.ledgers[1].breaker)
 
     @property
+    def resumed_faults(self) -> bool:
+        """Whether the command changed anything about fault handling."""
+        return bool(self.ledgers and self.ledgers[0] != self.ledgers[1])
+
+    @property
     def retried(self) -> int:
         """The number of failed moves that `reconciler resume` allows to be tried again immediately.
 
@@ -54,15 +59,16 @@ def suspend_text(result: SuspendResult) -> Iterator[Text]:
     if result.primary is None:
         yield line("Nothing was suspended.")
         return
-    where = f" on {result.primary.title}" if result.findings else ""
+    has_errors = bool(errors_in(result.findings))
+    where = f" on {result.primary.title}" if has_errors else ""
     if result.applications:
-        applications = _list_applications(result.applications)
+        applications = list_applications(result.applications)
         yield line(f"Sync is suspended{where} for {applications}: nothing is applied, reverted or pruned.")
     elif result.wants_sync:
         yield line("Sync is not suspended.")
     if result.faults:
         yield line(f"Fault handling is suspended{where}: {result.primary.suspension_effect}.")
-    if result.primary.name != KUBERNETES and not result.findings:
+    if result.primary.name != KUBERNETES and not has_errors:
         title = result.primary.title
         yield line(
             f"The suspension applies only to {title}. "
@@ -86,7 +92,7 @@ def suspend_json(result: SuspendResult) -> Json:
 def resume_text(result: ResumeResult) -> Iterator[Text]:
     if result.applications is not None:
         yield line(
-            f"Sync is resumed for {_list_applications(result.applications)}."
+            f"Sync is resumed for {list_applications(result.applications)}."
             if result.applications
             else "Sync was not suspended."
         )
@@ -120,5 +126,5 @@ def resume_json(result: ResumeResult) -> Json:
     }
 
 
-def _list_applications(names: Sequence[str]) -> str:
+def list_applications(names: Sequence[str]) -> str:
     return "all applications" if ALL_APPLICATIONS in names else join_with_and(names)

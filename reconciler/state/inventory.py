@@ -1,6 +1,7 @@
 """The inventory: the record of everything that one application has applied to the cluster."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from operator import attrgetter
 from typing import Literal
@@ -8,8 +9,9 @@ from typing import Literal
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy, Policy
+from reconciler.api.sync_windows import SyncWindow
 from reconciler.core.objects import Key, group_of
-from reconciler.state.records import Record, StoredDocument, added_field
+from reconciler.state.records import Record, StoredDocument, added_field, note_field
 
 HistoryResult = Literal["synced", "partial", "failed", "unfinished"]
 
@@ -79,6 +81,13 @@ class HistoryEntry(Record):
     message: str = ""
 
 
+class HeldBackRevision(Record):
+    """The newest revision, while the sync windows keep it from being synced."""
+
+    commit: str | None
+    uncommitted: bool = False
+
+
 class Inventory(StoredDocument):
     """The stored record of the objects and node labels that one application has applied.
 
@@ -112,11 +121,19 @@ class Inventory(StoredDocument):
     chip_policies: tuple[ChipPolicy, ...] = ()
     maintenance_plans: tuple[MaintenancePlan, ...] = added_field(())
     sources: dict[str, str] = {}  # the file and line of each declaration and policy field, by `source_key`
+    # The windows of the newest commit, as written there. `windows` parses them.
+    sync_windows: tuple[dict[str, str], ...] = added_field(())
+    # While this is set, the holds and the maintenance in `pools` and `chip_policies` are this revision's.
+    held_back: HeldBackRevision | None = added_field(None)
+    # The nodes that it puts under maintenance, but that `pools` lacks, each with its pool, file and line.
+    unpooled_maintenance: dict[str, str] = added_field({})
+    authors: dict[str, str] = note_field()  # of the commits in the history
 
     @property
     def format_version(self) -> int:
         if (
             self.maintenance_plans
+            or self.uses_sync_windows
             or any(policy.spec.replace_first is not None for policy in self.policies)
             or any(policy.spec.burn_in for policy in self.chip_policies)
         ):
@@ -130,6 +147,26 @@ class Inventory(StoredDocument):
             )
         )
         return 3 if has_added_fields else 1
+
+    @property
+    def uses_sync_windows(self) -> bool:
+        return bool(self.sync_windows or self.held_back or self.unpooled_maintenance)
+
+    @property
+    def windows(self) -> list[SyncWindow]:
+        """The sync windows of the newest commit.
+
+        They are parsed only here, so that a time zone that this machine lacks cannot stop fault handling.
+        """
+        windows = []
+        for fields in self.sync_windows:
+            with suppress(ValueError):
+                windows.append(SyncWindow.model_validate(fields))
+        return windows
+
+    def author_of(self, sync: HistoryEntry) -> str | None:
+        """Return who wrote the commit that `sync` applied, or None if unknown or if it was not committed."""
+        return None if sync.uncommitted else self.authors.get(sync.revision or "")
 
     @property
     def size(self) -> int:

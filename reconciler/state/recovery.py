@@ -17,13 +17,16 @@ def safety_stops(document: S) -> S | None:
     isolated for repeated faults, the nodes under maintenance, and the steps that must not run again.
     They cannot be derived from the cluster.
     """
-    stops = document
+    stops = document.without_notes()
     if isinstance(document, Inventory):
         has_holds = any(policy.spec.hold for policy in document.chip_policies)
         has_checks = document.maintenance_plans or any(
             policy.spec.burn_in for policy in document.chip_policies
         )
-        if not (has_holds or has_checks or any(pool.spec.maintenance_nodes for pool in document.pools)):
+        has_maintenance = document.unpooled_maintenance or any(
+            pool.spec.maintenance_nodes for pool in document.pools
+        )
+        if not (has_holds or has_checks or has_maintenance):
             return None
         fields = (
             "origin",
@@ -33,6 +36,7 @@ def safety_stops(document: S) -> S | None:
             "policies",
             "chip_policies",
             "maintenance_plans",
+            "unpooled_maintenance",
             "sources",
         )
         return cast(S, Inventory(**{name: getattr(document, name) for name in fields}))
@@ -154,6 +158,7 @@ def _merged_inventory(lost: Inventory, recreated: Inventory) -> dict[str, Any]:
         "entries": sorted_entries({entry.key: entry for entry in (*older.entries, *newer.entries)}),
         "node_labels": older.node_labels | newer.node_labels,
         "history": tuple(history[at] for at in sorted(history)),
+        "authors": older.authors | newer.authors,
         "newest_revision": recreated.newest_revision if is_followed else to_follow,
         "objects_before": max(older.objects_before, newer.objects_before),
         "nodes_before": max(older.nodes_before, newer.nodes_before),

@@ -16,7 +16,8 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.state.inventory import HistoryResult, Inventory
 from reconciler.targets.change_set import ChangeSet, ResultRecorder
-from reconciler.targets.history import new_entry, with_entry
+from reconciler.targets.history import ends_with_revision, new_entry, with_author, with_entry
+from reconciler.targets.sync_windows import after_full_sync
 from reconciler.targets.target import TargetPlan
 
 PlanT = TypeVar("PlanT", bound=TargetPlan)
@@ -52,6 +53,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         self.results = ResultRecorder()
         self.stop_reason = ""  # why the sync stopped early, if a wait ended it
         self._records_history = True
+        self._drift_only = False
 
     def change_set(self) -> ChangeSet:
         """Return the changes with their results so far.
@@ -65,9 +67,10 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
         Every change ends as done, failed or skipped, even if this method raises an exception.
         """
+        self._drift_only = drift_only
         if drift_only and (stored := self.plan.inventory):
             # After a newer commit has been partly applied, an entry for the older commit would be wrong.
-            self._records_history = _history_ends_with_revision(stored)
+            self._records_history = ends_with_revision(stored)
         try:
             await self._begin()
             try:
@@ -93,8 +96,9 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         if not self._records_history:
             return inventory
         done = [change for change in self.change_set().changes if change.result == "done"]
-        entry = new_entry(self.plan.desired.revision, self.plan.began_at, result, done, message)
-        return inventory.with_changes(history=with_entry(inventory.history, entry))
+        revision = self.plan.desired.revision
+        entry = new_entry(revision, self.plan.began_at, result, done, message)
+        return with_author(inventory.with_changes(history=with_entry(inventory.history, entry)), revision)
 
     @abstractmethod
     async def apply_changes(self) -> None:
@@ -123,6 +127,8 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
     async def _begin(self) -> None:
         inventory = await self.write_ahead_inventory()
+        if not self._drift_only:
+            inventory = inventory.with_changes(held_back=None)
         await self.store(self.with_history(inventory, "unfinished") if self.plan.has_work else inventory)
 
     async def _end(self) -> None:
@@ -145,8 +151,15 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
         # Pools and policies take effect by being stored in the inventory.
         for change in filter(self.results.is_pending, self.plan.declarations):
             self.results.record(change, "done")
-        inventory = self.settled_inventory().with_changes(history=self.inventory.history)
-        if not _history_ends_with_revision(inventory):
+        stored = self.inventory
+        inventory = self.settled_inventory().with_changes(history=stored.history, authors=stored.authors)
+        if self._drift_only:  # the holds and the maintenance may come from a commit that is held back
+            inventory = inventory.with_changes(
+                pools=stored.pools, chip_policies=stored.chip_policies, sources=stored.sources
+            )
+        else:
+            inventory = after_full_sync(self.plan.desired.revision, inventory)
+        if not ends_with_revision(inventory):
             changes = self.change_set().changes
             if skipped := next((change for change in changes if change.result == "skipped"), None):
                 inventory = self.with_history(inventory, "partial", f"{skipped.key}: {skipped.reason}")
@@ -158,12 +171,3 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
     def _skip_rest(self) -> None:
         for change in filter(self.results.is_pending, self.plan.change_set().changes_and_hooks):
             self.results.record(change, "skipped", self.stop_reason or None)
-
-
-def _history_ends_with_revision(inventory: Inventory) -> bool:
-    """Return whether the newest history entry is a complete sync of the inventory's revision."""
-    if not inventory.history:
-        return False
-    last = inventory.history[-1]
-    same_revision = (last.revision, last.uncommitted) == (inventory.revision, inventory.uncommitted)
-    return last.result == "synced" and same_revision

@@ -1,14 +1,17 @@
 """Plans and applies one revision on all connected targets.
 
-If the commit is invalid for any target, none of its changes is applied to any target.
+If the commit is invalid for any target, none of its changes is applied to any target. The same is true while
+the sync windows hold the commit back.
 """
 
+import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
+from reconciler.api.sync_windows import Freeze
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
@@ -18,9 +21,11 @@ from reconciler.state.inventory import Inventory
 from reconciler.targets.applier import Applier
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.connected_targets import ConnectedTargets
+from reconciler.targets.held_back_plan import HeldBackPlan
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import check_selected
 from reconciler.targets.sync_overrides import Overrides
+from reconciler.targets.sync_windows import after_full_sync, check_windows
 from reconciler.targets.target import ClusterProjection, Connection, TargetPlan
 
 
@@ -32,6 +37,8 @@ class CombinedPlan:
     parts: dict[str, TargetPlan]  # by the target's name
     notes: list[Finding] = field(default_factory=list)  # findings that belong to no target
     drift_only: bool = False
+    freeze: Freeze | None = None  # set if the sync windows hold the revision back
+    held_back: dict[str, HeldBackPlan] = field(default_factory=dict)  # what is then done instead of `parts`
 
     @property
     def is_blocked(self) -> bool:
@@ -40,11 +47,20 @@ class CombinedPlan:
 
     @property
     def has_work(self) -> bool:
-        return any(part.has_work for part in self.parts.values())
+        return any(part.has_work for part in (self.held_back or self.parts).values())
 
     @property
     def is_idle(self) -> bool:
-        return all(part.is_idle for part in self.parts.values())
+        return all(map(self.is_idle_on, self.parts))
+
+    def is_idle_on(self, target: str) -> bool:
+        """Return whether the sync would write nothing to the target of this name."""
+        if self.held_back:
+            return self.held_back[target].is_idle
+        part = self.parts[target]
+        if not part.is_idle or part.inventory is None or self.drift_only:
+            return part.is_idle
+        return after_full_sync(self.desired.revision, part.inventory) == part.inventory
 
     @property
     def inventory(self) -> Inventory | None:
@@ -52,7 +68,7 @@ class CombinedPlan:
         return next((part.inventory for part in self.parts.values()), None)
 
     def change_set(self) -> ChangeSet:
-        parts = [part.change_set() for part in self.parts.values()]
+        parts = [part.change_set() for part in (self.held_back or self.parts).values()]
         return ChangeSet.combine([*parts, ChangeSet(findings=self.notes)])
 
     def with_connections(self, targets: ConnectedTargets) -> Iterator[tuple[Connection[Any], TargetPlan]]:
@@ -106,6 +122,7 @@ class CombinedPlanner:
             connection.target.name: connection.planner(application, loader, on_drift)
             for connection in targets.connections
         }
+        self._waiting: CombinedPlan | None = None  # a plan that does nothing but wait for a sync window
 
     async def close(self) -> None:
         for planner in self._planners.values():
@@ -114,8 +131,22 @@ class CombinedPlanner:
     async def plan(self, desired: Desired, overrides: Overrides, *, preview: bool = False) -> CombinedPlan:
         """Plan a sync of the revision `desired` to all connected targets.
 
-        Any earlier plan from this planner becomes invalid.
+        Any earlier plan from this planner becomes invalid. If the sync windows hold the revision back, the
+        plan skips its changes. With `preview`, the plan keeps them, and only has a warning.
         """
+        if overrides.drift_only:
+            return await self._plan_parts(desired, overrides, preview)
+        # A freeze can last for weeks, so the same held-back revision does not get dry runs at each pass.
+        if self._waiting is None or not _still_waits(self._waiting, desired) or overrides.full:
+            self._waiting = None
+            plan = await self._plan_parts(desired, overrides, preview)
+            _apply_windows(plan, preview)
+            if not (plan.freeze and plan.is_idle):
+                return plan
+            self._waiting = plan
+        return replace(self._waiting, notes=list(self._waiting.notes))
+
+    async def _plan_parts(self, desired: Desired, overrides: Overrides, preview: bool) -> CombinedPlan:
         check_selected(desired, self._targets.selected)
         if desired.needs_kubernetes and not self._targets.client:
             raise Failure(
@@ -130,6 +161,24 @@ class CombinedPlanner:
         return CombinedPlan(desired, parts, drift_only=overrides.drift_only)
 
 
+def _apply_windows(plan: CombinedPlan, preview: bool) -> None:
+    revision = plan.desired.revision
+    verdict = check_windows(revision, plan.parts.values(), time.time())
+    if verdict is None or plan.is_blocked:
+        return
+    if preview:
+        plan.notes.append(verdict.plan_warning())
+        return
+    plan.notes.append(verdict.sync_warning(revision))
+    plan.freeze = verdict.freeze
+    plan.held_back = {name: HeldBackPlan.of(part, verdict) for name, part in plan.parts.items()}
+
+
+def _still_waits(plan: CombinedPlan, desired: Desired) -> bool:
+    until = plan.freeze.until if plan.freeze else None
+    return plan.desired is desired and (until is None or time.time() < until)
+
+
 class CombinedApplier:
     """Applies the plans of all connected targets, and collects the results.
 
@@ -138,14 +187,17 @@ class CombinedApplier:
 
     def __init__(self, plan: CombinedPlan) -> None:
         self._plan = plan
-        self._appliers: dict[str, Applier[Any, Any]] = {}
+        self._results: dict[str, TargetPlan | HeldBackPlan | Applier[Any, Any]] = {
+            **plan.parts,
+            **plan.held_back,
+        }
 
     def change_set(self) -> ChangeSet:
         """Return the changes with their results so far.
 
         This can also be called while `run` is in progress, or after `run` has raised an exception.
         """
-        parts = [self._appliers.get(name, part).change_set() for name, part in self._plan.parts.items()]
+        parts = [part.change_set() for part in self._results.values()]
         return ChangeSet.combine([*parts, ChangeSet(findings=self._plan.notes)])
 
     async def run(self, writer: ConnectedTargets, reason_to_stop: Callable[[], str]) -> ChangeSet:
@@ -156,13 +208,19 @@ class CombinedApplier:
         its sync can wait a long time for objects to become healthy.
         """
         for connection, part in reversed(list(self._plan.with_connections(writer))):
-            if self.change_set().blocking_errors or part.is_idle:
+            name = connection.target.name
+            if self.change_set().blocking_errors or self._plan.is_idle_on(name):
                 continue
             async with AsyncExitStack() as stack:
                 if connection is not writer.primary:
                     # The primary's lock does not exclude a sync that has another system as its primary.
                     lock = connection.sync_lock(self._plan.desired.name)
                     connection = connection.with_lock_handle(await stack.enter_async_context(lock.held()))
-                applier = self._appliers[connection.target.name] = connection.applier(part, reason_to_stop)
-                await applier.run(drift_only=self._plan.drift_only)
+                applier = connection.applier(part, reason_to_stop)
+                if held_back := self._plan.held_back.get(name):
+                    await applier.store(held_back.inventory_to_store)
+                    self._results[name] = held_back.stored()
+                else:
+                    self._results[name] = applier
+                    await applier.run(drift_only=self._plan.drift_only)
         return self.change_set().skip_rest()

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeVar
 
 from reconciler.core.changes import Change
 from reconciler.desired.model import Revision
-from reconciler.state.inventory import HistoryEntry, HistoryResult
+from reconciler.state.inventory import HistoryEntry, HistoryResult, Inventory
+
+InventoryT = TypeVar("InventoryT", bound=Inventory)
 
 _MAX_ENTRIES = 100
+_MAX_NAME_LENGTH = 200
 _MAX_DRIFT_ENTRIES = 20  # so that repeated reverts of drift cannot push the revisions out of the history
 
 
@@ -42,6 +46,31 @@ def with_entry(history: Sequence[HistoryEntry], new: HistoryEntry) -> tuple[Hist
     entries = earlier if is_repeat else [*earlier, new]
     old_reverts = [entry for entry in entries if entry.drift][:-_MAX_DRIFT_ENTRIES]
     return tuple(entry for entry in entries if entry not in old_reverts)[-_MAX_ENTRIES:]
+
+
+def with_author(inventory: InventoryT, revision: Revision) -> InventoryT:
+    """Return the inventory with the author of `revision`, and only with authors that the history needs."""
+    authors = dict(inventory.authors)
+    if revision.commit and revision.author:
+        authors[revision.commit] = short_name(revision.author)
+    commits = {entry.revision for entry in inventory.history}
+    return inventory.with_changes(
+        authors={commit: name for commit, name in authors.items() if commit in commits}
+    )
+
+
+def ends_with_revision(inventory: Inventory) -> bool:
+    """Return whether the newest history entry is a complete sync of the inventory's revision."""
+    if not inventory.history:
+        return False
+    last = inventory.history[-1]
+    same_revision = (last.revision, last.uncommitted) == (inventory.revision, inventory.uncommitted)
+    return last.result == "synced" and same_revision
+
+
+def short_name(name: str) -> str:
+    """Return a person's name as it can be stored: one line of valid Unicode, of limited length."""
+    return " ".join(name.encode(errors="backslashreplace").decode().split())[:_MAX_NAME_LENGTH]
 
 
 def commit_entries(history: Sequence[HistoryEntry]) -> list[HistoryEntry]:

@@ -15,4 +15,4 @@ class Overrides:
     timeout: float = 300  # the total number of seconds that one sync may wait
     allow_restart: bool = False
     wait: bool = False  # also wait for a rollout to finish, if a prune depends on it
-    drift_only: bool = False  # no flag sets this: the newest commit is invalid, so only drift is reverted
+    drift_only: bool = False  # no flag sets this: the newest commit is invalid or held back

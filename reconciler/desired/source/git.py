@@ -115,6 +115,15 @@ class Git:
         """Return the id of the commit that a branch, tag or commit name refers to, or None."""
         return self.try_run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{rev}^{{commit}}")
 
+    def author(self, commit: str) -> str:
+        """Return the name and address of a commit's author, or an empty string if git cannot read them."""
+        return (
+            self.try_run(
+                "log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%an <%ae>", commit, "--"
+            )
+            or ""
+        )
+
     def descends_from(self, commit: str, ancestor: str) -> bool:
         return self.try_run("merge-base", "--is-ancestor", "--end-of-options", ancestor, commit) is not None
 

@@ -69,6 +69,7 @@ class Repository:
         self._head: str | None = None  # for a URL: the commit that the last fetch found
         self._mirror: Mirror | None = None
         self._identity = ""  # of the last read
+        self._author = "", ""  # the last commit that was read, and its author
         self._lineage: tuple[str, Checkout, Lineage] | None = None  # kept, because it may ask the remote
         self.synced_branch: str | None = None  # see `remember_branch`
         self.folder: Path | None = Path(request.repo).resolve()
@@ -142,7 +143,13 @@ class Repository:
             folder=prefix,
             units=contents.units,
             checkout=checkout,
+            author=self._author_of(tree.commit),
         )
+
+    def _author_of(self, commit: str | None) -> str:
+        if commit and self._git and commit != self._author[0]:
+            self._author = commit, self._git.author(commit)
+        return self._author[1] if commit else ""
 
     def read_sibling(self, beside: Revision, inventory: Inventory) -> Revision | None:
         """Read the manifests of another application that uses this repository.

@@ -98,6 +98,7 @@ def with_declarations(plan: "KubernetesPlan", inventory: Inventory, results: Seq
         chip_policies=settled.chip_policies,
         maintenance_plans=settled.maintenance_plans,
         sources=settled.sources,
+        unpooled_maintenance={},
     )
 
 
@@ -158,6 +159,8 @@ def settled(plan: "KubernetesPlan", results: Sequence[Change] | None = None) -> 
         namespace=revision.config.namespace,
         bases=revision.bases,
         history=stored.history,
+        authors=stored.authors,
+        sync_windows=stored.sync_windows,
         revision=revision.commit,
         newest_revision=plan.newest_revision,
         uncommitted=revision.uncommitted,

@@ -1,0 +1,141 @@
+"""Decides whether the sync windows hold a revision back.
+
+A revision is held back if the windows are closed, it is not the synced one, and it would change more than
+holds and maintenance. So a commit that only drains a node, or only edits a README, is synced as usual.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from reconciler.api.models import Declaration
+from reconciler.api.sync_windows import Freeze, freeze_at
+from reconciler.core.changes import Change
+from reconciler.core.findings import Finding, warning
+from reconciler.core.objects import NODE, Key
+from reconciler.desired.model import Desired, Revision, revision_name
+from reconciler.state.inventory import Inventory
+from reconciler.targets.holds_and_maintenance import differs_otherwise
+
+if TYPE_CHECKING:
+    from reconciler.targets.target import TargetPlan
+
+InventoryT = TypeVar("InventoryT", bound=Inventory)
+
+RULE = "sync-window"
+
+
+class WindowVerdict(NamedTuple):
+    """The decision that a revision is held back."""
+
+    freeze: Freeze
+    # The synced commit, if the revision does not follow it. Then not even its holds take effect.
+    unfollowed: str | None = None
+
+    def sync_warning(self, revision: Revision) -> Finding:
+        name = revision_name(revision.commit, revision.uncommitted)
+        if self.unfollowed:
+            advice = (
+                f"this checkout does not follow the synced commit {self.unfollowed[:7]}, so its own windows, "
+                "holds and maintenance are ignored; update the checkout, or give --prune to trust it"
+            )
+        else:
+            advice = (
+                "drift is still corrected, and holds and maintenance take effect; "
+                "to sync sooner, commit a change to syncWindows"
+            )
+        return warning(RULE, f"{name} is held back {self.freeze}; {advice}")
+
+    def plan_warning(self) -> Finding:
+        return warning(
+            RULE,
+            f"if merged now, these changes would be held back {self.freeze}; "
+            "only holds and maintenance would take effect at once",
+        )
+
+
+def check_windows(revision: Revision, plans: Collection["TargetPlan"], now: float) -> WindowVerdict | None:
+    """Return why `revision` is held back, or None if it may be synced. `plans` has a plan for each target."""
+    if revision.pinned_over or any(_is_being_synced(revision, plan.inventory) for plan in plans):
+        return None
+    declared = freeze_at(revision.config.sync_windows, now)
+    for plan in plans:
+        stored = plan.inventory
+        earlier = freeze_at(stored.windows, now) if stored else None
+        if _is_synced(revision, stored) or not (freeze := declared or earlier):
+            continue
+        planned = plan.change_set()
+        # An old checkout may be from before the freeze, so it is not evidence that the freeze has ended.
+        if unfollowed := plan.settled().newest_revision:
+            if any(not change.drift for change in planned.changes_and_hooks):
+                return WindowVerdict(earlier or freeze, unfollowed)
+        elif declared and changes_to_hold_back(
+            planned.changes_and_hooks, stored.declarations if stored else {}, plan.desired
+        ):
+            return WindowVerdict(declared)
+    return None
+
+
+def offline_freeze_warnings(
+    base: Desired, desired: Desired, changes: Sequence[Change], now: float
+) -> list[Finding]:
+    """Return a warning if the `changes` from `base` to `desired` would be held back at `now`."""
+    freeze = freeze_at(desired.revision.config.sync_windows, now)
+    if freeze and changes_to_hold_back(changes, base.declarations, desired):
+        return [WindowVerdict(freeze).plan_warning()]
+    return []
+
+
+def changes_to_hold_back(
+    changes: Iterable[Change], before: Mapping[Key, Declaration], desired: Desired
+) -> list[Change]:
+    """Return the changes that are neither drift, nor only about holds and maintenance.
+
+    `before` has the pools and policies that the changes start from.
+    """
+    after = desired.declarations
+    declared = before.keys() | after.keys()
+    edited = {key for key in declared if differs_otherwise(before.get(key), after.get(key))}
+    has_edited_pool = any(key.kind == "NodePool" for key in edited)
+
+    def is_held_back(change: Change) -> bool:
+        if change.key in declared:
+            return change.key in edited
+        if change.key.group_kind == NODE:  # a label that an unchanged pool declares is drift
+            return has_edited_pool or any(field.after is None for field in change.fields)
+        return not change.drift
+
+    return list(filter(is_held_back, changes))
+
+
+def with_windows_of(revision: Revision, inventory: InventoryT) -> InventoryT:
+    """Return the inventory with the windows of `revision`, unless that is not the newest commit."""
+    if revision.pinned_over or inventory.newest_revision:
+        return inventory
+    windows = tuple(window.model_dump(by_alias=True) for window in revision.config.sync_windows)
+    return inventory.with_changes(sync_windows=windows)
+
+
+def after_full_sync(revision: Revision, inventory: InventoryT) -> InventoryT:
+    """Return the inventory as it is once all of `revision` has been synced, and nothing is held back."""
+    return with_windows_of(revision, inventory).with_changes(held_back=None, unpooled_maintenance={})
+
+
+def _is_synced(revision: Revision, stored: Inventory | None) -> bool:
+    if stored is None or stored.uncommitted or stored.origin != revision.origin:
+        return False
+    return _is_commit(revision, stored.revision)
+
+
+def _is_being_synced(revision: Revision, stored: Inventory | None) -> bool:
+    """Return whether a sync of `revision` has begun, and has neither finished nor failed.
+
+    Such a sync may go on, because half a release would otherwise run until the window opens.
+    """
+    last = stored.history[-1] if stored and stored.history else None
+    if last is None or last.result != "unfinished" or last.uncommitted:
+        return False
+    return _is_commit(revision, last.revision)
+
+
+def _is_commit(revision: Revision, commit: str | None) -> bool:
+    return commit is not None and revision.commit == commit and not revision.uncommitted
