@@ -127,7 +127,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
 
     async def _begin(self) -> None:
         inventory = await self.write_ahead_inventory()
-        if not self._drift_only:
+        if not (self._drift_only or self.plan.desired.revision.pinned_over):
             inventory = inventory.with_changes(held_back=None)
         await self.store(self.with_history(inventory, "unfinished") if self.plan.has_work else inventory)
 
@@ -158,7 +158,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
                 pools=stored.pools, chip_policies=stored.chip_policies, sources=stored.sources
             )
         else:
-            inventory = after_full_sync(self.plan.desired.revision, inventory)
+            inventory = after_full_sync(self.plan.desired.revision, stored, inventory)
         if not ends_with_revision(inventory):
             changes = self.change_set().changes
             if skipped := next((change for change in changes if change.result == "skipped"), None):

@@ -22,6 +22,7 @@ from reconciler.targets.applier import Applier
 from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.held_back_plan import HeldBackPlan
+from reconciler.targets.holds_and_maintenance import for_rollback, keeps_holds_and_maintenance
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import check_selected
 from reconciler.targets.sync_overrides import Overrides
@@ -60,7 +61,7 @@ class CombinedPlan:
         part = self.parts[target]
         if not part.is_idle or part.inventory is None or self.drift_only:
             return part.is_idle
-        return after_full_sync(self.desired.revision, part.inventory) == part.inventory
+        return after_full_sync(self.desired.revision, part.inventory, part.inventory) == part.inventory
 
     @property
     def inventory(self) -> Inventory | None:
@@ -154,9 +155,14 @@ class CombinedPlanner:
                 "the repository now declares Kubernetes objects, but the reconciler started without a "
                 "connection to Kubernetes; restart the reconciler to sync those objects",
             )
+        effective = desired
+        if desired.revision.pinned_over:
+            stored = await self._targets.primary.read_inventory(desired.name)
+            if stored and keeps_holds_and_maintenance(desired.revision, stored):
+                effective = for_rollback(desired, stored)
         parts = {}
         for name, planner in self._planners.items():
-            if part := await planner.plan(desired, overrides, preview=preview):
+            if part := await planner.plan(effective, overrides, preview=preview):
                 parts[name] = part
         return CombinedPlan(desired, parts, drift_only=overrides.drift_only)
 

@@ -14,11 +14,14 @@ from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, ChipPolicySpec, Hold
 from reconciler.core.findings import Location
 from reconciler.core.objects import Key
-from reconciler.desired.model import Desired
+from reconciler.desired.model import Desired, Revision
 from reconciler.state.inventory import Inventory, source_key
 from reconciler.targets.pools_and_policies import policy_sources
 
 InventoryT = TypeVar("InventoryT", bound=Inventory)
+
+_FIELDS = ("hold", "maintenance")
+_UNDECLARED = Document({"spec": {}}, Location("the stored inventory"))  # for a policy that a revision lacks
 
 
 def differs_otherwise(before: Declaration | None, after: Declaration | None) -> bool:
@@ -61,8 +64,7 @@ def with_holds_and_maintenance(stored: InventoryT, desired: Desired, kept: Conta
     }
     for key, policy in desired.policies.items():
         if isinstance(policy, ChipPolicy) and policy.spec.hold:
-            without_settings = policy.model_copy(update={"spec": ChipPolicySpec()})
-            policies[key] = _with_holds(policies.get(key, without_settings), policy.spec.hold)
+            policies[key] = _with_holds_of(policy, policies.get(key))
 
     replaced = (
         *(source_key(pool.key, "maintenance") for pool in pools if pool.key not in kept),
@@ -91,13 +93,61 @@ def with_stored_holds_and_maintenance(synced: Desired, stored: Inventory) -> Des
     }
     chip_policies = {policy.key: policy for policy in stored.chip_policies}
     others = {key: policy for key, policy in synced.policies.items() if not isinstance(policy, ChipPolicy)}
-    undeclared = dict.fromkeys(chip_policies, Document({"spec": {}}, Location("")))
+    undeclared = dict.fromkeys(chip_policies, _UNDECLARED)
     return replace(
         synced,
         pools=pools,
         policies={**others, **chip_policies},
         declared_in={**undeclared, **synced.declared_in},
     )
+
+
+def keeps_holds_and_maintenance(revision: Revision, stored: Inventory | None) -> bool:
+    """Return whether `revision` is a rollback that began while a newer commit was held back.
+
+    That commit is not what is rolled back, so its holds and maintenance stay in effect.
+    """
+    return bool(revision.pinned_over and stored and stored.held_back)
+
+
+def for_rollback(earlier: Desired, stored: Inventory) -> Desired:
+    """Return the `earlier` revision with the holds and the maintenance that are in effect, not its own."""
+    drained = _nodes_under_maintenance(stored)
+    pools = {
+        name: _with_maintenance(pool, [node for node in pool.spec.node_names if node in drained])
+        for name, pool in earlier.pools.items()
+    }
+    policies = {
+        key: _with_holds(policy, []) if isinstance(policy, ChipPolicy) else policy
+        for key, policy in earlier.policies.items()
+    }
+    for policy in stored.chip_policies:
+        if policy.spec.hold:
+            policies[policy.key] = _with_holds_of(policy, policies.get(policy.key))
+    # The lines of the earlier commit's holds and maintenance would point to something else.
+    declared_in = dict.fromkeys(policies, _UNDECLARED)
+    for key, document in earlier.declared_in.items():
+        spec = {name: value for name, value in document.body["spec"].items() if name not in _FIELDS}
+        declared_in[key] = replace(document, body={**document.body, "spec": spec})
+    return replace(earlier, pools=pools, policies=policies, declared_in=declared_in)
+
+
+def unpooled_after_rollback(before: Inventory, after: Inventory) -> dict[str, str]:
+    """Return the nodes that were under maintenance `before` a rollback, and are in no pool `after` it."""
+    pooled = {node for pool in after.pools for node in pool.spec.node_names}
+    return {node: source for node, source in _nodes_under_maintenance(before).items() if node not in pooled}
+
+
+def _nodes_under_maintenance(stored: Inventory) -> dict[str, str]:
+    pooled = {node: str(pool.key) for pool in stored.pools for node in pool.spec.maintenance_nodes}
+    return stored.unpooled_maintenance | pooled
+
+
+def _with_holds_of(source: ChipPolicy, policy: Declaration | None) -> ChipPolicy:
+    """Return `policy` with the holds of `source`. Without a `policy`, return one that has only the holds."""
+    if not isinstance(policy, ChipPolicy):
+        policy = source.model_copy(update={"spec": ChipPolicySpec()})
+    return _with_holds(policy, source.spec.hold)
 
 
 def _with_maintenance(pool: NodePool, nodes: list[str]) -> NodePool:

@@ -14,7 +14,11 @@ from reconciler.core.findings import Finding, warning
 from reconciler.core.objects import NODE, Key
 from reconciler.desired.model import Desired, Revision, revision_name
 from reconciler.state.inventory import Inventory
-from reconciler.targets.holds_and_maintenance import differs_otherwise
+from reconciler.targets.holds_and_maintenance import (
+    differs_otherwise,
+    keeps_holds_and_maintenance,
+    unpooled_after_rollback,
+)
 
 if TYPE_CHECKING:
     from reconciler.targets.target import TargetPlan
@@ -115,9 +119,11 @@ def with_windows_of(revision: Revision, inventory: InventoryT) -> InventoryT:
     return inventory.with_changes(sync_windows=windows)
 
 
-def after_full_sync(revision: Revision, inventory: InventoryT) -> InventoryT:
-    """Return the inventory as it is once all of `revision` has been synced, and nothing is held back."""
-    return with_windows_of(revision, inventory).with_changes(held_back=None, unpooled_maintenance={})
+def after_full_sync(revision: Revision, before: Inventory, after: InventoryT) -> InventoryT:
+    """Return the inventory `after` a sync of all of `revision`, with what it stores about the windows."""
+    if keeps_holds_and_maintenance(revision, before):
+        return after.with_changes(unpooled_maintenance=unpooled_after_rollback(before, after))
+    return with_windows_of(revision, after).with_changes(held_back=None, unpooled_maintenance={})
 
 
 def _is_synced(revision: Revision, stored: Inventory | None) -> bool:

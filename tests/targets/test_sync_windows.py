@@ -237,6 +237,26 @@ def test_a_rollback_works_in_a_freeze_and_goes_behind_the_synced_commit(cli, clu
     assert cluster.value() == "1"
 
 
+def test_a_rollback_keeps_the_drains_and_holds_of_a_held_back_commit(cli, cluster, repo, set_windows):
+    cluster.add_simulated_nodes("npu-1", "npu-2", "npu-3")
+    for nodes in (["npu-[1-2]"], ["npu-[1-3]"]):
+        repo.write("a.yaml", pool(nodes), config_map("a", key=nodes[0])).commit()
+        cli("sync", repo).expect(0)
+    drained = pool(["npu-[1-3]"], maintenance=["npu-[2-3]"])
+    set_windows(ALWAYS).write("a.yaml", drained, chip_policy(hold=[HOLD]), config_map("a", key="3")).commit()
+    cli("sync", repo).expect(1)
+    cli("rollback", repo).expect(0)
+    with cluster.audited() as requests:
+        cli("sync", repo).expect(0)
+    assert (cluster.value(), requests.writes) == ("npu-[1-2]", [])
+    assert [is_tainted(cluster, node) for node in ("npu-2", "npu-3")] == [True, True]
+    assert isolated(cli) == [("npu-1", "Ascend910-3")]
+
+    set_windows().write("a.yaml", pool(["npu-[1-3]"]), config_map("a", key="4")).commit()
+    until(lambda: cli("sync", repo).expect(0) and not is_tainted(cluster, "npu-3"))
+    assert isolated(cli) == []
+
+
 def in_wave(number):
     return {"annotations": {"argocd.argoproj.io/sync-wave": str(number)}}
 

@@ -11,6 +11,7 @@ from reconciler.core.objects import Key
 from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.pools_and_policies import policy_sources
+from reconciler.targets.sync_windows import after_full_sync
 
 if TYPE_CHECKING:
     from reconciler.targets.kubernetes.plan import KubernetesPlan
@@ -98,7 +99,7 @@ def with_declarations(plan: "KubernetesPlan", inventory: Inventory, results: Seq
         chip_policies=settled.chip_policies,
         maintenance_plans=settled.maintenance_plans,
         sources=settled.sources,
-        unpooled_maintenance={},
+        unpooled_maintenance=settled.unpooled_maintenance,
     )
 
 
@@ -153,7 +154,7 @@ def settled(plan: "KubernetesPlan", results: Sequence[Change] | None = None) -> 
     }
     labels = {node.name: ours for node in plan.nodes if (ours := node.relabelling.ours_after(node.live))}
     has_skipped_changes = any(change.result == "skipped" for change in changes)
-    return Inventory(
+    inventory = Inventory(
         origin=revision.origin,
         folder=revision.folder,
         namespace=revision.config.namespace,
@@ -161,6 +162,7 @@ def settled(plan: "KubernetesPlan", results: Sequence[Change] | None = None) -> 
         history=stored.history,
         authors=stored.authors,
         sync_windows=stored.sync_windows,
+        held_back=stored.held_back,
         revision=revision.commit,
         newest_revision=plan.newest_revision,
         uncommitted=revision.uncommitted,
@@ -181,3 +183,4 @@ def settled(plan: "KubernetesPlan", results: Sequence[Change] | None = None) -> 
         ),
         sources=sources | policy_sources(plan.desired),
     )
+    return after_full_sync(revision, stored, inventory)
