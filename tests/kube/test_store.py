@@ -59,6 +59,14 @@ def test_format_3_of_the_inventory_opens_whole():
     assert inventory.model_dump(mode="json", by_alias=True) == json.loads(text)
 
 
+def test_format_4_of_the_inventory_opens_whole_even_with_a_time_zone_that_is_unknown_here():
+    text = (FORMATS / "inventory-4-windows.json").read_text()
+    for content, windows in ((text, 1), (text.replace("Asia/Shanghai", "Asia/Newer"), 0)):
+        inventory = decode(Inventory, stored(content) | {"data": {"version": "4"}}, {}, Bulk())
+        assert inventory.model_dump(mode="json", by_alias=True) == json.loads(content)
+        assert (inventory.format_version, len(inventory.windows)) == (4, windows)
+
+
 @pytest.mark.parametrize("field", ["newestRevision", "finishedHooks", "sharedValues", "removableAt", None])
 def test_an_inventory_is_format_3_only_while_it_has_a_field_of_that_format(field):
     content = json.loads((FORMATS / "inventory-3.json").read_text())

@@ -8,6 +8,7 @@ import pytest
 
 from reconciler.core.well_known import MAINTENANCE_TAINT, POOL_LABEL
 from tests.support.objects import chip_policy, config_map, deployment, job, manifest, pool
+from tests.support.stand_in import TOKEN, StandIn
 from tests.support.waiting import until
 
 ALWAYS = {"kind": "deny", "schedule": "* * * * *", "duration": "1h", "description": "launch"}
@@ -316,3 +317,24 @@ def test_the_loop_corrects_drift_in_a_freeze_and_wakes_when_it_ends(
     held = set_windows(window).commit()
     run(repo.url).says(f"{held[:7]} is held back until").says(f"synced {held[:7]}")
     assert (time.time() >= end, cluster.value()) == (True, "2")
+
+
+def test_the_loop_drains_and_rolls_back_in_a_freeze_and_the_commit_stays_pending(
+    cli, cluster, repo, set_windows, run, monkeypatch
+):
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    for key in "12":
+        repo.write("a.yaml", pool(), config_map("a", key=key)).commit()
+        cli("sync", repo).expect(0)
+    held = set_windows(ALWAYS).write("a.yaml", pool(maintenance=["npu-2"]), config_map("a", key="3")).commit()
+    assert run(repo.url, "--dry-run").says("is held back").stop() == 0
+    assert "heldBack" not in cluster.state("inventory-default")
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("RECONCILER_FORGE_TOKEN", TOKEN)
+    with StandIn("github").serving() as forge:
+        run(repo.url, "--forge", "github", "--forge-url", f"{forge.url}/o/r")
+        until(lambda: is_tainted(cluster, "npu-2") and forge.statuses)
+        assert {(commit, state) for commit, _, state in forge.statuses} == {(held, "pending")}
+        cli("rollback", "--wait").expect(0)
+    assert (cluster.value(), is_tainted(cluster, "npu-2")) == ("1", True)

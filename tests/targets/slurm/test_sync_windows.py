@@ -1,6 +1,6 @@
 """A closed sync window on Slurm."""
 
-from tests.support.objects import chip_policy
+from tests.support.objects import chip_policy, config_map
 from tests.support.slurm import partition, pool
 
 ALWAYS = {"syncWindows": [{"kind": "deny", "schedule": "* * * * *", "duration": "1h"}]}
@@ -49,3 +49,17 @@ def test_a_first_sync_waits_and_the_history_names_people(cli, slurm, repo, decla
         ("resume", "li@"),
         ("suspend", "li@"),
     ]
+
+
+def test_a_change_to_one_target_holds_the_commit_back_on_both(cli, cluster, slurm, repo, declare):
+    repo.write("a.yaml", config_map("a", key="1"))
+    declare(partition("batch", max_time="01:00:00"))
+    cli("sync", repo).expect(0)
+    repo.write("reconciler.yaml", ALWAYS | {"namespace": cluster.namespace})
+    declare(partition("batch", max_time="02:00:00"), beside=[pool(maintenance=["a4-1"])])
+    cli("sync", repo).expect(1)
+    slurm.run("scontrol", "update", "PartitionName=batch", "MaxTime=03:00:00")
+    cluster.patch("configmap", "a", {"data": {"key": "by hand"}})
+    cli("sync", repo).expect(1)
+    assert (slurm.show("partition", "batch")["MaxTime"], cluster.value()) == ("01:00:00", "1")
+    assert set(slurm.drained()) == {"a4-1"}
