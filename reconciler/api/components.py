@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from reconciler.api.models import Declaration, StrictModel
+from reconciler.api.rollout import Rollout
 from reconciler.api.value_types import Labels, Scalar, pattern_validator
 from reconciler.ascend import components as vendor
 from reconciler.ascend import flags
@@ -191,7 +192,19 @@ class Component(Declaration):
         return vendor.PROGRAMS[self.kind]
 
 
-class DevicePluginSpec(ComponentSpec):
+class NodeComponentSpec(ComponentSpec):
+    """The fields of a component that runs on every node, as a DaemonSet."""
+
+    rollout: Rollout | None = Field(
+        default=None,
+        description=(
+            "Makes the reconciler replace the pods a few nodes at a time, and stop at a node whose chips or "
+            "health report do not come back. Default: the DaemonSet's own updateStrategy."
+        ),
+    )
+
+
+class DevicePluginSpec(NodeComponentSpec):
     """The version and settings of the Ascend Device Plugin."""
 
     chip_type: Literal["Ascend910", "Ascend310P", "Ascend310"] | None = Field(
@@ -226,7 +239,7 @@ class ClusterDSpec(ComponentSpec):
     flags: _ClusterDFlags = _ClusterDFlags()
 
 
-class NodeDSpec(ComponentSpec):
+class NodeDSpec(NodeComponentSpec):
     """The version and settings of NodeD."""
 
     flags: _NodeDFlags = _NodeDFlags()

@@ -1,10 +1,14 @@
-"""The `resume` command: ends suspensions, and resets the circuit breaker."""
+"""The `resume` command: ends suspensions, resets the circuit breaker, and retries failed planned work."""
+
+import time
 
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
 from reconciler.remediation import holds
+from reconciler.remediation.maintenance.controls import resume_planned_work
 from reconciler.report.suspend import ResumeResult
 from reconciler.state.controls import ALL_APPLICATIONS, Controls
+from reconciler.state.ledger import Ledger
 from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
 from reconciler.targets.operator_actions import record_action
 
@@ -43,10 +47,14 @@ async def clear_suspensions(
                 before, after = controls
                 resumed = (resumed or set()) | (before.suspended.keys() - after.suspended.keys())
             if faults:
-                changed = await connection.change_ledger(holds.resume)
+                changed = await connection.change_ledger(_resumed)
                 ledgers = ledgers or changed
     result = ResumeResult(None if resumed is None else sorted(resumed), ledgers, findings)
     findings += await record_action(
         targets, "resume", result.applications or (), faults=result.resumed_faults
     )
     return result
+
+
+def _resumed(ledger: Ledger) -> Ledger:
+    return resume_planned_work(holds.resume(ledger), time.time())

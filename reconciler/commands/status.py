@@ -48,6 +48,7 @@ async def read_status(targets: ConnectedTargets, only: str | None = None) -> Sta
         [*findings, *faults.findings],
         sections,
         has_chip_data=faults.machines is not None,
+        maintenance=faults.maintenance,
     )
 
 

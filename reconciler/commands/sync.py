@@ -7,6 +7,7 @@ import time
 from functools import partial
 from typing import Any
 
+from reconciler.core.concurrency import gather_or_cancel
 from reconciler.core.errors import Failure
 from reconciler.core.findings import errors_in
 from reconciler.desired.loader import Loader
@@ -85,10 +86,16 @@ async def sync_once(
     for connection, _ in planned.with_connections(targets):
         await connection.handle_faults(desired.name, outcome)
     # The lock is released by now, so that the sync of the next commit does not have to wait.
-    if wait and not outcome.failed and (part := planned.parts.get(targets.primary.target.name)):
-        async with watch_for_newer_revision(targets, loader, planned) as reason_to_stop:
-            waiter = Waiter(overrides.timeout, reason_to_stop, deadline)
-            await _wait_for_health(targets.primary, part, results, waiter, outcome)
+    async with watch_for_newer_revision(targets, loader, planned) as reason_to_stop:
+        waiter = Waiter(overrides.timeout, reason_to_stop, deadline)
+        await gather_or_cancel(  # together, because a node's steps wait for its drain on every target
+            *(
+                connection.wait_for_planned_work(part, waiter, outcome, wait=wait)
+                for connection, part in planned.with_connections(targets)
+            )
+        )
+        if wait and not outcome.failed and (primary := planned.parts.get(targets.primary.target.name)):
+            await _wait_for_health(targets.primary, primary, results, waiter, outcome)
 
 
 async def sync_without_commit(

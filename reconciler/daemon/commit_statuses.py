@@ -20,7 +20,7 @@ from reconciler.report.plan import verdict
 from reconciler.report.progress import SyncAttempt
 from reconciler.report.text import change_line
 from reconciler.targets import sync_windows
-from reconciler.targets.outcome import Outcome
+from reconciler.targets.outcome import ROLLOUT_RUNNING, Outcome
 
 _SYNCING = "syncing"
 # These findings are about an outage. They do not show that anything is wrong with the commit.
@@ -79,11 +79,12 @@ def _sync_statuses(sync: SyncAttempt) -> Iterator[CommitStatus]:
     commit_errors = [error for error in errors if error.rule not in _OUTAGE_RULES]
     skipped = [change for change in changes if change.result == "skipped" and not change.drift]
     held_back = [finding for finding in findings if finding.rule == sync_windows.RULE]
+    is_rolling_out = any(finding.rule == ROLLOUT_RUNNING for finding in findings)
     if commit_errors:
         yield status("failure", str(commit_errors[0]))
     elif held_back:
         yield status("pending", held_back[0].message)
-    elif any(change.result == "planned" for change in changes):
+    elif is_rolling_out or any(change.result == "planned" for change in changes):
         yield status("pending", _SYNCING)
     elif skipped:
         yield status("pending", change_line(skipped[0]))

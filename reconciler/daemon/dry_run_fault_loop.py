@@ -2,17 +2,23 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import Failure
+from reconciler.core.objects import Key
+from reconciler.core.wording import count
 from reconciler.daemon.dedup_logger import DedupLogger
-from reconciler.daemon.fault_loop import LONGEST_SLEEP, seconds_until_due
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation.decision import Decision, decide
+from reconciler.remediation.driver import LONGEST_SLEEP, seconds_until_due
 from reconciler.remediation.events import describe_move
+from reconciler.remediation.maintenance.procedures import declared_procedures
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
+from reconciler.state.maintenance import RETURN_TO_SERVICE
 from reconciler.targets.target import ClusterProjection
 
 
@@ -59,15 +65,44 @@ class DryRunFaultLoop:
                     now = time.time()
                     decision = decide(cluster, ledger, now)
                     sleep = seconds_until_due(cluster, decision, now)
-                    logger.log(decision.findings, _describe_actions(decision))
+                    logger.log(
+                        decision.findings,
+                        [*_describe_planned_work(cluster, decision), *_describe_actions(decision)],
+                    )
                     unsent = (
                         move.with_changes(leader_uid="") if move.state == "planned" else move
                         for move in decision.ledger.moves
                     )
-                    ledger = decision.ledger.with_changes(moves=tuple(unsent))
+                    # Planned work stays where it is, or it would time out on Jobs that were never created.
+                    ledger = decision.ledger.with_changes(
+                        moves=tuple(unsent), procedures=ledger.procedures, node_progress=ledger.node_progress
+                    )
             except Failure as failure:
                 logger.log([failure.finding])
             await wait_event(self._changed, sleep)
+
+
+def _describe_planned_work(cluster: Cluster, decision: Decision) -> Iterator[str]:
+    ledger = decision.ledger
+    titles = {status.id: status.title for status in ledger.procedures}
+    for procedure in declared_procedures(cluster, ledger):
+        status = procedure.status
+        if procedure.pending and status.state != "failed":
+            steps = ", ".join(step.name for step in procedure.steps)
+            nodes = count(len(procedure.pending), "node")
+            yield f"would take {nodes} through {status.title}" + (f" (steps: {steps})" if steps else "")
+            # A dry run changes no DaemonSet, so a rollout always waits for the DaemonSet's controller.
+            if status.state == "waiting" and status.reason and procedure.max_unavailable:
+                yield f"{status.title} would wait: {status.reason}"
+    for progress in ledger.nodes_in_progress:
+        if progress.procedure == RETURN_TO_SERVICE:
+            test = " and run the burn-in test" if cluster.chip_policy.burn_in else ""
+            yield f"would check {progress.node}{test} before it returns to service"
+        elif progress.phase == "draining":
+            yield f"would drain {progress.node} for {titles.get(progress.procedure, progress.procedure)}"
+    yield from (f"would create {Key.of(job)}" for job in decision.planned_work.jobs)
+    for pod in decision.planned_work.pods_to_delete:
+        yield f"would replace Pod {pod.namespace}/{pod.name} on {pod.node}"
 
 
 def _describe_actions(decision: Decision) -> list[str]:
@@ -78,7 +113,7 @@ def _describe_actions(decision: Decision) -> list[str]:
         ),
         *(f"would {'taint' if keys else 'untaint'} {node}" for node, keys in decision.taints.items()),
         *(
-            f"would move {describe_move(move)}"
+            f"would move {describe_move(move)}{', starting its replacement first' if move.surge else ''}"
             if move.state == "planned"
             else f"move {move.state}: {describe_move(move)}: {move.reason}"
             for move in decision.ledger.open_moves

@@ -43,7 +43,9 @@ def _cluster_rules() -> list[Json]:
     reports = dict.fromkeys(watch.resource for source in HEALTH_SOURCES for watch in source.watches)
     return [
         _rbac_rule("", "nodes", f"{_READ} patch"),
-        _rbac_rule("", "pods", f"{_READ} delete"),
+        _rbac_rule("", "pods", f"{_READ} patch delete"),
+        _rbac_rule("batch", "jobs", "create"),
+        _rbac_rule("apps", "daemonsets", _READ),
         _rbac_rule("", "pods/eviction events", "create"),
         _rbac_rule("", "namespaces persistentvolumeclaims persistentvolumes resourcequotas", "list watch"),
         _rbac_rule("policy", "poddisruptionbudgets", _READ),

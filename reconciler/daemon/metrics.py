@@ -7,6 +7,7 @@ done.
 import collections
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
+from itertools import product
 from typing import get_args
 
 from prometheus_client import (
@@ -23,11 +24,13 @@ from prometheus_client import (
 from reconciler.cluster.chip_states import ChipState
 from reconciler.core.findings import errors_in
 from reconciler.remediation.events import Event
+from reconciler.remediation.maintenance_progress import NodeState, WorkKind
 from reconciler.report.progress import State, SyncAttempt
 from reconciler.report.status_page import StatusSnapshot
 
 _OPEN_MOVE_STATES = ("planned", "waiting", "blocked", "issued")
 _COUNTED_MOVE_STATES = ("issued", "done", "dropped")
+_MAINTENANCE_STATES = ("running", "waiting", "failed", "done")
 _RECOVERY_BUCKETS = (1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 3600)
 
 
@@ -159,6 +162,29 @@ class Metrics:
             "Number of pod moves that have not finished, by state.",
             "state",
             (((state,), moves[state]) for state in _OPEN_MOVE_STATES),
+        )
+        kinds = get_args(WorkKind)
+        work = collections.Counter[tuple[str, str]]((item.kind, item.state) for item in snapshot.maintenance)
+        gauge(
+            "maintenance",
+            "Number of MaintenancePlans, rollouts and returns to service, by state.",
+            "kind state",
+            ((key, work[key]) for key in product(kinds, _MAINTENANCE_STATES)),
+        )
+        nodes = collections.Counter[tuple[str, str]](
+            (item.kind, node.state) for item in snapshot.maintenance for node in item.nodes
+        )
+        gauge(
+            "maintenance_nodes",
+            "Number of nodes in MaintenancePlans, rollouts and returns to service, by state.",
+            "kind state",
+            ((key, nodes[key]) for key in product(kinds, get_args(NodeState))),
+        )
+        gauge(
+            "nodes_not_drained",
+            "Number of nodes that are under maintenance, and are not drained.",
+            "",
+            [((), sum(node.maintenance and not node.drained for node in snapshot.nodes))],
         )
         not_moved = sum(eviction.until is None for eviction in snapshot.ledger.skipped_evictions)
         gauge(

@@ -1,4 +1,4 @@
-"""Sends notifications about moves, circuit breaker trips and failed syncs to the operator's webhook."""
+"""Sends notifications about moves, planned work, circuit breaker trips and failed syncs to a webhook."""
 
 import asyncio
 import time
@@ -20,7 +20,10 @@ from reconciler.report import json_output
 from reconciler.report.progress import SyncAttempt
 from reconciler.report.text import change_line
 
-_NOTIFIED_EVENTS = ("MoveIssued", "MoveBlocked", "MoveForced", "MoveDone", "MoveDropped", "BreakerTripped")
+_NOTIFIED_EVENTS = (
+    *("MoveIssued", "MoveBlocked", "MoveForced", "MoveDone", "MoveDropped", "BreakerTripped"),
+    *("MaintenanceStarted", "MaintenanceFailed", "MaintenanceDone", "NotReopened"),
+)
 _MAX_QUEUED = 1000
 _MAX_FINDINGS = 10
 _MAX_RETRY_DELAY_SECONDS = 60
@@ -46,9 +49,7 @@ class Notifier:
     def notify_event(self, event: Event) -> None:
         """Queue a notification for a fault handling event, if the event's reason is in `_NOTIFIED_EVENTS`."""
         if event.reason in _NOTIFIED_EVENTS:
-            self._enqueue(
-                event.reason, event.message, {"move": json_output.move_json(event.move)} if event.move else {}
-            )
+            self._enqueue(event.reason, event.message, json_output.event_json(event))
 
     def notify_change(self, event: str, change: Change) -> None:
         """Queue a notification about an action of a target's fault loop, such as draining a Slurm node."""

@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.remediation.decision import decide_isolation
 from reconciler.remediation.fleet import fleet
+from reconciler.remediation.maintenance_progress import WorkProgress, maintenance_progress
 from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Progress
 from reconciler.report.status_page import ApplicationSnapshot, StatusSnapshot
@@ -119,11 +121,12 @@ class ClusterStatusCache(StatusCache):
         observer = self._observer
         now = time.time()
         findings: list[Finding] = []
+        maintenance: list[WorkProgress] = []
         try:
             if self.current and not self._ledger.has_seen(observer.ledger_version):
                 async with asyncio.timeout(5):
                     await self._ledger.read(self._client)
-            self._fleet, findings = await in_thread(
+            self._fleet, findings, maintenance = await in_thread(
                 partial(_compute_fleet, observer.cluster(), self._ledger.value or Ledger(), now)
             )
         except Failure as failure:
@@ -132,6 +135,9 @@ class ClusterStatusCache(StatusCache):
         except TimeoutError:
             self._fleet = None
             findings = [error("unreachable", "the API server did not return the ledger within 5s")]
+        nodes = self._fleet.machines if self._fleet else []
+        if not self.current:  # a pod may have arrived meanwhile
+            nodes = [replace(node, drained=False) for node in nodes]
         return StatusSnapshot(
             now,
             self.current,
@@ -140,9 +146,10 @@ class ClusterStatusCache(StatusCache):
                 for name in sorted(observer.names | set(filter(None, [self.application])))
             ],
             leader_in(self._lease(lease.REMEDIATION)),
-            self._fleet.machines if self._fleet else [],
+            nodes,
             self._ledger.value or Ledger(),
             findings,
+            maintenance,
         )
 
     def _application_snapshot(self, application: str) -> ApplicationSnapshot:
@@ -206,6 +213,9 @@ class PolledStatusCache(StatusCache):
         )
 
 
-def _compute_fleet(cluster: Cluster, ledger: Ledger, now: float) -> tuple[FleetHealth, list[Finding]]:
+def _compute_fleet(
+    cluster: Cluster, ledger: Ledger, now: float
+) -> tuple[FleetHealth, list[Finding], list[WorkProgress]]:
     decision = decide_isolation(cluster, ledger, now)
-    return FleetHealth(fleet(cluster, decision), decision.ledger), list(decision.findings)
+    health = FleetHealth(fleet(cluster, decision), decision.ledger)
+    return health, list(decision.findings), maintenance_progress(cluster, decision.ledger)

@@ -1,10 +1,12 @@
 """Turns the difference between two ledgers into events, for the log and for Kubernetes Events."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from reconciler.core import well_known
+from reconciler.core.wording import count
 from reconciler.state.ledger import Ledger, Move, PodRecord
+from reconciler.state.maintenance import RETURN_TO_SERVICE, NodeProgress
 
 
 class InvolvedObject(NamedTuple):
@@ -25,6 +27,7 @@ class Event(NamedTuple):
     involved_objects: tuple[InvolvedObject, ...]
     is_warning: bool = False
     move: Move | None = None
+    node: str = ""  # set for planned work on one node
 
 
 _LEDGER = (InvolvedObject("v1", "ConfigMap", well_known.STATE_NAMESPACE, "ledger"),)
@@ -36,6 +39,11 @@ def describe_move(move: Move) -> str:
     return f"{move.namespace}/{move.pod} off {location} ({move.fault}; {move.mode})"
 
 
+def move_stage(move: Move) -> str:
+    """Return a move's state for display: `replacing` while the pod serves and its replacement starts."""
+    return "replacing" if move.is_replacing and move.state == "waiting" else move.state
+
+
 def events_between(before: Ledger, after: Ledger) -> Iterator[Event]:
     """Return an event for each change between two versions of the ledger."""
     yield from _halt_events(before, after)
@@ -43,6 +51,9 @@ def events_between(before: Ledger, after: Ledger) -> Iterator[Event]:
     yield from _lag_events(before, after)
     yield from _skipped_eviction_events(before, after)
     yield from _move_events(before, after)
+    yield from _procedure_events(before, after, ("running", "waiting"))
+    yield from _node_progress_events(before, after)
+    yield from _procedure_events(before, after, ("done",))
 
 
 def _halt_events(before: Ledger, after: Ledger) -> Iterator[Event]:
@@ -97,14 +108,14 @@ def _move_events(before: Ledger, after: Ledger) -> Iterator[Event]:
         earlier = earlier_moves.get(move.uid)
         has_changed = (
             earlier is None
-            or earlier.state != move.state
+            or move_stage(earlier) != move_stage(move)
             or (move.state in ("waiting", "blocked") and earlier.reason != move.reason)
         )
         if has_changed and move.state != "planned":
             subject = f"{move.namespace}/{move.pod}" if move.closed else describe_move(move)
             yield Event(
-                f"Move{move.state.title()}",
-                f"move {move.state}: {subject}: {move.reason}",
+                f"Move{move_stage(move).title()}",
+                f"move {move_stage(move)}: {subject}: {move.reason}",
                 _pod_and_workload(move),
                 is_warning=move.state == "blocked",
                 move=move,
@@ -112,6 +123,69 @@ def _move_events(before: Ledger, after: Ledger) -> Iterator[Event]:
         elif earlier and move.forced and not earlier.forced:
             message = f"{move.namespace}/{move.pod} did not terminate in time, and was force-deleted"
             yield Event("MoveForced", message, _pod_and_workload(move), is_warning=True, move=move)
+
+
+def _procedure_events(before: Ledger, after: Ledger, states: Container[str]) -> Iterator[Event]:
+    """Yield the events of the MaintenancePlans and rollouts that are in one of `states`."""
+    earlier_statuses = {(status.id, status.version): status for status in before.procedures}
+    for status in after.procedures:
+        if status.state not in states:
+            continue
+        earlier = earlier_statuses.get((status.id, status.version))
+        title = status.title if status.kind == "DaemonSet" else f"{status.title}, version {status.version},"
+        progress = f"{status.done} of {count(status.total, 'node')}"
+        if status.state == "done":
+            if earlier and earlier.state not in ("done", "removed"):
+                yield Event("MaintenanceDone", f"{title} is done on {progress}", _LEDGER)
+            continue
+        if earlier is None or earlier.state in ("done", "removed"):
+            nodes = count(status.total - status.done, "node")
+            yield Event("MaintenanceStarted", f"{title} has started, and has {nodes} to do", _LEDGER)
+        is_new_wait = earlier is None or (earlier.state, earlier.reason) != (status.state, status.reason)
+        if status.state == "waiting" and status.reason and is_new_wait:
+            yield Event("MaintenanceWaiting", f"{title} is waiting at {progress}: {status.reason}", _LEDGER)
+
+
+def _node_progress_events(before: Ledger, after: Ledger) -> Iterator[Event]:
+    if before.node_progress == after.node_progress:
+        return
+    titles = {status.id: status.title for status in (*before.procedures, *after.procedures)}
+    earlier_records = {
+        (record.procedure, record.node, record.started_at): record for record in before.node_progress
+    }
+    for record in after.node_progress:
+        earlier = earlier_records.get((record.procedure, record.node, record.started_at))
+        if earlier != record:
+            title = titles.get(record.procedure, "the return to service")
+            for reason, message in _changes_of_node(earlier, record, title):
+                is_warning = reason in ("MaintenanceFailed", "NotReopened")
+                yield Event(reason, message, _node(record.node), is_warning, node=record.node)
+
+
+def _changes_of_node(
+    earlier: NodeProgress | None, record: NodeProgress, title: str
+) -> Iterator[tuple[str, str]]:
+    """Yield the reason and the message of each event about one node's progress."""
+    node, job = record.node, record.job
+    had_failed = earlier is not None and earlier.has_failed
+    if earlier is None or earlier.version != record.version:
+        yield "MaintenanceNodeStarted", f"{title} has started on {node}"
+    elif had_failed and not record.has_failed:
+        yield "MaintenanceResumed", f"{title} continues on {node}"
+    if job and (earlier is None or earlier.runs != record.runs):
+        work = f"step {job.step}" if job.step else "the burn-in test"
+        yield "MaintenanceJobStarted", f"running {work} on {node}, as Job {job.namespace}/{job.name}"
+    if record.has_failed and not had_failed:
+        yield "MaintenanceFailed", f"{title} has stopped at {node}: {record.reason}"
+    elif record.ended_at is not None:
+        if record.is_cancelled:
+            yield "MaintenanceNodeCancelled", f"{title} has left {node} unfinished: {record.reason}"
+        else:
+            yield "MaintenanceNodeDone", f"{title} is done on {node}: {record.reason}"
+    # A return to service has no time limit, so a node that lacks a chip never fails.
+    is_return = record.procedure == RETURN_TO_SERVICE or record.is_cancelled
+    if is_return and record.phase == "checking" and (earlier is None or earlier.reason != record.reason):
+        yield "NotReopened", f"{node} stays tainted until it passes its checks: {record.reason}"
 
 
 def _node(name: str) -> tuple[InvolvedObject, ...]:

@@ -8,17 +8,23 @@ from reconciler.api.value_types import format_duration
 from reconciler.ascend.chips import chip_id
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
+from reconciler.core.objects import Key
 from reconciler.core.wording import count
 from reconciler.remediation.budget_forecast import BudgetForecast
 from reconciler.remediation.decision import Decision
+from reconciler.remediation.enforcement import our_taints
 from reconciler.remediation.evictability import Evictable, NotEvictable, evictability_of
 from reconciler.remediation.explanation_targets import (
     ExplainTarget,
     resolve_target,
+    target_of_work,
     targets_of_pod,
     targets_of_record,
     workload_target,
 )
+from reconciler.remediation.maintenance_progress import WorkProgress, maintenance_progress, on_nodes
+from reconciler.remediation.remaining_work import npu_pods_on
 from reconciler.state.ledger import FaultOccurrence, Isolation, Move, SkippedEviction
 
 _MAX_RECORDS = 20  # only the most recent are shown
@@ -47,10 +53,11 @@ class Explanation:
     state: str
     faults: Sequence[FaultOccurrence]
     chains: Sequence[DecisionChain]
+    maintenance: Sequence[WorkProgress] = ()
 
 
 def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | None) -> Explanation:
-    """Explain the pod, workload or node that `text` names, such as `deployment/chat`."""
+    """Explain the pod, workload, node or MaintenancePlan that `text` names, such as `deployment/chat`."""
     ledger = decision.ledger
     all_records: list[Move | SkippedEviction] = [*ledger.moves, *ledger.skipped_evictions]
     all_records.sort(key=lambda record: record.noticed_at)
@@ -62,7 +69,12 @@ def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | No
         workload_target(workload.api_version, str(workload), workload.key.namespace)
         for workload in cluster.workloads.values()
     }
+    work = maintenance_progress(cluster, ledger)
+    known |= set(map(target_of_work, work))
     target = resolve_target(text, namespace, known)
+    own_work = [item for item in work if target_of_work(item) == target]
+    if target.kind == "maintenanceplan":
+        return _explain_plan(cluster, decision, target, own_work[0])
 
     records = [record for record, targets in record_targets if target in targets][-_MAX_RECORDS:]
     chains = [
@@ -74,7 +86,8 @@ def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | No
         chains.sort(key=lambda chain: chain.at or 0)
         faults = [occurrence for occurrence in ledger.episodes if occurrence.node == target.name]
         state = _node_state(cluster, decision, target.name)
-        return Explanation(str(target), state, faults[-_MAX_RECORDS:], chains)
+        chains += _uncovered_chains(cluster, decision, [target.name])
+        return Explanation(str(target), state, faults[-_MAX_RECORDS:], chains, on_nodes(work, {target.name}))
 
     pods = [pod for pod, targets in pod_targets if target in targets and not pod.terminating]
     affected = {move.uid for move in ledger.open_moves}
@@ -85,7 +98,45 @@ def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | No
         if pods
         else "no running or pending pod"
     )
-    return Explanation(str(target), state, (), chains)
+    # A rollout moves no pod, and finished work says nothing about the pods that run now.
+    nodes = {pod.node for pod in pods}
+    ahead = (
+        item
+        for item in on_nodes(work, nodes)
+        if item.kind != "Rollout" and any(node.state != "done" for node in item.nodes)
+    )
+    return Explanation(str(target), state, (), chains, [*own_work, *ahead])
+
+
+def _explain_plan(
+    cluster: Cluster, decision: Decision, target: ExplainTarget, plan: WorkProgress
+) -> Explanation:
+    """Explain a MaintenancePlan: each node's progress, and the pods that its drains wait for."""
+    ledger = decision.ledger
+    nodes = [node.name for node in plan.nodes if node.is_open]
+    chains = [_move_chain(move) for move in ledger.open_moves if move.node in nodes]
+    chains += (
+        _skipped_chain(skipped)
+        for skipped in ledger.skipped_evictions
+        if skipped.node in nodes and skipped.until is None
+    )
+    chains += _uncovered_chains(cluster, decision, nodes)
+    key = Key(well_known.GROUP, "MaintenancePlan", "", plan.name)
+    location = cluster.applications[plan.application].location_suffix(key, "version")
+    state = f"declared by the application {plan.application}{location}"
+    return Explanation(str(target), state, (), chains[:_MAX_RECORDS], [plan])
+
+
+def _uncovered_chains(cluster: Cluster, decision: Decision, nodes: Sequence[str]) -> Iterator[DecisionChain]:
+    """Explain the NPU pods that keep a node from being drained, and of which the ledger has no record."""
+    pods = [
+        pod
+        for node in nodes
+        if node in decision.under_maintenance
+        for pod in npu_pods_on(cluster, node)
+        if evictability_of(cluster, pod) is None and well_known.NODE_JOB_LABEL not in pod.labels
+    ]
+    return _unaffected_chains(cluster, decision, pods)
 
 
 def _node_state(cluster: Cluster, decision: Decision, node: str) -> str:
@@ -96,8 +147,12 @@ def _node_state(cluster: Cluster, decision: Decision, node: str) -> str:
         f"{health.state} ({health.reason})" if health.reason else health.state,
         *health.untrusted.values(),
     ]
-    if node in cluster.under_maintenance:
-        parts.append(f"under maintenance, as declared by {cluster.under_maintenance[node]}")
+    if source := decision.under_maintenance.get(node):
+        parts.append(f"under maintenance, as declared by {source}")
+        if pods := npu_pods_on(cluster, node):
+            parts.append(f"not drained, with {count(len(pods), 'NPU pod')} left")
+        else:
+            parts.append("drained" if our_taints(cluster.nodes[node]) else "not drained until it is tainted")
     is_tainted = node in decision.tainted_nodes
     parts.append("tainted by the reconciler" if is_tainted else "not tainted by the reconciler")
     if any(lag.node == node and lag.schedulers for lag in decision.ledger.scheduler_lags):
@@ -114,9 +169,13 @@ def _move_chain(move: Move) -> DecisionChain:
     action = "evict the pod" if move.mode == "grace" else "force-delete the pod"
     if move.group and move.group.size > 1:
         action += f", together with its eviction group of {move.group.size} pods"
-    if move.voluntary:
+    if move.surge:
+        action = "start the replacement, and evict the pod once the replacement is Ready"
+    elif move.voluntary:
         action += "; the pod still works, so another node must have room for the replacement first"
-    stages = (("issued", move.issued_at), ("pod gone", move.gone_at), ("ended", move.done_at))
+    stages = [("issued", move.issued_at), ("pod gone", move.gone_at), ("ended", move.done_at)]
+    if surge := move.surge:
+        stages = [("replacement started", surge.detached_at), ("replacement Ready", surge.ready_at), *stages]
     timings = ", ".join(
         f"{stage} after {_format_seconds(at - move.noticed_at)}" for stage, at in stages if at is not None
     )
@@ -195,9 +254,15 @@ def _unaffected_chain(
     else:
         report, level = f"none: {health.reason if health else 'the pod has no node'}", "unknown"
 
+    if well_known.NODE_JOB_LABEL in pod.labels:
+        action = "do not evict: the pod runs a maintenance step or a burn-in test"
+        return DecisionChain("", None, report, level, "none", action, "the node waits for the pod's result")
     evictability = evictability_of(cluster, pod)
     if evictability is None:
         action = "do not evict: no application or FaultPolicy covers the pod"
+        if pod.uses_npus and (source := decision.under_maintenance.get(pod.node)):
+            outcome = f"{pod.node} is not drained until the pod finishes, or its owner moves it"
+            return DecisionChain("", None, source, "maintenance", "none", action, outcome)
         return DecisionChain("", None, report, level, "none", action, "a fault would not move the pod")
     if isinstance(evictability, NotEvictable):
         outcome = f"a fault would be reported, but the pod would not be moved: {evictability.reason}"
@@ -218,7 +283,10 @@ def _outcome_of_a_fault(pod: Pod, evictable: Evictable, forecast: BudgetForecast
     if block is None:
         return outcome
     if block.is_forced:
-        return f"{outcome}, but a hold or maintenance would not: {block.message(may_force=False)}"
+        voluntary = forecast.block_of_voluntary_move(pod, evictable)
+        if voluntary is None:
+            return outcome
+        return f"{outcome}, but a hold or maintenance would not: {voluntary.message(may_force=False)}"
     until = " for as long as the pod is Ready" if block.spares_unready_pods else ""
     return f"after a fault, the move would be blocked{until}{volcano}: {block.message(may_force=True)}"
 

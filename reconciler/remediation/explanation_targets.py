@@ -7,6 +7,7 @@ from reconciler.cluster.snapshot import Cluster
 from reconciler.core.errors import Failure
 from reconciler.core.objects import group_of
 from reconciler.core.wording import suggestion
+from reconciler.remediation.maintenance_progress import WorkProgress
 from reconciler.state.ledger import Move, SkippedEviction
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
@@ -37,8 +38,14 @@ def resolve_target(text: str, namespace: str | None, known: set[ExplainTarget]) 
         and target.namespace in ("", namespace or target.namespace)
         and all(_is_kind_or_namespace(qualifier, target) for qualifier in qualifiers)
     )
+    if len(found) > 1:  # a plan may be named after the workload or the node that it is for
+        found = [target for target in found if target.kind != "maintenanceplan"]
     if len(found) > 1:
         raise Failure("usage", f"{text} could be {' or '.join(map(str, found[:4]))}; use one of those names")
+    if not found and any(word.lower().startswith("maintenanceplan") for word in qualifiers):
+        plans = [target.name for target in known if target.kind == "maintenanceplan"]
+        advice = suggestion(name, plans) if plans else "no plan has been synced to this cluster"
+        raise Failure("usage", f"no MaintenancePlan is named {name}; {advice}")
     if not found:
         raise Failure("usage", f"no node, workload or pod is named {text}; {_hint(name, known)}")
     return found[0]
@@ -49,6 +56,12 @@ def workload_target(api_version: str, workload: str, namespace: str) -> ExplainT
     kind, name = workload.split("/", 1)
     registered = WORKLOAD_KINDS.get((group_of(api_version), kind))
     return ExplainTarget(registered.name if registered else kind.lower(), namespace, name)
+
+
+def target_of_work(work: WorkProgress) -> ExplainTarget:
+    """Return the object that stands for planned work: the MaintenancePlan, the DaemonSet or the node."""
+    kinds = {"MaintenancePlan": "maintenanceplan", "Rollout": "daemonset", "ReturnToService": "node"}
+    return ExplainTarget(kinds[work.kind], work.namespace, work.name)
 
 
 def targets_of_pod(cluster: Cluster, pod: Pod) -> set[ExplainTarget]:

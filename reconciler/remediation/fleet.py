@@ -13,6 +13,8 @@ from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.decision import Decision
+from reconciler.remediation.enforcement import our_taints
+from reconciler.remediation.remaining_work import npu_pods_on
 from reconciler.state.ledger import Fault, FaultEffect, Isolation, IsolationMethod
 
 _REMOVED_NODE_HEALTH = NodeHealth("not monitored", "the node is no longer in the cluster")
@@ -48,6 +50,8 @@ class FleetNode:
     isolations: tuple[tuple[Isolation, IsolationMethod], ...]
     maintenance: bool
     closed: bool  # it has a taint of ours
+    drained: bool  # the cluster shows that taint, and no NPU pod of anyone's is left
+    npu_pods: tuple[Pod, ...]  # set only for a node that is closed
     is_cordoned: bool
     mismatch: Allocatable | None  # set if its `allocatable` disagrees with its health report
 
@@ -72,6 +76,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
             pods = _pods_by_chip(cluster, name)
             mismatch = _mismatch(node, pool, health)
             is_closed = name in decision.tainted_nodes
+            npu_pods = tuple(npu_pods_on(cluster, name)) if is_closed else ()
             offers_chips = not (is_closed or node.is_cordoned or _is_left_unused(mismatch, health))
             chips = tuple(
                 Chip(
@@ -90,8 +95,10 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
                     health,
                     chips,
                     tuple(isolations[name]),
-                    maintenance=name in cluster.under_maintenance,
+                    maintenance=name in decision.under_maintenance,
                     closed=is_closed,
+                    drained=is_closed and bool(our_taints(node)) and not npu_pods,
+                    npu_pods=npu_pods,
                     is_cordoned=node.is_cordoned,
                     mismatch=mismatch,
                 )

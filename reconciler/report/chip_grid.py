@@ -50,6 +50,8 @@ def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
             notes.append(node.health.state)
         if node.closed:
             notes.append("maintenance" if node.maintenance else "tainted")
+        if node.closed and (node.maintenance or node.drained):
+            notes.append("drained" if node.drained else "not drained")
         if node.is_cordoned and any(chip.state == "healthy" for chip in node.chips):
             notes.append("cordoned")
         if node.mismatch:

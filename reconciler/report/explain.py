@@ -1,5 +1,6 @@
 """Formats the output of `reconciler explain`."""
 
+import time
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from reconciler.api.value_types import format_duration
 from reconciler.core.objects import Json
 from reconciler.remediation.explanation import Explanation
 from reconciler.report import json_output
+from reconciler.report.maintenance import maintenance_json, maintenance_text
 from reconciler.report.text import line
 from reconciler.state.ledger import FaultOccurrence
 
@@ -21,6 +23,8 @@ def explanation_text(explanation: Explanation) -> Iterator[Text]:
     The text shows the current state, the faults, and the steps that led to each decision of fault handling.
     """
     yield line((explanation.target, "bold"), f": {explanation.state}")
+    if explanation.maintenance:
+        yield from (Text(), *maintenance_text(explanation.maintenance, time.time(), details=True))
     if explanation.faults:
         yield Text()
         yield from map(_fault_text, explanation.faults)
@@ -40,6 +44,7 @@ def explanation_json(explanation: Explanation) -> Json:
         "state": explanation.state,
         "faults": [json_output.fault_json(occurrence) for occurrence in explanation.faults],
         "chains": [chain._asdict() | {"at": json_output.timestamp(chain.at)} for chain in explanation.chains],
+        "maintenance": maintenance_json(explanation.maintenance),
     }
 
 

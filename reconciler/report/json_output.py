@@ -10,6 +10,7 @@ from reconciler.capacity.results import Fit, Headroom, PolicyPreview, Review
 from reconciler.core.changes import Change, FieldChange
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Json, Key
+from reconciler.remediation.events import Event
 from reconciler.state.ledger import BreakerTrip, FaultOccurrence, Isolation, IsolationMethod, Move
 from reconciler.targets.outcome import Outcome
 from reconciler.workloads.health import ObjectHealth
@@ -134,15 +135,27 @@ def move_json(move: Move) -> Json:
         "mode",
         "state",
         "reason",
-        "replacement",
     }
     times = {
         "noticedAt": move.noticed_at,
+        "detachedAt": move.surge.detached_at if move.surge else None,
+        "replacementReadyAt": move.surge.ready_at if move.surge else None,
         "issuedAt": move.issued_at,
         "goneAt": move.gone_at,
         "doneAt": move.done_at,
     }
-    return move.model_dump(mode="json", include=fields) | {name: timestamp(at) for name, at in times.items()}
+    return move.model_dump(mode="json", include=fields) | {
+        "replaceFirst": move.surge is not None,
+        "replacement": move.replacement or (move.surge.replacement if move.surge else "") or None,
+        **{name: timestamp(at) for name, at in times.items()},
+    }
+
+
+def event_json(event: Event) -> Json:
+    """Return the fields that an event adds to a log entry or a notification."""
+    if event.move:
+        return {"move": move_json(event.move)}
+    return {"node": event.node} if event.node else {}
 
 
 def isolation_json(isolation: Isolation, method: IsolationMethod) -> Json:

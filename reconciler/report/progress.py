@@ -14,6 +14,7 @@ from reconciler.core.findings import Finding, errors_in
 from reconciler.desired.model import Revision
 from reconciler.report.changes import change_blocks, hook_text
 from reconciler.state.records import Record
+from reconciler.targets.outcome import ROLLOUT_RUNNING
 
 State = Literal["synced", "syncing", "pending", "suspended", "failed", "unknown"]
 
@@ -107,7 +108,7 @@ def _state_of(sync: SyncAttempt, *, has_pending_changes: bool) -> State:
         return "suspended"
     if sync.revision is None:
         return "unknown"
-    if not sync.ended:
+    if not sync.ended or any(finding.rule == ROLLOUT_RUNNING for finding in sync.findings):
         return "syncing"
     return "pending" if has_pending_changes else "synced"
 

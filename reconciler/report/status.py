@@ -13,8 +13,10 @@ from reconciler.core.wording import count
 from reconciler.desired.model import revision_name
 from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.remediation.lag_warnings import describe_mismatch, mismatch_remedy
+from reconciler.remediation.maintenance_progress import WorkProgress
 from reconciler.report import json_output
 from reconciler.report.chip_grid import STATE_SYMBOLS, grid_text
+from reconciler.report.maintenance import maintenance_json, maintenance_text
 from reconciler.report.sync_windows import freeze_json, freeze_text
 from reconciler.report.text import health_text, isolation_text, line, move_text, table
 from reconciler.state.controls import RollbackPin, Suspension
@@ -50,6 +52,7 @@ class Status:
     findings: Sequence[Finding]
     sections: Mapping[str, StatusSection | None]  # by the target's name; None if it was not read
     has_chip_data: bool  # false if Kubernetes is not selected
+    maintenance: Sequence[WorkProgress] = ()
 
 
 def status_text(status: Status, width: int) -> Iterator[Text]:
@@ -71,6 +74,10 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
         yield from (Text(), *fleet_text(status.nodes, width))
     if not status.fault_leader:  # a running loop times each disagreement, and warns only if it lasts
         yield from _mismatch_text(status.nodes)
+    if work := [
+        item for item in status.maintenance if item.kind == "MaintenancePlan" or item.state != "done"
+    ]:
+        yield from (Text(), *maintenance_text(work, status.now))
     done = [move for move in status.ledger.moves if move.closed]
     if moves := done[-_RECENT_MOVES:] + status.ledger.open_moves:
         yield Text()
@@ -142,6 +149,9 @@ def fleet_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
     for node in nodes:
         yield from (_fault_text(node.name, fault) for fault in node.health.faults)
         yield from (isolation_text(*pair) for pair in node.isolations)
+        if node.maintenance and node.npu_pods:
+            names = ", ".join(f"{pod.namespace}/{pod.name}" for pod in node.npu_pods)
+            yield line(("! ", "yellow"), f"{node.name} is not drained; these NPU pods remain: {names}")
 
 
 def _mismatch_text(nodes: Sequence[FleetNode]) -> Iterator[Text]:
@@ -204,6 +214,7 @@ def status_json(status: Status) -> Json:
                 "reason": node.health.reason,
                 "maintenance": node.maintenance,
                 "closed": node.closed,
+                "drained": node.drained,
                 "freeChips": [chip.name for chip in node.chips if chip.is_free],
                 "allocatableMismatch": (
                     {"actual": node.mismatch.actual, "expected": node.mismatch.expected}
@@ -223,6 +234,7 @@ def status_json(status: Status) -> Json:
             json_output.isolation_json(*pair) for node in status.nodes for pair in node.isolations
         ],
         "moves": [json_output.move_json(move) for move in status.ledger.moves],
+        "maintenance": maintenance_json(status.maintenance),
         **{target: section.json if section else None for target, section in status.sections.items()},
         "findings": [json_output.finding_json(finding) for finding in status.findings],
     }

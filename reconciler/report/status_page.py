@@ -13,8 +13,12 @@ from reconciler.ascend.chips import chip_id
 from reconciler.cluster.pods import Pod
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
+from reconciler.core.wording import count
+from reconciler.remediation.events import move_stage
 from reconciler.remediation.fleet import Chip, FleetNode
 from reconciler.remediation.lag_warnings import describe_mismatch
+from reconciler.remediation.maintenance_progress import WorkProgress, on_nodes
+from reconciler.report.maintenance import heading
 from reconciler.report.progress import Progress
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import Ledger, Move
@@ -47,6 +51,7 @@ class StatusSnapshot:
     nodes: Sequence[FleetNode]
     ledger: Ledger
     findings: Sequence[Finding]
+    maintenance: Sequence[WorkProgress] = ()
 
     @cached_property
     def overview(self) -> bytes:
@@ -67,6 +72,11 @@ class StatusSnapshot:
                 "handler": self.fault_leader.identity if self.fault_leader else None,
                 "findings": [(finding.severity, str(finding)) for finding in findings[:_MAX_FINDINGS]],
                 "moreFindings": len(findings[_MAX_FINDINGS:]),
+                "maintenance": [
+                    _work(item)
+                    for item in self.maintenance
+                    if item.kind == "MaintenancePlan" or item.state != "done"
+                ],
                 "named": show_workloads,
                 "nodes": [_node(node, show_workloads=show_workloads) for node in self.nodes],
                 "moves": list(map(_move, moves[:_MAX_MOVES])),
@@ -100,6 +110,11 @@ class StatusSnapshot:
                     "state": _pod_state(user.pod),
                 }
                 for user in users.values()
+            ],
+            "maintenance": [
+                f"{heading(item)}: {work.state}" + (f": {work.record.reason}" if work.record else "")
+                for item in on_nodes(self.maintenance, {node_name})
+                for work in item.nodes
             ],
             "history": self._history(node_name, chip_names),
             "moves": [
@@ -146,6 +161,22 @@ def _application(application: ApplicationSnapshot) -> Json:
     }
 
 
+def _work(item: WorkProgress) -> Json:
+    return {
+        "title": heading(item),
+        "state": item.state,
+        "reason": "" if item.state == "failed" or item.kind == "ReturnToService" else item.reason,
+        "done": item.done,
+        "total": item.total,
+        "nodes": [
+            {"name": node.name, "state": node.state}
+            | node.record.model_dump(include={"phase", "since", "reason"})
+            for node in item.nodes
+            if node.record and node.is_open
+        ],
+    }
+
+
 def _node(node: FleetNode, *, show_workloads: bool) -> Json:
     return {
         "name": node.name,
@@ -182,6 +213,11 @@ def _node_note(node: FleetNode) -> str:
         notes.append(f"{node.health.state}: {node.health.reason}")
     if node.closed:
         notes.append("under maintenance" if node.maintenance else "tainted, so the node accepts no new pods")
+    if node.drained:
+        notes.append("drained")
+    elif node.maintenance:
+        pods = f": {count(len(node.npu_pods), 'NPU pod')} left" if node.npu_pods else ""
+        notes.append(f"not drained{pods}")
     if node.is_cordoned:
         notes.append("cordoned")
     if node.mismatch:
@@ -190,5 +226,10 @@ def _node_note(node: FleetNode) -> str:
 
 
 def _move(move: Move) -> Json:
-    fields = {"state", "reason", "fault", "node", "chips", "noticed_at", "issued_at", "gone_at", "done_at"}
-    return move.model_dump(include=fields, by_alias=True) | {"pod": f"{move.namespace}/{move.pod}"}
+    fields = {"reason", "fault", "node", "chips", "noticed_at", "issued_at", "gone_at", "done_at"}
+    return move.model_dump(include=fields, by_alias=True) | {
+        "pod": f"{move.namespace}/{move.pod}",
+        "state": move_stage(move),
+        "detachedAt": move.surge.detached_at if move.surge else None,
+        "readyAt": move.surge.ready_at if move.surge else None,
+    }

@@ -7,13 +7,14 @@ from rich.text import Text
 
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding
-from reconciler.remediation.events import describe_move
+from reconciler.remediation.events import describe_move, move_stage
 from reconciler.state.ledger import Isolation, IsolationMethod, Move
 from reconciler.workloads.health import ObjectHealth
 
 _MOVE_STYLES = {
     "planned": "cyan",
     "waiting": "yellow",
+    "replacing": "cyan",
     "blocked": "red",
     "issued": "cyan",
     "done": "green",
@@ -81,7 +82,8 @@ def move_text(move: Move) -> Text:
 
     The first line has the move's state and the pod. The second line has the reason for that state.
     """
-    state = line((f"{move.state:8}", _MOVE_STYLES[move.state]), describe_move(move))
+    stage = move_stage(move)
+    state = line((f"{stage:7} ", _MOVE_STYLES[stage]), describe_move(move))
     return Text("\n").join([state, line(" " * 8, (move.reason, "dim"))])
 
 

@@ -7,8 +7,12 @@ from reconciler.capacity.results import Review
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding, errors_in
 from reconciler.desired.model import Desired
+from reconciler.remediation.remaining_work import RemainingWork
 from reconciler.state.ledger import Isolation, IsolationMethod, Move
 from reconciler.workloads.health import ObjectHealth
+
+ROLLOUT_FAILED = "rollout-failed"
+ROLLOUT_RUNNING = "rollout-running"
 
 
 @dataclass
@@ -27,6 +31,9 @@ class Outcome:
     moves: list[Move] = field(default_factory=list)
     isolations: list[tuple[Isolation, IsolationMethod]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    fault_findings: Sequence[Finding] = ()  # those of `findings` that describe the state of fault handling
+    remaining_work: Sequence[RemainingWork] = ()
+    awaits_planned_work: bool = False  # some of the remaining work has failed, or the command waited for it
     refusals: Sequence[Finding] = ()  # see `ChangeSet.refusals`
 
     def describe(self, desired: Desired) -> None:
@@ -49,7 +56,13 @@ class Outcome:
         """Whether any change, hook or move is incomplete, or the command still waits for something."""
         return (
             any(change.result != "done" for change in (*self.changes, *self.hooks))
-            or any(move.state not in ("issued", "done") for move in self.moves)
+            or not all(map(_is_under_way, self.moves))
             or any(not item.health.is_settled for item in self.health or ())
             or self.waits_for_daemon
+            or self.awaits_planned_work
         )
+
+
+def _is_under_way(move: Move) -> bool:
+    """Return whether a move has been started, and nothing is in its way."""
+    return move.state in ("issued", "done") or (move.state == "waiting" and move.is_replacing)

@@ -17,6 +17,7 @@ from reconciler.core.objects import Json, Key
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired, TargetKinds
 from reconciler.remediation.fleet import FleetNode
+from reconciler.remediation.maintenance_progress import WorkProgress
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory, Origin
 from reconciler.state.ledger import Ledger
@@ -167,6 +168,7 @@ class FaultStatus(NamedTuple):
     ledger: Ledger
     machines: Sequence[FleetNode] | None = None  # None if the target cannot see chips
     findings: Sequence[Finding] = ()
+    maintenance: Sequence[WorkProgress] = ()
 
 
 class TextTable(NamedTuple):
@@ -321,6 +323,15 @@ class Connection(Protocol[PlanT]):
 
         The `sync` command uses this.
         """
+
+    async def wait_for_planned_work(
+        self, plan: PlanT, waiter: Waiter, outcome: Outcome, *, wait: bool
+    ) -> None:
+        """Wait for the application's rollouts, and if `wait` is true also for its drains and maintenance.
+
+        The `sync` command calls this after `handle_faults`, without the sync lock.
+        """
+        return
 
     def fault_loop(self, context: FaultLoopContext) -> TargetFaultLoop | None:
         """Return the loop that handles faults on this target while the daemon runs.

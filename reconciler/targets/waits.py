@@ -58,7 +58,11 @@ class Waiter:
         """Return a new waiter with the same timeout, counted from now."""
         return Waiter(self._seconds, self.reason_to_stop)
 
-    async def until(self, is_done: Callable[[], Awaitable[bool]], description: str) -> str:
+    def limited_to(self, seconds: float) -> "Waiter":
+        """Return a new waiter whose waits end after `seconds` seconds at the latest."""
+        return Waiter(self._seconds, self.reason_to_stop, min(self._deadline, time.monotonic() + seconds))
+
+    async def until(self, is_done: Callable[[], Awaitable[bool]], description: str = "") -> str:
         """Wait until `is_done` returns true, and then return an empty string.
 
         If the wait times out or is stopped, return a phrase for an error message, such as "within 5m
@@ -70,7 +74,7 @@ class Waiter:
                 return f"when {reason}"
             if time.monotonic() >= self._deadline:
                 return f"within {format_duration(self._seconds)} (--timeout)"
-            if pause == _FIRST_POLL_SECONDS:
+            if description and pause == _FIRST_POLL_SECONDS:
                 log.info("waiting for %s", description)
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)

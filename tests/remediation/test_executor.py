@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from reconciler.daemon import fault_loop
 from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.remediation import driver
 from reconciler.remediation.decision import decide
 from reconciler.remediation.enforcement import with_taints
 from reconciler.remediation.executor import executor as executor_module
@@ -154,13 +154,15 @@ def test_the_loop_sleeps_under_a_standing_fault_and_wakes_for_a_deadline(monkeyp
     def first_sleep(world):
         scene = Scene(world)
         scene.value = world.ledger
-        monkeypatch.setattr(fault_loop, "time", SimpleNamespace(time=lambda: world.now, monotonic=lambda: 0))
-        loop = fault_loop.FaultLoop(None, SimpleNamespace(cluster=lambda: world.cluster), print)
+        monkeypatch.setattr(driver, "time", SimpleNamespace(time=lambda: world.now, monotonic=lambda: 0))
+        loop = driver.FaultDriver(
+            SimpleNamespace(cluster=lambda: world.cluster), SimpleNamespace(), print, print
+        )
         return asyncio.run(loop._decide_and_act(scene.executor, scene))
 
     world = World(nodes=9).fault()
     world.step()
-    assert first_sleep(world) == fault_loop.LONGEST_SLEEP
+    assert first_sleep(world) == driver.LONGEST_SLEEP
     world.pod("a", "n2").change("n2", ready=False).step()
     world.now += 53
     assert first_sleep(world) == 7

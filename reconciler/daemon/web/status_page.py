@@ -19,7 +19,10 @@ _Handler = Callable[[web.Request], Awaitable[web.Response]]
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page/style.css": ("style.css", "text/css"),
-    **{f"/page/{name}.js": (f"{name}.js", "text/javascript") for name in ("main", "dom", "fleet", "moves")},
+    **{
+        f"/page/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("main", "dom", "fleet", "maintenance", "moves")
+    },
 }
 _HEADERS = {
     "Content-Security-Policy": (

@@ -9,28 +9,38 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from reconciler.core.concurrency import for_each
 from reconciler.core.findings import errors_in
-from reconciler.core.objects import CRD, SECRET
+from reconciler.core.objects import CRD, SECRET, Key
 from reconciler.core.sync_annotations import Phase
 from reconciler.desired import apply_order
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
-from reconciler.state.inventory import Inventory
+from reconciler.state.inventory import HistoryResult, Inventory, source_key
 from reconciler.targets.applier import Applier
+from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.kubernetes import hooks, next_inventory
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, ObjectWriter
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.pruner import Pruner, WriteRefused
 from reconciler.targets.kubernetes.refusal_resolver import RefusalResolver
+from reconciler.targets.kubernetes.rollouts import (
+    RolloutWaiter,
+    UnfinishedRollout,
+    describe_unfinished,
+    rollout_keys,
+)
 from reconciler.targets.kubernetes.step import Step
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
+from reconciler.targets.outcome import ROLLOUT_FAILED
 from reconciler.targets.waits import Waiter, WaitError
 
 _CRD_TIMEOUT = 60
+_ROLLOUT_WAIT_SECONDS = 5  # after that, the daemon looks for drift, and then waits again
 
 
 class _StepFailed(Exception):
@@ -38,6 +48,10 @@ class _StepFailed(Exception):
 
     The error is in `Step.problem`.
     """
+
+
+class _RolloutUnfinished(Exception):
+    """Raised to stop the sync when later objects or hooks depend on a rollout that has not finished."""
 
 
 class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
@@ -49,6 +63,21 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         self._writer = self._new_writer(Waiter(plan.overrides.timeout, reason_to_stop))
         self._pruner = Pruner(self._writer, self.plan)
         self._refusals = RefusalResolver(self._writer, self.plan, self._pruner)
+        self._rollouts = RolloutWaiter(client, self.plan)
+        self._unfinished_rollout: UnfinishedRollout | None = None  # at the end of a sync that is complete
+        self._is_stopped_by_rollout = False
+
+    def change_set(self) -> ChangeSet:
+        changes = super().change_set()
+        if (rollout := self._unfinished_rollout) and rollout.finding:
+            findings = [*changes.findings, rollout.finding]
+            return replace(changes, findings=findings, stop_reason=rollout.message)
+        return changes
+
+    def with_history(self, inventory: Inventory, result: HistoryResult, message: str = "") -> Inventory:
+        if self._unfinished_rollout:
+            _, result, message = self._unfinished_rollout
+        return super().with_history(inventory, result, message)
 
     async def write_inventory(self, inventory: Inventory) -> None:
         await self.plan.inventory_store.write(self._client, inventory)
@@ -57,22 +86,28 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         plan = self.plan
         if plan.digester.key is None and any(step.key.group_kind == SECRET for step in plan.dirty_steps):
             plan.digester = Digester(await store.create_digest_key(self._client))
-        return plan.write_ahead_inventory()
+        inventory = plan.write_ahead_inventory()
+        if keys := self._rollout_keys(plan.steps):  # fault handling starts a rollout only with these entries
+            sources = {source_key(key, "rollout"): str(plan.source_of(key)) for key in keys}
+            return inventory.with_changes(sources=inventory.sources | sources)
+        return inventory
 
     def settled_inventory(self) -> Inventory:
         return self.plan.settled(self.change_set().changes)
 
     def interrupted_inventory(self) -> Inventory:
         inventory = next_inventory.interrupted(self.plan, self.inventory)
-        if self._is_only_refused():
+        if self._will_be_continued():
             finished = map(hooks.hook_id, hooks.finished_hooks(self._writer, self.plan.hooks))
             inventory = inventory.with_changes(finished_hooks=(*inventory.finished_hooks, *finished))
             return next_inventory.with_declarations(self.plan, inventory, self.change_set().changes)
         return inventory.with_changes(finished_hooks=()) if self.change_set().blocking_errors else inventory
 
-    def _is_only_refused(self) -> bool:
+    def _will_be_continued(self) -> bool:
+        """Return whether only refused objects or a rollout have stopped the sync, so the commit is valid."""
         change_set = self.change_set()
-        return bool(change_set.refusals) and not change_set.blocking_errors
+        is_valid = all(finding.rule == ROLLOUT_FAILED for finding in change_set.blocking_errors)
+        return is_valid and (bool(change_set.refusals) or self._is_stopped_by_rollout)
 
     async def apply_changes(self) -> None:
         try:
@@ -80,9 +115,11 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         except WaitError as wait_error:
             self.plan.notes.append(wait_error.finding(self.plan.source_of(wait_error.key)))
             self.stop_reason = f"{wait_error.key} is not ready"
+        except _RolloutUnfinished:
+            self._is_stopped_by_rollout = True
         except (_StepFailed, WriteRefused):
             pass
-        if self._is_only_refused():  # fault handling needs the new pools and policies, whatever is refused
+        if self._will_be_continued():  # fault handling needs the new pools and policies, whatever is refused
             for change in filter(self.results.is_pending, self.plan.declarations):
                 self.results.record(change, "skipped" if change.action == "delete" else "done")
         if errors_in(self.plan.findings):
@@ -92,7 +129,7 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
 
     async def clean_up(self, *, succeeded: bool) -> None:
         # The retries of a refused object do not run these hooks again, and so would never delete them.
-        finished = hooks.finished_hooks(self._writer, self.plan.hooks) if self._is_only_refused() else []
+        finished = hooks.finished_hooks(self._writer, self.plan.hooks) if self._will_be_continued() else []
         await hooks.delete_by_policy(self._writer, finished, succeeded=True)
         others = [hook for hook in self.plan.hooks if hook not in finished]
         await hooks.delete_by_policy(self._writer, others, succeeded=succeeded)
@@ -131,6 +168,31 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
         if self._hooks_of("PostSync"):
             await self._wait_for_health(self.plan.steps)
         await self._run_hooks("PostSync")
+        await self._check_rollouts()
+
+    def _rollout_keys(self, steps: Iterable[Step]) -> list[Key]:
+        return [] if self.plan.overrides.drift_only else rollout_keys(steps)
+
+    async def _check_rollouts(self) -> None:
+        """Find out whether a rollout keeps the sync from being finished, once all else is done."""
+        if not (keys := self._rollout_keys(self.plan.steps)):
+            return
+        if self._hooks_of("SyncFail"):
+            await self._wait_for_rollouts(keys)
+        elif self.plan.runs_in_daemon:
+            waiter = self._writer.waiter.limited_to(_ROLLOUT_WAIT_SECONDS)
+            self._unfinished_rollout = await self._rollouts.wait(keys, waiter)
+        elif remaining := await self._rollouts.read(keys):  # the command waits after it has freed the Lease
+            is_failed = remaining[0].state == "failed"
+            self._unfinished_rollout = (
+                describe_unfinished(self.plan, remaining[0], "") if is_failed else UnfinishedRollout(None)
+            )
+
+    async def _wait_for_rollouts(self, keys: Sequence[Key]) -> None:
+        if rollout := await self._rollouts.wait(keys, self._writer.waiter):
+            self.plan.notes += filter(None, [rollout.finding])
+            self.stop_reason = "a rollout has not finished"
+            raise _RolloutUnfinished
 
     async def _write(self, steps: Iterable[Step]) -> None:
         refused = {step.key for step in self.plan.dirty_steps if step.refused}
@@ -145,6 +207,9 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             raise _StepFailed
 
     async def _wait_for_health(self, steps: Iterable[Step], waiter: Waiter | None = None) -> None:
+        steps = list(steps)
+        if keys := self._rollout_keys(steps):
+            await self._wait_for_rollouts(keys)
         objects = [(step.manifest.api_version, step.key) for step in steps]
         await wait_until_healthy(
             self._client, self._writer.application, objects, waiter or self._writer.waiter

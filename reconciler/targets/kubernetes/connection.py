@@ -14,6 +14,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.remediation.decision import decide
 from reconciler.remediation.fleet import fleet
+from reconciler.remediation.maintenance_progress import maintenance_progress
 from reconciler.remediation.observer import Observer
 from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory
@@ -28,6 +29,7 @@ from reconciler.targets.kubernetes.planner import KubernetesPlanner
 from reconciler.targets.kubernetes.projection import PlanProjection
 from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
 from reconciler.targets.kubernetes.wait_for_health import wait_until_healthy
+from reconciler.targets.kubernetes.wait_for_planned_work import wait_for_planned_work
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import ClusterProjection, Connection, FaultLoopContext, FaultStatus, Leader
 from reconciler.targets.waits import Waiter
@@ -116,7 +118,12 @@ class KubernetesConnection(Connection[KubernetesPlan]):
         await review_plan(self.client, plan, projection, outcome)
 
     async def handle_faults(self, application: str, outcome: Outcome) -> None:
-        await handle_faults_once(self.client, outcome)
+        await handle_faults_once(self.client, application, outcome)
+
+    async def wait_for_planned_work(
+        self, plan: KubernetesPlan, waiter: Waiter, outcome: Outcome, *, wait: bool
+    ) -> None:
+        await wait_for_planned_work(self.client, plan, waiter, outcome, wait=wait)
 
     def fault_loop(self, context: FaultLoopContext) -> None:
         """Return None, because Kubernetes needs no additional loop for fault handling.
@@ -130,7 +137,13 @@ class KubernetesConnection(Connection[KubernetesPlan]):
         cluster = observer.cluster()
         decision = decide(cluster, await store.ledger_document().read(self.client) or Ledger(), time.time())
         leader = await leader_of(self.client, lease.REMEDIATION)
-        return FaultStatus(leader, decision.ledger, fleet(cluster, decision), decision.findings)
+        return FaultStatus(
+            leader,
+            decision.ledger,
+            fleet(cluster, decision),
+            decision.findings,
+            maintenance_progress(cluster, decision.ledger),
+        )
 
     async def status_section(self) -> None:
         """Return None, because Kubernetes needs no additional section in the output of `status`.

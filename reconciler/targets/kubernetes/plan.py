@@ -67,6 +67,7 @@ class KubernetesPlan:
     hooks: list[Step] = field(default_factory=list)  # empty unless this sync has to run them
     hook_run: str = ""  # identifies this run of the hooks
     follows_unfinished_hooks: bool = False  # an earlier sync did not finish its run of the hooks
+    runs_in_daemon: bool = False
     began_at: float = field(default_factory=time.time)
 
     def working_copy(self) -> "KubernetesPlan":

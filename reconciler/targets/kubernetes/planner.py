@@ -61,6 +61,7 @@ class KubernetesPlanner:
     ) -> None:
         self._client = client
         self._loader = loader
+        self._runs_in_daemon = on_drift is not None
         self._live = LiveObjects(client, application, on_drift)
         self._inventory_store = store.inventory_document(application)
         self._step_cache = StepCache()
@@ -83,6 +84,7 @@ class KubernetesPlanner:
             stored,
             digester,
             SiblingApplications(client, desired, self._loader.render_sibling),
+            runs_in_daemon=self._runs_in_daemon,
         )
         discovery = Discovery(client)
         if overrides.drift_only:

@@ -6,6 +6,7 @@ from reconciler.cluster.applications import Application
 from reconciler.cluster.snapshot import Cluster
 from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.workloads.live import Workload
+from reconciler.workloads.planned_work import RolloutState
 
 
 class PlanProjection:
@@ -24,7 +25,11 @@ class PlanProjection:
         }
 
     def __call__(self, cluster: Cluster) -> Cluster:
-        updated = {uid: Workload.of(body) for uid, body in self._updated.items() if uid in cluster.workloads}
+        updated = {
+            uid: Workload.of(body)
+            for uid, body in self._updated.items()
+            if uid in cluster.workloads or RolloutState.of(body)
+        }
         nodes = dict(cluster.nodes)
         for name, patch in self._label_patches.items():
             if name in nodes:

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from reconciler.core.objects import FieldPath, Json, dig
+from reconciler.core import well_known
+from reconciler.core.objects import FieldPath, Json, annotations_of, dig
 from reconciler.core.resources import Resource
 from reconciler.workloads.health import Health, number_at, rollout_health
 from reconciler.workloads.kind import TEMPLATE, PodSet, WorkloadKind, is_under_any
@@ -29,8 +30,14 @@ class DaemonSetKind(WorkloadKind):
             updated="updatedNumberScheduled",
             available="numberAvailable",
             total="currentNumberScheduled",
-            not_updated=wanted if dig(live, "spec", "updateStrategy", "type") == "OnDelete" else 0,
+            not_updated=0 if _updates_pods(live) else wanted,
         )
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
-        return dig(body, "spec", "updateStrategy", "type") != "OnDelete" and is_under_any(edited, TEMPLATE)
+        return _updates_pods(body) and is_under_any(edited, TEMPLATE)
+
+
+def _updates_pods(body: Json) -> bool:
+    """Return whether outdated pods are replaced, by the DaemonSet's controller or by the reconciler."""
+    is_on_delete = dig(body, "spec", "updateStrategy", "type") == "OnDelete"
+    return not is_on_delete or well_known.ROLLOUT in annotations_of(body)

@@ -2,6 +2,7 @@
 
 import { badge, byId, clock, count, dim, draw, element } from "./dom.js";
 import { drawFleet } from "./fleet.js";
+import { drawMaintenance } from "./maintenance.js";
 import { drawDetail, drawMoves } from "./moves.js";
 
 const POLL_MS = 2000;
@@ -45,6 +46,7 @@ function drawAll() {
     findings.length && element("section", "", ...findings.map(finding), moreFindings && dim(`and ${moreFindings} more; to see all, run: reconciler status`)),
   ]);
   draw(byId("applications"), applications, () => applications.map(applicationCard));
+  drawMaintenance(overview);
   drawFleet(overview, selected);
   drawMoves(overview);
 }

@@ -28,6 +28,8 @@ export function drawDetail(detail, now) {
       element("div", "heading", element("h2", "", detail.title), badge(detail.state === "used" ? "in use" : detail.state), close),
       detail.note && element("p", "warning", detail.note),
       ...detail.faults.map((fault) => element("p", "error", fault)),
+      detail.maintenance.length && element("h3", "", "Planned work"),
+      ...detail.maintenance.map((text) => element("p", "", text)),
       element("h3", "", "Pods"),
       ...(pods.length ? pods : [dim("None.")]),
       element("h3", "", "Fault history"),
@@ -56,13 +58,17 @@ function timeline(moves, now) {
   );
 }
 
-/** Draws how long entry stage took. A move ends when the replacement is Ready, even if the old pod still exists. */
+/** Draws how long each stage took. A move ends when the replacement is Ready, even if the old pod still exists. */
 function stages(move, now) {
   const end = move.doneAt ?? now;
   const issued = Math.min(move.issuedAt ?? end, end);
   const gone = Math.max(Math.min(move.goneAt ?? end, end), issued);
-  const spans = { waiting: issued - move.noticedAt, stopping: gone - issued, starting: end - gone };
-  const parts = Object.entries(spans).map(([stage, seconds]) => {
+  const detached = Math.min(move.detachedAt ?? issued, issued);
+  const ready = Math.min(move.readyAt ?? issued, issued);
+  const spans = move.detachedAt
+    ? [["waiting", detached - move.noticedAt], ["starting", ready - detached], ["waiting", issued - ready], ["stopping", end - issued]]
+    : [["waiting", issued - move.noticedAt], ["stopping", gone - issued], ["starting", end - gone]];
+  const parts = spans.map(([stage, seconds]) => {
     const part = element("span", stage);
     part.style.flexGrow = Math.max(seconds * 1000, 0);
     part.title = `${stage}: ${duration(seconds)}`;

@@ -10,14 +10,23 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from reconciler.api.components import AscendOperator, Component, Volcano
+from reconciler.api.components import AscendOperator, Component, NodeComponentSpec, Volcano
 from reconciler.api.documents import Document, Manifest
+from reconciler.api.rollout import Rollout
 from reconciler.ascend import components as vendor
 from reconciler.ascend import flags, rank_table, scheduler_conf
 from reconciler.ascend.command_line import CommandLine
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
-from reconciler.core.objects import DAEMON_SET, DEPLOYMENT, FieldPath, Json, containers_of, dig
+from reconciler.core.objects import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    FieldPath,
+    Json,
+    annotations_of,
+    containers_of,
+    dig,
+)
 from reconciler.desired.declared_components import (
     FLAG_STEP,
     DeclaredComponent,
@@ -94,6 +103,8 @@ class _ComponentPatcher:
         if isinstance(component, Volcano):
             self._patch_volcano(component, manifests)
             return
+        if isinstance(component.spec, NodeComponentSpec) and component.spec.rollout:
+            self._set_rollout(component.spec.rollout)
         self._mount_flag_paths()
         # The built-in manifest has the flags of v7.3, and another release exits if it does not know one.
         built_in_flags = {} if component.spec.manifest else (self._declared.settings or {})
@@ -128,6 +139,17 @@ class _ComponentPatcher:
             pod["affinity"] = {**(pod.get("affinity") or {}), **spec.affinity}
         if spec.image_pull_secrets:
             pod["imagePullSecrets"] = [{"name": name} for name in spec.image_pull_secrets]
+
+    def _set_rollout(self, rollout: Rollout) -> None:
+        """Leave the replacement of the DaemonSet's pods to the reconciler, without changing the pods."""
+        manifest = self._declared.manifest
+        if manifest.key.group_kind != DAEMON_SET:
+            raise self._failure(f"runs the component as a {manifest.key.kind}, not as a DaemonSet", "rollout")
+        manifest.body["spec"]["updateStrategy"] = {"type": "OnDelete"}
+        manifest.body["metadata"]["annotations"] = {
+            **annotations_of(manifest.body),
+            well_known.ROLLOUT: rollout.model_dump_json(by_alias=True),
+        }
 
     def _set_flags(
         self,

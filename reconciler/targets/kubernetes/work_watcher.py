@@ -1,0 +1,109 @@
+"""Lets the `sync` command watch planned work, and carry it out while no other process handles faults."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from reconciler.core.concurrency import gather_or_cancel
+from reconciler.core.findings import Finding
+from reconciler.kube import lease, store
+from reconciler.kube.client import Client
+from reconciler.kube.errors import Unreachable
+from reconciler.kube.lease import Lease, LockHeld, LockLost
+from reconciler.remediation.decision import decide
+from reconciler.remediation.driver import FaultDriver
+from reconciler.remediation.events import Event
+from reconciler.remediation.executor import event_writer
+from reconciler.remediation.observer import Observer
+from reconciler.remediation.remaining_work import RemainingWork, remaining_work
+from reconciler.state.ledger import Ledger
+from reconciler.targets.waits import Waiter
+
+_LEASE_RETRY_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class WorkWatcher:
+    """Waits for those parts of an application's planned work that `is_awaited` selects."""
+
+    def __init__(self, client: Client, application: str, is_awaited: Callable[[RemainingWork], bool]) -> None:
+        self.denials: list[Finding] = []  # the requests for which this process lacks the permission
+        self._client = client
+        self._application = application
+        self._is_awaited = is_awaited
+        self._observer = Observer(client)
+        self._ledger_store = store.ledger_document()
+        self._lease = Lease(client, lease.REMEDIATION)
+        self._driver = FaultDriver(self._observer, self._lease, self._report, self._note_denials)
+        self._unpublished: list[Event] = []
+        self._logged: set[str] = set()
+
+    async def wait(self, waiter: Waiter) -> str:
+        """Wait until none of the work can go on. Return what `Waiter.until` returns."""
+        await self._observer.load()
+        background = asyncio.create_task(
+            gather_or_cancel(self._observer.watch(self._driver.changed.set), self._drive_if_nobody_does())
+        )
+
+        async def is_over() -> bool:
+            if background.done():
+                background.result()
+            await self._publish_events()
+            with suppress(Unreachable):  # a step may reboot a node of the control plane
+                return self._observer.current and (bool(self.denials) or not await self._awaited_work())
+            return False
+
+        try:
+            return await waiter.until(is_over)
+        finally:
+            background.cancel()
+            await asyncio.wait([background])
+            await self._publish_events()
+
+    async def _awaited_work(self) -> list[RemainingWork]:
+        cluster = self._observer.cluster()
+        stored, now = await self._ledger_store.read(self._client) or Ledger(), time.time()
+        decision = decide(cluster, stored, now)
+        # The stored ledger lacks the work that is about to start, and the next lacks what is about to end.
+        for ledger in (stored, decision.ledger):
+            remaining = remaining_work(cluster, decision.healths, ledger, self._application, now)
+            if awaited := [work for work in remaining if work.can_proceed and self._is_awaited(work)]:
+                self._log_progress(awaited if ledger is stored else ())
+                return awaited
+        return []
+
+    def _log_progress(self, awaited: Sequence[RemainingWork]) -> None:
+        # While this process handles faults, the events of the moves are logged.
+        lines = [
+            f"waiting for {work.title}: {work.detail}"
+            for work in awaited
+            if not (work.kind == "move" and self._lease.is_ours)
+        ]
+        for line in lines:
+            if line not in self._logged:
+                log.info("%s", line)
+        self._logged = set(lines)
+
+    async def _drive_if_nobody_does(self) -> None:
+        while True:
+            with suppress(LockHeld, LockLost, Unreachable):
+                async with self._lease.held() as writer:
+                    await self._driver.run(writer)
+            await asyncio.sleep(_LEASE_RETRY_SECONDS)
+
+    def _report(self, event: Event) -> None:
+        if event.move or event.reason == "MaintenanceNodeDone":  # the progress and the findings show the rest
+            log.info("%s", event.message)
+        self._unpublished.append(event)
+
+    def _note_denials(self, findings: Sequence[Finding]) -> None:
+        self.denials = [
+            finding for finding in findings if finding.rule == "denied" and finding.severity == "error"
+        ]
+
+    async def _publish_events(self) -> None:
+        events, self._unpublished = self._unpublished, []
+        await event_writer.publish(self._client, events)
