@@ -31,7 +31,7 @@ class JobRun(Record):
     boot_id: str = ""
     ready_changed_at: float | None = None
     # These are set for the burn-in test.
-    chip_count: int = 0  # how many chips the Job requests
+    chip_requests: dict[str, int] = {}  # by resource name; if empty, the template's own requests apply
     chips: tuple[str, ...] = ()  # the chips that it gets; empty if they are unknown
     are_chips_certain: bool = True  # False while the kubelet could choose other chips
 
@@ -51,12 +51,13 @@ class NodeProgress(Record):
     started_at: float
     phase: Phase
     since: float  # when the phase began
+    stuck_at: float | None = None  # when this phase first had a problem that waiting does not fix
     is_paused: bool = False  # the phase's time limit starts again when the pause ends
     reason: str = ""  # what the node waits for, why it has failed, or how the procedure ended
     has_failed: bool = False  # the procedure is stopped until `resume` or a new version
     is_cancelled: bool = False  # the node returns to service without being done
     ended_at: float | None = None
-    tainted_at: float | None = None  # when the reconciler first saw the taint
+    tainted_at: float | None = None  # since when the reconciler has seen the taint
     other_schedulers_drained: bool = False  # a target other than Kubernetes has confirmed its own drain
     finished_steps: tuple[str, ...] = ()
     job: JobRun | None = None
@@ -65,9 +66,20 @@ class NodeProgress(Record):
     # What the checks require.
     expected_chips: int = 0
     was_monitored: bool = False
-    outdated_report: float | None = None  # the date of a health report from before a reboot or a restart
+    # The date of the health report that the node had after its last Job or restart, or before its reboot.
+    outdated_report: float | None = None
+    fresh_from: float | None = None  # that report is fresh after all if its date is not before this
     released_chips: tuple[str, ...] = ()
     burn_in_result: str = ""  # set when the test has passed; says which chips were tested
+
+    @property
+    def is_rollout(self) -> bool:
+        """Whether the procedure is a rollout, which taints no node."""
+        return not self.taint
+
+    @property
+    def has_chips(self) -> bool:
+        return bool(self.expected_chips or self.was_monitored)
 
     @property
     def keeps_taint(self) -> bool:

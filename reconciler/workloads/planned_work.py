@@ -1,6 +1,7 @@
 """Reads the state of the Jobs and DaemonSets through which the reconciler does planned work on nodes."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Self
 
 from pydantic import ValidationError
@@ -22,6 +23,7 @@ class NodeJobState:
 
     has_succeeded: bool
     failure: str  # why the Job has failed, or ""
+    completed_at: float | None = None
 
     @classmethod
     def of(cls, body: Json) -> Self | None:
@@ -30,7 +32,9 @@ class NodeJobState:
             return None
         has_failed = is_condition_true(body, "Failed")
         failure = (condition_message(body, "Failed") or "the Job has failed") if has_failed else ""
-        return cls(is_condition_true(body, "Complete"), failure)
+        completion = dig(body, "status", "completionTime")
+        completed_at = datetime.fromisoformat(completion).timestamp() if completion else None
+        return cls(is_condition_true(body, "Complete"), failure, completed_at)
 
     @property
     def is_running(self) -> bool:

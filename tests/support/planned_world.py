@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.core import well_known
@@ -141,6 +142,10 @@ class PlannedWorld(World):
     def repeated_runs(self):
         return [run for run, times in Counter(self.runs).items() if times > 1]
 
+    @property
+    def _date(self):
+        return datetime.fromtimestamp(self.now, UTC).isoformat()
+
     def _create_job(self, job):
         name = job["metadata"]["name"]
         if name not in self.workloads:
@@ -164,7 +169,7 @@ class PlannedWorld(World):
                 and run not in self.hanging
             ):
                 condition = {"type": "Failed" if run in self.failing else "Complete", "status": "True"}
-                self.add(job, ours=False, status={"conditions": [condition]})
+                self.add(job, ours=False, status={"conditions": [condition], "completionTime": self._date})
                 self.after.get(run, lambda: None)()
         for pod in list(self.pods.values()):
             if pod.terminating:
@@ -208,6 +213,7 @@ class PlannedWorld(World):
         name = f"plugin-{node}-{self._pods_created}"
         labels = {"pod-template-generation": str(self.generation), "controller-revision-hash": self.revision}
         self.pod(name, node, (), "plugin", labels | PLUGIN_LABELS, tolerations=[{"operator": "Exists"}])
+        self.change(name, created=self._date)
         if self.generation in self.bad_generations:
             self.change(name, ready=False, stuck_reason="ImagePullBackOff")
 

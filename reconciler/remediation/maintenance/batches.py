@@ -8,6 +8,7 @@ from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.remediation.maintenance.drains import (
+    pods_to_move,
     remaining_pods,
     unscheduled_move,
     why_no_room,
@@ -16,8 +17,8 @@ from reconciler.remediation.maintenance.drains import (
 from reconciler.remediation.maintenance.procedures import Procedure
 from reconciler.state.ledger import Ledger
 
-_MAX_REFUSALS = 4  # each proof of room takes time, and a fault may be waiting for the next decision
-_SEARCH_PAUSE_SECONDS = 10
+_MAX_PROOFS = 4  # each proof of room takes time, and a fault may be waiting for the next decision
+_SEARCH_PAUSE_SECONDS = 10  # for each 200 nodes of the cluster
 _MAX_NAMED_NODES = 3
 
 
@@ -26,6 +27,7 @@ class Outage(NamedTuple):
 
     reason: str
     allows_start: bool = False  # the procedure may work on the node, which takes no more nodes out of service
+    is_brief: bool = False  # it ends with nobody's help
 
 
 class Batch(NamedTuple):
@@ -50,16 +52,19 @@ class BatchChooser:
     def outages(self, procedure: Procedure) -> dict[str, Outage]:
         """Return the procedure's nodes that are out of service, including those that it works on."""
         busy = {progress.node: progress for progress in self.ledger.nodes_in_progress}
-        own = {
-            progress.node for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id
-        }
+        own = {progress.node for progress in procedure.nodes_in_progress(self.ledger)}
         outages = dict.fromkeys(own, Outage("in progress"))
         for name in procedure.nodes:
             if name in own:
                 continue
-            outage = self._rollout_outage(procedure, name) if procedure.is_rollout else self.outage(name)
-            if name in busy and not procedure.is_rollout:
-                outage = Outage("other planned work")
+            if name not in self.cluster.nodes:
+                outage: Outage | None = Outage("not in the cluster")
+            elif procedure.is_rollout:
+                outage = self._rollout_outage(procedure, name)
+            elif other := busy.get(name):
+                outage = Outage("other planned work", is_brief=other.is_rollout and not other.has_failed)
+            else:
+                outage = self.outage(name)
             if outage:
                 outages[name] = outage
         return outages
@@ -67,7 +72,7 @@ class BatchChooser:
     def choose(self, procedure: Procedure) -> Batch:
         """Return the nodes that the procedure can start now."""
         outages = self.outages(procedure)
-        own = [progress for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id]
+        own = procedure.nodes_in_progress(self.ledger)
         # A rollout can fix what keeps a node from passing its checks, so it waits only for running Jobs.
         busy = {
             progress.node
@@ -119,41 +124,57 @@ class BatchChooser:
         slots: int,
         spare: int,
     ) -> Batch:
-        """Take candidates for as long as the other nodes can hold the work."""
+        """Take candidates for as long as the other nodes can hold the work.
+
+        One decision makes only a few proofs of room, so it can take several decisions to fill a batch.
+        """
+        status = procedure.status
         closed = {*self.isolated_nodes, *self.cluster.under_maintenance}
         closed |= {progress.node for progress in self.ledger.nodes_in_progress if progress.keeps_taint}
+        later = self.now + _SEARCH_PAUSE_SECONDS * max(len(self.cluster.nodes) / 200, 1)
         chosen: list[str] = []
         refusals: list[str] = []
-        first = procedure.status.search_from if procedure.status.search_from < len(candidates) else 0
+        proofs, moving = 0, pods_to_move(self.cluster, draining)
+        first = status.search_from if status.search_from < len(candidates) else 0
         for index, node in enumerate(candidates[first:], first):
-            if len(chosen) == slots or (node not in outages and spare <= 0):
+            is_full = len(chosen) == slots or (node not in outages and spare <= 0)
+            # Pods beyond `maxMoves` would only wait, while their nodes are out of service.
+            if (
+                is_full
+                or moving >= self.cluster.safety_limits.max_moves
+                or (chosen and proofs == _MAX_PROOFS)
+            ):
                 break
-            if len(refusals) == _MAX_REFUSALS:
-                reason = procedure.status.reason if first else refusals[0]
-                return Batch(chosen, reason, 0 if chosen else index, self.now + _SEARCH_PAUSE_SECONDS)
-            if self._awaits_steering(procedure, node):
-                return Batch(
-                    chosen, "waiting for the nodes that are not done to get a PreferNoSchedule taint"
-                )
-            if reason := why_no_room(
-                self.cluster, self.healths, self.ledger, [*draining, *chosen, node], closed
+            if proofs == _MAX_PROOFS:
+                return Batch((), status.reason if first else refusals[0], index, later)
+            own_pods = pods_to_move(self.cluster, [node])
+            if own_pods and (untainted := self._node_without_pending_taint(procedure, node)):
+                return Batch(chosen, f"waiting for {untainted} to get the taint {well_known.PENDING_TAINT}")
+            batch = [*draining, *chosen, node]
+            proofs += 1 if moving or own_pods else 0
+            if (moving or own_pods) and (
+                reason := why_no_room(self.cluster, self.healths, self.ledger, batch, closed)
             ):
                 refusals.append(f"{node} is not drained yet, because {reason}")
                 continue
             chosen.append(node)
-            if node not in outages:
-                spare -= 1
+            moving += own_pods
+            spare -= 0 if node in outages else 1
         if first and not chosen:
-            return Batch((), procedure.status.reason, 0, self.now + _SEARCH_PAUSE_SECONDS)
+            return Batch((), status.reason, 0, later)
         return Batch(chosen, refusals[0] if refusals else "")
 
-    def _awaits_steering(self, procedure: Procedure, node: str) -> bool:
-        """Return whether the node's pods could be scheduled before the scheduler prefers the done nodes."""
-        return bool(remaining_pods(self.cluster, node)) and any(
-            all(taint["key"] != well_known.PENDING_TAINT for taint in self.cluster.nodes[name].taints)
-            for name in nodes_to_avoid(procedure, self.ledger)
-            if name != node
-        )
+    def _node_without_pending_taint(self, procedure: Procedure, candidate: str) -> str:
+        """Return a node that could attract the candidate's pods although it is not done, or ""."""
+        for name in nodes_to_avoid(procedure, self.ledger):
+            node = self.cluster.nodes.get(name)
+            if (
+                node
+                and name != candidate
+                and all(taint["key"] != well_known.PENDING_TAINT for taint in node.taints)
+            ):
+                return name
+        return ""
 
     def outage(self, name: str) -> Outage | None:
         """Return why a node is out of service, apart from any planned work, or None if it is not."""
@@ -177,20 +198,19 @@ class BatchChooser:
     def _rollout_outage(self, procedure: Procedure, name: str) -> Outage | None:
         if not self.cluster.nodes[name].ready:
             return Outage("not Ready")
-        pod = procedure.pods[name]
-        if pod.terminating or not pod.ready:
-            return Outage("its pod is not Ready", allows_start=True)
+        pod = procedure.pods.get(name)
+        if pod is None or pod.terminating or not pod.ready:
+            # Under maintenance, the pod may be down because its driver is, and a new pod would fail too.
+            return Outage("its pod is not Ready", allows_start=name not in self.cluster.declared_maintenance)
         return None
 
     def _why_none_can_start(
         self, procedure: Procedure, outages: Mapping[str, Outage], is_limited: bool
     ) -> str:
-        own = {
-            progress.node for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id
-        }
+        own = {progress.node for progress in procedure.nodes_in_progress(self.ledger)}
         others = [node for node in outages if node not in own and (is_limited or node in procedure.pending)]
-        if not others:
-            return "" if own else "waiting for other planned work on the remaining nodes"
+        if all(outages[node].is_brief for node in others):
+            return "" if own else "waiting for other planned work to finish"
         named = ", ".join(f"{node} ({outages[node].reason})" for node in others[:_MAX_NAMED_NODES])
         if len(others) > _MAX_NAMED_NODES:
             named += f" and {len(others) - _MAX_NAMED_NODES} more"
@@ -209,7 +229,7 @@ def nodes_to_avoid(procedure: Procedure, ledger: Ledger) -> list[str]:
 
     Until one node is done there is nothing to prefer, so a plan that fails at once touches no other node.
     """
-    own = [progress for progress in ledger.nodes_in_progress if progress.procedure == procedure.id]
+    own = procedure.nodes_in_progress(ledger)
     is_stopped = any(progress.has_failed for progress in own)
     if procedure.is_rollout or is_stopped or len(procedure.pending) == len(procedure.nodes):
         return []

@@ -10,11 +10,12 @@ from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.scheduling.predicates import has_untolerated_taint
-from reconciler.state.ledger import Ledger
+from reconciler.state.ledger import FaultOccurrence, Ledger
 from reconciler.state.maintenance import RETURN_TO_SERVICE, NodeProgress
 
 _EARLY_REPORT_SECONDS = 30  # after a boot, the device plugin can report this long before the node is Ready
 _CLUSTER_WIDE_SOURCES = {source.name for source in HEALTH_SOURCES if source.is_cluster_wide}
+_JOB_STATUS_SECONDS = 2  # a Job is marked complete this long after the plugin can have seen its pod end
 _TAINT = {"key": well_known.MAINTENANCE_TAINT, "effect": "NoSchedule"}
 
 
@@ -23,6 +24,7 @@ class Problem(NamedTuple):
 
     text: str
     is_lasting: bool = False  # waiting does not fix it
+    is_fault: bool = False  # a chip is faulty or missing
 
 
 def find_problem(
@@ -34,18 +36,25 @@ def find_problem(
         return Problem("the node is not in the cluster")
     if not node.ready:
         return Problem("the node is not Ready")
-    if not (progress.expected_chips or progress.was_monitored):
+    if not progress.has_chips:
         return None
+    if progress.taint and is_plugin_kept_off(cluster, node.name):
+        return Problem(
+            "the device plugin has no pod on the node, because it does not tolerate the taint "
+            f"{well_known.MAINTENANCE_TAINT}; add that toleration to its DaemonSet"
+        )
     health = healths[node.name]
     if reason := _why_report_is_not_fresh(cluster, node, health, progress):
         return Problem(reason)
     if 0 < (found := chips_found(node)) < progress.expected_chips:
-        return Problem(f"the node has {found} of its {progress.expected_chips} chips", is_lasting=True)
+        return Problem(
+            f"the node has {found} of its {progress.expected_chips} chips", is_lasting=True, is_fault=True
+        )
     # Fault handling keeps pods off a chip that is reported as faulty. So such a chip matters here only as a
     # sign that a step or a rollout does harm, or if a policy asks for tested chips.
     checks_faults = progress.procedure != RETURN_TO_SERVICE or cluster.chip_policy.burn_in
     if checks_faults and (reason := _new_fault(health, ledger, progress)):
-        return Problem(reason)
+        return Problem(reason, is_fault=True)
     allocatable = compare_allocatable(node, cluster.pool_of(node.name), health)
     if allocatable.is_plugin_down or allocatable.is_too_low:
         return Problem(
@@ -89,8 +98,13 @@ def _why_report_is_not_fresh(cluster: Cluster, node: Node, health: NodeHealth, p
     date = report_date(cluster, node.name)
     if date is None:
         return ""
-    if date == progress.outdated_report or date < (node.ready_changed_at or 0) - _EARLY_REPORT_SECONDS:
-        return f"the {health.monitored_by} has not reported on the chips since the restart"
+    # The node's clock can be wrong, so a changed date is enough, and the comparison only saves a wait.
+    is_after_work = progress.fresh_from is not None and date >= progress.fresh_from - _JOB_STATUS_SECONDS
+    is_before_boot = date < (node.ready_changed_at or 0) - _EARLY_REPORT_SECONDS
+    if is_before_boot or (date == progress.outdated_report and not is_after_work):
+        return (
+            f"the {health.monitored_by} has not written a fresh report (an idle one does so every 5 minutes)"
+        )
     return ""
 
 
@@ -107,14 +121,20 @@ def _new_fault(health: NodeHealth, ledger: Ledger, progress: NodeProgress) -> st
         if occurrence.node == progress.node
         and occurrence.ended_at is None
         and occurrence.fault.chip not in progress.released_chips
-        and occurrence.counts_from is not None
-        and occurrence.counts_from < progress.started_at
+        and _began_before(occurrence, progress)
     }
     for fault in faults:
         is_serious = fault.is_fatal or fault.effect in ("pre-separated", "resetting")
         if is_serious and fault.identity not in known and fault.chip not in held:
             return f"{fault.chip or 'the node'} has the fault {fault}"
     return ""
+
+
+def _began_before(occurrence: FaultOccurrence, progress: NodeProgress) -> bool:
+    if progress.procedure != RETURN_TO_SERVICE:
+        return occurrence.began_at < progress.started_at
+    # A fault from the time of the maintenance does not count until the maintenance has ended.
+    return occurrence.counts_from is not None and occurrence.counts_from < progress.started_at
 
 
 def _plugin_pods(cluster: Cluster, node: str) -> list[Pod]:

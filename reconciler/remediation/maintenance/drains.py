@@ -61,9 +61,28 @@ def eviction_groups(cluster: Cluster, nodes: Iterable[str]) -> list[EvictionGrou
     return [group for group in form_groups(cluster, affected) if isinstance(group, EvictionGroup)]
 
 
+def pods_to_move(cluster: Cluster, nodes: Iterable[str]) -> int:
+    """Count the pods that the reconciler still has to move off these nodes."""
+    pods = (pod for node in nodes for pod in remaining_pods(cluster, node))
+    return sum(not (pod.terminating or why_not_movable(cluster, pod)) for pod in pods)
+
+
+def _started_moves(ledger: Ledger) -> list[Move]:
+    """Return the open moves whose replacement exists, or is about to be created."""
+    return [
+        move
+        for move in ledger.open_moves
+        if move.is_replacing or move.issued_at is not None or move.state == "planned"
+    ]
+
+
 def unscheduled_move(cluster: Cluster, ledger: Ledger) -> Move | None:
     """Return a move whose replacement pod still needs a node, and might need the next node of a plan."""
-    started = [move for move in ledger.open_moves if move.leader_uid and move.state in ("planned", "issued")]
+    started = [
+        move
+        for move in _started_moves(ledger)
+        if not (move.stalled or (move.surge and move.surge.is_overdue))
+    ]
     leaving = {move.uid for move in started}
     for move in started:
         workload = cluster.workloads.get(move.workload_uid)
@@ -81,7 +100,7 @@ def why_no_room(
 
     `closed` has the other nodes that take no new pods. A pod whose move has started needs no more room.
     """
-    started = {move.uid for move in ledger.open_moves if move.leader_uid and move.state != "blocked"}
+    started = {move.uid for move in _started_moves(ledger)}
     groups = [group for group in eviction_groups(cluster, batch) if group.affected[0].pod.uid not in started]
     if not groups:
         return ""

@@ -27,8 +27,10 @@ def with_planned_maintenance(cluster: Cluster, ledger: Ledger) -> Cluster:
 def wanted_taints(cluster: Cluster, ledger: Ledger) -> Iterator[tuple[str, str]]:
     """Yield the name of a node and the key of a taint, for each taint that planned work needs."""
     for progress in ledger.nodes_in_progress:
-        # Without its plugin, a node takes no NPU pod. The taint returns as soon as the plugin has a pod.
-        lets_plugin_in = progress.phase == "checking" and is_plugin_kept_off(cluster, progress.node)
+        # With no steps and no test to protect, the plugin may start, as the node offers no chips without it.
+        # The taint returns as soon as the plugin has a pod.
+        is_untested = progress.procedure == RETURN_TO_SERVICE and not cluster.chip_policy.burn_in
+        lets_plugin_in = is_untested and is_plugin_kept_off(cluster, progress.node)
         if progress.keeps_taint and not lets_plugin_in:
             yield progress.node, progress.taint
     if ledger.procedures:
@@ -68,5 +70,12 @@ def warnings(ledger: Ledger) -> Iterator[Finding]:
                 f"{titles.get(progress.procedure, progress.procedure)} has stopped at {node}: {reason}; "
                 f"fix the cause and run `reconciler resume`, or {fix}",
             )
-        elif is_return and progress.keeps_taint:
+        elif is_return and _is_held_up(progress):
             yield warning("not-reopened", f"{node} stays tainted until it passes its checks: {reason}")
+
+
+def _is_held_up(progress: NodeProgress) -> bool:
+    """Return whether a node waits for something other than its own burn-in test."""
+    if progress.phase == "burn-in":
+        return progress.is_paused
+    return progress.phase == "checking" and not progress.burn_in_result

@@ -19,6 +19,7 @@ class JobResult(NamedTuple):
     run: JobRun
     state: Literal["missing", "running", "passed", "failed"]  # a missing Job has to be created
     reason: str = ""
+    ended_at: float | None = None  # by the control plane's clock
 
 
 def is_job_running(cluster: Cluster, run: JobRun) -> bool:
@@ -62,7 +63,7 @@ def track_job(cluster: Cluster, node: str, run: JobRun, now: float) -> JobResult
         return result
     if state.failure:
         return JobResult(run, "failed", f"{key} has failed ({state.failure}); {see_log}")
-    return JobResult(run, "passed")
+    return JobResult(run, "passed", ended_at=state.completed_at)
 
 
 def _track_reboot(node: Node | None, run: JobRun, now: float) -> JobResult | None:

@@ -13,6 +13,7 @@ from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Json, dig
+from reconciler.core.quantities import Amounts
 from reconciler.core.wording import count
 from reconciler.state.ledger import Ledger
 from reconciler.state.maintenance import JobRun, NodeProgress
@@ -25,7 +26,7 @@ class FreeChips(NamedTuple):
     """The chips that a burn-in test can get now."""
 
     names: tuple[str, ...] = ()  # empty if only their number is known
-    number: int = 0  # 0 if the node offers no whole chips, so that the template's own request is used
+    requests: Amounts = {}  # empty if the node offers no whole chips
     reason_to_wait: str = ""
     is_certain: bool = True  # the kubelet has no other free chip to choose
 
@@ -37,7 +38,7 @@ def job_name(progress: NodeProgress, step: str) -> str:
     return f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
 
 
-def build_job(cluster: Cluster, node: str, run: JobRun, settings: NodeJob) -> Json:
+def build_job(node: str, run: JobRun, settings: NodeJob) -> Json:
     """Return the manifest of the Job for `run`."""
     template = copy.deepcopy(settings.template)
     labels = {well_known.NODE_JOB_LABEL: run.step or _BURN_IN}
@@ -45,15 +46,16 @@ def build_job(cluster: Cluster, node: str, run: JobRun, settings: NodeJob) -> Js
     metadata["labels"] = (metadata.get("labels") or {}) | labels
     # No scheduler is involved. The pod outlasts the taints of a reboot, as a deleted pod could run twice.
     template["spec"] |= {"nodeName": node, "restartPolicy": "Never", "tolerations": [{"operator": "Exists"}]}
-    if run.chip_count:
-        _request_chips(template, next(iter(cluster.nodes[node].whole_chips)), run)
+    # The pod has the deadline, because a Job's deadline would delete the pod together with its log.
+    template["spec"]["activeDeadlineSeconds"] = math.ceil(run.timeout)
+    for resource in run.chip_requests:
+        _request_chips(template, resource, run)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"namespace": run.namespace, "name": run.name, "labels": labels},
         "spec": {
             "backoffLimit": 0,
-            "activeDeadlineSeconds": math.ceil(run.timeout),
             "ttlSecondsAfterFinished": math.ceil(run.timeout) + _KEEP_SECONDS,
             "template": template,
         },
@@ -73,7 +75,7 @@ def _request_chips(template: Json, resource: str, run: JobRun) -> None:
     container = (asking or containers)[0]
     resources = container["resources"] = container.get("resources") or {}
     for field in ("limits", "requests"):
-        resources[field] = (resources.get(field) or {}) | {resource: str(run.chip_count)}
+        resources[field] = (resources.get(field) or {}) | {resource: str(run.chip_requests[resource])}
     if run.chips:  # a Device Plugin that works with Volcano refuses a pod without Volcano's annotations
         chosen = {resource: ",".join(run.chips), vendor.PREDICATE_TIME: str(int(run.started_at * 1e9))}
         template["metadata"]["annotations"] = (template["metadata"].get("annotations") or {}) | chosen
@@ -91,13 +93,12 @@ def free_chips(cluster: Cluster, health: NodeHealth, ledger: Ledger, progress: N
     pods = [pod for pod in cluster.pods_on(node.name) if pod.uses_npus]
     if user := next((pod for pod in pods if not pod.chips.isdisjoint(progress.released_chips)), None):
         return FreeChips(reason_to_wait=f"Pod {user.namespace}/{user.name} still uses the released chip")
-    is_certain = True
+    resource, is_certain = next(iter(node.whole_chips)), True
     if unknown := next((pod for pod in pods if not pod.chips), None):
         if health.state == "monitored":
             return FreeChips(
                 reason_to_wait=f"the chips of Pod {unknown.namespace}/{unknown.name} are unknown"
             )
-        resource = next(iter(node.whole_chips))
         names: tuple[str, ...] = ()
         number = node.allocatable.get(resource, 0) - sum(pod.requests.get(resource, 0) for pod in pods)
     else:
@@ -110,13 +111,14 @@ def free_chips(cluster: Cluster, health: NodeHealth, ledger: Ledger, progress: N
         number = len(names)
     if number <= 0:
         return FreeChips(reason_to_wait="no healthy chip is free")
-    return FreeChips(names, number, is_certain=is_certain)
+    return FreeChips(names, {resource: number}, is_certain=is_certain)
 
 
 def describe_tested_chips(cluster: Cluster, node: str, run: JobRun) -> str:
     """Say which of the node's chips a burn-in Job could test."""
     if not run.chips:
-        requested = count(run.chip_count, "chip") if run.chip_count else "what its template requests"
+        number = sum(run.chip_requests.values())
+        requested = count(number, "chip") if number else "what its template requests"
         return f"it got {requested}, and the reconciler cannot tell which chips those are"
     if not run.are_chips_certain:
         return f"it asked for {', '.join(run.chips)}, but without Volcano the kubelet can choose a held chip"

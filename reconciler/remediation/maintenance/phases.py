@@ -1,51 +1,38 @@
 """Takes one node through the phases of a procedure."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
 
-from reconciler.api.node_job import NodeJob
+from reconciler.api.policies import BurnIn
 from reconciler.api.value_types import format_duration
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core.objects import Json
-from reconciler.remediation.maintenance.checks import find_problem, report_date
+from reconciler.remediation.maintenance.checks import Problem, find_problem, report_date
 from reconciler.remediation.maintenance.drains import describe_remaining, remaining_pods
-from reconciler.remediation.maintenance.job_tracker import JobResult, is_job_running, may_appear, track_job
-from reconciler.remediation.maintenance.node_jobs import (
-    build_job,
-    describe_tested_chips,
-    free_chips,
-    job_name,
-)
+from reconciler.remediation.maintenance.job_runner import JobRunner, halt_reason
+from reconciler.remediation.maintenance.job_tracker import may_appear
+from reconciler.remediation.maintenance.node_jobs import describe_tested_chips, free_chips
 from reconciler.remediation.maintenance.procedures import Procedure
 from reconciler.state.ledger import Ledger
-from reconciler.state.maintenance import JobRun, NodeProgress, Phase
+from reconciler.state.maintenance import NodeProgress, Phase
 
-TAINT_SETTLE_SECONDS = 2  # a scheduler may bind a pod that it placed just before the taint
-REPORT_SETTLE_SECONDS = 10  # the Device Plugin looks every 5 seconds, and writes only if something changed
+UNDATED_REPORT_SECONDS = 10  # a report that has no date is taken to be fresh this long after a Job
 LASTING_SECONDS = 20  # after this time, a missing chip or a pod that cannot start is not waited for
 
 
-@dataclass
 class PhaseRunner:
-    """Advances nodes as far as they can go now. The last three fields collect the actions."""
+    """Advances nodes as far as they can go now. The public fields collect the actions."""
 
-    cluster: Cluster
-    healths: HealthByNode
-    ledger: Ledger
-    now: float
-    jobs: list[Json] = field(default_factory=list)
-    pods_to_delete: list[Pod] = field(default_factory=list)
-    unlatch: list[tuple[str, str]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._job_owners = {  # two Jobs never run on one node at the same time
-            progress.node: progress.procedure
-            for progress in self.ledger.nodes_in_progress
-            if progress.job and (not progress.has_failed or is_job_running(self.cluster, progress.job))
-        }
+    def __init__(self, cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> None:
+        self.jobs = JobRunner(cluster, ledger, now)
+        self.pods_to_delete: list[Pod] = []
+        self.unlatch: list[tuple[str, str]] = []
+        self._cluster = cluster
+        self._healths = healths
+        self._ledger = ledger
+        self._now = now
 
     def advance(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         """Return a node's progress after every phase that can end now.
@@ -60,8 +47,10 @@ class PhaseRunner:
             "burn-in": self._burn_in,
             "soaking": self._soak,
         }
-        if progress.tainted_at is None and self.has_taint(progress):
-            progress = progress.with_changes(tainted_at=self.now)
+        if not self.has_taint(progress):
+            progress = progress.with_changes(tainted_at=None)
+        elif progress.tainted_at is None:
+            progress = progress.with_changes(tainted_at=self._now)
         while not progress.has_failed and (phase := progress.phase) in handlers:
             progress = handlers[phase](progress, procedure)
             if progress.phase == phase:
@@ -70,11 +59,11 @@ class PhaseRunner:
 
     def has_taint(self, progress: NodeProgress) -> bool:
         """Return whether the snapshot shows the procedure's taint on the node."""
-        node = self.cluster.nodes.get(progress.node)
+        node = self._cluster.nodes.get(progress.node)
         return node is not None and any(taint["key"] == progress.taint for taint in node.taints)
 
     def _drain(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
-        if reason := self._why_not_drained(progress) or self._why_no_job(progress):
+        if reason := self._why_not_drained(progress) or self.jobs.why_not_now(progress):
             return progress.with_changes(reason=reason)
         return self._enter(progress, "steps")
 
@@ -82,11 +71,9 @@ class PhaseRunner:
         steps = {step.name: step for step in procedure.steps} if procedure else {}
         if progress.job:
             step = progress.job.step
-            is_drained = progress.job.was_seen or not self._why_not_drained(progress)
-            progress, result = self._follow_job(
-                progress, f"step {step}", steps.get(step) if is_drained else None
-            )
-            if result.state == "missing" and step not in steps and not may_appear(result.run, self.now):
+            settings = None if self._why_not_drained(progress) else steps.get(step)
+            progress, result = self.jobs.follow(progress, f"step {step}", settings)
+            if result.state == "missing" and step not in steps and not may_appear(result.run, self._now):
                 progress = progress.with_changes(job=None)
             if result.state == "passed":
                 progress = progress.with_changes(finished_steps=(*progress.finished_steps, step))
@@ -95,204 +82,161 @@ class PhaseRunner:
         due = next((step for name, step in steps.items() if name not in progress.finished_steps), None)
         if procedure is None or due is None:
             return self._enter(progress, "checking")
-        if reason := self._why_not_drained(progress) or self._why_no_job(progress):
+        if reason := self._why_not_drained(progress) or self.jobs.why_not_now(progress):
             return progress.with_changes(reason=f"step {due.name}: {reason}")
-        node = self.cluster.nodes[progress.node]
-        details: dict[str, Any] = {}
-        if due.reboots:
-            details = {"reboots": True, "boot_id": node.boot_id, "ready_changed_at": node.ready_changed_at}
-            progress = progress.with_changes(outdated_report=report_date(self.cluster, node.name))
-        progress = self._record_job(progress, procedure.namespace, due.name, due, **details)
-        return self._follow_job(progress, f"step {due.name}", due)[0]
+        node = self._cluster.nodes[progress.node]
+        progress = self.jobs.record(
+            progress,
+            procedure.namespace,
+            due.name,
+            due,
+            reboots=due.reboots,
+            boot_id=node.boot_id,
+            ready_changed_at=node.ready_changed_at,
+        )
+        return self.jobs.follow(progress, f"step {due.name}", due)[0]
 
     def _replace_pod(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         assert procedure
-        pod = procedure.pods.get(progress.node)
+        pod, limit = procedure.pods.get(progress.node), procedure.check_timeout
         if pod and pod.uid == progress.old_pod_uid:
             name = f"the old Pod {pod.namespace}/{pod.name}"
             if pod.terminating:
-                return self._wait(
-                    self._unpaused(progress), f"{name} has not terminated", procedure.check_timeout
-                )
-            if not (halted := halt_reason(self.ledger)):
+                return self._wait(self._unpaused(progress), Problem(f"{name} has not terminated"), limit)
+            if not (halted := halt_reason(self._ledger)):
                 self.pods_to_delete.append(pod)
             return progress.with_changes(is_paused=True, reason=halted or f"{name} is about to be deleted")
         if progress.old_pod_uid:  # the new pod's time starts now
-            progress = progress.with_changes(old_pod_uid="", is_paused=False, since=self.now)
+            date = report_date(self._cluster, progress.node)
+            progress = progress.with_changes(
+                old_pod_uid="", is_paused=False, since=self._now, outdated_report=date
+            )
         if pod is None:
-            return self._wait(progress, "the DaemonSet has no new pod on the node", procedure.check_timeout)
-        if pod.ready:
-            return self._enter(progress, "checking")
-        name = f"the new Pod {pod.namespace}/{pod.name}"
-        if pod.stuck_reason:
-            limit = min(LASTING_SECONDS, procedure.check_timeout)
-            return self._wait(progress, f"{name} is in {pod.stuck_reason}", limit)
-        return self._wait(progress, f"{name} is not Ready", procedure.check_timeout)
+            return self._wait(progress, Problem("the DaemonSet has no new pod on the node"), limit)
+        if not pod.ready:
+            state = f"is in {pod.stuck_reason}" if pod.stuck_reason else "is not Ready"
+            problem = Problem(f"the new Pod {pod.namespace}/{pod.name} {state}", bool(pod.stuck_reason))
+            return self._wait(progress, problem, limit)
+        if pod.is_device_plugin:
+            progress = progress.with_changes(fresh_from=datetime.fromisoformat(pod.created).timestamp())
+        else:
+            progress = progress.with_changes(outdated_report=None)
+        return self._enter(progress, "checking")
 
     def _check(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
-        is_rollout = procedure is not None and procedure.is_rollout
-        if not is_rollout and progress.node in self.cluster.declared_maintenance:
-            return progress.with_changes(is_paused=True, reason=self._why_no_job(progress))
+        if not progress.is_rollout and progress.node in self._cluster.declared_maintenance:
+            # Somebody may be changing the hardware, so an earlier test no longer counts.
+            reason = self.jobs.why_not_now(progress)
+            return progress.with_changes(is_paused=True, burn_in_result="", reason=reason)
         progress = self._unpaused(progress)
-        if progress.released_chips and not progress.runs and self.has_taint(progress):
+        if progress.released_chips and not progress.runs and progress.tainted_at is not None:
             self._unlatch_released_chips(progress)
-        problem = find_problem(self.cluster, self.healths, self.ledger, progress)
-        if problem and procedure is None:  # nothing waits for this node, so it may take as long as it needs
-            return progress.with_changes(reason=problem.text)
-        if problem and procedure:
-            limit = (
-                min(LASTING_SECONDS, procedure.check_timeout)
-                if problem.is_lasting
-                else procedure.check_timeout
-            )
-            return self._wait(progress, problem.text, limit)
-        if is_rollout:
+        if problem := self._find_problem(progress):
+            if progress.burn_in_result and problem.is_fault:
+                reason = f"after the burn-in test, {problem.text}"
+                return progress.with_changes(has_failed=True, burn_in_result="", reason=reason)
+            if procedure is None:  # no other node waits for this one, so it may take as long as it needs
+                return progress.with_changes(reason=problem.text)
+            return self._wait(progress, problem, procedure.check_timeout)
+        if progress.is_rollout:
             return self._enter(progress, "soaking")
-        if progress.finished_steps and not progress.burn_in_result and not self._has_report_settled(progress):
-            return progress.with_changes(reason="waiting for a health report from after the last step")
-        has_chips = progress.expected_chips or progress.was_monitored
-        if self.cluster.chip_policy.burn_in and has_chips and not progress.burn_in_result:
+        is_undated = progress.was_monitored and report_date(self._cluster, progress.node) is None
+        if progress.runs and is_undated and self._now < progress.since + UNDATED_REPORT_SECONDS:
+            return progress.with_changes(reason="waiting for the health report to show any change")
+        if self._cluster.chip_policy.burn_in and progress.has_chips and not progress.burn_in_result:
             return self._enter(progress, "burn-in")
         return self._enter(progress, "reopening", progress.burn_in_result or "the node has passed its checks")
 
     def _unlatch_released_chips(self, progress: NodeProgress) -> None:
         """Make the Device Plugin offer the released chips, now that only the test can get them."""
-        latched = {fault.chip for fault in self.healths[progress.node].faults if fault.effect == "latched"}
-        is_first_time = progress.tainted_at == self.now
+        latched = {fault.chip for fault in self._healths[progress.node].faults if fault.effect == "latched"}
+        is_first_time = progress.tainted_at == self._now
         self.unlatch += [
             (progress.node, chip) for chip in progress.released_chips if is_first_time or chip in latched
         ]
 
     def _burn_in(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
-        policy = self.cluster.chip_policy
+        test = self._cluster.chip_policy.burn_in
         if progress.job is None:
-            if policy.burn_in is None or find_problem(self.cluster, self.healths, self.ledger, progress):
+            if test is None or self._find_problem(progress):
                 return self._enter(progress, "checking")
-            if reason := self._why_no_job(progress):
-                return progress.with_changes(reason=f"burn-in: {reason}")
-            free = free_chips(self.cluster, self.healths[progress.node], self.ledger, progress)
-            if free.reason_to_wait:
-                return progress.with_changes(reason=f"burn-in cannot start, because {free.reason_to_wait}")
-            namespace = policy.burn_in.namespace or (
-                procedure.namespace if procedure else policy.burn_in_namespace
-            )
-            progress = self._record_job(
-                progress,
-                namespace,
-                "",
-                policy.burn_in,
-                chips=free.names,
-                chip_count=free.number,
-                are_chips_certain=free.is_certain,
-            )
-        progress, result = self._follow_job(progress, "burn-in", policy.burn_in)
-        tested = describe_tested_chips(self.cluster, progress.node, result.run)
-        if result.state == "missing" and policy.burn_in is None and not may_appear(result.run, self.now):
+            progress = self._record_burn_in(progress, procedure, test)
+            if progress.job is None:
+                return progress
+        progress, result = self.jobs.follow(progress, "burn-in", test)
+        run = result.run
+        tested = describe_tested_chips(self._cluster, progress.node, run)
+        if result.state == "missing" and test is None and not may_appear(run, self._now):
             return self._enter(progress.with_changes(job=None), "checking")
+        if result.state != "passed" and progress.job is None:  # `resume` asks for another run
+            return self._burn_in(progress, procedure)
+        if result.state == "failed" and run.was_seen:
+            return progress.with_changes(reason=f"burn-in ({tested}): {result.reason}")
         if result.state != "passed":
-            if progress.job is None:  # `resume` asks for another run
-                return self._burn_in(progress, procedure)
-            return progress.with_changes(
-                reason=progress.reason.replace("burn-in:", f"burn-in ({tested}):", 1)
-            )
-        missed = [chip for chip in progress.released_chips if chip not in result.run.chips]
-        if missed and result.run.chips:
+            return progress
+        if run.chips and (missed := [chip for chip in progress.released_chips if chip not in run.chips]):
             reason = f"burn-in could not test the released {', '.join(missed)}: {tested}"
             return progress.with_changes(has_failed=True, reason=reason)
-        passed = f"the burn-in Job {result.run.namespace}/{result.run.name} has passed: {tested}"
-        return self._enter(
-            progress.with_changes(burn_in_result=passed), "checking"
-        )  # it may have raised faults
+        # The test may have caused a fault, so the node is checked once more.
+        passed = f"the burn-in Job {run.namespace}/{run.name} has passed: {tested}"
+        return self._enter(progress.with_changes(burn_in_result=passed), "checking")
+
+    def _record_burn_in(
+        self, progress: NodeProgress, procedure: Procedure | None, test: BurnIn
+    ) -> NodeProgress:
+        """Return the progress with a run of the test, or with the reason why the test cannot start."""
+        if reason := self.jobs.why_not_now(progress):
+            return progress.with_changes(reason=f"burn-in: {reason}")
+        free = free_chips(self._cluster, self._healths[progress.node], self._ledger, progress)
+        if free.reason_to_wait:
+            fix = f"to reopen the node untested, run: reconciler release {progress.node} --skip-checks"
+            reason = f"burn-in cannot start, because {free.reason_to_wait}; {fix}"
+            return progress.with_changes(is_paused=True, reason=reason)
+        progress = self._unpaused(progress)
+        default_namespace = procedure.namespace if procedure else self._cluster.chip_policy.burn_in_namespace
+        return self.jobs.record(
+            progress,
+            test.namespace or default_namespace,
+            "",
+            test,
+            chip_requests=free.requests,
+            chips=free.names,
+            are_chips_certain=free.is_certain,
+        )
 
     def _soak(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         assert procedure
         pod = procedure.pods.get(progress.node)
-        problem = find_problem(self.cluster, self.healths, self.ledger, progress)
         if pod is None or not pod.ready:
             return progress.with_changes(has_failed=True, reason="the new pod did not stay Ready")
-        if problem:
+        if problem := self._find_problem(progress):
             return progress.with_changes(has_failed=True, reason=f"during the soak time, {problem.text}")
-        if self.now < progress.since + procedure.soak:
+        if self._now < progress.since + procedure.soak:
             reason = f"the node has to stay healthy for {format_duration(procedure.soak)}"
             return progress.with_changes(reason=reason)
         return self._enter(progress, "reopening", "the node has passed its checks")
 
-    def _record_job(
-        self, progress: NodeProgress, namespace: str, step: str, settings: NodeJob, **details: Any
-    ) -> NodeProgress:
-        run = JobRun(
-            namespace=namespace,
-            name=job_name(progress, step),
-            step=step,
-            started_at=self.now,
-            timeout=settings.timeout,
-            **details,
-        )
-        self._job_owners[progress.node] = progress.procedure
-        return progress.with_changes(job=run, runs=progress.runs + 1)
-
-    def _follow_job(
-        self, progress: NodeProgress, title: str, settings: NodeJob | None
-    ) -> tuple[NodeProgress, JobResult]:
-        """Update a node with the state of its Job, and create the Job from `settings` if it is missing.
-
-        The returned progress has no Job if the Job has passed, or if it may be run again.
-        """
-        assert progress.job
-        result = track_job(self.cluster, progress.node, progress.job, self.now)
-        run = result.run
-        progress = progress.with_changes(job=run, reason=f"{title}: {result.reason}")
-        if result.state == "missing" and settings and not self._why_no_job(progress):
-            self.jobs.append(build_job(self.cluster, progress.node, run, settings))
-        if result.state == "failed" and not run.may_retry:
-            return progress.with_changes(has_failed=True), result
-        if result.state == "passed" or (result.state == "failed" and not is_job_running(self.cluster, run)):
-            return progress.with_changes(job=None), result
-        return progress, result
+    def _find_problem(self, progress: NodeProgress) -> Problem | None:
+        return find_problem(self._cluster, self._healths, self._ledger, progress)
 
     def _why_not_drained(self, progress: NodeProgress) -> str:
-        if pods := remaining_pods(self.cluster, progress.node):
-            return describe_remaining(self.cluster, self.ledger, pods)
+        if pods := remaining_pods(self._cluster, progress.node):
+            return describe_remaining(self._cluster, self._ledger, pods)
         return ""
 
-    def _why_no_job(self, progress: NodeProgress) -> str:
-        """Return why no Job may be started on the node now, or "" if one may."""
-        node = self.cluster.nodes.get(progress.node)
-        if source := self.cluster.declared_maintenance.get(progress.node):
-            return f"waiting for the end of the maintenance that {source} declares"
-        if node is None or not node.ready:
-            return "waiting for the node to be Ready"
-        is_settled = (
-            progress.tainted_at is not None and self.now >= progress.tainted_at + TAINT_SETTLE_SECONDS
-        )
-        if not (is_settled and self.has_taint(progress)):
-            return "waiting for the node's taint to take effect"
-        if self._job_owners.get(progress.node, progress.procedure) != progress.procedure:
-            return "waiting for another Job on the node to finish"
-        return halt_reason(self.ledger)
-
-    def _has_report_settled(self, progress: NodeProgress) -> bool:
-        """Return whether the health report would show any damage that the last step did."""
-        date = report_date(self.cluster, progress.node)
-        is_newer = date is not None and progress.since < date <= self.now
-        has_chips = progress.expected_chips or progress.was_monitored
-        return is_newer or not has_chips or self.now >= progress.since + REPORT_SETTLE_SECONDS
-
-    def _wait(self, progress: NodeProgress, reason: str, limit: float) -> NodeProgress:
-        """Record what the node waits for, and fail it if the phase has lasted `limit` seconds."""
-        return progress.with_changes(reason=reason, has_failed=self.now >= progress.since + limit)
+    def _wait(self, progress: NodeProgress, problem: Problem, limit: float) -> NodeProgress:
+        """Record what the node waits for. It fails after `limit` seconds, or earlier if waiting is no use."""
+        give_up_at = math.inf
+        if problem.is_lasting:
+            stuck_at = self._now if progress.stuck_at is None else progress.stuck_at
+            progress, give_up_at = progress.with_changes(stuck_at=stuck_at), stuck_at + LASTING_SECONDS
+        has_failed = self._now >= min(progress.since + limit, give_up_at)
+        return progress.with_changes(reason=problem.text, has_failed=has_failed)
 
     def _unpaused(self, progress: NodeProgress) -> NodeProgress:
-        return progress.with_changes(is_paused=False, since=self.now) if progress.is_paused else progress
+        return self._enter(progress, progress.phase) if progress.is_paused else progress
 
     def _enter(self, progress: NodeProgress, phase: Phase, reason: str = "") -> NodeProgress:
-        return progress.with_changes(phase=phase, since=self.now, reason=reason)
-
-
-def halt_reason(ledger: Ledger) -> str:
-    """Return why no planned work may start, or "" if it may."""
-    if ledger.suspended:
-        return "fault handling is suspended; to continue, run: reconciler resume --faults"
-    if ledger.breaker:
-        return "the circuit breaker has tripped; fix the cause, then run: reconciler resume"
-    return ""
+        return progress.with_changes(
+            phase=phase, since=self._now, is_paused=False, stuck_at=None, reason=reason
+        )

@@ -10,7 +10,8 @@ from reconciler.core import well_known
 from reconciler.core.objects import Json
 from reconciler.remediation.maintenance import phases
 from reconciler.remediation.maintenance.batches import Batch, BatchChooser
-from reconciler.remediation.maintenance.checks import chips_found, report_date
+from reconciler.remediation.maintenance.checks import chips_found
+from reconciler.remediation.maintenance.job_runner import TAINT_SETTLE_SECONDS, halt_reason
 from reconciler.remediation.maintenance.job_tracker import (
     CREATION_SECONDS,
     REBOOT_NOTICE_SECONDS,
@@ -18,7 +19,7 @@ from reconciler.remediation.maintenance.job_tracker import (
     may_appear,
     track_job,
 )
-from reconciler.remediation.maintenance.phases import PhaseRunner, halt_reason
+from reconciler.remediation.maintenance.phases import PhaseRunner
 from reconciler.remediation.maintenance.procedures import Procedure, declared_procedures
 from reconciler.remediation.maintenance.return_to_service import expected_chips
 from reconciler.state.ledger import Ledger
@@ -61,7 +62,7 @@ class MaintenancePlanner:
         for before in self.ledger.nodes_in_progress:
             after = self._advance(before, procedures.get(before.procedure), runner)
             self._replace(before, after)
-            if before.procedure in statuses and before.taint:
+            if before.procedure in statuses and not before.is_rollout:
                 statuses[before.procedure] = _with_node_version(statuses[before.procedure], after)
         self.ledger = self.ledger.with_changes(procedures=tuple(statuses.values()))
 
@@ -81,7 +82,7 @@ class MaintenancePlanner:
             node_progress=(*ended[-_MAX_ENDED_NODES:], *self.ledger.nodes_in_progress),
         )
         return PlannedWork(
-            runner.jobs, runner.pods_to_delete, runner.unlatch, list(self._deadlines(procedures))
+            runner.jobs.to_create, runner.pods_to_delete, runner.unlatch, list(self._deadlines(procedures))
         )
 
     def _advance(
@@ -91,6 +92,8 @@ class MaintenancePlanner:
             procedure = None
         if progress.phase != "reopening":
             progress = self._follow_git(progress, procedure)
+        if progress.is_cancelled:
+            procedure = None
         if procedure and progress.version != procedure.version and progress.phase != "reopening":
             progress = self._started_again(progress, procedure)
         if procedure is None or progress.version == procedure.version:
@@ -101,22 +104,23 @@ class MaintenancePlanner:
 
     def _follow_git(self, progress: NodeProgress, procedure: Procedure | None) -> NodeProgress:
         """Cancel the work on a node if git no longer asks for it, or if it should not go on."""
-        if progress.node not in self.cluster.nodes and not self._is_declared(progress.node):
+        is_gone = progress.node not in self.cluster.nodes
+        is_untouched = progress.phase == "draining" and not progress.runs
+        # A node that git still declares is expected back, as after a reinstallation.
+        is_expected = procedure is not None or self.cluster.pool_of(progress.node) is not None
+        if is_gone and (progress.is_rollout or is_untouched or not is_expected):
             return self._cancelled(progress, "the node has left the cluster")
         if progress.procedure == RETURN_TO_SERVICE:
             return self._without_held_chips(progress)
-        if procedure is None and (progress.phase == "draining" or not progress.taint):
+        if procedure is None and (is_untouched or progress.is_rollout):
             return self._cancelled(progress, "git no longer declares this work on the node")
-        if procedure is None and not progress.is_cancelled:
-            # The steps may have changed the node, so it still has to pass its checks.
-            return retried(progress, self.now).with_changes(is_cancelled=True)
-        if procedure and progress.is_cancelled:
-            return progress.with_changes(is_cancelled=False, version="")
-        if procedure and progress.phase == "draining" and not progress.runs:
-            if progress.node not in procedure.pending:
-                return self._cancelled(progress, "the node has been through this version already")
-            if reason := self._why_drain_ends(progress, procedure):
-                return self._cancelled(progress, reason)
+        if procedure is None:  # the steps may have changed the node, so it still has to pass its checks
+            phase = "steps" if progress.phase == "draining" else progress.phase
+            return progress.with_changes(is_cancelled=True, phase=phase)
+        if progress.is_cancelled and (progress.job is None or progress.phase == "steps"):
+            return progress.with_changes(is_cancelled=False, phase="steps")
+        if is_untouched and (reason := self._why_drain_ends(progress, procedure)):
+            return self._cancelled(progress, reason)
         return progress
 
     def _without_held_chips(self, progress: NodeProgress) -> NodeProgress:
@@ -129,19 +133,18 @@ class MaintenancePlanner:
 
     def _why_drain_ends(self, progress: NodeProgress, procedure: Procedure) -> str:
         """Return why a node on which nothing has run yet returns to service, or "" if its drain goes on."""
-        own = [other for other in self.ledger.nodes_in_progress if other.procedure == procedure.id]
+        if progress.node not in procedure.pending:
+            return "the node has been through this version already"
+        own = procedure.nodes_in_progress(self.ledger)
         if any(other.has_failed for other in own):
             return "the plan has stopped at another node"
         chooser = self._chooser()
         returning = {other.node for other in own if other.phase == "reopening"}
-        is_over_limit = len(chooser.outages(procedure).keys() - returning) > procedure.max_unavailable
+        lasting = {node for node, outage in chooser.outages(procedure).items() if not outage.is_brief}
+        is_over_limit = len(lasting - returning) > procedure.max_unavailable
         if is_over_limit and not chooser.outage(progress.node):
             return "another node is out of service now, so maxUnavailable no longer allows this one"
         return ""
-
-    def _is_declared(self, node: str) -> bool:
-        """Return whether a node that has left the cluster is expected back, as after a reinstallation."""
-        return self.cluster.pool_of(node) is not None
 
     def _started_again(self, progress: NodeProgress, procedure: Procedure) -> NodeProgress:
         """Start a node on a new version, once the earlier version's Job has ended. It stays tainted."""
@@ -186,7 +189,7 @@ class MaintenancePlanner:
     ) -> ProcedureStatus:
         """Start the procedure's next nodes, and return its status."""
         status = procedure.status
-        own = [progress for progress in self.ledger.nodes_in_progress if progress.procedure == procedure.id]
+        own = procedure.nodes_in_progress(self.ledger)
         failed = next((progress for progress in own if progress.has_failed), None)
         batch = Batch((), stored.reason if stored else "", status.search_from, status.search_at)
         state: ProcedureState
@@ -238,9 +241,6 @@ class MaintenancePlanner:
             old_pod_uid=pod.uid if pod and is_outdated else "",
             # A new pod cannot bring back a chip that was missing before.
             expected_chips=chips_found(self.cluster.nodes[node]) if health else 0,
-            outdated_report=report_date(self.cluster, node)
-            if pod and is_outdated and pod.is_device_plugin
-            else None,
         )
 
     def _chooser(self) -> BatchChooser:
@@ -254,9 +254,9 @@ class MaintenancePlanner:
     def _deadlines(self, procedures: dict[str, Procedure]) -> Iterator[float]:
         yield from (status.search_at for status in self.ledger.procedures)
         for progress in self.ledger.nodes_in_progress:
-            yield progress.since + phases.REPORT_SETTLE_SECONDS
-            yield progress.since + phases.LASTING_SECONDS
-            yield (progress.tainted_at or 0) + phases.TAINT_SETTLE_SECONDS
+            yield progress.since + phases.UNDATED_REPORT_SECONDS
+            yield (progress.stuck_at or 0) + phases.LASTING_SECONDS
+            yield (progress.tainted_at or 0) + TAINT_SETTLE_SECONDS
             if procedure := procedures.get(progress.procedure):
                 yield from (progress.since + procedure.check_timeout, progress.since + procedure.soak)
             if run := progress.job:
@@ -281,6 +281,7 @@ def retried(progress: NodeProgress, now: float) -> NodeProgress:
     return progress.with_changes(
         has_failed=False,
         since=now,
-        phase="replacing" if not progress.taint else progress.phase,
+        stuck_at=None,
+        phase="replacing" if progress.is_rollout else progress.phase,
         job=progress.job.with_changes(may_retry=True) if progress.job else None,
     )

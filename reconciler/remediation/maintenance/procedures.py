@@ -10,7 +10,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.scheduling.predicates import has_untolerated_taint
 from reconciler.state.ledger import Ledger
-from reconciler.state.maintenance import ProcedureStatus
+from reconciler.state.maintenance import NodeProgress, ProcedureStatus
 from reconciler.workloads.live import Workload
 from reconciler.workloads.planned_work import POD_GENERATION_LABEL, POD_HASH_LABEL
 
@@ -40,6 +40,14 @@ class Procedure:
     def version(self) -> str:
         return self.status.version
 
+    def nodes_in_progress(self, ledger: Ledger) -> list[NodeProgress]:
+        """Return the records of the nodes that the procedure works on, without those that it has given up."""
+        return [
+            progress
+            for progress in ledger.nodes_in_progress
+            if progress.procedure == self.id and not progress.is_cancelled
+        ]
+
     @property
     def is_rollout(self) -> bool:
         return self.status.kind == "DaemonSet"
@@ -52,10 +60,9 @@ def declared_procedures(cluster: Cluster, ledger: Ledger) -> list[Procedure]:
 
 def maintenance_plans(cluster: Cluster, ledger: Ledger) -> Iterator[Procedure]:
     """Yield a procedure for each MaintenancePlan. This needs no pods in the snapshot."""
-    stored = {status.id: status for status in ledger.procedures}
     for name, application in sorted(cluster.applications.items()):
         for plan in application.maintenance_plans:
-            yield _of_plan(cluster, name, application, plan, stored)
+            yield _of_plan(cluster, name, application, plan, ledger)
 
 
 def _of_plan(
@@ -63,12 +70,9 @@ def _of_plan(
     name: str,
     application: Application,
     plan: MaintenancePlan,
-    stored: Mapping[str, ProcedureStatus],
+    ledger: Ledger,
 ) -> Procedure:
     spec = plan.spec
-    # A declared node that has not joined the cluster runs no work, so it does not count as out of service.
-    declared = spec.node_names({pool.metadata.name: pool for pool in application.pools})
-    nodes = [node for node in declared if node in cluster.nodes]
     new = ProcedureStatus(
         id=f"{name}/{plan.key}",
         kind="MaintenancePlan",
@@ -79,7 +83,13 @@ def _of_plan(
         total=0,
         done=0,
     )
-    status = stored.get(new.id, new).with_changes(version=spec.version)
+    status = next((status for status in ledger.procedures if status.id == new.id), new)
+    status = status.with_changes(version=spec.version)
+    # A declared node that has not joined the cluster runs no work, so it does not count as out of service.
+    # A node that has left in the middle of its steps does.
+    started = {progress.node for progress in ledger.nodes_in_progress if progress.procedure == new.id}
+    declared = spec.node_names({pool.metadata.name: pool for pool in application.pools})
+    nodes = [node for node in declared if node in cluster.nodes or node in started]
     return Procedure(
         status,
         nodes,

@@ -41,14 +41,15 @@ def _after_releases(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now
     }
     isolations = []
     for isolation in ledger.isolations:
-        if isolation.needs_burn_in and isolation.until is not None:
+        # A node that has left the cluster for its repair is tested when it joins again.
+        if isolation.needs_burn_in and isolation.until is not None and isolation.node in cluster.nodes:
             if (isolation.node, isolation.chip) not in still_isolated:
                 released[isolation.node].add(isolation.chip)
             isolation = isolation.with_changes(needs_burn_in=False)
         isolations.append(isolation)
     ledger = ledger.with_changes(isolations=tuple(isolations))
     for node, chips in released.items():
-        if cluster.chip_policy.burn_in and node in cluster.nodes:
+        if cluster.chip_policy.burn_in:
             progress = _new_record(cluster, healths, node, well_known.ISOLATED_TAINT, now)
             ledger = _with_record(ledger, progress.with_changes(released_chips=tuple(sorted(chips))))
     return ledger

@@ -28,8 +28,8 @@ def test_every_node_goes_through_the_steps_once_and_is_reopened():
 
 def test_a_job_is_pinned_to_its_node_and_is_never_retried_by_kubernetes():
     job = next(iter(PlannedWorld(steps=[step("install", timeout="5m")]).run().jobs.values()))
-    assert (job["spec"]["backoffLimit"], job["spec"]["activeDeadlineSeconds"]) == (0, 300)
     pod = job["spec"]["template"]["spec"]
+    assert (job["spec"]["backoffLimit"], pod["activeDeadlineSeconds"]) == (0, 300)
     assert (pod["nodeName"], pod["restartPolicy"], pod["tolerations"]) == (
         "n1",
         "Never",
@@ -157,7 +157,7 @@ def stop_reports(world):
         (break_burn_in, "burn-in (it got all 8 chips of the node): Job ns/burn-in-n1-", ["burn-in"]),
         (drop_chip, "the node has 7 of its 8 chips", []),
         (fault_chip, "Ascend910-3 has the fault SeparateNPU", []),
-        (fault_in_burn_in, "Ascend910-3 has the fault SeparateNPU", []),
+        (fault_in_burn_in, "after the burn-in test, Ascend910-3 has the fault SeparateNPU", ["burn-in"]),
         (stop_reports, "device-info is over 11m old", []),
     ],
 )
@@ -181,10 +181,84 @@ def test_a_chip_that_was_faulty_before_does_not_fail_its_node():
     assert "and not Ascend910-3 (in use or out of service)" in world.progress("n1").reason
 
 
-def test_a_chip_that_goes_missing_just_after_the_last_step_is_noticed():
-    world = PlannedWorld().report("n1").run(8)
-    assert world.progress("n1").finished_steps == ("install",)
-    assert world.lose_chip("n1").run().status.state == "failed"
+@pytest.mark.parametrize("job", ["install", "burn-in"])
+def test_a_report_from_before_the_last_job_does_not_count(job):
+    world = PlannedWorld(chips=BURN_IN)
+    world.after["n1", job] = lambda: world.report("n1", age=10)
+    assert (world.run(600).closed, world.runs[-1]) == ({"n1"}, ("n1", job))
+    assert "has not written a fresh report" in world.progress("n1").reason
+    assert world.lose_chip("n1").report("n1").run().status.state == "failed"
+
+
+def test_a_new_report_counts_although_the_nodes_clock_is_behind():
+    world = PlannedWorld(1).report("n1", age=300).run(60)
+    assert (world.status.state, world.report("n1", age=200).run(1).status.state) == ("running", "done")
+
+
+@pytest.mark.parametrize("pool", ["n[1-3]", "other"])
+def test_a_node_that_registers_again_keeps_its_place_and_its_finished_steps(pool):
+    world = PlannedWorld(pool={"nodes": [pool]})
+    world.plans = [plan(steps=WITH_REBOOT, nodes=["n[1-3]"])]
+    node = world.nodes["n1"]
+    world.after["n1", "reboot"] = lambda: world.nodes.pop("n1")
+    assert (order(world.run(600)), world.status.state) == (["n1"], "running")
+    world.nodes["n1"] = node
+    assert (world.reboot("n1").run(60).status.done, world.repeated_runs) == (1, [])
+
+
+def test_deleting_a_failed_node_does_not_resume_the_plan_and_removing_it_from_git_does():
+    world = PlannedWorld(pool={"nodes": ["n[1-3]"]})
+    break_step(world)
+    del world.run().nodes["n1"]
+    assert (world.run().status.state, order(world)) == ("failed", ["n1"])
+    world.pool = {"nodes": ["n[2-3]"]}
+    assert (world.run().status.state, world.ledger.nodes_in_progress) == ("done", [])
+
+
+def test_a_failed_node_that_leaves_the_plan_stays_closed_and_frees_its_place():
+    world = PlannedWorld()
+    break_step(world)
+    world.run().plans = [plan(nodes=["n2", "n3"])]
+    assert (world.run().status.state, world.closed, world.rules) == ("done", {"n1"}, ["not-reopened"])
+    assert (world.resume().run().closed, world.repeated_runs) == (set(), [])
+
+
+def test_a_node_that_an_earlier_version_broke_is_checked_although_the_plan_is_removed():
+    world = PlannedWorld()
+    world.after["n1", "install"] = lambda: world.lose_chip("n1").change("n1", ready=False)
+    world.run(3600).plans = [plan(version="2")]
+    world.run().plans = []
+    assert world.change("n1", ready=True).run().closed == {"n1"}
+
+
+def test_a_plan_that_is_removed_and_restored_goes_on_with_the_next_step():
+    world = PlannedWorld(1, steps=[step("install"), step("verify"), step("clean")])
+    world.hanging.add(("n1", "verify"))
+    plans, world.run(60).plans = world.plans, []
+    world.run(60).plans = plans
+    world.hanging.clear()
+    assert (world.run().status.state, len(world.runs), world.repeated_runs) == ("done", 3, [])
+
+
+def test_no_step_starts_beside_the_pod_of_an_earlier_run():
+    world = PlannedWorld(1)
+    break_step(world)
+    world.run().pod("old", chips=(), of=None, labels={"npu-reconciler.dev/step": "install"})
+    assert len(world.resume().run().runs) == 1
+
+
+def test_a_burn_in_that_is_not_created_yet_survives_the_loss_of_all_chips():
+    world = PlannedWorld(1, chips=BURN_IN, steps=[])
+    world.loses_requests = lambda: True
+    assert world.run(60).change("n1", capacity={}).run(60).progress("n1").phase == "burn-in"
+
+
+def test_one_decision_proves_room_for_only_a_few_nodes():
+    world = PlannedWorld(30, maxUnavailable=10)
+    world.serve(*world.nodes)
+    assert len(world.decide().tainted_nodes) == 4
+    world.hanging = {(node, "install") for node in world.nodes}
+    assert len(world.run().closed) == 10
 
 
 def test_a_failure_reopens_the_nodes_that_were_only_being_drained():
@@ -243,9 +317,7 @@ def test_a_reboot_step_ends_when_the_node_is_back_with_a_fresh_report(is_job_kil
     world.failing = {("n1", "reboot")} if is_job_killed else set()
     assert "waiting for the node to reboot" in world.run(60).progress("n1").reason
     assert world.change("n1", ready=False).run(400).status.state == "running"
-    assert (
-        "has not reported on the chips since the restart" in world.reboot("n1").run(60).progress("n1").reason
-    )
+    assert "has not written a fresh report" in world.reboot("n1").run(60).progress("n1").reason
     assert (world.report("n1").run(60).status.state, world.repeated_runs) == ("done", [])
 
 
@@ -262,7 +334,7 @@ def test_a_node_that_comes_back_late_is_not_rebooted_again_by_resume():
     world = PlannedWorld(1, steps=WITH_REBOOT)
     world.after["n1", "reboot"] = lambda: world.change("n1", ready=False)
     assert "was not Ready again within 30m" in world.run(3600).status.reason
-    assert (world.reboot("n1").resume().run().status.state, world.repeated_runs) == ("done", [])
+    assert (world.resume().run().reboot("n1").run().status.state, world.repeated_runs) == ("done", [])
 
 
 def test_a_plan_that_leaves_git_finishes_its_job_and_checks_the_node():

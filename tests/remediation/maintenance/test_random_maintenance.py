@@ -5,6 +5,7 @@ import random
 import pytest
 
 from reconciler.core import well_known
+from reconciler.remediation.maintenance.controls import skip_checks
 from tests.support.planned_world import BURN_IN, PlannedWorld, plan, step
 
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -69,6 +70,9 @@ class History:
                 world.heal(name, chip)
             taints = tuple(taint for taint in node.taints if taint != CORDON)
             world.change(name, ready=name not in self.rebooting, taints=taints)
+        for progress in world.ledger.nodes_in_progress:  # its maintenance ended before any pod had left
+            if "no healthy chip is free" in progress.reason and not progress.version:
+                world.ledger = skip_checks(world.ledger, progress.node, world.now)
         world.resume()
 
     def pass_time(self):

@@ -41,7 +41,7 @@ def test_a_node_with_7_of_8_chips_stays_closed_until_the_chip_is_back(chips):
         (lambda world: world.report("n1", age=3600), "is over 11m old"),
         (
             lambda world: world.report("n1", age=60).change("n1", ready_changed_at=world.now),
-            "has not reported",
+            "has not written a fresh report",
         ),
         (lambda world: world.change("n1", allocatable={CHIP: 0}), "allocatable offers 0 of 8 chips"),
         (lambda world: world.fault("n1", 3), "Ascend910-3 has the fault"),
@@ -146,6 +146,7 @@ def test_the_test_waits_for_a_pod_that_still_uses_the_released_chip():
     world = PlannedWorld(2, planned=False, chips=BURN_IN).pod("train", "n1", (3,), of=None)
     release_by_hand(world)
     assert (world.run().runs, "Pod ns/train still uses" in world.progress("n1").reason) == ([], True)
+    assert "not-reopened" in world.rules
 
 
 def test_a_chip_that_was_released_before_the_policy_had_a_test_is_not_tested():
@@ -155,8 +156,34 @@ def test_a_chip_that_was_released_before_the_policy_had_a_test_is_not_tested():
     assert (world.run().runs, world.closed) == ([], set())
 
 
+def without_plugin(chips=None):
+    world = maintained(chips).pod("plugin-2", "n2", (), of=None, labels=PLUGIN_LABELS)
+    return end_maintenance(world.change("n1", allocatable={CHIP: 0}))
+
+
 def test_the_taint_is_lifted_only_until_a_plugin_that_does_not_tolerate_it_has_a_pod():
-    world = maintained(BURN_IN).pod("plugin-2", "n2", (), of=None, labels=PLUGIN_LABELS)
-    assert end_maintenance(world.change("n1", allocatable={CHIP: 0})).closed == set()
+    world = without_plugin()
+    assert world.closed == set()
     assert world.pod("plugin-1", "n1", (), of=None, labels=PLUGIN_LABELS).run(1).closed == {"n1"}
-    assert (world.regain_chip("n1").run().closed, len(world.runs)) == (set(), 1)
+    assert world.regain_chip("n1").run().closed == set()
+
+
+def test_the_taint_is_not_lifted_for_the_plugin_if_a_test_is_due():
+    world = without_plugin(BURN_IN)
+    assert (world.closed, "add that toleration" in world.progress("n1").reason) == ({"n1"}, True)
+
+
+def test_a_chip_that_is_released_while_its_node_is_away_is_tested_when_the_node_joins():
+    world = PlannedWorld(2, planned=False, chips=BURN_IN | HOLD, pool={"nodes": ["n1", "n2"]}).run(10)
+    node = world.nodes.pop("n1")
+    world.run(10).chip_policy = BURN_IN
+    world.run(10).nodes["n1"] = node
+    assert world.run().runs == [("n1", "burn-in")]
+
+
+def test_a_test_that_goes_well_gives_no_warning():
+    world = PlannedWorld(2, planned=False, chips=BURN_IN)
+    release_by_hand(world)
+    findings = []
+    world.after_decision = lambda decision: findings.extend(decision.findings)
+    assert (len(world.run().runs), findings) == (1, [])

@@ -53,8 +53,8 @@ def test_the_rollout_stops_if_the_chips_or_the_report_do_not_come_back_or_do_not
 
 
 def test_the_old_pods_report_does_not_count():
-    world = fleet().report("n1").daemon_set(2).run(3600)
-    assert (world.replaced, "has not reported" in world.status.reason) == (["n1"], True)
+    world = fleet().report("n1", age=10).daemon_set(2).run(3600)
+    assert (world.replaced, "has not written a fresh report" in world.status.reason) == (["n1"], True)
 
 
 def test_a_chip_that_was_missing_before_does_not_stop_the_rollout():
@@ -82,3 +82,32 @@ def test_a_plan_and_a_rollout_together_stay_within_the_limit():
     )
     assert [status.state for status in world.run(900).ledger.procedures] == ["done", "done"]
     assert max(map(len, busy)) == 1
+
+
+def test_a_plan_waits_for_the_soak_time_and_keeps_draining_during_a_rollout():
+    world = fleet(2).pod("train", "n1", of=None).pod("other", "n2", of=None)
+    world.plans = [plan()]
+    world.run(10).daemon_set(2).run(5)
+    del world.pods["train"]
+    is_closed = []
+    world.after_decision = lambda decision: is_closed.append("n1" in decision.tainted_nodes)
+    world.hanging.add(("n1", "install"))
+    assert world.run(20).runs == []
+    assert (world.run().runs, all(is_closed)) == ([("n1", "install")], True)
+
+
+def test_an_old_fault_on_a_node_under_maintenance_does_not_stop_the_rollout():
+    world = fleet()
+    world.pool = {"maintenance": ["n1"]}
+    assert world.fault("n1", 3).run(10).daemon_set(2).run().status.state == "done"
+
+
+def test_a_pull_that_fails_once_and_then_succeeds_does_not_stop_the_rollout():
+    world = fleet()
+    world.bad_generations = {2}
+    world.daemon_set(2).run(until=lambda: bool(world.replaced))._run_controllers()
+    world.bad_generations = set()
+    name = next(name for name, pod in world.pods.items() if not pod.ready)
+    world.change(name, stuck_reason="").run(40).change(name, stuck_reason="ImagePullBackOff").run(5)
+    world.change(name, ready=True, stuck_reason="")
+    assert world.run().status.state == "done"
