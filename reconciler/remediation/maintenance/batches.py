@@ -193,6 +193,9 @@ class BatchChooser:
             return Outage("faulty", allows_start=True)
         if node.capacity and not any(node.allocatable.get(resource) for resource in node.capacity):
             return Outage("no allocatable chips", allows_start=True)
+        # Its isolation has ended, or a scheduler lags. The node is back only when the taint has gone.
+        if any(taint["key"] == well_known.ISOLATED_TAINT for taint in node.taints):
+            return Outage("about to lose its taint", is_brief=True)
         return None
 
     def _rollout_outage(self, procedure: Procedure, name: str) -> Outage | None:
@@ -210,7 +213,7 @@ class BatchChooser:
         own = {progress.node for progress in procedure.nodes_in_progress(self.ledger)}
         others = [node for node in outages if node not in own and (is_limited or node in procedure.pending)]
         if all(outages[node].is_brief for node in others):
-            return "" if own else "waiting for other planned work to finish"
+            return "" if own else "waiting for other work on the nodes to finish"
         named = ", ".join(f"{node} ({outages[node].reason})" for node in others[:_MAX_NAMED_NODES])
         if len(others) > _MAX_NAMED_NODES:
             named += f" and {len(others) - _MAX_NAMED_NODES} more"

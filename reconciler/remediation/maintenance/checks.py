@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     text: str
     is_lasting: bool = False  # waiting does not fix it
     is_fault: bool = False  # a chip is faulty or missing
+    may_lag: bool = False  # it is in the node's status, which can show an earlier moment
 
 
 def find_problem(
@@ -59,7 +60,8 @@ def find_problem(
     if allocatable.is_plugin_down or allocatable.is_too_low:
         return Problem(
             f"the node's allocatable offers {allocatable.actual} of {allocatable.expected} chips; "
-            "check the device plugin on the node"
+            "check the device plugin on the node",
+            may_lag=True,
         )
     return None
 

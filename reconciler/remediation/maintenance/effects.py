@@ -10,7 +10,7 @@ from reconciler.remediation.maintenance.batches import nodes_to_avoid
 from reconciler.remediation.maintenance.checks import is_plugin_kept_off
 from reconciler.remediation.maintenance.procedures import maintenance_plans
 from reconciler.state.ledger import Ledger
-from reconciler.state.maintenance import RETURN_TO_SERVICE
+from reconciler.state.maintenance import RETURN_TO_SERVICE, NodeProgress
 
 
 def with_planned_maintenance(cluster: Cluster, ledger: Ledger) -> Cluster:

@@ -19,6 +19,7 @@ from reconciler.state.ledger import Ledger
 from reconciler.state.maintenance import NodeProgress, Phase
 
 UNDATED_REPORT_SECONDS = 10  # a report that has no date is taken to be fresh this long after a Job
+STATUS_LAG_SECONDS = 12  # the kubelet updates a node's `allocatable` every 10 seconds
 LASTING_SECONDS = 20  # after this time, a missing chip or a pod that cannot start is not waited for
 
 
@@ -210,9 +211,14 @@ class PhaseRunner:
         if pod is None or not pod.ready:
             return progress.with_changes(has_failed=True, reason="the new pod did not stay Ready")
         if problem := self._find_problem(progress):
-            return progress.with_changes(has_failed=True, reason=f"during the soak time, {problem.text}")
-        if self._now < progress.since + procedure.soak:
-            reason = f"the node has to stay healthy for {format_duration(procedure.soak)}"
+            # The kubelet can still publish the moment in which the node had no plugin.
+            has_failed = not problem.may_lag or self._now >= progress.since + 2 * STATUS_LAG_SECONDS
+            return progress.with_changes(
+                has_failed=has_failed, reason=f"during the soak time, {problem.text}"
+            )
+        soak = max(procedure.soak, STATUS_LAG_SECONDS) if pod.is_device_plugin else procedure.soak
+        if self._now < progress.since + soak:
+            reason = f"the node has to stay healthy for {format_duration(soak)}"
             return progress.with_changes(reason=reason)
         return self._enter(progress, "reopening", "the node has passed its checks")
 

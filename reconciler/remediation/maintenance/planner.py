@@ -254,7 +254,8 @@ class MaintenancePlanner:
     def _deadlines(self, procedures: dict[str, Procedure]) -> Iterator[float]:
         yield from (status.search_at for status in self.ledger.procedures)
         for progress in self.ledger.nodes_in_progress:
-            yield progress.since + phases.UNDATED_REPORT_SECONDS
+            delays = (phases.UNDATED_REPORT_SECONDS, phases.STATUS_LAG_SECONDS, 2 * phases.STATUS_LAG_SECONDS)
+            yield from (progress.since + delay for delay in delays)
             yield (progress.stuck_at or 0) + phases.LASTING_SECONDS
             yield (progress.tainted_at or 0) + TAINT_SETTLE_SECONDS
             if procedure := procedures.get(progress.procedure):

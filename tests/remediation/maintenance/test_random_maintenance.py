@@ -98,6 +98,7 @@ class History:
             name for name, node in world.nodes.items() if not node.ready or CORDON in node.taints
         }
         otherwise_out |= {progress.node for progress in decision.ledger.nodes_in_progress} - after
+        otherwise_out |= world.closed - after
         if after - before - otherwise_out:  # the plan takes a working node out of service
             self.started += 1
             assert len(after | otherwise_out) <= self.limit

@@ -111,3 +111,11 @@ def test_a_pull_that_fails_once_and_then_succeeds_does_not_stop_the_rollout():
     world.change(name, stuck_reason="").run(40).change(name, stuck_reason="ImagePullBackOff").run(5)
     world.change(name, ready=True, stuck_reason="")
     assert world.run().status.state == "done"
+
+
+@pytest.mark.parametrize(("comes_back", "state"), [(True, "done"), (False, "failed")])
+def test_allocatable_is_judged_only_after_the_kubelet_has_had_time_to_update_it(comes_back, state):
+    world = fleet(1).daemon_set(2, soak=0).run(9).change("n1", allocatable={CHIP: 0}).run(10)
+    if comes_back:
+        world.regain_chip("n1")
+    assert world.run().status.state == state
