@@ -229,8 +229,15 @@ def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
     finished = [move for move in ordered if move.settled and move.uid not in needed_leaders]
     # The first move of an eviction group sorts last, so that it is kept longest.
     finished.sort(key=lambda move: (move.done_at or 0, move.is_leader))
-    kept = (move.with_changes(cohort=None) if move.cohort else move for move in finished[-MAX_ENDED_RECORDS:])
-    return (*kept, *needed)
+    return (*map(_without_pod_lists, finished[-MAX_ENDED_RECORDS:]), *needed)
+
+
+def _without_pod_lists(move: Move) -> Move:
+    """Return a finished move without the UIDs that told its replacement from older pods."""
+    if move.surge and move.surge.cutoff.uids:
+        cutoff = move.surge.cutoff.with_changes(uids=())
+        move = move.with_changes(surge=move.surge.with_changes(cutoff=cutoff))
+    return move.with_changes(cohort=None) if move.cohort else move
 
 
 def _update_skipped_evictions(

@@ -69,7 +69,9 @@ class EvictionPlanner:
         self._budgets = MoveBudgets(self.cluster.safety_limits.max_moves, self._moves_in_progress())
         self._started_groups = {move.leader_uid for move in self.moves.values() if self._is_started(move)}
         self._new_competitors: list[Pod] = []  # evicted by this decision, and not yet in `_placement`
-        self._surges = SurgePlanner(self.cluster, self.healths, self.moves, self.being_evicted, self.now)
+        self._surges = SurgePlanner(
+            self.cluster, self.healths, self.moves, self.being_evicted, self._budgets, self.now
+        )
 
     def is_already_moving(self, affected: AffectedPod) -> bool:
         """Return whether the pod is part of a move that has started."""
@@ -150,11 +152,10 @@ class EvictionPlanner:
         earlier = unissued.get(first_move.uid)
         refusal = earlier.reason if earlier and earlier.was_refused else None
         if earlier and refusal and first_move.uid in self.recently_refused:
-            self._surges.keep(earlier)
-            self._count_surge(group, earlier)
+            self._surges.count(group, earlier)
             return [unissued[pod.uid] for pod, _ in group.members if pod.uid in unissued]
         first_move, delay = self._next_step(group, first_move, earlier, retries_used)
-        self._count_surge(group, first_move)
+        self._surges.count(group, first_move)
         if delay:
             if delay.until is not None:
                 self.waits_end.add(delay.until)
@@ -211,7 +212,7 @@ class EvictionPlanner:
             move, delay = self._surges.check_start(group, move)
         if move.surge and not delay:  # it was given its turn and its room when it was first planned
             if not pod.detached_from:
-                self._expect_replacement(pod)
+                self._surges.expect_replacement(pod)
             return Step(move)
         delay = delay or self._check_limits(group)
         if delay or not group.voluntary:
@@ -219,19 +220,6 @@ class EvictionPlanner:
         self._placement.add_competitors(self._new_competitors)
         self._new_competitors = []
         return self._surges.find_room(group, move, self._placement)
-
-    def _count_surge(self, group: EvictionGroup, move: Move) -> None:
-        """Count a move that starts its replacement first, for the moves that are planned after it."""
-        if not (move.surge and move.voluntary):
-            return
-        self._budgets.add_surge(move)
-        pod = group.members[0][0]
-        if pod.detached_from and not (move.surge.replacement or move.surge.ready_at or move.surge.is_overdue):
-            self._expect_replacement(pod)
-
-    def _expect_replacement(self, pod: Pod) -> None:
-        self._new_competitors.append(pod)
-        self._surges.expect_replacement(pod)
 
     def _first_move(self, group: EvictionGroup, earlier: list[Move]) -> Move:
         """Create the move for the first pod of an eviction group.

@@ -37,7 +37,7 @@ class SurgeTracker:
         cluster: Cluster,
         healths: HealthByNode,
         moves: Collection[Move],
-        being_evicted: Collection[str],
+        evicted: Collection[str],
         now: float,
     ) -> None:
         self._cluster = cluster
@@ -46,8 +46,7 @@ class SurgeTracker:
         self._surges = {move.uid: move.surge for move in moves if move.surge and move.state != "dropped"}
         # The UID of the pod that each new pod replaces.
         self._replaced_by = {surge.replacement_uid: uid for uid, surge in self._surges.items()}
-        # The UIDs of the pods that are evicted, although the snapshot may not show that yet.
-        self._leaving = {*being_evicted, *(move.uid for move in moves if move.issued_at is not None)}
+        self._leaving = set(evicted)  # also gets the UIDs of the pods that this decision may evict
 
     def new_surge(self, pod: Pod, evictable: Evictable) -> Surge:
         """Return the record for a pod that is about to be detached, or whose record has been lost."""
@@ -60,7 +59,7 @@ class SurgeTracker:
         """Return the state of a detached pod's move. `was_refused` says whether its eviction was refused."""
         workload, pods = evictable.workload, self._pods_of(pod, evictable)
         attached = [other for other in pods if other.detached_from is None]
-        surge, replacement = self._with_replacement(pod, surge, attached)
+        surge, replacement = self.with_replacement(pod, evictable, surge)
         is_ready = replacement is not None and self._is_working(replacement)
         # If the ReplicaSet starts nothing for this pod, the pods of other moves can serve in its place too.
         others = attached if replacement else [other for other in pods if self._stays(other, pod)]
@@ -75,12 +74,12 @@ class SurgeTracker:
             return Progress(None, Delay("waiting", f"the pod goes back to its ReplicaSet, because {reason}"))
         return self._keep_waiting(evictable, surge.with_changes(ready_at=None), replacement)
 
-    def _with_replacement(self, pod: Pod, surge: Surge, attached: Sequence[Pod]) -> tuple[Surge, Pod | None]:
+    def with_replacement(self, pod: Pod, evictable: Evictable, surge: Surge) -> tuple[Surge, Pod | None]:
         """Choose the pod's replacement among the new pods: the furthest one that replaces no other pod."""
         assert pod.detached_from
         candidates = (
             other
-            for other in attached
+            for other in self._pods_of(pod, evictable)
             if other.owner
             and other.owner.uid == pod.detached_from.uid
             and is_created_after(other, surge.cutoff)

@@ -387,6 +387,23 @@ def test_a_move_waits_for_the_quota_that_another_move_is_using():
     assert (world.step(), world.detached) == ([], ["e"])
 
 
+def test_a_move_waits_for_the_zone_that_the_previous_pod_is_leaving():
+    world = DeploymentWorld(2, 5, pod_spec=ONE_PER_ZONE).change("b", node="n5")
+    for node, zone in zip(world.nodes, ["east", "north", "east", "west", "west"], strict=True):
+        world.change(node, labels={"zone": zone})
+    world.drain("n1", "n5").step()
+    assert (world.start("new-1").step(), world.detached) == (["a"], [])
+    assert (world.finish_terminating().step(), world.detached) == ([], ["b"])
+
+
+def test_the_next_move_starts_although_the_snapshot_does_not_show_the_eviction_yet():
+    world = replacing(2).start("new-1")
+    stale = dict(world.pods)
+    list(world.writes())
+    world.pods = stale
+    assert [change.pod.name for change in world.decide().owner_changes] == ["b"]
+
+
 def test_two_moves_do_not_count_on_the_same_free_chip():
     world = DeploymentWorld().deploy("embed").replica("e", chips=[1], of="embed-1")
     world.pod("big", "n2", range(1, 8), of=None).drain()

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -10,12 +11,16 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation.decision import decide
 from reconciler.remediation.executor.executor import Executor
+from reconciler.remediation.executor.pod_owners import change_owner
 from reconciler.remediation.observer import Observer
-from tests.support.objects import CHIP, manifest, moved, pod_template, pool, replicated
+from reconciler.remediation.surge.owner_changes import OwnerChange
+from tests.support.admission import denying
+from tests.support.objects import CHIP, config_map, manifest, moved, pod_template, pool, replicated
 from tests.support.waiting import until
 
 NODES = ["npu-1", "npu-2"]
 READY_SECONDS = "sandbox.npu-reconciler.dev/ready-seconds"
+SETTINGS = {"name": "settings", "configMap": {"name": "settings", "optional": True}}
 DETACHED_FROM = "npu-reconciler.dev/detached-from"
 
 
@@ -25,7 +30,7 @@ class Chat:
     def __init__(self, cli, cluster, repo, *documents):
         self.cli, self.cluster, self.repo = cli, cluster, repo
         cluster.add_simulated_nodes(*NODES)
-        template = pod_template(metadata={"annotations": {READY_SECONDS: "3600"}})
+        template = pod_template(metadata={"annotations": {READY_SECONDS: "3600"}}, volumes=[SETTINGS])
         deployment = replicated("Deployment", "chat", moved("grace"), 1, template)
         repo.write("pool.yaml", pool(NODES)).write("chat.yaml", deployment, *documents).commit()
         cli("sync", repo).expect(0)
@@ -136,6 +141,42 @@ def test_an_account_that_may_not_patch_pods_evicts_first_and_says_why(cli, clust
     assert [finding for finding in result.json["findings"] if finding["severity"] == "error"] == []
 
 
+@pytest.mark.system
+def test_an_admission_policy_that_refuses_the_patch_leads_to_a_plain_eviction(cli, cluster, repo):
+    chat = Chat(cli, cluster, repo)
+
+    def is_denied():
+        path = cluster.api.path("pod", cluster.namespace, chat.old.name)
+        try:
+            cluster.api.request("PATCH", f"{path}?dryRun=All", {"metadata": {"labels": {"a": "b"}}})
+        except AssertionError:
+            return True
+        return False
+
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}
+    chat.drain(chat.old.node)
+    with denying(cluster, {"resourceRules": [rule | {"resourceNames": [chat.old.name]}]}, is_denied):
+        [move] = cli.json("sync", repo).expect(0).json["moves"]
+    assert (move["state"], "refused to detach it" in move["reason"]) == ("issued", True)
+
+
+def test_no_other_pod_or_deployment_of_the_same_name_is_used(cli, cluster, repo):
+    chat = Chat(cli, cluster, repo)
+
+    async def scenario():
+        async with Client.connect(str(cluster.home.kubeconfig)) as client:
+            observer = Observer(client)
+            await observer.load()
+            pod = observer.cluster().pod_by_uid[chat.old.uid]
+            deployment = observer.cluster().workloads[pod.owner.uid].owner
+            return [
+                await change_owner(client, OwnerChange(replace(pod, uid="earlier"), deployment)),
+                await change_owner(client, OwnerChange(pod, deployment._replace(uid="earlier"))),
+            ]
+
+    assert (asyncio.run(scenario()), chat.owners()) == ([False, False], (["ReplicaSet"], False))
+
+
 def test_a_full_quota_leads_to_a_plain_eviction(cli, cluster, repo):
     chat = Chat(cli, cluster, repo)
     cluster.apply(manifest("v1", "ResourceQuota", "chips", spec={"hard": {f"requests.{CHIP}": "1"}}))
@@ -169,6 +210,16 @@ def test_deleting_the_deployment_deletes_a_detached_pod_with_no_reconciler_runni
     Chat(cli, cluster, repo).start_move()
     cluster.delete("deployment", "chat")
     until(lambda: not cluster.items("pods"))
+
+
+@pytest.mark.system
+def test_a_detached_pod_does_not_keep_the_objects_of_a_pruned_deployment(cli, cluster, repo):
+    chat = Chat(cli, cluster, repo, config_map("settings"))
+    repo.write("other.yaml", config_map("a"), config_map("b"), config_map("c"))
+    chat.start_move()
+    repo.write("chat.yaml", config_map("d")).commit()
+    cli("sync", repo, "--prune", "--wait").expect(0)
+    assert (cluster.items("pods"), cluster.names("configmaps")) == ([], set("abcd"))
 
 
 def test_the_loop_finishes_a_move_that_a_killed_loop_started(cli, cluster, repo, run):
