@@ -16,7 +16,8 @@ from reconciler.remediation.enforcement import our_taints
 from reconciler.remediation.evictability import application_of
 from reconciler.remediation.maintenance.checks import find_problem
 from reconciler.remediation.maintenance.drains import why_not_movable
-from reconciler.remediation.maintenance.phases import LASTING_SECONDS, halt_reason
+from reconciler.remediation.maintenance.job_runner import halt_reason
+from reconciler.remediation.maintenance.phases import LASTING_SECONDS
 from reconciler.remediation.maintenance.procedures import maintenance_plans
 from reconciler.state.ledger import Ledger, Move
 from reconciler.state.maintenance import RETURN_TO_SERVICE, NodeProgress, ProcedureStatus

@@ -9,7 +9,8 @@ from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.core import well_known
 from reconciler.core.objects import Key, value_at
 from reconciler.remediation.deadlines import next_deadline
-from reconciler.remediation.decision import decide
+from reconciler.remediation.decision import decide, with_moves
+from reconciler.remediation.executor.pod_owners import with_answer
 from reconciler.remediation.maintenance.controls import resume_planned_work
 from reconciler.state.inventory import source_key
 from tests.support import objects
@@ -36,7 +37,7 @@ class PlannedWorld(World):
     """`run` lets time pass. Meanwhile, Jobs finish, pods are replaced, and nodes reboot."""
 
     def __init__(self, nodes=3, chips=None, pool=None, policy=None, planned=True, **spec):
-        super().__init__(nodes, policy=policy or {"replaceFirst": False}, chips=chips, pool=pool)
+        super().__init__(nodes, policy=policy, chips=chips, pool=pool)
         self.plans = [plan(**spec)] if planned else []
         self.jobs = {}  # every Job that was created, by name
         self.runs = []  # the node and the step of each
@@ -47,12 +48,20 @@ class PlannedWorld(World):
         self.bad_generations = set()
         self.loses_requests = lambda: False
         self.after_decision = lambda decision: None
-        self.change("chat", replicas=0)
+        owner = {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "name": "chat",
+            "uid": "chat",
+            "controller": True,
+        }
+        self.add(objects.replicated("ReplicaSet", "chat-1", {"ownerReferences": [owner]}), ours=False)
+        self._scale(0)
 
     def serve(self, *nodes, size=1):
         """Give the Deployment one Ready pod of `size` chips on each of these nodes."""
         self.size = size
-        self.change("chat", replicas=len(nodes))
+        self._scale(len(nodes))
         for node in nodes:
             self._add_replica(node)
         return self
@@ -103,6 +112,8 @@ class PlannedWorld(World):
             for pod in decision.planned_work.pods_to_delete:
                 self.replaced.append(pod.node)
                 del self.pods[pod.name]
+            for change in decision.owner_changes:
+                decision = self._change_owner(decision, change)
         return decision
 
     def run(self, seconds=300, until=lambda: False):
@@ -146,6 +157,17 @@ class PlannedWorld(World):
     def _date(self):
         return datetime.fromtimestamp(self.now, UTC).isoformat()
 
+    def _scale(self, replicas):
+        self.change("chat", replicas=replicas).change("chat-1", replicas=replicas)
+
+    def _change_owner(self, decision, change):
+        pod = change.pod
+        self.change(pod.name, owner=change.owner, detached_from=None if change.is_hand_back else pod.owner)
+        if change.is_hand_back:
+            return decision
+        move = next(move for move in decision.ledger.moves if move.uid == pod.uid)
+        return replace(decision, ledger=with_moves(decision.ledger, [with_answer(move, "", self.now)]))
+
     def _create_job(self, job):
         name = job["metadata"]["name"]
         if name not in self.workloads:
@@ -182,10 +204,15 @@ class PlannedWorld(World):
         return before != (self.pods, self.workloads)
 
     def _run_deployment(self):
-        for _ in range(self.workloads["chat"].replicas - len(self._pods_of("chat"))):
+        replicas = sorted(self._pods_of("chat-1"), key=lambda pod: (not pod.ready, not pod.node))
+        for pod in replicas[self.workloads["chat-1"].replicas :]:
+            self.change(pod.name, terminating=True)
+        for pod in replicas:
+            self.change(pod.name, ready=bool(pod.node))
+        for _ in range(self.workloads["chat-1"].replicas - len(replicas)):
             self._add_replica("")
         # As kube-scheduler does: an empty node is best, but a PreferNoSchedule taint weighs more.
-        for pod in self._pods_of("chat"):
+        for pod in self._pods_of("chat-1"):
             usable = [
                 name
                 for name, node in self.nodes.items()
@@ -195,7 +222,7 @@ class PlannedWorld(World):
                 avoided = self.with_effect("PreferNoSchedule")
                 node = min(usable, key=lambda name: (name in avoided, -len(self._free_chips(name))))
                 devices = tuple(map(name_of, self._free_chips(node)[: self.size]))
-                self.change(pod.name, node=node, devices=devices, ready=True)
+                self.change(pod.name, node=node, devices=devices)
 
     def _pods_of(self, workload):
         return [pod for pod in self.pods.values() if pod.owner and pod.owner.uid == workload]
@@ -207,7 +234,7 @@ class PlannedWorld(World):
 
     def _add_replica(self, node):
         chips = self._free_chips(node)[: self.size] if node else range(self.size)
-        self.pod(f"chat-{self._pods_created}", node, tuple(chips))
+        self.pod(f"replica-{self._pods_created}", node, tuple(chips), "chat-1")
 
     def _add_plugin_pod(self, node):
         name = f"plugin-{node}-{self._pods_created}"

@@ -7,6 +7,7 @@ from reconciler.api import parsing
 from reconciler.api.components import Component, DevicePlugin
 from reconciler.api.documents import Document, Manifest, flatten_lists
 from reconciler.api.kinds import KINDS
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
 from reconciler.api.npu_job import NPUJob
@@ -23,6 +24,7 @@ from reconciler.desired.model import Desired, Revision, TargetKinds
 from reconciler.desired.render import namespaces, plain_manifests
 from reconciler.desired.render.components import base_selection
 from reconciler.desired.render.components.patches import patch_base
+from reconciler.desired.render.components.taint_weight import with_taint_weight
 from reconciler.desired.render.fault_config import render_fault_config
 from reconciler.desired.render.npujob import render_npujob
 
@@ -149,11 +151,13 @@ def _render_components(
     findings: list[Finding],
 ) -> list[Manifest]:
     components = [(document, item) for document, item in declarations if isinstance(item, Component)]
+    has_plans = any(isinstance(item, MaintenancePlan) for _, item in declarations)
     objects: list[Manifest] = []
     for document, component in sorted(components, key=lambda pair: _serves_remaining_chip_types(pair[1])):
         with _failure_as_finding(findings):
             if component.spec.manifest is not None:
-                objects += document.compute_cached(_render_from_vendor_base, component, revision.attachments)
+                parts = document.compute_cached(_render_from_vendor_base, component, revision.attachments)
+                objects += map(with_taint_weight, parts) if has_plans else parts
                 continue
             served_chip_types: set[str | None] = set()
             if _serves_remaining_chip_types(component):

@@ -6,6 +6,7 @@ from reconciler.remediation.maintenance.controls import skip_checks
 from reconciler.state.controls import Suspension
 from reconciler.state.ledger import Ledger
 from reconciler.state.recovery import merged, safety_stops
+from tests.support.objects import moved, replicated
 from tests.support.planned_world import BURN_IN, PlannedWorld, plan, step
 
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -38,7 +39,12 @@ def test_a_job_is_pinned_to_its_node_and_is_never_retried_by_kubernetes():
 
 
 def test_idle_nodes_go_first_and_each_pod_moves_once():
-    world = PlannedWorld(6).serve("n1", "n1", "n2", "n3", "n4", size=2).run(600)
+    world = PlannedWorld(6).serve("n1", "n1", "n2", "n3", "n4", size=2)
+    serving = []
+    world.after_decision = lambda _: serving.append(
+        sum(pod.ready and not pod.terminating for pod in world.pods.values())
+    )
+    assert (world.run(600).status.done, min(serving)) == (6, 5)
     assert order(world) == ["n5", "n6", "n2", "n3", "n4", "n1"]
     assert (world.status.state, world.moves_per_replica, world.tainted) == ("done", 1, set())
 
@@ -92,7 +98,7 @@ def test_no_node_is_tainted_while_the_rest_cannot_hold_its_pods():
     world = PlannedWorld(2).serve("n1", "n2", size=8).run()
     assert (world.tainted, world.removed, world.status.state) == (set(), [], "waiting")
     assert (
-        "n1 is not drained yet, because Pod ns/chat-0 could not leave n1: no other node"
+        "n1 is not drained yet, because Pod ns/replica-0 could not leave n1: no other node"
         in world.status.reason
     )
 
@@ -105,10 +111,12 @@ def test_a_batch_is_smaller_than_the_limit_if_only_that_leaves_room():
 
 
 def test_nodes_that_cannot_be_drained_do_not_hide_one_that_can():
-    world = PlannedWorld(7).serve("n7", size=2)
+    world = PlannedWorld(7).serve("n7", size=2).add(replicated("Deployment", "pinned", moved("grace"), 6))
     for node in list(world.nodes)[:6]:
-        world.change(node, labels={"name": node}).pod(f"pinned-{node}", node, nodeSelector={"name": node})
-    assert order(world.change("chat", replicas=7).run()) == ["n7"]
+        world.change(node, labels={"name": node}).pod(
+            f"pinned-{node}", node, of="pinned", nodeSelector={"name": node}
+        )
+    assert order(world.run()) == ["n7"]
 
 
 def test_a_pod_that_cannot_be_moved_is_waited_for_and_its_node_goes_last():

@@ -20,7 +20,7 @@ class History:
         size = self.random.randint(4, 8)
         self.limit = self.random.randint(1, 3)
         self.max_moves = self.random.randint(1, 3)
-        policy = {"replaceFirst": False, "maxMoves": self.max_moves, "breaker": {"enabled": False}}
+        policy = {"replaceFirst": seed % 3 > 0, "maxMoves": self.max_moves, "breaker": {"enabled": False}}
         self.per_workload = self.random.choice([1, 3])
         policy |= {"maxMovesPerWorkload": 3} if self.per_workload > 1 else {}
         self.world = world = PlannedWorld(
@@ -113,11 +113,15 @@ class History:
 
     def check_moves(self, decision):
         moves = {move.uid: move for move in decision.ledger.open_moves}
-        evicting = [moves[uid] for uid in decision.evict]
+        starting = [moves[uid] for uid in decision.evict]
         running = [move for move in moves.values() if move.state == "issued" and not move.lingering]
-        if evicting:
-            assert len(evicting) + len(running) <= self.max_moves
-        if voluntary := [move for move in evicting if move.voluntary]:
+        running += [move for move in moves.values() if move.is_replacing and move.state != "blocked"]
+        # A move that starts its replacement first begins when its pod is detached, not when it is evicted.
+        starting = [move for move in starting if not (move.surge and move.surge.detached_at)]
+        starting += [moves[change.pod.uid] for change in decision.owner_changes if not change.is_hand_back]
+        if starting:
+            assert len(starting) + len(running) <= self.max_moves
+        if voluntary := [move for move in starting if move.voluntary]:
             # Only the Eviction API respects a PodDisruptionBudget, whatever the policy allows for faults.
             assert {move.mode for move in voluntary} == {"grace"}
             assert len(voluntary) + sum(move.voluntary for move in running) <= self.per_workload
@@ -137,6 +141,7 @@ def test_maintenance_among_faults_exceeds_no_budget_and_ends_once_they_are_repai
             break
     assert (world.status.state, world.tainted) == ("done", set()), world.status.reason
     assert history.started
+    assert not any(pod.detached_from for pod in world.pods.values())
     steps = {run for run in world.repeated_runs if run[1] != "burn-in"}  # each release has its own test
     assert steps <= history.allowed_repeats
     assert all((node, "reboot") in world.runs for node in world.nodes)
