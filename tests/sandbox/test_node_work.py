@@ -27,6 +27,10 @@ def ended(cluster, name):
     )
 
 
+def report_date(node):
+    return json.loads(node.report["data"]["DeviceInfoCfg"])["DeviceInfo"]["UpdateTime"]
+
+
 def pinned(name, chips=0, metadata=None, node="npu-1", **spec):
     return pod(name, chips, metadata, nodeName=node, restartPolicy="Never", **spec)
 
@@ -124,9 +128,6 @@ def test_a_silent_defect_shows_in_no_report_and_fails_a_job_on_the_chip(cluster,
 
 
 def test_the_plugin_goes_and_returns_with_its_pod(cluster, node, sandbox):
-    def report_date():
-        return json.loads(node.report["data"]["DeviceInfoCfg"])["DeviceInfo"]["UpdateTime"]
-
     labels = {"name": "ascend-device-plugin-ds"}
     cluster.apply(daemon_set(labels))
     cluster.until_running(1)
@@ -137,9 +138,17 @@ def test_the_plugin_goes_and_returns_with_its_pod(cluster, node, sandbox):
     replace_daemon(cluster, labels, "example.com/daemon:3")
     node.until_counts(8, 7)
 
-    before = report_date()
+    before = report_date(node)
     replace_daemon(cluster, labels, "example.com/daemon:4")
-    until(lambda: report_date() > before)
+    until(lambda: report_date(node) > before)
+
+
+def test_the_plugin_reports_again_after_a_maintenance_step(cluster, node):
+    before = report_date(node)
+    cluster.apply(
+        pinned("a", 0, behaving(exit_code="0") | {"labels": {"npu-reconciler.dev/step": "install"}})
+    )
+    until(lambda: report_date(node) > before)
 
 
 def test_noded_reports_only_while_its_pod_runs(cluster, node, sandbox):

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import NamedTuple
 
-from reconciler.core.objects import Json
+from reconciler.core.objects import Json, labels_of
 from reconciler.core.resources import CONFIG_MAPS, NODES, PODS
+from reconciler.core.well_known import NODE_JOB_LABEL
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers, plugin_formats
 from reconciler.sandbox.simulated.chip_health import ChipHealth
@@ -44,6 +45,7 @@ class SimulatedDevicePlugin:
         self._sent_at = time.monotonic()
         self._all_healthy_until: float | None = 0  # None from a start until the plugin registers
         self._annotate_at: dict[str, float] = {}  # by pod UID
+        self._ended_jobs: set[str] = set()  # the UIDs of their pods
         self._node_metadata: Json = {}
         self._published: plugin_formats.Report | None = None
         self._published_at = self._rewrite_at = 0.0
@@ -63,8 +65,7 @@ class SimulatedDevicePlugin:
         self._health.start(hardware)
         self._is_registered = False
         self._all_healthy_until = None
-        # A report is dated in whole seconds, and the real program takes longer than that to start.
-        self._rewrite_at = math.floor(self._published_at) + 1
+        self._rewrite_soon()
 
     def disconnect(self) -> None:
         """End the connection with the kubelet, because one of the two programs has stopped."""
@@ -84,10 +85,28 @@ class SimulatedDevicePlugin:
         await self._describe_node(hardware)
         # The plugin asks the kubelet which chips are in use.
         report = self._health.report(hardware, busy, listed_as_busy=busy if is_kubelet_up else set())
+        self._notice_ended_jobs(pods)
         await self._publish(hardware, report, version)
         self._send_offer(self._offer_without(report.unhealthy), is_kubelet_up=is_kubelet_up)
         if is_kubelet_up:
             await self._annotate_pods(hardware, pods, allocations)
+
+    def _notice_ended_jobs(self, pods: Sequence[Json]) -> None:
+        """Report again after a maintenance step or a burn-in test, where the real plugin takes 5 minutes."""
+        ended = {
+            pod["metadata"]["uid"]
+            for pod in pods
+            if NODE_JOB_LABEL in labels_of(pod)
+            and helpers.is_finished(pod)
+            and not pod["metadata"].get("finalizers")  # the Job controller has counted the pod
+        }
+        if ended - self._ended_jobs:
+            self._rewrite_soon()
+        self._ended_jobs = ended
+
+    def _rewrite_soon(self) -> None:
+        """Write the report as soon as it gets a new date. A date has whole seconds."""
+        self._rewrite_at = math.floor(self._published_at) + 1
 
     def _offer_without(self, unhealthy: set[int]) -> ChipOffer:
         return ChipOffer(len(self._health.chips), frozenset(self._health.chips - unhealthy))
@@ -115,7 +134,7 @@ class SimulatedDevicePlugin:
             self._node_metadata = metadata
 
     async def _publish(self, hardware: Hardware, report: plugin_formats.Report, version: str | None) -> None:
-        """Write device-info if its content has changed, if it is five minutes old, or at a start."""
+        """Write device-info if its content has changed, or if it is due to get a new date."""
         is_due = time.time() >= self._rewrite_at
         if report != self._published or is_due:
             body = plugin_formats.device_info(hardware, report)
@@ -123,7 +142,7 @@ class SimulatedDevicePlugin:
                 body["metadata"]["resourceVersion"] = version
             await self._client.apply(CONFIG_MAPS, body, "device-plugin")
             self._published, self._published_at = report, time.time()
-            if is_due or self._rewrite_at > self._published_at + 1:  # unless a start is still to be reported
+            if is_due or self._rewrite_at > self._published_at + 1:  # unless a new date is still due
                 self._rewrite_at = self._published_at + _REWRITE_AFTER
 
     async def _annotate_pods(
