@@ -49,6 +49,15 @@ groups:
         expr: histogram_quantile(0.9, sum by (le) (rate(reconciler_recovery_seconds_bucket[1h]))) > 600
         labels: {severity: warning}
         annotations: {summary: "After a fault, replacement pods take more than ten minutes to become Ready"}
+      - alert: ReconcilerMaintenanceFailed
+        expr: max by (kind) (reconciler_maintenance{state="failed"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: "A {{ $labels.kind }} has stopped at a node that failed; for the reason, run: reconciler status"}
+      - alert: ReconcilerMaintenanceWaits
+        expr: max(reconciler_maintenance{state="waiting"}) > 0 or max(reconciler_maintenance{kind="ReturnToService", state="running"}) > 0 or max(reconciler_nodes_not_drained) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations: {summary: "Planned work or a drain has been waiting for hours; for the reason, run: reconciler status"}
       - alert: NPUChipsUnhealthy
         expr: max by (pool) (reconciler_chips{health="unhealthy"}) > 0
         for: 30m

@@ -170,7 +170,7 @@ def _changes_of_node(
     had_failed = earlier is not None and earlier.has_failed
     if earlier is None or earlier.version != record.version:
         yield "MaintenanceNodeStarted", f"{title} has started on {node}"
-    elif had_failed and not record.has_failed:
+    elif had_failed and not (record.has_failed or record.is_cancelled):
         yield "MaintenanceResumed", f"{title} continues on {node}"
     if job and (earlier is None or earlier.runs != record.runs):
         work = f"step {job.step}" if job.step else "the burn-in test"

@@ -113,7 +113,11 @@ def _not_started(kind: Literal["rollout", "plan"], subject: str, ledger: Ledger)
 def _of_procedure(
     kind: Literal["rollout", "plan"], subject: str, status: ProcedureStatus, ledger: Ledger
 ) -> RemainingWork:
-    nodes = [progress for progress in ledger.nodes_in_progress if progress.procedure == status.id]
+    nodes = [
+        progress
+        for progress in ledger.nodes_in_progress
+        if progress.procedure == status.id and not (progress.is_cancelled and progress.has_failed)
+    ]
     for progress in nodes:
         if progress.has_failed and progress.version == status.version:  # a new version is tried again
             is_finishing = not (ledger.is_halted or all(other.has_failed for other in nodes))

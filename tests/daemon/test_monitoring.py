@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from reconciler.daemon import settings
 from tests.support.objects import config_map, job, policy, pool
+from tests.support.planned_world import plan, step
 from tests.support.repo import CHECKOUT
 from tests.support.waiting import until
 
@@ -150,3 +151,31 @@ def test_a_wave_that_is_never_ready_is_a_failure_while_it_is_tried_again(cluster
         assert metrics(loop)["sync_state default failed"] == 1
     assert metrics(loop)["syncs_total default synced"] == 0
     assert [notification["findings"][0]["rule"] for notification in until(lambda: receiver)] == ["timeout"]
+
+
+def test_a_dry_run_only_describes_a_plan_and_a_failed_step_is_counted_and_posted(
+    cluster, repo, run, receiver
+):
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    failing = step("install")
+    failing["template"] = failing["template"] | {
+        "metadata": {"annotations": {"sandbox.npu-reconciler.dev/exit-code": "1"}}
+    }
+    repo.write("a.yaml", pool(), plan(namespace=cluster.namespace, steps=[failing]))
+    with cluster.audited() as requests:
+        dry_run = run(repo, "--dry-run").says("would take 2 nodes through MaintenancePlan driver")
+        dry_run.says("would drain npu-1 for MaintenancePlan driver").stop()
+    assert requests.writes == []
+
+    loop = run(repo, "--log-format", "json")
+    wanted = {"maintenance MaintenancePlan failed": 1, "maintenance_nodes MaintenancePlan pending": 1}
+    shows(loop, wanted | {"nodes_not_drained": 0})
+    until(lambda: len(receiver) >= 2)
+    assert [(sent["event"], sent.get("node")) for sent in receiver] == [
+        ("MaintenanceStarted", None),
+        ("MaintenanceFailed", "npu-1"),
+    ]
+    assert "kubectl logs" in receiver[1]["text"]
+    rows = [json.loads(row) for row in loop.log.splitlines()]
+    assert [row["node"] for row in rows if row.get("event") == "MaintenanceJobStarted"] == ["npu-1"]
+    until(lambda: any(event["reason"] == "MaintenanceFailed" for event in cluster.items("events", "default")))

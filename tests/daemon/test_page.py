@@ -15,8 +15,10 @@ from playwright.sync_api import expect, sync_playwright
 from reconciler.daemon.web.status_page import StatusPage
 from reconciler.remediation.decision import decide
 from reconciler.remediation.fleet import fleet
+from reconciler.remediation.maintenance_progress import maintenance_progress
 from reconciler.report.status_page import StatusSnapshot
 from tests.support.objects import config_map, job, manifest, pool
+from tests.support.planned_world import PlannedWorld
 from tests.support.world import World
 
 MARKUP = "<img src=x onerror=document.title='run'>"
@@ -101,7 +103,16 @@ def test_it_follows_a_fault_and_a_pending_diff_and_text_stays_text(
 def serving(world, *, on_loopback):
     cluster = world.cluster
     decision = decide(cluster, world.ledger, world.now)
-    snapshot = StatusSnapshot(world.now, True, [], None, fleet(cluster, decision), decision.ledger, [])
+    snapshot = StatusSnapshot(
+        world.now,
+        True,
+        [],
+        None,
+        fleet(cluster, decision),
+        decision.ledger,
+        [],
+        maintenance_progress(cluster, decision.ledger),
+    )
 
     async def same_snapshot():
         return snapshot
@@ -140,6 +151,17 @@ def test_at_a_thousand_nodes_a_fault_is_on_the_first_screen_and_no_name_is_trunc
         assert page.locator("html").evaluate("box => box.scrollWidth <= box.clientWidth")
         page.locator("#filter").fill("n10")
         expect(page.locator(".node")).to_have_count(12)
+
+
+def test_it_shows_the_progress_of_a_plan_and_which_node_is_drained(browser):
+    world = PlannedWorld(version=MARKUP).serve("n2")
+    world.failing.add(("n3", "install"))
+    with serving(world.run(), on_loopback=True) as url, visiting(browser, url) as page:
+        for text in (f"MaintenancePlan driver, version {MARKUP}failed", "1 of 3 nodes done", "kubectl logs"):
+            expect(page.locator("#maintenance")).to_contain_text(text)
+        expect(page.locator('[data-node="n3"] .note')).to_have_text("under maintenance; drained")
+        page.locator('[data-node="n2"] .label').click()
+        expect(page.locator("#detail")).to_contain_text(f"{MARKUP}: pending")
 
 
 @pytest.mark.parametrize(

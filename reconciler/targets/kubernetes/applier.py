@@ -22,6 +22,7 @@ from reconciler.kube.discovery import Discovery
 from reconciler.state.inventory import HistoryResult, Inventory, source_key
 from reconciler.targets.applier import Applier
 from reconciler.targets.change_set import ChangeSet
+from reconciler.targets.history import with_entry
 from reconciler.targets.kubernetes import hooks, next_inventory
 from reconciler.targets.kubernetes.diff.digests import Digester
 from reconciler.targets.kubernetes.object_writer import SETTLE_TIMEOUT, ObjectWriter
@@ -29,6 +30,7 @@ from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.pruner import Pruner, WriteRefused
 from reconciler.targets.kubernetes.refusal_resolver import RefusalResolver
 from reconciler.targets.kubernetes.rollouts import (
+    IN_PROGRESS,
     RolloutWaiter,
     UnfinishedRollout,
     describe_unfinished,
@@ -77,6 +79,12 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
     def with_history(self, inventory: Inventory, result: HistoryResult, message: str = "") -> Inventory:
         if self._unfinished_rollout:
             _, result, message = self._unfinished_rollout
+        last = inventory.history[-1] if inventory.history else None
+        is_same_commit = last is not None and last.revision == self.plan.desired.revision.commit
+        if last and is_same_commit and last.message == IN_PROGRESS and not self.plan.has_work:
+            # This sync has only waited for the rollout of that one, so they share an entry.
+            entry = last.with_changes(result=result, message=message)
+            return inventory.with_changes(history=with_entry(inventory.history, entry))
         return super().with_history(inventory, result, message)
 
     async def write_inventory(self, inventory: Inventory) -> None:

@@ -85,7 +85,7 @@ class RolloutWaiter:
 
     async def wait(self, keys: Sequence[Key], waiter: Waiter) -> UnfinishedRollout | None:
         """Wait for the rollouts of these DaemonSets. Return None if all of them have finished."""
-        remaining = await self.read(keys)
+        remaining: list[RemainingWork] = []
         when = ""
         if self._plan.runs_in_daemon:  # its fault loop, or that of another replica, replaces the pods
 
@@ -94,10 +94,9 @@ class RolloutWaiter:
                 remaining = await self.read(keys)
                 return not remaining or remaining[0].state == "failed"
 
-            if remaining:
-                await waiter.until(is_over, remaining[0].title)
+            await waiter.until(is_over)
             when = self._overdue(remaining[0]) if remaining else ""
-        elif any(work.can_proceed for work in remaining):
+        elif (remaining := await self.read(keys)) and any(work.can_proceed for work in remaining):
             subjects = set(map(str, keys))
             watcher = WorkWatcher(
                 self._client, self._plan.desired.name, lambda work: work.subject in subjects

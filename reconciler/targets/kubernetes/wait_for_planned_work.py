@@ -12,6 +12,7 @@ from reconciler.core.wording import join_with_and
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease, LockHeld
+from reconciler.remediation.maintenance.job_runner import TAINT_SETTLE_SECONDS
 from reconciler.remediation.remaining_work import RemainingWork
 from reconciler.state.inventory import HistoryEntry, HistoryResult
 from reconciler.targets.history import with_entry
@@ -36,9 +37,11 @@ async def wait_for_planned_work(
         return wait or work.kind == "rollout"
 
     when = ""
-    if not outcome.failed and any(work.can_proceed and is_awaited(work) for work in outcome.remaining_work):
+    settle = TAINT_SETTLE_SECONDS if wait and _may_have_started_a_drain(plan) else 0
+    has_work = any(work.can_proceed and is_awaited(work) for work in outcome.remaining_work)
+    if (has_work or settle) and not outcome.failed:
         watcher = WorkWatcher(client, application, is_awaited)
-        when = await watcher.wait(waiter)
+        when = await watcher.wait(waiter, at_least=settle)
         await handle_faults_once(client, application, outcome)
         outcome.findings += [denial for denial in watcher.denials if denial not in outcome.findings]
     remaining = outcome.remaining_work
@@ -52,9 +55,20 @@ async def wait_for_planned_work(
     if wait:
         _raise_failures_to_errors(remaining, outcome)
     outcome.findings += _warnings(remaining, when if wait else "")
-    if (titles := _needing_a_driver(outcome)) and not await leader_of(client, lease.REMEDIATION):
-        outcome.findings.append(_no_driver_warning(titles))
+    if (titles := _needing_a_driver(outcome)) or when:
+        leader = await leader_of(client, lease.REMEDIATION)
+        if leader and leader.error:
+            message = f"{leader.identity} is handling faults, and reports an error: {leader.error}"
+            outcome.findings.append(warning("faults-failing", message))
+        elif titles and not leader:
+            outcome.findings.append(_no_driver_warning(titles))
     await _record_rollouts(client, plan, rollouts, outcome)
+
+
+def _may_have_started_a_drain(plan: KubernetesPlan) -> bool:
+    """Return whether a node may have been tainted just now, so that a pod can still be bound to it."""
+    changed = {change.key for change in plan.declarations}
+    return any(pool.key in changed and pool.spec.maintenance_nodes for pool in plan.desired.pools.values())
 
 
 def _report_rollouts(

@@ -22,6 +22,11 @@ from reconciler.state.ledger import Ledger
 from reconciler.targets.waits import Waiter
 
 _LEASE_RETRY_SECONDS = 2
+_LOGGED_EVENTS = (
+    "MoveDone",
+    "MoveDropped",
+    "MaintenanceNodeDone",
+)  # the progress and the findings show the rest
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +46,9 @@ class WorkWatcher:
         self._unpublished: list[Event] = []
         self._logged: set[str] = set()
 
-    async def wait(self, waiter: Waiter) -> str:
-        """Wait until none of the work can go on. Return what `Waiter.until` returns."""
+    async def wait(self, waiter: Waiter, at_least: float = 0) -> str:
+        """Wait `at_least` seconds, and until none of the work can go on. Return as `Waiter.until` does."""
+        earliest_end = time.monotonic() + at_least
         await self._observer.load()
         background = asyncio.create_task(
             gather_or_cancel(self._observer.watch(self._driver.changed.set), self._drive_if_nobody_does())
@@ -53,7 +59,8 @@ class WorkWatcher:
                 background.result()
             await self._publish_events()
             with suppress(Unreachable):  # a step may reboot a node of the control plane
-                return self._observer.current and (bool(self.denials) or not await self._awaited_work())
+                if self._observer.current and (self.denials or not await self._awaited_work()):
+                    return time.monotonic() >= earliest_end
             return False
 
         try:
@@ -76,12 +83,7 @@ class WorkWatcher:
         return []
 
     def _log_progress(self, awaited: Sequence[RemainingWork]) -> None:
-        # While this process handles faults, the events of the moves are logged.
-        lines = [
-            f"waiting for {work.title}: {work.detail}"
-            for work in awaited
-            if not (work.kind == "move" and self._lease.is_ours)
-        ]
+        lines = [f"waiting for {work.title}: {work.detail}" for work in awaited]
         for line in lines:
             if line not in self._logged:
                 log.info("%s", line)
@@ -95,7 +97,7 @@ class WorkWatcher:
             await asyncio.sleep(_LEASE_RETRY_SECONDS)
 
     def _report(self, event: Event) -> None:
-        if event.move or event.reason == "MaintenanceNodeDone":  # the progress and the findings show the rest
+        if event.reason in _LOGGED_EVENTS:
             log.info("%s", event.message)
         self._unpublished.append(event)
 

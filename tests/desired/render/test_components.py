@@ -288,3 +288,17 @@ def test_one_mistake_gives_one_error_with_its_line_and_fix(cli, repo, text, rule
     [finding] = cli.json("validate", repo).expect(2).json["findings"]
     assert (finding["rule"], finding["source"]) == (rule, {"file": "a.yaml", "line": line})
     assert advice in finding["message"]
+
+
+@pytest.mark.parametrize("kind", ["DevicePlugin", "NodeD"])
+def test_rollout_replaces_the_strategy_of_a_base_manifest_and_leaves_its_pods_alone(render, repo, kind):
+    [base] = (body for body in render(component(kind)) if body["kind"] == "DaemonSet")
+    base["spec"]["updateStrategy"] = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 3}}
+    base["metadata"]["annotations"] = {"theirs": "kept"}
+    repo.write("vendor.yaml", base)
+    [body] = render(component(kind, manifest="vendor.yaml", rollout={"maxUnavailable": "10%", "soak": "1m"}))
+    assert body["spec"] == base["spec"] | {"updateStrategy": {"type": "OnDelete"}}
+    assert body["metadata"]["annotations"] == {
+        "theirs": "kept",
+        "npu-reconciler.dev/rollout": '{"maxUnavailable":"10%","soak":60.0,"timeout":300.0}',
+    }
