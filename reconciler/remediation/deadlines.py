@@ -10,6 +10,7 @@ from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation import public_fault_plan, replacement_tracker, scheduler_lag
 from reconciler.remediation.decision import Decision
 from reconciler.remediation.fault_history import boot_grace_ends
+from reconciler.remediation.hot_resets import reset_deadline
 from reconciler.state.ledger import Ledger
 
 
@@ -39,4 +40,4 @@ def _chip_policy_deadlines(cluster: Cluster, ledger: Ledger) -> Iterator[float]:
         if isolation.clean_since is not None and policy.release_after is not None:
             yield isolation.clean_since + policy.release_after
         if isolation.cause == "reset" and policy.hot_reset:
-            yield isolation.since + policy.hot_reset.timeout
+            yield reset_deadline(isolation, policy.hot_reset.timeout, ledger.moves)

@@ -5,7 +5,8 @@ reset together. No API starts a hot reset: the Device Plugin starts one when no 
 group. To drain a chip is to isolate the chip and move its pods away.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
 
 from reconciler.api.value_types import format_duration
 from reconciler.ascend import fault_levels, hot_reset
@@ -17,7 +18,7 @@ from reconciler.remediation.causes import AffectedPod, MoveCause
 from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.remediation.eviction_groups import EvictionGroup, form_groups
 from reconciler.remediation.job_retries import retries_used_after, risk_to_job
-from reconciler.state.ledger import Fault, Isolation
+from reconciler.state.ledger import Fault, Isolation, Move
 
 _LEVELS_THAT_NO_RESET_FIXES = (fault_levels.SEPARATE, fault_levels.MANUALLY_SEPARATE)
 
@@ -50,7 +51,20 @@ def why_not_drainable(cluster: Cluster, node: str, chips: Collection[str]) -> st
     return None
 
 
-def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolation, now: float) -> Isolation:
+def reset_deadline(isolation: Isolation, timeout: float, moves: Iterable[Move]) -> float:
+    """Return when a hot reset is given up. The time does not run while a pod's replacement is loading."""
+    started_at = isolation.since
+    for move in moves:
+        if move.surge and move.cause == "reset" and move.node == isolation.node:
+            if move.is_replacing and move.surge.node:
+                return math.inf
+            started_at = max(started_at, move.issued_at or 0)
+    return started_at + timeout
+
+
+def review_reset(
+    cluster: Cluster, health: NodeHealth | None, isolation: Isolation, moves: Iterable[Move], now: float
+) -> Isolation:
     """Update the isolation of a chip that is kept free of pods so that a hot reset can take place.
 
     If the isolation ends now, the result has the field `until` set.
@@ -62,7 +76,7 @@ def review_reset(cluster: Cluster, health: NodeHealth | None, isolation: Isolati
         )
     if health.state != "monitored":
         return isolation.with_changes(moves_pods=False)
-    if now - isolation.since >= settings.timeout:
+    if now >= reset_deadline(isolation, settings.timeout, moves):
         timeout = format_duration(settings.timeout)
         outcome = (
             f"the chip was not reset within {timeout}; "

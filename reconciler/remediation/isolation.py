@@ -87,7 +87,7 @@ class IsolationPlanner:
                     until=self.now, outcome="the fault has cleared, or no longer needs isolation"
                 )
             case "reset":
-                return review_reset(self.cluster, health, isolation, self.now)
+                return review_reset(self.cluster, health, isolation, self.ledger.moves, self.now)
         return isolation
 
     def _has_fault_to_isolate(self, node: str, chip: str) -> bool:

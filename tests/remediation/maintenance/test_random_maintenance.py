@@ -70,8 +70,8 @@ class History:
                 world.heal(name, chip)
             taints = tuple(taint for taint in node.taints if taint != CORDON)
             world.change(name, ready=name not in self.rebooting, taints=taints)
-        for progress in world.ledger.nodes_in_progress:  # its maintenance ended before any pod had left
-            if "no healthy chip is free" in progress.reason and not progress.version:
+        for progress in world.ledger.nodes_in_progress:  # it was released before its pods had left
+            if "burn-in cannot start" in progress.reason and not progress.version:
                 world.ledger = skip_checks(world.ledger, progress.node, world.now)
         world.resume()
 

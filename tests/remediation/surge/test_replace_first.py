@@ -107,6 +107,17 @@ def test_an_overdue_replacement_does_not_hold_up_other_workloads():
     assert world.detached == ["a", "e"]
 
 
+def test_a_hot_reset_waits_for_a_replacement_that_loads_for_longer_than_its_timeout():
+    world = DeploymentWorld().fault(chip=1, level="RestartNPU")
+    world.chip_policy = {"hotReset": {"vacate": True, "timeout": "30m"}}
+    assert (world.step(), world.step(after=3600), world.detached) == ([], [], ["a"])
+    assert world.start("new-1").step() == ["a"]
+    world.finish_terminating().step(after=1799)
+    assert world.tainted == {"n1"}
+    world.step(after=1)
+    assert world.tainted == set()
+
+
 def test_no_fault_waits_for_a_replacement_that_is_started_first():
     world = DeploymentWorld(2, policy={"maxMoves": 1, "maxMovesPerWorkload": 1}).change("b", node="n2")
     world.drain().step()
