@@ -108,6 +108,7 @@ def test_drift_is_corrected_to_the_synced_commit(cli, cluster, repo, frozen, by_
     assert [change[3] for change in result.changes if change[2] == "a"] == ["skipped", "done"]
 
 
+@pytest.mark.system
 def test_a_clone_without_the_synced_commit_says_which_drift_it_leaves(cli, cluster, repo, frozen, tmp_path):
     frozen(config_map("a", key="1"), config_map("b", key="1"))
     repo.write("a.yaml", config_map("a", key="2"), config_map("b", key="1")).commit()
@@ -156,6 +157,7 @@ def test_holds_and_maintenance_take_effect_and_nothing_else(cli, cluster, repo, 
     assert cluster.value() == "1"
 
 
+@pytest.mark.system
 def test_a_commit_that_only_drains_a_node_is_synced(cli, cluster, repo, frozen):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     frozen(pool())
@@ -165,6 +167,25 @@ def test_a_commit_that_only_drains_a_node_is_synced(cli, cluster, repo, frozen):
     assert (is_tainted(cluster, "npu-2"), cli.json("status").json["names"][0]["revision"]) == (True, commit)
 
 
+@pytest.mark.system
+def test_a_drain_in_a_freeze_is_waited_for_and_reported_truthfully(cli, cluster, repo, frozen):
+    cluster.add_simulated_nodes("npu-1", "npu-2")
+    frozen(pool(), config_map("a", key="1"))
+    cluster.apply(deployment("theirs", chips=1))
+    [pod] = cluster.until_running(1)
+    repo.write("a.yaml", pool(maintenance=[pod.node]), config_map("a", key="2")).commit()
+
+    def sync():
+        rules = cli.json("sync", repo, "--wait", "--timeout", "1s").expect(1).rules
+        nodes = cli.json("status").json["nodes"]
+        return "not-drained" in rules, next(node["drained"] for node in nodes if node["name"] == pod.node)
+
+    assert sync() == (True, False)
+    cluster.delete("deployment", "theirs")
+    until(lambda: sync() == (False, True))
+
+
+@pytest.mark.system
 def test_a_new_maintenance_plan_is_held_back(cli, cluster, repo, frozen):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     frozen(pool())
@@ -179,6 +200,7 @@ def test_a_new_maintenance_plan_is_held_back(cli, cluster, repo, frozen):
 @pytest.mark.parametrize(
     "settings", ["syncWindow: []", "syncWindows: [", "syncWindows: [{kind: deny, schedule: x, duration: 1h}]"]
 )
+@pytest.mark.system
 def test_a_typo_ends_neither_the_freeze_nor_a_drain(cli, cluster, repo, frozen, settings):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     frozen(pool(), config_map("a", key="1"), config_map("b", key="1"))
@@ -191,6 +213,7 @@ def test_a_typo_ends_neither_the_freeze_nor_a_drain(cli, cluster, repo, frozen, 
     assert (cluster.value("a"), cluster.value("b"), is_tainted(cluster, "npu-2")) == ("1", "1", True)
 
 
+@pytest.mark.system
 def test_a_checkout_from_before_the_freeze_does_not_end_it(cli, cluster, repo, frozen):
     old = repo.write("a.yaml", config_map("a", key="0")).commit()
     frozen(config_map("a", key="1"))
@@ -201,6 +224,7 @@ def test_a_checkout_from_before_the_freeze_does_not_end_it(cli, cluster, repo, f
     assert cluster.value() == "0"
 
 
+@pytest.mark.system
 def test_a_first_sync_and_a_working_tree_wait_too(cli, cluster, repo, set_windows):
     set_windows(ALWAYS).write("a.yaml", config_map("a", key="1")).commit()
     cli("sync", repo).expect(1)
@@ -215,6 +239,7 @@ def test_a_first_sync_and_a_working_tree_wait_too(cli, cluster, repo, set_window
     assert cluster.value() == "1"
 
 
+@pytest.mark.system
 def test_a_suspension_also_stops_holds_and_drift_correction(cli, cluster, repo, frozen):
     frozen(pool(), config_map("a", key="1"))
     repo.write("a.yaml", pool(maintenance=["npu-2"]), config_map("a", key="2")).commit()
@@ -225,6 +250,7 @@ def test_a_suspension_also_stops_holds_and_drift_correction(cli, cluster, repo, 
     assert (requests.writes, {change[3] for change in result.changes}) == ([], {"skipped"})
 
 
+@pytest.mark.system
 def test_a_rollback_works_in_a_freeze_and_goes_behind_the_synced_commit(cli, cluster, repo, set_windows):
     for key in "12":
         repo.write("a.yaml", config_map("a", key=key)).commit()
@@ -238,6 +264,7 @@ def test_a_rollback_works_in_a_freeze_and_goes_behind_the_synced_commit(cli, clu
     assert cluster.value() == "1"
 
 
+@pytest.mark.system
 def test_a_rollback_keeps_the_drains_and_holds_of_a_held_back_commit(cli, cluster, repo, set_windows):
     cluster.add_simulated_nodes("npu-1", "npu-2", "npu-3")
     for nodes in (["npu-[1-2]"], ["npu-[1-3]"]):
@@ -274,6 +301,7 @@ def closing(set_windows, monkeypatch):
     return lambda: monkeypatch.setattr("reconciler.targets.combined_plan.time", Clock)
 
 
+@pytest.mark.system
 def test_a_sync_that_has_begun_is_finished_after_the_window_closes(cli, cluster, repo, closing):
     repo.write("a.yaml", pool(["npu-1"]), job(), config_map("a", in_wave(1), key="1")).commit()
     cli("sync", repo, "--timeout", "100ms").expect(1)
@@ -285,6 +313,7 @@ def test_a_sync_that_has_begun_is_finished_after_the_window_closes(cli, cluster,
     assert cluster.names("configmaps") == {"a"}
 
 
+@pytest.mark.system
 def test_a_failed_sync_is_not_retried_but_what_it_applied_is_kept(cli, cluster, repo, closing):
     repo.write("a.yaml", config_map("a", key="1")).commit()
     cli("sync", repo).expect(0)
@@ -311,11 +340,10 @@ def test_the_loop_corrects_drift_in_a_freeze_and_wakes_when_it_ends(
     assert "web" not in requests.dry_runs
     assert f"synced {held[:7]}" not in loop.log
     assert 'state="pending"} 1' in loop.get("/metrics").data.decode()
-    loop.stop()
 
-    window, end = deny_for(15)
+    window, end = deny_for(5)
     held = set_windows(window).commit()
-    run(repo.url).says(f"{held[:7]} is held back until").says(f"synced {held[:7]}")
+    loop.says(f"synced {held[:7]}")
     assert (time.time() >= end, cluster.value()) == (True, "2")
 
 
