@@ -31,13 +31,14 @@ def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     )
     result = cli.json("sync", repo).expect(0).json
     assert [(move["cause"], move["mode"], move["state"]) for move in result["moves"]] == [
-        ("isolated", "grace", "issued")
+        ("isolated", "grace", "waiting")
     ]
     assert [
         (isolation["chip"], isolation["cause"], isolation["by"]) for isolation in result["isolations"]
     ] == [(chip, "hold", "taint")]
 
-    until(lambda: [other for other in cluster.running() if other != pod])
+    assert pod in cluster.until_running(2)
+    assert [move["state"] for move in cli.json("sync", repo).expect(0).json["moves"]] == ["issued"]
     for target in (pod.name, f"pod/{cluster.namespace}/{pod.name}", "deploy/chat", pod.node):
         chains = cli.json("explain", target).expect(0).json["chains"]
         [chain] = [candidate for candidate in chains if pod.name in candidate["subject"]]
@@ -53,13 +54,15 @@ def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
     } >= {"Isolated", "Released"}
 
 
-def test_sync_taints_a_node_under_maintenance_and_moves_its_pod_in_one_run(cli, cluster, repo):
+def test_sync_taints_a_node_under_maintenance_and_starts_the_move_in_one_run(cli, cluster, repo):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     cli("sync", repo.write("a.yaml", pool(), job(faultScheduling="grace"))).expect(0)
     [pod] = cluster.until_running(1)
     repo.write("a.yaml", pool(maintenance=[pod.node]), job(faultScheduling="grace"))
     assert [move["state"] for move in cli.json("plan", repo).expect(1).json["moves"]] == ["planned"]
     assert taints(cluster, pod.node) == []
+    assert [move["state"] for move in cli.json("sync", repo).expect(0).json["moves"]] == ["waiting"]
+    assert {other.node for other in cluster.until_running(2)} == {"npu-1", "npu-2"}
     assert [move["state"] for move in cli.json("sync", repo).expect(0).json["moves"]] == ["issued"]
 
 

@@ -153,8 +153,11 @@ class SurgeTracker:
             setting, timeout = "placementTimeout", policy.placement_timeout
         else:
             setting, timeout = "replacementTimeout", policy.replacement_timeout
-        state = self._describe(replacement, evictable) if replacement else "there is no replacement"
-        if self._now < (until := surge.detached_at + timeout):
+        until = surge.detached_at + timeout
+        state = "there is no replacement"
+        if replacement:
+            state = self._describe(replacement, evictable, is_overdue=self._now >= until)
+        if self._now < until:
             reason = f"{state}; {_THEN_EVICTED}" if replacement else AWAITING_CREATION
             return Progress(surge, Delay("waiting", reason, until))
         if replacement is None:
@@ -166,12 +169,16 @@ class SurgeTracker:
         reason = f"{state} after {format_duration(timeout)} ({setting}); {advice}"
         return Progress(surge.with_changes(is_overdue=True), Delay("blocked", reason, give_up_at))
 
-    def _describe(self, replacement: Pod, evictable: Evictable) -> str:
+    def _describe(self, replacement: Pod, evictable: Evictable, *, is_overdue: bool) -> str:
         subject = f"the replacement {replacement.name}"
-        if replacement.node:
-            return f"{subject} is not yet Ready on healthy chips"
-        obstacle = why_pod_group_waits(self._cluster, replacement, evictable.workload.uid)
-        return f"{subject} is Pending, because {obstacle}" if obstacle else f"{subject} has no node yet"
+        if not replacement.node:
+            if obstacle := why_pod_group_waits(self._cluster, replacement, evictable.workload.uid):
+                return f"{subject} is Pending, because {obstacle}"
+            if is_overdue or replacement.is_unschedulable:  # the usual moment without a node is not reported
+                return f"{subject} has no node yet"
+        if replacement.stuck_reason:
+            return f"{subject} is in {replacement.stuck_reason}"
+        return f"{subject} is not yet Ready on healthy chips"
 
     def _pods_of(self, pod: Pod, evictable: Evictable) -> list[Pod]:
         pods = self._cluster.replicas_of(pod.namespace, evictable.workload.uid)

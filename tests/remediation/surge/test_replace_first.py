@@ -72,6 +72,7 @@ def test_a_model_that_loads_for_longer_than_the_timeout_is_kept():
 def test_a_replacement_that_cannot_start_is_given_up_until_resume(stuck_reason, after):
     world = replacing(2).change("new-1", stuck_reason=stuck_reason)
     assert (world.step(after - 1), world.detached) == ([], ["a"])
+    assert stuck_reason in world.move().reason
     assert (world.step(after=1), world.detached, world.alive) == ([], [], ["a", "b"])
     assert (world.finish_terminating().step(after=90000), world.created) == ([], ["new-1"])
     assert world.move().state == "blocked"
@@ -336,8 +337,7 @@ def with_cpu_limit(hard):
 def in_queue(chips):
     queues = frozenset({Queue("default", False, ((CHIP, chips),))})
     world = DeploymentWorld(pod_spec={"schedulerName": "volcano"})
-    annotations = {"huawei.com/schedule_minAvailable": "1"}
-    return with_limits(world.change("a", placement_annotations=annotations), Limits(queues=queues))
+    return with_limits(world, Limits(queues=queues))
 
 
 FALLBACKS = {
@@ -384,6 +384,15 @@ def test_a_plain_eviction_says_why_also_when_it_is_done(reason):
 def test_room_for_exactly_one_more_pod_is_enough(make):
     world = make().drain()
     assert (world.step(), world.detached) == ([], ["a"])
+
+
+@pytest.mark.parametrize(
+    ("minimum", "evicted"), [({}, ["a"]), ({"huawei.com/schedule_minAvailable": "1"}, [])]
+)
+def test_on_an_a3_volcano_allows_no_second_pod_of_one_chip_in_a_gang(minimum, evicted):
+    world = DeploymentWorld(pod_spec={"schedulerName": "volcano"}).drain()
+    world.change("a", placement_annotations={"huawei.com/schedule_policy": "chip2-node16"} | minimum)
+    assert (world.step(), world.created) == (evicted, ["new-1"])
 
 
 def test_a_move_waits_for_the_quota_that_another_move_is_using():
