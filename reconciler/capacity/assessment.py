@@ -7,10 +7,12 @@ from reconciler.capacity.blocked_moves import find_blocked_workloads
 from reconciler.capacity.fit import check_fit
 from reconciler.capacity.headroom import check_headroom
 from reconciler.capacity.impact import pod_impacts
+from reconciler.capacity.planned_maintenance import assess_maintenance
 from reconciler.capacity.policy_preview import compare_decisions
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import asks_for_chips
 from reconciler.capacity.results import Review
+from reconciler.capacity.update_downtime import find_update_downtime
 from reconciler.core import well_known
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding, warning
@@ -23,12 +25,16 @@ _BUDGET_RULE = "disruption-budget"
 
 
 def assess_capacity(
-    review: Review, before: ProjectedCluster, after: ProjectedCluster, changes: Sequence[Change]
+    review: Review,
+    application: str,
+    before: ProjectedCluster,
+    after: ProjectedCluster,
+    changes: Sequence[Change],
 ) -> Review:
     """Run the capacity checks, and return `review` with the results added.
 
-    The results are the pods that the sync restarts, stops or starts, the fit, the headroom, and the effect of
-    changed policies.
+    The results are the pods that the sync restarts, stops or starts, the fit, the headroom, any downtime, the
+    effect of changed policies, and the forecasts of the application's MaintenancePlans.
     """
     our_changed_kinds = {change.key.kind for change in changes if change.key.group == well_known.GROUP}
     consequences = compare_decisions(before.decision.ledger, after.decision.ledger)
@@ -39,17 +45,20 @@ def assess_capacity(
     if "NodePool" in our_changed_kinds or blocked or _uses_chips(before) or _uses_chips(after):
         fit = check_fit(before, after)
         headroom = check_headroom(after, fits=fit.answer == "yes", blocked=blocked)
+    planned = assess_maintenance(application, before, after, changes, offline=review.offline)
     return replace(
         review,
         impacts=list(pod_impacts(after, offline=review.offline)),
         fit=fit,
         headroom=headroom,
         policy_preview=consequences if shows_preview else None,
+        downtime=[*find_update_downtime(after, offline=review.offline), *planned.downtime],
+        maintenance=planned.forecasts,
     )
 
 
 def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
-    """Return the warnings about fit, headroom and disruption budgets.
+    """Return the warnings about downtime, maintenance, fit, headroom and disruption budgets.
 
     A warning is left out if the user has turned off the rule that it belongs to. `review` is not changed.
     """
@@ -60,6 +69,17 @@ def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
             key in manifests and rule in waived_rules(annotations_of(manifests[key].body))
         )
 
+    for key, message, source in review.downtime:
+        if not is_waived(key, "downtime"):
+            yield warning(
+                "downtime", message, source or (manifests[key].source if key in manifests else None)
+            )
+    for forecast in review.maintenance:
+        key = Key(well_known.GROUP, "MaintenancePlan", "", forecast.name)
+        if forecast.stops and key in desired.declared_in:
+            yield warning(
+                "maintenance", f"{key} {forecast.stops[0].as_stop()}", desired.declared_in[key].source
+            )
     for problem in review.fit.problems if review.fit else ():
         if not is_waived(problem.key, "fit"):
             yield warning("fit", problem.message, problem.source)

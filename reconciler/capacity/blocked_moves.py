@@ -1,11 +1,13 @@
 """Finds the workloads that a PodDisruptionBudget would keep on a failed chip after a sync."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.results import BlockedWorkload
 from reconciler.cluster.disruption_budget import BUDGET_KIND, DisruptionBudget
+from reconciler.cluster.snapshot import Cluster
 from reconciler.core.changes import Change
 from reconciler.core.selectors import is_valid_selector
 from reconciler.remediation.budget_forecast import BudgetForecast, ExpectedPods, live_workloads
@@ -17,7 +19,7 @@ def find_blocked_workloads(
 ) -> Iterator[BlockedWorkload]:
     """Yield each workload whose NPU pods a fault would evict, but whose budgets never allow that."""
     cluster = projected.with_declared_workloads
-    for namespace, budgets in sorted(_budgets_by_namespace(projected, changes).items()):
+    for namespace, budgets in sorted(_by_namespace(budgets_after(projected, changes)).items()):
         workloads = _expected_pods(projected, namespace)
         forecast = BudgetForecast(cluster, budgets, workloads)
         for workload in workloads:
@@ -34,9 +36,19 @@ def find_blocked_workloads(
                     break
 
 
-def _budgets_by_namespace(
-    projected: ProjectedCluster, changes: Iterable[Change]
-) -> dict[str, list[DisruptionBudget]]:
+def budget_forecasts(projected: ProjectedCluster, cluster: Cluster) -> Callable[[str], BudgetForecast]:
+    """Return a function that gives the forecast of a namespace's budgets. `cluster` has the workloads."""
+    budgets = _by_namespace(budgets_after(projected, ()))
+
+    @cache
+    def forecast_of(namespace: str) -> BudgetForecast:
+        workloads = _expected_pods(projected, namespace) if budgets[namespace] else ()
+        return BudgetForecast(cluster, budgets[namespace], workloads)
+
+    return forecast_of
+
+
+def budgets_after(projected: ProjectedCluster, changes: Iterable[Change]) -> list[DisruptionBudget]:
     """Return the budgets that exist after the sync."""
     declared = {budget.key: budget for budget in projected.limits.declared_budgets}
     budgets = declared | {budget.key: budget for budget in projected.cluster.budgets}
@@ -45,8 +57,12 @@ def _budgets_by_namespace(
             budgets.pop(change.key, None)
             if change.key in declared:
                 budgets[change.key] = declared[change.key]
+    return list(filter(_is_well_formed, budgets.values()))
+
+
+def _by_namespace(budgets: Iterable[DisruptionBudget]) -> dict[str, list[DisruptionBudget]]:
     by_namespace = defaultdict(list)
-    for budget in filter(_is_well_formed, budgets.values()):
+    for budget in budgets:
         by_namespace[budget.namespace].append(budget)
     return by_namespace
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from reconciler.api.value_types import nodes_allowed
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import find_program
 from reconciler.capacity.projected_cluster import ProjectedCluster
@@ -66,7 +67,9 @@ def _impacts_on(
             nodes = pods
         elif effect != "starts" and pods == len(scheduled):
             nodes = len({pod.node for pod in scheduled})
-        yield Impact(key, effect, pods, chips, nodes, is_component, bool(change and change.drift))
+        rollout = workload.rollout if effect == "restarts" else None
+        batch = min(nodes_allowed(rollout.max_unavailable, pods), pods) if rollout else None
+        yield Impact(key, effect, pods, chips, nodes, is_component, bool(change and change.drift), batch)
 
 
 def _declared_size(workload: ProjectedWorkload | None, projected: ProjectedCluster) -> _WorkloadSize:

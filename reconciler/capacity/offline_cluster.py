@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from reconciler.api.documents import Manifest
+from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend.device_info import DeviceInfo
 from reconciler.capacity.offline_knowledge import OfflineKnowledge
@@ -84,6 +85,8 @@ def _cluster_from_pools(desired: Desired) -> Cluster:
         tuple(desired.pools.values()),
         tuple(policy for policy in policies if isinstance(policy, FaultPolicy)),
         tuple(policy for policy in policies if isinstance(policy, ChipPolicy)),
+        maintenance_plans=tuple(policy for policy in policies if isinstance(policy, MaintenancePlan)),
+        namespace=desired.revision.config.namespace,
     )
     reports = {name: DeviceInfo() for name, node in nodes.items() if node.capacity}
     return Cluster(nodes, {DEVICE_PLUGIN.name: reports}, (), {}, {desired.name: application})

@@ -11,8 +11,10 @@ from reconciler.capacity.projected_workload import REVISION_LABELS, ProjectedWor
 from reconciler.capacity.unchecked_constraints import UncheckedConstraints
 from reconciler.capacity.unsettled_nodes import UnsettledNode, find_unsettled_nodes
 from reconciler.cluster.limits import Limits
+from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
+from reconciler.core import well_known
 from reconciler.core.objects import Key
 from reconciler.remediation.decision import Decision
 from reconciler.remediation.enforcement import with_taints
@@ -37,6 +39,7 @@ class ProjectedCluster:
         None  # the last wave to apply; the sync waits for the health of earlier waves
     )
     unsettled: Mapping[str, UnsettledNode] = field(default_factory=dict)  # `cluster` has their future state
+    decided_at: float = 0  # the time of `decision`
 
     @classmethod
     def of_live(
@@ -55,11 +58,16 @@ class ProjectedCluster:
         return cls(replace(cluster, nodes=nodes), decision, workloads, limits, unknown, unsettled=unsettled)
 
     @cached_property
+    def healths(self) -> HealthByNode:
+        """The health of each node. For an unsettled node, it is the health that the node will have."""
+        return {**self.decision.healths, **{name: future.health for name, future in self.unsettled.items()}}
+
+    @cached_property
     def pods(self) -> Mapping[Key, list[Pod]]:
-        """The existing pods that are not terminating, grouped by workload."""
+        """The existing pods that are not about to end, grouped by workload."""
         pods = defaultdict(list)
         for pod in self.cluster.pods:
-            if not pod.terminating:
+            if not _is_leaving(pod):
                 workload = self.cluster.workload_of(pod)
                 pods[workload.key if workload else Key("", "Pod", pod.namespace, pod.name)].append(pod)
         return dict(pods)
@@ -86,14 +94,14 @@ class ProjectedCluster:
     @cached_property
     def nodes(self) -> Mapping[str, NodeCapacity]:
         """The NPU nodes, keyed by name. Each node has only the pods that remain on it after the sync."""
-        return {node.name: node for node in self._all_nodes if node.node.capacity or node.usable_chips}
+        return {node.name: node for node in self.all_nodes if node.node.capacity or node.usable_chips}
 
     @cached_property
     def surroundings(self) -> Surroundings:
         """The other nodes, whose pods count for affinity and spread constraints."""
         if not self._selectors.are_used:
             return Surroundings()
-        other_nodes = [node for node in self._all_nodes if node.name not in self.nodes]
+        other_nodes = [node for node in self.all_nodes if node.name not in self.nodes]
         return Surroundings(other_nodes, transient=self._about_to_move)
 
     @cached_property
@@ -154,6 +162,11 @@ class ProjectedCluster:
         shrinks = scheduled > workload.replicas
         grows_with_several_templates = scheduled < workload.replicas and len(workload.sample_pods) > 1
         return workload.is_counted and (workload.restarts or shrinks or grows_with_several_templates)
+
+    def keeps_base_pods(self, key: Key) -> bool:
+        """Return whether a workload's pods from the base revision of an offline plan go on running."""
+        workload = self._workloads_by_key.get(key)
+        return bool(workload and workload.base and workload.base.replicas and not workload.restarts)
 
     def requirements_of(self, pod: Pod, key: Key) -> PodRequirements:
         """Return what a pod requires of a node. `key` identifies the pod's workload."""
@@ -234,17 +247,18 @@ class ProjectedCluster:
         return {workload.key: workload for workload in self.workloads}
 
     @cached_property
-    def _all_nodes(self) -> list[NodeCapacity]:
+    def all_nodes(self) -> list[NodeCapacity]:
+        """Every node, with only the pods that remain on it after the sync."""
         leaving = {
             pod.uid
             for workload in self.workloads
             if self.reschedules_all_pods(workload)
             for pod in self.scheduled_pods(workload.key)
         }
-        leaving.update(pod.uid for pod in self.cluster.pods if pod.terminating)
+        leaving.update(pod.uid for pod in self.cluster.pods if _is_leaving(pod))
         isolated_chips = self.decision.ledger.isolated_chips
         nodes = (
-            NodeCapacity.of(self.cluster, name, self.decision.healths[name], isolated_chips.get(name, ()))
+            NodeCapacity.of(self.cluster, name, self.healths[name], isolated_chips.get(name, ()))
             for name in sorted(self.cluster.nodes)
         )
         return [replace(node.without(leaving), is_settled=node.name not in self.unsettled) for node in nodes]
@@ -267,3 +281,8 @@ class ProjectedCluster:
         # A pod without chips never has to fit, so only its anti-affinity matters.
         pods = (pod for pod in (*self.cluster.pods, *samples) if pod.anti_affinity_terms or pod.uses_npus)
         return PodSelectors(pods, self.limits.namespaces)
+
+
+def _is_leaving(pod: Pod) -> bool:
+    """Return whether a pod ends soon: it terminates, is being replaced, or runs a step or a burn-in test."""
+    return pod.terminating or pod.detached_from is not None or well_known.NODE_JOB_LABEL in pod.labels

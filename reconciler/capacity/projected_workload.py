@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reconciler.api.documents import Manifest
+from reconciler.api.rollout import Rollout
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import DEFAULT_QUEUE
 from reconciler.cluster.pods import Pod
@@ -25,6 +26,7 @@ from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 from reconciler.workloads.health import number_at
 from reconciler.workloads.kind import RollingUpdate
 from reconciler.workloads.owner import Owner
+from reconciler.workloads.planned_work import RolloutState
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
 _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
@@ -82,6 +84,19 @@ class ProjectedWorkload:
         return self.declared.description.rolling_update(self.declared.manifest.body, self.replicas)
 
     @property
+    def rollout(self) -> Rollout | None:
+        """The settings with which the reconciler replaces a DaemonSet's pods, if it does."""
+        state = RolloutState.of(self.manifest.body) if self.manifest else None
+        return state.settings if state else None
+
+    @property
+    def node_name(self) -> str:
+        """The node that a pod template names, so that no scheduler places the pod, or ""."""
+        templates = self.declared.templates if self.declared else ()
+        names = (dig(template.body, "spec", "nodeName") for template in templates)
+        return next((name for name in names if isinstance(name, str)), "")
+
+    @property
     def wave(self) -> int:
         """The workload's sync wave. A workload that is pruned gets a number higher than every wave."""
         return sync_annotations.wave_of(self.manifest.body) if self.manifest else sys.maxsize
@@ -111,11 +126,14 @@ class ProjectedWorkload:
         The list is empty if the number of pods is unknown.
         """
         declared = self.declared
-        if (
-            declared is None
-            or not declared.description.is_counted
-            or sync_annotations.is_hook(declared.manifest.body)
-        ):
+        is_counted = declared and declared.description.is_counted
+        return self.template_pods if is_counted else []
+
+    @cached_property
+    def template_pods(self) -> list[tuple[Pod, int]]:
+        """Like `sample_pods`, but also for a kind whose pods the plan does not count, such as a DaemonSet."""
+        declared = self.declared
+        if declared is None or sync_annotations.is_hook(declared.manifest.body):
             return []
         size = declared.description.planned_pods(declared.manifest.body, self.live_size)
 

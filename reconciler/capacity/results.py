@@ -23,6 +23,15 @@ class Impact(NamedTuple):
     nodes: int | None  # None if unknown
     component: bool = False  # the workload is one of the vendor's components
     drift: bool = False  # the change corrects drift, and does not come from the revision
+    batch: int | None = None  # on how many nodes at a time the reconciler replaces the pods, for a `rollout`
+
+
+class Downtime(NamedTuple):
+    """A warning that a revision leaves a workload without a Ready replica for a time."""
+
+    key: Key
+    message: str
+    source: Location | None = None  # None for the workload's own line
 
 
 class ChipCounts(NamedTuple):
@@ -114,6 +123,67 @@ class PolicyPreview:
         return not (self.moves or self.isolations or self.cancelled_moves or self.released)
 
 
+class ExpectedMove(NamedTuple):
+    """A pod that a MaintenancePlan is expected to move."""
+
+    workload: Key
+    pod: str  # empty if the pod does not exist yet
+    node: str
+    destination: str
+    stops_first: str  # why the pod is evicted before its replacement starts, or ""
+
+
+class DrainObstacle(NamedTuple):
+    """Something that a MaintenancePlan waits for."""
+
+    node: str  # empty if it keeps the plan from starting any further node
+    workload: Key | None
+    reason: str
+    is_certain: bool = True
+
+    def as_stop(self) -> str:
+        """Return the end of a sentence about the plan, for an obstacle that does not pass by itself."""
+        if self.workload is None:
+            return f"{'would' if self.is_certain else 'might'} stop: {self.reason}"
+        return f"would stop at {self.node}, where a pod of {self.workload} stays: {self.reason}"
+
+
+class ExpectedBatch(NamedTuple):
+    """Nodes that a MaintenancePlan is expected to drain at the same time."""
+
+    nodes: Sequence[str]
+    moves: Sequence[ExpectedMove]
+    waits: Sequence[DrainObstacle]  # the jobs on these nodes that have to finish
+    awaits_room_from: Sequence[Key] = ()  # the batch starts only after some of these jobs have finished
+    has_started: bool = False
+    is_cut_short: bool = False  # the forecast ended before the batch was full
+
+
+@dataclass(frozen=True)
+class MaintenanceForecast:
+    """What a MaintenancePlan is expected to do with the nodes that it has left."""
+
+    name: str
+    version: str
+    is_caused_by_revision: bool
+    total: int
+    pending: Sequence[str]
+    max_unavailable: int
+    steps: Sequence[str]
+    has_burn_in: bool
+    out_of_service: Mapping[str, str]  # the nodes that count for `max_unavailable` now, with the reasons
+    batches: Sequence[ExpectedBatch]
+    later_nodes: Sequence[str]  # in a large cluster, the nodes after the last batch that was forecast
+    later_waits: Sequence[DrainObstacle]
+    stops: Sequence[DrainObstacle]
+
+    @property
+    def unreached_nodes(self) -> list[str]:
+        """The nodes that the plan would not start, because it stops before them."""
+        reached = {*self.later_nodes, *(node for batch in self.batches for node in batch.nodes)}
+        return [node for node in self.pending if node not in reached]
+
+
 @dataclass(frozen=True)
 class Review:
     """The information that a plan shows in addition to its changes and findings.
@@ -130,3 +200,5 @@ class Review:
     fit: Fit | None = None  # None if nothing requests chips
     headroom: Headroom | None = None  # None if fault handling would move no pod
     policy_preview: PolicyPreview | None = None  # None if no policy changes
+    downtime: Sequence[Downtime] = ()
+    maintenance: Sequence[MaintenanceForecast] = ()  # of the plans that have nodes left

@@ -1,5 +1,6 @@
 """The `plan --base` command: compares two revisions, and needs no cluster and no credentials."""
 
+import time
 from dataclasses import replace
 
 from reconciler.core.errors import Failure
@@ -10,6 +11,7 @@ from reconciler.targets.kubernetes.diff import between_revisions
 from reconciler.targets.offline_changes import changes_between
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import TARGETS
+from reconciler.targets.sync_windows import offline_freeze_warnings
 
 
 def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: Outcome) -> None:
@@ -21,6 +23,7 @@ def plan_against_revision(loader: Loader, desired: Desired, rev: str, outcome: O
     for file in (path for path in base.revision.bases if desired.revision.units.get(path)):
         outcome.findings.append(error("build", between_revisions.UNUSED_BASE, Location(file)))
     outcome.changes = changes_between(base, desired)
+    outcome.findings += offline_freeze_warnings(base, desired, outcome.changes, time.time())
     outcome.review = between_revisions.review_of(base, desired, outcome.changes, offline=True)
     for target in TARGETS:
         target.review_offline(base, desired, outcome)

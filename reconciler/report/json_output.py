@@ -11,6 +11,7 @@ from reconciler.core.changes import Change, FieldChange
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Json, Key
 from reconciler.remediation.events import Event
+from reconciler.report.maintenance_forecast import forecast_json
 from reconciler.state.ledger import BreakerTrip, FaultOccurrence, Isolation, IsolationMethod, Move
 from reconciler.targets.outcome import Outcome
 from reconciler.workloads.health import ObjectHealth
@@ -61,6 +62,7 @@ def plan_json(outcome: Outcome, verdict: str) -> Json:
         "fit": _fit(review.fit) if review.fit else None,
         "headroom": _headroom(review.headroom) if review.headroom else None,
         "policyPreview": _policy_preview(review.policy_preview) if review.policy_preview else None,
+        "maintenance": list(map(forecast_json, review.maintenance)),
     }
 
 

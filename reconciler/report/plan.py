@@ -23,12 +23,13 @@ from reconciler.core.wording import count, join_with_and, short_list
 from reconciler.desired.model import revision_name
 from reconciler.remediation.events import describe_move
 from reconciler.report.changes import change_blocks, hook_text, values_text
+from reconciler.report.maintenance_forecast import forecast_blocks, forecast_phrase, forecast_title
 from reconciler.report.sync import change_summary, fault_handling_text
 from reconciler.report.text import finding_text, line, table
 from reconciler.targets.outcome import Outcome
 
 # The findings of these rules have their own sections, so they are not repeated as warnings.
-_RULES_WITH_OWN_SECTION = ("fit", "headroom")
+_RULES_WITH_OWN_SECTION = ("fit", "headroom", "maintenance")
 
 _FIT_TITLES = {"yes": "fits", "maybe": "uncertain", "no": "does not fit"}
 _FIT_PHRASES = {"yes": "fits", "maybe": "fit is uncertain", "no": "does not fit"}
@@ -97,6 +98,8 @@ def verdict(outcome: Outcome) -> str:
     for effect in ("restarts", "stops"):
         if pods := sum(impact.pods for impact in review.impacts if impact.effect == effect):
             parts.append(f"{count(pods, 'pod')} {effect if pods == 1 else effect.removesuffix('s')}")
+    if review.maintenance:
+        parts.append(forecast_phrase(review.maintenance))
     if review.fit:
         phrases = _OFFLINE_FIT_PHRASES if review.offline else _FIT_PHRASES
         parts.append(phrases[review.fit.answer])
@@ -133,6 +136,9 @@ def plan_sections(outcome: Outcome) -> list[Section]:
         Section("Existing drift (not caused by this revision)", drift),
         Section("Impact", [[_impact_text(impact)] for impact in impacts], priority=2),
     ]
+    for forecast in review.maintenance:
+        blocks = list(forecast_blocks(forecast, offline=review.offline))
+        sections.append(Section(forecast_title(forecast), blocks, is_prose=True, priority=2))
     if review.fit:
         sections.append(_fit_section(review.fit, offline=review.offline))
     if review.headroom:
@@ -147,7 +153,7 @@ def plan_sections(outcome: Outcome) -> list[Section]:
 def plan_warnings(outcome: Outcome) -> list[Finding]:
     """Return the warnings to show in the Warnings section of a plan's report.
 
-    Warnings about fit and headroom are left out, because the report has separate sections for these topics.
+    Warnings about fit, headroom and maintenance are left out, because the report has sections for these.
     """
     return [
         finding
@@ -184,10 +190,13 @@ def _impact_text(impact: Impact) -> Text:
         size += f" and {count(impact.chips, 'chip')}"
     if impact.nodes:
         size += f", on {count(impact.nodes, 'node')}"
+    how = " (rolling update)" if impact.component and impact.effect == "restarts" else ""
+    if impact.batch:
+        how = f" ({count(impact.batch, 'node')} at a time, with no drain; stops if one does not recover)"
     return line(
         (f"{impact.effect:9}", "green" if impact.effect == "starts" else "yellow"),
         f"{impact.key}: {size}",
-        " (rolling update)" if impact.component and impact.effect == "restarts" else "",
+        how,
         ("  (existing drift)" if impact.drift else "", "dim"),
     )
 

@@ -336,3 +336,10 @@ def test_a_comment_shows_what_a_new_object_contains_and_where_a_long_value_chang
         True,
         False,
     )
+
+
+def test_a_closed_sync_window_is_in_the_comment(plan, repo):
+    repo.write(
+        "reconciler.yaml", {"syncWindows": [{"kind": "deny", "schedule": "* * * * *", "duration": "1h"}]}
+    )
+    assert "[sync-window]" in plan([config_map("a")], [config_map("a", key="new")], "-o", "markdown").out

@@ -18,6 +18,7 @@ from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation.decision import decide, needs_pods
 from reconciler.remediation.limits_observer import get_volumes
+from reconciler.remediation.maintenance.procedures import maintenance_plans
 from reconciler.remediation.observer import Observer
 from reconciler.state.ledger import Ledger
 from reconciler.targets.kubernetes.fault_handling import report_decision
@@ -50,7 +51,11 @@ async def review_plan(
     )
     await observer.load(lambda cluster: affects_capacity or needs_pods(apply_plan(cluster), ledger, now))
     cluster = observer.cluster()
-    if not affects_capacity:
+    has_maintenance_left = not outcome.failed and any(
+        procedure.pending and procedure.status.application == plan.desired.name
+        for procedure in maintenance_plans(apply_plan(cluster), ledger)
+    )
+    if not (affects_capacity or has_maintenance_left):
         report_decision(decide(apply_plan(cluster), ledger, now), outcome)
         return
     live_replicas = {workload.key: workload.replicas for workload in cluster.workloads.values()}
@@ -62,9 +67,10 @@ async def review_plan(
         limits = replace(limits, volumes=await get_volumes(client, list(claims)))
     before = _projected_cluster(cluster, ledger, now, [], limits)
     after = _projected_cluster(apply_plan(cluster), ledger, now, workloads, limits)
-    after = replace(after, last_wave_to_apply=last_wave_to_apply(manifests.values(), outcome.changes))
+    last_wave = last_wave_to_apply(manifests.values(), outcome.changes)
+    after = replace(after, last_wave_to_apply=last_wave, decided_at=now)
     report_decision(after.decision, outcome)
-    outcome.review = assess_capacity(outcome.review, before, after, outcome.changes)
+    outcome.review = assess_capacity(outcome.review, plan.desired.name, before, after, outcome.changes)
     outcome.findings += capacity_findings(outcome.review, plan.desired)
 
 

@@ -3,11 +3,27 @@
 The nodes and chips are taken from the declared NodePools. The hooks that would run are listed too.
 """
 
+from collections.abc import Sequence
+
 from reconciler.capacity import offline_cluster
 from reconciler.capacity.assessment import assess_capacity, capacity_findings
+from reconciler.capacity.undrainable import RULE, find_undrainable_nodes
+from reconciler.core.findings import Finding, errors_in
+from reconciler.desired.maintenance_plans import DeclaredPlan
 from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import between_revisions
 from reconciler.targets.outcome import Outcome
+
+
+def check_plans(desired: Desired, plans: Sequence[DeclaredPlan]) -> list[Finding]:
+    """Return the findings about nodes that the revision's MaintenancePlans could never drain."""
+    plans = [declared for declared in plans if not declared.waives(RULE)]
+    if not plans or errors_in(desired.findings):  # a document that could not be read may have the cure
+        return []
+    projected = offline_cluster.build_offline_cluster(
+        desired, between_revisions.applied_manifests(desired), []
+    )
+    return list(find_undrainable_nodes(projected, plans))
 
 
 def review_offline(base: Desired, desired: Desired, outcome: Outcome) -> None:
@@ -23,5 +39,5 @@ def review_offline(base: Desired, desired: Desired, outcome: Outcome) -> None:
     after = offline_cluster.build_offline_cluster(
         desired, between_revisions.applied_manifests(desired) | hooks, outcome.changes, before.workloads
     )
-    outcome.review = assess_capacity(outcome.review, before, after, outcome.changes)
+    outcome.review = assess_capacity(outcome.review, desired.name, before, after, outcome.changes)
     outcome.findings += capacity_findings(outcome.review, desired)

@@ -31,6 +31,7 @@ from reconciler.targets.kubernetes.expired_jobs import ExpiredJobs, expiry_warni
 from reconciler.targets.kubernetes.helm_action import HelmActions
 from reconciler.targets.kubernetes.kind_change import plan_kind_changes
 from reconciler.targets.kubernetes.live_objects import LiveObjects
+from reconciler.targets.kubernetes.maintenance_checks import check_planned_work
 from reconciler.targets.kubernetes.obstacle_planner import plan_cures
 from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
 from reconciler.targets.kubernetes.prune_planner import keep_objects_in_use, plan_removals
@@ -118,6 +119,7 @@ class KubernetesPlanner:
         plan.declarations = declaration_changes(
             desired, inventory.declarations if inventory else {}, plan.prune_blocked_reason
         )
+        plan.notes += await check_planned_work(client, live, desired, plan.declarations, preview=preview)
         return plan
 
     async def _plan_drift(self, plan: KubernetesPlan, discovery: Discovery) -> None:
