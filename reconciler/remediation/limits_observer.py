@@ -43,7 +43,7 @@ class LimitsObserver:
 
         A kind that the reconciler has no permission to list is skipped.
         """
-        await gather_or_cancel(*map(_load_if_allowed, self._informers))
+        await gather_or_cancel(*map(load_if_allowed, self._informers))
 
     async def watch(self, changed: Callable[[], None]) -> None:
         """Watch the objects until the task is cancelled.
@@ -51,7 +51,7 @@ class LimitsObserver:
         `changed` is called after each change. If the API server forbids listing a kind, the request is
         repeated until the permission is granted.
         """
-        await gather_or_cancel(*(_watch_once_allowed(informer, changed) for informer in self._informers))
+        await gather_or_cancel(*(watch_once_allowed(informer, changed) for informer in self._informers))
 
     def limits(self) -> Limits:
         """Return the limits as they were last read."""
@@ -97,12 +97,14 @@ def _bound_volume_name(claim: Json) -> str | None:
     return name if is_usable else None
 
 
-async def _load_if_allowed(informer: Informer[Any]) -> None:
-    with suppress(ApiError):  # the kind then counts as unread
+async def load_if_allowed(informer: Informer[Any]) -> None:
+    """Load an informer. If the API server refuses, the informer is not current."""
+    with suppress(ApiError):
         await informer.load()
 
 
-async def _watch_once_allowed(informer: Informer[Any], changed: Callable[[], None]) -> None:
+async def watch_once_allowed(informer: Informer[Any], changed: Callable[[], None]) -> None:
+    """Run an informer as soon as the API server allows listing its kind."""
     while not informer.current:
         await asyncio.sleep(_RETRY_SECONDS)
         with suppress(Failure):

@@ -32,11 +32,13 @@ from reconciler.kube.informer import Informer
 from reconciler.kube.inventory_shards import Bulk
 from reconciler.kube.memory import Known
 from reconciler.remediation.executor import public_faults
-from reconciler.remediation.limits_observer import LimitsObserver
+from reconciler.remediation.limits_observer import LimitsObserver, load_if_allowed, watch_once_allowed
 from reconciler.remediation.public_fault_plan import MESSAGE_PREFIX
 from reconciler.state.inventory import Inventory
 from reconciler.state.ledger import PublicFault
+from reconciler.workloads.kinds.daemon_set import DaemonSetKind
 from reconciler.workloads.live import Workload
+from reconciler.workloads.planned_work import RolloutState
 from reconciler.workloads.registry import WATCHED_KINDS
 
 ParsedBySource = dict[str, object]
@@ -72,6 +74,8 @@ class Observer:
             self._pod_groups,
             *self._workloads,
         ]
+        # Only a rollout needs these, and an older installation may lack the permission to list them.
+        self._daemon_sets = Informer(client, DaemonSetKind.resource, _daemon_set_with_rollout)
         self._limits = LimitsObserver(client)
 
         self._pod_index = PodIndex()
@@ -115,13 +119,19 @@ class Observer:
 
     async def load_pods(self) -> None:
         """Read the pods, the workloads, and what limits their scheduling."""
-        await gather_or_cancel(*(informer.load() for informer in self._pod_informers), self._limits.load())
+        await gather_or_cancel(
+            *(informer.load() for informer in self._pod_informers),
+            load_if_allowed(self._daemon_sets),
+            self._limits.load(),
+        )
 
     async def watch(self, changed: Callable[[], None]) -> None:
         """Watch the cluster until cancelled, and call `changed` after each change."""
         informers = (*self._health_informers, *self._pod_informers)
         await gather_or_cancel(
-            *(informer.run(changed) for informer in informers), self._limits.watch(changed)
+            *(informer.run(changed) for informer in informers),
+            watch_once_allowed(self._daemon_sets, changed),
+            self._limits.watch(changed),
         )
 
     def cluster(self) -> Cluster:
@@ -136,7 +146,9 @@ class Observer:
             reports={source.name: source.collect(parsed[source.name]) for source in HEALTH_SOURCES},
             pods=self._current_pods(),
             workloads={
-                workload.uid: workload for informer in self._workloads for workload in informer.items.values()
+                workload.uid: workload
+                for informer in (*self._workloads, self._daemon_sets)
+                for workload in informer.items.values()
             },
             applications={name: self.inventory(name)[1] for name in self.names},
             pod_groups=dict(self._pod_groups.items),
@@ -226,3 +238,7 @@ def _fault_handling_labels(pod_group: Json) -> Mapping[str, str] | None:
     """Return those labels of a PodGroup that decide which component moves the pods after a fault."""
     keys = {vendor.FAULT_SCHEDULING, *(label for label, _, _ in vendor.SELF_RECOVERY)}
     return {key: value for key, value in labels_of(pod_group).items() if key in keys} or None
+
+
+def _daemon_set_with_rollout(body: Json) -> Workload | None:
+    return Workload.of(body) if RolloutState.of(body) else None
