@@ -5,8 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from reconciler.cli import options, terminal
-from reconciler.cli.connect import with_cluster
-from reconciler.report.hold import hold_result_json, hold_text
+from reconciler.cli.connect import with_targets
+from reconciler.report.chip_result import chip_result_json, chip_result_text
+from reconciler.targets.selection import TargetOptions
 
 
 def hold(
@@ -17,12 +18,25 @@ def hold(
     ] = "held by hand",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    slurm: options.Slurm = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Take a chip out of service. A pod that uses the chip is moved when enough other chips are free."""
+    """Take a chip out of service. A pod that uses the chip is moved when enough other chips are free.
+
+    On Slurm, the chip's node is drained, and its jobs are requeued. Exits 1 if the node could not be drained.
+    """
     with terminal.reporting_failure(output):
-        from reconciler.commands.hold import hold_chip
+        from reconciler.commands.hold import hold as hold_on_targets
 
         options.check_reason(reason)
-        result = with_cluster(kubeconfig, context, lambda client: hold_chip(client, node, chip, reason))
-        terminal.answer(output, hold_result_json(result), hold_text(result), result.findings)
+        result = with_targets(
+            TargetOptions(kubeconfig, context, slurm, is_urgent=True),
+            lambda targets: hold_on_targets(targets, node, chip, reason),
+        )
+        terminal.answer(
+            output,
+            chip_result_json(result),
+            chip_result_text(result),
+            result.findings,
+            different=result.is_incomplete,
+        )

@@ -5,9 +5,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from reconciler.cli import options, terminal
-from reconciler.cli.connect import with_cluster
+from reconciler.cli.connect import with_targets
 from reconciler.core.errors import Failure
-from reconciler.report.hold import hold_result_json, release_text, skipped_checks_json, skipped_checks_text
+from reconciler.report.chip_result import chip_result_json, chip_result_text
+from reconciler.report.hold import skipped_checks_json, skipped_checks_text
+from reconciler.targets.selection import TargetOptions
 
 
 def release(
@@ -22,6 +24,7 @@ def release(
     ] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
+    slurm: options.Slurm = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Return a chip to service, after its burn-in test if a ChipPolicy has one.
@@ -30,22 +33,24 @@ def release(
     if anything other than the test still keeps the chip out of service.
     """
     with terminal.reporting_failure(output):
-        from reconciler.commands.release import release_chip, skip_node_checks
+        from reconciler.commands.release import release as release_on_targets
+        from reconciler.commands.release import release_node
 
+        selection = TargetOptions(kubeconfig, context, slurm)
         if chip is not None:
-            result = with_cluster(
-                kubeconfig, context, lambda client: release_chip(client, node, chip, skips_checks=skip_checks)
+            result = with_targets(
+                selection, lambda targets: release_on_targets(targets, node, chip, skips_checks=skip_checks)
             )
             terminal.answer(
                 output,
-                hold_result_json(result),
-                release_text(result),
+                chip_result_json(result),
+                chip_result_text(result),
                 result.findings,
-                different=bool(result.isolations or result.remaining_faults),
+                different=result.is_incomplete,
             )
         if not skip_checks:
             raise Failure("usage", f"no chip is given; name a chip of {node}, or give --skip-checks")
-        skipped = with_cluster(kubeconfig, context, lambda client: skip_node_checks(client, node))
+        skipped = with_targets(selection, lambda targets: release_node(targets, node))
         terminal.answer(
             output,
             skipped_checks_json(skipped),

@@ -1,13 +1,14 @@
 """The `hold` command: takes a chip out of service.
 
-The command records the hold in the ledger. A running daemon watches the ledger, and acts on the hold.
+The command records the hold in the ledger. A running daemon watches the ledger, and acts on the hold. A node
+that only another scheduler has gets its hold on that scheduler's target.
 """
 
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reconciler.ascend.chips import chip_id
 from reconciler.cluster.snapshot import Cluster
@@ -25,9 +26,18 @@ from reconciler.remediation.executor.executor import Executor
 from reconciler.remediation.fleet import Chip, FleetNode, fleet
 from reconciler.remediation.lag_warnings import temporary_taint_warnings
 from reconciler.remediation.observer import Observer
+from reconciler.report.chip_result import ChipResult
 from reconciler.report.hold import HoldResult
 from reconciler.state.ledger import Ledger
 from reconciler.state.maintenance import NodeProgress
+from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
+from reconciler.targets.other_scheduler import OtherScheduler
+from reconciler.targets.target import Connection
+
+_NOT_DRAINED = (
+    "the chip is held, but its node may still take jobs on {target}: {cause}; "
+    "run this command again when that is fixed"
+)
 
 
 class ChipOnNode(NamedTuple):
@@ -59,6 +69,41 @@ class Enforcement(NamedTuple):
 
     daemon_running: bool
     findings: Sequence[Finding] = ()
+
+
+async def hold(targets: ConnectedTargets, node: str, chip: str, reason: str) -> ChipResult:
+    """Take a chip out of service on every target that has its node.
+
+    Kubernetes stores the hold if it has the node. It comes first, so that no other target can delay it.
+    """
+    started_at = time.time()
+    result = ChipResult(node, chip, is_release=False)
+    client = await client_with_node(targets, node)
+    if client:
+        result.on_kubernetes = await hold_chip(client, node, chip, reason)
+    for connection, scheduler in other_schedulers(targets):
+        if not client:
+            result.stored_hold = await scheduler.hold(node, chip, reason)
+            result.chip = result.stored_hold.chip
+        async with reporting_outage(connection, _NOT_DRAINED, result.notes):
+            if client and await scheduler.needs_own_hold(node):
+                await scheduler.hold(node, chip, reason)
+            result.drains += filter(None, [await scheduler.update_node(node, started_at)])
+    return result
+
+
+def other_schedulers(targets: ConnectedTargets) -> list[tuple[Connection[Any], OtherScheduler]]:
+    """Return the connections to the schedulers other than Kubernetes."""
+    pairs = ((connection, connection.other_scheduler()) for connection in targets.connections)
+    return [(connection, scheduler) for connection, scheduler in pairs if scheduler]
+
+
+async def client_with_node(targets: ConnectedTargets, node: str) -> Client | None:
+    """Return the Kubernetes client, unless the node can only be another scheduler's."""
+    client = targets.client
+    if client and other_schedulers(targets) and node not in (await read_fleet(client)).nodes:
+        return None
+    return client
 
 
 async def hold_chip(client: Client, node: str, chip: str, reason: str) -> HoldResult:

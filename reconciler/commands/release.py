@@ -5,9 +5,19 @@ change.
 """
 
 import time
+from dataclasses import replace
 
-from reconciler.commands.hold import FleetState, enforce_isolation, find_chip, read_fleet, read_result
+from reconciler.commands.hold import (
+    FleetState,
+    client_with_node,
+    enforce_isolation,
+    find_chip,
+    other_schedulers,
+    read_fleet,
+    read_result,
+)
 from reconciler.core.errors import Failure
+from reconciler.core.findings import warning
 from reconciler.core.wording import suggestion
 from reconciler.kube import store
 from reconciler.kube.client import Client
@@ -15,8 +25,49 @@ from reconciler.remediation import holds
 from reconciler.remediation.executor import node_patches
 from reconciler.remediation.maintenance.controls import skip_checks
 from reconciler.remediation.maintenance.return_to_service import start_returns
+from reconciler.report.chip_result import ChipResult
 from reconciler.report.hold import HoldResult, SkippedChecks
 from reconciler.state.ledger import Ledger
+from reconciler.targets.connected_targets import ConnectedTargets, reporting_outage
+
+_NOT_UNDRAINED = (
+    "the node may still be drained on {target}: {cause}; run this command again when that is fixed"
+)
+
+
+async def release(targets: ConnectedTargets, node: str, chip: str, *, skips_checks: bool) -> ChipResult:
+    """Return a chip to service on every target that has its node."""
+    started_at = time.time()
+    result = ChipResult(node, chip, is_release=True)
+    client = await client_with_node(targets, node)
+    if client:
+        result.on_kubernetes = await release_chip(client, node, chip, skips_checks=skips_checks)
+    for connection, scheduler in other_schedulers(targets):
+        if not client:
+            result.chip, result.had_stored_hold = await scheduler.release(node, chip, must_exist=True)
+        async with reporting_outage(connection, _NOT_UNDRAINED, result.notes):
+            if client:  # the hold may be from before the node joined Kubernetes
+                _, result.had_stored_hold = await scheduler.release(node, chip, must_exist=False)
+            result.drains += filter(None, [await scheduler.update_node(node, started_at)])
+    if targets.client and not client and (await read_fleet(targets.client)).cluster.chip_policy.burn_in:
+        message = f"{node} is not a Kubernetes node, so the burn-in test cannot run on it; test it yourself"
+        result.notes.append(warning("needs-kubernetes", message))
+    return result
+
+
+async def release_node(targets: ConnectedTargets, node: str) -> SkippedChecks:
+    """Return a node to service without its checks, on every target that has the node."""
+    if targets.client is None:
+        message = f"only Kubernetes nodes have checks to skip; name the chip of {node} to release"
+        raise Failure("usage", message)
+    result = await skip_node_checks(targets.client, node)
+    findings, drains = list(result.findings), []
+    for connection, scheduler in other_schedulers(targets):
+        async with reporting_outage(connection, _NOT_UNDRAINED, findings):
+            if drain := await scheduler.update_node(node, time.time()):
+                drains.append(drain)
+                findings += drain.findings
+    return replace(result, drains=drains, findings=findings)
 
 
 async def release_chip(client: Client, node: str, chip: str, *, skips_checks: bool = False) -> HoldResult:

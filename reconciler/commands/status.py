@@ -8,6 +8,7 @@ import time
 from reconciler.core.changes import KUBERNETES
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
+from reconciler.remediation.fleet import with_other_schedulers
 from reconciler.report.status import ApplicationStatus, Status
 from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.kubernetes.expired_jobs import EXPIRED, expiry_warning
@@ -38,12 +39,14 @@ async def read_status(targets: ConnectedTargets, only: str | None = None) -> Sta
     for application in applications:
         if expired := [item.key for item in application.health if item.health == EXPIRED]:
             findings.append(expiry_warning(expired))
+    answered = [section for section in sections.values() if section]
+    undrained = {node for section in answered for node in section.undrained_nodes} if answered else None
     faults = await targets.primary.fault_status()
     return Status(
         time.time(),
         applications,
         faults.leader,
-        faults.machines or [],
+        with_other_schedulers(faults.machines or [], undrained),
         faults.ledger,
         [*findings, *faults.findings],
         sections,

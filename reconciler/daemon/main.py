@@ -97,6 +97,7 @@ class Daemon:
                 is_our_source=self._loader.repository.may_be_origin,
                 log=partial(DedupLogger().log_changes, dry_run=self._settings.dry_run),
                 notify=self._notify_change,
+                report_undrained=self._kubernetes.status_cache.note_undrained if self._kubernetes else None,
             )
             if loop := connection.fault_loop(context):
                 yield connection.target.name, loop

@@ -7,7 +7,7 @@ import asyncio
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,7 @@ from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.remediation.decision import decide_isolation
-from reconciler.remediation.fleet import fleet
+from reconciler.remediation.fleet import fleet, with_other_schedulers
 from reconciler.remediation.maintenance_progress import WorkProgress, maintenance_progress
 from reconciler.remediation.observer import Observer
 from reconciler.report.progress import Progress
@@ -35,6 +35,7 @@ from reconciler.targets.kubernetes.lease_holder import leader_in
 from reconciler.targets.target import Connection, FleetHealth
 
 _CACHE_SECONDS = 1  # a snapshot of a thousand nodes is slow to build, so requests share it
+_UNDRAINED_LIFETIME = 60  # seconds; longer than the pause between two passes of another target's loop
 
 
 class StatusCache(ABC):
@@ -84,6 +85,8 @@ class ClusterStatusCache(StatusCache):
         self._ledger = store.ledger_document()
         self._last_push: str | None = None
         self._fleet: FleetHealth | None = None  # None while it is unknown
+        self._undrained: Collection[str] = ()
+        self._undrained_until = 0.0
 
     @property
     def current(self) -> bool:
@@ -97,7 +100,12 @@ class ClusterStatusCache(StatusCache):
         snapshot = await self.snapshot()
         if snapshot.current and self._fleet:
             return self._fleet
-        return FleetHealth([], self._ledger.value or Ledger())
+        return FleetHealth([], self._ledger.value or Ledger(), is_current=False)
+
+    def note_undrained(self, nodes: Collection[str]) -> None:
+        """Record on which nodes another target has or may start a job. That target's loop calls this."""
+        self._undrained = nodes
+        self._undrained_until = time.monotonic() + _UNDRAINED_LIFETIME
 
     async def watch(self) -> None:
         """Watch the reconciler's Leases until this task is cancelled."""
@@ -135,7 +143,8 @@ class ClusterStatusCache(StatusCache):
         except TimeoutError:
             self._fleet = None
             findings = [error("unreachable", "the API server did not return the ledger within 5s")]
-        nodes = self._fleet.machines if self._fleet else []
+        undrained = self._undrained if time.monotonic() < self._undrained_until else None
+        nodes = with_other_schedulers(self._fleet.machines if self._fleet else [], undrained)
         if not self.current:  # a pod may have arrived meanwhile
             nodes = [replace(node, drained=False) for node in nodes]
         return StatusSnapshot(

@@ -15,6 +15,8 @@ from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Origin
 
+_LIMITS_OF_ANY_TARGET = {"max_moves", "breaker", "placement_timeout"}  # fields of a FaultPolicy
+
 
 class GitOperation(NamedTuple):
     """A git operation that has not finished in a checkout, such as a rebase."""
@@ -81,6 +83,10 @@ class TargetState(Protocol):
         """The number of objects that the revision declares for this target."""
 
     @property
+    def is_synced(self) -> bool:
+        """Whether the reconciler connects to the target, and does not only render for it."""
+
+    @property
     def pools(self) -> Collection[str]:
         """The names of the NodePools that the target uses.
 
@@ -108,8 +114,12 @@ class Desired:
     @property
     def needs_kubernetes(self) -> bool:
         return bool(self.manifests) or any(
-            isinstance(policy, FaultPolicy) for policy in self.policies.values()
+            policy.spec.model_fields_set - _LIMITS_OF_ANY_TARGET for policy in self.fault_policies
         )
+
+    @property
+    def fault_policies(self) -> list[FaultPolicy]:
+        return [policy for policy in self.policies.values() if isinstance(policy, FaultPolicy)]
 
     @property
     def is_for_kubernetes(self) -> bool:

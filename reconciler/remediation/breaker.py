@@ -4,9 +4,10 @@ In that situation, a wrong health report or a bad rollout is more likely than re
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from reconciler.api.value_types import format_duration
+from reconciler.cluster.effective_policy import SafetyLimits
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.nodes import chip_count
 from reconciler.cluster.snapshot import Cluster
@@ -19,18 +20,39 @@ _MIN_NODE_LIMIT = 3  # in a small fleet, a percentage would be reached by chance
 
 def check_breaker(cluster: Cluster, healths: HealthByNode, ledger: Ledger, now: float) -> BreakerTrip | None:
     """Return a `BreakerTrip` with the reason if the circuit breaker has to trip now, and otherwise None."""
-    limits = cluster.safety_limits
+    losses = (
+        (node, chip, since)
+        for node, chip, since in _lost_capacity(cluster, healths, ledger, now)
+        if node in cluster.nodes and node not in cluster.under_maintenance
+    )
+
+    def count_chips() -> dict[str, int]:
+        return {name: chip_count(node, cluster.pool_of(name)) for name, node in cluster.nodes.items()}
+
+    return check_limits(cluster.safety_limits, losses, count_chips, now)
+
+
+def check_limits(
+    limits: SafetyLimits,
+    losses: Iterable[tuple[str, str, float]],
+    count_chips: Callable[[], Mapping[str, int]],
+    now: float,
+) -> BreakerTrip | None:
+    """Return a `BreakerTrip` if the lost capacity exceeds a limit, and otherwise None.
+
+    Each loss is a node, a chip or "" for the whole node, and the time when the loss began. `count_chips`
+    returns the number of chips of each node in the fleet.
+    """
     chips_by_node: dict[str, set[str]] = defaultdict(set)
     recent_nodes = set()
-    for node, chip, since in _lost_capacity(cluster, healths, ledger, now):
-        if node in cluster.nodes and node not in cluster.under_maintenance:
-            chips_by_node[node].add(chip)
-            if now - since <= limits.breaker_window:
-                recent_nodes.add(node)
+    for node, chip, since in losses:
+        chips_by_node[node].add(chip)
+        if now - since <= limits.breaker_window:
+            recent_nodes.add(node)
     if len(chips_by_node) < 2:  # one node counts as one fault, even if it is most of the fleet
         return None
 
-    sizes = {name: chip_count(node, cluster.pool_of(name)) for name, node in cluster.nodes.items()}
+    sizes = count_chips()
     npu_nodes = {name for name, size in sizes.items() if size}
     recent_nodes &= npu_nodes
     max_nodes = min(_as_number(limit, len(npu_nodes), _MIN_NODE_LIMIT) for limit in limits.max_faulty_nodes)

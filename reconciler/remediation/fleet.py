@@ -1,7 +1,8 @@
 """Lists every NPU node and chip with its health and its pods, for `status` and the other reports."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from reconciler.api.node_pool import NodePool
@@ -14,6 +15,7 @@ from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.decision import Decision
 from reconciler.remediation.enforcement import our_taints
+from reconciler.remediation.maintenance.other_schedulers import shared_nodes
 from reconciler.remediation.remaining_work import npu_pods_on
 from reconciler.state.ledger import Fault, FaultEffect, Isolation, IsolationMethod
 
@@ -54,6 +56,7 @@ class FleetNode:
     npu_pods: tuple[Pod, ...]  # set only for a node that is closed
     is_cordoned: bool
     mismatch: Allocatable | None  # set if its `allocatable` disagrees with its health report
+    is_shared: bool = False  # it is closed, and another scheduler may use it; see `with_other_schedulers`
 
 
 def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
@@ -65,6 +68,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
     for isolation, method in decision.enforced.items():
         isolations[isolation.node].append((isolation, method))
     isolated_chips = decision.ledger.isolated_chips
+    shared = shared_nodes(cluster) if decision.tainted_nodes else {}
     nodes = []
     # An isolation remains after its Node is deleted, because the node may join the cluster again.
     for name in sorted({*cluster.nodes, *isolations}):
@@ -101,9 +105,22 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
                     npu_pods=npu_pods,
                     is_cordoned=node.is_cordoned,
                     mismatch=mismatch,
+                    is_shared=is_closed and name in shared,
                 )
             )
     return nodes
+
+
+def with_other_schedulers(nodes: Iterable[FleetNode], undrained: Container[str] | None) -> list[FleetNode]:
+    """Return the nodes, of which only those are `drained` that every other scheduler has drained too.
+
+    `undrained` has the nodes on which another scheduler has or may start a job. None means unknown.
+    """
+
+    def may_have_job(node: FleetNode) -> bool:
+        return node.is_shared if undrained is None else node.name in undrained
+
+    return [replace(node, drained=False) if node.drained and may_have_job(node) else node for node in nodes]
 
 
 def _mismatch(node: Node, pool: NodePool | None, health: NodeHealth) -> Allocatable | None:

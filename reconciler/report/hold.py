@@ -1,4 +1,4 @@
-"""Formats the output of `reconciler hold` and `reconciler release`."""
+"""Formats the Kubernetes part of the output of `reconciler hold` and `reconciler release`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from reconciler.report.status import chip_json
 from reconciler.report.text import isolation_text, line
 from reconciler.state.ledger import Fault, Isolation, IsolationMethod
 from reconciler.state.maintenance import NodeProgress
+from reconciler.targets.other_scheduler import NodeDrain
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,6 @@ class HoldResult:
             if fault.effect == "unhealthy" and fault.level != MANUALLY_SEPARATE
         ]
 
-    @property
-    def location(self) -> str:
-        return f"{self.node.name} {self.chip.name}"
-
 
 @dataclass(frozen=True)
 class SkippedChecks:
@@ -72,16 +69,22 @@ class SkippedChecks:
     maintenance: str  # what declares that the node is under maintenance, if anything does
     isolations: Sequence[tuple[Isolation, IsolationMethod]]
     findings: Sequence[Finding]
+    drains: Sequence[NodeDrain] = ()
 
     @property
     def closed_by(self) -> list[str]:
-        """The reasons why the node is still tainted."""
+        """The reasons why the node is still out of service."""
         reasons = [
             f"a MaintenancePlan has not finished its steps, and those are never skipped ({progress.reason})"
             for progress in self.remaining
         ]
         if self.maintenance:
             reasons.append(f"{self.maintenance} puts it under maintenance")
+        reasons += (
+            f"it is {drain.state} in {drain.scheduler} ({drain.delay or drain.reason})"
+            for drain in self.drains
+            if not drain.is_in_service
+        )
         return reasons + [
             f"{isolation.location} is isolated ({isolation.reason})"
             for isolation, method in self.isolations
@@ -110,13 +113,7 @@ def hold_text(result: HoldResult) -> Iterator[Text]:
 
 
 def release_text(result: HoldResult) -> Iterator[Text]:
-    """Yield the lines that say which isolations ended, and what still keeps the chip out of service."""
-    if result.lifted:
-        yield line(("Released ", "bold green"), f"{result.location} from: {', '.join(result.lifted)}.")
-    else:
-        yield line(
-            f"Nothing to release: {result.location} has no isolation that `reconciler release` can end."
-        )
+    """Yield the lines that say what still keeps a released chip out of service."""
     for isolation, _ in result.isolations:
         advice = (
             f"remove the hold from {isolation.policy}" if isolation.cause == "policy" else isolation.reason
@@ -153,7 +150,7 @@ def skipped_checks_text(result: SkippedChecks) -> Iterator[Text]:
     if not result.skipped:
         yield line(f"Nothing to skip: {result.node} does not wait for its checks or its burn-in test.")
     for reason in result.closed_by:
-        yield line(("The node is still tainted: ", "yellow"), reason)
+        yield line(("The node is still out of service: ", "yellow"), reason)
 
 
 def skipped_checks_json(result: SkippedChecks) -> Json:
@@ -173,8 +170,6 @@ def hold_result_json(result: HoldResult) -> Json:
         "version": json_output.VERSION,
         "node": result.node.name,
         "chip": chip_json(result.chip),
-        "lifted": result.lifted,
         "awaitsChecks": result.awaits_checks,
         "isolations": [json_output.isolation_json(*pair) for pair in result.isolations],
-        "findings": [json_output.finding_json(finding) for finding in result.findings],
     }

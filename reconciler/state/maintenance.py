@@ -6,7 +6,7 @@ component's DaemonSet, or the return to service of a released chip or of a node 
 
 from typing import Literal
 
-from reconciler.state.records import Record
+from reconciler.state.records import Record, added_field
 
 RETURN_TO_SERVICE = "return to service"  # the id of that procedure, which has no `ProcedureStatus`
 
@@ -41,6 +41,31 @@ class JobRun(Record):
         return f"kubectl logs --namespace {self.namespace} --all-containers job/{self.name}"
 
 
+class DrainReport(Record):
+    """What another scheduler's target has seen of a node that planned work has tainted."""
+
+    at: float
+    waiting_for: str = ""  # empty if that scheduler has no job on the node, and starts none
+
+
+class SchedulerOutage(Record):
+    """Why another scheduler has a node out of service."""
+
+    reason: str
+    allows_start: bool = False  # the reconciler has drained it for a fault or a hold
+    is_for_planned_work: bool = False
+    is_brief: bool = False  # it ends with nobody's help once that work has ended
+
+
+class SchedulerReport(Record):
+    """What another scheduler's target has seen of all its nodes."""
+
+    at: float
+    problem: str = ""  # why that scheduler cannot be read
+    outages: dict[str, SchedulerOutage] = {}  # by node
+    busy_nodes: tuple[str, ...] = ()
+
+
 class NodeProgress(Record):
     """How far one node has come in one procedure."""
 
@@ -58,7 +83,7 @@ class NodeProgress(Record):
     is_cancelled: bool = False  # the node returns to service without being done
     ended_at: float | None = None
     tainted_at: float | None = None  # since when the reconciler has seen the taint
-    other_schedulers_drained: bool = False  # a target other than Kubernetes has confirmed its own drain
+    other_scheduler: DrainReport | None = added_field(None)
     finished_steps: tuple[str, ...] = ()
     job: JobRun | None = None
     runs: int = 0  # how many Jobs were started
@@ -104,6 +129,7 @@ class ProcedureStatus(Record):
     # Looking for a node that can be drained is slow in a large cluster, so the search is made in parts.
     search_from: int = 0
     search_at: float = 0
+    other_scheduler: SchedulerReport | None = added_field(None)
 
     @property
     def title(self) -> str:

@@ -51,12 +51,14 @@ def safety_stops(document: S) -> S | None:
             breaker=document.breaker,
             isolations=isolations,
             procedures=tuple(
-                status.with_changes(reason="", search_from=0, search_at=0)
+                status.with_changes(reason="", search_from=0, search_at=0, other_scheduler=None)
                 for status in document.procedures
                 if status.kind == "MaintenancePlan"
             ),
             node_progress=tuple(
-                progress if progress.has_failed else progress.with_changes(reason="")
+                progress.with_changes(
+                    reason=progress.reason if progress.has_failed else "", other_scheduler=None
+                )
                 for progress in document.nodes_in_progress
             ),
         )

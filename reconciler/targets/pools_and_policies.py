@@ -65,6 +65,8 @@ def policy_sources(desired: Desired) -> dict[str, str]:
                 sources[source_key(key, field)] = str(document.at("spec", field))
     for state in desired.targets.values():  # tells `suspend` that this cluster is synced with that target
         sources[source_key(state.cluster.key)] = str(state.at())
+        if state.is_synced:  # planned work on a node has to wait for that target's drain
+            sources[source_key(state.cluster.key, "scheduler")] = str(state.at())
     for manifest in desired.manifests:
         if manifest.compute_cached(_sets_fault_scheduling):
             sources[source_key(manifest.key)] = str(manifest.source)

@@ -124,7 +124,7 @@ class TargetOptions:
             raise Failure(failure.finding.rule, message) from None
         if stored is None or not stored.with_kubernetes:
             return False
-        if desired is None:
+        if desired is None or desired.fault_policies:  # any FaultPolicy used to select Kubernetes
             return True
         if self.adopt:
             return False

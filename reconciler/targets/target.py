@@ -4,7 +4,7 @@ A `Target` has the operations that need no connection. A `Connection` reads and 
 and provides a planner that returns a `TargetPlan`. All targets are listed in `selection.py`.
 """
 
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Container, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
@@ -22,6 +22,7 @@ from reconciler.state.controls import Controls
 from reconciler.state.inventory import Inventory, Origin
 from reconciler.state.ledger import Ledger
 from reconciler.targets.change_set import ChangeSet
+from reconciler.targets.other_scheduler import OtherScheduler
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.sync_overrides import Overrides
 from reconciler.targets.waits import Waiter
@@ -159,6 +160,7 @@ class FleetHealth(NamedTuple):
 
     machines: Sequence[FleetNode]
     ledger: Ledger
+    is_current: bool = True  # false while Kubernetes cannot be read
 
 
 class FaultStatus(NamedTuple):
@@ -186,6 +188,7 @@ class StatusSection(NamedTuple):
 
     text: Sequence[TextLine | TextTable]
     json: Json
+    undrained_nodes: Collection[str] = ()  # this target has a job on each of these nodes, or may start one
 
 
 class FaultLoopContext(NamedTuple):
@@ -197,6 +200,8 @@ class FaultLoopContext(NamedTuple):
     is_our_source: Callable[[Origin], bool]
     log: Callable[[Sequence[Change], Sequence[Finding]], None]  # takes the results of each pass
     notify: Callable[[str, Change], None]  # takes the name of an event, and the change that caused it
+    # Takes the nodes on which the target has or may start a job. None without Kubernetes.
+    report_undrained: Callable[[Collection[str]], None] | None = None
 
 
 class TargetFaultLoop(Protocol):
@@ -338,6 +343,10 @@ class Connection(Protocol[PlanT]):
 
         Return None if the daemon's main fault loop already covers this target.
         """
+
+    def other_scheduler(self) -> OtherScheduler | None:
+        """Return this target's part of `hold`, `release` and `explain`. Kubernetes returns None."""
+        return None
 
     async def fault_status(self) -> FaultStatus: ...
 

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -207,6 +208,16 @@ class Slurm:
         self.run(self.folder / "restart")
         until(lambda: self.is_up)
         self._restarted_as = self.pid
+
+    def reboot(self, node):
+        """Restart a node's slurmd, which then reports that the node has just booted."""
+        [daemon] = [daemon for daemon in self._daemons if node in daemon.args]
+        daemon.kill()
+        daemon.wait()
+        self._daemons.remove(daemon)
+        stopped_at = time.time()
+        until(lambda: time.time() > stopped_at + 2)  # Slurm compares the times in whole seconds
+        self._spawn("slurmd", "-D", "-b", "-N", node)
 
     @property
     def pid(self):

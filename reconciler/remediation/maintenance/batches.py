@@ -7,6 +7,7 @@ from typing import NamedTuple
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
+from reconciler.remediation.maintenance import other_schedulers
 from reconciler.remediation.maintenance.drains import (
     pods_to_move,
     remaining_pods,
@@ -93,6 +94,8 @@ class BatchChooser:
             return Batch(reason=self._why_none_can_start(procedure, outages, bool(in_service)))
         if procedure.is_rollout:
             return Batch([*already_out, *in_service[: max(spare, 0)]][:slots])
+        if reason := other_schedulers.why_outages_are_unknown(self.cluster, procedure, self.now):
+            return Batch(reason=reason)
         if move := unscheduled_move(self.cluster, self.ledger):
             return Batch(
                 reason=f"waiting for the replacement of Pod {move.namespace}/{move.pod} to get a node"
@@ -106,10 +109,11 @@ class BatchChooser:
 
     def ranked(self, nodes: Iterable[str]) -> list[str]:
         """Sort nodes by how easy they are to drain: idle nodes first, and those that need a wait last."""
+        busy = other_schedulers.busy_nodes(self.ledger, self.now)
 
         def effort(node: str) -> tuple[bool, int, int, str]:
             pods = [pod for pod in remaining_pods(self.cluster, node) if not pod.terminating]
-            has_to_wait = any(why_not_movable(self.cluster, pod) for pod in pods)
+            has_to_wait = node in busy or any(why_not_movable(self.cluster, pod) for pod in pods)
             chips = sum(pod.requests.get(resource, 0) for pod in pods for resource in pod.npu_resources)
             return has_to_wait, chips, len(pods), node
 
@@ -193,6 +197,8 @@ class BatchChooser:
             return Outage("faulty", allows_start=True)
         if node.capacity and not any(node.allocatable.get(resource) for resource in node.capacity):
             return Outage("no allocatable chips", allows_start=True)
+        if other := other_schedulers.outage_of(self.ledger, name, self.now):
+            return Outage(other.reason, other.allows_start, other.is_brief)
         # Its isolation has ended, or a scheduler lags. The node is back only when the taint has gone.
         if any(taint["key"] == well_known.ISOLATED_TAINT for taint in node.taints):
             return Outage("about to lose its taint", is_brief=True)

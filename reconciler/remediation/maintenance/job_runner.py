@@ -6,6 +6,7 @@ from reconciler.api.node_job import NodeJob
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Json
+from reconciler.remediation.maintenance import other_schedulers
 from reconciler.remediation.maintenance.checks import report_date
 from reconciler.remediation.maintenance.job_tracker import JobResult, is_job_running, track_job
 from reconciler.remediation.maintenance.node_jobs import build_job, job_name
@@ -45,7 +46,9 @@ class JobRunner:
             (pod for pod in cluster.pods_on(name) if well_known.NODE_JOB_LABEL in pod.labels), None
         ):
             return f"waiting for Pod {pod.namespace}/{pod.name} to finish"
-        return halt_reason(self._ledger)
+        return halt_reason(self._ledger) or other_schedulers.why_not_drained(
+            self._cluster, progress, self._now
+        )
 
     def record(
         self, progress: NodeProgress, namespace: str, step: str, settings: NodeJob, **details: Any

@@ -15,9 +15,12 @@ from reconciler.targets.slurm.controller import lock, store
 from reconciler.targets.slurm.controller.queries import read_controller, read_priority_factors
 from reconciler.targets.slurm.controller.shell import Shell
 from reconciler.targets.slurm.diff import live_items
+from reconciler.targets.slurm.drains.drainer import Drainer
 from reconciler.targets.slurm.drains.loop import DrainLoop, drain_once, preview_drains
+from reconciler.targets.slurm.drains.waits import wait_for_drains
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.slurm.planner import SlurmPlanner
+from reconciler.targets.slurm.scheduler import SlurmScheduler
 from reconciler.targets.slurm.status_report import SlurmStatus, slurm_json, slurm_text
 from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
 from reconciler.targets.slurm.target import SLURM_TARGET
@@ -50,6 +53,7 @@ class SlurmConnection(Connection[SlurmPlan]):
         """
         self.shell = shell
         self._kubernetes = kubernetes
+        self._drainer = Drainer(shell, kubernetes)
 
     def __str__(self) -> str:
         return str(self.shell)
@@ -85,14 +89,14 @@ class SlurmConnection(Connection[SlurmPlan]):
     async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> tuple[Ledger, Ledger] | None:
         """Apply `change` to the ledger on the Slurm controller, and return the ledger before and after.
 
-        `change` is a function that returns the new ledger. The Slurm controller stores only one part of a
-        ledger: whether fault handling is suspended. Return None if only the ledger in Kubernetes needs the
+        `change` is a function that returns the new ledger. The Slurm controller stores only the
+        suspension, the holds and the circuit breaker. Return None if only the ledger in Kubernetes needs the
         change.
         """
         if not await self._uses_own_controls():
             return None
         before, after = await store.change_controls(
-            self.shell, lambda controls: controls.with_changes(faults=change(controls.ledger).suspended)
+            self.shell, lambda controls: controls.with_ledger(change(controls.ledger))
         )
         return before.ledger, after.ledger
 
@@ -106,7 +110,9 @@ class SlurmConnection(Connection[SlurmPlan]):
         if self._kubernetes is None:
             return True
         stored = await self.stored_inventory()
-        return bool(stored and not stored.with_kubernetes) or await self.read_controls() != SlurmControls()
+        if stored and not stored.with_kubernetes:
+            return True
+        return (await self.read_controls()).without_notes() != SlurmControls()
 
     async def watch_controls(self, changed: Callable[[], None]) -> None:
         """Do nothing, because the controls on a Slurm controller cannot be watched.
@@ -131,7 +137,7 @@ class SlurmConnection(Connection[SlurmPlan]):
         return Leader(holder["identity"], holder["note"], holder.get("progress", "")) if holder else None
 
     def planner(self, application: str, loader: Loader, on_drift: Callable[[], None] | None) -> SlurmPlanner:
-        return SlurmPlanner(self.shell, loader, with_kubernetes=self._kubernetes is not None)
+        return SlurmPlanner(self.shell, loader, self._kubernetes)
 
     async def is_stale(self, plan: SlurmPlan) -> bool:
         return await self.stored_inventory() != plan.stored
@@ -152,13 +158,22 @@ class SlurmConnection(Connection[SlurmPlan]):
 
     async def preview(self, plan: SlurmPlan, projection: ClusterProjection, outcome: Outcome) -> None:
         if not outcome.failed:
-            outcome.changes += await preview_drains(self.shell, self._kubernetes, plan, projection)
+            outcome.changes += await preview_drains(self._drainer, plan, projection)
 
     async def handle_faults(self, application: str, outcome: Outcome) -> None:
-        await drain_once(self.shell, self._kubernetes, application, outcome)
+        await drain_once(self._drainer, application, outcome)
+
+    async def wait_for_planned_work(
+        self, plan: SlurmPlan, waiter: Waiter, outcome: Outcome, *, wait: bool
+    ) -> None:
+        if wait and not outcome.failed:
+            await wait_for_drains(self._drainer, plan.desired.name, waiter, outcome)
+
+    def other_scheduler(self) -> SlurmScheduler:
+        return SlurmScheduler(self._drainer)
 
     def fault_loop(self, context: FaultLoopContext) -> DrainLoop:
-        return DrainLoop(self.shell, context)
+        return DrainLoop(self._drainer, context)
 
     async def fault_status(self) -> FaultStatus:
         return FaultStatus(await self._leader(lock.DRAINS), (await self.read_controls()).ledger)
@@ -167,5 +182,7 @@ class SlurmConnection(Connection[SlurmPlan]):
         controller = await read_controller(self.shell)
         stored = await self.stored_inventory()
         awaiting_restart = live_items.awaiting_restart(controller, stored)
-        status = SlurmStatus(controller, await read_priority_factors(self.shell), awaiting_restart, stored)
-        return StatusSection(list(slurm_text(status)), slurm_json(status))
+        holds = list((await self.read_controls()).holds.values())
+        factors = await read_priority_factors(self.shell)
+        status = SlurmStatus(controller, factors, awaiting_restart, stored, holds)
+        return StatusSection(list(slurm_text(status)), slurm_json(status), status.undrained_nodes)

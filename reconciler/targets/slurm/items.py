@@ -127,6 +127,10 @@ class DesiredSlurm:
         return self.cluster.spec.platform == "vertex"
 
     @property
+    def is_synced(self) -> bool:
+        return not self.on_vertex
+
+    @property
     def pools(self) -> set[str]:
         """The names of the NodePools that the cluster uses."""
         spec = self.cluster.spec

@@ -18,6 +18,27 @@ class SlurmNode(NamedTuple):
 
     states: tuple[str, ...]  # such as IDLE and DRAIN
     reason: str = ""
+    since: float = 0  # when the reason was set, by the controller's clock
+
+    @property
+    def is_in_service(self) -> bool:
+        return not self.is_closed and "DOWN" not in self.states
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether no job can start until somebody says so. A node that is only DOWN may return by itself."""
+        return "DRAIN" in self.states or "FAIL" in self.states
+
+    @property
+    def has_jobs(self) -> bool:
+        return not {"ALLOCATED", "MIXED", "COMPLETING"}.isdisjoint(self.states)
+
+    @property
+    def state_text(self) -> str:
+        """The state as `sinfo` names it."""
+        if "DRAIN" in self.states:
+            return "draining" if self.has_jobs else "drained"
+        return "failed" if "FAIL" in self.states else self.states[0].lower()
 
 
 class SlurmJob(NamedTuple):
@@ -36,6 +57,11 @@ class SlurmJob(NamedTuple):
     nodes: tuple[str, ...]
     priority: int
     requeueable: bool
+
+    @property
+    def requeue_id(self) -> str:
+        """The id by which the job is requeued. All components of a heterogeneous job have the same."""
+        return self.id.partition("+")[0]
 
 
 @dataclass(frozen=True)

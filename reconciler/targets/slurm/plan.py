@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.api.documents import Manifest
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy
+from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
@@ -175,6 +175,7 @@ class SlurmPlan:
             items=tuple(after[key] for key in sorted(after)),
             objects_before=announced.objects_before if skipped else len(after),
             pools=tuple(pool for pool in declarations if isinstance(pool, NodePool)),
+            policies=tuple(policy for policy in declarations if isinstance(policy, FaultPolicy)),
             chip_policies=tuple(policy for policy in declarations if isinstance(policy, ChipPolicy)),
             booted=live.controller.boot_time,
             in_force=live_items.settings_in_effect(live.controller, announced),

@@ -9,10 +9,13 @@ from dataclasses import replace
 
 from reconciler.core.changes import NO_PRUNING, Change
 from reconciler.core.errors import Failure
-from reconciler.core.findings import error, errors_in, warning
+from reconciler.core.findings import Finding, error, errors_in, warning
+from reconciler.core.objects import Key
+from reconciler.core.resources import NODES
 from reconciler.core.wording import count, join_with_and
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
+from reconciler.kube.client import Client
 from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.pools_and_policies import declaration_changes
 from reconciler.targets.prune_evidence import check_prune_evidence
@@ -21,7 +24,7 @@ from reconciler.targets.slurm.controller import config_check, job_requests, sacc
 from reconciler.targets.slurm.controller.observer import observe
 from reconciler.targets.slurm.controller.queries import read_files
 from reconciler.targets.slurm.controller.shell import Shell
-from reconciler.targets.slurm.diff import live_items, pending_jobs, preconditions
+from reconciler.targets.slurm.diff import live_items, pending_jobs, planned_work, preconditions
 from reconciler.targets.slurm.diff.accounts import (
     account_changes,
     keep_default_accounts,
@@ -43,10 +46,10 @@ _EARLIER_CHECKS_KEPT = 5
 class SlurmPlanner:
     """Compares the live state of Slurm with a revision, and plans the changes that are safe to apply."""
 
-    def __init__(self, shell: Shell, loader: Loader, *, with_kubernetes: bool) -> None:
+    def __init__(self, shell: Shell, loader: Loader, kubernetes: Client | None) -> None:
         self._loader = loader
         self._shell = shell
-        self._with_kubernetes = with_kubernetes
+        self._kubernetes = kubernetes
         # The configurations that passed the check, so that `run` does not check a deferred change in every
         # pass. Each is the digest of the other files, and the text of the managed file.
         self._passed_checks: set[tuple[str, str]] = set()
@@ -74,11 +77,17 @@ class SlurmPlanner:
             entries = {entry.key: entry for entry in stored.items} if stored else {}
             wanted = keep_default_accounts(wanted, live.database, entries)
         plan = SlurmPlan(
-            desired, wanted, live, stored, self._with_kubernetes, ConfigurationDiff(wanted, live, stored)
+            desired,
+            wanted,
+            live,
+            stored,
+            self._kubernetes is not None,
+            ConfigurationDiff(wanted, live, stored),
         )
         if refusal:
             plan.findings.append(warning("other-source", f"sync would refuse: {refusal}"))
         plan.findings += preconditions.find_errors(wanted, live)
+        plan.findings += await self._check_planned_work(plan)
         evidence = await check_prune_evidence(self._loader, desired, stored, overrides)
         prune_limits = prune_guards.PruneLimits(evidence.blocked_reason, overrides.allow_mass_prune)
         plan.newest_revision = evidence.newest_revision
@@ -102,6 +111,16 @@ class SlurmPlanner:
             await self._check_on_controller(plan)
             await self._check_pending_jobs(plan)
         return plan
+
+    async def _check_planned_work(self, plan: SlurmPlan) -> list[Finding]:
+        """Return a finding for the plans and burn-in tests whose Jobs have no Kubernetes node to run on."""
+        if self._kubernetes is None:
+            return list(planned_work.errors_without_kubernetes(plan.desired))
+        shared = planned_work.nodes_of_plans(plan.desired, plan.live.controller)
+        if not any(shared.values()):
+            return []
+        joined = {Key.of(body).name async for page, _ in self._kubernetes.pages(NODES) for body in page}
+        return list(planned_work.missing_node_findings(plan.desired, shared, joined))
 
     def _wanted_items(self, desired: Desired, files: ConfFiles) -> Items:
         """Return the settings, partitions, scripts and accounts that this Slurm cluster should have.
@@ -257,10 +276,10 @@ def _mark_drift(plan: SlurmPlan) -> None:
 
 
 def _add_declaration_changes(plan: SlurmPlan, prune_limits: prune_guards.PruneLimits) -> None:
-    """Add to the plan the changes to NodePools and ChipPolicies.
+    """Add to the plan the changes to NodePools and policies.
 
-    FaultPolicies are left out, because they do not apply to Slurm.
+    MaintenancePlans are left out, because only Kubernetes stores and runs them.
     """
     stored = plan.stored.declarations if plan.stored else {}
     changes = declaration_changes(plan.desired, stored, prune_limits.blocked_reason(0, 0))
-    plan.declarations = [change for change in changes if change.key.kind != "FaultPolicy"]
+    plan.declarations = [change for change in changes if change.key.kind != "MaintenancePlan"]

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from reconciler.core.objects import Json
 from reconciler.core.wording import join_with_and
 from reconciler.desired.model import revision_name
-from reconciler.targets.slurm.drains.decision import is_drained_by_us
+from reconciler.state.ledger import Isolation
+from reconciler.targets.slurm.drains.causes import is_drained_by_us
+from reconciler.targets.slurm.drains.state import describe_jobs, jobs_by_node, undrained_nodes
 from reconciler.targets.slurm.formats import hostlist
 from reconciler.targets.slurm.items import Values
-from reconciler.targets.slurm.live_state import ControllerState, PriorityFactors, SlurmJob, SlurmNode
+from reconciler.targets.slurm.live_state import ControllerState, PriorityFactors, SlurmJob
 from reconciler.targets.slurm.stored_formats import SlurmInventory
 from reconciler.targets.target import TextLine, TextTable
 
@@ -36,6 +39,15 @@ class SlurmStatus:
     factors: Sequence[PriorityFactors]
     awaiting_restart: Sequence[str]  # the settings that slurmctld has read, but does not use yet
     inventory: SlurmInventory | None
+    holds: Sequence[Isolation] = ()  # those that the Slurm controller stores
+
+    @cached_property
+    def jobs_by_node(self) -> dict[str, list[SlurmJob]]:
+        return jobs_by_node(self.controller)
+
+    @cached_property
+    def undrained_nodes(self) -> set[str]:
+        return undrained_nodes(self.controller)
 
     @property
     def queue(self) -> list[SlurmJob]:
@@ -89,14 +101,18 @@ def slurm_text(status: SlurmStatus) -> Iterator[TextLine | TextTable]:
     )
     for name, node in controller.nodes.items():
         if node.reason:
-            yield [("⊘ ", "bold yellow"), f"{name} is {_node_state(node)}: {node.reason}"]
+            jobs = status.jobs_by_node.get(name)
+            remaining = f"; it still has {describe_jobs(jobs)}" if jobs else ""
+            yield [("⊘ ", "bold yellow"), f"{name} is {node.state_text}: {node.reason}{remaining}"]
+    for hold in status.holds:
+        yield [("⊘ ", "bold yellow"), f"{hold.location} is held: {hold.reason}"]
     yield []
     yield from _queue_text(status)
 
 
 def _partition_row(name: str, values: Values, controller: ControllerState) -> list[str]:
     states = Counter(
-        _node_state(controller.nodes[node]) for node in _partition_nodes(values) if node in controller.nodes
+        controller.nodes[node].state_text for node in _partition_nodes(values) if node in controller.nodes
     )
     jobs = Counter(job.state.lower() for job in controller.jobs if name in job.partitions)
     return [
@@ -178,9 +194,12 @@ def slurm_json(status: SlurmStatus) -> Json:
                 "states": node.states,
                 "reason": node.reason or None,
                 "drainedByUs": is_drained_by_us(node),
+                "drained": name not in status.undrained_nodes,
+                "jobs": [job.id for job in status.jobs_by_node.get(name, ())],
             }
             for name, node in controller.nodes.items()
         ],
+        "holds": [{"node": hold.node, "chip": hold.chip, "reason": hold.reason} for hold in status.holds],
         "queue": [
             job._asdict()
             | {
@@ -200,9 +219,3 @@ def slurm_json(status: SlurmStatus) -> Json:
 
 def _partition_nodes(partition: Values) -> list[str]:
     return hostlist.expand(partition.get("Nodes", "").replace("(null)", ""))
-
-
-def _node_state(node: SlurmNode) -> str:
-    if "DRAIN" not in node.states:
-        return node.states[0].lower()
-    return "draining" if node.states[0] in ("ALLOCATED", "MIXED") else "drained"

@@ -1,12 +1,12 @@
-"""The formats in which the inventory and the controls are stored on the Slurm controller."""
+"""The formats in which the inventory, the controls and the requeues are stored on the Slurm controller."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from reconciler.core.objects import Key
 from reconciler.state.controls import Controls, Suspension
 from reconciler.state.inventory import Inventory, Origin
-from reconciler.state.ledger import Ledger
-from reconciler.state.records import Record
+from reconciler.state.ledger import BreakerTrip, FaultOccurrence, Isolation, Ledger
+from reconciler.state.records import Record, StoredDocument, added_field
 from reconciler.targets.slurm import items
 
 Reload = Literal["reconfigure", "restart"]
@@ -29,7 +29,7 @@ class InventoryItem(Record):
 class SlurmInventory(Inventory):
     """The record of what an application has applied to a Slurm cluster."""
 
-    VERSION = 2
+    VERSION = 3
 
     name: str
     with_kubernetes: bool = False  # if true, Kubernetes stores the controls and the Lease
@@ -48,6 +48,12 @@ class SlurmInventory(Inventory):
     # The pending reload. It is set before the managed file is replaced, and cleared when the file is loaded.
     owed: Reload | None = None
 
+    @property
+    def format_version(self) -> int:
+        if super().format_version > 3:  # it has a field that came with format 4 of the Kubernetes inventory
+            return 3
+        return 2 if self.newest_revision else 1
+
     def is_of(self, name: str, origin: Origin) -> bool:
         """Return whether this inventory belongs to the application `name` and the repository `origin`."""
         return self.name == name and origin.includes_all_of(self.origin)
@@ -60,14 +66,54 @@ class SlurmInventory(Inventory):
 class SlurmControls(Controls):
     """The controls that are stored on the Slurm controller.
 
-    Unlike the controls in Kubernetes, these controls also record whether fault handling is suspended.
+    Unlike the controls in Kubernetes, these controls also have the part of a ledger that only a person may
+    change: the suspension of fault handling, the holds and the tripped circuit breaker.
     """
 
-    VERSION = 1
+    VERSION = 2
 
     faults: Suspension | None = None
+    holds: dict[str, Isolation] = added_field({})  # by node and chip
+    breaker: BreakerTrip | None = added_field(None)
+    outages: tuple[FaultOccurrence, ...] = added_field(())  # the nodes that have tripped the circuit breaker
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.holds or self.breaker or self.outages else 1
 
     @property
     def ledger(self) -> Ledger:
-        """A `Ledger` that says whether fault handling is suspended, and is otherwise empty."""
-        return Ledger(suspended=self.faults)
+        """The part of a ledger that these controls store."""
+        return Ledger(
+            suspended=self.faults,
+            isolations=tuple(self.holds.values()),
+            breaker=self.breaker,
+            episodes=self.outages,
+        )
+
+    def with_ledger(self, ledger: Ledger) -> Self:
+        """Return a copy that stores its part of `ledger`."""
+        return self.with_changes(
+            faults=ledger.suspended,
+            holds={hold.location: hold for hold in ledger.active_isolations},
+            breaker=ledger.breaker,
+            outages=ledger.episodes,
+        )
+
+
+class Requeue(Record):
+    """The record of one job that the reconciler has requeued, or was about to requeue."""
+
+    job: str
+    user: str
+    node: str
+    cause: str
+    at: float
+
+
+class SlurmRequeues(StoredDocument):
+    """The most recent requeues, for `maxMoves` and for `explain`."""
+
+    VERSION = 1
+
+    requeues: tuple[Requeue, ...] = ()

@@ -35,7 +35,8 @@ flock -w 1 9 || {{ [ $? = 1 ] || exit 2; echo; echo "{marker} held"; exit 0; }}
 trap 'rm -f "$file.holder"' EXIT
 echo; echo "{marker} ours"
 while read -r -t {duration} holder; do
-  printf '%s\\n' "$holder" >"$file.new" && mv -f "$file.new" "$file.holder" && echo "{marker}" || exit 2
+  printf '%s\\n' "$holder" >"$file.new" && mv -f "$file.new" "$file.holder" || exit 2
+  echo "{marker} $(stat -Lc '%i %y' "${{file%/*}}/controls.json" 2>/dev/null)"
 done
 """
 
@@ -59,6 +60,7 @@ class ControllerLock:
 
     def __init__(self, shell: Shell, name: str) -> None:
         self.note = self.progress = ""
+        self.controls_stamp = ""  # changes within a heartbeat after the stored controls have changed
         self._shell = shell
         self._name = name
         self._description = f"the lock {shell.site.with_host(shell.site.in_folder(name))}.lock"
@@ -156,8 +158,10 @@ class ControllerLock:
         sent_at = time.monotonic()
         holder = {"identity": self._identity, "note": self.note, "progress": self.progress}
         keeper.stdin.write(json.dumps(holder).encode() + b"\n")
-        if await self._read_reply(keeper) is None:
+        reply = await self._read_reply(keeper)
+        if reply is None:
             return False
+        self.controls_stamp = reply
         self._valid_until = sent_at + _RENEW_DEADLINE
         return True
 

@@ -157,9 +157,10 @@ def _parse_partitions(text: str) -> Iterator[tuple[str, dict[str, str]]]:
 def _parse_nodes(text: str) -> Iterator[tuple[str, SlurmNode]]:
     for record in re.split(r"^NodeName=", text, flags=re.MULTILINE)[1:]:
         state = re.search(r"^ +State=(\S+)", record, re.MULTILINE)
-        reason = re.search(r"^ +Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", record, re.MULTILINE)
+        reason = re.search(r"^ +Reason=(.*?)(?: \[[^\[\]]*@([^\[\]]*)\])?$", record, re.MULTILINE)
         states = tuple(state[1].split("+")) if state else ("",)
-        yield record.split()[0], SlurmNode(states, reason[1] if reason else "")
+        text, since = reason.groups("") if reason else ("", "")
+        yield record.split()[0], SlurmNode(states, text, int(since) if since.isdecimal() else 0)
 
 
 def _parse_jobs(text: str, separator: str) -> Iterator[SlurmJob]:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from reconciler.core.errors import Failure
@@ -14,7 +14,7 @@ from reconciler.state.records import StoredDocument
 from reconciler.state.recovery import merged
 from reconciler.targets.slurm.controller import lock
 from reconciler.targets.slurm.controller.shell import Shell, read_command, write_command
-from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventory
+from reconciler.targets.slurm.stored_formats import Requeue, SlurmControls, SlurmInventory, SlurmRequeues
 
 S = TypeVar("S", bound=StoredDocument)
 
@@ -23,6 +23,8 @@ REJECTED = "rejected.conf"  # a managed file that made slurmctld stop
 
 _FILES: dict[type[StoredDocument], str] = {SlurmInventory: "inventory.json", SlurmControls: "controls.json"}
 _CONTROLS_BACKUP = "backup-controls.json"
+_REQUEUES = "requeues.json"
+_MAX_REQUEUES = 1000
 _LOCK_ATTEMPTS = 5
 
 log = logging.getLogger(__name__)
@@ -129,7 +131,10 @@ async def write(shell: Shell, value: StoredDocument) -> None:
     else:
         stamp = Stamp(secrets.token_hex(8), version, loss.restores if loss else ())
     state = value.model_dump(mode="json", by_alias=True)
-    text = json.dumps({"version": value.format_version, "stamp": stamp._asdict(), "state": state}, indent=1)
+    content = {"version": value.format_version, "stamp": stamp._asdict(), "state": state}
+    if notes := value.dump_notes():
+        content["notes"] = notes
+    text = json.dumps(content, indent=1)
     paths = _paths(shell, type(value))
     location = shell.site.with_host(paths[0])
     await shell.run_checked(
@@ -139,6 +144,26 @@ async def write(shell: Shell, value: StoredDocument) -> None:
     shell.memory.stale_backups.discard(file)
     if loss:
         log.info("restored %s", location)
+
+
+async def read_requeues(shell: Shell) -> Sequence[Requeue]:
+    """Return the recent requeues. They matter only for minutes, so a damaged file counts as an empty one."""
+    path = shell.site.in_folder(_REQUEUES)
+    text = await shell.run_checked(f"read {shell.site.with_host(path)}", read_command(path))
+    try:
+        return decode(SlurmRequeues, text, path).requeues
+    except Failure:
+        return ()
+
+
+async def write_requeues(shell: Shell, requeues: Sequence[Requeue]) -> None:
+    """Store the most recent of `requeues`. The caller must hold the lock for draining nodes."""
+    value = SlurmRequeues(requeues=tuple(requeues[-_MAX_REQUEUES:]))
+    text = json.dumps(
+        {"version": value.format_version, "state": value.model_dump(mode="json", by_alias=True)}
+    )
+    path = shell.site.in_folder(_REQUEUES)
+    await shell.run_checked(f"write {shell.site.with_host(path)}", write_command(path, text + "\n"))
 
 
 async def restore(shell: Shell, application: str) -> None:
@@ -183,7 +208,9 @@ def decode(model: type[S], text: str, path: str) -> S:
     try:
         content = json.loads(text)
         if content["version"] <= model.VERSION:
-            return model.model_validate_json(json.dumps(content["state"]))
+            return model.model_validate_json(json.dumps(content["state"])).with_notes(
+                content.get("notes", "")
+            )
     except (KeyError, TypeError, ValueError):
         raise Failure(
             "state",

@@ -39,10 +39,7 @@ async def execute(shell: Shell, changes: Sequence[Change], results: ResultRecord
 
 
 def _node_command(change: Change) -> str:
-    """Return the `scontrol` command that drains or undrains a node.
-
-    The command never uses `State=RESUME`, because that would also put a DOWN node back into service.
-    """
+    """Return the `scontrol` command that drains or undrains a node."""
     values = {"State": "DRAIN"} | {field.label: field.after for field in change.fields}
     words = (f"{name}={value}" for name, value in values.items())
     return shlex.join(["scontrol", "update", f"NodeName={change.key.name}", *words])

@@ -13,101 +13,57 @@ from dataclasses import replace
 from reconciler.core.changes import Change
 from reconciler.core.concurrency import gather_or_cancel, wait_event
 from reconciler.core.errors import Failure, finding_of
-from reconciler.core.findings import Finding, errors_in
-from reconciler.kube.client import Client
-from reconciler.kube.lease import LockHeld, LockLost
-from reconciler.kube.store import ledger_document
-from reconciler.remediation.decision import decide_isolation
-from reconciler.remediation.fleet import fleet
-from reconciler.remediation.observer import Observer
+from reconciler.core.findings import errors_in
+from reconciler.kube.lease import LockLost
 from reconciler.state.inventory import Inventory
-from reconciler.state.ledger import Ledger
-from reconciler.targets.change_set import ResultRecorder
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.slurm.controller import lock, store
 from reconciler.targets.slurm.controller.queries import read_controller
 from reconciler.targets.slurm.controller.shell import Shell
-from reconciler.targets.slurm.drains import executor
-from reconciler.targets.slurm.drains.decision import HealthReports, drain_changes, halt_reason, health_reports
+from reconciler.targets.slurm.drains import executor, ledger_reports
+from reconciler.targets.slurm.drains.causes import health_reports
+from reconciler.targets.slurm.drains.drainer import Drainer, DrainPass, breaker_warnings
+from reconciler.targets.slurm.drains.state import undrained_nodes
+from reconciler.targets.slurm.drains.waits import add_to_outcome, drain_warnings
 from reconciler.targets.slurm.plan import SlurmPlan
 from reconciler.targets.target import ClusterProjection, FaultLoopContext, FleetHealth
 
 _REPORT_POLL_INTERVAL = 1  # seconds between two reads of the health reports; a change starts a pass
-_RETRY_INTERVAL = 5  # seconds until the next pass after an error
+_SHORT_INTERVAL = 5  # seconds until the next pass after an error, and while something waits for Slurm
 _MAX_INTERVAL = 30  # the most seconds between two passes
 
 # The notification event for each state that we put a node or a job in.
-_EVENTS = {"DRAIN": "NodeDrained", "UNDRAIN": "NodeUndrained", "REQUEUED": "JobRequeued"}
+_EVENTS = {
+    "DRAIN": "NodeDrained",
+    "UNDRAIN": "NodeUndrained",
+    "RESUME": "NodeUndrained",
+    "REQUEUED": "JobRequeued",
+}
 
 
-async def preview_drains(
-    shell: Shell, kubernetes: Client | None, plan: SlurmPlan, projection: ClusterProjection
-) -> list[Change]:
+async def preview_drains(drainer: Drainer, plan: SlurmPlan, projection: ClusterProjection) -> list[Change]:
     """Return the node drains and job requeues that would be needed after `plan` is applied."""
-    reports = await _read_reports(shell, kubernetes, projection)
-    controller = plan.live.controller
-    before_sync = drain_changes(plan.stored, reports, controller) if plan.stored else []
+    health = await drainer.read_health(projection)
+    state = await drainer.read_state(plan.settled(), health, plan.live.controller)
+    before_sync = replace(state, inventory=plan.stored).changes if plan.stored else []
     drift = {change.key for change in before_sync}
-    changes = drain_changes(plan.settled(), reports, controller)
-    return [replace(change, drift=change.key in drift) for change in changes]
+    return [replace(change, drift=change.key in drift) for change in state.changes]
 
 
-async def drain_once(shell: Shell, kubernetes: Client | None, application: str, outcome: Outcome) -> None:
+async def drain_once(drainer: Drainer, application: str, outcome: Outcome) -> None:
     """Check the Slurm nodes one time, and then drain nodes, undrain nodes and requeue jobs as needed.
 
     The changes are added to `outcome`, even if an exception is raised.
     """
-    reports = await _read_reports(shell, kubernetes, lambda cluster: cluster)
-    changes = await _needed_changes(shell, await store.read_inventory(shell, application), reports)
-    results = ResultRecorder()
+    result = DrainPass()
     try:
-        if any(change.result == "planned" for change in changes):
-            async with lock.ControllerLock(shell, lock.DRAINS).held() as writer:
-                changes = await _needed_changes(
-                    writer, await store.read_inventory(shell, application), reports
-                )
-                outcome.findings += await executor.execute(writer, changes, results)
-            await executor.shorten_requeue_delay(shell, list(map(results.with_result, changes)))
-    except LockHeld as held:
-        for change in filter(results.is_pending, changes):
-            results.record(
-                change,
-                "skipped",
-                f"{held.holder} holds the lock for draining nodes, so that process will apply this change",
-            )
+        await drainer.run_once(application, result)
     finally:
-        outcome.changes += map(results.with_result, changes)
-
-
-async def _read_reports(
-    shell: Shell, kubernetes: Client | None, projection: ClusterProjection
-) -> HealthReports:
-    if kubernetes is None:
-        return await _with_own_suspension(shell, HealthReports())
-    observer = Observer(kubernetes)
-    await observer.load()
-    cluster = projection(observer.cluster())
-    decision = decide_isolation(cluster, await ledger_document().read(kubernetes) or Ledger(), time.time())
-    health = FleetHealth(fleet(cluster, decision), decision.ledger)
-    return await _with_own_suspension(shell, _reports_from(health))
-
-
-def _reports_from(health: FleetHealth) -> HealthReports:
-    return health_reports(health.machines, halt_reason(health.ledger))
-
-
-async def _with_own_suspension(shell: Shell, reports: HealthReports) -> HealthReports:
-    """Return the health reports, marked as halted if the Slurm controller stores a fault handling suspension.
-
-    The mark is the field `halt_reason`. If `reports` already has a `halt_reason`, that reason is kept.
-    """
-    return replace(
-        reports, halt_reason=reports.halt_reason or halt_reason((await store.read_controls(shell)).ledger)
-    )
-
-
-async def _needed_changes(shell: Shell, inventory: Inventory | None, reports: HealthReports) -> list[Change]:
-    return drain_changes(inventory, reports, await read_controller(shell)) if inventory else []
+        add_to_outcome(result, outcome)
+    if state := result.state:
+        if any(change.result == "done" for change in result.changes):
+            state = await drainer.read_state(state.inventory, state.health)
+        outcome.findings += drain_warnings(state)
 
 
 class DrainLoop:
@@ -115,9 +71,10 @@ class DrainLoop:
 
     lock_name = lock.DRAINS
 
-    def __init__(self, shell: Shell, context: FaultLoopContext) -> None:
-        self.lock = lock.ControllerLock(shell, lock.DRAINS)
-        self._shell = shell
+    def __init__(self, drainer: Drainer, context: FaultLoopContext) -> None:
+        self.lock = lock.ControllerLock(drainer.shell, lock.DRAINS)
+        self._drainer = drainer
+        self._shell = drainer.shell
         self._context = context
         self._synced = asyncio.Event()
         self._assumed_inventory: Inventory | None = None
@@ -148,50 +105,63 @@ class DrainLoop:
         )
 
     async def _remember_state(self) -> None:
-        """Keep reading the stored documents on a standby, so that it knows them if they are deleted."""
+        """Keep reading the stored documents on a standby, so that it knows them if they are deleted.
+
+        A standby also serves the status page, which shows which nodes are drained.
+        """
         while True:
             if not self.lock.is_ours:
                 with suppress(Failure):
                     await store.read_inventory(self._shell)
                     await store.read_controls(self._shell)
+                    if self._context.report_undrained:
+                        self._context.report_undrained(undrained_nodes(await read_controller(self._shell)))
             await asyncio.sleep(min(self._context.interval, _MAX_INTERVAL))
 
     async def _watch(self, shell: Shell) -> None:
-        last_reports = None
+        last_inputs = None
         next_pass_at = 0.0
         while True:
-            read_fleet = self._context.read_fleet
-            reports = _reports_from(await read_fleet()) if read_fleet else HealthReports()
-            if self._synced.is_set() or reports != last_reports or time.monotonic() >= next_pass_at:
+            health = await self._context.read_fleet() if self._context.read_fleet else None
+            planned_work = ledger_reports.readers_of(health.ledger) if health else set()
+            inputs = health and health_reports(*health), planned_work, self.lock.controls_stamp
+            if self._synced.is_set() or inputs != last_inputs or time.monotonic() >= next_pass_at:
                 self._synced.clear()
-                findings = await self._run_pass(shell, reports)
-                self.lock.note = next(map(str, errors_in(findings)), "")
-                last_reports = reports
-                interval = _RETRY_INTERVAL if findings else _MAX_INTERVAL
+                result = await self._run_pass(shell, health)
+                self.lock.note = next(map(str, errors_in(result.findings)), "")
+                last_inputs = inputs
+                is_busy = self.lock.note or planned_work or (result.state and result.state.is_changing)
+                interval = _SHORT_INTERVAL if is_busy else _MAX_INTERVAL
                 next_pass_at = time.monotonic() + min(self._context.interval, interval)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._synced.wait(), _REPORT_POLL_INTERVAL)
 
-    async def _run_pass(self, shell: Shell, reports: HealthReports) -> list[Finding]:
-        changes = []
-        results = ResultRecorder()
+    async def _run_pass(self, shell: Shell, health: FleetHealth | None) -> DrainPass:
+        result, is_dry_run = DrainPass(), self._context.dry_run
         try:
             inventory = self._assumed_inventory or await store.read_inventory(self._shell)
-            changes = await _needed_changes(
-                shell, inventory, await _with_own_suspension(self._shell, reports)
-            )
-            findings = [] if self._context.dry_run else await executor.execute(shell, changes, results)
+            if inventory and is_dry_run:
+                result.state = await self._drainer.read_state(inventory, health)
+            elif inventory:
+                await self._drainer.run_pass(shell, inventory, health, result)
         except LockLost:
             raise
         except Exception as failure:
-            findings = [finding_of(failure)]
-        self._context.log(list(map(results.with_result, changes)), findings)
-        for change in map(results.with_result, filter(results.is_done, changes)):
-            new_values = {field.label: field.after for field in change.fields}
-            if event := _EVENTS.get(new_values.get("State", "")):
-                self._context.notify(event, change)
-            self._done_changes.put_nowait(change)
-        return findings
+            result.findings.append(finding_of(failure))
+            if health and ledger_reports.needs_reports(health.ledger) and not is_dry_run:
+                await self._drainer.report_problem(finding_of(failure))
+        if result.state:
+            result.findings += breaker_warnings(result.state)
+            if self._context.report_undrained:
+                self._context.report_undrained(undrained_nodes(result.state.controller))
+        self._context.log(result.changes, result.findings)
+        for change in result.changes:
+            if change.result == "done":
+                new_values = {field.label: field.after for field in change.fields}
+                if event := _EVENTS.get(new_values.get("State", "")):
+                    self._context.notify(event, change)
+                self._done_changes.put_nowait(change)
+        return result
 
     async def _shorten_requeue_delays(self) -> None:
         """Shorten the time that each requeued job must wait before it starts again.
