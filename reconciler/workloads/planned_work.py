@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from reconciler.api.rollout import Rollout
 from reconciler.core import well_known
 from reconciler.core.objects import Json, annotations_of, dig, labels_of
-from reconciler.workloads.health import condition_message, is_condition_true, number_at
+from reconciler.workloads.health import is_condition_true, number_at
 
 # The API server counts the changes of a DaemonSet's pod template here, and the controller labels each pod.
 _TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
@@ -22,7 +22,7 @@ class NodeJobState:
     """The result of a Job that runs a maintenance step or a burn-in test."""
 
     has_succeeded: bool
-    failure: str  # why the Job has failed, or ""
+    has_failed: bool
     completed_at: float | None = None
 
     @classmethod
@@ -31,14 +31,13 @@ class NodeJobState:
         if body["kind"] != "Job" or well_known.NODE_JOB_LABEL not in labels_of(body):
             return None
         has_failed = is_condition_true(body, "Failed")
-        failure = (condition_message(body, "Failed") or "the Job has failed") if has_failed else ""
         completion = dig(body, "status", "completionTime")
         completed_at = datetime.fromisoformat(completion).timestamp() if completion else None
-        return cls(is_condition_true(body, "Complete"), failure, completed_at)
+        return cls(is_condition_true(body, "Complete"), has_failed, completed_at)
 
     @property
     def is_running(self) -> bool:
-        return not (self.has_succeeded or self.failure)
+        return not (self.has_succeeded or self.has_failed)
 
 
 @dataclass(frozen=True)

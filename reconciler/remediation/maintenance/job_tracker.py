@@ -51,7 +51,7 @@ def track_job(cluster: Cluster, node: str, run: JobRun, now: float) -> JobResult
     if not run.step and (mounted := {chip for pod in pods for chip in pod.chips}):
         chips = tuple(chip for chip in cluster.chips_on(node) if chip in mounted)
         run = run.with_changes(chips=chips, are_chips_certain=True)
-    if state.failure and run.failed_at is None:
+    if state.has_failed and run.failed_at is None:
         run = run.with_changes(failed_at=now)
     see_log = f"read its log with: {run.log_command}"
     if state.is_running:
@@ -61,8 +61,9 @@ def track_job(cluster: Cluster, node: str, run: JobRun, now: float) -> JobResult
         return JobResult(run, "running", f"waiting for {key} to finish{obstacle}")
     if run.reboots and (result := _track_reboot(cluster.nodes.get(node), run, now)):
         return result
-    if state.failure:
-        return JobResult(run, "failed", f"{key} has failed ({state.failure}); {see_log}")
+    if state.has_failed:
+        describe = f"kubectl describe pods --namespace {run.namespace} -l job-name={run.name}"
+        return JobResult(run, "failed", f"{key} has failed; {see_log} (if it has no log: {describe})")
     return JobResult(run, "passed", ended_at=state.completed_at)
 
 

@@ -114,7 +114,7 @@ def test_a_failed_test_keeps_the_node_closed_and_names_the_log():
     world.failing.add(("n1", "burn-in"))
     release_by_hand(world)
     assert (world.run(86400).closed, len(world.runs)) == ({"n1"}, 1)
-    assert f"job/{next(iter(world.jobs))}; fix the cause, then run: reconciler resume" in str(
+    assert f"job-name={next(iter(world.jobs))}); fix the cause, then run: reconciler resume" in str(
         world.decision.findings[0]
     )
     world.failing.clear()
