@@ -155,16 +155,21 @@ class DemoEnvironment:
         """The URL of the status page, from the daemon's log."""
         return self._log.read_text(errors="replace").partition("status page is at ")[2].split()[0]
 
-    async def show_log(self, until: str) -> None:
-        """Wait until the daemon logs the text `until`, and then print the new lines of the daemon's log."""
+    async def show_log(self, until: str, hide: tuple[str, ...] = ()) -> None:
+        """Print the new lines of the daemon's log as they come, until one contains the text `until`.
+
+        A line that contains one of the texts in `hide` is not printed.
+        """
 
         async def new_lines() -> list[str]:
-            rows = self._log.read_text(errors="replace").split("\n")[self._log_lines_shown : -1]
-            return rows if any(until in row for row in rows) else []
+            return self._log.read_text(errors="replace").split("\n")[self._log_lines_shown : -1]
 
-        rows = await self.until(f"the reconciler logs '{until}'", new_lines)
-        self._log_lines_shown += len(rows)
-        self.show(*(line((f"run │ {row.split(' ', 2)[-1]}", "dim")) for row in rows))
+        rows: list[str] = []
+        while not any(until in row for row in rows):
+            rows = await self.until(f"the reconciler logs '{until}'", new_lines)
+            self._log_lines_shown += len(rows)
+            shown = (row for row in rows if not any(text in row for text in hide))
+            self.show(*(line((f"run │ {row.split(' ', 2)[-1]}", "dim")) for row in shown))
 
     def show_fleet(self, status: Status) -> None:
         self.show(Text(), *fleet_text(status.nodes, self._out.width - len(_INDENT)))

@@ -15,6 +15,7 @@ from rich.console import Console
 
 from reconciler.cluster.pods import Pod
 from reconciler.commands.demo.environment import DemoEnvironment
+from reconciler.commands.demo.upgrade import upgrade_pool
 from reconciler.core.errors import Failure
 from reconciler.core.objects import dig
 from reconciler.core.quantities import amounts
@@ -30,6 +31,7 @@ from reconciler.targets.selection import loader_for
 from reconciler.workloads.declared import DeclaredWorkload
 
 _NAMESPACE = "serving"
+_POOL = "a2"
 _JOB = "chat"
 _JOB_FILE = "desired-state/jobs/chat.yaml"
 
@@ -117,6 +119,7 @@ class _Scenes:
             await self._commit()
             await self._drift()
             await self._heal(*await self._fault())
+            await self._upgrade()
 
     async def _plan(self) -> None:
         with self._demo.scene("Plan: what would the repository do to this cluster?") as confirm:
@@ -219,6 +222,11 @@ class _Scenes:
                 )
             confirm("the chip is available for new pods, and no pod was moved back")
             self._demo.show_fleet(status)
+
+    async def _upgrade(self) -> None:
+        status = await self._until_serving()
+        nodes = [node for node in status.nodes if node.pool == _POOL]
+        await upgrade_pool(self._demo, self._client, _NAMESPACE, len(nodes))
 
     async def _until_withheld(self, node: str, chips: int) -> None:
         """Wait until the kubelet leaves `chips` chips out of `allocatable`, and the node has no taint."""
