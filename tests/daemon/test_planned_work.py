@@ -19,8 +19,9 @@ MAINTENANCE, ISOLATED = "npu-reconciler.dev/maintenance", "npu-reconciler.dev/is
 # The loop's waits for a node, shortened as the simulated nodes' delays are.
 QUICK_RUN = """
 import runpy
-from reconciler.remediation.maintenance import phases
-phases.TAINT_SETTLE_SECONDS, phases.REPORT_SETTLE_SECONDS, phases.LASTING_SECONDS = 0.2, 1, 1
+from reconciler.remediation.maintenance import job_runner, phases, planner
+job_runner.TAINT_SETTLE_SECONDS = planner.TAINT_SETTLE_SECONDS = 0.2
+phases.STATUS_LAG_SECONDS, phases.LASTING_SECONDS = 2, 1
 runpy.run_module("reconciler", run_name="__main__")
 """
 
@@ -228,9 +229,9 @@ def test_a_released_chip_takes_work_only_after_it_has_passed_the_burn_in(start):
     assert closed == list(range(closed[0], closed[-1] + 1))  # the node was never open in between
 
 
-def test_a_bad_plugin_image_stops_at_one_node_and_the_next_commit_goes_on(cli, empty_cluster, repo):
+def test_a_bad_plugin_image_stops_at_one_node_and_the_next_commit_goes_on(empty_cluster, cli, repo):
     def plugin(image):
-        return component("DevicePlugin", image=image, flags={"volcanoType": False}, rollout={"soak": "0s"})
+        return component("DevicePlugin", image=image, flags={"volcanoType": True}, rollout={"soak": "0s"})
 
     def plugin_pods():
         return {pod["spec"]["nodeName"]: pod for pod in cluster.items("pods", "kube-system")}
