@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from reconciler.core.concurrency import gather_or_cancel
-from reconciler.core.findings import Finding
+from reconciler.core.findings import Finding, errors_in
 from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.errors import Unreachable
@@ -35,16 +35,21 @@ class WorkWatcher:
     """Waits for those parts of an application's planned work that `is_awaited` selects."""
 
     def __init__(self, client: Client, application: str, is_awaited: Callable[[RemainingWork], bool]) -> None:
-        self.denials: list[Finding] = []  # the requests for which this process lacks the permission
         self._client = client
         self._application = application
         self._is_awaited = is_awaited
         self._observer = Observer(client)
         self._ledger_store = store.ledger_document()
         self._lease = Lease(client, lease.REMEDIATION)
-        self._driver = FaultDriver(self._observer, self._lease, self._report, self._note_denials)
+        self._driver = FaultDriver(self._observer, self._lease, self._report, self._note_errors)
         self._unpublished: list[Event] = []
         self._logged: set[str] = set()
+        self._errors: list[Finding] = []  # of the last decision that this process carried out
+
+    @property
+    def denials(self) -> list[Finding]:
+        """The errors for requests that this process has no permission for, so that waiting is useless."""
+        return [error for error in self._errors if error.rule == "denied"]
 
     async def wait(self, waiter: Waiter, at_least: float = 0) -> str:
         """Wait `at_least` seconds, and until none of the work can go on. Return as `Waiter.until` does."""
@@ -101,10 +106,12 @@ class WorkWatcher:
             log.info("%s", event.message)
         self._unpublished.append(event)
 
-    def _note_denials(self, findings: Sequence[Finding]) -> None:
-        self.denials = [
-            finding for finding in findings if finding.rule == "denied" and finding.severity == "error"
-        ]
+    def _note_errors(self, findings: Sequence[Finding]) -> None:
+        errors = errors_in(findings)
+        for error in errors:
+            if error not in self._errors and error.rule != "denied":
+                log.warning("%s; this is tried again", error)
+        self._errors = errors
 
     async def _publish_events(self) -> None:
         events, self._unpublished = self._unpublished, []
