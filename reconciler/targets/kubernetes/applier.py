@@ -125,6 +125,9 @@ class KubernetesApplier(Applier[KubernetesPlan, Inventory]):
             self.stop_reason = f"{wait_error.key} is not ready"
         except _RolloutUnfinished:
             self._is_stopped_by_rollout = True
+            if not errors_in(self.plan.findings):  # `clean_up` is not called, and no retry runs these again
+                finished = hooks.finished_hooks(self._writer, self.plan.hooks)
+                await hooks.delete_by_policy(self._writer, finished, succeeded=True)
         except (_StepFailed, WriteRefused):
             pass
         if self._will_be_continued():  # fault handling needs the new pools and policies, whatever is refused

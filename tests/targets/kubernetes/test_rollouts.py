@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.objects import annotated, component, config_map, pool
+from tests.support.objects import annotated, batch_job, component, config_map, pod_template, pool
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
@@ -84,9 +84,17 @@ def test_a_later_wave_waits_for_the_rollout_and_a_timeout_names_the_commit_and_t
     [timeout] = (finding["message"] for finding in result.json["findings"] if finding["rule"] == "timeout")
     assert f"the rollout of {commit[:7]} had not finished within 2s" in timeout
     assert ("npu-1: " in timeout, fleet.value("later")) == (True, None)
+
+    template = pod_template(0, {"annotations": {"sandbox.npu-reconciler.dev/exit-code": "0"}})
+    hook = batch_job(
+        "hook", annotated(argo_hook="PreSync", argo_hook_delete_policy="HookSucceeded"), 1, template
+    )
+    declare(repo, "example.com/plugin:2", later, hook, rollout={"soak": "1h"})
     waiting = cli.start("sync", repo, "--timeout", "1h").says("waiting for the rollout")
     declare(repo, "example.com/plugin:2", later)
     assert waiting.says("when a newer revision arrived").process.wait(60) == 1
+    assert "PreSync" in waiting.log
+    until(lambda: not fleet.names("jobs.batch"))
     cli("sync", repo).expect(0)
     assert (images(fleet), fleet.value("later")) == (["example.com/plugin:2"] * 2, "value")
 
