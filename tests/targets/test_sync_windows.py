@@ -61,9 +61,10 @@ def test_a_commit_waits_until_another_ends_the_freeze(cli, cluster, repo, frozen
         f"held back until {datetime.fromtimestamp(end, UTC):%Y-%m-%d %H:%M:%S} UTC, because the deny window"
     )
     held = set_windows(window).write("a.yaml", config_map("a", key="2"), config_map("new")).commit()
-    planned = cli.json("plan", repo).expect(1)
-    assert {change[3] for change in planned.changes} == {"planned"}
-    assert f"would be {reason}" in planned.out
+    for options in ([], ["--base", synced]):
+        planned = cli.json("plan", repo, *options).expect(1)
+        assert {change[3] for change in planned.changes} == {"planned"}
+        assert f"would be {reason}" in planned.out
 
     result = cli.json("sync", repo, "--wait").expect(1)
     assert sorted(result.changes) == [
