@@ -288,7 +288,7 @@ def _raise_if_malformed(pod: Pod) -> None:
     The caller handles the exception. Without this check, the exception would be raised later, in the
     scheduling checks.
     """
-    if not are_valid_node_terms(required_node_terms(pod.affinity)):
+    if not isinstance(pod.affinity, dict) or not are_valid_node_terms(required_node_terms(pod.affinity)):
         raise ValueError("the node affinity is malformed")
     matches_node_affinity("", pod.node_selector, {}, pod.affinity)
     has_untolerated_taint([{"key": "", "effect": "NoSchedule"}], pod.tolerations)

@@ -1,6 +1,7 @@
 """No API server has validated a document yet, so no value in it may crash the renderer or the rules."""
 
 import copy
+import json
 import random
 
 from reconciler.api.config import Config
@@ -10,7 +11,14 @@ from reconciler.desired.model import Revision
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
 from reconciler.state.inventory import Origin
-from tests.support.objects import component, job, pod_template, pool, volcano_manifest
+from reconciler.core.findings import errors_in
+from reconciler.targets.kubernetes.diff.between_revisions import review_of
+from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
+from reconciler.targets.offline_changes import changes_between
+from reconciler.targets.outcome import Outcome
+from tests.support.objects import chip_policy, component, job, manifest, moved, pod_template, pool, replicated, volcano_manifest
+from tests.support.plans import node_template, step, upgrade
+from tests.support.scheduling import HOSTNAME, apart, claim, mounting, term, volume
 
 ODD_VALUES = [
     None,
@@ -77,3 +85,43 @@ def test_no_shape_of_any_field_crashes():
         desired, _ = findings(*case)
         broken += bool(desired.findings)
     assert 20 < broken < 200
+
+
+def test_no_shape_of_any_field_crashes_the_checks_and_the_forecast_of_a_plan():
+    def workloads(version):
+        template = pod_template(
+            1,
+            {"labels": {"version": version}},
+            affinity=apart(term(HOSTNAME, "a")),
+            tolerations=[{"key": "a"}],
+            **mounting("v"),
+        )
+        limits = {"rollingUpdate": {"maxUnavailable": 1}}
+        groups = {"leaderWorkerTemplate": {"size": 2, "workerTemplate": template}}
+        return [
+            pool(["npu-[1-3]"]),
+            replicated("Deployment", "a", moved("grace"), 1, template, strategy=limits),
+            replicated("StatefulSet", "b", moved("grace"), 1, pod_template(), updateStrategy=limits),
+            manifest("apps/v1", "DaemonSet", "c", spec={"template": pod_template(0), "updateStrategy": limits}),
+            manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "d", spec=groups),
+            job("e", workload="vcjob", replicas=2, distributed=True, faultScheduling="grace"),
+            manifest("policy/v1", "PodDisruptionBudget", "a", spec={"selector": {}, "maxUnavailable": 2}),
+            volume("v", HOSTNAME, "npu-1", "npu-2", mode="ReadWriteMany"),
+            claim("v", "ReadWriteMany"),
+        ]
+
+    base, _ = findings(workloads("1"), [])
+    planned = [upgrade(steps=[step(env=[])]), chip_policy(burnIn={"template": node_template()})]
+    values = [value for value in ODD_VALUES if value != 10**30]  # a file's reader makes that a float
+    rng, forecasts = random.Random(1), 0
+    for _ in range(300):
+        case = json.loads(json.dumps([*workloads("2"), *planned]))
+        holder, key = rng.choice(list(places(case)))
+        holder[key] = copy.deepcopy(rng.choice(values))
+        desired, broken_rules = findings(case, [])
+        if not errors_in([*desired.findings, *broken_rules, *KUBERNETES_TARGET.check(desired)]):
+            changes = changes_between(base, desired)
+            outcome = Outcome(changes=changes, review=review_of(base, desired, changes, offline=True))
+            KUBERNETES_TARGET.review_offline(base, desired, outcome)
+            forecasts += len(outcome.review.maintenance)
+    assert forecasts > 100
