@@ -101,7 +101,10 @@ def _check_count_or_percent(value: Any) -> Any:
     is_count = type(value) is int and value >= 1
     is_percent = isinstance(value, str) and re.fullmatch("([1-9][0-9]?|100)%", value)
     if not (is_count or is_percent):
-        raise ValueError("not a valid limit; write a whole number of 1 or more, or a percentage such as 20%")
+        raise ValueError(
+            f"{value!r:.40} is not a valid limit; "
+            "write a whole number of 1 or more without quotes, or a percentage from 1% to 100%"
+        )
     return value
 
 

@@ -29,12 +29,13 @@ from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.pod_requirements import Demand
 from reconciler.scheduling.replacement_requirements import ReplacementRequirements
 from reconciler.state.ledger import Ledger
-from reconciler.state.maintenance import NodeProgress, Phase
+from reconciler.state.maintenance import NodeProgress, Phase, SchedulerReport
 
 # Choosing a node takes time in proportion to the cluster's nodes and pods. A forecast ends after it has
 # looked at this many of them, which takes a few seconds.
 _MAX_EFFORT = 100_000
 _PROOFS_IN_A_SEARCH = 4
+_NOW = 0  # no time passes in a forecast
 
 
 def forecast_plan(
@@ -93,11 +94,11 @@ class _Simulation:
         self.stops: list[DrainObstacle] = []
         self.later_nodes: list[str] = []
         self.later_waits: list[DrainObstacle] = []
-        self._procedure = procedure
+        self._procedure = _with_current_report(procedure)
         self._cluster = cluster
         self._healths = healths
         self._isolated = {isolation.node for isolation, how in decision.enforced.items() if how == "taint"}
-        self._ledger = Ledger(isolations=decision.ledger.isolations)
+        self._ledger = Ledger(isolations=decision.ledger.isolations, procedures=(self._procedure.status,))
         # The nodes that stay out of service. Other planned work is expected to end.
         self._stuck = [progress for progress in started if progress.has_failed]
         self._in_steps: list[NodeProgress] = []
@@ -110,7 +111,7 @@ class _Simulation:
 
     def chooser(self, in_progress: Iterable[NodeProgress]) -> BatchChooser:
         ledger = self._ledger.with_changes(node_progress=tuple(in_progress))
-        return BatchChooser(self._cluster, self._healths, ledger, self._isolated, now=0)
+        return BatchChooser(self._cluster, self._healths, ledger, self._isolated, _NOW)
 
     def run(self, started: Sequence[str]) -> None:
         self._move_all(drain_of(self._cluster, self._cluster.declared_maintenance).groups, started)
@@ -275,8 +276,8 @@ class _Simulation:
             node=node,
             taint=well_known.MAINTENANCE_TAINT,
             phase=phase,
-            started_at=0,
-            since=0,
+            started_at=_NOW,
+            since=_NOW,
         )
 
     def _check_later_nodes(self) -> None:
@@ -294,6 +295,14 @@ class _Simulation:
             if (outage := chooser.outage(node)) and not outage.allows_start:
                 reason = f"{node} is out of service ({outage.reason}); return it to service"
                 self.stops.append(DrainObstacle(node, None, reason))
+
+
+def _with_current_report(procedure: Procedure) -> Procedure:
+    """Take the last report of another scheduler on the plan's nodes to stay true. A new plan has none yet."""
+    report = procedure.status.other_scheduler or SchedulerReport(at=_NOW)
+    outages = {node: outage for node, outage in report.outages.items() if not outage.is_for_planned_work}
+    report = report.with_changes(at=_NOW, problem="", outages=outages)
+    return replace(procedure, status=procedure.status.with_changes(other_scheduler=report))
 
 
 def _waits_and_stops(obstacles: Iterable[DrainObstacle]) -> tuple[list[DrainObstacle], list[DrainObstacle]]:

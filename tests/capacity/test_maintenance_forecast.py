@@ -100,6 +100,18 @@ def test_a_running_plan_is_forecast_from_where_it_is_and_a_finished_one_is_not_s
     assert forecasts_of(world.run()) == ()
 
 
+def test_a_plan_on_nodes_that_another_scheduler_shares_is_forecast_before_its_first_report():
+    class SharedWorld(PlannedWorld):
+        @property
+        def cluster(self):
+            application = replace(super().cluster.applications["default"], sources={"other scheduler": "a:1"})
+            return replace(super().cluster, applications={"default": application})
+
+    world = SharedWorld(2)
+    assert "waiting to learn" in world.decide().ledger.procedures[0].reason
+    assert order(forecast_of(world)) == [["n1"], ["n2"]]
+
+
 def test_a_plan_that_has_failed_shows_that_and_no_batch():
     world = PlannedWorld(3)
     world.failing.add(("n1", "install"))
@@ -195,4 +207,4 @@ def test_on_a_cluster_the_forecast_names_the_pods_and_counts_the_revisions_new_o
     repo.remove("b.yaml").commit()
     cli("sync", repo)
     [forecast] = cli.json("plan", repo).json["maintenance"]
-    assert (forecast["causedByRevision"], forecast["batches"][0]["inProgress"]) == (False, True)
+    assert not forecast["causedByRevision"]

@@ -1,8 +1,9 @@
 """The rules about MaintenancePlans and burn-in tests."""
 
+import jsonschema
 import pytest
 
-from tests.support.objects import annotated, chip_policy, config_map, namespace, pool
+from tests.support.objects import annotated, chip_policy, config_map, job, namespace, pool
 from tests.support.plans import line_of, node_template, step, upgrade
 
 OTHER = pool(["big-[1-9]"], "a3")
@@ -45,6 +46,7 @@ MISTAKES = {
         '"resource"',
         "did you mean resources?",
     ),
+    "schema of a limit": ([upgrade(maxUnavailable="1")], "error", '"maxUnavailable"', "'1' is not a valid"),
     "duplicate": ([upgrade(steps=[step(env=[{"name": "A"}] * 2)])], "warning", "{", "two entries named A"),
     "schema": ([upgrade(steps=[{"name": "a", "template": LABELLED}])], "error", '"on"', "must be a string"),
 }
@@ -76,6 +78,15 @@ def test_a_mistake_gets_its_line_and_a_fix(cli, repo, case):
 )
 def test_a_correct_or_waived_plan_has_no_finding(cli, repo, documents):
     assert cli.json("validate", repo.write("a.yaml", pool(), OTHER, *documents)).expect(0).rules == []
+
+
+def test_the_schema_knows_plans_tests_and_strategies(cli):
+    validator = jsonschema.Draft7Validator(cli("schema").json)
+    assert validator.is_valid(upgrade(maxUnavailable="10%", steps=[step() | {"timeout": "5m"}]))
+    assert validator.is_valid(chip_policy(burnIn={"template": node_template()}))
+    assert validator.is_valid(job(strategy={"rollingUpdate": {"maxSurge": "25%"}}))
+    assert not validator.is_valid(upgrade(step=[]))
+    assert not validator.is_valid(job(strategy={"rollingUpdate": {"maxSurge": -1}}))
 
 
 def test_a_pool_that_cannot_be_read_is_one_mistake(cli, repo):

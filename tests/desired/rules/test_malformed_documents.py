@@ -4,19 +4,30 @@ import copy
 import json
 import random
 
+import pytest
+
 from reconciler.api.config import Config
 from reconciler.api.documents import Document
-from reconciler.core.findings import Location
+from reconciler.core.findings import Location, errors_in
 from reconciler.desired.model import Revision
 from reconciler.desired.render.renderer import render
 from reconciler.desired.rules.checker import Checker
 from reconciler.state.inventory import Origin
-from reconciler.core.findings import errors_in
 from reconciler.targets.kubernetes.diff.between_revisions import review_of
 from reconciler.targets.kubernetes.target import KUBERNETES_TARGET
 from reconciler.targets.offline_changes import changes_between
 from reconciler.targets.outcome import Outcome
-from tests.support.objects import chip_policy, component, job, manifest, moved, pod_template, pool, replicated, volcano_manifest
+from tests.support.objects import (
+    chip_policy,
+    component,
+    job,
+    manifest,
+    moved,
+    pod_template,
+    pool,
+    replicated,
+    volcano_manifest,
+)
 from tests.support.plans import node_template, step, upgrade
 from tests.support.scheduling import HOSTNAME, apart, claim, mounting, term, volume
 
@@ -87,6 +98,7 @@ def test_no_shape_of_any_field_crashes():
     assert 20 < broken < 200
 
 
+@pytest.mark.system
 def test_no_shape_of_any_field_crashes_the_checks_and_the_forecast_of_a_plan():
     def workloads(version):
         template = pod_template(
@@ -102,7 +114,9 @@ def test_no_shape_of_any_field_crashes_the_checks_and_the_forecast_of_a_plan():
             pool(["npu-[1-3]"]),
             replicated("Deployment", "a", moved("grace"), 1, template, strategy=limits),
             replicated("StatefulSet", "b", moved("grace"), 1, pod_template(), updateStrategy=limits),
-            manifest("apps/v1", "DaemonSet", "c", spec={"template": pod_template(0), "updateStrategy": limits}),
+            manifest(
+                "apps/v1", "DaemonSet", "c", spec={"template": pod_template(0), "updateStrategy": limits}
+            ),
             manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "d", spec=groups),
             job("e", workload="vcjob", replicas=2, distributed=True, faultScheduling="grace"),
             manifest("policy/v1", "PodDisruptionBudget", "a", spec={"selector": {}, "maxUnavailable": 2}),
