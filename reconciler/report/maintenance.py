@@ -110,9 +110,16 @@ def node_work_json(node: NodeWork) -> Json:
         }
         if job
         else None,
-        "testedChips": list(job.chips if job and not job.step else ()),
+        "testedChips": _tested_chips(record) if record else [],
         "burnIn": (record.burn_in_result if record else "") or None,
     }
+
+
+def _tested_chips(record: NodeProgress) -> list[str]:
+    """Return the chips of the burn-in test that is running, has failed or has passed."""
+    if record.job and not record.job.step:
+        return list(record.job.chips) if record.job.are_chips_certain else []
+    return list(record.tested_chips) if record.burn_in_result else []
 
 
 def _retried_nodes(ledgers: tuple[Ledger, Ledger] | None) -> Iterator[tuple[str, NodeProgress]]:

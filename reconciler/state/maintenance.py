@@ -33,6 +33,7 @@ class JobRun(Record):
     # These are set for the burn-in test.
     chip_requests: dict[str, int] = {}  # by resource name; if empty, the template's own requests apply
     chips: tuple[str, ...] = ()  # the chips that it gets; empty if they are unknown
+    is_whole_node: bool = False  # it gets every chip of the node
     are_chips_certain: bool = True  # False while the kubelet could choose other chips
 
     @property
@@ -96,6 +97,7 @@ class NodeProgress(Record):
     fresh_from: float | None = None  # that report is fresh after all if its date is not before this
     released_chips: tuple[str, ...] = ()
     burn_in_result: str = ""  # set when the test has passed; says which chips were tested
+    tested_chips: tuple[str, ...] = ()  # by that test; empty if they are not known for certain
 
     @property
     def is_rollout(self) -> bool:

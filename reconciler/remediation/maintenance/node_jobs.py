@@ -78,6 +78,8 @@ def _request_chips(template: Json, resource: str, run: JobRun) -> None:
         resources[field] = (resources.get(field) or {}) | {resource: str(run.chip_requests[resource])}
     if run.chips:  # a Device Plugin that works with Volcano refuses a pod without Volcano's annotations
         chosen = {resource: ",".join(run.chips), vendor.PREDICATE_TIME: str(int(run.started_at * 1e9))}
+        if run.is_whole_node:  # as Volcano does; without it, the plugin does not report the chips as used
+            chosen[vendor.REAL_DEVICES] = chosen[resource]
         template["metadata"]["annotations"] = (template["metadata"].get("annotations") or {}) | chosen
 
 

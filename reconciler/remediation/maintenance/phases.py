@@ -180,7 +180,8 @@ class PhaseRunner:
             return progress.with_changes(has_failed=True, reason=reason)
         # The test may have caused a fault, so the node is checked once more.
         passed = f"the burn-in Job {run.namespace}/{run.name} has passed: {tested}"
-        return self._enter(progress.with_changes(burn_in_result=passed), "checking")
+        chips = run.chips if run.are_chips_certain else ()
+        return self._enter(progress.with_changes(burn_in_result=passed, tested_chips=chips), "checking")
 
     def _record_burn_in(
         self, progress: NodeProgress, procedure: Procedure | None, test: BurnIn
@@ -202,6 +203,7 @@ class PhaseRunner:
             test,
             chip_requests=free.requests,
             chips=free.names,
+            is_whole_node=list(free.names) == self._cluster.chips_on(progress.node),
             are_chips_certain=free.is_certain,
         )
 

@@ -93,7 +93,9 @@ def test_a_released_chip_is_tested_with_the_other_free_chips_before_its_node_ope
     template = job["spec"]["template"]
     assert template["spec"]["containers"][0]["resources"]["limits"] == {CHIP: "6"}
     assert template["metadata"]["annotations"][CHIP] == ",".join(map(name_of, range(2, 8)))
+    assert "huawei.com/AscendReal" not in template["metadata"]["annotations"]
     assert (world.run().closed, world.removed, len(world.runs)) == (set(), [], 1)
+    assert world.progress("n1").tested_chips == tuple(map(name_of, range(2, 8)))
     assert "Ascend910-7, and not Ascend910-0, Ascend910-1 (in use" in world.progress("n1").reason
 
 
@@ -107,6 +109,12 @@ def test_the_device_plugin_is_asked_to_release_a_chip_only_when_the_node_is_tain
     assert world.run().decision.unlatch == []
     assert requests
     assert all(request == (("n1", name_of(3)), {"n1"}) for request in requests)
+
+
+def test_a_test_of_a_whole_node_names_its_real_devices_as_volcano_does():
+    (job,) = end_maintenance(maintained(BURN_IN)).jobs.values()
+    annotations = job["spec"]["template"]["metadata"]["annotations"]
+    assert annotations["huawei.com/AscendReal"] == annotations[CHIP] == ",".join(map(name_of, range(8)))
 
 
 def test_a_failed_test_keeps_the_node_closed_and_names_the_log():
