@@ -100,7 +100,13 @@ def decide(
     found = list(form_groups(cluster, not_moving))
     planner.run(item for item in found if isinstance(item, EvictionGroup))
     moves = owner_changes.with_pending_hand_backs(cluster, planner.moves)
-    not_evictable = [item for item in found if isinstance(item, AffectedPod)]
+    moves = _without_settled_surges(moves, ledger.active_isolations)
+    not_evictable = [
+        item
+        for item in found
+        if isinstance(item, AffectedPod)
+        and not (item.pod.detached_from and owner_changes.is_scaled_away(cluster, item.pod))
+    ]
     skipped = _update_skipped_evictions(cluster, not_evictable, ledger.skipped_evictions, now)
     warnings = (_not_moved_warning(record) for record in skipped if record.until is None)
     return replace(
@@ -229,15 +235,24 @@ def _sort_and_trim(moves: Iterable[Move]) -> tuple[Move, ...]:
     finished = [move for move in ordered if move.settled and move.uid not in needed_leaders]
     # The first move of an eviction group sorts last, so that it is kept longest.
     finished.sort(key=lambda move: (move.done_at or 0, move.is_leader))
-    return (*map(_without_pod_lists, finished[-MAX_ENDED_RECORDS:]), *needed)
+    return (*map(_without_cohort, finished[-MAX_ENDED_RECORDS:]), *needed)
 
 
-def _without_pod_lists(move: Move) -> Move:
+def _without_cohort(move: Move) -> Move:
     """Return a finished move without the UIDs that told its replacement from older pods."""
-    if move.surge and move.surge.cutoff.uids:
-        cutoff = move.surge.cutoff.with_changes(uids=())
-        move = move.with_changes(surge=move.surge.with_changes(cutoff=cutoff))
     return move.with_changes(cohort=None) if move.cohort else move
+
+
+def _without_settled_surges(moves: Mapping[str, Move], isolations: Iterable[Isolation]) -> dict[str, Move]:
+    """Return the moves with no `surge` in the settled ones, so that an earlier release can read them."""
+    # The deadline of a hot reset depends on the surges of its moves.
+    resetting = {isolation.node for isolation in isolations if isolation.cause == "reset"}
+    settled = {
+        uid: move.with_changes(surge=None, past_surge=move.surge_times)
+        for uid, move in moves.items()
+        if move.surge and move.settled and move.node not in resetting
+    }
+    return {**moves, **settled}
 
 
 def _update_skipped_evictions(

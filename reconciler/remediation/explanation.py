@@ -169,12 +169,12 @@ def _move_chain(move: Move) -> DecisionChain:
     action = "evict the pod" if move.mode == "grace" else "force-delete the pod"
     if move.group and move.group.size > 1:
         action += f", together with its eviction group of {move.group.size} pods"
-    if move.surge:
+    if move.surge_times:
         action = "start the replacement, and evict the pod once the replacement is Ready"
     elif move.voluntary:
         action += "; the pod still works, so another node must have room for the replacement first"
     stages = [("issued", move.issued_at), ("pod gone", move.gone_at), ("ended", move.done_at)]
-    if surge := move.surge:
+    if surge := move.surge_times:
         stages = [("replacement started", surge.detached_at), ("replacement Ready", surge.ready_at), *stages]
     timings = ", ".join(
         f"{stage} after {_format_seconds(at - move.noticed_at)}" for stage, at in stages if at is not None

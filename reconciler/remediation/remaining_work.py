@@ -19,6 +19,7 @@ from reconciler.remediation.maintenance.drains import why_not_movable
 from reconciler.remediation.maintenance.job_runner import halt_reason
 from reconciler.remediation.maintenance.phases import LASTING_SECONDS
 from reconciler.remediation.maintenance.procedures import maintenance_plans
+from reconciler.remediation.surge.owner_changes import is_scaled_away
 from reconciler.state.ledger import Ledger, Move
 from reconciler.state.maintenance import RETURN_TO_SERVICE, NodeProgress, ProcedureStatus
 from reconciler.workloads.live import Workload
@@ -144,6 +145,8 @@ def why_pod_stays(cluster: Cluster, ledger: Ledger, pod: Pod) -> str:
     """Say why a pod is still on a node that is being drained."""
     if pod.terminating:
         return "it is terminating" + ("" if cluster.nodes[pod.node].ready else ", and the node is not Ready")
+    if is_scaled_away(cluster, pod):
+        return "it is about to be deleted, because its Deployment is scaled to zero"
     if reason := _why_never_moved(cluster, ledger, pod):
         return f"it has to finish, or be moved by its owner, because {reason}"
     move = next((move for move in ledger.open_moves if move.uid == pod.uid), None)
@@ -159,9 +162,22 @@ def _why_never_moved(cluster: Cluster, ledger: Ledger, pod: Pod) -> str:
     )
 
 
+def _given_up_pods(ledger: Ledger) -> set[str]:
+    """Return the UIDs of the pods whose replacement was given up, and of those that wait behind them."""
+    failed = {move.workload_uid for move in ledger.open_moves if move.needs_resume}
+    return {
+        move.uid
+        for move in ledger.open_moves
+        if move.workload_uid in failed and move.voluntary and not (move.is_replacing or move.leader_uid)
+    }
+
+
 def _may_leave(cluster: Cluster, ledger: Ledger, pod: Pod) -> bool:
     """Return whether a pod can leave its node without anybody's help."""
-    if pod.terminating or not (ledger.is_halted or _why_never_moved(cluster, ledger, pod)):
+    if pod.terminating or is_scaled_away(cluster, pod):
+        return True
+    needs_resume = ledger.is_halted or pod.uid in _given_up_pods(ledger)
+    if not (needs_resume or _why_never_moved(cluster, ledger, pod)):
         return True
     workload = cluster.workload_of(pod)
     return bool(workload and workload.kind and workload.kind.completion_reason)
@@ -210,7 +226,9 @@ def _moves(cluster: Cluster, ledger: Ledger, application: Application) -> Iterat
             or (pod is not None and application_of(cluster, pod) is application)
         )
 
+    given_up = _given_up_pods(ledger)
     for move in ledger.open_moves:
         if move.voluntary and is_ours(move):
-            state: WorkState = "stuck" if ledger.is_halted and move.issued_at is None else "running"
+            is_stuck = (ledger.is_halted and move.issued_at is None) or move.uid in given_up
+            state: WorkState = "stuck" if is_stuck else "running"
             yield RemainingWork("move", f"Pod {move.namespace}/{move.pod}", state, move.reason)

@@ -138,16 +138,17 @@ def move_json(move: Move) -> Json:
         "state",
         "reason",
     }
+    surge = move.surge_times
     times = {
         "noticedAt": move.noticed_at,
-        "detachedAt": move.surge.detached_at if move.surge else None,
-        "replacementReadyAt": move.surge.ready_at if move.surge else None,
+        "detachedAt": surge.detached_at if surge else None,
+        "replacementReadyAt": surge.ready_at if surge else None,
         "issuedAt": move.issued_at,
         "goneAt": move.gone_at,
         "doneAt": move.done_at,
     }
     return move.model_dump(mode="json", include=fields) | {
-        "replaceFirst": move.surge is not None,
+        "replaceFirst": surge is not None,
         "replacement": move.replacement or (move.surge.replacement if move.surge else "") or None,
         **{name: timestamp(at) for name, at in times.items()},
     }

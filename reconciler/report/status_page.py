@@ -230,6 +230,6 @@ def _move(move: Move) -> Json:
     return move.model_dump(include=fields, by_alias=True) | {
         "pod": f"{move.namespace}/{move.pod}",
         "state": move_stage(move),
-        "detachedAt": move.surge.detached_at if move.surge else None,
-        "readyAt": move.surge.ready_at if move.surge else None,
+        "detachedAt": move.surge_times.detached_at if move.surge_times else None,
+        "readyAt": move.surge_times.ready_at if move.surge_times else None,
     }

@@ -4,13 +4,13 @@ All times are Unix timestamps in seconds. If a field has a pydantic alias, the f
 alias, so the alias must not change.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
 from reconciler.state.controls import Suspension
 from reconciler.state.maintenance import NodeProgress, ProcedureStatus
-from reconciler.state.records import Record, StoredDocument, added_field
+from reconciler.state.records import Record, StoredDocument, added_field, note_field
 
 # What a fault means for the pods on the chip or node, the most serious first. `latched` means that the Device
 # Plugin keeps the chip out of use until somebody releases it.
@@ -191,6 +191,13 @@ class Surge(Record):
     awaits_hand_back: bool = False  # the move is dropped, and its pod is still detached
 
 
+class SurgeTimes(NamedTuple):
+    """What is shown of a move that starts its replacement first, also after the move has settled."""
+
+    detached_at: float | None
+    ready_at: float | None
+
+
 class Move(PodRecord):
     """The record of one move, from the decision to evict a pod until the replacement pod is Ready."""
 
@@ -222,12 +229,24 @@ class Move(PodRecord):
     surge: Surge | None = added_field(None)  # set if the replacement is started first
     evicts_first: str = added_field("")  # why it is not, until the move ends
     detach_refused_at: float | None = added_field(None)  # when the API server refused to detach the pod
+    # This takes the place of `surge` in a settled move. It is stored in the ledger's notes.
+    past_surge: SurgeTimes | None = Field(default=None, exclude=True)
+
+    @property
+    def surge_times(self) -> SurgeTimes | None:
+        """The times to show if the replacement is or was started first. No decision may depend on them."""
+        return SurgeTimes(self.surge.detached_at, self.surge.ready_at) if self.surge else self.past_surge
 
     @property
     def is_replacing(self) -> bool:
         """Whether the pod is detached and not yet evicted, so that it runs beside its replacement."""
         is_detached = self.surge is not None and self.surge.detached_at is not None and not self.surge.failure
         return is_detached and self.issued_at is None and not self.closed
+
+    @property
+    def needs_resume(self) -> bool:
+        """Whether the replacement was given up, and `resume` has not reset `attempt` since."""
+        return bool(self.surge and self.surge.failure) and self.attempt > 1
 
     @property
     def was_refused(self) -> bool:
@@ -264,6 +283,10 @@ class Move(PodRecord):
         return is_voluntary(self.cause)
 
 
+class _LedgerNotes(StoredDocument):
+    past_surges: dict[str, SurgeTimes] = note_field()  # by pod UID
+
+
 class Ledger(StoredDocument):
     """The stored state of fault handling, which must survive a restart of the reconciler.
 
@@ -290,6 +313,17 @@ class Ledger(StoredDocument):
         if self.procedures or self.node_progress or has_surges or needs_burn_in:
             return 3
         return 2 if self.scheduler_lags else 1
+
+    def dump_notes(self) -> str:
+        past_surges = {move.uid: move.past_surge for move in self.moves if move.past_surge}
+        return _LedgerNotes(past_surges=past_surges).dump_notes()
+
+    def with_notes(self, text: str) -> Self:
+        past_surges = _LedgerNotes().with_notes(text).past_surges
+        if not past_surges:
+            return self
+        moves = (move.with_changes(past_surge=past_surges.get(move.uid)) for move in self.moves)
+        return self.with_changes(moves=tuple(moves))
 
     @property
     def nodes_in_progress(self) -> list[NodeProgress]:

@@ -108,7 +108,8 @@ class DeploymentWorld(World):
     def writes(self):
         """Make one decision and carry it out. Yield after each write, which is where a crash can happen."""
         decision = self.decision = self.decide()
-        self.ledger = Ledger.model_validate(json.loads(decision.ledger.model_dump_json()))
+        stored = Ledger.model_validate(json.loads(decision.ledger.model_dump_json()))
+        self.ledger = stored.with_notes(decision.ledger.dump_notes())
         yield
         self.nodes = dict(with_taints(self.cluster, decision.taints).nodes)
         yield

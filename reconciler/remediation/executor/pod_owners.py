@@ -31,6 +31,7 @@ async def change_owner(client: Client, change: OwnerChange) -> bool:
         "namespace": pod.namespace,
         "name": pod.name,
         "uid": pod.uid,
+        "labels": {well_known.DETACHED_LABEL: None if change.is_hand_back else "true"},
         "annotations": {well_known.DETACHED_FROM: origin},
         # `blockOwnerDeletion` is left out, because some clusters ask for a further permission to set it.
         "ownerReferences": [
@@ -48,6 +49,18 @@ async def change_owner(client: Client, change: OwnerChange) -> bool:
     if controller is None or controller.uid != owner.uid:
         raise ApiError(422, {"message": "an admission webhook undid the change of owner"}, secret=False)
     return True
+
+
+async def has_detached_pods(client: Client) -> bool:
+    """Return whether the cluster has a detached pod. Return False if the account may not list pods."""
+    try:
+        async for pods, _ in client.pages(PODS, selector=well_known.DETACHED_LABEL):
+            if any(Pod.of(body).detached_from for body in pods):
+                return True
+    except ApiError as refusal:
+        if refusal.status != 403:
+            raise
+    return False
 
 
 def with_answer(move: Move, refusal: str, now: float) -> Move:

@@ -72,6 +72,12 @@ def is_last_serving_pod(cluster: Cluster, pod: Pod) -> bool:
     return not (others and all(other.is_unschedulable for other in others))
 
 
+def is_scaled_away(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether a pod's Deployment wants no pods, so that it is deleted, after a hand-back if needed."""
+    workload = cluster.workload_of(pod)
+    return bool(workload and workload.can_surge and workload.observed and not workload.replicas)
+
+
 def with_pending_hand_backs(cluster: Cluster, moves: Mapping[str, Move]) -> dict[str, Move]:
     """Return the moves, with each dropped one marked for as long as its pod still has to be handed back."""
     detached = {pod.uid for pod in detached_among(cluster.pods) if not pod.terminating}

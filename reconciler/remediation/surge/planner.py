@@ -67,7 +67,7 @@ class SurgePlanner:
         if evictable.grouping or pod.terminating:
             return Step(move)
         if surge and surge.failure:
-            if group.voluntary and move.attempt > 1:  # `resume` sets it to 1
+            if group.voluntary and earlier and earlier.needs_resume:
                 return Step(move.with_changes(surge=surge), given_up(surge.failure))
             surge = None
         if pod.detached_from is None:
@@ -98,7 +98,7 @@ class SurgePlanner:
             return Step(move)
         reason = why_evicts_first(self._cluster, pod, evictable)
         if reason or not pod.ready:
-            return Step(move.with_changes(surge=None, evicts_first=reason or "it is not Ready"))
+            return Step(move.with_changes(surge=None, evicts_first=reason or "the pod is not Ready"))
         if evictable.workload.updates.is_rolling_out:
             return Step(move, Delay("waiting", f"waiting for the rollout of {evictable.workload} to end"))
         # The ReplicaSet would take a pod that is handed back for the replacement.

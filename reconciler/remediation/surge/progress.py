@@ -45,7 +45,8 @@ class SurgeTracker:
         self._now = now
         self._surges = {move.uid: move.surge for move in moves if move.surge and move.state != "dropped"}
         # The UID of the pod that each new pod replaces.
-        self._replaced_by = {surge.replacement_uid: uid for uid, surge in self._surges.items()}
+        self._replaced_by = {move.replacement_uid: move.uid for move in moves if move.state == "done"}
+        self._replaced_by |= {surge.replacement_uid: uid for uid, surge in self._surges.items()}
         self._leaving = set(evicted)  # also gets the UIDs of the pods that this decision may evict
 
     def new_surge(self, pod: Pod, evictable: Evictable) -> Surge:
@@ -70,7 +71,7 @@ class SurgeTracker:
             if delay is None:
                 self._leaving.add(pod.uid)
             return Progress(surge, delay)
-        if reason := self._why_abandoned(pod, evictable, replacement, attached):
+        if reason := self._why_abandoned(pod, evictable, surge, attached):
             return Progress(None, Delay("waiting", f"the pod goes back to its ReplicaSet, because {reason}"))
         return self._keep_waiting(evictable, surge.with_changes(ready_at=None), replacement)
 
@@ -124,17 +125,18 @@ class SurgeTracker:
                 return Delay("waiting", f"{subject}; waiting for {budget} to count it", until)
         return None
 
-    def _why_abandoned(
-        self, pod: Pod, evictable: Evictable, replacement: Pod | None, attached: Sequence[Pod]
-    ) -> str:
+    def _why_abandoned(self, pod: Pod, evictable: Evictable, surge: Surge, attached: Sequence[Pod]) -> str:
         """Return why the ReplicaSet is no longer to start a replacement for the pod, or ""."""
         workload, replica_set = evictable.workload, replica_set_of(self._cluster, pod)
-        if workload.updates.is_rolling_out:
-            return f"{workload} is rolling out"
         if replica_set is None:
             return f"{workload} has replaced that ReplicaSet"
-        own_pods = sum(other.owner is not None and other.owner.uid == replica_set.uid for other in attached)
-        if replacement is None and own_pods >= replica_set.replicas:
+        foreign = [other for other in attached if not other.owner or other.owner.uid != replica_set.uid]
+        # Kubernetes takes the detachment itself for progress of a rollout that has passed its deadline. So
+        # only a new pod of another ReplicaSet shows that the rollout goes on.
+        has_new_pods = any(is_created_after(other, surge.cutoff) for other in foreign)
+        if workload.updates.is_rolling_out and has_new_pods:
+            return f"{workload} is rolling out"
+        if not surge.replacement and len(attached) - len(foreign) >= replica_set.replicas:
             return f"{replica_set} has been scaled down"
         return why_evicts_first(self._cluster, pod, evictable)
 

@@ -11,7 +11,7 @@ from reconciler.kube.lease import Lease, LockHeld
 from reconciler.remediation.decision import Decision, decide, needs_pods
 from reconciler.remediation.enforcement import with_taints
 from reconciler.remediation.events import events_between
-from reconciler.remediation.executor import event_writer
+from reconciler.remediation.executor import event_writer, pod_owners
 from reconciler.remediation.executor.executor import Executor
 from reconciler.remediation.lag_warnings import temporary_taint_warnings
 from reconciler.remediation.observer import Observer
@@ -123,7 +123,9 @@ async def _observe_and_decide(
     stored = await ledger_store.read(client) if observer.has_ledger or ledger_store.value else None
     ledger = stored or Ledger()
     cluster = observer.cluster()
-    if needs_pods(_without_finished_rollouts(cluster, observer, ledger), ledger, time.time()):
+    has_work = needs_pods(_without_finished_rollouts(cluster, observer, ledger), ledger, time.time())
+    # A pod has to be handed back to its ReplicaSet even if the ledger has lost its move.
+    if has_work or (cluster.nodes and await pod_owners.has_detached_pods(client)):
         await observer.load_pods()
         cluster = observer.cluster()
         return cluster, decide(cluster, ledger, time.time(), deferred)

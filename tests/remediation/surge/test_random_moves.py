@@ -63,7 +63,9 @@ class History:
         assert not [pod for pod in world.pods.values() if pod.node in world.pool.get("maintenance", ())]
         world.undrain().step()
         assert not needs_pods(world.cluster, world.ledger, world.now)
-        self.seen["done"] += sum(move.state == "done" and bool(move.surge) for move in world.ledger.moves)
+        self.seen["done"] += sum(
+            move.state == "done" and bool(move.surge_times) for move in world.ledger.moves
+        )
 
     def _drain(self):
         serving = [self.world.pods[name].node for name in self.world.serving]

@@ -7,6 +7,7 @@ from reconciler.remediation.budget_forecast import BudgetForecast
 from reconciler.remediation.deadlines import next_deadline
 from reconciler.remediation.decision import needs_pods
 from reconciler.remediation.evictability import evictability_of
+from reconciler.remediation.remaining_work import remaining_work
 from reconciler.state.controls import Suspension
 from reconciler.state.ledger import BreakerTrip, Ledger
 from tests.support.deployments import DENIED, DeploymentWorld
@@ -22,6 +23,12 @@ def replacing(replicas=1, **options):
     world = DeploymentWorld(replicas, **options).drain()
     assert (world.step(), world.detached, world.created) == ([], ["a"], ["new-1"])
     return world
+
+
+def work_states(world):
+    [name] = world.cluster.applications
+    work = remaining_work(world.cluster, world.decision.healths, world.ledger, name, world.now)
+    return [(item.kind, item.state) for item in work]
 
 
 def quota(hard, used, name=f"requests.{CHIP}", **spec):
@@ -43,7 +50,7 @@ def test_the_old_pod_serves_until_its_replacement_is_ready():
     assert world.start("new-1").step(after=300) == ["a"]
     assert (world.move().state, world.move().replacement, world.created) == ("done", "new-1", ["new-1"])
     world.finish_terminating().step()
-    assert world.move().settled
+    assert (world.move().settled, world.ledger.format_version) == (True, 1)
 
 
 def test_a_pod_whose_chip_has_failed_is_evicted_at_once():
@@ -80,6 +87,14 @@ def test_a_replacement_that_cannot_start_is_given_up_until_resume(stuck_reason, 
 
     world.resume().step()
     assert world.start("new-2").step() == ["a"]
+
+
+def test_sync_does_not_wait_for_moves_that_need_resume():
+    world = replacing(2).change("new-1", stuck_reason="CrashLoopBackOff")
+    world.step(after=600)
+    assert work_states(world) == [("drain", "stuck"), ("move", "stuck"), ("move", "stuck")]
+    world.resume()
+    assert work_states(world) == [("drain", "running"), ("move", "running"), ("move", "running")]
 
 
 def test_a_replacement_without_a_node_waits_for_one():
@@ -178,6 +193,14 @@ def test_each_of_two_moves_needs_its_own_replacement():
     assert {world.move(name).replacement for name in "ab"} == {"new-1", "new-2"}
 
 
+def test_the_replacement_of_a_settled_move_is_not_taken_by_another_move():
+    world = DeploymentWorld(2, policy={"maxMovesPerWorkload": 2}).drain()
+    world.step()
+    [evicted] = world.start("new-1").step()
+    assert world.finish_terminating().step() == world.step() == []
+    assert [move.surge.replacement for move in world.ledger.moves if move.pod != evicted] == ["new-2"]
+
+
 def test_if_the_old_chip_fails_the_pod_goes_at_once_and_keeps_its_replacement():
     world = replacing()
     assert (world.fault().step(), world.move().cause, world.move().state) == (["a"], "fault", "issued")
@@ -235,6 +258,13 @@ def test_a_scale_to_zero_leaves_no_pod():
     assert (world.step(), world.alive) == ([], [])
 
 
+def test_a_drain_waits_for_the_detached_pod_of_a_deployment_that_is_scaled_to_zero():
+    world = replacing().scale(0)
+    decision = world.decide()
+    world.ledger = decision.ledger
+    assert (list(decision.findings), work_states(world)) == ([], [("drain", "running")])
+
+
 def test_a_scale_up_does_not_disturb_the_move():
     world = replacing().scale(3)
     assert (world.step(), world.detached) == ([], ["a"])
@@ -247,6 +277,14 @@ def test_a_rollout_takes_over_from_the_move():
     assert "waiting for the rollout of Deployment/chat" in world.move().reason
     world.rolling_out(False).step()  # it has passed its progress deadline
     assert world.detached == ["a"]
+
+
+def test_a_move_goes_on_although_it_makes_a_failed_rollout_look_active_again():
+    world = DeploymentWorld().replica_set("chat-2", 1)
+    world.step()  # new-1 is the rollout's pod, and never becomes Ready
+    assert (world.drain().change("new-1", node="n2").step(), world.detached) == ([], ["a"])
+    assert (world.rolling_out().step(), world.detached) == ([], ["a"])
+    assert (world.start("new-2").step(), world.created) == (["a"], ["new-1", "new-2"])
 
 
 def test_the_only_serving_pod_is_not_handed_to_a_replica_set_that_would_delete_it():
@@ -353,7 +391,7 @@ FALLBACKS = {
     "ns/q has too little limits.cpu": lambda: with_cpu_limit("3"),
     "queue default has too little": lambda: in_queue(1),
     "while the pod runs": lambda: in_one_zone(DeploymentWorld(pod_spec=ONE_PER_ZONE)),
-    "it is not Ready": lambda: DeploymentWorld().change("a", ready=False),
+    "because the pod is not Ready": lambda: DeploymentWorld().change("a", ready=False),
     DENIED: without_permission,
 }
 

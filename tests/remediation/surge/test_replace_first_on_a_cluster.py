@@ -104,6 +104,10 @@ def check_a_move_by_two_syncs(chat):
     assert chat.sync()["moves"] == []
     assert (chat.stored_move()["state"], chat.stored_move()["replacement"]) == ("done", new.name)
     assert cluster.get("deployment", "chat")["metadata"]["generation"] == generation
+    assert cluster.get("configmap", "ledger", "reconciler-system")["data"]["version"] == "1"
+    assert "surge" not in chat.stored_move()
+    [shown] = chat.cli.json("status").json["moves"]
+    assert (shown["replaceFirst"], shown["detachedAt"] <= shown["replacementReadyAt"]) == (True, True)
 
 
 def test_one_sync_starts_the_replacement_and_a_later_one_evicts_the_pod(cli, cluster, repo):
@@ -124,6 +128,27 @@ def test_a_pod_is_handed_back_with_its_other_owners_when_the_maintenance_ends(cl
     chat.drain()
     assert chat.sync()["moves"] == []
     assert (cluster.until_running(1), chat.owners()) == ([chat.old], (["ConfigMap", "ReplicaSet"], False))
+
+
+def test_one_sync_hands_a_pod_back_when_both_the_ledger_and_the_cause_are_gone(cli, cluster, repo):
+    chat = Chat(cli, cluster, repo)
+    chat.start_move()
+    cluster.delete("configmap", "ledger", namespace="reconciler-system")
+    chat.drain()
+    chat.sync()
+    assert (chat.owners(), cluster.until_running(1)) == ((["ReplicaSet"], False), [chat.old])
+    assert "npu-reconciler.dev/detached" not in cluster.get("pod", chat.old.name)["metadata"]["labels"]
+
+
+def test_the_search_for_detached_pods_costs_an_idle_sync_one_request(cli, cluster, repo):
+    cluster.add_simulated_nodes(*NODES)
+    repo.write("a.yaml", config_map("a")).commit()
+    cli("sync", repo).expect(0)
+    with cluster.audited() as idle:
+        cli("sync", repo).expect(0)
+    paths = [request["requestURI"] for request in idle if request["requestURI"] != "/version"]
+    assert len(paths) < 10
+    assert ["labelSelector" in path for path in paths if "/pods" in path] == [True]
 
 
 def test_an_account_that_may_not_patch_pods_evicts_first_and_says_why(cli, cluster, repo, monkeypatch):
