@@ -132,11 +132,15 @@ def test_a_pod_is_handed_back_with_its_other_owners_when_the_maintenance_ends(cl
 
 def test_one_sync_hands_a_pod_back_when_both_the_ledger_and_the_cause_are_gone(cli, cluster, repo):
     chat = Chat(cli, cluster, repo)
-    chat.start_move()
-    cluster.delete("configmap", "ledger", namespace="reconciler-system")
-    chat.drain()
+    cli("hold", chat.old.node, chat.old.chips[0]).expect(0)
     chat.sync()
-    assert (chat.owners(), cluster.until_running(1)) == ((["ReplicaSet"], False), [chat.old])
+    chat.replacement()
+    for name in ("ledger", "backup-ledger"):
+        cluster.delete("configmap", name, namespace="reconciler-system")
+    assert chat.owners() == (["Deployment"], True)
+    chat.sync()
+    assert chat.owners() == (["ReplicaSet"], False)
+    assert cluster.until_running(1) == [chat.old]
     assert "npu-reconciler.dev/detached" not in cluster.get("pod", chat.old.name)["metadata"]["labels"]
 
 
