@@ -34,6 +34,13 @@ class _Listed(NamedTuple):
     parts: list[str]
 
 
+class _Cached(NamedTuple):
+    """A store that is reused while its document has the same parts, so that they are not fetched again."""
+
+    parts: list[str]
+    document: store.DocumentStore[Any]
+
+
 class StateKeeper:
     """Keeps the client's memory of the stored documents up to date, and writes lost documents again.
 
@@ -46,7 +53,7 @@ class StateKeeper:
         self._dry_run = dry_run
         client.memory.is_read_only = dry_run
         self._config_maps = Informer(client, CONFIG_MAPS, self._parse, namespace=well_known.STATE_NAMESPACE)
-        self._documents: dict[str, store.DocumentStore[Any]] = {}
+        self._documents: dict[str, _Cached] = {}
         self._backed_up: dict[str, object] = {}  # what each backup was last checked against
         self._changed = asyncio.Event()
 
@@ -73,6 +80,12 @@ class StateKeeper:
     async def _check_all(self, *, may_write: bool) -> list[Finding]:
         listed = {name: config_map for (_, name), config_map in self._config_maps.items.items()}
         originals = {name.removeprefix(BACKUP_PREFIX) for name in listed}
+        # A store with replaced parts would keep an old copy of a large inventory in memory.
+        self._documents = {
+            name: cached
+            for name, cached in self._documents.items()
+            if name in listed and listed[name].parts == cached.parts
+        }
         findings = []
         for name in sorted(filter(store.is_document, originals | self._client.memory.names), reverse=True):
             try:
@@ -91,8 +104,9 @@ class StateKeeper:
         head, known = listed.get(name), client.memory.get(name)
         has_all_parts = head is not None and all(part in listed for part in head.parts)
         if not (has_all_parts and name in self._documents):
-            self._documents[name] = store.document_named(name)  # without a cache, which would hide the loss
-        document = self._documents[name]
+            # A new store has no cache, which would hide the loss.
+            self._documents[name] = _Cached(head.parts if head else [], store.document_named(name))
+        document = self._documents[name].document
         if not (has_all_parts and head and known and head.stamp == known.stamp):
             await document.read(client)
             if may_write:
