@@ -196,10 +196,11 @@ class SyncLoop:
             delay = retry_delay or self._pacing.seconds_until_next_pass(time.monotonic())
             await wait_event(self._sync_requested, self._at_most_until_window_opens(delay))
             full = time.monotonic() >= next_full_check
+            checked_before = self._objects_checked  # the results of those dry runs are freed by the next plan
             failed = await self._attempt_sync(
                 writer, planner, drift_planner, replace(self._overrides, full=full)
             )
-            if self._objects_checked > _RELEASE_MEMORY_ABOVE_OBJECTS:
+            if max(checked_before, self._objects_checked) > _RELEASE_MEMORY_ABOVE_OBJECTS:
                 interpreter.release_memory()
             retry_delay = next_delay(retry_delay, longest=self._interval) if failed else 0
             if full:
@@ -223,6 +224,8 @@ class SyncLoop:
         Return whether the attempt failed in a way that a retry might fix.
         """
         desired, latest = self._desired, self._latest
+        if self._last_errors[0] is not desired:
+            self._last_errors = None, []  # frees the replaced revision before the plan needs memory
         revision = latest.revision if latest else None
         findings = list(self._source_findings)
         plan = None

@@ -44,13 +44,13 @@ def render(revision: Revision, targets: Sequence[TargetKinds] = ()) -> Desired:
     objects: list[Manifest] = []
     declarations: list[tuple[Document, Declaration]] = []
     for outer_document in revision.documents:
-        for document, parsed in outer_document.compute_cached(_parse_all, kinds):
+        for item, parsed in outer_document.compute_cached(_parse_all, kinds):
             if isinstance(parsed, Manifest):
                 objects.append(parsed)
             elif isinstance(parsed, list):
                 findings += parsed
             else:
-                declarations.append((document, parsed))
+                declarations.append((item or outer_document, parsed))
     all_parsed = not errors_in(findings)
 
     declared_in: dict[Key, Document] = {}
@@ -125,8 +125,13 @@ def _failure_as_finding(findings: list[Finding]) -> Iterator[None]:
 
 def _parse_all(
     document: Document, kinds: _Kinds
-) -> list[tuple[Document, Manifest | Declaration | list[Finding]]]:
-    return [(item, _parse(item, kinds)) for item in flatten_lists(document)]
+) -> list[tuple[Document | None, Manifest | Declaration | list[Finding]]]:
+    """Parse each object of `document`, and pair it with its item in a `List`, or with None outside a `List`.
+
+    The result is cached in `document`. A reference back would keep a replaced revision in memory until the
+    next full garbage collection.
+    """
+    return [(None if item is document else item, _parse(item, kinds)) for item in flatten_lists(document)]
 
 
 def _parse(document: Document, kinds: _Kinds) -> Manifest | Declaration | list[Finding]:

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+import orjson
+
 from reconciler.core import sync_annotations, well_known
 from reconciler.core.findings import error
 from reconciler.core.objects import Json, Key, dig, is_terminating
@@ -221,8 +223,10 @@ class ObjectComparer:
             await self._plan_recreate(step, preview, kept_fields.describe_dropped(preview.kept_from_git))
         elif fields:
             step.plan("update", fields=fields)
-            # managedFields is most of a body, and a large sync keeps thousands of bodies in memory.
-            step.dry_run_result = after | {"metadata": after["metadata"] | {"managedFields": []}}
+            # A large sync keeps thousands of bodies, so they are encoded, and lack the long managedFields.
+            step.dry_run_result = orjson.dumps(
+                after | {"metadata": after["metadata"] | {"managedFields": []}}
+            )
             if recreate.is_needed(
                 step.manifest,
                 live,

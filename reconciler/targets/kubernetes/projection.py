@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import orjson
+
 from reconciler.cluster.applications import Application
 from reconciler.cluster.snapshot import Cluster
 from reconciler.targets.kubernetes.plan import KubernetesPlan
@@ -18,7 +20,9 @@ class PlanProjection:
     def __init__(self, plan: KubernetesPlan) -> None:
         self._applications = {plan.desired.name: Application.of(plan.settled())}
         self._updated = {
-            step.uid: step.dry_run_result for step in plan.steps if step.dry_run_result and step.uid
+            step.uid: orjson.loads(step.dry_run_result)
+            for step in plan.steps
+            if step.dry_run_result and step.uid
         }
         self._label_patches = {
             node.name: node.relabelling.patch(node.live) for node in plan.nodes if node.change

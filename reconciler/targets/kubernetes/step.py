@@ -50,7 +50,7 @@ class Step:
     live: LiveSummary | None = None  # set once the object is known to be in sync
     entry: InventoryEntry | None = None  # set if the digests alone prove that it is in sync
     change: Change | None = None
-    dry_run_result: Json | None = field(default=None, repr=False)  # set if an update is planned
+    dry_run_result: bytes | None = field(default=None, repr=False)  # JSON; set if an update is planned
     changes_ownership: bool = False  # an apply would change no value, but would change which fields we own
     overwrite: Overwrite | None = None  # a patch before the apply, for what an apply cannot do
     merges_live: bool = False  # the body to apply contains values of the live object
