@@ -10,6 +10,7 @@ from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding
 from reconciler.remediation.fleet import with_other_schedulers
 from reconciler.report.status import ApplicationStatus, Status
+from reconciler.state.controls import Controls
 from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.kubernetes.expired_jobs import EXPIRED, expiry_warning
 from reconciler.targets.selection import TARGETS
@@ -35,7 +36,9 @@ async def read_status(targets: ConnectedTargets, only: str | None = None) -> Sta
             findings.append(failure.finding)
             if connection is not targets.primary:
                 usable.remove(connection)
-    applications = await _read_applications(ConnectedTargets(tuple(usable)), only)
+    reachable = ConnectedTargets(tuple(usable))
+    controls = await reachable.read_controls()
+    applications = await _read_applications(reachable, controls, only)
     for application in applications:
         if expired := [item.key for item in application.health if item.health == EXPIRED]:
             findings.append(expiry_warning(expired))
@@ -52,11 +55,13 @@ async def read_status(targets: ConnectedTargets, only: str | None = None) -> Sta
         sections,
         has_chip_data=faults.machines is not None,
         maintenance=faults.maintenance,
+        faults_suspended_by=controls.who_suspended(faults.ledger.suspended),
     )
 
 
-async def _read_applications(targets: ConnectedTargets, only: str | None) -> list[ApplicationStatus]:
-    controls = await targets.read_controls()
+async def _read_applications(
+    targets: ConnectedTargets, controls: Controls, only: str | None
+) -> list[ApplicationStatus]:
     applications = []
     for name in await targets.applications(only):
         if inventory := await targets.primary.read_inventory(name):
@@ -65,6 +70,15 @@ async def _read_applications(targets: ConnectedTargets, only: str | None) -> lis
             leader = await targets.primary.sync_leader(name)
             suspension = controls.suspension_of(name)
             applications.append(
-                ApplicationStatus(name, inventory, leader, health, suspension, controls.pins.get(name))
+                ApplicationStatus(
+                    name,
+                    inventory,
+                    leader,
+                    health,
+                    suspension,
+                    controls.pins.get(name),
+                    suspended_by=controls.who_suspended(suspension, name),
+                    pinned_by=controls.who_rolled_back(name),
+                )
             )
     return applications

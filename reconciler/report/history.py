@@ -102,7 +102,7 @@ def history_json(history: History) -> Json:
             {
                 "at": json_output.timestamp(action.at),
                 "action": action.action,
-                "by": action.user or action.local_user,
+                "by": action.by,
                 "authenticated": bool(action.user),
                 "localUser": action.local_user,
                 "sync": action.applications,

@@ -38,6 +38,8 @@ class ApplicationStatus:
     health: Sequence[ObjectHealth]
     suspension: Suspension | None
     pin: RollbackPin | None
+    suspended_by: str | None = None
+    pinned_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Status:
     sections: Mapping[str, StatusSection | None]  # by the target's name; None if it was not read
     has_chip_data: bool  # false if Kubernetes is not selected
     maintenance: Sequence[WorkProgress] = ()
+    faults_suspended_by: str | None = None
 
 
 def status_text(status: Status, width: int) -> Iterator[Text]:
@@ -64,7 +67,9 @@ def status_text(status: Status, width: int) -> Iterator[Text]:
     yield from _leader_text(
         status.fault_leader, "Faults are handled by ", "Faults are not being handled; start `reconciler run`."
     )
-    yield from _suspension_text("Fault handling", status.ledger.suspended, status.now)
+    yield from _suspension_text(
+        "Fault handling", status.ledger.suspended, status.faults_suspended_by, status.now
+    )
     if trip := status.ledger.breaker:
         yield line(
             (f"The circuit breaker tripped {format_duration(status.now - trip.at)} ago: ", "bold red"),
@@ -108,11 +113,12 @@ def _application_text(application: ApplicationStatus, now: float) -> Iterator[Te
     yield from _leader_text(
         application.leader, "  kept in sync by ", "  not kept in sync; start `reconciler run`"
     )
-    yield from _suspension_text("  sync", application.suspension, now)
+    yield from _suspension_text("  sync", application.suspension, application.suspended_by, now)
     yield from freeze_text(inventory, application.pin, now)
     if application.pin:
         yield line(
             (f"  rolled back to {application.pin.revision[:7]}", "bold yellow"),
+            f" by {application.pinned_by}" if application.pinned_by else "",
             " until the branch gets a new commit",
         )
     yield from (Text("  ") + row for row in health_text(application.health))
@@ -192,10 +198,11 @@ def status_json(status: Status) -> Json:
                 "syncedAt": json_output.timestamp(application.inventory.synced_at),
                 "objects": application.inventory.size,
                 "leader": _leader_json(application.leader),
-                "suspended": _suspension_json(application.suspension),
+                "suspended": _suspension_json(application.suspension, application.suspended_by),
                 "syncWindow": freeze_json(application.inventory, application.pin, status.now),
                 "result": next((sync.result for sync in application.inventory.history[-1:]), None),
                 "pinned": application.pin.revision if application.pin else None,
+                "pinnedBy": application.pinned_by,
                 "healthy": all(item.health.is_ok for item in application.health),
                 "health": [json_output.health_json(item) for item in application.health],
             }
@@ -204,7 +211,7 @@ def status_json(status: Status) -> Json:
         "remediation": {
             "leader": _leader_json(status.fault_leader),
             "breaker": json_output.trip_json(status.ledger.breaker),
-            "suspended": _suspension_json(status.ledger.suspended),
+            "suspended": _suspension_json(status.ledger.suspended, status.faults_suspended_by),
         },
         "nodes": [
             {
@@ -240,18 +247,21 @@ def status_json(status: Status) -> Json:
     }
 
 
-def _suspension_text(subject: str, suspension: Suspension | None, now: float) -> Iterator[Text]:
+def _suspension_text(
+    subject: str, suspension: Suspension | None, by: str | None, now: float
+) -> Iterator[Text]:
     if suspension:
+        user = f" by {by}" if by else ""
         yield line(
-            (f"{subject} was suspended {format_duration(now - suspension.at)} ago: ", "bold yellow"),
+            (f"{subject} was suspended {format_duration(now - suspension.at)} ago{user}: ", "bold yellow"),
             suspension.reason,
         )
 
 
-def _suspension_json(suspension: Suspension | None) -> Json | None:
-    return (
-        {"since": json_output.timestamp(suspension.at), "reason": suspension.reason} if suspension else None
-    )
+def _suspension_json(suspension: Suspension | None, by: str | None) -> Json | None:
+    if suspension is None:
+        return None
+    return {"since": json_output.timestamp(suspension.at), "reason": suspension.reason, "by": by}
 
 
 def _leader_text(leader: Leader | None, prefix: str, no_leader_text: str) -> Iterator[Text]:

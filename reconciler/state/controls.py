@@ -4,6 +4,7 @@ The controls are not stored in the inventory. Any command must be able to write 
 holder of the sync Lease is allowed to write an inventory.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
 from reconciler.state.records import Record, StoredDocument, note_field
@@ -63,6 +64,10 @@ class OperatorAction(Record):
     user: str = ""  # as the cluster authenticated it; empty if the cluster does not say
     local_user: str = ""  # the login name and host, which nothing has verified
 
+    @property
+    def by(self) -> str:
+        return self.user or self.local_user
+
 
 class Controls(StoredDocument):
     """The stored suspensions and rollbacks of all applications."""
@@ -89,6 +94,36 @@ class Controls(StoredDocument):
         current commit.
         """
         return self.pins[name].with_changes(open=False) if name in self.pins else None
+
+    def who_suspended(self, suspension: Suspension | None, application: str | None = None) -> str | None:
+        """Return who gave `suspension` its reason, or None if that was not recorded.
+
+        It is the suspension of the sync of `application`, or without one, that of fault handling.
+        """
+        if suspension is None:
+            return None
+        scope = application if application in self.suspended else ALL_APPLICATIONS
+        return self._last_user(
+            action
+            for action in self.actions.values()
+            if action.action == "suspend"
+            and (action.at >= suspension.at and action.reason == suspension.reason)
+            and (scope in action.applications if application else action.faults)
+        )
+
+    def who_rolled_back(self, application: str) -> str | None:
+        """Return who began the rollback of `application`, or None if there is none or it was not recorded."""
+        pin = self.pins.get(application)
+        return self._last_user(
+            action
+            for action in self.actions.values()
+            if pin and action.at >= pin.at and action.revision and application in action.applications
+        )
+
+    @staticmethod
+    def _last_user(actions: Iterable[OperatorAction]) -> str | None:
+        last = max(actions, key=lambda action: action.at, default=None)
+        return last.by if last else None
 
     def with_action(self, action: OperatorAction) -> "Controls":
         """Return a copy that also records `action`. The oldest actions are dropped if there are too many."""

@@ -1,15 +1,16 @@
 """The inventory: the record of everything that one application has applied to the cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, Self
 
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
 from reconciler.api.policies import ChipPolicy, FaultPolicy, Policy
 from reconciler.api.sync_windows import SyncWindow
+from reconciler.core.changes import Change
 from reconciler.core.objects import Key, group_of
 from reconciler.state.records import Record, StoredDocument, added_field, note_field
 
@@ -86,6 +87,7 @@ class HeldBackRevision(Record):
 
     commit: str | None
     uncommitted: bool = False
+    since: float = 0  # a shallow clone needs this time to tell whether its commit is a later one
 
 
 class Inventory(StoredDocument):
@@ -163,6 +165,13 @@ class Inventory(StoredDocument):
             with suppress(ValueError):
                 windows.append(SyncWindow.model_validate(fields))
         return windows
+
+    def edits_until(self, later: Self) -> Iterator[Change]:
+        """Yield a change for each object that `later` lacks, or for which it has another manifest."""
+        sent = {entry.key: entry.sent for entry in later.entries}
+        for entry in self.entries:
+            if entry.sent and entry.sent != sent.get(entry.key):
+                yield Change("update" if entry.key in sent else "delete", entry.api_version, entry.key)
 
     def author_of(self, sync: HistoryEntry) -> str | None:
         """Return who wrote the commit that `sync` applied, or None if unknown or if it was not committed."""

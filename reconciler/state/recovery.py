@@ -14,8 +14,8 @@ def safety_stops(document: S) -> S | None:
     """Return the part of a document that only a person may end, or None if it has no such part.
 
     These are the suspensions, the rollbacks, the tripped circuit breaker, the chips that are held or were
-    isolated for repeated faults, the nodes under maintenance, and the steps that must not run again.
-    They cannot be derived from the cluster.
+    isolated for repeated faults, the nodes under maintenance, the sync windows, and the steps that must not
+    run again. They cannot be derived from the cluster.
     """
     stops = document.without_notes()
     if isinstance(document, Inventory):
@@ -26,7 +26,7 @@ def safety_stops(document: S) -> S | None:
         has_maintenance = document.unpooled_maintenance or any(
             pool.spec.maintenance_nodes for pool in document.pools
         )
-        if not (has_holds or has_checks or has_maintenance):
+        if not (has_holds or has_checks or has_maintenance or document.sync_windows):
             return None
         fields = (
             "origin",
@@ -37,9 +37,14 @@ def safety_stops(document: S) -> S | None:
             "chip_policies",
             "maintenance_plans",
             "unpooled_maintenance",
+            "sync_windows",
+            "held_back",
             "sources",
         )
-        return cast(S, Inventory(**{name: getattr(document, name) for name in fields}))
+        backup = Inventory(**{name: getattr(document, name) for name in fields})
+        if document.sync_windows:  # only a revision that follows the synced commit may change the windows
+            backup = backup.with_changes(newest_revision=next(iter(document.commits_to_follow), None))
+        return cast(S, backup)
     if isinstance(document, Ledger):
         isolations = tuple(
             isolation.with_changes(clean_since=None)

@@ -17,7 +17,7 @@ from reconciler.core.findings import errors_in
 from reconciler.state.inventory import HistoryResult, Inventory
 from reconciler.targets.change_set import ChangeSet, ResultRecorder
 from reconciler.targets.history import ends_with_revision, new_entry, with_author, with_entry
-from reconciler.targets.sync_windows import after_full_sync
+from reconciler.targets.sync_windows import after_full_sync, with_windows_of
 from reconciler.targets.target import TargetPlan
 
 PlanT = TypeVar("PlanT", bound=TargetPlan)
@@ -128,7 +128,7 @@ class Applier(ABC, Generic[PlanT, InventoryT]):
     async def _begin(self) -> None:
         inventory = await self.write_ahead_inventory()
         if not (self._drift_only or self.plan.desired.revision.pinned_over):
-            inventory = inventory.with_changes(held_back=None)
+            inventory = with_windows_of(self.plan.desired.revision, inventory).with_changes(held_back=None)
         await self.store(self.with_history(inventory, "unfinished") if self.plan.has_work else inventory)
 
     async def _end(self) -> None:

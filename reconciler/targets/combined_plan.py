@@ -24,9 +24,10 @@ from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.held_back_plan import HeldBackPlan
 from reconciler.targets.holds_and_maintenance import for_rollback, keeps_holds_and_maintenance
 from reconciler.targets.outcome import Outcome
+from reconciler.targets.prune_evidence import follows_held_back
 from reconciler.targets.selection import check_selected
 from reconciler.targets.sync_overrides import Overrides
-from reconciler.targets.sync_windows import after_full_sync, check_windows
+from reconciler.targets.sync_windows import after_full_sync, check_windows, held_back_verdict
 from reconciler.targets.target import ClusterProjection, Connection, TargetPlan
 
 
@@ -119,6 +120,7 @@ class CombinedPlanner:
         on_drift: Callable[[], None] | None = None,
     ) -> None:
         self._targets = targets
+        self._loader = loader
         self._planners = {
             connection.target.name: connection.planner(application, loader, on_drift)
             for connection in targets.connections
@@ -141,7 +143,7 @@ class CombinedPlanner:
         if self._waiting is None or not _still_waits(self._waiting, desired) or overrides.full:
             self._waiting = None
             plan = await self._plan_parts(desired, overrides, preview)
-            _apply_windows(plan, preview)
+            await self._apply_windows(plan, overrides, preview)
             if not (plan.freeze and plan.is_idle):
                 return plan
             self._waiting = plan
@@ -166,18 +168,26 @@ class CombinedPlanner:
                 parts[name] = part
         return CombinedPlan(desired, parts, drift_only=overrides.drift_only)
 
-
-def _apply_windows(plan: CombinedPlan, preview: bool) -> None:
-    revision = plan.desired.revision
-    verdict = check_windows(revision, plan.parts.values(), time.time())
-    if verdict is None or plan.is_blocked:
-        return
-    if preview:
-        plan.notes.append(verdict.plan_warning())
-        return
-    plan.notes.append(verdict.sync_warning(revision))
-    plan.freeze = verdict.freeze
-    plan.held_back = {name: HeldBackPlan.of(part, verdict) for name, part in plan.parts.items()}
+    async def _apply_windows(self, plan: CombinedPlan, overrides: Overrides, preview: bool) -> None:
+        revision, stored = plan.desired.revision, plan.inventory
+        if plan.is_blocked or revision.pinned_over:
+            return
+        now = time.time()
+        verdict = None
+        # `plan` previews a merge, so its checkout does not have to follow the held-back commit.
+        if stored and not (preview or overrides.prune_uncommitted):
+            verdict = held_back_verdict(stored, now)
+            if verdict and await follows_held_back(self._loader, revision, stored):
+                verdict = None
+        verdict = verdict or check_windows(revision, plan.parts.values(), now)
+        if verdict is None:
+            return
+        if preview:
+            plan.notes.append(verdict.plan_warning())
+            return
+        plan.notes.append(verdict.sync_warning(revision))
+        plan.freeze = verdict.freeze
+        plan.held_back = {name: HeldBackPlan.of(part, verdict) for name, part in plan.parts.items()}
 
 
 def _still_waits(plan: CombinedPlan, desired: Desired) -> bool:

@@ -126,4 +126,5 @@ def _merge(all_controls: list[Controls]) -> Controls:
     return Controls(
         suspended={name: value for part in reversed(all_controls) for name, value in part.suspended.items()},
         pins={name: pin for part in reversed(all_controls) for name, pin in part.pins.items()},
+        actions={at: action for part in all_controls for at, action in part.actions.items()},
     )

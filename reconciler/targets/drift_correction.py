@@ -20,6 +20,12 @@ from reconciler.targets.connected_targets import ConnectedTargets
 from reconciler.targets.holds_and_maintenance import with_stored_holds_and_maintenance
 from reconciler.targets.sync_overrides import Overrides
 
+_NOTHING_SYNCED = warning(
+    sync_windows.RULE,
+    "no synced commit is recorded, because this is the first sync or the inventory was deleted; "
+    "drift is not corrected until the window opens",
+)
+
 
 class DriftPlanner:
     """Plans syncs that only revert drift, for one application."""
@@ -62,6 +68,8 @@ class DriftPlanner:
         if is_held_back:
             if synced is None and inventory.revision:
                 self.warnings = [_cannot_render(inventory.revision)]
+            elif inventory.synced_at is None and not inventory.history:
+                self.warnings = [_NOTHING_SYNCED]
             others = [await self._render(attempted), newest if inventory.uncommitted else None]
             manifests = _all_versions(base, filter(None, others))
         else:

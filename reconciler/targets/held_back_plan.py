@@ -15,7 +15,12 @@ from reconciler.targets.change_set import ChangeSet
 from reconciler.targets.holds_and_maintenance import with_holds_and_maintenance
 from reconciler.targets.kubernetes.diff.field_changes import value_changes
 from reconciler.targets.pools_and_policies import declaration_changes
-from reconciler.targets.sync_windows import WindowVerdict, changes_to_hold_back, with_windows_of
+from reconciler.targets.sync_windows import (
+    WindowVerdict,
+    changes_of_revision,
+    changes_to_hold_back,
+    windows_to_store,
+)
 from reconciler.targets.target import TargetPlan
 
 HELD_BACK = "held back by a sync window"
@@ -38,14 +43,16 @@ class HeldBackPlan:
         # The cluster's state may have changed by the time that a refused object is applied.
         findings = [replace(finding, severity="warning") for finding in planned.findings]
         if verdict.unfollowed:
-            changes = [change for change in planned.changes if not change.drift]
+            changes = [change for change in changes_of_revision(plan) if not change.drift]
             return cls(ChangeSet(changes, planned.hooks, findings).skip_rest(HELD_BACK))
         revision = plan.desired.revision
         before = plan.inventory or _empty_inventory(plan)
         kept = {change.key for change in plan.declarations if change.result == "skipped"}
-        after = with_windows_of(revision, with_holds_and_maintenance(before, plan.desired, kept))
-        after = after.with_changes(
-            held_back=HeldBackRevision(commit=revision.commit, uncommitted=revision.uncommitted)
+        known = before.held_back
+        since = known.since if known and known.commit == revision.commit else plan.began_at
+        after = with_holds_and_maintenance(before, plan.desired, kept).with_changes(
+            sync_windows=windows_to_store(revision),
+            held_back=HeldBackRevision(commit=revision.commit, uncommitted=revision.uncommitted, since=since),
         )
         effective = list(_effective_changes(plan, before, after))
         if effective:
@@ -55,7 +62,7 @@ class HeldBackPlan:
         remaining = {change.key: change for change in declaration_changes(plan.desired, after.declarations)}
         held_back = [
             (remaining[change.key] if change.key in remaining.keys() - kept else change).skipped(HELD_BACK)
-            for change in changes_to_hold_back(planned.changes, before.declarations, plan.desired)
+            for change in changes_to_hold_back(changes_of_revision(plan), before.declarations, plan.desired)
         ]
         hooks = [hook.skipped(HELD_BACK) for hook in planned.hooks]
         return cls(

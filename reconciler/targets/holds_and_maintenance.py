@@ -44,14 +44,16 @@ def with_holds_and_maintenance(stored: InventoryT, desired: Desired, kept: Conta
     `kept` has the pools and policies that `desired` lacks, but that it is no evidence for deleting.
     """
     pool_of = {node: pool for pool in desired.pools.values() for node in pool.spec.maintenance_nodes}
+    pooled = {node for pool in stored.pools for node in pool.spec.node_names}
+    # These nodes stay in their pools until the window opens, so they must not return to service.
+    leaving = pooled.difference(*(pool.spec.node_names for pool in desired.pools.values()))
     pools = []
     for pool in stored.pools:
-        earlier = set(pool.spec.maintenance_nodes if pool.key in kept else ())
+        earlier = {node for node in pool.spec.maintenance_nodes if pool.key in kept or node in leaving}
         nodes = [node for node in pool.spec.node_names if node in pool_of or node in earlier]
         declared = desired.pools.get(pool.metadata.name, pool)
         is_as_declared = set(nodes) == set(declared.spec.maintenance_nodes)
         pools.append(_with_maintenance(pool, declared.spec.maintenance if is_as_declared else nodes))
-    pooled = {node for pool in stored.pools for node in pool.spec.node_names}
     unpooled = {
         node: f"{pool.key} at {desired.declared_in[pool.key].at('spec', 'maintenance')}"
         for node, pool in pool_of.items()
@@ -65,6 +67,13 @@ def with_holds_and_maintenance(stored: InventoryT, desired: Desired, kept: Conta
     for key, policy in desired.policies.items():
         if isinstance(policy, ChipPolicy) and policy.spec.hold:
             policies[key] = _with_holds_of(policy, policies.get(key))
+    for policy in stored.chip_policies:
+        holds = policies[policy.key].spec.hold
+        chips = {(hold.node, hold.chip) for hold in holds}
+        staying = [
+            hold for hold in policy.spec.hold if hold.node in leaving and (hold.node, hold.chip) not in chips
+        ]
+        policies[policy.key] = _with_holds(policies[policy.key], [*holds, *staying])
 
     replaced = (
         *(source_key(pool.key, "maintenance") for pool in pools if pool.key not in kept),

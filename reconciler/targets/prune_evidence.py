@@ -56,6 +56,16 @@ async def check_prune_evidence(
     return _evidence(revision, _UNCOMMITTED if revision.uncommitted else "", None)
 
 
+async def follows_held_back(loader: Loader, revision: Revision, inventory: Inventory) -> bool:
+    """Return whether `revision` is or follows the commit that a sync window holds back, if there is one."""
+    held_back = inventory.held_back.commit if inventory.held_back else None
+    if held_back is None or held_back == revision.commit:
+        return True
+    if inventory.origin.repository != revision.origin.repository:
+        return True
+    return not await in_thread(lambda: _history_problem(loader.repository, revision, inventory, [held_back]))
+
+
 def _evidence(revision: Revision, problem: str, newest: str | None) -> PruneEvidence:
     reason = (
         f"nothing is deleted while {problem}, or give --prune to delete objects anyway" if problem else ""
@@ -99,6 +109,8 @@ def _relation(lineage: Lineage, commit: str, synced: str, inventory: Inventory) 
     for entry in inventory.history:
         first_synced_at.setdefault(entry.revision, entry.at)
         first_synced_at.setdefault(entry.pinned_over, entry.at)
+    if inventory.held_back:
+        first_synced_at.setdefault(inventory.held_back.commit, inventory.held_back.since)
     synced_at = first_synced_at.get(synced, inventory.synced_at)
     if synced_at is None:
         return relation

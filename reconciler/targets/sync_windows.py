@@ -5,6 +5,7 @@ holds and maintenance. So a commit that only drains a node, or only edits a READ
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from reconciler.api.models import Declaration
@@ -32,19 +33,19 @@ class WindowVerdict(NamedTuple):
     """The decision that a revision is held back."""
 
     freeze: Freeze
-    # The synced commit, if the revision does not follow it. Then not even its holds take effect.
+    # Names the commit that the revision has to follow, but does not. Then not even its holds take effect.
     unfollowed: str | None = None
 
     def sync_warning(self, revision: Revision) -> Finding:
         name = revision_name(revision.commit, revision.uncommitted)
         if self.unfollowed:
             advice = (
-                f"this checkout does not follow the synced commit {self.unfollowed[:7]}, so its own windows, "
+                f"this checkout does not follow {self.unfollowed}, so its own windows, "
                 "holds and maintenance are ignored; update the checkout, or give --prune to trust it"
             )
         else:
             advice = (
-                "drift is still corrected, and holds and maintenance take effect; "
+                "the window does not stop drift correction, holds or maintenance; "
                 "to sync sooner, commit a change to syncWindows"
             )
         return warning(RULE, f"{name} is held back {self.freeze}; {advice}")
@@ -59,7 +60,7 @@ class WindowVerdict(NamedTuple):
 
 def check_windows(revision: Revision, plans: Collection["TargetPlan"], now: float) -> WindowVerdict | None:
     """Return why `revision` is held back, or None if it may be synced. `plans` has a plan for each target."""
-    if revision.pinned_over or any(_is_being_synced(revision, plan.inventory) for plan in plans):
+    if any(_is_being_synced(revision, plan.inventory) for plan in plans):
         return None
     declared = freeze_at(revision.config.sync_windows, now)
     for plan in plans:
@@ -67,16 +68,45 @@ def check_windows(revision: Revision, plans: Collection["TargetPlan"], now: floa
         earlier = freeze_at(stored.windows, now) if stored else None
         if _is_synced(revision, stored) or not (freeze := declared or earlier):
             continue
-        planned = plan.change_set()
+        changes = [*changes_of_revision(plan), *plan.change_set().hooks]
         # An old checkout may be from before the freeze, so it is not evidence that the freeze has ended.
         if unfollowed := plan.settled().newest_revision:
-            if any(not change.drift for change in planned.changes_and_hooks):
-                return WindowVerdict(earlier or freeze, unfollowed)
-        elif declared and changes_to_hold_back(
-            planned.changes_and_hooks, stored.declarations if stored else {}, plan.desired
-        ):
+            if any(not change.drift for change in changes):
+                return WindowVerdict(earlier or freeze, f"the synced commit {unfollowed[:7]}")
+        elif declared and changes_to_hold_back(changes, stored.declarations if stored else {}, plan.desired):
             return WindowVerdict(declared)
     return None
+
+
+def held_back_verdict(stored: Inventory, now: float) -> WindowVerdict | None:
+    """Return the verdict for a revision that does not follow the held-back commit, or None if it is free.
+
+    Such a revision may even be the synced commit. Its sync would undo the newer windows, holds and drains.
+    """
+    commit = stored.held_back.commit if stored.held_back else None
+    if commit and (freeze := freeze_at(stored.windows, now)):
+        return WindowVerdict(freeze, f"the held-back commit {commit[:7]}")
+    return None
+
+
+def changes_of_revision(plan: "TargetPlan") -> list[Change]:
+    """Return the planned changes, and the revision's changes that someone has already made by hand.
+
+    The plan lacks the latter, because the live object matches. During a freeze, such an object has drifted.
+    """
+    changes = list(plan.change_set().changes)
+    if plan.inventory is None:
+        return changes
+    listed = {change.key for change in changes}
+    sources = {manifest.key: manifest.source for manifest in plan.desired.manifests}
+    # The manifest of a cluster-scoped object may have a namespace, which the inventory does not store.
+    sources |= {key._replace(namespace=""): source for key, source in sources.items()}
+    for edit in plan.inventory.edits_until(plan.settled()):
+        # An object also leaves the inventory if its manifest gets an annotation that excludes it.
+        is_excluded = edit.action == "delete" and edit.key in sources
+        if edit.key not in listed and not is_excluded:
+            changes.append(replace(edit, source=sources.get(edit.key)))
+    return changes
 
 
 def offline_freeze_warnings(
@@ -115,8 +145,11 @@ def with_windows_of(revision: Revision, inventory: InventoryT) -> InventoryT:
     """Return the inventory with the windows of `revision`, unless that is not the newest commit."""
     if revision.pinned_over or inventory.newest_revision:
         return inventory
-    windows = tuple(window.model_dump(by_alias=True) for window in revision.config.sync_windows)
-    return inventory.with_changes(sync_windows=windows)
+    return inventory.with_changes(sync_windows=windows_to_store(revision))
+
+
+def windows_to_store(revision: Revision) -> tuple[dict[str, str], ...]:
+    return tuple(window.model_dump(by_alias=True) for window in revision.config.sync_windows)
 
 
 def after_full_sync(revision: Revision, before: Inventory, after: InventoryT) -> InventoryT:

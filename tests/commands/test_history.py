@@ -71,6 +71,35 @@ def test_suspensions_and_rollbacks_name_the_authenticated_user(cli, cluster, rep
     assert "backup-controls" not in str(cluster.items("configmaps", "reconciler-system"))
 
 
+def test_status_names_who_began_what_is_still_in_effect(cli, cluster, repo, tmp_path, monkeypatch):
+    for key in "12":
+        commit_as(repo, "Sam <sam@example.com>", key)
+        cli("sync", repo).expect(0)
+    cli("rollback", repo).expect(0)
+    cli("suspend").expect(0)
+    with Proxy(cluster.home.kubeconfig, tmp_path).serving() as proxy, monkeypatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+        proxy.meddle = lambda request, query: 403 if "selfsubjectreviews" in request.path else None
+        cli("suspend", "--name", "default", "--reason", "release").expect(0)
+    local = f"li@{socket.gethostname()}"
+
+    def names():
+        status = cli.json("status").json
+        [application] = status["names"]
+        return (
+            application["suspended"]["by"],
+            application["pinnedBy"],
+            status["remediation"]["suspended"]["by"],
+        )
+
+    assert names() == (local, ACCOUNT, ACCOUNT)
+    text = " ".join(cli("status").out.split())
+    for part in (f"ago by {local}: release", f"by {ACCOUNT} until the branch", f"ago by {ACCOUNT}: "):
+        assert part in text
+    cluster.patch("configmap", "controls", {"data": {"notes.json": None}}, "reconciler-system")
+    assert names() == (None, None, None)
+
+
 @pytest.mark.parametrize("status", [403, 404])
 def test_the_local_user_is_named_if_the_server_does_not_say(cli, cluster, tmp_path, monkeypatch, status):
     with Proxy(cluster.home.kubeconfig, tmp_path).serving() as proxy:

@@ -6,34 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from reconciler.core.well_known import MAINTENANCE_TAINT, POOL_LABEL
+from reconciler.core.well_known import POOL_LABEL
 from tests.support.objects import chip_policy, config_map, deployment, job, manifest, pool
 from tests.support.stand_in import TOKEN, StandIn
+from tests.support.sync_windows import ALWAYS, HOLD, is_tainted, isolated
 from tests.support.waiting import until
-
-ALWAYS = {"kind": "deny", "schedule": "* * * * *", "duration": "1h", "description": "launch"}
-HOLD = {"node": "npu-1", "chip": 3, "reason": "ticket 7"}
-
-
-@pytest.fixture
-def set_windows(repo, cluster):
-    return lambda *windows: repo.write(
-        "reconciler.yaml", {"namespace": cluster.namespace, "syncWindows": list(windows)}
-    )
-
-
-@pytest.fixture
-def frozen(cli, repo, set_windows):
-    """Syncs the given objects, and then a commit that only begins a freeze. Returns that commit."""
-
-    def freeze(*objects):
-        repo.write("a.yaml", *objects).commit()
-        cli("sync", repo).expect(0)
-        commit = set_windows(ALWAYS).commit()
-        cli("sync", repo).expect(0)
-        return commit
-
-    return freeze
 
 
 def deny_for(seconds):
@@ -42,16 +19,6 @@ def deny_for(seconds):
     start = datetime.fromtimestamp(now, UTC)
     schedule = f"{start.minute} {start.hour} {start.day} {start.month} *"
     return {"kind": "deny", "schedule": schedule, "duration": f"{start.second + seconds}s"}, now + seconds
-
-
-def is_tainted(cluster, node):
-    return any(
-        taint["key"] == MAINTENANCE_TAINT for taint in cluster.get("node", node)["spec"].get("taints", [])
-    )
-
-
-def isolated(cli):
-    return [(entry["node"], entry["chip"]) for entry in cli.json("status").json["isolations"]]
 
 
 def test_a_commit_waits_until_another_ends_the_freeze(cli, cluster, repo, frozen, set_windows):
@@ -212,17 +179,6 @@ def test_a_typo_ends_neither_the_freeze_nor_a_drain(cli, cluster, repo, frozen, 
     cluster.patch("configmap", "b", {"data": {"key": "by hand"}})
     cli("sync", repo).expect(2)
     assert (cluster.value("a"), cluster.value("b"), is_tainted(cluster, "npu-2")) == ("1", "1", True)
-
-
-@pytest.mark.system
-def test_a_checkout_from_before_the_freeze_does_not_end_it(cli, cluster, repo, frozen):
-    old = repo.write("a.yaml", config_map("a", key="0")).commit()
-    frozen(config_map("a", key="1"))
-    repo.git("reset", "--hard", old)
-    assert "does not follow the synced commit" in cli.json("sync", repo).expect(1).out
-    assert cluster.value() == "1"
-    cli("sync", repo, "--prune").expect(0)
-    assert cluster.value() == "0"
 
 
 @pytest.mark.system

@@ -139,6 +139,8 @@ def settled(plan: "KubernetesPlan", results: Sequence[Change] | None = None) -> 
         entries.pop(key, None)
     for step in plan.dirty_steps:
         entries[step.key] = _entry_for(plan, step, entries.get(step.key))
+        if results is None and not (step.live or step.drift):  # the sync will send another manifest
+            entries[step.key] = entries[step.key].with_changes(sent="")
     entries |= {entry.key: entry for entry in plan.expired_jobs.values()}
     if plan.hook_run or plan.follows_unfinished_hooks:
         entries |= {key: entry.with_changes(is_new=False) for key, entry in entries.items() if entry.is_new}
