@@ -113,8 +113,10 @@ class Desired:
 
     @property
     def needs_kubernetes(self) -> bool:
+        """Whether the revision has Kubernetes objects, or a FaultPolicy that no other target can apply."""
+        can_apply_limits = all(state.is_synced for state in self.targets.values())
         return bool(self.manifests) or any(
-            policy.spec.model_fields_set - _LIMITS_OF_ANY_TARGET for policy in self.fault_policies
+            not (can_apply_limits and _sets_only_limits(policy)) for policy in self.fault_policies
         )
 
     @property
@@ -170,3 +172,8 @@ class TargetKinds(Protocol):
 
     def check(self, desired: Desired) -> list[Finding]:
         """Validate what `desired` declares for this target, and return the findings."""
+
+
+def _sets_only_limits(policy: FaultPolicy) -> bool:
+    fields = policy.spec.model_fields_set
+    return bool(fields) and fields <= _LIMITS_OF_ANY_TARGET

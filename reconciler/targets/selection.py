@@ -122,9 +122,11 @@ class TargetOptions:
         except Failure as failure:
             message = f"{failure}. Only Slurm was contacted; {_HOW_TO_SELECT_KUBERNETES}"
             raise Failure(failure.finding.rule, message) from None
-        if stored is None or not stored.with_kubernetes:
+        if stored is None:  # without a SlurmCluster, a FaultPolicy can only be meant for Kubernetes
+            return bool(desired and desired.fault_policies and not desired.targets)
+        if not stored.with_kubernetes:
             return False
-        if desired is None or desired.fault_policies:  # any FaultPolicy used to select Kubernetes
+        if desired is None or desired.fault_policies:  # its limits already apply to Kubernetes
             return True
         if self.adopt:
             return False

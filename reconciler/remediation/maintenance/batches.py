@@ -189,6 +189,9 @@ class BatchChooser:
             return Outage("under maintenance")
         if node.is_cordoned:  # somebody else may be working on the node
             return Outage("cordoned")
+        other = other_schedulers.outage_of(self.ledger, name, self.now)
+        if other and not other.allows_start:  # as with a cordon, a fault on the node does not override this
+            return Outage(other.reason, is_brief=other.is_brief)
         if name in self.isolated_nodes:
             return Outage("isolated", allows_start=True)
         if health.state == "unknown":
@@ -197,8 +200,8 @@ class BatchChooser:
             return Outage("faulty", allows_start=True)
         if node.capacity and not any(node.allocatable.get(resource) for resource in node.capacity):
             return Outage("no allocatable chips", allows_start=True)
-        if other := other_schedulers.outage_of(self.ledger, name, self.now):
-            return Outage(other.reason, other.allows_start, other.is_brief)
+        if other:
+            return Outage(other.reason, allows_start=True)
         # Its isolation has ended, or a scheduler lags. The node is back only when the taint has gone.
         if any(taint["key"] == well_known.ISOLATED_TAINT for taint in node.taints):
             return Outage("about to lose its taint", is_brief=True)

@@ -21,6 +21,7 @@ from reconciler.targets.slurm.stored_formats import SlurmInventory
 
 _LOOP_SECONDS = 20  # how long a command waits for a running loop; the lock of a killed one expires sooner
 _POLL_SECONDS = 0.5
+_ONLY_SLURM = " (only Slurm was asked; for Kubernetes, give --kubeconfig or --context)"
 
 
 class SlurmScheduler(OtherScheduler):
@@ -29,6 +30,7 @@ class SlurmScheduler(OtherScheduler):
     def __init__(self, drainer: Drainer) -> None:
         self._with_kubernetes = drainer
         self._shell = drainer.shell
+        self._other_target_hint = "" if drainer.kubernetes else _ONLY_SLURM
 
     async def needs_own_hold(self, node: str) -> bool:
         inventory = await store.read_inventory(self._shell)
@@ -106,7 +108,7 @@ class SlurmScheduler(OtherScheduler):
         hint = suggestion(text.rpartition("/")[2], state.controller.nodes)
         if not hint.endswith("?"):
             hint = "give a node's name, or a job's id"
-        raise Failure("usage", f"Slurm has no node or job {text}; {hint}")
+        raise Failure("usage", f"Slurm has no node or job {text}; {hint}{self._other_target_hint}")
 
     async def _drainer(self) -> Drainer:
         """Return a drainer that uses Kubernetes only if the sync does, so that a loop undoes nothing."""
@@ -118,7 +120,8 @@ class SlurmScheduler(OtherScheduler):
     async def _inventory(self) -> SlurmInventory:
         if inventory := await store.read_inventory(self._shell):
             return inventory
-        raise Failure("usage", "no SlurmCluster has been synced to this Slurm; run `reconciler sync` first")
+        message = "no SlurmCluster has been synced to this Slurm; run `reconciler sync` first"
+        raise Failure("usage", message + self._other_target_hint)
 
     async def _find_chip(self, node: str, chip: str) -> str:
         """Return a chip's full name. Slurm only counts chips, so the node's NodePool says which exist."""
@@ -133,7 +136,7 @@ class SlurmScheduler(OtherScheduler):
             advice = (
                 "add it to a NodePool with an Ascend product" if node in live else suggestion(node, pools)
             )
-            raise Failure("usage", f"Slurm has no NPU node {node}; {advice}")
+            raise Failure("usage", f"Slurm has no NPU node {node}; {advice}{self._other_target_hint}")
         spec = pools[node]
         assert spec.hardware
         prefix = spec.hardware.resource.removeprefix(RESOURCE_PREFIX)

@@ -62,6 +62,16 @@ def test_a_node_that_the_other_scheduler_has_out_of_service_counts():
     assert world.closed == {"n3"}
 
 
+def test_an_isolated_node_is_left_alone_while_somebody_has_it_out_of_service_there():
+    world = SharedWorld()
+    world.ledger = holds.hold(world.ledger, "n3", "Ascend910-0", "ECC", world.now)
+    world.run(1).hear(outages={"n3": SchedulerOutage(reason="a technician is at work")}).run(5)
+    assert not world.ledger.nodes_in_progress
+    assert "n3 (a technician is at work)" in world.status.reason
+    world.hear(outages={"n3": SchedulerOutage(reason="held", allows_start=True)}).run(5)
+    assert [progress.node for progress in world.ledger.nodes_in_progress] == ["n3"]
+
+
 def test_a_drain_is_undone_if_another_node_goes_down_there_but_not_for_its_own_drain():
     own = {"n1": SchedulerOutage(reason="draining", is_for_planned_work=True)}
     world = SharedWorld().run(1).hear().run(5)

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from reconciler.targets.selection import loader_for
 from reconciler.targets.slurm import items
 from reconciler.targets.slurm.formats import conf_file, hostlist
 from reconciler.targets.slurm.kind import Account, Partition, Qos, Scheduling, User
+from tests.support.objects import policy
 from tests.support.slurm import partition, pool, slurm_cluster
 
 HOME = "projects/p/locations/us-central1-a/instances/home"
@@ -217,6 +219,11 @@ def test_a_vertex_cluster_is_read_and_written_back(cli, repo, imported):
         "PartitionName=urgent Nodes=train-a4-[0-2] Default=YES" in cli("render", repo, "--target=slurm").out
     )
     assert "never calls Vertex" in cli("sync", repo).expect(2).err
+
+
+def test_a_policy_of_limits_beside_a_vertex_cluster_is_for_kubernetes(repo, imported):
+    repo.write("desired-state/limits.yaml", policy(maxMoves=1)).commit()
+    assert loader_for(str(repo), None, None, None, None).load().needs_kubernetes
 
 
 def test_a_change_that_vertex_does_not_allow_is_an_error_unless_waived(cli, repo, imported):

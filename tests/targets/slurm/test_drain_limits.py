@@ -19,6 +19,7 @@ from tests.targets.slurm.test_drains import chip_holds
 
 NOW = 1_800_000_000
 IDLE = SlurmNode(("IDLE",))
+ENABLED = {"enabled": True}
 
 
 def job(job_id, state="RUNNING", node="n0"):
@@ -59,18 +60,28 @@ def planned(state):
     ],
 )
 def test_the_breaker_counts_the_nodes_that_others_took_out_of_service(options, reason):
-    controls = state_of(**options).controls
+    controls = state_of(**{"breaker": ENABLED} | options).controls
     assert (controls.breaker and controls.breaker.reason) == reason
     assert controls.format_version == (2 if reason else 1)
 
 
+@pytest.mark.parametrize("age", [0, 86400], ids=["a routine drain", "drained before an upgrade"])
+def test_an_administrators_drains_stop_nothing_unless_a_policy_sets_the_breaker(age):
+    drained = dict.fromkeys(down(6), SlurmNode(("IDLE", "DRAIN"), "new rack", NOW - age))
+    state = state_of(drained, jobs=[job("1")], held=["n0"], maxMoves=5)
+    assert (planned(state), state.controls) == (["n0", "1"], SlurmControls())
+
+
 def test_after_resume_the_breaker_counts_only_new_outages():
-    tripped = state_of(down(4)).controls
-    assert state_of(controls=tripped).controls.breaker == tripped.breaker
+    def controls_with(outages, controls=None):
+        return state_of(down(outages), controls=controls, breaker=ENABLED).controls
+
+    tripped = controls_with(4)
+    assert controls_with(0, tripped).breaker == tripped.breaker
     resumed = tripped.with_ledger(holds.resume(tripped.ledger))
-    assert state_of(down(7), controls=resumed).controls.breaker is None
-    assert state_of(down(8), controls=resumed).controls.breaker
-    assert state_of(controls=resumed).controls == SlurmControls()
+    assert controls_with(7, resumed).breaker is None
+    assert controls_with(8, resumed).breaker
+    assert controls_with(0, resumed) == SlurmControls()
 
 
 @pytest.mark.parametrize(

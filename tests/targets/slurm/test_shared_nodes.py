@@ -1,7 +1,10 @@
 """Nodes that are in both a real Slurm and Kubernetes: planned work, holds and burn-in tests."""
 
+import sys
+
 import pytest
 
+from reconciler.targets.slurm.drains.drainer import Drainer
 from tests.support.planned_world import plan
 from tests.support.slurm import NODES, ours, pool
 from tests.support.waiting import until
@@ -9,6 +12,13 @@ from tests.support.waiting import until
 TEMPLATE = {"spec": {"containers": [{"name": "main", "image": "example.com/step:1"}]}}
 PLANNED = "npu-reconciler: planned: MaintenancePlan driver"
 CHECKS = "npu-reconciler: planned: the checks before its return to service"
+# The loop, with a shorter pause between two reads of Slurm while planned work waits.
+QUICK_RUN = """
+import runpy
+from reconciler.targets.slurm.drains import loop
+loop._SHORT_INTERVAL = 1
+runpy.run_module("reconciler", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -49,7 +59,8 @@ def finish_job(cli, cluster):
     """End the pod of the running Job, which the sandbox would let run for ever."""
     [pod] = until(lambda: [pod for pod in cluster.items("pods") if pod["status"]["phase"] == "Running"])
     cluster.patch("pod", pod["metadata"]["name"], {"status": {"phase": "Succeeded"}}, subresource="status")
-    until(lambda: all(job["status"].get("completionTime") for job in cluster.items("jobs")))
+    [job] = pod["metadata"]["ownerReferences"]
+    until(lambda: cluster.get("job", job["name"])["status"].get("completionTime"))
     # An idle plugin would write its next report only after five minutes.
     cli("sandbox", "restart", pod["spec"]["nodeName"], "plugin", "--dir", cluster.home.root).expect(0)
 
@@ -59,7 +70,7 @@ def job_names(cluster):
 
 
 def test_a_plan_waits_for_slurm_and_keeps_the_node_drained_until_its_test_has_passed(
-    both, cluster, slurm, repo, declare, cli, run
+    both, cluster, slurm, repo, declare, cli
 ):
     slurm.conf.write_text(slurm.main.replace("ReturnToService=2", "ReturnToService=0"))
     slurm.reconfigure()
@@ -67,7 +78,7 @@ def test_a_plan_waits_for_slurm_and_keeps_the_node_drained_until_its_test_has_pa
     running, last = (slurm.started("--partition=own", f"--nodelist={node}") for node in NODES[:2])
     slurm.run("scontrol", "update", "NodeName=a4-1", "State=DRAIN", "Reason=fan")
     declare(beside=[pool(), driver_plan(cluster, NODES[:2]), burn_in(cluster)])
-    loop = run(repo)
+    loop = cli.start("run", "--interval", "1h", repo, command=[sys.executable, "-c", QUICK_RUN])
     waits_for(cluster, "a4-1 (draining in Slurm: fan)")
     assert slurm.drained() == {"a4-1": "fan"}
 
@@ -149,9 +160,28 @@ def test_a_slurm_that_is_synced_without_kubernetes_stores_the_hold_too(
     slurm.settings()
     declare()
     cli("sync", repo).expect(0)
+    for command in (["hold", "k8s-7", "3"], ["release", "k8s-7", "3"], ["explain", "pod/web"]):
+        assert "for Kubernetes, give --kubeconfig or --context" in cli(*command).expect(2).err
     kubeconfig = ("--kubeconfig", cluster.home.kubeconfig)
     cli("hold", "a4-0", "3", *kubeconfig).expect(0)
     cli("sync", repo).expect(0)
     assert (list(slurm.drained()), len(cluster.get("node", "a4-0")["spec"]["taints"])) == (["a4-0"], 1)
     cli("release", "a4-0", "3", *kubeconfig).expect(0)
     assert slurm.drained() == {}
+
+
+def test_a_sync_does_not_undo_a_hold_that_came_after_it_had_read_kubernetes(
+    both, slurm, repo, declare, cli, monkeypatch
+):
+    read_health, pending = Drainer.read_health, ["a4-0"]
+
+    async def read_before_a_hold(drainer, *arguments):
+        health = await read_health(drainer, *arguments)
+        if pending:
+            cli.process("hold", pending.pop(), "3", "--reason", "ECC").expect(0)
+        return health
+
+    declare()
+    monkeypatch.setattr(Drainer, "read_health", read_before_a_hold)
+    cli("sync", repo).expect(0)
+    assert slurm.drained() == {"a4-0": "npu-reconciler: held: chip 3, ECC"}

@@ -79,8 +79,12 @@ class Drainer:
         if result.state.has_work or (health and ledger_reports.needs_reports(health.ledger)):
             try:
                 async with lock.ControllerLock(self.shell, lock.DRAINS).held() as writer:
-                    inventory = await store.read_inventory(writer, application) or inventory
-                    await self.run_pass(writer, inventory, health, result, only_node)
+                    if result.state.has_work:
+                        # Another command may have held and drained a node before the lock was ours.
+                        inventory = await store.read_inventory(writer, application) or inventory
+                        await self.run_pass(writer, inventory, await self.read_health(), result, only_node)
+                    else:
+                        await self._report(result.state)
             except LockHeld as held:
                 result.lock_holder = held.holder
                 reason = (
@@ -109,7 +113,10 @@ class Drainer:
         if health and ledger_reports.needs_reports(health.ledger):
             if any(map(result.results.is_done, state.changes)):
                 state = await self.read_state(inventory, health)
-            await self._change_ledger(lambda ledger: ledger_reports.with_reports(ledger, state))
+            await self._report(state)
+
+    async def _report(self, state: DrainState) -> None:
+        await self._change_ledger(lambda ledger: ledger_reports.with_reports(ledger, state))
 
     async def report_problem(self, problem: Finding) -> None:
         """Tell planned work that Slurm cannot be read. If that fails too, the earlier reports expire."""

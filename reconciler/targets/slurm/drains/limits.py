@@ -24,10 +24,12 @@ def with_breaker(
     """Return the controls with the circuit breaker of a cluster that has no health reports.
 
     The faults are then the nodes that Slurm, its health check or an administrator has taken out of service.
-    They are stored only while the breaker is tripped, so that `resume` can acknowledge them.
+    They are stored only while the breaker is tripped, so that `resume` can acknowledge them. A routine drain
+    looks the same as a health check's, so a FaultPolicy has to ask for this breaker.
     """
     limits = _limits_of(inventory)
-    if not limits.is_breaker_enabled:
+    is_declared = any(policy.spec.breaker.model_dump(exclude_none=True) for policy in inventory.policies)
+    if not (is_declared and limits.is_breaker_enabled):
         return controls.with_changes(breaker=None, outages=())
     sizes = {
         node: pool.spec.chips
