@@ -69,6 +69,16 @@ class DeploymentStrategy(StrictModel):
     )
     rolling_update: RollingUpdateLimits | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_is_mapping(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError(
+                f"{value!r:.40} is not a mapping; write {{type: Recreate}}, "
+                "or {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
+            )
+        return value
+
     @model_validator(mode="after")
     def _check_type(self) -> Self:
         if self.type == "Recreate" and self.rolling_update is not None:

@@ -71,7 +71,8 @@ def forecast_plan(
         max_unavailable=procedure.max_unavailable,
         steps=[step.name for step in procedure.steps],
         has_burn_in=cluster.chip_policy.burn_in is not None,
-        out_of_service={node: outage.reason for node, outage in outages.items()},
+        out_of_service={node: outage.reason for node, outage in outages.items()}
+        | {progress.node: "failed" for progress in own if progress.has_failed},
         batches=simulation.batches,
         later_nodes=simulation.later_nodes,
         later_waits=simulation.later_waits,

@@ -1,7 +1,7 @@
 """Defines the options of `reconciler validate`, and prints the command's result."""
 
 from reconciler.cli import options, terminal
-from reconciler.commands.validate import validate_repository
+from reconciler.commands.validate import validate_with_plans
 from reconciler.report.validate import valid_text
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import loader_for
@@ -19,6 +19,6 @@ def validate(
     outcome = Outcome()
     text = []
     with terminal.collecting(outcome):
-        if desired := validate_repository(loader_for(repo, rev, paths, config, name), outcome):
+        if desired := validate_with_plans(loader_for(repo, rev, paths, config, name), outcome):
             text = [valid_text(desired)]
     terminal.finish(outcome, output, text)

@@ -4,6 +4,7 @@
 """
 
 from reconciler.desired.loader import Loader
+from reconciler.desired.maintenance_plans import declared_plans
 from reconciler.desired.model import Desired
 from reconciler.targets.outcome import Outcome
 
@@ -15,4 +16,17 @@ def validate_repository(loader: Loader, outcome: Outcome) -> Desired | None:
     """
     desired = loader.load()
     outcome.describe(desired)
+    return None if outcome.failed else desired
+
+
+def validate_with_plans(loader: Loader, outcome: Outcome) -> Desired | None:
+    """Validate as `validate_repository` does, and also check that each MaintenancePlan can drain its nodes.
+
+    `plan` and `sync` make that check later, because they know which plans are new.
+    """
+    desired = validate_repository(loader, outcome)
+    if desired and declared_plans(desired):
+        from reconciler.targets.kubernetes.capacity_review_offline import check_plans
+
+        outcome.findings += check_plans(desired)
     return None if outcome.failed else desired

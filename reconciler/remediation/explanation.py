@@ -92,7 +92,8 @@ def explain(cluster: Cluster, decision: Decision, text: str, namespace: str | No
     pods = [pod for pod, targets in pod_targets if target in targets and not pod.terminating]
     affected = {move.uid for move in ledger.open_moves}
     affected |= {skipped.uid for skipped in ledger.skipped_evictions if skipped.until is None}
-    chains += _unaffected_chains(cluster, decision, [pod for pod in pods if pod.uid not in affected])
+    if not own_work:  # the pods of a rollout use no chips, so no fault would move them
+        chains += _unaffected_chains(cluster, decision, [pod for pod in pods if pod.uid not in affected])
     state = (
         f"{sum(pod.ready for pod in pods)} of {count(len(pods), 'pod')} Ready"
         if pods

@@ -3,7 +3,7 @@
 `sync` reports this work, and waits for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from reconciler.cluster.applications import Application
@@ -72,6 +72,13 @@ def remaining_work(
         *_returns(cluster, healths, ledger, application, now),
         *_moves(cluster, ledger, application),
     ]
+
+
+def progress_lines(awaited: Sequence[RemainingWork]) -> list[str]:
+    """Say what a sync waits for. Moves are left out beside a drain, which names the pods that it awaits."""
+    has_drain = any(work.kind in ("plan", "drain") for work in awaited)
+    shown = (work for work in awaited if not (has_drain and work.kind == "move"))
+    return [f"waiting for {work.title}: {work.detail}" for work in shown]
 
 
 def remaining_rollout(application: str, daemon_set: Workload, ledger: Ledger) -> RemainingWork | None:

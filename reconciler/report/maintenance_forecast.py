@@ -66,7 +66,10 @@ def _batch_rows(number: int, batch: ExpectedBatch) -> list[Text]:
         rows.append(line(("  waits for ", "yellow"), f"free chips, until enough of {jobs} has finished"))
     routes: dict[tuple[Key, bool], Counter[str]] = defaultdict(Counter)
     for move in batch.moves:
-        routes[move.workload, bool(move.stops_first)][f"{move.node} → {move.destination}"] += 1
+        # A pod on another node moves only with its eviction group, and may get the same node again.
+        stays = move.node == move.destination
+        route = f"restarted on {move.node}" if stays else f"{move.node} → {move.destination}"
+        routes[move.workload, bool(move.stops_first)][route] += 1
     moves = [
         line(
             ("  moves     ", "yellow"),

@@ -117,6 +117,13 @@ def test_a_plan_that_has_failed_shows_that_and_no_batch():
     world.failing.add(("n1", "install"))
     forecast = forecast_of(world.run())
     assert (forecast.batches, forecast.stops[0].reason[:13]) == ([], "n1 has failed")
+    assert forecast.out_of_service == {"n1": "failed"}
+
+
+def test_a_member_of_a_group_that_keeps_its_node_is_shown_as_restarted(plan):
+    gang = job("tune", workload="acjob", replicas=2, chips=8, distributed=True, faultScheduling="grace")
+    text = plan([POOL, gang], [POOL, gang, upgrade()], "text").out
+    assert "1 pod restarted on npu-" in text
 
 
 def test_the_nodes_beyond_a_long_forecast_are_still_checked_for_stops_and_waits(monkeypatch):

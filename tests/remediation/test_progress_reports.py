@@ -8,7 +8,7 @@ from reconciler.remediation.events import events_between
 from reconciler.remediation.explanation import explain
 from reconciler.remediation.fleet import fleet
 from reconciler.remediation.maintenance_progress import maintenance_progress
-from reconciler.remediation.remaining_work import remaining_work
+from reconciler.remediation.remaining_work import RemainingWork, progress_lines, remaining_work
 from reconciler.report.explain import explanation_text
 from reconciler.state.controls import Suspension
 from tests.support.planned_world import PlannedWorld, plan
@@ -92,6 +92,7 @@ def test_the_failure_of_an_earlier_version_does_not_fail_the_next_one():
     world.bad_generations.add(2)
     assert remaining(world.daemon_set(2, soak=0).run()) == [("rollout", "failed")]
     assert "n1  failed (replacing)" in explained(world, "daemonset/plugin")
+    assert "do not evict" not in explained(world, "daemonset/plugin")
     assert remaining(world.daemon_set(3, soak=0)) == [("rollout", "waiting")]
     assert remaining(world.run()) == []
 
@@ -125,3 +126,10 @@ def test_explain_shows_the_pod_that_a_plan_waits_for_from_every_side():
     assert "MaintenancePlan" not in explained(world, "n2")
     with pytest.raises(Failure, match="no MaintenancePlan is named drivr; did you mean driver"):
         explained(world, "maintenanceplan/drivr")
+
+
+def test_a_wait_logs_the_stages_of_a_move_only_if_no_drain_is_logged():
+    move = RemainingWork("move", "Pod ns/a", "running", "the pod was evicted")
+    drain = RemainingWork("drain", "n1", "running", "it still has 1 NPU pod")
+    assert progress_lines([move]) == ["waiting for the move of Pod ns/a: the pod was evicted"]
+    assert progress_lines([drain, move]) == ["waiting for the drain of n1: it still has 1 NPU pod"]

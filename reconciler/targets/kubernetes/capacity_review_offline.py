@@ -3,22 +3,30 @@
 The nodes and chips are taken from the declared NodePools. The hooks that would run are listed too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from reconciler.capacity import offline_cluster
 from reconciler.capacity.assessment import assess_capacity, capacity_findings
 from reconciler.capacity.undrainable import RULE, find_undrainable_nodes
-from reconciler.core.findings import Finding, errors_in
-from reconciler.desired.maintenance_plans import DeclaredPlan
+from reconciler.core.changes import Change
+from reconciler.core.findings import Finding
+from reconciler.desired.maintenance_plans import declared_plans
 from reconciler.desired.model import Desired
 from reconciler.targets.kubernetes.diff import between_revisions
 from reconciler.targets.outcome import Outcome
 
 
-def check_plans(desired: Desired, plans: Sequence[DeclaredPlan]) -> list[Finding]:
-    """Return the findings about nodes that the revision's MaintenancePlans could never drain."""
-    plans = [declared for declared in plans if not declared.waives(RULE)]
-    if not plans or errors_in(desired.findings):  # a document that could not be read may have the cure
+def check_plans(desired: Desired, changes: Iterable[Change] | None = None) -> list[Finding]:
+    """Return the findings about nodes that the revision's MaintenancePlans could never drain.
+
+    With `changes`, only the plans that they add or change are checked. Any other plan may have finished,
+    and must not block a commit.
+    """
+    plans = [declared for declared in declared_plans(desired) if not declared.waives(RULE)]
+    if changes is not None:
+        changed = {change.key for change in changes}
+        plans = [declared for declared in plans if declared.plan.key in changed]
+    if not (plans and desired.is_for_kubernetes):
         return []
     projected = offline_cluster.build_offline_cluster(
         desired, between_revisions.applied_manifests(desired), []
@@ -40,4 +48,4 @@ def review_offline(base: Desired, desired: Desired, outcome: Outcome) -> None:
         desired, between_revisions.applied_manifests(desired) | hooks, outcome.changes, before.workloads
     )
     outcome.review = assess_capacity(outcome.review, desired.name, before, after, outcome.changes)
-    outcome.findings += capacity_findings(outcome.review, desired)
+    outcome.findings += [*check_plans(desired, outcome.changes), *capacity_findings(outcome.review, desired)]

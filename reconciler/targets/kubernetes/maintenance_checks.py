@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from reconciler.core import resources
 from reconciler.core.changes import Change
+from reconciler.core.concurrency import in_thread
 from reconciler.core.findings import Finding, error
 from reconciler.core.objects import NAMESPACE, Key, annotations_of
 from reconciler.core.waivers import waived_rules
@@ -20,6 +21,7 @@ from reconciler.desired.rules.checks import missing_namespace, overlapping_plans
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.targets.kubernetes.capacity_review_offline import check_plans
 from reconciler.targets.kubernetes.diff import rejections
 from reconciler.targets.kubernetes.live_objects import LiveObjects
 
@@ -45,7 +47,8 @@ async def check_planned_work(
         if (preview or job.owner in changed) and (finding := await _check_job(client, desired, job)):
             found.append((job.owner, finding))
     findings = (finding if key in changed else replace(finding, severity="warning") for key, finding in found)
-    return list(dict.fromkeys(findings))
+    undrainable = await in_thread(lambda: check_plans(desired, changes)) if plans else []
+    return [*dict.fromkeys(findings), *undrainable]
 
 
 def _unknown_nodes(plans: Sequence[DeclaredPlan], nodes: Collection[str]) -> Iterator[tuple[Key, Finding]]:

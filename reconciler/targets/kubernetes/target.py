@@ -7,7 +7,6 @@ from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
 from reconciler.core.changes import KUBERNETES, Change
 from reconciler.core.findings import Finding
-from reconciler.desired.maintenance_plans import declared_plans
 from reconciler.desired.model import Desired
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.target import ImportedFiles, Target
@@ -16,8 +15,8 @@ from reconciler.targets.target import ImportedFiles, Target
 class KubernetesTarget(Target):
     """The `Target` implementation for Kubernetes, which is the default target of a sync.
 
-    The package `reconciler.desired` renders and checks Kubernetes objects. So `render` does nothing, and
-    `check` adds only what needs the decisions of fault handling.
+    The methods `render` and `check` do nothing, because the package `reconciler.desired` already renders and
+    checks Kubernetes objects.
     """
 
     name = KUBERNETES
@@ -36,12 +35,7 @@ class KubernetesTarget(Target):
         return None
 
     def check(self, desired: Desired) -> list[Finding]:
-        plans = declared_plans(desired)
-        if not (plans and desired.is_for_kubernetes):
-            return []
-        from reconciler.targets.kubernetes.capacity_review_offline import check_plans
-
-        return check_plans(desired, plans)
+        return []
 
     def check_selected(self, desired: Desired, *, is_selected: bool) -> None:
         """Do nothing, because a command cannot leave out Kubernetes by mistake.

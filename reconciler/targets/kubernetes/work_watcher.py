@@ -17,16 +17,13 @@ from reconciler.remediation.driver import FaultDriver
 from reconciler.remediation.events import Event
 from reconciler.remediation.executor import event_writer
 from reconciler.remediation.observer import Observer
-from reconciler.remediation.remaining_work import RemainingWork, remaining_work
+from reconciler.remediation.remaining_work import RemainingWork, progress_lines, remaining_work
 from reconciler.state.ledger import Ledger
 from reconciler.targets.waits import Waiter
 
 _LEASE_RETRY_SECONDS = 2
-_LOGGED_EVENTS = (
-    "MoveDone",
-    "MoveDropped",
-    "MaintenanceNodeDone",
-)  # the progress and the findings show the rest
+# The progress and the findings show the other events.
+_LOGGED_EVENTS = ("MoveDone", "MoveDropped", "MaintenanceNodeDone")
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +85,7 @@ class WorkWatcher:
         return []
 
     def _log_progress(self, awaited: Sequence[RemainingWork]) -> None:
-        lines = [f"waiting for {work.title}: {work.detail}" for work in awaited]
+        lines = progress_lines(awaited)
         for line in lines:
             if line not in self._logged:
                 log.info("%s", line)

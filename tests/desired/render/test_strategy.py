@@ -29,6 +29,7 @@ def test_the_strategy_is_the_only_rendered_field_that_it_changes(render):
         (rolling(maxSurge=True), "maxSurge", "True is not a number of pods"),
         (rolling(maxUnavailable="101%"), "maxUnavailable", "101% is more than all"),
         (rolling(maxsurge=1), "maxsurge", "did you mean maxSurge?"),
+        ({"strategy": "Recreate"}, "strategy", "write {type: Recreate}"),
         ({"strategy": {"type": "Rolling"}}, "type", "'RollingUpdate' or 'Recreate'"),
         ({"strategy": {"type": "Recreate", **SURGE}}, "strategy", "takes no rollingUpdate"),
         ({"strategy": SURGE, "workload": "vcjob"}, "strategy", "`workload: vcjob` has no rolling update"),

@@ -1,6 +1,6 @@
 """The mistakes in planned work that only the cluster can show."""
 
-from tests.support.objects import chip_policy, config_map, namespace
+from tests.support.objects import chip_policy, config_map, job, namespace, pool
 from tests.support.plans import findings_of, line_of, node_template, step, upgrade
 from tests.support.repo import Repo
 
@@ -62,3 +62,20 @@ def test_a_plan_may_not_overlap_the_plan_of_another_application(cli, cluster, re
     [(rule, line, message)] = errors(cli, repo, upgrade(nodes=["npu-1"]))
     assert (rule, line) == ("overlapping-plans", '"npu-1"')
     assert "MaintenancePlan firmware of application infra both have npu-1" in message
+
+
+def test_a_plan_that_could_never_drain_blocks_only_the_commit_that_changes_it(cli, cluster, repo):
+    def full_pool(version):
+        return pool(), job(replicas=2, chips=8, faultScheduling="grace"), upgrade(version=version)
+
+    cluster.add_bare_node("npu-1")
+    cluster.add_bare_node("npu-2")
+    repo.write("a.yaml", pool(), upgrade()).commit()
+    cli("sync", repo).expect(0)
+    repo.write("a.yaml", *full_pool("1")).commit()
+    assert "undrainable" not in cli.json("plan", repo, "--base", "HEAD~").rules
+    assert "undrainable" not in cli.json("sync", repo).rules
+    assert cluster.names("deployments") == {"chat"}
+
+    assert [rule for rule, _, _ in errors(cli, repo, *full_pool("2"))] == ["undrainable"]
+    assert "undrainable" in cli.json("plan", repo, "--base", "HEAD~").expect(2).rules

@@ -86,6 +86,25 @@ def test_sync_drives_a_plan_which_stops_at_a_failed_step_until_resume(cli, clust
     assert [node["spec"].get("taints", []) for node in cluster.items("nodes")] == [[], []]
 
 
+def test_resume_retries_a_failure_that_only_status_has_seen(cli, cluster, repo):
+    cluster.add_simulated_nodes("npu-1")
+    repo.write("a.yaml", pool(), maintenance_plan(program(seconds=3600)))
+    until(lambda: cli("sync", repo).expect(0) and cluster.names("jobs.batch"))
+    [pod] = cluster.until_running(1)
+    annotations = {f"{SIMULATED}/run-seconds": "0", f"{SIMULATED}/exit-code": "1"}
+    cluster.patch("pod", pod.name, {"metadata": {"annotations": annotations}})
+    until(lambda: cli.json("status").json["maintenance"][0]["state"] == "failed")
+
+    [resumed] = cli.json("resume").expect(0).json["maintenance"]
+    assert (resumed["node"], "has failed" in resumed["reason"]) == ("npu-1", True)
+    cli("sync", repo.write("a.yaml", pool(), maintenance_plan(program())), "--wait").expect(0)
+    assert len(cluster.names("jobs.batch")) == 2
+
+    with cluster.audited() as idle:
+        cli("sync", repo).expect(0)
+    assert len([request for request in idle if request["requestURI"] != "/version"]) < 10
+
+
 def test_sync_waits_for_the_move_off_a_held_chip_and_for_the_burn_in_after_its_release(cli, cluster, repo):
     cluster.add_simulated_nodes("npu-1", "npu-2")
     burn_in = chip_policy(burnIn={"template": program(exit_code=1)})

@@ -44,7 +44,8 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
         name = job.manifest.key.namespace
         if name not in known and RULE.id not in waived_rules(annotations_of(job.manifest.body)):
             intended = close_match(name, known)
-            fix = f"did you mean {intended}?" if intended else "declare it, unless the cluster has it already"
+            fix = f"declare it, or if the cluster has it already, allow {RULE.id} in reconciler.yaml"
+            fix = f"did you mean {intended}?" if intended else fix
             message = f"the Jobs of {owner} run in the Namespace {name}, which is not declared; {fix}"
             yield NODE_JOB_RULE.warning(message, job.namespace_source)
 
