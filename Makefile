@@ -3,6 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
 # ARGS may select tests for only one of two runs. pytest then exits with 5 in the other.
+# So `test-system` first collects the tests, which fails if ARGS selects none at all.
 OR_NONE_SELECTED = $(if $(ARGS),|| [ $$? = 5 ])
 
 .PHONY: demo test test-system system-tests real-node-tests bytecode bench lint install constraints clean
@@ -15,14 +16,15 @@ test: bytecode
 
 # The tests on real nodes mostly wait for kubelets, so they run beside the others.
 test-system: bytecode
+	@$(if $(ARGS),$(BIN)/pytest --collect-only -qq -m system $(ARGS) || ! echo 'ARGS selects no system test')
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync=target system-tests real-node-tests
 
 system-tests:
 	$(PYTEST) -m "system and not real_nodes" $(ARGS) $(OR_NONE_SELECTED)
 
-# These share one cluster, so they run in one process.
+# Each xdist_group gets a process: the tests that share a cluster, the long one with kills, and the others.
 real-node-tests:
-	$(BIN)/pytest -m real_nodes $(ARGS) $(OR_NONE_SELECTED)
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup -m real_nodes $(ARGS) $(OR_NONE_SELECTED)
 
 bench: bytecode
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -39,6 +39,9 @@ def pytest_collection_modifyitems(items):
             # The first of these tests also builds the images.
             for marker in (pytest.mark.system, pytest.mark.real_nodes, pytest.mark.timeout(1200)):
                 item.add_marker(marker)
+            if not item.get_closest_marker("xdist_group"):
+                group = "shared-cluster" if "shared_fleet" in item.fixturenames else "own-cluster"
+                item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Three real nodes with eight chips each, which have the reconciler's image."""
+"""Three real nodes with eight chips each."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,9 +14,10 @@ NODES = ("npu-01", "npu-02", "npu-03")
 
 
 @contextmanager
-def real_fleet(bin_dir):
+def real_fleet(bin_dir, with_reconciler_image=True):
+    images = [plugin_image, reconciler_image] if with_reconciler_image else [plugin_image]
     with ThreadPoolExecutor() as builders:
-        builds = [builders.submit(plugin_image), builders.submit(reconciler_image)]
+        builds = [builders.submit(image) for image in images]
         with real_cluster(bin_dir, NODES, (build.result() for build in builds)) as cluster:
             fleet = Fleet(cluster, deploy_plugin(cluster))
             fleet.wait_until_healthy()

@@ -38,8 +38,8 @@ def write_image(archive, name, tree, **config):
     return archive
 
 
-def busybox_image():
-    """Return an image that has a shell, and by default only waits."""
+def busybox_image(name=BUSYBOX, scripts=None):
+    """Return an image that has a shell, and by default only waits. `scripts` has more commands, by name."""
     busybox = next(debian_programs().glob("**/bin/busybox"))
 
     def build(folder):
@@ -47,6 +47,9 @@ def busybox_image():
         shutil.copy(busybox, programs)
         for applet in set(checked([busybox, "--list"]).split()) - {"busybox"}:
             (programs / applet).symlink_to("busybox")
-        write_image(folder / "image.tar", BUSYBOX, programs.parent, Cmd=["sleep", "inf"])
+        for command, script in (scripts or {}).items():
+            (programs / command).write_text(f"#!/bin/sh\n{script}\n")
+            (programs / command).chmod(0o755)
+        write_image(folder / "image.tar", name, programs.parent, Cmd=["sleep", "inf"])
 
-    return cached("busybox", (BUSYBOX, busybox), build) / "image.tar"
+    return cached("busybox", (name, scripts, busybox), build) / "image.tar"

@@ -28,7 +28,7 @@ def plugin_image():
 def deploy_plugin(cluster):
     """Start the plugin on every node, which must have its image. Return each node's `Npus`, by its name."""
     npus = {name: Npus(cluster, node) for name, node in cluster.nodes.items()}
-    cluster.apply(*_manifests())
+    cluster.apply(*plugin_manifests())
     for of_node in npus.values():
         of_node.start_plugin()
     return npus
@@ -106,12 +106,14 @@ class Npus:
         return [pod["metadata"]["name"] for pod in selected]
 
 
-def _manifests():
+def plugin_manifests():
     rbac, in_namespace = "rbac.authorization.k8s.io", {"namespace": "kube-system"}
     folders = {"sockets": "/var/lib/kubelet/device-plugins", "driver": "/var/lib/npu"}
     container = {
         "name": _NAME,
         "image": _IMAGE,
+        "imagePullPolicy": "Never",
+        "command": ["device-plugin"],  # the vendor's, by which the reconciler recognizes the component
         "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
         "volumeMounts": [{"name": name, "mountPath": path} for name, path in folders.items()],
     }
