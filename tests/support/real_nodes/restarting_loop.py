@@ -31,23 +31,26 @@ class RestartingLoop:
         return self._run.log
 
     def until(self, look, timeout=120):
-        """Keep the loop running until `look` is true, and return what it returned."""
+        """Keep the loop running until `look` is true, and return what it returned.
 
-        def seen():
-            self._restart_if_killed()
-            return look()
+        The timeout starts again after each kill, because the seed decides how many fall into one wait.
+        """
+        while True:
+            seen, has_ended = until(lambda: self._look_once(look), timeout)
+            if not has_ended:
+                return seen
+            self._restart()
 
-        return until(seen, timeout)
+    def _look_once(self, look):
+        state = look(), self._run.process.poll() is not None
+        return state if any(state) else None
 
     def _start(self):
         command = [sys.executable, _SCRIPT, self._journal, json.dumps(self.remaining_points)]
         self._run = self._cli.start("run", self._repo, "--interval=2s", command=command)
 
-    def _restart_if_killed(self):
-        code = self._run.process.poll()
-        if code is None:
-            return
-        assert code == -signal.SIGKILL, self._run.log
+    def _restart(self):
+        assert self._run.process.returncode == -signal.SIGKILL, self._run.log
         point = self._journal.read_text().splitlines()[-1]
         self.remaining_points.remove(point)
         ledger = self._cluster.state("ledger") or {}
