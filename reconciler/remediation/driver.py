@@ -94,9 +94,11 @@ class FaultDriver:
         now, started = time.time(), time.monotonic()
         refused = executor.refused_in(cluster)
         decision = decide(cluster, document.value or Ledger(), now, refused, executor.being_evicted)
-        findings = [*decision.findings, *await executor.carry_out(cluster, decision, _PATIENCE_SECONDS)]
-        self._report_events(document.value or Ledger())
-        self._report_findings(findings)
+        try:
+            errors = await executor.carry_out(cluster, decision, _PATIENCE_SECONDS)
+        finally:  # `sync` cancels this as soon as the stored ledger has no work left
+            self._report_events(document.value or Ledger())
+        self._report_findings([*decision.findings, *errors])
         if executor.refused_in(cluster) - refused:  # a refusal can make room for another move
             return 0
         until_retry = executor.requests.next_retry(after=started) - time.monotonic()

@@ -10,6 +10,7 @@ from reconciler.kube.errors import ApiError, Unreachable
 from reconciler.remediation import driver
 from reconciler.remediation.decision import decide
 from reconciler.remediation.enforcement import with_taints
+from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import executor as executor_module
 from reconciler.remediation.executor import node_patches, requests
 from reconciler.remediation.executor.executor import Executor
@@ -166,3 +167,27 @@ def test_the_loop_sleeps_under_a_standing_fault_and_wakes_for_a_deadline(monkeyp
     world.pod("a", "n2").change("n2", ready=False).step()
     world.now += 53
     assert first_sleep(world) == 7
+
+
+def test_a_stored_decision_is_reported_although_the_loop_is_cancelled_during_its_requests(scene, monkeypatch):
+    """`sync --wait` cancels its loop as soon as the stored ledger says that the work is done."""
+    world, events = scene.world, []
+    monkeypatch.setattr(driver, "time", SimpleNamespace(time=lambda: world.now, monotonic=lambda: 0))
+    monkeypatch.setattr(driver, "_PATIENCE_SECONDS", 60)
+    observer = SimpleNamespace(cluster=lambda: world.cluster)
+    loop = driver.FaultDriver(observer, SimpleNamespace(), events.append, print)
+    scene.value = world.ledger
+    loop._reported_ledger = earlier = world.ledger.with_changes(suspended=Suspension(at=0, reason="by hand"))
+
+    async def scenario():
+        async def cancel_the_loop():
+            task.cancel()
+
+        scene.answers = {"a": cancel_the_loop, "b": asyncio.Event().wait}
+        task = asyncio.create_task(loop._decide_and_act(scene.executor, scene))
+        await asyncio.wait([task])
+        assert task.cancelled()
+
+    asyncio.run(scenario())
+    assert "Resumed" in [event.reason for event in events]
+    assert events == list(events_between(earlier, scene.value))
