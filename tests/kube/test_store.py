@@ -37,6 +37,17 @@ def test_format_1_opens_whole(model, file):
     assert decode(model, stored(text), {}, Bulk()).model_dump(mode="json", by_alias=True) == json.loads(text)
 
 
+@pytest.mark.parametrize(
+    ("model", "name"), [(Inventory, "inventory"), (Ledger, "ledger"), (Controls, "controls")]
+)
+def test_the_notes_open_whole(model, name):
+    """Notes that cannot be read are dropped without an error, so only this test would show a change."""
+    notes = json.loads((FORMATS / "notes.json").read_text())[name]
+    body = stored((FORMATS / f"{name}-1.json").read_text())
+    body["data"]["notes.json"] = json.dumps(notes)
+    assert json.loads(decode(model, body, {}, Bulk()).dump_notes()) == notes
+
+
 def test_format_2_of_the_inventory_opens_whole():
     """Its head is format 1, and its entries override those of the list that `bulk` names."""
     whole = json.loads((FORMATS / "inventory-1.json").read_text())
