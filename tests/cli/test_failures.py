@@ -132,6 +132,7 @@ def test_json_has_its_shape_on_failure_too(cli, repo, command):
                 "fit",
                 "headroom",
                 "policyPreview",
+                "maintenance",
             )
         ]
         assert ("1 error" in review[0], any(review[1:])) == (True, False)

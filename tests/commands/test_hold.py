@@ -37,7 +37,7 @@ def test_a_hold_taints_the_node_at_once_and_sync_moves_the_pod(cli, cluster, rep
         (isolation["chip"], isolation["cause"], isolation["by"]) for isolation in result["isolations"]
     ] == [(chip, "hold", "taint")]
 
-    assert pod in cluster.until_running(2)
+    assert pod.uid in {running.uid for running in cluster.until_running(2)}
     assert [move["state"] for move in cli.json("sync", repo).expect(0).json["moves"]] == ["issued"]
     for target in (pod.name, f"pod/{cluster.namespace}/{pod.name}", "deploy/chat", pod.node):
         chains = cli.json("explain", target).expect(0).json["chains"]

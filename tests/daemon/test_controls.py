@@ -1,6 +1,7 @@
 """`history`, `rollback`, `suspend` and `resume`."""
 
 import json
+import re
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_a_suspended_sync_writes_nothing_and_says_so(cli, cluster, repo):
     with cluster.audited() as requests:
         result = cli.json("sync", repo.write("a.yaml", config_map("a", key="2"))).expect(1)
     assert (requests.writes, result.rules) == ([], ["suspended"])
-    assert "ago: incident" in cli("status").out
+    assert re.search(r" ago by \S+: incident", cli("status").out)
     cli("resume", "--faults").expect(0)
     cli("sync", repo).expect(1)
     cli("suspend").expect(0)

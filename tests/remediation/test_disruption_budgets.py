@@ -148,10 +148,17 @@ def test_a_refusal_that_will_pass_says_what_it_waits_for():
 )
 def test_explain_says_what_a_budget_would_do_to_a_move(mode, spec, start):
     # The second replica is missing for now, which does not make the budget a permanent obstacle.
-    world = with_budget(World().add(deployment("chat", moved(mode), replicas=2)).pod("a"), **spec)
+    world = World(policy={"replaceFirst": False}).add(deployment("chat", moved(mode), replicas=2))
+    world = with_budget(world.pod("a"), **spec)
     [chain] = explain(world.cluster, world.decide(), "deployment/chat", None).chains
     assert chain.outcome.startswith(start)
     assert ("PodDisruptionBudget" in chain.outcome) == (spec["minAvailable"] == 2)
+
+
+def test_explain_counts_the_replacement_that_a_hold_starts_first_towards_the_budget():
+    world = with_budget(World().add(deployment("chat", moved("force"), replicas=2)).pod("a"), minAvailable=2)
+    [chain] = explain(world.cluster, world.decide(), "deployment/chat", None).chains
+    assert chain.outcome == "a fault would move the pod (force)"
 
 
 def test_a_budget_that_keeps_a_pod_on_a_failed_chip_is_named_at_every_step(cli, cluster, repo):

@@ -148,7 +148,7 @@ def test_a_pod_is_evicted_exactly_if_the_scheduler_places_its_replacement(
     if "waiting for the replacement to be created" in move["reason"]:
         assert replace_first
         assert until(lambda: replacement(cluster, old).get("spec", {}).get("nodeName")) in NODES[1:]
-        assert old in cluster.running()
+        assert old.uid in {pod.uid for pod in cluster.running()}  # being detached has changed its labels
     elif move["state"] == "issued":
         until(lambda: old.name not in cluster.names("pods"))
         # After the last anchor goes, the scheduler can take minutes to retry. A new label is quicker.
