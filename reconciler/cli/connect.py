@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
+import typer
+
 from reconciler.cli import terminal
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
@@ -24,6 +26,19 @@ def with_cluster(kubeconfig: str | None, context: str | None, work: Callable[["C
             return await work(client)
 
     return terminal.run(connected())
+
+
+def chip_targets(
+    invocation: typer.Context, kubeconfig: str | None, context: str | None, slurm: str | None
+) -> TargetOptions:
+    """Return the targets of `hold`, `release` or `explain`.
+
+    RECONCILER_SLURM only adds Slurm to these commands: an exported variable must not leave a held chip in
+    service in Kubernetes.
+    """
+    source = invocation.get_parameter_source("slurm")
+    is_exported = source is not None and source.name == "ENVIRONMENT"
+    return TargetOptions(kubeconfig, context, slurm, includes_default_cluster=is_exported)
 
 
 def with_targets(

@@ -2,16 +2,16 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from reconciler.cli import options, terminal
-from reconciler.cli.connect import with_targets
+from reconciler.cli.connect import chip_targets, with_targets
 from reconciler.report.explain import explanation_json, explanation_text
 from reconciler.report.json_output import finding_json
-from reconciler.targets.selection import TargetOptions
 
 
 def explain(
+    invocation: Context,
     target: Annotated[
         str,
         Argument(
@@ -33,7 +33,7 @@ def explain(
         from reconciler.commands.explain import read_explanation
 
         explanation, findings = with_targets(
-            TargetOptions(kubeconfig, context, slurm),
+            chip_targets(invocation, kubeconfig, context, slurm),
             lambda targets: read_explanation(targets, target, namespace),
         )
         listed = {"findings": list(map(finding_json, findings))} if findings else {}

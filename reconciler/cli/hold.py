@@ -1,16 +1,17 @@
 """Defines the options of `reconciler hold`, and prints the command's result."""
 
+from dataclasses import replace
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from reconciler.cli import options, terminal
-from reconciler.cli.connect import with_targets
+from reconciler.cli.connect import chip_targets, with_targets
 from reconciler.report.chip_result import chip_result_json, chip_result_text
-from reconciler.targets.selection import TargetOptions
 
 
 def hold(
+    invocation: Context,
     node: options.Node,
     chip: options.Chip,
     reason: Annotated[
@@ -30,7 +31,7 @@ def hold(
 
         options.check_reason(reason)
         result = with_targets(
-            TargetOptions(kubeconfig, context, slurm, is_urgent=True),
+            replace(chip_targets(invocation, kubeconfig, context, slurm), is_urgent=True),
             lambda targets: hold_on_targets(targets, node, chip, reason),
         )
         terminal.answer(

@@ -2,17 +2,17 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from reconciler.cli import options, terminal
-from reconciler.cli.connect import with_targets
+from reconciler.cli.connect import chip_targets, with_targets
 from reconciler.core.errors import Failure
 from reconciler.report.chip_result import chip_result_json, chip_result_text
 from reconciler.report.hold import skipped_checks_json, skipped_checks_text
-from reconciler.targets.selection import TargetOptions
 
 
 def release(
+    invocation: Context,
     node: options.Node,
     chip: Annotated[str | None, Argument(metavar="[CHIP]", help=options.CHIP_HELP)] = None,
     skip_checks: Annotated[
@@ -36,7 +36,7 @@ def release(
         from reconciler.commands.release import release as release_on_targets
         from reconciler.commands.release import release_node
 
-        selection = TargetOptions(kubeconfig, context, slurm)
+        selection = chip_targets(invocation, kubeconfig, context, slurm)
         if chip is not None:
             result = with_targets(
                 selection, lambda targets: release_on_targets(targets, node, chip, skips_checks=skip_checks)

@@ -156,6 +156,14 @@ def _remove_key_files() -> None:
     kube_config._cleanup_temp_files()
 
 
+def has_default_cluster() -> bool:
+    """Return whether there is a default kubeconfig, or a pod's service account."""
+    try:
+        return bool(_kubeconfig_files(None)) or "KUBERNETES_SERVICE_HOST" in os.environ
+    except Failure:
+        return False
+
+
 def _kubeconfig_files(kubeconfig: str | None) -> list[str]:
     """Return the paths of the kubeconfig files to use, without missing or empty files.
 

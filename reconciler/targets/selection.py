@@ -65,6 +65,7 @@ class TargetOptions:
     slurm: str | None = None
     adopt: bool = False
     is_urgent: bool = False  # the command stops evictions, so an outage of Slurm must not delay it
+    includes_default_cluster: bool = False  # a default kubeconfig is enough to select Kubernetes beside Slurm
 
     def check(self, desired: Desired) -> None:
         """Raise a `Failure` if the command-line options do not select the targets that the revision needs."""
@@ -81,7 +82,7 @@ class TargetOptions:
         """Connect to the selected targets, and yield the connections.
 
         If `--slurm` is given, a default kubeconfig (such as $KUBECONFIG) is not enough to select Kubernetes
-        too.
+        too, unless `includes_default_cluster` is set.
         """
         site = self._read_site(loader)
         if desired:
@@ -104,7 +105,13 @@ class TargetOptions:
         return read_site(self.slurm, loader.repository.folder if loader else None)
 
     def _always_selects_kubernetes(self, site: Site | None) -> bool:
-        return bool(self.kubeconfig or self.context or site is None or site.kubernetes)
+        if self.kubeconfig or self.context or site is None or site.kubernetes:
+            return True
+        if not self.includes_default_cluster:
+            return False
+        from reconciler.kube.credentials import has_default_cluster
+
+        return has_default_cluster()
 
     async def _needs_kubernetes_beside(self, slurm: "SlurmConnection", desired: Desired | None) -> bool:
         if self._always_selects_kubernetes(slurm.shell.site) or (desired and desired.needs_kubernetes):

@@ -1,5 +1,6 @@
 """Nodes that are in both a real Slurm and Kubernetes: planned work, holds and burn-in tests."""
 
+import os
 import sys
 
 import pytest
@@ -160,13 +161,15 @@ def test_a_slurm_that_is_synced_without_kubernetes_stores_the_hold_too(
     slurm.settings()
     declare()
     cli("sync", repo).expect(0)
+    only_slurm = ("--slurm", os.environ["RECONCILER_SLURM"])
     for command in (["hold", "k8s-7", "3"], ["release", "k8s-7", "3"], ["explain", "pod/web"]):
-        assert "for Kubernetes, give --kubeconfig or --context" in cli(*command).expect(2).err
-    kubeconfig = ("--kubeconfig", cluster.home.kubeconfig)
-    cli("hold", "a4-0", "3", *kubeconfig).expect(0)
+        assert "for Kubernetes, give --kubeconfig or --context" in cli(*command, *only_slurm).expect(2).err
+    cli("hold", "a4-0", "3", "--reason", "ECC").expect(0)  # the variable does not leave Kubernetes out
     cli("sync", repo).expect(0)
     assert (list(slurm.drained()), len(cluster.get("node", "a4-0")["spec"]["taints"])) == (["a4-0"], 1)
-    cli("release", "a4-0", "3", *kubeconfig).expect(0)
+    assert "only Slurm" not in cli("explain", "pod/web").expect(2).err
+    cli("release", "a4-0", "3").expect(0)
+    assert not cluster.get("node", "a4-0")["spec"].get("taints")
     assert slurm.drained() == {}
 
 
