@@ -52,7 +52,8 @@ def test_adding_or_removing_rollout_restarts_no_pod_and_an_idle_sync_stays_cheap
     assert fleet.get("daemonset", PLUGIN, "kube-system")["spec"]["updateStrategy"] == {"type": "OnDelete"}
     with fleet.audited() as idle:
         cli("sync", repo).expect(0)
-    assert not [request for request in idle if "/pods" in request["requestURI"]]
+    [of_pods] = (request["requestURI"] for request in idle if "/pods" in request["requestURI"])
+    assert of_pods.endswith("labelSelector=npu-reconciler.dev/detached")  # it does not list all the pods
     declare(repo, rollout=None)
     cli("sync", repo, "--wait").expect(0)
     live = fleet.get("daemonset", PLUGIN, "kube-system")
