@@ -24,10 +24,10 @@ from reconciler.scheduling.predicates import (
 from reconciler.workloads.chip_requests import names_npu_resource, requests_chips
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 from reconciler.workloads.health import number_at
-from reconciler.workloads.kind import RollingUpdate
 from reconciler.workloads.owner import Owner
 from reconciler.workloads.planned_work import RolloutState
 from reconciler.workloads.registry import WORKLOAD_KINDS
+from reconciler.workloads.updates import RollingUpdate
 
 _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 # The label in which a controller names the version of the pod template.
@@ -197,7 +197,7 @@ class ProjectedWorkload:
             "name": key.name,
             "uid": f"{key} {template.role}",
             "creationTimestamp": "",
-            "labels": template.labels,
+            "labels": {**template.labels, **template.controller_labels},
             "annotations": declared.annotations,
         }
         spec = template.body["spec"] | {"nodeSelector": template.node_selector}
@@ -206,10 +206,13 @@ class ProjectedWorkload:
         if pod.selector_terms:
             pod = _with_controller_labels(pod, template)
         owner = None if key.group_kind == objects.POD else Owner(key, str(key), declared.manifest.api_version)
-        scheduler = vendor.VOLCANO if template.uses_volcano else pod.scheduler
-        constraints = (*pod.constraints, "its nodeName") if pod.node else pod.constraints
+        constraints = (
+            *pod.constraints,
+            *(["its nodeName"] if pod.node else ()),
+            *declared.description.unchecked_constraints(declared.manifest.body),
+        )
         return self.adapt_pod(
-            replace(pod, node="", owner=owner, scheduler=scheduler, constraints=constraints)
+            replace(pod, node="", owner=owner, scheduler=template.scheduler, constraints=constraints)
         )
 
 

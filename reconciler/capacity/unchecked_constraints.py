@@ -32,7 +32,7 @@ class UncheckedConstraints:
         node_terms, claims = volume_constraints(
             pod, limits, self.cluster.nodes.values(), lambda claim: claim in self._contended_claims
         )
-        if workload and workload.has_claim_templates and not pod.created:  # a live pod names its claims
+        if workload and workload.has_claim_templates and pod.is_sample:  # a live pod names its claims
             claims.append("the claims from volumeClaimTemplates")
         applies_by_name = {
             "ResourceQuotas and Volcano queues, which could not be read": limits.are_quotas_unread,

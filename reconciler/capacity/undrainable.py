@@ -164,8 +164,6 @@ class _Checker:
         is_pinned = places == 1 or (service.is_one_per_node and service.demand.pods >= places)
         if is_pinned and (pod.uses_npus or service.nodes.is_complete):
             return _Problem("pinned", nodes, _why_pinned(service), service.is_certain)
-        if declared.description.group_labels:  # only its controller sets the labels that group its pods
-            return None
         evictable = evictability_of(self._cluster, pod)
         if not isinstance(evictable, Evictable):
             reason = f"{service} never finishes, and is not moved: {why_not_movable(self._cluster, pod)}"

@@ -7,19 +7,10 @@ from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload
 from reconciler.capacity.results import Downtime
 from reconciler.core import objects, sync_annotations
-from reconciler.core.objects import FieldPath, GroupKind, Json, dig
-from reconciler.core.wording import count
+from reconciler.core.objects import GroupKind, Json, dig
 from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 from reconciler.workloads.health import number_at
-from reconciler.workloads.kinds.leader_worker_set import LeaderWorkerSetKind
-
-_SECOND_WORKLOAD = "declare the new version under another name, and remove this one once that is Ready"
-
-
-class _Cause(NamedTuple):
-    reason: str
-    fix: str
-    path: FieldPath = ()  # of the setting to change
+from reconciler.workloads.updates import SECOND_WORKLOAD, DowntimeCause, allows_all, covers_all, safe_limits
 
 
 class _Update(NamedTuple):
@@ -46,11 +37,12 @@ def find_update_downtime(projected: ProjectedCluster, *, offline: bool) -> Itera
             continue
         cause, old = None, workload
         if (predecessor := deleted.get(workload.key[2:])) and _replaces(workload, predecessor):
-            cause = _Cause(f"it replaces {predecessor.key}, which is deleted first", _SECOND_WORKLOAD)
+            cause = DowntimeCause(f"it replaces {predecessor.key}, which is deleted first", SECOND_WORKLOAD)
             old = predecessor
         elif change.action == "recreate":
-            cause = _Cause("the sync deletes and recreates it", _SECOND_WORKLOAD)
-        elif workload.restarts and (find_cause := _CAUSES.get(workload.key.group_kind)):
+            cause = DowntimeCause("the sync deletes and recreates it", SECOND_WORKLOAD)
+        elif workload.restarts:
+            find_cause = _CAUSES.get(workload.key.group_kind, _of_other_kind)
             is_autoscaled = workload.live_size is not None or "/spec/replicas" in declared.manifest.ignored
             replicas = None if offline and is_autoscaled else workload.replicas
             cause = find_cause(_Update(workload, declared, replicas, projected))
@@ -99,7 +91,7 @@ def _replaces(workload: ProjectedWorkload, deleted: ProjectedWorkload) -> bool:
     return conflicts and any(map(sync_annotations.may_be_recreated, bodies))
 
 
-def _of_deployment(update: _Update) -> _Cause | None:
+def _of_deployment(update: _Update) -> DowntimeCause | None:
     limits = update.workload.rolling_update
     if limits is None:
         reason = "its strategy is Recreate"
@@ -107,10 +99,10 @@ def _of_deployment(update: _Update) -> _Cause | None:
         setting = dig(update.spec, "strategy", "rollingUpdate", "maxUnavailable")
         if setting != "100%" and (update.replicas is None or limits.max_unavailable < update.replicas):
             return None
-        reason = _covers_all(limits.max_unavailable if setting is None else setting, update.replicas)
-    fix = _SECOND_WORKLOAD
+        reason = covers_all(limits.max_unavailable if setting is None else setting, update.replicas)
+    fix = SECOND_WORKLOAD
     if not update.declared.has_rank_table:
-        fix = f"set strategy to {{type: RollingUpdate, rollingUpdate: {_safe_limits(update.replicas)}}}"
+        fix = f"set strategy to {{type: RollingUpdate, rollingUpdate: {safe_limits(update.replicas)}}}"
         pod = update.workload.sample_pods[0][0]
         if pod.uses_npus and (update.replicas or 1) == 1:
             fix += ", and keep chips free for one more pod"
@@ -121,67 +113,45 @@ def _of_deployment(update: _Update) -> _Cause | None:
             ):
                 fix += f"; two pods then have to be able to mount PersistentVolumeClaim {name}"
                 break
-    return _Cause(reason, fix, ("spec", "strategy"))
+    return DowntimeCause(reason, fix, ("spec", "strategy"))
 
 
-def _of_stateful_set(update: _Update) -> _Cause | None:
+def _of_stateful_set(update: _Update) -> DowntimeCause | None:
     limits = dig(update.spec, "updateStrategy", "rollingUpdate")
     if number_at(limits, "partition") or update.replicas is None:
         return None
     if update.replicas == 1:
         reason = "a StatefulSet stops its only pod before it starts the new one"
-        return _Cause(reason, "set replicas to 2 or more", ("spec", "replicas"))
+        return DowntimeCause(reason, "set replicas to 2 or more", ("spec", "replicas"))
     setting = dig(limits, "maxUnavailable")
-    if not _allows_all(setting, update.replicas):
+    if not allows_all(setting, update.replicas):
         return None
-    reason = f"{_covers_all(setting, update.replicas)}, if the cluster supports that field"
-    return _Cause(reason, "set maxUnavailable to 1", ("spec", "updateStrategy"))
+    reason = f"{covers_all(setting, update.replicas)}, if the cluster supports that field"
+    return DowntimeCause(reason, "set maxUnavailable to 1", ("spec", "updateStrategy"))
 
 
-def _of_daemon_set(update: _Update) -> _Cause | None:
+def _of_daemon_set(update: _Update) -> DowntimeCause | None:
     # On a single node, every update is like this, and it harms that node no more than it would in a fleet.
     nodes = len(update.projected.scheduled_pods(update.workload.key))
     setting = dig(update.spec, "updateStrategy", "rollingUpdate", "maxUnavailable")
-    if setting != "100%" and not (nodes > 1 and _allows_all(setting, nodes)):
+    if setting != "100%" and not (nodes > 1 and allows_all(setting, nodes)):
         return None
-    return _Cause(_covers_all(setting, nodes), "set maxUnavailable to 1", ("spec", "updateStrategy"))
+    return DowntimeCause(covers_all(setting, nodes), "set maxUnavailable to 1", ("spec", "updateStrategy"))
 
 
-def _of_leader_worker_set(update: _Update) -> _Cause | None:
-    limits = dig(update.spec, "rolloutStrategy", "rollingUpdateConfiguration")
-    groups = number_at(update.spec, "replicas", default=1)
-    setting = 1 if dig(limits, "maxUnavailable") is None else limits["maxUnavailable"]
-    if update.replicas is None or number_at(limits, "partition") or not _allows_all(setting, groups):
+def _of_other_kind(update: _Update) -> DowntimeCause | None:
+    if update.replicas is None:
         return None
-    fix = f"set rolloutStrategy.rollingUpdateConfiguration to {_safe_limits(groups)}"
-    return _Cause(_covers_all(setting, groups), fix, ("spec", "rolloutStrategy"))
+    return update.declared.description.update_downtime(update.declared.manifest.body)
 
 
-def _of_pod(update: _Update) -> _Cause:
-    return _Cause("its container is restarted in place", "run the pod in a Deployment")
+def _of_pod(update: _Update) -> DowntimeCause:
+    return DowntimeCause("its container is restarted in place", "run the pod in a Deployment")
 
 
-def _allows_all(max_unavailable: object, replicas: int) -> bool:
-    return max_unavailable == "100%" or (type(max_unavailable) is int and max_unavailable >= replicas)
-
-
-def _covers_all(max_unavailable: object, replicas: int | None) -> str:
-    which = f"all its {count(replicas, 'replica')}" if replicas else "all its replicas"
-    return f"maxUnavailable ({max_unavailable}) covers {'its only replica' if replicas == 1 else which}"
-
-
-def _safe_limits(replicas: int | None) -> str:
-    return (
-        "{maxSurge: 0, maxUnavailable: 1}"
-        if replicas and replicas > 1
-        else "{maxSurge: 1, maxUnavailable: 0}"
-    )
-
-
-_CAUSES: dict[GroupKind, Callable[[_Update], _Cause | None]] = {
+_CAUSES: dict[GroupKind, Callable[[_Update], DowntimeCause | None]] = {
     objects.DEPLOYMENT: _of_deployment,
     objects.STATEFUL_SET: _of_stateful_set,
     objects.DAEMON_SET: _of_daemon_set,
     objects.POD: _of_pod,
-    LeaderWorkerSetKind().group_kind: _of_leader_worker_set,
 }

@@ -1,5 +1,9 @@
 """Finds out which kinds the API server serves, with the plural name and the scope of each kind."""
 
+import asyncio
+import math
+import time
+
 from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import CORE_RESOURCES, Resource, api_root
 from reconciler.kube.client import Client
@@ -68,6 +72,25 @@ class Discovery:
     async def _list_resources(self, api_version: str) -> list[Json]:
         listing = await self._client.read(api_root(api_version)) or {}
         return [item for item in listing.get("resources") or [] if "/" not in item["name"]]
+
+
+class ApiGroups:
+    """Tells which API groups the server has now. Those who ask at the same time share one request."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lock = asyncio.Lock()
+        self._names: set[str] = set()
+        self._answered_at = -math.inf
+
+    async def has(self, group: str) -> bool:
+        asked_at = time.monotonic()
+        async with self._lock:
+            if self._answered_at < asked_at:
+                listing = await self._client.read("/apis") or {}
+                self._names = {entry["name"] for entry in listing.get("groups") or []}
+                self._answered_at = time.monotonic()
+        return group in self._names
 
 
 def _resource(api_version: str, item: Json) -> Resource:

@@ -13,16 +13,18 @@ from typing import Generic, TypeVar
 
 from reconciler.core.backoff import next_delay
 from reconciler.core.errors import Failure
-from reconciler.core.objects import Json
+from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
-from reconciler.kube.discovery import Discovery
+from reconciler.kube.discovery import ApiGroups, Discovery
 from reconciler.kube.errors import ApiError
 
 T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
 
 _CRD_POLL_SECONDS = 10
+# No permission; the CRD has just been deleted; the CRD's conversion webhook is down.
+_REFUSALS = (403, 404, 500)
 _MAX_TRACKED_CHANGES = 2000
 _FIRST_RETRY_SECONDS = 0.8
 _LONGEST_RETRY_SECONDS = 8
@@ -38,6 +40,9 @@ class Informer(Generic[T]):
     event that leaves the result the same, such as most status updates, does not count as a change. If
     `optional` is true, a missing CRD is not an error: the cache is empty until the CRD is installed. If
     `any_version` is true, and the server lacks the API version of `resource`, another version is read.
+
+    With `groups`, the kind is one of many that a cluster may have. Both of those options are then true, and
+    the kind also counts as not served while the server refuses to list it.
     """
 
     def __init__(
@@ -50,17 +55,20 @@ class Informer(Generic[T]):
         selector: str = "",
         optional: bool = False,
         any_version: bool = False,
+        groups: ApiGroups | None = None,
     ) -> None:
         self.items: dict[Name, T] = {}
         self._current_from = math.inf
         # The old value of each object that changed since the last call of `changes`. None if not tracked.
         self._old_values: dict[Name, T | None] | None = None
         self._client = client
-        self._resource = resource
+        self._wanted = self._resource = resource
         self._any_version = any_version
         self._convert = convert
         self._scope = (namespace, selector)
         self._optional = optional
+        self._groups = groups
+        self._refusal = ""
         self._version = ""  # empty while the kind is not served
 
     @property
@@ -89,6 +97,8 @@ class Informer(Generic[T]):
         self._old_values = None
 
     async def _list_served_version(self) -> tuple[dict[Name, T], str]:
+        if self._groups:
+            return await self._list_if_possible(self._groups)
         discovery = Discovery(self._client)
         if self._optional and not await discovery.resource(*self._resource[:2]):
             return {}, ""
@@ -101,6 +111,23 @@ class Informer(Generic[T]):
                 raise
         self._resource = served
         return await self._list()
+
+    async def _list_if_possible(self, groups: ApiGroups) -> tuple[dict[Name, T], str]:
+        if not await groups.has(group_of(self._wanted.api_version)):
+            return {}, ""
+        try:
+            served = await Discovery(self._client).any_version(*self._wanted[:2])
+            if served is None:
+                return {}, ""
+            self._resource = served
+            return await self._list()
+        except ApiError as error:
+            if error.status not in _REFUSALS:
+                raise
+            if str(error) != self._refusal:
+                self._refusal = str(error)
+                log.warning("%s are left out, because they cannot be listed: %s", self._wanted.plural, error)
+            return {}, ""
 
     async def _list(self) -> tuple[dict[Name, T], str]:
         items: dict[Name, T] = {}
@@ -162,9 +189,10 @@ class Informer(Generic[T]):
 
     async def _wait_until_served(self, on_change: Callable[[], None]) -> None:
         while not self.served:
-            await asyncio.sleep(_CRD_POLL_SECONDS)
+            # All the informers wake at the same moment, so that they can share a request.
+            await asyncio.sleep(_CRD_POLL_SECONDS - time.monotonic() % _CRD_POLL_SECONDS)
             await self.load()
-            if self.items:
+            if self.served:
                 on_change()
 
     async def _events(self, on_change: Callable[[], None]) -> AsyncIterator[Json]:

@@ -15,8 +15,9 @@ from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Key
 from reconciler.state.ledger import PodGrouping
+from reconciler.workloads.kind import EvictionRule
 from reconciler.workloads.live import Workload
-from reconciler.workloads.registry import WATCHED_KINDS, WORKLOAD_KINDS, is_node_bound
+from reconciler.workloads.registry import WATCHED_KINDS, is_node_bound
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Evictable:
     grouping: PodGrouping | None  # None if the pod is evicted alone
     policy: EffectivePolicy
     policy_source: str  # the label, annotation or FaultPolicy that gives the permission
+    rule: EvictionRule  # what the pod's controller does after the eviction
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,13 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
         (policy.sources.get("mode", ""), policy.mode),
     ):
         if mode in ("grace", "force"):
-            grouping = _grouping(pod, workload, matching)
+            rule = _eviction_rule(cluster, pod, workload)
+            grouping = _grouping(cluster, pod, workload, rule, matching)
             if isinstance(grouping, str):
                 return NotEvictable(grouping, policy, source)
             volcano_first = bool(label_values) and pod.scheduler == vendor.VOLCANO
-            return Evictable(
-                workload, "grace" if mode == "grace" else "force", volcano_first, grouping, policy, source
-            )
+            how: Literal["grace", "force"] = "grace" if mode == "grace" else "force"
+            return Evictable(workload, how, volcano_first, grouping, policy, source, rule)
         if mode is not None:
             return NotEvictable(
                 f'{source} says "{mode}", but eviction needs the value "grace" or "force"', policy, source
@@ -131,13 +133,22 @@ def _matching_policies(cluster: Cluster, pod: Pod, workload: Workload | None) ->
     ]
 
 
-def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGrouping | str | None:
+def _eviction_rule(cluster: Cluster, pod: Pod, workload: Workload) -> EvictionRule:
+    """Return the first rule that applies to a pod. Those of its workload's owner come first."""
+    owner = cluster.owner_of(workload)
+    rules = (*(owner.eviction_rules if owner else ()), *workload.eviction_rules)
+    return next((rule for rule in rules if rule.applies_to(pod.labels)), EvictionRule())
+
+
+def _grouping(
+    cluster: Cluster, pod: Pod, workload: Workload, rule: EvictionRule, matching: MatchingPolicies
+) -> PodGrouping | str | None:
     """Return how the pod is grouped with other pods for eviction.
 
     The result is a `PodGrouping` if the pod is in a group, and None if the pod is evicted alone. If the pod
     cannot be moved, the result is a string with the reason.
     """
-    if reason := _why_not_replaceable(pod, workload):
+    if reason := _why_not_replaceable(cluster, pod, workload):
         return reason
     specs = [policy.spec for _, policy in matching]
     group_labels = {spec.group_label for spec in specs if spec.group_label and spec.group_label in pod.labels}
@@ -151,42 +162,70 @@ def _grouping(pod: Pod, workload: Workload, matching: MatchingPolicies) -> PodGr
         return PodGrouping()
     if group_labels:
         return PodGrouping(labels={label: pod.labels[label] for label in group_labels})
+    if group_by == {"owner"}:
+        return PodGrouping()
+    if rule.restarts_group:  # whatever a policy says, the pod does not go alone
+        return _group_by_labels(pod, rule) if rule.group_labels else PodGrouping()
     if group_by:
-        return PodGrouping() if group_by == {"owner"} else None
-    if controller := _unknown_controller(workload):
+        return None
+    if controller := _unknown_controller(cluster, workload):
+        if controller.group_kind in cluster.unread_kinds:
+            return _why_unread(controller)
         fix = "set groupBy or groupLabel in a FaultPolicy to say which pods are evicted together"
         return f"the pod belongs to a {controller.kind}, whose pods might depend on each other; {fix}"
-    if workload.kind and workload.kind.group_labels:
-        labels = {label: pod.labels.get(label, "") for label in workload.kind.group_labels}
-        if missing := [label for label, value in labels.items() if not value]:
-            return (
-                f"the pod has no label {missing[0]}, so the reconciler cannot tell "
-                "which other pods belong to the same eviction group"
-            )
-        return PodGrouping(labels=labels)
+    if rule.group_labels:
+        return _group_by_labels(pod, rule)
     return PodGrouping() if workload.is_one_group else None
 
 
-def _unknown_controller(workload: Workload) -> Key | None:
-    """Return the key of a workload's controller if the reconciler does not support the controller's kind.
-
-    The controller is the workload itself or the workload's owner. For an unsupported kind, the reconciler
-    cannot tell which pods have to be evicted together. Return None if both kinds are supported.
-    """
-    if workload.key.group_kind not in WATCHED_KINDS:
-        return workload.key
-    if workload.owner is None:
+def _group_by_labels(pod: Pod, rule: EvictionRule) -> PodGrouping | str | None:
+    labels = {label: pod.labels.get(label, "") for label in rule.group_labels}
+    missing = [label for label, value in labels.items() if not value]
+    if not missing:
+        return PodGrouping(labels=labels)
+    if pod.is_sample:  # only its controller sets these labels
         return None
-    owner_kind = WORKLOAD_KINDS.get(workload.owner.key.group_kind)
-    return None if owner_kind and owner_kind.starts_independent_workloads else workload.owner.key
+    return (
+        f"the pod has no label {missing[0]}, so the reconciler cannot tell "
+        "which other pods belong to the same eviction group"
+    )
 
 
-def _why_not_replaceable(pod: Pod, workload: Workload) -> str:
+def _unknown_controller(cluster: Cluster, workload: Workload) -> Key | None:
+    """Return the key of a workload's controller if its kind is not supported, or cannot be read.
+
+    The controller is the workload itself or the workload's owner. For such a kind, the reconciler cannot tell
+    which pods have to be evicted together. Return None if both are known.
+    """
+    if workload.key.group_kind not in WATCHED_KINDS or _is_unread(cluster, workload):
+        return workload.key
+    owner = cluster.owner_of(workload)
+    if owner is None:
+        return None
+    is_known = owner.kind and owner.kind.starts_independent_workloads and not _is_unread(cluster, owner)
+    return None if is_known else owner.key
+
+
+def _is_unread(cluster: Cluster, workload: Workload) -> bool:
+    return not workload.observed and workload.key.group_kind in cluster.unread_kinds
+
+
+def _why_unread(controller: Key) -> str:
+    return (
+        f"the pod belongs to the {controller.kind} {controller.name}, and the reconciler cannot list that "
+        "kind; to grant the permission, apply the output of reconciler install again"
+    )
+
+
+def _why_not_replaceable(cluster: Cluster, pod: Pod, workload: Workload) -> str:
     """Return why an evicted pod would get no replacement on other chips, or "" if it would get one."""
     if is_node_bound(workload.key.group_kind):
         return f"the pod's {workload.key.kind} would recreate the pod on the same node"
     if pod.uses_static_vnpu:
         return "a pod on a static vNPU cannot be rescheduled"
+    if _is_unread(cluster, workload):
+        # A FaultPolicy can still say how its pods are grouped, as for a kind that is not supported.
+        return _why_unread(workload.key) if workload.kind and workload.kind.is_volcano_job else ""
     if workload.key.group_kind in WATCHED_KINDS and not workload.observed:
         return f"the pod's owner {workload} was not found"
     if workload.observed and not workload.replicas:

@@ -60,16 +60,20 @@ class EvictionGroup:
     def members_to_evict(self) -> Sequence[tuple[Pod, Evictable]]:
         """The pods of the group that the reconciler has to evict itself.
 
-        Some jobs restart all their pods when one pod is evicted. For a job of that kind, only one pod is
-        listed.
+        If a controller restarts several pods when one of them is evicted, only one of those is listed.
         """
-        first_pods = {evictable.workload.uid: pod for pod, evictable in reversed(self.members)}
-        return [
-            (pod, evictable)
-            for pod, evictable in self.members
-            if not evictable.workload.eviction_cost.restarts_all_pods
-            or pod is first_pods[evictable.workload.uid]
-        ]
+        # A controller may leave a group alone while that is still starting.
+        is_starting = any(pod.is_pending for pod, _ in self.members)
+        first_members: dict[GroupKey, tuple[Pod, Evictable]] = {}
+        for pod, evictable in self.members:
+            workload, rule = evictable.workload, evictable.rule
+            key: GroupKey = (pod.uid,)
+            if workload.eviction_cost.restarts_all_pods:
+                key = (workload.uid,)
+            elif rule.restarts_group and not is_starting:
+                key = (workload.uid, *(pod.labels.get(label, pod.uid) for label in rule.group_labels))
+            first_members.setdefault(key, (pod, evictable))
+        return list(first_members.values())
 
 
 def form_groups(

@@ -28,6 +28,7 @@ from reconciler.kube.config_map_format import (
     decode,
     stamp_of,
 )
+from reconciler.kube.discovery import ApiGroups
 from reconciler.kube.informer import Informer
 from reconciler.kube.inventory_shards import Bulk
 from reconciler.kube.memory import Known
@@ -64,15 +65,18 @@ class Observer:
         self._pods = Informer(client, resources.PODS, parse_pod)
         self._budgets = Informer(client, resources.DISRUPTION_BUDGETS, DisruptionBudget.of, any_version=True)
         self._pod_groups = Informer(client, resources.POD_GROUPS, _fault_handling_labels, optional=True)
-        self._workloads = [
-            Informer(client, kind.resource, Workload.of, optional=kind.is_custom_resource)
-            for kind in WATCHED_KINDS.values()
-        ]
+        groups = ApiGroups(client)
+        self._workloads = {
+            group_kind: Informer(
+                client, kind.resource, Workload.of, groups=groups if kind.is_custom_resource else None
+            )
+            for group_kind, kind in WATCHED_KINDS.items()
+        }
         self._pod_informers: list[Informer[Any]] = [
             self._pods,
             self._budgets,
             self._pod_groups,
-            *self._workloads,
+            *self._workloads.values(),
         ]
         # Only a rollout needs these, and an older installation may lack the permission to list them.
         self._daemon_sets = Informer(client, DaemonSetKind.resource, _daemon_set_with_rollout)
@@ -147,7 +151,7 @@ class Observer:
             pods=self._current_pods(),
             workloads={
                 workload.uid: workload
-                for informer in (*self._workloads, self._daemon_sets)
+                for informer in (*self._workloads.values(), self._daemon_sets)
                 for workload in informer.items.values()
             },
             applications={name: self.inventory(name)[1] for name in self.names},
@@ -155,6 +159,7 @@ class Observer:
             budgets=list(self._budgets.items.values()),
             messages=[value for value in self._state.items.values() if isinstance(value, PublicFault)],
             limits=self._limits.limits(),
+            unread_kinds=frozenset(kind for kind, informer in self._workloads.items() if not informer.served),
         )
         return with_resolved_pods(snapshot)
 

@@ -4,7 +4,8 @@ No API server has validated the manifest, so any field might have the wrong type
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -35,6 +36,8 @@ class PodTemplate:
     replicas_path: FieldPath
     role: str = ""  # its name, in a workload that has several templates
     pods_per_replica: int = 1
+    group: str = ""  # one replica of each template with this name is a unit, such as a leader and its workers
+    controller_labels: Mapping[str, str] = field(default_factory=dict)  # the controller adds them to the pods
 
     @property
     def pods(self) -> int:
@@ -82,12 +85,15 @@ class PodTemplate:
         return self.at(*path, "resources", section, resource)
 
     @property
+    def scheduler(self) -> str:
+        """The name of the scheduler of this template's pods, or "" for the default scheduler."""
+        kind = WORKLOAD_KINDS[self.manifest.key.group_kind]
+        return str(dig(self.body, "spec", "schedulerName") or kind.default_scheduler(self.manifest.body))
+
+    @property
     def uses_volcano(self) -> bool:
         """Whether Volcano schedules the pods of this template."""
-        scheduler = dig(self.body, "spec", "schedulerName")
-        if WORKLOAD_KINDS[self.manifest.key.group_kind].is_volcano_job:
-            scheduler = scheduler or dig(self.manifest.body, "spec", "schedulerName") or vendor.VOLCANO
-        return bool(scheduler == vendor.VOLCANO)
+        return self.scheduler == vendor.VOLCANO
 
 
 @dataclass(frozen=True)
@@ -110,11 +116,13 @@ class DeclaredWorkload:
             PodTemplate(
                 manifest,
                 pod_set.template_path,
-                objects.value_at(manifest.body, pod_set.template_path),
+                pod_set.template_in(manifest.body),
                 pod_set.replicas,
                 pod_set.replicas_path,
                 pod_set.role,
                 pod_set.pods_per_replica,
+                pod_set.group,
+                pod_set.labels,
             )
             for pod_set in kind.pod_sets(manifest.body)
         )

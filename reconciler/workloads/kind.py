@@ -3,16 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
+from reconciler.ascend.labels import VOLCANO
 from reconciler.core.objects import FieldPath, GroupKind, Json, dig, group_of, text_of, value_at
 from reconciler.core.resources import Resource
 from reconciler.workloads.health import Health, health_by_condition
+from reconciler.workloads.updates import DowntimeCause, RollingUpdate, UpdateState
 
 TEMPLATE, REPLICAS = ("spec", "template"), ("spec", "replicas")
 EVICTION_EXIT_CODES = {137, 143}  # of a container that SIGKILL or SIGTERM has stopped
 UNKNOWN_HEALTH = Health("unknown", "the object has no Ready condition, so a sync does not wait for it")
 _BUILT_IN_GROUPS = ("", "apps", "batch")
+_NO_LABELS: Mapping[str, str] = MappingProxyType({})
 
 
 class PodSet(NamedTuple):
@@ -23,6 +27,10 @@ class PodSet(NamedTuple):
     replicas_path: FieldPath = ()
     role: str = ""  # its name, in a workload that has several templates
     pods_per_replica: int = 1
+    group: str = ""  # one replica of each pod set with this name, such as a leader and its workers, is a unit
+    labels: Mapping[str, str] = _NO_LABELS  # those that the controller adds to every pod of the set
+    # The template, if the controller assembles it from several fields. `template_path` then serves messages.
+    template: Json | None = None
 
     @classmethod
     def at(
@@ -41,6 +49,10 @@ class PodSet(NamedTuple):
     @property
     def pods(self) -> int:
         return self.replicas * self.pods_per_replica
+
+    def template_in(self, body: Json) -> Any:
+        """Return the pod template. In a manifest from git, it can have any type."""
+        return value_at(body, self.template_path) if self.template is None else self.template
 
 
 @dataclass(frozen=True)
@@ -73,19 +85,20 @@ class EvictionCost:
     fatal_reason: str = ""  # why an eviction would end the workload
 
 
-class RollingUpdate(NamedTuple):
-    """The `maxSurge` and `maxUnavailable` of a rolling update, as numbers of pods."""
+class EvictionRule(NamedTuple):
+    """What the eviction of one of a workload's pods means for the other pods.
 
-    max_surge: int
-    max_unavailable: int
+    A workload can have several rules, such as one for each role. The first that applies to a pod counts.
+    """
 
+    group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
+    restarts_group: bool = False  # after one eviction, the controller deletes the rest of that group
+    fatal_reason: str = ""  # why the eviction of such a pod would end the workload
+    # The labels of the pods that the rule applies to. A value of None stands for any value.
+    selector: Mapping[str, str | None] = _NO_LABELS
 
-class UpdateState(NamedTuple):
-    """How a workload replaces its pods after a change, and whether it is doing so now."""
-
-    is_recreate: bool = False  # it never runs an old and a new pod at the same time
-    is_rolling_out: bool = False  # it is replacing old pods, and is neither paused nor past its deadline
-    min_ready_seconds: int = 0
+    def applies_to(self, labels: Mapping[str, str]) -> bool:
+        return all(key in labels and value in (None, labels[key]) for key, value in self.selector.items())
 
 
 class WorkloadKind(ABC):
@@ -102,14 +115,15 @@ class WorkloadKind(ABC):
     # How its pods are recognised.
     name_label = ""  # the pod label with the workload's name, if the workload is not its pods' direct owner
     defers_to_owner = False  # if a controller owns such a workload, that controller counts as the workload
-    starts_independent_workloads = False  # the workloads that it owns do not depend on each other
+    includes_owned_workloads = False  # the pods of the workloads that it owns count as its own
+    # The workloads that it owns count separately. Their pods are grouped only as its `eviction_rules` say.
+    starts_independent_workloads = False
 
     # How its pods are moved.
     replaces_pods = True  # it replaces an evicted pod, so fault handling watches this kind
     is_node_bound = False  # a replacement would run on the same node
     reuses_pod_names = False
     can_surge = False  # its ReplicaSets can start a replacement while the old pod still runs
-    group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
 
     # How a plan counts its pods.
     is_counted = True  # its pod sets say how many pods need a node now
@@ -158,6 +172,14 @@ class WorkloadKind(ABC):
         """Return how many pods the controller wants to run now. The result is 0 for a job that has ended."""
         return sum(pod_set.pods for pod_set in self.pod_sets(live))
 
+    def default_scheduler(self, body: Json) -> str:
+        """Return the scheduler that the controller sets on pods whose template names none, or ""."""
+        return str(dig(body, "spec", "schedulerName") or VOLCANO) if self.is_volcano_job else ""
+
+    def unchecked_constraints(self, body: Json) -> Iterable[str]:
+        """Name the settings that restrict where the pods run, but that are in no pod template."""
+        return ()
+
     def planned_pods(self, body: Json, live_pods: int | None) -> int | None:
         """Return how many pods the workload will have after a sync.
 
@@ -169,6 +191,10 @@ class WorkloadKind(ABC):
     def is_one_group(self, live: Json) -> bool:
         """Return whether all the workload's pods depend on each other, and so are evicted together."""
         return False
+
+    def eviction_rules(self, live: Json) -> Iterable[EvictionRule]:
+        """Return which pods are evicted together, and what the controller does after an eviction."""
+        return ()
 
     def eviction_cost(self, live: Json) -> EvictionCost:
         """Return the consequences for the workload `live` if one of its pods is evicted.
@@ -209,6 +235,10 @@ class WorkloadKind(ABC):
 
         Return None if an update never needs chips for new pods while the old pods still run.
         """
+        return None
+
+    def update_downtime(self, body: Json) -> DowntimeCause | None:
+        """Return why an edit of the pod templates leaves a custom workload with no Ready replica, or None."""
         return None
 
     def pod_selector(self, live: Json) -> Mapping[str, str]:

@@ -46,17 +46,51 @@ def test_what_goes_with_a_faulted_pod(body, evicted):
     assert settled(running(body)) == evicted
 
 
-def test_a_leader_worker_sets_group_moves_with_its_leader_though_that_has_no_chips():
-    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec={"replicas": 2})
-    world = World().add(body).add(replicated("StatefulSet", "s"), ours=False).fault()
-    for name, node, chips, group in (
+def leader_and_worker(policy=None, **group):
+    """A LeaderWorkerSet with two groups. A chip of the first group's worker has just failed."""
+    spec = {"replicas": 2, "leaderWorkerTemplate": {"size": 2, **group}}
+    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec=spec)
+    owner = {"apiVersion": body["apiVersion"], "kind": body["kind"], "name": "w", "uid": "w"}
+    stateful_set = replicated("StatefulSet", "s", {"ownerReferences": [owner | {"controller": True}]})
+    world = World(policy=policy).add(body).add(stateful_set, ours=False).fault()
+    for name, node, chips, index in (
         ("leader", "n2", [], "0"),
         ("worker", "n1", [0], "0"),
         ("other", "n1", [1], "1"),
     ):
-        labels = {"leaderworkerset.sigs.k8s.io/name": "w", "leaderworkerset.sigs.k8s.io/group-index": group}
+        labels = {"leaderworkerset.sigs.k8s.io/name": "w", "leaderworkerset.sigs.k8s.io/group-index": index}
         world.pod(name, node, chips, of="s", labels=labels)
+    return world
+
+
+def test_a_group_that_its_controller_does_not_restart_is_evicted_whole_with_a_leader_that_has_no_chips():
+    assert settled(leader_and_worker(restartPolicy="None")) == ["leader", "worker"]
+
+
+@pytest.mark.parametrize("policy", [None, {"groupBy": "pod"}])
+def test_one_pod_is_evicted_from_a_group_that_its_controller_restarts(policy):
+    world = leader_and_worker(policy)
+    assert settled(world) == ["worker"]
+    assert world.move("worker").group.size == 2
+
+
+def test_a_group_that_is_still_starting_is_evicted_whole():
+    world = leader_and_worker(restartPolicy="RecreateGroupAfterStart").change("leader", is_pending=True)
     assert settled(world) == ["leader", "worker"]
+
+
+@pytest.mark.parametrize(("settings", "evicted"), [({}, []), ({"groupBy": "pod"}, ["worker"])])
+def test_a_kind_that_cannot_be_listed_is_treated_as_an_unknown_kind(settings, evicted):
+    world = leader_and_worker({"mode": "grace", **settings})
+    world.unread_kinds.add(world.workloads.pop("w").key.group_kind)
+    assert settled(world) == evicted
+    assert evicted or "cannot list that kind" in world.decide().findings[0].message
+
+
+def test_a_job_whose_retries_cannot_be_read_is_not_evicted():
+    world = running(vcjob("w"), {"mode": "grace", "groupBy": "pod"})
+    world.unread_kinds.add(world.workloads.pop("w").key.group_kind)
+    assert (settled(world), world.rules) == ([], ["not-moved"])
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ class World:
         self.budgets = []
         self.messages = []
         self.limits = Limits()
+        self.unread_kinds = set()
         self.pods, self.workloads, self.ours = {}, {}, set()
         self.policies = [policy] if policy else []
         self.chip_policy = chips
@@ -165,6 +166,7 @@ class World:
             budgets=self.budgets,
             messages=self.messages,
             limits=self.limits,
+            unread_kinds=frozenset(self.unread_kinds),
         )
         return with_resolved_pods(cluster)
 

@@ -1,20 +1,12 @@
 """Kubernetes' Deployment."""
 
-import math
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
 from reconciler.core.objects import FieldPath, Json, condition, dig
 from reconciler.workloads.health import Health, number_at, rollout_health
-from reconciler.workloads.kind import (
-    REPLICAS,
-    TEMPLATE,
-    PodSet,
-    RollingUpdate,
-    UpdateState,
-    WorkloadKind,
-    is_under_any,
-)
+from reconciler.workloads.kind import REPLICAS, TEMPLATE, PodSet, WorkloadKind, is_under_any
+from reconciler.workloads.updates import RollingUpdate, UpdateState, rolling_limits
 
 
 class DeploymentKind(WorkloadKind):
@@ -51,23 +43,10 @@ class DeploymentKind(WorkloadKind):
         strategy = dig(body, "spec", "strategy")
         if dig(strategy, "type") == "Recreate":
             return None
-        surge = math.ceil(_pods(dig(strategy, "rollingUpdate", "maxSurge"), replicas))
-        unavailable = math.floor(_pods(dig(strategy, "rollingUpdate", "maxUnavailable"), replicas))
-        if not surge and not unavailable:  # the controller then allows one unavailable pod
-            unavailable = 1
-        return RollingUpdate(surge, unavailable)
+        limits = dig(strategy, "rollingUpdate")
+        surge, unavailable = dig(limits, "maxSurge"), dig(limits, "maxUnavailable")
+        return rolling_limits(surge, unavailable, replicas, defaults=("25%", "25%"))
 
 
 def _is_overdue(live: Json) -> bool:
     return condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded"
-
-
-def _pods(setting: object, replicas: int) -> float:
-    """Convert a value of `maxSurge` or `maxUnavailable` to a count of pods.
-
-    The value is an integer, or a percentage of `replicas`. None means the default, 25%.
-    """
-    text = "25%" if setting is None else str(setting)
-    digits = text.removesuffix("%")
-    number = int(digits) if digits.isdecimal() else 0
-    return number * replicas / 100 if text.endswith("%") else number

@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Iterator
 
-from reconciler.core.objects import FieldPath, Json, dig
+from reconciler.core.objects import FieldPath, Json, annotations_of, dig, value_at
 from reconciler.core.resources import Resource
+from reconciler.workloads import updates
 from reconciler.workloads.health import NOT_OBSERVED, Health, health_by_condition, number_at
-from reconciler.workloads.kind import REPLICAS, PodSet, WorkloadKind, is_under_any
+from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKind, is_under_any
+from reconciler.workloads.updates import DowntimeCause, RollingUpdate
 
+_PREFIX = "leaderworkerset.sigs.k8s.io/"
 _GROUP_TEMPLATE = ("spec", "leaderWorkerTemplate")
+_LIMITS = ("spec", "rolloutStrategy", "rollingUpdateConfiguration")
 
 
 class LeaderWorkerSetKind(WorkloadKind):
@@ -15,24 +19,58 @@ class LeaderWorkerSetKind(WorkloadKind):
 
     resource = Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
     aliases = ("lws",)
-    name_label = "leaderworkerset.sigs.k8s.io/name"
-    group_labels = (name_label, "leaderworkerset.sigs.k8s.io/group-index")
+    name_label = f"{_PREFIX}name"
     reuses_pod_names = True
-    is_counted = False  # a plan does not model its rolling update, or its exclusive placement
+    size_fields = ("replicas", "size")
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
-        size = number_at(body, *_GROUP_TEMPLATE, "size") or 1
         leaders = 1 if dig(body, *_GROUP_TEMPLATE, "leaderTemplate") else 0
-        for role, pods in (("leaderTemplate", leaders), ("workerTemplate", size - leaders)):
+        for role, pods in (("leaderTemplate", leaders), ("workerTemplate", _size(body) - leaders)):
             if dig(body, *_GROUP_TEMPLATE, role):
                 pod_set = PodSet.at(body, (*_GROUP_TEMPLATE, role), REPLICAS, role=role)
-                yield pod_set._replace(pods_per_replica=pods)
+                labels = {self.name_label: str(dig(body, "metadata", "name"))}
+                yield pod_set._replace(pods_per_replica=pods, group="group", labels=labels)
 
     def wanted_pods(self, live: Json) -> int:
-        return number_at(live, *REPLICAS, default=1) * (number_at(live, *_GROUP_TEMPLATE, "size") or 1)
+        return _groups(live) * _size(live)
+
+    def unchecked_constraints(self, body: Json) -> Iterator[str]:
+        for name in ("exclusive-topology", "subgroup-exclusive-topology"):
+            if _PREFIX + name in annotations_of(body):
+                yield f"its annotation {name}"
 
     def health(self, live: Json) -> Health:
-        return health_by_condition(live, "Available") if live.get("status") else NOT_OBSERVED
+        return health_by_condition(live, "Available", if_absent=NOT_OBSERVED)
+
+    def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
+        restarts = dig(live, *_GROUP_TEMPLATE, "restartPolicy") not in ("None", "Default")
+        yield EvictionRule((self.name_label, f"{_PREFIX}group-index"), restarts_group=restarts)
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
-        return is_under_any(edited, _GROUP_TEMPLATE)
+        return is_under_any(edited, _GROUP_TEMPLATE, ("spec", "networkConfig"))
+
+    def rolling_update(self, body: Json, replicas: int) -> RollingUpdate | None:
+        limits = _limits(body)
+        if limits.max_unavailable:  # old groups then stop, whether or not an extra group has started
+            return None
+        return RollingUpdate(limits.max_surge * _size(body), 0, _size(body), _LIMITS[:2])
+
+    def update_downtime(self, body: Json) -> DowntimeCause | None:
+        if number_at(body, *_LIMITS, "partition") or _limits(body).max_unavailable < _groups(body):
+            return None
+        reason = updates.covers_all(value_at(body, (*_LIMITS, "maxUnavailable")) or 1, _groups(body))
+        fix = f"set rolloutStrategy.rollingUpdateConfiguration to {updates.safe_limits(_groups(body))}"
+        return DowntimeCause(reason, fix, _LIMITS[:2])
+
+
+def _groups(body: Json) -> int:
+    return number_at(body, *REPLICAS, default=1)
+
+
+def _size(body: Json) -> int:
+    return number_at(body, *_GROUP_TEMPLATE, "size") or 1
+
+
+def _limits(body: Json) -> RollingUpdate:
+    surge, unavailable = dig(body, *_LIMITS, "maxSurge"), dig(body, *_LIMITS, "maxUnavailable")
+    return updates.rolling_limits(surge, unavailable, _groups(body), defaults=(0, 1))
