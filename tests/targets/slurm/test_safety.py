@@ -52,6 +52,8 @@ def busy(slurm, repo, declare, cli):
     declare()
     cli("sync", repo).expect(0)
     job = slurm.started("--nodelist=a4-0")
+    # A job is RUNNING before its node has launched it. A controller that restarts in between requeues it.
+    until(lambda: f"[{job}.batch]" in slurm.ask("pgrep", "--list-full", "--full", "^slurmstepd: ").stdout)
     yield job
     assert slurm.is_up
     shown = slurm.show("job", job)
