@@ -388,15 +388,18 @@ def test_parts_of_chips(scene, cluster):
 
 
 def test_a_leader_worker_set_whose_crd_comes_after_the_loop_has_started(scene, cluster):
-    definition = crd("leaderworkerset.x-k8s.io", fields=["replicas"])
+    definition = crd("leaderworkerset.x-k8s.io")
     definition["metadata"] = {
         "name": "leaderworkersets.leaderworkerset.x-k8s.io",
         "annotations": {"api-approved.kubernetes.io": "unapproved"},
     }
     definition["spec"]["names"] = {"kind": "LeaderWorkerSet", "plural": "leaderworkersets"}
-    lws = manifest(
-        "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", moved("grace"), spec={"replicas": 2}
-    )
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = {
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": True,
+    }
+    spec = {"replicas": 2, "leaderWorkerTemplate": {"size": 2, "restartPolicy": "None"}}
+    lws = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", moved("grace"), spec=spec)
     for group in "01":  # as its controller would
         labels = {"leaderworkerset.sigs.k8s.io/name": "llm", "leaderworkerset.sigs.k8s.io/group-index": group}
         cluster.apply(replicated("StatefulSet", f"llm{group}", template=template(labels=labels)))
