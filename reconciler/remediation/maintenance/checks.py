@@ -60,7 +60,7 @@ def find_problem(
     if allocatable.is_plugin_down or allocatable.is_too_low:
         return Problem(
             f"the node's allocatable offers {allocatable.actual} of {allocatable.expected} chips; "
-            "check the device plugin on the node",
+            "if that lasts, check the device plugin on the node",
             may_lag=True,
         )
     return None
