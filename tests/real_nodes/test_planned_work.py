@@ -1,6 +1,6 @@
 """Planned work under a one-replica server whose start takes ten seconds, with a client that polls it.
 
-Each test has a cluster of its own. The reconciler runs outside it, so that it can be killed at exact points.
+Each seed has a cluster of its own. The reconciler runs outside it, so that it can be killed at exact points.
 """
 
 import random
@@ -54,7 +54,7 @@ class Scenario:
 def start(bin_dir, cli, repo, monkeypatch):
     with ExitStack() as stack:
 
-        def start_scenario(points=(), slow_points=()):
+        def start_scenario(points, slow_points):
             fleet = stack.enter_context(real_fleet(bin_dir, with_reconciler_image=False))
             cluster = fleet.cluster
             stack.callback(lambda: print(cluster.kubectl("get", "nodes,pods", "--output=wide")))
@@ -99,7 +99,7 @@ def moments_without_a_server(moments):
     return [moment for moment in moments if not any(map(is_ready, servers(moment)))]
 
 
-def hold_and_then_maintain(scenario, slow_reboot, step_exits_first=False):
+def hold_and_then_maintain(scenario, slow_reboot, step_exits_first):
     """Return the node whose chip was held."""
     step_seconds, reboot_delay = (0, 4) if step_exits_first else ("inf", 0)
     install = {"name": "install", **node_job("install", "sleep 1")}
@@ -157,12 +157,8 @@ def assert_maintained_with_no_downtime(scenario, held_node):
         assert busy.isdisjoint(nodes_running(servers(moment))), servers(moment)
 
 
-def test_a_hold_and_then_a_plan_leave_no_moment_without_a_ready_server(start):
-    scenario = start()
-    held_node = hold_and_then_maintain(scenario, slow_reboot=2)
-    assert_maintained_with_no_downtime(scenario, held_node)
-
-    # Both the client and the watch can see a gap: there is one if the old pod is evicted first.
+def assert_a_gap_would_be_seen(scenario):
+    """Both the client and the watch see a gap if the old pod is evicted first."""
     commit = scenario.repo.write("policy.yaml", policy(mode="grace", replaceFirst=False)).commit()
     scenario.loop.until(lambda: f"synced {commit[:7]}" in scenario.loop.log)
     scenario.hold_a_chip_of_the_server()
@@ -183,12 +179,13 @@ def draw_kill_points(pick):
     return [f"{pick.choice(['before', 'after'])} {write}" for write in writes]
 
 
-@pytest.mark.xdist_group("killed-loop")
+@pytest.mark.xdist_group("planned-work")
 @pytest.mark.parametrize("seed", seeds("KILL_SEEDS", 1, in_make_test=0))
-def test_a_loop_that_is_killed_again_and_again_reaches_the_same_result(start, seed):
+def test_a_hold_and_a_plan_keep_a_ready_server_though_the_loop_is_killed_again_and_again(start, seed):
     pick = random.Random(seed)
     points = draw_kill_points(pick)
     scenario = start(points, slow_points=pick.sample(points, 2))
     held_node = hold_and_then_maintain(scenario, pick.choice([None, 1, 2, 3]), step_exits_first=seed % 2 == 0)
     assert_maintained_with_no_downtime(scenario, held_node)
     assert scenario.loop.remaining_points == []
+    assert_a_gap_would_be_seen(scenario)

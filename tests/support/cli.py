@@ -5,7 +5,9 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
+import typer.testing
 import urllib3
 from typer.testing import CliRunner
 
@@ -13,6 +15,9 @@ from reconciler.cli.main import app
 from tests.support.waiting import until
 
 COMMAND = [sys.executable, "-m", "reconciler"]
+
+# Typer would build all the commands again for each call.
+typer.testing._get_command = cache(typer.testing._get_command)
 
 
 @dataclass

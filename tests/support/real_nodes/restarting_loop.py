@@ -17,7 +17,7 @@ class RestartingLoop:
     After the others the Leases are deleted, so that it takes over while the cluster is still reacting.
     """
 
-    def __init__(self, cli, cluster, repo, points=(), slow_points=()):
+    def __init__(self, cli, cluster, repo, points, slow_points):
         self.remaining_points = list(points)
         self._cli, self._cluster, self._repo = cli, cluster, repo
         self._slow_points = slow_points
