@@ -127,7 +127,7 @@ class Cluster:
     def _labelled_workload(self, pod: Pod) -> Workload | None:
         if not pod.labelled_workloads:
             return None
-        keys = [key for key in pod.labelled_workloads if key.group_kind not in self.unread_kinds]
+        keys = pod.labelled_workloads
         found = next(filter(None, map(self._workloads_by_key.get, keys)), None)
         return found or (Workload(keys[0], str(keys[0]), observed=False) if keys else None)
 

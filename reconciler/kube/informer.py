@@ -23,8 +23,7 @@ T = TypeVar("T")
 Name = tuple[str, str]  # namespace and name
 
 _CRD_POLL_SECONDS = 10
-# No permission; the CRD has just been deleted; the CRD's conversion webhook is down.
-_REFUSALS = (403, 404, 500)
+_REFUSALS = (403, 404)  # there is no permission, or the CRD has just been deleted
 _MAX_TRACKED_CHANGES = 2000
 _FIRST_RETRY_SECONDS = 0.8
 _LONGEST_RETRY_SECONDS = 8

@@ -17,7 +17,7 @@ from reconciler.core.objects import Key
 from reconciler.state.ledger import PodGrouping
 from reconciler.workloads.kind import EvictionRule
 from reconciler.workloads.live import Workload
-from reconciler.workloads.registry import WATCHED_KINDS, is_node_bound
+from reconciler.workloads.registry import WATCHED_KINDS, WORKLOAD_KINDS, is_node_bound
 
 
 @dataclass(frozen=True)
@@ -168,9 +168,7 @@ def _grouping(
         return _group_by_labels(pod, rule) if rule.group_labels else PodGrouping()
     if group_by:
         return None
-    if controller := _unknown_controller(cluster, workload):
-        if controller.group_kind in cluster.unread_kinds:
-            return _why_unread(controller)
+    if controller := _unknown_controller(workload):
         fix = "set groupBy or groupLabel in a FaultPolicy to say which pods are evicted together"
         return f"the pod belongs to a {controller.kind}, whose pods might depend on each other; {fix}"
     if rule.group_labels:
@@ -191,30 +189,18 @@ def _group_by_labels(pod: Pod, rule: EvictionRule) -> PodGrouping | str | None:
     )
 
 
-def _unknown_controller(cluster: Cluster, workload: Workload) -> Key | None:
-    """Return the key of a workload's controller if its kind is not supported, or cannot be read.
+def _unknown_controller(workload: Workload) -> Key | None:
+    """Return the key of a workload's controller if the reconciler does not support the controller's kind.
 
-    The controller is the workload itself or the workload's owner. For such a kind, the reconciler cannot tell
-    which pods have to be evicted together. Return None if both are known.
+    The controller is the workload itself or the workload's owner. For an unsupported kind, the reconciler
+    cannot tell which pods have to be evicted together. Return None if both kinds are supported.
     """
-    if workload.key.group_kind not in WATCHED_KINDS or _is_unread(cluster, workload):
+    if workload.key.group_kind not in WATCHED_KINDS:
         return workload.key
-    owner = cluster.owner_of(workload)
-    if owner is None:
+    if workload.owner is None:
         return None
-    is_known = owner.kind and owner.kind.starts_independent_workloads and not _is_unread(cluster, owner)
-    return None if is_known else owner.key
-
-
-def _is_unread(cluster: Cluster, workload: Workload) -> bool:
-    return not workload.observed and workload.key.group_kind in cluster.unread_kinds
-
-
-def _why_unread(controller: Key) -> str:
-    return (
-        f"the pod belongs to the {controller.kind} {controller.name}, and the reconciler cannot list that "
-        "kind; to grant the permission, apply the output of reconciler install again"
-    )
+    owner_kind = WORKLOAD_KINDS.get(workload.owner.key.group_kind)
+    return None if owner_kind and owner_kind.starts_independent_workloads else workload.owner.key
 
 
 def _why_not_replaceable(cluster: Cluster, pod: Pod, workload: Workload) -> str:
@@ -223,9 +209,12 @@ def _why_not_replaceable(cluster: Cluster, pod: Pod, workload: Workload) -> str:
         return f"the pod's {workload.key.kind} would recreate the pod on the same node"
     if pod.uses_static_vnpu:
         return "a pod on a static vNPU cannot be rescheduled"
-    if _is_unread(cluster, workload):
-        # A FaultPolicy can still say how its pods are grouped, as for a kind that is not supported.
-        return _why_unread(workload.key) if workload.kind and workload.kind.is_volcano_job else ""
+    if not workload.observed and workload.key.group_kind in cluster.unread_kinds:
+        # Only the workload itself says which pods depend on each other, and whether they may be evicted.
+        return (
+            f"the reconciler cannot list the kind of the pod's owner {workload}; check that its CRD is "
+            "installed, and apply the output of reconciler install again to grant the permission"
+        )
     if workload.key.group_kind in WATCHED_KINDS and not workload.observed:
         return f"the pod's owner {workload} was not found"
     if workload.observed and not workload.replicas:

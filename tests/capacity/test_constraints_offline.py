@@ -2,7 +2,16 @@
 
 import pytest
 
-from tests.support.objects import annotated, batch_job, deployment, moved, pod_template, pool, replicated
+from tests.support.objects import (
+    annotated,
+    batch_job,
+    deployment,
+    manifest,
+    moved,
+    pod_template,
+    pool,
+    replicated,
+)
 from tests.support.scheduling import (
     HOSTNAME,
     ZONE,
@@ -187,3 +196,26 @@ def test_a_malformed_selector_makes_the_fit_uncertain(plan, owner, expression):
     if owner == "volume":
         documents = [web(**mounting("m")), claim("m"), volume("m", POOL, nodeAffinity={"required": terms})]
     assert plan(*documents)["fit"]["fits"] == "maybe"
+
+
+def groups(replicas, image="example.com/a:1", **spec):
+    """A LeaderWorkerSet whose groups have two pods, each with all the chips of a node."""
+    template = web(chips=8)["spec"]["template"]
+    template["spec"]["containers"][0]["image"] = image
+    spec |= {"replicas": replicas, "leaderWorkerTemplate": {"size": 2, "workerTemplate": template}}
+    return manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", spec=spec)
+
+
+@pytest.mark.parametrize(("replicas", "fits"), [(1, "yes"), (2, "no")])
+def test_every_pod_of_a_leader_worker_sets_groups_counts(cli, repo, replicas, fits):
+    repo.write("a.yaml", pool(["npu-[1-3]"])).commit()
+    repo.write("a.yaml", pool(["npu-[1-3]"]), groups(replicas))
+    assert cli.json("plan", repo, "--base", "HEAD").json["fit"]["fits"] == fits
+
+
+@pytest.mark.parametrize(("nodes", "stalls"), [(3, True), (4, False)])
+def test_the_surge_of_a_leader_worker_set_needs_room_for_a_whole_group(cli, repo, nodes, stalls):
+    surge = {"rolloutStrategy": {"rollingUpdateConfiguration": {"maxSurge": 1, "maxUnavailable": 0}}}
+    repo.write("a.yaml", pool([f"npu-[1-{nodes}]"]), groups(1, **surge)).commit()
+    repo.write("a.yaml", pool([f"npu-[1-{nodes}]"]), groups(1, "example.com/a:2", **surge))
+    assert ("will stall" in cli.json("plan", repo, "--base", "HEAD").out) == stalls

@@ -10,8 +10,9 @@ from reconciler.core.resources import CONFIG_MAPS, POD_GROUPS
 from reconciler.kube import client as client_module
 from reconciler.kube import credentials, informer
 from reconciler.kube.client import Client
+from reconciler.kube.discovery import ApiGroups
 from reconciler.kube.informer import Informer
-from tests.support.objects import config_map
+from tests.support.objects import config_map, manifest
 from tests.support.proxy import Proxy
 
 
@@ -146,3 +147,33 @@ def test_a_rotated_token_is_read_when_the_old_one_is_refused(cluster, tmp_path, 
             return list(copy.items.values())
 
     assert asyncio.run(scenario()) == ["1"]
+
+
+def test_a_kind_that_may_not_be_listed_is_left_out_until_the_permission_is_granted(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(informer, "_CRD_POLL_SECONDS", 0.1)
+    user, rbac = cluster.namespace, "rbac.authorization.k8s.io"
+    rules = [{"apiGroups": ["scheduling.volcano.sh"], "resources": ["podgroups"], "verbs": ["list", "watch"]}]
+    binding = {
+        "roleRef": {"apiGroup": rbac, "kind": "Role", "name": user},
+        "subjects": [{"kind": "User", "name": user}],
+    }
+
+    async def scenario():
+        kubeconfig = cluster.kubeconfig_as(user, tmp_path)
+        async with Client.connect(str(kubeconfig)) as client, asyncio.timeout(60):
+            copy = Informer(client, POD_GROUPS, dict, namespace=cluster.namespace, groups=ApiGroups(client))
+            await copy.load()
+            assert (copy.current, copy.served) == (True, False)
+            changed = asyncio.Event()
+            watching = asyncio.create_task(copy.run(changed.set))
+            cluster.apply(
+                manifest(f"{rbac}/v1", "Role", user, rules=rules),
+                manifest(f"{rbac}/v1", "RoleBinding", user, **binding),
+            )
+            await changed.wait()
+            watching.cancel()
+            assert copy.served
+
+    asyncio.run(scenario())

@@ -79,12 +79,12 @@ def test_a_group_that_is_still_starting_is_evicted_whole():
     assert settled(world) == ["leader", "worker"]
 
 
-@pytest.mark.parametrize(("settings", "evicted"), [({}, []), ({"groupBy": "pod"}, ["worker"])])
-def test_a_kind_that_cannot_be_listed_is_treated_as_an_unknown_kind(settings, evicted):
+@pytest.mark.parametrize("settings", [{}, {"groupBy": "pod"}, {"groupBy": "owner"}])
+def test_no_pod_of_a_kind_that_cannot_be_listed_is_evicted(settings):
     world = leader_and_worker({"mode": "grace", **settings})
     world.unread_kinds.add(world.workloads.pop("w").key.group_kind)
-    assert settled(world) == evicted
-    assert evicted or "cannot list that kind" in world.decide().findings[0].message
+    assert settled(world) == []
+    assert "cannot list the kind" in world.decide().findings[0].message
 
 
 def test_a_job_whose_retries_cannot_be_read_is_not_evicted():
