@@ -33,7 +33,7 @@ from reconciler.core.quantities import Amounts
 from reconciler.workloads.health import number_at
 from reconciler.workloads.live import placement_annotations
 from reconciler.workloads.owner import Owner, controller_of
-from reconciler.workloads.registry import KINDS_WITH_NAME_LABEL, WORKLOAD_KINDS
+from reconciler.workloads.registry import KINDS_BY_NAME_LABEL, WORKLOAD_KINDS
 
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = -(2**31), 2**31 - 1
 _STUCK_REASONS = (
@@ -158,17 +158,16 @@ class Pod:
         return (*self.affinity_terms, *self.anti_affinity_terms, *self.spread_constraints)
 
     @cached_property
-    def labelled_workloads(self) -> tuple[Key, ...]:
-        """The keys of the workloads that the pod's labels name, outermost first.
+    def labelled_workload(self) -> Key | None:
+        """The key of the pod's workload, as given by a label of the pod, or None if no label gives one.
 
         Some workloads, such as a LeaderWorkerSet, do not own their pods directly. A label on each pod names
         the workload instead.
         """
-        return tuple(
-            Key(*kind.group_kind, self.namespace, self.labels[kind.name_label])
-            for kind in KINDS_WITH_NAME_LABEL
-            if self.labels.get(kind.name_label)
-        )
+        for label, kind in KINDS_BY_NAME_LABEL.items():
+            if name := self.labels.get(label):
+                return Key(*kind.group_kind, self.namespace, name)
+        return None
 
     @property
     def is_sample(self) -> bool:

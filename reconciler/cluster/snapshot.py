@@ -19,11 +19,8 @@ from reconciler.core.objects import GroupKind, Key
 from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
 from reconciler.workloads.owner import Owner
-from reconciler.workloads.registry import WORKLOAD_KINDS
 
 T = TypeVar("T")
-
-_MAX_OWNERS = 8  # above one pod; the limit guards against a cycle of owner references
 
 
 @dataclass(frozen=True)
@@ -100,16 +97,12 @@ class Cluster:
         """Return a pod's workload, such as the Deployment that owns the pod's ReplicaSet."""
         if pod.owner is None:
             return None
-        workload = self._labelled_workload(pod) or self._look_up(pod.owner)
-        for _ in range(_MAX_OWNERS):
-            if not (workload.owner and self._is_part_of_owner(workload, workload.owner)):
-                break
-            workload = self._look_up(workload.owner)
+        if key := pod.labelled_workload:
+            return self._workloads_by_key.get(key) or Workload(key, str(key), observed=False)
+        workload = self._look_up(pod.owner)
+        if workload.owner and workload.kind and workload.kind.defers_to_owner:
+            return self._look_up(workload.owner)
         return workload
-
-    def owner_of(self, workload: Workload) -> Workload | None:
-        """Return the controller of a workload, such as the CronJob that has started a Job."""
-        return self._look_up(workload.owner) if workload.owner else None
 
     def workload_named(self, key: Key) -> Workload | None:
         return self._workloads_by_key.get(key)
@@ -123,19 +116,6 @@ class Cluster:
     @cached_property
     def _derived(self) -> dict[tuple[object, str], object]:
         return {}
-
-    def _labelled_workload(self, pod: Pod) -> Workload | None:
-        if not pod.labelled_workloads:
-            return None
-        keys = pod.labelled_workloads
-        found = next(filter(None, map(self._workloads_by_key.get, keys)), None)
-        return found or (Workload(keys[0], str(keys[0]), observed=False) if keys else None)
-
-    def _is_part_of_owner(self, workload: Workload, owner: Owner) -> bool:
-        if workload.kind and workload.kind.defers_to_owner:
-            return True
-        kind = WORKLOAD_KINDS.get(owner.key.group_kind)
-        return bool(kind and kind.includes_owned_workloads and kind.group_kind not in self.unread_kinds)
 
     def _look_up(self, owner: Owner) -> Workload:
         return self.workloads.get(owner.uid) or Workload(

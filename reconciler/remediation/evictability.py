@@ -30,7 +30,6 @@ class Evictable:
     grouping: PodGrouping | None  # None if the pod is evicted alone
     policy: EffectivePolicy
     policy_source: str  # the label, annotation or FaultPolicy that gives the permission
-    rule: EvictionRule  # what the pod's controller does after the eviction
 
 
 @dataclass(frozen=True)
@@ -71,13 +70,12 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
         (policy.sources.get("mode", ""), policy.mode),
     ):
         if mode in ("grace", "force"):
-            rule = _eviction_rule(cluster, pod, workload)
-            grouping = _grouping(cluster, pod, workload, rule, matching)
+            grouping = _grouping(cluster, pod, workload, matching)
             if isinstance(grouping, str):
                 return NotEvictable(grouping, policy, source)
             volcano_first = bool(label_values) and pod.scheduler == vendor.VOLCANO
             how: Literal["grace", "force"] = "grace" if mode == "grace" else "force"
-            return Evictable(workload, how, volcano_first, grouping, policy, source, rule)
+            return Evictable(workload, how, volcano_first, grouping, policy, source)
         if mode is not None:
             return NotEvictable(
                 f'{source} says "{mode}", but eviction needs the value "grace" or "force"', policy, source
@@ -133,15 +131,8 @@ def _matching_policies(cluster: Cluster, pod: Pod, workload: Workload | None) ->
     ]
 
 
-def _eviction_rule(cluster: Cluster, pod: Pod, workload: Workload) -> EvictionRule:
-    """Return the first rule that applies to a pod. Those of its workload's owner come first."""
-    owner = cluster.owner_of(workload)
-    rules = (*(owner.eviction_rules if owner else ()), *workload.eviction_rules)
-    return next((rule for rule in rules if rule.applies_to(pod.labels)), EvictionRule())
-
-
 def _grouping(
-    cluster: Cluster, pod: Pod, workload: Workload, rule: EvictionRule, matching: MatchingPolicies
+    cluster: Cluster, pod: Pod, workload: Workload, matching: MatchingPolicies
 ) -> PodGrouping | str | None:
     """Return how the pod is grouped with other pods for eviction.
 
@@ -164,6 +155,7 @@ def _grouping(
         return PodGrouping(labels={label: pod.labels[label] for label in group_labels})
     if group_by == {"owner"}:
         return PodGrouping()
+    rule = workload.eviction_rule
     if rule.restarts_group:  # whatever a policy says, the pod does not go alone
         return _group_by_labels(pod, rule) if rule.group_labels else PodGrouping()
     if group_by:

@@ -66,7 +66,7 @@ class EvictionGroup:
         is_starting = any(pod.is_pending for pod, _ in self.members)
         first_members: dict[GroupKey, tuple[Pod, Evictable]] = {}
         for pod, evictable in self.members:
-            workload, rule = evictable.workload, evictable.rule
+            workload, rule = evictable.workload, evictable.workload.eviction_rule
             key: GroupKey = (pod.uid,)
             if workload.eviction_cost.restarts_all_pods:
                 key = (workload.uid,)

@@ -304,7 +304,7 @@ class EvictionPlanner:
                 f"{replacements} never became Ready, so the limit maxAttempts is reached; {_FIX_AND_RESUME}",
             )
         for workload in group.workloads:
-            if reason := risk_to_job(group, workload, retries_used.get(workload.uid, 0)):
+            if reason := risk_to_job(workload, retries_used.get(workload.uid, 0)):
                 return Delay("blocked", reason)
         reason = check_disruption_budgets(group, self.cluster, {*self.evict, *self.being_evicted})
         return Delay("blocked", reason) if reason else None

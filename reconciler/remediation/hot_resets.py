@@ -102,6 +102,6 @@ def _why_not_movable(cluster: Cluster, pod: Pod) -> str | None:
     if not isinstance(group, EvictionGroup):
         return "the reconciler is not allowed to evict the pod's eviction group"
     for workload in group.workloads:
-        if reason := risk_to_job(group, workload, retries_used_after(group, workload, cluster, ())):
+        if reason := risk_to_job(workload, retries_used_after(group, workload, cluster, ())):
             return reason
     return None

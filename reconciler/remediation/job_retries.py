@@ -36,15 +36,14 @@ def retries_used_after(
     return used + (len(pods) if limit.per_pod else 1)
 
 
-def risk_to_job(group: EvictionGroup, workload: Workload, retries_used: int) -> str | None:
-    """Return a message if the group's eviction would end a job or use its last retry, and otherwise None.
+def risk_to_job(workload: Workload, retries_used: int) -> str | None:
+    """Return a message if an eviction would end a job or use the job's last retry, and otherwise None.
 
     `retries_used` is the number of retries that the job will have used after the eviction.
     """
     cost = workload.eviction_cost
-    rules = (evictable.rule for _, evictable in group.members if evictable.workload.uid == workload.uid)
-    if reason := cost.fatal_reason or next((rule.fatal_reason for rule in rules if rule.fatal_reason), ""):
-        return f"an eviction would end {workload}: {reason}"
+    if cost.fatal_reason:
+        return f"an eviction would end {workload}: {cost.fatal_reason}"
     limit = cost.retry_limit
     if limit and retries_used and retries_used >= limit.limit:
         return (

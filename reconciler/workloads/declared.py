@@ -36,7 +36,6 @@ class PodTemplate:
     replicas_path: FieldPath
     role: str = ""  # its name, in a workload that has several templates
     pods_per_replica: int = 1
-    group: str = ""  # one replica of each template with this name is a unit, such as a leader and its workers
     controller_labels: Mapping[str, str] = field(default_factory=dict)  # the controller adds them to the pods
 
     @property
@@ -116,12 +115,11 @@ class DeclaredWorkload:
             PodTemplate(
                 manifest,
                 pod_set.template_path,
-                pod_set.template_in(manifest.body),
+                objects.value_at(manifest.body, pod_set.template_path),
                 pod_set.replicas,
                 pod_set.replicas_path,
                 pod_set.role,
                 pod_set.pods_per_replica,
-                pod_set.group,
                 pod_set.labels,
             )
             for pod_set in kind.pod_sets(manifest.body)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from reconciler.ascend.labels import VOLCANO
 from reconciler.core.objects import FieldPath, GroupKind, Json, dig, group_of, text_of, value_at
@@ -27,10 +27,7 @@ class PodSet(NamedTuple):
     replicas_path: FieldPath = ()
     role: str = ""  # its name, in a workload that has several templates
     pods_per_replica: int = 1
-    group: str = ""  # one replica of each pod set with this name, such as a leader and its workers, is a unit
     labels: Mapping[str, str] = _NO_LABELS  # those that the controller adds to every pod of the set
-    # The template, if the controller assembles it from several fields. `template_path` then serves messages.
-    template: Json | None = None
 
     @classmethod
     def at(
@@ -49,10 +46,6 @@ class PodSet(NamedTuple):
     @property
     def pods(self) -> int:
         return self.replicas * self.pods_per_replica
-
-    def template_in(self, body: Json) -> Any:
-        """Return the pod template. In a manifest from git, it can have any type."""
-        return value_at(body, self.template_path) if self.template is None else self.template
 
 
 @dataclass(frozen=True)
@@ -86,19 +79,10 @@ class EvictionCost:
 
 
 class EvictionRule(NamedTuple):
-    """What the eviction of one of a workload's pods means for the other pods.
-
-    A workload can have several rules, such as one for each role. The first that applies to a pod counts.
-    """
+    """What the eviction of one of a workload's pods means for the other pods."""
 
     group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
     restarts_group: bool = False  # after one eviction, the controller deletes the rest of that group
-    fatal_reason: str = ""  # why the eviction of such a pod would end the workload
-    # The labels of the pods that the rule applies to. A value of None stands for any value.
-    selector: Mapping[str, str | None] = _NO_LABELS
-
-    def applies_to(self, labels: Mapping[str, str]) -> bool:
-        return all(key in labels and value in (None, labels[key]) for key, value in self.selector.items())
 
 
 class WorkloadKind(ABC):
@@ -115,9 +99,7 @@ class WorkloadKind(ABC):
     # How its pods are recognised.
     name_label = ""  # the pod label with the workload's name, if the workload is not its pods' direct owner
     defers_to_owner = False  # if a controller owns such a workload, that controller counts as the workload
-    includes_owned_workloads = False  # the pods of the workloads that it owns count as its own
-    # The workloads that it owns count separately. Their pods are grouped only as its `eviction_rules` say.
-    starts_independent_workloads = False
+    starts_independent_workloads = False  # the workloads that it owns do not depend on each other
 
     # How its pods are moved.
     replaces_pods = True  # it replaces an evicted pod, so fault handling watches this kind
@@ -192,9 +174,9 @@ class WorkloadKind(ABC):
         """Return whether all the workload's pods depend on each other, and so are evicted together."""
         return False
 
-    def eviction_rules(self, live: Json) -> Iterable[EvictionRule]:
+    def eviction_rule(self, live: Json) -> EvictionRule:
         """Return which pods are evicted together, and what the controller does after an eviction."""
-        return ()
+        return EvictionRule()
 
     def eviction_cost(self, live: Json) -> EvictionCost:
         """Return the consequences for the workload `live` if one of its pods is evicted.

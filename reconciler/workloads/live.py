@@ -6,7 +6,7 @@ from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.core import well_known
-from reconciler.core.objects import Json, Key, annotations_of, dig, is_terminating, labels_of
+from reconciler.core.objects import Json, Key, annotations_of, is_terminating, labels_of, value_at
 from reconciler.workloads.kind import EvictionCost, EvictionRule, WorkloadKind
 from reconciler.workloads.owner import Owner, controller_of
 from reconciler.workloads.planned_work import NodeJobState, RolloutState
@@ -37,7 +37,7 @@ class Workload:
     has_node_name: bool = False  # a pod template names its node, so no scheduler places those pods
     changed_pod_spec: Json | None = None  # the spec of a replacement pod, if running pods may have another
     starts_pods_in_order: bool = False  # a pod is created only when those with a lower ordinal are Ready
-    eviction_rules: tuple[EvictionRule, ...] = ()
+    eviction_rule: EvictionRule = field(default_factory=EvictionRule)
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
     updates: UpdateState = field(default_factory=UpdateState)
     node_job: NodeJobState | None = None  # set for the Job of a maintenance step or a burn-in test
@@ -60,11 +60,12 @@ class Workload:
             replicas=0 if is_terminating(body) else kind.wanted_pods(body),
             is_one_group=shares_rank_table or kind.is_one_group(body),
             has_node_name=any(
-                dig(pod_set.template_in(body), "spec", "nodeName") for pod_set in kind.pod_sets(body)
+                value_at(body, (*pod_set.template_path, "spec", "nodeName"))
+                for pod_set in kind.pod_sets(body)
             ),
             changed_pod_spec=kind.changed_pod_spec(body),
             starts_pods_in_order=kind.starts_pods_in_order(body),
-            eviction_rules=tuple(kind.eviction_rules(body)),
+            eviction_rule=kind.eviction_rule(body),
             eviction_cost=kind.eviction_cost(body),
             updates=kind.update_state(body),
             node_job=NodeJobState.of(body),

@@ -17,7 +17,6 @@ from reconciler.workloads.kinds.replica_set import ReplicaSetKind
 from reconciler.workloads.kinds.stateful_set import StatefulSetKind
 from reconciler.workloads.kinds.vcjob import VcjobKind
 
-# A pod can have the name labels of several kinds. The kind that comes first here is then its workload.
 _KINDS: tuple[WorkloadKind, ...] = (
     PodKind(),
     DeploymentKind(),
@@ -33,7 +32,7 @@ _KINDS: tuple[WorkloadKind, ...] = (
 
 WORKLOAD_KINDS = {kind.group_kind: kind for kind in _KINDS}
 WATCHED_KINDS = {kind.group_kind: kind for kind in _KINDS if kind.replaces_pods}
-KINDS_WITH_NAME_LABEL = tuple(kind for kind in _KINDS if kind.name_label)
+KINDS_BY_NAME_LABEL = {kind.name_label: kind for kind in _KINDS if kind.name_label}
 
 
 def is_node_bound(owner: GroupKind) -> bool:

@@ -29,7 +29,7 @@ class LeaderWorkerSetKind(WorkloadKind):
             if dig(body, *_GROUP_TEMPLATE, role):
                 pod_set = PodSet.at(body, (*_GROUP_TEMPLATE, role), REPLICAS, role=role)
                 labels = {self.name_label: str(dig(body, "metadata", "name"))}
-                yield pod_set._replace(pods_per_replica=pods, group="group", labels=labels)
+                yield pod_set._replace(pods_per_replica=pods, labels=labels)
 
     def wanted_pods(self, live: Json) -> int:
         return _groups(live) * _size(live)
@@ -42,9 +42,9 @@ class LeaderWorkerSetKind(WorkloadKind):
     def health(self, live: Json) -> Health:
         return health_by_condition(live, "Available", if_absent=NOT_OBSERVED)
 
-    def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
+    def eviction_rule(self, live: Json) -> EvictionRule:
         restarts = dig(live, *_GROUP_TEMPLATE, "restartPolicy") not in ("None", "Default")
-        yield EvictionRule((self.name_label, f"{_PREFIX}group-index"), restarts_group=restarts)
+        return EvictionRule((self.name_label, f"{_PREFIX}group-index"), restarts_group=restarts)
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return is_under_any(edited, _GROUP_TEMPLATE, ("spec", "networkConfig"))

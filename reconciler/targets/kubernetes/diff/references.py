@@ -18,6 +18,7 @@ from reconciler.core.objects import (
     dig,
     is_terminating,
     texts_in,
+    value_at,
 )
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
@@ -80,7 +81,10 @@ def references_of(body: Json) -> set[Key]:
     if kind is None:
         return set()
     specs = [(body.get("spec"), _WORKLOAD_SPEC_FIELDS.get(key.group_kind, {}))]
-    specs += [(dig(pod_set.template_in(body), "spec"), _POD_SPEC_FIELDS) for pod_set in kind.pod_sets(body)]
+    specs += [
+        (value_at(body, (*pod_set.template_path, "spec")), _POD_SPEC_FIELDS)
+        for pod_set in kind.pod_sets(body)
+    ]
     return {
         Key(*group_kind, "" if group_kind in _CLUSTER_SCOPED else key.namespace, name)
         for spec, fields in specs
@@ -93,11 +97,10 @@ def references_of(body: Json) -> set[Key]:
 def possible_references(body: Json, keys: Iterable[Key]) -> set[Key]:
     """Return those of `keys` that an object of any kind may name.
 
-    If the fields of the kind are not all known, every string in the object's spec may be a name.
+    If the fields of the kind are unknown, every string in the object's spec may be a name.
     """
     own = Key.of(body)
-    kind = WORKLOAD_KINDS.get(own.group_kind)
-    if kind and (not kind.is_custom_resource or own.group_kind in _WORKLOAD_SPEC_FIELDS):
+    if own.group_kind in WORKLOAD_KINDS:
         service = Key("", "Service", own.namespace, str(dig(body, "spec", "serviceName")))
         return (references_of(body) | {service}).intersection(keys)
     texts = set(texts_in(body.get("spec")))
