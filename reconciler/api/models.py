@@ -45,3 +45,8 @@ class Declaration(StrictModel):
     @property
     def key(self) -> Key:
         return Key(well_known.GROUP, self.kind, "", self.metadata.name)
+
+
+def is_unset(value: object) -> bool:
+    """Return whether to leave a newer field out of a stored policy, so that older releases can read it."""
+    return value is None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 MAX_POOL_NODES = 20_000
 
@@ -177,3 +177,4 @@ FaultMode = Annotated[
     BeforeValidator(lambda value: "off" if value is False else value),
     WithJsonSchema({"enum": ["grace", "force", "off", False]}),
 ]
+Count = Annotated[int, Field(ge=1)]

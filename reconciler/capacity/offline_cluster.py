@@ -6,9 +6,10 @@ Every chip is healthy, and the only pods are those that the revision declares.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from reconciler.api.chip_policy import ChipPolicy
 from reconciler.api.documents import Manifest
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.maintenance_plan import MaintenancePlan
-from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend.device_info import DeviceInfo
 from reconciler.capacity.offline_knowledge import OfflineKnowledge
 from reconciler.capacity.projected_cluster import ProjectedCluster

@@ -7,9 +7,10 @@ from typing import Self
 
 from pydantic.alias_generators import to_camel
 
+from reconciler.api.chip_policy import ChipPolicy
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Inventory, source_key
 

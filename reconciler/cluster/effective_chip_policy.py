@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from reconciler.api.policies import BurnIn, ChipPolicy, Escalation, Hold, HotReset, PublicFaultSender
+from reconciler.api.chip_policy import BurnIn, ChipPolicy, Escalation, Hold, HotReset, PublicFaultSender
 from reconciler.ascend.fault_levels import severity
 from reconciler.cluster.applications import Application
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from operator import neg
 from typing import Any, Literal, Self
 
-from reconciler.api.policies import FaultPolicy, Reaction
+from reconciler.api.fault_policy import FaultPolicy, Reaction
 from reconciler.cluster.applications import Application
 from reconciler.state.ledger import Fault
 

@@ -8,9 +8,10 @@ from typing import NamedTuple, Protocol
 
 from reconciler.api.config import Config
 from reconciler.api.documents import Document, Manifest
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import FaultPolicy, Policy
+from reconciler.api.policies import Policy
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Origin

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from reconciler.api.chip_policy import ChipPolicy
 from reconciler.api.documents import Document, Manifest
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_job import NodeJob
-from reconciler.api.policies import ChipPolicy
 from reconciler.core.findings import Location
 from reconciler.core.objects import FieldPath, Key
 from reconciler.desired.model import Desired

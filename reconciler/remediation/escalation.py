@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from reconciler.api.policies import Escalation
+from reconciler.api.chip_policy import Escalation
 from reconciler.api.value_types import format_duration
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode, NodeHealth

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from reconciler.api.policies import MAX_ESCALATION_TIMES
+from reconciler.api.chip_policy import MAX_ESCALATION_TIMES
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster

@@ -6,9 +6,11 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Literal, Self
 
+from reconciler.api.chip_policy import ChipPolicy
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy, Policy
+from reconciler.api.policies import Policy
 from reconciler.api.sync_windows import SyncWindow
 from reconciler.core.changes import Change
 from reconciler.core.objects import Key, group_of

@@ -8,10 +8,10 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from reconciler.api.chip_policy import ChipPolicy, ChipPolicySpec, Hold
 from reconciler.api.documents import Document
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, ChipPolicySpec, Hold
 from reconciler.core.findings import Location
 from reconciler.core.objects import Key
 from reconciler.desired.model import Desired, Revision

@@ -3,8 +3,9 @@
 import json
 from dataclasses import replace
 
+from reconciler.api.chip_policy import ChipPolicy
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.ascend.clusterd import ClusterDReport, parse_shard
 from reconciler.ascend.device_info import parse_device_info
 from reconciler.ascend.node_info import parse_node_info

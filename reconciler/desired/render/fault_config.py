@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from reconciler.api.chip_policy import ChipPolicy, ChipPolicySpec
 from reconciler.api.documents import Document, Manifest, attachment_path
-from reconciler.api.policies import ChipPolicy, ChipPolicySpec
 from reconciler.ascend import fault_config as vendor
 from reconciler.ascend.fault_levels import MANUALLY_SEPARATE
 from reconciler.core.errors import Failure

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from reconciler.api import parsing
+from reconciler.api.chip_policy import ChipPolicy
 from reconciler.api.components import Component, DevicePlugin
 from reconciler.api.documents import Document, Manifest, flatten_lists
 from reconciler.api.kinds import KINDS
@@ -11,7 +12,7 @@ from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
 from reconciler.api.npu_job import NPUJob
-from reconciler.api.policies import ChipPolicy, Policy
+from reconciler.api.policies import Policy
 from reconciler.ascend import rank_table
 from reconciler.ascend.components import DEVICE_PLUGIN
 from reconciler.core import well_known

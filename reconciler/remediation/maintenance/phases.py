@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import datetime
 
-from reconciler.api.policies import BurnIn
+from reconciler.api.chip_policy import BurnIn
 from reconciler.api.value_types import format_duration
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod

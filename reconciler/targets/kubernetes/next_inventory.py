@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from reconciler.api.chip_policy import ChipPolicy
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.maintenance_plan import MaintenancePlan
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.changes import Change
 from reconciler.core.objects import Key
 from reconciler.state.inventory import Inventory, InventoryEntry, sorted_entries

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from reconciler.api.chip_policy import ChipPolicy
 from reconciler.api.documents import Manifest
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.core.changes import Change
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Key

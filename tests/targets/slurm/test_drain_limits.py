@@ -2,8 +2,9 @@
 
 import pytest
 
+from reconciler.api.chip_policy import ChipPolicy
+from reconciler.api.fault_policy import FaultPolicy
 from reconciler.api.node_pool import NodePool
-from reconciler.api.policies import ChipPolicy, FaultPolicy
 from reconciler.remediation import holds
 from reconciler.state.inventory import Inventory, Origin
 from reconciler.state.ledger import Ledger

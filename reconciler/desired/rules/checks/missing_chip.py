@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconciler.api.policies import ChipPolicy
+from reconciler.api.chip_policy import ChipPolicy
 from reconciler.core.findings import Finding
 from reconciler.desired.model import Desired
 from reconciler.desired.rules.context import RuleContext

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from reconciler.api.chip_policy import ChipPolicy
 from reconciler.api.maintenance_plan import MaintenancePlan
-from reconciler.api.policies import ChipPolicy
 from reconciler.core.findings import Finding, error, warning
 from reconciler.core.objects import Key
 from reconciler.desired.model import Desired
