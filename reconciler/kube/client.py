@@ -120,6 +120,12 @@ class Client:
             cache.version.check_supported()
         return cache.version
 
+    async def is_healthy(self) -> bool:
+        """Return whether the API server passes its own health checks."""
+        login = await self._credentials.logins.current()
+        async with self._send("GET", "/healthz", {}, login, _TIMEOUT) as response:
+            return response.status == 200
+
     async def read(self, path: str) -> Json | None:
         """Send a GET request to `path`, and return the body, or None if the response is a 404.
 

@@ -60,6 +60,8 @@ class ControlPlane:
         self._start_api_server()
         async with Client.connect(str(self._home.kubeconfig_of(SIMULATOR_USER))) as client:
             await self._wait_until_ready("kube-apiserver", lambda: client.get(NAMESPACES, "", "kube-system"))
+            # The controller manager exits if the API server is not healthy within ten seconds.
+            await self._wait_until_ready("kube-apiserver", client.is_healthy)
             self._start_controllers(await client.server_version())
             await self._wait_until_ready(
                 "kube-controller-manager", lambda: client.get(SERVICE_ACCOUNTS, "default", "default")
