@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 import psutil
 import pytest
@@ -68,12 +68,24 @@ def running():
             slurm.stop()
 
 
+class ConfigFile(PosixPath):
+    """A file of Slurm's configuration, which is replaced atomically.
+
+    Each slurmd reads it some time after `scontrol reconfigure` has returned, and exits if it is empty then.
+    """
+
+    def write_text(self, text):
+        draft = Path(f"{self}.draft")
+        draft.write_text(text)
+        draft.replace(self)
+
+
 class Slurm:
     """The daemons and files of a test cluster, with helpers that run Slurm's commands on it."""
 
     def __init__(self, folder):
         self.folder = folder
-        self.conf, self.file = folder / "slurm.conf", folder / "reconciler.conf"
+        self.conf, self.file = ConfigFile(folder / "slurm.conf"), ConfigFile(folder / "reconciler.conf")
         self.state = folder / "reconciler.conf.d"
         self._daemons = []
         self._has_accounts = False
@@ -119,8 +131,8 @@ class Slurm:
                 f"Include {self.file}\n",
             ]
         )
-        self._write("slurm.conf", self.main)
-        self._write("reconciler.conf", "# for the reconciler\n")
+        self.conf.write_text(self.main)
+        self.file.write_text("# for the reconciler\n")
         self._write("restart", _RESTART, 0o755)
         (folder / "state").mkdir()
         munge = (f"--{k}={folder}/munge.{v}" for k, v in _MUNGE.items())
@@ -159,8 +171,8 @@ class Slurm:
             or self.conf.read_text() != self.main
             or self._restarted_as != self.pid
         )
-        self._write("slurm.conf", self.main)
-        self._write("reconciler.conf", "# for the reconciler\n")
+        self.conf.write_text(self.main)
+        self.file.write_text("# for the reconciler\n")
         inventory = self.state / "inventory.json"
         self._has_accounts |= inventory.exists() and bool(
             re.search('"(QOS|Account|User)"', inventory.read_text())
@@ -168,14 +180,13 @@ class Slurm:
         shutil.rmtree(self.state, ignore_errors=True)
         self.restart() if needs_restart else self.reconfigure()
         self._cancel_jobs()
-        self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=RESUME")
         if self._has_accounts:
             self.ask("sacctmgr", "-i", "modify", "user", "root", "set", "defaultaccount=root")
             for kind, key in (("user", "user"), ("account", "account"), ("qos", "name")):
                 if names := set(self.sacctmgr("show", kind, f"format={key}").split()) - {"root", "normal"}:
                     self.sacctmgr("delete", kind, ",".join(names))
         self._has_accounts = False
-        self.await_idle()
+        until(self._restore_nodes)
 
     def settings(self, **more):
         """Write the settings file for `--slurm`, and return its path. A value of None removes a setting."""
@@ -257,7 +268,22 @@ class Slurm:
         until(lambda: self.show("job", job).get("JobState") == state)
 
     def await_idle(self):
-        until(lambda: all(self.show("node", node).get("State") == "IDLE" for node in NODES))
+        until(self._are_nodes_idle)
+
+    def _are_nodes_idle(self):
+        return all(self.show("node", node).get("State") == "IDLE" for node in NODES)
+
+    def _restore_nodes(self):
+        """Resume the nodes, and return whether they are all idle.
+
+        A slurmd that has exited is started again: it may have read a test's invalid configuration.
+        """
+        for daemon in list(self._daemons):
+            if "-N" in daemon.args and daemon.poll() is not None:
+                self._daemons.remove(daemon)
+                self._spawn("slurmd", "-D", "-N", daemon.args[-1])
+        self.ask("scontrol", "update", "NodeName=a4-[0-2]", "State=RESUME")
+        return self._are_nodes_idle()
 
     def _cancel_jobs(self):
         def is_empty():
