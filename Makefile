@@ -5,6 +5,9 @@ PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
 # ARGS may select tests for only one of two runs. pytest then exits with 5 in the other.
 # So `test-system` first collects the tests, which fails if ARGS selects none at all.
 OR_NONE_SELECTED = $(if $(ARGS),|| [ $$? = 5 ])
+AND_LENGTH = $(if $(SKIP_LONG), and not long)
+# Each process of pytest would otherwise compile all the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-system system-tests real-node-tests bytecode bench lint install constraints clean
 
@@ -20,11 +23,11 @@ test-system: bytecode
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync=target system-tests real-node-tests
 
 system-tests:
-	$(PYTEST) -m "system and not real_nodes" $(ARGS) $(OR_NONE_SELECTED)
+	$(PYTEST) -m "system and not real_nodes$(AND_LENGTH)" $(ARGS) $(OR_NONE_SELECTED)
 
 # Each xdist_group gets a process: the tests that share a cluster, the long one with kills, and the others.
 real-node-tests:
-	$(BIN)/pytest --numprocesses=3 --dist=loadgroup -m real_nodes $(ARGS) $(OR_NONE_SELECTED)
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup -m "real_nodes$(AND_LENGTH)" $(ARGS) $(OR_NONE_SELECTED)
 
 bench: bytecode
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -145,6 +145,7 @@ class Chaos:
         return counts
 
 
+@pytest.mark.long
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", 1))), ids="seed {}".format)
 def test_it_converges_and_evicts_each_faulted_pod_once_and_no_other(

@@ -1,5 +1,7 @@
 """The rollout of a Device Plugin on real kubelets, in a cluster of its own."""
 
+import pytest
+
 from tests.support.objects import component, pool
 from tests.support.real_nodes.fleet import NODES, real_fleet
 from tests.support.real_nodes.images import busybox_image
@@ -9,6 +11,7 @@ from tests.support.waiting import until
 BAD_IMAGE = "example.com/device-plugin:silent"
 
 
+@pytest.mark.long
 def test_a_plugin_that_runs_but_offers_no_chips_stops_at_the_first_node_and_a_revert_repairs_it(
     bin_dir, cli, repo, monkeypatch
 ):

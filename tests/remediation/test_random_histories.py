@@ -275,6 +275,7 @@ def test_nothing_is_due_before_the_next_deadline():
 
 
 @pytest.mark.system
+@pytest.mark.long
 def test_a_restart_at_any_point_changes_no_outcome(histories):
     stops = Counter()
     for seed, steady in enumerate(histories):
