@@ -42,8 +42,10 @@ SEPARATE_POD = {"fault-type": "Separate"}  # ClusterD sets this on a pod because
 # Each row is a label, its value, and the component that recovers a pod with that label by itself.
 SELF_RECOVERY = (
     ("process-recover-enable", "on", "ClusterD"),
-    ("infer.huawei.com/ascend-infer-operator", "true", "the Infer Operator"),
+    (FAULT_SCHEDULING, "external-force", "the Infer Operator"),
+    (FAULT_SCHEDULING, "external-grace", "the Infer Operator"),
 )
+INFER_OPERATOR = "infer.huawei.com/ascend-infer-operator"  # "true" on the pods that it runs
 
 # A job's PodGroup copies these labels and annotations when it is created, and ignores later changes.
 SCHEDULING_LABELS = frozenset(

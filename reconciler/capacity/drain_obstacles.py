@@ -55,7 +55,7 @@ def drain_of(cluster: Cluster, nodes: Collection[str]) -> Drain:
 def why_never_evicted(cluster: Cluster, group: EvictionGroup) -> str:
     """Return what blocks the voluntary move of a group, and does not pass with time, or ""."""
     pod, evictable = group.members[0]
-    risks = (risk_to_job(job, retries_used_after(group, job, cluster, ())) for job in group.workloads)
+    risks = (risk_to_job(group, job, retries_used_after(group, job, cluster, ())) for job in group.jobs)
     forecast = BudgetForecast.of_live(cluster, pod.namespace)
     return next(filter(None, risks), "") or why_pod_stays(pod, evictable, forecast)
 

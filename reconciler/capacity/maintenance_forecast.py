@@ -254,7 +254,7 @@ class _Simulation:
 
     def _use_retries(self, group: EvictionGroup) -> None:
         """Count a move for the retry limits of the group's jobs, so that a later move may be refused."""
-        for workload in group.workloads:
+        for workload in group.jobs:
             cost = self._cluster.workloads.get(workload.uid, workload).eviction_cost
             if cost.retry_limit and not cost.retry_limit.per_index:
                 workload = replace(workload, eviction_cost=cost)

@@ -171,7 +171,7 @@ class ProjectedCluster:
     def requirements_of(self, pod: Pod, key: Key) -> PodRequirements:
         """Return what a pod requires of a node. `key` identifies the pod's workload."""
         workload = self._workloads_by_key.get(key)
-        replicas = workload.replicas if workload else len(self.pods.get(key, ()))
+        gang_size = workload.gang_size(pod) if workload else len(self.pods.get(key, ()))
         if workload and pod.node and pod.scheduler == vendor.VOLCANO and workload.sample_pods:
             sample = workload.sample_pods[0][0]  # Volcano also reads a job's own labels and annotations
             pod = replace(pod.inheriting(sample.labels), placement_annotations=sample.placement_annotations)
@@ -181,7 +181,7 @@ class ProjectedCluster:
         return PodRequirements.of(
             pod,
             self._selectors,
-            is_gang=replicas > 1 and not (workload and workload.is_one_job_per_pod),
+            is_gang=gang_size > 1 and not (workload and workload.is_one_job_per_pod),
             unchecked=tuple(unchecked),
             node_terms=node_terms,
         )

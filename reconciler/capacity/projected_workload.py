@@ -13,7 +13,7 @@ from reconciler.ascend.components import DEFAULT_QUEUE
 from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
-from reconciler.core.objects import Json, Key, dig, scale_target
+from reconciler.core.objects import FieldPath, Json, Key, dig, scale_target
 from reconciler.core.selectors import are_valid_node_terms, is_valid_selector
 from reconciler.scheduling.pod_selectors import PodSelectors, label_keys_of, with_anti_affinity_only
 from reconciler.scheduling.predicates import (
@@ -24,12 +24,14 @@ from reconciler.scheduling.predicates import (
 from reconciler.workloads.chip_requests import names_npu_resource, requests_chips
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 from reconciler.workloads.health import number_at
+from reconciler.workloads.kind import TEMPLATE
 from reconciler.workloads.owner import Owner
 from reconciler.workloads.planned_work import RolloutState
 from reconciler.workloads.registry import WORKLOAD_KINDS
 from reconciler.workloads.updates import RollingUpdate
 
 _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+_ROLE_LISTS = ("roles", "components", "workerGroupSpecs", "replicatedJobs")
 # The label in which a controller names the version of the pod template.
 REVISION_LABELS = {objects.DEPLOYMENT: "pod-template-hash", objects.STATEFUL_SET: "controller-revision-hash"}
 # The other labels that controllers add to pods start with one of these.
@@ -40,6 +42,17 @@ _CONTROLLER_LABEL_PREFIXES = (
     "group-name",
     "job-name",
     "job-role",
+    "jobset.sigs.k8s.io/",
+    "infer.huawei.com/",
+    "leaderworkerset.sigs.k8s.io/",
+    "modelserving.volcano.sh/",
+    "ray.io/",
+    "rbg.workloads.x-k8s.io/",
+    "role-template-hash",
+    "roleset-name",
+    "rollouts-pod-template-hash",
+    "storm-service-",
+    "stormservice.orchestration.aibrix.ai/",
     "replica-index",
     "replica-type",
     "statefulset.kubernetes.io/",
@@ -136,16 +149,11 @@ class ProjectedWorkload:
         if declared is None or sync_annotations.is_hook(declared.manifest.body):
             return []
         size = declared.description.planned_pods(declared.manifest.body, self.live_size)
-
-        def number_of(template: PodTemplate) -> int:
-            # A total other than 0 cannot be divided between several templates.
-            if size is not None and (size == 0 or len(declared.templates) == 1):
-                return size
-            return template.pods
-
         try:
+            numbers = _divide(size, declared)
             return [
-                (self._sample_pod(template), max(number_of(template), 0)) for template in declared.templates
+                (self._sample_pod(template), max(number, 0))
+                for template, number in zip(declared.templates, numbers, strict=True)
             ]
         except _MALFORMED_FIELD_ERRORS:
             return []
@@ -174,7 +182,19 @@ class ProjectedWorkload:
             return False
         if not all(template.uses_volcano for template in self.declared.templates):
             return False
+        if any(0 < template.gang_size < self.declared.npu_pods for template in self.declared.templates):
+            return False
         return dig(self.declared.manifest.body, "spec", "minAvailable") in (None, self.replicas)
+
+    def gang_size(self, pod: Pod) -> int:
+        """Return how many pods Volcano schedules together with a pod of the workload, that pod included."""
+        templates = self.declared.templates if self.declared else ()
+        sizes = (
+            template.gang_size
+            for template in templates
+            if template.controller_labels.items() <= pod.labels.items()
+        )
+        return next(filter(None, sizes), self.replicas)
 
     @property
     def queue(self) -> str:
@@ -238,6 +258,8 @@ def project_workloads(
         change, manifest = changes_by_key.get(key), manifests.get(key)
         if change and change.result != "planned":
             continue
+        if manifest:
+            manifest, change = _with_borrowed_template(manifest, manifests, changes_by_key)
         if manifest is None and change and change.action == "delete":
             yield ProjectedWorkload(key, None, change)
         elif manifest and (DeclaredWorkload.of(manifest) or asks_for_chips(manifest)):
@@ -257,18 +279,56 @@ def asks_for_chips(manifest: Manifest) -> bool:
     return requests_chips(manifest.body) or (not is_registered and names_npu_resource(manifest.body))
 
 
+def _with_borrowed_template(
+    manifest: Manifest, manifests: Mapping[Key, Manifest], changes: Mapping[Key, Change]
+) -> tuple[Manifest, Change | None]:
+    """Return a workload and its change, with the pod template that it takes from another object, if any."""
+    kind, change = WORKLOAD_KINDS.get(manifest.key.group_kind), changes.get(manifest.key)
+    key = kind.template_source(manifest.body) if kind else None
+    if key is None or key not in manifests:
+        return manifest, change
+    spec = manifest.body["spec"] | {"template": dig(manifests[key].body, *TEMPLATE)}
+    edits = (
+        tuple(field for field in changes[key].fields if field.steps[:2] == TEMPLATE) if key in changes else ()
+    )
+    if edits:
+        change = change or Change("update", manifest.api_version, manifest.key, drift=changes[key].drift)
+        change = replace(change, fields=(*change.fields, *edits))
+    return replace(manifest, body=manifest.body | {"spec": spec}), change
+
+
+def _divide(size: int | None, declared: DeclaredWorkload) -> list[int]:
+    """Return the number of pods of each template, given their total. Git decides if that is not possible."""
+    templates = declared.templates
+    if size is not None and (size == 0 or len(templates) == 1):
+        return [size] * len(templates)
+    per_replica = declared.description.pods_per_replica(declared.manifest.body) if size else []
+    if size and per_replica and size % sum(per_replica) == 0:
+        return [pods * size // sum(per_replica) for pods in per_replica]
+    return [template.pods for template in templates]
+
+
 def _sets_size(change: Change | None) -> bool:
     """Return whether a change sets the workload's number of pods."""
     if change is None:
         return False
     kind = WORKLOAD_KINDS.get(change.key.group_kind)
     size_fields = kind.size_fields if kind else ()
-    return change.action != "update" or any(field.steps[-1] in size_fields for field in change.fields)
+    return change.action != "update" or any(
+        field.steps[-1] in size_fields or _is_role(field.steps) for field in change.fields
+    )
+
+
+def _is_role(path: FieldPath) -> bool:
+    """Return whether a path leads to a whole item of a list of roles, each of which has pods of its own."""
+    return isinstance(path[-1], int) and path[-2] in _ROLE_LISTS
 
 
 def _clamp_to_autoscaler(workload: ProjectedWorkload, autoscaler: Json) -> ProjectedWorkload:
-    minimum = number_at(autoscaler, "spec", "minReplicas", default=1)
-    maximum = number_at(autoscaler, "spec", "maxReplicas", default=1)
+    assert workload.declared
+    pods = sum(workload.declared.description.pods_per_replica(workload.declared.manifest.body)) or 1
+    minimum = pods * number_at(autoscaler, "spec", "minReplicas", default=1)
+    maximum = pods * number_at(autoscaler, "spec", "maxReplicas", default=1)
     return replace(workload, live_size=max(min(workload.replicas, maximum), minimum))
 
 

@@ -10,8 +10,8 @@ from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Key
 
 K = TypeVar("K", bound=Hashable)
-# A namespace, a controller's UID, and the workload that a label names. Equal keys mean the same workload.
-OwnerKey = tuple[str, str, Key | None]
+# A namespace, a controller's UID, and the workloads that labels name. Equal keys mean the same workload.
+OwnerKey = tuple[str, str, tuple[Key, ...]]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def detached_among(pods: Collection[Pod]) -> Collection[Pod]:
 
 
 def _owner_key(pod: Pod) -> OwnerKey:
-    return pod.namespace, pod.owner.uid if pod.owner else "", pod.labelled_workload
+    return pod.namespace, pod.owner.uid if pod.owner else "", pod.labelled_workloads
 
 
 def _update_groups(

@@ -158,16 +158,17 @@ class Pod:
         return (*self.affinity_terms, *self.anti_affinity_terms, *self.spread_constraints)
 
     @cached_property
-    def labelled_workload(self) -> Key | None:
-        """The key of the pod's workload, as given by a label of the pod, or None if no label gives one.
+    def labelled_workloads(self) -> tuple[Key, ...]:
+        """The keys of the workloads that the pod's labels name, outermost first.
 
         Some workloads, such as a LeaderWorkerSet, do not own their pods directly. A label on each pod names
         the workload instead.
         """
-        for label, kind in KINDS_BY_NAME_LABEL.items():
-            if name := self.labels.get(label):
-                return Key(*kind.group_kind, self.namespace, name)
-        return None
+        return tuple(
+            Key(*kind.group_kind, self.namespace, self.labels[label])
+            for label, kind in KINDS_BY_NAME_LABEL.items()
+            if self.labels.get(label)
+        )
 
     @property
     def is_sample(self) -> bool:

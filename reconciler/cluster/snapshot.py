@@ -19,8 +19,11 @@ from reconciler.core.objects import GroupKind, Key
 from reconciler.state.ledger import PublicFault
 from reconciler.workloads.live import Workload
 from reconciler.workloads.owner import Owner
+from reconciler.workloads.registry import WORKLOAD_KINDS
 
 T = TypeVar("T")
+
+_MAX_OWNERS = 8  # above one pod; the limit guards against a cycle of owner references
 
 
 @dataclass(frozen=True)
@@ -97,12 +100,21 @@ class Cluster:
         """Return a pod's workload, such as the Deployment that owns the pod's ReplicaSet."""
         if pod.owner is None:
             return None
-        if key := pod.labelled_workload:
-            return self._workloads_by_key.get(key) or Workload(key, str(key), observed=False)
-        workload = self._look_up(pod.owner)
-        if workload.owner and workload.kind and workload.kind.defers_to_owner:
-            return self._look_up(workload.owner)
-        return workload
+        owner = self._look_up(pod.owner)
+        return self._with_owners(self._labelled_workload(pod, owner) or owner)[-1]
+
+    def inner_workloads(self, pod: Pod) -> list[Workload]:
+        """Return the workloads between a pod and the pod's workload, such as the Job of a JobSet.
+
+        A ReplicaSet is left out, because it only repeats what its owner once said.
+        """
+        workload = self.workload_of(pod)
+        owners = self._with_owners(self._look_up(pod.owner)) if pod.owner else ()
+        return [
+            owner
+            for owner in owners
+            if owner != workload and owner.observed and not (owner.kind and owner.kind.defers_to_owner)
+        ]
 
     def workload_named(self, key: Key) -> Workload | None:
         return self._workloads_by_key.get(key)
@@ -116,6 +128,41 @@ class Cluster:
     @cached_property
     def _derived(self) -> dict[tuple[object, str], object]:
         return {}
+
+    def _labelled_workload(self, pod: Pod, owner: Workload) -> Workload | None:
+        """Return the workload that the pod's labels name, or None if the pod's `owner` says more."""
+        if not pod.labelled_workloads:
+            return None
+        if found := next(filter(None, map(self._workloads_by_key.get, pod.labelled_workloads)), None):
+            return found
+        if owner.observed and owner.kind and owner.kind.is_custom_resource:  # it imitates the other kind
+            return None
+        missing = (
+            Workload(key, str(key), observed=False)
+            for key in pod.labelled_workloads
+            if key.group_kind not in self.unread_kinds or WORKLOAD_KINDS[key.group_kind].must_be_read
+        )
+        return next(missing, None)
+
+    def _with_owners(self, workload: Workload) -> list[Workload]:
+        """Return a workload, and then each workload that it is a part of."""
+        chain = [workload]
+        while (
+            len(chain) < _MAX_OWNERS and workload.owner and self._is_part_of_owner(workload, workload.owner)
+        ):
+            workload = self._look_up(workload.owner)
+            chain.append(workload)
+        return chain
+
+    def _is_part_of_owner(self, workload: Workload, owner: Owner) -> bool:
+        if workload.kind and workload.kind.defers_to_owner:
+            return True
+        kind = WORKLOAD_KINDS.get(owner.key.group_kind)
+        return bool(
+            kind
+            and kind.includes_owned_workloads
+            and (kind.must_be_read or kind.group_kind not in self.unread_kinds)
+        )
 
     def _look_up(self, owner: Owner) -> Workload:
         return self.workloads.get(owner.uid) or Workload(

@@ -92,6 +92,11 @@ def items_of(value: Any) -> list[tuple[int, Json]]:
     return [(index, item) for index, item in enumerate(value) if isinstance(item, dict)]
 
 
+def list_of(value: Any) -> list[Any]:
+    """Return `value` if it is a list, and otherwise an empty list."""
+    return value if isinstance(value, list) else []
+
+
 def text_of(value: Any) -> dict[str, str]:
     """Return a copy of a mapping with its values converted to strings.
 

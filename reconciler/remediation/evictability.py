@@ -4,6 +4,7 @@ A job is destroyed if two components, such as Volcano and the reconciler, both e
 one component evicts the pods of each workload.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,6 +31,15 @@ class Evictable:
     grouping: PodGrouping | None  # None if the pod is evicted alone
     policy: EffectivePolicy
     policy_source: str  # the label, annotation or FaultPolicy that gives the permission
+    rule: EvictionRule  # what the pod's controller does after the eviction
+    inner_workloads: tuple[Workload, ...] = ()  # such as the pod's Job, if the workload is a JobSet
+
+    @property
+    def jobs(self) -> tuple[Workload, ...]:
+        """The workloads that the eviction must not end, or leave without a retry."""
+        if self.workload.eviction_cost.restarts_failed_jobs:
+            return (self.workload,)
+        return (self.workload, *self.inner_workloads)
 
 
 @dataclass(frozen=True)
@@ -59,23 +69,35 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
         if value in _label_values(cluster, pod, label):
             reason = f"the label {label}={value} means that {component} handles the faults of this pod"
             return NotEvictable(reason, policy, f"the label {label}")
+    if "true" in _label_values(cluster, pod, vendor.INFER_OPERATOR) and not workload.eviction_rules:
+        reason = (
+            "the Infer Operator runs the pod, but the reconciler has not read the pod's InferService; "
+            "apply the output of reconciler install again to grant the permission"
+        )
+        return NotEvictable(reason, policy, f"the label {vendor.INFER_OPERATOR}")
 
     # Conflicting values are joined into one unknown value. Volcano does the same, and then evicts nothing.
     label_values = _label_values(cluster, pod, vendor.FAULT_SCHEDULING)
     label_mode = "|".join(sorted(label_values)) if label_values else None
     location = application.location_suffix(workload.key) if application else ""
+    inner = tuple(cluster.inner_workloads(pod))
+    annotated = next((owner for owner in inner if owner.fault_scheduling is not None), workload)
     for source, mode in (
         (f"the label {vendor.FAULT_SCHEDULING} of {workload}{location}", label_mode),
-        (f"the annotation {well_known.FAULT_SCHEDULING} of {workload}{location}", workload.fault_scheduling),
+        (
+            f"the annotation {well_known.FAULT_SCHEDULING} of {annotated}{location}",
+            annotated.fault_scheduling,
+        ),
         (policy.sources.get("mode", ""), policy.mode),
     ):
         if mode in ("grace", "force"):
-            grouping = _grouping(cluster, pod, workload, matching)
+            rule = _eviction_rule(pod, workload)
+            grouping = _grouping(cluster, pod, workload, rule, matching)
             if isinstance(grouping, str):
                 return NotEvictable(grouping, policy, source)
             volcano_first = bool(label_values) and pod.scheduler == vendor.VOLCANO
             how: Literal["grace", "force"] = "grace" if mode == "grace" else "force"
-            return Evictable(workload, how, volcano_first, grouping, policy, source)
+            return Evictable(workload, how, volcano_first, grouping, policy, source, rule, inner)
         if mode is not None:
             return NotEvictable(
                 f'{source} says "{mode}", but eviction needs the value "grace" or "force"', policy, source
@@ -115,6 +137,7 @@ def _label_values(cluster: Cluster, pod: Pod, label: str) -> set[str]:
     label_sets = (
         pod.labels,
         workload.labels if workload else {},
+        *(inner.labels for inner in cluster.inner_workloads(pod)),
         cluster.pod_groups.get((pod.namespace, pod.pod_group), {}),
     )
     return {labels[label] for labels in label_sets if label in labels}
@@ -131,8 +154,15 @@ def _matching_policies(cluster: Cluster, pod: Pod, workload: Workload | None) ->
     ]
 
 
+def _eviction_rule(pod: Pod, workload: Workload) -> EvictionRule:
+    """Return the first rule that applies to a pod. Those of its workload's owner come first."""
+    owner_kind = WORKLOAD_KINDS.get(workload.owner.key.group_kind) if workload.owner else None
+    rules = (*(owner_kind.rules_for_owned_pods if owner_kind else ()), *workload.eviction_rules)
+    return next((rule for rule in rules if rule.applies_to(pod.labels)), EvictionRule())
+
+
 def _grouping(
-    cluster: Cluster, pod: Pod, workload: Workload, matching: MatchingPolicies
+    cluster: Cluster, pod: Pod, workload: Workload, rule: EvictionRule, matching: MatchingPolicies
 ) -> PodGrouping | str | None:
     """Return how the pod is grouped with other pods for eviction.
 
@@ -154,22 +184,23 @@ def _grouping(
     if group_labels:
         return PodGrouping(labels={label: pod.labels[label] for label in group_labels})
     if group_by == {"owner"}:
-        return PodGrouping()
-    rule = workload.eviction_rule
+        if rule.restarts_group and set(rule.group_labels) < set(rule.owner_labels):
+            return _group_by_labels(pod, rule.group_labels)  # the controller restarts more than the owner
+        return _group_by_labels(pod, rule.owner_labels)
     if rule.restarts_group:  # whatever a policy says, the pod does not go alone
-        return _group_by_labels(pod, rule) if rule.group_labels else PodGrouping()
+        return _group_by_labels(pod, rule.group_labels)
     if group_by:
         return None
-    if controller := _unknown_controller(workload):
-        fix = "set groupBy or groupLabel in a FaultPolicy to say which pods are evicted together"
-        return f"the pod belongs to a {controller.kind}, whose pods might depend on each other; {fix}"
-    if rule.group_labels:
-        return _group_by_labels(pod, rule)
-    return PodGrouping() if workload.is_one_group else None
+    if reason := _why_grouping_is_unknown(cluster, pod, workload):
+        return reason
+    if rule.group_labels or workload.is_one_group:
+        return _group_by_labels(pod, rule.group_labels)
+    return None
 
 
-def _group_by_labels(pod: Pod, rule: EvictionRule) -> PodGrouping | str | None:
-    labels = {label: pod.labels.get(label, "") for label in rule.group_labels}
+def _group_by_labels(pod: Pod, keys: Sequence[str]) -> PodGrouping | str | None:
+    """Return the group of the pods that share the pod's values of some labels, or of its whole workload."""
+    labels = {label: pod.labels.get(label, "") for label in keys}
     missing = [label for label, value in labels.items() if not value]
     if not missing:
         return PodGrouping(labels=labels)
@@ -178,6 +209,26 @@ def _group_by_labels(pod: Pod, rule: EvictionRule) -> PodGrouping | str | None:
     return (
         f"the pod has no label {missing[0]}, so the reconciler cannot tell "
         "which other pods belong to the same eviction group"
+    )
+
+
+def _why_grouping_is_unknown(cluster: Cluster, pod: Pod, workload: Workload) -> str:
+    """Return why the reconciler cannot tell which pods depend on this pod, or "" if it can tell."""
+    # A pod can have the labels of a kind that its own controller only imitates.
+    owners = [*(() if workload.eviction_rules else pod.labelled_workloads), workload.key]
+    owners += [workload.owner.key] if workload.owner else []
+    if unread := next((key for key in owners if key.group_kind in cluster.unread_kinds), None):
+        return _cannot_list(unread)
+    if controller := _unknown_controller(workload):
+        fix = "set groupBy or groupLabel in a FaultPolicy to say which pods are evicted together"
+        return f"the pod belongs to a {controller.kind}, whose pods might depend on each other; {fix}"
+    return ""
+
+
+def _cannot_list(owner: Key) -> str:
+    return (
+        f"the reconciler cannot list the kind of the pod's owner {owner.kind}/{owner.name}; check that its "
+        "CRD is installed, and apply the output of reconciler install again to grant the permission"
     )
 
 
@@ -202,11 +253,7 @@ def _why_not_replaceable(cluster: Cluster, pod: Pod, workload: Workload) -> str:
     if pod.uses_static_vnpu:
         return "a pod on a static vNPU cannot be rescheduled"
     if not workload.observed and workload.key.group_kind in cluster.unread_kinds:
-        # Only the workload itself says which pods depend on each other, and whether they may be evicted.
-        return (
-            f"the reconciler cannot list the kind of the pod's owner {workload}; check that its CRD is "
-            "installed, and apply the output of reconciler install again to grant the permission"
-        )
+        return _cannot_list(workload.key) if workload.kind and workload.kind.must_be_read else ""
     if workload.key.group_kind in WATCHED_KINDS and not workload.observed:
         return f"the pod's owner {workload} was not found"
     if workload.observed and not workload.replicas:

@@ -52,9 +52,13 @@ class EvictionGroup:
         return "force" if is_forced else "grace"
 
     @property
-    def workloads(self) -> list[Workload]:
-        """The workloads that the group's pods belong to, without duplicates."""
-        return list({evictable.workload.uid: evictable.workload for _, evictable in self.members}.values())
+    def jobs(self) -> list[Workload]:
+        """The workloads that the eviction must not end, or leave without a retry. None is listed twice."""
+        return list({job.uid: job for _, evictable in self.members for job in evictable.jobs}.values())
+
+    def members_of(self, job: Workload) -> list[tuple[Pod, Evictable]]:
+        """Return the members that belong to one of `jobs`."""
+        return [member for member in self.members if any(own.uid == job.uid for own in member[1].jobs)]
 
     @property
     def members_to_evict(self) -> Sequence[tuple[Pod, Evictable]]:
@@ -66,7 +70,7 @@ class EvictionGroup:
         is_starting = any(pod.is_pending for pod, _ in self.members)
         first_members: dict[GroupKey, tuple[Pod, Evictable]] = {}
         for pod, evictable in self.members:
-            workload, rule = evictable.workload, evictable.workload.eviction_rule
+            workload, rule = evictable.workload, evictable.rule
             key: GroupKey = (pod.uid,)
             if workload.eviction_cost.restarts_all_pods:
                 key = (workload.uid,)

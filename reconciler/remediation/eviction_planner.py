@@ -146,7 +146,7 @@ class EvictionPlanner:
 
         retries_used = {
             workload.uid: retries_used_after(group, workload, self.cluster, self._evictions_of(workload.uid))
-            for workload in group.workloads
+            for workload in group.jobs
             if workload.eviction_cost.retry_limit
         }
         earlier = unissued.get(first_move.uid)
@@ -303,8 +303,8 @@ class EvictionPlanner:
                 "blocked",
                 f"{replacements} never became Ready, so the limit maxAttempts is reached; {_FIX_AND_RESUME}",
             )
-        for workload in group.workloads:
-            if reason := risk_to_job(workload, retries_used.get(workload.uid, 0)):
+        for workload in group.jobs:
+            if reason := risk_to_job(group, workload, retries_used.get(workload.uid, 0)):
                 return Delay("blocked", reason)
         reason = check_disruption_budgets(group, self.cluster, {*self.evict, *self.being_evicted})
         return Delay("blocked", reason) if reason else None

@@ -101,7 +101,7 @@ def _why_not_movable(cluster: Cluster, pod: Pod) -> str | None:
     [group] = form_groups(cluster, [AffectedPod(pod, MoveCause("reset", (), "", ""), evictability)])
     if not isinstance(group, EvictionGroup):
         return "the reconciler is not allowed to evict the pod's eviction group"
-    for workload in group.workloads:
-        if reason := risk_to_job(workload, retries_used_after(group, workload, cluster, ())):
+    for workload in group.jobs:
+        if reason := risk_to_job(group, workload, retries_used_after(group, workload, cluster, ())):
             return reason
     return None

@@ -20,7 +20,7 @@ def retries_used_after(
     limit = workload.eviction_cost.retry_limit
     if limit is None or (limit.ignores_evictions and group.mode == "grace"):
         return 0
-    pods = [pod for pod, evictable in group.members if evictable.workload.uid == workload.uid]
+    pods = [pod for pod, _ in group.members_of(workload)]
     if group.is_stuck_terminating and (
         limit.counts_terminating_pods or _has_restarted_since(pods[0], workload, cluster)
     ):
@@ -28,7 +28,7 @@ def retries_used_after(
     if limit.used is not None:
         used = limit.used
     elif workload.is_one_group or not limit.per_index:
-        used = max(pod.retries for pod in cluster.replicas_of(pods[0].namespace, workload.uid))
+        used = max(pod.retries for pod in (*pods, *cluster.replicas_of(pods[0].namespace, workload.uid)))
     else:  # each index has its own count, so other pods and their moves do not matter
         used = max(pod.retries for pod in pods)
         open_moves = ()
@@ -36,14 +36,15 @@ def retries_used_after(
     return used + (len(pods) if limit.per_pod else 1)
 
 
-def risk_to_job(workload: Workload, retries_used: int) -> str | None:
-    """Return a message if an eviction would end a job or use the job's last retry, and otherwise None.
+def risk_to_job(group: EvictionGroup, workload: Workload, retries_used: int) -> str | None:
+    """Return a message if the group's eviction would end a job or use its last retry, and otherwise None.
 
     `retries_used` is the number of retries that the job will have used after the eviction.
     """
     cost = workload.eviction_cost
-    if cost.fatal_reason:
-        return f"an eviction would end {workload}: {cost.fatal_reason}"
+    rules = (evictable.rule for _, evictable in group.members_of(workload))
+    if reason := cost.fatal_reason or next((rule.fatal_reason for rule in rules if rule.fatal_reason), ""):
+        return f"an eviction would end {workload}: {reason}"
     limit = cost.retry_limit
     if limit and retries_used and retries_used >= limit.limit:
         return (
@@ -59,4 +60,4 @@ def _has_restarted_since(pod: Pod, workload: Workload, cluster: Cluster) -> bool
     If so, the job has already counted the loss of this pod as a retry.
     """
     versions = (replica.retries for replica in cluster.replicas_of(pod.namespace, workload.uid))
-    return pod.retries < max(workload.eviction_cost.restarts, *versions)
+    return pod.retries < max([workload.eviction_cost.restarts, *versions])

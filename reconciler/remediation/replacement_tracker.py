@@ -47,6 +47,7 @@ class ReplacementTracker:
         self._healths = healths
         self._now = now
         self._claimed_replacements = {move.replacement_uid for move in self.moves.values()}
+        self._moved_names = {(move.namespace, move.pod) for move in self.moves.values() if not move.closed}
         self._awaited_replacements: set[str] = set()  # UIDs of new pods that an open move already waits for
         self._working_pods: dict[str, set[str]] = {}  # pod UIDs, by workload UID
         # For each eviction group: its new pods by name, and the first of those that does not work yet.
@@ -168,6 +169,8 @@ class ReplacementTracker:
             candidates = [new_pods[move.pod]]
         elif workload and workload.kind and workload.kind.reuses_pod_names:
             candidates = []
+        else:  # a pod that has the name of another moved pod replaces that pod
+            candidates = (pod for pod in candidates if (pod.namespace, pod.name) not in self._moved_names)
         for pod in candidates:
             # Names are compared, because an operator may recreate a workload together with its pods.
             is_claimed = pod.uid in self._claimed_replacements

@@ -81,7 +81,7 @@ class ReplacementRequirements:
         annotations = {**workload.placement_annotations, **pod.placement_annotations}
         pod = pod.inheriting(workload.labels) if is_volcano_job else pod
         is_one_job = is_volcano_job or vendor.MIN_AVAILABLE not in annotations
-        is_gang = is_one_job and max(group_size, workload.replicas) > 1
+        is_gang = is_one_job and max(group_size, workload.gang_size(pod.labels)) > 1
         return replace(pod, placement_annotations=annotations), is_gang
 
     def _has_several_users(self, claim: ClaimName, group: Sequence[Pod]) -> bool:

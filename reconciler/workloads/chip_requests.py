@@ -34,6 +34,11 @@ def requests_chips(body: Json) -> bool:
     return Key.of(body).group_kind not in _LIMITING_KINDS and _has_chip_amount(body.get("spec"))
 
 
+def template_requests_chips(template: Any) -> bool:
+    """Return whether the pods of a pod template request chips."""
+    return _has_chip_amount(dig(template, "spec"))
+
+
 def names_npu_resource(body: Json) -> bool:
     """Return whether any string in an object's spec is the name of an NPU resource."""
     is_limit = Key.of(body).group_kind in _LIMITING_KINDS

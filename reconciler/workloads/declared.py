@@ -36,6 +36,8 @@ class PodTemplate:
     replicas_path: FieldPath
     role: str = ""  # its name, in a workload that has several templates
     pods_per_replica: int = 1
+    group: str = ""  # one replica of each template with this name is a unit, such as a leader and its workers
+    gang_size: int = 0  # the pods with chips in its PodGroup; 0 if all the workload's pods share one
     controller_labels: Mapping[str, str] = field(default_factory=dict)  # the controller adds them to the pods
 
     @property
@@ -115,14 +117,18 @@ class DeclaredWorkload:
             PodTemplate(
                 manifest,
                 pod_set.template_path,
-                objects.value_at(manifest.body, pod_set.template_path),
+                pod_set.template_in(manifest.body),
                 pod_set.replicas,
                 pod_set.replicas_path,
                 pod_set.role,
                 pod_set.pods_per_replica,
+                pod_set.group,
+                gang_size,
                 pod_set.labels,
             )
-            for pod_set in kind.pod_sets(manifest.body)
+            for pod_set, gang_size in zip(
+                kind.pod_sets(manifest.body), kind.gang_sizes(manifest.body), strict=True
+            )
         )
         # The rules have to see a job that has no template, to report that mistake.
         return cls(manifest, templates) if templates or kind.is_volcano_job else None
@@ -155,8 +161,8 @@ class DeclaredWorkload:
 
     @property
     def npu_pods(self) -> int:
-        """The number of the workload's replicas that request chips."""
-        return sum(template.replicas for template in self.npu_templates)
+        """The number of the workload's pods that request chips."""
+        return sum(template.pods for template in self.npu_templates)
 
     @cached_property
     def labels(self) -> dict[str, str]:

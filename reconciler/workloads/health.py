@@ -71,12 +71,19 @@ def health_by_condition(live: Json, condition_type: str, *, if_absent: Health = 
 
 
 def rollout_health(
-    live: Json, wanted: int, *, updated: str, available: str, total: str = "replicas", not_updated: int = 0
+    live: Json,
+    wanted: int,
+    *,
+    updated: str,
+    available: str,
+    total: str = "replicas",
+    not_updated: int = 0,
+    unit: str = "pods",
 ) -> Health:
     """Return the health of a workload whose status counts its updated and available pods.
 
     `updated`, `available` and `total` name fields of the status. `not_updated` is the number of pods that the
-    update strategy leaves at the old version.
+    update strategy leaves at the old version. `unit` names what the status counts, if that is not pods.
     """
     if not number_at(live, "status", "observedGeneration"):
         return NOT_OBSERVED
@@ -84,6 +91,6 @@ def rollout_health(
     available_pods = number_at(live, "status", available)
     all_pods = number_at(live, "status", total)
     if updated_pods < wanted - not_updated or all_pods > wanted:
-        return Health("progressing", f"{updated_pods} of {max(wanted, all_pods)} pods are up to date")
-    reason = f"{available_pods} of {wanted} pods are available"
+        return Health("progressing", f"{updated_pods} of {max(wanted, all_pods)} {unit} are up to date")
+    reason = f"{available_pods} of {wanted} {unit} are available"
     return Health("healthy" if available_pods >= wanted else "progressing", reason)

@@ -1,20 +1,23 @@
 """Defines `WorkloadKind`, the base class to implement when you add support for a kind of workload."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from reconciler.ascend.labels import VOLCANO
-from reconciler.core.objects import FieldPath, GroupKind, Json, dig, group_of, text_of, value_at
+from reconciler.core.objects import FieldPath, GroupKind, Json, Key, dig, group_of, text_of, value_at
 from reconciler.core.resources import Resource
+from reconciler.workloads.chip_requests import template_requests_chips
 from reconciler.workloads.health import Health, health_by_condition
 from reconciler.workloads.updates import DowntimeCause, RollingUpdate, UpdateState
 
 TEMPLATE, REPLICAS = ("spec", "template"), ("spec", "replicas")
 EVICTION_EXIT_CODES = {137, 143}  # of a container that SIGKILL or SIGTERM has stopped
 UNKNOWN_HEALTH = Health("unknown", "the object has no Ready condition, so a sync does not wait for it")
+SUSPENDED = Health("suspended", "the workload is suspended")
 _BUILT_IN_GROUPS = ("", "apps", "batch")
 _NO_LABELS: Mapping[str, str] = MappingProxyType({})
 
@@ -27,7 +30,14 @@ class PodSet(NamedTuple):
     replicas_path: FieldPath = ()
     role: str = ""  # its name, in a workload that has several templates
     pods_per_replica: int = 1
+    group: str = ""  # one replica of each pod set with this name, such as a leader and its workers, is a unit
+    # Under Volcano, the pod sets with one `gang` are divided among `gangs` equal PodGroups. 0 means that
+    # all the pods of the workload share a PodGroup.
+    gang: str = ""
+    gangs: int = 0
     labels: Mapping[str, str] = _NO_LABELS  # those that the controller adds to every pod of the set
+    # The template, if the controller assembles it from several fields. `template_path` then serves messages.
+    template: Json | None = None
 
     @classmethod
     def at(
@@ -46,6 +56,10 @@ class PodSet(NamedTuple):
     @property
     def pods(self) -> int:
         return self.replicas * self.pods_per_replica
+
+    def template_in(self, body: Json) -> Any:
+        """Return the pod template. In a manifest from git, it can have any type."""
+        return value_at(body, self.template_path) if self.template is None else self.template
 
 
 @dataclass(frozen=True)
@@ -76,13 +90,25 @@ class EvictionCost:
     retry_limit: RetryLimit | None = None
     restarts: int = 0  # how often the controller has restarted the job so far
     fatal_reason: str = ""  # why an eviction would end the workload
+    restarts_failed_jobs: bool = False  # so the retries of the Jobs that it owns do not matter
 
 
 class EvictionRule(NamedTuple):
-    """What the eviction of one of a workload's pods means for the other pods."""
+    """What the eviction of one of a workload's pods means for the other pods.
+
+    A workload can have several rules, such as one for each role. The first that applies to a pod counts.
+    """
 
     group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
     restarts_group: bool = False  # after one eviction, the controller deletes the rest of that group
+    fatal_reason: str = ""  # why the eviction of such a pod would end the workload
+    # The labels that identify the pod's nearest owner, if that is not the workload; for `groupBy: owner`.
+    owner_labels: tuple[str, ...] = ()
+    # The labels of the pods that the rule applies to. A value of None stands for any value.
+    selector: Mapping[str, str | None] = _NO_LABELS
+
+    def applies_to(self, labels: Mapping[str, str]) -> bool:
+        return all(key in labels and value in (None, labels[key]) for key, value in self.selector.items())
 
 
 class WorkloadKind(ABC):
@@ -97,12 +123,15 @@ class WorkloadKind(ABC):
     aliases: tuple[str, ...] = ()  # other names that `explain` accepts
 
     # How its pods are recognised.
-    name_label = ""  # the pod label with the workload's name, if the workload is not its pods' direct owner
+    name_labels: tuple[str, ...] = ()  # pod labels with its name, if its pods' owners are of unknown kinds
     defers_to_owner = False  # if a controller owns such a workload, that controller counts as the workload
-    starts_independent_workloads = False  # the workloads that it owns do not depend on each other
+    includes_owned_workloads = False  # the pods of the workloads that it owns count as its own
+    starts_independent_workloads = False  # the workloads that it owns count separately
+    rules_for_owned_pods: tuple[EvictionRule, ...] = ()  # these come before the rules of those workloads
 
     # How its pods are moved.
     replaces_pods = True  # it replaces an evicted pod, so fault handling watches this kind
+    must_be_read = False  # if the kind cannot be listed, no FaultPolicy makes an eviction safe
     is_node_bound = False  # a replacement would run on the same node
     reuses_pod_names = False
     can_surge = False  # its ReplicaSets can start a replacement while the old pod still runs
@@ -152,7 +181,41 @@ class WorkloadKind(ABC):
 
     def wanted_pods(self, live: Json) -> int:
         """Return how many pods the controller wants to run now. The result is 0 for a job that has ended."""
+        if self.has_finished(live) or self.is_suspended(live):
+            return 0
         return sum(pod_set.pods for pod_set in self.pod_sets(live))
+
+    def is_suspended(self, body: Json) -> bool:
+        return value_at(body, self.suspend_path) is True
+
+    def pods_per_replica(self, body: Json) -> list[int]:
+        """Return how many pods of each pod set belong to one of `spec.replicas`, which autoscalers set.
+
+        The list is empty if that field does not scale the whole workload.
+        """
+
+        def pods(replicas: int) -> list[int]:
+            resized = body | {"spec": body["spec"] | {"replicas": replicas}}
+            return [pod_set.pods for pod_set in self.pod_sets(resized)]
+
+        return pods(1) if isinstance(body.get("spec"), dict) and not any(pods(0)) and any(pods(1)) else []
+
+    def gang_sizes(self, body: Json) -> list[int]:
+        """Return, for each pod set, how many pods with chips its PodGroup has. 0 means the whole workload."""
+        pod_sets = list(self.pod_sets(body))
+        sizes = Counter[str]()
+        for pod_set in pod_sets:
+            if pod_set.gangs > 0 and template_requests_chips(pod_set.template_in(body)):
+                sizes[pod_set.gang] += pod_set.pods // pod_set.gangs
+        return [sizes[pod_set.gang] for pod_set in pod_sets]
+
+    def template_source(self, body: Json) -> Key | None:
+        """Return the object whose `spec.template` the workload uses in place of its own, if there is one."""
+        return None
+
+    def autoscaled_fields(self, body: Json) -> Iterable[FieldPath]:
+        """Return the fields that the kind's own autoscaler edits, and that are not drift. `*` is an index."""
+        return ()
 
     def default_scheduler(self, body: Json) -> str:
         """Return the scheduler that the controller sets on pods whose template names none, or ""."""
@@ -168,15 +231,15 @@ class WorkloadKind(ABC):
         If the result is None, the caller uses the numbers from `pod_sets`. `live_pods` is the workload's
         current number of pods in the cluster. `live_pods` is None if the number has to come from git.
         """
-        return live_pods
+        return 0 if self.is_suspended(body) else live_pods
 
     def is_one_group(self, live: Json) -> bool:
         """Return whether all the workload's pods depend on each other, and so are evicted together."""
         return False
 
-    def eviction_rule(self, live: Json) -> EvictionRule:
+    def eviction_rules(self, live: Json) -> Iterable[EvictionRule]:
         """Return which pods are evicted together, and what the controller does after an eviction."""
-        return EvictionRule()
+        return ()
 
     def eviction_cost(self, live: Json) -> EvictionCost:
         """Return the consequences for the workload `live` if one of its pods is evicted.
@@ -225,8 +288,8 @@ class WorkloadKind(ABC):
 
     def pod_selector(self, live: Json) -> Mapping[str, str]:
         """Return labels that select the workload's pods."""
-        if self.name_label:
-            return {self.name_label: live["metadata"]["name"]}
+        if self.name_labels:
+            return {self.name_labels[0]: live["metadata"]["name"]}
         return text_of(dig(live, "spec", "selector", "matchLabels"))
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from reconciler.ascend import labels as vendor
 from reconciler.core import well_known
-from reconciler.core.objects import Json, Key, annotations_of, is_terminating, labels_of, value_at
+from reconciler.core.objects import Json, Key, annotations_of, dig, is_terminating, labels_of
 from reconciler.workloads.kind import EvictionCost, EvictionRule, WorkloadKind
 from reconciler.workloads.owner import Owner, controller_of
 from reconciler.workloads.planned_work import NodeJobState, RolloutState
@@ -34,10 +34,11 @@ class Workload:
     replicas: int = 0  # the pods that it wants to run now
     observed: bool = True  # False if it is known only from a pod's owner reference
     is_one_group: bool = False  # all its pods depend on each other
+    gangs: tuple[tuple[Mapping[str, str], int], ...] = ()  # pod labels, and the size of those pods' PodGroups
     has_node_name: bool = False  # a pod template names its node, so no scheduler places those pods
     changed_pod_spec: Json | None = None  # the spec of a replacement pod, if running pods may have another
     starts_pods_in_order: bool = False  # a pod is created only when those with a lower ordinal are Ready
-    eviction_rule: EvictionRule = field(default_factory=EvictionRule)
+    eviction_rules: tuple[EvictionRule, ...] = ()
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
     updates: UpdateState = field(default_factory=UpdateState)
     node_job: NodeJobState | None = None  # set for the Job of a maintenance step or a burn-in test
@@ -59,13 +60,17 @@ class Workload:
             fault_scheduling=annotations_of(body).get(well_known.FAULT_SCHEDULING),
             replicas=0 if is_terminating(body) else kind.wanted_pods(body),
             is_one_group=shares_rank_table or kind.is_one_group(body),
+            gangs=tuple(
+                (pod_set.labels, size)
+                for pod_set, size in zip(kind.pod_sets(body), kind.gang_sizes(body), strict=True)
+                if size
+            ),
             has_node_name=any(
-                value_at(body, (*pod_set.template_path, "spec", "nodeName"))
-                for pod_set in kind.pod_sets(body)
+                dig(pod_set.template_in(body), "spec", "nodeName") for pod_set in kind.pod_sets(body)
             ),
             changed_pod_spec=kind.changed_pod_spec(body),
             starts_pods_in_order=kind.starts_pods_in_order(body),
-            eviction_rule=kind.eviction_rule(body),
+            eviction_rules=tuple(kind.eviction_rules(body)),
             eviction_cost=kind.eviction_cost(body),
             updates=kind.update_state(body),
             node_job=NodeJobState.of(body),
@@ -81,6 +86,12 @@ class Workload:
     def can_surge(self) -> bool:
         """Whether its kind can start a pod's replacement while the pod still runs."""
         return self.kind is not None and self.kind.can_surge
+
+    def gang_size(self, pod_labels: Mapping[str, str]) -> int:
+        """Return how many pods Volcano schedules together with a pod, that pod included."""
+        return next(
+            (size for labels, size in self.gangs if labels.items() <= pod_labels.items()), self.replicas
+        )
 
     def __str__(self) -> str:
         return f"{self.key.kind}/{self.key.name}"

@@ -1,7 +1,7 @@
 """How a workload replaces its pods after an edit, and whether it has a Ready replica meanwhile."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from reconciler.core.objects import FieldPath
 from reconciler.core.wording import count
@@ -16,6 +16,11 @@ class RollingUpdate(NamedTuple):
     max_unavailable: int
     pods_per_replica: int = 1  # a new replica is Ready only when this many pods are
     path: FieldPath = ("spec", "strategy")  # of the setting
+
+    @classmethod
+    def all_at_once(cls, pods: int, path: FieldPath) -> Self:
+        """Describe an update that stops no old pod until all the new pods are Ready."""
+        return cls(pods, 0, pods, path)
 
 
 class UpdateState(NamedTuple):
@@ -41,11 +46,16 @@ def rolling_limits(
 
     They are rounded as Kubernetes rounds them. `defaults` has the values for the settings that are None.
     """
-    surge = math.ceil(_share(defaults[0] if max_surge is None else max_surge, replicas))
+    surge = rounded_up(defaults[0] if max_surge is None else max_surge, replicas)
     unavailable = math.floor(_share(defaults[1] if max_unavailable is None else max_unavailable, replicas))
     if not surge and not unavailable:  # the controller then allows one unavailable replica
         unavailable = 1
     return RollingUpdate(surge, unavailable)
+
+
+def rounded_up(setting: object, replicas: int) -> int:
+    """Convert a number or a percentage to a number of replicas. A setting that is None gives 0."""
+    return math.ceil(_share(setting, replicas))
 
 
 def allows_all(max_unavailable: object, replicas: int) -> bool:

@@ -163,7 +163,7 @@ def test_a_secret_shows_only_its_keys(plan):
             "a taint on 1",
         ),
         (
-            [manifest("ray.io/v1", "RayCluster", "a", spec={"workers": [pod_template()]})],
+            [manifest("example.com/v1", "Herd", "a", spec={"workers": [pod_template()]})],
             "maybe",
             "unknown how many pods",
         ),

@@ -13,6 +13,13 @@ def manifest(api_version, kind, name, metadata=None, **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **(metadata or {})}, **fields}
 
 
+def places(value):
+    """Yield every mapping or list in `value` with each of its keys."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
 def config_map(name, metadata=None, **data):
     return manifest("v1", "ConfigMap", name, metadata, data=data or {"key": "value"})
 

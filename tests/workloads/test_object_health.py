@@ -25,7 +25,7 @@ POD, CLAIM, SERVICE = (
     for kind in ("Pod", "PersistentVolumeClaim", "Service")
 )
 CUSTOM_WITH_CHIPS = manifest(
-    "ray.io/v1", "RayCluster", "a", spec={"headGroupSpec": {"template": pod_template()}}
+    "example.com/v1", "Herd", "a", spec={"headGroupSpec": {"template": pod_template()}}
 )
 CUSTOM = manifest("example.com/v1", "Mouse", "a", {"generation": 2})
 

@@ -37,6 +37,11 @@ class NPURequest(NamedTuple):
         return self.template.npu_request_location(self.resource)
 
     @property
+    def gang_size(self) -> int:
+        """The number of pods with chips that Volcano treats as one job, this template's among them."""
+        return self.template.gang_size or self.workload.npu_pods
+
+    @property
     def is_static_vnpu(self) -> bool:
         return bool(self.static_size)
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 
 from reconciler.core import resources
-from reconciler.core.objects import FieldPath, Json, annotations_of, containers_of, dig, items_of
-from reconciler.workloads.chip_requests import npus_of
+from reconciler.core.objects import FieldPath, Json, annotations_of, dig, items_of, list_of
+from reconciler.workloads.chip_requests import template_requests_chips
 from reconciler.workloads.health import Health, condition_message, is_condition_true, number_at
 from reconciler.workloads.kind import (
     EVICTION_EXIT_CODES,
@@ -37,7 +37,7 @@ class JobKind(WorkloadKind):
         if dig(live, "spec", "suspend"):
             return Health("suspended", "the Job is suspended")
         # A Job with chips may train for days, and no sync can wait that long.
-        uses_chips = any(map(npus_of, containers_of(dig(live, *TEMPLATE, "spec"))))
+        uses_chips = template_requests_chips(dig(live, *TEMPLATE))
         ready = number_at(live, "status", "ready")
         if uses_chips and ready > 0 and ready >= number_at(live, "status", "active"):
             return Health("healthy", f"{ready} pods are running")
@@ -49,11 +49,11 @@ class JobKind(WorkloadKind):
     def wanted_pods(self, live: Json) -> int:
         if self.has_finished(live):
             return 0
-        return self._parallel_pods(live, succeeded=number_at(live, "status", "succeeded"))
+        return self.parallel_pods(live, succeeded=number_at(live, "status", "succeeded"))
 
     def planned_pods(self, body: Json, live_pods: int | None) -> int | None:
         if live_pods is None or dig(body, "spec", "suspend"):
-            return self._parallel_pods(body, succeeded=0)
+            return self.parallel_pods(body)
         return live_pods
 
     def is_one_group(self, live: Json) -> bool:
@@ -64,7 +64,7 @@ class JobKind(WorkloadKind):
     def eviction_cost(self, live: Json) -> EvictionCost:
         rules = (rule for _, rule in items_of(dig(live, "spec", "podFailurePolicy", "rules")))
         matching: Json = next(filter(_matches_eviction, rules), {})
-        action = matching.get("action", "")
+        action = str(matching.get("action", ""))
         per_index = dig(live, "spec", "backoffLimitPerIndex") is not None
         field = "backoffLimitPerIndex" if per_index else "backoffLimit"
         uncounted = dig(live, "status", "uncountedTerminatedPods", "failed") or []
@@ -88,7 +88,8 @@ class JobKind(WorkloadKind):
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return False
 
-    def _parallel_pods(self, body: Json, *, succeeded: int) -> int:
+    def parallel_pods(self, body: object, *, succeeded: int = 0) -> int:
+        """Return how many pods a Job, or a Job's template, runs at the same time."""
         if dig(body, "spec", "suspend"):
             return 0
         parallelism = number_at(body, "spec", "parallelism", default=1)
@@ -99,8 +100,8 @@ class JobKind(WorkloadKind):
 def _matches_eviction(rule: Json) -> bool:
     """Return whether a rule of a podFailurePolicy matches an evicted pod."""
     if codes := rule.get("onExitCodes"):
-        listed = set(codes["values"])
-        return bool(
-            EVICTION_EXIT_CODES & listed if codes["operator"] == "In" else EVICTION_EXIT_CODES - listed
-        )
-    return any(pattern["type"] == "DisruptionTarget" for pattern in rule.get("onPodConditions") or [])
+        listed = {code for code in EVICTION_EXIT_CODES if code in list_of(dig(codes, "values"))}
+        return bool(listed if dig(codes, "operator") == "In" else EVICTION_EXIT_CODES - listed)
+    return any(
+        pattern.get("type") == "DisruptionTarget" for _, pattern in items_of(rule.get("onPodConditions"))
+    )

@@ -10,6 +10,8 @@ from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKi
 from reconciler.workloads.updates import DowntimeCause, RollingUpdate
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
+_NAME = f"{_PREFIX}name"
+GROUP_LABELS = (_NAME, f"{_PREFIX}group-index")
 _GROUP_TEMPLATE = ("spec", "leaderWorkerTemplate")
 _LIMITS = ("spec", "rolloutStrategy", "rollingUpdateConfiguration")
 
@@ -19,17 +21,19 @@ class LeaderWorkerSetKind(WorkloadKind):
 
     resource = Resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
     aliases = ("lws",)
-    name_label = f"{_PREFIX}name"
+    name_labels = (_NAME,)
+    must_be_read = True
     reuses_pod_names = True
-    size_fields = ("replicas", "size")
+    size_fields = ("replicas", "size", "leaderTemplate")
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         leaders = 1 if dig(body, *_GROUP_TEMPLATE, "leaderTemplate") else 0
         for role, pods in (("leaderTemplate", leaders), ("workerTemplate", _size(body) - leaders)):
             if dig(body, *_GROUP_TEMPLATE, role):
                 pod_set = PodSet.at(body, (*_GROUP_TEMPLATE, role), REPLICAS, role=role)
-                labels = {self.name_label: str(dig(body, "metadata", "name"))}
-                yield pod_set._replace(pods_per_replica=pods, labels=labels)
+                labels = {_NAME: str(dig(body, "metadata", "name"))}
+                gangs = _groups(body) if _size(body) > 1 else 0
+                yield pod_set._replace(pods_per_replica=pods, group="group", gangs=gangs, labels=labels)
 
     def wanted_pods(self, live: Json) -> int:
         return _groups(live) * _size(live)
@@ -42,9 +46,9 @@ class LeaderWorkerSetKind(WorkloadKind):
     def health(self, live: Json) -> Health:
         return health_by_condition(live, "Available", if_absent=NOT_OBSERVED)
 
-    def eviction_rule(self, live: Json) -> EvictionRule:
+    def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
         restarts = dig(live, *_GROUP_TEMPLATE, "restartPolicy") not in ("None", "Default")
-        return EvictionRule((self.name_label, f"{_PREFIX}group-index"), restarts_group=restarts)
+        yield EvictionRule(GROUP_LABELS, restarts_group=restarts)
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return is_under_any(edited, _GROUP_TEMPLATE, ("spec", "networkConfig"))

@@ -16,6 +16,7 @@ class VcjobKind(WorkloadKind):
     """Describes a Volcano Job: its pods, its health, and the effects of an edit or an eviction."""
 
     resource = resources.VCJOBS
+    must_be_read = True
     reuses_pod_names = True
     is_volcano_job = True
     completion_reason = "Completed"
@@ -46,9 +47,7 @@ class VcjobKind(WorkloadKind):
         return dig(live, "status", "state", "phase") in _FINAL_PHASES
 
     def wanted_pods(self, live: Json) -> int:
-        if self.has_finished(live):
-            return 0
-        return super().wanted_pods(live) - number_at(live, "status", "succeeded")
+        return max(super().wanted_pods(live) - number_at(live, "status", "succeeded"), 0)
 
     def is_one_group(self, live: Json) -> bool:
         return number_at(live, "spec", "minAvailable") > 1

@@ -23,6 +23,7 @@ from tests.support.objects import (
     job,
     manifest,
     moved,
+    places,
     pod_template,
     pool,
     replicated,
@@ -30,6 +31,7 @@ from tests.support.objects import (
 )
 from tests.support.plans import node_template, step, upgrade
 from tests.support.scheduling import HOSTNAME, apart, claim, mounting, term, volume
+from tests.support.workload_kinds import EXAMPLES
 
 ODD_VALUES = [
     None,
@@ -59,12 +61,6 @@ def findings(bodies, base):
     origin = Origin(repository="", paths=())
     desired = render(Revision(origin, None, False, Config(), documents(bodies), (), {"v": documents(base)}))
     return desired, Checker().check(desired)
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
 
 
 def test_no_shape_of_any_field_crashes():
@@ -139,3 +135,21 @@ def test_no_shape_of_any_field_crashes_the_checks_and_the_forecast_of_a_plan():
             KUBERNETES_TARGET.review_offline(base, desired, outcome)
             forecasts += len(outcome.review.maintenance)
     assert forecasts > 100
+
+
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+def test_no_shape_of_another_projects_workload_crashes_a_plan(example):
+    base, _ = findings([pool(), example.build()], [])
+    values = [value for value in ODD_VALUES if value != 10**30]
+    rng, plans = random.Random(1), 0
+    for _ in range(25):
+        body = json.loads(json.dumps(example.build(chips=2)))
+        holder, key = rng.choice(list(places(body["spec"])))
+        holder[key] = copy.deepcopy(rng.choice(values))
+        desired, broken_rules = findings([pool(), body], [])
+        if not errors_in([*desired.findings, *broken_rules, *KUBERNETES_TARGET.check(desired)]):
+            changes = changes_between(base, desired)
+            outcome = Outcome(changes=changes, review=review_of(base, desired, changes, offline=True))
+            KUBERNETES_TARGET.review_offline(base, desired, outcome)
+            plans += 1
+    assert plans > 5

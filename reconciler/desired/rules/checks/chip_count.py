@@ -75,7 +75,7 @@ def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condit
 
     `condition` is text for the error message. It says in which case Volcano rejects that number.
     """
-    has_several_pods = request.workload.npu_pods > 1
+    has_several_pods = request.gang_size > 1
     allowed = counts.several if has_several_pods else counts.alone
     if request.amount in allowed:
         return None
@@ -95,8 +95,8 @@ def _check_super_pod_block(request: NPURequest) -> Finding | None:
     whole nodes.
     """
     workload = request.workload
-    block, total = workload.annotations.get(vendor.SP_BLOCK), request.amount * workload.npu_pods
-    if workload.npu_pods > 1:
+    block, total = workload.annotations.get(vendor.SP_BLOCK), request.amount * request.gang_size
+    if request.gang_size > 1:
         sizes = range(SUPER_POD_CHIPS_PER_NODE, min(total, 2**16) + 1, SUPER_POD_CHIPS_PER_NODE)
         allowed = [size for size in sizes if total % size == 0]
     else:

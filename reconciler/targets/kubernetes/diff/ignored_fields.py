@@ -37,6 +37,8 @@ def pointers_for(
     pointers += sync_annotations.values_of(manifest.body, well_known.IGNORE)
     if manifest.key.group_kind == SECRET:  # A Secret is applied with its stringData merged into data.
         pointers = [re.sub("^/stringData", "/data", pointer) for pointer in pointers]
+    if kind := WORKLOAD_KINDS.get(manifest.key.group_kind):
+        pointers += map(objects.pointer, kind.autoscaled_fields(manifest.body))
     if from_zero:
         pointers += [REPLICAS, _CURRENT_REPLICAS]
     # Any other autoscaler does not scale up from 0 replicas, so git can use 0 to turn a workload off.

@@ -6,7 +6,6 @@ from reconciler.api.documents import Manifest
 from reconciler.core.objects import (
     ACJOB,
     CONFIG_MAP,
-    JOB,
     POD,
     QUEUE,
     SECRET,
@@ -18,7 +17,6 @@ from reconciler.core.objects import (
     dig,
     is_terminating,
     texts_in,
-    value_at,
 )
 from reconciler.workloads.registry import WORKLOAD_KINDS
 
@@ -81,10 +79,7 @@ def references_of(body: Json) -> set[Key]:
     if kind is None:
         return set()
     specs = [(body.get("spec"), _WORKLOAD_SPEC_FIELDS.get(key.group_kind, {}))]
-    specs += [
-        (value_at(body, (*pod_set.template_path, "spec")), _POD_SPEC_FIELDS)
-        for pod_set in kind.pod_sets(body)
-    ]
+    specs += [(dig(pod_set.template_in(body), "spec"), _POD_SPEC_FIELDS) for pod_set in kind.pod_sets(body)]
     return {
         Key(*group_kind, "" if group_kind in _CLUSTER_SCOPED else key.namespace, name)
         for spec, fields in specs
@@ -97,10 +92,11 @@ def references_of(body: Json) -> set[Key]:
 def possible_references(body: Json, keys: Iterable[Key]) -> set[Key]:
     """Return those of `keys` that an object of any kind may name.
 
-    If the fields of the kind are unknown, every string in the object's spec may be a name.
+    If the fields of the kind are not all known, every string in the object's spec may be a name.
     """
     own = Key.of(body)
-    if own.group_kind in WORKLOAD_KINDS:
+    kind = WORKLOAD_KINDS.get(own.group_kind)
+    if kind and (not kind.is_custom_resource or own.group_kind in _WORKLOAD_SPEC_FIELDS):
         service = Key("", "Service", own.namespace, str(dig(body, "spec", "serviceName")))
         return (references_of(body) | {service}).intersection(keys)
     texts = set(texts_in(body.get("spec")))
@@ -115,7 +111,7 @@ def is_active(body: Json) -> bool:
     kind = WORKLOAD_KINDS.get(group_kind)
     if kind is None or is_terminating(body):
         return False
-    will_resume = group_kind == JOB and kind.health(body).state == "suspended"
+    will_resume = kind.is_suspended(body) and not kind.has_finished(body)
     return will_resume or kind.wanted_pods(body) > 0
 
 

@@ -30,7 +30,8 @@ def stale_paths(body: Json, applied: Json, others: Json, *, is_changed_in_git: b
     ):
         paths.append(_POLICY_TYPES)
     # An empty map or list can be left without an owner, and `{}` often switches a feature on.
-    if is_changed_in_git and is_custom_resource(key) and key.group_kind not in WORKLOAD_KINDS:
+    kind = WORKLOAD_KINDS.get(key.group_kind)
+    if is_changed_in_git and is_custom_resource(key) and not (kind and kind.is_volcano_job):
         paths += _empty_values(applied.get("spec"), ("spec",))
     return [
         path

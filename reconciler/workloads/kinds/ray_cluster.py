@@ -1,0 +1,91 @@
+"""KubeRay's RayCluster: one head pod, and groups of workers."""
+
+from collections.abc import Collection, Iterator
+
+from reconciler.core.objects import FieldPath, Json, annotations_of, condition, dig, items_of
+from reconciler.core.resources import Resource
+from reconciler.workloads.health import Health, is_condition_true, number_at
+from reconciler.workloads.kind import SUSPENDED, EvictionRule, PodSet, WorkloadKind
+
+CLUSTER, NODE_TYPE = "ray.io/cluster", "ray.io/node-type"
+_GROUP = "ray.io/group"
+# A replica that is created again gets a new name, but the same index.
+_REPLICA_INDEX = "ray.io/worker-group-replica-index"
+_NO_HEAD_RESTART = "ray.io/disable-provisioned-head-restart"
+
+
+class RayClusterKind(WorkloadKind):
+    """Describes a RayCluster: its pods, its health, and the effects of an edit or an eviction."""
+
+    resource = Resource("ray.io/v1", "RayCluster", "rayclusters")
+    size_fields = ("replicas", "minReplicas", "maxReplicas", "numOfHosts", "suspend", "workerGroupSpecs")
+    suspend_path = ("spec", "suspend")
+    cluster_spec: tuple[str, ...] = ("spec",)  # where the RayCluster's spec is
+
+    def pod_sets(self, body: Json) -> Iterator[PodSet]:
+        head = (*self.cluster_spec, "headGroupSpec")
+        if dig(body, *head):
+            yield PodSet((*head, "template"), 1, role="head", labels={NODE_TYPE: "head"})
+        for path, group in self._worker_groups(body):
+            name = str(group.get("groupName"))
+            yield PodSet(
+                (*path, "template"),
+                _replicas(group),
+                (*path, "replicas"),
+                role=f"workers/{name}",
+                pods_per_replica=number_at(group, "numOfHosts", default=1),
+                labels={NODE_TYPE: "worker", _GROUP: name},
+            )
+
+    def autoscaled_fields(self, body: Json) -> Iterator[FieldPath]:
+        if dig(body, *self.cluster_spec, "enableInTreeAutoscaling") is True:
+            for name in ("replicas", "scaleStrategy"):
+                yield (*self.cluster_spec, "workerGroupSpecs", "*", name)
+
+    def health(self, live: Json) -> Health:
+        return SUSPENDED if self.is_suspended(live) else cluster_health(live.get("status"))
+
+    def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
+        if annotations_of(live).get(_NO_HEAD_RESTART) == "true":
+            reason = f"the annotation {_NO_HEAD_RESTART} keeps KubeRay from replacing the head pod"
+            yield EvictionRule(fatal_reason=reason, selector={NODE_TYPE: "head"})
+        for _, group in self._worker_groups(live):
+            if number_at(group, "numOfHosts") > 1:
+                yield EvictionRule(
+                    (CLUSTER, _GROUP, _REPLICA_INDEX),
+                    restarts_group=True,
+                    owner_labels=(CLUSTER,),
+                    selector={_GROUP: str(group.get("groupName")), _REPLICA_INDEX: None},
+                )
+        yield EvictionRule(owner_labels=(CLUSTER,))
+
+    def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
+        is_recreated = dig(body, "spec", "upgradeStrategy", "type") == "Recreate"
+        return is_recreated and super().edit_restarts_pods(body, edited)
+
+    def pod_selector(self, live: Json) -> dict[str, str]:
+        return {CLUSTER: str(dig(live, "status", "rayClusterName") or live["metadata"]["name"])}
+
+    def _worker_groups(self, body: Json) -> list[tuple[FieldPath, Json]]:
+        path = (*self.cluster_spec, "workerGroupSpecs")
+        return [((*path, index), group) for index, group in items_of(dig(body, *path))]
+
+
+def cluster_health(status: object) -> Health:
+    """Return the health that the status of a RayCluster shows."""
+    holder = {"status": status}
+    if condition(holder, "HeadPodReady"):
+        is_head_ready = is_condition_true(holder, "HeadPodReady")
+    else:  # KubeRay before 1.3 sets no conditions
+        is_head_ready = dig(status, "state") == "ready"
+    if not is_head_ready:
+        return Health("progressing", "the head pod is not Ready")
+    ready, wanted = number_at(status, "readyWorkerReplicas"), number_at(status, "desiredWorkerReplicas")
+    return Health("healthy" if ready >= wanted else "progressing", f"{ready} of {wanted} workers are Ready")
+
+
+def _replicas(group: Json) -> int:
+    if group.get("suspend") is True:
+        return 0
+    wanted = max(number_at(group, "replicas"), number_at(group, "minReplicas"))
+    return min(wanted, number_at(group, "maxReplicas", default=wanted))
