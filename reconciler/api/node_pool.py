@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from reconciler.api.models import Declaration, StrictModel
+from reconciler.api.models import Declaration, StrictModel, is_unset
 from reconciler.api.value_types import (
     Labels,
     NodePattern,
@@ -14,6 +14,7 @@ from reconciler.api.value_types import (
 )
 from reconciler.ascend.labels import MANAGEMENT
 from reconciler.ascend.products import PRODUCTS, Product
+from reconciler.ascend.stacks import Stack, stack_of
 from reconciler.core import well_known
 from reconciler.core.wording import suggestion
 
@@ -34,6 +35,22 @@ class NodePoolSpec(StrictModel):
         description=(
             "The number of chips on each node. Required if `product` names a plug-in card and not a "
             "whole server."
+        ),
+    )
+    resource: str | None = Field(
+        default=None,
+        exclude_if=is_unset,
+        description=(
+            "The resource that pods request to get the pool's chips, such as huawei.com/ascend-1980. "
+            "Default: the resource that MindCluster offers for the product."
+        ),
+    )
+    stack: Stack | None = Field(
+        default=None,
+        exclude_if=is_unset,
+        description=(
+            "Whose device plugin runs on the nodes. By default this follows from the field `resource`. Set "
+            "it for HAMi's huawei.com/Ascend310P, because MindCluster uses the same name."
         ),
     )
     management: bool = Field(
@@ -114,6 +131,16 @@ class NodePoolSpec(StrictModel):
     def hardware(self) -> Product | None:
         """The pool's Ascend product, or None if the pool's nodes have no chips."""
         return PRODUCTS.get(self.product)
+
+    @property
+    def chip_resource(self) -> str:
+        """The resource that pods request to get the pool's chips, or "" if the nodes have no chips."""
+        return self.resource or (self.hardware.resource if self.hardware else "")
+
+    @property
+    def effective_stack(self) -> Stack:
+        """The stack whose device plugin runs on the nodes."""
+        return self.stack or (stack_of(self.resource) if self.resource else "MindCluster")
 
     @property
     def chips(self) -> int:

@@ -15,7 +15,7 @@ _CHIP_PARTS = (
     re.compile(rf"{_TYPE}-[0-9]+c[^-]*-[0-9]+-{_ID}(_[0-9]+)?"),  # vNPU: Ascend310P-2c-101-3_0
     re.compile(rf"{_TYPE}-(V|VPro|IPro)-{_ID}"),  # mixed cards: Ascend310P-IPro-3
 )
-_RESOURCE = re.compile(re.escape(RESOURCE_PREFIX) + r"([Aa]scend.*|npu(-core)?)")
+_RESOURCE = re.compile(re.escape(RESOURCE_PREFIX) + r"([Aa]scend.*(?<!-memory)(?<!-core)|npu(-core)?)")
 _STATIC_VNPU = re.compile(re.escape(RESOURCE_PREFIX) + r"Ascend[0-9A-Za-z]+-[0-9]+c.*")
 
 
@@ -57,6 +57,7 @@ def is_npu_resource(resource: str) -> bool:
     """Return whether `resource` is the name of a Kubernetes resource for Ascend chips.
 
     The result is also True for the Ascend resources that other device plugins offer, not only MindCluster's.
+    It is False for HAMi's `-memory` and `-core`, which only say how much of a chip a pod gets.
     """
     return _RESOURCE.fullmatch(resource) is not None
 

@@ -76,7 +76,7 @@ def build_offline_cluster(
 def _cluster_from_pools(desired: Desired) -> Cluster:
     nodes = {}
     for pool in desired.pools.values():
-        chips = {pool.spec.hardware.resource: pool.spec.chips} if pool.spec.hardware else {}
+        chips = {pool.spec.chip_resource: pool.spec.chips} if pool.spec.hardware else {}
         for name in pool.spec.node_names:
             labels = pool.node_labels | {HOSTNAME: name, "kubernetes.io/os": "linux"}
             nodes[name] = Node(name, chips, chips | {"pods": _PODS_PER_NODE}, labels=labels)

@@ -96,7 +96,7 @@ def chip_names(node: Node, pool: NodePool | None, seen: Collection[str] = ()) ->
     names = {*seen, *node.chips}
     counts = node.whole_chips
     if not counts and pool and pool.spec.hardware:
-        counts = {pool.spec.hardware.resource: pool.spec.chips}
+        counts = {pool.spec.chip_resource: pool.spec.chips}
     if not node.chips:
         for resource, number in counts.items():
             missing = number - sum(resource_of(chip) == resource for chip in seen)

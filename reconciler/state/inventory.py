@@ -99,7 +99,7 @@ class Inventory(StoredDocument):
     revision.
     """
 
-    VERSION = 4
+    VERSION = 5
 
     origin: Origin
     folder: str = ""  # another application needs this and `namespace` to render this application
@@ -135,6 +135,8 @@ class Inventory(StoredDocument):
 
     @property
     def format_version(self) -> int:
+        if any(pool.spec.resource or pool.spec.stack for pool in self.pools):
+            return 5
         if (
             self.maintenance_plans
             or self.uses_sync_windows
