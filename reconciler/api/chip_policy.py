@@ -7,7 +7,7 @@ default is used.
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reconciler.api.models import Declaration, StrictModel, is_unset
 from reconciler.api.node_job import NodeJob
@@ -40,6 +40,10 @@ def _normalize_fault_code(code: str) -> str:
 
 
 FaultCodes = Annotated[list[Annotated[str, AfterValidator(_normalize_fault_code)]], Field(min_length=1)]
+
+
+def _status_as_text(status: object) -> object:
+    return str(status) if isinstance(status, bool) else status  # YAML reads an unquoted True as a boolean
 
 
 class Escalation(StrictModel):
@@ -193,6 +197,39 @@ class BurnIn(NodeJob):
     )
 
 
+class NodeCondition(StrictModel):
+    """A node condition that counts as a fault of the whole node, such as one from node-problem-detector."""
+
+    type: Annotated[
+        str,
+        pattern_validator(
+            r"[\w./-]+", 100, "not a valid type of condition; write it as on the Node, such as KernelDeadlock"
+        ),
+    ] = Field(description="The condition's type.")
+    status: Annotated[Literal["True", "False", "Unknown"], BeforeValidator(_status_as_text)] = Field(
+        default="True", description="The status that reports the problem."
+    )
+    lasting: Duration = Field(default=0.0, description="How long the condition must have had that status.")
+    level: Literal["SeparateNPU", "PreSeparateNPU", "SubHealthFault", "NotHandleFault"] = Field(
+        default="SeparateNPU",
+        description=(
+            "`SeparateNPU` taints the node and moves its pods. `PreSeparateNPU` only taints it. "
+            "`SubHealthFault` marks it as degraded. `NotHandleFault` only shows the condition."
+        ),
+    )
+
+
+class HAMiSettings(StrictModel):
+    """How the reports of HAMi's device plugin are read."""
+
+    unhealthy: Literal["fault", "degraded"] = Field(
+        description=(
+            "What an unhealthy chip is, given that HAMi also reports minor warnings in this way. With "
+            "`fault`, the default, its pods are moved. With `degraded`, a FaultPolicy's `subHealth` decides."
+        )
+    )
+
+
 class ChipPolicySpec(StrictModel):
     """The settings of a ChipPolicy: fault levels, conditions for isolating a chip, and holds."""
 
@@ -217,6 +254,8 @@ class ChipPolicySpec(StrictModel):
     hot_reset: HotReset | None = None
     fault_config: FaultConfig | None = None
     burn_in: BurnIn | None = Field(default=None, exclude_if=is_unset)
+    node_conditions: list[NodeCondition] | None = Field(default=None, exclude_if=is_unset)
+    hami: HAMiSettings | None = Field(default=None, exclude_if=is_unset)
 
     @model_validator(mode="after")
     def _check_one_level_per_code(self) -> Self:

@@ -7,7 +7,7 @@ import re
 
 from reconciler.ascend.labels import RESOURCE_PREFIX
 
-_TYPE = r"(?P<type>Ascend[0-9A-Za-z]{1,16}|npu)"
+_TYPE = r"(?P<type>Ascend[0-9A-Za-z]{1,16}|ascend-[0-9a-z]{1,16}|npu)"
 _ID = r"(?P<id>[0-9]{1,4})"
 _WHOLE_CHIP = re.compile(rf"{_TYPE}-{_ID}")
 _CHIP_PARTS = (
@@ -60,6 +60,12 @@ def is_npu_resource(resource: str) -> bool:
     It is False for HAMi's `-memory` and `-core`, which only say how much of a chip a pod gets.
     """
     return _RESOURCE.fullmatch(resource) is not None
+
+
+def is_chip_share(resource: str) -> bool:
+    """Return whether `resource` is HAMi's `-memory` or `-core`, which no node lists in its capacity."""
+    base, _, suffix = resource.rpartition("-")
+    return suffix in ("memory", "core") and is_npu_resource(base) and not is_npu_resource(resource)
 
 
 def is_static_vnpu(resource: str) -> bool:

@@ -67,7 +67,7 @@ class ExpectedPlacement:
         ranks = [
             self._rank(node, requirements)
             for node in self._nodes.values()
-            if node.free[requirements.resource] >= requirements.chips and node.name not in self.closed
+            if node.free_chips(requirements) >= requirements.chips and node.name not in self.closed
         ]
         if constraints:
             yield from _one_for_each_domain(self._with_room(ranks, requirements), constraints)
@@ -113,6 +113,8 @@ def _has_room(node: NodeCapacity, requirements: PodRequirements) -> bool:
 def _chips_for(node: NodeCapacity, requirements: PodRequirements) -> tuple[str, ...]:
     """Return connected chips for a pod, or nothing if the pod does not get whole chips by name."""
     number = requirements.chips
+    if node.shared_chips:
+        return tuple(node.slots(requirements, guaranteed=False))[:number]
     if not number or requirements.resource != node.whole_chip_resource:
         return ()
     free = sorted(node.healthy_chips.difference(*(pod.chips for pod in node.pods)), key=chip_id)

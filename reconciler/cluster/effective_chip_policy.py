@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from reconciler.api.chip_policy import BurnIn, ChipPolicy, Escalation, Hold, HotReset, PublicFaultSender
+from reconciler.api.chip_policy import (
+    BurnIn,
+    ChipPolicy,
+    Escalation,
+    Hold,
+    HotReset,
+    NodeCondition,
+    PublicFaultSender,
+)
 from reconciler.ascend.fault_levels import severity
 from reconciler.cluster.applications import Application
 
@@ -32,6 +40,10 @@ class EffectiveChipPolicy:
     hot_reset_source: str = ""
     burn_in: BurnIn | None = None
     burn_in_namespace: str = ""  # that of the application which declares the test
+    # By type of condition, each entry with its source.
+    node_conditions: dict[str, list[tuple[NodeCondition, str]]] = field(default_factory=dict)
+    hami_unhealthy: str = "fault"
+    hami_source: str = ""
 
     @classmethod
     def of(cls, applications: Mapping[str, Application]) -> Self:
@@ -54,7 +66,8 @@ class EffectiveChipPolicy:
         """Merge one more ChipPolicy into the settings collected so far.
 
         If policies conflict, the most serious fault level and the longest `releaseAfter` are used, and
-        `vacate: false` overrides `vacate: true`.
+        `vacate: false` overrides `vacate: true`. For HAMi, `degraded` overrides `fault`, because it moves
+        fewer pods.
         """
         spec, key = policy.spec, policy.key
         for level, codes in spec.levels.items():
@@ -66,6 +79,11 @@ class EffectiveChipPolicy:
             self.escalations.append((escalation, application.describe_source(key, "escalation", index)))
         for index, hold in enumerate(spec.hold):
             self.holds.append((hold, application.describe_source(key, "hold", index)))
+        for index, condition in enumerate(spec.node_conditions or ()):
+            source = application.describe_source(key, "node_conditions", index)
+            self.node_conditions.setdefault(condition.type, []).append((condition, source))
+        if spec.hami and spec.hami.unhealthy == "degraded":
+            self.hami_unhealthy, self.hami_source = "degraded", application.describe_source(key, "hami")
         self.public_fault = self.public_fault or spec.public_fault
         if spec.hot_reset and (self.hot_reset is None or not spec.hot_reset.vacate):
             self.hot_reset = spec.hot_reset

@@ -17,7 +17,8 @@ def assess(cluster: Cluster, ledger: Ledger, now: float) -> HealthByNode:
     reports: dict[str, list[tuple[HealthSource, NodeReport]]] = defaultdict(list)
     for source in HEALTH_SOURCES:
         for node, report in source.assess(cluster, ledger, now):
-            reports[node].append((source, report))
+            if node in cluster.nodes and source.stack in (None, cluster.nodes[node].stack):
+                reports[node].append((source, report))
     combine = cache(_combine)  # a source gives the same report object for all its healthy nodes
     return {node: combine(*reports[node]) for node in cluster.nodes}
 
@@ -40,6 +41,7 @@ def _combine(*reports: tuple[HealthSource, NodeReport]) -> NodeHealth:
         reason=chip_report.reason,
         faults=tuple(faults.values()),
         withheld_chips=frozenset(chip for _, report in reports for chip in report.withheld_chips),
+        schedulers_may_ignore=chip_report.schedulers_may_ignore,
         vnpu_counts=chip_report.vnpu_counts,
         untrusted=untrusted,
         trusted_reporters=frozenset(

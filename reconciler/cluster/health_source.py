@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from reconciler.api.value_types import format_duration
+from reconciler.ascend.stacks import Stack
 from reconciler.cluster.node_health import MonitoringState, SchedulerView
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
@@ -36,6 +37,8 @@ class NodeReport:
     untrusted: Mapping[str, str] = field(default_factory=dict)
     # How schedulers come to avoid a bad chip. If neither of these lists it, the node is tainted.
     withheld_chips: frozenset[str] = frozenset()  # the kubelet is told that these are unhealthy
+    # Some scheduler allocates the faulty chips, so the node is tainted even while no pod uses them.
+    schedulers_may_ignore: bool = False
     vnpu_counts: Mapping[str, int] = field(default_factory=dict)  # of the faulty chips that are split
     scheduler_view: SchedulerView | None = None
 
@@ -48,6 +51,7 @@ class HealthSource(ABC):
     """
 
     name: str  # shown to users, and stored as the `source` of its faults
+    stack: Stack | None = "MindCluster"  # if set, what it says about the nodes of other stacks is ignored
     watches: Sequence[Watch] = ()  # nodes and pods are always watched
     monitors_chips = True  # if False, it reports only faults, and no report means that there is no fault
     is_cluster_wide = False  # one component reports for all nodes, so its outage is not a warning for each

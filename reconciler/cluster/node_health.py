@@ -33,6 +33,7 @@ class NodeHealth:
     reason: str = ""  # why no trusted report does
     faults: tuple[Fault, ...] = ()
     withheld_chips: frozenset[str] = frozenset()  # its device plugin does not offer these to the kubelet
+    schedulers_may_ignore: bool = False  # see `NodeReport`
     vnpu_counts: Mapping[str, int] = field(default_factory=dict)  # of the faulty chips that are split
     # Why a report about the whole node cannot be trusted, by reporter.
     untrusted: Mapping[str, str] = field(default_factory=dict)

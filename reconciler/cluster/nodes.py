@@ -4,16 +4,27 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from reconciler.api.node_pool import NodePool
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id, is_npu_resource, is_whole_chip, resource_of
-from reconciler.core.objects import Json, condition, dig, labels_of
+from reconciler.ascend.stacks import Stack
+from reconciler.core.objects import Json, condition, dig, items_of, labels_of
 from reconciler.core.quantities import Amounts, amounts
 
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _MAX_CHIPS = 64  # a larger capacity counts cores or shares, not chips
+# The node's Lease vouches for these, and their frequent heartbeats would each cause a decision.
+_KUBELET_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
+
+
+class Condition(NamedTuple):
+    """A condition of a node. Its times are by the clock of its writer."""
+
+    status: str
+    changed_at: float | None = None
+    confirmed_at: float | None = None  # its last heartbeat
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,9 @@ class Node:
     boot_id: str = ""
     chips: frozenset[str] = frozenset()  # those that its device plugin found at startup; empty if unknown
     reports: Mapping[str, Any] = field(default_factory=dict)  # what health sources read from it, by source
+    stack: Stack = "MindCluster"  # also if the node shows no sign of any stack
+    chip_uuids: Mapping[str, str] = field(default_factory=dict)  # by chip name, if the numbers can change
+    conditions: Mapping[str, Condition] = field(default_factory=dict)  # by type
 
     @classmethod
     def of(cls, body: Json) -> Self:
@@ -40,7 +54,6 @@ class Node:
         """
         cordon = [_CORDON] if dig(body, "spec", "unschedulable") else []
         readiness = condition(body, "Ready")
-        changed_at = readiness.get("lastTransitionTime")
         capacity = amounts(dig(body, "status", "capacity"))
         return cls(
             name=body["metadata"]["name"],
@@ -50,8 +63,11 @@ class Node:
             taints=(*(dig(body, "spec", "taints") or ()), *cordon),
             labels=labels_of(body),
             ready=readiness.get("status", "True") == "True",
-            ready_changed_at=datetime.fromisoformat(changed_at).timestamp() if changed_at else None,
+            ready_changed_at=_time(readiness.get("lastTransitionTime")),
             boot_id=dig(body, "status", "nodeInfo", "bootID") or "",
+            conditions={
+                entry["type"]: _condition(entry) for _, entry in items_of(dig(body, "status", "conditions"))
+            },
         )
 
     @property
@@ -65,7 +81,10 @@ class Node:
         return {
             name: number
             for name, number in self.capacity.items()
-            if 0 < number <= _MAX_CHIPS and is_whole_chip(name.removeprefix(vendor.RESOURCE_PREFIX) + "-0")
+            if 0 < number <= _MAX_CHIPS
+            and (
+                self.stack != "MindCluster" or is_whole_chip(name.removeprefix(vendor.RESOURCE_PREFIX) + "-0")
+            )
         }
 
     @cached_property
@@ -76,6 +95,15 @@ class Node:
         """
         whole = self.whole_chips
         return sum(whole.values()) if len(whole) == sum(map(bool, self.capacity.values())) else 0
+
+
+def _condition(entry: Json) -> Condition:
+    heartbeat = None if entry["type"] in _KUBELET_CONDITIONS else entry.get("lastHeartbeatTime")
+    return Condition(entry.get("status", ""), _time(entry.get("lastTransitionTime")), _time(heartbeat))
+
+
+def _time(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None
 
 
 def chip_count(node: Node, pool: NodePool | None) -> int:

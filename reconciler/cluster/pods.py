@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+from reconciler.ascend import hami
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import chip_of, is_npu_resource, is_static_vnpu
+from reconciler.ascend.chips import chip_of, is_chip_share, is_npu_resource, is_static_vnpu
 from reconciler.ascend.components import PLUGIN_POD
 from reconciler.core import well_known
 from reconciler.core.objects import (
@@ -58,6 +59,8 @@ class Pod:
     node: str = ""
     devices: tuple[str, ...] = ()  # the chips or vNPUs that it uses
     assigned: tuple[str, ...] = ()  # the devices that Volcano chose; with a v2.0.2 plugin, the only record
+    allocations: tuple[hami.Allocation, ...] = ()  # its chips by UUID; `on_devices` finds their names
+    shares: tuple[hami.Share, ...] = ()  # for each container, if the pod requests only a part of a chip
     requests: Amounts = field(default_factory=dict)
     limits: Amounts = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -94,6 +97,8 @@ class Pod:
         owner = controller_of(body)
         kind = WORKLOAD_KINDS.get(owner.key.group_kind) if owner else None
         retries = kind.retries_before(body) if kind else ""
+        requests = requests_of(spec)
+        shared = next((name.rpartition("-")[0] for name in requests if is_chip_share(name)), None)
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -101,7 +106,8 @@ class Pod:
             created=metadata["creationTimestamp"],
             owner=owner,
             node=spec.get("nodeName", ""),
-            requests=requests_of(spec) | host_port_requests(spec),
+            requests=requests | host_port_requests(spec),
+            shares=hami.requested_shares(body, shared) if shared else (),
             limits=limits_of(spec),
             labels=labels_of(body),
             pod_group=annotations.get(vendor.POD_GROUP, ""),
@@ -109,7 +115,7 @@ class Pod:
             node_selector=spec.get("nodeSelector") or {},
             affinity=spec.get("affinity") or {},
             tolerations=tuple(spec.get("tolerations") or ()),
-            constraints=other_constraints(spec),
+            constraints=(*other_constraints(spec), *hami.placement_constraints(body)),
             claims=claims_of(spec),
             has_priority_class=bool(spec.get("priorityClassName")),
             priority=number_at(spec, "priority"),
@@ -132,6 +138,20 @@ class Pod:
         """Return a copy of the pod that also has its workload's labels, which Volcano reads as the pod's."""
         inherited = labels.keys() - self.labels.keys()
         return replace(self, labels={**labels, **self.labels}, inherited_keys=self.inherited_keys | inherited)
+
+    def on_devices(self, devices: Mapping[str, hami.Device]) -> Self:
+        """Return a copy of the pod that names the chips of its allocations. `devices` are its node's."""
+        uuids = {allocation.uuid for allocation in self.allocations}
+        chips = tuple(chip for chip, device in devices.items() if device.uuid in uuids)
+        if chips not in self._copies:  # each snapshot asks again
+            # HAMi's webhook adds the memory to a request for whole chips too.
+            is_whole = chips and all(share.memory >= devices[chips[0]].memory for share in self.shares)
+            self._copies[chips] = replace(self, devices=chips, shares=() if is_whole else self.shares)
+        return self._copies[chips]
+
+    @cached_property
+    def _copies(self) -> dict[tuple[str, ...], Self]:
+        return {}
 
     @cached_property
     def own_labels(self) -> Mapping[str, str]:
@@ -178,6 +198,8 @@ class Pod:
     @cached_property
     def chips(self) -> frozenset[str]:
         """The names of the physical chips that the pod uses, either whole or through a vNPU."""
+        if self.allocations:  # HAMi's names have no fixed form
+            return frozenset(self.devices)
         return frozenset(filter(None, map(chip_of, self.devices)))
 
     @cached_property

@@ -30,12 +30,15 @@ def next_deadline(cluster: Cluster, decision: Decision, now: float) -> float | N
 
 
 def _chip_policy_deadlines(cluster: Cluster, ledger: Ledger) -> Iterator[float]:
-    """Yield the times at which an escalation starts or ends, or a hot reset times out."""
+    """Yield the times at which an escalation starts or ends, a node condition is due, or a reset times out."""
     policy = cluster.chip_policy
     durations = {escalation.lasting for escalation, _ in policy.escalations if escalation.lasting is not None}
     for occurrence in ledger.episodes:
         if occurrence.ended_at is None and occurrence.counts_from is not None:
             yield from (occurrence.counts_from + duration for duration in durations)
+        if occurrence.ended_at is None:
+            conditions = policy.node_conditions.get(occurrence.fault.code, ())
+            yield from (occurrence.began_at + condition.lasting for condition, _ in conditions)
     for isolation in ledger.active_isolations:
         if isolation.clean_since is not None and policy.release_after is not None:
             yield isolation.clean_since + policy.release_after

@@ -15,6 +15,7 @@ from reconciler.core.findings import Finding, warning
 from reconciler.remediation import enforcement, public_fault_plan
 from reconciler.remediation.breaker import check_breaker
 from reconciler.remediation.causes import AffectedPod, find_affected_pods
+from reconciler.remediation.chip_renumbering import follow_renumbered_chips, with_chip_uuids
 from reconciler.remediation.enforcement import TaintsByNode
 from reconciler.remediation.evictability import NotEvictable
 from reconciler.remediation.eviction_groups import EvictionGroup, form_groups
@@ -177,6 +178,7 @@ def decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
 
 
 def _decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
+    ledger = follow_renumbered_chips(cluster, ledger)
     healths = assess(cluster, ledger, now)
     ledger = ledger.with_changes(episodes=update_fault_history(cluster, healths, ledger.episodes, now))
     trip = None
@@ -188,7 +190,7 @@ def _decide_isolation(cluster: Cluster, ledger: Ledger, now: float) -> Decision:
         public_faults=public_fault_plan.plan_public_faults(cluster, planner.ledger, now),
         scheduler_lags=SchedulerLagTracker(cluster, healths, planner.ledger, now).lags(),
     )
-    ledger = start_returns(cluster, healths, ledger, now)
+    ledger = with_chip_uuids(cluster, start_returns(cluster, healths, ledger, now))
     enforced = enforcement.isolation_methods(cluster, healths, ledger, now)
     findings = [
         *_halt_warnings(ledger),

@@ -29,7 +29,7 @@ def update_fault_history(
         if occurrence.ended_at is None:
             health = healths.get(occurrence.node)
             key = (occurrence.node, occurrence.fault.identity)
-            if key in reported and not _is_another_loss(occurrence.fault, reported[key]):
+            if key in reported and not _has_begun_again(occurrence.fault, reported[key]):
                 if (fault := reported.pop(key)) != occurrence.fault:
                     occurrence = occurrence.with_changes(fault=fault)
             elif health is None or occurrence.fault.source in health.trusted_reporters:
@@ -63,9 +63,9 @@ def boot_grace_ends(cluster: Cluster, history: Sequence[FaultOccurrence], now: f
     return ends
 
 
-def _is_another_loss(known: Fault, reported: Fault) -> bool:
-    """Return whether a lost node's Ready condition has changed again, so that it may have been Ready."""
-    return reported.effect == "lost" and reported.raised_at != known.raised_at
+def _has_begun_again(known: Fault, reported: Fault) -> bool:
+    """Return whether the node condition behind a fault has changed again, so that the fault may have ended."""
+    return not reported.chip and reported.raised_at != known.raised_at
 
 
 def currently_reported(

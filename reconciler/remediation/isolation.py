@@ -99,7 +99,12 @@ class IsolationPlanner:
             fault = occurrence.fault
             if occurrence.node != node or fault.chip != chip or occurrence.ended_at is not None:
                 continue
-            if fault.policy and fault.code not in self.cluster.chip_policy.levels:
+            if (
+                fault.chip
+                and fault.code
+                and fault.policy
+                and fault.code not in self.cluster.chip_policy.levels
+            ):
                 continue  # its level came from a ChipPolicy that no longer lists its code
             takes_capacity = self.cluster.safety_limits.takes_capacity(fault)
             if takes_capacity and not is_avoided_without_isolation(fault, self.healths[node]):
@@ -110,13 +115,13 @@ class IsolationPlanner:
         """Return an isolation for each hold that a ChipPolicy declares."""
         for hold, source in self.cluster.chip_policy.holds:
             # A hold stays active even if its chip or its node has disappeared.
-            already_held = [
-                isolation.chip
+            already_held = {
+                isolation.number_in_policy: isolation.chip
                 for isolation in self.ledger.active_isolations
                 if isolation.node == hold.node and isolation.cause == "policy"
-            ]
-            candidates = (*already_held, *self.cluster.chips_on(hold.node))
-            if chip := next((chip for chip in candidates if chip_id(chip) == hold.chip), None):
+            }
+            chips = (chip for chip in self.cluster.chips_on(hold.node) if chip_id(chip) == hold.chip)
+            if chip := already_held.get(hold.chip) or next(chips, None):
                 yield Isolation(
                     node=hold.node,
                     chip=chip,
@@ -125,6 +130,7 @@ class IsolationPlanner:
                     policy=source,
                     moves_pods=True,
                     since=self.now,
+                    declared_number=None if chip_id(chip) == hold.chip else hold.chip,
                 )
             # A node that is in a pool but not in Kubernetes may belong to Slurm.
             elif hold.node in self.cluster.nodes or not self.cluster.pool_of(hold.node):
@@ -150,13 +156,14 @@ class IsolationPlanner:
     def _faults_unknown_to_plugin(self) -> Iterator[tuple[str, Fault]]:
         """Return the serious faults for which the Device Plugin might not take the chips out of use.
 
-        These are faults of a whole node, and faults whose level a ChipPolicy has changed. Only nodes that are
-        in a NodePool are checked.
+        These are faults of a whole node, faults whose level a ChipPolicy has changed, and faults in a report
+        that a scheduler may ignore. Only nodes that are in a NodePool are checked.
         """
         for node, health in self.healths.items():
             if health.faults and self.cluster.pool_of(node):
                 for fault in health.faults:
-                    if fault.effect in ("unhealthy", "pre-separated") and (fault.policy or not fault.chip):
+                    may_stay_in_use = fault.policy or not fault.chip or health.schedulers_may_ignore
+                    if fault.effect in ("unhealthy", "pre-separated") and may_stay_in_use:
                         yield node, fault
 
     def _faults_under_evictable_pods(self) -> Iterator[tuple[str, Fault]]:

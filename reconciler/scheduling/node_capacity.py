@@ -1,5 +1,6 @@
 """Describes a node for scheduling: which pods the node accepts, and which resources the node has left."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +8,8 @@ from functools import cached_property
 from typing import Self
 
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import chip_id
+from reconciler.ascend.chips import chip_id, is_chip_share
+from reconciler.ascend.hami import Device
 from reconciler.ascend.topology import TOPOLOGIES_910, ChipGrouping
 from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.chip_states import chip_states
@@ -24,6 +26,7 @@ from reconciler.scheduling.predicates import (
     matches_node_terms,
 )
 from reconciler.scheduling.selector_index import Label
+from reconciler.scheduling.shared_chips import SharedChips
 
 # One of the reasons that `rejection_reason` gives.
 LABELS_DO_NOT_MATCH = "labels that do not match the pod's node selector or node affinity"
@@ -33,10 +36,12 @@ _UNREACHABLE = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 class _FreeResources(Counter[str]):
     """The free amount of each resource of a node.
 
-    A host port counts as a resource, which every node has.
+    A host port counts as a resource, which every node has. The shares of a chip are checked chip by chip.
     """
 
     def __missing__(self, resource: str) -> int:
+        if is_chip_share(resource):
+            return sys.maxsize
         return WHOLE_PORT if resource.startswith(HOST_PORT_PREFIX) else 0
 
 
@@ -58,6 +63,7 @@ class NodeCapacity:
     whole_chip_resource: str  # the resource of its chips if it offers them whole, and otherwise ""
     is_allocatable_too_low: bool = False  # Volcano then schedules no NPU pod on the node
     is_settled: bool = True  # if False, `node` is only a prediction, so none of its room is guaranteed
+    shared_chips: SharedChips | None = None  # set if HAMi offers its chips
 
     @classmethod
     def of(cls, cluster: Cluster, name: str, health: NodeHealth, isolated_chips: Collection[str]) -> Self:
@@ -81,6 +87,7 @@ class NodeCapacity:
                 (resource for resource, number in node.whole_chips.items() if number == len(states)), ""
             ),
             is_allocatable_too_low=is_monitored and compare_allocatable(node, pool, health).is_too_low,
+            shared_chips=SharedChips.of(cluster, name),
         )
 
     @property
@@ -91,13 +98,39 @@ class NodeCapacity:
     def free(self) -> Mapping[str, int]:
         """The free amount of each resource of the node: the allocatable amount minus the pods' requests.
 
-        A free amount can be negative.
+        A free amount can be negative. A chip that pods share is not free, however small their shares are.
         """
         free = _FreeResources(self.node.allocatable)
         for pod in self.pods:
             for resource, amount in pod.requests.items():
                 free[resource] -= amount
+        if (shared := self.shared_chips) and self.node.allocatable.get(shared.resource):
+            remaining = self.remaining_on_chips(guaranteed=False)
+            free[shared.resource] = sum(left == shared.devices[chip] for chip, left in remaining.items())
         return free
+
+    def free_chips(self, requirements: PodRequirements) -> int:
+        """Return how many more chips, or shares of the pod's size, the node might be able to allocate."""
+        if requirements.pod.shares and self.shared_chips:
+            return sum(self.slots(requirements, guaranteed=False).values())
+        return self.free[requirements.resource]
+
+    def remaining_on_chips(self, *, guaranteed: bool) -> dict[str, Device]:
+        """Return what the pods leave of each of HAMi's chips."""
+        shared = self.shared_chips
+        if not (shared and self.node.allocatable.get(shared.resource)):
+            return {}
+        chips = self.healthy_chips if guaranteed else self.usable_chips
+        return shared.remaining(self.pods, chips, guaranteed=guaranteed)
+
+    def slots(self, requirements: PodRequirements, *, guaranteed: bool) -> dict[str, int]:
+        """Return how many times each of HAMi's chips can serve a pod with these requirements."""
+        shared = self.shared_chips
+        if not (shared and shared.resource == requirements.resource):
+            return {}
+        return shared.slots(
+            self.remaining_on_chips(guaranteed=guaranteed), requirements.pod, guaranteed=guaranteed
+        )
 
     def without(self, pod_uids: Collection[str], failed_chip: str = "") -> Self:
         """Return a copy of the node without the pods in `pod_uids`.
@@ -146,7 +179,7 @@ class NodeCapacity:
         """
         if requirements not in self._most_arrivals:
             emptier = self.as_competitor_finds_it(requirements)
-            has_chips = emptier.free[requirements.resource] >= requirements.chips
+            has_chips = emptier.free_chips(requirements) >= requirements.chips
             is_possible = has_chips and not emptier.rejection_reason(requirements)
             self._most_arrivals[requirements] = (
                 emptier.room_for(requirements, guaranteed=False) if is_possible else 0
@@ -189,11 +222,12 @@ class NodeCapacity:
         free_count = max(self.free[requirements.resource], 0)
         grouping = requirements.grouping
         # Volcano gets a node's chips from its health report, and checks them against `allocatable`.
-        may_be_skipped = requirements.pod.scheduler == vendor.VOLCANO and (
-            self.is_allocatable_too_low or not self.is_monitored
-        )
+        reads_report = requirements.pod.scheduler == vendor.VOLCANO and self.node.stack == "MindCluster"
+        may_be_skipped = reads_report and (self.is_allocatable_too_low or not self.is_monitored)
         if guaranteed and (not (self.is_reliable and self.is_settled) or may_be_skipped):
             return []
+        if self.shared_chips:
+            return [sum(self.slots(requirements, guaranteed=guaranteed).values())]
         if requirements.resource != self.whole_chip_resource:
             return [0 if guaranteed and self.healthy_chips != self.usable_chips else free_count]
         if not guaranteed:
@@ -217,7 +251,9 @@ class NodeCapacity:
             return 0
         requests = requirements.pod.requests
         limits = [
-            self.free[name] // requests[name] for name in (requests if resources is None else resources)
+            self.free[name] // requests[name]
+            for name in (requests if resources is None else resources)
+            if not (self.shared_chips and name == self.shared_chips.resource)
         ]
         if requirements.chips:
             groups = self.free_chip_groups(requirements, guaranteed=guaranteed)

@@ -29,7 +29,7 @@ def describe_obstacles(obstacles: Counter[str]) -> str:
 def _obstacle_on(node: NodeCapacity, placement: Placement, requirements: PodRequirements) -> str:
     if reason := node.rejection_reason(requirements):
         return reason
-    if requirements.chips and node.free[requirements.resource] < requirements.chips:
+    if requirements.chips and node.free_chips(requirements) < requirements.chips:
         return _TOO_FEW_CHIPS
     room = node.room_for(requirements, guaranteed=False)
     for constraint in placement.constraints(requirements) if room else ():

@@ -12,13 +12,14 @@ import orjson
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
+from reconciler.ascend.stacks import HAMI_SCHEDULER
 from reconciler.ascend.topology import ChipGrouping
 from reconciler.cluster.pods import Pod
 from reconciler.core.objects import Json, Key
 from reconciler.scheduling.pod_selectors import HOSTNAME, PodSelectors
 from reconciler.scheduling.selector_index import Label, required_labels
 
-_KNOWN_SCHEDULERS = ("", "default-scheduler", vendor.VOLCANO)
+_KNOWN_SCHEDULERS = ("", "default-scheduler", vendor.VOLCANO, HAMI_SCHEDULER)
 _NAMESPACE_SELECTOR = "a namespaceSelector, which needs a cluster and the permission to list its namespaces"
 
 
@@ -63,6 +64,7 @@ class PodRequirements:
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
         compared += [pod.scheduler, pod.preempts_below, pod.spread_constraints, node_terms]
+        compared += [[*map(tuple, pod.shares), pod.is_sample]] if pod.shares else []
         if selectors.are_used:
             labels = {key: value for key, value in pod.own_labels.items() if key in selectors.label_keys}
             compared += [pod.namespace, labels]

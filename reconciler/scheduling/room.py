@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import islice
 
+from reconciler.ascend.hami import PAIRED_RESOURCE
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.pod_requirements import PodRequirements
 from reconciler.scheduling.pod_selectors import HOSTNAME
@@ -54,6 +55,8 @@ class Room:
         if not requirements.chips:
             return not requirements.pod.has_priority_class and self._max_pods(requirements) < wanted
         if any(other.pod.has_priority_class and other.resource == resource for other in self._must_fit):
+            if requirements.pod.shares:
+                return not any(not node.rejection_reason(requirements) for node in self._nodes)
             # Such a pod may preempt running pods, so the nodes count as empty.
             room_if_empty = (
                 node.node.allocatable.get(resource, 0) // requirements.chips
@@ -69,12 +72,26 @@ class Room:
             for other in self._must_fit
             if other.resource == resource and self.eligible_nodes(other).keys() <= nodes.keys()
         ]
+        if requirements.pod.shares:
+            return self._lacks_chip_memory(competitors, list(nodes.values()))
+        competitors = [other for other in competitors if not other.pod.shares]
         # Compare demand and supply in single chips, and again in blocks of this pod's size.
         return any(
             sum(self._must_fit[other] * (other.chips // block) for other in competitors)
             > sum(max(node.free[resource], 0) // block for node in nodes.values())
             for block in {1, requirements.chips}
         )
+
+    def _lacks_chip_memory(self, pods: Sequence[PodRequirements], nodes: Sequence[NodeCapacity]) -> bool:
+        """Return whether pods that share chips request more memory than the chips of `nodes` have left."""
+        chips = [node.shared_chips for node in nodes if node.shared_chips]
+        if len(chips) < len(nodes):
+            return False
+        wanted = sum(
+            self._must_fit[other] * min(shared.least_memory(other.pod) for shared in chips) for other in pods
+        )
+        remaining = (node.remaining_on_chips(guaranteed=False).values() for node in nodes)
+        return wanted > sum(max(device.memory, 0) for devices in remaining for device in devices)
 
     def _is_guaranteed(self, requirements: PodRequirements) -> bool:
         """Return whether every pod with these requirements is certain to get a node.
@@ -127,10 +144,22 @@ class Room:
                 for name in resources
             ]
             if requirements.chips and other.resource == requirements.resource:
-                blocked_per_pod.append(requirements.grouping.max_slots_lost_to(other.grouping))
+                blocked_per_pod.append(self._max_slots_lost(requirements, other))
             reachable_slots = sum(slots.get(name, 0) for name in self._most_arrivals(other))
             spare -= min(pods * max(blocked_per_pod, default=0), reachable_slots)
         return spare >= self._all_pods[requirements]
+
+    def _max_slots_lost(self, requirements: PodRequirements, other: PodRequirements) -> int:
+        """Return for how many pods with `requirements` one pod with `other` can take the chips."""
+        lost = [requirements.grouping.max_slots_lost_to(other.grouping)]
+        if requirements.pod.shares or requirements.resource == PAIRED_RESOURCE:
+            nodes = self.eligible_nodes(requirements).values()
+            lost += (
+                node.shared_chips.max_slots_lost(requirements.pod, other.pod)
+                for node in nodes
+                if node.shared_chips
+            )
+        return max(lost)
 
     def _has_spare_chips(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
         """Return whether enough connected chips stay free for every pod with these requirements.
@@ -140,6 +169,8 @@ class Room:
         """
         chips, resource = requirements.chips, requirements.resource
         if not chips or requirements.grouping.in_pairs or requirements.is_one_per_node:
+            return False
+        if requirements.pod.shares or resource == PAIRED_RESOURCE:
             return False
         nodes = self.eligible_nodes(requirements)
         competitor_sizes = {
@@ -175,8 +206,12 @@ class Room:
         }
         with_same_chips = {other for other in arrivals if other.chips and other.resource == resource}
         free_chips = max(
-            (node.as_competitor_finds_it(other).free[resource] for other in with_same_chips), default=0
+            (node.as_competitor_finds_it(other).free_chips(other) for other in with_same_chips), default=0
         )
+        if any(
+            other.pod.shares for other in with_same_chips
+        ):  # pods of several sizes can use a chip together
+            free_chips = sum(arrivals[other] * other.chips for other in with_same_chips)
 
         def most_taken(name: str) -> float:
             taken = {other: pods * other.pod.requests.get(name, 0) for other, pods in arrivals.items()}
@@ -227,7 +262,8 @@ def _is_eligible(node: NodeCapacity, requirements: PodRequirements) -> bool:
     The node must accept the pod, and must have some of the pod's NPU resource free. If the pod requests no
     chips, the resource `pods` is checked instead.
     """
-    return node.free[requirements.resource or "pods"] > 0 and not node.rejection_reason(requirements)
+    free = node.free_chips(requirements) if requirements.resource else node.free["pods"]
+    return free > 0 and not node.rejection_reason(requirements)
 
 
 def _divide_rounding_up(dividend: int, divisor: int) -> int:

@@ -81,6 +81,12 @@ class Isolation(Record):
     until: float | None = None  # None while it is active
     outcome: str = ""  # why it ended
     needs_burn_in: bool = added_field(False)  # cleared when the end of the isolation has started the test
+    declared_number: int | None = added_field(None)  # set if the chip of a hold in git has been renumbered
+
+    @property
+    def number_in_policy(self) -> int:
+        """The number by which a ChipPolicy's hold names the chip."""
+        return int(self.chip.rpartition("-")[2]) if self.declared_number is None else self.declared_number
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -293,7 +299,7 @@ class Ledger(StoredDocument):
     A cluster has one ledger.
     """
 
-    VERSION = 3
+    VERSION = 4
 
     episodes: tuple[FaultOccurrence, ...] = ()
     isolations: tuple[Isolation, ...] = ()
@@ -305,9 +311,13 @@ class Ledger(StoredDocument):
     scheduler_lags: tuple[SchedulerLag, ...] = added_field(())
     procedures: tuple[ProcedureStatus, ...] = added_field(())
     node_progress: tuple[NodeProgress, ...] = added_field(())  # the ended records come first
+    # By node and chip name, for the nodes whose chips can get other numbers.
+    chip_uuids: dict[str, dict[str, str]] = added_field({})
 
     @property
     def format_version(self) -> int:
+        if self.chip_uuids or any(isolation.declared_number is not None for isolation in self.isolations):
+            return 4
         needs_burn_in = any(isolation.needs_burn_in for isolation in self.isolations)
         has_surges = any(move.surge or move.evicts_first for move in self.moves)
         if self.procedures or self.node_progress or has_surges or needs_burn_in:

@@ -1,0 +1,128 @@
+"""Counts the room on a node whose chips HAMi offers, whole or in shares of their memory and cores."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from reconciler.ascend.chips import chip_id
+from reconciler.ascend.hami import PAIRED_RESOURCE, Device, Share
+from reconciler.cluster.health_sources.hami import HAMI
+from reconciler.cluster.pods import Pod
+from reconciler.cluster.snapshot import Cluster
+
+# For a plan without a cluster. Any share might be tiny beside this chip, so only an idle chip is certain.
+_UNKNOWN_DEVICE = Device("", True, max_pods=100, memory=2**31, cores=0)
+_WHOLE = Share(0)
+
+
+@dataclass(frozen=True)
+class SharedChips:
+    """The chips of one node, and the sizes in which HAMi splits them.
+
+    With `guaranteed`, a method counts only the room that is certain. Otherwise it counts all that may exist.
+    """
+
+    resource: str
+    devices: dict[str, Device]
+    template_sizes: Sequence[int] | None  # None if they are unknown
+
+    @classmethod
+    def of(cls, cluster: Cluster, name: str) -> Self | None:
+        """Return the chips of the node `name`, or None if they are not HAMi's."""
+        node = cluster.nodes[name]
+        if node.stack != "HAMi" or not node.capacity:
+            return None
+        resource = next(iter(node.capacity))
+        if register := node.reports.get(HAMI.name):
+            return cls(resource, dict(register.devices), cluster.reports.get(HAMI.name, {}).get(resource))
+        return cls(resource, dict.fromkeys(cluster.chips_on(name), _UNKNOWN_DEVICE), None)
+
+    def remaining(
+        self, pods: Iterable[Pod], chips: Collection[str], *, guaranteed: bool
+    ) -> dict[str, Device]:
+        """Return what `pods` leave of each chip in `chips`."""
+        left = {chip: device for chip, device in self.devices.items() if chip in chips}
+        unplaced = 0
+        for pod in pods:
+            taken = self._taken_by(pod, guaranteed=guaranteed)
+            if not taken and (guaranteed or not pod.shares):
+                unplaced += pod.requests.get(self.resource, 0)
+            for chip, memory, cores in taken:
+                if device := left.get(chip):
+                    left[chip] = device._replace(
+                        max_pods=device.max_pods - 1,
+                        memory=device.memory - memory,
+                        cores=device.cores - cores,
+                    )
+        # A pod whose chips are not known yet may have taken the emptiest ones.
+        for chip in sorted(left, key=lambda chip: -left[chip].memory)[:unplaced]:
+            del left[chip]
+        return left
+
+    def slots(self, remaining: dict[str, Device], pod: Pod, *, guaranteed: bool) -> dict[str, int]:
+        """Return, for each chip with room, how many times it can serve as one of the chips of `pod`."""
+        slots = {}
+        for chip, left in remaining.items():
+            whole = self.devices[chip]
+            memory, cores = self._size(pod, whole, guaranteed=guaranteed)
+            limits = [left.max_pods, left.memory // max(memory, 1)]
+            if whole.cores:
+                limits += [left.cores // cores] if cores else [left.max_pods if left.cores > 0 else 0]
+            if min(limits) > 0:
+                slots[chip] = min(limits)
+        if guaranteed and pod.requests[self.resource] > 1:  # the pod needs that many different chips
+            numbers = set(map(chip_id, slots))
+            needs_pairs = self.resource == PAIRED_RESOURCE
+            return {chip: 1 for chip in slots if not needs_pairs or chip_id(chip) ^ 1 in numbers}
+        return slots
+
+    def least_memory(self, pod: Pod) -> int:
+        """Return the least memory that a pod takes on this node, over all its chips."""
+        sizes = (self._size(pod, device, guaranteed=False)[0] for device in self.devices.values())
+        return min(sizes, default=0) * pod.requests[self.resource]
+
+    def max_slots_lost(self, pod: Pod, other: Pod) -> int:
+        """Return for how many pods like `pod` the room can be lost when `other` is placed on the node."""
+        lost_per_chip = 1
+        for device in set(self.devices.values()) if pod.requests[self.resource] == 1 else ():
+            sizes = zip(*(self._size(each, device, guaranteed=True) for each in (pod, other)), strict=True)
+            (memory, other_memory), (cores, other_cores) = sizes
+            lost_per_chip = max(lost_per_chip, -(-other_memory // max(memory, 1)))
+            if other_cores:
+                lost_per_chip = max(lost_per_chip, -(-other_cores // cores) if cores else device.max_pods)
+        return lost_per_chip * other.requests[self.resource]
+
+    def _taken_by(self, pod: Pod, *, guaranteed: bool) -> list[tuple[str, int, int]]:
+        """Return each chip that a pod uses, with the memory and the cores that it takes there."""
+        chip_by_uuid = {self.devices[chip].uuid: chip for chip in pod.chips if chip in self.devices}
+        allocated = [
+            (chip_by_uuid[uuid], memory, cores)
+            for uuid, memory, cores in pod.allocations
+            if uuid in chip_by_uuid
+        ]
+        return allocated or [
+            (chip, *self._size(pod, self.devices[chip], guaranteed=guaranteed))
+            for chip in pod.chips
+            if chip in self.devices
+        ]
+
+    def _size(self, pod: Pod, device: Device, *, guaranteed: bool) -> tuple[int, int]:
+        """Return the most or, if not `guaranteed`, the least memory and cores that a pod takes of a chip."""
+        shares, pick = pod.shares or (_WHOLE,), max if guaranteed else min
+        memory = pick(
+            self._memory(share, device, is_admitted=not pod.is_sample, guaranteed=guaranteed)
+            for share in shares
+        )
+        return memory, pick(share.cores for share in shares)
+
+    def _memory(self, share: Share, device: Device, *, is_admitted: bool, guaranteed: bool) -> int:
+        if not share.memory or (guaranteed and device is _UNKNOWN_DEVICE):
+            return device.memory
+        if not share.is_rounded:
+            return share.memory
+        if self.template_sizes is None:
+            # HAMi's webhook has already rounded the request of a pod that exists.
+            return share.memory if is_admitted or not guaranteed else max(share.memory, device.memory)
+        return next(
+            (size for size in self.template_sizes if size >= share.memory), max(share.memory, device.memory)
+        )
