@@ -81,10 +81,7 @@ class Node:
         return {
             name: number
             for name, number in self.capacity.items()
-            if 0 < number <= _MAX_CHIPS
-            and (
-                self.stack != "MindCluster" or is_whole_chip(name.removeprefix(vendor.RESOURCE_PREFIX) + "-0")
-            )
+            if 0 < number <= _MAX_CHIPS and (self.stack == "HAMi" or is_whole_chip(_first_chip(name)))
         }
 
     @cached_property
@@ -95,6 +92,10 @@ class Node:
         """
         whole = self.whole_chips
         return sum(whole.values()) if len(whole) == sum(map(bool, self.capacity.values())) else 0
+
+
+def _first_chip(resource: str) -> str:
+    return resource.removeprefix(vendor.RESOURCE_PREFIX) + "-0"
 
 
 def _condition(entry: Json) -> Condition:

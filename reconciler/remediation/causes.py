@@ -20,6 +20,10 @@ _REASONS_NOT_TO_EVICT = {
     "pre-separated": f"the fault has the level {PRE_SEPARATE}, which lets the running pod finish its work",
     "resetting": "the chip has no fault of its own, and is only being reset together with other chips",
 }
+_CHIPS_UNKNOWN = (
+    "its annotations name none of the node's chips, so it is unknown whether it uses the faulty chip; "
+    "if it does, delete the pod"
+)
 
 
 @dataclass(frozen=True)
@@ -80,11 +84,14 @@ def _check_pod(
         return None
     health = healths[pod.node]
     chips: Collection[str] = pod.chips
+    # Under MindCluster, a pod's chips are recorded a moment after the pod has started.
+    are_chips_unknown = not (chips or pod.is_pending) and cluster.nodes[pod.node].stack != "MindCluster"
+    doubtful = [fault for fault in health.faults if fault.is_fatal and are_chips_unknown and pod.uses_npus]
     if not chips and pod.uses_static_vnpu:  # nothing shows which chip a 310P's static vNPU is on
         chips = {fault.chip for fault in health.faults}
     faults = health.of_chips(chips) if pod.uses_npus else []
     own_isolations = [isolation for isolation in isolations if isolation.chip in pod.chips]
-    if not (faults or own_isolations or maintenance_source):
+    if not (faults or doubtful or own_isolations or maintenance_source):
         return None
     evictability = evictability_of(cluster, pod)
     if evictability is None:
@@ -98,6 +105,8 @@ def _check_pod(
         cause = MoveCause("maintenance", (), "maintenance", maintenance_source)
     if cause:
         return AffectedPod(pod, cause, evictability)
+    if doubtful:
+        return AffectedPod(pod, _cause_from_faults("fault", doubtful), NotEvictable(_CHIPS_UNKNOWN, policy))
     tolerated = [
         fault
         for fault in faults

@@ -30,7 +30,7 @@ def next_deadline(cluster: Cluster, decision: Decision, now: float) -> float | N
 
 
 def _chip_policy_deadlines(cluster: Cluster, ledger: Ledger) -> Iterator[float]:
-    """Yield the times at which an escalation starts or ends, a node condition is due, or a reset times out."""
+    """Yield the times at which an escalation starts or ends, a condition is due, or a reset times out."""
     policy = cluster.chip_policy
     durations = {escalation.lasting for escalation, _ in policy.escalations if escalation.lasting is not None}
     for occurrence in ledger.episodes:

@@ -64,7 +64,7 @@ def boot_grace_ends(cluster: Cluster, history: Sequence[FaultOccurrence], now: f
 
 
 def _has_begun_again(known: Fault, reported: Fault) -> bool:
-    """Return whether the node condition behind a fault has changed again, so that the fault may have ended."""
+    """Return whether the node condition behind a fault has changed again, so it may have cleared."""
     return not reported.chip and reported.raised_at != known.raised_at
 
 

@@ -99,13 +99,9 @@ class IsolationPlanner:
             fault = occurrence.fault
             if occurrence.node != node or fault.chip != chip or occurrence.ended_at is not None:
                 continue
-            if (
-                fault.chip
-                and fault.code
-                and fault.policy
-                and fault.code not in self.cluster.chip_policy.levels
-            ):
-                continue  # its level came from a ChipPolicy that no longer lists its code
+            has_level_from_policy = fault.chip and fault.code and fault.policy
+            if has_level_from_policy and fault.code not in self.cluster.chip_policy.levels:
+                continue  # that ChipPolicy no longer lists its code
             takes_capacity = self.cluster.safety_limits.takes_capacity(fault)
             if takes_capacity and not is_avoided_without_isolation(fault, self.healths[node]):
                 return True

@@ -35,11 +35,13 @@ def _obstacle_on(node: NodeCapacity, placement: Placement, requirements: PodRequ
     for constraint in placement.constraints(requirements) if room else ():
         if not constraint.may_allow(node) or constraint.name in placement.limiting_constraints(requirements):
             return constraint.name
-    exhausted = [
-        name for name, amount in requirements.pod.requests.items() if node.free[name] < amount * (room + 1)
-    ]
-    if requirements.resource in exhausted:
+    if requirements.chips and node.free_chips(requirements) < requirements.chips * (room + 1):
         return _TOO_FEW_CHIPS
+    exhausted = [
+        name
+        for name, amount in requirements.pod.requests.items()
+        if name != requirements.resource and node.free[name] < amount * (room + 1)
+    ]
     if exhausted:
         is_port = exhausted[0].startswith(HOST_PORT_PREFIX)
         return f"the use of {exhausted[0]}" if is_port else f"too little {exhausted[0]}"

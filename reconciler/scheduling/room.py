@@ -56,7 +56,7 @@ class Room:
             return not requirements.pod.has_priority_class and self._max_pods(requirements) < wanted
         if any(other.pod.has_priority_class and other.resource == resource for other in self._must_fit):
             if requirements.pod.shares:
-                return not any(not node.rejection_reason(requirements) for node in self._nodes)
+                return all(node.rejection_reason(requirements) for node in self._nodes)
             # Such a pod may preempt running pods, so the nodes count as empty.
             room_if_empty = (
                 node.node.allocatable.get(resource, 0) // requirements.chips
@@ -87,9 +87,8 @@ class Room:
         chips = [node.shared_chips for node in nodes if node.shared_chips]
         if len(chips) < len(nodes):
             return False
-        wanted = sum(
-            self._must_fit[other] * min(shared.least_memory(other.pod) for shared in chips) for other in pods
-        )
+        least = {other: min(shared.least_memory(other.pod) for shared in chips) for other in pods}
+        wanted = sum(self._must_fit[other] * memory for other, memory in least.items())
         remaining = (node.remaining_on_chips(guaranteed=False).values() for node in nodes)
         return wanted > sum(max(device.memory, 0) for devices in remaining for device in devices)
 
@@ -153,12 +152,8 @@ class Room:
         """Return for how many pods with `requirements` one pod with `other` can take the chips."""
         lost = [requirements.grouping.max_slots_lost_to(other.grouping)]
         if requirements.pod.shares or requirements.resource == PAIRED_RESOURCE:
-            nodes = self.eligible_nodes(requirements).values()
-            lost += (
-                node.shared_chips.max_slots_lost(requirements.pod, other.pod)
-                for node in nodes
-                if node.shared_chips
-            )
+            chips = (node.shared_chips for node in self.eligible_nodes(requirements).values())
+            lost += (shared.max_slots_lost(requirements.pod, other.pod) for shared in chips if shared)
         return max(lost)
 
     def _has_spare_chips(self, requirements: PodRequirements, scarce: Mapping[str, set[str]]) -> bool:
@@ -208,9 +203,7 @@ class Room:
         free_chips = max(
             (node.as_competitor_finds_it(other).free_chips(other) for other in with_same_chips), default=0
         )
-        if any(
-            other.pod.shares for other in with_same_chips
-        ):  # pods of several sizes can use a chip together
+        if any(other.pod.shares for other in with_same_chips):  # several kinds of pod can share one chip
             free_chips = sum(arrivals[other] * other.chips for other in with_same_chips)
 
         def most_taken(name: str) -> float:

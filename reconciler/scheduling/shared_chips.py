@@ -1,5 +1,6 @@
 """Counts the room on a node whose chips HAMi offers, whole or in shares of their memory and cores."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +13,6 @@ from reconciler.cluster.snapshot import Cluster
 
 # For a plan without a cluster. Any share might be tiny beside this chip, so only an idle chip is certain.
 _UNKNOWN_DEVICE = Device("", True, max_pods=100, memory=2**31, cores=0)
-_WHOLE = Share(0)
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class SharedChips:
             whole = self.devices[chip]
             memory, cores = self._size(pod, whole, guaranteed=guaranteed)
             limits = [left.max_pods, left.memory // max(memory, 1)]
-            if whole.cores:
-                limits += [left.cores // cores] if cores else [left.max_pods if left.cores > 0 else 0]
+            if whole.cores and (cores or left.cores <= 0):
+                limits.append(left.cores // max(cores, 1))
             if min(limits) > 0:
                 slots[chip] = min(limits)
         if guaranteed and pod.requests[self.resource] > 1:  # the pod needs that many different chips
@@ -84,45 +84,45 @@ class SharedChips:
     def max_slots_lost(self, pod: Pod, other: Pod) -> int:
         """Return for how many pods like `pod` the room can be lost when `other` is placed on the node."""
         lost_per_chip = 1
-        for device in set(self.devices.values()) if pod.requests[self.resource] == 1 else ():
-            sizes = zip(*(self._size(each, device, guaranteed=True) for each in (pod, other)), strict=True)
-            (memory, other_memory), (cores, other_cores) = sizes
-            lost_per_chip = max(lost_per_chip, -(-other_memory // max(memory, 1)))
-            if other_cores:
-                lost_per_chip = max(lost_per_chip, -(-other_cores // cores) if cores else device.max_pods)
+        if pod.requests[self.resource] == 1:  # otherwise `slots` has counted one slot for each chip
+            for device in self.devices.values():
+                memory, cores = self._size(pod, device, guaranteed=True)
+                other_memory, other_cores = self._size(other, device, guaranteed=True)
+                lost_per_chip = max(lost_per_chip, math.ceil(other_memory / max(memory, 1)))
+                if other_cores:  # a chip with no cores left also refuses the pods that request none
+                    lost_to_cores = math.ceil(other_cores / cores) if cores else device.max_pods
+                    lost_per_chip = max(lost_per_chip, lost_to_cores)
         return lost_per_chip * other.requests[self.resource]
 
     def _taken_by(self, pod: Pod, *, guaranteed: bool) -> list[tuple[str, int, int]]:
         """Return each chip that a pod uses, with the memory and the cores that it takes there."""
-        chip_by_uuid = {self.devices[chip].uuid: chip for chip in pod.chips if chip in self.devices}
+        chips = sorted(pod.chips & self.devices.keys())
         allocated = [
-            (chip_by_uuid[uuid], memory, cores)
-            for uuid, memory, cores in pod.allocations
-            if uuid in chip_by_uuid
+            (chip, allocation.memory, allocation.cores)
+            for chip in chips
+            for allocation in pod.allocations
+            if allocation.uuid == self.devices[chip].uuid
         ]
-        return allocated or [
-            (chip, *self._size(pod, self.devices[chip], guaranteed=guaranteed))
-            for chip in pod.chips
-            if chip in self.devices
-        ]
+        if allocated:
+            return allocated
+        return [(chip, *self._size(pod, self.devices[chip], guaranteed=guaranteed)) for chip in chips]
 
     def _size(self, pod: Pod, device: Device, *, guaranteed: bool) -> tuple[int, int]:
         """Return the most or, if not `guaranteed`, the least memory and cores that a pod takes of a chip."""
-        shares, pick = pod.shares or (_WHOLE,), max if guaranteed else min
-        memory = pick(
-            self._memory(share, device, is_admitted=not pod.is_sample, guaranteed=guaranteed)
-            for share in shares
-        )
-        return memory, pick(share.cores for share in shares)
+        if not pod.shares or (guaranteed and device is _UNKNOWN_DEVICE):
+            return device.memory, 0
+        sizes = self.template_sizes
+        if sizes is None and guaranteed and pod.is_sample:  # HAMi's webhook has yet to round the request
+            sizes = ()
+        memories = [_rounded_memory(share, device, sizes) for share in pod.shares]
+        pick = max if guaranteed else min
+        return pick(memories), pick(share.cores for share in pod.shares)
 
-    def _memory(self, share: Share, device: Device, *, is_admitted: bool, guaranteed: bool) -> int:
-        if not share.memory or (guaranteed and device is _UNKNOWN_DEVICE):
-            return device.memory
-        if not share.is_rounded:
-            return share.memory
-        if self.template_sizes is None:
-            # HAMi's webhook has already rounded the request of a pod that exists.
-            return share.memory if is_admitted or not guaranteed else max(share.memory, device.memory)
-        return next(
-            (size for size in self.template_sizes if size >= share.memory), max(share.memory, device.memory)
-        )
+
+def _rounded_memory(share: Share, device: Device, template_sizes: Sequence[int] | None) -> int:
+    """Return the memory that a container gets: that of the smallest template that is enough, or all."""
+    if not share.memory:
+        return device.memory
+    if template_sizes is None or not share.is_rounded:
+        return share.memory
+    return min((size for size in template_sizes if size >= share.memory), default=device.memory)

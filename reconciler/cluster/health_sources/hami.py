@@ -77,9 +77,8 @@ class HAMiSource(HealthSource):
                 )
 
     def report_date(self, cluster: Cluster, node: str) -> float | None:
-        register: Register | None = (
-            cluster.nodes[node].reports.get(self.name) if node in cluster.nodes else None
-        )
+        reports = cluster.nodes[node].reports if node in cluster.nodes else {}
+        register: Register | None = reports.get(self.name)
         return register.updated if register else None
 
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
@@ -105,9 +104,9 @@ class HAMiSource(HealthSource):
         if pool and len(register.devices) < pool.spec.chips:  # the plugin may have been told to skip them
             level = f"{pool.spec.chips - len(register.devices)} of {pool.spec.chips} chips missing"
             faults.append(Fault(chip="", source=self.name, effect="notice", level=level))
-        return (
-            NodeReport("monitored", faults=tuple(faults), schedulers_may_ignore=True) if faults else _HEALTHY
-        )
+        if not faults:
+            return _HEALTHY
+        return NodeReport("monitored", faults=tuple(faults), schedulers_may_ignore=True)
 
 
 def _serves_node(body: Json, node: Node, resource: str, register: Register) -> bool:

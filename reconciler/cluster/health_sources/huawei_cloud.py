@@ -61,9 +61,7 @@ def _contradiction(cluster: Cluster, node: Node) -> str:
         return "the node's status mask lists healthy chips, but no chip is allocatable"
     for pod in cluster.pods_on(node.name):
         if others := pod.chips - node.chips:
-            return (
-                f"Pod {pod.namespace}/{pod.name} uses {min(others)}, which the node's capacity does not count"
-            )
+            return f"Pod {pod.namespace}/{pod.name} uses {min(others)}, which the node does not list"
     return ""
 
 

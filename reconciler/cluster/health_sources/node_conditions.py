@@ -18,15 +18,10 @@ _EFFECTS: dict[str, FaultEffect] = {
     fault_levels.NOT_HANDLE: "notice",
 }
 # These conditions do not say which chip is faulty, so they move no pod unless a policy asks for that.
-_HUAWEI_CLOUD_ENTRIES = {
-    **{
-        name: [(NodeCondition(type=name, level="PreSeparateNPU"), "")]
-        for name in huawei_cloud.DEVICE_CONDITIONS
-    },
-    huawei_cloud.NETWORK_CONDITION: [
-        (NodeCondition(type=huawei_cloud.NETWORK_CONDITION, level="SubHealthFault"), "")
-    ],
-}
+_HUAWEI_CLOUD_DEFAULTS = (
+    *(NodeCondition(type=name, level="PreSeparateNPU") for name in huawei_cloud.DEVICE_CONDITIONS),
+    NodeCondition(type=huawei_cloud.NETWORK_CONDITION, level="SubHealthFault"),
+)
 
 _Entries = Sequence[tuple[NodeCondition, str]]  # for one type of condition, each with its source
 
@@ -40,7 +35,7 @@ class NodeConditionSource(HealthSource):
 
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
         declared = cluster.chip_policy.node_conditions
-        on_huawei_cloud = _HUAWEI_CLOUD_ENTRIES | declared
+        on_huawei_cloud = {entry.type: [(entry, "")] for entry in _HUAWEI_CLOUD_DEFAULTS} | declared
         known = {
             (occurrence.node, occurrence.fault.code): occurrence
             for occurrence in ledger.episodes
