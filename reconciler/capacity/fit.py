@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
+from reconciler.ascend import hami
 from reconciler.capacity.pool_usage import pool_usage
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips
@@ -75,6 +76,11 @@ def _unplaced_problem(
         reason = f"enough chips are free, but the plan does not check {join_with_and(requirements.unchecked)}"
     elif projected.needs_unsettled_nodes(demand):
         reason = "too few chips are available yet"
+    elif _has_share_of_unknown_size(requirements, placement):
+        reason = (
+            "too few chips are idle to give each pod a whole one, and the size of a share is unknown without "
+            f"the cluster's ConfigMap {hami.CONFIG_NAMESPACE}/{hami.CONFIG_NAME}"
+        )
     elif doubtful := placement.doubtful_constraints(requirements):
         reason = (
             f"enough chips are free, but the nodes that {join_with_and(doubtful)} would allow "
@@ -93,12 +99,19 @@ def _unplaced_problem(
     reason += _describe_unsettled_nodes(requirements, projected)
     is_scale_up = demand.pods < workload.replicas and len(workload.sample_pods) == 1
     pods = count(demand.pods, "more pod" if is_scale_up else "pod")
+    memory = max((share.memory for share in requirements.pod.shares), default=0)
+    chips = f"{requirements.chips} {requirements.resource}" + (f" ({memory} MB)" if memory else "")
     message = (
         f"{demand.key} {'cannot' if is_certain else 'might not'} be scheduled: "
-        f"it needs {pods} with {requirements.chips} {requirements.resource} each, and {reason}"
+        f"it needs {pods} with {chips} each, and {reason}"
     )
     assert workload.manifest
     return FitProblem("unplaced", demand.key, is_certain, message, workload.manifest.source)
+
+
+def _has_share_of_unknown_size(requirements: PodRequirements, placement: Placement) -> bool:
+    chips = (node.shared_chips for node in placement.nodes if not node.rejection_reason(requirements))
+    return bool(requirements.pod.shares) and any(shared and shared.template_sizes is None for shared in chips)
 
 
 def _describe_competitors(demand: Demand, projected: ProjectedCluster) -> str:

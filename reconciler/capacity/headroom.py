@@ -208,7 +208,12 @@ class _FailureSimulator:
                 )
                 for requirements in distinct
             )
-            return tuple(offers), frozenset(node.free.items()), self._position_of(node, distinct)
+            shares = sorted(
+                (left.max_pods, left.memory, left.cores)
+                for left in node.remaining_on_chips(guaranteed=False).values()
+            )
+            free = frozenset(node.free.items()), tuple(shares)
+            return tuple(offers), free, self._position_of(node, distinct)
 
         changes = Counter(
             (summarize(self._projected.nodes[name]), None if name == lost_node else summarize(node))

@@ -1,11 +1,13 @@
 """Counts the requested and the healthy chips of each node pool, before and after a sync."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.results import ChipCounts, PoolUsage
+from reconciler.cluster.pods import Pod
 from reconciler.remediation.enforcement import our_taints
 from reconciler.scheduling.node_capacity import NodeCapacity
 from reconciler.scheduling.pod_requirements import Demand, PodRequirements
@@ -33,19 +35,36 @@ def _count_chips(
         is_available = _is_available(node)
         for resource in (name for name, amount in node.node.capacity.items() if amount):
             healthy[node.pool, resource] += _healthy_amount(node, resource) if is_available else 0
-            wanted[node.pool, resource] += sum(pod.requests.get(resource, 0) for pod in node.pods)
+            wanted[node.pool, resource] += _used_amount(node, resource)
     for requirements, pods in _unscheduled_pods(projected.demands).items():
         pod = requirements.pod
-        pools = {
-            node.pool
+        candidates = [
+            node
             for node in nodes
             if node.node.capacity.get(requirements.resource)
             and matches_node_affinity(node.name, node.node.labels, pod.node_selector, pod.affinity)
-        }
-        wanted[pools.pop() if len(pools) == 1 else "", requirements.resource] += pods * requirements.chips
+        ]
+        pools = {node.pool for node in candidates}
+        pods_per_chip = min((_pods_per_chip(node, pod) for node in candidates), default=1)
+        chips = math.ceil(pods * requirements.chips / pods_per_chip)
+        wanted[pools.pop() if len(pools) == 1 else "", requirements.resource] += chips
     return defaultdict(
         ChipCounts, {key: ChipCounts(wanted[key], healthy[key]) for key in {*wanted, *healthy}}
     )
+
+
+def _used_amount(node: NodeCapacity, resource: str) -> int:
+    """Return how much of a resource the pods on a node use. A chip that HAMi shares counts once."""
+    sharing = [pod for pod in node.pods if node.shared_chips and pod.chips]
+    others = (pod for pod in node.pods if not (node.shared_chips and pod.chips))
+    chips = {chip for pod in sharing for chip in pod.chips}
+    return len(chips) + sum(pod.requests.get(resource, 0) for pod in others)
+
+
+def _pods_per_chip(node: NodeCapacity, pod: Pod) -> int:
+    """Return how many pods like `pod` are certain to fit on one idle chip."""
+    shared = node.shared_chips
+    return max(shared.slots(shared.devices, pod, guaranteed=True).values(), default=1) if shared else 1
 
 
 def _is_available(node: NodeCapacity) -> bool:

@@ -88,7 +88,7 @@ def _may_be_rebooting(progress: NodeProgress) -> bool:
 def _lasting_taints(cluster: Cluster, decision: Decision) -> enforcement.TaintsByNode:
     """Return our taints that remain after the schedulers have caught up and planned work has ended."""
     sent = {(fault.node, fault.chip) for fault in decision.ledger.public_faults if fault.assertion == "occur"}
-    if sent and any(pod.uses_npus and pod.scheduler != vendor.VOLCANO for pod in cluster.pods):
+    if sent and any(pod.ignores_clusterd for pod in cluster.pods):
         sent = set()  # only Volcano respects a public fault
     enforced = {
         isolation: method

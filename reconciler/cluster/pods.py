@@ -9,6 +9,7 @@ from reconciler.ascend import hami
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_chip_share, is_npu_resource, is_static_vnpu
 from reconciler.ascend.components import PLUGIN_POD
+from reconciler.ascend.stacks import HAMI_SCHEDULER, Stack, stack_of
 from reconciler.core import well_known
 from reconciler.core.objects import (
     DEPLOYMENT,
@@ -206,6 +207,18 @@ class Pod:
     def npu_resources(self) -> list[str]:
         """The names of the NPU resources that the pod requests, such as `huawei.com/Ascend910`."""
         return sorted(filter(is_npu_resource, self.requests))
+
+    @cached_property
+    def stack(self) -> Stack:
+        """The stack whose chips the pod requests, as far as the pod itself shows that."""
+        if self.allocations or self.shares or self.scheduler == HAMI_SCHEDULER:
+            return "HAMi"
+        return next(map(stack_of, self.npu_resources), "MindCluster")
+
+    @property
+    def ignores_clusterd(self) -> bool:
+        """Whether the pod can get one of MindCluster's chips from a scheduler that does not read ClusterD."""
+        return self.scheduler != vendor.VOLCANO and self.uses_npus and self.stack == "MindCluster"
 
     @property
     def is_device_plugin(self) -> bool:

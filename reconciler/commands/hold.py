@@ -19,6 +19,7 @@ from reconciler.kube import lease, store
 from reconciler.kube.client import Client
 from reconciler.kube.lease import Lease, LockHeld
 from reconciler.remediation import holds
+from reconciler.remediation.chip_renumbering import follow_renumbered_chips, with_chip_uuids
 from reconciler.remediation.decision import Decision, decide_isolation
 from reconciler.remediation.events import events_between
 from reconciler.remediation.executor import event_writer
@@ -108,10 +109,14 @@ async def client_with_node(targets: ConnectedTargets, node: str) -> Client | Non
 
 async def hold_chip(client: Client, node: str, chip: str, reason: str) -> HoldResult:
     """Record a hold in the ledger, and isolate the chip."""
-    target = find_chip(await read_fleet(client), node, chip)
-    before, _ = await store.ledger_document().change(
-        client, lambda ledger: holds.hold(ledger, *target.location, reason, time.time())
-    )
+    state = await read_fleet(client)
+    target = find_chip(state, node, chip)
+
+    def add_hold(ledger: Ledger) -> Ledger:
+        ledger = follow_renumbered_chips(state.cluster, ledger)
+        return with_chip_uuids(state.cluster, holds.hold(ledger, *target.location, reason, time.time()))
+
+    before, _ = await store.ledger_document().change(client, add_hold)
     return await read_result(client, target, [], await enforce_isolation(client, before))
 
 
@@ -149,13 +154,14 @@ async def read_result(
 
 
 def find_chip(state: FleetState, node: str, chip: str) -> ChipOnNode:
-    """Find a chip by its number or its name. Raise a usage error if the node or the chip does not exist."""
+    """Find a chip by its number, name or UUID. Raise a usage error if the node or chip does not exist."""
     if node not in state.nodes:
         raise Failure("usage", f"the cluster has no NPU node {node}; {suggestion(node, state.nodes)}")
     found = _with_missing_chips(state, state.nodes[node])
     names = [known.name for known in found.chips]
-    if name := next((name for name in names if chip in (name, str(chip_id(name)))), None):
-        return ChipOnNode(found, name)
+    for known in found.chips:
+        if chip and chip in (known.name, str(chip_id(known.name)), known.uuid):
+            return ChipOnNode(found, known.name)
     advice = (
         f"use one of {', '.join(str(chip_id(name)) for name in names)}" if names else "the node has no chips"
     )

@@ -39,7 +39,7 @@ def isolation_methods(
         and _volcano_avoids(healths, fault.node, fault.chip)
     }
     # Only Volcano respects ClusterD's report, so pods of any other scheduler need the taint.
-    if confirmed and any(pod.uses_npus and pod.scheduler != vendor.VOLCANO for pod in cluster.pods):
+    if confirmed and any(pod.ignores_clusterd for pod in cluster.pods):
         confirmed = set()
 
     def method_for(isolation: Isolation) -> IsolationMethod:

@@ -39,6 +39,7 @@ class Chip:
     faults: tuple[Fault, ...]  # the most serious first, without the faults of the whole node
     pods: tuple[PodOnChip, ...]
     is_free: bool  # it is healthy and unused, and its node offers it to new pods
+    uuid: str = ""  # set if its stack identifies it by a UUID
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
             mismatch = _mismatch(node, pool, health)
             is_closed = name in decision.tainted_nodes
             npu_pods = tuple(npu_pods_on(cluster, name)) if is_closed else ()
+            uuids = {**decision.ledger.chip_uuids.get(name, {}), **node.chip_uuids}
             offers_chips = not (is_closed or node.is_cordoned or _is_left_unused(mismatch, health))
             chips = tuple(
                 Chip(
@@ -89,6 +91,7 @@ def fleet(cluster: Cluster, decision: Decision) -> list[FleetNode]:
                     _own_faults(chip, health),
                     tuple(pods[chip]),
                     is_free=offers_chips and state == "healthy" and not pods[chip],
+                    uuid=uuids.get(chip, ""),
                 )
                 for chip, state in states.items()
             )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from reconciler.api.value_types import format_duration
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
@@ -55,17 +56,19 @@ def lag_warnings(
 
 def describe_mismatch(allocatable: Allocatable, reporter: str) -> str:
     """Return how a node's `allocatable` differs from the report of `reporter`, or "" if they agree."""
+    is_mindcluster = reporter == DEVICE_PLUGIN.name
+    plugin = reporter if is_mindcluster else f"{reporter} device plugin"
     if allocatable.is_plugin_down:
-        return f"no chip is allocatable, so the {reporter} is down or is not registered with the kubelet"
+        return f"no chip is allocatable, so the {plugin} is down or is not registered with the kubelet"
     if not allocatable.disagrees:
         return ""
-    effect = (
-        "the kubelet may give an unhealthy chip to a new pod"
-        if allocatable.counts_bad_chips
-        else "healthy chips are left unused, and Volcano uses none of the node's chips"
-    )
+    if allocatable.counts_bad_chips:
+        effect = "the kubelet may give an unhealthy chip to a new pod"
+    else:
+        effect = "healthy chips are left unused"
+        effect += ", and Volcano uses none of the node's chips" if is_mindcluster else ""
     return (
-        f"allocatable is {allocatable.actual}, but should be {allocatable.expected} by the {reporter}'s "
+        f"allocatable is {allocatable.actual}, but should be {allocatable.expected} by the {plugin}'s "
         f"report, so {effect}"
     )
 

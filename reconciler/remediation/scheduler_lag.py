@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from reconciler.ascend.stacks import Stack
 from reconciler.cluster.allocatable import Allocatable, compare_allocatable
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
@@ -79,7 +80,7 @@ class SchedulerLagTracker:
         # The earlier schedulers still count after their pod is gone, because its replacement is on its way.
         schedulers = set(earlier.schedulers if earlier else ())
         if not self.ledger.is_halted and (allocatable.disagrees or lag.restart_until):
-            schedulers |= self._schedulers_in_use if self.cluster.pool_of(node) else set()
+            schedulers |= self._schedulers_for(node) if self.cluster.pool_of(node) else set()
         if health.scheduler_views and not any(move.node == node for move in self.ledger.open_moves):
             schedulers -= {view.scheduler for view in health.scheduler_views}
         return schedulers if self.ledger.is_halted else schedulers | self._schedulers_of_moving_pods[node]
@@ -150,9 +151,14 @@ class SchedulerLagTracker:
     def _do_all_plugins_tolerate(self) -> bool:
         return all(_tolerates_taint(pod) for pod in self.cluster.pods if pod.is_device_plugin)
 
+    def _schedulers_for(self, node: str) -> set[str]:
+        """Return the schedulers of the cluster's pods that could get one of a node's chips."""
+        stack = self.cluster.nodes[node].stack
+        return {name for of_pod, name in self._schedulers_in_use if of_pod == stack} or {_DEFAULT_SCHEDULER}
+
     @cached_property
-    def _schedulers_in_use(self) -> set[str]:
-        return {pod.scheduler for pod in self.cluster.pods if pod.uses_npus} or {_DEFAULT_SCHEDULER}
+    def _schedulers_in_use(self) -> set[tuple[Stack, str]]:
+        return {(pod.stack, pod.scheduler) for pod in self.cluster.pods if pod.uses_npus}
 
     @cached_property
     def _schedulers_of_moving_pods(self) -> dict[str, set[str]]:

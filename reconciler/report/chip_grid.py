@@ -23,7 +23,8 @@ _MAX_CELL_WIDTH = 10
 def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
     """Yield the lines of the grid of chips: a header, and then one row for each node.
 
-    The cells are made narrower if the grid would be wider than `width` characters.
+    The cells are made narrower if the grid would be wider than `width` characters. The cell of a shared chip
+    names one workload, and counts the other pods.
     """
     chip_ids = sorted({chip_id(chip.name) for node in nodes for chip in node.chips})
     workloads = sorted({user.workload for node in nodes for chip in node.chips for user in chip.pods})
@@ -31,7 +32,9 @@ def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
     node_width = max(len(name) for name in ("node", *(node.name for node in nodes))) + 2
     pool_width = max(len(name) for name in ("pool", *(node.pool or "" for node in nodes))) + 2
     available_width = (width - node_width - pool_width) // max(len(chip_ids), 1)
-    cell_width = max(3, min(available_width, _MAX_CELL_WIDTH, max(map(len, workloads), default=0) + 2))
+    is_any_shared = any(len(chip.pods) > 1 for node in nodes for chip in node.chips)
+    wanted_width = max(map(len, workloads), default=0) + (4 if is_any_shared else 2)
+    cell_width = max(3, min(available_width, _MAX_CELL_WIDTH, wanted_width))
 
     header = (
         "node".ljust(node_width)
@@ -43,8 +46,10 @@ def grid_text(nodes: Sequence[FleetNode], width: int) -> Iterator[Text]:
         chips = {chip_id(chip.name): chip for chip in node.chips}
         row = line((node.name.ljust(node_width), "bold"), (node.pool or "-").ljust(pool_width))
         for number in chip_ids:
-            text, style = _cell(chips.get(number), colours)
-            row.append(line((text[: cell_width - 1].ljust(cell_width), style)))
+            chip = chips.get(number)
+            text, style = _cell(chip, colours)
+            others = f"+{len(chip.pods) - 1}" if chip and len(chip.pods) > 1 and cell_width > 4 else ""
+            row.append(line(((text[: cell_width - 1 - len(others)] + others).ljust(cell_width), style)))
         notes: list[str] = []
         if node.health.state != "monitored":
             notes.append(node.health.state)

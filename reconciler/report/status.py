@@ -279,6 +279,7 @@ def chip_json(chip: Chip) -> Json:
     codes = [fault.code for fault in chip.faults if fault.code]
     return {
         "name": chip.name,
+        **({"uuid": chip.uuid} if chip.uuid else {}),
         "state": chip.state,
         "fault": {"level": chip.faults[0].level or None, "codes": codes} if chip.faults else None,
         "pods": [{"namespace": user.pod.namespace, "name": user.pod.name} for user in chip.pods],

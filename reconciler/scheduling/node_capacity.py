@@ -140,6 +140,8 @@ class NodeCapacity:
         remaining = replace(self, pods=tuple(pod for pod in self.pods if pod.uid not in pod_uids))
         if not failed_chip:
             return remaining
+        if self.shared_chips:  # the node is tainted, because a scheduler may ignore HAMi's report
+            return replace(remaining, healthy_chips=frozenset(), usable_chips=frozenset())
         chips = max(len(self.node.chips or self.usable_chips), 1)
         per_chip = {name: amount // chips for name, amount in self.node.capacity.items()}
         allocatable = {name: amount - per_chip.get(name, 0) for name, amount in self.node.allocatable.items()}

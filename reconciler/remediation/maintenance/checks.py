@@ -82,7 +82,7 @@ def is_plugin_kept_off(cluster: Cluster, node: str) -> bool:
 
     The vendor's own manifest does not tolerate the taint, so a plugin pod that was deleted cannot return.
     """
-    if node not in cluster.nodes or _plugin_pods(cluster, node):
+    if node not in cluster.nodes or cluster.nodes[node].stack != "MindCluster" or _plugin_pods(cluster, node):
         return False
     if any(cluster.nodes[node].allocatable.get(resource) for resource in cluster.nodes[node].capacity):
         return False
@@ -104,6 +104,8 @@ def _why_report_is_not_fresh(cluster: Cluster, node: Node, health: NodeHealth, p
     is_after_work = progress.fresh_from is not None and date >= progress.fresh_from - _JOB_STATUS_SECONDS
     is_before_boot = date < (node.ready_changed_at or 0) - _EARLY_REPORT_SECONDS
     if is_before_boot or (date == progress.outdated_report and not is_after_work):
+        if node.stack != "MindCluster":
+            return f"the {health.monitored_by} device plugin has not written a fresh report"
         return (
             f"the {health.monitored_by} has not written a fresh report (an idle one does so every 5 minutes)"
         )

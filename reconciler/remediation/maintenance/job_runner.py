@@ -81,7 +81,7 @@ class JobRunner:
         run = result.run
         progress = progress.with_changes(job=run, reason=f"{title}: {result.reason}")
         if result.state == "missing" and settings and not self.why_not_now(progress):
-            self.to_create.append(build_job(progress.node, run, settings))
+            self.to_create.append(build_job(self._cluster.nodes[progress.node], run, settings))
         if result.state == "passed" and not run.reboots:
             date = report_date(self._cluster, progress.node)
             progress = progress.with_changes(outdated_report=date, fresh_from=result.ended_at)

@@ -9,14 +9,18 @@ from typing import NamedTuple
 from reconciler.api.node_job import NodeJob
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import is_npu_resource
+from reconciler.ascend.stacks import HAMI_SCHEDULER
 from reconciler.cluster.node_health import NodeHealth
+from reconciler.cluster.nodes import Node
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.objects import Json, dig
+from reconciler.core.pod_spec import REQUIRED_TERMS
 from reconciler.core.quantities import Amounts
 from reconciler.core.wording import count
 from reconciler.state.ledger import Ledger
 from reconciler.state.maintenance import JobRun, NodeProgress
+from reconciler.workloads.chip_requests import npus_of
 
 _KEEP_SECONDS = 7 * 86400  # for the log. A Job outlives its timeout, and is never created after that.
 _BURN_IN = "burn-in"
@@ -38,18 +42,27 @@ def job_name(progress: NodeProgress, step: str) -> str:
     return f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
 
 
-def build_job(node: str, run: JobRun, settings: NodeJob) -> Json:
+def build_job(node: Node, run: JobRun, settings: NodeJob) -> Json:
     """Return the manifest of the Job for `run`."""
     template = copy.deepcopy(settings.template)
     labels = {well_known.NODE_JOB_LABEL: run.step or _BURN_IN}
     metadata = template["metadata"] = template.get("metadata") or {}
     metadata["labels"] = (metadata.get("labels") or {}) | labels
-    # No scheduler is involved. The pod outlasts the taints of a reboot, as a deleted pod could run twice.
-    template["spec"] |= {"nodeName": node, "restartPolicy": "Never", "tolerations": [{"operator": "Exists"}]}
+    # The pod outlasts the taints of a reboot, as a deleted pod could run twice.
+    template["spec"] |= {"restartPolicy": "Never", "tolerations": [{"operator": "Exists"}]}
+    if node.stack == "HAMi" and (run.chip_requests or any(map(npus_of, template["spec"]["containers"]))):
+        # HAMi's plugin gives chips only to a pod that a scheduler has chosen them for.
+        this_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
+        template["spec"]["affinity"] = {"nodeAffinity": {REQUIRED_TERMS: {"nodeSelectorTerms": [this_node]}}}
+        template["spec"].setdefault("schedulerName", HAMI_SCHEDULER)
+    else:
+        template["spec"]["nodeName"] = node.name
     # The pod has the deadline, because a Job's deadline would delete the pod together with its log.
     template["spec"]["activeDeadlineSeconds"] = math.ceil(run.timeout)
     for resource in run.chip_requests:
         _request_chips(template, resource, run)
+        if run.chips and node.stack == "MindCluster":
+            _name_chips(template, resource, run)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -76,11 +89,14 @@ def _request_chips(template: Json, resource: str, run: JobRun) -> None:
     resources = container["resources"] = container.get("resources") or {}
     for field in ("limits", "requests"):
         resources[field] = (resources.get(field) or {}) | {resource: str(run.chip_requests[resource])}
-    if run.chips:  # a Device Plugin that works with Volcano refuses a pod without Volcano's annotations
-        chosen = {resource: ",".join(run.chips), vendor.PREDICATE_TIME: str(int(run.started_at * 1e9))}
-        if run.is_whole_node:  # as Volcano does; without it, the plugin does not report the chips as used
-            chosen[vendor.REAL_DEVICES] = chosen[resource]
-        template["metadata"]["annotations"] = (template["metadata"].get("annotations") or {}) | chosen
+
+
+def _name_chips(template: Json, resource: str, run: JobRun) -> None:
+    """Add Volcano's annotations. A Device Plugin that works with Volcano refuses a pod without them."""
+    chosen = {resource: ",".join(run.chips), vendor.PREDICATE_TIME: str(int(run.started_at * 1e9))}
+    if run.is_whole_node:  # as Volcano does; without it, the plugin does not report the chips as used
+        chosen[vendor.REAL_DEVICES] = chosen[resource]
+    template["metadata"]["annotations"] = (template["metadata"].get("annotations") or {}) | chosen
 
 
 def free_chips(cluster: Cluster, health: NodeHealth, ledger: Ledger, progress: NodeProgress) -> FreeChips:
