@@ -1,4 +1,4 @@
-"""ClusterD's formats: the cluster-wide report that Volcano reads, and public fault messages."""
+"""ClusterD's formats: the report that Volcano reads, its own isolations, and public fault messages."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal, Self
 
 from reconciler.ascend import device_info, node_info
-from reconciler.ascend.device_info import DeviceInfo
+from reconciler.ascend.device_info import DeviceInfo, UnknownName
 from reconciler.ascend.report_format import PARSE_ERRORS
 
 NAMESPACE = "mindx-dl"
@@ -17,6 +17,11 @@ PUBLIC_FAULT_KEY = "PublicFault"
 # ClusterD keeps a public fault for at least this many seconds. A `recover` message for a fault that it does
 # not know takes effect this many seconds later.
 PUBLIC_FAULT_LAG = 5
+
+# From v26, ClusterD isolates a chip that has faults too often (a latch), and lists it in this ConfigMap.
+LATCH_NAMESPACE = "cluster-system"
+LATCH_NAME = "clusterd-manual-info-cm"
+LATCH_PERIOD = 15  # ClusterD reads and rewrites the list this often, in seconds
 
 _DEVICE_SHARD_PREFIX = "cluster-info-device-"
 # The prefix of a shard's name, and the prefix of the keys in that shard.
@@ -32,6 +37,7 @@ class ClusterDReport:
 
     devices: Mapping[str, DeviceInfo] = field(default_factory=dict)  # by node
     unhealthy_nodes: frozenset[str] = frozenset()  # according to NodeD or to their switch
+    latched: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by node; see `parse_latches`
 
     @classmethod
     def of(cls, shards: Iterable[Self]) -> Self:
@@ -83,7 +89,37 @@ def _parse_entry(devices: tuple[tuple[str, str], ...], updated: float) -> Device
     The result is cached. One ConfigMap has the entries of up to a thousand nodes, and ClusterD rewrites all
     entries when one entry changes.
     """
-    return device_info.read_device_list(dict(devices), updated)
+    try:
+        return device_info.read_device_list(dict(devices), updated)
+    except UnknownName as error:
+        return DeviceInfo(updated, problem=str(error))
+
+
+def parse_latches(data: Mapping[str, str]) -> dict[str, frozenset[str]]:
+    """Return the chips that ClusterD has latched, by node, from the data of the ConfigMap `LATCH_NAME`.
+
+    A malformed entry is left out.
+    """
+    latched = {}
+    for node, text in data.items():
+        with suppress(*PARSE_ERRORS):
+            entry = json.loads(text)
+            if isinstance(entry["Total"], list) and isinstance(entry.get("Detail") or {}, dict):
+                latched[node] = frozenset(entry["Total"])
+    return latched
+
+
+def without_latch(text: str, chip: str) -> str | None:
+    """Return a node's entry in the ConfigMap `LATCH_NAME` without `chip`, or None if no chip remains.
+
+    ClusterD releases the chips that have left `Total`. It releases all chips if any entry is malformed.
+    """
+    entry = json.loads(text)
+    remaining = [other for other in entry["Total"] if other != chip]
+    details = {other: codes for other, codes in (entry.get("Detail") or {}).items() if other != chip}
+    if not remaining:
+        return None
+    return json.dumps(entry | {"Total": remaining, "Detail": details}, separators=(",", ":"))
 
 
 def public_fault_message(

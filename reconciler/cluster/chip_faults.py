@@ -29,15 +29,20 @@ def chip_faults(
     for alarm in report.chip_faults:
         alarms[alarm.chip].append(alarm)
     for chip in sorted({*alarms, *report.unhealthy, *report.network_unhealthy, *report.recovering}):
+        latches = [alarm for alarm in alarms[chip] if _is_kept_by_latch(alarm, report)]
         for alarm in alarms[chip]:
-            if alarm.code:
+            if alarm in latches:
+                yield fault_from_alarm(alarm, report, "Device Plugin").with_changes(effect="latched")
+            elif alarm.code:
                 yield fault_from_alarm(alarm, report, "Device Plugin", overrides.get(alarm.code))
         sibling = f"{chip.rpartition('-')[0]}-{chip_id(chip) ^ 1}"  # the other chip of a Duo card
         is_sibling_faulty = sibling in report.latched or any(
             map(_takes_chip_out_of_use, alarms.get(sibling, ()))
         )
         is_in_reset_group = chip in report.recovering or (is_duo and is_sibling_faulty)
-        yield from _faults_without_code(chip, report, alarms[chip], is_in_reset_group)
+        for fault in _faults_without_code(chip, report, alarms[chip], is_in_reset_group):
+            if not (latches and fault.effect == "latched"):
+                yield fault
 
 
 def fault_from_alarm(
@@ -70,6 +75,15 @@ def fault_from_alarm(
         code=alarm.code,
         raised_at=alarm.raised_at,
         policy=policy,
+    )
+
+
+def _is_kept_by_latch(alarm: ChipFault, report: DeviceInfo) -> bool:
+    """Return whether the plugin reports a code until its chip is released, even if the fault has ended."""
+    return (
+        (alarm.chip, alarm.code) in report.latch_codes
+        and alarm.category != NETWORK
+        and alarm.chip in report.unhealthy
     )
 
 

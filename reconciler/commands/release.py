@@ -4,9 +4,11 @@ The command ends the chip's isolation in the ledger. A running daemon watches th
 change.
 """
 
+import asyncio
 import time
 from dataclasses import replace
 
+from reconciler.ascend import clusterd
 from reconciler.commands.hold import (
     FleetState,
     client_with_node,
@@ -17,7 +19,8 @@ from reconciler.commands.hold import (
     read_result,
 )
 from reconciler.core.errors import Failure
-from reconciler.core.findings import warning
+from reconciler.core.findings import Finding, warning
+from reconciler.core.resources import CONFIG_MAPS
 from reconciler.core.wording import suggestion
 from reconciler.kube import store
 from reconciler.kube.client import Client
@@ -33,6 +36,7 @@ from reconciler.targets.connected_targets import ConnectedTargets, reporting_out
 _NOT_UNDRAINED = (
     "the node may still be drained on {target}: {cause}; run this command again when that is fixed"
 )
+_CLUSTERD_TIMEOUT = clusterd.LATCH_PERIOD + 10  # seconds
 
 
 async def release(targets: ConnectedTargets, node: str, chip: str, *, skips_checks: bool) -> ChipResult:
@@ -74,7 +78,7 @@ async def release_chip(client: Client, node: str, chip: str, *, skips_checks: bo
     """Return a chip to service, after the burn-in test if a ChipPolicy has one.
 
     This ends an operator's hold, and an isolation that repeated faults caused (an escalation). It also clears
-    the chip's `ManuallySeparateNPU` state in the Device Plugin.
+    the chip's `ManuallySeparateNPU` state in the Device Plugin and in ClusterD.
     """
     state = await read_fleet(client)
     target = find_chip(state, node, chip)
@@ -84,8 +88,9 @@ async def release_chip(client: Client, node: str, chip: str, *, skips_checks: bo
         isolation.identity == (*target.location, "policy") for isolation, _ in target.node.isolations
     )
     latches = [] if is_held_in_git else await node_patches.read_latches(client, *target.location)
+    problems: list[Finding] = []
     if latches and not has_test:  # otherwise the node's checks clear the latch, once the node is tainted
-        await node_patches.unlatch(client, *target.location)
+        latches, problems = await _unlatch(client, *target.location)
 
     def released(ledger: Ledger) -> Ledger:
         now = time.time()
@@ -99,7 +104,40 @@ async def release_chip(client: Client, node: str, chip: str, *, skips_checks: bo
     lifted = [
         isolation.cause for isolation in before.active_isolations if isolation not in after.active_isolations
     ]
-    return await read_result(client, target, [*lifted, *latches], await enforce_isolation(client, before))
+    result = await read_result(client, target, [*lifted, *latches], await enforce_isolation(client, before))
+    return replace(result, findings=[*problems, *result.findings])
+
+
+async def _unlatch(client: Client, node: str, chip: str) -> tuple[list[str], list[Finding]]:
+    """Clear a chip's latches. Return their names, and an error if the account may not clear ClusterD's."""
+    latches = await node_patches.read_latches(client, node, chip)
+    try:
+        await node_patches.unlatch(client, node, chip)
+    except node_patches.LatchDenied as denial:
+        return [latch for latch in latches if latch != node_patches.CLUSTERD_LATCH], [denial.finding]
+    if node_patches.CLUSTERD_LATCH in latches:
+        await _wait_for_clusterd(client, node, chip)
+    return latches, []
+
+
+async def _wait_for_clusterd(client: Client, node: str, chip: str) -> None:
+    """Wait until ClusterD's report no longer shows a chip's latch, or until ClusterD has had enough time.
+
+    Volcano avoids the chip until then, and the node may keep its taint.
+    """
+
+    async def is_latched() -> bool:
+        shards = [
+            clusterd.parse_shard(body["metadata"]["name"], body.get("data") or {})
+            async for page, _ in client.pages(CONFIG_MAPS, clusterd.NAMESPACE)
+            for body in page
+        ]
+        entry = clusterd.ClusterDReport.of(filter(None, shards)).devices.get(node)
+        return entry is not None and chip in entry.manually_separated
+
+    deadline = time.monotonic() + _CLUSTERD_TIMEOUT
+    while await is_latched() and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(1)
 
 
 async def skip_node_checks(client: Client, node: str) -> SkippedChecks:
@@ -111,9 +149,11 @@ async def skip_node_checks(client: Client, node: str) -> SkippedChecks:
     before, _ = await store.ledger_document().change(
         client, lambda ledger: _without_checks(state, ledger, node)
     )
+    problems = []
     for progress in state.progress_of(node):  # the checks may not have cleared these latches yet
         for chip in set(progress.released_chips) - before.isolated_chips.get(node, set()):
-            await node_patches.unlatch(client, node, chip)
+            _, denials = await _unlatch(client, node, chip)
+            problems += denials
     enforcement = await enforce_isolation(client, before)
     after = await read_fleet(client)
     remaining = after.progress_of(node)
@@ -124,7 +164,7 @@ async def skip_node_checks(client: Client, node: str) -> SkippedChecks:
         remaining=remaining,
         maintenance=after.cluster.declared_maintenance.get(node, ""),
         isolations=after.nodes[node].isolations if node in after.nodes else (),
-        findings=enforcement.findings,
+        findings=[*problems, *enforcement.findings],
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reconciler.ascend import clusterd
 from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
@@ -55,6 +56,7 @@ def _cluster_rules() -> list[Json]:
         _rbac_rule("scheduling.volcano.sh", "podgroups", _READ),
         _rbac_rule("scheduling.volcano.sh", "queues", "list watch"),
         *(_rbac_rule_for(resource, "list watch") for resource in reports),
+        _rbac_rule("", "configmaps", "patch") | {"resourceNames": [clusterd.LATCH_NAME]},
         *(_rbac_rule_for(kind.resource, _READ) for kind in WATCHED_KINDS.values()),
     ]
 

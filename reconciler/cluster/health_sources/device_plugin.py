@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from reconciler.ascend import device_info, hot_reset
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import chip_of, split_names
+from reconciler.ascend.chip_inventory import ChipInventory, parse_chip_inventory
+from reconciler.ascend.chips import is_static_vnpu, split_names
 from reconciler.ascend.device_info import DeviceInfo
 from reconciler.ascend.report_format import PARSE_ERRORS
 from reconciler.cluster.chip_faults import chip_faults
@@ -22,6 +23,7 @@ from reconciler.state.ledger import Fault, Ledger
 MISSING_CHIP_REPORTER = "NodePool"  # the source of a fault that follows from a pool's count of chips
 _SWITCH_REPORTER = "switch"
 _HEALTHY = NodeReport("monitored")
+_NO_INVENTORY = ChipInventory()
 
 
 class DevicePluginSource(HealthSource):
@@ -53,14 +55,22 @@ class DevicePluginSource(HealthSource):
         annotations = annotations_of(body)
         if v2_report := device_info.parse_node_annotations(annotations):
             node = replace(node, reports={**node.reports, self.name: v2_report})
-        chips = _chip_inventory(annotations.get(vendor.CHIP_INVENTORY, ""))
-        return replace(node, chips=chips) if chips else node
+        inventory = parse_chip_inventory(annotations.get(vendor.CHIP_INVENTORY, ""))
+        if inventory == _NO_INVENTORY:
+            return node
+        reports = {**node.reports, vendor.CHIP_INVENTORY: inventory}
+        return replace(node, chips=inventory.chips or node.chips, reports=reports)
+
+    def inventory_of(self, node: Node) -> ChipInventory:
+        """Return the chips that the plugin found on a node at startup."""
+        inventory: ChipInventory = node.reports.get(vendor.CHIP_INVENTORY, _NO_INVENTORY)
+        return inventory
 
     def parse_pod(self, body: Json, pod: Pod) -> Pod:
         annotations = annotations_of(body)
         devices = split_names(annotations.get(vendor.REAL_DEVICES, ""))
         if not devices and pod.uses_static_vnpu:
-            devices = _static_vnpu_chips(annotations)
+            devices = _static_vnpu_chips(annotations, pod)
         assigned = split_names(",".join(annotations.get(resource, "") for resource in pod.npu_resources))
         if not devices and not assigned:
             return pod
@@ -71,12 +81,20 @@ class DevicePluginSource(HealthSource):
         return info.updated if info else None
 
     def resolve_pods(self, cluster: Cluster) -> Iterator[Pod]:
-        # A v2.0.2 plugin does not record the devices that it mounts, so Volcano's assignment is all there is.
         reports = self.reports_in(cluster)
         for name, node in cluster.nodes.items():
             if self.name in node.reports and name not in reports:
+                # A v2.0.2 plugin does not record what it mounts, so Volcano's assignment is all there is.
                 yield from (
                     replace(pod, devices=pod.assigned) for pod in cluster.pods_on(name) if not pod.devices
+                )
+            elif (inventory := self.inventory_of(node)).logical_names:
+                # The plugin converts Volcano's logical numbers only for a pod that reads them into
+                # ASCEND_VISIBLE_DEVICES. For any other pod, it records them as if they were physical.
+                yield from (
+                    replace(pod, devices=inventory.to_physical(pod.assigned))
+                    for pod in cluster.pods_on(name)
+                    if pod.assigned and set(pod.devices) == set(pod.assigned)
                 )
 
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
@@ -86,8 +104,10 @@ class DevicePluginSource(HealthSource):
                 yield name, self._assess_node(cluster, node, info, now)
 
     def _assess_node(self, cluster: Cluster, node: Node, info: DeviceInfo, now: float) -> NodeReport:
-        problem = info.problem or staleness(
-            info.updated, now, device_info.STALE_AFTER, report="device-info", writer=self.name
+        problem = (
+            info.problem
+            or self.inventory_of(node).problem  # the report of a busy, healthy node names no chip
+            or staleness(info.updated, now, device_info.STALE_AFTER, report="device-info", writer=self.name)
         )
         if problem:
             return NodeReport("unknown", problem)
@@ -126,23 +146,17 @@ def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
     return faults
 
 
-def _chip_inventory(annotation: str) -> frozenset[str]:
-    """Return the chips that the Device Plugin found at startup, as listed in an annotation of the Node."""
-    try:
-        return frozenset(filter(None, map(chip_of, json.loads(annotation).keys())))
-    except PARSE_ERRORS:
-        return frozenset()
-
-
-def _static_vnpu_chips(annotations: Mapping[str, str]) -> tuple[str, ...]:
+def _static_vnpu_chips(annotations: Mapping[str, str], pod: Pod) -> tuple[str, ...]:
     """Return the physical chips that a pod's static vNPUs are on.
 
-    The chips are read from the pod's annotation with the network configuration. Only Ascend 910 pods have
-    that annotation.
+    The chips are read from the pod's annotation with the network configuration. Only pods on an Ascend 910
+    or an Atlas 300I Duo have that annotation.
     """
+    resource = next(filter(is_static_vnpu, pod.npu_resources))
+    chip_type = resource.removeprefix(vendor.RESOURCE_PREFIX).partition("-")[0]
     try:
         devices = json.loads(annotations[vendor.CONFIGURATION])["devices"]
-        return tuple(f"Ascend910-{int(device['device_id'])}" for device in devices)
+        return tuple(f"{chip_type}-{int(device['device_id'])}" for device in devices)
     except PARSE_ERRORS:
         return ()
 

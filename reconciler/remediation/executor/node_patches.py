@@ -1,26 +1,44 @@
-"""The patches that fault handling applies to a Node, and to the report of the node's Device Plugin."""
+"""The patches that fault handling applies to a Node, and to the vendor's lists of its isolated chips."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple
 
-from reconciler.ascend import device_info
+from reconciler.ascend import clusterd, device_info
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id, resource_of, split_names
 from reconciler.core import well_known
+from reconciler.core.errors import Failure
 from reconciler.core.objects import Json, dig, labels_of
 from reconciler.core.resources import CONFIG_MAPS, NODES, Resource
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.remediation.enforcement import replace_our_taints
 
+CLUSTERD_LATCH = "ClusterD"  # what `read_latches` calls ClusterD's list
+
 _CONFLICT_ATTEMPTS = 8
 
 
+class LatchDenied(Failure):
+    """The error that is raised if the account may not edit ClusterD's list of isolated chips."""
+
+    def __init__(self, node: str, chip: str) -> None:
+        namespace, name = clusterd.LATCH_NAMESPACE, clusterd.LATCH_NAME
+        super().__init__(
+            "denied",
+            f"ClusterD still isolates {node} {chip}, because this account may not patch ConfigMap "
+            f"{namespace}/{name}; apply the output of `reconciler install` again to grant that, or run "
+            f"`kubectl edit configmap -n {namespace} {name}` and remove {chip} from Total under {node}",
+        )
+
+
 class _Latch(NamedTuple):
-    """A list in which the Device Plugin keeps isolated chips."""
+    """A list in which the Device Plugin or ClusterD keeps isolated chips."""
 
     name: str
-    location: tuple[Resource, str, str]  # the resource, namespace and name of the object that has the list
+    resource: Resource
+    read: Callable[[], Awaitable[Json | None]]  # returns the object that has the list
     build_patch: Callable[[Json], Json | None]  # removes one chip; returns None if the chip is not listed
 
 
@@ -37,32 +55,51 @@ async def set_taints(client: Client, node: str, keys: frozenset[str]) -> None:
             return None
         return {"spec": {"taints": after}}
 
-    await _patch(client, NODES, "", node, taints_patch)
+    await _patch(client, NODES, partial(client.get, NODES, "", node), taints_patch)
 
 
 async def read_latches(client: Client, node: str, chip: str) -> list[str]:
-    """Return the names of the Device Plugin's lists that keep a chip isolated. See `unlatch`."""
+    """Return the names of the vendor's lists that keep a chip isolated. See `unlatch`."""
     return [
         latch.name
-        for latch in _latches(node, chip)
-        if (body := await client.get(*latch.location)) and latch.build_patch(body)
+        for latch in _latches(client, node, chip)
+        if (body := await latch.read()) and latch.build_patch(body)
     ]
 
 
-async def unlatch(client: Client, node: str, chip: str) -> list[str]:
-    """Make the Device Plugin stop isolating a chip.
+async def unlatch(client: Client, node: str, chip: str) -> None:
+    """Make the Device Plugin and ClusterD stop isolating a chip.
 
-    The plugin keeps lists of isolated chips in the plugin's ConfigMap and in labels of the Node. This
-    function removes the chip from those lists, and returns the names of the lists that contained the chip.
+    The plugin keeps lists of isolated chips in the plugin's ConfigMap and in labels of the Node, and ClusterD
+    keeps one in a ConfigMap. This function removes the chip from those lists. If it raises `LatchDenied`,
+    only ClusterD's list still has the chip.
     """
-    return [
-        latch.name
-        for latch in _latches(node, chip)
-        if await _patch(client, *latch.location, latch.build_patch)
-    ]
+    for latch in _latches(client, node, chip):
+        try:
+            await _patch(client, latch.resource, latch.read, latch.build_patch)
+        except ApiError as refusal:
+            if latch.name == CLUSTERD_LATCH and refusal.status == 403 and refusal.finding.rule == "denied":
+                raise LatchDenied(node, chip) from None
+            raise
 
 
-def _latches(node: str, chip: str) -> list[_Latch]:
+async def _read_clusterd_latches(client: Client) -> Json | None:
+    """Return ClusterD's list of isolated chips, or None if there is none that the account may read.
+
+    The ConfigMaps are listed, because the account that `install` prints may not get them one by one.
+    """
+    try:
+        bodies = [
+            body async for page, _ in client.pages(CONFIG_MAPS, clusterd.LATCH_NAMESPACE) for body in page
+        ]
+    except ApiError as refusal:
+        if refusal.status != 403:
+            raise
+        return None
+    return next((body for body in bodies if body["metadata"]["name"] == clusterd.LATCH_NAME), None)
+
+
+def _latches(client: Client, node: str, chip: str) -> list[_Latch]:
     def report_patch(body: Json) -> Json | None:
         chips = split_names(dig(body, "data", device_info.LATCHED) or "")
         if chip not in chips:
@@ -80,27 +117,37 @@ def _latches(node: str, chip: str) -> list[_Latch]:
                 labels[key] = ".".join(remaining) or None
         return {"metadata": {"labels": labels}} if labels else None
 
-    report = CONFIG_MAPS, device_info.NAMESPACE, device_info.NAME_PREFIX + node
+    def clusterd_patch(body: Json) -> Json | None:
+        data = body.get("data") or {}
+        if chip not in clusterd.parse_latches(data).get(node, ()):
+            return None
+        return {"data": {node: clusterd.without_latch(data[node], chip)}}
+
+    read_report = partial(client.get, CONFIG_MAPS, device_info.NAMESPACE, device_info.NAME_PREFIX + node)
     return [
-        _Latch(device_info.LATCHED, report, report_patch),
-        _Latch("Recover label", (NODES, "", node), labels_patch),
+        _Latch(device_info.LATCHED, CONFIG_MAPS, read_report, report_patch),
+        _Latch("Recover label", NODES, partial(client.get, NODES, "", node), labels_patch),
+        _Latch(CLUSTERD_LATCH, CONFIG_MAPS, partial(_read_clusterd_latches, client), clusterd_patch),
     ]
 
 
 async def _patch(
-    client: Client, resource: Resource, namespace: str, name: str, build_patch: Callable[[Json], Json | None]
-) -> bool:
-    """Read an object and patch it. Return False if the object does not exist, or needs no patch.
+    client: Client,
+    resource: Resource,
+    read: Callable[[], Awaitable[Json | None]],
+    build_patch: Callable[[Json], Json | None],
+) -> None:
+    """Read an object and patch it, unless the object does not exist or needs no patch.
 
     The patch replaces a list that other components also write. So the patch includes the resourceVersion that
     was read, and is built again after a conflict.
     """
     attempts_left = _CONFLICT_ATTEMPTS
     while True:
-        body = await client.get(resource, namespace, name)
+        body = await read()
         patch = build_patch(body) if body else None
         if not body or not patch:
-            return False
+            return
         identity = {
             key: body["metadata"][key]
             for key in ("name", "namespace", "resourceVersion")
@@ -110,7 +157,7 @@ async def _patch(
             await client.merge(
                 resource, patch | {"metadata": patch.get("metadata", {}) | identity}, manager=well_known.GROUP
             )
-            return True
+            return
         except ApiError as refusal:
             attempts_left -= 1
             if refusal.status != 409 or not attempts_left:

@@ -9,6 +9,7 @@ from reconciler.core.backoff import next_delay
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Finding, error
 from reconciler.kube.errors import ApiError, Unreachable
+from reconciler.remediation.executor.node_patches import LatchDenied
 
 _FIRST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 16
@@ -82,7 +83,7 @@ class RequestTracker:
         earlier = self._refusals.get(key)
         try:
             await request
-        except (ApiError, Unreachable) as refusal:
+        except (ApiError, Unreachable, LatchDenied) as refusal:
             delay = next_delay(
                 earlier.delay if earlier else 0, first=_FIRST_RETRY_SECONDS, longest=_LONGEST_RETRY_SECONDS
             )

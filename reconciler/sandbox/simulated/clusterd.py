@@ -1,9 +1,11 @@
 """Simulates ClusterD, which combines the health reports of all nodes into reports for Volcano.
 
-ClusterD also adds public faults to the combined reports.
+ClusterD also adds public faults, and the chips that it has isolated itself, to the combined reports. The
+simulator does not count faults: it isolates the chips that somebody lists in the ConfigMap `LATCHES`.
 """
 
 import json
+import math
 import re
 import time
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_con
 
 NAMESPACE = "mindx-dl"
 DEVICES, NODES, SWITCHES = "cluster-info-device-0", "cluster-info-node-cm", "cluster-info-switch-0"
+LATCHES = "cluster-system", "clusterd-manual-info-cm"
 
 # The vendor's defaults, plus the sender `gitops` and two codes, as an administrator would add them.
 _SENDERS = {"CCAE", "fd-online", "pingmesh", "Netmind", "dpcStorage", "gitops"}
@@ -27,6 +30,7 @@ _LEVEL_BY_CODE = {
     "010009002": "PreSeparateNPU",
 }
 _RECOVER_DELAY = 5
+_RELEASE_DELAY = 2  # the real ClusterD takes up to 15 seconds to see that a chip has left `LATCHES`
 _LIST_SUFFIXES = ("", "-Unhealthy", "-NetworkUnhealthy", "-Recovering")
 
 
@@ -48,12 +52,14 @@ class SimulatedClusterD:
         self._client = client
         self._seen_versions: dict[str, str] = {}  # each message's resourceVersion, by UID
         self._faults: dict[tuple[str, str], _ActivePublicFault] = {}  # by (node, sender + fault id)
+        self._latched: dict[tuple[str, str], float] = {}  # when each node and chip is released
         self._entries_by_node: dict[str, Json] = {}
         self._deletions: list[tuple[float, tuple[str, str]]] = []
         self._published: dict[str, tuple[str, str]] = {}  # content and UID, by name
 
     async def reconcile(self, cache: ClusterCache) -> None:
         self._read_public_faults(cache)
+        self._read_latches(cache)
         pods = cache.pods_by_node()
         aggregates: dict[str, Json] = {DEVICES: {}, NODES: {}, SWITCHES: {}}
         for _, hardware in cache.machines():
@@ -126,10 +132,26 @@ class SimulatedClusterD:
                     lists["-Unhealthy"].discard(record["npu_name"])
                 else:
                     lists["-Unhealthy"].add(record["npu_name"])
+        for chip in sorted(chip for latched_node, chip in self._latched if latched_node == node):
+            _add_latch(records, chip)
+            lists["-Unhealthy"].add(chip)
         lists[""] -= lists["-Unhealthy"]
         return {key + suffix: ",".join(sorted(chips)) for suffix, chips in lists.items()} | {
             f"{key}-Fault": helpers.compact_json(records)
         }
+
+    def _read_latches(self, cache: ClusterCache) -> None:
+        """Follow the list of isolated chips. Like the real ClusterD, release all if an entry is malformed."""
+        listed = []
+        with log_and_continue("ClusterD cannot read its list of isolated chips"):
+            entries = cache.config_map_data(*LATCHES).items()
+            listed = [(node, chip) for node, text in entries for chip in json.loads(text)["Total"]]
+        now = time.monotonic()
+        self._latched = {
+            key: min(release_at, now + _RELEASE_DELAY)
+            for key, release_at in self._latched.items()
+            if release_at > now
+        } | dict.fromkeys(listed, math.inf)
 
     def _read_public_faults(self, cache: ClusterCache) -> None:
         """Process new public fault messages. Like the real ClusterD, ignore invalid messages.
@@ -182,6 +204,16 @@ class SimulatedClusterD:
             body = helpers.config_map(NAMESPACE, name, "mx-consumer-volcano", {name: content})
             applied = await self._client.apply(CONFIG_MAPS, body, "clusterd")
             self._published[name] = content, applied.body["metadata"]["uid"]
+
+
+def _add_latch(records: list[Json], chip: str) -> None:
+    """Raise a chip's fault record to the level ManuallySeparateNPU, or add such a record with no code."""
+    latch = plugin_formats.fault_record("CardUnhealthy", chip, "", plugin_formats.LATCHED, 0)
+    for record in records:
+        if (record["fault_type"], record["npu_name"]) == ("CardUnhealthy", chip):
+            record |= {key: level for key, level in latch.items() if level == plugin_formats.LATCHED}
+            return
+    records.append(latch)
 
 
 def _resolve_pre_separate(entry: Json, used: set[str]) -> Json:

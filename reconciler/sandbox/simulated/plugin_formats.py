@@ -1,4 +1,7 @@
-"""The formats that the Ascend Device Plugin (v7.3) writes: device-info, and node and pod metadata."""
+"""The formats that the Ascend Device Plugin writes: device-info, and node and pod metadata.
+
+They are those of v7.3, except for chips of the type `npu`, which need v26.
+"""
 
 import json
 import time
@@ -14,7 +17,11 @@ NAMESPACE = "kube-system"
 NAME_PREFIX = "mindx-dl-deviceinfo-"
 LATCHED = "ManuallySeparateNPU"
 
-_CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
+# The chip types that have a network of their own, each with the pod annotation that describes the network.
+_CONFIGURATION = {
+    "Ascend910": "ascend.kubectl.kubernetes.io/ascend-910-configuration",
+    "npu": "ascend.kubectl.kubernetes.io/ascend-npu-configuration",
+}
 _NO_SUPER_POD = -2
 _DESCRIPTION = "The list of free chips is deprecated."
 _SWITCH_STATUS = {"NotHandle": "Healthy", "SubHealthFault": "SubHealthy", "PreSeparate": "PreSeparate"}
@@ -79,8 +86,8 @@ def pod_annotations(hardware: Hardware, pod: Json, units: Sequence[ChipUnit]) ->
     chip, part = units[0]
     chips = sorted({chip for chip, _ in units})
     configuration = {}
-    if hardware.machine.chip_type == "Ascend910":
-        configuration[_CONFIGURATION] = _pod_configuration(pod, chips)
+    if key := _CONFIGURATION.get(hardware.machine.chip_type):
+        configuration[key] = _pod_configuration(pod, chips)
     match hardware.machine.split:
         case ChipSplit.STATIC:
             return configuration
@@ -131,7 +138,7 @@ def _device_list(hardware: Hardware, report: Report) -> dict[str, str]:
         # The real Device Plugin reports an Ascend310's faults under the 310P key.
         f"{key}{'P' if chip_type == 'Ascend310' else ''}-Fault": helpers.compact_json(records),
     }
-    if chip_type == "Ascend910":
+    if chip_type in _CONFIGURATION:
         devices[f"{key}-NetworkUnhealthy"] = _chip_names(hardware, report.network_unhealthy)
         devices[f"{key}-Recovering"] = _chip_names(hardware, report.recovering)
     return dict(sorted(devices.items()))
