@@ -29,8 +29,8 @@ def release(
 ) -> None:
     """Return a chip to service, after its burn-in test if a ChipPolicy has one.
 
-    Ends a hold, an isolation after repeated faults, or the Device Plugin's ManuallySeparateNPU state. Exits 1
-    if anything other than the test still keeps the chip out of service.
+    Ends a hold, an isolation after repeated faults, or the ManuallySeparateNPU state of the Device Plugin or
+    ClusterD. Exits 1 if anything other than the test still keeps the chip out of service.
     """
     with terminal.reporting_failure(output):
         from reconciler.commands.release import release as release_on_targets

@@ -50,6 +50,12 @@ class NodeHealth:
         """Return the faults of the chips named in `chips`, and the faults of the whole node."""
         return [fault for fault in self.faults if not fault.chip or fault.chip in chips]
 
+    def is_latched_by_scheduler(self, fault: Fault) -> bool:
+        """Return whether `fault` is a latch of a scheduler's reporter, which the kubelet does not know of."""
+        return fault.effect == "latched" and any(
+            view.reporter == fault.source for view in self.scheduler_views
+        )
+
     def view_of(self, scheduler: str) -> SchedulerView | None:
         """Return what the scheduler named `scheduler` knows about the node's health.
 

@@ -44,7 +44,10 @@ def isolation_methods(
 
     def method_for(isolation: Isolation) -> IsolationMethod:
         health = healths.get(isolation.node)
-        if health and any(fault.effect == "latched" for fault in health.of_chips([isolation.chip])):
+        if health and any(
+            fault.effect == "latched" and not health.is_latched_by_scheduler(fault)
+            for fault in health.of_chips([isolation.chip])
+        ):
             return "Device Plugin"
         return "public fault" if (isolation.node, isolation.chip) in confirmed else "taint"
 

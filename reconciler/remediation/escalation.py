@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reconciler.api.chip_policy import Escalation
 from reconciler.api.value_types import format_duration
+from reconciler.ascend.fault_levels import MANUALLY_SEPARATE
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
 from reconciler.cluster.node_health import HealthByNode, NodeHealth
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core.wording import count
-from reconciler.state.ledger import FaultOccurrence, Isolation
+from reconciler.state.ledger import Fault, FaultOccurrence, Isolation
 
 _LASTING_EFFECTS = ("unhealthy", "pre-separated", "sub-health", "network")  # what `lasting` counts by default
 
@@ -62,7 +63,9 @@ def review_escalation(
     is_trusted = health is not None and health.is_fully_trusted
     faults = health.of_chips([isolation.chip]) if health else []
     has_fault = any(
-        fault.effect not in ("latched", "notice") or policy.escalates_code(fault.code) for fault in faults
+        fault.effect != "notice" or policy.escalates_code(fault.code)
+        for fault in faults
+        if not _is_latch(fault)
     )
     if not is_trusted or has_fault:
         return isolation.with_changes(clean_since=None)
@@ -71,6 +74,11 @@ def review_escalation(
         outcome = f"released after {format_duration(policy.release_after)} without a fault"
         return isolation.with_changes(until=now, outcome=outcome)
     return isolation.with_changes(clean_since=clean_since)
+
+
+def _is_latch(fault: Fault) -> bool:
+    """Return whether a fault is reported until its chip is released, even if the chip has recovered."""
+    return fault.effect == "latched" or (fault.effect, fault.level) == ("network", MANUALLY_SEPARATE)
 
 
 def reset_fault_count(
@@ -100,7 +108,9 @@ def _threshold_reached(
     def matches(occurrence: FaultOccurrence, default_effects: Sequence[str]) -> bool:
         if escalation.codes:
             return occurrence.fault.code in escalation.codes
-        return occurrence.fault.effect in default_effects
+        # A v26 plugin reports the fault that makes it latch a chip only as the code of the latch.
+        is_cause_of_latch = occurrence.fault.effect == "latched" and bool(occurrence.fault.code)
+        return occurrence.fault.effect in default_effects or (is_cause_of_latch and not escalation.lasting)
 
     def age(occurrence: FaultOccurrence) -> float:
         return now - (occurrence.counts_from or 0)

@@ -44,8 +44,8 @@ def release(ledger: Ledger, node: str, chip: str, now: float, *, reports_untrust
 def require_burn_in(ledger: Ledger, node: str, chip: str, now: float, *, is_latched: bool) -> Ledger:
     """Return the ledger with the burn-in test due for a chip that `release` has released at the time `now`.
 
-    `is_latched` says that the Device Plugin isolates the chip. That needs the test too, although the ledger
-    may have no isolation for it.
+    `is_latched` says that the Device Plugin or ClusterD isolates the chip. That needs the test too,
+    although the ledger may have no isolation for it.
     """
 
     def has_just_ended(isolation: Isolation) -> bool:
@@ -60,7 +60,7 @@ def require_burn_in(ledger: Ledger, node: str, chip: str, now: float, *, is_latc
             node=node,
             chip=chip,
             cause="fault",
-            reason="isolated by the Device Plugin",
+            reason="isolated by the Device Plugin or ClusterD",
             since=now,
             until=now,
             outcome=_RELEASED,
@@ -68,6 +68,19 @@ def require_burn_in(ledger: Ledger, node: str, chip: str, now: float, *, is_latc
         )
         isolations.append(latch)
     return ledger.with_changes(isolations=tuple(isolations))
+
+
+def untested_chips(ledger: Ledger) -> set[tuple[str, str]]:
+    """Return each node and chip that has to pass the burn-in test before the chip takes work again."""
+    untested = {
+        (isolation.node, isolation.chip) for isolation in ledger.isolations if isolation.needs_burn_in
+    }
+    return untested | {
+        (progress.node, chip)
+        for progress in ledger.nodes_in_progress
+        if progress.keeps_taint
+        for chip in progress.released_chips
+    }
 
 
 def resume(ledger: Ledger) -> Ledger:

@@ -1,9 +1,11 @@
 """Decides which chips and nodes to isolate, and when each isolation ends."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from reconciler.ascend.chips import chip_id
+from reconciler.ascend.chips import chip_id, resource_of
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
@@ -12,6 +14,7 @@ from reconciler.remediation.causes import find_affected_pods
 from reconciler.remediation.escalation import due_escalations, reset_fault_count, review_escalation
 from reconciler.remediation.evictability import Evictable
 from reconciler.remediation.fault_history import currently_reported
+from reconciler.remediation.holds import untested_chips
 from reconciler.remediation.hot_resets import chips_to_reset, review_reset, why_not_drainable
 from reconciler.remediation.scheduler_avoidance import is_avoided_without_isolation
 from reconciler.scheduling.predicates import has_untolerated_taint
@@ -102,6 +105,8 @@ class IsolationPlanner:
             has_level_from_policy = fault.chip and fault.code and fault.policy
             if has_level_from_policy and fault.code not in self.cluster.chip_policy.levels:
                 continue  # that ChipPolicy no longer lists its code
+            if self._is_latch_being_released(node, fault):
+                continue
             takes_capacity = self.cluster.safety_limits.takes_capacity(fault)
             if takes_capacity and not is_avoided_without_isolation(fault, self.healths[node]):
                 return True
@@ -138,7 +143,14 @@ class IsolationPlanner:
 
     def _fault_isolations(self) -> Iterator[Isolation]:
         """Return an isolation for each faulty chip or node that a scheduler would otherwise keep using."""
-        for node, fault in (*self._faults_unknown_to_plugin(), *self._faults_under_evictable_pods()):
+        faults = (
+            *self._faults_unknown_to_plugin(),
+            *self._ignored_latches(),
+            *self._faults_under_evictable_pods(),
+        )
+        for node, fault in faults:
+            if self._is_latch_being_released(node, fault):
+                continue
             if not is_avoided_without_isolation(fault, self.healths[node]):
                 yield Isolation(
                     node=node,
@@ -161,6 +173,34 @@ class IsolationPlanner:
                     may_stay_in_use = fault.policy or not fault.chip or health.schedulers_may_ignore
                     if fault.effect in ("unhealthy", "pre-separated") and may_stay_in_use:
                         yield node, fault
+
+    def _ignored_latches(self) -> Iterator[tuple[str, Fault]]:
+        """Return ClusterD's latches on the chips that another scheduler than Volcano could give to a pod.
+
+        Only nodes that are in a NodePool are checked.
+        """
+        for node, health in self.healths.items():
+            if health.faults and self.cluster.pool_of(node):
+                for fault in filter(health.is_latched_by_scheduler, health.faults):
+                    schedulers = self._schedulers_by_resource.get(resource_of(fault.chip), ())
+                    if not all(map(health.view_of, schedulers)):
+                        yield node, fault
+
+    @cached_property
+    def _schedulers_by_resource(self) -> Mapping[str, set[str]]:
+        schedulers = defaultdict(set)
+        for pod in self.cluster.pods:
+            if well_known.NODE_JOB_LABEL not in pod.labels:
+                for resource in pod.npu_resources:
+                    schedulers[resource].add(pod.scheduler)
+        return schedulers
+
+    def _is_latch_being_released(self, node: str, fault: Fault) -> bool:
+        """Return whether a fault is the latch of a chip that awaits its burn-in test.
+
+        The node is tainted for the test. An isolation as well would keep the chip out of the test.
+        """
+        return fault.effect == "latched" and (node, fault.chip) in untested_chips(self.ledger)
 
     def _faults_under_evictable_pods(self) -> Iterator[tuple[str, Fault]]:
         """Return each fault that makes the reconciler move a pod, together with the name of the node.

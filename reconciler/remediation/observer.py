@@ -56,7 +56,8 @@ class Observer:
     def __init__(self, client: Client) -> None:
         self._memory = client.memory
         self._nodes = Informer(client, resources.NODES, parse_node)
-        self._reports = _report_informers(client)
+        self._reports = _report_informers(client, is_optional=False)
+        self._optional_reports = _report_informers(client, is_optional=True)
         self._state = Informer(
             client, resources.CONFIG_MAPS, _parse_state, namespace=well_known.STATE_NAMESPACE
         )
@@ -117,7 +118,10 @@ class Observer:
 
         Pods and workloads are slow to list. They are skipped if the function `needs_pods` returns False.
         """
-        await gather_or_cancel(*(informer.load() for informer in self._health_informers))
+        await gather_or_cancel(
+            *(informer.load() for informer in self._health_informers),
+            *map(load_if_allowed, self._optional_reports),
+        )
         if needs_pods is None or needs_pods(self.cluster()):
             await self.load_pods()
 
@@ -135,13 +139,14 @@ class Observer:
         await gather_or_cancel(
             *(informer.run(changed) for informer in informers),
             watch_once_allowed(self._daemon_sets, changed),
+            *(watch_once_allowed(informer, changed) for informer in self._optional_reports),
             self._limits.watch(changed),
         )
 
     def cluster(self) -> Cluster:
         """Return a snapshot of the cluster as it is known now."""
         parsed: dict[str, dict[str, object]] = defaultdict(dict)
-        for informer in self._reports:
+        for informer in (*self._reports, *self._optional_reports):
             for (_, name), by_source in informer.items.items():
                 for source_name, value in by_source.items():
                     parsed[source_name][name] = value
@@ -203,7 +208,7 @@ class Observer:
         return self._pod_index
 
 
-def _report_informers(client: Client) -> list[Informer[ParsedBySource]]:
+def _report_informers(client: Client, *, is_optional: bool) -> list[Informer[ParsedBySource]]:
     """Return the informers that the health sources need.
 
     Health sources that watch the same objects share one informer.
@@ -211,7 +216,8 @@ def _report_informers(client: Client) -> list[Informer[ParsedBySource]]:
     readers: dict[tuple[Resource, str, bool], list[HealthSource]] = defaultdict(list)
     for source in HEALTH_SOURCES:
         for watch in source.watches:
-            readers[watch.resource, watch.namespace, watch.is_custom_resource].append(source)
+            if watch.is_optional == is_optional:
+                readers[watch.resource, watch.namespace, watch.is_custom_resource].append(source)
     return [
         Informer(client, resource, partial(_parse_report, sources), namespace=namespace, optional=optional)
         for (resource, namespace, optional), sources in readers.items()

@@ -11,6 +11,7 @@ from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
 from reconciler.core.findings import Finding, warning
 from reconciler.remediation.evictability import volcano_evicts
+from reconciler.remediation.holds import untested_chips
 from reconciler.state.ledger import Ledger, PublicFault
 
 MESSAGE_PREFIX = "isolate-"
@@ -114,19 +115,10 @@ def is_listed_by_clusterd(cluster: Cluster, fault: PublicFault, now: float) -> b
 
 def _released_before_taint(cluster: Cluster, ledger: Ledger) -> set[tuple[str, str]]:
     """Return the released chips that await their burn-in test, on the nodes that have no taint yet."""
-    untested = {
-        (isolation.node, isolation.chip) for isolation in ledger.isolations if isolation.needs_burn_in
-    }
-    untested |= {
-        (progress.node, chip)
-        for progress in ledger.nodes_in_progress
-        if progress.keeps_taint
-        for chip in progress.released_chips
-    }
     closing = (well_known.ISOLATED_TAINT, well_known.MAINTENANCE_TAINT)
     return {
         (node, chip)
-        for node, chip in untested
+        for node, chip in untested_chips(ledger)
         if node in cluster.nodes and all(taint["key"] not in closing for taint in cluster.nodes[node].taints)
     }
 

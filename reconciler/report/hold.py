@@ -49,13 +49,14 @@ class HoldResult:
     def remaining_faults(self) -> list[Fault]:
         """The faults that keep the chip unhealthy.
 
-        Faults of the level `ManuallySeparateNPU` are left out. The Device Plugin still reports that level for
-        a moment after the chip has been released.
+        The Device Plugin's level `ManuallySeparateNPU` is left out, because the plugin still reports it for a
+        moment after the chip has been released. ClusterD's counts, unless the node's checks will end it.
         """
         return [
             fault
             for fault in self.chip.faults
-            if fault.effect == "unhealthy" and fault.level != MANUALLY_SEPARATE
+            if (fault.effect == "unhealthy" and fault.level != MANUALLY_SEPARATE)
+            or (self.node.health.is_latched_by_scheduler(fault) and not self.awaits_checks)
         ]
 
 
@@ -119,7 +120,7 @@ def release_text(result: HoldResult) -> Iterator[Text]:
             f"remove the hold from {isolation.policy}" if isolation.cause == "policy" else isolation.reason
         )
         if isolation.cause == "policy" and any(fault.effect == "latched" for fault in result.chip.faults):
-            advice += ", and then run this command again to end the Device Plugin's isolation"
+            advice += ", and then run this command again to end its ManuallySeparateNPU state"
         yield line(("The chip is still isolated: ", "yellow"), advice)
     for fault in result.remaining_faults:
         yield line(("The chip is still out of service: ", "yellow"), f"{fault.source} still reports {fault}")

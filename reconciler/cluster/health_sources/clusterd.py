@@ -26,7 +26,10 @@ class ClusterDSource(HealthSource):
     """Reads public faults, latches, and the chips that Volcano avoids, from ClusterD's ConfigMaps."""
 
     name = "ClusterD"
-    watches = (Watch(CONFIG_MAPS, clusterd.NAMESPACE), Watch(CONFIG_MAPS, clusterd.LATCH_NAMESPACE))
+    watches = (
+        Watch(CONFIG_MAPS, clusterd.NAMESPACE),
+        Watch(CONFIG_MAPS, clusterd.LATCH_NAMESPACE, is_optional=True),
+    )
     monitors_chips = False
     is_cluster_wide = True
 

@@ -10,6 +10,7 @@ from reconciler.api.node_job import NodeJob
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import is_npu_resource
 from reconciler.ascend.stacks import HAMI_SCHEDULER
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.snapshot import Cluster
@@ -62,7 +63,7 @@ def build_job(node: Node, run: JobRun, settings: NodeJob) -> Json:
     for resource in run.chip_requests:
         _request_chips(template, resource, run)
         if run.chips and node.stack == "MindCluster":
-            _name_chips(template, resource, run)
+            _name_chips(template, resource, run, node)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -91,11 +92,12 @@ def _request_chips(template: Json, resource: str, run: JobRun) -> None:
         resources[field] = (resources.get(field) or {}) | {resource: str(run.chip_requests[resource])}
 
 
-def _name_chips(template: Json, resource: str, run: JobRun) -> None:
+def _name_chips(template: Json, resource: str, run: JobRun, node: Node) -> None:
     """Add Volcano's annotations. A Device Plugin that works with Volcano refuses a pod without them."""
-    chosen = {resource: ",".join(run.chips), vendor.PREDICATE_TIME: str(int(run.started_at * 1e9))}
+    names = DEVICE_PLUGIN.inventory_of(node).to_logical(run.chips)
+    chosen = {resource: ",".join(names), vendor.PREDICATE_TIME: str(int(run.started_at * 1e9))}
     if run.is_whole_node:  # as Volcano does; without it, the plugin does not report the chips as used
-        chosen[vendor.REAL_DEVICES] = chosen[resource]
+        chosen[vendor.REAL_DEVICES] = ",".join(run.chips)
     template["metadata"]["annotations"] = (template["metadata"].get("annotations") or {}) | chosen
 
 

@@ -94,4 +94,5 @@ def log_and_continue(subject: str) -> Iterator[None]:
 
 def _keep_if_read(body: Json) -> Json | None:
     is_config = (body["metadata"]["namespace"], body["metadata"]["name"]) == VOLCANO_CONFIG
-    return body if is_config or _REPORT_LABELS & labels_of(body).keys() else None
+    is_for_clusterd = body["metadata"]["namespace"] == "cluster-system"
+    return body if is_config or is_for_clusterd or _REPORT_LABELS & labels_of(body).keys() else None
