@@ -52,7 +52,7 @@ class HealthSource(ABC):
     """
 
     name: str  # shown to users, and stored as the `source` of its faults
-    stack: Stack | None = "MindCluster"  # if set, what it says about the nodes of other stacks is ignored
+    stack: Stack | None = None  # if set, what it says about the nodes of other stacks is ignored
     watches: Sequence[Watch] = ()  # nodes and pods are always watched
     monitors_chips = True  # if False, it reports only faults, and no report means that there is no fault
     is_cluster_wide = False  # one component reports for all nodes, so its outage is not a warning for each

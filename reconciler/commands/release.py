@@ -25,6 +25,7 @@ from reconciler.core.wording import suggestion
 from reconciler.kube import store
 from reconciler.kube.client import Client
 from reconciler.remediation import holds
+from reconciler.remediation.chip_renumbering import follow_renumbered_chips
 from reconciler.remediation.executor import node_patches
 from reconciler.remediation.maintenance.controls import skip_checks
 from reconciler.remediation.maintenance.return_to_service import start_returns
@@ -95,6 +96,7 @@ async def release_chip(client: Client, node: str, chip: str, *, skips_checks: bo
     def released(ledger: Ledger) -> Ledger:
         now = time.time()
         untrusted = not target.node.health.is_fully_trusted
+        ledger = follow_renumbered_chips(state.cluster, ledger)
         ledger = holds.release(ledger, *target.location, now, reports_untrusted=untrusted)
         if has_test:
             return holds.require_burn_in(ledger, *target.location, now, is_latched=bool(latches))

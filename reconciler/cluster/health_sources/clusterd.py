@@ -26,6 +26,7 @@ class ClusterDSource(HealthSource):
     """Reads public faults, latches, and the chips that Volcano avoids, from ClusterD's ConfigMaps."""
 
     name = "ClusterD"
+    stack = "MindCluster"
     watches = (
         Watch(CONFIG_MAPS, clusterd.NAMESPACE),
         Watch(CONFIG_MAPS, clusterd.LATCH_NAMESPACE, is_optional=True),

@@ -30,6 +30,7 @@ class DevicePluginSource(HealthSource):
     """Reads the Device Plugin's records of the chip faults on each node, and of the chips of each pod."""
 
     name = "Device Plugin"
+    stack = "MindCluster"
     # `release` edits a report to lift the plugin's own isolation of a chip.
     watches = (Watch(CONFIG_MAPS, device_info.NAMESPACE, write_verbs=("get", "patch")),)
 

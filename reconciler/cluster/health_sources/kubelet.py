@@ -11,7 +11,6 @@ class KubeletSource(HealthSource):
     """Reports a fault with the effect `lost` for each node that is not Ready."""
 
     name = "kubelet"
-    stack = None
     monitors_chips = False
 
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:

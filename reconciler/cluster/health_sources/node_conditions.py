@@ -30,7 +30,6 @@ class NodeConditionSource(HealthSource):
     """Reports a fault of the whole node for each condition that has had a listed status for long enough."""
 
     name = "node condition"
-    stack = None
     monitors_chips = False
 
     def assess(self, cluster: Cluster, ledger: Ledger, now: float) -> Iterator[tuple[str, NodeReport]]:
