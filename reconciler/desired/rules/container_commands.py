@@ -19,14 +19,15 @@ _WRAPPERS = ("exec", "env", "nohup", "setsid", "time", "nice", "numactl", "tasks
 _PROGRAM = re.compile(rf"vllm|ray|python[0-9.]*|{'|'.join(_SHELLS)}")
 _KUBELET_VARIABLE = re.compile(r"\$\$|\$\(([\w.-]+)\)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
-_SUBSTITUTION = r"\$\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)|\$\{[^}]*+\}|`[^`]*+`"
-_DOUBLE_QUOTED = rf'"(?:\\.|{_SUBSTITUTION}|[^"\\])*+"'
-_WORD = rf"""(?:{_SUBSTITUTION}|\$(?![({{])|\\.|'[^']*+'|{_DOUBLE_QUOTED}|[^\s'"`$\\;&|()<>])++"""
+# Atomic groups prevent backtracking. A possessive group, (?:...)*+, matches wrongly before Python 3.11.5.
+_SUBSTITUTION = r"\$\((?>(?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)|\$\{[^}]*\}|`[^`]*`"
+_DOUBLE_QUOTED = rf'"(?>(?:\\.|{_SUBSTITUTION}|\$(?![({{])|[^"$`\\])*)"'
+_WORD = rf"""(?>(?:{_SUBSTITUTION}|\$(?![({{])|\\.|'[^']*'|{_DOUBLE_QUOTED}|[^\s'"`$\\;&|()<>])+)"""
 _TOKEN = re.compile(
     r"[^\S\n]+|\\\n|#[^\n]*"
     r"""|<<-?[ ]*['"]?(?P<here_document>\w+)['"]?"""
     rf"|(?:[0-9]?|&)[<>]++&?[ ]*(?:{_WORD})?"  # a redirection
-    rf"|(?P<array>\w++\+?=)\((?:{_WORD}|\s)*+\)"
+    rf"|(?P<array>\w++\+?=)\((?>(?:{_WORD}|\s)*)\)"
     r"|(?P<function>\(\s*\))"
     r"|(?P<operator>&&|\|\||;;|[;&|()\n])"
     rf"|(?P<word>{_WORD})",
