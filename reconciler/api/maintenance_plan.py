@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from reconciler.api.models import Declaration, StrictModel
 from reconciler.api.node_job import NodeJob
 from reconciler.api.node_pool import NodePool
+from reconciler.api.pool_members import nodes_of
 from reconciler.api.value_types import (
     CountOrPercent,
     Name,
@@ -91,9 +92,14 @@ class MaintenancePlanSpec(StrictModel):
             )
         return self
 
-    def node_names(self, pools: Mapping[str, NodePool]) -> list[str]:
-        """Return the names of the plan's nodes. `pools` has the application's NodePools, by name."""
-        of_pools = (node for pool in self.pools if pool in pools for node in pools[pool].spec.node_names)
+    def node_names(
+        self, pools: Mapping[str, NodePool], members: Mapping[str, NodePool] | None = None
+    ) -> list[str]:
+        """Return the names of the plan's nodes. `pools` has the application's NodePools, by name.
+
+        `members` has the pool of each live node. Without it, a pool with a `nodeSelector` has no nodes.
+        """
+        of_pools = (node for name in self.pools if name in pools for node in nodes_of(pools[name], members))
         listed = (node for pattern in self.nodes for node in expand_nodes(pattern))
         return list(dict.fromkeys((*of_pools, *listed)))
 

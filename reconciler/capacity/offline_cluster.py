@@ -1,6 +1,7 @@
 """Builds a simulated cluster from a revision's NodePools, for a plan that has no access to a real one.
 
-Every chip is healthy, and the only pods are those that the revision declares.
+Every chip is healthy, and the only pods are those that the revision declares. A pool with a `nodeSelector`
+has no nodes here, and the pods that may run in it are left out of the fit.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -47,7 +48,7 @@ def build_offline_cluster(
         taints = {node: keys for node, keys in decision.taints.items() if node in cluster.under_maintenance}
         decision = replace(decision, taints=taints)
     declared = list(project_workloads(manifests, changes, {}))
-    knowledge = OfflineKnowledge(cluster.nodes.values(), declared)
+    knowledge = OfflineKnowledge(cluster.nodes.values(), desired.pools.values(), declared)
     adapt_pod = knowledge.without_unknown_constraints
 
     base_by_key = {workload.key: workload for workload in base}
@@ -79,7 +80,9 @@ def _cluster_from_pools(desired: Desired) -> Cluster:
         chips = {pool.spec.chip_resource: pool.spec.chips} if pool.spec.hardware else {}
         for name in pool.spec.node_names:
             labels = pool.node_labels | {HOSTNAME: name, "kubernetes.io/os": "linux"}
-            nodes[name] = Node(name, chips, chips | {"pods": _PODS_PER_NODE}, labels=labels)
+            nodes[name] = Node(
+                name, chips, chips | {"pods": _PODS_PER_NODE}, labels=labels, stack=pool.spec.effective_stack
+            )
     policies = desired.policies.values()
     application = Application(
         frozenset(manifest.key for manifest in desired.manifests),
@@ -89,5 +92,7 @@ def _cluster_from_pools(desired: Desired) -> Cluster:
         maintenance_plans=tuple(policy for policy in policies if isinstance(policy, MaintenancePlan)),
         namespace=desired.revision.config.namespace,
     )
-    reports = {name: DeviceInfo() for name, node in nodes.items() if node.capacity}
+    reports = {
+        name: DeviceInfo() for name, node in nodes.items() if node.capacity and node.stack == "MindCluster"
+    }
     return Cluster(nodes, {DEVICE_PLUGIN.name: reports}, (), {}, {desired.name: application})

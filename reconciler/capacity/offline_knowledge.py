@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from reconciler.api.node_pool import NodePool
 from reconciler.ascend.chips import is_npu_resource
 from reconciler.capacity.projected_workload import ProjectedWorkload
 from reconciler.cluster.limits import Limits, Volume
@@ -19,18 +20,40 @@ from reconciler.scheduling.predicates import required_node_terms
 class OfflineKnowledge:
     """What a repository says about its cluster: the nodes of its NodePools, and its own pods."""
 
-    def __init__(self, nodes: Collection[Node], workloads: Sequence[ProjectedWorkload]) -> None:
+    def __init__(
+        self, nodes: Collection[Node], pools: Iterable[NodePool], workloads: Sequence[ProjectedWorkload]
+    ) -> None:
+        self._selector_pools = [pool for pool in pools if pool.spec.node_selector]
+        self._node_names = {node.name for node in nodes}
         self.resources = {name for node in nodes for name in node.allocatable}
         self._labels = {label for node in nodes for label in node.labels}
         self._common_labels = {label for label in self._labels if all(label in node.labels for node in nodes)}
         self._workloads = workloads
         self._selectors = PodSelectors()
 
+    def pool_of_unknown_size(self, pod: Pod) -> str:
+        """Return the name of a NodePool with a `nodeSelector` on which the pod may get its chips, or ""."""
+        if pod.node_selector.get(HOSTNAME) in self._node_names:
+            return ""
+        for pool in self._selector_pools:
+            if pool.spec.chip_resource in pod.npu_resources and pool.may_match(pod.node_selector):
+                return pool.metadata.name
+        return ""
+
     def without_unknown_constraints(self, pod: Pod) -> Pod:
         """Return the pod without the requirements that cannot be checked without a real cluster.
 
         The pod's field `constraints` names what was removed, except for requests such as cpu.
         """
+        requests = {
+            name: amount
+            for name, amount in pod.requests.items()
+            if name in self.resources or is_npu_resource(name) or name.startswith(HOST_PORT_PREFIX)
+        }
+        if self.pool_of_unknown_size(pod):
+            # Without its node selector, the pod would seem to need the chips of the other pools.
+            constraints = (*pod.constraints, "the number of nodes in its NodePool")
+            return replace(pod, requests=requests, constraints=constraints)
         unchecked = [f"the node label {label}" for label in pod.node_selector if label not in self._labels]
         affinity = pod.affinity
         if unknown := self._unknown_labels(required_node_terms(affinity)):
@@ -45,11 +68,7 @@ class OfflineKnowledge:
             affinity = pod.affinity
         return replace(
             pod,
-            requests={
-                name: amount
-                for name, amount in pod.requests.items()
-                if name in self.resources or is_npu_resource(name) or name.startswith(HOST_PORT_PREFIX)
-            },
+            requests=requests,
             node_selector={key: value for key, value in pod.node_selector.items() if key in self._labels},
             affinity=affinity,
             constraints=(*pod.constraints, *unchecked),

@@ -55,7 +55,8 @@ class Application:
         return sorted(key for key in daemon_sets if source_key(key, "rollout") in self.sources)
 
     @cached_property
-    def pool_by_node(self) -> Mapping[str, NodePool]:
+    def pool_by_listed_node(self) -> Mapping[str, NodePool]:
+        """The pool of each node that is listed by name. `Cluster.pool_of` also knows the selected nodes."""
         return {node: pool for pool in self.pools for node in pool.spec.node_names}
 
     @cached_property

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from reconciler.api.node_pool import NodePool
+from reconciler.api.pool_members import pools_by_node
 from reconciler.cluster.applications import Application
 from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.effective_chip_policy import EffectiveChipPolicy
@@ -74,7 +75,12 @@ class Cluster:
         return self._index.by_uid
 
     def pool_of(self, node: str) -> NodePool | None:
-        return self._pools.get(node)
+        return self.pool_by_node.get(node)
+
+    def is_in_pool_of(self, node: str, application: Application) -> bool:
+        """Return whether one of an application's pools lists or selects a node."""
+        pool = self.pool_of(node)
+        return node in application.pool_by_listed_node or any(pool is own for own in application.pools)
 
     def chips_on(self, node: str) -> list[str]:
         """Return the names of a node's chips. The result is empty if the node is not in the cluster."""
@@ -179,10 +185,16 @@ class Cluster:
         return {}
 
     @cached_property
-    def _pools(self) -> Mapping[str, NodePool]:
-        pools: dict[str, NodePool] = {}
-        for application in reversed(list(self.applications.values())):
-            pools |= application.pool_by_node
+    def pool_by_node(self) -> Mapping[str, NodePool]:
+        """The pool of each node. A node that a pool lists by name need not be in the cluster."""
+        applications = list(self.applications.values())
+        selecting = [
+            pool for application in applications for pool in application.pools if pool.spec.node_selector
+        ]
+        labels = {name: node.labels for name, node in self.nodes.items()} if selecting else {}
+        pools = pools_by_node(selecting, labels)
+        for application in reversed(applications):
+            pools |= application.pool_by_listed_node
         return pools
 
     @cached_property

@@ -1,10 +1,12 @@
 """The MaintenancePlans of a revision, with their nodes and their lines, for the checks that read them."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from reconciler.api.documents import Document
 from reconciler.api.maintenance_plan import MaintenancePlan
+from reconciler.api.node_pool import NodePool
+from reconciler.api.pool_members import nodes_of
 from reconciler.api.value_types import expand_nodes
 from reconciler.core.findings import Location
 from reconciler.core.waivers import waived_rules
@@ -18,6 +20,7 @@ class DeclaredPlan(NamedTuple):
     plan: MaintenancePlan
     desired: Desired
     nodes: list[str]
+    members: Mapping[str, NodePool] | None = None  # the pool of each live node, if the cluster was read
 
     @property
     def document(self) -> Document:
@@ -31,7 +34,7 @@ class DeclaredPlan(NamedTuple):
         """Return the line that puts a node in the plan."""
         spec, pools = self.plan.spec, self.desired.pools
         for index, name in enumerate(spec.pools):
-            if name in pools and node in pools[name].spec.node_names:
+            if name in pools and node in nodes_of(pools[name], self.members):
                 return self.document.at("spec", "pools", index)
         indexes = (index for index, pattern in enumerate(spec.nodes) if node in expand_nodes(pattern))
         return self.document.at("spec", "nodes", next(indexes, 0))
@@ -41,18 +44,29 @@ class DeclaredPlan(NamedTuple):
         shared = [node for node in self.nodes if node in other_nodes]
         if not shared:
             return None
-        message = (
-            f"{self.plan.key} and {other} both have {short_list(shared)}, so the order of their steps would "
-            "be undefined; put the steps in one plan, give each plan its own nodes, or remove the plan that "
+        return self._overlap_message(other, short_list(shared)), self.location_of(shared[0])
+
+    def overlap_in_revision(self, other: "DeclaredPlan") -> tuple[str, Location] | None:
+        """Return a message and its line, if the plan shares a node or a pool with a plan of its revision."""
+        title = f"{other.plan.key} at {other.document.source}"
+        for index, name in enumerate(self.plan.spec.pools):
+            pool = self.desired.pools.get(name)
+            if pool and pool.spec.node_selector and name in other.plan.spec.pools:
+                return self._overlap_message(title, str(pool.key)), self.document.at("spec", "pools", index)
+        return self.overlap_with(title, set(other.nodes))
+
+    def _overlap_message(self, other: str, shared: str) -> str:
+        return (
+            f"{self.plan.key} and {other} both have {shared}, so the order of their steps would be "
+            "undefined; put the steps in one plan, give each plan its own nodes, or remove the plan that "
             "has finished"
         )
-        return message, self.location_of(shared[0])
 
 
-def declared_plans(desired: Desired) -> list[DeclaredPlan]:
-    """Return the MaintenancePlans that a revision declares."""
+def declared_plans(desired: Desired, members: Mapping[str, NodePool] | None = None) -> list[DeclaredPlan]:
+    """Return the MaintenancePlans that a revision declares. `members` has the pool of each live node."""
     return [
-        DeclaredPlan(plan, desired, plan.spec.node_names(desired.pools))
+        DeclaredPlan(plan, desired, plan.spec.node_names(desired.pools, members), members)
         for plan in desired.policies.values()
         if isinstance(plan, MaintenancePlan)
     ]

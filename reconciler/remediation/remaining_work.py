@@ -215,7 +215,11 @@ def _returns(
     for progress in ledger.nodes_in_progress:
         node = progress.node
         is_return = progress.procedure == RETURN_TO_SERVICE or (progress.is_cancelled and progress.taint)
-        if not is_return or node not in application.pool_by_node or node in cluster.declared_maintenance:
+        if (
+            not is_return
+            or not cluster.is_in_pool_of(node, application)
+            or node in cluster.declared_maintenance
+        ):
             continue
         if progress.has_failed:
             yield RemainingWork("return", node, "failed", progress.reason, node)
@@ -228,7 +232,7 @@ def _moves(cluster: Cluster, ledger: Ledger, application: Application) -> Iterat
         pod = cluster.pod_by_uid.get(move.uid)
         workload = cluster.workloads.get(move.workload_uid)
         return (
-            move.node in application.pool_by_node
+            cluster.is_in_pool_of(move.node, application)
             or (workload is not None and workload.key in application.objects)
             or (pod is not None and application_of(cluster, pod) is application)
         )

@@ -135,7 +135,7 @@ class Inventory(StoredDocument):
 
     @property
     def format_version(self) -> int:
-        if any(pool.spec.resource or pool.spec.stack for pool in self.pools):
+        if any(pool.spec.node_selector or pool.spec.resource or pool.spec.stack for pool in self.pools):
             return 5
         if (
             self.maintenance_plans

@@ -27,6 +27,11 @@ def mark_existing_drift(changes: Iterable[Change], base: Desired, desired: Desir
         if key in base_manifests and manifest.ignored != base_manifests[key].ignored
     }
     enables_pruning = desired.revision.config.prune and not base.revision.config.prune
+    # The edits do not show which nodes a selector has.
+    edits_selector_pool = any(
+        pool.spec.node_selector and base.pools.get(name) != desired.pools.get(name)
+        for name, pool in (*base.pools.items(), *desired.pools.items())
+    )
     # Rendering has no cluster to ask, so it may have given a namespace to a cluster-scoped object.
     keys = (*edits, *manifests)
     rendered_keys = {key._replace(namespace=""): key for key in keys} | {key: key for key in keys}
@@ -34,7 +39,8 @@ def mark_existing_drift(changes: Iterable[Change], base: Desired, desired: Desir
     def mark(change: Change) -> Change:
         key: Key = rendered_keys.get(change.key, change.key)
         may_prune = change.action == "delete" or key.group_kind == NODE
-        if key in with_new_ignored_fields or (enables_pruning and may_prune):
+        may_be_selected = edits_selector_pool and key.group_kind == NODE
+        if key in with_new_ignored_fields or (enables_pruning and may_prune) or may_be_selected:
             fields = tuple(replace(field, drift=False) for field in change.fields)
             return replace(change, drift=False, fields=fields)
         edit = edits.get(key)

@@ -12,6 +12,7 @@ from reconciler.api.chip_policy import ChipPolicy, ChipPolicySpec, Hold
 from reconciler.api.documents import Document
 from reconciler.api.models import Declaration
 from reconciler.api.node_pool import NodePool
+from reconciler.core import well_known
 from reconciler.core.findings import Location
 from reconciler.core.objects import Key
 from reconciler.desired.model import Desired, Revision
@@ -44,13 +45,20 @@ def with_holds_and_maintenance(stored: InventoryT, desired: Desired, kept: Conta
     `kept` has the pools and policies that `desired` lacks, but that it is no evidence for deleting.
     """
     pool_of = {node: pool for pool in desired.pools.values() for node in pool.spec.maintenance_nodes}
-    pooled = {node for pool in stored.pools for node in pool.spec.node_names}
+    members = {pool.key: _known_nodes(pool, stored) for pool in stored.pools}
+    remaining = {node for pool in desired.pools.values() for node in pool.spec.node_names}
+    for pool in stored.pools:
+        declared = desired.pools.get(pool.metadata.name)
+        if declared and pool.spec.node_selector and declared.spec.node_selector == pool.spec.node_selector:
+            members[pool.key] = list(dict.fromkeys([*members[pool.key], *declared.spec.maintenance_nodes]))
+            remaining.update(members[pool.key])
+    pooled = {node for nodes in members.values() for node in nodes}
     # These nodes stay in their pools until the window opens, so they must not return to service.
-    leaving = pooled.difference(*(pool.spec.node_names for pool in desired.pools.values()))
+    leaving = pooled - remaining
     pools = []
     for pool in stored.pools:
         earlier = {node for node in pool.spec.maintenance_nodes if pool.key in kept or node in leaving}
-        nodes = [node for node in pool.spec.node_names if node in pool_of or node in earlier]
+        nodes = [node for node in members[pool.key] if node in pool_of or node in earlier]
         declared = desired.pools.get(pool.metadata.name, pool)
         is_as_declared = set(nodes) == set(declared.spec.maintenance_nodes)
         pools.append(_with_maintenance(pool, declared.spec.maintenance if is_as_declared else nodes))
@@ -123,7 +131,7 @@ def for_rollback(earlier: Desired, stored: Inventory) -> Desired:
     """Return the `earlier` revision with the holds and the maintenance that are in effect, not its own."""
     drained = _nodes_under_maintenance(stored)
     pools = {
-        name: _with_maintenance(pool, [node for node in pool.spec.node_names if node in drained])
+        name: _with_maintenance(pool, [node for node in _known_nodes(pool, stored) if node in drained])
         for name, pool in earlier.pools.items()
     }
     policies = {
@@ -143,8 +151,20 @@ def for_rollback(earlier: Desired, stored: Inventory) -> Desired:
 
 def unpooled_after_rollback(before: Inventory, after: Inventory) -> dict[str, str]:
     """Return the nodes that were under maintenance `before` a rollback, and are in no pool `after` it."""
-    pooled = {node for pool in after.pools for node in pool.spec.node_names}
+    pooled = {node for pool in after.pools for node in (*pool.spec.node_names, *pool.spec.maintenance_nodes)}
     return {node: source for node, source in _nodes_under_maintenance(before).items() if node not in pooled}
+
+
+def _known_nodes(pool: NodePool, stored: Inventory) -> list[str]:
+    """Return the nodes that a pool lists. For a selector, return those that `stored` has in that pool."""
+    if not pool.spec.node_selector:
+        return pool.spec.node_names
+    name = pool.metadata.name
+    drained = (
+        node for other in stored.pools if other.key == pool.key for node in other.spec.maintenance_nodes
+    )
+    labelled = (node for node, ours in stored.node_labels.items() if ours.get(well_known.POOL_LABEL) == name)
+    return list(dict.fromkeys((*drained, *labelled)))
 
 
 def _nodes_under_maintenance(stored: Inventory) -> dict[str, str]:

@@ -4,6 +4,7 @@ That scheduler's target drains each node that planned work has tainted, and writ
 ledger. A report counts only for a short time, so planned work stops when the reports stop.
 """
 
+from reconciler.api.pool_members import nodes_of
 from reconciler.cluster.snapshot import Cluster
 from reconciler.remediation.maintenance.procedures import Procedure
 from reconciler.state.ledger import Ledger
@@ -24,7 +25,8 @@ def shared_nodes(cluster: Cluster) -> dict[str, str]:
     for application in cluster.applications.values():
         if marked := next((key for key in application.sources if key.endswith(_MARK)), None):
             listed = (node for plan in application.maintenance_plans for node in plan.spec.node_names({}))
-            nodes |= dict.fromkeys((*application.pool_by_node, *listed), marked.removesuffix(_MARK))
+            pooled = (node for pool in application.pools for node in nodes_of(pool, cluster.pool_by_node))
+            nodes |= dict.fromkeys((*pooled, *listed), marked.removesuffix(_MARK))
     return nodes
 
 

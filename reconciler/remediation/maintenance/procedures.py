@@ -87,9 +87,15 @@ def _of_plan(
     status = status.with_changes(version=spec.version)
     # A declared node that has not joined the cluster runs no work, so it does not count as out of service.
     # A node that has left in the middle of its steps does.
-    started = {progress.node for progress in ledger.nodes_in_progress if progress.procedure == new.id}
-    declared = spec.node_names({pool.metadata.name: pool for pool in application.pools})
+    started = {
+        progress.node: progress for progress in ledger.nodes_in_progress if progress.procedure == new.id
+    }
+    pools = {pool.metadata.name: pool for pool in application.pools}
+    declared = spec.node_names(pools, cluster.pool_by_node)
     nodes = [node for node in declared if node in cluster.nodes or node in started]
+    if any(pools[pool].spec.node_selector for pool in spec.pools if pool in pools):
+        gone = (node for node in started if node not in cluster.nodes and node not in declared)
+        nodes += (node for node in gone if _stays_while_gone(started[node]))
     return Procedure(
         status,
         nodes,
@@ -99,6 +105,15 @@ def _of_plan(
         namespace=spec.namespace or application.namespace,
         steps=spec.steps,
     )
+
+
+def _stays_while_gone(progress: NodeProgress) -> bool:
+    """Return whether a selected node that has left the cluster still counts for its plan.
+
+    A step may have removed the Node, so the plan waits for that step. After a failure it waits for `resume`,
+    even if an autoscaler removes the failed node.
+    """
+    return progress.has_failed or (progress.job is not None and not progress.job.may_retry)
 
 
 def _rollouts(cluster: Cluster, ledger: Ledger) -> Iterator[Procedure]:

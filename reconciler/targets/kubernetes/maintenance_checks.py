@@ -6,7 +6,9 @@ the cluster, and must not block other commits. `plan` then still shows it as a w
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import permutations
 
+from reconciler.api.pool_members import LabelsByNode, pools_by_node
 from reconciler.core import resources
 from reconciler.core.changes import Change
 from reconciler.core.concurrency import in_thread
@@ -40,14 +42,19 @@ async def check_planned_work(
         if any(key.kind == "NodePool" and key.name in declared.plan.spec.pools for key in changed):
             changed.add(declared.plan.key)
     found: list[tuple[Key, Finding]] = []
-    if plans := [declared for declared in plans if preview or declared.plan.key in changed]:
-        found += _unknown_nodes(plans, (await live.node_labels()).keys())
-        found += await _overlaps(client, desired.name, plans)
+    checked = {declared.plan.key for declared in plans if preview or declared.plan.key in changed}
+    if checked:
+        nodes = await live.node_labels()
+        every_plan = declared_plans(desired, pools_by_node(desired.pools.values(), nodes))
+        plans = [declared for declared in every_plan if declared.plan.key in checked]
+        found += _unknown_nodes(plans, nodes.keys())
+        found += ((key, finding) for key, finding in _own_overlaps(every_plan) if key in checked)
+        found += await _overlaps(client, desired.name, plans, nodes)
     for job in declared_node_jobs(desired):
         if (preview or job.owner in changed) and (finding := await _check_job(client, desired, job)):
             found.append((job.owner, finding))
     findings = (finding if key in changed else replace(finding, severity="warning") for key, finding in found)
-    undrainable = await in_thread(lambda: check_plans(desired, changes)) if plans else []
+    undrainable = await in_thread(lambda: check_plans(desired, changes)) if checked else []
     return [*dict.fromkeys(findings), *undrainable]
 
 
@@ -66,8 +73,16 @@ def _unknown_nodes(plans: Sequence[DeclaredPlan], nodes: Collection[str]) -> Ite
             yield declared.plan.key, error(rule, message, declared.location_of(unknown[0]))
 
 
+def _own_overlaps(plans: Sequence[DeclaredPlan]) -> Iterator[tuple[Key, Finding]]:
+    """Find the plans of one revision that share a node through a selector, which no rule can see."""
+    rule = overlapping_plans.RULE.id
+    for declared, other in permutations((plan for plan in plans if not plan.waives(rule)), 2):
+        if overlap := declared.overlap_in_revision(other):
+            yield declared.plan.key, error(rule, *overlap)
+
+
 async def _overlaps(
-    client: Client, application: str, plans: Sequence[DeclaredPlan]
+    client: Client, application: str, plans: Sequence[DeclaredPlan], live_nodes: LabelsByNode
 ) -> list[tuple[Key, Finding]]:
     rule, found = overlapping_plans.RULE.id, []
     for name in await store.inventory_names(client):
@@ -75,10 +90,11 @@ async def _overlaps(
         if inventory is None:
             continue
         pools = {pool.metadata.name: pool for pool in inventory.pools}
+        members = pools_by_node(inventory.pools, live_nodes)
         for other in inventory.maintenance_plans:
             if rule in waived_rules(other.metadata.annotations):
                 continue
-            title, nodes = f"{other.key} of application {name}", set(other.spec.node_names(pools))
+            title, nodes = f"{other.key} of application {name}", set(other.spec.node_names(pools, members))
             for declared in plans:
                 if not declared.waives(rule) and (overlap := declared.overlap_with(title, nodes)):
                     found.append((declared.plan.key, error(rule, *overlap)))

@@ -39,8 +39,6 @@ def write_ahead(plan: "KubernetesPlan") -> Inventory:
     plan.stored_entries = (
         entries if len(entries) == len(plan.stored_entries) else {entry.key: entry for entry in ordered}
     )
-    labels = {node.name: node.relabelling.ours_after(node.live) for node in plan.nodes}
-    labels |= {node: labels.get(node, {}) | ours for node, ours in stored.node_labels.items()}
     return stored.model_copy(
         update={
             "origin": plan.desired.revision.origin,
@@ -50,9 +48,16 @@ def write_ahead(plan: "KubernetesPlan") -> Inventory:
             "finished_hooks": stored.finished_hooks if plan.hook_run == stored.hook_run else (),
             "newest_revision": plan.newest_revision,
             "entries": ordered,
-            "node_labels": {node: ours for node, ours in labels.items() if ours},
+            "node_labels": labels_ahead(plan, stored),
         }
     )
+
+
+def labels_ahead(plan: "KubernetesPlan", stored: Inventory) -> dict[str, dict[str, str]]:
+    """Return the node labels that the `stored` inventory owns, and those that the plan adds."""
+    labels = {node.name: node.relabelling.ours_after(node.live) for node in plan.nodes}
+    labels |= {node: labels.get(node, {}) | ours for node, ours in stored.node_labels.items()}
+    return {node: ours for node, ours in labels.items() if ours}
 
 
 def with_applied_jobs(

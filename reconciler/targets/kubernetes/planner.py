@@ -7,11 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.core import sync_annotations
-from reconciler.core.changes import Change
 from reconciler.core.concurrency import for_each
 from reconciler.core.errors import Failure
 from reconciler.core.findings import Location, error, warning
-from reconciler.core.objects import NODE, SECRET, Key
+from reconciler.core.objects import SECRET
 from reconciler.core.wording import count
 from reconciler.desired.loader import Loader
 from reconciler.desired.model import Desired
@@ -25,15 +24,15 @@ from reconciler.targets.kubernetes.diff import prune_guards
 from reconciler.targets.kubernetes.diff.autoscalers import is_scalable
 from reconciler.targets.kubernetes.diff.between_revisions import UNUSED_BASE
 from reconciler.targets.kubernetes.diff.digests import Digester, creation_only_digest, tree_digest
-from reconciler.targets.kubernetes.diff.node_labels import Relabelling, label_changes
 from reconciler.targets.kubernetes.drift_plan import KubernetesDriftPlan
 from reconciler.targets.kubernetes.expired_jobs import ExpiredJobs, expiry_warning, may_have_expired
 from reconciler.targets.kubernetes.helm_action import HelmActions
 from reconciler.targets.kubernetes.kind_change import plan_kind_changes
 from reconciler.targets.kubernetes.live_objects import LiveObjects
 from reconciler.targets.kubernetes.maintenance_checks import check_planned_work
+from reconciler.targets.kubernetes.node_planner import plan_nodes
 from reconciler.targets.kubernetes.obstacle_planner import plan_cures
-from reconciler.targets.kubernetes.plan import KubernetesPlan, NodeStep
+from reconciler.targets.kubernetes.plan import KubernetesPlan
 from reconciler.targets.kubernetes.prune_planner import keep_objects_in_use, plan_removals
 from reconciler.targets.kubernetes.sibling_applications import SiblingApplications
 from reconciler.targets.kubernetes.step import Step
@@ -115,7 +114,7 @@ class KubernetesPlanner:
         await plan_cures(client, plan.dirty_steps, plan.removals)
         await _plan_hooks(plan, client, [step for step in hooks_and_frozen if step.role == "hook"])
         if desired.pools or (inventory and inventory.node_labels):
-            await _plan_nodes(plan, live, prune_limits)
+            plan_nodes(plan, await live.node_labels(), prune_limits)
         plan.declarations = declaration_changes(
             desired, inventory.declarations if inventory else {}, plan.prune_blocked_reason
         )
@@ -134,7 +133,8 @@ class KubernetesPlanner:
         await self._plan_objects(plan)
         pools = sorted(plan.desired.pools.values(), key=lambda pool: pool.key)
         if pools and tuple(pools) == plan.inventory.pools:
-            await _plan_nodes(plan, self._live, prune_guards.PruneLimits(_INVALID_COMMIT, allow_mass=False))
+            limits = prune_guards.PruneLimits(_INVALID_COMMIT, allow_mass=False)
+            plan_nodes(plan, await self._live.node_labels(), limits)
             for node in plan.nodes:
                 node.change = node.change and replace(node.change, drift=True)
 
@@ -241,48 +241,3 @@ async def _plan_hooks(plan: KubernetesPlan, client: Client, declared: list[Step]
 
 def _phase_index(hook: Step) -> int:
     return sync_annotations.PHASES.index(hook.change.hook) if hook.change and hook.change.hook else 0
-
-
-async def _plan_nodes(
-    plan: KubernetesPlan, live: LiveObjects, prune_limits: prune_guards.PruneLimits
-) -> None:
-    desired = plan.desired
-    nodes = await live.node_labels()
-    our_labels = plan.inventory.node_labels if plan.inventory else {}
-    pool_of = {name: pool for pool in desired.pools.values() for name in pool.spec.node_names}
-    other_targets_pools = {name for state in desired.targets.values() for name in state.pools}
-    for pool in (pool for name, pool in desired.pools.items() if name not in other_targets_pools):
-        if missing := [name for name in pool.spec.node_names if name not in nodes]:
-            names = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
-            message = (
-                f"the cluster has no node {names}; a sync does not create nodes, "
-                "but labels each declared node after it joins the cluster"
-            )
-            plan.notes.append(
-                warning("missing-node", message, desired.declared_in[pool.key].at("spec", "nodes"))
-            )
-
-    for name in sorted((pool_of.keys() | our_labels.keys()) & nodes.keys()):
-        wanted = pool_of[name].node_labels if name in pool_of else {}
-        relabelling = Relabelling(wanted, our_labels.get(name, {}), may_remove=desired.revision.config.prune)
-        plan.nodes.append(NodeStep(name, relabelling, nodes[name]))
-    leaving = sum(not node.relabelling.wanted for node in plan.nodes)
-    blocked_reason = prune_limits.blocked_reason(
-        leaving, plan.inventory.nodes_before if plan.inventory else 0
-    )
-    for node in plan.nodes:
-        source = desired.declared_in[pool_of[node.name].key].source if node.name in pool_of else None
-        if (other_pool := node.relabelling.conflicting_pool(node.live)) and not plan.overrides.adopt:
-            message = (
-                f"another application or user put node {node.name} in pool {other_pool}; "
-                "give --adopt to put the node in the pool that this repository declares"
-            )
-            plan.notes.append(error("other-owner", message, source))
-        if patch := node.relabelling.patch(node.live):
-            node.change = Change(
-                "update", "v1", Key(*NODE, "", node.name), source, label_changes(node.live, patch)
-            )
-            # Changing only some labels could leave the node in neither pool, so skip the whole change.
-            if blocked_reason and None in patch.values():
-                node.change = node.change.skipped(blocked_reason)
-                node.relabelling = replace(node.relabelling, wanted={}, may_remove=False)

@@ -241,9 +241,13 @@ class Pruner:
                 "resourceVersion": body["metadata"]["resourceVersion"],
                 "labels": labels,
             }
-            await self.writer.client.merge(
-                NODES, {"metadata": metadata}, manager=well_known.field_manager(self.writer.application)
-            )
+            manager = well_known.field_manager(self.writer.application)
+            try:
+                await self.writer.client.merge(NODES, {"metadata": metadata}, manager=manager)
+            except ApiError as api_error:
+                if api_error.status != 404:  # an autoscaler can remove the node at any time
+                    raise
+                node.change = None
         else:
             node.change = None
 

@@ -29,7 +29,7 @@ class InventoryItem(Record):
 class SlurmInventory(Inventory):
     """The record of what an application has applied to a Slurm cluster."""
 
-    VERSION = 3
+    VERSION = 4
 
     name: str
     with_kubernetes: bool = False  # if true, Kubernetes stores the controls and the Lease
@@ -50,8 +50,9 @@ class SlurmInventory(Inventory):
 
     @property
     def format_version(self) -> int:
-        if super().format_version > 3:  # it has a field that came with format 4 of the Kubernetes inventory
-            return 3
+        # Formats 3 and 4 have the fields that came with formats 4 and 5 of the Kubernetes inventory.
+        if (shared := super().format_version) > 3:
+            return shared - 1
         return 2 if self.newest_revision else 1
 
     def is_of(self, name: str, origin: Origin) -> bool:

@@ -14,6 +14,7 @@ from reconciler.targets.slurm.stored_formats import SlurmControls, SlurmInventor
     [
         ("inventory-2", SlurmInventory, {"newest_revision": None}, 1),
         ("inventory-3", SlurmInventory, {"chip_policies": ()}, 2),
+        ("inventory-4", SlurmInventory, {"pools": ()}, 1),
         ("controls-2", SlurmControls, {"holds": {}, "breaker": None, "outages": ()}, 1),
         ("requeues-1", SlurmRequeues, {}, 1),
     ],

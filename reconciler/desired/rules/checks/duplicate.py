@@ -73,6 +73,23 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
                 f"node {taken[0]} is also in NodePool {first_pool[taken[0]]}; list the node in only one pool"
             )
             yield DECLARATION_RULE.error(message, desired.declared_in[pool.key].at("spec", "nodes"))
+    yield from _pools_within_selectors(desired)
+
+
+def _pools_within_selectors(desired: Desired) -> Iterator[Finding]:
+    """Find the pools whose nodes would all match the `nodeSelector` of another pool."""
+    reported: set[frozenset[Key]] = set()
+    for pool in (pool for pool in desired.pools.values() if pool.spec.node_selector):
+        for other in desired.pools.values():
+            pair = frozenset((pool.key, other.key))
+            if other is not pool and pair not in reported and pool.spec.selects(other.node_labels):
+                reported.add(pair)
+                message = (
+                    f"the nodeSelector of {pool.key} also matches every node of {other.key}, but a node can "
+                    "be in only one pool; add a label that only this pool's nodes have"
+                )
+                source = desired.declared_in[pool.key].at("spec", "nodeSelector")
+                yield DECLARATION_RULE.error(message, source)
 
 
 def duplicates(manifests: Iterable[Manifest]) -> Iterator[Finding]:
@@ -101,7 +118,7 @@ RULE = Rule(
 DECLARATION_RULE = Rule(
     id="duplicate",
     topic=ANY_OBJECT,
-    error_when="An object is declared twice, or a node is in two pools",
+    error_when="An object is declared twice, or a node is in two pools, by name or by `nodeSelector`",
     check_repository=check_repository,
     waivable=False,
 )

@@ -13,7 +13,7 @@ from reconciler.desired.rules.rule import MAINTENANCE, Rule
 def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding]:
     plans = [declared for declared in declared_plans(desired) if not declared.waives(RULE.id)]
     for first, second in combinations(plans, 2):
-        if overlap := second.overlap_with(f"{first.plan.key} at {first.document.source}", set(first.nodes)):
+        if overlap := second.overlap_in_revision(first):
             yield RULE.error(*overlap)
 
 

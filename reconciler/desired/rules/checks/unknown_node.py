@@ -14,6 +14,8 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
     plans = [declared for declared in declared_plans(desired) if declared.plan.spec.nodes]
     if not (plans and desired.pools) or errors_in(desired.findings):
         return  # the pools may be in another application, or in a document that could not be read
+    if any(pool.spec.node_selector for pool in desired.pools.values()):
+        return  # any node may match the selector
     known = {node for pool in desired.pools.values() for node in pool.spec.node_names}
     for declared in plans:
         unknown = [node for node in declared.nodes if node not in known]

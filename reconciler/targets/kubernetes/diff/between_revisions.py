@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from reconciler.api.documents import Manifest
 from reconciler.api.node_pool import NodePool
+from reconciler.api.pool_members import pools_by_node
 from reconciler.capacity.results import Review
 from reconciler.core import sync_annotations
 from reconciler.core.changes import NO_PRUNING, Change, FieldChange, skip_selected
@@ -127,8 +128,12 @@ def _deletion(manifest: Manifest, desired: Desired, user: Key | None) -> Change:
 
 
 def _node_changes(base: Desired, desired: Desired) -> Iterator[Change]:
-    old_pools, new_pools = _pools_by_node(base), _pools_by_node(desired)
+    old_pools, new_pools = pools_by_node(base.pools.values(), {}), pools_by_node(desired.pools.values(), {})
     for node in sorted(old_pools.keys() | new_pools.keys()):
+        if node not in new_pools and _has_selector(desired, old_pools[node]):
+            continue  # only the cluster shows whether the selector matches the node
+        if node not in old_pools and _has_selector(base, new_pools[node]):
+            continue
         old_labels = old_pools[node].node_labels if node in old_pools else {}
         new_labels = new_pools[node].node_labels if node in new_pools else {}
         if patch := Relabelling(new_labels, old_labels, desired.revision.config.prune).patch(old_labels):
@@ -136,8 +141,10 @@ def _node_changes(base: Desired, desired: Desired) -> Iterator[Change]:
             yield Change("update", "v1", Key(*NODE, "", node), source, label_changes(old_labels, patch))
 
 
-def _pools_by_node(desired: Desired) -> dict[str, NodePool]:
-    return {node: pool for pool in desired.pools.values() for node in pool.spec.node_names}
+def _has_selector(revision: Desired, pool: NodePool) -> bool:
+    """Return whether a revision's version of a pool has a `nodeSelector`."""
+    version = revision.pools.get(pool.metadata.name)
+    return bool(version and version.spec.node_selector)
 
 
 def review_of(base: Desired | None, desired: Desired, changes: Iterable[Change], *, offline: bool) -> Review:

@@ -1,4 +1,4 @@
-"""Rule `unknown-pool`: each NodePool that a SlurmCluster names must be declared."""
+"""Rule `unknown-pool`: each NodePool that a SlurmCluster names must be declared, and list its nodes."""
 
 from collections.abc import Iterator
 
@@ -26,12 +26,22 @@ def check_repository(desired: Desired, context: RuleContext) -> Iterator[Finding
         if pool not in desired.pools:
             hint = suggestion(pool, desired.pools) if desired.pools else "declare it"
             yield RULE.error(f"there is no NodePool {pool}; {hint}", source)
+    used = {pool for pool, _ in references}
+    for name, declared in desired.pools.items():
+        if declared.spec.node_selector and name in used:
+            message = (
+                f"{slurm.cluster.key} uses {declared.key}, but Slurm's nodes have no labels that a "
+                "nodeSelector could match; list the pool's nodes under `nodes`"
+            )
+            yield RULE.error(message, desired.declared_in[declared.key].at("spec", "nodeSelector"))
 
 
 RULE = Rule(
     id="unknown-pool",
     topic=SLURM,
-    error_when=("A partition or `login_node_pool_id` names a NodePool that is not declared"),
+    error_when=(
+        "A partition or `login_node_pool_id` names a NodePool that is not declared, or has a `nodeSelector`"
+    ),
     check_repository=check_repository,
     waivable=False,
 )
