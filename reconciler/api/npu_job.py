@@ -17,7 +17,7 @@ from reconciler.ascend.labels import MAX_REPLICAS, VOLCANO
 class VNPU(StrictModel):
     """A virtual NPU, which is a part of a chip.
 
-    Set exactly one of the fields `static` and `dynamic`.
+    Set exactly one of the fields `static` and `dynamic` for MindCluster, or `memory` for HAMi.
     """
 
     static: str | None = Field(
@@ -36,15 +36,27 @@ class VNPU(StrictModel):
     dvpp: bool | None = Field(
         default=None, description="Whether a dynamic vNPU gets DVPP (image and video processing)."
     )
+    memory: Annotated[int, Field(ge=1)] | None = Field(
+        default=None, description="Under HAMi: how much of a chip's memory the pod gets, in MB."
+    )
+    cores: Annotated[int, Field(ge=1, le=100)] | None = Field(
+        default=None,
+        description=(
+            "Under HAMi: the percentage of the chip's AI cores that the pod gets. This field turns on "
+            "soft slicing (`hami-core`), which the nodes must support."
+        ),
+    )
 
     @model_validator(mode="after")
-    def _check_static_or_dynamic(self) -> Self:
-        if (self.static is None) == (self.dynamic is None):
+    def _check_one_mode(self) -> Self:
+        if self.cores and not self.memory:
+            raise ValueError("the field `cores` is only for HAMi, and needs `memory`; set memory (in MB) too")
+        if sum(size is not None for size in (self.static, self.dynamic, self.memory)) != 1:
             raise ValueError(
-                "exactly one of the fields `static` and `dynamic` is required; set either static (a "
-                "size such as 2c) or dynamic (a count of AI cores)"
+                "exactly one of the fields `static`, `dynamic` and `memory` is required; set either static "
+                "(a size such as 2c) or dynamic (a count of AI cores), or under HAMi, memory (in MB)"
             )
-        if self.static is not None and (self.level or self.dvpp is not None):
+        if self.dynamic is None and (self.level or self.dvpp is not None):
             raise ValueError(
                 "the fields `level` and `dvpp` apply only to a dynamic vNPU; remove level and dvpp"
             )
@@ -89,7 +101,8 @@ class NPUJobSpec(StrictModel):
         default=None,
         description=(
             "Where the RankTable (the list of a distributed job's chips) is written. For a distributed job, "
-            "the default is `file` if the job is an acjob, and `configMap` otherwise."
+            "the default is `file` if the job is an acjob, and `configMap` otherwise. Only MindCluster "
+            "writes a RankTable."
         ),
     )
     fault_scheduling: FaultMode | None = Field(
@@ -100,11 +113,15 @@ class NPUJobSpec(StrictModel):
         default=None,
         description=(
             "Which component evicts a pod after a fault: `scheduler` (Volcano) or `reconciler`. The default "
-            "is `scheduler` for a vcjob or acjob that uses Volcano, and `reconciler` otherwise."
+            "is `scheduler` for a vcjob or acjob that uses MindCluster's Volcano, and `reconciler` otherwise."
         ),
     )
-    scheduler: Annotated[str, Field(min_length=1)] = Field(
-        default=VOLCANO, description="The name of the pods' scheduler."
+    scheduler: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None,
+        description=(
+            "The name of the pods' scheduler. The default is `volcano`. For a Deployment, it is "
+            "`hami-scheduler` in a HAMi pool, and `default-scheduler` in a Huawei Cloud pool."
+        ),
     )
     queue: Name | None = Field(default=None, description="The Volcano queue of a vcjob or acjob.")
     retries: Annotated[int, Field(ge=1)] | None = Field(
@@ -159,7 +176,7 @@ class NPUJobSpec(StrictModel):
     def _check_consistency(self) -> Self:
         is_deployment = self.workload == "deployment"
         is_acjob = self.workload == "acjob"
-        uses_volcano = self.scheduler == VOLCANO
+        uses_volcano = self.scheduler in (None, VOLCANO)
         # Each message, and whether it applies. The first that applies is reported.
         mistakes = {
             "exactly one of the fields `image` and `template` is required; set either image or template": (

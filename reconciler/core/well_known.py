@@ -8,6 +8,7 @@ SEED_MANAGER = f"{GROUP}.seed"  # the field manager for initial values that the 
 NAME_LABEL = f"{GROUP}/name"  # on every applied object: the application that it belongs to
 POOL_LABEL = f"{GROUP}/pool"  # on nodes
 JOB_LABEL = f"{GROUP}/job"  # on an NPUJob's pods
+DISTRIBUTED_LABEL = f"{GROUP}/distributed"  # on a workload: `true` if its pods are moved together
 NODE_JOB_LABEL = f"{GROUP}/step"  # on the Job and the pod of a maintenance step or a burn-in test
 
 FAULT_SCHEDULING = f"{GROUP}/fault-scheduling"  # on a workload: grace, force or off

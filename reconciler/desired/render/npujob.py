@@ -14,7 +14,9 @@ from reconciler.core import well_known
 from reconciler.core.errors import Failure
 from reconciler.core.objects import FieldPath, Json, dig
 from reconciler.desired.render.pod_template import DEFAULT_LOAD_TIME, render_pod_template
+from reconciler.desired.render.stack_defaults import with_stack_defaults
 
+_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 _DEFAULT_MAX_RETRY = 3  # upstream Volcano's webhook sets this, but MindCluster has no webhook
 # For each rendered field, the field of the NPUJob that it comes from.
 _SOURCE_FIELDS = {
@@ -38,7 +40,9 @@ def render_npujob(
     The result contains the job's workload. If the job needs a RankTable ConfigMap, that ConfigMap comes
     first.
     """
+    job = with_stack_defaults(job, pool, document)
     spec, name = job.spec, job.metadata.name
+    uses_mindcluster = pool.spec.effective_stack == "MindCluster"
     namespace = job.metadata.namespace or default_namespace
     assert pool.spec.hardware
     ring_controller = {vendor.RING_CONTROLLER: pool.spec.hardware.ring_controller}
@@ -55,7 +59,9 @@ def render_npujob(
         )
 
     labels = {well_known.JOB_LABEL: name}
-    if volume or spec.is_distributed or spec.workload == "acjob":
+    if not uses_mindcluster:
+        labels |= {well_known.DISTRIBUTED_LABEL: "true"} if spec.is_distributed else {}
+    elif volume or spec.is_distributed or spec.workload == "acjob":
         # On a Deployment or a vcjob, this label tells MindCluster that the pods form one distributed job.
         labels |= ring_controller
     if spec.workload != "deployment":
@@ -71,6 +77,12 @@ def render_npujob(
     if spec.fault_scheduling and not spec.volcano_evicts:
         # This is not on the pod template, so that changing the mode restarts no pod.
         annotations[well_known.FAULT_SCHEDULING] = spec.fault_scheduling
+    is_gang_deployment = (
+        spec.workload == "deployment" and spec.is_distributed and spec.scheduler == vendor.VOLCANO
+    )
+    if is_gang_deployment and not uses_mindcluster:
+        # Upstream Volcano otherwise places a Deployment's replicas one by one.
+        annotations.setdefault(_MIN_MEMBER, str(max(spec.replicas, 1)))
     api_version, kind, build_spec = _WORKLOADS[spec.workload]
     bodies.append(
         {

@@ -1,14 +1,15 @@
-"""Renders an NPUJob's pod template, with all the fields that MindCluster needs."""
+"""Renders an NPUJob's pod template, with all the fields that the stack of its pool needs."""
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from reconciler.api.documents import Document
 from reconciler.api.node_pool import NodePool
 from reconciler.api.npu_job import NPUJob
 from reconciler.ascend import labels as vendor
-from reconciler.ascend import rank_table
+from reconciler.ascend import rank_table, stack_settings
 from reconciler.ascend.chips import is_npu_resource
 from reconciler.core import well_known
 from reconciler.core.errors import Failure
@@ -77,7 +78,7 @@ def render_pod_template(
     """Return the pod template of an NPUJob.
 
     Rendering starts from `spec.template`, or from `spec.image` if there is no template. The chip requests,
-    labels and volumes that MindCluster needs are then added.
+    labels and volumes that the pool's stack needs are then added.
     """
     spec, name = job.spec, job.metadata.name
     if spec.template is None:
@@ -94,7 +95,11 @@ def render_pod_template(
     template.set_default(*main_path, "name", value=vendor.ACJOB_CONTAINER if is_acjob else name)
     template.require("metadata", "labels", well_known.JOB_LABEL, value=name)
     template.require("spec", "schedulerName", value=spec.scheduler)
-    _request_chips(template, main_path, job, pool)
+    uses_mindcluster = pool.spec.effective_stack == "MindCluster"
+    if uses_mindcluster:
+        _request_from_mindcluster(template, main_path, job, pool)
+    else:
+        _request_from_other_stack(template, main_path, job, pool)
     if rank_table_volume:
         template.add_item("spec", "volumes", item=rank_table_volume)
         template.add_item(
@@ -103,6 +108,9 @@ def render_pod_template(
             item={"name": rank_table_volume["name"], "mountPath": rank_table.MOUNT},
         )
     if spec.workload == "deployment":
+        if uses_mindcluster and spec.scheduler == vendor.VOLCANO and not spec.is_distributed:
+            # MindCluster's Volcano otherwise places a Deployment's replicas all together or not at all.
+            template.require("metadata", "annotations", vendor.MIN_AVAILABLE, value="1")
         _add_deployment_fields(template, main_path, job, has_rank_table=bool(rank_table_volume))
     elif spec.workload == "vcjob":
         template.set_default("spec", "restartPolicy", value="OnFailure")
@@ -112,7 +120,9 @@ def render_pod_template(
     return body
 
 
-def _request_chips(template: _TemplateEditor, main_path: FieldPath, job: NPUJob, pool: NodePool) -> None:
+def _request_from_mindcluster(
+    template: _TemplateEditor, main_path: FieldPath, job: NPUJob, pool: NodePool
+) -> None:
     spec, product = job.spec, pool.spec.hardware
     assert product
     labels = {vendor.RING_CONTROLLER: product.ring_controller}
@@ -130,21 +140,45 @@ def _request_chips(template: _TemplateEditor, main_path: FieldPath, job: NPUJob,
         template.add_item(*main_path, "env", item={"name": vendor.VISIBLE_DEVICES, "valueFrom": chosen})
     for label, value in labels.items():
         template.require("metadata", "labels", label, value=value)
-    for bound in ("requests", "limits"):
-        template.require(*main_path, "resources", bound, resource, value=amount)
-    template.require("spec", "nodeSelector", well_known.POOL_LABEL, value=spec.pool)
+    _request(template, main_path, pool, {resource: amount})
     if accelerator_type := pool.node_labels.get(vendor.ACCELERATOR_TYPE):
         # Volcano reads the chip topology from this selector. Without it, Volcano rejects every A2 node.
         template.require("spec", "nodeSelector", vendor.ACCELERATOR_TYPE, value=accelerator_type)
+
+
+def _request_from_other_stack(
+    template: _TemplateEditor, main_path: FieldPath, job: NPUJob, pool: NodePool
+) -> None:
+    resource, vnpu = pool.spec.chip_resource, job.spec.vnpu
+    amounts = {resource: job.spec.chips or 1}
+    if vnpu and vnpu.memory:
+        amounts[resource + stack_settings.HAMI_MEMORY] = vnpu.memory
+    if vnpu and vnpu.cores:
+        amounts[resource + stack_settings.HAMI_CORE] = vnpu.cores
+        # HAMi rejects a request for cores in any other mode.
+        template.require(
+            "metadata", "annotations", stack_settings.HAMI_MODE, value=stack_settings.HAMI_SOFT_SLICING
+        )
+    if pool.spec.effective_stack == "HAMi":
+        template.set_default("spec", "runtimeClassName", value=stack_settings.HAMI_RUNTIME_CLASS)
+    _request(template, main_path, pool, amounts)
+
+
+def _request(
+    template: _TemplateEditor, main_path: FieldPath, pool: NodePool, amounts: Mapping[str, int | None]
+) -> None:
+    """Make the main container request `amounts` on the nodes of `pool`."""
+    for bound in ("requests", "limits"):
+        for resource, amount in amounts.items():
+            template.require(*main_path, "resources", bound, resource, value=amount)
+    for label, value in pool.pod_node_selector.items():
+        template.require("spec", "nodeSelector", label, value=value)
 
 
 def _add_deployment_fields(
     template: _TemplateEditor, main_path: FieldPath, job: NPUJob, *, has_rank_table: bool
 ) -> None:
     spec = job.spec
-    if spec.scheduler == vendor.VOLCANO and not spec.is_distributed:
-        # Volcano otherwise places a Deployment's replicas all together or not at all.
-        template.require("metadata", "annotations", vendor.MIN_AVAILABLE, value="1")
     if spec.volcano_evicts:
         template.require("metadata", "labels", vendor.FAULT_SCHEDULING, value=spec.fault_scheduling)
     if has_rank_table:

@@ -158,6 +158,7 @@ def _render_components(
 ) -> list[Manifest]:
     components = [(document, item) for document, item in declarations if isinstance(item, Component)]
     has_plans = any(isinstance(item, MaintenancePlan) for _, item in declarations)
+    pools = {name: pool for name, pool in pools.items() if pool.spec.effective_stack == "MindCluster"}
     objects: list[Manifest] = []
     for document, component in sorted(components, key=lambda pair: _serves_remaining_chip_types(pair[1])):
         with _failure_as_finding(findings):
