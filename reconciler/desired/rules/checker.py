@@ -101,7 +101,7 @@ class Checker:
                             (rule, finding) for finding in rule.check_component(component, context)
                         )
         if workload := DeclaredWorkload.of(manifest):
-            violations += self._check_workload(workload, context)
+            violations += self._check_workload(context.with_stacks(workload), context)
         if not violations:
             return []
         allowed = {*context.config.allow, *waived_rules(annotations_of(manifest.body))}

@@ -1,18 +1,19 @@
 """The facts about the rest of the repository that a rule can use when it checks one object."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from reconciler.api.config import Config
 from reconciler.api.documents import Manifest
 from reconciler.api.node_pool import NodePool
 from reconciler.ascend.products import Product
+from reconciler.ascend.stacks import Stack
 from reconciler.core import well_known
 from reconciler.core.objects import Key
 from reconciler.desired.declared_components import DeclaredComponents
 from reconciler.desired.model import Desired
-from reconciler.desired.rules.npu_requests import NPURequest, requests_of
+from reconciler.desired.rules.npu_requests import NPURequest, TemplateInPools, requests_of, stack_for
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 
@@ -43,8 +44,35 @@ class RuleContext:
         )
 
     def pool_of(self, template: PodTemplate) -> NodePool | None:
-        """Return the declared NodePool that the template's nodeSelector names, or None."""
-        return self.pools.get(template.node_selector.get(well_known.POOL_LABEL, ""))
+        """Return the declared NodePool that the template's nodeSelector selects, or None."""
+        selector = template.node_selector
+        if well_known.POOL_LABEL in selector:
+            return self.pools.get(selector[well_known.POOL_LABEL])
+        return next((pool for pool in self.pools.values() if pool.spec.selects(selector)), None)
+
+    def with_stacks(self, workload: DeclaredWorkload) -> DeclaredWorkload:
+        """Return the workload with what the NodePools say about the stack of each of its requests."""
+        if all(pool.spec.effective_stack == "MindCluster" for pool in self.pools.values()):
+            return workload
+        templates = (
+            TemplateInPools.of(template, {name: self._stack_for(template, name) for name in template.npus})
+            for template in workload.templates
+        )
+        return replace(workload, templates=tuple(templates))
+
+    def _stack_for(self, template: PodTemplate, resource: str) -> Stack:
+        if selected := self.pool_of(template):
+            stacks = {selected.spec.effective_stack}
+        else:
+            stacks = {
+                pool.spec.effective_stack
+                for pool in self.pools.values()
+                if pool.spec.chip_resource == resource and pool.may_match(template.node_selector)
+            }
+        # MindCluster is also the default of a pool that does not say which stack it has.
+        if len(stacks) == 1 and "MindCluster" not in stacks:
+            return stacks.pop()
+        return stack_for(template, resource)
 
     def product_of(self, template: PodTemplate) -> Product | None:
         """Return the Ascend product of the template's NodePool, or None if the product is unknown."""

@@ -1,11 +1,16 @@
-"""A workload's requests for whole chips and for vNPUs (parts of a chip)."""
+"""A workload's requests for whole chips and for vNPUs (parts of a chip), and the stack that serves them."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple, Self
 
 from reconciler.ascend import labels as vendor
+from reconciler.ascend.chips import is_chip_share
 from reconciler.ascend.products import CHIP_TYPES
+from reconciler.ascend.stack_settings import HAMI_MODE
+from reconciler.ascend.stacks import HAMI_SCHEDULER, Stack, stack_of
 from reconciler.core.findings import Location
-from reconciler.core.objects import Key
+from reconciler.core.objects import Json, Key, dig, text_of
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 # These suffixes of a resource name, as in huawei.com/Ascend310P-VPro, name a card and not a vNPU size.
@@ -54,16 +59,62 @@ class NPURequest(NamedTuple):
         return not (self.is_dynamic_vnpu or self.static_size)
 
 
-def requests_of(workload: DeclaredWorkload) -> list[NPURequest]:
-    """Return a workload's NPU requests.
+@dataclass(frozen=True)
+class TemplateInPools(PodTemplate):
+    """A pod template for which the NodePools decide whose chips it gets. `RuleContext` creates it."""
 
-    Only the resources that MindCluster's Device Plugin offers are included.
+    stacks: Mapping[str, Stack] = field(default_factory=dict)  # by resource name
+
+    @classmethod
+    def of(cls, template: PodTemplate, stacks: Mapping[str, Stack]) -> Self:
+        return cls(**{own.name: getattr(template, own.name) for own in fields(PodTemplate)}, stacks=stacks)
+
+
+def stack_for(template: PodTemplate, resource: str) -> Stack:
+    """Return the stack that serves a template's request for an NPU resource.
+
+    Volcano as the scheduler says nothing about that, because every stack works with some Volcano.
+    """
+    if isinstance(template, TemplateInPools) and resource in template.stacks:
+        return template.stacks[resource]
+    stack = stack_of(resource)
+    return "HAMi" if stack == "MindCluster" and _is_written_for_hami(template) else stack
+
+
+def mindcluster_templates(workload: DeclaredWorkload) -> list[PodTemplate]:
+    """Return the templates of a workload that request chips from MindCluster."""
+    return [
+        template
+        for template in workload.npu_templates
+        if any(stack_for(template, resource) == "MindCluster" for resource in template.npus)
+    ]
+
+
+def requested_shares(container: Json) -> dict[str, str]:
+    """Return a container's requests for HAMi's `-memory` and `-core`."""
+    requests, limits = (text_of(dig(container, "resources", bound)) for bound in ("requests", "limits"))
+    return {name: amount for name, amount in (requests | limits).items() if is_chip_share(name)}
+
+
+def _is_written_for_hami(template: PodTemplate) -> bool:
+    return (
+        template.scheduler == HAMI_SCHEDULER
+        or HAMI_MODE in template.annotations
+        or any(requested_shares(container) for _, container in template.spec_items("containers"))
+    )
+
+
+def requests_of(workload: DeclaredWorkload) -> list[NPURequest]:
+    """Return the NPU requests that a workload makes to MindCluster.
+
+    The rules about MindCluster read only these, and so report nothing about the requests to other stacks.
     """
     return [
         request
         for template in workload.npu_templates
         for resource in template.npus
-        if (request := _parse_request(workload, template, resource))
+        if stack_for(template, resource) == "MindCluster"
+        and (request := _parse_request(workload, template, resource))
     ]
 
 

@@ -39,7 +39,7 @@ class Rule:
 
     # Called for each object, and again only when that object changes.
     check_object: Callable[[Manifest], Iterable[Finding]] | None = None
-    # Called for each MindCluster component, each NPU request and each workload.
+    # Called for each MindCluster component, each NPU request to MindCluster, and each workload.
     # They are called again when the object or the context changes.
     check_component: Callable[[DeclaredComponent, RuleContext], Iterable[Finding]] | None = None
     check_request: Callable[[NPURequest, RuleContext], Iterable[Finding]] | None = None

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from reconciler.ascend.stack_settings import STACK_TITLES
 from reconciler.core.findings import Finding
 from reconciler.desired.rules.context import RuleContext
-from reconciler.desired.rules.npu_requests import NPURequest
+from reconciler.desired.rules.npu_requests import NPURequest, stack_for
 from reconciler.desired.rules.request_limits import has_chip_type
 from reconciler.desired.rules.rule import CHIPS, Rule
+from reconciler.workloads.declared import DeclaredWorkload
 
 
 def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
@@ -24,9 +26,40 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
     yield RULE.error(message, request.source)
 
 
+def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    """Check the requests to HAMi and Huawei Cloud, which `check_request` does not get."""
+    for template in workload.npu_templates:
+        pool = context.pool_of(template)
+        if pool is None:
+            continue
+        for resource in template.npus:
+            spec, stack = pool.spec, stack_for(template, resource)
+            if stack == "MindCluster" or (resource, stack) == (spec.chip_resource, spec.effective_stack):
+                continue
+            asks = f"{workload.manifest.key} asks for {resource}"
+            name, source = pool.metadata.name, template.npu_request_location(resource)
+            if spec.effective_stack != "MindCluster":
+                message = f"{asks}, but pool {name} offers {spec.chip_resource}; ask for that resource"
+                yield RULE.error(message, source)
+                continue
+            # The nodes may well have that stack, because a pool need not say so.
+            fields = f"`resource: {resource}` and `stack: {stack}`"
+            fix = (
+                f"select another pool, or set {fields} in the pool"
+                if spec.hardware
+                else "select another pool"
+            )
+            offered = "MindCluster's chips" if spec.hardware else "no chips"
+            yield RULE.warning(
+                f"{asks} from {STACK_TITLES[stack]}, but pool {name} has {offered}; {fix}", source
+            )
+
+
 RULE = Rule(
     id="chip-type",
     topic=CHIPS,
     error_when="A pod asks for a type of chip that its pool does not have",
+    warning_when="A pod asks for chips of HAMi or Huawei Cloud in a pool that declares neither stack",
     check_request=check_request,
+    check_workload=check_workload,
 )

@@ -22,10 +22,17 @@ _OUR_ANNOTATION = well_known.FAULT_SCHEDULING
 _MODES = ("grace", "force", "off")
 _EXTERNAL_MODES = ("external-grace", "external-force")
 _UNQUOTED_OFF = "False"  # the rule `schema` reports it
+_MISPLACED = (
+    f"{_OUR_ANNOTATION} has no effect on a pod template; move this annotation to "
+    "the workload's own annotations"
+)
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    if not workload.npu_templates:
+        return
     if not requests_of(workload):
+        yield from _check_other_stack(workload)
         return
     first_value: str | None = None
     for metadata in metadata_blocks(workload):
@@ -33,16 +40,19 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             message = f"{_LABEL} has no effect as an annotation; move it to the labels"
             yield RULE.error(message, metadata.at("annotations", _LABEL))
         if _OUR_ANNOTATION in metadata.annotations and not metadata.is_top_level:
-            message = (
-                f"{_OUR_ANNOTATION} has no effect on a pod template; move this annotation to the workload's "
-                "own annotations"
-            )
-            yield RULE.error(message, metadata.at("annotations", _OUR_ANNOTATION))
+            yield RULE.error(_MISPLACED, metadata.at("annotations", _OUR_ANNOTATION))
         if _LABEL in metadata.labels:
             yield from _check_value(workload, metadata, first_value)
             if first_value is None:
                 first_value = metadata.labels[_LABEL]
     yield from _check_position(workload)
+
+
+def _check_other_stack(workload: DeclaredWorkload) -> Iterator[Finding]:
+    """Check a workload of HAMi or Huawei Cloud, where nothing but the reconciler reads these settings."""
+    for metadata in metadata_blocks(workload):
+        if _OUR_ANNOTATION in metadata.annotations and not metadata.is_top_level:
+            yield RULE.warning(_MISPLACED, metadata.at("annotations", _OUR_ANNOTATION))
 
 
 def _check_value(
@@ -111,7 +121,8 @@ RULE = Rule(
     warning_when=(
         "The `fault-scheduling` label has a value `external-*`, which needs MindCluster v26. Or that label "
         "overrides the reconciler's annotation of the same name. Or the label `fault-retry-times` is in a "
-        "place where the Ascend Operator does not read it"
+        "place where the Ascend Operator does not read it. Or, under HAMi or Huawei Cloud, the annotation is "
+        "on a pod template"
     ),
     check_workload=check_workload,
 )

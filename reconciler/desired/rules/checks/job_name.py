@@ -7,6 +7,7 @@ from reconciler.ascend import labels as vendor
 from reconciler.core.findings import Finding
 from reconciler.core.objects import ACJOB, Key
 from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import mindcluster_templates
 from reconciler.desired.rules.rule import JOBS, Rule
 from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload
 
@@ -15,7 +16,7 @@ _SERVICE_NAME = re.compile("[a-z][-a-z0-9]{0,62}")
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    if workload.needs_unique_name:
+    if workload.needs_unique_name and (workload.kind == ACJOB or mindcluster_templates(workload)):
         yield from _check_name_clash(workload, context)
     if workload.kind == ACJOB:
         yield from _check_service_name(workload)

@@ -11,12 +11,15 @@ from reconciler.ascend import rank_table
 from reconciler.core.findings import Finding, Location
 from reconciler.core.objects import ACJOB, CONFIG_MAP, DEPLOYMENT, Key, dig
 from reconciler.desired.rules.context import RuleContext
+from reconciler.desired.rules.npu_requests import mindcluster_templates
 from reconciler.desired.rules.rule import JOBS, Rule
-from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
+from reconciler.workloads.declared import RANK_TABLE_KINDS, DeclaredWorkload, PodTemplate
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
-    for template in workload.npu_templates:
+    if workload.description.is_custom_resource and workload.kind not in RANK_TABLE_KINDS:
+        return  # the Ascend Operator sees only what the controller creates, under other names and labels
+    for template in mindcluster_templates(workload):
         for path, volume in template.spec_items("volumes"):
             config_map = str(dig(volume, "configMap", "name"))
             if config_map.startswith(rank_table.CONFIG_MAP):
