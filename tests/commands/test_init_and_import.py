@@ -75,7 +75,7 @@ def test_the_schema_takes_the_example_and_refuses_what_validate_does(cli):
 def node(name, capacity=None, **labels):
     chips = {"accelerator": "huawei-" + min(capacity).partition("/")[2]} if capacity else {}
     labels = {key.replace("_", "-"): value for key, value in (chips | WORKER | labels).items()}
-    return manifest("v1", "Node", name, {"labels": labels}, status={"capacity": capacity or {}})
+    return manifest("v1", "Node", name, {"uid": name, "labels": labels}, status={"capacity": capacity or {}})
 
 
 def test_pools_follow_the_nodes_hardware_and_labels():

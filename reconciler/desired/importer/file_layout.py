@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from reconciler.ascend.labels import ACCELERATOR_TYPE
+from reconciler.ascend.stack_settings import STACK_TITLES
 from reconciler.core import objects
 from reconciler.core.findings import Finding, warning
 from reconciler.core.objects import Json, Key, defined_kind, dig, scale_target
-from reconciler.core.wording import count
+from reconciler.core.wording import count, short_list
 from reconciler.desired import job_config_maps
 from reconciler.desired.importer.field_managers import skip_reason
-from reconciler.desired.importer.node_pools import group_into_pools
+from reconciler.desired.importer.node_pools import group_into_pools, nodes_with_uncounted_chips
 from reconciler.desired.importer.server_defaults import strip_server_fields
 
 _ROOT = "desired-state"
@@ -32,7 +33,7 @@ class ImportedRepository:
 
 
 def build_repository(
-    live: Sequence[Json], nodes: Iterable[Json], crds: Iterable[Json], managers: Collection[str]
+    live: Sequence[Json], nodes: Sequence[Json], crds: Iterable[Json], managers: Collection[str]
 ) -> ImportedRepository:
     """Return the files of a new repository that declares the `live` objects, and NodePools for `nodes`.
 
@@ -69,15 +70,28 @@ def build_repository(
         for reason, group in sorted(skipped.items())
         if reason
     ]
+    if uncounted := nodes_with_uncounted_chips(nodes):
+        message = (
+            f"no NodePool has the chips of {short_list(uncounted)}, because no device plugin lists whole "
+            "chips there; check the device plugin and import again, or write the NodePool by hand"
+        )
+        findings.append(warning("not-imported", message))
     for pool in pools:
-        if ACCELERATOR_TYPE in pool["spec"].get("withoutLabels", ()):
+        if reason := _why_product_is_guessed(pool["spec"]):
             message = (
                 f"the product {pool['spec']['product']} of NodePool {pool['metadata']['name']} is a guess, "
-                f"because its nodes have no label {ACCELERATOR_TYPE}; "
-                "check that spec.product names the correct server model"
+                f"because {reason}; check that spec.product names the correct server model"
             )
             findings.append(warning("guessed", message))
     return ImportedRepository(dict(sorted(files.items())), findings)
+
+
+def _why_product_is_guessed(spec: Json) -> str:
+    if "stack" in spec:
+        return f"{STACK_TITLES[spec['stack']]} names only the type of chip"
+    if ACCELERATOR_TYPE in spec.get("withoutLabels", ()):
+        return f"its nodes have no label {ACCELERATOR_TYPE}"
+    return ""
 
 
 def _file_path(key: Key) -> str:
