@@ -97,3 +97,17 @@ def test_one_fault_evicts_one_pod_and_restarts_the_stated_pods(cli, repo, title)
     assert world.step() + world.step(5) == ["pod-1"]
     group = world.move("pod-1").group
     assert (group.size if group else 1) == restarted
+
+
+@each_recipe
+@pytest.mark.parametrize("resource", ["huawei.com/Ascend910B3", "huawei.com/ascend-1980"])
+def test_a_recipe_also_fits_with_the_changes_for_another_stack(cli, repo, title, resource):
+    text = re.sub(r".*ASCEND_VISIBLE_DEVICES.*\n.*\n", "", RECIPES[title])
+    text = text.replace(", accelerator-type: module-910b-8", "").replace("huawei.com/Ascend910", resource)
+    text = text.replace("{product:", f"{{resource: {resource}, product:")
+    if resource.endswith("B3"):
+        text = text.replace("schedulerName: volcano", "schedulerName: hami-scheduler")
+    repo.write("serving.yaml", text.split("---\n")[0]).commit()
+    plan = cli.json("plan", repo.write("serving.yaml", text), "--base", "HEAD").expect(1)
+    assert (plan.json["fit"]["fits"], plan.rules) == ("yes", [])
+    assert f"{resource}:" in cli("render", repo).out

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from reconciler.ascend import hami
+from reconciler.ascend.chips import is_static_vnpu
+from reconciler.ascend.labels import NPU_CORE
 from reconciler.capacity.pool_usage import pool_usage
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.projected_workload import ProjectedWorkload, asks_for_chips
@@ -155,15 +157,22 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
             continue
         pods = [pod for pod, _ in workload.sample_pods]
         unknown = projected.unknown_resources & {name for pod in pods for name in pod.requests}
-        if unknown and projected.unsettled:
+        if pool := next(filter(None, map(projected.pool_of_unknown_size, pods)), None):
+            message = (
+                f"{workload.key} may run in NodePool {pool}, which has a nodeSelector, so the number of its "
+                "nodes is unknown; run the plan against the cluster"
+            )
+        elif unknown and projected.unsettled:
             message = (
                 f"{workload.key} requests {min(unknown)}, and it is unknown how much of that the nodes "
                 "offer until the Device Plugin has started on all of them"
             )
         elif unknown:
+            is_vnpu = min(unknown) == NPU_CORE or is_static_vnpu(min(unknown))  # no NodePool can have it
+            declare = "" if is_vnpu else "declare a NodePool with that resource, or "
             message = (
                 f"{workload.key} requests {min(unknown)}, which no NodePool has; "
-                "declare a NodePool with that resource, or run the plan against the cluster"
+                f"{declare}run the plan against the cluster"
             )
         elif not any(pod.uses_npus for pod in pods) and asks_for_chips(workload.manifest):
             message = (

@@ -71,6 +71,7 @@ def build_offline_cluster(
         knowledge.limits([manifest.body for manifest in manifests.values()]),
         frozenset(requested - knowledge.resources),
         last_wave_to_apply(manifests.values(), changes),
+        pool_of_unknown_size=knowledge.pool_of_unknown_size,
     )
 
 

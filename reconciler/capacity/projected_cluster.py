@@ -1,7 +1,7 @@
 """Predicts the state of a cluster after a sync: which pods stay on their nodes, and which need a node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -26,6 +26,10 @@ from reconciler.scheduling.topology import Surroundings
 from reconciler.workloads.live import Workload
 
 
+def _no_pool(pod: Pod) -> str:
+    return ""
+
+
 @dataclass(frozen=True)
 class ProjectedCluster:
     """The predicted state of a cluster after a revision is synced, used as input by the capacity checks."""
@@ -40,6 +44,8 @@ class ProjectedCluster:
     )
     unsettled: Mapping[str, UnsettledNode] = field(default_factory=dict)  # `cluster` has their future state
     decided_at: float = 0  # the time of `decision`
+    # Offline: names a NodePool with unknown nodes on which a pod may run, or returns "".
+    pool_of_unknown_size: Callable[[Pod], str] = _no_pool
 
     @classmethod
     def of_live(
@@ -229,7 +235,7 @@ class ProjectedCluster:
         reschedules_all = self.reschedules_all_pods(workload)
         pods = Counter[PodRequirements]()
         for pod, number in workload.sample_pods:
-            if self.unknown_resources.isdisjoint(pod.requests):
+            if self.unknown_resources.isdisjoint(pod.requests) and not self.pool_of_unknown_size(pod):
                 pods[self.requirements_of(pod, key)] += number if reschedules_all else number - scheduled
         if len(workload.sample_pods) == 1 and not reschedules_all:
             # A rollout that has already stalled has pending surge pods, beyond its replicas.

@@ -50,6 +50,7 @@ class Workload:
         key, labels = Key.of(body), labels_of(body)
         kind = WORKLOAD_KINDS[key.group_kind]
         shares_rank_table = vendor.RING_CONTROLLER in labels
+        is_distributed = labels.get(well_known.DISTRIBUTED_LABEL) == "true"
         return cls(
             key=key,
             uid=body["metadata"]["uid"],
@@ -59,7 +60,7 @@ class Workload:
             placement_annotations=placement_annotations(body),
             fault_scheduling=annotations_of(body).get(well_known.FAULT_SCHEDULING),
             replicas=0 if is_terminating(body) else kind.wanted_pods(body),
-            is_one_group=shares_rank_table or kind.is_one_group(body),
+            is_one_group=shares_rank_table or is_distributed or kind.is_one_group(body),
             gangs=tuple(
                 (pod_set.labels, size)
                 for pod_set, size in zip(kind.pod_sets(body), kind.gang_sizes(body), strict=True)
