@@ -23,7 +23,7 @@ class Watch(NamedTuple):
     namespace: str = ""  # empty for all namespaces
     write_verbs: tuple[str, ...] = ()  # what else `install` has to grant on them, in that namespace
     is_custom_resource: bool = False  # so the cluster may not have the kind
-    is_optional: bool = False  # fault handling goes on without it, if the account may not list it
+    is_optional: bool = False  # it only adds detail, so an idle sync skips it, and it may be forbidden
 
 
 @dataclass(frozen=True, eq=False)

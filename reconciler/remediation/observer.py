@@ -118,18 +118,15 @@ class Observer:
 
         Pods and workloads are slow to list. They are skipped if the function `needs_pods` returns False.
         """
-        await gather_or_cancel(
-            *(informer.load() for informer in self._health_informers),
-            *map(load_if_allowed, self._optional_reports),
-        )
+        await gather_or_cancel(*(informer.load() for informer in self._health_informers))
         if needs_pods is None or needs_pods(self.cluster()):
             await self.load_pods()
 
     async def load_pods(self) -> None:
-        """Read the pods, the workloads, and what limits their scheduling."""
+        """Read the pods, the workloads, what limits their scheduling, and the optional health reports."""
         await gather_or_cancel(
             *(informer.load() for informer in self._pod_informers),
-            load_if_allowed(self._daemon_sets),
+            *map(load_if_allowed, (self._daemon_sets, *self._optional_reports)),
             self._limits.load(),
         )
 

@@ -135,7 +135,10 @@ class Inventory(StoredDocument):
 
     @property
     def format_version(self) -> int:
-        if any(pool.spec.node_selector or pool.spec.resource or pool.spec.stack for pool in self.pools):
+        pools, policies = (pool.spec for pool in self.pools), (policy.spec for policy in self.chip_policies)
+        if any(spec.node_selector or spec.resource or spec.stack for spec in pools):
+            return 5
+        if any(spec.node_conditions is not None or spec.hami for spec in policies):
             return 5
         if (
             self.maintenance_plans

@@ -1,8 +1,12 @@
 """A ChipPolicy's `nodeConditions`."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from reconciler.remediation.deadlines import next_deadline
+from reconciler.state.inventory import Inventory
 from tests.support.objects import CHIP, chip_policy
 from tests.support.stacks import StackWorld, node_body, node_condition
 
@@ -112,3 +116,16 @@ def test_a_wrong_entry_is_an_error(cli, repo, entry, text):
     [finding] = result.json["findings"]
     assert finding["severity"] == "error"
     assert text in finding["message"]
+
+
+def test_an_inventory_with_these_settings_has_format_5():
+    content = json.loads(
+        (Path(__file__).parents[1] / "kube/formats/inventory-5-chip-policy.json").read_text()
+    )
+    assert json.loads(Inventory.model_validate(content).model_dump_json(by_alias=True)) == content
+    spec = content["chipPolicies"][0]["spec"]
+    settings = {field: spec.pop(field) for field in ("nodeConditions", "hami")}
+    assert Inventory.model_validate(content).format_version < 5
+    for field, value in settings.items():
+        content["chipPolicies"][0]["spec"] = spec | {field: value}
+        assert Inventory.model_validate(content).format_version == 5
