@@ -14,7 +14,8 @@ from reconciler.api.value_types import Labels, Scalar, pattern_validator
 from reconciler.ascend import components as vendor
 from reconciler.ascend import flags
 from reconciler.ascend.components import ComponentProgram
-from reconciler.ascend.flags import Flag, FlagValue, Release
+from reconciler.ascend.flags import Flag, FlagValue
+from reconciler.ascend.releases import Release
 from reconciler.ascend.scheduler_conf import PLUGIN
 
 Version = Annotated[
@@ -207,7 +208,7 @@ class NodeComponentSpec(ComponentSpec):
 class DevicePluginSpec(NodeComponentSpec):
     """The version and settings of the Ascend Device Plugin."""
 
-    chip_type: Literal["Ascend910", "Ascend310P", "Ascend310"] | None = Field(
+    chip_type: Literal["Ascend910", "Ascend310P", "Ascend310", "npu"] | None = Field(
         default=None,
         description=(
             "The type of chip that this DevicePlugin manages. Default: every chip type that appears in a "

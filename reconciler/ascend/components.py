@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from reconciler.ascend import flags
 from reconciler.ascend.flags import Flag
+from reconciler.ascend.releases import V7_3
 
 PLUGIN_POD = {"name": "ascend-device-plugin-ds"}
 DOCKER_RUNTIME = "ASCEND_DOCKER_RUNTIME"  # an environment variable of the Device Plugin's container
 VOLCANO_CONTROLLER = "vc-controller-manager"
-BASE_MANIFEST_RELEASE = (7, 3)  # the MindCluster release that our built-in base manifests are written for
+BASE_MANIFEST_RELEASE = V7_3  # the MindCluster release that our built-in base manifests are written for
 DEFAULT_QUEUE = "default"  # Volcano creates this queue itself
 
 

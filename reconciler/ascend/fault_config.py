@@ -7,6 +7,8 @@ from the vendor's whole table, and return a whole table.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reconciler.ascend.fault_levels import MANUALLY_SEPARATE
+
 NAMESPACE = "kube-system"
 NAME = "mindx-dl-fault-config"
 CODES, CUSTOMIZATION = "faultCode.json", "faultCustomization.json"
@@ -66,12 +68,14 @@ def with_rules(base: Table, key: str, rules: Sequence[Table]) -> Table:
     return base | {key: merged}
 
 
-def frequency_rule(codes: Sequence[str], times: int, window: int, level: str) -> Table:
+def frequency_rule(codes: Sequence[str], times: int, window: int, level: str, *, for_v26: bool) -> Table:
     """Return an entry for faultCustomization.json that raises a repeated fault to the level `level`.
 
-    The entry applies when the fault occurs `times` times in `window` seconds.
+    The entry applies when the fault occurs `times` times in `window` seconds. From v26, the plugin drops an
+    entry that only time can clear, unless the entry says after how long. Earlier releases ignore that field.
     """
-    return {"EventId": list(codes), "TimeWindow": window, "Times": times, "FaultHandling": level}
+    rule = {"EventId": list(codes), "TimeWindow": window, "Times": times, "FaultHandling": level}
+    return rule | {"ReleaseTimeWindow": window} if for_v26 and level != MANUALLY_SEPARATE else rule
 
 
 def duration_rule(codes: Sequence[str], timeout: int, level: str) -> Table:

@@ -4,12 +4,17 @@ For Volcano, the flags are the `init-params` of its scheduler configuration.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-Release = tuple[int, int]
+from reconciler.ascend.releases import V26_0, V26_1, Release
+
 FlagValue = bool | int | float | str
 VERSION = r"v?([0-9]{1,3})\.([0-9]{1,3})(\.[0-9A-Za-z][-.0-9A-Za-z]*)?"
+
+HEALTHZ, HEALTHZ_PORT = "enable-healthz", "healthz-address"  # the server that the liveness probe asks
+TLS_FILES = ("tls-cert-file", "tls-private-key-file")  # with both, that server uses HTTPS
+SOFT_SHARE_FOLDER = "softShareDevConfigDir"  # setting it turns on soft sharing
 
 
 class Flag(NamedTuple):
@@ -53,7 +58,7 @@ class Flag(NamedTuple):
             return None
         number = type(self.default)(text)
         in_range = (self.low is None or number >= self.low) and (self.high is None or number <= self.high)
-        return number if in_range else None
+        return number if in_range and (str(number) in self.choices or not self.choices) else None
 
 
 _BOOLEANS = {
@@ -85,22 +90,35 @@ def definitions(flags: Sequence[Flag], name: str, release: Release | None = None
     ]
 
 
-def _logging_flags(log_file: str, since: Release = (0, 0)) -> tuple[Flag, ...]:
+def earliest_release(flags: Sequence[Flag], names: Iterable[str]) -> Release:
+    """Return the first release that can have all the flags in `names`. Unknown flags are skipped."""
+    known = filter(None, (definitions(flags, name) for name in names))
+    return max((variants[0].since for variants in known), default=(0, 0))
+
+
+def _common_flags(log_file: str, log_level_since: Release = (0, 0)) -> tuple[Flag, ...]:
     return (
         Flag("logFile", f"/var/log/mindx-dl/{log_file}"),
-        Flag("logLevel", 0, -1, 3, since),
+        Flag("logLevel", 0, -1, 3, log_level_since),
         Flag("maxAge", 7, 7, 700),
-        Flag("maxBackups", 30, 1, 30),
+        Flag("maxBackups", 30, 1, 30, before=V26_1),
+        Flag("maxBackups", 30, 1, 180, V26_1),
+        Flag(HEALTHZ, False, since=V26_1),
+        Flag(HEALTHZ_PORT, 11251, 1025, 65535, V26_1),
+        *(Flag(name, "", since=V26_1) for name in TLS_FILES),
     )
 
 
-_RESET_TIMEOUT = Flag("deviceResetTimeout", 60, 10, 600, (7, 1))
+_RESET_TIMEOUT = (
+    Flag("deviceResetTimeout", 60, 10, 600, (7, 1), V26_1),
+    Flag("deviceResetTimeout", 600, 10, 600, V26_1),
+)
 
 DEVICE_PLUGIN = (
     Flag("logLevel", 0, -1, 5, before=(3, 0)),
-    *_logging_flags("devicePlugin/devicePlugin.log", (3, 0)),
+    *_common_flags("devicePlugin/devicePlugin.log", (3, 0)),
     Flag("volcanoType", False),
-    Flag("useAscendDocker", True, before=(26, 1)),
+    Flag("useAscendDocker", True, before=V26_1),
     Flag("autoStowing", True),
     Flag("fdFlag", False),
     Flag("edgeLogFile", "/var/alog/AtlasEdge_log/devicePlugin.log"),
@@ -111,30 +129,33 @@ DEVICE_PLUGIN = (
     Flag("isCompress", False, before=(3, 0)),
     Flag("presetVirtualDevice", True, since=(3, 0)),
     Flag("use310PMixedInsert", False, since=(5, 0)),
-    Flag("hotReset", -1, -1, 2, (5, 0)),
+    Flag("hotReset", -1, -1, 2, (5, 0), V26_1),
+    Flag("hotReset", -1, -1, 2, V26_1, choices=("-1", "0", "2")),
     Flag("shareDevCount", 1, 1, 100, (5, 0)),
     Flag("linkdownTimeout", 30, 1, 30, (5, 0)),
     Flag("checkCachedPods", True, since=(5, 0)),
     Flag("dealWatchHandler", False, since=(6, 0)),
     Flag("enableSlowNode", False, since=(6, 0)),
     Flag("thirdPartyScanDelay", 300, 0, None, (7, 0)),
-    _RESET_TIMEOUT,
+    *_RESET_TIMEOUT,
+    Flag(SOFT_SHARE_FOLDER, "", since=V26_0),
+    Flag("useSingleDieMode", False, since=V26_0),
 )
 OPERATOR = (
-    *_logging_flags("ascend-operator/ascend-operator.log"),
+    *_common_flags("ascend-operator/ascend-operator.log"),
     Flag("enableGangScheduling", True),
     Flag("isCompress", False),
     Flag("kubeconfig", ""),
     Flag("kubeApiQps", 50.0, 0.001, 10_000, (6, 0), lenient=True),
     Flag("kubeApiBurst", 100, 1, 10_000, (6, 0), lenient=True),
 )
-CLUSTERD = (*_logging_flags("clusterd/clusterd.log"), Flag("useProxy", False, since=(7, 2)))
+CLUSTERD = (*_common_flags("clusterd/clusterd.log"), Flag("useProxy", False, since=(7, 2)))
 NODED = (
-    *_logging_flags("noded/noded.log"),
+    *_common_flags("noded/noded.log"),
     Flag("reportInterval", 5, 1, 300, (6, 0)),
     Flag("monitorPeriod", 60, 60, 600, (6, 0)),
     Flag("resultMaxAge", 7, 7, 700, (7, 0)),
-    _RESET_TIMEOUT,
+    *_RESET_TIMEOUT,
 )
 VOLCANO = tuple(
     flag._replace(lenient=True)
@@ -148,6 +169,8 @@ VOLCANO = tuple(
         Flag("shared-tor-num", 2, 1, 2),
         Flag("super-pod-size", 48, 1),
         Flag("reserve-nodes", 2, 0),
+        Flag("resource-level-config", "", since=V26_0),
+        Flag("prefer-previous-node", False, since=V26_1),  # the vendor's manifest sets this explicitly
     )
 )
 # Volcano's scheduler reads these init-params only when it starts. It reloads the others when they change.

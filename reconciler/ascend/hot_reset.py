@@ -19,7 +19,7 @@ def is_duo(node_labels: Mapping[str, str]) -> bool:
 
 def group_size(chip: str, node_labels: Mapping[str, str]) -> int:
     """Return how many chips of the node are reset together with `chip`, including `chip` itself."""
-    if not chip.startswith("Ascend910-"):
+    if not chip.startswith("Ascend910-"):  # an Ascend 950 is reset alone, even in a server or a super pod
         return 2 if is_duo(node_labels) else 1
     accelerator_type = node_labels.get(labels.ACCELERATOR_TYPE, "")
     return next(

@@ -76,6 +76,8 @@ SCHEDULING_ANNOTATIONS = frozenset(
         SCHEDULE_POLICY,
         SP_BLOCK,
         "sp-fit",
+        "ra-block",
+        "huawei.com/affinity-config",
         "recover-strategy",
         "wait-reschedule-timeout",
     }

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reconciler.ascend import labels
+from reconciler.ascend.releases import V26_0, V26_1, Release
 
-Family = Literal["310", "310P", "910", "A2", "A3"]
-CHIP_TYPES = ("Ascend910", "Ascend310P", "Ascend310")
+Family = Literal["310", "310P", "910", "A2", "A3", "950"]
+ASCEND_950 = "npu"  # the chip type of the Atlas 350, 850 and 950
+CHIP_TYPES = ("Ascend910", "Ascend310P", "Ascend310", ASCEND_950)
+_CHIP_TYPE_BY_FAMILY = {"310": "Ascend310", "310P": "Ascend310P", "950": ASCEND_950}
+_RING_CONTROLLER_BY_FAMILY = {"A2": "ascend-910b", "A3": "ascend-910b", "950": "ascend-npu"}
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,12 @@ class Product:
     accelerator_type: str = ""
     inference: bool = False
     duo: bool = False
+    schedule_policy: str = ""  # set if Volcano cannot tell the topology from the label `accelerator-type`
+    since: Release = (0, 0)  # the first MindCluster release that supports the product
 
     @property
     def chip_type(self) -> str:
-        return f"Ascend{self.family}" if self.family in ("310", "310P") else "Ascend910"
+        return _CHIP_TYPE_BY_FAMILY.get(self.family, "Ascend910")
 
     @property
     def resource(self) -> str:
@@ -31,7 +37,7 @@ class Product:
     @property
     def ring_controller(self) -> str:
         """The value of the label `ring-controller.atlas` for workloads on this product."""
-        return "ascend-910b" if self.family in ("A2", "A3") else f"ascend-{self.family}"
+        return _RING_CONTROLLER_BY_FAMILY.get(self.family, f"ascend-{self.family}")
 
     @property
     def node_labels(self) -> dict[str, str]:
@@ -44,15 +50,24 @@ class Product:
             extra[labels.SERVER_USAGE] = "infer"
         return {**labels.WORKER, labels.ACCELERATOR: f"huawei-{self.chip_type}", **extra}
 
-    @property
-    def splits_dynamically(self) -> bool:
-        """Whether the product supports dynamic vNPUs."""
-        return self.family in ("310P", "A2") and not self.duo
+    def has_vnpus(self, release: Release | None) -> bool:
+        """Return whether a release can split the product's chips into vNPUs. None stands for any release."""
+        if self.family == "A3":
+            return release is None or release >= V26_1
+        return self.family in ("310P", "910", "A2")
+
+    def splits_dynamically(self, release: Release | None) -> bool:
+        """Return whether a release supports dynamic vNPUs on the product. None stands for any release."""
+        return self.has_vnpus(release) and self.family != "910" and not self.duo
 
     @property
     def has_rank_table(self) -> bool:
         """Whether a distributed job on this product can use a RankTable."""
-        return self.chip_type == "Ascend910" or self.duo
+        return self.chip_type in ("Ascend910", ASCEND_950) or self.duo
+
+
+def _ascend_950(chips_per_node: int, accelerator_type: str, schedule_policy: str) -> Product:
+    return Product("950", chips_per_node, accelerator_type, schedule_policy=schedule_policy, since=V26_0)
 
 
 PRODUCTS = {
@@ -67,8 +82,17 @@ PRODUCTS = {
     "atlas-800t-a2": Product("A2", 8, "module-910b-8"),
     "atlas-800i-a2": Product("A2", 8, "module-910b-8", inference=True),
     "a200i-a2-box": Product("A2", 8, "module-910b-8", inference=True),
+    "atlas-300i-a2": Product("A2", None, "card-910b-infer", inference=True),
     "atlas-200t-a2-box16": Product("A2", 16, "module-910b-16"),
     "atlas-800t-a3": Product("A3", 16, "module-a3-16"),
     "atlas-800i-a3": Product("A3", 16, "module-a3-16", inference=True),
     "atlas-900-a3": Product("A3", 16, "module-a3-16-super-pod"),
+    "atlas-9000-a3": Product("A3", 8, "module-a3-8-super-pod", since=V26_0),
+    "atlas-350": _ascend_950(8, "350-Atlas-8", "chip1-node8"),
+    "atlas-350-16": _ascend_950(16, "350-Atlas-16", "chip1-node16"),
+    "atlas-350-4p": _ascend_950(8, "350-Atlas-4p-8", "chip4-node8"),
+    "atlas-350-4p-16": _ascend_950(16, "350-Atlas-4p-16", "chip4-node16"),
+    "atlas-850": _ascend_950(8, "850-Atlas-8p-8", "chip8-node8"),
+    "atlas-850-superpod": _ascend_950(8, "850-SuperPod-Atlas-8", "chip8-node8-sp"),
+    "atlas-950": _ascend_950(8, "950-SuperPod-Atlas-8", "chip8-node8-ra64-sp"),
 }

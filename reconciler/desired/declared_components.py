@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from reconciler.api.documents import Manifest
+from reconciler.api.node_pool import NodePool
 from reconciler.ascend import components as vendor
 from reconciler.ascend import flags, labels, rank_table, scheduler_conf
 from reconciler.ascend.command_line import CommandLine
 from reconciler.ascend.components import ComponentProgram
-from reconciler.ascend.flags import FlagValue, Release
+from reconciler.ascend.flags import Flag, FlagValue
+from reconciler.ascend.releases import Release
 from reconciler.core.findings import Location
 from reconciler.core.objects import CONFIG_MAP, DAEMON_SET, DEPLOYMENT, FieldPath, Json, dig, items_of
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
@@ -50,21 +52,39 @@ class DeclaredComponent:
         return self.manifest.component.spec.release if self.manifest.component else None
 
     @property
+    def earliest_release(self) -> Release:
+        """The declared release, or for a plain manifest the first release that has all its flags."""
+        return self.release or flags.earliest_release(self.program.flags, self.settings or ())
+
+    @property
     def chip_type(self) -> str | None:
         """The chip type in the component's node selector, or None if the selector names no chip type."""
         accelerator = self.template.node_selector.get(labels.ACCELERATOR)
         return accelerator.removeprefix("huawei-") if accelerator else None
+
+    def runs_in(self, pool: NodePool) -> bool:
+        """Return whether the component's node selector matches a pool whose chips MindCluster manages."""
+        is_managed = pool.spec.hardware is not None and pool.spec.effective_stack == "MindCluster"
+        return is_managed and self.template.node_selector.items() <= pool.node_labels.items()
+
+    def flag_definitions(self, name: str) -> list[Flag]:
+        """Return the definitions of the flag `name` in the releases that the component may be."""
+        definitions = flags.definitions(self.program.flags, name, self.release)
+        earliest = self.earliest_release
+        return [flag for flag in definitions if earliest < flag.before]
 
     def flag_value(self, name: str) -> FlagValue | None:
         """Return the value of the command-line flag `name`, or the flag's default if the flag is not set.
 
         Return None if the value is unknown.
         """
-        definitions = flags.definitions(self.program.flags, name, self.release)
+        definitions = self.flag_definitions(name)
         if self.settings is None or not definitions:
             return None
-        flag = definitions[-1]
-        return flag.read(self.settings[name]) if name in self.settings else flag.default
+        if name not in self.settings:
+            return definitions[-1].default
+        values = (flag.read(self.settings[name]) for flag in definitions)
+        return next((value for value in values if value is not None), None)
 
     def checkable_flags(self) -> dict[str, str]:
         """Return the component's flags that can be validated, as a mapping from name to value.
@@ -138,6 +158,11 @@ class DeclaredComponents:
         """Return the components that run `program`."""
         return [component for component in self.found if component.program is program]
 
+    def release_of(self, program: ComponentProgram) -> Release | None:
+        """Return the release of `program`, or None unless all its components declare the same release."""
+        releases = {component.release for component in self.of(program)}
+        return releases.pop() if len(releases) == 1 else None
+
     def plugins_for(self, chip_type: str) -> list[DeclaredComponent]:
         """Return the device plugins that run on nodes with chips of `chip_type`.
 
@@ -167,9 +192,7 @@ def scheduler_conf_of(manifest: Manifest) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def parse_command_line(
-    container: Json, binary: str, known: tuple[flags.Flag, ...] = ()
-) -> CommandLine | None:
+def parse_command_line(container: Json, binary: str, known: tuple[Flag, ...] = ()) -> CommandLine | None:
     """Return the parsed command line with which `container` runs the program `binary`.
 
     Return None if the container does not run that program.

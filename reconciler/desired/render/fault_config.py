@@ -8,18 +8,22 @@ from reconciler.api.chip_policy import ChipPolicy, ChipPolicySpec
 from reconciler.api.documents import Document, Manifest, attachment_path
 from reconciler.ascend import fault_config as vendor
 from reconciler.ascend.fault_levels import MANUALLY_SEPARATE
+from reconciler.ascend.releases import V26_0, Release
 from reconciler.core.errors import Failure
 
 _FIELD = ("spec", "faultConfig")
 
 
 def render_fault_config(
-    policy: ChipPolicy, document: Document, attachments: Mapping[str, tuple[Document, ...]]
+    policy: ChipPolicy,
+    document: Document,
+    attachments: Mapping[str, tuple[Document, ...]],
+    plugin_release: Release | None = None,
 ) -> Manifest:
     """Return the Device Plugin's fault configuration ConfigMap for a ChipPolicy.
 
     The data is read from the vendor's files that `spec.faultConfig` names. The policy's `levels` and
-    `escalation` are then merged into that data.
+    `escalation` are then merged into that data. Without `plugin_release`, the result suits every release.
     """
     spec = policy.spec
     assert spec.fault_config
@@ -47,7 +51,8 @@ def render_fault_config(
         )
     if path := spec.fault_config.customization:
         table = read_table("customization", path, vendor.CUSTOMIZATION, vendor.is_customization)
-        data[vendor.CUSTOMIZATION] = _with_escalation(table, spec)
+        for_v26 = plugin_release is None or plugin_release >= V26_0
+        data[vendor.CUSTOMIZATION] = _with_escalation(table, spec, for_v26=for_v26)
     body = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -57,7 +62,7 @@ def render_fault_config(
     return Manifest(body, document.at(*_FIELD))
 
 
-def _with_escalation(table: vendor.Table, spec: ChipPolicySpec) -> vendor.Table:
+def _with_escalation(table: vendor.Table, spec: ChipPolicySpec, *, for_v26: bool) -> vendor.Table:
     """Return the Device Plugin's fault customization `table`, with the entries of `spec.escalation` added.
 
     An entry is added only if it lists fault codes, and if the Device Plugin accepts the entry's time period.
@@ -70,7 +75,9 @@ def _with_escalation(table: vendor.Table, spec: ChipPolicySpec) -> vendor.Table:
         if codes and escalation.times and window in vendor.WINDOWS:
             # ManuallySeparateNPU is the only level that `release` can clear in the plugin.
             level = MANUALLY_SEPARATE if escalation.moves_pods else escalation.level
-            by_frequency.append(vendor.frequency_rule(codes, escalation.times, window, level))
+            by_frequency.append(
+                vendor.frequency_rule(codes, escalation.times, window, level, for_v26=for_v26)
+            )
         elif codes and lasting is not None and int(lasting) in vendor.TIMEOUTS:
             by_duration.append(vendor.duration_rule(codes, int(lasting), escalation.level))
     table = vendor.with_rules(table, vendor.FREQUENCY, by_frequency)

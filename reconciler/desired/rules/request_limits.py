@@ -4,14 +4,39 @@ The rules `chip-type`, `accelerator-type` and `chip-count` share these functions
 three rules reports each mistake.
 """
 
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
 from reconciler.api.node_pool import NodePool
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
+from reconciler.ascend.components import VOLCANO
+from reconciler.ascend.products import ASCEND_950
+from reconciler.ascend.releases import V26_0, Release, format_release
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.npu_requests import NPURequest
+from reconciler.desired.rules.workload_metadata import job_annotations, where_to_annotate
 from reconciler.workloads.declared import DeclaredWorkload
 
-DEFAULT_TOPOLOGY = "module"  # what Volcano assumes for an Ascend910 pod that selects no accelerator-type
+
+class VolcanoView(NamedTuple):
+    """How one release of Volcano sees a request for whole chips."""
+
+    release: Release
+    annotations: Mapping[str, str]  # those that the release reads
+    topology: str | None  # None if we know of none
+
+    def allowed_counts(self, request: NPURequest) -> Collection[int]:
+        """Return the valid numbers of chips for each of the request's pods. The topology must be known."""
+        assert self.topology
+        return topology.TOPOLOGIES[self.topology].for_job_of(request.gang_size)
+
+
+class IgnoredAnnotation(NamedTuple):
+    """An annotation that would change a pod's placement, but that Volcano does not act on."""
+
+    key: str
+    advice: str  # the problem and its fix
 
 
 def has_chip_type(pool: NodePool, request: NPURequest) -> bool:
@@ -23,10 +48,12 @@ def has_chip_type(pool: NodePool, request: NPURequest) -> bool:
 def exceeds_node(pool: NodePool, request: NPURequest, context: RuleContext) -> bool:
     """Return whether one pod asks for more chips than a node of the pool has.
 
-    The result is False if the device plugin shares chips between pods (`shareDevCount`), because a node then
-    offers more devices than it has chips.
+    The result is False if pods share chips (`shareDevCount`, or the policy for soft sharing), because a node
+    then offers more devices than it has chips.
     """
     if not request.is_whole_chips or request.amount <= pool.spec.chips:
+        return False
+    if written_policy(request.workload) == topology.SOFT_SHARING:
         return False
     plugins = context.components.plugins_for(request.chip_type)
     return all(plugin.flag_value("shareDevCount") in (None, 1) for plugin in plugins)
@@ -55,6 +82,52 @@ def selected_accelerator_type(workload: DeclaredWorkload) -> str | None:
     return None
 
 
-def volcano_topology(workload: DeclaredWorkload) -> str:
-    """Return the name of the topology that Volcano uses to place the workload's Ascend910 pods."""
-    return topology.topology_910(workload.annotations, selected_accelerator_type(workload))
+def written_policy(workload: DeclaredWorkload) -> str:
+    """Return the workload's `huawei.com/schedule_policy`, whether or not Volcano reads it, or ""."""
+    return job_annotations(workload).written.get(vendor.SCHEDULE_POLICY, "")
+
+
+def volcano_views(request: NPURequest, context: RuleContext) -> list[VolcanoView]:
+    """Return how the declared release of Volcano sees a request, or else how each possible release does.
+
+    A workload that uses something which only v26 has is taken to be meant for v26.
+    """
+    workload = request.workload
+    selected, policy = selected_accelerator_type(workload), written_policy(workload)
+    views = [
+        VolcanoView(release, read, topology.select_topology(request.chip_type, read, selected, release))
+        for release, read in job_annotations(workload)
+        .by_release(context.components.release_of(VOLCANO))
+        .items()
+    ]
+    needs_v26 = request.chip_type == ASCEND_950 or selected == topology.SMALL_SUPER_POD
+    if needs_v26 or topology.is_new_in_v26(policy):
+        return [view for view in views if view.release >= V26_0] or views
+    return views
+
+
+def is_count_rejected(request: NPURequest, views: Sequence[VolcanoView]) -> bool:
+    """Return whether Volcano rejects the request's number of chips in every one of the views."""
+    return all(view.topology and request.amount not in view.allowed_counts(request) for view in views)
+
+
+def ignored_annotation(request: NPURequest, views: Sequence[VolcanoView]) -> IgnoredAnnotation | None:
+    """Return an annotation of the request's workload that has no effect in one of the views, or None."""
+    workload, policy = request.workload, written_policy(request.workload)
+    written = job_annotations(workload).written
+    for view in views:
+        volcano = f"Volcano {format_release(view.release)}"
+        if topology.is_new_in_v26(policy) and view.release < V26_0:
+            advice = f"{volcano} ignores the schedule policy {policy}; upgrade Volcano to v26, or use another"
+            return IgnoredAnnotation(vendor.SCHEDULE_POLICY, f"{advice} policy")
+        selected = selected_accelerator_type(workload)
+        differs = view.topology != topology.select_topology(
+            request.chip_type, written, selected, view.release
+        )
+        has_blocks = view.topology in topology.SUPER_PODS and request.gang_size > 1
+        for key, matters in ((vendor.SCHEDULE_POLICY, differs), (vendor.SP_BLOCK, differs or has_blocks)):
+            if matters and key in written and key not in view.annotations:
+                place = where_to_annotate(workload, (view.release for view in views))
+                advice = f"{volcano} does not read the annotation {key} where it is written; annotate {place}"
+                return IgnoredAnnotation(key, advice)
+    return None

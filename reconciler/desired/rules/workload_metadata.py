@@ -1,11 +1,13 @@
 """Lists the places in a workload that can have labels and annotations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from reconciler.api.documents import Manifest
+from reconciler.ascend.job_annotations import JobAnnotations
+from reconciler.ascend.releases import Release
 from reconciler.core.findings import Location
-from reconciler.core.objects import FieldPath, annotations_of
+from reconciler.core.objects import FieldPath, annotations_of, text_of
 from reconciler.workloads.declared import DeclaredWorkload
 
 
@@ -37,3 +39,24 @@ def metadata_blocks(workload: DeclaredWorkload) -> list[MetadataBlock]:
             if template.path  # a bare Pod is its own template
         ),
     ]
+
+
+def job_annotations(workload: DeclaredWorkload) -> JobAnnotations:
+    """Return the annotations of a workload and of its pod templates, for asking which Volcano reads."""
+    of_pods = {key: value for template in workload.templates for key, value in template.annotations.items()}
+    return JobAnnotations(workload.kind, text_of(annotations_of(workload.manifest.body)), of_pods)
+
+
+def annotation_location(workload: DeclaredWorkload, key: str) -> Location:
+    """Return the first place where a workload has an annotation, or else the workload's own annotations."""
+    blocks = metadata_blocks(workload)
+    return next((block for block in blocks if key in block.annotations), blocks[0]).at("annotations", key)
+
+
+def where_to_annotate(workload: DeclaredWorkload, releases: Iterable[Release]) -> str:
+    """Return words for the place where each of these releases of Volcano finds an annotation."""
+    annotations, itself = job_annotations(workload), f"the {workload.manifest.key.kind} itself"
+    places = {itself if annotations.ignores_pods(release) else "its pod template" for release in releases}
+    if len(places) == 1:
+        return places.pop()
+    return f"both {itself} (for Volcano v7.3) and its pod template (for v26)"

@@ -1,11 +1,12 @@
 """The built-in manifests of the MindCluster v7.3 components.
 
 The objects have the same names as in the vendor's manifests. A cluster can therefore switch between the
-built-in manifests and the vendor's.
+built-in manifests and the vendor's. The Device Plugin for the Ascend 950, which v7.3 lacks, follows v26.0.
 """
 
 from reconciler.ascend import components as vendor
 from reconciler.ascend import labels, rank_table
+from reconciler.ascend.products import ASCEND_950
 from reconciler.core.objects import ACJOB, Json
 from reconciler.desired.render.components.manifest_parts import (
     DRIVER,
@@ -22,11 +23,15 @@ _CREATE_IF_MISSING = "DirectoryOrCreate"
 _READ = "get list watch"
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _NODE_NAME = {"NODE_NAME": "spec.nodeName"}
+_DPU_CONFIG = HostMount(
+    "dpu-config", "/user/mindx-dl/dpu-config", _CREATE_IF_MISSING, mount_path="/user/mindx-dl/dpu"
+)
 # By chip type: the end of the DaemonSet's name without Volcano, and with Volcano.
 _PLUGIN_NAME_SUFFIXES = {
     "Ascend910": ("-daemonset", "-daemonset-910"),
     "Ascend310P": ("310p-daemonset", "3-daemonset-310p"),
     "Ascend310": ("2-daemonset", "2-daemonset-310"),
+    ASCEND_950: ("-daemonset-npu", "-daemonset-npu"),
 }
 
 
@@ -34,7 +39,7 @@ def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
     """Return the Kubernetes objects that install the Device Plugin for one chip type."""
     program = vendor.DEVICE_PLUGIN
     suffix = chip_type.removeprefix("Ascend").lower()
-    is_910 = chip_type == "Ascend910"
+    is_server = chip_type in ("Ascend910", ASCEND_950)
     supports_vnpus = volcano and chip_type != "Ascend310"
     account = f"ascend-device-plugin-sa-{suffix}"
     grants = {
@@ -42,7 +47,7 @@ def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
         "nodes": "get patch",
         "nodes/proxy": "get",
         "nodes/status": "get update patch",
-        "configmaps": f"{_READ if is_910 else 'get'} create update",
+        "configmaps": f"{_READ if is_server else 'get'} create update",
         "events": "create",
     }
     is_needed = {
@@ -53,10 +58,13 @@ def device_plugin(tag: str, chip_type: str, *, volcano: bool) -> list[Json]:
         HostMount("tmp", "/tmp"): True,
         LOCAL_TIME: True,
         HostMount("vnpucfg", "/etc/vnpu.cfg", "File"): supports_vnpus,
-        HostMount("vnpu-cut", "/run/vnpu_cfg_lock", _CREATE_IF_MISSING): supports_vnpus and is_910,
-        HostMount("reset-config-dir", "/user/restore/reset", _CREATE_IF_MISSING): volcano and is_910,
-        HostMount("lingqu-log", "/var/log/lingqu", _CREATE_IF_MISSING): is_910,
-        HostMount("data-trace-file-dir", "/user/cluster-info/datatrace-config", _CREATE_IF_MISSING): is_910,
+        HostMount("vnpu-cut", "/run/vnpu_cfg_lock", _CREATE_IF_MISSING): supports_vnpus and is_server,
+        HostMount("reset-config-dir", "/user/restore/reset", _CREATE_IF_MISSING): volcano and is_server,
+        HostMount("lingqu-log", "/var/log/lingqu", _CREATE_IF_MISSING): is_server,
+        HostMount(
+            "data-trace-file-dir", "/user/cluster-info/datatrace-config", _CREATE_IF_MISSING
+        ): is_server,
+        _DPU_CONFIG: volcano and chip_type == ASCEND_950,
     }
     script = f"{program.binary} -useAscendDocker=true"
     if volcano:

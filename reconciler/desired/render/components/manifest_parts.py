@@ -15,12 +15,13 @@ OUR_TOLERATIONS = [
 
 
 class HostMount(NamedTuple):
-    """A host path that is mounted at the same path in the container."""
+    """A host path that is mounted in the container, by default at the same path."""
 
     name: str
     path: str
     type: str = ""
     read_only: bool = False
+    mount_path: str = ""
 
     @property
     def volume(self) -> Json:
@@ -31,7 +32,8 @@ class HostMount(NamedTuple):
 
     @property
     def volume_mount(self) -> Json:
-        return {"name": self.name, "mountPath": self.path} | ({"readOnly": True} if self.read_only else {})
+        mount = {"name": self.name, "mountPath": self.mount_path or self.path}
+        return mount | ({"readOnly": True} if self.read_only else {})
 
 
 LOCAL_TIME = HostMount("localtime", "/etc/localtime", read_only=True)

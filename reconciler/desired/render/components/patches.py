@@ -5,7 +5,6 @@ in the base manifest.
 """
 
 import json
-import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +25,7 @@ from reconciler.core.objects import (
     annotations_of,
     containers_of,
     dig,
+    items_of,
 )
 from reconciler.desired.declared_components import (
     FLAG_STEP,
@@ -34,7 +34,7 @@ from reconciler.desired.declared_components import (
     parse_command_line,
     scheduler_conf_of,
 )
-from reconciler.desired.render.components.manifest_parts import HostMount
+from reconciler.desired.render.components.flag_effects import apply_flag_effects
 
 # Fields of a component that are copied into the pod under the same name.
 _COPIED_FIELDS = (
@@ -105,7 +105,7 @@ class _ComponentPatcher:
             return
         if isinstance(component.spec, NodeComponentSpec) and component.spec.rollout:
             self._set_rollout(component.spec.rollout)
-        self._mount_flag_paths()
+        apply_flag_effects(component.spec, self._declared)
         # The built-in manifest has the flags of v7.3, and another release exits if it does not know one.
         built_in_flags = {} if component.spec.manifest else (self._declared.settings or {})
         unsupported = {
@@ -125,11 +125,16 @@ class _ComponentPatcher:
 
     def _patch_pod(self, pod: Json, container: Json, image: str | None) -> None:
         spec = self._component.spec
-        container |= {
+        image_fields = {
             key: value
             for key, value in (("image", image), ("imagePullPolicy", spec.image_pull_policy))
             if value
         }
+        # From v26.1, an init container runs the component's own image to create the log folder.
+        for _, init_container in items_of(pod.get("initContainers")):
+            if init_container.get("image") == container.get("image"):
+                init_container |= image_fields
+        container |= image_fields
         if spec.node_selector:
             # The base's selector is kept, because it says which chip type a device plugin serves.
             pod["nodeSelector"] = {**(pod.get("nodeSelector") or {}), **spec.node_selector}
@@ -179,26 +184,6 @@ class _ComponentPatcher:
             for part, words in (("command", argv[:command_length]), ("args", argv[command_length:]))
             if words
         }
-
-    def _mount_flag_paths(self) -> None:
-        """Make the host paths in the flags `logFile` and `kubeconfig` available in the container.
-
-        A path that is already mounted is skipped.
-        """
-        declared, settings = self._declared, self._component.spec.settings
-        log_file = settings.get("logFile", "")
-        log_folder = posixpath.dirname(log_file)
-        if log_folder.startswith("/") and log_folder != "/" and not declared.mount_containing(log_file):
-            # Point the mount of the base's log folder at the new folder.
-            mount = declared.mount_containing(str(declared.flag_value("logFile")))
-            volume = declared.volume_at(mount["mountPath"].rstrip("/")) if mount else None
-            if mount and volume and "hostPath" in volume:
-                mount["mountPath"] = volume["hostPath"]["path"] = log_folder
-        kubeconfig = settings.get("kubeconfig", "")
-        if kubeconfig.startswith("/") and not declared.mount_containing(kubeconfig):
-            added = HostMount("kubeconfig", kubeconfig, "File", read_only=True)
-            declared.container.setdefault("volumeMounts", []).append(added.volume_mount)
-            self._pod.setdefault("volumes", []).append(added.volume)
 
     def _patch_volcano(self, volcano: Volcano, manifests: Sequence[Manifest]) -> None:
         spec, declared = volcano.spec, self._declared

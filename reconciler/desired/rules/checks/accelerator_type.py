@@ -1,59 +1,124 @@
-"""Rule `accelerator-type`: a pod's nodeSelector must have the right value for the label `accelerator-type`.
+"""Rule `accelerator-type`: a pod must tell Volcano the chip topology of the pod's nodes.
 
-The rule applies to pods that ask for Ascend910 chips and are scheduled by Volcano.
+A pod does so with the label `accelerator-type` in its nodeSelector, or with a schedule policy. The rule applies
+to pods that ask for Ascend 910 or 950 chips and are scheduled by Volcano.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.topology import TOPOLOGIES_910
+from reconciler.ascend import topology
+from reconciler.ascend.products import ASCEND_950
+from reconciler.ascend.releases import V26_0, format_release
 from reconciler.core.findings import Finding
 from reconciler.core.wording import suggestion
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.npu_requests import NPURequest
 from reconciler.desired.rules.request_limits import (
-    DEFAULT_TOPOLOGY,
+    VolcanoView,
+    ignored_annotation,
+    is_count_rejected,
     needs_topology_check,
     selected_accelerator_type,
-    volcano_topology,
+    volcano_views,
+    written_policy,
 )
 from reconciler.desired.rules.rule import CHIPS, Rule
+from reconciler.desired.rules.workload_metadata import annotation_location
 
-_LABEL = vendor.ACCELERATOR_TYPE
+_LABEL, _POLICY = vendor.ACCELERATOR_TYPE, vendor.SCHEDULE_POLICY
 
 
 def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
-    if request.chip_type == "Ascend910" and needs_topology_check(request, context):
-        yield from check_selector(request, context)
+    if request.chip_type not in topology.CHIP_TYPES_WITH_TOPOLOGY or not needs_topology_check(
+        request, context
+    ):
+        return
+    views = volcano_views(request, context)
+    if (finding := selector_error(request, context, views)) or (not is_count_rejected(request, views) and (finding := _check_topology(request, context, views))):
+        yield finding
 
 
-def check_selector(request: NPURequest, context: RuleContext) -> list[Finding]:
-    """Return a finding if the label `accelerator-type` in the pod's nodeSelector is missing or wrong.
-
-    The value must match the nodes of the pod's NodePool, and must be a value that Volcano knows.
-    """
-    selected, used = selected_accelerator_type(request.workload), volcano_topology(request.workload)
-    pool = context.pool_of(request.template)
+def selector_error(request: NPURequest, context: RuleContext, views: Sequence[VolcanoView]) -> Finding | None:
+    """Return an error if the label `accelerator-type` in the nodeSelector keeps a pod out of its NodePool."""
+    selected, pool = selected_accelerator_type(request.workload), context.pool_of(request.template)
     pool_type = pool.node_labels.get(_LABEL) if pool else None
-    if pool_type and selected and selected != pool_type:
-        report = RULE.error
+    if not (pool and pool_type) or selected == pool_type:
+        return None
+    if selected:
         message = (
             f"{request.key} has `{_LABEL}: {selected}` in its nodeSelector, but no node in the selected "
             f"NodePool has that label; change the value to {pool_type}"
         )
-    elif pool_type and not selected and used == DEFAULT_TOPOLOGY and pool_type != DEFAULT_TOPOLOGY:
-        report = RULE.error
+    elif _is_default(views) and not topology.default_topology_fits(
+        pool_type, pool.spec.chips, views[0].release
+    ):
         message = (
             f"{request.key} has no {_LABEL} in its nodeSelector, but Volcano needs that label to know the "
-            f"chip topology; select {pool_type} by adding `{_LABEL}: {pool_type}` to the nodeSelector"
+            f"chip topology; {_select(pool_type)}"
         )
-    elif used not in TOPOLOGIES_910:
-        report = RULE.warning
-        hint = suggestion(used, TOPOLOGIES_910)
-        message = f"Volcano v7.3 does not know the chip topology for the label `{_LABEL}: {used}`; {hint}"
     else:
-        return []
-    return [report(message, request.template.at("spec", "nodeSelector", _LABEL))]
+        return None
+    return RULE.error(message, request.template.at("spec", "nodeSelector", _LABEL))
+
+
+def _check_topology(
+    request: NPURequest, context: RuleContext, views: Sequence[VolcanoView]
+) -> Finding | None:
+    """Return a finding if Volcano finds no topology for a pod, or another one than the author intended."""
+    workload, latest = request.workload, views[-1]
+    volcano = f"Volcano {format_release(latest.release)}"
+    if request.chip_type == ASCEND_950 and latest.release < V26_0:
+        message = f"{request.key} asks for {request.resource}, which {volcano} cannot place; upgrade to v26"
+        return RULE.error(message, request.source)
+    policy, policies = written_policy(workload), topology.schedule_policies(latest.release)
+    if policy and policy not in policies and not topology.is_new_in_v26(policy):
+        message = f"{volcano} does not know the schedule policy {policy[:40]}; {suggestion(policy, policies)}"
+        return RULE.warning(message, annotation_location(workload, _POLICY))
+    if ignored := ignored_annotation(request, views):
+        return RULE.warning(
+            f"for {request.key}, {ignored.advice}", annotation_location(workload, ignored.key)
+        )
+    if request.chip_type == ASCEND_950:
+        return None if policy else _missing_policy(request, context)
+    selected, pool = selected_accelerator_type(workload), context.pool_of(request.template)
+    pool_type = pool.node_labels.get(_LABEL) if pool else None
+    if selected and latest.topology is None:
+        known = topology.accelerator_types(latest.release)
+        hint = "upgrade to v26" if selected == topology.SMALL_SUPER_POD else suggestion(selected, known)
+        message = f"{volcano} does not know the chip topology for the label `{_LABEL}: {selected}`; {hint}"
+    elif _is_default(views) and pool_type and pool_type != topology.DEFAULT_TOPOLOGY and not policy:
+        message = (
+            f"{request.key} has no {_LABEL} in its nodeSelector, so Volcano places it as on an Atlas 800, in "
+            f"two rings of 4 chips; {_select(pool_type)}"
+        )
+    else:
+        return None
+    return RULE.warning(message, request.template.at("spec", "nodeSelector", _LABEL))
+
+
+def _missing_policy(request: NPURequest, context: RuleContext) -> Finding | None:
+    """Return a warning for a pod on an Ascend 950 that names no schedule policy.
+
+    Volcano's source rejects such a pod. It is not an error, because the manual calls the policy optional.
+    """
+    if vendor.POD_GROUP in request.template.annotations:
+        return None  # a PodGroup that is written by hand can have the policy
+    product = context.product_of(request.template)
+    example = f": {product.schedule_policy}" if product else ", such as chip8-node8 for an Atlas 850"
+    message = (
+        f"{request.key} asks for {request.resource}, which Volcano places only by a schedule policy; "
+        f"annotate its pod template with {_POLICY}{example}"
+    )
+    return RULE.warning(message, request.source)
+
+
+def _is_default(views: Sequence[VolcanoView]) -> bool:
+    return all(view.topology == topology.DEFAULT_TOPOLOGY for view in views)
+
+
+def _select(accelerator_type: str) -> str:
+    return f"select {accelerator_type} by adding `{_LABEL}: {accelerator_type}` to the nodeSelector"
 
 
 RULE = Rule(
@@ -61,10 +126,13 @@ RULE = Rule(
     topic=CHIPS,
     error_when=(
         "A pod is scheduled by Volcano, and the pod's nodeSelector does not have the same "
-        "`accelerator-type` label as the nodes of the pod's NodePool"
+        "`accelerator-type` label as the nodes of the pod's NodePool. Or the pod asks for `huawei.com/npu`, "
+        "and Volcano is older than v26"
     ),
     warning_when=(
-        "The `accelerator-type` label in a pod's nodeSelector has a value that Volcano v7.3 does not know"
+        "Volcano does not know a pod's `accelerator-type` or `huawei.com/schedule_policy`. Or that policy or "
+        "`sp-block` is written [where Volcano does not read it](components.md#releases). Or a pod on an "
+        "Ascend 950 has no policy. Or Volcano v26.1 would place a pod by the topology of another product"
     ),
     check_request=check_request,
 )

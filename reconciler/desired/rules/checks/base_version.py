@@ -1,10 +1,14 @@
-"""Rule `base-version`: a component should be rendered from a manifest of the release in `spec.version`."""
+"""Rule `base-version`: a component should be rendered from a manifest of the release in `spec.version`.
+
+That release must also support the products that the component serves.
+"""
 
 import re
 from collections.abc import Iterator
 
 from reconciler.ascend import flags, scheduler_conf
-from reconciler.ascend.components import BASE_MANIFEST_RELEASE
+from reconciler.ascend.components import BASE_MANIFEST_RELEASE, DEVICE_PLUGIN
+from reconciler.ascend.releases import format_release
 from reconciler.core.findings import Finding
 from reconciler.desired.declared_components import DeclaredComponent, scheduler_conf_of
 from reconciler.desired.rules.context import RuleContext
@@ -16,6 +20,19 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
     if declaration is None:
         return
     spec = declaration.spec
+    for name, pool in context.pools.items():
+        product = pool.spec.hardware
+        if (
+            component.program is DEVICE_PLUGIN
+            and product
+            and spec.release < product.since
+            and component.runs_in(pool)
+        ):
+            message = (
+                f"the Device Plugin {spec.version} does not support the {pool.spec.product} of pool {name}; "
+                f"use {format_release(product.since)} or later"
+            )
+            yield RULE.error(message, component.manifest.source)
     if spec.manifest is None and spec.release != BASE_MANIFEST_RELEASE:
         message = (
             "this component uses the reconciler's built-in manifest, which is for MindCluster v7.3, but "
@@ -36,6 +53,7 @@ def check_component(component: DeclaredComponent, context: RuleContext) -> Itera
 RULE = Rule(
     id="base-version",
     topic=COMPONENTS,
+    error_when="A DevicePlugin's `spec.version` is too old for the product of a pool that it runs in",
     warning_when=(
         "A component uses the built-in manifest, which is for v7.3, but the component's `spec.version` is "
         "another release. Or Volcano's manifest loads the Ascend plugin library of a release other than the "

@@ -3,25 +3,27 @@
 Otherwise the pod stays Pending.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
-from reconciler.ascend.topology import SUPER_POD, SUPER_POD_CHIPS_PER_NODE, TOPOLOGIES_910
 from reconciler.core.findings import Finding
 from reconciler.core.objects import dig, text_of
 from reconciler.desired.rules.checks import accelerator_type
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.npu_requests import NPURequest
 from reconciler.desired.rules.request_limits import (
-    DEFAULT_TOPOLOGY,
+    VolcanoView,
     exceeds_node,
     has_chip_type,
+    ignored_annotation,
+    is_count_rejected,
     needs_topology_check,
     selected_accelerator_type,
-    volcano_topology,
+    volcano_views,
 )
 from reconciler.desired.rules.rule import CHIPS, Rule
+from reconciler.desired.rules.workload_metadata import annotation_location
 from reconciler.workloads.chip_requests import npus_of
 from reconciler.workloads.declared import DeclaredWorkload
 
@@ -56,31 +58,30 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
 
 def _check_topology(request: NPURequest, context: RuleContext) -> Finding | None:
     workload = request.workload
-    if request.chip_type != "Ascend910":
-        return _check_count(request, topology.counts_310(request.chip_type, workload.labels), "")
-    if accelerator_type.check_selector(request, context):
+    if request.chip_type not in topology.CHIP_TYPES_WITH_TOPOLOGY:
+        counts = topology.counts_310(request.chip_type, workload.labels)
+        return None if request.amount in counts.alone else _count_error(request, "", counts.alone)
+    views = volcano_views(request, context)
+    if accelerator_type.selector_error(request, context, views):
         return None  # the valid counts are unknown until the selector is fixed
-    name = volcano_topology(workload)
-    if name == DEFAULT_TOPOLOGY and not selected_accelerator_type(workload):
+    if not is_count_rejected(request, views):
+        return _check_super_pod_block(request, views)
+    if ignored := ignored_annotation(request, views):
+        message = f"Volcano rejects the {request.amount} chips per pod of {request.key}: {ignored.advice}"
+        return RULE.error(message, annotation_location(workload, ignored.key))
+    name = views[0].topology
+    assert name
+    if name == topology.DEFAULT_TOPOLOGY and not selected_accelerator_type(workload):
         condition = f" unless the pod's nodeSelector has the label {vendor.ACCELERATOR_TYPE}"
     else:
         condition = f" on {name}"
-    if finding := _check_count(request, TOPOLOGIES_910[name], condition):
-        return finding
-    return _check_super_pod_block(request) if name == SUPER_POD else None
-
-
-def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condition: str) -> Finding | None:
-    """Return an error if Volcano rejects the requested number of chips per pod.
-
-    `condition` is text for the error message. It says in which case Volcano rejects that number.
-    """
-    has_several_pods = request.gang_size > 1
-    allowed = counts.several if has_several_pods else counts.alone
-    if request.amount in allowed:
-        return None
-    if has_several_pods and counts.several != counts.alone:
+    if views[0].allowed_counts(request) != topology.TOPOLOGIES[name].alone:
         condition = f" in a job of several pods{condition}"
+    return _count_error(request, condition, views[0].allowed_counts(request))
+
+
+def _count_error(request: NPURequest, condition: str, allowed: Collection[int]) -> Finding:
+    """Return the error for a number of chips that Volcano rejects. `condition` says in which case it does."""
     message = (
         f"{request.key} asks for {request.amount} chips per pod, which Volcano rejects{condition}; "
         f"ask for {_format_choices(allowed)}"
@@ -88,26 +89,21 @@ def _check_count(request: NPURequest, counts: topology.AllowedChipCounts, condit
     return RULE.error(message, request.source)
 
 
-def _check_super_pod_block(request: NPURequest) -> Finding | None:
-    """Return an error if the annotation `sp-block` has an invalid value.
-
-    The annotation is a block size in chips. The block size must divide the job's chips into equal blocks of
-    whole nodes.
-    """
-    workload = request.workload
-    block, total = workload.annotations.get(vendor.SP_BLOCK), request.amount * request.gang_size
-    if request.gang_size > 1:
-        sizes = range(SUPER_POD_CHIPS_PER_NODE, min(total, 2**16) + 1, SUPER_POD_CHIPS_PER_NODE)
-        allowed = [size for size in sizes if total % size == 0]
-    else:
-        allowed = [total]
-    if block is None or block in map(str, allowed) or not allowed:
-        return None
-    message = (
-        f"the annotation {vendor.SP_BLOCK} is not a valid block size for the {total} chips of "
-        f"{request.key}; set it to {_format_choices(allowed[-8:])}"
-    )
-    return RULE.error(message, workload.manifest.at("metadata", "annotations", vendor.SP_BLOCK))
+def _check_super_pod_block(request: NPURequest, views: Sequence[VolcanoView]) -> Finding | None:
+    """Return an error if a release of Volcano reads an invalid block size from the annotation `sp-block`."""
+    for view in views:
+        block = view.annotations.get(vendor.SP_BLOCK)
+        if block is None or view.topology not in topology.SUPER_PODS:
+            continue
+        allowed = topology.block_sizes(view.topology, request.amount, request.gang_size)
+        if block not in map(str, allowed):
+            message = (
+                f"the annotation {vendor.SP_BLOCK} is not a valid block size for the "
+                f"{request.amount * request.gang_size} chips of {request.key}; "
+                f"set it to {_format_choices(allowed[-8:])}"
+            )
+            return RULE.error(message, annotation_location(request.workload, vendor.SP_BLOCK))
+    return None
 
 
 def _format_choices(numbers: Collection[int]) -> str:

@@ -47,7 +47,7 @@ def _check_names(component: DeclaredComponent) -> Iterator[Finding]:
             )
             yield RULE.error(message, component.at_flag(name))
         elif intended := close_match(name, {flag.name for flag in program.flags}):
-            message = f"{program.kind} v7.3 has no flag {name}; did you mean {intended}?"
+            message = f"{program.kind} has no flag {name}; did you mean {intended}?"
             yield RULE.warning(message, component.at_flag(name))
 
 

@@ -14,7 +14,7 @@ from reconciler.desired.rules.rule import COMPONENTS, Rule
 
 def check_component(component: DeclaredComponent, context: RuleContext) -> Iterator[Finding]:
     for name, text in component.checkable_flags().items():
-        definitions = flags.definitions(component.program.flags, name, component.release)
+        definitions = component.flag_definitions(name)
         if not definitions or any(definition.read(text) is not None for definition in definitions):
             continue
         flag, declaration = definitions[-1], component.manifest.component
@@ -33,7 +33,7 @@ RULE = Rule(
     error_when=(
         "A flag's value has the wrong type or is out of range. A plain manifest does not state its "
         "MindCluster version, so a flag in a plain manifest is reported only if the value is invalid in "
-        "every release"
+        "every release that has all the manifest's flags"
     ),
     check_component=check_component,
 )

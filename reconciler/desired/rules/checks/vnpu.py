@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from reconciler.ascend import labels as vendor
+from reconciler.ascend.components import DEVICE_PLUGIN
 from reconciler.ascend.topology import DYNAMIC_CORES, STATIC_SIZES
 from reconciler.core.findings import Finding
 from reconciler.core.wording import suggestion
@@ -29,10 +30,10 @@ def dynamic_vnpu_problem(request: NPURequest, context: RuleContext) -> str | Non
     The text is the end of an error message, and includes the fix. The requested size is not checked here.
     """
     product = context.product_of(request.template)
-    if product and not product.splits_dynamically:
+    if product and not product.splits_dynamically(context.components.release_of(DEVICE_PLUGIN)):
         return (
-            "the chips in the selected NodePool do not support dynamic vNPUs; use a pool of A2 servers or a "
-            "pool of 310P cards other than the 300I Duo"
+            "the chips in the selected NodePool do not support dynamic vNPUs; use a pool of A2 servers, of "
+            "310P cards other than the 300I Duo, or from v26.1 of A3 servers"
         )
     if not request.template.uses_volcano:
         return "only Volcano can create a dynamic vNPU; set schedulerName: volcano"
@@ -47,7 +48,7 @@ def dynamic_vnpu_problem(request: NPURequest, context: RuleContext) -> str | Non
 def _check_static(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
     families: list[str]
     if product := context.product_of(request.template):
-        families = [product.family]
+        families = [product.family] if product.has_vnpus(context.components.release_of(DEVICE_PLUGIN)) else []
     elif request.chip_type == "Ascend910":
         families = ["910", "A2"]
     else:
