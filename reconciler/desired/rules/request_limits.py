@@ -31,6 +31,10 @@ class VolcanoView(NamedTuple):
         assert self.topology
         return topology.TOPOLOGIES[self.topology].for_job_of(request.gang_size)
 
+    def rejects(self, request: NPURequest) -> bool:
+        """Return whether the release is known to reject the request's number of chips."""
+        return self.topology is not None and request.amount not in self.allowed_counts(request)
+
 
 class IgnoredAnnotation(NamedTuple):
     """An annotation that would change a pod's placement, but that Volcano does not act on."""
@@ -108,7 +112,7 @@ def volcano_views(request: NPURequest, context: RuleContext) -> list[VolcanoView
 
 def is_count_rejected(request: NPURequest, views: Sequence[VolcanoView]) -> bool:
     """Return whether Volcano rejects the request's number of chips in every one of the views."""
-    return all(view.topology and request.amount not in view.allowed_counts(request) for view in views)
+    return all(view.rejects(request) for view in views)
 
 
 def ignored_annotation(request: NPURequest, views: Sequence[VolcanoView]) -> IgnoredAnnotation | None:

@@ -67,6 +67,19 @@ def test_a_policy_is_merged_over_the_vendors_tables(cli, based):
     )
 
 
+def test_a_frequency_rule_that_only_time_clears_says_when(cli, based):
+    """The plugin of v26 drops such a rule without `ReleaseTimeWindow`, and v7.3 ignores that field."""
+    escalation = [{"codes": ["80E18005"], "times": 5, "window": "1h", "level": "PreSeparateNPU"}]
+    based.write("policies/chips.yaml", chip_policy(escalation=escalation, faultConfig=BASES))
+    assert tables(cli, based)["faultCustomization.json"]["FaultFrequency"][0] == {
+        "EventId": ["80E18005"],
+        "TimeWindow": 3600,
+        "Times": 5,
+        "FaultHandling": "PreSeparateNPU",
+        "ReleaseTimeWindow": 3600,
+    }
+
+
 def test_an_edited_base_file_is_an_uncommitted_change(cli, based):
     based.commit()
     assert cli.json("validate", based).json["uncommitted"] is False

@@ -218,7 +218,7 @@ CASES = [
         W,
         "the Deployment itself",
         [serve(labels=GRACE, replicas=3, annotations=BY_POD)],
-        [serve(labels=GRACE, replicas=3, own={"annotations": BY_POD})],
+        [serve(labels=GRACE, replicas=3, annotations=BY_POD, own={"annotations": BY_POD})],
     ),
     ("job-name", E, "gets no pods; rename", *([acjob("w"), serve(0, name=item)] for item in "wx")),
     (
@@ -365,10 +365,10 @@ CASES = [
     (
         "chip-count",
         E,
-        "1, 2, 4 or 8",
+        "ask for 1, 2 or 4",
         *(
-            [serve(6, on="module-910b-8", own={"annotations": {"huawei.com/schedule_policy": item}})]
-            for item in ("chip4-node8", "chip8-node8")
+            [serve(6, on="module-910b-8", annotations=ALONE | {"huawei.com/schedule_policy": item})]
+            for item in ("chip4-node4", "chip8-node8")
         ),
     ),
     ("chip-count", E, "1 to 16", [serve(17, P, {"duo": "true"})], [serve(17, P)]),

@@ -1,7 +1,7 @@
 """Rule `accelerator-type`: a pod must tell Volcano the chip topology of the pod's nodes.
 
-A pod does so with the label `accelerator-type` in its nodeSelector, or with a schedule policy. The rule applies
-to pods that ask for Ascend 910 or 950 chips and are scheduled by Volcano.
+A pod does so with the label `accelerator-type` in its nodeSelector, or with a schedule policy. The rule
+applies to pods that ask for Ascend 910 or 950 chips and are scheduled by Volcano.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,12 +30,14 @@ _LABEL, _POLICY = vendor.ACCELERATOR_TYPE, vendor.SCHEDULE_POLICY
 
 
 def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding]:
-    if request.chip_type not in topology.CHIP_TYPES_WITH_TOPOLOGY or not needs_topology_check(
-        request, context
-    ):
+    has_topology = request.chip_type in topology.CHIP_TYPES_WITH_TOPOLOGY
+    if not (has_topology and needs_topology_check(request, context)):
         return
     views = volcano_views(request, context)
-    if (finding := selector_error(request, context, views)) or (not is_count_rejected(request, views) and (finding := _check_topology(request, context, views))):
+    finding = selector_error(request, context, views)
+    if finding is None and not is_count_rejected(request, views):  # `chip-count` reports that
+        finding = _check_topology(request, context, views)
+    if finding:
         yield finding
 
 

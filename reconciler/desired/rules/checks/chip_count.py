@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
+from reconciler.ascend.releases import format_release
 from reconciler.core.findings import Finding
 from reconciler.core.objects import dig, text_of
 from reconciler.desired.rules.checks import accelerator_type
@@ -64,9 +65,14 @@ def _check_topology(request: NPURequest, context: RuleContext) -> Finding | None
     views = volcano_views(request, context)
     if accelerator_type.selector_error(request, context, views):
         return None  # the valid counts are unknown until the selector is fixed
+    ignored = ignored_annotation(request, views)
     if not is_count_rejected(request, views):
-        return _check_super_pod_block(request, views)
-    if ignored := ignored_annotation(request, views):
+        rejecting = next((view for view in views if view.rejects(request)), None)
+        if rejecting is None:
+            return _check_super_pod_block(request, views)
+        # The rule `accelerator-type` reports an ignored annotation.
+        return None if ignored else _release_warning(request, rejecting)
+    if ignored:
         message = f"Volcano rejects the {request.amount} chips per pod of {request.key}: {ignored.advice}"
         return RULE.error(message, annotation_location(workload, ignored.key))
     name = views[0].topology
@@ -87,6 +93,15 @@ def _count_error(request: NPURequest, condition: str, allowed: Collection[int]) 
         f"ask for {_format_choices(allowed)}"
     )
     return RULE.error(message, request.source)
+
+
+def _release_warning(request: NPURequest, view: VolcanoView) -> Finding:
+    message = (
+        f"Volcano {format_release(view.release)} rejects the {request.amount} chips per pod of {request.key}, "
+        f"although other releases accept them; ask for {_format_choices(view.allowed_counts(request))}, or "
+        "declare Volcano with its version"
+    )
+    return RULE.warning(message, request.source)
 
 
 def _check_super_pod_block(request: NPURequest, views: Sequence[VolcanoView]) -> Finding | None:
@@ -125,6 +140,7 @@ RULE = Rule(
         "rejects](jobs.md#nodepool). Or the annotation `sp-block` is invalid. Or a container's NPU request "
         "differs from its limit"
     ),
+    warning_when="Volcano's version is not declared, and only some releases reject a pod's chip count",
     check_request=check_request,
     check_workload=check_workload,
 )
