@@ -97,9 +97,9 @@ def _count_error(request: NPURequest, condition: str, allowed: Collection[int]) 
 
 def _release_warning(request: NPURequest, view: VolcanoView) -> Finding:
     message = (
-        f"Volcano {format_release(view.release)} rejects the {request.amount} chips per pod of {request.key}, "
-        f"although other releases accept them; ask for {_format_choices(view.allowed_counts(request))}, or "
-        "declare Volcano with its version"
+        f"Volcano {format_release(view.release)} rejects the {request.amount} chips per pod of "
+        f"{request.key}, although other releases accept them; ask for "
+        f"{_format_choices(view.allowed_counts(request))}, or declare Volcano with its version"
     )
     return RULE.warning(message, request.source)
 
