@@ -55,7 +55,6 @@ TOPOLOGIES = {
     SOFT_SHARING: _for_any_job(range(1, 101)),
     MULTILEVEL: _for_any_job(range(1, 17)),
 }
-TOPOLOGIES_910 = TOPOLOGIES
 A3_SUPER_PODS = (SUPER_POD, SMALL_SUPER_POD)
 SUPER_PODS = (*A3_SUPER_PODS, "chip8-node8-sp", "chip8-node8-ra64-sp")
 
@@ -144,11 +143,6 @@ def select_topology(
     if "card" in accelerator_type:
         return "card"
     return accelerator_type if accelerator_type in known_types else None
-
-
-def topology_910(annotations: Mapping[str, str], accelerator_type: str | None) -> str:
-    """Return the name of the topology that Volcano v7.3 selects for a pod that requests Ascend910 chips."""
-    return select_topology("Ascend910", annotations, accelerator_type, V7_3) or "that is unknown"
 
 
 def common_topology(candidates: Collection[str | None], chips: int) -> str | None:

@@ -167,6 +167,11 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
                 f"{workload.key} requests {min(unknown)}, and it is unknown how much of that the nodes "
                 "offer until the Device Plugin has started on all of them"
             )
+        elif any(unknown & node.node.capacity.keys() for node in projected.nodes.values()):
+            message = (
+                f"{workload.key} requests {min(unknown)}, which soft sharing counts in percent of a chip; "
+                "run the plan against the cluster"
+            )
         elif unknown:
             is_vnpu = min(unknown) == NPU_CORE or is_static_vnpu(min(unknown))  # no NodePool can have it
             declare = "" if is_vnpu else "declare a NodePool with that resource, or "

@@ -61,15 +61,15 @@ def build_offline_cluster(
         for change in changes
         if change.result != "planned" and change.key in base_by_key
     ]
-    requested = {
-        name for workload in workloads for pod, _ in workload.sample_pods for name in pod.npu_resources
-    }
+    pods = [pod for workload in workloads for pod, _ in workload.sample_pods]
+    requested = {name for pod in pods for name in pod.npu_resources}
+    in_percent = {name for pod in pods if pod.uses_soft_sharing for name in pod.npu_resources}
     return ProjectedCluster(
         enforcement.with_taints(cluster, decision.taints),
         decision,
         workloads,
         knowledge.limits([manifest.body for manifest in manifests.values()]),
-        frozenset(requested - knowledge.resources),
+        frozenset((requested - knowledge.resources) | in_percent),
         last_wave_to_apply(manifests.values(), changes),
         pool_of_unknown_size=knowledge.pool_of_unknown_size,
     )

@@ -180,7 +180,7 @@ class ProjectedCluster:
         gang_size = workload.gang_size(pod) if workload else len(self.pods.get(key, ()))
         if workload and pod.node and pod.scheduler == vendor.VOLCANO and workload.sample_pods:
             sample = workload.sample_pods[0][0]  # Volcano also reads a job's own labels and annotations
-            pod = replace(pod.inheriting(sample.labels), placement_annotations=sample.placement_annotations)
+            pod = replace(pod.inheriting(sample.labels), job_annotations=sample.job_annotations)
         if workload and pod.is_sample and not workload.restarts:
             pod = self._with_live_revision(pod, key)
         node_terms, unchecked = self._unchecked.of(pod, workload)

@@ -8,13 +8,15 @@ from functools import cached_property
 
 from reconciler.api.documents import Manifest
 from reconciler.api.rollout import Rollout
-from reconciler.ascend import labels as vendor
-from reconciler.ascend.components import DEFAULT_QUEUE
+from reconciler.ascend.components import DEFAULT_QUEUE, VOLCANO
+from reconciler.ascend.releases import Release
 from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
 from reconciler.core.objects import FieldPath, Json, Key, dig, scale_target
 from reconciler.core.selectors import are_valid_node_terms, is_valid_selector
+from reconciler.desired.declared_components import DeclaredComponents
+from reconciler.desired.rules.workload_metadata import job_annotations
 from reconciler.scheduling.pod_selectors import PodSelectors, label_keys_of, with_anti_affinity_only
 from reconciler.scheduling.predicates import (
     has_untolerated_taint,
@@ -75,6 +77,7 @@ class ProjectedWorkload:
     live_size: int | None = None
     base: "ProjectedWorkload | None" = None  # offline: the same workload in the base revision
     adapt_pod: Callable[[Pod], Pod] = lambda pod: pod  # is applied to each sample pod
+    volcano_release: Release | None = None  # None if the revision does not declare it
 
     @property
     def restarts(self) -> bool:
@@ -172,7 +175,7 @@ class ProjectedWorkload:
     def is_one_job_per_pod(self) -> bool:
         """Whether Volcano schedules each pod of the workload separately, instead of all pods together."""
         return bool(
-            self.declared and not self.declared.is_job and vendor.MIN_AVAILABLE in self.declared.annotations
+            self.declared and not self.declared.is_job and job_annotations(self.declared).has_min_available
         )
 
     @property
@@ -212,16 +215,18 @@ class ProjectedWorkload:
         """Return an example of the pods that the workload's controller would create from a template."""
         assert self.declared
         key, declared = self.key, self.declared
+        annotations = job_annotations(declared)
         metadata = {
             "namespace": key.namespace,
             "name": key.name,
             "uid": f"{key} {template.role}",
             "creationTimestamp": "",
             "labels": {**template.labels, **template.controller_labels},
-            "annotations": declared.annotations,
+            "annotations": {**annotations.own, **template.annotations},
         }
         spec = template.body["spec"] | {"nodeSelector": template.node_selector}
         pod = Pod.of({"metadata": metadata, "spec": spec}).inheriting(declared.labels)
+        pod = replace(pod, job_annotations=annotations.by_release(self.volcano_release))
         _raise_if_malformed(pod)
         if pod.selector_terms:
             pod = _with_controller_labels(pod, template)
@@ -245,6 +250,7 @@ def project_workloads(
     skips the change to that workload. The pods of that workload then count as staying on their nodes.
     """
     changes_by_key = {change.key: change for change in changes}
+    volcano_release = DeclaredComponents.among(manifests.values()).release_of(VOLCANO)
     autoscalers = {
         scale_target(manifest.body): manifest
         for manifest in manifests.values()
@@ -265,9 +271,8 @@ def project_workloads(
         elif manifest and (DeclaredWorkload.of(manifest) or asks_for_chips(manifest)):
             may_lose_autoscaler = deletes_an_autoscaler and key not in autoscalers and manifest.ignored
             takes_size_from_git = _sets_size(change) or may_lose_autoscaler
-            workload = ProjectedWorkload(
-                key, manifest, change, None if takes_size_from_git else live_sizes.get(key)
-            )
+            live_size = None if takes_size_from_git else live_sizes.get(key)
+            workload = ProjectedWorkload(key, manifest, change, live_size, volcano_release=volcano_release)
             if key in autoscalers and workload.replicas:
                 workload = _clamp_to_autoscaler(workload, autoscalers[key].body)
             yield workload

@@ -9,7 +9,9 @@ from reconciler.ascend import hami
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_of, is_chip_share, is_npu_resource, is_static_vnpu
 from reconciler.ascend.components import PLUGIN_POD
+from reconciler.ascend.job_annotations import AnnotationsByRelease
 from reconciler.ascend.stacks import HAMI_SCHEDULER, Stack, stack_of
+from reconciler.ascend.topology import SOFT_SHARING
 from reconciler.core import well_known
 from reconciler.core.objects import (
     DEPLOYMENT,
@@ -78,6 +80,8 @@ class Pod:
     priority: int = 0
     preempts_below: int = 0  # it may preempt pods that have a lower priority than this
     placement_annotations: Mapping[str, str] = field(default_factory=dict)  # they select Volcano's topology
+    # What Volcano reads of those and of its workload's, by release. It is set only for placement.
+    job_annotations: AnnotationsByRelease | None = None
     queue: str = ""  # its Volcano queue, if it names one
     termination_period: float = 30
     retries: int = 0  # the retries that its job had used when the pod was created; for a vcjob, its version
@@ -227,6 +231,11 @@ class Pod:
     @property
     def uses_npus(self) -> bool:
         return bool(self.devices or self.npu_resources)
+
+    @property
+    def uses_soft_sharing(self) -> bool:
+        """Whether the pod's request is a percentage of one chip, under MindCluster's soft sharing."""
+        return self.placement_annotations.get(vendor.SCHEDULE_POLICY) == SOFT_SHARING
 
     @property
     def uses_static_vnpu(self) -> bool:

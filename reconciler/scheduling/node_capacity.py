@@ -10,7 +10,7 @@ from typing import Self
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id, is_chip_share
 from reconciler.ascend.hami import Device
-from reconciler.ascend.topology import TOPOLOGIES_910, ChipGrouping
+from reconciler.ascend.topology import DEFAULT_TOPOLOGY, TOPOLOGIES, ChipGrouping, default_topology_fits
 from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.chip_states import chip_states
 from reconciler.cluster.node_health import NodeHealth
@@ -238,7 +238,7 @@ class NodeCapacity:
             return [min(size, free_count) for size in grouping.groups(self._free_chip_ids(self.usable_chips))]
         free_ids = self._free_chip_ids(self.healthy_chips)
         # A pod may use chips that its annotations do not name yet, and they could be in any group.
-        unidentified = max(len(free_ids) - free_count, 0) * (2 if grouping.in_pairs else 1)
+        unidentified = max(len(free_ids) - free_count, 0) * grouping.unit
         return [max(size - unidentified, 0) for size in grouping.groups(free_ids)]
 
     def room_for(
@@ -269,12 +269,13 @@ class NodeCapacity:
 
         `grouping` has the topology that the pod uses, and the number of chips that the pod requests.
         """
-        if (
-            grouping.topology == "module"
-            and self.node.labels.get(vendor.ACCELERATOR_TYPE, "module") != "module"
-        ):
-            return False
-        counts = TOPOLOGIES_910.get(grouping.topology)
+        if grouping.topology == DEFAULT_TOPOLOGY:
+            accelerator_type = self.node.labels.get(vendor.ACCELERATOR_TYPE)
+            if not default_topology_fits(
+                accelerator_type, sum(self.node.capacity.values()), grouping.release
+            ):
+                return False
+        counts = TOPOLOGIES.get(grouping.topology)
         return counts is None or grouping.chips in (counts.several if grouping.several else counts.alone)
 
     def _violates_anti_affinity(self, requirements: PodRequirements) -> bool:

@@ -12,6 +12,8 @@ import orjson
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
+from reconciler.ascend.products import ASCEND_950
+from reconciler.ascend.releases import V26_0, possible_releases
 from reconciler.ascend.stacks import HAMI_SCHEDULER
 from reconciler.ascend.topology import ChipGrouping
 from reconciler.cluster.pods import Pod
@@ -53,13 +55,12 @@ class PodRequirements:
         together with other pods. `unchecked` names constraints that the placement model does not check.
         """
         resource = next(iter(pod.npu_resources), "")
-        topology_name = _topology_name(pod, resource) if pod.scheduler == vendor.VOLCANO else ""
-        is_known_topology = topology_name in ("", topology.CARD_310, *topology.TOPOLOGIES_910)
+        grouping, unmodelled = _chip_grouping(pod, resource, is_gang=is_gang)
         unsupported = {
             f"the scheduler {pod.scheduler}": pod.scheduler not in _KNOWN_SCHEDULERS,
             "the way that Volcano splits chips into vNPUs": resource == vendor.NPU_CORE,
-            "Volcano's placement in super-pod blocks": topology_name == topology.SUPER_POD and is_gang,
-            f"Volcano's topology {topology_name}": not is_known_topology,
+            "Volcano's placement in super-pod blocks": grouping.topology in topology.SUPER_PODS and is_gang,
+            unmodelled: bool(unmodelled),
             _NAMESPACE_SELECTOR: selectors.needs_namespace_labels(pod),
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
@@ -71,7 +72,7 @@ class PodRequirements:
         return cls(
             pod,
             orjson.dumps(compared, option=orjson.OPT_SORT_KEYS),
-            ChipGrouping(topology_name, pod.requests.get(resource, 0), is_gang and bool(topology_name)),
+            grouping,
             (*pod.constraints, *unchecked, *(name for name, applies in unsupported.items() if applies)),
             selectors,
             node_terms,
@@ -125,13 +126,42 @@ class Demand(NamedTuple):
     must_fit: bool = True  # if False, the pods only compete with those that the question is about
 
 
-def _topology_name(pod: Pod, resource: str) -> str:
-    """Return the name of the topology, or chip layout, that Volcano uses to pick the pod's chips."""
-    chip_type = resource.removeprefix(vendor.RESOURCE_PREFIX)
-    if chip_type == "Ascend910":
-        return topology.topology_910(
-            pod.placement_annotations, pod.node_selector.get(vendor.ACCELERATOR_TYPE)
+def _chip_grouping(pod: Pod, resource: str, *, is_gang: bool) -> tuple[ChipGrouping, str]:
+    """Return how the scheduler picks a pod's chips, and what the model does not know about that, if any."""
+    chips, chip_type = pod.requests.get(resource, 0), resource.removeprefix(vendor.RESOURCE_PREFIX)
+    any_chips = ChipGrouping("", chips)
+    if pod.scheduler != vendor.VOLCANO:
+        return any_chips, ""
+    if chip_type in topology.CHIP_TYPES_WITH_TOPOLOGY:
+        return _grouping_by_topology(pod, chip_type, chips, is_gang=is_gang)
+    by_card = pod.labels.get(vendor.STRATEGY_310) == "card"
+    if by_card and chip_type == "Ascend310":
+        return ChipGrouping(topology.CARD_310, chips, is_gang), ""
+    return (
+        any_chips,
+        "Volcano's topology for whole Duo cards" if by_card and chip_type == "Ascend310P" else "",
+    )
+
+
+def _grouping_by_topology(pod: Pod, chip_type: str, chips: int, *, is_gang: bool) -> tuple[ChipGrouping, str]:
+    by_release = pod.job_annotations or dict.fromkeys(possible_releases(None), pod.placement_annotations)
+    if chip_type == ASCEND_950:  # no earlier release can be running such a pod
+        by_release = {release: read for release, read in by_release.items() if release >= V26_0}
+    selected = pod.node_selector.get(vendor.ACCELERATOR_TYPE)
+    candidates = {
+        topology.select_topology(chip_type, read, selected, release) for release, read in by_release.items()
+    }
+    name = topology.common_topology(candidates, chips)
+    if name and name not in (topology.SOFT_SHARING, topology.MULTILEVEL):
+        return ChipGrouping(name, chips, is_gang, min(by_release)), ""
+    if len(candidates) > 1:
+        unmodelled = (
+            "the chip topology, which differs between Volcano's releases (a Deployment needs its annotations "
+            "on both itself and its pod template)"
         )
-    if pod.labels.get(vendor.STRATEGY_310) != "card":
-        return ""
-    return {"Ascend310": topology.CARD_310, "Ascend310P": "for whole Duo cards"}.get(chip_type, "")
+    else:
+        written = (read.get(vendor.SCHEDULE_POLICY) for read in by_release.values())
+        unmodelled = (
+            f"Volcano's topology {next(filter(None, written), selected or 'without a schedule policy')}"
+        )
+    return ChipGrouping("", chips), unmodelled

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import DEFAULT_QUEUE
+from reconciler.ascend.job_annotations import JobAnnotations
 from reconciler.cluster.limits import ClaimName
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
@@ -78,11 +79,14 @@ class ReplacementRequirements:
         if workload is None or pod.scheduler != vendor.VOLCANO:
             return pod, group_size > 1
         is_volcano_job = workload.kind is not None and workload.kind.is_volcano_job
-        annotations = {**workload.placement_annotations, **pod.placement_annotations}
+        annotations = JobAnnotations(
+            workload.key.group_kind, workload.placement_annotations, pod.placement_annotations
+        )
         pod = pod.inheriting(workload.labels) if is_volcano_job else pod
-        is_one_job = is_volcano_job or vendor.MIN_AVAILABLE not in annotations
+        is_one_job = is_volcano_job or not annotations.has_min_available
         is_gang = is_one_job and max(group_size, workload.gang_size(pod.labels)) > 1
-        return replace(pod, placement_annotations=annotations), is_gang
+        # Only a plan knows Volcano's release, and its pods already say what that release reads.
+        return replace(pod, job_annotations=pod.job_annotations or annotations.by_release(None)), is_gang
 
     def _has_several_users(self, claim: ClaimName, group: Sequence[Pod]) -> bool:
         """Return whether a second pod may tie a PersistentVolumeClaim to one node."""

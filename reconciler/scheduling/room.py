@@ -163,7 +163,7 @@ class Room:
         together request too few chips to make every group too small.
         """
         chips, resource = requirements.chips, requirements.resource
-        if not chips or requirements.grouping.in_pairs or requirements.is_one_per_node:
+        if not chips or requirements.grouping.unit > 1 or requirements.is_one_per_node:
             return False
         if requirements.pod.shares or resource == PAIRED_RESOURCE:
             return False

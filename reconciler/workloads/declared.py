@@ -176,19 +176,6 @@ class DeclaredWorkload:
         return labels | self.own_labels if self.is_job else labels
 
     @cached_property
-    def annotations(self) -> dict[str, str]:
-        """The annotations that Volcano reads for this workload.
-
-        These are the annotations of the workload and of its pod templates. For a Deployment, the template's
-        annotations count only if the annotation `vendor.MIN_AVAILABLE` is set.
-        """
-        own = text_of(objects.annotations_of(self.manifest.body))
-        merged = dict(own)
-        for template in self.templates:
-            merged |= template.annotations
-        return own if self.kind == objects.DEPLOYMENT and vendor.MIN_AVAILABLE not in merged else merged
-
-    @cached_property
     def has_rank_table(self) -> bool:
         """Whether the Ascend Operator writes a RankTable for the workload, and the pods mount that table.
 

@@ -83,7 +83,7 @@ def test_pools_follow_the_nodes_hardware_and_labels():
     nodes = [
         *(node(f"npu-{i:02}", {CHIP: "7" if i == 2 else "8"}, **a2) for i in (1, 2, 3, 7)),
         node("train1.lab", {CHIP: "8"}, accelerator_type="module-910b-8", host_arch="huawei-arm"),
-        node("new", {CHIP: "8"}, accelerator_type="module-a3-8-super-pod"),
+        node("new", {CHIP: "8"}, accelerator_type="module-a3-12-super-pod"),
         node("duo", {f"{CHIP[:-3]}310P": "4"}, infer_card_type="card-300i-duo"),
         node("master", masterselector="dls-master-node"),
         node("hami", {"huawei.com/Ascend910B3": "8"}),
@@ -97,7 +97,7 @@ def test_pools_follow_the_nodes_hardware_and_labels():
             "product": "atlas-900-a3",
             "nodes": ["new"],
             "chipsPerNode": 8,
-            "labels": {"accelerator-type": "module-a3-8-super-pod"},
+            "labels": {"accelerator-type": "module-a3-12-super-pod"},
         },
         {"product": "cpu", "nodes": ["master"], "management": True, "labels": WORKER},
     ]

@@ -141,6 +141,9 @@ def _request_from_mindcluster(
     for label, value in labels.items():
         template.require("metadata", "labels", label, value=value)
     _request(template, main_path, pool, {resource: amount})
+    if product.schedule_policy and spec.scheduler == vendor.VOLCANO:
+        policy = job.metadata.annotations.get(vendor.SCHEDULE_POLICY, product.schedule_policy)
+        template.set_default("metadata", "annotations", vendor.SCHEDULE_POLICY, value=policy)
     if accelerator_type := pool.node_labels.get(vendor.ACCELERATOR_TYPE):
         # Volcano reads the chip topology from this selector. Without it, Volcano rejects every A2 node.
         template.require("spec", "nodeSelector", vendor.ACCELERATOR_TYPE, value=accelerator_type)

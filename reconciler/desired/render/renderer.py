@@ -106,7 +106,8 @@ def _render_jobs_and_fault_configs(
                     _render_job, declaration, pool, revision.config.namespace, rank_table_dir
                 )
             elif isinstance(declaration, ChipPolicy) and declaration.spec.fault_config:
-                objects.append(render_fault_config(declaration, document, revision.attachments))
+                release = DeclaredComponents.among(others).release_of(DEVICE_PLUGIN)
+                objects.append(render_fault_config(declaration, document, revision.attachments, release))
     return objects
 
 

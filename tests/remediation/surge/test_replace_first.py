@@ -429,7 +429,8 @@ def test_room_for_exactly_one_more_pod_is_enough(make):
 )
 def test_on_an_a3_volcano_allows_no_second_pod_of_one_chip_in_a_gang(minimum, evicted):
     world = DeploymentWorld(pod_spec={"schedulerName": "volcano"}).drain()
-    world.change("a", placement_annotations={"huawei.com/schedule_policy": "chip2-node16"} | minimum)
+    policy = {"huawei.com/schedule_policy": "chip2-node16"}
+    world.change("chat", placement_annotations=policy).change("a", placement_annotations=policy | minimum)
     assert (world.step(), world.created) == (evicted, ["new-1"])
 
 

@@ -34,7 +34,7 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
             "job's chips); run the workload on 300I Duo, A2 or A3 servers"
         )
         yield RULE.error(message, request.source)
-    elif workload.kind != ACJOB and (is_labelled or request.chip_type != "Ascend910"):
+    elif workload.kind != ACJOB and (is_labelled or request.chip_type == "Ascend310P"):
         message = (
             f"{key} is a distributed inference workload, which MindCluster runs only as an acjob; change it "
             "to an acjob"
