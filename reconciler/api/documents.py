@@ -62,6 +62,8 @@ class Manifest(Document):
         default=None, repr=False
     )  # set on a workload rendered from a component
     ignored: tuple[str, ...] = ()  # JSON pointers to the ignored fields; the planner sets them
+    # Set if an earlier release of the reconciler rendered another `spec` from the same declaration.
+    earlier_spec: Json | None = field(default=None, repr=False)
 
     @cached_property
     def key(self) -> Key:

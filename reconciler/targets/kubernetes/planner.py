@@ -9,7 +9,7 @@ from dataclasses import replace
 from reconciler.core import sync_annotations
 from reconciler.core.concurrency import for_each
 from reconciler.core.errors import Failure
-from reconciler.core.findings import Location, error, warning
+from reconciler.core.findings import Finding, Location, error, warning
 from reconciler.core.objects import SECRET
 from reconciler.core.wording import count
 from reconciler.desired.loader import Loader
@@ -148,6 +148,7 @@ class KubernetesPlanner:
         if any(is_scalable(step.manifest) for step in plan.dirty_steps) and await live.read_scaled_objects():
             steps = await cache.steps_for(plan.desired, plan.digester, discovery, live)
             _compare_digests(plan, steps, live)
+        plan.notes += (_uncorrected_warning(step) for step in plan.steps if step.keeps_earlier_spec)
         return steps
 
     async def _plan_objects(self, plan: KubernetesPlan) -> None:
@@ -181,6 +182,14 @@ def _check_inventory(plan: KubernetesPlan, inventory: Inventory, preview: bool) 
         )
 
 
+def _uncorrected_warning(step: Step) -> Finding:
+    message = (
+        f"{step.key} keeps the pod template that an earlier release of the reconciler rendered, because the "
+        "corrected one would restart its pods; to apply the correction, change any setting of the component"
+    )
+    return warning("not-applied", message, step.manifest.source)
+
+
 def _compare_digests(plan: KubernetesPlan, steps: list[Step], live: LiveObjects) -> None:
     stored, digester = plan.stored_entries, plan.digester
     plan.steps = [step for step in steps if step.role == "object"]
@@ -192,6 +201,10 @@ def _compare_digests(plan: KubernetesPlan, steps: list[Step], live: LiveObjects)
         if summary and summary is step.live and entry is step.entry:
             continue
         step.live = step.uid = step.entry = None
+        if entry and step.manifest.earlier_spec:
+            earlier = replace(step.manifest, body=step.manifest.body | {"spec": step.manifest.earlier_spec})
+            if digester.is_unchanged(earlier, entry):  # an upgrade of the reconciler alone restarts no pod
+                step.manifest = earlier
         if entry and summary and digester.in_sync(step.manifest, summary, entry):
             step.live = summary
             step.uid = summary.uid

@@ -102,6 +102,12 @@ class Step:
         return "hook" if sync_annotations.is_hook(self.manifest.body) else "object"
 
     @property
+    def keeps_earlier_spec(self) -> bool:
+        """Whether the manifest is as an earlier release rendered it, because git has not changed it since."""
+        earlier = self.manifest.earlier_spec
+        return earlier is not None and self.manifest.body["spec"] is earlier
+
+    @property
     def is_planned(self) -> bool:
         return self.change is not None and self.change.result == "planned"
 

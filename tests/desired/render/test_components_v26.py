@@ -196,3 +196,26 @@ def test_a_pool_of_950s_gets_a_plugin_of_its_own(render):
         "ascend-device-plugin-daemonset": {"accelerator": "huawei-Ascend910"},
         "ascend-device-plugin-daemonset-npu": {"accelerator": "huawei-npu"},
     }
+
+
+@pytest.mark.system
+def test_the_correction_of_a_pod_template_waits_for_a_change_in_git(cli, cluster, repo, vendors):
+    objects = vendors("noded.yaml")
+    [daemon_set] = workloads_in(objects).values()
+    fields = {"image": "example.com/mine:1", "imagePullPolicy": "Always"}
+    pod_of(daemon_set)["containers"][0] |= fields  # all that earlier releases patched
+    (repo.path / "vendor.yaml").unlink()
+    cli("sync", repo.write("a.yaml", namespace("mindx-dl"), *objects.values())).expect(0)
+
+    def images():
+        pod = pod_of(cluster.get("daemonset", "noded", "mindx-dl"))
+        return [container["image"] for container in (*pod["initContainers"], *pod["containers"])]
+
+    before = images()
+    vendors("noded.yaml")
+    repo.write("a.yaml", namespace("mindx-dl"), v26("NodeD", **fields))
+    for _ in range(2):
+        result = cli.json("sync", repo).expect(0)
+        assert (result.changes, result.rules, images()) == ([], ["not-applied"], before)
+    repo.write("a.yaml", namespace("mindx-dl"), v26("NodeD", **fields | {"image": "example.com/mine:2"}))
+    assert (cli.json("sync", repo).expect(0).rules, images()) == ([], ["example.com/mine:2"] * 2)

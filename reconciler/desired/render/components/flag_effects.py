@@ -11,10 +11,15 @@ from reconciler.desired.render.components.manifest_parts import HostMount
 _SOFT_SHARE_QUOTAS = HostMount("enpu-config-dir", "/etc/enpu")  # the plugin writes each pod's quota here
 
 
-def apply_flag_effects(spec: ComponentSpec, declared: DeclaredComponent) -> None:
-    """Change the pod of `declared` in place, so that the flags in `spec` can work."""
-    _mount_log_folder(declared, spec.settings.get("logFile", ""))
+def apply_flag_effects(spec: ComponentSpec, declared: DeclaredComponent, *, is_earlier: bool) -> None:
+    """Change the pod of `declared` in place, so that the flags in `spec` can work.
+
+    With `is_earlier`, only the changes are made that earlier releases of the reconciler made.
+    """
+    _mount_log_folder(declared, spec.settings.get("logFile", ""), is_earlier=is_earlier)
     _mount(declared, HostMount("kubeconfig", spec.settings.get("kubeconfig", ""), "File", read_only=True))
+    if is_earlier:
+        return
     typed = spec.typed_flags
     for name in flags.TLS_FILES:
         _mount(declared, HostMount(name, str(typed.get(name, "")), "File", read_only=True))
@@ -31,7 +36,7 @@ def _mount(declared: DeclaredComponent, mount: HostMount) -> None:
         declared.template.body["spec"].setdefault("volumes", []).append(mount.volume)
 
 
-def _mount_log_folder(declared: DeclaredComponent, log_file: str) -> None:
+def _mount_log_folder(declared: DeclaredComponent, log_file: str, *, is_earlier: bool) -> None:
     folder = posixpath.dirname(log_file)
     if not folder.startswith("/") or folder == "/" or declared.mount_containing(log_file):
         return
@@ -39,7 +44,7 @@ def _mount_log_folder(declared: DeclaredComponent, log_file: str) -> None:
     volume = declared.volume_at(mount["mountPath"].rstrip("/")) if mount else None
     if not (mount and volume and "hostPath" in volume):
         return
-    if mount.get("subPath"):
+    if mount.get("subPath") and not is_earlier:
         # From v26.1 the volume is the host's /var/log, in which an init container creates the usual folder.
         # That container changes the folder's owner and mode, so it is not pointed at a folder of the user's.
         _mount(declared, HostMount("log-folder", folder, "Directory"))

@@ -50,7 +50,20 @@ _COPIED_FIELDS = (
 
 def patch_base(component: Component, document: Document, base: Sequence[Manifest]) -> list[Manifest]:
     """Return copies of the objects in `base`, with the settings from the component's `spec` applied."""
+    manifests = _patched(component, document, base, is_earlier=False)
+    if not component.spec.manifest:
+        return manifests
+    # Earlier releases patched v26.1's manifests wrongly, and the correction alone must not restart a pod.
+    earlier = _patched(component, document, base, is_earlier=True)
+    return [
+        new if new.body == old.body else replace(new, earlier_spec=old.body["spec"])
+        for new, old in zip(manifests, earlier, strict=True)
+    ]
 
+
+def _patched(
+    component: Component, document: Document, base: Sequence[Manifest], *, is_earlier: bool
+) -> list[Manifest]:
     def editable(manifest: Manifest) -> Manifest:
         """Return a version of `manifest` to which the component's settings can safely be applied.
 
@@ -75,7 +88,7 @@ def patch_base(component: Component, document: Document, base: Sequence[Manifest
         raise Failure("base", message, document.at("spec", "manifest"))
     try:
         for declared in containers:
-            _ComponentPatcher(component, document, declared).apply(manifests)
+            _ComponentPatcher(component, document, declared, is_earlier=is_earlier).apply(manifests)
     except (TypeError, AttributeError, KeyError):
         message = f"{component.spec.manifest} has a malformed pod template; copy the vendor's file again"
         raise Failure("base", message, document.at("spec", "manifest")) from None
@@ -89,7 +102,10 @@ class _ComponentPatcher:
     The objects are changed in place.
     """
 
-    def __init__(self, component: Component, document: Document, declared: DeclaredComponent) -> None:
+    def __init__(
+        self, component: Component, document: Document, declared: DeclaredComponent, *, is_earlier: bool
+    ) -> None:
+        self._is_earlier = is_earlier  # to patch as earlier releases did
         self._component = component
         self._document = document
         self._declared = declared
@@ -105,7 +121,7 @@ class _ComponentPatcher:
             return
         if isinstance(component.spec, NodeComponentSpec) and component.spec.rollout:
             self._set_rollout(component.spec.rollout)
-        apply_flag_effects(component.spec, self._declared)
+        apply_flag_effects(component.spec, self._declared, is_earlier=self._is_earlier)
         # The built-in manifest has the flags of v7.3, and another release exits if it does not know one.
         built_in_flags = {} if component.spec.manifest else (self._declared.settings or {})
         unsupported = {
@@ -132,7 +148,7 @@ class _ComponentPatcher:
         }
         # From v26.1, an init container runs the component's own image to create the log folder.
         for _, init_container in items_of(pod.get("initContainers")):
-            if init_container.get("image") == container.get("image"):
+            if init_container.get("image") == container.get("image") and not self._is_earlier:
                 init_container |= image_fields
         container |= image_fields
         if spec.node_selector:
