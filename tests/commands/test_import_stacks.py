@@ -27,7 +27,7 @@ def imported(*nodes):
         (hami_node("n", 0, unhealthy="A"), "hami-910b3", "atlas-800t-a2", HAMI_CHIP, "HAMi", 8),
         (hami_node("n", 0, "ABC", word="Ascend310P"), "hami-310p", "atlas-300i-pro", P, "HAMi", 3),
         (hami_node("n", 0, "ABCD", word="Ascend910A"), "hami-910a", "atlas-800-half", f"{CHIP}A", "HAMi", 4),
-        (hami_node("n", 0, word="Ascend910C"), "hami-910c", "atlas-800t-a3", f"{CHIP}C", "HAMi", 8),
+        (hami_node("n", 0, word="Ascend910C"), "hami-910c", "atlas-9000-a3", f"{CHIP}C", "HAMi", 8),
         (hami_node("n", 0, word="Ascend910B4-1"), "hami-910b4-1", "atlas-800t-a2", f"{CHIP}B4-1", "HAMi", 8),
         (hami_node("n", 0, word="Ascend910"), "hami-910", "atlas-800t-a2", CHIP, "HAMi", 8),
         (cloud_node("n", faulty=[1]), "cloud-1980", "atlas-800t-a2", CLOUD_CHIP, "HuaweiCloud", 8),
