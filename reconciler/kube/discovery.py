@@ -22,6 +22,7 @@ class Discovery:
         self._served: dict[str, dict[str, Resource]] = {
             "v1": {resource.kind: resource for resource in CORE_RESOURCES}
         }
+        self._versions: dict[str, list[str]] | None = None  # by API group
 
     async def kinds(self, api_version: str) -> dict[str, Resource]:
         """Return the API resources that `api_version` serves, as a dict that is keyed by kind."""
@@ -69,28 +70,48 @@ class Discovery:
                 break
         return resource
 
+    async def if_installed(self, resource: Resource) -> Resource | None:
+        """Return a kind that many clusters lack, preferably at the version of `resource`.
+
+        All the kinds whose API groups are absent cost one request together.
+        """
+        group = group_of(resource.api_version)
+        if not group:
+            return await self.resource(resource.api_version, resource.kind)
+        if self._versions is None:
+            self._versions = {
+                entry["name"]: [version["groupVersion"] for version in entry["versions"]]
+                for entry in (await self._client.read("/apis") or {}).get("groups") or []
+            }
+        versions = self._versions.get(group, [])
+        for api_version in sorted(versions, key=lambda version: version != resource.api_version):
+            if served := await self.resource(api_version, resource.kind):
+                return served
+        return None
+
     async def _list_resources(self, api_version: str) -> list[Json]:
         listing = await self._client.read(api_root(api_version)) or {}
         return [item for item in listing.get("resources") or [] if "/" not in item["name"]]
 
 
 class ApiGroups:
-    """Tells which API groups the server has now. Those who ask at the same time share one request."""
+    """Finds kinds in the API groups that the server has now. Concurrent callers share their requests."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lock = asyncio.Lock()
-        self._names: set[str] = set()
+        self._discovery = Discovery(client)
         self._answered_at = -math.inf
 
-    async def has(self, group: str) -> bool:
+    async def find(self, resource: Resource) -> Resource | None:
         asked_at = time.monotonic()
         async with self._lock:
             if self._answered_at < asked_at:
-                listing = await self._client.read("/apis") or {}
-                self._names = {entry["name"] for entry in listing.get("groups") or []}
+                self._discovery = Discovery(self._client)
+            served = await self._discovery.if_installed(resource)
+            if self._answered_at < asked_at:
                 self._answered_at = time.monotonic()
-        return group in self._names
+            return served
 
 
 def _resource(api_version: str, item: Json) -> Resource:

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from reconciler.core.backoff import next_delay
 from reconciler.core.errors import Failure
-from reconciler.core.objects import Json, group_of
+from reconciler.core.objects import Json
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import ApiGroups, Discovery
@@ -112,10 +112,8 @@ class Informer(Generic[T]):
         return await self._list()
 
     async def _list_if_possible(self, groups: ApiGroups) -> tuple[dict[Name, T], str]:
-        if not await groups.has(group_of(self._wanted.api_version)):
-            return {}, ""
         try:
-            served = await Discovery(self._client).any_version(*self._wanted[:2])
+            served = await groups.find(self._wanted)
             if served is None:
                 return {}, ""
             self._resource = served
