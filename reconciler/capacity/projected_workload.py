@@ -33,7 +33,6 @@ from reconciler.workloads.registry import WORKLOAD_KINDS
 from reconciler.workloads.updates import RollingUpdate
 
 _MALFORMED_FIELD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
-_ROLE_LISTS = ("roles", "components", "workerGroupSpecs", "replicatedJobs")
 # The label in which a controller names the version of the pod template.
 REVISION_LABELS = {objects.DEPLOYMENT: "pod-template-hash", objects.STATEFUL_SET: "controller-revision-hash"}
 # The other labels that controllers add to pods start with one of these.
@@ -44,22 +43,12 @@ _CONTROLLER_LABEL_PREFIXES = (
     "group-name",
     "job-name",
     "job-role",
-    "jobset.sigs.k8s.io/",
-    "infer.huawei.com/",
-    "leaderworkerset.sigs.k8s.io/",
-    "modelserving.volcano.sh/",
-    "ray.io/",
-    "rbg.workloads.x-k8s.io/",
-    "role-template-hash",
-    "roleset-name",
-    "rollouts-pod-template-hash",
-    "storm-service-",
-    "stormservice.orchestration.aibrix.ai/",
     "replica-index",
     "replica-type",
     "statefulset.kubernetes.io/",
     "training.kubeflow.org/",
     "volcano.sh/",
+    *(prefix for kind in WORKLOAD_KINDS.values() for prefix in kind.label_prefixes),
 )
 
 
@@ -319,14 +308,12 @@ def _sets_size(change: Change | None) -> bool:
         return False
     kind = WORKLOAD_KINDS.get(change.key.group_kind)
     size_fields = kind.size_fields if kind else ()
-    return change.action != "update" or any(
-        field.steps[-1] in size_fields or _is_role(field.steps) for field in change.fields
-    )
+    return change.action != "update" or any(_last_name(field.steps) in size_fields for field in change.fields)
 
 
-def _is_role(path: FieldPath) -> bool:
-    """Return whether a path leads to a whole item of a list of roles, each of which has pods of its own."""
-    return isinstance(path[-1], int) and path[-2] in _ROLE_LISTS
+def _last_name(path: FieldPath) -> str | int:
+    """Return the name of the field that a path leads to, or the name of the list if it leads to an item."""
+    return path[-2] if isinstance(path[-1], int) else path[-1]
 
 
 def _clamp_to_autoscaler(workload: ProjectedWorkload, autoscaler: Json) -> ProjectedWorkload:

@@ -114,13 +114,17 @@ def _stall_problem(projected: ProjectedCluster, rollout: _Rollout) -> FitProblem
             f"{'will' if is_certain else 'might'} stall: while the old pods still run, "
             "the free chips and the affinity or spread constraints leave too few nodes for the new pods"
         )
+    elif is_certain and rollout.limits.in_place_fix:
+        outcome = "will stall: too few chips are free for the second copy that the update starts"
     elif is_certain:
         extra = "pod" if rollout.limits.pods_per_replica == 1 else "replica"
         outcome = f"will stall: no chips are free for the extra {extra} that maxSurge adds"
     else:
         outcome = "might stall: the new pods might get no chips while the old pods still run"
     has_recreate = rollout.workload.key.group_kind == DEPLOYMENT
-    if not has_recreate or (not rollout.limits.max_unavailable and rollout.min_new_pods < demand.pods):
+    if rollout.limits.in_place_fix:
+        fix = rollout.limits.in_place_fix
+    elif not has_recreate or (not rollout.limits.max_unavailable and rollout.min_new_pods < demand.pods):
         fix = "set maxSurge: 0 and maxUnavailable: 1 in the workload's update strategy"
     else:
         fix = "set the workload's update strategy to Recreate"

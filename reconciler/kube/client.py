@@ -277,16 +277,17 @@ class Client:
             options["gracePeriodSeconds"] = 0
         await self._delete_by_uid("DELETE", resource.path(namespace, name), options)
 
-    async def evict(self, namespace: str, name: str, uid: str) -> None:
+    async def evict(self, namespace: str, name: str, uid: str, *, last: bool = False) -> None:
         """Evict a pod through the Eviction API, which respects PodDisruptionBudgets.
 
-        The pod is evicted only if its UID is `uid`.
+        The pod is evicted only if its UID is `uid`. `last` has the same meaning as for `delete`.
         """
+        propagation = {"propagationPolicy": "Foreground"} if last else {}
         eviction = {
             "apiVersion": await self._eviction_api_version(),
             "kind": "Eviction",
             "metadata": {"namespace": namespace, "name": name},
-            "deleteOptions": {"preconditions": {"uid": uid}},
+            "deleteOptions": {"preconditions": {"uid": uid}, **propagation},
         }
         await self._delete_by_uid("POST", PODS.path(namespace, name, "eviction"), eviction)
 

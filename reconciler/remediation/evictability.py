@@ -169,7 +169,7 @@ def _grouping(
     The result is a `PodGrouping` if the pod is in a group, and None if the pod is evicted alone. If the pod
     cannot be moved, the result is a string with the reason.
     """
-    if reason := _why_not_replaceable(cluster, pod, workload):
+    if reason := _why_not_replaceable(cluster, pod, workload) or rule.unreplaced_reason:
         return reason
     specs = [policy.spec for _, policy in matching]
     group_labels = {spec.group_label for spec in specs if spec.group_label and spec.group_label in pod.labels}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from reconciler.cluster.pods import Pod
@@ -13,6 +14,7 @@ from reconciler.state.ledger import CreationCutoff, PodGrouping
 from reconciler.workloads.live import Workload
 
 MAX_GROUP_SIZE = 5000  # pods; the ledger has to store a move for each
+GROUP_RESTART_SECONDS = 5  # that a controller gets to delete the rest of a group, once one pod is gone
 
 GroupKey = tuple[str, ...]
 
@@ -60,24 +62,73 @@ class EvictionGroup:
         """Return the members that belong to one of `jobs`."""
         return [member for member in self.members if any(own.uid == job.uid for own in member[1].jobs)]
 
-    @property
+    @cached_property
     def members_to_evict(self) -> Sequence[tuple[Pod, Evictable]]:
-        """The pods of the group that the reconciler has to evict itself.
+        """The pods of the group that the reconciler has to evict itself, in that order.
 
-        If a controller restarts several pods when one of them is evicted, only one of those is listed.
+        If a controller restarts several pods when one of them is evicted, only one of those is listed. A
+        second eviction could make it start a pod that it then has to delete again.
         """
         # A controller may leave a group alone while that is still starting.
         is_starting = any(pod.is_pending for pod, _ in self.members)
-        first_members: dict[GroupKey, tuple[Pod, Evictable]] = {}
-        for pod, evictable in self.members:
-            workload, rule = evictable.workload, evictable.rule
-            key: GroupKey = (pod.uid,)
-            if workload.eviction_cost.restarts_all_pods:
-                key = (workload.uid,)
-            elif rule.restarts_group and not is_starting:
-                key = (workload.uid, *(pod.labels.get(label, pod.uid) for label in rule.group_labels))
-            first_members.setdefault(key, (pod, evictable))
-        return list(first_members.values())
+        is_forced = self.mode == "force"
+        owners = {
+            _controller_group(pod, evictable): (pod, evictable)
+            for pod, evictable in self.members
+            if evictable.rule.is_owning_member(pod.labels)
+        }
+        chosen: dict[GroupKey, tuple[Pod, Evictable]] = {}
+        for member in self.members:
+            pod, evictable = member
+            key = _controller_group(pod, evictable)
+            if evictable.workload.eviction_cost.restarts_all_pods:
+                chosen.setdefault((evictable.workload.uid,), member)
+            elif key in owners:
+                chosen[key] = owners[key]
+            elif evictable.rule.restarts_group and not is_starting:
+                chosen.setdefault(key, member)
+            else:
+                chosen[(pod.uid,)] = member
+        # A pod on a lost node never finishes terminating, so its grace period has to start now.
+        lost = [
+            member
+            for affected, member in zip(self.affected, self.members, strict=False)
+            if affected.cause.kind == "lost" and not is_forced and is_stopped_with_group(member[1])
+        ]
+        return list({pod.uid: (pod, evictable) for pod, evictable in (*chosen.values(), *lost)}.values())
+
+    @property
+    def members_to_follow(self) -> Sequence[tuple[Pod, Evictable]]:
+        """The affected pods that their controller will delete.
+
+        They get a move too, because a pod on a bad chip can be slow to stop, and may have to be forced.
+        """
+        evicted = {pod.uid for pod, _ in self.members_to_evict}
+        return [
+            (pod, evictable)
+            for pod, evictable in self.members[: len(self.affected)]
+            if pod.uid not in evicted and is_stopped_with_group(evictable)
+        ]
+
+
+def is_stopped_with_group(evictable: Evictable) -> bool:
+    """Return whether the eviction of one other pod of its group can make the controller delete a pod."""
+    return evictable.rule.restarts_group or bool(evictable.rule.owning_member)
+
+
+def owns_its_group(cluster: Cluster, pod: Pod) -> bool:
+    """Return whether a pod owns the other pods of its group, and so needs foreground deletion.
+
+    The others then stop at the same time, and are gone before the pod's replacement is created.
+    """
+    evictability = evictability_of(cluster, pod)
+    return isinstance(evictability, Evictable) and evictability.rule.is_owning_member(pod.labels)
+
+
+def _controller_group(pod: Pod, evictable: Evictable) -> GroupKey:
+    """Return a key that is equal for the pods that their controller treats as one group."""
+    labels = evictable.rule.group_labels
+    return (evictable.workload.uid, *(pod.labels.get(label, pod.uid) for label in labels))
 
 
 def form_groups(

@@ -20,13 +20,15 @@ from reconciler.core.wording import count
 from reconciler.remediation.budgets import MoveBudgets
 from reconciler.remediation.causes import AffectedPod
 from reconciler.remediation.disruption_budgets import check_disruption_budgets
-from reconciler.remediation.evictability import Evictable
+from reconciler.remediation.evictability import Evictable, evictability_of
 from reconciler.remediation.eviction_groups import (
+    GROUP_RESTART_SECONDS,
     EvictionGroup,
     GroupKey,
     creation_cutoff,
     group_key,
     is_created_after,
+    is_stopped_with_group,
     peer_pods,
 )
 from reconciler.remediation.eviction_waits import Delay, check_waits
@@ -42,6 +44,7 @@ ATTEMPT_WINDOW = 3600  # seconds; a replacement that faults later than this is n
 MAX_DELAYED_MOVES = 1000
 
 _SCHEDULED_CAUSES = ("maintenance", "reset")  # a move for one of these never counts as a repeated attempt
+_LEFT_TO_CONTROLLER = "the pod's controller deletes it after another pod of its group has been evicted"
 _FIX_AND_RESUME = "fix the cause, then run: reconciler resume"
 
 
@@ -97,7 +100,7 @@ class EvictionPlanner:
                 continue
             if move.leader_uid not in self._started_groups:
                 unissued[uid] = move
-            elif uid not in self.recently_refused:
+            elif uid not in self.recently_refused and not self._is_left_to_controller(move):
                 # Half of a group cannot work, so the rest is evicted, whatever has changed meanwhile.
                 self.evict.append(uid)
 
@@ -114,6 +117,15 @@ class EvictionPlanner:
                 unissued.pop(move.uid, None)
         for uid, move in unissued.items():
             self.moves[uid] = mark_closed(move, "dropped", self._why_dropped(move), self.now)
+
+    def _is_left_to_controller(self, move: Move) -> bool:
+        """Return whether a pod's controller is expected to delete it, after the eviction of another pod."""
+        pod, gone_at = self.cluster.pod_by_uid.get(move.uid), self.moves[move.leader_uid].gone_at
+        is_overdue = gone_at is not None and self.now >= gone_at + GROUP_RESTART_SECONDS
+        if pod is None or is_overdue:
+            return False
+        evictability = evictability_of(self.cluster, pod)
+        return isinstance(evictability, Evictable) and is_stopped_with_group(evictability)
 
     def _priority(
         self, group: EvictionGroup, unissued: Mapping[str, Move]
@@ -149,9 +161,11 @@ class EvictionPlanner:
             for workload in group.jobs
             if workload.eviction_cost.retry_limit
         }
-        earlier = unissued.get(first_move.uid)
-        refusal = earlier.reason if earlier and earlier.was_refused else None
-        if earlier and refusal and first_move.uid in self.recently_refused:
+        evicted = [pod.uid for pod, _ in group.members_to_evict]
+        leader_uid = evicted[0]  # not the affected pod, if another pod owns the group
+        earlier, last_try = unissued.get(first_move.uid), unissued.get(leader_uid)
+        refusal = last_try.reason if last_try and last_try.was_refused else None
+        if earlier and refusal and leader_uid in self.recently_refused:
             self._surges.count(group, earlier)
             return [unissued[pod.uid] for pod, _ in group.members if pod.uid in unissued]
         first_move, delay = self._next_step(group, first_move, earlier, retries_used)
@@ -173,22 +187,24 @@ class EvictionPlanner:
         peers = peer_pods(self.cluster, first_move.namespace, first_move.workload_uid, first_move.group)
         cohort = first_move.surge.cutoff if first_move.surge else creation_cutoff(peers)
         moves = []
-        for pod, evictable in group.members_to_evict:
+        for index, (pod, evictable) in enumerate((*group.members_to_evict, *group.members_to_follow)):
             move = move_of(
                 pod,
                 evictable,
-                leader_uid=first_move.uid,
-                cohort=cohort if pod.uid == first_move.uid else None,
+                leader_uid=leader_uid,
+                cohort=cohort if pod.uid == leader_uid else None,
                 retries=retries_used.get(evictable.workload.uid, 0),
                 force_after=max(evictable.policy.grace_period, pod.termination_period),
                 place_within=evictable.policy.placement_timeout,
                 ready_within=evictable.policy.replacement_timeout,
             )
+            if index >= len(evicted):
+                move = move.with_changes(reason=_LEFT_TO_CONTROLLER)
             # A refused eviction is retried, and keeps showing the refusal until a retry succeeds.
             moves.append(mark_refused(move, refusal) if refusal else with_reason(move, move.reason))
             if not (move.surge and move.voluntary):
                 self._budgets.add(move)
-            self.evict.append(pod.uid)
+        self.evict += evicted
         if not (group.voluntary or group.is_stuck_terminating or first_move.surge):
             self._new_competitors += [pod for pod, _ in group.members]
         return moves
@@ -332,11 +348,11 @@ class EvictionPlanner:
             if move.visible_at is not None:
                 return "Volcano moved the pod first"
             return "something else evicted or deleted the pod first"
-        if (
-            move.group
-            and group_key(move.namespace, move.workload_uid, move.group) in self._latest_move_by_group
-        ):
-            return "the pod is moved together with its eviction group"
+        if move.group:
+            key = group_key(move.namespace, move.workload_uid, move.group)
+            latest = self._latest_move_by_group.get(key)
+            if latest and not latest.settled and not is_created_after(pod, latest.cohort):
+                return "the pod is moved together with its eviction group"
         if move.cause in ("fault", "lost", "degraded"):
             return "the fault has cleared, or the pod no longer has to be moved"
         return "the isolation or maintenance has ended, or the pod no longer has to be moved"

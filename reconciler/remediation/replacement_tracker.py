@@ -8,7 +8,7 @@ from reconciler.ascend.chips import chip_id
 from reconciler.cluster.node_health import HealthByNode
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.remediation.eviction_groups import is_created_after, peer_pods
+from reconciler.remediation.eviction_groups import GROUP_RESTART_SECONDS, is_created_after, peer_pods
 from reconciler.remediation.pod_groups import why_pod_group_waits
 from reconciler.remediation.pod_records import mark_closed, mark_issued, with_reason
 from reconciler.state.ledger import CreationCutoff, Move
@@ -31,6 +31,8 @@ def deadlines(moves: Iterable[Move]) -> Iterator[float]:
             yield from (
                 move.gone_at + delay for delay in (move.place_within, move.ready_within, _GIVE_UP_SECONDS)
             )
+            if move.group:
+                yield move.gone_at + GROUP_RESTART_SECONDS
 
 
 class ReplacementTracker:
@@ -48,6 +50,12 @@ class ReplacementTracker:
         self._now = now
         self._claimed_replacements = {move.replacement_uid for move in self.moves.values()}
         self._moved_names = {(move.namespace, move.pod) for move in self.moves.values() if not move.closed}
+        # A workload can have several roles. A pod that is named like another moved pod has that pod's role.
+        self._moved_stems = {
+            (move.workload_uid, _name_stem(move.pod))
+            for move in self.moves.values()
+            if move.issued_at is not None and (move.group or not move.closed)
+        }
         self._awaited_replacements: set[str] = set()  # UIDs of new pods that an open move already waits for
         self._working_pods: dict[str, set[str]] = {}  # pod UIDs, by workload UID
         # For each eviction group: its new pods by name, and the first of those that does not work yet.
@@ -57,7 +65,7 @@ class ReplacementTracker:
         """Bring every move up to date with the cluster."""
         for uid, move in self.moves.items():
             if move.issued_at is None and not move.closed and self._was_sent(move):
-                move = mark_issued(move, self._now)  # we stopped after the eviction, before recording it
+                move = self._mark_sent(move)
             if move.issued_at is not None and not move.settled:
                 move = self._track_termination(move)
                 if not move.closed:
@@ -75,6 +83,14 @@ class ReplacementTracker:
             return False
         pods = (self._cluster.pod_by_uid.get(uid) for uid in (move.uid, move.leader_uid))
         return all(pod is None or (pod.terminating and not move.stranded) for pod in pods)
+
+    def _mark_sent(self, move: Move) -> Move:
+        """Record that a pod is stopping, after an unrecorded eviction or a deletion by its controller."""
+        move = mark_issued(move, self._now)
+        if move.is_leader:
+            return move
+        reason = "the pod is stopping with the rest of its eviction group"
+        return with_reason(move, reason, forced=False, force_after=0 if move.forced else move.force_after)
 
     def _track_termination(self, move: Move) -> Move:
         pod = self._cluster.pod_by_uid.get(move.uid)
@@ -105,7 +121,12 @@ class ReplacementTracker:
 
         The move is done when a new pod of the same workload is Ready on healthy chips.
         """
-        new_pods = list(self._own_replacements(move, self._new_pods(move, move.cohort)))
+        new_pods = [
+            pod
+            for pod in self._own_replacements(move, self._new_pods(move, move.cohort))
+            if _name_stem(pod.name) == _name_stem(move.pod)
+            or (move.workload_uid, _name_stem(pod.name)) not in self._moved_stems
+        ]
         started_first = self._cluster.pod_by_uid.get(move.surge.replacement_uid) if move.surge else None
         if started_first and not started_first.terminating:
             new_pods = [started_first]
@@ -143,6 +164,8 @@ class ReplacementTracker:
             )
         size = workload.replicas if workload and not move.group.labels else move.group.size
         own = self._own_replacements(move, new_pods)
+        if len(new_pods) < size and (reason := self._why_not_restarted(move)):
+            return self._wait_or_stall(move, reason, is_scheduled=False, all_created=False)
         if not_working or len(new_pods) < size:
             own_not_working = next(filterfalse(self._is_working, own), None) if not_working else None
             return self._keep_waiting(
@@ -156,6 +179,25 @@ class ReplacementTracker:
         if workload is None or self._count_working_peers(move) >= workload.replicas:
             return mark_closed(move, "done", _NO_REPLACEMENT_NEEDED, self._now)
         return self._keep_waiting(move, None, all_created=False)
+
+    def _why_not_restarted(self, move: Move) -> str:
+        """Return a message if the evicted pod is gone, and its controller has not deleted the others."""
+        first_move = self.moves.get(move.leader_uid, move)
+        if first_move.gone_at is None or self._now < first_move.gone_at + GROUP_RESTART_SECONDS:
+            return ""
+        old_pods = sorted(
+            pod.name
+            for pod in peer_pods(self._cluster, move.namespace, move.workload_uid, move.group)
+            if not (is_created_after(pod, first_move.cohort) or pod.terminating)
+            and (pod.uid not in self.moves or self.moves[pod.uid].closed)
+        )
+        if not old_pods:
+            return ""
+        others = f" and {len(old_pods) - 1} more" if len(old_pods) > 1 else ""
+        return (
+            f"the controller of {move.workload} has not restarted the rest of the eviction group "
+            f"({old_pods[0]}{others}); check that the controller is running, and then delete those pods"
+        )
 
     def _own_replacements(self, move: Move, new_pods: Mapping[str, Pod]) -> Iterator[Pod]:
         """Yield the pods among `new_pods` that can replace the moved pod.
@@ -200,6 +242,9 @@ class ReplacementTracker:
             reason = "the pod was evicted, and is still terminating"
         else:
             reason = "the pod is gone, and has no replacement yet"
+        return self._wait_or_stall(move, reason, is_scheduled=is_scheduled, all_created=all_created)
+
+    def _wait_or_stall(self, move: Move, reason: str, *, is_scheduled: bool, all_created: bool) -> Move:
         waited = (
             self._now - move.gone_at if move.gone_at is not None else -1
         )  # deadlines start when it is gone
@@ -254,6 +299,11 @@ class ReplacementTracker:
 
     def _is_working(self, pod: Pod) -> bool:
         return is_working(pod, self._healths)
+
+
+def _name_stem(pod_name: str) -> str:
+    """Return a pod's name without its random suffix or its ordinal."""
+    return pod_name.rpartition("-")[0]
 
 
 def is_working(pod: Pod, healths: HealthByNode) -> bool:

@@ -70,6 +70,19 @@ def health_by_condition(live: Json, condition_type: str, *, if_absent: Health = 
     return Health("progressing", condition_message(live, condition_type))
 
 
+def workload_health(live: Json, condition_type: str, *, if_absent: Health = NOT_OBSERVED) -> Health:
+    """Return the health that one status condition of a workload shows.
+
+    The result always has a reason, because a summary of health counts only the objects that have one.
+    """
+    if not condition(live, condition_type):
+        return if_absent
+    state: Literal["healthy", "progressing"] = (
+        "healthy" if is_condition_true(live, condition_type) else "progressing"
+    )
+    return Health(state, condition_message(live, condition_type))
+
+
 def rollout_health(
     live: Json,
     wanted: int,

@@ -11,7 +11,7 @@ from reconciler.ascend.labels import VOLCANO
 from reconciler.core.objects import FieldPath, GroupKind, Json, Key, dig, group_of, text_of, value_at
 from reconciler.core.resources import Resource
 from reconciler.workloads.chip_requests import template_requests_chips
-from reconciler.workloads.health import Health, health_by_condition
+from reconciler.workloads.health import Health, workload_health
 from reconciler.workloads.updates import DowntimeCause, RollingUpdate, UpdateState
 
 TEMPLATE, REPLICAS = ("spec", "template"), ("spec", "replicas")
@@ -101,7 +101,9 @@ class EvictionRule(NamedTuple):
 
     group_labels: tuple[str, ...] = ()  # pods that have equal values for these labels are evicted together
     restarts_group: bool = False  # after one eviction, the controller deletes the rest of that group
+    owning_member: Mapping[str, str] = _NO_LABELS  # the labels of a pod whose deletion deletes its group
     fatal_reason: str = ""  # why the eviction of such a pod would end the workload
+    unreplaced_reason: str = ""  # why such a pod would get no replacement, and how to change that
     # The labels that identify the pod's nearest owner, if that is not the workload; for `groupBy: owner`.
     owner_labels: tuple[str, ...] = ()
     # The labels of the pods that the rule applies to. A value of None stands for any value.
@@ -109,6 +111,9 @@ class EvictionRule(NamedTuple):
 
     def applies_to(self, labels: Mapping[str, str]) -> bool:
         return all(key in labels and value in (None, labels[key]) for key, value in self.selector.items())
+
+    def is_owning_member(self, labels: Mapping[str, str]) -> bool:
+        return bool(self.owning_member) and self.owning_member.items() <= labels.items()
 
 
 class WorkloadKind(ABC):
@@ -138,11 +143,14 @@ class WorkloadKind(ABC):
 
     # How a plan counts its pods.
     is_counted = True  # its pod sets say how many pods need a node now
-    size_fields: tuple[str, ...] = ("replicas",)  # the names of the fields that change its number of pods
+    # The names of the fields that change its number of pods, and of the lists whose items have pods.
+    size_fields: tuple[str, ...] = ("replicas",)
+    label_prefixes: tuple[str, ...] = ()  # of the labels that its controller adds to pods
     is_volcano_job = False  # Volcano schedules it by default, and reads its labels as well as its pods'
 
     # How a sync treats it.
     immutable_fields: tuple[str, ...] = ()  # the common ones in its spec, for a plan that has no API server
+    updates_observed_generation = True  # otherwise `status.observedGeneration` can lag for ever
     completion_reason = ""  # the reason in its health once it has completed; a hook waits for that
     # If its controller reads most of the spec only once: the fields that it still follows. `*` is an index.
     followed_fields: frozenset[str] | None = None
@@ -168,7 +176,7 @@ class WorkloadKind(ABC):
 
     def health(self, live: Json) -> Health:
         """Return the workload's health, from its status."""
-        return health_by_condition(live, "Ready", if_absent=UNKNOWN_HEALTH)
+        return workload_health(live, "Ready", if_absent=UNKNOWN_HEALTH)
 
     def has_finished(self, live: Json) -> bool:
         """Return whether the workload has completed or failed, and will run no more pods."""

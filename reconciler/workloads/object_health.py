@@ -44,15 +44,17 @@ def health_of(live: Json | None) -> Health:
         return Health("missing", "the object is not in the cluster")
     if is_terminating(live):
         return Health("progressing", "the object is being deleted")
+    group_kind = Key.of(live).group_kind
+    kind = WORKLOAD_KINDS.get(group_kind)
     observed = dig(live, "status", "observedGeneration")
-    if isinstance(observed, int) and observed < number_at(live, "metadata", "generation"):
+    is_behind = isinstance(observed, int) and observed < number_at(live, "metadata", "generation")
+    if is_behind and (kind is None or kind.updates_observed_generation):
         return NOT_OBSERVED
     if is_condition_true(live, "Stalled"):
         return Health("failed", condition_message(live, "Stalled"))
     if is_condition_true(live, "Reconciling"):
         return Health("progressing", condition_message(live, "Reconciling"))
-    group_kind = Key.of(live).group_kind
-    if kind := WORKLOAD_KINDS.get(group_kind):
+    if kind:
         return kind.health(live)
     return _OTHER_KINDS.get(group_kind, _unregistered_kind)(live)
 

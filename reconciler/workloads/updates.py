@@ -16,11 +16,12 @@ class RollingUpdate(NamedTuple):
     max_unavailable: int
     pods_per_replica: int = 1  # a new replica is Ready only when this many pods are
     path: FieldPath = ("spec", "strategy")  # of the setting
+    in_place_fix: str = ""  # for an update that starts a whole second copy: how to update without one
 
     @classmethod
-    def all_at_once(cls, pods: int, path: FieldPath) -> Self:
+    def all_at_once(cls, pods: int, path: FieldPath, in_place_fix: str) -> Self:
         """Describe an update that stops no old pod until all the new pods are Ready."""
-        return cls(pods, 0, pods, path)
+        return cls(pods, 0, pods, path, in_place_fix)
 
 
 class UpdateState(NamedTuple):

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from reconciler.core.objects import value_at
 from tests.support import workload_kinds as kinds
 from tests.support.objects import manifest, pod_template, pool, replicated
 from tests.support.plans import findings_of
@@ -61,6 +62,29 @@ def test_which_pods_a_new_image_restarts(plan, body, restarted):
     assert sum(entry["pods"] for entry in result.json["impact"]) == restarted
 
 
+RECREATED = kinds.ray_cluster(upgradeStrategy={"type": "Recreate"})
+ROLE, GROUP = ("template", "roles", 0), ("workerGroupSpecs", 0)
+
+
+@pytest.mark.parametrize(
+    ("body", "path", "edit", "restarted"),
+    [
+        (kinds.model_serving(), ROLE, {"workerReplicas": 2}, 10),
+        (kinds.model_serving(), ROLE, {"replicas": 3}, 0),
+        (RECREATED, GROUP, {"rayStartParams": {"num-cpus": "1"}}, 8),
+        (RECREATED, GROUP, {"replicas": 3}, 0),
+        (RECREATED, (*GROUP, "template", "spec"), {"tolerations": [{"operator": "Exists"}]}, 0),
+        (kinds.ray_service(), ("rayClusterConfig", *GROUP), {"numOfHosts": 3}, 8),
+        (kinds.ray_service(), ("rayClusterConfig", *GROUP), {"replicas": 3}, 0),
+    ],
+)
+def test_which_other_edits_restart_the_pods(plan, body, path, edit, restarted):
+    edited = json.loads(json.dumps(body))
+    value_at(edited["spec"], path).update(edit)
+    entries = plan([nodes(4), body], [nodes(4), edited]).expect(1).json["impact"]
+    assert sum(entry["pods"] for entry in entries if entry["effect"] == "restarts") == restarted
+
+
 @pytest.mark.parametrize(
     ("body", "pods"),
     [
@@ -72,7 +96,8 @@ def test_which_pods_a_new_image_restarts(plan, body, restarted):
 def test_an_update_that_starts_a_second_copy_needs_twice_the_chips(plan, body, pods):
     for number, stalls in ((2 * pods, False), (2 * pods - 1, True)):
         result = plan([nodes(number), body], [nodes(number), with_new_image(body)])
-        assert ("will stall" in result.out) == stalls
+        assert ("will stall: too few chips are free for the second copy" in result.out) == stalls
+        assert "maxSurge" not in result.out
 
 
 @pytest.mark.parametrize("build", [kinds.model_serving, kinds.clone_set])

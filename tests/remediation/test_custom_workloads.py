@@ -151,14 +151,13 @@ OME, KSERVE_LLM = (
     ("ome.io/v1beta1", "InferenceService"),
     ("serving.kserve.io/v1alpha2", "LLMInferenceService"),
 )
-IGNORE_LIMIT = [{"action": "RestartJobSetAndIgnoreMaxRestarts"}]
+IGNORE_LIMIT = [{"name": "ignore", "action": "RestartJobSetAndIgnoreMaxRestarts"}]
 FAIL_ON_EVICTION = {"rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
 # For each case: the evicted pods, and the number of pods that restart.
 MOVES = {
     "Kthena restarts the role's replica": (kthena, "a", 2),
     "Kthena restarts the serving group": (lambda: kthena(recoveryPolicy="ServingGroupRecreate"), "a", 4),
-    "Kthena restarts nothing": (lambda: kthena(recoveryPolicy="None"), "ab", 2),
     "Kthena sets LeaderWorkerSet's labels": (lambda: kthena(extra_labels={f"{LWS}name": "w"}), "a", 2),
     "AIBrix PodSet": (aibrix, "ab", 2),
     "AIBrix single pod": (lambda: aibrix(first="decode"), "a", 1),
@@ -173,7 +172,7 @@ MOVES = {
     "JobSet whose Jobs retry": (jobs, "abcd", 4),
     "JobSet that restarts": (lambda: jobs(NO_RETRY, maxRestarts=3), "a", 4),
     "JobSet that restarts one Job": (
-        lambda: jobs(NO_RETRY, maxRestarts=3, rules=[{"action": "RestartJob"}]),
+        lambda: jobs(NO_RETRY, maxRestarts=3, rules=[{"name": "restart", "action": "RestartJob"}]),
         "a",
         2,
     ),
@@ -184,7 +183,7 @@ MOVES = {
             {"podFailurePolicy": FAIL_ON_EVICTION},
             rules=[
                 {**IGNORE_LIMIT[0], "onJobFailureReasons": ["PodFailurePolicy"]},
-                {"action": "FailJobSet"},
+                {"name": "fail", "action": "FailJobSet"},
             ],
         ),
         "a",
@@ -243,7 +242,7 @@ def test_a_move_ends_when_the_group_is_ready_again_and_nothing_is_evicted_twice(
 NO_HEAD_RESTART = {
     "annotations": {**kinds.GRACE["annotations"], f"{RAY}disable-provisioned-head-restart": "true"}
 }
-FAIL_RULE = {"action": "FailJobSet", "onJobFailureMessagePatterns": ["limit"]}
+FAIL_RULE = {"name": "fail", "action": "FailJobSet", "onJobFailureMessagePatterns": ["limit"]}
 FATAL = {
     "PyTorchJob with Never": (lambda: pytorch(restart_policy="Never"), "restartPolicy Never"),
     "PyTorchJob with ExitCode": (lambda: pytorch(restart_policy="ExitCode"), "restartPolicy ExitCode"),
@@ -274,6 +273,12 @@ def test_no_eviction_is_made_that_would_fail_the_job(build, reason):
     world = build()
     assert (evicted(world), world.move().state) == ([], "blocked")
     assert reason in world.move().reason
+
+
+def test_a_pod_that_kthena_would_not_replace_is_only_reported():
+    world = kthena(recoveryPolicy="None")
+    assert (evicted(world), world.rules) == ([], ["not-moved"])
+    assert "set recoveryPolicy to RoleRecreate" in world.decide().findings[0].message
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 
 from reconciler.remediation.decision import with_moves
 from reconciler.remediation.pod_records import mark_issued, mark_refused
-from tests.support.objects import acjob, batch_job, manifest, moved, replicated, vcjob
+from tests.support.objects import acjob, batch_job, moved, replicated, vcjob
+from tests.support.workload_kinds import leader_worker_set
 from tests.support.world import World
 
 GRACE = moved("grace")
@@ -48,8 +49,7 @@ def test_what_goes_with_a_faulted_pod(body, evicted):
 
 def leader_and_worker(policy=None, **group):
     """A LeaderWorkerSet with two groups. A chip of the first group's worker has just failed."""
-    spec = {"replicas": 2, "leaderWorkerTemplate": {"size": 2, **group}}
-    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec=spec)
+    body = leader_worker_set(**group)
     owner = {"apiVersion": body["apiVersion"], "kind": body["kind"], "name": "w", "uid": "w"}
     stateful_set = replicated("StatefulSet", "s", {"ownerReferences": [owner | {"controller": True}]})
     world = World(policy=policy).add(body).add(stateful_set, ours=False).fault()
@@ -268,7 +268,7 @@ def test_a_refused_group_has_not_begun_because_another_of_its_pods_ends():
 
 
 def test_a_pod_that_does_not_say_its_group_is_reported_and_stops_nothing():
-    body = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "w", GRACE, spec={"replicas": 1})
+    body = leader_worker_set(replicas=1, size=1)
     world = running(body, labels={"leaderworkerset.sigs.k8s.io/name": "w"}).fault(chip=1).pod("c", chips=[1])
     assert (settled(world), world.rules) == (["c"], ["not-moved"])
 

@@ -65,8 +65,8 @@ def test_what_changes_the_number_of_pods(body, pods):
     assert Workload.of(body).replicas == pods
 
 
-def rolled(total, **changes):
-    counts = dict.fromkeys(("replicas", "updatedReplicas", "availableReplicas", "readyReplicas"), total)
+def rolled(total, working="availableReplicas", **changes):
+    counts = dict.fromkeys(("replicas", "updatedReplicas", working), total)
     return {"observedGeneration": 1, **counts, **changes}
 
 
@@ -74,17 +74,19 @@ RAY_READY = {"conditions": true("HeadPodReady"), "readyWorkerReplicas": 7, "desi
 RANKS = {"Master": {"active": 1}, "Launcher": {"active": 1}, "Worker": {"active": 2}}
 PARTITION = {"rollingUpdateConfiguration": {"partition": "50%"}}
 HEALTH = [
+    (kinds.leader_worker_set(), {"conditions": true("Available")}, "healthy"),
     (kinds.model_serving(), rolled(2), "healthy"),
     (kinds.model_serving(), rolled(2, availableReplicas=1), "progressing"),
     (kinds.model_serving(), rolled(2, updatedReplicas=1, conditions=true("Available")), "progressing"),
     (kinds.model_serving(rolloutStrategy=PARTITION), rolled(2, updatedReplicas=1), "healthy"),
     (kinds.role_set(), {"conditions": true("Ready")}, "healthy"),
-    (kinds.storm_service(), rolled(2), "healthy"),
-    (kinds.storm_service(), rolled(2, readyReplicas=1), "progressing"),
+    (kinds.storm_service(), rolled(2, "readyReplicas"), "healthy"),
+    (kinds.storm_service(), rolled(2, "readyReplicas", readyReplicas=1), "progressing"),
     (kinds.storm_service(paused=True), {}, "suspended"),
     (kinds.ray_cluster(), RAY_READY, "healthy"),
     (kinds.ray_cluster(), RAY_READY | {"readyWorkerReplicas": 6, "state": "ready"}, "progressing"),
-    (kinds.ray_cluster(), {"state": "ready"}, "healthy"),
+    (kinds.ray_cluster(), {"state": "ready", "availableWorkerReplicas": 7}, "healthy"),
+    (kinds.ray_cluster(), RAY_READY | {"readyWorkerReplicas": 5, "desiredWorkerReplicas": 5}, "progressing"),
     (kinds.ray_cluster(suspend=True), {}, "suspended"),
     (kinds.ray_job(), {"jobDeploymentStatus": "Running", "rayClusterStatus": RAY_READY}, "healthy"),
     (kinds.ray_job(), {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}, "healthy"),
@@ -132,7 +134,24 @@ HEALTH = [
 
 @pytest.mark.parametrize(("body", "status", "state"), HEALTH, ids=[body["kind"] for body, _, _ in HEALTH])
 def test_health(body, status, state):
-    assert health_of(live(body, **status)).state == state
+    health = health_of(live(body, **status))
+    assert health.state == state
+    assert health.reason  # `status` counts only the objects that have one
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "state"),
+    [
+        (kinds.ray_cluster(), RAY_READY, "healthy"),
+        (kinds.ray_service(), {"conditions": true("Ready")}, "healthy"),
+        (kinds.custom("ome.io/v1beta1", "InferenceService", {}), {"conditions": true("Ready")}, "healthy"),
+        (kinds.leader_worker_set(), {"conditions": true("Available")}, "progressing"),
+    ],
+)
+def test_an_old_observed_generation_counts_only_if_the_controller_updates_it(body, status, state):
+    edited = live(body, observedGeneration=1, **status)
+    edited["metadata"]["generation"] = 2
+    assert health_of(edited).state == state
 
 
 def test_a_field_of_the_wrong_type_does_not_stop_the_watch_of_its_kind():

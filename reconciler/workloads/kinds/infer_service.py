@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from reconciler.core.objects import FieldPath, Json, dig, items_of, text_of
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import NOT_OBSERVED, Health, health_by_condition, number_at
+from reconciler.workloads.health import Health, number_at, workload_health
 from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKind
 
 _API_VERSION = "mindcluster.huawei.com/v1"
@@ -21,6 +21,8 @@ class InferServiceKind(WorkloadKind):
 
     resource = Resource(_API_VERSION, "InferService", "inferservices")
     name_labels: tuple[str, ...] = (_SERVICE,)
+    size_fields = ("replicas", "roles")
+    label_prefixes = (_PREFIX,)
     _roles: tuple[str, ...] = ("spec", "roles")
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
@@ -42,7 +44,7 @@ class InferServiceKind(WorkloadKind):
             )
 
     def health(self, live: Json) -> Health:
-        return health_by_condition(live, "Ready", if_absent=NOT_OBSERVED)
+        return workload_health(live, "Ready")
 
     def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
         for _, role in items_of(dig(live, *self._roles)):

@@ -17,6 +17,7 @@ class _ServiceKind(WorkloadKind):
     starts_independent_workloads = True
     replaces_pods = False
     is_counted = False
+    updates_observed_generation = False  # the field is copied from one of the workloads that it creates
 
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
         return ()
@@ -37,6 +38,7 @@ class KServeLLMServiceKind(_ServiceKind):
     """Describes KServe's LLMInferenceService. On several nodes, it uses LeaderWorkerSets."""
 
     resource = Resource("serving.kserve.io/v1alpha2", "LLMInferenceService", "llminferenceservices")
+    updates_observed_generation = True
 
 
 class OMEServiceKind(_ServiceKind):

@@ -21,7 +21,8 @@ class JobSetKind(WorkloadKind):
 
     resource = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
     includes_owned_workloads = True
-    size_fields = ("replicas", "parallelism", "completions", "suspend")
+    size_fields = ("replicas", "parallelism", "completions", "suspend", "replicatedJobs")
+    label_prefixes = (_PREFIX,)
     completion_reason = "Completed"
     ttl_path = ("spec", "ttlSecondsAfterFinished")
     suspend_path = ("spec", "suspend")

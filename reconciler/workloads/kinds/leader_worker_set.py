@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 from reconciler.core.objects import FieldPath, Json, annotations_of, dig, value_at
 from reconciler.core.resources import Resource
 from reconciler.workloads import updates
-from reconciler.workloads.health import NOT_OBSERVED, Health, health_by_condition, number_at
+from reconciler.workloads.health import Health, number_at, workload_health
 from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKind, is_under_any
 from reconciler.workloads.updates import DowntimeCause, RollingUpdate
 
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 _NAME = f"{_PREFIX}name"
 GROUP_LABELS = (_NAME, f"{_PREFIX}group-index")
+LEADER = {f"{_PREFIX}worker-index": "0"}  # this pod owns the StatefulSet of its workers
 _GROUP_TEMPLATE = ("spec", "leaderWorkerTemplate")
 _LIMITS = ("spec", "rolloutStrategy", "rollingUpdateConfiguration")
 
@@ -25,6 +26,7 @@ class LeaderWorkerSetKind(WorkloadKind):
     must_be_read = True
     reuses_pod_names = True
     size_fields = ("replicas", "size", "leaderTemplate")
+    label_prefixes = (_PREFIX,)
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         leaders = 1 if dig(body, *_GROUP_TEMPLATE, "leaderTemplate") else 0
@@ -44,11 +46,13 @@ class LeaderWorkerSetKind(WorkloadKind):
                 yield f"its annotation {name}"
 
     def health(self, live: Json) -> Health:
-        return health_by_condition(live, "Available", if_absent=NOT_OBSERVED)
+        return workload_health(live, "Available")
 
     def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
+        # The leader is evicted under every policy. An evicted worker can be started twice, and the
+        # controller does not notice a force-deleted one.
         restarts = dig(live, *_GROUP_TEMPLATE, "restartPolicy") not in ("None", "Default")
-        yield EvictionRule(GROUP_LABELS, restarts_group=restarts)
+        yield EvictionRule(GROUP_LABELS, restarts_group=restarts, owning_member=LEADER)
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return is_under_any(edited, _GROUP_TEMPLATE, ("spec", "networkConfig"))

@@ -1,19 +1,20 @@
 """Kthena's ModelServing, whose replicas are serving groups with roles such as prefill and decode."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from reconciler.ascend.labels import VOLCANO
-from reconciler.core.objects import Json, dig, items_of, value_at
+from reconciler.core.objects import FieldPath, Json, dig, items_of, value_at
 from reconciler.core.pod_patches import strategic_merge
 from reconciler.core.resources import Resource
 from reconciler.workloads import updates
 from reconciler.workloads.health import Health, number_at, rollout_health
-from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKind
+from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKind, is_under_any
 from reconciler.workloads.updates import DowntimeCause
 
 _PREFIX = "modelserving.volcano.sh/"
 _ROLES = ("spec", "template", "roles")
 _LIMITS = ("spec", "rolloutStrategy", "rollingUpdateConfiguration")
+_NOT_IN_REVISION = ("replicas", "maxUnavailable", "partition")
 
 
 class ModelServingKind(WorkloadKind):
@@ -21,7 +22,8 @@ class ModelServingKind(WorkloadKind):
 
     resource = Resource("workload.serving.volcano.sh/v1alpha1", "ModelServing", "modelservings")
     reuses_pod_names = True
-    size_fields = ("replicas", "workerReplicas", "workerTemplate")
+    size_fields = ("replicas", "workerReplicas", "workerTemplate", "roles")
+    label_prefixes = (_PREFIX,)
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         # The controller overwrites the scheduler that a template names.
@@ -62,10 +64,18 @@ class ModelServingKind(WorkloadKind):
         group = (f"{_PREFIX}name", f"{_PREFIX}group-name")
         if policy == "ServingGroupRecreate":
             yield EvictionRule(group, restarts_group=True)
-        else:
-            yield EvictionRule(
-                (*group, f"{_PREFIX}role", f"{_PREFIX}role-id"), restarts_group=policy != "None"
+        elif policy == "None":
+            reason = (
+                "with recoveryPolicy: None, Kthena does not replace a deleted pod until something else "
+                "changes; set recoveryPolicy to RoleRecreate"
             )
+            yield EvictionRule(unreplaced_reason=reason)
+        else:
+            yield EvictionRule((*group, f"{_PREFIX}role", f"{_PREFIX}role-id"), restarts_group=True)
+
+    def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
+        # The revision covers all the roles, and `workerReplicas` too.
+        return is_under_any([path for path in edited if path[-1] not in _NOT_IN_REVISION], _ROLES)
 
     def update_downtime(self, body: Json) -> DowntimeCause | None:
         setting = dig(body, *_LIMITS, "maxUnavailable") or 1

@@ -5,13 +5,24 @@ from collections.abc import Collection, Iterator
 from reconciler.core.objects import FieldPath, Json, annotations_of, condition, dig, items_of
 from reconciler.core.resources import Resource
 from reconciler.workloads.health import Health, is_condition_true, number_at
-from reconciler.workloads.kind import SUSPENDED, EvictionRule, PodSet, WorkloadKind
+from reconciler.workloads.kind import SUSPENDED, EvictionRule, PodSet, WorkloadKind, is_under_any
 
 CLUSTER, NODE_TYPE = "ray.io/cluster", "ray.io/node-type"
 _GROUP = "ray.io/group"
 # A replica that is created again gets a new name, but the same index.
 _REPLICA_INDEX = "ray.io/worker-group-replica-index"
 _NO_HEAD_RESTART = "ray.io/disable-provisioned-head-restart"
+_NOT_COMPARED = frozenset(
+    {
+        "replicas",
+        "minReplicas",
+        "maxReplicas",
+        "scaleStrategy",
+        "tolerations",
+        "schedulingGates",
+        "upgradeStrategy",
+    }
+)
 
 
 class RayClusterKind(WorkloadKind):
@@ -19,7 +30,9 @@ class RayClusterKind(WorkloadKind):
 
     resource = Resource("ray.io/v1", "RayCluster", "rayclusters")
     size_fields = ("replicas", "minReplicas", "maxReplicas", "numOfHosts", "suspend", "workerGroupSpecs")
+    label_prefixes = ("ray.io/",)
     suspend_path = ("spec", "suspend")
+    updates_observed_generation = False  # KubeRay writes the status only if another of its fields changes
     cluster_spec: tuple[str, ...] = ("spec",)  # where the RayCluster's spec is
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
@@ -43,7 +56,10 @@ class RayClusterKind(WorkloadKind):
                 yield (*self.cluster_spec, "workerGroupSpecs", "*", name)
 
     def health(self, live: Json) -> Health:
-        return SUSPENDED if self.is_suspended(live) else cluster_health(live.get("status"))
+        if self.is_suspended(live):
+            return SUSPENDED
+        workers = sum(pod_set.pods for pod_set in self.pod_sets(live) if pod_set.role != "head")
+        return cluster_health(live.get("status"), workers)
 
     def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
         if annotations_of(live).get(_NO_HEAD_RESTART) == "true":
@@ -61,18 +77,26 @@ class RayClusterKind(WorkloadKind):
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         is_recreated = dig(body, "spec", "upgradeStrategy", "type") == "Recreate"
-        return is_recreated and super().edit_restarts_pods(body, edited)
+        return is_recreated and self._needs_new_pods(edited)
 
     def pod_selector(self, live: Json) -> dict[str, str]:
         return {CLUSTER: str(dig(live, "status", "rayClusterName") or live["metadata"]["name"])}
+
+    def _needs_new_pods(self, edited: Collection[FieldPath]) -> bool:
+        """Return whether an edit changes the part of the spec that KubeRay compares for an upgrade."""
+        compared = [path for path in edited if _NOT_COMPARED.isdisjoint(path)]
+        return is_under_any(compared, self.cluster_spec)
 
     def _worker_groups(self, body: Json) -> list[tuple[FieldPath, Json]]:
         path = (*self.cluster_spec, "workerGroupSpecs")
         return [((*path, index), group) for index, group in items_of(dig(body, *path))]
 
 
-def cluster_health(status: object) -> Health:
-    """Return the health that the status of a RayCluster shows."""
+def cluster_health(status: object, workers: int = 0) -> Health:
+    """Return the health that the status of a RayCluster shows.
+
+    `workers` is the number that the spec asks for, which the status may not show yet.
+    """
     holder = {"status": status}
     if condition(holder, "HeadPodReady"):
         is_head_ready = is_condition_true(holder, "HeadPodReady")
@@ -80,7 +104,10 @@ def cluster_health(status: object) -> Health:
         is_head_ready = dig(status, "state") == "ready"
     if not is_head_ready:
         return Health("progressing", "the head pod is not Ready")
-    ready, wanted = number_at(status, "readyWorkerReplicas"), number_at(status, "desiredWorkerReplicas")
+    # KubeRay before 1.2 does not count the Ready workers, but its state `ready` includes them.
+    uncounted = 0 if condition(holder, "HeadPodReady") else number_at(status, "availableWorkerReplicas")
+    ready = number_at(status, "readyWorkerReplicas", default=uncounted)
+    wanted = max(number_at(status, "desiredWorkerReplicas"), workers)
     return Health("healthy" if ready >= wanted else "progressing", f"{ready} of {wanted} workers are Ready")
 
 

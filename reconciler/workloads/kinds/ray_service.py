@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from reconciler.core.objects import FieldPath, Json, condition, dig
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import HEALTHY, NOT_OBSERVED, Health, health_by_condition, is_condition_true
-from reconciler.workloads.kind import SUSPENDED, is_under_any
+from reconciler.workloads.health import Health, is_condition_true, workload_health
+from reconciler.workloads.kind import SUSPENDED
 from reconciler.workloads.kinds.ray_cluster import CLUSTER, RayClusterKind
 from reconciler.workloads.updates import RollingUpdate
 
@@ -28,22 +28,19 @@ class RayServiceKind(RayClusterKind):
         if is_condition_true(live, "UpgradeInProgress"):
             return Health("progressing", "a new RayCluster is starting")
         if not condition(live, "Ready") and dig(live, "status", "serviceStatus") == "Running":
-            return HEALTHY  # KubeRay before 1.3 sets no conditions
-        return health_by_condition(live, "Ready", if_absent=NOT_OBSERVED)
+            return Health("healthy", "Running")  # KubeRay before 1.3 sets no conditions
+        return workload_health(live, "Ready")
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
-        # A worker group that is added or resized joins the cluster that exists.
-        edits = [
-            path
-            for path in edited
-            if path[-1] not in self.size_fields and "workerGroupSpecs" not in path[-2:]
-        ]
-        return dig(body, *_STRATEGY, "type") != "None" and is_under_any(edits, self.cluster_spec)
+        # A worker group that is added joins the cluster that exists.
+        edits = [path for path in edited if "workerGroupSpecs" not in path[-2:]]
+        return dig(body, *_STRATEGY, "type") != "None" and self._needs_new_pods(edits)
 
     def rolling_update(self, body: Json, replicas: int) -> RollingUpdate | None:
         if dig(body, *_STRATEGY, "type") not in (None, "NewCluster"):
             return None
-        return RollingUpdate.all_at_once(replicas, _STRATEGY)
+        fix = "set upgradeStrategy.type to NewClusterWithIncrementalUpgrade"
+        return RollingUpdate.all_at_once(replicas, _STRATEGY, fix)
 
     def pod_selector(self, live: Json) -> dict[str, str]:
         return {CLUSTER: str(dig(live, "status", "activeServiceStatus", "rayClusterName"))}

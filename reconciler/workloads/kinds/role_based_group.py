@@ -6,9 +6,9 @@ from typing import Any
 from reconciler.core.objects import FieldPath, Json, dig, items_of
 from reconciler.core.pod_patches import strategic_merge
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import NOT_OBSERVED, Health, health_by_condition, number_at
+from reconciler.workloads.health import Health, number_at, workload_health
 from reconciler.workloads.kind import EvictionRule, PodSet, WorkloadKind
-from reconciler.workloads.kinds.leader_worker_set import GROUP_LABELS
+from reconciler.workloads.kinds.leader_worker_set import GROUP_LABELS, LEADER
 
 _PREFIX, _OLD_PREFIX = "rbg.workloads.x-k8s.io/", "rolebasedgroup.workloads.x-k8s.io/"
 # The labels with the names of a pod's group, role and instance. Controllers before v1alpha2 set the second.
@@ -26,7 +26,8 @@ class RoleBasedGroupKind(WorkloadKind):
     resource = Resource("workloads.x-k8s.io/v1alpha2", "RoleBasedGroup", "rolebasedgroups")
     aliases = ("rbg",)
     name_labels = tuple(group for group, _, _ in _LABELS)
-    size_fields = ("replicas", "size", *_PATTERNS)
+    size_fields = ("replicas", "size", "roles", "components", *_PATTERNS)
+    label_prefixes = (_PREFIX, _OLD_PREFIX)
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         for index, role in items_of(dig(body, *_ROLES)):
@@ -52,7 +53,7 @@ class RoleBasedGroupKind(WorkloadKind):
                 return Health(
                     "progressing", f"{updated} of {wanted} replicas of {role.get('name')} are up to date"
                 )
-        return health_by_condition(live, "Ready", if_absent=NOT_OBSERVED)
+        return workload_health(live, "Ready")
 
     def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
         for _, role in items_of(dig(live, *_ROLES)):
@@ -64,7 +65,9 @@ class RoleBasedGroupKind(WorkloadKind):
                 yield EvictionRule(
                     (instance,), owner_labels=(instance,), selector={**in_role, instance: None}
                 )
-                yield EvictionRule(GROUP_LABELS, _restarts(role), owner_labels=GROUP_LABELS, selector=in_role)
+                yield EvictionRule(
+                    GROUP_LABELS, _restarts(role), LEADER, owner_labels=GROUP_LABELS, selector=in_role
+                )
         for group, role_label, instance in _LABELS:
             yield EvictionRule(owner_labels=(instance,), selector={instance: None})
             yield EvictionRule(owner_labels=(group, role_label), selector={role_label: None})

@@ -16,6 +16,7 @@ class RolloutKind(WorkloadKind):
 
     resource = Resource("argoproj.io/v1alpha1", "Rollout", "rollouts")
     aliases = ("ro",)
+    label_prefixes = ("rollouts-pod-template-hash",)
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         if dig(body, *TEMPLATE, "spec", "containers"):
@@ -50,6 +51,7 @@ class RolloutKind(WorkloadKind):
         canary = dig(body, *_STRATEGY, "canary")
         keeps_old_pods = dig(canary, "trafficRouting") is not None and not dig(canary, "dynamicStableScale")
         if keeps_old_pods or dig(body, *_STRATEGY, "blueGreen") is not None:
-            return RollingUpdate.all_at_once(replicas, _STRATEGY)
+            fix = "use a canary strategy with dynamicStableScale, or one without trafficRouting"
+            return RollingUpdate.all_at_once(replicas, _STRATEGY, fix)
         surge, unavailable = dig(canary, "maxSurge"), dig(canary, "maxUnavailable")
         return rolling_limits(surge, unavailable, replicas, defaults=("25%", "25%"))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from reconciler.core.objects import FieldPath, Json, dig, items_of
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import NOT_OBSERVED, Health, health_by_condition, number_at, rollout_health
+from reconciler.workloads.health import Health, number_at, rollout_health, workload_health
 from reconciler.workloads.kind import REPLICAS, EvictionRule, PodSet, WorkloadKind
 
 _API_VERSION = "orchestration.aibrix.ai/v1alpha1"
@@ -17,7 +17,8 @@ class RoleSetKind(WorkloadKind):
 
     resource = Resource(_API_VERSION, "RoleSet", "rolesets")
     name_labels: tuple[str, ...] = (_ROLE_SET,)
-    size_fields = ("replicas", "podGroupSize")
+    size_fields = ("replicas", "podGroupSize", "roles")
+    label_prefixes = (_ROLE_SET, "role-template-hash", "storm-service-", "stormservice.")
     _role_set_spec: tuple[str, ...] = ("spec",)
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
@@ -40,7 +41,7 @@ class RoleSetKind(WorkloadKind):
             yield "its topologyPolicy"
 
     def health(self, live: Json) -> Health:
-        return health_by_condition(live, "Ready", if_absent=NOT_OBSERVED)
+        return workload_health(live, "Ready")
 
     def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
         # The controller replaces only the missing pod of a PodSet, so all its pods have to be evicted.
