@@ -110,6 +110,11 @@ def decide(
     ]
     skipped = _update_skipped_evictions(cluster, not_evictable, ledger.skipped_evictions, now)
     warnings = (_not_moved_warning(record) for record in skipped if record.until is None)
+    # A group's controller can delete further pods after an eviction, so their nodes need the taints too.
+    evicted_groups = {moves[uid].leader_uid for uid in planner.evict}
+    leaving = [
+        move for move in moves.values() if move.leader_uid in evicted_groups or move.uid in planner.detach
+    ]
     return replace(
         decision,
         ledger=ledger.with_changes(moves=_sort_and_trim(moves.values()), skipped_evictions=skipped),
@@ -125,7 +130,7 @@ def decide(
         owner_changes=list(owner_changes.owner_changes(cluster, planner.detach, moves)),
         required_taints={
             node: keys
-            for node in {moves[uid].node for uid in (*planner.evict, *planner.detach)} & cluster.nodes.keys()
+            for node in {move.node for move in leaving} & cluster.nodes.keys()
             if (keys := enforcement.managed_taints(cluster.nodes[node])) and node not in recently_refused
         },
         waits_end=planner.waits_end,

@@ -48,6 +48,8 @@ def mark_issued(move: Move, now: float) -> Move:
 def mark_forced(move: Move) -> Move:
     """Return the move, updated to record that the pod took too long to terminate and was force-deleted."""
     reason = f"the pod was still terminating after {format_duration(move.force_after)}, and was force-deleted"
+    if move.mode == "force":  # its controller had deleted it with a grace period
+        reason = "the pod was force-deleted"
     return with_reason(move, move.reason if move.closed else reason, forced=True)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from reconciler.core.objects import value_at
 from tests.support import workload_kinds as kinds
-from tests.support.objects import manifest, pod_template, pool, replicated
+from tests.support.objects import manifest, places, pod_template, pool, replicated
 from tests.support.plans import findings_of
 from tests.support.workload_kinds import EXAMPLES
 
@@ -83,6 +83,19 @@ def test_which_other_edits_restart_the_pods(plan, body, path, edit, restarted):
     value_at(edited["spec"], path).update(edit)
     entries = plan([nodes(4), body], [nodes(4), edited]).expect(1).json["impact"]
     assert sum(entry["pods"] for entry in entries if entry["effect"] == "restarts") == restarted
+
+
+@pytest.mark.parametrize("build", [kinds.storm_service, kinds.infer_service_set])
+def test_the_rules_for_mindclusters_own_jobs_leave_other_kinds_alone(cli, repo, build):
+    body = build(chips=8)
+    for holder, key in list(places(body)):
+        if key == "template" and "containers" in holder[key].get("spec", {}):
+            template = holder[key]
+            template["metadata"]["labels"] = {"fault-scheduling": "grace"}
+            template["spec"]["schedulerName"] = "volcano"
+            template["spec"]["volumes"] = [{"name": "ranktable", "hostPath": {"path": "/tables"}}]
+    result = cli.json("validate", repo.write("a.yaml", body))
+    assert findings_of(result, "rank-table") + findings_of(result, "restarts-all") == []
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from reconciler.remediation.executor import executor as executor_module
 from reconciler.remediation.executor import node_patches, requests
 from reconciler.remediation.executor.executor import Executor
 from reconciler.state.controls import Suspension
+from tests.remediation.test_group_restarts import lws
 from tests.support.objects import CHIP
 from tests.support.world import World
 
@@ -28,6 +29,7 @@ class Scene:
     def __init__(self, world, **answers):
         self.world, self.answers = world, answers
         self.value, self.sent, self.clock = None, [], 0
+        self.foreground = []
         self.answered = asyncio.Event()
         self.executor = Executor(self, self, self.answered.set)
 
@@ -37,7 +39,8 @@ class Scene:
     async def update(self, client, transform):
         self.value = transform(self.value)
 
-    async def evict(self, namespace, name, uid):
+    async def evict(self, namespace, name, uid, *, last):
+        self.foreground += [name] if last else []
         self.sent.append(name)
         if answer := self.answers.get(name):
             await answer()
@@ -191,3 +194,11 @@ def test_a_stored_decision_is_reported_although_the_loop_is_cancelled_during_its
     asyncio.run(scenario())
     assert "Resumed" in [event.reason for event in events]
     assert events == list(events_between(earlier, scene.value))
+
+
+def test_only_a_pod_that_owns_its_group_is_evicted_in_the_foreground():
+    world = lws().pod("a", chips=[1]).fault().fault(chip=1)
+    world.policies = [{"gatherFor": 0}]
+    scene = Scene(world)
+    asyncio.run(scene.step())
+    assert (sorted(scene.sent), scene.foreground) == (["a", "leader"], ["leader"])

@@ -81,6 +81,12 @@ def test_a_faulted_worker_that_does_not_stop_is_force_deleted(mode, seconds):
     assert "worker" not in world.pods
 
 
+def test_the_leader_of_a_held_worker_is_evicted_only_when_the_workers_node_is_tainted():
+    world = lws(settings={"chips": {"hold": [{"node": "n1", "chip": 0, "reason": "suspect"}]}})
+    decision = world.decide()
+    assert (decision.evict, list(decision.required_taints)) == ([world.pods["leader"].uid], ["n1"])
+
+
 def test_a_refused_eviction_of_the_leader_stays_blocked_and_is_retried():
     world = lws().fault()
     world.step()

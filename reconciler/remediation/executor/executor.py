@@ -22,6 +22,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.store import DocumentStore
 from reconciler.remediation.decision import Decision, with_moves
 from reconciler.remediation.disruption_budgets import explain_refusal
+from reconciler.remediation.eviction_groups import owns_its_group
 from reconciler.remediation.executor import node_patches, planned_work, pod_owners, public_faults
 from reconciler.remediation.executor.requests import RequestTracker, is_refused_by_budget
 from reconciler.remediation.pod_records import mark_forced, mark_issued, mark_refused
@@ -215,8 +216,13 @@ class Executor:
             if uid not in not_now:
                 groups[moves[uid].leader_uid].append(moves[uid])
         unconfirmed = self._unconfirmed_nodes(decision)
-        for group in groups.values():
-            nodes = {move.node for move in group if move.issued_at is None} & unconfirmed
+        nodes_of_group: dict[str, set[str]] = defaultdict(set)
+        for move in moves.values():
+            if move.issued_at is None and not move.closed:
+                nodes_of_group[move.leader_uid].add(move.node)
+        for leader_uid, group in groups.items():
+            has_eviction = any(move.issued_at is None for move in group)
+            nodes = nodes_of_group[leader_uid] & unconfirmed if has_eviction else set()
             if (taints := self._taints_to_await(nodes, decision)) is not None:
                 self._removals.append(
                     _Removal(group, self._start(self._remove_group(cluster, group, taints, expires_at)))
@@ -289,10 +295,12 @@ class Executor:
     async def _remove_pod(self, cluster: Cluster, move: Move) -> Move:
         """Evict or delete one pod, and return its updated move."""
         is_overdue = move.issued_at is not None  # it was evicted earlier, and is still terminating
+        pod = cluster.pod_by_uid.get(move.uid)
+        last = pod is not None and not is_overdue and owns_its_group(cluster, pod)
         if move.mode == "force" or is_overdue:
-            request = self._client.delete(PODS, move.namespace, move.pod, move.uid, at_once=True)
+            request = self._client.delete(PODS, move.namespace, move.pod, move.uid, at_once=True, last=last)
         else:
-            request = self._client.evict(move.namespace, move.pod, move.uid)
+            request = self._client.evict(move.namespace, move.pod, move.uid, last=last)
         refusal = await self.requests.send(move.uid, f"move Pod {move.namespace}/{move.pod}", request)
         if refusal is None:
             return mark_forced(move) if is_overdue else mark_issued(move, time.time())

@@ -112,7 +112,7 @@ class UserReader:
             usage.users.setdefault(key, []).append(user)
 
     async def _list(self, kind: WorkloadKind, namespace: str) -> AsyncIterator[Json]:
-        if resource := await self._discovery.any_version(kind.resource.api_version, kind.resource.kind):
+        if resource := await self._discovery.if_installed(kind.resource):
             async for page, _ in self._client.pages(resource, namespace):
                 for body in page:
                     yield body

@@ -22,6 +22,8 @@ _SINGLE_POD_LABELS = {
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
+    if any(template.role for template in workload.templates):
+        return  # pods with roles depend on each other, or have PodGroups of their own
     if workload.is_job or workload.npu_pods <= 1 or vendor.RING_CONTROLLER in workload.own_labels:
         return  # it has no independent replicas
     if not is_rescheduled_by_volcano(workload) or _has_single_pod_label(workload):
