@@ -19,6 +19,7 @@ RECOVER_SUFFIXES = ("-Recover", "-NetworkRecover")
 FAULT_SCHEDULING = "fault-scheduling"
 RING_CONTROLLER = "ring-controller.atlas"
 MIN_AVAILABLE = "huawei.com/schedule_minAvailable"
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"  # upstream Volcano's size of a gang; by default 1
 RECOVER_POLICY_PATH = "huawei.com/recover_policy_path"
 # The devices that are really mounted in the pod. Under Volcano, `huawei.com/kltDev` can name other chips.
 REAL_DEVICES = "huawei.com/AscendReal"

@@ -8,12 +8,13 @@ from functools import cached_property
 
 from reconciler.api.documents import Manifest
 from reconciler.api.rollout import Rollout
+from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import DEFAULT_QUEUE, VOLCANO
 from reconciler.ascend.releases import Release
 from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
-from reconciler.core.objects import FieldPath, Json, Key, dig, scale_target
+from reconciler.core.objects import FieldPath, Json, Key, annotations_of, dig, scale_target
 from reconciler.core.selectors import are_valid_node_terms, is_valid_selector
 from reconciler.desired.declared_components import DeclaredComponents
 from reconciler.desired.rules.workload_metadata import job_annotations
@@ -176,6 +177,12 @@ class ProjectedWorkload:
             return False
         if any(0 < template.gang_size < self.declared.npu_pods for template in self.declared.templates):
             return False
+        if self.key.group == "apps" and any(pod.stack != "MindCluster" for pod, _ in self.sample_pods):
+            annotations = (
+                annotations_of(body)
+                for body in (self.declared.manifest.body, self.declared.templates[0].body)
+            )
+            return any(found.get(vendor.MIN_MEMBER) == str(self.replicas) for found in annotations)
         return dig(self.declared.manifest.body, "spec", "minAvailable") in (None, self.replicas)
 
     def gang_size(self, pod: Pod) -> int:

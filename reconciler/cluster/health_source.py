@@ -84,6 +84,10 @@ class HealthSource(ABC):
         """
         return node
 
+    def is_renewal(self, old: Node, new: Node) -> bool:
+        """Return whether a Node has changed only in the date of a fresh report, which needs no decision."""
+        return False
+
     def parse_pod(self, body: Json, pod: Pod) -> Pod:
         """Return `pod` with the field `devices` set to the chips that the pod uses.
 

@@ -17,6 +17,11 @@ def parse_node(body: Json) -> Node:
     return node
 
 
+def is_renewal(old: Node, new: Node) -> bool:
+    """Return whether a Node has changed only in the date of a health report that was still fresh."""
+    return any(source.is_renewal(old, new) for source in HEALTH_SOURCES)
+
+
 def parse_pod(body: Json) -> Pod | None:
     """Convert a Kubernetes Pod object into a `Pod`. Return None if the pod has finished."""
     if dig(body, "status", "phase") in ("Succeeded", "Failed"):

@@ -42,6 +42,8 @@ class Informer(Generic[T]):
 
     With `groups`, the kind is one of many that a cluster may have. Both of those options are then true, and
     the kind also counts as not served while the server refuses to list it.
+
+    If `is_routine` returns True for an old and a new result, the cache is updated without a notification.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Informer(Generic[T]):
         optional: bool = False,
         any_version: bool = False,
         groups: ApiGroups | None = None,
+        is_routine: Callable[[T, T], bool] = lambda old, new: False,
     ) -> None:
         self.items: dict[Name, T] = {}
         self._current_from = math.inf
@@ -67,6 +70,7 @@ class Informer(Generic[T]):
         self._scope = (namespace, selector)
         self._optional = optional
         self._groups = groups
+        self._is_routine = is_routine
         self._refusal = ""
         self._version = ""  # empty while the kind is not served
 
@@ -203,7 +207,7 @@ class Informer(Generic[T]):
             yield event
 
     def _apply_event(self, event: Json) -> bool:
-        """Update the cache from a watch event, and return whether the cache changed."""
+        """Update the cache from a watch event, and return whether the change needs a notification."""
         name = _namespaced_name(event["object"])
         before = self.items.get(name)
         after = None if event["type"] == "DELETED" else self._convert(event["object"])
@@ -216,7 +220,7 @@ class Informer(Generic[T]):
             self._old_values.setdefault(name, before)
             if len(self._old_values) > _MAX_TRACKED_CHANGES:  # limits the memory if nobody calls `changes`
                 self._old_values = None
-        return True
+        return before is None or after is None or not self._is_routine(before, after)
 
 
 def _namespaced_name(body: Json) -> Name:

@@ -95,7 +95,7 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
             grouping = _grouping(cluster, pod, workload, rule, matching)
             if isinstance(grouping, str):
                 return NotEvictable(grouping, policy, source)
-            volcano_first = bool(label_values) and pod.scheduler == vendor.VOLCANO
+            volcano_first = bool(label_values) and _has_rescheduler(pod)
             how: Literal["grace", "force"] = "grace" if mode == "grace" else "force"
             return Evictable(workload, how, volcano_first, grouping, policy, source, rule, inner)
         if mode is not None:
@@ -122,9 +122,14 @@ def application_of(cluster: Cluster, pod: Pod) -> Application | None:
 
 def volcano_evicts(cluster: Cluster, pod: Pod) -> bool:
     """Return whether Volcano's own rescheduler evicts the pod when one of the pod's chips is faulty."""
-    return pod.scheduler == vendor.VOLCANO and bool(
+    return _has_rescheduler(pod) and bool(
         _label_values(cluster, pod, vendor.FAULT_SCHEDULING) & {"grace", "force"}
     )
+
+
+def _has_rescheduler(pod: Pod) -> bool:
+    """Return whether MindCluster's Volcano schedules the pod. Upstream Volcano does not act on faults."""
+    return pod.scheduler == vendor.VOLCANO and pod.stack == "MindCluster"
 
 
 def _label_values(cluster: Cluster, pod: Pod, label: str) -> set[str]:

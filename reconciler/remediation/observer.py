@@ -9,7 +9,7 @@ from reconciler.ascend import labels as vendor
 from reconciler.cluster.applications import Application
 from reconciler.cluster.disruption_budget import DisruptionBudget
 from reconciler.cluster.health_source import HealthSource
-from reconciler.cluster.parsing import parse_node, parse_pod, with_resolved_pods
+from reconciler.cluster.parsing import is_renewal, parse_node, parse_pod, with_resolved_pods
 from reconciler.cluster.pod_index import PodIndex
 from reconciler.cluster.registry import HEALTH_SOURCES
 from reconciler.cluster.snapshot import Cluster
@@ -55,7 +55,7 @@ class Observer:
 
     def __init__(self, client: Client) -> None:
         self._memory = client.memory
-        self._nodes = Informer(client, resources.NODES, parse_node)
+        self._nodes = Informer(client, resources.NODES, parse_node, is_routine=is_renewal)
         self._reports = _report_informers(client, is_optional=False)
         self._optional_reports = _report_informers(client, is_optional=True)
         self._state = Informer(
@@ -126,7 +126,8 @@ class Observer:
         """Read the pods, the workloads, what limits their scheduling, and the optional health reports."""
         await gather_or_cancel(
             *(informer.load() for informer in self._pod_informers),
-            *map(load_if_allowed, (self._daemon_sets, *self._optional_reports)),
+            load_if_allowed(self._daemon_sets),
+            *map(load_if_allowed, self._optional_reports),
             self._limits.load(),
         )
 

@@ -8,7 +8,7 @@ import pytest
 
 from reconciler.api.node_job import NodeJob
 from reconciler.ascend.hami import parse_template_sizes
-from reconciler.cluster.parsing import parse_node
+from reconciler.cluster.parsing import is_renewal, parse_node
 from reconciler.remediation import holds
 from reconciler.remediation.fleet import fleet
 from reconciler.remediation.maintenance.node_jobs import build_job
@@ -263,3 +263,14 @@ def test_a_burn_in_job_gets_its_chips_from_a_scheduler(scheduler):
     assert (pod.get("nodeName"), pod["schedulerName"]) == (None, scheduler or "hami-scheduler")
     assert [matches_node_affinity(node, {}, {}, pod["affinity"]) for node in ("n1", "n2")] == [True, False]
     assert "annotations" not in template["metadata"]
+
+
+def test_upstream_volcano_gets_no_time_to_move_a_pod_itself():
+    world = hami_world().hami_pod("a", schedulerName="volcano", labels={"fault-scheduling": "grace"})
+    assert world.hami(unhealthy="A").step() == ["a"]
+
+
+def test_only_a_report_that_repeats_a_fresh_one_needs_no_decision():
+    old = parse_node(hami_node("n1", 1000))
+    later = (hami_node("n1", 1030), hami_node("n1", 1030, unhealthy="A"), hami_node("n1", 1200))
+    assert [is_renewal(old, parse_node(body)) for body in later] == [True, False, False]

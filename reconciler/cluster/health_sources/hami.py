@@ -65,6 +65,13 @@ class HAMiSource(HealthSource):
             reports={self.name: register},
         )
 
+    def is_renewal(self, old: Node, new: Node) -> bool:
+        before, after = old.reports.get(self.name), new.reports.get(self.name)
+        if not (before and after and before.updated and after.updated):
+            return False
+        renewed = replace(old, reports={self.name: replace(before, updated=after.updated)})
+        return renewed == new and after.updated - before.updated < hami.STALE_AFTER
+
     def parse_pod(self, body: Json, pod: Pod) -> Pod:
         allocations = hami.parse_allocations(body)
         return replace(pod, allocations=allocations, devices=(), assigned=()) if allocations else pod

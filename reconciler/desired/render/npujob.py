@@ -16,7 +16,6 @@ from reconciler.core.objects import FieldPath, Json, dig
 from reconciler.desired.render.pod_template import DEFAULT_LOAD_TIME, render_pod_template
 from reconciler.desired.render.stack_defaults import with_stack_defaults
 
-_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 _DEFAULT_MAX_RETRY = 3  # upstream Volcano's webhook sets this, but MindCluster has no webhook
 # For each rendered field, the field of the NPUJob that it comes from.
 _SOURCE_FIELDS = {
@@ -82,7 +81,7 @@ def render_npujob(
     )
     if is_gang_deployment and not uses_mindcluster:
         # Upstream Volcano otherwise places a Deployment's replicas one by one.
-        annotations.setdefault(_MIN_MEMBER, str(max(spec.replicas, 1)))
+        annotations.setdefault(vendor.MIN_MEMBER, str(max(spec.replicas, 1)))
     api_version, kind, build_spec = _WORKLOADS[spec.workload]
     bodies.append(
         {
