@@ -1,4 +1,4 @@
-"""The `sandbox` commands: `up`, `down`, `fault`, `heal`, `stop`, `start`, `restart` and `reboot`.
+"""The `sandbox` commands: `up`, `down`, `fault`, `heal`, `stop`, `start`, `restart`, `reboot`, `condition`.
 
 The sandbox's modules are imported inside each function, so that the other `reconciler` commands start faster.
 """
@@ -14,7 +14,7 @@ from reconciler.cli import options, terminal
 from reconciler.cli.connect import with_cluster
 from reconciler.core.errors import Failure
 from reconciler.core.wording import count, suggestion
-from reconciler.sandbox.settings import ChipSplit, SandboxSettings, SimulatedPart
+from reconciler.sandbox.settings import ChipSplit, ConditionStatus, SandboxSettings, SimulatedPart
 from reconciler.sandbox.simulated.hardware import FaultKind, Program
 from reconciler.targets.outcome import Outcome
 from reconciler.targets.selection import loader_for
@@ -82,7 +82,8 @@ def up(
         Option(
             metavar="POOL=HOW",
             help="Let several pods use each chip of the NodePool POOL. HOW is `dynamic` for dynamic vNPUs, "
-            "`static` for static vNPUs, or `shared` for shared chips. Can be repeated.",
+            "`static` for static vNPUs, or `shared` for shared chips. On HAMi, `shared` turns on soft "
+            "slicing. Can be repeated.",
         ),
     ] = None,
     speed: Speed = 1,
@@ -227,6 +228,21 @@ def reboot(node: options.Node, folder: Folder = None) -> None:
     from reconciler.sandbox import node_control
 
     _control_node(folder, lambda client: node_control.reboot(client, node))
+
+
+@app.command()
+def condition(
+    node: options.Node,
+    name: Annotated[str, Argument(metavar="TYPE", help="The condition's type, such as KernelDeadlock.")],
+    status: Annotated[
+        ConditionStatus, Argument(metavar="STATUS", case_sensitive=False, help="True, False or Unknown.")
+    ] = ConditionStatus.TRUE,
+    folder: Folder = None,
+) -> None:
+    """Set a condition of a simulated node, as a node problem detector does."""
+    from reconciler.sandbox import node_control
+
+    _control_node(folder, lambda client: node_control.set_condition(client, node, name, status))
 
 
 def _control_node(folder: Path | None, action: Callable[["Client"], Awaitable[str]]) -> None:

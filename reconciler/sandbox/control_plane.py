@@ -51,7 +51,7 @@ class ControlPlane:
         self._lock = lock
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         [self._api_port] = free_ports(1)
-        self._ca, self._cert, self._key = (home.run / name for name in ("ca.pem", "cert.pem", "key.pem"))
+        self._ca, self._cert, self._key = home.authority, home.certificate, home.private_key
 
     async def start(self) -> None:
         """Start etcd and the Kubernetes programs, and wait until the control plane is ready."""

@@ -16,10 +16,12 @@ from reconciler.core.objects import Json, annotations_of, condition, dig
 from reconciler.core.resources import CONFIG_MAPS, NODES
 from reconciler.core.wording import count, suggestion
 from reconciler.kube.client import Client
-from reconciler.sandbox.simulated import noded, plugin_formats
+from reconciler.sandbox.simulated import huawei_cloud, noded, plugin_formats
+from reconciler.sandbox.simulated.hami import plugin as hami_plugin
 from reconciler.sandbox.simulated.hardware import (
     CHIPS_ANNOTATION,
     CODE_AND_LEVELS,
+    HARMLESS_LEVELS,
     FaultKind,
     FaultLocation,
     Hardware,
@@ -30,6 +32,18 @@ from reconciler.sandbox.simulated.hardware import (
 from reconciler.sandbox.simulated_nodes import earlier_release_error, load_hardware, wait_for
 
 _FLAP_PAUSE = 1
+_USE_A_CONDITION = "set a node condition with `reconciler sandbox condition`"
+# The kinds of fault that a stack does not report, with what to do instead.
+_UNREPORTED_KINDS = {
+    "MindCluster": {},
+    "HAMi": {
+        FaultKind.NETWORK: "use --kind chip",
+        FaultKind.DROPPED: "use --kind missing",
+        FaultKind.NODE: _USE_A_CONDITION,
+        FaultKind.SWITCH: _USE_A_CONDITION,
+    },
+    "HuaweiCloud": {FaultKind.NODE: _USE_A_CONDITION, FaultKind.SWITCH: _USE_A_CONDITION},
+}
 
 
 async def inject(
@@ -61,14 +75,7 @@ async def inject(
         )
     [hardware] = await load_hardware(client, node)
     location = FaultLocation(kind, _chip_number(hardware, chip) if chip else 0)
-    if kind in (FaultKind.NETWORK, FaultKind.SWITCH) and hardware.machine.chip_type != "Ascend910":
-        raise Failure(
-            "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
-        )
-    if (kind is FaultKind.DROPPED and hardware.is_from_earlier_release) or (
-        kind is FaultKind.SILENT and not hardware.knows_silent_faults
-    ):
-        raise earlier_release_error(f"simulate --kind {kind}")
+    _check_kind(hardware, kind)
     if remark := _remark_on(hardware, kind):
         note(remark)
     has_default_level = kind is FaultKind.CHIP and not is_level_given and not hardware.is_from_earlier_release
@@ -86,6 +93,8 @@ async def inject(
         return f"{place} has a defect that no report shows. A Job that gets the chip fails."
     if obstacle := _why_not_published(hardware, location):
         return f"{place} has a {level} fault, which is not reported while {obstacle}."
+    if kind.is_chip_fault and hardware.machine.stack != "MindCluster":
+        return f"{place} {_effect_without_levels(hardware, kind, level)}."
     if kind is FaultKind.CHIP:  # the plugin may have given the fault another level
         records = _records(await _device_info(client, hardware), hardware, location)
         level = next((record["fault_level"] for record in records if record["fault_code"]), level)
@@ -112,6 +121,11 @@ async def heal(client: Client, node: str | None = None, chip: str | None = None)
             place = _describe_location(hardware, location)
             if obstacle := _why_not_published(healed, location):
                 lines[place] = f"{place} has no fault any more, but that is not reported while {obstacle}."
+            elif await _stays_unhealthy(client, healed, location):
+                lines[place] = (
+                    f"{place} has no fault any more, but HAMi's plugin reports it as unhealthy until you "
+                    f"run: reconciler sandbox restart {hardware.node} plugin"
+                )
             elif location.kind.is_chip_fault and await _is_latched(client, hardware, location.chip):
                 lines[place] = (
                     f"{place} has no fault any more, but is still marked {plugin_formats.LATCHED}: "
@@ -120,6 +134,31 @@ async def heal(client: Client, node: str | None = None, chip: str | None = None)
             else:
                 lines[place] = f"{place} is healthy."
     return list(lines.values())
+
+
+def _check_kind(hardware: Hardware, kind: FaultKind) -> None:
+    """Raise `Failure` if a node cannot have or cannot report a fault of this kind."""
+    node, stack = hardware.node, hardware.machine.stack
+    if fix := _UNREPORTED_KINDS[stack].get(kind):
+        raise Failure("sandbox", f"{node} runs {stack}, whose simulation reports no {kind} fault; {fix}")
+    needs_ports = kind in (FaultKind.NETWORK, FaultKind.SWITCH)
+    if needs_ports and stack == "MindCluster" and not hardware.has_training_chips:
+        raise Failure(
+            "sandbox", f"a {kind} fault needs Ascend910 chips, and {node} has none; choose another node"
+        )
+    if (kind is FaultKind.DROPPED and hardware.is_from_earlier_release) or (
+        kind is FaultKind.SILENT and not hardware.knows_silent_faults
+    ):
+        raise earlier_release_error(f"simulate --kind {kind}")
+
+
+def _effect_without_levels(hardware: Hardware, kind: FaultKind, level: str) -> str:
+    """Say how HAMi or Huawei Cloud shows a chip's fault. Their reports have neither levels nor codes."""
+    if hardware.machine.stack == "HAMi":
+        return "is no longer reported" if kind is FaultKind.MISSING else "is reported as unhealthy"
+    if level in HARMLESS_LEVELS:
+        return f"has a {level} fault, which Huawei Cloud does not report"
+    return f"has a fault, and the node's condition {huawei_cloud.CONDITIONS_BY_KIND[kind]} is True"
 
 
 def _checked_code_and_level(kind: FaultKind, code: str | None, level: str | None) -> tuple[str, str]:
@@ -144,7 +183,10 @@ def _remark_on(hardware: Hardware, kind: FaultKind) -> str:
     delays = hardware.machine.delays
     if kind is FaultKind.LOST and not hardware.is_lost:
         return f"Waiting {delays.node_lost:g}s, until the control plane misses the node's heartbeats..."
-    if kind is FaultKind.NETWORK and not hardware.is_lost and Program.PLUGIN not in hardware.stopped:
+    is_reporting = not hardware.is_lost and Program.PLUGIN not in hardware.stopped
+    if kind is FaultKind.CHIP and is_reporting and hardware.machine.stack == "HAMi":
+        return f"Waiting up to {delays.hami_report:g}s, until HAMi's plugin reports again..."
+    if kind is FaultKind.NETWORK and is_reporting and hardware.machine.stack == "MindCluster":
         return (
             f"Waiting {delays.link_down:g}s, until the Device Plugin raises the level from NotHandleFault..."
         )
@@ -194,6 +236,8 @@ async def _set_faults(
     assert updated
     delays = hardware.machine.delays
     expected_seconds = {FaultKind.LOST: delays.node_lost, FaultKind.NETWORK: delays.link_down}
+    if hardware.machine.stack == "HAMi":
+        expected_seconds[FaultKind.CHIP] = delays.hami_report
     for location, fault in faults.items():
         if location.kind is not FaultKind.SILENT and not _why_not_published(updated, location):
             await wait_for(
@@ -215,6 +259,10 @@ async def _is_published(
     if location.kind is FaultKind.LOST:
         is_ready = condition(node, "Ready").get("status") == "True"
         return not is_ready if fault else is_ready
+    if hardware.machine.stack == "HAMi":
+        return hami_plugin.has_reported(node, location)
+    if hardware.machine.stack == "HuaweiCloud":
+        return huawei_cloud.has_reported(node, location.kind)
     if location.kind.is_chip_fault:
         if hardware.name(location.chip) not in json.loads(annotations_of(node)[CHIPS_ANNOTATION]):
             # The plugin reports nothing about a chip that it did not find. It finds a chip that has returned.
@@ -260,6 +308,14 @@ def _records(report: Json | None, hardware: Hardware, location: FaultLocation) -
         for record in (plugin_formats.published_faults(report) if report else [])
         if (record["npu_name"], record["fault_type"]) == (hardware.name(location.chip), category)
     ]
+
+
+async def _stays_unhealthy(client: Client, hardware: Hardware, location: FaultLocation) -> bool:
+    """Return whether HAMi's plugin still reports a chip that was healed as unhealthy."""
+    if hardware.machine.stack != "HAMi" or location.kind is not FaultKind.CHIP:
+        return False
+    node = await client.get(NODES, "", hardware.node) or {}
+    return hami_plugin.reported_health(node, hardware, location.chip) is False
 
 
 async def _is_latched(client: Client, hardware: Hardware, chip: int) -> bool:

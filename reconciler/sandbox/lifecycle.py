@@ -40,21 +40,48 @@ def machines_of(
     `splits` maps a pool's name to the way in which the pool's chips are divided among pods. The real
     programs' delays are divided by `speed`.
     """
-    return [
-        SimulatedMachine(
-            name=name,
-            chip_type=pool.spec.hardware.chip_type if pool.spec.hardware else "",
-            chips=pool.spec.chips,
-            duo=bool(pool.spec.hardware and pool.spec.hardware.duo),
-            split=(splits or {}).get(pool.metadata.name),
-            hot_reset=hot_reset,
-            family=pool.spec.hardware.family if pool.spec.hardware else "",
-            delays=Delays().faster(speed),
-            seed=seed,
+    machines = []
+    for pool in pools:
+        spec, split = pool.spec, (splits or {}).get(pool.metadata.name)
+        _check_split(pool, split)
+        machines += [
+            SimulatedMachine(
+                name=name,
+                stack=spec.effective_stack,
+                chip_type=_chip_type_of(pool),
+                chips=spec.chips,
+                duo=bool(spec.hardware and spec.hardware.duo),
+                split=split,
+                hot_reset=hot_reset,
+                family=spec.hardware.family if spec.hardware else "",
+                delays=Delays().faster(speed),
+                seed=seed,
+            )
+            for name in spec.node_names
+        ]
+    return machines
+
+
+def _chip_type_of(pool: NodePool) -> str:
+    if pool.spec.effective_stack == "MindCluster" and pool.spec.hardware:
+        return pool.spec.hardware.chip_type
+    return pool.spec.chip_resource.rpartition("/")[2]
+
+
+def _check_split(pool: NodePool, split: ChipSplit | None) -> None:
+    name, stack = pool.metadata.name, pool.spec.effective_stack
+    if stack == "HAMi" and split not in (None, ChipSplit.SHARED):
+        raise Failure(
+            "usage",
+            f"--split {name}={split}: the pool runs HAMi, which gives a vNPU to each pod that asks for less "
+            f"than a chip's memory; remove the option, or use --split {name}=shared for soft slicing",
         )
-        for pool in pools
-        for name in pool.spec.node_names
-    ]
+    if stack == "HuaweiCloud" and split:
+        raise Failure(
+            "usage",
+            f"--split {name}={split}: the sandbox simulates only whole chips on Huawei Cloud; "
+            "remove the option",
+        )
 
 
 @contextmanager

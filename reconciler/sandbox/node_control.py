@@ -1,8 +1,9 @@
-"""Stops and starts the programs of a simulated node, and reboots the node.
+"""Stops and starts the programs of a simulated node, reboots the node, and sets its conditions.
 
 Each function returns when the simulated node has done what was asked, with a line of output.
 """
 
+import re
 import uuid
 
 from reconciler.core.errors import Failure
@@ -10,6 +11,7 @@ from reconciler.core.objects import annotations_of, dig
 from reconciler.core.resources import NODES
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
+from reconciler.sandbox.simulated.conditions import new_condition, set_conditions
 from reconciler.sandbox.simulated.hardware import (
     DOWN_ANNOTATION,
     Hardware,
@@ -71,6 +73,17 @@ async def reboot(client: Client, node: str) -> str:
     )
 
 
+async def set_condition(client: Client, node: str, name: str, status: str) -> str:
+    """Set a condition of a node, as a node problem detector does."""
+    if name == "Ready":
+        raise Failure("sandbox", f"the kubelet sets Ready; run: reconciler sandbox fault {node} --kind lost")
+    if not re.fullmatch(r"[A-Za-z0-9][\w./-]*", name, re.ASCII):
+        raise Failure("sandbox", f"{name!r} is not a type of condition; use a name such as KernelDeadlock")
+    await load_hardware(client, node)
+    await set_conditions(client, node, [new_condition(name, status)])
+    return f"The condition {name} of {node} is {status}."
+
+
 async def _load(client: Client, node: str, program: Program) -> Hardware:
     [hardware] = await load_hardware(client, node)
     if hardware.is_from_earlier_release:
@@ -105,4 +118,6 @@ def _effect_of_start(hardware: Hardware, program: Program) -> str:
         return f" The {other.description} is still stopped."
     if program is Program.KUBELET:
         return f" The node offers no chips for {delays.node_status:g}s."
+    if hardware.machine.stack != "MindCluster":
+        return ""
     return f" It offers every chip as healthy for {delays.all_healthy:g}s."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -16,6 +16,7 @@ class SimulatedPart(StrEnum):
     CLUSTERD = "clusterd"
     VOLCANO = "volcano"
     OPERATOR = "operator"
+    HAMI = "hami"  # the scheduler and the webhook
 
 
 class ChipSplit(StrEnum):
@@ -24,6 +25,14 @@ class ChipSplit(StrEnum):
     DYNAMIC = "dynamic"
     STATIC = "static"
     SHARED = "shared"
+
+
+class ConditionStatus(StrEnum):
+    """The status of a node condition."""
+
+    TRUE = "True"
+    FALSE = "False"
+    UNKNOWN = "Unknown"
 
 
 class Delays(BaseModel):
@@ -44,6 +53,9 @@ class Delays(BaseModel):
     manual_release: float = 9  # from leaving the list ManuallySeparateNPU until the chip is healthy
     hot_reset: float = 15  # not measured on hardware; long enough for `allocatable` to show it
     fault_config: float = 300  # between two reads of mindx-dl-fault-config
+    # HAMi's plugin.
+    hami_first_report: float = 1  # after it starts
+    hami_report: float = 30  # between two reports
 
     def faster(self, factor: float) -> Self:
         """Return these delays divided by `factor`, which keeps the order of events."""
@@ -54,7 +66,8 @@ class SimulatedMachine(BaseModel):
     """The name, the chips and the timing of one simulated node."""
 
     name: str
-    chip_type: str = ""
+    stack: Literal["MindCluster", "HAMi", "HuaweiCloud"] = "MindCluster"
+    chip_type: str = ""  # as the stack names it, such as Ascend910, Ascend910B3 or ascend-1980
     chips: int = 0
     duo: bool = False
     split: ChipSplit | None = None
@@ -62,6 +75,7 @@ class SimulatedMachine(BaseModel):
     family: str = ""  # such as A2 or A3
     delays: Delays = Delays()
     seed: int | None = None  # makes the node's random choices repeatable
+    labels: dict[str, str] = {}  # that the node has before a sync
 
 
 class SandboxSettings(BaseModel):
@@ -105,6 +119,19 @@ class SandboxFolder:
     @property
     def kubeconfig(self) -> Path:
         return self.kubeconfig_of("admin")
+
+    @property
+    def authority(self) -> Path:
+        return self.run / "ca.pem"
+
+    @property
+    def certificate(self) -> Path:
+        """The path of the certificate with which the sandbox's servers serve on loopback."""
+        return self.run / "cert.pem"
+
+    @property
+    def private_key(self) -> Path:
+        return self.run / "key.pem"
 
     @property
     def audit_log(self) -> Path:

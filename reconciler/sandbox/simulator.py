@@ -9,10 +9,12 @@ from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
-from reconciler.sandbox.settings import SandboxSettings, SimulatedPart
+from reconciler.sandbox.settings import SandboxFolder, SandboxSettings, SimulatedPart
 from reconciler.sandbox.simulated import clusterd
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
+from reconciler.sandbox.simulated.hami.scheduler import SimulatedHamiScheduler
+from reconciler.sandbox.simulated.hami.webhook import SimulatedHamiWebhook
 from reconciler.sandbox.simulated.hardware import Hardware
 from reconciler.sandbox.simulated.jobs import AcjobController, VcjobController
 from reconciler.sandbox.simulated.node import SimulatedNode
@@ -58,10 +60,14 @@ class _NodeController:
 class Simulator:
     """Runs the simulated components after every change, at their deadlines, and twice a second."""
 
-    def __init__(self, client: Client, settings: SandboxSettings) -> None:
+    def __init__(self, client: Client, home: SandboxFolder, settings: SandboxSettings) -> None:
         self.started = asyncio.Event()  # set when every node has published its first report
         self._client = client
         self._parts = set(SimulatedPart) - settings.without
+        hami_words = sorted({machine.chip_type for machine in settings.machines if machine.stack == "HAMi"})
+        if not hami_words:
+            self._parts.discard(SimulatedPart.HAMI)
+        self._webhook = SimulatedHamiWebhook(client, home, hami_words)
         self._cache = ClusterCache(client)
         self._clock = Clock()
         controllers: list[tuple[SimulatedPart, _Controller]] = [
@@ -71,6 +77,7 @@ class Simulator:
             (SimulatedPart.VOLCANO, VcjobController(client)),
             (SimulatedPart.OPERATOR, AcjobController(client)),
             (SimulatedPart.VOLCANO, SimulatedVolcano(client, rescheduler=settings.rescheduler)),
+            (SimulatedPart.HAMI, SimulatedHamiScheduler(client, hami_words)),
         ]
         self._controllers = [controller for part, controller in controllers if part in self._parts]
 
@@ -82,6 +89,8 @@ class Simulator:
     async def _install(self) -> None:
         if self._parts & {SimulatedPart.NODED, SimulatedPart.CLUSTERD}:
             await self._client.create(resources.NAMESPACES, {"metadata": {"name": clusterd.NAMESPACE}})
+        if SimulatedPart.HAMI in self._parts:
+            await self._webhook.start()
         kinds = {
             resource: short
             for part in self._parts

@@ -35,7 +35,7 @@ async def supervise(home: SandboxFolder, settings: SandboxSettings, plane: Contr
         if settings.without == set(SimulatedPart):
             await _report_ready_and_monitor(plane)
         else:
-            simulator = Simulator(client, settings)
+            simulator = Simulator(client, home, settings)
             await gather_or_cancel(simulator.run(), _report_ready_and_monitor(plane, simulator.started))
 
 

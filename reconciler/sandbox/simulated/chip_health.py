@@ -13,6 +13,7 @@ from reconciler.sandbox.simulated.clock import Clock, Ticker
 from reconciler.sandbox.simulated.cluster_cache import log_and_continue
 from reconciler.sandbox.simulated.hardware import (
     CODE_AND_LEVELS,
+    HARMLESS_LEVELS,
     FaultKind,
     FaultLocation,
     Hardware,
@@ -22,7 +23,6 @@ from reconciler.sandbox.simulated.hardware import (
 from reconciler.sandbox.simulated.plugin_formats import LATCHED, NAME_PREFIX, NAMESPACE, Report
 
 _FAULT_CONFIG = "mindx-dl-fault-config"
-_HARMLESS_LEVELS = ("SubHealthFault", "NotHandleFault")
 _RESETTABLE_LEVELS = ("RestartNPU", "FreeRestartNPU", "RestartBusiness", "RestartRequest")
 _LATCHES_WHEN_REPEATED, _REPEAT_WINDOW = "80E01801", 86400
 _BEING_RESET = InjectedFault("", "NormalNPU", 0)
@@ -72,22 +72,21 @@ class ChipHealth:
 
     def report(self, hardware: Hardware, busy: set[int], listed_as_busy: set[int]) -> Report:
         """Return what the plugin publishes."""
-        is_910 = hardware.machine.chip_type == "Ascend910"
         faults = self._faults_of(FaultKind.CHIP) | self._faults_of(FaultKind.DROPPED)
         # At some levels a chip stays healthy until its pod ends, but only on an Ascend910.
         deferred_levels = {"PreSeparateNPU"}
         if hardware.machine.hot_reset:
             deferred_levels.add("FreeRestartNPU")
-        spared = busy if is_910 else set()
+        spared = busy if hardware.has_training_chips else set()
         faulted = {
             chip
             for chip, fault in faults.items()
-            if fault.level not in _HARMLESS_LEVELS and not (fault.level in deferred_levels and chip in spared)
+            if fault.level not in HARMLESS_LEVELS and not (fault.level in deferred_levels and chip in spared)
         }
         resetting = self._reset_until.keys() & self.chips
         unhealthy = (faulted | self._latched | resetting) & self.chips
         network = self._network_faults()
-        if is_910:
+        if hardware.has_training_chips:
             faults |= dict.fromkeys(resetting, _BEING_RESET)
             network |= dict.fromkeys(resetting, _BEING_RESET)
         for chip in self._latched & self.chips:
@@ -196,6 +195,6 @@ class ChipHealth:
 
 
 def _reset_group_size(hardware: Hardware) -> int:
-    if hardware.machine.chip_type == "Ascend910":
+    if hardware.has_training_chips:
         return 16
     return 2 if hardware.machine.duo else 1

@@ -14,10 +14,10 @@ class DaemonPods:
     The program needs no pod until the node gets one. From then on, it runs only while such a pod does.
     """
 
-    def __init__(self, program: str, label: str, value: str) -> None:
+    def __init__(self, program: str, label: tuple[str, str] | None) -> None:
         self.is_running = True
         self._annotation = NO_POD_ANNOTATION_PREFIX + program
-        self._label = label, value
+        self._label = label
         self._needs_pod = False
         self._process: tuple[str, int] | None = None  # the pod's UID, and its number of restarts
 

@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import NamedTuple
 
 from reconciler.core.objects import Json, labels_of
 from reconciler.core.resources import CONFIG_MAPS, NODES, PODS
@@ -19,20 +18,16 @@ from reconciler.sandbox.simulated.chip_health import ChipHealth
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import log_and_continue
 from reconciler.sandbox.simulated.hardware import ChipUnit, Hardware
+from reconciler.sandbox.simulated.node_plugin import ChipOffer, NodePlugin
 
 _REWRITE_AFTER = 300
 _OFFER_AGAIN_AFTER = 3600
 
 
-class ChipOffer(NamedTuple):
-    """The list of chips that the Device Plugin has sent to the kubelet."""
+class SimulatedDevicePlugin(NodePlugin):
+    """MindCluster's simulated Device Plugin of one node."""
 
-    capacity: int
-    healthy: frozenset[int]
-
-
-class SimulatedDevicePlugin:
-    """The simulated Device Plugin of one node. A new one has already registered with the kubelet."""
+    pod_label = "name", "ascend-device-plugin-ds"
 
     def __init__(self, client: Client, clock: Clock, hardware: Hardware, random: Random) -> None:
         self._client = client
@@ -40,6 +35,7 @@ class SimulatedDevicePlugin:
         self._random = random
         self._delays = hardware.machine.delays
         self._health = ChipHealth(client, clock, hardware, random)
+        self.chips = self._health.chips
         self._is_registered = True
         self._latest = self._sent = self._offer_without(set())
         self._sent_at = time.monotonic()
@@ -52,34 +48,27 @@ class SimulatedDevicePlugin:
 
     @property
     def offer(self) -> ChipOffer | None:
-        """The list of chips that the kubelet has, or None if the plugin is not registered."""
         return self._sent if self._is_registered else None
 
-    def has_other_chips_than(self, hardware: Hardware) -> bool:
-        """Return whether a `missing` fault was injected, or a chip has returned, since the plugin started."""
-        known = self._health.chips
-        return bool(known & hardware.missing_chips or set(hardware.chips) - known)
-
     def start(self, hardware: Hardware) -> None:
-        """Start again, and look for chips."""
         self._health.start(hardware)
+        self.chips = self._health.chips
         self._is_registered = False
         self._all_healthy_until = None
         self._rewrite_soon()
 
     def disconnect(self) -> None:
-        """End the connection with the kubelet, because one of the two programs has stopped."""
         self._is_registered = False
 
     async def reconcile(
         self,
+        node: Json,
         hardware: Hardware,
         pods: Sequence[Json],
         allocations: Mapping[str, Sequence[ChipUnit]],
         *,
         is_kubelet_up: bool,
     ) -> None:
-        """Do the plugin's work. `allocations` has the chips of each pod, by the pod's UID."""
         busy = {chip for units in allocations.values() for chip, _ in units}
         version = await self._health.update(hardware, busy, self._published)
         await self._describe_node(hardware)
@@ -109,7 +98,7 @@ class SimulatedDevicePlugin:
         self._rewrite_at = math.floor(self._published_at) + 1
 
     def _offer_without(self, unhealthy: set[int]) -> ChipOffer:
-        return ChipOffer(len(self._health.chips), frozenset(self._health.chips - unhealthy))
+        return ChipOffer(len(self.chips), frozenset(self.chips - unhealthy))
 
     def _send_offer(self, current: ChipOffer, *, is_kubelet_up: bool) -> None:
         """Send the list of chips to the kubelet if the list has changed, with the real plugin's two flaws.
@@ -128,7 +117,7 @@ class SimulatedDevicePlugin:
         self._is_registered = is_kubelet_up
 
     async def _describe_node(self, hardware: Hardware) -> None:
-        metadata = plugin_formats.node_metadata(hardware, self._health.chips)
+        metadata = plugin_formats.node_metadata(hardware, self.chips)
         if metadata != self._node_metadata:
             await self._client.merge(NODES, {"metadata": metadata})
             self._node_metadata = metadata

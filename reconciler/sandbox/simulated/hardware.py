@@ -8,11 +8,13 @@ from typing import NamedTuple, Self
 
 from reconciler.core.objects import Json, annotations_of
 from reconciler.sandbox.settings import ChipSplit, SimulatedMachine
+from reconciler.sandbox.simulated.hami.models import model_of
 
 ANNOTATION_PREFIX = "sandbox.npu-reconciler.dev/"
 CHIPS_ANNOTATION = "baseDeviceInfos"
 DOWN_ANNOTATION = ANNOTATION_PREFIX + "down"  # the programs that are not running, as the simulator reports it
 NO_POD_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "no-pod."  # the program is down, as none of its pods runs
+HARMLESS_LEVELS = ("SubHealthFault", "NotHandleFault")
 
 _MACHINE_ANNOTATION = ANNOTATION_PREFIX + "machine"
 _FAULT_ANNOTATION_PREFIX = ANNOTATION_PREFIX + "fault."
@@ -169,8 +171,15 @@ class Hardware:
         return self._chips_with(FaultKind.SILENT)
 
     @property
+    def has_training_chips(self) -> bool:
+        """Whether the chips are MindCluster's Ascend 910 or 950, which have network ports of their own."""
+        return self.machine.chip_type in ("Ascend910", "npu")
+
+    @property
     def units_per_chip(self) -> int:
         """How many units of the node's NPU resource one chip provides."""
+        if self.machine.stack == "HAMi":
+            return model_of(self.machine.chip_type).slots
         return _UNITS_PER_CHIP[self.machine.split]
 
     @property
@@ -195,7 +204,7 @@ def node_manifest(machine: SimulatedMachine) -> Json:
     capacity = {"cpu": "192", "memory": "1024Gi", "ephemeral-storage": "2Ti", "pods": "110"}
     if machine.chips:
         capacity[hardware.resource] = str(machine.chips * hardware.units_per_chip)
-    labels = {"kubernetes.io/hostname": machine.name[:63], "kubernetes.io/os": "linux"}
+    labels = {"kubernetes.io/hostname": machine.name[:63], "kubernetes.io/os": "linux"} | machine.labels
     boot_id = str(uuid.uuid5(uuid.NAMESPACE_DNS, machine.name))
     if machine.duo:
         labels["infer-card-type"] = "card-300i-duo"

@@ -59,6 +59,11 @@ def chips_of_pod(pod: Json) -> set[str]:
     return {f"{parts[0]}-{parts[-1]}" for parts in devices}
 
 
+def all_containers(pod: Json) -> list[Json]:
+    """Return a pod's init containers, and then its other containers."""
+    return [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
+
+
 def npu_requests(pod: Json) -> dict[str, int]:
     """Return how much of each NPU resource a pod requests."""
     amounts: dict[str, int] = {}

@@ -17,7 +17,6 @@ from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock, Ticker
 from reconciler.sandbox.simulated.cluster_cache import log_and_continue
 from reconciler.sandbox.simulated.containers import ContainerState, SimulatedContainers
-from reconciler.sandbox.simulated.device_plugin import ChipOffer
 from reconciler.sandbox.simulated.hardware import (
     ChipUnit,
     FaultKind,
@@ -27,6 +26,7 @@ from reconciler.sandbox.simulated.hardware import (
     fault_patch,
     reboot_patch,
 )
+from reconciler.sandbox.simulated.node_plugin import AllocationFailed, ChipOffer, NodePlugin
 from reconciler.sandbox.simulated.pod_behaviour import PodBehaviour
 from reconciler.scheduling.predicates import matches_node_affinity
 
@@ -34,7 +34,8 @@ from reconciler.scheduling.predicates import matches_node_affinity
 @dataclass
 class _AdmittedPod:
     containers: SimulatedContainers
-    units: list[ChipUnit]
+    units: list[ChipUnit]  # the kubelet's choice
+    chips: set[int]  # those that the plugin gave to the containers
     requests: dict[str, int]
     # The cache shows our own writes only after a delay, so this is what the status was last set to.
     reported: ContainerState | None = None
@@ -53,9 +54,12 @@ class SimulatedKubelet:
     The argument `offer` is the Device Plugin's list of chips, or None if no plugin is registered.
     """
 
-    def __init__(self, client: Client, clock: Clock, hardware: Hardware, random: Random) -> None:
+    def __init__(
+        self, client: Client, clock: Clock, hardware: Hardware, plugin: NodePlugin, random: Random
+    ) -> None:
         self._client = client
         self._clock = clock
+        self._plugin = plugin
         self._random = random
         self._delays = hardware.machine.delays
         # Each of these is keyed by the pod's UID.
@@ -150,8 +154,7 @@ class SimulatedKubelet:
 
     async def _report_containers(self, hardware: Hardware, pod: Json, admitted: _AdmittedPod) -> None:
         containers = admitted.containers
-        defective = hardware.defective_chips
-        containers.advance(pod, has_defective_chip=any(chip in defective for chip, _ in admitted.units))
+        containers.advance(pod, has_defective_chip=bool(admitted.chips & hardware.defective_chips))
         if containers.completed_work:
             await self._change_node(hardware, containers.completed_work)
             containers.completed_work = None
@@ -180,18 +183,12 @@ class SimulatedKubelet:
 
     def _admit(self, node: Json, hardware: Hardware, pod: Json, offer: ChipOffer | None) -> None:
         uid = pod["metadata"]["uid"]
-        number = helpers.npu_requests(pod).get(hardware.resource, 0)
-        units = self._allocate(hardware, pod, number, offer) if number and offer else []
-        if len(units) == number:
+        requests = requests_of(pod["spec"])
+        try:
+            units = self._claim(hardware, pod, requests.get(hardware.resource, 0), offer)
+            chips = self._plugin.allocate(hardware, pod, units) if units else set()
             rejection = self._why_unfit(node, pod)
-        else:
-            if offer and offer.healthy:
-                cause = (
-                    f"requested number of devices unavailable for {hardware.resource}. "
-                    f"Requested: {number}, Available: {len(units)}"
-                )
-            else:
-                cause = f"no healthy devices present; cannot allocate unhealthy devices {hardware.resource}"
+        except AllocationFailed as cause:
             rejection = "UnexpectedAdmissionError", f"Allocate failed due to {cause}, which is unexpected"
         if rejection:
             reason, message = rejection
@@ -199,7 +196,21 @@ class SimulatedKubelet:
             self._rejected[uid] = _RejectedPod(reason, f"Pod was rejected: {message}", report_at)
         else:
             containers = SimulatedContainers(self._clock, hardware.machine)
-            self._admitted[uid] = _AdmittedPod(containers, units, requests_of(pod["spec"]))
+            self._admitted[uid] = _AdmittedPod(containers, units, chips, requests)
+
+    def _claim(self, hardware: Hardware, pod: Json, number: int, offer: ChipOffer | None) -> list[ChipUnit]:
+        """Return `number` chips, or parts of chips, for the pod, or raise `AllocationFailed`."""
+        units = self._allocate(hardware, pod, number, offer) if number and offer else []
+        if len(units) == number:
+            return units
+        if offer and offer.healthy:
+            raise AllocationFailed(
+                f"requested number of devices unavailable for {hardware.resource}. "
+                f"Requested: {number}, Available: {len(units)}"
+            )
+        raise AllocationFailed(
+            f"no healthy devices present; cannot allocate unhealthy devices {hardware.resource}"
+        )
 
     def _why_unfit(self, node: Json, pod: Json) -> tuple[str, str] | None:
         """Return the reason and the message for a pod that sets `nodeName` to a node that it does not fit."""

@@ -9,11 +9,15 @@ from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock
+from reconciler.sandbox.simulated.conditions import new_condition, set_conditions
 from reconciler.sandbox.simulated.containers import pod_conditions
 from reconciler.sandbox.simulated.daemon_pods import DaemonPods
 from reconciler.sandbox.simulated.device_plugin import SimulatedDevicePlugin
+from reconciler.sandbox.simulated.hami.plugin import SimulatedHamiPlugin
 from reconciler.sandbox.simulated.hardware import DOWN_ANNOTATION, Hardware, Program
+from reconciler.sandbox.simulated.huawei_cloud import SimulatedHuaweiCloudPlugin
 from reconciler.sandbox.simulated.kubelet import SimulatedKubelet
+from reconciler.sandbox.simulated.node_plugin import NodePlugin
 
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 
@@ -25,10 +29,12 @@ class SimulatedNode:
         self._client = client
         self._clock = clock
         self._delays = hardware.machine.delays
-        self._kubelet = SimulatedKubelet(client, clock, hardware, _random(hardware, Program.KUBELET))
-        self._plugin = SimulatedDevicePlugin(client, clock, hardware, _random(hardware, Program.PLUGIN))
+        self._plugin = _plugin_of(client, clock, hardware)
+        self._kubelet = SimulatedKubelet(
+            client, clock, hardware, self._plugin, _random(hardware, Program.KUBELET)
+        )
         self._down: frozenset[Program] = frozenset()
-        self._plugin_pods = DaemonPods(Program.PLUGIN, "name", "ascend-device-plugin-ds")
+        self._plugin_pods = DaemonPods(Program.PLUGIN, self._plugin.pod_label)
         self._boot_id = self._posted_boot_id = hardware.boot_id
         self._booted_at = 0.0
         self._silent_since: float | None = None
@@ -77,7 +83,7 @@ class SimulatedNode:
             return
         if self._is_plugin_up:
             await self._plugin.reconcile(
-                hardware, pods, self._kubelet.allocations, is_kubelet_up=is_kubelet_up
+                node, hardware, pods, self._kubelet.allocations, is_kubelet_up=is_kubelet_up
             )
         if is_kubelet_up:
             await self._kubelet.update_node_status(hardware, self._plugin.offer if offer else None)
@@ -109,17 +115,15 @@ class SimulatedNode:
         if not reachable:
             taints += [{"key": _UNREACHABLE, "effect": effect} for effect in ("NoSchedule", "NoExecute")]
         await self._client.merge(NODES, {"metadata": metadata, "spec": {"taints": taints}})
-        status = {"conditions": [_ready_condition("True" if reachable else "Unknown")]}
-        await self._client.merge(
-            NODES, {"metadata": {"name": metadata["name"]}, "status": status}, subresource="status"
-        )
+        ready = new_condition("Ready", "True" if reachable else "Unknown")
+        await set_conditions(self._client, metadata["name"], [ready])
 
     async def _acknowledge(self, node: Json, *, is_kubelet_up: bool) -> None:
         """Write to the Node that it has booted, and which programs are down. The commands wait for that."""
         metadata = {"name": node["metadata"]["name"]}
         if is_kubelet_up and self._posted_boot_id != self._boot_id:
-            status = {"nodeInfo": {"bootID": self._boot_id}, "conditions": [_ready_condition("True")]}
-            await self._client.merge(NODES, {"metadata": metadata, "status": status}, subresource="status")
+            ready = new_condition("Ready", "True")
+            await set_conditions(self._client, metadata["name"], [ready], nodeInfo={"bootID": self._boot_id})
             self._posted_boot_id = self._boot_id
         await self._plugin_pods.annotate(self._client, node)
         down = ",".join(sorted(self._down)) or None
@@ -132,5 +136,11 @@ def _random(hardware: Hardware, program: Program) -> Random:
     return Random(None if seed is None else f"{seed} {hardware.node} {program}")
 
 
-def _ready_condition(status: str) -> Json:
-    return {"type": "Ready", "status": status, "lastTransitionTime": helpers.timestamp()}
+def _plugin_of(client: Client, clock: Clock, hardware: Hardware) -> NodePlugin:
+    match hardware.machine.stack:
+        case "MindCluster":
+            return SimulatedDevicePlugin(client, clock, hardware, _random(hardware, Program.PLUGIN))
+        case "HAMi":
+            return SimulatedHamiPlugin(client, clock, hardware)
+        case "HuaweiCloud":
+            return SimulatedHuaweiCloudPlugin(client, clock, hardware)

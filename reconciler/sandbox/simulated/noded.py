@@ -44,7 +44,7 @@ class SimulatedNodeD:
         machines = cache.machines()
         pods = cache.pods_by_node()
         uids = (node["metadata"]["uid"] for node, _ in machines)
-        self._pods = {uid: self._pods.get(uid) or DaemonPods(PROGRAM, "app", "noded") for uid in uids}
+        self._pods = {uid: self._pods.get(uid) or DaemonPods(PROGRAM, ("app", "noded")) for uid in uids}
         for name in self._published.keys() - {hardware.node for _, hardware in machines}:
             await self._publish(name, None)
         for node, hardware in machines:

@@ -1,35 +1,32 @@
 """Simulates Volcano's scheduler with the Ascend plugin.
 
 The scheduler assigns nodes and chips to gangs, which are groups of pods that must start together. The
-scheduler can also reschedule a gang after a fault.
+scheduler can also reschedule a gang after a fault. Pods that ask for the chips of HAMi or Huawei Cloud are
+placed as upstream Volcano places them.
 """
 
-import copy
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from reconciler.core.objects import Json, annotations_of, condition, dig, is_terminating, labels_of
-from reconciler.core.pod_spec import requests_of
 from reconciler.core.quantities import amounts
 from reconciler.core.resources import PODS, QUEUES
 from reconciler.kube.client import Client
-from reconciler.sandbox.simulated import clusterd, helpers, plugin_formats
+from reconciler.sandbox.simulated import clusterd, helpers, huawei_cloud, plugin_formats
 from reconciler.sandbox.simulated.cluster_cache import (
     VOLCANO_CONFIG,
     ClusterCache,
     log_and_continue,
     owner_uid,
 )
+from reconciler.sandbox.simulated.hami import annotations as hami_annotations
+from reconciler.sandbox.simulated.hami import deviceshare, sharing
 from reconciler.sandbox.simulated.hardware import CHIPS_ANNOTATION
-from reconciler.scheduling.predicates import (
-    anti_affinity_terms,
-    has_untolerated_taint,
-    matches_node_affinity,
-    matches_selector,
-)
+from reconciler.sandbox.simulated.scheduling import PodBinder, as_bound, fits_node, oldest_first
+from reconciler.scheduling.predicates import has_untolerated_taint
 
 _DECISIVE_TAINT_WEIGHT = 20  # with it, a taint was seen to outweigh the Ascend plugin's packing score
 
@@ -71,28 +68,18 @@ class _SchedulerNode:
 
     def chips_for(self, pod: Json) -> dict[str, str] | None:
         """Return the annotations that assign this node's chips to a pod, or None if the pod does not fit."""
-        spec = pod["spec"]
-        labels = labels_of(self.body)
-        free = Counter(amounts(dig(self.body, "status", "allocatable")))
-        for other in self.pods:
-            free.subtract(requests_of(other["spec"]))
-        terms = anti_affinity_terms(spec.get("affinity") or {})
+        words = hami_annotations.words_of(self.body)
+        # A node offers no resource for memory or cores, which only say how much of a chip a pod gets.
+        ignored = [resource for word in words for resource in sharing.resources_of(word)[1:]]
         if (
             self.unschedulable
-            or not _matches_topology(pod, labels)
-            or dig(self.body, "spec", "unschedulable")
-            or has_untolerated_taint(dig(self.body, "spec", "taints") or (), spec.get("tolerations") or ())
-            or not matches_node_affinity(
-                self.name, labels, spec.get("nodeSelector") or {}, spec.get("affinity") or {}
-            )
-            or any(
-                matches_selector(term.get("labelSelector"), labels_of(other))
-                for term in terms
-                for other in self.pods
-            )
-            or any(free[name] < amount for name, amount in requests_of(spec).items())
+            or not _matches_topology(pod, labels_of(self.body))
+            or not fits_node(pod, self.body, self.pods, ignored)
         ):
             return None
+        for word in words:
+            if f"huawei.com/{word}" in helpers.npu_requests(pod):
+                return deviceshare.choose_chips(self.body, word, pod, self.pods)
         all_chips = json.loads(annotations_of(self.body).get(CHIPS_ANNOTATION, "{}"))
         chosen = {}
         for resource, number in helpers.npu_requests(pod).items():
@@ -120,7 +107,7 @@ class SimulatedVolcano:
         self._client = client
         self._rescheduler = rescheduler
         self._taint_weight = 0
-        self._bound: dict[str, Json] = {}  # the pods that we bound, by UID, until the cache shows the binding
+        self._binder = PodBinder(client)
         self._evicted: dict[str, set[str]] = {}  # UIDs of evicted pods, by gang, until they are deleted
 
     async def reconcile(self, cache: ClusterCache) -> None:
@@ -128,30 +115,34 @@ class SimulatedVolcano:
             if not dig(queue, "status", "state"):
                 opened = {"metadata": {"name": name}, "status": {"state": "Open", "allocated": {}}}
                 await self._client.merge(QUEUES, opened, subresource="status")
-        pods = [pod for pod in cache.pods.items.values() if not helpers.is_finished(pod)]
-        unbound = {pod["metadata"]["uid"] for pod in pods if not pod["spec"].get("nodeName")}
-        self._bound = {uid: pod for uid, pod in self._bound.items() if uid in unbound}
-        pods = [self._bound.get(pod["metadata"]["uid"], pod) for pod in pods]
+        pods = self._binder.unfinished_pods(cache)
+        if not self._rescheduler and all(pod["spec"].get("nodeName") for pod in pods):
+            return
         gangs = defaultdict(list)
-        for pod in sorted(
-            pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"])
-        ):
+        for pod in oldest_first(pods):
             has_left_group = is_terminating(pod) and helpers.POD_GROUP not in annotations_of(pod)
             if pod["spec"].get("schedulerName") == "volcano" and not has_left_group:
                 gangs[pod["metadata"]["namespace"], _pod_group_name(pod)].append(pod)
-        if not (unbound or self._rescheduler):
-            return
         nodes = _scheduler_nodes(cache, pods)
         self._taint_weight = _taint_weight(cache)
+        hami_resources = {
+            f"huawei.com/{word}" for node in nodes.values() for word in hami_annotations.words_of(node.body)
+        }
         for key, gang in gangs.items():
             pod_group = cache.pod_groups.items.get(key, {})
             with log_and_continue(f"Volcano cannot schedule {gang[0]['metadata']['name']}"):
                 await self._add_to_pod_group(gang)
+                if not _is_for_ascend_plugin(gang, hami_resources):
+                    min_members = annotations_of(gang[0]).get("scheduling.volcano.sh/group-min-member", 1)
+                    await self._place(gang, pod_group, nodes, min_members)
+                    continue
                 if self._rescheduler:
                     await self._reschedule("/".join(key), gang, pod_group, nodes)
                 # The Ascend plugin schedules no pod of a PodGroup while any of its pods is terminating.
                 if not any(map(is_terminating, gang)):
-                    await self._place(gang, pod_group, nodes)
+                    # A Deployment's replicas are one gang too, unless an annotation sets a smaller minimum.
+                    min_members = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable") or len(gang)
+                    await self._place(gang, pod_group, nodes, min_members)
 
     async def _add_to_pod_group(self, gang: Sequence[Json]) -> None:
         """Name a PodGroup in each new pod that has none, as Volcano's controller does."""
@@ -161,31 +152,31 @@ class SimulatedVolcano:
                 await self._client.merge(PODS, {"metadata": helpers.object_reference(pod) | annotations})
 
     async def _place(
-        self, gang: Sequence[Json], pod_group: Json, nodes: Mapping[str, _SchedulerNode]
+        self,
+        gang: Sequence[Json],
+        pod_group: Json,
+        nodes: Mapping[str, _SchedulerNode],
+        min_members: int | str,
     ) -> None:
         """Bind the pending pods of a gang (pods that must start together) to nodes.
 
-        No pod is bound unless enough pods fit to reach the gang's minimum size.
+        No pod is bound unless enough pods fit to reach the gang's minimum size. That is `min_members`,
+        unless the PodGroup has one.
         """
         pending = [pod for pod in gang if not pod["spec"].get("nodeName")]
         placed = []
         for pod in pending:
             if choice := self._choose_node(pod, nodes):
                 node, chips = choice
-                bound = copy.deepcopy(pod)
-                bound["spec"]["nodeName"] = node.name
-                bound["metadata"]["annotations"] = {**annotations_of(pod), **chips}
+                bound = as_bound(pod, node.name, chips)
                 node.pods.append(bound)
                 placed.append((node, bound, chips))
-        # A Deployment's replicas are one gang too, unless an annotation sets a smaller minimum.
-        min_available = annotations_of(gang[0]).get("huawei.com/schedule_minAvailable")
         enough = len(gang) - len(pending) + len(placed) >= int(
-            dig(pod_group, "spec", "minMember") or min_available or len(gang)
+            dig(pod_group, "spec", "minMember") or min_members
         )
         for node, pod, chips in placed:
             if enough:
-                await self._client.bind(helpers.object_reference(pod) | {"annotations": chips}, node.name)
-                self._bound[pod["metadata"]["uid"]] = pod
+                await self._binder.bind(pod, node.name, chips)
             else:
                 node.pods.remove(pod)
 
@@ -242,6 +233,14 @@ class SimulatedVolcano:
                 await self._client.delete(
                     PODS, *helpers.object_reference(pod).values(), at_once=mode == {"force"}
                 )
+
+
+def _is_for_ascend_plugin(gang: Sequence[Json], hami_resources: Collection[str]) -> bool:
+    """Return False for a gang that asks for the chips of HAMi or Huawei Cloud."""
+    requested = (name for pod in gang for name in helpers.npu_requests(pod))
+    return not any(
+        name in hami_resources or name.startswith(huawei_cloud.RESOURCE_PREFIX) for name in requested
+    )
 
 
 def _pod_group_name(pod: Json) -> str:

@@ -1,0 +1,31 @@
+"""Writes some of a Node's conditions, and keeps those that other programs have written."""
+
+from collections.abc import Sequence
+
+from reconciler.core.objects import Json, dig
+from reconciler.core.resources import NODES
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError
+from reconciler.sandbox.simulated import helpers
+
+
+def new_condition(name: str, status: str) -> Json:
+    """Return a node condition that has just changed."""
+    return {"type": name, "status": status, "lastTransitionTime": helpers.timestamp()}
+
+
+async def set_conditions(client: Client, node: str, conditions: Sequence[Json], **status: Json) -> None:
+    """Add or replace `conditions`, together with the other fields of the Node's status in `status`."""
+    while body := await client.get(NODES, "", node):
+        existing = dig(body, "status", "conditions") or []
+        by_type = {condition["type"]: condition for condition in (*existing, *conditions)}
+        patch = {
+            "metadata": {"name": node, "resourceVersion": body["metadata"]["resourceVersion"]},
+            "status": {**status, "conditions": list(by_type.values())},
+        }
+        try:
+            await client.merge(NODES, patch, subresource="status")
+            return
+        except ApiError as error:
+            if error.status != 409:
+                raise

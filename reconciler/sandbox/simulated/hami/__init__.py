@@ -1,0 +1,1 @@
+"""Simulations of HAMi: its Ascend device plugin, its scheduler and webhook, and Volcano's HAMi mode."""
