@@ -11,7 +11,7 @@ from reconciler.core.objects import annotations_of, dig
 from reconciler.core.resources import NODES
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
-from reconciler.sandbox.simulated.conditions import new_condition, set_conditions
+from reconciler.sandbox.simulated.conditions import detected_condition, set_conditions
 from reconciler.sandbox.simulated.hardware import (
     DOWN_ANNOTATION,
     Hardware,
@@ -80,7 +80,7 @@ async def set_condition(client: Client, node: str, name: str, status: str) -> st
     if not re.fullmatch(r"[A-Za-z0-9][\w./-]*", name, re.ASCII):
         raise Failure("sandbox", f"{name!r} is not a type of condition; use a name such as KernelDeadlock")
     await load_hardware(client, node)
-    await set_conditions(client, node, [new_condition(name, status)])
+    await set_conditions(client, node, [detected_condition(name, status)])
     return f"The condition {name} of {node} is {status}."
 
 

@@ -45,6 +45,7 @@ class Delays(BaseModel):
     crash_backoff: float = 10  # before a container's second restart; it doubles with each further one
     image_pull: float = 10  # from ErrImagePull until ImagePullBackOff
     pod_rejection: float = 1  # until a pod that was not admitted is shown as Failed
+    condition_heartbeat: float = 300  # between two confirmations by a node problem detector
     # The Device Plugin.
     device_info: float = 1  # between two checks for faults
     pod_annotations: float = 2  # the longest time from a pod's start until it has its chip annotations

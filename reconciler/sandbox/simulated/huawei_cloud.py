@@ -13,7 +13,7 @@ from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import log_and_continue
-from reconciler.sandbox.simulated.conditions import new_condition, set_conditions
+from reconciler.sandbox.simulated.conditions import detected_condition, set_conditions
 from reconciler.sandbox.simulated.hardware import HARMLESS_LEVELS, ChipUnit, FaultKind, Hardware
 from reconciler.sandbox.simulated.node_plugin import ChipOffer, NodePlugin
 
@@ -77,7 +77,9 @@ class SimulatedHuaweiCloudPlugin(NodePlugin):
         # Only changes are written, so that a condition that the user has set stays.
         conditions = _conditions_of(hardware)
         if changes := sorted(conditions.items() - self._conditions.items()):
-            await set_conditions(self._client, hardware.node, [new_condition(*change) for change in changes])
+            await set_conditions(
+                self._client, hardware.node, [detected_condition(*change) for change in changes]
+            )
             self._conditions = conditions
         self._annotated &= allocations.keys()
         for pod in pods:

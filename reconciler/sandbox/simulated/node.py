@@ -9,7 +9,7 @@ from reconciler.core.resources import NODES, PODS
 from reconciler.kube.client import Client
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock
-from reconciler.sandbox.simulated.conditions import new_condition, set_conditions
+from reconciler.sandbox.simulated.conditions import confirm_conditions, new_condition, set_conditions
 from reconciler.sandbox.simulated.containers import pod_conditions
 from reconciler.sandbox.simulated.daemon_pods import DaemonPods
 from reconciler.sandbox.simulated.device_plugin import SimulatedDevicePlugin
@@ -37,6 +37,7 @@ class SimulatedNode:
         self._plugin_pods = DaemonPods(Program.PLUGIN, self._plugin.pod_label)
         self._boot_id = self._posted_boot_id = hardware.boot_id
         self._booted_at = 0.0
+        self._confirmed_at = time.monotonic()
         self._silent_since: float | None = None
 
     async def reconcile(self, node: Json, hardware: Hardware, pods: Sequence[Json]) -> None:
@@ -46,6 +47,9 @@ class SimulatedNode:
         if not hardware.is_lost:
             await self._run_programs(node, hardware, pods, is_kubelet_up=is_kubelet_up)
         await self._acknowledge(node, is_kubelet_up=is_kubelet_up)
+        if not hardware.is_lost and time.monotonic() - self._confirmed_at >= self._delays.condition_heartbeat:
+            await confirm_conditions(self._client, node)
+            self._confirmed_at = time.monotonic()
 
     def _stop_and_start(self, hardware: Hardware, pods: Sequence[Json]) -> None:
         if hardware.boot_id != self._boot_id:
