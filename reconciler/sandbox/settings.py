@@ -54,9 +54,11 @@ class Delays(BaseModel):
     manual_release: float = 9  # from leaving the list ManuallySeparateNPU until the chip is healthy
     hot_reset: float = 15  # not measured on hardware; long enough for `allocatable` to show it
     fault_config: float = 300  # between two reads of mindx-dl-fault-config
-    # HAMi's plugin.
+    # HAMi's plugin and scheduler.
     hami_first_report: float = 1  # after it starts
     hami_report: float = 30  # between two reports
+    hami_registration: float = 15  # between two times that the scheduler reads the reports
+    hami_handshake: float = 60  # until the scheduler gives up on a plugin that does not report
 
     def faster(self, factor: float) -> Self:
         """Return these delays divided by `factor`, which keeps the order of events."""

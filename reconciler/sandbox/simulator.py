@@ -9,7 +9,7 @@ from reconciler.core.objects import Json, group_of
 from reconciler.core.resources import Resource
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Discovery
-from reconciler.sandbox.settings import SandboxFolder, SandboxSettings, SimulatedPart
+from reconciler.sandbox.settings import Delays, SandboxFolder, SandboxSettings, SimulatedPart
 from reconciler.sandbox.simulated import clusterd
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
@@ -64,8 +64,10 @@ class Simulator:
         self.started = asyncio.Event()  # set when every node has published its first report
         self._client = client
         self._parts = set(SimulatedPart) - settings.without
-        hami_words = sorted({machine.chip_type for machine in settings.machines if machine.stack == "HAMi"})
-        if not hami_words:
+        hami_machines = [machine for machine in settings.machines if machine.stack == "HAMi"]
+        hami_words = sorted({machine.chip_type for machine in hami_machines})
+        hami_delays = hami_machines[0].delays if hami_machines else Delays()
+        if not hami_machines:
             self._parts.discard(SimulatedPart.HAMI)
         self._webhook = SimulatedHamiWebhook(client, home, hami_words)
         self._cache = ClusterCache(client)
@@ -77,7 +79,7 @@ class Simulator:
             (SimulatedPart.VOLCANO, VcjobController(client)),
             (SimulatedPart.OPERATOR, AcjobController(client)),
             (SimulatedPart.VOLCANO, SimulatedVolcano(client, rescheduler=settings.rescheduler)),
-            (SimulatedPart.HAMI, SimulatedHamiScheduler(client, hami_words)),
+            (SimulatedPart.HAMI, SimulatedHamiScheduler(client, self._clock, hami_words, hami_delays)),
         ]
         self._controllers = [controller for part, controller in controllers if part in self._parts]
 

@@ -23,6 +23,8 @@ class ChipModel(NamedTuple):
         return next((size for size in self.templates if memory <= size), self.memory)
 
 
+PAIRED_WORD = "Ascend910C"  # pods get these chips by the card, which has two
+
 _64_GB = ChipModel(65536, 20, {16384: "vir05_1c_16g", 32768: "vir10_3c_32g"})
 # By the word from which HAMi builds the names of its resources and annotations.
 MODELS = {
@@ -31,7 +33,7 @@ MODELS = {
     "Ascend910B3": _64_GB,
     "Ascend910B4-1": _64_GB,
     "Ascend910B4": ChipModel(32768, 20, {8192: "vir05_1c_8g", 16384: "vir10_3c_16g"}),
-    "Ascend910C": _64_GB,
+    PAIRED_WORD: _64_GB,
     "Ascend310P": ChipModel(21527, 8, {3072: "vir01", 6144: "vir02", 12288: "vir04"}, hidden_memory=3049),
 }
 

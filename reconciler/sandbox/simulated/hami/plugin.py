@@ -10,7 +10,7 @@ from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import log_and_continue
 from reconciler.sandbox.simulated.hami import annotations
-from reconciler.sandbox.simulated.hami.models import model_of
+from reconciler.sandbox.simulated.hami.models import PAIRED_WORD, model_of
 from reconciler.sandbox.simulated.hardware import ChipUnit, FaultKind, FaultLocation, Hardware
 from reconciler.sandbox.simulated.node_plugin import AllocationFailed, ChipOffer, NodePlugin
 
@@ -94,7 +94,7 @@ class SimulatedHamiPlugin(NodePlugin):
 
     def _entry(self, hardware: Hardware, index: int, chip: int) -> Json:
         model = model_of(self._word)
-        network = 1 if index > 3 and self._word != "Ascend910C" else 0
+        network = 1 if index > 3 and self._word != PAIRED_WORD else 0
         return annotations.without_zeros(
             {
                 "id": annotations.chip_id(hardware.node, chip),

@@ -1,55 +1,39 @@
 """Simulates HAMi's scheduler, which places the pods that have `schedulerName: hami-scheduler`."""
 
 import copy
-import time
 from collections.abc import Collection, Sequence
 
 from reconciler.core.objects import Json, annotations_of
-from reconciler.core.resources import NODES
 from reconciler.kube.client import Client
+from reconciler.sandbox.settings import Delays
 from reconciler.sandbox.simulated import helpers
+from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
 from reconciler.sandbox.simulated.hami import annotations, sharing
 from reconciler.sandbox.simulated.hami.annotations import ChipShare
+from reconciler.sandbox.simulated.hami.models import PAIRED_WORD
+from reconciler.sandbox.simulated.hami.registry import ChipRegistry
 from reconciler.sandbox.simulated.scheduling import PodBinder, fits_node, oldest_first
 
 NAME = "hami-scheduler"
 
-_FIELD_MANAGER = "scheduler"  # the name of the real program's file
-
 
 class SimulatedHamiScheduler:
-    """Answers the plugins' reports, and gives healthy chips to pods. `words` names the models of chip."""
+    """Gives pods the chips that the plugins last reported as healthy. `words` names the models of chip."""
 
-    def __init__(self, client: Client, words: Collection[str]) -> None:
-        self._client = client
+    def __init__(self, client: Client, clock: Clock, words: Collection[str], delays: Delays) -> None:
         self._words = words
         self._binder = PodBinder(client)
-        self._chips: dict[tuple[str, str], list[Json]] = {}  # from the last valid report, by node and word
+        self._registry = ChipRegistry(client, clock, words, delays)
 
     async def reconcile(self, cache: ClusterCache) -> None:
         nodes = list(cache.nodes.items.values())
-        for node in nodes:
-            with log_and_continue(f"HAMi's scheduler cannot register {node['metadata']['name']}"):
-                await self._register(node)
+        await self._registry.update(nodes)
         pods = self._binder.unfinished_pods(cache)
         for pod in oldest_first(pod for pod in pods if _is_waiting(pod)):
             with log_and_continue(f"HAMi's scheduler cannot schedule {pod['metadata']['name']}"):
                 if bound := await self._place(pod, nodes, pods):
                     pods.append(bound)
-
-    async def _register(self, node: Json) -> None:
-        """Read a new report, and ask for the next one. Nodes without the plugin are asked too."""
-        name = node["metadata"]["name"]
-        for word in self._words:
-            key = annotations.HANDSHAKE_PREFIX + word
-            if "Requesting" in annotations_of(node).get(key, ""):
-                continue
-            if chips := annotations.registered_chips(node, word):
-                self._chips[name, word] = chips
-            request = {key: time.strftime("Requesting_%Y-%m-%d %H:%M:%S")}
-            patch = {"metadata": {"name": name, "annotations": request}}
-            await self._client.merge(NODES, patch, manager=_FIELD_MANAGER)
 
     async def _place(self, pod: Json, nodes: Sequence[Json], pods: Sequence[Json]) -> Json | None:
         """Bind a pod to the fullest node that has room, and return the bound pod."""
@@ -79,7 +63,7 @@ class SimulatedHamiScheduler:
                 sharing.request_of(container, word).chips for container in helpers.all_containers(pod)
             ):
                 continue
-            chips = [chip for chip in self._chips.get((name, word), []) if _may_use(pod, word, chip)]
+            chips = [chip for chip in self._registry.chips.get((name, word), []) if _may_use(pod, word, chip)]
             shares = _spread(pod, word, chips, sharing.usage_of(others, word))
             if shares is None or not sharing.can_slice_for(node, pod):
                 return None
@@ -111,9 +95,12 @@ def _spread(
     assigned = []
     for position, container in enumerate(helpers.all_containers(pod)):
         emptiest_first = sorted(chips, key=lambda chip: usage[chip["id"]]["memory"])
+        request = sharing.request_of(container, word)
+        if word == PAIRED_WORD and request.chips > 1:
+            emptiest_first = _whole_cards(sharing.with_room(request, emptiest_first, usage))
         # What an init container takes is free again for the next container.
         shares = sharing.take(
-            sharing.request_of(container, word),
+            request,
             emptiest_first,
             copy.deepcopy(usage) if position < init_containers else usage,
         )
@@ -121,3 +108,9 @@ def _spread(
             return None
         assigned.append(shares)
     return assigned
+
+
+def _whole_cards(chips: Sequence[Json]) -> list[Json]:
+    """Return, card by card, those of `chips` whose card has both of its chips among them."""
+    by_index = {chip.get("index", 0): chip for chip in chips}
+    return [by_index[index] for index in sorted(by_index) if index ^ 1 in by_index]

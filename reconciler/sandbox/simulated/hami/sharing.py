@@ -39,18 +39,19 @@ def can_slice_for(node: Json, pod: Json) -> bool:
 
 
 def usage_of(pods: Iterable[Json], word: str) -> Usage:
-    """Return what pods use of each chip. A pod's init containers run before its other containers."""
+    """Return what pods use of each chip. Init containers count until the pod runs."""
     usage: Usage = defaultdict(Counter)
     for pod in pods:
         shares = annotations.shares_of(pod, word)
         init_containers = len(shares) - len(pod["spec"]["containers"])
+        has_started = dig(pod, "status", "phase") == "Running"
         of_pod: Usage = defaultdict(Counter)
         for position, container in reversed(list(enumerate(shares))):
             for share in container:
-                if position < init_containers:
-                    of_pod[share.chip_id] |= _amounts(share)
-                else:
+                if position >= init_containers:
                     of_pod[share.chip_id] += _amounts(share)
+                elif not has_started:
+                    of_pod[share.chip_id] |= _amounts(share)
         for chip, used in of_pod.items():
             usage[chip] += used
     return usage
@@ -61,13 +62,17 @@ def take(request: ChipRequest, chips: Sequence[Json], usage: Usage) -> list[Chip
 
     Return None if too few chips have room.
     """
-    fitting = [chip for chip in chips if _has_room(chip, usage[chip["id"]], request)]
+    fitting = with_room(request, chips, usage)
     if len(fitting) < request.chips:
         return None
     shares = [ChipShare(chip["id"], request.memory, request.cores) for chip in fitting[: request.chips]]
     for share in shares:
         usage[share.chip_id] += _amounts(share)
     return shares
+
+
+def with_room(request: ChipRequest, chips: Sequence[Json], usage: Usage) -> list[Json]:
+    return [chip for chip in chips if _has_room(chip, usage[chip["id"]], request)]
 
 
 def _has_room(chip: Json, used: Counter[str], request: ChipRequest) -> bool:

@@ -9,14 +9,14 @@ import ssl
 from collections.abc import Collection
 from contextlib import closing, suppress
 
-from reconciler.core.concurrency import wait_event
+from reconciler.core.errors import Failure
 from reconciler.core.objects import Json, dig
 from reconciler.core.resources import PODS, Resource
 from reconciler.kube.client import Client
 from reconciler.sandbox.settings import SandboxFolder
 from reconciler.sandbox.simulated import helpers
 from reconciler.sandbox.simulated.hami import annotations, scheduler, sharing
-from reconciler.sandbox.simulated.hami.models import model_of
+from reconciler.sandbox.simulated.hami.models import PAIRED_WORD, model_of
 
 _CONFIGURATIONS = Resource(
     "admissionregistration.k8s.io/v1",
@@ -24,6 +24,7 @@ _CONFIGURATIONS = Resource(
     "mutatingwebhookconfigurations",
     namespaced=False,
 )
+_MAX_PROBES = 300
 _NOT_IGNORED = {"matchExpressions": [{"key": "hami.io/webhook", "operator": "NotIn", "values": ["ignore"]}]}
 
 
@@ -48,12 +49,23 @@ def admitted_spec(pod: Json, words: Collection[str]) -> Json:
         return spec
     for container, word in requests:
         _set_memory(container, word, is_soft=annotations.is_soft_sliced(pod))
+        if word == PAIRED_WORD:
+            _round_to_cards(container)
     for container in containers:
         if dig(container, "securityContext", "privileged"):
             raise PodDenied(f"container {container['name']} is privileged")
     if spec.get("nodeName"):
         raise PodDenied("pod has node assigned")
     return spec | {"schedulerName": scheduler.NAME}
+
+
+def _round_to_cards(container: Json) -> None:
+    """Turn a request for one chip into a request for a card, as with the chart's default `superPod: true`."""
+    chips = sharing.request_of(container, PAIRED_WORD).chips
+    if chips == 1:
+        _set_request(container, f"huawei.com/{PAIRED_WORD}", 2)
+    elif chips % 2:
+        raise PodDenied(f"{PAIRED_WORD} device request must be 1 or 2*n, got {chips}")
 
 
 def _set_memory(container: Json, word: str, *, is_soft: bool) -> None:
@@ -67,8 +79,12 @@ def _set_memory(container: Json, word: str, *, is_soft: bool) -> None:
         raise PodDenied(f"{memory_resource} {request.memory} is invalid")
     if request.chips > 1 and memory != model.memory and not is_soft:
         raise PodDenied("vNPU not supported for multiple devices")
+    _set_request(container, memory_resource, memory)
+
+
+def _set_request(container: Json, resource: str, amount: int) -> None:
     for bound in ("limits", "requests"):
-        container["resources"].setdefault(bound, {})[memory_resource] = str(memory)
+        container["resources"].setdefault(bound, {})[resource] = str(amount)
 
 
 class SimulatedHamiWebhook:
@@ -78,7 +94,7 @@ class SimulatedHamiWebhook:
         self._client = client
         self._home = home
         self._words = words
-        self._is_called = asyncio.Event()
+        self._is_called = False
 
     async def start(self) -> None:
         """Listen until this process ends, and return once the API server calls the webhook."""
@@ -88,9 +104,16 @@ class SimulatedHamiWebhook:
         await self._client.create(_CONFIGURATIONS, self._configuration(server.sockets[0].getsockname()[1]))
         container = {"name": "main", "image": "example.com/probe:1"}
         probe = {"metadata": {"namespace": "default", "name": "probe"}, "spec": {"containers": [container]}}
-        while not self._is_called.is_set():
+        for _ in range(_MAX_PROBES):
             await self._client.create(PODS, probe, dry_run=True)
-            await wait_event(self._is_called, 0.05)
+            if self._is_called:
+                return
+            await asyncio.sleep(0.1)
+        log = self._home.log_of("kube-apiserver")
+        raise Failure(
+            "sandbox",
+            f"the API server does not call HAMi's simulated webhook; see {log}",
+        )
 
     def _configuration(self, port: int) -> Json:
         authority = base64.b64encode(self._home.authority.read_bytes()).decode()
@@ -119,7 +142,7 @@ class SimulatedHamiWebhook:
                 headers = f"Content-Type: application/json\r\nContent-Length: {len(body)}"
                 writer.write(f"HTTP/1.1 200 OK\r\n{headers}\r\n\r\n{body}".encode())
                 await writer.drain()
-                self._is_called.set()
+                self._is_called = True
 
     def _verdict(self, pod: Json) -> Json:
         try:
