@@ -1,13 +1,14 @@
 """Starts and stops a sandbox."""
 
 import fcntl
+import itertools
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,7 @@ from reconciler.sandbox.processes import last_lines
 from reconciler.sandbox.settings import ChipSplit, Delays, SandboxFolder, SandboxSettings, SimulatedMachine
 
 _STOP_TIMEOUT = 10
+_NODES_PER_SELECTOR = 3
 
 
 def sandbox_folder(folder: Path | None) -> SandboxFolder:
@@ -28,7 +30,7 @@ def sandbox_folder(folder: Path | None) -> SandboxFolder:
 
 
 def machines_of(
-    pools: Iterable[NodePool],
+    pools: Collection[NodePool],
     splits: Mapping[str, ChipSplit] | None = None,
     *,
     hot_reset: bool = False,
@@ -41,9 +43,12 @@ def machines_of(
     programs' delays are divided by `speed`.
     """
     machines = []
+    taken = {name for pool in pools for name in pool.spec.node_names}
     for pool in pools:
         spec, split = pool.spec, (splits or {}).get(pool.metadata.name)
         _check_split(pool, split)
+        names = _names_for_selector(pool, taken) if spec.node_selector else spec.node_names
+        taken.update(names)
         machines += [
             SimulatedMachine(
                 name=name,
@@ -56,10 +61,20 @@ def machines_of(
                 family=spec.hardware.family if spec.hardware else "",
                 delays=Delays().faster(speed),
                 seed=seed,
+                labels=spec.node_selector or {},
             )
-            for name in spec.node_names
+            for name in names
         ]
     return machines
+
+
+def _names_for_selector(pool: NodePool, taken: Collection[str]) -> list[str]:
+    """Make up nodes for a pool that has a `nodeSelector`. The nodes in its `maintenance` exist too."""
+    numbered = (f"{pool.metadata.name}-{number}" for number in itertools.count(1))
+    made_up = itertools.islice((name for name in numbered if name not in taken), _NODES_PER_SELECTOR)
+    return list(
+        dict.fromkeys([*made_up, *(name for name in pool.spec.maintenance_nodes if name not in taken)])
+    )
 
 
 def _chip_type_of(pool: NodePool) -> str:

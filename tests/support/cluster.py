@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -190,7 +191,7 @@ class Cluster:
                 pod["metadata"]["name"],
                 pod["metadata"]["uid"],
                 pod["spec"]["nodeName"],
-                pod["metadata"].get("annotations", {}).get("huawei.com/AscendReal", "").split(","),
+                _recorded_chips(pod).split(","),
                 pod["metadata"].get("labels", {}),
             )
             for pod in (self.items("pods") if pods is None else pods)
@@ -339,8 +340,18 @@ def _awaits_annotations(pod):
     has_chips = any(
         name.startswith("huawei.com/") and not name.endswith("-2c") for names in limits for name in names
     )
-    is_annotated = "huawei.com/AscendReal" in pod["metadata"].get("annotations", {})
-    return has_chips and "containerStatuses" in pod["status"] and not is_annotated
+    return has_chips and "containerStatuses" in pod["status"] and not _recorded_chips(pod)
+
+
+def _recorded_chips(pod):
+    """The names of a pod's chips, with commas between them. On HAMi, their IDs."""
+    annotations = pod["metadata"].get("annotations", {})
+    if text := annotations.get("cce.kubectl.kubernetes.io/ascend-1980-configuration"):
+        return ",".join(f"ascend-1980-{device['device_id']}" for device in json.loads(text)["devices"])
+    for key, text in annotations.items():
+        if key.endswith("-devices-allocated"):
+            return ",".join(re.findall("([^,:;]+),Ascend", text))
+    return annotations.get("huawei.com/AscendReal", "")
 
 
 def _brief(event):
