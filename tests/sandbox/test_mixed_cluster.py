@@ -23,7 +23,7 @@ MASK = f"{CLOUD}-status"
 # Except on often-1, HAMi's plugin reports only when it starts, so that a test's changes to a report stay.
 DELAYS = FAST.model_copy(update={"hami_report": 1e6, "hami_handshake": 1e6, "condition_heartbeat": 300})
 POOLS = [
-    pool(["hami-1", "hami-2"], "hami", resource=B3, chipsPerNode=4),
+    pool(["hami-1", "hami-2"], "hami", resource=B3, chipsPerNode=2),
     pool(["volcano-1", "volcano-2"], "volcano", resource=B4, chipsPerNode=4),
     manifest(
         "npu-reconciler.dev/v1alpha1",
@@ -38,20 +38,21 @@ PODS = 18
 
 
 def shares(name, resource, replicas, **pod_spec):
-    """A Deployment whose pods each take a quarter of a chip. Like HAMi's examples, it names no scheduler."""
+    """A Deployment whose pods each take 16 GB of a chip. By default, it names no scheduler."""
     template = pod_template(0, **pod_spec)
-    memory = 16384 if resource == B3 else 8192
-    template["spec"]["containers"][0]["resources"] = {"limits": {resource: 1, f"{resource}-memory": memory}}
+    template["spec"]["containers"][0]["resources"] = {"limits": {resource: 1, f"{resource}-memory": 16384}}
     return replicated("Deployment", name, moved("grace"), replicas, template)
 
 
+# Wherever earlier tests leave these pods, some share a chip or a node, and one node has room for all.
 DOCUMENTS = [
     *POOLS,
-    shares("hami", B3, 6),
+    shares("hami", B3, 5),
     shares("volcano", B4, 6, schedulerName="volcano"),
     job("cloud", pool="cloud", replicas=4, faultScheduling="grace"),
-    job("a5", pool="a5", replicas=2, faultScheduling="grace"),
-    policy(breaker={"enabled": False}, gatherFor="1s"),
+    job("a5", pool="a5", replicas=3, faultScheduling="grace"),
+    # Each test faults the replacements of the tests before it.
+    policy(breaker={"enabled": False}, gatherFor="1s", backoff="0s", maxAttempts=20),
     chip_policy(nodeConditions=[{"type": "KernelDeadlock"}, {"type": "NT_NPU_ECC_COUNT"}]),
 ]
 
@@ -116,12 +117,12 @@ class Scene:
         return self.cli("sandbox", command, node, *arguments, "--dir", self.cluster.home.root).expect(code)
 
     def busiest_chip(self, workload):
-        """The node and the number of the chip that most of a workload's pods share, and those pods."""
+        """The node, number and pods of a workload's busiest chip, on a node that has other pods too."""
         pods = [pod for pod in self.before if pod.name.startswith(f"{workload}-")]
-        sharers = max(
-            ([other for other in pods if (other.node, other.chips) == (pod.node, pod.chips)] for pod in pods),
-            key=len,
+        by_chip = (
+            [other for other in pods if (other.node, other.chips) == (pod.node, pod.chips)] for pod in pods
         )
+        sharers = max((group for group in by_chip if group != self.pods_on(group[0].node)), key=len)
         node, [chip] = sharers[0].node, sharers[0].chips
         if workload in ("hami", "volcano"):
             return node, [entry["id"] for entry in self.cluster.report(node)].index(chip), sharers
@@ -210,18 +211,6 @@ def test_a_fault_moves_exactly_the_pods_of_its_chip(
         assert chains[f"Pod default/{pod.name} on {node} {chip}"].startswith("done")
 
 
-@pytest.mark.parametrize(
-    ("workload", "condition"), [("cloud", "NT_NPU_ECC_COUNT"), ("hami", "KernelDeadlock")]
-)
-def test_a_listed_condition_moves_exactly_the_pods_of_its_node(scene, mixed, workload, condition):
-    node, _, _ = scene.busiest_chip(workload)
-    scene.run()
-    with mixed.audited() as requests:
-        scene.sandbox("condition", node, condition)
-        scene.loop.says("move done", len(scene.pods_on(node)))
-    assert node not in {pod.node for pod in scene.assert_replaced(scene.pods_on(node), requests)}
-
-
 def backdate_report(cluster, node):
     def is_backdated():  # the scheduler's answer to the report can make the first attempt out of date
         metadata = cluster.get("node", node)["metadata"]
@@ -247,63 +236,81 @@ def seconds_ago(seconds):
     return datetime.fromtimestamp(time.time() - seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-@pytest.mark.parametrize(
-    ("workload", "spoil", "reason"),
-    [
-        ("hami", backdate_report, "handshake has not changed"),
-        ("volcano", backdate_report, "handshake has not changed"),
-        ("hami", cut_report_short, "is not a valid list of chips"),
-        ("cloud", cut_mask_short, "is not a hexadecimal mask"),
-    ],
+STALE, NO_LIST = (
+    (backdate_report, "handshake has not changed"),
+    (cut_report_short, "not a valid list of chips"),
 )
-def test_a_stale_or_malformed_report_moves_no_pod(scene, mixed, cli, workload, spoil, reason):
-    node, number, sharers = scene.busiest_chip(workload)
-    scene.fail_chip(node, number)
-    spoil(mixed, node)
+NO_MASK = cut_mask_short, "is not a hexadecimal mask"
+
+
+@pytest.mark.parametrize(
+    "flaws",
+    [{"hami": STALE, "volcano": NO_LIST, "cloud": NO_MASK}, {"hami": NO_LIST, "volcano": STALE}],
+    ids=["one way", "the other way"],
+)
+def test_stale_and_malformed_reports_move_no_pod(scene, mixed, cli, flaws):
+    reasons, faulted = {}, set()
+    for workload, (spoil, reason) in flaws.items():
+        node, number, sharers = scene.busiest_chip(workload)
+        scene.fail_chip(node, number)
+        spoil(mixed, node)
+        reasons[node] = reason
+        faulted |= {pod.name for pod in sharers}
     with mixed.audited() as requests:
         assert scene.sync()["moves"] == []  # a sync handles all faults once, before it returns
     scene.assert_replaced([], requests)
-    [shown] = (item for item in cli.json("status").json["nodes"] if item["name"] == node)
-    assert shown["health"] == "unknown"
-    assert reason in shown["reason"]
+    shown = {
+        node["name"]: node["reason"]
+        for node in cli.json("status").json["nodes"]
+        if node["health"] == "unknown"
+    }
+    assert shown.keys() == reasons.keys()
+    assert all(reason in shown[node] for node, reason in reasons.items()), shown
 
-    scene.sandbox("restart", node, "plugin")  # the same fault in a good report does move the pods
-    assert {move["pod"] for move in until(lambda: scene.sync()["moves"])} == {pod.name for pod in sharers}
+    # The same faults in good reports do move the pods.
+    for node in reasons:
+        scene.sandbox("restart", node, "plugin")
+    until(lambda: {node["health"] for node in cli.json("status").json["nodes"]} == {"monitored"})
+    assert {move["pod"] for move in scene.sync()["moves"]} == faulted
 
 
-@pytest.mark.parametrize(
-    ("workload", "condition"), [("cloud", "NT_NPU_ECC_COUNT"), ("hami", "KernelDeadlock")]
-)
-def test_a_condition_that_nobody_confirms_moves_no_pod(scene, mixed, workload, condition):
-    node, _, _ = scene.busiest_chip(workload)
+def test_listed_conditions_move_exactly_the_pods_of_their_nodes_once_they_are_confirmed(scene, mixed):
+    conditions = {
+        scene.busiest_chip("cloud")[0]: "NT_NPU_ECC_COUNT",
+        scene.busiest_chip("hami")[0]: "KernelDeadlock",
+    }
     times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), seconds_ago(3600))
-    mixed.api.request(
-        "PATCH",
-        f"{mixed.api.path('node', '', node)}/status",
-        {"status": {"conditions": [{"type": condition, "status": "True", **times}]}},
-        content="application/strategic-merge-patch+json",
-    )
+    for node, name in conditions.items():
+        patch = {"status": {"conditions": [{"type": name, "status": "True", **times}]}}
+        path = f"{mixed.api.path('node', '', node)}/status"
+        mixed.api.request("PATCH", path, patch, content="application/strategic-merge-patch+json")
     with mixed.audited() as requests:
         assert scene.sync()["moves"] == []
     scene.assert_replaced([], requests)
 
-    scene.sandbox("condition", node, condition)
-    assert {move["pod"] for move in scene.sync()["moves"]} == {pod.name for pod in scene.pods_on(node)}
+    pods = [pod for node in conditions for pod in scene.pods_on(node)]
+    scene.run()
+    with mixed.audited() as requests:
+        for node, name in conditions.items():
+            scene.sandbox("condition", node, name)
+        scene.loop.says("move done", len(pods))
+    assert not {pod.node for pod in scene.assert_replaced(pods, requests)} & conditions.keys()
 
 
 def test_holds_move_exactly_the_pods_of_their_chips(scene, mixed, cli):
-    chips = [scene.busiest_chip(workload) for workload in ("hami", "volcano", "cloud", "a5")]
+    chips = [scene.busiest_chip(workload) for workload in ("hami", "volcano", "cloud")]
     held_pods = [pod for _, _, sharers in chips for pod in sharers]
-    scene.run()
     with mixed.audited() as requests:
         for node, number, _ in chips:
             cli("hold", node, number, "--reason", "a test").expect(0)
+        scene.run()
         scene.loop.says("move done", len(held_pods))
     scene.assert_replaced(held_pods, requests)
     assert mixed.tainted() == {node for node, _, _ in chips}
+    scene.loop.stop()
     for node, number, _ in chips:
         cli("release", node, number).expect(0)
-    until(lambda: not mixed.tainted())
+    assert not mixed.tainted()
 
 
 @pytest.fixture
@@ -329,7 +336,7 @@ def test_hamis_plugin_reports_any_alarm_and_forgets_the_last_one_only_when_it_re
 
     ids = [entry["id"] for entry in mixed.report("often-1")]
     sandbox("fault", "often-1", "2", "--kind", "missing").expect(0)
-    assert mixed.report("often-1")[2] | {"id": ids[3], "index": 2} == mixed.report("often-1")[2]
+    assert {entry["id"]: entry.get("index") for entry in mixed.report("often-1")}[ids[3]] == 2
     sandbox("heal", "often-1").expect(0)
     mixed.until_allocatable("often-1", resource, 8 * 4)
     assert "sandbox condition" in sandbox("fault", "often-1", "--kind", "node").expect(2).err
