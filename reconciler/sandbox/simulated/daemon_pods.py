@@ -23,7 +23,7 @@ class DaemonPods:
 
     def select(self, pods: Sequence[Json]) -> list[Json]:
         """Return those of a node's pods that run the program."""
-        return [pod for pod in pods if self._label in labels_of(pod).items()]
+        return [pod for pod in pods if self._label and self._label in labels_of(pod).items()]
 
     def follow(self, pods: Sequence[Json], restarts_of: Callable[[Json], int | None]) -> bool:
         """Update `is_running`, and return whether the program has started again.

@@ -47,7 +47,8 @@ class ChipRegistry:
                 self._asked_at[name, word] = time.monotonic()
                 if chips := annotations.registered_chips(node, word):
                     self.chips[name, word] = chips
-            elif self._has_lost_plugin(node, word) and self.chips.pop((name, word), None):
+            elif (name, word) in self.chips and self._has_lost_plugin(node, word):
+                del self.chips[name, word]
                 handshakes[key] = None  # the next pass asks again, and trusts the old report again
         if handshakes:
             metadata = {key: node["metadata"][key] for key in ("name", "resourceVersion")}

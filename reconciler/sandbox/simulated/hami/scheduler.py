@@ -57,7 +57,7 @@ class SimulatedHamiScheduler:
     def _choose_chips(self, node: Json, pod: Json, others: Sequence[Json]) -> dict[str, str] | None:
         """Return the annotations that assign a node's chips to a pod, or None if the pod does not fit."""
         name = node["metadata"]["name"]
-        assignment = {}
+        assignment: dict[str, str] = {}
         for word in self._words:
             if not any(
                 sharing.request_of(container, word).chips for container in helpers.all_containers(pod)
