@@ -13,6 +13,7 @@ from reconciler.sandbox.settings import Delays, SandboxFolder, SandboxSettings, 
 from reconciler.sandbox.simulated import clusterd
 from reconciler.sandbox.simulated.clock import Clock
 from reconciler.sandbox.simulated.cluster_cache import ClusterCache, log_and_continue
+from reconciler.sandbox.simulated.hami import installation as hami_installation
 from reconciler.sandbox.simulated.hami.scheduler import SimulatedHamiScheduler
 from reconciler.sandbox.simulated.hami.webhook import SimulatedHamiWebhook
 from reconciler.sandbox.simulated.hardware import Hardware
@@ -65,11 +66,11 @@ class Simulator:
         self._client = client
         self._parts = set(SimulatedPart) - settings.without
         hami_machines = [machine for machine in settings.machines if machine.stack == "HAMi"]
-        hami_words = sorted({machine.chip_type for machine in hami_machines})
+        self._hami_words = sorted({machine.chip_type for machine in hami_machines})
         hami_delays = hami_machines[0].delays if hami_machines else Delays()
         if not hami_machines:
             self._parts.discard(SimulatedPart.HAMI)
-        self._webhook = SimulatedHamiWebhook(client, home, hami_words)
+        self._webhook = SimulatedHamiWebhook(client, home, self._hami_words)
         self._cache = ClusterCache(client)
         self._clock = Clock()
         controllers: list[tuple[SimulatedPart, _Controller]] = [
@@ -79,7 +80,7 @@ class Simulator:
             (SimulatedPart.VOLCANO, VcjobController(client)),
             (SimulatedPart.OPERATOR, AcjobController(client)),
             (SimulatedPart.VOLCANO, SimulatedVolcano(client, rescheduler=settings.rescheduler)),
-            (SimulatedPart.HAMI, SimulatedHamiScheduler(client, self._clock, hami_words, hami_delays)),
+            (SimulatedPart.HAMI, SimulatedHamiScheduler(client, self._clock, self._hami_words, hami_delays)),
         ]
         self._controllers = [controller for part, controller in controllers if part in self._parts]
 
@@ -91,6 +92,8 @@ class Simulator:
     async def _install(self) -> None:
         if self._parts & {SimulatedPart.NODED, SimulatedPart.CLUSTERD}:
             await self._client.create(resources.NAMESPACES, {"metadata": {"name": clusterd.NAMESPACE}})
+        if self._hami_words and SimulatedPart.KUBELET in self._parts:
+            await hami_installation.install(self._client, self._hami_words)
         if SimulatedPart.HAMI in self._parts:
             await self._webhook.start()
         kinds = {

@@ -37,18 +37,25 @@ POOLS = [
 PODS = 18
 
 
-def shares(name, resource, replicas, **pod_spec):
-    """A Deployment whose pods each take 16 GB of a chip. By default, it names no scheduler."""
-    template = pod_template(0, **pod_spec)
-    template["spec"]["containers"][0]["resources"] = {"limits": {resource: 1, f"{resource}-memory": 16384}}
+def shares(name, replicas):
+    """A Deployment whose pods each take a quarter of a chip. Like HAMi's examples, it names no scheduler."""
+    template = pod_template(0)
+    template["spec"]["containers"][0]["resources"] = {"limits": {B3: 1, f"{B3}-memory": 10000}}
     return replicated("Deployment", name, moved("grace"), replicas, template)
 
 
 # Wherever earlier tests leave these pods, some share a chip or a node, and one node has room for all.
 DOCUMENTS = [
     *POOLS,
-    shares("hami", B3, 5),
-    shares("volcano", B4, 6, schedulerName="volcano"),
+    shares("hami", 5),
+    job(
+        "volcano",
+        pool="volcano",
+        replicas=6,
+        vnpu={"memory": 16384},
+        scheduler="volcano",
+        faultScheduling="grace",
+    ),
     job("cloud", pool="cloud", replicas=4, faultScheduling="grace"),
     job("a5", pool="a5", replicas=3, faultScheduling="grace"),
     # Each test faults the replacements of the tests before it.
@@ -311,6 +318,17 @@ def test_holds_move_exactly_the_pods_of_their_chips(scene, mixed, cli):
     for node, number, _ in chips:
         cli("release", node, number).expect(0)
     assert not mixed.tainted()
+
+
+def test_fit_counts_shares_by_the_templates_of_the_cluster(scene, cli, mixed):
+    def fits(replicas):
+        mixed.repo.write("more.yaml", shares("more", replicas))
+        try:
+            return cli.json("plan", mixed.repo).json["fit"]["fits"]
+        finally:
+            mixed.repo.remove("more.yaml")
+
+    assert (fits(11), fits(12)) == ("yes", "no")  # four chips have sixteen quarters, and five are in use
 
 
 @pytest.fixture
