@@ -1,13 +1,14 @@
 """Starts and stops a sandbox."""
 
 import fcntl
+import itertools
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,7 @@ from reconciler.sandbox.processes import last_lines
 from reconciler.sandbox.settings import ChipSplit, Delays, SandboxFolder, SandboxSettings, SimulatedMachine
 
 _STOP_TIMEOUT = 10
+_NODES_PER_SELECTOR = 3
 
 
 def sandbox_folder(folder: Path | None) -> SandboxFolder:
@@ -28,7 +30,7 @@ def sandbox_folder(folder: Path | None) -> SandboxFolder:
 
 
 def machines_of(
-    pools: Iterable[NodePool],
+    pools: Collection[NodePool],
     splits: Mapping[str, ChipSplit] | None = None,
     *,
     hot_reset: bool = False,
@@ -40,21 +42,61 @@ def machines_of(
     `splits` maps a pool's name to the way in which the pool's chips are divided among pods. The real
     programs' delays are divided by `speed`.
     """
-    return [
-        SimulatedMachine(
-            name=name,
-            chip_type=pool.spec.hardware.chip_type if pool.spec.hardware else "",
-            chips=pool.spec.chips,
-            duo=bool(pool.spec.hardware and pool.spec.hardware.duo),
-            split=(splits or {}).get(pool.metadata.name),
-            hot_reset=hot_reset,
-            family=pool.spec.hardware.family if pool.spec.hardware else "",
-            delays=Delays().faster(speed),
-            seed=seed,
+    machines = []
+    taken = {name for pool in pools for name in pool.spec.node_names}
+    for pool in pools:
+        spec, split = pool.spec, (splits or {}).get(pool.metadata.name)
+        _check_split(pool, split)
+        names = _names_for_selector(pool, taken) if spec.node_selector else spec.node_names
+        taken.update(names)
+        machines += [
+            SimulatedMachine(
+                name=name,
+                stack=spec.effective_stack,
+                chip_type=_chip_type_of(pool),
+                chips=spec.chips,
+                duo=bool(spec.hardware and spec.hardware.duo),
+                split=split,
+                hot_reset=hot_reset,
+                family=spec.hardware.family if spec.hardware else "",
+                delays=Delays().faster(speed),
+                seed=seed,
+                labels=spec.node_selector or {},
+            )
+            for name in names
+        ]
+    return machines
+
+
+def _names_for_selector(pool: NodePool, taken: Collection[str]) -> list[str]:
+    """Make up nodes for a pool that has a `nodeSelector`. The nodes in its `maintenance` exist too."""
+    numbered = (f"{pool.metadata.name}-{number}" for number in itertools.count(1))
+    made_up = itertools.islice((name for name in numbered if name not in taken), _NODES_PER_SELECTOR)
+    return list(
+        dict.fromkeys([*made_up, *(name for name in pool.spec.maintenance_nodes if name not in taken)])
+    )
+
+
+def _chip_type_of(pool: NodePool) -> str:
+    if pool.spec.effective_stack == "MindCluster" and pool.spec.hardware:
+        return pool.spec.hardware.chip_type
+    return pool.spec.chip_resource.rpartition("/")[2]
+
+
+def _check_split(pool: NodePool, split: ChipSplit | None) -> None:
+    name, stack = pool.metadata.name, pool.spec.effective_stack
+    if stack == "HAMi" and split not in (None, ChipSplit.SHARED):
+        raise Failure(
+            "usage",
+            f"--split {name}={split}: the pool runs HAMi, which gives a vNPU to each pod that asks for less "
+            f"than a chip's memory; remove the option, or use --split {name}=shared for soft slicing",
         )
-        for pool in pools
-        for name in pool.spec.node_names
-    ]
+    if stack == "HuaweiCloud" and split:
+        raise Failure(
+            "usage",
+            f"--split {name}={split}: the sandbox simulates only whole chips on Huawei Cloud; "
+            "remove the option",
+        )
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -16,6 +16,7 @@ class SimulatedPart(StrEnum):
     CLUSTERD = "clusterd"
     VOLCANO = "volcano"
     OPERATOR = "operator"
+    HAMI = "hami"  # the scheduler and the webhook
 
 
 class ChipSplit(StrEnum):
@@ -24,6 +25,14 @@ class ChipSplit(StrEnum):
     DYNAMIC = "dynamic"
     STATIC = "static"
     SHARED = "shared"
+
+
+class ConditionStatus(StrEnum):
+    """The status of a node condition."""
+
+    TRUE = "True"
+    FALSE = "False"
+    UNKNOWN = "Unknown"
 
 
 class Delays(BaseModel):
@@ -36,6 +45,7 @@ class Delays(BaseModel):
     crash_backoff: float = 10  # before a container's second restart; it doubles with each further one
     image_pull: float = 10  # from ErrImagePull until ImagePullBackOff
     pod_rejection: float = 1  # until a pod that was not admitted is shown as Failed
+    condition_heartbeat: float = 300  # between two confirmations by a node problem detector
     # The Device Plugin.
     device_info: float = 1  # between two checks for faults
     pod_annotations: float = 2  # the longest time from a pod's start until it has its chip annotations
@@ -44,6 +54,11 @@ class Delays(BaseModel):
     manual_release: float = 9  # from leaving the list ManuallySeparateNPU until the chip is healthy
     hot_reset: float = 15  # not measured on hardware; long enough for `allocatable` to show it
     fault_config: float = 300  # between two reads of mindx-dl-fault-config
+    # HAMi's plugin and scheduler.
+    hami_first_report: float = 1  # after it starts
+    hami_report: float = 30  # between two reports
+    hami_registration: float = 15  # between two times that the scheduler reads the reports
+    hami_handshake: float = 60  # until the scheduler gives up on a plugin that does not report
 
     def faster(self, factor: float) -> Self:
         """Return these delays divided by `factor`, which keeps the order of events."""
@@ -54,7 +69,8 @@ class SimulatedMachine(BaseModel):
     """The name, the chips and the timing of one simulated node."""
 
     name: str
-    chip_type: str = ""
+    stack: Literal["MindCluster", "HAMi", "HuaweiCloud"] = "MindCluster"
+    chip_type: str = ""  # as the stack names it, such as Ascend910, Ascend910B3 or ascend-1980
     chips: int = 0
     duo: bool = False
     split: ChipSplit | None = None
@@ -62,6 +78,7 @@ class SimulatedMachine(BaseModel):
     family: str = ""  # such as A2 or A3
     delays: Delays = Delays()
     seed: int | None = None  # makes the node's random choices repeatable
+    labels: dict[str, str] = {}  # that the node has before a sync
 
 
 class SandboxSettings(BaseModel):
@@ -105,6 +122,19 @@ class SandboxFolder:
     @property
     def kubeconfig(self) -> Path:
         return self.kubeconfig_of("admin")
+
+    @property
+    def authority(self) -> Path:
+        return self.run / "ca.pem"
+
+    @property
+    def certificate(self) -> Path:
+        """The path of the certificate with which the sandbox's servers serve on loopback."""
+        return self.run / "cert.pem"
+
+    @property
+    def private_key(self) -> Path:
+        return self.run / "key.pem"
 
     @property
     def audit_log(self) -> Path:

@@ -14,16 +14,16 @@ class DaemonPods:
     The program needs no pod until the node gets one. From then on, it runs only while such a pod does.
     """
 
-    def __init__(self, program: str, label: str, value: str) -> None:
+    def __init__(self, program: str, label: tuple[str, str] | None) -> None:
         self.is_running = True
         self._annotation = NO_POD_ANNOTATION_PREFIX + program
-        self._label = label, value
+        self._label = label
         self._needs_pod = False
         self._process: tuple[str, int] | None = None  # the pod's UID, and its number of restarts
 
     def select(self, pods: Sequence[Json]) -> list[Json]:
         """Return those of a node's pods that run the program."""
-        return [pod for pod in pods if self._label in labels_of(pod).items()]
+        return [pod for pod in pods if self._label and self._label in labels_of(pod).items()]
 
     def follow(self, pods: Sequence[Json], restarts_of: Callable[[Json], int | None]) -> bool:
         """Update `is_running`, and return whether the program has started again.
