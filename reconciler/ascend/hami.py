@@ -5,6 +5,7 @@ they are read from the keys. HAMi identifies a chip by its UUID, and can give on
 """
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import yaml
 
+from reconciler.ascend.chips import is_npu_resource
 from reconciler.ascend.labels import RESOURCE_PREFIX
 from reconciler.ascend.report_format import PARSE_ERRORS
 from reconciler.core.objects import Json, annotations_of, containers_of, dig, items_of, text_of
@@ -168,12 +170,24 @@ def _amounts_of(container: Json) -> dict[str, int]:
 
 
 def placement_constraints(pod: Json) -> tuple[str, ...]:
-    """Return the names of a pod's annotations with which HAMi rules out some chips."""
-    return tuple(
+    """Return the names of a pod's settings with which HAMi rules out some chips."""
+    names = tuple(
         f"the annotation {key}"
         for key, value in annotations_of(pod).items()
         if key.startswith("hami.io/") and (_PLACEMENT_ANNOTATION.fullmatch(key) or "mutex" in value)
     )
+    return (*names, "the chip memory of an init container") if _needs_more_during_init(pod) else names
+
+
+def _needs_more_during_init(pod: Json) -> bool:
+    """Return whether an init container requests more of a chip than the pod keeps afterwards."""
+    for _, container in items_of(pod["spec"].get("initContainers")):
+        requested = _amounts_of(container)
+        for resource in filter(is_npu_resource, requested):
+            memory = requested.get(f"{resource}-memory") or math.inf
+            if any(0 < share.memory < memory for share in requested_shares(pod, resource)):
+                return True
+    return False
 
 
 def parse_template_sizes(data: Mapping[str, str]) -> dict[str, tuple[int, ...]]:

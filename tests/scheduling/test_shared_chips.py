@@ -20,7 +20,7 @@ from tests.support.stacks import MEMORY, WORD, hami_world
 PAIRED = "Ascend910C"
 
 
-def sample(chips=1, memory=0, cores=0, word=WORD, annotations=None):
+def sample(chips=1, memory=0, cores=0, word=WORD, annotations=None, init_limits=None):
     amounts = {"": chips, "-memory": memory, "-core": cores}
     limits = {f"huawei.com/{word}{suffix}": str(amount) for suffix, amount in amounts.items() if amount}
     metadata = {
@@ -30,7 +30,9 @@ def sample(chips=1, memory=0, cores=0, word=WORD, annotations=None):
         "creationTimestamp": "",
         "annotations": annotations,
     }
-    return Pod.of({"metadata": metadata, "spec": {"containers": [{"resources": {"limits": limits}}]}})
+    spec = {"containers": [{"resources": {"limits": limits}}]}
+    spec["initContainers"] = [{"resources": {"limits": init_limits}}] if init_limits else []
+    return Pod.of({"metadata": metadata, "spec": spec})
 
 
 def answer(world, pods, **reports):
@@ -126,3 +128,12 @@ def test_yes_and_no_are_never_wrong(word):
         if given != "maybe":
             assert outcomes(nodes, pods, word == PAIRED) == {given == "yes"}, (nodes, pods)
     assert min(answers["yes"], answers["no"]) > answers["maybe"] / 2
+
+
+@pytest.mark.parametrize(("init_memory", "expected"), [(0, "maybe"), (32768, "maybe"), (16384, "yes")])
+def test_an_init_container_may_need_more_of_a_chip_than_is_left(init_memory, expected):
+    world = hami_world().hami(uuids="A").hami("n2", uuids="I")
+    world.hami_pod("a", memory=49152).hami_pod("b", "I", "n2", memory=49152)
+    memory = {f"huawei.com/{WORD}-memory": str(init_memory)} if init_memory else {}
+    pod = sample(memory=16384, init_limits={f"huawei.com/{WORD}": "1", **memory})
+    assert answer(world, [(pod, 1)]) == expected
