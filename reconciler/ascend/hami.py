@@ -150,6 +150,8 @@ def _allocations_in(record: str, pod_spec: Json) -> Iterator[Allocation]:
                 by_container[index] = ""
     for device in filter(None, ":".join(by_container).split(":")):
         uuid, _, memory, cores, *_ = device.split(",")
+        if not _UUID.fullmatch(uuid):
+            raise ValueError
         yield Allocation(uuid, int(memory), int(cores))
 
 

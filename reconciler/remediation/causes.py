@@ -7,7 +7,8 @@ from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.fault_levels import PRE_SEPARATE
 from reconciler.cluster.effective_policy import EffectivePolicy
-from reconciler.cluster.node_health import HealthByNode
+from reconciler.cluster.health_sources.hami import UNLISTED_CHIP
+from reconciler.cluster.node_health import HealthByNode, NodeHealth
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
 from reconciler.core import well_known
@@ -20,6 +21,10 @@ _REASONS_NOT_TO_EVICT = {
     "pre-separated": f"the fault has the level {PRE_SEPARATE}, which lets the running pod finish its work",
     "resetting": "the chip has no fault of its own, and is only being reset together with other chips",
 }
+_CHIP_NOT_LISTED = (
+    "HAMi no longer lists its chip, which may be lost, or only filtered out by the plugin's configuration; "
+    "if the pod has stopped working, delete it"
+)
 _CHIPS_UNKNOWN = (
     "its annotations name none of the node's chips, so it is unknown whether it uses the faulty chip; "
     "if it does, delete the pod"
@@ -62,7 +67,8 @@ def find_affected_pods(
     affected_nodes = {
         node
         for node, health in healths.items()
-        if health.faults and any(fault.effect != "notice" for fault in health.faults)
+        if health.faults
+        and any(fault.effect != "notice" or fault.level == UNLISTED_CHIP for fault in health.faults)
     }
     affected_nodes |= {*cluster.under_maintenance, *(isolation.node for isolation in isolations)}
     for node in sorted(affected_nodes & healths.keys()):
@@ -84,9 +90,7 @@ def _check_pod(
         return None
     health = healths[pod.node]
     chips: Collection[str] = pod.chips
-    # Under MindCluster, a pod's chips are recorded a moment after the pod has started.
-    are_chips_unknown = not (chips or pod.is_pending) and cluster.nodes[pod.node].stack != "MindCluster"
-    doubtful = [fault for fault in health.faults if fault.is_fatal and are_chips_unknown and pod.uses_npus]
+    doubtful, doubt = _doubtful_faults(cluster, pod, health)
     if not chips and pod.uses_static_vnpu:  # nothing shows which chip a 310P's static vNPU is on
         chips = {fault.chip for fault in health.faults}
     faults = health.of_chips(chips) if pod.uses_npus else []
@@ -106,7 +110,7 @@ def _check_pod(
     if cause:
         return AffectedPod(pod, cause, evictability)
     if doubtful:
-        return AffectedPod(pod, _cause_from_faults("fault", doubtful), NotEvictable(_CHIPS_UNKNOWN, policy))
+        return AffectedPod(pod, _cause_from_faults("fault", doubtful), NotEvictable(doubt, policy))
     tolerated = [
         fault
         for fault in faults
@@ -116,6 +120,17 @@ def _check_pod(
         reason = _REASONS_NOT_TO_EVICT[tolerated[0].effect]
         return AffectedPod(pod, _cause_from_faults("fault", tolerated), NotEvictable(reason, policy))
     return None
+
+
+def _doubtful_faults(cluster: Cluster, pod: Pod, health: NodeHealth) -> tuple[list[Fault], str]:
+    """Return the faults that may affect a pod, but are no evidence for a move, and the reason for that."""
+    uuids = {allocation.uuid for allocation in pod.allocations}
+    if unlisted := [fault for fault in health.faults if fault.level == UNLISTED_CHIP and fault.code in uuids]:
+        return unlisted, _CHIP_NOT_LISTED
+    # Under MindCluster, a pod's chips are recorded a moment after the pod has started.
+    if pod.chips or pod.is_pending or not pod.uses_npus or cluster.nodes[pod.node].stack == "MindCluster":
+        return [], ""
+    return [fault for fault in health.faults if fault.is_fatal], _CHIPS_UNKNOWN
 
 
 def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | NotEvictable) -> AffectedPod:

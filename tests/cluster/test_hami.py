@@ -134,7 +134,7 @@ def test_a_malformed_report_moves_nothing(annotations):
     assert next(iter(annotations)) in world.health().reason
 
 
-@pytest.mark.parametrize("record", ["A", f"A,{WORD},much,0:;", f"Z,{WORD},65536,0:;"])
+@pytest.mark.parametrize("record", ["A", f"A,{WORD},much,0:;"])
 def test_a_pod_whose_chips_are_unknown_stays_and_the_reason_is_given(record):
     world = hami_world().hami_pod("a", record=record).hami(unhealthy="A")
     assert evicted(world) == []
@@ -274,3 +274,20 @@ def test_only_a_report_that_repeats_a_fresh_one_needs_no_decision():
     old = parse_node(hami_node("n1", 1000))
     later = (hami_node("n1", 1030), hami_node("n1", 1030, unhealthy="A"), hami_node("n1", 1200))
     assert [is_renewal(old, parse_node(body)) for body in later] == [True, False, False]
+
+
+def test_a_pod_whose_chip_has_left_the_report_stays_and_the_reason_is_given():
+    world = hami_world().hami_pod("a", "AB").hami_pod("b", "C").hami(uuids="ACDEFGH")
+    assert (evicted(world), world.tainted) == ([], set())
+    [skipped] = world.ledger.skipped_evictions
+    assert (skipped.pod, skipped.fault) == ("a", "unlisted chip B")
+    assert "no longer lists its chip" in skipped.reason
+
+
+@pytest.mark.parametrize("handshake", ["", "Requesting_2001-01-02 15:04:05"])
+@pytest.mark.parametrize("age", [75, 200])
+def test_a_node_whose_plugin_is_down_has_one_reason_whatever_the_scheduler_writes(handshake, age):
+    world = hami_world()
+    node = hami_node("n1", world.now - age, annotations={HANDSHAKE: handshake})
+    node["status"]["allocatable"][HAMI_CHIP] = "0"
+    assert "no chip is allocatable" in world.put(node).health().reason

@@ -21,6 +21,7 @@ from reconciler.state.ledger import Fault, Ledger
 
 TemplateSizes = Mapping[str, tuple[int, ...]]  # by resource name
 
+UNLISTED_CHIP = "unlisted chip"  # the level of a notice that a pod holds the chip whose UUID is the code
 _HEALTHY = NodeReport("monitored")
 _STALE = f"the node's HAMi handshake has not changed for over {format_duration(hami.STALE_AFTER)}"
 _ADVICE = "check that HAMi's device plugin runs on that node, and that it tolerates the node's taints"
@@ -94,8 +95,8 @@ class HAMiSource(HealthSource):
                 yield name, self._assess_node(cluster, name, register, now)
 
     def _assess_node(self, cluster: Cluster, node: str, register: Register, now: float) -> NodeReport:
-        if register.problem or now - (register.updated or 0) > hami.STALE_AFTER:
-            return NodeReport("unknown", f"{register.problem or _STALE}; {_ADVICE}")
+        if problem := _why_untrusted(cluster.nodes[node], register, now):
+            return NodeReport("unknown", f"{problem}; {_ADVICE}")
         policy = cluster.chip_policy
         faults = [
             Fault(
@@ -111,9 +112,21 @@ class HAMiSource(HealthSource):
         if pool and len(register.devices) < pool.spec.chips:  # the plugin may have been told to skip them
             level = f"{pool.spec.chips - len(register.devices)} of {pool.spec.chips} chips missing"
             faults.append(Fault(chip="", source=self.name, effect="notice", level=level))
+        in_use = {allocation.uuid for pod in cluster.pods_on(node) for allocation in pod.allocations}
+        for uuid in sorted(in_use.difference(cluster.nodes[node].chip_uuids.values())):
+            faults.append(Fault(chip="", source=self.name, effect="notice", level=UNLISTED_CHIP, code=uuid))
         if not faults:
             return _HEALTHY
         return NodeReport("monitored", faults=tuple(faults), schedulers_may_ignore=True)
+
+
+def _why_untrusted(node: Node, register: Register, now: float) -> str:
+    # This comes first, because HAMi's scheduler keeps removing and rewriting the handshake of such a node.
+    if register.devices and not any(map(node.allocatable.get, node.capacity)):
+        return "HAMi's report lists healthy chips, but no chip is allocatable"
+    if register.problem:
+        return register.problem
+    return _STALE if now - (register.updated or 0) > hami.STALE_AFTER else ""
 
 
 def _serves_node(body: Json, node: Node, resource: str, register: Register) -> bool:
