@@ -1,7 +1,7 @@
 """Parses the Node annotation in which the Device Plugin lists the chips that it found at startup."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reconciler.ascend.device_info import UnknownName, known_chip
@@ -19,13 +19,16 @@ class ChipInventory:
     chips: frozenset[str] = frozenset()
     logical_names: Mapping[str, str] = field(default_factory=dict)  # by chip; only those that differ
     problem: str = ""  # set if the chips have names that are not known
+    lacks_logical_numbers: bool = False  # the plugin drops them when a chip's IP address changes
 
     def to_logical(self, chips: Iterable[str]) -> tuple[str, ...]:
         """Return the names by which Volcano's annotation refers to `chips`."""
         return tuple(self.logical_names.get(chip, chip) for chip in chips)
 
-    def to_physical(self, names: Iterable[str]) -> tuple[str, ...]:
-        """Return the chips that the names in Volcano's annotation refer to."""
+    def to_physical(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return the chips that the names in Volcano's annotation refer to, or nothing if that is unknown."""
+        if self.lacks_logical_numbers:
+            return tuple(sorted(self.chips)) if len(names) == len(self.chips) else ()
         chips = {name: chip for chip, name in self.logical_names.items()}
         return tuple(chips.get(name, name) for name in names)
 
@@ -44,4 +47,5 @@ def parse_chip_inventory(annotation: str) -> ChipInventory:
     except PARSE_ERRORS:
         return ChipInventory()
     different = {chip: name for chip, name in logical_names.items() if name != chip}
-    return ChipInventory(frozenset(entries), different)
+    are_lacking = any(chip.startswith("npu-") and chip not in logical_names for chip in entries)
+    return ChipInventory(frozenset(entries), different, lacks_logical_numbers=are_lacking)

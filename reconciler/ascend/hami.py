@@ -31,6 +31,7 @@ _PLACEMENT_ANNOTATION = re.compile(rf"hami\.io/(no-)?use-{_WORD}-uuid")
 _HANDSHAKE_VALUE = re.compile(r"(Reported|Requesting)_[0-9]{4}[-.][0-9]{2}[-.][0-9]{2} [0-9:]{8}")
 _UUID = re.compile(r"[ -~]{1,100}")
 _MODE, _SOFT_SLICING = "huawei.com/vnpu-mode", "hami-core"
+_SOFT_NODE = "hami-vnpu-core"
 _MAX_CHIPS = 64
 
 
@@ -52,6 +53,7 @@ class Register:
     devices: Mapping[str, Device]
     updated: float | None = None  # by the API server's clock
     problem: str = ""  # why the report cannot be trusted
+    has_soft_slicing: bool | None = None  # None if the plugin does not say
 
 
 class Allocation(NamedTuple):
@@ -67,7 +69,7 @@ class Share(NamedTuple):
 
     memory: int  # in MB; 0 for a whole chip
     cores: int = 0
-    is_rounded: bool = True  # HAMi rounds the memory up to the size of a vNPU template
+    is_rounded: bool = True  # HAMi rounds the memory up to a vNPU template; False for soft slicing
 
 
 def registered_words(node: Json) -> list[str]:
@@ -90,7 +92,9 @@ def parse_register(node: Json, word: str) -> Register:
     updated = _last_write(node, (_HANDSHAKE if handshake[1] == "Reported" else _REGISTER) + word)
     if updated is None:
         return Register(devices, problem=f"the node's managedFields do not date {_HANDSHAKE}{word}")
-    return Register(devices, updated)
+    return Register(
+        devices, updated, has_soft_slicing={"true": True, "false": False}.get(annotations.get(_SOFT_NODE, ""))
+    )
 
 
 def _parse_devices(text: str, word: str) -> dict[str, Device]:
@@ -163,7 +167,7 @@ def requested_shares(pod: Json, resource: str) -> tuple[Share, ...]:
         for requested in map(_amounts_of, containers_of(pod["spec"]))
         if requested.get(resource)
     )
-    return shares if any(share.memory for share in shares) else ()
+    return shares if any(share.memory or not share.is_rounded for share in shares) else ()
 
 
 def _amounts_of(container: Json) -> dict[str, int]:

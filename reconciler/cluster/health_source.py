@@ -34,7 +34,7 @@ class NodeReport:
     state: MonitoringState = "not monitored"
     reason: str = ""
     faults: tuple[Fault, ...] = ()
-    # Why a report about the whole node cannot be trusted, by reporter.
+    # Why a report about the whole node cannot be trusted, by reporter. `REPORTER CODE` is for one code.
     untrusted: Mapping[str, str] = field(default_factory=dict)
     # How schedulers come to avoid a bad chip. If neither of these lists it, the node is tainted.
     withheld_chips: frozenset[str] = frozenset()  # the kubelet is told that these are unhealthy

@@ -46,6 +46,10 @@ class NodeHealth:
         """Whether the node's chips are monitored, and every health report about the node can be trusted."""
         return self.state == "monitored" and not self.untrusted
 
+    def trusts_reporter_of(self, fault: Fault) -> bool:
+        """Return whether the report that would show a fault can be trusted, so that its absence counts."""
+        return fault.source in self.trusted_reporters and f"{fault.source} {fault.code}" not in self.untrusted
+
     def of_chips(self, chips: Collection[str]) -> list[Fault]:
         """Return the faults of the chips named in `chips`, and the faults of the whole node."""
         return [fault for fault in self.faults if not fault.chip or fault.chip in chips]

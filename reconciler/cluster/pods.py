@@ -149,9 +149,12 @@ class Pod:
         uuids = {allocation.uuid for allocation in self.allocations}
         chips = tuple(chip for chip, device in devices.items() if device.uuid in uuids)
         if chips not in self._copies:  # each snapshot asks again
-            # HAMi's webhook adds the memory to a request for whole chips too.
-            is_whole = chips and all(share.memory >= devices[chips[0]].memory for share in self.shares)
-            self._copies[chips] = replace(self, devices=chips, shares=() if is_whole else self.shares)
+            is_rounded = all(share.is_rounded for share in self.shares)
+            shares = {hami.Share(memory, cores, is_rounded) for _, memory, cores in self.allocations}
+            is_whole = chips and is_rounded and min(shares).memory >= devices[chips[0]].memory
+            self._copies[chips] = replace(
+                self, devices=chips, shares=() if is_whole else tuple(sorted(shares))
+            )
         return self._copies[chips]
 
     @cached_property

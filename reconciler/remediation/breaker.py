@@ -82,9 +82,20 @@ def _lost_capacity(
         for occurrence in ledger.episodes
         if occurrence.counts_from is not None and not occurrence.acknowledged
     ]
-    for occurrence in currently_reported(healths, counted):
-        if cluster.safety_limits.takes_capacity(occurrence.fault):
-            yield occurrence.node, occurrence.fault.chip, occurrence.counts_from or 0
+    serious = [
+        occurrence
+        for occurrence in currently_reported(healths, counted)
+        if cluster.safety_limits.takes_capacity(occurrence.fault)
+    ]
+    # Under HAMi, one chip costs its whole node. A few such nodes are too ordinary to stop a small fleet for.
+    tainted = {
+        occurrence.node
+        for occurrence in serious
+        if occurrence.fault.is_fatal and healths[occurrence.node].schedulers_may_ignore
+    }
+    for occurrence in serious:
+        is_whole_node = occurrence.node in tainted and len(tainted) > _MIN_NODE_LIMIT
+        yield occurrence.node, "" if is_whole_node else occurrence.fault.chip, occurrence.counts_from or 0
     # A fault that is harmless in itself can escalate. Without a public fault, the whole node is then tainted.
     counted_chips = {(occurrence.node, occurrence.fault.chip) for occurrence in counted}
     escalations = {

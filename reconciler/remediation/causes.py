@@ -7,6 +7,7 @@ from reconciler.ascend import labels as vendor
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.fault_levels import PRE_SEPARATE
 from reconciler.cluster.effective_policy import EffectivePolicy
+from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.health_sources.hami import UNLISTED_CHIP
 from reconciler.cluster.node_health import HealthByNode, NodeHealth
 from reconciler.cluster.pods import Pod
@@ -24,6 +25,10 @@ _REASONS_NOT_TO_EVICT = {
 _CHIP_NOT_LISTED = (
     "HAMi no longer lists its chip, which may be lost, or only filtered out by the plugin's configuration; "
     "if the pod has stopped working, delete it"
+)
+_NUMBERS_UNKNOWN = (
+    f"its chips are unknown, because the node's annotation {vendor.CHIP_INVENTORY} has lost their logical "
+    "numbers; restart the Device Plugin on that node"
 )
 _CHIPS_UNKNOWN = (
     "its annotations name none of the node's chips, so it is unknown whether it uses the faulty chip; "
@@ -127,10 +132,14 @@ def _doubtful_faults(cluster: Cluster, pod: Pod, health: NodeHealth) -> tuple[li
     uuids = {allocation.uuid for allocation in pod.allocations}
     if unlisted := [fault for fault in health.faults if fault.level == UNLISTED_CHIP and fault.code in uuids]:
         return unlisted, _CHIP_NOT_LISTED
-    # Under MindCluster, a pod's chips are recorded a moment after the pod has started.
-    if pod.chips or pod.is_pending or not pod.uses_npus or cluster.nodes[pod.node].stack == "MindCluster":
+    if pod.chips or pod.is_pending or not pod.uses_npus:
         return [], ""
-    return [fault for fault in health.faults if fault.is_fatal], _CHIPS_UNKNOWN
+    node, fatal = cluster.nodes[pod.node], [fault for fault in health.faults if fault.is_fatal]
+    if node.stack != "MindCluster":
+        return fatal, _CHIPS_UNKNOWN
+    if DEVICE_PLUGIN.inventory_of(node).lacks_logical_numbers:
+        return fatal, _NUMBERS_UNKNOWN
+    return [], ""  # the Device Plugin records a pod's chips a moment after the pod has started
 
 
 def _stuck_terminating(pod: Pod, cause: MoveCause, evictability: Evictable | NotEvictable) -> AffectedPod:

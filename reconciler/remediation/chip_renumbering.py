@@ -4,12 +4,13 @@ HAMi numbers the chips by their place in its report. When a chip leaves the repo
 hold on chip 3 would then move the pods of a different chip, so the ledger also stores the chips' UUIDs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count
 
 from reconciler.ascend.chips import chip_id
 from reconciler.cluster.snapshot import Cluster
 from reconciler.state.ledger import FaultOccurrence, Isolation, Ledger
+from reconciler.state.maintenance import NodeProgress
 
 _FIRST_NUMBER_OF_MISSING_CHIP = 100  # no chip in a report has such a number
 
@@ -28,7 +29,10 @@ def follow_renumbered_chips(cluster: Cluster, ledger: Ledger) -> Ledger:
 def with_chip_uuids(cluster: Cluster, ledger: Ledger) -> Ledger:
     """Return the ledger with the UUIDs of those nodes on which a decision may depend on a chip's record."""
     counts_ended_faults = bool(cluster.chip_policy.escalations)
-    chips = {(isolation.node, isolation.chip) for isolation in ledger.active_isolations}
+    chips = {(isolation.node, isolation.chip) for isolation in filter(_is_current, ledger.isolations)}
+    chips |= {
+        (progress.node, chip) for progress in ledger.nodes_in_progress for chip in progress.released_chips
+    }
     chips |= {
         (occurrence.node, occurrence.fault.chip)
         for occurrence in ledger.episodes
@@ -42,6 +46,10 @@ def with_chip_uuids(cluster: Cluster, ledger: Ledger) -> Ledger:
         if stored:
             uuids[node] = stored
     return ledger if uuids == ledger.chip_uuids else ledger.with_changes(chip_uuids=uuids)
+
+
+def _is_current(isolation: Isolation) -> bool:
+    return isolation.until is None or isolation.needs_burn_in
 
 
 def _new_names(stored: _UUIDs, current: _UUIDs) -> dict[str, str]:
@@ -63,13 +71,19 @@ def _new_names(stored: _UUIDs, current: _UUIDs) -> dict[str, str]:
 
 def _renamed(ledger: Ledger, node: str, names: Mapping[str, str]) -> Ledger:
     def rename_isolation(isolation: Isolation) -> Isolation:
-        if isolation.node != node or isolation.until is not None or isolation.chip not in names:
+        if isolation.node != node or not _is_current(isolation) or isolation.chip not in names:
             return isolation
-        chip = names[isolation.chip]
-        is_moved_hold = isolation.cause == "policy" and isolation.number_in_policy != chip_id(chip)
-        return isolation.with_changes(
-            chip=chip, declared_number=isolation.number_in_policy if is_moved_hold else None
-        )
+        renamed = isolation.with_changes(chip=names[isolation.chip])
+        return renamed.held_as(isolation.numbers_in_git) if isolation.cause == "policy" else renamed
+
+    def rename_all(chips: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names.get(chip, chip) for chip in chips)
+
+    def rename_progress(progress: NodeProgress) -> NodeProgress:
+        if progress.node != node or progress.ended_at is not None:
+            return progress
+        job = progress.job and progress.job.with_changes(chips=rename_all(progress.job.chips))
+        return progress.with_changes(released_chips=rename_all(progress.released_chips), job=job)
 
     def rename_fault(occurrence: FaultOccurrence) -> FaultOccurrence:
         if occurrence.node != node or occurrence.fault.chip not in names:
@@ -80,5 +94,6 @@ def _renamed(ledger: Ledger, node: str, names: Mapping[str, str]) -> Ledger:
     return ledger.with_changes(
         isolations=tuple(map(rename_isolation, ledger.isolations)),
         episodes=tuple(map(rename_fault, ledger.episodes)),
+        node_progress=tuple(map(rename_progress, ledger.node_progress)),
         chip_uuids={**ledger.chip_uuids, node: uuids},
     )

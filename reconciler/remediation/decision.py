@@ -215,7 +215,7 @@ def needs_pods(cluster: Cluster, ledger: Ledger, now: float) -> bool:
 
     Listing all pods is slow, so the caller can skip the listing if the result is False.
     """
-    has_faults = any(health.faults for health in assess(cluster, ledger, now).values())
+    has_faults = any(health.faults or health.untrusted for health in assess(cluster, ledger, now).values())
     return (
         has_faults
         or not ledger.is_quiet

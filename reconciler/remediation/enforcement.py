@@ -43,7 +43,9 @@ def isolation_methods(
         confirmed = set()
 
     def method_for(isolation: Isolation) -> IsolationMethod:
-        health = healths.get(isolation.node)
+        health, node = healths.get(isolation.node), cluster.nodes.get(isolation.node)
+        if node and node.chip_uuids and isolation.chip and isolation.chip not in node.chip_uuids:
+            return "Device Plugin"  # HAMi no longer offers the chip
         if health and any(
             fault.effect == "latched" and not health.is_latched_by_scheduler(fault)
             for fault in health.of_chips([isolation.chip])

@@ -117,7 +117,7 @@ def _threshold_reached(
 
     if escalation.lasting is not None:
         for occurrence in history:
-            is_reported = occurrence.ended_at is None and occurrence.fault.source in health.trusted_reporters
+            is_reported = occurrence.ended_at is None and health.trusts_reporter_of(occurrence.fault)
             if (
                 is_reported
                 and matches(occurrence, _LASTING_EFFECTS)

@@ -34,7 +34,7 @@ from reconciler.remediation.eviction_groups import (
 from reconciler.remediation.eviction_waits import Delay, check_waits
 from reconciler.remediation.job_retries import retries_used_after, risk_to_job
 from reconciler.remediation.pod_records import mark_closed, mark_refused, record_fields, with_reason
-from reconciler.remediation.scheduler_avoidance import unknown_to_scheduler
+from reconciler.remediation.scheduler_avoidance import may_reach_scheduler, unknown_to_scheduler
 from reconciler.remediation.surge.planner import Step, SurgePlanner
 from reconciler.scheduling.replacements import ReplacementPlacement
 from reconciler.state.ledger import Ledger, Move, MoveState
@@ -338,7 +338,9 @@ class EvictionPlanner:
 
         Volcano reacts to faults, but not to holds or maintenance.
         """
-        has_fault = any(affected.cause.faults for affected in group.affected)
+        has_fault = any(
+            may_reach_scheduler(fault) for affected in group.affected for fault in affected.cause.faults
+        )
         return has_fault and any(evictable.volcano_first for _, evictable in group.members)
 
     def _why_dropped(self, move: Move) -> str:

@@ -31,8 +31,11 @@ def update_fault_history(
             key = (occurrence.node, occurrence.fault.identity)
             if key in reported and not _has_begun_again(occurrence.fault, reported[key]):
                 if (fault := reported.pop(key)) != occurrence.fault:
+                    if not fault.chip and fault.effect != occurrence.fault.effect:
+                        # A node condition has lasted long enough. For the circuit breaker, it is new.
+                        occurrence = occurrence.with_changes(counts_from=None, acknowledged=False)
                     occurrence = occurrence.with_changes(fault=fault)
-            elif health is None or occurrence.fault.source in health.trusted_reporters:
+            elif health is None or health.trusts_reporter_of(occurrence.fault):
                 occurrence = occurrence.with_changes(ended_at=now)
         history.append(occurrence)
     history += (
@@ -75,8 +78,7 @@ def currently_reported(
     return [
         occurrence
         for occurrence in occurrences
-        if occurrence.ended_at is None
-        and occurrence.fault.source in healths[occurrence.node].trusted_reporters
+        if occurrence.ended_at is None and healths[occurrence.node].trusts_reporter_of(occurrence.fault)
     ]
 
 

@@ -40,7 +40,10 @@ class IsolationPlanner:
 
     def run(self) -> None:
         """End the isolations that are no longer needed, and start the new ones."""
-        declared = {isolation.identity: isolation for isolation in self._declared_holds()}
+        declared: dict[tuple[str, str, str], Isolation] = {}
+        for hold in self._declared_holds():  # two holds can name one chip, by its old and its new number
+            numbers = declared.get(hold.identity, hold).numbers_in_git
+            declared[hold.identity] = hold.held_as((*numbers, *hold.numbers_in_git))
         for_faults = {isolation.identity: isolation for isolation in self._fault_isolations()}
         reviewed = [
             isolation if isolation.identity in for_faults else self._review(isolation, declared)
@@ -117,9 +120,10 @@ class IsolationPlanner:
         for hold, source in self.cluster.chip_policy.holds:
             # A hold stays active even if its chip or its node has disappeared.
             already_held = {
-                isolation.number_in_policy: isolation.chip
+                number: isolation.chip
                 for isolation in self.ledger.active_isolations
                 if isolation.node == hold.node and isolation.cause == "policy"
+                for number in isolation.numbers_in_git
             }
             chips = (chip for chip in self.cluster.chips_on(hold.node) if chip_id(chip) == hold.chip)
             if chip := already_held.get(hold.chip) or next(chips, None):
@@ -131,8 +135,13 @@ class IsolationPlanner:
                     policy=source,
                     moves_pods=True,
                     since=self.now,
-                    declared_number=None if chip_id(chip) == hold.chip else hold.chip,
-                )
+                ).held_as([hold.chip])
+                if chip_id(chip) != hold.chip:
+                    message = (
+                        f"{source} holds the chip that was number {hold.chip} of {hold.node}, and is now "
+                        f"{chip}; to hold the chip that now has number {hold.chip}, run reconciler hold"
+                    )
+                    self.findings.append(warning("renumbered-chip", message))
             # A node that is in a pool but not in Kubernetes may belong to Slurm.
             elif hold.node in self.cluster.nodes or not self.cluster.pool_of(hold.node):
                 message = (

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from reconciler.cluster.allocatable import compare_allocatable
 from reconciler.cluster.health_sources.device_plugin import MISSING_CHIP_REPORTER
+from reconciler.cluster.health_sources.node_conditions import NODE_CONDITIONS
 from reconciler.cluster.node_health import NodeHealth
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
@@ -23,6 +24,11 @@ def is_avoided_without_isolation(fault: Fault, health: NodeHealth) -> bool:
     return fault.chip in health.withheld_chips or fault.source == MISSING_CHIP_REPORTER
 
 
+def may_reach_scheduler(fault: Fault) -> bool:
+    """Return whether Volcano can learn of a fault by itself. It reads no ChipPolicy's node conditions."""
+    return fault.source != NODE_CONDITIONS.name
+
+
 def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | None:
     """Return a message if the pod's scheduler does not know of the pod's fault yet, and otherwise None.
 
@@ -32,7 +38,7 @@ def unknown_to_scheduler(affected: AffectedPod, health: NodeHealth) -> str | Non
     view = health.view_of(affected.pod.scheduler)
     if view is None or affected.cause.kind != "fault":
         return None
-    for fault in affected.cause.faults:
+    for fault in filter(may_reach_scheduler, affected.cause.faults):
         if fault.chip in health.withheld_chips and fault.chip not in view.unhealthy_chips:
             return f"waiting for {view.reporter} to mark the chip unhealthy"
         if not fault.chip and not view.is_node_unhealthy:

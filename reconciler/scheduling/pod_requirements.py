@@ -65,7 +65,7 @@ class PodRequirements:
         }
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
         compared += [pod.scheduler, pod.preempts_below, pod.spread_constraints, node_terms]
-        compared += [[*map(tuple, pod.shares), pod.is_sample]] if pod.shares else []
+        compared += [[*map(tuple, pod.shares), bool(pod.allocations)]] if pod.shares else []
         if selectors.are_used:
             labels = {key: value for key, value in pod.own_labels.items() if key in selectors.label_keys}
             compared += [pod.namespace, labels]

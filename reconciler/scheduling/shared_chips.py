@@ -13,6 +13,7 @@ from reconciler.cluster.snapshot import Cluster
 
 # For a plan without a cluster. Any share might be tiny beside this chip, so only an idle chip is certain.
 _UNKNOWN_DEVICE = Device("", True, max_pods=100, memory=2**31, cores=0)
+_ALL_CORES = 100  # percent
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class SharedChips:
 
     resource: str
     devices: dict[str, Device]
-    template_sizes: Sequence[int] | None  # None if they are unknown
+    template_sizes: Sequence[int] | None  # None if they, or the unit of a request, are unknown
+    has_soft_slicing: bool | None = True
 
     @classmethod
     def of(cls, cluster: Cluster, name: str) -> Self | None:
@@ -34,7 +36,8 @@ class SharedChips:
             return None
         resource = next(iter(node.capacity))
         if register := node.reports.get(HAMI.name):
-            return cls(resource, dict(register.devices), cluster.reports.get(HAMI.name, {}).get(resource))
+            sizes = cluster.reports.get(HAMI.name, {}).get(resource)
+            return cls(resource, dict(register.devices), sizes, register.has_soft_slicing)
         return cls(resource, dict.fromkeys(cluster.chips_on(name), _UNKNOWN_DEVICE), None)
 
     def remaining(
@@ -61,6 +64,9 @@ class SharedChips:
 
     def slots(self, remaining: dict[str, Device], pod: Pod, *, guaranteed: bool) -> dict[str, int]:
         """Return, for each chip with room, how many times it can serve as one of the chips of `pod`."""
+        is_soft = not all(share.is_rounded for share in pod.shares)
+        if is_soft and (self.has_soft_slicing is False or (guaranteed and not self.has_soft_slicing)):
+            return {}
         slots = {}
         for chip, left in remaining.items():
             whole = self.devices[chip]
@@ -68,7 +74,8 @@ class SharedChips:
             limits = [left.max_pods, left.memory // max(memory, 1)]
             if whole.cores and (cores or left.cores <= 0):
                 limits.append(left.cores // max(cores, 1))
-            if min(limits) > 0:
+            is_refused = cores >= _ALL_CORES and left != whole  # such a pod needs a chip to itself
+            if min(limits) > 0 and not is_refused:
                 slots[chip] = min(limits)
         if guaranteed and pod.requests[self.resource] > 1:  # the pod needs that many different chips
             numbers = set(map(chip_id, slots))
@@ -109,11 +116,11 @@ class SharedChips:
 
     def _size(self, pod: Pod, device: Device, *, guaranteed: bool) -> tuple[int, int]:
         """Return the most or, if not `guaranteed`, the least memory and cores that a pod takes of a chip."""
-        if not pod.shares or (guaranteed and device is _UNKNOWN_DEVICE):
-            return device.memory, 0
         sizes = self.template_sizes
-        if sizes is None and guaranteed and pod.is_sample:  # HAMi's webhook has yet to round the request
-            sizes = ()
+        if not pod.shares:
+            return device.memory, 0
+        if guaranteed and sizes is None and not pod.allocations:
+            return device.memory, max(share.cores for share in pod.shares)
         memories = [_rounded_memory(share, device, sizes) for share in pod.shares]
         pick = max if guaranteed else min
         return pick(memories), pick(share.cores for share in pod.shares)

@@ -4,6 +4,7 @@ All times are Unix timestamps in seconds. If a field has a pydantic alias, the f
 alias, so the alias must not change.
 """
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
@@ -81,12 +82,18 @@ class Isolation(Record):
     until: float | None = None  # None while it is active
     outcome: str = ""  # why it ended
     needs_burn_in: bool = added_field(False)  # cleared when the end of the isolation has started the test
-    declared_number: int | None = added_field(None)  # set if the chip of a hold in git has been renumbered
+    # The numbers by which holds in git name the chip, if the chip has been renumbered since.
+    declared_numbers: tuple[int, ...] = added_field(())
 
     @property
-    def number_in_policy(self) -> int:
-        """The number by which a ChipPolicy's hold names the chip."""
-        return int(self.chip.rpartition("-")[2]) if self.declared_number is None else self.declared_number
+    def numbers_in_git(self) -> tuple[int, ...]:
+        """The numbers by which the holds of ChipPolicies name the chip."""
+        return self.declared_numbers or (int(self.chip.rpartition("-")[2]),)
+
+    def held_as(self, numbers: Iterable[int]) -> Self:
+        """Return a copy for which `numbers_in_git` is `numbers`."""
+        plain, declared = self.with_changes(declared_numbers=()), tuple(sorted(set(numbers)))
+        return plain if declared == plain.numbers_in_git else self.with_changes(declared_numbers=declared)
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -316,7 +323,7 @@ class Ledger(StoredDocument):
 
     @property
     def format_version(self) -> int:
-        if self.chip_uuids or any(isolation.declared_number is not None for isolation in self.isolations):
+        if self.chip_uuids or any(isolation.declared_numbers for isolation in self.isolations):
             return 4
         needs_burn_in = any(isolation.needs_burn_in for isolation in self.isolations)
         has_surges = any(move.surge or move.evicts_first for move in self.moves)

@@ -15,7 +15,16 @@ from reconciler.remediation.maintenance.node_jobs import build_job
 from reconciler.scheduling.predicates import matches_node_affinity
 from reconciler.state.ledger import Ledger
 from reconciler.state.maintenance import JobRun
-from tests.support.stacks import HAMI_CHIP, WORD, hami_node, hami_world, node_body, register, written_by
+from tests.support.stacks import (
+    HAMI_CHIP,
+    WORD,
+    StackWorld,
+    hami_node,
+    hami_world,
+    node_body,
+    register,
+    written_by,
+)
 
 REGISTER, HANDSHAKE = f"hami.io/node-register-{WORD}", f"hami.io/node-handshake-{WORD}"
 SAMPLE = Path(__file__).parents[1] / "kube" / "formats" / "ledger-4.json"
@@ -77,7 +86,7 @@ def test_a_chip_that_only_a_finished_init_container_had_is_not_the_pods():
     assert evicted(with_init_container(restartPolicy="Always")) == ["a"]
 
 
-@pytest.mark.parametrize(("age", "moved"), [(120 - 5, ["a"]), (121, [])])
+@pytest.mark.parametrize(("age", "moved"), [(120 - 5, ["a"]), (121, []), (-130, [])])
 def test_a_report_is_stale_when_the_handshake_has_not_changed_for_two_minutes(age, moved):
     world = hami_world().hami_pod("a").hami(unhealthy="A", age=age)
     assert evicted(world) == moved
@@ -147,6 +156,7 @@ def test_annotations_that_hami_left_behind_do_not_claim_a_node():
     gpus = {"hami.io/node-register-nvidia": register("AB"), "hami.io/node-register-": ""}
     for resources, annotations in (
         ({"huawei.com/Ascend310P": 8}, left_behind | inventory),
+        ({"huawei.com/Ascend310P": 8}, left_behind),
         ({"huawei.com/Ascend910": 8, "huawei.com/Ascend310P": 0}, left_behind),
         ({"nvidia.com/gpu": 8}, gpus),
     ):
@@ -193,7 +203,8 @@ def test_a_hold_stays_on_its_chip_when_the_chips_get_other_numbers(in_git, repor
     world = held_world(in_git)
     for uuids in reports:
         assert evicted(world.hami(uuids=uuids)) == []
-    assert list(world.isolations) == [f"n1 {WORD}-{number}"]
+    assert world.isolations == {f"n1 {WORD}-{number}": "Device Plugin" if number == 100 else "taint"}
+    assert ("renumbered-chip" in world.rules) == (in_git and number != 3)
     assert world.ledger.active_isolations[0].since == world.now - 5 * len(reports)
 
 
@@ -246,7 +257,7 @@ def test_the_sizes_of_templates_are_read_from_both_forms_of_the_configuration():
 @pytest.mark.parametrize("scheduler", [None, "volcano"])
 def test_a_burn_in_job_gets_its_chips_from_a_scheduler(scheduler):
     spec = {
-        "containers": [{"name": "test", "image": "a"}],
+        "containers": [{"name": "test", "image": "a", "resources": {"limits": {f"{HAMI_CHIP}-memory": 1}}}],
         **({"schedulerName": scheduler} if scheduler else {}),
     }
     run = JobRun(
@@ -262,6 +273,7 @@ def test_a_burn_in_job_gets_its_chips_from_a_scheduler(scheduler):
     pod = template["spec"]
     assert (pod.get("nodeName"), pod["schedulerName"]) == (None, scheduler or "hami-scheduler")
     assert [matches_node_affinity(node, {}, {}, pod["affinity"]) for node in ("n1", "n2")] == [True, False]
+    assert pod["containers"][0]["resources"]["limits"] == {HAMI_CHIP: "1"}
     assert "annotations" not in template["metadata"]
 
 
@@ -291,3 +303,32 @@ def test_a_node_whose_plugin_is_down_has_one_reason_whatever_the_scheduler_write
     node = hami_node("n1", world.now - age, annotations={HANDSHAKE: handshake})
     node["status"]["allocatable"][HAMI_CHIP] = "0"
     assert "no chip is allocatable" in world.put(node).health().reason
+
+
+def test_two_holds_in_git_can_name_one_chip_by_its_old_and_its_new_number():
+    world = held_world(in_git=True)
+    world.hami(uuids="ACDEFGH").step()
+    world.chip_policy["hold"].append({"node": "n1", "chip": 2, "reason": "noisy"})
+    assert (evicted(world), list(world.isolations)) == ([], [f"n1 {WORD}-2"])
+    assert (evicted(world.hami()), list(world.isolations)) == ([], [f"n1 {WORD}-3"])
+
+
+def test_a_released_chip_is_followed_until_its_burn_in_test():
+    burn_in = {"template": {"spec": {"containers": [{"name": "test", "image": "a"}]}}}
+    world = hami_world(chips={"burnIn": burn_in}).hami(uuids="ACDEFGH")
+    world.ledger = holds.hold(world.ledger, "n1", f"{WORD}-2", "noisy", world.now)
+    world.step()
+    world.ledger = holds.release(world.ledger, "n1", f"{WORD}-2", world.now)
+    world.step()
+    world.hami().step(1)
+    assert [progress.released_chips for progress in world.ledger.nodes_in_progress] == [(f"{WORD}-3",)]
+
+
+def test_the_breaker_stops_slow_faults_from_tainting_the_whole_fleet():
+    world = StackWorld(nodes=10, pool={"resource": HAMI_CHIP})
+    for faulty in range(1, 11):
+        world.now += 700
+        for number in range(1, 11):
+            world.hami(f"n{number}", unhealthy="A" if number <= faulty else "")
+        world.step()
+    assert (len(world.tainted), world.ledger.is_halted) == (5, True)

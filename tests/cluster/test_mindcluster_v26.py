@@ -205,3 +205,15 @@ def test_a_static_vnpu_of_a_300i_duo_is_on_a_310p():
     annotations = {"ascend.kubectl.kubernetes.io/ascend-910-configuration": configuration}
     world = World().pod("a", chips=[], resources={"huawei.com/Ascend310P-2c": "1"}, annotations=annotations)
     assert world.pods["a"].chips == {"Ascend310P-3"}
+
+
+@pytest.mark.parametrize("reads_assignment", [False, True])
+def test_without_logical_numbers_only_a_pod_whose_chips_the_plugin_converted_is_moved(reads_assignment):
+    world = as_atlas_950(World(), healthy=7, has_logical_numbers=False)
+    variable = {"name": "ASCEND_VISIBLE_DEVICES", "valueFrom": {"fieldRef": {}}}
+    container = {"resources": {"requests": {NPU: "1"}}, "env": [variable] if reads_assignment else []}
+    world.pod("a", chips=["npu-0"], annotations={NPU: "npu-0"}, containers=[container])
+    set_report(world, lists(fault_record("npu-0", "SeparateNPU", "80E3A201"), resource=NPU))
+    assert world.step() == (["a"] if reads_assignment else [])
+    assert all("restart the Device Plugin" in record.reason for record in world.ledger.skipped_evictions)
+    assert len(world.ledger.skipped_evictions) == (not reads_assignment)

@@ -129,3 +129,25 @@ def test_an_inventory_with_these_settings_has_format_5():
     for field, value in settings.items():
         content["chipPolicies"][0]["spec"] = spec | {field: value}
         assert Inventory.model_validate(content).format_version == 5
+
+
+def test_a_condition_that_has_to_last_counts_for_the_breaker_when_it_is_due():
+    world = StackWorld(nodes=20, chips={"nodeConditions": [{"type": DEADLOCK, "lasting": "15m"}]}).pod("a")
+    condition = node_condition(DEADLOCK, world.now)
+    world.put(*(node_body(f"n{number}", {CHIP: 8}, conditions=[condition]) for number in range(1, 6)))
+    assert (world.step() + world.step(900), world.ledger.is_halted) == ([], True)
+
+
+def test_a_pod_does_not_wait_for_volcano_which_never_learns_of_a_condition():
+    world = world_with().clusterd()
+    world.pod("a", schedulerName="volcano", labels={"fault-scheduling": "grace"})
+    assert report(world).step() == ["a", "b"]
+
+
+def test_one_stale_condition_does_not_keep_the_taint_of_another():
+    world = world_with({}, {"type": "NTPProblem", "level": "NotHandleFault"})
+    other = node_condition("NTPProblem", world.now, world.now)
+    world.put(node_body("n1", {CHIP: 8}, conditions=[other, node_condition(DEADLOCK, world.now)])).step()
+    assert world.tainted == {"n1"}
+    world.put(node_body("n1", {CHIP: 8}, conditions=[other])).step(1000)
+    assert (world.tainted, "health-unknown" in world.rules) == (set(), True)

@@ -3,6 +3,7 @@
 import pytest
 
 from reconciler.remediation import holds
+from reconciler.remediation.decision import needs_pods
 from tests.support.mindcluster_v26 import (
     LATCHES,
     MANUAL,
@@ -190,3 +191,11 @@ def test_an_account_that_may_not_read_clusterds_list_still_holds_and_releases(cl
     cluster.add_bare_node("npu-1")
     cli("hold", "npu-1", "0", "--kubeconfig", account).expect(0)
     assert cli.json("release", "npu-1", "0", "--kubeconfig", account).expect(0).json["lifted"] == ["hold"]
+
+
+def test_a_latch_that_only_clusterds_list_can_explain_is_neither_skipped_nor_ended():
+    world = set_clusterd(World().pod("a", of=None), lists(latch_record()), age=30)
+    assert needs_pods(world.cluster, world.ledger, world.now)  # so a sync reads the list too
+    set_clusterd(world, lists(latch_record())).step()
+    set_clusterd(world, lists(latch_record()), age=30).step()
+    assert [occurrence.ended_at for occurrence in world.ledger.episodes] == [None]

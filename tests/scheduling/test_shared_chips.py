@@ -87,6 +87,7 @@ def outcomes(nodes, pods, in_pairs):
                     for n, left in enumerate(chips)
                     if left[0] and left[1] >= memory and left[2] >= (cores or 1)
                 ]
+                usable = [n for n in usable if cores < 100 or chips[n][0] == 4]
                 for chosen in itertools.combinations(usable, size):
                     if in_pairs and size > 1 and any(n ^ 1 not in chosen for n in chosen):
                         continue
@@ -119,6 +120,7 @@ def test_yes_and_no_are_never_wrong(word):
             (1, 20000, 0),
             (1, 30000, 50),
             (1, 5000, 50),
+            (1, 5000, 100),
             (2, 20000, 0),
         ]
         pods = {shape: pick.randint(1, 3) for shape in pick.sample(shapes, pick.randint(1, 2))}
@@ -137,3 +139,19 @@ def test_an_init_container_may_need_more_of_a_chip_than_is_left(init_memory, exp
     memory = {f"huawei.com/{WORD}-memory": str(init_memory)} if init_memory else {}
     pod = sample(memory=16384, init_limits={f"huawei.com/{WORD}": "1", **memory})
     assert answer(world, [(pod, 1)]) == expected
+
+
+@pytest.mark.parametrize(("value", "expected"), [("true", "yes"), ("", "maybe"), ("false", "no")])
+def test_soft_slicing_needs_a_node_that_offers_it(value, expected):
+    annotations = {"hami-vnpu-core": value}
+    world = hami_world().hami(annotations=annotations).hami("n2", annotations=annotations)
+    assert (
+        answer(world, [(sample(memory=100, annotations={"huawei.com/vnpu-mode": "hami-core"}), 1)])
+        == expected
+    )
+
+
+def test_without_the_configuration_the_unit_of_a_soft_share_is_unknown():
+    world = hami_world().hami(uuids="A").hami("n2", uuids="I")
+    pod = sample(memory=40, annotations={"huawei.com/vnpu-mode": "hami-core"})
+    assert [answer(world, [(pod, number)], HAMi={}) for number in (2, 3)] == ["yes", "maybe"]

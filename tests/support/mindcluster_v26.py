@@ -71,10 +71,11 @@ def latch_in_plugin(world, code="80E01801", category="CardUnhealthy"):
     return set_report(world, devices, **{MANUAL: chip, "UpgradeFaultReason": json.dumps({chip: [reason]})})
 
 
-def as_atlas_950(world, physical=range(8), healthy=8, prefix="npu"):
+def as_atlas_950(world, physical=range(8), healthy=8, prefix="npu", has_logical_numbers=True):
     """Make n1 a node whose chips have these physical numbers, and logical numbers from 0."""
     inventory = {
-        f"{prefix}-{number}": {"DeviceID": logical, "IP": "", "SuperDeviceID": 0}
+        f"{prefix}-{number}": {"IP": "", "SuperDeviceID": 0}
+        | ({"DeviceID": logical} if has_logical_numbers else {})
         for logical, number in enumerate(physical)
     }
     metadata = {"name": "n1", "uid": "n1", "annotations": {"baseDeviceInfos": json.dumps(inventory)}}

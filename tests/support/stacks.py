@@ -48,12 +48,13 @@ def register(uuids, unhealthy="", word=WORD, cores=20):
 def hami_node(name, at, uuids="ABCDEFGH", unhealthy="", word=WORD, cores=20, annotations=None):
     """Each letter is the UUID of a chip. The plugin last wrote at the time `at`, in a zone of its own."""
     keys = f"hami.io/node-register-{word}", f"hami.io/node-handshake-{word}"
+    annotations = {"hami-vnpu-core": "true"} | (annotations or {})
     values = register(uuids, unhealthy, word, cores), "Reported_2001.01.02 15:04:05"
     resource = f"huawei.com/{word}"
     return node_body(
         name,
         {resource: 4 * len(uuids)},
-        dict(zip(keys, values, strict=True)) | (annotations or {}),
+        dict(zip(keys, values, strict=True)) | annotations,
         allocatable={resource: 4 * (len(uuids) - len(unhealthy))},
         managedFields=[written_by("ascend-device-plugin", at, *keys)],
     )

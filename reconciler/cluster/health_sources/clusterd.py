@@ -21,6 +21,11 @@ from reconciler.core.objects import Json
 from reconciler.core.resources import CONFIG_MAPS
 from reconciler.state.ledger import Fault, Ledger
 
+_UNEXPLAINED_LATCH = (
+    "ClusterD's report isolates a chip that the Device Plugin does not; if this lasts, check that the "
+    f"reconciler may read the ConfigMap {clusterd.LATCH_NAMESPACE}/{clusterd.LATCH_NAME}"
+)
+
 
 class ClusterDSource(HealthSource):
     """Reads public faults, latches, and the chips that Volcano avoids, from ClusterD's ConfigMaps."""
@@ -69,12 +74,21 @@ class ClusterDSource(HealthSource):
                     for alarm in entry.chip_faults
                     if alarm.category == device_info.PUBLIC and (node, alarm.chip, alarm.code) not in sent
                 )
-                latched = _own_latches(entry, merged.latched.get(node, frozenset()), plugin_reports.get(node))
+                plugin = plugin_reports.get(node)
+                latched = _own_latches(entry, merged.latched.get(node, frozenset()), plugin)
+                unexplained = entry.manually_separated - latched - _plugin_latches(plugin)
                 faults += tuple(
                     Fault(chip=chip, source=self.name, effect="latched", level=MANUALLY_SEPARATE)
                     for chip in sorted(latched)
                 )
-                yield node, NodeReport(faults=faults, scheduler_view=view)
+                yield (
+                    node,
+                    NodeReport(
+                        faults=faults,
+                        untrusted={self.name: _UNEXPLAINED_LATCH} if unexplained else {},
+                        scheduler_view=view,
+                    ),
+                )
             else:
                 yield node, healthy if view == healthy.scheduler_view else NodeReport(scheduler_view=view)
 
@@ -109,7 +123,11 @@ def _own_latches(entry: DeviceInfo, listed: frozenset[str], plugin: DeviceInfo |
     """
     if plugin is None or plugin.problem or (entry.updated or 0) < (plugin.updated or 0):
         return entry.manually_separated & listed
-    return entry.manually_separated - ((plugin.manually_separated | plugin.latched) - listed)
+    return entry.manually_separated - (_plugin_latches(plugin) - listed)
+
+
+def _plugin_latches(plugin: DeviceInfo | None) -> frozenset[str]:
+    return plugin.manually_separated | plugin.latched if plugin else frozenset()
 
 
 def _fault_codes(info: DeviceInfo) -> set[tuple[str, str]]:

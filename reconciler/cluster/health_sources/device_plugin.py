@@ -16,7 +16,7 @@ from reconciler.cluster.health_sources.noded import whole_node_report
 from reconciler.cluster.nodes import Node
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
-from reconciler.core.objects import Json, annotations_of
+from reconciler.core.objects import Json, annotations_of, containers_of, items_of
 from reconciler.core.resources import CONFIG_MAPS
 from reconciler.state.ledger import Fault, Ledger
 
@@ -73,6 +73,8 @@ class DevicePluginSource(HealthSource):
         if not devices and pod.uses_static_vnpu:
             devices = _static_vnpu_chips(annotations, pod)
         assigned = split_names(",".join(annotations.get(resource, "") for resource in pod.npu_resources))
+        if devices and assigned and assigned[0].startswith("npu-") and _reads_assignment(body):
+            assigned = ()  # the plugin has converted these logical numbers
         if not devices and not assigned:
             return pod
         return replace(pod, devices=devices or pod.devices, assigned=assigned)
@@ -89,7 +91,7 @@ class DevicePluginSource(HealthSource):
                 yield from (
                     replace(pod, devices=pod.assigned) for pod in cluster.pods_on(name) if not pod.devices
                 )
-            elif (inventory := self.inventory_of(node)).logical_names:
+            elif (inventory := self.inventory_of(node)).logical_names or inventory.lacks_logical_numbers:
                 # The plugin converts Volcano's logical numbers only for a pod that reads them into
                 # ASCEND_VISIBLE_DEVICES. For any other pod, it records them as if they were physical.
                 yield from (
@@ -145,6 +147,15 @@ def _missing_chips(cluster: Cluster, node: Node) -> list[Fault]:
             for chip in sorted(in_use - node.chips)
         ]
     return faults
+
+
+def _reads_assignment(pod: Json) -> bool:
+    """Return whether a container reads the chips that Volcano chose into ASCEND_VISIBLE_DEVICES."""
+    return any(
+        variable.get("name") == vendor.VISIBLE_DEVICES and "valueFrom" in variable
+        for container in containers_of(pod["spec"])
+        for _, variable in items_of(container.get("env"))
+    )
 
 
 def _static_vnpu_chips(annotations: Mapping[str, str], pod: Pod) -> tuple[str, ...]:

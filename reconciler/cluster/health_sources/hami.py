@@ -126,7 +126,10 @@ def _why_untrusted(node: Node, register: Register, now: float) -> str:
         return "HAMi's report lists healthy chips, but no chip is allocatable"
     if register.problem:
         return register.problem
-    return _STALE if now - (register.updated or 0) > hami.STALE_AFTER else ""
+    age = now - (register.updated or 0)
+    if age < -hami.STALE_AFTER:
+        return "HAMi's report is dated in the future, so the reconciler's clock is behind the API server's"
+    return _STALE if age > hami.STALE_AFTER else ""
 
 
 def _serves_node(body: Json, node: Node, resource: str, register: Register) -> bool:
@@ -136,7 +139,8 @@ def _serves_node(body: Json, node: Node, resource: str, register: Register) -> b
         return True
     has_mindcluster = vendor.CHIP_INVENTORY in annotations_of(body)
     if capacity:
-        return stack_of(resource) != "MindCluster" or not has_mindcluster
+        counts_shares = capacity > len(register.devices) and not has_mindcluster
+        return stack_of(resource) != "MindCluster" or counts_shares
     return resource in node.capacity and not has_mindcluster and not any(node.capacity.values())
 
 

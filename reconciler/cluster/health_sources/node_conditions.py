@@ -55,14 +55,15 @@ class NodeConditionSource(HealthSource):
         faults, untrusted = [], {}
         for name in sorted(entries_by_type.keys() & node.conditions.keys()):
             condition, occurrence = node.conditions[name], known.get((node.name, name))
+            reporter = f"{self.name} {name}"  # each condition can have a detector of its own
             entries = [pair for pair in entries_by_type[name] if pair[0].status == condition.status]
             if not entries:
                 if occurrence and condition.status == "Unknown":
-                    untrusted[self.name] = f"the node's condition {name} is Unknown; check its detector"
+                    untrusted[reporter] = f"the node's condition {name} is Unknown; check its detector"
             elif problem := staleness(
                 condition.confirmed_at, now, _STALE_AFTER, report=f"condition {name}", writer="detector"
             ):
-                untrusted[self.name] = problem
+                untrusted[reporter] = problem
             else:
                 faults.append(self._fault(condition, entries, _lasted(condition, occurrence, now)))
         return NodeReport(faults=tuple(faults), untrusted=untrusted) if faults or untrusted else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reconciler.api.node_job import NodeJob
 from reconciler.ascend import labels as vendor
-from reconciler.ascend.chips import is_npu_resource
+from reconciler.ascend.chips import is_chip_share, is_npu_resource
 from reconciler.ascend.stacks import HAMI_SCHEDULER
 from reconciler.cluster.health_sources.device_plugin import DEVICE_PLUGIN
 from reconciler.cluster.node_health import NodeHealth
@@ -86,6 +86,8 @@ def _request_chips(template: Json, resource: str, run: JobRun) -> None:
             for name in list(filter(is_npu_resource, amounts)):
                 del amounts[name]
                 asking.append(container)
+            for name in list(filter(is_chip_share, amounts)):  # the test gets whole chips
+                del amounts[name]
     container = (asking or containers)[0]
     resources = container["resources"] = container.get("resources") or {}
     for field in ("limits", "requests"):
