@@ -12,6 +12,7 @@ import orjson
 
 from reconciler.ascend import labels as vendor
 from reconciler.ascend import topology
+from reconciler.ascend.hami import PAIRED_RESOURCE
 from reconciler.ascend.products import ASCEND_950
 from reconciler.ascend.releases import V26_0, possible_releases
 from reconciler.ascend.stacks import HAMI_SCHEDULER
@@ -66,6 +67,7 @@ class PodRequirements:
         compared: list[object] = [pod.requests, pod.node_selector, pod.affinity, pod.tolerations]
         compared += [pod.scheduler, pod.preempts_below, pod.spread_constraints, node_terms]
         compared += [[*map(tuple, pod.shares), bool(pod.allocations)]] if pod.shares else []
+        compared += [pod.is_sample] if resource == PAIRED_RESOURCE else []
         if selectors.are_used:
             labels = {key: value for key, value in pod.own_labels.items() if key in selectors.label_keys}
             compared += [pod.namespace, labels]

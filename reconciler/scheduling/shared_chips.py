@@ -7,6 +7,7 @@ from typing import Self
 
 from reconciler.ascend.chips import chip_id
 from reconciler.ascend.hami import PAIRED_RESOURCE, Device, Share
+from reconciler.ascend.labels import VOLCANO
 from reconciler.cluster.health_sources.hami import HAMI
 from reconciler.cluster.pods import Pod
 from reconciler.cluster.snapshot import Cluster
@@ -77,11 +78,20 @@ class SharedChips:
             is_refused = cores >= _ALL_CORES and left != whole  # such a pod needs a chip to itself
             if min(limits) > 0 and not is_refused:
                 slots[chip] = min(limits)
-        if guaranteed and pod.requests[self.resource] > 1:  # the pod needs that many different chips
-            numbers = set(map(chip_id, slots))
-            needs_pairs = self.resource == PAIRED_RESOURCE
-            return {chip: 1 for chip in slots if not needs_pairs or chip_id(chip) ^ 1 in numbers}
+        if not guaranteed:
+            return slots
+        chips, numbers = pod.requests[self.resource], set(map(chip_id, slots))
+        in_pairs = [chip for chip in slots if chip_id(chip) ^ 1 in numbers]
+        if self._may_need_even_count(pod):  # the webhook turns 1 into 2, and refuses other odd numbers
+            return {chip: 1 for chip in in_pairs if chips == 1 and chip_id(chip) % 2 == 0}
+        if chips > 1:  # the pod needs that many different chips
+            return dict.fromkeys(in_pairs if self.resource == PAIRED_RESOURCE else slots, 1)
         return slots
+
+    def _may_need_even_count(self, pod: Pod) -> bool:
+        """Return whether HAMi's webhook has yet to see a request for an odd number of paired chips."""
+        is_odd = self.resource == PAIRED_RESOURCE and pod.requests[self.resource] % 2 == 1
+        return is_odd and pod.is_sample and pod.scheduler != VOLCANO
 
     def least_memory(self, pod: Pod) -> int:
         """Return the least memory that a pod takes on this node, over all its chips."""
@@ -99,7 +109,8 @@ class SharedChips:
                 if other_cores:  # a chip with no cores left also refuses the pods that request none
                     lost_to_cores = math.ceil(other_cores / cores) if cores else device.max_pods
                     lost_per_chip = max(lost_per_chip, lost_to_cores)
-        return lost_per_chip * other.requests[self.resource]
+        extra_chips = 1 if self._may_need_even_count(other) else 0
+        return lost_per_chip * (other.requests[self.resource] + extra_chips)
 
     def _taken_by(self, pod: Pod, *, guaranteed: bool) -> list[tuple[str, int, int]]:
         """Return each chip that a pod uses, with the memory and the cores that it takes there."""
@@ -122,6 +133,8 @@ class SharedChips:
         if guaranteed and sizes is None and not pod.allocations:
             return device.memory, max(share.cores for share in pod.shares)
         memories = [_rounded_memory(share, device, sizes) for share in pod.shares]
+        if guaranteed:  # HAMi may refuse a request for more than the chip has
+            memories += (share.memory for share in pod.shares)
         pick = max if guaranteed else min
         return pick(memories), pick(share.cores for share in pod.shares)
 

@@ -108,7 +108,7 @@ def test_a_record_about_the_node_is_no_unknown_name():
 def test_whose_latch_clusterds_report_shows(in_plugin, listed, age, is_clusterds):
     world = latch_in_plugin(World()) if in_plugin else World()
     set_clusterd(world, lists(latch_record()), [CHIP_0] if listed else [], age)
-    assert health(world).is_fully_trusted
+    assert health(world).is_fully_trusted == (is_clusterds or in_plugin)
     assert ((CHIP_0, "ClusterD", "latched", "") in faults(world)) == is_clusterds
 
 

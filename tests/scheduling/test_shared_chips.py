@@ -155,3 +155,13 @@ def test_without_the_configuration_the_unit_of_a_soft_share_is_unknown():
     world = hami_world().hami(uuids="A").hami("n2", uuids="I")
     pod = sample(memory=40, annotations={"huawei.com/vnpu-mode": "hami-core"})
     assert [answer(world, [(pod, number)], HAMi={}) for number in (2, 3)] == ["yes", "maybe"]
+
+
+def test_a_request_for_one_paired_chip_may_take_two():
+    world = hami_world().hami(uuids="ABCD", word=PAIRED).hami("n2", uuids="IJ", word=PAIRED)
+    answers = [answer(world, [(sample(word=PAIRED), number)]) for number in (3, 4, 7)]
+    assert answers == ["yes", "maybe", "no"]
+
+
+def test_a_request_for_more_memory_than_a_chip_has_is_not_certain_to_fit():
+    assert answer(hami_world(), [(sample(memory=MEMORY + 1), 1)]) == "maybe"
