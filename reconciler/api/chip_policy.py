@@ -218,6 +218,15 @@ class NodeCondition(StrictModel):
         ),
     )
 
+    @model_validator(mode="after")
+    def _check_reports_a_problem(self) -> Self:
+        if self.type == "Ready":
+            raise ValueError(
+                "a node that is not Ready is already handled, after a FaultPolicy's nodeLostAfter; "
+                "remove this entry"
+            )
+        return self
+
 
 class HAMiSettings(StrictModel):
     """How the reports of HAMi's device plugin are read."""

@@ -109,6 +109,13 @@ class NodePoolSpec(StrictModel):
         check_pool_size(sum(map(count_nodes, nodes)))
         return nodes
 
+    @field_validator("node_selector", mode="before")
+    @classmethod
+    def _check_selector_form(cls, selector: object) -> object:
+        if isinstance(selector, dict) and selector.keys() & {"matchLabels", "matchExpressions"}:
+            raise ValueError("this is a plain map of labels, as in a Pod; write the labels directly under it")
+        return selector
+
     @field_validator("node_selector")
     @classmethod
     def _check_selector(cls, selector: dict[str, str] | None, info: ValidationInfo) -> dict[str, str] | None:

@@ -47,6 +47,13 @@ class VNPU(StrictModel):
         ),
     )
 
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _check_no_unit(cls, memory: object) -> object:
+        if isinstance(memory, str) and not memory.isdecimal():
+            raise ValueError("must be a number of MB without a unit, such as 16384")
+        return memory
+
     @model_validator(mode="after")
     def _check_one_mode(self) -> Self:
         if self.cores and not self.memory:

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 from reconciler.capacity.projected_cluster import ProjectedCluster
 from reconciler.capacity.results import ChipCounts, PoolUsage
@@ -26,7 +27,7 @@ def _count_chips(
     projected: ProjectedCluster, future_pools: Mapping[str, str]
 ) -> dict[tuple[str, str], ChipCounts]:
     """Return the numbers of requested and healthy chips, keyed by pool name and NPU resource."""
-    wanted = Counter[tuple[str, str]]()
+    wanted = defaultdict[tuple[str, str], Fraction](Fraction)
     healthy = Counter[tuple[str, str]]()
     nodes = [
         replace(node, pool=node.pool or future_pools.get(name, "")) for name, node in projected.nodes.items()
@@ -35,7 +36,7 @@ def _count_chips(
         is_available = _is_available(node)
         for resource in (name for name, amount in node.node.capacity.items() if amount):
             healthy[node.pool, resource] += _healthy_amount(node, resource) if is_available else 0
-            wanted[node.pool, resource] += _used_amount(node, resource)
+            wanted[node.pool, resource] += sum(_amount_of(pod, resource, node) for pod in node.pods)
     for requirements, pods in _unscheduled_pods(projected.demands).items():
         pod = requirements.pod
         candidates = [
@@ -45,26 +46,18 @@ def _count_chips(
             and matches_node_affinity(node.name, node.node.labels, pod.node_selector, pod.affinity)
         ]
         pools = {node.pool for node in candidates}
-        pods_per_chip = min((_pods_per_chip(node, pod) for node in candidates), default=1)
-        chips = math.ceil(pods * requirements.chips / pods_per_chip)
+        sizes = (_amount_of(pod, requirements.resource, node) for node in candidates if node.shared_chips)
+        chips = pods * max(sizes, default=requirements.chips)
         wanted[pools.pop() if len(pools) == 1 else "", requirements.resource] += chips
     return defaultdict(
-        ChipCounts, {key: ChipCounts(wanted[key], healthy[key]) for key in {*wanted, *healthy}}
+        ChipCounts, {key: ChipCounts(math.ceil(wanted[key]), healthy[key]) for key in {*wanted, *healthy}}
     )
 
 
-def _used_amount(node: NodeCapacity, resource: str) -> int:
-    """Return how much of a resource the pods on a node use. A chip that HAMi shares counts once."""
-    sharing = [pod for pod in node.pods if node.shared_chips and pod.chips]
-    others = (pod for pod in node.pods if not (node.shared_chips and pod.chips))
-    chips = {chip for pod in sharing for chip in pod.chips}
-    return len(chips) + sum(pod.requests.get(resource, 0) for pod in others)
-
-
-def _pods_per_chip(node: NodeCapacity, pod: Pod) -> int:
-    """Return how many pods like `pod` are certain to fit on one idle chip."""
-    shared = node.shared_chips
-    return max(shared.slots(shared.devices, pod, guaranteed=True).values(), default=1) if shared else 1
+def _amount_of(pod: Pod, resource: str, node: NodeCapacity) -> Fraction | int:
+    """Return how much of a resource a pod takes on a node. A share counts as its part of a chip's memory."""
+    amount = pod.requests.get(resource, 0)
+    return amount * node.shared_chips.part_of_chip(pod) if amount and node.shared_chips else amount
 
 
 def _is_available(node: NodeCapacity) -> bool:

@@ -89,6 +89,8 @@ def _lag_events(before: Ledger, after: Ledger) -> Iterator[Event]:
         yield Event("SchedulerLagging", message, _node(node))
     for node in sorted(was_tainted - is_tainted):
         message = f"{node} no longer needs a taint to keep new pods off its unhealthy chips"
+        if any(isolation.node == node for isolation in after.active_isolations):
+            message += ", but may keep it for an isolation"
         yield Event("SchedulerCaughtUp", message, _node(node))
 
 

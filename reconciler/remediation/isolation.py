@@ -59,6 +59,10 @@ class IsolationPlanner:
             existing = active.setdefault(isolation.identity, isolation)
             if isolation.moves_pods and not existing.moves_pods:  # a stricter policy applies now
                 active[isolation.identity] = isolation.with_changes(since=existing.since)
+            elif not isolation.chip:  # a node condition's level can rise while it lasts
+                active[isolation.identity] = existing.with_changes(
+                    reason=isolation.reason, policy=isolation.policy
+                )
         has_burn_in = self.cluster.chip_policy.burn_in is not None
         reviewed = [_marked_for_burn_in(isolation, has_burn_in) for isolation in reviewed]
         active = {key: _marked_for_burn_in(isolation, has_burn_in) for key, isolation in active.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from reconciler.ascend.fault_levels import MANUALLY_SEPARATE
+from reconciler.cluster.health_sources.hami import HAMI
 from reconciler.core.findings import Finding
 from reconciler.core.objects import Json
 from reconciler.remediation.fleet import Chip, FleetNode
@@ -123,7 +124,12 @@ def release_text(result: HoldResult) -> Iterator[Text]:
             advice += ", and then run this command again to end its ManuallySeparateNPU state"
         yield line(("The chip is still isolated: ", "yellow"), advice)
     for fault in result.remaining_faults:
-        yield line(("The chip is still out of service: ", "yellow"), f"{fault.source} still reports {fault}")
+        advice = (
+            "; after a repair, restart its device plugin on the node" if fault.source == HAMI.name else ""
+        )
+        yield line(
+            ("The chip is still out of service: ", "yellow"), f"{fault.source} still reports {fault}{advice}"
+        )
     if result.awaits_checks:
         yield from _checks_text(result)
 

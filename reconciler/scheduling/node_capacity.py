@@ -205,6 +205,8 @@ class NodeCapacity:
             return LABELS_DO_NOT_MATCH
         if requirements.resource and not node.capacity.get(requirements.resource):
             return f"a lack of {requirements.resource}"
+        if self.shared_chips and (refusal := self.shared_chips.refusal(pod)):
+            return refusal
         if not node.ready or (node.taints and has_untolerated_taint(node.taints, pod.tolerations)):
             return "the status NotReady, a cordon or a taint"
         if not self._topology_allows(requirements.grouping):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Self
 
 from reconciler.ascend.chips import chip_id
@@ -14,6 +15,8 @@ from reconciler.cluster.snapshot import Cluster
 
 # For a plan without a cluster. Any share might be tiny beside this chip, so only an idle chip is certain.
 _UNKNOWN_DEVICE = Device("", True, max_pods=100, memory=2**31, cores=0)
+# HAMi accepts a request for a chip's nominal memory, which can be a little more than the chip offers.
+_MAX_EXCESS = 1.25
 _ALL_CORES = 100  # percent
 
 
@@ -66,7 +69,7 @@ class SharedChips:
     def slots(self, remaining: dict[str, Device], pod: Pod, *, guaranteed: bool) -> dict[str, int]:
         """Return, for each chip with room, how many times it can serve as one of the chips of `pod`."""
         is_soft = not all(share.is_rounded for share in pod.shares)
-        if is_soft and (self.has_soft_slicing is False or (guaranteed and not self.has_soft_slicing)):
+        if is_soft and guaranteed and not self.has_soft_slicing:
             return {}
         slots = {}
         for chip, left in remaining.items():
@@ -92,6 +95,20 @@ class SharedChips:
         """Return whether HAMi's webhook has yet to see a request for an odd number of paired chips."""
         is_odd = self.resource == PAIRED_RESOURCE and pod.requests[self.resource] % 2 == 1
         return is_odd and pod.is_sample and pod.scheduler != VOLCANO
+
+    def part_of_chip(self, pod: Pod) -> Fraction:
+        """Return the largest part of a chip's memory that a pod takes on each of its chips."""
+        device = next(iter(self.devices.values()), _UNKNOWN_DEVICE)
+        return Fraction(max(self._size(pod, device, guaranteed=True)[0], 1), max(device.memory, 1))
+
+    def refusal(self, pod: Pod) -> str:
+        """Return why HAMi gives the pod no chip of this node, however many are idle, or ""."""
+        if self.has_soft_slicing is False and not all(share.is_rounded for share in pod.shares):
+            return "a HAMi plugin without soft slicing (hami-core)"
+        memory = max((device.memory for device in self.devices.values()), default=0)
+        if memory and any(share.memory > memory * _MAX_EXCESS for share in pod.shares):
+            return f"chips that have only {memory} MB"
+        return ""
 
     def least_memory(self, pod: Pod) -> int:
         """Return the least memory that a pod takes on this node, over all its chips."""

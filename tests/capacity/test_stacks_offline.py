@@ -26,3 +26,14 @@ def test_upstream_volcano_makes_a_gang_of_a_deployment_only_on_request(plan, dis
 def test_a_chip_failure_costs_the_room_of_its_whole_node(plan, replicas, survives):
     documents = [POOL, job(replicas=replicas, faultScheduling="grace")]
     assert (plan([POOL], documents).json["headroom"]["chip"] == "yes") == (survives == "yes")
+
+
+@pytest.mark.parametrize(
+    ("document", "advice"),
+    [
+        (pool([], nodeSelector={"matchLabels": {"a": "b"}}), "write the labels directly"),
+        (job(vnpu={"memory": "16Gi"}), "MB without a unit"),
+    ],
+)
+def test_a_habit_from_other_kinds_gets_the_right_advice(cli, repo, document, advice):
+    assert advice in cli("validate", repo.write("a.yaml", document)).expect(2).err

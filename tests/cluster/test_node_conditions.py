@@ -81,6 +81,7 @@ def test_the_most_serious_entry_that_is_due_applies():
     world = report(world_with({"level": "PreSeparateNPU"}, {"lasting": "5m"}))
     assert (world.step(), world.tainted) == ([], {"n1"})
     assert world.step(300) == ["a", "b"]
+    assert world.ledger.active_isolations[0].reason == f"SeparateNPU {DEADLOCK}, by node condition"
 
 
 def test_a_condition_that_its_detector_no_longer_confirms_moves_nothing():
@@ -108,6 +109,7 @@ def test_removing_the_entry_ends_the_isolation():
     ("entry", "text"),
     [
         ({"type": "Kernel Deadlock"}, "nodeConditions[0].type"),
+        ({"type": "Ready"}, "nodeLostAfter"),
         ({"type": DEADLOCK, "level": "RestartNPU"}, "SeparateNPU"),
     ],
 )

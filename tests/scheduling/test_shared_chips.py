@@ -125,7 +125,8 @@ def test_yes_and_no_are_never_wrong(word):
         ]
         pods = {shape: pick.randint(1, 3) for shape in pick.sample(shapes, pick.randint(1, 2))}
         soft = {"huawei.com/vnpu-mode": "hami-core"}
-        given = answer(world, [(sample(*shape, word, soft), number) for shape, number in pods.items()])
+        admitted = {shape: replace(sample(*shape, word, soft), created="1") for shape in pods}
+        given = answer(world, [(admitted[shape], number) for shape, number in pods.items()])
         answers[given] += 1
         if given != "maybe":
             assert outcomes(nodes, pods, word == PAIRED) == {given == "yes"}, (nodes, pods)
@@ -165,3 +166,11 @@ def test_a_request_for_one_paired_chip_may_take_two():
 
 def test_a_request_for_more_memory_than_a_chip_has_is_not_certain_to_fit():
     assert answer(hami_world(), [(sample(memory=MEMORY + 1), 1)]) == "maybe"
+    assert answer(hami_world(), [(sample(memory=MEMORY * 2), 1)]) == "no"
+
+
+def test_a_share_counts_the_same_in_a_pool_before_and_after_it_is_placed():
+    world = hami_world().hami_pod("a", memory=16384)
+    shared = NodeCapacity.of(world.cluster, "n1", world.health(), ()).shared_chips
+    pods = (sample(memory=2000), *world.cluster.pods, sample())
+    assert [shared.part_of_chip(pod) for pod in pods] == [0.25, 0.25, 1]
