@@ -230,6 +230,18 @@ def _why_grouping_is_unknown(cluster: Cluster, pod: Pod, workload: Workload) -> 
     return ""
 
 
+def _owner_that_must_be_read(cluster: Cluster, pod: Pod, workload: Workload) -> Key | None:
+    """Return an owner of the pod that cannot be listed, if only that owner shows that an eviction is safe."""
+    owners = [] if workload.observed else [workload.key]
+    owner_kind = WORKLOAD_KINDS.get(workload.owner.key.group_kind) if workload.owner else None
+    if workload.owner and owner_kind and owner_kind.includes_owned_workloads:
+        owners.append(workload.owner.key)
+    unread = (key for key in owners if key.group_kind in cluster.unread_kinds)
+    return next(
+        (key for key in unread if not WORKLOAD_KINDS[key.group_kind].is_evictable_unread(pod.labels)), None
+    )
+
+
 def _cannot_list(owner: Key) -> str:
     return (
         f"the reconciler cannot list the kind of the pod's owner {owner.kind}/{owner.name}; check that its "
@@ -257,8 +269,10 @@ def _why_not_replaceable(cluster: Cluster, pod: Pod, workload: Workload) -> str:
         return f"the pod's {workload.key.kind} would recreate the pod on the same node"
     if pod.uses_static_vnpu:
         return "a pod on a static vNPU cannot be rescheduled"
+    if unread := _owner_that_must_be_read(cluster, pod, workload):
+        return _cannot_list(unread)
     if not workload.observed and workload.key.group_kind in cluster.unread_kinds:
-        return _cannot_list(workload.key) if workload.kind and workload.kind.must_be_read else ""
+        return ""
     if workload.key.group_kind in WATCHED_KINDS and not workload.observed:
         return f"the pod's owner {workload} was not found"
     if workload.observed and not workload.replicas:

@@ -33,6 +33,8 @@ def retries_used_after(
         used = max(pod.retries for pod in pods)
         open_moves = ()
     used = max([used, *(move.retries for move in open_moves if move.workload_uid == workload.uid)])
+    if limit.per_job:
+        return used + len({pod.owner.uid for pod in pods if pod.owner})
     return used + (len(pods) if limit.per_pod else 1)
 
 

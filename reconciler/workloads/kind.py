@@ -73,6 +73,7 @@ class RetryLimit:
     limit: int
     used: int | None  # None if only the job's pods show the count
     per_pod: bool = False  # each evicted pod uses a retry; otherwise a whole eviction group uses one
+    per_job: bool = False  # each Job that loses a pod uses a retry of the workload that owns those Jobs
     per_index: bool = False  # each pod index has a count of its own
     ignores_evictions: bool = False
     counts_terminating_pods: bool = False  # otherwise a pod counts only once it is gone
@@ -136,7 +137,7 @@ class WorkloadKind(ABC):
 
     # How its pods are moved.
     replaces_pods = True  # it replaces an evicted pod, so fault handling watches this kind
-    must_be_read = False  # if the kind cannot be listed, no FaultPolicy makes an eviction safe
+    must_be_read = False  # if the kind cannot be listed, its pods still do not count as those of another
     is_node_bound = False  # a replacement would run on the same node
     reuses_pod_names = False
     can_surge = False  # its ReplicaSets can start a replacement while the old pod still runs
@@ -248,6 +249,10 @@ class WorkloadKind(ABC):
     def eviction_rules(self, live: Json) -> Iterable[EvictionRule]:
         """Return which pods are evicted together, and what the controller does after an eviction."""
         return ()
+
+    def is_evictable_unread(self, pod_labels: Mapping[str, str]) -> bool:
+        """Return whether a pod is known to be safe to evict, although this kind cannot be listed."""
+        return not self.must_be_read
 
     def eviction_cost(self, live: Json) -> EvictionCost:
         """Return the consequences for the workload `live` if one of its pods is evicted.

@@ -48,14 +48,15 @@ def aibrix(policy=None, first="prefill"):
     )
 
 
-def ray(body, first="large", policy=None, has_indexes=True):
-    world, cluster = World(policy=policy).add(body), "w"
+def ray(body, first="large", policy=None, has_indexes=True, status=None):
+    world, cluster = World(policy=policy).add(body, status=status or {}), "w"
     if body["kind"] != "RayCluster":
-        cluster = "cluster"
+        cluster = "w-x7k2p"
         world.add(owned(kinds.ray_cluster(), body, cluster), ours=False)
 
     def worker(group, index):
         labels = {f"{RAY}cluster": cluster, f"{RAY}node-type": "worker", f"{RAY}group": group}
+        labels |= {f"{RAY}serve": "true"} if body["kind"] == "RayService" else {}
         return cluster, labels | ({f"{RAY}worker-group-replica-index": index} if has_indexes else {})
 
     groups = {
@@ -166,7 +167,7 @@ MOVES = {
     "Ray single worker": (lambda: ray(kinds.ray_cluster(), "small"), "a", 1),
     "Ray head": (lambda: ray(kinds.ray_cluster(), "head"), "a", 1),
     "RayService": (lambda: ray(kinds.ray_service()), "a", 2),
-    "RayJob worker": (lambda: ray(kinds.ray_job(), "small"), "a", 1),
+    "RayJob worker": (lambda: ray(kinds.ray_job(backoffLimit=2), "small"), "a", 1),
     "PyTorchJob": (pytorch, "abc", 3),
     "MPIJob with its launcher": (mpi, ["a", "b", "launcher-x"], 3),
     "JobSet whose Jobs retry": (jobs, "abcd", 4),
@@ -316,10 +317,10 @@ def without_permission(world):
     return world
 
 
-UNREAD = [kthena, aibrix, rbg, argo, jobs, lambda policy: ray(kinds.ray_cluster(), policy=policy)]
+UNREAD = [aibrix, rbg, argo, jobs, lambda policy: ray(kinds.ray_cluster(), policy=policy)]
 
 
-@pytest.mark.parametrize("build", UNREAD)
+@pytest.mark.parametrize("build", [kthena, *UNREAD])
 def test_a_kind_that_cannot_be_listed_is_reported_with_the_fix(build):
     world = without_permission(build(policy={"mode": "grace"}))
     assert evicted(world) == []
@@ -331,7 +332,7 @@ def test_a_policy_that_names_the_group_works_without_permission_to_list_the_kind
     assert evicted(without_permission(build(policy={"mode": "grace", "groupBy": "pod"}))) == ["a"]
 
 
-@pytest.mark.parametrize("build", [pytorch, mpi, infer])
+@pytest.mark.parametrize("build", [pytorch, mpi, infer, kthena])
 def test_no_policy_evicts_the_pods_of_a_job_or_an_operator_that_cannot_be_read(build):
     world = without_permission(build())
     world.policies = [{"mode": "grace", "groupBy": "pod"}]

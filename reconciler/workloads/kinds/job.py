@@ -62,8 +62,7 @@ class JobKind(WorkloadKind):
         return is_indexed and bool(dig(live, *TEMPLATE, "spec", "subdomain"))
 
     def eviction_cost(self, live: Json) -> EvictionCost:
-        rules = (rule for _, rule in items_of(dig(live, "spec", "podFailurePolicy", "rules")))
-        matching: Json = next(filter(_matches_eviction, rules), {})
+        matching = rule_for_evictions(live)
         action = str(matching.get("action", ""))
         per_index = dig(live, "spec", "backoffLimitPerIndex") is not None
         field = "backoffLimitPerIndex" if per_index else "backoffLimit"
@@ -95,6 +94,12 @@ class JobKind(WorkloadKind):
         parallelism = number_at(body, "spec", "parallelism", default=1)
         completions = dig(body, "spec", "completions")
         return min(parallelism, completions - succeeded) if type(completions) is int else parallelism
+
+
+def rule_for_evictions(job: Json) -> Json:
+    """Return the rule of a Job's podFailurePolicy that applies to an evicted pod, or an empty rule."""
+    rules = (rule for _, rule in items_of(dig(job, "spec", "podFailurePolicy", "rules")))
+    return next(filter(_matches_eviction, rules), {})
 
 
 def _matches_eviction(rule: Json) -> bool:

@@ -7,7 +7,7 @@ from reconciler.core.resources import Resource
 from reconciler.workloads.chip_requests import requests_chips
 from reconciler.workloads.health import Health, condition_message, is_condition_true, number_at
 from reconciler.workloads.kind import SUSPENDED, EvictionCost, EvictionRule, PodSet, RetryLimit, WorkloadKind
-from reconciler.workloads.kinds.job import JobKind
+from reconciler.workloads.kinds.job import JobKind, rule_for_evictions
 
 _PREFIX = "jobset.sigs.k8s.io/"
 _NAME, _JOB_KEY = f"{_PREFIX}jobset-name", f"{_PREFIX}job-key"
@@ -69,11 +69,13 @@ class JobSetKind(WorkloadKind):
 
     def eviction_rules(self, live: Json) -> Iterator[EvictionRule]:
         actions = {action.removesuffix(_UNLIMITED) for action in _actions(live)}
-        labels = (_NAME, _JOB_KEY) if actions == {"RestartJob"} else (_NAME,)
+        labels = (_NAME, _JOB_KEY) if _restarts_only_jobs(live) else (_NAME,)
         restarts = _fails_at_once(live) and actions in ({"RestartJob"}, {"RestartJobSet"})
         yield EvictionRule(labels, restarts_group=restarts, owner_labels=(_NAME, _JOB_KEY))
 
     def eviction_cost(self, live: Json) -> EvictionCost:
+        if any(map(_outlives_failed_index, _job_templates(live))):
+            return EvictionCost()  # nothing would restart a lost index, so no Job may run out of retries
         actions = _actions(live)
         if "FailJobSet" in actions:
             reason = (
@@ -84,9 +86,13 @@ class JobSetKind(WorkloadKind):
         if all(action.endswith(_UNLIMITED) for action in actions):
             return EvictionCost(restarts_failed_jobs=True)
         limit, used = number_at(live, *_POLICY, "maxRestarts"), _restarts_used(live)
-        if used + 1 >= limit and not _fails_at_once(live):
+        per_job = "RestartJob" in actions
+        restarts_several = per_job and not _restarts_only_jobs(live)
+        needed = sum(jobs.replicas for jobs in self.pod_sets(live)) if restarts_several else 1
+        if used + needed >= limit and not _fails_at_once(live):
             return EvictionCost()  # the Jobs may still have retries of their own
-        return EvictionCost(retry_limit=RetryLimit("maxRestarts", limit, used), restarts_failed_jobs=True)
+        retry_limit = RetryLimit("maxRestarts", limit, used, per_job=per_job)
+        return EvictionCost(retry_limit=retry_limit, restarts_failed_jobs=True)
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return False
@@ -106,14 +112,36 @@ def _restarts_used(live: Json) -> int:
     return number_at(live, "status", "restartsCountTowardsMax") + int(of_jobs)
 
 
+def _job_templates(live: Json) -> list[Json]:
+    return [job.get("template") or {} for _, job in items_of(dig(live, *_JOBS))]
+
+
 def _fails_at_once(live: Json) -> bool:
     """Return whether one eviction fails whichever Job it hits."""
-    costs = (_JOB.eviction_cost(job.get("template") or {}) for _, job in items_of(dig(live, *_JOBS)))
-    return all(
-        cost.fatal_reason
-        or (cost.retry_limit and not (cost.retry_limit.limit or cost.retry_limit.ignores_evictions))
-        for cost in costs
-    )
+    return all(_has_no_retry(job) and not _outlives_failed_index(job) for job in _job_templates(live))
+
+
+def _has_no_retry(job: Json) -> bool:
+    """Return whether one eviction fails a Job, or the index of the evicted pod."""
+    cost = _JOB.eviction_cost(job)
+    retries = cost.retry_limit
+    return bool(cost.fatal_reason or (retries and not (retries.limit or retries.ignores_evictions)))
+
+
+def _fails_by_index(job: Json) -> bool:
+    """Return whether evictions count against the indexes of a Job, and not against the whole Job."""
+    has_index_limit = dig(job, "spec", "backoffLimitPerIndex") is not None
+    return has_index_limit and rule_for_evictions(job).get("action") != "FailJob"
+
+
+def _outlives_failed_index(job: Json) -> bool:
+    """Return whether a Job goes on without an index that evictions have failed, until the others end."""
+    is_only_index = dig(job, "spec", "completions") == 1
+    return _fails_by_index(job) and dig(job, "spec", "maxFailedIndexes") != 0 and not is_only_index
+
+
+def _restarts_only_jobs(live: Json) -> bool:
+    return {action.removesuffix(_UNLIMITED) for action in _actions(live)} == {"RestartJob"}
 
 
 def _actions(live: Json) -> set[str]:
@@ -124,11 +152,13 @@ def _actions(live: Json) -> set[str]:
 
 
 def _actions_for(live: Json, job: Json) -> Iterator[str]:
-    cost = _JOB.eviction_cost(job.get("template") or {})
-    if cost.retry_limit and cost.retry_limit.per_index:
+    template = job.get("template") or {}
+    if _fails_by_index(template):
         reasons = {"FailedIndexes", "MaxFailedIndexesExceeded"}
+    elif rule_for_evictions(template).get("action") == "FailJob":
+        reasons = {"PodFailurePolicy"}
     else:
-        reasons = {"PodFailurePolicy" if cost.fatal_reason else "BackoffLimitExceeded"}
+        reasons = {"BackoffLimitExceeded"}
     for _, rule in items_of(dig(live, *_POLICY, "rules")):
         targets = list_of(rule.get("targetReplicatedJobs"))
         listed = list_of(rule.get("onJobFailureReasons")) or list(reasons)

@@ -1,6 +1,6 @@
 """Kthena's ModelServing, whose replicas are serving groups with roles such as prefill and decode."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from reconciler.ascend.labels import VOLCANO
 from reconciler.core.objects import FieldPath, Json, dig, items_of, value_at
@@ -72,6 +72,9 @@ class ModelServingKind(WorkloadKind):
             yield EvictionRule(unreplaced_reason=reason)
         else:
             yield EvictionRule((*group, f"{_PREFIX}role", f"{_PREFIX}role-id"), restarts_group=True)
+
+    def is_evictable_unread(self, pod_labels: Mapping[str, str]) -> bool:
+        return False  # a pod does not show whether the recoveryPolicy is None
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         # The revision covers all the roles, and `workerReplicas` too.

@@ -1,6 +1,7 @@
 """KubeRay's RayCluster: one head pod, and groups of workers."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 
 from reconciler.core.objects import FieldPath, Json, annotations_of, condition, dig, items_of
 from reconciler.core.resources import Resource
@@ -12,6 +13,8 @@ _GROUP = "ray.io/group"
 # A replica that is created again gets a new name, but the same index.
 _REPLICA_INDEX = "ray.io/worker-group-replica-index"
 _NO_HEAD_RESTART = "ray.io/disable-provisioned-head-restart"
+_SERVE = "ray.io/serve"  # KubeRay sets this label on the pods of a RayService
+_GENERATED_NAME = re.compile(r".*-[bcdfghjklmnpqrstvwxz2456789]{5}")  # of a RayJob's or RayService's cluster
 _NOT_COMPARED = frozenset(
     {
         "replicas",
@@ -74,6 +77,11 @@ class RayClusterKind(WorkloadKind):
                     selector={_GROUP: str(group.get("groupName")), _REPLICA_INDEX: None},
                 )
         yield EvictionRule(owner_labels=(CLUSTER,))
+
+    def is_evictable_unread(self, pod_labels: Mapping[str, str]) -> bool:
+        # A head might not be replaced, and the loss of a worker might fail a RayJob.
+        may_be_of_job = _SERVE not in pod_labels and _GENERATED_NAME.fullmatch(pod_labels.get(CLUSTER, ""))
+        return pod_labels.get(NODE_TYPE) == "worker" and not may_be_of_job
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         is_recreated = dig(body, "spec", "upgradeStrategy", "type") == "Recreate"

@@ -1,11 +1,11 @@
 """KubeRay's RayJob, which runs one job on a RayCluster of its own, or on an existing one."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from reconciler.core.objects import FieldPath, Json, dig
 from reconciler.core.resources import Resource
-from reconciler.workloads.health import Health
-from reconciler.workloads.kind import SUSPENDED, EvictionRule, PodSet
+from reconciler.workloads.health import Health, number_at
+from reconciler.workloads.kind import SUSPENDED, EvictionCost, EvictionRule, PodSet, RetryLimit
 from reconciler.workloads.kinds.ray_cluster import NODE_TYPE, RayClusterKind, cluster_health
 
 _FAILED = ("Failed", "ValidationFailed")
@@ -51,6 +51,14 @@ class RayJobKind(RayClusterKind):
         for rule in super().eviction_rules(live):
             yield rule._replace(selector={NODE_TYPE: "worker", **rule.selector})
         yield EvictionRule(fatal_reason="the job fails if it loses its head pod or its submitter")
+
+    def is_evictable_unread(self, pod_labels: Mapping[str, str]) -> bool:
+        return False
+
+    def eviction_cost(self, live: Json) -> EvictionCost:
+        # Only the job's program knows whether it survives the loss of a worker, so assume that it does not.
+        limit, used = number_at(live, "spec", "backoffLimit"), number_at(live, "status", "failed")
+        return EvictionCost(retry_limit=RetryLimit("backoffLimit", limit, used, counts_terminating_pods=True))
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         return False

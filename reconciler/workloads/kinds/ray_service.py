@@ -1,6 +1,6 @@
 """KubeRay's RayService, which serves from one RayCluster, and starts a second one for an upgrade."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from reconciler.core.objects import FieldPath, Json, condition, dig
 from reconciler.core.resources import Resource
@@ -30,6 +30,9 @@ class RayServiceKind(RayClusterKind):
         if not condition(live, "Ready") and dig(live, "status", "serviceStatus") == "Running":
             return Health("healthy", "Running")  # KubeRay before 1.3 sets no conditions
         return workload_health(live, "Ready")
+
+    def is_evictable_unread(self, pod_labels: Mapping[str, str]) -> bool:
+        return True  # its RayCluster says all that an eviction depends on
 
     def edit_restarts_pods(self, body: Json, edited: Collection[FieldPath]) -> bool:
         # A worker group that is added joins the cluster that exists.
