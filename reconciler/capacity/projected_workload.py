@@ -211,7 +211,7 @@ class ProjectedWorkload:
         """Return an example of the pods that the workload's controller would create from a template."""
         assert self.declared
         key, declared = self.key, self.declared
-        annotations = job_annotations(declared)
+        annotations = job_annotations(declared, template)
         metadata = {
             "namespace": key.namespace,
             "name": key.name,

@@ -39,6 +39,7 @@ class PodTemplate:
     group: str = ""  # one replica of each template with this name is a unit, such as a leader and its workers
     gang_size: int = 0  # the pods with chips in its PodGroup; 0 if all the workload's pods share one
     controller_labels: Mapping[str, str] = field(default_factory=dict)  # the controller adds them to the pods
+    gang: str = ""  # only the pods of templates with the same value can share a PodGroup
 
     @property
     def pods(self) -> int:
@@ -125,6 +126,7 @@ class DeclaredWorkload:
                 pod_set.group,
                 gang_size,
                 pod_set.labels,
+                pod_set.gang,
             )
             for pod_set, gang_size in zip(
                 kind.pod_sets(manifest.body), kind.gang_sizes(manifest.body), strict=True
@@ -163,6 +165,10 @@ class DeclaredWorkload:
     def npu_pods(self) -> int:
         """The number of the workload's pods that request chips."""
         return sum(template.pods for template in self.npu_templates)
+
+    def gang_of(self, template: PodTemplate) -> list[PodTemplate]:
+        """Return the templates whose pods Volcano reads as one job with the pods of `template`."""
+        return [other for other in self.templates if other.gang == template.gang]
 
     @cached_property
     def labels(self) -> dict[str, str]:

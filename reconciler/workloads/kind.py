@@ -117,6 +117,15 @@ class EvictionRule(NamedTuple):
         return bool(self.owning_member) and self.owning_member.items() <= labels.items()
 
 
+class RayLayout(NamedTuple):
+    """The Ray cluster that all the pods of a workload form."""
+
+    is_autoscaled: bool
+    max_replicas: tuple[int | None, ...]  # for each pod set, under the autoscaler; None if there is no limit
+    serve_config_path: FieldPath = ()  # the field with Ray Serve's configuration, if the kind has one
+    entrypoint_path: FieldPath = ()  # the field with the command of a job, if the kind has one
+
+
 class WorkloadKind(ABC):
     """Describes one kind of workload.
 
@@ -149,6 +158,9 @@ class WorkloadKind(ABC):
     label_prefixes: tuple[str, ...] = ()  # of the labels that its controller adds to pods
     is_volcano_job = False  # Volcano schedules it by default, and reads its labels as well as its pods'
 
+    # The environment variables in which the controller gives the size of a leader's group.
+    group_size_variables: tuple[str, ...] = ()
+
     # How a sync treats it.
     immutable_fields: tuple[str, ...] = ()  # the common ones in its spec, for a plan that has no API server
     updates_observed_generation = True  # otherwise `status.observedGeneration` can lag for ever
@@ -170,6 +182,11 @@ class WorkloadKind(ABC):
     @property
     def is_custom_resource(self) -> bool:
         return self.group_kind[0] not in _BUILT_IN_GROUPS
+
+    @property
+    def implies_mindcluster_volcano(self) -> bool:
+        """Whether the scheduler `volcano` is taken to be MindCluster's, if the repository does not say."""
+        return self.is_volcano_job or not self.is_custom_resource
 
     @abstractmethod
     def pod_sets(self, body: Json) -> Iterable[PodSet]:
@@ -217,6 +234,16 @@ class WorkloadKind(ABC):
             if pod_set.gangs > 0 and template_requests_chips(pod_set.template_in(body)):
                 sizes[pod_set.gang] += pod_set.pods // pod_set.gangs
         return [sizes[pod_set.gang] for pod_set in pod_sets]
+
+    def is_group_complete(self, body: Json, size: int) -> bool:
+        """Return whether a server that spreads over a group of `size` pods uses exactly those pods."""
+        # Without leaders, one server's pods can also be several replicas, or several roles.
+        has_leaders = bool(self.group_size_variables)
+        return size > 1 and (has_leaders or size == sum(pod_set.pods for pod_set in self.pod_sets(body)))
+
+    def ray_layout(self, body: Json) -> RayLayout | None:
+        """Return the Ray cluster that the controller starts in the pods, or None if it starts none."""
+        return None
 
     def template_source(self, body: Json) -> Key | None:
         """Return the object whose `spec.template` the workload uses in place of its own, if there is one."""

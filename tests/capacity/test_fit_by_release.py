@@ -93,4 +93,6 @@ def test_only_a_plugin_that_needs_it_gets_a_release_time(cli, repo, version, is_
     escalation = [{"codes": ["80E18005"], "times": 5, "window": "1h", "level": "PreSeparateNPU"}]
     policy = chip_policy(escalation=escalation, faultConfig={"customization": "custom.json"})
     repo.write("a.yaml", policy, component("DevicePlugin", version=version))
-    assert ("ReleaseTimeWindow" in cli("render", repo).expect(0).out) == is_written
+    rendered = cli("render", repo).expect(0).out
+    assert ("ReleaseTimeWindow" in rendered) == is_written
+    assert ('"ReleaseTimeWindow": 3600' in rendered) == is_written

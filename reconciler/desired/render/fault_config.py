@@ -23,7 +23,7 @@ def render_fault_config(
     """Return the Device Plugin's fault configuration ConfigMap for a ChipPolicy.
 
     The data is read from the vendor's files that `spec.faultConfig` names. The policy's `levels` and
-    `escalation` are then merged into that data. Without `plugin_release`, the result suits every release.
+    `escalation` are then merged into that data. Without `plugin_release`, no field of v26 is added.
     """
     spec = policy.spec
     assert spec.fault_config
@@ -51,7 +51,7 @@ def render_fault_config(
         )
     if path := spec.fault_config.customization:
         table = read_table("customization", path, vendor.CUSTOMIZATION, vendor.is_customization)
-        for_v26 = plugin_release is None or plugin_release >= V26_0
+        for_v26 = plugin_release is not None and plugin_release >= V26_0
         data[vendor.CUSTOMIZATION] = _with_escalation(table, spec, for_v26=for_v26)
     body = {
         "apiVersion": "v1",

@@ -118,7 +118,10 @@ class Checker:
                         yield rule, finding
             if rule.check_workload:
                 for finding in rule.check_workload(workload, context):
-                    yield rule, finding
+                    if rule.assumes_mindcluster_volcano:
+                        yield rule, context.assuming_mindcluster(workload, finding)
+                    else:
+                        yield rule, finding
 
     def _merge_repeats(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         """Yield the findings without repeats.

@@ -7,11 +7,14 @@ from typing import Self
 from reconciler.api.config import Config
 from reconciler.api.documents import Manifest
 from reconciler.api.node_pool import NodePool
+from reconciler.ascend import scheduler_conf
+from reconciler.ascend.components import VOLCANO
 from reconciler.ascend.products import Product
 from reconciler.ascend.stacks import Stack
 from reconciler.core import well_known
+from reconciler.core.findings import Finding
 from reconciler.core.objects import Key
-from reconciler.desired.declared_components import DeclaredComponents
+from reconciler.desired.declared_components import DeclaredComponents, scheduler_conf_of
 from reconciler.desired.model import Desired
 from reconciler.desired.rules.npu_requests import NPURequest, TemplateInPools, requests_of, stack_for
 from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
@@ -73,6 +76,24 @@ class RuleContext:
         if len(stacks) == 1 and "MindCluster" not in stacks:
             return stacks.pop()
         return stack_for(template, resource)
+
+    def assuming_mindcluster(self, workload: DeclaredWorkload, finding: Finding) -> Finding:
+        """Return a finding that holds only under MindCluster's Volcano, as a warning if that is uncertain."""
+        is_certain = workload.description.implies_mindcluster_volcano or self._has_mindcluster_volcano()
+        if is_certain or finding.severity != "error":
+            return finding
+        message = (
+            f"{finding.message} (this holds for MindCluster's Volcano, which this repository neither "
+            "declares nor lists under `provided`)"
+        )
+        return replace(finding, severity="warning", message=message)
+
+    def _has_mindcluster_volcano(self) -> bool:
+        return VOLCANO.kind in self.config.provided or any(
+            volcano.release
+            or scheduler_conf.PLUGIN.search(scheduler_conf_of(volcano.settings_manifest) or "")
+            for volcano in self.components.of(VOLCANO)
+        )
 
     def product_of(self, template: PodTemplate) -> Product | None:
         """Return the Ascend product of the template's NodePool, or None if the product is unknown."""

@@ -16,7 +16,6 @@ from reconciler.ascend.releases import V26_0, Release, format_release
 from reconciler.desired.rules.context import RuleContext
 from reconciler.desired.rules.npu_requests import NPURequest
 from reconciler.desired.rules.workload_metadata import job_annotations, where_to_annotate
-from reconciler.workloads.declared import DeclaredWorkload
 
 
 class VolcanoView(NamedTuple):
@@ -57,7 +56,7 @@ def exceeds_node(pool: NodePool, request: NPURequest, context: RuleContext) -> b
     """
     if not request.is_whole_chips or request.amount <= pool.spec.chips:
         return False
-    if written_policy(request.workload) == topology.SOFT_SHARING:
+    if written_policy(request) == topology.SOFT_SHARING:
         return False
     plugins = context.components.plugins_for(request.chip_type)
     return all(plugin.flag_value("shareDevCount") in (None, 1) for plugin in plugins)
@@ -75,20 +74,19 @@ def needs_topology_check(request: NPURequest, context: RuleContext) -> bool:
     return pool is None or (has_chip_type(pool, request) and not exceeds_node(pool, request, context))
 
 
-def selected_accelerator_type(workload: DeclaredWorkload) -> str | None:
-    """Return the value of the label `accelerator-type` in the workload's nodeSelector, or None.
+def selected_accelerator_type(request: NPURequest) -> str | None:
+    """Return the value of the label `accelerator-type` that a request's pods select, or None.
 
-    If several pod templates select that label, the first value is returned.
+    If they select none, Volcano takes the value from the other pods of their PodGroup.
     """
-    for template in workload.templates:
-        if selected := template.node_selector.get(vendor.ACCELERATOR_TYPE):
-            return selected
-    return None
+    templates = (request.template, *request.workload.gang_of(request.template))
+    values = (template.node_selector.get(vendor.ACCELERATOR_TYPE) for template in templates)
+    return next(filter(None, values), None)
 
 
-def written_policy(workload: DeclaredWorkload) -> str:
-    """Return the workload's `huawei.com/schedule_policy`, whether or not Volcano reads it, or ""."""
-    return job_annotations(workload).written.get(vendor.SCHEDULE_POLICY, "")
+def written_policy(request: NPURequest) -> str:
+    """Return the `huawei.com/schedule_policy` of a request, whether or not Volcano reads it, or ""."""
+    return job_annotations(request.workload, request.template).written.get(vendor.SCHEDULE_POLICY, "")
 
 
 def volcano_views(request: NPURequest, context: RuleContext) -> list[VolcanoView]:
@@ -97,10 +95,10 @@ def volcano_views(request: NPURequest, context: RuleContext) -> list[VolcanoView
     A workload that uses something which only v26 has is taken to be meant for v26.
     """
     workload = request.workload
-    selected, policy = selected_accelerator_type(workload), written_policy(workload)
+    selected, policy = selected_accelerator_type(request), written_policy(request)
     views = [
         VolcanoView(release, read, topology.select_topology(request.chip_type, read, selected, release))
-        for release, read in job_annotations(workload)
+        for release, read in job_annotations(workload, request.template)
         .by_release(context.components.release_of(VOLCANO))
         .items()
     ]
@@ -117,14 +115,14 @@ def is_count_rejected(request: NPURequest, views: Sequence[VolcanoView]) -> bool
 
 def ignored_annotation(request: NPURequest, views: Sequence[VolcanoView]) -> IgnoredAnnotation | None:
     """Return an annotation of the request's workload that has no effect in one of the views, or None."""
-    workload, policy = request.workload, written_policy(request.workload)
-    written = job_annotations(workload).written
+    workload, policy = request.workload, written_policy(request)
+    written = job_annotations(workload, request.template).written
     for view in views:
         volcano = f"Volcano {format_release(view.release)}"
         if topology.is_new_in_v26(policy) and view.release < V26_0:
             advice = f"{volcano} ignores the schedule policy {policy}; upgrade Volcano to v26, or use another"
             return IgnoredAnnotation(vendor.SCHEDULE_POLICY, f"{advice} policy")
-        selected = selected_accelerator_type(workload)
+        selected = selected_accelerator_type(request)
         differs = view.topology != topology.select_topology(
             request.chip_type, written, selected, view.release
         )

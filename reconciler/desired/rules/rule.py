@@ -49,6 +49,8 @@ class Rule:
 
     # Whether `check_object` and `check_workload` also get the Jobs of maintenance steps and burn-in tests.
     checks_node_jobs: bool = False
+    # Whether the errors of `check_workload` describe MindCluster's Volcano, and so can become warnings.
+    assumes_mindcluster_volcano: bool = False
     # Whether `allow`, as an annotation or in reconciler.yaml, can waive the rule.
     waivable: bool = True
     # Returns the annotations that can waive the findings of `check_repository`.

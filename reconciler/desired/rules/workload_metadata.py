@@ -8,7 +8,8 @@ from reconciler.ascend.job_annotations import JobAnnotations
 from reconciler.ascend.releases import Release
 from reconciler.core.findings import Location
 from reconciler.core.objects import FieldPath, annotations_of, text_of
-from reconciler.workloads.declared import DeclaredWorkload
+from reconciler.desired.rules.npu_requests import NPURequest
+from reconciler.workloads.declared import DeclaredWorkload, PodTemplate
 
 
 class MetadataBlock(NamedTuple):
@@ -41,16 +42,27 @@ def metadata_blocks(workload: DeclaredWorkload) -> list[MetadataBlock]:
     ]
 
 
-def job_annotations(workload: DeclaredWorkload) -> JobAnnotations:
-    """Return the annotations of a workload and of its pod templates, for asking which Volcano reads."""
-    of_pods = {key: value for template in workload.templates for key, value in template.annotations.items()}
+def job_annotations(workload: DeclaredWorkload, template: PodTemplate | None = None) -> JobAnnotations:
+    """Return the annotations of a workload and of its pod templates, for asking which Volcano reads.
+
+    With `template`, the templates of other PodGroups are left out.
+    """
+    templates = workload.gang_of(template) if template else workload.templates
+    of_pods = {key: value for member in templates for key, value in member.annotations.items()}
     return JobAnnotations(workload.kind, text_of(annotations_of(workload.manifest.body)), of_pods)
 
 
-def annotation_location(workload: DeclaredWorkload, key: str) -> Location:
-    """Return the first place where a workload has an annotation, or else the workload's own annotations."""
-    blocks = metadata_blocks(workload)
-    return next((block for block in blocks if key in block.annotations), blocks[0]).at("annotations", key)
+def annotation_location(request: NPURequest, key: str, value: str | None = None) -> Location:
+    """Return where a request's PodGroup gets an annotation from, or else the workload's own annotations.
+
+    With `value`, only a place that has that value counts.
+    """
+    paths = {(), *(template.path for template in request.workload.gang_of(request.template))}
+    blocks = [block for block in metadata_blocks(request.workload) if block.parent_path in paths]
+    found = (
+        block for block in blocks if key in block.annotations and value in (None, block.annotations[key])
+    )
+    return next(found, blocks[0]).at("annotations", key)
 
 
 def where_to_annotate(workload: DeclaredWorkload, releases: Iterable[Release]) -> str:

@@ -27,6 +27,11 @@ class LeaderWorkerSetKind(WorkloadKind):
     reuses_pod_names = True
     size_fields = ("replicas", "size", "leaderTemplate")
     label_prefixes = (_PREFIX,)
+    group_size_variables = ("LWS_GROUP_SIZE",)
+
+    @property
+    def implies_mindcluster_volcano(self) -> bool:
+        return True
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         leaders = 1 if dig(body, *_GROUP_TEMPLATE, "leaderTemplate") else 0
@@ -39,6 +44,9 @@ class LeaderWorkerSetKind(WorkloadKind):
 
     def wanted_pods(self, live: Json) -> int:
         return _groups(live) * _size(live)
+
+    def is_group_complete(self, body: Json, size: int) -> bool:
+        return not dig(body, *_GROUP_TEMPLATE, "subGroupPolicy")  # each subgroup can be a server of its own
 
     def unchecked_constraints(self, body: Json) -> Iterator[str]:
         for name in ("exclusive-topology", "subgroup-exclusive-topology"):

@@ -24,6 +24,7 @@ class ModelServingKind(WorkloadKind):
     reuses_pod_names = True
     size_fields = ("replicas", "workerReplicas", "workerTemplate", "roles")
     label_prefixes = (_PREFIX,)
+    group_size_variables = ("GROUP_SIZE",)
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         # The controller overwrites the scheduler that a template names.

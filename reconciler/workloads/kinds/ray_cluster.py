@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from reconciler.core.objects import FieldPath, Json, annotations_of, condition, dig, items_of
+from reconciler.core.objects import FieldPath, Json, annotations_of, condition, dig, items_of, value_at
 from reconciler.core.resources import Resource
 from reconciler.workloads.health import Health, is_condition_true, number_at
-from reconciler.workloads.kind import SUSPENDED, EvictionRule, PodSet, WorkloadKind, is_under_any
+from reconciler.workloads.kind import SUSPENDED, EvictionRule, PodSet, RayLayout, WorkloadKind, is_under_any
 
 CLUSTER, NODE_TYPE = "ray.io/cluster", "ray.io/node-type"
 _GROUP = "ray.io/group"
@@ -37,6 +37,8 @@ class RayClusterKind(WorkloadKind):
     suspend_path = ("spec", "suspend")
     updates_observed_generation = False  # KubeRay writes the status only if another of its fields changes
     cluster_spec: tuple[str, ...] = ("spec",)  # where the RayCluster's spec is
+    _serve_config: FieldPath = ()
+    _entrypoint: FieldPath = ()
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         head = (*self.cluster_spec, "headGroupSpec")
@@ -53,8 +55,12 @@ class RayClusterKind(WorkloadKind):
                 labels={NODE_TYPE: "worker", _GROUP: name},
             )
 
+    def ray_layout(self, body: Json) -> RayLayout:
+        limits = tuple(_max_replicas(body, pod_set) for pod_set in self.pod_sets(body))
+        return RayLayout(self._is_autoscaled(body), limits, self._serve_config, self._entrypoint)
+
     def autoscaled_fields(self, body: Json) -> Iterator[FieldPath]:
-        if dig(body, *self.cluster_spec, "enableInTreeAutoscaling") is True:
+        if self._is_autoscaled(body):
             for name in ("replicas", "scaleStrategy"):
                 yield (*self.cluster_spec, "workerGroupSpecs", "*", name)
 
@@ -90,6 +96,9 @@ class RayClusterKind(WorkloadKind):
     def pod_selector(self, live: Json) -> dict[str, str]:
         return {CLUSTER: str(dig(live, "status", "rayClusterName") or live["metadata"]["name"])}
 
+    def _is_autoscaled(self, body: Json) -> bool:
+        return dig(body, *self.cluster_spec, "enableInTreeAutoscaling") is True
+
     def _needs_new_pods(self, edited: Collection[FieldPath]) -> bool:
         """Return whether an edit changes the part of the spec that KubeRay compares for an upgrade."""
         compared = [path for path in edited if _NOT_COMPARED.isdisjoint(path)]
@@ -117,6 +126,13 @@ def cluster_health(status: object, workers: int = 0) -> Health:
     ready = number_at(status, "readyWorkerReplicas", default=uncounted)
     wanted = max(number_at(status, "desiredWorkerReplicas"), workers)
     return Health("healthy" if ready >= wanted else "progressing", f"{ready} of {wanted} workers are Ready")
+
+
+def _max_replicas(body: Json, pod_set: PodSet) -> int | None:
+    if not pod_set.replicas_path:  # it is not a worker group
+        return pod_set.replicas
+    limit = value_at(body, (*pod_set.replicas_path[:-1], "maxReplicas"))
+    return limit if type(limit) is int else None
 
 
 def _replicas(group: Json) -> int:

@@ -21,6 +21,7 @@ class RayJobKind(RayClusterKind):
     includes_owned_workloads = True
     completion_reason = "Complete"
     cluster_spec = ("spec", "rayClusterSpec")
+    _entrypoint = ("spec", "entrypoint")
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         if not dig(body, "spec", "clusterSelector"):

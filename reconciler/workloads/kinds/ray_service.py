@@ -18,6 +18,7 @@ class RayServiceKind(RayClusterKind):
     resource = Resource("ray.io/v1", "RayService", "rayservices")
     includes_owned_workloads = True
     cluster_spec = ("spec", "rayClusterConfig")
+    _serve_config = ("spec", "serveConfigV2")
 
     def autoscaled_fields(self, body: Json) -> Iterator[FieldPath]:
         yield from ()  # the autoscaler edits the RayCluster

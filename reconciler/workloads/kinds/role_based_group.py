@@ -28,6 +28,7 @@ class RoleBasedGroupKind(WorkloadKind):
     name_labels = tuple(group for group, _, _ in _LABELS)
     size_fields = ("replicas", "size", "roles", "components", *_PATTERNS)
     label_prefixes = (_PREFIX, _OLD_PREFIX)
+    group_size_variables = ("RBG_LWP_GROUP_SIZE", "LWS_GROUP_SIZE")
 
     def pod_sets(self, body: Json) -> Iterator[PodSet]:
         for index, role in items_of(dig(body, *_ROLES)):

@@ -67,8 +67,7 @@ def test_a_policy_is_merged_over_the_vendors_tables(cli, based):
     )
 
 
-def test_a_frequency_rule_that_only_time_clears_says_when(cli, based):
-    """The plugin of v26 drops such a rule without `ReleaseTimeWindow`, and v7.3 ignores that field."""
+def test_a_frequency_rule_gets_no_field_of_v26_if_the_plugin_has_no_version(cli, based):
     escalation = [{"codes": ["80E18005"], "times": 5, "window": "1h", "level": "PreSeparateNPU"}]
     based.write("policies/chips.yaml", chip_policy(escalation=escalation, faultConfig=BASES))
     assert tables(cli, based)["faultCustomization.json"]["FaultFrequency"][0] == {
@@ -76,7 +75,6 @@ def test_a_frequency_rule_that_only_time_clears_says_when(cli, based):
         "TimeWindow": 3600,
         "Times": 5,
         "FaultHandling": "PreSeparateNPU",
-        "ReleaseTimeWindow": 3600,
     }
 
 

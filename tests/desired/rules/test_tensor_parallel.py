@@ -301,3 +301,25 @@ def test_an_npujob_gets_a_warning_at_the_flag_that_can_be_waived(cli, repo):
     waiver = {"annotations": {"npu-reconciler.dev/allow": "tensor-parallel"}}
     repo.write("a.yaml", pool(), job(metadata=waiver, chips=2, template=template))
     assert cli.json("validate", repo).rules == []
+
+
+@pytest.mark.parametrize(
+    ("tensor", "scheduler", "expected"),
+    [
+        (1, "hami-scheduler", []),
+        (2, "hami-scheduler", []),
+        (4, "hami-scheduler", ["short"]),
+        (2, "volcano", ["short"]),
+    ],
+)
+def test_hami_can_turn_one_paired_chip_into_two(tensor, scheduler, expected):
+    body = single(f"{SERVE} -tp {tensor}", 1, resource="huawei.com/Ascend910C")
+    body["spec"]["template"]["spec"]["schedulerName"] = scheduler
+    assert verdict(body) == expected
+
+
+@pytest.mark.parametrize(("tensor", "expected"), [(1, ["idle"]), (2, []), (4, []), (8, ["short"])])
+def test_the_pairs_of_hami_count_in_a_group(tensor, expected):
+    script = f"{RAY_HEAD}{SERVE} -tp {tensor} --distributed-executor-backend ray"
+    leader, worker = (pod(run, 1, "huawei.com/Ascend910C") for run in (script, RAY_WORKER))
+    assert verdict(kinds.leader_worker_set(leaderTemplate=leader, workerTemplate=worker)) == expected

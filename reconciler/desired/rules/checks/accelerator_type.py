@@ -43,14 +43,21 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
 
 def selector_error(request: NPURequest, context: RuleContext, views: Sequence[VolcanoView]) -> Finding | None:
     """Return an error if the label `accelerator-type` in the nodeSelector keeps a pod out of its NodePool."""
-    selected, pool = selected_accelerator_type(request.workload), context.pool_of(request.template)
+    selected, pool = selected_accelerator_type(request), context.pool_of(request.template)
     pool_type = pool.node_labels.get(_LABEL) if pool else None
     if not (pool and pool_type) or selected == pool_type:
         return None
-    if selected:
+    source = request.template.at("spec", "nodeSelector", _LABEL)
+    if _LABEL in request.template.node_selector:
         message = (
             f"{request.key} has `{_LABEL}: {selected}` in its nodeSelector, but no node in the selected "
             f"NodePool has that label; change the value to {pool_type}"
+        )
+        return RULE.error(message, source)
+    if selected:
+        message = (
+            f"{request.key} has pods without an {_LABEL} in their nodeSelector, so Volcano places them as on "
+            f"{selected}, which other pods of their PodGroup select; {_select(pool_type)}"
         )
     elif _is_default(views) and not topology.default_topology_fits(
         pool_type, pool.spec.chips, views[0].release
@@ -61,7 +68,7 @@ def selector_error(request: NPURequest, context: RuleContext, views: Sequence[Vo
         )
     else:
         return None
-    return RULE.error(message, request.template.at("spec", "nodeSelector", _LABEL))
+    return context.assuming_mindcluster(request.workload, RULE.error(message, source))
 
 
 def _check_topology(
@@ -73,19 +80,23 @@ def _check_topology(
     if request.chip_type == ASCEND_950 and latest.release < V26_0:
         message = f"{request.key} asks for {request.resource}, which {volcano} cannot place; upgrade to v26"
         return RULE.error(message, request.source)
-    policy, policies = written_policy(workload), topology.schedule_policies(latest.release)
+    policy, policies = written_policy(request), topology.schedule_policies(latest.release)
     if policy and policy not in policies and not topology.is_new_in_v26(policy):
         message = f"{volcano} does not know the schedule policy {policy[:40]}; {suggestion(policy, policies)}"
-        return RULE.warning(message, annotation_location(workload, _POLICY))
+        return RULE.warning(message, annotation_location(request, _POLICY))
     if ignored := ignored_annotation(request, views):
-        return RULE.warning(
-            f"for {request.key}, {ignored.advice}", annotation_location(workload, ignored.key)
-        )
+        return RULE.warning(f"for {request.key}, {ignored.advice}", annotation_location(request, ignored.key))
     if request.chip_type == ASCEND_950:
         return None if policy else _missing_policy(request, context)
-    selected, pool = selected_accelerator_type(workload), context.pool_of(request.template)
+    selected, pool = selected_accelerator_type(request), context.pool_of(request.template)
     pool_type = pool.node_labels.get(_LABEL) if pool else None
-    if selected and latest.topology is None:
+    in_gang = {template.node_selector.get(_LABEL, "") for template in workload.gang_of(request.template)}
+    if len(in_gang - {""}) > 1 and not policy:
+        message = (
+            f"the pods of one PodGroup of {request.key} select different values of {_LABEL}, so {volcano} "
+            "finds no chip topology for them; select one value, or split the workload"
+        )
+    elif selected and latest.topology is None:
         known = topology.accelerator_types(latest.release)
         hint = "upgrade to v26" if selected == topology.SMALL_SUPER_POD else suggestion(selected, known)
         message = f"{volcano} does not know the chip topology for the label `{_LABEL}: {selected}`; {hint}"
@@ -134,7 +145,8 @@ RULE = Rule(
     warning_when=(
         "Volcano does not know a pod's `accelerator-type` or `huawei.com/schedule_policy`. Or that policy or "
         "`sp-block` is written [where Volcano does not read it](components.md#releases). Or a pod on an "
-        "Ascend 950 has no policy. Or Volcano v26.1 would place a pod by the topology of another product"
+        "Ascend 950 has no policy. Or Volcano v26.1 would place a pod by the topology of another product. "
+        "Or the pods of one PodGroup select different values of `accelerator-type`"
     ),
     check_request=check_request,
 )

@@ -38,7 +38,7 @@ def check_request(request: NPURequest, context: RuleContext) -> Iterator[Finding
         )
         yield RULE.error(message, request.source)
     elif needs_topology_check(request, context) and (finding := _check_topology(request, context)):
-        yield finding
+        yield context.assuming_mindcluster(request.workload, finding)
 
 
 def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator[Finding]:
@@ -74,10 +74,10 @@ def _check_topology(request: NPURequest, context: RuleContext) -> Finding | None
         return None if ignored else _release_warning(request, rejecting)
     if ignored:
         message = f"Volcano rejects the {request.amount} chips per pod of {request.key}: {ignored.advice}"
-        return RULE.error(message, annotation_location(workload, ignored.key))
+        return RULE.error(message, annotation_location(request, ignored.key))
     name = views[0].topology
     assert name
-    if name == topology.DEFAULT_TOPOLOGY and not selected_accelerator_type(workload):
+    if name == topology.DEFAULT_TOPOLOGY and not selected_accelerator_type(request):
         condition = f" unless the pod's nodeSelector has the label {vendor.ACCELERATOR_TYPE}"
     else:
         condition = f" on {name}"
@@ -105,20 +105,25 @@ def _release_warning(request: NPURequest, view: VolcanoView) -> Finding:
 
 
 def _check_super_pod_block(request: NPURequest, views: Sequence[VolcanoView]) -> Finding | None:
-    """Return an error if a release of Volcano reads an invalid block size from the annotation `sp-block`."""
+    """Return an error if every release reads an invalid size from `sp-block`, or a warning if some do."""
+    rejecting = []
     for view in views:
-        block = view.annotations.get(vendor.SP_BLOCK)
-        if block is None or view.topology not in topology.SUPER_PODS:
-            continue
-        allowed = topology.block_sizes(view.topology, request.amount, request.gang_size)
-        if block not in map(str, allowed):
-            message = (
-                f"the annotation {vendor.SP_BLOCK} is not a valid block size for the "
-                f"{request.amount * request.gang_size} chips of {request.key}; "
-                f"set it to {_format_choices(allowed[-8:])}"
-            )
-            return RULE.error(message, annotation_location(request.workload, vendor.SP_BLOCK))
-    return None
+        if view.topology in topology.SUPER_PODS and vendor.SP_BLOCK in view.annotations:
+            allowed = topology.block_sizes(view.topology, request.amount, request.gang_size)
+            if view.annotations[vendor.SP_BLOCK] not in map(str, allowed):
+                rejecting.append((view, allowed))
+    if not rejecting:
+        return None
+    view, allowed = rejecting[0]
+    source = annotation_location(request, vendor.SP_BLOCK, view.annotations[vendor.SP_BLOCK])
+    message = (
+        f"the annotation {vendor.SP_BLOCK} is not a valid block size for the "
+        f"{request.amount * request.gang_size} chips of {request.key}; "
+        f"set it to {_format_choices(allowed[-8:])}"
+    )
+    if len(rejecting) == len(views):
+        return RULE.error(message, source)
+    return RULE.warning(f"under Volcano {format_release(view.release)}, {message}", source)
 
 
 def _format_choices(numbers: Collection[int]) -> str:
@@ -140,7 +145,9 @@ RULE = Rule(
         "rejects](jobs.md#nodepool). Or the annotation `sp-block` is invalid. Or a container's NPU request "
         "differs from its limit"
     ),
-    warning_when="Volcano's version is not declared, and only some releases reject a pod's chip count",
+    warning_when=(
+        "Volcano's version is not declared, and only some releases reject a pod's chip count or `sp-block`"
+    ),
     check_request=check_request,
     check_workload=check_workload,
 )

@@ -77,4 +77,5 @@ RULE = Rule(
         "for a training job"
     ),
     check_workload=check_workload,
+    assumes_mindcluster_volcano=True,
 )

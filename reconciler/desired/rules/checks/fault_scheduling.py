@@ -125,4 +125,5 @@ RULE = Rule(
         "on a pod template"
     ),
     check_workload=check_workload,
+    assumes_mindcluster_volcano=True,
 )

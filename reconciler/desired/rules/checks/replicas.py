@@ -47,4 +47,5 @@ RULE = Rule(
         "number of pods"
     ),
     check_workload=check_workload,
+    assumes_mindcluster_volcano=True,
 )
