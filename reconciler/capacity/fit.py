@@ -151,7 +151,7 @@ def _describe_obstacles(placement: Placement, requirements: PodRequirements) -> 
 
 
 def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
-    """Return a problem for each workload that requests chips, but whose pods the fit check cannot count."""
+    """Return a problem for each workload that may need chips, but whose pods the fit check cannot count."""
     for workload in projected.workloads:
         if not workload.manifest:
             continue
@@ -183,6 +183,22 @@ def _uncounted_workloads(projected: ProjectedCluster) -> Iterator[FitProblem]:
             message = (
                 f"{workload.key} requests chips, but the fit check leaves this workload out, "
                 "because it is unknown how many pods the workload creates, or when it creates them"
+            )
+        elif projected.may_need_unknown_chips(workload):
+            message = (
+                f"{workload.key} might need chips, but the fit check leaves this workload out, because its "
+                f"pods are built from {workload.unknown_template}"
+            )
+        elif workload.replaced_by and any(pod.uses_npus for pod in pods):
+            message = (
+                f"the fit check leaves out {workload.key}, because {workload.replaced_by} scales it to zero, "
+                "but it keeps chips until the new pods are Ready; set its replicas to 0 after that"
+            )
+        elif workload.replicas and not workload.stages.is_covered:
+            message = (
+                f"the fit check counts only the largest stage of {workload.key}; it leaves out "
+                f"{join_with_and(sorted(workload.stages.omitted_roles))}, whose pods have other needs or "
+                "might run at the same time"
             )
         else:
             continue

@@ -169,6 +169,15 @@ class ProjectedCluster:
         grows_with_several_templates = scheduled < workload.replicas and len(workload.sample_pods) > 1
         return workload.is_counted and (workload.restarts or shrinks or grows_with_several_templates)
 
+    def may_need_unknown_chips(self, workload: ProjectedWorkload) -> bool:
+        """Return whether a workload might start pods with chips, from a template that the revision lacks."""
+        if not workload.unknown_template:
+            return False
+        pools = (pool for application in self.cluster.applications.values() for pool in application.pools)
+        has_chips = bool(self.nodes) or any(pool.spec.hardware for pool in pools)
+        # The pods of a workload that runs, and that the sync leaves alone, are counted as they are.
+        return has_chips and (workload.change is not None or workload.key not in self._live_keys)
+
     def keeps_base_pods(self, key: Key) -> bool:
         """Return whether a workload's pods from the base revision of an offline plan go on running."""
         workload = self._workloads_by_key.get(key)
@@ -247,6 +256,14 @@ class ProjectedCluster:
             for requirements, number in pods.items()
             if number > 0
         )
+
+    @cached_property
+    def _live_keys(self) -> set[Key]:
+        """The keys of the workloads in the cluster, and of their owners."""
+        live = self.cluster.workloads.values()
+        return {workload.key for workload in live} | {
+            workload.owner.key for workload in live if workload.owner
+        }
 
     @cached_property
     def _workloads_by_key(self) -> Mapping[Key, ProjectedWorkload]:

@@ -11,6 +11,8 @@ from reconciler.api.rollout import Rollout
 from reconciler.ascend import labels as vendor
 from reconciler.ascend.components import DEFAULT_QUEUE, VOLCANO
 from reconciler.ascend.releases import Release
+from reconciler.capacity.job_stages import JobStages
+from reconciler.capacity.template_sources import TemplateSources
 from reconciler.cluster.pods import Pod
 from reconciler.core import objects, sync_annotations
 from reconciler.core.changes import Change
@@ -68,6 +70,8 @@ class ProjectedWorkload:
     base: "ProjectedWorkload | None" = None  # offline: the same workload in the base revision
     adapt_pod: Callable[[Pod], Pod] = lambda pod: pod  # is applied to each sample pod
     volcano_release: Release | None = None  # None if the revision does not declare it
+    unknown_template: str = ""  # names what its pods are completed from, if the revision does not have that
+    replaced_by: Key | None = None  # the workload whose controller is about to scale this one to zero
 
     @property
     def restarts(self) -> bool:
@@ -115,6 +119,10 @@ class ProjectedWorkload:
         """
         return DeclaredWorkload.of(self.manifest) if self.manifest else None
 
+    @cached_property
+    def stages(self) -> JobStages:
+        return JobStages.of(self.declared) if self.declared else JobStages()
+
     @property
     def is_counted(self) -> bool:
         """Whether the plan knows how many pods the workload will have after the sync."""
@@ -142,10 +150,11 @@ class ProjectedWorkload:
         if declared is None or sync_annotations.is_hook(declared.manifest.body):
             return []
         size = declared.description.planned_pods(declared.manifest.body, self.live_size)
+        omitted = self.stages.omitted_roles
         try:
             numbers = _divide(size, declared)
             return [
-                (self._sample_pod(template), max(number, 0))
+                (self._sample_pod(template), 0 if template.role in omitted else max(number, 0))
                 for template, number in zip(declared.templates, numbers, strict=True)
             ]
         except _MALFORMED_FIELD_ERRORS:
@@ -256,21 +265,32 @@ def project_workloads(
         change.action == "delete" and change.key.group_kind == objects.AUTOSCALER
         for change in changes_by_key.values()
     )
+    sources = TemplateSources(manifests)
     for key in dict.fromkeys([*manifests, *changes_by_key]):
         change, manifest = changes_by_key.get(key), manifests.get(key)
         if change and change.result != "planned":
             continue
+        unknown_template = sources.unknown_to(manifest) if manifest else ""
         if manifest:
             manifest, change = _with_borrowed_template(manifest, manifests, changes_by_key)
         if manifest is None and change and change.action == "delete":
             yield ProjectedWorkload(key, None, change)
-        elif manifest and (DeclaredWorkload.of(manifest) or asks_for_chips(manifest)):
+        elif manifest and (DeclaredWorkload.of(manifest) or asks_for_chips(manifest) or unknown_template):
             may_lose_autoscaler = deletes_an_autoscaler and key not in autoscalers and manifest.ignored
             takes_size_from_git = _sets_size(change) or may_lose_autoscaler
             live_size = None if takes_size_from_git else live_sizes.get(key)
-            workload = ProjectedWorkload(key, manifest, change, live_size, volcano_release=volcano_release)
+            workload = ProjectedWorkload(
+                key,
+                manifest,
+                change,
+                live_size,
+                volcano_release=volcano_release,
+                unknown_template=unknown_template,
+            )
             if key in autoscalers and workload.replicas:
                 workload = _clamp_to_autoscaler(workload, autoscalers[key].body)
+            if key in sources.successors and workload.replicas:
+                workload = replace(workload, live_size=0, replaced_by=sources.successors[key])
             yield workload
 
 

@@ -249,6 +249,22 @@ class WorkloadKind(ABC):
         """Return the object whose `spec.template` the workload uses in place of its own, if there is one."""
         return None
 
+    def external_templates(self, body: Json) -> Iterable[tuple[Key, ...]]:
+        """Return what the pod templates are completed from, each as the objects that a reference can mean.
+
+        An empty tuple stands for an object that the controller chooses.
+        """
+        source = self.template_source(body)
+        return [(source,)] if source else []
+
+    def scales_down_source(self, body: Json) -> bool:
+        """Return whether the controller scales `template_source` to zero once its own pods are Ready."""
+        return False
+
+    def prerequisites(self, body: Json) -> Mapping[str, frozenset[str]]:
+        """Return, by role, all the roles that have to complete before that role starts."""
+        return {}
+
     def autoscaled_fields(self, body: Json) -> Iterable[FieldPath]:
         """Return the fields that the kind's own autoscaler edits, and that are not drift. `*` is an index."""
         return ()

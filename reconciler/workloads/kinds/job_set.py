@@ -43,6 +43,18 @@ class JobSetKind(WorkloadKind):
         )
         return max(super().wanted_pods(live) - done, 0)
 
+    def prerequisites(self, body: Json) -> dict[str, frozenset[str]]:
+        by_name: dict[str, frozenset[str]] = {}
+        for _, job in items_of(dig(body, *_JOBS)):  # a Job can depend only on earlier ones
+            completed = set[str]()
+            for _, dependency in items_of(job.get("dependsOn")):
+                name = str(dependency.get("name"))
+                completed |= by_name.get(name, frozenset())
+                if dependency.get("status") == "Complete":
+                    completed.add(name)
+            by_name[str(job.get("name"))] = frozenset(completed)
+        return by_name
+
     def unchecked_constraints(self, body: Json) -> Iterator[str]:
         if f"alpha.{_PREFIX}exclusive-topology" in annotations_of(body):
             yield "its annotation exclusive-topology"

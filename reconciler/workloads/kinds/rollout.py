@@ -29,6 +29,9 @@ class RolloutKind(WorkloadKind):
         group, namespace = group_of(str(reference.get("apiVersion"))), Key.of(body).namespace
         return Key(group, str(reference.get("kind")), namespace, str(reference.get("name")))
 
+    def scales_down_source(self, body: Json) -> bool:
+        return dig(body, "spec", "workloadRef", "scaleDown") in ("onsuccess", "progressively")
+
     def wanted_pods(self, live: Json) -> int:
         return number_at(live, *REPLICAS, default=1)
 
