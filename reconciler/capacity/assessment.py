@@ -106,6 +106,7 @@ def capacity_findings(review: Review, desired: Desired) -> Iterator[Finding]:
 def _uses_chips(projected: ProjectedCluster) -> bool:
     return any(
         (workload.manifest and asks_for_chips(workload.manifest))
+        or projected.may_need_unknown_chips(workload)
         or any(pod.uses_npus for pod in projected.scheduled_pods(workload.key))
         for workload in projected.workloads
     )

@@ -44,11 +44,11 @@ def check_workload(workload: DeclaredWorkload, context: RuleContext) -> Iterator
                 continue
             # The nodes may well have that stack, because a pool need not say so.
             fields = f"`resource: {resource}` and `stack: {stack}`"
-            fix = (
-                f"select another pool, or set {fields} in the pool"
-                if spec.hardware
-                else "select another pool"
-            )
+            fix = "select another pool"
+            if resource == spec.chip_resource:  # so only the pod's scheduler or its shares make it HAMi's
+                fix = "remove HAMi's scheduler and settings from the pod"
+            if spec.hardware and (resource != spec.chip_resource or spec.hardware.family == "310P"):
+                fix += f", or set {fields} in the pool"
             offered = "MindCluster's chips" if spec.hardware else "no chips"
             yield RULE.warning(
                 f"{asks} from {STACK_TITLES[stack]}, but pool {name} has {offered}; {fix}", source
