@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from reconciler.ascend.stack_settings import STACK_TITLES
 from reconciler.core.errors import Failure
 from reconciler.core.objects import Json, annotations_of, condition, dig
 from reconciler.core.resources import CONFIG_MAPS, NODES
@@ -141,7 +140,7 @@ def _check_kind(hardware: Hardware, kind: FaultKind) -> None:
     """Raise `Failure` if a node cannot have or cannot report a fault of this kind."""
     node, stack = hardware.node, hardware.machine.stack
     if fix := _UNREPORTED_KINDS[stack].get(kind):
-        title = STACK_TITLES[stack]
+        title = "Huawei Cloud" if stack == "HuaweiCloud" else stack
         raise Failure("sandbox", f"{node} runs {title}, whose simulation reports no {kind} fault; {fix}")
     needs_ports = kind in (FaultKind.NETWORK, FaultKind.SWITCH)
     if needs_ports and stack == "MindCluster" and not hardware.has_training_chips:
