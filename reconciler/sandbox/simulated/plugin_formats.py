@@ -68,9 +68,13 @@ def device_info(hardware: Hardware, report: Report) -> Json:
 
 def node_metadata(hardware: Hardware, chips: Iterable[int]) -> Json:
     """Return the labels and annotations that the plugin gives its Node. `chips` are those that it found."""
+    chips_found = sorted(chips)
     inventory = {
-        hardware.name(chip): {"IP": f"198.51.100.{chip + 1}", "SuperDeviceID": 0} for chip in sorted(chips)
+        hardware.name(chip): {"IP": f"198.51.100.{chip + 1}", "SuperDeviceID": 0} for chip in chips_found
     }
+    if hardware.machine.chip_type == "npu":  # the logical numbers, which here equal the physical ones
+        for chip in chips_found:
+            inventory[hardware.name(chip)]["DeviceID"] = chip
     annotations = {
         CHIPS_ANNOTATION: helpers.compact_json(inventory),
         "superPodID": str(_NO_SUPER_POD),
