@@ -234,7 +234,7 @@ def test_a_bad_plugin_image_stops_at_one_node_and_the_next_commit_goes_on(empty_
         return component("DevicePlugin", image=image, flags={"volcanoType": True}, rollout={"soak": "0s"})
 
     def plugin_pods():
-        return {pod["spec"]["nodeName"]: pod for pod in cluster.items("pods", "kube-system")}
+        return cluster.pods_by_node("kube-system")
 
     def allocatable():
         return [node["status"]["allocatable"][CHIP] for node in cluster.items("nodes")]

@@ -21,9 +21,7 @@ def test_a_plugin_that_runs_but_offers_no_chips_stops_at_the_first_node_and_a_re
         return repo.write("cluster/cluster.yaml", pool(NODES), plugin).commit()
 
     def plugin_pods():
-        return {
-            pod["spec"]["nodeName"]: pod["metadata"]["uid"] for pod in cluster.items("pods", "kube-system")
-        }
+        return {node: pod["metadata"]["uid"] for node, pod in cluster.pods_by_node("kube-system").items()}
 
     with real_fleet(bin_dir, with_reconciler_image=False) as fleet:
         cluster, (first, *others) = fleet.cluster, NODES

@@ -184,6 +184,11 @@ class Cluster:
             pod["metadata"]["name"] for pod in self.items("pods") if "deletionTimestamp" in pod["metadata"]
         }
 
+    def pods_by_node(self, namespace):
+        """The pod of a namespace on each node. A new pod of a DaemonSet has no node until it is scheduled."""
+        pods = self.items("pods", namespace)
+        return {pod["spec"]["nodeName"]: pod for pod in pods if "nodeName" in pod["spec"]}
+
     def running(self, pods=None):
         """The running pods. A pod that a kubelet has given chips counts once its annotations name them."""
         return [

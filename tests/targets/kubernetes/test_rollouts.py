@@ -29,7 +29,7 @@ def declare(repo, image="example.com/plugin:1", *others, **spec):
 
 
 def plugin_pods(cluster):
-    return {pod["spec"]["nodeName"]: pod for pod in cluster.items("pods", "kube-system")}
+    return cluster.pods_by_node("kube-system")
 
 
 def images(cluster):
