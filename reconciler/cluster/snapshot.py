@@ -122,6 +122,11 @@ class Cluster:
             if owner != workload and owner.observed and not (owner.kind and owner.kind.defers_to_owner)
         ]
 
+    @cached_property
+    def jobs_by_host(self) -> Mapping[Key, Workload]:
+        """For each workload in whose pods another workload's unfinished job runs, one such job."""
+        return {job.runs_on: job for job in self.workloads.values() if job.runs_on}
+
     def workload_named(self, key: Key) -> Workload | None:
         return self._workloads_by_key.get(key)
 

@@ -95,6 +95,13 @@ def evictability_of(cluster: Cluster, pod: Pod) -> Evictable | NotEvictable | No
             grouping = _grouping(cluster, pod, workload, rule, matching)
             if isinstance(grouping, str):
                 return NotEvictable(grouping, policy, source)
+            jobs = cluster.jobs_by_host
+            if host := next((owner for owner in (workload, *inner) if owner.key in jobs), None):
+                reason = (
+                    f"{jobs[host.key]} runs on {host}, and an eviction could fail that job; "
+                    "the pod is moved when the job has finished or has been deleted"
+                )
+                return NotEvictable(reason, policy, source)
             volcano_first = bool(label_values) and _has_rescheduler(pod)
             how: Literal["grace", "force"] = "grace" if mode == "grace" else "force"
             return Evictable(workload, how, volcano_first, grouping, policy, source, rule, inner)

@@ -245,6 +245,10 @@ class WorkloadKind(ABC):
         """Return the Ray cluster that the controller starts in the pods, or None if it starts none."""
         return None
 
+    def runs_on(self, live: Json) -> Key | None:
+        """Return the workload in whose pods this unfinished job runs, if the job does not own it."""
+        return None
+
     def template_source(self, body: Json) -> Key | None:
         """Return the object whose `spec.template` the workload uses in place of its own, if there is one."""
         return None

@@ -41,6 +41,7 @@ class Workload:
     eviction_rules: tuple[EvictionRule, ...] = ()
     eviction_cost: EvictionCost = field(default_factory=EvictionCost)
     updates: UpdateState = field(default_factory=UpdateState)
+    runs_on: Key | None = None  # see `WorkloadKind.runs_on`
     node_job: NodeJobState | None = None  # set for the Job of a maintenance step or a burn-in test
     rollout: RolloutState | None = None  # set for a DaemonSet whose pods the reconciler replaces
 
@@ -74,6 +75,7 @@ class Workload:
             eviction_rules=tuple(kind.eviction_rules(body)),
             eviction_cost=kind.eviction_cost(body),
             updates=kind.update_state(body),
+            runs_on=kind.runs_on(body),
             node_job=NodeJobState.of(body),
             rollout=RolloutState.of(body),
         )

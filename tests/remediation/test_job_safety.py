@@ -117,3 +117,16 @@ def test_no_index_is_failed_that_the_job_set_would_not_restart(job, reason, rule
 )
 def test_one_pod_is_evicted_if_the_loss_of_its_index_fails_the_job(fields):
     assert evicted(jobs(PER_INDEX | fields, maxRestarts=3)) == ["a"]
+
+
+@pytest.mark.parametrize("pod", ["head", "small"])
+def test_a_cluster_that_a_ray_job_selects_keeps_its_pods_until_the_job_has_finished(pod):
+    def job_on(cluster):
+        job = kinds.ray_job(clusterSelector={"ray.io/cluster": cluster})
+        return job | {"metadata": job["metadata"] | {"name": "guest"}}
+
+    assert evicted(ray(kinds.ray_cluster(), pod).add(job_on("another"))) == ["a"]
+    world = ray(kinds.ray_cluster(), pod).add(job_on("w"), status={"jobDeploymentStatus": "Running"})
+    assert evicted(world) == []
+    assert "RayJob/guest runs on RayCluster/w" in world.ledger.skipped_evictions[0].reason
+    assert evicted(world.add(job_on("w"), status={"jobDeploymentStatus": "Complete"})) == ["a"]

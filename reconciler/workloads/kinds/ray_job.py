@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from reconciler.core.objects import FieldPath, Json, dig
+from reconciler.core.objects import FieldPath, Json, Key, dig
 from reconciler.core.resources import Resource
 from reconciler.workloads.health import Health, number_at
 from reconciler.workloads.kind import SUSPENDED, EvictionCost, EvictionRule, PodSet, RetryLimit
-from reconciler.workloads.kinds.ray_cluster import NODE_TYPE, RayClusterKind, cluster_health
+from reconciler.workloads.kinds.ray_cluster import CLUSTER, NODE_TYPE, RayClusterKind, cluster_health
 
 _FAILED = ("Failed", "ValidationFailed")
 _DEFAULT_SUBMITTER = {
@@ -52,6 +52,12 @@ class RayJobKind(RayClusterKind):
         for rule in super().eviction_rules(live):
             yield rule._replace(selector={NODE_TYPE: "worker", **rule.selector})
         yield EvictionRule(fatal_reason="the job fails if it loses its head pod or its submitter")
+
+    def runs_on(self, live: Json) -> Key | None:
+        name = dig(live, "spec", "clusterSelector", CLUSTER)
+        if not isinstance(name, str) or self.has_finished(live):
+            return None
+        return Key.of(live)._replace(kind=RayClusterKind.resource.kind, name=name)
 
     def is_evictable_unread(self, pod_labels: Mapping[str, str]) -> bool:
         return False
